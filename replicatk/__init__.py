@@ -1,0 +1,69 @@
+"""Write a mean-field model once; derive its theory, simulate it and compare the two."""
+
+from importlib.metadata import version
+
+from replicatk import models
+from replicatk.analysis.comparison import compare
+from replicatk.codegen.generate import generate
+from replicatk.dynamics.hierarchy import hierarchy
+from replicatk.errors import (
+    BackendUnavailable,
+    ConvergenceError,
+    IntegrationError,
+    Interrupted,
+    InvalidInput,
+    ReplicatkError,
+    ShapeError,
+    TooLarge,
+    TruncationError,
+    UnsupportedModel,
+)
+from replicatk.language.averages import average
+from replicatk.language.calculus import grad
+from replicatk.language.indices import delta
+from replicatk.language.matrices import Identity, RandomMatrix
+from replicatk.language.symbols import N, T, n, t
+from replicatk.language.vectors import Multiplier, Patterns, RandomVector, Sum, Vector, normalize, overlap
+from replicatk.semantics.model import Dynamics
+from replicatk.simulation.disorder import draw_disorder
+from replicatk.simulation.simulate import simulate
+from replicatk.solvers.evolve import evolve
+
+__version__ = version("replicatk")
+
+__all__ = [
+    "BackendUnavailable",
+    "ConvergenceError",
+    "Dynamics",
+    "Identity",
+    "IntegrationError",
+    "Interrupted",
+    "InvalidInput",
+    "Multiplier",
+    "N",
+    "Patterns",
+    "RandomMatrix",
+    "RandomVector",
+    "ReplicatkError",
+    "ShapeError",
+    "Sum",
+    "T",
+    "TooLarge",
+    "TruncationError",
+    "UnsupportedModel",
+    "Vector",
+    "average",
+    "compare",
+    "delta",
+    "draw_disorder",
+    "evolve",
+    "generate",
+    "grad",
+    "hierarchy",
+    "models",
+    "n",
+    "normalize",
+    "overlap",
+    "simulate",
+    "t",
+]

@@ -1,0 +1,128 @@
+"""`rk.compare`: a theory against a simulation."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from replicatk.errors import InvalidInput
+from replicatk.plotting.curves import Curve, plot_panels
+
+
+@dataclass(frozen=True, repr=False)
+class Comparison:
+    """Datasets with the same quantities and times. `error` is the standard error of `mean`, and NaN for one sample."""
+
+    theory: xr.Dataset
+    mean: xr.Dataset
+    error: xr.Dataset
+    samples: int
+
+    @property
+    def difference(self) -> xr.Dataset:
+        """The simulation's mean minus the theory."""
+        return self.mean - self.theory
+
+    @property
+    def max_error(self) -> float:
+        """The largest absolute difference, over all quantities, times and patterns."""
+        return float(np.max([np.abs(values).max(skipna=False) for values in self.difference.values()]))
+
+    def plot(self, ax: Any = None, names: Sequence[str] | str | None = None) -> Any:
+        """Draw the theory as lines over the simulation's means and standard errors, and return the axes."""
+        chosen = _chosen(names, list(map(str, self.theory)))
+        size = self.mean.attrs.get("N")
+        source = (
+            "simulation"
+            + (f", N = {size:,.0f}" if size else "")
+            + f", {self.samples} samples" * (self.samples > 1)
+        )
+        return plot_panels(
+            self.theory["t"].values, {name: list(self._curves(name)) for name in chosen}, source, ax
+        )
+
+    def _curves(self, name: str) -> Iterator[Curve]:
+        axes = [axis for axis in self.theory[name].dims if axis != "t"]
+        for position in np.ndindex(*(self.theory.sizes[axis] for axis in axes)):
+            theory, mean, error = (
+                d[name].isel(dict(zip(axes, position, strict=True)))
+                for d in (self.theory, self.mean, self.error)
+            )
+            subscripts = ", ".join(str(theory[axis].item()) for axis in axes)
+            yield Curve(f"{name}[{subscripts}]" if axes else name, theory.values, mean.values, error.values)
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Simulation ({self.samples} sample{'s' * (self.samples > 1)}) minus theory, where they differ most:"
+        ]
+        for name, values in self.difference.items():
+            worst = np.abs(values).fillna(np.inf).argmax(...)
+            at = values.isel(worst)
+            bar = f" ± {float(self.error[name].isel(worst)):.2g}" * (self.samples > 1)
+            lines.append(
+                f"  {name}: {float(at):+.3g}{bar} at "
+                + ", ".join(f"{axis} = {float(at[axis]):g}" for axis in values.dims)
+            )
+        return "\n".join(lines)
+
+
+def compare(
+    theory: xr.Dataset, simulation: xr.Dataset, names: Sequence[str] | str | None = None
+) -> Comparison:
+    """Compare the quantities that both results hold, or only `names`, at the times that both have."""
+    if (
+        not isinstance(theory, xr.Dataset)
+        or not isinstance(simulation, xr.Dataset)
+        or "t" not in theory.dims
+        or "t" not in simulation.dims
+    ):
+        raise InvalidInput("`rk.compare` takes the datasets that rk.evolve() and rk.simulate() return.")
+    if "sample" in theory.dims:
+        raise InvalidInput(
+            "the first argument of `rk.compare` has samples. Pass the theory first and the simulation second."
+        )
+    shared = _chosen(names, [str(name) for name in theory if name in simulation])
+    if "sample" not in simulation.dims:
+        simulation = simulation.expand_dims("sample")
+    theory, simulation = _at_shared_times(theory[shared], simulation[shared])
+    for name in shared:
+        if {**theory[name].sizes, "sample": simulation.sizes["sample"]} != dict(simulation[name].sizes):
+            raise InvalidInput(
+                f"'{name}' has the sizes {dict(theory[name].sizes)} in the theory but {dict(simulation[name].sizes)} "
+                "in the simulation. Run both with the same patterns."
+            )
+    samples = simulation.sizes["sample"]
+    mean = simulation.mean("sample", skipna=False, keep_attrs=True)
+    error = (
+        simulation.std("sample", ddof=1, skipna=False) / np.sqrt(samples)
+        if samples > 1
+        else xr.full_like(mean, np.nan)
+    )
+    return Comparison(theory, mean, error, samples)
+
+
+def _chosen(names: Sequence[str] | str | None, available: list[str]) -> list[str]:
+    chosen = available if names is None else [names] if isinstance(names, str) else list(names)
+    if not chosen or not set(chosen) <= set(available):
+        raise InvalidInput(
+            f"both results hold {available or 'no common quantity'}{f', not {chosen}' * bool(chosen)}. "
+            "Pass the same `observe=` to rk.evolve() and rk.simulate()."
+        )
+    return chosen
+
+
+def _at_shared_times(theory: xr.Dataset, simulation: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
+    """One result may have more times than the other. Nothing is interpolated."""
+    fewer = min(theory["t"], simulation["t"], key=len)
+    try:
+        first, second = (
+            d.sel(t=fewer, method="nearest", tolerance=1e-9 * float(fewer.max()))
+            for d in (theory, simulation)
+        )
+    except KeyError as error:
+        raise InvalidInput(
+            "the two results were recorded at different times. Pass the same `t=` to both."
+        ) from error
+    return first.assign_coords(t=fewer.values), second.assign_coords(t=fewer.values)

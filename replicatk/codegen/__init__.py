@@ -1,0 +1,1 @@
+"""Expressions -> array program -> source for a backend -> a running function; and the schemes that step it."""

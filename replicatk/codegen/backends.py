@@ -1,0 +1,51 @@
+"""The backends: how each prints a program, and where it keeps its arrays."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.special
+
+from replicatk.codegen.array_source import ArrayPrinter
+from replicatk.codegen.numba_source import NumbaPrinter
+from replicatk.errors import BackendUnavailable, InvalidInput
+
+
+@dataclass(frozen=True)
+class Backend:
+    printer: type[ArrayPrinter | NumbaPrinter]
+    xp: Any = np
+    special: Any = scipy.special
+    to_host: Callable[[Any], np.ndarray] = np.asarray
+
+
+def backend_named(name: str) -> Backend:
+    if name == "numba":
+        return Backend(NumbaPrinter)
+    if name == "numpy":
+        return Backend(ArrayPrinter)
+    if name == "cupy":
+        return _cupy()
+    raise InvalidInput(f"there is no backend {name!r}. Choose 'numba', 'numpy' or 'cupy'.")
+
+
+def _cupy() -> Backend:
+    try:
+        import cupy
+        import cupyx.scipy.special
+    except ImportError as error:
+        raise BackendUnavailable(
+            f"backend='cupy' needs CuPy, which could not be imported ({error}). Install replicatk with the extra "
+            "`cuda12` or `cuda13`, to match your CUDA, or use backend='numba'."
+        ) from error
+    try:
+        devices, reason = cupy.cuda.runtime.getDeviceCount(), "no device was found"
+    except RuntimeError as error:
+        devices, reason = 0, str(error)
+    if not devices:
+        raise BackendUnavailable(
+            f"CuPy is installed, but there is no usable GPU ({reason}). Check the NVIDIA driver with "
+            "`nvidia-smi`, or use backend='numba'."
+        )
+    return Backend(ArrayPrinter, cupy, cupyx.scipy.special, cupy.asnumpy)

@@ -1,0 +1,232 @@
+"""The default scheme: Radau collocation, implicit only in the collective scalars.
+
+The stage slopes K solve K = f(y + h a K). Plain iteration finds them unless a coefficient such as u(σ·σ − N)
+is stiff. So the few collective scalars q(y) are unknowns of their own, and each iteration ends with a Newton
+step in them, along B = ∂f/∂q. What converges is the ordinary Radau IIA solution, which is accurate however
+stiff q is, and no Jacobian of the size of y is formed.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+from scipy.special import roots_jacobi
+
+from replicatk.codegen.kernel import Flow, cut
+from replicatk.codegen.program import SITES
+from replicatk.errors import IntegrationError
+
+STAGES = 5
+NODES = np.append((roots_jacobi(STAGES - 1, 1, 0)[0] + 1) / 2, 1.0)
+# Legendre coefficients of the Lagrange polynomials on the nodes, and of their integrals from 0.
+_LAGRANGE = np.linalg.inv(legendre.legvander(2 * NODES - 1, STAGES - 1))
+_INTEGRALS = legendre.legint(_LAGRANGE, lbnd=-1, scl=0.5)
+_WEIGHTS = legendre.legval(2 * NODES - 1, _INTEGRALS).T
+_KNOTS = np.append(0.0, NODES)
+# The collocation polynomial errs by at most about this much times h times its defect at the start.
+_ERROR_CONSTANT = 0.05
+# Errors of the iteration add up from step to step, so they are kept far below those of the polynomial.
+_ITERATION_SHARE = 1e-3
+_MAX_ITERATIONS = 16
+_WINDOW = 1000
+MAX_STEPS = 10**8
+
+
+def _interpolation(knots: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The matrix that takes a polynomial's values on the knots to its values on the points."""
+    others = ~np.eye(len(knots), dtype=bool)
+    spacing = np.prod(knots[:, None] - knots, axis=1, where=others)
+    return np.prod(np.where(others, (points[:, None] - knots)[:, None, :], 1.0), axis=2) / spacing
+
+
+_AT_START = _interpolation(NODES, np.zeros(1))[0]
+
+
+class _Step(NamedTuple):
+    t: float
+    h: float
+    y: Any
+    slopes: Any
+    scalars: Any  # at the start and at the nodes
+
+
+class Response(NamedTuple):
+    """The rate f, with B = ∂f/∂q in rows and the feedback S = ∂q/∂y · B."""
+
+    rate: Any
+    directions: Any
+    feedback: np.ndarray
+
+
+def response(flow: Flow, t: float, y: Any, q: Any) -> Response:
+    """By differences. It only steers the iteration, so a few digits are enough."""
+    xp = flow.xp
+    rate = flow.rates(t, y, q)
+    directions, feedback = flow.empty(len(q), flow.size), flow.empty(len(q), len(q))
+    for k in range(len(q)):
+        moved = q.copy()
+        moved[k] += 1e-11 * max(1.0, abs(float(q[k])))  # small enough for a function of N·q
+        directions[k] = (flow.rates(t, y, moved) - rate) / (moved[k] - q[k])
+        length = float(xp.linalg.norm(directions[k]))
+        if not math.isfinite(length):
+            directions[k], length = 0.0, 0.0
+        reach = 1e-5 * (float(xp.linalg.norm(y)) or 1.0) / (length or 1.0)
+        ahead, behind = (flow.collect(t, y + side * reach * directions[k]) for side in (1, -1))
+        feedback[:, k] = (ahead - behind) / (2 * reach)
+    return Response(rate, directions, np.nan_to_num(flow.backend.to_host(feedback)))
+
+
+class Collocation:
+    """Steps from t = 0 towards `end`. The error within each step is at most `tolerance`, relative to the state."""
+
+    def __init__(self, flow: Flow, y: Any, end: float, tolerance: float, max_step: float) -> None:
+        self.flow, self.end, self.tolerance, self.max_step = flow, end, tolerance, max_step
+        self.t, self.y, self.q = 0.0, y, flow.collect(0.0, y)
+        self.steps = self.rejections = 0
+        self._h = min(max_step, 1e-2)
+        self._last: _Step | None = None
+        self._weights = flow.xp.asarray(_WEIGHTS)
+        self._is_vectorial = flow.program.state[0].extents[-1] == SITES
+        self._floor = 1e-6 * (min(1.0, float(flow.xp.linalg.norm(y))) or 1.0)
+        self._window = (0.0, 0)
+
+    def at(self, t: float) -> tuple[Any, Any]:
+        """The state and its collective scalars at a time within the last step."""
+        if self._last is None or t == self.t:
+            return self.y, self.q
+        last, xp = self._last, self.flow.xp
+        fraction = (t - last.t) / last.h
+        y = last.y + xp.asarray(last.h * legendre.legval(2 * fraction - 1, _INTEGRALS)) @ last.slopes
+        self.flow.project(y)
+        # Recomputing q from y would magnify the small error of y by the stiffness.
+        return y, self.q + xp.asarray(_interpolation(_KNOTS, np.array([fraction]))[0]) @ (
+            last.scalars - self.q
+        )
+
+    def advance(self, target: float) -> None:
+        """Take one step, which may pass `target`."""
+        linear = response(self.flow, self.t, self.y, self.q)
+        if not bool(self.flow.xp.isfinite(linear.rate).all()):
+            raise IntegrationError(
+                f"a rate is NaN or infinite at t = {self.t:.6g}. Check the model there.", self.t
+            )
+        ceiling = 5.0
+        while True:
+            h = min(self._h, self.max_step, self.end - self.t)
+            step, contraction = self._solve(h, linear)
+            error = math.inf if step is None else self._error(step, linear)
+            growth = 0.9 * max(error, 1e-12) ** (-1 / (STAGES + 1)) if step else 0.3
+            self._h = h * max(0.1, min(ceiling, growth, max(0.7, 0.3 / contraction)))
+            if step is not None and error <= 1:
+                break
+            ceiling, self.rejections = 1.0, self.rejections + 1
+            if self._h < 1e-14 * self.t + 1e-200:
+                raise IntegrationError(
+                    f"the step collapsed at t = {self.t:.6g}: the solution blows up there, or a rate turns NaN. "
+                    "Check the model's signs, and that something confines the state.",
+                    self.t,
+                )
+        self._last, self.steps = step, self.steps + 1
+        self.t = self.end if h == self.end - self.t else self.t + h
+        self.y, self.q = step.y + h * (self._weights[-1] @ step.slopes), step.scalars[-1]
+        self.flow.project(self.y)
+        self._check_progress()
+
+    def _solve(self, h: float, linear: Response) -> tuple[_Step | None, float]:
+        """The stages, unless the iteration fails, and the factor by which it contracts."""
+        flow, xp = self.flow, self.flow.xp
+        slopes, scalars = self._predicted(h, linear)
+        times, weights = self.t + h * NODES, h * self._weights
+        count = len(self.q)
+        newton = (
+            xp.asarray(np.linalg.inv(np.eye(STAGES * count) - np.kron(h * _WEIGHTS, linear.feedback)))
+            if count
+            else None
+        )
+        scale = self._scale(self.y + h * linear.rate)
+        # The rates cannot be more accurate than the last digit of q allows.
+        noise = (
+            h * self._norm(1e-15 * xp.maximum(abs(self.q), 1) @ abs(linear.directions), scale)
+            if count
+            else 0.0
+        )
+        goal = max(_ITERATION_SHARE * self.tolerance, 1e-15)
+        previous, contraction, new = math.inf, 1e-3, xp.empty_like(slopes)
+        for iteration in range(_MAX_ITERATIONS):
+            for k, stage in enumerate(self._stages(weights, slopes)):
+                flow.rates(times[k], stage, scalars[k], new[k])
+            change = h * self._norm(new - slopes, scale)
+            if count:
+                actual = xp.empty_like(scalars)
+                for k, stage in enumerate(self._stages(weights, new)):
+                    flow.collect(times[k], stage, actual[k])
+                correction = (newton @ (actual - scalars).ravel()).reshape(scalars.shape)
+                scalars += correction
+                new += correction @ linear.directions
+                change = max(h * self._norm(new - slopes, scale), change - noise)
+            slopes, new = new, slopes
+            if iteration and change > goal:
+                contraction = (
+                    change / previous if iteration == 1 else math.sqrt(contraction * change / previous)
+                )
+            if change <= goal or (
+                iteration and change <= min(1e-12, self.tolerance) and change > previous / 2
+            ):
+                return _Step(self.t, h, self.y, slopes, xp.concatenate([self.q[None], scalars])), contraction
+            if not math.isfinite(change) or (iteration > 2 and contraction > 0.9):
+                break
+            previous = change
+        return None, 1.0
+
+    def _stages(self, weights: Any, slopes: Any) -> Any:
+        stages = weights @ slopes
+        stages += self.y
+        return stages
+
+    def _predicted(self, h: float, linear: Response) -> tuple[Any, Any]:
+        xp, last = self.flow.xp, self._last
+        if last is None or h < last.h / 4:  # after a sharp cut the last polynomial is no guide
+            return xp.tile(linear.rate, (STAGES, 1)), xp.tile(self.q, (STAGES, 1))
+        onward = xp.asarray(_interpolation(NODES, 1 + NODES * h / last.h))
+        return onward @ last.slopes, self.q + onward @ (last.scalars[1:] - self.q)
+
+    def _error(self, step: _Step, linear: Response) -> float:
+        defect = linear.rate - self.flow.xp.asarray(_AT_START) @ step.slopes
+        scale = self._scale(self.y + step.h * (self._weights[-1] @ step.slopes))
+        error = _ERROR_CONSTANT * step.h * self._norm(defect, scale) / self.tolerance
+        return error if math.isfinite(error) else math.inf
+
+    def _scale(self, ahead: Any) -> Any:
+        """What errors are measured against: the length of each vector, or each scalar variable on its own."""
+        xp = self.flow.xp
+        if not self._is_vectorial:
+            return xp.maximum(xp.maximum(abs(self.y), abs(ahead)), 1e-2)
+        pairs = zip(cut(self.y, self.flow.shapes), cut(ahead, self.flow.shapes), strict=True)
+        return [
+            (now.size, max(float(xp.linalg.norm(now)), float(xp.linalg.norm(then)), self._floor))
+            for now, then in pairs
+        ]
+
+    def _norm(self, difference: Any, scale: Any) -> float:
+        if not self._is_vectorial:
+            return float((abs(difference) / scale).max())
+        total, start = 0.0, 0
+        for size, length in scale:
+            part = difference[..., start : (start := start + size)].ravel()
+            total += float(part @ part) * size / part.size / length / length
+        return math.sqrt(total)
+
+    def _check_progress(self) -> None:
+        if self.steps % _WINDOW:
+            return
+        (since, rejected), self._window = self._window, (self.t, self.rejections)
+        needed = _WINDOW * (self.end - self.t) / (self.t - since)
+        chatters = self.rejections - rejected > _WINDOW / 2 and needed > 100 * _WINDOW
+        if chatters or needed > MAX_STEPS:
+            raise IntegrationError(
+                f"at t = {self.t:.6g} the step has fallen to {(self.t - since) / _WINDOW:.1e}, so the run would take "
+                f"{needed:.0e} more. The state slides along a jump in a rate, or the rates are very fast. Smooth "
+                "the jump, shorten the run, or use rk.simulate(..., method='euler', dt=...).",
+                self.t,
+            )

@@ -1,0 +1,155 @@
+"""A closed system and its observables to a whole program."""
+
+from collections.abc import Sequence
+
+import sympy as sp
+
+from replicatk.codegen.layout import Layout, lay_out
+from replicatk.codegen.lowering import Lowering, Setup, identifier
+from replicatk.codegen.program import (
+    ONE,
+    SITE,
+    SITES,
+    Array,
+    Extent,
+    Function,
+    Load,
+    Program,
+    Stack,
+    Statement,
+    operands,
+)
+from replicatk.codegen.scalars import check_supported
+from replicatk.language import algebra, words
+from replicatk.language.indices import CyclicDelta, Index, Position
+from replicatk.language.nodes import Component, Inner, family_of, on_site
+from replicatk.language.sums import PatternSum
+from replicatk.language.symbols import Declared, N, StateSymbol, declared, is_dynamic, t
+from replicatk.semantics.run import Observable
+from replicatk.semantics.system import System, norm_of
+
+# Each collective scalar costs one more evaluation of the rates in every step.
+_MAX_COLLECTIVE = 6
+
+
+def lower(system: System, observables: Sequence[Observable]) -> Program:
+    check_supported(*system.expressions, *(observable.expr for observable in observables))
+    layout, setup = lay_out(system), Setup(system.linked)
+    setup.constant.update(table.array for table in layout.tables)
+    scalars = _collective(system)
+    q = Array("q", Extent(str(len(scalars))))
+    held = {leaf: _scale(leaf) * q(k) for k, leaf in enumerate(scalars)}
+
+    def function(name: str, purpose: str, outputs: dict[Load, sp.Expr], reads_q: bool) -> Function:
+        stored = (
+            (lambda leaf: held[leaf] if leaf in held else layout.stored(leaf)) if reads_q else layout.stored
+        )
+        body = Lowering(setup, stored, dict(system.multipliers))
+        for target, expr in outputs.items():
+            body.write(target, expr)
+        views = {"y": _arrays(layout.rates), "out": _arrays(outputs)}
+        return Function(name, purpose, views, tuple(body.statements))
+
+    collected = {_output(k, []): leaf / _scale(leaf) for k, leaf in enumerate(scalars)}
+    rates = {_output(k, element.subscripts): rate for k, (element, rate) in enumerate(layout.rates.items())}
+    observed = {_output(k, [*o.indices, *[SITE] * o.is_vector]): o.expr for k, o in enumerate(observables)}
+    functions = [
+        function("collect", "The collective scalars q, which a stiff scheme solves for.", collected, False),
+        function("rates", "dy/dt.", rates, True),
+        function("observe", "The observables.", observed, True),
+    ]
+    if system.spheres:
+        projected = {_output(k, [SITE]): _projected(v, system) for k, v in enumerate(layout.variables)}
+        functions.append(
+            function("project", "y, put back on its spheres. `out` may be `y`.", projected, False)
+        )
+    _fill_tables(layout, setup)
+    return _assembled(system, layout, setup, functions)
+
+
+def _collective(system: System) -> list[sp.Expr]:
+    """The scalars through which a coefficient such as u(σ·σ − N) can be stiff, norms first."""
+    rates = [rate for _, rate in system.rates]
+    leaves = dict.fromkeys(leaf for rate in rates for leaf in algebra.outermost(rate, Inner, PatternSum))
+    moving = [leaf for leaf in leaves if is_dynamic(leaf) and not on_site(leaf) and not declared(Index, leaf)]
+    free = [
+        leaf
+        for leaf in moving
+        if leaf not in map(norm_of, system.spheres) and not leaf.has(*dict(system.multipliers))
+    ]
+    norms = [leaf for leaf in free if all(_is_norm(product) for product in algebra.outermost(leaf, Inner))]
+    is_vectorial = all(isinstance(variable, Component) for variable, _ in system.rates)
+    return list(dict.fromkeys(norms + free * is_vectorial))[:_MAX_COLLECTIVE]
+
+
+def _is_norm(product: Inner) -> bool:
+    return not product.word and all(
+        isinstance(family_of(side), StateSymbol) for side in (product.left, product.right)
+    )
+
+
+def _scale(leaf: sp.Expr) -> sp.Expr:
+    return N if isinstance(leaf, Inner) else sp.S.One
+
+
+def _projected(variable: Component, system: System) -> sp.Expr:
+    component = Component(words.EMPTY, variable.base)
+    return component * sp.sqrt(N / norm_of(variable.base)) if variable.base in system.spheres else component
+
+
+def _output(number: int, axes: Sequence[Index]) -> Load:
+    return (
+        Array(f"out{number}", *(axis.count for axis in axes))(*axes)
+        if axes
+        else Array(f"out{number}", ONE)(0)
+    )
+
+
+def _arrays(elements: dict[Load, sp.Expr]) -> tuple[Array, ...]:
+    return tuple(element.array for element in elements)
+
+
+def _fill_tables(layout: Layout, setup: Setup) -> None:
+    """Tables come last in the set-up, so that the functions' source is the same at every order."""
+    lowering = Lowering(setup, layout.stored, {})
+    for element, values in layout.tables.items():
+        lowered = tuple(map(lowering.lower, values))
+        setup.statements.append(Stack(element, lowered))
+
+
+def _assembled(system: System, layout: Layout, setup: Setup, functions: list[Function]) -> Program:
+    running = [statement for function in functions for statement in function.body]
+    nodes = _nodes([*running, *setup.statements])
+    counts = [node.count for node in nodes if isinstance(node, Index | Position | CyclicDelta)]
+    counts += [array.extents[0] for arrays in setup.inputs.values() for array in arrays if len(arrays) == 1]
+    counts += [extent for array in layout.rates for extent in array.array.extents]
+    symbols = [
+        node for node in nodes if node.is_Symbol and not isinstance(node, Declared) and node not in (N, t)
+    ]
+    extents = {SITES: "sites"} | {rows: rows.name for rows in layout.rows}
+    extents |= {
+        count: f"count{k}" for k, count in enumerate(c for c in dict.fromkeys(counts) if c not in extents)
+    }
+    return Program(
+        parameters={N: "N"}
+        | {s: identifier(f"p{k}", s.name) for k, s in enumerate(sorted(symbols, key=str))},
+        extents=extents,
+        rows=layout.rows,
+        inputs=setup.inputs,
+        setup=tuple(setup.statements),
+        data=tuple(sorted((node for node in _nodes(running) if node in setup.constant), key=str)),
+        functions={function.name: function for function in functions},
+        variables=tuple(layout.variables),
+        is_autonomous=not any(expr.has(t) for expr in system.expressions),
+    )
+
+
+def _nodes(statements: list[Statement]) -> list[sp.Basic]:
+    expressions = [expr for statement in statements for expr in (statement.target, *operands(statement))]
+    return list(dict.fromkeys(node for expr in expressions for node in _walk(expr)))
+
+
+def _walk(expr: sp.Basic) -> list[sp.Basic]:
+    """All nodes, except those of a count, which is passed as a whole."""
+    arguments = expr.args[:1] if isinstance(expr, Position | CyclicDelta) else expr.args
+    return [expr, *(node for argument in arguments for node in _walk(argument))]

@@ -1,0 +1,148 @@
+"""The array program: the one form that every backend prints.
+
+A statement is an equation in index notation. Its axes are pattern indices, the rows of a stack of equations,
+and last of all the site. Right-hand sides are SymPy expressions in parameters, indices and `Load`s.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from replicatk.language.indices import Index
+from replicatk.language.nodes import Leaf
+from replicatk.language.symbols import Declared
+
+
+class Extent(Declared):
+    """The length of an axis that is not a pattern count."""
+
+
+# The length of a vector. It is N in a simulation, and the size of the basis in a closure.
+SITES = Extent("sites")
+SITE = Index("i", SITES)
+# A scalar in a buffer is an array of this length, so that it can be written through a view.
+ONE = Extent("1")
+
+
+class Array(Declared):
+    """An array of the program, by its identifier and its extents. Without extents it is a scalar."""
+
+    @property
+    def extents(self) -> tuple[sp.Expr, ...]:
+        return self.details
+
+    def __call__(self, *subscripts: Any) -> "Load":
+        return Load(self, *map(sp.sympify, subscripts))
+
+
+class IntegerArray(Array):
+    """An array of subscripts."""
+
+
+class Load(Leaf):
+    """One element of an array."""
+
+    @property
+    def array(self) -> Array:
+        return self.args[0]
+
+    @property
+    def subscripts(self) -> tuple[sp.Expr, ...]:
+        return self.args[1:]
+
+    def _eval_is_integer(self) -> bool | None:
+        return isinstance(self.array, IntegerArray) or None
+
+
+def axes_of(*expressions: sp.Basic) -> tuple[Index, ...]:
+    """The indices in the order of their first appearance, but with the site last."""
+    nodes = (node for expr in expressions for node in sp.preorder_traversal(expr))
+    return tuple(
+        sorted(dict.fromkeys(n for n in nodes if isinstance(n, Index)), key=lambda index: index == SITE)
+    )
+
+
+@dataclass(frozen=True)
+class Assign:
+    """target = value, over the axes of the target."""
+
+    target: Load
+    value: sp.Expr
+
+
+@dataclass(frozen=True)
+class Contract:
+    """target = Σ Π factors, over the one index that the target lacks. Each subscript is an axis or a constant.
+
+    A sum over the sites is divided by N. It is then of order 1, so high powers of it do not overflow.
+    """
+
+    target: Load
+    factors: tuple[Load, ...]
+    summed: Index
+
+
+@dataclass(frozen=True)
+class Apply:
+    """target = matrix · source, along the site axis. The matrix is one dense array, or its `Links`."""
+
+    target: Load
+    matrix: tuple[Array, ...]
+    sign: int
+    source: Load
+
+
+@dataclass(frozen=True)
+class Stack:
+    """target[k] = values[k], over the target's remaining axes. Only the set-up has these."""
+
+    target: Load
+    values: tuple[sp.Expr, ...]
+
+
+Statement = Assign | Contract | Apply | Stack
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function of (t, y, q, out, *data). `y` and `out` are flat buffers, cut into the arrays of `views`."""
+
+    name: str
+    purpose: str
+    views: dict[str, tuple[Array, ...]]
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """`setup` runs once for a sample. It turns the inputs into the `data` that the functions read."""
+
+    # The identifier of each parameter, and of the length of each axis.
+    parameters: dict[sp.Symbol, str]
+    extents: dict[sp.Expr, str]
+    # The lengths that the equations themselves fix.
+    rows: dict[Extent, int]
+    inputs: dict[sp.Symbol, tuple[Array, ...]]
+    setup: tuple[Statement, ...]
+    data: tuple[Array, ...]
+    functions: dict[str, Function]
+    # The quantities that `y` holds, in order.
+    variables: tuple[sp.Expr, ...]
+    is_autonomous: bool
+
+    @property
+    def state(self) -> tuple[Array, ...]:
+        return self.functions["rates"].views["y"]
+
+
+def operands(statement: Statement) -> list[sp.Basic]:
+    """What a statement reads."""
+    match statement:
+        case Assign():
+            return [statement.value]
+        case Contract():
+            return list(statement.factors)
+        case Apply():
+            return [*statement.matrix, statement.source]
+    return list(statement.values)

@@ -1,0 +1,233 @@
+"""Scalar expressions as Python source. Every number is made a `real`, so no arithmetic is done in integers."""
+
+from typing import Any
+
+import sympy as sp
+from sympy.core.function import AppliedUndef
+from sympy.logic.boolalg import BooleanAtom
+
+from replicatk.codegen.program import Load, Program
+from replicatk.errors import UnsupportedModel
+from replicatk.language.indices import CyclicDelta, Index, Position
+from replicatk.language.nodes import Leaf
+from replicatk.language.symbols import t
+
+# By their names in NumPy, and in `scipy.special`.
+ELEMENTARY = {
+    getattr(sp, name): name
+    for name in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sign", "floor")
+}
+ELEMENTARY |= {
+    getattr(sp, "a" + name): "arc" + name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
+}
+ELEMENTARY |= {sp.Abs: "abs", sp.ceiling: "ceil"}
+SPECIAL = {sp.erf: "erf", sp.erfc: "erfc", sp.gamma: "gamma"}
+
+_x = sp.Dummy("x")
+_DERIVED = {
+    sp.sec: 1 / sp.cos(_x),
+    sp.csc: 1 / sp.sin(_x),
+    sp.cot: 1 / sp.tan(_x),
+    sp.sech: 1 / sp.cosh(_x),
+    sp.csch: 1 / sp.sinh(_x),
+    sp.coth: 1 / sp.tanh(_x),
+    sp.sinc: sp.Piecewise((1, sp.Eq(_x, 0)), (sp.sin(_x) / _x, True)),
+    # Parameters are real even where they were not declared so.
+    sp.re: _x,
+    sp.im: sp.S.Zero,
+    sp.conjugate: _x,
+}
+_CONTROL = (
+    sp.Piecewise,
+    sp.Max,
+    sp.Min,
+    sp.Heaviside,
+    sp.Mod,
+    sp.KroneckerDelta,
+    sp.Rel,
+    sp.And,
+    sp.Or,
+    sp.Not,
+    sp.ITE,
+)
+_STRUCTURE = (
+    sp.Add,
+    sp.Mul,
+    sp.Pow,
+    sp.Symbol,
+    sp.Number,
+    sp.NumberSymbol,
+    BooleanAtom,
+    Leaf,
+    Position,
+    CyclicDelta,
+)
+
+
+def check_supported(*expressions: sp.Basic) -> None:
+    """Name what cannot be evaluated, before anything is compiled."""
+    functions = (*ELEMENTARY, *SPECIAL, *_DERIVED, *_CONTROL)
+    for node in (node for expr in expressions for node in sp.preorder_traversal(expr)):
+        if isinstance(node, AppliedUndef | sp.Subs | sp.Derivative):
+            raise UnsupportedModel(
+                f"`{node}` is an undefined function, which has no value. Write the model with a definite one."
+            )
+        if isinstance(node, sp.Expr) and not isinstance(node, _STRUCTURE + functions):
+            names = ", ".join(
+                sorted(function.__name__ for function in functions if issubclass(function, sp.Expr))
+            )
+            raise UnsupportedModel(
+                f"no code can be generated for `{node}`. Write it with real numbers and: {names}."
+            )
+
+
+class ScalarPrinter:
+    """What the backends share. A subclass says how to load an element, call a function and choose a branch."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def load(self, element: Load) -> str:
+        raise NotImplementedError
+
+    def index(self, index: Index) -> str:
+        raise NotImplementedError
+
+    def call(self, name: str, *arguments: str) -> str:
+        raise NotImplementedError
+
+    def choose(self, condition: str, chosen: str, otherwise: str) -> str:
+        raise NotImplementedError
+
+    def to_real(self, integer: str) -> str:
+        raise NotImplementedError
+
+    def integer(self, expr: sp.Expr) -> str:
+        """A subscript. Python's `%` never gives a negative one."""
+        if isinstance(expr, Position):
+            return f"({self.integer(expr.value)}) % {self.program.extents[expr.count]}"
+        if isinstance(expr, Index):
+            return self.index(expr)
+        if isinstance(expr, Load):
+            return self.load(expr)
+        if expr.is_Integer:
+            return str(expr)
+        if expr.is_Add:
+            return " + ".join(map(self.integer, expr.as_ordered_terms())).replace("+ -", "- ")
+        if expr.is_Mul and all(factor.is_integer for factor in expr.args):
+            return " * ".join(f"({self.integer(factor)})" for factor in expr.args)
+        if expr.has(Index):
+            raise UnsupportedModel(
+                f"the subscript `{expr}` is not linear in its indices. Use sums of shifted indices."
+            )
+        return f"int({self.real(expr)})"
+
+    def real(self, expr: sp.Basic) -> str:
+        if expr.is_number:
+            return _number(expr)
+        if isinstance(expr, Load):
+            return self.load(expr)
+        if isinstance(expr, Index | Position):
+            return self.to_real(self.integer(expr))
+        if expr.is_Symbol:
+            return "t" if expr == t else self.program.parameters[expr]
+        if expr.is_Add:
+            return " + ".join(map(self.real, expr.as_ordered_terms())).replace("+ -", "- ")
+        if expr.is_Mul or (expr.is_Pow and expr.exp.is_negative and expr.exp.is_number):
+            return self._product(expr)
+        if expr.is_Pow:
+            return self._power(*expr.args)
+        return self._function(expr)
+
+    def _tight(self, expr: sp.Expr) -> str:
+        text = self.real(expr)
+        return f"({text})" if expr.is_Add or expr.is_Mul or expr.is_Pow or text.startswith("-") else text
+
+    def _product(self, expr: sp.Expr) -> str:
+        number, rest = expr.as_coeff_Mul()
+        above, below = [] if abs(number) == 1 else [_number(abs(number))], []
+        for factor in rest.as_ordered_factors():
+            if factor.is_Pow and factor.exp.is_number and factor.exp.is_negative:
+                below.append(self._tight(sp.Pow(factor.base, -factor.exp)))
+            else:
+                above.append(self._tight(factor))
+        return "-" * bool(number < 0) + " / ".join([" * ".join(above) or _number(sp.S.One), *below])
+
+    def _power(self, base: sp.Expr, exponent: sp.Expr) -> str:
+        if exponent == sp.S.Half:
+            return self.call("sqrt", self.real(base))
+        return f"{self._tight(base)} ** {exponent if exponent.is_Integer and exponent < 2**31 else self._tight(exponent)}"
+
+    def _function(self, expr: sp.Basic) -> str:
+        if isinstance(expr, sp.log) and (stable := self._logarithm(expr.args[0])) is not None:
+            return f"({stable})"
+        if name := ELEMENTARY.get(type(expr)) or SPECIAL.get(type(expr)):
+            return self.call(name, *map(self.real, expr.args))
+        if type(expr) in _DERIVED:
+            return f"({self.real(_DERIVED[type(expr)].xreplace({_x: expr.args[0]}))})"
+        if isinstance(expr, sp.Max | sp.Min):
+            first, *others = expr.args
+            name = "maximum" if isinstance(expr, sp.Max) else "minimum"
+            return self.call(name, self.real(first), self.real(expr.func(*others)))
+        if isinstance(expr, sp.Mod):
+            return f"({self._tight(expr.args[0])} % {self._tight(expr.args[1])})"
+        if isinstance(expr, CyclicDelta):
+            return self.to_real(
+                f"({self.integer(expr.difference)}) % {self.program.extents[expr.count]} == 0"
+            )
+        if isinstance(expr, sp.Heaviside):
+            x, middle = expr.args
+            return self._branches([(sp.S.One, x > 0), (sp.S.Zero, x < 0), (middle, sp.Eq(x, 0))])
+        if isinstance(expr, sp.KroneckerDelta):
+            return self._branches([(sp.S.One, sp.Eq(*expr.args[:2])), (sp.S.Zero, sp.true)])
+        return self._branches(expr.args)
+
+    def _logarithm(self, argument: sp.Expr) -> str | None:
+        """log cosh x and the log of a sum of exponentials, in forms that do not overflow."""
+        exponents = []
+        for term in sp.Add.make_args(argument):
+            factor, rest = term.as_coeff_Mul()
+            if not factor.is_positive or not (rest == 1 or isinstance(rest, sp.exp | sp.cosh)):
+                return None
+            signs = (1, -1) if isinstance(rest, sp.cosh) else (1,)
+            exponents += [
+                sp.log(factor / len(signs)) + (sign * rest.args[0] if rest.args else 0) for sign in signs
+            ]
+        text = self.real(exponents[0])
+        for exponent in exponents[1:]:
+            text = self.call("logaddexp", text, self.real(exponent))
+        return text
+
+    def _branches(self, pieces: Any) -> str:
+        text = _number(sp.nan)
+        for value, condition in reversed(pieces):
+            text = (
+                self.real(value)
+                if condition == sp.true
+                else self.choose(self._condition(condition), self.real(value), text)
+            )
+        return f"({text})"
+
+    def _condition(self, condition: sp.Basic) -> str:
+        if isinstance(condition, BooleanAtom):
+            return str(bool(condition))
+        if isinstance(condition, sp.Rel):
+            return f"({self.real(condition.lhs)} {condition.rel_op} {self.real(condition.rhs)})"
+        if isinstance(condition, sp.And | sp.Or):
+            return (
+                "("
+                + (" & " if isinstance(condition, sp.And) else " | ").join(
+                    map(self._condition, condition.args)
+                )
+                + ")"
+            )
+        return self._condition(condition.to_nnf())
+
+
+def _number(value: sp.Expr) -> str:
+    if value is sp.nan:
+        return "real(np.nan)"
+    if not value.is_extended_real:
+        raise UnsupportedModel(f"`{value}` is not a real number. Write the model with real numbers.")
+    number = float(value.evalf(30))
+    return f"{'-' * (number < 0)}real({'np.inf' if abs(number) == float('inf') else repr(abs(number))})"

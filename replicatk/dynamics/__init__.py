@@ -1,0 +1,1 @@
+"""The symbolic theory of a `Dynamics`: its hierarchy, its closures and its short-time series."""

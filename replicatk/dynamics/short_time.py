@@ -1,0 +1,150 @@
+"""The first moments of a trajectory at N = ∞: its Taylor series, and the few equations that act."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import sympy as sp
+
+from replicatk.dynamics import closing
+from replicatk.dynamics.series import Integrated, Series
+from replicatk.errors import InvalidInput, TooLarge
+from replicatk.language import algebra
+from replicatk.language.indices import CyclicDelta, Index, reindex
+from replicatk.language.nodes import Inner
+from replicatk.language.printing import Printable
+from replicatk.language.sums import PatternSum
+from replicatk.language.symbols import N, as_scalar, declared, is_dynamic, t
+from replicatk.language.vectors import VectorExpr
+from replicatk.semantics.equations import Equations, aligned, displayed
+from replicatk.semantics.limit import at_infinite_size
+from replicatk.semantics.model import Dynamics, plain
+from replicatk.semantics.names import check_names, named, overlaps_of
+from replicatk.semantics.run import check_observable, read_start
+from replicatk.semantics.sources import generic_variable, sources
+
+MAX_ORDER = 40
+
+
+class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
+    """`short[scalar]` is the Taylor polynomial in `rk.t` of any scalar of order 1.
+
+    It lists the overlaps that move and the multipliers. A symbolic pattern count is taken to be large.
+    """
+
+    def __init__(self, model: Dynamics, truncation: int | None, order: int, initial: Any) -> None:
+        if order > MAX_ORDER:
+            raise TooLarge(
+                f"order {order} is over the limit of {MAX_ORDER} for a series. rk.evolve() goes further."
+            )
+        written, arrays = read_start(model, initial)
+        if arrays:
+            raise InvalidInput(
+                "a series at N = ∞ needs the start as an expression, such as rk.normalize(xi[0])."
+            )
+        check_names(*model.written, *written.values())
+        self.model, self.order, self._truncation = model, order, truncation
+        self._limit = at_infinite_size(model.system)
+        start = self._limit.start({state: plain(component) for state, component in written.items()}, {})
+        self._series = Series(self._limit.system, start, truncation, order)
+        self._overlaps = overlaps_of(model.labels)
+        moving = [member for overlap in self._overlaps.values() for member in self._members(overlap)]
+        listed = {named(m, model.labels): self._series.polynomial(m) for m in moving}
+        self._listed = {key: value for key, value in listed.items() if value != 0}
+        self._listed |= {g: self._series.polynomial(g) for g, _ in self._limit.system.multipliers}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        start = {state.name: VectorExpr(component) for state, component in self._series.start.items()}
+        return ShortTime, (self.model, self._truncation, self.order, start)
+
+    def _members(self, general: sp.Expr) -> list[sp.Expr]:
+        indices = declared(Index, general)
+        return [reindex(general, {mu: at}) for mu in indices for at in self._series.positions(mu.count)] or [
+            general
+        ]
+
+    def __getitem__(self, quantity: Any) -> Any:
+        """A name gives a multiplier's series, or a list with the series of each overlap."""
+        if isinstance(quantity, str):
+            known = {g.name: g for g, _ in self._limit.system.multipliers} | self._overlaps
+            quantity = known[quantity]
+            for mu in declared(Index, quantity):
+                count = mu.count if mu.count.is_Integer else len(self._series.positions(mu.count)) // 2
+                return [self[reindex(quantity, {mu: k})] for k in range(count)]
+        expr = plain(as_scalar(quantity, "what a series is asked for"))
+        if expr not in self._listed:
+            check_observable(self.model, expr)
+        for index in declared(Index, expr):
+            raise InvalidInput(
+                f"`{quantity}` has the free index `{index}`. Ask for one pattern, or sum over it."
+            )
+        sources([], [expr])
+        self._series.include([expr] * expr.has(PatternSum))
+        return self._series.polynomial(self._limit.scalar(expr))
+
+    def __iter__(self) -> Iterator[sp.Expr]:
+        return iter(self._listed)
+
+    def __len__(self) -> int:
+        return len(self._listed)
+
+    @functools.cached_property
+    def _acting(self) -> tuple[dict[sp.Expr, sp.Expr], list[tuple[sp.Expr, sp.Expr]]]:
+        """The rates and multipliers of the averaged hierarchy, without the patterns that stay at zero."""
+        model, series = self.model.system, self._series
+        # This many matrices leave the series as it is.
+        enough = (self.order + 1) * closing.longest_word(*model.expressions) + closing.longest_word(
+            *series.start.values()
+        )
+        order = enough if self._truncation is None else self._truncation
+        system = closing.closed_rates(model, self._overlaps.values(), order, averaged=True)
+        members = [member for variable, _ in system.rates for member in self._members(variable)]
+        active = {(member.left, member.right) for member in members if series.polynomial(member / N) != 0}
+
+        def is_kept(product: Inner) -> bool:
+            return not generic_variable(product)[1] or (product.left, product.right) in active
+
+        def restricted(expr: sp.Expr) -> sp.Expr:
+            while expr.has(PatternSum):
+                expr = expr.xreplace(
+                    {total: series.written_out(total) for total in algebra.outermost(expr, PatternSum)}
+                )
+            silent = [product for product in algebra.outermost(expr, Inner) if not is_kept(product)]
+            return expr.xreplace(dict.fromkeys([*silent, *expr.atoms(CyclicDelta)], sp.S.Zero))
+
+        general = dict(system.rates)
+        kept = ((member, *generic_variable(member)) for member in members if is_kept(member))
+        rates = {
+            member: restricted(reindex(general[variable], position)) for member, variable, position in kept
+        }
+        return rates, [(g, restricted(value)) for g, value in system.multipliers]
+
+    @property
+    def equations(self) -> Equations:
+        """The equations of the patterns that move up to this order, with the others set to zero."""
+        rates, multipliers = self._acting
+        return displayed(rates.items(), multipliers, self.model.labels)
+
+    @property
+    def reduced(self) -> Equations:
+        """`equations` for the overlaps and norms alone. The higher levels are integrated once from their start."""
+        rates, multipliers = self._acting
+        starts = {variable: N * self._series.coefficient(variable, 0) for variable in rates if variable.word}
+        frozen = {variable: named(rates[variable].xreplace(starts), self.model.labels) for variable in starts}
+        higher = {variable: starts[variable] + _integral(rate) for variable, rate in frozen.items()}
+        lowest = ((variable, rate.xreplace(higher)) for variable, rate in rates.items() if not variable.word)
+        return displayed(lowest, ((g, value.xreplace(higher)) for g, value in multipliers), self.model.labels)
+
+    def _text(self, printer: Any) -> str:
+        remainder = sp.Order(t ** (self.order + 1))
+        return aligned(
+            ((printer._print(key), value + remainder) for key, value in self._listed.items()), printer
+        )
+
+
+def _integral(rate: sp.Expr) -> sp.Expr:
+    total = []
+    for term in sp.Add.make_args(rate):
+        moving = sp.Mul(*(factor for factor in sp.Mul.make_args(term) if is_dynamic(factor)))
+        total.append(term / moving * (t if moving == 1 else Integrated(moving)))
+    return sp.Add(*total)

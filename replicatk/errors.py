@@ -1,0 +1,60 @@
+"""Every error that replicatk raises."""
+
+from typing import Any
+
+from sympy import SympifyError
+
+
+class ReplicatkError(Exception):
+    """The base of all our errors."""
+
+
+class ShapeError(ReplicatkError, TypeError):
+    """An expression combines scalars, vectors, matrices or indices that do not fit together."""
+
+
+class NotAScalar(ShapeError, SympifyError):
+    """SymPy was handed a vector, a matrix or a whole family.
+
+    It is a `SympifyError` so that `scalar * vector` falls through to the vector's own product.
+    """
+
+    def __str__(self) -> str:
+        return str(self.expr)
+
+
+class InvalidInput(ReplicatkError, ValueError):
+    """A name, parameter, option or array cannot be used as given."""
+
+
+class UnsupportedModel(ReplicatkError):
+    """The request is well formed, but lies outside what can be derived or computed."""
+
+
+class TooLarge(ReplicatkError):
+    """The job exceeds a stated size limit."""
+
+
+class BackendUnavailable(ReplicatkError):
+    """The library or the device behind a backend is missing."""
+
+
+class Interrupted(ReplicatkError):
+    """A trajectory ends early. It is good up to `time`, and `partial` holds it as a dataset."""
+
+    def __init__(self, message: str, time: float = 0.0, partial: Any = None) -> None:
+        super().__init__(message)
+        self.time = time
+        self.partial = partial
+
+
+class IntegrationError(Interrupted):
+    """A rate is not finite, the solution blows up, or the step collapses."""
+
+
+class ConvergenceError(Interrupted):
+    """The closure does not reach the tolerance within its size limit."""
+
+
+class TruncationError(Interrupted):
+    """A truncated hierarchy leaves its physical bounds."""

@@ -1,0 +1,1 @@
+"""What the user writes: vectors, disorder, sums and gradients, their canonical form and their averages."""

@@ -1,0 +1,107 @@
+"""Disorder averages: exact in N, or planar at large N."""
+
+import functools
+from typing import Any
+
+import sympy as sp
+
+from replicatk.errors import UnsupportedModel
+from replicatk.language import algebra, words
+from replicatk.language.diagrams import is_random
+from replicatk.language.nodes import Component, Inner, Leaf, Pairing, Sitewise
+from replicatk.language.powers import leading
+from replicatk.language.symbols import MatrixSymbol, N, as_scalar, declared, is_dynamic
+from replicatk.language.wick import exact_average
+
+
+def average(expr: Any, planar: bool = False) -> sp.Expr:
+    """The average of a polynomial over all its disorder, exactly in N. States are held fixed.
+
+    With `planar=True` it is the leading order at large N, where inner products of the disorder stop
+    fluctuating. Then `expr` may be any function of them.
+
+    >>> import replicatk as rk
+    >>> xi, A = rk.RandomVector("xi"), rk.RandomMatrix("A", "antisymmetric")
+    >>> average(xi @ A**4 @ xi / N)
+    (N - 1)*(2*N - 1)/N**2
+    >>> average(xi @ A**4 @ xi / N, planar=True)
+    2
+    """
+    scalar = as_scalar(expr, "what `rk.average` averages")
+    return _planar_average(scalar) if planar else sp.factor(exact_average(scalar))
+
+
+def _planar_average(scalar: sp.Expr) -> sp.Expr:
+    for pairing in scalar.atoms(Pairing):
+        if is_dynamic(pairing) and is_random(pairing):
+            raise UnsupportedModel(
+                f"the planar average of `{pairing}` depends on how the state lies to the disorder. "
+                "Use the exact average, which holds the state fixed, or rk.evolve()."
+            )
+    power, coefficient = leading(scalar)
+    value = at_large_size(coefficient)
+    if value.has(sp.zoo, sp.nan) or (power > 0 and value.expand() == 0):
+        raise UnsupportedModel(
+            f"the planar part of `{scalar}` vanishes or is singular, so fluctuations decide its value. "
+            "Use the exact average, or divide by N until the expression is of order 1."
+        )
+    return value * N**power if value != 0 else value
+
+
+def at_large_size(expr: sp.Basic) -> sp.Basic:
+    """Replace each inner product of fixed vectors by its value for N → ∞."""
+    fixed = [node for node in expr.atoms(Inner) if not is_dynamic(node)]
+    # Random matrices are free of vectors that do not depend on them: u·Wv/N → τ(W) u·v/N.
+    return expr.xreplace(
+        {node: N * Moment(node.word) * site_average(node.left, node.right) for node in fixed}
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def site_average(left: sp.Basic, right: sp.Basic) -> sp.Expr:
+    """left·right/N for N → ∞, for two fixed bases."""
+    components = [at_large_size(Component(words.EMPTY, base)) for base in (left, right)]
+    for base, component in zip((left, right), components, strict=True):
+        if isinstance(base, Sitewise) and declared(MatrixSymbol, component):
+            raise UnsupportedModel(
+                f"`{base}` is a nonlinear function of a vector that a random matrix has acted on, so it is "
+                "correlated with that matrix. rk.simulate() runs this model."
+            )
+    power, value = leading(sp.expand(exact_average(algebra.dot(*components)) / N))
+    if power > 0:
+        raise UnsupportedModel(f"the entries of `{left}` or `{right}` grow with N. Scale them to order 1.")
+    return value if power == 0 else sp.S.Zero
+
+
+class Moment(Leaf):
+    """τ(W), the limit of Tr W/N. It evaluates itself once the powers in W are numbers."""
+
+    def __new__(cls, word: Any) -> sp.Expr:
+        word = words.product(word)
+        if not words.length(word).is_Integer:
+            return sp.Expr.__new__(cls, word)
+        letters = words.letters(word)
+        matrices = list(dict.fromkeys(letters))
+        pairs = sp.Mul(*((m.sign * m.scale**2) ** (letters.count(m) // 2) for m in matrices))
+        return planar_pairings("".join(chr(matrices.index(letter)) for letter in letters)) * pairs
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"moment({words.text(self.args[0], printer)})"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\left\langle {words.text(self.args[0], printer)} \right\rangle"
+
+
+def planar_pairings(letters: str) -> int:
+    """The number of ways to join equal letters in pairs without a crossing."""
+    for start in range(len(letters) - 2, 0, -2):  # short words first, which keeps the recursion shallow
+        _pairings(letters[start:])
+    return _pairings(letters)
+
+
+@functools.cache
+def _pairings(letters: str) -> int:
+    if len(letters) % 2 or not letters:
+        return int(not letters)
+    partners = (end for end in range(1, len(letters), 2) if letters[end] == letters[0])
+    return sum(_pairings(letters[1:end]) * _pairings(letters[end + 1 :]) for end in partners)

@@ -1,0 +1,177 @@
+"""Derivatives that know about indices, inner products and maps."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from replicatk.errors import ShapeError, UnsupportedModel
+from replicatk.language import algebra, words
+from replicatk.language.indices import CyclicDelta, Index, Position
+from replicatk.language.nodes import Component, Leaf, Pairing, Sitewise, on_site
+from replicatk.language.sums import PatternSum
+from replicatk.language.symbols import StateSymbol, as_scalar
+from replicatk.language.vectors import VectorExpr, as_state
+
+
+class Prime(sp.Subs):
+    """The derivative of an undefined function at a point, printed as U'(x)."""
+
+    def _primed(self, printer: Any, brackets: str, fallback: Any) -> str:
+        derivative = self.expr
+        if not isinstance(derivative, sp.Derivative) or not isinstance(derivative.expr, AppliedUndef):
+            return fallback(self)
+        if len(self.point) > 1:
+            return fallback(self)
+        name = printer._print(sp.Symbol(derivative.expr.name))
+        return brackets.format(name, "'" * derivative.derivative_count, printer._print(self.point[0]))
+
+    def _sympystr(self, printer: Any) -> str:
+        return self._primed(printer, "{}{}({})", printer._print_Subs)
+
+    def _latex(self, printer: Any) -> str:
+        return self._primed(printer, r"{{{{{}}}{}\left({}\right)}}", printer._print_Subs)
+
+
+_SLOTS = tuple(sp.Dummy(f"x{position}", real=True) for position in range(16))
+
+
+def slopes(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
+    """Each argument of a power or a function that is not a number, with the partial derivative by it."""
+    if isinstance(expr, sp.Subs):
+        template, slots, points = expr.expr, expr.variables, expr.point
+    elif isinstance(expr, sp.Derivative):
+        return slopes(_as_prime(expr))
+    elif isinstance(expr, sp.Pow | sp.Function | sp.Max | sp.Min) and all(
+        isinstance(a, sp.Expr) for a in expr.args
+    ):
+        # Real placeholders keep SymPy from splitting Abs or sign into real and imaginary parts.
+        undefined = isinstance(expr, AppliedUndef)
+        moving = [(s, a) for s, a in zip(_SLOTS, expr.args, strict=False) if undefined or not a.is_number]
+        slots, points = zip(*moving, strict=True)
+        template = expr.func(*(s if s in slots else a for s, a in zip(_SLOTS, expr.args, strict=False)))
+    else:
+        raise UnsupportedModel(f"cannot differentiate `{expr}`. Write it with SymPy functions and `rk.Sum`.")
+    return (
+        (point, _at(_slope(template, slot), slots, points)) for slot, point in zip(slots, points, strict=True)
+    )
+
+
+def _slope(template: sp.Expr, slot: sp.Dummy) -> sp.Expr:
+    if template.is_Pow and template.base == slot:  # SymPy's own n·xⁿ/x is 0/0 at x = 0 for symbolic n
+        return template.exp * slot ** (template.exp - 1)
+    return template.diff(slot)
+
+
+def with_primes(expr: sp.Expr) -> sp.Expr:
+    """Rewrite φ(m).diff(m) as φ'(m), which stays valid when m is replaced by an expression."""
+    return expr.replace(lambda node: isinstance(node, sp.Derivative) and node.has(Leaf), _as_prime)
+
+
+def _as_prime(derivative: sp.Derivative) -> sp.Expr:
+    slots = dict(zip(dict.fromkeys(derivative.variables), _SLOTS, strict=False))
+    return Prime(derivative.xreplace(slots), tuple(slots.values()), tuple(slots))
+
+
+def _at(template: sp.Expr, slots: Any, points: Any) -> sp.Expr:
+    if isinstance(template, sp.Derivative):
+        return Prime(template, slots, points)
+    return template.xreplace(dict(zip(slots, points, strict=True)))
+
+
+class Partial(NamedTuple):
+    """The term Σ_indices slope · d(leaf) of a differential."""
+
+    leaf: sp.Expr
+    slope: sp.Expr
+    indices: tuple[Index, ...] = ()
+
+
+def partials(expr: sp.Expr, variable: sp.Symbol) -> Iterator[Partial]:
+    """The differential of an expression in those of its leaves that depend on `variable`."""
+    if variable not in expr.free_symbols or isinstance(expr, Position | CyclicDelta):
+        return
+    if isinstance(expr, PatternSum):
+        body, indices = expr.opened()
+        yield from (p._replace(indices=indices + p.indices) for p in partials(body, variable))
+    elif isinstance(expr, Leaf | sp.Symbol):
+        yield Partial(expr, sp.S.One)
+    elif isinstance(expr, sp.Piecewise):
+        for branch, (value, _) in enumerate(expr.args):
+            for p in partials(value, variable):
+                pieces = ((p.slope if b == branch else 0, piece.cond) for b, piece in enumerate(expr.args))
+                yield p._replace(slope=sp.Piecewise(*pieces))
+    else:
+        for argument, slope in _chain(expr):
+            yield from (
+                p._replace(slope=_product(slope, p.slope)) for p in partials(argument, variable) if slope != 0
+            )
+
+
+def _product(*factors: sp.Expr) -> sp.Expr:
+    """With numbers taken out of brackets, so that the slope of u(x − N)²/4 reads u(x − N)/2."""
+    parts = (part for factor in factors for part in sp.Mul.make_args(factor))
+    return sp.Mul(*(piece for part in parts for piece in (part.primitive() if part.is_Add else [part])))
+
+
+def _chain(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
+    if expr.is_Add:
+        yield from ((term, sp.S.One) for term in expr.args)
+    elif expr.is_Mul:
+        for position, factor in enumerate(expr.args):
+            rest = sp.Mul(*expr.args[:position], *expr.args[position + 1 :])
+            # x·δ(x) = 0: a step whose cofactor vanishes at the jump adds nothing.
+            if not (isinstance(factor, sp.sign | sp.Heaviside) and rest.subs(factor.args[0], 0) == 0):
+                yield factor, rest
+    else:
+        yield from slopes(expr)
+
+
+def gradient(scalar: sp.Expr, state: StateSymbol) -> sp.Expr:
+    """The component of ∂scalar/∂state."""
+    total = []
+    for leaf, slope, indices in partials(scalar, state):
+        if not isinstance(leaf, Pairing):
+            continue
+        sign, reverse = words.transpose(leaf.word)
+        through_right = _pull_back(leaf.right, Component(leaf.word, leaf.left), state)
+        through_left = _pull_back(leaf.left, sign * Component(reverse, leaf.right), state)
+        total.append(PatternSum(slope * (through_right + through_left) / leaf.norm, *indices))
+    return algebra.collected(sp.Add(*total))
+
+
+def _pull_back(base: sp.Basic, weight: sp.Expr, state: StateSymbol) -> sp.Expr:
+    """The gradient of weight·base, with the weight held fixed."""
+    if not isinstance(base, Sitewise):
+        return weight if base == state else sp.S.Zero
+    total = []
+    for leaf, slope, indices in partials(base.expr, state):
+        if on_site(leaf):
+            sign, reverse = words.transpose(leaf.word)
+            pulled = _pull_back(leaf.base, sign * algebra.apply(reverse, slope * weight), state)
+        else:
+            pulled = algebra.dot(slope, weight) * gradient(leaf, state)
+        total.append(PatternSum(pulled, *indices))
+    return sp.Add(*total)
+
+
+def grad(scalar: Any, variable: Any) -> Any:
+    """The gradient of a scalar by a state vector, or its derivative by an overlap or a symbol.
+
+    >>> import replicatk as rk
+    >>> sigma, J = rk.Vector("sigma"), rk.RandomMatrix("J", "symmetric")
+    >>> grad(sigma @ J @ sigma / 2 + sigma.map(sp.cosh).sum(), sigma)
+    (J @ sigma) + sinh(sigma)
+    """
+    scalar = as_scalar(scalar, "what `rk.grad` differentiates")
+    if isinstance(variable, VectorExpr):
+        return VectorExpr(gradient(scalar, as_state(variable, "the variable of `rk.grad`")))
+    if not isinstance(variable, Pairing | sp.Symbol):
+        raise ShapeError(
+            f"`rk.grad` differentiates by a vector, one overlap or a symbol, not by `{variable}`."
+        )
+    marker = variable if isinstance(variable, sp.Symbol) else next(iter(variable.right.free_symbols))
+    return sp.Add(
+        *(PatternSum(p.slope * p.leaf.diff(variable), *p.indices) for p in partials(scalar, marker))
+    )

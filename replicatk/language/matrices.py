@@ -1,0 +1,183 @@
+"""Random matrices and their polynomials."""
+
+import functools
+import operator
+from collections.abc import Iterable, Mapping
+from types import MappingProxyType
+from typing import Any
+
+import sympy as sp
+
+from replicatk.errors import InvalidInput, ShapeError
+from replicatk.language import algebra, words
+from replicatk.language.printing import Verbatim
+from replicatk.language.symbols import MatrixSymbol, N, as_scalar, kind_of, parameters_of, t
+from replicatk.language.vectors import NonScalar, VectorExpr
+
+_SIGNS = {"symmetric": 1, "antisymmetric": -1}
+
+
+class MatrixExpr(NonScalar):
+    """An immutable N × N matrix: a map from words of random matrices to scalar coefficients."""
+
+    kind = "matrix"
+    hint = "Apply it to a vector with `@`."
+
+    def __init__(self, terms: Iterable[tuple[words.Word, sp.Expr]]) -> None:
+        merged: dict[words.Word, sp.Expr] = {}
+        for word, coefficient in terms:
+            merged[word] = merged.get(word, sp.S.Zero) + coefficient
+        self._terms = {word: coefficient for word, coefficient in merged.items() if coefficient.expand() != 0}
+
+    @property
+    def terms(self) -> Mapping[words.Word, sp.Expr]:
+        return MappingProxyType(self._terms)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, MatrixExpr):
+            return not (self - other).terms
+        return not self.terms and isinstance(other, int) and other == 0
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.terms))
+
+    def __add__(self, other: Any) -> "MatrixExpr":
+        if isinstance(other, int) and other == 0:
+            return self
+        if not isinstance(other, MatrixExpr):
+            raise ShapeError(
+                f"cannot add the {kind_of(other)} `{other}` to the matrix `{self}`. "
+                "A multiple of the unit matrix is `c * rk.Identity`."
+            )
+        return MatrixExpr([*self.terms.items(), *other.terms.items()])
+
+    __radd__ = __add__
+
+    def __neg__(self) -> "MatrixExpr":
+        return self * -1
+
+    def __sub__(self, other: Any) -> "MatrixExpr":
+        return -(-self + other)
+
+    def __rsub__(self, other: Any) -> "MatrixExpr":
+        return -self + other
+
+    def __mul__(self, factor: Any) -> "MatrixExpr":
+        if isinstance(factor, NonScalar):
+            raise ShapeError(
+                f"`*` cannot multiply the matrix `{self}` by the {factor.kind} `{factor}`. Use `@`."
+            )
+        scalar = as_scalar(factor, f"the factor of `{self}`")
+        return MatrixExpr((word, scalar * coefficient) for word, coefficient in self.terms.items())
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> "MatrixExpr":
+        return self * (1 / as_scalar(divisor, f"the divisor of `{self}`"))
+
+    def __matmul__(self, other: Any) -> Any:
+        if isinstance(other, VectorExpr):
+            return VectorExpr(sp.Add(*(c * algebra.apply(w, other.component) for w, c in self.terms.items())))
+        if not isinstance(other, MatrixExpr):
+            raise ShapeError(
+                f"`{self} @ {other}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`."
+            )
+        return MatrixExpr(
+            (words.product(v, w), c * d) for v, c in self.terms.items() for w, d in other.terms.items()
+        )
+
+    def __rmatmul__(self, other: Any) -> Any:
+        raise ShapeError(f"`{other} @ {self}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")
+
+    def __pow__(self, exponent: Any) -> "MatrixExpr":
+        power = as_scalar(exponent, f"the power of `{self}`")
+        if not power.is_integer or power.is_negative:
+            raise ShapeError(
+                f"the power `{power}` of `{self}` must be a whole number, or a symbol declared with "
+                "`integer=True, nonnegative=True`."
+            )
+        if len(self.terms) == 1 and len(word := next(iter(self.terms))) <= 1:
+            return MatrixExpr([(words.product((m, k * power) for m, k in word), self.terms[word] ** power)])
+        if not power.is_Integer:
+            raise ShapeError(
+                f"only a single matrix takes a symbolic power, not `{self}`. Give `{power}` a value."
+            )
+        return functools.reduce(operator.matmul, [self] * int(power), Identity)
+
+    @property
+    def T(self) -> "MatrixExpr":
+        """The transpose."""
+        transposed = ((words.transpose(word), coefficient) for word, coefficient in self.terms.items())
+        return MatrixExpr((reverse, sign * coefficient) for (sign, reverse), coefficient in transposed)
+
+    @property
+    def is_positive_semidefinite(self) -> bool | None:
+        """Whether v·Mv ≥ 0 for all v and all matrices of the declared symmetries. None means undecided."""
+        symmetric = (self + self.T) / 2
+        if any(not words.length(word).is_Integer for word in symmetric.terms):
+            return None
+        if not symmetric.terms or symmetric._is_sum_of_squares():
+            return True
+        # The longest words decide for large matrices, and change sign with them if their length is odd.
+        degree = max(map(words.length, symmetric.terms))
+        top = MatrixExpr((word, c) for word, c in symmetric.terms.items() if words.length(word) == degree)
+        present = any(coefficient.is_nonzero for coefficient in top.terms.values())
+        return False if present and (degree % 2 or (-top)._is_sum_of_squares()) else None
+
+    @property
+    def is_negative_semidefinite(self) -> bool | None:
+        """Whether v·Mv ≤ 0, in the sense of `is_positive_semidefinite`.
+
+        >>> A = RandomMatrix("A", "antisymmetric")
+        >>> (A @ A).is_negative_semidefinite
+        True
+        """
+        return (-self).is_positive_semidefinite
+
+    def _is_sum_of_squares(self) -> bool:
+        """Cut each word in the middle, M = Σ G_uv uᵀv. If the small matrix G is semidefinite, so is M."""
+        gram: dict[tuple[words.Word, words.Word], sp.Expr] = {}
+        for word, coefficient in self.terms.items():
+            letters = words.letters(word)
+            for cut in (len(letters) // 2, (len(letters) + 1) // 2):
+                sign, left = words.transpose(words.from_letters(letters[:cut]))
+                key = (left, words.from_letters(letters[cut:]))
+                gram[key] = gram.get(key, 0) + sign * coefficient / 2
+        halves = list(dict.fromkeys(half for key in gram for half in key))
+        return _is_semidefinite(sp.Matrix([[gram.get((u, v), 0) for v in halves] for u in halves]))
+
+    def _text(self, printer: Any) -> str:
+        identity = r"\mathbf{I}" if printer.printmethod == "_latex" else "Identity"
+        shown = (c * Verbatim(words.text(word, printer) or identity) for word, c in self.terms.items())
+        return printer._print(sp.Add(*shown))
+
+
+def _is_semidefinite(gram: sp.Matrix) -> bool:
+    """Whether symmetric elimination meets only pivots that are provably not negative."""
+    while gram.rows:
+        pivot, row = sp.factor(gram[0, 0]), gram[0, 1:].applyfunc(sp.factor)
+        if not pivot.is_nonnegative or (pivot == 0 and any(entry != 0 for entry in row)):
+            return False
+        gram = gram[1:, 1:] if pivot == 0 else gram[1:, 1:] - row.T * row / pivot
+    return True
+
+
+Identity = MatrixExpr([(words.EMPTY, sp.S.One)])
+
+
+class RandomMatrix(MatrixExpr):
+    """A Gaussian matrix, "symmetric" or "antisymmetric", with variance scale²/N and a zero diagonal."""
+
+    def __init__(self, name: str, symmetry: str, scale: Any = 1) -> None:
+        if not isinstance(symmetry, str) or symmetry not in _SIGNS:
+            raise InvalidInput(
+                f"the symmetry of `{name}` must be 'symmetric' or 'antisymmetric', not {symmetry!r}. "
+                "A matrix without symmetry is the sum of one of each."
+            )
+        size = as_scalar(scale, f"the scale of `{name}`")
+        if size.free_symbols != parameters_of(size) or size.has(N, t) or size.is_real is False:
+            raise InvalidInput(
+                f"the scale of `{name}` may hold only real parameters, not `{scale}`. Multiply the matrix by it."
+            )
+        self.symbol = MatrixSymbol(name, _SIGNS[symmetry], size)
+        super().__init__([(words.product([(self.symbol, 1)]), sp.S.One)])

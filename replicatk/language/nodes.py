@@ -1,0 +1,236 @@
+"""The leaves that SymPy treats as scalars: components, inner products and named overlaps.
+
+A vector is described by its component at one unnamed site, a scalar expression in `Component` leaves. A *base*
+is what a word of matrices acts on: a `VectorSymbol`, a `Member` of a family, or a `Sitewise` function.
+"""
+
+import functools
+from typing import Any
+
+import sympy as sp
+
+from replicatk.language import words
+from replicatk.language.indices import Bound, CyclicDelta, Position, unreduced
+from replicatk.language.symbols import Declared, Label, MatrixSymbol, N, VectorSymbol, declared, is_dynamic
+
+
+class Leaf(sp.Expr):
+    """A real scalar that SymPy's algebra does not look into."""
+
+    is_real = True
+    is_commutative = True
+    is_number = False
+    # As with `sympy.Indexed`: `cse`, `factor` and `together` must not lift anything out of a leaf.
+    is_Atom = True
+
+    def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> sp.Expr | None:
+        # SymPy probes an expression by putting numbers for its free symbols. A vector is no number.
+        vectorial = isinstance(old, VectorSymbol | MatrixSymbol | Label)
+        return self if vectorial and not isinstance(new, Declared) else None
+
+
+class Member(sp.Basic):
+    """One vector of a family."""
+
+    is_commutative = True
+
+    def __new__(cls, family: VectorSymbol, position: Any) -> "Member":
+        return sp.Basic.__new__(cls, family, Position(position, family.count))
+
+    @property
+    def family(self) -> VectorSymbol:
+        return self.args[0]
+
+    @property
+    def position(self) -> sp.Expr:
+        return self.args[1]
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{printer._print(self.family)}[{printer._print(unreduced(self.position))}]"
+
+    def _latex(self, printer: Any) -> str:
+        return f"{{{printer._print(self.family)}}}^{{{printer._print(unreduced(self.position))}}}"
+
+
+class Sitewise(sp.Basic):
+    """The vector whose component is `expr`, which is not linear in components."""
+
+    is_commutative = True
+
+    @property
+    def expr(self) -> sp.Expr:
+        return self.args[0]
+
+    def _sympystr(self, printer: Any) -> str:
+        return (
+            "ones"
+            if self.expr == 1
+            else printer.parenthesize(self.expr, sp.printing.precedence.PRECEDENCE["Mul"])
+        )
+
+    def _latex(self, printer: Any) -> str:
+        return r"\mathbf{1}" if self.expr == 1 else rf"\left[{printer._print(self.expr)}\right]"
+
+
+ONES = Sitewise(sp.S.One)
+
+
+def _applied_text(word: words.Word, base: sp.Basic, printer: Any) -> str:
+    separator = " " if printer.printmethod == "_latex" else " @ "
+    return separator.join(filter(None, [words.text(word, printer), printer._print(base)]))
+
+
+def _varied(base: sp.Basic, symbol: sp.Expr) -> sp.Basic | None:
+    """The derivative of a base by a scalar, or None where it vanishes."""
+    change = base.expr.diff(symbol) if isinstance(base, Sitewise) else 0
+    return None if change == 0 else Sitewise(change)
+
+
+class Component(Leaf):
+    """(W base)ᵢ at the unnamed site i."""
+
+    def __new__(cls, word: Any, base: sp.Basic) -> sp.Expr:
+        word = words.product(word)
+        if isinstance(base, Sitewise) and (not word or base.expr == 0):
+            return base.expr
+        return sp.Expr.__new__(cls, word, base)
+
+    @property
+    def word(self) -> words.Word:
+        return self.args[0]
+
+    @property
+    def base(self) -> sp.Basic:
+        return self.args[1]
+
+    def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr:
+        change = _varied(self.base, symbol)
+        return sp.S.Zero if change is None else Component(self.word, change)
+
+    def _sympystr(self, printer: Any) -> str:
+        text = _applied_text(self.word, self.base, printer)
+        return f"({text})" if self.word else text
+
+    def _latex(self, printer: Any) -> str:
+        text = _applied_text(self.word, self.base, printer)
+        return rf"\left({text}\right)" if self.word else f"{{{text}}}"
+
+
+def _order(left: sp.Basic, right: sp.Basic) -> int:
+    """Fixed vectors stand left of moving ones, and free indices left of summed ones."""
+    first, second = ((b != ONES, is_dynamic(b), bool(declared(Bound, b))) for b in (left, right))
+    return (first > second) - (first < second) or left.compare(right)
+
+
+class Pairing(Leaf):
+    """(W left)·right, divided by `norm`."""
+
+    norm: sp.Expr
+    # SymPy then leaves derivatives by it to `_eval_derivative`, and does not put a dummy in its place.
+    is_symbol = True
+
+    @property
+    def left(self) -> sp.Basic:
+        return self.args[0]
+
+    @property
+    def word(self) -> words.Word:
+        return self.args[1]
+
+    @property
+    def right(self) -> sp.Basic:
+        return self.args[2]
+
+    @property
+    def _diff_wrt(self) -> bool:
+        return True
+
+    def _eval_derivative(self, variable: sp.Expr) -> sp.Expr:
+        total = sp.S.Zero
+        if isinstance(variable, Pairing) and (variable.word, variable.right) == (self.word, self.right):
+            total += _coincidence(self.left, variable.left) * variable.norm
+        if (change := _varied(self.left, variable)) is not None:
+            total += Inner(change, self.word, self.right)
+        if (change := _varied(self.right, variable)) is not None:
+            total += Inner(self.left, self.word, change)
+        return total / self.norm
+
+
+def _coincidence(first: sp.Basic, second: sp.Basic) -> sp.Expr:
+    if isinstance(first, Member) and isinstance(second, Member) and first.family == second.family:
+        return CyclicDelta(first.position - second.position, first.family.count)
+    return sp.Integer(first == second)
+
+
+class Inner(Pairing):
+    """The inner product (W left)·right, in one of its two orientations."""
+
+    norm = sp.S.One
+
+    def __new__(cls, left: sp.Basic, word: Any, right: sp.Basic) -> sp.Expr:
+        word = words.product(word)
+        if left == right == ONES and not word:
+            return N
+        sign, reverse = words.transpose(word)
+        order = _order(left, right) or word.compare(reverse)
+        if order > 0:
+            return sign * sp.Expr.__new__(cls, right, reverse, left)
+        if order == 0 and sign == -1:  # v·Wv = v·Wᵀv = −v·Wv
+            return sp.S.Zero
+        return sp.Expr.__new__(cls, left, word, right)
+
+    def _eval_is_extended_nonnegative(self) -> bool | None:
+        return True if self.left == self.right and not self.word else None
+
+    def _sympystr(self, printer: Any) -> str:
+        left = _applied_text(self.word, self.left, printer)
+        return f"({f'({left})' if self.word else left} @ {printer._print(self.right)})"
+
+    def _latex(self, printer: Any) -> str:
+        return (
+            rf"\left({_applied_text(self.word, self.left, printer)} \cdot {printer._print(self.right)}\right)"
+        )
+
+
+class Overlap(Pairing):
+    """(W pattern)·state/N under a name. `.doit()` spells it out."""
+
+    norm = N
+
+    def __new__(cls, left: sp.Basic, word: Any, right: sp.Basic, label: Label) -> "Overlap":
+        return sp.Expr.__new__(cls, left, words.product(word), right, label)
+
+    @property
+    def label(self) -> Label:
+        return self.args[3]
+
+    def doit(self, **hints: Any) -> sp.Expr:
+        return Inner(self.left, self.word, self.right) / N
+
+    def _sympystr(self, printer: Any) -> str:
+        level = f"_({words.text(self.word, printer)})" if self.word else ""
+        member = f"[{printer._print(unreduced(self.left.position))}]" if isinstance(self.left, Member) else ""
+        return f"{printer._print(self.label)}{level}{member}"
+
+    def _latex(self, printer: Any) -> str:
+        level = f"^{{({words.text(self.word, printer)})}}" if self.word else ""
+        member = (
+            f"_{{{printer._print(unreduced(self.left.position))}}}" if isinstance(self.left, Member) else ""
+        )
+        text = f"{{{printer._print(self.label)}}}{level}{member}"
+        return f"{{{text}}}" if level else text
+
+
+def unnamed(expr: sp.Basic) -> sp.Basic:
+    """Spell out every named overlap."""
+    return expr.xreplace({node: node.doit() for node in expr.atoms(Overlap)})
+
+
+def family_of(base: sp.Basic) -> sp.Basic:
+    return base.family if isinstance(base, Member) else base
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def on_site(expr: sp.Basic) -> bool:
+    """Whether the expression differs from site to site."""
+    return isinstance(expr, Component) or (not isinstance(expr, Pairing) and any(map(on_site, expr.args)))

@@ -1,0 +1,144 @@
+"""The reserved symbols, and the declarations that stand behind vectors, matrices and multipliers."""
+
+import functools
+from typing import Any, ClassVar
+
+import sympy as sp
+
+from replicatk.errors import InvalidInput, ShapeError
+from replicatk.language.text import latex_name
+
+N = sp.Symbol("N", positive=True, integer=True)
+T = sp.Symbol("T", nonnegative=True)
+n = sp.Symbol("n", real=True)
+t = sp.Symbol("t", real=True)
+
+# A total order on expressions that, unlike SymPy's printing order, tells equal names apart.
+by_structure = functools.cmp_to_key(sp.Basic.compare)
+
+
+class Declared(sp.Symbol):
+    """A name with its declared properties, which take part in equality.
+
+    Being symbols, declarations show up in `free_symbols`, so SymPy knows what depends on what. They never
+    equal a user's plain symbol of the same name.
+    """
+
+    __slots__ = ("details",)
+    details: tuple[sp.Basic, ...]
+    assumed: ClassVar[dict[str, bool]] = {"real": True}
+
+    def __new__(cls, name: str, *details: Any) -> "Declared":
+        if not isinstance(name, str) or not name:
+            raise InvalidInput(f"a name must be a non-empty string, such as 'sigma'; got {name!r}.")
+        self = sp.Symbol.__xnew__(cls, name, **cls.assumed)
+        self.details = tuple(sp.sympify(detail) for detail in details)
+        return self
+
+    def _hashable_content(self) -> tuple[Any, ...]:
+        return (*self.details, self.name)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return Declared.__new__, (type(self), self.name, *self.details)
+
+    def _latex(self, printer: Any) -> str:
+        return latex_name(self.name)
+
+
+class VectorSymbol(Declared):
+    """One vector, or a cyclic family of `count` vectors. The count of a single vector is 0."""
+
+    @property
+    def count(self) -> sp.Expr:
+        return self.details[0]
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\boldsymbol{{{latex_name(self.name)}}}"
+
+
+class StateSymbol(VectorSymbol):
+    """A vector that evolves."""
+
+
+class GivenSymbol(VectorSymbol):
+    """A fixed vector whose entries are supplied as an array."""
+
+
+class RandomSymbol(VectorSymbol):
+    """Independent entries: unit Gaussians, or equally likely `values`."""
+
+    @property
+    def values(self) -> tuple[sp.Expr, ...]:
+        return tuple(self.details[1])
+
+
+class MatrixSymbol(Declared):
+    """A Gaussian matrix with Mᵀ = sign·M, a zero diagonal and variance scale²/N."""
+
+    @property
+    def sign(self) -> int:
+        return int(self.details[0])
+
+    @property
+    def scale(self) -> sp.Expr:
+        return self.details[1]
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\mathbf{{{latex_name(self.name)}}}"
+
+
+class MultiplierSymbol(Declared):
+    """The Lagrange multiplier that holds the norm of `state`."""
+
+    @property
+    def state(self) -> StateSymbol:
+        return self.details[0]
+
+
+class Label(Declared):
+    """The name of an overlap."""
+
+
+class Level(Declared):
+    """The symbolic power of a matrix in a hierarchy."""
+
+    assumed: ClassVar[dict[str, bool]] = {"integer": True, "nonnegative": True}
+
+
+def declared(kind: Any, *expressions: sp.Basic) -> list[Any]:
+    """The declarations of one kind that occur in the expressions, in the order of their names."""
+    found = {symbol for e in expressions for symbol in e.free_symbols if isinstance(symbol, kind)}
+    return sorted(found, key=lambda symbol: (symbol.name, by_structure(symbol)))
+
+
+def parameters_of(*expressions: sp.Basic) -> set[sp.Symbol]:
+    """The user's own symbols, with those in the counts, values and scales of declarations."""
+    found: set[sp.Symbol] = set()
+    for symbol in set().union(*(e.free_symbols for e in expressions)):
+        found |= parameters_of(*symbol.details) if isinstance(symbol, Declared) else {symbol}
+    return found
+
+
+def is_dynamic(expr: sp.Basic) -> bool:
+    """Whether the expression can change during a trajectory."""
+    return any(s == t or isinstance(s, StateSymbol | MultiplierSymbol) for s in expr.free_symbols)
+
+
+def as_scalar(value: Any, role: str) -> sp.Expr:
+    """A number or SymPy expression as a SymPy scalar."""
+    try:
+        scalar = sp.sympify(value, strict=True)
+    except sp.SympifyError:
+        scalar = None
+    if not isinstance(scalar, sp.Expr) or scalar.is_Matrix or isinstance(scalar, sp.Lambda):
+        raise ShapeError(
+            f"{role} must be a number or a scalar SymPy expression, but `{value}` is a {kind_of(value)}."
+        )
+    return scalar
+
+
+def kind_of(value: Any) -> str:
+    """What to call an operand in an error message."""
+    return (
+        "scalar" if isinstance(value, sp.Expr | int | float) else getattr(value, "kind", type(value).__name__)
+    )

@@ -1,0 +1,314 @@
+"""Vectors, patterns and overlaps, as the user writes them."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NoReturn, TypeVar
+
+import sympy as sp
+
+from replicatk.errors import InvalidInput, NotAScalar, ShapeError
+from replicatk.language import algebra, words
+from replicatk.language.indices import Index, position_in, with_cyclic_deltas
+from replicatk.language.nodes import ONES, Component, Member, Overlap, family_of, unnamed
+from replicatk.language.printing import Printable, Verbatim
+from replicatk.language.sums import PatternSum
+from replicatk.language.symbols import (
+    Label,
+    MultiplierSymbol,
+    N,
+    RandomSymbol,
+    StateSymbol,
+    as_scalar,
+    kind_of,
+    parameters_of,
+)
+
+Item = TypeVar("Item")
+
+
+class NonScalar(Printable):
+    """What vectors, matrices and families share: neither SymPy nor NumPy may take them for scalars."""
+
+    kind: str
+    hint: str
+    __array_ufunc__ = None
+
+    def _sympy_(self) -> NoReturn:
+        raise NotAScalar(f"`{self}` is a {self.kind}, not a scalar. {self.hint}")
+
+
+class VectorExpr(NonScalar):
+    """An immutable vector of N components, held as the expression for one of them."""
+
+    kind = "vector"
+    hint = "Use `v.map(f)` for a function of each component, and `v @ w` or `v.sum()` for a scalar."
+
+    def __init__(self, component: sp.Expr) -> None:
+        self._component = algebra.collected(component)
+
+    @property
+    def component(self) -> sp.Expr:
+        return self._component
+
+    @functools.cached_property
+    def _expanded(self) -> sp.Expr:
+        return unnamed(self.component).expand()
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, VectorExpr):
+            return bool(self.component == other.component or self._expanded == other._expanded)
+        return bool(_is_zero(other) and self._expanded == 0)
+
+    def __hash__(self) -> int:
+        return hash(self._expanded)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return VectorExpr, (self.component,)
+
+    def __add__(self, other: Any) -> "VectorExpr":
+        return VectorExpr(
+            self.component + as_vector(other, f"what is added to the vector `{self}`").component
+        )
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> "VectorExpr":
+        return self + -as_vector(other, f"what is subtracted from the vector `{self}`")
+
+    def __rsub__(self, other: Any) -> "VectorExpr":
+        return -self + other
+
+    def __neg__(self) -> "VectorExpr":
+        return VectorExpr(-self.component)
+
+    def __pos__(self) -> "VectorExpr":
+        return self
+
+    def __mul__(self, factor: Any) -> "VectorExpr":
+        if isinstance(factor, NonScalar):
+            raise ShapeError(
+                f"`*` cannot multiply the vector `{self}` by the {factor.kind} `{factor}`. Use `@`."
+            )
+        return VectorExpr(as_scalar(factor, f"the factor of `{self}`") * self.component)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> "VectorExpr":
+        return VectorExpr(self.component / as_scalar(divisor, f"the divisor of `{self}`"))
+
+    def __rtruediv__(self, other: Any) -> NoReturn:
+        raise ShapeError(f"cannot divide by the vector `{self}`. Use `v.map(lambda x: 1 / x)`.")
+
+    def __pow__(self, exponent: Any) -> NoReturn:
+        raise ShapeError(
+            f"the vector `{self}` has no power. Use `v @ v`, or `v.map(lambda x: x**{exponent})`."
+        )
+
+    def __matmul__(self, other: Any) -> Any:
+        if kind_of(other) == "matrix":
+            return other.T @ self
+        if not isinstance(other, VectorExpr):
+            raise ShapeError(
+                f"`{self} @ {other}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`."
+            )
+        return algebra.dot(self.component, other.component)
+
+    __rmatmul__ = __matmul__
+
+    def map(self, function: Callable[[sp.Expr], Any]) -> "VectorExpr":
+        """Apply a SymPy function, or a Python function of SymPy expressions, to each component."""
+        try:
+            return VectorExpr(as_scalar(function(self.component), "the value of a mapped function"))
+        except TypeError as error:
+            raise ShapeError(
+                f"`map` could not apply `{function}` to a symbolic component ({error}). Give a function that "
+                "builds a SymPy expression, such as `sympy.tanh` or `lambda x: sympy.Max(x, 0)`."
+            ) from error
+
+    def sum(self) -> sp.Expr:
+        """The sum of the components."""
+        return algebra.dot(sp.S.One, self.component)
+
+    def subs(self, *arguments: Any) -> "VectorExpr":
+        """Substitute for scalars or indices, as `sympy.Expr.subs` does."""
+        return VectorExpr(self.component.subs(*arguments))
+
+    def _text(self, printer: Any) -> str:
+        ones = Verbatim(printer._print(ONES))
+        parts = algebra.coefficients(self.component).items()
+        return printer._print(sp.Add(*(weight * (ones if part == 1 else part) for part, weight in parts)))
+
+
+def _is_zero(value: Any) -> bool:
+    return isinstance(value, int | float | sp.Number) and bool(sp.sympify(value).is_zero)
+
+
+def as_vector(value: Any, role: str) -> VectorExpr:
+    """A vector. The number 0 stands for the zero vector."""
+    if _is_zero(value):
+        return VectorExpr(sp.S.Zero)
+    if not isinstance(value, VectorExpr):
+        hint = (
+            "A uniform vector is `v.map(lambda _: h)`."
+            if kind_of(value) == "scalar"
+            else getattr(value, "hint", "")
+        )
+        raise ShapeError(f"{role} must be a vector, but `{value}` is a {kind_of(value)}. {hint}".strip())
+    return value
+
+
+def as_state(value: Any, role: str) -> StateSymbol:
+    """The declaration behind a plain `Vector`."""
+    component = as_vector(value, role).component
+    if not isinstance(component, Component) or component.word or not isinstance(component.base, StateSymbol):
+        raise ShapeError(f"{role} must be a plain `rk.Vector`, not `{value}`.")
+    return component.base
+
+
+def vector_of(base: sp.Basic) -> VectorExpr:
+    return VectorExpr(Component(words.EMPTY, base))
+
+
+class Vector(VectorExpr):
+    """A continuous state of N components."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(Component(words.EMPTY, StateSymbol(name, 0)))
+
+
+def _law(values: Sequence[Any] | None, name: str) -> sp.Tuple:
+    if values is None:
+        return sp.Tuple()
+    entries = (
+        [as_scalar(value, f"each value of `{name}`") for value in values]
+        if sp.utilities.iterables.iterable(values)
+        else []
+    )
+    if not entries or any(entry.is_real is False or entry is sp.nan for entry in entries):
+        raise InvalidInput(
+            f"`values={values}` of `{name}` must list real numbers, such as (-1, 1). Omit it for Gaussian entries."
+        )
+    whole = (
+        sp.Integer(entry) if entry.is_Float and float(entry).is_integer() else entry for entry in entries
+    )
+    return sp.Tuple(*sorted(whole, key=sp.default_sort_key))
+
+
+class RandomVector(VectorExpr):
+    """A vector of independent entries: unit Gaussians, or equally likely `values`."""
+
+    def __init__(self, name: str, values: Sequence[Any] | None = None) -> None:
+        super().__init__(Component(words.EMPTY, RandomSymbol(name, 0, _law(values, name))))
+
+
+class Family(NonScalar, Generic[Item]):
+    """Things with a cyclic subscript."""
+
+    kind = "family"
+    hint = "Take one member with a subscript, or sum over an index with `rk.Sum`."
+    symbol: RandomSymbol
+
+    @property
+    def count(self) -> sp.Expr:
+        return self.symbol.count
+
+    def index(self, name: str = "mu") -> Index:
+        """An index that runs over the family, and over any other of the same count."""
+        return Index(name, self.count)
+
+    def _at(self, member: Member) -> Item:
+        raise NotImplementedError
+
+    def __getitem__(self, subscript: Any) -> Item:
+        return self._at(Member(self.symbol, position_in(subscript, self.count, str(self))))
+
+    def __iter__(self) -> Iterator[Item]:
+        if not self.count.is_Integer:
+            raise ShapeError(f"`{self}` has {self.count} members, which cannot be listed. Use `rk.Sum`.")
+        return (self[position] for position in range(self.count))
+
+
+@dataclass(init=False, repr=False, unsafe_hash=True)
+class Patterns(Family[VectorExpr]):
+    """`count` independent random vectors with a cyclic subscript that starts at 0.
+
+    The entries are unit Gaussians, or equally likely `values`. `count` is an integer, a symbol or `alpha * N`.
+    """
+
+    symbol: RandomSymbol
+
+    def __init__(self, name: str, count: Any, values: Sequence[Any] | None = None) -> None:
+        size = as_scalar(count, f"the count of `{name}`")
+        if size.is_number and not (size.is_real and size >= 1 and (size - int(size)).is_zero):
+            raise InvalidInput(f"`{name}` cannot have {count} patterns. Give a whole number of at least 1.")
+        if size.free_symbols != parameters_of(size):
+            raise InvalidInput(f"the count of `{name}` may hold only parameters and `rk.N`, not `{count}`.")
+        self.symbol = RandomSymbol(name, int(size) if size.is_number else size, _law(values, name))
+
+    def _at(self, member: Member) -> VectorExpr:
+        return vector_of(member)
+
+    def _text(self, printer: Any) -> str:
+        return printer._print(self.symbol)
+
+
+@dataclass(frozen=True, repr=False)
+class Overlaps(Family[sp.Expr]):
+    """The overlaps of a state with each pattern of a family."""
+
+    label: Label
+    symbol: RandomSymbol
+    state: StateSymbol
+
+    def _at(self, member: Member) -> sp.Expr:
+        return Overlap(member, words.EMPTY, self.state, self.label)
+
+    def _text(self, printer: Any) -> str:
+        return printer._print(self.label)
+
+
+def overlap(name: str, patterns: Patterns | VectorExpr, state: VectorExpr) -> Any:
+    """Name the overlaps `m[mu]` = ξ^μ·σ/N. For one random vector the result is one scalar."""
+    moving = as_state(state, "the last argument of `rk.overlap(name, patterns, state)`")
+    if isinstance(patterns, Patterns):
+        return Overlaps(Label(name), patterns.symbol, moving)
+    fixed = getattr(patterns, "component", None)
+    if not isinstance(fixed, Component) or fixed.word or not isinstance(fixed.base, RandomSymbol):
+        raise ShapeError(
+            f"`rk.overlap` names the overlap with `Patterns` or a `RandomVector`, not with `{patterns}`. "
+            "Write any other as `v @ state / rk.N`."
+        )
+    return Overlap(family_of(fixed.base), words.EMPTY, moving, Label(name))
+
+
+def Multiplier(name: str, state: VectorExpr) -> sp.Expr:
+    """The Lagrange multiplier that keeps state·state = N, wherever it stands in the rates."""
+    return MultiplierSymbol(name, as_state(state, f"the vector that `{name}` constrains"))
+
+
+def Sum(expr: Any, *indices: Index) -> Any:
+    """The sum of a scalar or a vector over one or more pattern indices.
+
+    >>> xi = Patterns("xi", count=10)
+    >>> m, mu = overlap("m", xi, Vector("sigma")), xi.index("mu")
+    >>> Sum(m[mu - 1] * m[mu] ** 3, mu)
+    Sum(m[nu + 1]**3*m[nu], nu)
+    """
+    if not indices or not all(isinstance(index, Index) for index in indices):
+        raise ShapeError(
+            f"`rk.Sum` runs over indices made by the patterns' `.index('mu')`, without limits; got {indices}."
+        )
+    if len(set(indices)) < len(indices):
+        raise ShapeError(f"`rk.Sum` got the same index twice in {indices}. Name each once.")
+    if isinstance(expr, VectorExpr):
+        return VectorExpr(PatternSum(with_cyclic_deltas(expr.component), *indices))
+    return PatternSum(with_cyclic_deltas(as_scalar(expr, "a summand that is no vector")), *indices)
+
+
+def normalize(vector: VectorExpr) -> VectorExpr:
+    """√N v/‖v‖."""
+    vector = as_vector(vector, "the argument of `rk.normalize`")
+    if vector == 0:
+        raise InvalidInput("the zero vector has no direction. Give `rk.normalize` another vector.")
+    return vector * sp.sqrt(N) / sp.sqrt(vector @ vector)

@@ -1,0 +1,53 @@
+"""Products of matrices, as tuples of (matrix, power) pairs. A power may be symbolic."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import sympy as sp
+
+from replicatk.errors import UnsupportedModel
+from replicatk.language.symbols import MatrixSymbol
+
+Word = sp.Tuple
+EMPTY = sp.Tuple()
+
+
+def product(*words: Iterable[Any]) -> Word:
+    """The product, with neighbouring powers of one matrix merged."""
+    merged: list[tuple[MatrixSymbol, sp.Expr]] = []
+    for word in words:
+        for matrix, power in word:
+            if merged and merged[-1][0] == matrix:
+                power += merged.pop()[1]
+            if power != 0:
+                merged.append((matrix, power))
+    return sp.Tuple(*merged)
+
+
+def transpose(word: Word) -> tuple[sp.Expr, Word]:
+    """The sign and the word of Wᵀ."""
+    odd = sp.Add(*(power for matrix, power in word if matrix.sign < 0))
+    return sp.S.NegativeOne**odd, sp.Tuple(*reversed(word.args))
+
+
+def length(word: Word) -> sp.Expr:
+    return sp.Add(*(power for _, power in word))
+
+
+def letters(word: Word) -> list[MatrixSymbol]:
+    """The matrices one by one, from the left."""
+    if not length(word).is_Integer:
+        raise UnsupportedModel(
+            f"the power in `{text(word, sp.StrPrinter())}` is symbolic. Give it a value first."
+        )
+    return [matrix for matrix, power in word for _ in range(power)]
+
+
+def from_letters(matrices: Sequence[MatrixSymbol]) -> Word:
+    return product((matrix, 1) for matrix in matrices)
+
+
+def text(word: Word, printer: Any) -> str:
+    """The word as Python or as LaTeX, whichever the printer writes."""
+    separator = " " if printer.printmethod == "_latex" else " @ "
+    return separator.join(printer._print(matrix**power) for matrix, power in word)

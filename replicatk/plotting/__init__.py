@@ -1,0 +1,1 @@
+"""Data to matplotlib. Nothing here knows the rest of the package."""

@@ -1,0 +1,1 @@
+"""What a model says, and all that theory and simulation both need."""

@@ -1,0 +1,118 @@
+"""Users' arrays: disorder and starts, checked and brought into one layout."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import psutil
+import sympy as sp
+
+from replicatk.errors import InvalidInput, TooLarge
+from replicatk.language.nodes import Component
+from replicatk.language.symbols import MatrixSymbol, N, VectorSymbol
+from replicatk.semantics.parameters import Values, pattern_count
+
+
+class Links(NamedTuple):
+    """A matrix with two entries to a row: (Mv)ᵢ = Σₖ weights[k, i] v[targets[k, i]]."""
+
+    weights: np.ndarray
+    targets: np.ndarray
+
+
+def require_memory(numbers: float, what: str, cure: str) -> None:
+    """Refuse to allocate more float64 values than fit."""
+    needed, available = 8 * numbers / 1e9, psutil.virtual_memory().available / 1e9
+    if needed > available:
+        raise TooLarge(
+            f"{what} needs {needed:,.1f} GB, and the limit is the {available:,.1f} GB that are free. {cure}"
+        )
+
+
+def as_array(data: Any, role: str) -> np.ndarray:
+    """Finite float64 values in C order, whatever container, type or layout they came in."""
+    if np.ma.is_masked(data):
+        raise InvalidInput(f"{role} has masked entries. Fill them.")
+    try:
+        array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
+        if array.dtype.kind in "cUS":
+            raise TypeError(f"its type is {array.dtype}")
+        array = np.require(array, np.float64, ["C_CONTIGUOUS", "WRITEABLE", "ALIGNED"])
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(f"{role} must be a rectangular array of real numbers ({error}).") from error
+    if not np.isfinite(array).all():
+        raise InvalidInput(
+            f"{role} has a NaN or an infinity at {np.argwhere(~np.isfinite(array))[0].tolist()}. Replace it."
+        )
+    return array
+
+
+def supplied_disorder(disorder: Any, symbols: Collection[sp.Symbol]) -> dict[sp.Symbol, np.ndarray]:
+    """Pair the entries of `disorder=` with their declarations."""
+    if not isinstance(disorder, Mapping | None):
+        raise InvalidInput("`disorder` must be a dict such as {xi: patterns, A: matrix}.")
+    arrays = {}
+    for key, data in (disorder or {}).items():
+        symbol = symbol_of(key, symbols)
+        if symbol not in symbols:
+            raise InvalidInput(
+                f"`disorder` has an entry for `{key}`, which this run does not use. "
+                f"It uses: {', '.join(map(str, symbols)) or 'no disorder'}."
+            )
+        array = as_array(data, f"the array for `{symbol}`")
+        if isinstance(symbol, MatrixSymbol):
+            array = _symmetrised(array, symbol)
+        elif symbol.count == 1 and array.ndim == 1:
+            array = array[None]
+        arrays[symbol] = array
+    return arrays
+
+
+def symbol_of(key: Any, symbols: Collection[sp.Symbol]) -> sp.Basic | None:
+    """The declaration that a dict key stands for: a vector, patterns, a matrix, or the name of one."""
+    if isinstance(key, str):
+        return next((symbol for symbol in symbols if symbol.name == key), None)
+    component = getattr(key, "component", None)
+    return (
+        component.base
+        if isinstance(component, Component) and not component.word
+        else getattr(key, "symbol", None)
+    )
+
+
+def _symmetrised(array: np.ndarray, symbol: MatrixSymbol) -> np.ndarray:
+    if array.ndim != 2 or len(array) != len(array.T) or not array.size:
+        raise InvalidInput(f"the array for `{symbol}` has the shape {array.shape}, but must be N × N.")
+    defect = max(np.abs(row - symbol.sign * column).max() for row, column in zip(array, array.T, strict=True))
+    if defect > 1e-6 * max(array.max(), -array.min()):  # lets single-precision rounding through
+        kind, operation = ("symmetric", "+") if symbol.sign > 0 else ("antisymmetric", "-")
+        raise InvalidInput(
+            f"the array for `{symbol}` is not {kind}: mirrored entries are off by {defect:.3g}. "
+            f"Pass (M {operation} M.T) / 2, or declare the symmetry that it has."
+        )
+    return np.ascontiguousarray((array + symbol.sign * array.T) / 2) if defect else array
+
+
+def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None:
+    size = int(values[N])
+    for symbol, array in arrays.items():
+        expected: tuple[int, ...] = (size, size)
+        if isinstance(symbol, VectorSymbol):
+            expected = (size,) if symbol.count == 0 else (pattern_count(symbol.count, values), size)
+        if array.shape != expected:
+            hint = (
+                "Patterns are rows, so transpose it." if array.shape == expected[::-1] else "Make them agree."
+            )
+            raise InvalidInput(
+                f"the array for `{symbol}` has the shape {array.shape}, but N = {size} asks for {expected}. {hint}"
+            )
+
+
+def inferred_size(arrays: Mapping[sp.Symbol, np.ndarray]) -> int | None:
+    """N, from the array that can least be misread."""
+    for symbol, array in sorted(arrays.items(), key=lambda item: getattr(item[0], "count", 0) != 0):
+        if not array.ndim or not array.size:
+            raise InvalidInput(f"the array for `{symbol}` has the shape {array.shape}. It needs N entries.")
+        transposed = isinstance(symbol, VectorSymbol) and array.ndim == 2 and array.shape[1] == symbol.count
+        return array.shape[0 if transposed else -1]
+    return None

@@ -1,0 +1,73 @@
+"""A printable, ordered map from quantities to their rates or values."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import sympy as sp
+
+from replicatk.language.nodes import Pairing
+from replicatk.language.printing import Printable
+from replicatk.language.symbols import MultiplierSymbol
+from replicatk.semantics.names import Labels, named
+
+
+class Equations(Printable, Mapping[Any, Any]):
+    """Maps each quantity to its time derivative. `definitions` gives the multipliers that appear in those."""
+
+    def __init__(self, rates: Iterable[tuple[Any, Any]], definitions: Iterable[tuple[Any, Any]] = ()) -> None:
+        self._rates = dict(rates)
+        self.definitions = dict(definitions)
+
+    def __getitem__(self, quantity: Any) -> Any:
+        return self._rates[quantity]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._rates)
+
+    def __len__(self) -> int:
+        return len(self._rates)
+
+    def _text(self, printer: Any) -> str:
+        derivative = r"\frac{{d}}{{dt}} {}" if printer.printmethod == "_latex" else "d/dt {}"
+        rates = [(derivative.format(printer._print(q)), rate) for q, rate in self._rates.items()]
+        return aligned(
+            [*rates, *((printer._print(q), value) for q, value in self.definitions.items())], printer
+        )
+
+
+def displayed(
+    rates: Iterable[tuple[sp.Expr, sp.Expr]], multipliers: Iterable[tuple[sp.Expr, sp.Expr]], labels: Labels
+) -> Equations:
+    """Equations between inner products, under the names of the overlaps."""
+    rows = []
+    for variable, rate in rates:
+        norm, quantity = named(variable, labels).as_independent(Pairing, as_Add=False)
+        rows.append(
+            (quantity, gathered(sp.Add(*(term / norm for term in sp.Add.make_args(named(rate, labels))))))
+        )
+    return Equations(rows, ((g, named(value, labels)) for g, value in multipliers))
+
+
+def aligned(rows: Iterable[tuple[str, Any]], printer: Any) -> str:
+    """One equation to a line."""
+    if printer.printmethod != "_latex":
+        return "\n".join(f"{left} = {printer._print(right)}" for left, right in rows)
+    lines = r" \\ ".join(f"{left} &= {printer._print(right)}" for left, right in rows)
+    return rf"\begin{{aligned}} {lines} \end{{aligned}}"
+
+
+def gathered(rate: sp.Expr) -> sp.Expr:
+    """Bracket the terms that share a compound factor, as in −g (m − m̃)."""
+    groups: dict[sp.Expr, list[sp.Expr]] = {}
+    for term in sp.Add.make_args(rate):
+        factors = sp.Mul.make_args(term)
+        shared = sp.Mul(*(f for f in factors if isinstance(f, sp.Add | sp.Subs | MultiplierSymbol)))
+        groups.setdefault(shared, []).append(term / shared)
+    loose = groups.pop(sp.S.One, [])
+    return sp.Add(*loose, *(_bracketed(shared, sp.Add(*terms)) for shared, terms in groups.items()))
+
+
+def _bracketed(shared: sp.Expr, terms: sp.Expr) -> sp.Expr:
+    return sp.Mul(
+        shared, *sp.Mul.make_args(sp.gcd_terms(terms, isprimitive=False, clear=False, fraction=False))
+    )

@@ -1,0 +1,107 @@
+"""Parameter values, from keywords and from `params=`."""
+
+import math
+import numbers
+import unicodedata
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import InvalidInput
+from replicatk.language.indices import rounded
+
+Values = Mapping[sp.Symbol, float]
+
+_CHECKED = ("positive", "negative", "nonnegative", "nonpositive", "nonzero", "integer", "even", "odd")
+
+
+def match(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: Any) -> dict[sp.Symbol, Any]:
+    """Pair what the user passed with the symbols that it names."""
+    if not isinstance(params, Mapping | None):
+        raise InvalidInput(f"`params` must be a dict from symbols to values, not {params!r}.")
+    found = {}
+    for key, value in [*keywords.items(), *(params or {}).items()]:
+        name = getattr(key, "name", str(key))
+        # Python normalises identifiers, so the keyword `ϕ` arrives as `φ`.
+        similar = [symbol for symbol in symbols if unicodedata.normalize("NFKC", symbol.name) == name]
+        symbol = next(iter([s for s in symbols if s.name == name] or similar), None)
+        if symbol is None:
+            raise InvalidInput(f"`{name}` is neither an option nor a parameter. {_listing(symbols)}")
+        if symbol in found:
+            raise InvalidInput(f"the parameter `{name}` was given twice. Pass it once.")
+        found[symbol] = value
+    return found
+
+
+def require(
+    needed: Collection[sp.Symbol], given: Collection[sp.Symbol], known: Collection[sp.Symbol]
+) -> None:
+    if missing := sorted(f"`{symbol.name}`" for symbol in needed if symbol not in given):
+        raise InvalidInput(
+            f"no value for {', '.join(missing)}. {_listing(known)} Pass each as a keyword, or as "
+            "`params={symbol: value}` if Python or an option has taken its name."
+        )
+
+
+def _listing(symbols: Collection[sp.Symbol]) -> str:
+    names = ", ".join(sorted(symbol.name for symbol in symbols))
+    return f"The parameters are: {names}." if names else "This model has no parameters."
+
+
+def real_number(value: Any, role: str) -> float:
+    if getattr(value, "ndim", None) == 0:
+        value = np.asarray(value).item()
+    is_number = isinstance(value, numbers.Real) or (
+        isinstance(value, sp.Expr) and value.is_number and value.is_real
+    )
+    if not is_number or not math.isfinite(value):
+        raise InvalidInput(f"{role} must be one finite real number, not {value!r}.")
+    return float(value)
+
+
+def positive_number(value: Any, role: str) -> float:
+    if (number := real_number(value, role)) <= 0:
+        raise InvalidInput(f"{role} must be positive, not {value!r}.")
+    return number
+
+
+def tolerance(value: Any) -> float:
+    if not 1e-12 <= (number := real_number(value, "`tol`")) <= 0.1:
+        raise InvalidInput(
+            f"`tol` must lie between 1e-12, where rounding takes over, and 0.1; got {value!r}."
+        )
+    return number
+
+
+def whole_number(value: Any, role: str, minimum: int = 1) -> int:
+    if not (number := real_number(value, role)).is_integer() or number < minimum:
+        raise InvalidInput(f"{role} must be a whole number of at least {minimum}, not {value!r}.")
+    return int(number)
+
+
+def checked(symbol: sp.Symbol, value: Any) -> float:
+    """A value that keeps the symbol's assumptions, which the algebra may have used."""
+    number = real_number(value, f"the parameter `{symbol.name}`")
+    for assumption in _CHECKED:
+        if symbol.assumptions0.get(assumption) and not getattr(sp.Rational(number), f"is_{assumption}"):
+            raise InvalidInput(
+                f"`{symbol.name}` was declared {assumption}, but its value is {value}. Change one or the other."
+            )
+    return number
+
+
+def exact(values: Values) -> dict[sp.Symbol, sp.Expr]:
+    """The values as the decimals that the user typed."""
+    return {symbol: sp.Rational(repr(float(value))) for symbol, value in values.items()}
+
+
+def pattern_count(count: sp.Expr, values: Values) -> int:
+    number = rounded(count).xreplace(exact(values))
+    if not number.is_Integer or number < 1:
+        raise InvalidInput(
+            f"the pattern count `{count}` comes out as {float(count.xreplace(exact(values))):g}. "
+            "Choose values that make it a whole number of at least 1."
+        )
+    return int(number)

@@ -1,0 +1,56 @@
+"""Recorded arrays as a labelled dataset."""
+
+import json
+from collections.abc import Mapping
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from replicatk.errors import InvalidInput
+from replicatk.language.symbols import N, RandomSymbol, declared
+from replicatk.language.text import unused_name
+from replicatk.language.vectors import VectorExpr
+from replicatk.semantics.parameters import pattern_count
+from replicatk.semantics.run import Run
+
+
+def dimensions(run: Run) -> dict[str, dict[str, int]]:
+    """The names and lengths of each observable's own axes."""
+    families = [family for family in declared(RandomSymbol, *run.expressions) if family.count != 0]
+    owners = {pattern_count(family.count, run.values): family.name for family in reversed(families)}
+    found: dict[str, dict[str, int]] = {}
+    for name, observable in run.observables.items():
+        axes = found[name] = {}
+        for index in observable.indices:
+            length = pattern_count(index.count, run.values)
+            stem = "pattern" if list(owners) == [length] else f"pattern_{owners.get(length, length)}"
+            axes[unused_name([stem, f"{stem}_2"], axes)] = length
+        if observable.is_vector:
+            axes["site"] = int(run.values[N])
+    for name in found.keys() & {"t", "sample"}.union(*found.values()):
+        raise InvalidInput(
+            f"'{name}' names a dimension of the result. Give the overlap or observable another name."
+        )
+    return found
+
+
+def dataset(
+    run: Run, records: Mapping[str, np.ndarray], leading: tuple[str, ...], **provenance: Any
+) -> xr.Dataset:
+    """`records` has the axes `leading`, which end in time, and then each observable's own."""
+    axes = dimensions(run)
+    data = xr.Dataset({name: ((*leading, *axes[name]), array) for name, array in records.items()})
+    coordinates = {
+        name: run.times[:size] if name == "t" else np.arange(size) for name, size in data.sizes.items()
+    }
+    return data.assign_coords(coordinates).assign_attrs(
+        model=str(run.model),
+        initial="; ".join(f"{state} = {VectorExpr(start)}" for state, start in run.start.items()),
+        parameters=json.dumps({s.name: v for s, v in sorted(run.values.items(), key=str) if s != N}),
+        supplied=", ".join(symbol.name for symbol in run.arrays),
+        N=run.values.get(N, np.inf),
+        version=version("replicatk"),
+        **provenance,
+    )

@@ -1,0 +1,70 @@
+"""The fixed vectors that a state is built from, and whether its overlaps with them close."""
+
+from collections.abc import Iterable
+
+import sympy as sp
+
+from replicatk.errors import UnsupportedModel
+from replicatk.language import algebra, words
+from replicatk.language.indices import Index, reindex
+from replicatk.language.nodes import Component, Inner, Member, Sitewise
+from replicatk.language.symbols import N, StateSymbol, VectorSymbol, declared, is_dynamic, t
+from replicatk.semantics.run import Start
+
+
+def generic(base: sp.Basic) -> tuple[sp.Basic, dict[Index, sp.Expr]]:
+    """A base as the general member of its family, and the index value that selects it."""
+    if isinstance(base, Member):
+        mu = Index("mu", base.family.count)
+        return Member(base.family, mu), {mu: base.position}
+    indices = declared(Index, base)
+    if len(indices) > 1:
+        raise UnsupportedModel(f"`{base}` carries several pattern indices. rk.simulate() runs this model.")
+    return reindex(base, {i: Index("mu", i.count) for i in indices}), {
+        Index("mu", i.count): i for i in indices
+    }
+
+
+def generic_variable(product: Inner) -> tuple[Inner, dict[Index, sp.Expr]]:
+    """The same for an inner product with a state."""
+    left, position = generic(product.left)
+    return Inner(left, product.word, product.right), position
+
+
+def bases_in(expr: sp.Expr, is_vector: bool = False) -> list[sp.Basic]:
+    """The bases of a vector's terms, and those on either side of each inner product."""
+    parts = [(x.coefficient, [x.base]) for x in algebra.terms(expr)] if is_vector else [(expr, [])]
+    products = [node for coefficient, _ in parts for node in algebra.outermost(coefficient, Inner)]
+    return [base for _, own in parts for base in own] + [base for p in products for base in (p.left, p.right)]
+
+
+def sources(vectors: Iterable[sp.Expr], scalars: Iterable[sp.Expr] = ()) -> list[sp.Basic]:
+    """The general fixed vectors in some expressions. Raises unless these are linear in the states."""
+    bases = [b for v in vectors for b in bases_in(v, is_vector=True)] + [
+        b for s in scalars for b in bases_in(s)
+    ]
+    for base in bases:
+        if isinstance(base, Sitewise) and is_dynamic(base):
+            raise UnsupportedModel(
+                f"the overlaps do not close, because `{base}` is a nonlinear function, site by site, of something "
+                "that moves. rk.simulate() runs this model."
+            )
+        for family in declared(VectorSymbol, base):
+            if family.count.has(N):
+                raise UnsupportedModel(
+                    f"the overlaps do not close, because `{family}` has {family.count} patterns, which grows "
+                    "with N. Use a finite count; rk.simulate() runs this model."
+                )
+    return list(dict.fromkeys(generic(base)[0] for base in bases if not isinstance(base, StateSymbol)))
+
+
+def at_start(scalar: sp.Expr, start: Start) -> sp.Expr:
+    """A scalar at t = 0, in terms of the disorder."""
+
+    def substituted(product: Inner) -> sp.Expr:
+        left, right = (
+            start.get(base, Component(words.EMPTY, base)) for base in (product.left, product.right)
+        )
+        return algebra.dot(algebra.apply(product.word, left), right)
+
+    return algebra.map_leaves(scalar, substituted).xreplace({t: sp.S.Zero})

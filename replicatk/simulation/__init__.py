@@ -1,0 +1,1 @@
+"""Numbers from the microscopic model. Nothing here knows the theory that it checks."""

@@ -1,0 +1,100 @@
+"""`rk.evolve`: the theory's trajectory."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from replicatk.dynamics.hierarchy import Hierarchy
+from replicatk.dynamics.lanczos import LanczosClosure
+from replicatk.errors import IntegrationError, InvalidInput, TruncationError
+from replicatk.language import symbols
+from replicatk.semantics.model import Dynamics
+from replicatk.semantics.parameters import tolerance
+from replicatk.semantics.results import dataset, dimensions
+from replicatk.semantics.run import Run, prepare
+from replicatk.semantics.sources import sources
+from replicatk.solvers.infinite import lanczos_problem
+from replicatk.solvers.problem import Problem
+from replicatk.solvers.refinement import has_jumps, refine
+from replicatk.solvers.sample import sample_problem
+from replicatk.solvers.truncated import ADVICE, hierarchy_problem
+
+
+def evolve(
+    model: Dynamics | Hierarchy | LanczosClosure,
+    *,
+    t: Any,
+    initial: Any,
+    tol: float = 1e-8,
+    observe: Any = None,
+    disorder: Any = None,
+    N: int | None = None,
+    backend: str = "numba",
+    progress: bool | None = None,
+    params: Any = None,
+    **parameters: Any,
+) -> xr.Dataset:
+    """Solve the overlap equations from time 0, and record the overlaps, multipliers and `observe` at the times `t`.
+
+    N is infinite, unless `disorder` gives all the disorder of one sample. For a `Dynamics` the Lanczos closure is
+    deepened until two depths agree to `tol`. A closed system is solved as it stands, with its steps held to `tol`.
+    """
+    dynamics = model.model if isinstance(model, Hierarchy | LanczosClosure) else model
+    if not isinstance(dynamics, Dynamics):
+        raise InvalidInput(
+            f"`rk.evolve` takes an `rk.Dynamics` or a closed system, not a {type(model).__name__}."
+        )
+    run = prepare(
+        dynamics,
+        times=t,
+        initial=initial,
+        observe=observe,
+        disorder=disorder,
+        size=N,
+        keywords=parameters,
+        params=params,
+    )
+    tol = tolerance(tol)
+    _check(run)
+    with np.errstate(all="ignore"):
+        problem = _problem(model, run, backend)
+        nudge = not run.arrays and has_jumps(*dynamics.system.states.values())
+        trajectory, depth, error = refine(problem, run.times, tol, nudge, progress)
+    records = dict(zip(run.observables, trajectory.records, strict=False))
+    result = dataset(
+        run, records, ("t",), method=problem.method, depth=depth, tol=tol, error=error, backend=backend
+    )
+    if (failure := trajectory.failure) is None:
+        return result
+    kind, message = type(failure), str(failure)
+    if isinstance(failure, IntegrationError) and getattr(model, "order", None) is not None:
+        kind, message = TruncationError, f"{message} Or the truncation is at fault. {ADVICE}"
+    raise kind(f"{message} The trajectory so far is in this error's `.partial`.", failure.time, result)
+
+
+def _check(run: Run) -> None:
+    for name, observable in run.observables.items():
+        if observable.is_vector:
+            raise InvalidInput(
+                f"'{name}' is a vector, and the theory has only inner products. rk.simulate() records it."
+            )
+    sources(run.model.system.states.values(), [observable.expr for observable in run.observables.values()])
+    missing = ", ".join(f"`{symbol}`" for symbol in run.disorder if symbol not in run.arrays)
+    if run.arrays and missing:
+        raise InvalidInput(
+            f"arrays make this the theory of one sample, which needs all its disorder, but `disorder=` lacks {missing}. "
+            "rk.draw_disorder() makes a sample. For N = ∞, give no arrays and the start as an expression."
+        )
+    if not run.arrays and symbols.N in run.values:
+        raise InvalidInput(
+            "the theory is at N = ∞, so leave `N` out. For a finite sample pass its `disorder=`."
+        )
+    dimensions(run)
+
+
+def _problem(model: Dynamics | Hierarchy | LanczosClosure, run: Run, backend: str) -> Problem:
+    if isinstance(model, Hierarchy):
+        return hierarchy_problem(run, model, backend)
+    depth = model.depth if isinstance(model, LanczosClosure) else None
+    return (sample_problem if run.arrays else lanczos_problem)(run, depth, backend)

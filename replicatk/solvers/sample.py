@@ -1,0 +1,131 @@
+"""The Lanczos closure for one finite sample: the model in the block Krylov space of its fixed vectors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+import sympy as sp
+
+from replicatk.codegen.kernel import Flow, evaluate, kernel_for
+from replicatk.codegen.start import starting_vectors
+from replicatk.dynamics.closing import longest_word
+from replicatk.errors import TooLarge
+from replicatk.language import algebra, words
+from replicatk.language.indices import Index
+from replicatk.language.nodes import Component, Inner, Member, Sitewise, family_of
+from replicatk.language.symbols import GivenSymbol, MatrixSymbol, N, declared
+from replicatk.semantics.run import Observable, Run
+from replicatk.semantics.sources import generic, sources
+from replicatk.solvers.problem import Instance, Problem, growing
+
+MAX_DIMENSION = 4096
+# A direction is new if it keeps this much of its length after the known ones are taken out.
+_RANK = 1e-12
+
+
+class KrylovSpace:
+    """An orthonormal basis, in rows, of all words of matrices up to some length applied to the first block."""
+
+    def __init__(self, vectors: np.ndarray, matrices: Sequence[np.ndarray]) -> None:
+        self.matrices = matrices
+        self.basis = np.empty((0, vectors.shape[1]))
+        self.ends = [0]
+        self._add(vectors)
+
+    def _add(self, vectors: np.ndarray) -> None:
+        lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+        block = vectors / np.where(lengths > 0, lengths, 1)
+        for threshold in (_RANK, 0.5):  # the second pass removes what rounding left of the known directions
+            if len(block):
+                block = block - (block @ self.basis.T) @ self.basis
+                directions, triangle, _ = scipy.linalg.qr(block.T, mode="economic", pivoting=True)
+                block = directions.T[np.abs(np.diag(triangle)) > threshold]
+        self.basis = np.concatenate([self.basis, block])
+        self.ends.append(len(self.basis))
+
+    def up_to(self, depth: int) -> np.ndarray:
+        while len(self.ends) < depth + 2 and self.ends[-1] > self.ends[-2]:
+            last = self.basis[self.ends[-2] :]
+            self._add(np.concatenate([last @ matrix.T for matrix in self.matrices]))
+        return self.basis[: self.ends[min(depth + 1, len(self.ends) - 1)]]
+
+
+def sample_problem(run: Run, depth: int | None, backend: str) -> Problem:
+    model, scalars = run.model.system, [observable.expr for observable in run.observables.values()]
+    fixed = sources(model.states.values(), scalars)
+    general = [
+        Observable(Component(words.EMPTY, s), tuple(declared(Index, s)), is_vector=True) for s in fixed
+    ]
+    # A function of the sites cannot be taken in the new basis, so it goes in as an array like any pattern.
+    symbols = {
+        s: _stand_in(s, number) if isinstance(s, Sitewise) else family_of(s) for number, s in enumerate(fixed)
+    }
+    vectors = dict(zip(symbols.values(), evaluate(general, run.values, run.arrays), strict=True))
+    starts = list(starting_vectors(run, run.arrays).values())
+    matrices = {symbol: run.arrays[symbol] for symbol in declared(MatrixSymbol, *model.expressions, *scalars)}
+    space = KrylovSpace(np.vstack([*vectors.values(), *starts]), list(matrices.values()))
+
+    system = replace(
+        model,
+        rates=tuple((state, _vector_with(symbols, rate)) for state, rate in model.rates),
+        multipliers=tuple((g, _scalar_with(symbols, value)) for g, value in model.multipliers),
+    )
+    observed = tuple(o.rewritten(_scalar_with(symbols, o.expr)) for o in run.observables.values())
+    kernel = kernel_for(system, observed, backend, "float64")
+
+    def at_depth(level: int) -> Instance:
+        basis = space.up_to(level)
+        arrays = {symbol: array @ basis.T for symbol, array in vectors.items()}
+        arrays |= {symbol: basis @ matrix @ basis.T for symbol, matrix in matrices.items()}
+        flow = Flow(kernel, run.values, arrays, len(basis))
+        return Instance(flow, flow.pack([basis @ start for start in starts]))
+
+    longest = longest_word(*model.expressions, *scalars)
+    depths = _depths(max(len(space.basis), 1), len(matrices), int(run.values[N]), longest)
+    return Problem("Lanczos closure for one sample", depths if depth is None else [depth], at_depth)
+
+
+def _depths(block: int, matrices: int, size: int, longest: int) -> list[int]:
+    """Up to the limit on the dimension. A sample within that limit ends with the whole space, which is exact."""
+    if not matrices:
+        return [0]
+    deepest, dimension = 0, block
+    while (dimension := dimension + block * matrices ** (deepest + 1)) <= min(size, MAX_DIMENSION):
+        deepest += 1
+    depths = growing(12 + longest, deepest) if matrices == 1 else list(range(deepest, longest, -2))[::-1]
+    if size <= MAX_DIMENSION:
+        return [*(depth for depth in depths if depth > longest), size, size + 1]
+    if len(depths) < 2:
+        raise TooLarge(
+            f"with {block} fixed vectors the closure soon passes its limit of {MAX_DIMENSION} dimensions. "
+            "rk.simulate(..., disorder=...) runs this sample."
+        )
+    return depths
+
+
+def _stand_in(source: Sitewise, number: int) -> GivenSymbol:
+    return GivenSymbol(f"function{number}", next((index.count for index in declared(Index, source)), 0))
+
+
+def _base_with(symbols: Mapping[sp.Basic, sp.Basic], base: sp.Basic) -> sp.Basic:
+    if not isinstance(base, Sitewise):
+        return base
+    source, position = generic(base)
+    return Member(symbols[source], *position.values()) if position else symbols[source]
+
+
+def _scalar_with(symbols: Mapping[sp.Basic, sp.Basic], expr: sp.Expr) -> sp.Expr:
+    return algebra.map_leaves(
+        expr, lambda p: Inner(_base_with(symbols, p.left), p.word, _base_with(symbols, p.right))
+    )
+
+
+def _vector_with(symbols: Mapping[sp.Basic, sp.Basic], vector: sp.Expr) -> sp.Expr:
+    terms = (
+        term._replace(
+            coefficient=_scalar_with(symbols, term.coefficient), base=_base_with(symbols, term.base)
+        )
+        for term in algebra.terms(vector)
+    )
+    return sp.Add(*(term.component() for term in terms))
