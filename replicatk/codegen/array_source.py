@@ -36,7 +36,9 @@ class ArrayPrinter(SourcePrinter):
 
     def index(self, index: Index) -> str:
         later = len(self.axes) - 1 - self.axes.index(index)
-        return f"xp.arange({self.program.extents[index.count]})" + (f"[:{', None' * later}]" if later else "")
+        return f"xp.arange({self.program.extents[index.period]})" + (
+            f"[:{', None' * later}]" if later else ""
+        )
 
     def load(self, element: Load) -> str:
         varying = [subscript for subscript in element.subscripts if axes_of(subscript)]

@@ -55,7 +55,7 @@ def lay_out(system: System) -> Layout:
             stacks[indices][variable] = sp.Add(*(term / N for term in sp.Add.make_args(rate)))
             continue
         symbol = family_of(variable.base)
-        array = Array(identifier(f"y{len(layout.rates)}", symbol.name), *(i.count for i in indices), SITES)
+        array = Array(identifier(f"y{len(layout.rates)}", symbol.name), *(i.period for i in indices), SITES)
         layout.variables.append(variable)
         layout.vectors[symbol] = array
         layout.rates[array(*indices, SITE)] = rate
@@ -64,7 +64,7 @@ def lay_out(system: System) -> Layout:
     elements = []
     for number, (indices, rates) in enumerate(stacks.items()):
         rows = Extent(f"rows{number}")
-        array = Array(f"y{number}", rows, *(index.count for index in indices))
+        array = Array(f"y{number}", rows, *(index.period for index in indices))
         layout.rows[rows] = len(rates)
         layout.variables += rates
         layout.products |= {variable: (array, row) for row, variable in enumerate(rates)}
@@ -92,7 +92,7 @@ def _rolled(layout: Layout, rates: list[sp.Expr], element: Load) -> sp.Expr:
             columns[shape, hole, seen[shape]][number] = (weight, filling)
 
     def table(kind: type[Array], axes: tuple[Index, ...], values: list[sp.Expr]) -> Array:
-        array = kind(f"table{len(layout.tables)}", *(axis.count for axis in axes))
+        array = kind(f"table{len(layout.tables)}", *(axis.period for axis in axes))
         layout.tables[array(*axes)] = values
         return array
 
@@ -119,10 +119,10 @@ def _abstracted(layout: Layout, term: sp.Expr, row: Index, indices: list[Index])
     deepest = max(products, key=lambda product: (product.has(*indices), words.length(product.word)))
     if is_dynamic(deepest):
         array, number, positions = layout.place(deepest)
-        hole = IntegerArray("hole", row.count)(row)
+        hole = IntegerArray("hole", row.period)(row)
         return weight, shape.xreplace({deepest: N * array(hole, *positions)}), hole, sp.Integer(number)
     own = declared(Index, deepest)
-    axes = [Index(f"k{k}", index.count) for k, index in enumerate(own)]
-    gram = Array("hole", row.count, *(axis.count for axis in axes))
+    axes = [Index(f"k{k}", index.period) for k, index in enumerate(own)]
+    gram = Array("hole", row.period, *(axis.period for axis in axes))
     filling = deepest.xreplace(dict(zip(own, axes, strict=True)))
     return weight, shape.xreplace({deepest: N * gram(row, *own)}), gram(row, *axes), filling / N

@@ -67,7 +67,7 @@ class Setup(Block):
             elif isinstance(symbol, MatrixSymbol):
                 self.inputs[symbol] = (Array(name, SITES, SITES),)
             else:
-                self.inputs[symbol] = (Array(name, *filter(None, [symbol.count, SITES])),)
+                self.inputs[symbol] = (Array(name, *filter(None, [symbol.period, SITES])),)
             self.constant.update(self.inputs[symbol])
         return self.inputs[symbol]
 
@@ -146,7 +146,7 @@ class Lowering(Block):
             position = unreduced(term.base.position) if isinstance(term.base, Member) else sp.S.Zero
             index = next((i for i in term.indices if zero_of(position, i) is not None), None)
             if index is not None:
-                axis = axes.setdefault(index.count, index.fresh())
+                axis = axes.setdefault(index.period, index.fresh())
                 weight = reindex(term.coefficient, {index: zero_of(position - axis, index)})
                 weights[Member(term.base.family, axis)] += PatternSum(
                     weight, *(i for i in term.indices if i != index)
@@ -186,7 +186,7 @@ class Lowering(Block):
 
     def _contracted(self, factors: list[Load], summed: Index) -> sp.Expr:
         if not factors:
-            return rounded(summed.count)
+            return rounded(summed.period)
         # ξ^(μ+1)·σ is an element of the array ξ^μ·σ.
         uses = Counter(index for factor in factors for s in factor.subscripts for index in axes_of(s))
         shifted = (
@@ -235,7 +235,7 @@ class Lowering(Block):
 
     def _emit(self, make: Callable[[Load], Statement], axes: Sequence[Index]) -> Array:
         """Add a statement, unless it is there already. One that reads only constants goes to the set-up."""
-        extents = [axis.count for axis in axes]
+        extents = [axis.period for axis in axes]
         key = make(Array("new", *extents)(*axes))
         block = self.setup if self.setup.holds(operands(key)) else self
         if key not in block.arrays:
@@ -260,7 +260,7 @@ def _axis(position: int, extent: sp.Expr) -> Index:
 
 def _standard(expr: sp.Basic, *axes: Index) -> tuple[sp.Basic, dict[Index, Index]]:
     """The expression with standard names for its axes, and those names."""
-    renamed = {index: _axis(k, index.count) for k, index in zip(itertools.count(), axes_of(expr, *axes))}
+    renamed = {index: _axis(k, index.period) for k, index in zip(itertools.count(), axes_of(expr, *axes))}
     return expr.xreplace(renamed), renamed
 
 

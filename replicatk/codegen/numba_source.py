@@ -112,7 +112,7 @@ class NumbaPrinter(SourcePrinter):
     def _loops(self, axes: Sequence[Index], body: list[str]) -> list[str]:
         for axis in reversed(axes):
             body = [
-                f"for {self.counters[axis]} in range({self.program.extents[axis.count]}):",
+                f"for {self.counters[axis]} in range({self.program.extents[axis.period]}):",
                 *indented(body),
             ]
         return body

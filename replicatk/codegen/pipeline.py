@@ -99,7 +99,7 @@ def _projected(variable: Component, system: System) -> sp.Expr:
 
 def _output(number: int, axes: Sequence[Index]) -> Load:
     return (
-        Array(f"out{number}", *(axis.count for axis in axes))(*axes)
+        Array(f"out{number}", *(axis.period for axis in axes))(*axes)
         if axes
         else Array(f"out{number}", ONE)(0)
     )
@@ -120,7 +120,7 @@ def _fill_tables(layout: Layout, setup: Setup) -> None:
 def _assembled(system: System, layout: Layout, setup: Setup, functions: list[Function]) -> Program:
     running = [statement for function in functions for statement in function.body]
     nodes = _nodes([*running, *setup.statements])
-    counts = [node.count for node in nodes if isinstance(node, Index | Position | CyclicDelta)]
+    counts = [node.period for node in nodes if isinstance(node, Index | Position | CyclicDelta)]
     counts += [array.extents[0] for arrays in setup.inputs.values() for array in arrays if len(arrays) == 1]
     counts += [extent for array in layout.rates for extent in array.array.extents]
     symbols = [

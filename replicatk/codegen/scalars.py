@@ -105,7 +105,7 @@ class ScalarPrinter:
     def integer(self, expr: sp.Expr) -> str:
         """A subscript. Python's `%` never gives a negative one."""
         if isinstance(expr, Position):
-            return f"({self.integer(expr.value)}) % {self.program.extents[expr.count]}"
+            return f"({self.integer(expr.value)}) % {self.program.extents[expr.period]}"
         if isinstance(expr, Index):
             return self.index(expr)
         if isinstance(expr, Load):
@@ -173,7 +173,7 @@ class ScalarPrinter:
             return f"({self._tight(expr.args[0])} % {self._tight(expr.args[1])})"
         if isinstance(expr, CyclicDelta):
             return self.to_real(
-                f"({self.integer(expr.difference)}) % {self.program.extents[expr.count]} == 0"
+                f"({self.integer(expr.difference)}) % {self.program.extents[expr.period]} == 0"
             )
         if isinstance(expr, sp.Heaviside):
             x, middle = expr.args

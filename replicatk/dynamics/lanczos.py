@@ -100,7 +100,7 @@ class LanczosClosure(Printable):
             taken.add(name)
             indices = declared(Index, source)
             found[state, source] = (
-                Member(StateSymbol(name, indices[0].count), *indices) if indices else StateSymbol(name, 0)
+                Member(StateSymbol(name, indices[0].period), *indices) if indices else StateSymbol(name, 0)
             )
         return found
 
@@ -125,7 +125,7 @@ class LanczosClosure(Printable):
                 part = Component(term.word, reindex(self.chains[term.base, source], member))
             else:
                 general, position = generic(term.base)
-                deltas = (CyclicDelta(member.get(mu, mu) - at, mu.count) for mu, at in position.items())
+                deltas = (CyclicDelta(member.get(mu, mu) - at, mu.period) for mu, at in position.items())
                 part = sp.Mul(Component(term.word, _ORIGIN), *deltas) if general == source else sp.S.Zero
             if part != 0:
                 total.append(PatternSum(self.scalar(term.coefficient) * part, *term.indices))

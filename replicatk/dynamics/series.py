@@ -67,7 +67,7 @@ class Series:
         body, indices = total.opened()
         for index in indices:
             body = sp.Add(
-                *(weight * reindex(body, {index: at}) for at, weight in self.positions(index.count).items())
+                *(weight * reindex(body, {index: at}) for at, weight in self.positions(index.period).items())
             )
         return body
 
@@ -106,7 +106,7 @@ class Series:
             return sp.Add(*(self.coefficient(term, n) for term in expr.args))
         if expr.is_Mul:
             first, rest = expr.as_two_terms()
-            return self._convolution(((self.coefficient(first, k), rest, n - k) for k in range(n + 1)))
+            return self._convolution((self.coefficient(first, k), rest, n - k) for k in range(n + 1))
         if isinstance(expr, _KINKED):
             return self.coefficient(expr.rewrite(sp.Piecewise, deep=False), n)
         return self._of_branch(expr, n) if isinstance(expr, sp.Piecewise) else self._of_function(expr, n)
@@ -159,7 +159,7 @@ def _not_analytic(expr: sp.Expr) -> UnsupportedModel:
 def _offsets(expr: sp.Basic) -> list[sp.Expr]:
     """The constant part of each subscript, with NaN wherever an index does more than select a neighbour."""
     if isinstance(expr, Member):
-        value = unreduced(expr.position) if expr.position != expr.family.count - 1 else sp.S.NegativeOne
+        value = unreduced(expr.position) if expr.position != expr.family.period - 1 else sp.S.NegativeOne
         offset, rest = value.as_coeff_Add()
         return [offset if rest == 0 or isinstance(rest, Index) else sp.nan]
     if isinstance(expr, Index | Position | CyclicDelta):

@@ -59,7 +59,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
 
     def _members(self, general: sp.Expr) -> list[sp.Expr]:
         indices = declared(Index, general)
-        return [reindex(general, {mu: at}) for mu in indices for at in self._series.positions(mu.count)] or [
+        return [reindex(general, {mu: at}) for mu in indices for at in self._series.positions(mu.period)] or [
             general
         ]
 
@@ -69,7 +69,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
             known = {g.name: g for g, _ in self._limit.system.multipliers} | self._overlaps
             quantity = known[quantity]
             for mu in declared(Index, quantity):
-                count = mu.count if mu.count.is_Integer else len(self._series.positions(mu.count)) // 2
+                count = mu.period if mu.period.is_Integer else len(self._series.positions(mu.period)) // 2
                 return [self[reindex(quantity, {mu: k})] for k in range(count)]
         expr = plain(as_scalar(quantity, "what a series is asked for"))
         if expr not in self._listed:

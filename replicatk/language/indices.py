@@ -12,18 +12,18 @@ _serial = itertools.count()
 
 
 class Index(Declared):
-    """An index that runs over 0, …, count − 1. It serves every family of that count."""
+    """An index that runs over 0, …, period − 1. It serves every family with that many members."""
 
     # Not "nonnegative": SymPy would then decide KroneckerDelta(0, nu + 1) = 0, which is false on a cycle.
     assumed: ClassVar[dict[str, bool]] = {"integer": True}
 
     @property
-    def count(self) -> sp.Expr:
+    def period(self) -> sp.Expr:
         return self.details[0]
 
     def fresh(self) -> "Index":
         """An index over the same range that occurs nowhere else."""
-        return Index("nu", self.count, next(_serial))
+        return Index("nu", self.period, next(_serial))
 
 
 class Bound(Index):
@@ -51,7 +51,7 @@ def _reduce(value: sp.Expr, count: sp.Expr) -> sp.Expr:
 
 def _unwrap(term: sp.Expr, count: sp.Expr) -> sp.Expr:
     multiple, rest = term.as_coeff_Mul()
-    if isinstance(rest, Position) and rest.count == count:
+    if isinstance(rest, Position) and rest.period == count:
         return multiple * rest.value
     return sp.S.Zero if not count.is_Integer and (term / count).is_Integer else term
 
@@ -70,7 +70,7 @@ class Position(sp.Expr):
             return value % count
         if value == -1 and count.is_Symbol:
             return count - 1
-        if isinstance(value, Index) and value.count == count:
+        if isinstance(value, Index) and value.period == count:
             return value
         return sp.Expr.__new__(cls, value, count)
 
@@ -79,7 +79,7 @@ class Position(sp.Expr):
         return self.args[0]
 
     @property
-    def count(self) -> sp.Expr:
+    def period(self) -> sp.Expr:
         return self.args[1]
 
     def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr:
@@ -125,7 +125,7 @@ class CyclicDelta(sp.Expr):
         return self.args[0]
 
     @property
-    def count(self) -> sp.Expr:
+    def period(self) -> sp.Expr:
         return self.args[1]
 
     def _eval_power(self, exponent: sp.Expr) -> sp.Expr | None:
@@ -139,7 +139,7 @@ class CyclicDelta(sp.Expr):
         left = sp.Add(*(x for x in terms if not x.is_number and not x.could_extract_minus_sign()))
         right = left - self.difference
         if not self.difference.free_symbols:
-            return printer._print(sp.Mod(self.difference, self.count, evaluate=False)), "0"
+            return printer._print(sp.Mod(self.difference, self.period, evaluate=False)), "0"
         return printer._print(left), printer._print(right)
 
     def _sympystr(self, printer: Any) -> str:
@@ -158,9 +158,9 @@ def position_in(subscript: Any, count: sp.Expr, family: str) -> sp.Expr:
             "`.index('mu')`, and declare a symbolic shift with `integer=True`."
         )
     for index in declared(Index, value):
-        if index.count != count:
+        if index.period != count:
             raise ShapeError(
-                f"`{index}` runs over {index.count} values but `{family}` has {count}. "
+                f"`{index}` runs over {index.period} values but `{family}` has {count}. "
                 "Use an index made by those patterns' `.index()`."
             )
     return Position(value, count)
@@ -172,7 +172,7 @@ def delta(first: Any, second: Any) -> sp.Expr:
     indices = declared(Index, sp.Tuple(first, second))
     if not indices:
         raise ShapeError(f"`delta({first}, {second})` has no pattern index. Use `sympy.KroneckerDelta`.")
-    count = indices[0].count
+    count = indices[0].period
     return CyclicDelta(position_in(difference, count, "delta"), count)
 
 
@@ -184,4 +184,4 @@ def with_cyclic_deltas(expr: sp.Expr) -> sp.Expr:
 
 def reindex(expr: sp.Basic, values: dict[Index, Any]) -> sp.Basic:
     """Substitute for free indices, around the cycle."""
-    return expr.xreplace({index: Position(value, index.count) for index, value in values.items()})
+    return expr.xreplace({index: Position(value, index.period) for index, value in values.items()})

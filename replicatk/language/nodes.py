@@ -35,7 +35,7 @@ class Member(sp.Basic):
     is_commutative = True
 
     def __new__(cls, family: VectorSymbol, position: Any) -> "Member":
-        return sp.Basic.__new__(cls, family, Position(position, family.count))
+        return sp.Basic.__new__(cls, family, Position(position, family.period))
 
     @property
     def family(self) -> VectorSymbol:
@@ -158,7 +158,7 @@ class Pairing(Leaf):
 
 def _coincidence(first: sp.Basic, second: sp.Basic) -> sp.Expr:
     if isinstance(first, Member) and isinstance(second, Member) and first.family == second.family:
-        return CyclicDelta(first.position - second.position, first.family.count)
+        return CyclicDelta(first.position - second.position, first.family.period)
     return sp.Integer(first == second)
 
 

@@ -22,7 +22,7 @@ def leading(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     if expr == N or isinstance(expr, Inner):
         return sp.S.One, expr / N
     if isinstance(expr, PatternSum):
-        if any(index.count.has(N) for index in expr.indices):
+        if any(index.period.has(N) for index in expr.indices):
             raise UnsupportedModel(
                 f"`{expr}` has of order N terms, so their fluctuations add up. Use a finite count."
             )

@@ -38,7 +38,7 @@ class PatternSum(Leaf):
 
     @property
     def free_symbols(self) -> set[sp.Basic]:
-        counts = (index.count.free_symbols for index in self.indices)
+        counts = (index.period.free_symbols for index in self.indices)
         return self.body.free_symbols.union(*counts) - set(self.indices)
 
     def opened(self) -> tuple[sp.Expr, tuple[Index, ...]]:
@@ -127,8 +127,8 @@ def zero_of(linear: sp.Expr, index: Index) -> sp.Expr | None:
 
 
 def _sum_of_product(product: sp.Expr, indices: tuple[Index, ...]) -> sp.Expr:
-    product = reindex(product, {index: 0 for index in indices if index.count == 1})
-    outside = [rounded(index.count) for index in indices if index not in product.free_symbols]
+    product = reindex(product, {index: 0 for index in indices if index.period == 1})
+    outside = [rounded(index.period) for index in indices if index not in product.free_symbols]
     groups: list[tuple[set[Index], list[sp.Expr]]] = []
     for factor in sp.Mul.make_args(product):
         own = factor.free_symbols.intersection(indices)
@@ -152,7 +152,7 @@ def _connected(product: sp.Expr, indices: list[Index]) -> sp.Expr:
     forms: dict[tuple[sp.Expr, ...], sp.Expr] = {}
     shifts = {index: _shifts(product, index, indices) for index in indices}
     for order in itertools.permutations(indices) if len(indices) <= _MAX_PERMUTED else [tuple(indices)]:
-        bound = [Bound("nu", index.count, height) for index, height in zip(order, heights, strict=True)]
+        bound = [Bound("nu", index.period, height) for index, height in zip(order, heights, strict=True)]
         for shift in itertools.product(*(shifts[index] for index in order)):
             moved = reindex(product, {i: b + s for i, b, s in zip(order, bound, shift, strict=True)})
             sign, body = moved.as_independent(*bound, as_Add=False)

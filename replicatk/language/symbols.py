@@ -46,10 +46,10 @@ class Declared(sp.Symbol):
 
 
 class VectorSymbol(Declared):
-    """One vector, or a cyclic family of `count` vectors. The count of a single vector is 0."""
+    """One vector, or a cyclic family of `period` vectors. The period of a single vector is 0."""
 
     @property
-    def count(self) -> sp.Expr:
+    def period(self) -> sp.Expr:
         return self.details[0]
 
     def _latex(self, printer: Any) -> str:

@@ -211,7 +211,7 @@ class Family(NonScalar, Generic[Item]):
 
     @property
     def count(self) -> sp.Expr:
-        return self.symbol.count
+        return self.symbol.period
 
     def index(self, name: str = "mu") -> Index:
         """An index that runs over the family, and over any other of the same count."""

@@ -125,7 +125,7 @@ class _Contraction:
 
     def _same_member(self, first: int, second: int) -> sp.Expr:
         one, other = self.factors[first], self.factors[second]
-        return CyclicDelta(one.position - other.position, one.family.count) if isinstance(one, Member) else 1
+        return CyclicDelta(one.position - other.position, one.family.period) if isinstance(one, Member) else 1
 
     def _matrix_steps(self, graph: _Graph) -> Iterator[tuple[sp.Expr, _Graph]]:
         """⟨M_ij M_kl⟩ = (scale²/N)(δ_ik δ_jl ± δ_il δ_jk) for i ≠ j, and 0 on the diagonal."""

@@ -62,7 +62,7 @@ def supplied_disorder(disorder: Any, symbols: Collection[sp.Symbol]) -> dict[sp.
         array = as_array(data, f"the array for `{symbol}`")
         if isinstance(symbol, MatrixSymbol):
             array = _symmetrised(array, symbol)
-        elif symbol.count == 1 and array.ndim == 1:
+        elif symbol.period == 1 and array.ndim == 1:
             array = array[None]
         arrays[symbol] = array
     return arrays
@@ -98,7 +98,7 @@ def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None
     for symbol, array in arrays.items():
         expected: tuple[int, ...] = (size, size)
         if isinstance(symbol, VectorSymbol):
-            expected = (size,) if symbol.count == 0 else (pattern_count(symbol.count, values), size)
+            expected = (size,) if symbol.period == 0 else (pattern_count(symbol.period, values), size)
         if array.shape != expected:
             hint = (
                 "Patterns are rows, so transpose it." if array.shape == expected[::-1] else "Make them agree."
@@ -110,9 +110,9 @@ def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None
 
 def inferred_size(arrays: Mapping[sp.Symbol, np.ndarray]) -> int | None:
     """N, from the array that can least be misread."""
-    for symbol, array in sorted(arrays.items(), key=lambda item: getattr(item[0], "count", 0) != 0):
+    for symbol, array in sorted(arrays.items(), key=lambda item: getattr(item[0], "period", 0) != 0):
         if not array.ndim or not array.size:
             raise InvalidInput(f"the array for `{symbol}` has the shape {array.shape}. It needs N entries.")
-        transposed = isinstance(symbol, VectorSymbol) and array.ndim == 2 and array.shape[1] == symbol.count
+        transposed = isinstance(symbol, VectorSymbol) and array.ndim == 2 and array.shape[1] == symbol.period
         return array.shape[0 if transposed else -1]
     return None

@@ -69,7 +69,7 @@ def overlap_labels(*expressions: sp.Basic, known: Labels | None = None) -> Label
             )
     labels = {label: meanings[label].pop() for label in sorted(meanings, key=str)}
 
-    families = [family for family in declared(RandomSymbol, *expressions) if family.count != 0]
+    families = [family for family in declared(RandomSymbol, *expressions) if family.period != 0]
     pairs_present = [(family, state) for family in families for state in declared(StateSymbol, *expressions)]
     for family, state in pairs_present:
         if (family, state) not in labels.values():
@@ -85,7 +85,7 @@ def overlap_labels(*expressions: sp.Basic, known: Labels | None = None) -> Label
 def overlaps_of(labels: Labels) -> dict[str, sp.Expr]:
     """What each name stands for, with the free index `mu` if it is a family."""
     members = {
-        label: f if f.count == 0 else Member(f, Index("mu", f.count)) for label, (f, _) in labels.items()
+        label: f if f.period == 0 else Member(f, Index("mu", f.period)) for label, (f, _) in labels.items()
     }
     return {label.name: Inner(members[label], words.EMPTY, state) / N for label, (_, state) in labels.items()}
 

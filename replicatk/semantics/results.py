@@ -18,13 +18,13 @@ from replicatk.semantics.run import Run
 
 def dimensions(run: Run) -> dict[str, dict[str, int]]:
     """The names and lengths of each observable's own axes."""
-    families = [family for family in declared(RandomSymbol, *run.expressions) if family.count != 0]
-    owners = {pattern_count(family.count, run.values): family.name for family in reversed(families)}
+    families = [family for family in declared(RandomSymbol, *run.expressions) if family.period != 0]
+    owners = {pattern_count(family.period, run.values): family.name for family in reversed(families)}
     found: dict[str, dict[str, int]] = {}
     for name, observable in run.observables.items():
         axes = found[name] = {}
         for index in observable.indices:
-            length = pattern_count(index.count, run.values)
+            length = pattern_count(index.period, run.values)
             stem = "pattern" if list(owners) == [length] else f"pattern_{owners.get(length, length)}"
             axes[unused_name([stem, f"{stem}_2"], axes)] = length
         if observable.is_vector:

@@ -117,10 +117,10 @@ def read_values(
     if (size := inferred_size(arrays) if size is None else size) is not None:
         values[N] = parameters.whole_number(size, "`N`")
     for symbol, array in arrays.items():
-        if getattr(symbol, "count", None) in known and array.ndim == 2:
-            values.setdefault(symbol.count, len(array))
+        if getattr(symbol, "period", None) in known and array.ndim == 2:
+            values.setdefault(symbol.period, len(array))
     # A supplied array is the disorder itself, so the scale or the values of its law play no part.
-    lawless = {s: GivenSymbol(s.name, getattr(s, "count", 0)) for s in arrays}
+    lawless = {s: GivenSymbol(s.name, getattr(s, "period", 0)) for s in arrays}
     used = {
         lawless.get(symbol, symbol)
         for expr in (expressions if needed is None else needed)
@@ -212,4 +212,4 @@ def _all_observables(
 
 
 def _with_standard_index(observable: Observable) -> sp.Expr:
-    return observable.expr.xreplace({index: Index("mu", index.count) for index in observable.indices})
+    return observable.expr.xreplace({index: Index("mu", index.period) for index in observable.indices})

@@ -15,13 +15,13 @@ from replicatk.semantics.run import Start
 def generic(base: sp.Basic) -> tuple[sp.Basic, dict[Index, sp.Expr]]:
     """A base as the general member of its family, and the index value that selects it."""
     if isinstance(base, Member):
-        mu = Index("mu", base.family.count)
+        mu = Index("mu", base.family.period)
         return Member(base.family, mu), {mu: base.position}
     indices = declared(Index, base)
     if len(indices) > 1:
         raise UnsupportedModel(f"`{base}` carries several pattern indices. rk.simulate() runs this model.")
-    return reindex(base, {i: Index("mu", i.count) for i in indices}), {
-        Index("mu", i.count): i for i in indices
+    return reindex(base, {i: Index("mu", i.period) for i in indices}), {
+        Index("mu", i.period): i for i in indices
     }
 
 
@@ -50,9 +50,9 @@ def sources(vectors: Iterable[sp.Expr], scalars: Iterable[sp.Expr] = ()) -> list
                 "that moves. rk.simulate() runs this model."
             )
         for family in declared(VectorSymbol, base):
-            if family.count.has(N):
+            if family.period.has(N):
                 raise UnsupportedModel(
-                    f"the overlaps do not close, because `{family}` has {family.count} patterns, which grows "
+                    f"the overlaps do not close, because `{family}` has {family.period} patterns, which grows "
                     "with N. Use a finite count; rk.simulate() runs this model."
                 )
     return list(dict.fromkeys(generic(base)[0] for base in bases if not isinstance(base, StateSymbol)))

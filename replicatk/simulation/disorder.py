@@ -39,7 +39,7 @@ def check_memory(symbols: Collection[sp.Symbol], values: Values, tridiagonal: bo
         "gives N = ∞.",
     )
     vectors = sum(
-        pattern_count(s.count, values) if s.count else 1 for s in symbols if isinstance(s, RandomSymbol)
+        pattern_count(s.period, values) if s.period else 1 for s in symbols if isinstance(s, RandomSymbol)
     )
     require_memory((vectors + 30) * size, f"N = {size:,} with {vectors:,} random vectors", "Use a smaller N.")
 
@@ -55,7 +55,7 @@ def draw(
     """Complete `given`. Each piece of each sample has a stream of its own, whatever else is drawn or supplied."""
     arrays, size = dict(given), int(values[N])
     kinds = [
-        (isinstance(s, MatrixSymbol), s.sign > 0 if isinstance(s, MatrixSymbol) else s.count != 0)
+        (isinstance(s, MatrixSymbol), s.sign > 0 if isinstance(s, MatrixSymbol) else s.period != 0)
         for s in symbols
     ]
     for position, symbol in enumerate(symbols):
@@ -71,7 +71,7 @@ def draw(
                 else _dense(rng, size, deviation, symbol.sign)
             )
         else:
-            shape = (pattern_count(symbol.count, values), size) if symbol.count else (size,)
+            shape = (pattern_count(symbol.period, values), size) if symbol.period else (size,)
             law = [_number(value, values) for value in symbol.values]
             arrays[symbol] = rng.choice(law, shape) if law else rng.standard_normal(shape)
     return arrays

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-import sympy as sp
-
 from replicatk.codegen.kernel import Flow, evaluate, kernel_for
 from replicatk.dynamics.closing import longest_word
 from replicatk.dynamics.lanczos import LanczosClosure
@@ -12,7 +10,7 @@ from replicatk.errors import InvalidInput
 from replicatk.language.indices import Index
 from replicatk.language.symbols import N, declared
 from replicatk.semantics.limit import at_infinite_size
-from replicatk.semantics.parameters import exact, pattern_count
+from replicatk.semantics.parameters import Values, exact, pattern_count
 from replicatk.semantics.run import Observable, Run, Start
 from replicatk.semantics.system import System
 from replicatk.solvers.problem import Instance, Problem, growing
@@ -23,7 +21,7 @@ class InfiniteRun(NamedTuple):
     start: Start
     observables: list[Observable]
     # Every expression is now of order 1 and the same at any N, so the code may take N = 1.
-    values: dict[sp.Symbol, float]
+    values: Values
 
 
 def taken_to_infinity(run: Run) -> InfiniteRun:
@@ -60,7 +58,7 @@ def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
         return Instance(flow, flow.pack(evaluate(chains, values, arrays, cut.sites)))
 
     vectors = sum(
-        pattern_count(mu.count, values)
+        pattern_count(mu.period, values)
         for s in closure.sources
         for mu in declared(Index, s) or [Index("mu", 1)]
     )

@@ -105,7 +105,7 @@ def _depths(block: int, matrices: int, size: int, longest: int) -> list[int]:
 
 
 def _stand_in(source: Sitewise, number: int) -> GivenSymbol:
-    return GivenSymbol(f"function{number}", next((index.count for index in declared(Index, source)), 0))
+    return GivenSymbol(f"function{number}", next((index.period for index in declared(Index, source)), 0))
 
 
 def _base_with(symbols: Mapping[sp.Basic, sp.Basic], base: sp.Basic) -> sp.Basic:

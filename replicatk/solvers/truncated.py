@@ -1,5 +1,6 @@
 """A closed hierarchy as a problem to integrate, watched for leaving its physical bounds."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,13 +14,12 @@ from replicatk.dynamics.hierarchy import Hierarchy
 from replicatk.errors import InvalidInput, TruncationError
 from replicatk.language import words
 from replicatk.language.averages import at_large_size
-from replicatk.language.indices import Index
+from replicatk.language.indices import Index, reindex
 from replicatk.language.nodes import Component, Inner
-from replicatk.language.symbols import GivenSymbol, N, declared
-from replicatk.semantics.names import named
+from replicatk.language.symbols import GivenSymbol, N, StateSymbol, declared, is_dynamic
 from replicatk.semantics.run import Observable, Run
 from replicatk.semantics.sources import at_start
-from replicatk.semantics.system import System, norm_of
+from replicatk.semantics.system import norm_of
 from replicatk.solvers.infinite import taken_to_infinity
 from replicatk.solvers.problem import Instance, Problem
 
@@ -27,7 +27,9 @@ ADVICE = (
     "rk.evolve(model) uses the Lanczos closure, which stays within the bounds and converges at any scale."
 )
 # The share by which a bound may be passed. A start along a pattern sits exactly on it.
-_SLACK = 0.01
+_SLACK = 0.02
+
+Constants = Callable[[Sequence[Observable]], list[np.ndarray]]
 
 
 def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
@@ -37,41 +39,47 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
             "these equations are averaged over the disorder. For one sample, leave out `.thermodynamic_limit()`."
         )
     if arrays:
-        model, observables, values = run.model.system, list(run.observables.values()), dict(run.values)
-        vectors = {
-            GivenSymbol(f"{state.name}(0)", 0): vector
-            for state, vector in starting_vectors(run, arrays).items()
-        }
-        start = {
-            state: Component(words.EMPTY, given) for state, given in zip(run.start, vectors, strict=True)
-        }
-        arrays |= vectors
+        model, start, observables, values = (
+            run.model.system,
+            run.start,
+            list(run.observables.values()),
+            run.values,
+        )
+        for state, vector in starting_vectors(run, arrays).items():
+            given = GivenSymbol(f"{state.name}(0)", 0)
+            start, arrays[given] = {**start, state: Component(words.EMPTY, given)}, vector
     else:
-        model, start, observables, values = taken_to_infinity(run)  # type: ignore[assignment]
+        model, start, observables, values = taken_to_infinity(run)
         hierarchy = replace(hierarchy, averaged=True)
     for name, observable in run.observables.items():
         if truncated(observable.expr, hierarchy.order) != observable.expr:
             raise InvalidInput(
-                f"'{name}' holds more matrices than the order {hierarchy.order}. Truncate at a higher order."
+                f"'{name}' holds more matrices than the order {hierarchy.order}. Use a higher order."
             )
 
-    def prepared(expr: sp.Expr, like: sp.Expr) -> Observable:
-        return Observable(at_large_size(expr) if hierarchy.averaged else expr, tuple(declared(Index, like)))
+    def averaged(quantities: Sequence[Observable]) -> list[Observable]:
+        return [o.rewritten(at_large_size(o.expr)) if hierarchy.averaged else o for o in quantities]
+
+    def constants(quantities: Sequence[Observable]) -> list[np.ndarray]:
+        return evaluate(averaged(quantities), values, arrays)
 
     system = hierarchy.system_for(model, [observable.expr for observable in observables])
-    observed = [o.rewritten(prepared(o.expr, o.expr).expr) for o in observables]
-    bounds = {} if hierarchy.order is None else _bounds(system, run)
-    watched = [prepared(excess, excess) for excess in bounds.values()]
-    flow = Flow(kernel_for(system, (*observed, *watched), backend, "float64"), values, arrays)
-    starts = [prepared(at_start(variable, start) / N, variable) for variable in flow.program.variables]
-    y = flow.pack(evaluate(starts, values, arrays))
+    variables = [variable for variable, _ in system.rates]
+    bounds = [_Bound(state, variables, constants) for state in model.states if hierarchy.order is not None]
+    watched = [quantity for bound in bounds for quantity in bound.quantities]
+    flow = Flow(kernel_for(system, (*averaged(observables), *watched), backend, "float64"), values, arrays)
+    y = flow.pack(
+        constants([_over_size(v).rewritten(at_start(v, start) / N) for v in flow.program.variables])
+    )
 
     def check(time: float, y: Any, q: Any) -> None:
-        for statement, excess in zip(bounds, flow.observe(time, y, q)[len(observed) :], strict=True):
-            if np.any(excess > 0):
+        seen = iter(flow.observe(time, y, q)[len(observables) :])
+        for bound in bounds:
+            if not bound.holds([next(seen) for _ in bound.quantities]):
                 raise TruncationError(
-                    f"the truncation at order {hierarchy.order} leaves its physical bounds by t = {time:.4g}: "
-                    f"{statement}. A higher order may only postpone this. {ADVICE}",
+                    f"the truncation at order {hierarchy.order} leaves its physical bounds by t = {time:.4g}: no "
+                    f"vector as short as `{bound.state}` has such overlaps. A higher order may only postpone "
+                    f"this. {ADVICE}",
                     time,
                 )
 
@@ -81,14 +89,31 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
     return Problem(method, [hierarchy.order or 0], lambda _: Instance(flow, y.copy(), check))
 
 
-def _bounds(system: System, run: Run) -> dict[str, sp.Expr]:
-    """What is positive only if no vector σ has these overlaps, by the Cauchy-Schwarz inequality."""
-    bounds = {}
-    for variable, _ in system.rates:
-        if variable.left == variable.right and not variable.word:
-            bounds[f"`{variable}` is negative"] = -variable / N - 1e-9
-        elif not variable.word:
-            lengths = Inner(variable.left, words.EMPTY, variable.left) * norm_of(variable.right)
-            statement = f"`{named(variable / N, run.model.labels)}` is larger than the length of `{variable.right}` allows"
-            bounds[statement] = (variable**2 - (1 + _SLACK) ** 2 * lengths) / N**2 - 1e-9
-    return bounds
+def _over_size(product: Inner) -> Observable:
+    return Observable(product / N, tuple(declared(Index, product)))
+
+
+class _Bound:
+    """Bessel's inequality: the part of a state along the fixed vectors is no longer than the whole state."""
+
+    def __init__(self, state: StateSymbol, variables: Sequence[Inner], constants: Constants) -> None:
+        overlaps = [v for v in variables if v.right == state and not v.word and not is_dynamic(v.left)]
+        self.state = state
+        self.quantities = [_over_size(product) for product in (norm_of(state), *overlaps)]
+        rows = [
+            [_gram_block(first.left, second.left, constants) for second in overlaps] for first in overlaps
+        ]
+        self._inverse = (
+            np.linalg.pinv(np.block(rows), rtol=1e-9, hermitian=True) if rows else np.empty((0, 0))
+        )
+
+    def holds(self, values: Sequence[np.ndarray]) -> bool:
+        flat = np.concatenate([value.ravel() for value in values])
+        return bool(flat[1:] @ self._inverse @ flat[1:] <= (1 + _SLACK) * flat[0] + 1e-9)
+
+
+def _gram_block(first: sp.Basic, second: sp.Basic, constants: Constants) -> np.ndarray:
+    rows, columns = declared(Index, first), {index: index.fresh() for index in declared(Index, second)}
+    product = Inner(first, words.EMPTY, reindex(second, columns))
+    (block,) = constants([Observable(product / N, (*rows, *columns.values()))])
+    return block.reshape(len(block) if rows else 1, -1)
