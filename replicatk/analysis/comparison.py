@@ -28,37 +28,30 @@ class Comparison:
     @property
     def max_error(self) -> float:
         """The largest absolute difference, over all quantities, times and patterns."""
-        return float(np.max([np.abs(values).max(skipna=False) for values in self.difference.values()]))
+        return float(np.max([abs(values).max(skipna=False) for values in self.difference.values()]))
 
     def plot(self, ax: Any = None, names: Sequence[str] | str | None = None) -> Any:
         """Draw the theory as lines over the simulation's means and standard errors, and return the axes."""
         chosen = _chosen(names, list(map(str, self.theory)))
         size = self.mean.attrs.get("N")
         source = (
-            "simulation"
-            + (f", N = {size:,.0f}" if size else "")
-            + f", {self.samples} samples" * (self.samples > 1)
+            "simulation" + (f", N = {size:,.0f}" if size else "") + f", {self.samples} samples" * (self.samples > 1)
         )
-        return plot_panels(
-            self.theory["t"].values, {name: list(self._curves(name)) for name in chosen}, source, ax
-        )
+        return plot_panels(self.theory["t"].values, {name: list(self._curves(name)) for name in chosen}, source, ax)
 
     def _curves(self, name: str) -> Iterator[Curve]:
         axes = [axis for axis in self.theory[name].dims if axis != "t"]
         for position in np.ndindex(*(self.theory.sizes[axis] for axis in axes)):
             theory, mean, error = (
-                d[name].isel(dict(zip(axes, position, strict=True)))
-                for d in (self.theory, self.mean, self.error)
+                d[name].isel(dict(zip(axes, position, strict=True))) for d in (self.theory, self.mean, self.error)
             )
             subscripts = ", ".join(str(theory[axis].item()) for axis in axes)
             yield Curve(f"{name}[{subscripts}]" if axes else name, theory.values, mean.values, error.values)
 
     def __repr__(self) -> str:
-        lines = [
-            f"Simulation ({self.samples} sample{'s' * (self.samples > 1)}) minus theory, where they differ most:"
-        ]
+        lines = [f"Simulation ({self.samples} sample{'s' * (self.samples > 1)}) minus theory, where they differ most:"]
         for name, values in self.difference.items():
-            worst = np.abs(values).fillna(np.inf).argmax(...)
+            worst = abs(values).fillna(np.inf).argmax(...)
             at = values.isel(worst)
             bar = f" ± {float(self.error[name].isel(worst)):.2g}" * (self.samples > 1)
             lines.append(
@@ -68,9 +61,7 @@ class Comparison:
         return "\n".join(lines)
 
 
-def compare(
-    theory: xr.Dataset, simulation: xr.Dataset, names: Sequence[str] | str | None = None
-) -> Comparison:
+def compare(theory: xr.Dataset, simulation: xr.Dataset, names: Sequence[str] | str | None = None) -> Comparison:
     """Compare the quantities that both results hold, or only `names`, at the times that both have."""
     if (
         not isinstance(theory, xr.Dataset)
@@ -96,9 +87,7 @@ def compare(
     samples = simulation.sizes["sample"]
     mean = simulation.mean("sample", skipna=False, keep_attrs=True)
     error = (
-        simulation.std("sample", ddof=1, skipna=False) / np.sqrt(samples)
-        if samples > 1
-        else xr.full_like(mean, np.nan)
+        simulation.std("sample", ddof=1, skipna=False) / np.sqrt(samples) if samples > 1 else xr.full_like(mean, np.nan)
     )
     return Comparison(theory, mean, error, samples)
 
@@ -118,11 +107,8 @@ def _at_shared_times(theory: xr.Dataset, simulation: xr.Dataset) -> tuple[xr.Dat
     fewer = min(theory["t"], simulation["t"], key=len)
     try:
         first, second = (
-            d.sel(t=fewer, method="nearest", tolerance=1e-9 * float(fewer.max()))
-            for d in (theory, simulation)
+            d.sel(t=fewer, method="nearest", tolerance=1e-9 * float(fewer.max())) for d in (theory, simulation)
         )
     except KeyError as error:
-        raise InvalidInput(
-            "the two results were recorded at different times. Pass the same `t=` to both."
-        ) from error
+        raise InvalidInput("the two results were recorded at different times. Pass the same `t=` to both.") from error
     return first.assign_coords(t=fewer.values), second.assign_coords(t=fewer.values)

@@ -4,17 +4,7 @@ import string
 
 import sympy as sp
 
-from replicatk.codegen.program import (
-    SITE,
-    Apply,
-    Assign,
-    Contract,
-    IntegerArray,
-    Load,
-    Stack,
-    Statement,
-    axes_of,
-)
+from replicatk.codegen.program import SITE, Apply, Assign, Contract, IntegerArray, Load, Stack, Statement, axes_of
 from replicatk.codegen.scalars import SPECIAL
 from replicatk.codegen.source import SourcePrinter, indented, joined
 from replicatk.language.indices import Index
@@ -36,9 +26,7 @@ class ArrayPrinter(SourcePrinter):
 
     def index(self, index: Index) -> str:
         later = len(self.axes) - 1 - self.axes.index(index)
-        return f"xp.arange({self.program.extents[index.period]})" + (
-            f"[:{', None' * later}]" if later else ""
-        )
+        return f"xp.arange({self.program.extents[index.period]})" + (f"[:{', None' * later}]" if later else "")
 
     def load(self, element: Load) -> str:
         varying = [subscript for subscript in element.subscripts if axes_of(subscript)]
@@ -76,24 +64,18 @@ class ArrayPrinter(SourcePrinter):
             case Apply(matrix=(matrix,), source=source):
                 return [f"{array.name} = {source.array.name} @ {matrix.name}.T"]
             case Apply(matrix=(weights, targets), source=source):
-                terms = (
-                    f"{weights.name}[{k}] * {source.array.name}[..., {targets.name}[{k}]]" for k in (0, 1)
-                )
+                terms = (f"{weights.name}[{k}] * {source.array.name}[..., {targets.name}[{k}]]" for k in (0, 1))
                 return [f"{array.name} = {' + '.join(terms)}"]
         assert isinstance(statement, Stack)
         self.axes = self.axes[1:]
-        values = ", ".join(
-            map(self.integer if isinstance(array, IntegerArray) else self.real, statement.values)
-        )
+        values = ", ".join(map(self.integer if isinstance(array, IntegerArray) else self.real, statement.values))
         return [allocation, f"for row, value in enumerate([{values}]):", f"    {array.name}[row] = value"]
 
     def _contraction(self, statement: Contract) -> str:
         letters = dict(zip(axes_of(*statement.factors), string.ascii_lowercase, strict=False))
         names, labels = [], []
         for factor in statement.factors:
-            names.append(
-                _subscripted(factor, [":" if s in letters else self.integer(s) for s in factor.subscripts])
-            )
+            names.append(_subscripted(factor, [":" if s in letters else self.integer(s) for s in factor.subscripts]))
             labels.append("".join(letters[s] for s in factor.subscripts if s in letters))
         result, summed = "".join(letters[axis] for axis in self.axes), letters[statement.summed]
         if len(names) == 2 and max(map(len, labels)) <= 2:  # a matrix product, which BLAS does fastest

@@ -100,17 +100,13 @@ class Collocation:
         y = last.y + xp.asarray(last.h * legendre.legval(2 * fraction - 1, _INTEGRALS)) @ last.slopes
         self.flow.project(y)
         # Recomputing q from y would magnify the small error of y by the stiffness.
-        return y, self.q + xp.asarray(_interpolation(_KNOTS, np.array([fraction]))[0]) @ (
-            last.scalars - self.q
-        )
+        return y, self.q + xp.asarray(_interpolation(_KNOTS, np.array([fraction]))[0]) @ (last.scalars - self.q)
 
     def advance(self, target: float) -> None:
         """Take one step, which may pass `target`."""
         linear = response(self.flow, self.t, self.y, self.q)
         if not bool(self.flow.xp.isfinite(linear.rate).all()):
-            raise IntegrationError(
-                f"a rate is NaN or infinite at t = {self.t:.6g}. Check the model there.", self.t
-            )
+            raise IntegrationError(f"a rate is NaN or infinite at t = {self.t:.6g}. Check the model there.", self.t)
         ceiling = 5.0
         while True:
             h = min(self._h, self.max_step, self.end - self.t)
@@ -146,11 +142,7 @@ class Collocation:
         )
         scale = self._scale(self.y + h * linear.rate)
         # The rates cannot be more accurate than the last digit of q allows.
-        noise = (
-            h * self._norm(1e-15 * xp.maximum(abs(self.q), 1) @ abs(linear.directions), scale)
-            if count
-            else 0.0
-        )
+        noise = h * self._norm(1e-15 * xp.maximum(abs(self.q), 1) @ abs(linear.directions), scale) if count else 0.0
         goal = max(_ITERATION_SHARE * self.tolerance, 1e-15)
         previous, contraction, new = math.inf, 1e-3, xp.empty_like(slopes)
         for iteration in range(_MAX_ITERATIONS):
@@ -167,12 +159,8 @@ class Collocation:
                 change = max(h * self._norm(new - slopes, scale), change - noise)
             slopes, new = new, slopes
             if iteration and change > goal:
-                contraction = (
-                    change / previous if iteration == 1 else math.sqrt(contraction * change / previous)
-                )
-            if change <= goal or (
-                iteration and change <= min(1e-12, self.tolerance) and change > previous / 2
-            ):
+                contraction = change / previous if iteration == 1 else math.sqrt(contraction * change / previous)
+            if change <= goal or (iteration and change <= min(1e-12, self.tolerance) and change > previous / 2):
                 return _Step(self.t, h, self.y, slopes, xp.concatenate([self.q[None], scalars])), contraction
             if not math.isfinite(change) or (iteration > 2 and contraction > 0.9):
                 break
@@ -204,8 +192,7 @@ class Collocation:
             return xp.maximum(xp.maximum(abs(self.y), abs(ahead)), 1e-2)
         pairs = zip(cut(self.y, self.flow.shapes), cut(ahead, self.flow.shapes), strict=True)
         return [
-            (now.size, max(float(xp.linalg.norm(now)), float(xp.linalg.norm(then)), self._floor))
-            for now, then in pairs
+            (now.size, max(float(xp.linalg.norm(now)), float(xp.linalg.norm(then)), self._floor)) for now, then in pairs
         ]
 
     def _norm(self, difference: Any, scale: Any) -> float:

@@ -44,9 +44,7 @@ class Generated:
         Path(path).write_text(self.source, encoding="utf-8")
         return Path(path)
 
-    def bind(
-        self, *, disorder: Any = None, N: Any = None, params: Any = None, **keywords: Any
-    ) -> Callable[..., Any]:
+    def bind(self, *, disorder: Any = None, N: Any = None, params: Any = None, **keywords: Any) -> Callable[..., Any]:
         """`f(t, y)` with the disorder and the parameters fixed, as SciPy's solvers take it."""
         return _Rates(self, disorder, N, keywords, params)
 
@@ -61,9 +59,7 @@ class Generated:
         symbols = [symbol_of(variable, ()) for variable in self.variables]
         keys = {symbol_of(key, symbols): key for key in states}
         if set(keys) != set(symbols) or None in symbols:
-            raise InvalidInput(
-                f"give the state as one flat array, or as a dict with the vectors {self.variables}."
-            )
+            raise InvalidInput(f"give the state as one flat array, or as a dict with the vectors {self.variables}.")
         xp = self._kernel.backend.xp
         rates = self(t, xp.concatenate([xp.asarray(states[keys[symbol]]) for symbol in symbols]), **arguments)
         parts = cut(rates, [(len(rates) // len(symbols),)] * len(symbols))
@@ -71,9 +67,7 @@ class Generated:
 
 
 class _Rates:
-    def __init__(
-        self, code: Generated, disorder: Any, size: Any, keywords: dict[str, Any], params: Any
-    ) -> None:
+    def __init__(self, code: Generated, disorder: Any, size: Any, keywords: dict[str, Any], params: Any) -> None:
         self._arguments = (code, disorder, size, keywords, params)
         closed, inputs = code.closed, code._kernel.program.inputs
         arrays = supplied_disorder(disorder, disorder_of(closed.written))
@@ -81,9 +75,7 @@ class _Rates:
         values = read_values(closed.written, arrays, size, keywords, params, needed)
         arrays |= closed.own_arrays(values)
         if missing := [f"`{symbol}`" for symbol in inputs if symbol not in arrays]:
-            raise InvalidInput(
-                f"no array for {', '.join(missing)}. Pass `disorder=`; rk.draw_disorder() makes one."
-            )
+            raise InvalidInput(f"no array for {', '.join(missing)}. Pass `disorder=`; rk.draw_disorder() makes one.")
         if closed.sites is not None:
             values[N] = 1
         elif N not in values:
@@ -97,9 +89,7 @@ class _Rates:
         flow = self._flow
         y = flow.xp.array(y, dtype=flow.dtype, order="C")
         if y.shape != (flow.size,):
-            raise InvalidInput(
-                f"the state has the shape {y.shape}, but must be flat with {flow.size} entries."
-            )
+            raise InvalidInput(f"the state has the shape {y.shape}, but must be flat with {flow.size} entries.")
         with np.errstate(all="ignore"):
             return flow.rates(t, y, flow.collect(t, y))
 
@@ -107,9 +97,7 @@ class _Rates:
 def generate(model: Closed, backend: str = "numba", dtype: Any = "float64") -> Generated:
     """Code for the rates of a `Dynamics` or of a closed system of derived equations."""
     if not hasattr(model, "system"):
-        raise InvalidInput(
-            f"`rk.generate` takes a `Dynamics` or a closed system, not a {type(model).__name__}."
-        )
+        raise InvalidInput(f"`rk.generate` takes a `Dynamics` or a closed system, not a {type(model).__name__}.")
     if dtype not in ("float64", "float32", np.float64, np.float32, float):
         raise InvalidInput(f"`dtype` must be 'float64' or 'float32', not {dtype!r}.")
     code = Generated(model, backend, np.dtype(dtype).name)

@@ -61,17 +61,11 @@ class Flow:
                 parts, arrays[symbol] if isinstance(arrays[symbol], Links) else [arrays[symbol]], strict=True
             )
         ]
-        lengths = [
-            self._lengths[extent] for extent in self.program.extents if extent not in self.program.rows
-        ]
+        lengths = [self._lengths[extent] for extent in self.program.extents if extent not in self.program.rows]
         self._code = kernel.namespace
         with np.errstate(all="ignore"):
             self._data = self._code["setup"](
-                self.xp,
-                self.backend.special,
-                *(values[s] for s in self.program.parameters),
-                *lengths,
-                *inputs,
+                self.xp, self.backend.special, *(values[s] for s in self.program.parameters), *lengths, *inputs
             )
         self.shapes = self._shapes(self.program.state)
         self.size = sum(map(math.prod, self.shapes))
@@ -103,9 +97,7 @@ class Flow:
             self._code["project"](self.dtype.type(0), y, y, y, *self._data)
 
     def euler(self, start: float, dt: float, steps: int, y: Any) -> None:
-        self._code["euler"](
-            start, dt, steps, y, self.empty(self.scalar_count), self.empty(self.size), *self._data
-        )
+        self._code["euler"](start, dt, steps, y, self.empty(self.scalar_count), self.empty(self.size), *self._data)
 
     def observe(self, t: float, y: Any, q: Any) -> list[np.ndarray]:
         """The observables, on the host."""
@@ -127,15 +119,10 @@ def cut(flat: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
 
 
 def evaluate(
-    constants: Sequence[Observable],
-    values: Values,
-    arrays: Mapping[sp.Symbol, Any],
-    sites: int | None = None,
+    constants: Sequence[Observable], values: Values, arrays: Mapping[sp.Symbol, Any], sites: int | None = None
 ) -> list[np.ndarray]:
     """Expressions without a state, such as a start, as arrays on the host."""
     linked = frozenset(symbol for symbol, array in arrays.items() if isinstance(array, Links))
-    flow = Flow(
-        kernel_for(System((), linked=linked), tuple(constants), "numpy", "float64"), values, arrays, sites
-    )
+    flow = Flow(kernel_for(System((), linked=linked), tuple(constants), "numpy", "float64"), values, arrays, sites)
     with np.errstate(all="ignore"):
         return flow.observe(0.0, flow.empty(0), flow.empty(0))

@@ -40,9 +40,7 @@ class Layout:
     def place(self, product: Inner) -> tuple[Array, int, list[sp.Expr]]:
         variable, position = generic_variable(product)
         if variable not in self.products:
-            raise UnsupportedModel(
-                f"`{product}` is no variable of this closed system. Truncate at a higher order."
-            )
+            raise UnsupportedModel(f"`{product}` is no variable of this closed system. Truncate at a higher order.")
         return *self.products[variable], list(position.values())
 
 

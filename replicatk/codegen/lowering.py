@@ -60,10 +60,7 @@ class Setup(Block):
         if symbol not in self.inputs:
             name = identifier(f"in{len(self.inputs)}", symbol.name)
             if symbol in self.linked:
-                self.inputs[symbol] = (
-                    Array(f"{name}_weights", 2, SITES),
-                    IntegerArray(f"{name}_targets", 2, SITES),
-                )
+                self.inputs[symbol] = (Array(f"{name}_weights", 2, SITES), IntegerArray(f"{name}_targets", 2, SITES))
             elif isinstance(symbol, MatrixSymbol):
                 self.inputs[symbol] = (Array(name, SITES, SITES),)
             else:
@@ -80,10 +77,7 @@ class Lowering(Block):
     """Builds the body of one function. `stored` gives the lowered form of what the buffers hold, or None."""
 
     def __init__(
-        self,
-        setup: Setup,
-        stored: Callable[[sp.Basic], sp.Expr | None],
-        multipliers: Mapping[sp.Expr, sp.Expr],
+        self, setup: Setup, stored: Callable[[sp.Basic], sp.Expr | None], multipliers: Mapping[sp.Expr, sp.Expr]
     ) -> None:
         super().__init__("v")
         self.setup = setup
@@ -148,9 +142,7 @@ class Lowering(Block):
             if index is not None:
                 axis = axes.setdefault(index.period, index.fresh())
                 weight = reindex(term.coefficient, {index: zero_of(position - axis, index)})
-                weights[Member(term.base.family, axis)] += PatternSum(
-                    weight, *(i for i in term.indices if i != index)
-                )
+                weights[Member(term.base.family, axis)] += PatternSum(weight, *(i for i in term.indices if i != index))
             elif term.indices:
                 others.append(self._summed(term.coefficient * Component(term.word, term.base), term.indices))
             else:
@@ -189,20 +181,14 @@ class Lowering(Block):
             return rounded(summed.period)
         # ξ^(μ+1)·σ is an element of the array ξ^μ·σ.
         uses = Counter(index for factor in factors for s in factor.subscripts for index in axes_of(s))
-        shifted = (
-            s for factor in factors for s in factor.subscripts if isinstance(s, Position) and axes_of(s)
-        )
-        general = {
-            s: axes_of(s)[0].fresh() for s in shifted if all(uses[i] == 1 and i != summed for i in axes_of(s))
-        }
+        shifted = (s for factor in factors for s in factor.subscripts if isinstance(s, Position) and axes_of(s))
+        general = {s: axes_of(s)[0].fresh() for s in shifted if all(uses[i] == 1 and i != summed for i in axes_of(s))}
         factors = [factor.xreplace(general) for factor in factors]
         factors = [factor if _is_direct(factor) else self._assigned(factor) for factor in factors]
 
         standard, renamed = _standard(sp.Tuple(*factors))
         kept = [index for index in renamed if index != summed]
-        array = self._emit(
-            lambda target: Contract(target, standard.args, renamed[summed]), [renamed[i] for i in kept]
-        )
+        array = self._emit(lambda target: Contract(target, standard.args, renamed[summed]), [renamed[i] for i in kept])
         return array(*kept).xreplace({axis: position for position, axis in general.items()})
 
     def _array(self, value: sp.Expr, *axes: Index) -> Load:
@@ -228,9 +214,7 @@ class Lowering(Block):
             return self._array(expr)
         arguments = list(expr.args)
         if (expr.is_Add or expr.is_Mul) and axes:
-            arguments = [a for a in expr.args if axes_of(a)] + [
-                expr.func(*(a for a in expr.args if not axes_of(a)))
-            ]
+            arguments = [a for a in expr.args if axes_of(a)] + [expr.func(*(a for a in expr.args if not axes_of(a)))]
         return expr.func(*(self._hoisted(argument, axes) for argument in arguments))
 
     def _emit(self, make: Callable[[Load], Statement], axes: Sequence[Index]) -> Array:

@@ -2,17 +2,7 @@
 
 from collections.abc import Sequence
 
-from replicatk.codegen.program import (
-    SITE,
-    Apply,
-    Array,
-    Assign,
-    Contract,
-    IntegerArray,
-    Load,
-    Statement,
-    axes_of,
-)
+from replicatk.codegen.program import SITE, Apply, Array, Assign, Contract, IntegerArray, Load, Statement, axes_of
 from replicatk.codegen.scalars import SPECIAL
 from replicatk.codegen.source import SourcePrinter, indented, joined
 from replicatk.language.indices import Index
@@ -103,18 +93,13 @@ class NumbaPrinter(SourcePrinter):
         product = " * ".join(map(self.load, statement.factors))
         if SITE in axes:
             cleared = self._loops([SITE], [f"{target} = 0"])
-            return self._loops(
-                axes[:-1], cleared + self._loops([statement.summed, SITE], [f"{target} += {product}"])
-            )
+            return self._loops(axes[:-1], cleared + self._loops([statement.summed, SITE], [f"{target} += {product}"]))
         total = ["total = real(0)", *self._loops([statement.summed], [f"total += {product}"])]
         return self._loops(axes, [*total, f"{target} = total{' / N' * (statement.summed == SITE)}"])
 
     def _loops(self, axes: Sequence[Index], body: list[str]) -> list[str]:
         for axis in reversed(axes):
-            body = [
-                f"for {self.counters[axis]} in range({self.program.extents[axis.period]}):",
-                *indented(body),
-            ]
+            body = [f"for {self.counters[axis]} in range({self.program.extents[axis.period]}):", *indented(body)]
         return body
 
     def decorator(self, leading_types: str) -> list[str]:

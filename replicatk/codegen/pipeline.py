@@ -41,9 +41,7 @@ def lower(system: System, observables: Sequence[Observable]) -> Program:
     held = {leaf: _scale(leaf) * q(k) for k, leaf in enumerate(scalars)}
 
     def function(name: str, purpose: str, outputs: dict[Load, sp.Expr], reads_q: bool) -> Function:
-        stored = (
-            (lambda leaf: held[leaf] if leaf in held else layout.stored(leaf)) if reads_q else layout.stored
-        )
+        stored = (lambda leaf: held[leaf] if leaf in held else layout.stored(leaf)) if reads_q else layout.stored
         body = Lowering(setup, stored, dict(system.multipliers))
         for target, expr in outputs.items():
             body.write(target, expr)
@@ -60,9 +58,7 @@ def lower(system: System, observables: Sequence[Observable]) -> Program:
     ]
     if system.spheres:
         projected = {_output(k, [SITE]): _projected(v, system) for k, v in enumerate(layout.variables)}
-        functions.append(
-            function("project", "y, put back on its spheres. `out` may be `y`.", projected, False)
-        )
+        functions.append(function("project", "y, put back on its spheres. `out` may be `y`.", projected, False))
     _fill_tables(layout, setup)
     return _assembled(system, layout, setup, functions)
 
@@ -73,9 +69,7 @@ def _collective(system: System) -> list[sp.Expr]:
     leaves = dict.fromkeys(leaf for rate in rates for leaf in algebra.outermost(rate, Inner, PatternSum))
     moving = [leaf for leaf in leaves if is_dynamic(leaf) and not on_site(leaf) and not declared(Index, leaf)]
     free = [
-        leaf
-        for leaf in moving
-        if leaf not in map(norm_of, system.spheres) and not leaf.has(*dict(system.multipliers))
+        leaf for leaf in moving if leaf not in map(norm_of, system.spheres) and not leaf.has(*dict(system.multipliers))
     ]
     norms = [leaf for leaf in free if all(_is_norm(product) for product in algebra.outermost(leaf, Inner))]
     is_vectorial = all(isinstance(variable, Component) for variable, _ in system.rates)
@@ -83,9 +77,7 @@ def _collective(system: System) -> list[sp.Expr]:
 
 
 def _is_norm(product: Inner) -> bool:
-    return not product.word and all(
-        isinstance(family_of(side), StateSymbol) for side in (product.left, product.right)
-    )
+    return not product.word and all(isinstance(family_of(side), StateSymbol) for side in (product.left, product.right))
 
 
 def _scale(leaf: sp.Expr) -> sp.Expr:
@@ -98,11 +90,7 @@ def _projected(variable: Component, system: System) -> sp.Expr:
 
 
 def _output(number: int, axes: Sequence[Index]) -> Load:
-    return (
-        Array(f"out{number}", *(axis.period for axis in axes))(*axes)
-        if axes
-        else Array(f"out{number}", ONE)(0)
-    )
+    return Array(f"out{number}", *(axis.period for axis in axes))(*axes) if axes else Array(f"out{number}", ONE)(0)
 
 
 def _arrays(elements: dict[Load, sp.Expr]) -> tuple[Array, ...]:
@@ -123,16 +111,11 @@ def _assembled(system: System, layout: Layout, setup: Setup, functions: list[Fun
     counts = [node.period for node in nodes if isinstance(node, Index | Position | CyclicDelta)]
     counts += [array.extents[0] for arrays in setup.inputs.values() for array in arrays if len(arrays) == 1]
     counts += [extent for array in layout.rates for extent in array.array.extents]
-    symbols = [
-        node for node in nodes if node.is_Symbol and not isinstance(node, Declared) and node not in (N, t)
-    ]
+    symbols = [node for node in nodes if node.is_Symbol and not isinstance(node, Declared) and node not in (N, t)]
     extents = {SITES: "sites"} | {rows: rows.name for rows in layout.rows}
-    extents |= {
-        count: f"count{k}" for k, count in enumerate(c for c in dict.fromkeys(counts) if c not in extents)
-    }
+    extents |= {count: f"count{k}" for k, count in enumerate(c for c in dict.fromkeys(counts) if c not in extents)}
     return Program(
-        parameters={N: "N"}
-        | {s: identifier(f"p{k}", s.name) for k, s in enumerate(sorted(symbols, key=str))},
+        parameters={N: "N"} | {s: identifier(f"p{k}", s.name) for k, s in enumerate(sorted(symbols, key=str))},
         extents=extents,
         rows=layout.rows,
         inputs=setup.inputs,

@@ -58,9 +58,7 @@ class Load(Leaf):
 def axes_of(*expressions: sp.Basic) -> tuple[Index, ...]:
     """The indices in the order of their first appearance, but with the site last."""
     nodes = (node for expr in expressions for node in sp.preorder_traversal(expr))
-    return tuple(
-        sorted(dict.fromkeys(n for n in nodes if isinstance(n, Index)), key=lambda index: index == SITE)
-    )
+    return tuple(sorted(dict.fromkeys(n for n in nodes if isinstance(n, Index)), key=lambda index: index == SITE))
 
 
 @dataclass(frozen=True)

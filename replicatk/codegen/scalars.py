@@ -14,12 +14,9 @@ from replicatk.language.symbols import t
 
 # By their names in NumPy, and in `scipy.special`.
 ELEMENTARY = {
-    getattr(sp, name): name
-    for name in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sign", "floor")
+    getattr(sp, name): name for name in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sign", "floor")
 }
-ELEMENTARY |= {
-    getattr(sp, "a" + name): "arc" + name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")
-}
+ELEMENTARY |= {getattr(sp, "a" + name): "arc" + name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")}
 ELEMENTARY |= {sp.Abs: "abs", sp.ceiling: "ceil"}
 SPECIAL = {sp.erf: "erf", sp.erfc: "erfc", sp.gamma: "gamma"}
 
@@ -50,18 +47,7 @@ _CONTROL = (
     sp.Not,
     sp.ITE,
 )
-_STRUCTURE = (
-    sp.Add,
-    sp.Mul,
-    sp.Pow,
-    sp.Symbol,
-    sp.Number,
-    sp.NumberSymbol,
-    BooleanAtom,
-    Leaf,
-    Position,
-    CyclicDelta,
-)
+_STRUCTURE = (sp.Add, sp.Mul, sp.Pow, sp.Symbol, sp.Number, sp.NumberSymbol, BooleanAtom, Leaf, Position, CyclicDelta)
 
 
 def check_supported(*expressions: sp.Basic) -> None:
@@ -73,12 +59,8 @@ def check_supported(*expressions: sp.Basic) -> None:
                 f"`{node}` is an undefined function, which has no value. Write the model with a definite one."
             )
         if isinstance(node, sp.Expr) and not isinstance(node, _STRUCTURE + functions):
-            names = ", ".join(
-                sorted(function.__name__ for function in functions if issubclass(function, sp.Expr))
-            )
-            raise UnsupportedModel(
-                f"no code can be generated for `{node}`. Write it with real numbers and: {names}."
-            )
+            names = ", ".join(sorted(function.__name__ for function in functions if issubclass(function, sp.Expr)))
+            raise UnsupportedModel(f"no code can be generated for `{node}`. Write it with real numbers and: {names}.")
 
 
 class ScalarPrinter:
@@ -117,9 +99,7 @@ class ScalarPrinter:
         if expr.is_Mul and all(factor.is_integer for factor in expr.args):
             return " * ".join(f"({self.integer(factor)})" for factor in expr.args)
         if expr.has(Index):
-            raise UnsupportedModel(
-                f"the subscript `{expr}` is not linear in its indices. Use sums of shifted indices."
-            )
+            raise UnsupportedModel(f"the subscript `{expr}` is not linear in its indices. Use sums of shifted indices.")
         return f"int({self.real(expr)})"
 
     def real(self, expr: sp.Basic) -> str:
@@ -156,7 +136,9 @@ class ScalarPrinter:
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> str:
         if exponent == sp.S.Half:
             return self.call("sqrt", self.real(base))
-        return f"{self._tight(base)} ** {exponent if exponent.is_Integer and exponent < 2**31 else self._tight(exponent)}"
+        return (
+            f"{self._tight(base)} ** {exponent if exponent.is_Integer and exponent < 2**31 else self._tight(exponent)}"
+        )
 
     def _function(self, expr: sp.Basic) -> str:
         if isinstance(expr, sp.log) and (stable := self._logarithm(expr.args[0])) is not None:
@@ -172,9 +154,7 @@ class ScalarPrinter:
         if isinstance(expr, sp.Mod):
             return f"({self._tight(expr.args[0])} % {self._tight(expr.args[1])})"
         if isinstance(expr, CyclicDelta):
-            return self.to_real(
-                f"({self.integer(expr.difference)}) % {self.program.extents[expr.period]} == 0"
-            )
+            return self.to_real(f"({self.integer(expr.difference)}) % {self.program.extents[expr.period]} == 0")
         if isinstance(expr, sp.Heaviside):
             x, middle = expr.args
             return self._branches([(sp.S.One, x > 0), (sp.S.Zero, x < 0), (middle, sp.Eq(x, 0))])
@@ -190,9 +170,7 @@ class ScalarPrinter:
             if not factor.is_positive or not (rest == 1 or isinstance(rest, sp.exp | sp.cosh)):
                 return None
             signs = (1, -1) if isinstance(rest, sp.cosh) else (1,)
-            exponents += [
-                sp.log(factor / len(signs)) + (sign * rest.args[0] if rest.args else 0) for sign in signs
-            ]
+            exponents += [sp.log(factor / len(signs)) + (sign * rest.args[0] if rest.args else 0) for sign in signs]
         text = self.real(exponents[0])
         for exponent in exponents[1:]:
             text = self.call("logaddexp", text, self.real(exponent))
@@ -216,9 +194,7 @@ class ScalarPrinter:
         if isinstance(condition, sp.And | sp.Or):
             return (
                 "("
-                + (" & " if isinstance(condition, sp.And) else " | ").join(
-                    map(self._condition, condition.args)
-                )
+                + (" & " if isinstance(condition, sp.And) else " | ").join(map(self._condition, condition.args))
                 + ")"
             )
         return self._condition(condition.to_nnf())

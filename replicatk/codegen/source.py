@@ -26,12 +26,7 @@ class SourcePrinter(ScalarPrinter):
     @property
     def data(self) -> list[str]:
         program = self.program
-        return [
-            *self.context,
-            *program.parameters.values(),
-            *program.extents.values(),
-            *(a.name for a in program.data),
-        ]
+        return [*self.context, *program.parameters.values(), *program.extents.values(), *(a.name for a in program.data)]
 
     def lengths(self, array: Array) -> list[str]:
         return ["1" if extent == ONE else self.program.extents[extent] for extent in array.extents]
@@ -48,15 +43,11 @@ class SourcePrinter(ScalarPrinter):
             for s in function.body
             for array in s.target.atoms(Array).union(*(o.atoms(Array) for o in operands(s)))
         }
-        views = [
-            line for buffer, arrays in function.views.items() for line in self._views(buffer, arrays, used)
-        ]
+        views = [line for buffer, arrays in function.views.items() for line in self._views(buffer, arrays, used)]
         return [
             *self.decorator("scalar, vector, vector, vector"),
             f"def {function.name}(t, y, q, out, {', '.join(self.data)}):",
-            *indented(
-                [f'"""{function.purpose}"""', *views, *self.body(function.body, function.views["out"])]
-            ),
+            *indented([f'"""{function.purpose}"""', *views, *self.body(function.body, function.views["out"])]),
         ]
 
     def _views(self, buffer: str, arrays: Sequence[Array], used: set[Array]) -> Iterable[str]:
@@ -80,9 +71,7 @@ class SourcePrinter(ScalarPrinter):
         return [
             *self.decorator("numba.float64, numba.float64, numba.int64, vector, vector, vector"),
             f"def euler(start, dt, steps, y, q, out, {data}):",
-            *indented(
-                ['"""Advance y in place by Euler steps."""', "for step in range(steps):", *indented(step)]
-            ),
+            *indented(['"""Advance y in place by Euler steps."""', "for step in range(steps):", *indented(step)]),
         ]
 
     def functions(self) -> list[list[str]]:

@@ -29,9 +29,7 @@ def starting_vectors(run: Run, arrays: Mapping[sp.Symbol, Any]) -> dict[StateSym
     vectors = dict(zip(run.start, evaluate(observables, run.values, arrays), strict=True))
     for state, vector in vectors.items():
         if not np.isfinite(vector).all():
-            raise InvalidInput(
-                f"the start of `{state}` comes out as NaN or infinite. Check it and its parameters."
-            )
+            raise InvalidInput(f"the start of `{state}` comes out as NaN or infinite. Check it and its parameters.")
         if state in run.model.system.spheres:
             rho = float(vector @ vector) / len(vector)
             if rho == 0 or (abs(rho - 1) > _ROUNDING and not _is_on_sphere_in_law(run, state)):

@@ -48,10 +48,7 @@ def progress_bar(total: float, description: str, shown: bool | None) -> tqdm:
 
 
 def follow(
-    scheme: Scheme,
-    times: np.ndarray,
-    bar: tqdm,
-    check: Callable[[float, Any, Any], None] = lambda t, y, q: None,
+    scheme: Scheme, times: np.ndarray, bar: tqdm, check: Callable[[float, Any, Any], None] = lambda t, y, q: None
 ) -> Trajectory:
     """Record the observables at each time. `check` sees the state after each step, and may raise `Interrupted`."""
     records, offset = scheme.flow.records(len(times)), bar.n

@@ -66,12 +66,8 @@ def exact_rates(model: System, wanted: Iterable[sp.Expr], level: Level) -> tuple
             continue
         if variable not in rates:
             rates[variable] = model.derivative(variable)
-            waiting += sorted(
-                variables_in(rates[variable]), key=lambda v: words.length(v.word).subs(level, bound)
-            )
-    kept = {
-        v: rate for v, rate in rates.items() if (v.left, v.right) not in towers or v.has(level) or not v.word
-    }
+            waiting += sorted(variables_in(rates[variable]), key=lambda v: words.length(v.word).subs(level, bound))
+    kept = {v: rate for v, rate in rates.items() if (v.left, v.right) not in towers or v.has(level) or not v.word}
     return System(_in_order(kept), model.multipliers), not towers
 
 

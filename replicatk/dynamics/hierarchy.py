@@ -87,9 +87,7 @@ class Hierarchy(Printable):
         """Keep the inner products with at most `order` matrices, and set the others to zero."""
         order = whole_number(order, "the order of a truncation", minimum=0)
         if self.order is not None and order > self.order:
-            raise InvalidInput(
-                f"these equations end at order {self.order}. Truncate the exact hierarchy instead."
-            )
+            raise InvalidInput(f"these equations end at order {self.order}. Truncate the exact hierarchy instead.")
         if not self._exact[1]:
             rates = self.model.system.states.values()
             acting = [c.word for rate in rates for c in algebra.outermost(rate, Component) if is_dynamic(c)]
@@ -114,15 +112,11 @@ class Hierarchy(Printable):
         start = {} if initial is None else read_start(self.model, initial)[0]
         limit = at_infinite_size(self.model.system)
         vectors = [limit.vector(plain(component)) for component in start.values()]
-        return LanczosClosure.of(
-            self.model, limit.system, whole_number(depth, "the depth", minimum=0), vectors
-        )
+        return LanczosClosure.of(self.model, limit.system, whole_number(depth, "the depth", minimum=0), vectors)
 
     def short_time(self, order: int, initial: Any) -> ShortTime:
         """The Taylor series at N = ∞ up to t**order, and the equations that act during that time."""
-        return ShortTime(
-            self.model, self.order, whole_number(order, "the order of a series", minimum=0), initial
-        )
+        return ShortTime(self.model, self.order, whole_number(order, "the order of a series", minimum=0), initial)
 
     @property
     def written(self) -> list[sp.Expr]:

@@ -24,10 +24,7 @@ def squared_coefficients(sign: int, depth: int) -> tuple[Fraction, ...]:
     moments = [Fraction(0 if power % 2 else int(Moment([(unit, power)]))) for power in range(2 * depth + 1)]
     older, ratio, found = [Fraction(0)] * len(moments), Fraction(0), []
     for k in range(1, depth + 1):
-        newer = [
-            above - ratio * below if above else above
-            for above, below in zip(moments[1:], older, strict=False)
-        ]
+        newer = [above - ratio * below if above else above for above, below in zip(moments[1:], older, strict=False)]
         ratio = newer[k] / moments[k - 1]
         older, moments = moments, newer
         found.append(sign * ratio)

@@ -50,9 +50,7 @@ class LanczosClosure(Printable):
 
     def __post_init__(self) -> None:
         if self.depth > (deepest := self.deepest(len(self.sources))):
-            raise TooLarge(
-                f"the depth {self.depth} is over the limit of {deepest} for this model. Use a smaller one."
-            )
+            raise TooLarge(f"the depth {self.depth} is over the limit of {deepest} for this model. Use a smaller one.")
 
     @classmethod
     def of(
@@ -73,9 +71,7 @@ class LanczosClosure(Printable):
         if len(self.matrices) < 2:
             return MAX_DEPTH
         return max(
-            d
-            for d in range(64)
-            if d == 0 or vectors * jacobi.basis_size(len(self.matrices), d) <= MAX_COORDINATES
+            d for d in range(64) if d == 0 or vectors * jacobi.basis_size(len(self.matrices), d) <= MAX_COORDINATES
         )
 
     @property
@@ -140,13 +136,8 @@ class LanczosClosure(Printable):
         sides = []
         for vector in (Component(product.word, product.left), Component(words.EMPTY, product.right)):
             members = [{mu: mu.fresh() for mu in declared(Index, source)} for source in self.sources]
-            chains = (
-                (reindex(s, m), self._along(vector, s, m), m)
-                for s, m in zip(self.sources, members, strict=True)
-            )
-            sides.append(
-                [(source, chain, list(member.values())) for source, chain, member in chains if chain != 0]
-            )
+            chains = ((reindex(s, m), self._along(vector, s, m), m) for s, m in zip(self.sources, members, strict=True))
+            sides.append([(source, chain, list(member.values())) for source, chain, member in chains if chain != 0])
         return sp.Add(
             *(
                 PatternSum(site_average(first, second) * algebra.dot(u, v), *left, *right)
@@ -187,9 +178,7 @@ class LanczosClosure(Printable):
             return _is_first if base == _ORIGIN else lambda k: 0 if k.is_negative else chain[*member, k]
         ((matrix, power),) = word
         inner = self._coordinate(words.product([(matrix, power - 1)]), base)
-        (square,) = set(
-            jacobi.squared_coefficients(matrix.sign, max(self.depth, 1))
-        )  # a Gaussian matrix has one
+        (square,) = set(jacobi.squared_coefficients(matrix.sign, max(self.depth, 1)))  # a Gaussian matrix has one
         beta = matrix.scale * sp.sqrt(sp.Rational(square))
         return lambda k: (
             beta * inner(k - 1) * (1 if power == 1 else 1 - _is_first(k)) + matrix.sign * beta * inner(k + 1)

@@ -51,24 +51,18 @@ class Series:
             self._reach = None
 
     def positions(self, count: sp.Expr) -> dict[sp.Expr, sp.Expr]:
-        """Patterns with their multiplicities. All that lie beyond the start's reach are alike, so one stands for them."""
+        """Patterns with their multiplicities. One stands for all that lie beyond the start's reach."""
         if self._reach is None or (count.is_Integer and count <= 2 * self._reach + 2):
             if not count.is_Integer:
-                raise UnsupportedModel(
-                    f"this series depends on each of the {count} patterns. Give a numeric count."
-                )
+                raise UnsupportedModel(f"this series depends on each of the {count} patterns. Give a numeric count.")
             return dict.fromkeys(map(sp.Integer, range(count)), sp.S.One)
         near = [*range(self._reach + 1), *range(-self._reach, 0)]
-        return {Position(k, count): sp.S.One for k in near} | {
-            Position(self._reach + 1, count): count - len(near)
-        }
+        return {Position(k, count): sp.S.One for k in near} | {Position(self._reach + 1, count): count - len(near)}
 
     def written_out(self, total: PatternSum) -> sp.Expr:
         body, indices = total.opened()
         for index in indices:
-            body = sp.Add(
-                *(weight * reindex(body, {index: at}) for at, weight in self.positions(index.period).items())
-            )
+            body = sp.Add(*(weight * reindex(body, {index: at}) for at, weight in self.positions(index.period).items()))
         return body
 
     def polynomial(self, scalar: sp.Expr) -> sp.Expr:
@@ -81,14 +75,10 @@ class Series:
     def _coefficient(self, expr: sp.Expr, n: int) -> sp.Expr:
         if not is_dynamic(expr):
             constant = (
-                expr.replace(lambda node: isinstance(node, PatternSum), self.written_out)
-                if n == 0
-                else sp.S.Zero
+                expr.replace(lambda node: isinstance(node, PatternSum), self.written_out) if n == 0 else sp.S.Zero
             )
             # A symbolic count is taken to be large, so different subscripts are different patterns.
-            return constant.xreplace(
-                dict.fromkeys(constant.atoms(CyclicDelta), sp.S.Zero) | {N: sp.S.One}
-            ).expand()
+            return constant.xreplace(dict.fromkeys(constant.atoms(CyclicDelta), sp.S.Zero) | {N: sp.S.One}).expand()
         if expr == t:
             return sp.Integer(n == 1)
         if isinstance(expr, MultiplierSymbol):
@@ -113,9 +103,7 @@ class Series:
 
     def _convolution(self, pairs: Iterable[tuple[sp.Expr, sp.Expr, int]]) -> sp.Expr:
         """Σ known · (the k-th coefficient of expr). A known factor of zero saves the other's whole recursion."""
-        return sp.Add(
-            *((known * self.coefficient(expr, k)).expand() for known, expr, k in pairs if known != 0)
-        )
+        return sp.Add(*((known * self.coefficient(expr, k)).expand() for known, expr, k in pairs if known != 0))
 
     def _of_function(self, expr: sp.Expr, n: int) -> sp.Expr:
         """From d f(x)/dt = f′(x) dx/dt."""

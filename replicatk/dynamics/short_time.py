@@ -34,14 +34,10 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
 
     def __init__(self, model: Dynamics, truncation: int | None, order: int, initial: Any) -> None:
         if order > MAX_ORDER:
-            raise TooLarge(
-                f"order {order} is over the limit of {MAX_ORDER} for a series. rk.evolve() goes further."
-            )
+            raise TooLarge(f"order {order} is over the limit of {MAX_ORDER} for a series. rk.evolve() goes further.")
         written, arrays = read_start(model, initial)
         if arrays:
-            raise InvalidInput(
-                "a series at N = ∞ needs the start as an expression, such as rk.normalize(xi[0])."
-            )
+            raise InvalidInput("a series at N = ∞ needs the start as an expression, such as rk.normalize(xi[0]).")
         check_names(*model.written, *written.values())
         self.model, self.order, self._truncation = model, order, truncation
         self._limit = at_infinite_size(model.system)
@@ -59,9 +55,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
 
     def _members(self, general: sp.Expr) -> list[sp.Expr]:
         indices = declared(Index, general)
-        return [reindex(general, {mu: at}) for mu in indices for at in self._series.positions(mu.period)] or [
-            general
-        ]
+        return [reindex(general, {mu: at}) for mu in indices for at in self._series.positions(mu.period)] or [general]
 
     def __getitem__(self, quantity: Any) -> Any:
         """A name gives a multiplier's series, or a list with the series of each overlap."""
@@ -75,9 +69,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
         if expr not in self._listed:
             check_observable(self.model, expr)
         for index in declared(Index, expr):
-            raise InvalidInput(
-                f"`{quantity}` has the free index `{index}`. Ask for one pattern, or sum over it."
-            )
+            raise InvalidInput(f"`{quantity}` has the free index `{index}`. Ask for one pattern, or sum over it.")
         sources([], [expr])
         self._series.include([expr] * expr.has(PatternSum))
         return self._series.polynomial(self._limit.scalar(expr))
@@ -114,9 +106,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
 
         general = dict(system.rates)
         kept = ((member, *generic_variable(member)) for member in members if is_kept(member))
-        rates = {
-            member: restricted(reindex(general[variable], position)) for member, variable, position in kept
-        }
+        rates = {member: restricted(reindex(general[variable], position)) for member, variable, position in kept}
         return rates, [(g, restricted(value)) for g, value in system.multipliers]
 
     @property
@@ -137,9 +127,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
 
     def _text(self, printer: Any) -> str:
         remainder = sp.Order(t ** (self.order + 1))
-        return aligned(
-            ((printer._print(key), value + remainder) for key, value in self._listed.items()), printer
-        )
+        return aligned(((printer._print(key), value + remainder) for key, value in self._listed.items()), printer)
 
 
 def _integral(rate: sp.Expr) -> sp.Expr:

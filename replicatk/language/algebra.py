@@ -59,9 +59,7 @@ def apply(word: words.Word, component: sp.Expr) -> sp.Expr:
     """W v."""
     if not word:
         return component
-    return sp.Add(
-        *(term._replace(word=words.product(word, term.word)).component() for term in terms(component))
-    )
+    return sp.Add(*(term._replace(word=words.product(word, term.word)).component() for term in terms(component)))
 
 
 def dot(first: sp.Expr, second: sp.Expr) -> sp.Expr:

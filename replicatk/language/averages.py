@@ -52,9 +52,7 @@ def at_large_size(expr: sp.Basic) -> sp.Basic:
     """Replace each inner product of fixed vectors by its value for N → ∞."""
     fixed = [node for node in expr.atoms(Inner) if not is_dynamic(node)]
     # Random matrices are free of vectors that do not depend on them: u·Wv/N → τ(W) u·v/N.
-    return expr.xreplace(
-        {node: N * Moment(node.word) * site_average(node.left, node.right) for node in fixed}
-    )
+    return expr.xreplace({node: N * Moment(node.word) * site_average(node.left, node.right) for node in fixed})
 
 
 @functools.lru_cache(maxsize=4096)

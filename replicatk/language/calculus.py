@@ -43,9 +43,7 @@ def slopes(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
         template, slots, points = expr.expr, expr.variables, expr.point
     elif isinstance(expr, sp.Derivative):
         return slopes(_as_prime(expr))
-    elif isinstance(expr, sp.Pow | sp.Function | sp.Max | sp.Min) and all(
-        isinstance(a, sp.Expr) for a in expr.args
-    ):
+    elif isinstance(expr, sp.Pow | sp.Function | sp.Max | sp.Min) and all(isinstance(a, sp.Expr) for a in expr.args):
         # Real placeholders keep SymPy from splitting Abs or sign into real and imaginary parts.
         undefined = isinstance(expr, AppliedUndef)
         moving = [(s, a) for s, a in zip(_SLOTS, expr.args, strict=False) if undefined or not a.is_number]
@@ -53,9 +51,7 @@ def slopes(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
         template = expr.func(*(s if s in slots else a for s, a in zip(_SLOTS, expr.args, strict=False)))
     else:
         raise UnsupportedModel(f"cannot differentiate `{expr}`. Write it with SymPy functions and `rk.Sum`.")
-    return (
-        (point, _at(_slope(template, slot), slots, points)) for slot, point in zip(slots, points, strict=True)
-    )
+    return ((point, _at(_slope(template, slot), slots, points)) for slot, point in zip(slots, points, strict=True))
 
 
 def _slope(template: sp.Expr, slot: sp.Dummy) -> sp.Expr:
@@ -104,9 +100,7 @@ def partials(expr: sp.Expr, variable: sp.Symbol) -> Iterator[Partial]:
                 yield p._replace(slope=sp.Piecewise(*pieces))
     else:
         for argument, slope in _chain(expr):
-            yield from (
-                p._replace(slope=_product(slope, p.slope)) for p in partials(argument, variable) if slope != 0
-            )
+            yield from (p._replace(slope=_product(slope, p.slope)) for p in partials(argument, variable) if slope != 0)
 
 
 def _product(*factors: sp.Expr) -> sp.Expr:
@@ -168,10 +162,6 @@ def grad(scalar: Any, variable: Any) -> Any:
     if isinstance(variable, VectorExpr):
         return VectorExpr(gradient(scalar, as_state(variable, "the variable of `rk.grad`")))
     if not isinstance(variable, Pairing | sp.Symbol):
-        raise ShapeError(
-            f"`rk.grad` differentiates by a vector, one overlap or a symbol, not by `{variable}`."
-        )
+        raise ShapeError(f"`rk.grad` differentiates by a vector, one overlap or a symbol, not by `{variable}`.")
     marker = variable if isinstance(variable, sp.Symbol) else next(iter(variable.right.free_symbols))
-    return sp.Add(
-        *(PatternSum(p.slope * p.leaf.diff(variable), *p.indices) for p in partials(scalar, marker))
-    )
+    return sp.Add(*(PatternSum(p.slope * p.leaf.diff(variable), *p.indices) for p in partials(scalar, marker)))

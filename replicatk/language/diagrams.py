@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sympy as sp
 
@@ -27,7 +27,7 @@ class Diagram(NamedTuple):
     factors: tuple[tuple[sp.Basic, int], ...] = ()
 
     def times(self, other: "Diagram") -> "Diagram":
-        parts = (mine + theirs for mine, theirs in zip(self[1:], other[1:], strict=True))
+        parts: Iterator[Any] = (mine + theirs for mine, theirs in zip(self[1:], other[1:], strict=True))
         return Diagram(self.coefficient * other.coefficient, *parts)
 
 
@@ -102,9 +102,7 @@ def _interpolated(function: sp.Expr) -> sp.Expr:
     return sp.expand_mul(sp.Add(*_lagrange_terms(function, entries, laws)))
 
 
-def _lagrange_terms(
-    function: sp.Expr, entries: list[Component], laws: list[dict[sp.Expr, None]]
-) -> Iterator[sp.Expr]:
+def _lagrange_terms(function: sp.Expr, entries: list[Component], laws: list[dict[sp.Expr, None]]) -> Iterator[sp.Expr]:
     for values in itertools.product(*laws):
         selectors = (
             (entry - other) / (value - other)

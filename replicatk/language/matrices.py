@@ -64,9 +64,7 @@ class MatrixExpr(NonScalar):
 
     def __mul__(self, factor: Any) -> "MatrixExpr":
         if isinstance(factor, NonScalar):
-            raise ShapeError(
-                f"`*` cannot multiply the matrix `{self}` by the {factor.kind} `{factor}`. Use `@`."
-            )
+            raise ShapeError(f"`*` cannot multiply the matrix `{self}` by the {factor.kind} `{factor}`. Use `@`.")
         scalar = as_scalar(factor, f"the factor of `{self}`")
         return MatrixExpr((word, scalar * coefficient) for word, coefficient in self.terms.items())
 
@@ -79,12 +77,8 @@ class MatrixExpr(NonScalar):
         if isinstance(other, VectorExpr):
             return VectorExpr(sp.Add(*(c * algebra.apply(w, other.component) for w, c in self.terms.items())))
         if not isinstance(other, MatrixExpr):
-            raise ShapeError(
-                f"`{self} @ {other}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`."
-            )
-        return MatrixExpr(
-            (words.product(v, w), c * d) for v, c in self.terms.items() for w, d in other.terms.items()
-        )
+            raise ShapeError(f"`{self} @ {other}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")
+        return MatrixExpr((words.product(v, w), c * d) for v, c in self.terms.items() for w, d in other.terms.items())
 
     def __rmatmul__(self, other: Any) -> Any:
         raise ShapeError(f"`{other} @ {self}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")
@@ -99,9 +93,7 @@ class MatrixExpr(NonScalar):
         if len(self.terms) == 1 and len(word := next(iter(self.terms))) <= 1:
             return MatrixExpr([(words.product((m, k * power) for m, k in word), self.terms[word] ** power)])
         if not power.is_Integer:
-            raise ShapeError(
-                f"only a single matrix takes a symbolic power, not `{self}`. Give `{power}` a value."
-            )
+            raise ShapeError(f"only a single matrix takes a symbolic power, not `{self}`. Give `{power}` a value.")
         return functools.reduce(operator.matmul, [self] * int(power), Identity)
 
     @property

@@ -17,7 +17,7 @@ from replicatk.language.symbols import Declared, Label, MatrixSymbol, N, VectorS
 class Leaf(sp.Expr):
     """A real scalar that SymPy's algebra does not look into."""
 
-    is_real = True
+    is_real: bool | None = True
     is_commutative = True
     is_number = False
     # As with `sympy.Indexed`: `cse`, `factor` and `together` must not lift anything out of a leaf.
@@ -62,11 +62,7 @@ class Sitewise(sp.Basic):
         return self.args[0]
 
     def _sympystr(self, printer: Any) -> str:
-        return (
-            "ones"
-            if self.expr == 1
-            else printer.parenthesize(self.expr, sp.printing.precedence.PRECEDENCE["Mul"])
-        )
+        return "ones" if self.expr == 1 else printer.parenthesize(self.expr, sp.printing.precedence.PRECEDENCE["Mul"])
 
     def _latex(self, printer: Any) -> str:
         return r"\mathbf{1}" if self.expr == 1 else rf"\left[{printer._print(self.expr)}\right]"
@@ -187,9 +183,7 @@ class Inner(Pairing):
         return f"({f'({left})' if self.word else left} @ {printer._print(self.right)})"
 
     def _latex(self, printer: Any) -> str:
-        return (
-            rf"\left({_applied_text(self.word, self.left, printer)} \cdot {printer._print(self.right)}\right)"
-        )
+        return rf"\left({_applied_text(self.word, self.left, printer)} \cdot {printer._print(self.right)}\right)"
 
 
 class Overlap(Pairing):
@@ -214,9 +208,7 @@ class Overlap(Pairing):
 
     def _latex(self, printer: Any) -> str:
         level = f"^{{({words.text(self.word, printer)})}}" if self.word else ""
-        member = (
-            f"_{{{printer._print(unreduced(self.left.position))}}}" if isinstance(self.left, Member) else ""
-        )
+        member = f"_{{{printer._print(unreduced(self.left.position))}}}" if isinstance(self.left, Member) else ""
         text = f"{{{printer._print(self.label)}}}{level}{member}"
         return f"{{{text}}}" if level else text
 

@@ -23,9 +23,7 @@ def leading(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
         return sp.S.One, expr / N
     if isinstance(expr, PatternSum):
         if any(index.period.has(N) for index in expr.indices):
-            raise UnsupportedModel(
-                f"`{expr}` has of order N terms, so their fluctuations add up. Use a finite count."
-            )
+            raise UnsupportedModel(f"`{expr}` has of order N terms, so their fluctuations add up. Use a finite count.")
         power, coefficient = leading(expr.body)
         return power, PatternSum(coefficient, *expr.indices)
     if isinstance(expr, Leaf) or not expr.has(N, Inner):

@@ -93,9 +93,7 @@ def _products(body: sp.Expr, indices: tuple[Index, ...]) -> Iterator[tuple[sp.Ex
     """Split a sum into sums of single products, free of nested sums and of deltas that can be contracted."""
     for term in sp.Add.make_args(body):
         factors = sp.Mul.make_args(term)
-        rewritten = (
-            _rewritten(f, factors, indices) for f in factors if not f.free_symbols.isdisjoint(indices)
-        )
+        rewritten = (_rewritten(f, factors, indices) for f in factors if not f.free_symbols.isdisjoint(indices))
         simpler = next(filter(None, rewritten), None)
         if simpler is None:
             yield term, indices
@@ -180,7 +178,5 @@ def _shifts(product: sp.Expr, index: Index, summed: list[Index]) -> set[sp.Expr]
 def _untidiness(body: sp.Expr) -> tuple[int, int]:
     """Prefer forward shifts, and shifts in subscripts to shifts of an index that is used as a number."""
     shifted = [node for node in sp.preorder_traversal(body) if isinstance(node, Position)]
-    subscripts = sum(
-        isinstance(n, Member) and isinstance(n.position, Position) for n in sp.preorder_traversal(body)
-    )
+    subscripts = sum(isinstance(n, Member) and isinstance(n.position, Position) for n in sp.preorder_traversal(body))
     return len(shifted) - subscripts, sum(bool(node.value.as_coeff_Add()[0] < 0) for node in shifted)

@@ -131,14 +131,10 @@ def as_scalar(value: Any, role: str) -> sp.Expr:
     except sp.SympifyError:
         scalar = None
     if not isinstance(scalar, sp.Expr) or scalar.is_Matrix or isinstance(scalar, sp.Lambda):
-        raise ShapeError(
-            f"{role} must be a number or a scalar SymPy expression, but `{value}` is a {kind_of(value)}."
-        )
+        raise ShapeError(f"{role} must be a number or a scalar SymPy expression, but `{value}` is a {kind_of(value)}.")
     return scalar
 
 
 def kind_of(value: Any) -> str:
     """What to call an operand in an error message."""
-    return (
-        "scalar" if isinstance(value, sp.Expr | int | float) else getattr(value, "kind", type(value).__name__)
-    )
+    return "scalar" if isinstance(value, sp.Expr | int | float) else getattr(value, "kind", type(value).__name__)

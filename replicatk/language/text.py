@@ -18,11 +18,7 @@ def latex_name(name: str) -> str:
     """Typeset `sigma` or `u_0` as mathematics, and anything else as the text that it is."""
     if _MATHEMATICAL.fullmatch(name):
         stem = name.rstrip("'")
-        return (
-            sp.latex(sp.Symbol(stem))
-            if stem == name
-            else f"{{{sp.latex(sp.Symbol(stem))}{name[len(stem) :]}}}"
-        )
+        return sp.latex(sp.Symbol(stem)) if stem == name else f"{{{sp.latex(sp.Symbol(stem))}{name[len(stem) :]}}}"
     return r"\mathrm{" + "".join(_ESCAPES.get(character, character) for character in name) + "}"
 
 

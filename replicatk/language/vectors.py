@@ -67,9 +67,7 @@ class VectorExpr(NonScalar):
         return VectorExpr, (self.component,)
 
     def __add__(self, other: Any) -> "VectorExpr":
-        return VectorExpr(
-            self.component + as_vector(other, f"what is added to the vector `{self}`").component
-        )
+        return VectorExpr(self.component + as_vector(other, f"what is added to the vector `{self}`").component)
 
     __radd__ = __add__
 
@@ -87,9 +85,7 @@ class VectorExpr(NonScalar):
 
     def __mul__(self, factor: Any) -> "VectorExpr":
         if isinstance(factor, NonScalar):
-            raise ShapeError(
-                f"`*` cannot multiply the vector `{self}` by the {factor.kind} `{factor}`. Use `@`."
-            )
+            raise ShapeError(f"`*` cannot multiply the vector `{self}` by the {factor.kind} `{factor}`. Use `@`.")
         return VectorExpr(as_scalar(factor, f"the factor of `{self}`") * self.component)
 
     __rmul__ = __mul__
@@ -101,17 +97,13 @@ class VectorExpr(NonScalar):
         raise ShapeError(f"cannot divide by the vector `{self}`. Use `v.map(lambda x: 1 / x)`.")
 
     def __pow__(self, exponent: Any) -> NoReturn:
-        raise ShapeError(
-            f"the vector `{self}` has no power. Use `v @ v`, or `v.map(lambda x: x**{exponent})`."
-        )
+        raise ShapeError(f"the vector `{self}` has no power. Use `v @ v`, or `v.map(lambda x: x**{exponent})`.")
 
     def __matmul__(self, other: Any) -> Any:
         if kind_of(other) == "matrix":
             return other.T @ self
         if not isinstance(other, VectorExpr):
-            raise ShapeError(
-                f"`{self} @ {other}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`."
-            )
+            raise ShapeError(f"`{self} @ {other}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")
         return algebra.dot(self.component, other.component)
 
     __rmatmul__ = __matmul__
@@ -149,11 +141,7 @@ def as_vector(value: Any, role: str) -> VectorExpr:
     if _is_zero(value):
         return VectorExpr(sp.S.Zero)
     if not isinstance(value, VectorExpr):
-        hint = (
-            "A uniform vector is `v.map(lambda _: h)`."
-            if kind_of(value) == "scalar"
-            else getattr(value, "hint", "")
-        )
+        hint = "A uniform vector is `v.map(lambda _: h)`." if kind_of(value) == "scalar" else getattr(value, "hint", "")
         raise ShapeError(f"{role} must be a vector, but `{value}` is a {kind_of(value)}. {hint}".strip())
     return value
 
@@ -189,9 +177,7 @@ def _law(values: Sequence[Any] | None, name: str) -> sp.Tuple:
         raise InvalidInput(
             f"`values={values}` of `{name}` must list real numbers, such as (-1, 1). Omit it for Gaussian entries."
         )
-    whole = (
-        sp.Integer(entry) if entry.is_Float and float(entry).is_integer() else entry for entry in entries
-    )
+    whole = (sp.Integer(entry) if entry.is_Float and float(entry).is_integer() else entry for entry in entries)
     return sp.Tuple(*sorted(whole, key=sp.default_sort_key))
 
 

@@ -52,9 +52,7 @@ def _cumulant(values: tuple[sp.Expr, ...], order: int) -> sp.Expr:
     if not values:
         return sp.Integer(order == 2)
     moments = [sp.Add(*(value**k for value in values)) / len(values) for k in range(order + 1)]
-    lower = (
-        sp.binomial(order - 1, k - 1) * _cumulant(values, k) * moments[order - k] for k in range(1, order)
-    )
+    lower = (sp.binomial(order - 1, k - 1) * _cumulant(values, k) * moments[order - k] for k in range(1, order))
     return sp.expand(moments[order] - sp.Add(*lower))
 
 
@@ -62,15 +60,11 @@ class _Contraction:
     def __init__(self, diagram: Diagram) -> None:
         self.matrices: list[MatrixSymbol] = list(dict.fromkeys(matrix for matrix, _, _ in diagram.edges))
         self.factors = list(dict.fromkeys(factor for factor, _ in diagram.factors))
-        self.families: list[RandomSymbol | None] = [
-            family_of(f) if is_random(f) else None for f in self.factors
-        ]
+        self.families: list[RandomSymbol | None] = [family_of(f) if is_random(f) else None for f in self.factors]
         number = diagram.sites.index
         self.start = _Graph(
             tuple((self.matrices.index(m), number(i), number(j)) for m, i, j in diagram.edges),
-            tuple(
-                tuple(self.factors.index(f) for f, at in diagram.factors if at == s) for s in diagram.sites
-            ),
+            tuple(tuple(self.factors.index(f) for f, at in diagram.factors if at == s) for s in diagram.sites),
         )
 
     def value(self) -> sp.Expr:
@@ -86,9 +80,7 @@ class _Contraction:
                     steps[factor * N**empty, tidy] += sign
                 for (factor, tidy), count in steps.items():
                     if count:
-                        products = (
-                            count * a * b for a in sp.Add.make_args(factor) for b in sp.Add.make_args(weight)
-                        )
+                        products = (count * a * b for a in sp.Add.make_args(factor) for b in sp.Add.make_args(weight))
                         waiting[self._size(tidy)][tidy].extend(products)
         return sp.Add(*(sp.Add(*weights) * self._fixed(graph) for graph, weights in waiting[0].items()))
 
@@ -99,9 +91,7 @@ class _Contraction:
         return [(f, i) for i, site in enumerate(graph.sites) for f in site if self.families[f] is not None]
 
     def _fixed(self, graph: _Graph) -> sp.Expr:
-        return sp.Mul(
-            *(algebra.dot(sp.S.One, sp.Mul(*(self.factors[f] for f in site))) for site in graph.sites)
-        )
+        return sp.Mul(*(algebra.dot(sp.S.One, sp.Mul(*(self.factors[f] for f in site))) for site in graph.sites))
 
     def _steps(self, graph: _Graph) -> Iterator[tuple[sp.Expr, _Graph]]:
         entries = self._entries(graph)

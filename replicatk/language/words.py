@@ -1,14 +1,14 @@
 """Products of matrices, as tuples of (matrix, power) pairs. A power may be symbolic."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language.symbols import MatrixSymbol
 
-Word = sp.Tuple
+Word: TypeAlias = sp.Tuple
 EMPTY = sp.Tuple()
 
 
@@ -37,9 +37,7 @@ def length(word: Word) -> sp.Expr:
 def letters(word: Word) -> list[MatrixSymbol]:
     """The matrices one by one, from the left."""
     if not length(word).is_Integer:
-        raise UnsupportedModel(
-            f"the power in `{text(word, sp.StrPrinter())}` is symbolic. Give it a value first."
-        )
+        raise UnsupportedModel(f"the power in `{text(word, sp.StrPrinter())}` is symbolic. Give it a value first.")
     return [matrix for matrix, power in word for _ in range(power)]
 
 

@@ -44,9 +44,7 @@ def _plot(ax: Any, times: np.ndarray, curves: Sequence[Curve], name: str, source
 
     many = len(curves) > 10
     colours = (
-        colormaps["turbo"](np.linspace(0.05, 0.95, len(curves)))
-        if many
-        else colormaps["tab10"](range(len(curves)))
+        colormaps["turbo"](np.linspace(0.05, 0.95, len(curves))) if many else colormaps["tab10"](range(len(curves)))
     )
     stride = max(1, len(times) // _MARKERS)
     lines = []
@@ -71,15 +69,13 @@ def _plot(ax: Any, times: np.ndarray, curves: Sequence[Curve], name: str, source
     ax.set(xlabel="$t$", ylabel=as_text(name))
     ax.margins(x=0)
     ax.tick_params(direction="in", top=True, right=True)
-    style = {"frameon": False, "fontsize": "small", "borderaxespad": 0.2}
+    style: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderaxespad": 0.2}
     if source is not None:
         kinds = [
             Line2D([], [], color="0.2"),
             Line2D([], [], color="0.2", marker="o", markersize=3.5, markerfacecolor="white", linestyle=""),
         ]
-        key = Legend(
-            ax, kinds, ["theory", as_text(source)], loc="lower right", bbox_to_anchor=(1, 1), ncols=2, **style
-        )
+        key = Legend(ax, kinds, ["theory", as_text(source)], loc="lower right", bbox_to_anchor=(1, 1), ncols=2, **style)
         ax.add_artist(key).set_clip_on(False)
     if 1 < len(curves) <= _MAX_LEGEND:
         ax.legend(

@@ -24,9 +24,7 @@ def require_memory(numbers: float, what: str, cure: str) -> None:
     """Refuse to allocate more float64 values than fit."""
     needed, available = 8 * numbers / 1e9, psutil.virtual_memory().available / 1e9
     if needed > available:
-        raise TooLarge(
-            f"{what} needs {needed:,.1f} GB, and the limit is the {available:,.1f} GB that are free. {cure}"
-        )
+        raise TooLarge(f"{what} needs {needed:,.1f} GB, and the limit is the {available:,.1f} GB that are free. {cure}")
 
 
 def as_array(data: Any, role: str) -> np.ndarray:
@@ -54,7 +52,7 @@ def supplied_disorder(disorder: Any, symbols: Collection[sp.Symbol]) -> dict[sp.
     arrays = {}
     for key, data in (disorder or {}).items():
         symbol = symbol_of(key, symbols)
-        if symbol not in symbols:
+        if symbol is None or symbol not in symbols:
             raise InvalidInput(
                 f"`disorder` has an entry for `{key}`, which this run does not use. "
                 f"It uses: {', '.join(map(str, symbols)) or 'no disorder'}."
@@ -73,11 +71,7 @@ def symbol_of(key: Any, symbols: Collection[sp.Symbol]) -> sp.Basic | None:
     if isinstance(key, str):
         return next((symbol for symbol in symbols if symbol.name == key), None)
     component = getattr(key, "component", None)
-    return (
-        component.base
-        if isinstance(component, Component) and not component.word
-        else getattr(key, "symbol", None)
-    )
+    return component.base if isinstance(component, Component) and not component.word else getattr(key, "symbol", None)
 
 
 def _symmetrised(array: np.ndarray, symbol: MatrixSymbol) -> np.ndarray:
@@ -100,9 +94,7 @@ def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None
         if isinstance(symbol, VectorSymbol):
             expected = (size,) if symbol.period == 0 else (pattern_count(symbol.period, values), size)
         if array.shape != expected:
-            hint = (
-                "Patterns are rows, so transpose it." if array.shape == expected[::-1] else "Make them agree."
-            )
+            hint = "Patterns are rows, so transpose it." if array.shape == expected[::-1] else "Make them agree."
             raise InvalidInput(
                 f"the array for `{symbol}` has the shape {array.shape}, but N = {size} asks for {expected}. {hint}"
             )

@@ -30,9 +30,7 @@ class Equations(Printable, Mapping[Any, Any]):
     def _text(self, printer: Any) -> str:
         derivative = r"\frac{{d}}{{dt}} {}" if printer.printmethod == "_latex" else "d/dt {}"
         rates = [(derivative.format(printer._print(q)), rate) for q, rate in self._rates.items()]
-        return aligned(
-            [*rates, *((printer._print(q), value) for q, value in self.definitions.items())], printer
-        )
+        return aligned([*rates, *((printer._print(q), value) for q, value in self.definitions.items())], printer)
 
 
 def displayed(
@@ -42,9 +40,7 @@ def displayed(
     rows = []
     for variable, rate in rates:
         norm, quantity = named(variable, labels).as_independent(Pairing, as_Add=False)
-        rows.append(
-            (quantity, gathered(sp.Add(*(term / norm for term in sp.Add.make_args(named(rate, labels))))))
-        )
+        rows.append((quantity, gathered(sp.Add(*(term / norm for term in sp.Add.make_args(named(rate, labels)))))))
     return Equations(rows, ((g, named(value, labels)) for g, value in multipliers))
 
 
@@ -68,6 +64,4 @@ def gathered(rate: sp.Expr) -> sp.Expr:
 
 
 def _bracketed(shared: sp.Expr, terms: sp.Expr) -> sp.Expr:
-    return sp.Mul(
-        shared, *sp.Mul.make_args(sp.gcd_terms(terms, isprimitive=False, clear=False, fraction=False))
-    )
+    return sp.Mul(shared, *sp.Mul.make_args(sp.gcd_terms(terms, isprimitive=False, clear=False, fraction=False)))

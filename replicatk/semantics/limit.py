@@ -60,15 +60,11 @@ class Limit:
         limits = []
         for part, coefficient in algebra.coefficients(component).items():
             power, shape = leading(part)
-            limits.append(
-                self.scalar(sp.Add(*(term * N**power for term in sp.Add.make_args(coefficient)))) * shape
-            )
+            limits.append(self.scalar(sp.Add(*(term * N**power for term in sp.Add.make_args(coefficient)))) * shape)
         return algebra.collected(sp.Add(*limits))
 
-    def start(
-        self, start: Start, values: Mapping[sp.Symbol, sp.Expr], observables: Iterable[sp.Expr] = ()
-    ) -> Start:
-        """The start at N = ∞. Raises unless the limit holds from there. Parameters without a value count as positive."""
+    def start(self, start: Start, values: Mapping[sp.Symbol, sp.Expr], observables: Iterable[sp.Expr] = ()) -> Start:
+        """The start at N = ∞. Raises unless the limit holds from there. Symbolic parameters count as positive."""
         fixed, written = replace(self, stiff={}), list(start.values())
         start = {state: at_large_size(fixed.vector(component)) for state, component in start.items()}
 
@@ -77,9 +73,7 @@ class Limit:
 
         for state, component in start.items():
             if component.has(sp.zoo, sp.nan) or not number(norm_of(state) / N).is_finite:
-                raise InvalidInput(
-                    f"the start of `{state}` is singular at N = ∞. Build it from vectors of length √N."
-                )
+                raise InvalidInput(f"the start of `{state}` is singular at N = ∞. Build it from vectors of length √N.")
         for g, _ in self.system.multipliers:
             rho = number(norm_of(g.state) / N)
             if g in self.stiff:
@@ -111,9 +105,7 @@ def at_infinite_size(system: System, vanishing: Collection[sp.Symbol] = ()) -> L
         fast = sp.Add(*(term for term in sp.Add.make_args(own) if finite_limit(term) is None))
         if (growing := _confining_factor(_switched_off(fast, vanishing), state)) is not None:
             if state in system.spheres:
-                raise UnsupportedModel(
-                    f"both a multiplier and `{fast}` hold the norm of `{state}`. Drop one."
-                )
+                raise UnsupportedModel(f"both a multiplier and `{fast}` hold the norm of `{state}`. Drop one.")
             name = unused_name(["g", f"g_{state.name}"], taken | {g.name for g in stiff})
             stiff[MultiplierSymbol(name, state)] = -growing
     limit = Limit(system, stiff, vanishing)
@@ -158,9 +150,7 @@ def _is_of_norms(expr: sp.Expr) -> bool:
 def _generic_number(expr: sp.Expr, values: Mapping[sp.Symbol, sp.Expr]) -> sp.Expr:
     """Put in the values; for the rest take many patterns, a convex potential and unrelated positive numbers."""
     expr = expr.xreplace(dict(values))
-    expr = expr.xreplace(
-        {delta: sp.S.Zero for delta in expr.atoms(CyclicDelta) if not declared(Index, delta)}
-    )
+    expr = expr.xreplace({delta: sp.S.Zero for delta in expr.atoms(CyclicDelta) if not declared(Index, delta)})
     expr = expr.xreplace({node: node.point[0] for node in expr.atoms(sp.Subs)})
     expr = expr.xreplace({node: node.args[0] for node in expr.atoms(AppliedUndef)})
     free = sorted(parameters_of(expr) - {N}, key=str)
@@ -173,10 +163,7 @@ def _check_confined(state: StateSymbol, growing: sp.Expr, rho: sp.Expr, push: sp
     """The coefficient must drive ρ back from either side of the start, and without bound as N grows."""
 
     def restoring(side: int, size: int) -> sp.Expr:
-        point = {
-            norm_of(state): size * sp.Rational(str(rho.evalf(30))) * (1 + side * _ON_SPHERE),
-            N: sp.Integer(size),
-        }
+        point = {norm_of(state): size * sp.Rational(str(rho.evalf(30))) * (1 + side * _ON_SPHERE), N: sp.Integer(size)}
         return sp.N(-side * push * growing.xreplace(point), 15)
 
     forces = [(restoring(side, 10**40), restoring(side, 10**200)) for side in (-1, 1)]
@@ -187,6 +174,4 @@ def _check_confined(state: StateSymbol, growing: sp.Expr, rho: sp.Expr, push: sp
             f"check the sign of the potential. {_FINITE_N}"
         )
     if not all(far > 2 * near for near, far in forces):
-        raise UnsupportedModel(
-            f"`{growing}` is bounded, so it may fail to hold the norm of `{state}`. {_FINITE_N}"
-        )
+        raise UnsupportedModel(f"`{growing}` is bounded, so it may fail to hold the norm of `{state}`. {_FINITE_N}")

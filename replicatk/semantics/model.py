@@ -40,9 +40,7 @@ class Dynamics(Printable):
         if not isinstance(rates, Mapping) or not rates:
             raise InvalidInput(f"`rk.Dynamics` takes a dict such as {{sigma: rate}}, not {rates!r}.")
         if not as_scalar(temperature, "the temperature").is_zero:
-            raise UnsupportedModel(
-                f"thermal noise is not supported, so `temperature={temperature}` must be 0."
-            )
+            raise UnsupportedModel(f"thermal noise is not supported, so `temperature={temperature}` must be 0.")
         written = {
             as_state(state, "each key of `rk.Dynamics`"): as_vector(rate, f"the rate of `{state}`").component
             for state, rate in rates.items()
@@ -52,10 +50,7 @@ class Dynamics(Printable):
         self._written = written
         self.labels = overlap_labels(*written, *written.values())
         self.system = System(
-            tuple(
-                (Component(words.EMPTY, state), algebra.collected(plain(rate)))
-                for state, rate in written.items()
-            ),
+            tuple((Component(words.EMPTY, state), algebra.collected(plain(rate))) for state, rate in written.items()),
             spheres=tuple(g.state for g in declared(MultiplierSymbol, *written.values())),
         ).with_multipliers_solved()
 
@@ -81,11 +76,9 @@ class Dynamics(Printable):
 def _check_complete(rates: Mapping[StateSymbol, sp.Expr]) -> None:
     for state, rate in rates.items():
         for index in declared(Index, rate):
-            raise ShapeError(
-                f"the rate of `{state}` has the free index `{index}`. Sum over it with `rk.Sum`."
-            )
+            raise ShapeError(f"the rate of `{state}` has the free index `{index}`. Sum over it with `rk.Sum`.")
         for other in [*declared(StateSymbol, rate), *(g.state for g in declared(MultiplierSymbol, rate))]:
             if other not in rates:
                 raise InvalidInput(
-                    f"the rate of `{state}` refers to `{other}`, which has no rate. Add one, or `{other}: 0` to hold it still."
+                    f"the rate of `{state}` refers to `{other}`, which has no rate. Give it one, which may be 0."
                 )

@@ -43,7 +43,7 @@ def check_names(*expressions: sp.Basic) -> None:
         )
     if name := _repeated(declared(VectorSymbol | MatrixSymbol, *expressions)):
         raise InvalidInput(
-            f"two different vectors, patterns or matrices are named `{name}`. Rename one, or create it once and reuse it."
+            f"two different vectors, patterns or matrices are named `{name}`. Rename one, or reuse the first."
         )
 
 
@@ -64,9 +64,7 @@ def overlap_labels(*expressions: sp.Basic, known: Labels | None = None) -> Label
     multipliers = [g.name for g in declared(MultiplierSymbol, *expressions)]
     for label, pairs in meanings.items():
         if len(pairs) > 1 or label.name in multipliers:
-            raise InvalidInput(
-                f"two different quantities are named `{label}`. Give each overlap a name of its own."
-            )
+            raise InvalidInput(f"two different quantities are named `{label}`. Give each overlap a name of its own.")
     labels = {label: meanings[label].pop() for label in sorted(meanings, key=str)}
 
     families = [family for family in declared(RandomSymbol, *expressions) if family.period != 0]
@@ -75,18 +73,13 @@ def overlap_labels(*expressions: sp.Basic, known: Labels | None = None) -> Label
         if (family, state) not in labels.values():
             spelled = f"m_{family.name}_{state.name}"
             choices = ["m", spelled] if len(pairs_present) == 1 else [spelled]
-            labels[Label(unused_name(choices, [*multipliers, *(label.name for label in labels)]))] = (
-                family,
-                state,
-            )
+            labels[Label(unused_name(choices, [*multipliers, *(label.name for label in labels)]))] = (family, state)
     return labels
 
 
 def overlaps_of(labels: Labels) -> dict[str, sp.Expr]:
     """What each name stands for, with the free index `mu` if it is a family."""
-    members = {
-        label: f if f.period == 0 else Member(f, Index("mu", f.period)) for label, (f, _) in labels.items()
-    }
+    members = {label: f if f.period == 0 else Member(f, Index("mu", f.period)) for label, (f, _) in labels.items()}
     return {label.name: Inner(members[label], words.EMPTY, state) / N for label, (_, state) in labels.items()}
 
 
@@ -95,5 +88,5 @@ def named(expr: sp.Expr, labels: Labels) -> sp.Expr:
     by_pair = {pair: label for label, pair in reversed(list(labels.items()))}
     pairs = {node: (family_of(node.left), node.right) for node in expr.atoms(Inner)}
     return expr.xreplace(
-        {node: N * Overlap(*node.args, by_pair[p]) for node, p in pairs.items() if p in by_pair}
+        {node: N * Overlap(node.left, node.word, node.right, by_pair[p]) for node, p in pairs.items() if p in by_pair}
     )

@@ -35,9 +35,7 @@ def match(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: A
     return found
 
 
-def require(
-    needed: Collection[sp.Symbol], given: Collection[sp.Symbol], known: Collection[sp.Symbol]
-) -> None:
+def require(needed: Collection[sp.Symbol], given: Collection[sp.Symbol], known: Collection[sp.Symbol]) -> None:
     if missing := sorted(f"`{symbol.name}`" for symbol in needed if symbol not in given):
         raise InvalidInput(
             f"no value for {', '.join(missing)}. {_listing(known)} Pass each as a keyword, or as "
@@ -53,9 +51,7 @@ def _listing(symbols: Collection[sp.Symbol]) -> str:
 def real_number(value: Any, role: str) -> float:
     if getattr(value, "ndim", None) == 0:
         value = np.asarray(value).item()
-    is_number = isinstance(value, numbers.Real) or (
-        isinstance(value, sp.Expr) and value.is_number and value.is_real
-    )
+    is_number = isinstance(value, numbers.Real) or (isinstance(value, sp.Expr) and value.is_number and value.is_real)
     if not is_number or not math.isfinite(value):
         raise InvalidInput(f"{role} must be one finite real number, not {value!r}.")
     return float(value)
@@ -69,9 +65,7 @@ def positive_number(value: Any, role: str) -> float:
 
 def tolerance(value: Any) -> float:
     if not 1e-12 <= (number := real_number(value, "`tol`")) <= 0.1:
-        raise InvalidInput(
-            f"`tol` must lie between 1e-12, where rounding takes over, and 0.1; got {value!r}."
-        )
+        raise InvalidInput(f"`tol` must lie between 1e-12, where rounding takes over, and 0.1; got {value!r}.")
     return number
 
 

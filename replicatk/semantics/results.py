@@ -30,21 +30,15 @@ def dimensions(run: Run) -> dict[str, dict[str, int]]:
         if observable.is_vector:
             axes["site"] = int(run.values[N])
     for name in found.keys() & {"t", "sample"}.union(*found.values()):
-        raise InvalidInput(
-            f"'{name}' names a dimension of the result. Give the overlap or observable another name."
-        )
+        raise InvalidInput(f"'{name}' names a dimension of the result. Give the overlap or observable another name.")
     return found
 
 
-def dataset(
-    run: Run, records: Mapping[str, np.ndarray], leading: tuple[str, ...], **provenance: Any
-) -> xr.Dataset:
+def dataset(run: Run, records: Mapping[str, np.ndarray], leading: tuple[str, ...], **provenance: Any) -> xr.Dataset:
     """`records` has the axes `leading`, which end in time, and then each observable's own."""
     axes = dimensions(run)
     data = xr.Dataset({name: ((*leading, *axes[name]), array) for name, array in records.items()})
-    coordinates = {
-        name: run.times[:size] if name == "t" else np.arange(size) for name, size in data.sizes.items()
-    }
+    coordinates = {name: run.times[:size] if name == "t" else np.arange(size) for name, size in data.sizes.items()}
     return data.assign_coords(coordinates).assign_attrs(
         model=str(run.model),
         initial="; ".join(f"{state} = {VectorExpr(start)}" for state, start in run.start.items()),

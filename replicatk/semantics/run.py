@@ -62,23 +62,11 @@ class Run:
 
     @property
     def expressions(self) -> list[sp.Expr]:
-        return [
-            *self.model.system.expressions,
-            *self.start.values(),
-            *(o.expr for o in self.observables.values()),
-        ]
+        return [*self.model.system.expressions, *self.start.values(), *(o.expr for o in self.observables.values())]
 
 
 def prepare(
-    model: Dynamics,
-    *,
-    times: Any,
-    initial: Any,
-    observe: Any,
-    disorder: Any,
-    size: Any,
-    keywords: Any,
-    params: Any,
+    model: Dynamics, *, times: Any, initial: Any, observe: Any, disorder: Any, size: Any, keywords: Any, params: Any
 ) -> Run:
     start, start_arrays = read_start(model, initial)
     asked = _read_observables(model, observe)
@@ -110,7 +98,7 @@ def read_values(
     params: Any,
     needed: Sequence[sp.Basic] | None = None,
 ) -> dict[sp.Symbol, float]:
-    """Values for the parameters, and for N if it is given or an array shows it. Only those of `needed` must have one."""
+    """Values for the parameters, and for N if it is given or an array shows it. Only `needed` must be complete."""
     known = parameters_of(*expressions) - {N, t}
     given = parameters.match(known, keywords, params)
     values = {symbol: parameters.checked(symbol, value) for symbol, value in given.items()}
@@ -145,16 +133,10 @@ def _read_times(times: Any) -> np.ndarray:
 def read_start(model: Dynamics, initial: Any) -> tuple[Start, dict[sp.Symbol, np.ndarray]]:
     """The start of each state as an expression, and the arrays that stand behind those."""
     states = list(model.system.states)
-    given = (
-        {symbol_of(key, states): value for key, value in initial.items()}
-        if isinstance(initial, Mapping)
-        else {}
-    )
+    given = {symbol_of(key, states): value for key, value in initial.items()} if isinstance(initial, Mapping) else {}
     if set(given) != set(states):
         example = ", ".join(f"{state}: ..." for state in states)
-        raise InvalidInput(
-            f"`initial` must be a dict with one start for each state and nothing else: {{{example}}}."
-        )
+        raise InvalidInput(f"`initial` must be a dict with one start for each state and nothing else: {{{example}}}.")
     start, arrays = {}, {}
     for state in states:
         role = f"the start of `{state}`"
@@ -189,9 +171,7 @@ def _read_observables(model: Dynamics, observe: Any) -> dict[str, Observable]:
 def check_observable(model: Dynamics, expr: sp.Expr) -> None:
     for symbol in declared(StateSymbol | MultiplierSymbol, expr):
         if symbol not in model.system.states and symbol not in dict(model.system.multipliers):
-            raise ShapeError(
-                f"`{expr}` refers to `{symbol}`, which is no part of this model. Use the model's own."
-            )
+            raise ShapeError(f"`{expr}` refers to `{symbol}`, which is no part of this model. Use the model's own.")
 
 
 def _all_observables(
@@ -204,9 +184,7 @@ def _all_observables(
     for name, observable in asked.items():
         spelled = observable.rewritten(plain(observable.expr))
         if name in found and _with_standard_index(spelled) != found[name].expr:
-            raise InvalidInput(
-                f"'{name}' already names an overlap or a multiplier. Give the observable another name."
-            )
+            raise InvalidInput(f"'{name}' already names an overlap or a multiplier. Give the observable another name.")
         found[name] = spelled
     return found or {f"{state.name}_norm": Observable(norm_of(state) / N) for state in model.system.states}
 

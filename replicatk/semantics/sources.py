@@ -20,9 +20,7 @@ def generic(base: sp.Basic) -> tuple[sp.Basic, dict[Index, sp.Expr]]:
     indices = declared(Index, base)
     if len(indices) > 1:
         raise UnsupportedModel(f"`{base}` carries several pattern indices. rk.simulate() runs this model.")
-    return reindex(base, {i: Index("mu", i.period) for i in indices}), {
-        Index("mu", i.period): i for i in indices
-    }
+    return reindex(base, {i: Index("mu", i.period) for i in indices}), {Index("mu", i.period): i for i in indices}
 
 
 def generic_variable(product: Inner) -> tuple[Inner, dict[Index, sp.Expr]]:
@@ -40,9 +38,7 @@ def bases_in(expr: sp.Expr, is_vector: bool = False) -> list[sp.Basic]:
 
 def sources(vectors: Iterable[sp.Expr], scalars: Iterable[sp.Expr] = ()) -> list[sp.Basic]:
     """The general fixed vectors in some expressions. Raises unless these are linear in the states."""
-    bases = [b for v in vectors for b in bases_in(v, is_vector=True)] + [
-        b for s in scalars for b in bases_in(s)
-    ]
+    bases = [b for v in vectors for b in bases_in(v, is_vector=True)] + [b for s in scalars for b in bases_in(s)]
     for base in bases:
         if isinstance(base, Sitewise) and is_dynamic(base):
             raise UnsupportedModel(
@@ -62,9 +58,7 @@ def at_start(scalar: sp.Expr, start: Start) -> sp.Expr:
     """A scalar at t = 0, in terms of the disorder."""
 
     def substituted(product: Inner) -> sp.Expr:
-        left, right = (
-            start.get(base, Component(words.EMPTY, base)) for base in (product.left, product.right)
-        )
+        left, right = (start.get(base, Component(words.EMPTY, base)) for base in (product.left, product.right))
         return algebra.dot(algebra.apply(product.word, left), right)
 
     return algebra.map_leaves(scalar, substituted).xreplace({t: sp.S.Zero})

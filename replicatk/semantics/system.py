@@ -50,9 +50,7 @@ class System:
         matrix = sp.Matrix(len(unknowns), len(unknowns), lambda i, j: conditions[i].diff(unknowns[j]))
         names = ", ".join(f"`{g}`" for g in unknowns)
         if matrix.has(*unknowns):
-            raise UnsupportedModel(
-                f"the norm's rate is not linear in {names}. Use a multiplier as a plain factor."
-            )
+            raise UnsupportedModel(f"the norm's rate is not linear in {names}. Use a multiplier as a plain factor.")
         if (determinant := matrix.det(method="berkowitz")).expand() == 0:
             raise UnsupportedModel(
                 f"no value of {names} holds the norm, because it multiplies nothing that lies along the state. "

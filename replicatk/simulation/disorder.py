@@ -38,9 +38,7 @@ def check_memory(symbols: Collection[sp.Symbol], values: Values, tridiagonal: bo
         "Use a smaller N. One antisymmetric matrix with Gaussian patterns needs no N × N array, and rk.evolve() "
         "gives N = ∞.",
     )
-    vectors = sum(
-        pattern_count(s.period, values) if s.period else 1 for s in symbols if isinstance(s, RandomSymbol)
-    )
+    vectors = sum(pattern_count(s.period, values) if s.period else 1 for s in symbols if isinstance(s, RandomSymbol))
     require_memory((vectors + 30) * size, f"N = {size:,} with {vectors:,} random vectors", "Use a smaller N.")
 
 
@@ -55,8 +53,7 @@ def draw(
     """Complete `given`. Each piece of each sample has a stream of its own, whatever else is drawn or supplied."""
     arrays, size = dict(given), int(values[N])
     kinds = [
-        (isinstance(s, MatrixSymbol), s.sign > 0 if isinstance(s, MatrixSymbol) else s.period != 0)
-        for s in symbols
+        (isinstance(s, MatrixSymbol), s.sign > 0 if isinstance(s, MatrixSymbol) else s.period != 0) for s in symbols
     ]
     for position, symbol in enumerate(symbols):
         if symbol in arrays:
@@ -66,9 +63,7 @@ def draw(
         if isinstance(symbol, MatrixSymbol):
             deviation = _number(symbol.scale, values) / np.sqrt(size)
             arrays[symbol] = (
-                _tridiagonal(rng, size, deviation)
-                if tridiagonal
-                else _dense(rng, size, deviation, symbol.sign)
+                _tridiagonal(rng, size, deviation) if tridiagonal else _dense(rng, size, deviation, symbol.sign)
             )
         else:
             shape = (pattern_count(symbol.period, values), size) if symbol.period else (size,)
@@ -116,11 +111,7 @@ def draw_disorder(
     start = [] if initial is None else list(read_start(model, initial)[0].values())
     check_names(*model.written, *start)
     symbols = disorder_of(model.written, start)
-    values = read_values(
-        [*model.written, *start], {}, whole_number(N, "`N`"), keywords, params, needed=symbols
-    )
+    values = read_values([*model.written, *start], {}, whole_number(N, "`N`"), keywords, params, needed=symbols)
     check_memory(symbols, values, tridiagonal=False)
-    arrays = draw(
-        symbols, {}, values, seed_of(rng), whole_number(sample, "`sample`", minimum=0), tridiagonal=False
-    )
+    arrays = draw(symbols, {}, values, seed_of(rng), whole_number(sample, "`sample`", minimum=0), tridiagonal=False)
     return {symbol.name: array for symbol, array in arrays.items()}

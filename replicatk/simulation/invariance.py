@@ -26,10 +26,6 @@ def obstacle_to_rotation(run: Run) -> str | None:
         *(f"`{v}` is not Gaussian" for v in run.disorder if isinstance(v, RandomSymbol) and v.values),
         *(f"`{symbol}` is supplied as an array" for symbol in run.arrays),
         *(f"`{base}` is defined site by site" for base in sitewise),
-        *(
-            f"'{name}' records the sites"
-            for name, observable in run.observables.items()
-            if observable.is_vector
-        ),
+        *(f"'{name}' records the sites" for name, observable in run.observables.items() if observable.is_vector),
     ]
     return next(iter(reasons), None)

@@ -55,14 +55,7 @@ def simulate(
             f"`rk.simulate` takes an `rk.Dynamics`, not a {type(model).__name__}. rk.evolve() solves derived equations."
         )
     run = prepare(
-        model,
-        times=t,
-        initial=initial,
-        observe=observe,
-        disorder=disorder,
-        size=N,
-        keywords=parameters,
-        params=params,
+        model, times=t, initial=initial, observe=observe, disorder=disorder, size=N, keywords=parameters, params=params
     )
     if symbols.N not in run.values:
         raise InvalidInput("`rk.simulate` needs the system size. Pass `N=`, or use rk.evolve() for N = ∞.")
@@ -99,9 +92,7 @@ def simulate(
             done.append(one_sample(sample))
             if failure := done[-1].failure:
                 failure.partial = _stacked(run, done, provenance)
-                failure.args = (
-                    f"in sample {sample}, {failure} The trajectory so far is in this error's `.partial`.",
-                )
+                failure.args = (f"in sample {sample}, {failure} The trajectory so far is in this error's `.partial`.",)
                 raise failure
     return _stacked(run, done, provenance)
 
@@ -122,9 +113,7 @@ def _is_tridiagonal(run: Run, matrix: str) -> bool:
         raise InvalidInput(f"`matrix` must be 'auto', 'dense' or 'tridiagonal', not {matrix!r}.")
     obstacle = obstacle_to_rotation(run)
     if matrix == "tridiagonal" and obstacle:
-        raise InvalidInput(
-            f"a tridiagonal matrix would change this run, because {obstacle}. Use matrix='dense'."
-        )
+        raise InvalidInput(f"a tridiagonal matrix would change this run, because {obstacle}. Use matrix='dense'.")
     return matrix != "dense" and not obstacle
 
 
@@ -135,6 +124,4 @@ def _stacked(run: Run, done: list[Trajectory], provenance: dict[str, Any]) -> xr
         records[name] = np.full((len(done), *done[0].records[number].shape), np.nan)
         for sample, trajectory in enumerate(done):
             records[name][sample, : len(trajectory.records[number])] = trajectory.records[number]
-    return dataset(
-        run, records, ("sample", "t"), steps=max(trajectory.steps for trajectory in done), **provenance
-    )
+    return dataset(run, records, ("sample", "t"), steps=max(trajectory.steps for trajectory in done), **provenance)

@@ -42,9 +42,7 @@ def evolve(
     """
     dynamics = model.model if isinstance(model, Hierarchy | LanczosClosure) else model
     if not isinstance(dynamics, Dynamics):
-        raise InvalidInput(
-            f"`rk.evolve` takes an `rk.Dynamics` or a closed system, not a {type(model).__name__}."
-        )
+        raise InvalidInput(f"`rk.evolve` takes an `rk.Dynamics` or a closed system, not a {type(model).__name__}.")
     run = prepare(
         dynamics,
         times=t,
@@ -62,9 +60,7 @@ def evolve(
         nudge = not run.arrays and has_jumps(*dynamics.system.states.values())
         trajectory, depth, error = refine(problem, run.times, tol, nudge, progress)
     records = dict(zip(run.observables, trajectory.records, strict=False))
-    result = dataset(
-        run, records, ("t",), method=problem.method, depth=depth, tol=tol, error=error, backend=backend
-    )
+    result = dataset(run, records, ("t",), method=problem.method, depth=depth, tol=tol, error=error, backend=backend)
     if (failure := trajectory.failure) is None:
         return result
     kind, message = type(failure), str(failure)
@@ -83,13 +79,11 @@ def _check(run: Run) -> None:
     missing = ", ".join(f"`{symbol}`" for symbol in run.disorder if symbol not in run.arrays)
     if run.arrays and missing:
         raise InvalidInput(
-            f"arrays make this the theory of one sample, which needs all its disorder, but `disorder=` lacks {missing}. "
+            f"arrays make this the theory of one sample, but `disorder=` lacks {missing}. "
             "rk.draw_disorder() makes a sample. For N = ∞, give no arrays and the start as an expression."
         )
     if not run.arrays and symbols.N in run.values:
-        raise InvalidInput(
-            "the theory is at N = ∞, so leave `N` out. For a finite sample pass its `disorder=`."
-        )
+        raise InvalidInput("the theory is at N = ∞, so leave `N` out. For a finite sample pass its `disorder=`.")
     dimensions(run)
 
 

@@ -41,14 +41,11 @@ def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
     scalars = [observable.expr for observable in observables]
     closure = LanczosClosure.of(run.model, system, depth or 0, start.values(), scalars)
     if not closure.sources:
-        raise InvalidInput(
-            "the start is zero and nothing drives the state, so it stays there. Give another start."
-        )
+        raise InvalidInput("the start is zero and nothing drives the state, so it stays there. Give another start.")
     observed = tuple(o.rewritten(closure.scalar(o.expr)) for o in observables)
     kernel = kernel_for(closure.system, observed, backend, "float64")
     chains = [
-        Observable(x, tuple(declared(Index, chain)), is_vector=True)
-        for chain, x in closure.coordinates(start).items()
+        Observable(x, tuple(declared(Index, chain)), is_vector=True) for chain, x in closure.coordinates(start).items()
     ]
 
     def at_depth(level: int) -> Instance:
@@ -58,9 +55,7 @@ def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
         return Instance(flow, flow.pack(evaluate(chains, values, arrays, cut.sites)))
 
     vectors = sum(
-        pattern_count(mu.period, values)
-        for s in closure.sources
-        for mu in declared(Index, s) or [Index("mu", 1)]
+        pattern_count(mu.period, values) for s in closure.sources for mu in declared(Index, s) or [Index("mu", 1)]
     )
     deepest = closure.deepest(vectors * len(system.states))
     longest = longest_word(*system.expressions, *start.values(), *scalars)

@@ -35,17 +35,13 @@ def refine(problem: Problem, times: np.ndarray, tol: float, nudge: bool, progres
         step_tolerance = max(tol * 0.3 ** (attempt + 1), _TIGHTEST * (3 if attempt == 0 else 1))
         flow, y, check = problem.at_depth(depth)
         if nudge:
-            y += flow.xp.asarray(
-                np.random.default_rng(0).choice([-1e-100, 1e-100], flow.size) * (-1) ** attempt
-            )
+            y += flow.xp.asarray(np.random.default_rng(0).choice([-1e-100, 1e-100], flow.size) * (-1) ** attempt)
         with progress_bar(1, f"evolve, depth {depth}", progress) as bar:
             current = follow(adaptive(flow, y, grid, step_tolerance), grid, bar, check)
         if previous is not None:
             errors = _differences(previous, current)
             agreed = int(np.argmin(np.append(errors <= tol, False)))
-            is_last = attempt + 1 >= len(problem.depths) and (
-                len(problem.depths) > 1 or step_tolerance == _TIGHTEST
-            )
+            is_last = attempt + 1 >= len(problem.depths) and (len(problem.depths) > 1 or step_tolerance == _TIGHTEST)
             is_stuck = agreed <= horizon and step_tolerance <= max(_TIGHTEST, tol * 1e-3)
             if agreed == len(current.records[0]) == len(previous.records[0]):
                 break
@@ -86,7 +82,7 @@ def _unconverged(time: float, tol: float, depth: int, is_stuck: bool) -> Converg
         else f"the closure is at its size limit, depth {depth}"
     )
     return ConvergenceError(
-        f"tol = {tol:g} holds only up to t = {time:.4g}, and {cause}. Shorten the run, raise `tol`, or use rk.simulate().",
+        f"tol = {tol:g} holds only up to t = {time:.4g}, and {cause}. Shorten the run, raise `tol`, or simulate.",
         time,
     )
 
@@ -94,9 +90,6 @@ def _unconverged(time: float, tol: float, depth: int, is_stuck: bool) -> Converg
 def has_jumps(*rates: sp.Expr) -> bool:
     """Whether a rate may be discontinuous or infinitely steep."""
     roots = any(
-        p.exp.is_positive and (p.exp - 1).is_negative
-        for rate in rates
-        for p in rate.atoms(sp.Pow)
-        if is_dynamic(p)
+        p.exp.is_positive and (p.exp - 1).is_negative for rate in rates for p in rate.atoms(sp.Pow) if is_dynamic(p)
     )
     return roots or any(rate.has(sp.sign, sp.Heaviside, sp.Piecewise, sp.floor, sp.ceiling) for rate in rates)

@@ -54,13 +54,9 @@ class KrylovSpace:
 def sample_problem(run: Run, depth: int | None, backend: str) -> Problem:
     model, scalars = run.model.system, [observable.expr for observable in run.observables.values()]
     fixed = sources(model.states.values(), scalars)
-    general = [
-        Observable(Component(words.EMPTY, s), tuple(declared(Index, s)), is_vector=True) for s in fixed
-    ]
+    general = [Observable(Component(words.EMPTY, s), tuple(declared(Index, s)), is_vector=True) for s in fixed]
     # A function of the sites cannot be taken in the new basis, so it goes in as an array like any pattern.
-    symbols = {
-        s: _stand_in(s, number) if isinstance(s, Sitewise) else family_of(s) for number, s in enumerate(fixed)
-    }
+    symbols = {s: _stand_in(s, number) if isinstance(s, Sitewise) else family_of(s) for number, s in enumerate(fixed)}
     vectors = dict(zip(symbols.values(), evaluate(general, run.values, run.arrays), strict=True))
     starts = list(starting_vectors(run, run.arrays).values())
     matrices = {symbol: run.arrays[symbol] for symbol in declared(MatrixSymbol, *model.expressions, *scalars)}
@@ -116,16 +112,12 @@ def _base_with(symbols: Mapping[sp.Basic, sp.Basic], base: sp.Basic) -> sp.Basic
 
 
 def _scalar_with(symbols: Mapping[sp.Basic, sp.Basic], expr: sp.Expr) -> sp.Expr:
-    return algebra.map_leaves(
-        expr, lambda p: Inner(_base_with(symbols, p.left), p.word, _base_with(symbols, p.right))
-    )
+    return algebra.map_leaves(expr, lambda p: Inner(_base_with(symbols, p.left), p.word, _base_with(symbols, p.right)))
 
 
 def _vector_with(symbols: Mapping[sp.Basic, sp.Basic], vector: sp.Expr) -> sp.Expr:
     terms = (
-        term._replace(
-            coefficient=_scalar_with(symbols, term.coefficient), base=_base_with(symbols, term.base)
-        )
+        term._replace(coefficient=_scalar_with(symbols, term.coefficient), base=_base_with(symbols, term.base))
         for term in algebra.terms(vector)
     )
     return sp.Add(*(term.component() for term in terms))

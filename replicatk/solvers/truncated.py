@@ -23,9 +23,7 @@ from replicatk.semantics.system import norm_of
 from replicatk.solvers.infinite import taken_to_infinity
 from replicatk.solvers.problem import Instance, Problem
 
-ADVICE = (
-    "rk.evolve(model) uses the Lanczos closure, which stays within the bounds and converges at any scale."
-)
+ADVICE = "rk.evolve(model) uses the Lanczos closure, which stays within the bounds and converges at any scale."
 # The share by which a bound may be passed. A start along a pattern sits exactly on it.
 _SLACK = 0.02
 
@@ -39,12 +37,7 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
             "these equations are averaged over the disorder. For one sample, leave out `.thermodynamic_limit()`."
         )
     if arrays:
-        model, start, observables, values = (
-            run.model.system,
-            run.start,
-            list(run.observables.values()),
-            run.values,
-        )
+        model, start, observables, values = (run.model.system, run.start, list(run.observables.values()), run.values)
         for state, vector in starting_vectors(run, arrays).items():
             given = GivenSymbol(f"{state.name}(0)", 0)
             start, arrays[given] = {**start, state: Component(words.EMPTY, given)}, vector
@@ -53,9 +46,7 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
         hierarchy = replace(hierarchy, averaged=True)
     for name, observable in run.observables.items():
         if truncated(observable.expr, hierarchy.order) != observable.expr:
-            raise InvalidInput(
-                f"'{name}' holds more matrices than the order {hierarchy.order}. Use a higher order."
-            )
+            raise InvalidInput(f"'{name}' holds more matrices than the order {hierarchy.order}. Use a higher order.")
 
     def averaged(quantities: Sequence[Observable]) -> list[Observable]:
         return [o.rewritten(at_large_size(o.expr)) if hierarchy.averaged else o for o in quantities]
@@ -68,9 +59,7 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
     bounds = [_Bound(state, variables, constants) for state in model.states if hierarchy.order is not None]
     watched = [quantity for bound in bounds for quantity in bound.quantities]
     flow = Flow(kernel_for(system, (*averaged(observables), *watched), backend, "float64"), values, arrays)
-    y = flow.pack(
-        constants([_over_size(v).rewritten(at_start(v, start) / N) for v in flow.program.variables])
-    )
+    y = flow.pack(constants([_over_size(v).rewritten(at_start(v, start) / N) for v in flow.program.variables]))
 
     def check(time: float, y: Any, q: Any) -> None:
         seen = iter(flow.observe(time, y, q)[len(observables) :])
@@ -83,9 +72,7 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
                     time,
                 )
 
-    method = (
-        "exact hierarchy" if hierarchy.order is None else f"hierarchy truncated at order {hierarchy.order}"
-    )
+    method = "exact hierarchy" if hierarchy.order is None else f"hierarchy truncated at order {hierarchy.order}"
     return Problem(method, [hierarchy.order or 0], lambda _: Instance(flow, y.copy(), check))
 
 
@@ -100,12 +87,8 @@ class _Bound:
         overlaps = [v for v in variables if v.right == state and not v.word and not is_dynamic(v.left)]
         self.state = state
         self.quantities = [_over_size(product) for product in (norm_of(state), *overlaps)]
-        rows = [
-            [_gram_block(first.left, second.left, constants) for second in overlaps] for first in overlaps
-        ]
-        self._inverse = (
-            np.linalg.pinv(np.block(rows), rtol=1e-9, hermitian=True) if rows else np.empty((0, 0))
-        )
+        rows = [[_gram_block(first.left, second.left, constants) for second in overlaps] for first in overlaps]
+        self._inverse = np.linalg.pinv(np.block(rows), rtol=1e-9, hermitian=True) if rows else np.empty((0, 0))
 
     def holds(self, values: Sequence[np.ndarray]) -> bool:
         flat = np.concatenate([value.ravel() for value in values])
