@@ -35,7 +35,6 @@ _MAX_COLLECTIVE = 6
 def lower(system: System, observables: Sequence[Observable]) -> Program:
     check_supported(*system.expressions, *(observable.expr for observable in observables))
     layout, setup = lay_out(system), Setup(system.linked)
-    setup.constant.update(table.array for table in layout.tables)
     scalars = _collective(system)
     q = Array("q", Extent(str(len(scalars))))
     held = {leaf: _scale(leaf) * q(k) for k, leaf in enumerate(scalars)}
@@ -103,6 +102,7 @@ def _fill_tables(layout: Layout, setup: Setup) -> None:
     for element, values in layout.tables.items():
         lowered = tuple(map(lowering.lower, values))
         setup.statements.append(Stack(element, lowered))
+        setup.constant.add(element.array)
 
 
 def _assembled(system: System, layout: Layout, setup: Setup, functions: list[Function]) -> Program:
