@@ -19,8 +19,7 @@ class NotAScalar(ShapeError, SympifyError):
     It is a `SympifyError` so that `scalar * vector` falls through to the vector's own product.
     """
 
-    def __str__(self) -> str:
-        return str(self.expr)
+    __str__ = Exception.__str__
 
 
 class InvalidInput(ReplicatkError, ValueError):

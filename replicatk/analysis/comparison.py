@@ -30,14 +30,16 @@ class Comparison:
         """The largest absolute difference, over all quantities, times and patterns."""
         return float(np.max([abs(values).max(skipna=False) for values in self.difference.values()]))
 
-    def plot(self, ax: Any = None, names: Sequence[str] | str | None = None) -> Any:
+    def plot(self, ax: Any = None, names: Sequence[str] | str | None = None, legend: bool = True) -> Any:
         """Draw the theory as lines over the simulation's means and standard errors, and return the axes."""
         chosen = _chosen(names, list(map(str, self.theory)))
         size = self.mean.attrs.get("N")
         source = (
             "simulation" + (f", N = {size:,.0f}" if size else "") + f", {self.samples} samples" * (self.samples > 1)
         )
-        return plot_panels(self.theory["t"].values, {name: list(self._curves(name)) for name in chosen}, source, ax)
+        return plot_panels(
+            self.theory["t"].values, {name: list(self._curves(name)) for name in chosen}, source, ax, legend
+        )
 
     def _curves(self, name: str) -> Iterator[Curve]:
         axes = [axis for axis in self.theory[name].dims if axis != "t"]
@@ -45,7 +47,7 @@ class Comparison:
             theory, mean, error = (
                 d[name].isel(dict(zip(axes, position, strict=True))) for d in (self.theory, self.mean, self.error)
             )
-            subscripts = ", ".join(str(theory[axis].item()) for axis in axes)
+            subscripts = ", ".join(str(self.theory[axis].values[k]) for axis, k in zip(axes, position, strict=True))
             yield Curve(f"{name}[{subscripts}]" if axes else name, theory.values, mean.values, error.values)
 
     def __repr__(self) -> str:
@@ -56,7 +58,7 @@ class Comparison:
             bar = f" ± {float(self.error[name].isel(worst)):.2g}" * (self.samples > 1)
             lines.append(
                 f"  {name}: {float(at):+.3g}{bar} at "
-                + ", ".join(f"{axis} = {float(at[axis]):g}" for axis in values.dims)
+                + ", ".join(f"{axis} = {float(values[axis][worst[axis]]):g}" for axis in values.dims)
             )
         return "\n".join(lines)
 

@@ -109,6 +109,12 @@ class Collocation:
             raise IntegrationError(f"a rate is NaN or infinite at t = {self.t:.6g}. Check the model there.", self.t)
         ceiling = 5.0
         while True:
+            if self._h < 1e-14 * self.t + 1e-200:
+                raise IntegrationError(
+                    f"the step collapsed at t = {self.t:.6g}: the solution blows up there, or a rate turns NaN. "
+                    "Check the model's signs, and that something confines the state.",
+                    self.t,
+                )
             h = min(self._h, self.max_step, self.end - self.t)
             step, contraction = self._solve(h, linear)
             error = math.inf if step is None else self._error(step, linear)
@@ -117,12 +123,6 @@ class Collocation:
             if step is not None and error <= 1:
                 break
             ceiling, self.rejections = 1.0, self.rejections + 1
-            if self._h < 1e-14 * self.t + 1e-200:
-                raise IntegrationError(
-                    f"the step collapsed at t = {self.t:.6g}: the solution blows up there, or a rate turns NaN. "
-                    "Check the model's signs, and that something confines the state.",
-                    self.t,
-                )
         self._last, self.steps = step, self.steps + 1
         self.t = self.end if h == self.end - self.t else self.t + h
         self.y, self.q = step.y + h * (self._weights[-1] @ step.slopes), step.scalars[-1]

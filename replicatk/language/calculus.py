@@ -10,31 +10,10 @@ from replicatk.errors import ShapeError, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.nodes import Component, Leaf, Pairing, Sitewise, on_site
+from replicatk.language.primes import SLOTS, Prime, as_prime
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import StateSymbol, as_scalar
 from replicatk.language.vectors import VectorExpr, as_state
-
-
-class Prime(sp.Subs):
-    """The derivative of an undefined function at a point, printed as U'(x)."""
-
-    def _primed(self, printer: Any, brackets: str, fallback: Any) -> str:
-        derivative = self.expr
-        if not isinstance(derivative, sp.Derivative) or not isinstance(derivative.expr, AppliedUndef):
-            return fallback(self)
-        if len(self.point) > 1:
-            return fallback(self)
-        name = printer._print(sp.Symbol(derivative.expr.name))
-        return brackets.format(name, "'" * derivative.derivative_count, printer._print(self.point[0]))
-
-    def _sympystr(self, printer: Any) -> str:
-        return self._primed(printer, "{}{}({})", printer._print_Subs)
-
-    def _latex(self, printer: Any) -> str:
-        return self._primed(printer, r"{{{{{}}}{}\left({}\right)}}", printer._print_Subs)
-
-
-_SLOTS = tuple(sp.Dummy(f"x{position}", real=True) for position in range(16))
 
 
 def slopes(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
@@ -42,13 +21,13 @@ def slopes(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
     if isinstance(expr, sp.Subs):
         template, slots, points = expr.expr, expr.variables, expr.point
     elif isinstance(expr, sp.Derivative):
-        return slopes(_as_prime(expr))
+        return slopes(as_prime(expr))
     elif isinstance(expr, sp.Pow | sp.Function | sp.Max | sp.Min) and all(isinstance(a, sp.Expr) for a in expr.args):
         # Real placeholders keep SymPy from splitting Abs or sign into real and imaginary parts.
         undefined = isinstance(expr, AppliedUndef)
-        moving = [(s, a) for s, a in zip(_SLOTS, expr.args, strict=False) if undefined or not a.is_number]
+        moving = [(s, a) for s, a in zip(SLOTS, expr.args, strict=False) if undefined or not a.is_number]
         slots, points = zip(*moving, strict=True)
-        template = expr.func(*(s if s in slots else a for s, a in zip(_SLOTS, expr.args, strict=False)))
+        template = expr.func(*(s if s in slots else a for s, a in zip(SLOTS, expr.args, strict=False)))
     else:
         raise UnsupportedModel(f"cannot differentiate `{expr}`. Write it with SymPy functions and `rk.Sum`.")
     return ((point, _at(_slope(template, slot), slots, points)) for slot, point in zip(slots, points, strict=True))
@@ -58,16 +37,6 @@ def _slope(template: sp.Expr, slot: sp.Dummy) -> sp.Expr:
     if template.is_Pow and template.base == slot:  # SymPy's own n·xⁿ/x is 0/0 at x = 0 for symbolic n
         return template.exp * slot ** (template.exp - 1)
     return template.diff(slot)
-
-
-def with_primes(expr: sp.Expr) -> sp.Expr:
-    """Rewrite φ(m).diff(m) as φ'(m), which stays valid when m is replaced by an expression."""
-    return expr.replace(lambda node: isinstance(node, sp.Derivative) and node.has(Leaf), _as_prime)
-
-
-def _as_prime(derivative: sp.Derivative) -> sp.Expr:
-    slots = dict(zip(dict.fromkeys(derivative.variables), _SLOTS, strict=False))
-    return Prime(derivative.xreplace(slots), tuple(slots.values()), tuple(slots))
 
 
 def _at(template: sp.Expr, slots: Any, points: Any) -> sp.Expr:
@@ -156,7 +125,7 @@ def grad(scalar: Any, variable: Any) -> Any:
     >>> import replicatk as rk
     >>> sigma, J = rk.Vector("sigma"), rk.RandomMatrix("J", "symmetric")
     >>> grad(sigma @ J @ sigma / 2 + sigma.map(sp.cosh).sum(), sigma)
-    (J @ sigma) + sinh(sigma)
+    sinh(sigma) + (J @ sigma)
     """
     scalar = as_scalar(scalar, "what `rk.grad` differentiates")
     if isinstance(variable, VectorExpr):

@@ -23,7 +23,9 @@ class MatrixExpr(NonScalar):
     kind = "matrix"
     hint = "Apply it to a vector with `@`."
 
-    def __init__(self, terms: Iterable[tuple[words.Word, sp.Expr]]) -> None:
+    def __init__(self, terms: Iterable[tuple[words.Word, sp.Expr]], definiteness: int = 0) -> None:
+        # 1 or −1 where the way it was built already proves the matrix positive or negative semidefinite.
+        self._definiteness = definiteness
         merged: dict[words.Word, sp.Expr] = {}
         for word, coefficient in terms:
             merged[word] = merged.get(word, sp.S.Zero) + coefficient
@@ -49,7 +51,8 @@ class MatrixExpr(NonScalar):
                 f"cannot add the {kind_of(other)} `{other}` to the matrix `{self}`. "
                 "A multiple of the unit matrix is `c * rk.Identity`."
             )
-        return MatrixExpr([*self.terms.items(), *other.terms.items()])
+        shared = self._definiteness if self._definiteness == other._definiteness else 0
+        return MatrixExpr([*self.terms.items(), *other.terms.items()], shared)
 
     __radd__ = __add__
 
@@ -66,7 +69,8 @@ class MatrixExpr(NonScalar):
         if isinstance(factor, NonScalar):
             raise ShapeError(f"`*` cannot multiply the matrix `{self}` by the {factor.kind} `{factor}`. Use `@`.")
         scalar = as_scalar(factor, f"the factor of `{self}`")
-        return MatrixExpr((word, scalar * coefficient) for word, coefficient in self.terms.items())
+        sign = 1 if scalar.is_nonnegative else -1 if scalar.is_nonpositive else 0
+        return MatrixExpr(((word, scalar * c) for word, c in self.terms.items()), sign * self._definiteness)
 
     __rmul__ = __mul__
 
@@ -78,7 +82,8 @@ class MatrixExpr(NonScalar):
             return VectorExpr(sp.Add(*(c * algebra.apply(w, other.component) for w, c in self.terms.items())))
         if not isinstance(other, MatrixExpr):
             raise ShapeError(f"`{self} @ {other}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")
-        return MatrixExpr((words.product(v, w), c * d) for v, c in self.terms.items() for w, d in other.terms.items())
+        products = ((words.product(v, w), c * d) for v, c in self.terms.items() for w, d in other.terms.items())
+        return MatrixExpr(products, 1 if other == self.T else -1 if other == -self.T else 0)
 
     def __rmatmul__(self, other: Any) -> Any:
         raise ShapeError(f"`{other} @ {self}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")
@@ -105,6 +110,8 @@ class MatrixExpr(NonScalar):
     @property
     def is_positive_semidefinite(self) -> bool | None:
         """Whether v·Mv ≥ 0 for all v and all matrices of the declared symmetries. None means undecided."""
+        if self._definiteness > 0:
+            return True
         symmetric = (self + self.T) / 2
         if any(not words.length(word).is_Integer for word in symmetric.terms):
             return None

@@ -8,6 +8,7 @@ import sympy as sp
 
 from replicatk.language.indices import Bound, CyclicDelta, Index, Position, reindex, rounded
 from replicatk.language.nodes import Leaf, Member
+from replicatk.language.primes import with_primes
 from replicatk.language.symbols import by_structure
 from replicatk.language.text import unused_name
 
@@ -26,7 +27,7 @@ class PatternSum(Leaf):
     is_real = None
 
     def __new__(cls, body: Any, *indices: Index) -> sp.Expr:
-        return _canonical(sp.sympify(body), indices)
+        return _canonical(with_primes(sp.sympify(body)), indices)
 
     @property
     def body(self) -> sp.Expr:

@@ -203,6 +203,12 @@ class Family(NonScalar, Generic[Item]):
         """An index that runs over the family, and over any other of the same count."""
         return Index(name, self.count)
 
+    def _is_no_operand(self, *operands: Any) -> NoReturn:
+        raise ShapeError(f"`{self}` is a whole family, so it takes part in no arithmetic. {self.hint}")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _is_no_operand
+    __pow__ = __neg__ = __matmul__ = __rmatmul__ = _is_no_operand
+
     def _at(self, member: Member) -> Item:
         raise NotImplementedError
 

@@ -7,6 +7,8 @@ import numpy as np
 
 _MAX_LEGEND = 12
 _MARKERS = 40
+_MARKER: dict[str, Any] = {"marker": "o", "markersize": 3, "markerfacecolor": "white", "markeredgewidth": 0.8}
+_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderaxespad": 0.2, "handlelength": 1.4}
 
 
 class Curve(NamedTuple):
@@ -22,67 +24,48 @@ def as_text(label: str) -> str:
     return label.replace("$", r"\$")
 
 
-def plot_panels(times: np.ndarray, panels: Mapping[str, Sequence[Curve]], source: str, ax: Any = None) -> Any:
-    """One panel for each quantity, or all in `ax`. Returns the axes of the first."""
+def plot_panels(times: np.ndarray, panels: Mapping[str, Sequence[Curve]], source: str, ax: Any, legend: bool) -> Any:
+    """One panel for each quantity, or all of them in `ax`. Returns the axes of the first."""
     import matplotlib.pyplot as plt
 
-    if ax is not None:
-        _plot(ax, times, [curve for curves in panels.values() for curve in curves], ", ".join(panels), source)
-        return ax
-    size = (7.0, 1.2 + 2.2 * len(panels))
-    _, axes = plt.subplots(len(panels), sharex=True, squeeze=False, figsize=size, layout="constrained")
-    for panel, (name, curves) in zip(axes[:, 0], panels.items(), strict=True):
-        _plot(panel, times, curves, name, source if panel is axes[0, 0] else None)
-        panel.label_outer()
-    return axes[0, 0]
+    if ax is None:
+        size = (7.0, 1.2 + 2.2 * len(panels))
+        axes = plt.subplots(len(panels), sharex=True, squeeze=False, figsize=size, layout="constrained")[1][:, 0]
+    else:
+        axes, panels = [ax], {", ".join(panels): [curve for curves in panels.values() for curve in curves]}
+    for panel, (name, curves) in zip(axes, panels.items(), strict=True):
+        lines = _draw(panel, times, curves)
+        panel.set(xlabel="$t$" if panel is axes[-1] else None, ylabel=as_text(name))
+        if legend and 1 < len(curves) <= _MAX_LEGEND:
+            labels = [as_text(curve.label) for curve in curves]
+            panel.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1), labelspacing=0.3, **_LEGEND)
+    if legend:
+        _add_key(axes[0], source)
+    return axes[0]
 
 
-def _plot(ax: Any, times: np.ndarray, curves: Sequence[Curve], name: str, source: str | None) -> None:
+def _draw(ax: Any, times: np.ndarray, curves: Sequence[Curve]) -> list[Any]:
     from matplotlib import colormaps
-    from matplotlib.legend import Legend
-    from matplotlib.lines import Line2D
 
-    many = len(curves) > 10
-    colours = (
-        colormaps["turbo"](np.linspace(0.05, 0.95, len(curves))) if many else colormaps["tab10"](range(len(curves)))
-    )
+    shades = np.linspace(0.05, 0.95, len(curves))
+    colours = colormaps["turbo"](shades) if len(curves) > 10 else colormaps["tab10"](range(len(curves)))
     stride = max(1, len(times) // _MARKERS)
     lines = []
     for number, (curve, colour) in enumerate(zip(curves, colours, strict=True)):
-        ax.fill_between(
-            times, curve.mean - curve.error, curve.mean + curve.error, color=colour, alpha=0.25, linewidth=0
-        )
+        ax.fill_between(times, curve.mean - curve.error, curve.mean + curve.error, color=colour, alpha=0.25, lw=0)
         shown = slice(number % stride, None, stride)
         errors = curve.error[shown] if np.isfinite(curve.error).any() else None
-        ax.errorbar(
-            times[shown],
-            curve.mean[shown],
-            errors,
-            fmt="o",
-            color=colour,
-            markersize=2.8,
-            markerfacecolor="white",
-            markeredgewidth=0.8,
-            elinewidth=0.8,
-        )
-        lines += ax.plot(times, curve.theory, color=colour, linewidth=1.2, zorder=3)
-    ax.set(xlabel="$t$", ylabel=as_text(name))
+        ax.errorbar(times[shown], curve.mean[shown], errors, color=colour, linestyle="", elinewidth=0.8, **_MARKER)
+        lines += ax.plot(times, curve.theory, color=colour, linewidth=1.2, zorder=1.5)
     ax.margins(x=0)
     ax.tick_params(direction="in", top=True, right=True)
-    style: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderaxespad": 0.2}
-    if source is not None:
-        kinds = [
-            Line2D([], [], color="0.2"),
-            Line2D([], [], color="0.2", marker="o", markersize=3.5, markerfacecolor="white", linestyle=""),
-        ]
-        key = Legend(ax, kinds, ["theory", as_text(source)], loc="lower right", bbox_to_anchor=(1, 1), ncols=2, **style)
-        ax.add_artist(key).set_clip_on(False)
-    if 1 < len(curves) <= _MAX_LEGEND:
-        ax.legend(
-            lines,
-            [as_text(curve.label) for curve in curves],
-            loc="center left",
-            bbox_to_anchor=(1.01, 0.5),
-            handlelength=1.2,
-            **style,
-        )
+    return lines
+
+
+def _add_key(ax: Any, source: str) -> None:
+    from matplotlib.legend import Legend
+    from matplotlib.lines import Line2D
+
+    kinds = [Line2D([], [], color="0.2"), Line2D([], [], color="0.2", linestyle="", **_MARKER)]
+    key = Legend(ax, kinds, ["theory", as_text(source)], loc="lower right", bbox_to_anchor=(1, 1), ncols=2, **_LEGEND)
+    ax.add_artist(key).set_clip_on(False)

@@ -49,7 +49,7 @@ class Limit:
         for g, growing in self.stiff.items():
             ratio = finite_limit(sp.factor(fast / growing))
             rest = None if ratio is None else finite_limit(sp.cancel(fast - ratio * growing))
-            if rest is not None:
+            if rest is not None and not _has_pole_at_zero(ratio, growing):
                 return slow + ratio * g + rest
         raise UnsupportedModel(
             f"`{fast}` has no limit as N → ∞. An inner product is of order N, so divide it by `rk.N`. Only the "
@@ -116,6 +116,15 @@ def at_infinite_size(system: System, vanishing: Collection[sp.Symbol] = ()) -> L
 
 def _switched_off(expr: sp.Expr, vanishing: Collection[sp.Symbol]) -> sp.Expr:
     return expr.xreplace(dict.fromkeys(vanishing, sp.S.Zero))
+
+
+def _has_pole_at_zero(ratio: sp.Expr, growing: sp.Expr) -> bool:
+    """As for σ·σ over σ·σ − N, which is finite at every ρ but the one that counts."""
+    try:
+        shared = sp.gcd(sp.denom(sp.factor(ratio)), sp.numer(sp.factor(leading(growing)[1])))
+    except NoPowerLaw:
+        return False
+    return bool(shared.has(Inner))
 
 
 def _confining_factor(fast: sp.Expr, state: StateSymbol) -> sp.Expr | None:

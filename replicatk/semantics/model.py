@@ -7,9 +7,9 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
 from replicatk.language import algebra, words
-from replicatk.language.calculus import with_primes
 from replicatk.language.indices import Index, with_cyclic_deltas
 from replicatk.language.nodes import Component, unnamed
+from replicatk.language.primes import with_primes
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import MultiplierSymbol, StateSymbol, as_scalar, declared
 from replicatk.language.vectors import VectorExpr, as_state, as_vector, vector_of

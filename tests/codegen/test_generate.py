@@ -1,0 +1,204 @@
+import concurrent.futures
+import multiprocessing
+import re
+import runpy
+import subprocess
+import sys
+
+import numba
+import numpy as np
+import pytest
+import scipy.special
+import sympy as sp
+
+import replicatk as rk
+from replicatk import N
+from tests import du, fake_cupy
+from tests.du import m, mu, sigma, xi
+from tests.fake_cupy import on_host
+
+x = np.array([-800, -2, -0.5, 0, 0.25, 1, 3, 800])
+c = sp.Symbol("c")
+FUNCTIONS = [
+    (
+        lambda y: sp.Piecewise((sp.sqrt(y), y > 0), (y**2, (y < -1) & (y > -5)), (c, True)),
+        np.where(x > 0, abs(x) ** 0.5, np.where(x == -2, 4, 0.7)),
+    ),
+    (lambda y: sp.Max(y, 0, c) + sp.Min(y, 1), np.maximum(x, 0.7) + np.minimum(x, 1)),
+    (
+        lambda y: sp.sign(y) + sp.Abs(y) + sp.Heaviside(y) + sp.Heaviside(y, 1),
+        np.sign(x) + abs(x) + np.heaviside(x, 0.5) + (x >= 0),
+    ),
+    (
+        lambda y: sp.erf(y) + sp.erfc(y / 2) * sp.gamma(c),
+        scipy.special.erf(x) + scipy.special.erfc(x / 2) * scipy.special.gamma(0.7),
+    ),
+    (lambda y: sp.log(2 * sp.cosh(y)) + sp.log(1 + sp.exp(y)), np.logaddexp(x, -x) + np.logaddexp(0, x)),
+    (lambda y: sp.sech(y / 9) ** 2 - sp.atan2(y, c), np.cosh(x / 9) ** -2 - np.arctan2(x, 0.7)),
+    (lambda y: sp.Mod(y, 3) + sp.floor(y) - 2 ** -(y**2), x % 3 + np.floor(x) - 2 ** -(x**2)),
+    (lambda y: sp.factorial(25) * y / 10**25 + sp.Float(0.1 + 0.2), 1.5511210043330986 * x + (0.1 + 0.2)),
+]
+
+
+def test_functions_of_sites_and_of_overlaps(backend):
+    """All in one model, with a state for each, so that Numba compiles once."""
+    patterns = rk.Patterns("xi", len(x))
+    states, index = [rk.Vector(f"s{k}") for k in range(2 * len(FUNCTIONS))], patterns.index()
+    rates = {}
+    for (function, _), first, second in zip(FUNCTIONS, states[::2], states[1::2], strict=True):
+        rates[first] = first.map(function)
+        rates[second] = rk.Sum(patterns[index] * function(patterns[index] @ second), index)
+    code = rk.generate(rk.Dynamics(rates), backend)
+    found = code(0, dict.fromkeys(states, x), disorder={patterns: np.eye(len(x))}, c=0.7)
+    for number, state in enumerate(states):
+        np.testing.assert_allclose(on_host(found[state]), FUNCTIONS[number // 2][1], rtol=1e-14, atol=1e-15)
+
+
+def test_integers_never_make_integer_arithmetic(backend):
+    p, shift = sp.Symbol("p", integer=True), sp.Symbol("shift", integer=True)
+    patterns = rk.Patterns("xi", p)
+    index = patterns.index()
+    rate = rk.Sum(patterns[index + shift] * (p / N + 1 / N + sp.Mod(index - 2, p) + 2 ** (-index)), index)
+    found = rk.generate(rk.Dynamics({sigma: rate}), backend)(
+        0, [0, 0, 0], disorder={patterns: np.eye(3, dtype=int)}, shift=-4
+    )
+    np.testing.assert_allclose(on_host(found), np.roll(4 / 3 + np.array([1 + 1, 2 + 1 / 2, 0 + 1 / 4]), -4), rtol=1e-15)
+
+
+def test_a_float_keeps_every_digit(backend):
+    assert on_host(rk.generate(rk.Dynamics({sigma: sp.Float(0.1 + 0.2) * sigma}), backend)(0, [1]))[0] == 0.1 + 0.2
+
+
+def test_high_powers_of_an_overlap_do_not_overflow(backend):
+    size = 100_000
+    model = rk.Dynamics({sigma: (c + 1) * rk.Sum(xi[mu] * m[mu] ** 99, mu) + c**2 * rk.Sum(xi[mu] * m[mu] ** 99, mu)})
+    rate = rk.generate(model, backend)(0, np.ones(size), disorder={xi: np.ones((10, size))}, c=1)
+    np.testing.assert_allclose(on_host(rate), 30)
+
+
+def test_constant_and_zero_rates_have_the_full_shape(backend):
+    tau = rk.Vector("tau")
+    rates = rk.generate(rk.Dynamics({sigma: 0, tau: tau.map(lambda _: 2)}), backend)(0, {sigma: x, tau: x})
+    np.testing.assert_array_equal([on_host(rates[sigma]), on_host(rates[tau])], [[0] * len(x), [2] * len(x)])
+
+
+def test_a_subexpression_repeated_inside_a_sum_stays_there(backend):
+    inner = sp.tanh(m[mu] + m[mu + 1])
+    patterns = np.random.default_rng(0).standard_normal((10, len(x)))
+    overlaps = patterns @ x / 1000 / len(x)
+    expected = np.tanh(overlaps + np.roll(overlaps, -1))
+    model = rk.Dynamics({sigma: rk.Sum(xi[mu] * inner * sp.exp(inner) * rk.Sum(inner**2, mu), mu)})
+    rate = rk.generate(model, backend)(0, x / 1000, disorder={xi: patterns})
+    np.testing.assert_allclose(on_host(rate), expected * np.exp(expected) * (expected**2).sum() @ patterns)
+
+
+def test_single_precision_stays_single():
+    model = rk.Dynamics(
+        {sigma: sp.pi * sigma.map(lambda y: sp.tanh(y / sp.sqrt(2)) * y**3 + sp.erf(y) / 3) + du.A @ du.cycling}
+    )
+    disorder = rk.draw_disorder(model, N=len(x), rng=0, a=1)
+    double = rk.generate(model, "numpy")(0, x / 800, disorder=disorder)
+    for backend in ("numpy", "numba"):
+        code = rk.generate(model, backend, dtype="float32")
+        rate = code(0, x / 800, disorder=disorder)
+        assert rate.dtype == np.float32
+        np.testing.assert_allclose(rate, double, atol=1e-5)
+    function = code._kernel.namespace["rates"]
+    fresh = numba.njit(function.signatures[0], error_model="numpy")(function.py_func)
+    assert not re.search(r"= f(add|sub|mul|div)[a-z ]* (<\d+ x )?double", fresh.inspect_llvm(fresh.signatures[0]))
+
+
+@pytest.mark.parametrize(
+    ("function", "name"),
+    [(lambda y: sp.besselj(1, y), "besselj"), (sp.Function("phi"), "phi"), (lambda y: sp.I * y, "I")],
+)
+def test_an_unsupported_function_is_named(backend, function, name):
+    with pytest.raises(rk.UnsupportedModel, match=name):
+        rk.generate(rk.Dynamics({sigma: sigma.map(function)}), backend)
+
+
+def test_the_matrix_is_applied_once_and_no_hebbian_matrix_is_formed():
+    statements = rk.generate(du.model)._kernel.program.functions["rates"].body
+    assert [type(statement).__name__ for statement in statements].count("Apply") == 1
+    assert all(len(statement.target.subscripts) <= 1 for statement in statements)
+
+
+def test_the_compiled_source_is_the_same_for_every_count_and_order():
+    assert (
+        rk.generate(rk.models.transverse_force(10).model).source
+        == rk.generate(rk.models.transverse_force(500).model).source
+    )
+    low, high = (rk.generate(rk.hierarchy(du.model).truncate(order).thermodynamic_limit())._kernel for order in (4, 40))
+    assert low.namespace["rates"] is high.namespace["rates"]
+
+
+def test_an_exported_module_runs_on_its_own(tmp_path):
+    disorder = rk.draw_disorder(du.model, N=len(x), rng=0, a=2)
+    code = rk.generate(du.model, "numpy")
+    assert "import replicatk" not in code.source
+    module = runpy.run_path(str(code.export(tmp_path / "exported.py")))
+    data, q, rate = (
+        module["setup"](np, scipy.special, len(x), 2, len(x), 10, disorder["xi"], disorder["A"]),
+        np.empty(1),
+        np.empty(len(x)),
+    )
+    module["collect"](0, x / 800, q, q, *data)
+    module["rates"](0, x / 800, q, rate, *data)
+    np.testing.assert_allclose(rate, rk.generate(du.model)(0, x / 800, disorder=disorder, u=2))
+
+
+def test_models_and_code_work_in_another_process():
+    disorder, exact = rk.draw_disorder(du.model, N=len(x), rng=0, a=2), rk.hierarchy(du.model)
+    code, run = rk.generate(du.model), {"t": [1], "initial": du.initial, "a": 0.5, "u": 2, "backend": "numpy"}
+    expected = code(0, x, disorder=disorder, u=2)
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        np.testing.assert_array_equal(pool.submit(code, 0, x, disorder=disorder, u=2).result(), expected)
+        np.testing.assert_array_equal(pool.submit(code.bind(disorder=disorder, u=2), 0, x).result(), expected)
+        for closed in (du.model, exact.truncate(2), exact.lanczos(3)):
+            np.testing.assert_allclose(
+                pool.submit(rk.evolve, closed, **run).result()["m"], rk.evolve(closed, **run)["m"], atol=1e-13
+            )
+        error = pool.submit(rk.evolve, exact.truncate(2), **{**run, "t": [1, 9], "a": 2}).exception()
+        assert error.partial.sizes["t"] == 1
+
+
+class TestCupy:
+    def test_it_runs_the_same_source_as_numpy(self, monkeypatch):
+        with fake_cupy.installed(monkeypatch):
+            assert rk.generate(du.model, "cupy").source == rk.generate(du.model, "numpy").source
+
+    def test_a_missing_library_is_named(self, monkeypatch):
+        monkeypatch.setitem(sys.modules, "cupy", None)
+        with pytest.raises(rk.BackendUnavailable, match=r"needs CuPy.*cuda12"):
+            rk.simulate(du.model, t=[1], initial=du.initial, N=10, a=1, u=1, backend="cupy")
+
+    def test_a_missing_gpu_is_named(self, monkeypatch):
+        def no_driver():
+            raise RuntimeError("cudaErrorInsufficientDriver")
+
+        with (
+            fake_cupy.installed(monkeypatch, no_driver),
+            pytest.raises(rk.BackendUnavailable, match=r"no usable GPU.*Driver"),
+        ):
+            rk.generate(du.model, "cupy")
+
+    @pytest.mark.gpu
+    def test_a_real_gpu_agrees_with_the_cpu(self):
+        if not pytest.importorskip("cupy").is_available():
+            pytest.skip("there is no GPU")
+        run = {"t": [2], "initial": du.initial, "a": 2, "u": 2}
+        for solve, size in (
+            (rk.evolve, {}),
+            (rk.simulate, {"N": 200, "rng": 0}),
+            (rk.simulate, {"N": 200, "rng": 0, "matrix": "dense"}),
+        ):
+            np.testing.assert_allclose(
+                *(solve(du.model, backend=b, **run, **size)["m"] for b in ("cupy", "numpy")), atol=1e-7
+            )
+
+
+def test_importing_loads_nothing_heavy():
+    script = "import sys, replicatk; print({'numba', 'matplotlib', 'cupy', 'hypothesis', 'dask'} & set(sys.modules))"
+    assert (
+        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "set()\n"
+    )
