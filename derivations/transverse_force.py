@@ -52,17 +52,16 @@ show("The true series at N = oo, with g = u (sigma . sigma - N)", rk.hierarchy(m
 show("A closure that converges at any a", rk.hierarchy(model).lanczos(depth=32))
 
 figure, axes = plt.subplots(2, 2, figsize=(11, 5.2), sharex=True, sharey=True, layout="constrained")
-show("Fig. 2b-c: the largest difference between theory and a dense simulation at N = 400, up to t = 30")
+show("Fig. 2b-c: the largest difference between theory and simulation, up to t = 30")
 for row, letter, scale in zip(axes, "bc", (0, 2), strict=True):
     run = {"t": np.linspace(0, 30, 301), "initial": initial, "a": scale, "u": 2}
     sample = rk.draw_disorder(model, N=400, rng=0, a=scale)
-    simulation = rk.simulate(model, disorder=sample, **run)
-    theories = {"this sample": rk.evolve(model, disorder=sample, **run), "N = ∞": rk.evolve(model, **run)}
-    for ax, (name, theory) in zip(row, theories.items(), strict=True):
-        comparison = rk.compare(theory, simulation)
-        print(f"a = {scale}, theory of {name.replace('∞', 'oo')}: {comparison.max_error:.1e}")
+    one = rk.compare(rk.evolve(model, disorder=sample, **run), rk.simulate(model, disorder=sample, **run))
+    many = rk.compare(rk.evolve(model, **run), rk.simulate(model, N=4000, samples=32, rng=0, **run))
+    print(f"a = {scale}: {one.max_error:.1e} for one dense sample, {many.max_error:.1e} for N = oo against N = 4000")
+    for ax, comparison, name in zip(row, (one, many), ("one dense sample, N = 400", "N = ∞"), strict=True):
         comparison.plot(ax, legend=ax is axes[0, 1])
-        ax.set_title(f"({letter}) a = {scale}, theory of {name}", loc="left", fontsize="medium")
+        ax.set_title(f"({letter}) a = {scale}, {name}", loc="left", fontsize="medium")
         ax.label_outer()
 
 path = Path(__file__).parent / "figures" / "transverse_force.png"

@@ -1,4 +1,4 @@
-"""At a = 2 every truncation of the hierarchy fails, and a higher order only postpones it. The Lanczos closure converges.
+"""At a = 2 every truncation fails, and a higher order only postpones that. The Lanczos closure converges.
 
 The figure goes to derivations/figures/.
 """

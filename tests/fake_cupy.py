@@ -37,6 +37,7 @@ class DeviceArray:
         raise TypeError("a device array was converted to NumPy implicitly")
 
     shape = property(lambda self: self.data.shape)
+    dtype = property(lambda self: self.data.dtype)
     size = property(lambda self: self.data.size)
     T = property(lambda self: DeviceArray(self.data.T))
 

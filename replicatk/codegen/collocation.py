@@ -29,6 +29,7 @@ _ERROR_CONSTANT = 0.05
 # Errors of the iteration add up from step to step, so they are kept far below those of the polynomial.
 _ITERATION_SHARE = 1e-3
 _MAX_ITERATIONS = 16
+_FIRST_STEP = 1e-2
 _WINDOW = 1000
 MAX_STEPS = 10**8
 
@@ -78,13 +79,14 @@ def response(flow: Flow, t: float, y: Any, q: Any) -> Response:
 
 
 class Collocation:
-    """Steps from t = 0 towards `end`. The error within each step is at most `tolerance`, relative to the state."""
+    """Steps from t = 0 onto each of `stops`. The error in a step is at most `tolerance`, relative to the state."""
 
-    def __init__(self, flow: Flow, y: Any, end: float, tolerance: float, max_step: float) -> None:
-        self.flow, self.end, self.tolerance, self.max_step = flow, end, tolerance, max_step
+    def __init__(self, flow: Flow, y: Any, stops: np.ndarray, tolerance: float, max_step: float) -> None:
+        self.flow, self.stops, self.tolerance, self.max_step = flow, stops, tolerance, max_step
         self.t, self.y, self.q = 0.0, y, flow.collect(0.0, y)
         self.steps = self.rejections = 0
-        self._h = min(max_step, 1e-2)
+        self.longest = 0.0
+        self._h = _FIRST_STEP
         self._last: _Step | None = None
         self._weights = flow.xp.asarray(_WEIGHTS)
         self._is_vectorial = flow.program.state[0].extents[-1] == SITES
@@ -107,7 +109,7 @@ class Collocation:
         linear = response(self.flow, self.t, self.y, self.q)
         if not bool(self.flow.xp.isfinite(linear.rate).all()):
             raise IntegrationError(f"a rate is NaN or infinite at t = {self.t:.6g}. Check the model there.", self.t)
-        ceiling = 5.0
+        ceiling, stop = 5.0, self.stops[np.searchsorted(self.stops, self.t, side="right")]
         while True:
             if self._h < 1e-14 * self.t + 1e-200:
                 raise IntegrationError(
@@ -115,16 +117,17 @@ class Collocation:
                     "Check the model's signs, and that something confines the state.",
                     self.t,
                 )
-            h = min(self._h, self.max_step, self.end - self.t)
+            h = min(self._h, self.max_step, stop - self.t)
             step, contraction = self._solve(h, linear)
             error = math.inf if step is None else self._error(step, linear)
             growth = 0.9 * max(error, 1e-12) ** (-1 / (STAGES + 1)) if step else 0.3
-            self._h = h * max(0.1, min(ceiling, growth, max(0.7, 0.3 / contraction)))
+            if h < stop - self.t or error > 1:  # a step that a stop cut short says nothing of the next
+                self._h = h * max(0.1, min(ceiling, growth, max(0.7, 0.3 / contraction)))
             if step is not None and error <= 1:
                 break
             ceiling, self.rejections = 1.0, self.rejections + 1
         self._last, self.steps = step, self.steps + 1
-        self.t = self.end if h == self.end - self.t else self.t + h
+        self.t, self.longest = stop if h == stop - self.t else self.t + h, max(self.longest, h)
         self.y, self.q = step.y + h * (self._weights[-1] @ step.slopes), step.scalars[-1]
         self.flow.project(self.y)
         self._check_progress()
@@ -140,7 +143,7 @@ class Collocation:
             if count
             else None
         )
-        scale = self._scale(self.y + h * linear.rate)
+        scale = self._scale(self.y + h * linear.rate, h)
         # The rates cannot be more accurate than the last digit of q allows.
         noise = h * self._norm(1e-15 * xp.maximum(abs(self.q), 1) @ abs(linear.directions), scale) if count else 0.0
         goal = max(_ITERATION_SHARE * self.tolerance, 1e-15)
@@ -181,19 +184,20 @@ class Collocation:
 
     def _error(self, step: _Step, linear: Response) -> float:
         defect = linear.rate - self.flow.xp.asarray(_AT_START) @ step.slopes
-        scale = self._scale(self.y + step.h * (self._weights[-1] @ step.slopes))
+        scale = self._scale(self.y + step.h * (self._weights[-1] @ step.slopes), step.h)
         error = _ERROR_CONSTANT * step.h * self._norm(defect, scale) / self.tolerance
         return error if math.isfinite(error) else math.inf
 
-    def _scale(self, ahead: Any) -> Any:
+    def _scale(self, ahead: Any, h: float) -> Any:
         """What errors are measured against: the length of each vector, or each scalar variable on its own."""
         xp = self.flow.xp
+        # A state that decays may grow again, so it is followed however small it gets. Only where that costs
+        # far more steps, as when it is lost in rounding or starts from zero, does a floor take over.
+        floor = self._floor if h < 0.03 * max(self.longest, _FIRST_STEP) else 1e-140
         if not self._is_vectorial:
             return xp.maximum(xp.maximum(abs(self.y), abs(ahead)), 1e-2)
         pairs = zip(cut(self.y, self.flow.shapes), cut(ahead, self.flow.shapes), strict=True)
-        return [
-            (now.size, max(float(xp.linalg.norm(now)), float(xp.linalg.norm(then)), self._floor)) for now, then in pairs
-        ]
+        return [(now.size, max(float(xp.linalg.norm(now)), float(xp.linalg.norm(then)), floor)) for now, then in pairs]
 
     def _norm(self, difference: Any, scale: Any) -> float:
         if not self._is_vectorial:
@@ -208,7 +212,7 @@ class Collocation:
         if self.steps % _WINDOW:
             return
         (since, rejected), self._window = self._window, (self.t, self.rejections)
-        needed = _WINDOW * (self.end - self.t) / (self.t - since)
+        needed = _WINDOW * (self.stops[-1] - self.t) / (self.t - since)
         chatters = self.rejections - rejected > _WINDOW / 2 and needed > 100 * _WINDOW
         if chatters or needed > MAX_STEPS:
             raise IntegrationError(

@@ -87,6 +87,9 @@ class _Rates:
 
     def __call__(self, t: float, y: Any) -> Any:
         flow = self._flow
+        y = flow.xp.asarray(y)
+        if y.dtype.kind not in "biuf":
+            raise InvalidInput(f"the state must hold real numbers, not {y.dtype}.")
         y = flow.xp.array(y, dtype=flow.dtype, order="C")
         if y.shape != (flow.size,):
             raise InvalidInput(f"the state has the shape {y.shape}, but must be flat with {flow.size} entries.")

@@ -29,10 +29,10 @@ class Trajectory(NamedTuple):
     failure: Interrupted | None = None
 
 
-def adaptive(flow: Flow, y: Any, times: np.ndarray, tolerance: float) -> Collocation:
-    # A quiet state gives no warning of a force that switches on, so with explicit time no output is stepped over.
+def adaptive(flow: Flow, y: Any, times: np.ndarray, tolerance: float, switches: np.ndarray) -> Collocation:
+    # A quiet state gives no warning of a force to come, so with explicit time the steps resolve the output times.
     spacing = np.inf if flow.program.is_autonomous else np.median(np.diff(times, prepend=-times[-1]))
-    return Collocation(flow, y, times[-1], tolerance, min(times[-1] / 10, spacing))
+    return Collocation(flow, y, np.append(switches, times[-1]), tolerance, min(times[-1] / 10, spacing))
 
 
 def progress_bar(total: float, description: str, shown: bool | None) -> tqdm:

@@ -61,6 +61,8 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
         """A name gives a multiplier's series, or a list with the series of each overlap."""
         if isinstance(quantity, str):
             known = {g.name: g for g, _ in self._limit.system.multipliers} | self._overlaps
+            if quantity not in known:
+                raise InvalidInput(f"there is no '{quantity}'. Use one of {list(known)}, or an expression.")
             quantity = known[quantity]
             for mu in declared(Index, quantity):
                 count = mu.period if mu.period.is_Integer else len(self._series.positions(mu.period)) // 2
@@ -126,7 +128,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
         return displayed(lowest, ((g, value.xreplace(higher)) for g, value in multipliers), self.model.labels)
 
     def _text(self, printer: Any) -> str:
-        remainder = sp.Order(t ** (self.order + 1))
+        remainder = sp.Order(t ** (self.order + 1))  # it also makes SymPy print the powers in rising order
         return aligned(((printer._print(key), value + remainder) for key, value in self._listed.items()), printer)
 
 

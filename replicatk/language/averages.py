@@ -8,8 +8,9 @@ import sympy as sp
 from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.diagrams import is_random
-from replicatk.language.nodes import Component, Inner, Leaf, Pairing, Sitewise
-from replicatk.language.powers import leading
+from replicatk.language.indices import CyclicDelta
+from replicatk.language.nodes import Component, Inner, Leaf, Pairing, Sitewise, on_site
+from replicatk.language.powers import NoPowerLaw, critical_arguments, leading, with_exact_exponents
 from replicatk.language.symbols import MatrixSymbol, N, as_scalar, declared, is_dynamic
 from replicatk.language.wick import exact_average
 
@@ -27,7 +28,7 @@ def average(expr: Any, planar: bool = False) -> sp.Expr:
     >>> average(xi @ A**4 @ xi / N, planar=True)
     2
     """
-    scalar = as_scalar(expr, "what `rk.average` averages")
+    scalar = with_exact_exponents(as_scalar(expr, "what `rk.average` averages"))
     return _planar_average(scalar) if planar else sp.factor(exact_average(scalar))
 
 
@@ -38,6 +39,7 @@ def _planar_average(scalar: sp.Expr) -> sp.Expr:
                 f"the planar average of `{pairing}` depends on how the state lies to the disorder. "
                 "Use the exact average, which holds the state fixed, or rk.evolve()."
             )
+    check_determined(scalar)
     power, coefficient = leading(scalar)
     value = at_large_size(coefficient)
     if value.has(sp.zoo, sp.nan) or (power > 0 and value.expand() == 0):
@@ -50,6 +52,26 @@ def _planar_average(scalar: sp.Expr) -> sp.Expr:
 
 def at_large_size(expr: sp.Basic) -> sp.Basic:
     """Replace each inner product of fixed vectors by its value for N → ∞."""
+    check_determined(expr)
+    return _factorised(expr)
+
+
+def check_determined(expr: sp.Basic) -> None:
+    """Refuse a sign or a quotient of disorder that vanishes at large N: it stays random."""
+    for argument in critical_arguments(expr):
+        if argument.has(Inner) and not is_dynamic(argument) and not on_site(argument):
+            try:
+                value = _factorised(leading(argument)[1])
+            except NoPowerLaw:
+                continue
+            if sp.expand(value.xreplace(dict.fromkeys(value.atoms(CyclicDelta), sp.S.Zero))) == 0:
+                raise UnsupportedModel(
+                    f"the sign or the inverse of `{argument}` is needed, but at large N it vanishes and fluctuations "
+                    "decide. Use the exact average or rk.simulate()."
+                )
+
+
+def _factorised(expr: sp.Basic) -> sp.Basic:
     fixed = [node for node in expr.atoms(Inner) if not is_dynamic(node)]
     # Random matrices are free of vectors that do not depend on them: u·Wv/N → τ(W) u·v/N.
     return expr.xreplace({node: N * Moment(node.word) * site_average(node.left, node.right) for node in fixed})

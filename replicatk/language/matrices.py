@@ -90,6 +90,7 @@ class MatrixExpr(NonScalar):
 
     def __pow__(self, exponent: Any) -> "MatrixExpr":
         power = as_scalar(exponent, f"the power of `{self}`")
+        power = sp.Integer(power) if power.is_Float and float(power).is_integer() else power
         if not power.is_integer or power.is_negative:
             raise ShapeError(
                 f"the power `{power}` of `{self}` must be a whole number, or a symbol declared with "

@@ -1,5 +1,7 @@
 """Counting powers of N, with every inner product of order N and finitely many patterns."""
 
+from collections.abc import Iterator
+
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
@@ -13,6 +15,11 @@ class NoPowerLaw(UnsupportedModel):
 
     def __init__(self, node: sp.Basic) -> None:
         super().__init__(f"`{node}` has no limit as a power of N, because its argument grows with N.")
+
+
+def with_exact_exponents(expr: sp.Expr) -> sp.Expr:
+    """x**0.5 as √x. SymPy does not take the float for the fraction, so their powers of N would not match."""
+    return expr.replace(lambda x: x.is_Pow and x.exp.is_Float, lambda x: x.base ** sp.Rational(repr(float(x.exp))))
 
 
 def leading(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
@@ -39,6 +46,10 @@ def leading(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     if isinstance(expr, sp.Abs | sp.sign | sp.Heaviside):
         power, coefficient = leading(expr.args[0])
         return power if isinstance(expr, sp.Abs) else sp.S.Zero, expr.func(coefficient, *expr.args[1:])
+    if isinstance(expr, sp.Max | sp.Min):
+        parts = [leading(argument) for argument in expr.args]
+        top = max(power for power, _ in parts)
+        return top, expr.func(*(coefficient if power == top else 0 for power, coefficient in parts))
     return sp.S.Zero, _function_at_limit(expr)
 
 
@@ -66,6 +77,13 @@ def _function_at_limit(node: sp.Basic) -> sp.Basic:
                 raise NoPowerLaw(node)
             arguments.append(coefficient if power == 0 else sp.S.Zero)
     return node.func(*arguments)
+
+
+def critical_arguments(expr: sp.Basic) -> Iterator[sp.Expr]:
+    """What is divided by, or has its sign taken. Where one vanishes at leading order, the corrections decide."""
+    for node in expr.atoms(sp.Pow, sp.sign, sp.Heaviside, sp.Rel, sp.log):
+        if not (node.is_Pow and (node.exp.is_positive or not node.exp.is_number)):
+            yield node.lhs - node.rhs if isinstance(node, sp.Rel) else node.args[0]
 
 
 def finite_limit(expr: sp.Expr) -> sp.Expr | None:

@@ -28,6 +28,7 @@ def plot_panels(times: np.ndarray, panels: Mapping[str, Sequence[Curve]], source
     """One panel for each quantity, or all of them in `ax`. Returns the axes of the first."""
     import matplotlib.pyplot as plt
 
+    axes: Any
     if ax is None:
         size = (7.0, 1.2 + 2.2 * len(panels))
         axes = plt.subplots(len(panels), sharex=True, squeeze=False, figsize=size, layout="constrained")[1][:, 0]

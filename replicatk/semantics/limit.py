@@ -13,10 +13,10 @@ from sympy.core.function import AppliedUndef
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import algebra, words
-from replicatk.language.averages import at_large_size
+from replicatk.language.averages import at_large_size, check_determined
 from replicatk.language.indices import CyclicDelta, Index
 from replicatk.language.nodes import Component, Inner
-from replicatk.language.powers import NoPowerLaw, finite_limit, leading
+from replicatk.language.powers import NoPowerLaw, critical_arguments, finite_limit, leading
 from replicatk.language.symbols import MultiplierSymbol, N, StateSymbol, declared, is_dynamic, parameters_of
 from replicatk.language.text import unused_name
 from replicatk.semantics.names import names_in
@@ -49,12 +49,17 @@ class Limit:
         for g, growing in self.stiff.items():
             ratio = finite_limit(sp.factor(fast / growing))
             rest = None if ratio is None else finite_limit(sp.cancel(fast - ratio * growing))
-            if rest is not None and not _has_pole_at_zero(ratio, growing):
+            if rest is not None and not _has_pole_at_zero(ratio, growing, g.state):
                 return slow + ratio * g + rest
         raise UnsupportedModel(
             f"`{fast}` has no limit as N → ∞. An inner product is of order N, so divide it by `rk.N`. Only the "
             f"coefficient that confines a state's norm, and multiples of it, may grow. {_FINITE_N}"
         )
+
+    @property
+    def pushes(self) -> dict[MultiplierSymbol, sp.Expr]:
+        """How each stiff multiplier moves its norm. The sphere attracts only while this keeps its sign."""
+        return {g: self.system.drift_of_norm(g.state).diff(g) / N for g in self.stiff}
 
     def vector(self, component: sp.Expr) -> sp.Expr:
         limits = []
@@ -77,8 +82,7 @@ class Limit:
         for g, _ in self.system.multipliers:
             rho = number(norm_of(g.state) / N)
             if g in self.stiff:
-                push = number(self.system.drift_of_norm(g.state).diff(g) / N)
-                _check_confined(g.state, _generic_number(self.stiff[g], values), rho, push)
+                _check_confined(g.state, _generic_number(self.stiff[g], values), rho, number(self.pushes[g]))
             elif abs(rho - 1) > _ON_SPHERE:
                 raise off_sphere(g.state, float(rho))
         others = [*observables, *written]
@@ -118,13 +122,14 @@ def _switched_off(expr: sp.Expr, vanishing: Collection[sp.Symbol]) -> sp.Expr:
     return expr.xreplace(dict.fromkeys(vanishing, sp.S.Zero))
 
 
-def _has_pole_at_zero(ratio: sp.Expr, growing: sp.Expr) -> bool:
+def _has_pole_at_zero(ratio: sp.Expr, growing: sp.Expr, state: StateSymbol) -> bool:
     """As for σ·σ over σ·σ − N, which is finite at every ρ but the one that counts."""
-    try:
-        shared = sp.gcd(sp.denom(sp.factor(ratio)), sp.numer(sp.factor(leading(growing)[1])))
-    except NoPowerLaw:
+    rho = sp.Dummy(positive=True)
+    denominator = sp.denom(sp.factor(ratio)).xreplace({norm_of(state): N * rho})
+    if not denominator.has(rho):
         return False
-    return bool(shared.has(Inner))
+    on_poles = (growing.xreplace({norm_of(state): N * root}) for root in sp.solve(denominator, rho))
+    return any(finite_limit(value.expand()) is not None for value in on_poles)
 
 
 def _confining_factor(fast: sp.Expr, state: StateSymbol) -> sp.Expr | None:
@@ -139,17 +144,16 @@ def _confining_factor(fast: sp.Expr, state: StateSymbol) -> sp.Expr | None:
 
 
 def _divisors(expr: sp.Expr) -> Iterator[sp.Expr]:
-    """The leading parts of growing sums that are divided by, or whose sign is taken."""
-    for node in expr.atoms(sp.Pow, sp.sign, sp.Heaviside, sp.Rel):
-        argument = node.lhs - node.rhs if isinstance(node, sp.Rel) else node.args[0]
-        if argument.is_Add and (not node.is_Pow or not node.exp.is_positive):
-            try:
-                powers = {leading(term)[0] for term in argument.args}
-                # A threshold on an overlap is the same at any N. One on the norm can be pinned to its zero.
-                if max(powers) > 0 and (len(powers) > 1 or node.is_Pow or _is_of_norms(argument)):
-                    yield leading(argument)[1]
-            except NoPowerLaw:
-                continue
+    """The leading parts of the growing sums that the limit takes to be non-zero."""
+    check_determined(expr)
+    for argument in (argument for argument in critical_arguments(expr) if argument.is_Add and is_dynamic(argument)):
+        try:
+            powers = {leading(term)[0] for term in argument.args}
+            # A threshold on an overlap is the same at any N. One on the norm can be pinned to its zero.
+            if max(powers) > 0 and (len(powers) > 1 or _is_of_norms(argument)):
+                yield leading(argument)[1]
+        except NoPowerLaw:
+            continue
 
 
 def _is_of_norms(expr: sp.Expr) -> bool:

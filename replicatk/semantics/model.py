@@ -9,6 +9,7 @@ from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.indices import Index, with_cyclic_deltas
 from replicatk.language.nodes import Component, unnamed
+from replicatk.language.powers import with_exact_exponents
 from replicatk.language.primes import with_primes
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import MultiplierSymbol, StateSymbol, as_scalar, declared
@@ -20,7 +21,7 @@ from replicatk.semantics.system import System
 
 def plain(expr: sp.Expr) -> sp.Expr:
     """An expression of the user's in the one spelling that later stages expect."""
-    return unnamed(with_cyclic_deltas(with_primes(expr)))
+    return unnamed(with_cyclic_deltas(with_primes(with_exact_exponents(expr))))
 
 
 class Dynamics(Printable):

@@ -10,6 +10,7 @@ import xarray as xr
 from replicatk.codegen.euler import Euler
 from replicatk.codegen.kernel import Flow, kernel_for
 from replicatk.codegen.start import starting_vectors
+from replicatk.codegen.switches import switch_times
 from replicatk.codegen.trajectory import Scheme, Trajectory, adaptive, follow, progress_bar
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
@@ -47,7 +48,8 @@ def simulate(
     """Integrate the model from time 0, and record its overlaps, multipliers and `observe` at the times `t`.
 
     Each sample draws all disorder that `disorder` does not supply. The default method keeps the error of the
-    overlaps near or below `tol`, 1e-4 unless given. `method="euler"` takes fixed steps `dt` without any control.
+    overlaps near or below `tol`, 1e-4 unless given, except where chaos amplifies it. `method="euler"` takes fixed
+    steps `dt` without any control.
     `matrix="auto"` uses a tridiagonal matrix where that is exact in law; `"dense"` never does.
     """
     if not isinstance(model, Dynamics):
@@ -74,6 +76,8 @@ def simulate(
     provenance = {"seed": seed if seed < 2**63 else str(seed), "backend": backend, **settings}
     provenance["matrix"] = "tridiagonal" if tridiagonal else "dense" if matrices else "none"
 
+    switches = switch_times(system.expressions if method == "adaptive" else [], run.values, run.times[-1])
+
     def one_sample(sample: int) -> Trajectory:
         arrays = draw(run.disorder, run.arrays, run.values, seed, sample, tridiagonal)
         vectors = starting_vectors(run, arrays)
@@ -82,7 +86,7 @@ def simulate(
         scheme: Scheme = (
             Euler(flow, y, settings["dt"])
             if method == "euler"
-            else adaptive(flow, y, run.times, _STEP_SHARE * settings["tol"])
+            else adaptive(flow, y, run.times, _STEP_SHARE * settings["tol"], switches)
         )
         return follow(scheme, run.times, bar)
 

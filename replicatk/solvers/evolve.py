@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from replicatk.dynamics.closing import longest_word
 from replicatk.dynamics.hierarchy import Hierarchy
 from replicatk.dynamics.lanczos import LanczosClosure
 from replicatk.errors import IntegrationError, InvalidInput, TruncationError
@@ -16,7 +17,7 @@ from replicatk.semantics.run import Run, prepare
 from replicatk.semantics.sources import sources
 from replicatk.solvers.infinite import lanczos_problem
 from replicatk.solvers.problem import Problem
-from replicatk.solvers.refinement import has_jumps, refine
+from replicatk.solvers.refinement import refine
 from replicatk.solvers.sample import sample_problem
 from replicatk.solvers.truncated import ADVICE, hierarchy_problem
 
@@ -57,8 +58,7 @@ def evolve(
     _check(run)
     with np.errstate(all="ignore"):
         problem = _problem(model, run, backend)
-        nudge = not run.arrays and has_jumps(*dynamics.system.states.values())
-        trajectory, depth, error = refine(problem, run.times, tol, nudge, progress)
+        trajectory, depth, error = refine(problem, run, tol, progress)
     records = dict(zip(run.observables, trajectory.records, strict=False))
     result = dataset(run, records, ("t",), method=problem.method, depth=depth, tol=tol, error=error, backend=backend)
     if (failure := trajectory.failure) is None:
@@ -91,4 +91,6 @@ def _problem(model: Dynamics | Hierarchy | LanczosClosure, run: Run, backend: st
     if isinstance(model, Hierarchy):
         return hierarchy_problem(run, model, backend)
     depth = model.depth if isinstance(model, LanczosClosure) else None
+    if depth is not None and depth < longest_word(*run.expressions):
+        raise InvalidInput(f"the model or an observable holds more matrices than the depth {depth}. Use a larger one.")
     return (sample_problem if run.arrays else lanczos_problem)(run, depth, backend)

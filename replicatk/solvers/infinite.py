@@ -1,43 +1,66 @@
 """The Lanczos closure at N = ∞, as a problem to integrate."""
 
+import itertools
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from replicatk.codegen.kernel import Flow, evaluate, kernel_for
 from replicatk.dynamics.closing import longest_word
 from replicatk.dynamics.lanczos import LanczosClosure
-from replicatk.errors import InvalidInput
+from replicatk.errors import IntegrationError, InvalidInput
 from replicatk.language.indices import Index
-from replicatk.language.symbols import N, declared
+from replicatk.language.symbols import N, declared, is_dynamic
 from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.parameters import Values, exact, pattern_count
 from replicatk.semantics.run import Observable, Run, Start
-from replicatk.semantics.system import System
-from replicatk.solvers.problem import Instance, Problem, growing
+from replicatk.semantics.system import System, norm_of
+from replicatk.solvers.problem import Check, Instance, Problem, growing
 
 
 class InfiniteRun(NamedTuple):
     system: System
     start: Start
+    # The run's own, and then one for each stiff multiplier, which `watch` reads.
     observables: list[Observable]
     # Every expression is now of order 1 and the same at any N, so the code may take N = 1.
     values: Values
+    watch: Callable[[Flow, Any], Check]
 
 
 def taken_to_infinity(run: Run) -> InfiniteRun:
     limit = at_infinite_size(run.model.system, [symbol for symbol, value in run.values.items() if value == 0])
     observables = [o.rewritten(limit.scalar(o.expr)) for o in run.observables.values()]
+    start = limit.start(run.start, exact(run.values), (o.expr for o in run.observables.values()))
+    # The norm is constant, so only a push that depends on something else can change its sign.
+    pushes = {g: push for g, push in limit.pushes.items() if is_dynamic(push.xreplace({norm_of(g.state): N}))}
+
+    def watch(flow: Flow, y: Any) -> Check:
+        def signs(time: float, y: Any, q: Any) -> np.ndarray:
+            return np.sign(flow.observe(time, y, q)[len(observables) :][: len(pushes)] if pushes else [])
+
+        first = signs(0.0, y, flow.collect(0.0, y))
+
+        def check(time: float, y: Any, q: Any) -> None:
+            for g in itertools.compress(pushes, signs(time, y, q) != first):
+                raise IntegrationError(
+                    f"by t = {time:.4g} the coefficient `{limit.stiff[g]}` has turned from confining `{g.state}` to "
+                    "repelling it, so the state leaves its sphere at once. Check the signs of its factors.",
+                    time,
+                )
+
+        return check
+
     return InfiniteRun(
-        limit.system,
-        limit.start(run.start, exact(run.values), (o.expr for o in run.observables.values())),
-        observables,
-        {**run.values, N: 1},
+        limit.system, start, [*observables, *map(Observable, pushes.values())], {**run.values, N: 1}, watch
     )
 
 
 def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
     """At the user's `depth`, or at all depths up to the limit."""
-    system, start, observables, values = taken_to_infinity(run)
+    system, start, observables, values, watch = taken_to_infinity(run)
     scalars = [observable.expr for observable in observables]
     closure = LanczosClosure.of(run.model, system, depth or 0, start.values(), scalars)
     if not closure.sources:
@@ -52,7 +75,8 @@ def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
         cut = replace(closure, depth=level)
         arrays = cut.own_arrays(values)
         flow = Flow(kernel, values, arrays, cut.sites)
-        return Instance(flow, flow.pack(evaluate(chains, values, arrays, cut.sites)))
+        y = flow.pack(evaluate(chains, values, arrays, cut.sites))
+        return Instance(flow, y, watch(flow, y))
 
     vectors = sum(
         pattern_count(mu.period, values) for s in closure.sources for mu in declared(Index, s) or [Index("mu", 1)]

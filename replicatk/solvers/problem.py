@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 from replicatk.codegen.kernel import Flow
 
+# Sees (t, y, q) after each step, and raises if the state has become meaningless.
+Check = Callable[[float, Any, Any], None]
+
 
 class Instance(NamedTuple):
     flow: Flow
     y: Any
-    # Sees the state after each step, and raises if it has become meaningless.
-    check: Callable[[float, Any, Any], None] = lambda t, y, q: None
+    check: Check = lambda t, y, q: None
 
 
 class Problem(NamedTuple):

@@ -6,14 +6,18 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.switches import switch_times
 from replicatk.codegen.trajectory import Trajectory, adaptive, follow, progress_bar
 from replicatk.errors import ConvergenceError
 from replicatk.language.symbols import is_dynamic
+from replicatk.semantics.run import Run
 from replicatk.solvers.problem import Problem
 
 # Runs are also compared on this grid, so that a few output times cannot agree by chance.
 _CHECKPOINTS = 200
 _TIGHTEST = 1e-13
+_MAX_ATTEMPTS = 13
+_NUDGE = 1e-100
 
 
 class Refined(NamedTuple):
@@ -22,45 +26,44 @@ class Refined(NamedTuple):
     error: float
 
 
-def refine(problem: Problem, times: np.ndarray, tol: float, nudge: bool, progress: bool | None) -> Refined:
+def refine(problem: Problem, run: Run, tol: float, progress: bool | None) -> Refined:
     """The last run, cut off where it fails or where it still differs from the one before by more than `tol`.
 
-    With `nudge`, successive runs move the start's zeros ever so slightly to opposite sides, as the fluctuations
-    of a large system do. They then disagree if a jump in a rate makes the limit N → ∞ depend on those.
+    If the model has a jump, successive runs at N = ∞ move the start's zeros ever so slightly to opposite sides, as
+    the fluctuations of a large system do. They then disagree if the limit depends on those.
     """
-    grid = np.union1d(times, np.linspace(0, times[-1], _CHECKPOINTS + 1))
-    previous, horizon = None, -1
+    grid = np.union1d(run.times, np.linspace(0, run.times[-1], _CHECKPOINTS + 1)[1:])
+    stops = switch_times(run.model.system.expressions, run.values, grid[-1])
+    nudge = _NUDGE * (not run.arrays and any(map(_has_jump, run.expressions)))
+    previous, horizon, longest = None, -1, np.inf
     for attempt in itertools.count():
         depth = problem.depths[min(attempt, len(problem.depths) - 1)]
-        step_tolerance = max(tol * 0.3 ** (attempt + 1), _TIGHTEST * (3 if attempt == 0 else 1))
         flow, y, check = problem.at_depth(depth)
-        if nudge:
-            y += flow.xp.asarray(np.random.default_rng(0).choice([-1e-100, 1e-100], flow.size) * (-1) ** attempt)
+        y += flow.xp.asarray(np.random.default_rng(0).choice([-nudge, nudge], flow.size) * (-1) ** attempt)
+        scheme = adaptive(flow, y, grid, max(tol * 0.3 ** (attempt + 1), _TIGHTEST), stops)
+        scheme.max_step = min(scheme.max_step, longest)
         with progress_bar(1, f"evolve, depth {depth}", progress) as bar:
-            current = follow(adaptive(flow, y, grid, step_tolerance), grid, bar, check)
+            current = follow(scheme, grid, bar, check)
+        # A tighter tolerance alone would not change the steps over which a tiny component grows.
+        longest = scheme.longest * (0.6 if attempt < 2 or len(problem.depths) == 1 else 1) or np.inf
         if previous is not None:
             errors = _differences(previous, current)
             agreed = int(np.argmin(np.append(errors <= tol, False)))
-            is_last = attempt + 1 >= len(problem.depths) and (len(problem.depths) > 1 or step_tolerance == _TIGHTEST)
-            is_stuck = agreed <= horizon and step_tolerance <= max(_TIGHTEST, tol * 1e-3)
-            if agreed == len(current.records[0]) == len(previous.records[0]):
+            is_complete = agreed == len(current.records[0])
+            is_deepest = attempt + 1 == len(problem.depths)
+            if is_complete and agreed == len(previous.records[0]):
                 break
-            if is_last or is_stuck:
-                current = current._replace(
-                    failure=current.failure
-                    if agreed == len(current.records[0])
-                    else _unconverged(grid[max(agreed - 1, 0)], tol, depth, is_stuck)
-                )
+            if is_deepest or attempt == _MAX_ATTEMPTS or (attempt > 4 and agreed <= horizon):
+                if not is_complete:
+                    time = grid[agreed - 1] if agreed else 0.0
+                    current = current._replace(failure=_unconverged(time, tol, depth if is_deepest else None))
                 break
             horizon = agreed
         previous = current
-    rows = np.searchsorted(grid, times)
-    rows = rows[rows < agreed]
-    return Refined(
-        current._replace(records=[record[rows] for record in current.records]),
-        depth,
-        float(errors[:agreed].max(initial=0)),
-    )
+    rows = np.searchsorted(grid, run.times)
+    records = [record[rows[rows < agreed]] for record in current.records]
+    cleared = [np.where(np.abs(record) < nudge**0.6, 0.0, record) for record in records]
+    return Refined(current._replace(records=cleared), depth, float(errors[:agreed].max(initial=0)))
 
 
 def _differences(first: Trajectory, second: Trajectory) -> np.ndarray:
@@ -75,21 +78,19 @@ def _differences(first: Trajectory, second: Trajectory) -> np.ndarray:
     return errors
 
 
-def _unconverged(time: float, tol: float, depth: int, is_stuck: bool) -> ConvergenceError:
-    cause = (
-        "refining no longer helps: the trajectory is chaotic, or a jump in a rate lets fluctuations decide it"
-        if is_stuck
-        else f"the closure is at its size limit, depth {depth}"
-    )
+def _unconverged(time: float, tol: float, depth: int | None) -> ConvergenceError:
+    cause = f"the closure is at its size limit, depth {depth}"
+    if depth is None:
+        cause = "refining no longer helps: the trajectory is chaotic, or a jump lets fluctuations decide it"
     return ConvergenceError(
-        f"tol = {tol:g} holds only up to t = {time:.4g}, and {cause}. Shorten the run, raise `tol`, or simulate.",
-        time,
+        f"tol = {tol:g} holds only up to t = {time:.4g}, and {cause}. Shorten the run, raise `tol`, or simulate.", time
     )
 
 
-def has_jumps(*rates: sp.Expr) -> bool:
-    """Whether a rate may be discontinuous or infinitely steep."""
-    roots = any(
-        p.exp.is_positive and (p.exp - 1).is_negative for rate in rates for p in rate.atoms(sp.Pow) if is_dynamic(p)
+def _has_jump(expr: sp.Expr) -> bool:
+    """Whether the expression may be discontinuous or infinitely steep."""
+    roots = (
+        p for p in expr.atoms(sp.Pow) if p.exp.is_positive and (p.exp - 1).is_negative and not p.base.is_nonnegative
     )
-    return roots or any(rate.has(sp.sign, sp.Heaviside, sp.Piecewise, sp.floor, sp.ceiling) for rate in rates)
+    steps = expr.atoms(sp.sign, sp.Heaviside, sp.Piecewise, sp.floor, sp.ceiling)
+    return any(map(is_dynamic, [*roots, *steps]))

@@ -10,7 +10,7 @@ import sympy as sp
 from replicatk.codegen.kernel import Flow, evaluate, kernel_for
 from replicatk.codegen.start import starting_vectors
 from replicatk.dynamics.closing import longest_word
-from replicatk.errors import TooLarge
+from replicatk.errors import InvalidInput, TooLarge
 from replicatk.language import algebra, words
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Component, Inner, Member, Sitewise, family_of
@@ -62,6 +62,9 @@ def sample_problem(run: Run, depth: int | None, backend: str) -> Problem:
     matrices = {symbol: run.arrays[symbol] for symbol in declared(MatrixSymbol, *model.expressions, *scalars)}
     space = KrylovSpace(np.vstack([*vectors.values(), *starts]), list(matrices.values()))
 
+    if not len(space.basis):
+        raise InvalidInput("the start is zero and nothing drives the state, so it stays there. Give another start.")
+
     system = replace(
         model,
         rates=tuple((state, _vector_with(symbols, rate)) for state, rate in model.rates),
@@ -78,7 +81,7 @@ def sample_problem(run: Run, depth: int | None, backend: str) -> Problem:
         return Instance(flow, flow.pack([basis @ start for start in starts]))
 
     longest = longest_word(*model.expressions, *scalars)
-    depths = _depths(max(len(space.basis), 1), len(matrices), int(run.values[N]), longest)
+    depths = _depths(len(space.basis), len(matrices), int(run.values[N]), longest)
     return Problem("Lanczos closure for one sample", depths if depth is None else [depth], at_depth)
 
 

@@ -32,6 +32,7 @@ Constants = Callable[[Sequence[Observable]], list[np.ndarray]]
 
 def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
     arrays: dict[sp.Symbol, Any] = dict(run.arrays)
+    watch = None
     if arrays and hierarchy.averaged:
         raise InvalidInput(
             "these equations are averaged over the disorder. For one sample, leave out `.thermodynamic_limit()`."
@@ -42,7 +43,7 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
             given = GivenSymbol(f"{state.name}(0)", 0)
             start, arrays[given] = {**start, state: Component(words.EMPTY, given)}, vector
     else:
-        model, start, observables, values = taken_to_infinity(run)
+        model, start, observables, values, watch = taken_to_infinity(run)
         hierarchy = replace(hierarchy, averaged=True)
     for name, observable in run.observables.items():
         if truncated(observable.expr, hierarchy.order) != observable.expr:
@@ -61,7 +62,11 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
     flow = Flow(kernel_for(system, (*averaged(observables), *watched), backend, "float64"), values, arrays)
     y = flow.pack(constants([_over_size(v).rewritten(at_start(v, start) / N) for v in flow.program.variables]))
 
+    checks = [watch(flow, y)] if watch else []
+
     def check(time: float, y: Any, q: Any) -> None:
+        for other in checks:
+            other(time, y, q)
         seen = iter(flow.observe(time, y, q)[len(observables) :])
         for bound in bounds:
             if not bound.holds([next(seen) for _ in bound.quantities]):

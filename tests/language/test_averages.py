@@ -101,3 +101,10 @@ def test_what_cannot_be_averaged_is_refused():
         rk.average(sp.exp(xi @ eta))
     with pytest.raises(rk.UnsupportedModel, match="fluctuations"):
         rk.average((xi @ eta) ** 2 / N, planar=True)
+    with pytest.raises(rk.UnsupportedModel, match="fluctuations"):
+        rk.average((xi @ eta) ** 2 / ((xi @ eta) ** 2 + N), planar=True)
+
+
+def test_float_exponents():
+    assert rk.average((xi @ xi) ** 2.0) == N * (N + 2)
+    assert rk.average((xi @ xi) ** 0.5 + sp.sqrt(N), planar=True) == 2 * sp.sqrt(N)

@@ -260,3 +260,15 @@ print(json.dumps([m.tolist(), int(pathlib.Path("/proc/self/status").read_text().
     )
     assert kilobytes * 1024 < 1e9
     np.testing.assert_allclose(overlaps, reference.SEQUENCE[2][3], atol=0.01)
+
+
+def test_a_state_that_all_but_vanishes_comes_back():
+    result = rk.simulate(rk.Dynamics({sigma: (rk.t - 10) * sigma}), t=[20], initial={sigma: [1.0]}, backend="numpy")
+    assert result["sigma_norm"].item() == pytest.approx(1, abs=1e-4)
+
+
+def test_a_state_that_is_lost_in_rounding_does_not_stall():
+    model = rk.Dynamics({sigma: sigma.map(lambda x: sp.exp(-x) - 1) - sigma})
+    result = rk.simulate(model, t=[60], initial={sigma: [1.0, -0.5]})
+    assert result["sigma_norm"].item() < 1e-20
+    assert result.attrs["steps"] < 3000

@@ -197,3 +197,68 @@ def test_one_dense_sample_agrees_with_its_simulation():
 def test_bad_requests(arguments, reason):
     with pytest.raises(rk.ReplicatkError, match=reason):
         rk.evolve(du.model, **{"t": [1], "initial": initial, "a": 2, "u": 2, **arguments})
+
+
+def test_float_exponents_count_their_powers_of_n():
+    def run(root):
+        model = rk.Dynamics({sigma: du.cycling - rk.grad((root(sigma @ sigma) - sp.sqrt(N)) ** 2, sigma)})
+        return rk.evolve(model, t=[1], initial=initial, backend="numpy")["m"]
+
+    np.testing.assert_allclose(run(lambda x: x**0.5), run(sp.sqrt), atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("pulse", "area"),
+    [
+        (sp.Piecewise((1, (rk.t > 53) & (rk.t < 53.001)), (0, True)), 0.001),
+        (sp.Heaviside(0.01 - sp.Abs(rk.t - 500)), 0.02),
+        (sp.Piecewise((1, sp.Mod(rk.t, 300) < 0.01), (0, True)), 0.04),
+        (sp.exp(-((rk.t - 53) ** 2) * 10**4), np.sqrt(np.pi) / 100),
+        (rk.Sum(sp.Max(0, 1 - 100 * sp.Abs(rk.t - 7 * (mu + 1))), mu), 0.1),
+    ],
+    ids=str,
+)
+def test_a_short_pulse_is_not_stepped_over(pulse, area):
+    model, run = rk.Dynamics({sigma: pulse * xi[0]}), {"t": [1000], "initial": initial, "backend": "numpy"}
+    assert rk.evolve(model, **run)["m"][0, 0] == pytest.approx(1 + area, abs=1e-8)
+    assert rk.simulate(model, disorder={xi: np.ones((10, 3))}, **run)["m"][0, 0, 0] == pytest.approx(1 + area, abs=1e-5)
+
+
+@pytest.mark.parametrize("close", [lambda model: model, rk.hierarchy])
+def test_a_potential_that_turns_repulsive_ends_the_run(close):
+    model = rk.Dynamics({sigma: -sp.cos(rk.t) * excess * sigma})
+    with pytest.raises(rk.IntegrationError, match="repelling") as caught:
+        rk.evolve(close(model), t=[1, 2], initial=initial, backend="numpy")
+    assert caught.value.time == pytest.approx(np.pi / 2, abs=0.02)
+
+
+def test_two_states_with_different_stiff_potentials():
+    tau = rk.Vector("tau")
+
+    def run(first, second):
+        model = rk.Dynamics({sigma: du.cycling + tau - first, tau: sigma - second})
+        return rk.evolve(model, t=[1], initial={sigma: xi[0], tau: xi[1]}, backend="numpy")["m"]
+
+    soft = run(rk.grad(N * (sp.sqrt(sigma @ sigma) - sp.sqrt(N)) ** 2, sigma), rk.grad((tau @ tau - N) ** 2, tau))
+    np.testing.assert_allclose(soft, run(rk.Multiplier("g", sigma) * sigma, rk.Multiplier("h", tau) * tau), atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("rate", "arguments"),
+    [
+        (xi[0] * sp.sign(xi[0] @ xi[1]) ** 2, {}),
+        (-sigma, {"initial": {sigma: xi[0] * sp.Heaviside(xi[0] @ xi[0] - N)}}),
+        (-sigma, {"observe": {"positive": sp.Piecewise((1, m[1] > 0), (0, True))}}),
+    ],
+)
+def test_what_stays_random_at_infinite_size_is_refused(rate, arguments):
+    with pytest.raises(rk.ReplicatkError, match="fluctuations"):
+        rk.evolve(rk.Dynamics({sigma: rate}), **{"t": [1], "initial": initial, "backend": "numpy", **arguments})
+
+
+@pytest.mark.parametrize(("seed", "tol"), [(1e-6, 1e-8), (1e-8, 1e-6), (1e-10, 1e-8)])
+def test_a_tiny_component_grows_at_the_right_rate(seed, tol):
+    times = np.linspace(0, 3 - np.log(seed), 50)
+    model = rk.Dynamics({sigma: xi[0] * (m[0] - m[0] ** 3)})
+    result = rk.evolve(model, t=times, initial={sigma: xi[1] + seed * xi[0]}, tol=tol, backend="numpy")
+    np.testing.assert_allclose(result["m"][:, 0], (1 + (seed**-2 - 1) * np.exp(-2 * times)) ** -0.5, rtol=0, atol=tol)
