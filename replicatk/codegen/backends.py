@@ -18,11 +18,13 @@ class Backend:
     xp: Any = np
     special: Any = scipy.special
     to_host: Callable[[Any], np.ndarray] = np.asarray
+    # Beside compiled loops, BLAS gets only a scheme's small products, where threads cost far more than they gain.
+    blas_threads: int | None = None
 
 
 def backend_named(name: str) -> Backend:
     if name == "numba":
-        return Backend(NumbaPrinter)
+        return Backend(NumbaPrinter, blas_threads=1)
     if name == "numpy":
         return Backend(ArrayPrinter)
     if name == "cupy":

@@ -1,14 +1,18 @@
 """Running a scheme through the output times."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
 from replicatk.codegen.collocation import Collocation
 from replicatk.codegen.kernel import Flow
 from replicatk.errors import Interrupted
+
+_threads = functools.cache(ThreadpoolController)
 
 
 class Scheme(Protocol):
@@ -51,6 +55,11 @@ def follow(
     scheme: Scheme, times: np.ndarray, bar: tqdm, check: Callable[[float, Any, Any], None] = lambda t, y, q: None
 ) -> Trajectory:
     """Record the observables at each time. `check` sees the state after each step, and may raise `Interrupted`."""
+    with _threads().limit(limits=scheme.flow.backend.blas_threads, user_api="blas"):
+        return _recorded(scheme, times, bar, check)
+
+
+def _recorded(scheme: Scheme, times: np.ndarray, bar: tqdm, check: Callable[[float, Any, Any], None]) -> Trajectory:
     records, offset = scheme.flow.records(len(times)), bar.n
     for row, time in enumerate(times):
         try:
