@@ -12,6 +12,7 @@ from replicatk.errors import (
     IntegrationError,
     Interrupted,
     InvalidInput,
+    NoSolution,
     ReplicatkError,
     ShapeError,
     TooLarge,
@@ -22,12 +23,17 @@ from replicatk.language.averages import average
 from replicatk.language.calculus import grad
 from replicatk.language.indices import delta
 from replicatk.language.matrices import Identity, RandomMatrix
+from replicatk.language.spins import RandomTensor, SphericalSpins, Spins
 from replicatk.language.symbols import N, T, n, t
 from replicatk.language.vectors import Multiplier, Patterns, RandomVector, Sum, Vector, normalize, overlap
+from replicatk.replica.action import replicate
+from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics
 from replicatk.simulation.disorder import draw_disorder
 from replicatk.simulation.simulate import simulate
-from replicatk.solvers.evolve import evolve
+from replicatk.solvers.saddle.solve import branches, solve
+from replicatk.solvers.saddle.transitions import phase_diagram, transition
+from replicatk.solvers.trajectory.evolve import evolve
 
 __version__ = version("replicatk")
 
@@ -35,17 +41,22 @@ __all__ = [
     "BackendUnavailable",
     "ConvergenceError",
     "Dynamics",
+    "Hamiltonian",
     "Identity",
     "IntegrationError",
     "Interrupted",
     "InvalidInput",
     "Multiplier",
     "N",
+    "NoSolution",
     "Patterns",
     "RandomMatrix",
+    "RandomTensor",
     "RandomVector",
     "ReplicatkError",
     "ShapeError",
+    "SphericalSpins",
+    "Spins",
     "Sum",
     "T",
     "TooLarge",
@@ -53,6 +64,7 @@ __all__ = [
     "UnsupportedModel",
     "Vector",
     "average",
+    "branches",
     "compare",
     "delta",
     "draw_disorder",
@@ -64,6 +76,10 @@ __all__ = [
     "n",
     "normalize",
     "overlap",
+    "phase_diagram",
+    "replicate",
     "simulate",
+    "solve",
     "t",
+    "transition",
 ]

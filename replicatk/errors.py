@@ -38,6 +38,10 @@ class BackendUnavailable(ReplicatkError):
     """The library or the device behind a backend is missing."""
 
 
+class NoSolution(ReplicatkError):
+    """No saddle point or transition of the requested kind was found, or several were where one was asked for."""
+
+
 class Interrupted(ReplicatkError):
     """A trajectory ends early. It is good up to `time`, and `partial` holds it as a dataset."""
 

@@ -6,11 +6,9 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 from sympy.logic.boolalg import BooleanAtom
 
-from replicatk.codegen.program import Load, Program
 from replicatk.errors import UnsupportedModel
-from replicatk.language.indices import CyclicDelta, Index, Position
+from replicatk.language.indices import CyclicDelta, Position
 from replicatk.language.nodes import Leaf
-from replicatk.language.symbols import t
 
 # By their names in NumPy, and in `scipy.special`.
 ELEMENTARY = {
@@ -50,7 +48,7 @@ _CONTROL = (
 _STRUCTURE = (sp.Add, sp.Mul, sp.Pow, sp.Symbol, sp.Number, sp.NumberSymbol, BooleanAtom, Leaf, Position, CyclicDelta)
 
 
-def check_supported(*expressions: sp.Basic) -> None:
+def check_supported(*expressions: sp.Basic, also: tuple[type, ...] = ()) -> None:
     """Name what cannot be evaluated, before anything is compiled."""
     functions = (*ELEMENTARY, *SPECIAL, *_DERIVED, *_CONTROL)
     for node in (node for expr in expressions for node in sp.preorder_traversal(expr)):
@@ -58,21 +56,15 @@ def check_supported(*expressions: sp.Basic) -> None:
             raise UnsupportedModel(
                 f"`{node}` is an undefined function, which has no value. Write the model with a definite one."
             )
-        if isinstance(node, sp.Expr) and not isinstance(node, _STRUCTURE + functions):
+        if isinstance(node, sp.Expr) and not isinstance(node, _STRUCTURE + functions + also):
             names = ", ".join(sorted(function.__name__ for function in functions if issubclass(function, sp.Expr)))
             raise UnsupportedModel(f"no code can be generated for `{node}`. Write it with real numbers and: {names}.")
 
 
 class ScalarPrinter:
-    """What the backends share. A subclass says how to load an element, call a function and choose a branch."""
+    """What the backends share. A subclass says how to name a symbol, call a function and choose a branch."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-
-    def load(self, element: Load) -> str:
-        raise NotImplementedError
-
-    def index(self, index: Index) -> str:
+    def symbol(self, symbol: sp.Symbol) -> str:
         raise NotImplementedError
 
     def call(self, name: str, *arguments: str) -> str:
@@ -81,36 +73,21 @@ class ScalarPrinter:
     def choose(self, condition: str, chosen: str, otherwise: str) -> str:
         raise NotImplementedError
 
-    def to_real(self, integer: str) -> str:
-        raise NotImplementedError
+    def number(self, value: sp.Expr) -> str:
+        if value is sp.nan:
+            return "real(np.nan)"
+        if not value.is_extended_real:
+            raise UnsupportedModel(f"`{value}` is not a real number. Write the model with real numbers.")
+        return "-" * bool(value < 0) + (f"real({self.digits(abs(value))})" if value.is_finite else "real(np.inf)")
 
-    def integer(self, expr: sp.Expr) -> str:
-        """A subscript. Python's `%` never gives a negative one."""
-        if isinstance(expr, Position):
-            return f"({self.integer(expr.value)}) % {self.program.extents[expr.period]}"
-        if isinstance(expr, Index):
-            return self.index(expr)
-        if isinstance(expr, Load):
-            return self.load(expr)
-        if expr.is_Integer:
-            return str(expr)
-        if expr.is_Add:
-            return " + ".join(map(self.integer, expr.as_ordered_terms())).replace("+ -", "- ")
-        if expr.is_Mul and all(factor.is_integer for factor in expr.args):
-            return " * ".join(f"({self.integer(factor)})" for factor in expr.args)
-        if expr.has(Index):
-            raise UnsupportedModel(f"the subscript `{expr}` is not linear in its indices. Use sums of shifted indices.")
-        return f"int({self.real(expr)})"
+    def digits(self, value: sp.Expr) -> str:
+        return repr(float(value.evalf(30))).replace("inf", "np.inf")
 
     def real(self, expr: sp.Basic) -> str:
         if expr.is_number:
-            return _number(expr)
-        if isinstance(expr, Load):
-            return self.load(expr)
-        if isinstance(expr, Index | Position):
-            return self.to_real(self.integer(expr))
+            return self.number(expr)
         if expr.is_Symbol:
-            return "t" if expr == t else self.program.parameters[expr]
+            return self.symbol(expr)
         if expr.is_Add:
             return " + ".join(map(self.real, expr.as_ordered_terms())).replace("+ -", "- ")
         if expr.is_Mul or (expr.is_Pow and expr.exp.is_negative and expr.exp.is_number):
@@ -125,13 +102,13 @@ class ScalarPrinter:
 
     def _product(self, expr: sp.Expr) -> str:
         number, rest = expr.as_coeff_Mul()
-        above, below = [] if abs(number) == 1 else [_number(abs(number))], []
+        above, below = [] if abs(number) == 1 else [self.number(abs(number))], []
         for factor in rest.as_ordered_factors():
             if factor.is_Pow and factor.exp.is_number and factor.exp.is_negative:
                 below.append(self._tight(sp.Pow(factor.base, -factor.exp)))
             else:
                 above.append(self._tight(factor))
-        return "-" * bool(number < 0) + " / ".join([" * ".join(above) or _number(sp.S.One), *below])
+        return "-" * bool(number < 0) + " / ".join([" * ".join(above) or self.number(sp.S.One), *below])
 
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> str:
         if exponent == sp.S.Half:
@@ -153,8 +130,6 @@ class ScalarPrinter:
             return self.call(name, self.real(first), self.real(expr.func(*others)))
         if isinstance(expr, sp.Mod):
             return f"({self._tight(expr.args[0])} % {self._tight(expr.args[1])})"
-        if isinstance(expr, CyclicDelta):
-            return self.to_real(f"({self.integer(expr.difference)}) % {self.program.extents[expr.period]} == 0")
         if isinstance(expr, sp.Heaviside):
             x, middle = expr.args
             return self._branches([(sp.S.One, x > 0), (sp.S.Zero, x < 0), (middle, sp.Eq(x, 0))])
@@ -177,7 +152,7 @@ class ScalarPrinter:
         return text
 
     def _branches(self, pieces: Any) -> str:
-        text = _number(sp.nan)
+        text = self.number(sp.nan)
         for value, condition in reversed(pieces):
             text = (
                 self.real(value)
@@ -198,12 +173,3 @@ class ScalarPrinter:
                 + ")"
             )
         return self._condition(condition.to_nnf())
-
-
-def _number(value: sp.Expr) -> str:
-    if value is sp.nan:
-        return "real(np.nan)"
-    if not value.is_extended_real:
-        raise UnsupportedModel(f"`{value}` is not a real number. Write the model with real numbers.")
-    number = float(value.evalf(30))
-    return f"{'-' * (number < 0)}real({'np.inf' if abs(number) == float('inf') else repr(abs(number))})"

@@ -1,9 +1,14 @@
-"""What the Python backends share above the level of one statement: signatures, views and the Euler loop."""
+"""What the Python backends share beyond scalars: subscripts, signatures, views and the Euler loop."""
 
 from collections.abc import Iterable, Sequence
 
-from replicatk.codegen.program import ONE, Array, Function, Statement, operands
+import sympy as sp
+
+from replicatk.codegen.program import ONE, Array, Function, Load, Program, Statement, operands
 from replicatk.codegen.scalars import ScalarPrinter
+from replicatk.errors import UnsupportedModel
+from replicatk.language.indices import CyclicDelta, Index, Position
+from replicatk.language.symbols import t
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -13,6 +18,48 @@ def indented(lines: Iterable[str]) -> list[str]:
 class SourcePrinter(ScalarPrinter):
     # The arguments that every function takes before the program's own data.
     context: tuple[str, ...] = ()
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def load(self, element: Load) -> str:
+        raise NotImplementedError
+
+    def index(self, index: Index) -> str:
+        raise NotImplementedError
+
+    def to_real(self, integer: str) -> str:
+        raise NotImplementedError
+
+    def integer(self, expr: sp.Expr) -> str:
+        """A subscript. Python's `%` never gives a negative one."""
+        if isinstance(expr, Position):
+            return f"({self.integer(expr.value)}) % {self.program.extents[expr.period]}"
+        if isinstance(expr, Index):
+            return self.index(expr)
+        if isinstance(expr, Load):
+            return self.load(expr)
+        if expr.is_Integer:
+            return str(expr)
+        if expr.is_Add:
+            return " + ".join(map(self.integer, expr.as_ordered_terms())).replace("+ -", "- ")
+        if expr.is_Mul and all(factor.is_integer for factor in expr.args):
+            return " * ".join(f"({self.integer(factor)})" for factor in expr.args)
+        if expr.has(Index):
+            raise UnsupportedModel(f"the subscript `{expr}` is not linear in its indices. Use sums of shifted indices.")
+        return f"int({self.real(expr)})"
+
+    def symbol(self, symbol: sp.Symbol) -> str:
+        return "t" if symbol == t else self.program.parameters[symbol]
+
+    def real(self, expr: sp.Basic) -> str:
+        if isinstance(expr, Load):
+            return self.load(expr)
+        if isinstance(expr, Index | Position):
+            return self.to_real(self.integer(expr))
+        if isinstance(expr, CyclicDelta):
+            return self.to_real(f"({self.integer(expr.difference)}) % {self.program.extents[expr.period]} == 0")
+        return super().real(expr)
 
     def statement(self, statement: Statement, is_new: bool) -> list[str]:
         raise NotImplementedError

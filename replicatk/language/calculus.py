@@ -96,7 +96,7 @@ def gradient(scalar: sp.Expr, state: StateSymbol) -> sp.Expr:
     total = []
     for leaf, slope, indices in partials(scalar, state):
         if not isinstance(leaf, Pairing):
-            continue
+            raise UnsupportedModel(f"`{leaf}` has no gradient in this language. Tensors serve in Hamiltonians only.")
         sign, reverse = words.transpose(leaf.word)
         through_right = _pull_back(leaf.right, Component(leaf.word, leaf.left), state)
         through_left = _pull_back(leaf.left, sign * Component(reverse, leaf.right), state)

@@ -11,7 +11,7 @@ from replicatk.language import words
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Component, Pairing, Sitewise, family_of, on_site
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import MatrixSymbol, RandomSymbol, declared
+from replicatk.language.symbols import MatrixSymbol, RandomSymbol, TensorSymbol, declared
 
 _MAX_INTERPOLATED = 256
 _sites = itertools.count()
@@ -32,7 +32,7 @@ class Diagram(NamedTuple):
 
 
 def is_random(expr: sp.Basic) -> bool:
-    return bool(declared(RandomSymbol | MatrixSymbol, expr))
+    return bool(declared(RandomSymbol | MatrixSymbol | TensorSymbol, expr))
 
 
 def degrees(expr: sp.Basic) -> tuple[int, int]:

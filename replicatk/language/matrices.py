@@ -165,6 +165,15 @@ def _is_semidefinite(gram: sp.Matrix) -> bool:
 Identity = MatrixExpr([(words.EMPTY, sp.S.One)])
 
 
+def checked_scale(scale: Any, name: str) -> sp.Expr:
+    size = as_scalar(scale, f"the scale of `{name}`")
+    if size.free_symbols != parameters_of(size) or size.has(N, t) or size.is_real is False:
+        raise InvalidInput(
+            f"the scale of `{name}` may hold only real parameters, not `{scale}`. Multiply by it instead."
+        )
+    return size
+
+
 class RandomMatrix(MatrixExpr):
     """A Gaussian matrix, "symmetric" or "antisymmetric", with variance scale²/N and a zero diagonal."""
 
@@ -174,10 +183,5 @@ class RandomMatrix(MatrixExpr):
                 f"the symmetry of `{name}` must be 'symmetric' or 'antisymmetric', not {symmetry!r}. "
                 "A matrix without symmetry is the sum of one of each."
             )
-        size = as_scalar(scale, f"the scale of `{name}`")
-        if size.free_symbols != parameters_of(size) or size.has(N, t) or size.is_real is False:
-            raise InvalidInput(
-                f"the scale of `{name}` may hold only real parameters, not `{scale}`. Multiply the matrix by it."
-            )
-        self.symbol = MatrixSymbol(name, _SIGNS[symmetry], size)
+        self.symbol = MatrixSymbol(name, _SIGNS[symmetry], checked_scale(scale, name))
         super().__init__([(words.product([(self.symbol, 1)]), sp.S.One)])

@@ -60,6 +60,14 @@ class StateSymbol(VectorSymbol):
     """A vector that evolves."""
 
 
+class SpinSymbol(StateSymbol):
+    """Spins that take the listed `values`. Without any they are real, with s·s = N."""
+
+    @property
+    def values(self) -> tuple[sp.Expr, ...]:
+        return tuple(self.details[1])
+
+
 class GivenSymbol(VectorSymbol):
     """A fixed vector whose entries are supplied as an array."""
 
@@ -70,6 +78,28 @@ class RandomSymbol(VectorSymbol):
     @property
     def values(self) -> tuple[sp.Expr, ...]:
         return tuple(self.details[1])
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether it stays quenched when Zⁿ tilts the other disorder."""
+        return bool(self.details[2])
+
+    @property
+    def condensed(self) -> int:
+        """How many of αN patterns may have overlaps of order 1."""
+        return int(self.details[3])
+
+
+class TensorSymbol(Declared):
+    """Gaussian couplings between `order` different sites, with variance scale² order!/(2 N^(order − 1))."""
+
+    @property
+    def order(self) -> int:
+        return int(self.details[0])
+
+    @property
+    def scale(self) -> sp.Expr:
+        return self.details[1]
 
 
 class MatrixSymbol(Declared):

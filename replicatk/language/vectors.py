@@ -1,6 +1,7 @@
 """Vectors, patterns and overlaps, as the user writes them."""
 
 import functools
+import numbers
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NoReturn, TypeVar
@@ -165,7 +166,7 @@ class Vector(VectorExpr):
         super().__init__(Component(words.EMPTY, StateSymbol(name, 0)))
 
 
-def _law(values: Sequence[Any] | None, name: str) -> sp.Tuple:
+def listed_values(values: Sequence[Any] | None, name: str) -> sp.Tuple:
     if values is None:
         return sp.Tuple()
     entries = (
@@ -182,10 +183,12 @@ def _law(values: Sequence[Any] | None, name: str) -> sp.Tuple:
 
 
 class RandomVector(VectorExpr):
-    """A vector of independent entries: unit Gaussians, or equally likely `values`."""
+    """A vector of independent entries: unit Gaussians, or equally likely `values`. Zⁿ does not tilt a `frozen` one."""
 
-    def __init__(self, name: str, values: Sequence[Any] | None = None) -> None:
-        super().__init__(Component(words.EMPTY, RandomSymbol(name, 0, _law(values, name))))
+    def __init__(self, name: str, values: Sequence[Any] | None = None, frozen: bool = False) -> None:
+        super().__init__(
+            Component(words.EMPTY, RandomSymbol(name, 0, listed_values(values, name), int(bool(frozen)), 1))
+        )
 
 
 class Family(NonScalar, Generic[Item]):
@@ -226,17 +229,28 @@ class Patterns(Family[VectorExpr]):
     """`count` independent random vectors with a cyclic subscript that starts at 0.
 
     The entries are unit Gaussians, or equally likely `values`. `count` is an integer, a symbol or `alpha * N`.
+    In the last case only the first `condensed` patterns may have overlaps of order 1 in the statics. Zⁿ does not
+    tilt `frozen` patterns.
     """
 
     symbol: RandomSymbol
 
-    def __init__(self, name: str, count: Any, values: Sequence[Any] | None = None) -> None:
+    def __init__(
+        self, name: str, count: Any, values: Sequence[Any] | None = None, condensed: int = 1, frozen: bool = False
+    ) -> None:
         size = as_scalar(count, f"the count of `{name}`")
         if size.is_number and not (size.is_real and size >= 1 and (size - int(size)).is_zero):
             raise InvalidInput(f"`{name}` cannot have {count} patterns. Give a whole number of at least 1.")
         if size.free_symbols != parameters_of(size):
             raise InvalidInput(f"the count of `{name}` may hold only parameters and `rk.N`, not `{count}`.")
-        self.symbol = RandomSymbol(name, int(size) if size.is_number else size, _law(values, name))
+        if not isinstance(condensed, numbers.Integral) or condensed < 0:
+            raise InvalidInput(f"`condensed` must be a whole number of patterns, not {condensed!r}.")
+        if frozen and size.has(N):
+            raise InvalidInput(
+                f"only finitely many patterns can be frozen, not {count}. To quench them all, set n = 0."
+            )
+        details = listed_values(values, name), int(bool(frozen)), int(condensed)
+        self.symbol = RandomSymbol(name, int(size) if size.is_number else size, *details)
 
     def _at(self, member: Member) -> VectorExpr:
         return vector_of(member)

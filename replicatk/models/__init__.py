@@ -1,5 +1,25 @@
 """Models from the literature. Each is a few lines of the language, and nothing else knows them."""
 
 from replicatk.models.dynamics import Example, spherical_quench, transverse_force
+from replicatk.models.statics import (
+    ghatak_sherrington,
+    hopfield,
+    p_spin,
+    perceptron,
+    random_field_sk,
+    sherrington_kirkpatrick,
+    spherical_hopfield,
+)
 
-__all__ = ["Example", "spherical_quench", "transverse_force"]
+__all__ = [
+    "Example",
+    "ghatak_sherrington",
+    "hopfield",
+    "p_spin",
+    "perceptron",
+    "random_field_sk",
+    "sherrington_kirkpatrick",
+    "spherical_hopfield",
+    "spherical_quench",
+    "transverse_force",
+]

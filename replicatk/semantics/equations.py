@@ -33,6 +33,13 @@ class Equations(Printable, Mapping[Any, Any]):
         return aligned([*rates, *((printer._print(q), value) for q, value in self.definitions.items())], printer)
 
 
+class Relations(Equations):
+    """Maps each quantity to what it equals."""
+
+    def _text(self, printer: Any) -> str:
+        return aligned(((printer._print(q), x) for q, x in [*self.items(), *self.definitions.items()]), printer)
+
+
 def displayed(
     rates: Iterable[tuple[sp.Expr, sp.Expr]], multipliers: Iterable[tuple[sp.Expr, sp.Expr]], labels: Labels
 ) -> Equations:

@@ -12,7 +12,7 @@ from replicatk.language.nodes import Component, unnamed
 from replicatk.language.powers import with_exact_exponents
 from replicatk.language.primes import with_primes
 from replicatk.language.printing import Printable
-from replicatk.language.symbols import MultiplierSymbol, StateSymbol, as_scalar, declared
+from replicatk.language.symbols import MultiplierSymbol, SpinSymbol, StateSymbol, TensorSymbol, as_scalar, declared
 from replicatk.language.vectors import VectorExpr, as_state, as_vector, vector_of
 from replicatk.semantics.equations import Equations
 from replicatk.semantics.names import check_names, named, overlap_labels
@@ -76,6 +76,8 @@ class Dynamics(Printable):
 
 def _check_complete(rates: Mapping[StateSymbol, sp.Expr]) -> None:
     for state, rate in rates.items():
+        for symbol in declared(SpinSymbol | TensorSymbol, state, rate):
+            raise UnsupportedModel(f"`{symbol}` belongs in an `rk.Hamiltonian`. `rk.Dynamics` moves an `rk.Vector`.")
         for index in declared(Index, rate):
             raise ShapeError(f"the rate of `{state}` has the free index `{index}`. Sum over it with `rk.Sum`.")
         for other in [*declared(StateSymbol, rate), *(g.state for g in declared(MultiplierSymbol, rate))]:

@@ -17,6 +17,7 @@ from replicatk.language.symbols import (
     RandomSymbol,
     StateSymbol,
     T,
+    TensorSymbol,
     VectorSymbol,
     declared,
     parameters_of,
@@ -41,7 +42,7 @@ def check_names(*expressions: sp.Basic) -> None:
         raise InvalidInput(
             f"two different symbols are named `{name}`; their assumptions differ. Create the symbol once and reuse it."
         )
-    if name := _repeated(declared(VectorSymbol | MatrixSymbol, *expressions)):
+    if name := _repeated(declared(VectorSymbol | MatrixSymbol | TensorSymbol, *expressions)):
         raise InvalidInput(
             f"two different vectors, patterns or matrices are named `{name}`. Rename one, or reuse the first."
         )

@@ -17,7 +17,7 @@ from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.parameters import Values, exact, pattern_count
 from replicatk.semantics.run import Observable, Run, Start
 from replicatk.semantics.system import System, norm_of
-from replicatk.solvers.problem import Check, Instance, Problem, growing
+from replicatk.solvers.trajectory.problem import Check, Instance, Problem, growing
 
 
 class InfiniteRun(NamedTuple):

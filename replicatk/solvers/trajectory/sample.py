@@ -17,7 +17,7 @@ from replicatk.language.nodes import Component, Inner, Member, Sitewise, family_
 from replicatk.language.symbols import GivenSymbol, MatrixSymbol, N, declared
 from replicatk.semantics.run import Observable, Run
 from replicatk.semantics.sources import generic, sources
-from replicatk.solvers.problem import Instance, Problem, growing
+from replicatk.solvers.trajectory.problem import Instance, Problem, growing
 
 MAX_DIMENSION = 4096
 # A direction is new if it keeps this much of its length after the known ones are taken out.

@@ -20,8 +20,8 @@ from replicatk.language.symbols import GivenSymbol, N, StateSymbol, declared, is
 from replicatk.semantics.run import Observable, Run
 from replicatk.semantics.sources import at_start
 from replicatk.semantics.system import norm_of
-from replicatk.solvers.infinite import taken_to_infinity
-from replicatk.solvers.problem import Instance, Problem
+from replicatk.solvers.trajectory.infinite import taken_to_infinity
+from replicatk.solvers.trajectory.problem import Instance, Problem
 
 ADVICE = "rk.evolve(model) uses the Lanczos closure, which stays within the bounds and converges at any scale."
 # The share by which a bound may be passed. A start along a pattern sits exactly on it.

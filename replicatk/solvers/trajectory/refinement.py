@@ -11,7 +11,7 @@ from replicatk.codegen.trajectory import Trajectory, adaptive, follow, progress_
 from replicatk.errors import ConvergenceError
 from replicatk.language.symbols import is_dynamic
 from replicatk.semantics.run import Run
-from replicatk.solvers.problem import Problem
+from replicatk.solvers.trajectory.problem import Problem
 
 # Runs are also compared on this grid, so that a few output times cannot agree by chance.
 _CHECKPOINTS = 200

@@ -15,11 +15,11 @@ from replicatk.semantics.parameters import tolerance
 from replicatk.semantics.results import dataset, dimensions
 from replicatk.semantics.run import Run, prepare
 from replicatk.semantics.sources import sources
-from replicatk.solvers.infinite import lanczos_problem
-from replicatk.solvers.problem import Problem
-from replicatk.solvers.refinement import refine
-from replicatk.solvers.sample import sample_problem
-from replicatk.solvers.truncated import ADVICE, hierarchy_problem
+from replicatk.solvers.trajectory.infinite import lanczos_problem
+from replicatk.solvers.trajectory.problem import Problem
+from replicatk.solvers.trajectory.refinement import refine
+from replicatk.solvers.trajectory.sample import sample_problem
+from replicatk.solvers.trajectory.truncated import ADVICE, hierarchy_problem
 
 
 def evolve(

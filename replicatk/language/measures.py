@@ -1,0 +1,312 @@
+"""Tilted averages, which SymPy can differentiate: all the integrals of a replica calculation.
+
+A `Measure` is a law for some variables, tilted by exp(x ψ). It gives
+
+    LogMean = (1/x) ln E exp(x ψ),        Mean(F) = E[F exp(x ψ)] / E exp(x ψ).
+
+x = 1 is a thermal trace, x = n is disorder under the weight Zⁿ, and x = 0, a true limit, is quenched disorder.
+Measures nest, with the LogMean of one as the ψ of the next. Gaussian integrals are done as they turn up.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import sympy as sp
+
+from replicatk.errors import UnsupportedModel
+from replicatk.language.monomials import monomials
+from replicatk.language.nodes import Leaf
+from replicatk.language.printing import Verbatim
+from replicatk.language.symbols import Declared, T
+
+
+class Variable(Declared):
+    """What a measure integrates over."""
+
+
+class Grouped(sp.Function):
+    """Its argument, in brackets that are never multiplied out."""
+
+    is_real = True
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return sp.S.One
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"({printer._print(self.args[0])})"
+
+    def _latex(self, printer: Any, exp: str | None = None) -> str:
+        return rf"\left({printer._print(self.args[0])}\right)" + (f"^{{{exp}}}" if exp else "")
+
+
+class LogRatio(sp.Function):
+    """−ln(1 − x y)/x, which is y at x = 0."""
+
+    @classmethod
+    def eval(cls, x: sp.Expr, y: sp.Expr) -> sp.Expr | None:
+        if x == 0 or y == 0:
+            return y
+        return -sp.log(1 - x * y) / x if x.is_number else None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        x, y = self.args
+        return 1 / (1 - x * y) if argindex == 2 else (y / (1 - x * y) - self) / x
+
+    def _shown(self, printer: Any, exp: str | None = None) -> str:
+        x, y = self.args
+        return printer._print(Grouped(-sp.log(1 - x * y) / x), **({"exp": exp} if exp else {}))
+
+    _sympystr = _latex = _shown
+
+
+class Measure(sp.Basic):
+    """`law` depends on the subclass. `kinks` lists pairs (position, width) at which ψ turns sharply."""
+
+    variables = property(lambda self: self.args[0].args)
+    tilt = property(lambda self: self.args[1])
+    psi = property(lambda self: self.args[2])
+    law = property(lambda self: self.args[3])
+    kinks = property(lambda self: self.args[4])
+    is_commutative = True
+
+    @classmethod
+    def of(
+        cls, variables: Sequence[Variable], tilt: Any, psi: sp.Expr, law: Iterable[Any], kinks: Iterable[Any] = ()
+    ) -> Any:
+        return cls(sp.Tuple(*variables), sp.sympify(tilt), psi, sp.Tuple(*law), sp.Tuple(*kinks))
+
+    @property
+    def free_symbols(self) -> set[sp.Basic]:
+        return set(_free_symbols(self))
+
+    def log_mean(self) -> sp.Expr:
+        constant, varying = self.psi.as_independent(*self.variables, as_Add=True)
+        return constant + LogMean(self._with(varying))
+
+    def mean(self, integrand: sp.Expr) -> sp.Expr:
+        """The mean as a sum over monomials, so that equal terms cancel."""
+        return sp.Add(*(c * self.whole_mean(monomial) for monomial, c in monomials(integrand, self.variables).items()))
+
+    def whole_mean(self, integrand: sp.Expr) -> sp.Expr:
+        constant, varying = integrand.as_independent(*self.variables, as_Add=False)
+        return constant * Mean(varying, self._with(self.psi.as_independent(*self.variables, as_Add=True)[1]))
+
+    def _with(self, psi: sp.Expr) -> "Measure":
+        return self.func(*self.args[:2], psi, *self.args[3:])
+
+    def variance_change(self, symbol: sp.Symbol) -> sp.Expr:
+        return sp.S.Zero
+
+    def shown(self, expr: sp.Expr) -> sp.Expr:
+        return expr
+
+    def subscript(self, printer: Any) -> str:
+        names = ",".join(map(printer._print, self.variables))
+        return f"{{{names}}}" if len(self.variables) > 1 else names
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"E_{self.subscript(printer)}"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\mathbb{{E}}_{{{self.subscript(printer)}}}"
+
+    def weight(self, printer: Any, shown: Callable[[sp.Expr], sp.Expr] | None = None) -> str:
+        """exp(x ψ) as text. Where ψ is a logarithm, that is a power."""
+        psi = (shown or self.shown)(self.psi)
+        if isinstance(psi, LogMean) and psi.measure.tilt != 0:
+            base, power = Verbatim(psi.measure.moment(printer)), self.tilt / psi.measure.tilt
+            return printer._print(base**power)
+        return printer._print(psi.args[0] ** self.tilt if isinstance(psi, sp.log) else sp.exp(self.tilt * psi))
+
+    def moment(self, printer: Any) -> str:
+        """E exp(x ψ) as text."""
+        return _bracketed(printer._print(self), self.weight(printer), printer)
+
+
+def _bracketed(operator: str, inside: str, printer: Any) -> str:
+    return rf"{{{operator}\left[{inside}\right]}}" if printer.printmethod == "_latex" else f"{operator}[{inside}]"
+
+
+@functools.lru_cache(maxsize=4096)
+def _free_symbols(measure: Measure) -> frozenset[sp.Basic]:
+    return frozenset().union(*(argument.free_symbols for argument in measure.args)) - set(measure.variables)
+
+
+class Discrete(Measure):
+    """Independent variables, each with the equally likely values that `law` lists for it."""
+
+    def variance_change(self, symbol: sp.Symbol) -> sp.Expr:
+        if symbol in self.law.free_symbols:
+            raise UnsupportedModel(f"cannot differentiate by `{symbol}`, which is among the values {self.law}.")
+        return sp.S.Zero
+
+
+class Gaussian(Measure):
+    """One variable with mean 0. `law` is its variance, and then the values between which ψ′ is known to lie."""
+
+    variance = property(lambda self: self.law[0])
+
+    def _quadratic(self) -> tuple[sp.Expr, sp.Expr, sp.Expr] | None:
+        """(a, b, c) if ψ = a + b h + c h²/2."""
+        (h,) = self.variables
+        parts = monomials(self.psi, [h])
+        return (
+            (parts.get(1, 0), parts.get(h, 0), 2 * parts.get(h**2, sp.S.Zero)) if set(parts) <= {1, h, h**2} else None
+        )
+
+    def log_mean(self) -> sp.Expr:
+        if (quadratic := self._quadratic()) is None:
+            return super().log_mean()
+        (a, b, c), x, v = quadratic, self.tilt, self.variance
+        return a + LogRatio(x, sp.factor(c * v)) / 2 + b**2 * sp.factor(x * v / (1 - x * c * v)) / 2
+
+    def whole_mean(self, integrand: sp.Expr) -> sp.Expr:
+        (h,) = self.variables
+        if (quadratic := self._quadratic()) is None or not integrand.is_polynomial(h):
+            return super().whole_mean(integrand)
+        variance = sp.factor(self.variance / (1 - self.tilt * quadratic[2] * self.variance))
+        centred = monomials(integrand.xreplace({h: h + self.tilt * quadratic[1] * variance}), [h])
+        degrees = {sp.degree(monomial, h): c for monomial, c in centred.items()}
+        return sp.Add(*(c * sp.factorial2(k - 1) * variance ** (k // 2) for k, c in degrees.items() if k % 2 == 0))
+
+    def variance_change(self, symbol: sp.Symbol) -> sp.Expr:
+        return derivative(self.variance, symbol)
+
+    def shown(self, expr: sp.Expr) -> sp.Expr:
+        """With the variable scaled to unit variance."""
+        (h,) = self.variables
+        warm = sp.Dummy(positive=True)
+        deviation = sp.sqrt(sp.factor_terms(self.variance.xreplace({T: warm}))).xreplace({warm: T})
+        scaled = expr.xreplace({h: deviation * h})
+        return scaled.replace(
+            lambda x: isinstance(x, sp.cosh | sp.tanh | sp.sech), lambda x: x.func(sp.together(x.args[0]))
+        )
+
+
+class Line(Measure):
+    """Lebesgue measure for one variable, with x = 1. `law` is a centre and a width at which to look for mass."""
+
+    def log_mean(self) -> sp.Expr:
+        (s,) = self.variables
+        if not set(parts := monomials(self.psi, [s])) <= {1, s, s**2}:
+            return super().log_mean()
+        precision = -2 * parts[s**2]
+        return parts.get(1, 0) + parts.get(s, 0) ** 2 / (2 * precision) + (sp.log(2 * sp.pi) - sp.log(precision)) / 2
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"Integral_{self.subscript(printer)}"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\int d{self.subscript(printer)}\,"
+
+
+class Average(Leaf):
+    """A mean or a log-mean."""
+
+    measure = property(lambda self: self.args[-1])
+
+    @property
+    def free_symbols(self) -> set[sp.Basic]:
+        return set().union(*(argument.free_symbols for argument in self.args)) - set(self.measure.variables)
+
+    @sp.cacheit
+    def sort_key(self, order: Any = None) -> Any:
+        """By structure. SymPy would print an atom to sort it, which is slow for these."""
+        return sp.Basic.sort_key(self, order)
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        return derivative(self, symbol)
+
+    def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> sp.Expr | None:
+        return self if old in self.measure.variables else None
+
+
+def _collapsed(expr: sp.Expr, measure: Measure) -> sp.Expr | None:
+    """The value of an average that has nothing to average over."""
+    if expr.free_symbols.isdisjoint(measure.variables):
+        return expr
+    return (
+        expr.xreplace({measure.variables[0]: sp.S.Zero})
+        if isinstance(measure, Gaussian) and measure.variance == 0
+        else None
+    )
+
+
+class LogMean(Average):
+    def __new__(cls, measure: Measure) -> sp.Expr:
+        value = _collapsed(measure.psi, measure)
+        return sp.Expr.__new__(cls, measure) if value is None else value
+
+    def _shown(self, printer: Any) -> str:
+        measure = self.measure
+        if measure.tilt == 0:
+            return _bracketed(printer._print(measure), printer._print(measure.shown(measure.psi)), printer)
+        logarithm = sp.log(Verbatim(measure.moment(printer)))
+        return printer._print(logarithm if measure.tilt == 1 else Grouped(logarithm / measure.tilt))
+
+    _sympystr = _latex = _shown
+
+
+class Mean(Average):
+    integrand = property(lambda self: self.args[0])
+
+    def __new__(cls, integrand: sp.Expr, measure: Measure) -> sp.Expr:
+        value = _collapsed(integrand, measure)
+        return sp.Expr.__new__(cls, integrand, measure) if value is None else value
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"<{printer._print(self.measure.shown(self.integrand))}>_{self.measure.subscript(printer)}"
+
+    def _latex(self, printer: Any) -> str:
+        inside = printer._print(self.measure.shown(self.integrand))
+        return rf"{{\left\langle {inside} \right\rangle_{{{self.measure.subscript(printer)}}}}}"
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def derivative(expr: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
+    """As `expr.diff(symbol)`, but remembered: the same averages come up in every entry of a Jacobian."""
+    if symbol not in expr.free_symbols:
+        return sp.S.Zero
+    if expr.is_Add:
+        return sp.Add(*(derivative(term, symbol) for term in expr.args))
+    if expr.is_Mul:
+        changes = ((k, derivative(factor, symbol)) for k, factor in enumerate(expr.args))
+        return sp.Add(*(sp.Mul(*expr.args[:k], change, *expr.args[k + 1 :]) for k, change in changes if change != 0))
+    if expr.is_Pow and expr.exp.is_number:
+        return expr.exp * expr.base ** (expr.exp - 1) * derivative(expr.base, symbol)
+    if isinstance(expr, sp.log) and isinstance(cosh := expr.args[0].as_coeff_Mul()[1], sp.cosh):
+        return sp.tanh(cosh.args[0]) * derivative(cosh.args[0], symbol)
+    if isinstance(expr, sp.log | sp.tanh | LogRatio | Grouped):
+        return sp.Add(
+            *(expr.fdiff(k + 1) * derivative(x, symbol) for k, x in enumerate(expr.args) if symbol in x.free_symbols)
+        )
+    return (
+        _of_average(expr, symbol)
+        if isinstance(expr, Average)
+        else expr.diff(symbol).replace(sp.DiracDelta, lambda *_: 0)
+    )
+
+
+def _of_average(average: Average, symbol: sp.Symbol) -> sp.Expr:
+    measure = average.measure
+    x, psi, h = measure.tilt, measure.psi, measure.variables[0]
+    # A change of a Gaussian's variance acts as half the second derivative by its variable.
+    spread = measure.variance_change(symbol) / 2
+    slope = derivative(psi, h) if spread != 0 else sp.S.Zero
+    change = derivative(psi, symbol) + spread * (derivative(slope, h) + x * slope**2)
+    if isinstance(average, LogMean):
+        by_tilt = derivative(x, symbol) * (measure.mean(psi) - average) / x if symbol in x.free_symbols else 0
+        return measure.mean(change) + by_tilt
+    f, score = average.integrand, x * change + derivative(x, symbol) * psi
+    own = derivative(f, symbol)
+    if spread != 0:
+        own += spread * (derivative(derivative(f, h), h) + 2 * x * derivative(f, h) * slope)
+    return measure.mean(own + f * score) - average * measure.mean(score)
+
+
+def nested_mean(integrand: sp.Expr, measures: Iterable[Measure]) -> sp.Expr:
+    """The mean under measures that are listed from the innermost outwards, kept in one piece."""
+    for measure in measures:
+        integrand = measure.whole_mean(integrand)
+    return integrand

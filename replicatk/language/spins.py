@@ -1,0 +1,65 @@
+"""The spins of a Hamiltonian, and Gaussian couplings between any number of them."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import sympy as sp
+
+from replicatk.errors import InvalidInput
+from replicatk.language import words
+from replicatk.language.matrices import checked_scale
+from replicatk.language.nodes import Component, Leaf
+from replicatk.language.symbols import SpinSymbol, TensorSymbol
+from replicatk.language.vectors import NonScalar, VectorExpr, as_state, listed_values
+
+
+class Spins(VectorExpr):
+    """N spins that each take one of `values`. The partition function is the plain sum over them."""
+
+    def __init__(self, name: str, values: Sequence[Any] = (-1, 1)) -> None:
+        listed = listed_values(values, name)
+        if len(listed) < 2 or len(set(listed)) < len(listed):
+            raise InvalidInput(f"the spins `{name}` need two or more different values, not {values}.")
+        super().__init__(Component(words.EMPTY, SpinSymbol(name, 0, listed)))
+
+
+class SphericalSpins(VectorExpr):
+    """N real spins with s·s = N. The measure on the sphere is normalised to 1."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(Component(words.EMPTY, SpinSymbol(name, 0, sp.Tuple())))
+
+
+class Contraction(Leaf):
+    """The sum over i₁ < … < i_p of K s…s."""
+
+    @property
+    def tensor(self) -> TensorSymbol:
+        return self.args[0]
+
+    def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr:
+        return sp.S.Zero
+
+    def _sympystr(self, printer: Any) -> str:
+        return "{}({})".format(*map(printer._print, self.args))
+
+    _latex = _sympystr
+
+
+class RandomTensor(NonScalar):
+    """Gaussian couplings between `order` sites, with variance scale² order!/(2 N^(order − 1)). Use it as `K(s)`."""
+
+    kind = "tensor"
+    hint = "Call it on the spins: `K(s)`."
+
+    def __init__(self, name: str, order: int, scale: Any = 1) -> None:
+        if not isinstance(order, numbers.Integral | sp.Integer) or order < 1:
+            raise InvalidInput(f"the order of `{name}` must be a whole number of at least 1, not {order!r}.")
+        self.symbol = TensorSymbol(name, int(order), checked_scale(scale, name))
+
+    def __call__(self, spins: VectorExpr) -> sp.Expr:
+        return Contraction(self.symbol, as_state(spins, f"the argument of `{self}`"))
+
+    def _text(self, printer: Any) -> str:
+        return printer._print(self.symbol)

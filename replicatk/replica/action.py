@@ -1,0 +1,128 @@
+"""`rk.replicate`: from a Hamiltonian to its free energy as a function of the overlaps Q_ab between n replicas.
+
+With φ = −βf, and ⟨⟨Zⁿ⟩⟩ = exp(N nφ) at the saddle point,
+
+    nφ = (energy, in the order parameters) − (each order parameter times its conjugate) + (the trace over one site).
+"""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.indices import rounded
+from replicatk.language.measures import Grouped
+from replicatk.language.nodes import Inner, unnamed
+from replicatk.language.printing import Printable
+from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, declared
+from replicatk.language.text import latex_name
+from replicatk.replica.nodes import ReplicaSum, Replicated, TracePower, a, b
+from replicatk.replica.symmetric import ReplicaSymmetric
+from replicatk.replica.theory import BETA, Theory
+from replicatk.semantics.equations import Relations, aligned
+from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.parameters import whole_number
+
+
+@dataclass(frozen=True, repr=False)
+class Step(Printable):
+    """One step of the derivation: `name` = `expr`, with the `definitions` that it introduces."""
+
+    title: str
+    name: "_Name"
+    expr: sp.Expr
+    definitions: tuple[tuple[sp.Expr, sp.Expr], ...] = ()
+
+    def _text(self, printer: Any) -> str:
+        name = self.name.latex if printer.printmethod == "_latex" else self.name.text
+        rows = aligned([(name, self.expr), *((printer._print(x), value) for x, value in self.definitions)], printer)
+        return rows if printer.printmethod == "_latex" else f"{self.title}:\n{rows}"
+
+
+class _Name(NamedTuple):
+    text: str
+    latex: str
+
+
+@dataclass(frozen=True, repr=False)
+class ReplicaAction(Printable):
+    """The replica calculation for symbolic n, before any ansatz."""
+
+    theory: Theory
+
+    @property
+    def hamiltonian(self) -> Hamiltonian:
+        return self.theory.hamiltonian
+
+    @functools.cached_property
+    def free_energy(self) -> sp.Expr:
+        """f[Q] = −T ln⟨⟨Zⁿ⟩⟩/(nN) at its saddle point, with the conjugates eliminated where that is algebraic."""
+        return self.theory.free_energy(self.theory.eliminated(self.theory.exponent))
+
+    @property
+    def conjugates(self) -> Relations:
+        """What each conjugate equals at the saddle point."""
+        return Relations(
+            (c.replicated_hat, sp.expand_mul(c.value.xreplace({BETA: 1 / T}))) for c in self.theory.conjugates
+        )
+
+    @property
+    def steps(self) -> list[Step]:
+        theory, hamiltonian = self.theory, self.hamiltonian
+        copies = [_Copy(hamiltonian.spins.name, replica) for replica in (a, b)]
+        counts = {rounded(family.period): family.period for family in declared(RandomSymbol, hamiltonian.expr)}
+        one = unnamed(hamiltonian.expr).xreplace({hamiltonian.spins: copies[0], **counts})
+        meanings = [(Replicated(hamiltonian.q, a, b), Inner(copies[0], (), copies[1]) / N)]
+        meanings += [
+            (Replicated(x.symbol, a), x.product.xreplace({hamiltonian.spins: copies[0]}) / N)
+            for x in hamiltonian.averages
+            if hamiltonian.site_energy.has(x.symbol)
+        ]
+        steps = [
+            ("Replicate: Z**n = Tr exp(S)", _Name("S", "S"), -BETA * sp.Expr.__new__(ReplicaSum, Grouped(one), a), ()),
+            (
+                "Average the couplings and the uncondensed patterns: <<Z**n>> = E Tr exp(S)",
+                _Name("S", "S"),
+                N * theory.energy,
+                tuple(meanings),
+            ),
+            ("Fix the order parameters with conjugates", _Name("f", "f"), theory.free_energy(theory.exponent), ()),
+            ("Eliminate the conjugates", _Name("f", "f"), self.free_energy, tuple(self.conjugates.items())),
+        ]
+        return [Step(title, name, expr.xreplace({BETA: 1 / T}), rows) for title, name, expr, rows in steps]
+
+    def loop(self, k: Any, matrix: Any = None) -> sp.Expr:
+        """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted value."""
+        return self.theory.loop_factor(matrix) ** k * TracePower(sp.sympify(k))
+
+    def ansatz(self, steps: int = 0, breaks: Any = None) -> ReplicaSymmetric:
+        """The free energy and its equations under replica symmetry."""
+        if whole_number(steps, "`steps`", minimum=0) or breaks:
+            raise UnsupportedModel("broken replica symmetry is not supported. Use `steps=0`, and check `.stable`.")
+        return self._symmetric
+
+    @functools.cached_property
+    def _symmetric(self) -> ReplicaSymmetric:
+        return ReplicaSymmetric(self.theory)
+
+    def _text(self, printer: Any) -> str:
+        return aligned([("f", self.free_energy)], printer)
+
+
+class _Copy(SpinSymbol):
+    """The spins of one replica."""
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{self.name}[{printer._print(self.details[0])}]"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"{{\boldsymbol{{{latex_name(self.name)}}}^{{{printer._print(self.details[0])}}}}}"
+
+
+def replicate(hamiltonian: Hamiltonian) -> ReplicaAction:
+    """Average Zⁿ over the disorder, for symbolic n."""
+    if not isinstance(hamiltonian, Hamiltonian):
+        raise InvalidInput(f"`rk.replicate` takes an `rk.Hamiltonian`, not a {type(hamiltonian).__name__}.")
+    return ReplicaAction(Theory(hamiltonian))

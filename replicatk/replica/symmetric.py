@@ -1,0 +1,196 @@
+"""The replica-symmetric ansatz: the free energy, its saddle-point equations and their stability."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import sympy as sp
+
+from replicatk.errors import UnsupportedModel
+from replicatk.language.measures import Discrete, Gaussian, Mean, Measure, derivative, nested_mean
+from replicatk.language.printing import Printable, Verbatim
+from replicatk.language.symbols import N, T, as_scalar, n, parameters_of
+from replicatk.replica.asymptotes import Saddle, at_low_temperature, near_a_point
+from replicatk.replica.nodes import PatternTrace, ReplicaSum, SiteTrace, symmetric
+from replicatk.replica.theory import BETA, Theory
+from replicatk.replica.tidying import by_coefficient, by_power_of_temperature, quotient, with_factored_logarithms
+from replicatk.replica.traces import pattern_channel, site_channel
+from replicatk.semantics.equations import Relations, aligned
+from replicatk.semantics.hamiltonian import OrderSymbol
+from replicatk.semantics.parameters import match
+
+
+def per_replica(exponent: sp.Expr) -> sp.Expr:
+    """φ from nφ. Each piece is n times something that is regular at n = 0."""
+    pieces = exponent.atoms(ReplicaSum, SiteTrace, PatternTrace)
+    regular = exponent.xreplace(dict.fromkeys(pieces, sp.S.Zero))
+    return sp.cancel(regular / n) + (exponent - regular).xreplace({piece: _over_n(piece) for piece in pieces})
+
+
+def _over_n(piece: sp.Expr) -> sp.Expr:
+    if isinstance(piece, ReplicaSum):
+        return (n - 1) ** (len(piece.replicas) - 1) * symmetric(piece.body)
+    return (site_channel(piece) if isinstance(piece, SiteTrace) else pattern_channel(piece)).value
+
+
+class ReplicaSymmetric(Printable):
+    """All replicas are alike: Q_ab = q for a ≠ b. `rk.solve` evaluates exactly these expressions."""
+
+    def __init__(self, theory: Theory) -> None:
+        self.theory, self.hamiltonian = theory, theory.hamiltonian
+        conjugates = [*theory.sources.values(), theory.pair, *filter(None, [theory.diagonal])]
+        self._site = site_channel(theory.site_trace(conjugates))
+        self._patterns = [pattern_channel(term.trace) for term in theory.patterns]
+        self._hats = {c.hat: sp.expand_mul(symmetric(c.value).xreplace({BETA: 1 / T})) for c in conjugates}
+        self._first = {BETA: 1 / T}
+        if theory.diagonal is not None and theory.multiplier is not None:
+            # λ is the whole coefficient of −s²/2 that a spin feels, which keeps it of the order of 1/T.
+            self._first[theory.diagonal.hat] = theory.pair.hat - theory.multiplier
+        # Each order parameter is the slope of the site's trace in its conjugate.
+        self._slopes = {c.order: quotient(derivative(self._site.value, c.hat), c.weight) for c in conjugates}
+        self._averages = {x: self._physical(slope) for x, slope in self._slopes.items()}
+        self.responses: dict[OrderSymbol, sp.Expr] = {}
+        for term, channel in zip(theory.patterns, self._patterns, strict=True):
+            slope = quotient(derivative(channel.value, self.hamiltonian.q), term.gain * (n - 1) / 2)
+            self.responses[term.response] = self._physical(slope)
+            if (q_diag := self.hamiltonian.q_diag).is_Symbol:
+                slope = (2 * derivative(channel.value, q_diag) - term.shift) / term.gain
+                self.responses[term.response_diag] = self._physical(slope)
+
+    def _physical(self, expr: sp.Expr, tidy: Callable[[sp.Expr], sp.Expr] = quotient) -> sp.Expr:
+        """With β = 1/T, tidied, and then with the conjugates eliminated."""
+        return tidy(expr.xreplace(self._first)).xreplace(self._hats)
+
+    @functools.cached_property
+    def free_energy(self) -> sp.Expr:
+        """f = −T ln⟨⟨Zⁿ⟩⟩/(nN) at the solutions of `equations`, which make it stationary."""
+        couplings = sp.Add(*(c.weight * c.hat * c.order for c in self.theory.conjugates))
+        phi = self._physical(per_replica(self.theory.energy) - couplings + self._site.value, with_factored_logarithms)
+        return by_coefficient(sp.Add(*(-T * term for term in sp.Add.make_args(phi))), by_power_of_temperature)
+
+    @functools.cached_property
+    def unknowns(self) -> list[OrderSymbol]:
+        """The order parameters on which a conjugate depends. The others follow from these."""
+        used = set().union(*(value.xreplace(self.responses).free_symbols for value in self._hats.values()))
+        return [x for x in [*self._averages, self.theory.multiplier] if isinstance(x, OrderSymbol) and x in used]
+
+    @functools.cached_property
+    def equations(self) -> Relations:
+        """Each order parameter equals its average. On the sphere, one more equation fixes λ."""
+        h = self.hamiltonian
+        rows = [(x, self._averages[x]) for x in self.unknowns if x != self.theory.multiplier]
+        if self.theory.multiplier is not None:
+            known = h.q if h.q in self.unknowns else 0
+            rows.append((1 - known, self._physical(self._slopes[h.q_diag] - self._slopes.get(known, 0))))
+        return Relations([*rows, *self.responses.items()])
+
+    @functools.cached_property
+    def residuals(self) -> list[sp.Expr]:
+        """For each of the `unknowns`, a function of them that vanishes at a solution. That of λ is 1 − s·s/N."""
+        found = {
+            x: (x - value).xreplace(self.responses) for x, value in self.equations.items() if x not in self.responses
+        }
+        if self.theory.multiplier is not None and (q := self.hamiltonian.q) in found:
+            found[1 - q] += found[q]
+        return list(found.values())
+
+    @functools.cached_property
+    def longitudinal(self) -> sp.Matrix:
+        """The Jacobian of the residuals. Its eigenvalues, with λ eliminated, are the modes that keep the symmetry."""
+        size = len(self.unknowns)
+        return sp.Matrix(size, size, lambda i, j: derivative(self.residuals[i], self.unknowns[j]))
+
+    @functools.cached_property
+    def replicon(self) -> sp.Expr:
+        """The mode that breaks the symmetry; positive where that is stable.
+
+        Along it the energy's curvature in Q and the site's in the conjugate each act as a plain number.
+        """
+        theory, q = self.theory, self.hamiltonian.q
+        patterns = (
+            term.load * channel.response(2) for term, channel in zip(theory.patterns, self._patterns, strict=True)
+        )
+        curvature = sp.Add(*map(self._physical, [BETA**2 * theory.covariance.diff(q, 2), *patterns]))
+        return 1 - curvature * self._physical(self._site.response(2))
+
+    @functools.cached_property
+    def energy(self) -> sp.Expr:
+        """⟨H⟩/N = −∂φ/∂β. Only the explicit β counts, because φ is stationary."""
+        slope = derivative(per_replica(self.theory.energy), BETA)
+        energy = sp.Add(*(self._physical(-term) for term in sp.Add.make_args(slope)))
+        return energy.xreplace(
+            {x: value for x, value in self._averages.items() if x.is_Symbol and x not in self.unknowns}
+        )
+
+    @property
+    def entropy(self) -> sp.Expr:
+        """(energy − f)/T, which is −∂f/∂T at fixed n."""
+        return (self.energy - self.free_energy) / T
+
+    @property
+    def magnetization(self) -> sp.Expr:
+        return self.observables["magnetization"]
+
+    @functools.cached_property
+    def observables(self) -> Mapping[str, sp.Expr | tuple[sp.Expr, ...]]:
+        """All that a solution reports, by name. A family of overlaps is a tuple."""
+        h = self.hamiltonian
+
+        def value(x: sp.Expr) -> sp.Expr:
+            return self._averages[x] if x.is_Symbol and x not in self.unknowns else x
+
+        found: dict[str, Any] = {"q": value(h.q), "q_diag": value(h.q_diag)}
+        for average in h.averages:
+            member = value(average.symbol)
+            found[average.name] = member if average.position is None else (*found.get(average.name, ()), member)
+        for potential, channel in zip(self.theory.potentials, self._patterns, strict=True):
+            # By parts, the thermal mean of u is z + (q_diag − q) ψ′(z).
+            mean = channel.field + (h.q_diag - h.q) * derivative(channel.psi, channel.field)
+            name = "r" + f"_{potential.family.name}" * (len(h.terms.potentials) > 1)
+            found[name] = self._physical(potential.variance * nested_mean(mean**2, channel.measures))
+        return found | {"energy": self.energy, "entropy": self.entropy}
+
+    def loop(self, k: Any, matrix: Any = None) -> sp.Expr:
+        """⟨Tr′Jᵏ⟩, from the two eigenvalues of Q. At k = 2, its excess over the untilted value."""
+        q, q_diag = self.hamiltonian.q, self.hamiltonian.q_diag
+        return self.theory.loop_factor(matrix) ** k * ((q_diag + (n - 1) * q) ** k + (n - 1) * (q_diag - q) ** k)
+
+    def stability_line(self, params: Any = None, **point: Any) -> sp.Eq:
+        """The asymptotic form of the line on which the replicon vanishes: near a point where q = 0, or at `T=0`.
+
+        The distances from the named values count as small, and other parameters stay symbolic.
+        """
+        h = self.hamiltonian
+        if h.q not in self.unknowns:
+            raise UnsupportedModel("this Hamiltonian has no random couplings, so its replicon never vanishes.")
+        named = match([*self.parameters, *self.unknowns], point, params)
+        values = {x: sp.nsimplify(as_scalar(value, f"the value of `{x}`"), rational=True) for x, value in named.items()}
+        saddle = Saddle(self.unknowns, self.residuals, self.replicon.xreplace(self.responses), h.q, h.q_diag)
+        if values.get(T) == 0:
+            return at_low_temperature(saddle).subs({x: value for x, value in values.items() if x != T})
+        return near_a_point(saddle, values)
+
+    @functools.cached_property
+    def parameters(self) -> list[sp.Symbol]:
+        """T, n and the Hamiltonian's own."""
+        return [T, n, *sorted(parameters_of(self.hamiltonian.expr) - {N, T}, key=str)]
+
+    def _text(self, printer: Any) -> str:
+        rows = [("f", self.free_energy), *((printer._print(x), value) for x, value in self.equations.items())]
+        rows.append((r"\mathrm{replicon}" if printer.printmethod == "_latex" else "replicon", self.replicon))
+        nodes = (node for _, expr in rows for node in sp.preorder_traversal(expr))
+        measures = list(dict.fromkeys(node.measure for node in nodes if isinstance(node, Mean)))
+        return aligned([*rows, *dict.fromkeys(_weight_of(measure, measures, printer) for measure in measures)], printer)
+
+
+def _weight_of(measure: Measure, measures: list[Measure], printer: Any) -> tuple[str, sp.Expr]:
+    """A line that says what the brackets of a measure mean."""
+    law = {Gaussian: "standard normal", Discrete: "listed values"}.get(type(measure), "real line")
+    around = {m.variables: m for m in measures if not measure.psi.free_symbols.isdisjoint(m.variables)}.values()
+    weight = measure.weight(printer, lambda psi: functools.reduce(lambda x, m: m.shown(x), around, psi))
+    if printer.printmethod == "_latex":
+        return (
+            rf"\text{{weight in }} \langle \cdot \rangle_{{{measure.subscript(printer)}}} \text{{ ({law})}}",
+            Verbatim(weight),
+        )
+    return f"weight in <.>_{measure.subscript(printer)} ({law})", Verbatim(weight)

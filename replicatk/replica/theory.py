@@ -1,0 +1,165 @@
+"""The exponent nφ of ⟨⟨Zⁿ⟩⟩, piece by piece."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from replicatk.errors import InvalidInput
+from replicatk.language.measures import derivative
+from replicatk.language.monomials import monomials
+from replicatk.language.symbols import MatrixSymbol, T, n
+from replicatk.replica.nodes import PatternTrace, Replica, ReplicaSum, Replicated, SiteTrace, a, b, replicated
+from replicatk.replica.tidying import quotient
+from replicatk.semantics.hamiltonian import Hamiltonian, OrderSymbol
+from replicatk.semantics.potentials import PatternPotential
+
+# 1/T in the Boltzmann weight, kept apart from any T that stands in the Hamiltonian itself.
+BETA = OrderSymbol("beta")
+
+
+@dataclass(frozen=True)
+class Conjugate:
+    """The term −share · Σ hat · order of nφ. `value` makes nφ stationary in the order parameter."""
+
+    order: sp.Expr
+    hat: OrderSymbol
+    replicas: tuple[Replica, ...]
+    share: sp.Expr
+    value: sp.Expr
+
+    @property
+    def replicated_hat(self) -> sp.Expr:
+        return Replicated(self.hat, *self.replicas)
+
+    @property
+    def coupling(self) -> sp.Expr:
+        return self.share * ReplicaSum(
+            self.replicated_hat * replicated(self.order, [self.order], *self.replicas), *self.replicas
+        )
+
+    @property
+    def weight(self) -> sp.Expr:
+        """The coupling over n · hat · order, when all replicas are alike."""
+        return self.share * (n - 1) ** (len(self.replicas) - 1)
+
+
+@dataclass(frozen=True)
+class PatternTerm:
+    """load · trace. Its slope in Q_ab is load · (gain · response_ab + shift · δ_ab)/2.
+
+    A function of Q that is not algebraic, the response stays a variable. For the exponent c u²/2 it is scaled to
+    be ⟨u_a u_b⟩, which is known as r.
+    """
+
+    load: sp.Expr
+    trace: PatternTrace
+    response: OrderSymbol
+    response_diag: OrderSymbol
+    gain: sp.Expr
+    shift: sp.Expr
+
+
+class Theory:
+    def __init__(self, hamiltonian: Hamiltonian, absent: Collection[PatternPotential] = ()) -> None:
+        self.hamiltonian = h = hamiltonian
+        self.covariance = sp.Add(*(coupling.covariance(h.q) for coupling in h.terms.couplings))
+        self.potentials = [potential for potential in h.terms.potentials if potential not in absent]
+        self.patterns = [self._pattern_term(potential) for potential in self.potentials]
+        constants = (p.load * monomials(p.potential, [p.field]).get(1, 0) for p in self.potentials)
+        # What one replica, and what one pair of them, adds to the exponent.
+        single = BETA**2 * self.covariance.xreplace({h.q: h.q_diag}) / 2 - BETA * (h.site_energy + sp.Add(*constants))
+        pair = BETA**2 * self.covariance / 2
+        own = [h.q_diag, *(average.symbol for average in h.averages)]
+        self.energy = (
+            ReplicaSum(replicated(single, own, a), a)
+            + ReplicaSum(replicated(pair, [h.q], a, b), a, b)
+            + sp.Add(*(term.load * term.trace for term in self.patterns))
+        )
+
+        half = sp.S.Half
+        off_diagonal = 2 * derivative(pair, h.q) + sp.Add(*(t.load * t.gain * t.response for t in self.patterns))
+        responses = [term.response for term in self.patterns]
+        self.pair = Conjugate(h.q, h.symbol("q_hat"), (a, b), half, replicated(off_diagonal, [h.q, *responses], a, b))
+        # The conjugate of s·s/N: a multiplier on the sphere, and not needed where s² is fixed site by site.
+        self.multiplier = None if h.spins.values else h.symbol("lambda")
+        self.diagonal: Conjugate | None = None
+        if self.multiplier is not None:
+            self.diagonal = Conjugate(h.q_diag, h.symbol("q_diag_hat"), (a,), half, -Replicated(self.multiplier, a))
+        elif h.q_diag.is_Symbol:
+            patterns = (term.load * (term.shift + term.gain * term.response_diag) for term in self.patterns)
+            value = 2 * derivative(single, h.q_diag) + sp.Add(*patterns)
+            responses = [term.response_diag for term in self.patterns]
+            self.diagonal = Conjugate(
+                h.q_diag, h.symbol("q_diag_hat"), (a,), half, replicated(value, own + responses, a)
+            )
+        self.sources = {
+            average: Conjugate(
+                average.symbol,
+                _hat(average.symbol),
+                (a,),
+                sp.S.One,
+                replicated(derivative(single, average.symbol), own, a),
+            )
+            for average in h.averages
+        }
+
+    def _pattern_term(self, potential: PatternPotential) -> PatternTerm:
+        h, u = self.hamiltonian, potential.field
+        varying = sp.Add(*(c * x for x, c in monomials(potential.potential, [u]).items() if x != 1))
+        if not varying.is_polynomial(u) or sp.degree(varying, u) > 2:  # keep the user's form, which is stabler
+            varying = potential.potential - monomials(potential.potential, [u]).get(1, 0)
+        trace = PatternTrace(-BETA * varying, u, h.q, h.q_diag)
+        c, suffix = trace.curvature, f"_{potential.family.name}" * (len(h.terms.potentials) > 1)
+        stem = "r" if c is not None else "R"
+        symbols = h.symbol(stem + suffix), h.symbol(f"{stem}_diag{suffix}")
+        return PatternTerm(potential.load, trace, *symbols, *((sp.S.One, sp.S.Zero) if c is None else (c**2, c)))
+
+    @property
+    def conjugates(self) -> list[Conjugate]:
+        """Those that the Hamiltonian needs. The others serve only as sources for observables."""
+        return [c for c in (*self.sources.values(), self.pair, self.diagonal) if c is not None and c.value != 0]
+
+    def site_trace(self, conjugates: list[Conjugate]) -> SiteTrace:
+        h, spin = self.hamiltonian, Replicated(self.hamiltonian.spin, a)
+        sources = ((c, average.function) for average, c in self.sources.items() if c in conjugates)
+        single = sp.Add(*(c.replicated_hat * function.xreplace({h.spin: spin}) for c, function in sources))
+        if self.diagonal in conjugates:
+            single += self.diagonal.replicated_hat * spin**2 / 2
+        entries = [entry for entry in h.entries if single.has(entry)]
+        tilted, frozen = (sp.Tuple(*(e for e in entries if h.entries[e].is_frozen == kind)) for kind in (False, True))
+        pair = self.pair.replicated_hat if self.pair in conjugates else sp.S.Zero
+        return SiteTrace(pair, single, h.spin, sp.Tuple(*h.spins.values), tilted, frozen)
+
+    @property
+    def exponent(self) -> sp.Expr:
+        """nφ, with every conjugate a variable."""
+        return self.energy - sp.Add(*(c.coupling for c in self.conjugates)) + self.site_trace(self.conjugates)
+
+    def eliminated(self, expr: sp.Expr) -> sp.Expr:
+        return expr.xreplace({c.replicated_hat: c.value for c in self.conjugates})
+
+    def free_energy(self, exponent: sp.Expr) -> sp.Expr:
+        """f from nφ."""
+        return quotient(exponent, -n * BETA).xreplace({BETA: 1 / T})
+
+    def loop_factor(self, matrix: Any) -> sp.Expr:
+        """Integrating by parts, the tilt turns each J_ij into this times Σ_a s_i^a s_j^a/N."""
+        couplings = [c for c in self.hamiltonian.terms.couplings if isinstance(c.disorder, MatrixSymbol)]
+        chosen = [
+            c
+            for c in couplings
+            if matrix is None or matrix == c.disorder.name or getattr(matrix, "symbol", None) == c.disorder
+        ]
+        if len(chosen) != 1:
+            raise InvalidInput(
+                "frustration loops belong to one symmetric matrix of the Hamiltonian. Pass `matrix=` with one of: "
+                f"{', '.join(str(c.disorder) for c in couplings) or 'it has none'}."
+            )
+        return -2 * chosen[0].strength * chosen[0].disorder.scale ** 2 / T
+
+
+def _hat(symbol: OrderSymbol) -> OrderSymbol:
+    stem, bracket, position = symbol.name.partition("[")
+    return OrderSymbol(f"{stem}_hat{bracket}{position}")

@@ -1,0 +1,158 @@
+"""A Hamiltonian, and the order parameters that its terms call for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
+from replicatk.language import algebra, words
+from replicatk.language.indices import Index, unreduced
+from replicatk.language.measures import Variable
+from replicatk.language.nodes import ONES, Inner, Member, family_of
+from replicatk.language.printing import Printable
+from replicatk.language.symbols import (
+    Declared,
+    MultiplierSymbol,
+    N,
+    RandomSymbol,
+    SpinSymbol,
+    StateSymbol,
+    as_scalar,
+    declared,
+    n,
+    parameters_of,
+    t,
+)
+from replicatk.language.text import latex_name, unused_name
+from replicatk.semantics.model import plain
+from replicatk.semantics.names import check_names, names_in, overlap_labels
+from replicatk.semantics.terms import classify, fixed_square, site_disorder, site_function
+
+# What results call their own quantities.
+RESERVED = ("f", "q", "q_diag", "r", "x", "magnetization", "energy", "entropy", "replicon", "error", "stable")
+
+
+class OrderSymbol(Declared):
+    """An order parameter or a conjugate. It never equals a parameter of the user's."""
+
+    def _latex(self, printer: Any) -> str:
+        stem, bracket, position = self.name.partition("[")
+        text = latex_name(stem.replace("_hat", "").replace("_diag", ""))
+        text = rf"\hat{{{text}}}" if "_hat" in stem else text
+        subscripts = ["d"] * ("_diag" in stem) + [latex_name(position.replace("]", ""))] * bool(bracket)
+        return f"{{{text}}}_{{{','.join(subscripts)}}}" if subscripts else text
+
+
+@dataclass(frozen=True)
+class SiteAverage:
+    """`symbol` = `product`/N = (1/N) Σᵢ `function`. Results call it `name`, or `name[position]` in a family."""
+
+    symbol: OrderSymbol
+    product: Inner
+    function: sp.Expr
+    name: str
+    position: int | None = None
+
+
+class Hamiltonian(Printable):
+    """The energy of one vector of `Spins` or `SphericalSpins`, as a function of them and of the disorder."""
+
+    def __init__(self, expr: Any) -> None:
+        self.expr = as_scalar(expr, "a Hamiltonian")
+        check_names(self.expr)
+        self.spins = _spins_of(self.expr)
+        self.labels = overlap_labels(self.expr)
+        for label in (label for label in self.labels if label.name in RESERVED):
+            raise InvalidInput(f"results use the name `{label}` for a quantity of their own. Rename that overlap.")
+        self.terms = classify(plain(self.expr), self.spins)
+        self._taken = {symbol.name for symbol in parameters_of(self.expr)}
+
+        norm = Inner(self.spins, words.EMPTY, self.spins)
+        present = algebra.outermost(self.terms.energy, Inner)
+        products = list(dict.fromkeys([*self._overlaps(), Inner(ONES, words.EMPTY, self.spins), *present]))
+        # One spin, and the disorder at its site.
+        self.spin = Variable(self.spins.name)
+        self.entries = {Variable(str(base), base): family_of(base) for base in site_disorder(*products)}
+        variables = {self.spins: self.spin} | {entry.details[0]: entry for entry in self.entries}
+        self.averages = tuple(self._average(p, site_function(p, variables)) for p in products if p != norm)
+        self.q, square = self.symbol("q"), fixed_square(self.spins)
+        self.q_diag = self.symbol("q_diag") if square is None else square
+        symbols = {average.product: N * average.symbol for average in self.averages} | {norm: N * self.q_diag}
+        # E: the energy per site, without the Gaussian couplings and the uncondensed patterns.
+        self.site_energy = self.terms.energy.xreplace(symbols).xreplace({N: sp.S.One})
+
+    def symbol(self, name: str) -> OrderSymbol:
+        """A symbol of the theory, which gets a prime where the user has a parameter of that name."""
+        return OrderSymbol(name + "'" * (name in self._taken))
+
+    def _overlaps(self) -> list[Inner]:
+        bases: list[sp.Basic] = []
+        for family, _ in self.labels.values():
+            count = family.condensed if family.period.has(N) else int(family.period) if family.period.is_Integer else 0
+            bases += [family] if family.period == 0 else [Member(family, k) for k in range(count)]
+        return [Inner(base, words.EMPTY, self.spins) for base in bases]
+
+    def _average(self, product: Inner, function: sp.Expr) -> SiteAverage:
+        label = next(
+            (label for label, pair in self.labels.items() if pair == (family_of(product.left), product.right)), None
+        )
+        if label is not None:
+            position = int(unreduced(product.left.position)) if isinstance(product.left, Member) else None
+            symbol = self.symbol(label.name if position is None else f"{label.name}[{position}]")
+            return SiteAverage(symbol, product, function, label.name, position)
+        is_magnetization = function == self.spin
+        name = unused_name(["M"] if is_magnetization else ["w"], self._taken | names_in(self.expr))
+        self._taken.add(name)
+        return SiteAverage(OrderSymbol(name), product, function, "magnetization" if is_magnetization else name)
+
+    def explain(self) -> None:
+        """Print what was understood: the kind of each term, the order parameters, and which disorder is tilted."""
+        print("\n".join(self._explanation()))
+
+    def _explanation(self) -> list[str]:
+        values, terms = self.spins.values, self.terms
+        lines = [f"H = {self}", f"Spins: {self.spins}, " + (f"each one of {values}" if values else "on the sphere")]
+        lines += [
+            f"Gaussian couplings {c.disorder}: covariance N*C(q), C = {c.covariance(self.q)}" for c in terms.couplings
+        ]
+        lines += [
+            f"{p.load}*N uncondensed patterns {p.family}: {'hard constraint' if p.is_hard else 'potential'} V({p.field}) = "
+            f"{p.potential}, for fields with the covariance of the spins"
+            for p in terms.potentials
+        ]
+        used = [average for average in self.averages if self.site_energy.has(average.symbol)]
+        lines += [f"Site averages: energy N*({self.site_energy})"] * (self.site_energy != 0)
+        lines += [f"  {a.symbol} = {a.product / N}" for a in used]
+        moving = [a.symbol for a in used if self.site_energy.diff(a.symbol).has(OrderSymbol)]
+        collective = [self.q, *[self.q_diag] * isinstance(self.q_diag, OrderSymbol)] * bool(
+            terms.couplings or terms.potentials
+        )
+        random = declared(RandomSymbol, self.expr)
+        tilted = [*(c.disorder for c in terms.couplings), *(symbol for symbol in random if not symbol.is_frozen)]
+        groups = {
+            "Order parameters": moving + collective,
+            "Tilted by Z**n": tilted,
+            "Frozen": [s for s in random if s.is_frozen],
+        }
+        return lines + [f"{title}: {', '.join(map(str, members)) or 'none'}" for title, members in groups.items()]
+
+    def _text(self, printer: Any) -> str:
+        return printer._print(self.expr)
+
+
+def _spins_of(expr: sp.Expr) -> SpinSymbol:
+    states = declared(StateSymbol, expr)
+    if len(states) != 1 or not isinstance(states[0], SpinSymbol):
+        raise UnsupportedModel(
+            f"a Hamiltonian needs exactly one vector of `rk.Spins` or `rk.SphericalSpins`, but `{expr}` has "
+            f"{' and '.join(f'`{state}`' for state in states) or 'none'}."
+        )
+    for index in declared(Index, expr):
+        raise ShapeError(f"the Hamiltonian has the free index `{index}`. Sum over it with `rk.Sum`.")
+    for symbol in [*declared(MultiplierSymbol, expr), *(s for s in parameters_of(expr) if s.name == n.name or s == t)]:
+        raise InvalidInput(
+            f"`{symbol}` cannot stand in a Hamiltonian: n is the number of replicas, and time and multipliers belong "
+            "to dynamics. Use another name for a parameter."
+        )
+    return states[0]

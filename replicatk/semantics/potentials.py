@@ -1,0 +1,94 @@
+"""A sum over αN patterns, split into a few condensed overlaps of order 1 and the rest, of order 1/√N."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import sympy as sp
+
+from replicatk.errors import UnsupportedModel
+from replicatk.language import words
+from replicatk.language.measures import Variable
+from replicatk.language.nodes import Inner, Member
+from replicatk.language.powers import finite_limit
+from replicatk.language.symbols import N, RandomSymbol, SpinSymbol
+from replicatk.language.text import unused_name
+from replicatk.semantics.names import names_in
+
+
+@dataclass(frozen=True)
+class PatternPotential:
+    OVERLAP: ClassVar[Variable] = Variable("m")
+
+    family: RandomSymbol
+    # α, and the variance of one entry.
+    load: sp.Expr
+    variance: sp.Expr
+    # One pattern's energy is constant + summand(m). With m = u √(variance/N) the summand tends to V(u).
+    constant: sp.Expr
+    summand: sp.Expr
+    potential: sp.Expr
+    field: Variable
+
+    @property
+    def is_hard(self) -> bool:
+        return bool(self.potential.has(sp.oo))
+
+    def site_energy(self, spins: SpinSymbol) -> sp.Expr:
+        """The constants and the condensed patterns, per site."""
+        overlaps = (Inner(Member(self.family, k), words.EMPTY, spins) / N for k in range(self.family.condensed))
+        return self.load * self.constant + sp.Add(*(self._condensed().xreplace({self.OVERLAP: m}) for m in overlaps))
+
+    def _condensed(self) -> sp.Expr:
+        limit = None if self.is_hard else _limit(self.summand / N, self.OVERLAP)
+        if limit is None:
+            raise UnsupportedModel(
+                f"a pattern of `{self.family}` with an overlap m of order 1 has the energy `{self.summand}`, which is "
+                "not extensive. Declare the patterns with `condensed=0`, as for a perceptron."
+            )
+        return limit
+
+
+def pattern_potential(family: RandomSymbol, summand: sp.Expr) -> PatternPotential:
+    m, u = PatternPotential.OVERLAP, Variable(unused_name(["u", "v"], names_in(summand)))
+    if not (load := finite_limit(family.period / N)):
+        raise UnsupportedModel(
+            f"`{family}` has {family.period} patterns. The count must be a number or `alpha * rk.N`."
+        )
+    if sp.Add(*family.values).expand() != 0:
+        raise UnsupportedModel(
+            f"the entries of `{family}` have a non-zero mean, so all αN patterns overlap with the magnetisation "
+            "and their sum is not extensive. Subtract the mean from `values`."
+        )
+    variance = sp.Add(*(value**2 for value in family.values)) / len(family.values) if family.values else sp.S.One
+    # What is of order N at m = 0, as in N cosh m, adds up to a constant that the user may have subtracted.
+    at_zero = summand.xreplace({m: sp.S.Zero})
+    constant = at_zero if at_zero.has(N) and not at_zero.has(sp.oo, sp.zoo, sp.nan) else sp.S.Zero
+    potential = _limit((summand - constant).xreplace({m: u * sp.sqrt(variance) / sp.sqrt(N)}), u)
+    if potential is None or potential.has(-sp.oo):
+        raise UnsupportedModel(
+            f"the sum of `{summand}` over `{family}` is not extensive: it has no finite limit for overlaps m of "
+            "order 1/√N. Write it as a function of `sqrt(rk.N) * m[mu]`, or as `rk.N` times one that starts with m²."
+        )
+    result = PatternPotential(family, load, variance, constant, summand - constant, potential, u)
+    if potential == 0 and (not family.condensed or result._condensed() == 0):
+        raise UnsupportedModel(
+            f"the sum of `{summand}` over `{family}` is not extensive: it vanishes. Scale it up with N."
+        )
+    return result
+
+
+def _limit(expr: sp.Expr, x: Variable) -> sp.Expr | None:
+    """The limit N → ∞ at fixed x, or None if it is not finite. Counting powers settles nearly every case."""
+    limits = {term: term if not term.has(N) else finite_limit(term) for term in sp.Add.make_args(expr)}
+    rest = sp.Add(*(term for term, limit in limits.items() if limit is None))
+    positive = sp.Dummy(positive=True)
+    try:
+        above, below = (
+            sp.limit(rest.xreplace({x: sign * positive}), N, sp.oo).subs(positive, sign * x) for sign in (1, -1)
+        )
+    except (NotImplementedError, ValueError, TypeError, sp.PoleError):
+        return None
+    if any(side.has(sp.oo, -sp.oo, sp.zoo, sp.nan, sp.Limit, sp.AccumBounds) for side in (above, below)):
+        return None
+    known = (limit for limit in limits.values() if limit is not None)
+    return sp.Add(*known, above if above == below else sp.Piecewise((above, x > 0), (below, True)))

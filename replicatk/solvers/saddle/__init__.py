@@ -1,0 +1,1 @@
+"""Saddle points of the replica free energy, and the transitions between them."""

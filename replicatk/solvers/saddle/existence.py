@@ -1,0 +1,95 @@
+"""The parameter values at which the free energy exists."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from scipy.special import logsumexp
+
+from replicatk.codegen.integrands import Integrands
+from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.nodes import Member
+from replicatk.language.symbols import N, T, n
+from replicatk.semantics import parameters
+from replicatk.solvers.saddle.system import STANDARD, SaddleSystem
+
+_TILTS = np.concatenate([sign * np.geomspace(1e-3, 1e5, 161) for sign in (1, -1)])
+
+
+def read_parameters(
+    system: SaddleSystem, keywords: Mapping[str, Any], params: Any, varied: tuple[sp.Symbol, ...] = ()
+) -> dict[sp.Symbol, float]:
+    """A value for each parameter that is not varied. n is 0 unless it is given."""
+    given = parameters.match(system.parameters, keywords, params)
+    for symbol in given.keys() & set(varied):
+        raise InvalidInput(f"`{symbol}` is varied, so it cannot also have a fixed value. Leave that out.")
+    values = ({} if n in varied else {n: 0.0}) | {symbol: checked(symbol, value) for symbol, value in given.items()}
+    parameters.require([x for x in system.parameters if x not in varied], values, system.parameters)
+    return values
+
+
+def checked(symbol: sp.Symbol, value: Any) -> float:
+    number = parameters.checked(symbol, value)
+    if symbol == T and number == 0:
+        raise UnsupportedModel("T = 0 is a limit of its own, which is not supported. Use a small positive T.")
+    return number
+
+
+def obstacle(system: SaddleSystem, p: np.ndarray) -> str | None:
+    """Why ln⟨⟨Zⁿ⟩⟩ is not of order N for this row of parameters, or None if it is."""
+    h, values = system.ansatz.hamiltonian, dict(zip(system.parameters, p, strict=True))
+    for potential in h.terms.potentials:
+        load = float(potential.load.xreplace(values))
+        if load < 0:
+            return f"the count of `{potential.family}` is negative. Check its parameters."
+        if potential.is_hard and values[n] < 0 and load:
+            return f"at n < 0 the samples in which `{potential.potential}` leaves no state have infinite weight. Use n ≥ 0."
+        if (
+            values[n] > 0
+            and load
+            and _gain(system, potential.family, potential.summand / N, potential.OVERLAP, p).max() > 0
+        ):
+            return (
+                f"at n = {values[n]:g} and T = {values[T]:g} every pattern of `{potential.family}` gains more by "
+                f"condensing, through `{potential.summand}`, than that costs, so ln⟨⟨Zⁿ⟩⟩ grows as N². Lower n or raise T."
+            )
+    for average in (average for average in h.averages if values[n] > 0 and average.symbol in system.unknowns):
+        base = average.product.left
+        family = base.family if isinstance(base, Member) else base
+        if getattr(family, "values", None) == () and not family.is_frozen and average.product.right == h.spins:
+            alone = h.site_energy.xreplace(
+                dict.fromkeys(h.site_energy.free_symbols - {average.symbol, *values}, sp.S.Zero)
+            )
+            gains = _gain(system, family, alone, average.symbol, p).reshape(2, -1)
+            if (gains[:, -1] > np.maximum(gains[:, -2], 0)).any():
+                return (
+                    f"at n > 0 the Gaussian `{base}` can grow along the spins and gain without bound through "
+                    f"`{alone}`, so ⟨⟨Zⁿ⟩⟩ is infinite. Use n ≤ 0, `frozen=True`, or patterns with listed `values`."
+                )
+    return None
+
+
+@functools.lru_cache(maxsize=256)
+def _energy_code(system: SaddleSystem, energy: sp.Expr, overlap: sp.Symbol) -> Integrands:
+    """The energy of an overlap of order 1, at a size so large that nothing else is left of it."""
+    excess = energy if energy.has(sp.oo) else energy - energy.xreplace({overlap: sp.S.Zero})
+    return Integrands([overlap, *system.parameters], [excess.xreplace({N: sp.Integer(10**16)})])
+
+
+def _gain(system: SaddleSystem, family: Any, energy: sp.Expr, overlap: sp.Symbol, p: np.ndarray) -> np.ndarray:
+    """−nβ·energy(m) − I(m) along the overlaps m that a tilt exp(k ξ s) of one pattern gives. I is its rate function."""
+    values = dict(zip(system.parameters, p, strict=True))
+    spins = [float(s.xreplace(values)) for s in system.ansatz.hamiltonian.spins.values] or [1.0]
+    k = np.outer(spins, _TILTS)
+    if family.values:
+        entries = np.array([float(value.xreplace(values)) for value in family.values])
+        generating = logsumexp(k[..., None] * entries, axis=-1)
+        mean = np.exp(k[..., None] * entries - generating[..., None]) @ entries
+        cost = k * mean - generating + np.log(len(entries))
+    else:
+        mean, cost = k, k * k / 2
+    with np.errstate(all="ignore"):
+        (energies,) = STANDARD.call(_energy_code(system, energy, overlap).function, np.array(spins)[:, None] * mean, *p)
+        return np.nan_to_num(-values[n] / values[T] * energies - cost, nan=-np.inf).max(axis=0) - 1e-13
