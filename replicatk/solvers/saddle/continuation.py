@@ -149,7 +149,8 @@ class Continuation:
             )
             failures = np.where(accepted, 0, failures + 1)
             ahead = direction[branch] * (stops[branch] - self.axis.coordinate(current))
-            alive = (ahead > 1e-12) & (current.longitudinal >= -MARGINAL) & (length > 1e-11)
+            # A branch can be singular at the end of the range, as at α = 0, and is not chased all the way there.
+            alive = (ahead > np.where(accepted, 1e-12, 1e-6)) & (current.longitudinal >= -MARGINAL) & (length > 1e-11)
             current, branch, slope, length, failures = (
                 current.at(alive),
                 branch[alive],

@@ -51,14 +51,27 @@ class Lines:
         found = find_roots(self.system, p[allowed], False, self.near if near else None, only_stable=True)
         seeds, owner = concatenated(found), np.repeat(np.flatnonzero(allowed), [len(roots.x) for roots in found])
         usable = (seeds.longitudinal >= -MARGINAL) & (self._is_asked(seeds) if near else True)
+        usable &= self._representatives(seeds, owner)
         rows, stops = [], []
         for side in (-1, 1):
             within = np.flatnonzero(usable & (place[owner] + side >= 0) & (place[owner] + side < len(self._places)))
             rows.append(within)
-            stops.append(self._places[place[owner[within]] + side])
+            stops.append(np.clip(self._places[place[owner[within]] + side] + side * _BESIDE, 0, 1))
         origin = np.concatenate(rows)
         steps = self.continuation.followed(seeds.at(origin), np.concatenate(stops))
         return steps, line[owner[origin]][steps.branch]
+
+    def _representatives(self, seeds: Points, owner: np.ndarray) -> np.ndarray:
+        """One of each set of seeds that a symmetry relates: one that is asked for, with positive overlaps."""
+        order = np.lexsort([*-np.round(seeds.x, 6).T[::-1], ~self._is_asked(seeds)])
+        keys = np.column_stack([owner, np.round(seeds.f, 11), np.round(self._unsigned(seeds.x), 6)])
+        return np.isin(np.arange(len(owner)), order[np.unique(keys[order], axis=0, return_index=True)[1]])
+
+    def _unsigned(self, x: np.ndarray) -> np.ndarray:
+        """Without the signs and the order of the overlaps, in which equivalent solutions differ."""
+        x = np.abs(x)
+        x[:, self.system.averages] = np.sort(x[:, self.system.averages], axis=1)
+        return x
 
     def _is_asked(self, points: Points) -> np.ndarray:
         return (
@@ -123,12 +136,10 @@ class Lines:
         return sides
 
     def _are_close(self, first: Points, second: Points, within: float = 0.05) -> np.ndarray:
-        """Up to the signs and the order of the overlaps, in which equivalent solutions differ."""
         scales = self.system.scales(second.x, self.system.largest_square(second.p))
-        one, other = (np.abs(points.x) / scales for points in (first, second))
-        for x in (one, other):
-            x[:, self.system.averages] = np.sort(x[:, self.system.averages], axis=1)
-        return np.abs(one - other).max(axis=1, initial=0) < within
+        return (
+            np.abs(self._unsigned(first.x / scales) - self._unsigned(second.x / scales)).max(axis=1, initial=0) < within
+        )
 
     def _instabilities(self, near: bool) -> tuple[Crossings, Points, np.ndarray]:
         """Where a stable branch ends, the stable solution just beyond, and whether that one grows out of it."""

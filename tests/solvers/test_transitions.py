@@ -1,0 +1,142 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from scipy.optimize import minimize_scalar
+
+import replicatk as rk
+from tests import replica_reference as reference
+from tests.statics import RETRIEVAL, hopfield, random_field, sk, symmetric, three_state
+
+
+def located(ansatz, kind, vary, between, **arguments):
+    return rk.transition(ansatz, kind, vary=vary, between=between, **arguments).parameters[vary]
+
+
+def close(expected, tolerance=1e-9):
+    return pytest.approx(expected, abs=tolerance)
+
+
+@pytest.mark.parametrize(("T", "n"), reference.SK_CRITICAL_N)
+def test_the_critical_number_of_replicas(T, n):
+    assert located(sk, "replicon", "n", (0, 1), T=T, h=0) == close(n)
+
+
+def test_its_maximum():
+    best = minimize_scalar(
+        lambda T: -located(sk, "replicon", "n", (0.1, 0.5), T=T, h=0), bracket=(0.4, 0.46, 0.5), tol=1e-6
+    )
+    assert (best.x, -best.fun) == (close(0.45798, 1e-5), close(0.3026128391441))
+
+
+@pytest.mark.parametrize(("h", "n", "temperatures"), reference.SK_STABILITY_LINE)
+def test_the_stability_line(h, n, temperatures):
+    line = rk.phase_diagram(sk, "replicon", vary="T", between=(0.003, 1), along={"h": [h]}, n=n)["replicon"]
+    assert line.dropna("crossing").values[0].tolist() == close(temperatures)
+
+
+def test_the_stability_line_in_a_field_and_with_a_ferromagnetic_coupling():
+    solution = rk.transition(sk, "replicon", vary="h", between=(0, 2), T=0.5)
+    assert (solution.parameters["h"], solution.q, solution.magnetization) == close(
+        (0.56993383031, 0.641299572654, 0.4670190884)
+    )
+    assert located(random_field, "replicon", "J0", (0.5, 2), T=0.5, h=0, sigma=0) == close(1.22036517236)
+
+
+@pytest.mark.parametrize("n", [-1, 0, 1, 2])
+def test_the_spin_glass_transition(n):
+    assert located(sk, "continuous", "T", (0.5, 1.5), h=0, n=n) == close(1)
+
+
+def test_the_replicon_vanishes_once_at_that_transition():
+    assert located(sk, "replicon", "T", (0.5, 1.5), h=0) == close(1, 1e-7)
+
+
+def test_three_replicas_have_a_first_order_transition():
+    solution = rk.transition(sk, "first_order", vary="T", between=(0.9, 1.3), h=0, n=3)
+    assert (solution.parameters["T"], solution.q, solution.f) == close(
+        (2 / np.sqrt(3 * np.log(3)), 2 / 3, -0.9905422493449)
+    )
+    assert (solution.coexisting.q, solution.coexisting.f) == close((0, solution.f))
+    assert located(sk, "spinodal", "T", (0.9, 1.3), h=0, n=3, near={"q": 1}) == close(1.11477436609)
+    with pytest.raises(rk.NoSolution, match=r"2 spinodal points .* at 1, 1\.11477"):
+        located(sk, "spinodal", "T", (0.9, 1.3), h=0, n=3)
+    with pytest.raises(rk.NoSolution, match="no continuous point"):
+        located(sk, "continuous", "T", (0.9, 1.3), h=0, n=3)
+
+
+@pytest.mark.parametrize(("T", "n", "capacity", "m", "replicon", "unstable_from"), reference.HOPFIELD_CAPACITY)
+def test_the_hopfield_capacity(T, n, capacity, m, replicon, unstable_from):
+    point = {"vary": "alpha", "between": (0, 1), "T": T, "n": n, "near": RETRIEVAL}
+    solution = rk.transition(hopfield, "spinodal", **point)
+    assert solution.parameters["alpha"] == close(capacity)
+    assert (solution.m[0], solution.replicon) == (close(m, 1e-4), pytest.approx(replicon, rel=1e-4, abs=1e-4))
+    if unstable_from:
+        assert rk.transition(hopfield, "replicon", **point).parameters["alpha"] == close(unstable_from)
+    else:
+        with pytest.raises(rk.NoSolution, match="no replicon point"):
+            rk.transition(hopfield, "replicon", **point)
+
+
+def test_retrieval_becomes_the_equilibrium():
+    solution = rk.transition(hopfield, "first_order", vary="alpha", between=(0.01, 0.2), T=0.001)
+    assert solution.parameters["alpha"] == close(0.0518543309189, 4e-5)  # the value at T = 0
+    assert (solution.m[0], solution.coexisting.m[0]) == close((1, 0), 1e-4)
+    assert located(hopfield, "continuous", "T", (0.5, 2), alpha=0.04) == close(1 + 0.04**0.5)
+
+
+@pytest.mark.parametrize(
+    ("model", "load"), [(rk.models.hopfield(3), {}), (rk.models.hopfield(condensed=3), {"alpha": 0})]
+)
+def test_the_mixture_of_three_patterns(model, load):
+    solution = rk.transition(symmetric(model), "spinodal", vary="T", between=(0.1, 0.9), near={"m": [0.5] * 3}, **load)
+    assert [solution.parameters["T"], *solution.m] == close([0.459794239878, *[0.431971155512] * 3], 1e-7)
+
+
+def test_a_ferromagnet_jumps_at_zero_field():
+    assert located(random_field, "first_order", "h", (-0.2, 0.2), T=0.8, J0=1.5, sigma=0) == close(0)
+
+
+def test_the_tricritical_point_of_three_state_spins():
+    assert located(three_state, "continuous", "T", (0.5, 1.5), D=0, h=0) == close(0.790165897741)
+    # On the continuous line one mode vanishes. The tricritical point is where the other does too.
+    line = [
+        rk.transition(three_state, "continuous", vary="D", between=(0.7, 1), T=T, h=0)
+        for T in np.linspace(0.345, 0.42, 9)
+    ]
+    modes = [solution.modes[1] for solution in line]
+    T, D = (np.polynomial.Polynomial.fit(modes, [x.parameters[name] for x in line], 8)(0) for name in ("T", "D"))
+    assert (T, D) == close((1 / 3, 0.962098120373), 1e-7)
+
+
+@pytest.mark.slow
+def test_the_binary_perceptron_runs_out_of_entropy():
+    solution = rk.transition(
+        symmetric(rk.models.perceptron(spherical=False)), "zero_entropy", vary="alpha", between=(0.1, 1), T=1, kappa=0
+    )
+    assert (solution.parameters["alpha"], solution.q) == close((0.83307859974, 0.563949080085))
+
+
+def test_a_diagram_holds_each_line_and_draws_it():
+    diagram = rk.phase_diagram(hopfield, vary="alpha", between=(0, 0.2), along={"T": [0.02, 0.1, 1.1, 1.2]})
+    np.testing.assert_allclose(diagram["spinodal"][:, 0], [0.1381840572901, 0.1350491897736, np.nan, np.nan], atol=1e-9)
+    np.testing.assert_allclose(diagram["continuous"][:, 0], [np.nan, np.nan, 0.01, 0.04], atol=1e-9)
+    ax = diagram.plot()
+    (drawn,) = [line for line in ax.lines if line.get_label() == "continuous"]
+    np.testing.assert_allclose(drawn.get_xydata(), [[0.01, 1.1], [0.04, 1.2]])
+    plt.close("all")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "reason"),
+    [
+        ({"kind": "melting"}, "spinodal, replicon"),
+        ({"kind": "gardner"}, "not supported"),
+        ({"vary": "J"}, "The parameters are"),
+        ({"between": (1, 1)}, "two different"),
+        ({"between": (-1, 1)}, "nonnegative"),
+        ({"T": 1}, "is varied"),
+    ],
+)
+def test_bad_requests(arguments, reason):
+    with pytest.raises(rk.ReplicatkError, match=reason):
+        rk.transition(sk, **{"kind": "replicon", "vary": "T", "between": (0.1, 1), "h": 0.5, **arguments})
