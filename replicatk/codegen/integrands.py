@@ -29,9 +29,7 @@ class _Printer(ScalarPrinter):
         return symbol.name
 
     def digits(self, value: sp.Expr) -> str:
-        """Exact, or with more digits than any run asks for. A float stands for the decimal that the user typed."""
-        if value.is_Float:
-            return f'"{float(value)!r}"'
+        """Exact, or with more digits than any run asks for."""
         return str(value) if value.is_Rational and value.q in (1, 2, 4, 8) else f'"{value.evalf(MAX_DIGITS + 30)}"'
 
     def call(self, name: str, *arguments: str) -> str:

@@ -11,7 +11,7 @@ import sympy as sp
 from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language import algebra, words
 from replicatk.language.printing import Verbatim
-from replicatk.language.symbols import MatrixSymbol, N, as_scalar, kind_of, parameters_of, t
+from replicatk.language.symbols import MatrixSymbol, N, as_scalar, kind_of, parameters_of, t, with_exact_decimals
 from replicatk.language.vectors import NonScalar, VectorExpr
 
 _SIGNS = {"symmetric": 1, "antisymmetric": -1}
@@ -171,7 +171,7 @@ def checked_scale(scale: Any, name: str) -> sp.Expr:
         raise InvalidInput(
             f"the scale of `{name}` may hold only real parameters, not `{scale}`. Multiply by it instead."
         )
-    return size
+    return with_exact_decimals(size)
 
 
 class RandomMatrix(MatrixExpr):

@@ -7,7 +7,7 @@ import sympy as sp
 from replicatk.errors import UnsupportedModel
 from replicatk.language.nodes import Inner, Leaf
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import N
+from replicatk.language.symbols import N, with_exact_decimals
 
 
 class NoPowerLaw(UnsupportedModel):
@@ -19,7 +19,7 @@ class NoPowerLaw(UnsupportedModel):
 
 def with_exact_exponents(expr: sp.Expr) -> sp.Expr:
     """x**0.5 as √x. SymPy does not take the float for the fraction, so their powers of N would not match."""
-    return expr.replace(lambda x: x.is_Pow and x.exp.is_Float, lambda x: x.base ** sp.Rational(repr(float(x.exp))))
+    return expr.replace(lambda x: x.is_Pow and x.exp.is_Float, lambda x: x.base ** with_exact_decimals(x.exp))
 
 
 def leading(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr]:

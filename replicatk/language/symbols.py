@@ -165,6 +165,11 @@ def as_scalar(value: Any, role: str) -> sp.Expr:
     return scalar
 
 
+def with_exact_decimals(expr: sp.Basic) -> sp.Basic:
+    """Each float as the decimal that the user typed, so that algebra on it cancels exactly."""
+    return expr.xreplace({number: sp.Rational(repr(float(number))) for number in expr.atoms(sp.Float)})
+
+
 def kind_of(value: Any) -> str:
     """What to call an operand in an error message."""
     return "scalar" if isinstance(value, sp.Expr | int | float) else getattr(value, "kind", type(value).__name__)

@@ -23,6 +23,7 @@ from replicatk.language.symbols import (
     as_scalar,
     kind_of,
     parameters_of,
+    with_exact_decimals,
 )
 
 Item = TypeVar("Item")
@@ -178,8 +179,7 @@ def listed_values(values: Sequence[Any] | None, name: str) -> sp.Tuple:
         raise InvalidInput(
             f"`values={values}` of `{name}` must list real numbers, such as (-1, 1). Omit it for Gaussian entries."
         )
-    whole = (sp.Integer(entry) if entry.is_Float and float(entry).is_integer() else entry for entry in entries)
-    return sp.Tuple(*sorted(whole, key=sp.default_sort_key))
+    return sp.Tuple(*sorted(map(with_exact_decimals, entries), key=sp.default_sort_key))
 
 
 class RandomVector(VectorExpr):
@@ -250,7 +250,7 @@ class Patterns(Family[VectorExpr]):
                 f"only finitely many patterns can be frozen, not {count}. To quench them all, set n = 0."
             )
         details = listed_values(values, name), int(bool(frozen)), int(condensed)
-        self.symbol = RandomSymbol(name, int(size) if size.is_number else size, *details)
+        self.symbol = RandomSymbol(name, with_exact_decimals(size), *details)
 
     def _at(self, member: Member) -> VectorExpr:
         return vector_of(member)

@@ -23,6 +23,7 @@ from replicatk.language.symbols import (
     n,
     parameters_of,
     t,
+    with_exact_decimals,
 )
 from replicatk.language.text import latex_name, unused_name
 from replicatk.semantics.model import plain
@@ -65,7 +66,7 @@ class Hamiltonian(Printable):
         self.labels = overlap_labels(self.expr)
         for label in (label for label in self.labels if label.name in RESERVED):
             raise InvalidInput(f"results use the name `{label}` for a quantity of their own. Rename that overlap.")
-        self.terms = classify(plain(self.expr), self.spins)
+        self.terms = classify(with_exact_decimals(plain(self.expr)), self.spins)
         self._taken = {symbol.name for symbol in parameters_of(self.expr)}
 
         norm = Inner(self.spins, words.EMPTY, self.spins)

@@ -48,8 +48,8 @@ class Terms:
 
 
 def classify(hamiltonian: sp.Expr, spins: SpinSymbol) -> Terms:
-    many = [family for family in declared(RandomSymbol, hamiltonian) if family.period.has(N)]
-    expr = _written_out(hamiltonian).xreplace({rounded(family.period): family.period for family in many})
+    counts = [family.period for family in declared(RandomSymbol, hamiltonian)]
+    expr = _written_out(hamiltonian).xreplace({rounded(count): count for count in counts})
     if (square := fixed_square(spins)) is not None:
         expr = expr.xreplace({Inner(spins, words.EMPTY, spins): N * square})
 

@@ -56,8 +56,9 @@ def test_the_asymptotes_of_the_stability_line():
     tau = 1 - T
     assert sp.expand(sk.stability_line(T=1, h=0, n=0).lhs - (h**2 + n * tau**2 - 4 * tau**3 / 3)) == 0  # 33
     assert sp.expand(sk.stability_line(T=0, n=0).rhs - 4 * sp.exp(-(h**2) / 2) / (3 * sp.sqrt(2 * sp.pi))) == 0
-    critical = rk.transition(sk, "replicon", vary="n", between=(0, 0.1), T=0.001, h=0).parameters["n"]
-    assert sk.stability_line(T=0, h=0).rhs.subs({T: 0.001, n: critical}) == pytest.approx(0.001, rel=1e-4)
+    for cold in (0.01, 0.001):  # the next order is relatively of the size of n
+        critical = rk.transition(sk, "replicon", vary="n", between=(0, 0.1), T=cold, h=0).parameters["n"]
+        assert float(sk.stability_line(T=0, h=0).rhs.subs({T: cold, n: critical})) == pytest.approx(cold, rel=critical)
     with pytest.raises(rk.InvalidInput, match="not a solution"):
         sk.stability_line(T=2, h=0, n=0)
 

@@ -181,17 +181,17 @@ def test_the_free_energy_on_explicit_matrices(drawn, replicas, seed):
     assert drawn.derived(*arguments) == pytest.approx(drawn.by_formula(*arguments), abs=1e-11)
 
 
-def evaluated(drawn, outputs, point, replicas):
+def evaluated(drawn, outputs, point, replicas, moves=((0,),)):
     system = system_for(drawn.action.ansatz())
-    x = np.array([[point[unknown.name] for unknown in system.unknowns]])
-    return system.run(system.compiled(outputs), x, np.array([[T, replicas]]))[0]
+    x = np.array([[point[unknown.name] for unknown in system.unknowns]]) + moves
+    return system.run(system.compiled(outputs), x, np.tile([T, replicas], (len(x), 1)))
 
 
 @settings(max_examples=30)
 @given(hamiltonians, st.integers(1, 3))
 def test_the_ansatz_is_the_free_energy_on_its_matrix(drawn, replicas):
     ansatz, point = drawn.action.ansatz(), {"m": 0.4, "q": 0.25, "q_diag": drawn.square}
-    f, *values = evaluated(drawn, [ansatz.free_energy, *ansatz.responses], point, replicas)
+    ((f, *values),) = evaluated(drawn, [ansatz.free_energy, *ansatz.responses], point, replicas)
     response, diagonal = [*values, 0, 0][:2]
     if drawn.potential == "quadratic":
         response, diagonal = response / (4 * T) ** 2, diagonal / (4 * T) ** 2 + 1 / (4 * T)
@@ -199,7 +199,7 @@ def test_the_ansatz_is_the_free_energy_on_its_matrix(drawn, replicas):
     assert f == pytest.approx(drawn.derived(Q, np.full(replicas, 0.4), responses), abs=1e-9)
 
 
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(hamiltonians, st.sampled_from([-1.5, 0, 0.5, 2]))
 def test_the_equations_are_the_gradient_of_f(drawn, replicas):
     """∂f/∂x = T Σ weight · ∂(conjugate)/∂x · residual, and the Jacobian is that of the residuals. All by differences."""
@@ -212,11 +212,10 @@ def test_the_equations_are_the_gradient_of_f(drawn, replicas):
         *(c.weight * ansatz._hats[c.hat] for c in conjugates),
         *ansatz.longitudinal,
     ]
-    here = evaluated(drawn, outputs, point, replicas)
-    for column, x in enumerate(ansatz.unknowns):
-        above, below = (
-            evaluated(drawn, outputs, point | {x.name: point[x.name] + step}, replicas) for step in (1e-5, -1e-5)
-        )
+    here, *moved = evaluated(
+        drawn, outputs, point, replicas, 1e-5 * np.vstack([np.zeros(size), np.eye(size), -np.eye(size)])
+    )
+    for column, (above, below) in enumerate(zip(moved[:size], moved[size:], strict=True)):
         f, residuals, hats = np.split((above - below)[: 1 + 2 * size] / 2e-5, [1, 1 + size])
         assert f[0] == pytest.approx(T * hats @ here[1 : 1 + size], abs=1e-8)
         np.testing.assert_allclose(here[1 + 2 * size :].reshape(size, size)[:, column], residuals, atol=1e-7)

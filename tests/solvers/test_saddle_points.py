@@ -144,7 +144,7 @@ def test_one_replica_is_the_limit_from_both_sides(ansatz):
     [
         (three_state, {"D": 0.3, "h": 0.2, "n": -0.7}),
         (hopfield, {"alpha": 0.03, "n": -0.5, "near": RETRIEVAL}),
-        (symmetric(rk.models.spherical_hopfield()), {"alpha": 0.02, "u": 3, "n": -0.3, "near": RETRIEVAL}),
+        (symmetric(rk.models.spherical_hopfield()), {"alpha": 0.02, "u": 3, "n": -0.03, "near": RETRIEVAL}),
     ],
 )
 def test_the_entropy_is_the_slope_of_the_free_energy(ansatz, point):

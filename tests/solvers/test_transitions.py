@@ -1,6 +1,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import sympy as sp
 from scipy.optimize import minimize_scalar
 
 import replicatk as rk
@@ -140,3 +141,15 @@ def test_a_diagram_holds_each_line_and_draws_it():
 def test_bad_requests(arguments, reason):
     with pytest.raises(rk.ReplicatkError, match=reason):
         rk.transition(sk, **{"kind": "replicon", "vary": "T", "between": (0.1, 1), "h": 0.5, **arguments})
+
+
+def test_no_line_is_lost_around_a_tricritical_point():
+    """Without couplings these are Blume and Capel's spins, whose tricritical point is at T = 1/3, D = ln(4)/3."""
+    s, D = rk.Spins("s", (-1, 0, 1)), sp.Symbol("D")
+    fields = np.log(4) / 3 + np.array([-0.2, -0.01, -0.002, 0.002, 0.01, 0.03])
+    ansatz = symmetric(-(s.sum() ** 2) / (2 * rk.N) + D * s @ s)
+    diagram = rk.phase_diagram(ansatz, ["continuous", "first_order"], vary="T", between=(0.05, 1), along={D: fields})
+    assert diagram["continuous"].count("crossing").values.tolist() == [1, 1, 1, 0, 0, 0]
+    assert diagram["first_order"].count("crossing").values.tolist() == [0, 0, 0, 1, 1, 1]
+    T = diagram["continuous"].values[:3, 0]
+    np.testing.assert_allclose(T * np.log(2 * (1 - T) / T), fields[:3], atol=1e-9)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replicatk.errors import NoSolution
-from replicatk.solvers.saddle.newton import solved
+from replicatk.solvers.saddle.newton import NOISE, solved
 from replicatk.solvers.saddle.search import MARGINAL
 from replicatk.solvers.saddle.system import Points, SaddleSystem, concatenated
 
@@ -83,16 +83,17 @@ class Continuation:
         square, s = system.largest_square(p), s.copy()
         points = system.points(system.clipped(x, square), self.axis.placed(p, s))
         scales = np.column_stack([system.scales(x, square), np.ones(len(x))])
+        unit = normal / np.linalg.norm(normal, axis=1, keepdims=True)
         converged, rows = np.zeros(len(x), dtype=bool), np.flatnonzero(points.is_valid)
         for _ in range(iterations):
             if not len(rows):
                 break
             now = points.at(rows)
             matrix = np.zeros((len(rows), size + 1, size + 1))
-            matrix[:, :size, :size], matrix[:, size] = now.jacobian, normal[rows]
+            matrix[:, :size, :size], matrix[:, size] = now.jacobian, unit[rows]
             free = normal[rows, -1] == 0
             matrix[free, :size, size] = self._drift(now.at(free))
-            step = -solved(matrix, np.column_stack([now.residual, np.zeros(len(rows))]))
+            step = -solved(matrix, np.column_stack([now.residual, np.zeros(len(rows))]), NOISE)
             step[(np.abs(now.residual) <= 1e-15 * np.abs(now.x)).all(axis=1)] = 0
             length = np.abs(step / scales[rows]).max(axis=1)
             s[rows] += np.where(length < 0.3, step[:, -1], 0)

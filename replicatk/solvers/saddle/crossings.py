@@ -258,7 +258,7 @@ def _pairs_by_line(curves: list[tuple[int, np.ndarray]]) -> list[tuple[tuple[int
 
 
 def _sign_changes(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
-    """Brackets in which the f of two different solutions cross."""
+    """Brackets in which the f of two different solutions may cross."""
     low, high = max(first[0, -2], second[0, -2]), min(first[-1, -2], second[-1, -2])
     if high - low < 1e-9:
         return []
@@ -271,9 +271,8 @@ def _sign_changes(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
     apart = np.abs(one[:, :-2] - other[:, :-2]).max(axis=1, initial=0) > 0.01
     sign = np.sign(np.round(one[:, -1] - other[:, -1], 12))
     changes = np.flatnonzero((sign[:-1] != sign[1:]) & apart[:-1] & apart[1:])
-    # Interpolation can misplace a crossing by a step, so each bracket takes in its neighbours.
-    return [
-        np.stack([one[rows, :-1], other[rows, :-1]])
-        for k in changes
-        for rows in [[max(k - 1, 0), min(k + 2, len(s) - 1)]]
-    ]
+    # Interpolation can misplace a crossing by a step, or miss one where the two barely differ.
+    brackets = [[max(k - 1, 0), min(k + 2, len(s) - 1)] for k in changes]
+    if apart.sum() > 1:
+        brackets.append(np.flatnonzero(apart)[[0, -1]])
+    return [np.stack([one[rows, :-1], other[rows, :-1]]) for rows in brackets]

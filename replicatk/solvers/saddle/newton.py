@@ -10,22 +10,27 @@ _PATIENCE = 12
 _CONVERGED = 1e-9
 # Roots closer than this are one.
 SAME = 2e-7
+# What rounding leaves of a residual that a symmetry makes zero.
+NOISE = 5e-16
 
 
-def solved(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    """A batch of linear systems. A singular one, as at a critical point, gets its least-squares solution."""
-    try:
-        return np.linalg.solve(matrix, vector[:, :, None])[:, :, 0]
-    except np.linalg.LinAlgError:
-        return (np.linalg.pinv(matrix) @ vector[:, :, None])[:, :, 0]
+def solved(matrix: np.ndarray, vector: np.ndarray, noise: float = 0.0) -> np.ndarray:
+    """A batch of linear systems. Along a mode that all but vanishes, as at a bifurcation, `noise` is not amplified."""
+    left, singular, right = np.linalg.svd(np.nan_to_num(matrix))
+    along = (vector[:, None, :] @ left)[:, 0]
+    is_void = (singular == 0) | ((singular < 1e-9) & (np.abs(along) < noise))
+    return (np.where(is_void, 0, along / np.where(is_void, 1, singular))[:, None, :] @ right)[:, 0]
 
 
-def converge(system: SaddleSystem, x: np.ndarray, p: np.ndarray, seeks_stable: np.ndarray) -> tuple[Points, np.ndarray]:
+def converge(
+    system: SaddleSystem, x: np.ndarray, p: np.ndarray, seeks_stable: np.ndarray, groups: np.ndarray | None = None
+) -> tuple[Points, np.ndarray]:
     """The roots that the starts lead to, and the row of the start that led to each.
 
     Newton's method is drawn to any root. Where `seeks_stable` is set, an unstable mode has its sign turned, so
-    that the iteration runs away from unstable roots.
+    that the iteration runs away from unstable roots. Starts with the same entry in `groups` count as one once they meet.
     """
+    groups = np.arange(len(x)) if groups is None else groups
     square = system.largest_square(p)
     current = _admissible(system, x, p)
     rows = np.flatnonzero(current.is_valid)
@@ -40,7 +45,7 @@ def converge(system: SaddleSystem, x: np.ndarray, p: np.ndarray, seeks_stable: n
         jacobian = current.jacobian.copy()
         shift = np.where(seeks_stable[rows], -2 * np.minimum(current.longitudinal, 0), 0)
         jacobian[:, system.ordinary, system.ordinary] += shift[:, None]
-        step = -solved(jacobian, current.residual) / scales
+        step = -solved(jacobian * scales[:, None, :], current.residual, NOISE)
         length = np.abs(step).max(axis=1, initial=0)
         misfit = np.abs(current.residual / scales).max(axis=1, initial=0)
         at_rounding = (np.abs(current.residual) <= 4e-16 * np.abs(current.x)).all(axis=1)
@@ -65,19 +70,24 @@ def converge(system: SaddleSystem, x: np.ndarray, p: np.ndarray, seeks_stable: n
             np.where(shift > 0, stalled[rows] - moved, stalled[rows]),
             np.where(shift > 0, misfit, best[rows]),
         )
-        alive = ~done & (stalled[rows] < _PATIENCE) & (taken > 1e-13) & ~_duplicates(current, rows, seeks_stable)
+        alive = (
+            ~done
+            & (stalled[rows] < _PATIENCE)
+            & (taken > 1e-13)
+            & ~_duplicates(current, groups[rows], seeks_stable[rows])
+        )
         current, rows, radius, previous = current.at(alive), rows[alive], radius[alive], previous[alive]
     return concatenated(found), np.concatenate(origins)
 
 
-def _duplicates(points: Points, rows: np.ndarray, seeks_stable: np.ndarray) -> np.ndarray:
+def _duplicates(points: Points, groups: np.ndarray, seeks_stable: np.ndarray) -> np.ndarray:
     """Iterations that have all but merged with an earlier one."""
     width = 1e-2 * np.minimum(points.p[:, :1], 1)  # roots can be about T apart
     cells = np.where(
-        seeks_stable[rows, None], np.round(points.x / width), np.round(np.log(np.abs(points.x) + 1e-300) * 1e7)
+        seeks_stable[:, None], np.round(points.x / width), np.round(np.log(np.abs(points.x) + 1e-300) * 1e7)
     )
-    keys = np.column_stack([points.p, seeks_stable[rows], cells, np.sign(points.x)])
-    repeated = np.ones(len(rows), dtype=bool)
+    keys = np.column_stack([groups, seeks_stable, cells, np.sign(points.x)])
+    repeated = np.ones(len(groups), dtype=bool)
     repeated[np.unique(keys, axis=0, return_index=True)[1]] = False
     return repeated
 

@@ -172,8 +172,9 @@ def find_roots(
         seeks_stable = np.arange(starts.shape[1]) < len(seeks_stable)
     count = starts.shape[1]
     flat = starts.reshape(len(p) * count, len(system.unknowns))
-    roots, origins = converge(system, flat, np.repeat(p, count, axis=0), np.tile(seeks_stable, len(p)))
-    return [distinct(system, roots.at(origins // count == row)) for row in range(len(p))]
+    groups = np.repeat(np.arange(len(p)), count)
+    roots, origins = converge(system, flat, np.repeat(p, count, axis=0), np.tile(seeks_stable, len(p)), groups)
+    return [distinct(system, roots.at(groups[origins] == row)) for row in range(len(p))]
 
 
 def physical(system: SaddleSystem, roots: Points) -> int:
