@@ -43,7 +43,7 @@ class Multiprecision(Doubles):
         self.context = mp = mpmath.mp.clone()
         mp.dps = digits
         self.real = mp.mpf
-        functions = {
+        functions: dict[str, Any] = {
             name: getattr(mp, name.replace("arc", "a"), abs) for name in [*ELEMENTARY.values(), *SPECIAL.values()]
         }
         functions |= {"sqrt": mp.sqrt, "log1p": mp.log1p, "expm1": mp.expm1, "maximum": max, "minimum": min}
@@ -64,7 +64,7 @@ class Multiprecision(Doubles):
         """The nodes in double precision, improved by Newton's method on the Legendre polynomial."""
         x, count = self.array(scipy.special.roots_legendre(self.nodes)[0]), self.nodes
         for _ in range(math.ceil(math.log2(self.digits / 8)) + 1):
-            lower, value = 1, x
+            lower, value = np.ones_like(x), x
             for k in range(2, count + 1):
                 lower, value = value, ((2 * k - 1) * x * value - (k - 1) * lower) / k
             slope = count * (x * value - lower) / (x * x - 1)

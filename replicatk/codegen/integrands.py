@@ -123,9 +123,8 @@ class _Body:
         arguments = ", ".join(f"[{', '.join(itertools.islice(texts, len(group)))}]" for group in groups)
         results = {average: self.module.local("mean") for average in [LogMean(measure), *means]}
         self.names |= results
-        self.lines.append(
-            f"[{', '.join(map(str, results.values()))}] = average.{type(measure).__name__.lower()}({function}, {arguments})"
-        )
+        targets = ", ".join(map(str, results.values()))
+        self.lines.append(f"[{targets}] = average.{type(measure).__name__.lower()}({function}, {arguments})")
 
 
 def _split(expressions: Sequence[sp.Expr], measure: Measure) -> tuple[list[sp.Expr], dict[sp.Expr, sp.Symbol]]:

@@ -9,6 +9,7 @@ Measures nest, with the LogMean of one as the ψ of the next. Gaussian integrals
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -303,6 +304,14 @@ def _of_average(average: Average, symbol: sp.Symbol) -> sp.Expr:
     if spread != 0:
         own += spread * (derivative(derivative(f, h), h) + 2 * x * derivative(f, h) * slope)
     return measure.mean(own + f * score) - average * measure.mean(score)
+
+
+def corner_arguments(function: sp.Expr) -> set[sp.Expr]:
+    """What vanishes where a function may fail to be analytic."""
+    arguments = {node.args[0] for node in function.atoms(sp.Abs, sp.sign, sp.Heaviside)}
+    arguments |= {node.base for node in function.atoms(sp.Pow) if not node.exp.is_integer and node.base.is_polynomial()}
+    pairs = (itertools.combinations(node.args, 2) for node in function.atoms(sp.Rel, sp.Max, sp.Min))
+    return arguments | {first - second for pair in pairs for first, second in pair}
 
 
 def nested_mean(integrand: sp.Expr, measures: Iterable[Measure]) -> sp.Expr:

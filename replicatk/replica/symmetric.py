@@ -10,6 +10,7 @@ from replicatk.errors import UnsupportedModel
 from replicatk.language.measures import Discrete, Gaussian, Mean, Measure, derivative, nested_mean
 from replicatk.language.printing import Printable, Verbatim
 from replicatk.language.symbols import N, T, as_scalar, n, parameters_of
+from replicatk.replica.anomalous import pattern_response, site_response
 from replicatk.replica.asymptotes import Saddle, at_low_temperature, near_a_point
 from replicatk.replica.nodes import PatternTrace, ReplicaSum, SiteTrace, symmetric
 from replicatk.replica.theory import BETA, Theory
@@ -78,7 +79,9 @@ class ReplicaSymmetric(Printable):
     def equations(self) -> Relations:
         """Each order parameter equals its average. On the sphere, one more equation fixes λ."""
         h = self.hamiltonian
-        rows = [(x, self._averages[x]) for x in self.unknowns if x != self.theory.multiplier]
+        rows: list[tuple[sp.Expr, sp.Expr]] = [
+            (x, self._averages[x]) for x in self.unknowns if x != self.theory.multiplier
+        ]
         if self.theory.multiplier is not None:
             known = h.q if h.q in self.unknowns else 0
             rows.append((1 - known, self._physical(self._slopes[h.q_diag] - self._slopes.get(known, 0))))
@@ -112,6 +115,25 @@ class ReplicaSymmetric(Printable):
         )
         curvature = sp.Add(*map(self._physical, [BETA**2 * theory.covariance.diff(q, 2), *patterns]))
         return 1 - curvature * self._physical(self._site.response(2))
+
+    @functools.cached_property
+    def anomalous(self) -> sp.Matrix:
+        """Its eigenvalues are the modes in which one replica differs from the rest, normalised like `longitudinal`."""
+        theory, h = self.theory, self.hamiltonian
+        own = {c: average.function for average, c in theory.sources.items() if c.order in self.unknowns}
+        diagonal = [theory.diagonal] if theory.diagonal and (theory.multiplier or h.q_diag in self.unknowns) else []
+        functions, conjugates = [*own.values(), *[h.spin**2] * len(diagonal)], [*own, *diagonal]
+        site = site_response(self._site, functions, h.spin, [c.share for c in conjugates])
+        if theory.multiplier:  # its own λ holds each replica on the sphere
+            keep = [*range(len(own)), -1]
+            site, conjugates = site[keep, keep] - site[keep, -2] * site[-2, keep] / site[-2, -2], list(own)
+        conjugates.append(theory.pair)
+        energy = sp.Matrix([[derivative(symmetric(c.value), other.order) for other in conjugates] for c in conjugates])
+        for term, channel in zip(theory.patterns, self._patterns, strict=True):
+            response = term.load * pattern_response(channel, has_diagonal=h.q_diag.is_Symbol)
+            energy[-response.rows :, -response.rows :] += response
+        site, energy = (matrix.applyfunc(lambda x: self._physical(x, sp.sympify)) for matrix in (site, energy))
+        return sp.eye(len(conjugates)) - site * energy
 
     @functools.cached_property
     def energy(self) -> sp.Expr:
@@ -166,6 +188,8 @@ class ReplicaSymmetric(Printable):
         named = match([*self.parameters, *self.unknowns], point, params)
         values = {x: sp.nsimplify(as_scalar(value, f"the value of `{x}`"), rational=True) for x, value in named.items()}
         saddle = Saddle(self.unknowns, self.residuals, self.replicon.xreplace(self.responses), h.q, h.q_diag)
+        if self.theory.multiplier is not None:  # on the sphere at q = 0, ⟨s²⟩ = 1/λ = 1
+            values.setdefault(self.theory.multiplier, sp.S.One)
         if values.get(T) == 0:
             return at_low_temperature(saddle).subs({x: value for x, value in values.items() if x != T})
         return near_a_point(saddle, values)

@@ -4,14 +4,25 @@ A Gaussian field z with the variance of the off-diagonal element decouples the r
 is then the n-th power of the trace over one, whatever n is.
 """
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import sympy as sp
 
 from replicatk.errors import TooLarge, UnsupportedModel
-from replicatk.language.measures import Discrete, Gaussian, Grouped, Line, Measure, Variable, derivative, nested_mean
+from replicatk.language.measures import (
+    Discrete,
+    Gaussian,
+    Grouped,
+    Line,
+    Measure,
+    Variable,
+    corner_arguments,
+    derivative,
+    nested_mean,
+)
 from replicatk.language.monomials import monomials
 from replicatk.language.nodes import family_of
 from replicatk.language.symbols import n
@@ -30,10 +41,21 @@ class Channel(NamedTuple):
     psi: sp.Expr
     field: Variable
     measures: list[Measure]
+    # Each Gaussian entry that went into a field, with that field and the entry's strength in it.
+    merged: Mapping[Variable, tuple[Variable, sp.Expr]] = {}
+    # ψ with one more term in the exponent of the spin.
+    with_source: Callable[[sp.Expr], sp.Expr] = sp.sympify
 
     @property
     def value(self) -> sp.Expr:
         return self.measures[-1].log_mean()
+
+    def mean(self, integrand: sp.Expr) -> sp.Expr:
+        for measure in self.measures:
+            for entry, (field, strength) in self.merged.items():
+                integrand = _by_parts(integrand, entry, strength, measure) if field in measure.variables else integrand
+            integrand = measure.mean(integrand)
+        return integrand
 
     def response(self, order: int) -> sp.Expr:
         """⟨(the derivative of ψ of this order by the field)²⟩."""
@@ -44,6 +66,19 @@ class Channel(NamedTuple):
             lambda x: x.is_Add and (1 - x).is_Pow and isinstance((1 - x).base, sp.tanh), _sech
         )
         return nested_mean(slope**2, self.measures)
+
+
+def _by_parts(integrand: sp.Expr, entry: Variable, strength: sp.Expr, measure: Measure) -> sp.Expr:
+    """Eliminate a Gaussian entry that is part of the field: ⟨η F⟩ = ⟨∂F/∂η⟩ + strength ⟨F′ + x ψ′ F⟩."""
+    (field,), total = measure.variables, []
+    for power, factor in monomials(integrand, [entry]).items():
+        if power == 1:
+            total.append(factor)
+            continue
+        moved = derivative(factor, field) + measure.tilt * derivative(measure.psi, field) * factor
+        lower = power / entry
+        total.append(_by_parts(derivative(lower, entry) * factor + strength * lower * moved, entry, strength, measure))
+    return sp.Add(*total)
 
 
 def _sech(difference: sp.Expr) -> sp.Expr:
@@ -61,10 +96,12 @@ def site_channel(trace: SiteTrace) -> Channel:
     s, variance = trace.spin, symmetric(trace.pair)
     exponent = symmetric(trace.single) - variance * s**2 / 2
     z, y = _fresh(["z"], trace), _fresh(["y"], trace)
-    exponent, tilted, tilted_variance = _merged(exponent, trace.tilted, s)
-    exponent, frozen, frozen_variance = _merged(exponent, trace.frozen, s)
-    outer_field = y if frozen_variance != 0 else 0
-    psi = _one_spin(exponent + (z + outer_field) * s, s, trace.values, z)
+    exponent, tilted, in_tilted = _merged(exponent, trace.tilted, s)
+    exponent, frozen, in_frozen = _merged(exponent, trace.frozen, s)
+    tilted_variance, frozen_variance = (sp.Add(*(x**2 for x in part.values())) for part in (in_tilted, in_frozen))
+    outer_field = y if in_frozen else 0
+    with_source = functools.partial(_one_spin, exponent + (z + outer_field) * s, s, trace.values)
+    psi = with_source(sp.S.Zero)
 
     kinks = _crossings(exponent, s, trace.values)
     shifted = [(position - outer_field, width) for position, width in kinks]
@@ -73,27 +110,30 @@ def site_channel(trace: SiteTrace) -> Channel:
     if frozen_variance != 0:
         measures.append(Gaussian.of([y], 0, measures[-1].log_mean(), [frozen_variance], _for_each_value(kinks, tilted)))
     _wrap(measures, frozen, 0)
-    return Channel(psi, z, measures)
+    merged = {entry: (field, x) for field, part in ((z, in_tilted), (y, in_frozen)) for entry, x in part.items()}
+    return Channel(psi, z, measures, merged, with_source)
 
 
 def _law(entry: Variable) -> tuple[sp.Expr, ...]:
     return family_of(entry.details[0]).values
 
 
-def _merged(exponent: sp.Expr, entries: Sequence[Variable], s: Variable) -> tuple[sp.Expr, list[Variable], sp.Expr]:
+def _merged(
+    exponent: sp.Expr, entries: Sequence[Variable], s: Variable
+) -> tuple[sp.Expr, list[Variable], dict[Variable, sp.Expr]]:
     """A Gaussian entry that only multiplies the spin is one more Gaussian field: the variances add.
 
-    Returns the exponent without such entries, the other entries, and that variance.
+    Returns the exponent without such entries, the other entries, and the strength of each merged one.
     """
-    others, variance = [], sp.S.Zero
+    others, strengths = [], {}
     for entry in entries:
         strength = derivative(derivative(exponent, entry), s)
         rest = exponent.xreplace({entry: sp.S.Zero})
         if _law(entry) or strength.has(Variable) or monomials(exponent - rest - strength * entry * s, [entry, s]):
             others.append(entry)
         else:
-            exponent, variance = rest, variance + strength**2
-    return exponent, others, variance
+            exponent, strengths[entry] = rest, strength
+    return exponent, others, strengths
 
 
 def _wrap(measures: list[Measure], entries: Sequence[Variable], tilt: sp.Expr) -> None:
@@ -110,8 +150,9 @@ def _wrap(measures: list[Measure], entries: Sequence[Variable], tilt: sp.Expr) -
         measures.append(Discrete.of(listed, tilt, measures[-1].log_mean(), map(_law, listed)))
 
 
-def _one_spin(exponent: sp.Expr, s: Variable, values: Sequence[sp.Expr], field: Variable) -> sp.Expr:
-    """ψ = ln Tr exp(exponent)."""
+def _one_spin(exponent: sp.Expr, s: Variable, values: Sequence[sp.Expr], source: sp.Expr) -> sp.Expr:
+    """ψ = ln Tr exp(exponent + source)."""
+    exponent += source
     if not values:
         line = Line.of([s], 1, exponent, [0, 1], _corners(exponent, s))
         return line.log_mean() - (sp.log(2 * sp.pi) + 1) / 2
@@ -142,15 +183,8 @@ def _for_each_value(kinks: Kinks, entries: Sequence[Variable]) -> Kinks:
 
 def _corners(function: sp.Expr, x: Variable) -> Kinks:
     """Where a function of x is not analytic."""
-    arguments = {node.args[0] for node in function.atoms(sp.Abs, sp.sign, sp.Heaviside)}
-    arguments |= {
-        node.base for node in function.atoms(sp.Pow) if not node.exp.is_integer and node.base.is_polynomial(x)
-    }
-    arguments |= {
-        u - v for node in function.atoms(sp.Rel, sp.Max, sp.Min) for u, v in itertools.combinations(node.args, 2)
-    }
     corners = set()
-    for argument in (argument for argument in arguments if x in argument.free_symbols):
+    for argument in (argument for argument in corner_arguments(function) if x in argument.free_symbols):
         try:
             corners |= {root for root in sp.solve(argument, x) if not root.has(Variable, sp.I)}
         except NotImplementedError as error:

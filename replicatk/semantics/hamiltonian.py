@@ -1,5 +1,6 @@
 """A Hamiltonian, and the order parameters that its terms call for."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import sympy as sp
 from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.indices import Index, unreduced
-from replicatk.language.measures import Variable
+from replicatk.language.measures import Variable, corner_arguments, derivative
 from replicatk.language.nodes import ONES, Inner, Member, family_of
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import (
@@ -31,7 +32,22 @@ from replicatk.semantics.names import check_names, names_in, overlap_labels
 from replicatk.semantics.terms import classify, fixed_square, site_disorder, site_function
 
 # What results call their own quantities.
-RESERVED = ("f", "q", "q_diag", "r", "x", "magnetization", "energy", "entropy", "replicon", "error", "stable")
+RESERVED = (
+    "f",
+    "q",
+    "q_diag",
+    "r",
+    "x",
+    "magnetization",
+    "energy",
+    "entropy",
+    "replicon",
+    "error",
+    "stable",
+    "longitudinal",
+    "anomalous",
+)
+_STEP = sp.Rational(1, 10**60)
 
 
 class OrderSymbol(Declared):
@@ -107,6 +123,18 @@ class Hamiltonian(Printable):
         self._taken.add(name)
         return SiteAverage(OrderSymbol(name), product, function, "magnetization" if is_magnetization else name)
 
+    def kink(self) -> sp.Expr | None:
+        """A term of E whose value or slope jumps somewhere, if there is one."""
+        for term in sp.Add.make_args(self.site_energy):
+            for x, argument in itertools.product(term.atoms(OrderSymbol), corner_arguments(term)):
+                for corner in sp.solve(argument, x) if argument.has(x) else []:
+                    others = {y: sp.Rational(1, 3 + k) for k, y in enumerate(sorted(term.free_symbols - {x}, key=str))}
+                    both = sp.Matrix([term, derivative(term, x)])
+                    above, below = (both.subs(x, corner + step).subs(others).evalf() for step in (_STEP, -_STEP))
+                    if any(jump.is_number and abs(jump) > 1e-6 for jump in above - below):
+                        return term
+        return None
+
     def explain(self) -> None:
         """Print what was understood: the kind of each term, the order parameters, and which disorder is tilted."""
         print("\n".join(self._explanation()))
@@ -118,8 +146,8 @@ class Hamiltonian(Printable):
             f"Gaussian couplings {c.disorder}: covariance N*C(q), C = {c.covariance(self.q)}" for c in terms.couplings
         ]
         lines += [
-            f"{p.load}*N uncondensed patterns {p.family}: {'hard constraint' if p.is_hard else 'potential'} V({p.field}) = "
-            f"{p.potential}, for fields with the covariance of the spins"
+            f"{p.load}*N uncondensed patterns {p.family}: {'hard constraint' if p.is_hard else 'potential'} "
+            f"V({p.field}) = {p.potential}, for fields with the covariance of the spins"
             for p in terms.potentials
         ]
         used = [average for average in self.averages if self.site_energy.has(average.symbol)]

@@ -202,7 +202,7 @@ def test_the_ansatz_is_the_free_energy_on_its_matrix(drawn, replicas):
 @settings(max_examples=20)
 @given(hamiltonians, st.sampled_from([-1.5, 0, 0.5, 2]))
 def test_the_equations_are_the_gradient_of_f(drawn, replicas):
-    """∂f/∂x = T Σ weight · ∂(conjugate)/∂x · residual, and the Jacobian is that of the residuals. All by differences."""
+    """∂f/∂x = T Σ weight · ∂(conjugate)/∂x · residual, and the Jacobian is that of the residuals."""
     ansatz, point = drawn.action.ansatz(), {"m": 0.4, "q": 0.25, "q_diag": drawn.square}
     size = len(ansatz.unknowns)
     conjugates = [next(c for c in ansatz.theory.conjugates if c.order == x) for x in ansatz.unknowns]
@@ -219,3 +219,15 @@ def test_the_equations_are_the_gradient_of_f(drawn, replicas):
         f, residuals, hats = np.split((above - below)[: 1 + 2 * size] / 2e-5, [1, 1 + size])
         assert f[0] == pytest.approx(T * hats @ here[1 : 1 + size], abs=1e-8)
         np.testing.assert_allclose(here[1 + 2 * size :].reshape(size, size)[:, column], residuals, atol=1e-7)
+
+
+@settings(max_examples=15)
+@given(hamiltonians)
+def test_without_replicas_the_anomalous_modes_are_the_longitudinal_ones(drawn):
+    ansatz = drawn.action.ansatz()
+    outputs = [
+        sp.eye(matrix.rows).det() if not matrix.rows else (matrix - sp.eye(matrix.rows) / 2).det(method="berkowitz")
+        for matrix in (ansatz.anomalous, ansatz.longitudinal)
+    ]
+    ((anomalous, longitudinal),) = evaluated(drawn, outputs, {"m": 0.4, "q": 0.25, "q_diag": drawn.square}, 0)
+    assert anomalous * 2**ansatz.anomalous.rows == pytest.approx(longitudinal * 2**ansatz.longitudinal.rows, abs=1e-8)

@@ -106,7 +106,7 @@ def test_the_tricritical_point_of_three_state_spins():
     ]
     modes = [solution.modes[1] for solution in line]
     T, D = (np.polynomial.Polynomial.fit(modes, [x.parameters[name] for x in line], 8)(0) for name in ("T", "D"))
-    assert (T, D) == close((1 / 3, 0.962098120373), 1e-7)
+    assert close((1 / 3, 0.962098120373), 1e-7) == (T, D)
 
 
 @pytest.mark.slow
@@ -153,3 +153,28 @@ def test_no_line_is_lost_around_a_tricritical_point():
     assert diagram["first_order"].count("crossing").values.tolist() == [0, 0, 0, 1, 1, 1]
     T = diagram["continuous"].values[:3, 0]
     np.testing.assert_allclose(T * np.log(2 * (1 - T) / T), fields[:3], atol=1e-9)
+
+
+@pytest.mark.parametrize("n", [2.005, 2.02, 2.1])
+def test_a_weakly_first_order_transition_is_found_on_a_wide_range(n):
+    solution = rk.transition(sk, "first_order", vary="T", between=(0.5, 2), h=0, n=n)
+    assert 1 < solution.parameters["T"] < 1 + (n - 2) ** 2
+    assert solution.f == close(solution.coexisting.f, 1e-13)
+    with pytest.raises(rk.NoSolution):
+        located(sk, "continuous", "T", (0.5, 2), h=0, n=n)
+
+
+def test_narrow_ranges_and_their_ends():
+    assert located(sk, "first_order", "T", (1.10165, 1.10166), h=0, n=3) == close(1.101658886484)
+    assert located(sk, "spinodal", "T", (1.11478, 1.11477), h=0, n=3) == close(1.11477436609)
+    for between in ((0.999999, 1.000001), (0.5, 1), (1, 2), (0.001, 100)):
+        assert located(sk, "continuous", "T", between, h=0) == close(1)
+    assert located(random_field, "first_order", "h", (0, 1), T=0.8, J0=1.5, sigma=0) == close(0)
+
+
+def test_spherical_spins_over_five_decades():
+    solution = rk.transition(
+        symmetric(rk.models.p_spin(3, True)), "first_order", vary="T", between=(0.001, 100), h=0, n=3
+    )
+    q, T = solution.q, solution.parameters["T"]
+    assert q**3 / (2 * T**2) + (2 * np.log(1 - q) + np.log(1 + 2 * q)) / 6 == close(0)

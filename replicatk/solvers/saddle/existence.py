@@ -13,7 +13,7 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.nodes import Member
 from replicatk.language.symbols import N, T, n
 from replicatk.semantics import parameters
-from replicatk.solvers.saddle.system import STANDARD, SaddleSystem
+from replicatk.solvers.saddle.system import STANDARD, SaddleSystem, evaluated
 
 _TILTS = np.concatenate([sign * np.geomspace(1e-3, 1e5, 161) for sign in (1, -1)])
 
@@ -45,7 +45,7 @@ def obstacle(system: SaddleSystem, p: np.ndarray) -> str | None:
         if load < 0:
             return f"the count of `{potential.family}` is negative. Check its parameters."
         if potential.is_hard and values[n] < 0 and load:
-            return f"at n < 0 the samples in which `{potential.potential}` leaves no state have infinite weight. Use n ≥ 0."
+            return f"at n < 0 a sample without states has infinite weight, so `{potential.potential}` needs n ≥ 0."
         if (
             values[n] > 0
             and load
@@ -55,6 +55,8 @@ def obstacle(system: SaddleSystem, p: np.ndarray) -> str | None:
                 f"at n = {values[n]:g} and T = {values[T]:g} every pattern of `{potential.family}` gains more by "
                 f"condensing, through `{potential.summand}`, than that costs, so ln⟨⟨Zⁿ⟩⟩ grows as N². Lower n or raise T."
             )
+    if not h.spins.values and (energies := evaluated(_localised(system), p[None])[0])[1] < min(2 * energies[0], -1e3):
+        return f"the energy `{h.site_energy}` has no lower bound, as the spins gather on a few sites. Confine them."
     for average in (average for average in h.averages if values[n] > 0 and average.symbol in system.unknowns):
         base = average.product.left
         family = base.family if isinstance(base, Member) else base
@@ -69,6 +71,21 @@ def obstacle(system: SaddleSystem, p: np.ndarray) -> str | None:
                     f"`{alone}`, so ⟨⟨Zⁿ⟩⟩ is infinite. Use n ≤ 0, `frozen=True`, or patterns with listed `values`."
                 )
     return None
+
+
+@functools.lru_cache(maxsize=64)
+def _localised(system: SaddleSystem) -> Integrands:
+    """The lowest energy with the whole length of spherical spins on one site in 10⁴, and on one in 10⁸."""
+    h = system.ansatz.hamiltonian
+    ones = dict.fromkeys(h.entries, sp.S.One)
+
+    def energy(s: int) -> sp.Expr:
+        there, elsewhere = (
+            {a.symbol: a.function.xreplace(ones | {h.spin: sp.S(x)}) for a in h.averages} for x in (s, 0)
+        )
+        return h.site_energy.xreplace({x: elsewhere[x] + there[x] / s**2 for x in there})
+
+    return Integrands(system.parameters, [sp.Min(energy(s), energy(-s), evaluate=False) for s in (10**2, 10**4)])
 
 
 @functools.lru_cache(maxsize=256)

@@ -1,26 +1,27 @@
 """A saddle point as the user sees it, with an error for each number."""
 
-import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.arithmetic import Multiprecision
 from replicatk.errors import InvalidInput, NoSolution
 from replicatk.language.nodes import unnamed
 from replicatk.language.symbols import N
 from replicatk.plotting.phases import plot_overlap
 from replicatk.replica.symmetric import ReplicaSymmetric
 from replicatk.semantics.parameters import whole_number
-from replicatk.solvers.saddle.newton import solved
-from replicatk.solvers.saddle.quadrature import Quadrature
-from replicatk.solvers.saddle.system import STANDARD, STRICT, Points, SaddleSystem
+from replicatk.solvers.saddle.measurement import measured
+from replicatk.solvers.saddle.system import Points, SaddleSystem
 
-_EPSILON = 2.3e-16
-_LENGTHS = np.geomspace(1e-10, 1e-2, 17)
+# What it means if each kind of mode is negative.
+_MODES = {
+    "replicon": "the replicon is negative, so replica symmetry is broken and f is not the true free energy",
+    "longitudinal": "a longitudinal mode is negative, so this is not a physical extremum of f",
+    "anomalous": "an anomalous mode is negative, so a replica gains by leaving the others",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -67,7 +68,7 @@ class Solution:
     @property
     def instabilities(self) -> list[str]:
         """The modes that are negative beyond their errors."""
-        return [mode for mode in ("replicon", "longitudinal") if self.values[mode] < -self.errors[mode]]
+        return [mode for mode in _MODES if self.values[mode] < -self.errors[mode]]
 
     @property
     def stable(self) -> bool:
@@ -75,7 +76,7 @@ class Solution:
         return not self.instabilities
 
     def loop(self, k: int, matrix: Any = None) -> Any:
-        """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted value."""
+        """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted one."""
         h, is_double = self.ansatz.hamiltonian, isinstance(self.f, float)
         numbers = {x: sp.Rational(repr(self.parameters[x.name])) for x in self.ansatz.parameters}
         numbers |= {
@@ -92,11 +93,7 @@ class Solution:
 
     def __repr__(self) -> str:
         point = ", ".join(f"{name} = {value:.10g}" for name, value in self.parameters.items())
-        reasons = {
-            "replicon": "the replicon is negative, so replica symmetry is broken and f is not the true free energy",
-            "longitudinal": "a longitudinal mode is negative, so this is not a physical extremum of f",
-        }
-        verdict = "; ".join(reasons[mode] for mode in self.instabilities)
+        verdict = "; ".join(_MODES[mode] for mode in self.instabilities)
         lines = [f"Replica-symmetric solution at {point}", f"UNSTABLE: {verdict}" if verdict else "locally stable"]
         for name, value in self.values.items():
             texts = [f"{x:.12g}" if isinstance(x, float) else str(x) for x in np.ravel(value).tolist()]
@@ -106,86 +103,17 @@ class Solution:
 
 
 def solution_at(system: SaddleSystem, point: Points, digits: int | None = None) -> Solution:
-    """Measure a root with two different quadratures, and carry their difference through the equations."""
-    x, p, named = point.x[0], point.p[0], len(system.names)
-    scales = system.scales(point.x, system.largest_square(point.p))[0]
-    x = np.where(np.abs(x) < 1e-14 * scales, 0.0, x)
-    rough, fine, rounding = STANDARD, STRICT, _EPSILON
-    if digits is not None:
-        (rough, fine), rounding = _quadratures(digits), 10.0 ** -(digits + 10)
-        x, p = _polished(system, x, p, point.jacobian[0], rough, 100 * rounding * scales)
-    first, second = (system.run(system.observables, x[None], p[None], rule)[0] for rule in (rough, fine))
-    noise = np.abs(first - second).astype(float) + 16 * rounding * np.maximum(np.abs(second.astype(float)), 1)
-    # Terms of order 1/T² cancel in the exponent, and so terms of order 1/T in f.
-    noise[: named + 2] += (
-        16 * rounding * max(1, abs(float(p[1]))) * system.largest_square(point.p)[0] / min(1, float(p[0]))
-    )
-    misfit = np.abs(second[named + 2 :].astype(float)) + noise[named + 2 :]
-    changes, mode_error = _sensitivity(system, point, misfit, rounding / _EPSILON)
-    errors = 2 * noise + changes
-    if not np.isfinite(errors[: named + 2]).all():
+    measurement = measured(system, point, digits)
+    if not np.isfinite(measurement.errors).all():
         raise NoSolution(f"an average does not converge at {system.described(point.p[0])}. Move away from this point.")
+    names = [*system.names, *((name, None) for name in ("f", *_MODES))]
 
-    second = np.where(np.abs(second) < errors / 100, 0, second)
-    plain = second.tolist() if digits is None else [_quadratures(digits)[0].xp.real(value) for value in second]
-    values, bounds = {"f": plain[named]}, {"f": errors[named]}
-    for target, numbers in ((values, plain), (bounds, errors.tolist())):
-        for name in dict(system.names):
-            columns = [column for column, (own, _) in enumerate(system.names) if own == name]
-            is_family = system.names[columns[0]][1] is not None
-            target[name] = np.array([numbers[c] for c in columns]) if is_family else numbers[columns[0]]
-        target["replicon"] = numbers[named + 1]
-    values["longitudinal"], bounds["longitudinal"] = float(point.longitudinal[0]), mode_error
+    def by_name(numbers: Sequence[Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {"f": None}
+        for (name, position), number in zip(names, numbers, strict=True):
+            found[name] = number if position is None else np.array([*found.get(name, ()), number])
+        return found
+
     parameters = {symbol.name: float(value) for symbol, value in zip(system.parameters, point.p[0], strict=True)}
-    return Solution(system.ansatz, parameters, values, bounds, np.real_if_close(point.modes[0]))
-
-
-def _sensitivity(system: SaddleSystem, point: Points, misfit: np.ndarray, gain: float) -> tuple[np.ndarray, float]:
-    """How much the observables and the lowest mode can change before the residuals exceed `misfit`.
-
-    That is probed in doubles along each singular vector of the Jacobian, and scaled down for a precision that is
-    higher by `gain`. At a fold or a critical point the residual is not linear in the distance, which is then searched for.
-    """
-    square = system.largest_square(point.p)
-    scales = system.scales(point.x, square)[0]
-    left, singular, right = np.linalg.svd(point.jacobian[0] * scales)
-
-    def moved(direction: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        x = point.x + np.concatenate([lengths, -lengths, [0]])[:, None] * direction * scales
-        return system.clipped(x, np.repeat(square, len(x))), np.repeat(point.p, len(x), axis=0)
-
-    total = np.zeros(system.observables.size + 1)
-    for projection, slope, direction in zip(left.T, singular, right, strict=True):
-        allowed = 2 * np.abs(projection) @ misfit
-        length = allowed / max(slope, 1e-300)
-        probe = max(length / gain, 1e-10)
-        if probe > 1e-9:
-            residual = system.run(system.residuals, *moved(direction, _LENGTHS)) @ projection
-            exceeded = np.abs(residual[:-1] - residual[-1]).reshape(2, -1) > allowed / gain
-            probe = min(probe, _LENGTHS[np.argmax(exceeded.any(axis=0) | (_LENGTHS[-1] == _LENGTHS))])
-            length = min(length, probe * gain ** (1 / 3))
-        x, p = moved(direction, np.array([probe]))
-        values = np.column_stack([system.run(system.observables, x, p), system.points(x, p).longitudinal])
-        change = np.nan_to_num(np.abs(values[:2] - values[2])).max(axis=0) * length / probe
-        change[len(system.names)] *= min(1, length / probe)  # f is stationary
-        total += change
-    return total[:-1], total[-1] + 1e-14 * max(1, np.abs(point.jacobian).max(initial=0), float(point.p[0, 0]) ** -2)
-
-
-@functools.cache
-def _quadratures(digits: int) -> tuple[Quadrature, Quadrature]:
-    return Quadrature(Multiprecision(digits + 10)), Quadrature(Multiprecision(digits + 15))
-
-
-def _polished(
-    system: SaddleSystem, x: np.ndarray, p: np.ndarray, jacobian: np.ndarray, quadrature: Quadrature, goal: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Newton's method with the residual in high precision. The Jacobian in doubles gains a dozen digits a step."""
-    x, p = quadrature.xp.array(x), quadrature.xp.array([repr(float(value)) for value in p])
-    for _ in range(quadrature.xp.digits // 3 if len(x) else 0):
-        residual = system.run(system.residuals, x[None], p[None], quadrature).astype(float)
-        step = solved(jacobian[None], residual)[0]
-        x = x - quadrature.xp.array(step)
-        if (np.abs(step) * 1e-6 <= goal).all():
-            break
-    return x, p
+    values, errors = by_name(measurement.values), by_name(measurement.errors.tolist())
+    return Solution(system.ansatz, parameters, values, errors, np.real_if_close(point.modes[0]))

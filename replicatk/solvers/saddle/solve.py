@@ -9,7 +9,8 @@ from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
 from replicatk.replica.symmetric import ReplicaSymmetric
 from replicatk.semantics.parameters import positive_number, whole_number
 from replicatk.solvers.saddle.existence import obstacle, read_parameters
-from replicatk.solvers.saddle.search import MARGINAL, chosen, find_roots, read_near
+from replicatk.solvers.saddle.near import read_near
+from replicatk.solvers.saddle.search import chosen, find_roots
 from replicatk.solvers.saddle.solution import Solution, solution_at
 from replicatk.solvers.saddle.system import Points, SaddleSystem, system_for
 
@@ -36,8 +37,8 @@ def solve(
     system, p = _point(ansatz, parameters, params)
     target = read_near(system, near)
     for thorough in (False, True):
-        (roots,) = find_roots(system, p, thorough, target)
-        found = roots.longitudinal >= -MARGINAL if target is None else target.distances(system, roots) < _CLOSE
+        (roots,) = find_roots(system, p, target, unstable=thorough or target is not None, thorough=thorough)
+        found = roots.is_stable if target is None else target.distances(system, roots) < _CLOSE
         if found.any():
             break
     if (row := chosen(system, roots, target)) is None:
@@ -58,7 +59,7 @@ def branches(
 ) -> list[Solution]:
     """Every solution that a wide search finds, stable or not, from the lowest f up."""
     system, p = _point(ansatz, parameters, params)
-    (roots,) = find_roots(system, p, thorough=True)
+    (roots,) = find_roots(system, p, unstable=True, thorough=True)
     if not len(roots.x):
         raise NoSolution(f"no solution was found at {system.described(p[0])}. The free energy may not exist there.")
     order = np.lexsort([*-np.round(roots.x, 6).T[::-1], np.round(roots.f, 11)])

@@ -17,6 +17,8 @@ from replicatk.semantics.potentials import PatternPotential
 from replicatk.solvers.saddle.quadrature import Quadrature
 
 STANDARD, STRICT = Quadrature(Doubles(16)), Quadrature(Doubles(25))
+# A mode that is no further below zero than this counts as marginal.
+MARGINAL = 1e-9
 
 
 class Points(NamedTuple):
@@ -28,20 +30,11 @@ class Points(NamedTuple):
     replicon: np.ndarray
     residual: np.ndarray
     jacobian: np.ndarray
-    # The eigenvalues of the longitudinal modes, from the lowest real part up.
+    # The Jacobian's eigenvalues, from the lowest real part up.
     modes: np.ndarray
 
     def at(self, rows: Any) -> "Points":
         return Points(*(part[rows] for part in self))
-
-    def replaced(self, where: np.ndarray, other: "Points") -> "Points":
-        """With the rows of `other` where the mask is set."""
-        return Points(
-            *(
-                np.where(where.reshape(-1, *[1] * (new.ndim - 1)), new, old)
-                for new, old in zip(other, self, strict=True)
-            )
-        )
 
     def store(self, rows: np.ndarray, other: "Points") -> None:
         for part, new in zip(self, other, strict=True):
@@ -54,7 +47,12 @@ class Points(NamedTuple):
 
     @property
     def longitudinal(self) -> np.ndarray:
-        return self.modes.real.min(axis=1, initial=np.inf) if self.modes.shape[1] else np.ones(len(self.x))
+        return self.modes[:, 0].real if self.modes.shape[1] else np.ones(len(self.x))
+
+    @property
+    def is_stable(self) -> np.ndarray:
+        """Within replica symmetry."""
+        return self.longitudinal >= -MARGINAL
 
 
 def concatenated(batches: Sequence[Points]) -> Points:
@@ -62,70 +60,95 @@ def concatenated(batches: Sequence[Points]) -> Points:
 
 
 class SaddleSystem:
+    """The multiplier λ of spherical spins is no unknown here: it is solved for at every point."""
+
     def __init__(self, ansatz: ReplicaSymmetric) -> None:
         self.ansatz, h = ansatz, ansatz.hamiltonian
-        self.unknowns, self.parameters = ansatz.unknowns, ansatz.parameters
-        # The columns of q, q_diag and λ, each empty if that is no unknown, and those of the site averages.
-        self.q, self.q_diag, self.multiplier = (
-            [k for k, x in enumerate(self.unknowns) if x == symbol]
-            for symbol in (h.q, h.q_diag, ansatz.theory.multiplier)
-        )
-        self.ordinary = [k for k in range(len(self.unknowns)) if k not in self.multiplier]
-        self.averages = [k for k in self.ordinary if k not in self.q + self.q_diag]
-        self._equations = self.compiled([ansatz.free_energy, ansatz.replicon, *ansatz.residuals, *ansatz.longitudinal])
-        self._largest_square = self.compiled([sp.Max(*(value**2 for value in h.spins.values or [sp.S.One]))])
+        self.unknowns = [x for x in ansatz.unknowns if x != ansatz.theory.multiplier]
+        self.parameters, self.is_spherical = ansatz.parameters, ansatz.theory.multiplier is not None
+        # The columns of q and of q_diag, each empty if that is no unknown, and those of the site averages.
+        self.q, self.q_diag = ([k for k, x in enumerate(self.unknowns) if x == symbol] for symbol in (h.q, h.q_diag))
+        self.averages = [k for k in range(len(self.unknowns)) if k not in self.q + self.q_diag]
+        self.equations = self.compiled([ansatz.free_energy, ansatz.replicon, *ansatz.residuals, *ansatz.longitudinal])
+        self._square = Integrands(self.parameters, [sp.Max(*(value**2 for value in h.spins.values or [sp.S.One]))])
 
     def compiled(self, outputs: Sequence[sp.Expr]) -> Integrands:
-        responses = self.ansatz.responses
-        return Integrands([*self.unknowns, *self.parameters], [sp.sympify(x).xreplace(responses) for x in outputs])
+        ansatz = self.ansatz
+        return Integrands([*ansatz.unknowns, *self.parameters], [sp.S(x).xreplace(ansatz.responses) for x in outputs])
 
     def run(self, code: Integrands, x: np.ndarray, p: np.ndarray, quadrature: Quadrature = STANDARD) -> np.ndarray:
-        """The outputs of some code, a row for each point."""
-        if not len(x):
-            return np.empty((0, code.size))
-        with np.errstate(all="ignore"):
-            outputs = quadrature.call(code.function, *x.T, *p.T)
-        return np.column_stack([np.broadcast_to(quadrature.xp.array(output), len(x)) for output in outputs])
+        """The outputs of `compiled` code, a row for each point."""
+        return evaluated(code, np.column_stack([self.completed(x, p), p]), quadrature)
+
+    def completed(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """With λ as a last column, where there is one."""
+        return np.column_stack([x, self._multiplier(x, p)]) if x.shape[1] < len(self.ansatz.unknowns) else x
+
+    @functools.cached_property
+    def _constraint(self) -> Integrands:
+        return self.compiled([self.ansatz.free_energy, self.ansatz.residuals[-1], self.ansatz.longitudinal[-1, -1]])
+
+    def _multiplier(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """The λ at which s·s/N = 1. That falls as λ grows, from a pole that the root can lie very close to."""
+        value, low, high = np.ones(len(x)), np.full(len(x), -np.inf), np.full(len(x), np.inf)
+        rows = np.arange(len(x))
+        for _ in range(120):
+            if not len(rows):
+                break
+            now = value[rows]
+            f, shortfall, slope = evaluated(self._constraint, np.column_stack([x[rows], now, p[rows]])).T
+            is_above = np.isfinite(f) & (shortfall > 0)
+            low[rows], high[rows] = np.where(is_above, low[rows], now), np.where(is_above, now, high[rows])
+            with np.errstate(all="ignore"):
+                newton = np.where(np.isfinite(f), now - shortfall * (1 - shortfall) / slope, np.nan)  # for N/s·s
+                outwards = now + np.where(is_above, -2, 15) * np.maximum(np.abs(now), 1)
+                middle = np.where(np.isfinite(low + high)[rows], (low + high)[rows] / 2, outwards)
+            value[rows] = np.where((newton >= low[rows]) & (newton <= high[rows]), newton, middle)
+            settled = np.abs(value[rows] - now) <= 1e-15 * np.maximum(np.abs(now), 1)
+            settled |= np.isfinite(f) & (np.abs(shortfall) < 1e-9) & (value[rows] == newton)
+            value[rows[settled & ~(np.abs(shortfall) < 1e-4)]] = np.nan
+            rows = rows[~settled & (np.abs(now) < 1e17)]
+        return value
 
     def points(self, x: np.ndarray, p: np.ndarray, quadrature: Quadrature = STANDARD) -> Points:
-        size = len(self.unknowns)
-        values = self.run(self._equations, x, p, quadrature)
-        is_valid = np.isfinite(np.delete(values, 1, axis=1)).all(axis=1)
-        jacobian = np.where(is_valid[:, None, None], values[:, 2 + size :].reshape(len(x), size, size), np.eye(size))
-        f = np.where(is_valid, values[:, 0], np.nan)
-        return Points(x, p, f, values[:, 1], values[:, 2 : 2 + size], jacobian, self._modes(jacobian))
-
-    def _modes(self, jacobian: np.ndarray) -> np.ndarray:
-        reduced = jacobian[:, self.ordinary][:, :, self.ordinary]
-        for k in self.multiplier:  # λ follows the others, so as to keep the spins on their sphere
+        size = len(self.ansatz.unknowns)
+        values = self.run(self.equations, x, p, quadrature)
+        residual, jacobian = values[:, 2 : 2 + size], values[:, 2 + size :].reshape(len(x), size, size)
+        if self.is_spherical:  # λ follows the others. That also takes its rounding out of their residuals
             with np.errstate(all="ignore"):
-                reduced = (
-                    reduced
-                    - jacobian[:, self.ordinary, k, None]
-                    * jacobian[:, None, k, self.ordinary]
-                    / jacobian[:, k, k, None, None]
-                )
-        return np.sort_complex(np.linalg.eigvals(np.nan_to_num(reduced)))
+                pull = jacobian[:, :-1, -1] / jacobian[:, -1:, -1]
+                residual = residual[:, :-1] - pull * residual[:, -1:]
+                jacobian = jacobian[:, :-1, :-1] - pull[:, :, None] * jacobian[:, -1:, :-1]
+        is_valid = np.isfinite(values[:, 0] + residual.sum(axis=1) + jacobian.sum(axis=(1, 2)))
+        jacobian = np.where(is_valid[:, None, None], jacobian, np.eye(x.shape[1]))
+        f, modes = np.where(is_valid, values[:, 0], np.nan), np.sort_complex(np.linalg.eigvals(jacobian))
+        return Points(x, p, f, values[:, 1], residual, jacobian, modes)
 
     def described(self, p: np.ndarray) -> str:
         return ", ".join(f"{symbol} = {value:.8g}" for symbol, value in zip(self.parameters, p, strict=True))
 
     def largest_square(self, p: np.ndarray) -> np.ndarray:
-        return self.run(self._largest_square, np.zeros((len(p), len(self.unknowns))), p)[:, 0]
+        return evaluated(self._square, p)[:, 0]
 
-    def scales(self, x: np.ndarray, square: np.ndarray) -> np.ndarray:
+    def scales(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         """The natural size of each unknown."""
-        scales = np.maximum(np.abs(x), np.sqrt(square)[:, None])
-        scales[:, self.q + self.q_diag] = square[:, None]
-        scales[:, self.multiplier] = np.maximum(np.abs(x[:, self.multiplier]), 1)
+        square = self.largest_square(p)[:, None]
+        scales = np.maximum(np.abs(x), np.sqrt(square))
+        scales[:, self.q + self.q_diag] = square
         return scales
 
-    def clipped(self, x: np.ndarray, square: np.ndarray) -> np.ndarray:
+    def clipped(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         """The nearest point with 0 ≤ q ≤ q_diag ≤ the largest s²."""
-        x, ceiling = x.copy(), square[:, None]
+        x, ceiling = x.copy(), self.largest_square(p)[:, None]
         if self.q_diag:
             ceiling = x[:, self.q_diag] = np.clip(x[:, self.q_diag], 0, ceiling)
         x[:, self.q] = np.clip(x[:, self.q], 0, ceiling)
+        return x
+
+    def unsigned(self, points: Points) -> np.ndarray:
+        """x in natural units, without the signs and the order of the overlaps, in which equivalent solutions differ."""
+        x = np.abs(points.x) / self.scales(0 * points.x, points.p)
+        x[:, self.averages] = np.sort(x[:, self.averages], axis=1)
         return x
 
     @functools.cached_property
@@ -135,21 +158,34 @@ class SaddleSystem:
         return [(name, k) for name, x in items for k in (range(len(x)) if isinstance(x, tuple) else [None])]
 
     @functools.cached_property
-    def residuals(self) -> Integrands:
-        return self.compiled(self.ansatz.residuals)
+    def observed(self) -> list[sp.Expr]:
+        return [
+            x for value in self.ansatz.observables.values() for x in (value if isinstance(value, tuple) else [value])
+        ]
 
     @functools.cached_property
     def observables(self) -> Integrands:
-        """The columns of `names`, and then f, the replicon and the residuals."""
-        ansatz = self.ansatz
-        members = (x if isinstance(x, tuple) else (x,) for x in ansatz.observables.values())
-        return self.compiled(
-            [*(x for family in members for x in family), ansatz.free_energy, ansatz.replicon, *ansatz.residuals]
-        )
+        return self.compiled(self.observed)
+
+
+def evaluated(code: Integrands, arguments: np.ndarray, quadrature: Quadrature = STANDARD) -> np.ndarray:
+    """A row of outputs for each row of arguments."""
+    outputs = np.empty((len(arguments), code.size), dtype=arguments.dtype)
+    with np.errstate(all="ignore"):
+        for column, values in zip(
+            outputs.T, quadrature.call(code.function, *arguments.T) if len(outputs) else [], strict=False
+        ):
+            column[...] = quadrature.xp.array(values)
+    return outputs
 
 
 @functools.lru_cache(maxsize=64)
 def _systems(ansatz: ReplicaSymmetric, absent: frozenset[PatternPotential]) -> SaddleSystem:
+    if (kink := ansatz.hamiltonian.kink()) is not None:
+        raise UnsupportedModel(
+            f"the energy `{kink}` has a jump or a corner in its order parameters, so its extrema need not be "
+            "stationary points. Smooth it, as with sqrt(m**2 + 1e-8) for Abs(m)."
+        )
     return SaddleSystem(ReplicaSymmetric(Theory(ansatz.hamiltonian, absent)) if absent else ansatz)
 
 

@@ -19,7 +19,7 @@ from replicatk.semantics.parameters import match
 from replicatk.solvers.saddle.continuation import Axis
 from replicatk.solvers.saddle.crossings import KINDS, Crossings, Lines
 from replicatk.solvers.saddle.existence import checked, read_parameters
-from replicatk.solvers.saddle.search import read_near
+from replicatk.solvers.saddle.near import read_near
 from replicatk.solvers.saddle.solution import Solution
 from replicatk.solvers.saddle.solve import checked_solution
 from replicatk.solvers.saddle.system import SaddleSystem, system_for
@@ -44,16 +44,17 @@ def transition(
     "zero_entropy" are where those vanish. Without `near`, all but a spinodal concern the physical solution.
     """
     system = system_for(ansatz)
-    symbol, axis = _axis(system, vary, between)
+    symbol, asked = _axis(system, vary, between)
+    axis = _widened(system, asked)
     values = read_parameters(system, parameters, params, (symbol,))
     system = system_for(ansatz, values)
     p = np.array([[values.get(x, axis.low) for x in system.parameters]])
-    found = Lines(system, axis, p, read_near(system, near), samples=9).crossings(_kind(kind))
+    found = _within(Lines(system, axis, p, read_near(system, near), samples=9).crossings(_kind(kind)), asked)
     places = [f"{value:.8g}" for value in found.points.p[:, axis.column]]
     if len(places) != 1:
-        where = f"{symbol} between {axis.low:g} and {axis.high:g}"
+        where = f"{symbol} between {asked.low:.10g} and {asked.high:.10g}"
         raise NoSolution(
-            f"there are {len(places)} {kind} points for {where}, at {', '.join(places)}. Narrow `between`, or use `near`."
+            f"there are {len(places)} {kind} points for {where}, at {', '.join(places)}. Narrow `between`."
             if places
             else f"there is no {kind} point for {where}{f' near {near}' * (near is not None)}. Widen `between`."
         )
@@ -80,8 +81,9 @@ class PhaseDiagram:
     def plot(self, ax: Any = None, transpose: bool = False, **style: Any) -> Any:
         """Draw the lines, with the varied parameter on the horizontal axis unless `transpose`. Returns the axes."""
         order = slice(None, None, -1 if transpose else 1)
+        labels = (self.along, self.vary) if transpose else (self.vary, self.along)
         lines = {str(kind): [piece[:, order] for piece in _pieces(values)] for kind, values in self.data.items()}
-        return plot_lines(lines, (self.vary, self.along)[order], ax, **style)
+        return plot_lines(lines, labels, ax, **style)
 
 
 def phase_diagram(
@@ -98,7 +100,8 @@ def phase_diagram(
 ) -> PhaseDiagram:
     """Every transition of these kinds as `vary` runs over `between`, for each value in `along={"T": values}`."""
     system, kinds = system_for(ansatz), [_kind(kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)]
-    symbol, axis = _axis(system, vary, between)
+    symbol, asked = _axis(system, vary, between)
+    axis = _widened(system, asked)
     second, grid = _second_axis(system, along, symbol)
     values = read_parameters(system, parameters, params, (symbol, second))
     system = system_for(ansatz, values)
@@ -107,7 +110,7 @@ def phase_diagram(
     found = {}
     with progress_bar(len(kinds), "phase diagram", progress) as bar:
         for kind in kinds:
-            found[kind] = lines.crossings(kind)
+            found[kind] = _within(lines.crossings(kind), asked)
             bar.update()
     width = max(np.bincount(crossings.line).max(initial=1) for crossings in found.values())
     data = xr.Dataset(
@@ -141,6 +144,24 @@ def _axis(system: SaddleSystem, vary: Any, between: Any) -> tuple[sp.Symbol, Axi
     if ends.shape != (2,) or ends[0] == ends[1]:
         raise InvalidInput(f"`between` must be two different values of `{symbol}`, not {between!r}.")
     return symbol, Axis(system.parameters.index(symbol), *sorted(checked(symbol, end) for end in ends))
+
+
+def _widened(system: SaddleSystem, asked: Axis) -> Axis:
+    """A little more than the range, so that a transition at either end is crossed and differences stay accurate."""
+    symbol, size = system.parameters[asked.column], max(abs(asked.low), abs(asked.high))
+    margin = max(1e-3, 1e-3 * size / (asked.high - asked.low))
+    low, high = float(asked.value(-margin)), float(asked.value(1 + margin))
+    stays = symbol.is_nonnegative or any(p.load.has(symbol) for p in system.ansatz.theory.potentials)
+    return Axis(
+        asked.column,
+        max(low, asked.low / 2) if stays else low,
+        min(high, asked.high / 2) if symbol.is_nonpositive else high,
+    )
+
+
+def _within(found: Crossings, asked: Axis) -> Crossings:
+    values, slack = found.points.p[:, asked.column], 1e-9 * max(abs(asked.low), abs(asked.high))
+    return found.at((values >= asked.low - slack) & (values <= asked.high + slack))
 
 
 def _second_axis(system: SaddleSystem, along: Any, varied: sp.Symbol) -> tuple[sp.Symbol, list[float]]:
