@@ -12,13 +12,12 @@ from replicatk.codegen.scalars import ELEMENTARY, SPECIAL
 
 
 class Doubles:
-    """`nodes` is the number of quadrature points on a panel."""
+    """Quadratures put `nodes` points on a panel, and aim at `digits`."""
 
-    digits = 16
     real: Any = float
 
-    def __init__(self, nodes: int = 16) -> None:
-        self.nodes = nodes
+    def __init__(self, nodes: int, digits: int = 16) -> None:
+        self.nodes, self.digits = nodes, digits
 
     def __getattr__(self, name: str) -> Any:
         return getattr(scipy.special if name in SPECIAL.values() else np, name)
@@ -38,8 +37,7 @@ class Doubles:
 
 class Multiprecision(Doubles):
     def __init__(self, digits: int) -> None:
-        super().__init__(nodes=math.ceil(1.1 * digits))
-        self.digits = digits
+        super().__init__(math.ceil(1.1 * digits), digits)
         self.context = mp = mpmath.mp.clone()
         mp.dps = digits
         self.real = mp.mpf

@@ -224,10 +224,10 @@ def test_the_equations_are_the_gradient_of_f(drawn, replicas):
 @settings(max_examples=15)
 @given(hamiltonians)
 def test_without_replicas_the_anomalous_modes_are_the_longitudinal_ones(drawn):
-    ansatz = drawn.action.ansatz()
-    outputs = [
-        sp.eye(matrix.rows).det() if not matrix.rows else (matrix - sp.eye(matrix.rows) / 2).det(method="berkowitz")
-        for matrix in (ansatz.anomalous, ansatz.longitudinal)
-    ]
-    ((anomalous, longitudinal),) = evaluated(drawn, outputs, {"m": 0.4, "q": 0.25, "q_diag": drawn.square}, 0)
-    assert anomalous * 2**ansatz.anomalous.rows == pytest.approx(longitudinal * 2**ansatz.longitudinal.rows, abs=1e-8)
+    ansatz, point = drawn.action.ansatz(), {"m": 0.4, "q": 0.25, "q_diag": drawn.square}
+    polynomials = []
+    for matrix in (ansatz.anomalous, ansatz.longitudinal):
+        values = evaluated(drawn, list(matrix), point, 0).reshape(matrix.shape)
+        # The modes of order parameters that are no unknowns are 1, and leave this unchanged.
+        polynomials.append([np.linalg.det(np.eye(matrix.rows) * (1 - x) + values * x) for x in (0.5, 1, 2)])
+    np.testing.assert_allclose(*polynomials, atol=1e-8)

@@ -134,9 +134,11 @@ class Continuation:
             )
             new, accepted = self._corrected(guess, now.p, normal, iterations=8)
             new_slope = self._slope(new)
-            # A long correction may have landed on another branch. So may a step in s that finds the slope turned.
+            # A long correction, forwards or backwards, may have changed branches. So may a step that turns the slope.
             accepted &= largest((new.x - guess[:, :-1]) / scales) < (0.5 * speed + 0.1) * length + 1e-9
             accepted &= np.abs(self.axis.coordinate(new) - guess[:, -1]) < 4 * length
+            backwards = largest((new.x - (direction[rows] * length)[:, None] * new_slope - now.x) / scales)
+            accepted &= along | (backwards < 0.7 * largest((new.x - now.x) / scales) + 0.1 * length + 1e-3)
             turned = (new_slope * slope / scales**2).sum(axis=1) < 0
             accepted &= along | ~turned | new.is_stable | (speed < 1e-3) | (length < 1e-9)
 

@@ -53,7 +53,7 @@ def obstacle(system: SaddleSystem, p: np.ndarray) -> str | None:
         ):
             return (
                 f"at n = {values[n]:g} and T = {values[T]:g} every pattern of `{potential.family}` gains more by "
-                f"condensing, through `{potential.summand}`, than that costs, so ln⟨⟨Zⁿ⟩⟩ grows as N². Lower n or raise T."
+                f"condensing, through `{potential.summand}`, than that costs, so ln⟨⟨Zⁿ⟩⟩ grows as N². Lower n."
             )
     if not h.spins.values and (energies := evaluated(_localised(system), p[None])[0])[1] < min(2 * energies[0], -1e3):
         return f"the energy `{h.site_energy}` has no lower bound, as the spins gather on a few sites. Confine them."

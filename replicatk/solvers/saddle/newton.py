@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from replicatk.solvers.saddle.system import Points, SaddleSystem, concatenated
+from replicatk.solvers.saddle.system import ROUGH, STANDARD, Points, SaddleSystem, concatenated
 
 _MAX_ITERATIONS = 200
 # An iteration is given up after this many steps without progress.
@@ -32,6 +32,7 @@ def converge(
     seeks_stable: np.ndarray | bool = True,
     groups: np.ndarray | None = None,
     held: list[int] | None = None,
+    roughly: bool = False,
 ) -> tuple[Points, np.ndarray]:
     """The roots that the starts lead to, and the row of the start that led to each.
 
@@ -42,7 +43,8 @@ def converge(
     seeks_stable = np.broadcast_to(seeks_stable, len(x))
     groups = np.arange(len(x)) if groups is None else groups
     free = [k for k in range(x.shape[1]) if k not in (held or [])]
-    current = system.points(system.clipped(x, p), p)
+    quadrature, tolerance = (ROUGH, 1e-4) if roughly else (STANDARD, _CONVERGED)
+    current = system.points(system.clipped(x, p), p, quadrature)
     rows = np.flatnonzero(current.is_valid)
     current = current.at(rows)
     radius, previous = np.full(len(x), _RADIUS), np.zeros_like(x)
@@ -59,13 +61,13 @@ def converge(
         step[:, free] = -solved((jacobian + shift[:, None, None] * np.eye(len(free))) * scales[:, None, free], residual)
         step[(np.abs(residual) <= 4e-16 * np.abs(current.x[:, free])).all(axis=1)] = 0
         length, misfit, last = largest(step), largest(residual / scales[:, free]), largest(previous[rows])
-        done = (length < _CONVERGED) & (misfit < 1e-6)
+        done = (length < tolerance) & (misfit < 1e3 * tolerance)
 
         # A step that turns back is halved, which amounts to bisection where a residual is all but a jump.
         bounces = ((step * previous[rows]).sum(axis=1) < 0) & (length > last / 2)
         radius[rows] = np.where(bounces, last / 2, np.minimum(1.5 * radius[rows], _RADIUS))
         step *= np.where(done, 1, np.minimum(1, radius[rows] / np.maximum(length, 1e-300)))[:, None]
-        trial = system.points(system.clipped(current.x + step * scales, current.p), current.p)
+        trial = system.points(system.clipped(current.x + step * scales, current.p), current.p, quadrature)
         moved, taken = trial.is_valid, largest((trial.x - current.x) / scales)
         radius[rows], previous[rows] = np.where(moved, radius[rows], taken / 6), np.where(moved[:, None], step, 0)
         current.store(moved, trial.at(moved))

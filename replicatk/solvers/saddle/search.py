@@ -15,7 +15,12 @@ def find_roots(
     stable = starts(system, p, False, near)
     grid = np.concatenate([stable, starts(system, p, thorough, near)], axis=1) if unstable else stable
     groups, number = np.indices(grid.shape[:2]).reshape(2, -1)
-    roots, origins = converge(system, grid[groups, number], p[groups], number < stable.shape[1], groups)
+    x, seeks_stable = grid[groups, number], number < stable.shape[1]
+    if system.is_costly:  # most starts end at the same few roots, so they get there on a coarse quadrature
+        roots, rows = converge(system, x, p[groups], seeks_stable, groups, roughly=True)
+        first = np.unique(np.column_stack([groups[rows], np.round(roots.x, 4)]), axis=0, return_index=True)[1]
+        x, groups, seeks_stable = roots.x[first], groups[rows[first]], seeks_stable[rows[first]]
+    roots, origins = converge(system, x, p[groups], seeks_stable, groups)
     return [distinct(system, roots.at(groups[origins] == row)) for row in range(len(p))]
 
 

@@ -10,13 +10,14 @@ import sympy as sp
 from replicatk.codegen.arithmetic import Doubles
 from replicatk.codegen.integrands import Integrands
 from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.measures import Average, Discrete
 from replicatk.replica.symmetric import ReplicaSymmetric
 from replicatk.replica.theory import Theory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.potentials import PatternPotential
 from replicatk.solvers.saddle.quadrature import Quadrature
 
-STANDARD, STRICT = Quadrature(Doubles(16)), Quadrature(Doubles(25))
+ROUGH, STANDARD, STRICT = Quadrature(Doubles(8, digits=7)), Quadrature(Doubles(16)), Quadrature(Doubles(25))
 # A mode that is no further below zero than this counts as marginal.
 MARGINAL = 1e-9
 
@@ -71,6 +72,12 @@ class SaddleSystem:
         self.averages = [k for k in range(len(self.unknowns)) if k not in self.q + self.q_diag]
         self.equations = self.compiled([ansatz.free_energy, ansatz.replicon, *ansatz.residuals, *ansatz.longitudinal])
         self._square = Integrands(self.parameters, [sp.Max(*(value**2 for value in h.spins.values or [sp.S.One]))])
+
+    @functools.cached_property
+    def is_costly(self) -> bool:
+        """Whether one quadrature stands inside another."""
+        integrals = [x.measure for x in self.ansatz.free_energy.atoms(Average) if not isinstance(x.measure, Discrete)]
+        return any(measure.psi.has(*(other for other in integrals if other != measure)) for measure in integrals)
 
     def compiled(self, outputs: Sequence[sp.Expr]) -> Integrands:
         ansatz = self.ansatz
