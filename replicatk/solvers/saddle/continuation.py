@@ -14,7 +14,7 @@ from replicatk.errors import NoSolution
 from replicatk.solvers.saddle.newton import largest, solved
 from replicatk.solvers.saddle.system import Points, SaddleSystem, concatenated
 
-LONGEST_STEP = 1 / 24
+_LONGEST_STEP = 1 / 24
 _LONGEST_MOVE = 0.08
 _MAX_STEPS = 1000
 # What rounding leaves of a residual that a symmetry makes zero, and of a measure that is zero.
@@ -113,12 +113,18 @@ class Continuation:
             rows = rows[new.is_valid & ~converged[rows] & (length < 0.3)]
         return points, converged
 
-    def followed(self, seeds: Points, line: np.ndarray, stops: np.ndarray, first: float = LONGEST_STEP) -> Steps:
-        """Follow each stable seed towards s = its stop, and one step past the point where it turns unstable."""
+    def followed(self, seeds: Points, line: np.ndarray, stops: np.ndarray, beside: Points | None = None) -> Steps:
+        """Follow each stable seed towards s = its stop, and one step past the point where it turns unstable.
+
+        `beside` is a point on another branch close to each seed. Steps are then short compared with the gap to it.
+        """
         rows = np.arange(len(line))
         current, slopes = seeds.at(rows), self._slope(seeds)
         direction = np.sign(stops - self.axis.coordinate(seeds))
-        lengths, failures = np.full(len(line), first), np.zeros(len(line), dtype=int)
+        lengths, failures = (
+            np.full(len(line), _LONGEST_STEP if beside is None else 1e-6),
+            np.zeros(len(line), dtype=int),
+        )
         steps = [Steps(line, rows, seeds, seeds, np.column_stack([seeds.x, stops])).at(rows[:0])]
         for _ in range(_MAX_STEPS):
             if not len(rows):
@@ -126,7 +132,9 @@ class Continuation:
             now, slope, second_try = current.at(rows), slopes[rows], failures[rows] % 2 == 1
             s, scales = self.axis.coordinate(now), self.system.scales(now.x, now.p)
             speed = largest(slope / scales)
-            length = np.minimum(np.minimum(lengths[rows], np.abs(stops[rows] - s)), _LONGEST_MOVE / (speed + 1e-300))
+            gap = np.inf if beside is None else largest((now.x - beside.x[rows]) / scales)
+            move = np.clip(0.15 * gap, 1e-4, _LONGEST_MOVE)
+            length = np.minimum(np.minimum(lengths[rows], np.abs(stops[rows] - s)), move / (speed + 1e-300))
             along = second_try & (speed * length > 1e-12)
             normal = np.column_stack([along[:, None] * slope / scales**2, ~along])
             guess = np.column_stack([now.x, s]) + (direction[rows] * length)[:, None] * np.column_stack(
@@ -134,11 +142,9 @@ class Continuation:
             )
             new, accepted = self._corrected(guess, now.p, normal, iterations=8)
             new_slope = self._slope(new)
-            # A long correction, forwards or backwards, may have changed branches. So may a step that turns the slope.
+            # A long correction may have changed branches. So may a step that turns the slope.
             accepted &= largest((new.x - guess[:, :-1]) / scales) < (0.5 * speed + 0.1) * length + 1e-9
             accepted &= np.abs(self.axis.coordinate(new) - guess[:, -1]) < 4 * length
-            backwards = largest((new.x - (direction[rows] * length)[:, None] * new_slope - now.x) / scales)
-            accepted &= along | (backwards < 0.7 * largest((new.x - now.x) / scales) + 0.1 * length + 1e-3)
             turned = (new_slope * slope / scales**2).sum(axis=1) < 0
             accepted &= along | ~turned | new.is_stable | (speed < 1e-3) | (length < 1e-9)
 
@@ -146,7 +152,7 @@ class Continuation:
             current.store(rows[accepted], new.at(accepted))
             slopes[rows[accepted]], failures[rows] = new_slope[accepted], np.where(accepted, 0, failures[rows] + 1)
             lengths[rows] = np.where(
-                accepted, np.minimum(2 * length, LONGEST_STEP), length / np.where(second_try, 3, 1)
+                accepted, np.minimum(2 * length, _LONGEST_STEP), length / np.where(second_try, 3, 1)
             )
             # A branch can be singular at the end of the range, as at α = 0, and is not chased all the way there.
             ahead = (direction * (stops - self.axis.coordinate(current)))[rows]

@@ -160,7 +160,9 @@ class Lines:
             ~grows & self._are_close(ends.points, ends.others, 0.3) & (ends.points.p != ends.others.p).any(axis=1)
         )
         s, beyond = self.axis.coordinate(weak.points), self.axis.coordinate(weak.others)
-        back = self.path.followed(weak.others, weak.line, np.clip(s + 0.1 * np.sign(s - beyond), 0, 1), first=1e-6)
+        back = self.path.followed(
+            weak.others, weak.line, np.clip(s + 0.1 * np.sign(s - beyond), 0, 1), beside=weak.points
+        )
         batches = [back, *(self._steps(near) for near in [None, *filter(None, [self.near])])]
         line, first, second = equal_free_energies(self.path, batches, self.p)
 
