@@ -23,13 +23,13 @@ rs = rk.replicate(H).ansatz(steps=0)
 print(f"\n{rs}\n\n{rk.solve(rs, T=0.4, n=-1, D=0.2)}")
 
 figure, (diagram, recall) = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
-along = {"D": np.concatenate([np.linspace(0, 0.45, 10), np.linspace(0.46, 0.58, 25)])}
+along = {"D": np.concatenate([np.linspace(0, 0.45, 7), [0.475, 0.495, 0.5], np.linspace(0.51, 0.55, 5)])}
 rk.phase_diagram(rs, ["continuous", "first_order"], vary="T", between=(0.05, 1), along=along).plot(
     diagram, transpose=True
 )
 diagram.set(title="Recall is the equilibrium below the lines, at n = 0", xlim=(0, 0.6), ylim=(0, 0.8))
 
-temperatures = np.linspace(0.15, 0.8, 131)
+temperatures = np.concatenate([np.linspace(0.15, 0.55, 17), np.linspace(0.56, 0.61, 11), [0.8]])
 for n in (-2, 0, 2):
     solutions = [rk.solve(rs, T=T, n=n, D=0.2) for T in temperatures]
     recall.plot(temperatures, [x.m if x.stable else np.nan for x in solutions], label=f"n = {n}")

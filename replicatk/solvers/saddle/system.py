@@ -93,7 +93,9 @@ class SaddleSystem:
 
     @functools.cached_property
     def _constraint(self) -> Integrands:
-        return self.compiled([self.ansatz.free_energy, self.ansatz.residuals[-1], self.ansatz.longitudinal[-1, -1]])
+        """The terms of f that hold λ, which are finite only above its pole, and its equation with its slope."""
+        _, terms = self.ansatz.free_energy.as_independent(self.ansatz.unknowns[-1], as_Add=True)
+        return self.compiled([terms, self.ansatz.residuals[-1], self.ansatz.longitudinal[-1, -1]])
 
     def _multiplier(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         """The λ at which s·s/N = 1. That falls as λ grows, from a pole that the root can lie very close to."""
