@@ -92,20 +92,26 @@ class SaddleSystem:
         return np.column_stack([x, self._multiplier(x, p)]) if x.shape[1] < len(self.ansatz.unknowns) else x
 
     @functools.cached_property
-    def _constraint(self) -> Integrands:
-        """The terms of f that hold λ, which are finite only above its pole, and its equation with its slope."""
-        _, terms = self.ansatz.free_energy.as_independent(self.ansatz.unknowns[-1], as_Add=True)
-        return self.compiled([terms, self.ansatz.residuals[-1], self.ansatz.longitudinal[-1, -1]])
+    def _constraint(self) -> tuple[Integrands, Integrands]:
+        """Code for the averages without λ, and from them for λ's terms of f, its equation and that one's slope."""
+        ansatz, given = self.ansatz, [*self.unknowns, *self.parameters]
+        _, terms = ansatz.free_energy.as_independent(ansatz.theory.multiplier, as_Add=True)
+        outputs = sp.Tuple(terms, ansatz.residuals[-1], ansatz.longitudinal[-1, -1]).xreplace(ansatz.responses)
+        fixed = [x for x in sp.ordered(outputs.atoms(Average)) if x.free_symbols <= set(given)]
+        names = {average: sp.Dummy(real=True) for average in fixed}
+        arguments = [ansatz.theory.multiplier, *given, *names.values()]
+        return Integrands(given, fixed), Integrands(arguments, outputs.xreplace(names))
 
     def _multiplier(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         """The λ at which s·s/N = 1. That falls as λ grows, from a pole that the root can lie very close to."""
         value, low, high = np.ones(len(x)), np.full(len(x), -np.inf), np.full(len(x), np.inf)
-        rows = np.arange(len(x))
+        rows, (averages, constraint) = np.arange(len(x)), self._constraint
+        given = np.column_stack([x, p, evaluated(averages, np.column_stack([x, p]))])
         for _ in range(120):
             if not len(rows):
                 break
             now = value[rows]
-            f, shortfall, slope = evaluated(self._constraint, np.column_stack([x[rows], now, p[rows]])).T
+            f, shortfall, slope = evaluated(constraint, np.column_stack([now, given[rows]])).T
             is_above = np.isfinite(f) & (shortfall > 0)
             low[rows], high[rows] = np.where(is_above, low[rows], now), np.where(is_above, now, high[rows])
             with np.errstate(all="ignore"):
