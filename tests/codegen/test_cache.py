@@ -31,6 +31,7 @@ def compiles(cache, processes=1):
     return any(compiled)
 
 
+@pytest.mark.slow
 def test_a_second_process_compiles_nothing_and_damage_is_repaired(tmp_path):
     assert compiles(tmp_path, processes=2)
     assert not compiles(tmp_path)

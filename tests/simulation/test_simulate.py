@@ -31,6 +31,7 @@ def by_hand(disorder, u=2):
     return rate, patterns[0] * np.sqrt(size) / np.linalg.norm(patterns[0])
 
 
+@pytest.mark.slow
 def test_the_default_is_right_where_the_papers_step_is_wrong():
     disorder, times = rk.draw_disorder(du.model, N=501, rng=0, a=2), np.linspace(0, 20, 21)
     rate, start = by_hand(disorder)
