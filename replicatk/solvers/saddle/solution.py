@@ -75,6 +75,10 @@ class Solution:
         """Whether the solution is locally stable, both against breaking replica symmetry and within it."""
         return not self.instabilities
 
+    def moment(self, power: int = 1) -> Any:
+        """The mean of this power of the overlap between two replicas: ∫P(q) q^power dq."""
+        return self.q ** whole_number(power, "the power", minimum=0)
+
     def loop(self, k: int, matrix: Any = None) -> Any:
         """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted one."""
         h, is_double = self.ansatz.hamiltonian, isinstance(self.f, float)
