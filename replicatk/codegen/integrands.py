@@ -15,7 +15,7 @@ import sympy as sp
 from replicatk.codegen.lowering import identifier
 from replicatk.codegen.scalars import ScalarPrinter, check_supported
 from replicatk.codegen.source import indented, joined
-from replicatk.language.measures import Average, Discrete, Grouped, LogMean, LogRatio, Measure
+from replicatk.language.measures import Average, Discrete, Grouped, Line, LogMean, LogRatio, Measure, derivative
 
 MAX_DIGITS = 100
 
@@ -116,6 +116,9 @@ class _Body:
     def _integrate(self, measure: Measure) -> None:
         means = [average for average in self._averages[measure] if not isinstance(average, LogMean)]
         inside, outside = _split([measure.psi, *(mean.integrand for mean in means)], measure)
+        method = type(measure).__name__.lower()
+        if isinstance(measure, Line) and measure.tilt.is_infinite:
+            method, inside = "peak", [*inside, derivative(inside[0], measure.variables[0])]
         function = self.module.define([*outside.values(), *measure.variables], inside)
         groups = [list(outside), [measure.tilt], *(measure.law if isinstance(measure, Discrete) else [measure.law])]
         groups += [[kink[k] for kink in measure.kinks] for k in (0, 1)] * (not isinstance(measure, Discrete))
@@ -124,7 +127,7 @@ class _Body:
         results = {average: self.module.local("mean") for average in [LogMean(measure), *means]}
         self.names |= results
         targets = ", ".join(map(str, results.values()))
-        self.lines.append(f"[{targets}] = average.{type(measure).__name__.lower()}({function}, {arguments})")
+        self.lines.append(f"[{targets}] = average.{method}({function}, {arguments})")
 
 
 def _split(expressions: Sequence[sp.Expr], measure: Measure) -> tuple[list[sp.Expr], dict[sp.Expr, sp.Symbol]]:

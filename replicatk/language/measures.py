@@ -5,6 +5,7 @@ A `Measure` is a law for some variables, tilted by exp(x ψ). It gives
     LogMean = (1/x) ln E exp(x ψ),        Mean(F) = E[F exp(x ψ)] / E exp(x ψ).
 
 x = 1 is a thermal trace, x = n is disorder under the weight Zⁿ, and x = 0, a true limit, is quenched disorder.
+So is x = ±∞, which is Laplace's method: the largest or smallest ψ, and F where ψ has that value.
 Measures nest, with the LogMean of one as the ψ of the next. Gaussian integrals are done as they turn up.
 """
 
@@ -114,15 +115,25 @@ class Measure(sp.Basic):
 
     def weight(self, printer: Any, shown: Callable[[sp.Expr], sp.Expr] | None = None) -> str:
         """exp(x ψ) as text. Where ψ is a logarithm, that is a power."""
-        psi = (shown or self.shown)(self.psi)
-        if isinstance(psi, LogMean) and psi.measure.tilt != 0:
-            base, power = Verbatim(psi.measure.moment(printer)), self.tilt / psi.measure.tilt
+        whole = (shown or self.shown)(self.psi)
+        if self.tilt.is_infinite:
+            return f"{_extremum(self, printer)} {printer._print(Grouped(whole))}"
+        factor, psi = whole.as_independent(*self.variables, as_Add=False)
+        if isinstance(psi, LogMean) and psi.measure.tilt != 0 and not psi.measure.tilt.is_infinite:
+            base, power = Verbatim(psi.measure.moment(printer)), factor * self.tilt / psi.measure.tilt
             return printer._print(base**power)
-        return printer._print(psi.args[0] ** self.tilt if isinstance(psi, sp.log) else sp.exp(self.tilt * psi))
+        return printer._print(
+            psi.args[0] ** (factor * self.tilt) if isinstance(psi, sp.log) else sp.exp(self.tilt * whole)
+        )
 
     def moment(self, printer: Any) -> str:
         """E exp(x ψ) as text."""
         return _bracketed(printer._print(self), self.weight(printer), printer)
+
+
+def _extremum(measure: Measure, printer: Any) -> str:
+    name, subscript = "max" if measure.tilt > 0 else "min", measure.subscript(printer)
+    return rf"\{name}_{{{subscript}}}" if printer.printmethod == "_latex" else f"{name}_{subscript}"
 
 
 def _bracketed(operator: str, inside: str, printer: Any) -> str:
@@ -186,14 +197,15 @@ class Gaussian(Measure):
 
 
 class Line(Measure):
-    """Lebesgue measure for one variable, with x = 1. `law` is a centre and a width at which to look for mass."""
+    """Lebesgue measure for one variable, with x = 1 or ∞. `law` is a centre and a width at which to look for mass."""
 
     def log_mean(self) -> sp.Expr:
         (s,) = self.variables
         if not set(parts := monomials(self.psi, [s])) <= {1, s, s**2}:
             return super().log_mean()
         precision = -2 * parts[s**2]
-        return parts.get(1, 0) + parts.get(s, 0) ** 2 / (2 * precision) + (sp.log(2 * sp.pi) - sp.log(precision)) / 2
+        width = 0 if self.tilt.is_infinite else (sp.log(2 * sp.pi) - sp.log(precision)) / 2
+        return parts.get(1, 0) + parts.get(s, 0) ** 2 / (2 * precision) + width
 
     def _sympystr(self, printer: Any) -> str:
         return f"Integral_{self.subscript(printer)}"
@@ -241,8 +253,9 @@ class LogMean(Average):
 
     def _shown(self, printer: Any) -> str:
         measure = self.measure
-        if measure.tilt == 0:
-            return _bracketed(printer._print(measure), printer._print(measure.shown(measure.psi)), printer)
+        if measure.tilt == 0 or measure.tilt.is_infinite:
+            operator = printer._print(measure) if measure.tilt == 0 else _extremum(measure, printer)
+            return _bracketed(operator, printer._print(measure.shown(measure.psi)), printer)
         logarithm = sp.log(Verbatim(measure.moment(printer)))
         return printer._print(logarithm if measure.tilt == 1 else Grouped(logarithm / measure.tilt))
 
@@ -295,10 +308,12 @@ def _of_average(average: Average, symbol: sp.Symbol) -> sp.Expr:
     # A change of a Gaussian's variance acts as half the second derivative by its variable.
     spread = measure.variance_change(symbol) / 2
     slope = derivative(psi, h) if spread != 0 else sp.S.Zero
-    change = derivative(psi, symbol) + spread * (derivative(slope, h) + x * slope**2)
+    change = derivative(psi, symbol) + (spread * (derivative(slope, h) + x * slope**2) if spread != 0 else 0)
     if isinstance(average, LogMean):
         by_tilt = derivative(x, symbol) * (measure.mean(psi) - average) / x if symbol in x.free_symbols else 0
         return measure.mean(change) + by_tilt
+    if x.is_infinite:
+        raise UnsupportedModel(f"`{average}` can jump, as its maximum moves, so it has no derivative by `{symbol}`.")
     f, score = average.integrand, x * change + derivative(x, symbol) * psi
     own = derivative(f, symbol)
     if spread != 0:

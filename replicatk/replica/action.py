@@ -9,20 +9,23 @@ import functools
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import sympy as sp
 
-from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.errors import InvalidInput, TooLarge
 from replicatk.language.indices import rounded
 from replicatk.language.measures import Grouped
 from replicatk.language.nodes import Inner, unnamed
 from replicatk.language.printing import Printable
-from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, declared
+from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, as_scalar, declared, with_exact_decimals
 from replicatk.language.text import latex_name
+from replicatk.replica.broken import MAX_STEPS, Broken
 from replicatk.replica.nodes import ReplicaSum, Replicated, TracePower, a, b
 from replicatk.replica.symmetric import ReplicaSymmetric
 from replicatk.replica.theory import BETA, Theory
 from replicatk.semantics.equations import Relations, aligned
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import whole_number
 
 
@@ -97,11 +100,19 @@ class ReplicaAction(Printable):
         """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted value."""
         return self.theory.loop_factor(matrix) ** k * TracePower(sp.sympify(k))
 
-    def ansatz(self, steps: int = 0, breaks: Any = None) -> ReplicaSymmetric:
-        """The free energy and its equations under replica symmetry."""
-        if whole_number(steps, "`steps`", minimum=0) or breaks:
-            raise UnsupportedModel("broken replica symmetry is not supported. Use `steps=0`, and check `.stable`.")
-        return self._symmetric
+    def ansatz(self, steps: int = 0, breaks: Any = None) -> ReplicaSymmetric | Broken:
+        """The free energy and its equations with this many steps of replica symmetry breaking.
+
+        `breaks` fixes the break points: a number or an expression for each step, or None for one that stays free.
+        """
+        if (steps := whole_number(steps, "`steps`", minimum=0)) > MAX_STEPS:
+            raise TooLarge(f"{steps} steps are over the limit of {MAX_STEPS}. `rk.solve(H)` extrapolates in the steps.")
+        given = [None] * steps if breaks is None else list(breaks) if np.iterable(breaks) else [breaks]
+        if len(given) != steps:
+            raise InvalidInput(f"{steps} steps have {steps} breaks, not {breaks!r}. Write None for each free one.")
+        fixed = [x if x is None else with_exact_decimals(as_scalar(x, "a break")) for x in given]
+        check_names(sp.Tuple(self.hamiltonian.expr, *(x for x in fixed if x is not None)))
+        return Broken(self.theory, fixed) if steps else self._symmetric
 
     @functools.cached_property
     def _symmetric(self) -> ReplicaSymmetric:
@@ -125,4 +136,9 @@ def replicate(hamiltonian: Hamiltonian) -> ReplicaAction:
     """Average Zⁿ over the disorder, for symbolic n."""
     if not isinstance(hamiltonian, Hamiltonian):
         raise InvalidInput(f"`rk.replicate` takes an `rk.Hamiltonian`, not a {type(hamiltonian).__name__}.")
+    return _action(hamiltonian)
+
+
+@functools.lru_cache(maxsize=64)
+def _action(hamiltonian: Hamiltonian) -> ReplicaAction:
     return ReplicaAction(Theory(hamiltonian))

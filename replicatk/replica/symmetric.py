@@ -2,21 +2,24 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
-from replicatk.language.measures import Discrete, Gaussian, Mean, Measure, derivative, nested_mean
-from replicatk.language.printing import Printable, Verbatim
-from replicatk.language.symbols import N, T, as_scalar, n, parameters_of
+from replicatk.language.measures import derivative, nested_mean
+from replicatk.language.printing import Printable
+from replicatk.language.symbols import T, as_scalar, n
 from replicatk.replica.anomalous import pattern_response, site_response
 from replicatk.replica.asymptotes import Saddle, at_low_temperature, near_a_point
+from replicatk.replica.broken import Broken
+from replicatk.replica.display import with_weights
+from replicatk.replica.laplace import Laplace
 from replicatk.replica.nodes import PatternTrace, ReplicaSum, SiteTrace, symmetric
 from replicatk.replica.theory import BETA, Theory
 from replicatk.replica.tidying import by_coefficient, by_power_of_temperature, quotient, with_factored_logarithms
 from replicatk.replica.traces import pattern_channel, site_channel
-from replicatk.semantics.equations import Relations, aligned
+from replicatk.semantics.equations import Relations
 from replicatk.semantics.hamiltonian import OrderSymbol
 from replicatk.semantics.parameters import match
 
@@ -36,6 +39,9 @@ def _over_n(piece: sp.Expr) -> sp.Expr:
 
 class ReplicaSymmetric(Printable):
     """All replicas are alike: Q_ab = q for a ≠ b. `rk.solve` evaluates exactly these expressions."""
+
+    steps: ClassVar[int] = 0
+    breaks: ClassVar[tuple[sp.Expr | None, ...]] = ()
 
     def __init__(self, theory: Theory) -> None:
         self.theory, self.hamiltonian = theory, theory.hamiltonian
@@ -177,6 +183,10 @@ class ReplicaSymmetric(Printable):
         q, q_diag = self.hamiltonian.q, self.hamiltonian.q_diag
         return self.theory.loop_factor(matrix) ** k * ((q_diag + (n - 1) * q) ** k + (n - 1) * (q_diag - q) ** k)
 
+    def zero_temperature(self, n: Any = 0) -> Broken | Laplace:
+        """The limit T → 0 of the free energy and its equations. It depends on the sign of n."""
+        return Broken(self.theory, ()).zero_temperature(n)
+
     def stability_line(self, params: Any = None, **point: Any) -> sp.Eq:
         """The asymptotic form of the line on which the replicon vanishes: near a point where q = 0, or at `T=0`.
 
@@ -197,24 +207,9 @@ class ReplicaSymmetric(Printable):
     @functools.cached_property
     def parameters(self) -> list[sp.Symbol]:
         """T, n and the Hamiltonian's own."""
-        return [T, n, *sorted(parameters_of(self.hamiltonian.expr) - {N, T}, key=str)]
+        return self.theory.parameters()
 
     def _text(self, printer: Any) -> str:
         rows = [("f", self.free_energy), *((printer._print(x), value) for x, value in self.equations.items())]
         rows.append((r"\mathrm{replicon}" if printer.printmethod == "_latex" else "replicon", self.replicon))
-        nodes = (node for _, expr in rows for node in sp.preorder_traversal(expr))
-        measures = list(dict.fromkeys(node.measure for node in nodes if isinstance(node, Mean)))
-        return aligned([*rows, *dict.fromkeys(_weight_of(measure, measures, printer) for measure in measures)], printer)
-
-
-def _weight_of(measure: Measure, measures: list[Measure], printer: Any) -> tuple[str, sp.Expr]:
-    """A line that says what the brackets of a measure mean."""
-    law = {Gaussian: "standard normal", Discrete: "listed values"}.get(type(measure), "real line")
-    around = {m.variables: m for m in measures if not measure.psi.free_symbols.isdisjoint(m.variables)}.values()
-    weight = measure.weight(printer, lambda psi: functools.reduce(lambda x, m: m.shown(x), around, psi))
-    if printer.printmethod == "_latex":
-        return (
-            rf"\text{{weight in }} \langle \cdot \rangle_{{{measure.subscript(printer)}}} \text{{ ({law})}}",
-            Verbatim(weight),
-        )
-    return f"weight in <.>_{measure.subscript(printer)} ({law})", Verbatim(weight)
+        return with_weights(rows, printer)

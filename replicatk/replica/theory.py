@@ -9,7 +9,7 @@ import sympy as sp
 from replicatk.errors import InvalidInput
 from replicatk.language.measures import derivative
 from replicatk.language.monomials import monomials
-from replicatk.language.symbols import MatrixSymbol, T, n
+from replicatk.language.symbols import MatrixSymbol, N, T, n, parameters_of
 from replicatk.replica.nodes import PatternTrace, Replica, ReplicaSum, Replicated, SiteTrace, a, b, replicated
 from replicatk.replica.tidying import quotient
 from replicatk.semantics.hamiltonian import Hamiltonian, OrderSymbol
@@ -68,8 +68,9 @@ class Theory:
         self.potentials = [potential for potential in h.terms.potentials if potential not in absent]
         self.patterns = [self._pattern_term(potential) for potential in self.potentials]
         constants = (p.load * monomials(p.potential, [p.field]).get(1, 0) for p in self.potentials)
+        self.site_energy = h.site_energy + sp.Add(*constants)
         # What one replica, and what one pair of them, adds to the exponent.
-        single = BETA**2 * self.covariance.xreplace({h.q: h.q_diag}) / 2 - BETA * (h.site_energy + sp.Add(*constants))
+        single = BETA**2 * self.covariance.xreplace({h.q: h.q_diag}) / 2 - BETA * self.site_energy
         pair = BETA**2 * self.covariance / 2
         own = [h.q_diag, *(average.symbol for average in h.averages)]
         self.energy = (
@@ -143,6 +144,10 @@ class Theory:
     def free_energy(self, exponent: sp.Expr) -> sp.Expr:
         """f from nφ."""
         return quotient(exponent, -n * BETA).xreplace({BETA: 1 / T})
+
+    def parameters(self, *others: sp.Expr) -> list[sp.Symbol]:
+        """T, n, and those of the Hamiltonian and of the other expressions."""
+        return [T, n, *sorted(parameters_of(self.hamiltonian.expr, *others) - {N, T, n}, key=str)]
 
     def loop_factor(self, matrix: Any) -> sp.Expr:
         """Integrating by parts, the tilt turns each J_ij into this times Σ_a s_i^a s_j^a/N."""

@@ -1,13 +1,14 @@
-"""The traces over a site and over a pattern under replica symmetry.
+"""The traces over a site and over a pattern.
 
 A Gaussian field z with the variance of the off-diagonal element decouples the replicas. The trace over n of them
-is then the n-th power of the trace over one, whatever n is.
+is then the n-th power of the trace over one, whatever n is. Each step of Parisi's ansatz adds one more such field,
+which is shared by a block of x replicas.
 """
 
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sympy as sp
 
@@ -36,7 +37,7 @@ Kinks = list[tuple[sp.Expr, sp.Expr]]
 
 
 class Channel(NamedTuple):
-    """A trace over n: ψ for one replica in the decoupling `field`, and the averages around it from the inside out."""
+    """A trace over n: ψ for one replica in the innermost `field`, and the averages around it from the inside out."""
 
     psi: sp.Expr
     field: Variable
@@ -45,6 +46,8 @@ class Channel(NamedTuple):
     merged: Mapping[Variable, tuple[Variable, sp.Expr]] = {}
     # ψ with one more term in the exponent of the spin.
     with_source: Callable[[sp.Expr], sp.Expr] = sp.sympify
+    # The sum of all the fields.
+    total: sp.Expr = sp.S.Zero
 
     @property
     def value(self) -> sp.Expr:
@@ -66,6 +69,66 @@ class Channel(NamedTuple):
             lambda x: x.is_Add and (1 - x).is_Pow and isinstance((1 - x).base, sp.tanh), _sech
         )
         return nested_mean(slope**2, self.measures)
+
+
+class OneReplica(NamedTuple):
+    """The trace over one replica in a field, and the disorder that all replicas share."""
+
+    # ψ for a field, and one more term in the exponent of the spin.
+    at: Callable[[sp.Expr, sp.Expr], sp.Expr]
+    field: Variable
+    kinks: Kinks
+    # The values between which ψ′ lies, if it is bounded.
+    slopes: Sequence[sp.Expr] = ()
+    tilted: Sequence[Variable] = ()
+    frozen: Sequence[Variable] = ()
+    # The Gaussian entries that are just more fields, with their strengths.
+    in_tilted: Mapping[Variable, sp.Expr] = {}
+    in_frozen: Mapping[Variable, sp.Expr] = {}
+
+    @property
+    def psi(self) -> sp.Expr:
+        return self.at(self.field, sp.S.Zero)
+
+    @property
+    def is_quadratic(self) -> bool:
+        return set(monomials(self.psi, [self.field])) <= {1, self.field, self.field**2}
+
+    @property
+    def added_variances(self) -> tuple[sp.Expr, sp.Expr]:
+        """Those of the tilted and of the frozen entries that are fields."""
+        tilted, frozen = (sp.Add(*(x**2 for x in part.values())) for part in (self.in_tilted, self.in_frozen))
+        return tilted, frozen
+
+    def in_energy_units(self, unit: sp.Expr, field_unit: sp.Expr) -> "OneReplica":
+        """With ψ multiplied by `unit`, and the field by `field_unit`."""
+        return self._replace(
+            at=lambda field, source: unit * self.at(field / field_unit, source / unit),
+            kinks=[(sp.expand_mul(position * field_unit), width * field_unit) for position, width in self.kinks],
+            in_tilted={entry: x * field_unit for entry, x in self.in_tilted.items()},
+            in_frozen={entry: x * field_unit for entry, x in self.in_frozen.items()},
+        )
+
+    def channel(self, tilts: Sequence[sp.Expr], variances: Sequence[sp.Expr]) -> Channel:
+        """The averages over a field for each level of blocks, which are listed from the largest down."""
+        fields = [Variable(f"{self.field.name}{j}") for j in range(len(tilts))] if len(tilts) > 1 else [self.field]
+        y, (tilted_variance, frozen_variance) = _fresh(["y"], self.psi), self.added_variances
+        outer = [y] if self.in_frozen else []
+        with_source = functools.partial(self.at, sp.Add(*fields, *outer))
+        psi, measures = with_source(sp.S.Zero), list[Measure]()
+        for j in reversed(range(len(fields))):
+            law = [variances[j] + tilted_variance * int(j == 0), *self.slopes]
+            kinks = [(position - sp.Add(*outer, *fields[:j]), width) for position, width in self.kinks]
+            inner = measures[-1].log_mean() if measures else psi
+            measures.append(Gaussian.of([fields[j]], tilts[j] if law[0] != 0 else 0, inner, law, kinks))
+        wrap(measures, measures[-1].log_mean(), self.tilted, tilts[0])
+        if outer:
+            kinks = _for_each_value(self.kinks, self.tilted)
+            measures.append(Gaussian.of([y], 0, measures[-1].log_mean(), [frozen_variance], kinks))
+        wrap(measures, measures[-1].log_mean(), self.frozen, 0)
+        parts = ((fields[0], self.in_tilted), (y, self.in_frozen))
+        merged = {entry: (field, x) for field, part in parts for entry, x in part.items()}
+        return Channel(psi, fields[-1], measures, merged, with_source, sp.Add(*fields, *outer))
 
 
 def _by_parts(integrand: sp.Expr, entry: Variable, strength: sp.Expr, measure: Measure) -> sp.Expr:
@@ -93,25 +156,24 @@ def _fresh(choices: Sequence[str], *expressions: sp.Basic) -> Variable:
 
 
 def site_channel(trace: SiteTrace) -> Channel:
-    s, variance = trace.spin, symmetric(trace.pair)
-    exponent = symmetric(trace.single) - variance * s**2 / 2
-    z, y = _fresh(["z"], trace), _fresh(["y"], trace)
-    exponent, tilted, in_tilted = _merged(exponent, trace.tilted, s)
-    exponent, frozen, in_frozen = _merged(exponent, trace.frozen, s)
-    tilted_variance, frozen_variance = (sp.Add(*(x**2 for x in part.values())) for part in (in_tilted, in_frozen))
-    outer_field = y if in_frozen else 0
-    with_source = functools.partial(_one_spin, exponent + (z + outer_field) * s, s, trace.values)
-    psi = with_source(sp.S.Zero)
+    """Under replica symmetry."""
+    variance = symmetric(trace.pair)
+    return one_site(trace, symmetric(trace.single) - variance * trace.spin**2 / 2).channel([n], [variance])
 
-    kinks = _crossings(exponent, s, trace.values)
-    shifted = [(position - outer_field, width) for position, width in kinks]
-    measures: list[Measure] = [Gaussian.of([z], n, psi, [variance + tilted_variance, *trace.values], shifted)]
-    _wrap(measures, tilted, n)
-    if frozen_variance != 0:
-        measures.append(Gaussian.of([y], 0, measures[-1].log_mean(), [frozen_variance], _for_each_value(kinks, tilted)))
-    _wrap(measures, frozen, 0)
-    merged = {entry: (field, x) for field, part in ((z, in_tilted), (y, in_frozen)) for entry, x in part.items()}
-    return Channel(psi, z, measures, merged, with_source)
+
+def one_site(trace: SiteTrace, exponent: sp.Expr, tilt: sp.Expr = sp.S.One, is_flat: bool = False) -> OneReplica:
+    """A spin with this exponent. If `is_flat`, no frozen field lies outside an average over tilted entries."""
+    s = trace.spin
+    exponent, tilted, in_tilted = _merged(exponent, trace.tilted, s)
+    exponent, frozen, in_frozen = (
+        (exponent, list(trace.frozen), {}) if is_flat and tilted else _merged(exponent, trace.frozen, s)
+    )
+    return OneReplica(
+        lambda field, source: _one_spin(exponent + field * s + source, s, trace.values, tilt),
+        _fresh(["z"], trace),
+        [(position, width / tilt) for position, width in _crossings(exponent, s, trace.values)],
+        *(trace.values, tilted, frozen, in_tilted, in_frozen),
+    )
 
 
 def _law(entry: Variable) -> tuple[sp.Expr, ...]:
@@ -136,29 +198,29 @@ def _merged(
     return exponent, others, strengths
 
 
-def _wrap(measures: list[Measure], entries: Sequence[Variable], tilt: sp.Expr) -> None:
-    """Add the averages over some entries of the disorder."""
+def wrap(measures: list[Measure], psi: sp.Expr, entries: Sequence[Variable], tilt: Any) -> None:
+    """Add the averages of ψ over some entries of the disorder."""
     for entry in (entry for entry in entries if not _law(entry)):
+        measures.append(Gaussian.of([entry], tilt, psi, [1], corners(psi, entry)))
         psi = measures[-1].log_mean()
-        measures.append(Gaussian.of([entry], tilt, psi, [1], _corners(psi, entry)))
     if listed := [entry for entry in entries if _law(entry)]:
         if (count := sp.prod(len(_law(entry)) for entry in listed)) > MAX_COMBINATIONS:
             raise TooLarge(
                 f"the disorder at one site takes {count} combinations of values, and the limit is {MAX_COMBINATIONS}. "
                 "Use fewer condensed patterns, or Gaussian ones."
             )
-        measures.append(Discrete.of(listed, tilt, measures[-1].log_mean(), map(_law, listed)))
+        measures.append(Discrete.of(listed, tilt, psi, map(_law, listed)))
 
 
-def _one_spin(exponent: sp.Expr, s: Variable, values: Sequence[sp.Expr], source: sp.Expr) -> sp.Expr:
-    """ψ = ln Tr exp(exponent + source)."""
-    exponent += source
+def _one_spin(exponent: sp.Expr, s: Variable, values: Sequence[sp.Expr], tilt: sp.Expr) -> sp.Expr:
+    """ψ = ln Tr exp(exponent), or the largest exponent for an infinite tilt."""
     if not values:
-        line = Line.of([s], 1, exponent, [0, 1], _corners(exponent, s))
-        return line.log_mean() - (sp.log(2 * sp.pi) + 1) / 2
-    if len(values) > 2:
+        line = Line.of([s], tilt, exponent, [0, 1], corners(exponent, s))
+        return line.log_mean() - (sp.log(2 * sp.pi) + 1) / (2 * tilt)
+    if len(values) > 2 or tilt.is_infinite:
         parts = monomials(exponent, [s]).items()
-        return Discrete.of([s], 1, sp.Add(*(x * c for x, c in parts)), [values]).log_mean() + sp.log(len(values))
+        listed = Discrete.of([s], tilt, sp.Add(*(x * c for x, c in parts)), [values])
+        return listed.log_mean() + sp.log(len(values)) / tilt
     low, high = ([c * x.xreplace({s: value}) for x, c in monomials(exponent, [s]).items()] for value in values)
     even, odd = (sp.Add(*((x + sign * y) / 2 for x, y in zip(high, low, strict=True))) for sign in (1, -1))
     return even + sp.log(2 * sp.cosh(odd, evaluate=False), evaluate=False)
@@ -181,30 +243,38 @@ def _for_each_value(kinks: Kinks, entries: Sequence[Variable]) -> Kinks:
     return kinks
 
 
-def _corners(function: sp.Expr, x: Variable) -> Kinks:
+def corners(function: sp.Expr, x: Variable) -> Kinks:
     """Where a function of x is not analytic."""
-    corners = set()
+    found = set()
     for argument in (argument for argument in corner_arguments(function) if x in argument.free_symbols):
         try:
-            corners |= {root for root in sp.solve(argument, x) if not root.has(Variable, sp.I)}
+            found |= {root for root in sp.solve(argument, x) if not root.has(Variable, sp.I)}
         except NotImplementedError as error:
             raise UnsupportedModel(
                 f"cannot locate the corner `{argument} = 0`. State it in terms of `{x}` itself."
             ) from error
-    return [(corner, sp.S.Zero) for corner in sorted(corners, key=sp.default_sort_key)]
+    return [(corner, sp.S.Zero) for corner in sorted(found, key=sp.default_sort_key)]
 
 
 def pattern_channel(trace: PatternTrace) -> Channel:
-    """u = z + (a thermal part of variance q_diag − q)."""
-    u, exponent, spread = trace.field, trace.exponent, trace.q_diag - trace.q
-    z = _fresh(["v", "y"], trace)
-    corners = _corners(exponent, u)
-    if set(monomials(exponent, [u])) <= {u, u**2}:
-        psi = Gaussian.of([u], 1, exponent.xreplace({u: z + u}), [spread]).log_mean()
-    else:  # the density is written out, so that no derivative ever falls on the potential
-        density = -(Grouped(u - z) ** 2) / (2 * spread)
-        psi = (
-            Line.of([u], 1, exponent + density, [z, sp.sqrt(spread)], corners).log_mean()
-            - sp.log(2 * sp.pi * spread) / 2
-        )
-    return Channel(psi, z, [Gaussian.of([z], n, psi, [trace.q], [(x, 2 * sp.sqrt(spread)) for x, _ in corners])])
+    """Under replica symmetry."""
+    return one_pattern(trace.exponent, trace.field, trace.q_diag - trace.q).channel([n], [trace.q])
+
+
+def one_pattern(exponent: sp.Expr, u: Variable, spread: sp.Expr, tilt: sp.Expr = sp.S.One) -> OneReplica:
+    """u = field + (a thermal part with the variance `spread`)."""
+    edges = corners(exponent, u)
+
+    def at(z: sp.Expr, source: sp.Expr) -> sp.Expr:
+        if set(parts := monomials(exponent, [u])) <= {u, u**2}:
+            psi, width = (
+                Gaussian.of([u], 1, x, [spread]).log_mean()
+                for x in (exponent.xreplace({u: z + u}), parts.get(u**2, 0) * u**2)
+            )
+            return psi - width if tilt.is_infinite else psi
+        # The density is written out, so that no derivative ever falls on the potential.
+        line = Line.of([u], tilt, exponent - Grouped(u - z) ** 2 / (2 * spread), [z, sp.sqrt(spread)], edges)
+        return line.log_mean() - sp.log(2 * sp.pi * spread) / (2 * tilt)
+
+    field = _fresh(["v", "y"], exponent, u, spread)
+    return OneReplica(at, field, [(x, 2 * sp.sqrt(spread) / tilt) for x, _ in edges])

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from replicatk.codegen.arithmetic import Doubles
+from replicatk.solvers.saddle.peaks import highest
 
 Function = Callable[..., list[Any]]
 
@@ -59,12 +60,30 @@ class Quadrature:
 
         def mean(arguments: list[Any], tilt: list[Any], *laws: list[Any]) -> np.ndarray:
             values = [np.column_stack(law)[:, choice] for law, choice in zip(laws, choices, strict=True)]
+            if (np.abs(tilt[0]) == np.inf).all():
+                return self._extreme(function, [a[:, None] for a in arguments] + values, np.sign(tilt[0][:, None]))
             logs, integrands = self._sampled(function, [a[:, None] for a in arguments] + values, tilt[0][:, None])
             top = logs.max(axis=1)
             sums = (self.xp.exp(logs - top[:, None]) * integrands).sum(axis=2) / choices.shape[1]
             return self._results(tilt[0], top, sums)
 
         return self._by_rows(mean, choices.shape[1], arguments, tilt, *laws)
+
+    def _extreme(self, function: Function, arguments: list[Any], sign: np.ndarray) -> np.ndarray:
+        """For an infinite tilt: the largest or smallest ψ, and the means over the values that tie for it."""
+        psi, *others = np.broadcast_arrays(*self.call(function, *arguments), *arguments)[: -len(arguments)]
+        top = (sign * psi).max(axis=1, keepdims=True)
+        ties = sign * psi >= top - 4e-15 * np.abs(top)
+        return np.array([(sign * top)[:, 0], *(np.where(ties, x, 0).sum(axis=1) / ties.sum(axis=1) for x in others)])
+
+    def peak(self, function: Function, *groups: list[Any]) -> list[Any]:
+        """The real line with an infinite tilt. `function` gives the slope of ψ after the integrands."""
+
+        def mean(arguments: list[Any], _: list[Any], law: list[Any], kinks: list[Any], widths: list[Any]) -> np.ndarray:
+            place = highest(lambda row, x: self.call(function, *(a[row] for a in arguments), x), law[0], law[1], kinks)
+            return np.array(np.broadcast_arrays(*self.call(function, *arguments, place)[:-1])) + 0 * place
+
+        return self._by_rows(mean, 32, *groups)
 
     def gaussian(self, function: Function, *groups: list[Any]) -> list[Any]:
         def mean(

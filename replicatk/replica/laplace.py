@@ -1,0 +1,146 @@
+"""The limit T → 0 under replica symmetry at n ≠ 0, where the tilt n/T is infinite and Laplace's method is exact.
+
+Each pattern moves until its u sits where V is largest (n < 0). The noise on a site then has a variance of order T,
+and the tilt turns it into a shift z = −w s against the spin, with w = Σ load · |V″| at that peak. A site's exponent is
+
+    min_z max_s [e(s) + (z + w s)²/2w],
+
+where e(s) comes from the site averages. That is max e(s), with a spin that does not fluctuate, for as long as
+e(s) − e(s′) > w (s − s′)²/2 for every other value s′. Beyond that the minimum lies at a kink, and no solution is left.
+"""
+
+import functools
+from typing import Any
+
+import sympy as sp
+
+from replicatk.errors import UnsupportedModel
+from replicatk.language.measures import Discrete, Line, Measure, Variable, derivative, nested_mean
+from replicatk.language.monomials import monomials
+from replicatk.language.nodes import family_of
+from replicatk.language.printing import Printable
+from replicatk.language.symbols import T
+from replicatk.replica.display import with_weights
+from replicatk.replica.theory import BETA, PatternTerm, Theory
+from replicatk.replica.traces import corners, wrap
+from replicatk.semantics.equations import Relations
+from replicatk.semantics.hamiltonian import OrderSymbol
+
+
+class Laplace(Printable):
+    """A solution exists while its `margin` is positive."""
+
+    steps, breaks = 0, ()
+
+    def __init__(self, theory: Theory, sign: sp.Expr) -> None:
+        self.theory, self.hamiltonian, self.parameters = theory, theory.hamiltonian, theory.parameters()
+        h, self.sign = self.hamiltonian, sign
+        _check(theory, sign)
+        self._energy = theory.site_energy.xreplace({T: sp.S.Zero})
+        self._functions = {average.symbol: average.function for average in h.averages}
+        self._functions |= {h.q_diag: h.spin**2} if h.q_diag.is_Symbol else {}
+        self._sources = {x: -derivative(self._energy, x) for x in self._functions}
+        self.unknowns = [x for x in self._functions if any(source.has(x) for source in self._sources.values())]
+        self._exponent = sp.Add(*(self._sources[x] * function for x, function in self._functions.items()))
+        self._peaks = [_peak(term) for term in theory.patterns]
+
+        self._measures: list[Measure] = [Discrete.of([h.spin], sp.oo, self._exponent, [h.spins.values])]
+        for is_frozen, tilt in ((False, sign * sp.oo), (True, 0)):
+            entries = [entry for entry, family in h.entries.items() if family.is_frozen == is_frozen and family.values]
+            wrap(self._measures, self._measures[-1].log_mean(), entries, tilt)
+
+    def _average(self, x: OrderSymbol) -> sp.Expr:
+        """A Gaussian entry is not in the exponent, so it is averaged first."""
+        function, measures = self._functions[x], list[Measure]()
+        wrap(measures, sp.S.Zero, [entry for entry in self.hamiltonian.entries if _is_gaussian(entry)], 0)
+        return nested_mean(function, [*measures, *self._measures])
+
+    @functools.cached_property
+    def free_energy(self) -> sp.Expr:
+        patterns = (term.load * peak["V"] for term, peak in zip(self.theory.patterns, self._peaks, strict=True))
+        couplings = (self._sources[x] * x for x in self._functions)
+        return sp.expand_mul(self._energy + sp.Add(*couplings, *patterns), deep=False) - self._measures[-1].log_mean()
+
+    @functools.cached_property
+    def equations(self) -> Relations:
+        return Relations((x, self._average(x)) for x in self.unknowns)
+
+    @functools.cached_property
+    def shift(self) -> sp.Expr:
+        """w."""
+        return sp.Add(*(term.load * peak["c"] for term, peak in zip(self.theory.patterns, self._peaks, strict=True)))
+
+    @functools.cached_property
+    def margin(self) -> sp.Expr:
+        """The least of e(s) − e(s′) − w (s − s′)²/2, over the other values s′ and the frozen disorder."""
+        h, other = self.hamiltonian, Variable(f"{self.hamiltonian.spin.name}'")
+        loss = self._exponent - self._exponent.xreplace({h.spin: other}) - self.shift * (h.spin - other) ** 2 / 2
+        rivals = Discrete.of(
+            [other], -sp.oo, sp.Piecewise((sp.oo, sp.Eq(other, h.spin)), (loss, True)), [h.spins.values]
+        )
+        margin = rivals.log_mean()
+        for measure in self._measures:
+            is_frozen = measure.tilt == 0
+            margin = (
+                Discrete.of(measure.variables, -sp.oo, margin, measure.law).log_mean()
+                if is_frozen
+                else measure.whole_mean(margin)
+            )
+        return margin
+
+    @functools.cached_property
+    def observables(self) -> dict[str, Any]:
+        h = self.hamiltonian
+        q = self._average(h.q_diag) if h.q_diag.is_Symbol else h.q_diag
+        found: dict[str, Any] = {"q": q, "q_diag": q}
+        for average in h.averages:
+            member = self._average(average.symbol)
+            found[average.name] = member if average.position is None else (*found.get(average.name, ()), member)
+        for potential, peak in zip(self.theory.potentials, self._peaks, strict=True):
+            name = "r" + f"_{potential.family.name}" * (len(h.terms.potentials) > 1)
+            # Around the peak, the tilted weight of u is a Gaussian with the variance T/(|n| c).
+            found[name] = potential.variance * peak["u2"]
+            found[f"beta_{name}"] = potential.variance / (-self.parameters[1] * peak["c"])
+        return found | {"energy": self.free_energy}
+
+    def _text(self, printer: Any) -> str:
+        rows = [("f", self.free_energy), *((printer._print(x), value) for x, value in self.equations.items())]
+        name = r"0 < \mathrm{margin}" if printer.printmethod == "_latex" else "0 < margin"
+        return with_weights([*rows, *[(name, self.margin)] * bool(self._peaks)], printer)
+
+
+def _is_gaussian(entry: Variable) -> bool:
+    return not family_of(entry.details[0]).values
+
+
+def _peak(term: PatternTerm) -> dict[str, sp.Expr]:
+    """V, u² and c = −V″ where V is largest."""
+    u, potential = term.trace.field, -term.trace.exponent.xreplace({BETA: sp.S.One, T: sp.S.Zero})
+    curvature = -derivative(derivative(potential, u), u)
+    if set(parts := monomials(potential, [u])) <= {u, u**2} and curvature != 0:
+        place = parts.get(u, 0) / curvature
+        return {"V": curvature * place**2 / 2, "u2": place**2, "c": curvature}
+    if corners(potential, u):
+        raise UnsupportedModel(f"at T = 0 and n < 0 the potential `{potential}` must be smooth. Use a small T.")
+    line = Line.of([u], sp.oo, potential, [0, 1])
+    return {"V": line.log_mean(), "u2": line.whole_mean(u**2), "c": line.whole_mean(curvature)}
+
+
+def _check(theory: Theory, sign: sp.Expr) -> None:
+    h = theory.hamiltonian
+    if h.terms.couplings:
+        raise UnsupportedModel(
+            f"at n {'<' if sign < 0 else '>'} 0 the tilt moves the Gaussian `{h.terms.couplings[0].disorder}` without "
+            "bound as T → 0, and the replica-symmetric f diverges as 1/T. Use T > 0"
+            + ", or break the symmetry at x = 0 with `.ansatz(steps=1, breaks=[0])`" * bool(sign < 0)
+            + "."
+        )
+    if theory.patterns and sign > 0:
+        raise UnsupportedModel("at T = 0 and n > 0 nothing holds the αN patterns back, and f has no limit. Use T > 0.")
+    used = [a.function for a in h.averages if theory.site_energy.has(a.symbol)]
+    continuous = [e for e in h.entries if _is_gaussian(e) and sp.Tuple(*used).has(e)] + [h.spin] * (not h.spins.values)
+    if continuous:
+        raise UnsupportedModel(
+            f"at T = 0 and n ≠ 0 the spins and the disorder of a site must take listed values, but `{continuous[0]}` "
+            "is continuous. Use a small T."
+        )

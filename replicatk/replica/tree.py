@@ -1,0 +1,105 @@
+"""Parisi's ansatz for any number of steps, in variables that stay finite as T → 0.
+
+Level j = 0, …, k has the overlap q_j and the tilt y_j = x_j/T, with x_0 = n. The innermost overlap is
+q_k = q_diag − Tχ. Fields and conjugates are energies. With Δ_j for the change from level j − 1, where all is 0,
+
+    −f = own − χ̂ q_diag/2 + Σ_j y_j Δ_j(level) + Σ load · Ψ_pattern + Ψ_site.
+
+Each Ψ averages the ψ of one replica over a Gaussian field for each level, with the tilt y_j and the variance Δ_j q
+for a pattern, or Δ_j q̂ for a site. The printed equations and the solver are both put together from these pieces.
+"""
+
+import functools
+from typing import NamedTuple
+
+import sympy as sp
+
+from replicatk.language.measures import Line, derivative
+from replicatk.language.monomials import monomials
+from replicatk.language.symbols import T
+from replicatk.replica.nodes import symmetric
+from replicatk.replica.theory import BETA, PatternTerm, Theory
+from replicatk.replica.traces import OneReplica, corners, one_pattern, one_site
+from replicatk.semantics.hamiltonian import OrderSymbol
+from replicatk.semantics.potentials import PatternPotential
+
+
+class Family(NamedTuple):
+    """αN patterns. At each level, gain · response is the mean square of ψ′. `curvature` is the mean of ψ″."""
+
+    load: sp.Expr
+    replica: OneReplica
+    response: OrderSymbol
+    gain: sp.Expr
+    curvature: OrderSymbol
+    # The name of r, and the variance of an entry.
+    name: str
+    variance: sp.Expr
+    # The thermal mean of V, or at T = 0 the entropy of u if that is known to be finite.
+    thermal: sp.Expr | None
+    # The curvature of a quadratic exponent, which must be positive.
+    stiffness: sp.Expr
+
+
+class Tree:
+    def __init__(self, theory: Theory, is_cold: bool) -> None:
+        self.theory, self.is_cold = theory, is_cold
+        self.hamiltonian = h = theory.hamiltonian
+        self.temperature = sp.S.Zero if is_cold else T
+        self.chi, self.q_hat, self.chi_hat = h.symbol("chi"), theory.pair.hat, h.symbol("chi_hat")
+        self.families = [self._family(*pair) for pair in zip(theory.patterns, theory.potentials, strict=True)]
+
+        covariance, energy, q = theory.covariance, theory.site_energy, h.q
+        self.sources = {c.hat: -derivative(energy, c.order) for c in theory.sources.values()}
+        forces = (family.load * family.gain * family.response for family in self.families)
+        # The conjugates at a saddle point: that of q at each level, and that of χ. On the sphere the second is −λ.
+        self.q_hat_value = covariance.diff(q) + sp.Add(*forces)
+        self.chi_hat_value = -theory.multiplier if theory.multiplier is not None else sp.S.Zero
+        if h.q_diag.is_Symbol:
+            curvatures = sp.Add(*(family.load * family.curvature for family in self.families))
+            self.chi_hat_value = self._across(covariance.diff(q)) - 2 * derivative(energy, h.q_diag) + curvatures
+        couplings = sp.Add(*(self.sources[c.hat] * c.order for c in theory.sources.values()))
+        self.across = self._across(covariance)
+        self.own = (self.across - self.q_hat * self.chi) / 2 - energy - couplings
+        self.level = (covariance - self.q_hat * q) / 2
+
+    def _across(self, polynomial: sp.Expr) -> sp.Expr:
+        """(Its value at q_diag, less that at q_diag − Tχ)/T, with T divided out."""
+        h, warm = self.hamiltonian, sp.Dummy()
+        difference = polynomial.xreplace({h.q: h.q_diag}) - polynomial.xreplace({h.q: h.q_diag - warm * self.chi})
+        return sp.Add(*(c * x / warm for x, c in monomials(difference, [warm]).items())).xreplace(
+            {warm: self.temperature}
+        )
+
+    @functools.cached_property
+    def site(self) -> OneReplica:
+        h, sources = self.hamiltonian, list(self.theory.sources.values())
+        trace = self.theory.site_trace(sources)
+        exponent = symmetric(trace.single) + self.chi_hat * h.spin**2 / 2 * int(self.theory.diagonal is not None)
+        if self.is_cold:
+            return one_site(trace, exponent, sp.oo, is_flat=True)
+        return one_site(trace, sp.expand_mul(exponent / T, deep=False), is_flat=True).in_energy_units(T, T)
+
+    def _family(self, term: PatternTerm, potential: PatternPotential) -> Family:
+        h, exponent, u = self.hamiltonian, term.trace.exponent, term.trace.field
+        in_energy, thermal = exponent.xreplace({BETA: sp.S.One}), None
+        stiffness = -derivative(derivative(in_energy, u), u)
+        if self.is_cold:
+            replica = one_pattern(in_energy, u, self.chi, sp.oo)
+            if not corners(in_energy, u):
+                thermal = _at_the_peak(-sp.log(1 + self.chi * stiffness) / 2, replica.psi)
+        else:
+            thermal = -derivative(one_pattern(exponent, u, T * self.chi).psi, BETA).xreplace({BETA: 1 / T})
+            replica = one_pattern(exponent.xreplace({BETA: 1 / T}), u, T * self.chi).in_energy_units(T, sp.S.One)
+        suffix = f"_{potential.family.name}" * (len(h.terms.potentials) > 1)
+        is_square = term.trace.curvature is not None
+        return Family(
+            *(term.load, replica, term.response if is_square else h.symbol("F" + suffix)),
+            *(stiffness**2 if is_square else sp.S.One, h.symbol("K" + suffix), "r" + suffix, potential.variance),
+            *(thermal, sp.S.One if stiffness.has(u) else 1 + self.chi * stiffness),
+        )
+
+
+def _at_the_peak(function: sp.Expr, psi: sp.Expr) -> sp.Expr:
+    """The function where the maximum in ψ is reached. It is constant if ψ is in closed form."""
+    return next((measure.whole_mean(function) for measure in psi.atoms(Line)), function)

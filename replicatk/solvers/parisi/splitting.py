@@ -1,0 +1,175 @@
+"""Where one more step would raise f, and starts that have it.
+
+f is concave in the function x(q) wherever that has been proved. A solution is then the best of all, whatever its
+number of steps, if f falls to first order whenever x changes on a part of one of its plateaus. One pass of the
+recursion gives all those slopes: it cuts each plateau into many levels with the same tilt.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+from scipy.optimize import brentq
+
+from replicatk.solvers.parisi.relaxation import Point
+
+_NEAR_AN_END = np.array([1e-5, 1e-4, 1e-3, 0.005, 0.02, 0.05, 0.1, 0.17, 0.25, 0.33, 0.42])
+_FINE = np.concatenate([_NEAR_AN_END, [0.5], 1 - _NEAR_AN_END[::-1]])
+_COARSE = np.array([0.25, 0.5, 0.75])
+_AMPLITUDES = np.array([0.9, 0.6, 0.3, 0.1, 0.02, 2e-3, 1e-4, 1e-6])
+
+
+class Cut(NamedTuple):
+    """A place on the plateau of x(q) that has `point.tilts[plateau]`, as a share of the way along it."""
+
+    plateau: int
+    share: float
+    # The slope of f as x rises beyond the cut, or falls before it; and whether it is the first.
+    gain: float = 0.0
+    rises: bool = False
+
+
+def ends(point: Point) -> np.ndarray:
+    """The plateaus lie between these overlaps."""
+    return np.concatenate([[0], point.overlaps, point.landscape.q_diag(point.z[None], point.p[None])])
+
+
+def with_cuts(point: Point, cuts: list[Cut]) -> Point:
+    """The same x(q), with a level without weight at each cut. These are listed in the order of their overlaps."""
+    plateaus, shares = np.array([cut[:2] for cut in cuts]).T
+    plateaus, limits = plateaus.astype(int), ends(point)
+    overlaps = np.insert(point.overlaps, plateaus, limits[plateaus] + shares * np.diff(limits)[plateaus])
+    tilts, fixed = np.insert(point.tilts, plateaus, point.tilts[plateaus]), np.insert(point.fixed, plateaus, False)
+    chi = point.z[point.landscape.chi] * (1 - shares[-1] if plateaus[-1] > point.steps else 1)
+    if plateaus[0] == 0:  # n/T stays outermost, and its copy is the new break
+        fixed[: 1 + (plateaus == 0).sum()] = False
+    return point.with_levels(overlaps, tilts[1:-1], fixed[1:-1], chi)
+
+
+class Probe(NamedTuple):
+    """A level without weight: its overlap less its average, its replicon, and the gain of its cut."""
+
+    residual: float
+    replicon: float
+    gain: float
+
+
+class Plateau:
+    def __init__(self, point: Point, index: int) -> None:
+        self.point, self.index = point, index
+        self.probe = functools.cache(self._probe)
+
+    def _probe(self, share: float) -> Probe:
+        cut = with_cuts(self.point, [Cut(self.index, share)])
+        return _probes(cut, self.index, 1, self.index == 0)[0]
+
+    def peak(self, low: float, high: float) -> Cut | None:
+        """The best cut between two shares. There the level solves its own equation."""
+        if not self.probe(low).residual < 0 < self.probe(high).residual:
+            return None
+        share = brentq(lambda x: self.probe(x).residual, low, high, xtol=1e-13)
+        return Cut(self.index, share, self.probe(share).gain, self.index == 0)
+
+
+def _probes(cut: Point, first: int, count: int, rises: bool) -> list[Probe]:
+    """For the `count` new levels on one plateau, of which `first` is the outermost."""
+    values, column = cut.values, cut.landscape.chi
+    residuals = np.append(values.residual[0, column + 1 :][: cut.steps], -cut.p[0] * values.residual[0, column])
+    slopes, levels = values.by_tilt[0], slice(first, first + count)
+    gains = np.cumsum(slopes[first + count : first : -1])[::-1] if rises else -np.cumsum(slopes[levels])
+    return list(map(Probe, residuals[levels], values.replicons[0, levels], gains))
+
+
+def scanned(point: Point) -> Iterator[tuple[Plateau, np.ndarray, list[Probe], bool]]:
+    """Each plateau with some shares of it, the probes there, and whether their gains are those of a rise."""
+    k, limits = point.steps, ends(point)
+    widths = np.append(np.diff(limits)[:-1], point.p[0] * point.z[point.landscape.chi])
+    is_open = (widths > 1e-13 * limits[-1]) & np.isfinite(point.tilts)
+    last = np.flatnonzero(is_open)[-1:]
+    shares = {j: _FINE if k < 2 or j in (0, *last) else _COARSE for j in np.flatnonzero(is_open)}
+    if k + 1 in shares:
+        least = 10 * point.landscape.least_chi(point.p[None])[0] / point.z[point.landscape.chi]
+        shares[k + 1] = _FINE[1 - _FINE > least]
+    shares = {j: x for j, x in shares.items() if len(x)}
+    if not shares:
+        return
+    cut, before = with_cuts(point, [Cut(j, share) for j, own in shares.items() for share in own]), 0
+    for j, own in shares.items():
+        for rises in [True] * int(j <= k) + [False] * int(j > 0 and point.fixed[j]):
+            yield Plateau(point, j), own, _probes(cut, j + before, len(own), rises), rises
+        before += len(own)
+
+
+def least_gain(point: Point) -> float:
+    """What rounding leaves of a slope of f in a tilt."""
+    return 3e-15 * float(point.values.magnitude[0] * point.landscape.units(point.p[None])[1][0])
+
+
+def peaks(plateau: Plateau, shares: np.ndarray, probes: list[Probe]) -> Iterator[Cut]:
+    """The local maxima of the gain on an outer plateau, located exactly."""
+    residuals = np.array([probe.residual for probe in probes])
+    for j in np.flatnonzero((residuals[:-1] < -1e-11) & (residuals[1:] > 1e-13)):
+        yield from filter(None, [plateau.peak(shares[j], shares[j + 1])])
+
+
+def gains(point: Point) -> list[Cut] | None:
+    """The best cut of each plateau on which f can rise, the best first. None if the recursion fails."""
+    found, scans = [], list(scanned(point))
+    for plateau, shares, probes, rises in scans:
+        if not np.isfinite(slopes := [probe.gain for probe in probes]).all():
+            return None
+        found.append(Cut(plateau.index, shares[np.argmax(slopes)], max(slopes), rises))
+    if all(cut.gain <= least_gain(point) for cut in found):  # right at a transition, the shares can straddle a peak
+        found = [cut for scan in scans if scan[0].index in (0, point.steps + 1) for cut in peaks(*scan[:3])]
+    return sorted((cut for cut in found if cut.gain > least_gain(point)), key=lambda cut: -cut.gain)
+
+
+def split(point: Point, cut: Cut) -> Point:
+    """With a step at the cut, of the height that gives the largest f."""
+    flat, j, tilts = with_cuts(point, [cut]), cut.plateau, point.tilts
+    reach = 3 * (abs(tilts[j]) + 1 / point.landscape.units(point.p[None])[1][0]) / (1 - cut.share) ** 0.5
+    below, above = (min(x, reach) for x in (tilts[j] - tilts[max(j - 1, 0)], tilts[min(j + 1, len(tilts) - 1)] - tilts[j]))
+    if j == 0 and tilts[j] < 0:
+        above = tilts[1] - tilts[0]
+    if point.fixed[j]:
+        changes = np.array([0, above] if cut.rises else [-below, 0])
+    else:  # the area under x(q) stays, which is the stiffest mode
+        changes = np.array([cut.share - 1, cut.share]) * min(below / (1 - cut.share), above / cut.share)
+    heights = np.repeat(flat.tilts[None], len(_AMPLITUDES), axis=0)
+    heights[:, j : j + 2] += _AMPLITUDES[:, None] * changes
+    z = np.column_stack([np.tile(flat.z[: -flat.steps], (len(heights), 1)), heights[:, 1:-1]])
+    best = np.nan_to_num(point.landscape.evaluate(z, point.p).f, nan=-np.inf).argmax()
+    fixed = np.insert(point.fixed, j + 1 if cut.rises else j, False)
+    return flat.with_levels(flat.overlaps, heights[best, 1:-1], fixed[1:-1])
+
+
+def resampled(point: Point, cuts: list[Cut]) -> Point | None:
+    """With one more step, by interpolation along the run of plateaus that all gain, as those of a continuous part do."""
+    open_ = {cut.plateau for cut in cuts if not point.fixed[cut.plateau]}
+    runs = [run for run in np.split(sorted(open_), 1 + np.flatnonzero(np.diff(sorted(open_)) > 1)) if len(run) > 1]
+    if not runs:
+        return None
+    run = max(runs, key=len)
+    first, last, count = run[0], run[-1], len(run)
+    places = np.linspace(0, count, count + 2)
+    overlaps = PchipInterpolator(np.arange(count + 1), point.overlaps[first - 1 : last + 1])(places)
+    inner = point.tilts[first : last + 1]
+    offset = 0 if inner[0] > 0 else inner[1] - 2 * inner[0]
+    heights = PchipInterpolator(np.arange(count) + 0.5, np.log(inner + offset))((places[:-1] + places[1:]) / 2)
+    return point.with_levels(
+        np.concatenate([point.overlaps[: first - 1], overlaps[:-1], point.overlaps[last:]]),
+        np.concatenate([point.tilts[1:first], np.exp(heights) - offset, point.tilts[last + 1 : -1]]),
+        np.insert(point.fixed, first, False)[1:-1],
+    )
+
+
+def with_break(point: Point, tilt: float) -> Iterator[Point]:
+    """Starts with one more break, which is fixed at this tilt."""
+    level = min(max(int(np.searchsorted(point.tilts, tilt)) - 1, 0), point.steps)
+    low, middle, high = ends(point)[level : level + 3]
+    breaks, fixed = np.insert(point.tilts[1:-1], level, tilt), np.insert(point.fixed[1:-1], level, True)
+    for down, up in ((0.3, 0.3), (1 if level == 0 else 0.7, 0.02), (0.05, 0.8), (0.02, 0.98)):
+        pair = [middle - down * (middle - low), middle + up * (high - middle)]
+        yield point.with_levels(np.concatenate([point.overlaps[:level], pair, point.overlaps[level + 1 :]]), breaks, fixed)
