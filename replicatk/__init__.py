@@ -31,9 +31,9 @@ from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics
 from replicatk.simulation.disorder import draw_disorder
 from replicatk.simulation.simulate import simulate
-from replicatk.solvers.saddle.solve import branches, solve
-from replicatk.solvers.saddle.transitions import phase_diagram, transition
+from replicatk.solvers.solve import branches, solve
 from replicatk.solvers.trajectory.evolve import evolve
+from replicatk.solvers.transitions import phase_diagram, transition
 
 __version__ = version("replicatk")
 

@@ -8,6 +8,7 @@ import numpy as np
 from replicatk.plotting.curves import as_text
 
 _STYLES = {"spinodal": "--", "replicon": "-.", "first_order": "-", "continuous": "-", "zero_entropy": ":"}
+_STYLES |= {"static": "-", "dynamic": "--", "gardner": "-.", "capacity": "-"}
 
 
 def _axes(ax: Any) -> Any:
@@ -18,17 +19,21 @@ def _axes(ax: Any) -> Any:
     return ax
 
 
-def plot_overlap(n: float, q: float, is_stable: bool, ax: Any = None) -> Any:
+def plot_overlap(edges: np.ndarray, q: np.ndarray, name: str, is_stable: bool, ax: Any = None, **style: Any) -> Any:
+    """q is constant between the edges."""
     ax = _axes(ax)
-    ax.plot(
-        [n, 1],
-        [q, q],
-        "-" if is_stable else "--",
-        marker="o",
-        label="replica symmetric" + ", unstable" * (not is_stable),
-    )
-    ax.set(xlabel="$x$", ylabel="$q(x)$", ylim=(0, 1.05 * max(1, q)))
+    ax.plot(np.repeat(edges, 2)[1:-1], np.repeat(q, 2), **{"linestyle": "-" if is_stable else "--"} | style)
+    ax.set(xlabel=f"${name}$", ylabel="$q(x)$")
+    ax.update_datalim([(edges[0], 0)])
     ax.legend(frameon=False)
+    return ax
+
+
+def plot_peaks(values: np.ndarray, weights: np.ndarray, ax: Any = None, **style: Any) -> Any:
+    ax = _axes(ax)
+    (heads,) = ax.plot(values, weights, **{"linestyle": "", "marker": "o", "markersize": 4} | style)
+    ax.vlines(values, 0, weights, color=heads.get_color())
+    ax.set(xlabel="$q$", ylabel="weight in $P(q)$")
     return ax
 
 

@@ -112,10 +112,10 @@ class ReplicaAction(Printable):
             raise InvalidInput(f"{steps} steps have {steps} breaks, not {breaks!r}. Write None for each free one.")
         fixed = [x if x is None else with_exact_decimals(as_scalar(x, "a break")) for x in given]
         check_names(sp.Tuple(self.hamiltonian.expr, *(x for x in fixed if x is not None)))
-        return Broken(self.theory, fixed) if steps else self._symmetric
+        return Broken(self.theory, fixed) if steps else self.symmetric
 
     @functools.cached_property
-    def _symmetric(self) -> ReplicaSymmetric:
+    def symmetric(self) -> ReplicaSymmetric:
         return ReplicaSymmetric(self.theory)
 
     def _text(self, printer: Any) -> str:

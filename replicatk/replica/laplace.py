@@ -65,6 +65,11 @@ class Laplace(Printable):
     def equations(self) -> Relations:
         return Relations((x, self._average(x)) for x in self.unknowns)
 
+    @property
+    def curvatures(self) -> list[sp.Expr]:
+        """−V″ at the peak of each potential, which must be positive."""
+        return [peak["c"] for peak in self._peaks]
+
     @functools.cached_property
     def shift(self) -> sp.Expr:
         """w."""

@@ -1,7 +1,9 @@
 """A Hamiltonian, and the order parameters that its terms call for."""
 
+import copy
+import functools
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy as sp
@@ -29,7 +31,7 @@ from replicatk.language.symbols import (
 from replicatk.language.text import latex_name, unused_name
 from replicatk.semantics.model import plain
 from replicatk.semantics.names import check_names, names_in, overlap_labels
-from replicatk.semantics.terms import classify, fixed_square, site_disorder, site_function
+from replicatk.semantics.terms import Terms, classify, fixed_square, site_disorder, site_function
 
 # What results call their own quantities.
 RESERVED = (
@@ -122,6 +124,16 @@ class Hamiltonian(Printable):
         name = unused_name(["M"] if is_magnetization else ["w"], self._taken | names_in(self.expr))
         self._taken.add(name)
         return SiteAverage(OrderSymbol(name), product, function, "magnetization" if is_magnetization else name)
+
+    @functools.cached_property
+    def constraints(self) -> "Hamiltonian | None":
+        """The hard constraints alone, if there are any."""
+        hard = [replace(p, potential=p.constraint, constant=sp.S.Zero) for p in self.terms.potentials if p.is_hard]
+        if tuple(hard) == self.terms.potentials and not self.terms.couplings and self.site_energy == 0:
+            return self if hard else None
+        other = copy.copy(self)
+        other.terms, other.site_energy = Terms(self.spins, (), tuple(hard), sp.S.Zero), sp.S.Zero
+        return other if hard else None
 
     def kink(self) -> sp.Expr | None:
         """A term of E whose value or slope jumps somewhere, if there is one."""

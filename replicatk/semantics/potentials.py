@@ -33,6 +33,12 @@ class PatternPotential:
     def is_hard(self) -> bool:
         return bool(self.potential.has(sp.oo))
 
+    @property
+    def constraint(self) -> sp.Expr:
+        """V with 0 wherever it is finite."""
+        pieces = sp.piecewise_fold(self.potential).args
+        return sp.Piecewise(*((sp.oo if value.has(sp.oo) else 0, condition) for value, condition in pieces))
+
     def site_energy(self, spins: SpinSymbol) -> sp.Expr:
         """The constants and the condensed patterns, per site."""
         overlaps = (Inner(Member(self.family, k), words.EMPTY, spins) / N for k in range(self.family.condensed))

@@ -98,7 +98,9 @@ class _Passes:
         # How far the tilt carries the field. A negative one draws it to the lowest ψ, which is among the kinks.
         pull = tilts * variances * innermost.largest_slope[:, None]
         outermost = np.abs(np.nan_to_num(innermost.kinks, posinf=0, neginf=0)).max(axis=1, initial=0)[:, None]
-        self.drift = np.cumsum(np.maximum(pull, 0), axis=1) + np.minimum(np.cumsum(np.maximum(-pull, 0), axis=1), outermost)
+        self.drift = np.cumsum(np.maximum(pull, 0), axis=1) + np.minimum(
+            np.cumsum(np.maximum(-pull, 0), axis=1), outermost
+        )
         is_unbounded = (innermost.largest_slope[:, None] == 0) & (np.cumsum(np.abs(tilts), axis=1) > 0)
         self.drift += (margin + 0.3 * is_unbounded) * self.reach
 
@@ -178,7 +180,14 @@ class _Passes:
         excess = tilts[:, None, None] * (psi - own[..., :1] - own[..., 1:2] * rule.nodes)
         slope, bend = own[..., 1] / np.where(half > 0, half, 1), np.abs(table.values[..., 2]).max(axis=2)
         outline = np.stack([own[..., 0], slope, excess.min(axis=2), excess.max(axis=2), bend], axis=-1)
-        given = table.edges, own, outline, 0 * half if jumps is None else jumps, tilts, np.sqrt(self.variances[:, level])
+        given = (
+            table.edges,
+            own,
+            outline,
+            0 * half if jumps is None else jumps,
+            tilts,
+            np.sqrt(self.variances[:, level]),
+        )
         flat = coefficients.reshape(len(psi), -1, coefficients.shape[-1])
 
         def step(row: np.ndarray, fields: np.ndarray) -> list[np.ndarray]:

@@ -12,7 +12,9 @@ _compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"r
 
 
 @_compiled
-def _windows(edges: np.ndarray, outline: np.ndarray, h: float, y: float, s: float, cutoff: float, z: np.ndarray) -> None:
+def _windows(
+    edges: np.ndarray, outline: np.ndarray, h: float, y: float, s: float, cutoff: float, z: np.ndarray
+) -> None:
     """For each panel, the range of z in which the weight counts, and how far its logarithm falls across that.
 
     `outline` has the centre value and slope of a line through ψ, and the least and most by which yψ exceeds y times it.

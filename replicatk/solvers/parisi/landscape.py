@@ -4,7 +4,7 @@ A point is a row: the site averages, q_diag if that is free, χ, the k outer ove
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -35,9 +35,10 @@ class Evaluation(NamedTuple):
 
 
 class Landscape:
-    def __init__(self, theory: Theory, is_cold: bool, parameters: Sequence[sp.Symbol]) -> None:
+    def __init__(self, theory: Theory, is_cold: bool) -> None:
         self.tree = tree = Tree(theory, is_cold)
-        self.theory, self.is_cold, self.parameters, h = theory, is_cold, list(parameters), theory.hamiltonian
+        self.theory, self.is_cold, h = theory, is_cold, theory.hamiltonian
+        self.parameters = parameters = theory.parameters()
         used = set().union(*(value.free_symbols for value in [*tree.sources.values(), tree.chi_hat_value]))
         self.averages = [average.symbol for average in h.averages if average.symbol in used]
         self.leading = [*self.averages, *[h.q_diag] * h.q_diag.is_Symbol, tree.chi]
@@ -45,6 +46,8 @@ class Landscape:
         self.has_noise = tree.q_hat_value != 0
         # ψ′ of a pattern is a difference over χ, unless it is in closed form.
         self.divides_by_chi = not all(family.replica.is_quadratic for family in tree.families)
+        # Whether χ can be 0 at T > 0, to rounding.
+        self.allows_freezing = bool(h.spins.values) and not self.divides_by_chi
 
         self._patterns = [
             Trace(
@@ -58,7 +61,8 @@ class Landscape:
         bend = monomials(tree.site.psi, [tree.site.field]).get(tree.site.field**2, 1) if tree.site.is_quadratic else 1
         self._site = Trace(tree.site, functions, [*tree.sources, tree.chi_hat, *parameters], is_cold, bend)
         self._merged = Integrands(
-            [*tree.sources, *parameters], [derivative(v, hat) / 2 for v in tree.site.added_variances for hat in tree.sources]
+            [*tree.sources, *parameters],
+            [derivative(v, hat) / 2 for v in tree.site.added_variances for hat in tree.sources],
         )
         self._algebra, self._constants = self._compiled()
 
@@ -80,7 +84,9 @@ class Landscape:
             for size in (sp.S.One, sp.S.Zero)
         ]
         energies = [at[0] - at[1], sp.sqrt(theory.covariance.diff(h.q).xreplace({h.q: square}))]
-        energies += [p.potential.subs(p.field, u) - p.potential.subs(p.field, 0) for p in theory.potentials for u in (-1, 1)]
+        energies += [
+            p.potential.subs(p.field, u) - p.potential.subs(p.field, 0) for p in theory.potentials for u in (-1, 1)
+        ]
         constants = [square, *(y for x in tree.families for y in (x.load, x.variance))]
         finite = [x for x in energies if not x.has(sp.nan, sp.zoo, sp.oo, -sp.oo, sp.I)]
         return Integrands(arguments, outputs), Integrands(self.parameters, [*constants, *finite])
@@ -138,7 +144,9 @@ class Landscape:
             return sum((load * part(levels).T).T for load, levels in zip(loads, patterns, strict=True))  # type: ignore[return-value]
 
         given = [q, *(x.squares[:, 1:, 1] for x in patterns), *(x.means[:, 2:3] for x in patterns)]
-        algebra = precision.quadrature.call(self._algebra.function, *given, *z.T[: self.chi + 1, :, None], *p.T[:, :, None])
+        algebra = precision.quadrature.call(
+            self._algebra.function, *given, *z.T[: self.chi + 1, :, None], *p.T[:, :, None]
+        )
         q_hat, level, own, bend, covariance, across, chi_hat, energy, *hats = np.broadcast_arrays(*algebra, q)[:-1]
         sources, variances = np.column_stack([hat[:, 0] for hat in hats]), _changes(q_hat)
 
@@ -153,7 +161,12 @@ class Landscape:
         site = site_at(np.arange(len(z)), chi_hat)
         overlaps, response = site.squares[:, 1:, 1], site.means[:, 2]
 
-        inner = [own[:, -1], -chi_hat * q_diag / 2, _weighted(y, _changes(level, False)), summed(lambda x: x.means[:, 0])]
+        inner = [
+            own[:, -1],
+            -chi_hat * q_diag / 2,
+            _weighted(y, _changes(level, False)),
+            summed(lambda x: x.means[:, 0]),
+        ]
         terms = np.column_stack(np.broadcast_arrays(*inner, site.means[:, 0]))
         f = -terms.sum(axis=1)
         by_tilt = -(_changes(level, False) + summed(lambda x: x.squares[:, 1:, 0]) + site.squares[:, 1:, 0])
@@ -182,7 +195,9 @@ class Landscape:
             if self.theory.multiplier is None and all(family.thermal is not None for family in self.tree.families):
                 observables["entropy"] = thermal - chi**2 * bend[:, -1] / 4 - chi * summed(lambda x: x.means[:, 2]) / 2
         is_valid = np.isfinite(f + residual.sum(axis=1))
-        return Evaluation(np.where(is_valid, f, np.nan), residual, by_tilt, replicons, np.abs(terms).sum(axis=1), observables)
+        return Evaluation(
+            np.where(is_valid, f, np.nan), residual, by_tilt, replicons, np.abs(terms).sum(axis=1), observables
+        )
 
     def _through_the_variance(self, sources: np.ndarray, p: np.ndarray, y: np.ndarray, site: Levels) -> np.ndarray:
         """The part of the site averages that Gaussian entries give, as the slope of Ψ in the variance of their field."""
@@ -197,6 +212,9 @@ class Landscape:
             x.name: averages[:, k if x.position is None else [j for j, y in enumerate(members) if y.name == x.name]]
             for k, x in enumerate(members)
         }
+
+
+landscape_for = functools.lru_cache(maxsize=64)(Landscape)
 
 
 @functools.lru_cache(maxsize=64)

@@ -5,6 +5,7 @@ step is one of implicit Euler along that flow, as long as it can be, so that the
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ _DIFFERENCE = 2e-5
 # A gap that has fallen to this share of its largest value counts as closed.
 _CLOSED = 1e-3
 _MARGINAL = 1e-7
+_SHORT = 2e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,16 +65,27 @@ class Point:
     def scales(self) -> np.ndarray:
         return self.landscape.scales(self.z[None], self.p[None])[0]
 
+    @property
+    def is_pinned(self) -> bool:
+        """Whether the outermost overlap is held at 0."""
+        return self.steps > 0 and bool(self.held[self.landscape.chi + 1])
+
+    def holding(self, columns: int | list[int] | slice, held: bool, value: float | np.ndarray | None = None) -> "Point":
+        z, mask = self.z.copy(), self.held.copy()
+        z[columns], mask[columns] = z[columns] if value is None else value, held
+        return Point(self.landscape, z, self.p, mask)
+
     def moved(self, z: np.ndarray) -> "Point":
         return Point(self.landscape, z, self.p, self.held)
 
-    def with_levels(self, overlaps: np.ndarray, breaks: np.ndarray, fixed: np.ndarray, chi: float | None = None) -> "Point":
+    def with_levels(
+        self, overlaps: np.ndarray, breaks: np.ndarray, fixed: np.ndarray, chi: float | None = None
+    ) -> "Point":
         """Other levels. χ follows from the innermost overlap, unless that is unchanged or χ is given."""
         column, temperature = self.landscape.chi, self.p[0]
         if chi is None:
             chi = self.z[column] + ((self.overlaps[-1] - overlaps[-1]) / temperature if temperature else 0)
-        # At T = 0 an infinite tilt leaves no room for an outermost overlap.
-        is_empty = np.isinf(self.tilts[0]) & (np.arange(len(breaks)) == 0)
+        is_empty = (self.is_pinned and overlaps[0] == 0) & (np.arange(len(breaks)) == 0)
         held = np.concatenate([self.held[: column + 1], is_empty, fixed]).astype(bool)
         return Point(self.landscape, np.concatenate([self.z[:column], [chi], overlaps[:-1], breaks]), self.p, held)
 
@@ -104,7 +117,10 @@ def _length(point: Point, step: np.ndarray) -> float:
         growth = np.nan_to_num(point.moved(point.z + step).gaps / gaps - 1)
     leading, breaks = step[: landscape.chi + 1], slice(len(step) - point.steps, None)
     square, energy = (x[0] for x in landscape.units(point.p[None]))
-    chi = point.z[landscape.chi] + (1e-8 if landscape.divides_by_chi or landscape.theory.multiplier else 0.02) * square / energy
+    chi = (
+        point.z[landscape.chi]
+        + (1e-8 if landscape.divides_by_chi or landscape.theory.multiplier else 0.02) * square / energy
+    )
     growth = np.concatenate([growth, [leading[-1] / chi], step[breaks] / (np.abs(point.z[breaks]) + 1 / energy)])
     sizes = np.append(point.scales[: len(landscape.averages)], square)[: landscape.chi]
     return max(growth.max() / 2, -growth.min() / 0.75, 6 * np.abs(leading[:-1] / sizes).max(initial=0))
@@ -145,7 +161,7 @@ class _Flow:
         step[self.free] = -np.linalg.lstsq(matrix, residual[self.free] / scales, rcond=1e-15)[0] * scales
         return step
 
-    def step(self, point: Point, radius: float, direction: np.ndarray) -> tuple[np.ndarray, float]:
+    def step(self, point: Point, radius: float) -> tuple[np.ndarray, float]:
         """The longest step within the radius, and the inverse of the time that it takes."""
         shift = -2 * self.lowest if self.lowest < -_MARGINAL else 0.0
         for _ in range(200):
@@ -154,45 +170,55 @@ class _Flow:
             shift = max(1.6 * shift, 0.05 * abs(self.lowest), 1e-14)
         return step, shift
 
-    def kick(self, point: Point, step: np.ndarray, radius: float, direction: np.ndarray) -> np.ndarray:
+    def kick(self, point: Point, step: np.ndarray, radius: float, direction: np.ndarray) -> np.ndarray | None:
         """A symmetry can hold the flow on an unstable solution. This leaves it, in `direction` if either way is open."""
-        along = self.softest / self.scales
-        inclined = along @ (step / self.scales)
-        wanted = direction[np.abs(along).argmax()] * along[np.abs(along).argmax()]
-        kick = self.softest * np.sign(inclined if abs(inclined) > 1e-7 else wanted)
-        return kick * 1e-3 * radius / 2 / _length(point, 1e-3 * kick)
+        column = np.abs(self.softest / self.scales).argmax()
+        if self.lowest >= -_MARGINAL or abs(step[column]) > 1e-8 * self.scales[column]:
+            return None
+        kick = 1e-3 * self.softest * np.sign(direction[column] * self.softest[column])
+        return kick * radius / 2 / _length(point, kick)
+
+    def advanced(self, point: Point, step: np.ndarray, shift: float) -> tuple[Point, float]:
+        """The end of a step, corrected for a bend in the valley; and the first correction as a share of the step."""
+        trial, lengths = _stepped(point, step), [_length(point, step)]
+        while np.isfinite(trial.f):
+            correction = self.solved(trial.values.residual[0] + shift * (trial.z - point.z), shift)
+            lengths.append(_length(point, correction))
+            is_useful = 0.02 * lengths[0] < lengths[-1] < lengths[-2] * (1 if len(lengths) == 2 else 0.6)
+            corrected = _stepped(trial, correction)
+            if not (is_useful and (corrected.gaps >= trial.gaps / 4).all() and np.isfinite(corrected.f)):
+                return trial, lengths[1] / max(lengths[0], 1e-300)
+            trial = corrected
+        return trial, np.inf
 
 
-def relaxed(point: Point, signs: np.ndarray | None = None) -> Point | None:
+def relaxed(point: Point, signs: Sequence[float] = (), roughly: bool = False) -> Point | None:
     """None if the flow does not settle. `signs` are those that the site averages should take if they leave 0."""
-    direction, radius, widest = np.ones(len(point.z)), 1.0, point.gaps
-    direction[: 0 if signs is None else len(signs)] = 1 if signs is None else signs
-    flow, previous, since = None, np.inf, 0
-    if not np.isfinite(point.f) or (widest <= 0).any():
+    if not np.isfinite(point.f) or (point.gaps <= 0).any():
         return None
+    direction, radius, widest = np.append(signs, np.ones(len(point.z) - len(signs))), 1.0, point.gaps
+    flow: _Flow | None = None
+    previous, level_steps = np.inf, 0
     for _ in range(_MAX_ITERATIONS):
         is_fresh, flow = flow is None, flow or _Flow(point)
-        step, shift = flow.step(point, radius, direction)
+        step, shift = flow.step(point, radius)
         length = _length(point, step)
-        if shift == 0 and (length < 1e-9 or (is_fresh and previous / 3 < length < 2e-3)):  # or all that is left is rounding
+        # Newton's steps shrink fast until all that is left of them is rounding.
+        if shift == 0 and (length < (1e-3 if roughly else 1e-9) or (is_fresh and previous / 3 < length < _SHORT)):
             return _stepped(point, step)
-        if flow.lowest < -_MARGINAL and length < radius / 30:
-            trial, nonlinearity = _stepped(point, step + flow.kick(point, step, radius, direction)), 0.5
-        else:
-            # What the linear model left out of the step, as a share of it. It also follows a bend in the valley.
-            trial = _stepped(point, step)
-            correction = flow.solved(np.nan_to_num(trial.values.residual[0]) + shift * (trial.z - point.z), shift)
-            nonlinearity = _length(point, correction) / max(length, 1e-300) if np.isfinite(trial.f) else np.inf
-            if 0.02 < nonlinearity < 1 and ((corrected := _stepped(trial, correction)).gaps > trial.gaps / 4).all():
-                trial = corrected if np.isfinite(corrected.f) else trial
-        if not np.isfinite(trial.f) or (nonlinearity > 1 and length > 2e-3):
+        kick = flow.kick(point, step, radius, direction)
+        trial, bend = flow.advanced(point, step, shift) if kick is None else (_stepped(point, step + kick), 0.5)
+        if not np.isfinite(trial.f) or (bend > 1 and length > _SHORT):
             radius, flow = min(radius, length or radius) / 2.5, flow if is_fresh else None
-            if radius < 1e-4:
+            if radius < _SHORT / 20:
                 return None
             continue
-        radius = min(1.0, radius * (2.5 if nonlinearity < 0.4 else 1.0))
-        previous, flow = length if shift == 0 else np.inf, flow if shift == 0 and nonlinearity < 0.1 else None
+        level_steps += abs(trial.f - point.f) < point.rounding / 10 and not point.fixed.all()
+        if level_steps > 12:  # the breaks wander in the rounding of f
+            return None
+        radius = min(1.0, radius * (2.5 if bend < 0.4 else 1.2))
+        previous, flow = length if shift == 0 else np.inf, flow if shift == 0 and bend < 0.1 else None
         point, widest = trial, np.maximum(widest, trial.gaps)
         for gap in np.flatnonzero(point.gaps < _CLOSED * widest):
-            return relaxed(_merged(point, gap), signs) if np.isfinite(point.tilts[0]) or point.steps > 1 else None
+            return relaxed(_merged(point, gap), signs, roughly)
     return None

@@ -6,7 +6,8 @@ recursion gives all those slopes: it cuts each plateau into many levels with the
 """
 
 import functools
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,10 +16,10 @@ from scipy.optimize import brentq
 
 from replicatk.solvers.parisi.relaxation import Point
 
-_NEAR_AN_END = np.array([1e-5, 1e-4, 1e-3, 0.005, 0.02, 0.05, 0.1, 0.17, 0.25, 0.33, 0.42])
+_NEAR_AN_END = np.array([1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.005, 0.02, 0.05, 0.1, 0.17, 0.25, 0.33, 0.42])
 _FINE = np.concatenate([_NEAR_AN_END, [0.5], 1 - _NEAR_AN_END[::-1]])
 _COARSE = np.array([0.25, 0.5, 0.75])
-_AMPLITUDES = np.array([0.9, 0.6, 0.3, 0.1, 0.02, 2e-3, 1e-4, 1e-6])
+_AMPLITUDES = np.array([1e-7, 1e-5, 3e-4, 3e-3, 0.02, 0.1, 0.3, 0.6, 0.9])
 
 
 class Cut(NamedTuple):
@@ -67,7 +68,7 @@ class Plateau:
 
     def peak(self, low: float, high: float) -> Cut | None:
         """The best cut between two shares. There the level solves its own equation."""
-        if not self.probe(low).residual < 0 < self.probe(high).residual:
+        if not self.probe(low).residual < 0 <= self.probe(high).residual:
             return None
         share = brentq(lambda x: self.probe(x).residual, low, high, xtol=1e-13)
         return Cut(self.index, share, self.probe(share).gain, self.index == 0)
@@ -91,7 +92,7 @@ def scanned(point: Point) -> Iterator[tuple[Plateau, np.ndarray, list[Probe], bo
     shares = {j: _FINE if k < 2 or j in (0, *last) else _COARSE for j in np.flatnonzero(is_open)}
     if k + 1 in shares:
         least = 10 * point.landscape.least_chi(point.p[None])[0] / point.z[point.landscape.chi]
-        shares[k + 1] = _FINE[1 - _FINE > least]
+        shares[k + 1] = np.append(_FINE[least < 1 - _FINE], [1.0] * int(point.landscape.allows_freezing))
     shares = {j: x for j, x in shares.items() if len(x)}
     if not shares:
         return
@@ -107,11 +108,16 @@ def least_gain(point: Point) -> float:
     return 3e-15 * float(point.values.magnitude[0] * point.landscape.units(point.p[None])[1][0])
 
 
+def upward_crossings(shares: np.ndarray, values: Sequence[float]) -> Iterator[tuple[float, float]]:
+    """Pairs of shares between which the values turn positive. One that is lost in rounding has no sign."""
+    signed = [(share, x >= 0) for share, x in zip(shares, values, strict=True) if abs(x) > 1e-12 or share == 1]
+    return ((low, high) for (low, before), (high, after) in itertools.pairwise(signed) if after and not before)
+
+
 def peaks(plateau: Plateau, shares: np.ndarray, probes: list[Probe]) -> Iterator[Cut]:
     """The local maxima of the gain on an outer plateau, located exactly."""
-    residuals = np.array([probe.residual for probe in probes])
-    for j in np.flatnonzero((residuals[:-1] < -1e-11) & (residuals[1:] > 1e-13)):
-        yield from filter(None, [plateau.peak(shares[j], shares[j + 1])])
+    brackets = upward_crossings(shares, [probe.residual for probe in probes])
+    return filter(None, itertools.starmap(plateau.peak, brackets))
 
 
 def gains(point: Point) -> list[Cut] | None:
@@ -127,22 +133,28 @@ def gains(point: Point) -> list[Cut] | None:
 
 
 def split(point: Point, cut: Cut) -> Point:
-    """With a step at the cut, of the height that gives the largest f."""
-    flat, j, tilts = with_cuts(point, [cut]), cut.plateau, point.tilts
-    reach = 3 * (abs(tilts[j]) + 1 / point.landscape.units(point.p[None])[1][0]) / (1 - cut.share) ** 0.5
-    below, above = (min(x, reach) for x in (tilts[j] - tilts[max(j - 1, 0)], tilts[min(j + 1, len(tilts) - 1)] - tilts[j]))
-    if j == 0 and tilts[j] < 0:
-        above = tilts[1] - tilts[0]
-    if point.fixed[j]:
-        changes = np.array([0, above] if cut.rises else [-below, 0])
-    else:  # the area under x(q) stays, which is the stiffest mode
-        changes = np.array([cut.share - 1, cut.share]) * min(below / (1 - cut.share), above / cut.share)
+    """With a step at the cut, as high as f keeps rising. The area under x(q), a stiff mode, stays if it can."""
+    flat, j, tilts, column = with_cuts(point, [cut]), cut.plateau, point.tilts, point.landscape.chi
+    reach = 3 * (abs(tilts[j]) + 1 / point.landscape.units(point.p[None])[1][0]) / max(1 - cut.share, 1e-9) ** 0.5
+    below, above = np.concatenate([[0], np.diff(tilts), [0]])[j : j + 2]
+    if not point.fixed[j]:
+        height = min(min(below, reach) / (1 - cut.share), min(above, reach) / cut.share)
+        changes, chi = height * np.array([cut.share - 1, cut.share]), 0.0
+    elif not cut.rises:
+        changes, chi = np.array([-min(below, max(tilts[j], reach / 3)), 0]), 0.0
+    elif point.p[0] or j < point.steps:
+        changes, chi = np.array([0, above]), 0.0
+    else:  # at T = 0 the last plateau has no width, and χ is its area
+        chi = -point.z[column] * (not point.held[column])
+        changes = np.array([0, point.z[column] / (flat.overlaps[-1] - flat.overlaps[-2])])
     heights = np.repeat(flat.tilts[None], len(_AMPLITUDES), axis=0)
     heights[:, j : j + 2] += _AMPLITUDES[:, None] * changes
     z = np.column_stack([np.tile(flat.z[: -flat.steps], (len(heights), 1)), heights[:, 1:-1]])
-    best = np.nan_to_num(point.landscape.evaluate(z, point.p).f, nan=-np.inf).argmax()
+    z[:, column] += _AMPLITUDES * chi
+    f = np.nan_to_num(point.landscape.evaluate(z, point.p).f, nan=-np.inf)
+    best = np.append(f[1:] < f[:-1] - point.rounding, True).argmax()
     fixed = np.insert(point.fixed, j + 1 if cut.rises else j, False)
-    return flat.with_levels(flat.overlaps, heights[best, 1:-1], fixed[1:-1])
+    return flat.with_levels(flat.overlaps, heights[best, 1:-1], fixed[1:-1], z[best, column])
 
 
 def resampled(point: Point, cuts: list[Cut]) -> Point | None:
@@ -172,4 +184,6 @@ def with_break(point: Point, tilt: float) -> Iterator[Point]:
     breaks, fixed = np.insert(point.tilts[1:-1], level, tilt), np.insert(point.fixed[1:-1], level, True)
     for down, up in ((0.3, 0.3), (1 if level == 0 else 0.7, 0.02), (0.05, 0.8), (0.02, 0.98)):
         pair = [middle - down * (middle - low), middle + up * (high - middle)]
-        yield point.with_levels(np.concatenate([point.overlaps[:level], pair, point.overlaps[level + 1 :]]), breaks, fixed)
+        yield point.with_levels(
+            np.concatenate([point.overlaps[:level], pair, point.overlaps[level + 1 :]]), breaks, fixed
+        )

@@ -77,7 +77,9 @@ def tabulate(
         counts += np.bincount(row[split], minlength=len(edges))
         row = np.tile(row[split], 2)
         left, right = np.append(left[split], middle[split]), np.append(middle[split], right[split])
-    row, left, right, values, *extras = batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
+    row, left, right, values, *extras = (
+        batches[0] if len(batches) == 1 else map(np.concatenate, zip(*batches, strict=True))
+    )
     slot = np.empty_like(row)
     order = np.lexsort([left, row])
     slot[order] = 1 + np.arange(len(row)) - np.repeat(np.cumsum(counts) - counts, counts)

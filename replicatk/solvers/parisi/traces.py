@@ -52,11 +52,18 @@ class Trace:
         largest = sp.Max(*map(sp.Abs, replica.slopes), 0)
         kinks = [kink[k] for k in (0, 1) for kink in replica.kinks]
         self._outline = Integrands([*arguments, *entries], [stiffness, largest, *kinks])
-        laws = [value for measure, _ in self._outer if isinstance(measure, Discrete) for x in measure.law for value in x]
+        laws = [
+            value for measure, _ in self._outer if isinstance(measure, Discrete) for x in measure.law for value in x
+        ]
         self._shared = Integrands(arguments, [*replica.added_variances, *laws])
 
     def __call__(
-        self, arguments: np.ndarray, tilts: np.ndarray, variances: np.ndarray, least_slope: np.ndarray, precision: Precision
+        self,
+        arguments: np.ndarray,
+        tilts: np.ndarray,
+        variances: np.ndarray,
+        least_slope: np.ndarray,
+        precision: Precision,
     ) -> Levels:
         shared = evaluated(self._shared, arguments)
         variances = np.column_stack([shared[:, 1], variances[:, 0] + shared[:, 0], variances[:, 1:]])
@@ -76,7 +83,10 @@ class Trace:
                 flat = np.column_stack([means, 0 * means[:, : first * shape[1]], squares.reshape(len(rows), -1), jumps])
                 return list(flat.T.reshape(-1, *row.shape))
             (measure, is_tilted), rows = self._outer[depth - 1], row.astype(int)
-            tilt, count = [outermost[rows] if is_tilted else 0], sum(map(len, measure.law)) if isinstance(measure, Discrete) else 0
+            tilt, count = (
+                [outermost[rows] if is_tilted else 0],
+                sum(map(len, measure.law)) if isinstance(measure, Discrete) else 0,
+            )
 
             def inner(xp: Any, quadrature: Any, real: Any, *values: np.ndarray) -> list[Any]:
                 return average(depth - 1, laws - count, *values)
@@ -84,7 +94,9 @@ class Trace:
             if not count:
                 return precision.quadrature.gaussian(inner, [row, *entries], tilt, [1.0], [], [])
             values = iter(np.moveaxis(shared[rows, laws - count : laws], -1, 0))
-            return precision.quadrature.discrete(inner, [row, *entries], tilt, *([next(values) for _ in x] for x in measure.law))
+            return precision.quadrature.discrete(
+                inner, [row, *entries], tilt, *([next(values) for _ in x] for x in measure.law)
+            )
 
         flat = np.column_stack(average(len(self._outer), shared.shape[1], np.arange(len(arguments))))
         whole = flat[:, :-1].reshape(len(flat), *shape)

@@ -12,7 +12,7 @@ import numpy as np
 
 from replicatk.errors import NoSolution
 from replicatk.solvers.saddle.newton import largest, solved
-from replicatk.solvers.saddle.system import Points, SaddleSystem, concatenated
+from replicatk.solvers.saddle.system import Points, System, concatenated
 
 _LONGEST_STEP = 1 / 24
 _LONGEST_MOVE = 0.08
@@ -71,15 +71,15 @@ def joined(batches: Sequence[Steps]) -> Steps:
 
 
 class Continuation:
-    def __init__(self, system: SaddleSystem, axis: Axis) -> None:
+    def __init__(self, system: System, axis: Axis) -> None:
         self.system, self.axis = system, axis
 
     def _drift(self, points: Points) -> np.ndarray:
         """∂residual/∂s, by a difference towards the middle of the range."""
         s = self.axis.coordinate(points)
-        step = np.where(s < 0.5, 3e-8, -3e-8)
-        moved = self.system.points(points.x, self.axis.placed(points.p, s + step))
-        return np.nan_to_num((moved.residual - points.residual) / step[:, None])
+        step = np.where(s < 0.5, 1, -1) * self.system.rounding**0.5
+        moved = self.system.residual(points.x, self.axis.placed(points.p, s + step))
+        return np.nan_to_num((moved - points.residual) / step[:, None])
 
     def _slope(self, points: Points) -> np.ndarray:
         """dx/ds."""
@@ -108,8 +108,10 @@ class Continuation:
             points.store(rows, new := system.points(system.clipped(now.x + step[:, :-1], placed), placed))
             # The error left is about the step squared, over the softest mode.
             softness = np.where(free, 1, np.abs(new.modes).min(axis=1, initial=1))
-            is_small = largest(new.residual / scales[rows, :-1]) < 1e-11 * np.maximum(1, largest(new.modes))
-            converged[rows] = new.is_valid & (length**2 <= 1e-15 * softness) & is_small
+            is_small = largest(new.residual / scales[rows, :-1]) < 1e4 * system.rounding * np.maximum(
+                1, largest(new.modes)
+            )
+            converged[rows] = new.is_valid & (length**2 <= system.rounding * softness) & is_small
             rows = rows[new.is_valid & ~converged[rows] & (length < 0.3)]
         return points, converged
 
@@ -172,7 +174,9 @@ class Continuation:
             # At a bifurcation the equations are singular: Newton's method is slow, and a small residual has to do.
             points, converged = self._corrected(guess, steps.start.p[active], steps.normal[active], iterations=50)
             found.store(active, points)
-            return np.where(converged | (largest(points.residual) < 1e-11), measure(points), np.nan)
+            return np.where(
+                converged | (largest(points.residual) < 1e4 * self.system.rounding), measure(points), np.nan
+            )
 
         for lost in np.flatnonzero(~bracketed(at_fraction, before[rows], after[rows])):
             raise NoSolution(

@@ -12,11 +12,13 @@ from replicatk.solvers.saddle.continuation import Axis, Continuation, Steps
 from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.near import Near
 from replicatk.solvers.saddle.newton import converge, largest
-from replicatk.solvers.saddle.search import find_roots, physical
-from replicatk.solvers.saddle.system import Points, SaddleSystem, concatenated
+from replicatk.solvers.saddle.search import physical
+from replicatk.solvers.saddle.system import Points, System, concatenated
 
-KINDS = ("spinodal", "replicon", "continuous", "first_order", "zero_entropy")
+ON_BRANCHES = ("spinodal", "replicon", "continuous", "first_order", "zero_entropy")
 
+# The roots for each row of parameters.
+Search = Callable[[np.ndarray, Near | None], list[Points]]
 # How far to either side of a crossing, in s, the phases are looked at.
 _BESIDE = 1e-4
 
@@ -34,8 +36,10 @@ class Crossings(NamedTuple):
 class Lines:
     """Each row of `p` is a line, along which `axis` varies. Branches are picked up at `samples` places on each."""
 
-    def __init__(self, system: SaddleSystem, axis: Axis, p: np.ndarray, near: Near | None, samples: int) -> None:
-        self.system, self.axis, self.p, self.near = system, axis, p, near
+    def __init__(
+        self, system: System, axis: Axis, p: np.ndarray, near: Near | None, samples: int, search: Search
+    ) -> None:
+        self.system, self.axis, self.p, self.near, self._search = system, axis, p, near, search
         self.path = Continuation(system, axis)
         # Irregular, so that no sample sits on a transition that lies at a round number.
         self._places = np.linspace(0, 1, samples) ** 1.0471
@@ -64,7 +68,7 @@ class Lines:
         if all(reasons):
             raise UnsupportedModel(reasons[0])
         allowed = np.flatnonzero([reason is None for reason in reasons])
-        found = find_roots(self.system, p[allowed], near)
+        found = self._search(p[allowed], near)
         seeds, owner = concatenated(found), np.repeat(allowed, [len(roots.x) for roots in found])
         is_asked = self._is_asked(seeds)
         # Of the seeds that a symmetry relates, one is followed: one that is asked for, with positive overlaps.
@@ -92,7 +96,7 @@ class Lines:
         for side in (-_BESIDE, _BESIDE):
             p = self.axis.placed(points.p, self.axis.coordinate(points) + side)
             sides.append(points.at(np.arange(len(p))))
-            for row, roots in enumerate(find_roots(self.system, p) if len(p) else []):
+            for row, roots in enumerate(self._search(p, None) if len(p) else []):
                 if len(roots.x):
                     sides[-1].store(np.array([row]), roots.at([physical(self.system, roots)]))
         return sides
@@ -105,7 +109,7 @@ class Lines:
 
     def _zero_entropy(self) -> Crossings:
         system, column = self.system, self.system.names.index(("entropy", None))
-        return self._on_the_solution(lambda points: system.run(system.observables, points.x, points.p)[:, column])
+        return self._on_the_solution(lambda points: system.observe(points.x, points.p)[:, column])
 
     def _on_the_solution(self, measure: Callable[[Points], np.ndarray]) -> Crossings:
         """The zeros on the branch that `near` names, or else where the physical solution changes the measure's sign."""

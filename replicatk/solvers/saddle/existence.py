@@ -1,7 +1,6 @@
 """The parameter values at which the free energy exists."""
 
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,35 +8,14 @@ import sympy as sp
 from scipy.special import logsumexp
 
 from replicatk.codegen.integrands import Integrands
-from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.nodes import Member
 from replicatk.language.symbols import N, T, n
-from replicatk.semantics import parameters
-from replicatk.solvers.saddle.system import STANDARD, SaddleSystem, evaluated
+from replicatk.solvers.saddle.system import STANDARD, System, evaluated
 
 _TILTS = np.concatenate([sign * np.geomspace(1e-3, 1e5, 161) for sign in (1, -1)])
 
 
-def read_parameters(
-    system: SaddleSystem, keywords: Mapping[str, Any], params: Any, varied: tuple[sp.Symbol, ...] = ()
-) -> dict[sp.Symbol, float]:
-    """A value for each parameter that is not varied. n is 0 unless it is given."""
-    given = parameters.match(system.parameters, keywords, params)
-    for symbol in given.keys() & set(varied):
-        raise InvalidInput(f"`{symbol}` is varied, so it cannot also have a fixed value. Leave that out.")
-    values = ({} if n in varied else {n: 0.0}) | {symbol: checked(symbol, value) for symbol, value in given.items()}
-    parameters.require([x for x in system.parameters if x not in varied], values, system.parameters)
-    return values
-
-
-def checked(symbol: sp.Symbol, value: Any) -> float:
-    number = parameters.checked(symbol, value)
-    if symbol == T and number == 0:
-        raise UnsupportedModel("T = 0 is a limit of its own, which is not supported. Use a small positive T.")
-    return number
-
-
-def obstacle(system: SaddleSystem, p: np.ndarray) -> str | None:
+def obstacle(system: System, p: np.ndarray) -> str | None:
     """Why ln⟨⟨Zⁿ⟩⟩ is not of order N for this row of parameters, or None if it is."""
     h, values = system.ansatz.hamiltonian, dict(zip(system.parameters, p, strict=True))
     for potential in h.terms.potentials:
@@ -74,7 +52,7 @@ def obstacle(system: SaddleSystem, p: np.ndarray) -> str | None:
 
 
 @functools.lru_cache(maxsize=64)
-def _localised(system: SaddleSystem) -> Integrands:
+def _localised(system: System) -> Integrands:
     """The lowest energy with the whole length of spherical spins on one site in 10⁴, and on one in 10⁸."""
     h = system.ansatz.hamiltonian
     ones = dict.fromkeys(h.entries, sp.S.One)
@@ -89,13 +67,13 @@ def _localised(system: SaddleSystem) -> Integrands:
 
 
 @functools.lru_cache(maxsize=256)
-def _energy_code(system: SaddleSystem, energy: sp.Expr, overlap: sp.Symbol) -> Integrands:
+def _energy_code(system: System, energy: sp.Expr, overlap: sp.Symbol) -> Integrands:
     """The energy of an overlap of order 1, at a size so large that nothing else is left of it."""
     excess = energy if energy.has(sp.oo) else energy - energy.xreplace({overlap: sp.S.Zero})
     return Integrands([overlap, *system.parameters], [excess.xreplace({N: sp.Integer(10**16)})])
 
 
-def _gain(system: SaddleSystem, family: Any, energy: sp.Expr, overlap: sp.Symbol, p: np.ndarray) -> np.ndarray:
+def _gain(system: System, family: Any, energy: sp.Expr, overlap: sp.Symbol, p: np.ndarray) -> np.ndarray:
     """−nβ·energy(m) − I(m) along the overlaps m that a tilt exp(k ξ s) of one pattern gives. I is its rate function."""
     values = dict(zip(system.parameters, p, strict=True))
     spins = [float(s.xreplace(values)) for s in system.ansatz.hamiltonian.spins.values] or [1.0]
@@ -109,4 +87,4 @@ def _gain(system: SaddleSystem, family: Any, energy: sp.Expr, overlap: sp.Symbol
         mean, cost = k, k * k / 2
     with np.errstate(all="ignore"):
         (energies,) = STANDARD.call(_energy_code(system, energy, overlap).function, np.array(spins)[:, None] * mean, *p)
-        return np.nan_to_num(-values[n] / values[T] * energies - cost, nan=-np.inf).max(axis=0) - 1e-13
+        return np.nan_to_num(-values[n] / p[0] * energies - cost, nan=-np.inf).max(axis=0) - 1e-13

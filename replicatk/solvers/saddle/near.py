@@ -11,7 +11,7 @@ from replicatk.errors import InvalidInput
 from replicatk.language.nodes import unnamed
 from replicatk.language.symbols import N
 from replicatk.semantics.parameters import real_number
-from replicatk.solvers.saddle.system import Points, SaddleSystem
+from replicatk.solvers.saddle.system import Points, System
 
 # Below this share of the largest target, an order parameter counts as zero.
 _ZERO = 1e-6
@@ -25,16 +25,18 @@ class Near:
     targets: np.ndarray
     vanishing: list[int]
 
-    def distances(self, system: SaddleSystem, points: Points) -> np.ndarray:
-        """Infinite for a point that does not qualify."""
-        values = system.run(system.observables, points.x, points.p)
+    def distances(self, system: System, points: Points) -> np.ndarray:
+        return self.apart(system.observe(points.x, points.p))
+
+    def apart(self, values: np.ndarray) -> np.ndarray:
+        """The distance of each row of observables. It is infinite for one that does not qualify."""
         named, zero = values[:, self.columns], _ZERO * min(1, np.abs(self.targets).max() or 1)
         qualifies = ((self.targets == 0) | (named * np.sign(self.targets) > zero)).all(axis=1)
         qualifies &= (np.abs(values[:, self.vanishing]) <= zero).all(axis=1)
         return np.where(qualifies, np.linalg.norm(named - self.targets, axis=1), np.inf)
 
 
-def read_near(system: SaddleSystem, near: Any) -> Near | None:
+def read_near(system: System, near: Any) -> Near | None:
     if near is None:
         return None
     if not isinstance(near, Mapping) or not near:

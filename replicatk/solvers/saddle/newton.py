@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from replicatk.solvers.saddle.system import ROUGH, STANDARD, Points, SaddleSystem, concatenated
+from replicatk.solvers.saddle.system import ROUGH, STANDARD, Points, System, concatenated
 
 _MAX_ITERATIONS = 200
 # An iteration is given up after this many steps without progress.
@@ -26,7 +26,7 @@ def largest(rows: np.ndarray) -> np.ndarray:
 
 
 def converge(
-    system: SaddleSystem,
+    system: System,
     x: np.ndarray,
     p: np.ndarray,
     seeks_stable: np.ndarray | bool = True,
@@ -87,13 +87,13 @@ def converge(
 
 def _are_first(x: np.ndarray, p: np.ndarray, groups: np.ndarray, seeks_stable: np.ndarray) -> np.ndarray:
     """Which iterations have not all but merged with an earlier one."""
-    width = 1e-2 * np.minimum(p[:, :1], 1)  # roots can be about T apart
+    width = 1e-2 * np.where(p[:, :1] > 0, np.minimum(p[:, :1], 1), 0.1)  # roots can be about T apart
     cells = np.where(seeks_stable[:, None], np.round(x / width), np.round(np.log(np.abs(x) + 1e-300) * 1e7))
     keys = np.column_stack([groups, seeks_stable, cells, np.sign(x)])
     return np.isin(np.arange(len(x)), np.unique(keys, axis=0, return_index=True)[1])
 
 
-def distinct(system: SaddleSystem, roots: Points) -> Points:
+def distinct(system: System, roots: Points) -> Points:
     """One of each root, for one set of parameters. Of roots too close to tell apart, a stable one is kept."""
     scales = system.scales(roots.x, roots.p)
     kept: list[int] = []

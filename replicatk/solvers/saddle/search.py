@@ -5,11 +5,14 @@ import numpy as np
 from replicatk.solvers.saddle.near import Near
 from replicatk.solvers.saddle.newton import converge, distinct
 from replicatk.solvers.saddle.starts import starts
-from replicatk.solvers.saddle.system import MARGINAL, Points, SaddleSystem
+from replicatk.solvers.saddle.system import MARGINAL, Points, System
+
+# A root this close to what `near` asks for is taken without a wider search.
+_CLOSE = 0.15
 
 
 def find_roots(
-    system: SaddleSystem, p: np.ndarray, near: Near | None = None, unstable: bool = False, thorough: bool = False
+    system: System, p: np.ndarray, near: Near | None = None, unstable: bool = False, thorough: bool = False
 ) -> list[Points]:
     """The distinct roots for each row of parameters. `unstable` ones are sought on a finer grid if `thorough`."""
     stable = starts(system, p, False, near)
@@ -21,15 +24,20 @@ def find_roots(
         first = np.unique(np.column_stack([groups[rows], np.round(roots.x, 4)]), axis=0, return_index=True)[1]
         x, groups, seeks_stable = roots.x[first], groups[rows[first]], seeks_stable[rows[first]]
     roots, origins = converge(system, x, p[groups], seeks_stable, groups)
-    return [distinct(system, roots.at(groups[origins] == row)) for row in range(len(p))]
+    return [distinct(system, roots.at((groups[origins] == row) & system.admits(roots))) for row in range(len(p))]
 
 
-def physical(system: SaddleSystem, roots: Points) -> int:
-    """The row of the root that describes equilibrium within the ansatz.
+def enough_roots(system: System, p: np.ndarray, near: Near | None) -> Points:
+    """The roots for one row of parameters. The search widens if it finds no stable one, or none close to `near`."""
+    for thorough in (False, True):
+        (roots,) = find_roots(system, p[None], near, unstable=thorough or near is not None, thorough=thorough)
+        if (roots.is_stable if near is None else near.distances(system, roots) < _CLOSE).any():
+            break
+    return roots
 
-    At fixed site averages, f is largest in q for n < 1 and smallest for n > 1. Of the roots that are such an extremum
-    the lowest f wins, and on a tie the one with positive overlaps.
-    """
+
+def _extremal(system: System, roots: Points) -> tuple[np.ndarray, Points]:
+    """The rows in which f is largest in q for n < 1, at fixed site averages; and the roots with an f that ranks them."""
     rows = np.flatnonzero(roots.is_stable) if roots.is_stable.any() else np.arange(len(roots.x))
     if len(rows) > 1 and abs(roots.p[0, 1] - 1) < 1e-6:  # f is flat in q, and picks the same root from either side
         beyond = roots.p.copy()
@@ -38,12 +46,32 @@ def physical(system: SaddleSystem, roots: Points) -> int:
     elif roots.p[0, 1] < 1 and len(np.unique(np.round(roots.x[rows][:, system.q], 6))) > 1:
         extremal = rows[_are_largest_in_q(system, roots.at(rows))]
         rows = extremal if len(extremal) else rows[[np.argmax(roots.f[rows])]]
+    return rows, roots
+
+
+def phases(system: System, roots: Points) -> list[int]:
+    """The rows of the stable roots that could describe equilibrium, without those that a symmetry relates to them."""
+    if not roots.is_stable.any():
+        return []
+    rows, _ = _extremal(system, roots)
+    rows = rows[np.lexsort(-np.round(roots.x[rows], 6).T[::-1])] if roots.x.size else rows
+    keys = np.column_stack([np.round(roots.f, 10), np.round(system.unsigned(roots), 6)])
+    return list(rows[np.unique(keys[rows], axis=0, return_index=True)[1]])
+
+
+def physical(system: System, roots: Points) -> int:
+    """The row of the root that describes equilibrium within the ansatz.
+
+    At fixed site averages, f is largest in q for n < 1 and smallest for n > 1. Of the roots that are such an extremum
+    the lowest f wins, and on a tie the one with positive overlaps.
+    """
+    rows, roots = _extremal(system, roots)
     lowest = roots.f[rows].min()
     tied = rows[roots.f[rows] <= lowest + 1e-13 * abs(lowest)]
     return int(max(tied, key=lambda row: np.round(roots.x[row], 6).tolist()))
 
 
-def _are_largest_in_q(system: SaddleSystem, roots: Points) -> np.ndarray:
+def _are_largest_in_q(system: System, roots: Points) -> np.ndarray:
     """Whether no other root's q leads to a higher maximum of f, when a root's other unknowns are held."""
     overlaps = np.unique(np.round(roots.x[:, system.q] / (roots.x[:, system.q_diag] if system.q_diag else 1), 9))
     row, other = np.indices((len(roots.x), len(overlaps))).reshape(2, -1)
@@ -55,7 +83,7 @@ def _are_largest_in_q(system: SaddleSystem, roots: Points) -> np.ndarray:
     return ~np.isin(np.arange(len(roots.x)), own[is_higher & (np.abs(rivals.x - roots.x[own])[:, q] > 1e-6)])
 
 
-def chosen(system: SaddleSystem, roots: Points, near: Near | None) -> int | None:
+def chosen(system: System, roots: Points, near: Near | None) -> int | None:
     """The row of the root that the user asks for, if there is one."""
     rows = np.arange(len(roots.x))
     if near is not None:

@@ -7,34 +7,43 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from replicatk.errors import InvalidInput, NoSolution
+from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
 from replicatk.language.nodes import unnamed
-from replicatk.language.symbols import N
-from replicatk.plotting.phases import plot_overlap
-from replicatk.replica.symmetric import ReplicaSymmetric
+from replicatk.language.parisi import ParisiMatrix
+from replicatk.language.symbols import N, T, n
+from replicatk.plotting.phases import plot_overlap, plot_peaks
+from replicatk.semantics.arrays import as_array
 from replicatk.semantics.parameters import whole_number
 from replicatk.solvers.saddle.measurement import measured
 from replicatk.solvers.saddle.system import Points, SaddleSystem
 
+SYMMETRIC, CONTINUOUS = "replica symmetric", "continuous"
+
 # What it means if each kind of mode is negative.
 _MODES = {
-    "replicon": "the replicon is negative, so replica symmetry is broken and f is not the true free energy",
+    "replicon": "the replicon is negative, so replica symmetry is broken further and f is not the true free energy",
     "longitudinal": "a longitudinal mode is negative, so this is not a physical extremum of f",
     "anomalous": "an anomalous mode is negative, so a replica gains by leaving the others",
 }
+_OUTER = {"replicons": "the replicon of an outer level is negative, so that level splits"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Solution:
-    """Each quantity is an attribute and an item: `solution.q`, `solution["m"][0]`, `solution[m[0]]`."""
+    """Each quantity is an attribute and an item: `solution.q`, `solution["m"][0]`, `solution[m[0]]`.
 
-    ansatz: ReplicaSymmetric
+    With broken replica symmetry, `q` and `r` have an entry for each level, and `x` one for each break between them.
+    """
+
+    ansatz: Any
     parameters: Mapping[str, float]
     values: Mapping[str, Any]
     # A bound on the numerical error of each value.
     errors: Mapping[str, Any]
-    # The eigenvalues of the modes that keep replica symmetry, from the lowest real part up.
+    # The eigenvalues of the modes that stay within the ansatz, from the lowest real part up.
     modes: np.ndarray
+    # "replica symmetric", "one-step", "2-step", … or "continuous".
+    kind: str = SYMMETRIC
     # At a first-order transition, the other solution.
     coexisting: "Solution | None" = field(default=None)
 
@@ -46,6 +55,8 @@ class Solution:
                     if average.position is None
                     else self.values[average.name][average.position]
                 )
+        if str(key) == "x":
+            return self.x
         if str(key) not in self.values:
             raise InvalidInput(f"this solution has no `{key}`. It has: {', '.join(self.values)}.")
         return self.values[str(key)]
@@ -68,42 +79,100 @@ class Solution:
     @property
     def instabilities(self) -> list[str]:
         """The modes that are negative beyond their errors."""
-        return [mode for mode in _MODES if self.values[mode] < -self.errors[mode]]
+        found = [mode for mode in _MODES if mode in self.values and self.values[mode] < -self.errors[mode]]
+        has_outer = "replicons" in self.values and (self.replicons < -self.errors["replicons"])[:-1].any()
+        return found + list(_OUTER) * int(has_outer)
 
     @property
     def stable(self) -> bool:
-        """Whether the solution is locally stable, both against breaking replica symmetry and within it."""
+        """Whether the solution is locally stable, both against further breaking and within its ansatz."""
         return not self.instabilities
+
+    @property
+    def x(self) -> np.ndarray:
+        """The break points."""
+        return self.values.get("x", np.empty(0))
+
+    @property
+    def steps(self) -> int:
+        return len(self.x)
+
+    def q_at(self, x: Any) -> Any:
+        """q(x), for numbers between n and 1."""
+        x, n = as_array(x, "`x`"), self.parameters["n"]
+        if ((x < min(n, 1)) | (x > max(n, 1))).any():
+            raise InvalidInput(f"q(x) is defined between n = {n:g} and 1. Pass values in that range.")
+        side = 1 if n <= 1 else -1
+        return np.atleast_1d(self.q)[np.searchsorted(side * self.x, side * x, side="right")]
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The share of all pairs of replicas at each level: its width in x, over 1 − n."""
+        n = self.parameters["n"]
+        return np.diff([n, *self.x, 1]) / (1 - n) if n != 1 else np.eye(self.steps + 1)[-1]
+
+    def distribution(self) -> tuple[np.ndarray, np.ndarray]:
+        """P(q), as its different values and their probabilities."""
+        values, level = np.unique(np.atleast_1d(self.q), return_inverse=True)
+        return values, np.bincount(level, self.weights)
 
     def moment(self, power: int = 1) -> Any:
         """The mean of this power of the overlap between two replicas: ∫P(q) q^power dq."""
-        return self.q ** whole_number(power, "the power", minimum=0)
+        powers = self.q ** whole_number(power, "the power", minimum=0)
+        return float(self.weights @ powers) if self.steps else powers
 
     def loop(self, k: int, matrix: Any = None) -> Any:
         """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted one."""
-        h, is_double = self.ansatz.hamiltonian, isinstance(self.f, float)
+        k, theory = whole_number(k, "the length of a loop", minimum=2), self.ansatz.theory
         numbers = {x: sp.Rational(repr(self.parameters[x.name])) for x in self.ansatz.parameters}
-        numbers |= {
-            x: sp.Float(str(self.values[name]), 130) for x, name in ((h.q, "q"), (h.q_diag, "q_diag")) if x.is_Symbol
-        }
-        value = (
-            self.ansatz.loop(whole_number(k, "the length of a loop", minimum=2), matrix).xreplace(numbers).evalf(130)
-        )
-        return float(value) if is_double else type(self.f)(str(value))
+        factor = theory.loop_factor(matrix)
+        if numbers[n] == 0:  # a sum over no replicas
+            return 0 * self.f
+        if numbers[T] == 0:
+            raise UnsupportedModel("at n ≠ 0 the frustration loops grow without bound as T → 0. Use T > 0.")
+        diagonal, *levels = (sp.Float(str(x), 130) for x in (self.q_diag, *np.atleast_1d(self.q)))
+        overlaps = ParisiMatrix(diagonal, levels, [sp.Rational(repr(float(x))) for x in self.x], n=numbers[n])
+        value = (factor.xreplace(numbers) ** k * (overlaps**k).trace()).evalf(130)
+        return float(value) if isinstance(self.f, float) else type(self.f)(str(value))
 
-    def plot(self, ax: Any = None) -> Any:
-        """Draw q(x) between n and 1, and return the axes."""
-        return plot_overlap(self.parameters["n"], float(self.q), self.stable, ax)
+    def plot(self, ax: Any = None, **style: Any) -> Any:
+        """Draw q(x) between n and 1, or against x/T at T = 0. Returns the axes."""
+        label, q = self.kind + ", unstable" * (not self.stable), np.atleast_1d(self.q).astype(float)
+        if self.parameters["T"] == 0 and self.steps:
+            last = max(1.3 * self.beta_x[-1], 1)
+            edges, name = [-0.2 * last * (self.parameters["n"] < 0), *self.beta_x, last], r"\beta x"
+        else:
+            edges, name = [self.parameters["n"], *self.x, 1], "x"
+        return plot_overlap(np.array(edges), q, name, self.stable, ax, **{"label": label} | style)
+
+    def plot_distribution(self, ax: Any = None, **style: Any) -> Any:
+        """Draw the peaks of P(q), each as high as its probability. Returns the axes."""
+        return plot_peaks(*self.distribution(), ax, **style)
 
     def __repr__(self) -> str:
         point = ", ".join(f"{name} = {value:.10g}" for name, value in self.parameters.items())
-        verdict = "; ".join(_MODES[mode] for mode in self.instabilities)
-        lines = [f"Replica-symmetric solution at {point}", f"UNSTABLE: {verdict}" if verdict else "locally stable"]
+        verdict = "; ".join((_MODES | _OUTER)[mode] for mode in self.instabilities)
+        title = "Replica-symmetric" if self.kind == SYMMETRIC else self.kind.capitalize()
+        lines = [f"{title} solution at {point}", f"UNSTABLE: {verdict}" if verdict else "locally stable"]
+        if self.kind == CONTINUOUS:
+            lines[1] = f"marginally stable; the limit of many steps, with q(x) shown for {self.steps}"
         for name, value in self.values.items():
-            texts = [f"{x:.12g}" if isinstance(x, float) else str(x) for x in np.ravel(value).tolist()]
+            digits = 12 if not np.ndim(value) or self.kind == SYMMETRIC else 6
+            texts = [f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in np.ravel(value).tolist()]
             shown = f"[{', '.join(texts)}]" if np.ndim(value) else texts[0]
             lines.append(f"  {name} = {shown}" + f" ± {self.error:.1e}" * (name == "f"))
         return "\n".join(lines)
+
+
+def by_name(names: Sequence[tuple[str, int | None]], numbers: Sequence[Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {"f": None}
+    for (name, position), number in zip(names, numbers, strict=True):
+        found[name] = number if position is None else np.array([*found.get(name, ()), number])
+    return found
+
+
+def named(symbols: Sequence[sp.Symbol], p: np.ndarray) -> dict[str, float]:
+    return {symbol.name: float(value) for symbol, value in zip(symbols, p, strict=True)}
 
 
 def solution_at(system: SaddleSystem, point: Points, digits: int | None = None) -> Solution:
@@ -111,13 +180,7 @@ def solution_at(system: SaddleSystem, point: Points, digits: int | None = None) 
     if not np.isfinite(measurement.errors).all():
         raise NoSolution(f"an average does not converge at {system.described(point.p[0])}. Move away from this point.")
     names = [*system.names, *((name, None) for name in ("f", *_MODES))]
-
-    def by_name(numbers: Sequence[Any]) -> dict[str, Any]:
-        found: dict[str, Any] = {"f": None}
-        for (name, position), number in zip(names, numbers, strict=True):
-            found[name] = number if position is None else np.array([*found.get(name, ()), number])
-        return found
-
-    parameters = {symbol.name: float(value) for symbol, value in zip(system.parameters, point.p[0], strict=True)}
-    values, errors = by_name(measurement.values), by_name(measurement.errors.tolist())
-    return Solution(system.ansatz, parameters, values, errors, np.real_if_close(point.modes[0]))
+    values, errors = by_name(names, measurement.values), by_name(names, measurement.errors.tolist())
+    return Solution(
+        system.ansatz, named(system.parameters, point.p[0]), values, errors, np.real_if_close(point.modes[0])
+    )

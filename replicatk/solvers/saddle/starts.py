@@ -9,7 +9,7 @@ import sympy as sp
 from replicatk.codegen.integrands import Integrands
 from replicatk.language.measures import Discrete
 from replicatk.solvers.saddle.near import Near
-from replicatk.solvers.saddle.system import SaddleSystem, evaluated
+from replicatk.solvers.saddle.system import System, evaluated
 
 # Starts for q/q_diag. A negative entry −c stands for q = q_diag − cT, where solutions lie at low temperature.
 _OVERLAPS = [0, 0.3, 0.85, -0.5, -0.01]
@@ -22,7 +22,7 @@ _MAX_SIGNED = 3
 
 
 @functools.lru_cache(maxsize=64)
-def _ranges(system: SaddleSystem) -> Integrands:
+def average_ranges(system: System) -> Integrands:
     """How far each site average can reach: the root mean square of its function, at the s that makes it largest."""
     h = system.ansatz.hamiltonian
     functions = {average.symbol: average.function for average in h.averages}
@@ -49,11 +49,16 @@ def _directions(count: int) -> list[np.ndarray]:
     return [_mixture(signs) for signs in np.concatenate([np.zeros((1, count)), alone, -alone, mixed, -mixed])]
 
 
-def _aimed(system: SaddleSystem, near: Near, ranges: np.ndarray) -> list[np.ndarray]:
-    """Starts for the site averages around what `near` says of them, if it says anything."""
+def wanted_averages(system: System, near: Near) -> np.ndarray:
+    """What `near` says of each site average that is an unknown, with NaN for nothing."""
     names = {average.symbol: (average.name, average.position) for average in system.ansatz.hamiltonian.averages}
     targets = dict.fromkeys(near.vanishing, 0.0) | dict(zip(near.columns, near.targets, strict=True))
-    wanted = np.array([targets.get(system.names.index(names[system.unknowns[k]]), np.nan) for k in system.averages])
+    return np.array([targets.get(system.names.index(names[system.unknowns[k]]), np.nan) for k in system.averages])
+
+
+def _aimed(system: System, near: Near, ranges: np.ndarray) -> list[np.ndarray]:
+    """Starts for the site averages around what `near` says of them, if it says anything."""
+    wanted = wanted_averages(system, near)
     free, guess = np.isnan(wanted), np.nan_to_num(wanted)
     aimed = [np.broadcast_to(guess, ranges.shape), ranges * _mixture(np.sign(guess))]
     return (
@@ -61,9 +66,9 @@ def _aimed(system: SaddleSystem, near: Near, ranges: np.ndarray) -> list[np.ndar
     )
 
 
-def starts(system: SaddleSystem, p: np.ndarray, thorough: bool, near: Near | None) -> np.ndarray:
+def starts(system: System, p: np.ndarray, thorough: bool, near: Near | None) -> np.ndarray:
     """An array with the axes (parameter set, start, unknown)."""
-    square, ranges = system.largest_square(p)[:, None], evaluated(_ranges(system), p)
+    square, ranges = system.largest_square(p)[:, None], evaluated(average_ranges(system), p)
     overlaps, diagonals = _OVERLAPS + _MORE_OVERLAPS * thorough, _DIAGONALS + _MORE_DIAGONALS * thorough
     if near is not None and (column := system.names.index(("q", None))) in near.columns:
         overlaps.append(float(np.clip(near.targets[near.columns.index(column)] / square.max(), 0, 0.999)))
@@ -84,7 +89,6 @@ def starts(system: SaddleSystem, p: np.ndarray, thorough: bool, near: Near | Non
     for x, ((average, overlap), diagonal) in zip(
         points.swapaxes(0, 1), itertools.product(grid, diagonals), strict=True
     ):
-        share = overlap if overlap >= 0 else np.maximum(1 + overlap * p[:, :1] / square, 0.5 + overlap / 10)
         size = square * (diagonal if system.q_diag else 1)
-        x[:, system.averages], x[:, system.q], x[:, system.q_diag] = average, share * size, size
+        x[:, system.averages], x[:, system.q], x[:, system.q_diag] = average, system.overlap(overlap, size, p), size
     return np.unique(points, axis=1) if points.size else points[:, :1]

@@ -9,8 +9,9 @@ import sympy as sp
 
 from replicatk.codegen.arithmetic import Doubles
 from replicatk.codegen.integrands import Integrands
-from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.errors import UnsupportedModel
 from replicatk.language.measures import Average, Discrete
+from replicatk.replica.action import replicate
 from replicatk.replica.symmetric import ReplicaSymmetric
 from replicatk.replica.theory import Theory
 from replicatk.semantics.hamiltonian import Hamiltonian
@@ -60,21 +61,109 @@ def concatenated(batches: Sequence[Points]) -> Points:
     return Points(*map(np.concatenate, zip(*batches, strict=True)))
 
 
-class SaddleSystem:
-    """The multiplier λ of spherical spins is no unknown here: it is solved for at every point."""
+class System:
+    """What the search for roots and the continuation of branches need of some equations."""
 
-    def __init__(self, ansatz: ReplicaSymmetric) -> None:
-        self.ansatz, h = ansatz, ansatz.hamiltonian
-        self.unknowns = [x for x in ansatz.unknowns if x != ansatz.theory.multiplier]
-        self.parameters, self.is_spherical = ansatz.parameters, ansatz.theory.multiplier is not None
-        # The columns of q and of q_diag, each empty if that is no unknown, and those of the site averages.
-        self.q, self.q_diag = ([k for k, x in enumerate(self.unknowns) if x == symbol] for symbol in (h.q, h.q_diag))
-        self.averages = [k for k in range(len(self.unknowns)) if k not in self.q + self.q_diag]
-        self.equations = self.compiled([ansatz.free_energy, ansatz.replicon, *ansatz.residuals, *ansatz.longitudinal])
-        self._square = Integrands(self.parameters, [sp.Max(*(value**2 for value in h.spins.values or [sp.S.One]))])
+    ansatz: Any
+    unknowns: list[sp.Symbol]
+    # The columns of the overlap and of q_diag, each empty if that is no unknown, and those of the site averages.
+    q: list[int]
+    q_diag: list[int]
+    averages: list[int]
+    is_costly = False
+    # What rounding leaves of a residual, in natural units.
+    rounding = 1e-15
+
+    def __init__(self, ansatz: Any) -> None:
+        self.ansatz, self.parameters, values = ansatz, ansatz.parameters, ansatz.hamiltonian.spins.values
+        self._square = Integrands(self.parameters, [sp.Max(*(value**2 for value in values or [sp.S.One]))])
+
+    def points(self, x: np.ndarray, p: np.ndarray, quadrature: Quadrature = STANDARD) -> Points:
+        raise NotImplementedError
+
+    def admits(self, roots: Points) -> np.ndarray:
+        """Which roots are solutions. A branch can go on beyond its end, so that the end is a crossing."""
+        return roots.is_valid
+
+    def residual(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return self.points(x, p).residual
 
     @functools.cached_property
-    def is_costly(self) -> bool:
+    def names(self) -> list[tuple[str, int | None]]:
+        """The name of each column of `observe`, with its position if it belongs to a family."""
+        items = self.ansatz.observables.items()
+        return [(name, k) for name, x in items for k in (range(len(x)) if isinstance(x, tuple) else [None])]
+
+    @functools.cached_property
+    def observed(self) -> list[sp.Expr]:
+        return [
+            x for value in self.ansatz.observables.values() for x in (value if isinstance(value, tuple) else [value])
+        ]
+
+    def observe(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def described(self, p: np.ndarray) -> str:
+        return ", ".join(f"{symbol} = {value:.8g}" for symbol, value in zip(self.parameters, p, strict=True))
+
+    def largest_square(self, p: np.ndarray) -> np.ndarray:
+        return evaluated(self._square, p)[:, 0]
+
+    def scales(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """The natural size of each unknown."""
+        square = self.largest_square(p)[:, None]
+        scales = np.maximum(np.abs(x), np.sqrt(square))
+        scales[:, self.q + self.q_diag] = square
+        return scales
+
+    def clipped(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """The nearest point with 0 ≤ q ≤ q_diag ≤ the largest s²."""
+        x, ceiling = x.copy(), self.largest_square(p)[:, None]
+        if self.q_diag:
+            ceiling = x[:, self.q_diag] = np.clip(x[:, self.q_diag], 0, ceiling)
+        x[:, self.q] = np.clip(x[:, self.q], 0, ceiling)
+        return x
+
+    def overlap(self, share: float, q_diag: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """The unknown for q = share · q_diag. A negative share −c stands for q = q_diag − cT."""
+        below = np.maximum(1 + share * p[:, :1] / self.largest_square(p)[:, None], 0.5 + share / 10)
+        return q_diag * (share if share >= 0 else below)
+
+    def unsigned(self, points: Points) -> np.ndarray:
+        """x in natural units, without the signs and the order of the overlaps, in which equivalent solutions differ."""
+        x = np.abs(points.x) / System.scales(self, 0 * points.x, points.p)
+        x[:, self.averages] = np.sort(x[:, self.averages], axis=1)
+        return x
+
+
+def linearised(
+    x: np.ndarray, p: np.ndarray, f: np.ndarray, replicon: np.ndarray, residual: np.ndarray, jacobian: np.ndarray
+) -> Points:
+    is_valid = np.isfinite(f + residual.sum(axis=1) + jacobian.sum(axis=(1, 2)))
+    jacobian = np.where(is_valid[:, None, None], jacobian, np.eye(x.shape[1]))
+    modes = np.sort_complex(np.linalg.eigvals(jacobian))
+    return Points(x, p, np.where(is_valid, f, np.nan), replicon, residual, jacobian, modes)
+
+
+class SaddleSystem(System):
+    """Replica symmetry at T > 0. The multiplier λ of spherical spins is no unknown: it is solved for at every point."""
+
+    ansatz: ReplicaSymmetric
+
+    def __init__(self, ansatz: ReplicaSymmetric) -> None:
+        super().__init__(ansatz)
+        h, self.is_spherical = ansatz.hamiltonian, ansatz.theory.multiplier is not None
+        self.unknowns = [x for x in ansatz.unknowns if x != ansatz.theory.multiplier]
+        self.q, self.q_diag = ([k for k, x in enumerate(self.unknowns) if x == symbol] for symbol in (h.q, h.q_diag))
+        self.averages = [k for k in range(len(self.unknowns)) if k not in self.q + self.q_diag]
+
+    @functools.cached_property
+    def equations(self) -> Integrands:
+        ansatz = self.ansatz
+        return self.compiled([ansatz.free_energy, ansatz.replicon, *ansatz.residuals, *ansatz.longitudinal])
+
+    @functools.cached_property
+    def is_costly(self) -> bool:  # type: ignore[override]
         """Whether one quadrature stands inside another."""
         integrals = [x.measure for x in self.ansatz.free_energy.atoms(Average) if not isinstance(x.measure, Discrete)]
         return any(measure.psi.has(*(other for other in integrals if other != measure)) for measure in integrals)
@@ -134,53 +223,14 @@ class SaddleSystem:
                 pull = jacobian[:, :-1, -1] / jacobian[:, -1:, -1]
                 residual = residual[:, :-1] - pull * residual[:, -1:]
                 jacobian = jacobian[:, :-1, :-1] - pull[:, :, None] * jacobian[:, -1:, :-1]
-        is_valid = np.isfinite(values[:, 0] + residual.sum(axis=1) + jacobian.sum(axis=(1, 2)))
-        jacobian = np.where(is_valid[:, None, None], jacobian, np.eye(x.shape[1]))
-        f, modes = np.where(is_valid, values[:, 0], np.nan), np.sort_complex(np.linalg.eigvals(jacobian))
-        return Points(x, p, f, values[:, 1], residual, jacobian, modes)
-
-    def described(self, p: np.ndarray) -> str:
-        return ", ".join(f"{symbol} = {value:.8g}" for symbol, value in zip(self.parameters, p, strict=True))
-
-    def largest_square(self, p: np.ndarray) -> np.ndarray:
-        return evaluated(self._square, p)[:, 0]
-
-    def scales(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        """The natural size of each unknown."""
-        square = self.largest_square(p)[:, None]
-        scales = np.maximum(np.abs(x), np.sqrt(square))
-        scales[:, self.q + self.q_diag] = square
-        return scales
-
-    def clipped(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        """The nearest point with 0 ≤ q ≤ q_diag ≤ the largest s²."""
-        x, ceiling = x.copy(), self.largest_square(p)[:, None]
-        if self.q_diag:
-            ceiling = x[:, self.q_diag] = np.clip(x[:, self.q_diag], 0, ceiling)
-        x[:, self.q] = np.clip(x[:, self.q], 0, ceiling)
-        return x
-
-    def unsigned(self, points: Points) -> np.ndarray:
-        """x in natural units, without the signs and the order of the overlaps, in which equivalent solutions differ."""
-        x = np.abs(points.x) / self.scales(0 * points.x, points.p)
-        x[:, self.averages] = np.sort(x[:, self.averages], axis=1)
-        return x
+        return linearised(x, p, values[:, 0], values[:, 1], residual, jacobian)
 
     @functools.cached_property
-    def names(self) -> list[tuple[str, int | None]]:
-        """The name of each column of `observables`, with its position if it belongs to a family."""
-        items = self.ansatz.observables.items()
-        return [(name, k) for name, x in items for k in (range(len(x)) if isinstance(x, tuple) else [None])]
-
-    @functools.cached_property
-    def observed(self) -> list[sp.Expr]:
-        return [
-            x for value in self.ansatz.observables.values() for x in (value if isinstance(value, tuple) else [value])
-        ]
-
-    @functools.cached_property
-    def observables(self) -> Integrands:
+    def _observables(self) -> Integrands:
         return self.compiled(self.observed)
+
+    def observe(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return self.run(self._observables, x, p)
 
 
 def evaluated(code: Integrands, arguments: np.ndarray, quadrature: Quadrature = STANDARD) -> np.ndarray:
@@ -195,23 +245,16 @@ def evaluated(code: Integrands, arguments: np.ndarray, quadrature: Quadrature = 
 
 
 @functools.lru_cache(maxsize=64)
-def _systems(ansatz: ReplicaSymmetric, absent: frozenset[PatternPotential]) -> SaddleSystem:
-    if (kink := ansatz.hamiltonian.kink()) is not None:
+def _systems(hamiltonian: Hamiltonian, absent: frozenset[PatternPotential]) -> SaddleSystem:
+    if (kink := hamiltonian.kink()) is not None:
         raise UnsupportedModel(
             f"the energy `{kink}` has a jump or a corner in its order parameters, so its extrema need not be "
             "stationary points. Smooth it, as with sqrt(m**2 + 1e-8) for Abs(m)."
         )
-    return SaddleSystem(ReplicaSymmetric(Theory(ansatz.hamiltonian, absent)) if absent else ansatz)
+    return SaddleSystem(ReplicaSymmetric(Theory(hamiltonian, absent)) if absent else replicate(hamiltonian).symmetric)
 
 
-def system_for(ansatz: Any, values: Mapping[sp.Symbol, float] | None = None) -> SaddleSystem:
+def system_for(hamiltonian: Hamiltonian, values: Mapping[sp.Symbol, float]) -> SaddleSystem:
     """Patterns whose number is 0 at these `values` are left out, and their domain with them."""
-    if isinstance(ansatz, Hamiltonian):
-        raise UnsupportedModel(
-            "the equilibrium of a Hamiltonian may break replica symmetry, which is not supported. Pass "
-            "`rk.replicate(H).ansatz(steps=0)`, and check the solution's `.stable`."
-        )
-    if not isinstance(ansatz, ReplicaSymmetric):
-        raise InvalidInput(f"pass an ansatz, such as `rk.replicate(H).ansatz(steps=0)`, not a {type(ansatz).__name__}.")
-    absent = frozenset(p for p in ansatz.theory.potentials if sp.sympify(p.load.xreplace(values or {})).is_zero)
-    return _systems(ansatz, absent)
+    absent = (p for p in hamiltonian.terms.potentials if sp.sympify(p.load.xreplace(values)).is_zero)
+    return _systems(hamiltonian, frozenset(absent))

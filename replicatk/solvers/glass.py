@@ -1,0 +1,134 @@
+"""Transitions at which a solution gains or loses steps, and capacities: zeros of one number along a line."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+
+from replicatk.errors import NoSolution, UnsupportedModel
+from replicatk.language.symbols import T, n
+from replicatk.solvers.parisi.ladder import Ladder
+from replicatk.solvers.parisi.relaxation import Point
+from replicatk.solvers.parisi.reports import measured, padded
+from replicatk.solvers.parisi.splitting import Cut, Plateau, Probe, peaks, scanned, upward_crossings, with_cuts
+from replicatk.solvers.phases import Phases, root_solution
+from replicatk.solvers.problem import Problem, Values
+from replicatk.solvers.saddle.solution import Solution
+
+
+class Reading(NamedTuple):
+    """Positive on one side of the transition and negative on the other, or NaN where there is no solution."""
+
+    value: float
+    # None if this cannot be the transition, whatever the value.
+    solution: Callable[[], Solution] | None = None
+
+
+def _symmetric(
+    problem: Problem, values: Values, near: object, measure: Callable[..., Iterator[tuple[float, Cut]]]
+) -> Reading:
+    """The replicon of the symmetric solution, or the lowest value that `measure` finds for a new level."""
+    phases = Phases(Problem(problem.hamiltonian, None), values, near)
+    if not (roots := phases.roots(values)):
+        return Reading(np.nan)
+    root = min(roots, key=lambda root: root[1].f[0])
+    point, own = phases.point(*root), Reading(max(root[1].replicon[0], -1), lambda: root_solution(*root))
+    if own.value <= 0 or values[n] >= 1 or not point.landscape.has_noise:
+        return own
+    value, cut = min((found for scan in scanned(point) for found in measure(*scan[:3])), default=(np.inf, None))
+    if cut is None or value > own.value:
+        return own
+    split = with_cuts(point, [cut])
+    return Reading(value, lambda: measured(split.holding(-1, True), problem.stepped(values, (None,)).ansatz))
+
+
+def _gains(plateau: Plateau, shares: np.ndarray, probes: list[Probe]) -> Iterator[tuple[float, Cut]]:
+    """Static: the new level starts to raise f."""
+    energy = plateau.point.landscape.units(plateau.point.p[None])[1][0]
+    return ((-cut.gain / energy**2, cut) for cut in peaks(plateau, shares, probes))
+
+
+def _folds(plateau: Plateau, shares: np.ndarray, probes: list[Probe]) -> Iterator[tuple[float, Cut]]:
+    """Dynamic: the equation of a new level at x = 1 gains a root. The slope of its residual is its replicon."""
+    for bracket in upward_crossings(shares, [probe.replicon for probe in probes]) if plateau.index else []:
+        share = brentq(lambda x: plateau.probe(x).replicon, *bracket, xtol=1e-13)
+        yield plateau.probe(share).residual, Cut(plateau.index, share)
+
+
+def _stepped(problem: Problem, values: Values, near: object, quantity: str) -> Reading:
+    """The innermost replicon, or the entropy, of the solution with the steps of the ansatz or else with one."""
+    phases = Phases(replace(problem, breaks=problem.breaks or (None,)), values, near)
+    if (phase := phases.best()) is None or phase.ladder is None:
+        return Reading(np.nan)
+    top = phase.ladder.top
+    value = top.values.replicons[0, -1] if quantity == "replicon" else top.values.observables.get(quantity, [np.nan])[0]
+    is_merged = quantity == "replicon" and top.steps < len(phases.template)
+    return Reading(
+        1.0 if is_merged and value > 0 else max(value, -1), None if is_merged else lambda: phases.solution(phase)
+    )
+
+
+def _jamming(problem: Problem, values: Values, near: object) -> Reading:
+    """Hard constraints on the sphere. At T = 0 all their terms of f go as 1/χ, so χ can vanish only where f does."""
+    system = problem.stepped(values := {**values, T: 0.0}, problem.breaks or ())
+    p = np.array([values[symbol] for symbol in system.landscape.parameters])
+    template = system.template(np.array([values[symbol] for symbol in system.parameters]))
+    ladder = Ladder(Point(system.landscape, np.ones(1), p, np.ones(1, dtype=bool)), template)
+    while not ladder.is_finished:
+        ladder.climb()
+
+    def solution() -> Solution:
+        found = padded(measured(ladder.top, system.ansatz), ladder.top, template)
+        scaled = {name: x for name, x in found.values.items() if name != "beta_x"} | {"chi": 0.0}
+        return replace(found, values=scaled | ({"chi_beta_x": found.beta_x} if found.steps else {}))
+
+    if ladder.unresolved and ladder.unresolved > 1e-8:
+        raise NoSolution(f"the steps do not converge at {system.described(p)}. Narrow `between`, or use fewer steps.")
+    return Reading(-ladder.top.f, solution)
+
+
+READINGS: dict[str, Callable[[Problem, Values, object], Reading]] = {
+    "static": functools.partial(_symmetric, measure=_gains),
+    "dynamic": functools.partial(_symmetric, measure=_folds),
+    "gardner": functools.partial(_stepped, quantity="replicon"),
+    "replicon": functools.partial(_stepped, quantity="replicon"),
+    "zero_entropy": functools.partial(_stepped, quantity="entropy"),
+    "capacity": _jamming,
+}
+
+
+def zeros(
+    problem: Problem, kind: str, at: Callable[[float], Values], near: object, samples: int
+) -> list[tuple[float, Callable[[], Solution]]]:
+    """The places between 0 and 1 at which the reading for the values `at` that place passes through zero."""
+    refusals = []
+
+    @functools.cache
+    def reading(place: float) -> Reading:
+        try:
+            problem.check(at(place))
+        except UnsupportedModel as refusal:
+            refusals.append(refusal)
+            return Reading(np.nan)
+        return READINGS[kind](problem, at(place), near)
+
+    places, found = np.linspace(0, 1, samples) ** 1.0471, []
+    signs = np.sign([reading(place).value for place in places])
+    if len(refusals) == samples:
+        raise refusals[0]
+    for j in np.flatnonzero((signs[:-1] > 0) != (signs[1:] > 0)):
+        if np.isnan(signs[j : j + 2]).any():
+            continue
+        place = brentq(lambda x: np.nan_to_num(reading(x).value, nan=-1), places[j], places[j + 1], xtol=1e-12)
+        # A reading can also jump, as one phase replaces another, or vanish as the steps merge.
+        beside = [reading(x) for x in np.clip([place - 1e-5, place + 1e-5], 0, 1)]
+        if (
+            abs(reading(place).value) < 1e-8
+            and (solution := reading(place).solution)
+            and all(x.solution for x in beside)
+        ):
+            found.append((place, solution))
+    return found

@@ -1,0 +1,128 @@
+"""The solutions of one phase with more and more steps, each started from the one before."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from replicatk.solvers.parisi.relaxation import Point, relaxed
+from replicatk.solvers.parisi.splitting import Cut, gains, least_gain, resampled, split, with_break
+
+# The tilt of each break that is wanted, with NaN for a free one.
+Template = Sequence[float]
+
+
+def matched(point: Point, template: Template) -> list[int] | None:
+    """The place in the template of each break of the point, if they fit in that order."""
+    places, remaining = [], iter(enumerate(template))
+    for tilt, is_fixed in zip(point.tilts[1:-1], point.fixed[1:-1], strict=True):
+        for place, wanted in remaining:
+            if wanted == tilt if is_fixed else np.isnan(wanted) and not (np.array(template[place:]) < tilt).any():
+                places.append(place)
+                break
+            if wanted > tilt:
+                return None
+    return places if len(places) == point.steps else None
+
+
+def settled(start: Point, signs: Sequence[float] = ()) -> Point | None:
+    """Relax a start. At n < 0 the outermost overlap is held at 0 for as long as that solves its equation.
+
+    Without a field, the limit of many steps has q = 0 on all of [n, 0]. A few steps could gain a little by lifting
+    that plateau, but would then have a different overlap for a finite share of all pairs.
+    """
+    column = start.landscape.chi + 1
+    if start.steps and start.p[1] < 0:
+        pinned = start if start.is_pinned else start.holding(column, True, 0.0)
+        if _is_empty(pinned) and (found := _in_turn(pinned, signs)) is not None:
+            if not found.is_pinned or _is_empty(found):
+                return found
+            start = found
+        start = start.holding(column, False)
+    return _in_turn(start, signs) if np.isfinite(start.tilts[0]) else None
+
+
+def _in_turn(start: Point, signs: Sequence[float]) -> Point | None:
+    """The site averages wait for the overlaps, whose first steps could throw them over a nearby barrier."""
+    count = len(start.landscape.averages)
+    waiting = np.flatnonzero(~start.held[:count] & (np.abs(start.z[:count]) > 1e-9)).tolist()
+    found = relaxed(start.holding(waiting, True), signs, roughly=True) if waiting else start
+    return found and relaxed(found.holding(waiting, False), signs)
+
+
+def _is_empty(point: Point) -> bool:
+    return bool(abs(point.values.residual[0, point.landscape.chi + 1]) < 1e-20 * point.overlaps[-1])
+
+
+class Ladder:
+    """It ends when it has the steps of the template, or when no further step raises f."""
+
+    def __init__(self, first: Point, template: Template, signs: Sequence[float] = ()) -> None:
+        self.first, self.rungs, self.template, self.signs = first, [first], template, signs
+        # What a step that could not be resolved may still add to f. It is infinite if the search broke down.
+        self.unresolved: float | None = None
+        self._climbs = 0
+
+    @property
+    def top(self) -> Point:
+        return self.rungs[-1]
+
+    @property
+    def is_finished(self) -> bool:
+        return self.unresolved is not None or self.top.steps == len(self.template)
+
+    def cuts(self) -> list[Cut] | None:
+        return _gains(self.top)
+
+    def climb(self) -> None:
+        """Add a step, or find a better solution with no more steps, or finish."""
+        top, self._climbs = self.top, self._climbs + 1
+        found = None
+        for tilt in sorted({y for y in self.template if not np.isnan(y)} - set(top.tilts[1:-1][top.fixed[1:-1]])):
+            found = found or max(self._better(with_break(top, tilt)), key=lambda x: x.f, default=None)
+        is_open = np.count_nonzero(~top.fixed) < np.isnan(self.template).sum()
+        found = found or (self._stepped() if is_open else None)
+        if found is None or self._climbs > 3 * len(self.template) + 5:
+            self.unresolved = self._remainder() if is_open else 0.0
+        else:
+            below = [rung for rung in self.rungs if rung.steps < found.steps and rung.f <= found.f + found.rounding]
+            self.rungs = [*below, found]
+
+    def _stepped(self) -> Point | None:
+        """With one more free break. The phase is left only if no start stays in it."""
+        cuts, left = self.cuts() or [], None
+        starts = itertools.chain(filter(None, [resampled(self.top, cuts)]), (split(self.top, cut) for cut in cuts[:3]))
+        for found in self._better(starts):
+            if not self._has_left(found):
+                return found
+            left = left or found
+        return left
+
+    def _has_left(self, found: Point) -> bool:
+        count = len(found.landscape.averages)
+        return bool((np.abs(found.z[:count] - self.top.z[:count]) > 0.05 * self.top.scales[:count]).any())
+
+    def _better(self, starts: Iterator[Point]) -> Iterator[Point]:
+        """f cannot fall as a step is added, unless the site averages run off to another phase."""
+        top = self.top
+        for found in filter(None, (settled(start, self.signs) for start in starts)):
+            is_better = found.f > top.f + (-1 if found.steps > top.steps else 10) * top.rounding
+            if (is_better or self._has_left(found)) and matched(found, self.template) is not None:
+                yield found
+
+    def _remainder(self) -> float:
+        top, cuts = self.top, self.cuts()
+        if cuts is None:
+            return np.inf
+        if not cuts and top.values.replicons.min() > -1e-9:
+            return 0.0
+        # By concavity f gains at most its slope times the range of the tilt, which weak breaking does not exceed.
+        energy = top.landscape.units(top.p[None])[1][0]
+        slope = cuts[0].gain if cuts else least_gain(top)
+        return slope * min(top.tilts[-1] - max(top.tilts[0], 0), 1e4 / energy)
+
+
+@functools.lru_cache(maxsize=16)
+def _gains(point: Point) -> list[Cut] | None:
+    return gains(point)

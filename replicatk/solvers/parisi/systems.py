@@ -1,0 +1,196 @@
+"""Parisi's ansatz with a given number of steps, and Laplace's limit, as equations for the search and continuation.
+
+Their Jacobians are differences. At T = 0 an average has kinks that move, which its integrand's derivative misses.
+"""
+
+import functools
+
+import numpy as np
+import sympy as sp
+
+from replicatk.codegen.integrands import Integrands
+from replicatk.errors import InvalidInput
+from replicatk.language.symbols import T
+from replicatk.replica.broken import Broken
+from replicatk.replica.laplace import Laplace
+from replicatk.solvers.parisi.landscape import Evaluation, landscape_for
+from replicatk.solvers.parisi.relaxation import Point
+from replicatk.solvers.saddle.quadrature import Quadrature
+from replicatk.solvers.saddle.system import MARGINAL, STANDARD, Points, System, evaluated, linearised
+
+
+class _Differenced(System):
+    def values(self, x: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """f, the replicon and the residuals."""
+        raise NotImplementedError
+
+    def differences(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return 1e-6 * self.scales(x, p)
+
+    def residual(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return self.values(x, p)[2]
+
+    def points(self, x: np.ndarray, p: np.ndarray, quadrature: Quadrature = STANDARD) -> Points:
+        """Differences are central, except at the edge of the domain."""
+        (count, size), steps = x.shape, self.differences(x, p)
+        around = x[:, None] + np.concatenate([np.zeros((1, size)), np.eye(size), -np.eye(size)]) * steps[:, None]
+        f, replicon, residual = self.values(
+            around.reshape(count * (2 * size + 1), size), np.repeat(p, 2 * size + 1, axis=0)
+        )
+        centre, above, below = np.split(residual.reshape(count, 2 * size + 1, size), [1, size + 1], axis=1)
+        with np.errstate(all="ignore"):
+            changes = np.where(np.isfinite(below), (above - below) / 2, above - centre)
+            jacobian = (np.where(np.isfinite(changes), changes, centre - below) / steps[:, :, None]).swapaxes(1, 2)
+        return linearised(x, p, f[:: 2 * size + 1], replicon[:: 2 * size + 1], centre[:, 0], jacobian)
+
+
+class ParisiSystem(_Differenced):
+    """The unknowns are those of the landscape, without the fixed breaks."""
+
+    ansatz: Broken
+
+    def __init__(self, ansatz: Broken, is_cold: bool) -> None:
+        super().__init__(ansatz)
+        self.landscape = landscape = landscape_for(ansatz.theory, is_cold)
+        self._own = [self.parameters.index(x) for x in landscape.parameters]
+        self._free = np.array([True] * (len(landscape.leading) + ansatz.steps) + [x is None for x in ansatz.breaks])
+        self.unknowns = [
+            *landscape.leading,
+            *ansatz.q[:-1],
+            *(x for x, y in zip(ansatz.x, ansatz.breaks, strict=True) if y is None),
+        ]
+        self.averages, self.q_diag = (
+            list(range(len(landscape.averages))),
+            list(range(len(landscape.averages), landscape.chi)),
+        )
+        self.q = [] if ansatz.steps else [landscape.chi]
+        self.rounding = 1e-12 if ansatz.steps else 1e-14
+        self._breaks = Integrands(self.parameters, [sp.nan if x is None else sp.cancel(x / T) for x in ansatz.breaks])
+
+    def template(self, p: np.ndarray) -> np.ndarray:
+        """The tilts of the fixed breaks for one row of parameters, with NaN for the free ones."""
+        tilts, (temperature, n) = evaluated(self._breaks, p[None])[0], p[:2]
+        ends = self.landscape.tilts(np.zeros((1, len(self.landscape.leading))), p[None])[0]
+        for end in ends[np.isfinite(ends)]:
+            tilts[np.abs(tilts - end) <= 1e-14 * abs(end)] = end
+        fixed, side = tilts[~self._free[len(self._free) - len(tilts) :]], 1 if n <= 1 else -1
+        gaps = side * np.diff([ends[0], *fixed, ends[1]])
+        if not (np.isfinite(fixed).all() and (gaps >= 0).all() and (gaps[1:-1] > 0).all()):
+            raise InvalidInput(
+                f"the breaks {list(self.ansatz.breaks)} must run from n to 1 in order, but do not at "
+                f"{self.described(p)}." + " At T = 0 a break is 0, or a multiple of `rk.T`." * (not temperature)
+            )
+        return tilts
+
+    def point(self, x: np.ndarray, p: np.ndarray) -> Point:
+        point = Point(self.landscape, self._whole(x[None], p[None])[0], p[self._own], ~self._free)
+        return point.holding(self.landscape.chi + 1, True) if self._are_pinned(x[None], p[None])[0] else point
+
+    def unknowns_of(self, point: Point) -> np.ndarray:
+        return point.z[self._free]
+
+    def _whole(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        z = np.column_stack([np.empty((len(x), len(self._free) - self.ansatz.steps)), evaluated(self._breaks, p)])
+        z[:, self._free] = x
+        return z
+
+    def _evaluated(self, x: np.ndarray, p: np.ndarray) -> Evaluation:
+        return self.landscape.evaluate(self._whole(x, p), p[:, self._own])
+
+    def values(self, x: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        if not len(x):
+            return np.empty(0), np.empty(0), x
+        found = self._evaluated(x, p)
+        residual = np.where(np.isfinite(found.f)[:, None], found.residual[:, self._free], np.nan)
+        return found.f, np.maximum(found.replicons[:, -1], -1e9), residual
+
+    def _are_pinned(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return (
+            (p[:, 1] < 0) & (x[:, self.landscape.chi + 1] == 0) if self.ansatz.steps else np.zeros(len(x), dtype=bool)
+        )
+
+    def points(self, x: np.ndarray, p: np.ndarray, quadrature: Quadrature = STANDARD) -> Points:
+        points, column = super().points(x, p), self.landscape.chi + 1
+        if not (rows := np.flatnonzero(self._are_pinned(x, p))).size:
+            return points
+        points.jacobian[rows, :, column] = points.jacobian[rows, column] = np.eye(x.shape[1])[column]
+        return linearised(*points[:-1])
+
+    @functools.cached_property
+    def names(self) -> list[tuple[str, int | None]]:
+        """Of q and r, only the innermost values."""
+        averages = [(x.name, x.position) for x in self.ansatz.hamiltonian.averages]
+        others = ["q", "q_diag", *(family.name for family in self.landscape.tree.families), "energy", "entropy"]
+        return [*averages, *((name, None) for name in others)]
+
+    def observe(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return self.columns(self._evaluated(x, p)) if len(x) else np.empty((0, len(self.names)))
+
+    def columns(self, found: Evaluation) -> np.ndarray:
+        columns = (found.observables.get(name, np.nan * found.f) for name, _ in self.names)
+        places = (-1 if position is None else position for _, position in self.names)
+        return np.column_stack([x[:, k] if x.ndim > 1 else x for x, k in zip(columns, places, strict=True)])
+
+    def _natural(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return self.landscape.scales(self._whole(x, p), np.ascontiguousarray(p[:, self._own]))[:, self._free]
+
+    def differences(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return (2e-5 if self.ansatz.steps else 3e-6) * self._natural(x, p)
+
+    def scales(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """Steps are a small share of these, and χ or a gap may change by more than that."""
+        scales = self._natural(x, p)
+        scales[:, self.landscape.chi :] *= 4
+        return scales
+
+    def clipped(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        x, column, own = x.copy(), self.landscape.chi, np.ascontiguousarray(p[:, self._own])
+        x[:, self.q_diag] = np.clip(x[:, self.q_diag], 0, self.largest_square(p)[:, None])
+        x[:, column] = np.maximum(x[:, column], self.landscape.least_chi(own))
+        x[:, column + 1 : column + 1 + self.ansatz.steps].clip(
+            min=0, out=x[:, column + 1 : column + 1 + self.ansatz.steps]
+        )
+        return x
+
+    def overlap(self, share: float, q_diag: np.ndarray, p: np.ndarray) -> np.ndarray:
+        energy = self.landscape.units(np.ascontiguousarray(p[:, self._own]))[1][:, None]
+        return self.landscape.has_noise * q_diag * (2.2 * (1 - share) if share >= 0 else -share) / (2 * energy)
+
+
+class LaplaceSystem(_Differenced):
+    """The margin counts as one more mode, so that a branch is seen to end where that vanishes."""
+
+    ansatz: Laplace
+
+    def __init__(self, ansatz: Laplace) -> None:
+        super().__init__(ansatz)
+        self.unknowns, self.q = list(ansatz.unknowns), []
+        self.q_diag = [k for k, x in enumerate(self.unknowns) if x == ansatz.hamiltonian.q_diag]
+        self.averages = [k for k in range(len(self.unknowns)) if k not in self.q_diag]
+        arguments, margin = [*self.unknowns, *self.parameters], ansatz.margin if ansatz.theory.patterns else 1
+        self._equations = Integrands(arguments, [ansatz.free_energy, *(x - y for x, y in ansatz.equations.items())])
+        self._margin, self._observables = (
+            Integrands(arguments, [margin, *ansatz.curvatures]),
+            Integrands(arguments, self.observed),
+        )
+
+    def values(self, x: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        found = evaluated(self._equations, np.column_stack([x, p]))
+        return found[:, 0], np.ones(len(x)), found[:, 1:]
+
+    def margin(self, points: Points) -> np.ndarray:
+        """NaN unless each potential has a peak."""
+        found = evaluated(self._margin, np.column_stack([points.x, points.p]))
+        return np.where((found[:, 1:] > 0).all(axis=1), found[:, 0], np.nan)
+
+    def points(self, x: np.ndarray, p: np.ndarray, quadrature: Quadrature = STANDARD) -> Points:
+        points = super().points(x, p)
+        margin = self.margin(points)
+        modes = np.sort_complex(np.column_stack([points.modes, np.nan_to_num(margin, nan=-1)]))
+        return points._replace(f=points.f + 0 * margin, modes=modes)
+
+    def admits(self, roots: Points) -> np.ndarray:
+        return self.margin(roots) >= -MARGINAL
+
+    def observe(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        return evaluated(self._observables, np.column_stack([x, p]))

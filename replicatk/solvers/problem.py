@@ -1,0 +1,96 @@
+"""What the user asks to solve, and the equations that apply to it at some parameters."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.symbols import T, n
+from replicatk.replica.action import replicate
+from replicatk.replica.broken import Broken
+from replicatk.replica.laplace import Laplace
+from replicatk.replica.symmetric import ReplicaSymmetric
+from replicatk.replica.theory import Theory
+from replicatk.semantics import parameters
+from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.solvers.parisi.systems import LaplaceSystem, ParisiSystem
+from replicatk.solvers.saddle.existence import obstacle
+from replicatk.solvers.saddle.system import System, system_for
+
+Values = Mapping[sp.Symbol, float]
+Breaks = tuple[sp.Expr | None, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    hamiltonian: Hamiltonian
+    # Those of the ansatz, or None for as many steps as equilibrium needs.
+    breaks: Breaks | None
+
+    @property
+    def parameters(self) -> list[sp.Symbol]:
+        return replicate(self.hamiltonian).theory.parameters(*filter(None, self.breaks or ()))
+
+    def read(
+        self, keywords: Mapping[str, Any], params: Any, varied: tuple[sp.Symbol, ...] = (), defaults: Values | None = None
+    ) -> dict[sp.Symbol, float]:
+        """A value for each parameter that is not varied. n is 0 unless it is given."""
+        given = parameters.match(self.parameters, keywords, params)
+        for symbol in given.keys() & set(varied):
+            raise InvalidInput(f"`{symbol}` is varied, so it cannot also have a fixed value. Leave that out.")
+        values = {x: value for x, value in {n: 0.0, **(defaults or {})}.items() if x not in varied}
+        values |= {symbol: parameters.checked(symbol, value) for symbol, value in given.items()}
+        parameters.require([x for x in self.parameters if x not in varied], values, self.parameters)
+        return values
+
+    def symmetric(self, values: Values) -> System:
+        """The replica-symmetric equations. At T = 0 they depend on the sign of n."""
+        warm = system_for(self.hamiltonian, values)
+        if values.get(T) != 0:
+            return warm
+        if n not in values:
+            raise InvalidInput("at T = 0 the solution jumps at n = 0, and depends on n only through its sign. Fix n.")
+        return _laplace(warm.ansatz.theory, np.sign(values[n])) if values[n] else _parisi(warm.ansatz.theory, (), True)
+
+    def stepped(self, values: Values, breaks: Breaks) -> ParisiSystem:
+        if values.get(T) == 0 and (n not in values or values[n] > 0):
+            raise UnsupportedModel(
+                "at T = 0 the steps of Parisi's ansatz need one fixed n ≤ 0. For n > 0 use `steps=0`."
+            )
+        return _parisi(system_for(self.hamiltonian, values).ansatz.theory, breaks, values.get(T) == 0)
+
+    def system(self, values: Values) -> System:
+        return self.stepped(values, self.breaks) if self.breaks else self.symmetric(values)
+
+    def check(self, values: Values) -> None:
+        system = system_for(self.hamiltonian, values)
+        if reason := obstacle(system, row(system, values)):
+            raise UnsupportedModel(reason)
+
+
+def row(system: System, values: Values) -> np.ndarray:
+    return np.array([values[symbol] for symbol in system.parameters])
+
+
+def posed(model: Any) -> Problem:
+    if isinstance(model, Hamiltonian):
+        return Problem(model, None)
+    if not isinstance(model, ReplicaSymmetric | Broken | Laplace):
+        raise InvalidInput(
+            f"pass an `rk.Hamiltonian`, or an ansatz such as `rk.replicate(H).ansatz(steps=0)`, not a {type(model).__name__}."
+        )
+    return Problem(model.hamiltonian, model.breaks)
+
+
+@functools.lru_cache(maxsize=256)
+def _parisi(theory: Theory, breaks: Breaks, is_cold: bool) -> ParisiSystem:
+    return ParisiSystem(Broken(theory, breaks), is_cold)
+
+
+@functools.lru_cache(maxsize=64)
+def _laplace(theory: Theory, sign: float) -> LaplaceSystem:
+    return LaplaceSystem(Laplace(theory, sp.Integer(int(sign))))
