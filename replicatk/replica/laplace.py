@@ -7,6 +7,7 @@ and the tilt turns it into a shift z = −w s against the spin, with w = Σ load
 
 where e(s) comes from the site averages. That is max e(s), with a spin that does not fluctuate, for as long as
 e(s) − e(s′) > w (s − s′)²/2 for every other value s′. Beyond that the minimum lies at a kink, and no solution is left.
+Without any such noise, w = 0 and the same equations hold for n of either sign, and at n = 0.
 """
 
 import functools
@@ -45,7 +46,7 @@ class Laplace(Printable):
         self._peaks = [_peak(term) for term in theory.patterns]
 
         self._measures: list[Measure] = [Discrete.of([h.spin], sp.oo, self._exponent, [h.spins.values])]
-        for is_frozen, tilt in ((False, sign * sp.oo), (True, 0)):
+        for is_frozen, tilt in ((False, sign * sp.oo if sign else 0), (True, 0)):
             entries = [entry for entry, family in h.entries.items() if family.is_frozen == is_frozen and family.values]
             wrap(self._measures, self._measures[-1].log_mean(), entries, tilt)
 
@@ -131,6 +132,13 @@ def _peak(term: PatternTerm) -> dict[str, sp.Expr]:
     return {"V": line.log_mean(), "u2": line.whole_mean(u**2), "c": line.whole_mean(curvature)}
 
 
+def continuous_variables(theory: Theory) -> list[Variable]:
+    """Those in the energy of a site."""
+    h = theory.hamiltonian
+    used = sp.Tuple(*(average.function for average in h.averages if theory.site_energy.has(average.symbol)))
+    return [entry for entry in h.entries if _is_gaussian(entry) and used.has(entry)] + [h.spin] * (not h.spins.values)
+
+
 def _check(theory: Theory, sign: sp.Expr) -> None:
     h = theory.hamiltonian
     if h.terms.couplings:
@@ -142,9 +150,7 @@ def _check(theory: Theory, sign: sp.Expr) -> None:
         )
     if theory.patterns and sign > 0:
         raise UnsupportedModel("at T = 0 and n > 0 nothing holds the αN patterns back, and f has no limit. Use T > 0.")
-    used = [a.function for a in h.averages if theory.site_energy.has(a.symbol)]
-    continuous = [e for e in h.entries if _is_gaussian(e) and sp.Tuple(*used).has(e)] + [h.spin] * (not h.spins.values)
-    if continuous:
+    if continuous := continuous_variables(theory):
         raise UnsupportedModel(
             f"at T = 0 and n ≠ 0 the spins and the disorder of a site must take listed values, but `{continuous[0]}` "
             "is continuous. Use a small T."

@@ -87,11 +87,13 @@ class Phases:
         return ladder
 
     def _symmetric(self) -> list[Phase]:
-        if not (self.values[T] == 0 and self.values[n] < 0):
-            return [Phase(self._ladder(self.point(*root)), root) for root in self.roots(self.values)]
-        if self.problem.hamiltonian.terms.couplings or (len(self.wanted) and (self.wanted == 0).all()):
+        is_glass = self.problem.hamiltonian.terms.couplings or (len(self.wanted) and (self.wanted == 0).all())
+        if self.values[T] == 0 and self.values[n] < 0 and self.system.landscape.has_noise and is_glass:
             return []
-        return [Phase(None, root) for root in self.roots(self.values)]
+        return [
+            Phase(None if isinstance(root[0], LaplaceSystem) else self._ladder(self.point(*root)), root)
+            for root in self.roots(self.values)
+        ]
 
     def _is_new(self, averages: np.ndarray, found: list[Phase]) -> bool:
         others = (x.ladder.top for x in found if x.ladder)
@@ -113,9 +115,7 @@ class Phases:
 
     def _ordered(self, found: list[Phase]) -> list[Phase]:
         """An ordered phase may exist only with a step. It gets that step with its site averages held."""
-        if self.values[n] >= 1 or np.isinf(
-            self.system.landscape.tilts(np.zeros((1, len(self.system.landscape.leading))), self.p[None])[0, 0]
-        ):
+        if self.values[n] >= 1 or not self.system.landscape.has_noise or (self.values[T] == 0 and self.values[n]):
             return []
         system = self.problem.symmetric(self.values)
         p = row(system, self.values)[None]
@@ -148,13 +148,16 @@ class Phases:
         ladder = phase.ladder
         if ladder is None or ladder.is_finished:
             return True
-        if self.problem.breaks or ladder.top.values.replicons.min() >= 0:
+        if self.problem.breaks or not ladder.splits:
             return False
         return many_steps(ladder)[1]["f"] < 0.9 * self.tol * max(1, abs(phase.f))
 
+    def _is_continuous(self, phase: Phase) -> bool:
+        ladder = phase.ladder
+        return ladder is not None and not self.problem.breaks and ladder.unresolved != 0 and ladder.splits
+
     def _rank(self, phase: Phase) -> float:
-        is_continuous = phase.ladder is not None and not self.problem.breaks and phase.ladder.unresolved != 0
-        return many_steps(phase.ladder)[0]["f"] if is_continuous and self._is_done(phase) else phase.f  # type: ignore[arg-type]
+        return many_steps(phase.ladder)[0]["f"] if self._is_continuous(phase) and self._is_done(phase) else phase.f  # type: ignore[arg-type]
 
     def _is_asked(self, phase: Phase) -> bool:
         if self.target is None or phase.ladder is None:
@@ -196,7 +199,7 @@ class Phases:
                 f"at {where} the solution with {ladder.top.steps} steps is not the best one, but the search for a "
                 "better one did not converge. Move away from this point, or fix the breaks with `breaks=`."
             )
-        is_continuous = ladder is not None and not self.problem.breaks and ladder.unresolved != 0
+        is_continuous = self._is_continuous(phase)
         if is_root and not is_continuous:
             solution = root_solution(*phase.origin, digits)  # type: ignore[misc]
         elif digits is not None:
@@ -205,6 +208,8 @@ class Phases:
             )
         else:
             solution = continuous(ladder, ansatz) if is_continuous else measured(ladder.top, ansatz)  # type: ignore[arg-type, union-attr]
+        if ladder is not None and ladder.unresolved and not is_continuous:
+            solution = replace(solution, errors={**solution.errors, "f": solution.error + ladder.unresolved})
         if self.problem.breaks:
             empty = Point(
                 self.system.landscape, np.zeros(len(self.system.landscape.leading)), self.p, np.zeros(1, dtype=bool)

@@ -12,7 +12,7 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.replica.action import replicate
 from replicatk.replica.broken import Broken
-from replicatk.replica.laplace import Laplace
+from replicatk.replica.laplace import Laplace, continuous_variables
 from replicatk.replica.symmetric import ReplicaSymmetric
 from replicatk.replica.theory import Theory
 from replicatk.semantics import parameters
@@ -36,7 +36,11 @@ class Problem:
         return replicate(self.hamiltonian).theory.parameters(*filter(None, self.breaks or ()))
 
     def read(
-        self, keywords: Mapping[str, Any], params: Any, varied: tuple[sp.Symbol, ...] = (), defaults: Values | None = None
+        self,
+        keywords: Mapping[str, Any],
+        params: Any,
+        varied: tuple[sp.Symbol, ...] = (),
+        defaults: Values | None = None,
     ) -> dict[sp.Symbol, float]:
         """A value for each parameter that is not varied. n is 0 unless it is given."""
         given = parameters.match(self.parameters, keywords, params)
@@ -54,7 +58,9 @@ class Problem:
             return warm
         if n not in values:
             raise InvalidInput("at T = 0 the solution jumps at n = 0, and depends on n only through its sign. Fix n.")
-        return _laplace(warm.ansatz.theory, np.sign(values[n])) if values[n] else _parisi(warm.ansatz.theory, (), True)
+        theory = warm.ansatz.theory
+        is_quiet = not (theory.patterns or self.hamiltonian.terms.couplings or continuous_variables(theory))
+        return _laplace(theory, np.sign(values[n])) if values[n] or is_quiet else _parisi(theory, (), True)
 
     def stepped(self, values: Values, breaks: Breaks) -> ParisiSystem:
         if values.get(T) == 0 and (n not in values or values[n] > 0):

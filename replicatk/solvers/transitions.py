@@ -107,9 +107,7 @@ class _Search:
         )
         return [Crossing(line, float(axis.value(place)), solution) for place, solution in found]
 
-    def _follow(
-        self, problem: Problem, system: System, p: tuple[tuple[float, ...], ...], samples: int
-    ) -> Lines:
+    def _follow(self, problem: Problem, system: System, p: tuple[tuple[float, ...], ...], samples: int) -> Lines:
         def search(p: np.ndarray, near: Near | None) -> list[Points]:
             if not problem.breaks:
                 return find_roots(system, p, near)

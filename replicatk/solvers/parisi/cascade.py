@@ -18,7 +18,8 @@ from replicatk.solvers.parisi.tables import Rule, Table, tabulate
 _NO_VARIANCE = 1e-60
 # Rows go in groups of about this many levels, which bounds the memory.
 _GROUP = 96
-_ESCAPED = 1e-13
+# The weight of the field that may lie beyond the tables, where ψ is extrapolated.
+_ESCAPED = 1e-10
 
 
 class Innermost(NamedTuple):
@@ -59,6 +60,7 @@ def closed_form(innermost: Innermost, tilts: np.ndarray, variances: np.ndarray) 
     values = innermost.function(rows, quadratic.centre[:, None] + deviation * [-1, 1])
     means, change = values.mean(axis=1), np.nan_to_num((values[:, 1] - values[:, 0]) / (2 * deviation))
     squares = means[:, None] ** 2 + spreads[:, :, None] * change[:, None] ** 2
+    squares[:, :, 2] = (c / np.array(quadratic.eigenvalues[1:])).T ** 2
     is_valid = (np.min(quadratic.eigenvalues, axis=0) > 0) & (variances >= 0).all(axis=1)
     means[:, 0] = np.where(is_valid, a + quadratic.value(xp.log_ratio), np.nan)
     squares[:, :, 0] = np.column_stack([quadratic.by_tilt(j, _log_ratio_slope) for j in range(tilts.shape[1])])

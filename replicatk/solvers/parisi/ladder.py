@@ -72,6 +72,11 @@ class Ladder:
     def is_finished(self) -> bool:
         return self.unresolved is not None or self.top.steps == len(self.template)
 
+    @property
+    def splits(self) -> bool:
+        """Whether a level of the top is unstable, so that it would go on to split into more and more."""
+        return bool(self.top.values.replicons.min() < -1e-9)
+
     def cuts(self) -> list[Cut] | None:
         return _gains(self.top)
 
@@ -115,7 +120,7 @@ class Ladder:
         top, cuts = self.top, self.cuts()
         if cuts is None:
             return np.inf
-        if not cuts and top.values.replicons.min() > -1e-9:
+        if not cuts and not self.splits:
             return 0.0
         # By concavity f gains at most its slope times the range of the tilt, which weak breaking does not exceed.
         energy = top.landscape.units(top.p[None])[1][0]

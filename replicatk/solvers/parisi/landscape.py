@@ -29,6 +29,8 @@ class Evaluation(NamedTuple):
     # For each level: ∂f/∂y, and the replicon.
     by_tilt: np.ndarray
     replicons: np.ndarray
+    # For each unknown site average, its response to its source within the outermost block. Only at T > 0.
+    responses: np.ndarray
     # The size of the terms of f, which sets its rounding.
     magnitude: np.ndarray
     observables: dict[str, np.ndarray]
@@ -57,12 +59,19 @@ class Landscape:
             )
             for x in tree.families
         ]
+        own = [c.hat for c in theory.sources.values() if c.order in self.averages]
         functions = [derivative(tree.site.psi, hat) for hat in tree.sources]
+        functions += [0 if is_cold else derivative(derivative(tree.site.psi, hat), hat) for hat in own]
         bend = monomials(tree.site.psi, [tree.site.field]).get(tree.site.field**2, 1) if tree.site.is_quadratic else 1
         self._site = Trace(tree.site, functions, [*tree.sources, tree.chi_hat, *parameters], is_cold, bend)
         self._merged = Integrands(
             [*tree.sources, *parameters],
             [derivative(v, hat) / 2 for v in tree.site.added_variances for hat in tree.sources],
+        )
+        self._strengths = Integrands(parameters, [sp.Add(*tree.site.added_variances).diff(hat, 2) / 2 for hat in own])
+        self._curvature = Integrands(
+            [*self.leading, *parameters],
+            [derivative(derivative(theory.site_energy, x), y) for x in self.averages for y in self.averages],
         )
         self._algebra, self._constants = self._compiled()
 
@@ -130,6 +139,11 @@ class Landscape:
         averages = np.maximum(np.abs(z[:, : len(self.averages)]), np.sqrt(square)[:, None])
         return np.column_stack([averages, *[last] * (self.chi > len(self.averages)), chi, q, y])
 
+    def energy_curvature(self, z: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """In the unknown site averages, at one point."""
+        size = len(self.averages)
+        return evaluated(self._curvature, np.append(z[: self.chi + 1], p)[None]).reshape(size, size)
+
     def evaluate(self, z: np.ndarray, p: np.ndarray, precision: Precision = STANDARD) -> Evaluation:
         with np.errstate(all="ignore"):
             return self._evaluated(z, np.ascontiguousarray(np.broadcast_to(p, (len(z), p.shape[-1]))), precision)
@@ -170,7 +184,7 @@ class Landscape:
         terms = np.column_stack(np.broadcast_arrays(*inner, site.means[:, 0]))
         f = -terms.sum(axis=1)
         by_tilt = -(_changes(level, False) + summed(lambda x: x.squares[:, 1:, 0]) + site.squares[:, 1:, 0])
-        averages = site.means[:, 3:] + self._through_the_variance(sources, p, y, site)
+        averages = site.means[:, 3 : 3 + len(hats)] + self._through_the_variance(sources, p, y, site)
         if self.is_cold and not self.has_noise and self.theory.multiplier is None:
             response = 0 * chi  # it has no effect, and is infinite at a kink
 
@@ -181,6 +195,10 @@ class Landscape:
         residual = z - np.column_stack([*wanted, y[:, 1:] + by_tilt[:, 1:] * np.where(np.isfinite(weight), weight, 0)])
         stiffness = bend + summed(_curvature_squares)
         replicons = 1 - np.where(stiffness == 0, 0, stiffness * _curvature_squares(site))
+
+        growth = (y[:, 1:, None] * np.diff(site.squares[:, 1:], axis=1)).sum(axis=1)
+        responses = site.means[:, 3 + len(hats) :] + growth[:, 3:][:, columns]
+        responses += evaluated(self._strengths, p) * (site.means[:, 2:3] + growth[:, 1:2])
 
         observables = self._named(averages) | {"q": q, "q_diag": q_diag, "chi": chi, "beta_x": y[:, 1:]}
         for family, variance, levels in zip(self.tree.families, constants[:, 2::2].T, patterns, strict=False):
@@ -196,7 +214,13 @@ class Landscape:
                 observables["entropy"] = thermal - chi**2 * bend[:, -1] / 4 - chi * summed(lambda x: x.means[:, 2]) / 2
         is_valid = np.isfinite(f + residual.sum(axis=1))
         return Evaluation(
-            np.where(is_valid, f, np.nan), residual, by_tilt, replicons, np.abs(terms).sum(axis=1), observables
+            np.where(is_valid, f, np.nan),
+            residual,
+            by_tilt,
+            replicons,
+            responses,
+            np.abs(terms).sum(axis=1),
+            observables,
         )
 
     def _through_the_variance(self, sources: np.ndarray, p: np.ndarray, y: np.ndarray, site: Levels) -> np.ndarray:

@@ -181,17 +181,22 @@ class _Flow:
     def advanced(self, point: Point, step: np.ndarray, shift: float) -> tuple[Point, float]:
         """The end of a step, corrected for a bend in the valley; and the first correction as a share of the step."""
         trial, lengths = _stepped(point, step), [_length(point, step)]
+        # f rises along the flow while nothing moves in which it is a minimum, unless patterns tie the levels together.
+        is_resting = (np.abs(step) <= 1e-12 * self.scales)[: point.landscape.chi].all()
+        slack = point.rounding if is_resting and not point.landscape.tree.families else np.inf
         while np.isfinite(trial.f):
             correction = self.solved(trial.values.residual[0] + shift * (trial.z - point.z), shift)
             lengths.append(_length(point, correction))
             is_useful = 0.02 * lengths[0] < lengths[-1] < lengths[-2] * (1 if len(lengths) == 2 else 0.6)
             corrected = _stepped(trial, correction)
-            if not (is_useful and (corrected.gaps >= trial.gaps / 4).all() and np.isfinite(corrected.f)):
-                return trial, lengths[1] / max(lengths[0], 1e-300)
+            if not (is_useful and (corrected.gaps >= trial.gaps / 4).all() and corrected.f >= trial.f - slack):
+                bend = lengths[1] / max(lengths[0], 1e-300)
+                return trial, np.inf if trial.f < point.f - slack else bend if np.isinf(slack) else min(bend, 1)
             trial = corrected
         return trial, np.inf
 
 
+@np.errstate(all="ignore")
 def relaxed(point: Point, signs: Sequence[float] = (), roughly: bool = False) -> Point | None:
     """None if the flow does not settle. `signs` are those that the site averages should take if they leave 0."""
     if not np.isfinite(point.f) or (point.gaps <= 0).any():

@@ -97,6 +97,9 @@ def measured(point: Point, ansatz: Any) -> Solution:
     values["longitudinal"] = float(modes.real.min(initial=np.inf if len(modes) else 1))
     errors["longitudinal"] = float(_DIFFERENCE * spread.max(initial=0) + misfit.max(initial=0) / _DIFFERENCE + 1e-8)
 
+    if point.p[1] < 0 and temperature and (alone := _anomalous(point, strict)) is not None:
+        values["anomalous"], errors["anomalous"] = alone, 1e-8
+
     unused = ["x", "beta_x", "replicons"] * (not point.steps) + ["chi"] * (not landscape.has_noise)
     for found in (values, errors):
         for name in unused:
@@ -105,6 +108,19 @@ def measured(point: Point, ansatz: Any) -> Solution:
     return Solution(
         ansatz, named(landscape.parameters, point.p), values, errors, np.real_if_close(modes), _kind(point.steps)
     )
+
+
+def _anomalous(point: Point, found: Evaluation) -> float | None:
+    """The lowest mode in which one block of replicas leaves the others along a site average that vanishes.
+
+    A negative n holds down the response of all replicas together. That of one block is the thermal one.
+    """
+    landscape = point.landscape
+    zero = np.flatnonzero(np.abs(point.z[: len(landscape.averages)]) < 1e-9)
+    matrix = (
+        np.eye(len(zero)) + landscape.energy_curvature(point.z, point.p)[np.ix_(zero, zero)] * found.responses[0, zero]
+    )
+    return float(np.linalg.eigvals(matrix).real.min()) if len(zero) else None
 
 
 def _per_level(ansatz: Any, values: Any) -> list[str]:
@@ -167,6 +183,13 @@ def continuous(ladder: Ladder, ansatz: Any) -> Solution:
     below = ladder.rungs[-2].values.observables if len(ladder.rungs) > 1 else {}
     for name in (name for name in ("chi", "entropy") if name in values and name not in limits):
         errors[name] += (top.steps + 1) * abs(values[name] - float(below.get(name, [0])[0]))
+    if not top.steps:  # the breaking is too weak to resolve. It gains the fifth power of its width, or more
+        solution = padded(replace(solution, values=values, errors=errors), top, [np.nan])
+        values, errors = (
+            dict(solution.values),
+            {**solution.errors, "x": np.ones(1), "beta_x": np.full(1, top.tilts[-1])},
+        )
+        errors |= {name: errors[name] + (ladder.unresolved or 0) ** 0.2 for name in _per_level(ansatz, values)}
     # Within a step, q(x) differs from the limit by less than the step to either side.
     for name in (name for name in [*_per_level(ansatz, values), "x", "beta_x"] if np.size(values.get(name, 0)) > 1):
         gaps = np.abs(np.diff(values[name]))

@@ -30,6 +30,7 @@ class _Differenced(System):
     def residual(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         return self.values(x, p)[2]
 
+    @np.errstate(all="ignore")
     def points(self, x: np.ndarray, p: np.ndarray, quadrature: Quadrature = STANDARD) -> Points:
         """Differences are central, except at the edge of the domain."""
         (count, size), steps = x.shape, self.differences(x, p)
@@ -38,9 +39,8 @@ class _Differenced(System):
             around.reshape(count * (2 * size + 1), size), np.repeat(p, 2 * size + 1, axis=0)
         )
         centre, above, below = np.split(residual.reshape(count, 2 * size + 1, size), [1, size + 1], axis=1)
-        with np.errstate(all="ignore"):
-            changes = np.where(np.isfinite(below), (above - below) / 2, above - centre)
-            jacobian = (np.where(np.isfinite(changes), changes, centre - below) / steps[:, :, None]).swapaxes(1, 2)
+        changes = np.where(np.isfinite(below), (above - below) / 2, above - centre)
+        jacobian = (np.where(np.isfinite(changes), changes, centre - below) / steps[:, :, None]).swapaxes(1, 2)
         return linearised(x, p, f[:: 2 * size + 1], replicon[:: 2 * size + 1], centre[:, 0], jacobian)
 
 

@@ -71,6 +71,7 @@ def physical(system: System, roots: Points) -> int:
     return int(max(tied, key=lambda row: np.round(roots.x[row], 6).tolist()))
 
 
+@np.errstate(all="ignore")
 def _are_largest_in_q(system: System, roots: Points) -> np.ndarray:
     """Whether no other root's q leads to a higher maximum of f, when a root's other unknowns are held."""
     overlaps = np.unique(np.round(roots.x[:, system.q] / (roots.x[:, system.q_diag] if system.q_diag else 1), 9))

@@ -154,7 +154,7 @@ class Solution:
         verdict = "; ".join((_MODES | _OUTER)[mode] for mode in self.instabilities)
         title = "Replica-symmetric" if self.kind == SYMMETRIC else self.kind.capitalize()
         lines = [f"{title} solution at {point}", f"UNSTABLE: {verdict}" if verdict else "locally stable"]
-        if self.kind == CONTINUOUS:
+        if self.kind == CONTINUOUS and not verdict:
             lines[1] = f"marginally stable; the limit of many steps, with q(x) shown for {self.steps}"
         for name, value in self.values.items():
             digits = 12 if not np.ndim(value) or self.kind == SYMMETRIC else 6
