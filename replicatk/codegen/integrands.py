@@ -100,16 +100,14 @@ class _Body:
     def assigned(self, expressions: Sequence[sp.Expr]) -> list[str]:
         """Source for each expression, after lines for what they share."""
         check_supported(*expressions, also=(Grouped, LogRatio))
-        # A logarithm keeps its argument, so that the printer can see that it is one of cosh.
-        logarithms = {
-            x: self.module.local() for e in expressions for x in e.atoms(sp.log) if x.args[0].has(sp.cosh, sp.exp)
-        }
-        shared, reduced = sp.cse(
-            [e.xreplace(logarithms) for e in expressions], iter(self.module.local, None), order="none"
-        )
+        # A logarithm keeps its argument, so that the printer can see that it is one of cosh. `cse` would also tear
+        # the branches out of a Piecewise.
+        parts = (x for e in expressions for x in e.atoms(sp.log, sp.Piecewise))
+        whole = {x: self.module.local() for x in parts if x.is_Piecewise or x.args[0].has(sp.cosh, sp.exp)}
+        shared, reduced = sp.cse([e.xreplace(whole) for e in expressions], iter(self.module.local, None), order="none")
         printer = _Printer()
         self.lines += [
-            f"{name} = {printer.real(value)}" for name, value in [*((v, x) for x, v in logarithms.items()), *shared]
+            f"{name} = {printer.real(value)}" for name, value in [*((v, x) for x, v in whole.items()), *shared]
         ]
         return [printer.real(expr) for expr in reduced]
 

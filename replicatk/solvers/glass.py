@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
-from replicatk.errors import NoSolution, UnsupportedModel
+from replicatk.errors import UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.solvers.parisi.ladder import Ladder
 from replicatk.solvers.parisi.relaxation import Point
@@ -85,9 +85,8 @@ def _jamming(problem: Problem, values: Values, near: object) -> Reading:
         scaled = {name: x for name, x in found.values.items() if name != "beta_x"} | {"chi": 0.0}
         return replace(found, values=scaled | ({"chi_beta_x": found.beta_x} if found.steps else {}))
 
-    if ladder.unresolved and ladder.unresolved > 1e-8:
-        raise NoSolution(f"the steps do not converge at {system.described(p)}. Narrow `between`, or use fewer steps.")
-    return Reading(-ladder.top.f, solution)
+    # Far from the capacity f may have no maximum in the breaks, but has its sign with fewer steps too.
+    return Reading(-ladder.top.f, solution if (ladder.unresolved or 0) < 1e-8 else None)
 
 
 READINGS: dict[str, Callable[[Problem, Values, object], Reading]] = {
@@ -124,7 +123,7 @@ def zeros(
             continue
         place = brentq(lambda x: np.nan_to_num(reading(x).value, nan=-1), places[j], places[j + 1], xtol=1e-12)
         # A reading can also jump, as one phase replaces another, or vanish as the steps merge.
-        beside = [reading(x) for x in np.clip([place - 1e-5, place + 1e-5], 0, 1)]
+        beside = (reading(x) for x in np.clip([place - 1e-5, place + 1e-5], 0, 1))
         if (
             abs(reading(place).value) < 1e-8
             and (solution := reading(place).solution)

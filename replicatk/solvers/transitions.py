@@ -21,8 +21,8 @@ from replicatk.solvers.glass import READINGS, zeros
 from replicatk.solvers.parisi.systems import ParisiSystem
 from replicatk.solvers.phases import Phases, root_solution
 from replicatk.solvers.problem import Problem, Values, posed
-from replicatk.solvers.saddle.crossings import ON_BRANCHES, Lines
 from replicatk.solvers.saddle.continuation import Axis
+from replicatk.solvers.saddle.crossings import ON_BRANCHES, Lines
 from replicatk.solvers.saddle.near import Near, read_near
 from replicatk.solvers.saddle.search import find_roots
 from replicatk.solvers.saddle.solution import Solution
@@ -69,9 +69,7 @@ class _Search:
         problem, samples, found = self.problem, 3 if len(lines) > 8 else 9, list[Crossing]()
         if kind == "capacity":
             problem, kind = _as_capacity(problem, lines, self.symbol)
-        is_athermal = [
-            has_no_energy(problem, x) or (kind == "zero_entropy" and problem is not self.problem) for x in lines
-        ]
+        is_athermal = [kind != "capacity" and has_no_energy(problem, x) for x in lines]
         warmed = [{**x, T: 1.0} if flag else x for x, flag in zip(lines, is_athermal, strict=True)]
         if kind in READINGS and (problem.breaks or kind not in ON_BRANCHES):
             found = [

@@ -179,9 +179,12 @@ class _Passes:
         with_square = np.concatenate([table.values, table.values[..., 1:2] ** 2], axis=-1)
         coefficients = rule.coefficients.T @ with_square
         own, half = np.ascontiguousarray(coefficients[..., 0]), np.diff(table.edges) / 2
-        excess = tilts[:, None, None] * (psi - own[..., :1] - own[..., 1:2] * rule.nodes)
-        slope, bend = own[..., 1] / np.where(half > 0, half, 1), np.abs(table.values[..., 2]).max(axis=2)
-        outline = np.stack([own[..., 0], slope, excess.min(axis=2), excess.max(axis=2), bend], axis=-1)
+        middle, slope, bend = np.moveaxis(tilts[:, None, None] * own[..., :3], -1, 0)
+        bend, unit = np.minimum(bend, 0), np.where(half > 0, half, 1)
+        parabola = (middle - bend)[..., None] + (slope[..., None] + 2 * bend[..., None] * rule.nodes) * rule.nodes
+        excess, sharpest = tilts[:, None, None] * psi - parabola, np.abs(tilts[:, None, None] * table.values[..., 2])
+        bounds = excess.min(axis=2), excess.max(axis=2), sharpest.max(axis=2)
+        outline = np.stack([middle - bend, slope / unit, 4 * bend / unit**2, *bounds], axis=-1)
         given = (
             table.edges,
             own,

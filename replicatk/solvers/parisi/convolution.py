@@ -12,25 +12,26 @@ _compiled = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"r
 
 
 @_compiled
-def _windows(
-    edges: np.ndarray, outline: np.ndarray, h: float, y: float, s: float, cutoff: float, z: np.ndarray
-) -> None:
+def _windows(edges: np.ndarray, outline: np.ndarray, h: float, s: float, cutoff: float, z: np.ndarray) -> None:
     """For each panel, the range of z in which the weight counts, and how far its logarithm falls across that.
 
-    `outline` has the centre value and slope of a line through ψ, and the least and most by which yψ exceeds y times it.
-    On a panel the weight then lies between two Gaussians.
+    `outline` has a concave parabola about the middle of each panel, as its value, slope and curvature, and then the
+    least and the most by which yψ exceeds it. On a panel the weight thus lies between two Gaussians.
     """
     top = -np.inf
-    for w in range(len(outline)):
-        z[w, 0], z[w, 1] = (edges[w] - h) / s, (edges[w + 1] - h) / s
-        centre = y * s * outline[w, 1]
-        z[w, 2] = y * (outline[w, 0] + outline[w, 1] * (h - (edges[w] + edges[w + 1]) / 2)) + centre**2 / 2
-        if z[w, 1] > z[w, 0]:
-            top = max(top, z[w, 2] + outline[w, 2] - (min(max(centre, z[w, 0]), z[w, 1]) - centre) ** 2 / 2)
-    for w in range(len(outline)):
-        centre, reach = y * s * outline[w, 1], math.sqrt(2 * max(z[w, 2] + outline[w, 3] - top + cutoff, 0.0))
-        z[w, 0], z[w, 1] = max(z[w, 0], centre - reach), min(z[w, 1], centre + reach)
-        z[w, 2] = abs((z[w, 1] - centre) ** 2 - (z[w, 0] - centre) ** 2) / 2
+    for is_known in (False, True):
+        for w in range(len(outline)):
+            value, slope, curvature, least, most = outline[w, :5]
+            low, high, offset = (edges[w] - h) / s, (edges[w + 1] - h) / s, h - (edges[w] + edges[w + 1]) / 2
+            precision = 1 - curvature * s * s
+            centre = s * (slope + curvature * offset) / precision
+            peak = value + offset * (slope + curvature * offset / 2) + precision * centre**2 / 2
+            if is_known:
+                reach = math.sqrt(2 * max(peak + most - top + cutoff, 0.0) / precision)
+                z[w, 0], z[w, 1] = max(low, centre - reach), min(high, centre + reach)
+                z[w, 2] = precision * abs((z[w, 1] - centre) ** 2 - (z[w, 0] - centre) ** 2) / 2
+            elif high > low:
+                top = max(top, peak + least - precision * (min(max(centre, low), high) - centre) ** 2 / 2)
 
 
 @_compiled
@@ -49,7 +50,7 @@ def convolve(
     """At each field: ψ_out, its slope in y and the mean of the δ peaks of ψ″; and the mean of each basis polynomial.
 
     ψ has Chebyshev `coefficients` on each panel, and ψ′ has `jumps` at their left edges. The last column of `outline`
-    bounds |ψ″|. The fields in `fields[p]` belong to the function in `row[p]`.
+    bounds |yψ″|. The fields in `fields[p]` belong to the function in `row[p]`.
     """
     panels, degree = coefficients.shape[1:]
     results, means = np.full((3, *fields.shape), np.nan), np.zeros((*fields.shape, panels, degree))
@@ -60,10 +61,10 @@ def convolve(
         y, s = tilts[r], deviations[r]
         for i in range(fields.shape[1]):
             h, count = fields[p, i], 0
-            _windows(edges[r], outline[r], h, y, s, cutoff, window)
+            _windows(edges[r], outline[r], h, s, cutoff, window)
             for w in range(panels):
                 low, width = window[w, 0], window[w, 1] - window[w, 0]
-                stiffness = math.sqrt(1 + s * s * abs(y) * outline[r, w, 4])
+                stiffness = math.sqrt(1 + s * s * outline[r, w, 5])
                 needed = max(width * stiffness * 3.6 / degree, min(window[w, 2] / 20, 2.0)) if width > 0 else 0.0
                 if not count + (needed + 1) * degree < _MAX_NODES:
                     count = 0

@@ -92,6 +92,8 @@ def scanned(point: Point) -> Iterator[tuple[Plateau, np.ndarray, list[Probe], bo
     shares = {j: _FINE if k < 2 or j in (0, *last) else _COARSE for j in np.flatnonzero(is_open)}
     if k + 1 in shares:
         least = 10 * point.landscape.least_chi(point.p[None])[0] / point.z[point.landscape.chi]
+        if any(potential.is_hard for potential in point.landscape.theory.potentials):
+            least = max(least, 2e-5 * limits[-1] / widths[-1])  # or most fields lie too many widths behind the wall
         shares[k + 1] = np.append(_FINE[least < 1 - _FINE], [1.0] * int(point.landscape.allows_freezing))
     shares = {j: x for j, x in shares.items() if len(x)}
     if not shares:

@@ -111,10 +111,10 @@ class Quadrature:
         ) -> np.ndarray:
             centre, width = law
             edges = self._edges(0 * centre[:, None], [(x - centre) / width for x in kinks], widths, is_confined=False)
-            far = np.outer(
-                np.ones(len(edges)), [-2000, -300, -50, 50, 300, 2000]
-            )  # a potential may have a distant well
-            edges = np.sort(np.column_stack([edges, self.xp.array(far)]), axis=1)
+            # A potential may have a distant well, or allow nothing short of a corner that lies further still.
+            far = self.xp.array(np.outer(np.ones(len(edges)), [-2000, -300, -50, 50, 300, 2000]))
+            far[:, [0, -1]] += np.clip(edges[:, [0, -1]], [-np.inf, 0], [0, np.inf])
+            edges = np.sort(np.column_stack([edges, far]), axis=1)
             return self._integrated(
                 function,
                 arguments,
