@@ -111,8 +111,9 @@ class Broken(Printable):
     def equations(self) -> Relations:
         """Each order parameter equals its average. The equation of a free break makes f stationary in it."""
         tree, h, site, is_cold = self._tree, self.hamiltonian, self._site, self._cold_n is not None
-        used = set().union(*(value.free_symbols for value in [*tree.sources.values(), tree.chi_hat_value]))
-        rows = [(c.order, self._average(c.hat)) for c in self.theory.sources.values() if c.order in used]
+        rows = [
+            (c.order, self._average(c.hat)) for c in self.theory.sources.values() if c.order in tree.unknown_averages
+        ]
         filled = [j for j, q in enumerate(self._overlaps) if q != 0]
         rows += [
             (self._overlaps[j], site.square(j)) for j in filled[: -1 if is_cold and not self.theory.diagonal else None]

@@ -58,6 +58,8 @@ class Tree:
         if h.q_diag.is_Symbol:
             curvatures = sp.Add(*(family.load * family.curvature for family in self.families))
             self.chi_hat_value = self._across(covariance.diff(q)) - 2 * derivative(energy, h.q_diag) + curvatures
+        used = set().union(*(value.free_symbols for value in [*self.sources.values(), self.chi_hat_value]))
+        self.unknown_averages = [average.symbol for average in h.averages if average.symbol in used]
         couplings = sp.Add(*(self.sources[c.hat] * c.order for c in theory.sources.values()))
         self.across = self._across(covariance)
         self.own = (self.across - self.q_hat * self.chi) / 2 - energy - couplings

@@ -14,7 +14,7 @@ from replicatk.solvers.parisi.ladder import Ladder
 from replicatk.solvers.parisi.relaxation import Point
 from replicatk.solvers.parisi.reports import measured, padded
 from replicatk.solvers.parisi.splitting import Cut, Plateau, Probe, peaks, scanned, upward_crossings, with_cuts
-from replicatk.solvers.phases import Phases, root_solution
+from replicatk.solvers.phases import Climb, Phases
 from replicatk.solvers.problem import Problem, Values
 from replicatk.solvers.saddle.solution import Solution
 
@@ -34,8 +34,8 @@ def _symmetric(
     phases = Phases(Problem(problem.hamiltonian, None), values, near)
     if not (roots := phases.roots(values)):
         return Reading(np.nan)
-    root = min(roots, key=lambda root: root[1].f[0])
-    point, own = phases.point(*root), Reading(max(root[1].replicon[0], -1), lambda: root_solution(*root))
+    root = min(roots, key=lambda root: root.f)
+    point, own = phases.point(root), Reading(max(root.points.replicon[0], -1), root.solution)
     if own.value <= 0 or values[n] >= 1 or not point.landscape.has_noise:
         return own
     value, cut = min((found for scan in scanned(point) for found in measure(*scan[:3])), default=(np.inf, None))
@@ -61,7 +61,7 @@ def _folds(plateau: Plateau, shares: np.ndarray, probes: list[Probe]) -> Iterato
 def _stepped(problem: Problem, values: Values, near: object, quantity: str) -> Reading:
     """The innermost replicon, or the entropy, of the solution with the steps of the ansatz or else with one."""
     phases = Phases(replace(problem, breaks=problem.breaks or (None,)), values, near)
-    if (phase := phases.best()) is None or phase.ladder is None:
+    if not isinstance(phase := phases.best(), Climb):
         return Reading(np.nan)
     top = phase.ladder.top
     value = top.values.replicons[0, -1] if quantity == "replicon" else top.values.observables.get(quantity, [np.nan])[0]

@@ -87,7 +87,8 @@ def posed(model: Any) -> Problem:
         return Problem(model, None)
     if not isinstance(model, ReplicaSymmetric | Broken | Laplace):
         raise InvalidInput(
-            f"pass an `rk.Hamiltonian`, or an ansatz such as `rk.replicate(H).ansatz(steps=0)`, not a {type(model).__name__}."
+            "pass an `rk.Hamiltonian`, or an ansatz such as `rk.replicate(H).ansatz(steps=0)`, "
+            f"not a {type(model).__name__}."
         )
     return Problem(model.hamiltonian, model.breaks)
 

@@ -14,6 +14,7 @@ from replicatk.solvers.problem import Problem, Values, posed, row
 from replicatk.solvers.saddle.near import read_near
 from replicatk.solvers.saddle.search import chosen, enough_roots, find_roots
 from replicatk.solvers.saddle.solution import CONTINUOUS, Solution
+from replicatk.solvers.saddle.system import described
 
 # The default tolerances: at a root, and for the limit of many steps.
 _TOL, _LIMIT_TOL = 1e-9, 1e-8
@@ -67,7 +68,7 @@ def solved(
 
 
 def _none(problem: Problem, values: Values, near: Any) -> Exception:
-    where = ", ".join(f"{symbol} = {values[symbol]:.8g}" for symbol in problem.parameters)
+    where = described(values, values.values())
     if values[T] == 0 and values[n] < 0 and problem.hamiltonian.terms.couplings:
         return UnsupportedModel(
             f"at {where} a field acts on the spins, and the tilt n/T has no limit that can be taken. Use a small T."
@@ -133,7 +134,7 @@ def cooled(solution: Solution) -> Solution:
 def checked(solution: Solution, tol: float | None = None) -> Solution:
     tol = tol or (_LIMIT_TOL if solution.kind == CONTINUOUS else _TOL)
     if not solution.error <= tol * max(1, abs(solution.f)):
-        where = ", ".join(f"{name} = {value:.8g}" for name, value in solution.parameters.items())
+        where = described(solution.parameters, solution.parameters.values())
         raise NoSolution(
             f"f is good only to {solution.error:.1e} at {where}, which misses tol = {tol:g}. Raise `tol`"
             + (", or ask for more `digits`." if not solution.steps and solution.parameters["T"] else ".")

@@ -19,14 +19,14 @@ from replicatk.semantics import parameters as arguments
 from replicatk.semantics.arrays import as_array
 from replicatk.solvers.glass import READINGS, zeros
 from replicatk.solvers.parisi.systems import ParisiSystem
-from replicatk.solvers.phases import Phases, root_solution
+from replicatk.solvers.phases import Climb, Phases, root_solution
 from replicatk.solvers.problem import Problem, Values, posed
 from replicatk.solvers.saddle.continuation import Axis
 from replicatk.solvers.saddle.crossings import ON_BRANCHES, Lines
 from replicatk.solvers.saddle.near import Near, read_near
 from replicatk.solvers.saddle.search import find_roots
 from replicatk.solvers.saddle.solution import Solution
-from replicatk.solvers.saddle.system import Points, System
+from replicatk.solvers.saddle.system import Points, System, described
 from replicatk.solvers.solve import checked, cooled, has_no_energy
 
 KINDS = tuple(dict.fromkeys([*ON_BRANCHES, *READINGS]))
@@ -137,7 +137,7 @@ def _cooled(solution: Callable[[], Solution]) -> Solution:
 def _with_all_steps(problem: Problem, system: ParisiSystem, p: np.ndarray, near: Any) -> Points:
     """The phases whose steps do not merge."""
     phases = Phases(problem, dict(zip(system.parameters, p, strict=True)), near)
-    tops = [x.ladder.top for x in phases.all() if x.ladder and x.ladder.top.steps == system.ansatz.steps]
+    tops = [x.ladder.top for x in phases.all() if isinstance(x, Climb) and x.ladder.top.steps == system.ansatz.steps]
     x = np.reshape([system.unknowns_of(top) for top in tops], (len(tops), len(system.unknowns)))
     return system.points(x, np.tile(p, (len(x), 1)))
 
@@ -156,7 +156,7 @@ def _as_capacity(problem: Problem, lines: Sequence[Values], varied: sp.Symbol) -
 def _check_symmetric(problem: Problem, kind: str, solution: Solution) -> None:
     """A Hamiltonian stands for its equilibrium, so a line of the symmetric solution holds only where that is stable."""
     if any(x and "replicon" in x.instabilities for x in (solution, solution.coexisting)):
-        where = ", ".join(f"{name} = {value:.8g}" for name, value in solution.parameters.items())
+        where = described(solution.parameters, solution.parameters.values())
         raise UnsupportedModel(
             f"replica symmetry is broken at this {kind} point, {where}, so its place depends on the number of steps. "
             "Pass `rk.replicate(H).ansatz(steps=k)`, and compare a few k."

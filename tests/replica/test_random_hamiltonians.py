@@ -182,7 +182,7 @@ def test_the_free_energy_on_explicit_matrices(drawn, replicas, seed):
 
 
 def evaluated(drawn, outputs, point, replicas, moves=((0,),)):
-    system = system_for(drawn.action.ansatz())
+    system = system_for(drawn.action.hamiltonian, {})
     x = np.array([[point[unknown.name] for unknown in system.unknowns]]) + moves
     return system.run(system.compiled(outputs), x, np.tile([T, replicas], (len(x), 1)))
 

@@ -131,7 +131,7 @@ def test_a_diagram_holds_each_line_and_draws_it():
     ("arguments", "reason"),
     [
         ({"kind": "melting"}, "spinodal, replicon"),
-        ({"kind": "gardner"}, "not supported"),
+        ({"between": (0, 1)}, "T = 0 is a limit"),
         ({"vary": "J"}, "The parameters are"),
         ({"between": (1, 1)}, "two different"),
         ({"between": (-1, 1)}, "nonnegative"),

@@ -36,7 +36,8 @@ class Innermost(NamedTuple):
     is_cold: bool
 
     def at(self, rows: np.ndarray) -> "Innermost":
-        return Innermost(lambda row, h: self.function(rows[row], h), *(x[rows] for x in self[1:5]), self.is_cold)
+        parts = {name: getattr(self, name)[rows] for name in self._fields[1:-1]}
+        return self._replace(function=lambda row, fields: self.function(rows[row], fields), **parts)
 
 
 class Levels(NamedTuple):
@@ -49,12 +50,25 @@ class Levels(NamedTuple):
     # 1 if ψ′ jumps, so that the innermost mean of ψ″² is infinite.
     jumps: np.ndarray
 
+    value = property(lambda self: self.means[:, 0])
+    curvature = property(lambda self: self.means[:, 2])
+    functions = property(lambda self: self.means[:, 3:])
+    # These leave out the first level, which holds all replicas.
+    by_tilt = property(lambda self: self.squares[:, 1:, 0])
+    overlaps = property(lambda self: self.squares[:, 1:, 1])
+
+    @property
+    def curvature_squares(self) -> np.ndarray:
+        squares = self.squares[:, 1:, 2].copy()
+        squares[self.jumps > 0, -1] = np.inf
+        return squares
+
 
 def closed_form(innermost: Innermost, tilts: np.ndarray, variances: np.ndarray) -> Levels:
     """For a quadratic ψ, and other functions of at most that degree. Squares hold for the linear ones."""
     rows, xp = np.arange(len(tilts)), Doubles(0)
     a, b, c = innermost.function(rows, np.zeros((len(rows), 1)))[:, 0, :3].T
-    quadratic = QuadraticLevels(b, c, 1, tilts.T, variances.T)
+    quadratic = QuadraticLevels(b, c, 1, list(tilts.T), list(variances.T))
     spreads = np.column_stack([quadratic.spread(j) for j in range(tilts.shape[1])])
     deviation = np.sqrt(spreads[:, -1:])
     values = innermost.function(rows, quadratic.centre[:, None] + deviation * [-1, 1])

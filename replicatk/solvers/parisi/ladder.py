@@ -2,15 +2,16 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from replicatk.solvers.parisi.relaxation import Point, relaxed
 from replicatk.solvers.parisi.splitting import Cut, gains, least_gain, resampled, split, with_break
 
 # The tilt of each break that is wanted, with NaN for a free one.
-Template = Sequence[float]
+Template = np.ndarray
 
 
 def matched(point: Point, template: Template) -> list[int] | None:
@@ -18,7 +19,7 @@ def matched(point: Point, template: Template) -> list[int] | None:
     places, remaining = [], iter(enumerate(template))
     for tilt, is_fixed in zip(point.tilts[1:-1], point.fixed[1:-1], strict=True):
         for place, wanted in remaining:
-            if wanted == tilt if is_fixed else np.isnan(wanted) and not (np.array(template[place:]) < tilt).any():
+            if wanted == tilt if is_fixed else np.isnan(wanted) and not (template[place:] < tilt).any():
                 places.append(place)
                 break
             if wanted > tilt:
@@ -26,7 +27,7 @@ def matched(point: Point, template: Template) -> list[int] | None:
     return places if len(places) == point.steps else None
 
 
-def settled(start: Point, signs: Sequence[float] = ()) -> Point | None:
+def settled(start: Point, signs: ArrayLike = ()) -> Point | None:
     """Relax a start. At n < 0 the outermost overlap is held at 0 for as long as that solves its equation.
 
     Without a field, the limit of many steps has q = 0 on all of [n, 0]. A few steps could gain a little by lifting
@@ -43,7 +44,7 @@ def settled(start: Point, signs: Sequence[float] = ()) -> Point | None:
     return _in_turn(start, signs) if np.isfinite(start.tilts[0]) else None
 
 
-def _in_turn(start: Point, signs: Sequence[float]) -> Point | None:
+def _in_turn(start: Point, signs: ArrayLike) -> Point | None:
     """The site averages wait for the overlaps, whose first steps could throw them over a nearby barrier."""
     count = len(start.landscape.averages)
     waiting = np.flatnonzero(~start.held[:count] & (np.abs(start.z[:count]) > 1e-9)).tolist()
@@ -58,7 +59,7 @@ def _is_empty(point: Point) -> bool:
 class Ladder:
     """It ends when it has the steps of the template, or when no further step raises f."""
 
-    def __init__(self, first: Point, template: Template, signs: Sequence[float] = ()) -> None:
+    def __init__(self, first: Point, template: Template, signs: ArrayLike = ()) -> None:
         self.first, self.rungs, self.template, self.signs = first, [first], template, signs
         # What a step that could not be resolved may still add to f. It is infinite if the search broke down.
         self.unresolved: float | None = None

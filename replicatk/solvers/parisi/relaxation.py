@@ -5,12 +5,13 @@ step is one of implicit Euler along that flow, as long as it can be, so that the
 """
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from replicatk.solvers.parisi.landscape import Evaluation, Landscape
+from replicatk.solvers.saddle.system import described
 
 _MAX_ITERATIONS = 80
 # In units of `scales`. A longer difference than usual, because the softest modes fall as a high power of the steps.
@@ -33,6 +34,10 @@ class Point:
     @property
     def steps(self) -> int:
         return self.landscape.steps(self.z)
+
+    @property
+    def described(self) -> str:
+        return described(self.landscape.parameters, self.p)
 
     @functools.cached_property
     def values(self) -> Evaluation:
@@ -117,10 +122,7 @@ def _length(point: Point, step: np.ndarray) -> float:
         growth = np.nan_to_num(point.moved(point.z + step).gaps / gaps - 1)
     leading, breaks = step[: landscape.chi + 1], slice(len(step) - point.steps, None)
     square, energy = (x[0] for x in landscape.units(point.p[None]))
-    chi = (
-        point.z[landscape.chi]
-        + (1e-8 if landscape.divides_by_chi or landscape.theory.multiplier else 0.02) * square / energy
-    )
+    chi = landscape.chi_scale(point.z[None], point.p[None])[0]
     growth = np.concatenate([growth, [leading[-1] / chi], step[breaks] / (np.abs(point.z[breaks]) + 1 / energy)])
     sizes = np.append(point.scales[: len(landscape.averages)], square)[: landscape.chi]
     return max(growth.max() / 2, -growth.min() / 0.75, 6 * np.abs(leading[:-1] / sizes).max(initial=0))
@@ -171,7 +173,7 @@ class _Flow:
         return step, shift
 
     def kick(self, point: Point, step: np.ndarray, radius: float, direction: np.ndarray) -> np.ndarray | None:
-        """A symmetry can hold the flow on an unstable solution. This leaves it, in `direction` if either way is open."""
+        """A step in `direction` off an unstable solution, if a symmetry holds the flow on one."""
         column = np.abs(self.softest / self.scales).argmax()
         if self.lowest >= -_MARGINAL or abs(step[column]) > 1e-8 * self.scales[column]:
             return None
@@ -197,11 +199,11 @@ class _Flow:
 
 
 @np.errstate(all="ignore")
-def relaxed(point: Point, signs: Sequence[float] = (), roughly: bool = False) -> Point | None:
+def relaxed(point: Point, signs: ArrayLike = (), roughly: bool = False) -> Point | None:
     """None if the flow does not settle. `signs` are those that the site averages should take if they leave 0."""
     if not np.isfinite(point.f) or (point.gaps <= 0).any():
         return None
-    direction, radius, widest = np.append(signs, np.ones(len(point.z) - len(signs))), 1.0, point.gaps
+    direction, radius, widest = np.append(signs, np.ones(len(point.z) - np.size(signs))), 1.0, point.gaps
     flow: _Flow | None = None
     previous, level_steps = np.inf, 0
     for _ in range(_MAX_ITERATIONS):
@@ -224,6 +226,6 @@ def relaxed(point: Point, signs: Sequence[float] = (), roughly: bool = False) ->
         radius = min(1.0, radius * (2.5 if bend < 0.4 else 1.2))
         previous, flow = length if shift == 0 else np.inf, flow if shift == 0 and bend < 0.1 else None
         point, widest = trial, np.maximum(widest, trial.gaps)
-        for gap in np.flatnonzero(point.gaps < _CLOSED * widest):
+        for gap in np.flatnonzero(point.gaps < _CLOSED * widest).tolist():
             return relaxed(_merged(point, gap), signs, roughly)
     return None

@@ -46,9 +46,7 @@ def measured(point: Point, ansatz: Any) -> Solution:
     z[1:, free] += np.concatenate([np.diag(scales), -np.diag(scales)]) * _DIFFERENCE
     around = landscape.evaluate(z, point.p)
     if not np.isfinite(strict.f[0] + around.f[0]):
-        raise NoSolution(
-            f"an average does not converge at {named(landscape.parameters, point.p)}. Move away from there."
-        )
+        raise NoSolution(f"an average does not converge at {point.described}. Move away from there.")
 
     def slopes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """By each unknown in its scale, and how far that may be off. At the edge of the domain it is one-sided."""
@@ -115,12 +113,8 @@ def _anomalous(point: Point, found: Evaluation) -> float | None:
 
     A negative n holds down the response of all replicas together. That of one block is the thermal one.
     """
-    landscape = point.landscape
-    zero = np.flatnonzero(np.abs(point.z[: len(landscape.averages)]) < 1e-9)
-    matrix = (
-        np.eye(len(zero)) + landscape.energy_curvature(point.z, point.p)[np.ix_(zero, zero)] * found.responses[0, zero]
-    )
-    return float(np.linalg.eigvals(matrix).real.min()) if len(zero) else None
+    zero = np.flatnonzero(np.abs(point.z[: len(point.landscape.averages)]) < 1e-9)
+    return float(np.linalg.eigvals(found.anomalous[0][np.ix_(zero, zero)]).real.min()) if len(zero) else None
 
 
 def _per_level(ansatz: Any, values: Any) -> list[str]:
@@ -181,10 +175,10 @@ def continuous(ladder: Ladder, ansatz: Any) -> Solution:
     values, errors = dict(solution.values) | limits, dict(solution.errors)
     errors |= {name: errors[name] + bound for name, bound in bounds.items()}
     below = ladder.rungs[-2].values.observables if len(ladder.rungs) > 1 else {}
-    for name in (name for name in ("chi", "entropy") if name in values and name not in limits):
+    for name in {"chi", "entropy"} & (values.keys() - limits.keys()):
         errors[name] += (top.steps + 1) * abs(values[name] - float(below.get(name, [0])[0]))
     if not top.steps:  # the breaking is too weak to resolve. It gains the fifth power of its width, or more
-        solution = padded(replace(solution, values=values, errors=errors), top, [np.nan])
+        solution = padded(replace(solution, values=values, errors=errors), top, np.full(1, np.nan))
         values, errors = (
             dict(solution.values),
             {**solution.errors, "x": np.ones(1), "beta_x": np.full(1, top.tilts[-1])},

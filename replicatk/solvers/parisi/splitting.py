@@ -89,7 +89,7 @@ def scanned(point: Point) -> Iterator[tuple[Plateau, np.ndarray, list[Probe], bo
     widths = np.append(np.diff(limits)[:-1], point.p[0] * point.z[point.landscape.chi])
     is_open = (widths > 1e-13 * limits[-1]) & np.isfinite(point.tilts)
     last = np.flatnonzero(is_open)[-1:]
-    shares = {j: _FINE if k < 2 or j in (0, *last) else _COARSE for j in np.flatnonzero(is_open)}
+    shares = {j: _FINE if k < 2 or j in (0, *last) else _COARSE for j in np.flatnonzero(is_open).tolist()}
     if k + 1 in shares:
         least = 10 * point.landscape.least_chi(point.p[None])[0] / point.z[point.landscape.chi]
         if any(potential.is_hard for potential in point.landscape.theory.potentials):
@@ -160,7 +160,7 @@ def split(point: Point, cut: Cut) -> Point:
 
 
 def resampled(point: Point, cuts: list[Cut]) -> Point | None:
-    """With one more step, by interpolation along the run of plateaus that all gain, as those of a continuous part do."""
+    """With one more step, by interpolation along a run of plateaus that all gain, as in a continuous part."""
     open_ = {cut.plateau for cut in cuts if not point.fixed[cut.plateau]}
     runs = [run for run in np.split(sorted(open_), 1 + np.flatnonzero(np.diff(sorted(open_)) > 1)) if len(run) > 1]
     if not runs:

@@ -132,7 +132,7 @@ class ParisiSystem(_Differenced):
         return np.column_stack([x[:, k] if x.ndim > 1 else x for x, k in zip(columns, places, strict=True)])
 
     def _natural(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return self.landscape.scales(self._whole(x, p), np.ascontiguousarray(p[:, self._own]))[:, self._free]
+        return self.landscape.scales(self._whole(x, p), p[:, self._own])[:, self._free]
 
     def differences(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         return (2e-5 if self.ansatz.steps else 3e-6) * self._natural(x, p)
@@ -144,7 +144,7 @@ class ParisiSystem(_Differenced):
         return scales
 
     def clipped(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        x, column, own = x.copy(), self.landscape.chi, np.ascontiguousarray(p[:, self._own])
+        x, column, own = x.copy(), self.landscape.chi, p[:, self._own]
         x[:, self.q_diag] = np.clip(x[:, self.q_diag], 0, self.largest_square(p)[:, None])
         x[:, column] = np.maximum(x[:, column], self.landscape.least_chi(own))
         x[:, column + 1 : column + 1 + self.ansatz.steps].clip(
@@ -153,7 +153,7 @@ class ParisiSystem(_Differenced):
         return x
 
     def overlap(self, share: float, q_diag: np.ndarray, p: np.ndarray) -> np.ndarray:
-        energy = self.landscape.units(np.ascontiguousarray(p[:, self._own]))[1][:, None]
+        energy = self.landscape.units(p[:, self._own])[1][:, None]
         return self.landscape.has_noise * q_diag * (2.2 * (1 - share) if share >= 0 else -share) / (2 * energy)
 
 

@@ -37,7 +37,7 @@ def enough_roots(system: System, p: np.ndarray, near: Near | None) -> Points:
 
 
 def _extremal(system: System, roots: Points) -> tuple[np.ndarray, Points]:
-    """The rows in which f is largest in q for n < 1, at fixed site averages; and the roots with an f that ranks them."""
+    """The rows that are extremal in q at fixed site averages, and the roots with an f that ranks them."""
     rows = np.flatnonzero(roots.is_stable) if roots.is_stable.any() else np.arange(len(roots.x))
     if len(rows) > 1 and abs(roots.p[0, 1] - 1) < 1e-6:  # f is flat in q, and picks the same root from either side
         beyond = roots.p.copy()

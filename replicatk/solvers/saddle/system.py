@@ -1,7 +1,7 @@
 """The saddle-point equations of an ansatz as numbers, for a batch of points at once."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,6 +61,10 @@ def concatenated(batches: Sequence[Points]) -> Points:
     return Points(*map(np.concatenate, zip(*batches, strict=True)))
 
 
+def described(names: Iterable[Any], values: Iterable[float]) -> str:
+    return ", ".join(f"{name} = {value:.8g}" for name, value in zip(names, values, strict=True))
+
+
 class System:
     """What the search for roots and the continuation of branches need of some equations."""
 
@@ -104,7 +108,7 @@ class System:
         raise NotImplementedError
 
     def described(self, p: np.ndarray) -> str:
-        return ", ".join(f"{symbol} = {value:.8g}" for symbol, value in zip(self.parameters, p, strict=True))
+        return described(self.parameters, p)
 
     def largest_square(self, p: np.ndarray) -> np.ndarray:
         return evaluated(self._square, p)[:, 0]
