@@ -23,6 +23,7 @@ from replicatk.language.averages import average
 from replicatk.language.calculus import grad
 from replicatk.language.indices import delta
 from replicatk.language.matrices import Identity, RandomMatrix
+from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.spins import RandomTensor, SphericalSpins, Spins
 from replicatk.language.symbols import N, T, n, t
 from replicatk.language.vectors import Multiplier, Patterns, RandomVector, Sum, Vector, normalize, overlap
@@ -49,6 +50,7 @@ __all__ = [
     "Multiplier",
     "N",
     "NoSolution",
+    "ParisiMatrix",
     "Patterns",
     "RandomMatrix",
     "RandomTensor",

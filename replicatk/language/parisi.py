@@ -1,0 +1,334 @@
+"""`rk.ParisiMatrix`: the algebra of hierarchical n × n matrices, for any real n."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import InvalidInput, ShapeError, TooLarge
+from replicatk.language import parisi_spectrum as spectrum
+from replicatk.language import symbols, words
+from replicatk.language.matrices import MatrixExpr
+from replicatk.language.parisi_input import CORNERS, entry, read, replacements, split
+from replicatk.language.parisi_pieces import VARIABLES, Pieces, aligned, fresh_symbol, redone, sign_of
+from replicatk.language.parisi_trees import edges_of, tree_sum
+from replicatk.language.symbols import T, kind_of
+from replicatk.language.vectors import NonScalar
+
+MAX_EXPLICIT = 2048
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class ParisiMatrix(NonScalar):
+    """The n × n matrix with `diagonal` on its diagonal and the function q(x) on [n, 1] off it.
+
+    `values` are the k + 1 values of q between the k `breaks`, listed from n to 1. A value may be an expression in a
+    symbol called x, or in the one passed as `x=`, or a function.
+
+    >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
+    >>> A.as_explicit().tolist()
+    [[5, 2, 1, 1], [2, 5, 1, 1], [1, 1, 5, 2], [1, 1, 2, 5]]
+    >>> A @ A
+    ParisiMatrix(31, [14, 22], [2], n=4)
+    >>> A.eigenvalues()
+    [(9, 1), (5, 1), (3, 2)]
+    """
+
+    diagonal: sp.Expr
+    _pieces: Pieces
+
+    kind = "Parisi matrix"
+    hint = "Use `.applyfunc(f)` for a function of each entry, and `.trace()` or `.sum()` for a scalar."
+
+    def __init__(self, diagonal: Any, values: Any = 0, breaks: Any = (), n: Any = symbols.n, x: Any = None) -> None:
+        object.__setattr__(self, "diagonal", entry(diagonal, "the diagonal, which comes first,"))
+        object.__setattr__(self, "_pieces", read(self.diagonal, values, breaks, n, x))
+
+    @classmethod
+    def _of(cls, diagonal: sp.Expr, pieces: Pieces) -> "ParisiMatrix":
+        matrix = object.__new__(cls)
+        matrix.__dict__.update(diagonal=diagonal, _pieces=pieces)
+        return matrix
+
+    @classmethod
+    def identity(cls, n: Any = symbols.n) -> "ParisiMatrix":
+        return cls(1, 0, n=n)
+
+    @property
+    def values(self) -> tuple[sp.Expr, ...]:
+        return self._pieces.values
+
+    @property
+    def breaks(self) -> tuple[sp.Expr, ...]:
+        return self._pieces.ends[1:-1]
+
+    @property
+    def n(self) -> sp.Expr:
+        return self._pieces.ends[0]
+
+    @property
+    def x(self) -> sp.Symbol:
+        """The variable of the values."""
+        return self._pieces.x
+
+    @property
+    def free_symbols(self) -> set[sp.Symbol]:
+        return set(sp.Tuple(self.diagonal, *self.values, *self._pieces.ends).free_symbols) - {self.x}
+
+    def __call__(self, x: Any) -> Any:
+        """q(x): an expression for a symbol or an exact number, and floats for a float or an array."""
+        pieces, way = self._pieces, self._pieces.direction or 1
+        if isinstance(x, sp.Basic | int):
+            point = entry(x, "x")
+            self._require_inside(point)
+            cases = [(point < end if way > 0 else point > end) for end in self.breaks]
+            return sp.Piecewise(*((pieces.at(j, point), case) for j, case in enumerate([*cases, True])))
+        _require_numbers("q(x) at a float", sp.Tuple(*self.values, *pieces.ends).free_symbols - {self.x})
+        points = np.asarray(x, dtype=float)
+        for extreme in (points.min(), points.max()) if points.size else ():
+            self._require_inside(entry(extreme, "x"))
+        where = np.searchsorted([way * float(end) for end in self.breaks], way * points, side="right")
+        found = np.empty(points.shape)
+        for j in np.unique(where):
+            found[where == j] = pieces.floats(j, points[where == j])
+        return found[()]
+
+    def _require_inside(self, point: sp.Expr) -> None:
+        if (product := (point - self.n) * (1 - point)).is_number and product < -1e-14:
+            raise InvalidInput(f"x = {point} lies outside the interval from n = {self.n} to 1.")
+
+    def subs(self, *args: Any, **options: Any) -> "ParisiMatrix":
+        """As in SymPy. It reaches n and the breaks, and an undefined function, but not the variable x."""
+        functions, others = replacements(args, self.x)
+        if self._pieces.is_continuous and any(old == self.x for old, _ in others):
+            raise InvalidInput(
+                f"`{self.x}` is the variable of this matrix. Call it for the value at a point: `A(0.3)`."
+            )
+        parts = sp.Tuple(self.diagonal, sp.Tuple(*self.values), sp.Tuple(*self._pieces.ends))
+        for old, new in functions:
+            if parts.has(sp.Derivative, sp.Integral) and new.has(sp.Piecewise, *CORNERS):
+                raise InvalidInput(f"this matrix took `{old}` to be smooth. Substitute first, and then compute.")
+            parts = parts.replace(old, new).replace(lambda node: isinstance(node, sp.Derivative | sp.Integral), redone)
+        # The variable is hidden, so that no new parameter is taken for it.
+        hidden = sp.Dummy(**self.x.assumptions0)
+        parts = parts.xreplace({self.x: hidden}).subs(
+            dict(others) if isinstance(args[0], Mapping) else others, **options
+        )
+        x = self.x if self.x.name not in map(str, parts.free_symbols) else fresh_symbol(VARIABLES, [parts])
+        diagonal, values, ends = parts.xreplace({hidden: x})
+        pieces = Pieces(tuple(values), tuple(entry(end, "a break") for end in ends), x, self._pieces.direction)
+        return self._of(entry(diagonal, "the diagonal"), split(pieces.checked()))
+
+    def applyfunc(self, function: Callable[[sp.Expr], Any]) -> "ParisiMatrix":
+        """The function of each entry, the diagonal included."""
+        if not callable(function):
+            raise ShapeError(
+                f"`.applyfunc` takes a function, such as `sympy.tanh` or `lambda q: q**3`; got {function}."
+            )
+        diagonal = entry(function(self.diagonal), "the function of the diagonal")
+        pieces = self._avoiding(diagonal.free_symbols)._pieces
+        return self._of(diagonal, split(pieces.mapped(lambda value: entry(function(value), "the function of a value"))))
+
+    map = applyfunc
+
+    def simplify(self) -> "ParisiMatrix":
+        """With simplified entries, and without empty steps or breaks at which nothing changes."""
+        return self._of(sp.simplify(self.diagonal), self._pieces.mapped(sp.simplify).merged())
+
+    def _in(self, x: sp.Symbol) -> "ParisiMatrix":
+        if x == self.x:
+            return self
+        pieces = self._pieces.mapped(lambda value: value.xreplace({self.x: x}))
+        return self._of(self.diagonal.xreplace({self.x: x}), replace(pieces, x=x))
+
+    def _avoiding(self, parameters: set[sp.Symbol]) -> "ParisiMatrix":
+        """With another variable, if its own is one of these parameters."""
+        if self.x.name not in {symbol.name for symbol in parameters}:
+            return self
+        return self._in(fresh_symbol(VARIABLES, [self.diagonal, *self.values, *self._pieces.ends, *parameters]))
+
+    def _paired(self, other: Any, action: str) -> tuple["ParisiMatrix", "ParisiMatrix"]:
+        """Both matrices with the same breaks and the same variable."""
+        if isinstance(other, MatrixExpr) and set(other.terms) == {words.EMPTY}:
+            other = ParisiMatrix(other.terms[words.EMPTY], n=self.n)
+        if not isinstance(other, ParisiMatrix):
+            raise ShapeError(
+                f"cannot {action} a Parisi matrix and a {kind_of(other)}. A scalar c goes in as `c * A`, as "
+                "`c * ParisiMatrix.identity(A.n)` on the diagonal, or as `ParisiMatrix(c, c, n=A.n)` in every entry."
+            )
+        if sign_of(self.n - other.n) != 0:
+            raise ShapeError(f"cannot {action} matrices with n = {self.n} and n = {other.n}. Give both the same `n=`.")
+        leader = other if other._pieces.is_continuous and not self._pieces.is_continuous else self
+        x = leader._avoiding(self.free_symbols | other.free_symbols).x
+        first, second = self._in(x), other._in(x)
+        left, right = aligned(first._pieces, second._pieces)
+        return self._of(first.diagonal, left), self._of(second.diagonal, right)
+
+    def _entrywise(self, other: Any, operation: Callable[[Any, Any], Any], action: str) -> "ParisiMatrix":
+        a, b = self._paired(other, action)
+        return self._of(operation(a.diagonal, b.diagonal), a._pieces.mapped(operation, b._pieces))
+
+    def __add__(self, other: Any) -> "ParisiMatrix":
+        return self if isinstance(other, int) and other == 0 else self._entrywise(other, operator.add, "add")
+
+    __radd__ = __add__
+
+    def __sub__(self, other: Any) -> "ParisiMatrix":
+        return self._entrywise(other, operator.sub, "subtract")
+
+    def __rsub__(self, other: Any) -> "ParisiMatrix":
+        return -(self - other)
+
+    def __neg__(self) -> "ParisiMatrix":
+        return self * -1
+
+    def __mul__(self, factor: Any) -> "ParisiMatrix":
+        if isinstance(factor, ParisiMatrix):
+            raise ShapeError("write `A @ B` for the matrix product, or `A.hadamard(B)` for the product of the entries.")
+        factor = entry(factor, "a factor of a Parisi matrix")
+        matrix = self._avoiding(factor.free_symbols)
+        return self._of(factor * matrix.diagonal, matrix._pieces.mapped(lambda value: factor * value))
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, divisor: Any) -> "ParisiMatrix":
+        if isinstance(divisor, ParisiMatrix):
+            raise ShapeError("write `A @ B.inverse()` to divide by a Parisi matrix.")
+        return self * (1 / entry(divisor, "a divisor of a Parisi matrix"))
+
+    def hadamard(self, other: "ParisiMatrix") -> "ParisiMatrix":
+        """The product entry by entry."""
+        return self._entrywise(other, operator.mul, "multiply")
+
+    def __matmul__(self, other: Any) -> "ParisiMatrix":
+        """c(x) = a(x)[b̃ − ∫_x^1 b] + b(x)[ã − ∫_x^1 a] − x a(x) b(x) − ∫_n^x ab, and c̃ = ã b̃ − ∫_n^1 ab."""
+        first, second = self._paired(other, "multiply")
+        a, b = first._pieces, second._pieces
+        both, values = a.mapped(operator.mul, b), []
+        for j, (u, v) in enumerate(zip(a.values, b.values, strict=True)):
+            x = a.x if a.varies(j) or b.varies(j) else a.ends[j + 1]
+            linear = u * (second.diagonal - b.tail(j, x)) + v * (first.diagonal - a.tail(j, x))
+            values.append(_tidied(linear - x * u * v - both.head(j, x)))
+        return self._of(_tidied(first.diagonal * second.diagonal - both.total), replace(a, values=tuple(values)))
+
+    __rmatmul__ = __matmul__
+
+    def __pow__(self, power: Any) -> "ParisiMatrix":
+        """The matrix power, for any exponent. That of the entries is `.applyfunc(lambda q: q**p)`."""
+        power = entry(power, "the power")
+        if power.is_Float and float(power).is_integer():
+            power = sp.Integer(power)
+        if power.is_Integer and 0 <= power <= 16:
+            return (
+                functools.reduce(operator.matmul, [self] * (int(power) - 1), self) if power else self.identity(self.n)
+            )
+        matrix = self._avoiding(power.free_symbols)
+        return self._of(*spectrum.function_of(lambda y: y**power, matrix.diagonal, matrix._pieces))
+
+    def inverse(self) -> "ParisiMatrix":
+        return self**-1
+
+    inv = inverse
+
+    def _extensive(self, value: sp.Expr, per_replica: bool) -> sp.Expr:
+        return value if per_replica else self.n * value
+
+    def trace(self, per_replica: bool = False) -> sp.Expr:
+        """Tr A. With `per_replica`, here and below, the result is divided by n, and n = 0 is its limit."""
+        return self._extensive(self.diagonal, per_replica)
+
+    def sum(self, per_replica: bool = False) -> sp.Expr:
+        """The sum of all the entries, the diagonal included."""
+        return self._extensive(self.diagonal - self._pieces.total, per_replica)
+
+    def log_det(self, per_replica: bool = False) -> sp.Expr:
+        return self._extensive(spectrum.function_of(sp.log, self.diagonal, self._pieces)[0], per_replica)
+
+    def invariant(self, indices: str, per_replica: bool = False) -> sp.Expr:
+        """The sum over all indices of a product of entries: "ab,ab,ac,ac" is Σ A_ab² A_ac²."""
+        return self._extensive(tree_sum(edges_of(indices), self.diagonal, self._pieces), per_replica)
+
+    def loop(self, k: Any, coupling: Any = 1, per_replica: bool = False) -> sp.Expr:
+        """⟨Tr′Jᵏ⟩ = (coupling/T)ᵏ Tr Aᵏ, if A holds the overlaps of spins with the energy −coupling · s·Js/2."""
+        return (entry(coupling, "`coupling`") / T) ** entry(k, "`k`") * (self**k).trace(per_replica)
+
+    def eigenvalues(self) -> list[spectrum.Eigenvalue]:
+        """Pairs (value, multiplicity): the sum of a row, and then one for each piece of q(x)."""
+        return spectrum.eigenvalues(self.diagonal, self._pieces)
+
+    def peaks(self) -> dict[sp.Expr, sp.Expr]:
+        """The δ functions of P(q), as a map from position to weight."""
+        return spectrum.peaks(self._pieces)
+
+    def distribution(self, q: sp.Symbol) -> sp.Expr:
+        """P(q), the distribution of the entries off the diagonal, as an expression in the symbol `q`."""
+        if not isinstance(q, sp.Symbol) or q in self.free_symbols:
+            raise InvalidInput(f"`.distribution` takes a symbol that the matrix does not contain; got {q!r}.")
+        return spectrum.distribution(self._avoiding({q})._pieces, q)
+
+    def _levels(self) -> tuple[list[sp.Expr], np.ndarray]:
+        """The different entries, and which of them stands at each place."""
+        ends = self._pieces.ends
+        whole = all(end.is_number and float(end).is_integer() and end > 0 for end in ends)
+        if not whole or self._pieces.is_continuous or any(int(a) % int(b) for a, b in itertools.pairwise(ends)):
+            raise InvalidInput(
+                f"an explicit matrix needs steps, and whole numbers n, x1, x2, … that each divide the one before, such "
+                f"as n = 12 with the breaks [6, 2]. This one has n = {self.n} and the breaks {list(self.breaks)}."
+            )
+        if self.n > MAX_EXPLICIT:
+            raise TooLarge(
+                f"an explicit matrix has at most n = {MAX_EXPLICIT}, not {self.n}. The algebra has no limit."
+            )
+        blocks = (np.arange(int(self.n)) // int(size) for size in ends[1:])
+        return [*self.values, self.diagonal], functools.reduce(np.add, (1 * (b[:, None] == b) for b in blocks))
+
+    def as_explicit(self) -> sp.ImmutableMatrix:
+        """The SymPy matrix. The breaks are the sizes of the nested blocks. `numpy.asarray(A)` gives floats."""
+        entries, levels = self._levels()
+        return sp.ImmutableMatrix([[entries[level] for level in row] for row in levels])
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        entries, levels = self._levels()
+        _require_numbers("an array", self.free_symbols)
+        return np.array(entries, dtype=dtype or float)[levels]
+
+    def __eq__(self, other: object) -> bool:
+        """Whether they are the same matrix, however it is cut into pieces."""
+        if not isinstance(other, ParisiMatrix) or sign_of(self.n - other.n) != 0:
+            return False
+        try:
+            difference = self._of(self.diagonal, self._pieces.merged()) - self._of(
+                other.diagonal, other._pieces.merged()
+            )
+        except InvalidInput:
+            return False
+        return all(sp.cancel(value).is_zero for value in (difference.diagonal, *difference._pieces.merged().values))
+
+    def __hash__(self) -> int:
+        return hash(float(self.n) if self.n.is_number else sp.expand(self.n))
+
+    def _text(self, printer: Any) -> str:
+        show = printer._print
+        if printer.printmethod != "_latex":
+            steps = f"{show(list(self.values))}, {show(list(self.breaks))}" if self.breaks else show(self.values[0])
+            variable = f", x={show(self.x)}" if self._pieces.is_continuous and self.x.name != "x" else ""
+            return f"ParisiMatrix({show(self.diagonal)}, {steps}, n={show(self.n)}{variable})"
+        less, x = ">" if self._pieces.direction == -1 else "<", show(self._avoiding(self.free_symbols).x)
+        rows = (f"{show(v)} & {show(a)} {less} {x} {less} {show(b)}" for v, a, b in self._pieces.intervals)
+        cases = r" \\ ".join(rows)
+        return rf"\left({show(self.diagonal)};\ \begin{{cases}} {cases} \end{{cases}}\right)"
+
+
+def _require_numbers(what: str, free: set[sp.Symbol]) -> None:
+    if free:
+        raise InvalidInput(f"{what} needs numbers for {', '.join(sorted(map(str, free)))}. Give them with `.subs`.")
+
+
+def _tidied(expr: sp.Expr) -> sp.Expr:
+    """Polynomials are multiplied out, so that repeated products do not nest. Quotients would only swell."""
+    return expr if any(power.base.is_Add and power.exp.is_negative for power in expr.atoms(sp.Pow)) else sp.expand(expr)

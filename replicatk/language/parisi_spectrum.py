@@ -1,0 +1,147 @@
+"""Eigenvalues and functions of a Parisi matrix, and the distribution of its entries.
+
+The eigenvalue λ(x) = ã − x a(x) − ∫_x^1 a has the multiplicity −n dx/x², which cannot be integrated through x = 0.
+But dλ = −x da, so a function F of the matrix has the entries b(x) with db = F′(λ) da, and in that form nothing is
+singular. a(x) counts as rising from 0 at x = n, which brings in the one eigenvalue that is left.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from replicatk.errors import InvalidInput
+from replicatk.language.measures import LogRatio
+from replicatk.language.parisi_pieces import Pieces, integral
+from replicatk.language.symbols import with_exact_decimals
+
+Function = Callable[[sp.Expr], sp.Expr]
+
+
+@dataclass(frozen=True)
+class Eigenvalue:
+    """Unpacks as (value, multiplicity). On the `interval` of a continuous piece, the multiplicity is per unit of x."""
+
+    value: sp.Expr
+    multiplicity: sp.Expr
+    interval: tuple[sp.Expr, sp.Expr] | None = None
+
+    def __iter__(self) -> Iterator[sp.Expr]:
+        return iter((self.value, self.multiplicity))
+
+    def __repr__(self) -> str:
+        where = f", for x from {self.interval[0]} to {self.interval[1]}" if self.interval else ""
+        return f"({self.value}, {self.multiplicity}{where})"
+
+
+def _levels(diagonal: sp.Expr, pieces: Pieces) -> Pieces:
+    """λ(x)."""
+    points = [pieces.x if pieces.varies(j) else end for j, end in enumerate(pieces.ends[1:])]
+    values = (diagonal - point * pieces.values[j] - pieces.tail(j, point) for j, point in enumerate(points))
+    return replace(pieces, values=tuple(values))
+
+
+def eigenvalues(diagonal: sp.Expr, pieces: Pieces) -> list[Eigenvalue]:
+    size, found = pieces.ends[0], [Eigenvalue(diagonal - pieces.total, sp.S.One)]
+    # The number of blocks of each size. Up to the first break that is not n, it is 1 even at n = 0.
+    blocks = [sp.S.One if (end - size).is_zero else sp.zoo if end.is_zero else size / end for end in pieces.ends]
+    for j, (value, start, end) in enumerate(_levels(diagonal, pieces).intervals):
+        if pieces.varies(j):
+            found.append(Eigenvalue(value, -size / pieces.x**2, (start, end)))
+        else:
+            found.append(Eigenvalue(value, sp.S.Zero if (end - start).is_zero else blocks[j + 1] - blocks[j]))
+    return found
+
+
+def _quotient(function: Function, level: sp.Expr, size: sp.Expr, jump: sp.Expr) -> sp.Expr:
+    """[F(level + size · jump) − F(level)]/size, and its limit at size 0."""
+    y = sp.Dummy()
+    if jump.is_zero:
+        return sp.S.Zero
+    if size.is_zero:
+        return jump * function(y).diff(y).subs(y, level)
+    if function(y) == 1 / y:
+        return -jump / (level * (level + size * jump))
+    numbers = sp.Tuple(level, size, jump)
+    if numbers.has(sp.Float) and not (numbers.free_symbols or numbers.has(sp.Integral)):
+        # The difference cancels where the size is small, so it is taken exactly.
+        level, size, jump = with_exact_decimals(numbers)
+        return ((function(level + size * jump) - function(level)) / size).evalf(maxn=400)
+    if function(y) == sp.log(y):
+        return LogRatio(size, jump / (level + size * jump))
+    return (function(level + size * jump) - function(level)) / size
+
+
+def function_of(function: Function, diagonal: sp.Expr, pieces: Pieces) -> tuple[sp.Expr, Pieces]:
+    """The diagonal and the other entries of F(A)."""
+    pieces, y = pieces.merged(), sp.Dummy()
+    levels, x, last = _levels(diagonal, pieces), pieces.x, len(pieces.values) - 1
+    if function(sp.S.Zero).has(sp.zoo, sp.nan):
+        _require_regular(diagonal - pieces.total, levels)
+    values, reached = [], sp.S.Zero
+    for j, (value, start, end) in enumerate(pieces.intervals):
+        jump = pieces.at(j, start) - (pieces.at(j - 1, start) if j else 0)
+        reached += _quotient(function, levels.at(j, start), start, jump)
+        slope = value.diff(x) * function(y).diff(y).subs(y, levels.values[j]) if pieces.varies(j) else sp.S.Zero
+        values.append(reached + integral(slope, x, start, x))
+        reached += integral(slope, x, start, end)
+    return reached + function(levels.at(last, sp.S.One)), replace(pieces, values=tuple(values))
+
+
+def _require_regular(row_sum: sp.Expr, levels: Pieces) -> None:
+    ends = [[levels.at(j, end) for end in levels.ends[j : j + 2]] for j in range(len(levels.values))]
+    vanishes = any(sp.expand(value).is_zero for value in (row_sum, *itertools.chain(*ends)))
+    if vanishes or any((first * last).is_negative for first, last in ends):
+        raise InvalidInput("this matrix has the eigenvalue 0, so it has no inverse or logarithm. See `.eigenvalues()`.")
+
+
+def peaks(pieces: Pieces) -> dict[sp.Expr, sp.Expr]:
+    """The weight in P(q) of each plateau."""
+    size, found = pieces.ends[0], {}
+    if (1 - size).is_zero:
+        raise InvalidInput("one replica has no overlap with another. Keep n symbolic, and take the limit n → 1.")
+    for j, (value, start, end) in enumerate(pieces.intervals):
+        if not pieces.varies(j) and not (end - start).is_zero:
+            found[value] = found.get(value, 0) + (end - start) / (1 - size)
+    return found
+
+
+def distribution(pieces: Pieces, q: sp.Symbol) -> sp.Expr:
+    """P(q) = ∫dx δ(q − q(x))/(1 − n)."""
+    total = [weight * sp.DiracDelta(q - value) for value, weight in peaks(pieces).items()]
+    for j, (value, start, end) in enumerate(pieces.intervals):
+        if not pieces.varies(j):
+            continue
+        if (inverse := _inverse(value, pieces.x, q, start, end)) is None:
+            total.append(sp.Integral(sp.DiracDelta(q - value), (pieces.x, start, end)) / (1 - pieces.ends[0]))
+        else:  # where q(x) falls, the difference of the steps and dx/dq are both negative
+            window = sp.Heaviside(q - pieces.at(j, start)) - sp.Heaviside(q - pieces.at(j, end))
+            density = inverse.diff(q) / (1 - pieces.ends[0])
+            if q in density.free_symbols:
+                low, high = sorted([pieces.at(j, start), pieces.at(j, end)])
+                sign = 1 if pieces.at(j, start) == low else -1
+                total.append(sp.Piecewise((sign * density, (low < q) & (q < high)), (0, True)))
+            else:
+                total.append(density * window)
+    return sp.Add(*total)
+
+
+def _inverse(value: sp.Expr, x: sp.Symbol, q: sp.Symbol, start: sp.Expr, end: sp.Expr) -> sp.Expr | None:
+    """x(q), if the piece is monotonic and SymPy can solve for x."""
+    slope = value.diff(x)
+    if x not in slope.free_symbols:
+        return (q - value.subs(x, 0)) / slope
+    middle = (start + end) / 2
+    if value.free_symbols != {x} or not (start.is_number and end.is_number) or value.has(AppliedUndef, sp.Integral):
+        return None
+    if value.is_polynomial(x) and sp.degree(value, x) > 2 and len(sp.Poly(value, x).terms()) > 2:
+        return None
+    if sp.solveset(slope, x, sp.Interval.open(*sorted([start, end]))) != sp.EmptySet:
+        return None
+    try:
+        roots = sp.solve(value - q, x)
+    except NotImplementedError:
+        return None
+    return next((r for r in roots if abs(complex(r.subs(q, value.subs(x, middle)) - middle)) < 1e-9), None)
