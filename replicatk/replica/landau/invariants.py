@@ -1,0 +1,60 @@
+"""A sum over replicas of a product of overlaps, as a SymPy scalar."""
+
+import collections
+import string
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import InvalidInput
+from replicatk.language.nodes import Leaf
+from replicatk.language.parisi_trees import edges_of, indices_of
+from replicatk.language.symbols import n
+from replicatk.replica.landau.graphs import Edges, Graph
+
+
+class Invariant(Leaf):
+    """The sum of Π Q_ab over the edges of a connected graph. Every index runs over all replicas, and Q_aa = 0."""
+
+    def __new__(cls, edges: Any) -> "Invariant":
+        return sp.Expr.__new__(cls, sp.Tuple(*(sp.Tuple(*edge) for edge in edges)))
+
+    @property
+    def edges(self) -> Edges:
+        return tuple((int(a), int(b)) for a, b in self.args[0])
+
+    @property
+    def indices(self) -> str:
+        """As `ParisiMatrix.invariant` takes them."""
+        return ",".join(string.ascii_lowercase[a] + string.ascii_lowercase[b] for a, b in self.edges)
+
+    @property
+    def free_symbols(self) -> set[sp.Basic]:
+        return {n}
+
+    def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> sp.Expr:
+        return self
+
+    def of_array(self, matrix: np.ndarray) -> Any:
+        return np.asarray(np.einsum(f"{self.indices}->", *[matrix] * len(self.edges), optimize="greedy")).item()
+
+    def _shown(self, printer: Any) -> str:
+        is_latex, factors = printer.printmethod == "_latex", collections.Counter(self.indices.split(","))
+        letters = collections.Counter(self.indices.replace(",", ""))
+        if set(letters.values()) == {2}:
+            return rf"\left[\mathrm{{Tr}}\, Q^{{{len(letters)}}}\right]" if is_latex else f"Tr(Q**{len(letters)})"
+        if is_latex:
+            product = " ".join(f"Q_{{{pair}}}" + f"^{{{k}}}" * (k > 1) for pair, k in factors.items())
+            return rf"\left[\sum_{{{''.join(sorted(letters))}}} {product}\right]"
+        return "Sum(" + "*".join(f"Q[{a}, {b}]" + f"**{k}" * (k > 1) for (a, b), k in factors.items()) + ")"
+
+    _sympystr = _latex = _shown
+
+
+def product_of(indices: str) -> tuple[Edges, ...]:
+    """The connected parts of a product such as "ab,ab,cd,cd"."""
+    edges = edges_of(indices)
+    if any(a == b for a, b in edges):
+        raise InvalidInput(f"`{indices}` has a factor on the diagonal, where Q is 0. Use two different letters.")
+    return tuple(Graph(((),) * len(indices_of(edges)), edges).components())

@@ -1,0 +1,142 @@
+"""The trace over one site at Q = 0, and the average of its series over the disorder there."""
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import sympy as sp
+
+from replicatk.errors import TooLarge, UnsupportedModel
+from replicatk.language.measures import Variable
+from replicatk.language.monomials import monomials
+from replicatk.language.symbols import n
+from replicatk.replica.landau.cumulants import Cumulants, Names, Powers, Weight, gaussian_mean, log_trace
+from replicatk.replica.landau.graphs import Counting, Series, combined, mapped
+from replicatk.semantics.hamiltonian import Hamiltonian
+
+MAX_KINDS = 16
+
+
+class Kind(NamedTuple):
+    """The sites with given values of the disorder that shapes the paramagnet, and their share under the tilt."""
+
+    share: sp.Expr
+    weight: Weight
+    functions: list[sp.Expr]
+    cumulants: Cumulants
+
+
+class Site:
+    """The spin has the weight exp(`exponent`). Each of the `functions` of it is even or odd, and can get a source.
+
+    Disorder that only multiplies a function stays a symbol until the end. For the rest, each value is a `Kind`.
+    """
+
+    def __init__(
+        self, h: Hamiltonian, exponent: sp.Expr, functions: Sequence[sp.Expr], odd: Sequence[bool], names: Names
+    ) -> None:
+        self._h, self._names, self._functions, self._odd = h, names, functions, odd
+        inside = sp.Tuple(exponent, *(part for g in functions for part in monomials(g, [h.spin])))
+        listed = [entry for entry in h.entries if inside.has(entry)]
+        for entry in (entry for entry in listed if not h.entries[entry].values):
+            raise UnsupportedModel(
+                f"the Gaussian disorder `{entry}` changes the weight of a spin even at Q = 0, so the Landau coefficients "
+                "are not its cumulants. Give it a few `values=`, or use rk.solve()."
+            )
+        if (count := sp.prod(len(h.entries[entry].values) for entry in listed)) > MAX_KINDS:
+            raise TooLarge(f"the paramagnet has {count} kinds of site, and the limit is {MAX_KINDS}. Use fewer values.")
+        self._symbolic = [entry for entry in h.entries if entry not in listed and sp.Tuple(*functions).has(entry)]
+        frozen, tilted = (self._choices([e for e in listed if h.entries[e].is_frozen == f]) for f in (True, False))
+        # One list of kinds for each value of the frozen disorder.
+        self._groups = [self._kinds(exponent, [outer | inner for inner in tilted]) for outer in frozen]
+
+    def _choices(self, entries: list[Variable]) -> list[dict[Variable, sp.Expr]]:
+        values = itertools.product(*(self._h.entries[entry].values for entry in entries))
+        return [dict(zip(entries, choice, strict=True)) for choice in values]
+
+    def _kinds(self, exponent: sp.Expr, choices: list[dict[Variable, sp.Expr]]) -> list[Kind]:
+        s, kinds = self._h.spin, []
+        weights = [Weight(exponent.xreplace(choice), s, self._h.spins.values, self._names) for choice in choices]
+        for choice, weight in zip(choices, weights, strict=True):
+            share = 1 / sp.Add(*(sp.exp(n * (other.log_total - weight.log_total)) for other in weights))
+            functions = [g.xreplace(choice) for g in self._functions]
+
+            def moment(powers: Powers, weight: Weight = weight, functions: list[sp.Expr] = functions) -> sp.Expr:
+                return weight.mean(sp.Mul(*map(sp.Pow, [s, *functions], powers)))
+
+            share = self._names(share, "share") if weight is not weights[-1] else 1 - sp.Add(*(k.share for k in kinds))
+            kinds.append(Kind(share, weight, functions, Cumulants(moment, self._odd)))
+        return kinds
+
+    @property
+    def log_total(self) -> sp.Expr:
+        """E_frozen (1/n) ln E_tilted zⁿ."""
+        total = []
+        for logs in ([kind.weight.log_total for kind in kinds] for kinds in self._groups):
+            tilted = sp.log(sp.Add(*(sp.exp(n * x) for x in logs)) / len(logs)) / n
+            quenched = sp.Add(*logs) / len(logs)
+            total.append(quenched if len(set(logs)) == 1 else sp.Piecewise((quenched, sp.Eq(n, 0)), (tilted, True)))
+        sphere = 0 if self._h.spins.values else (sp.log(2 * sp.pi) + 1) / 2
+        return sp.Add(*total) / len(total) - sphere
+
+    def _averaged(self, expr: sp.Expr, frozen: bool) -> sp.Expr:
+        for entry in (e for e in self._symbolic if self._h.entries[e].is_frozen == frozen and expr.has(e)):
+            if values := self._h.entries[entry].values:
+                expr = sp.Add(*(expr.xreplace({entry: value}) for value in values)) / len(values)
+                continue
+            parts = monomials(expr, [entry]).items()
+            normal = Weight(-(entry**2) / 2, entry, (), self._names)
+            expr = sp.Add(
+                *(c * (gaussian_mean(x, entry, 1) if x.is_polynomial(entry) else normal.mean(x)) for x, c in parts)
+            )
+        return expr
+
+    def _tilted(self, kinds: list[Kind], quantity: Callable[[Kind], sp.Expr]) -> sp.Expr:
+        return self._averaged(sp.Add(*(kind.share * quantity(kind) for kind in kinds)), frozen=False)
+
+    def _frozen(self, quantity: Callable[[list[Kind]], sp.Expr]) -> sp.Expr:
+        return sp.factor(self._averaged(sp.Add(*map(quantity, self._groups)), frozen=True) / len(self._groups))
+
+    def mean(self, *sources: int) -> sp.Expr:
+        """The disorder average of the joint cumulant of some functions."""
+        return self._frozen(lambda kinds: self._tilted(kinds, lambda kind: kind.cumulants.joint(0, sources)))
+
+    def spread(self, i: int, j: int) -> sp.Expr:
+        """The covariance of two thermal means over the tilted disorder, which couples any two replicas."""
+
+        def product(kinds: list[Kind], *sources: int) -> sp.Expr:
+            return self._tilted(kinds, lambda kind: sp.Mul(*(kind.cumulants.joint(0, [k]) for k in sources)))
+
+        return self._frozen(lambda kinds: product(kinds, i, j) - product(kinds, i) * product(kinds, j))
+
+    def name(self, source: int, symbol: sp.Symbol) -> None:
+        """Where all sites are alike, the mean of a function goes by the name of its order parameter."""
+        if len(kinds := list(itertools.chain(*self._groups))) == 1 and not self._functions[source].has(
+            *self._h.entries
+        ):
+            self._names.symbols.setdefault(kinds[0].weight.explicit_mean(self._functions[source]), symbol)
+
+    def series(self, sources: dict[int, int], counting: Counting, limit: int) -> Series:
+        """E_frozen ln E_tilted Tr exp(…), less its value at 0."""
+        logarithms = [self._logarithm(kinds, sources, counting, limit) for kinds in self._groups]
+        total = combined(*((sp.Rational(1, len(logarithms)), series) for series in logarithms))
+        return mapped(total, lambda c: sp.factor(self._averaged(c, frozen=True)))
+
+    def _logarithm(self, kinds: list[Kind], sources: dict[int, int], counting: Counting, limit: int) -> Series:
+        traces = [log_trace(kind.cumulants, sources, counting, limit) for kind in kinds]
+        average = functools.partial(self._averaged, frozen=False)
+        mean = mapped(combined(*((kind.share, x) for kind, x in zip(kinds, traces, strict=True))), average)
+
+        def power_series(series: Series, coefficient: Callable[[int], sp.Expr]) -> Series:
+            powers = [series]
+            while powers[-1]:
+                powers.append(counting.product(powers[-1], series, limit))
+            return combined(*((coefficient(k), power) for k, power in enumerate(powers, start=1)))
+
+        # ln E e^L = mean + ln(1 + E[e^δ − 1 − δ]) with δ = L − mean, in which all that is not random has cancelled.
+        changes = [mapped(combined((1, trace), (-1, mean)), sp.factor) for trace in traces]
+        growth = (power_series(change, lambda k: int(k > 1) / sp.factorial(k)) for change in changes)
+        excess = combined(*((kind.share, series) for kind, series in zip(kinds, growth, strict=True)))
+        excess = mapped(excess, lambda c: sp.factor(average(c)))
+        return combined((1, mean), (1, power_series(excess, lambda k: sp.Rational((-1) ** (k + 1), k))))
