@@ -18,6 +18,7 @@ from replicatk.language.nodes import Inner, unnamed
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, declared
 from replicatk.language.text import latex_name
+from replicatk.replica.landau.expansion import Landau, landau
 from replicatk.replica.nodes import ReplicaSum, Replicated, TracePower, a, b
 from replicatk.replica.symmetric import ReplicaSymmetric
 from replicatk.replica.theory import BETA, Theory
@@ -102,6 +103,10 @@ class ReplicaAction(Printable):
         if whole_number(steps, "`steps`", minimum=0) or breaks:
             raise UnsupportedModel("broken replica symmetry is not supported. Use `steps=0`, and check `.stable`.")
         return self._symmetric
+
+    def landau(self, order: int = 4, field_order: int | None = None) -> Landau:
+        """f[Q] up to Q^order, as a sum of invariants. The square of a field counts as Q^field_order."""
+        return landau(self.theory, order, field_order)
 
     @functools.cached_property
     def _symmetric(self) -> ReplicaSymmetric:
