@@ -14,6 +14,7 @@ from replicatk.errors import InvalidInput, ShapeError, TooLarge
 from replicatk.language import parisi_spectrum as spectrum
 from replicatk.language import symbols, words
 from replicatk.language.matrices import MatrixExpr
+from replicatk.language.parisi_distribution import density, distribution, peaks
 from replicatk.language.parisi_input import CORNERS, entry, read, replacements, split
 from replicatk.language.parisi_pieces import VARIABLES, Pieces, aligned, fresh_symbol, redone, sign_of
 from replicatk.language.parisi_trees import edges_of, tree_sum
@@ -78,7 +79,7 @@ class ParisiMatrix(NonScalar):
 
     @property
     def free_symbols(self) -> set[sp.Symbol]:
-        return set(sp.Tuple(self.diagonal, *self.values, *self._pieces.ends).free_symbols) - {self.x}
+        return self.diagonal.free_symbols | self._pieces.parameters
 
     def __call__(self, x: Any) -> Any:
         """q(x): an expression for a symbol or an exact number, and floats for a float or an array."""
@@ -88,7 +89,7 @@ class ParisiMatrix(NonScalar):
             self._require_inside(point)
             cases = [(point < end if way > 0 else point > end) for end in self.breaks]
             return sp.Piecewise(*((pieces.at(j, point), case) for j, case in enumerate([*cases, True])))
-        _require_numbers("q(x) at a float", sp.Tuple(*self.values, *pieces.ends).free_symbols - {self.x})
+        _require_numbers("q(x) at a float", pieces.parameters)
         points = np.asarray(x, dtype=float)
         for extreme in (points.min(), points.max()) if points.size else ():
             self._require_inside(entry(extreme, "x"))
@@ -263,13 +264,21 @@ class ParisiMatrix(NonScalar):
 
     def peaks(self) -> dict[sp.Expr, sp.Expr]:
         """The δ functions of P(q), as a map from position to weight."""
-        return spectrum.peaks(self._pieces)
+        return peaks(self._pieces)
 
     def distribution(self, q: sp.Symbol) -> sp.Expr:
         """P(q), the distribution of the entries off the diagonal, as an expression in the symbol `q`."""
         if not isinstance(q, sp.Symbol) or q in self.free_symbols:
-            raise InvalidInput(f"`.distribution` takes a symbol that the matrix does not contain; got {q!r}.")
-        return spectrum.distribution(self._avoiding({q})._pieces, q)
+            raise InvalidInput(
+                f"`.distribution` takes a symbol that the matrix does not contain, not {q!r}. "
+                "For numbers, use `.density`."
+            )
+        return distribution(self._avoiding({q})._pieces, q)
+
+    def density(self, q: Any) -> np.ndarray:
+        """P(q) without its peaks, at a number or an array."""
+        _require_numbers("`.density`", self._pieces.parameters)
+        return density(self._pieces.merged(), np.asarray(q, dtype=float))
 
     def _levels(self) -> tuple[list[sp.Expr], np.ndarray]:
         """The different entries, and which of them stands at each place."""

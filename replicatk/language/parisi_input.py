@@ -78,7 +78,7 @@ def _variable(chosen: Any, values: Sequence[sp.Expr], constants: Sequence[sp.Exp
     named = {s for value in values for s in value.free_symbols if type(s) is sp.Symbol and s.name == "x"} - fixed
     if len(named) > 1:
         raise InvalidInput("two symbols with different assumptions are called `x`. Use one of them throughout.")
-    return named.pop() if named else fresh_symbol(VARIABLES, [*values, *constants])
+    return named.pop() if named else fresh_symbol(VARIABLES, sp.Tuple(*values, *constants).free_symbols)
 
 
 def replacements(args: tuple[Any, ...], x: sp.Symbol) -> tuple[list[tuple[Any, sp.Lambda]], list[tuple[Any, Any]]]:
@@ -92,7 +92,8 @@ def replacements(args: tuple[Any, ...], x: sp.Symbol) -> tuple[list[tuple[Any, s
             functions.append((old.func, sp.Lambda(old.args, entry(new, f"the value of `{old}`"))))
         elif isinstance(old, UndefinedFunction):
             body = _applied(new, x) if _is_function(new) else entry(new, f"the value of `{old}`")
-            functions.append((old, sp.Lambda(x, body)))
+            variable = next((symbol for symbol in body.free_symbols if symbol.name == x.name), x)
+            functions.append((old, sp.Lambda(variable, body)))
         else:
             others.append((old, new))
     return functions, others

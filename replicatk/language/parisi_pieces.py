@@ -16,7 +16,6 @@ from replicatk.errors import InvalidInput
 from replicatk.language.monomials import monomials
 from replicatk.language.text import unused_name
 
-
 # Names for the variable of a function, where x is a parameter. Those of integrals are y, z and w.
 VARIABLES = ("x", "u", "v")
 
@@ -63,6 +62,14 @@ def redone(node: sp.Derivative | sp.Integral) -> sp.Expr:
     return functools.reduce(lambda body, limit: integral(body, *limit), node.limits, node.function)
 
 
+@functools.lru_cache(maxsize=256)
+def _compiled(x: sp.Symbol, expr: sp.Expr) -> Callable[[np.ndarray], np.ndarray]:
+    # SymPy prints a float with 15 digits, and a double has 17.
+    return sp.lambdify(
+        x, expr.xreplace({c: sp.Float(c, 18) for c in expr.atoms(sp.Float)}), ["scipy", "numpy"], dummify=True
+    )
+
+
 @dataclass(frozen=True)
 class Pieces:
     """`values[j]`, an expression in `x`, holds from `ends[j]` to `ends[j + 1]`."""
@@ -77,6 +84,10 @@ class Pieces:
     def intervals(self) -> list[tuple[sp.Expr, sp.Expr, sp.Expr]]:
         return list(zip(self.values, self.ends, self.ends[1:], strict=False))
 
+    @property
+    def parameters(self) -> set[sp.Symbol]:
+        return sp.Tuple(*self.values, *self.ends).free_symbols - {self.x}
+
     def varies(self, j: int) -> bool:
         return self.x in self.values[j].free_symbols
 
@@ -90,11 +101,15 @@ class Pieces:
         return sp.limit(self.values[j], self.x, point) if value is sp.nan else value
 
     def floats(self, j: int, points: np.ndarray) -> np.ndarray:
-        if (value := self.values[j]).is_polynomial(self.x) and not value.has(sp.Integral, AppliedUndef):
-            return sp.lambdify(self.x, value, "numpy", dummify=True)(points)
-        if functions := value.atoms(AppliedUndef):
+        if functions := self.values[j].atoms(AppliedUndef):
             raise InvalidInput(f"q(x) at a float needs a formula for `{functions.pop().func}`. Give one with `.subs`.")
-        return np.array([float(self.at(j, sp.Float(point))) for point in points])
+        found = np.full(points.shape, np.nan)
+        if not self.values[j].has(sp.Integral):
+            with np.errstate(all="ignore"):
+                found[:] = _compiled(self.x, self.values[j])(points)
+        for k in np.flatnonzero(np.isnan(found)):
+            found[k] = float(self.at(j, sp.Float(points[k])))
+        return found
 
     def mapped(self, function: Callable[..., sp.Expr], *others: "Pieces") -> "Pieces":
         return replace(self, values=tuple(map(function, self.values, *(other.values for other in others))))

@@ -1,4 +1,4 @@
-"""Eigenvalues and functions of a Parisi matrix, and the distribution of its entries.
+"""Eigenvalues and functions of a Parisi matrix.
 
 The eigenvalue λ(x) = ã − x a(x) − ∫_x^1 a has the multiplicity −n dx/x², which cannot be integrated through x = 0.
 But dλ = −x da, so a function F of the matrix has the entries b(x) with db = F′(λ) da, and in that form nothing is
@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import sympy as sp
-from sympy.core.function import AppliedUndef
 
 from replicatk.errors import InvalidInput
 from replicatk.language.measures import LogRatio
@@ -95,53 +94,3 @@ def _require_regular(row_sum: sp.Expr, levels: Pieces) -> None:
     vanishes = any(sp.expand(value).is_zero for value in (row_sum, *itertools.chain(*ends)))
     if vanishes or any((first * last).is_negative for first, last in ends):
         raise InvalidInput("this matrix has the eigenvalue 0, so it has no inverse or logarithm. See `.eigenvalues()`.")
-
-
-def peaks(pieces: Pieces) -> dict[sp.Expr, sp.Expr]:
-    """The weight in P(q) of each plateau."""
-    size, found = pieces.ends[0], {}
-    if (1 - size).is_zero:
-        raise InvalidInput("one replica has no overlap with another. Keep n symbolic, and take the limit n → 1.")
-    for j, (value, start, end) in enumerate(pieces.intervals):
-        if not pieces.varies(j) and not (end - start).is_zero:
-            found[value] = found.get(value, 0) + (end - start) / (1 - size)
-    return found
-
-
-def distribution(pieces: Pieces, q: sp.Symbol) -> sp.Expr:
-    """P(q) = ∫dx δ(q − q(x))/(1 − n)."""
-    total = [weight * sp.DiracDelta(q - value) for value, weight in peaks(pieces).items()]
-    for j, (value, start, end) in enumerate(pieces.intervals):
-        if not pieces.varies(j):
-            continue
-        if (inverse := _inverse(value, pieces.x, q, start, end)) is None:
-            total.append(sp.Integral(sp.DiracDelta(q - value), (pieces.x, start, end)) / (1 - pieces.ends[0]))
-        else:  # where q(x) falls, the difference of the steps and dx/dq are both negative
-            window = sp.Heaviside(q - pieces.at(j, start)) - sp.Heaviside(q - pieces.at(j, end))
-            density = inverse.diff(q) / (1 - pieces.ends[0])
-            if q in density.free_symbols:
-                low, high = sorted([pieces.at(j, start), pieces.at(j, end)])
-                sign = 1 if pieces.at(j, start) == low else -1
-                total.append(sp.Piecewise((sign * density, (low < q) & (q < high)), (0, True)))
-            else:
-                total.append(density * window)
-    return sp.Add(*total)
-
-
-def _inverse(value: sp.Expr, x: sp.Symbol, q: sp.Symbol, start: sp.Expr, end: sp.Expr) -> sp.Expr | None:
-    """x(q), if the piece is monotonic and SymPy can solve for x."""
-    slope = value.diff(x)
-    if x not in slope.free_symbols:
-        return (q - value.subs(x, 0)) / slope
-    middle = (start + end) / 2
-    if value.free_symbols != {x} or not (start.is_number and end.is_number) or value.has(AppliedUndef, sp.Integral):
-        return None
-    if value.is_polynomial(x) and sp.degree(value, x) > 2 and len(sp.Poly(value, x).terms()) > 2:
-        return None
-    if sp.solveset(slope, x, sp.Interval.open(*sorted([start, end]))) != sp.EmptySet:
-        return None
-    try:
-        roots = sp.solve(value - q, x)
-    except NotImplementedError:
-        return None
-    return next((r for r in roots if abs(complex(r.subs(q, value.subs(x, middle)) - middle)) < 1e-9), None)

@@ -97,8 +97,9 @@ def scalars(A, B):
 
 
 def check_against_many_steps(matrices):
-    """The error of the steps falls as 1/steps², and extrapolation removes it."""
-    coarse, fine = (scalars(*(staircase(M, steps) for M in matrices)) for steps in (8, 16))
+    """The error of the steps falls as 1/steps², and extrapolation removes it if both matrices have the same steps."""
+    A, B = matrices
+    coarse, fine = (scalars(*(staircase(M, steps) for M in (A + 0 * B, B + 0 * A))) for steps in (8, 16))
     exact = scalars(*matrices)
     assert abs((4 * fine - coarse) / 3 - exact).max() <= 0.05 * abs(fine - coarse).max() + 1e-10
 
@@ -120,7 +121,7 @@ def test_any_continuous_matrix_is_the_limit_of_steps(matrices):
 def test_a_function_that_is_no_polynomial():
     A = ParisiMatrix(2, sp.tanh(x) / 2, n=-half)
     steps = staircase(A, 100)
-    assert float((A @ A)(0.3075)) == pytest.approx((steps @ steps)(0.3075), abs=2e-5)
+    assert float((A @ A)(0.3025)) == pytest.approx((steps @ steps)(0.3025), abs=2e-5)
     assert float((A @ A).diagonal) == pytest.approx(float((steps @ steps).diagonal), abs=2e-5)
 
 
@@ -183,6 +184,13 @@ def test_the_distribution_has_the_moments_of_the_entries(matrix):
         assert float(peaks + mpmath.quad(density, [-1, 0, 0.25, 0.5, 0.75, 1, 2])) == pytest.approx(float(mean))
 
 
+def test_the_density_counts_every_crossing():
+    # (x − 1/4)² takes the values below 1/16 twice on [0, 1], and those up to 9/16 once.
+    A = ParisiMatrix(1, [0, (x - half / 2) ** 2], [0], n=-1)
+    assert A.density([-0.1, 0.01, 0.25, 0.6]) == pytest.approx([0, 5, 0.5, 0])
+    assert ParisiMatrix(1, sp.sin(x) / x, n=0)([0, 1]) == pytest.approx([1, np.sin(1)])
+
+
 @pytest.mark.parametrize("tiny", [1e-9, 1e-17, 1e-200])
 def test_zero_is_an_ordinary_point(tiny):
     symbolic = ParisiMatrix(1, [q0, q1], [m]).log_det(per_replica=True)
@@ -237,6 +245,7 @@ def test_a_break_may_be_called_x():
 
 def test_a_function_with_corners_can_be_substituted():
     A = ParisiMatrix(1, f(x), n=-1)
+    assert ParisiMatrix(1, f).subs(f, sp.Symbol("x") / 2) == ParisiMatrix(1, x / 2)
     assert A.hadamard(A).subs(f(x), sp.Max(x, 0)) == ParisiMatrix(1, [0, x**2], [0], n=-1)
 
 

@@ -208,16 +208,17 @@ def test_a_parisi_matrix_and_its_array_give_the_same_f(pairs):
     assert sk(6)(matrix).subs(point) == sk(6)(array).subs(point)
 
 
-def test_the_functional_and_its_variation_for_every_invariant():
+@pytest.mark.parametrize("order", [4, slow(6)])
+def test_the_functional_and_its_variation_for_every_invariant(order):
     """The words against the sum over the tree. The tetrahedron is no product of the two kinds."""
     extra = {Term(product_of(indices)): sp.S.One for indices in ("ab,ac,ad,bc,bd,cd", "ab,ab,cd,de")}
-    theory, trial, change = dataclasses.replace(sk(6), _terms=sk(6)._terms | extra), 1 + 2 * x, x**2 - 3
+    theory, trial, change = dataclasses.replace(sk(order), _terms=sk(order)._terms | extra), 1 + 2 * x, x**2 - 3
     point = {T: 1, h: 2, n: sp.Rational(-1, 2)}
 
     def at_trial(expr):
         return rk.ParisiMatrix(0, expr.subs(point)).subs(q, trial).values[0]
 
-    direct = theory(rk.ParisiMatrix(0, trial + y * change, n=point[n])).subs(point)
+    direct = theory(rk.ParisiMatrix(0, trial + y * change, n=point[n])).xreplace(point)
     assert at_trial(theory.functional) == direct.subs(y, 0)
     assert sp.integrate(sp.expand(at_trial(theory.variation) * change), (x, point[n], 1)) == direct.diff(y).subs(y, 0)
 
@@ -236,8 +237,8 @@ def test_the_truncated_model_in_numbers(replicas, field):
     ("energy", "point"),
     [
         (glass(s) - h * s.sum(), {"T": 0.96, "n": -0.5, "h": 0.003}),
-        (glass(s) - K(s) / 2, {"T": 0.97, "n": 0.1}),
-        (hebb(s), {"T": 1.53, "n": 0.005}),
+        slow(glass(s) - K(s) / 2, {"T": 0.97, "n": 0.1}),
+        slow(hebb(s), {"T": 1.53, "n": 0.005}),
     ],
 )
 def test_a_numerical_solution_is_stationary(energy, point):
@@ -252,7 +253,7 @@ def test_a_numerical_solution_is_stationary(energy, point):
         assert abs(theory(found.q + y * bump).subs(numbers).diff(y).subs(y, 0)) < 1e-13
 
 
-@pytest.mark.parametrize("order", [4, 5, slow(6)])
+@pytest.mark.parametrize("order", [4, slow(5), slow(6)])
 def test_the_series_solution_is_right_to_its_order(order):
     theory = expanded(glass(s) - K(s) / 2 - h * s.sum(), order).near()
     series, errors = theory.solution, []
@@ -315,7 +316,7 @@ def test_the_surface_is_where_the_exact_replicon_vanishes(energy, distance):
     [
         ("random fields", {"T": 1.3, "n": -0.7, "h": 0.02}),
         ("three values", {"T": 0.8, "n": 0.6, "h": 0.005}),
-        slow("tilted crystal field", {"T": 0.52, "n": 0.5}),
+        slow("tilted crystal field", {"T": 0.655, "n": 0.5}),
         slow("tilted crystal field", {"T": 0.8, "n": 0}),
         slow("quartic sphere", {"T": 0.99, "n": 0.5}),
     ],

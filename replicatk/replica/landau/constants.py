@@ -12,6 +12,7 @@ from replicatk.language.symbols import n
 from replicatk.replica.landau.line import LineIntegral
 
 Numbers = dict[sp.Expr, sp.Expr]
+_ITERATIONS = 5
 
 
 @dataclass(frozen=True)
@@ -36,8 +37,8 @@ class Constants:
         stable = [numbers for numbers in found if self._is_stable(numbers)]
         if not stable:
             raise NoSolution(
-                "there is no stable paramagnet to expand about here: another order parameter than Q has become critical, "
-                "as in a ferromagnet or a retrieval phase. Go to a higher temperature, or use rk.solve()."
+                "there is no stable paramagnet to expand about here: an order parameter other than Q has "
+                "become critical, as in a ferromagnet. Go to a higher temperature, or use rk.solve()."
             )
         return min(stable, key=lambda numbers: value(self.free_energy, numbers))
 
@@ -60,9 +61,11 @@ class Constants:
 
         if not self.unknowns:
             return np.array([])
-        # One step of the iteration moves a guess off the edge of its range.
-        moved = np.array(start) - residual(np.array(start)) * [left != 1 for left in self.equations] / 2
-        found = optimize.root(residual, np.where(np.isfinite(moved), moved, start), tol=1e-13, options={"factor": 0.3})
+        # The iteration leads to the stable solution in whose basin the guess lies.
+        guess = np.array(start)
+        for _ in range(_ITERATIONS):
+            guess -= np.nan_to_num(residual(guess)) * [left != 1 for left in self.equations] / 2
+        found = optimize.root(residual, guess, tol=1e-13, options={"factor": 0.3})
         return found.x if np.abs(found.fun).max() < 1e-11 else None
 
     def _is_stable(self, numbers: Numbers) -> bool:

@@ -146,7 +146,7 @@ class Landau(Printable):
         mass = sp.Add(*(c for term, c in self._terms.items() if term.product == _SQUARE and not term.fields))
         if mass == 0:
             raise UnsupportedModel(
-                "f has no term Tr Q², so Q = 0 never turns unstable and any transition is discontinuous. Use rk.solve()."
+                "f has no term Tr Q², so Q = 0 stays stable and any transition is discontinuous. Use rk.solve()."
             )
         return mass
 
@@ -265,7 +265,7 @@ class Landau(Printable):
         return sp.Eq(sp.Add(*(monomial * factored(c) for monomial, c in parts)), 0, evaluate=False)
 
     def solve(self, params: Any = None, **point: Any) -> LandauSolution:
-        """The stationary point of this polynomial that grows out of Q = 0, for numbers `T` or `tau`, `n` and the rest."""
+        """The stationary point of this polynomial that grows out of Q = 0, at numbers for `T` or `tau` and the rest."""
         known = [T, n, *self._own, *[self.tau] * (self._origin is not None)]
         given = {n: 0.0} | {x: checked(x, number) for x, number in match(known, point, params).items()}
         if self._origin is not None and (T in given) == (self.tau in given):
@@ -293,7 +293,7 @@ class Landau(Printable):
         total = (r" \\ &\quad " if is_latex else "\n    ").join([terms[0], *signed])
         rows = [("f", Verbatim(total)), *((printer._print(x), expr) for x, expr in self.definitions.items())]
         return aligned(
-            rows + [(printer._print(self.tau), self._origin - T)] if self._origin is not None else rows, printer
+            [*rows, (printer._print(self.tau), self._origin - T)] if self._origin is not None else rows, printer
         )
 
 

@@ -54,7 +54,7 @@ def _product(first: _Tail, second: _Tail) -> _Tail:
 @functools.lru_cache(maxsize=1 << 12)
 def _block(edges: Edges, group: Group) -> _Tail:
     """W(x) of `parisi_trees` for a zero diagonal. Integrals that hold no q are done."""
-    terms = [((0, ()), sp.Integer(edges_within(edges, group) == 0))]
+    terms: list[tuple[tuple[int, Word], sp.Expr]] = [((0, ()), sp.Integer(edges_within(edges, group) == 0))]
     for split in splits(edges, group):
         for (power, word), c in functools.reduce(_product, (_block(edges, g) for g in split.groups)).items():
             a, c = power + len(split.groups) - 2, -split.rate * c

@@ -144,8 +144,8 @@ def linked_clusters(size: int) -> Series:
     for left in range(size):
         for (one, c), (other, d) in itertools.product(*(linked_clusters(k).items() for k in (left, size - 1 - left))):
             both, first = one.beside(other), len(one.marks)
-            pairs = itertools.product(range(first), range(first, len(both.marks)))
-            terms += [(both._replace(edges=(*both.edges, pair)), c * d / (2 * size)) for pair in pairs]
+            links = itertools.product(range(first), range(first, len(both.marks)))
+            terms += [(both._replace(edges=(*both.edges, link)), c * d / (2 * size)) for link in links]
     return collected(terms)
 
 

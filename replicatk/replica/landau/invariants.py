@@ -47,7 +47,7 @@ class Invariant(Leaf):
         if is_latex:
             product = " ".join(f"Q_{{{pair}}}" + f"^{{{k}}}" * (k > 1) for pair, k in factors.items())
             return rf"\left[\sum_{{{''.join(sorted(letters))}}} {product}\right]"
-        return "Sum(" + "*".join(f"Q[{a}, {b}]" + f"**{k}" * (k > 1) for (a, b), k in factors.items()) + ")"
+        return "Sum(" + "*".join(f"Q[{p[0]}, {p[1]}]" + f"**{k}" * (k > 1) for p, k in factors.items()) + ")"
 
     _sympystr = _latex = _shown
 

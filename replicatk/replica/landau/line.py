@@ -34,6 +34,8 @@ class LineIntegral(Leaf):
     def number(self) -> sp.Expr:
         """To double precision, or NaN if it does not converge."""
         u, body = self.variable, self.body
+        if body.has(sp.nan, sp.zoo):
+            return sp.nan
         corners = {float(root) for argument in corner_arguments(body) for root in sp.solve(argument, u) if root.is_real}
         points = [-np.inf, *sorted({0, *corners}), np.inf]
         function = sp.lambdify(u, body, ["scipy", "numpy"], dummify=True)

@@ -80,7 +80,7 @@ class Stationary:
         equation = self._symmetric(self._first)
         if equation(0) == 0 and equation.deriv()(0) <= 0:
             return 0.0
-        roots = [root.real for root in equation.roots() if root.imag == 0 and root.real > 0]
+        roots = [root.real for root in map(complex, equation.roots()) if root.imag == 0 and root.real > 0]
         if equation(0) < 0 or not roots:
             raise NoSolution(f"this Landau polynomial has no stationary point with a small q > 0. {_TOO_FAR}")
         root = min(roots)
@@ -123,7 +123,7 @@ class Stationary:
         x, kind = _between(self._n, self._n), "replica symmetric" if q0 else "paramagnet"
         matrix = ParisiMatrix(diagonal, q0, n=self._n)
         replicon = -self._symmetric(self._second)
-        if replicon(q0) < -1e-13 * Polynomial(abs(replicon.coef))(q0):
+        if replicon(q0) < -1e-13 * Polynomial(np.abs(replicon.coef))(q0):
             q0 = self._lower_plateau(q1)
             x, q1 = self._rising(q0, q1)
             kind, matrix = self._matrix(x, q0, q1, diagonal)

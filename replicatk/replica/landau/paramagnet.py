@@ -12,7 +12,7 @@ from replicatk.language.symbols import parameters_of
 from replicatk.replica.landau.cumulants import Names, pattern_cumulants
 from replicatk.replica.landau.sites import Site
 from replicatk.replica.symmetric import per_replica
-from replicatk.replica.theory import BETA, PatternTerm, Theory
+from replicatk.replica.theory import PatternTerm, Theory
 from replicatk.semantics.hamiltonian import OrderSymbol
 
 
@@ -105,13 +105,14 @@ class Paramagnet:
 
     @property
     def starts(self) -> list[list[sp.Expr]]:
-        """Guesses for the `unknowns`: their values when every spin has the same size."""
+        """Guesses for the `unknowns`: their values when the spins have all sizes alike, or mostly one."""
         h, even = self.theory.hamiltonian, [x for x in self.locals if not x.is_odd][: len(self.unknowns)]
         ones = dict.fromkeys(h.entries, sp.S.One)
-        return [
-            [sp.S.One if x.symbol is None else x.function.xreplace({h.spin: size, **ones}) for x in even]
-            for size in {abs(value) for value in h.spins.values} or [sp.S.One]
-        ]
+        sizes = sorted({abs(value) for value in h.spins.values}, key=str) or [sp.S.One]
+        functions = [sp.S.One if x.symbol is None else x.function.xreplace(ones) for x in even]
+        pure = [[g.xreplace({h.spin: size}) for g in functions] for size in sizes]
+        mean = [sp.Add(*column) / len(pure) for column in zip(*pure, strict=True)]
+        return [mean, *([(9 * x + y) / 10 for x, y in zip(row, mean, strict=True)] for row in pure if row != mean)]
 
     @functools.cached_property
     def hessians(self) -> tuple[sp.Matrix, sp.Matrix, sp.Matrix]:
@@ -133,8 +134,8 @@ def _require_symmetry(theory: Theory) -> None:
         )
     if set(h.spins.values) != {-value for value in h.spins.values}:
         raise UnsupportedModel(
-            f"spins with the values {h.spins.values} have a mean that is not 0, so Q is never small and f has no Landau "
-            "expansion. Use values that are symmetric about 0, or rk.solve()."
+            f"spins with the values {h.spins.values} have a mean that is not 0, so Q is never small and f has no "
+            "Landau expansion. Use values that are symmetric about 0, or rk.solve()."
         )
     for potential in (p for p in theory.potentials if not _is_even(p.potential, p.field)):
         raise UnsupportedModel(

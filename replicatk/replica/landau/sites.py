@@ -41,8 +41,8 @@ class Site:
         listed = [entry for entry in h.entries if inside.has(entry)]
         for entry in (entry for entry in listed if not h.entries[entry].values):
             raise UnsupportedModel(
-                f"the Gaussian disorder `{entry}` changes the weight of a spin even at Q = 0, so the Landau coefficients "
-                "are not its cumulants. Give it a few `values=`, or use rk.solve()."
+                f"the Gaussian disorder `{entry}` changes the weight of a spin even at Q = 0, so the Landau "
+                "coefficients are not its cumulants. Give it a few `values=`, or use rk.solve()."
             )
         if (count := sp.prod(len(h.entries[entry].values) for entry in listed)) > MAX_KINDS:
             raise TooLarge(f"the paramagnet has {count} kinds of site, and the limit is {MAX_KINDS}. Use fewer values.")
@@ -56,7 +56,8 @@ class Site:
         return [dict(zip(entries, choice, strict=True)) for choice in values]
 
     def _kinds(self, exponent: sp.Expr, choices: list[dict[Variable, sp.Expr]]) -> list[Kind]:
-        s, kinds = self._h.spin, []
+        s = self._h.spin
+        kinds: list[Kind] = []
         weights = [Weight(exponent.xreplace(choice), s, self._h.spins.values, self._names) for choice in choices]
         for choice, weight in zip(choices, weights, strict=True):
             share = 1 / sp.Add(*(sp.exp(n * (other.log_total - weight.log_total)) for other in weights))
