@@ -38,8 +38,16 @@ def substituted(expr: sp.Expr, x: sp.Symbol, point: sp.Expr) -> sp.Expr:
     )
 
 
+def _is_elementary(monomial: sp.Expr, x: sp.Symbol) -> bool:
+    """A low power of a function without poles, whose argument is linear in x."""
+    base, power = monomial.args if monomial.is_Pow else (monomial, 1)
+    if not isinstance(base, sp.exp | sp.sin | sp.cos | sp.sinh | sp.cosh | sp.tanh) or power not in (1, 2, 3):
+        return False
+    return bool((slope := base.args[0].diff(x)).is_Rational and slope != 0)
+
+
 def integral(expr: sp.Expr, x: sp.Symbol, start: sp.Expr, end: sp.Expr) -> sp.Expr:
-    """Powers of x are integrated. The rest stays an `Integral`, because `sympy.integrate` may never return."""
+    """Elementary terms are integrated. The rest stays an `Integral`, because `sympy.integrate` may never return."""
     if x not in expr.free_symbols or (end - start).is_zero:
         return expr * (end - start)
     closed, rest = [], []
@@ -47,6 +55,9 @@ def integral(expr: sp.Expr, x: sp.Symbol, start: sp.Expr, end: sp.Expr) -> sp.Ex
         factor, power = monomial.as_coeff_exponent(x)
         if factor == 1 and power.is_nonnegative:
             closed.append(c * (end ** (power + 1) - start ** (power + 1)) / (power + 1))
+        elif _is_elementary(monomial, x):
+            primitive = sp.integrate(monomial, x)
+            closed.append(c * (primitive.subs(x, end) - primitive.subs(x, start)))
         else:
             rest.append((c, monomial))
     if rest and not expr.has(AppliedUndef):  # the terms may diverge one by one

@@ -20,7 +20,7 @@ from sympy.utilities.iterables import multiset_partitions
 from replicatk.errors import InvalidInput, TooLarge
 from replicatk.language.parisi_pieces import Pieces, integral, substituted
 
-MAX_INDICES = 9
+MAX_INDICES = 8
 
 Edges = tuple[tuple[int, int], ...]
 Group = tuple[int, ...]

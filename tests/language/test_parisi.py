@@ -118,8 +118,9 @@ def test_any_continuous_matrix_is_the_limit_of_steps(matrices):
     check_against_many_steps(matrices)
 
 
-def test_a_function_that_is_no_polynomial():
-    A = ParisiMatrix(2, sp.tanh(x) / 2, n=-half)
+@pytest.mark.parametrize("function", [sp.tanh, sp.atan])
+def test_a_function_that_is_no_polynomial(function):
+    A = ParisiMatrix(2, function(x) / 2, n=-half)
     steps = staircase(A, 100)
     assert float((A @ A)(0.3025)) == pytest.approx((steps @ steps)(0.3025), abs=2e-5)
     assert float((A @ A).diagonal) == pytest.approx(float((steps @ steps).diagonal), abs=2e-5)

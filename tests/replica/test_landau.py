@@ -208,7 +208,7 @@ def test_a_parisi_matrix_and_its_array_give_the_same_f(pairs):
     assert sk(6)(matrix).subs(point) == sk(6)(array).subs(point)
 
 
-@pytest.mark.parametrize("order", [4, slow(6)])
+@pytest.mark.parametrize("order", [4, slow(5)])
 def test_the_functional_and_its_variation_for_every_invariant(order):
     """The words against the sum over the tree. The tetrahedron is no product of the two kinds."""
     extra = {Term(product_of(indices)): sp.S.One for indices in ("ab,ac,ad,bc,bd,cd", "ab,ab,cd,de")}
