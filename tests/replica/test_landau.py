@@ -72,7 +72,7 @@ MODELS = {
     ),
     "sphere": (
         glass(sphere) - K(sphere) - h * sphere.sum(),
-        lambda h: Model(lambda q: q**2 / 2 + q**3 / 8, None, lambda d, M: -h * M, [spin]),
+        lambda h: Model(lambda q: q**2 / 2 + q**3 / 8, None, lambda d, M: -h * M, [spin], grid=np.arange(-19, 20) / 2),
     ),
     "quartic sphere": (
         glass(sphere) + sphere.map(lambda v: v**4).sum() / 5,
@@ -118,9 +118,12 @@ MODELS = {
         lambda h: Model(lambda q: 0 * q, (-1, 0, 1), lambda d: -d, load=0.8, potential=lambda u: 2 * np.cos(u)),
     ),
     "tilted crystal field": (
-        glass(three) + 2 * coin @ squares(three),
+        glass(three) + 4 * coin @ squares(three) + 20 * (three @ three / N - 0.45) ** 2 * N,
         lambda h: Model(
-            values=(-1, 0, 1), energy=lambda d, w: 2 * w, functions=[lambda s, a, b: a * s**2], tilted=equally(0, 1)
+            values=(-1, 0, 1),
+            energy=lambda d, w: 4 * w + 20 * (d - 0.45) ** 2,
+            functions=[lambda s, a, b: a * s**2],
+            tilted=equally(0, 1),
         ),
     ),
     "frozen crystal field": (
@@ -162,11 +165,14 @@ def test_the_error_is_of_the_next_order(name, order, field_order):
     theory, size = expanded(energy, order, field_order), 3 if name in LARGE else 4
     shape = np.triu(np.random.default_rng(1).uniform(0.3, 1, (size, size)), 1)
     errors = []
-    for scale in np.array([1, 0.5]) * {4: 0.02, 5: 0.02, 6: 0.04, 8: 0.1}[order]:
+    for scale in {4: [0.02, 0.01, 0.005], 5: [0.02, 0.01], 6: [0.04, 0.02], 8: [0.1, 0.05]}[order]:
         overlaps, field = scale * (shape + shape.T), 0.7 * scale ** (field_order / 2)
         numbers = theory._constants.at({T: sp.Rational(3, 2), n: sp.Integer(size), h: sp.Float(field)})
         errors.append(value(theory(overlaps), numbers) - model(field).free_energy(overlaps, 1.5))
     assert 1e-15 < abs(errors[1]) < abs(errors[0]) / 2 ** (order + 0.75)
+    if order == 4:  # without the fifth order, which could hide a small mistake in the fourth
+        first, second = (errors[k] - 32 * errors[k + 1] for k in (0, 1))
+        assert abs(second) < abs(first) / 2**5.5 + 3e-14
 
 
 @functools.cache
@@ -312,17 +318,16 @@ def test_the_surface_is_where_the_exact_replicon_vanishes(energy, distance):
 
 
 @pytest.mark.parametrize(
-    ("name", "point"),
+    ("energy", "point"),
     [
-        ("random fields", {"T": 1.3, "n": -0.7, "h": 0.02}),
-        ("three values", {"T": 0.8, "n": 0.6, "h": 0.005}),
-        slow("tilted crystal field", {"T": 0.655, "n": 0.5}),
-        slow("tilted crystal field", {"T": 0.8, "n": 0}),
-        slow("quartic sphere", {"T": 0.99, "n": 0.5}),
+        (MODELS["random fields"][0], {"T": 1.3, "n": -0.7, "h": 0.02}),
+        (MODELS["three values"][0], {"T": 0.8, "n": 0.6, "h": 0.005}),
+        slow(glass(three) + 2 * coin @ squares(three), {"T": 0.655, "n": 0.5}),
+        slow(glass(three) + 2 * coin @ squares(three), {"T": 0.8, "n": 0}),
+        slow(MODELS["quartic sphere"][0], {"T": 0.99, "n": 0.5}),
     ],
 )
-def test_it_meets_the_exact_theory_at_any_n(name, point):
-    energy = MODELS[name][0]
+def test_it_meets_the_exact_theory_at_any_n(energy, point):
     found, exact = (
         expanded(energy, 4, 2).solve(**point),
         rk.solve(rk.replicate(rk.Hamiltonian(energy)).ansatz(), **point),
