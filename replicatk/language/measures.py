@@ -14,6 +14,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
@@ -50,6 +51,11 @@ class LogRatio(sp.Function):
         if x == 0 or y == 0:
             return y
         return -sp.log(1 - x * y) / x if x.is_number else None
+
+    @staticmethod
+    def _imp_(x: Any, y: Any) -> Any:
+        """For `sympy.lambdify`."""
+        return np.where(x == 0, y, -np.log1p(-x * y) / np.where(x == 0, 1, x))[()]
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         x, y = self.args

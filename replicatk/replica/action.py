@@ -20,6 +20,7 @@ from replicatk.language.printing import Printable
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, as_scalar, declared, with_exact_decimals
 from replicatk.language.text import latex_name
 from replicatk.replica.broken import MAX_STEPS, Broken
+from replicatk.replica.landau.expansion import Landau, landau
 from replicatk.replica.nodes import ReplicaSum, Replicated, TracePower, a, b
 from replicatk.replica.symmetric import ReplicaSymmetric
 from replicatk.replica.theory import BETA, Theory
@@ -113,6 +114,10 @@ class ReplicaAction(Printable):
         fixed = [x if x is None else with_exact_decimals(as_scalar(x, "a break")) for x in given]
         check_names(sp.Tuple(self.hamiltonian.expr, *(x for x in fixed if x is not None)))
         return Broken(self.theory, fixed) if steps else self.symmetric
+
+    def landau(self, order: int = 4, field_order: int | None = None) -> Landau:
+        """f[Q] up to Q^order, as a sum of invariants. The square of a field counts as Q^field_order."""
+        return landau(self.theory, order, field_order)
 
     @functools.cached_property
     def symmetric(self) -> ReplicaSymmetric:

@@ -29,8 +29,10 @@ def test_derivation(benchmark, name):
         sp.core.cache.clear_cache()
         measures.derivative.cache_clear()
 
-    system = benchmark.pedantic(lambda: SaddleSystem(symmetric(getattr(rk.models, name)())), setup=forget, rounds=3)
-    assert system.unknowns
+    def derive():
+        return SaddleSystem(symmetric(getattr(rk.models, name)())).equations
+
+    assert benchmark.pedantic(derive, setup=forget, rounds=3).size > 2
 
 
 @pytest.mark.benchmark(group="warm solve")

@@ -50,12 +50,26 @@ class Levels(NamedTuple):
     # 1 if ψ′ jumps, so that the innermost mean of ψ″² is infinite.
     jumps: np.ndarray
 
-    value = property(lambda self: self.means[:, 0])
-    curvature = property(lambda self: self.means[:, 2])
-    functions = property(lambda self: self.means[:, 3:])
-    # These leave out the first level, which holds all replicas.
-    by_tilt = property(lambda self: self.squares[:, 1:, 0])
-    overlaps = property(lambda self: self.squares[:, 1:, 1])
+    @property
+    def value(self) -> np.ndarray:
+        return self.means[:, 0]
+
+    @property
+    def curvature(self) -> np.ndarray:
+        return self.means[:, 2]
+
+    @property
+    def functions(self) -> np.ndarray:
+        return self.means[:, 3:]
+
+    @property
+    def by_tilt(self) -> np.ndarray:
+        """Like the two below, it leaves out the first level, which holds all replicas."""
+        return self.squares[:, 1:, 0]
+
+    @property
+    def overlaps(self) -> np.ndarray:
+        return self.squares[:, 1:, 1]
 
     @property
     def curvature_squares(self) -> np.ndarray:

@@ -198,8 +198,8 @@ class Evaluation:
         found = {"q": self.q, "q_diag": self.q_diag, "chi": self.chi, "beta_x": self.y[:, 1:]}
         members, variances = self.landscape.theory.hamiltonian.averages, evaluated(self.landscape.variances, self.p)
         for k, member in enumerate(members):
-            family = [j for j, other in enumerate(members) if other.name == member.name]
-            found[member.name] = self.averages[:, k if member.position is None else family]
+            places = [j for j, other in enumerate(members) if other.name == member.name]
+            found[member.name] = self.averages[:, k if member.position is None else places]
         for family, variance, levels in zip(self.landscape.tree.families, variances.T, self.patterns, strict=True):
             found[family.name] = variance[:, None] * levels.squares[:, 1:, 3]
         return found | self._thermal()

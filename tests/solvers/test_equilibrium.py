@@ -1,0 +1,208 @@
+"""`rk.solve(H)`, and the transitions between its kinds of solution."""
+
+import numpy as np
+import pytest
+import sympy as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.integrate import quad
+from scipy.optimize import brentq, minimize
+
+import replicatk as rk
+from replicatk import N
+from tests.replica_reference import SK_GROUND_STATE
+from tests.statics import RETRIEVAL, symmetric
+
+models = rk.models
+SK, ISING_3, SPHERE_3 = models.sherrington_kirkpatrick(), models.p_spin(3), models.p_spin(3, spherical=True)
+s, sphere, (a, h) = rk.Spins("s"), rk.SphericalSpins("s"), sp.symbols("a h", real=True)
+MIXED = rk.Hamiltonian(-rk.RandomTensor("J", 2)(sphere) - a * rk.RandomTensor("K", 4)(sphere) - h * sphere.sum())
+
+
+def test_a_negative_n_leaves_the_free_energy_and_adds_a_peak_at_zero():
+    """DFM eqs. 36 and 38."""
+    quenched, tilted = (rk.solve(SK, T=0.5, h=0, n=n) for n in (0, -0.5))
+    assert (quenched.kind, tilted.kind, tilted.stable) == ("continuous", "continuous", True)
+    assert quenched.f == pytest.approx(-0.7911776, abs=5e-8)
+    for name in ("f", "energy"):
+        assert abs(quenched[name] - tilted[name]) <= quenched.errors[name] + tilted.errors[name] < 1e-6
+    assert tilted.q_at([-0.5, -0.2, 0]).tolist() == [0, 0, 0]
+    assert tilted.moment(2) == pytest.approx(quenched.moment(2) / 1.5, abs=1e-5)
+
+
+def test_the_ground_state():
+    solution = rk.solve(SK, T=0, h=0, tol=1e-7)
+    assert abs(solution.f - SK_GROUND_STATE) <= solution.error <= 1e-7
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [0, -1])
+def test_the_ground_state_to_all_published_digits(n):
+    assert rk.solve(SK, T=0, h=0, n=n, tol=1e-9).f == pytest.approx(SK_GROUND_STATE, abs=3e-10)
+
+
+@pytest.mark.parametrize("tol", [1e-5, 1e-7, 1e-10])
+@pytest.mark.parametrize(("T", "field"), [(0, 0), (0, 0.02), (0.3, 0), (0.1, 0.01)])
+def test_the_error_of_a_continuous_solution_holds(T, field, tol):
+    """With C″^(−1/2) concave, a spherical model has x(q) = T C‴/(2 C″^(3/2)) between two overlaps."""
+    C = np.polynomial.Polynomial([0, 0, 1 / 2, 0, 0.25**2 / 2])
+    slope, bend = C.deriv(), C.deriv(2)
+    low = brentq(lambda q: q * bend(q) - slope(q) - field**2, 0, 1, xtol=1e-15) if field else 0
+    high = brentq(lambda q: (1 - q) ** 2 * bend(q) - T**2, 0.1, 1, xtol=1e-15)
+    # The functional of Crisanti and Sommers, in which ∫ from q to 1 of x is T/√C″(q) on the continuous part.
+    paramagnet = (C(1) - C(high) - slope(high) * (1 - high)) / T + T * np.log(1 - high) if T else 0
+    middle = quad(lambda q: 2 * bend(q) ** 0.5, low, high, epsabs=1e-14)[0]
+    f = -(paramagnet + middle + (slope(low) + field**2) / bend(low) ** 0.5 + low * bend(low) ** 0.5) / 2
+    solution = rk.solve(MIXED, T=T, a=0.25, h=field, tol=tol)
+    assert solution.kind == "continuous"
+    assert abs(solution.f - f) <= solution.error <= tol * max(1, abs(f))
+    assert abs(solution.magnetization - field / bend(low) ** 0.5) <= solution.errors["magnetization"]
+    assert (np.abs(solution.q[[0, -1]] - [low, high]) <= solution.errors["q"][[0, -1]]).all()
+
+
+def test_two_steps_and_no_more():
+    """A 3 + 16 spherical model at T = 0, against a direct search in the functional of Crisanti and Sommers."""
+    C = np.polynomial.Polynomial([0, 0, 0, 1 / 2, *[0] * 12, 0.42**2 / 2])
+
+    def energy(point):
+        chi, q, low, high = point
+        inner = chi + high * (1 - q)
+        outer = inner + low * q
+        couplings = chi * C.deriv()(1) + high * (C(1) - C(q)) + low * C(q)
+        return (couplings + np.log(inner / chi) / high + np.log(outer / inner) / low) / 2
+
+    best = minimize(energy, [0.3, 0.8, 1.2, 1.8], method="Nelder-Mead", options={"xatol": 1e-8, "fatol": 1e-15})
+    solution = rk.solve(rk.Hamiltonian(-rk.RandomTensor("J", 3)(sphere) - 0.42 * rk.RandomTensor("K", 16)(sphere)), T=0)
+    assert (solution.kind, solution.stable) == ("2-step", True)
+    assert solution.f == pytest.approx(-best.fun, abs=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("T", "kind"),
+    [(0.7, "replica symmetric"), (0.65139, "replica symmetric"), (0.65138, "one-step"), (0.3, "one-step")],
+)
+def test_one_step_takes_over_from_a_stable_paramagnet(T, kind):
+    solution, paramagnet = rk.solve(ISING_3, T=T, h=0), -1 / (4 * T) - T * np.log(2)
+    assert (solution.kind, solution.stable) == (kind, True)
+    assert solution.f > paramagnet + 1e-12 if solution.steps else solution.f == pytest.approx(paramagnet, abs=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("n", "f"), [(-1, -0.832554611158), (0.5, -0.832554611158), (0.8, -0.84657359028), (2, -1.38862943611)]
+)
+def test_many_spins_in_a_coupling_give_the_random_energy_model(n, f):
+    assert rk.solve(models.p_spin(40), T=0.4, h=0, n=n).f == pytest.approx(f, abs=1e-10)
+
+
+@settings(max_examples=10)
+@given(
+    st.sampled_from([SK, SPHERE_3]),
+    st.floats(0.35, 1.1),
+    st.sampled_from([0, 0.1, 0.5]),
+    st.floats(-2, 1.5),
+    st.floats(0.01, 1),
+)
+def test_f_does_not_rise_with_n_and_is_never_an_unstable_symmetric_value(hamiltonian, T, h, n, step):
+    first, second = (rk.solve(hamiltonian, T=T, h=h, n=x, tol=1e-6) for x in (n, n + step))
+    assert second.f <= first.f + first.error + second.error
+    assert first.stable
+    assert rk.solve(symmetric(hamiltonian), T=T, h=h, n=n).stable or first.kind != "replica symmetric"
+
+
+def test_a_symmetric_equilibrium_is_the_symmetric_solution():
+    point = {"T": 1.5, "n": -1, "h": 0.5}
+    assert rk.solve(SK, **point).values == rk.solve(symmetric(SK), **point).values
+
+
+@pytest.mark.parametrize("distance", [1e-2, 1e-4, 1e-7])
+def test_just_below_the_critical_temperature(distance):
+    solution, symmetric_ = (rk.solve(x, T=1 - distance, h=0) for x in (SK, symmetric(SK)))
+    assert solution.kind == "continuous"
+    assert solution.f == pytest.approx(symmetric_.f, abs=distance**5 + 1e-13)
+
+
+def test_order_that_only_the_broken_solution_has():
+    """The susceptibility of the SK glass is 1, so it orders at J0 = 1. Replica symmetry puts that at 1.2."""
+    point, H = {"T": 0.3, "h": 0, "sigma": 0, "J0": 1.1}, models.random_field_sk()
+    assert rk.solve(symmetric(H), **point).magnetization == 0
+    ordered, glass = rk.solve(H, tol=1e-6, **point), rk.solve(SK, T=0.3, h=0, tol=1e-6)
+    assert ordered.magnetization > 0.2
+    assert ordered.f < glass.f - 1e-3
+    assert rk.solve(H, tol=1e-6, near={"magnetization": -1}, **point).magnetization == pytest.approx(
+        -ordered.magnetization
+    )
+    with pytest.raises(rk.NoSolution, match="longitudinal"):
+        rk.solve(H, tol=1e-6, near={"magnetization": 0}, **point)
+
+
+def test_a_ferromagnet_that_replica_symmetry_ranks_wrongly():
+    H = rk.Hamiltonian(-rk.RandomTensor("K", 3)(s) - 0.78 * N * (s.sum() / N) ** 3)
+    assert rk.solve(symmetric(H), T=0.3).magnetization == 0
+    solution = rk.solve(H, T=0.3, tol=1e-6)
+    assert solution.magnetization > 0.8
+    assert solution.f < rk.solve(ISING_3, T=0.3, h=0).f - 1e-3
+
+
+def test_replicas_that_would_order_in_different_directions_are_refused():
+    with pytest.raises(rk.NoSolution, match="anomalous"):
+        rk.solve(models.random_field_sk(), T=0.3, n=-1, J0=1.5, h=0, sigma=0.3, tol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("hamiltonian", "kind", "T", "q", "x"),
+    [
+        (ISING_3, "static", 0.651385226936, 0.813517576086, 1),
+        (ISING_3, "dynamic", 0.681598040576, 0.643143605041, 1),
+        (ISING_3, "gardner", 0.24026003638, 0.968693163088, 0.32855552559),
+        (SPHERE_3, "static", 0.586053972417, 0.645007451335, 1),
+        (SPHERE_3, "dynamic", 0.612372435696, 0.5, 1),
+    ],
+)
+def test_glass_transitions(hamiltonian, kind, T, q, x):
+    found = rk.transition(hamiltonian, kind, vary="T", between=(0.15, 0.9), h=0)
+    assert found.parameters["T"] == pytest.approx(T, abs=1e-10)
+    assert [*found.q, *found.x] == pytest.approx([0, q, x], abs=1e-8)
+
+
+def test_a_continuous_glass_transition_is_where_the_replicon_vanishes():
+    for kind in ("static", "dynamic", "replicon"):
+        assert rk.transition(SK, kind, vary="T", between=(0.3, 0.9), h=0.5).parameters["T"] == pytest.approx(
+            0.535104943115
+        )
+    with pytest.raises(rk.NoSolution, match="no gardner"):
+        rk.transition(SPHERE_3, "gardner", vary="T", between=(0.2, 0.9), h=0)
+
+
+def test_a_diagram_of_glass_transitions():
+    """Equal couplings, scaled by a, scale each temperature by a."""
+    H = rk.Hamiltonian(-a * rk.RandomTensor("K", 3)(sphere))
+    diagram = rk.phase_diagram(H, ["static", "dynamic"], vary="T", between=(0.2, 1.5), along={"a": [0.5, 2]})
+    np.testing.assert_allclose(diagram["static"].values.ravel(), np.array([0.5, 2]) * 0.586053972417, atol=1e-9)
+    np.testing.assert_allclose(diagram["dynamic"].values.ravel(), np.array([0.5, 2]) * 0.612372435696, atol=1e-9)
+
+
+def test_a_line_of_a_hamiltonian_must_lie_where_replica_symmetry_holds():
+    search = {"vary": "alpha", "between": (0.1, 0.2), "near": RETRIEVAL}
+    warm = rk.transition(models.hopfield(), "spinodal", T=0.1, **search)
+    assert warm.parameters["alpha"] == pytest.approx(0.1350491897736, abs=1e-9)
+    with pytest.raises(rk.UnsupportedModel, match="steps=k"):
+        rk.transition(models.hopfield(), "spinodal", T=0.01, **search)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("hamiltonian", "point"),
+    [
+        (SK, {"T": 0.02, "h": 0}),
+        (SK, {"T": 0.2, "h": 0.3, "n": -1}),
+        (ISING_3, {"T": 0.1, "h": 0}),
+        (models.ghatak_sherrington(), {"T": 0.3, "h": 0, "D": 0.5}),
+        (models.hopfield(), {"T": 0.3, "alpha": 0.4}),
+        (models.perceptron(), {"T": 1, "alpha": 4.4, "kappa": -0.5}),
+    ],
+)
+def test_the_errors_hold_against_more_steps(hamiltonian, point):
+    rough, fine = (rk.solve(hamiltonian, tol=tol, **point) for tol in (1e-6, 3e-9))
+    assert rough.kind == fine.kind == "continuous"
+    for name in ("f", "energy", "entropy", "magnetization", "q_diag", "chi"):
+        assert abs(rough[name] - fine[name]) <= rough.errors[name] + 1e-12
