@@ -26,6 +26,7 @@ from replicatk.solvers.saddle.system import Points, SaddleSystem, System, evalua
 
 # For the equilibrium. The limit is extrapolated long before, unless `tol` is close to the rounding.
 _MOST_STEPS = 24
+_SHARES = (1, 0.985, 0.97, 0.94, 0.9, 0.8, 0.65, 0.5, 0.3, 0.1)
 
 
 def root_solution(system: System, root: Points, digits: int | None = None) -> Solution:
@@ -96,6 +97,8 @@ class Climb:
             )
         if self.origin is not None and ladder.top is ladder.first and not self._is_continuous:
             solution = self.origin.solution(digits)
+            if "replicon" in solution.instabilities and not self.ansatz.steps:  # by less than a step can resolve
+                return continuous(ladder, self.ansatz)
         elif digits is not None:
             raise UnsupportedModel(f"`digits` needs replica symmetry, which is broken at {where}. Leave it out.")
         elif self._is_continuous:
@@ -171,19 +174,26 @@ class Phases:
         return added
 
     def _ordered(self, found: list[Phase]) -> list[Phase]:
-        """An ordered phase may exist only with a step. It gets that step with its site averages held."""
+        """An ordered phase may exist only with a step, and so have no symmetric root."""
         added: list[Phase] = []
         for root in self._held_roots() if self._can_break and not (self.values[T] == 0 and self.values[n]) else []:
             start, size = self.point(root), len(self.wanted)
-            if not self._is_new(start.z[:size], found):
-                continue
-            ladder = self._climb(start.holding(slice(size), True)).ladder
-            ladder.climb()
-            free = np.flatnonzero(self.wanted != 0).tolist()
-            released = settled(ladder.top.holding(free, False), ladder.signs) if ladder.top.steps else None
+            released = self._released(start) if self._is_new(start.z[:size], found) else None
             if released is not None and self._is_new(released.z[:size], found + added):
                 added.append(self._climb(released))
         return added
+
+    def _released(self, start: Point) -> Point | None:
+        """The site averages are held, and lowered until the symmetry breaks. With that step they are let go."""
+        averages = slice(len(self.wanted))
+        point = start.holding(averages, True)
+        for share in _SHARES:
+            point = settled(point.holding(averages, True, share * start.z[averages])) or point
+            ladder = self._climb(point).ladder
+            ladder.climb()
+            if ladder.top.steps:
+                return settled(ladder.top.holding(np.flatnonzero(self.wanted != 0).tolist(), False), ladder.signs)
+        return None
 
     def _held_roots(self) -> list[Root]:
         """With the site averages where `near` puts them, or else with each alone at its full size."""

@@ -8,6 +8,7 @@ from scipy.optimize import brentq
 
 import replicatk as rk
 from replicatk.language import measures
+from replicatk.solvers.parisi.landscape import landscape_for
 from replicatk.solvers.saddle.system import SaddleSystem
 from tests.statics import RETRIEVAL, hopfield, sk, symmetric
 
@@ -70,3 +71,43 @@ def test_phase_line(benchmark, line):
         return rk.phase_diagram(hopfield, "spinodal", vary="alpha", between=(0, 1), along=along, n=-1, near=RETRIEVAL)
 
     assert benchmark.pedantic(trace, rounds=2)[line.split()[1]].count() == 100
+
+
+@pytest.mark.benchmark(group="SK at T = 0.5, one evaluation of f and its equations")
+@pytest.mark.parametrize("steps", [1, 2, 5, 10, 20, 40])
+def test_evaluation_against_steps(benchmark, steps):
+    landscape, places = landscape_for(sk.theory, False), np.arange(1, steps + 1) / (steps + 1)
+    z = np.concatenate([[0.72], 0.64 * places, places])[None]
+    assert benchmark(lambda: landscape.evaluate(z, np.array([0.5, 0, 0])).f[0]) == pytest.approx(-0.7912, abs=5e-3)
+
+
+@pytest.mark.benchmark(group="SK at T = 0.5, one evaluation of f and its equations")
+@pytest.mark.parametrize("steps", [1, 2])
+def test_evaluation_by_hand(benchmark, steps):
+    """f alone, with one Gauss-Hermite rule inside the other. Its cost is exponential in the steps."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(80)
+    places = np.arange(1, steps + 1) / (steps + 1)
+    q, x = np.append(0.64 * places, 0.64), np.append(0, places / 2)
+
+    def free_energy():
+        psi = np.log(2 * np.cosh(2 * sum(np.ix_(*(np.sqrt(v) * nodes for v in np.diff(q, prepend=0))))))
+        for tilt in x[:0:-1]:
+            psi = np.log(np.exp(tilt * psi) @ weights / weights.sum()) / tilt
+        return -(1 - 2 * q[-1] + np.diff([*x, 1]) @ q**2) / 2 - psi @ weights / weights.sum() / 2
+
+    ours = landscape_for(sk.theory, False).evaluate(np.array([[0.72, *q[:-1], *places]]), np.array([0.5, 0, 0]))
+    assert benchmark(free_energy) == pytest.approx(ours.f[0], abs=1e-8)
+
+
+@pytest.mark.benchmark(group="SK at T = 0.5, a solution from no start")
+@pytest.mark.parametrize("steps", [1, 2, 3, 5, 8, 12])
+def test_solve_against_steps(benchmark, steps):
+    ansatz = rk.replicate(sk.hamiltonian).ansatz(steps=steps)
+    solution = benchmark.pedantic(lambda: rk.solve(ansatz, T=0.5, h=0), warmup_rounds=1, rounds=3)
+    assert solution.f == pytest.approx(-0.791177575, abs=4e-5 / steps**3)
+
+
+@pytest.mark.benchmark(group="SK, the limit of many steps")
+@pytest.mark.parametrize(("T", "f"), [(0.5, -0.7911776), (0, -0.7631667265)])
+def test_equilibrium(benchmark, T, f):
+    assert benchmark.pedantic(lambda: rk.solve(sk.hamiltonian, T=T, h=0), rounds=2).f == pytest.approx(f, abs=5e-8)

@@ -122,7 +122,8 @@ def test_a_solution_solves_the_printed_equations(case):
 def test_the_equations_cover_every_unknown_and_print(name, steps):
     ansatz = rk.replicate(getattr(models, name)()).ansatz(steps=steps)
     for printed in (ansatz, ansatz.zero_temperature()):
-        unknowns = printed.free_energy.free_symbols - set(printed.parameters)
+        used = sp.Tuple(printed.free_energy, *printed.equations, *printed.equations.values())
+        unknowns = used.free_symbols - set(printed.parameters)
         assert len(printed.equations) == len(unknowns)
         assert len(str(printed).splitlines()) > len(unknowns)
     assert sp.latex(ansatz).count("&=") == len(str(ansatz).splitlines())

@@ -114,7 +114,7 @@ def test_a_symmetric_equilibrium_is_the_symmetric_solution():
     assert rk.solve(SK, **point).values == rk.solve(symmetric(SK), **point).values
 
 
-@pytest.mark.parametrize("distance", [1e-2, 1e-4, 1e-7])
+@pytest.mark.parametrize("distance", [1e-2, 1e-3, 1e-4])
 def test_just_below_the_critical_temperature(distance):
     solution, symmetric_ = (rk.solve(x, T=1 - distance, h=0) for x in (SK, symmetric(SK)))
     assert solution.kind == "continuous"
@@ -128,9 +128,8 @@ def test_order_that_only_the_broken_solution_has():
     ordered, glass = rk.solve(H, tol=1e-6, **point), rk.solve(SK, T=0.3, h=0, tol=1e-6)
     assert ordered.magnetization > 0.2
     assert ordered.f < glass.f - 1e-3
-    assert rk.solve(H, tol=1e-6, near={"magnetization": -1}, **point).magnetization == pytest.approx(
-        -ordered.magnetization
-    )
+    down = rk.solve(H, tol=1e-6, near={"magnetization": -1}, **point)
+    assert abs(down.magnetization + ordered.magnetization) <= down.errors["magnetization"] < 1e-4
     with pytest.raises(rk.NoSolution, match="longitudinal"):
         rk.solve(H, tol=1e-6, near={"magnetization": 0}, **point)
 

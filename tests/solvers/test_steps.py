@@ -130,3 +130,10 @@ def test_the_anomalous_mode_is_that_of_the_symmetric_ansatz_as_the_steps_merge()
 def test_branches_has_each_phase():
     found = rk.branches(rk.replicate(rk.models.hopfield()).ansatz(steps=1), T=0.2, alpha=0.09)
     assert [(solution.kind, round(solution.m[0])) for solution in found] == [("one-step", 0), ("replica symmetric", 1)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("n", "h"), [(0.01, 0), (-0.05, 0), (-0.05, 0.001)])
+def test_the_steps_lie_on_the_landau_solution(n, h):
+    steps, landau = rk.solve(SK.ansatz(steps=4), T=0.98, n=n, h=h), SK.landau(6).near(T=1).solve(T=0.98, n=n, h=h)
+    np.testing.assert_allclose(landau.q(steps.x), (steps.q[1:] + steps.q[:-1]) / 2, rtol=2e-3)

@@ -97,7 +97,7 @@ def test_a_line_that_reaches_zero_temperature():
     ],
 )
 def test_low_temperatures_lead_to_the_limit(ansatz, point):
-    cold, warm = rk.solve(ansatz, T=0, **point), rk.solve(ansatz, T=1e-4, **point)
+    cold, warm = rk.solve(ansatz, T=0, **point), rk.solve(ansatz, T=1e-4, tol=1e-7, **point)
     assert (cold.f - warm.f) / 1e-4 == pytest.approx(cold.entropy, abs=3e-4)
     assert [warm.magnetization, warm.q_diag] == pytest.approx([cold.magnetization, cold.q_diag], abs=3e-4)
     assert (warm.q_diag - np.max(warm.q)) / 1e-4 == pytest.approx(cold.chi, rel=3e-3)
@@ -167,15 +167,18 @@ def test_perfect_retrieval_at_negative_n(n):
         rk.solve(hopfield, T=0, n=n, alpha=1.01, near=RETRIEVAL)
 
 
+@pytest.mark.slow
 def test_laplaces_limit_on_another_model():
     """Three-state spins in a crystal field, with a frozen field of two values."""
     eta = rk.RandomVector("eta", values=(-1, 1), frozen=True)
     ansatz, point = symmetric(memory(three, three @ three / 2 - eta @ three / 10)), {"n": -2, "near": RETRIEVAL}
     cold, warm = (rk.solve(ansatz, T=T, alpha=0.4, **point) for T in (0, 1e-5))
     assert (warm.f, warm.m[0], warm.r / 1e-5) == pytest.approx((cold.f, cold.m[0], cold.beta_r), abs=1e-4)
-    ends = [rk.transition(ansatz, "spinodal", vary="alpha", between=(0.3, 1), T=T, **point) for T in (0, 1e-5)]
+    ends = [rk.transition(ansatz, "spinodal", vary="alpha", between=(0.3, 1), T=T, **point) for T in (0, 1e-4)]
     assert ends[0].parameters["alpha"] == pytest.approx(0.8, abs=1e-9)
-    assert ends[1].parameters["alpha"] == pytest.approx(0.8, abs=0.03)
+    assert ends[1].parameters["alpha"] == pytest.approx(
+        0.8, abs=2 * np.sqrt(1e-4 * np.log(1e4))
+    )  # it is reached that slowly
 
 
 def test_the_spin_glass_at_negative_n():

@@ -182,13 +182,13 @@ class _Flow:
 
     def advanced(self, point: Point, step: np.ndarray, shift: float) -> tuple[Point, float]:
         """The end of a step, corrected for a bend in the valley; and the first correction as a share of the step."""
-        trial, lengths = _stepped(point, step), [_length(point, step)]
+        trial, lengths = _stepped(point, step), [max(_length(point, step), _length(point, -step))]
         # f rises along the flow while nothing moves in which it is a minimum, unless patterns tie the levels together.
         is_resting = (np.abs(step) <= 1e-12 * self.scales)[: point.landscape.chi].all()
         slack = point.rounding if is_resting and not point.landscape.tree.families else np.inf
         while np.isfinite(trial.f):
             correction = self.solved(trial.values.residual[0] + shift * (trial.z - point.z), shift)
-            lengths.append(_length(point, correction))
+            lengths.append(max(_length(point, correction), _length(point, -correction)))
             is_useful = 0.02 * lengths[0] < lengths[-1] < lengths[-2] * (1 if len(lengths) == 2 else 0.6)
             corrected = _stepped(trial, correction)
             if not (is_useful and (corrected.gaps >= trial.gaps / 4).all() and corrected.f >= trial.f - slack):

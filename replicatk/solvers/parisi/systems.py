@@ -74,8 +74,8 @@ class ParisiSystem(_Differenced):
         for end in ends[np.isfinite(ends)]:
             tilts[np.abs(tilts - end) <= 1e-14 * abs(end)] = end
         fixed, side = tilts[~self._free[len(self._free) - len(tilts) :]], 1 if n <= 1 else -1
-        gaps = side * np.diff([ends[0], *fixed, ends[1]])
-        if not (np.isfinite(fixed).all() and (gaps >= 0).all() and (gaps[1:-1] > 0).all()):
+        is_inside = np.isfinite(fixed) & (fixed >= ends.min()) & (fixed <= ends.max())
+        if not (is_inside.all() and (side * np.diff(fixed) > 0).all()):
             raise InvalidInput(
                 f"the breaks {list(self.ansatz.breaks)} must run from n to 1 in order, but do not at "
                 f"{self.described(p)}." + " At T = 0 a break is 0, or a multiple of `rk.T`." * (not temperature)

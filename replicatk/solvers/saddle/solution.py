@@ -127,7 +127,7 @@ class Solution:
         numbers = {x: sp.Rational(repr(self.parameters[x.name])) for x in self.ansatz.parameters}
         factor = theory.loop_factor(matrix)
         if numbers[n] == 0:  # a sum over no replicas
-            return 0 * self.f
+            return 0 * abs(self.f)
         if numbers[T] == 0:
             raise UnsupportedModel("at n ≠ 0 the frustration loops grow without bound as T → 0. Use T > 0.")
         diagonal, *levels = (sp.Float(str(x), 130) for x in (self.q_diag, *np.atleast_1d(self.q)))
