@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from replicatk import models
 from replicatk.analysis.comparison import compare
+from replicatk.analysis.cycles import cycle
 from replicatk.codegen.generate import generate
 from replicatk.dynamics.hierarchy import hierarchy
 from replicatk.errors import (
@@ -21,14 +22,17 @@ from replicatk.errors import (
 )
 from replicatk.language.averages import average
 from replicatk.language.calculus import grad
+from replicatk.language.hidden import Hidden
 from replicatk.language.indices import delta
 from replicatk.language.matrices import Identity, RandomMatrix
+from replicatk.language.memory import delayed
 from replicatk.language.spins import RandomTensor, SphericalSpins, Spins
 from replicatk.language.symbols import N, T, n, t
 from replicatk.language.vectors import Multiplier, Patterns, RandomVector, Sum, Vector, normalize, overlap
 from replicatk.replica.action import replicate
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics
+from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.simulation.disorder import draw_disorder
 from replicatk.simulation.simulate import simulate
 from replicatk.solvers.saddle.solve import branches, solve
@@ -42,6 +46,7 @@ __all__ = [
     "ConvergenceError",
     "Dynamics",
     "Hamiltonian",
+    "Hidden",
     "Identity",
     "IntegrationError",
     "Interrupted",
@@ -56,6 +61,7 @@ __all__ = [
     "ReplicatkError",
     "ShapeError",
     "SphericalSpins",
+    "SpinDynamics",
     "Spins",
     "Sum",
     "T",
@@ -66,6 +72,8 @@ __all__ = [
     "average",
     "branches",
     "compare",
+    "cycle",
+    "delayed",
     "delta",
     "draw_disorder",
     "evolve",

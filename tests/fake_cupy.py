@@ -42,7 +42,7 @@ class DeviceArray:
     T = property(lambda self: DeviceArray(self.data.T))
 
 
-for _name in "add sub mul truediv pow mod matmul and or".split():  # noqa: SIM905
+for _name in "add sub mul truediv pow mod matmul and or xor rshift".split():  # noqa: SIM905
     for _prefix in ("", "r", "i"):
         setattr(DeviceArray, f"__{_prefix}{_name}__", _on_device(getattr(np.ndarray, f"__{_prefix}{_name}__")))
 for _name in "neg abs lt le gt ge eq ne getitem setitem len bool float int".split():  # noqa: SIM905

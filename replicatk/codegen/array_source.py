@@ -4,6 +4,7 @@ import string
 
 import sympy as sp
 
+from replicatk.codegen import helpers
 from replicatk.codegen.program import SITE, Apply, Assign, Contract, IntegerArray, Load, Stack, Statement, axes_of
 from replicatk.codegen.scalars import SPECIAL
 from replicatk.codegen.source import SourcePrinter, indented, joined
@@ -12,6 +13,7 @@ from replicatk.language.indices import Index
 
 class ArrayPrinter(SourcePrinter):
     context = ("xp", "special")
+    helpers = helpers.ARRAY
     # The axes of the statement in hand. Every operand is printed so that it broadcasts against them.
     axes: tuple[Index, ...] = ()
 
@@ -100,11 +102,11 @@ class ArrayPrinter(SourcePrinter):
         arguments = ", ".join([*self.context, *program.parameters.values(), *lengths, *inputs])
         return [f"def setup({arguments}):", *indented(body)]
 
-    def euler_update(self) -> list[str]:
-        return ["y += real(dt) * out"]
+    def each(self, assignment: str, count: str) -> list[str]:
+        return [assignment.replace("[i]", f"[:{count}]")]
 
-    def module(self, dtype: str) -> str:
-        return joined([["import numpy as np", "", f"real = np.{dtype}"], *self.functions()])
+    def module(self, dtype: str, loops: list[list[str]]) -> str:
+        return joined([["import numpy as np", "", f"real = np.{dtype}"], *self.functions(loops)])
 
 
 def _subscripted(element: sp.Expr, items: list[str]) -> str:

@@ -20,8 +20,8 @@ from replicatk.errors import IntegrationError
 STAGES = 5
 NODES = np.append((roots_jacobi(STAGES - 1, 1, 0)[0] + 1) / 2, 1.0)
 # Legendre coefficients of the Lagrange polynomials on the nodes, and of their integrals from 0.
-_LAGRANGE = np.linalg.inv(legendre.legvander(2 * NODES - 1, STAGES - 1))
-_INTEGRALS = legendre.legint(_LAGRANGE, lbnd=-1, scl=0.5)
+LAGRANGE = np.linalg.inv(legendre.legvander(2 * NODES - 1, STAGES - 1))
+_INTEGRALS = legendre.legint(LAGRANGE, lbnd=-1, scl=0.5)
 _WEIGHTS = legendre.legval(2 * NODES - 1, _INTEGRALS).T
 _KNOTS = np.append(0.0, NODES)
 # The collocation polynomial errs by at most about this much times h times its defect at the start.
@@ -44,7 +44,7 @@ def _interpolation(knots: np.ndarray, points: np.ndarray) -> np.ndarray:
 _AT_START = _interpolation(NODES, np.zeros(1))[0]
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     t: float
     h: float
     y: Any
@@ -87,7 +87,7 @@ class Collocation:
         self.steps = self.rejections = 0
         self.longest = 0.0
         self._h = _FIRST_STEP
-        self._last: _Step | None = None
+        self._last: Step | None = None
         self._weights = flow.xp.asarray(_WEIGHTS)
         self._is_vectorial = flow.program.state[0].extents[-1] == SITES
         self._floor = 1e-6 * (min(1.0, float(flow.xp.linalg.norm(y))) or 1.0)
@@ -128,11 +128,11 @@ class Collocation:
             ceiling, self.rejections = 1.0, self.rejections + 1
         self._last, self.steps = step, self.steps + 1
         self.t, self.longest = stop if h == stop - self.t else self.t + h, max(self.longest, h)
-        self.y, self.q = step.y + h * (self._weights[-1] @ step.slopes), step.scalars[-1]
+        self.y, self.q = self._end(step), step.scalars[-1]
         self.flow.project(self.y)
         self._check_progress()
 
-    def _solve(self, h: float, linear: Response) -> tuple[_Step | None, float]:
+    def _solve(self, h: float, linear: Response) -> tuple[Step | None, float]:
         """The stages, unless the iteration fails, and the factor by which it contracts."""
         flow, xp = self.flow, self.flow.xp
         slopes, scalars = self._predicted(h, linear)
@@ -164,7 +164,7 @@ class Collocation:
             if iteration and change > goal:
                 contraction = change / previous if iteration == 1 else math.sqrt(contraction * change / previous)
             if change <= goal or (iteration and change <= min(1e-12, self.tolerance) and change > previous / 2):
-                return _Step(self.t, h, self.y, slopes, xp.concatenate([self.q[None], scalars])), contraction
+                return Step(self.t, h, self.y, slopes, xp.concatenate([self.q[None], scalars])), contraction
             if not math.isfinite(change) or (iteration > 2 and contraction > 0.9):
                 break
             previous = change
@@ -175,6 +175,9 @@ class Collocation:
         stages += self.y
         return stages
 
+    def _end(self, step: Step) -> Any:
+        return step.y + step.h * (self._weights[-1] @ step.slopes)
+
     def _predicted(self, h: float, linear: Response) -> tuple[Any, Any]:
         xp, last = self.flow.xp, self._last
         if last is None or h < last.h / 4:  # after a sharp cut the last polynomial is no guide
@@ -182,14 +185,14 @@ class Collocation:
         onward = xp.asarray(_interpolation(NODES, 1 + NODES * h / last.h))
         return onward @ last.slopes, self.q + onward @ (last.scalars[1:] - self.q)
 
-    def _error(self, step: _Step, linear: Response) -> float:
+    def _error(self, step: Step, linear: Response) -> float:
         defect = linear.rate - self.flow.xp.asarray(_AT_START) @ step.slopes
-        scale = self._scale(self.y + step.h * (self._weights[-1] @ step.slopes), step.h)
+        scale = self._scale(self._end(step), step.h)
         error = _ERROR_CONSTANT * step.h * self._norm(defect, scale) / self.tolerance
         return error if math.isfinite(error) else math.inf
 
     def _scale(self, ahead: Any, h: float) -> Any:
-        """What errors are measured against: the length of each vector, or each scalar variable on its own."""
+        """What errors are measured against: the length of each vector and hidden family, or each variable alone."""
         xp = self.flow.xp
         # A state that decays may grow again, so it is followed however small it gets. Only where that costs
         # far more steps, as when it is lost in rounding or starts from zero, does a floor take over.

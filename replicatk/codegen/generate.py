@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from replicatk.codegen.kernel import Flow, Kernel, cut, kernel_for
-from replicatk.errors import InvalidInput
-from replicatk.language.nodes import Component
+from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.hidden import Neuron, as_neuron
+from replicatk.language.nodes import Component, Inner
 from replicatk.language.symbols import N
 from replicatk.language.vectors import VectorExpr
-from replicatk.semantics.arrays import supplied_disorder, symbol_of
+from replicatk.semantics.arrays import inferred_size, supplied_disorder, symbol_of
 from replicatk.semantics.run import disorder_of, read_values
 from replicatk.semantics.system import Closed
 
@@ -28,7 +29,15 @@ class Generated:
 
     @property
     def _kernel(self) -> Kernel:
-        return kernel_for(self.closed.system, (), self.backend, self.dtype)
+        system = self.closed.system
+        loop = (
+            ("map" if not system.rates else system.update)
+            if system.update
+            else "heun"
+            if system.temperatures
+            else "euler"
+        )
+        return kernel_for(system, (), self.backend, self.dtype, loop)
 
     @property
     def source(self) -> str:
@@ -37,7 +46,10 @@ class Generated:
     @property
     def variables(self) -> list[Any]:
         """What `y` holds. A quantity with a free index takes one entry, or one vector, for each pattern."""
-        return [VectorExpr(v) if isinstance(v, Component) else v / N for v in self._kernel.program.variables]
+        if hasattr(self.closed, "variables"):
+            return list(self.closed.variables)
+        scaled = (v / N if isinstance(v, Inner) else v for v in self._kernel.program.variables)
+        return [VectorExpr(v) if isinstance(v, Component) else v for v in scaled]
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write the source as a module that does not import replicatk."""
@@ -57,12 +69,15 @@ class Generated:
 
     def _by_state(self, t: float, states: Mapping[Any, Any], arguments: dict[str, Any]) -> dict[Any, Any]:
         symbols = [symbol_of(variable, ()) for variable in self.variables]
-        keys = {symbol_of(key, symbols): key for key in states}
+        keys = {symbol_of(as_neuron(key) or key, symbols): key for key in states}
         if set(keys) != set(symbols) or None in symbols:
-            raise InvalidInput(f"give the state as one flat array, or as a dict with the vectors {self.variables}.")
+            raise InvalidInput(f"give the state as one flat array, or as a dict with the keys {self.variables}.")
         xp = self._kernel.backend.xp
-        rates = self(t, xp.concatenate([xp.asarray(states[keys[symbol]]) for symbol in symbols]), **arguments)
-        parts = cut(rates, [(len(rates) // len(symbols),)] * len(symbols))
+        given = [xp.asarray(states[keys[symbol]]) for symbol in symbols]
+        if not isinstance(self.variables[0], Neuron) and self.closed.sites is None:
+            arguments.setdefault("N", given[0].size)
+        rates = self(t, xp.concatenate([part.ravel() for part in given]), **arguments)
+        parts = cut(rates, [part.shape for part in given])
         return {keys[symbol]: part for symbol, part in zip(symbols, parts, strict=True)}
 
 
@@ -70,6 +85,11 @@ class _Rates:
     def __init__(self, code: Generated, disorder: Any, size: Any, keywords: dict[str, Any], params: Any) -> None:
         self._arguments = (code, disorder, size, keywords, params)
         closed, inputs = code.closed, code._kernel.program.inputs
+        for memory in closed.system.memories:
+            raise UnsupportedModel(
+                f"the rates depend on the past through `{closed.system.recalled(memory.variable)}`, so they are no "
+                "function of (t, y). Use rk.simulate() or rk.evolve()."
+            )
         arrays = supplied_disorder(disorder, disorder_of(closed.written))
         needed = [*closed.system.expressions, *code._kernel.program.inputs]
         values = read_values(closed.written, arrays, size, keywords, params, needed)
@@ -78,6 +98,8 @@ class _Rates:
             raise InvalidInput(f"no array for {', '.join(missing)}. Pass `disorder=`; rk.draw_disorder() makes one.")
         if closed.sites is not None:
             values[N] = 1
+        elif not closed.system.rates:  # scalars alone, which may be averages over sites of their own
+            values[N] = inferred_size(arrays) or values.get(N, 1)
         elif N not in values:
             raise InvalidInput("these equations need the system size. Pass `N=`.")
         self._flow = Flow(code._kernel, values, arrays, closed.sites)
@@ -98,7 +120,7 @@ class _Rates:
 
 
 def generate(model: Closed, backend: str = "numba", dtype: Any = "float64") -> Generated:
-    """Code for the rates of a `Dynamics` or of a closed system of derived equations."""
+    """Code for the rates of a `Dynamics`, the field of a `SpinDynamics`, or a closed system of derived equations."""
     if not hasattr(model, "system"):
         raise InvalidInput(f"`rk.generate` takes a `Dynamics` or a closed system, not a {type(model).__name__}.")
     if dtype not in ("float64", "float32", np.float64, np.float32, float):

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import sympy as sp
 
 from replicatk.codegen.lowering import identifier
-from replicatk.codegen.program import SITE, SITES, Array, Extent, IntegerArray, Load
+from replicatk.codegen.program import ONE, SITE, SITES, Array, Extent, IntegerArray, Load
 from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra, words
+from replicatk.language.hidden import Neuron
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Component, Inner, Member, family_of
 from replicatk.language.symbols import N, declared, is_dynamic
@@ -21,14 +22,22 @@ class Layout:
     variables: list[sp.Expr] = field(default_factory=list)
     # For each array of the state, its general element and the rate of that.
     rates: dict[Load, sp.Expr] = field(default_factory=dict)
-    # The array of each vector, and the array and row of each inner product.
+    # The same for the memories alone, whose "rates" are their signals.
+    signals: dict[Load, sp.Expr] = field(default_factory=dict)
+    # The array of each vector and hidden family, and the array and row of each inner product.
     vectors: dict[sp.Basic, Array] = field(default_factory=dict)
     products: dict[Inner, tuple[Array, int]] = field(default_factory=dict)
     # The lengths of the stacks, and the constant tables that their rates read, row by row.
     rows: dict[Extent, int] = field(default_factory=dict)
     tables: dict[Load, list[sp.Expr]] = field(default_factory=dict)
 
+    @property
+    def arrays(self) -> tuple[Array, ...]:
+        return tuple(element.array for element in self.rates)
+
     def stored(self, leaf: sp.Basic) -> sp.Expr | None:
+        if isinstance(leaf, Neuron):
+            return self.vectors[leaf.symbol](*leaf.positions or [0])
         if isinstance(leaf, Component) and not leaf.word and family_of(leaf.base) in self.vectors:
             member = [leaf.base.position] if isinstance(leaf.base, Member) else []
             return self.vectors[family_of(leaf.base)](*member, SITE)
@@ -69,6 +78,13 @@ def lay_out(system: System) -> Layout:
         elements.append(array(Index("row", rows), *indices))
     for element, rates in zip(elements, stacks.values(), strict=True):
         layout.rates[element] = _rolled(layout, list(rates.values()), element)
+
+    for neuron, rate in zip(system.scalar_variables, system.scalars, strict=True):
+        name = identifier(f"y{len(layout.rates)}", neuron.symbol.name)
+        array = layout.vectors[neuron.symbol] = Array(name, *neuron.symbol.periods or [ONE])
+        layout.variables.append(neuron)
+        layout.rates[array(*neuron.positions or [0])] = rate
+    layout.signals = dict(list(layout.rates.items())[len(layout.rates) - len(system.memories) :])
     return layout
 
 

@@ -77,15 +77,23 @@ class Lowering(Block):
     """Builds the body of one function. `stored` gives the lowered form of what the buffers hold, or None."""
 
     def __init__(
-        self, setup: Setup, stored: Callable[[sp.Basic], sp.Expr | None], multipliers: Mapping[sp.Expr, sp.Expr]
+        self,
+        setup: Setup,
+        stored: Callable[[sp.Basic], sp.Expr | None],
+        multipliers: Mapping[sp.Expr, sp.Expr],
+        prefix: str = "v",
     ) -> None:
-        super().__init__("v")
+        super().__init__(prefix)
         self.setup = setup
         self.stored = stored
         self.multipliers = multipliers
 
     def write(self, target: Load, expr: sp.Expr) -> None:
         self.statements.append(Assign(target, self._hoisted(self.lower(expr), set(axes_of(target)))))
+
+    def value(self, expr: sp.Expr, *axes: Index) -> Load:
+        """An expression as an element of an array with at least these axes, so that it is computed once."""
+        return self._array(self.lower(expr), *axes)
 
     def lower(self, expr: sp.Basic) -> sp.Basic:
         if (value := self.stored(expr)) is not None:

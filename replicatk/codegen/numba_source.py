@@ -2,7 +2,19 @@
 
 from collections.abc import Sequence
 
-from replicatk.codegen.program import SITE, Apply, Array, Assign, Contract, IntegerArray, Load, Statement, axes_of
+from replicatk.codegen import helpers
+from replicatk.codegen.program import (
+    SITE,
+    Apply,
+    Array,
+    Assign,
+    Contract,
+    Function,
+    IntegerArray,
+    Load,
+    Statement,
+    axes_of,
+)
 from replicatk.codegen.scalars import SPECIAL
 from replicatk.codegen.source import SourcePrinter, indented, joined
 from replicatk.language.indices import Index
@@ -53,6 +65,7 @@ def dense(matrix, sign, x, out):
 
 
 class NumbaPrinter(SourcePrinter):
+    helpers = helpers.NUMBA
     # The loop variable of each axis of the statement in hand.
     counters: dict[Index, str]
 
@@ -105,17 +118,22 @@ class NumbaPrinter(SourcePrinter):
     def decorator(self, leading_types: str) -> list[str]:
         return [f"@numba.njit(({leading_types}, *data), **options)"]
 
-    def euler_update(self) -> list[str]:
-        return ["for i in range(y.size):", "    y[i] += real(dt) * out[i]"]
+    def each(self, assignment: str, count: str) -> list[str]:
+        return [f"for i in range({count}):", *indented([assignment])]
 
-    def module(self, dtype: str) -> str:
+    def inlined(self, function: Function) -> tuple[list[str], list[str]]:
+        views, body = super().inlined(function)
+        allocations = [line for line in body if " = np.empty(" in line]
+        return views + allocations, [line for line in body if line not in allocations]
+
+    def module(self, dtype: str, loops: list[list[str]]) -> str:
         program = self.program
         types = ["scalar"] * len(program.parameters) + ["numba.int64"] * len(program.extents)
         header = _HEADER.format(dtype=dtype, data=", ".join([*types, *map(_type, program.data)]))
         statements = [statement for function in program.functions.values() for statement in function.body]
         parts = {len(statement.matrix) for statement in statements if isinstance(statement, Apply)}
-        helpers = [[text] for count, text in ((1, _DENSE), (2, _LINKED)) if count in parts]
-        return joined([[header], *helpers, *self.functions()])
+        products = [[text] for count, text in ((1, _DENSE), (2, _LINKED)) if count in parts]
+        return joined([[header], *products, *self.functions(loops)])
 
 
 def _element(array: Array, subscripts: list[str]) -> str:

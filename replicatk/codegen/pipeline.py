@@ -1,9 +1,11 @@
 """A closed system and its observables to a whole program."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 import sympy as sp
 
+from replicatk.codegen import spheres
 from replicatk.codegen.layout import Layout, lay_out
 from replicatk.codegen.lowering import Lowering, Setup, identifier
 from replicatk.codegen.program import (
@@ -17,10 +19,13 @@ from replicatk.codegen.program import (
     Program,
     Stack,
     Statement,
+    axes_of,
     operands,
+    output,
 )
 from replicatk.codegen.scalars import check_supported
-from replicatk.language import algebra, words
+from replicatk.codegen.spins import parallel_update, single_update
+from replicatk.language import algebra
 from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.nodes import Component, Inner, family_of, on_site
 from replicatk.language.sums import PatternSum
@@ -32,34 +37,66 @@ from replicatk.semantics.system import System, norm_of
 _MAX_COLLECTIVE = 6
 
 
-def lower(system: System, observables: Sequence[Observable]) -> Program:
+def lower(system: System, observables: Sequence[Observable], loop: str | None = None) -> Program:
     check_supported(*system.expressions, *(observable.expr for observable in observables))
     layout, setup = lay_out(system), Setup(system.linked)
-    scalars = _collective(system)
+    scalars = [] if system.update else _collective(system)
     q = Array("q", Extent(str(len(scalars))))
     held = {leaf: _scale(leaf) * q(k) for k, leaf in enumerate(scalars)}
 
-    def function(name: str, purpose: str, outputs: dict[Load, sp.Expr], reads_q: bool) -> Function:
+    def function(name: str, purpose: str, outputs: dict[Load, sp.Expr], reads_q: bool = False) -> Function:
         stored = (lambda leaf: held[leaf] if leaf in held else layout.stored(leaf)) if reads_q else layout.stored
         body = Lowering(setup, stored, dict(system.multipliers))
         for target, expr in outputs.items():
-            body.write(target, expr)
-        views = {"y": _arrays(layout.rates), "out": _arrays(outputs)}
+            if expr != target:
+                body.write(target, expr)
+        views = {"y": layout.arrays, "out": tuple(element.array for element in outputs)}
         return Function(name, purpose, views, tuple(body.statements))
 
-    collected = {_output(k, []): leaf / _scale(leaf) for k, leaf in enumerate(scalars)}
-    rates = {_output(k, element.subscripts): rate for k, (element, rate) in enumerate(layout.rates.items())}
-    observed = {_output(k, [*o.indices, *[SITE] * o.is_vector]): o.expr for k, o in enumerate(observables)}
+    collected = {output(k, []): leaf / _scale(leaf) for k, leaf in enumerate(scalars)}
+    rates = _numbered(layout.rates)
+    observed = {output(k, [*o.indices, *[SITE] * o.is_vector]): o.expr for k, o in enumerate(observables)}
+    purpose = "dy/dt." if not system.update else "The local field." if system.rates else "y one step later."
     functions = [
-        function("collect", "The collective scalars q, which a stiff scheme solves for.", collected, False),
-        function("rates", "dy/dt.", rates, True),
+        function("collect", "The collective scalars q, which a stiff scheme solves for.", collected),
+        function("rates", purpose, rates, True),
         function("observe", "The observables.", observed, True),
+        *(function(*arguments) for arguments in _for_schemes(system, layout, loop)),
+        *([parallel_update(system, layout, setup)] if loop == "parallel" else []),
     ]
-    if system.spheres:
-        projected = {_output(k, [SITE]): _projected(v, system) for k, v in enumerate(layout.variables)}
-        functions.append(function("project", "y, put back on its spheres. `out` may be `y`.", projected, False))
+    inlined = single_update(system, layout, setup) if loop == "glauber" else {}
     _fill_tables(layout, setup)
-    return _assembled(system, layout, setup, functions)
+    return _assembled(system, layout, setup, functions, inlined, loop)
+
+
+def _numbered(elements: dict[Load, sp.Expr]) -> dict[Load, sp.Expr]:
+    return {output(k, axes_of(element)): expr for k, (element, expr) in enumerate(elements.items())}
+
+
+def _for_schemes(system: System, layout: Layout, loop: str | None) -> Iterator[tuple[str, str, dict[Load, sp.Expr]]]:
+    """The name, purpose and outputs of the functions that spheres, noise and memories need."""
+    outputs = list(_numbered(layout.rates))
+
+    def for_all(vectors: Iterable[sp.Expr], others: Iterable[sp.Expr]) -> dict[Load, sp.Expr]:
+        return dict(zip(outputs, itertools.chain(vectors, others), strict=False))
+
+    if system.spheres:
+        projected = (spheres.projected(state, system) for state in system.states)
+        yield "project", "y, put back on its spheres. `out` may be `y`.", for_all(projected, system.scalar_variables)
+    if system.memories and loop not in (None, "glauber"):
+        yield "signals", "What the memories take in.", _numbered(layout.signals)
+    if not system.temperatures or loop not in ("euler", "heun"):
+        return
+    clipped = (sp.Max(x, 0) if x.has(t) else x for _, x in system.temperatures)
+    yield "amplitudes", "The strength of each noise.", {output(k, []): sp.sqrt(2 * x) for k, x in enumerate(clipped)}
+    if system.spheres and not spheres.is_radial(system):
+        slides = for_all(spheres.slides(system).values(), itertools.repeat(sp.S.Zero))
+        yield "slide", "The move along the multipliers that takes y towards its spheres.", slides
+    elif system.spheres and loop == "heun":
+        # An element of `out` stands for the component of a vector here.
+        pairs = zip(system.states, outputs, strict=False)
+        stretched = (spheres.stretched(s, rate, system) if s in system.spheres else rate for s, rate in pairs)
+        yield "stretch", "Turn `out`, the rates on the spheres, into those at y.", for_all(stretched, [])
 
 
 def _collective(system: System) -> list[sp.Expr]:
@@ -71,7 +108,7 @@ def _collective(system: System) -> list[sp.Expr]:
         leaf for leaf in moving if leaf not in map(norm_of, system.spheres) and not leaf.has(*dict(system.multipliers))
     ]
     norms = [leaf for leaf in free if all(_is_norm(product) for product in algebra.outermost(leaf, Inner))]
-    is_vectorial = all(isinstance(variable, Component) for variable, _ in system.rates)
+    is_vectorial = bool(rates) and all(isinstance(variable, Component) for variable, _ in system.rates)
     return list(dict.fromkeys(norms + free * is_vectorial))[:_MAX_COLLECTIVE]
 
 
@@ -83,19 +120,6 @@ def _scale(leaf: sp.Expr) -> sp.Expr:
     return N if isinstance(leaf, Inner) else sp.S.One
 
 
-def _projected(variable: Component, system: System) -> sp.Expr:
-    component = Component(words.EMPTY, variable.base)
-    return component * sp.sqrt(N / norm_of(variable.base)) if variable.base in system.spheres else component
-
-
-def _output(number: int, axes: Sequence[Index]) -> Load:
-    return Array(f"out{number}", *(axis.period for axis in axes))(*axes) if axes else Array(f"out{number}", ONE)(0)
-
-
-def _arrays(elements: dict[Load, sp.Expr]) -> tuple[Array, ...]:
-    return tuple(element.array for element in elements)
-
-
 def _fill_tables(layout: Layout, setup: Setup) -> None:
     """Tables come last in the set-up, so that the functions' source is the same at every order."""
     lowering = Lowering(setup, layout.stored, {})
@@ -105,15 +129,23 @@ def _fill_tables(layout: Layout, setup: Setup) -> None:
         setup.constant.add(element.array)
 
 
-def _assembled(system: System, layout: Layout, setup: Setup, functions: list[Function]) -> Program:
-    running = [statement for function in functions for statement in function.body]
+def _assembled(
+    system: System,
+    layout: Layout,
+    setup: Setup,
+    functions: list[Function],
+    inlined: dict[str, Function],
+    loop: str | None,
+) -> Program:
+    running = [statement for function in [*functions, *inlined.values()] for statement in function.body]
     nodes = _nodes([*running, *setup.statements])
     counts = [node.period for node in nodes if isinstance(node, Index | Position | CyclicDelta)]
     counts += [array.extents[0] for arrays in setup.inputs.values() for array in arrays if len(arrays) == 1]
-    counts += [extent for array in layout.rates for extent in array.array.extents]
+    counts += [extent for array in layout.rates for extent in array.array.extents if extent != ONE]
     symbols = [node for node in nodes if node.is_Symbol and not isinstance(node, Declared) and node not in (N, t)]
     extents = {SITES: "sites"} | {rows: rows.name for rows in layout.rows}
     extents |= {count: f"count{k}" for k, count in enumerate(c for c in dict.fromkeys(counts) if c not in extents)}
+    heated = {} if system.update else dict(system.temperatures)
     return Program(
         parameters={N: "N"} | {s: identifier(f"p{k}", s.name) for k, s in enumerate(sorted(symbols, key=str))},
         extents=extents,
@@ -124,6 +156,10 @@ def _assembled(system: System, layout: Layout, setup: Setup, functions: list[Fun
         functions={function.name: function for function in functions},
         variables=tuple(layout.variables),
         is_autonomous=not any(expr.has(t) for expr in system.expressions),
+        loop=loop,
+        inlined=inlined,
+        noisy=tuple(k for k, state in enumerate(system.states if system.temperatures else []) if state in heated),
+        memories=system.memories,
     )
 
 

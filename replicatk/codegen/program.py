@@ -4,14 +4,16 @@ A statement is an equation in index notation. Its axes are pattern indices, the 
 and last of all the site. Right-hand sides are SymPy expressions in parameters, indices and `Load`s.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import sympy as sp
 
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Leaf
 from replicatk.language.symbols import Declared
+from replicatk.semantics.system import Memory
 
 
 class Extent(Declared):
@@ -23,6 +25,16 @@ SITES = Extent("sites")
 SITE = Index("i", SITES)
 # A scalar in a buffer is an array of this length, so that it can be written through a view.
 ONE = Extent("1")
+
+
+class Counter(Declared):
+    """An integer variable of a time loop."""
+
+    assumed: ClassVar[dict[str, bool]] = {"integer": True}
+
+
+# The one site that a Glauber update is at.
+SPOT = Counter("site")
 
 
 class Array(Declared):
@@ -53,6 +65,11 @@ class Load(Leaf):
 
     def _eval_is_integer(self) -> bool | None:
         return isinstance(self.array, IntegerArray) or None
+
+
+def output(number: int, axes: Sequence[Index]) -> Load:
+    """The general element of a function's output."""
+    return Array(f"out{number}", *(axis.period for axis in axes))(*axes) if axes else Array(f"out{number}", ONE)(0)
 
 
 def axes_of(*expressions: sp.Basic) -> tuple[Index, ...]:
@@ -128,6 +145,14 @@ class Program:
     # The quantities that `y` holds, in order.
     variables: tuple[sp.Expr, ...]
     is_autonomous: bool
+    # The time loop to print: "euler", "heun", "map", "parallel", "glauber" or none.
+    loop: str | None
+    # The statements that stand inside the Glauber loop.
+    inlined: dict[str, Function]
+    # The numbers of the arrays of the state that get noise. Each is also the number of its random stream.
+    noisy: tuple[int, ...]
+    # The last arrays of the state. In their place `rates` gives the signals.
+    memories: tuple[Memory, ...]
 
     @property
     def state(self) -> tuple[Array, ...]:

@@ -1,10 +1,10 @@
-"""What the Python backends share beyond scalars: subscripts, signatures, views and the Euler loop."""
+"""What the Python backends share beyond scalars: subscripts, signatures and views."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import sympy as sp
 
-from replicatk.codegen.program import ONE, Array, Function, Load, Program, Statement, operands
+from replicatk.codegen.program import ONE, SPOT, Array, Function, Load, Program, Statement, operands
 from replicatk.codegen.scalars import ScalarPrinter
 from replicatk.errors import UnsupportedModel
 from replicatk.language.indices import CyclicDelta, Index, Position
@@ -18,6 +18,7 @@ def indented(lines: Iterable[str]) -> list[str]:
 class SourcePrinter(ScalarPrinter):
     # The arguments that every function takes before the program's own data.
     context: tuple[str, ...] = ()
+    helpers: Mapping[str, list[str]]
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -39,7 +40,7 @@ class SourcePrinter(ScalarPrinter):
             return self.index(expr)
         if isinstance(expr, Load):
             return self.load(expr)
-        if expr.is_Integer:
+        if expr.is_Integer or expr == SPOT:
             return str(expr)
         if expr.is_Add:
             return " + ".join(map(self.integer, expr.as_ordered_terms())).replace("+ -", "- ")
@@ -67,7 +68,8 @@ class SourcePrinter(ScalarPrinter):
     def decorator(self, leading_types: str) -> list[str]:
         return []
 
-    def euler_update(self) -> list[str]:
+    def each(self, assignment: str, count: str) -> list[str]:
+        """An assignment between the elements `[i]` of flat buffers, for the first `count` of them."""
         raise NotImplementedError
 
     @property
@@ -85,44 +87,36 @@ class SourcePrinter(ScalarPrinter):
         return [line for s in statements for line in self.statement(s, s.target.array not in existing)]
 
     def function(self, function: Function) -> list[str]:
-        used = {
-            array
-            for s in function.body
-            for array in s.target.atoms(Array).union(*(o.atoms(Array) for o in operands(s)))
-        }
-        views = [line for buffer, arrays in function.views.items() for line in self._views(buffer, arrays, used)]
+        body = self.body(function.body, function.views["out"])
         return [
             *self.decorator("scalar, vector, vector, vector"),
             f"def {function.name}(t, y, q, out, {', '.join(self.data)}):",
-            *indented([f'"""{function.purpose}"""', *views, *self.body(function.body, function.views["out"])]),
+            *indented([f'"""{function.purpose}"""', *self._views(function), *body]),
         ]
 
-    def _views(self, buffer: str, arrays: Sequence[Array], used: set[Array]) -> Iterable[str]:
-        ends: list[str] = []
-        for array in arrays:
-            start = " + ".join(ends)
-            ends.append(" * ".join(self.lengths(array)))
-            if array in used:
-                reshape = f".reshape({self.shape(array)})" if len(array.extents) > 1 else ""
-                yield f"{array.name} = {buffer}[{start}:{' + '.join(ends)}]{reshape}"
+    def inlined(self, function: Function) -> tuple[list[str], list[str]]:
+        """The lines of a function that can stand before a loop, and those that stand in it."""
+        viewed = [array for arrays in function.views.values() for array in arrays]
+        return list(self._views(function)), self.body(function.body, viewed)
 
-    def euler(self) -> list[str]:
-        data = ", ".join(self.data)
-        step = [
-            "t = real(start + step * dt)",
-            f"collect(t, y, q, q, {data})",
-            f"rates(t, y, q, out, {data})",
-            *self.euler_update(),
-            *[f"project(t, y, q, y, {data})"] * ("project" in self.program.functions),
-        ]
-        return [
-            *self.decorator("numba.float64, numba.float64, numba.int64, vector, vector, vector"),
-            f"def euler(start, dt, steps, y, q, out, {data}):",
-            *indented(['"""Advance y in place by Euler steps."""', "for step in range(steps):", *indented(step)]),
-        ]
+    def spans(self, arrays: Sequence[Array]) -> list[tuple[str, str]]:
+        """Where each array starts and ends in a flat buffer."""
+        sizes = [" * ".join(self.lengths(array)) for array in arrays]
+        return [(" + ".join(sizes[:k]), " + ".join(sizes[: k + 1])) for k in range(len(sizes))]
 
-    def functions(self) -> list[list[str]]:
-        return [*map(self.function, self.program.functions.values()), self.euler()]
+    def _views(self, function: Function) -> Iterable[str]:
+        used = set().union(*(expr.atoms(Array) for s in function.body for expr in (s.target, *operands(s))))
+        for buffer, arrays in function.views.items():
+            for array, (start, end) in zip(arrays, self.spans(arrays), strict=True):
+                if array in used:
+                    reshape = f".reshape({self.shape(array)})" if len(array.extents) > 1 else ""
+                    yield f"{array.name} = {buffer}[{start}:{end}]{reshape}"
+
+    def functions(self, loops: list[list[str]]) -> list[list[str]]:
+        """All functions of the module, with the helpers that the time loops call."""
+        text = "\n".join(line for function in loops for line in function).replace("normals(", "uniforms( normals(")
+        helpers = [[source] for name, sources in self.helpers.items() if f"{name}(" in text for source in sources]
+        return [*map(self.function, self.program.functions.values()), *helpers, *loops]
 
 
 def joined(blocks: Iterable[Sequence[str]]) -> str:

@@ -10,6 +10,7 @@ from tqdm.auto import tqdm
 
 from replicatk.codegen.collocation import Collocation
 from replicatk.codegen.kernel import Flow
+from replicatk.codegen.volterra import Volterra
 from replicatk.errors import Interrupted
 
 _threads = functools.cache(ThreadpoolController)
@@ -33,10 +34,13 @@ class Trajectory(NamedTuple):
     failure: Interrupted | None = None
 
 
-def adaptive(flow: Flow, y: Any, times: np.ndarray, tolerance: float, switches: np.ndarray) -> Collocation:
+def adaptive(
+    flow: Flow, y: Any, times: np.ndarray, tolerance: float, switches: np.ndarray, longest: float = np.inf
+) -> Collocation:
     # A quiet state gives no warning of a force to come, so with explicit time the steps resolve the output times.
     spacing = np.inf if flow.program.is_autonomous else np.median(np.diff(times, prepend=-times[-1]))
-    return Collocation(flow, y, np.append(switches, times[-1]), tolerance, min(times[-1] / 10, spacing))
+    scheme = Volterra if flow.memory_sizes else Collocation
+    return scheme(flow, y, np.append(switches, times[-1]), tolerance, min(times[-1] / 10, spacing, longest))
 
 
 def progress_bar(total: float, description: str, shown: bool | None) -> tqdm:

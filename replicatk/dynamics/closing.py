@@ -58,7 +58,7 @@ def exact_rates(model: System, wanted: Iterable[sp.Expr], level: Level) -> tuple
         pair, length = (variable.left, variable.right), words.length(variable.word)
         if not length.is_Integer or length > bound:
             if len(matrices) > 1:
-                return System(_in_order({v: model.derivative(v) for v in seeds}), model.multipliers), False
+                return model.rewritten(_in_order({v: model.derivative(v) for v in seeds}), sp.sympify), False
             towers.add(pair)
             waiting += [v for v in [Inner(pair[0], words.EMPTY, pair[1])] if v not in rates]
             variable = Inner(pair[0], [(matrices[0], level)], pair[1])
@@ -68,7 +68,7 @@ def exact_rates(model: System, wanted: Iterable[sp.Expr], level: Level) -> tuple
             rates[variable] = model.derivative(variable)
             waiting += sorted(variables_in(rates[variable]), key=lambda v: words.length(v.word).subs(level, bound))
     kept = {v: rate for v, rate in rates.items() if (v.left, v.right) not in towers or v.has(level) or not v.word}
-    return System(_in_order(kept), model.multipliers), not towers
+    return model.rewritten(_in_order(kept), sp.sympify), not towers
 
 
 def truncated(expr: sp.Expr, order: int | None) -> sp.Expr:
@@ -96,7 +96,7 @@ def closed_rates(model: System, wanted: Iterable[sp.Expr], order: int | None, av
             waiting += variables_in(rates[variable])
         if len(rates) > MAX_EQUATIONS:
             raise too_many_equations(order, len(rates))
-    return System(_in_order(rates), tuple((g, reduced(value)) for g, value in model.multipliers))
+    return model.rewritten(_in_order(rates), reduced)
 
 
 def too_many_equations(order: int | None, count: float) -> TooLarge:

@@ -10,6 +10,7 @@ import sympy as sp
 from replicatk.dynamics import closing
 from replicatk.dynamics.lanczos import LanczosClosure
 from replicatk.dynamics.short_time import ShortTime
+from replicatk.dynamics.spin_flow import SpinFlow
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import algebra
 from replicatk.language.averages import at_large_size
@@ -22,8 +23,10 @@ from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.model import Dynamics, plain
 from replicatk.semantics.names import named, names_in, overlaps_of
 from replicatk.semantics.parameters import whole_number
-from replicatk.semantics.run import check_observable, read_start
+from replicatk.semantics.run import check_observable
 from replicatk.semantics.sources import sources
+from replicatk.semantics.spin_dynamics import SpinDynamics
+from replicatk.semantics.start import read_start
 from replicatk.semantics.system import System
 
 
@@ -69,7 +72,8 @@ class Hierarchy(Printable):
         """The rate of each inner product. `m_(A**k)[mu]` is (Aᵏξ^μ)·σ/N."""
         system = self.system if self.is_closed else self._exact[0]
         rates, multipliers = (
-            [(q, self._averaged(x)) for q, x in pairs] for pairs in (system.rates, system.multipliers)
+            [(q, system.recalled(self._averaged(x))) for q, x in pairs]
+            for pairs in (system.rates + system.hidden, system.multipliers)
         )
         return displayed(rates, multipliers, self.model.labels)
 
@@ -80,8 +84,9 @@ class Hierarchy(Printable):
         """The time derivative of any scalar of the model, truncated and averaged like `equations`."""
         expr = plain(as_scalar(scalar, "the argument of `rate`"))
         check_observable(self.model, expr)
-        rate = self._averaged(closing.truncated(self.model.system.derivative(expr), self.order))
-        return gathered(named(rate, self.model.labels))
+        system, (expr,) = self.model.realised([expr])
+        rate = self._averaged(closing.truncated(system.derivative(expr), self.order))
+        return gathered(named(system.recalled(rate), self.model.labels))
 
     def truncate(self, order: int) -> "Hierarchy":
         """Keep the inner products with at most `order` matrices, and set the others to zero."""
@@ -100,7 +105,11 @@ class Hierarchy(Printable):
     def thermodynamic_limit(self) -> "Hierarchy":
         """Replace the inner products of the disorder by their values for N → ∞. N itself stays."""
         system = self.model.system
-        if any(not is_dynamic(p) for rate in system.states.values() for p in algebra.outermost(rate, Inner)):
+        if any(
+            not is_dynamic(p)
+            for rate in [*system.states.values(), *system.scalars]
+            for p in algebra.outermost(rate, Inner)
+        ):
             at_infinite_size(system)  # raises if a power of N magnifies their fluctuations
         return replace(self, averaged=True)
 
@@ -134,8 +143,10 @@ class Hierarchy(Printable):
         )
 
 
-def hierarchy(model: Dynamics) -> Hierarchy:
-    """The exact equations for the overlaps of a model.
+def hierarchy(model: Dynamics | SpinDynamics) -> Any:
+    """The exact equations for the overlaps of a model: a `Hierarchy`, or for discrete spins a `SpinFlow`.
+
+    Under noise they are the drifts by Itô's rule. What they leave out is of order 1/√N.
 
     >>> import replicatk as rk
     >>> sigma, eta, A = rk.Vector("sigma"), rk.RandomVector("eta"), rk.RandomMatrix("A", "antisymmetric")
@@ -145,7 +156,9 @@ def hierarchy(model: Dynamics) -> Hierarchy:
     d/dt (sigma @ sigma) = 2*N*m**3
     d/dt m_(A) = 0
     """
+    if isinstance(model, SpinDynamics):
+        return SpinFlow(model)
     if not isinstance(model, Dynamics):
-        raise InvalidInput(f"`rk.hierarchy` takes an `rk.Dynamics`, not a {type(model).__name__}.")
-    sources(model.system.states.values())
+        raise InvalidInput(f"`rk.hierarchy` takes an `rk.Dynamics` or `rk.SpinDynamics`, not a {type(model).__name__}.")
+    sources(model.system.states.values(), model.system.scalars)
     return Hierarchy(model)

@@ -59,3 +59,15 @@ def operators(
             np.stack([beta[run], matrix.sign * beta[run[child]]]), np.stack([np.maximum(parent, 0), child])
         )
     return found
+
+
+def from_the_right(links: Links, count: int, depth: int) -> Links:
+    """The same matrix as a factor from the right, which runs through its recurrence on the last letters of a word."""
+    rest = np.arange(basis_size(count, depth))
+    reverse = np.zeros_like(rest)
+    for _ in range(depth):
+        shorter, letter = np.divmod(rest - 1, count)
+        reverse, rest = np.where(rest > 0, count * reverse + 1 + letter, reverse), np.maximum(shorter, 0)
+    return Links(
+        np.ascontiguousarray(links.weights[:, reverse]), np.ascontiguousarray(reverse[links.targets[:, reverse]])
+    )

@@ -4,9 +4,13 @@ A state is a combination of the fixed vectors b of its model, with matrices appl
 With orthonormal polynomials P_w of the matrices, each b carries one chain c^b on which the matrices act by
 their three-term recurrences. Cutting the chains keeps each matrix (anti)symmetric, and with that the model's
 own bounds. Cutting the powers Aᵏb, as a truncation does, keeps none.
+
+Noise adds to each state a part that is independent of every fixed vector. Its covariance C is a function of the
+matrices, and so is one more chain: Ċ = LC + CLᵀ + 2T, where L is the part of the rate that is linear in the state.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +30,7 @@ from replicatk.language.symbols import GivenSymbol, Level, MatrixSymbol, N, Stat
 from replicatk.language.text import unused_name
 from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.equations import Equations, gathered
-from replicatk.semantics.model import Dynamics
+from replicatk.semantics.model import Model
 from replicatk.semantics.names import names_in, overlaps_of
 from replicatk.semantics.sources import generic, sources
 from replicatk.semantics.system import System
@@ -41,7 +45,7 @@ _ORIGIN = GivenSymbol("e_0", 0)
 
 @dataclass(frozen=True, repr=False)
 class LanczosClosure(Printable):
-    model: Dynamics
+    model: Model
     # The model at N = ∞, its fixed vectors, and the matrices of both and of the start and the observables.
     limit: System
     sources: tuple[sp.Basic, ...]
@@ -49,13 +53,13 @@ class LanczosClosure(Printable):
     depth: int
 
     def __post_init__(self) -> None:
-        if self.depth > (deepest := self.deepest(len(self.sources))):
+        if self.depth > (deepest := self.deepest(len(self.sources) + len(self.covariances))):
             raise TooLarge(f"the depth {self.depth} is over the limit of {deepest} for this model. Use a smaller one.")
 
     @classmethod
     def of(
         cls,
-        model: Dynamics,
+        model: Model,
         limit: System,
         depth: int,
         vectors: Iterable[sp.Expr] = (),
@@ -63,6 +67,7 @@ class LanczosClosure(Printable):
     ) -> "LanczosClosure":
         """The closure that can also represent the given starts and observables."""
         vectors, scalars = [*limit.states.values(), *vectors], [*overlaps_of(model.labels).values(), *scalars]
+        scalars += limit.scalars
         fixed = sources(vectors, scalars)
         return cls(model, limit, tuple(fixed), tuple(declared(MatrixSymbol, *vectors, *scalars)), depth)
 
@@ -83,7 +88,46 @@ class LanczosClosure(Printable):
         return self.model.written
 
     def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
-        return {_ORIGIN: np.eye(1, self.sites)[0], **jacobi.operators(self.matrices, self.depth, values)}
+        left = jacobi.operators(self.matrices, self.depth, values)
+        mirrored = ((mirror, left[matrix]) for matrix, mirror in self._mirrors.items() if mirror != matrix)
+        right = {mirror: jacobi.from_the_right(links, len(left), self.depth) for mirror, links in mirrored}
+        return {_ORIGIN: np.eye(1, self.sites)[0], **left, **right}
+
+    @functools.cached_property
+    def _mirrors(self) -> dict[MatrixSymbol, MatrixSymbol]:
+        """Each matrix as a factor from the right of a covariance. A single one commutes with it."""
+        if len(self.matrices) == 1 or not self.covariances:
+            return {matrix: matrix for matrix in self.matrices}
+        taken = names_in(*self.matrices)
+        return {m: MatrixSymbol(unused_name([f"{m.name}_right"], taken), *m.details) for m in self.matrices}
+
+    @functools.cached_property
+    def covariances(self) -> dict[tuple[StateSymbol, StateSymbol], StateSymbol]:
+        """The chain of ⟨a bᵀ⟩ for the noisy parts of each two states."""
+        states, taken = list(self.limit.states) * bool(self.limit.temperatures), names_in(*self.written)
+        found = {}
+        for first, second in itertools.product(states, states):
+            taken.add(name := unused_name(["C" if len(states) == 1 else f"C_{first.name}_{second.name}"], taken))
+            found[first, second] = StateSymbol(name, 0)
+        return found
+
+    def _spreading(self, first: StateSymbol, second: StateSymbol) -> sp.Expr:
+        """The rate of one covariance."""
+        total = [
+            2 * dict(self.limit.temperatures).get(first, 0) * int(first == second) * Component(words.EMPTY, _ORIGIN)
+        ]
+        for is_left, state in ((True, first), (False, second)):
+            for term in algebra.terms(self.limit.states[state]):
+                if not isinstance(term.base, StateSymbol):
+                    continue
+                mirrored = [(self._mirrors[matrix], power) for matrix, power in term.word]
+                part = (
+                    Component(term.word, self.covariances[term.base, second])
+                    if is_left
+                    else words.transpose(term.word)[0] * Component(mirrored, self.covariances[first, term.base])
+                )
+                total.append(PatternSum(self.scalar(term.coefficient) * part, *term.indices))
+        return algebra.collected(sp.Add(*total))
 
     @functools.cached_property
     def chains(self) -> dict[tuple[StateSymbol, sp.Basic], sp.Basic]:
@@ -103,8 +147,9 @@ class LanczosClosure(Printable):
     @functools.cached_property
     def system(self) -> System:
         rates = self.coordinates(self.limit.states)
-        multipliers = tuple((g, self.scalar(value)) for g, value in self.limit.multipliers)
-        return System(tuple(rates.items()), multipliers, linked=frozenset(self.matrices))
+        rates |= {Component(words.EMPTY, chain): self._spreading(*pair) for pair, chain in self.covariances.items()}
+        linked = frozenset([*self.matrices, *self._mirrors.values()])
+        return self.limit.rewritten(tuple(rates.items()), self.scalar, linked=linked)
 
     def coordinates(self, vectors: Mapping[StateSymbol, sp.Expr]) -> dict[Component, sp.Expr]:
         """One vector for each state, such as its rate or its start, as the values of the chains."""
@@ -132,33 +177,40 @@ class LanczosClosure(Printable):
         return algebra.map_leaves(at_large_size(expr), self._inner_product).xreplace({N: sp.S.One})
 
     def _inner_product(self, product: Inner) -> sp.Expr:
-        """u·v/N = Σ_(b,b′) (b·b′/N) (the chain of u on b)·(the chain of v on b′)."""
+        """u·v/N = Σ_(b,b′) (b·b′/N) (the chain of u on b)·(the chain of v on b′), and the trace of their covariance."""
         sides = []
         for vector in (Component(product.word, product.left), Component(words.EMPTY, product.right)):
             members = [{mu: mu.fresh() for mu in declared(Index, source)} for source in self.sources]
             chains = ((reindex(s, m), self._along(vector, s, m), m) for s, m in zip(self.sources, members, strict=True))
             sides.append([(source, chain, list(member.values())) for source, chain, member in chains if chain != 0])
+        covariance = self.covariances.get((product.left, product.right))
         return sp.Add(
+            0
+            if covariance is None
+            else algebra.dot(Component(words.EMPTY, _ORIGIN), Component(product.word, covariance)),
             *(
                 PatternSum(site_average(first, second) * algebra.dot(u, v), *left, *right)
                 for first, u, left in sides[0]
                 for second, v, right in sides[1]
-            )
+            ),
         )
 
     @functools.cached_property
     def equations(self) -> Equations:
         """With one matrix, for the coordinates c[mu, k] with c[mu, -1] = 0. Otherwise for whole chains."""
-        rates, multipliers = self.system.rates, self.system.multipliers
+        rates, hidden, multipliers = (
+            [(variable, self.system.recalled(value)) for variable, value in pairs]
+            for pairs in (self.system.rates, self.system.hidden, self.system.multipliers)
+        )
         if len(self.matrices) != 1:
-            return Equations(((VectorExpr(c), VectorExpr(rate)) for c, rate in rates), multipliers)
+            return Equations([*((VectorExpr(c), VectorExpr(rate)) for c, rate in rates), *hidden], multipliers)
         level = Level(unused_name(["k", "l", "j"], names_in(*self.written)))
 
         def spelled(expr: sp.Expr) -> sp.Expr:
             return algebra.map_leaves(expr, lambda leaf: self._in_coordinates(leaf, level))
 
         return Equations(
-            ((spelled(chain), gathered(sp.expand_mul(spelled(rate)))) for chain, rate in rates),
+            ((spelled(chain), gathered(sp.expand_mul(spelled(rate)))) for chain, rate in rates + hidden),
             ((g, spelled(value)) for g, value in multipliers),
         )
 

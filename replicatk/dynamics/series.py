@@ -1,7 +1,7 @@
 """Exact Taylor coefficients at N = ∞. The hierarchy is differentiated only as far as they need."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import sympy as sp
 
@@ -9,12 +9,13 @@ from replicatk.dynamics.closing import truncated
 from replicatk.errors import UnsupportedModel
 from replicatk.language.averages import at_large_size
 from replicatk.language.calculus import slopes
+from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Index, Position, reindex, unreduced
 from replicatk.language.nodes import Inner, Member
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import MultiplierSymbol, N, is_dynamic, t
-from replicatk.semantics.run import Start
-from replicatk.semantics.sources import at_start, generic_variable
+from replicatk.semantics.sources import generic_variable
+from replicatk.semantics.start import Start, at_start
 from replicatk.semantics.system import System
 
 _KINKED = (sp.Abs, sp.sign, sp.Heaviside, sp.Max, sp.Min)
@@ -34,13 +35,15 @@ class Integrated(sp.Function):
 class Series:
     """The coefficients of scalars of order 1, up to t**order."""
 
-    def __init__(self, model: System, start: Start, truncation: int | None, order: int) -> None:
-        self.model, self.start, self.truncation, self.order = model, start, truncation, order
+    def __init__(
+        self, model: System, start: Start, hidden: Mapping[Neuron, sp.Expr], truncation: int | None, order: int
+    ) -> None:
+        self.model, self.start, self.hidden, self.truncation, self.order = model, start, hidden, truncation, order
         self.coefficient = functools.cache(self._coefficient)
         self._general_rate = functools.cache(lambda variable: self._averaged(model.derivative(variable)))
         self._general_start = functools.cache(lambda variable: at_large_size(at_start(variable, start)))
         self._reach: int | None = 0
-        self.include([*model.expressions, *start.values()])
+        self.include([*model.expressions, *start.values(), *hidden.values()])
 
     def include(self, expressions: Iterable[sp.Expr]) -> None:
         """Widen the range of patterns that the start can have reached, for the shifts in these expressions."""
@@ -88,6 +91,10 @@ class Series:
             if n == 0:
                 return self.coefficient(reindex(self._general_start(variable), position), 0)
             return self.coefficient(reindex(self._general_rate(variable), position), n - 1) / n
+        if isinstance(expr, Neuron):
+            general = Neuron.general(expr.symbol)
+            source = self._general_rate(general) / n if n else self.hidden.get(general, sp.S.Zero)
+            return self.coefficient(reindex(source, expr.selection), max(n - 1, 0))
         if isinstance(expr, PatternSum):
             return self.coefficient(self.written_out(expr), n)
         if isinstance(expr, Integrated):
@@ -144,12 +151,17 @@ def _not_analytic(expr: sp.Expr) -> UnsupportedModel:
     )
 
 
+def _offset(position: sp.Expr, period: sp.Expr) -> sp.Expr:
+    offset, rest = (unreduced(position) if position != period - 1 else sp.S.NegativeOne).as_coeff_Add()
+    return offset if rest == 0 or isinstance(rest, Index) else sp.nan
+
+
 def _offsets(expr: sp.Basic) -> list[sp.Expr]:
     """The constant part of each subscript, with NaN wherever an index does more than select a neighbour."""
     if isinstance(expr, Member):
-        value = unreduced(expr.position) if expr.position != expr.family.period - 1 else sp.S.NegativeOne
-        offset, rest = value.as_coeff_Add()
-        return [offset if rest == 0 or isinstance(rest, Index) else sp.nan]
+        return [_offset(expr.position, expr.family.period)]
+    if isinstance(expr, Neuron):
+        return list(map(_offset, expr.positions, expr.symbol.periods))
     if isinstance(expr, Index | Position | CyclicDelta):
         return [sp.nan]
     return [

@@ -1,6 +1,7 @@
 """The first moments of a trajectory at N = ∞: its Taylor series, and the few equations that act."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,8 +9,10 @@ import sympy as sp
 
 from replicatk.dynamics import closing
 from replicatk.dynamics.series import Integrated, Series
-from replicatk.errors import InvalidInput, TooLarge
+from replicatk.errors import InvalidInput, TooLarge, UnsupportedModel
 from replicatk.language import algebra
+from replicatk.language.averages import at_large_size
+from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Index, reindex
 from replicatk.language.nodes import Inner
 from replicatk.language.printing import Printable
@@ -20,8 +23,9 @@ from replicatk.semantics.equations import Equations, aligned, displayed
 from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.model import Dynamics, plain
 from replicatk.semantics.names import check_names, named, overlaps_of
-from replicatk.semantics.run import check_observable, read_start
+from replicatk.semantics.run import check_observable
 from replicatk.semantics.sources import generic_variable, sources
+from replicatk.semantics.start import at_start, read_hidden_start, read_start, selector
 
 MAX_ORDER = 40
 
@@ -36,14 +40,22 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
         if order > MAX_ORDER:
             raise TooLarge(f"order {order} is over the limit of {MAX_ORDER} for a series. rk.evolve() goes further.")
         written, arrays = read_start(model, initial)
-        if arrays:
+        hidden = read_hidden_start(model, initial)
+        for memory in model.system.memories:
+            raise UnsupportedModel(
+                f"no series is derived for the kernel `{memory.kernel}`. Its Taylor polynomial gives the same series."
+            )
+        if arrays or not all(isinstance(value, sp.Expr) for value in hidden.values()):
             raise InvalidInput("a series at N = ∞ needs the start as an expression, such as rk.normalize(xi[0]).")
         check_names(*model.written, *written.values())
         self.model, self.order, self._truncation = model, order, truncation
         self._limit = at_infinite_size(model.system)
-        start = self._limit.start({state: plain(component) for state, component in written.items()}, {})
-        self._series = Series(self._limit.system, start, truncation, order)
+        vectors = {state: plain(component) for state, component in written.items()}
+        scalars = {x: at_large_size(self._limit.scalar(at_start(plain(v), vectors))) for x, v in hidden.items()}
+        start = self._limit.start(vectors, {}, hidden=selector(scalars))
+        self._series = Series(self._limit.system, start, scalars, truncation, order)
         self._overlaps = overlaps_of(model.labels)
+        self._overlaps |= {x.symbol.name: x for x, _ in model.system.hidden if not x.symbol.is_automatic}
         moving = [member for overlap in self._overlaps.values() for member in self._members(overlap)]
         listed = {named(m, model.labels): self._series.polynomial(m) for m in moving}
         self._listed = {key: value for key, value in listed.items() if value != 0}
@@ -51,11 +63,12 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         start = {state.name: VectorExpr(component) for state, component in self._series.start.items()}
-        return ShortTime, (self.model, self._truncation, self.order, start)
+        return ShortTime, (self.model, self._truncation, self.order, start | dict(self._series.hidden))
 
     def _members(self, general: sp.Expr) -> list[sp.Expr]:
         indices = declared(Index, general)
-        return [reindex(general, {mu: at}) for mu in indices for at in self._series.positions(mu.period)] or [general]
+        places = itertools.product(*(self._series.positions(mu.period) for mu in indices))
+        return [reindex(general, dict(zip(indices, place, strict=True))) for place in places]
 
     def __getitem__(self, quantity: Any) -> Any:
         """A name gives a multiplier's series, or a list with the series of each overlap."""
@@ -72,6 +85,9 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
             check_observable(self.model, expr)
         for index in declared(Index, expr):
             raise InvalidInput(f"`{quantity}` has the free index `{index}`. Ask for one pattern, or sum over it.")
+        system, (expr,) = self.model.realised([expr])
+        if system != self.model.system:
+            raise UnsupportedModel(f"`{quantity}` has a memory that the model has not. Make it an `rk.Hidden`.")
         sources([], [expr])
         self._series.include([expr] * expr.has(PatternSum))
         return self._series.polynomial(self._limit.scalar(expr))
@@ -95,6 +111,9 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
         members = [member for variable, _ in system.rates for member in self._members(variable)]
         active = {(member.left, member.right) for member in members if series.polynomial(member / N) != 0}
 
+        neurons = (member for variable, _ in system.hidden for member in self._members(variable))
+        awake = [neuron for neuron in neurons if not neuron.positions or series.polynomial(neuron) != 0]
+
         def is_kept(product: Inner) -> bool:
             return not generic_variable(product)[1] or (product.left, product.right) in active
 
@@ -104,11 +123,14 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
                     {total: series.written_out(total) for total in algebra.outermost(expr, PatternSum)}
                 )
             silent = [product for product in algebra.outermost(expr, Inner) if not is_kept(product)]
+            silent += [neuron for neuron in expr.atoms(Neuron) if neuron not in awake]
             return expr.xreplace(dict.fromkeys([*silent, *expr.atoms(CyclicDelta)], sp.S.Zero))
 
         general = dict(system.rates)
         kept = ((member, *generic_variable(member)) for member in members if is_kept(member))
         rates = {member: restricted(reindex(general[variable], position)) for member, variable, position in kept}
+        hidden = dict(system.hidden)
+        rates |= {x: restricted(reindex(hidden[Neuron.general(x.symbol)], x.selection)) for x in awake}
         return rates, [(g, restricted(value)) for g, value in system.multipliers]
 
     @property
@@ -121,15 +143,19 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
     def reduced(self) -> Equations:
         """`equations` for the overlaps and norms alone. The higher levels are integrated once from their start."""
         rates, multipliers = self._acting
-        starts = {variable: N * self._series.coefficient(variable, 0) for variable in rates if variable.word}
+        starts = {variable: N * self._series.coefficient(variable, 0) for variable in rates if _is_deep(variable)}
         frozen = {variable: named(rates[variable].xreplace(starts), self.model.labels) for variable in starts}
         higher = {variable: starts[variable] + _integral(rate) for variable, rate in frozen.items()}
-        lowest = ((variable, rate.xreplace(higher)) for variable, rate in rates.items() if not variable.word)
+        lowest = ((variable, rate.xreplace(higher)) for variable, rate in rates.items() if variable not in starts)
         return displayed(lowest, ((g, value.xreplace(higher)) for g, value in multipliers), self.model.labels)
 
     def _text(self, printer: Any) -> str:
         remainder = sp.Order(t ** (self.order + 1))  # it also makes SymPy print the powers in rising order
         return aligned(((printer._print(key), value + remainder) for key, value in self._listed.items()), printer)
+
+
+def _is_deep(variable: sp.Expr) -> bool:
+    return isinstance(variable, Inner) and bool(variable.word)
 
 
 def _integral(rate: sp.Expr) -> sp.Expr:

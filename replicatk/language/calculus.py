@@ -8,7 +8,9 @@ from sympy.core.function import AppliedUndef
 
 from replicatk.errors import ShapeError, UnsupportedModel
 from replicatk.language import algebra, words
+from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Index, Position
+from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, Leaf, Pairing, Sitewise, on_site
 from replicatk.language.primes import SLOTS, Prime, as_prime
 from replicatk.language.sums import PatternSum
@@ -95,6 +97,8 @@ def gradient(scalar: sp.Expr, state: StateSymbol) -> sp.Expr:
     """The component of ∂scalar/∂state."""
     total = []
     for leaf, slope, indices in partials(scalar, state):
+        if isinstance(leaf, Delayed):  # the past does not change with the present
+            continue
         if not isinstance(leaf, Pairing):
             raise UnsupportedModel(f"`{leaf}` has no gradient in this language. Tensors serve in Hamiltonians only.")
         sign, reverse = words.transpose(leaf.word)
@@ -120,7 +124,7 @@ def _pull_back(base: sp.Basic, weight: sp.Expr, state: StateSymbol) -> sp.Expr:
 
 
 def grad(scalar: Any, variable: Any) -> Any:
-    """The gradient of a scalar by a state vector, or its derivative by an overlap or a symbol.
+    """The gradient of a scalar by a state vector, or its derivative by an overlap, a hidden variable or a symbol.
 
     >>> import replicatk as rk
     >>> sigma, J = rk.Vector("sigma"), rk.RandomMatrix("J", "symmetric")
@@ -130,7 +134,10 @@ def grad(scalar: Any, variable: Any) -> Any:
     scalar = as_scalar(scalar, "what `rk.grad` differentiates")
     if isinstance(variable, VectorExpr):
         return VectorExpr(gradient(scalar, as_state(variable, "the variable of `rk.grad`")))
-    if not isinstance(variable, Pairing | sp.Symbol):
-        raise ShapeError(f"`rk.grad` differentiates by a vector, one overlap or a symbol, not by `{variable}`.")
-    marker = variable if isinstance(variable, sp.Symbol) else next(iter(variable.right.free_symbols))
+    if not isinstance(variable, Pairing | Neuron | sp.Symbol):
+        raise ShapeError(
+            f"`rk.grad` differentiates by a vector, one overlap, one hidden variable or a symbol, not by `{variable}`."
+        )
+    owner: Any = variable.right if isinstance(variable, Pairing) else getattr(variable, "symbol", variable)
+    marker = next(iter(owner.free_symbols))
     return sp.Add(*(PatternSum(p.slope * p.leaf.diff(variable), *p.indices) for p in partials(scalar, marker)))

@@ -125,6 +125,19 @@ class MultiplierSymbol(Declared):
         return self.details[0]
 
 
+class HiddenSymbol(Declared):
+    """A family of hidden variables, with one index for each of `periods`."""
+
+    @property
+    def periods(self) -> tuple[sp.Expr, ...]:
+        return tuple(self.details[0])
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether it was derived, as from a memory kernel, and not written by the user."""
+        return bool(self.details[1])
+
+
 class Label(Declared):
     """The name of an overlap."""
 
@@ -151,7 +164,7 @@ def parameters_of(*expressions: sp.Basic) -> set[sp.Symbol]:
 
 def is_dynamic(expr: sp.Basic) -> bool:
     """Whether the expression can change during a trajectory."""
-    return any(s == t or isinstance(s, StateSymbol | MultiplierSymbol) for s in expr.free_symbols)
+    return any(s == t or isinstance(s, StateSymbol | MultiplierSymbol | HiddenSymbol) for s in expr.free_symbols)
 
 
 def as_scalar(value: Any, role: str) -> sp.Expr:

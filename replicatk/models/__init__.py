@@ -1,6 +1,13 @@
 """Models from the literature. Each is a few lines of the language, and nothing else knows them."""
 
-from replicatk.models.dynamics import Example, spherical_quench, transverse_force
+from replicatk.models.dynamics import (
+    Example,
+    delayed_sequence,
+    hidden_neurons,
+    nonreciprocal_hopfield,
+    spherical_quench,
+    transverse_force,
+)
 from replicatk.models.statics import (
     ghatak_sherrington,
     hopfield,
@@ -13,8 +20,11 @@ from replicatk.models.statics import (
 
 __all__ = [
     "Example",
+    "delayed_sequence",
     "ghatak_sherrington",
+    "hidden_neurons",
     "hopfield",
+    "nonreciprocal_hopfield",
     "p_spin",
     "perceptron",
     "random_field_sk",

@@ -5,17 +5,22 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
+from replicatk.errors import InvalidInput
 from replicatk.language.calculus import grad
+from replicatk.language.hidden import Hidden
 from replicatk.language.matrices import RandomMatrix
-from replicatk.language.symbols import N
+from replicatk.language.memory import delayed
+from replicatk.language.spins import Spins
+from replicatk.language.symbols import N, T, t
 from replicatk.language.vectors import Multiplier, Patterns, RandomVector, Sum, Vector, normalize, overlap
 from replicatk.semantics.model import Dynamics
+from replicatk.semantics.spin_dynamics import SpinDynamics
 
 
 class Example(NamedTuple):
     """A model with its usual start, and the observables that go with it."""
 
-    model: Dynamics
+    model: Dynamics | SpinDynamics
     initial: dict[Any, Any]
     observe: dict[str, sp.Expr]
 
@@ -33,9 +38,49 @@ def transverse_force(count: Any = 10, phi: Callable[[sp.Expr], sp.Expr] = lambda
     return Example(Dynamics({sigma: force + A @ force}), {sigma: normalize(xi[0])}, {})
 
 
-def spherical_quench() -> Example:
-    """Gradient descent of the spherical spin glass with pair couplings, from a random start."""
+def spherical_quench(temperature: Any = 0) -> Example:
+    """Relaxation of the spherical spin glass with pair couplings, from a random start."""
     s, J = Vector("s"), RandomMatrix("J", "symmetric")
     energy = -(s @ J @ s) / 2
-    model = Dynamics({s: -grad(energy, s) - Multiplier("z", s) * s})
+    model = Dynamics({s: -grad(energy, s) - Multiplier("z", s) * s}, temperature)
     return Example(model, {s: normalize(RandomVector("eta"))}, {"energy": energy / N})
+
+
+def hidden_neurons(count: Any = 10, f: Callable[[sp.Expr], Any] = lambda x: 1) -> Example:
+    """Sequence recall on the sphere through hidden neurons, with parameters `lam`, `tau`, `u0` and `T`.
+
+    Du et al., eqs. 4-6, with the sign of eq. 6 that retrieves. Their Fig. 1 has lam = 1, tau = 2 and T = 0.1, and
+    u0 = 2 reproduces it.
+    """
+    (lam, u0), tau = sp.symbols("lam u0", real=True), sp.Symbol("tau", positive=True)
+    sigma, xi = Vector("sigma"), Patterns("xi", count, values=(-1, 1))
+    m, x, mu = overlap("m", xi, sigma), Hidden("x", xi), xi.index("mu")
+    force = Sum(xi[mu] * (m[mu] + u0 * m[mu] ** 3) + lam * xi[mu + 1] * x[mu] * (1 + x[mu] ** 2), mu)
+    rates = {sigma: force - Multiplier("g", sigma) * sigma, x[mu]: (m[mu] - f(x[mu]) * x[mu]) / tau}
+    return Example(Dynamics(rates, temperature=T), {sigma: xi[0]}, {})
+
+
+def delayed_sequence(
+    count: Any = 10, kernel: Any = "exponential", update: str = "parallel", temperature: Any = 0
+) -> Example:
+    """Sequence recall by discrete spins with a delayed coupling of strength `lam`: Du et al., eqs. 1-3.
+
+    The kernel is "exponential" or "box", each of unit area and of length `tau`, or an expression in `rk.t`.
+    """
+    lam, tau = sp.Symbol("lam", real=True), sp.Symbol("tau", positive=True)
+    kernels = {"exponential": sp.exp(-t / tau) / tau, "box": sp.Piecewise((1 / tau, t < tau), (0, True))}
+    if isinstance(kernel, str) and kernel not in kernels:
+        raise InvalidInput(f"the kernel must be 'exponential', 'box' or an expression in `rk.t`, not {kernel!r}.")
+    s, xi = Spins("s"), Patterns("xi", count, values=(-1, 1))
+    m, mu = overlap("m", xi, s), xi.index("mu")
+    field = Sum(xi[mu] * m[mu] + lam * xi[mu + 1] * delayed(m[mu], kernels.get(kernel, kernel)), mu)
+    return Example(SpinDynamics(s, field, temperature, update), {s: xi[0]}, {})
+
+
+def nonreciprocal_hopfield() -> Example:
+    """Glauber spins with two patterns, a Hebbian coupling `j` and a coupling `k` that turns one into the other."""
+    j, k = sp.symbols("j k", real=True)
+    s, xi = Spins("s"), Patterns("xi", 2, values=(-1, 1))
+    m = overlap("m", xi, s)
+    field = xi[0] * (j * m[0] - k * m[1]) + xi[1] * (k * m[0] + j * m[1])
+    return Example(SpinDynamics(s, field, temperature=T), {s: xi[0]}, {})

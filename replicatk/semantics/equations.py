@@ -5,18 +5,45 @@ from typing import Any
 
 import sympy as sp
 
-from replicatk.language.nodes import Pairing
+from replicatk.language.nodes import Leaf
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import MultiplierSymbol
 from replicatk.semantics.names import Labels, named
 
 
+class WhiteNoise(Leaf):
+    """For display: independent noise of variance 2·temperature at each site."""
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"noise({printer._print(self.args[0])})"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\sqrt{{{printer._print(2 * self.args[0])}}} \, \dot{{\boldsymbol{{W}}}}"
+
+
+class _Noisy(Printable):
+    def __init__(self, drift: Any, noise: WhiteNoise) -> None:
+        self.parts = (drift, noise)
+
+    def _text(self, printer: Any) -> str:
+        return " + ".join(map(printer._print, self.parts))
+
+
 class Equations(Printable, Mapping[Any, Any]):
     """Maps each quantity to its time derivative. `definitions` gives the multipliers that appear in those."""
 
-    def __init__(self, rates: Iterable[tuple[Any, Any]], definitions: Iterable[tuple[Any, Any]] = ()) -> None:
+    # The left side in LaTeX and in plain text.
+    _forms = (r"\frac{{d}}{{dt}} {}", "d/dt {}")
+
+    def __init__(
+        self,
+        rates: Iterable[tuple[Any, Any]],
+        definitions: Iterable[tuple[Any, Any]] = (),
+        noise: Mapping[Any, WhiteNoise] | None = None,
+    ) -> None:
         self._rates = dict(rates)
         self.definitions = dict(definitions)
+        self._noise = dict(noise or {})
 
     def __getitem__(self, quantity: Any) -> Any:
         return self._rates[quantity]
@@ -28,9 +55,16 @@ class Equations(Printable, Mapping[Any, Any]):
         return len(self._rates)
 
     def _text(self, printer: Any) -> str:
-        derivative = r"\frac{{d}}{{dt}} {}" if printer.printmethod == "_latex" else "d/dt {}"
-        rates = [(derivative.format(printer._print(q)), rate) for q, rate in self._rates.items()]
+        form = self._forms[printer.printmethod != "_latex"]
+        shown = self._rates | {q: _Noisy(self._rates[q], noise) for q, noise in self._noise.items()}
+        rates = [(form.format(printer._print(q)), rate) for q, rate in shown.items()]
         return aligned([*rates, *((printer._print(q), value) for q, value in self.definitions.items())], printer)
+
+
+class Updates(Equations):
+    """Maps each quantity to its value one step later."""
+
+    _forms = ("{}(t + 1)", "{}(t + 1)")
 
 
 class Relations(Equations):
@@ -46,7 +80,7 @@ def displayed(
     """Equations between inner products, under the names of the overlaps."""
     rows = []
     for variable, rate in rates:
-        norm, quantity = named(variable, labels).as_independent(Pairing, as_Add=False)
+        norm, quantity = named(variable, labels).as_independent(Leaf, as_Add=False)
         rows.append((quantity, gathered(sp.Add(*(term / norm for term in sp.Add.make_args(named(rate, labels)))))))
     return Equations(rows, ((g, named(value, labels)) for g, value in multipliers))
 

@@ -5,7 +5,7 @@ its zero and takes whatever value holds ρ there: it becomes a multiplier.
 """
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import sympy as sp
@@ -14,14 +14,14 @@ from sympy.core.function import AppliedUndef
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.averages import at_large_size, check_determined
+from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Index
 from replicatk.language.nodes import Component, Inner
 from replicatk.language.powers import NoPowerLaw, critical_arguments, finite_limit, leading
 from replicatk.language.symbols import MultiplierSymbol, N, StateSymbol, declared, is_dynamic, parameters_of
 from replicatk.language.text import unused_name
 from replicatk.semantics.names import names_in
-from replicatk.semantics.run import Start
-from replicatk.semantics.sources import at_start
+from replicatk.semantics.start import Start, at_start
 from replicatk.semantics.system import System, norm_of
 
 # How close to its sphere, in ρ, a start must lie.
@@ -68,12 +68,22 @@ class Limit:
             limits.append(self.scalar(sp.Add(*(term * N**power for term in sp.Add.make_args(coefficient)))) * shape)
         return algebra.collected(sp.Add(*limits))
 
-    def start(self, start: Start, values: Mapping[sp.Symbol, sp.Expr], observables: Iterable[sp.Expr] = ()) -> Start:
-        """The start at N = ∞. Raises unless the limit holds from there. Symbolic parameters count as positive."""
+    def start(
+        self,
+        start: Start,
+        values: Mapping[sp.Symbol, sp.Expr],
+        observables: Iterable[sp.Expr] = (),
+        hidden: Callable[[Neuron], sp.Expr] = lambda neuron: sp.S.Zero,
+    ) -> Start:
+        """The start at N = ∞. Raises unless the limit holds from there. Symbolic parameters count as positive.
+
+        `hidden` gives the start of a hidden variable.
+        """
         fixed, written = replace(self, stiff={}), list(start.values())
         start = {state: at_large_size(fixed.vector(component)) for state, component in start.items()}
 
         def number(scalar: sp.Expr) -> sp.Expr:
+            scalar = scalar.xreplace({neuron: hidden(neuron) for neuron in scalar.atoms(Neuron)})
             return _generic_number(at_large_size(at_start(scalar, start)), values)
 
         for state, component in start.items():
@@ -114,8 +124,11 @@ def at_infinite_size(system: System, vanishing: Collection[sp.Symbol] = ()) -> L
             stiff[MultiplierSymbol(name, state)] = -growing
     limit = Limit(system, stiff, vanishing)
     rates = tuple((variable, limit.vector(rate)) for variable, rate in system.rates)
-    divisors = tuple(d for rate in system.states.values() for d in _divisors(_switched_off(rate, vanishing)))
-    return Limit(System(rates).with_multipliers_solved(), stiff, vanishing, divisors)
+    written = [*system.states.values(), *system.scalars]
+    divisors = tuple(d for rate in written for d in _divisors(_switched_off(rate, vanishing)))
+    temperatures = tuple((state, x) for state, value in system.temperatures if (x := limit.scalar(value)) != 0)
+    infinite = system.rewritten(rates, limit.scalar, multipliers=(), temperatures=temperatures, update=system.update)
+    return Limit(infinite.with_multipliers_solved(), stiff, vanishing, divisors)
 
 
 def _switched_off(expr: sp.Expr, vanishing: Collection[sp.Symbol]) -> sp.Expr:

@@ -1,21 +1,35 @@
 """The equation of motion."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
 from replicatk.language import algebra, words
-from replicatk.language.indices import Index, with_cyclic_deltas
+from replicatk.language.hidden import Neuron, as_neuron
+from replicatk.language.indices import CyclicDelta, Index, reindex, unreduced, with_cyclic_deltas
+from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, unnamed
 from replicatk.language.powers import with_exact_exponents
 from replicatk.language.primes import with_primes
 from replicatk.language.printing import Printable
-from replicatk.language.symbols import MultiplierSymbol, SpinSymbol, StateSymbol, TensorSymbol, as_scalar, declared
+from replicatk.language.sums import zero_of
+from replicatk.language.symbols import (
+    Declared,
+    HiddenSymbol,
+    MultiplierSymbol,
+    SpinSymbol,
+    StateSymbol,
+    TensorSymbol,
+    as_scalar,
+    declared,
+)
 from replicatk.language.vectors import VectorExpr, as_state, as_vector, vector_of
-from replicatk.semantics.equations import Equations
-from replicatk.semantics.names import check_names, named, overlap_labels
+from replicatk.semantics.equations import Equations, WhiteNoise
+from replicatk.semantics.memory import Realisation, as_memory
+from replicatk.semantics.names import Labels, check_names, named, names_in, overlap_labels
 from replicatk.semantics.system import System
 
 
@@ -24,64 +38,209 @@ def plain(expr: sp.Expr) -> sp.Expr:
     return unnamed(with_cyclic_deltas(with_primes(with_exact_exponents(expr))))
 
 
-class Dynamics(Printable):
-    """d state/dt = rate, for each entry of `rates`.
+class Model(Printable):
+    """What the models of a motion share. Memory kernels become variables of their `system`."""
+
+    sites = None
+    labels: Labels
+    system: System
+
+    def __init__(
+        self,
+        vectors: Mapping[StateSymbol, sp.Expr],
+        hidden: Mapping[Neuron, sp.Expr],
+        temperatures: Mapping[StateSymbol, sp.Expr],
+        update: str | None = None,
+    ) -> None:
+        self._vectors, self._hidden, self._update = dict(vectors), dict(hidden), update
+        self._temperatures = {state: value for state, value in temperatures.items() if not value.is_zero}
+        check_names(*self.written)
+        _check_complete({**vectors, **hidden})
+        self.labels = overlap_labels(*self.written)
+        self.system = self.realised([])[0]
+
+    @property
+    def written(self) -> list[sp.Expr]:
+        """The variables, rates and temperatures with the user's own names."""
+        rates = self._vectors | self._hidden
+        return [*rates, *rates.values(), *self._temperatures.values()]
+
+    def realised(
+        self, observables: Sequence[sp.Expr], cold: Iterable[StateSymbol] = ()
+    ) -> tuple[System, list[sp.Expr]]:
+        """The system with the memory that some observables need too, and those. The `cold` states get no noise."""
+        realise = Realisation(names_in(*self.written) | set(map(str, self.labels)), self._update == "parallel")
+        rates = [(Component(words.EMPTY, s), algebra.collected(realise(plain(x)))) for s, x in self._vectors.items()]
+        hidden = [(variable, realise(plain(rate))) for variable, rate in self._hidden.items()]
+        seen = [realise(observable) for observable in observables]
+        system = System(
+            tuple(rates),
+            spheres=tuple(g.state for g in declared(MultiplierSymbol, *self._vectors.values())),
+            hidden=(*hidden, *realise.hidden.items()),
+            memories=tuple(realise.memories),
+            temperatures=tuple((s, plain(value)) for s, value in self._temperatures.items() if s not in cold),
+            update=self._update,
+        )
+        for g in declared(MultiplierSymbol, *system.scalars):
+            if g not in declared(MultiplierSymbol, *system.states.values()):
+                raise UnsupportedModel(f"`{g}` moves no vector, so it holds no norm. Add a term such as `-g * sigma`.")
+        return system.with_multipliers_solved(), seen
+
+    def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
+        return {}
+
+
+class Dynamics(Model):
+    """d state/dt = rate, for each entry of `rates`. The keys are vectors and hidden variables.
+
+    Vectors get Itô noise of variance 2·temperature. A dict gives each vector a temperature of its own.
 
     >>> import replicatk as rk
     >>> sigma, J = rk.Vector("sigma"), rk.RandomMatrix("J", "symmetric")
     >>> g = rk.Multiplier("g", sigma)
-    >>> Dynamics({sigma: J @ sigma - g * sigma})
-    d/dt sigma = -g*sigma + (J @ sigma)
-    g = ((J @ sigma) @ sigma)/(sigma @ sigma)
+    >>> Dynamics({sigma: J @ sigma - g * sigma}, temperature=rk.T)
+    d/dt sigma = -g*sigma + (J @ sigma) + noise(T)
+    g = (N*T + ((J @ sigma) @ sigma))/(sigma @ sigma)
     """
-
-    sites = None
 
     def __init__(self, rates: Mapping[Any, Any], temperature: Any = 0) -> None:
         if not isinstance(rates, Mapping) or not rates:
             raise InvalidInput(f"`rk.Dynamics` takes a dict such as {{sigma: rate}}, not {rates!r}.")
-        if not as_scalar(temperature, "the temperature").is_zero:
-            raise UnsupportedModel(f"thermal noise is not supported, so `temperature={temperature}` must be 0.")
-        written = {
-            as_state(state, "each key of `rk.Dynamics`"): as_vector(rate, f"the rate of `{state}`").component
-            for state, rate in rates.items()
+        vectors = {
+            as_state(key, "a key of `rk.Dynamics` that is no hidden variable"): as_vector(
+                rate, f"the rate of `{key}`"
+            ).component
+            for key, rate in rates.items()
+            if as_neuron(key) is None
         }
-        check_names(*written, *written.values())
-        _check_complete(written)
-        self._written = written
-        self.labels = overlap_labels(*written, *written.values())
-        self.system = System(
-            tuple((Component(words.EMPTY, state), algebra.collected(plain(rate))) for state, rate in written.items()),
-            spheres=tuple(g.state for g in declared(MultiplierSymbol, *written.values())),
-        ).with_multipliers_solved()
-
-    @property
-    def written(self) -> list[sp.Expr]:
-        """The states and rates with the user's own names."""
-        return [*self._written, *self._written.values()]
+        hidden = by_family(((key, rate) for key, rate in rates.items() if as_neuron(key) is not None), "rate")
+        for symbol in declared(SpinSymbol | TensorSymbol, *vectors, *vectors.values(), *hidden.values()):
+            raise UnsupportedModel(
+                f"`{symbol}` belongs in an `rk.Hamiltonian`, or spins in `rk.SpinDynamics`. "
+                "`rk.Dynamics` moves an `rk.Vector`."
+            )
+        super().__init__(vectors, hidden, _temperatures(temperature, list(vectors)))
 
     @property
     def equations(self) -> Equations:
+        noise = {state: WhiteNoise(value) for state, value in self._temperatures.items()}
+        multipliers = self.system.multipliers
+        if sp.Tuple(*self.written).has(Delayed):  # the system's own hold variables that the user never wrote
+            rates = tuple((Component(words.EMPTY, state), plain(rate)) for state, rate in self._vectors.items())
+            multipliers = replace(self.system, rates=rates).with_multipliers_solved().multipliers
         return Equations(
-            ((vector_of(state), VectorExpr(rate)) for state, rate in self._written.items()),
-            ((g, named(value, self.labels)) for g, value in self.system.multipliers),
+            [*((vector_of(state), VectorExpr(rate)) for state, rate in self._vectors.items()), *self._hidden.items()],
+            ((g, named(value, self.labels)) for g, value in multipliers),
+            {vector_of(state): term for state, term in noise.items()},
         )
 
-    def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
-        return {}
+    def with_hidden(self) -> "Dynamics":
+        """The same model with hidden variables for each kernel that is a sum of polynomials times exponentials."""
+        system = self.system
+        own = {x.symbol: HiddenSymbol(x.symbol.name, x.symbol.details[0], 0) for x, _ in system.hidden}
+
+        def shown(expr: sp.Expr) -> sp.Expr:
+            return named(system.recalled(expr), self.labels).xreplace(own)
+
+        return self._changed(
+            {s: shown(x) for s, x in system.states.items()}, {shown(x): shown(rate) for x, rate in system.hidden}
+        )
+
+    def with_kernels(self) -> "Dynamics":
+        """The same model with each hidden variable, which must be linear and start at 0, as a memory."""
+        memories = {variable.symbol: as_memory(variable, self._hidden) for variable in self._hidden}
+
+        def eliminated(rate: sp.Expr) -> sp.Expr:
+            return rate.xreplace({x: reindex(memories[x.symbol], x.selection) for x in rate.atoms(Neuron)})
+
+        return self._changed({state: eliminated(rate) for state, rate in self._vectors.items()}, {})
+
+    def kernel(self, hidden: Any) -> sp.Expr:
+        """The w(t) for which a linear hidden variable is `rk.delayed(signal, w)`, where one signal drives it."""
+        variable = as_neuron(hidden)
+        if variable is None or (general := Neuron.general(variable.symbol)) not in self._hidden:
+            raise InvalidInput(f"`{hidden}` is no hidden variable of this model, which has {list(self._hidden)}.")
+        if not isinstance(memory := as_memory(general, self._hidden), Delayed):
+            raise UnsupportedModel(f"`{general}` is `{memory}`, which has no single kernel. See `.with_kernels()`.")
+        return memory.kernel
+
+    def _changed(self, vectors: Mapping[StateSymbol, sp.Expr], hidden: Mapping[Neuron, sp.Expr]) -> "Dynamics":
+        rates: dict[Any, Any] = {vector_of(state): VectorExpr(rate) for state, rate in vectors.items()}
+        return Dynamics(rates | dict(hidden), {vector_of(s): self._temperatures.get(s, 0) for s in vectors})
 
     def _text(self, printer: Any) -> str:
         return self.equations._text(printer)
 
 
-def _check_complete(rates: Mapping[StateSymbol, sp.Expr]) -> None:
-    for state, rate in rates.items():
-        for symbol in declared(SpinSymbol | TensorSymbol, state, rate):
-            raise UnsupportedModel(f"`{symbol}` belongs in an `rk.Hamiltonian`. `rk.Dynamics` moves an `rk.Vector`.")
+def checked_temperature(value: Any) -> sp.Expr:
+    temperature = as_scalar(value, "the temperature")
+    if declared(Declared, temperature) or temperature.has(Delayed):
+        raise UnsupportedModel(f"the temperature may hold only parameters and `rk.t`, not `{temperature}`.")
+    if temperature.is_negative or (temperature.is_number and not temperature.is_real):
+        raise InvalidInput(f"the temperature must be a real number of at least 0, not {temperature}.")
+    return temperature
+
+
+def _temperatures(temperature: Any, states: list[StateSymbol]) -> dict[StateSymbol, sp.Expr]:
+    if not isinstance(temperature, Mapping):
+        if not checked_temperature(temperature).is_zero and not states:
+            raise InvalidInput("only vectors get noise, and this model has none. Leave the temperature out.")
+        return dict.fromkeys(states, checked_temperature(temperature))
+    given = {as_state(key, "each key of `temperature`"): checked_temperature(x) for key, x in temperature.items()}
+    if set(given) != set(states):
+        raise InvalidInput(f"a dict of temperatures needs one for each of {states} and no other. One may be 0.")
+    return {state: given[state] for state in states}
+
+
+def by_family(entries: Iterable[tuple[Any, Any]], role: str) -> dict[Neuron, sp.Expr]:
+    """Rates or starts under keys such as `x`, `x[nu + 1]` or `x[0]`, as one expression for each general member.
+
+    Members that are given one by one must be complete, except in a start, where the others are 0.
+    """
+    found: dict[Neuron, sp.Expr] = {}
+    members: dict[Neuron, set[Neuron]] = {}
+    for key, value in entries:
+        neuron, expr = as_neuron(key), with_cyclic_deltas(as_scalar(value, f"the {role} of `{key}`"))
+        assert neuron is not None
+        general, free = Neuron.general(neuron.symbol), declared(Index, expr)
+        if key is not neuron and len(free) == 1 and free[0].period == neuron.symbol.periods[0]:
+            neuron = Neuron(neuron.symbol, free[0])
+        renamed, selected = {}, sp.S.One
+        for mu, position in neuron.selection.items():
+            if not (indices := declared(Index, position)):
+                selected *= CyclicDelta(mu - position, mu.period)
+            elif (
+                len(indices) > 1 or (solution := zero_of(unreduced(position) - (new := mu.fresh()), indices[0])) is None
+            ):
+                raise ShapeError(f"the key `{key}` needs a plain or shifted index, as in `{general}`.")
+            else:
+                renamed[indices[0]] = solution.xreplace({new: mu})
+        for index in free:
+            if index not in renamed:
+                raise ShapeError(f"the {role} of `{key}` has the free index `{index}`. Sum over it, or use the key's.")
+        is_whole = len(renamed) == len(neuron.positions)
+        if general in found and (is_whole or general not in members or neuron in members[general]):
+            raise InvalidInput(f"`{key}` is given more than one {role}. Keep one.")
+        if not is_whole:
+            members.setdefault(general, set()).add(neuron)
+        found[general] = found.get(general, sp.S.Zero) + selected * reindex(expr, renamed)
+    for general, given in members.items():
+        if role == "rate" and len(given) != sp.Mul(*general.symbol.periods):
+            raise InvalidInput(f"only some members of `{general.symbol}` have a rate. Use the key `{general}`.")
+    return found
+
+
+def _check_complete(rates: Mapping[Any, sp.Expr]) -> None:
+    known = {getattr(variable, "symbol", variable) for variable in rates}
+    for variable, rate in rates.items():
         for index in declared(Index, rate):
-            raise ShapeError(f"the rate of `{state}` has the free index `{index}`. Sum over it with `rk.Sum`.")
-        for other in [*declared(StateSymbol, rate), *(g.state for g in declared(MultiplierSymbol, rate))]:
-            if other not in rates:
+            if not variable.has(index):
+                raise ShapeError(f"the rate of `{variable}` has the free index `{index}`. Sum over it with `rk.Sum`.")
+        for other in [
+            *declared(StateSymbol | HiddenSymbol, rate),
+            *(g.state for g in declared(MultiplierSymbol, rate)),
+        ]:
+            if other not in known:
                 raise InvalidInput(
-                    f"the rate of `{state}` refers to `{other}`, which has no rate. Give it one, which may be 0."
+                    f"the rate of `{variable}` refers to `{other}`, which has no rate. Give it one, which may be 0."
                 )

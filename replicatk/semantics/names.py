@@ -10,6 +10,7 @@ from replicatk.language import words
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Inner, Member, Overlap, family_of
 from replicatk.language.symbols import (
+    HiddenSymbol,
     Label,
     MatrixSymbol,
     MultiplierSymbol,
@@ -46,6 +47,11 @@ def check_names(*expressions: sp.Basic) -> None:
         raise InvalidInput(
             f"two different vectors, patterns or matrices are named `{name}`. Rename one, or reuse the first."
         )
+    others = declared(MultiplierSymbol | Label | StateSymbol, *expressions)
+    hidden = declared(HiddenSymbol, *expressions)
+    for symbol in hidden:
+        if any(other != symbol and other.name == symbol.name for other in [*hidden, *others]):
+            raise InvalidInput(f"two different quantities are named `{symbol}`. Rename the hidden variable.")
 
 
 def _repeated(symbols: Iterable[sp.Symbol]) -> str | None:
@@ -62,7 +68,7 @@ def overlap_labels(*expressions: sp.Basic, known: Labels | None = None) -> Label
     meanings = defaultdict(set, {label: {pair} for label, pair in (known or {}).items()})
     for node in set().union(*(e.atoms(Overlap) for e in expressions)):
         meanings[node.label].add((family_of(node.left), node.right))
-    multipliers = [g.name for g in declared(MultiplierSymbol, *expressions)]
+    multipliers = [g.name for g in declared(MultiplierSymbol | HiddenSymbol, *expressions)]
     for label, pairs in meanings.items():
         if len(pairs) > 1 or label.name in multipliers:
             raise InvalidInput(f"two different quantities are named `{label}`. Give each overlap a name of its own.")

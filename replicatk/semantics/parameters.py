@@ -3,14 +3,15 @@
 import math
 import numbers
 import unicodedata
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from replicatk.errors import InvalidInput
+from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.indices import rounded
+from replicatk.language.symbols import t
 
 Values = Mapping[sp.Symbol, float]
 
@@ -89,6 +90,30 @@ def checked(symbol: sp.Symbol, value: Any) -> float:
 def exact(values: Values) -> dict[sp.Symbol, sp.Expr]:
     """The values as the decimals that the user typed."""
     return {symbol: sp.Rational(repr(float(value))) for symbol, value in values.items()}
+
+
+def function_of_time(expr: sp.Expr, role: str) -> Callable[[np.ndarray], np.ndarray]:
+    """An expression in `t` alone as a function of an array, by NumPy and SciPy. NaN marks a complex value."""
+    if not expr.has(t) and expr.is_number:
+        return lambda times: np.full(np.shape(times), float(expr) if expr.is_extended_real else np.nan)
+    if expr.atoms(sp.core.function.AppliedUndef):
+        raise UnsupportedModel(f"{role} `{expr}` holds an undefined function. Write it with a definite one.")
+
+    function: Any
+
+    def evaluated(times: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            values = np.broadcast_to(function(times), np.shape(times))
+            return np.where(np.abs(values.imag) <= 1e-12 * np.abs(values.real), values.real, np.nan).astype(float)
+
+    try:
+        function = sp.lambdify(t, expr, ["scipy", "numpy"])
+        evaluated(np.ones(2))
+    except (NameError, TypeError, ValueError, NotImplementedError) as error:
+        raise UnsupportedModel(
+            f"{role} `{expr}` cannot be evaluated on an array of times. Write it with functions that SciPy has."
+        ) from error
+    return evaluated
 
 
 def pattern_count(count: sp.Expr, values: Values) -> int:

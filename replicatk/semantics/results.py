@@ -20,12 +20,14 @@ def dimensions(run: Run) -> dict[str, dict[str, int]]:
     """The names and lengths of each observable's own axes."""
     families = [family for family in declared(RandomSymbol, *run.expressions) if family.period != 0]
     owners = {pattern_count(family.period, run.values): family.name for family in reversed(families)}
+    if not owners:  # hidden variables without their patterns
+        owners = {pattern_count(i.period, run.values): "" for o in run.observables.values() for i in o.indices[:1]}
     found: dict[str, dict[str, int]] = {}
     for name, observable in run.observables.items():
         axes = found[name] = {}
         for index in observable.indices:
             length = pattern_count(index.period, run.values)
-            stem = "pattern" if list(owners) == [length] else f"pattern_{owners.get(length, length)}"
+            stem = "pattern" if list(owners) == [length] else f"pattern_{owners.get(length) or length}"
             axes[unused_name([stem, f"{stem}_2"], axes)] = length
         if observable.is_vector:
             axes["site"] = int(run.values[N])
@@ -37,11 +39,12 @@ def dimensions(run: Run) -> dict[str, dict[str, int]]:
 def dataset(run: Run, records: Mapping[str, np.ndarray], leading: tuple[str, ...], **provenance: Any) -> xr.Dataset:
     """`records` has the axes `leading`, which end in time, and then each observable's own."""
     axes = dimensions(run)
+    starts = {state: VectorExpr(start) for state, start in run.start.items()} | dict(run.hidden_start)
     data = xr.Dataset({name: ((*leading, *axes[name]), array) for name, array in records.items()})
     coordinates = {name: run.times[:size] if name == "t" else np.arange(size) for name, size in data.sizes.items()}
     return data.assign_coords(coordinates).assign_attrs(
         model=str(run.model),
-        initial="; ".join(f"{state} = {VectorExpr(start)}" for state, start in run.start.items()),
+        initial="; ".join(f"{variable} = {start}" for variable, start in starts.items()),
         parameters=json.dumps({s.name: v for s, v in sorted(run.values.items(), key=str) if s != N}),
         supplied=", ".join(symbol.name for symbol in run.arrays),
         N=run.values.get(N, np.inf),

@@ -8,11 +8,11 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError
-from replicatk.language import words
+from replicatk.language.hidden import HiddenLayer
 from replicatk.language.indices import Index
-from replicatk.language.nodes import Component
 from replicatk.language.symbols import (
     GivenSymbol,
+    HiddenSymbol,
     MatrixSymbol,
     MultiplierSymbol,
     N,
@@ -20,18 +20,16 @@ from replicatk.language.symbols import (
     StateSymbol,
     as_scalar,
     declared,
-    is_dynamic,
     parameters_of,
     t,
 )
-from replicatk.language.vectors import NonScalar, Overlaps, VectorExpr, as_vector
+from replicatk.language.vectors import Overlaps, VectorExpr, vector_of
 from replicatk.semantics import parameters
-from replicatk.semantics.arrays import as_array, check_shapes, inferred_size, supplied_disorder, symbol_of
-from replicatk.semantics.model import Dynamics, plain
+from replicatk.semantics.arrays import as_array, check_shapes, inferred_size, supplied_disorder
+from replicatk.semantics.model import Model, plain
 from replicatk.semantics.names import check_names, overlap_labels, overlaps_of
-from replicatk.semantics.system import norm_of
-
-Start = Mapping[StateSymbol, sp.Expr]
+from replicatk.semantics.start import HiddenStart, Start, at_start, read_hidden_start, read_start
+from replicatk.semantics.system import System, norm_of
 
 
 @dataclass(frozen=True)
@@ -49,9 +47,13 @@ class Observable:
 
 @dataclass(frozen=True)
 class Run:
-    model: Dynamics
+    model: Model
+    # The model's system with the memory of the observables, and without noise where the temperature is 0.
+    system: System
     times: np.ndarray
     start: Start
+    # In terms of the disorder.
+    hidden_start: HiddenStart
     observables: Mapping[str, Observable]
     # All disorder of the run: first the model's, so that a start or an observable never changes its draw.
     disorder: tuple[RandomSymbol | MatrixSymbol, ...]
@@ -62,28 +64,54 @@ class Run:
 
     @property
     def expressions(self) -> list[sp.Expr]:
-        return [*self.model.system.expressions, *self.start.values(), *(o.expr for o in self.observables.values())]
+        starts = [*self.start.values(), *self.hidden_expressions]
+        return [*self.system.expressions, *starts, *(o.expr for o in self.observables.values())]
+
+    @property
+    def hidden_expressions(self) -> list[sp.Expr]:
+        return _symbolic(self.hidden_start)
+
+
+def _symbolic(start: HiddenStart) -> list[sp.Expr]:
+    return [value for value in start.values() if isinstance(value, sp.Expr)]
 
 
 def prepare(
-    model: Dynamics, *, times: Any, initial: Any, observe: Any, disorder: Any, size: Any, keywords: Any, params: Any
+    model: Model, *, times: Any, initial: Any, observe: Any, disorder: Any, size: Any, keywords: Any, params: Any
 ) -> Run:
     start, start_arrays = read_start(model, initial)
-    asked = _read_observables(model, observe)
-    stages = [model.written, list(start.values()), [o.expr for o in asked.values()]]
+    hidden, asked = read_hidden_start(model, initial), _read_observables(model, observe)
+    stages = [model.written, [*start.values(), *_symbolic(hidden)], [o.expr for o in asked.values()]]
     written = [expr for stage in stages for expr in stage]
     check_names(*written)
     random = disorder_of(*stages)
     arrays = supplied_disorder(disorder, random) | start_arrays
+    times, observables = _read_times(times, model.system), _all_observables(model, written, asked)
+    values = read_values(written, arrays, size, keywords, params)
+    cold = [state for state, value in model.system.temperatures if _is_cold(value, values, times)]
+    system, seen = model.realised([o.expr for o in observables.values()], cold)
+    start = {state: plain(component) for state, component in start.items()}
     return Run(
         model,
-        _read_times(times),
-        {state: plain(component) for state, component in start.items()},
-        _all_observables(model, written, asked),
+        system,
+        times,
+        start,
+        {x: at_start(plain(value), start) if isinstance(value, sp.Expr) else value for x, value in hidden.items()},
+        {name: o.rewritten(expr) for (name, o), expr in zip(observables.items(), seen, strict=True)},
         random,
         arrays,
-        read_values(written, arrays, size, keywords, params),
+        values,
     )
+
+
+def _is_cold(temperature: sp.Expr, values: parameters.Values, times: np.ndarray) -> bool:
+    """Whether a temperature is 0 throughout. Raises if it is negative."""
+    schedule = temperature.xreplace(parameters.exact(values)).xreplace({N: sp.S.One})
+    grid = np.union1d(times, np.linspace(0, times[-1], 4097))
+    found = parameters.function_of_time(schedule, "the temperature")(grid)
+    for time, value in zip(grid[~(found >= -1e-15)], found[~(found >= -1e-15)], strict=True):
+        raise InvalidInput(f"the temperature `{temperature}` is {value:g} at t = {time:g}. It must be at least 0.")
+    return bool(schedule.is_zero)
 
 
 def disorder_of(*stages: Sequence[sp.Basic]) -> tuple[RandomSymbol | MatrixSymbol, ...]:
@@ -120,46 +148,26 @@ def read_values(
     return values
 
 
-def _read_times(times: Any) -> np.ndarray:
+def _read_times(times: Any, system: System) -> np.ndarray:
     array = np.atleast_1d(as_array(times, "`t`")).copy()
     if array.ndim != 1 or not array.size or array[0] < 0 or (np.diff(array) <= 0).any():
         raise InvalidInput(
             "`t` must list output times in increasing order, none before the start at 0, "
             "such as np.linspace(0, 20, 201)."
         )
+    if system.update == "parallel" and (np.abs(array - np.round(array)) > 1e-9).any():
+        raise InvalidInput("parallel updates happen at whole times, so `t` must list those, such as np.arange(101).")
     return array
 
 
-def read_start(model: Dynamics, initial: Any) -> tuple[Start, dict[sp.Symbol, np.ndarray]]:
-    """The start of each state as an expression, and the arrays that stand behind those."""
-    states = list(model.system.states)
-    given = {symbol_of(key, states): value for key, value in initial.items()} if isinstance(initial, Mapping) else {}
-    if set(given) != set(states):
-        example = ", ".join(f"{state}: ..." for state in states)
-        raise InvalidInput(f"`initial` must be a dict with one start for each state and nothing else: {{{example}}}.")
-    start, arrays = {}, {}
-    for state in states:
-        role = f"the start of `{state}`"
-        if isinstance(given[state], NonScalar | sp.Expr | int | float):
-            start[state] = as_vector(given[state], role).component
-        else:
-            symbol = GivenSymbol(f"{state.name}(0)", 0)
-            start[state], arrays[symbol] = Component(words.EMPTY, symbol), as_array(given[state], role)
-        if is_dynamic(start[state]) or declared(Index, start[state]):
-            raise InvalidInput(
-                f"{role}, `{given[state]}`, may hold only disorder and parameters: no state, time or free index."
-            )
-    return start, arrays
-
-
-def _read_observables(model: Dynamics, observe: Any) -> dict[str, Observable]:
+def _read_observables(model: Model, observe: Any) -> dict[str, Observable]:
     if not isinstance(observe, Mapping | None) or not all(isinstance(name, str) for name in observe or {}):
         raise InvalidInput(
             "`observe` must be a dict from names to expressions, such as {'norm': sigma @ sigma / rk.N}."
         )
     observables = {}
     for name, quantity in (observe or {}).items():
-        if isinstance(quantity, Overlaps):
+        if isinstance(quantity, Overlaps | HiddenLayer):
             quantity = quantity[quantity.index()]
         is_vector = isinstance(quantity, VectorExpr)
         expr = quantity.component if is_vector else as_scalar(quantity, f"the observable '{name}'")
@@ -168,24 +176,33 @@ def _read_observables(model: Dynamics, observe: Any) -> dict[str, Observable]:
     return observables
 
 
-def check_observable(model: Dynamics, expr: sp.Expr) -> None:
-    for symbol in declared(StateSymbol | MultiplierSymbol, expr):
-        if symbol not in model.system.states and symbol not in dict(model.system.multipliers):
+def check_observable(model: Model, expr: sp.Expr) -> None:
+    for symbol in declared(StateSymbol | MultiplierSymbol | HiddenSymbol, expr):
+        if symbol not in declared(StateSymbol | MultiplierSymbol | HiddenSymbol, *model.system.expressions):
             raise ShapeError(f"`{expr}` refers to `{symbol}`, which is no part of this model. Use the model's own.")
 
 
 def _all_observables(
-    model: Dynamics, written: Sequence[sp.Expr], asked: Mapping[str, Observable]
+    model: Model, written: Sequence[sp.Expr], asked: Mapping[str, Observable]
 ) -> dict[str, Observable]:
-    """Every overlap and multiplier, then what was asked for. If that is nothing, the norms."""
+    """Every overlap, multiplier and hidden variable, then what was asked for.
+
+    If that is nothing, the norms, or the magnetization of spins.
+    """
     overlaps = overlaps_of(overlap_labels(*written, known=model.labels))
     found = {name: Observable(m, tuple(declared(Index, m))) for name, m in overlaps.items()}
     found |= {g.name: Observable(g) for g, _ in model.system.multipliers}
+    found |= {x.symbol.name: Observable(x, x.positions) for x, _ in model.system.hidden if not x.symbol.is_automatic}
     for name, observable in asked.items():
         spelled = observable.rewritten(plain(observable.expr))
         if name in found and _with_standard_index(spelled) != found[name].expr:
-            raise InvalidInput(f"'{name}' already names an overlap or a multiplier. Give the observable another name.")
+            raise InvalidInput(
+                f"'{name}' already names an overlap, a multiplier or a hidden variable. Give the observable another."
+            )
         found[name] = spelled
+    if not found and model.system.update:
+        (spins,) = model.system.states
+        return {"magnetization": Observable(vector_of(spins).sum() / N)}
     return found or {f"{state.name}_norm": Observable(norm_of(state) / N) for state in model.system.states}
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
-from replicatk.language import algebra, words
+from replicatk.language import algebra
 from replicatk.language.indices import Index, reindex
-from replicatk.language.nodes import Component, Inner, Member, Sitewise
-from replicatk.language.symbols import N, StateSymbol, VectorSymbol, declared, is_dynamic, t
-from replicatk.semantics.run import Start
+from replicatk.language.nodes import Inner, Member, Sitewise
+from replicatk.language.symbols import N, StateSymbol, VectorSymbol, declared, is_dynamic
 
 
 def generic(base: sp.Basic) -> tuple[sp.Basic, dict[Index, sp.Expr]]:
@@ -52,13 +51,3 @@ def sources(vectors: Iterable[sp.Expr], scalars: Iterable[sp.Expr] = ()) -> list
                     "with N. Use a finite count; rk.simulate() runs this model."
                 )
     return list(dict.fromkeys(generic(base)[0] for base in bases if not isinstance(base, StateSymbol)))
-
-
-def at_start(scalar: sp.Expr, start: Start) -> sp.Expr:
-    """A scalar at t = 0, in terms of the disorder."""
-
-    def substituted(product: Inner) -> sp.Expr:
-        left, right = (start.get(base, Component(words.EMPTY, base)) for base in (product.left, product.right))
-        return algebra.dot(algebra.apply(product.word, left), right)
-
-    return algebra.map_leaves(scalar, substituted).xreplace({t: sp.S.Zero})

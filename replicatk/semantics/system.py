@@ -1,24 +1,38 @@
-"""A closed system of ordinary differential equations: what every model and every closure comes down to."""
+"""A closed system of equations of motion: what every model and every closure comes down to."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra, words
+from replicatk.language.averages import Moment
 from replicatk.language.calculus import gradient, partials
-from replicatk.language.nodes import Component, Inner, family_of
+from replicatk.language.hidden import Neuron
+from replicatk.language.indices import reindex
+from replicatk.language.memory import Delayed
+from replicatk.language.nodes import Component, Inner, Sitewise, family_of
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import MatrixSymbol, MultiplierSymbol, StateSymbol, declared, t
+from replicatk.language.symbols import HiddenSymbol, MatrixSymbol, MultiplierSymbol, N, StateSymbol, declared, t
 
 Pairs = tuple[tuple[sp.Expr, sp.Expr], ...]
 
 
+class Memory(NamedTuple):
+    """variable = ∫ kernel(t − t′) signal(t′) dt′, for a kernel that no hidden variables reproduce."""
+
+    variable: Neuron
+    signal: sp.Expr
+    kernel: sp.Expr
+    # In discrete time, the parameter that stands for the weight of the present step. `variable` leaves that out.
+    present: sp.Expr
+
+
 @dataclass(frozen=True)
 class System:
-    """d variable/dt = rate, with no named overlaps. The variables are all vectors, or all inner products."""
+    """d variable/dt = rate, with no named overlaps. The variables of `rates` are all vectors, or all inner products."""
 
     rates: Pairs
     multipliers: Pairs = ()
@@ -26,22 +40,72 @@ class System:
     spheres: tuple[StateSymbol, ...] = ()
     # The matrices that come as `Links`. The others are dense.
     linked: frozenset[MatrixSymbol] = frozenset()
+    # The general member of each family of hidden variables, with its rate.
+    hidden: Pairs = ()
+    memories: tuple[Memory, ...] = ()
+    # The temperature of each state that has one.
+    temperatures: Pairs = ()
+    # For discrete spins, "glauber" or "parallel". The "rate" of the spins is then their local field, and under
+    # parallel updates that of a hidden variable is its next value.
+    update: str | None = None
+
+    @property
+    def scalars(self) -> list[sp.Expr]:
+        """The rates of the hidden variables, and what the memories remember."""
+        return [*(rate for _, rate in self.hidden), *(memory.signal for memory in self.memories)]
+
+    @property
+    def scalar_variables(self) -> list[Neuron]:
+        return [*(variable for variable, _ in self.hidden), *(memory.variable for memory in self.memories)]
 
     @property
     def expressions(self) -> list[sp.Expr]:
-        return [side for pair in self.rates + self.multipliers for side in pair]
+        pairs = self.rates + self.multipliers + self.temperatures
+        return [*(side for pair in pairs for side in pair), *self.scalar_variables, *self.scalars]
 
     @property
     def states(self) -> dict[StateSymbol, sp.Expr]:
         """The rate of each vector."""
         return {family_of(variable.base): rate for variable, rate in self.rates}
 
+    def rewritten(self, rates: Pairs, scalar: Callable[[sp.Expr], sp.Expr], **changes: Any) -> "System":
+        """Other equations for the vectors, with every scalar equation carried over by the function `scalar`."""
+        carried: dict[str, Any] = {
+            "multipliers": tuple((g, scalar(value)) for g, value in changes.pop("multipliers", self.multipliers)),
+            "hidden": tuple((x, scalar(rate)) for x, rate in self.hidden),
+            "memories": tuple(memory._replace(signal=scalar(memory.signal)) for memory in self.memories),
+        }
+        return System(rates, **carried, **changes)
+
+    def recalled(self, expr: sp.Expr) -> sp.Expr:
+        """For display: each memory under its definition, in place of the variable that holds it."""
+        for memory in reversed(self.memories):
+            whole = Delayed(memory.signal, memory.kernel)
+            own = (node for node in expr.atoms(Neuron) if node.symbol == memory.variable.symbol)
+            expr = expr.xreplace({node: reindex(whole, node.selection) for node in own})
+        return expr.xreplace({memory.present: sp.S.Zero for memory in self.memories})
+
     def derivative(self, scalar: sp.Expr) -> sp.Expr:
-        """The total time derivative of a scalar, by the chain rule."""
+        """The total time derivative of a scalar, by the chain rule. Under noise it is the drift, by Itô's."""
         scalar = scalar.xreplace(dict(self.multipliers))
         moved = (algebra.dot(gradient(scalar, state), rate) for state, rate in self.states.items())
         explicit = (PatternSum(p.slope * p.leaf.diff(t), *p.indices) for p in partials(scalar, t))
-        return sp.Add(*moved, *explicit)
+        hidden = (
+            PatternSum(p.slope * self._rate_of(p.leaf), *p.indices)
+            for symbol in declared(HiddenSymbol, scalar)
+            for p in partials(scalar, symbol)
+        )
+        diffusion = (temperature * _laplacian(scalar, state) for state, temperature in self.temperatures)
+        return sp.Add(*moved, *explicit, *hidden, *diffusion)
+
+    def _rate_of(self, neuron: sp.Expr) -> sp.Expr:
+        rate = dict(self.hidden).get(Neuron.general(neuron.symbol)) if isinstance(neuron, Neuron) else None
+        if rate is None:
+            raise UnsupportedModel(
+                f"the rate of `{self.recalled(neuron)}` depends on more than the present state. "
+                "Record it with `observe=` instead."
+            )
+        return reindex(rate, neuron.selection)
 
     def with_multipliers_solved(self) -> "System":
         """Find the multipliers from the conditions d(σ·σ)/dt = 0."""
@@ -62,8 +126,21 @@ class System:
         return replace(self, multipliers=tuple(zip(unknowns, solution, strict=True)))
 
     def drift_of_norm(self, state: StateSymbol) -> sp.Expr:
-        """σ·dσ/dt."""
-        return algebra.dot(Component(words.EMPTY, state), self.states[state])
+        """Half the rate of σ·σ: σ·dσ/dt, and Itô's NT."""
+        heating = N * dict(self.temperatures).get(state, 0)
+        return algebra.dot(Component(words.EMPTY, state), self.states[state]) + heating
+
+
+def _laplacian(scalar: sp.Expr, state: StateSymbol) -> sp.Expr:
+    """The divergence of the gradient. The trace of a word is written as its limit, N·moment."""
+    total = []
+    for term in algebra.terms(gradient(scalar, state)):
+        if isinstance(term.base, Sitewise) and term.base.has(state):
+            raise UnsupportedModel(f"Itô's term is not derived for `{scalar}`, which is no function of inner products.")
+        own = N * term.coefficient * Moment(term.word) if term.base == state else 0
+        outer = algebra.dot(gradient(term.coefficient, state), Component(term.word, term.base))
+        total.append(PatternSum(own + outer, *term.indices))
+    return sp.Add(*total)
 
 
 def norm_of(state: StateSymbol) -> sp.Expr:

@@ -15,12 +15,13 @@ def obstacle_to_rotation(run: Run) -> str | None:
     exchange is exact in law at any N, as long as nothing singles out the sites.
     """
     matrices = [symbol for symbol in run.disorder if isinstance(symbol, MatrixSymbol)]
-    vectors = [*run.model.system.states.values(), *run.start.values()]
+    vectors = [*run.system.states.values(), *run.start.values()]
     sitewise: list[sp.Basic] = [
         term.base for v in vectors for term in algebra.terms(v) if isinstance(term.base, Sitewise)
     ]
     sitewise += [node for expr in run.expressions for node in expr.atoms(Sitewise)]
     reasons = [
+        *["its spins are discrete"] * bool(run.system.update),
         *[f"it has {len(matrices)} matrices, not one"] * (len(matrices) != 1),
         *(f"`{m}` is symmetric, and its zero diagonal singles out the sites" for m in matrices if m.sign > 0),
         *(f"`{v}` is not Gaussian" for v in run.disorder if isinstance(v, RandomSymbol) and v.values),

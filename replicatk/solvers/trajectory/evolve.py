@@ -8,22 +8,27 @@ import xarray as xr
 from replicatk.dynamics.closing import longest_word
 from replicatk.dynamics.hierarchy import Hierarchy
 from replicatk.dynamics.lanczos import LanczosClosure
-from replicatk.errors import IntegrationError, InvalidInput, TruncationError
+from replicatk.dynamics.spin_flow import SpinFlow
+from replicatk.errors import IntegrationError, InvalidInput, TruncationError, UnsupportedModel
 from replicatk.language import symbols
-from replicatk.semantics.model import Dynamics
+from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import tolerance
 from replicatk.semantics.results import dataset, dimensions
 from replicatk.semantics.run import Run, prepare
 from replicatk.semantics.sources import sources
+from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.solvers.trajectory.infinite import lanczos_problem
 from replicatk.solvers.trajectory.problem import Problem
 from replicatk.solvers.trajectory.refinement import refine
 from replicatk.solvers.trajectory.sample import sample_problem
+from replicatk.solvers.trajectory.spins import spin_problem
 from replicatk.solvers.trajectory.truncated import ADVICE, hierarchy_problem
+
+Theory = Model | Hierarchy | LanczosClosure | SpinFlow
 
 
 def evolve(
-    model: Dynamics | Hierarchy | LanczosClosure,
+    model: Theory,
     *,
     t: Any,
     initial: Any,
@@ -36,14 +41,16 @@ def evolve(
     params: Any = None,
     **parameters: Any,
 ) -> xr.Dataset:
-    """Solve the overlap equations from time 0, and record the overlaps, multipliers and `observe` at the times `t`.
+    """Solve the overlap equations from time 0, and record overlaps, multipliers, hidden variables and `observe`.
 
     N is infinite, unless `disorder` gives all the disorder of one sample. For a `Dynamics` the Lanczos closure is
     deepened until two depths agree to `tol`. A closed system is solved as it stands, with its steps held to `tol`.
     """
-    dynamics = model.model if isinstance(model, Hierarchy | LanczosClosure) else model
-    if not isinstance(dynamics, Dynamics):
-        raise InvalidInput(f"`rk.evolve` takes an `rk.Dynamics` or a closed system, not a {type(model).__name__}.")
+    dynamics = model.model if isinstance(model, Hierarchy | LanczosClosure | SpinFlow) else model
+    if not isinstance(dynamics, Model):
+        raise InvalidInput(
+            f"`rk.evolve` takes an `rk.Dynamics`, `rk.SpinDynamics` or a closed system, not a {type(model).__name__}."
+        )
     run = prepare(
         dynamics,
         times=t,
@@ -75,7 +82,13 @@ def _check(run: Run) -> None:
             raise InvalidInput(
                 f"'{name}' is a vector, and the theory has only inner products. rk.simulate() records it."
             )
-    sources(run.model.system.states.values(), [observable.expr for observable in run.observables.values()])
+    if not run.system.update:
+        sources(run.system.states.values(), [*run.system.scalars, *(o.expr for o in run.observables.values())])
+    if run.arrays and (run.system.temperatures or run.system.update):
+        raise UnsupportedModel(
+            f"{'discrete spins have' if run.system.update else 'noise leaves'} no closed equations for one finite "
+            "sample. Give no arrays and the start as an expression, for N = ∞; or use rk.simulate()."
+        )
     missing = ", ".join(f"`{symbol}`" for symbol in run.disorder if symbol not in run.arrays)
     if run.arrays and missing:
         raise InvalidInput(
@@ -87,7 +100,9 @@ def _check(run: Run) -> None:
     dimensions(run)
 
 
-def _problem(model: Dynamics | Hierarchy | LanczosClosure, run: Run, backend: str) -> Problem:
+def _problem(model: Theory, run: Run, backend: str) -> Problem:
+    if isinstance(run.model, SpinDynamics):
+        return spin_problem(run, run.model, backend)
     if isinstance(model, Hierarchy):
         return hierarchy_problem(run, model, backend)
     depth = model.depth if isinstance(model, LanczosClosure) else None

@@ -6,16 +6,20 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy as sp
 
 from replicatk.codegen.kernel import Flow, evaluate, kernel_for
+from replicatk.codegen.start import starting_scalars
 from replicatk.dynamics.closing import longest_word
 from replicatk.dynamics.lanczos import LanczosClosure
 from replicatk.errors import IntegrationError, InvalidInput
+from replicatk.language.averages import at_large_size
 from replicatk.language.indices import Index
 from replicatk.language.symbols import N, declared, is_dynamic
 from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.parameters import Values, exact, pattern_count
-from replicatk.semantics.run import Observable, Run, Start
+from replicatk.semantics.run import Observable, Run
+from replicatk.semantics.start import HiddenStart, Start, selector
 from replicatk.semantics.system import System, norm_of
 from replicatk.solvers.trajectory.problem import Check, Instance, Problem, growing
 
@@ -23,6 +27,7 @@ from replicatk.solvers.trajectory.problem import Check, Instance, Problem, growi
 class InfiniteRun(NamedTuple):
     system: System
     start: Start
+    hidden_start: HiddenStart
     # The run's own, and then one for each stiff multiplier, which `watch` reads.
     observables: list[Observable]
     # Every expression is now of order 1 and the same at any N, so the code may take N = 1.
@@ -31,9 +36,10 @@ class InfiniteRun(NamedTuple):
 
 
 def taken_to_infinity(run: Run) -> InfiniteRun:
-    limit = at_infinite_size(run.model.system, [symbol for symbol, value in run.values.items() if value == 0])
+    limit = at_infinite_size(run.system, [symbol for symbol, value in run.values.items() if value == 0])
     observables = [o.rewritten(limit.scalar(o.expr)) for o in run.observables.values()]
-    start = limit.start(run.start, exact(run.values), (o.expr for o in run.observables.values()))
+    hidden = {x: at_large_size(limit.scalar(v)) if isinstance(v, sp.Expr) else v for x, v in run.hidden_start.items()}
+    start = limit.start(run.start, exact(run.values), (o.expr for o in run.observables.values()), selector(hidden))
     # The norm is constant, so only a push that depends on something else can change its sign.
     pushes = {g: push for g, push in limit.pushes.items() if is_dynamic(push.xreplace({norm_of(g.state): N}))}
 
@@ -54,34 +60,36 @@ def taken_to_infinity(run: Run) -> InfiniteRun:
         return check
 
     return InfiniteRun(
-        limit.system, start, [*observables, *map(Observable, pushes.values())], {**run.values, N: 1}, watch
+        limit.system, start, hidden, [*observables, *map(Observable, pushes.values())], {**run.values, N: 1}, watch
     )
 
 
 def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
     """At the user's `depth`, or at all depths up to the limit."""
-    system, start, observables, values, watch = taken_to_infinity(run)
+    system, start, hidden, observables, values, watch = taken_to_infinity(run)
     scalars = [observable.expr for observable in observables]
     closure = LanczosClosure.of(run.model, system, depth or 0, start.values(), scalars)
-    if not closure.sources:
+    if not closure.system.expressions:
         raise InvalidInput("the start is zero and nothing drives the state, so it stays there. Give another start.")
     observed = tuple(o.rewritten(closure.scalar(o.expr)) for o in observables)
     kernel = kernel_for(closure.system, observed, backend, "float64")
     chains = [
         Observable(x, tuple(declared(Index, chain)), is_vector=True) for chain, x in closure.coordinates(start).items()
     ]
+    chains += [Observable(sp.S.Zero, is_vector=True)] * len(closure.covariances)
+    scalar_parts = starting_scalars(system, hidden, values, {})
 
     def at_depth(level: int) -> Instance:
         cut = replace(closure, depth=level)
         arrays = cut.own_arrays(values)
         flow = Flow(kernel, values, arrays, cut.sites)
-        y = flow.pack(evaluate(chains, values, arrays, cut.sites))
+        y = flow.pack([*evaluate(chains, values, arrays, cut.sites), *scalar_parts])
         return Instance(flow, y, watch(flow, y))
 
     vectors = sum(
         pattern_count(mu.period, values) for s in closure.sources for mu in declared(Index, s) or [Index("mu", 1)]
     )
-    deepest = closure.deepest(vectors * len(system.states))
+    deepest = closure.deepest(vectors * len(system.states) + len(closure.covariances))
     longest = longest_word(*system.expressions, *start.values(), *scalars)
     if depth is not None or not closure.matrices:
         depths = [depth or 0]

@@ -3,7 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import sympy as sp
+
 from replicatk.codegen.kernel import Flow
+from replicatk.codegen.trajectory import Scheme
+from replicatk.language.symbols import is_dynamic
 
 # Sees (t, y, q) after each step, and raises if the state has become meaningless.
 Check = Callable[[float, Any, Any], None]
@@ -20,6 +24,10 @@ class Problem(NamedTuple):
     # Increasing. There is only one if the equations are exact, or if the user chose the closure.
     depths: Sequence[int]
     at_depth: Callable[[int], Instance]
+    # How far successive runs move the variables to either side of a jump, if the problem knows.
+    nudge: float | None = None
+    # For a map: its scheme, from the flow, the start, the end, the nudge and the side.
+    iteration: Callable[[Flow, Any, float, float, int], Scheme] | None = None
 
 
 def growing(first: int, last: int) -> list[int]:
@@ -28,3 +36,12 @@ def growing(first: int, last: int) -> list[int]:
     while depths[-1] * 2 // 3 >= max(1, min(first, last // 2)):
         depths.append(depths[-1] * 2 // 3)
     return depths[::-1]
+
+
+def has_jump(expr: sp.Expr) -> bool:
+    """Whether the expression may be discontinuous or infinitely steep."""
+    roots = (
+        p for p in expr.atoms(sp.Pow) if p.exp.is_positive and (p.exp - 1).is_negative and not p.base.is_nonnegative
+    )
+    steps = expr.atoms(sp.sign, sp.Heaviside, sp.Piecewise, sp.floor, sp.ceiling)
+    return any(map(is_dynamic, [*roots, *steps]))

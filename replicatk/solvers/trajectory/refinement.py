@@ -4,14 +4,12 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from replicatk.codegen.switches import switch_times
-from replicatk.codegen.trajectory import Trajectory, adaptive, follow, progress_bar
+from replicatk.codegen.trajectory import Scheme, Trajectory, adaptive, follow, progress_bar
 from replicatk.errors import ConvergenceError
-from replicatk.language.symbols import is_dynamic
 from replicatk.semantics.run import Run
-from replicatk.solvers.trajectory.problem import Problem
+from replicatk.solvers.trajectory.problem import Problem, has_jump
 
 # Runs are also compared on this grid, so that a few output times cannot agree by chance.
 _CHECKPOINTS = 200
@@ -32,20 +30,25 @@ def refine(problem: Problem, run: Run, tol: float, progress: bool | None) -> Ref
     If the model has a jump, successive runs at N = ∞ move the start's zeros ever so slightly to opposite sides, as
     the fluctuations of a large system do. They then disagree if the limit depends on those.
     """
-    grid = np.union1d(run.times, np.linspace(0, run.times[-1], _CHECKPOINTS + 1)[1:])
-    stops = switch_times(run.model.system.expressions, run.values, grid[-1])
-    nudge = _NUDGE * (not run.arrays and any(map(_has_jump, run.expressions)))
+    checkpoints = np.linspace(0, run.times[-1], _CHECKPOINTS + 1)[1:]
+    grid = np.union1d(run.times, np.floor(checkpoints) if problem.iteration else checkpoints)
+    stops = switch_times(run.system.expressions, run.values, grid[-1])
+    nudge = _NUDGE * (not run.arrays and any(map(has_jump, run.expressions)))
+    nudge, trace = (nudge, nudge**0.6) if problem.nudge is None else (problem.nudge, 10 * problem.nudge)
     previous, horizon, longest = None, -1, np.inf
     for attempt in itertools.count():
         depth = problem.depths[min(attempt, len(problem.depths) - 1)]
         flow, y, check = problem.at_depth(depth)
-        y += flow.xp.asarray(np.random.default_rng(0).choice([-nudge, nudge], flow.size) * (-1) ** attempt)
-        scheme = adaptive(flow, y, grid, max(tol * 0.3 ** (attempt + 1), _TIGHTEST), stops)
-        scheme.max_step = min(scheme.max_step, longest)
+        scheme: Scheme
+        if problem.iteration:
+            scheme = problem.iteration(flow, y, grid[-1], nudge, (-1) ** attempt)
+        else:
+            y += flow.xp.asarray(np.random.default_rng(0).uniform(-nudge, nudge, flow.size) * (-1) ** attempt)
+            scheme = adaptive(flow, y, grid, max(tol * 0.3 ** (attempt + 1), _TIGHTEST), stops, longest)
         with progress_bar(1, f"evolve, depth {depth}", progress) as bar:
             current = follow(scheme, grid, bar, check)
         # A tighter tolerance alone would not change the steps over which a tiny component grows.
-        longest = scheme.longest * (0.6 if attempt < 2 or len(problem.depths) == 1 else 1) or np.inf
+        longest = getattr(scheme, "longest", 0) * (0.6 if attempt < 2 or len(problem.depths) == 1 else 1) or np.inf
         if previous is not None:
             errors = _differences(previous, current)
             agreed = int(np.argmin(np.append(errors <= tol, False)))
@@ -62,7 +65,7 @@ def refine(problem: Problem, run: Run, tol: float, progress: bool | None) -> Ref
         previous = current
     rows = np.searchsorted(grid, run.times)
     records = [record[rows[rows < agreed]] for record in current.records]
-    cleared = [np.where(np.abs(record) < nudge**0.6, 0.0, record) for record in records]
+    cleared = [np.where(np.abs(record) < trace, 0.0, record) for record in records]
     return Refined(current._replace(records=cleared), depth, float(errors[:agreed].max(initial=0)))
 
 
@@ -85,12 +88,3 @@ def _unconverged(time: float, tol: float, depth: int | None) -> ConvergenceError
     return ConvergenceError(
         f"tol = {tol:g} holds only up to t = {time:.4g}, and {cause}. Shorten the run, raise `tol`, or simulate.", time
     )
-
-
-def _has_jump(expr: sp.Expr) -> bool:
-    """Whether the expression may be discontinuous or infinitely steep."""
-    roots = (
-        p for p in expr.atoms(sp.Pow) if p.exp.is_positive and (p.exp - 1).is_negative and not p.base.is_nonnegative
-    )
-    steps = expr.atoms(sp.sign, sp.Heaviside, sp.Piecewise, sp.floor, sp.ceiling)
-    return any(map(is_dynamic, [*roots, *steps]))

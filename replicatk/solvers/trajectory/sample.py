@@ -1,14 +1,14 @@
 """The Lanczos closure for one finite sample: the model in the block Krylov space of its fixed vectors."""
 
+import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import scipy.linalg
 import sympy as sp
 
 from replicatk.codegen.kernel import Flow, evaluate, kernel_for
-from replicatk.codegen.start import starting_vectors
+from replicatk.codegen.start import starting_scalars, starting_vectors
 from replicatk.dynamics.closing import longest_word
 from replicatk.errors import InvalidInput, TooLarge
 from replicatk.language import algebra, words
@@ -52,7 +52,8 @@ class KrylovSpace:
 
 
 def sample_problem(run: Run, depth: int | None, backend: str) -> Problem:
-    model, scalars = run.model.system, [observable.expr for observable in run.observables.values()]
+    model, scalars = run.system, [observable.expr for observable in run.observables.values()]
+    scalars += model.scalars
     fixed = sources(model.states.values(), scalars)
     general = [Observable(Component(words.EMPTY, s), tuple(declared(Index, s)), is_vector=True) for s in fixed]
     # A function of the sites cannot be taken in the new basis, so it goes in as an array like any pattern.
@@ -65,11 +66,9 @@ def sample_problem(run: Run, depth: int | None, backend: str) -> Problem:
     if not len(space.basis):
         raise InvalidInput("the start is zero and nothing drives the state, so it stays there. Give another start.")
 
-    system = replace(
-        model,
-        rates=tuple((state, _vector_with(symbols, rate)) for state, rate in model.rates),
-        multipliers=tuple((g, _scalar_with(symbols, value)) for g, value in model.multipliers),
-    )
+    rates = tuple((state, _vector_with(symbols, rate)) for state, rate in model.rates)
+    system = model.rewritten(rates, functools.partial(_scalar_with, symbols), spheres=model.spheres)
+    hidden = starting_scalars(model, run.hidden_start, run.values, run.arrays)
     observed = tuple(o.rewritten(_scalar_with(symbols, o.expr)) for o in run.observables.values())
     kernel = kernel_for(system, observed, backend, "float64")
 
@@ -78,7 +77,7 @@ def sample_problem(run: Run, depth: int | None, backend: str) -> Problem:
         arrays = {symbol: array @ basis.T for symbol, array in vectors.items()}
         arrays |= {symbol: basis @ matrix @ basis.T for symbol, matrix in matrices.items()}
         flow = Flow(kernel, run.values, arrays, len(basis))
-        return Instance(flow, flow.pack([basis @ start for start in starts]))
+        return Instance(flow, flow.pack([*(basis @ start for start in starts), *hidden]))
 
     longest = longest_word(*model.expressions, *scalars)
     depths = _depths(len(space.basis), len(matrices), int(run.values[N]), longest)

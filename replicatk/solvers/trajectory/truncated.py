@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.kernel import Flow, evaluate, kernel_for
-from replicatk.codegen.start import starting_vectors
+from replicatk.codegen.start import starting_scalars, starting_vectors
 from replicatk.dynamics.closing import truncated
 from replicatk.dynamics.hierarchy import Hierarchy
 from replicatk.errors import InvalidInput, TruncationError
@@ -18,7 +18,7 @@ from replicatk.language.indices import Index, reindex
 from replicatk.language.nodes import Component, Inner
 from replicatk.language.symbols import GivenSymbol, N, StateSymbol, declared, is_dynamic
 from replicatk.semantics.run import Observable, Run
-from replicatk.semantics.sources import at_start
+from replicatk.semantics.start import at_start
 from replicatk.semantics.system import norm_of
 from replicatk.solvers.trajectory.infinite import taken_to_infinity
 from replicatk.solvers.trajectory.problem import Instance, Problem
@@ -32,18 +32,18 @@ Constants = Callable[[Sequence[Observable]], list[np.ndarray]]
 
 def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
     arrays: dict[sp.Symbol, Any] = dict(run.arrays)
-    watch = None
+    watch, hidden = None, run.hidden_start
     if arrays and hierarchy.averaged:
         raise InvalidInput(
             "these equations are averaged over the disorder. For one sample, leave out `.thermodynamic_limit()`."
         )
     if arrays:
-        model, start, observables, values = (run.model.system, run.start, list(run.observables.values()), run.values)
+        model, start, observables, values = (run.system, run.start, list(run.observables.values()), run.values)
         for state, vector in starting_vectors(run, arrays).items():
             given = GivenSymbol(f"{state.name}(0)", 0)
             start, arrays[given] = {**start, state: Component(words.EMPTY, given)}, vector
     else:
-        model, start, observables, values, watch = taken_to_infinity(run)
+        model, start, hidden, observables, values, watch = taken_to_infinity(run)
         hierarchy = replace(hierarchy, averaged=True)
     for name, observable in run.observables.items():
         if truncated(observable.expr, hierarchy.order) != observable.expr:
@@ -60,7 +60,8 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
     bounds = [_Bound(state, variables, constants) for state in model.states if hierarchy.order is not None]
     watched = [quantity for bound in bounds for quantity in bound.quantities]
     flow = Flow(kernel_for(system, (*averaged(observables), *watched), backend, "float64"), values, arrays)
-    y = flow.pack(constants([_over_size(v).rewritten(at_start(v, start) / N) for v in flow.program.variables]))
+    products = [_over_size(v).rewritten(at_start(v, start) / N) for v in flow.program.variables if v in variables]
+    y = flow.pack([*constants(products), *starting_scalars(system, hidden, values, arrays)])
 
     checks = [watch(flow, y)] if watch else []
 

@@ -1,0 +1,200 @@
+"""`rk.cycle`: whether a trajectory recalls its patterns in a cycle, in which order, and how fast."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from replicatk.analysis.visits import Visit, visits
+from replicatk.errors import InvalidInput
+from replicatk.semantics.arrays import as_array
+
+# Overlaps below this many times 1/√N may be chance.
+_CHANCE = 4
+_MEASURES = ("time_per_pattern", "period", "peak", "sharpness")
+
+
+@dataclass(frozen=True, repr=False)
+class Cycle:
+    """True if the trajectory cycles. If not, `reason` says why, and the measures are NaN."""
+
+    cycles: bool
+    reason: str = ""
+    # One lap from its lowest pattern on, and the sign with which each is recalled. Without a cycle, all visits.
+    order: tuple[int, ...] = ()
+    signs: tuple[int, ...] = ()
+    time_per_pattern: float = math.nan
+    period: float = math.nan
+    peak: float = math.nan
+    # 1 minus the previous pattern's overlap when the next peaks, as a share of that peak.
+    sharpness: float = math.nan
+    # Of `time_per_pattern`: the standard error over samples or laps, or for a theory the change in the last lap.
+    error: float = math.nan
+    visits: tuple[Visit, ...] = ()
+    # The same for each sample of a simulation.
+    samples: tuple["Cycle", ...] = ()
+
+    def __bool__(self) -> bool:
+        return self.cycles
+
+    def __repr__(self) -> str:
+        if not self.cycles:
+            return f"Does not cycle: {self.reason}."
+        lap = [f"{'-' * (sign < 0)}{pattern}" for pattern, sign in zip(self.order, self.signs, strict=True)]
+        bar = f" ± {self.error:.1g}" * math.isfinite(self.error)
+        return (
+            f"Cycles through {' → '.join(lap)}{f' in all {len(self.samples)} samples' * (len(self.samples) > 1)}.\n"
+            f"  time per pattern {self.time_per_pattern:.6g}{bar}, period {self.period:.6g}\n"
+            f"  peak overlap {self.peak:.4g}, sharpness {self.sharpness:.3g}"
+        )
+
+
+def cycle(result: Any, name: str | None = None, *, t: Any = None) -> Cycle:
+    """The cycle of a result of `rk.evolve` or `rk.simulate`, or of an array (t, pattern) with its times `t`.
+
+    `name` picks the overlap if there are several. A theory is measured on its last lap. Each sample of a simulation
+    is measured on all its laps but the first, and the result cycles only if all samples do so in the same order.
+
+    >>> times = np.linspace(0, 30, 301)
+    >>> found = cycle(np.stack([np.cos(times), np.sin(times)], axis=1), t=times)
+    >>> found.order, found.signs, round(found.period, 6)
+    ((0, 1, 0, 1), (1, 1, -1, -1), 6.283185)
+    >>> cycle(np.stack([1 + 0 * times, np.exp(-times)], axis=1), t=times)
+    Does not cycle: it stays at pattern 0.
+    """
+    times, overlaps, size, is_sampled = _read(result, name, t)
+    found = [_of_one(times, sample, _CHANCE / math.sqrt(size), is_sampled) for sample in overlaps]
+    if len(found) == 1:
+        return replace(found[0], samples=tuple(found) * is_sampled)
+    cycling = [one for one in found if one]
+    orders = Counter((one.order, one.signs) for one in cycling)
+    if len(cycling) < len(found):
+        number, first = next((k, one) for k, one in enumerate(found) if not one)
+        reason = f"{len(cycling)} of {len(found)} samples cycle (see `.samples`). In sample {number}, {first.reason}"
+        return Cycle(False, reason, samples=tuple(found))
+    if len(orders) > 1:
+        return Cycle(
+            False, f"the samples cycle in {len(orders)} different orders (see `.samples`)", samples=tuple(found)
+        )
+    means: dict[str, Any] = {key: float(np.mean([getattr(one, key) for one in found])) for key in _MEASURES}
+    error = _standard_error([one.time_per_pattern for one in found])
+    return replace(found[0], error=error, visits=(), samples=tuple(found), **means)
+
+
+def _standard_error(values: Any) -> float:
+    return float(np.std(values, ddof=1) / math.sqrt(len(values))) if len(values) > 1 else math.nan
+
+
+def _read(result: Any, name: str | None, t: Any) -> tuple[np.ndarray, np.ndarray, float, bool]:
+    """The times, the overlaps as (sample, t, pattern), the system size, and whether they are samples."""
+    size = float(getattr(result, "attrs", {}).get("N", math.inf))
+    if isinstance(result, xr.Dataset):
+        timed = [str(key) for key, x in result.items() if "t" in x.dims and "site" not in x.dims]
+        families = [key for key in timed if len(set(result[key].dims) - {"t", "sample"}) == 1]
+        if name is None and ("m" in timed or len(families or timed) == 1):
+            name = "m" if "m" in timed else (families or timed)[0]
+        if name not in timed:
+            raise InvalidInput(f"say which overlap `rk.cycle` is to follow, with `name=` one of {timed}.")
+        result = result[name]
+    if isinstance(result, xr.DataArray) and "t" in result.coords:
+        t, is_sampled = result["t"] if t is None else t, "sample" in result.coords or "sample" in result.dims
+        result = (result if "sample" in result.dims else result.expand_dims("sample")).transpose("sample", "t", ...)
+        overlaps = as_array(result.values, "the overlap")
+        overlaps = overlaps[..., None] if overlaps.ndim == 2 else overlaps
+    elif t is None:
+        raise InvalidInput(
+            "`rk.cycle` takes a result of rk.evolve() or rk.simulate(), or an array with its times `t=`."
+        )
+    else:
+        overlaps, is_sampled = as_array(result, "the overlap"), True
+        overlaps = overlaps.reshape(1, len(overlaps), -1) if overlaps.ndim in (1, 2) else overlaps
+    times = as_array(t, "`t`")
+    if overlaps.ndim != 3 or times.shape != overlaps.shape[1:2] or len(times) < 2 or (np.diff(times) <= 0).any():
+        raise InvalidInput(
+            f"`rk.cycle` needs overlaps as (t, pattern) at two or more increasing times, but got the shape "
+            f"{overlaps.shape[1:]} and {times.size} times."
+        )
+    return times, overlaps, size, is_sampled
+
+
+def _of_one(times: np.ndarray, overlaps: np.ndarray, chance: float, is_sampled: bool) -> Cycle:
+    # A small system is recalled by any overlap that is near 1.
+    seen = visits(times, overlaps, min(chance, 0.5))
+    none = Cycle(False, "", tuple(v.pattern for v in seen), tuple(v.sign for v in seen), visits=tuple(seen))
+    length, first, last = _longest_repetition([visit[:2] for visit in seen])
+    if reason := _obstacle(times, seen, length, first, last, chance):
+        return replace(none, reason=reason)
+    stretch = seen[first : last + 1]
+    starts = np.array([visit.start for visit in seen[max(first, 1) : last + 1]])
+    laps = -np.diff(starts[::-length]) if len(starts) > length else length * np.diff(starts).mean(keepdims=True)
+    used = laps[: max(1, len(laps) - 1) if is_sampled else 1]
+    error = _standard_error(used) if is_sampled else abs(laps[0] - laps[1]) if len(laps) > 1 else math.nan
+    # The last visit may not have reached its peak.
+    whole = [visit for visit in stretch[:-1][-length * len(used) :] if math.isfinite(visit.sharpness)]
+    lap = min((stretch[k:length] + stretch[:k] for k in range(length)), key=lambda x: [(v.pattern, -v.sign) for v in x])
+    return Cycle(
+        True,
+        order=tuple(visit.pattern for visit in lap),
+        signs=tuple(visit.sign for visit in lap),
+        time_per_pattern=float(used.mean() / length),
+        period=float(used.mean()),
+        peak=float(np.mean([visit.peak for visit in whole])),
+        sharpness=float(np.mean([visit.sharpness for visit in whole])),
+        error=float(error / length),
+        visits=tuple(seen),
+    )
+
+
+def _longest_repetition(states: Sequence[Any]) -> tuple[int, int, int]:
+    """The lap length with the longest run of visits that repeat the one a lap earlier, and the ends of that stretch."""
+    numbers = {state: k for k, state in enumerate(states)}
+    codes, best = np.array([numbers[state] for state in states]), (0, 0, 0, 0)
+    for length in range(2, len(states)):
+        if len(states) - length <= best[0]:
+            break
+        ends = np.flatnonzero(np.diff(np.concatenate([[0], codes[length:] == codes[:-length], [0]]))).reshape(-1, 2)
+        for low, high in ends[np.argsort(ends[:, 1] - ends[:, 0], kind="stable")[-1:]]:
+            best = max(best, (int(high - low), length, int(low), int(high + length - 1)), key=lambda run: run[0])
+    return best[1:]
+
+
+def _obstacle(times: np.ndarray, seen: list[Visit], length: int, first: int, last: int, chance: float) -> str:
+    if not seen:
+        return "no overlap rises above chance"
+    if len(seen) == 1:
+        return f"it stays at pattern {seen[0].pattern}"
+    starts = np.array([visit.start for visit in seen])
+    if times[-1] - starts[-1] > 2.5 * np.diff(starts)[min(first, len(seen) - 2) :].max():
+        return f"it moves on for the last time at t = {starts[-1]:.4g}, to pattern {seen[-1].pattern}"
+    if not length or (last - first < 4 and length == 2):
+        return (
+            f"the run ends before the order repeats, after {len(seen) - 1} transitions at intervals of "
+            f"{np.diff(starts).mean():.4g}. A longer one may cycle"
+        )
+    moves = list(itertools.pairwise(visit[:2] for visit in seen))
+    late = moves[min(first, len(moves) // 2) :]
+    if np.mean([move in moves[first : first + length] for move in late]) < 0.8:
+        return "the patterns come in no fixed order"
+    dwells = np.diff(starts[first + 1 : last + 1])
+    dwells = dwells[len(dwells) // 3 :]
+    if len(dwells) > length and np.abs(np.log(dwells[length:] / dwells[:-length])).mean() > 0.5:
+        return "the times between transitions are irregular, or keep growing"
+    if _fades(np.array([visit.peak for visit in seen[first:last][::-length]]), chance):
+        return "the overlaps turn, but die out"
+    return ""
+
+
+def _fades(peaks: np.ndarray, chance: float) -> bool:
+    """From the peaks of one pattern, the latest first: whether their geometric trend ends near 0."""
+    if len(peaks) < 3:
+        return bool(peaks[0] < peaks[-1] / 2 - chance / 2)
+    newest, middle, oldest = peaks[:: max(1, len(peaks) // 3)][:3]
+    drop, earlier = middle - newest, oldest - middle
+    if min(drop, earlier) <= max(1e-3 * newest, chance / 2):
+        return False
+    return bool(drop >= earlier or newest - drop**2 / (earlier - drop) < 0.3 * newest)

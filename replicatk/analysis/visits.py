@@ -1,0 +1,93 @@
+"""Which pattern a trajectory is at, and when it moves on."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import Polynomial
+
+# An excursion that comes back is a flicker, unless its overlap led by this share.
+_LEAD = 0.2
+# No pattern is recalled while the largest overlap is below this share of its usual height.
+_FAINT = 0.3
+_DEGREE = 7
+
+
+class Visit(NamedTuple):
+    pattern: int
+    sign: int
+    # When its overlap passes that of the pattern before. The first visit starts with the run.
+    start: float
+    peak: float
+    # 1 minus what is left of the previous overlap at the peak, as a share of the peak.
+    sharpness: float
+
+
+class _Stay(NamedTuple):
+    state: int
+    first: int
+    last: int
+
+
+def visits(times: np.ndarray, overlaps: np.ndarray, floor: float) -> list[Visit]:
+    """A pattern or its negative is visited while its overlap is the largest, and above the `floor` of the noise."""
+    signed, count = np.hstack([overlaps, -overlaps]), overlaps.shape[1]
+    found: list[Visit] = []
+    stays = _stays(signed, floor)
+    for before, stay in zip([None, *stays], stays, strict=False):
+        own = signed[:, stay.state]
+        row = stay.first + int(own[stay.first : stay.last + 1].argmax())
+        when, peak = _peak(times, own, row)
+        start, sharpness = float(times[stay.first]), np.nan
+        if before is not None:
+            start = _crossing(times, own - signed[:, before.state], before.last, stay.first)
+            previous = _interpolant(times, signed[:, before.state], row)
+            sharpness = 1 - float(previous(when) if previous else signed[row, before.state]) / peak
+        found.append(Visit(stay.state % count, 1 if stay.state < count else -1, start, peak, sharpness))
+    return found
+
+
+def _stays(signed: np.ndarray, floor: float) -> list[_Stay]:
+    height = signed.max(axis=1)
+    # The usual height is taken late in the run, so that a fading rotation is followed to its end.
+    rows = np.flatnonzero(height > max(floor, _FAINT * np.quantile(height[-max(2, len(height) // 4) :], 0.9)))
+    leaders = signed[rows].argmax(axis=1)
+    stays: list[_Stay] = []
+    for part in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(leaders)) + 1) if len(rows) else []:
+        stay = _Stay(int(leaders[part[0]]), int(rows[part[0]]), int(rows[part[-1]]))
+        if len(stays) > 1 and stays[-2].state == stay.state:
+            during = signed[stays[-1].first : stays[-1].last + 1]
+            if (during[:, stay.state] > (1 - _LEAD) * during[:, stays[-1].state]).all():
+                stays.pop()
+                stay = stay._replace(first=stays.pop().first)
+        stays.append(stay)
+    return stays
+
+
+def _interpolant(times: np.ndarray, values: np.ndarray, row: int) -> Polynomial | None:
+    """The polynomial through the points around a row, if they are smooth enough to have one."""
+    first = min(max(row - _DEGREE // 2, 0), len(times) - _DEGREE - 1)
+    if first < 0:
+        return None
+    near = slice(first, first + _DEGREE + 1)
+    through, rougher = (Polynomial.fit(times[near], values[near], degree) for degree in (_DEGREE, _DEGREE - 2))
+    return through if np.abs(rougher(times[near]) - values[near]).max() <= 1e-3 * np.ptp(values[near]) else None
+
+
+def _roots(polynomial: Polynomial, low: float, high: float) -> np.ndarray:
+    roots = polynomial.trim(1e-14 * np.abs(polynomial.coef).max()).roots()
+    return roots.real[(roots.imag == 0) & (roots.real >= low) & (roots.real <= high)]
+
+
+def _crossing(times: np.ndarray, lead: np.ndarray, behind: int, ahead: int) -> float:
+    row = behind + int(np.flatnonzero(lead[behind:ahead] <= 0)[-1])
+    polynomial = _interpolant(times, lead, row)
+    roots = _roots(polynomial, times[row], times[row + 1]) if polynomial else []
+    return float(roots[0] if len(roots) else np.interp(0, lead[row : row + 2], times[row : row + 2]))
+
+
+def _peak(times: np.ndarray, values: np.ndarray, row: int) -> tuple[float, float]:
+    if (polynomial := _interpolant(times, values, row)) is None:
+        return float(times[row]), float(values[row])
+    low, high = times[max(row - 1, 0)], times[min(row + 1, len(times) - 1)]
+    when = max([times[row], *_roots(polynomial.deriv(), low, high)], key=polynomial)
+    return float(when), float(polynomial(when))

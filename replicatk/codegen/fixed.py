@@ -1,0 +1,154 @@
+"""Driving the generated time loops: fixed steps, and the updates of discrete spins."""
+
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from replicatk.codegen.collocation import response
+from replicatk.codegen.history import ring
+from replicatk.codegen.kernel import Flow
+from replicatk.codegen.loops import WORK
+from replicatk.codegen.quadrature import weightings
+from replicatk.errors import IntegrationError
+
+# Between chunks of about this many updates of a component, Python checks the state and can be interrupted.
+_CHUNK = 10**6
+# The draws from here on give the noise between grid points.
+_BRIDGE = 2**47
+# Under Glauber updates a history is read this often in a unit of time.
+_READINGS = 64
+
+
+class Stream(NamedTuple):
+    """Which random numbers a trajectory gets."""
+
+    key: int = 0
+    sample: int = 0
+
+    @classmethod
+    def of(cls, seed: int, sample: int) -> "Stream":
+        return cls(int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) >> 1, sample)
+
+
+class FixedStep:
+    """Steps on the grid k·dt, whatever the output times. A time between grid points is reached on the side."""
+
+    advice = "Use a smaller `dt` or the default method; if that fails too, the model itself blows up."
+
+    def __init__(self, flow: Flow, y: Any, dt: float, end: float, stream: Stream, rule: str, block: int = 1) -> None:
+        self.flow, self.dt, self.end = flow, dt, end
+        # The place on the grid, and the number of steps taken. They differ once the step has changed.
+        self.t, self.index, self.steps = 0.0, 0, 0
+        xp = flow.xp
+        self.buffers: dict[str, Any] = {
+            "y": y.copy(),
+            "q": xp.zeros(flow.scalar_count),
+            "held": xp.asarray(np.outer([1.0, 0.0], np.ones(flow.scalar_count))),
+            "kick": xp.zeros(flow.size),
+            "work": xp.zeros((len(WORK), flow.size)),
+            "block": block,
+            **stream._asdict(),
+        }
+        if flow.memory_sizes:
+            kernels = weightings(flow.program.memories, flow.values, end + 4 * block * dt)
+            length, weights = ring(kernels, flow.memory_sizes, block * dt, rule)
+            self.buffers |= {"length": length, "weights": xp.asarray(weights), "history": xp.zeros(weights.shape[1:])}
+
+    @property
+    def y(self) -> Any:
+        return self.buffers["y"]
+
+    def _remaining(self, target: float) -> int:
+        return math.floor(target / self.dt * (1 + 1e-15) + 1e-9) - self.index
+
+    def advance(self, target: float) -> None:
+        """Take a chunk of steps, up to the last grid point that is not after `target`."""
+        self._take(min(self._remaining(target), self._chunk()))
+        self.t = self.index * self.dt if self._remaining(target) else target
+
+    def _chunk(self) -> int:
+        return max(1, _CHUNK // self.flow.size)
+
+    def _copied(self) -> dict[str, Any]:
+        changing = ("y", "q", "kick", "history", "chances")
+        return {name: value.copy() if name in changing else value for name, value in self.buffers.items()}
+
+    def _take(self, count: int) -> None:
+        before = self._copied()
+        if count and not self._stepped(count):
+            self.buffers = before
+            while self._stepped(1):
+                pass
+            time = self.index * self.dt
+            raise IntegrationError(f"the state turned NaN or infinite after t = {time:.6g}. {self.advice}", time)
+
+    def _stepped(self, count: int) -> bool:
+        self._run(count)
+        is_finite = bool(self.flow.xp.isfinite(self.y).all())
+        self.index, self.steps = self.index + count * is_finite, self.steps + count * is_finite
+        return is_finite
+
+    def _run(self, count: int) -> None:
+        self.flow.run("advance", self.buffers, first=self.index, draw=self.steps, steps=count, dt=self.dt)
+
+    def _step(self, buffers: dict[str, Any], start: float, dt: float) -> None:
+        self.flow.run("step", buffers, start=start, dt=dt)
+
+    def at(self, t: float) -> tuple[Any, Any]:
+        y, share = self.y, t / self.dt - self.index
+        if share > 1e-9 + 1e-15 * self.index:
+            side = self._copied()
+            if "kicks" in self.flow.signatures:
+                side["kick"] = self._part_of_kick(side, share)
+            self._step(side, self.index * self.dt, share * self.dt)
+            y = side["y"]
+        return y, self.flow.collect(t, y)
+
+    def _part_of_kick(self, side: dict[str, Any], share: float) -> Any:
+        """The Brownian bridge through the coming step. The memories move in a straight line."""
+        self.flow.run("kicks", side, index=self.index, draw=self.steps, dt=self.dt)
+        kick = share * side["kick"]
+        if self.flow.program.noisy:
+            self.flow.run("kicks", side, index=self.index, draw=self.steps + _BRIDGE, dt=self.dt)
+            moving = self.flow.size - sum(self.flow.memory_sizes)
+            kick[:moving] += math.sqrt(share * (1 - share)) * side["kick"][:moving]
+        return kick
+
+
+class Deterministic(FixedStep):
+    """Euler's or Heun's method without noise."""
+
+    def __init__(self, flow: Flow, y: Any, dt: float, end: float) -> None:
+        super().__init__(flow, y, dt, end, Stream(), "held" if flow.program.loop == "euler" else "linear")
+        feedback = response(flow, 0.0, y, flow.collect(0.0, y)).feedback
+        fastest = -min(np.linalg.eigvals(feedback).real, default=0.0)
+        if fastest * dt > 2 * (1 + 1e-4):
+            warnings.warn(
+                f"this fixed step is unstable here: the model relaxes at the rate {fastest:.4g}, so dt must be below "
+                f"{2 / fastest:.4g}. The result can be wrong without blowing up. The default method has no such limit.",
+                stacklevel=2,
+            )
+
+
+class SpinUpdates(FixedStep):
+    """A step is one parallel update, or the update of one spin."""
+
+    advice = "The field is NaN there, or a memory has blown up. Check the model and its parameters."
+
+    def __init__(self, flow: Flow, y: Any, end: float, stream: Stream) -> None:
+        (sites,) = flow.shapes[0]
+        self._is_parallel = flow.program.loop == "parallel"
+        if self._is_parallel:
+            super().__init__(flow, y, 1.0, end, stream, "before")
+        else:
+            super().__init__(flow, y, 1 / sites, end, stream, "linear", max(1, sites // _READINGS))
+            self.buffers["q"] = flow.xp.zeros(flow.sum_count)
+        self.buffers["chances"] = flow.xp.zeros(-(-sites * (1 if self._is_parallel else 2) // 4) * 4)
+
+    def _chunk(self) -> int:
+        return super()._chunk() if self._is_parallel else max(_CHUNK // 30, self.flow.size // 30)
+
+    def at(self, t: float) -> tuple[Any, Any]:
+        return self.y, self.flow.empty(0)

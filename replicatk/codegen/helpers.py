@@ -1,0 +1,125 @@
+"""Functions that the time loops call, as source for each backend: the random stream and the history of a memory.
+
+The stream is Philox4x32-10 (Salmon et al., 2011). Its key is the run's 63-bit `key`, low word first. Its counter is
+(site // 4, draw mod 2³², sample, stream + 2¹⁶·(draw // 2³²)), and the four words w that come out belong to four
+neighbouring sites as the uniforms (w + ½)/2³². Box-Muller turns each pair (u, v) of them into the normals
+√(−2 ln u)·(cos 2πv, sin 2πv). So any site's number at any step follows from integers alone, on any device.
+"""
+
+import math
+
+_PHILOX = '''\
+def philox(block, key, sample, draw, stream):
+    """Four random words for each block of four sites."""
+    low, shift = np.uint64(0xFFFFFFFF), np.uint64(32)
+    k0, k1 = np.uint64(key) & low, np.uint64(key) >> shift
+    c0, c1, c2, c3 = block, np.uint64(draw) & low, np.uint64(sample), np.uint64(stream + (draw >> 32 << 16))
+    for _ in range(10):
+        first, second = (c0 & low) * np.uint64(0xD2511F53), (c2 & low) * np.uint64(0xCD9E8D57)
+        c0, c1, c2, c3 = (second >> shift) ^ c1 ^ k0, second, (first >> shift) ^ c3 ^ k1, first
+        k0, k1 = k0 + np.uint64(0x9E3779B9), k1 + np.uint64(0xBB67AE85)
+    return c0 & low, c1 & low, c2 & low, c3 & low'''
+
+_ARRAY_UNIFORMS = '''\
+def uniforms(xp, key, sample, draw, stream, out):
+    """Fill `out`, whose length is a multiple of 4."""
+    for lane, word in enumerate(philox(xp.arange(out.size // 4, dtype=np.uint64), key, sample, draw, stream)):
+        out[lane::4] = (word + 0.5) * 2.0**-32'''
+
+_ARRAY_NORMALS = """\
+def normals(xp, key, sample, draw, stream, scale, out):
+    pairs = xp.empty((out.size + 3) // 4 * 4)
+    uniforms(xp, key, sample, draw, stream, pairs)
+    radius, angle = scale * xp.sqrt(-2 * xp.log(pairs[0::2])), 2 * np.pi * pairs[1::2]
+    pairs[0::2], pairs[1::2] = radius * xp.cos(angle), radius * xp.sin(angle)
+    out[:] = pairs[: out.size]"""
+
+_REMEMBER = '''\
+def remember({}step, length, signal, history, weights, out):
+    """Take in the signals of this step, and give the memories one step later.
+
+    A row of `history` is a ring of `length` values, and then decaying modes that hold all that is older.
+    `weights[0]` weighs them by age, `weights[1]` corrects the weight of the first value, and `weights[2]` is the decay.
+    """
+    slot = -step % length
+    wrapped = slot if step >= length else min(slot, 1)
+'''
+
+_ARRAY_REMEMBER = (
+    _REMEMBER.format("xp, ")
+    + """\
+    entering = weights[0, :, length:] + weights[1, :, length:] * (step == length)
+    history[:, length:] = weights[2, :, length:] * history[:, length:] + entering * history[:, slot, None]
+    history[:, slot] = signal[: len(history)]
+    total = xp.einsum("mj,mj->m", history[:, slot:length], weights[0, :, : length - slot])
+    total += xp.einsum("mj,mj->m", history[:, :wrapped], weights[0, :, length - slot : length - slot + wrapped])
+    if step < length:
+        total += weights[1, :, step] * history[:, 0]
+    out[: len(history)] = total + xp.sum(history[:, length:], axis=1)"""
+)
+
+ARRAY = {"uniforms": [_PHILOX, _ARRAY_UNIFORMS], "normals": [_ARRAY_NORMALS], "remember": [_ARRAY_REMEMBER]}
+
+_NUMBA_UNIFORMS = '''\
+def uniforms(key, sample, draw, stream, out):
+    """Fill `out`, whose length is a multiple of 4."""
+    for block in range(out.size // 4):
+        w0, w1, w2, w3 = philox(np.uint64(block), key, sample, draw, stream)
+        out[4 * block] = (np.uint32(w0) + 0.5) * 2.0**-32
+        out[4 * block + 1] = (np.uint32(w1) + 0.5) * 2.0**-32
+        out[4 * block + 2] = (np.uint32(w2) + 0.5) * 2.0**-32
+        out[4 * block + 3] = (np.uint32(w3) + 0.5) * 2.0**-32'''
+
+
+def _series(coefficients: list[float]) -> str:
+    """A polynomial in `square`, by Horner's rule."""
+    first, *rest = coefficients
+    return f"{first!r} + square * ({_series(rest)})" if rest else repr(first)
+
+
+_NUMBA_NORMALS = f'''\
+def normals(key, sample, draw, stream, scale, out):
+    """The logarithm and the sine are series that are exact to rounding, because library calls do not vectorise."""
+    pairs = np.empty((out.size + 3) // 4 * 4)
+    uniforms(key, sample, draw, stream, pairs)
+    for pair in range(pairs.size // 2):
+        bits = np.float64(pairs[2 * pair]).view(np.int64)
+        exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between 1/sqrt(2) and sqrt(2)
+        mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+        ratio = (mantissa - 1) / (mantissa + 1)
+        square = ratio * ratio
+        logarithm = np.int32(exponent) * {math.log(2)!r} + ratio * ({_series([2 / k for k in range(1, 23, 2)])})
+        radius = scale * np.sqrt(-2 * logarithm)
+        half = (pairs[2 * pair + 1] - 0.5) * np.pi  # half of the angle, measured from pi
+        square = half * half
+        sine = half * ({_series([(-1) ** k / math.factorial(2 * k + 1) for k in range(11)])})
+        cosine = {_series([(-1) ** k / math.factorial(2 * k) for k in range(11)])}
+        pairs[2 * pair], pairs[2 * pair + 1] = radius * (2 * sine * sine - 1), -2 * radius * sine * cosine
+    for i in range(out.size):
+        out[i] = pairs[i]'''
+
+_NUMBA_REMEMBER = (
+    _REMEMBER.format("")
+    + """\
+    for m in range(len(history)):
+        past, weight, total = history[m], weights[0, m], real(0)
+        for k in range(length, past.size):
+            past[k] = weights[2, m, k] * past[k] + (weight[k] + weights[1, m, k] * (step == length)) * past[slot]
+            total += past[k]
+        past[slot] = signal[m]
+        recent, older = past[slot:length], weight[length - slot :]
+        for j in range(recent.size):
+            total += recent[j] * weight[j]
+        for j in range(wrapped):
+            total += past[j] * older[j]
+        out[m] = total + weights[1, m, step] * past[0] if step < length else total"""
+)
+
+NUMBA = {
+    name: [f"@numba.njit(**options)\n{text}" for text in texts]
+    for name, texts in {
+        "uniforms": [_PHILOX, _NUMBA_UNIFORMS],
+        "normals": [_NUMBA_NORMALS],
+        "remember": [_NUMBA_REMEMBER],
+    }.items()
+}

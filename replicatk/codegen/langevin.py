@@ -1,0 +1,230 @@
+"""Runs with noise: a fixed-step scheme whose step is reviewed on the way.
+
+The default is Heun's method, of weak order 2. Its relative bias is about (rate·dt)²/4, so the step follows the
+fastest rate of the model, halving or doubling at a review. That choice looks only at the present state, never at
+the noise to come, so it biases nothing. A collective scalar that is far faster than all else, as under
+u(σ·σ − N)², is held constant through each step, at a value that is solved for.
+"""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from replicatk.codegen.collocation import MAX_STEPS, response
+from replicatk.codegen.fixed import FixedStep, Stream
+from replicatk.codegen.kernel import Flow
+from replicatk.codegen.pace import Pace
+from replicatk.errors import IntegrationError
+
+# Steps are this times a power of 2, so that round output times lie on the grid.
+_UNIT = 0.1
+_LONGEST_GAP = 128
+# Holding scalars makes a step several times dearer, so it must allow one that is this much longer.
+_WORTH_HOLDING = 24
+_MAX_ITERATIONS = 40
+
+
+class Restart(Exception):
+    """Steps that are already taken were far too long. The sample must be run again with none above `longest`."""
+
+    def __init__(self, longest: float) -> None:
+        super().__init__(longest)
+        self.longest = longest
+
+
+def on_grid(dt: float) -> float:
+    """The longest allowed step that is not above dt."""
+    return _UNIT * 2.0 ** math.floor(math.log2(dt / _UNIT) + 1e-6)
+
+
+class Langevin(FixedStep):
+    """With the user's step `dt`. It raises if that is unstable, and warns if it is inaccurate."""
+
+    def __init__(
+        self, flow: Flow, y: Any, dt: float, end: float, stream: Stream, switches: np.ndarray, may_hold: bool
+    ) -> None:
+        self._is_heun = flow.program.loop == "heun"
+        super().__init__(flow, y, dt, end, stream, "linear" if self._is_heun else "held")
+        self._pace, self._switches = Pace(flow, self.buffers, dt), switches
+        self._may_hold = may_hold and self._is_heun and flow.scalar_count > 0
+        self._hold(np.zeros(flow.scalar_count, bool), np.empty((0, 0)))
+        self._gap, self._due, self._has_warned = 1, 0, False
+        # The time that has passed under each step.
+        self.durations: dict[float, float] = {}
+
+    def advance(self, target: float) -> None:
+        if not self._due:
+            self._reviewed()
+        super().advance(target)
+
+    def _chunk(self) -> int:
+        return min(super()._chunk(), self._due - self.index)
+
+    def _take(self, count: int) -> None:
+        super()._take(count)
+        self.durations[self.dt] = self.durations.get(self.dt, 0) + count * self.dt
+        if self.index == self._due:
+            self._reviewed()
+
+    def _reviewed(self) -> None:
+        """Reviews grow rarer while nothing changes. One comes before and one after each switch, and one at the end."""
+        self._gap = min(2 * self._gap, _LONGEST_GAP)
+        self._review(self.index * self.dt)
+        events = np.floor(np.append(self._switches, self.end) / self.dt + 1e-6).astype(int)
+        later = [events[events > self.index].min(initial=2**62), events[events >= self.index].min(initial=2**62) + 1]
+        self._due = int(min((self.index // self._gap + 1) * self._gap, *later))
+
+    def _review(self, time: float) -> None:
+        fastest = self._fastest(time, 0.3 / self.dt)
+        typical = self._pace.typical(time, self.y, self.dt, self._held)
+        # The relative bias of the stationary variance, for a linear model.
+        reach = max(fastest, typical) * self.dt
+        bias = max(reach**2 / 4 if self._is_heun else reach / 2, self._pace.slip(time, self.y, self.dt, self._switches))
+        cure = "Leave `method` and `dt` out, so that the step is chosen from the model."
+        if not (fastest * self.dt < 2 and typical * self.dt < 1):
+            raise IntegrationError(
+                f"dt = {self.dt:g} is too large: at t = {time:.4g} the model changes at the rate "
+                f"{reach / self.dt:.4g}, and the step must be well below its inverse. {cure}",
+                time,
+            )
+        if bias > 0.05 and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"dt = {self.dt:g} is too large for accurate results: at t = {time:.4g} it biases the fastest part "
+                f"of the motion by about {bias:.0%}. {cure}",
+                stacklevel=2,
+            )
+
+    def _fastest(self, time: float, harmless: float) -> float:
+        """The fastest rate that the step must resolve, after holding the scalars for which that pays."""
+        flow, none = self.flow, np.zeros_like(self._held)
+        fastest = self._pace.fastest(time, self.y, none)
+        if self._may_hold and (self._held.any() or fastest > harmless):
+            slow = self._pace.fastest(time, self.y, ~none)
+            if fastest > _WORTH_HOLDING * slow / (4 if self._held.any() else 1):
+                feedback = response(flow, time, self.y, flow.collect(time, self.y)).feedback
+                held = -np.diag(feedback) > max(3 * slow, 1e-3 * fastest)
+                self._hold(held, feedback[held][:, held])
+                return self._pace.fastest(time, self.y, held)
+        self._hold(none, np.empty((0, 0)))
+        return fastest
+
+    def _hold(self, held: np.ndarray, feedback: np.ndarray) -> None:
+        self._held, self._feedback = held, feedback
+        self.buffers["held"] = self.flow.xp.asarray(np.stack([1.0 - held, np.zeros(len(held))]))
+
+    def _run(self, count: int) -> None:
+        if not self._held.any():
+            return super()._run(count)
+        for k in range(count):
+            self.flow.run("kicks", self.buffers, index=self.index + k, draw=self.steps + k, dt=self.dt)
+            self._step(self.buffers, (self.index + k) * self.dt, self.dt)
+        return None
+
+    def _step(self, buffers: dict[str, Any], start: float, dt: float) -> None:
+        """The held scalars are a mean of their values before and after the step. Broyden's method finds them."""
+        if not self._held.any():
+            return super()._step(buffers, start, dt)
+        flow, held, y, before = self.flow, self._held, buffers["y"], buffers["y"].copy()
+        # This weight makes the step exact for a linear scalar: ½ if it is slow, and 1 if it is stiff.
+        z = -np.diag(self._feedback) * dt
+        weight = np.where(z > 1e-4, -1 / np.expm1(-z) - 1 / z, 0.5)
+        first = flow.backend.to_host(flow.collect(start, y))[held]
+        table, jacobian = (
+            np.stack([1.0 - held, np.zeros(len(held))]),
+            np.eye(len(z)) - weight[:, None] * dt * self._feedback,
+        )
+        values, move, last = first.copy(), np.zeros(len(z)), np.zeros(len(z))
+        for _ in range(_MAX_ITERATIONS):
+            table[1, held], y[:] = values, before
+            flow.run("step", buffers, start=start, dt=dt, held=flow.xp.asarray(table))
+            after = flow.backend.to_host(flow.collect(start + dt, y))[held]
+            residual = values - (1 - weight) * first - weight * after
+            if (np.abs(residual) <= 1e-8 * np.maximum(np.abs(first), 1)).all():
+                return None
+            if not np.isfinite(residual).all():  # a steep confinement overshoots
+                values, move = values - move / 2, move / 2
+                continue
+            if move.any():
+                jacobian += np.outer(residual - last - jacobian @ move, move) / (move @ move)
+            move, last = -np.linalg.lstsq(jacobian, residual)[0], residual
+            values = values + move
+        y[:] = np.nan
+        return None
+
+
+class Controlled(Langevin):
+    """With a step of at most `longest` that keeps the bias near `tolerance`."""
+
+    advice = "Shorter steps do not help, so the model itself blows up, or a rate turns NaN. Check its signs."
+
+    def __init__(
+        self,
+        flow: Flow,
+        y: Any,
+        longest: float,
+        end: float,
+        stream: Stream,
+        switches: np.ndarray,
+        may_hold: bool,
+        tolerance: float,
+        may_restart: bool,
+    ) -> None:
+        super().__init__(flow, y, longest, end, stream, switches, may_hold)
+        self._longest, self._tolerance, self._may_restart = longest, tolerance, may_restart
+
+    def _stepped(self, count: int) -> bool:
+        if not (is_finite := super()._stepped(count)) and self._may_restart:
+            raise Restart(self.dt / 4)
+        return is_finite
+
+    def _review(self, time: float) -> None:
+        allowed = 2 * math.sqrt(self._tolerance)
+        fastest = self._fastest(time, allowed / self.dt)
+
+        def load(dt: float) -> float:
+            """How far a step is over what the tolerance allows."""
+            reach = max(fastest, self._pace.typical(time, self.y, dt, self._held)) * dt
+            return max(
+                reach / allowed, (8 * self._pace.slip(time, self.y, dt, self._switches) / self._tolerance) ** (1 / 3)
+            )
+
+        if not math.isfinite(fastest):
+            raise IntegrationError(f"a rate is NaN or infinite at t = {time:.6g}. Check the model there.", time)
+        if self.steps and fastest * self.dt > max(0.7, 4 * allowed) and not self._is_after_switch(time):
+            if not self._may_restart:
+                raise IntegrationError(f"the rates outrun every step at t = {time:.6g}. {self.advice}", time)
+            raise Restart(self.dt / 4)
+        present = load(self.dt)
+        if present < 0.45 and self.index % 2 == 0 and 2 * self.dt <= self._longest and load(2 * self.dt) < 1:
+            self._rescale(2)
+        while not present <= (1.4 if self.steps else 1):
+            self._rescale(1 / 2)
+            present = load(self.dt)
+            if self.dt < 1e-13 * self.end:
+                raise IntegrationError(f"the step collapsed at t = {time:.6g}. {self.advice}", time)
+        self._check_progress(time)
+
+    def _is_after_switch(self, time: float) -> bool:
+        return bool((np.abs(self._switches - time) <= self.dt * (1 + 1e-6)).any())
+
+    def _rescale(self, factor: float) -> None:
+        """The histories stay on the grid of the longest step."""
+        self.dt, self.index, self._gap = self.dt * factor, int(self.index / factor), 2
+        self.buffers["block"] = round(self._longest / self.dt)
+        self.buffers["kick"] *= factor
+
+    def _check_progress(self, time: float) -> None:
+        short = sum(duration for dt, duration in self.durations.items() if dt < self._longest / 3)
+        if self.flow.memory_sizes and short > max(self._longest, time / 10) and self.dt < self._longest / 3:
+            if not self._may_restart:
+                raise IntegrationError(f"the step keeps falling at t = {time:.6g}. {self.advice}", time)
+            raise Restart(self.dt)  # the histories are too coarse
+        if self.steps > 10**5 and self.steps * (self.end / time - 1) > 10 * MAX_STEPS:
+            raise IntegrationError(
+                f"at t = {time:.6g} the step is {self.dt:.1e}, so the run would take {self.end / self.dt:.0e} more. "
+                "The rates are very fast. Shorten the run, or raise `tol`.",
+                time,
+            )

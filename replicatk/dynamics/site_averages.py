@@ -1,0 +1,142 @@
+"""Averages over the disorder at one site: sums over listed values, and one Gaussian for all that are Gaussian."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import TooLarge, UnsupportedModel
+from replicatk.language import algebra, words
+from replicatk.language.averages import at_large_size
+from replicatk.language.monomials import monomials
+from replicatk.language.nodes import Component, Leaf, Sitewise, family_of, on_site
+from replicatk.language.symbols import GivenSymbol, N, RandomSymbol, declared
+from replicatk.semantics.arrays import require_memory
+from replicatk.semantics.parameters import pattern_count, real_number
+
+MAX_SITES = 2**22
+# The unit Gaussian that stands for the Gaussian part of a field, and the weight of each kind of site, of mean 1.
+NORMAL, WEIGHT = GivenSymbol("z", 0), GivenSymbol("weight", 0)
+_REACH = 8.5
+
+
+class Average(Leaf):
+    """The mean of an expression over the disorder at a site."""
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"<{printer._print(self.args[0])}>"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\left\langle {printer._print(self.args[0])} \right\rangle"
+
+
+def _average(expr: sp.Expr) -> sp.Expr:
+    outside = sp.Mul(*(x for x in sp.Mul.make_args(expr) if not on_site(x)))
+    inside = sp.Mul(*(x for x in sp.Mul.make_args(expr) if on_site(x)))
+    return outside * (Average(inside) if inside != 1 else 1)
+
+
+def over_sites(expr: sp.Expr) -> sp.Expr:
+    """Each average as a weighted sum over the sites that `enumerated` lists."""
+    weight = Component(words.EMPTY, WEIGHT)
+    return expr.xreplace({node: algebra.dot(sp.S.One, weight * node.args[0]) / N for node in expr.atoms(Average)})
+
+
+def gaussians(expr: sp.Expr) -> list[RandomSymbol]:
+    """The Gaussian vectors whose entry at the site stands in an expression."""
+    bases = (family_of(component.base) for component in algebra.outermost(expr, Component))
+    return [base for base in dict.fromkeys(bases) if isinstance(base, RandomSymbol) and not base.values]
+
+
+def _nonlinear(expr: sp.Basic) -> UnsupportedModel:
+    return UnsupportedModel(
+        f"`{expr}` is not linear in its Gaussian entries, so it is not averaged. Give them listed `values`, or use "
+        "rk.simulate()."
+    )
+
+
+class Field:
+    """A field as its part of listed values, plus `spread` times a unit Gaussian. `variance` defines the spread."""
+
+    def __init__(self, component: sp.Expr, spread: sp.Symbol) -> None:
+        terms = list(algebra.terms(component))
+        for term in terms:
+            if isinstance(term.base, Sitewise) and gaussians(term.base.expr):
+                raise _nonlinear(term.base)
+        random = [term for term in terms if gaussians(Component(words.EMPTY, term.base))]
+        self.gaussian = algebra.collected(sp.Add(*(term.component() for term in random)))
+        self.listed = algebra.collected(sp.Add(*(term.component() for term in terms if term not in random)))
+        self.spread, self.variance = spread, self._covariance(self.gaussian)
+
+    def _covariance(self, vector: sp.Expr) -> sp.Expr:
+        return sp.expand_mul(at_large_size(algebra.dot(vector, self.gaussian)) / N)
+
+    def _split(self, factor: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        """factor = a + b·z + what is independent of the field and has mean 0."""
+        parts = monomials(factor, gaussians(factor))
+        constant = parts.pop(sp.S.One, sp.S.Zero)
+        if not all(isinstance(part, Component) for part in parts):
+            raise _nonlinear(factor)
+        return constant, sp.Add(*(weight * self._covariance(part) for part, weight in parts.items())) / self.spread
+
+    def mean(self, factor: sp.Expr, response: Callable[[sp.Expr], sp.Expr] | None = None) -> sp.Expr:
+        """⟨factor · response(field)⟩, for a smooth response or none."""
+        constant, slope = self._split(factor)
+        if response is None or self.gaussian == 0:
+            return _average(constant * (response(self.listed) if response else 1))
+        z = Component(words.EMPTY, NORMAL)
+        value = response(self.listed + self.spread * z)
+        return _average(constant * value) + _average(sp.Mul(*sp.Mul.make_args(sp.factor_terms(slope)), z, value))
+
+    def mean_with_sign(self, factor: sp.Expr) -> sp.Expr:
+        """⟨factor · sign(field)⟩. The Gaussian integral is done, because no quadrature resolves a step."""
+        if self.gaussian == 0:
+            return self.mean(factor, sp.sign)
+        constant, slope = self._split(factor)
+        ratio = self.listed / self.spread / sp.sqrt(2)
+        return _average(constant * sp.erf(ratio)) + sp.sqrt(2 / sp.pi) * _average(slope * sp.exp(-(ratio**2)))
+
+    def guarded(self) -> dict[sp.Symbol, sp.Expr]:
+        """The spread for numbers. It is divided by, and every limit at 0 is finite."""
+        return {self.spread: sp.sqrt(sp.Max(self.variance, sp.Float(1e-200), evaluate=False))}
+
+
+def _law(symbol: RandomSymbol, values: Mapping[sp.Symbol, float]) -> Counter[float]:
+    return Counter(real_number(value.subs(dict(values)), f"the value `{value}`") for value in symbol.values)
+
+
+def _entries(symbol: RandomSymbol, values: Mapping[sp.Symbol, float]) -> int:
+    return pattern_count(symbol.period, values) if symbol.period != 0 else 1
+
+
+def site_count(expressions: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]) -> int:
+    """The number of combinations of listed values."""
+    symbols = declared(RandomSymbol, *expressions)
+    count = math.prod(len(_law(symbol, values)) ** _entries(symbol, values) for symbol in symbols)
+    if count > MAX_SITES:
+        raise TooLarge(
+            f"the entries of {', '.join(map(str, symbols))} at one site have 2^{math.log2(count):.0f} combinations, "
+            f"and the limit for an average is 2^{math.log2(MAX_SITES):.0f}. Use fewer patterns, or rk.simulate()."
+        )
+    return count
+
+
+def enumerated(expressions: Sequence[sp.Expr], values: Mapping[sp.Symbol, float], nodes: int) -> dict[sp.Symbol, Any]:
+    """One site for each combination of listed values and each of `nodes` points of the trapezoid rule in z."""
+    symbols, count = declared(RandomSymbol, *expressions), site_count(expressions, values) * nodes
+    require_memory(count * (8 + 2 * sum(_entries(s, values) for s in symbols)), "the average over the patterns", "")
+    rest, node = np.divmod(np.arange(count), nodes)
+    z = np.linspace(-_REACH, _REACH, nodes)[node] * (nodes > 1)
+    arrays: dict[sp.Symbol, Any] = {NORMAL: z}
+    weight = np.exp(-z * z / 2)
+    for symbol in symbols:
+        law, rows = _law(symbol, values), []
+        for _ in range(_entries(symbol, values)):
+            rest, digit = np.divmod(rest, len(law))
+            rows.append(np.array(list(law))[digit])
+            weight *= np.array(list(law.values()))[digit]
+        arrays[symbol] = np.array(rows) if symbol.period != 0 else rows[0]
+    return arrays | {WEIGHT: weight / weight.mean()}

@@ -1,0 +1,215 @@
+"""The overlaps of discrete spins at N = ∞, for finitely many patterns.
+
+The field at a site depends only on the disorder there and on some overlaps. So the mean of an updated spin is a
+known function of those, and each overlap after an update is an average over the values of that disorder.
+"""
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import sympy as sp
+
+from replicatk.dynamics.closing import variables_in
+from replicatk.dynamics.site_averages import NORMAL, Field, enumerated, gaussians, over_sites, site_count
+from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language import algebra, words
+from replicatk.language.averages import at_large_size
+from replicatk.language.hidden import Neuron
+from replicatk.language.indices import Index
+from replicatk.language.nodes import Component, Inner
+from replicatk.language.printing import Printable
+from replicatk.language.symbols import (
+    HiddenSymbol,
+    MatrixSymbol,
+    N,
+    VectorSymbol,
+    as_scalar,
+    declared,
+    is_dynamic,
+    t,
+)
+from replicatk.language.text import unused_name
+from replicatk.semantics.equations import Equations, Updates
+from replicatk.semantics.limit import Limit
+from replicatk.semantics.model import plain
+from replicatk.semantics.names import named, names_in, overlaps_of
+from replicatk.semantics.run import check_observable
+from replicatk.semantics.sources import generic_variable
+from replicatk.semantics.spin_dynamics import SpinDynamics
+from replicatk.semantics.system import System
+
+_SIMULATE = "rk.simulate() runs this model."
+
+
+class SpinFlow(Printable):
+    """The flow of the overlaps under Glauber updates, or their map under parallel ones. `<...>` is a site average."""
+
+    is_closed = True
+    # Its own arrays say how many there are.
+    sites = None
+
+    def __init__(self, model: SpinDynamics, spins: System | None = None, scalars: Iterable[sp.Expr] = ()) -> None:
+        """`spins` is the model's system as a run has it, and `scalars` are what else is to follow."""
+        self.model, self._spins = model, spins or model.system
+        self._own = Component(words.EMPTY, model.spins)
+        self._limit = Limit(self._spins, {}, ())
+        (written,) = self._spins.states.values()
+        scalars = [*overlaps_of(model.labels).values(), *self._spins.scalars, *scalars]
+        check_finitely_many(written, *scalars)
+        field = at_large_size(self._limit.vector(written))
+        if self._own in algebra.outermost(field, Component):
+            raise UnsupportedModel(
+                f"the overlaps do not close, because the field at a site depends on the spin `{model.spins}` at that "
+                f"site, by a term that does not vanish with 1/N. {_SIMULATE}"
+            )
+        self._field = Field(field, sp.Symbol(unused_name(["kappa"], names_in(*model.written)), positive=True))
+        self._temperature = self.limit(dict(self._spins.temperatures).get(model.spins, sp.S.Zero))
+        self._products = variables_in(*map(self.limit, scalars), field)
+        self._neurons = {
+            product: Neuron.general(
+                HiddenSymbol(f"overlap{k}", sp.Tuple(*(i.period for i in declared(Index, product))), 1)
+            )
+            for k, product in enumerate(self._products)
+        }
+        self._rates = {product: self._rate(product) for product in self._products}
+
+    def limit(self, scalar: sp.Expr) -> sp.Expr:
+        return at_large_size(self._limit.scalar(scalar))
+
+    def _summand(self, product: Inner, spin: sp.Expr) -> sp.Expr:
+        """The term of one site in an inner product, if the spin there has this value."""
+        term = (Component(product.word, product.left) * Component(words.EMPTY, product.right)).xreplace(
+            {self._own: spin}
+        )
+        if is_dynamic(term) or declared(Index, product.right):
+            raise UnsupportedModel(
+                f"the overlaps do not close, because the terms of `{product}` depend on more than one spin. {_SIMULATE}"
+            )
+        return term
+
+    def _rate(self, product: Inner) -> sp.Expr:
+        updated = self._updated(lambda value: self._summand(product, value))
+        return updated if self.model.update == "parallel" else updated - product / N
+
+    def _updated(self, term: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+        """The mean of term(spin) just after an update."""
+        field, values, temperature = self._field, self.model.spins.values, self._temperature
+        ends = values if len(values) == 2 else (sp.Min(*values), sp.Max(*values))
+        low, high = map(term, ends)
+        middle, half = sp.expand((high + low) / 2), sp.expand((high - low) / 2)
+        if temperature == 0:
+            tied = sp.expand(sp.Add(*map(term, values)) / len(values) - middle) if field.gaussian == 0 else sp.S.Zero
+            ties = field.mean(tied, lambda h: 1 - sp.sign(h) ** 2)
+            return field.mean(middle) + sp.sign(ends[1] - ends[0]) * field.mean_with_sign(half) + ties
+        if temperature.has(t):
+            temperature = sp.Max(temperature, sp.Float(1e-300)) if not temperature.is_positive else temperature
+        if len(values) == 2:
+            return field.mean(middle) + field.mean(half, lambda h: sp.tanh((ends[1] - ends[0]) / 2 * h / temperature))
+        parts = {value: algebra.coefficients(term(value)) for value in values}
+
+        def response(factor: sp.Expr, h: sp.Expr) -> sp.Expr:
+            # Each probability is written so that no overflow meets another.
+            odds = {v: sp.Add(*(sp.exp((w - v) * h / temperature) for w in values)) for v in values}
+            return sp.Add(*(parts[v].get(factor, 0) / odds[v] for v in values))
+
+        factors = dict.fromkeys(factor for found in parts.values() for factor in found)
+        return sp.Add(*(field.mean(factor, functools.partial(response, factor)) for factor in factors))
+
+    def at_start(self, written: sp.Expr) -> tuple[list[sp.Expr], list[sp.Expr]]:
+        """Each overlap at the start, and the values that the start gives to the spins, as functions of a site."""
+        start = at_large_size(self._limit.vector(written))
+        check_finitely_many(start)
+        steps = [node for node in start.atoms(sp.sign, sp.Heaviside, sp.Rel) if gaussians(node)]
+        arguments = {node.lhs - node.rhs if isinstance(node, sp.Rel) else node.args[0] for node in steps}
+        low, high = (
+            start.xreplace({x: x.func(side, 0) if isinstance(x, sp.Rel) else x.func(side) for x in steps})
+            for side in (-1, 1)
+        )
+        if len(arguments) > 1 or gaussians(low + sp.Dummy() * high):
+            raise InvalidInput(
+                f"the start `{written}` must take the values {self.model.spins.values}. At N = ∞ its Gaussian entries "
+                "may enter through one threshold, as in `(xi[0] + eta / 2).map(sympy.sign)`."
+            )
+        field = Field(next(iter(arguments), sp.S.Zero), sp.Dummy(positive=True))
+        pairs = ((self._summand(product, low), self._summand(product, high)) for product in self._products)
+        means = (field.mean((b + a) / 2) + field.mean_with_sign(sp.expand((b - a) / 2)) for a, b in pairs)
+        return [over_sites(mean.xreplace(field.guarded())) for mean in means], [low, high]
+
+    def coded(self, scalar: sp.Expr) -> sp.Expr:
+        """A scalar at N = ∞ in the variables of `system`."""
+        scalar, variables = scalar.xreplace(self._field.guarded()), {}
+        for product in scalar.atoms(Inner):
+            general, position = generic_variable(product)
+            variables[product] = N * Neuron(self._neurons[general].symbol, *position.values())
+        return over_sites(scalar.xreplace(variables))
+
+    @functools.cached_property
+    def system(self) -> System:
+        """Its vectors have one site for each combination of the disorder, and the overlaps are its variables."""
+        others = self._spins.rewritten((), lambda scalar: self.coded(self.limit(scalar)))
+        overlaps = ((self._neurons[product], self.coded(rate)) for product, rate in self._rates.items())
+        update = "parallel" if self.model.update == "parallel" else None
+        return replace(others, hidden=(*overlaps, *others.hidden), update=update)
+
+    @property
+    def variables(self) -> list[sp.Expr]:
+        """What the state of the generated code holds."""
+        return [*map(self._shown, (p / N for p in self._products)), *self._spins.scalar_variables]
+
+    @functools.cached_property
+    def equations(self) -> Equations:
+        rates = [(product / N, rate) for product, rate in self._rates.items()]
+        rates += [(variable, self.limit(rate)) for variable, rate in self._spins.hidden]
+        spread = [(self._field.spread, sp.sqrt(self._field.variance))] * (self._field.gaussian != 0)
+        kind = Updates if self.model.update == "parallel" else Equations
+        rates, spread = ([(self._shown(x), self._shown(y)) for x, y in rows] for rows in (rates, spread))
+        return kind(rates, spread)
+
+    def _shown(self, expr: sp.Expr) -> sp.Expr:
+        return named(self._spins.recalled(expr), self.model.labels)
+
+    def rate(self, scalar: Any) -> sp.Expr:
+        """The time derivative of an inner product with the spins, or under parallel updates its next value."""
+        expr = plain(as_scalar(scalar, "the argument of `rate`"))
+        check_observable(self.model, expr)
+        factor, product = expr.as_independent(Inner, as_Add=False)
+        if not isinstance(product, Inner) or not is_dynamic(product) or is_dynamic(factor):
+            raise InvalidInput(f"`{scalar}` is no overlap with the spins. Record it with `observe=` instead.")
+        check_finitely_many(product)
+        return self._shown(factor * N * self._rate(product))
+
+    def thermodynamic_limit(self) -> "SpinFlow":
+        """These equations are at N = ∞ already."""
+        return self
+
+    @property
+    def written(self) -> list[sp.Expr]:
+        return self.model.written
+
+    @property
+    def needs_quadrature(self) -> bool:
+        return any(expr.has(NORMAL) for expr in self.system.scalars)
+
+    def combinations(self, values: Mapping[sp.Symbol, float]) -> int:
+        return site_count(self.system.scalars, values)
+
+    def own_arrays(self, values: Mapping[sp.Symbol, float], nodes: int = 2049) -> dict[sp.Symbol, Any]:
+        return enumerated(self.system.scalars, values, nodes if self.needs_quadrature else 1)
+
+    def _text(self, printer: Any) -> str:
+        return self.equations._text(printer)
+
+
+def check_finitely_many(*expressions: sp.Expr) -> None:
+    for matrix in declared(MatrixSymbol, *expressions):
+        raise UnsupportedModel(
+            f"the overlaps do not close, because the random matrix `{matrix}` meets discrete spins. {_SIMULATE}"
+        )
+    for family in declared(VectorSymbol, *expressions):
+        if family.period.has(N):
+            raise UnsupportedModel(
+                f"the overlaps do not close, because `{family}` has {family.period} patterns, which grows with N. "
+                f"Use a finite count; {_SIMULATE}"
+            )

@@ -1,0 +1,107 @@
+"""Hidden neurons: scalars with an equation of motion of their own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from replicatk.errors import ShapeError
+from replicatk.language.indices import CyclicDelta, Index, Position, unreduced
+from replicatk.language.nodes import Leaf, Member
+from replicatk.language.symbols import HiddenSymbol, RandomSymbol
+from replicatk.language.vectors import Family
+
+_INDEX_NAMES = ("mu", "nu", "rho", "kappa")
+
+
+def standard_indices(periods: tuple[sp.Expr, ...]) -> tuple[Index, ...]:
+    """The indices of a family's general member."""
+    if len(periods) > len(_INDEX_NAMES):
+        raise ShapeError(f"a hidden variable or a memory has at most {len(_INDEX_NAMES)} free indices. Sum over some.")
+    return tuple(Index(name, period) for name, period in zip(_INDEX_NAMES, periods, strict=False))
+
+
+class Neuron(Leaf):
+    """One hidden variable, with a position for each index of its family."""
+
+    is_symbol = True  # see `Pairing`
+
+    def __new__(cls, symbol: HiddenSymbol, *positions: Any) -> "Neuron":
+        return sp.Expr.__new__(cls, symbol, *map(Position, positions, symbol.periods))
+
+    @classmethod
+    def general(cls, symbol: HiddenSymbol) -> "Neuron":
+        return cls(symbol, *standard_indices(symbol.periods))
+
+    @property
+    def symbol(self) -> HiddenSymbol:
+        return self.args[0]
+
+    @property
+    def positions(self) -> tuple[sp.Expr, ...]:
+        return self.args[1:]
+
+    @property
+    def selection(self) -> dict[Index, sp.Expr]:
+        """The index values that turn the general member into this one."""
+        return dict(zip(standard_indices(self.symbol.periods), self.positions, strict=True))
+
+    @property
+    def _diff_wrt(self) -> bool:
+        return True
+
+    def _eval_derivative(self, variable: sp.Expr) -> sp.Expr:
+        if not isinstance(variable, Neuron) or variable.symbol != self.symbol:
+            return sp.S.Zero
+        triples = zip(self.positions, variable.positions, self.symbol.periods, strict=True)
+        return sp.Mul(*(CyclicDelta(mine - theirs, period) for mine, theirs, period in triples))
+
+    def _subscripts(self, printer: Any) -> str:
+        return ", ".join(printer._print(unreduced(position)) for position in self.positions)
+
+    def _sympystr(self, printer: Any) -> str:
+        return printer._print(self.symbol) + f"[{self._subscripts(printer)}]" * bool(self.positions)
+
+    def _latex(self, printer: Any) -> str:
+        return f"{{{printer._print(self.symbol)}}}" + f"_{{{self._subscripts(printer)}}}" * bool(self.positions)
+
+
+@dataclass(frozen=True, repr=False)
+class HiddenLayer(Family[sp.Expr]):
+    """One hidden variable for each pattern of a family."""
+
+    hidden: HiddenSymbol
+    symbol: RandomSymbol
+
+    def _at(self, member: Member) -> sp.Expr:
+        return Neuron(self.hidden, member.position)
+
+    def _text(self, printer: Any) -> str:
+        return printer._print(self.hidden)
+
+
+def Hidden(name: str, patterns: Any = None) -> Any:
+    """One scalar variable `x[mu]` for each pattern. Without patterns it is a single scalar.
+
+    >>> import replicatk as rk
+    >>> sigma, xi = rk.Vector("sigma"), rk.Patterns("xi", count=10)
+    >>> x, m, mu = Hidden("x", xi), rk.overlap("m", xi, sigma), xi.index("mu")
+    >>> rk.Dynamics({sigma: rk.Sum(xi[mu + 1] * x[mu], mu) - sigma, x[mu]: m[mu] - x[mu]})
+    d/dt sigma = -sigma + Sum(xi[nu + 1]*x[nu], nu)
+    d/dt x[mu] = -x[mu] + m[mu]
+    """
+    if patterns is None:
+        return Neuron(HiddenSymbol(name, sp.Tuple(), 0))
+    if not isinstance(patterns, Family):
+        raise ShapeError(
+            f"`rk.Hidden` makes one variable for each of some `Patterns`, not for `{patterns}`. "
+            f"A single variable is `rk.Hidden({name!r})`."
+        )
+    return HiddenLayer(HiddenSymbol(name, sp.Tuple(patterns.count), 0), patterns.symbol)
+
+
+def as_neuron(value: Any) -> Neuron | None:
+    """A hidden variable as it is, and a whole layer as its general member."""
+    if isinstance(value, HiddenLayer):
+        return Neuron.general(value.hidden)
+    return value if isinstance(value, Neuron) else None

@@ -1,0 +1,106 @@
+"""From memory kernels to hidden variables, and back."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+import sympy as sp
+
+from replicatk.errors import UnsupportedModel
+from replicatk.language.hidden import Neuron, standard_indices
+from replicatk.language.indices import Index, Position, reindex
+from replicatk.language.memory import Delayed, delayed
+from replicatk.language.monomials import monomials
+from replicatk.language.sums import zero_of
+from replicatk.language.symbols import Declared, HiddenSymbol, N, declared, t, with_exact_decimals
+from replicatk.language.text import unused_name
+from replicatk.semantics import kernels
+from replicatk.semantics.system import Memory
+
+
+class Realisation:
+    """Replaces each `Delayed` by variables, and gathers their equations.
+
+    In discrete time the hidden "rates" are next values. A state is then held for one unit of time, and the update
+    at its end remembers that unit too.
+    """
+
+    def __init__(self, taken: Collection[str], is_discrete: bool = False) -> None:
+        self.hidden: dict[Neuron, sp.Expr] = {}
+        self.memories: list[Memory] = []
+        self._taken, self._is_discrete = set(taken), is_discrete
+        self._values: dict[Delayed, sp.Expr] = {}
+
+    def __call__(self, expr: sp.Expr) -> sp.Expr:
+        return expr.replace(lambda node: isinstance(node, Delayed), self._replaced) if expr.has(Delayed) else expr
+
+    def _replaced(self, node: Delayed) -> sp.Expr:
+        signal, selection = _general(node.signal)
+        if (general := Delayed(signal, node.kernel)) not in self._values:
+            self._values[general] = self._realised(general, tuple(selection))
+        return reindex(self._values[general], selection)
+
+    def _realised(self, node: Delayed, indices: tuple[Index, ...]) -> sp.Expr:
+        blocks = kernels.filters(node.kernel)
+        if blocks is None:
+            present = sp.Symbol(self._name("w0"), real=True) if self._is_discrete else sp.S.Zero
+            self.memories.append(Memory(self._variable(indices), node.signal, node.kernel, present))
+            return self.memories[-1].variable + present * node.signal
+        total = []
+        for block in blocks:
+            variables = sp.Matrix([self._variable(indices) for _ in block.drive])
+            matrix, drive = block.over_one_step() if self._is_discrete else (block.matrix, block.drive)
+            self.hidden.update(zip(variables, matrix * variables + drive * node.signal, strict=True))
+            total.append(self.hidden[variables[0]] if self._is_discrete else variables[0])
+        return sp.Add(*total)
+
+    def _name(self, stem: str) -> str:
+        self._taken.add(name := unused_name([stem], self._taken))
+        return name
+
+    def _variable(self, indices: tuple[Index, ...]) -> Neuron:
+        return Neuron.general(HiddenSymbol(self._name("x"), sp.Tuple(*(index.period for index in indices)), 1))
+
+
+def _general(signal: sp.Expr) -> tuple[sp.Expr, dict[Index, sp.Expr]]:
+    """The signal with standard, unshifted indices, so that m[mu] and m[nu + 1] share one memory."""
+    free = declared(Index, signal)
+    standard = standard_indices(tuple(index.period for index in free))
+    renamed, selection = {}, {}
+    for index, new in zip(free, standard, strict=True):
+        found = (node for node in sp.preorder_traversal(signal) if node == index or isinstance(node, Position))
+        first = next(node for node in found if node.has(index))
+        shift = zero_of(first.value, index) if isinstance(first, Position) else sp.S.Zero
+        shift = shift if shift is not None and shift.is_Integer else sp.S.Zero
+        renamed[index], selection[new] = new + shift, index - shift
+    return reindex(signal, renamed), selection
+
+
+def as_memory(variable: Neuron, hidden: Mapping[Neuron, sp.Expr]) -> sp.Expr:
+    """A hidden variable that starts at 0, as a sum of `Delayed`. It and those that drive it must be linear."""
+    variables, couplings = [variable], {}
+    drives: dict[sp.Expr, dict[Neuron, sp.Expr]] = defaultdict(dict)
+    for row in variables:
+        rate = with_exact_decimals(hidden[row])
+        for part, weight in monomials(rate, {*declared(Declared, rate), N, t}).items():
+            if not declared(HiddenSymbol, part):
+                drives[part][row] = weight
+            elif part in hidden and part.positions == variable.positions:
+                couplings[row, part] = weight
+                variables += [part] * (part not in variables)
+            else:
+                raise UnsupportedModel(
+                    f"`{variable}` is no convolution with a kernel, because the rate of `{row}` holds `{part}`. "
+                    "That needs rates that are linear in the hidden variables of the same pattern, with constant "
+                    "coefficients."
+                )
+    matrix = sp.Matrix([[couplings.get((row, column), 0) for column in variables] for row in variables])
+    total = []
+    for signal, weights in drives.items():
+        kernel = kernels.response(matrix, sp.Matrix([weights.get(row, 0) for row in variables]))[0]
+        if kernels.filters(kernel) is None:
+            raise UnsupportedModel(
+                f"the exponents in the kernel of `{variable}` are the roots of {matrix.charpoly().as_expr()}, which "
+                "have no real closed form. Keep the hidden variables."
+            )
+        total.append(delayed(signal, kernel))
+    return sp.Add(*total)

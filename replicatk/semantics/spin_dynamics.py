@@ -1,0 +1,66 @@
+"""Discrete spins in a local field."""
+
+from typing import Any
+
+import sympy as sp
+
+from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
+from replicatk.language.indices import Index
+from replicatk.language.printing import Verbatim
+from replicatk.language.symbols import (
+    HiddenSymbol,
+    MultiplierSymbol,
+    SpinSymbol,
+    StateSymbol,
+    TensorSymbol,
+    declared,
+)
+from replicatk.language.vectors import as_state, as_vector
+from replicatk.semantics.equations import aligned
+from replicatk.semantics.model import Model, checked_temperature
+
+_UPDATES = ("glauber", "parallel")
+
+
+class SpinDynamics(Model):
+    """An updated spin takes the value v with a probability proportional to exp(v·field/temperature).
+
+    `update="glauber"` updates one random spin every 1/N units of time, and `"parallel"` all of them at each whole
+    time. At temperature 0 a spin follows the sign of its field, and is drawn at random if that vanishes.
+
+    >>> import replicatk as rk
+    >>> s, xi = rk.Spins("s"), rk.Patterns("xi", count=3, values=(-1, 1))
+    >>> m, mu = rk.overlap("m", xi, s), xi.index("mu")
+    >>> SpinDynamics(s, rk.Sum(xi[mu] * m[mu], mu), temperature=rk.T)
+    field(s) = Sum(xi[nu]*m[nu], nu)
+    temperature = T
+    update = glauber
+    """
+
+    def __init__(self, spins: Any, field: Any, temperature: Any = 0, update: str = "glauber") -> None:
+        state = as_state(spins, "the first argument of `rk.SpinDynamics`")
+        if not isinstance(state, SpinSymbol) or not state.values:
+            raise InvalidInput(f"`rk.SpinDynamics` updates `rk.Spins`, but `{state}` is continuous. Use `rk.Dynamics`.")
+        if not isinstance(update, str) or update not in _UPDATES:
+            raise InvalidInput(f"`update` must be 'glauber' or 'parallel', not {update!r}.")
+        self.spins, self.update = state, update
+        self.field, self.temperature = as_vector(field, "the field"), checked_temperature(temperature)
+        component = self.field.component
+        for symbol in declared(StateSymbol | MultiplierSymbol | HiddenSymbol | TensorSymbol, component):
+            if symbol != state:
+                raise UnsupportedModel(
+                    f"the field refers to `{symbol}`. It may hold the spins `{state}`, patterns, random vectors and "
+                    "matrices. Write a linear hidden variable with `rk.delayed`."
+                )
+        for index in declared(Index, component):
+            raise ShapeError(f"the field has the free index `{index}`. Sum over it with `rk.Sum`.")
+        super().__init__({state: component}, {}, {state: self.temperature}, update)
+
+    def _text(self, printer: Any) -> str:
+        word = r"\mathrm{{{}}}" if printer.printmethod == "_latex" else "{}"
+        rows: list[tuple[str, sp.Basic | Any]] = [
+            (f"{word.format('field')}({printer._print(self.spins)})", self.field),
+            (word.format("temperature"), self.temperature),
+            (word.format("update"), Verbatim(word.format(self.update))),
+        ]
+        return aligned(rows, printer)

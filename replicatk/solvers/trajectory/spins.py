@@ -1,0 +1,69 @@
+"""The flow or the map of discrete spins at N = ∞, as a problem to integrate."""
+
+from typing import Any
+
+import numpy as np
+
+from replicatk.codegen.fixed import FixedStep, Stream
+from replicatk.codegen.kernel import Flow, evaluate, kernel_for
+from replicatk.codegen.quadrature import with_present_weights
+from replicatk.codegen.start import on_values, starting_scalars
+from replicatk.dynamics.site_averages import MAX_SITES, WEIGHT, enumerated
+from replicatk.dynamics.spin_flow import SpinFlow
+from replicatk.errors import TooLarge
+from replicatk.language.symbols import N
+from replicatk.semantics.run import Observable, Run
+from replicatk.semantics.spin_dynamics import SpinDynamics
+from replicatk.solvers.trajectory.problem import Instance, Problem, has_jump
+
+# Far above rounding and far below any tolerance: it stands for the fluctuations that decide a tie.
+_TIE_BREAKER = 1e-13
+
+
+class Iteration(FixedStep):
+    """A map. Before each step its variables move by `nudge`, and by a share that stands for rounding."""
+
+    advice = "Check the model and its parameters there."
+
+    def __init__(self, flow: Flow, y: Any, end: float, nudge: float, side: int) -> None:
+        super().__init__(flow, y, 1.0, end, Stream(), "before")
+        self._nudge, self._side, self._rng = nudge, side, np.random.default_rng(0)
+
+    def _chunk(self) -> int:
+        return 1
+
+    def _run(self, count: int) -> None:
+        signs = self.flow.xp.asarray(self._side * self._rng.uniform(-1, 1, self.flow.size))
+        self.buffers["y"] = self.y + signs * (self._nudge + 4e-16 * self.y)
+        super()._run(count)
+
+
+def spin_problem(run: Run, model: SpinDynamics, backend: str) -> Problem:
+    theory = SpinFlow(model, run.system, [observable.expr for observable in run.observables.values()])
+    system = theory.system
+    observed = tuple(o.rewritten(theory.coded(theory.limit(o.expr))) for o in run.observables.values())
+    kernel = kernel_for(system, observed, backend, "float64", "map" if system.update else None)
+    values = with_present_weights(system.memories, run.values)
+
+    overlaps, spins = theory.at_start(run.start[model.spins])
+    arrays = enumerated([*overlaps, *spins], values, 1)
+    at_start = {**values, N: len(arrays[WEIGHT])}
+    for vector in evaluate([Observable(x, is_vector=True) for x in spins], at_start, arrays):
+        on_values(vector, model.spins, values)
+    start = dict(zip(system.scalar_variables, overlaps, strict=False))
+    parts = starting_scalars(system, start, at_start, arrays)
+
+    def at_depth(nodes: int) -> Instance:
+        sites = theory.own_arrays(values, nodes + 1)
+        flow = Flow(kernel, {**values, N: len(sites[WEIGHT])}, sites)
+        return Instance(flow, flow.pack(parts))
+
+    # Under Gaussian entries the depth is the number of intervals of their quadrature.
+    depths = [2**k for k in range(5, 18) if theory.combinations(values) * 2**k <= 4 * MAX_SITES]
+    if theory.needs_quadrature and len(depths) < 2:
+        raise TooLarge("with Gaussian entries too, the average over a site is too long. Use fewer listed patterns.")
+    nudge = _TIE_BREAKER * any(map(has_jump, [*system.scalars, *(o.expr for o in observed)]))
+    method = f"overlap {'map' if system.update else 'flow'} at N = ∞"
+    return Problem(
+        method, depths if theory.needs_quadrature else [0], at_depth, nudge, Iteration if system.update else None
+    )
