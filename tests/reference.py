@@ -72,3 +72,10 @@ SEQUENCE_G = {
 
 # The energy −s·Js/2N of ds/dt = Js − z s on the sphere, from a random start. It is −I₂(4t)/I₁(4t).
 QUENCH = {0.5: -0.433127426722, 2: -0.819249410356, 10: -0.962740435362}
+
+# Du's model on its limit cycle, for each scale a: the time per pattern and the peak overlap, good to 1e-7.
+SEQUENCE_CYCLE = {0: (2.58414593, 0.63210124), 0.5: (2.47636773, 0.63541116), 2: (1.85460448, 0.57789186)}
+
+# dm/dt = ⟨ξ tanh(ξ·Km)⟩ − m for two ±1 patterns, with K = [[1.3, −0.3], [0.3, 1.3]] and m(0) = (1, 0). 8 digits.
+NONRECIPROCAL_AT_5 = [0.538120782216, 0.307215414782]
+NONRECIPROCAL_PERIOD = 30.9151163973

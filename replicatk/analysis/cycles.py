@@ -72,7 +72,7 @@ def cycle(result: Any, name: str | None = None, *, t: Any = None) -> Cycle:
     if len(found) == 1:
         return replace(found[0], samples=tuple(found) * is_sampled)
     cycling = [one for one in found if one]
-    orders = Counter((one.order, one.signs) for one in cycling)
+    orders = {(one.order, tuple(sign * one.signs[0] for sign in one.signs)) for one in cycling}
     if len(cycling) < len(found):
         number, first = next((k, one) for k, one in enumerate(found) if not one)
         reason = f"{len(cycling)} of {len(found)} samples cycle (see `.samples`). In sample {number}, {first.reason}"
@@ -168,7 +168,10 @@ def _obstacle(times: np.ndarray, seen: list[Visit], length: int, first: int, las
         return "no overlap rises above chance"
     if len(seen) == 1:
         return f"it stays at pattern {seen[0].pattern}"
-    starts = np.array([visit.start for visit in seen])
+    starts, peaks = np.array([visit.start for visit in seen]), np.array([visit.peak for visit in seen])
+    is_drowned = peaks[len(peaks) // 2 :].mean() < min(3 * chance, peaks.max() / 3)
+    if is_drowned or (length and _fades(peaks[first:last][::-length], chance)):
+        return "the overlaps turn, but die out"
     if times[-1] - starts[-1] > 2.5 * np.diff(starts)[min(first, len(seen) - 2) :].max():
         return f"it moves on for the last time at t = {starts[-1]:.4g}, to pattern {seen[-1].pattern}"
     if not length or (last - first < 4 and length == 2):
@@ -184,8 +187,6 @@ def _obstacle(times: np.ndarray, seen: list[Visit], length: int, first: int, las
     dwells = dwells[len(dwells) // 3 :]
     if len(dwells) > length and np.abs(np.log(dwells[length:] / dwells[:-length])).mean() > 0.5:
         return "the times between transitions are irregular, or keep growing"
-    if _fades(np.array([visit.peak for visit in seen[first:last][::-length]]), chance):
-        return "the overlaps turn, but die out"
     return ""
 
 

@@ -9,7 +9,7 @@ from numpy.polynomial import Polynomial
 _LEAD = 0.2
 # No pattern is recalled while the largest overlap is below this share of its usual height.
 _FAINT = 0.3
-_DEGREE = 7
+_DEGREES = (11, 7)
 
 
 class Visit(NamedTuple):
@@ -65,12 +65,14 @@ def _stays(signed: np.ndarray, floor: float) -> list[_Stay]:
 
 def _interpolant(times: np.ndarray, values: np.ndarray, row: int) -> Polynomial | None:
     """The polynomial through the points around a row, if they are smooth enough to have one."""
-    first = min(max(row - _DEGREE // 2, 0), len(times) - _DEGREE - 1)
-    if first < 0:
-        return None
-    near = slice(first, first + _DEGREE + 1)
-    through, rougher = (Polynomial.fit(times[near], values[near], degree) for degree in (_DEGREE, _DEGREE - 2))
-    return through if np.abs(rougher(times[near]) - values[near]).max() <= 1e-3 * np.ptp(values[near]) else None
+    for degree, roughness in zip(_DEGREES, (1e-6, 1e-3), strict=True):
+        first = min(max(row - degree // 2, 0), len(times) - degree - 1)
+        x, y = times[first : first + degree + 1], values[first : first + degree + 1]
+        if first >= 0 and np.ptp(np.log(np.diff(x))) < 1:  # uneven points magnify any roughness
+            misfit = np.abs(Polynomial.fit(x, y, degree - 2)(x) - y).max()
+            if misfit <= roughness * np.ptp(y):
+                return Polynomial.fit(x, y, degree)
+    return None
 
 
 def _roots(polynomial: Polynomial, low: float, high: float) -> np.ndarray:
@@ -81,7 +83,7 @@ def _roots(polynomial: Polynomial, low: float, high: float) -> np.ndarray:
 def _crossing(times: np.ndarray, lead: np.ndarray, behind: int, ahead: int) -> float:
     row = behind + int(np.flatnonzero(lead[behind:ahead] <= 0)[-1])
     polynomial = _interpolant(times, lead, row)
-    roots = _roots(polynomial, times[row], times[row + 1]) if polynomial else []
+    roots = _roots(polynomial, times[row], times[row + 1]) if polynomial else np.empty(0)
     return float(roots[0] if len(roots) else np.interp(0, lead[row : row + 2], times[row : row + 2]))
 
 

@@ -23,7 +23,7 @@ _UNIT = 0.1
 _LONGEST_GAP = 128
 # Holding scalars makes a step several times dearer, so it must allow one that is this much longer.
 _WORTH_HOLDING = 24
-_MAX_ITERATIONS = 40
+_MAX_ITERATIONS = 80
 
 
 class Restart(Exception):
@@ -69,12 +69,12 @@ class Langevin(FixedStep):
             self._reviewed()
 
     def _reviewed(self) -> None:
-        """Reviews grow rarer while nothing changes. One comes before and one after each switch, and one at the end."""
+        """Reviews grow rarer while nothing changes. Those of the steps at a switch and of the end are added."""
         self._gap = min(2 * self._gap, _LONGEST_GAP)
         self._review(self.index * self.dt)
-        events = np.floor(np.append(self._switches, self.end) / self.dt + 1e-6).astype(int)
-        later = [events[events > self.index].min(initial=2**62), events[events >= self.index].min(initial=2**62) + 1]
-        self._due = int(min((self.index // self._gap + 1) * self._gap, *later))
+        steps = np.floor(self._switches / self.dt - 1e-6)
+        events = np.concatenate([steps, steps + 1, [math.floor(self.end / self.dt + 1e-6)]])
+        self._due = int(events[events > self.index].min(initial=(self.index // self._gap + 1) * self._gap))
 
     def _review(self, time: float) -> None:
         fastest = self._fastest(time, 0.3 / self.dt)
@@ -101,11 +101,13 @@ class Langevin(FixedStep):
         """The fastest rate that the step must resolve, after holding the scalars for which that pays."""
         flow, none = self.flow, np.zeros_like(self._held)
         fastest = self._pace.fastest(time, self.y, none)
-        if self._may_hold and (self._held.any() or fastest > harmless):
-            slow = self._pace.fastest(time, self.y, ~none)
-            if fastest > _WORTH_HOLDING * slow / (4 if self._held.any() else 1):
-                feedback = response(flow, time, self.y, flow.collect(time, self.y)).feedback
-                held = -np.diag(feedback) > max(3 * slow, 1e-3 * fastest)
+        if self._may_hold and (self._held.any() or fastest > harmless or not self.steps):
+            # A steep confinement is soft at its very centre, so it is probed where the noise of a step would lead.
+            slow, probe = self._pace.fastest(time, self.y, ~none), self.y + self._pace.thermal(time, self.y, self.dt)
+            feedback = response(flow, time, probe, flow.collect(time, probe)).feedback
+            rates = -np.diag(feedback)
+            if rates.max() > max(_WORTH_HOLDING * slow, harmless) / (4 if self._held.any() else 1):
+                held = rates > max(3 * slow, 1e-3 * rates.max())
                 self._hold(held, feedback[held][:, held])
                 return self._pace.fastest(time, self.y, held)
         self._hold(none, np.empty((0, 0)))
@@ -144,7 +146,7 @@ class Langevin(FixedStep):
             residual = values - (1 - weight) * first - weight * after
             if (np.abs(residual) <= 1e-8 * np.maximum(np.abs(first), 1)).all():
                 return None
-            if not np.isfinite(residual).all():  # a steep confinement overshoots
+            if not residual @ residual < (2 * last @ last if move.any() else np.inf):  # a steep confinement overshoots
                 values, move = values - move / 2, move / 2
                 continue
             if move.any():

@@ -54,7 +54,8 @@ class Pace:
         self._directions[held.tobytes()] = direction / self._length(direction)
         return math.sqrt(growths[-1] * growths[-2])  # two steps, because modes may come in rotating pairs
 
-    def _thermal(self, time: float, y: Any, dt: float) -> Any:
+    def thermal(self, time: float, y: Any, dt: float) -> Any:
+        """A move of the size that the noise of one step has."""
         move, amplitudes = self.flow.xp.zeros(self.flow.size), self.flow.amplitudes(time + dt / 2, y)
         for k, place in enumerate(self._noisy):
             move[place] = self._signs[place] * amplitudes[k] * math.sqrt(dt)
@@ -62,7 +63,7 @@ class Pace:
 
     def typical(self, time: float, y: Any, dt: float, held: np.ndarray) -> float:
         """The rate that the noise of one step meets. It sees the jumps and bends that a Jacobian misses."""
-        (rate, q), move = self._rates(time, y, held), self._thermal(time, y, dt)
+        (rate, q), move = self._rates(time, y, held), self.thermal(time, y, dt)
         if not (size := self._length(move)):
             return 0.0
         change = self._rates(time, y + move, held, q)[0] - rate
@@ -74,9 +75,9 @@ class Pace:
             return 0.0
         inside = (switches[(switches > time + 1e-6 * dt) & (switches < time + (1 - 1e-6) * dt)] - time) / dt
         shares = np.array([INSIDE, 1 - INSIDE, 0.382, *inside[:8]])  # no round share, which a period could divide
-        none, size = np.zeros(0, bool), self._length(y) + self._length(self._thermal(time, y, dt))
+        none, size = np.zeros(0, bool), self._length(y) + self._length(self.thermal(time, y, dt))
         rates = [self._rates(time + share * dt, y, none)[0] for share in shares]
-        heat = [self._length(self._thermal(time + (share - 0.5) * dt, y, dt)) ** 2 for share in shares]
+        heat = [self._length(self.thermal(time + (share - 0.5) * dt, y, dt)) ** 2 for share in shares]
         size += dt * max(map(self._length, rates))
         errors = [0.0]
         for share, rate, heating in list(zip(shares, rates, heat, strict=True))[2:] if size else []:

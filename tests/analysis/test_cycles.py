@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+import replicatk as rk
+from tests import du, reference
+
+TIMES = np.linspace(0, 60, 1201)
+NOISE = np.random.default_rng(0).standard_normal((len(TIMES), 5))
+
+
+def pulses(phase, order=(0, 1, 2, 3, 4)):
+    """Gaussian pulses of height 0.8, one for each unit of the phase."""
+    distance = (phase[:, None] - np.argsort(order) + 2.5) % 5 - 2.5
+    return 0.8 * np.exp(-2 * distance**2)
+
+
+def test_the_measures_of_known_pulses():
+    found = rk.cycle(pulses(TIMES / 1.7, order=(0, 3, 1, 4, 2)), t=TIMES)
+    assert found.order == (0, 3, 1, 4, 2)
+    assert [found.time_per_pattern, found.period, found.peak] == pytest.approx([1.7, 8.5, 0.8], abs=1e-8)
+    assert found.sharpness == pytest.approx(1 - np.exp(-2), abs=1e-6)
+
+
+def test_noise_at_the_crossings_adds_no_visits():
+    found = rk.cycle(pulses(TIMES / 3) + 0.02 * NOISE, t=TIMES)
+    assert (found.order, len(found.visits)) == ((0, 1, 2, 3, 4), 21)
+    assert found.time_per_pattern == pytest.approx(3, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("overlaps", "reason"),
+    [
+        (pulses(0 * TIMES), "stays at pattern 0"),
+        (pulses(np.minimum(TIMES, 13)), "for the last time at t = 12.5, to pattern 3"),
+        (pulses(TIMES / 20), "ends before the order repeats"),
+        (pulses(TIMES) * np.exp(-TIMES / 100)[:, None], "die out"),
+        (pulses(6 * np.log1p(TIMES)), "keep growing"),
+        (np.repeat(NOISE[:61], 20, axis=0)[: len(TIMES)], ""),
+        (NOISE, "no fixed order"),
+        (0 * NOISE, "above chance"),
+    ],
+)
+def test_what_does_not_cycle(overlaps, reason):
+    found = rk.cycle(overlaps, t=TIMES)
+    assert not found
+    assert reason in str(found)
+    assert np.isnan(found.time_per_pattern)
+
+
+def test_samples_are_averaged_and_one_that_stops_is_named():
+    def result(*phases):
+        return xr.Dataset({"n": (("sample", "t", "pattern"), [pulses(phase) for phase in phases])}, {"t": TIMES})
+
+    found = rk.cycle(result(TIMES, TIMES / 2))
+    assert [found.time_per_pattern, found.error] == pytest.approx([1.5, 0.5])
+    found = rk.cycle(result(TIMES, 0 * TIMES))
+    assert "1 of 2 samples" in found.reason
+    assert [bool(one) for one in found.samples] == [True, False]
+    with pytest.raises(rk.InvalidInput, match=r"one of \['n'\]"):
+        rk.cycle(result(TIMES), "m")
+    with pytest.raises(rk.InvalidInput, match="as \\(t, pattern\\)"):
+        rk.cycle(NOISE.T, t=TIMES)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("a", reference.SEQUENCE_CYCLE)
+def test_the_time_per_pattern_under_a_transverse_force(a):
+    found = rk.cycle(rk.evolve(du.model, t=np.linspace(0, 120, 1201), initial=du.initial, a=a, u=2))
+    assert found.order == tuple(range(10))
+    assert (found.time_per_pattern, found.peak) == pytest.approx(reference.SEQUENCE_CYCLE[a], abs=1e-6)

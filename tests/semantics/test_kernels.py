@@ -1,0 +1,99 @@
+"""Kernels to hidden variables and back, and the checks on both as they are written."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+import sympy as sp
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.integrate import quad
+
+import replicatk as rk
+from replicatk import N, t
+from replicatk.semantics.kernels import filters
+from tests.du import m, mu, nu, sigma, xi
+
+tau, omega = sp.symbols("tau omega", positive=True)
+VALUES = {tau: 1.7, omega: 0.9}
+x, y = rk.Hidden("x", xi), rk.Hidden("y", xi)
+FACTORS = [t, 1 + t**2, sp.exp(1 - t / tau), sp.cos(omega * t + 1), sp.sin(omega * t), sp.sin(-2 * t), sp.sinh(t / 3), 2**-t]
+products = st.lists(st.sampled_from(FACTORS), min_size=1, max_size=3).map(sp.prod)
+
+
+def numbers(matrix):
+    return np.array(matrix.subs(VALUES), float)
+
+
+@settings(max_examples=25)
+@given(st.lists(products, min_size=1, max_size=2).map(sum))
+def test_the_hidden_variables_respond_with_the_kernel(kernel):
+    found = [(scipy.linalg.expm(1.3 * numbers(f.matrix)) @ numbers(f.drive))[0, 0] for f in filters(kernel)]
+    assert sum(found) == pytest.approx(float(kernel.subs(VALUES).subs(t, 1.3)), abs=1e-11)
+
+
+@pytest.mark.parametrize("kernel", [1 + t**2, t * sp.exp(-t / tau) * sp.sin(omega * t + 1), t**2 * sp.exp(-t)], ids=str)
+def test_their_map_over_one_step_is_exact(kernel):
+    (block,) = filters(kernel)
+    propagator, drive = map(numbers, block.over_one_step())
+    assert (propagator @ propagator @ drive)[0, 0] == pytest.approx(quad(sp.lambdify(t, kernel.subs(VALUES)), 2, 3)[0])
+
+
+def test_other_kernels_have_none():
+    assert not any(filters(w) for w in (sp.exp(-(t**2)), 1 / (1 + t), sp.sqrt(t), sp.Heaviside(1 - t), 1 / sp.cosh(t)))
+
+
+@pytest.mark.parametrize(
+    ("rates", "kernel"),
+    [
+        ({x[mu]: (m[mu] - 3 * x[mu]) / tau}, sp.exp(-3 * t / tau) / tau),
+        ({x[mu]: (y[mu] - x[mu]) / tau, y[mu]: (m[mu] - y[mu]) / tau}, t * sp.exp(-t / tau) / tau**2),
+        ({x[mu]: y[mu], y[mu]: m[mu] - 2 * y[mu] - (1 + omega**2) * x[mu]}, sp.exp(-t) * sp.sin(omega * t) / omega),
+        ({x[mu]: y[mu] - x[mu] + m[mu], y[mu]: x[mu] - 2 * y[mu]}, None),
+    ],
+)
+def test_the_kernel_of_linear_hidden_variables(rates, kernel):
+    model = rk.Dynamics({sigma: rk.Sum(xi[mu + 1] * x[mu] ** 3, mu) - sigma, **rates})
+    expected = scipy.linalg.expm(2 * np.array([[-1, 1], [1, -2]]))[0, 0] if kernel is None else kernel.subs(t, 2).subs(VALUES)
+    assert float(model.kernel(x).subs(t, 2).subs(VALUES)) == pytest.approx(float(expected))
+    again = model.with_kernels().with_hidden()
+    values = {symbol.name: value for symbol, value in VALUES.items() if sp.Tuple(*model.written).has(symbol)}
+    first, second = (rk.evolve(one, t=[2], initial={sigma: xi[0]}, backend="numpy", **values) for one in (model, again))
+    np.testing.assert_allclose(first["m"], second["m"], atol=1e-9)
+
+
+def test_shifted_copies_of_a_memory_share_their_variables():
+    rate = rk.Sum(xi[mu] * rk.delayed(m[mu - 1], sp.exp(-t)) * rk.delayed(m[mu + 2], sp.exp(-t)), mu)
+    assert len(rk.Dynamics({sigma: rate}).system.hidden) == 1
+
+
+def test_gradients_hold_the_past_fixed_and_reach_hidden_variables():
+    memory = rk.delayed(m[mu], sp.exp(-t))
+    assert rk.grad(N * rk.Sum(m[mu + 1] * memory, mu), sigma) == rk.Sum(xi[mu + 1] * memory, mu)
+    assert rk.grad(rk.Sum(x[mu] ** 2 * m[mu + 1], mu), x[nu]) == 2 * x[nu] * m[nu + 1]
+
+
+@pytest.mark.parametrize(
+    ("build", "reason"),
+    [
+        (lambda: rk.delayed(sigma, sp.exp(-t)), "Delay the overlaps"),
+        (lambda: rk.delayed(m[0], lambda lag: 1), "not a function"),
+        (lambda: rk.delayed(m[0], sp.exp(-m[1] * t)), "only `rk.t` and parameters"),
+        (lambda: rk.Dynamics({sigma: rk.delayed(m[0], sp.exp(-sp.Symbol("t"))) * xi[0]}), "is not `rk.t`"),
+        (lambda: rk.Dynamics({sigma: x[0] * xi[0]}), "`x`, which has no rate"),
+        (lambda: rk.Dynamics({sigma: 0, x[mu]: m[nu]}), "free index `nu`"),
+        (lambda: rk.Dynamics({sigma: 0, x[0]: m[0]}), "only some members"),
+        (lambda: rk.Dynamics({sigma: 0, x[mu]: 0, x[nu]: 1}), "more than one rate"),
+        (lambda: rk.Dynamics({sigma: 0, x[mu]: sigma}), "scalar"),
+        (lambda: rk.Dynamics({sigma: 0, rk.Hidden("m", xi)[mu]: m[mu]}), "named `m`"),
+        (lambda: rk.Dynamics({sigma: 0}, temperature=-1), "at least 0"),
+        (lambda: rk.Dynamics({sigma: 0}, temperature=m[0]), "only parameters"),
+        (lambda: rk.Dynamics({sigma: 0, x[mu]: m[mu] - x[mu] ** 3}).kernel(x), "no convolution"),
+        (lambda: rk.Dynamics({sigma: 0, x[mu]: m[mu] - x[mu + 1]}).kernel(x), "no convolution"),
+        (lambda: rk.SpinDynamics(sigma, xi[0]), "continuous"),
+        (lambda: rk.SpinDynamics(rk.Spins("s"), xi[0], update="metropolis"), "'glauber' or 'parallel'"),
+        (lambda: rk.SpinDynamics(rk.Spins("s"), sigma), "refers to `sigma`"),
+    ],
+)
+def test_what_is_ill_formed_names_the_cause(build, reason):
+    with pytest.raises(rk.ReplicatkError, match=reason):
+        build()

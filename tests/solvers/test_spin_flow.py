@@ -1,0 +1,134 @@
+"""The overlap flow and map of discrete spins."""
+
+import numpy as np
+import pytest
+import scipy.special
+import sympy as sp
+from scipy.integrate import quad
+
+import replicatk as rk
+from replicatk import N, T, t
+from tests import reference
+
+s, eta = rk.Spins("s"), rk.RandomVector("eta")
+xi = rk.Patterns("xi", 3, values=(-1, 1))
+m, mu = rk.overlap("m", xi, s), xi.index("mu")
+hebbian = rk.Sum(xi[mu] * m[mu], mu)
+NUMPY = {"backend": "numpy"}
+
+
+def test_the_nonreciprocal_hopfield_model(backend):
+    model, initial, _ = rk.models.nonreciprocal_hopfield()
+    result = rk.evolve(model, t=[5], initial=initial, j=1.3, k=0.3, T=1, backend=backend)
+    np.testing.assert_allclose(result["m"][0], reference.NONRECIPROCAL_AT_5, atol=1e-8)
+
+
+def test_its_period():
+    model, initial, _ = rk.models.nonreciprocal_hopfield()
+    found = rk.cycle(rk.evolve(model, t=np.linspace(0, 150, 601), initial=initial, j=1.3, k=0.3, T=1, **NUMPY))
+    assert (found.order, found.signs) == ((0, 1, 0, 1), (1, 1, -1, -1))
+    assert found.period == pytest.approx(reference.NONRECIPROCAL_PERIOD, abs=1e-6)
+
+
+@pytest.mark.slow
+def test_its_simulation():
+    model, initial, _ = rk.models.nonreciprocal_hopfield()
+    result = rk.simulate(model, t=np.arange(151), initial=initial, N=40_000, samples=10, rng=0, j=1.3, k=0.3, T=1)
+    early, found = result["m"].sel(t=5), rk.cycle(result)
+    assert (abs(early.mean("sample") - reference.NONRECIPROCAL_AT_5) < 3 * early.std("sample") / 3).all()
+    assert abs(found.period - reference.NONRECIPROCAL_PERIOD) < 3 * 4 * found.error < 0.5
+
+
+def test_the_printed_map_and_its_code(backend):
+    model = rk.SpinDynamics(s, hebbian + 0.4 * rk.Sum(xi[mu + 1] * rk.delayed(m[mu], sp.Heaviside(2 - t)), mu), T, "parallel")
+    assert m[mu] in rk.hierarchy(model).equations
+    signs = np.array(np.meshgrid(*[[-1, 1]] * 3)).reshape(3, -1)
+    past = [np.zeros(3), np.eye(3)[0]]
+    for _ in range(6):
+        past.append(signs @ np.tanh((past[-1] + 0.4 * np.roll(past[-1] + past[-2], 1)) @ signs / 0.3) / 8)
+    result = rk.evolve(model, t=np.arange(7), initial={s: xi[0]}, T=0.3, backend=backend)
+    np.testing.assert_allclose(result["m"], past[1:], atol=1e-13)
+
+
+def test_generated_code_for_a_flow():
+    code = rk.generate(rk.hierarchy(rk.SpinDynamics(s, hebbian, T)), "numpy")
+    assert code.variables == [m[mu]]
+    np.testing.assert_allclose(code(0, [0.5, 0, 0], T=0.25), [np.tanh(2) - 0.5, 0, 0], atol=1e-15)
+
+
+@pytest.mark.parametrize("temperature", [0, 0.05, 0.7])
+def test_gaussian_patterns_a_random_field_and_a_noisy_start(temperature):
+    zeta = rk.Patterns("zeta", 2)
+    n, nu = rk.overlap("n", zeta, s), zeta.index()
+    model = rk.SpinDynamics(s, rk.Sum(zeta[nu + 1] * n[nu], nu) + eta / 2 + m[0] * xi[0], T, "parallel")
+    start = (zeta[0] + xi[0] / 2).map(sp.sign)
+    result = rk.evolve(model, t=[0, 1], initial={s: start}, T=temperature, **NUMPY)
+    first, second = np.sqrt(2 / np.pi) * np.exp(-1 / 8), scipy.special.erf(8**-0.5)
+    spread = np.hypot(first, 0.5)
+
+    def mean(power):
+        def integrand(z):
+            return z**power * np.tanh((second + spread * z) / (temperature or 1e-9)) * np.exp(-z * z / 2)
+
+        return quad(integrand, -9, 9, points=[-second / spread])[0] / np.sqrt(2 * np.pi)
+
+    np.testing.assert_allclose(result["n"], [[first, 0], [0, first / spread * mean(1)]], atol=1e-8)
+    np.testing.assert_allclose(result["m"][:, 0], [second, mean(0)], atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("update", "temperature", "values"),
+    [
+        ("parallel", 0, (-1, 1)),
+        ("parallel", 0.3, (-1, 0, 1)),
+        pytest.param("glauber", 0, (-1, 1), marks=pytest.mark.slow),
+        pytest.param("glauber", 0.3, (-1, 0, 1), marks=pytest.mark.slow),
+    ],
+)
+def test_theory_and_simulation_agree(update, temperature, values):
+    spins, sparse = rk.Spins("s", values), rk.Patterns("zeta", 2, values=(-1, 0, 0, 1))
+    n, activity = rk.overlap("m", xi, spins), spins @ spins / N
+    field = (
+        rk.Sum(xi[mu] * n[mu] + 1.3 * xi[mu + 1] * rk.delayed(n[mu], t * sp.exp(-t) * (1 + sp.cos(t)) / 2), mu)
+        + sparse[1] * rk.delayed(n[0] * activity, 1 / (1 + t) ** 2)
+        + eta * (1 + sp.sin(t)) / 5
+        - 3 / N * spins
+    )
+    model = rk.SpinDynamics(spins, field, T, update)
+    run = {"t": np.arange(9), "initial": {spins: xi[0]}, "observe": {"activity": activity}, "T": temperature}
+    theory = rk.evolve(model, tol=1e-5, **run, **NUMPY)
+    simulation = rk.simulate(model, N=100_000, rng=0, **run, **(NUMPY if update == "parallel" else {}))
+    assert theory["m"][:, 1].max() > 0.3
+    assert rk.compare(theory, simulation).max_error < 0.03
+
+
+def test_glauber_updates_at_temperature_zero():
+    """The spins leave the first pattern when the memory 2(1 − exp(−t)) has reached its overlap."""
+    field = hebbian + 2 * xi[1] * rk.delayed(m[0], sp.exp(-t))
+    result = rk.evolve(rk.SpinDynamics(s, field), t=[0.5, 1], initial={s: xi[0]}, **NUMPY)
+    np.testing.assert_allclose(result["m"], [[1, 0, 0], [2 / np.e, 1 - 2 / np.e, 0]], atol=1e-8)
+
+
+@pytest.mark.parametrize("update", ["parallel", "glauber"])
+def test_a_tie_that_fluctuations_decide_is_refused(update):
+    start = (xi[0] + xi[1] + eta / 100).map(sp.sign)
+    with pytest.raises(rk.ConvergenceError, match="fluctuations decide"):
+        rk.evolve(rk.SpinDynamics(s, hebbian, update=update), t=[2], initial={s: start}, **NUMPY)
+
+
+@pytest.mark.parametrize(
+    ("field", "arguments", "reason"),
+    [
+        (hebbian + rk.RandomMatrix("J", "symmetric") @ s, {}, "matrix `J` meets discrete spins"),
+        (hebbian + s / 2, {}, "at that site"),
+        (hebbian + eta.map(sp.tanh), {}, "not linear in its Gaussian"),
+        (rk.Patterns("zeta", N / 10)[0], {}, "grows with N"),
+        (rk.Patterns("zeta", 40, values=(-1, 1))[0], {}, "limit for an average"),
+        (hebbian, {"initial": {s: xi[0] / 2}}, "the spins take the values"),
+        (hebbian, {"initial": {s: eta}}, "one threshold"),
+        (hebbian, {"disorder": {xi: np.ones((3, 4))}}, "one finite sample"),
+    ],
+)
+def test_what_has_no_theory_is_refused(field, arguments, reason):
+    with pytest.raises(rk.ReplicatkError, match=reason):
+        rk.evolve(rk.SpinDynamics(s, field, 1), **{"t": [1], "initial": {s: xi[0]}, **NUMPY, **arguments})
