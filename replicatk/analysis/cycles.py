@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -181,7 +180,10 @@ def _obstacle(times: np.ndarray, seen: list[Visit], length: int, first: int, las
         )
     moves = list(itertools.pairwise(visit[:2] for visit in seen))
     late = moves[min(first, len(moves) // 2) :]
-    if np.mean([move in moves[first : first + length] for move in late]) < 0.8:
+    # A lap that visits a pattern twice can match by chance, so it must be seen to repeat in full.
+    is_unproven = len({visit[:2] for visit in seen[first : first + length]}) < length and last - first + 1 < 2 * length
+    lap = set(moves[first : first + length])
+    if is_unproven or np.mean([move in lap for move in late]) < 0.8:
         return "the patterns come in no fixed order"
     dwells = np.diff(starts[first + 1 : last + 1])
     dwells = dwells[len(dwells) // 3 :]

@@ -20,14 +20,15 @@ from replicatk.errors import IntegrationError
 
 # Steps are this times a power of 2, so that round output times lie on the grid.
 _UNIT = 0.1
-_LONGEST_GAP = 128
+# The most steps between two reviews. Each restart of a sample shortens that.
+_GAPS = (128, 32, 8, 2, 2, 2)
 # Holding scalars makes a step several times dearer, so it must allow one that is this much longer.
 _WORTH_HOLDING = 24
 _MAX_ITERATIONS = 80
 
 
 class Restart(Exception):
-    """Steps that are already taken were far too long. The sample must be run again with none above `longest`."""
+    """Steps that are already taken were far too long. The sample is run again with none above `longest`."""
 
     def __init__(self, longest: float) -> None:
         super().__init__(longest)
@@ -50,7 +51,7 @@ class Langevin(FixedStep):
         self._pace, self._switches = Pace(flow, self.buffers, dt), switches
         self._may_hold = may_hold and self._is_heun and flow.scalar_count > 0
         self._hold(np.zeros(flow.scalar_count, bool), np.empty((0, 0)))
-        self._gap, self._due, self._has_warned = 1, 0, False
+        self._gap, self._longest_gap, self._due, self._has_warned = 1, _GAPS[0], 0, False
         # The time that has passed under each step.
         self.durations: dict[float, float] = {}
 
@@ -70,7 +71,7 @@ class Langevin(FixedStep):
 
     def _reviewed(self) -> None:
         """Reviews grow rarer while nothing changes. Those of the steps at a switch and of the end are added."""
-        self._gap = min(2 * self._gap, _LONGEST_GAP)
+        self._gap = min(2 * self._gap, self._longest_gap)
         self._review(self.index * self.dt)
         steps = np.floor(self._switches / self.dt - 1e-6)
         events = np.concatenate([steps, steps + 1, [math.floor(self.end / self.dt + 1e-6)]])
@@ -172,14 +173,21 @@ class Controlled(Langevin):
         switches: np.ndarray,
         may_hold: bool,
         tolerance: float,
-        may_restart: bool,
+        restarts: int,
     ) -> None:
         super().__init__(flow, y, longest, end, stream, switches, may_hold)
-        self._longest, self._tolerance, self._may_restart = longest, tolerance, may_restart
+        self._longest, self._tolerance = longest, tolerance
+        self._longest_gap, self._may_restart = _GAPS[restarts], restarts + 1 < len(_GAPS)
+
+    def _restart(self) -> Restart:
+        """With a share of the usual step. The present one may be far shorter, as just before a blow-up."""
+        return Restart(
+            max(self.durations, key=self.durations.__getitem__, default=self.dt) / (2 if self.steps > 8 else 8)
+        )
 
     def _stepped(self, count: int) -> bool:
         if not (is_finite := super()._stepped(count)) and self._may_restart:
-            raise Restart(self.dt / 4)
+            raise self._restart()
         return is_finite
 
     def _review(self, time: float) -> None:
@@ -188,7 +196,8 @@ class Controlled(Langevin):
 
         def load(dt: float) -> float:
             """How far a step is over what the tolerance allows."""
-            reach = max(fastest, self._pace.typical(time, self.y, dt, self._held)) * dt
+            probes = [self._pace.typical, *[self._pace.ahead] * (not self.steps or self._is_after_switch(time))]
+            reach = np.max([fastest, *(probe(time, self.y, dt, self._held) for probe in probes)]) * dt
             return max(
                 reach / allowed, (8 * self._pace.slip(time, self.y, dt, self._switches) / self._tolerance) ** (1 / 3)
             )
@@ -198,7 +207,7 @@ class Controlled(Langevin):
         if self.steps and fastest * self.dt > max(0.7, 4 * allowed) and not self._is_after_switch(time):
             if not self._may_restart:
                 raise IntegrationError(f"the rates outrun every step at t = {time:.6g}. {self.advice}", time)
-            raise Restart(self.dt / 4)
+            raise self._restart()
         present = load(self.dt)
         if present < 0.45 and self.index % 2 == 0 and 2 * self.dt <= self._longest and load(2 * self.dt) < 1:
             self._rescale(2)

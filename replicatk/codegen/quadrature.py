@@ -91,6 +91,8 @@ class Weighting:
     def _refined(self, edges: np.ndarray) -> np.ndarray:
         low, high = edges[:-1], edges[1:]
         while len(low):
+            # A narrow peak shows its weight only on the way.
+            self.mass = max(self.mass, float(np.abs(self._values(low, high, NODES)) @ WEIGHTS @ (high - low) / 2))
             is_rough = ~self._fits(low, high) & (high - low > 1e-14 * high)
             low, high = low[is_rough], high[is_rough]
             middle = (low + high) / 2

@@ -54,7 +54,7 @@ def _drawn(body: Lowering, system: System, chance: Load) -> sp.Expr:
         shares = [sp.Add(*weights[: k + 1]) / sp.Add(*weights) for k in range(len(values))]
     *bounds, last = [body.value(share, SITE) for share in shares[:-1]]
     pieces = [(value, chance < bound) for value, bound in zip(values, [*bounds, last], strict=False)]
-    return sp.Piecewise(*pieces, (values[-1], chance >= last), evaluate=False)
+    return sp.Piecewise(*pieces, (values[-1], last >= 0))
 
 
 def _scalar_outputs(layout: Layout, system: System) -> dict[Load, sp.Expr]:

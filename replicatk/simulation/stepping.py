@@ -1,5 +1,6 @@
 """Which scheme moves a sample, from the model and the options `method`, `tol` and `dt`."""
 
+import itertools
 from collections import Counter
 from typing import Any
 
@@ -19,7 +20,6 @@ from replicatk.semantics.run import Run
 
 # Each step is held to this share of `tol`, which leaves room for errors to add up and to grow.
 _STEP_SHARE = 0.01
-_MAX_RESTARTS = 5
 
 
 class Stepping:
@@ -68,8 +68,8 @@ class Stepping:
             return follow(Langevin(flow, y, self.settings["dt"], *arguments), times, bar)
         # Within one step only a single output time has the right joint law with the others.
         longest, offset = on_grid(min(self._end / 16, np.median(np.diff(times, prepend=-self._end))) or 1.0), bar.n
-        for attempt in range(_MAX_RESTARTS + 1):
-            scheme = Controlled(flow, y, longest, *arguments, self.settings["tol"], attempt < _MAX_RESTARTS)
+        for restarts in itertools.count():  # the scheme itself gives up after a few
+            scheme = Controlled(flow, y, longest, *arguments, self.settings["tol"], restarts)
             try:
                 trajectory = follow(scheme, times, bar)
                 break

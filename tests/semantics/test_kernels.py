@@ -16,7 +16,16 @@ from tests.du import m, mu, nu, sigma, xi
 tau, omega = sp.symbols("tau omega", positive=True)
 VALUES = {tau: 1.7, omega: 0.9}
 x, y = rk.Hidden("x", xi), rk.Hidden("y", xi)
-FACTORS = [t, 1 + t**2, sp.exp(1 - t / tau), sp.cos(omega * t + 1), sp.sin(omega * t), sp.sin(-2 * t), sp.sinh(t / 3), 2**-t]
+FACTORS = [
+    t,
+    1 + t**2,
+    sp.exp(1 - t / tau),
+    sp.cos(omega * t + 1),
+    sp.sin(omega * t),
+    sp.sin(-2 * t),
+    sp.sinh(t / 3),
+    2**-t,
+]
 products = st.lists(st.sampled_from(FACTORS), min_size=1, max_size=3).map(sp.prod)
 
 
@@ -53,7 +62,9 @@ def test_other_kernels_have_none():
 )
 def test_the_kernel_of_linear_hidden_variables(rates, kernel):
     model = rk.Dynamics({sigma: rk.Sum(xi[mu + 1] * x[mu] ** 3, mu) - sigma, **rates})
-    expected = scipy.linalg.expm(2 * np.array([[-1, 1], [1, -2]]))[0, 0] if kernel is None else kernel.subs(t, 2).subs(VALUES)
+    expected = (
+        scipy.linalg.expm(2 * np.array([[-1, 1], [1, -2]]))[0, 0] if kernel is None else kernel.subs(t, 2).subs(VALUES)
+    )
     assert float(model.kernel(x).subs(t, 2).subs(VALUES)) == pytest.approx(float(expected))
     again = model.with_kernels().with_hidden()
     values = {symbol.name: value for symbol, value in VALUES.items() if sp.Tuple(*model.written).has(symbol)}

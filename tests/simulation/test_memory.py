@@ -120,7 +120,9 @@ def test_noise_and_histories_agree_on_every_backend_and_with_the_hidden_form(bac
     run = {"t": [0.4321, 3], "initial": {sigma: xi[0]}, "N": 30, "rng": 0, "a": 0.5, "tau": 0.5, "dt": 0.005}
     hidden = rk.simulate(sequence(rk.delayed(m[mu], sp.exp(-t)) + slow, 0.01), **run, **NUMPY)
     stored = sequence(rk.delayed(m[mu], sp.exp(-t) * sp.Heaviside(99 - t)) + slow, 0.01)
-    first, second = (rk.simulate(stored, backend=name, **run) for name in {"numpy": ["numpy"] * 2}.get(backend, ["numpy", backend]))
+    first, second = (
+        rk.simulate(stored, backend=name, **run) for name in {"numpy": ["numpy"] * 2}.get(backend, ["numpy", backend])
+    )
     np.testing.assert_allclose(first["m"], second["m"], atol=1e-10)
     np.testing.assert_allclose(first["m"], hidden["m"], atol=3e-4)
 

@@ -49,7 +49,11 @@ def test_every_backend_takes_the_same_steps_with_the_defined_noise(backend):
         kick = np.sqrt(2 * dt) * np.hstack([0.3**0.5 * first, (1 + (step + 0.5) * dt) ** 0.5 * second, np.zeros(10)])
         slope = rate(step * dt, y)
         y = y + kick + dt / 2 * (slope + rate((step + 1) * dt, y + kick + dt * slope))
-    run = {"initial": {sigma: xi[0], tau: 0, x: range(10)}, "disorder": {xi: patterns}, "observe": {"a": sigma, "b": tau}}
+    run = {
+        "initial": {sigma: xi[0], tau: 0, x: range(10)},
+        "disorder": {xi: patterns},
+        "observe": {"a": sigma, "b": tau},
+    }
     result = rk.simulate(model, t=[0.2], dt=dt, samples=2, rng=7, T=0.3, backend=backend, **run)
     np.testing.assert_allclose(np.hstack([result[name][1, 0] for name in "abx"]), y, atol=1e-11)
 
@@ -108,7 +112,9 @@ def change_of_the_boltzmann_mean(transverse, dt):
     flow = Flow(kernel_for(model.system, (), "numba", "float64", "heun"), {N: 3}, arrays)
     buffers = FixedStep(flow, np.zeros(3), dt, 1, Stream(), "linear").buffers
     nodes, weights = hermite_e.hermegauss(6)
-    kicks = list(zip(itertools.product(nodes, repeat=3), map(np.prod, itertools.product(weights, repeat=3)), strict=True))
+    kicks = list(
+        zip(itertools.product(nodes, repeat=3), map(np.prod, itertools.product(weights, repeat=3)), strict=True)
+    )
     total = norm = 0
     for z, share in zip(*legendre.leggauss(10), strict=True):
         for angle in np.arange(8 if transverse else 1) * np.pi / 4:
@@ -153,6 +159,12 @@ def test_the_default_step_follows_the_time_scale(rate):
     assert result["s"].var() == pytest.approx(1 - np.exp(-6), abs=0.03)
 
 
+def test_a_calm_start_does_not_set_the_step_of_a_long_run():
+    model = rk.Dynamics({sigma: sigma.map(lambda x: 1 - x**4)}, temperature=1e-12)
+    result = rk.simulate(model, t=[1, 300], N=2, **SITES)["s"].values[0, :, 0]
+    assert [np.arctanh(result[0]) + np.arctan(result[0]), result[1]] == pytest.approx([2, 1], abs=3e-3)
+
+
 def test_the_default_step_sees_one_fast_direction_among_many():
     model = rk.Dynamics({sigma: -sigma - 300 * rk.Sum(xi[mu] * m[mu], mu)}, temperature=1)
     result = rk.simulate(model, t=np.arange(1, 5) / 10, N=2000, initial={sigma: 0}, rng=0, backend="numpy")
@@ -179,7 +191,10 @@ def test_the_step_grows_again_after_a_fast_start():
 def test_the_default_step_resolves_a_drive(drive):
     model = rk.Dynamics({sigma: sigma.map(lambda _: drive) - sigma}, temperature=1e-14)
     force = sp.lambdify(rk.t, drive)
-    truth = np.exp(-1) + quad(lambda t: force(t) * np.exp(t - 1), 0, 1, points=[0.49, 0.5, 0.51, 0.7071, 0.7093], limit=200)[0]
+    truth = (
+        np.exp(-1)
+        + quad(lambda t: force(t) * np.exp(t - 1), 0, 1, points=[0.49, 0.5, 0.51, 0.7071, 0.7093], limit=200)[0]
+    )
     result = rk.simulate(model, t=[1], N=1, **SITES | {"initial": {sigma: [1]}})
     assert result["s"].item() == pytest.approx(truth, abs=2e-3)
 
@@ -187,7 +202,9 @@ def test_the_default_step_resolves_a_drive(drive):
 def test_a_temperature_schedule():
     model = rk.Dynamics({sigma: -sigma}, temperature=sp.Max(0, 1 - rk.t))
     truth = solve_ivp(lambda t, v: 2 * max(0, 1 - t) - 2 * v, (0, 1.5), [0], t_eval=[0.5, 1.5], rtol=1e-9).y[0]
-    np.testing.assert_allclose(rk.simulate(model, t=[0.5, 1.5], N=50_000, **SITES)["s"][0].var("site"), truth, rtol=0.02)
+    np.testing.assert_allclose(
+        rk.simulate(model, t=[0.5, 1.5], N=50_000, **SITES)["s"][0].var("site"), truth, rtol=0.02
+    )
     with pytest.raises(rk.InvalidInput, match="at least 0"):
         rk.simulate(rk.Dynamics({sigma: -sigma}, temperature=1 - rk.t), t=[2], N=5, **SITES)
 

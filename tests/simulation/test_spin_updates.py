@@ -81,7 +81,10 @@ def test_glauber_updates(values, temperature, backend):
     for index in range(4 * SIZE):
         where, chance = stream.uniforms(5, 0, index // SIZE, 0, 2 * SIZE)[2 * (index % SIZE) :][:2]
         field = by_hand(arrays, spins, index / SIZE, hidden, stored)[int(where * SIZE)]
-        hidden, stored = hidden + (arrays["xi"] @ spins / SIZE - hidden / 2) / SIZE, stored + (spins.mean() - stored) / SIZE
+        hidden, stored = (
+            hidden + (arrays["xi"] @ spins / SIZE - hidden / 2) / SIZE,
+            stored + (spins.mean() - stored) / SIZE,
+        )
         spins[int(where * SIZE)] = heat_bath(values, field, temperature, chance)
         if (index + 1) % (SIZE // 2) == 0:
             np.testing.assert_array_equal(found[index // (SIZE // 2)], spins)
@@ -142,7 +145,9 @@ def test_glauber_updates_say_that_they_stay_on_the_cpu():
 def test_bad_arguments_name_the_cause(arguments, reason):
     model, initial, _ = rk.models.delayed_sequence()
     with pytest.raises(rk.InvalidInput, match=reason):
-        rk.simulate(model, **{"t": [1], "initial": initial, "N": 10, "lam": 1, "tau": 8, "backend": "numpy", **arguments})
+        rk.simulate(
+            model, **{"t": [1], "initial": initial, "N": 10, "lam": 1, "tau": 8, "backend": "numpy", **arguments}
+        )
 
 
 @pytest.mark.parametrize("update", ["parallel", "glauber"])

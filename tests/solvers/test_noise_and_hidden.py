@@ -78,7 +78,9 @@ def test_two_noisy_vectors_under_two_matrices():
     run = {"initial": {sigma: 0, tau: 0}, "observe": observe, "a": 1, **NUMPY}
     closure = rk.evolve(model, t=[0.05, 0.6], tol=1e-6, **run).to_array().values
     series = rk.hierarchy(model).short_time(5, run["initial"])
-    np.testing.assert_allclose(closure[:, 0], [float(series[o].subs({a: 1, t: 0.05})) for o in observe.values()], atol=1e-6)
+    np.testing.assert_allclose(
+        closure[:, 0], [float(series[o].subs({a: 1, t: 0.05})) for o in observe.values()], atol=1e-6
+    )
     first, second = (rk.draw_disorder(model, N=size, rng=0, a=1)[name] for name in "JA")
     step = scipy.linalg.expm(0.01 * np.block([[-np.eye(size), first / 2], [second @ first / 2, second]]))
     spread, covariance = step * np.repeat([1, 0.3], size) ** 0.5, 0

@@ -40,7 +40,9 @@ def test_its_simulation():
 
 
 def test_the_printed_map_and_its_code(backend):
-    model = rk.SpinDynamics(s, hebbian + 0.4 * rk.Sum(xi[mu + 1] * rk.delayed(m[mu], sp.Heaviside(2 - t)), mu), T, "parallel")
+    model = rk.SpinDynamics(
+        s, hebbian + 0.4 * rk.Sum(xi[mu + 1] * rk.delayed(m[mu], sp.Heaviside(2 - t)), mu), T, "parallel"
+    )
     assert m[mu] in rk.hierarchy(model).equations
     signs = np.array(np.meshgrid(*[[-1, 1]] * 3)).reshape(3, -1)
     past = [np.zeros(3), np.eye(3)[0]]
@@ -97,7 +99,7 @@ def test_theory_and_simulation_agree(update, temperature, values):
     model = rk.SpinDynamics(spins, field, T, update)
     run = {"t": np.arange(9), "initial": {spins: xi[0]}, "observe": {"activity": activity}, "T": temperature}
     theory = rk.evolve(model, tol=1e-5, **run, **NUMPY)
-    simulation = rk.simulate(model, N=100_000, rng=0, **run, **(NUMPY if update == "parallel" else {}))
+    simulation = rk.simulate(model, N=500_000, rng=0, **run, **(NUMPY if update == "parallel" else {}))
     assert theory["m"][:, 1].max() > 0.3
     assert rk.compare(theory, simulation).max_error < 0.03
 

@@ -8,7 +8,7 @@ import xarray as xr
 from replicatk.dynamics.closing import longest_word
 from replicatk.dynamics.hierarchy import Hierarchy
 from replicatk.dynamics.lanczos import LanczosClosure
-from replicatk.dynamics.spin_flow import SpinFlow
+from replicatk.dynamics.spin_flow import SpinFlow, check_finitely_many
 from replicatk.errors import IntegrationError, InvalidInput, TruncationError, UnsupportedModel
 from replicatk.language import symbols
 from replicatk.semantics.model import Model
@@ -82,7 +82,9 @@ def _check(run: Run) -> None:
             raise InvalidInput(
                 f"'{name}' is a vector, and the theory has only inner products. rk.simulate() records it."
             )
-    if not run.system.update:
+    if run.system.update:
+        check_finitely_many(*run.expressions)
+    else:
         sources(run.system.states.values(), [*run.system.scalars, *(o.expr for o in run.observables.values())])
     if run.arrays and (run.system.temperatures or run.system.update):
         raise UnsupportedModel(
