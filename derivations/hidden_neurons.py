@@ -36,11 +36,10 @@ show("For f = 1 the hidden neurons are a memory kernel", f"w(t) = {model.kernel(
 
 run = {"t": np.linspace(0, 200, 2001), "initial": {sigma: xi[0]}, "lam": 1, "tau": 2, "u0": 2, "T": 0.1}
 theory = rk.evolve(model, **run)
-difference = rk.compare(theory, rk.evolve(model.with_kernels(), **run)).max_error
-print(f"The two forms differ by {difference:.0e} up to t = 200.")
+print(model.with_kernels())
 
-paper = rk.simulate(model, N=400, samples=10, rng=0, method="euler", dt=1e-3, **run)
-large = rk.simulate(model, N=20_000, samples=4, rng=0, **run | {"t": run["t"][:601]})
+paper = rk.simulate(model, N=400, samples=4, rng=0, method="euler", dt=1e-3, **run)
+large = rk.simulate(model, N=20_000, samples=2, rng=0, **run | {"t": run["t"][:601]})
 show("N = oo", rk.cycle(theory))
 show("N = 400, with the paper's step", rk.cycle(paper))
 

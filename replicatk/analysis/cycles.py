@@ -185,7 +185,7 @@ def _obstacle(times: np.ndarray, seen: list[Visit], length: int, first: int, las
     lap = set(moves[first : first + length])
     if is_unproven or np.mean([move in lap for move in late]) < 0.8:
         return "the patterns come in no fixed order"
-    dwells = np.diff(starts[first + 1 : last + 1])
+    dwells = np.maximum(np.diff(starts[first + 1 : last + 1]), np.diff(times).min())
     dwells = dwells[len(dwells) // 3 :]
     if len(dwells) > length and np.abs(np.log(dwells[length:] / dwells[:-length])).mean() > 0.5:
         return "the times between transitions are irregular, or keep growing"

@@ -54,7 +54,8 @@ def _ring(kernel: Weighting, dt: float, rule: str, length: int) -> Ring:
 
 
 def _by_age(kernel: Weighting, dt: float, rule: str) -> np.ndarray:
-    count = math.ceil(kernel.window / dt) + 3
+    # A kernel that outlasts the run is known only up to its end, and modes could not follow a drop there.
+    count = max(3, min(math.ceil(kernel.window / dt) + 3, math.floor(kernel.end / dt)))
     require_memory(100 * count, "the weights of a memory kernel", "Use a longer step or a shorter run.")
     lags, weights, bins = kernel.rule(dt * np.arange(count + 1))
     masses = np.bincount(bins, weights, count)
@@ -76,7 +77,7 @@ def _modes(tail: np.ndarray, start: int) -> tuple[np.ndarray, float]:
 
     def sampled(points: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         ages = np.unique(np.geomspace(start, start + count - 1, points).round().astype(int)) - start
-        shares = np.gradient(ages)[:, None]
+        shares = np.diff(ages, append=ages[-1] + 1)[:, None]
         return ages, np.exp(-ages[:, None] * rates) * shares, tail.T[ages] * shares
 
     _, basis, wanted = sampled(600)

@@ -181,9 +181,9 @@ class Controlled(Langevin):
 
     def _restart(self) -> Restart:
         """With a share of the usual step. The present one may be far shorter, as just before a blow-up."""
-        return Restart(
-            max(self.durations, key=self.durations.__getitem__, default=self.dt) / (2 if self.steps > 8 else 8)
-        )
+        if self.index * self.dt <= 8 * self._longest:  # so far there is no usual step, and a fast start may pass
+            return Restart(self._longest / 8)
+        return Restart(max(self.durations, key=self.durations.__getitem__) / 2)
 
     def _stepped(self, count: int) -> bool:
         if not (is_finite := super()._stepped(count)) and self._may_restart:
@@ -192,7 +192,7 @@ class Controlled(Langevin):
 
     def _review(self, time: float) -> None:
         allowed = 2 * math.sqrt(self._tolerance)
-        fastest = self._fastest(time, allowed / self.dt)
+        before, fastest = self._held, self._fastest(time, 8 * allowed / self._longest)
 
         def load(dt: float) -> float:
             """How far a step is over what the tolerance allows."""
@@ -204,7 +204,8 @@ class Controlled(Langevin):
 
         if not math.isfinite(fastest):
             raise IntegrationError(f"a rate is NaN or infinite at t = {time:.6g}. Check the model there.", time)
-        if self.steps and fastest * self.dt > max(0.7, 4 * allowed) and not self._is_after_switch(time):
+        is_comparable = self.steps and (before == self._held).all() and not self._is_after_switch(time)
+        if is_comparable and fastest * self.dt > max(0.1, 3.5 * allowed):
             if not self._may_restart:
                 raise IntegrationError(f"the rates outrun every step at t = {time:.6g}. {self.advice}", time)
             raise self._restart()

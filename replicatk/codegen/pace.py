@@ -70,10 +70,10 @@ class Pace:
         return max(self._length(change[place], place) for place in self._noisy) / size
 
     def ahead(self, time: float, y: Any, dt: float, held: np.ndarray) -> float:
-        """The rate that the drift of one step meets. A start may be calm only just where it lies."""
+        """The rate that the drift of the next few steps meets. A start may be calm only just where it lies."""
         rate, q = self._rates(time, y, held)
-        size = dt * self._length(rate)
-        return self._length(self._rates(time, y + dt * rate, held, q)[0] - rate) / size if size else 0.0
+        size = 4 * dt * self._length(rate)
+        return self._length(self._rates(time, y + 4 * dt * rate, held, q)[0] - rate) / size if size else 0.0
 
     def slip(self, time: float, y: Any, dt: float, switches: np.ndarray) -> float:
         """The relative error of one step from forces and temperatures that are not linear in time over it."""

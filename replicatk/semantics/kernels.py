@@ -46,8 +46,11 @@ class Filter(NamedTuple):
 
 def filters(kernel: sp.Expr) -> list[Filter] | None:
     """One Jordan block for each exponent of the kernel, or None if it is no such sum."""
+    if kernel.has(sp.DiracDelta):
+        return None
+    lag = sp.Dummy(positive=True)  # which settles Heaviside(t), |t| and t > 0
     try:
-        terms = _merged(_terms(kernel))
+        terms = _merged(_terms(kernel.xreplace({t: lag}).xreplace({lag: t})))
     except _NoModes:
         return None
     groups: dict[tuple[sp.Expr, sp.Expr], dict[tuple[int, bool], sp.Expr]] = defaultdict(dict)
@@ -76,8 +79,6 @@ def _terms(expr: sp.Expr) -> _Terms:
         return [term for argument in expr.args for term in _terms(argument)]
     if expr.is_Mul:
         return _product(*map(_terms, expr.as_two_terms()))
-    if isinstance(expr, sp.Heaviside) and expr.args[0] == t:  # the lag is positive
-        return _terms(sp.S.One)
     if isinstance(expr, sp.sinh | sp.cosh):
         return _terms(expr.rewrite(sp.exp, deep=False))
     if isinstance(expr, sp.exp):

@@ -47,6 +47,11 @@ def test_their_map_over_one_step_is_exact(kernel):
     assert (propagator @ propagator @ drive)[0, 0] == pytest.approx(quad(sp.lambdify(t, kernel.subs(VALUES)), 2, 3)[0])
 
 
+def test_a_kernel_may_say_that_its_lag_is_positive():
+    written = [sp.Heaviside(t) * sp.exp(-t), sp.exp(-abs(t)), sp.Piecewise((sp.exp(-t), t >= 0), (0, True))]
+    assert all(filters(kernel) == filters(sp.exp(-t)) for kernel in written)
+
+
 def test_other_kernels_have_none():
     assert not any(filters(w) for w in (sp.exp(-(t**2)), 1 / (1 + t), sp.sqrt(t), sp.Heaviside(1 - t), 1 / sp.cosh(t)))
 

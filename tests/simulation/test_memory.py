@@ -150,6 +150,7 @@ def test_the_modes_of_a_ring_carry_a_long_tail():
     observe = {"z": rk.delayed(x, (1 + t) ** -1.5)}
     run = {"t": [5, 60], "initial": {x: 1}, "N": 1, "observe": observe, "method": "heun", "dt": 0.05, **NUMPY}
     found = rk.simulate(rk.Dynamics({x: 0}), **run)["z"][0]
+    assert ring([Weighting((1 + t) ** -1.5, 60.2)], [1], 0.05, "linear").length < 300
     np.testing.assert_allclose(found, 2 - 2 / np.sqrt(1 + found["t"]), rtol=1e-10)
 
 

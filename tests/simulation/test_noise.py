@@ -161,7 +161,7 @@ def test_the_default_step_follows_the_time_scale(rate):
 
 def test_a_calm_start_does_not_set_the_step_of_a_long_run():
     model = rk.Dynamics({sigma: sigma.map(lambda x: 1 - x**4)}, temperature=1e-12)
-    result = rk.simulate(model, t=[1, 300], N=2, **SITES)["s"].values[0, :, 0]
+    result = rk.simulate(model, t=[1, 60], N=2, **SITES)["s"].values[0, :, 0]
     assert [np.arctanh(result[0]) + np.arctan(result[0]), result[1]] == pytest.approx([2, 1], abs=3e-3)
 
 

@@ -104,6 +104,16 @@ def test_theory_and_simulation_agree(update, temperature, values):
     assert rk.compare(theory, simulation).max_error < 0.03
 
 
+@pytest.mark.parametrize("kernel", ["exponential", "box"])
+def test_a_sample_with_every_combination_of_signs_follows_the_map_exactly(kernel):
+    model, initial, _ = rk.models.delayed_sequence(kernel=kernel)
+    run = {"t": np.arange(150), "initial": initial, "lam": 1.5, "tau": 8, **NUMPY}
+    signs = np.array(np.meshgrid(*[[-1, 1]] * 10)).reshape(10, -1)
+    theory = rk.evolve(model, **run)
+    assert rk.compare(theory, rk.simulate(model, disorder={"xi": signs}, **run)).max_error < 1e-14
+    assert rk.cycle(theory).order == tuple(range(10))
+
+
 def test_glauber_updates_at_temperature_zero():
     """The spins leave the first pattern when the memory 2(1 − exp(−t)) has reached its overlap."""
     field = hebbian + 2 * xi[1] * rk.delayed(m[0], sp.exp(-t))
