@@ -14,6 +14,7 @@ from replicatk.language.nodes import ONES, Inner, Member, family_of
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import (
     Declared,
+    HiddenSymbol,
     MultiplierSymbol,
     N,
     RandomSymbol,
@@ -179,6 +180,8 @@ def _spins_of(expr: sp.Expr) -> SpinSymbol:
         )
     for index in declared(Index, expr):
         raise ShapeError(f"the Hamiltonian has the free index `{index}`. Sum over it with `rk.Sum`.")
+    for symbol in declared(HiddenSymbol, expr):
+        raise InvalidInput(f"the hidden variable `{symbol}` belongs in an `rk.Dynamics`. Use a parameter instead.")
     for symbol in [*declared(MultiplierSymbol, expr), *(s for s in parameters_of(expr) if s.name == n.name or s == t)]:
         raise InvalidInput(
             f"`{symbol}` cannot stand in a Hamiltonian: n is the number of replicas, and time and multipliers belong "
