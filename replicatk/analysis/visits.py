@@ -60,7 +60,20 @@ def _stays(signed: np.ndarray, floor: float) -> list[_Stay]:
                 stays.pop()
                 stay = stay._replace(first=stays.pop().first)
         stays.append(stay)
-    return stays
+    return _without_mixtures(stays, signed)
+
+
+def _without_mixtures(stays: list[_Stay], signed: np.ndarray) -> list[_Stay]:
+    """A transition may pass through a mixture, in which some pattern leads briefly and barely."""
+    lengths = np.array([stay.last - stay.first + 1 for stay in stays])
+    kept: list[_Stay] = []
+    for stay, length in zip(stays, lengths, strict=True):
+        second, best = np.sort(signed[stay.first : stay.last + 1])[:, -2:].T
+        is_inner = stay is not stays[0] and stay is not stays[-1]
+        if is_inner and length < np.quantile(lengths, 0.75) / 4 and (second > (1 - _LEAD) * best).all():
+            continue
+        kept.append(stay._replace(first=kept.pop().first) if kept and kept[-1].state == stay.state else stay)
+    return kept
 
 
 def _interpolant(times: np.ndarray, values: np.ndarray, row: int) -> Polynomial | None:

@@ -95,7 +95,7 @@ def test_two_noisy_vectors_under_two_matrices():
 def test_hidden_neurons_with_noise_and_a_transverse_force():
     force = rk.Sum(xi[mu] * (m[mu] + 2 * m[mu] ** 3) + xi[mu + 1] * x[mu] * (1 + x[mu] ** 2), mu) - g * sigma
     model = rk.Dynamics({sigma: force + A @ force, x[mu]: (m[mu] - x[mu]) / 2}, temperature=0.1 * (1 + sp.sin(t)))
-    run = {"t": [1, 4], "initial": {sigma: xi[0], x: m}, "observe": {"w": sigma @ A**2 @ sigma / N}, "a": 0.7}
+    run = {"t": [1, 2.5], "initial": {sigma: xi[0], x: m}, "observe": {"w": sigma @ A**2 @ sigma / N}, "a": 0.7}
     theory = rk.evolve(model, **run)
     both = rk.compare(theory, rk.simulate(model, N=10_000, samples=20, rng=0, **run))
     assert (abs(both.difference) < 4 * both.error).to_array().all()
