@@ -4,6 +4,7 @@ import tempfile
 import hypothesis
 import matplotlib as mpl
 import pytest
+from threadpoolctl import threadpool_limits
 
 mpl.use("Agg")
 # Shrinking a whole model takes minutes, and the drawn ones are small already.
@@ -20,6 +21,13 @@ hypothesis.settings.load_profile("seeded")
 # Tests neither read nor fill the user's cache.
 _cache = tempfile.TemporaryDirectory(prefix="replicatk-tests-")
 os.environ["REPLICATK_CACHE"] = _cache.name
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_blas_thread():
+    """The tests run side by side, and BLAS threads that wait for a busy core are very slow."""
+    with threadpool_limits(1, "blas"):
+        yield
 
 
 @pytest.fixture(params=["numba", "numpy", "device"])
