@@ -40,6 +40,9 @@ class Broken(Printable):
         self.q = self._each_level(h.q)
         self.x = self._each_level(h.symbol("x" if cold_n is None else "beta_x"))[:-1]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Broken, (self.theory, self.breaks, self._cold_n)
+
     def _each_level(self, symbol: OrderSymbol) -> list[OrderSymbol]:
         return [OrderSymbol(f"{symbol.name}[{j}]") for j in range(self.steps + 1)] if self.steps else [symbol]
 

@@ -64,6 +64,9 @@ class ReplicaSymmetric(Printable):
                 slope = (2 * derivative(channel.value, q_diag) - term.shift) / term.gain
                 self.responses[term.response_diag] = self._physical(slope)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ReplicaSymmetric, (self.theory,)
+
     def _physical(self, expr: sp.Expr, tidy: Callable[[sp.Expr], sp.Expr] = quotient) -> sp.Expr:
         """With β = 1/T, tidied, and then with the conjugates eliminated."""
         return tidy(expr.xreplace(self._first)).xreplace(self._hats)

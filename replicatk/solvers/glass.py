@@ -82,11 +82,21 @@ def _jamming(problem: Problem, values: Values, near: object) -> Reading:
 
     def solution() -> Solution:
         found = padded(measured(ladder.top, system.ansatz), ladder.top, template)
+        if problem.breaks is None and not found.stable:
+            raise needs_steps("capacity", ladder.top.described)
         scaled = {name: x for name, x in found.values.items() if name != "beta_x"} | {"chi": 0.0}
         return replace(found, values=scaled | ({"chi_beta_x": found.beta_x} if found.steps else {}))
 
     # Far from the capacity f may have no maximum in the breaks, but has its sign with fewer steps too.
     return Reading(-ladder.top.f, solution if (ladder.unresolved or 0) < 1e-8 else None)
+
+
+def needs_steps(kind: str, where: str) -> UnsupportedModel:
+    """A Hamiltonian stands for its equilibrium, so a line of the symmetric solution holds only where that is it."""
+    return UnsupportedModel(
+        f"replica symmetry is broken at this {kind} point, {where}, so its place depends on the number of steps. "
+        "Pass `rk.replicate(H).ansatz(steps=k)`, and compare a few k."
+    )
 
 
 READINGS: dict[str, Callable[[Problem, Values, object], Reading]] = {
@@ -100,7 +110,7 @@ READINGS: dict[str, Callable[[Problem, Values, object], Reading]] = {
 
 
 def zeros(
-    problem: Problem, kind: str, at: Callable[[float], Values], near: object, samples: int
+    problem: Problem, kind: str, at: Callable[[float], Values], near: object, places: np.ndarray
 ) -> list[tuple[float, Callable[[], Solution]]]:
     """The places between 0 and 1 at which the reading for the values `at` that place passes through zero."""
     refusals = []
@@ -114,9 +124,8 @@ def zeros(
             return Reading(np.nan)
         return READINGS[kind](problem, at(place), near)
 
-    places, found = np.linspace(0, 1, samples) ** 1.0471, []
-    signs = np.sign([reading(place).value for place in places])
-    if len(refusals) == samples:
+    signs, found = np.sign([reading(place).value for place in places]), []
+    if len(refusals) == len(places):
         raise refusals[0]
     for j in np.flatnonzero((signs[:-1] > 0) != (signs[1:] > 0)):
         if np.isnan(signs[j : j + 2]).any():

@@ -75,6 +75,10 @@ class Climb:
         return self.tol * max(1, abs(self.ladder.top.f))
 
     @property
+    def has_failed(self) -> bool:
+        return (self.ladder.unresolved or 0) > self._allowed
+
+    @property
     def is_done(self) -> bool:
         return self.ladder.is_finished or (
             self._is_continuous and many_steps(self.ladder)[1]["f"] < 0.9 * self._allowed
@@ -88,7 +92,7 @@ class Climb:
     def solution(self, digits: int | None = None) -> Solution:
         ladder, remainder = self.ladder, self.ladder.unresolved or 0.0
         where = ladder.top.described
-        if remainder > self._allowed:
+        if self.has_failed:
             raise NoSolution(
                 f"at {where} the solution with {ladder.top.steps} steps is not the best one, but the search for a "
                 "better one did not converge. Move away from this point, or fix the breaks with `breaks=`."
@@ -127,6 +131,8 @@ class Phases:
         target = read_near(system, self.near)
         roots = enough_roots(system, row(system, values), target)
         roots = roots.at(roots.is_stable)
+        if target is not None and chosen(system, roots, target) is None:  # q may be 0 until the symmetry breaks
+            target = target.on_averages(system)
         rows = phases(system, roots) if target is None and values[n] < 1 else [chosen(system, roots, target)]
         return [Root(system, roots.at([k])) for k in rows if k is not None]
 
@@ -134,11 +140,11 @@ class Phases:
         """A replica-symmetric root as a point of the landscape. What `near` wants to vanish is held at 0."""
         system, x, h = root.system, root.points.x, self.problem.hamiltonian
         known = dict(zip(system.unknowns, x[0], strict=True))
-        if isinstance(system, SaddleSystem):
+        if not isinstance(system, ParisiSystem):
             seen = dict(zip(system.names, system.observe(x, root.points.p)[0], strict=True))
             q, q_diag = seen["q", None], seen["q_diag", None]
             known = {x.symbol: seen[x.name, x.position] for x in h.averages} | {h.q_diag: q_diag} | known
-            known[self.landscape.tree.chi] = max(q_diag - q, 0) / self.p[0]
+            known[self.landscape.tree.chi] = max(q_diag - q, 0) / (self.p[0] or 1)
         z = np.array([known[x] for x in self.landscape.leading])
         z[: len(self.wanted)][np.abs(z[: len(self.wanted)]) < 1e-13] = 0
         point = Point(self.landscape, z, self.p, np.zeros(len(z), dtype=bool))
@@ -209,10 +215,35 @@ class Phases:
                 roots.setdefault(round(held.f.max(), 9), Root(system, held.at([held.f.argmax()])))
         return list(roots.values())
 
+    def distance(self, phase: Phase) -> float:
+        """From what `near` asks for. It is infinite for a phase that does not qualify."""
+        if self.target is None:
+            return 0.0
+        if isinstance(phase, Climb):
+            return float(self.target.apart(self.system.columns(phase.ladder.top.values))[0])
+        target = read_near(phase.system, self.near)
+        return float(target.distances(phase.system, phase.points)[0]) if target else 0.0
+
     def _is_asked(self, phase: Phase) -> bool:
-        if self.target is None or isinstance(phase, Root):
-            return True
-        return bool(np.isfinite(self.target.apart(self.system.columns(phase.ladder.top.values))[0]))
+        return bool(np.isfinite(self.distance(phase)))
+
+    def mark(self, phase: Phase) -> np.ndarray:
+        """The order parameters that tell phases apart, without the signs and the order that a symmetry changes."""
+        point = phase.ladder.top if isinstance(phase, Climb) else self.point(phase)
+        square, size = self.landscape.units(self.p[None])[0], len(self.wanted)
+        return np.append(np.sort(np.abs(point.z[:size])) / square**0.5, point.z[size : self.landscape.chi] / square)
+
+    def _are_one(self, first: Phase, second: Phase) -> bool:
+        return abs(first.f - second.f) <= 1e-12 * abs(first.f) and np.allclose(
+            self.mark(first), self.mark(second), atol=1e-5
+        )
+
+    def _climbed(self, phase: Climb, found: list[Phase]) -> list[Phase]:
+        """The phases after one more step of this one. At n < 0 a symmetric root can be too far off to start from."""
+        phase.ladder.climb()
+        others = [other for other in found if other is not phase and not self._are_one(phase, other)]
+        is_stuck = phase.has_failed and phase.origin is not None and phase.ladder.top is phase.ladder.first
+        return [*others, *((is_stuck and self._quenched(others)) or [phase])]
 
     def best(self) -> Phase | None:
         found, has_looked = self._symmetric(), False
@@ -224,9 +255,8 @@ class Phases:
                 if not has_looked and (phase is None or (is_broken and self.near is None)):
                     found, has_looked = found + self._ordered(found), True
                 elif isinstance(phase, Climb) and not phase.is_done:
-                    phase.ladder.climb()
+                    found = self._climbed(phase, found)
                     bar.update(phase.ladder.top.steps - bar.n)
-                    found = [x for x in found if x is phase or abs(x.f - phase.f) >= 1e-13 * abs(phase.f)]
                 else:
                     return phase if phase is not None and self._is_asked(phase) else None
 
@@ -234,10 +264,9 @@ class Phases:
         found = self._symmetric()
         found += self._quenched(found)
         found += self._ordered(found)
-        for phase in found:
-            while isinstance(phase, Climb) and not phase.is_done:
-                phase.ladder.climb()
-        return list({round(phase.f, 12): phase for phase in found if self._is_asked(phase)}.values())
+        while phase := next((x for x in found if isinstance(x, Climb) and not x.is_done), None):
+            found = self._climbed(phase, found)
+        return list(filter(self._is_asked, found))
 
     def solution(self, phase: Phase, digits: int | None = None) -> Solution:
         solution = phase.solution(digits)

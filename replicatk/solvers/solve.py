@@ -9,6 +9,7 @@ from replicatk.codegen.integrands import MAX_DIGITS
 from replicatk.errors import InvalidInput, NoSolution, TooLarge, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.semantics.parameters import positive_number, whole_number
+from replicatk.solvers.basins import check_equilibrium
 from replicatk.solvers.phases import Phases, root_solution
 from replicatk.solvers.problem import Problem, Values, posed, row
 from replicatk.solvers.saddle.near import read_near
@@ -59,11 +60,8 @@ def solved(
         if (phase := phases.best()) is None:
             raise _none(problem, values, near)
         solution = phases.solution(phase, digits)
-    if problem.breaks is None and not solution.stable:
-        raise NoSolution(
-            f"the best solution{f' near {near}' * (near is not None)} within Parisi's ansatz is not an equilibrium:\n"
-            f"{solution}\nSolve an ansatz, such as `rk.replicate(H).ansatz(steps=0)`, to study it all the same."
-        )
+    if problem.breaks is None:
+        check_equilibrium(problem, values, near, solution)
     return solution
 
 

@@ -130,7 +130,7 @@ def test_order_that_only_the_broken_solution_has():
     assert ordered.f < glass.f - 1e-3
     down = rk.solve(H, tol=1e-6, near={"magnetization": -1}, **point)
     assert abs(down.magnetization + ordered.magnetization) <= down.errors["magnetization"] < 1e-4
-    with pytest.raises(rk.NoSolution, match="longitudinal"):
+    with pytest.raises(rk.NoSolution, match="a longitudinal mode is negative"):
         rk.solve(H, tol=1e-6, near={"magnetization": 0}, **point)
 
 
@@ -143,7 +143,7 @@ def test_a_ferromagnet_that_replica_symmetry_ranks_wrongly():
 
 
 def test_replicas_that_would_order_in_different_directions_are_refused():
-    with pytest.raises(rk.NoSolution, match="anomalous"):
+    with pytest.raises(rk.NoSolution, match="an anomalous mode is negative"):
         rk.solve(models.random_field_sk(), T=0.3, n=-1, J0=1.5, h=0, sigma=0.3, tol=1e-5)
 
 
@@ -205,3 +205,51 @@ def test_the_errors_hold_against_more_steps(hamiltonian, point):
     assert rough.kind == fine.kind == "continuous"
     for name in ("f", "energy", "entropy", "magnetization", "q_diag", "chi"):
         assert abs(rough[name] - fine[name]) <= rough.errors[name] + 1e-12
+
+
+def test_lines_of_symmetric_roots_that_are_not_the_equilibrium_do_not_count():
+    for kind, n in (("first_order", 0.9), ("zero_entropy", 0)):
+        search = {"vary": "T", "between": (0.5, 0.8), "h": 0, "n": n}
+        with pytest.raises(rk.NoSolution, match=f"no {kind}"):
+            rk.transition(ISING_3, kind, **search)
+
+
+def test_a_glass_turns_symmetric_where_n_reaches_its_break():
+    found = rk.transition(ISING_3, "static", vary="n", between=(0.2, 0.95), T=0.5, h=0)
+    assert found.parameters["n"] == pytest.approx(rk.solve(ISING_3, T=0.5, h=0).x[0], abs=1e-8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", [1, None])
+def test_a_first_order_transition_between_a_symmetric_and_a_broken_phase(steps):
+    model = models.hopfield() if steps is None else rk.replicate(models.hopfield()).ansatz(steps)
+    found = rk.transition(model, "first_order", vary="alpha", between=(0.03, 0.06), T=0.3, near=RETRIEVAL)
+    assert (found.kind, found.coexisting.kind) == ("replica symmetric", "one-step" if steps else "continuous")
+    glass = rk.solve(model, T=0.3, alpha=found.parameters["alpha"], near={"m[0]": 0})
+    assert found.f == pytest.approx(glass.f, abs=2e-8)
+
+
+@pytest.mark.slow
+def test_a_spinodal_at_which_the_steps_have_merged():
+    ansatz = rk.replicate(models.hopfield()).ansatz(1)
+    found = rk.transition(ansatz, "spinodal", vary="alpha", between=(0.1, 0.2), T=0.1, near=RETRIEVAL)
+    assert found.parameters["alpha"] == pytest.approx(0.1350491897736, abs=1e-9)
+
+
+@pytest.mark.parametrize("point", [{"T": 0, "a": 0.7, "h": 0.1}, {"T": 0.3, "a": 0.4, "h": 0}])
+def test_tilted_fields_that_only_one_basin_feels_are_refused(point):
+    """The spins can follow the fields or their own mean, and no sample is bad for both."""
+    H = rk.Hamiltonian(-(s.sum() ** 2) / (2 * N) - a * rk.RandomVector("eta", (-1, 1)) @ s - h * s.sum())
+    with pytest.raises(rk.NoSolution, match="one basin"):
+        rk.solve(H, n=-1, **point)
+    assert rk.solve(H, n=-1, **point | {"T": 2}).stable
+
+
+def test_near_can_name_an_overlap_that_only_the_broken_solution_has():
+    assert rk.solve(ISING_3, T=0.5, h=0, near={"q": 0.9}).kind == "one-step"
+
+
+def test_a_glass_whose_symmetric_root_is_of_no_use():
+    H = models.hopfield(condensed=0)
+    tilted, quenched = (rk.solve(H, T=0.5, n=n, alpha=0.5, tol=1e-6) for n in (-1, 0))
+    assert abs(tilted.f - quenched.f) <= tilted.error + quenched.error

@@ -78,7 +78,9 @@ def test_a_break_at_one_finds_the_states_of_a_glass_above_its_transition():
 
 def test_what_a_solution_offers():
     n, T = -0.5, 0.5
-    solution = pickle.loads(pickle.dumps(rk.solve(SK.ansatz(steps=2), T=T, h=0.3, n=n)))
+    solution = rk.solve(SK.ansatz(steps=2), T=T, h=0.3, n=n)
+    printed, solution = str(solution.ansatz), pickle.loads(pickle.dumps(solution))
+    assert str(solution.ansatz) == printed
     (q0, q1, q2), (x1, x2) = solution.q, solution["x"]
     assert solution.q_at([n, (x1 + x2) / 2, 1]).tolist() == [q0, q1, q2]
     values, weights = solution.distribution()

@@ -188,9 +188,7 @@ def continuous(ladder: Ladder, ansatz: Any) -> Solution:
     for name in (name for name in [*_per_level(ansatz, values), "x", "beta_x"] if np.size(values.get(name, 0)) > 1):
         gaps = np.abs(np.diff(values[name]))
         errors[name] = errors[name] + np.maximum(np.append(gaps, 0), np.append(0, gaps))
-    values |= {
-        name: np.maximum(values[name], 0.0) for name in ("replicons", "replicon", "longitudinal") if name in values
-    }
+    values |= {name: np.maximum(values[name], 0.0) for name in ("replicons", "replicon") if name in values}
     return replace(solution, values=values, errors=errors, kind=CONTINUOUS)
 
 

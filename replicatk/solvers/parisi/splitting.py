@@ -68,6 +68,8 @@ class Plateau:
 
     def peak(self, low: float, high: float) -> Cut | None:
         """The best cut between two shares. There the level solves its own equation."""
+        if low == 0 and self.probe(0).residual > -1e-20:  # without a field, a level can lie at q = 0
+            return Cut(self.index, 0.0, self.probe(0).gain, True)
         if not self.probe(low).residual < 0 <= self.probe(high).residual:
             return None
         share = brentq(lambda x: self.probe(x).residual, low, high, xtol=1e-13)
@@ -90,6 +92,8 @@ def scanned(point: Point) -> Iterator[tuple[Plateau, np.ndarray, list[Probe], bo
     is_open = (widths > 1e-13 * limits[-1]) & np.isfinite(point.tilts)
     last = np.flatnonzero(is_open)[-1:]
     shares = {j: _FINE if k < 2 or j in (0, *last) else _COARSE for j in np.flatnonzero(is_open).tolist()}
+    if 0 in shares:
+        shares[0] = np.append(0.0, shares[0])
     if k + 1 in shares:
         least = 10 * point.landscape.least_chi(point.p[None])[0] / point.z[point.landscape.chi]
         if any(potential.is_hard for potential in point.landscape.theory.potentials):
@@ -112,7 +116,7 @@ def least_gain(point: Point) -> float:
 
 def upward_crossings(shares: np.ndarray, values: Sequence[float]) -> Iterator[tuple[float, float]]:
     """Pairs of shares between which the values turn positive. One that is lost in rounding has no sign."""
-    signed = [(share, x >= 0) for share, x in zip(shares, values, strict=True) if abs(x) > 1e-12 or share == 1]
+    signed = [(at, x >= 0 and at > 0) for at, x in zip(shares, values, strict=True) if abs(x) > 1e-12 or at in (0, 1)]
     return ((low, high) for (low, before), (high, after) in itertools.pairwise(signed) if after and not before)
 
 

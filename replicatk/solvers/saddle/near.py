@@ -25,6 +25,12 @@ class Near:
     targets: np.ndarray
     vanishing: list[int]
 
+    def on_averages(self, system: System) -> "Near | None":
+        """What it says of the site averages, if anything."""
+        names = {average.name for average in system.ansatz.hamiltonian.averages}
+        kept = [k for k, column in enumerate(self.columns) if system.names[column][0] in names]
+        return Near([self.columns[k] for k in kept], self.targets[kept], self.vanishing) if kept else None
+
     def distances(self, system: System, points: Points) -> np.ndarray:
         return self.apart(system.observe(points.x, points.p))
 

@@ -1,0 +1,170 @@
+"""The transitions of one kind along some lines in parameter space, each by the method that suits the problem."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.symbols import T, n
+from replicatk.semantics import parameters
+from replicatk.semantics.arrays import as_array
+from replicatk.solvers.glass import READINGS, needs_steps, zeros
+from replicatk.solvers.parisi.splitting import gains
+from replicatk.solvers.parisi.systems import LaplaceSystem, ParisiSystem
+from replicatk.solvers.phases import Climb, Phases, Root, root_solution
+from replicatk.solvers.problem import Problem, Values
+from replicatk.solvers.rivals import changes_of_phase
+from replicatk.solvers.saddle.continuation import Axis
+from replicatk.solvers.saddle.crossings import ON_BRANCHES, Lines
+from replicatk.solvers.saddle.near import Near, read_near
+from replicatk.solvers.saddle.search import find_roots
+from replicatk.solvers.saddle.solution import Solution
+from replicatk.solvers.saddle.system import Points, System
+from replicatk.solvers.solve import checked, cooled, has_no_energy
+
+KINDS = tuple(dict.fromkeys([*ON_BRANCHES, *READINGS]))
+
+
+class Crossing(NamedTuple):
+    line: int
+    value: float
+    solution: Callable[[], Solution]
+    # Its root, if it was found on a branch.
+    root: Root | None = None
+
+
+class Search:
+    """Lines along which `symbol` runs between two values. Each has its own values of the other parameters."""
+
+    def __init__(self, problem: Problem, vary: Any, between: Any, near: Any) -> None:
+        (self.symbol,) = parameters.match(problem.parameters, {}, {vary: None})
+        ends = as_array(between, "`between`")
+        if ends.shape != (2,) or ends[0] == ends[1]:
+            raise InvalidInput(f"`between` must be two different values of `{self.symbol}`, not {between!r}.")
+        self.problem, self.near = problem, near
+        self.low, self.high = sorted(parameters.checked(self.symbol, end) for end in ends)
+        if self.symbol == T and self.low == 0:
+            raise InvalidInput("T = 0 is a limit of its own, and no end of a range. Start `between` at a small T.")
+        self._followed = functools.cache(self._follow)
+
+    def _axis(self, column: int = 0) -> Axis:
+        """A little more than the range, so that a transition at either end is crossed and differences stay accurate."""
+        asked, symbol = Axis(column, self.low, self.high), self.symbol
+        margin = max(1e-3, 1e-3 * max(abs(self.low), abs(self.high)) / (self.high - self.low))
+        low, high = float(asked.value(-margin)), float(asked.value(1 + margin))
+        stays = symbol.is_nonnegative or any(p.load.has(symbol) for p in self.problem.hamiltonian.terms.potentials)
+        low, high = (
+            max(low, self.low / 2) if stays else low,
+            min(high, self.high / 2) if symbol.is_nonpositive else high,
+        )
+        return Axis(column, low, high)
+
+    def crossings(self, kind: str, lines: Sequence[Values]) -> list[Crossing]:
+        """In the order of the lines, and along each in the order of the parameter."""
+        problem, kind = self._capacity(lines) if kind == "capacity" else (self.problem, kind)
+        is_athermal = [kind != "capacity" and has_no_energy(problem, values) for values in lines]
+        lines = [{**values, T: 1.0} if flag else values for values, flag in zip(lines, is_athermal, strict=True)]
+        found, slack = list(self._found(problem, kind, lines)), 1e-9 * max(abs(self.low), abs(self.high))
+        return [
+            x._replace(solution=functools.partial(_cooled, x.solution)) if is_athermal[x.line] else x
+            for x in sorted(found, key=lambda x: x[:2])
+            if self.low - slack <= x.value <= self.high + slack
+        ]
+
+    def _capacity(self, lines: Sequence[Values]) -> tuple[Problem, str]:
+        """Hard constraints run out of states, whatever else H holds. A memory's capacity is where retrieval ends."""
+        if (constraints := self.problem.hamiltonian.constraints) is None:
+            return self.problem, "spinodal"
+        if self.symbol in (T, n) or any(values[n] for values in lines):
+            raise UnsupportedModel("the capacity of hard constraints needs n = 0, and has no T. Vary their count.")
+        return Problem(constraints, self.problem.breaks), "zero_entropy" if constraints.spins.values else "capacity"
+
+    def _found(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
+        if kind in READINGS and (problem.breaks or kind not in ON_BRANCHES):
+            yield from self._sampled(functools.partial(zeros, problem, kind), lines)
+            return
+        if problem.breaks == ():
+            yield from self._on_branches(problem, kind, lines)
+            return
+        if kind == "first_order":
+            yield from self._sampled(functools.partial(changes_of_phase, problem), lines)
+        elif problem.breaks:
+            yield from self._on_branches(problem, kind, lines)
+        # Where the steps merge, a transition is that of the symmetric solution.
+        symmetric = replace(problem, breaks=())
+        has_limit = not problem.hamiltonian.terms.couplings or all(x.get(T) != 0 or not x.get(n) for x in lines)
+        is_needed = kind != "first_order" or any(values.get(n, 1) >= 1 for values in lines)
+        if not (is_needed and has_limit and self.symbol in symmetric.parameters):
+            return
+        for crossing in self._on_branches(symmetric, kind, lines):
+            values = {**lines[crossing.line], self.symbol: crossing.value}
+            if kind != "first_order" or values[n] >= 1:
+                yield from self._if_symmetric(problem, kind, values, crossing)
+
+    def _if_symmetric(self, problem: Problem, kind: str, values: Values, crossing: Crossing) -> Iterator[Crossing]:
+        root = crossing.root
+        if root is not None and values[n] < 1 and not isinstance(root.system, LaplaceSystem):
+            point = Phases(replace(problem, breaks=None), values, None).point(root)
+            energy = point.landscape.units(point.p[None])[1][0]
+            if root.points.replicon[0] < -1e-7 or any(cut.gain > 1e-9 * energy**2 for cut in gains(point) or []):
+                if problem.breaks is None and kind not in ("replicon", "zero_entropy"):
+                    raise needs_steps(kind, point.described)
+                return
+        if root is not None and problem.breaks:
+            crossing = crossing._replace(solution=lambda: Phases(problem, values, None).solution(root))
+        yield crossing
+
+    def _sampled(self, search: Callable[..., Any], lines: Sequence[Values]) -> Iterator[Crossing]:
+        axis = self._axis()
+        for line, values in enumerate(lines):
+
+            def at(place: float, values: Values = values) -> Values:
+                return {**values, self.symbol: float(axis.value(place))}
+
+            # Irregular, so that no sample sits on a transition that lies at a round number.
+            for place, solution in search(at, self.near, np.linspace(0, 1, 5 if len(lines) > 8 else 9) ** 1.0471):
+                yield Crossing(line, float(axis.value(place)), solution)
+
+    def _on_branches(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
+        """Lines with the same equations are followed together. A load of 0 on only some of them changes nothing."""
+        shared = {x: value for x, value in lines[0].items() if all(values[x] == value for values in lines)}
+        systems = [problem.system(values if values.get(T) == 0 else shared) for values in lines]
+        for system in dict.fromkeys(systems):
+            rows = [line for line, own in enumerate(systems) if own is system]
+            p = tuple(tuple(lines[line].get(x, self.low) for x in system.parameters) for line in rows)
+            found = self._followed(problem, system, p, 3 if len(lines) > 8 else 9).crossings(kind)
+            for k, line in enumerate(found.line):
+                root, other = (
+                    Root(system, found.points.at([k])),
+                    found.others.at([k]) if kind == "first_order" else None,
+                )
+                value = root.points.p[0, system.parameters.index(self.symbol)]
+                yield Crossing(rows[line], value, functools.partial(_solution, root, other), root)
+
+    def _follow(self, problem: Problem, system: System, p: tuple[tuple[float, ...], ...], samples: int) -> Lines:
+        def search(p: np.ndarray, near: Near | None) -> list[Points]:
+            if isinstance(system, ParisiSystem) and problem.breaks:
+                return [_with_all_steps(problem, system, row, near and self.near) for row in p]
+            return find_roots(system, p, near)
+
+        axis = self._axis(system.parameters.index(self.symbol))
+        return Lines(system, axis, np.array(p), read_near(system, self.near), samples, search)
+
+
+def _solution(root: Root, other: Points | None) -> Solution:
+    return replace(root.solution(), coexisting=other and checked(root_solution(root.system, other)))
+
+
+def _cooled(solution: Callable[[], Solution]) -> Solution:
+    return cooled(solution())
+
+
+def _with_all_steps(problem: Problem, system: ParisiSystem, p: np.ndarray, near: Any) -> Points:
+    """The phases whose steps do not merge."""
+    phases = Phases(problem, dict(zip(system.parameters, p, strict=True)), near)
+    tops = [x.ladder.top for x in phases.all() if isinstance(x, Climb) and x.ladder.top.steps == system.ansatz.steps]
+    x = np.reshape([system.unknowns_of(top) for top in tops], (len(tops), len(system.unknowns)))
+    return system.points(x, np.tile(p, (len(x), 1)))
