@@ -18,6 +18,9 @@ from replicatk.solvers.phases import Climb, Phases
 from replicatk.solvers.problem import Problem, Values
 from replicatk.solvers.saddle.solution import Solution
 
+# A replicon that stays at 0, as in a spherical model with pair couplings, counts as negative.
+_MARGINAL = 1e-11
+
 
 class Reading(NamedTuple):
     """Positive on one side of the transition and negative on the other, or NaN where there is no solution."""
@@ -35,7 +38,7 @@ def _symmetric(
     if not (roots := phases.roots(values)):
         return Reading(np.nan)
     root = min(roots, key=lambda root: root.f)
-    point, own = phases.point(root), Reading(max(root.points.replicon[0], -1), root.solution)
+    point, own = phases.point(root), Reading(max(root.points.replicon[0], -1) - _MARGINAL, root.solution)
     if own.value <= 0 or values[n] >= 1 or not point.landscape.has_noise:
         return own
     value, cut = min((found for scan in scanned(point) for found in measure(*scan[:3])), default=(np.inf, None))

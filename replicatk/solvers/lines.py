@@ -136,6 +136,7 @@ class Search:
             rows = [line for line, own in enumerate(systems) if own is system]
             p = tuple(tuple(lines[line].get(x, self.low) for x in system.parameters) for line in rows)
             found = self._followed(problem, system, p, 3 if len(lines) > 8 else 9).crossings(kind)
+            found = found.at(system.admits(found.points))
             for k, line in enumerate(found.line):
                 root, other = (
                     Root(system, found.points.at([k])),

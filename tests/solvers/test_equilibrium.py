@@ -253,3 +253,13 @@ def test_a_glass_whose_symmetric_root_is_of_no_use():
     H = models.hopfield(condensed=0)
     tilted, quenched = (rk.solve(H, T=0.5, n=n, alpha=0.5, tol=1e-6) for n in (-1, 0))
     assert abs(tilted.f - quenched.f) <= tilted.error + quenched.error
+
+
+def test_a_glass_that_is_marginal_throughout_starts_where_it_turns_so():
+    found = rk.transition(models.p_spin(2, spherical=True), "static", vary="T", between=(0.5, 2), h=0)
+    assert found.parameters["T"] == pytest.approx(1, abs=1e-7)
+
+
+def test_a_break_that_reaches_one_is_no_spinodal():
+    with pytest.raises(rk.NoSolution, match="no spinodal"):
+        rk.transition(rk.replicate(SPHERE_3).ansatz(1), "spinodal", vary="T", between=(0.5, 0.7), h=0)

@@ -86,6 +86,16 @@ class ParisiSystem(_Differenced):
         point = Point(self.landscape, self._whole(x[None], p[None])[0], p[self._own], ~self._free)
         return point.holding(self.landscape.chi + 1, True) if self._are_pinned(x[None], p[None])[0] else point
 
+    @np.errstate(invalid="ignore")
+    def admits(self, roots: Points) -> np.ndarray:
+        """Those whose overlaps and breaks are in order, and have not merged."""
+        z, p = self._whole(roots.x, roots.p), roots.p[:, self._own]
+        overlaps, tilts = self.landscape.overlaps(z, p), self.landscape.tilts(z, p)
+        is_free = np.array([False, *(x is None for x in self.ansatz.breaks), False])
+        least = 1e-4 * np.minimum(np.abs(tilts[:, 1:]), np.abs(tilts[:, :-1]))
+        are_apart = (np.diff(tilts) > least)[:, is_free[1:] | is_free[:-1]].all(axis=1)
+        return roots.is_valid & are_apart & (np.diff(overlaps) > 1e-7).all(axis=1)
+
     def unknowns_of(self, point: Point) -> np.ndarray:
         return point.z[self._free]
 
