@@ -158,7 +158,8 @@ class Continuation:
             )
             # A branch can be singular at the end of the range, as at α = 0, and is not chased all the way there.
             ahead = (direction * (stops - self.axis.coordinate(current)))[rows]
-            rows = rows[(ahead > np.where(accepted, 1e-12, 1e-6)) & current.is_stable[rows] & (lengths[rows] > 1e-11)]
+            goes_on = current.is_stable[rows] & self.system.admits(current.at(rows)) & (lengths[rows] > 1e-11)
+            rows = rows[(ahead > np.where(accepted, 1e-12, 1e-6)) & goes_on]
         raise NoSolution(f"a branch was lost at {self.system.described(current.p[rows[0]])}. End `between` there.")
 
     def zeros(self, steps: Steps, measure: Callable[[Points], np.ndarray]) -> tuple[Points, np.ndarray]:
