@@ -30,6 +30,8 @@ from replicatk.replica.action import replicate
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics
 from replicatk.simulation.disorder import draw_disorder
+from replicatk.simulation.equilibrium.enumeration import enumerate_states
+from replicatk.simulation.equilibrium.monte_carlo import monte_carlo
 from replicatk.simulation.simulate import simulate
 from replicatk.solvers.saddle.solve import branches, solve
 from replicatk.solvers.saddle.transitions import phase_diagram, transition
@@ -68,11 +70,13 @@ __all__ = [
     "compare",
     "delta",
     "draw_disorder",
+    "enumerate_states",
     "evolve",
     "generate",
     "grad",
     "hierarchy",
     "models",
+    "monte_carlo",
     "n",
     "normalize",
     "overlap",

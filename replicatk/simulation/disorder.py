@@ -1,5 +1,6 @@
 """Drawing the disorder of one sample."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -7,14 +8,17 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput
-from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol
+from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, TensorSymbol, declared
 from replicatk.semantics.arrays import Links, require_memory
+from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import Values, pattern_count, real_number, whole_number
 from replicatk.semantics.run import disorder_of, read_start, read_values
 
 _BLOCK = 256
+# Small samples of a Hamiltonian share a random stream, about this many numbers to each.
+_STREAM = 2**14
 
 
 def seed_of(rng: Any) -> int:
@@ -38,6 +42,8 @@ def check_memory(symbols: Collection[sp.Symbol], values: Values, tridiagonal: bo
         "Use a smaller N. One antisymmetric matrix with Gaussian patterns needs no N × N array, and rk.evolve() "
         "gives N = ∞.",
     )
+    for tensor in (symbol for symbol in symbols if isinstance(symbol, TensorSymbol)):
+        require_memory(min(math.comb(size, tensor.order), 1e300), f"N = {size:,} with `{tensor}`", "Use a smaller N.")
     vectors = sum(pattern_count(s.period, values) if s.period else 1 for s in symbols if isinstance(s, RandomSymbol))
     require_memory((vectors + 30) * size, f"N = {size:,} with {vectors:,} random vectors", "Use a smaller N.")
 
@@ -61,15 +67,68 @@ def draw(
         key = (sample, *map(int, kinds[position]), kinds[:position].count(kinds[position]))
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
         if isinstance(symbol, MatrixSymbol):
-            deviation = _number(symbol.scale, values) / np.sqrt(size)
-            arrays[symbol] = (
-                _tridiagonal(rng, size, deviation) if tridiagonal else _dense(rng, size, deviation, symbol.sign)
-            )
+            width = deviation(symbol, values)
+            arrays[symbol] = _tridiagonal(rng, size, width) if tridiagonal else _dense(rng, size, width, symbol.sign)
         else:
-            shape = (pattern_count(symbol.period, values), size) if symbol.period else (size,)
-            law = [_number(value, values) for value in symbol.values]
-            arrays[symbol] = rng.choice(law, shape) if law else rng.standard_normal(shape)
+            arrays[symbol] = _entries(rng, listed(symbol, values), shape_of(symbol, values))
     return arrays
+
+
+def disorder_in(*stages: Sequence[sp.Basic]) -> tuple[sp.Symbol, ...]:
+    """All disorder of a Hamiltonian, and then that of its start."""
+    kinds = RandomSymbol | MatrixSymbol | TensorSymbol
+    return tuple(dict.fromkeys(symbol for stage in stages for symbol in declared(kinds, *stage)))
+
+
+class Ensemble:
+    """Any range of the samples of one piece of a Hamiltonian's disorder. A sample depends only on its number."""
+
+    def __init__(self, symbol: sp.Symbol, position: int, values: Values, seed: int) -> None:
+        self.symbol, self.position, self.seed = symbol, position, seed
+        self.shape = shape_of(symbol, values)
+        self.law = listed(symbol, values) if isinstance(symbol, RandomSymbol) else []
+        self.width = 1.0 if isinstance(symbol, RandomSymbol) else deviation(symbol, values)
+
+    def samples(self, first: int, last: int) -> np.ndarray:
+        is_matrix = isinstance(self.symbol, MatrixSymbol)
+        count = math.comb(self.shape[0], 2) if is_matrix else math.prod(self.shape)
+        shared = max(1, _STREAM // max(count, 1))
+        blocks = []
+        for block in range(first // shared, (last - 1) // shared + 1):
+            rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(self.position, block)))
+            blocks.append(_entries(rng, self.law, (min(shared, last - block * shared), count)))
+        drawn = self.width * np.concatenate(blocks)[first % shared :]
+        if not is_matrix:
+            return drawn.reshape(len(drawn), *self.shape)
+        upper = np.zeros((len(drawn), *self.shape))
+        upper[np.broadcast_to(~np.tri(self.shape[0], dtype=bool), upper.shape)] = drawn.ravel()
+        return upper + self.symbol.sign * upper.mT
+
+
+def shape_of(symbol: sp.Symbol, values: Values) -> tuple[int, ...]:
+    """A tensor is the list of its entries with i₁ < … < i_p, in lexicographic order."""
+    size = int(values[N])
+    if isinstance(symbol, TensorSymbol):
+        return (math.comb(size, symbol.order),)
+    if isinstance(symbol, MatrixSymbol):
+        return size, size
+    return (pattern_count(symbol.period, values), size) if symbol.period else (size,)
+
+
+def deviation(symbol: MatrixSymbol | TensorSymbol, values: Values) -> float:
+    """The standard deviation of one coupling."""
+    if isinstance(symbol, MatrixSymbol):
+        return _number(symbol.scale, values) / np.sqrt(values[N])
+    variance = math.factorial(symbol.order) / (2 * int(values[N]) ** (symbol.order - 1))
+    return _number(symbol.scale, values) * np.sqrt(variance)
+
+
+def listed(symbol: Any, values: Values) -> list[float]:
+    return [_number(value, values) for value in symbol.values]
+
+
+def _entries(rng: np.random.Generator, law: list[float], shape: tuple[int, ...]) -> np.ndarray:
+    return rng.choice(law, shape) if law else rng.standard_normal(shape)
 
 
 def _number(expr: sp.Expr, values: Values) -> float:
@@ -95,7 +154,7 @@ def _tridiagonal(rng: np.random.Generator, size: int, deviation: float) -> Links
 
 
 def draw_disorder(
-    model: Dynamics,
+    model: Dynamics | Hamiltonian,
     *,
     N: int,
     rng: Any = None,
@@ -106,12 +165,19 @@ def draw_disorder(
 ) -> dict[str, np.ndarray]:
     """The disorder that `rk.simulate(..., matrix="dense")` draws for one sample, by name, to pass as `disorder=`.
 
-    `initial` is needed only if the start holds disorder that the model does not.
+    `initial` is needed only if the start holds disorder that the model does not. For a Hamiltonian it is the sample
+    of `rk.enumerate_states` and `rk.monte_carlo` with the same seed.
     """
+    seed, sample, size = seed_of(rng), whole_number(sample, "`sample`", minimum=0), whole_number(N, "`N`")
+    if isinstance(model, Hamiltonian):
+        pieces = disorder_in([model.expr])
+        values = read_values([model.expr], {}, size, keywords, params, needed=pieces)
+        check_memory(pieces, values, tridiagonal=False)
+        return {s.name: Ensemble(s, k, values, seed).samples(sample, sample + 1)[0] for k, s in enumerate(pieces)}
     start = [] if initial is None else list(read_start(model, initial)[0].values())
     check_names(*model.written, *start)
     symbols = disorder_of(model.written, start)
-    values = read_values([*model.written, *start], {}, whole_number(N, "`N`"), keywords, params, needed=symbols)
+    values = read_values([*model.written, *start], {}, size, keywords, params, needed=symbols)
     check_memory(symbols, values, tridiagonal=False)
-    arrays = draw(symbols, {}, values, seed_of(rng), whole_number(sample, "`sample`", minimum=0), tridiagonal=False)
+    arrays = draw(symbols, {}, values, seed, sample, tridiagonal=False)
     return {symbol.name: array for symbol, array in arrays.items()}

@@ -1,0 +1,1 @@
+"""Numbers from a Hamiltonian without replicas: enumeration and sampling."""

@@ -1,0 +1,126 @@
+"""Sampling at n ≠ 0: how slowly the disorder must move, for how long, and the checks of both."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
+from replicatk.simulation.equilibrium.ladder import Plan, planned
+from replicatk.simulation.equilibrium.runs import Stage, joined, stacked
+from replicatk.simulation.equilibrium.structures import Pace
+from replicatk.simulation.equilibrium.verdicts import Judge, Outcome
+from replicatk.simulation.equilibrium.workers import Workers
+
+# Nanoseconds for the measurement of a default run, and for all that its repeats may add.
+_BUDGET, _MAX_BUDGET = 5e9, 6e10
+# In relaxation times of the disorder. A basin is metastable, so there runs stay short and become more.
+_SHORTEST, _LONGEST, _LONGEST_IN_BASIN = 8, 1000, 16
+# Independent states in one relaxation time, for each unit of the drivers' noise and lag.
+_STATES = 96
+# The share of the pool that one step may forbid under hard constraints.
+_LOST = 0.1
+
+
+def _multiple(number: float, factor: int) -> int:
+    return factor * math.ceil(number / factor)
+
+
+def first_pace(moving: Moving, plan: Plan, separation: float | None) -> Pace:
+    """k drivers of the weight n/k bias the couplings by n(n/k − 1) times the ratio of the two timescales.
+
+    That vanishes at n = k, where they are the replicas themselves. Flips of entries have no such cancellation.
+    """
+    n, k, flips = moving.system.problem.n, moving.drivers, len(moving.entries.columns) > 0
+    steps, pool = (32, _multiple(32, 4 * k)) if flips else (24, _multiple(12, 4 * k))
+    if separation is None:
+        needed = _STATES * plan.time * abs(n) * (abs(n) + k if flips else abs(n - k))
+        return Pace(steps, pool, max(1, round(needed / (steps * pool)), round(plan.time / 2) * flips))
+    pool = min(pool, _multiple(separation / steps, 4 * k))
+    steps = min(steps, _multiple(separation / pool, 4))
+    return Pace(steps, pool, math.ceil(separation / (steps * pool)))
+
+
+def _window(plan: Plan, pace: Pace) -> int:
+    return int(max(16, 4 * plan.time, math.prod(pace) / 32))
+
+
+def _cost(moving: Moving, plan: Plan, pace: Pace) -> float:
+    """Of one relaxation time of one run."""
+    system, entries = moving.system, moving.entries
+    sweep, cases = len(plan.ladder.betas) * system.sweep_cost, max(1, len(system.values))
+    langevin = moving.members.size * (6 + 0.1 * pace.pool)
+    tried = np.where(entries.lengths, 1, np.where(entries.in_sums, pace.steps, 2)).sum()
+    flips = pace.pool * cases * (25 * system.size * tried + min(tried, pace.steps) * system.sweep_cost)
+    measurement = 6 * _window(plan, pace) * sweep + (0.1 * system.size + 40) * system.size * system.fields
+    return pace.steps * ((pace.pool * pace.gap + moving.drivers) * sweep + langevin) + flips + measurement
+
+
+def default_samples(moving: Moving, plan: Plan, separation: float | None, duration: float | None) -> int:
+    if not moving.has_fixed and moving.system.problem.start is None:
+        return 16
+    cost = _cost(moving, plan, first_pace(moving, plan, separation))
+    return int(np.clip(_BUDGET / (cost * (duration or _LONGEST_IN_BASIN)), 16, 256))
+
+
+def sample_annealed(
+    runs: Sequence[EvolvingRun],
+    plan: Plan,
+    judge: Judge,
+    workers: Workers,
+    tempering: bool | None,
+    separation: float | None,
+    duration: float | None,
+) -> Outcome:
+    moving, system = runs[0].moving, judge.system
+    in_basin = system.problem.start is not None
+
+    def stage(length: float, description: str) -> tuple[Stage, float]:
+        done = workers.map(lambda run: run.anneal(plan.ladder, pace, length, _window(plan, pace)), runs, description)
+        return stacked([one for one, _ in done]), float(np.mean([lost for _, lost in done]))
+
+    def hasty_stage(run: EvolvingRun) -> Stage:
+        branch, hasty = run.branch(), Pace(pace.steps // 2, pace.pool // 4, pace.gap)
+        branch.anneal(plan.ladder, hasty, max(2, length / 8), _window(plan, pace))
+        return branch.anneal(plan.ladder, hasty, length, _window(plan, pace))[0]
+
+    if system.terms.is_hard:
+        workers.map(lambda run: run.meet_constraints(plan.ladder), runs, "start")
+    elif in_basin:
+        workers.map(EvolvingRun.adapt_patterns_to_start, runs, "start")
+        plan = planned(system, runs, workers, tempering)
+    # The tilt changes how fast the spins are, so they are timed again once it has built up.
+    pace = first_pace(moving, plan, separation)
+    lost = stage(2, "warm-up")[1]
+    plan = planned(system, runs, workers, tempering)
+    pace = first_pace(moving, plan, separation)
+    if lost > _LOST and separation is None:
+        pace = pace._replace(steps=_multiple(pace.steps * lost / _LOST, 4))
+
+    affordable = _BUDGET / (len(runs) * _cost(moving, plan, pace))
+    length = duration or int(np.clip(affordable, _SHORTEST, _LONGEST_IN_BASIN if in_basin else _LONGEST))
+    stage(max(4, length / 4), "warm-up")
+    allowance = max(_MAX_BUDGET, 4 * length * len(runs) * _cost(moving, plan, pace))
+    while True:
+        halves = [stage(length / 2, "measure")[0] for _ in range(2)]
+        whole = joined(*halves)
+        if judge.has_left(whole).mean() > 0.5:
+            return Outcome(whole, plan.ladder, [], _settings(pace, length))
+        biases, hurried = judge.biases(stacked(workers.map(hasty_stage, runs, "check")), whole)
+        hurried += judge.memory(whole, tolerated=0.02)
+        unsettled = judge.drifts(*halves) + ([] if moving.has_fixed else judge.disagreements(*halves))
+        next_pace, next_length = pace, length
+        if hurried and separation is None:
+            pool, gap = (2 * pace.pool, pace.gap) if pace.pool < 128 else (pace.pool, 2 * pace.gap)
+            next_pace, next_length = Pace(2 * pace.steps, pool, gap), duration or max(_SHORTEST, length // 2)
+        if unsettled and duration is None and not judge.has_left(whole).any():
+            next_length = 2 * length
+        allowance -= next_length * len(runs) * _cost(moving, plan, next_pace)
+        if (next_pace, next_length) == (pace, length) or allowance < 0:
+            return Outcome(whole, plan.ladder, unsettled + hurried, _settings(pace, length), biases)
+        pace, length = next_pace, next_length
+        stage(max(2, length / 8), "warm-up")
+
+
+def _settings(pace: Pace, length: float) -> dict[str, float]:
+    return {"separation": math.prod(pace), "duration": length, "steps": pace.steps}

@@ -1,0 +1,161 @@
+"""`rk.enumerate_states`: exact sums over the states of small samples."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
+from replicatk.semantics.arrays import require_memory
+from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.parameters import whole_number
+from replicatk.simulation.equilibrium import observables, traces
+from replicatk.simulation.equilibrium.observables import SamplingWarning
+from replicatk.simulation.equilibrium.problem import Problem, read_problem
+from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.weights import Tilted, standard_error
+from replicatk.simulation.equilibrium.workers import Workers, thread_count, workers
+
+MAX_STATES = 2**36
+# The effective sample size below which error bars fail, in all and within a group; and what the default aims at.
+_LEAST, _LEAST_IN_GROUP, _WANTED = 200, 20, 2000
+# Nanoseconds for the default number of samples, and for the most that it grows to.
+_BUDGET, _MAX_BUDGET = 2e9, 2e10
+_MAX_DEFAULT_SAMPLES = 2**22
+
+
+def enumerate_states(
+    hamiltonian: Hamiltonian,
+    *,
+    N: int | None = None,
+    T: float | None = None,
+    n: float | None = None,
+    samples: int | None = None,
+    rng: Any = None,
+    disorder: Any = None,
+    threads: int | None = None,
+    progress: bool | None = None,
+    params: Any = None,
+    **parameters: Any,
+) -> xr.Dataset:
+    """ln Z of each sample by a sum over all states, and f = −T ln⟨⟨Zⁿ⟩⟩/(nN) and thermal averages by weighting.
+
+    n is 0 unless given. Each sample draws all disorder that `disorder` does not supply. Without `samples`, their
+    number grows until the weights Zⁿ leave enough of them. If they do not, this raises.
+    """
+    problem = read_problem(
+        hamiltonian, size=N, temperature=T, n=n, rng=rng, disorder=disorder, keywords=parameters, params=params
+    )
+    _check_states(problem)
+    system = System(problem, threads := thread_count(threads))
+    frozen = [getattr(symbol, "is_frozen", False) for symbol in system.ensembles]
+    is_tilted = problem.n != 0 and not all(frozen)
+    if is_tilted and problem.n < 0 and system.terms.is_hard:
+        raise UnsupportedModel("at n < 0 a sample without states has infinite weight, so hard constraints need n ≥ 0.")
+    if samples is not None:
+        count = limit = whole_number(samples, "`samples`", minimum=2 if is_tilted else 1)
+    else:
+        count = int(np.clip(_BUDGET / traces.cost(system), 16, 2**14)) if system.ensembles else 1
+        limit = int(min(_MAX_BUDGET / traces.cost(system), _MAX_DEFAULT_SAMPLES))
+
+    with workers(threads, progress) as pool:
+        while True:
+            groups = np.arange(count) * (max(2, math.isqrt(count) // 2) if any(frozen) else 1) // count
+            found = _enumerated(system, pool, count, groups if is_tilted else None)
+            log_z = found.pop("log_z")
+            tilted = Tilted(log_z, problem.n, groups) if is_tilted else None
+            size = count if tilted is None else tilted.effective.sum()
+            is_enough = tilted is None or (size >= min(_WANTED, 0.9 * count) and not _is_collapsed(tilted))
+            if is_enough or 2 * count > limit or size * limit < _LEAST * count:
+                break
+            count = min(4 * count, limit)
+
+    if tilted is None:
+        estimates = _plain_averages(system, log_z, found)
+    elif _is_collapsed(tilted):
+        raise NoSolution(
+            f"the weights Zⁿ leave an effective sample size of {size:.3g} among {count:,} samples"
+            + f", and {tilted.effective.min():.3g} for one draw of the frozen disorder" * any(frozen)
+            + f". Error bars fail below about {_LEAST}. Use rk.monte_carlo(), which lets the disorder evolve to the "
+            "tilted law, or more `samples`, a smaller N, a smaller |n| or a higher T."
+        )
+    else:
+        estimates = {"f": tilted.log_moment()} | {name: tilted.average(values) for name, values in found.items()}
+    scale = problem.temperature / problem.size
+    estimates["f"] = -scale * estimates["f"][0], scale * estimates["f"][1]
+    variables = [("log_z", (("sample",), log_z)), ("effective_sample_size", ((), float(size)))]
+    method = "enumeration by " + ("product tables" if traces.uses_tables(system) else "Gray code")
+    attributes = problem.attributes(method=method, samples=count, symmetric=int(_is_symmetric(found)))
+    return observables.dataset(observables.with_errors(system, estimates) + variables, attributes)
+
+
+def _check_states(problem: Problem) -> None:
+    base = len(problem.spin_values)
+    if not base:
+        raise UnsupportedModel(
+            f"`{problem.hamiltonian.spins}` lies on a sphere, whose states cannot be listed. Use rk.monte_carlo()."
+        )
+    if problem.size * math.log2(base) > math.log2(MAX_STATES):
+        raise TooLarge(
+            f"N = {problem.size:,} has {base}^{problem.size} states, and the limit is 2^{math.log2(MAX_STATES):.0f}, "
+            f"which is N = {int(math.log2(MAX_STATES) / math.log2(base))}. Use rk.monte_carlo()."
+        )
+
+
+def _is_collapsed(tilted: Tilted) -> bool:
+    """Few samples are no collapse while their weights are nearly equal."""
+    total, typical = tilted.effective.sum(), 1 / np.mean(1 / np.maximum(tilted.effective, 1e-9))
+    return bool(
+        total < min(_LEAST, 0.7 * tilted.sizes.sum()) or typical < min(_LEAST_IN_GROUP, 0.7 * tilted.sizes.min())
+    )
+
+
+def _is_symmetric(found: dict[str, np.ndarray]) -> bool:
+    """Whether ⟨s⟩ vanishes in every sample, as it does if H(−s) = H(s)."""
+    return bool((found["q"] <= 1e-20 * found["q_diag"]).all())
+
+
+def _enumerated(system: System, pool: Workers, count: int, groups: np.ndarray | None) -> dict[str, np.ndarray]:
+    size, batch = system.size, traces.batch_size(system)
+    require_memory(3 * count * (12 + 2 * system.vectors), f"the output of {count:,} samples", "Ask for fewer.")
+
+    def one_batch(first: int) -> dict[str, np.ndarray]:
+        last = min(first + batch, count)
+        arrays = system.draw(first, last, None if groups is None else groups[first:last])
+        parts = system.laid_out(arrays, last - first)
+        log_z, energy, means, pairs = traces.traces(system, parts)
+        overlaps = np.einsum("si,sik->sk", means, parts[2]) / size
+        squares = np.einsum("sik,sik->sk", pairs @ parts[2], parts[2]) / size**2
+        found = [
+            ("log_z", log_z),
+            ("energy", energy / size),
+            ("q", np.einsum("si,si->s", means, means) / size),
+            ("q2", np.einsum("sij,sij->s", pairs, pairs) / size**2),
+            ("q_diag", np.einsum("sii->s", pairs) / size),
+            ("magnetization", np.einsum("si->s", means) / size),
+            ("magnetization_squared", np.einsum("sij->s", pairs) / size**2),
+        ]
+        patterns = observables.pattern_observables(system, overlaps, squares, overlaps**2)
+        return observables.by_name(found + patterns + observables.loops(system, arrays))
+
+    batches = pool.map(one_batch, range(0, count, batch), "enumerate")
+    return {name: np.concatenate([one[name] for one in batches]) for name in batches[0]}
+
+
+def _plain_averages(system: System, log_z: np.ndarray, found: dict[str, np.ndarray]) -> dict[str, tuple[Any, Any]]:
+    """Supplied disorder has no error. The error of a single drawn sample is unknown."""
+
+    def estimate(values: np.ndarray) -> tuple[Any, Any]:
+        return values.mean(axis=0), standard_error(values) if system.ensembles else np.zeros(values.shape[1:])
+
+    if not (is_allowed := np.isfinite(log_z)).all():
+        warnings.warn(
+            f"{np.sum(~is_allowed)} of {len(log_z)} samples have no state that meets the hard constraints. So their "
+            "ln Z is −∞, f is +∞, and thermal averages do not exist. At n > 0 such samples have the weight 0.",
+            SamplingWarning,
+            stacklevel=3,
+        )
+        return {"f": (-np.inf, np.nan)} | {name: estimate(values * np.nan) for name, values in found.items()}
+    return {"f": estimate(log_z)} | {name: estimate(values) for name, values in found.items()}

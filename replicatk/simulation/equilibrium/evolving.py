@@ -1,0 +1,205 @@
+"""A run whose disorder moves: which of it does, its layout for the kernels, and the way back to arrays."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import InvalidInput, NoSolution
+from replicatk.language.indices import Index
+from replicatk.language.nodes import Component, Member, family_of
+from replicatk.language.symbols import MatrixSymbol, declared
+from replicatk.simulation.disorder import deviation, listed
+from replicatk.simulation.equilibrium import observables
+from replicatk.simulation.equilibrium import structures as at
+from replicatk.simulation.equilibrium.ladder import ladder_at
+from replicatk.simulation.equilibrium.runs import Run, Stage
+from replicatk.simulation.equilibrium.structures import CASE_SUMS, Couplings, Entries, Ladder, Pace, Scratch
+from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.tensors import combinations
+
+
+class Moving:
+    """All disorder of the Hamiltonian moves, unless it is frozen or the start is made of it."""
+
+    def __init__(self, system: System) -> None:
+        self.system, values, size = system, system.problem.values, system.size
+        self.drivers = int(np.clip(np.ceil(system.problem.n), 2, 8))
+        held = _held_columns(system)
+        families = {c: symbol for symbol, own in system.columns.items() for c in own if not symbol.is_frozen}
+        columns = [column for column in families if column not in held]
+        laws = {symbol: listed(symbol, values) for symbol in {families[column] for column in columns}}
+        table = np.zeros((len(columns), max(map(len, laws.values()), default=0)))
+        for row, column in zip(table, columns, strict=True):
+            row[: len(laws[families[column]])] = laws[families[column]]
+        in_sums = np.isin(columns, [system.column(base) for base in system.terms.entries.values()])
+        lengths = np.array([len(laws[families[column]]) for column in columns], dtype=np.int64)
+        self.entries = Entries(np.array(columns, dtype=np.int64), table, lengths, in_sums)
+        for symbol in (symbol for symbol in laws if laws[symbol] and symbol in system.problem.arrays):
+            if not np.isclose(system.problem.arrays[symbol][..., None], laws[symbol], rtol=1e-6).any(axis=-1).all():
+                raise InvalidInput(
+                    f"at n ≠ 0 the array for `{symbol}` is where its entries start to evolve among {symbol.values}, "
+                    "but it holds other values. Declare those, or hold it fixed with `frozen=True` or n = 0."
+                )
+        # Whether the runs differ in disorder that was drawn and then stays.
+        self.has_fixed = any(
+            c not in columns for s, own in system.columns.items() if s in system.ensembles for c in own
+        )
+
+        self.widths = {symbol: width for symbol in system.strengths if (width := deviation(symbol, values))}
+        order = max([2, *(getattr(symbol, "order", 2) for symbol in self.widths)])
+        self.ranges: dict[sp.Symbol, slice] = {}
+        amplitudes, members, slots = [np.empty(0)], [np.empty((0, order), np.int32)], [np.empty((0, order), np.int64)]
+        for symbol, width in self.widths.items():
+            sites, places = self._layout(symbol)
+            first, padding = sum(map(len, amplitudes)), ((0, 0), (0, order - sites.shape[1]))
+            self.ranges[symbol] = slice(first, first + len(sites))
+            factor = 2 if isinstance(symbol, MatrixSymbol) else 1
+            amplitudes.append(np.full(len(sites), factor * system.strengths[symbol] * width))
+            members.append(np.pad(sites, padding, constant_values=size))
+            slots.append(np.pad(places, padding, constant_values=-1))
+        self.amplitudes, self.members, self.slots = map(np.concatenate, (amplitudes, members, slots))
+        self.symbols = [symbol for symbol in system.disorder if symbol in self.widths or symbol in laws]
+
+    def _layout(self, symbol: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The sites of each coupling, and its places in the matrix and the table, laid end to end."""
+        system, size = self.system, self.system.size
+        if isinstance(symbol, MatrixSymbol):
+            pairs = combinations(size, 2)
+            return pairs, pairs.astype(np.int64) * size + pairs[:, ::-1]
+        tensors = list(system.places)
+        before = sum(system.places[other].shape[1] for other in tensors[: tensors.index(symbol)])
+        rows, columns = np.indices(system.places[symbol].shape)
+        places = np.empty(system.members[symbol].size, np.int64)
+        places[system.places[symbol]] = size * system.fields + rows * system.table_width + before + columns
+        return system.members[symbol], places.reshape(system.members[symbol].shape)
+
+    def whitened(self, arrays: Arrays) -> np.ndarray:
+        upper = ~np.tri(self.system.size, dtype=bool)
+        parts = [(arrays[s][upper] if isinstance(s, MatrixSymbol) else arrays[s]) / w for s, w in self.widths.items()]
+        return np.concatenate([np.empty(0), *parts])
+
+    def couplings(self, x: np.ndarray) -> dict[sp.Symbol, np.ndarray]:
+        """For a batch of whitened couplings. A supplied matrix keeps its diagonal."""
+        size, found = self.system.size, {}
+        for symbol in self.system.strengths:
+            entries = self.widths[symbol] * x[:, self.ranges[symbol]] if symbol in self.widths else 0
+            if isinstance(symbol, MatrixSymbol):
+                found[symbol] = matrix = np.zeros((len(x), size, size))
+                matrix[np.broadcast_to(~np.tri(size, dtype=bool), matrix.shape)] = np.ravel(entries)
+                matrix += matrix.mT + np.diag(np.diag(self.system.problem.arrays.get(symbol, matrix[0])))
+            elif symbol in self.widths:
+                found[symbol] = entries
+        return found
+
+
+def _held_columns(system: System) -> set[int]:
+    start, held = system.problem.start, set()
+    for base in [] if start is None else [node.base for node in start.atoms(Component)]:
+        held |= _columns_of(system, base)
+    for product in [] if start is None else start.atoms(Member):
+        held |= _columns_of(system, product)
+    return held
+
+
+def _columns_of(system: System, base: sp.Basic) -> set[int]:
+    if family_of(base) not in system.columns:
+        return set()
+    return set(system.columns[family_of(base)]) if declared(Index, base) else {system.column(base)}
+
+
+class EvolvingRun(Run):
+    def __init__(self, moving: Moving, number: int, sample: int) -> None:
+        super().__init__(moving.system, number, sample)
+        self.moving, arrays = moving, self.arrays()
+        model, x = self.model(arrays), moving.whitened(arrays)
+        storage = np.concatenate([model.matrix.ravel(), model.table.ravel()])
+        self._hold(storage, model.sites, x, self.rng.standard_normal(len(x)))
+
+    def _hold(self, storage: np.ndarray, sites: np.ndarray, x: np.ndarray, noise: np.ndarray) -> None:
+        system, moving = self.system, self.moving
+        matrix, table = (part.reshape(system.size, -1) for part in np.split(storage, [system.size * system.fields]))
+        self._model = system.model(matrix, table, sites)
+        self.couplings = Couplings(x, moving.amplitudes, moving.members, moving.slots, storage, noise)
+
+    def branch(self) -> Self:
+        other, own = super().branch(), self.couplings
+        other._hold(own.storage.copy(), self.model().sites.copy(), own.x.copy(), own.noise.copy())
+        return other
+
+    def evolved(self) -> dict[sp.Symbol, np.ndarray]:
+        found = {symbol: batch[0] for symbol, batch in self.moving.couplings(self.couplings.x[None]).items()}
+        for symbol in self.system.columns:
+            found[symbol] = observables.of_family(self.system, symbol, self.model().sites).T
+        return {symbol: found[symbol] for symbol in self.moving.symbols}
+
+    def _scratch(self, pool: int, cases: int) -> Scratch:
+        size, sums = self.system.size, len(self.system.terms.sums)
+        return Scratch(
+            np.zeros((pool, self.system.state_width)),
+            np.zeros((2, pool, cases, CASE_SUMS + sums)),
+            np.ones((size + 2, pool)),
+            np.zeros((cases + 1, sums + 1)),
+        )
+
+    def anneal(self, ladder: Ladder, pace: Pace, duration: float, window: int) -> tuple[Stage, float]:
+        """Twice in each relaxation time, hold the disorder and measure for `window` sweeps.
+
+        Also returns the share of the pool that one step of the disorder forbids.
+        """
+        system, moving, model = self.system, self.moving, self.model()
+        states, marks = self.states(model, ladder, moving.drivers), self.marks()
+        scratch = self._scratch(pace.pool, max(1, len(system.values)))
+        histogram = self.histogram._replace(counts=np.zeros_like(self.histogram.counts))
+        epochs = max(1, round(2 * duration))
+        # One call stays small in memory and short enough to be interrupted.
+        work = pace.steps * pace.pool * pace.gap * len(ladder.betas) * system.sweep_cost
+        calls = math.ceil(epochs * max((system.footprint + 50) / 2**18, work / 2e8))
+        mean, lowest, lost = self.blank_records(1)[0], np.inf, 0.0
+        loops: dict[str, Any] = {}
+        for count in map(len, np.array_split(np.arange(epochs), min(epochs, calls))):
+            rows, snapshots = self.blank_records(count), np.empty((count, len(self.couplings.x)))
+            motion = self.couplings, moving.entries, scratch, pace, system.problem.n, pace.steps // 2
+            measurement = marks, rows, window, histogram, snapshots
+            lost += count * system.call("slow", "anneal", model, ladder, states, *motion, *measurement, self.rng)
+            mean += rows.sum(axis=0) / (epochs * window)
+            lowest = min(lowest, rows[:, [at.BASIN, at.BASIN2]].min() / window)
+            for name, values in observables.loops(system, moving.couplings(snapshots)) if system.matrices else []:
+                loops[name] = loops.get(name, 0) + values.sum() / epochs
+        self.spins = states[..., -system.size :].copy()
+        return Stage(mean, histogram.counts / (epochs * window), loops, np.float64(lowest)), lost / epochs
+
+    def adapt_patterns_to_start(self) -> None:
+        """Let the other patterns settle with the spins pinned. Without that the spins may leave before they have."""
+        system, model, entries = self.system, self.model(), self.moving.entries
+        patterns = Entries(*(part[~entries.in_sums] for part in entries))
+        ladder, still = ladder_at(system, [1.0]), self.couplings._replace(x=np.empty(0))
+        motion = still, patterns, self._scratch(2, 1), Pace(4, 2, 0), system.problem.n, 32
+        measurement = self.marks(), self.blank_records(1), 0, self.histogram, np.empty((1, 0))
+        states = system.states(model, self.starts[:, None])
+        system.call("slow", "anneal", model, ladder, states, *motion, *measurement, self.rng)
+
+    def meet_constraints(self, ladder: Ladder) -> None:
+        """Zⁿ gives no weight to a sample without states, so redraw patterns until one configuration is allowed."""
+        system, model, entries = self.system, self.model(), self.moving.entries
+        self.records(ladder, 1, 128)
+        counts = system.states(model, self.spins[:, 0])[:, at.VIOLATIONS]
+        spins, violations = self.spins[counts.argmin(), 0].copy(), counts.min()
+        for attempt in range(2000 * len(entries.columns)):
+            if not violations:
+                break
+            k = attempt % len(entries.columns)
+            column, law = model.sites[:, entries.columns[k]], entries.laws[k, : entries.lengths[k]]
+            old = column.copy()
+            column[:] = self.rng.choice(law, system.size) if len(law) else self.rng.standard_normal(system.size)
+            if (count := system.states(model, spins[None])[0, at.VIOLATIONS]) < violations:
+                violations = count
+            else:
+                column[:] = old
+        if violations:
+            raise NoSolution(
+                f"no sample was found with a state that meets the hard constraints of `{system.problem.hamiltonian}`. "
+                "Loosen them, or pass such a sample as `disorder=` and its state as `initial=`."
+            )
+        self.spins[:, 0] = spins

@@ -1,0 +1,146 @@
+"""The arguments that `enumerate_states` and `monte_carlo` share, checked once."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language import symbols, words
+from replicatk.language.indices import Index
+from replicatk.language.nodes import Component
+from replicatk.language.symbols import GivenSymbol, TensorSymbol, as_scalar, declared, is_dynamic, parameters_of
+from replicatk.language.vectors import NonScalar, VectorExpr, as_vector
+from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
+from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.model import plain
+from replicatk.semantics.names import check_names
+from replicatk.semantics.parameters import Values, real_number
+from replicatk.semantics.run import read_values
+from replicatk.simulation.disorder import check_memory, disorder_in, listed, seed_of
+from replicatk.simulation.equilibrium.tensors import packed, size_shown
+
+
+@dataclass(frozen=True)
+class Problem:
+    hamiltonian: Hamiltonian
+    # Of the parameters, N and T.
+    values: Values
+    n: float
+    seed: int
+    # First the Hamiltonian's, so that a start never changes its draw.
+    disorder: tuple[sp.Symbol, ...]
+    # What the user supplied, the start included.
+    arrays: Mapping[sp.Symbol, np.ndarray]
+    # The start's component.
+    start: sp.Expr | None
+    # The values of one spin. There are none on the sphere.
+    spin_values: np.ndarray
+
+    @property
+    def size(self) -> int:
+        return int(self.values[symbols.N])
+
+    @property
+    def temperature(self) -> float:
+        return self.values[symbols.T]
+
+    def attributes(self, **provenance: Any) -> dict[str, Any]:
+        parameters = {s.name: v for s, v in sorted(self.values.items(), key=str) if s != symbols.N}
+        return {
+            "model": str(self.hamiltonian),
+            "initial": "" if self.start is None else str(VectorExpr(self.start)),
+            "parameters": json.dumps(parameters | {"n": self.n}),
+            "supplied": ", ".join(symbol.name for symbol in self.arrays),
+            "N": self.size,
+            "seed": self.seed if self.seed < 2**63 else str(self.seed),
+            "version": version("replicatk"),
+            **provenance,
+        }
+
+
+def read_problem(
+    hamiltonian: Hamiltonian,
+    *,
+    size: Any,
+    temperature: Any,
+    n: Any,
+    rng: Any,
+    disorder: Any,
+    keywords: Mapping[str, Any],
+    params: Any,
+    initial: Any = None,
+    evolves: bool = False,
+) -> Problem:
+    """Where supplied disorder `evolves` at n ≠ 0, the parameters of its law are needed too."""
+    if not isinstance(hamiltonian, Hamiltonian):
+        raise InvalidInput(
+            f"the model must be an `rk.Hamiltonian`, not a {type(hamiltonian).__name__}. Wrap the energy in one."
+        )
+    keywords, params, n = _with_reserved(keywords, params, temperature, n)
+    start, start_arrays = _read_start(hamiltonian, initial)
+    stages = [[hamiltonian.expr], [] if start is None else [start]]
+    written = [*stages[0], *stages[1], symbols.T]
+    check_names(*written)
+    random = disorder_in(*stages)
+
+    tensors, others = _without_tensors(disorder, random)
+    arrays = supplied_disorder(others, random) | start_arrays
+    if size is None:
+        size = next(filter(None, (size_shown(data, symbol) for symbol, data in tensors.items())), None)
+    needed = [symbol for expr in written for symbol in expr.free_symbols if symbol not in tensors]
+    moving = [s for s in [*arrays, *tensors] if evolves and n and s in random and not getattr(s, "is_frozen", False)]
+    values = read_values(written, arrays, size, keywords, params, needed=[*needed, *parameters_of(*moving)])
+    if symbols.N not in values:
+        raise InvalidInput("the system size is missing. Pass `N=`, or use rk.solve() for N = ∞.")
+    if values[symbols.T] == 0:
+        raise UnsupportedModel("T = 0 is a limit of its own, which cannot be sampled. Use a small positive T.")
+    check_memory([symbol for symbol in random if symbol not in arrays], values, tridiagonal=False)
+    arrays |= {symbol: packed(data, symbol, int(values[symbols.N])) for symbol, data in tensors.items()}
+
+    spin_values = np.array(listed(hamiltonian.spins, values))
+    if len(set(spin_values)) < len(spin_values):
+        raise InvalidInput(f"the values of `{hamiltonian.spins}` come out as {spin_values}. Make them differ.")
+    return Problem(hamiltonian, values, n, seed_of(rng), random, arrays, start, spin_values)
+
+
+def _with_reserved(keywords: Any, params: Any, temperature: Any, n: Any) -> tuple[dict[str, Any], Any, float]:
+    """T joins the parameters, and n leaves them. As in `rk.solve`, both may come through `params`."""
+    if isinstance(params, Mapping) and (keys := [key for key in params if str(key) == symbols.n.name]):
+        if n is not None:
+            raise InvalidInput("the parameter `n` was given twice. Pass it once.")
+        n, params = params[keys[0]], {key: value for key, value in params.items() if key not in keys}
+    given = {} if temperature is None else {symbols.T.name: temperature}
+    return {**keywords, **given}, params, 0.0 if n is None else real_number(n, "`n`")
+
+
+def _without_tensors(disorder: Any, random: tuple[sp.Symbol, ...]) -> tuple[dict[TensorSymbol, Any], Any]:
+    if not isinstance(disorder, Mapping):
+        return {}, disorder
+    found = {key: symbol_of(key, random) for key in disorder}
+    tensors = {key: symbol for key, symbol in found.items() if isinstance(symbol, TensorSymbol) and symbol in random}
+    others = {key: data for key, data in disorder.items() if key not in tensors}
+    return {symbol: disorder[key] for key, symbol in tensors.items()}, others
+
+
+def _read_start(hamiltonian: Hamiltonian, initial: Any) -> tuple[sp.Expr | None, dict[sp.Symbol, np.ndarray]]:
+    if initial is None:
+        return None, {}
+    spins = hamiltonian.spins
+    if not isinstance(initial, Mapping) or [symbol_of(key, [spins]) for key in initial] != [spins]:
+        raise InvalidInput(f"`initial` must be a dict with the start of the spins and nothing else: {{{spins}: ...}}.")
+    (given,), role = initial.values(), f"the start of `{spins}`"
+    if isinstance(given, sp.Expr | int | float):
+        start = as_scalar(given, role)
+    elif isinstance(given, NonScalar):
+        start = as_vector(given, role).component
+    else:
+        symbol = GivenSymbol(f"{spins.name}(0)", 0)
+        return Component(words.EMPTY, symbol), {symbol: as_array(given, role)}
+    if is_dynamic(start) or declared(Index, start):
+        raise InvalidInput(f"{role}, `{given}`, may hold only disorder and parameters: no spins or free index.")
+    return plain(start), {}

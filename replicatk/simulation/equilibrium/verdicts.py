@@ -1,0 +1,110 @@
+"""Error bars from independent runs, and the tests of whether those runs can be trusted."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import fdtri, stdtrit
+
+from replicatk.simulation.equilibrium import structures as at
+from replicatk.simulation.equilibrium.ladder import spread
+from replicatk.simulation.equilibrium.observables import watched
+from replicatk.simulation.equilibrium.runs import Stage
+from replicatk.simulation.equilibrium.structures import Ladder
+from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.weights import standard_error
+
+# How often one test fails by chance.
+_FALSE_ALARM = 1e-4
+# A change by less than this share of a quantity calls for no more work.
+_NEGLIGIBLE = 3e-4
+
+
+@dataclass
+class Outcome:
+    stage: Stage
+    ladder: Ladder
+    # Why it has not equilibrated, if it has not.
+    doubts: list[str]
+    settings: dict[str, float]
+    # What the finite separation of timescales may add to each quantity.
+    biases: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Judge:
+    system: System
+    # Run k is on the sample k mod `groups` of the disorder that stays fixed. With none of that, each run is its own.
+    groups: int
+    # The cosine to the start below which a run has left its basin.
+    basin: float
+
+    def error(self, values: np.ndarray) -> np.ndarray:
+        """Runs are independent, so their spread holds the autocorrelation as well as the spread of the samples."""
+        by_group = values.reshape(-1, self.groups, *values.shape[1:])
+        if len(by_group) == 1 or self.groups == 1:
+            return standard_error(values)
+        thermal = np.sqrt(by_group.var(axis=0, ddof=1).mean(axis=0) / len(values))
+        return np.maximum(standard_error(by_group.mean(axis=0)), thermal)
+
+    def has_left(self, stage: Stage) -> np.ndarray:
+        return (stage.lowest < self.basin) & (self.system.problem.start is not None)
+
+    def _pairs(self, first: Stage, second: Stage) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+        before, after = first.quantities(self.system), second.quantities(self.system)
+        return ((name, *(watched(self.system, name, one[name]) for one in (before, after))) for name in after)
+
+    def drifts(self, early: Stage, late: Stage) -> list[str]:
+        found = []
+        for name, before, after in self._pairs(early, late):
+            change = (after - before).mean(axis=0)
+            matters = np.abs(change) > np.maximum(0.5 * self.error(after), _floor(after))
+            if (is_drifting := matters & _is_significant(after - before)).any():
+                found.append(f"`{name}` still drifts, by {change[is_drifting][0]:+.2g}")
+        return found[:1]
+
+    def memory(self, stage: Stage, tolerated: float = 0.0) -> list[str]:
+        """In equilibrium a replica is no closer to its own past than to that of the other."""
+        memory, scale = stage.records[:, at.MEMORY], spread(stage.records)
+        excess, error = memory.mean(), standard_error(memory)
+        is_sure = _is_significant(memory) or (excess > 0.05 * scale and excess > 2 * error)
+        matters = excess > max(0.5 * self.error(stage.records[:, at.Q2]), (tolerated + _NEGLIGIBLE) * scale)
+        return [f"a replica's q² with its own past is {excess:.2g} above that with the other"] * bool(
+            is_sure and matters
+        )
+
+    def disagreements(self, first: Stage, second: Stage) -> list[str]:
+        """Runs that sample the same law must differ no more from each other than each does between two stretches."""
+        for name, before, after in self._pairs(first, second):
+            between, within = (before + after).var(axis=0, ddof=1), ((before - after) ** 2).mean(axis=0)
+            limit = fdtri(len(after) - 1, len(after), 1 - _FALSE_ALARM)
+            if ((between > limit * within) & (np.sqrt(between) > 10 * _floor(after))).any():
+                return [f"independent runs keep different values of `{name}`"]
+        return []
+
+    def biases(self, hasty: Stage, slow: Stage) -> tuple[dict[str, np.ndarray], list[str]]:
+        """From the same runs at an eighth of the separation, where each kind of bias is at least 4 times as large."""
+        kept = ~self.has_left(hasty) & ~self.has_left(slow)
+        if kept.sum() < 4:
+            return {}, ["runs with faster disorder leave the basin, so the separation of timescales is unchecked"]
+        before, after = hasty.quantities(self.system), slow.quantities(self.system)
+        biases, found = {}, []
+        for name, values in after.items():
+            differences = (values - before[name])[kept]
+            change, noise = np.abs(differences.mean(axis=0)), standard_error(differences)
+            biases[name] = np.sqrt(np.maximum(change**2 - noise**2, 0)) / 3
+            limit = np.maximum(1.5 * self.error(values), 3 * _floor(values)) + 2.5 * noise
+            if watched(self.system, name, (change > limit)[None]).any():
+                found.append(f"`{name}` depends on the separation of timescales, by {np.max(change) / 3:.2g}")
+        return biases, found[:1]
+
+
+def _floor(values: np.ndarray) -> np.ndarray:
+    return _NEGLIGIBLE * np.abs(values).mean(axis=0) + 1e-13
+
+
+def _is_significant(values: np.ndarray) -> np.ndarray:
+    """Whether the mean along the first axis differs from 0."""
+    count = len(values)
+    limit = stdtrit(count - 1, 1 - _FALSE_ALARM / 2)
+    return np.abs(values.mean(axis=0)) > limit * values.std(axis=0, ddof=1) / np.sqrt(count)
