@@ -15,7 +15,7 @@ from replicatk.simulation.equilibrium.workers import Workers
 # Nanoseconds for the measurement of a default run, and for all that its repeats may add.
 _BUDGET, _MAX_BUDGET = 5e9, 6e10
 # In relaxation times of the disorder. A basin is metastable, so there runs stay short and become more.
-_SHORTEST, _LONGEST, _LONGEST_IN_BASIN = 8, 1000, 16
+_SHORTEST, _LONGEST, _LONGEST_IN_BASIN = 8, 500, 16
 # Independent states in one relaxation time, for each unit of the drivers' noise and lag.
 _STATES = 96
 # The share of the pool that one step may forbid under hard constraints.

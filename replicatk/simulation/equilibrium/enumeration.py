@@ -15,12 +15,12 @@ from replicatk.simulation.equilibrium import observables, traces
 from replicatk.simulation.equilibrium.observables import SamplingWarning
 from replicatk.simulation.equilibrium.problem import Problem, read_problem
 from replicatk.simulation.equilibrium.system import System
-from replicatk.simulation.equilibrium.weights import Tilted, standard_error
+from replicatk.simulation.equilibrium.weights import LEAST, Tilted, standard_error
 from replicatk.simulation.equilibrium.workers import Workers, thread_count, workers
 
 MAX_STATES = 2**36
-# The effective sample size below which error bars fail, in all and within a group; and what the default aims at.
-_LEAST, _LEAST_IN_GROUP, _WANTED = 200, 20, 2000
+# The effective sample size that the default number of samples aims at.
+_WANTED = 2000
 # Nanoseconds for the default number of samples, and for the most that it grows to.
 _BUDGET, _MAX_BUDGET = 2e9, 2e10
 _MAX_DEFAULT_SAMPLES = 2**22
@@ -66,19 +66,19 @@ def enumerate_states(
             found = _enumerated(system, pool, count, groups if is_tilted else None)
             log_z = found.pop("log_z")
             tilted = Tilted(log_z, problem.n, groups) if is_tilted else None
-            size = count if tilted is None else tilted.effective.sum()
-            is_enough = tilted is None or (size >= min(_WANTED, 0.9 * count) and not _is_collapsed(tilted))
-            if is_enough or 2 * count > limit or size * limit < _LEAST * count:
+            size = count if tilted is None else tilted.size
+            is_enough = tilted is None or (size >= min(_WANTED, 0.9 * count) and not tilted.is_collapsed)
+            if is_enough or 2 * count > limit or (tilted and tilted.smoothed * limit < 4 * LEAST * count):
                 break
             count = min(4 * count, limit)
 
     if tilted is None:
         estimates = _plain_averages(system, log_z, found)
-    elif _is_collapsed(tilted):
+    elif tilted.is_collapsed:
         raise NoSolution(
             f"the weights Zⁿ leave an effective sample size of {size:.3g} among {count:,} samples"
             + f", and {tilted.effective.min():.3g} for one draw of the frozen disorder" * any(frozen)
-            + f". Error bars fail below about {_LEAST}. Use rk.monte_carlo(), which lets the disorder evolve to the "
+            + f". Error bars need {LEAST}, and more for a tail as heavy as this. Use rk.monte_carlo(), which lets the disorder evolve to the "
             "tilted law, or more `samples`, a smaller N, a smaller |n| or a higher T."
         )
     else:
@@ -102,14 +102,6 @@ def _check_states(problem: Problem) -> None:
             f"N = {problem.size:,} has {base}^{problem.size} states, and the limit is 2^{math.log2(MAX_STATES):.0f}, "
             f"which is N = {int(math.log2(MAX_STATES) / math.log2(base))}. Use rk.monte_carlo()."
         )
-
-
-def _is_collapsed(tilted: Tilted) -> bool:
-    """Few samples are no collapse while their weights are nearly equal."""
-    total, typical = tilted.effective.sum(), 1 / np.mean(1 / np.maximum(tilted.effective, 1e-9))
-    return bool(
-        total < min(_LEAST, 0.7 * tilted.sizes.sum()) or typical < min(_LEAST_IN_GROUP, 0.7 * tilted.sizes.min())
-    )
 
 
 def _is_symmetric(found: dict[str, np.ndarray]) -> bool:

@@ -72,7 +72,7 @@ class Moving:
         before = sum(system.places[other].shape[1] for other in tensors[: tensors.index(symbol)])
         rows, columns = np.indices(system.places[symbol].shape)
         places = np.empty(system.members[symbol].size, np.int64)
-        places[system.places[symbol]] = size * system.fields + rows * system.table_width + before + columns
+        places[system.places[symbol]] = (size + 1) * system.fields + rows * system.table_width + before + columns
         return system.members[symbol], places.reshape(system.members[symbol].shape)
 
     def whitened(self, arrays: Arrays) -> np.ndarray:
@@ -119,8 +119,8 @@ class EvolvingRun(Run):
 
     def _hold(self, storage: np.ndarray, sites: np.ndarray, x: np.ndarray, noise: np.ndarray) -> None:
         system, moving = self.system, self.moving
-        matrix, table = (part.reshape(system.size, -1) for part in np.split(storage, [system.size * system.fields]))
-        self._model = system.model(matrix, table, sites)
+        matrix, table = np.split(storage, [(system.size + 1) * system.fields])
+        self._model = system.model(matrix.reshape(system.size + 1, -1), table.reshape(system.size, -1), sites)
         self.couplings = Couplings(x, moving.amplitudes, moving.members, moving.slots, storage, noise)
 
     def branch(self) -> Self:
@@ -138,8 +138,9 @@ class EvolvingRun(Run):
         size, sums = self.system.size, len(self.system.terms.sums)
         return Scratch(
             np.zeros((pool, self.system.state_width)),
+            np.ones((2, pool)),
             np.zeros((2, pool, cases, CASE_SUMS + sums)),
-            np.ones((size + 2, pool)),
+            np.ones((2, size + 1, pool)),
             np.zeros((cases + 1, sums + 1)),
         )
 

@@ -60,9 +60,9 @@ def sample_quenched(
         early = late
     if len(trapped):
         raise NoSolution(
-            f"in {len(trapped)} of {len(runs)} runs, first for sample {runs[trapped[0]].sample}, {length:,} sweeps found "
-            "no state that meets the hard constraints. There may be none, and then no thermal average exists. Lower "
-            "the load, pass more `sweeps`, or use n > 0, where such samples have the weight 0."
+            f"in {len(trapped)} of {len(runs)} runs, first for sample {runs[trapped[0]].sample}, {length:,} sweeps "
+            "found no state that meets the hard constraints. There may be none, and then no thermal average exists. "
+            "Lower the load, pass more `sweeps`, or use n > 0, where such samples have the weight 0."
         )
 
     @functools.cache

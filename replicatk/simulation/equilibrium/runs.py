@@ -164,7 +164,7 @@ def _ordered(system: System, model: Model) -> np.ndarray:
 
 
 def _given_start(system: System, arrays: Arrays) -> np.ndarray:
-    """An expression is moved to the closest configuration. An array must be one, except for its length on the sphere."""
+    """An expression is moved to the closest configuration. An array must be one, up to its length on the sphere."""
     start, spins = system.problem.start, system.problem.hamiltonian.spins
     used = {symbol: array.copy() for symbol, array in arrays.items() if start.has(symbol)}  # type: ignore[union-attr]
     (vector,) = evaluate([Observable(start, is_vector=True)], system.problem.values, used)

@@ -7,6 +7,8 @@ import numpy as np
 # The state of a chain is one row: these three numbers, then the site sums, the projections on all random vectors,
 # the fields of the matrix, and the spins. The energy is COUPLING + REST wherever no hard constraint is violated.
 COUPLING, REST, VIOLATIONS, SUMS = range(4)
+# Doubles in a cache line. The fields and the matrix start on one.
+LINE = 8
 
 # A record of two replicas is one row: these numbers, then the site sums, and for all random vectors the overlaps,
 # their squares and their products between the replicas.
@@ -32,7 +34,7 @@ COUPLING, REST, VIOLATIONS, SUMS = range(4)
     RECORD_SUMS,
 ) = range(15)
 
-# While a site's entries flip, a *case* is one state of the pool with one value of that spin: four numbers, then the sums.
+# While a site's entries flip, a *case* is a state of the pool with one value of that spin: four numbers, then the sums.
 CASE_SUMS = 4
 
 # As the price of one violation, this acts as infinity, and still gives 0 for none.
@@ -42,7 +44,7 @@ HARD = 1e30
 class Model(NamedTuple):
     """One sample of the disorder. It has scratch space, so each thread needs its own."""
 
-    # The matrices add up to the energy s·Ms/2. Without any, M has no columns.
+    # M of the energy s·Ms/2. Its diagonal follows as a last row. Without any, it has no columns.
     matrix: np.ndarray
     # For each site, its couplings in all tensors, by the other sites in lexicographic order.
     table: np.ndarray
@@ -108,9 +110,11 @@ class Pace(NamedTuple):
 
 class Scratch(NamedTuple):
     pool: np.ndarray
+    # (2, pool): the weight of each state after the flips so far, and its factor from the flip in hand.
+    weights: np.ndarray
     # (2, pool, values, …): the cases as they are, and as they would be after a flip.
     cases: np.ndarray
-    # (N + 2, pool): the pool's spins, then ones, then room for a product.
+    # (2, N + 1, pool): the pool's spins and then ones; the spins times the weights, and then room for a product.
     spins: np.ndarray
     # (values + 1, sums + 1): how a flip changes the site sums for each value, then room for results.
     terms: np.ndarray

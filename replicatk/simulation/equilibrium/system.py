@@ -21,7 +21,7 @@ from replicatk.semantics.parameters import exact
 from replicatk.simulation.disorder import Ensemble, disorder_in, shape_of
 from replicatk.simulation.equilibrium import kernels
 from replicatk.simulation.equilibrium.problem import Problem
-from replicatk.simulation.equilibrium.structures import SUMS, Model
+from replicatk.simulation.equilibrium.structures import LINE, SUMS, Model
 from replicatk.simulation.equilibrium.tensors import by_site, combinations
 
 Arrays = Mapping[sp.Symbol, np.ndarray]
@@ -31,6 +31,12 @@ Arrays = Mapping[sp.Symbol, np.ndarray]
 def _lowered(hamiltonian: Hamiltonian) -> tuple[EnergyTerms, EnergySource]:
     terms = energy_terms(hamiltonian)
     return terms, energy_source(terms, moves_pairs=not hamiltonian.spins.values)
+
+
+def aligned_zeros(*shape: int) -> np.ndarray:
+    buffer = np.zeros(math.prod(shape) + LINE)
+    first = -buffer.ctypes.data // 8 % LINE
+    return buffer[first : first + math.prod(shape)].reshape(shape)
 
 
 class System:
@@ -96,9 +102,10 @@ class System:
 
     def laid_out(self, arrays: Arrays, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The matrix, the table and the sites of `Model`, for each of `count` samples."""
-        matrix = np.zeros((count, self.size, self.fields))
+        matrix = aligned_zeros(count, self.size + 1, self.fields)
         for symbol in self.matrices:
-            matrix += 2 * self.strengths[symbol] * arrays[symbol]
+            matrix[:, :-1] += 2 * self.strengths[symbol] * arrays[symbol]
+        matrix[:, -1] = matrix.diagonal(axis1=1, axis2=2)
         tables = [self.strengths[s] * arrays[s][:, places // s.order] for s, places in self.places.items()]
         table = np.concatenate([np.empty((count, self.size, 0)), *tables], axis=2)
         sites = np.empty((count, self.size, self.vectors))
@@ -116,11 +123,12 @@ class System:
 
     @property
     def state_width(self) -> int:
-        return SUMS + len(self.terms.sums) + self.vectors + self.fields + self.size
+        parts = SUMS + len(self.terms.sums) + self.vectors, self.fields + self.size
+        return LINE * sum(math.ceil(part / LINE) for part in parts)
 
     def states(self, model: Model, spins: np.ndarray) -> np.ndarray:
         """The state for each configuration along the last axis of `spins`."""
-        states = np.zeros((*spins.shape[:-1], self.state_width))
+        states = aligned_zeros(*spins.shape[:-1], self.state_width)
         states[..., -self.size :] = spins
         self.call("moves", "refresh", model, states.reshape(-1, self.state_width))
         return states
@@ -142,6 +150,8 @@ class System:
         """A rough figure in nanoseconds. Default lengths follow from it, so that no result depends on a clock."""
         parts = self.terms.potentials.values()
         functions = sum(len(part.finite.atoms(sp.Function) - part.finite.atoms(sp.Piecewise)) for part in parts)
-        per_site = 14 + 2 * len(self.terms.sums) + 0.05 * self.fields + (0.3 + 8 * functions) * self.vectors
-        tensors = 0.25 * self.table_width + 4 * self.table_width / self.size * max([1, *(s.order for s in self.places)])
+        per_site = 20 + 2 * len(self.terms.sums) + 0.03 * self.fields + (0.3 + 8 * functions) * self.vectors
+        tensors = 0.12 * self.table_width + 1.5 * self.table_width / self.size * max(
+            [1, *(s.order for s in self.places)]
+        )
         return 60 + self.size * (per_site + tensors) * (1 if len(self.values) else 2)

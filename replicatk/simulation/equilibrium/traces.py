@@ -41,7 +41,7 @@ def cost(system: System) -> float:
     states, overhead = len(system.values) ** system.size, 500 + 20 * system.footprint
     if uses_tables(system):
         return overhead + 40 * states ** (2 / 3) + 0.1 * states + 20 * system.size**3
-    return overhead + states * system.sweep_cost / system.size
+    return overhead + states * (system.sweep_cost / system.size - 15)
 
 
 def traces(system: System, parts: tuple[np.ndarray, ...]) -> Traces:
@@ -84,7 +84,7 @@ def by_gray_code(system: System, parts: tuple[np.ndarray, ...]) -> Traces:
     for first in range(0, rows, step):
         fixed = values[_digits(np.arange(first, min(first + step, rows)), base, size - inner)]
         energies = np.empty((count, len(fixed), len(code)))
-        system.call("gray", "walk", model, *parts, state, fixed, moved, arrivals, energies)
+        system.call("gray", "walk", model, *parts, state, fixed, moved, arrivals, np.empty(len(code)), energies)
         least = energies.min(axis=(1, 2))
         system.check(not np.isnan(least).any() and (least > -np.inf).all())
         before, lowest = lowest, np.minimum(lowest, least)

@@ -41,7 +41,7 @@ class Judge:
 
     def error(self, values: np.ndarray) -> np.ndarray:
         """Runs are independent, so their spread holds the autocorrelation as well as the spread of the samples."""
-        by_group = values.reshape(-1, self.groups, *values.shape[1:])
+        by_group = values.reshape(len(values) // self.groups, self.groups, *values.shape[1:])
         if len(by_group) == 1 or self.groups == 1:
             return standard_error(values)
         thermal = np.sqrt(by_group.var(axis=0, ddof=1).mean(axis=0) / len(values))

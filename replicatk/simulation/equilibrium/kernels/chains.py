@@ -11,44 +11,62 @@ from replicatk.simulation.equilibrium.structures import COUPLING, REST, VIOLATIO
 Generator = np.random.Generator
 
 
+# The couplings of one block of sites take about this many numbers, and stay in the cache while all chains pass it.
+_BLOCK = 2**15
+
+
 @inlined
-def accepts(cost: float, offset: float, rng: Generator) -> bool:
-    """With the probability min(1, 1/(offset + e^cost)): Metropolis for the offset 0, and the heat bath for 1."""
-    if cost <= 0 and offset == 0:
+def allowance(is_heat_bath: bool, rng: Generator) -> float:
+    """A move is taken if it costs less: with the probability 1/(1 + e^cost), or by Metropolis min(1, e^−cost)."""
+    if is_heat_bath:
+        return np.log(1 / (1 - rng.random()) - 1)
+    return rng.standard_exponential()
+
+
+@inlined
+def _is_taken(model: Model, state: np.ndarray, change: float, beta: float, wall: float, limit: float) -> bool:
+    cost = beta * (change + (model.trial[0] - state[REST])) + wall * (model.trial[1] - state[VIOLATIONS])
+    if cost < limit:
+        book(model, state, change)
         return True
-    u = rng.random()
-    if u * (offset + 1 + cost * (1 + cost * (0.5 + cost * (1 / 6)))) >= 1:  # the cubic lies below the exponential
-        return False
-    return u * (offset + np.exp(cost)) < 1
+    if np.isnan(cost):
+        model.faults[0] += 1
+    return False
+
+
+@inlined
+def _flip(
+    model: Model, state: np.ndarray, first: int, last: int, beta: float, wall: float, is_heat_bath: bool, rng: Generator
+) -> None:
+    """Try one of the other values at each of these sites in turn."""
+    spins, values = parts_of(model, state)[3], model.values
+    drawn, spare = values[0], values[-1]
+    for i in range(np.uint64(first), np.uint64(last)):
+        limit = allowance(is_heat_bath, rng)
+        if values.size > 2:
+            drawn = values[np.uint64(rng.random() * (values.size - 1))]
+        # Without a branch, which would be guessed wrong half of the time. One of the two terms is 0.
+        new = spare * (drawn == spins[i]) + drawn * (drawn != spins[i])
+        if _is_taken(model, state, propose(model, state, i, new, i, new), beta, wall, limit):
+            move(model, state, i, new)
 
 
 @kernel
-def sweep(model: Model, state: np.ndarray, beta: float, wall: float, offset: float, rng: Generator) -> None:
-    """One attempt at each site in turn."""
-    spins, values = parts_of(model, state)[3], model.values
-    size, faults = spins.size, 0
-    for i in range(size):
-        j, old = i, spins[i]
-        if values.size == 2:
-            new = new2 = values[1] if old == values[0] else values[0]
-        elif values.size:
-            drawn = values[int(rng.random() * (values.size - 1))]
-            new = new2 = values[-1] if drawn == old else drawn
-        else:  # rotate with another site. The cube mixes small angles with large ones, so nothing needs tuning
-            j = int(rng.random() * (size - 1))
-            j += j >= i
-            tangent = 2 * (2 * rng.random() - 1) ** 3
-            cosine, sine = (1 - tangent**2) / (1 + tangent**2), 2 * tangent / (1 + tangent**2)
-            new, new2 = cosine * old + sine * spins[j], cosine * spins[j] - sine * old
-        change = propose(model, state, i, new, j, new2)
-        cost = beta * (change + (model.trial[0] - state[REST])) + wall * (model.trial[1] - state[VIOLATIONS])
-        faults += np.isnan(cost)
-        if accepts(cost, offset, rng):
-            book(model, state, change)
-            move(model, state, i, new, size)
-            if j != i:
-                move(model, state, j, new2, size)
-    model.faults[0] += faults
+def _rotate(
+    model: Model, state: np.ndarray, first: int, last: int, beta: float, wall: float, is_heat_bath: bool, rng: Generator
+) -> None:
+    """On the sphere: try to turn each of these spins together with one other."""
+    spins = parts_of(model, state)[3]
+    for i in range(np.uint64(first), np.uint64(last)):
+        limit = allowance(is_heat_bath, rng)
+        j = np.uint64(rng.random() * (spins.size - 1))
+        j += np.uint64(j >= i)
+        tangent = 2 * (2 * rng.random() - 1) ** 3  # small angles and large ones, so that nothing needs tuning
+        cosine, sine = (1 - tangent**2) / (1 + tangent**2), 2 * tangent / (1 + tangent**2)
+        new, new2 = cosine * spins[i] + sine * spins[j], cosine * spins[j] - sine * spins[i]
+        if _is_taken(model, state, propose(model, state, i, new, j, new2), beta, wall, limit):
+            move(model, state, i, new)
+            move(model, state, j, new2)
 
 
 @inlined
@@ -59,34 +77,52 @@ def _negate(model: Model, state: np.ndarray) -> None:
     recount(model, state)
 
 
+@inlined
+def _exchange(ladder: Ladder, rungs: np.ndarray, rng: Generator) -> None:
+    """Even pairs and then odd ones, so that a state keeps its direction along the ladder."""
+    for parity in range(2):
+        for k in range(parity, len(rungs) - 1, 2):
+            cold, hot = rungs[k], rungs[k + 1]
+            cost = (ladder.betas[k] - ladder.betas[k + 1]) * (hot[COUPLING] + hot[REST] - cold[COUPLING] - cold[REST])
+            cost += (ladder.walls[k] - ladder.walls[k + 1]) * (hot[VIOLATIONS] - cold[VIOLATIONS])
+            if cost < allowance(False, rng):
+                for i in range(cold.size):
+                    cold[i], hot[i] = hot[i], cold[i]
+
+
 @kernel
-def advance(model: Model, ladder: Ladder, rungs: np.ndarray, sweeps: int, rng: Generator) -> None:
-    """Sweep each rung of one replica and exchange neighbours, `sweeps` times."""
+def _reflect(model: Model, state: np.ndarray, beta: float, wall: float, rng: Generator) -> None:
+    energy, violations = state[COUPLING] + state[REST], state[VIOLATIONS]
+    _negate(model, state)
+    cost = beta * (state[COUPLING] + state[REST] - energy) + wall * (state[VIOLATIONS] - violations)
+    if not cost < allowance(False, rng):
+        _negate(model, state)
+
+
+@kernel
+def advance(model: Model, ladder: Ladder, states: np.ndarray, sweeps: int, rng: Generator) -> None:
+    """Sweep each rung of each replica and exchange neighbours, `sweeps` times."""
+    size = len(model.sites)
+    block = 8 + _BLOCK // (1 + model.matrix.shape[1] + model.table.shape[1] + model.sites.shape[1])
     for _ in range(sweeps):
         # Metropolis alone would cycle where moves cost nothing, and the heat bath alone is slower.
-        offset = 1.0 if rng.random() < 0.4 else 0.0
-        for k in range(len(rungs)):
-            sweep(model, rungs[k], ladder.betas[k], ladder.walls[k], offset, rng)
-        for parity in range(2):
-            for k in range(parity, len(rungs) - 1, 2):
-                cold, hot = rungs[k], rungs[k + 1]
-                cost = (ladder.betas[k] - ladder.betas[k + 1]) * (
-                    hot[COUPLING] + hot[REST] - cold[COUPLING] - cold[REST]
-                )
-                cost += (ladder.walls[k] - ladder.walls[k + 1]) * (hot[VIOLATIONS] - cold[VIOLATIONS])
-                if accepts(cost, 0.0, rng):
-                    for i in range(cold.size):
-                        cold[i], hot[i] = hot[i], cold[i]
-        if ladder.reflects and rng.random() < 0.125:
-            state = rungs[0]
-            energy, violations = state[COUPLING] + state[REST], state[VIOLATIONS]
-            _negate(model, state)
-            cost = ladder.betas[0] * (state[COUPLING] + state[REST] - energy)
-            if not accepts(cost + ladder.walls[0] * (state[VIOLATIONS] - violations), 0.0, rng):
-                _negate(model, state)
+        is_heat_bath = rng.random() < 0.3
+        for first in range(0, size, block):
+            last = min(first + block, size)
+            for replica in range(len(states)):
+                for k in range(states.shape[1]):
+                    state, beta, wall = states[replica, k], ladder.betas[k], ladder.walls[k]
+                    if model.values.size:
+                        _flip(model, state, first, last, beta, wall, is_heat_bath, rng)
+                    else:
+                        _rotate(model, state, first, last, beta, wall, is_heat_bath, rng)
+        for replica in range(len(states)):
+            _exchange(ladder, states[replica], rng)
+            if ladder.reflects and rng.random() < 0.125:
+                _reflect(model, states[replica, 0], ladder.betas[0], ladder.walls[0], rng)
 
 
-@kernel
+@inlined
 def record(
     model: Model, first: np.ndarray, second: np.ndarray, marks: np.ndarray, row: np.ndarray, histogram: Histogram
 ) -> None:
@@ -135,8 +171,7 @@ def measure(
     """Run the first two replicas, and add the records after `sweeps` sweeps to each of `rows`."""
     for k in range(len(rows)):
         for _ in range(sweeps):
-            for replica in range(2):
-                advance(model, ladder, states[replica], 1, rng)
+            advance(model, ladder, states[:2], 1, rng)
             record(model, states[0, 0], states[1, 0], marks, rows[k], histogram)
 
 

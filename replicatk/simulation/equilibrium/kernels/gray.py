@@ -2,8 +2,17 @@
 
 import numpy as np
 
-from replicatk.simulation.equilibrium.kernels.moves import book, move, parts_of, propose, refresh
-from replicatk.simulation.equilibrium.kernels.native import INTEGERS, MATRIX, MODEL, STACK, VECTOR, inlined, kernel
+from replicatk.simulation.equilibrium.kernels.moves import TRIAL, add, parts_of, propose, refresh, tensor_field
+from replicatk.simulation.equilibrium.kernels.native import (
+    INTEGERS,
+    MATRIX,
+    MODEL,
+    STACK,
+    VECTOR,
+    call_at,
+    inlined,
+    kernel,
+)
 from replicatk.simulation.equilibrium.structures import COUPLING, REST, VIOLATIONS, Model
 
 
@@ -23,28 +32,41 @@ def walk(
     outer: np.ndarray,
     moved: np.ndarray,
     arrivals: np.ndarray,
+    within: np.ndarray,
     out: np.ndarray,
 ) -> None:
     """For each row of `outer`, which fixes the last spins, take the others along a Gray code.
 
     Its step k gives the spin `moved[k]` the value `arrivals[k]`. Each row starts afresh, so no rounding builds up.
+    What the walking spins add to each other's fields is the same in every row, and is kept in `within`.
     """
     state = states[0]
     for sample in range(len(out)):
         model = _sample(shared, matrices[sample], tables[sample], sites[sample])
-        spins = parts_of(model, state)[3]
-        inner = spins.size - outer.shape[1]
+        sums, projections, fields, spins = parts_of(model, state)
+        inner, totals, address = spins.size - outer.shape[1], state[REST:], model.addresses[TRIAL]
         for row in range(len(outer)):
             for i in range(spins.size):
                 spins[i] = model.values[0] if i < inner else outer[row, i - inner]
             refresh(model, states)
-            energies = out[sample, row]
-            for k in range(energies.size):
-                if k:
-                    i, new = moved[k], arrivals[k]
-                    book(model, state, propose(model, state, i, new, i, new))
-                    move(model, state, i, new, inner)
-                energies[k] = np.inf if state[VIOLATIONS] else state[COUPLING] + state[REST]
+            energies, coupling = out[sample, row], state[COUPLING]
+            energies[0] = np.inf if state[VIOLATIONS] else coupling + state[REST]
+            for k in range(np.uint64(1), np.uint64(energies.size)):
+                i, new = np.uint64(moved[k]), arrivals[k]
+                old, entries = spins[i], model.sites[i]
+                if fields.size:
+                    if row == 0:
+                        within[k] = (new - old) * model.matrix[i, i] / 2
+                        for j in range(inner):
+                            within[k] += model.matrix[i, j] * (spins[j] - model.values[0])
+                    coupling += (new - old) * (fields[i] + within[k])
+                if model.table.shape[1]:
+                    coupling += (new - old) * tensor_field(model, spins, moved[k])
+                call_at(address, (sums, projections, entries, old, new, entries, new, new, model.constants, totals))
+                if projections.size:
+                    add(projections, new - old, entries)
+                spins[i] = new
+                energies[k] = np.inf if state[VIOLATIONS] else coupling + state[REST]
 
 
 @kernel
@@ -58,7 +80,7 @@ def probe(
     singles: np.ndarray,
     pairs: np.ndarray,
 ) -> None:
-    """Read off H = constant + Σᵢ singles[i, value of sᵢ] + Σ_(j<i) pairs[i, j] (sᵢ − v)(sⱼ − v), with v the first value."""
+    """Read off H = constant + Σᵢ singles[i, sᵢ] + Σ_(j<i) pairs[i, j] (sᵢ − v)(sⱼ − v), with v the first value."""
     state, values = states[0], shared.values
     for sample in range(len(constants)):
         model = _sample(shared, matrices[sample], tables[sample], sites[sample])
@@ -80,5 +102,5 @@ def probe(
                         singles[sample, i, k] = change
 
 
-WALK = MODEL, STACK, STACK, STACK, MATRIX, MATRIX, INTEGERS, VECTOR, STACK
+WALK = MODEL, STACK, STACK, STACK, MATRIX, MATRIX, INTEGERS, VECTOR, VECTOR, STACK
 PROBE = MODEL, STACK, STACK, STACK, MATRIX, VECTOR, STACK, STACK

@@ -4,7 +4,7 @@ import numpy as np
 
 from replicatk.codegen.energy_source import FUNCTIONS
 from replicatk.simulation.equilibrium.kernels.native import MATRIX, MODEL, call_at, inlined, kernel
-from replicatk.simulation.equilibrium.structures import COUPLING, REST, SUMS, Model
+from replicatk.simulation.equilibrium.structures import COUPLING, LINE, REST, SUMS, Model
 
 SITE_TERMS, COLLECTIVE, POTENTIAL, TRIAL, TENSOR_FIELD = map(
     FUNCTIONS.index, ("site_terms", "collective", "potential", "trial", "tensor_field")
@@ -16,8 +16,13 @@ def parts_of(model: Model, state: np.ndarray) -> tuple[np.ndarray, np.ndarray, n
     """The site sums, the projections, the fields and the spins."""
     first = REST + model.trial.size
     second = first + model.sites.shape[1]
-    third = second + model.matrix.shape[1]
-    return state[SUMS:first], state[first:second], state[second:third], state[third:]
+    third = (second + LINE - 1) // LINE * LINE
+    return (
+        state[SUMS:first],
+        state[first:second],
+        state[third : third + model.matrix.shape[1]],
+        state[-len(model.sites) :],
+    )
 
 
 @inlined
@@ -46,8 +51,9 @@ def clear(target: np.ndarray) -> None:
         target[i] = 0.0
 
 
-@inlined
-def tensor_field(model: Model, spins: np.ndarray, i: int) -> float:
+@kernel
+def tensor_field(model: Model, spins: np.ndarray, site: int) -> float:
+    i = np.int64(site)
     copy(model.others[:i], spins)
     copy(model.others[i:-1], spins[i + 1 :])
     return call_at(model.addresses[TENSOR_FIELD], (model.others, model.table[i], model.constants))
@@ -63,9 +69,9 @@ def propose(model: Model, state: np.ndarray, i: int, new: float, j: int, new2: f
     old, old2 = spins[i], spins[j] if j != i else new2
     step, step2, change = new - old, new2 - old2, 0.0
     if fields.size:
-        change = step * (fields[i] + 0.5 * step * model.matrix[i, i])
+        change = step * (fields[i] + 0.5 * step * model.matrix[-1, i])
         if j != i:
-            change += step2 * (fields[j] + 0.5 * step2 * model.matrix[j, j] + step * model.matrix[i, j])
+            change += step2 * (fields[j] + 0.5 * step2 * model.matrix[-1, j] + step * model.matrix[i, j])
     if model.table.shape[1]:
         change += step * tensor_field(model, spins, i)
         if j != i:
@@ -78,12 +84,13 @@ def propose(model: Model, state: np.ndarray, i: int, new: float, j: int, new2: f
 
 
 @inlined
-def move(model: Model, state: np.ndarray, i: int, new: float, reach: int) -> None:
-    """Set one spin. The fields follow on the first `reach` sites."""
+def move(model: Model, state: np.ndarray, i: int, new: float) -> None:
+    """Set one spin."""
     _, projections, fields, spins = parts_of(model, state)
     step, spins[i] = new - spins[i], new
-    add(projections, step, model.sites[i])
-    add(fields[:reach], step, model.matrix[i])
+    if projections.size:
+        add(projections, step, model.sites[i])
+    add(fields, step, model.matrix[i])
 
 
 @inlined
@@ -108,7 +115,7 @@ def recount(model: Model, state: np.ndarray) -> None:
             field = call_at(model.addresses[TENSOR_FIELD], (model.others, model.table[i], model.constants))
             state[COUPLING] += spins[i] * field
             model.others[i] = spins[i]
-    propose(model, state, 0, spins[0], 0, spins[0])
+    propose(model, state, np.uint64(0), spins[0], np.uint64(0), spins[0])
     book(model, state, 0.0)
     model.faults[0] += np.isnan(state[COUPLING] + state[REST])
 

@@ -14,6 +14,7 @@ from replicatk.simulation.equilibrium.kernels.moves import (
     add,
     book,
     copy,
+    dot,
     move,
     parts_of,
     propose,
@@ -48,25 +49,21 @@ def langevin(model: Model, couplings: Couplings, scratch: Scratch, tilt: float, 
     The noise is the mean of this step's and the last one's (Leimkuhler and Matthews). The stationary law is then
     exact for a linear force, and good to dt² for any other.
     """
-    spins, count = scratch.spins, 0
-    size = len(spins) - 2
+    spins, weighted, weights = scratch.spins[0], scratch.spins[1], scratch.weights[0]
     for a in range(len(scratch.pool)):
-        own, is_allowed = parts_of(model, scratch.pool[a])[3], scratch.pool[a, VIOLATIONS] == 0
-        count += is_allowed
-        for i in range(size):
-            spins[i, a] = own[i] * is_allowed
-    product, drive, kick = spins[size + 1], tilt * dt / max(count, 1), np.sqrt(dt / 2)
+        own = parts_of(model, scratch.pool[a])[3]
+        for i in range(own.size):
+            spins[i, a], weighted[i, a] = own[i], own[i] * weights[a]
+    product, drive, kick = weighted[-1], tilt * dt / dot(weights, spins[-1]), np.sqrt(dt / 2)
     for k in range(couplings.x.size):
         members = couplings.members[k]
-        first = spins[members[0]]
+        first = weighted[members[0]]
         for position in range(2, members.size):
             factor = spins[members[position]]
             for a in range(product.size):
                 product[a] = first[a] * factor[a]
             first = product
-        second, total = spins[members[1]], 0.0
-        for a in range(product.size):
-            total += first[a] * second[a]
+        total = dot(first, spins[members[1]])
         noise = rng.standard_normal()
         step = -dt * couplings.x[k] - drive * couplings.amplitudes[k] * total + kick * (noise + couplings.noise[k])
         couplings.x[k] += step
@@ -112,15 +109,10 @@ def _open_site(model: Model, scratch: Scratch, i: int, beta: float) -> None:
 
 
 @kernel
-def _ratio(model: Model, scratch: Scratch, i: int, column: int, new: float, in_sums: bool, beta: float) -> float:
-    """Z′/Z = ⟨e^(−βΔH)⟩ if this entry changes, with the spin at its site summed over exactly.
-
-    The pool holds no state that only the new disorder allows. Detailed balance then needs the smaller of that mean
-    and the share of states that stay allowed, which is symmetric in the two samples once it is multiplied by Z.
-    """
+def _try_entry(model: Model, scratch: Scratch, i: int, column: int, new: float, in_sums: bool, beta: float) -> None:
+    """e^(−βΔH) in each state of the pool if this entry changes, with the spin at its site summed over exactly."""
     before, after, out = scratch.cases[0], scratch.cases[1], scratch.terms[-1]
     row = model.sites[i]
-    count = total = kept = 0.0
     old = row[column]
     for a in range(len(before)):
         _, projections, _, spins = parts_of(model, scratch.pool[a])
@@ -149,14 +141,45 @@ def _ratio(model: Model, scratch: Scratch, i: int, column: int, new: float, in_s
             model.faults[0] += np.isnan(change)
             case[_WEIGHT] = min(max(case[_WEIGHT] * _boltzmann(beta, change), 1e-150), 1e150)
         weight = _allowed_weight(before[a])
-        if weight > 0:
-            changed = _allowed_weight(after[a])
-            count += 1
-            total += changed / weight
-            kept += changed > 0
-    if kept < count and kept < total:
-        return kept / count
-    return total / count
+        scratch.weights[1, a] = _allowed_weight(after[a]) / weight if weight > 0 else 0.0
+
+
+@kernel
+def _acceptance(weights: np.ndarray, ratios: np.ndarray, drivers: int, n: float) -> float:
+    """(Z′/Z)ⁿ, from Z′/Z = ⟨e^(−βΔH)⟩.
+
+    Noise of the relative variance σ² in that mean would raise its n-th power by n(n − 1)σ²/2. Taking that off restores
+    detailed balance to this order, as in the penalty method of Ceperley and Dewing.
+
+    The pool holds no state that only the new disorder allows. Detailed balance then needs the smaller of the mean and
+    the share of states that stay allowed, since Z times that is symmetric in the two samples.
+    """
+    norm = total = kept = 0.0
+    for a in range(weights.size):
+        norm += weights[a]
+        total += weights[a] * ratios[a]
+        kept += weights[a] * (ratios[a] > 0)
+    if total == 0:
+        return 0.0
+    variance = 0.0
+    for a in range(weights.size):  # a state is correlated with the one before it of the same driver
+        residual = weights[a] * (ratios[a] * norm / total - 1)
+        previous = weights[a - drivers] * (ratios[a - drivers] * norm / total - 1) if a >= drivers else 0.0
+        variance += residual * (residual + 2 * previous) / norm**2
+    if kept < norm and kept < total:
+        total = kept
+    return np.exp(n * np.log(total / norm) - n * (n - 1) * max(variance, 0.0) / 2)
+
+
+@inlined
+def _level(weights: np.ndarray) -> None:
+    """In a large system many flips would leave all weight on one state. A pool that lags by part of a step is better."""
+    total = 0.0
+    for a in range(weights.size):
+        total += weights[a]
+    is_uneven = 2 * total**2 < weights.size * dot(weights, weights)
+    for a in range(weights.size):
+        weights[a] = 1.0 * (weights[a] > 0) if is_uneven else weights[a] / total
 
 
 @kernel
@@ -174,16 +197,19 @@ def _close_site(model: Model, scratch: Scratch, i: int, rng: Generator) -> None:
                 new, left = spin, left - cases[v, _WEIGHT]
         book(model, state, propose(model, state, i, new, i, new))
         if new != spins[i]:
-            move(model, state, i, new, spins.size)
+            move(model, state, i, new)
 
 
 @kernel
-def flips(model: Model, entries: Entries, scratch: Scratch, beta: float, n: float, dt: float, rng: Generator) -> None:
+def flips(
+    model: Model, entries: Entries, scratch: Scratch, drivers: int, beta: float, n: float, dt: float, rng: Generator
+) -> None:
     """Propose new entries from their own law, and accept each with the probability min(1, (Z′/Z)ⁿ).
 
     An entry of a pattern is tried with a probability of order dt. A Gaussian field makes an Ornstein-Uhlenbeck step
     of the length dt each time: with the test for acceptance, that is its Langevin dynamics without a gradient.
     """
+    weights, ratios = scratch.weights[0], scratch.weights[1]
     for i in range(len(model.sites)):
         is_open, is_changed = False, False
         for k in range(entries.columns.size):
@@ -201,16 +227,31 @@ def flips(model: Model, entries: Entries, scratch: Scratch, beta: float, n: floa
             if not is_open:
                 _open_site(model, scratch, i, beta)
                 is_open = True
-            ratio = _ratio(model, scratch, i, column, new, entries.in_sums[k], beta)
-            if ratio > 0 and rng.random() < np.exp(n * np.log(ratio)):
+            _try_entry(model, scratch, i, column, new, entries.in_sums[k], beta)
+            if rng.random() < _acceptance(weights, ratios, drivers, n):
                 model.sites[i, column], is_changed = new, True
                 for a in range(len(scratch.pool)):
                     _, projections, _, spins = parts_of(model, scratch.pool[a])
                     projections[column] += spins[i] * (new - old)
+                    weights[a] *= ratios[a]
                     for v in range(scratch.cases.shape[2]):
                         copy(scratch.cases[0, a, v], scratch.cases[1, a, v])
+                _level(weights)
         if is_changed:
             _close_site(model, scratch, i, rng)
+
+
+@inlined
+def _successor(weights: np.ndarray, driver: int, drivers: int, rng: Generator) -> int:
+    """The state from which a driver goes on: one of its own, drawn by weight, or any if none of those is allowed."""
+    chosen, total = -1, 0.0
+    for a in range(driver, weights.size, drivers):
+        total += weights[a]
+        if rng.random() * total < weights[a]:
+            chosen = a
+    while weights[chosen] == 0 and chosen > -weights.size:
+        chosen -= 1
+    return chosen
 
 
 @kernel
@@ -226,21 +267,20 @@ def evolve(
     steps: int,
     rng: Generator,
 ) -> float:
-    """Move the disorder, with each replica of `states` as a driver. Returns the share of the pool that was forbidden."""
+    """Move the disorder, driven by each replica of `states`. Returns the share of the pool that a step forbids."""
     pool, drivers, beta, lost = scratch.pool, len(states), ladder.betas[0], 0
     for _ in range(steps):
         for a in range(len(pool)):
-            advance(model, ladder, states[a % drivers], pace.gap, rng)
+            if a % drivers == 0:
+                advance(model, ladder, states, pace.gap, rng)
             copy(pool[a], states[a % drivers, 0])
+            scratch.weights[0, a] = 1.0
         if entries.columns.size:
-            flips(model, entries, scratch, beta, n, 1 / pace.steps, rng)
+            flips(model, entries, scratch, drivers, beta, n, 1 / pace.steps, rng)
             for a in range(len(pool)):
                 lost += pool[a, VIOLATIONS] > 0
-            for driver in range(drivers):  # each goes on from its last state, or from the last that is still allowed
-                a = len(pool) - drivers + driver
-                while pool[a, VIOLATIONS] > 0 and a > -len(pool):
-                    a -= 1
-                copy(states[driver, 0], pool[a])
+            for driver in range(drivers):
+                copy(states[driver, 0], pool[_successor(scratch.weights[0], driver, drivers, rng)])
         if couplings.x.size:
             langevin(model, couplings, scratch, n * beta, 1 / pace.steps, rng)
         for driver in range(drivers):
@@ -273,12 +313,12 @@ def anneal(
         copy(snapshots[k], couplings.x)
         for replica in range(2):
             copy(marks[replica], parts_of(model, states[replica, 0])[3])
-            advance(model, ladder, states[replica], sweeps // 2, rng)
+        advance(model, ladder, states[:2], sweeps // 2, rng)
         measure(model, ladder, states, marks, rows[k : k + 1], sweeps, histogram, rng)
     return lost / len(rows)
 
 
-_SCRATCH = native.named(Scratch, native.MATRIX, native.REAL[:, :, :, ::1], native.MATRIX, native.MATRIX)
+_SCRATCH = native.named(Scratch, native.MATRIX, native.MATRIX, native.REAL[:, :, :, ::1], native.STACK, native.MATRIX)
 ANNEAL = (
     *(native.MODEL, native.LADDER, native.STACK, native.COUPLINGS, native.ENTRIES, _SCRATCH, native.PACE),
     *(native.REAL, native.INTEGER, native.MATRIX, native.MATRIX, native.INTEGER, native.HISTOGRAM, native.MATRIX),
