@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from replicatk.analysis.equilibrium import compare_equilibrium
 from replicatk.errors import InvalidInput
 from replicatk.plotting.curves import Curve, plot_panels
 
@@ -63,15 +64,14 @@ class Comparison:
         return "\n".join(lines)
 
 
-def compare(theory: xr.Dataset, simulation: xr.Dataset, names: Sequence[str] | str | None = None) -> Comparison:
-    """Compare the quantities that both results hold, or only `names`, at the times that both have."""
-    if (
-        not isinstance(theory, xr.Dataset)
-        or not isinstance(simulation, xr.Dataset)
-        or "t" not in theory.dims
-        or "t" not in simulation.dims
-    ):
-        raise InvalidInput("`rk.compare` takes the datasets that rk.evolve() and rk.simulate() return.")
+def compare(theory: Any, simulation: Any, names: Sequence[str] | str | None = None) -> Any:
+    """Compare the quantities that both sides hold, or only `names`.
+
+    Two trajectories are compared at the times that both have. A solution, or a list of them along one parameter, is
+    compared with one or many results of `rk.monte_carlo` or `rk.enumerate_states`; several N are extrapolated in 1/N.
+    """
+    if not all(isinstance(side, xr.Dataset) and "t" in side.dims for side in (theory, simulation)):
+        return compare_equilibrium(theory, simulation, names)
     if "sample" in theory.dims:
         raise InvalidInput(
             "the first argument of `rk.compare` has samples. Pass the theory first and the simulation second."

@@ -21,11 +21,12 @@ from replicatk.semantics.model import plain
 from replicatk.semantics.terms import _written_out, fixed_square
 
 SPIN, PROJECTION = Variable("spin"), Variable("projection")
+_GRADES = 32
 
 
 @dataclass(frozen=True)
 class Walled:
-    """An energy that may be infinite: its value without the infinities, and the number of them that apply."""
+    """An energy that may be infinite: its value without the infinities, and a whole number that is 0 where none applies."""
 
     finite: sp.Expr
     violations: sp.Expr
@@ -112,7 +113,7 @@ def energy_terms(hamiltonian: Hamiltonian) -> EnergyTerms:
     collective = _walled(rest.xreplace(products))
     return EnergyTerms(
         dict(sorted(strengths.items(), key=lambda item: item[0].name)),
-        {family: _walled(summands[family]) for family in sorted(summands, key=str)},
+        {family: _graded(_walled(summands[family])) for family in sorted(summands, key=str)},
         sums,
         {entry: base for base, entry in entries.items()},
         products,
@@ -152,6 +153,22 @@ def _site_function(product: sp.Expr, spins: SpinSymbol, entries: dict[sp.Basic, 
         f"no sampler can be generated for `{product}` as it stands in this Hamiltonian. Couplings and sums over αN "
         "patterns must enter linearly, and a function of each site may hold only that site's spin and disorder."
     )
+
+
+def _graded(potential: Walled) -> Walled:
+    """Count a violation by its depth, so that a search for allowed states has a slope to follow.
+
+    The depth is one Newton step to the nearest boundary, in a small fraction of the projection's spread.
+    """
+    gaps = [relation.lhs - relation.rhs for relation in sorted(potential.violations.atoms(sp.Rel), key=str)]
+    slopes = {gap: gap.diff(PROJECTION) for gap in gaps}
+    depths = [
+        _GRADES * sp.Abs(gap, evaluate=False) / (sp.sqrt(N) * sp.Abs(slope) + sp.Rational(1, 10**30))
+        for gap, slope in slopes.items()
+        if slope != 0 and not slope.has(sp.Derivative, sp.DiracDelta, sp.Subs)
+    ]
+    grade = sp.floor(sp.Min(*depths, 8 * _GRADES, evaluate=False), evaluate=False) if depths else 0
+    return Walled(potential.finite, potential.violations * (1 + grade))
 
 
 def _walled(expr: sp.Expr) -> Walled:

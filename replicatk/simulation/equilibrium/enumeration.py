@@ -78,8 +78,8 @@ def enumerate_states(
         raise NoSolution(
             f"the weights Zⁿ leave an effective sample size of {size:.3g} among {count:,} samples"
             + f", and {tilted.effective.min():.3g} for one draw of the frozen disorder" * any(frozen)
-            + f". Error bars need {LEAST}, and more for a tail as heavy as this. Use rk.monte_carlo(), which lets the disorder evolve to the "
-            "tilted law, or more `samples`, a smaller N, a smaller |n| or a higher T."
+            + f". Error bars need {LEAST}, and more where the largest weights dominate. Use rk.monte_carlo(), which "
+            "lets the disorder evolve to the tilted law, or more `samples`, a smaller N, a smaller |n| or a higher T."
         )
     else:
         estimates = {"f": tilted.log_moment()} | {name: tilted.average(values) for name, values in found.items()}

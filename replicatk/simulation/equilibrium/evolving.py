@@ -8,8 +8,8 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, NoSolution
 from replicatk.language.indices import Index
-from replicatk.language.nodes import Component, Member, family_of
-from replicatk.language.symbols import MatrixSymbol, declared
+from replicatk.language.nodes import Member, family_of
+from replicatk.language.symbols import MatrixSymbol, RandomSymbol, declared
 from replicatk.simulation.disorder import deviation, listed
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
@@ -82,31 +82,22 @@ class Moving:
 
     def couplings(self, x: np.ndarray) -> dict[sp.Symbol, np.ndarray]:
         """For a batch of whitened couplings. A supplied matrix keeps its diagonal."""
-        size, found = self.system.size, {}
-        for symbol in self.system.strengths:
-            entries = self.widths[symbol] * x[:, self.ranges[symbol]] if symbol in self.widths else 0
-            if isinstance(symbol, MatrixSymbol):
-                found[symbol] = matrix = np.zeros((len(x), size, size))
-                matrix[np.broadcast_to(~np.tri(size, dtype=bool), matrix.shape)] = np.ravel(entries)
-                matrix += matrix.mT + np.diag(np.diag(self.system.problem.arrays.get(symbol, matrix[0])))
-            elif symbol in self.widths:
-                found[symbol] = entries
+        size, found = self.system.size, {s: self.widths[s] * x[:, own] for s, own in self.ranges.items()}
+        for symbol in self.system.matrices:
+            upper = np.zeros((len(x), size, size))
+            upper[np.broadcast_to(~np.tri(size, dtype=bool), upper.shape)] = np.ravel(found.get(symbol, 0))
+            found[symbol] = upper + upper.mT + np.diag(np.diag(self.system.problem.arrays.get(symbol, upper[0])))
         return found
 
 
 def _held_columns(system: System) -> set[int]:
-    start, held = system.problem.start, set()
-    for base in [] if start is None else [node.base for node in start.atoms(Component)]:
-        held |= _columns_of(system, base)
-    for product in [] if start is None else start.atoms(Member):
-        held |= _columns_of(system, product)
+    """The random vectors and the patterns that the start is made of."""
+    start = sp.S.Zero if system.problem.start is None else system.problem.start
+    bases = start.atoms(Member) | {symbol for symbol in declared(RandomSymbol, start) if symbol.period == 0}
+    held: set[int] = set()
+    for base in (base for base in bases if family_of(base) in system.columns):
+        held |= set(system.columns[family_of(base)]) if declared(Index, base) else {system.column(base)}
     return held
-
-
-def _columns_of(system: System, base: sp.Basic) -> set[int]:
-    if family_of(base) not in system.columns:
-        return set()
-    return set(system.columns[family_of(base)]) if declared(Index, base) else {system.column(base)}
 
 
 class EvolvingRun(Run):
@@ -169,7 +160,7 @@ class EvolvingRun(Run):
             for name, values in observables.loops(system, moving.couplings(snapshots)) if system.matrices else []:
                 loops[name] = loops.get(name, 0) + values.sum() / epochs
         self.spins = states[..., -system.size :].copy()
-        return Stage(mean, histogram.counts / (epochs * window), loops, np.float64(lowest)), lost / epochs
+        return Stage(mean, histogram.counts / (epochs * window), loops, np.array(lowest)), lost / epochs
 
     def adapt_patterns_to_start(self) -> None:
         """Let the other patterns settle with the spins pinned. Without that the spins may leave before they have."""

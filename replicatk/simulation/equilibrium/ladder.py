@@ -34,24 +34,27 @@ def ladder_at(system: System, levels: Sequence[float]) -> Ladder:
 
 
 def planned(system: System, runs: Sequence[Run], workers: Workers, tempering: bool | None) -> Plan:
-    """Tempering is used where a single chain remembers its past, and under hard constraints, which can trap it."""
+    """Tempering is used where a single chain remembers its past, and where hard constraints can trap discrete spins."""
     pilots, ladder = [run.branch() for run in runs[:_PILOTS]], ladder_at(system, [1.0])
-    if tempering is None and system.problem.start is None and system.terms.is_hard:
-        tempering = True
-    if not tempering:
-        records = _piloted(pilots, ladder, workers, 4 * _SWEEPS)
-        if tempering is False or system.problem.start is not None or _memory(records) < _ALONE:
-            return Plan(ladder, _time(records))
+    is_forbidden, is_discrete = tempering is False or system.problem.start is not None, len(system.values) > 0
+    if is_forbidden or not (tempering or (system.terms.is_hard and is_discrete)):
+        # Spins on the sphere creep even where there is no barrier, so they get a second, longer look.
+        for stride in (1,) if is_discrete else (1, 16):
+            records = _piloted(pilots, ladder, workers, 4 * _SWEEPS if stride == 1 else 2 * _SWEEPS, stride)
+            if _memory(records) < _ALONE and not records[..., at.ANY_VIOLATIONS].any():
+                return Plan(ladder, stride * _time(records))
+        if is_forbidden:
+            return Plan(ladder, stride * _time(records))
     ladder = ladder_at(system, _levels(system, pilots, workers))
     return Plan(ladder, _time(_piloted(pilots, ladder, workers, 2 * _SWEEPS)))
 
 
-def _piloted(pilots: Sequence[Run], ladder: Ladder, workers: Workers, sweeps: int) -> np.ndarray:
-    """The record of each run after each sweep."""
+def _piloted(pilots: Sequence[Run], ladder: Ladder, workers: Workers, count: int, stride: int = 1) -> np.ndarray:
+    """`count` records of each run, each the mean over `stride` sweeps."""
 
     def one(run: Run) -> np.ndarray:
-        run.records(ladder, 1, sweeps // 2)
-        return run.records(ladder, sweeps, 1)[0][:, : at.RECORD_SUMS]
+        run.records(ladder, 1, count * stride // 2)
+        return run.records(ladder, count, stride)[0][:, : at.RECORD_SUMS]
 
     return np.array(workers.map(one, pilots, "pilot"))
 

@@ -61,13 +61,10 @@ def monte_carlo(
     """
     given = {"size": N, "temperature": T, "n": n, "rng": rng, "disorder": disorder, "initial": initial}
     problem = read_problem(hamiltonian, **given, keywords=parameters, params=params, evolves=True)
-    samples, sweeps = (
-        x if x is None else whole_number(x, f"`{name}`") for name, x in _named(samples=samples, sweeps=sweeps)
-    )
-    separation, duration = (
-        x if x is None else positive_number(x, f"`{name}`")
-        for name, x in _named(separation=separation, duration=duration)
-    )
+    samples = None if samples is None else whole_number(samples, "`samples`")
+    sweeps = None if sweeps is None else whole_number(sweeps, "`sweeps`")
+    separation = None if separation is None else positive_number(separation, "`separation`")
+    duration = None if duration is None else positive_number(duration, "`duration`")
     if tempering not in (None, True, False) or (tempering and initial is not None):
         raise InvalidInput("`tempering` is True, False or None. It would leave the basin that `initial` selects.")
     if problem.size < 2 and not len(problem.spin_values):
@@ -110,10 +107,6 @@ def monte_carlo(
     return _result(judge, runs, samples, outcome)
 
 
-def _named(**options: Any) -> list[tuple[str, Any]]:
-    return list(options.items())
-
-
 def _result(judge: Judge, runs: Sequence[Run], samples: int, outcome: Outcome) -> xr.Dataset:
     system, stage = judge.system, outcome.stage
     quantities = stage.quantities(system)
@@ -139,7 +132,7 @@ def _result(judge: Judge, runs: Sequence[Run], samples: int, outcome: Outcome) -
             f"{judge.basin:g}. The averages include them, and `left_basin_samples` says which they are. If the state "
             "lies that far from its start, lower `basin`."
         )
-    if outcome.doubts:
+    elif outcome.doubts:
         options = "`sweeps`" if "sweeps" in outcome.settings else "`duration` or `separation`"
         used = ", ".join(f"{name} = {value:,g}" for name, value in outcome.settings.items() if name != "steps")
         complaints.append(
@@ -186,4 +179,4 @@ def _is_symmetric(system: System, run: Run) -> bool:
     spins = np.array([*run.starts, *run.spins[:, 0], *(run.random_spins() for _ in range(16))])
     states = system.states(run.model(), np.array([spins, -spins]))
     energies = states[..., at.COUPLING] + states[..., at.REST] + np.pi * states[..., at.VIOLATIONS]
-    return bool(np.allclose(*energies, rtol=1e-12, atol=1e-12))
+    return bool(np.allclose(energies[0], energies[1], rtol=1e-12, atol=1e-12))

@@ -52,7 +52,8 @@ class Judge:
 
     def _pairs(self, first: Stage, second: Stage) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
         before, after = first.quantities(self.system), second.quantities(self.system)
-        return ((name, *(watched(self.system, name, one[name]) for one in (before, after))) for name in after)
+        for name in after:
+            yield name, watched(self.system, name, before[name]), watched(self.system, name, after[name])
 
     def drifts(self, early: Stage, late: Stage) -> list[str]:
         found = []

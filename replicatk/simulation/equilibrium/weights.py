@@ -20,7 +20,7 @@ def _tail(weights: np.ndarray) -> tuple[float, float]:
 
     Unlike the plain effective size, this one does not jump with whether the rarest samples were drawn.
     """
-    ordered, count = np.sort(weights), min(int(np.sqrt(len(weights))), np.count_nonzero(weights) - 1)
+    ordered, count = np.sort(weights), min(int(np.sqrt(len(weights))), int(np.count_nonzero(weights)) - 1)
     if count < 1:
         return 1.0, 1.0
     threshold = ordered[-count - 1]

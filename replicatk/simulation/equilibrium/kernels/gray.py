@@ -52,20 +52,20 @@ def walk(
             energies, coupling = out[sample, row], state[COUPLING]
             energies[0] = np.inf if state[VIOLATIONS] else coupling + state[REST]
             for k in range(np.uint64(1), np.uint64(energies.size)):
-                i, new = np.uint64(moved[k]), arrivals[k]
-                old, entries = spins[i], model.sites[i]
+                site, new = np.uint64(moved[k]), arrivals[k]
+                old, entries = spins[site], model.sites[site]
                 if fields.size:
                     if row == 0:
-                        within[k] = (new - old) * model.matrix[i, i] / 2
+                        within[k] = (new - old) * model.matrix[-1, site] / 2
                         for j in range(inner):
-                            within[k] += model.matrix[i, j] * (spins[j] - model.values[0])
-                    coupling += (new - old) * (fields[i] + within[k])
+                            within[k] += model.matrix[site, j] * (spins[j] - model.values[0])
+                    coupling += (new - old) * (fields[site] + within[k])
                 if model.table.shape[1]:
-                    coupling += (new - old) * tensor_field(model, spins, moved[k])
+                    coupling += (new - old) * tensor_field(model, spins, site)
                 call_at(address, (sums, projections, entries, old, new, entries, new, new, model.constants, totals))
                 if projections.size:
                     add(projections, new - old, entries)
-                spins[i] = new
+                spins[site] = new
                 energies[k] = np.inf if state[VIOLATIONS] else coupling + state[REST]
 
 

@@ -173,7 +173,7 @@ def _acceptance(weights: np.ndarray, ratios: np.ndarray, drivers: int, n: float)
 
 @inlined
 def _level(weights: np.ndarray) -> None:
-    """In a large system many flips would leave all weight on one state. A pool that lags by part of a step is better."""
+    """In a large system many flips would leave all weight on one state. It is better to let the pool lag."""
     total = 0.0
     for a in range(weights.size):
         total += weights[a]

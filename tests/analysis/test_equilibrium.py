@@ -1,0 +1,99 @@
+import json
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import xarray as xr
+
+import replicatk as rk
+from tests import statics
+
+line = [rk.solve(statics.sk, T=1.5, h=0.5, n=n) for n in np.linspace(1, -1, 5)]
+
+
+def fake(solution, size, shift=0.0, symmetric=0, **more):
+    """A simulation that is off by `shift` + 2/N in everything."""
+    exact = {"q": solution.q, "q2": solution.q**2, "energy": solution.energy} | more
+    variables = {name: (["pattern"] * np.ndim(x), np.asarray(x) + shift + 2 / size) for name, x in exact.items()}
+    errors = {f"{name}_error": (axes, np.full_like(x, 0.01)) for name, (axes, x) in variables.items()}
+    attributes = {"N": size, "parameters": json.dumps(dict(solution.parameters)), "symmetric": symmetric}
+    return xr.Dataset(variables | errors, attrs=attributes)
+
+
+def test_one_size_is_taken_as_it_is():
+    comparison = rk.compare(line[0], fake(line[0], 100))
+    assert comparison.max_error == pytest.approx(0.02) and comparison.error["q"] == 0.01
+    assert "q2: +0.02 ± 0.01" in repr(comparison)
+
+
+def test_several_sizes_are_extrapolated_with_the_error_of_the_fit():
+    sizes = np.array([10, 20, 80])
+    comparison = rk.compare(line[0], [fake(line[0], size, shift=0.003) for size in sizes])
+    covariance = np.polyfit(1 / sizes, np.zeros(3), 1, w=np.full(3, 100), cov="unscaled")[1]
+    assert comparison.difference["energy"] == pytest.approx(0.003)
+    assert comparison.error["energy"] == pytest.approx(np.sqrt(covariance[1, 1]))
+    curved = rk.compare(line[0], [fake(line[0], size, shift=100 / size**2) for size in sizes])
+    assert curved.error["energy"] > 5 * comparison.error["energy"]
+
+
+def test_a_line_is_matched_by_its_parameters():
+    simulations = [
+        [fake(solution, size, solution.parameters["n"] / 100) for size in (50, 100)] for solution in line[::2]
+    ]
+    comparison = rk.compare(line, simulations)
+    assert comparison.difference["q"].values == pytest.approx([-0.01, 0, 0.01])
+    assert list(comparison.mean["n"]) == [-1, 0, 1] and comparison.curve.sizes["n"] == 5
+    _, ax = plt.subplots()
+    assert comparison.plot(ax, names="q") is ax
+    assert any(np.array_equal(curve.get_ydata(), [x.q for x in line[::-1]]) for curve in ax.lines)
+    assert len(comparison.plot().figure.axes) == 3
+    plt.close("all")
+
+
+def test_repeated_simulations_are_pooled():
+    comparison = rk.compare(line[0], [fake(line[0], 100, shift) for shift in (-0.02, 0)])
+    assert comparison.max_error == pytest.approx(0.01) and comparison.error["q"] == pytest.approx(0.01 / np.sqrt(2))
+
+
+def test_loops_count_towards_the_largest_error_only_by_name():
+    simulation = fake(line[0], 100, loop3=line[0].loop(3) + 1)
+    assert rk.compare(line[0], simulation).max_error == pytest.approx(0.02)
+    assert rk.compare(line[0], simulation, names="loop3").max_error == pytest.approx(1.02)
+
+
+def test_only_condensed_overlaps_are_compared():
+    solution = rk.solve(statics.hopfield, T=0.5, alpha=0.05, near=statics.RETRIEVAL)
+    comparison = rk.compare(solution, fake(solution, 100, m=[solution.m[0], 5, 5], r=solution.r))
+    assert comparison.max_error == pytest.approx(0.02) and {"m", "r"} <= set(comparison.mean)
+    comparison.plot().figure.canvas.draw()
+    plt.close("all")
+
+
+def test_what_symmetry_averages_away_is_left_out():
+    solution = rk.solve(statics.sk, T=0.8, h=0, n=1.5)
+    simulation = rk.enumerate_states(rk.models.sherrington_kirkpatrick(), N=4, T=0.8, h=0, n=1.5, rng=0)
+    comparison = rk.compare(solution, simulation)
+    assert "q" not in comparison.mean and "q2" in comparison.mean and "`q` is left out" in repr(comparison)
+
+
+def test_enumeration_extrapolates_to_the_free_energy():
+    sk = rk.models.sherrington_kirkpatrick()
+    simulations = [rk.enumerate_states(sk, N=size, T=1.5, h=0.5, n=-1, rng=size, samples=8000) for size in (8, 11, 14)]
+    comparison = rk.compare(line[-1], simulations)
+    assert abs(comparison.difference["f"]) < 3 * comparison.error["f"] < 0.005
+    assert (comparison.by_size["f"] - comparison.theory["f"]).min() > 0.01
+
+
+@pytest.mark.parametrize(
+    ("theory", "simulation", "names", "reason"),
+    [
+        (fake(line[0], 10), line[0], None, "theory first"),
+        (line[1:], fake(line[0], 10), None, "n = 1, .*no solution"),
+        ([line[0], line[0]], fake(line[0], 10), None, "one branch"),
+        (line[0], fake(line[0], 10), "m", "Choose among"),
+        (line[0], [], None, "theory first"),
+    ],
+)
+def test_sides_that_do_not_belong_together(theory, simulation, names, reason):
+    with pytest.raises(rk.InvalidInput, match=reason):
+        rk.compare(theory, simulation, names)
