@@ -20,7 +20,7 @@ point = {"T": 1.5, "h": 0.5}
 rs = rk.replicate(H).ansatz(steps=0)
 theory = [rk.solve(rs, n=n, **point) for n in np.linspace(-2, 2, 41)]
 simulations = [
-    rk.monte_carlo(H, N=N, n=n, rng=seed, **point, **({"duration": 80} if n else {}))
+    rk.monte_carlo(H, N=N, n=n, rng=seed, duration=80, **point)
     for seed, (n, N) in enumerate((n, N) for n in range(-2, 3) for N in (16, 64))
 ]
 comparison = rk.compare(theory, simulations, names=["q", "loop3"])

@@ -26,7 +26,7 @@ _GRADES = 32
 
 @dataclass(frozen=True)
 class Walled:
-    """An energy that may be infinite: its value without the infinities, and a whole number that is 0 where none applies."""
+    """An energy that may be infinite: its value without the infinities, and a count that is 0 where none applies."""
 
     finite: sp.Expr
     violations: sp.Expr

@@ -95,7 +95,8 @@ def sample_annealed(
     plan = planned(system, runs, workers, tempering)
     pace = first_pace(moving, plan, separation)
     if lost > _LOST and separation is None:
-        pace = pace._replace(steps=_multiple(pace.steps * lost / _LOST, 4))
+        factor = lost / _LOST
+        pace = Pace(_multiple(pace.steps * factor, 4), pace.pool, math.ceil(pace.gap / min(factor, 4)))
 
     affordable = _BUDGET / (len(runs) * _cost(moving, plan, pace))
     length = duration or int(np.clip(affordable, _SHORTEST, _LONGEST_IN_BASIN if in_basin else _LONGEST))

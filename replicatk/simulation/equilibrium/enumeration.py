@@ -60,7 +60,7 @@ def enumerate_states(
         count = int(np.clip(_BUDGET / traces.cost(system), 16, 2**14)) if system.ensembles else 1
         limit = int(min(_MAX_BUDGET / traces.cost(system), _MAX_DEFAULT_SAMPLES))
 
-    with workers(threads, progress) as pool:
+    with workers(threads, progress, system.cancelled) as pool:
         while True:
             groups = np.arange(count) * (max(2, math.isqrt(count) // 2) if any(frozen) else 1) // count
             found = _enumerated(system, pool, count, groups if is_tilted else None)

@@ -92,7 +92,7 @@ def monte_carlo(
             "start",
         )
 
-    with workers(threads, progress) as pool:
+    with workers(threads, progress, system.cancelled) as pool:
         plan = planned(system, make_runs(min(samples or _FEWEST_RUNS, _FEWEST_RUNS)), pool, tempering)
         if samples is None and moving is not None:
             samples = annealing.default_samples(moving, plan, separation, duration)

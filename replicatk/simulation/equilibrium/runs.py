@@ -118,8 +118,8 @@ class Run:
         return self.system.states(model, spins)
 
     def marks(self) -> np.ndarray:
-        start = self.starts[1] / (np.linalg.norm(self.starts[1]) or 1)
-        return np.array([*self.spins[:2, 0], start, np.ones(self.system.size)])
+        ones, start = np.ones(self.system.size), self.starts[1] - _middle(self.system)
+        return np.array([*self.spins[:2, 0], start / (np.linalg.norm(start) or 1), ones, _middle(self.system) * ones])
 
     def blank_records(self, count: int) -> np.ndarray:
         return np.zeros((count, at.RECORD_SUMS + len(self.system.terms.sums) + 3 * self.system.vectors))
@@ -141,6 +141,10 @@ class Run:
         mean = rows.mean(axis=0)
         mean[at.MEMORY] = rows[count // 2 :, at.MEMORY].mean()
         return Stage(mean, shares, {}, rows[:, [at.BASIN, at.BASIN2]].min())
+
+
+def _middle(system: System) -> float:
+    return float(system.values.mean()) if len(system.values) else 0.0
 
 
 def _nearest(system: System, vectors: np.ndarray) -> np.ndarray:
@@ -168,8 +172,8 @@ def _given_start(system: System, arrays: Arrays) -> np.ndarray:
     start, spins = system.problem.start, system.problem.hamiltonian.spins
     used = {symbol: array.copy() for symbol, array in arrays.items() if start.has(symbol)}  # type: ignore[union-attr]
     (vector,) = evaluate([Observable(start, is_vector=True)], system.problem.values, used)
-    if not np.isfinite(vector).all() or not vector.any():
-        raise InvalidInput(f"the start of `{spins}` is zero, NaN or infinite, so it marks no basin. Choose another.")
+    if not np.isfinite(vector).all() or (vector == _middle(system)).all():
+        raise InvalidInput(f"the start of `{spins}` is NaN, infinite or neutral, so it marks no basin. Choose another.")
     nearest = _nearest(system, vector)
     if declared(GivenSymbol, start) and len(system.values) and not np.allclose(nearest, vector, rtol=1e-6):
         raise InvalidInput(

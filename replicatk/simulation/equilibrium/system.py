@@ -2,7 +2,9 @@
 
 import functools
 import math
+import threading
 from collections.abc import Mapping
+from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
@@ -43,6 +45,8 @@ class System:
     def __init__(self, problem: Problem, threads: int = 1) -> None:
         self.problem, self.size, self.values = problem, problem.size, problem.spin_values
         self.terms, self.source = _lowered(problem.hamiltonian)
+        # Set when the caller has given up, so that the threads stop too.
+        self.cancelled = threading.Event()
         self._exact = exact(problem.values)
         self.disorder = disorder_in([problem.hamiltonian.expr])
         self.ensembles = {
@@ -134,6 +138,8 @@ class System:
         return states
 
     def call(self, module: str, name: str, model: Model, *arguments: Any) -> Any:
+        if self.cancelled.is_set():
+            raise CancelledError
         result = kernels.call(module, name, model, *arguments)
         self.check(not model.faults[0])
         return result

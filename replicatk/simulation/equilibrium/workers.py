@@ -1,6 +1,7 @@
 """Samples on all cores. Each task has its own random stream, so the number of threads changes no result."""
 
 import contextlib
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -35,7 +36,11 @@ class Workers:
 
 
 @contextlib.contextmanager
-def workers(threads: int, progress: bool | None) -> Iterator[Workers]:
+def workers(threads: int, progress: bool | None, cancelled: threading.Event) -> Iterator[Workers]:
     # BLAS sums in another order on several threads.
     with threadpool_limits(1), ThreadPoolExecutor(threads) as executor:
-        yield Workers(executor, progress)
+        try:
+            yield Workers(executor, progress)
+        except BaseException:
+            cancelled.set()
+            raise

@@ -105,6 +105,12 @@ def test_a_basin_is_kept_or_its_loss_is_reported():
     assert lost["left_basin_samples"].all() and not lost["equilibrated"]
 
 
+def test_spins_that_are_never_negative_can_leave_a_basin_too():
+    t, eta = rk.Spins("t", (1, 2)), rk.RandomVector("eta", (1, 2))
+    with pytest.warns(SamplingWarning, match="left the basin"):
+        rk.monte_carlo(rk.Hamiltonian(-0.1 * t.sum()), N=100, T=1, initial={t: eta}, rng=0, samples=8, sweeps=64)
+
+
 def test_hebbian_couplings_are_never_formed():
     """A matrix at this size would take 320 GB."""
     start = {s: rk.Patterns("xi", 3, values=(-1, 1))[1]}

@@ -126,7 +126,10 @@ def advance(model: Model, ladder: Ladder, states: np.ndarray, sweeps: int, rng: 
 def record(
     model: Model, first: np.ndarray, second: np.ndarray, marks: np.ndarray, row: np.ndarray, histogram: Histogram
 ) -> None:
-    """Add one record to `row`. `marks` holds the past of each replica, the start's direction, and ones."""
+    """Add one record to `row`.
+
+    `marks` holds the past of each replica, the start's direction from the middle of the values, ones, and that middle.
+    """
     (sums, u, _, s), (sums2, u2, _, s2) = parts_of(model, first), parts_of(model, second)
     scale = 1 / s.size
     q, norm, norm2 = dot(s, s2) * scale, dot(s, s) * scale, dot(s2, s2) * scale
@@ -141,8 +144,11 @@ def record(
     own, crossed = dot(s, marks[0]) ** 2 + dot(s2, marks[1]) ** 2, dot(s, marks[1]) ** 2 + dot(s2, marks[0]) ** 2
     row[at.MEMORY] += (own - crossed) * scale**2 / 2
     row[at.SPREAD] += (norm**2 + norm2**2) / 2 - q * q
-    row[at.BASIN] += dot(s, marks[2]) * np.sqrt(scale / max(norm, 1e-300))
-    row[at.BASIN2] += dot(s2, marks[2]) * np.sqrt(scale / max(norm2, 1e-300))
+    middle = marks[4, 0]
+    offset = middle * dot(marks[2], marks[3])
+    length, length2 = norm - middle * (2 * mean - middle), norm2 - middle * (2 * mean2 - middle)
+    row[at.BASIN] += (dot(s, marks[2]) - offset) * np.sqrt(scale / max(length, 1e-12 * norm + 1e-300))
+    row[at.BASIN2] += (dot(s2, marks[2]) - offset) * np.sqrt(scale / max(length2, 1e-12 * norm2 + 1e-300))
     row[at.OWN_ENERGY] += first[COUPLING] + first[REST]
     row[at.OWN_VIOLATIONS] += first[VIOLATIONS]
     row[at.ANY_VIOLATIONS] += first[VIOLATIONS] + second[VIOLATIONS]
