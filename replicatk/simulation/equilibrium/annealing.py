@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from replicatk.errors import UnsupportedModel
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
 from replicatk.simulation.equilibrium.ladder import Plan, planned
 from replicatk.simulation.equilibrium.runs import Stage, joined, stacked
@@ -19,7 +20,7 @@ _SHORTEST, _LONGEST, _LONGEST_IN_BASIN = 8, 500, 16
 # Independent states in one relaxation time, for each unit of the drivers' noise and lag.
 _STATES = 96
 # The share of the pool that one step may forbid under hard constraints.
-_LOST = 0.1
+_LOST = 0.04
 
 
 def _multiple(number: float, factor: int) -> int:
@@ -37,8 +38,17 @@ def first_pace(moving: Moving, plan: Plan, separation: float | None) -> Pace:
         needed = _STATES * plan.time * abs(n) * (abs(n) + k if flips else abs(n - k))
         return Pace(steps, pool, max(1, round(needed / (steps * pool)), round(plan.time / 2) * flips))
     pool = min(pool, _multiple(separation / steps, 4 * k))
-    steps = min(steps, _multiple(separation / pool, 4))
+    steps = min(steps, _multiple(separation / pool, 8 if flips else 4))
     return Pace(steps, pool, math.ceil(separation / (steps * pool)))
+
+
+def _hasty(moving: Moving, pace: Pace) -> Pace:
+    """An eighth of the separation, at which each kind of bias is at least four times as large.
+
+    The Langevin scheme errs as dt² and as 1/pool, and the flips as dt and as 1/pool².
+    """
+    fewer = 4 if len(moving.entries.columns) else 2
+    return Pace(pace.steps // fewer, pace.pool * fewer // 8, pace.gap)
 
 
 def _window(plan: Plan, pace: Pace) -> int:
@@ -80,7 +90,7 @@ def sample_annealed(
         return stacked([one for one, _ in done]), float(np.mean([lost for _, lost in done]))
 
     def hasty_stage(run: EvolvingRun) -> Stage:
-        branch, hasty = run.branch(), Pace(pace.steps // 2, pace.pool // 4, pace.gap)
+        branch, hasty = run.branch(), _hasty(moving, pace)
         branch.anneal(plan.ladder, hasty, max(2, length / 8), _window(plan, pace))
         return branch.anneal(plan.ladder, hasty, length, _window(plan, pace))[0]
 
@@ -96,14 +106,16 @@ def sample_annealed(
     pace = first_pace(moving, plan, separation)
     if lost > _LOST and separation is None:
         factor = lost / _LOST
-        pace = Pace(_multiple(pace.steps * factor, 4), pace.pool, math.ceil(pace.gap / min(factor, 4)))
+        pace = Pace(_multiple(pace.steps * factor, 8), pace.pool, math.ceil(pace.gap / min(factor, 4)))
 
     affordable = _BUDGET / (len(runs) * _cost(moving, plan, pace))
     length = duration or int(np.clip(affordable, _SHORTEST, _LONGEST_IN_BASIN if in_basin else _LONGEST))
     stage(max(4, length / 4), "warm-up")
     allowance = max(_MAX_BUDGET, 4 * length * len(runs) * _cost(moving, plan, pace))
     while True:
+        before = float(np.mean([run.largest_gaussian() for run in runs]))
         halves = [stage(length / 2, "measure")[0] for _ in range(2)]
+        _check_growth(runs, before)
         whole = joined(*halves)
         if judge.has_left(whole).mean() > 0.5:
             return Outcome(whole, plan.ladder, [], _settings(pace, length))
@@ -121,6 +133,16 @@ def sample_annealed(
             return Outcome(whole, plan.ladder, unsettled + hurried, _settings(pace, length), biases)
         pace, length = next_pace, next_length
         stage(max(2, length / 8), "warm-up")
+
+
+def _check_growth(runs: Sequence[EvolvingRun], before: float) -> None:
+    problem, after = runs[0].system.problem, np.mean([run.largest_gaussian() for run in runs])
+    if problem.n > 0 and after > max(3, 1.1 * before):
+        raise UnsupportedModel(
+            f"at n = {problem.n:g} the Gaussian vectors of `{problem.hamiltonian}` have grown to {after:.3g} times "
+            "their size and go on growing, so ⟨⟨Zⁿ⟩⟩ appears to be infinite. Lower n, or use `frozen=True` or listed "
+            "`values`."
+        )
 
 
 def _settings(pace: Pace, length: float) -> dict[str, float]:

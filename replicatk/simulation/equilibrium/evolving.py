@@ -125,6 +125,13 @@ class EvolvingRun(Run):
             found[symbol] = observables.of_family(self.system, symbol, self.model().sites).T
         return {symbol: found[symbol] for symbol in self.moving.symbols}
 
+    def largest_gaussian(self) -> float:
+        """The largest root mean square of a Gaussian vector that evolves. It is 1 without a tilt."""
+        entries = self.moving.entries
+        return float(
+            np.sqrt((self.model().sites[:, entries.columns[entries.lengths == 0]] ** 2).mean(axis=0)).max(initial=0)
+        )
+
     def _scratch(self, pool: int, cases: int) -> Scratch:
         size, sums = self.system.size, len(self.system.terms.sums)
         return Scratch(

@@ -69,17 +69,19 @@ def pattern_axis(system: System, family: RandomSymbol) -> tuple[str, ...]:
     return () if family.period == 0 else ("pattern" if len(counts) == 1 else f"pattern_{family.name}",)
 
 
-def axes_of(system: System, name: str) -> tuple[str, ...]:
+def _family_behind(system: System, name: str) -> RandomSymbol | None:
     families = overlap_names(system)
-    family = families.get(name, families.get(name.removesuffix("_squared")))
+    return families.get(name, families.get(name.removesuffix("_squared")))
+
+
+def axes_of(system: System, name: str) -> tuple[str, ...]:
+    family = _family_behind(system, name)
     return () if family is None else pattern_axis(system, family)
 
 
 def watched(system: System, name: str, values: np.ndarray) -> np.ndarray:
     """A quantity with an axis for its members, of which αN patterns keep only the condensed ones."""
-    families = overlap_names(system)
-    family = families.get(name, families.get(name.removesuffix("_squared")))
-    members = values.reshape(len(values), -1)
+    family, members = _family_behind(system, name), values.reshape(len(values), -1)
     return members[:, : family.condensed] if family is not None and family.period.has(N) else members
 
 

@@ -168,9 +168,9 @@ def test_error_bars_cover_the_truth(samples):
     [
         (rk.models.ghatak_sherrington(), (40, 120), {"T": 1, "h": 0.3, "D": 0.2}),
         (rk.models.perceptron(), (20, 40), {"T": 1, "alpha": 0.6, "kappa": 0}),
-        (rk.models.p_spin(3, spherical=True), (12, 24), {"T": 1.2, "h": 0.7}),
+        (rk.models.p_spin(2, spherical=True), (30, 90), {"T": 1.2, "h": 0.7}),
     ],
-    ids=["three states", "perceptron", "spherical 3-spin"],
+    ids=["three states", "perceptron", "spherical 2-spin"],
 )
 def test_large_systems_approach_the_theory(hamiltonian, sizes, point):
     theory = rk.solve(rk.replicate(hamiltonian).ansatz(steps=0), **point)

@@ -151,24 +151,21 @@ def _acceptance(weights: np.ndarray, ratios: np.ndarray, drivers: int, n: float)
     Noise of the relative variance σ² in that mean would raise its n-th power by n(n − 1)σ²/2. Taking that off restores
     detailed balance to this order, as in the penalty method of Ceperley and Dewing.
 
-    The pool holds no state that only the new disorder allows. Detailed balance then needs the smaller of the mean and
-    the share of states that stay allowed, since Z times that is symmetric in the two samples.
+    At n > 0 each factor is capped at 1. Z times that mean is Σ min(w, w′), the same from either side, so the balance
+    holds even under hard constraints, where the pool lacks the states that only the new disorder allows.
     """
-    norm = total = kept = 0.0
+    cap, norm, total = 1.0 if n > 0 else np.inf, 0.0, 0.0
     for a in range(weights.size):
         norm += weights[a]
-        total += weights[a] * ratios[a]
-        kept += weights[a] * (ratios[a] > 0)
+        total += weights[a] * min(ratios[a], cap)
     if total == 0:
         return 0.0
-    variance = 0.0
+    variance, mean = 0.0, total / norm
     for a in range(weights.size):  # a state is correlated with the one before it of the same driver
-        residual = weights[a] * (ratios[a] * norm / total - 1)
-        previous = weights[a - drivers] * (ratios[a - drivers] * norm / total - 1) if a >= drivers else 0.0
-        variance += residual * (residual + 2 * previous) / norm**2
-    if kept < norm and kept < total:
-        total = kept
-    return np.exp(n * np.log(total / norm) - n * (n - 1) * max(variance, 0.0) / 2)
+        residual = weights[a] * (min(ratios[a], cap) - mean)
+        previous = weights[a - drivers] * (min(ratios[a - drivers], cap) - mean) if a >= drivers else 0.0
+        variance += (residual / total) * (residual + 2 * previous) / total
+    return np.exp(n * np.log(mean) - n * (n - 1) * max(variance, 0.0) / 2)
 
 
 @inlined
