@@ -17,10 +17,10 @@ sk = rk.Hamiltonian(-(s @ J @ s) / 2)
 
 
 def generated_sweeps(matrix):
-    """Two replicas, with all that is measured after each sweep."""
+    """Two replicas, with all that is measured after each sweep. As in the peer, only single spins flip."""
     point = {"size": None, "temperature": 1, "n": 0, "rng": 0, "keywords": {}, "params": None}
     system = System(read_problem(sk, disorder={J: matrix}, **point))
-    run, ladder = Run(system, 0, 0), ladder_at(system, [1.0])
+    run, ladder = Run(system, 0, 0), ladder_at(system, [1.0])._replace(reflects=False)
     model = run.model()
     states = run.states(model, ladder)
 

@@ -12,7 +12,7 @@ Generator = np.random.Generator
 
 
 # The couplings of one block of sites take about this many numbers, and stay in the cache while all chains pass it.
-_BLOCK = 2**15
+_BLOCK = 96 * 1024
 
 
 @inlined
