@@ -18,7 +18,7 @@ from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, SpinSymbol, TensorSymbol, with_exact_decimals
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import plain
-from replicatk.semantics.terms import _written_out, fixed_square
+from replicatk.semantics.terms import fixed_square, written_out
 
 SPIN, PROJECTION = Variable("spin"), Variable("projection")
 _GRADES = 32
@@ -97,7 +97,7 @@ def energy_terms(hamiltonian: Hamiltonian) -> EnergyTerms:
         return sp.Add(*rest)
 
     # A sum that is no plain potential has finitely many terms, and becomes a function of site sums.
-    rest = take_linear_terms(_written_out(take_linear_terms(expr)))
+    rest = take_linear_terms(written_out(take_linear_terms(expr)))
 
     sums: dict[Variable, sp.Expr] = {}
     entries: dict[sp.Basic, Variable] = {}

@@ -49,7 +49,7 @@ class Terms:
 
 def classify(hamiltonian: sp.Expr, spins: SpinSymbol) -> Terms:
     counts = [family.period for family in declared(RandomSymbol, hamiltonian)]
-    expr = _written_out(hamiltonian).xreplace({rounded(count): count for count in counts})
+    expr = written_out(hamiltonian).xreplace({rounded(count): count for count in counts})
     if (square := fixed_square(spins)) is not None:
         expr = expr.xreplace({Inner(spins, words.EMPTY, spins): N * square})
 
@@ -77,7 +77,7 @@ def fixed_square(spins: SpinSymbol) -> sp.Expr | None:
     return squares.pop() if len(squares) == 1 else None
 
 
-def _written_out(expr: sp.Expr) -> sp.Expr:
+def written_out(expr: sp.Expr) -> sp.Expr:
     """Sums over finitely many patterns, term by term."""
 
     def spelled(total: PatternSum) -> sp.Expr:
