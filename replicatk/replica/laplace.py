@@ -37,6 +37,7 @@ class Laplace(Printable):
         self.theory, self.hamiltonian, self.parameters = theory, theory.hamiltonian, theory.parameters()
         h, self.sign = self.hamiltonian, sign
         _check(theory, sign)
+        h.check_free("margin", "beta_r")
         self._energy = theory.site_energy.xreplace({T: sp.S.Zero})
         self._functions = {average.symbol: average.function for average in h.averages}
         self._functions |= {h.q_diag: h.spin**2} if h.q_diag.is_Symbol else {}
@@ -149,7 +150,9 @@ def _check(theory: Theory, sign: sp.Expr) -> None:
             + "."
         )
     if theory.patterns and sign > 0:
-        raise UnsupportedModel("at T = 0 and n > 0 nothing holds the αN patterns back, and f has no limit. Use T > 0.")
+        raise UnsupportedModel(
+            "at T = 0 and n > 0 the αN patterns move as far as the spins let them, which has no such limit. Use T > 0."
+        )
     if continuous := continuous_variables(theory):
         raise UnsupportedModel(
             f"at T = 0 and n ≠ 0 the spins and the disorder of a site must take listed values, but `{continuous[0]}` "

@@ -45,6 +45,7 @@ class Tree:
     def __init__(self, theory: Theory, is_cold: bool) -> None:
         self.theory, self.is_cold = theory, is_cold
         self.hamiltonian = h = theory.hamiltonian
+        h.check_free("chi", "beta_x", "replicons")
         self.temperature = sp.S.Zero if is_cold else T
         self.chi, self.q_hat, self.chi_hat = h.symbol("chi"), theory.pair.hat, h.symbol("chi_hat")
         self.families = [self._family(*pair) for pair in zip(theory.patterns, theory.potentials, strict=True)]

@@ -83,8 +83,7 @@ class Hamiltonian(Printable):
         check_names(self.expr)
         self.spins = _spins_of(self.expr)
         self.labels = overlap_labels(self.expr)
-        for label in (label for label in self.labels if label.name in RESERVED):
-            raise InvalidInput(f"results use the name `{label}` for a quantity of their own. Rename that overlap.")
+        self.check_free(*RESERVED)
         self.terms = classify(with_exact_decimals(plain(self.expr)), self.spins)
         self._taken = {symbol.name for symbol in parameters_of(self.expr)}
 
@@ -101,6 +100,10 @@ class Hamiltonian(Printable):
         symbols = {average.product: N * average.symbol for average in self.averages} | {norm: N * self.q_diag}
         # E: the energy per site, without the Gaussian couplings and the uncondensed patterns.
         self.site_energy = self.terms.energy.xreplace(symbols).xreplace({N: sp.S.One})
+
+    def check_free(self, *names: str) -> None:
+        for label in (label for label in self.labels if label.name in names):
+            raise InvalidInput(f"results use the name `{label}` for a quantity of their own. Rename that overlap.")
 
     def symbol(self, name: str) -> OrderSymbol:
         """A symbol of the theory, which gets a prime where the user has a parameter of that name."""

@@ -1,6 +1,7 @@
 """Transitions at which a solution gains or loses steps, and capacities: zeros of one number along a line."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -20,6 +21,7 @@ from replicatk.solvers.saddle.solution import Solution
 
 # A replicon that stays at 0, as in a spherical model with pair couplings, counts as negative.
 _MARGINAL = 1e-11
+_REFINEMENTS = 3
 
 
 class Reading(NamedTuple):
@@ -112,6 +114,7 @@ READINGS: dict[str, Callable[[Problem, Values, object], Reading]] = {
 }
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def zeros(
     problem: Problem, kind: str, at: Callable[[float], Values], near: object, places: np.ndarray
 ) -> list[tuple[float, Callable[[], Solution]]]:
@@ -127,19 +130,28 @@ def zeros(
             return Reading(np.nan)
         return READINGS[kind](problem, at(place), near)
 
-    signs, found = np.sign([reading(place).value for place in places]), []
-    if len(refusals) == len(places):
+    samples = list(places)
+    if all(np.isnan(reading(place).value) for place in samples) and len(refusals) == len(samples):
         raise refusals[0]
-    for j in np.flatnonzero((signs[:-1] > 0) != (signs[1:] > 0)):
-        if np.isnan(signs[j : j + 2]).any():
-            continue
-        place = brentq(lambda x: np.nan_to_num(reading(x).value, nan=-1), places[j], places[j + 1], xtol=1e-12)
+    for _ in range(_REFINEMENTS):  # two zeros can lie between samples, where the reading comes closest to 0
+        values = np.pad([reading(place).value for place in samples], 1, mode="reflect")
+        dips = np.flatnonzero((values[:-2] / values[1:-1] > 1) & (values[2:] / values[1:-1] > 1))
+        between = [(samples[j] + samples[k]) / 2 for j in dips for k in (j - 1, j + 1) if 0 <= k < len(samples)]
+        samples = sorted({*samples, *between})
+
+    def zero(low: float, high: float, tolerance: float) -> float:
+        return float(brentq(lambda x: np.nan_to_num(reading(x).value, nan=-1), low, high, xtol=tolerance))
+
+    found = []
+    for low, high in itertools.pairwise(samples):
         # A reading can also jump, as one phase replaces another, or vanish as the steps merge.
-        beside = (reading(x) for x in np.clip([place - 1e-5, place + 1e-5], 0, 1))
-        if (
-            abs(reading(place).value) < 1e-8
-            and (solution := reading(place).solution)
-            and all(x.solution for x in beside)
-        ):
-            found.append((place, solution))
+        if reading(low).value * reading(high).value <= 0 and abs(reading(zero(low, high, 1e-4)).value) < 0.02:
+            place = zero(low, high, 1e-12)
+            beside = (reading(x) for x in np.clip([place - 1e-5, place + 1e-5], 0, 1))
+            if (
+                abs(reading(place).value) < 1e-8
+                and (solution := reading(place).solution)
+                and all(x.solution for x in beside)
+            ):
+                found.append((place, solution))
     return found

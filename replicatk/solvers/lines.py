@@ -84,7 +84,8 @@ class Search:
 
     def _found(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
         if kind in READINGS and (problem.breaks or kind not in ON_BRANCHES):
-            yield from self._sampled(functools.partial(zeros, problem, kind), lines)
+            found = self._sampled(functools.partial(zeros, problem, kind), lines)
+            yield from (self._sharpened(problem, x, lines) if kind in ("static", "dynamic") else x for x in found)
             return
         if problem.breaks == ():
             yield from self._on_branches(problem, kind, lines)
@@ -103,6 +104,17 @@ class Search:
             values = {**lines[crossing.line], self.symbol: crossing.value}
             if kind != "first_order" or values[n] >= 1:
                 yield from self._if_symmetric(problem, kind, values, crossing)
+
+    def _sharpened(self, problem: Problem, crossing: Crossing, lines: Sequence[Values]) -> Crossing:
+        """A continuous glass transition can be a bifurcation, which only the continuation of a branch locates well."""
+        symmetric = replace(problem, breaks=())
+        found = [] if crossing.solution().steps else self._on_branches(symmetric, "replicon", lines)
+        close = (
+            x
+            for x in found
+            if x.line == crossing.line and abs(x.value - crossing.value) < 1e-5 * (self.high - self.low)
+        )
+        return next(close, crossing)
 
     def _if_symmetric(self, problem: Problem, kind: str, values: Values, crossing: Crossing) -> Iterator[Crossing]:
         root = crossing.root
@@ -125,7 +137,7 @@ class Search:
                 return {**values, self.symbol: float(axis.value(place))}
 
             # Irregular, so that no sample sits on a transition that lies at a round number.
-            for place, solution in search(at, self.near, np.linspace(0, 1, 5 if len(lines) > 8 else 9) ** 1.0471):
+            for place, solution in search(at, self.near, np.linspace(0, 1, 9) ** 1.0471):
                 yield Crossing(line, float(axis.value(place)), solution)
 
     def _on_branches(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:

@@ -22,7 +22,7 @@ from replicatk.solvers.saddle.newton import converge
 from replicatk.solvers.saddle.search import chosen, enough_roots, phases
 from replicatk.solvers.saddle.solution import Solution, named, solution_at
 from replicatk.solvers.saddle.starts import average_ranges, starts, wanted_averages
-from replicatk.solvers.saddle.system import Points, SaddleSystem, System, evaluated
+from replicatk.solvers.saddle.system import MARGINAL, Points, SaddleSystem, System, evaluated
 
 # For the equilibrium. The limit is extrapolated long before, unless `tol` is close to the rounding.
 _MOST_STEPS = 24
@@ -130,7 +130,11 @@ class Phases:
         system = self.problem.symmetric(values)
         target = read_near(system, self.near)
         roots = enough_roots(system, row(system, values), target)
-        roots = roots.at(roots.is_stable)
+        # What `near` wants to vanish may be unstable.
+        zero = [k for k, x in zip(system.averages, self.wanted, strict=True) if x == 0]
+        others, vanishes = np.delete(np.arange(roots.x.shape[1]), zero), (np.abs(roots.x[:, zero]) < 1e-9).all(axis=1)
+        modes = np.linalg.eigvals(roots.jacobian[:, others][:, :, others]).real
+        roots = roots.at(vanishes & (modes >= -MARGINAL).all(axis=1) if zero and vanishes.any() else roots.is_stable)
         if target is not None and chosen(system, roots, target) is None:  # q may be 0 until the symmetry breaks
             target = target.on_averages(system)
         rows = phases(system, roots) if target is None and values[n] < 1 else [chosen(system, roots, target)]
@@ -146,9 +150,9 @@ class Phases:
             known = {x.symbol: seen[x.name, x.position] for x in h.averages} | {h.q_diag: q_diag} | known
             known[self.landscape.tree.chi] = max(q_diag - q, 0) / (self.p[0] or 1)
         z = np.array([known[x] for x in self.landscape.leading])
-        z[: len(self.wanted)][np.abs(z[: len(self.wanted)]) < 1e-13] = 0
+        z[: len(self.wanted)][np.abs(z[: len(self.wanted)]) < 1e-9 * (self.wanted == 0) + 1e-13] = 0
         point = Point(self.landscape, z, self.p, np.zeros(len(z), dtype=bool))
-        return point.holding(np.flatnonzero(self.wanted == 0).tolist(), True)
+        return point.holding(np.flatnonzero((self.wanted == 0) & (z[: len(self.wanted)] == 0)).tolist(), True)
 
     def _climb(self, first: Point, origin: Root | None = None) -> Climb:
         return Climb(

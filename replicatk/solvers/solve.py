@@ -69,9 +69,10 @@ def _none(problem: Problem, values: Values, near: Any) -> Exception:
     where = described(values, values.values())
     if values[T] == 0 and values[n] < 0 and problem.hamiltonian.terms.couplings:
         return UnsupportedModel(
-            f"at {where} a field acts on the spins, and the tilt n/T has no limit that can be taken. Use a small T."
+            f"at {where} a field acts on the spins, or they order. The tilt n/T then has no such limit. Use a small T."
         )
-    cold = " At T = 0 it needs a finite (q_diag − q)/T, and at n < 0 spins that the noise cannot turn."
+    cold = " At T = 0 it needs a finite (q_diag − q)/T, no share of sites without a field, and at n < 0 spins that "
+    cold += "the noise cannot turn."
     return NoSolution(
         f"there is no solution{f' near {near}' * (near is not None)} at {where}.{cold * (values[T] == 0)} "
         "rk.branches() lists those that exist, and rk.transition() finds where one ends."

@@ -49,7 +49,8 @@ def transition(
         raise NoSolution(
             f"there are {len(found)} {kind} points for {where}, at {places}. Narrow `between`."
             if found
-            else f"there is no {kind} point for {where}{f' near {near}' * (near is not None)}. Widen `between`."
+            else f"there is no {kind} point for {where}{f' near {near}' * (near is not None)}. Widen `between`, or "
+            "narrow it for a finer search."
         )
     return checked(found[0].solution())
 

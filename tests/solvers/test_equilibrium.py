@@ -263,3 +263,24 @@ def test_a_glass_that_is_marginal_throughout_starts_where_it_turns_so():
 def test_a_break_that_reaches_one_is_no_spinodal():
     with pytest.raises(rk.NoSolution, match="no spinodal"):
         rk.transition(rk.replicate(SPHERE_3).ansatz(1), "spinodal", vary="T", between=(0.5, 0.7), h=0)
+
+
+def test_a_glass_that_exists_only_between_two_samples():
+    diagram = rk.phase_diagram(SPHERE_3, "static", vary="h", between=(0, 10), along={"T": [0.6]})
+    for field in diagram["static"].values.ravel():
+        kinds = {rk.solve(SPHERE_3, T=0.6, h=field + side).kind for side in (-1e-4, 1e-4)}
+        assert kinds == {"replica symmetric", "one-step"}
+    assert diagram["static"].size == 2
+
+
+def test_near_keeps_an_unstable_average_at_zero():
+    ansatz, point = rk.replicate(models.random_field_sk()).ansatz(1), {"T": 0.5, "h": 0, "sigma": 0, "J0": 1.5}
+    solution = rk.solve(ansatz, near={"magnetization": 0}, **point)
+    assert solution.f == pytest.approx(rk.solve(rk.replicate(SK).ansatz(1), T=0.5, h=0).f, abs=1e-12)
+    assert (solution.magnetization, solution.longitudinal < -0.1) == (0, True)
+
+
+def test_an_overlap_cannot_take_the_name_of_a_result():
+    m = rk.overlap("beta_x", rk.RandomVector("eta", (-1, 1)), s)
+    with pytest.raises(rk.InvalidInput, match="Rename that overlap"):
+        rk.solve(rk.Hamiltonian(-rk.RandomTensor("K", 3)(s) - N * m**2), T=0.5)

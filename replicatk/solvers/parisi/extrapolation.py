@@ -42,4 +42,5 @@ def limit(values: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
     now, last, before = (_fitted(values[: len(values) - j], steps - j, x, len(_POWERS)) for j, x in enumerate(shifts))  # type: ignore[arg-type]
     simplest = _fitted(values, steps, shifts[0], 2)  # type: ignore[arg-type]
     error = np.max(np.abs([steps / 2 * (now - last), (last - before) / 2, now - simplest]), axis=0)
+    error[1:] *= 4  # the shift is fitted to f alone
     return np.where(error < plain[1], now, plain[0]), np.minimum(error, plain[1])

@@ -174,6 +174,7 @@ def continuous(ladder: Ladder, ansatz: Any) -> Solution:
     limits, bounds = many_steps(ladder, names)
     values, errors = dict(solution.values) | limits, dict(solution.errors)
     errors |= {name: errors[name] + bound for name, bound in bounds.items()}
+    values |= {name: _plain(np.where(np.abs(values[name]) < _ROUNDING, 0, values[name])) for name in names}
     below = ladder.rungs[-2].values.observables if len(ladder.rungs) > 1 else {}
     for name in {"chi", "entropy"} & (values.keys() - limits.keys()):
         errors[name] += (top.steps + 1) * abs(values[name] - float(below.get(name, [0])[0]))

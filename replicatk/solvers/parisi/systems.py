@@ -94,7 +94,9 @@ class ParisiSystem(_Differenced):
         is_free = np.array([False, *(x is None for x in self.ansatz.breaks), False])
         least = 1e-4 * np.minimum(np.abs(tilts[:, 1:]), np.abs(tilts[:, :-1]))
         are_apart = (np.diff(tilts) > least)[:, is_free[1:] | is_free[:-1]].all(axis=1)
-        return roots.is_valid & are_apart & (np.diff(overlaps) > 1e-7).all(axis=1)
+        # As all levels close up, the modes within the ansatz sink into the rounding.
+        is_wide = np.ptp(overlaps, axis=1) >= 5e-3 * p[:, 0] * z[:, self.landscape.chi] * bool(self.ansatz.steps)
+        return roots.is_valid & are_apart & is_wide & (np.diff(overlaps) > 1e-7).all(axis=1)
 
     def unknowns_of(self, point: Point) -> np.ndarray:
         return point.z[self._free]

@@ -160,7 +160,9 @@ class Solution:
             digits = 12 if not np.ndim(value) or self.kind == SYMMETRIC else 6
             texts = [f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in np.ravel(value).tolist()]
             shown = f"[{', '.join(texts)}]" if np.ndim(value) else texts[0]
-            lines.append(f"  {name} = {shown}" + f" ± {self.error:.1e}" * (name == "f"))
+            error = np.max(self.errors.get(name, 0), initial=0)
+            is_shown = name == "f" or (self.kind == CONTINUOUS and error > 1e-9 and np.size(value) == 1)
+            lines.append(f"  {name} = {shown}" + f" ± {error:.1e}" * bool(is_shown))
         return "\n".join(lines)
 
 
