@@ -14,7 +14,7 @@ from replicatk.solvers.phases import Phases, root_solution
 from replicatk.solvers.problem import Problem, Values, posed, row
 from replicatk.solvers.saddle.near import read_near
 from replicatk.solvers.saddle.search import chosen, enough_roots, find_roots
-from replicatk.solvers.saddle.solution import CONTINUOUS, Solution
+from replicatk.solvers.saddle.solution import CONTINUOUS, WEAK, Solution
 from replicatk.solvers.saddle.system import described
 
 # The default tolerances: at a root, and for the limit of many steps.
@@ -94,10 +94,8 @@ def branches(
     problem, (tol, digits) = posed(ansatz), _accuracy(tol, digits)
     values = problem.read(parameters, params)
     problem.check(values)
-    is_athermal, values = (
-        has_no_energy(problem, values),
-        {**values, T: values[T] or 1.0 * has_no_energy(problem, values)},
-    )
+    if is_athermal := has_no_energy(problem, values):
+        values[T] = 1.0
     if problem.breaks == () or (values[T] == 0 and values[n] > 0):
         system = problem.symmetric(values)
         (roots,) = find_roots(system, row(system, values)[None], unstable=True, thorough=True)
@@ -131,7 +129,7 @@ def cooled(solution: Solution) -> Solution:
 
 
 def checked(solution: Solution, tol: float | None = None) -> Solution:
-    tol = tol or (_LIMIT_TOL if solution.kind == CONTINUOUS else _TOL)
+    tol = tol or (_LIMIT_TOL if solution.kind in (CONTINUOUS, WEAK) else _TOL)
     if not solution.error <= tol * max(1, abs(solution.f)):
         where = described(solution.parameters, solution.parameters.values())
         raise NoSolution(

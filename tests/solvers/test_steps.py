@@ -100,6 +100,7 @@ def test_what_a_solution_offers():
         solution.q_at(-1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("hamiltonian", "point", "field"),
     [

@@ -10,8 +10,8 @@ from scipy.optimize import brentq
 _POWERS = np.array([0, 4, 6, 7, 8])
 
 
-def _shift(f: np.ndarray, steps: int) -> float | None:
-    """The constant with which the last three values lie on one power law."""
+def _shift(f: np.ndarray, steps: int) -> float:
+    """The constant with which the last three values lie on one power law, or NaN."""
     before, last = np.diff(f[-3:])
 
     def misfit(shift: float) -> float:
@@ -19,7 +19,7 @@ def _shift(f: np.ndarray, steps: int) -> float | None:
         return changes[0] / changes[1] * before - last
 
     low, high = 2.01 - steps, 3.0 * steps
-    return brentq(misfit, low, high) if before > 0 and misfit(low) < 0 < misfit(high) else None
+    return brentq(misfit, low, high) if before > 0 and misfit(low) < 0 < misfit(high) else np.nan
 
 
 def _fitted(values: np.ndarray, steps: int, shift: float, terms: int) -> np.ndarray:
@@ -37,10 +37,10 @@ def limit(values: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
     """
     plain = values[-1], steps * np.abs(values[-1] - values[-2]) if len(values) > 2 else np.full(values.shape[1], np.inf)
     shifts = [_shift(values[: len(values) - j, 0], steps - j) for j in range(3) if len(values) > 4]
-    if not shifts or None in shifts:
+    if not shifts or np.isnan(shifts).any():
         return plain
-    now, last, before = (_fitted(values[: len(values) - j], steps - j, x, len(_POWERS)) for j, x in enumerate(shifts))  # type: ignore[arg-type]
-    simplest = _fitted(values, steps, shifts[0], 2)  # type: ignore[arg-type]
+    now, last, before = (_fitted(values[: len(values) - j], steps - j, x, len(_POWERS)) for j, x in enumerate(shifts))
+    simplest = _fitted(values, steps, shifts[0], 2)
     error = np.max(np.abs([steps / 2 * (now - last), (last - before) / 2, now - simplest]), axis=0)
     error[1:] *= 4  # the shift is fitted to f alone
     return np.where(error < plain[1], now, plain[0]), np.minimum(error, plain[1])

@@ -15,7 +15,7 @@ from replicatk.solvers.saddle.system import described
 
 _MAX_ITERATIONS = 80
 # In units of `scales`. A longer difference than usual, because the softest modes fall as a high power of the steps.
-_DIFFERENCE = 2e-5
+DIFFERENCE = 2e-5
 # A gap that has fallen to this share of its largest value counts as closed.
 _CLOSED = 1e-3
 _MARGINAL = 1e-7
@@ -109,10 +109,10 @@ class Point:
         """Of these residuals by these unknowns, each in its `scales`."""
         scales = self.scales[free]
         z = np.repeat(self.z[None], len(scales), axis=0)
-        z[:, free] += np.diag(_DIFFERENCE * scales)
+        z[:, free] += np.diag(DIFFERENCE * scales)
         changes = (self.landscape.evaluate(z, self.p).residual - self.values.residual)[:, free] / scales
         # Where f ends right beside the point, as for a Gaussian entry under an infinite tilt, it holds the unknown.
-        return np.where(np.isfinite(changes).all(axis=1), changes.T / _DIFFERENCE, np.eye(len(scales)))
+        return np.where(np.isfinite(changes).all(axis=1), changes.T / DIFFERENCE, np.eye(len(scales)))
 
 
 def _length(point: Point, step: np.ndarray) -> float:

@@ -14,7 +14,7 @@ from replicatk.language.symbols import T
 from replicatk.replica.broken import Broken
 from replicatk.replica.laplace import Laplace
 from replicatk.solvers.parisi.landscape import Evaluation, landscape_for
-from replicatk.solvers.parisi.relaxation import Point
+from replicatk.solvers.parisi.relaxation import DIFFERENCE, Point
 from replicatk.solvers.saddle.quadrature import Quadrature
 from replicatk.solvers.saddle.system import MARGINAL, STANDARD, Points, System, evaluated, linearised
 
@@ -147,7 +147,7 @@ class ParisiSystem(_Differenced):
         return self.landscape.scales(self._whole(x, p), p[:, self._own])[:, self._free]
 
     def differences(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return (2e-5 if self.ansatz.steps else 3e-6) * self._natural(x, p)
+        return (DIFFERENCE if self.ansatz.steps else 3e-6) * self._natural(x, p)
 
     def scales(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         """Steps are a small share of these, and χ or a gap may change by more than that."""

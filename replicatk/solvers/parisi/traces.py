@@ -1,7 +1,7 @@
 """The trace over a site or a pattern on numbers: the recursion over the levels, within the averages over disorder."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -52,10 +52,11 @@ class Trace:
         largest = sp.Max(*map(sp.Abs, replica.slopes), 0)
         kinks = [kink[k] for k in (0, 1) for kink in replica.kinks]
         self._outline = Integrands([*arguments, *entries], [stiffness, largest, *kinks])
-        laws = [
-            value for measure, _ in self._outer if isinstance(measure, Discrete) for x in measure.law for value in x
+        self._added = Integrands(arguments, replica.added_variances)
+        # The values of each listed entry. A Gaussian one has none.
+        self._laws = [
+            [Integrands(arguments, x) for x in m.law] if isinstance(m, Discrete) else [] for m, _ in self._outer
         ]
-        self._shared = Integrands(arguments, [*replica.added_variances, *laws])
 
     def __call__(
         self,
@@ -65,41 +66,39 @@ class Trace:
         least_slope: np.ndarray,
         precision: Precision,
     ) -> Levels:
-        shared = evaluated(self._shared, arguments)
-        variances = np.column_stack([shared[:, 1], variances[:, 0] + shared[:, 0], variances[:, 1:]])
-        outermost, tilts = tilts[:, 0], np.where(variances == 0, 0, np.column_stack([0 * shared[:, 0], tilts]))
-        # Without a frozen field the outermost level is empty, and its squares are not asked for.
-        first, shape = 0 if self.replica.in_frozen else 1, (variances.shape[1] + 1, self._functions.size)
+        (tilted, frozen), outermost = evaluated(self._added, arguments).T, tilts[:, 0]
+        variances = np.column_stack([frozen, variances[:, 0] + tilted, variances[:, 1:]])
+        tilts = np.where(variances == 0, 0, np.column_stack([0 * frozen, tilts]))
+        # Without a frozen field the first level is empty. It is skipped, and its squares are given as 0.
+        first, size = 0 if self.replica.in_frozen else 1, self._functions.size
 
-        def average(depth: int, laws: int, row: np.ndarray, *entries: np.ndarray) -> list[Any]:
-            """Ψ, and then all else in one list."""
+        def cascade(*values: np.ndarray) -> list[np.ndarray]:
+            """For the numbers of some rows and values of the entries: Ψ, and then all else in one list."""
+            row, *entries = (x.ravel() for x in np.broadcast_arrays(*values))
+            rows = row.astype(int)
+            given = np.column_stack([arguments[rows], *entries])
+            found = self._levels(given, tilts[rows, first:], variances[rows, first:], least_slope[rows], precision)
+            parts = [
+                found.means,
+                np.zeros((len(rows), first * size)),
+                found.squares.reshape(len(rows), -1),
+                found.jumps,
+            ]
+            return list(np.column_stack(parts).T.reshape(-1, *np.broadcast(*values).shape))
+
+        def average(depth: int, *values: np.ndarray) -> list[np.ndarray]:
+            """The same within this many of the averages over the entries."""
             if depth == 0:
-                row, *entries = np.broadcast_arrays(row, *entries)  # type: ignore[assignment]
-                rows = row.ravel().astype(int)
-                given = np.column_stack([arguments[rows], *(entry.ravel() for entry in entries)])
-                means, squares, jumps = self._levels(
-                    given, tilts[rows, first:], variances[rows, first:], least_slope[rows], precision
-                )
-                flat = np.column_stack([means, 0 * means[:, : first * shape[1]], squares.reshape(len(rows), -1), jumps])
-                return list(flat.T.reshape(-1, *row.shape))
-            (measure, is_tilted), rows = self._outer[depth - 1], row.astype(int)
-            tilt, count = (
-                [outermost[rows] if is_tilted else 0],
-                sum(map(len, measure.law)) if isinstance(measure, Discrete) else 0,
-            )
+                return cascade(*values)
+            rows, (_, is_tilted) = values[0].astype(int), self._outer[depth - 1]
+            given = (lambda xp, quadrature, real, *inner: average(depth - 1, *inner)), list(values)
+            tilt = [outermost[rows] if is_tilted else 0]
+            if laws := [[x[rows] for x in evaluated(law, arguments).T] for law in self._laws[depth - 1]]:
+                return precision.quadrature.discrete(*given, tilt, *laws)
+            return precision.quadrature.gaussian(*given, tilt, [1.0], [], [])
 
-            def inner(xp: Any, quadrature: Any, real: Any, *values: np.ndarray) -> list[Any]:
-                return average(depth - 1, laws - count, *values)
-
-            if not count:
-                return precision.quadrature.gaussian(inner, [row, *entries], tilt, [1.0], [], [])
-            values = iter(np.moveaxis(shared[rows, laws - count : laws], -1, 0))
-            return precision.quadrature.discrete(
-                inner, [row, *entries], tilt, *([next(values) for _ in x] for x in measure.law)
-            )
-
-        flat = np.column_stack(average(len(self._outer), shared.shape[1], np.arange(len(arguments))))
-        whole = flat[:, :-1].reshape(len(flat), *shape)
+        flat = np.column_stack(average(len(self._outer), np.arange(len(arguments))))
+        whole = flat[:, :-1].reshape(len(flat), -1, size)
         return Levels(whole[:, 0], whole[:, 1:], flat[:, -1])
 
     def _levels(

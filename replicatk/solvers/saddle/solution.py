@@ -17,7 +17,7 @@ from replicatk.semantics.parameters import whole_number
 from replicatk.solvers.saddle.measurement import measured
 from replicatk.solvers.saddle.system import Points, SaddleSystem
 
-SYMMETRIC, CONTINUOUS = "replica symmetric", "continuous"
+SYMMETRIC, CONTINUOUS, WEAK = "replica symmetric", "continuous", "weakly broken"
 
 # What it means if each kind of mode is negative.
 _MODES = {
@@ -42,7 +42,7 @@ class Solution:
     errors: Mapping[str, Any]
     # The eigenvalues of the modes that stay within the ansatz, from the lowest real part up.
     modes: np.ndarray
-    # "replica symmetric", "one-step", "2-step", … or "continuous".
+    # "replica symmetric", "one-step", "2-step", …, "continuous" or "weakly broken".
     kind: str = SYMMETRIC
     # At a first-order transition, the other solution.
     coexisting: "Solution | None" = field(default=None)
@@ -156,12 +156,14 @@ class Solution:
         lines = [f"{title} solution at {point}", f"UNSTABLE: {verdict}" if verdict else "locally stable"]
         if self.kind == CONTINUOUS and not verdict:
             lines[1] = f"marginally stable; the limit of many steps, with q(x) shown for {self.steps}"
+        if self.kind == WEAK and not verdict:
+            lines[1] = "the symmetry is broken by less than double precision can resolve"
         for name, value in self.values.items():
             digits = 12 if not np.ndim(value) or self.kind == SYMMETRIC else 6
             texts = [f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in np.ravel(value).tolist()]
             shown = f"[{', '.join(texts)}]" if np.ndim(value) else texts[0]
             error = np.max(self.errors.get(name, 0), initial=0)
-            is_shown = name == "f" or (self.kind == CONTINUOUS and error > 1e-9 and np.size(value) == 1)
+            is_shown = name == "f" or (self.kind in (CONTINUOUS, WEAK) and error > 1e-9 and np.size(value) == 1)
             lines.append(f"  {name} = {shown}" + f" ± {error:.1e}" * bool(is_shown))
         return "\n".join(lines)
 
