@@ -95,7 +95,7 @@ class Broken(Printable):
         """With the conjugates eliminated and the fixed breaks put in."""
         tree, h = self._tree, self.hamiltonian
         hats = {hat: self._at_level(tree.q_hat_value, j) for j, hat in enumerate(self._each_level(tree.q_hat))}
-        expr = expr.xreplace({**hats, **tree.sources, tree.chi_hat: tree.chi_hat_value})
+        expr = expr.xreplace({**hats, **tree.sources, tree.chi_hat: self._at_level(tree.chi_hat_value, self.steps)})
         fixed = {x: value for x, value in zip(self.x, self.breaks, strict=True) if value is not None}
         if self._cold_n is None:
             return expr.xreplace({tree.chi: (h.q_diag - self.q[-1]) / T, **fixed})

@@ -46,7 +46,6 @@ class Tree:
         self.theory, self.is_cold = theory, is_cold
         self.hamiltonian = h = theory.hamiltonian
         h.check_free("chi", "beta_x", "replicons")
-        self.temperature = sp.S.Zero if is_cold else T
         self.chi, self.q_hat, self.chi_hat = h.symbol("chi"), theory.pair.hat, h.symbol("chi_hat")
         self.families = [self._family(*pair) for pair in zip(theory.patterns, theory.potentials, strict=True)]
 
@@ -67,12 +66,10 @@ class Tree:
         self.level = (covariance - self.q_hat * q) / 2
 
     def _across(self, polynomial: sp.Expr) -> sp.Expr:
-        """(Its value at q_diag, less that at q_diag − Tχ)/T, with T divided out."""
-        h, warm = self.hamiltonian, sp.Dummy()
-        difference = polynomial.xreplace({h.q: h.q_diag}) - polynomial.xreplace({h.q: h.q_diag - warm * self.chi})
-        return sp.Add(*(c * x / warm for x, c in monomials(difference, [warm]).items())).xreplace(
-            {warm: self.temperature}
-        )
+        """(Its value at q_diag, less that at the innermost q)/T, in a form that does not cancel."""
+        q, q_diag = self.hamiltonian.q, self.hamiltonian.q_diag
+        powers = ((int(sp.degree(x, q)), c) for x, c in monomials(polynomial, [q]).items())
+        return self.chi * sp.Add(*(c * q**j * q_diag ** (k - 1 - j) for k, c in powers for j in range(k)))
 
     @functools.cached_property
     def site(self) -> OneReplica:

@@ -21,6 +21,12 @@ def check_equilibrium(problem: Problem, values: Values, near: object, solution: 
             f"the best solution{f' near {near}' * (near is not None)} within Parisi's ansatz is not an equilibrium:\n"
             f"{solution}\nSolve an ansatz, such as `rk.replicate(H).ansatz(steps=0)`, to study it all the same."
         )
+    is_counted = values[n] == 0 and problem.hamiltonian.spins.values and "entropy" in solution.values
+    if is_counted and solution.entropy < -solution.errors["entropy"] - 1e-9:
+        raise NoSolution(
+            f"at {described(values, values.values())} the best solution that was found has a negative entropy, so the "
+            "equilibrium is frozen. Move further from the point where that sets in."
+        )
     if (
         near is None
         and values[n] < 0

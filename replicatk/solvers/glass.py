@@ -44,7 +44,10 @@ def _symmetric(
     if own.value <= 0 or values[n] >= 1 or not point.landscape.has_noise:
         return own
     value, cut = min((found for scan in scanned(point) for found in measure(*scan[:3])), default=(np.inf, None))
-    if cut is None or value > own.value:
+    if measure is _gains and values[n] == 0 and values[T] and problem.hamiltonian.spins.values:
+        # The gain of a level whose states are single configurations, which the probes may not reach.
+        own = min(own, own._replace(value=point.values.observables["entropy"][0]), key=lambda reading: reading.value)
+    if cut is None or value > own.value + 1e-9:
         return own
     split = with_cuts(point, [cut])
     return Reading(value, lambda: measured(split.holding(-1, True), problem.stepped(values, (None,)).ansatz))
@@ -58,6 +61,8 @@ def _gains(plateau: Plateau, shares: np.ndarray, probes: list[Probe]) -> Iterato
 
 def _folds(plateau: Plateau, shares: np.ndarray, probes: list[Probe]) -> Iterator[tuple[float, Cut]]:
     """Dynamic: the equation of a new level at x = 1 gains a root. The slope of its residual is its replicon."""
+    if plateau.index and probes[-1].residual < -1e-11:  # the root lies beyond the last probe
+        yield probes[-1].residual, Cut(plateau.index, shares[-1])
     for bracket in upward_crossings(shares, [probe.replicon for probe in probes]) if plateau.index else []:
         share = brentq(lambda x: plateau.probe(x).replicon, *bracket, xtol=1e-13)
         yield plateau.probe(share).residual, Cut(plateau.index, share)

@@ -4,6 +4,7 @@ A phase starts from a replica-symmetric root. For n < 1 its f only rises as step
 lowest f so far is the only one that needs another step.
 """
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from replicatk.codegen.trajectory import progress_bar
 from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.replica.broken import Broken
+from replicatk.solvers.freezing import frozen, is_frozen
 from replicatk.solvers.parisi.ladder import Ladder, settled
 from replicatk.solvers.parisi.relaxation import Point
 from replicatk.solvers.parisi.reports import by_laplace, continuous, many_steps, measured, padded
@@ -272,8 +274,19 @@ class Phases:
             found = self._climbed(phase, found)
         return list(filter(self._is_asked, found))
 
+    def _warmed(self, phase: Climb, temperature: float) -> Solution:
+        """The symmetric solution at another temperature, from the outer level of a phase."""
+        system, top = self.problem.symmetric(values := {**self.values, T: temperature}), phase.ladder.top
+        known = dict(zip(self.landscape.leading, top.z, strict=False)) | {self.problem.hamiltonian.q: top.overlaps[0]}
+        roots, _ = converge(system, np.array([[known[x] for x in system.unknowns]]), row(system, values)[None])
+        if not len(roots.x):
+            raise NoSolution(f"the solution at {top.described} freezes, but its limit was not found. Raise `tol`.")
+        return root_solution(system, roots)
+
     def solution(self, phase: Phase, digits: int | None = None) -> Solution:
         solution = phase.solution(digits)
+        if isinstance(phase, Climb) and is_frozen(phase.ladder.top):
+            solution = frozen(solution, functools.cache(functools.partial(self._warmed, phase)))
         if self.problem.breaks:
             bare = Point(
                 self.landscape, np.zeros(size := len(self.landscape.leading)), self.p, np.zeros(size, dtype=bool)

@@ -94,6 +94,11 @@ def test_many_spins_in_a_coupling_give_the_random_energy_model(n, f):
     assert rk.solve(models.p_spin(40), T=0.4, h=0, n=n).f == pytest.approx(f, abs=1e-10)
 
 
+def test_the_random_energy_model_freezes_where_its_entropy_vanishes():
+    found = rk.transition(models.p_spin(40), "static", vary="T", between=(0.4, 0.9), h=0)
+    assert (found.parameters["T"], found.f) == pytest.approx((0.600561204393, -0.832554611158), abs=1e-10)
+
+
 @settings(max_examples=10)
 @given(
     st.sampled_from([SK, SPHERE_3]),
@@ -290,3 +295,18 @@ def test_an_overlap_cannot_take_the_name_of_a_result():
     m = rk.overlap("beta_x", rk.RandomVector("eta", (-1, 1)), s)
     with pytest.raises(rk.InvalidInput, match="Rename that overlap"):
         rk.solve(rk.Hamiltonian(-rk.RandomTensor("K", 3)(s) - N * m**2), T=0.5)
+
+
+@pytest.mark.slow
+def test_a_binary_perceptron_that_counts_its_errors_freezes_where_its_entropy_vanishes():
+    xi = rk.Patterns("xi", 6 * N / 5, condensed=0)
+    H = rk.Hamiltonian(rk.Sum(sp.Piecewise((1, xi[xi.index()] @ s / sp.sqrt(N) < 0), (0, True)), xi.index()))
+    edge = rk.transition(symmetric(H), "zero_entropy", vary="T", between=(0.1, 0.5))
+    assert rk.transition(H, "static", vary="T", between=(0.1, 0.5)).f == pytest.approx(edge.f, abs=1e-11)
+    solution = rk.solve(H, T=0.1)
+    assert (solution.kind, solution.f) == ("one-step", pytest.approx(edge.f, abs=1e-11))
+    assert [*solution.q, *solution.x] == pytest.approx([edge.q, 1, 0.1 / edge.parameters["T"]], abs=1e-8)
+    with pytest.raises(rk.NoSolution, match="no dynamic"):  # such states exist at every T
+        rk.transition(H, "dynamic", vary="T", between=(0.1, 0.5))
+    with pytest.raises(rk.NoSolution, match="finite"):  # replica symmetry has no errors at this load
+        rk.solve(H, T=0)

@@ -74,6 +74,10 @@ class Coordinates:
         square, energy = self.units(p)
         return 1e-8 * self.divides_by_chi * square / energy
 
+    def is_unresolved(self, z: np.ndarray, p: np.ndarray) -> bool:
+        """Whether χ has stopped at its least value, at one point. It may then be 0."""
+        return bool(z[self.chi] < 1.01 * self.least_chi(p[None])[0])
+
     def chi_scale(self, z: np.ndarray, p: np.ndarray) -> np.ndarray:
         """Listed spins can have a χ that is all but 0, and nothing then depends on it sharply."""
         square, energy = self.units(p)

@@ -61,10 +61,13 @@ class Measurement:
             error += 2 * np.nan_to_num(np.abs(value - around[name][0]))
             errors[name] = error + ROUNDING * (np.abs(np.nan_to_num(value, neginf=0)) + sizes.get(name, 1))
             values[name] = np.where(np.abs(value) < errors[name] / 10, 0, value)
-        chi = point.z[landscape.chi]
-        if chi < 1.01 * landscape.least_chi(point.p[None])[0]:  # it is not resolved, and may be 0
-            errors["f"] += 4 * abs(self._differences(around["f"])[0][landscape.chi])
-            errors["chi"] += chi
+        if landscape.is_unresolved(point.z, point.p):  # f can go as √χ, and the other values with it
+            change = 4 * abs(self._differences(around["f"])[0][landscape.chi])
+            for name, value in values.items():
+                errors[name] += change * (
+                    1 if name == "f" else 100 * (1 + np.abs(np.nan_to_num(value, neginf=0))) / size
+                )
+            errors["chi"] += point.z[landscape.chi]
         values["longitudinal"] = self.modes.real.min() if len(self.modes) else np.ones(())
         errors["longitudinal"] = self._mode_error
         # A negative n holds down the response of all replicas together, but not that of one block of them.

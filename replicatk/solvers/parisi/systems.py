@@ -88,7 +88,7 @@ class ParisiSystem(_Differenced):
 
     @np.errstate(invalid="ignore")
     def admits(self, roots: Points) -> np.ndarray:
-        """Those whose overlaps and breaks are in order, and have not merged."""
+        """Those whose overlaps and breaks are in order and have not merged, and whose χ has not run off to infinity."""
         z, p = self._whole(roots.x, roots.p), roots.p[:, self._own]
         overlaps, tilts = self.landscape.overlaps(z, p), self.landscape.tilts(z, p)
         is_free = np.array([False, *(x is None for x in self.ansatz.breaks), False])
@@ -96,7 +96,9 @@ class ParisiSystem(_Differenced):
         are_apart = (np.diff(tilts) > least)[:, is_free[1:] | is_free[:-1]].all(axis=1)
         # As all levels close up, the modes within the ansatz sink into the rounding.
         is_wide = np.ptp(overlaps, axis=1) >= 5e-3 * p[:, 0] * z[:, self.landscape.chi] * bool(self.ansatz.steps)
-        return roots.is_valid & are_apart & is_wide & (np.diff(overlaps) > 1e-7).all(axis=1)
+        square, energy = self.landscape.units(p)
+        is_finite = z[:, self.landscape.chi] < 1e7 * square / energy
+        return roots.is_valid & is_finite & are_apart & is_wide & (np.diff(overlaps) > 1e-7).all(axis=1)
 
     def unknowns_of(self, point: Point) -> np.ndarray:
         return point.z[self._free]
