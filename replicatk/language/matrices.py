@@ -46,6 +46,8 @@ class MatrixExpr(NonScalar):
     def __add__(self, other: Any) -> "MatrixExpr":
         if isinstance(other, int) and other == 0:
             return self
+        if _is_parisi_matrix(other):
+            return NotImplemented
         if not isinstance(other, MatrixExpr):
             raise ShapeError(
                 f"cannot add the {kind_of(other)} `{other}` to the matrix `{self}`. "
@@ -80,6 +82,8 @@ class MatrixExpr(NonScalar):
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, VectorExpr):
             return VectorExpr(sp.Add(*(c * algebra.apply(w, other.component) for w, c in self.terms.items())))
+        if _is_parisi_matrix(other):
+            return NotImplemented
         if not isinstance(other, MatrixExpr):
             raise ShapeError(f"`{self} @ {other}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")
         products = ((words.product(v, w), c * d) for v, c in self.terms.items() for w, d in other.terms.items())
@@ -150,6 +154,11 @@ class MatrixExpr(NonScalar):
         identity = r"\mathbf{I}" if printer.printmethod == "_latex" else "Identity"
         shown = (c * Verbatim(words.text(word, printer) or identity) for word, c in self.terms.items())
         return printer._print(sp.Add(*shown))
+
+
+def _is_parisi_matrix(operand: Any) -> bool:
+    """A Parisi matrix knows how it meets a multiple of `Identity`, and refuses the rest."""
+    return kind_of(operand) == "Parisi matrix"
 
 
 def _is_semidefinite(gram: sp.Matrix) -> bool:

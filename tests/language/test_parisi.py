@@ -260,6 +260,15 @@ def test_arrays_and_floats_give_the_same_matrix():
     assert sum([exact, exact]) + 2 * rk.Identity == ParisiMatrix(4, [half, 1], 2, n=4.0)
 
 
+def test_the_identity_may_stand_on_either_side():
+    A = ParisiMatrix(1, [sp.Rational(1, 2), sp.Rational(1, 3)], 2, n=4)
+    assert np.array_equal(rk.Identity - A, np.eye(4) - np.asarray(A))
+    assert 2 * rk.Identity + A == A + 2 * rk.Identity
+    assert (2 * rk.Identity) @ A == 2 * A
+    with pytest.raises(rk.ShapeError, match="a Parisi matrix and a matrix"):
+        rk.RandomMatrix("J", "symmetric") - A
+
+
 def test_it_prints_pickles_and_cannot_be_changed():
     for A in (ParisiMatrix(1, [q0, x / 2, q1], [x0, x1]), ParisiMatrix(0, y**2, n=-1, x=y), ParisiMatrix(q0, f(x))):
         assert eval(repr(A)) == pickle.loads(pickle.dumps(A)) == A
