@@ -1,4 +1,4 @@
-"""Kernels that are sums of polynomials times exponentials, and the linear systems whose response they are."""
+"""Kernels that are sums of polynomials times exponentials, as linear systems of hidden variables."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -122,12 +122,3 @@ def _merged(terms: _Terms) -> _Terms:
         if not (mode.is_sine and mode.frequency == 0):
             total[mode] += weight
     return [(mode, weight) for mode, weight in total.items() if weight != 0]
-
-
-def response(matrix: sp.Matrix, drive: sp.Matrix) -> list[sp.Expr]:
-    """exp(matrix·t)·drive in real form: the kernel with which each variable remembers the signal."""
-    s, lag = sp.Dummy("s"), sp.Dummy("lag", positive=True)
-    real = {x: sp.Dummy(x.name, real=True) for x in matrix.free_symbols | drive.free_symbols if not x.is_real}
-    resolvent = (s * sp.eye(matrix.rows) - matrix.xreplace(real)).LUsolve(drive.xreplace(real))
-    kernels = (sp.inverse_laplace_transform(sp.apart(sp.factor(entry), s), s, lag) for entry in resolvent)
-    return [kernel.xreplace({lag: t} | {dummy: x for x, dummy in real.items()}) for kernel in kernels]

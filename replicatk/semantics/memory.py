@@ -14,6 +14,7 @@ from replicatk.language.sums import zero_of
 from replicatk.language.symbols import Declared, HiddenSymbol, N, declared, t, with_exact_decimals
 from replicatk.language.text import unused_name
 from replicatk.semantics import kernels
+from replicatk.semantics.response import response
 from replicatk.semantics.system import Memory
 
 
@@ -94,13 +95,5 @@ def as_memory(variable: Neuron, hidden: Mapping[Neuron, sp.Expr]) -> sp.Expr:
                     "coefficients."
                 )
     matrix = sp.Matrix([[couplings.get((row, column), 0) for column in variables] for row in variables])
-    total = []
-    for signal, weights in drives.items():
-        kernel = kernels.response(matrix, sp.Matrix([weights.get(row, 0) for row in variables]))[0]
-        if kernels.filters(kernel) is None:
-            raise UnsupportedModel(
-                f"the exponents in the kernel of `{variable}` are the roots of {matrix.charpoly().as_expr()}, which "
-                "have no real closed form. Keep the hidden variables."
-            )
-        total.append(delayed(signal, kernel))
-    return sp.Add(*total)
+    columns = {signal: sp.Matrix([weights.get(row, 0) for row in variables]) for signal, weights in drives.items()}
+    return sp.Add(*(delayed(signal, response(matrix, drive)) for signal, drive in columns.items()))

@@ -77,6 +77,45 @@ def test_the_kernel_of_linear_hidden_variables(rates, kernel):
     np.testing.assert_allclose(first["m"], second["m"], atol=1e-9)
 
 
+a, b = sp.symbols("a b")
+OSCILLATOR = sp.Matrix([[0, 1], [-a, -b]])
+
+
+@pytest.mark.parametrize(
+    "matrix",
+    [
+        OSCILLATOR,
+        sp.Matrix([[-1, a], [b, -1]]),
+        sp.Matrix([[0, 1], [-(a**2), 0]]),
+        sp.Matrix([[-1, 1, 0], [0, -2, 1], [-10, 0, -3]]),
+        sp.Matrix([[0, 1, 0], [-a, -b, 1], [0, 0, -5]]),
+        sp.diag(OSCILLATOR, OSCILLATOR) + sp.Matrix(4, 4, lambda i, j: int((i, j) == (1, 2))),
+    ],
+    ids=["oscillator", "coupled", "undamped", "cubic", "filtered", "twice"],
+)
+def test_a_kernel_holds_whether_or_not_the_filter_oscillates(matrix):
+    variables, drive = sp.Matrix([rk.Hidden(f"x{k}") for k in range(matrix.rows)]), sp.ones(matrix.rows, 1)
+    rates = dict(zip(variables, matrix * variables + drive * m[0], strict=True))
+    kernel = rk.Dynamics({sigma: variables[0] * xi[0], **rates}).kernel(variables[0])
+    assert not kernel.has(sp.I)
+    for values in ({a: 2, b: 1}, {a: 1, b: 3}, {a: 1, b: 2}, {a: -2, b: 1}, {a: 0, b: 0}):
+        expected = scipy.linalg.expm(1.3 * numbers(matrix.subs(values)))[0].sum()
+        assert sp.lambdify(t, kernel.xreplace(sp.sympify(values)))(1.3) == pytest.approx(expected, abs=1e-12)
+
+
+@pytest.mark.parametrize("friction", [1, 2, 3])
+def test_a_kernel_with_cases_runs_in_each(friction):
+    model = rk.Dynamics({sigma: -x[0] * xi[0], x[mu]: y[mu], y[mu]: m[mu] - x[mu] - b * y[mu]})
+    run = {"t": [3], "initial": {sigma: xi[0]}, "b": friction, "backend": "numpy"}
+    np.testing.assert_allclose(rk.evolve(model.with_kernels(), **run)["m"], rk.evolve(model, **run)["m"], atol=1e-8)
+
+
+def test_a_symbolic_cubic_is_refused():
+    z = rk.Hidden("z", xi)
+    with pytest.raises(rk.UnsupportedModel, match="Put in numbers"):
+        rk.Dynamics({sigma: 0, x[mu]: y[mu], y[mu]: z[mu], z[mu]: m[mu] - a * x[mu] - z[mu]}).kernel(x)
+
+
 def test_shifted_copies_of_a_memory_share_their_variables():
     rate = rk.Sum(xi[mu] * rk.delayed(m[mu - 1], sp.exp(-t)) * rk.delayed(m[mu + 2], sp.exp(-t)), mu)
     assert len(rk.Dynamics({sigma: rate}).system.hidden) == 1

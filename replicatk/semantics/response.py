@@ -1,0 +1,82 @@
+"""The kernel of a linear system, as the sum of the residues of its transfer function."""
+
+import sympy as sp
+
+from replicatk.errors import UnsupportedModel
+from replicatk.language.symbols import t
+
+_S = sp.Dummy("s")
+
+
+def response(matrix: sp.Matrix, drive: sp.Matrix) -> sp.Expr:
+    """The first entry of exp(matrix·t)·drive, in real form. It has cases if parameters decide whether it oscillates."""
+    shifted = _S * sp.eye(matrix.rows) - matrix
+    driven = drive.row_join(shifted[:, 1:])
+    transfer = sp.factor(driven.det(method="berkowitz") / shifted.det(method="berkowitz"))
+    total = []
+    for factor in sp.Mul.make_args(sp.denom(transfer)):
+        base, order = factor.as_base_exp()
+        if base.has(_S):
+            poles = sp.Poly(base, _S)
+            total.append(_of_factor(transfer * factor / poles.LC() ** order, poles.monic(), int(order)))
+    return sp.Add(*total)
+
+
+def _weights(regular: sp.Expr, pole: sp.Expr, order: int) -> list[sp.Expr]:
+    """The c_k for which regular(s)·exp(st)/(s − pole)**order has the residue Σ c_k tᵏ exp(pole·t)."""
+    derivatives = (regular.diff(_S, order - 1 - k).subs(_S, pole) for k in range(order))
+    return [value / (sp.factorial(k) * sp.factorial(order - 1 - k)) for k, value in enumerate(derivatives)]
+
+
+def _polynomial(weights: list[sp.Expr]) -> sp.Expr:
+    return sp.Add(*(sp.factor(weight) * t**k for k, weight in enumerate(weights)))
+
+
+def _of_factor(regular: sp.Expr, poles: sp.Poly, order: int) -> sp.Expr:
+    """What the roots of a monic polynomial add, if the transfer function is regular/poles**order."""
+    centre = sp.factor(-poles.all_coeffs()[1] / poles.degree())
+    if poles.degree() == 1:
+        return _polynomial(_weights(regular, centre, order)) * sp.exp(centre * t)
+    if poles.degree() == 2:
+        return _of_pair(regular, centre, sp.factor(-poles.as_expr().subs(_S, centre)), order)
+    if poles.free_symbols != {_S}:
+        raise UnsupportedModel(
+            f"the exponents of the kernel are the roots of {poles.as_expr(sp.Symbol('s'))}, which have no real closed "
+            "form. Put in numbers for the parameters, or keep the hidden variables."
+        )
+    roots, total = poles.nroots(n=30, maxsteps=500), []
+    for root in (root for root in roots if sp.im(root) >= 0):
+        weights = _weights(regular / sp.Mul(*(_S - other for other in roots if other != root)) ** order, root, order)
+        growth, frequency = root.evalf(17).as_real_imag()
+        for k, weight in enumerate(weights):
+            real, imaginary = (weight * (2 if frequency else 1)).evalf(17).as_real_imag()
+            total.append(t**k * sp.exp(growth * t) * (real * sp.cos(frequency * t) - imaginary * sp.sin(frequency * t)))
+    return sp.Add(*total)
+
+
+def _of_pair(regular: sp.Expr, centre: sp.Expr, square: sp.Expr, order: int) -> sp.Expr:
+    """The poles centre ± b, with b² = square, add exp(centre·t)·(even·cosh(bt) + odd·sinh(bt)/b)."""
+    b = sp.Dummy("b")
+    weights = _weights(regular / (_S - centre + b) ** order, centre + b, order)
+    even, odd = (
+        _polynomial([sp.cancel((c + side * c.subs(b, -b)) * power).subs(b, sp.sqrt(square)) for c in weights])
+        for side, power in ((1, 1), (-1, b))
+    )
+    frequency, gap = _root(-square), _root(square)
+    oscillating = sp.exp(centre * t) * (even * sp.cos(frequency * t) + odd * sp.sin(frequency * t) / frequency)
+    # Apart, the exponentials do not overflow.
+    damped = sp.Add(*((even + side * odd / gap) / 2 * sp.exp((centre + side * gap) * t) for side in (1, -1)))
+    critical = _polynomial(_weights(regular, centre, 2 * order)) * sp.exp(centre * t)
+    real = square.xreplace({x: sp.Dummy(real=True) for x in square.free_symbols if not x.is_real})
+    cases = [(oscillating, square < 0, real.is_negative), (damped, square > 0, real.is_positive)]
+    possible = [(kernel, condition) for kernel, condition, holds in cases if holds is not False]
+    if len(possible) == 1 and (real.is_nonzero or sp.denom(sp.together(possible[0][0])).is_nonzero):
+        return possible[0][0]
+    return sp.Piecewise(*possible, (critical, True))
+
+
+def _root(square: sp.Expr) -> sp.Expr:
+    """A square root of either sign."""
+    powers = (factor.as_base_exp() for factor in sp.Mul.make_args(square))
+    whole = sp.Mul(*(base ** (power // 2) for base, power in powers if power.is_even))
+    return whole * sp.sqrt(square / whole**2)
