@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from replicatk.codegen.collocation import MAX_STEPS, response
+from replicatk.codegen.drives import Drives
 from replicatk.codegen.fixed import FixedStep, Stream
 from replicatk.codegen.kernel import Flow
 from replicatk.codegen.pace import Pace
@@ -44,11 +45,19 @@ class Langevin(FixedStep):
     """With the user's step `dt`. It raises if that is unstable, and warns if it is inaccurate."""
 
     def __init__(
-        self, flow: Flow, y: Any, dt: float, end: float, stream: Stream, switches: np.ndarray, may_hold: bool
+        self,
+        flow: Flow,
+        y: Any,
+        dt: float,
+        end: float,
+        stream: Stream,
+        switches: np.ndarray,
+        may_hold: bool,
+        drives: Drives,
     ) -> None:
         self._is_heun = flow.program.loop == "heun"
         super().__init__(flow, y, dt, end, stream, "linear" if self._is_heun else "held")
-        self._pace, self._switches = Pace(flow, self.buffers, dt), switches
+        self._pace, self._switches = Pace(flow, self.buffers, dt, drives), switches
         self._may_hold = may_hold and self._is_heun and flow.scalar_count > 0
         self._hold(np.zeros(flow.scalar_count, bool), np.empty((0, 0)))
         self._gap, self._longest_gap, self._due, self._has_warned = 1, _GAPS[0], 0, False
@@ -76,6 +85,7 @@ class Langevin(FixedStep):
         steps = np.floor(self._switches / self.dt - 1e-6)
         events = np.concatenate([steps, steps + 1, [math.floor(self.end / self.dt + 1e-6)]])
         self._due = int(events[events > self.index].min(initial=(self.index // self._gap + 1) * self._gap))
+        self._due = self.index + self._pace.drives.covered(self.index * self.dt, self.dt, self._due - self.index)
 
     def _review(self, time: float) -> None:
         fastest = self._fastest(time, 0.3 / self.dt)
@@ -172,10 +182,11 @@ class Controlled(Langevin):
         stream: Stream,
         switches: np.ndarray,
         may_hold: bool,
+        drives: Drives,
         tolerance: float,
         restarts: int,
     ) -> None:
-        super().__init__(flow, y, longest, end, stream, switches, may_hold)
+        super().__init__(flow, y, longest, end, stream, switches, may_hold, drives)
         self._longest, self._tolerance = longest, tolerance
         self._longest_gap, self._may_restart = _GAPS[restarts], restarts + 1 < len(_GAPS)
 

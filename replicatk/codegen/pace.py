@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from replicatk.codegen.drives import Drives
 from replicatk.codegen.kernel import Flow
 from replicatk.codegen.loops import INSIDE
 
@@ -14,8 +15,8 @@ _ITERATIONS = 4
 class Pace:
     """The probes are the same on every backend and for every seed, and take nothing from the run's noise."""
 
-    def __init__(self, flow: Flow, buffers: dict[str, Any], reading: float) -> None:
-        self.flow, xp = flow, flow.xp
+    def __init__(self, flow: Flow, buffers: dict[str, Any], reading: float, drives: Drives) -> None:
+        self.flow, self.drives, xp = flow, drives, flow.xp
         sizes = [math.prod(shape) for shape in flow.shapes]
         self._signs = xp.asarray(np.random.default_rng(0).choice([-1.0, 1.0], flow.size))
         self._directions: dict[bytes, Any] = {}
@@ -79,6 +80,7 @@ class Pace:
         """The relative error of one step from forces and temperatures that are not linear in time over it."""
         if self.flow.program.is_autonomous:
             return 0.0
+        switches = np.concatenate([self.drives.worst(time, dt), switches])
         inside = (switches[(switches > time + 1e-6 * dt) & (switches < time + (1 - 1e-6) * dt)] - time) / dt
         shares = np.array([INSIDE, 1 - INSIDE, 0.382, *inside[:8]])  # no round share, which a period could divide
         none, size = np.zeros(0, bool), self._length(y) + self._length(self.thermal(time, y, dt))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from tqdm.auto import tqdm
 
+from replicatk.codegen.drives import Drives
 from replicatk.codegen.fixed import Deterministic, SpinUpdates, Stream
 from replicatk.codegen.kernel import Flow
 from replicatk.codegen.langevin import Controlled, Langevin, Restart, on_grid
@@ -63,7 +64,8 @@ class Stepping:
             return follow(Deterministic(flow, y, self.settings["dt"], self._end), times, bar)
         # An observable such as u(σ·σ − N) shows the fast fluctuations that holding a scalar averages out.
         scalars = (o.expr for o in self.run.observables.values() if not o.is_vector and o.expr.has(Inner))
-        arguments = (self._end, stream, self._switches, all(_is_intensive(expr) for expr in scalars))
+        drives = Drives(self.run.system.expressions, self.run.values)
+        arguments = (self._end, stream, self._switches, all(_is_intensive(expr) for expr in scalars), drives)
         if "dt" in self.settings:
             return follow(Langevin(flow, y, self.settings["dt"], *arguments), times, bar)
         # Within one step only a single output time has the right joint law with the others.

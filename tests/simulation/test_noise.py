@@ -6,7 +6,7 @@ import pytest
 import scipy.stats
 import sympy as sp
 from numpy.polynomial import hermite_e, legendre
-from scipy.integrate import quad, solve_ivp
+from scipy.integrate import quad, simpson, solve_ivp
 
 import replicatk as rk
 from replicatk import N, T
@@ -197,6 +197,24 @@ def test_the_default_step_resolves_a_drive(drive):
     )
     result = rk.simulate(model, t=[1], N=1, **SITES | {"initial": {sigma: [1]}})
     assert result["s"].item() == pytest.approx(truth, abs=2e-3)
+
+
+@pytest.mark.parametrize(
+    "drive",
+    [
+        40 * sp.exp(-2000 * (rk.t - 3.03) ** 2),
+        30 * sp.exp(1000 * (sp.cos(2 * rk.t + 1) - 1)),
+        rk.Sum(sp.sin(rk.t + mu), mu) + sp.Max(0, 1 - rk.t),
+    ],
+    ids=["pulse", "pulses", "sum"],
+)
+def test_a_smooth_pulse_between_two_reviews_is_resolved(drive):
+    model = rk.Dynamics({sigma: sigma.map(lambda _: drive) - sigma / 10}, temperature=1e-14)
+    times = np.linspace(0, 6, 60_001)
+    written = drive.xreplace({rk.Sum(sp.sin(rk.t + mu), mu): sum(sp.sin(rk.t + j) for j in range(mu.period))})
+    truth = np.exp(-0.6) + simpson(sp.lambdify(rk.t, written)(times) * np.exp((times - 6) / 10), x=times)
+    result = rk.simulate(model, t=[6], N=1, **SITES | {"initial": {sigma: [1]}})
+    assert result["s"].item() == pytest.approx(truth, rel=2e-3, abs=2e-3)
 
 
 def test_a_temperature_schedule():
