@@ -68,6 +68,8 @@ def cycle(result: Any, name: str | None = None, *, t: Any = None) -> Cycle:
     """
     times, overlaps, size, is_sampled = _read(result, name, t)
     found = [_of_one(times, sample, _CHANCE / math.sqrt(size), is_sampled) for sample in overlaps]
+    if method := getattr(result, "attrs", {}).get("method"):
+        _check_resolved(method, times, found)
     if len(found) == 1:
         return replace(found[0], samples=tuple(found) * is_sampled)
     cycling = [one for one in found if one]
@@ -83,6 +85,18 @@ def cycle(result: Any, name: str | None = None, *, t: Any = None) -> Cycle:
     means: dict[str, Any] = {key: float(np.mean([getattr(one, key) for one in found])) for key in _MEASURES}
     error = _standard_error([one.time_per_pattern for one in found])
     return replace(found[0], error=error, visits=(), samples=tuple(found), **means)
+
+
+def _check_resolved(method: str, times: np.ndarray, found: list[Cycle]) -> None:
+    """A run that is at another pattern at each output time may pass any number between them, unless it is a map."""
+    if len(times) < 8 or (("map" in method or "parallel" in method) and np.diff(times).max() <= 1):
+        return
+    for one in found:
+        if len(one.visits) > 0.85 * len(times) and np.median([visit.sharpness for visit in one.visits[1:]]) > 0.3:
+            raise InvalidInput(
+                f"the pattern changes at almost every output time, so some may be missed. Record `t` more finely "
+                f"than every {np.median(np.diff(times)):.4g}."
+            )
 
 
 def _standard_error(values: Any) -> float:
@@ -126,8 +140,9 @@ def _of_one(times: np.ndarray, overlaps: np.ndarray, chance: float, is_sampled: 
     seen = visits(times, overlaps, min(chance, 0.5))
     none = Cycle(False, "", tuple(v.pattern for v in seen), tuple(v.sign for v in seen), visits=tuple(seen))
     length, first, last = _longest_repetition([visit[:2] for visit in seen])
-    if reason := _obstacle(times, seen, length, first, last, chance):
-        return replace(none, reason=reason)
+    swings = _swings(times, overlaps, seen, length)
+    if reason := _obstacle(times, seen, swings, (length, first, last), chance, is_sampled):
+        return replace(none, reason=_mixture(overlaps, chance) or reason)
     stretch = seen[first : last + 1]
     starts = np.array([visit.start for visit in seen[max(first, 1) : last + 1]])
     laps = -np.diff(starts[::-length]) if len(starts) > length else length * np.diff(starts).mean(keepdims=True)
@@ -162,14 +177,41 @@ def _longest_repetition(states: Sequence[Any]) -> tuple[int, int, int]:
     return best[1:]
 
 
-def _obstacle(times: np.ndarray, seen: list[Visit], length: int, first: int, last: int, chance: float) -> str:
+def _swings(times: np.ndarray, overlaps: np.ndarray, seen: list[Visit], length: int) -> np.ndarray:
+    """How far each peak rises above 0, or above the least that its overlap keeps through a lap, as in a mixture."""
+    rows = np.append(np.searchsorted(times, [visit.start for visit in seen]), len(times))
+    swings = []
+    for k, visit in enumerate(seen):
+        low = max(k - length, 0)
+        lap = overlaps[rows[low] : rows[min(low + length + 1, len(seen))] + 1, visit.pattern]
+        swings.append(visit.peak - max((visit.sign * lap).min(), 0) * bool(length))
+    return np.array(swings)
+
+
+def _mixture(overlaps: np.ndarray, chance: float) -> str:
+    late = np.abs(overlaps[-max(2, len(overlaps) // 5) :])
+    heights = late.mean(axis=0)
+    shared = np.flatnonzero(heights > max(0.8 * heights.max(), min(chance, 0.5)))
+    is_steady = (late[:, shared].std(axis=0) < 0.2 * heights[shared]).all()
+    return f"it ends in a mixture of the patterns {shared.tolist()}" * bool(len(shared) > 1 and is_steady)
+
+
+def _obstacle(
+    times: np.ndarray,
+    seen: list[Visit],
+    swings: np.ndarray,
+    repetition: tuple[int, int, int],
+    chance: float,
+    is_sampled: bool,
+) -> str:
+    length, first, last = repetition
     if not seen:
         return "no overlap rises above chance"
     if len(seen) == 1:
         return f"it stays at pattern {seen[0].pattern}"
-    starts, peaks = np.array([visit.start for visit in seen]), np.array([visit.peak for visit in seen])
-    is_drowned = peaks[len(peaks) // 2 :].mean() < min(3 * chance, peaks.max() / 3)
-    if is_drowned or (length and _fades(peaks[first:last][::-length], chance)):
+    starts, highest = np.array([visit.start for visit in seen]), max(visit.peak for visit in seen)
+    is_drowned = swings[len(seen) // 2 :].mean() < min(3 * chance, highest / 3)
+    if is_drowned or (length and _fades(swings[first:last][::-length], chance)):
         return "the overlaps turn, but die out"
     if times[-1] - starts[-1] > 2.5 * np.diff(starts)[min(first, len(seen) - 2) :].max():
         return f"it moves on for the last time at t = {starts[-1]:.4g}, to pattern {seen[-1].pattern}"
@@ -185,6 +227,9 @@ def _obstacle(times: np.ndarray, seen: list[Visit], length: int, first: int, las
     lap = set(moves[first : first + length])
     if is_unproven or np.mean([move in lap for move in late]) < 0.8:
         return "the patterns come in no fixed order"
+    # A sample may slip and recover. A theory that leaves its order has not settled.
+    if not (lap.intersection(moves[-length:]) if is_sampled else moves[-1] in lap):
+        return f"it leaves its order at t = {starts[last + 1]:.4g}"
     dwells = np.maximum(np.diff(starts[first + 1 : last + 1]), np.diff(times).min())
     dwells = dwells[len(dwells) // 3 :]
     if len(dwells) > length and np.abs(np.log(dwells[length:] / dwells[:-length])).mean() > 0.5:
@@ -192,11 +237,11 @@ def _obstacle(times: np.ndarray, seen: list[Visit], length: int, first: int, las
     return ""
 
 
-def _fades(peaks: np.ndarray, chance: float) -> bool:
-    """From the peaks of one pattern, the latest first: whether their geometric trend ends near 0."""
-    if len(peaks) < 3:
-        return bool(peaks[0] < peaks[-1] / 2 - chance / 2)
-    newest, middle, oldest = peaks[:: max(1, len(peaks) // 3)][:3]
+def _fades(swings: np.ndarray, chance: float) -> bool:
+    """From the swings of one pattern, the latest first: whether their geometric trend ends near 0."""
+    if len(swings) < 3:
+        return bool(swings[0] < swings[-1] / 2 - chance / 2)
+    newest, middle, oldest = swings[:: max(1, len(swings) // 3)][:3]
     drop, earlier = middle - newest, oldest - middle
     if min(drop, earlier) <= max(1e-3 * newest, chance / 2):
         return False

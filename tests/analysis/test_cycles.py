@@ -22,6 +22,21 @@ def test_the_measures_of_known_pulses():
     assert found.sharpness == pytest.approx(1 - np.exp(-2), abs=1e-6)
 
 
+def test_a_cycle_may_run_backwards_or_above_a_background():
+    assert rk.cycle(pulses(-TIMES / 2), t=TIMES).order == (0, 4, 3, 2, 1)
+    assert rk.cycle(0.3 + pulses(TIMES / 2) / 2, t=TIMES).period == pytest.approx(10)
+
+
+def test_output_times_that_may_miss_patterns_are_refused():
+    def result(method):
+        data = {"m": (("t", "pattern"), pulses(4 * np.arange(40)))}
+        return xr.Dataset(data, {"t": np.arange(40)}, {"method": method})
+
+    assert rk.cycle(result("parallel")).order == (0, 4, 3, 2, 1)
+    with pytest.raises(rk.InvalidInput, match="more finely"):
+        rk.cycle(result("heun"))
+
+
 def test_noise_at_the_crossings_adds_no_visits():
     found = rk.cycle(pulses(TIMES / 3) + 0.02 * NOISE, t=TIMES)
     assert (found.order, len(found.visits)) == ((0, 1, 2, 3, 4), 21)
@@ -35,6 +50,9 @@ def test_noise_at_the_crossings_adds_no_visits():
         (pulses(np.minimum(TIMES, 13)), "for the last time at t = 12.5, to pattern 3"),
         (pulses(TIMES / 20), "ends before the order repeats"),
         (pulses(TIMES) * np.exp(-TIMES / 100)[:, None], "die out"),
+        (0.4 + (pulses(TIMES) - 0.2) * np.exp(-TIMES / 15)[:, None], "mixture of the patterns [0, 1, 2, 3, 4]"),
+        (0.4 + NOISE[:, :2] / 100, "mixture of the patterns [0, 1]"),
+        (pulses(53 - abs(TIMES - 53)), "leaves its order at t = 53.5"),
         (pulses(6 * np.log1p(TIMES)), "keep growing"),
         (np.repeat(NOISE[:61], 20, axis=0)[: len(TIMES)], ""),
         (NOISE, "no fixed order"),
