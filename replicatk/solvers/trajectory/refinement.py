@@ -36,6 +36,7 @@ def refine(problem: Problem, run: Run, tol: float, progress: bool | None) -> Ref
     nudge = _NUDGE * (not run.arrays and any(map(has_jump, run.expressions)))
     nudge, trace = (nudge, nudge**0.6) if problem.nudge is None else (problem.nudge, 10 * problem.nudge)
     previous, horizon, longest = None, -1, np.inf
+    history: list[np.ndarray] = []
     for attempt in itertools.count():
         depth = problem.depths[min(attempt, len(problem.depths) - 1)]
         flow, y, check = problem.at_depth(depth)
@@ -54,9 +55,11 @@ def refine(problem: Problem, run: Run, tol: float, progress: bool | None) -> Ref
             agreed = int(np.argmin(np.append(errors <= tol, False)))
             is_complete = agreed == len(current.records[0])
             is_deepest = attempt + 1 == len(problem.depths)
+            is_stalled = agreed <= horizon and not _is_falling(errors, history[-3:], agreed)
+            history.append(errors)
             if is_complete and agreed == len(previous.records[0]):
                 break
-            if is_deepest or attempt == _MAX_ATTEMPTS or (attempt > 4 and agreed <= horizon):
+            if is_deepest or attempt == _MAX_ATTEMPTS or (attempt > 4 and is_stalled):
                 if not is_complete:
                     time = grid[agreed - 1] if agreed else 0.0
                     current = current._replace(failure=_unconverged(time, tol, depth if is_deepest else None))
@@ -79,6 +82,11 @@ def _differences(first: Trajectory, second: Trajectory) -> np.ndarray:
         relative = np.where(same, 0, np.abs(one - other) / np.maximum(1, np.abs(other)))
         errors = np.maximum(errors, relative.max(axis=tuple(range(1, relative.ndim))))
     return errors
+
+
+def _is_falling(errors: np.ndarray, earlier: list[np.ndarray], row: int) -> bool:
+    """Whether refining still helps at one time, as it does for a quadrature that is not yet fine enough."""
+    return row < len(errors) and any(row < len(old) and errors[row] < old[row] / 2 for old in earlier)
 
 
 def _unconverged(time: float, tol: float, depth: int | None) -> ConvergenceError:
