@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from scipy.special import log_ndtr
 
 from replicatk.errors import TooLarge, UnsupportedModel
 from replicatk.language import algebra, words
@@ -20,6 +21,8 @@ from replicatk.semantics.parameters import pattern_count, real_number
 MAX_SITES = 2**22
 # The unit Gaussian that stands for the Gaussian part of a field, and the weight of each kind of site, of mean 1.
 NORMAL, WEIGHT = GivenSymbol("z", 0), GivenSymbol("weight", 0)
+# The same quantile as `NORMAL` of the law whose distribution function is (1 + tanh u)/2.
+LOGISTIC = GivenSymbol("logistic", 0)
 _REACH = 8.5
 
 
@@ -91,13 +94,25 @@ class Field:
         value = response(self.listed + self.spread * z)
         return _average(constant * value) + _average(sp.Mul(*sp.Mul.make_args(sp.factor_terms(slope)), z, value))
 
-    def mean_with_sign(self, factor: sp.Expr) -> sp.Expr:
-        """⟨factor · sign(field)⟩. The Gaussian integral is done, because no quadrature resolves a step."""
+    def mean_with_sign(self, factor: sp.Expr, shift: sp.Expr = sp.S.Zero) -> sp.Expr:
+        """⟨factor · sign(field + shift)⟩. The Gaussian integral is done, because no quadrature resolves a step."""
         if self.gaussian == 0:
-            return self.mean(factor, sp.sign)
+            return self.mean(factor, lambda h: sp.sign(h + shift))
         constant, slope = self._split(factor)
-        ratio = self.listed / self.spread / sp.sqrt(2)
+        ratio = (self.listed + shift) / self.spread / sp.sqrt(2)
         return _average(constant * sp.erf(ratio)) + sp.sqrt(2 / sp.pi) * _average(slope * sp.exp(-(ratio**2)))
+
+    def mean_with_tanh(self, factor: sp.Expr, width: sp.Expr) -> sp.Expr:
+        """⟨factor · tanh(field/width)⟩, as an integral that is smooth at any width ≥ 0.
+
+        tanh(h/w) is the mean of sign(h + wu) over a logistic u. Below the spread, the Gaussian integral is done
+        and that over u is left.
+        """
+        direct = self.mean(factor, lambda h: sp.tanh(h / width))
+        if self.gaussian == 0:
+            return direct
+        sharp = self.mean_with_sign(factor, width * Component(words.EMPTY, LOGISTIC))
+        return sp.Piecewise((sharp, width < self.spread), (direct, True))
 
     def guarded(self) -> dict[sp.Symbol, sp.Expr]:
         """The spread for numbers. It is divided by, and every limit at 0 is finite."""
@@ -130,7 +145,7 @@ def enumerated(expressions: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]
     require_memory(count * (8 + 2 * sum(_entries(s, values) for s in symbols)), "the average over the patterns", "")
     rest, node = np.divmod(np.arange(count), nodes)
     z = np.linspace(-_REACH, _REACH, nodes)[node] * (nodes > 1)
-    arrays: dict[sp.Symbol, Any] = {NORMAL: z}
+    arrays: dict[sp.Symbol, Any] = {NORMAL: z} | ({LOGISTIC: (log_ndtr(z) - log_ndtr(-z)) / 2} if nodes > 1 else {})
     weight = np.exp(-z * z / 2)
     for symbol in symbols:
         law, rows = _law(symbol, values), []

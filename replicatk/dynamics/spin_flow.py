@@ -7,12 +7,12 @@ known function of those, and each overlap after an update is an average over the
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NoReturn
 
 import sympy as sp
 
 from replicatk.dynamics.closing import variables_in
-from replicatk.dynamics.site_averages import NORMAL, Field, enumerated, gaussians, over_sites, site_count
+from replicatk.dynamics.site_averages import LOGISTIC, NORMAL, Field, enumerated, gaussians, over_sites, site_count
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.averages import at_large_size
@@ -21,6 +21,7 @@ from replicatk.language.indices import Index
 from replicatk.language.nodes import Component, Inner
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import (
+    GivenSymbol,
     HiddenSymbol,
     MatrixSymbol,
     N,
@@ -35,6 +36,7 @@ from replicatk.semantics.equations import Equations, Updates
 from replicatk.semantics.limit import Limit
 from replicatk.semantics.model import plain
 from replicatk.semantics.names import named, names_in, overlaps_of
+from replicatk.semantics.parameters import whole_number
 from replicatk.semantics.run import check_observable
 from replicatk.semantics.sources import generic_variable
 from replicatk.semantics.spin_dynamics import SpinDynamics
@@ -65,6 +67,7 @@ class SpinFlow(Printable):
                 f"site, by a term that does not vanish with 1/N. {_SIMULATE}"
             )
         self._field = Field(field, sp.Symbol(unused_name(["kappa"], names_in(*model.written)), positive=True))
+        self._is_exact = sp.expand(written - field) == 0
         self._temperature = self.limit(dict(self._spins.temperatures).get(model.spins, sp.S.Zero))
         self._products = variables_in(*map(self.limit, scalars), field)
         self._neurons = {
@@ -89,24 +92,36 @@ class SpinFlow(Printable):
             )
         return term
 
-    def _rate(self, product: Inner) -> sp.Expr:
-        updated = self._updated(lambda value: self._summand(product, value))
+    def _rate(self, product: Inner, for_numbers: bool = False) -> sp.Expr:
+        updated = self._updated(lambda value: self._summand(product, value), for_numbers)
         return updated if self.model.update == "parallel" else updated - product / N
 
-    def _updated(self, term: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
-        """The mean of term(spin) just after an update."""
+    def _updated(self, term: Callable[[sp.Expr], sp.Expr], for_numbers: bool) -> sp.Expr:
+        """The mean of term(spin) just after an update. For numbers, in a form that a quadrature resolves."""
         field, values, temperature = self._field, self.model.spins.values, self._temperature
         ends = values if len(values) == 2 else (sp.Min(*values), sp.Max(*values))
         low, high = map(term, ends)
-        middle, half = sp.expand((high + low) / 2), sp.expand((high - low) / 2)
-        if temperature == 0:
+        middle, half, gap = sp.expand((high + low) / 2), sp.expand((high - low) / 2), ends[1] - ends[0]
+
+        def cold() -> sp.Expr:
             tied = sp.expand(sp.Add(*map(term, values)) / len(values) - middle) if field.gaussian == 0 else sp.S.Zero
             ties = field.mean(tied, lambda h: 1 - sp.sign(h) ** 2)
-            return field.mean(middle) + sp.sign(ends[1] - ends[0]) * field.mean_with_sign(half) + ties
-        if temperature.has(t):
-            temperature = sp.Max(temperature, sp.Float(1e-300)) if not temperature.is_positive else temperature
-        if len(values) == 2:
-            return field.mean(middle) + field.mean(half, lambda h: sp.tanh((ends[1] - ends[0]) / 2 * h / temperature))
+            return field.mean(middle) + sp.sign(gap) * field.mean_with_sign(half) + ties
+
+        if temperature == 0:
+            return cold()
+        may_vanish = temperature.has(t) and not temperature.is_positive
+        warm = sp.Max(temperature, sp.Float(1e-300)) if may_vanish else temperature
+        if len(values) > 2:
+            mean = self._heat_bath(term, warm)
+            is_split = for_numbers and may_vanish and field.gaussian != 0
+            return sp.Piecewise((mean, temperature > 0), (cold(), True)) if is_split else mean
+        if for_numbers:
+            return field.mean(middle) + sp.sign(gap) * field.mean_with_tanh(half, 2 * warm / abs(gap))
+        return field.mean(middle) + field.mean(half, lambda h: sp.tanh(gap / 2 * h / warm))
+
+    def _heat_bath(self, term: Callable[[sp.Expr], sp.Expr], temperature: sp.Expr) -> sp.Expr:
+        field, values = self._field, self.model.spins.values
         parts = {value: algebra.coefficients(term(value)) for value in values}
 
         def response(factor: sp.Expr, h: sp.Expr) -> sp.Expr:
@@ -116,6 +131,24 @@ class SpinFlow(Printable):
 
         factors = dict.fromkeys(factor for found in parts.values() for factor in found)
         return sp.Add(*(field.mean(factor, functools.partial(response, factor)) for factor in factors))
+
+    def undecided(self) -> list[sp.Expr]:
+        """For each overlap, a number that is 0 unless terms that vanish with 1/N decide it, by breaking ties at T = 0.
+
+        Only a field that vanishes at any overlaps counts. `rk.evolve` finds other ties on the way.
+        """
+        if self._temperature != 0 or self._is_exact or self._field.gaussian != 0:
+            return []
+        own, found = self.model.spins.values, []
+        for product in self._products:
+            steps = sp.Add(*((self._summand(product, v) - self._summand(product, own[0])) ** 2 for v in own))
+            steps = steps.xreplace({entry: sp.S.One for entry in steps.atoms(Component) if gaussians(entry)})
+            share = self.coded(self._field.mean(steps, lambda h: 1 - sp.sign(h) ** 2))
+            variables = sorted(share.atoms(Neuron), key=lambda x: x.symbol.name)
+            names = list(dict.fromkeys(x.symbol for x in variables))
+            generic = {x: 1 / sp.log(3 + sp.pi * names.index(x.symbol) + sum(x.positions)) for x in variables}
+            found.append(share.xreplace(generic | {t: sp.log(2)}))
+        return found
 
     def at_start(self, written: sp.Expr) -> tuple[list[sp.Expr], list[sp.Expr]]:
         """Each overlap at the start, and the values that the start gives to the spins, as functions of a site."""
@@ -149,7 +182,7 @@ class SpinFlow(Printable):
     def system(self) -> System:
         """Its vectors have one site for each combination of the disorder, and the overlaps are its variables."""
         others = self._spins.rewritten((), lambda scalar: self.coded(self.limit(scalar)))
-        overlaps = ((self._neurons[product], self.coded(rate)) for product, rate in self._rates.items())
+        overlaps = ((neuron, self.coded(self._rate(p, for_numbers=True))) for p, neuron in self._neurons.items())
         update = "parallel" if self.model.update == "parallel" else None
         return replace(others, hidden=(*overlaps, *others.hidden), update=update)
 
@@ -168,7 +201,8 @@ class SpinFlow(Printable):
         return kind(rates, spread)
 
     def _shown(self, expr: sp.Expr) -> sp.Expr:
-        return named(self._spins.recalled(expr), self.model.labels)
+        normal = GivenSymbol(unused_name([NORMAL.name], names_in(*self.written) | set(map(str, self.model.labels))), 0)
+        return named(self._spins.recalled(expr), self.model.labels).xreplace({NORMAL: normal})
 
     def rate(self, scalar: Any) -> sp.Expr:
         """The time derivative of an inner product with the spins, or under parallel updates its next value."""
@@ -184,13 +218,23 @@ class SpinFlow(Printable):
         """These equations are at N = ∞ already."""
         return self
 
+    def truncate(self, order: int) -> "SpinFlow":
+        """These equations hold no matrix, so they are closed at any order."""
+        whole_number(order, "the order of a truncation", minimum=0)
+        return self
+
+    def short_time(self, order: int, initial: Any) -> NoReturn:
+        raise UnsupportedModel(
+            "no short-time series is derived for discrete spins. rk.evolve() solves these equations."
+        )
+
     @property
     def written(self) -> list[sp.Expr]:
         return self.model.written
 
     @property
     def needs_quadrature(self) -> bool:
-        return any(expr.has(NORMAL) for expr in self.system.scalars)
+        return any(expr.has(NORMAL, LOGISTIC) for expr in self.system.scalars)
 
     def combinations(self, values: Mapping[sp.Symbol, float]) -> int:
         return site_count(self.system.scalars, values)

@@ -128,6 +128,66 @@ def test_a_tie_that_fluctuations_decide_is_refused(update):
         rk.evolve(rk.SpinDynamics(s, hebbian, update=update), t=[2], initial={s: start}, **NUMPY)
 
 
+@pytest.mark.parametrize("temperature", [0.02, 1e-6])
+def test_gaussian_patterns_at_a_low_temperature(temperature):
+    zeta = rk.Patterns("zeta", 1)
+    model = rk.SpinDynamics(s, zeta[0] * rk.overlap("m", zeta, s)[0], temperature, "parallel")
+    slope = np.sqrt(2 / np.pi) / temperature
+    lost = quad(lambda u: u * (1 - np.tanh(u)) * np.exp(-((u / slope) ** 2) / 2), 0, 40)[0] / slope**2
+    result = rk.evolve(model, t=[1], initial={s: zeta[0].map(sp.sign)}, **NUMPY)
+    assert result["m"].item() == pytest.approx(np.sqrt(2 / np.pi) * (1 - lost), abs=1e-8)
+
+
+@pytest.mark.parametrize("temperature", [0.5, 2])
+def test_a_gaussian_field_that_is_wider_or_narrower_than_the_temperature(temperature):
+    model = rk.SpinDynamics(s, xi[0] + eta, temperature, "parallel")
+    expected = quad(lambda z: np.tanh((1 + z) / temperature) * np.exp(-z * z / 2), -9, 9)[0] / np.sqrt(2 * np.pi)
+    assert rk.evolve(model, t=[1], initial={s: xi[0]}, **NUMPY)["m"][0, 0] == pytest.approx(expected, abs=1e-8)
+
+
+@pytest.mark.parametrize("values", [(1, -1), (-1, 0, 1)])
+def test_cooling_to_zero_in_a_gaussian_field(values):
+    spins, zeta = rk.Spins("s", values=values), rk.Patterns("zeta", 1)
+    model = rk.SpinDynamics(spins, 3 * zeta[0], sp.Max(0, 0.05 - t / 10), "parallel")
+    result = rk.evolve(model, t=[1, 2], initial={spins: zeta[0].map(sp.sign)}, **NUMPY)
+
+    def weighted(z):
+        return 2 * z * (scipy.special.softmax(60 * z * np.array(values)) @ values) * np.exp(-z * z / 2)
+
+    expected = np.array([quad(weighted, 0, 9, points=[0.05, 0.5])[0], 2]) / np.sqrt(2 * np.pi)
+    np.testing.assert_allclose(result["m"][:, 0], expected, atol=1e-8)
+
+
+def test_the_hebbian_diagonal_does_not_matter():
+    run = {"t": [2], "initial": {s: (xi[0] + 2 * eta).map(sp.sign)}, **NUMPY}
+    whole, without = (rk.evolve(rk.SpinDynamics(s, field), **run)["m"] for field in (hebbian, hebbian - 3 * s / N))
+    expected = 1 - (1 - scipy.special.erf(8**-0.5)) * np.exp(-2)
+    np.testing.assert_allclose([whole[0], without[0]], [[expected, 0, 0]] * 2, atol=1e-8)
+
+
+def test_a_tie_that_a_self_coupling_decides_is_refused():
+    """Where the pattern is 0, the field is −s/N alone. That empties a site, where a true tie leaves it to chance."""
+    units, sparse = rk.Spins("s", values=(0, 1)), rk.Patterns("xi", 1, values=(0, 1))
+    field = sparse[0] * rk.overlap("m", sparse, units)[0]
+    run = {"t": [3], "initial": {units: sparse[0]}, **NUMPY}
+    tied, decided = (rk.SpinDynamics(units, h, update="parallel") for h in (field, field - units / N))
+    assert rk.evolve(decided, **run)["m"].item() == pytest.approx(0.5)
+    run["observe"] = {"activity": units.sum() / N}
+    assert rk.evolve(tied, **run)["activity"].item() == pytest.approx(0.75)
+    with pytest.raises(rk.UnsupportedModel, match="fall with 1/N"):
+        rk.evolve(decided, **run)
+
+
+def test_it_answers_the_calls_of_a_hierarchy():
+    zeta, z = rk.Patterns("zeta", 1), sp.Symbol("z")
+    flow = rk.hierarchy(rk.SpinDynamics(s, z * zeta[0] * rk.overlap("m", zeta, s)[0], 1))
+    assert flow.truncate(2).thermodynamic_limit() is flow
+    names = [symbol.name for symbol in sp.Tuple(*flow.equations.values()).free_symbols]
+    assert len(set(names)) == len(names)
+    with pytest.raises(rk.UnsupportedModel, match="no short-time series"):
+        flow.short_time(2, {s: zeta[0].map(sp.sign)})
+
+
 @pytest.mark.parametrize(
     ("field", "arguments", "reason"),
     [

@@ -1,8 +1,10 @@
 """The flow or the map of discrete spins at N = ∞, as a problem to integrate."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from replicatk.codegen.fixed import FixedStep, Stream
 from replicatk.codegen.kernel import Flow, evaluate, kernel_for
@@ -10,8 +12,9 @@ from replicatk.codegen.quadrature import with_present_weights
 from replicatk.codegen.start import on_values, starting_scalars
 from replicatk.dynamics.site_averages import MAX_SITES, WEIGHT, enumerated
 from replicatk.dynamics.spin_flow import SpinFlow
-from replicatk.errors import TooLarge
-from replicatk.language.symbols import N
+from replicatk.errors import TooLarge, UnsupportedModel
+from replicatk.language.indices import Index
+from replicatk.language.symbols import N, declared
 from replicatk.semantics.run import Observable, Run
 from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.solvers.trajectory.problem import Instance, Problem, has_jump
@@ -38,12 +41,25 @@ class Iteration(FixedStep):
         super()._run(count)
 
 
+def _check_decided(theory: SpinFlow, values: Mapping[sp.Symbol, float]) -> None:
+    if not (shares := theory.undecided()):
+        return
+    arrays = enumerated(shares, values, 1)
+    observables = [Observable(share, tuple(declared(Index, share))) for share in shares]
+    if any((found > 1e-12).any() for found in evaluate(observables, {**values, N: len(arrays[WEIGHT])}, arrays)):
+        raise UnsupportedModel(
+            "at T = 0 the field vanishes on a share of the sites, except for terms that fall with 1/N. Those decide "
+            "the spins there, and the limit loses them. Drop them, take T > 0, or use rk.simulate()."
+        )
+
+
 def spin_problem(run: Run, model: SpinDynamics, backend: str) -> Problem:
     theory = SpinFlow(model, run.system, [observable.expr for observable in run.observables.values()])
     system = theory.system
     observed = tuple(o.rewritten(theory.coded(theory.limit(o.expr))) for o in run.observables.values())
     kernel = kernel_for(system, observed, backend, "float64", "map" if system.update else None)
     values = with_present_weights(system.memories, run.values)
+    _check_decided(theory, values)
 
     overlaps, spins = theory.at_start(run.start[model.spins])
     arrays = enumerated([*overlaps, *spins], values, 1)
