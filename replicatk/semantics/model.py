@@ -9,13 +9,12 @@ import sympy as sp
 from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.hidden import Neuron, as_neuron
-from replicatk.language.indices import CyclicDelta, Index, reindex, unreduced, with_cyclic_deltas
+from replicatk.language.indices import Index, reindex, with_cyclic_deltas
 from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, unnamed
 from replicatk.language.powers import with_exact_exponents
 from replicatk.language.primes import with_primes
 from replicatk.language.printing import Printable
-from replicatk.language.sums import zero_of
 from replicatk.language.symbols import (
     Declared,
     HiddenSymbol,
@@ -28,6 +27,7 @@ from replicatk.language.symbols import (
 )
 from replicatk.language.vectors import VectorExpr, as_state, as_vector, vector_of
 from replicatk.semantics.equations import Equations, WhiteNoise
+from replicatk.semantics.families import by_family
 from replicatk.semantics.memory import Realisation, as_memory
 from replicatk.semantics.names import Labels, check_names, named, names_in, overlap_labels
 from replicatk.semantics.system import System
@@ -190,44 +190,6 @@ def _temperatures(temperature: Any, states: list[StateSymbol]) -> dict[StateSymb
     if set(given) != set(states):
         raise InvalidInput(f"a dict of temperatures needs one for each of {states} and no other. One may be 0.")
     return {state: given[state] for state in states}
-
-
-def by_family(entries: Iterable[tuple[Any, Any]], role: str) -> dict[Neuron, sp.Expr]:
-    """Rates or starts under keys such as `x`, `x[nu + 1]` or `x[0]`, as one expression for each general member.
-
-    Members that are given one by one must be complete, except in a start, where the others are 0.
-    """
-    found: dict[Neuron, sp.Expr] = {}
-    members: dict[Neuron, set[Neuron]] = {}
-    for key, value in entries:
-        neuron, expr = as_neuron(key), with_cyclic_deltas(as_scalar(value, f"the {role} of `{key}`"))
-        assert neuron is not None
-        general, free = Neuron.general(neuron.symbol), declared(Index, expr)
-        if key is not neuron and len(free) == 1 and free[0].period == neuron.symbol.periods[0]:
-            neuron = Neuron(neuron.symbol, free[0])
-        renamed, selected = {}, sp.S.One
-        for mu, position in neuron.selection.items():
-            if not (indices := declared(Index, position)):
-                selected *= CyclicDelta(mu - position, mu.period)
-            elif (
-                len(indices) > 1 or (solution := zero_of(unreduced(position) - (new := mu.fresh()), indices[0])) is None
-            ):
-                raise ShapeError(f"the key `{key}` needs a plain or shifted index, as in `{general}`.")
-            else:
-                renamed[indices[0]] = solution.xreplace({new: mu})
-        for index in free:
-            if index not in renamed:
-                raise ShapeError(f"the {role} of `{key}` has the free index `{index}`. Sum over it, or use the key's.")
-        is_whole = len(renamed) == len(neuron.positions)
-        if general in found and (is_whole or general not in members or neuron in members[general]):
-            raise InvalidInput(f"`{key}` is given more than one {role}. Keep one.")
-        if not is_whole:
-            members.setdefault(general, set()).add(neuron)
-        found[general] = found.get(general, sp.S.Zero) + selected * reindex(expr, renamed)
-    for general, given in members.items():
-        if role == "rate" and len(given) != sp.Mul(*general.symbol.periods):
-            raise InvalidInput(f"only some members of `{general.symbol}` have a rate. Use the key `{general}`.")
-    return found
 
 
 def _check_complete(rates: Mapping[Any, sp.Expr]) -> None:

@@ -16,7 +16,8 @@ from replicatk.language.nodes import Component, Inner, Sitewise
 from replicatk.language.symbols import GivenSymbol, HiddenSymbol, MultiplierSymbol, StateSymbol, declared, is_dynamic, t
 from replicatk.language.vectors import NonScalar, Overlaps, as_vector
 from replicatk.semantics.arrays import as_array, symbol_of
-from replicatk.semantics.model import Model, by_family
+from replicatk.semantics.families import by_family
+from replicatk.semantics.model import Model
 
 Start = Mapping[StateSymbol, sp.Expr]
 # The start of the general member of each family that has one. The others start at 0.
