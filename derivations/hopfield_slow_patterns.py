@@ -25,7 +25,7 @@ theory = rk.solve(rk.replicate(H).ansatz(steps=0), n=-1, near={m[0]: 1}, **point
 print(f"n = -1: {annealed.attrs['status']}\n{rk.compare(theory, annealed, names=['m', 'r', 'energy'])}")
 
 patterns = annealed["xi"].values
-with warnings.catch_warnings(action="ignore", category=UserWarning):  # these runs are expected to leave their basins
+with warnings.catch_warnings(action="ignore", category=rk.SamplingWarning):  # these runs should leave their basins
     quenched = rk.monte_carlo(H, N=N, initial={s: xi[0]}, samples=8, sweeps=512, rng=0, **point)
     recalls = [
         rk.monte_carlo(H, initial={s: xi[k]}, disorder={xi: patterns[0]}, samples=1, sweeps=128, rng=k, **point)

@@ -15,6 +15,7 @@ from replicatk.errors import (
     InvalidInput,
     NoSolution,
     ReplicatkError,
+    SamplingWarning,
     ShapeError,
     TooLarge,
     TruncationError,
@@ -37,7 +38,6 @@ from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.simulation.disorder import draw_disorder
 from replicatk.simulation.equilibrium.enumeration import enumerate_states
 from replicatk.simulation.equilibrium.monte_carlo import monte_carlo
-from replicatk.simulation.equilibrium.observables import SamplingWarning
 from replicatk.simulation.simulate import simulate
 from replicatk.solvers.solve import branches, solve
 from replicatk.solvers.trajectory.evolve import evolve

@@ -1,4 +1,4 @@
-"""Every error that replicatk raises."""
+"""Every error and warning that replicatk raises."""
 
 from typing import Any
 
@@ -61,3 +61,7 @@ class ConvergenceError(Interrupted):
 
 class TruncationError(Interrupted):
     """A truncated hierarchy leaves its physical bounds."""
+
+
+class SamplingWarning(UserWarning):
+    """A simulation's numbers cannot be trusted as they stand. The message says why."""

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
+from replicatk.errors import NoSolution, SamplingWarning, TooLarge, UnsupportedModel
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
 from replicatk.simulation.equilibrium import observables, traces
-from replicatk.simulation.equilibrium.observables import SamplingWarning
 from replicatk.simulation.equilibrium.problem import Problem, read_problem
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.weights import LEAST, Tilted, standard_error

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.errors import InvalidInput, SamplingWarning, UnsupportedModel
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
@@ -17,7 +17,6 @@ from replicatk.simulation.equilibrium import annealing, observables, quenched
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
 from replicatk.simulation.equilibrium.ladder import planned
-from replicatk.simulation.equilibrium.observables import SamplingWarning
 from replicatk.simulation.equilibrium.problem import read_problem
 from replicatk.simulation.equilibrium.runs import Run
 from replicatk.simulation.equilibrium.system import System

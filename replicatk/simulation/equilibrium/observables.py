@@ -12,10 +12,6 @@ from replicatk.simulation.disorder import deviation
 from replicatk.simulation.equilibrium.system import Arrays, System
 
 
-class SamplingWarning(UserWarning):
-    """A simulation's numbers cannot be trusted as they stand. The message says why."""
-
-
 def overlap_names(system: System) -> dict[str, RandomSymbol]:
     return {label.name: family for label, (family, _) in system.problem.hamiltonian.labels.items()}
 

@@ -5,10 +5,9 @@ import pytest
 import sympy as sp
 
 import replicatk as rk
-from replicatk.simulation.equilibrium.observables import SamplingWarning
 from tests.finite_models import EXACT_SK, Drawn, deviations
 
-pytestmark = pytest.mark.filterwarnings("error::replicatk.simulation.equilibrium.observables.SamplingWarning")
+pytestmark = pytest.mark.filterwarnings("error::replicatk.SamplingWarning")
 
 sk, hopfield = rk.models.sherrington_kirkpatrick(), rk.models.hopfield()
 s, xi = rk.Spins("s"), rk.Patterns("xi", sp.Symbol("alpha", nonnegative=True) * rk.N, values=(-1, 1))
@@ -68,7 +67,7 @@ def test_frozen_disorder_stays_and_the_rest_is_returned():
 
 
 def test_a_separation_that_is_too_small_is_caught():
-    with pytest.warns(SamplingWarning, match="separation of timescales"):
+    with pytest.warns(rk.SamplingWarning, match="separation of timescales"):
         result = rk.monte_carlo(sk, N=16, T=0.8, h=0.3, n=-2, rng=0, separation=32, duration=100, tempering=False)
     assert not result["equilibrated"]
 
@@ -121,7 +120,7 @@ def test_hopfield_retrieval_at_negative_n_meets_the_theory():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::replicatk.simulation.equilibrium.observables.SamplingWarning")
+@pytest.mark.filterwarnings("ignore::replicatk.SamplingWarning")
 def test_error_bars_cover_the_truth():
     point = {"N": 5, "T": 1, "h": 0.3, "n": -1}
     exact = rk.enumerate_states(sk, rng=999, samples=400_000, **point)

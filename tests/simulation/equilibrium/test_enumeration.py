@@ -7,7 +7,6 @@ from hypothesis import example, given, settings
 from scipy.special import logsumexp
 
 import replicatk as rk
-from replicatk.simulation.equilibrium.observables import SamplingWarning
 from tests.finite_models import EXACT_SK, Drawn, hamiltonians
 
 sk = rk.models.sherrington_kirkpatrick()
@@ -106,7 +105,7 @@ def test_samples_without_states():
     annealed = rk.enumerate_states(perceptron, n=1, **point)
     assert np.isneginf(annealed["log_z"]).any()
     assert abs(annealed["f"] + (1 - 1.2) * np.log(2)) < 3 * annealed["f_error"]  # each constraint halves ⟨⟨Z⟩⟩
-    with pytest.warns(SamplingWarning, match="no state"):
+    with pytest.warns(rk.SamplingWarning, match="no state"):
         assert rk.enumerate_states(perceptron, samples=50, **point)["f"] == np.inf
     with pytest.raises(rk.UnsupportedModel, match="n ≥ 0"):
         rk.enumerate_states(perceptron, n=-1, **point)

@@ -9,13 +9,12 @@ from scipy import integrate
 import replicatk as rk
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.ladder import ladder_at
-from replicatk.simulation.equilibrium.observables import SamplingWarning
 from replicatk.simulation.equilibrium.problem import read_problem
 from replicatk.simulation.equilibrium.runs import Run
 from replicatk.simulation.equilibrium.system import System
 from tests.finite_models import Drawn, deviations, hamiltonians
 
-pytestmark = pytest.mark.filterwarnings("error::replicatk.simulation.equilibrium.observables.SamplingWarning")
+pytestmark = pytest.mark.filterwarnings("error::replicatk.SamplingWarning")
 
 sk, hopfield = rk.models.sherrington_kirkpatrick(), rk.models.hopfield()
 s, xi = rk.Spins("s"), rk.Patterns("xi", sp.Symbol("alpha", nonnegative=True) * rk.N, values=(-1, 1))
@@ -87,12 +86,12 @@ def test_tempering_reaches_what_one_chain_cannot_and_that_says_so():
     result = rk.monte_carlo(sk, rng=0, sweeps=2048, **point)
     assert result.attrs["rungs"] > 2 and result["equilibrated"]
     assert max(deviations(result, rk.enumerate_states(sk, **point)).values()) < 4
-    with pytest.warns(SamplingWarning, match="not equilibrated"):
+    with pytest.warns(rk.SamplingWarning, match="not equilibrated"):
         assert not rk.monte_carlo(sk, rng=0, sweeps=2048, tempering=False, **point)["equilibrated"]
 
 
 def test_an_ordered_phase_that_a_random_start_never_finds_is_not_missed():
-    with pytest.warns(SamplingWarning, match="not equilibrated"):
+    with pytest.warns(rk.SamplingWarning, match="not equilibrated"):
         rk.monte_carlo(rk.Hamiltonian(-(s.sum() ** 6) / rk.N**5), N=80, T=0.8, rng=0, sweeps=256)
 
 
@@ -100,14 +99,14 @@ def test_a_basin_is_kept_or_its_loss_is_reported():
     point = {"N": 400, "T": 0.4, "initial": {s: xi[0]}, "rng": 0, "samples": 8, "sweeps": 256}
     kept = rk.monte_carlo(hopfield, alpha=0.02, **point)
     assert not kept["left_basin"] and abs(kept["m"][0] - 0.98) < 0.02 and abs(kept["m"][1:]).max() < 0.1
-    with pytest.warns(SamplingWarning, match="left the basin"):
+    with pytest.warns(rk.SamplingWarning, match="left the basin"):
         lost = rk.monte_carlo(hopfield, alpha=0.3, **point)
     assert lost["left_basin_samples"].all() and not lost["equilibrated"]
 
 
 def test_spins_that_are_never_negative_can_leave_a_basin_too():
     t, eta = rk.Spins("t", (1, 2)), rk.RandomVector("eta", (1, 2))
-    with pytest.warns(SamplingWarning, match="left the basin"):
+    with pytest.warns(rk.SamplingWarning, match="left the basin"):
         rk.monte_carlo(rk.Hamiltonian(-0.1 * t.sum()), N=100, T=1, initial={t: eta}, rng=0, samples=8, sweeps=64)
 
 
@@ -148,7 +147,7 @@ def test_constraints_that_nothing_meets_are_refused():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::replicatk.simulation.equilibrium.observables.SamplingWarning")
+@pytest.mark.filterwarnings("ignore::replicatk.SamplingWarning")
 @pytest.mark.parametrize("samples", [None, 3, 16], ids=["one given sample", "3 samples", "16 samples"])
 def test_error_bars_cover_the_truth(samples):
     point = {"N": 8, "T": 0.7, "h": 0.2} | ({} if samples else {"disorder": rk.draw_disorder(sk, N=8, rng=0)})
