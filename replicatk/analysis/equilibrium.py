@@ -10,14 +10,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from replicatk.analysis.extrapolation import EXACT, extrapolated
 from replicatk.errors import InvalidInput
 from replicatk.plotting.equilibrium import Panel, plot_against_parameter, plot_against_size
-from replicatk.solvers.saddle.solution import Solution
+from replicatk.solvers.saddle.solution import CONTINUOUS, Solution
 
 # Finite for each sample and not divided by N, so they are far noisier than the rest.
 _LOOP = "loop"
-# Stands in for an error of 0.
-_EXACT = 1e-15
+# An order parameter of the theory below this is 0.
+_VANISHING = 1e-8
 
 
 @dataclass(frozen=True, repr=False)
@@ -96,21 +97,22 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Sequence[str] | str
     axis, solutions = _line(solutions)
     places = [_place(result, solutions) for result in results]
     points, sizes = sorted(set(places)), sorted({int(result.attrs["N"]) for result in results})
-    available = [name for name in _names(solutions[0], results[0]) if all(name in result for result in results)]
+    available = _names(solutions, results)
     by_default = [name for name in available if not name.startswith(("loop2", "loop4"))]
     chosen = _chosen(by_default if names is None else names, available)
 
     grid = {"N": sizes} | ({axis: [solutions[k].parameters[axis] for k in points]} if axis else {})
     whole = {axis: [solution.parameters[axis] for solution in solutions]} if axis else {}
-    notes, curve, measured = _doubts([solutions[k] for k in points], results), xr.Dataset(coords=whole), {}
+    simulated, pairs = [solutions[k] for k in points], [(solutions[k], r) for k, r in zip(places, results, strict=True)]
+    notes, curve, measured = _doubts(simulated, pairs), xr.Dataset(coords=whole), {}
     for name in chosen:
         predicted = np.array([_predicted(solution, name) for solution in solutions], dtype=float)
         table = np.full((2, len(sizes), len(points), *predicted.shape[1:]), np.nan)
         for result, place in zip(results, places, strict=True):
             if (
                 result.attrs.get("symmetric")
-                and _vanishes_by_symmetry(result, name)
-                and np.abs(predicted[place]).max() > 1e-8
+                and _vanishes_by_symmetry(solutions[place], result, name)
+                and np.abs(predicted[place]).max() > _VANISHING
             ):
                 notes.append(f"`{name}` is left out where H(−s) = H(s), a symmetry that the solution breaks.")
                 continue
@@ -127,7 +129,8 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Sequence[str] | str
     by_size, error_by_size = (xr.Dataset(measured, grid).isel(part=k) for k in range(2))
     counted = tuple(name for name in measured if names is not None or not name.startswith(_LOOP))
     at_points = curve.isel(dict.fromkeys(whole, points))
-    fit = _extrapolated(by_size, error_by_size)
+    is_marginal = [solution.kind == CONTINUOUS or "replicon" in solution.instabilities for solution in simulated]
+    fit = extrapolated(by_size, error_by_size, xr.DataArray(is_marginal if axis else is_marginal[0], dims=list(whole)))
     return EquilibriumComparison(at_points, *fit, by_size, error_by_size, curve, tuple(dict.fromkeys(notes)), counted)
 
 
@@ -170,11 +173,12 @@ def _place(result: xr.Dataset, solutions: list[Solution]) -> int:
     )
 
 
-def _names(solution: Solution, result: xr.Dataset) -> list[str]:
-    loops = [str(name) for name in result if _loop(str(name)) and f"{name}_error" in result]
-    skipped = {"q"} if solution.ansatz.hamiltonian.q_diag.is_Symbol else {"q", "q_diag"}
-    own = [name for name in solution.values if f"{name}_error" in result and name not in skipped]
-    return ["q", "q2", *own, *loops]
+def _names(solutions: list[Solution], results: list[xr.Dataset]) -> list[str]:
+    """What every solution predicts and every simulation has measured."""
+    skipped = {"q"} if solutions[0].ansatz.hamiltonian.q_diag.is_Symbol else {"q", "q_diag"}
+    own = [name for name in solutions[0].values if name not in skipped and all(name in s.values for s in solutions)]
+    loops = [str(name) for name in results[0] if _loop(str(name))]
+    return [name for name in ("q", "q2", *own, *loops) if all(f"{name}_error" in result for result in results)]
 
 
 def _loop(name: str) -> re.Match[str] | None:
@@ -184,13 +188,19 @@ def _loop(name: str) -> re.Match[str] | None:
 def _predicted(solution: Solution, name: str) -> Any:
     if name in ("q", "q2"):
         return solution.moment(2 if name == "q2" else 1)
-    loop = _loop(name)
-    return solution.loop(int(loop[1]), loop[2]) if loop else solution[name]
+    if loop := _loop(name):
+        return solution.loop(int(loop[1]), loop[2])
+    # Like q, r belongs to a pair of replicas, and has a value for each level at which they may meet.
+    return solution.weights @ np.atleast_1d(solution[name]) if _is_r(solution, name) else solution[name]
 
 
-def _vanishes_by_symmetry(result: xr.Dataset, name: str) -> bool:
+def _is_r(solution: Solution, name: str) -> bool:
+    return name in ("r", *(f"r_{potential.family.name}" for potential in solution.ansatz.hamiltonian.terms.potentials))
+
+
+def _vanishes_by_symmetry(solution: Solution, result: xr.Dataset, name: str) -> bool:
     """Overlaps and the magnetisation are odd in the spins, and q and r are products of such means."""
-    return name == "q" or name == "r" or name.startswith("r_") or f"{name}_squared" in result
+    return name == "q" or _is_r(solution, name) or f"{name}_squared" in result
 
 
 def _pattern_axes(curve: xr.Dataset, name: str, shape: tuple[int, ...]) -> list[str]:
@@ -201,28 +211,23 @@ def _pooled(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The mean and the error of two results at one point and size, weighted by their precision."""
     if np.isnan(first[0]).all():
         return second
-    weights = 1 / np.maximum([first[1], second[1]], _EXACT) ** 2
+    weights = 1 / np.maximum([first[1], second[1]], EXACT) ** 2
     return np.array([(weights * [first[0], second[0]]).sum(axis=0) / weights.sum(axis=0), weights.sum(axis=0) ** -0.5])
 
 
-def _extrapolated(values: xr.Dataset, errors: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
-    """The intercept of a weighted fit of a + b/N. Its error grows with χ² where the fit is poor."""
-    if values.sizes["N"] == 1:
-        return values.isel(N=0, drop=True), errors.isel(N=0, drop=True)
-    weights, x = (1 / errors.clip(min=_EXACT) ** 2).where(values.notnull()), 1 / values["N"]
-    weights = weights.clip(max=1e8 * weights.min("N"))
-    count, total = weights.count("N"), weights.sum("N", min_count=1)
-    centre, mean = ((weights * part).sum("N") / total for part in (x, values))
-    # Where a point has one size only, that is taken as it is.
-    leverage = (weights * (x - centre) ** 2).sum("N").where(count > 1, np.inf)
-    slope = (weights * (x - centre) * values).sum("N") / leverage
-    misfit = (weights * (values - mean - slope * (x - centre)) ** 2).sum("N") / (count - 2).clip(min=1)
-    return mean - slope * centre, ((1 / total + centre**2 / leverage) * misfit.clip(min=1)) ** 0.5
-
-
-def _doubts(solutions: list[Solution], results: list[xr.Dataset]) -> list[str]:
+def _doubts(solutions: list[Solution], pairs: list[tuple[Solution, xr.Dataset]]) -> list[str]:
     unstable = sum(not solution.stable for solution in solutions)
-    doubtful = sum(not result.get("equilibrated", True) for result in results)
-    return [f"The theory is unstable at {unstable} of {len(solutions)} points."] * bool(unstable) + [
-        f"{doubtful} of {len(results)} simulations have not equilibrated, or have left their basin."
-    ] * bool(doubtful)
+    doubtful = sum(not result.get("equilibrated", True) for _, result in pairs)
+    unguided = sum(_recalls(solution) and not result.attrs.get("initial") for solution, result in pairs)
+    counts = {
+        f"The theory is unstable at {unstable} of {len(solutions)} points.": unstable,
+        f"{doubtful} of {len(pairs)} simulations have not equilibrated, or have left their basin.": doubtful,
+        f"The theory recalls one of several patterns, but {unguided} of {len(pairs)} simulations average over all "
+        "basins. Select that one with `initial=` in rk.monte_carlo().": unguided,
+    }
+    return [note for note, count in counts.items() if count]
+
+
+def _recalls(solution: Solution) -> bool:
+    names = [label.name for label, (xi, _) in solution.ansatz.hamiltonian.labels.items() if xi.period not in (0, 1)]
+    return any(np.any(np.abs(solution.values.get(name, 0)) > _VANISHING) for name in names)

@@ -27,13 +27,61 @@ def test_one_size_is_taken_as_it_is():
 
 
 def test_several_sizes_are_extrapolated_with_the_error_of_the_fit():
-    sizes = np.array([10, 20, 80])
+    sizes = np.array([1000, 2000, 8000])
     comparison = rk.compare(line[0], [fake(line[0], size, shift=0.003) for size in sizes])
     covariance = np.polyfit(1 / sizes, np.zeros(3), 1, w=np.full(3, 100), cov="unscaled")[1]
     assert comparison.difference["energy"] == pytest.approx(0.003)
     assert comparison.error["energy"] == pytest.approx(np.sqrt(covariance[1, 1]))
-    curved = rk.compare(line[0], [fake(line[0], size, shift=100 / size**2) for size in sizes])
-    assert curved.error["energy"] > 5 * comparison.error["energy"]
+    curved = rk.compare(line[0], [fake(line[0], size, shift=1e6 / size**2) for size in sizes])
+    assert 0.5 < abs(curved.difference["energy"]) / curved.error["energy"] < 1
+
+
+@pytest.mark.parametrize("sizes", [(10, 20), (12, 16, 20)])
+@pytest.mark.parametrize("temperature", [0.7, 2])
+def test_the_error_holds_the_terms_that_the_fit_leaves_out(sizes, temperature):
+    """Without disorder the data are exact, so those terms are all of the error."""
+    total = rk.Spins("s").sum()
+    magnet = rk.Hamiltonian(-(total**2) / (2 * rk.N) - 0.3 * total)
+    results = [rk.enumerate_states(magnet, N=size, T=temperature) for size in sizes]
+    comparison = rk.compare(rk.solve(magnet, T=temperature), results)
+    scores = abs(comparison.difference / comparison.error).to_array()
+    assert 0.5 < scores.max() < 2.5
+
+
+def test_single_samples_are_extrapolated_without_an_error():
+    results = [fake(line[0], size).assign(q_error=np.nan) for size in (10, 20)]
+    comparison = rk.compare(line[0], results, names="q")
+    assert comparison.max_error < 1e-12 and np.isnan(comparison.error["q"])
+
+
+def test_a_marginal_glass_allows_for_slower_corrections():
+    unstable = rk.solve(statics.sk, T=0.5, h=0.1)
+    comparison = rk.compare(unstable, [fake(unstable, N, 8 / N ** (2 / 3) - 2 / N) for N in (100, 400)])
+    assert comparison.difference["energy"] == pytest.approx(float(comparison.error["energy"]), rel=0.05)
+
+
+def test_a_line_may_mix_kinds_of_solution():
+    hopfield = rk.replicate(rk.models.hopfield())
+    hot, cold = (rk.solve(hopfield.ansatz(steps=k), T=T, alpha=0.3) for k, T in enumerate((2, 0.6)))
+    (x,), (q0, q1), (r0, r1) = cold.x, cold.q, cold.r
+    assert q1 - q0 > 0.1
+    pairs = {"q": x * q0 + (1 - x) * q1, "q2": x * q0**2 + (1 - x) * q1**2, "r": x * r0 + (1 - x) * r1}
+    comparison = rk.compare([hot, cold], [fake(hot, 100, r=hot.r), fake(cold, 100, **pairs)])
+    assert comparison.difference[list(pairs)].to_array().values == pytest.approx(np.full((3, 2), 0.02))
+    comparison.plot().figure.canvas.draw()
+    plt.close("all")
+
+
+@pytest.mark.slow
+def test_a_broken_solution_meets_its_simulation():
+    s, xi = rk.Spins("s"), rk.Patterns("xi", rk.N, condensed=0)
+    m, mu = rk.overlap("m", xi, s), xi.index("mu")
+    glass, point = rk.Hamiltonian(-rk.N / 2 * rk.Sum(m[mu] ** 2 - 1 / rk.N, mu) - s.sum() / 2), {"T": 0.7}
+    solution = rk.solve(rk.replicate(glass).ansatz(steps=2), **point)
+    results = [rk.monte_carlo(glass, N=size, rng=size, samples=200, sweeps=1024, **point) for size in (24, 64)]
+    comparison = rk.compare(solution, results)
+    assert abs(comparison.difference / comparison.error).to_array().max() < 3
+    assert comparison.error["r"] < np.ptp(solution.r) / 6
 
 
 def test_a_line_is_matched_by_its_parameters():
@@ -65,6 +113,8 @@ def test_only_condensed_overlaps_are_compared():
     solution = rk.solve(statics.hopfield, T=0.5, alpha=0.05, near=statics.RETRIEVAL)
     comparison = rk.compare(solution, fake(solution, 100, m=[solution.m[0], 5, 5], r=solution.r))
     assert comparison.max_error == pytest.approx(0.02) and {"m", "r"} <= set(comparison.mean)
+    assert "`initial=`" in repr(comparison)
+    assert not rk.compare(solution, fake(solution, 100).assign_attrs(initial="xi[0]")).notes
     comparison.plot().figure.canvas.draw()
     plt.close("all")
 
@@ -80,7 +130,7 @@ def test_enumeration_extrapolates_to_the_free_energy():
     sk = rk.models.sherrington_kirkpatrick()
     simulations = [rk.enumerate_states(sk, N=size, T=1.5, h=0.5, n=-1, rng=size, samples=8000) for size in (8, 11, 14)]
     comparison = rk.compare(line[-1], simulations)
-    assert abs(comparison.difference["f"]) < 3 * comparison.error["f"] < 0.005
+    assert abs(comparison.difference["f"]) < min(2 * comparison.error["f"], 0.005)
     assert (comparison.by_size["f"] - comparison.theory["f"]).min() > 0.01
 
 
