@@ -219,13 +219,23 @@ def _doubts(solutions: list[Solution], pairs: list[tuple[Solution, xr.Dataset]])
     unstable = sum(not solution.stable for solution in solutions)
     doubtful = sum(not result.get("equilibrated", True) for _, result in pairs)
     unguided = sum(_recalls(solution) and not result.attrs.get("initial") for solution, result in pairs)
+    uneven = sum(_is_rounded(solution, int(result.attrs["N"])) for solution, result in pairs)
     counts = {
         f"The theory is unstable at {unstable} of {len(solutions)} points.": unstable,
         f"{doubtful} of {len(pairs)} simulations have not equilibrated, or have left their basin.": doubtful,
         f"The theory recalls one of several patterns, but {unguided} of {len(pairs)} simulations average over all "
         "basins. Select that one with `initial=` in rk.monte_carlo().": unguided,
+        f"In {uneven} of {len(pairs)} simulations the number of patterns was rounded, so their load is not the "
+        "theory's. Choose sizes that make it whole.": uneven,
     }
     return [note for note, count in counts.items() if count]
+
+
+def _is_rounded(solution: Solution, size: int) -> bool:
+    values = {**solution.parameters, "N": size}
+    counts = (potential.family.period for potential in solution.ansatz.hamiltonian.terms.potentials)
+    numbers = (float(count.subs({x: values[x.name] for x in count.free_symbols})) for count in counts)
+    return any(not math.isclose(number, round(number)) for number in numbers)
 
 
 def _recalls(solution: Solution) -> bool:

@@ -19,6 +19,9 @@ from replicatk.semantics.run import disorder_of, read_start, read_values
 _BLOCK = 256
 # Small samples of a Hamiltonian share a random stream, about this many numbers to each.
 _STREAM = 2**14
+# What to do instead if a matrix is too large.
+_FOR_DYNAMICS = "One antisymmetric matrix with Gaussian patterns needs no N × N array, and rk.evolve() gives N = ∞."
+FOR_STATICS = "rk.solve() gives N = ∞."
 
 
 def seed_of(rng: Any) -> int:
@@ -33,15 +36,13 @@ def seed_of(rng: Any) -> int:
         raise InvalidInput(f"`rng` must be a seed or a NumPy generator, not {rng!r}.") from error
 
 
-def check_memory(symbols: Collection[sp.Symbol], values: Values, tridiagonal: bool) -> None:
+def check_memory(
+    symbols: Collection[sp.Symbol], values: Values, tridiagonal: bool = False, cure: str = _FOR_DYNAMICS
+) -> None:
     size = int(values[N])
     matrices = [symbol for symbol in symbols if isinstance(symbol, MatrixSymbol) and not tridiagonal]
-    require_memory(
-        len(matrices) * size**2,
-        f"N = {size:,} with the dense {' and '.join(map(str, matrices))}",
-        "Use a smaller N. One antisymmetric matrix with Gaussian patterns needs no N × N array, and rk.evolve() "
-        "gives N = ∞.",
-    )
+    dense = " and ".join(map(str, matrices))
+    require_memory(len(matrices) * size**2, f"N = {size:,} with the dense {dense}", f"Use a smaller N. {cure}")
     for tensor in (symbol for symbol in symbols if isinstance(symbol, TensorSymbol)):
         require_memory(min(math.comb(size, tensor.order), 1e300), f"N = {size:,} with `{tensor}`", "Use a smaller N.")
     vectors = sum(pattern_count(s.period, values) if s.period else 1 for s in symbols if isinstance(s, RandomSymbol))
@@ -172,7 +173,7 @@ def draw_disorder(
     if isinstance(model, Hamiltonian):
         pieces = disorder_in([model.expr])
         values = read_values([model.expr], {}, size, keywords, params, needed=pieces)
-        check_memory(pieces, values, tridiagonal=False)
+        check_memory(pieces, values, cure=FOR_STATICS)
         return {s.name: Ensemble(s, k, values, seed).samples(sample, sample + 1)[0] for k, s in enumerate(pieces)}
     start = [] if initial is None else list(read_start(model, initial)[0].values())
     check_names(*model.written, *start)

@@ -115,6 +115,7 @@ def test_only_condensed_overlaps_are_compared():
     assert comparison.max_error == pytest.approx(0.02) and {"m", "r"} <= set(comparison.mean)
     assert "`initial=`" in repr(comparison)
     assert not rk.compare(solution, fake(solution, 100).assign_attrs(initial="xi[0]")).notes
+    assert "patterns was rounded" in repr(rk.compare(solution, fake(solution, 50)))
     comparison.plot().figure.canvas.draw()
     plt.close("all")
 

@@ -67,7 +67,8 @@ def enumerate_states(
             tilted = Tilted(log_z, problem.n, groups) if is_tilted else None
             size = count if tilted is None else tilted.size
             is_enough = tilted is None or (size >= min(_WANTED, 0.9 * count) and not tilted.is_collapsed)
-            if is_enough or 2 * count > limit or (tilted and tilted.smoothed * limit < 4 * LEAST * count):
+            is_hopeless = tilted is not None and max(size, tilted.smoothed) * limit < 4 * LEAST * count
+            if is_enough or is_hopeless or 2 * count > limit:
                 break
             count = min(4 * count, limit)
 

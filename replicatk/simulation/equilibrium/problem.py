@@ -21,7 +21,7 @@ from replicatk.semantics.model import plain
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import Values, real_number
 from replicatk.semantics.run import read_values
-from replicatk.simulation.disorder import check_memory, disorder_in, listed, seed_of
+from replicatk.simulation.disorder import FOR_STATICS, check_memory, disorder_in, listed, seed_of
 from replicatk.simulation.equilibrium.tensors import packed, size_shown
 
 
@@ -99,7 +99,7 @@ def read_problem(
         raise InvalidInput("the system size is missing. Pass `N=`, or use rk.solve() for N = ∞.")
     if values[symbols.T] == 0:
         raise UnsupportedModel("T = 0 is a limit of its own, which cannot be sampled. Use a small positive T.")
-    check_memory([symbol for symbol in random if symbol not in arrays], values, tridiagonal=False)
+    check_memory([symbol for symbol in random if symbol not in arrays], values, cure=FOR_STATICS)
     arrays |= {symbol: packed(data, symbol, int(values[symbols.N])) for symbol, data in tensors.items()}
 
     spin_values = np.array(listed(hamiltonian.spins, values))

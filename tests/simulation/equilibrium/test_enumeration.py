@@ -85,6 +85,14 @@ def test_collapsed_weights_raise(row):
         rk.enumerate_states(sk, N=12, T=row[1], h=row[2], n=row[3], rng=0, samples=20_000)
 
 
+def test_a_rare_sample_with_all_the_weight_calls_for_more_samples():
+    """One sample in 256 has both patterns along the field. At n = 1 the sum over them is the same for each state."""
+    m = rk.overlap("m", rk.Patterns("xi", 2, values=(-1, 1)), s)
+    hamiltonian = rk.Hamiltonian(-rk.N * (m[0] * m[1] + m[0] ** 3 / 2) - 0.3 * s.sum())
+    result = rk.enumerate_states(hamiltonian, N=4, T=0.05, n=1, rng=3)
+    assert abs(result["f"] - (-1.8 + 0.05 * np.log(256) / 4)) < 3 * result["f_error"] < 0.002
+
+
 def test_f_is_continuous_at_n_0():
     quenched, near = (rk.enumerate_states(sk, N=6, T=1, h=0.2, n=n, rng=0, samples=50) for n in (0, 1e-13))
     assert near["f"] == pytest.approx(float(quenched["f"]), abs=1e-11)

@@ -127,7 +127,7 @@ def test_threads_change_nothing():
 @pytest.mark.parametrize(
     ("options", "error", "reason"),
     [
-        ({"N": 10**6}, rk.TooLarge, "GB"),
+        ({"N": 10**6}, rk.TooLarge, r"GB.*rk\.solve"),
         ({"samples": 0}, rk.InvalidInput, "samples"),
         ({"n": -1, "sweeps": 10}, rk.InvalidInput, "duration"),
         ({"initial": [1] * 6}, rk.InvalidInput, "dict"),
