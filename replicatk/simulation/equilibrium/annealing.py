@@ -137,7 +137,7 @@ def sample_annealed(
 
 def _check_growth(runs: Sequence[EvolvingRun], before: float) -> None:
     problem, after = runs[0].system.problem, np.mean([run.largest_gaussian() for run in runs])
-    if problem.n > 0 and after > max(3, 1.1 * before):
+    if problem.n > 0 and after > max(3, 1.1 * before) and any(run.gains_without_bound() for run in runs):
         raise UnsupportedModel(
             f"at n = {problem.n:g} the Gaussian vectors of `{problem.hamiltonian}` have grown to {after:.3g} times "
             "their size and go on growing, so ⟨⟨Zⁿ⟩⟩ appears to be infinite. Lower n, or use `frozen=True` or listed "

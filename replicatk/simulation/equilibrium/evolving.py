@@ -19,6 +19,9 @@ from replicatk.simulation.equilibrium.structures import CASE_SUMS, Couplings, En
 from replicatk.simulation.equilibrium.system import Arrays, System
 from replicatk.simulation.equilibrium.tensors import combinations
 
+# By this factor a vector is stretched, to see how the energy grows with it.
+_FAR = 1e6
+
 
 class Moving:
     """All disorder of the Hamiltonian moves, unless it is frozen or the start is made of it."""
@@ -36,6 +39,7 @@ class Moving:
         in_sums = np.isin(columns, [system.column(base) for base in system.terms.entries.values()])
         lengths = np.array([len(laws[families[column]]) for column in columns], dtype=np.int64)
         self.entries = Entries(np.array(columns, dtype=np.int64), table, lengths, in_sums)
+        self.gaussian = self.entries.columns[lengths == 0]
         for symbol in (symbol for symbol in laws if laws[symbol] and symbol in system.problem.arrays):
             if not np.isclose(system.problem.arrays[symbol][..., None], laws[symbol], rtol=1e-6).any(axis=-1).all():
                 raise InvalidInput(
@@ -127,10 +131,19 @@ class EvolvingRun(Run):
 
     def largest_gaussian(self) -> float:
         """The largest root mean square of a Gaussian vector that evolves. It is 1 without a tilt."""
-        entries = self.moving.entries
-        return float(
-            np.sqrt((self.model().sites[:, entries.columns[entries.lengths == 0]] ** 2).mean(axis=0)).max(initial=0)
-        )
+        return float(np.sqrt((self.model().sites[:, self.moving.gaussian] ** 2).mean(axis=0)).max(initial=0))
+
+    def gains_without_bound(self) -> bool:
+        """Whether the weight of the present state outgrows the Gaussian law, far out along the present vectors."""
+        problem, model, gaussian = self.system.problem, self.model(), self.moving.gaussian
+        sites = model.sites.copy()
+        sites[:, gaussian] *= _FAR
+        try:
+            states = self.system.states(self.system.model(model.matrix, model.table, sites), self.spins[:, 0])
+        except InvalidInput:  # the energy overflows
+            return True
+        gain = -problem.n * states[:, at.REST].min() / problem.temperature
+        return bool(gain > (sites[:, gaussian] ** 2).sum() / 2)
 
     def _scratch(self, pool: int, cases: int) -> Scratch:
         size, sums = self.system.size, len(self.system.terms.sums)

@@ -81,6 +81,24 @@ def test_the_start_holds_its_pattern_and_threads_change_nothing():
     assert changed[0] == 0 and changed[1:].min() > 0.25 and set(np.unique(one["xi"])) == {-1, 1}
 
 
+@pytest.mark.parametrize("temperature", [0.5, pytest.param(0.2, marks=pytest.mark.slow)])
+def test_a_gaussian_field_that_the_tilt_splits_into_two_wells(temperature):
+    """At n = 2 the field is a mixture of three Gaussians, about 0 and ±2/T. It grows large, but Zⁿ stays finite."""
+    x = np.linspace(-20, 20, 4001)
+    weights, means = np.exp(-(x**2) / 2) * np.cosh((x + 0.1) / temperature) ** 2, np.tanh((x + 0.1) / temperature)
+    exact = {"magnetization": means, "energy": -(x + 0.1) * means}
+    hamiltonian = rk.Hamiltonian(-rk.RandomVector("eta") @ s - 0.1 * s.sum())
+    result = rk.monte_carlo(hamiltonian, N=4, T=temperature, n=2, rng=0, duration=200)
+    assert max(deviations(result, {k: np.average(v, weights=weights) for k, v in exact.items()}).values()) < 3.5
+    assert result["magnetization_error"] < 0.02
+
+
+def test_a_field_on_its_way_to_a_distant_well_is_not_called_infinite():
+    hamiltonian = rk.Hamiltonian(-rk.RandomVector("eta") @ s)
+    with pytest.warns(rk.SamplingWarning, match="drifts"):
+        rk.monte_carlo(hamiltonian, N=20, T=0.05, n=2, rng=0, duration=4, separation=1024)
+
+
 def test_refusals():
     with pytest.raises(rk.UnsupportedModel, match="n ≥ 0"):
         rk.monte_carlo(rk.models.perceptron(), N=6, T=1, n=-1, alpha=0.5, kappa=0)

@@ -204,7 +204,8 @@ def flips(
     """Propose new entries from their own law, and accept each with the probability min(1, (Z′/Z)ⁿ).
 
     An entry of a pattern is tried with a probability of order dt. A Gaussian field makes an Ornstein-Uhlenbeck step
-    of the length dt each time: with the test for acceptance, that is its Langevin dynamics without a gradient.
+    of the length dt each time: with the test for acceptance, that is its Langevin dynamics without a gradient. At
+    n > 0 the tilt can split its law into two wells, so now and then it tries a change of sign instead.
     """
     weights, ratios = scratch.weights[0], scratch.weights[1]
     for i in range(len(model.sites)):
@@ -217,6 +218,8 @@ def flips(
             old = model.sites[i, column]
             if length:
                 new = entries.laws[k, int(rng.random() * length)]
+            elif n > 0 and entries.in_sums[k] and rng.random() < dt / 2:
+                new = -old
             else:
                 new = kept * old + np.sqrt(1 - kept**2) * rng.standard_normal()
             if new == old:
