@@ -51,8 +51,8 @@ def enumerate_states(
     system = System(problem, threads := thread_count(threads))
     frozen = [getattr(symbol, "is_frozen", False) for symbol in system.ensembles]
     is_tilted = problem.n != 0 and not all(frozen)
-    if is_tilted and problem.n < 0 and system.terms.is_hard:
-        raise UnsupportedModel("at n < 0 a sample without states has infinite weight, so hard constraints need n ≥ 0.")
+    if is_tilted:
+        system.check_tilt()
     if samples is not None:
         count = limit = whole_number(samples, "`samples`", minimum=2 if is_tilted else 1)
     else:

@@ -13,7 +13,7 @@ import sympy as sp
 from replicatk.codegen.cache import load
 from replicatk.codegen.energy_source import FUNCTIONS, Column, EnergySource, energy_source
 from replicatk.codegen.energy_terms import EnergyTerms, energy_terms
-from replicatk.errors import InvalidInput
+from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.indices import unreduced
 from replicatk.language.nodes import Member, family_of
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol, TensorSymbol
@@ -150,6 +150,10 @@ class System:
                 f"the energy `{self.problem.hamiltonian}` is NaN or infinite in some state at N = {self.size}. Make it "
                 "finite for all states, and write a hard constraint as `sp.Piecewise((0, condition), (sp.oo, True))`."
             )
+
+    def check_tilt(self) -> None:
+        if self.problem.n < 0 and self.terms.is_hard:
+            raise UnsupportedModel("hard constraints need n ≥ 0: at n < 0 a sample without states has infinite weight.")
 
     @property
     def sweep_cost(self) -> float:
