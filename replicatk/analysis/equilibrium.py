@@ -83,6 +83,8 @@ class EquilibriumComparison:
             worst = int(np.nan_to_num(np.abs(difference), nan=-1).argmax())
             place = f" at {self._axis} = {self.mean[self._axis].values[worst]:g}" if self._axis else ""
             lines.append(f"  {label}: {difference[worst]:+.3g} ± {error[worst]:.2g}{place}")
+        if self.by_size.sizes["N"] == 1:
+            lines.append("The errors leave out the effect of finite N. Pass several sizes to extrapolate it away.")
         return "\n".join([*lines, *self.notes])
 
 
@@ -111,7 +113,7 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Sequence[str] | str
         for result, place in zip(results, places, strict=True):
             if (
                 result.attrs.get("symmetric")
-                and _vanishes_by_symmetry(solutions[place], result, name)
+                and _vanishes_by_symmetry(solutions[place], name)
                 and np.abs(predicted[place]).max() > _VANISHING
             ):
                 notes.append(f"`{name}` is left out where H(−s) = H(s), a symmetry that the solution breaks.")
@@ -198,9 +200,11 @@ def _is_r(solution: Solution, name: str) -> bool:
     return name in ("r", *(f"r_{potential.family.name}" for potential in solution.ansatz.hamiltonian.terms.potentials))
 
 
-def _vanishes_by_symmetry(solution: Solution, result: xr.Dataset, name: str) -> bool:
-    """Overlaps and the magnetisation are odd in the spins, and q and r are products of such means."""
-    return name == "q" or _is_r(solution, name) or f"{name}_squared" in result
+def _vanishes_by_symmetry(solution: Solution, name: str) -> bool:
+    """Site averages that are not even in the spins, and q and r, which are products of such means."""
+    h = solution.ansatz.hamiltonian
+    uneven = [x.name for x in h.averages if x.function.subs(h.spin, -h.spin) != x.function]
+    return name == "q" or _is_r(solution, name) or name in uneven
 
 
 def _pattern_axes(curve: xr.Dataset, name: str, shape: tuple[int, ...]) -> list[str]:

@@ -127,6 +127,12 @@ def test_what_symmetry_averages_away_is_left_out():
     assert "q" not in comparison.mean and "q2" in comparison.mean and "`q` is left out" in repr(comparison)
 
 
+def test_an_unnamed_overlap_is_averaged_away_too():
+    mattis = rk.Hamiltonian(-((rk.RandomVector("eta", (-1, 1)) @ rk.Spins("s")) ** 2) / (2 * rk.N))
+    comparison = rk.compare(rk.solve(mattis, T=0.4), rk.monte_carlo(mattis, N=60, T=0.4, rng=0, sweeps=256, samples=8))
+    assert comparison.max_error < 0.02 and "`w` is left out" in repr(comparison)
+
+
 def test_enumeration_extrapolates_to_the_free_energy():
     sk = rk.models.sherrington_kirkpatrick()
     simulations = [rk.enumerate_states(sk, N=size, T=1.5, h=0.5, n=-1, rng=size, samples=8000) for size in (8, 11, 14)]
