@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
+from replicatk.errors import NoSolution, SamplingWarning, TooLarge, UnsupportedModel
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
 from replicatk.simulation.equilibrium import observables, traces
-from replicatk.simulation.equilibrium.observables import SamplingWarning
 from replicatk.simulation.equilibrium.problem import Problem, read_problem
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.weights import LEAST, Tilted, standard_error
@@ -52,8 +51,8 @@ def enumerate_states(
     system = System(problem, threads := thread_count(threads))
     frozen = [getattr(symbol, "is_frozen", False) for symbol in system.ensembles]
     is_tilted = problem.n != 0 and not all(frozen)
-    if is_tilted and problem.n < 0 and system.terms.is_hard:
-        raise UnsupportedModel("at n < 0 a sample without states has infinite weight, so hard constraints need n ≥ 0.")
+    if is_tilted:
+        system.check_tilt()
     if samples is not None:
         count = limit = whole_number(samples, "`samples`", minimum=2 if is_tilted else 1)
     else:
@@ -68,7 +67,8 @@ def enumerate_states(
             tilted = Tilted(log_z, problem.n, groups) if is_tilted else None
             size = count if tilted is None else tilted.size
             is_enough = tilted is None or (size >= min(_WANTED, 0.9 * count) and not tilted.is_collapsed)
-            if is_enough or 2 * count > limit or (tilted and tilted.smoothed * limit < 4 * LEAST * count):
+            is_hopeless = tilted is not None and max(size, tilted.smoothed) * limit < 4 * LEAST * count
+            if is_enough or is_hopeless or 2 * count > limit:
                 break
             count = min(4 * count, limit)
 

@@ -5,10 +5,9 @@ import pytest
 import sympy as sp
 
 import replicatk as rk
-from replicatk.simulation.equilibrium.observables import SamplingWarning
 from tests.finite_models import EXACT_SK, Drawn, deviations
 
-pytestmark = pytest.mark.filterwarnings("error::replicatk.simulation.equilibrium.observables.SamplingWarning")
+pytestmark = pytest.mark.filterwarnings("error::replicatk.SamplingWarning")
 
 sk, hopfield = rk.models.sherrington_kirkpatrick(), rk.models.hopfield()
 s, xi = rk.Spins("s"), rk.Patterns("xi", sp.Symbol("alpha", nonnegative=True) * rk.N, values=(-1, 1))
@@ -68,7 +67,7 @@ def test_frozen_disorder_stays_and_the_rest_is_returned():
 
 
 def test_a_separation_that_is_too_small_is_caught():
-    with pytest.warns(SamplingWarning, match="separation of timescales"):
+    with pytest.warns(rk.SamplingWarning, match="separation of timescales"):
         result = rk.monte_carlo(sk, N=16, T=0.8, h=0.3, n=-2, rng=0, separation=32, duration=100, tempering=False)
     assert not result["equilibrated"]
 
@@ -80,6 +79,24 @@ def test_the_start_holds_its_pattern_and_threads_change_nothing():
     drawn = rk.draw_disorder(hopfield, N=60, alpha=0.1, rng=1, sample=5)["xi"]
     changed = (one["xi"][5] != drawn).mean("site")
     assert changed[0] == 0 and changed[1:].min() > 0.25 and set(np.unique(one["xi"])) == {-1, 1}
+
+
+@pytest.mark.parametrize("temperature", [0.5, pytest.param(0.2, marks=pytest.mark.slow)])
+def test_a_gaussian_field_that_the_tilt_splits_into_two_wells(temperature):
+    """At n = 2 the field is a mixture of three Gaussians, about 0 and ±2/T. It grows large, but Zⁿ stays finite."""
+    x = np.linspace(-20, 20, 4001)
+    weights, means = np.exp(-(x**2) / 2) * np.cosh((x + 0.1) / temperature) ** 2, np.tanh((x + 0.1) / temperature)
+    exact = {"magnetization": means, "energy": -(x + 0.1) * means}
+    hamiltonian = rk.Hamiltonian(-rk.RandomVector("eta") @ s - 0.1 * s.sum())
+    result = rk.monte_carlo(hamiltonian, N=4, T=temperature, n=2, rng=0, duration=200)
+    assert max(deviations(result, {k: np.average(v, weights=weights) for k, v in exact.items()}).values()) < 3.5
+    assert result["magnetization_error"] < 0.02
+
+
+def test_a_field_on_its_way_to_a_distant_well_is_not_called_infinite():
+    hamiltonian = rk.Hamiltonian(-rk.RandomVector("eta") @ s)
+    with pytest.warns(rk.SamplingWarning, match="drifts"):
+        rk.monte_carlo(hamiltonian, N=20, T=0.05, n=2, rng=0, duration=4, separation=1024)
 
 
 def test_refusals():
@@ -121,7 +138,7 @@ def test_hopfield_retrieval_at_negative_n_meets_the_theory():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::replicatk.simulation.equilibrium.observables.SamplingWarning")
+@pytest.mark.filterwarnings("ignore::replicatk.SamplingWarning")
 def test_error_bars_cover_the_truth():
     point = {"N": 5, "T": 1, "h": 0.3, "n": -1}
     exact = rk.enumerate_states(sk, rng=999, samples=400_000, **point)
