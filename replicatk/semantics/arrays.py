@@ -31,6 +31,8 @@ def as_array(data: Any, role: str) -> np.ndarray:
     """Finite float64 values in C order, whatever container, type or layout they came in."""
     if np.ma.is_masked(data):
         raise InvalidInput(f"{role} has masked entries. Fill them.")
+    if hasattr(data, "__cuda_array_interface__") and hasattr(data, "get"):  # CuPy's arrays
+        data = data.get()
     try:
         array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
         if array.dtype.kind in "cUS":
