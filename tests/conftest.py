@@ -1,3 +1,4 @@
+import contextlib
 import os
 import tempfile
 
@@ -30,13 +31,39 @@ def _one_blas_thread():
         yield
 
 
-@pytest.fixture(params=["numba", "numpy", "device"])
-def backend(request, monkeypatch):
-    """Each CPU backend, and the CuPy backend on a stand-in that forbids what a GPU would."""
-    if request.param != "device":
-        yield request.param
-        return
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+
+
+def _real_cupy():
+    cupy = pytest.importorskip("cupy", reason="CuPy is not installed")
+    if not cupy.is_available():
+        pytest.skip("there is no GPU")
+    return cupy
+
+
+def _cupy(kind, monkeypatch):
     from tests import fake_cupy
 
-    with fake_cupy.installed(monkeypatch):
+    return contextlib.nullcontext(_real_cupy()) if kind == "gpu" else fake_cupy.installed(monkeypatch)
+
+
+@pytest.fixture
+def gpu():
+    return _real_cupy()
+
+
+@pytest.fixture(params=["device", GPU])
+def cupy(request, monkeypatch):
+    """A stand-in that forbids what a GPU would and runs kernels under the host shim; and CuPy itself."""
+    with _cupy(request.param, monkeypatch) as module:
+        yield module
+
+
+@pytest.fixture(params=["numba", "numpy", "device", GPU])
+def backend(request, monkeypatch):
+    """The name of each backend, with CuPy as in the fixture `cupy`."""
+    if request.param in ("numba", "numpy"):
+        yield request.param
+        return
+    with _cupy(request.param, monkeypatch):
         yield "cupy"

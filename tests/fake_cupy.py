@@ -1,14 +1,35 @@
-"""A stand-in for CuPy on the CPU. Like CuPy's, its arrays refuse to mix with NumPy's or to turn into them silently."""
+"""A stand-in for CuPy on the CPU. Like CuPy's, its arrays refuse to mix with NumPy's or to turn into them silently.
+
+Kernels run under tests/host_shim.py.
+"""
 
 import contextlib
-import operator
 import sys
 import types
+import weakref
 
 import numpy as np
 import scipy.special
 
 from replicatk.codegen.kernel import kernel_for
+from tests.host_shim import RawModule
+
+
+class Memory:
+    """The bytes that are in use and allowed, and how often the host has read from the device."""
+
+    used, limit, reads = 0, np.inf, 0
+
+    @classmethod
+    def take(cls, array):
+        if cls.used + array.nbytes > cls.limit:
+            raise MemoryError(f"out of memory allocating {array.nbytes} bytes")
+        cls.used += array.nbytes
+        weakref.finalize(array, cls._free, array.nbytes)
+
+    @classmethod
+    def _free(cls, size):
+        cls.used -= size
 
 
 def _unwrapped(value):
@@ -16,12 +37,13 @@ def _unwrapped(value):
         raise TypeError("a host array was mixed with device arrays")
     if isinstance(value, list | tuple):
         return type(value)(map(_unwrapped, value))
-    return value.data if isinstance(value, DeviceArray) else value
+    return value.host if isinstance(value, DeviceArray) else value
 
 
 def _on_device(function):
     def wrapped(*arguments, **options):
         result = function(*_unwrapped(arguments), **options)
+        Memory.reads += isinstance(result, bool | float) and not isinstance(result, np.generic)
         return DeviceArray(result) if isinstance(result, np.ndarray | np.generic) else result
 
     return wrapped
@@ -29,25 +51,32 @@ def _on_device(function):
 
 class DeviceArray:
     __array_ufunc__ = None
+    __cuda_array_interface__ = None
 
-    def __init__(self, data):
-        self.data = np.asarray(data)
+    def __init__(self, host):
+        self.host = np.asarray(host)
+        if Memory.limit < np.inf and self.host.base is None and not weakref.getweakrefcount(self.host):
+            Memory.take(self.host)
 
     def __array__(self, *arguments, **options):
         raise TypeError("a device array was converted to NumPy implicitly")
 
-    shape = property(lambda self: self.data.shape)
-    dtype = property(lambda self: self.data.dtype)
-    size = property(lambda self: self.data.size)
-    T = property(lambda self: DeviceArray(self.data.T))
+    def get(self):
+        Memory.reads += 1
+        return self.host.copy()
+
+    T = property(lambda self: DeviceArray(self.host.T))
+    data = property(lambda self: types.SimpleNamespace(ptr=self.host.ctypes.data))
 
 
+for _name in ("shape", "dtype", "size", "ndim", "flags", "tolist"):
+    setattr(DeviceArray, _name, property(lambda self, name=_name: getattr(self.host, name)))
 for _name in "add sub mul truediv pow mod matmul and or xor rshift".split():  # noqa: SIM905
     for _prefix in ("", "r", "i"):
         setattr(DeviceArray, f"__{_prefix}{_name}__", _on_device(getattr(np.ndarray, f"__{_prefix}{_name}__")))
 for _name in "neg abs lt le gt ge eq ne getitem setitem len bool float int".split():  # noqa: SIM905
     setattr(DeviceArray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
-for _name in ("copy", "ravel", "reshape", "all", "max"):
+for _name in ("copy", "ravel", "reshape", "all", "max", "sum", "mean"):
     setattr(DeviceArray, _name, _on_device(getattr(np.ndarray, _name)))
 
 
@@ -59,25 +88,37 @@ def _module(name, source):
 
 
 def _upload(function):
+    """An upload is a copy, so later changes on the host do not reach the device."""
     return lambda value, **options: DeviceArray(
-        function(getattr(value, "data", value) if isinstance(value, DeviceArray) else value, **options)
+        function(value.host, **options) if isinstance(value, DeviceArray) else np.array(value, **options)
     )
+
+
+def _empty(shape, dtype=float):
+    """Filled with what spoils any result that reads it."""
+    return DeviceArray(np.full(shape, np.nan if np.dtype(dtype).kind == "f" else 2**30, dtype))
 
 
 @contextlib.contextmanager
 def installed(monkeypatch, device_count=lambda: 1):
     cupy, cupyx = _module("cupy", np), types.ModuleType("cupyx")
-    cupy.asarray, cupy.array, cupy.asnumpy = _upload(np.asarray), _upload(np.array), operator.attrgetter("data")
-    cupy.linalg = _module("cupy.linalg", np.linalg)
-    cupy.cuda = types.SimpleNamespace(runtime=types.SimpleNamespace(getDeviceCount=device_count))
+    cupy.asarray, cupy.array, cupy.asnumpy = _upload(np.asarray), _upload(np.array), DeviceArray.get
+    cupy.linalg, cupy.empty, cupy.RawModule = _module("cupy.linalg", np.linalg), _empty, RawModule
+    cupy.random = _module("cupy.random", np.random)
+    cupy.__version__, cupy.ndarray = "13.6.0", DeviceArray  # which xarray asks for
+    cupy.cuda = types.SimpleNamespace(
+        runtime=types.SimpleNamespace(getDeviceCount=device_count),
+        Device=lambda: types.SimpleNamespace(id=-1, attributes={"MultiProcessorCount": 2}),
+    )
     cupyx.scipy = types.SimpleNamespace(special=_module("cupyx.scipy.special", scipy.special))
     modules = {"cupy": cupy, "cupyx": cupyx, "cupyx.scipy": cupyx.scipy, "cupyx.scipy.special": cupyx.scipy.special}
     for name, module in modules.items():
         monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.setattr(RawModule, "launches", [])
     kernel_for.cache_clear()
     yield cupy
     kernel_for.cache_clear()
 
 
 def on_host(array):
-    return array.data if isinstance(array, DeviceArray) else np.asarray(array)
+    return array.get() if hasattr(array, "__cuda_array_interface__") else np.asarray(array)

@@ -86,18 +86,18 @@ class ArrayPrinter(SourcePrinter):
                 return f"{names[0]}{'.T' * (labels[0][-1] != summed)} @ {names[1]}{'.T' * (labels[1][0] != summed)}"
         return f'xp.einsum("{",".join(labels)}->{result}", {", ".join(names)})'
 
-    def setup(self, context: tuple[str, ...]) -> list[str]:
+    def setup(self, backend: SourcePrinter) -> list[str]:
         """The set-up runs once for a sample, so every backend has it as array code."""
         program = self.program
         lengths = [name for extent, name in program.extents.items() if extent not in program.rows]
         inputs = [array.name for arrays in program.inputs.values() for array in arrays]
-        kept = (f"xp.ascontiguousarray({a.name})" if a.extents else a.name for a in program.data)
+        kept = map(backend.kept, program.data)
         body = [
             '"""The arguments that the other functions take after `out`."""',
             *(f"{name} = real({name})" for name in program.parameters.values()),
             *(f"{rows.name} = {number}" for rows, number in program.rows.items()),
             *self.body(program.setup),
-            f"return {', '.join([*context, *program.parameters.values(), *program.extents.values(), *kept])}",
+            *backend.returned([*backend.context, *program.parameters.values(), *program.extents.values(), *kept]),
         ]
         arguments = ", ".join([*self.context, *program.parameters.values(), *lengths, *inputs])
         return [f"def setup({arguments}):", *indented(body)]

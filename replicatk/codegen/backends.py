@@ -8,23 +8,26 @@ import numpy as np
 import scipy.special
 
 from replicatk.codegen.array_source import ArrayPrinter
+from replicatk.codegen.cuda_source import CudaPrinter
 from replicatk.codegen.numba_source import NumbaPrinter
 from replicatk.errors import BackendUnavailable, InvalidInput
 
 
 @dataclass(frozen=True)
 class Backend:
-    printer: type[ArrayPrinter | NumbaPrinter]
+    printer: type[ArrayPrinter | NumbaPrinter | CudaPrinter]
     xp: Any = np
     special: Any = scipy.special
     to_host: Callable[[Any], np.ndarray] = np.asarray
     # Beside compiled loops, BLAS gets only a scheme's small products, where threads cost far more than they gain.
     blas_threads: int | None = None
+    # A time loop reads about this many numbers before Python checks the state, and can be interrupted.
+    chunk: int = 10**7
 
 
 def backend_named(name: str) -> Backend:
     if name == "numba":
-        return Backend(NumbaPrinter, blas_threads=1)
+        return Backend(NumbaPrinter, blas_threads=1, chunk=3 * 10**8)
     if name == "numpy":
         return Backend(ArrayPrinter)
     if name == "cupy":
@@ -50,4 +53,4 @@ def _cupy() -> Backend:
             f"CuPy is installed, but there is no usable GPU ({reason}). Check the NVIDIA driver with "
             "`nvidia-smi`, or use backend='numba'."
         )
-    return Backend(ArrayPrinter, cupy, cupyx.scipy.special, cupy.asnumpy)
+    return Backend(CudaPrinter, cupy, cupyx.scipy.special, cupy.asnumpy, chunk=10**11)

@@ -6,10 +6,14 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 import types
 from pathlib import Path
 
 import platformdirs
+
+# A module is in `sys.modules` before it is complete.
+_loading = threading.RLock()
 
 
 def cache_folder() -> Path:
@@ -21,20 +25,32 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="replicatk-")
 
 
-def load(source: str) -> types.ModuleType:
-    """The module with this source. Numba keeps its machine code in the folder beside the file."""
-    name = "replicatk_" + hashlib.sha256(source.encode()).hexdigest()[:32]
-    if name in sys.modules:
-        return sys.modules[name]
-    folder = cache_folder() / name
-    try:
-        return _execute(source, folder / f"{name}.py")
-    except Exception:  # a damaged entry can fail in any way while it is unpickled
-        shutil.rmtree(folder, ignore_errors=True)
-    try:
-        return _execute(source, folder / f"{name}.py")
-    except Exception:  # the cache cannot be written. A fault of the source itself comes up again below
-        return _execute(source, Path(_scratch().name) / f"{name}.py")
+def _name(source: str) -> str:
+    return "replicatk_" + hashlib.sha256(source.encode()).hexdigest()[:32]
+
+
+def load(source: str, library: str = "") -> types.ModuleType:
+    """The module with this source. Numba keeps its machine code in the folder beside the file.
+
+    It sees the names of `library`, which is an entry of its own, so that all modules share its machine code.
+    """
+    sources = [library, f"from {_name(library)} import *\n\n{source}"] if library else [source]
+    names = list(map(_name, sources))
+
+    def loaded(root: Path) -> types.ModuleType:
+        with _loading:
+            for name, text in zip(names, sources, strict=True):
+                module = sys.modules.get(name) or _execute(text, root / name / f"{name}.py")
+        return module
+
+    for _ in range(2):
+        try:
+            return loaded(cache_folder())
+        except Exception:  # a damaged entry can fail in any way while it is unpickled
+            for name in names:
+                shutil.rmtree(cache_folder() / name, ignore_errors=True)
+                sys.modules.pop(name, None)
+    return loaded(Path(_scratch().name))  # the cache cannot be written. A fault of the source itself comes up again
 
 
 def _execute(source: str, path: Path) -> types.ModuleType:

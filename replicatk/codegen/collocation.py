@@ -63,16 +63,16 @@ class Response(NamedTuple):
 def response(flow: Flow, t: float, y: Any, q: Any) -> Response:
     """By differences. It only steers the iteration, so a few digits are enough."""
     xp = flow.xp
-    rate = flow.rates(t, y, q)
+    rate, (nudge, spread) = flow.rates(t, y, q), (1e-11, 1e-5) if flow.dtype == np.float64 else (1e-4, 3e-3)
     directions, feedback = flow.empty(len(q), flow.size), flow.empty(len(q), len(q))
     for k in range(len(q)):
         moved = q.copy()
-        moved[k] += 1e-11 * max(1.0, abs(float(q[k])))  # small enough for a function of N·q
+        moved[k] += nudge * max(1.0, abs(float(q[k])))  # small enough for a function of N·q
         directions[k] = (flow.rates(t, y, moved) - rate) / (moved[k] - q[k])
         length = float(xp.linalg.norm(directions[k]))
         if not math.isfinite(length):
             directions[k], length = 0.0, 0.0
-        reach = 1e-5 * (float(xp.linalg.norm(y)) or 1.0) / (length or 1.0)
+        reach = spread * (float(xp.linalg.norm(y)) or 1.0) / (length or 1.0)
         ahead, behind = (flow.collect(t, y + side * reach * directions[k]) for side in (1, -1))
         feedback[:, k] = (ahead - behind) / (2 * reach)
     return Response(rate, directions, np.nan_to_num(flow.backend.to_host(feedback)))

@@ -13,8 +13,8 @@ from replicatk.codegen.loops import WORK
 from replicatk.codegen.quadrature import weightings
 from replicatk.errors import IntegrationError
 
-# Between chunks of about this many updates of a component, Python checks the state and can be interrupted.
-_CHUNK = 10**6
+# The most steps that one chunk takes, and the most rows and numbers that it records.
+_STEPS, _ROWS, _RECORDED = 10**5, 1024, 10**7
 # The draws from here on give the noise between grid points.
 _BRIDGE = 2**47
 # Under Glauber updates a history is read this often in a unit of time.
@@ -43,18 +43,21 @@ class FixedStep:
         self.t, self.index, self.steps = 0.0, 0, 0
         xp = flow.xp
         self.buffers: dict[str, Any] = {
-            "y": y.copy(),
-            "q": xp.zeros(flow.scalar_count),
-            "held": xp.asarray(np.outer([1.0, 0.0], np.ones(flow.scalar_count))),
-            "kick": xp.zeros(flow.size),
-            "work": xp.zeros((len(WORK), flow.size)),
+            "y": flow.zeros(flow.size),
+            "q": flow.zeros(flow.scalar_count),
+            "held": xp.asarray(np.outer([1.0, 0.0], np.ones(flow.scalar_count)), dtype=flow.dtype),
+            "kick": flow.zeros(flow.size),
+            "work": flow.zeros(len(WORK), -(-flow.size // 8) * 8),
             "block": block,
             **stream._asdict(),
         }
+        self.y[...] = y
+        self._may_sweep = "record" in flow.signatures
         if flow.memory_sizes:
             kernels = weightings(flow.program.memories, flow.values, end + 4 * block * dt)
             length, weights = ring(kernels, flow.memory_sizes, block * dt, rule)
-            self.buffers |= {"length": length, "weights": xp.asarray(weights), "history": xp.zeros(weights.shape[1:])}
+            self.buffers |= {"length": length, "weights": xp.asarray(weights, dtype=flow.dtype)}
+            self.buffers["history"] = flow.zeros(*weights.shape[1:])
 
     @property
     def y(self) -> Any:
@@ -68,8 +71,40 @@ class FixedStep:
         self._take(min(self._remaining(target), self._chunk()))
         self.t = self.index * self.dt if self._remaining(target) else target
 
+    def sweep(self, times: np.ndarray) -> list[np.ndarray]:
+        """Observe inside the generated loop, at the first few of `times`. Gives nothing if that does not pay."""
+        flow, xp = self.flow, self.flow.xp
+        if not self._may_sweep or len(times) < 2 or self._remaining(times[1]) >= (reach := self._reach()):
+            return []
+        if not all(self._is_on_grid(time, self.index + self._remaining(time)) for time in times[:2]):
+            return []
+        times = times[: min(_ROWS, max(2, _RECORDED // flow.observed_size // math.prod(flow.batch)))]
+        stops = np.floor(times / self.dt * (1 + 1e-15) + 1e-9).astype(np.int64)
+        fits = (stops < self.index + reach) & (stops >= self.index) & self._is_on_grid(times, stops)
+        if (count := len(fits) if fits.all() else int(fits.argmin())) < 2:
+            return []
+        before, records = self._copied(), flow.empty(count, flow.observed_size)
+        arrays = {"stops": xp.asarray(stops[:count]), "times": xp.asarray(times[:count]), "records": records}
+        flow.run("record", self.buffers, first=self.index, draw=self.steps, dt=self.dt, **arrays)
+        if not bool(xp.isfinite(self.y).all()):  # the ordinary way finds the step that failed
+            self.buffers, self._may_sweep = before, False
+            return []
+        self._passed(int(stops[count - 1]) - self.index)
+        self.t = float(times[count - 1])
+        return [np.moveaxis(part, len(flow.batch), 0) for part in flow.observables(records)]
+
+    def _is_on_grid(self, times: Any, indices: Any) -> Any:
+        return times / self.dt - indices <= 1e-9 + 1e-15 * indices
+
     def _chunk(self) -> int:
-        return max(1, _CHUNK // self.flow.size)
+        return max(1, min(_STEPS, self.flow.backend.chunk // (self.flow.work * math.prod(self.flow.batch))))
+
+    def _reach(self) -> int:
+        """A sweep takes fewer steps than this."""
+        return self._chunk()
+
+    def _passed(self, count: int) -> None:
+        self.index, self.steps = self.index + count, self.steps + count
 
     def _copied(self) -> dict[str, Any]:
         changing = ("y", "q", "kick", "history", "chances")
@@ -87,7 +122,7 @@ class FixedStep:
     def _stepped(self, count: int) -> bool:
         self._run(count)
         is_finite = bool(self.flow.xp.isfinite(self.y).all())
-        self.index, self.steps = self.index + count * is_finite, self.steps + count * is_finite
+        self._passed(count * is_finite)
         return is_finite
 
     def _run(self, count: int) -> None:
@@ -97,8 +132,8 @@ class FixedStep:
         self.flow.run("step", buffers, start=start, dt=dt)
 
     def at(self, t: float) -> tuple[Any, Any]:
-        y, share = self.y, t / self.dt - self.index
-        if share > 1e-9 + 1e-15 * self.index:
+        y, share = self.y, float(t / self.dt - self.index)
+        if not self._is_on_grid(t, self.index):
             side = self._copied()
             if "kicks" in self.flow.signatures:
                 side["kick"] = self._part_of_kick(side, share)
@@ -113,7 +148,7 @@ class FixedStep:
         if self.flow.program.noisy:
             self.flow.run("kicks", side, index=self.index, draw=self.steps + _BRIDGE, dt=self.dt)
             moving = self.flow.size - sum(self.flow.memory_sizes)
-            kick[:moving] += math.sqrt(share * (1 - share)) * side["kick"][:moving]
+            kick[..., :moving] += math.sqrt(share * (1 - share)) * side["kick"][..., :moving]
         return kick
 
 
@@ -122,8 +157,9 @@ class Deterministic(FixedStep):
 
     def __init__(self, flow: Flow, y: Any, dt: float, end: float) -> None:
         super().__init__(flow, y, dt, end, Stream(), "held" if flow.program.loop == "euler" else "linear")
-        feedback = response(flow, 0.0, y, flow.collect(0.0, y)).feedback
-        fastest = -min(np.linalg.eigvals(feedback).real, default=0.0)
+        members = flow.members(y) if flow.scalar_count else []
+        feedbacks = (response(one, 0.0, start, one.collect(0.0, start)).feedback for one, start in members)
+        fastest = -min((np.linalg.eigvals(feedback).real.min() for feedback in feedbacks), default=0.0)
         if fastest * dt > 2 * (1 + 1e-4):
             warnings.warn(
                 f"this fixed step is unstable here: the model relaxes at the rate {fastest:.4g}, so dt must be below "
@@ -144,11 +180,14 @@ class SpinUpdates(FixedStep):
             super().__init__(flow, y, 1.0, end, stream, "before")
         else:
             super().__init__(flow, y, 1 / sites, end, stream, "linear", max(1, sites // _READINGS))
-            self.buffers["q"] = flow.xp.zeros(flow.sum_count)
-        self.buffers["chances"] = flow.xp.zeros(-(-sites * (1 if self._is_parallel else 2) // 4) * 4)
+            self.buffers["q"] = flow.zeros(flow.sum_count)
+        self.buffers["chances"] = flow.xp.zeros((*flow.batch, -(-sites * (1 if self._is_parallel else 2) // 4) * 4))
 
     def _chunk(self) -> int:
-        return super()._chunk() if self._is_parallel else max(_CHUNK // 30, self.flow.size // 30)
+        return super()._chunk() if self._is_parallel else max(30_000, self.flow.size // 30)
+
+    def _is_on_grid(self, times: Any, indices: Any) -> Any:
+        return True
 
     def at(self, t: float) -> tuple[Any, Any]:
         return self.y, self.flow.empty(0)

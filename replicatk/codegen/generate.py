@@ -1,6 +1,9 @@
 """`rk.generate`: the right-hand side of a model or a closed system, as code that the user can call and read."""
 
+import functools
+import math
 import os
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from replicatk.codegen.kernel import Flow, Kernel, cut, kernel_for
+from replicatk.codegen.fixed import Deterministic
+from replicatk.codegen.kernel import Flow, Kernel, cut, kernel_for, precision
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.hidden import Neuron, as_neuron
 from replicatk.language.nodes import Component, Inner
 from replicatk.language.symbols import N
 from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.arrays import inferred_size, supplied_disorder, symbol_of
+from replicatk.semantics.parameters import positive_number
 from replicatk.semantics.run import disorder_of, read_values
 from replicatk.semantics.system import Closed
 
@@ -37,7 +42,10 @@ class Generated:
             if system.temperatures
             else "euler"
         )
-        return kernel_for(system, (), self.backend, self.dtype, loop)
+        # The field of Glauber spins runs on a GPU, though their updates do not.
+        return kernel_for(
+            system, (), self.backend, self.dtype, None if (self.backend, loop) == ("cupy", "glauber") else loop
+        )
 
     @property
     def source(self) -> str:
@@ -56,15 +64,19 @@ class Generated:
         Path(path).write_text(self.source, encoding="utf-8")
         return Path(path)
 
-    def bind(self, *, disorder: Any = None, N: Any = None, params: Any = None, **keywords: Any) -> Callable[..., Any]:
-        """`f(t, y)` with the disorder and the parameters fixed, as SciPy's solvers take it."""
-        return _Rates(self, disorder, N, keywords, params)
+    def bind(self, *, disorder: Any = None, N: Any = None, params: Any = None, **keywords: Any) -> "Rates":
+        """`f(t, y)` with the disorder and the parameters fixed, as SciPy's solvers take it.
+
+        Parameters given as lists of one length make a batch, whose `y` and rates have a row for each entry.
+        """
+        return Rates(self, disorder, N, keywords, params)
 
     def __call__(self, t: float, y: Any, /, **arguments: Any) -> Any:
         if isinstance(y, Mapping):
             return self._by_state(t, y, arguments)
         if all(isinstance(variable, VectorExpr) for variable in self.variables) and self.closed.sites is None:
-            arguments.setdefault("N", np.prod(np.shape(y)) // len(self.variables))
+            shape = y.shape if hasattr(y, "shape") else np.shape(y)
+            arguments.setdefault("N", math.prod(shape[-1:]) // len(self.variables))
         return self.bind(**arguments)(t, y)
 
     def _by_state(self, t: float, states: Mapping[Any, Any], arguments: dict[str, Any]) -> dict[Any, Any]:
@@ -81,50 +93,121 @@ class Generated:
         return {keys[symbol]: part for symbol, part in zip(symbols, parts, strict=True)}
 
 
-class _Rates:
+class Rates:
+    """`f(t, y)`, for one set of parameters or for a batch of them. One `y` has `size` entries."""
+
     def __init__(self, code: Generated, disorder: Any, size: Any, keywords: dict[str, Any], params: Any) -> None:
         self._arguments = (code, disorder, size, keywords, params)
-        closed, inputs = code.closed, code._kernel.program.inputs
+        self._code, closed = code, code.closed
         for memory in closed.system.memories:
             raise UnsupportedModel(
                 f"the rates depend on the past through `{closed.system.recalled(memory.variable)}`, so they are no "
                 "function of (t, y). Use rk.simulate() or rk.evolve()."
             )
         arrays = supplied_disorder(disorder, disorder_of(closed.written))
-        needed = [*closed.system.expressions, *code._kernel.program.inputs]
-        values = read_values(closed.written, arrays, size, keywords, params, needed)
-        arrays |= closed.own_arrays(values)
-        if missing := [f"`{symbol}`" for symbol in inputs if symbol not in arrays]:
-            raise InvalidInput(f"no array for {', '.join(missing)}. Pass `disorder=`; rk.draw_disorder() makes one.")
-        if closed.sites is not None:
-            values[N] = 1
-        elif not closed.system.rates:  # scalars alone, which may be averages over sites of their own
-            values[N] = inferred_size(arrays) or values.get(N, 1)
-        elif N not in values:
-            raise InvalidInput("these equations need the system size. Pass `N=`.")
-        self._flow = Flow(code._kernel, values, arrays, closed.sites)
+        self._batch, choices = _choices(keywords, params)
+        self._samples = [_sample(code, arrays, size, *choice) for choice in choices]
+        self._flows = self._bound(code._kernel)
+        self.size = self._flows[0].size
+        self._lock = threading.Lock()  # a flow has one buffer for its temporaries
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Rates, self._arguments
+        return Rates, self._arguments
 
-    def __call__(self, t: float, y: Any) -> Any:
-        flow = self._flow
-        y = flow.xp.asarray(y)
+    def _bound(self, kernel: Kernel) -> list[Flow]:
+        """A GPU takes the whole batch as one flow. The entries share one copy of an array."""
+        xp, given = kernel.backend.xp, [array for _, arrays in self._samples for array in arrays.values()]
+        unique = {id(array): array for array in given if isinstance(array, np.ndarray)}
+        copies = {key: xp.asarray(array, dtype=kernel.dtype) for key, array in unique.items()}
+        flows = [
+            Flow(kernel, values, {s: copies.get(id(x), x) for s, x in arrays.items()}, self._code.closed.sites)
+            for values, arrays in self._samples
+        ]
+        if len({tuple(flow.lengths.values()) for flow in flows}) > 1:
+            raise InvalidInput("the entries of a batch must have the same pattern counts. Bind each count on its own.")
+        return [Flow.together(flows)] if self._batch and self._code.backend == "cupy" else flows
+
+    @functools.cached_property
+    def _stepping(self) -> list[Flow]:
+        code = self._code
+        return self._bound(kernel_for(code.closed.system, (), code.backend, code.dtype, "heun"))
+
+    def _each(self, flows: list[Flow], y: Any, function: Callable[[Flow, Any], Any]) -> Any:
+        xp, size = flows[0].xp, self.size
+        y = xp.asarray(y)
         if y.dtype.kind not in "biuf":
             raise InvalidInput(f"the state must hold real numbers, not {y.dtype}.")
-        y = flow.xp.array(y, dtype=flow.dtype, order="C")
-        if y.shape != (flow.size,):
-            raise InvalidInput(f"the state has the shape {y.shape}, but must be flat with {flow.size} entries.")
-        with np.errstate(all="ignore"):
-            return flow.rates(t, y, flow.collect(t, y))
+        if y.shape not in ((size,), (*self._batch, size)):
+            rows = f", or have a row of those for each of {self._batch[0]} parameter values" if self._batch else ""
+            raise InvalidInput(f"the state has the shape {y.shape}, but must be flat with {size} entries{rows}.")
+        states = xp.empty((*self._batch, size), dtype=flows[0].dtype)
+        states[...] = y
+        with self._lock, np.errstate(all="ignore"):
+            if flows[0].batch == self._batch:
+                return function(flows[0], states)
+            return np.stack([function(flow, state) for flow, state in zip(flows, states, strict=True)])
+
+    def __call__(self, t: float, y: Any) -> Any:
+        return self._each(self._flows, y, lambda flow, state: flow.rates(t, state, flow.collect(t, state)))
+
+    def advance(self, y: Any, *, t: float, dt: float) -> Any:
+        """The state at `t` from `y` at time 0, by Heun's method with the fixed step `dt` and no error control."""
+        if self._code.closed.system.temperatures or self._code.closed.system.update:
+            raise UnsupportedModel("`advance` is for rates without noise or discrete updates. Use rk.simulate().")
+        end, step = positive_number(t, "`t`"), positive_number(dt, "`dt`")
+
+        def moved(flow: Flow, state: Any) -> Any:
+            scheme = Deterministic(flow, state, step, end)
+            while scheme.t < end:
+                scheme.advance(end)
+            return scheme.at(end)[0]
+
+        return self._each(self._stepping, y, moved)
+
+
+def _choices(keywords: dict[str, Any], params: Any) -> tuple[tuple[int, ...], list[tuple[Any, Any]]]:
+    """The shape of the batch, and the keywords and `params` of each entry."""
+
+    def listed(given: Any) -> dict[Any, list[Any]]:
+        items = given.items() if isinstance(given, Mapping) else []
+        return {
+            name: value.tolist() if hasattr(value, "tolist") else list(value)
+            for name, value in items
+            if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
+        }
+
+    lists = listed(keywords), listed(params)
+    lengths = {len(values) for group in lists for values in group.values()}
+    if len(lengths) > 1 or 0 in lengths:
+        raise InvalidInput(f"the parameters of a batch have the lengths {sorted(lengths)}. Give one length, above 0.")
+
+    def entry(given: Any, group: dict[Any, list[Any]], k: int) -> Any:
+        return {**given, **{name: values[k] for name, values in group.items()}} if group else given
+
+    entries = range(max(lengths, default=1))
+    return tuple(lengths), [(entry(keywords, lists[0], k), entry(params, lists[1], k)) for k in entries]
+
+
+def _sample(code: Generated, given: dict[Any, Any], size: Any, keywords: Any, params: Any) -> tuple[Any, Any]:
+    """The values and the arrays that the code needs."""
+    closed, inputs = code.closed, code._kernel.program.inputs
+    values = read_values(closed.written, given, size, keywords, params, [*closed.system.expressions, *inputs])
+    arrays = given | closed.own_arrays(values)
+    if missing := [f"`{symbol}`" for symbol in inputs if symbol not in arrays]:
+        raise InvalidInput(f"no array for {', '.join(missing)}. Pass `disorder=`; rk.draw_disorder() makes one.")
+    if closed.sites is not None:
+        values[N] = 1
+    elif not closed.system.rates:  # scalars alone, which may be averages over sites of their own
+        values[N] = inferred_size(arrays) or values.get(N, 1)
+    elif N not in values:
+        raise InvalidInput("these equations need the system size. Pass `N=`.")
+    return values, arrays
 
 
 def generate(model: Closed, backend: str = "numba", dtype: Any = "float64") -> Generated:
     """Code for the rates of a `Dynamics`, the field of a `SpinDynamics`, or a closed system of derived equations."""
     if not hasattr(model, "system"):
         raise InvalidInput(f"`rk.generate` takes a `Dynamics` or a closed system, not a {type(model).__name__}.")
-    if dtype not in ("float64", "float32", np.float64, np.float32, float):
-        raise InvalidInput(f"`dtype` must be 'float64' or 'float32', not {dtype!r}.")
-    code = Generated(model, backend, np.dtype(dtype).name)
+    code = Generated(model, backend, precision(dtype))
     _ = code.source  # what cannot be generated is refused now
     return code

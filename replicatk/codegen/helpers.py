@@ -7,6 +7,8 @@ neighbouring sites as the uniforms (w + ½)/2³². Box-Muller turns each pair (u
 """
 
 import math
+import re
+import textwrap
 
 _PHILOX = '''\
 def philox(block, key, sample, draw, stream):
@@ -71,32 +73,51 @@ def uniforms(key, sample, draw, stream, out):
         out[4 * block + 3] = (np.uint32(w3) + 0.5) * 2.0**-32'''
 
 
-def _series(coefficients: list[float]) -> str:
-    """A polynomial in `square`, by Horner's rule."""
+def _series(coefficients: list[float], power: str) -> str:
+    """A polynomial, by Horner's rule."""
     first, *rest = coefficients
-    return f"{first!r} + square * ({_series(rest)})" if rest else repr(first)
+    return f"{first!r} + {power} * ({_series(rest, power)})" if rest else repr(first)
+
+
+def _halved(coefficients: list[float]) -> str:
+    """A polynomial in `square` as its even and odd part, which the processor works on side by side."""
+    return f"{_series(coefficients[::2], 'fourth')} + square * ({_series(coefficients[1::2], 'fourth')})"
 
 
 _NUMBA_NORMALS = f'''\
 def normals(key, sample, draw, stream, scale, out):
-    """The logarithm and the sine are series that are exact to rounding, because library calls do not vectorise."""
-    pairs = np.empty((out.size + 3) // 4 * 4)
-    uniforms(key, sample, draw, stream, pairs)
-    for pair in range(pairs.size // 2):
-        bits = np.float64(pairs[2 * pair]).view(np.int64)
-        exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between 1/sqrt(2) and sqrt(2)
-        mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
-        ratio = (mantissa - 1) / (mantissa + 1)
-        square = ratio * ratio
-        logarithm = np.int32(exponent) * {math.log(2)!r} + ratio * ({_series([2 / k for k in range(1, 23, 2)])})
-        radius = scale * np.sqrt(-2 * logarithm)
-        half = (pairs[2 * pair + 1] - 0.5) * np.pi  # half of the angle, measured from pi
-        square = half * half
-        sine = half * ({_series([(-1) ** k / math.factorial(2 * k + 1) for k in range(11)])})
-        cosine = {_series([(-1) ** k / math.factorial(2 * k) for k in range(11)])}
-        pairs[2 * pair], pairs[2 * pair + 1] = radius * (2 * sine * sine - 1), -2 * radius * sine * cosine
-    for i in range(out.size):
-        out[i] = pairs[i]'''
+    """The logarithm and the sine are series that are exact to rounding, because library calls do not vectorise.
+
+    The work goes in short passes over 512 sites, so that many independent numbers are under way at once.
+    """
+    pairs, shift = on_stack(np.uint64), np.uint64(32)
+    radii = on_stack(np.float64)
+    for first in range(0, out.size, 512):
+        part = out[first : first + 512]
+        for block in range((part.size + 31) // 32 * 8):
+            w0, w1, w2, w3 = philox(np.uint64(first // 4 + block), key, sample, draw, stream)
+            pairs[2 * block], pairs[2 * block + 1] = w0 | w1 << shift, w2 | w3 << shift
+        for pair in range((part.size + 15) // 16 * 8):
+            bits = np.float64(np.uint32(pairs[pair]) + 0.5).view(np.int64)
+            exponent = (bits - 0x3FE6A09E667F3BCD) >> 52  # leaves a mantissa between 1/sqrt(2) and sqrt(2)
+            mantissa = np.int64(bits - (exponent << 52)).view(np.float64)
+            ratio = (mantissa - 1) / (mantissa + 1)
+            square = ratio * ratio
+            fourth = square * square
+            series = {_halved([-4 / k for k in range(1, 21, 2)])}
+            radii[pair] = np.int32(exponent - 32) * {-2 * math.log(2)!r} + ratio * series
+        for pair in range((part.size + 1) // 2):
+            radius = scale * np.sqrt(radii[pair])
+            half = (np.uint32(pairs[pair] >> shift) - 2147483647.5) * {math.pi / 2**32!r}  # of the angle from pi
+            square = half * half
+            fourth = square * square
+            sine = half * ({_halved([(-1) ** k / math.factorial(2 * k + 1) for k in range(10)])})
+            cosine = {_halved([(-1) ** k / math.factorial(2 * k) for k in range(11)])}
+            radii[256 + pair], radii[pair] = -2 * radius * sine * cosine, radius * (2 * sine * sine - 1)
+        for pair in range(part.size // 2):
+            part[2 * pair], part[2 * pair + 1] = radii[pair], radii[256 + pair]
+        if part.size % 2:
+            part[-1] = radii[part.size // 2]'''
 
 _NUMBA_REMEMBER = (
     _REMEMBER.format("")
@@ -115,11 +136,8 @@ _NUMBA_REMEMBER = (
         out[m] = total + weights[1, m, step] * past[0] if step < length else total"""
 )
 
-NUMBA = {
-    name: [f"@numba.njit(**options)\n{text}" for text in texts]
-    for name, texts in {
-        "uniforms": [_PHILOX, _NUMBA_UNIFORMS],
-        "normals": [_NUMBA_NORMALS],
-        "remember": [_NUMBA_REMEMBER],
-    }.items()
-}
+# Only with its rounds written out does the loop that calls it vectorise.
+_HEAD, _ROUND, _TAIL = re.split(r"    for _ in range\(10\):\n|(?=    return)", _PHILOX)
+_UNROLLED = _HEAD + textwrap.indent(textwrap.dedent(_ROUND), "    ") * 10 + _TAIL
+
+NUMBA = [_UNROLLED, _NUMBA_UNIFORMS, _NUMBA_NORMALS, _NUMBA_REMEMBER]

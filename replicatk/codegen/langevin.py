@@ -22,6 +22,8 @@ from replicatk.errors import IntegrationError
 _UNIT = 0.1
 # The most steps between two reviews. Each restart of a sample shortens that.
 _GAPS = (128, 32, 8, 2, 2, 2)
+# The user's own step is reviewed ever more rarely while it is far from unstable: after an eighth of the steps so far.
+_LONGEST_GAP = 8192
 # Holding scalars makes a step several times dearer, so it must allow one that is this much longer.
 _WORTH_HOLDING = 24
 _MAX_ITERATIONS = 80
@@ -33,6 +35,10 @@ class Restart(Exception):
     def __init__(self, longest: float) -> None:
         super().__init__(longest)
         self.longest = longest
+
+
+class Apart(Exception):
+    """A sample of a batch may need a scheme of its own."""
 
 
 def on_grid(dt: float) -> float:
@@ -49,7 +55,7 @@ class Langevin(FixedStep):
         self._is_heun = flow.program.loop == "heun"
         super().__init__(flow, y, dt, end, stream, "linear" if self._is_heun else "held")
         self._pace, self._switches = Pace(flow, self.buffers, dt), switches
-        self._may_hold = may_hold and self._is_heun and flow.scalar_count > 0
+        self._may_hold = may_hold and self._is_heun and flow.scalar_count > 0 and flow.dtype == np.float64
         self._hold(np.zeros(flow.scalar_count, bool), np.empty((0, 0)))
         self._gap, self._longest_gap, self._due, self._has_warned = 1, _GAPS[0], 0, False
         # The time that has passed under each step.
@@ -63,9 +69,15 @@ class Langevin(FixedStep):
     def _chunk(self) -> int:
         return min(super()._chunk(), self._due - self.index)
 
+    def _reach(self) -> int:
+        return 0 if self._held.any() else self._chunk()
+
+    def _passed(self, count: int) -> None:
+        super()._passed(count)
+        self.durations[self.dt] = self.durations.get(self.dt, 0) + count * self.dt
+
     def _take(self, count: int) -> None:
         super()._take(count)
-        self.durations[self.dt] = self.durations.get(self.dt, 0) + count * self.dt
         if self.index == self._due:
             self._reviewed()
 
@@ -73,6 +85,7 @@ class Langevin(FixedStep):
         """Reviews grow rarer while nothing changes. Those of the steps at a switch and of the end are added."""
         self._gap = min(2 * self._gap, self._longest_gap)
         self._review(self.index * self.dt)
+        self._gap = min(self._gap, self._longest_gap)
         steps = np.floor(self._switches / self.dt - 1e-6)
         events = np.concatenate([steps, steps + 1, [math.floor(self.end / self.dt + 1e-6)]])
         self._due = int(events[events > self.index].min(initial=(self.index // self._gap + 1) * self._gap))
@@ -83,6 +96,8 @@ class Langevin(FixedStep):
         # The relative bias of the stationary variance, for a linear model.
         reach = max(fastest, typical) * self.dt
         bias = max(reach**2 / 4 if self._is_heun else reach / 2, self._pace.slip(time, self.y, self.dt, self._switches))
+        is_calm = reach < 0.25 and not self._held.any()
+        self._longest_gap = min(max(_GAPS[0], 1 << (self.index // 16).bit_length() if is_calm else 0), _LONGEST_GAP)
         cure = "Leave `method` and `dt` out, so that the step is chosen from the model."
         if not (fastest * self.dt < 2 and typical * self.dt < 1):
             raise IntegrationError(
@@ -105,8 +120,11 @@ class Langevin(FixedStep):
         if self._may_hold and (self._held.any() or fastest > harmless or not self.steps):
             # A steep confinement is soft at its very centre, so it is probed where the noise of a step would lead.
             slow, probe = self._pace.fastest(time, self.y, ~none), self.y + self._pace.thermal(time, self.y, self.dt)
-            feedback = response(flow, time, probe, flow.collect(time, probe)).feedback
+            feedbacks = [response(one, time, y, one.collect(time, y)).feedback for one, y in flow.members(probe)]
+            feedback = min(feedbacks, key=lambda matrix: np.diag(matrix).min())
             rates = -np.diag(feedback)
+            if flow.batch and rates.max() > harmless:
+                raise Apart
             if rates.max() > max(_WORTH_HOLDING * slow, harmless) / (4 if self._held.any() else 1):
                 held = rates > max(3 * slow, 1e-3 * rates.max())
                 self._hold(held, feedback[held][:, held])
@@ -116,7 +134,7 @@ class Langevin(FixedStep):
 
     def _hold(self, held: np.ndarray, feedback: np.ndarray) -> None:
         self._held, self._feedback = held, feedback
-        self.buffers["held"] = self.flow.xp.asarray(np.stack([1.0 - held, np.zeros(len(held))]))
+        self.buffers["held"] = self.flow.xp.asarray(np.stack([1.0 - held, np.zeros(len(held))]), dtype=self.flow.dtype)
 
     def _run(self, count: int) -> None:
         if not self._held.any():

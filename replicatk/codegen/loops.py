@@ -8,11 +8,6 @@ until the history is next read, which is every `block` steps.
 from replicatk.codegen.program import Program
 from replicatk.codegen.source import SourcePrinter, indented
 
-_TYPES = dict.fromkeys(("first", "index", "draw", "steps", "block", "length", "key", "sample"), "numba.int64")
-_TYPES |= dict.fromkeys(("start", "dt"), "numba.float64") | dict.fromkeys(("y", "q", "kick"), "vector")
-_TYPES |= dict.fromkeys(("work", "held", "history"), "scalar[:, ::1]") | {"weights": "scalar[:, :, ::1]"}
-_TYPES |= {"chances": "numba.float64[::1]"}
-
 # The rows of `work`.
 WORK = ("slope", "second", "trial", "spare")
 # Rates are taken just inside a step, so that a jump in time on the grid costs no accuracy.
@@ -21,6 +16,13 @@ INSIDE = 1e-9
 
 def signatures(program: Program) -> dict[str, list[str]]:
     """What each function of the scheme takes before the program's data."""
+    found = _stepping(program)
+    if program.loop not in (None, "map") and program.functions["observe"].body:
+        found["record"] = ["stops", "times", "records", *(name for name in found["advance"] if name != "steps")]
+    return found
+
+
+def _stepping(program: Program) -> dict[str, list[str]]:
     memory = ["block", "length", "history", "weights"] * bool(program.memories)
     if program.loop == "glauber":
         return {"advance": ["first", "steps", "key", "sample", "y", "q", "kick", "work", "chances", *memory]}
@@ -42,6 +44,9 @@ class Loops:
         self.moving = (self.spans[-len(self.program.memories)][0] or "0") if self.program.memories else "y.size"
 
     def functions(self) -> list[list[str]]:
+        return [*self._scheme(), *([self._record()] if "record" in self.signatures else [])]
+
+    def _scheme(self) -> list[list[str]]:
         if self.program.loop in ("glauber", "parallel"):
             return [self._glauber() if self.program.loop == "glauber" else self._parallel()]
         step = self._heun() if self.program.loop == "heun" else self._euler()
@@ -52,7 +57,7 @@ class Loops:
         names, text = self.signatures[name], "\n".join(body)
         rows = [f"{row} = work[{k}]" for k, row in enumerate(WORK) if row in text]
         return [
-            *self.printer.decorator(", ".join(_TYPES[name] for name in names)),
+            *self.printer.decorator(names),
             f"def {name}({', '.join([*names, *self.printer.data])}):",
             *indented([f'"""{purpose}"""', *rows, *body]),
         ]
@@ -69,6 +74,18 @@ class Loops:
             step = [self._call("kicks"), "draw += 1", *step]
         loop = ["for index in range(first, first + steps):", *indented(step)]
         return self._function("advance", "Take steps in place, from the time first·dt on.", loop)
+
+    def _record(self) -> list[str]:
+        moved = [self._call("advance"), "first += steps", *["draw += steps"] * ("draw" in self.signatures["advance"])]
+        row = [
+            "steps = stops[row] - first",
+            "if steps > 0:",
+            *indented(moved),
+            self._call("collect", "real(times[row])", "y", "q", "q"),
+            self._call("observe", "real(times[row])", "y", "q", "records[row]"),
+        ]
+        loop = ["for row in range(stops.size):", *indented(row)]
+        return self._function("record", "Advance to each of the grid points `stops`, and observe there.", loop)
 
     def _kicks(self) -> list[str]:
         body = [self._call("amplitudes", "real((index + 0.5) * dt)", "y", "q", "spare")] * bool(self.program.noisy)
@@ -96,10 +113,13 @@ class Loops:
             "t = real(start)",
             self._call("collect", "t", "y", "q", "q"),
             self._call("rates", "t", "y", "q", "slope"),
-            *self.printer.each("y[i] = slope[i]" if is_map else "y[i] += real(dt) * slope[i]", self.moving),
-            *self._kicked(),
         ]
-        return self._function("step", f"One step of {'the map' if is_map else 'Euler'}.", body + self._settled())
+        move = "y[i] = slope[i]" if is_map else "y[i] += real(dt) * slope[i]"
+        if self.program.noisy and not self.program.memories:
+            body += self._settled("y[i] + real(dt) * slope[i] + kick[i]")
+        else:
+            body += [*self.printer.each(move, self.moving), *self._kicked(), *self._settled()]
+        return self._function("step", f"One step of {'the map' if is_map else 'Euler'}.", body)
 
     def _heun(self) -> list[str]:
         each = self.printer.each
@@ -129,8 +149,8 @@ class Loops:
             *[self._call("stretch", "t", state, "q", out)] * is_stretched,
         ]
 
-    def _settled(self) -> list[str]:
-        """Back onto the spheres. Noise that has left them returns along the multipliers, by the midpoint rule."""
+    def _settled(self, value: str = "y[i]") -> list[str]:
+        """y = value, on the spheres. Noise that has left them returns along the multipliers, by the midpoint rule."""
         each = self.printer.each
         slid = [
             self._call("slide", "t", "y", "q", "spare"),
@@ -141,7 +161,12 @@ class Loops:
             *each("y[i] += spare[i]", "y.size"),
         ]
         functions = self.program.functions
-        return slid * ("slide" in functions) + [self._call("project", "t", "y", "q", "y")] * ("project" in functions)
+        moved = each(f"y[i] = {value}", "y.size") * (value != "y[i]")
+        if "project" not in functions:
+            return moved
+        # A loop from one buffer into the same one would not vectorise.
+        before, value = ([*moved, *slid], "y[i]") if "slide" in functions else ([], value)
+        return [*before, *each(f"trial[i] = {value}", "y.size"), self._call("project", "t", "trial", "q", "y")]
 
     def _parallel(self) -> list[str]:
         step = [

@@ -12,18 +12,23 @@ _ITERATIONS = 4
 
 
 class Pace:
-    """The probes are the same on every backend and for every seed, and take nothing from the run's noise."""
+    """The probes are the same on every backend and for every seed, and take nothing from the run's noise.
+
+    A batch counts as one large system, whose fastest rate is that of its fastest sample.
+    """
 
     def __init__(self, flow: Flow, buffers: dict[str, Any], reading: float) -> None:
         self.flow, xp = flow, flow.xp
         sizes = [math.prod(shape) for shape in flow.shapes]
-        self._signs = xp.asarray(np.random.default_rng(0).choice([-1.0, 1.0], flow.size))
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], flow.size)
+        self._nudge = 1e-6 if flow.dtype == np.float64 else 1e-3
+        self._signs = flow.zeros(flow.size) + xp.asarray(signs, dtype=flow.dtype)
         self._directions: dict[bytes, Any] = {}
         # Each vector and each family of hidden variables counts alike, whatever its length.
         self._weights = xp.asarray(np.repeat(np.array(sizes, float) ** -0.5, sizes))
         self._noisy = [slice(sum(sizes[:k]), sum(sizes[: k + 1])) for k in flow.program.noisy]
         # A memory moves at most as fast as its signal times the height of its kernel.
-        self._gains = xp.ones(flow.size)
+        self._gains = xp.ones(flow.size, dtype=flow.dtype)
         if count := sum(flow.memory_sizes):
             self._gains[-count:] = xp.max(abs(buffers["weights"][0, :, : buffers["length"]]), axis=1) / reading
 
@@ -34,7 +39,7 @@ class Pace:
         return self.flow.rates(time, y, q) * self._gains, q
 
     def _length(self, vector: Any, place: slice = slice(None)) -> float:
-        vector = vector * self._weights[place]
+        vector = (vector * self._weights[place]).ravel()
         return math.sqrt(float(vector @ vector))
 
     def fastest(self, time: float, y: Any, held: np.ndarray) -> float:
@@ -44,7 +49,7 @@ class Pace:
         # Stiff directions are often few and lie along the state, where a random vector has almost no weight.
         direction = 0.03 * self._signs / self._length(self._signs) + 0.1 * y / (self._length(y) or 1.0)
         direction = direction if last is None else direction + last
-        reach, growths = 1e-6 * (self._length(y) or 1.0), []
+        reach, growths = self._nudge * (self._length(y) or 1.0), []
         for _ in range(_ITERATIONS * (3 if last is None else 1)):
             moved = self._rates(time, y + reach / self._length(direction) * direction, held, q)[0] - rate
             growths.append(self._length(moved) / reach)
@@ -56,9 +61,9 @@ class Pace:
 
     def thermal(self, time: float, y: Any, dt: float) -> Any:
         """A move of the size that the noise of one step has."""
-        move, amplitudes = self.flow.xp.zeros(self.flow.size), self.flow.amplitudes(time + dt / 2, y)
+        move, amplitudes = self.flow.xp.zeros_like(y), self.flow.amplitudes(time + dt / 2, y)
         for k, place in enumerate(self._noisy):
-            move[place] = self._signs[place] * amplitudes[k] * math.sqrt(dt)
+            move[..., place] = self._signs[..., place] * amplitudes[..., k, None] * math.sqrt(dt)
         return move
 
     def typical(self, time: float, y: Any, dt: float, held: np.ndarray) -> float:
@@ -67,7 +72,7 @@ class Pace:
         if not (size := self._length(move)):
             return 0.0
         change = self._rates(time, y + move, held, q)[0] - rate
-        return max(self._length(change[place], place) for place in self._noisy) / size
+        return max(self._length(change[..., place], place) for place in self._noisy) / size
 
     def ahead(self, time: float, y: Any, dt: float, held: np.ndarray) -> float:
         """The rate that the drift of the next few steps meets. A start may be calm only just where it lies."""

@@ -1,14 +1,22 @@
 """What the Python backends share beyond scalars: subscripts, signatures and views."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar
 
 import sympy as sp
 
-from replicatk.codegen.program import ONE, SPOT, Array, Function, Load, Program, Statement, operands
+from replicatk.codegen.program import SPOT, Array, Function, Load, Program, Statement, operands
 from replicatk.codegen.scalars import ScalarPrinter
 from replicatk.errors import UnsupportedModel
 from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.symbols import t
+
+# The type and the rank of everything that a generated function takes before the program's data.
+ARGUMENTS = dict.fromkeys(("first", "index", "draw", "steps", "block", "length", "key", "sample"), ("int64", 0))
+ARGUMENTS |= dict.fromkeys(("start", "dt"), ("float64", 0)) | dict.fromkeys(("chances", "times"), ("float64", 1))
+ARGUMENTS |= dict.fromkeys(("y", "q", "out", "kick"), ("real", 1))
+ARGUMENTS |= dict.fromkeys(("work", "held", "history", "records"), ("real", 2))
+ARGUMENTS |= {"t": ("real", 0), "weights": ("real", 3), "stops": ("int64", 1)}
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -18,7 +26,8 @@ def indented(lines: Iterable[str]) -> list[str]:
 class SourcePrinter(ScalarPrinter):
     # The arguments that every function takes before the program's own data.
     context: tuple[str, ...] = ()
-    helpers: Mapping[str, list[str]]
+    # The source of what a time loop calls by each name, unless the backend's library has it.
+    helpers: ClassVar[Mapping[str, list[str]]] = {}
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -32,10 +41,13 @@ class SourcePrinter(ScalarPrinter):
     def to_real(self, integer: str) -> str:
         raise NotImplementedError
 
+    def cyclic(self, integer: str, count: str) -> str:
+        """Python's `%` never gives a negative subscript."""
+        return f"({integer}) % {count}"
+
     def integer(self, expr: sp.Expr) -> str:
-        """A subscript. Python's `%` never gives a negative one."""
         if isinstance(expr, Position):
-            return f"({self.integer(expr.value)}) % {self.program.extents[expr.period]}"
+            return self.cyclic(self.integer(expr.value), self.program.extents[expr.period])
         if isinstance(expr, Index):
             return self.index(expr)
         if isinstance(expr, Load):
@@ -65,7 +77,19 @@ class SourcePrinter(ScalarPrinter):
     def statement(self, statement: Statement, is_new: bool) -> list[str]:
         raise NotImplementedError
 
-    def decorator(self, leading_types: str) -> list[str]:
+    def library(self, dtype: str) -> str:
+        """Source that stands before the module, and is the same for every program."""
+        return ""
+
+    def kept(self, array: Array) -> str:
+        """An array of the set-up, as the functions take it."""
+        return f"xp.ascontiguousarray({array.name})" if array.extents else array.name
+
+    def returned(self, data: list[str]) -> list[str]:
+        """The end of the set-up."""
+        return [f"return {', '.join(data)}"]
+
+    def decorator(self, arguments: Sequence[str]) -> list[str]:
         return []
 
     def each(self, assignment: str, count: str) -> list[str]:
@@ -78,7 +102,7 @@ class SourcePrinter(ScalarPrinter):
         return [*self.context, *program.parameters.values(), *program.extents.values(), *(a.name for a in program.data)]
 
     def lengths(self, array: Array) -> list[str]:
-        return ["1" if extent == ONE else self.program.extents[extent] for extent in array.extents]
+        return [self.program.extents.get(extent) or str(extent) for extent in array.extents]
 
     def shape(self, array: Array) -> str:
         return f"({', '.join(self.lengths(array))}{',' * (len(array.extents) == 1)})"
@@ -89,22 +113,22 @@ class SourcePrinter(ScalarPrinter):
     def function(self, function: Function) -> list[str]:
         body = self.body(function.body, function.views["out"])
         return [
-            *self.decorator("scalar, vector, vector, vector"),
+            *self.decorator(["t", "y", "q", "out"]),
             f"def {function.name}(t, y, q, out, {', '.join(self.data)}):",
-            *indented([f'"""{function.purpose}"""', *self._views(function), *body]),
+            *indented([f'"""{function.purpose}"""', *self.views(function), *body]),
         ]
 
     def inlined(self, function: Function) -> tuple[list[str], list[str]]:
         """The lines of a function that can stand before a loop, and those that stand in it."""
         viewed = [array for arrays in function.views.values() for array in arrays]
-        return list(self._views(function)), self.body(function.body, viewed)
+        return list(self.views(function)), self.body(function.body, viewed)
 
     def spans(self, arrays: Sequence[Array]) -> list[tuple[str, str]]:
         """Where each array starts and ends in a flat buffer."""
         sizes = [" * ".join(self.lengths(array)) for array in arrays]
         return [(" + ".join(sizes[:k]), " + ".join(sizes[: k + 1])) for k in range(len(sizes))]
 
-    def _views(self, function: Function) -> Iterable[str]:
+    def views(self, function: Function) -> Iterable[str]:
         used = set().union(*(expr.atoms(Array) for s in function.body for expr in (s.target, *operands(s))))
         for buffer, arrays in function.views.items():
             for array, (start, end) in zip(arrays, self.spans(arrays), strict=True):

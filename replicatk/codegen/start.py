@@ -1,5 +1,6 @@
 """The start of a run at finite N."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -34,7 +35,9 @@ def starting_vectors(run: Run, arrays: Mapping[sp.Symbol, Any]) -> dict[StateSym
             raise InvalidInput(f"the start of `{state}` comes out as NaN or infinite. Check it and its parameters.")
         if state in run.system.spheres:
             rho = float(vector @ vector) / len(vector)
-            if rho == 0 or (abs(rho - 1) > _ROUNDING and not _is_on_sphere_in_law(run, state)):
+            if rho == 0 or (
+                abs(rho - 1) > _ROUNDING and not _is_on_sphere_in_law(run.start[state], tuple(run.values.items()))
+            ):
                 raise off_sphere(state, rho)
             vector /= np.sqrt(rho)
         if isinstance(state, SpinSymbol):
@@ -70,13 +73,13 @@ def starting_scalars(
     return found
 
 
-def _is_on_sphere_in_law(run: Run, state: StateSymbol) -> bool:
-    start = run.start[state]
+@functools.lru_cache(maxsize=16)
+def _is_on_sphere_in_law(start: sp.Expr, values: tuple[tuple[sp.Symbol, float], ...]) -> bool:
     if declared(GivenSymbol, start):
         return False
     try:
         rho = average(algebra.dot(start, start) / N, planar=True)
     except UnsupportedModel:
         return False
-    difference = rho.subs(exact(run.values)) - 1
+    difference = rho.subs(exact(dict(values))) - 1
     return bool(difference.is_number and abs(difference) < _ROUNDING)

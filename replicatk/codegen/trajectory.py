@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -9,9 +10,12 @@ from threadpoolctl import ThreadpoolController
 from tqdm.auto import tqdm
 
 from replicatk.codegen.collocation import Collocation
+from replicatk.codegen.fixed import FixedStep
 from replicatk.codegen.kernel import Flow
 from replicatk.codegen.volterra import Volterra
 from replicatk.errors import Interrupted
+
+Check = Callable[[float, Any, Any], None]
 
 _threads = functools.cache(ThreadpoolController)
 
@@ -55,27 +59,37 @@ def progress_bar(total: float, description: str, shown: bool | None) -> tqdm:
     )
 
 
-def follow(
-    scheme: Scheme, times: np.ndarray, bar: tqdm, check: Callable[[float, Any, Any], None] = lambda t, y, q: None
-) -> Trajectory:
+def blas_threads(limit: int | None) -> AbstractContextManager[Any]:
+    return _threads().limit(limits=limit, user_api="blas")
+
+
+def follow(scheme: Scheme, times: np.ndarray, bar: tqdm, check: Check | None = None) -> Trajectory:
     """Record the observables at each time. `check` sees the state after each step, and may raise `Interrupted`."""
-    with _threads().limit(limits=scheme.flow.backend.blas_threads, user_api="blas"):
-        return _recorded(scheme, times, bar, check)
+    with blas_threads(scheme.flow.backend.blas_threads):
+        return recorded(scheme, times, bar, check)
 
 
-def _recorded(scheme: Scheme, times: np.ndarray, bar: tqdm, check: Callable[[float, Any, Any], None]) -> Trajectory:
-    records, offset = scheme.flow.records(len(times)), bar.n
-    for row, time in enumerate(times):
+def recorded(scheme: Scheme, times: np.ndarray, bar: tqdm, check: Check | None = None) -> Trajectory:
+    """The same, for a caller that sees to the threads of BLAS itself."""
+    records, offset, row = scheme.flow.records(len(times)), bar.n, 0
+    while row < len(times):
+        time, rows = times[row], []
         try:
-            while scheme.t < time:
+            if check is None and isinstance(scheme, FixedStep):
+                rows = scheme.sweep(times[row:])
+            if not rows and scheme.t < time:
                 scheme.advance(time)
-                bar.update(offset + scheme.t / times[-1] - bar.n)
-                if scheme.t < time:
-                    check(scheme.t, *scheme.at(scheme.t))
-            state = scheme.at(time)
-            check(time, *state)
+            elif not rows:
+                state = scheme.at(time)
+                if check:
+                    check(time, *state)
+                rows = [value[None] for value in scheme.flow.observe(time, *state)] or [np.empty(1)]
+            if check and scheme.t < time:
+                check(scheme.t, *scheme.at(scheme.t))
         except Interrupted as failure:
             return Trajectory([record[:row] for record in records], scheme.steps, failure)
-        for record, value in zip(records, scheme.flow.observe(time, *state), strict=True):
-            record[row] = value
+        bar.update(offset + scheme.t / (times[-1] or 1) - bar.n)
+        for record, values in zip(records, rows, strict=False):
+            record[row : row + len(values)] = values
+        row += len(rows[0]) if rows else 0
     return Trajectory(records, scheme.steps)

@@ -1,27 +1,34 @@
 """`rk.simulate`: the microscopic equation of motion, sample by sample."""
 
+import functools
 import math
+import threading
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import psutil
 import xarray as xr
 
 from replicatk.codegen.fixed import Stream
-from replicatk.codegen.kernel import Flow, kernel_for
+from replicatk.codegen.kernel import Flow, kernel_for, precision
 from replicatk.codegen.quadrature import with_present_weights
 from replicatk.codegen.start import starting_scalars, starting_vectors
-from replicatk.codegen.trajectory import Trajectory, progress_bar
+from replicatk.codegen.trajectory import Trajectory, blas_threads, progress_bar
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.model import Model
-from replicatk.semantics.parameters import whole_number
+from replicatk.semantics.parameters import pattern_count, whole_number
 from replicatk.semantics.results import dataset, dimensions
 from replicatk.semantics.run import Run, prepare
 from replicatk.simulation.disorder import check_memory, draw, seed_of
 from replicatk.simulation.invariance import obstacle_to_rotation
+from replicatk.simulation.samples import in_batches, on_threads
 from replicatk.simulation.stepping import Stepping
+
+# The adaptive scheme runs in Python. Unless its rates read this many numbers, threads only wait for one another.
+_WORTH_THREADS = 300_000
 
 
 def simulate(
@@ -39,6 +46,8 @@ def simulate(
     tol: float | None = None,
     method: str = "adaptive",
     dt: float | None = None,
+    dtype: Any = "float64",
+    threads: int | None = None,
     progress: bool | None = None,
     params: Any = None,
     **parameters: Any,
@@ -49,6 +58,7 @@ def simulate(
     error of the overlaps near or below `tol`, except where chaos amplifies it. That is 1e-4 unless given, or a bias
     of 1e-3 under noise. `method="euler"` takes fixed steps `dt`, and so does `"heun"`, which is of second order.
     `matrix="auto"` uses a tridiagonal matrix where that is exact in law; `"dense"` never does.
+    Samples run on all cores, or on `threads`, with the same result. Fixed steps may take `dtype="float32"`.
     """
     if not isinstance(model, Model):
         raise InvalidInput(
@@ -61,7 +71,8 @@ def simulate(
     if symbols.N not in run.values:
         raise InvalidInput("`rk.simulate` needs the system size. Pass `N=`, or use rk.evolve() for N = ∞.")
     samples, seed = whole_number(samples, "`samples`"), seed_of(rng)
-    stepping = Stepping(run, method, tol, dt, backend)
+    threads = None if threads is None else whole_number(threads, "`threads`")
+    stepping = Stepping(run, method, tol, dt, dtype := precision(dtype))
     tridiagonal = _is_tridiagonal(run, matrix)
     check_memory([symbol for symbol in run.disorder if symbol not in run.arrays], run.values, tridiagonal)
     recorded = sum(math.prod(axes.values()) for axes in dimensions(run).values())
@@ -71,27 +82,60 @@ def simulate(
 
     matrices = frozenset(symbol for symbol in run.disorder if isinstance(symbol, symbols.MatrixSymbol))
     system = replace(run.system, linked=matrices) if tridiagonal else run.system
-    kernel = kernel_for(system, tuple(run.observables.values()), backend, "float64", stepping.loop)
-    provenance = {"seed": seed if seed < 2**63 else str(seed), "backend": backend, **stepping.settings}
+    kernel = kernel_for(system, tuple(run.observables.values()), backend, dtype, stepping.loop)
+    provenance = {"seed": seed if seed < 2**63 else str(seed), "backend": backend, "dtype": dtype, **stepping.settings}
     provenance["matrix"] = "tridiagonal" if tridiagonal else "dense" if matrices else "none"
     values = with_present_weights(system.memories, run.values)
 
-    def one_sample(sample: int) -> Trajectory:
+    xp, symbolic = kernel.backend.xp, threading.Lock()
+
+    @functools.cache
+    def supplied() -> dict[Any, Any]:
+        """All samples share one copy, also on a GPU."""
+        return {symbol: xp.asarray(array, dtype=dtype) for symbol, array in run.arrays.items()}
+
+    def start(sample: int) -> tuple[Flow, Any]:
         arrays = draw(run.disorder, run.arrays, run.values, seed, sample, tridiagonal)
-        vectors = starting_vectors(run, arrays)
-        flow = Flow(kernel, values, arrays)
-        y = flow.pack([*vectors.values(), *starting_scalars(system, run.hidden_start, run.values, arrays)])
+        with symbolic:
+            vectors = starting_vectors(run, arrays)
+            scalars = starting_scalars(system, run.hidden_start, run.values, arrays)
+            flow = Flow(kernel, values, arrays | supplied())
+        return flow, flow.pack([*vectors.values(), *scalars])
+
+    def move(flow: Flow, y: Any, sample: int, bar: Any) -> Trajectory:
         return stepping.follow(flow, y, Stream.of(seed, sample), bar)
 
-    done: list[Trajectory] = []
-    with progress_bar(samples, "simulate", progress) as bar, np.errstate(all="ignore"):
-        for sample in range(samples):
-            done.append(one_sample(sample))
-            if failure := done[-1].failure:
-                failure.partial = _stacked(run, done, provenance | stepping.found)
-                failure.args = (f"in sample {sample}, {failure} The trajectory so far is in this error's `.partial`.",)
-                raise failure
-    return _stacked(run, done, provenance | stepping.found)
+    _ = kernel.namespace  # compiled here, where Ctrl-C reaches it
+    with progress_bar(samples, "simulate", progress) as bar, blas_threads(kernel.backend.blas_threads):
+        if backend == "cupy":
+            done = in_batches(start, move, samples, stepping.is_in_step, bar)
+        else:
+            count = _thread_count(run, stepping, tridiagonal, threads or (None if backend == "numba" else 1))
+            done = on_threads(start, move, range(samples), min(count, samples), bar)
+    result = _stacked(run, done, provenance | stepping.found(len(done)))
+    if failure := done[-1].failure:
+        failure.partial = result
+        failure.args = (f"in sample {len(done) - 1}, {failure} The trajectory so far is in this error's `.partial`.",)
+        raise failure
+    return result
+
+
+def _thread_count(run: Run, stepping: Stepping, tridiagonal: bool, asked: int | None) -> int:
+    """All cores unless `asked`, but no more samples at once than half of the free memory holds."""
+    size = int(run.values[symbols.N])
+    rows = {
+        symbol: (4 if tridiagonal else size)
+        if isinstance(symbol, symbols.MatrixSymbol)
+        else (pattern_count(symbol.period, run.values) if symbol.period else 1)
+        for symbol in run.disorder
+    }
+    if asked is None:
+        import numba
+
+        is_in_python = stepping.loop is None and size * (10 + sum(rows.values())) < _WORTH_THREADS
+        asked = 1 if is_in_python else numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    own = size * (50 * len(run.system.states) + sum(count for s, count in rows.items() if s not in run.arrays))
+    return max(1, min(asked, psutil.virtual_memory().available // (16 * max(own, 1))))
 
 
 def _is_tridiagonal(run: Run, matrix: str) -> bool:

@@ -11,7 +11,7 @@ from replicatk.codegen.fixed import Deterministic, SpinUpdates, Stream
 from replicatk.codegen.kernel import Flow
 from replicatk.codegen.langevin import Controlled, Langevin, Restart, on_grid
 from replicatk.codegen.switches import switch_times
-from replicatk.codegen.trajectory import Trajectory, adaptive, follow
+from replicatk.codegen.trajectory import Trajectory, adaptive, recorded
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.nodes import Inner
 from replicatk.language.powers import finite_limit
@@ -23,17 +23,23 @@ _STEP_SHARE = 0.01
 
 
 class Stepping:
-    def __init__(self, run: Run, method: str, tol: Any, dt: Any, backend: str) -> None:
+    def __init__(self, run: Run, method: str, tol: Any, dt: Any, dtype: str) -> None:
         self.run, self._end = run, float(run.times[-1])
         self._is_noisy = bool(run.system.temperatures) and not run.system.update
-        self.settings = (
-            _spin_settings(run, method, tol, dt, backend) if run.system.update else self._read(method, tol, dt)
-        )
+        self.settings = _spin_settings(run, method, tol, dt) if run.system.update else self._read(method, tol, dt)
+        if dtype != "float64" and "dt" not in self.settings:
+            raise InvalidInput(
+                "single precision is too coarse to choose a step or to find ties between spins. Leave `dtype` out, "
+                "or, for an `rk.Dynamics`, pass method='heun' or 'euler' with `dt`."
+            )
         # The time loop that the generated code needs.
         self.loop: str | None = None if self.settings["method"] == "adaptive" else self.settings["method"]
         is_watched = self._is_noisy or self.loop is None
         self._switches = switch_times(run.system.expressions if is_watched else [], run.values, self._end)
-        self._durations: Counter[float] = Counter()
+        self._durations: dict[int, dict[float, float]] = {}
+        # An observable such as u(σ·σ − N) shows the fast fluctuations that holding a scalar averages out.
+        scalars = (o.expr for o in run.observables.values() if not o.is_vector and o.expr.has(Inner))
+        self._may_hold = self._is_noisy and all(_is_intensive(expr) for expr in scalars)
 
     def _read(self, method: str, tol: Any, dt: Any) -> dict[str, Any]:
         # One call must serve a sweep through T = 0, so the model decides, not the value of its temperature.
@@ -49,33 +55,38 @@ class Stepping:
         )
 
     @property
-    def found(self) -> dict[str, float]:
-        """The step under which most time has passed, if it was chosen from the model."""
-        return {"dt": self._durations.most_common(1)[0][0]} if self._durations else {}
+    def is_in_step(self) -> bool:
+        """Whether all samples take the same steps."""
+        return "tol" not in self.settings
+
+    def found(self, samples: int) -> dict[str, float]:
+        """The step under which most time has passed in the first samples, if it was chosen from the model."""
+        total: Counter[float] = Counter()
+        for sample in range(samples):
+            total.update(self._durations.get(sample, {}))
+        return {"dt": total.most_common(1)[0][0]} if total else {}
 
     def follow(self, flow: Flow, y: Any, stream: Stream, bar: tqdm) -> Trajectory:
         times = self.run.times
         if self.run.system.update:
-            return follow(SpinUpdates(flow, y, self._end, stream), times, bar)
+            return recorded(SpinUpdates(flow, y, self._end, stream), times, bar)
         if self.loop is None:
-            return follow(adaptive(flow, y, times, _STEP_SHARE * self.settings["tol"], self._switches), times, bar)
+            return recorded(adaptive(flow, y, times, _STEP_SHARE * self.settings["tol"], self._switches), times, bar)
         if not self._is_noisy:
-            return follow(Deterministic(flow, y, self.settings["dt"], self._end), times, bar)
-        # An observable such as u(σ·σ − N) shows the fast fluctuations that holding a scalar averages out.
-        scalars = (o.expr for o in self.run.observables.values() if not o.is_vector and o.expr.has(Inner))
-        arguments = (self._end, stream, self._switches, all(_is_intensive(expr) for expr in scalars))
+            return recorded(Deterministic(flow, y, self.settings["dt"], self._end), times, bar)
+        arguments = (self._end, stream, self._switches, self._may_hold)
         if "dt" in self.settings:
-            return follow(Langevin(flow, y, self.settings["dt"], *arguments), times, bar)
+            return recorded(Langevin(flow, y, self.settings["dt"], *arguments), times, bar)
         # Within one step only a single output time has the right joint law with the others.
         longest, offset = on_grid(min(self._end / 16, np.median(np.diff(times, prepend=-self._end))) or 1.0), bar.n
         for restarts in itertools.count():  # the scheme itself gives up after a few
             scheme = Controlled(flow, y, longest, *arguments, self.settings["tol"], restarts)
             try:
-                trajectory = follow(scheme, times, bar)
+                trajectory = recorded(scheme, times, bar)
                 break
             except Restart as restart:
                 longest, bar.n = restart.longest, offset
-        self._durations.update(scheme.durations)
+        self._durations[stream.sample] = scheme.durations
         return trajectory
 
 
@@ -86,12 +97,7 @@ def _is_intensive(expr: Any) -> bool:
         return False
 
 
-def _spin_settings(run: Run, method: str, tol: Any, dt: Any, backend: str) -> dict[str, Any]:
+def _spin_settings(run: Run, method: str, tol: Any, dt: Any) -> dict[str, Any]:
     if method != "adaptive" or tol is not None or dt is not None:
         raise InvalidInput("spins are updated exactly as their model says, so leave `method`, `tol` and `dt` out.")
-    if run.system.update == "glauber" and backend == "cupy":
-        raise UnsupportedModel(
-            "Glauber updates come one after another, so they run on the CPU. Use backend='numba', or "
-            "update='parallel' in the model."
-        )
     return {"method": run.system.update}

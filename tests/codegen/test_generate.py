@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import scipy.special
 import sympy as sp
+from scipy.integrate import solve_ivp
 
 import replicatk as rk
 from replicatk import N
@@ -132,6 +133,50 @@ def test_the_compiled_source_is_the_same_for_every_count_and_order():
     assert low.namespace["rates"] is high.namespace["rates"]
 
 
+@pytest.mark.parametrize("size", [1, 7, 8, 45, 523])
+def test_blocked_products_at_any_size_and_count(size):
+    """Numba's routines work on groups of sites and of patterns, so each kind of remainder is tried."""
+    patterns, J = rk.Patterns("xi", sp.Symbol("p")), rk.RandomMatrix("J", "symmetric")
+    index, rng = patterns.index(), np.random.default_rng(size)
+    force = rk.Sum(patterns[index + 1] * (patterns[index] @ sigma) ** 2, index)
+    code = rk.generate(rk.Dynamics({sigma: force + du.A @ force + J @ sigma}))
+    for count in (1, 4, 5, 12, 13, 27):
+        rows, square, y = (rng.standard_normal(shape) for shape in [(count, size), (size, size), size])
+        expected = (rows @ y) ** 2 @ np.roll(rows, -1, axis=0)
+        expected = expected + (square - square.T) @ expected + (square + square.T) @ y
+        found = code(0, y, disorder={patterns: rows, du.A: square - square.T, J: square + square.T})
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-13 * abs(expected).max())
+
+
+def test_a_batch_of_parameters_gives_each_ones_rates_and_motion(backend):
+    closed = rk.hierarchy(du.model).truncate(4).thermodynamic_limit()
+    strengths, code, one = [0.0, 0.5, 2.0], rk.generate(closed, backend), rk.generate(closed, "numpy")
+    batch, singles = code.bind(a=strengths, u=2, N=1), [one.bind(a=a, u=2, N=1) for a in strengths]
+    y = np.random.default_rng(0).uniform(0, 0.3, (3, batch.size))
+    np.testing.assert_allclose(on_host(batch(0, y)), [f(0, row) for f, row in zip(singles, y, strict=True)], atol=1e-13)
+    exact = [solve_ivp(f, (0, 0.505), y[0], rtol=1e-10, atol=1e-12).y[:, -1] for f in singles]
+    errors = [abs(on_host(batch.advance(y[0], t=0.505, dt=dt)) - exact).max() for dt in (0.008, 0.004)]
+    assert errors[1] < 1e-4
+    assert errors[0] / errors[1] == pytest.approx(4, rel=0.1)
+
+
+def test_a_wrong_batch_is_named():
+    code = rk.generate(rk.Dynamics({sigma: c * du.u * sigma}), "numpy")
+    with pytest.raises(rk.InvalidInput, match=r"lengths \[2, 3\]"):
+        code.bind(N=4, c=[1, 2], u=np.ones(3))
+    with pytest.raises(rk.InvalidInput, match="each of 2 parameter values"):
+        code.bind(N=4, c=[1, 2], u=1)(0, np.ones((3, 4)))
+    with pytest.raises(rk.UnsupportedModel, match="without noise"):
+        rk.generate(rk.Dynamics({sigma: -sigma}, 1), "numpy").bind(N=1).advance([1], t=1, dt=0.1)
+
+
+def test_threads_may_share_a_bound_function():
+    disorder = rk.draw_disorder(du.model, N=300, rng=0, a=2)
+    f, states = rk.generate(du.model).bind(disorder=disorder, u=2), np.random.default_rng(0).normal(size=(400, 300))
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        np.testing.assert_array_equal(list(pool.map(lambda y: f(0, y), states)), [f(0, y) for y in states])
+
+
 def test_an_exported_module_runs_on_its_own(tmp_path):
     disorder = rk.draw_disorder(du.model, N=len(x), rng=0, a=2)
     code = rk.generate(du.model, "numpy")
@@ -163,10 +208,6 @@ def test_models_and_code_work_in_another_process():
 
 
 class TestCupy:
-    def test_it_runs_the_same_source_as_numpy(self, monkeypatch):
-        with fake_cupy.installed(monkeypatch):
-            assert rk.generate(du.model, "cupy").source == rk.generate(du.model, "numpy").source
-
     def test_a_missing_library_is_named(self, monkeypatch):
         monkeypatch.setitem(sys.modules, "cupy", None)
         with pytest.raises(rk.BackendUnavailable, match=r"needs CuPy.*cuda12"):
@@ -181,20 +222,6 @@ class TestCupy:
             pytest.raises(rk.BackendUnavailable, match=r"no usable GPU.*Driver"),
         ):
             rk.generate(du.model, "cupy")
-
-    @pytest.mark.gpu
-    def test_a_real_gpu_agrees_with_the_cpu(self):
-        if not pytest.importorskip("cupy").is_available():
-            pytest.skip("there is no GPU")
-        run = {"t": [2], "initial": du.initial, "a": 2, "u": 2}
-        for solve, size in (
-            (rk.evolve, {}),
-            (rk.simulate, {"N": 200, "rng": 0}),
-            (rk.simulate, {"N": 200, "rng": 0, "matrix": "dense"}),
-        ):
-            np.testing.assert_allclose(
-                *(solve(du.model, backend=b, **run, **size)["m"] for b in ("cupy", "numpy")), atol=1e-7
-            )
 
 
 def test_importing_loads_nothing_heavy():

@@ -1,0 +1,198 @@
+// What every generated CUDA program uses. It includes no header, so NVRTC alone compiles it.
+
+#ifndef IN_RANGE  // define it to check every subscript
+#define IN_RANGE(index, size)
+#endif
+#define NOT_A_NUMBER __longlong_as_double(0x7FF8000000000000LL)
+#define INFINITE __longlong_as_double(0x7FF0000000000000LL)
+
+// ---- Arrays in C order
+
+template <class T> struct Vector {
+    T* data;
+    int size;
+    __device__ T& operator[](long long k) const { IN_RANGE(k, size); return data[k]; }
+    __device__ Vector slice(int start, int end) const { IN_RANGE(end, size + 1); return {data + start, end - start}; }
+    __device__ Vector shifted(long long offset) const { return {data + offset, size}; }
+    __device__ long long count() const { return size; }
+    __device__ T* begin() const { return data; }
+};
+
+template <class Row> struct Rows {
+    Row first;
+    int size;
+    __device__ Row operator[](long long k) const { IN_RANGE(k, size); return first.shifted(k * first.count()); }
+    __device__ Rows shifted(long long offset) const { return {first.shifted(offset), size}; }
+    __device__ long long count() const { return size * first.count(); }
+    __device__ auto begin() const { return first.begin(); }
+};
+
+template <class T> __device__ Vector<T> view(T* data, int size) { return {data, size}; }
+
+template <class T, class... Sizes> __device__ auto view(T* data, int size, int next, Sizes... sizes) {
+    auto row = view(data, next, sizes...);
+    return Rows<decltype(row)>{row, size};
+}
+
+// The next temporary of a scratch buffer.
+template <class... Sizes> __device__ auto take(Vector<real>& scratch, Sizes... sizes) {
+    auto array = view(scratch.data, sizes...);
+    scratch = scratch.slice((array.count() + 7) & -8, scratch.size);
+    IN_RANGE(scratch.size, 1LL << 31);
+    return array;
+}
+
+// ---- The threads that work on one sample: a block, or else the whole grid of a cooperative launch
+
+struct Team {
+    int rank, size;
+    real* partial;             // one number for each warp
+    unsigned long long* gate;  // counts the blocks that reach a barrier; null for a single block
+};
+
+__device__ inline Team team_of(int whole, real* partial, unsigned long long* gate) {
+    if (whole) return {int(blockIdx.x * blockDim.x + threadIdx.x), int(gridDim.x * blockDim.x), partial, gate};
+    return {int(threadIdx.x), int(blockDim.x), partial + blockIdx.x * (blockDim.x / 32), nullptr};
+}
+
+__device__ __noinline__ void wait_for_grid(unsigned long long* gate) {
+    if (threadIdx.x == 0) {
+        __threadfence();
+        const unsigned long long goal = (atomicAdd(gate, 1ULL) / gridDim.x + 1) * gridDim.x;
+        do __threadfence(); while (*(volatile unsigned long long*)gate < goal);
+        __threadfence();
+    }
+    __syncthreads();
+}
+
+__device__ inline void barrier(Team team) {
+    __syncthreads();
+    if (team.gate) wait_for_grid(team.gate);
+}
+
+// The sum over a warp, which its first lane gets.
+__device__ inline real warp_sum(real total) {
+    for (int distance = 16; distance; distance /= 2) total += __shfl_down_sync(0xFFFFFFFFu, total, distance);
+    return total;
+}
+
+// Finish `count` sums, whose parts the warps have left in `partial`.
+__device__ __noinline__ void gather(Team team, real* out, int count, int parts, real divisor) {
+    barrier(team);
+    if (const int k = team.rank / 32; k < count) {
+        real total = 0;
+        for (int part = threadIdx.x % 32; part < parts; part += 32) total += team.partial[k * parts + part];
+        total = warp_sum(total);
+        if (threadIdx.x % 32 == 0) out[k] = total / divisor;
+    }
+    barrier(team);  // the next sum overwrites `partial`
+}
+
+// out[k] = sum of term(k, i) over i < length, over the divisor. A warp takes a sum, or a part of one if they are few.
+template <class Out, class Term> __device__ void sums(Team team, Out out, int length, real divisor, Term term) {
+    const int warps = team.size / 32, count = out.count();
+    const int most = warps / count < length / 256 ? warps / count : length / 256, parts = most > 1 ? most : 1;
+#pragma unroll 1
+    for (int task = team.rank / 32; task < count * parts; task += warps) {
+        const int k = task / parts;
+        real total = 0;
+#pragma unroll 8
+        for (int i = task % parts * 32 + threadIdx.x % 32; i < length; i += 32 * parts) total += term(k, i);
+        total = warp_sum(total);
+        if (threadIdx.x % 32 == 0) (parts > 1 ? team.partial : out.begin())[task] = parts > 1 ? total : total / divisor;
+    }
+    if (parts > 1) gather(team, out.begin(), count, parts, divisor);
+}
+
+// ---- Arithmetic as NumPy does it
+
+__device__ inline int wrapped(int index, int count) {
+    const int rest = index % count;
+    return rest < 0 ? rest + count : rest;
+}
+
+template <class A, class B> __device__ long long modulo(A a, B b) { return (a % b + b) % b; }
+
+__device__ inline real modulo(real a, real b) {
+    const real rest = fmod(a, b);
+    return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <class T> __device__ T power(T base, T exponent) { return pow(base, exponent); }
+
+__device__ inline real power(real base, int exponent) {
+    real result = 1;
+    for (; exponent; exponent /= 2, base *= base)
+        if (exponent % 2) result *= base;
+    return result;
+}
+
+__device__ inline real sign(real x) { return x > 0 ? real(1) : x < 0 ? real(-1) : x; }
+__device__ inline real maximum(real a, real b) { return a > b || a != a ? a : b; }
+__device__ inline real minimum(real a, real b) { return a < b || a != a ? a : b; }
+
+__device__ inline real logaddexp(real a, real b) {
+    return maximum(a, b) + log1p(a == b ? real(1) : exp(-fabs(a - b)));
+}
+
+// ---- The random stream, Philox4x32-10
+
+__device__ inline void philox(unsigned block, long long key, long long sample, long long draw, int stream, double* u) {
+    unsigned k0 = key, k1 = key >> 32, c0 = block, c1 = draw, c2 = sample, c3 = stream + (draw >> 32 << 16);
+    for (int round = 0; round < 10; round++) {
+        const unsigned long long first = c0 * 0xD2511F53ULL, second = c2 * 0xCD9E8D57ULL;
+        c0 = unsigned(second >> 32) ^ c1 ^ k0, c1 = second, c2 = unsigned(first >> 32) ^ c3 ^ k1, c3 = first;
+        k0 += 0x9E3779B9u, k1 += 0xBB67AE85u;
+    }
+    u[0] = (c0 + 0.5) * 0x1p-32, u[1] = (c1 + 0.5) * 0x1p-32, u[2] = (c2 + 0.5) * 0x1p-32, u[3] = (c3 + 0.5) * 0x1p-32;
+}
+
+// The length of `out` is a multiple of 4.
+__device__ __noinline__ void uniforms(
+    Team team, long long key, long long sample, long long draw, int stream, Vector<double> out) {
+    for (int block = team.rank; block < out.size / 4; block += team.size)
+        philox(block, key, sample, draw, stream, &out[4 * block]);
+    barrier(team);
+}
+
+__device__ __noinline__ void normals(
+    Team team, long long key, long long sample, long long draw, int stream, double scale, Vector<real> out) {
+    for (int block = team.rank; 4 * block < out.size; block += team.size) {
+        double u[4];
+        philox(block, key, sample, draw, stream, u);
+#pragma unroll
+        for (int k = 0; k < 4; k += 2) {
+            const real radius = scale * sqrt(-2 * log(u[k]));  // in double, where a uniform never rounds to 1
+            real sine, cosine;
+            sincospi(real(2 * u[k + 1]), &sine, &cosine);
+            if (4 * block + k < out.size) out[4 * block + k] = radius * cosine;
+            if (4 * block + k + 1 < out.size) out[4 * block + k + 1] = radius * sine;
+        }
+    }
+    barrier(team);
+}
+
+// ---- Memories
+
+// Take in the signals of this step, and give the memories one step later. A row of `history` is a ring of `length`
+// values, and then decaying modes. weights[0] weighs them by age, weights[1] corrects the weight of the first value,
+// and weights[2] is the decay.
+template <class History, class Weights> __device__ void remember(
+    Team team, long long step, int length, Vector<real> signal, History history, Weights weights,
+    Vector<real> out) {
+    const int slot = wrapped(-step % length, length), modes = history.first.size - length;
+    for (int j = team.rank; j < history.size * modes; j += team.size) {
+        const int m = j / modes, k = length + j % modes;
+        const real entering = weights[0][m][k] + (step == length ? weights[1][m][k] : real(0));
+        history[m][k] = weights[2][m][k] * history[m][k] + entering * history[m][slot];
+    }
+    barrier(team);
+    for (int m = team.rank; m < history.size; m += team.size) history[m][slot] = signal[m];
+    barrier(team);
+    sums(team, out.slice(0, history.size), length + modes, 1, [&](int m, int k) {
+        if (k >= length) return history[m][k];
+        const real correction = k == 0 && step < length ? weights[1][m][step] : real(0);
+        return history[m][k] * (weights[0][m][k < slot ? k - slot + length : k - slot] + correction);
+    });
+    barrier(team);
+}

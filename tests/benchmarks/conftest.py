@@ -1,0 +1,29 @@
+import os
+
+import pytest
+
+# XLA reads this when JAX first runs. The CPU benchmarks compare one thread with one thread.
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+@pytest.fixture
+def jax():
+    jax = pytest.importorskip("jax", reason="JAX is in the dependency group `peers`")
+    jax.config.update("jax_enable_x64", True)
+    return jax
+
+
+@pytest.fixture
+def rounds(request):
+    """With `--benchmark-disable` the answers are still compared."""
+    return 1 if request.config.getoption("benchmark_disable") else 5
+
+
+@pytest.fixture
+def report(capsys):
+    def show(text):
+        with capsys.disabled():
+            print(text, flush=True)
+
+    return show
