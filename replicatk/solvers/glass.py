@@ -1,6 +1,7 @@
 """Transitions at which a solution gains or loses steps, and capacities: zeros of one number along a line."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,6 +18,10 @@ from replicatk.solvers.parisi.splitting import Cut, Plateau, Probe, peaks, scann
 from replicatk.solvers.phases import Climb, Phases
 from replicatk.solvers.problem import Problem, Values
 from replicatk.solvers.saddle.solution import Solution
+
+# A replicon that stays at 0, as in a spherical model with pair couplings, counts as negative.
+_MARGINAL = 1e-11
+_REFINEMENTS = 3
 
 
 class Reading(NamedTuple):
@@ -35,11 +40,14 @@ def _symmetric(
     if not (roots := phases.roots(values)):
         return Reading(np.nan)
     root = min(roots, key=lambda root: root.f)
-    point, own = phases.point(root), Reading(max(root.points.replicon[0], -1), root.solution)
+    point, own = phases.point(root), Reading(max(root.points.replicon[0], -1) - _MARGINAL, root.solution)
     if own.value <= 0 or values[n] >= 1 or not point.landscape.has_noise:
         return own
     value, cut = min((found for scan in scanned(point) for found in measure(*scan[:3])), default=(np.inf, None))
-    if cut is None or value > own.value:
+    if measure is _gains and values[n] == 0 and values[T] and problem.hamiltonian.spins.values:
+        # The gain of a level whose states are single configurations, which the probes may not reach.
+        own = min(own, own._replace(value=point.values.observables["entropy"][0]), key=lambda reading: reading.value)
+    if cut is None or value > own.value + 1e-9:
         return own
     split = with_cuts(point, [cut])
     return Reading(value, lambda: measured(split.holding(-1, True), problem.stepped(values, (None,)).ansatz))
@@ -53,6 +61,8 @@ def _gains(plateau: Plateau, shares: np.ndarray, probes: list[Probe]) -> Iterato
 
 def _folds(plateau: Plateau, shares: np.ndarray, probes: list[Probe]) -> Iterator[tuple[float, Cut]]:
     """Dynamic: the equation of a new level at x = 1 gains a root. The slope of its residual is its replicon."""
+    if plateau.index and probes[-1].residual < -1e-11:  # the root lies beyond the last probe
+        yield probes[-1].residual, Cut(plateau.index, shares[-1])
     for bracket in upward_crossings(shares, [probe.replicon for probe in probes]) if plateau.index else []:
         share = brentq(lambda x: plateau.probe(x).replicon, *bracket, xtol=1e-13)
         yield plateau.probe(share).residual, Cut(plateau.index, share)
@@ -82,11 +92,21 @@ def _jamming(problem: Problem, values: Values, near: object) -> Reading:
 
     def solution() -> Solution:
         found = padded(measured(ladder.top, system.ansatz), ladder.top, template)
+        if problem.breaks is None and not found.stable:
+            raise needs_steps("capacity", ladder.top.described)
         scaled = {name: x for name, x in found.values.items() if name != "beta_x"} | {"chi": 0.0}
         return replace(found, values=scaled | ({"chi_beta_x": found.beta_x} if found.steps else {}))
 
     # Far from the capacity f may have no maximum in the breaks, but has its sign with fewer steps too.
     return Reading(-ladder.top.f, solution if (ladder.unresolved or 0) < 1e-8 else None)
+
+
+def needs_steps(kind: str, where: str) -> UnsupportedModel:
+    """A Hamiltonian stands for its equilibrium, so a line of the symmetric solution holds only where that is it."""
+    return UnsupportedModel(
+        f"replica symmetry is broken at this {kind} point, {where}, so its place depends on the number of steps. "
+        "Pass `rk.replicate(H).ansatz(steps=k)`, and compare a few k."
+    )
 
 
 READINGS: dict[str, Callable[[Problem, Values, object], Reading]] = {
@@ -99,8 +119,9 @@ READINGS: dict[str, Callable[[Problem, Values, object], Reading]] = {
 }
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def zeros(
-    problem: Problem, kind: str, at: Callable[[float], Values], near: object, samples: int
+    problem: Problem, kind: str, at: Callable[[float], Values], near: object, places: np.ndarray
 ) -> list[tuple[float, Callable[[], Solution]]]:
     """The places between 0 and 1 at which the reading for the values `at` that place passes through zero."""
     refusals = []
@@ -114,20 +135,28 @@ def zeros(
             return Reading(np.nan)
         return READINGS[kind](problem, at(place), near)
 
-    places, found = np.linspace(0, 1, samples) ** 1.0471, []
-    signs = np.sign([reading(place).value for place in places])
-    if len(refusals) == samples:
+    samples = list(places)
+    if all(np.isnan(reading(place).value) for place in samples) and len(refusals) == len(samples):
         raise refusals[0]
-    for j in np.flatnonzero((signs[:-1] > 0) != (signs[1:] > 0)):
-        if np.isnan(signs[j : j + 2]).any():
-            continue
-        place = brentq(lambda x: np.nan_to_num(reading(x).value, nan=-1), places[j], places[j + 1], xtol=1e-12)
+    for _ in range(_REFINEMENTS):  # two zeros can lie between samples, where the reading comes closest to 0
+        values = np.pad([reading(place).value for place in samples], 1, mode="reflect")
+        dips = np.flatnonzero((values[:-2] / values[1:-1] > 1) & (values[2:] / values[1:-1] > 1))
+        between = [(samples[j] + samples[k]) / 2 for j in dips for k in (j - 1, j + 1) if 0 <= k < len(samples)]
+        samples = sorted({*samples, *between})
+
+    def zero(low: float, high: float, tolerance: float) -> float:
+        return float(brentq(lambda x: np.nan_to_num(reading(x).value, nan=-1), low, high, xtol=tolerance))
+
+    found = []
+    for low, high in itertools.pairwise(samples):
         # A reading can also jump, as one phase replaces another, or vanish as the steps merge.
-        beside = (reading(x) for x in np.clip([place - 1e-5, place + 1e-5], 0, 1))
-        if (
-            abs(reading(place).value) < 1e-8
-            and (solution := reading(place).solution)
-            and all(x.solution for x in beside)
-        ):
-            found.append((place, solution))
+        if reading(low).value * reading(high).value <= 0 and abs(reading(zero(low, high, 1e-4)).value) < 0.02:
+            place = zero(low, high, 1e-12)
+            beside = (reading(x) for x in np.clip([place - 1e-5, place + 1e-5], 0, 1))
+            if (
+                abs(reading(place).value) < 1e-8
+                and (solution := reading(place).solution)
+                and all(x.solution for x in beside)
+            ):
+                found.append((place, solution))
     return found

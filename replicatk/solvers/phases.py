@@ -4,6 +4,7 @@ A phase starts from a replica-symmetric root. For n < 1 its f only rises as step
 lowest f so far is the only one that needs another step.
 """
 
+import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from replicatk.codegen.trajectory import progress_bar
 from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.replica.broken import Broken
+from replicatk.solvers.freezing import frozen, is_frozen
 from replicatk.solvers.parisi.ladder import Ladder, settled
 from replicatk.solvers.parisi.relaxation import Point
 from replicatk.solvers.parisi.reports import by_laplace, continuous, many_steps, measured, padded
@@ -22,7 +24,7 @@ from replicatk.solvers.saddle.newton import converge
 from replicatk.solvers.saddle.search import chosen, enough_roots, phases
 from replicatk.solvers.saddle.solution import Solution, named, solution_at
 from replicatk.solvers.saddle.starts import average_ranges, starts, wanted_averages
-from replicatk.solvers.saddle.system import Points, SaddleSystem, System, evaluated
+from replicatk.solvers.saddle.system import MARGINAL, Points, SaddleSystem, System, evaluated
 
 # For the equilibrium. The limit is extrapolated long before, unless `tol` is close to the rounding.
 _MOST_STEPS = 24
@@ -75,6 +77,10 @@ class Climb:
         return self.tol * max(1, abs(self.ladder.top.f))
 
     @property
+    def has_failed(self) -> bool:
+        return (self.ladder.unresolved or 0) > self._allowed
+
+    @property
     def is_done(self) -> bool:
         return self.ladder.is_finished or (
             self._is_continuous and many_steps(self.ladder)[1]["f"] < 0.9 * self._allowed
@@ -88,7 +94,7 @@ class Climb:
     def solution(self, digits: int | None = None) -> Solution:
         ladder, remainder = self.ladder, self.ladder.unresolved or 0.0
         where = ladder.top.described
-        if remainder > self._allowed:
+        if self.has_failed:
             raise NoSolution(
                 f"at {where} the solution with {ladder.top.steps} steps is not the best one, but the search for a "
                 "better one did not converge. Move away from this point, or fix the breaks with `breaks=`."
@@ -126,7 +132,13 @@ class Phases:
         system = self.problem.symmetric(values)
         target = read_near(system, self.near)
         roots = enough_roots(system, row(system, values), target)
-        roots = roots.at(roots.is_stable)
+        # What `near` wants to vanish may be unstable.
+        zero = [k for k, x in zip(system.averages, self.wanted, strict=True) if x == 0]
+        others, vanishes = np.delete(np.arange(roots.x.shape[1]), zero), (np.abs(roots.x[:, zero]) < 1e-9).all(axis=1)
+        modes = np.linalg.eigvals(roots.jacobian[:, others][:, :, others]).real
+        roots = roots.at(vanishes & (modes >= -MARGINAL).all(axis=1) if zero and vanishes.any() else roots.is_stable)
+        if target is not None and chosen(system, roots, target) is None:  # q may be 0 until the symmetry breaks
+            target = target.on_averages(system)
         rows = phases(system, roots) if target is None and values[n] < 1 else [chosen(system, roots, target)]
         return [Root(system, roots.at([k])) for k in rows if k is not None]
 
@@ -134,15 +146,15 @@ class Phases:
         """A replica-symmetric root as a point of the landscape. What `near` wants to vanish is held at 0."""
         system, x, h = root.system, root.points.x, self.problem.hamiltonian
         known = dict(zip(system.unknowns, x[0], strict=True))
-        if isinstance(system, SaddleSystem):
+        if not isinstance(system, ParisiSystem):
             seen = dict(zip(system.names, system.observe(x, root.points.p)[0], strict=True))
             q, q_diag = seen["q", None], seen["q_diag", None]
             known = {x.symbol: seen[x.name, x.position] for x in h.averages} | {h.q_diag: q_diag} | known
-            known[self.landscape.tree.chi] = max(q_diag - q, 0) / self.p[0]
+            known[self.landscape.tree.chi] = max(q_diag - q, 0) / (self.p[0] or 1)
         z = np.array([known[x] for x in self.landscape.leading])
-        z[: len(self.wanted)][np.abs(z[: len(self.wanted)]) < 1e-13] = 0
+        z[: len(self.wanted)][np.abs(z[: len(self.wanted)]) < 1e-9 * (self.wanted == 0) + 1e-13] = 0
         point = Point(self.landscape, z, self.p, np.zeros(len(z), dtype=bool))
-        return point.holding(np.flatnonzero(self.wanted == 0).tolist(), True)
+        return point.holding(np.flatnonzero((self.wanted == 0) & (z[: len(self.wanted)] == 0)).tolist(), True)
 
     def _climb(self, first: Point, origin: Root | None = None) -> Climb:
         return Climb(
@@ -209,10 +221,35 @@ class Phases:
                 roots.setdefault(round(held.f.max(), 9), Root(system, held.at([held.f.argmax()])))
         return list(roots.values())
 
+    def distance(self, phase: Phase) -> float:
+        """From what `near` asks for. It is infinite for a phase that does not qualify."""
+        if self.target is None:
+            return 0.0
+        if isinstance(phase, Climb):
+            return float(self.target.apart(self.system.columns(phase.ladder.top.values))[0])
+        target = read_near(phase.system, self.near)
+        return float(target.distances(phase.system, phase.points)[0]) if target else 0.0
+
     def _is_asked(self, phase: Phase) -> bool:
-        if self.target is None or isinstance(phase, Root):
-            return True
-        return bool(np.isfinite(self.target.apart(self.system.columns(phase.ladder.top.values))[0]))
+        return bool(np.isfinite(self.distance(phase)))
+
+    def mark(self, phase: Phase) -> np.ndarray:
+        """The order parameters that tell phases apart, without the signs and the order that a symmetry changes."""
+        point = phase.ladder.top if isinstance(phase, Climb) else self.point(phase)
+        square, size = self.landscape.units(self.p[None])[0], len(self.wanted)
+        return np.append(np.sort(np.abs(point.z[:size])) / square**0.5, point.z[size : self.landscape.chi] / square)
+
+    def _are_one(self, first: Phase, second: Phase) -> bool:
+        return abs(first.f - second.f) <= 1e-12 * abs(first.f) and np.allclose(
+            self.mark(first), self.mark(second), atol=1e-5
+        )
+
+    def _climbed(self, phase: Climb, found: list[Phase]) -> list[Phase]:
+        """The phases after one more step of this one. At n < 0 a symmetric root can be too far off to start from."""
+        phase.ladder.climb()
+        others = [other for other in found if other is not phase and not self._are_one(phase, other)]
+        is_stuck = phase.has_failed and phase.origin is not None and phase.ladder.top is phase.ladder.first
+        return [*others, *((is_stuck and self._quenched(others)) or [phase])]
 
     def best(self) -> Phase | None:
         found, has_looked = self._symmetric(), False
@@ -224,9 +261,8 @@ class Phases:
                 if not has_looked and (phase is None or (is_broken and self.near is None)):
                     found, has_looked = found + self._ordered(found), True
                 elif isinstance(phase, Climb) and not phase.is_done:
-                    phase.ladder.climb()
+                    found = self._climbed(phase, found)
                     bar.update(phase.ladder.top.steps - bar.n)
-                    found = [x for x in found if x is phase or abs(x.f - phase.f) >= 1e-13 * abs(phase.f)]
                 else:
                     return phase if phase is not None and self._is_asked(phase) else None
 
@@ -234,13 +270,23 @@ class Phases:
         found = self._symmetric()
         found += self._quenched(found)
         found += self._ordered(found)
-        for phase in found:
-            while isinstance(phase, Climb) and not phase.is_done:
-                phase.ladder.climb()
-        return list({round(phase.f, 12): phase for phase in found if self._is_asked(phase)}.values())
+        while phase := next((x for x in found if isinstance(x, Climb) and not x.is_done), None):
+            found = self._climbed(phase, found)
+        return list(filter(self._is_asked, found))
+
+    def _warmed(self, phase: Climb, temperature: float) -> Solution:
+        """The symmetric solution at another temperature, from the outer level of a phase."""
+        system, top = self.problem.symmetric(values := {**self.values, T: temperature}), phase.ladder.top
+        known = dict(zip(self.landscape.leading, top.z, strict=False)) | {self.problem.hamiltonian.q: top.overlaps[0]}
+        roots, _ = converge(system, np.array([[known[x] for x in system.unknowns]]), row(system, values)[None])
+        if not len(roots.x):
+            raise NoSolution(f"the solution at {top.described} freezes, but its limit was not found. Raise `tol`.")
+        return root_solution(system, roots)
 
     def solution(self, phase: Phase, digits: int | None = None) -> Solution:
         solution = phase.solution(digits)
+        if isinstance(phase, Climb) and is_frozen(phase.ladder.top):
+            solution = frozen(solution, functools.cache(functools.partial(self._warmed, phase)))
         if self.problem.breaks:
             bare = Point(
                 self.landscape, np.zeros(size := len(self.landscape.leading)), self.p, np.zeros(size, dtype=bool)

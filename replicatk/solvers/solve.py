@@ -9,11 +9,12 @@ from replicatk.codegen.integrands import MAX_DIGITS
 from replicatk.errors import InvalidInput, NoSolution, TooLarge, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.semantics.parameters import positive_number, whole_number
+from replicatk.solvers.basins import check_equilibrium
 from replicatk.solvers.phases import Phases, root_solution
 from replicatk.solvers.problem import Problem, Values, posed, row
 from replicatk.solvers.saddle.near import read_near
 from replicatk.solvers.saddle.search import chosen, enough_roots, find_roots
-from replicatk.solvers.saddle.solution import CONTINUOUS, Solution
+from replicatk.solvers.saddle.solution import CONTINUOUS, WEAK, Solution
 from replicatk.solvers.saddle.system import described
 
 # The default tolerances: at a root, and for the limit of many steps.
@@ -59,11 +60,8 @@ def solved(
         if (phase := phases.best()) is None:
             raise _none(problem, values, near)
         solution = phases.solution(phase, digits)
-    if problem.breaks is None and not solution.stable:
-        raise NoSolution(
-            f"the best solution{f' near {near}' * (near is not None)} within Parisi's ansatz is not an equilibrium:\n"
-            f"{solution}\nSolve an ansatz, such as `rk.replicate(H).ansatz(steps=0)`, to study it all the same."
-        )
+    if problem.breaks is None:
+        check_equilibrium(problem, values, near, solution)
     return solution
 
 
@@ -71,9 +69,10 @@ def _none(problem: Problem, values: Values, near: Any) -> Exception:
     where = described(values, values.values())
     if values[T] == 0 and values[n] < 0 and problem.hamiltonian.terms.couplings:
         return UnsupportedModel(
-            f"at {where} a field acts on the spins, and the tilt n/T has no limit that can be taken. Use a small T."
+            f"at {where} a field acts on the spins, or they order. The tilt n/T then has no such limit. Use a small T."
         )
-    cold = " At T = 0 it needs a finite (q_diag − q)/T, and at n < 0 spins that the noise cannot turn."
+    cold = " At T = 0 it needs a finite (q_diag − q)/T, no share of sites without a field, and at n < 0 spins that "
+    cold += "the noise cannot turn."
     return NoSolution(
         f"there is no solution{f' near {near}' * (near is not None)} at {where}.{cold * (values[T] == 0)} "
         "rk.branches() lists those that exist, and rk.transition() finds where one ends."
@@ -95,10 +94,8 @@ def branches(
     problem, (tol, digits) = posed(ansatz), _accuracy(tol, digits)
     values = problem.read(parameters, params)
     problem.check(values)
-    is_athermal, values = (
-        has_no_energy(problem, values),
-        {**values, T: values[T] or 1.0 * has_no_energy(problem, values)},
-    )
+    if is_athermal := has_no_energy(problem, values):
+        values[T] = 1.0
     if problem.breaks == () or (values[T] == 0 and values[n] > 0):
         system = problem.symmetric(values)
         (roots,) = find_roots(system, row(system, values)[None], unstable=True, thorough=True)
@@ -132,7 +129,7 @@ def cooled(solution: Solution) -> Solution:
 
 
 def checked(solution: Solution, tol: float | None = None) -> Solution:
-    tol = tol or (_LIMIT_TOL if solution.kind == CONTINUOUS else _TOL)
+    tol = tol or (_LIMIT_TOL if solution.kind in (CONTINUOUS, WEAK) else _TOL)
     if not solution.error <= tol * max(1, abs(solution.f)):
         where = described(solution.parameters, solution.parameters.values())
         raise NoSolution(

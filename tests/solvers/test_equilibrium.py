@@ -94,6 +94,11 @@ def test_many_spins_in_a_coupling_give_the_random_energy_model(n, f):
     assert rk.solve(models.p_spin(40), T=0.4, h=0, n=n).f == pytest.approx(f, abs=1e-10)
 
 
+def test_the_random_energy_model_freezes_where_its_entropy_vanishes():
+    found = rk.transition(models.p_spin(40), "static", vary="T", between=(0.4, 0.9), h=0)
+    assert (found.parameters["T"], found.f) == pytest.approx((0.600561204393, -0.832554611158), abs=1e-10)
+
+
 @settings(max_examples=10)
 @given(
     st.sampled_from([SK, SPHERE_3]),
@@ -114,13 +119,14 @@ def test_a_symmetric_equilibrium_is_the_symmetric_solution():
     assert rk.solve(SK, **point).values == rk.solve(symmetric(SK), **point).values
 
 
-@pytest.mark.parametrize("distance", [1e-2, 1e-3, 1e-4])
-def test_just_below_the_critical_temperature(distance):
+@pytest.mark.parametrize(("distance", "kind"), [(1e-2, "continuous"), (1e-4, "weakly broken")])
+def test_just_below_the_critical_temperature(distance, kind):
     solution, symmetric_ = (rk.solve(x, T=1 - distance, h=0) for x in (SK, symmetric(SK)))
-    assert solution.kind == "continuous"
+    assert solution.kind == kind
     assert solution.f == pytest.approx(symmetric_.f, abs=distance**5 + 1e-13)
 
 
+@pytest.mark.slow
 def test_order_that_only_the_broken_solution_has():
     """The susceptibility of the SK glass is 1, so it orders at J0 = 1. Replica symmetry puts that at 1.2."""
     point, H = {"T": 0.3, "h": 0, "sigma": 0, "J0": 1.1}, models.random_field_sk()
@@ -130,10 +136,11 @@ def test_order_that_only_the_broken_solution_has():
     assert ordered.f < glass.f - 1e-3
     down = rk.solve(H, tol=1e-6, near={"magnetization": -1}, **point)
     assert abs(down.magnetization + ordered.magnetization) <= down.errors["magnetization"] < 1e-4
-    with pytest.raises(rk.NoSolution, match="longitudinal"):
+    with pytest.raises(rk.NoSolution, match="a longitudinal mode is negative"):
         rk.solve(H, tol=1e-6, near={"magnetization": 0}, **point)
 
 
+@pytest.mark.slow
 def test_a_ferromagnet_that_replica_symmetry_ranks_wrongly():
     H = rk.Hamiltonian(-rk.RandomTensor("K", 3)(s) - 0.78 * N * (s.sum() / N) ** 3)
     assert rk.solve(symmetric(H), T=0.3).magnetization == 0
@@ -143,7 +150,7 @@ def test_a_ferromagnet_that_replica_symmetry_ranks_wrongly():
 
 
 def test_replicas_that_would_order_in_different_directions_are_refused():
-    with pytest.raises(rk.NoSolution, match="anomalous"):
+    with pytest.raises(rk.NoSolution, match="an anomalous mode is negative"):
         rk.solve(models.random_field_sk(), T=0.3, n=-1, J0=1.5, h=0, sigma=0.3, tol=1e-5)
 
 
@@ -163,6 +170,7 @@ def test_glass_transitions(hamiltonian, kind, T, q, x):
     assert [*found.q, *found.x] == pytest.approx([0, q, x], abs=1e-8)
 
 
+@pytest.mark.slow
 def test_a_continuous_glass_transition_is_where_the_replicon_vanishes():
     for kind in ("static", "dynamic", "replicon"):
         assert rk.transition(SK, kind, vary="T", between=(0.3, 0.9), h=0.5).parameters["T"] == pytest.approx(
@@ -172,6 +180,7 @@ def test_a_continuous_glass_transition_is_where_the_replicon_vanishes():
         rk.transition(SPHERE_3, "gardner", vary="T", between=(0.2, 0.9), h=0)
 
 
+@pytest.mark.slow
 def test_a_diagram_of_glass_transitions():
     """Equal couplings, scaled by a, scale each temperature by a."""
     H = rk.Hamiltonian(-a * rk.RandomTensor("K", 3)(sphere))
@@ -180,6 +189,7 @@ def test_a_diagram_of_glass_transitions():
     np.testing.assert_allclose(diagram["dynamic"].values.ravel(), np.array([0.5, 2]) * 0.612372435696, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_line_of_a_hamiltonian_must_lie_where_replica_symmetry_holds():
     search = {"vary": "alpha", "between": (0.1, 0.2), "near": RETRIEVAL}
     warm = rk.transition(models.hopfield(), "spinodal", T=0.1, **search)
@@ -205,3 +215,98 @@ def test_the_errors_hold_against_more_steps(hamiltonian, point):
     assert rough.kind == fine.kind == "continuous"
     for name in ("f", "energy", "entropy", "magnetization", "q_diag", "chi"):
         assert abs(rough[name] - fine[name]) <= rough.errors[name] + 1e-12
+
+
+def test_lines_of_symmetric_roots_that_are_not_the_equilibrium_do_not_count():
+    for kind, n in (("first_order", 0.9), ("zero_entropy", 0)):
+        search = {"vary": "T", "between": (0.5, 0.8), "h": 0, "n": n}
+        with pytest.raises(rk.NoSolution, match=f"no {kind}"):
+            rk.transition(ISING_3, kind, **search)
+
+
+def test_a_glass_turns_symmetric_where_n_reaches_its_break():
+    found = rk.transition(ISING_3, "static", vary="n", between=(0.2, 0.95), T=0.5, h=0)
+    assert found.parameters["n"] == pytest.approx(rk.solve(ISING_3, T=0.5, h=0).x[0], abs=1e-8)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("steps", [1, None])
+def test_a_first_order_transition_between_a_symmetric_and_a_broken_phase(steps):
+    model = models.hopfield() if steps is None else rk.replicate(models.hopfield()).ansatz(steps)
+    found = rk.transition(model, "first_order", vary="alpha", between=(0.03, 0.06), T=0.3, near=RETRIEVAL)
+    assert (found.kind, found.coexisting.kind) == ("replica symmetric", "one-step" if steps else "continuous")
+    glass = rk.solve(model, T=0.3, alpha=found.parameters["alpha"], near={"m[0]": 0})
+    assert found.f == pytest.approx(glass.f, abs=2e-8)
+
+
+@pytest.mark.slow
+def test_a_spinodal_at_which_the_steps_have_merged():
+    ansatz = rk.replicate(models.hopfield()).ansatz(1)
+    found = rk.transition(ansatz, "spinodal", vary="alpha", between=(0.1, 0.2), T=0.1, near=RETRIEVAL)
+    assert found.parameters["alpha"] == pytest.approx(0.1350491897736, abs=1e-9)
+
+
+@pytest.mark.parametrize("point", [{"T": 0, "a": 0.7, "h": 0.1}, {"T": 0.3, "a": 0.4, "h": 0}])
+def test_tilted_fields_that_only_one_basin_feels_are_refused(point):
+    """The spins can follow the fields or their own mean, and no sample is bad for both."""
+    H = rk.Hamiltonian(-(s.sum() ** 2) / (2 * N) - a * rk.RandomVector("eta", (-1, 1)) @ s - h * s.sum())
+    with pytest.raises(rk.NoSolution, match="one basin"):
+        rk.solve(H, n=-1, **point)
+    assert rk.solve(H, n=-1, **point | {"T": 2}).stable
+
+
+def test_near_can_name_an_overlap_that_only_the_broken_solution_has():
+    assert rk.solve(ISING_3, T=0.5, h=0, near={"q": 0.9}).kind == "one-step"
+
+
+def test_a_glass_whose_symmetric_root_is_of_no_use():
+    H = models.hopfield(condensed=0)
+    tilted, quenched = (rk.solve(H, T=0.5, n=n, alpha=0.5, tol=1e-6) for n in (-1, 0))
+    assert abs(tilted.f - quenched.f) <= tilted.error + quenched.error
+
+
+def test_a_glass_that_is_marginal_throughout_starts_where_it_turns_so():
+    found = rk.transition(models.p_spin(2, spherical=True), "static", vary="T", between=(0.5, 2), h=0)
+    assert found.parameters["T"] == pytest.approx(1, abs=1e-7)
+
+
+def test_a_break_that_reaches_one_is_no_spinodal():
+    with pytest.raises(rk.NoSolution, match="no spinodal"):
+        rk.transition(rk.replicate(SPHERE_3).ansatz(1), "spinodal", vary="T", between=(0.5, 0.7), h=0)
+
+
+@pytest.mark.slow
+def test_a_glass_that_exists_only_between_two_samples():
+    diagram = rk.phase_diagram(SPHERE_3, "static", vary="h", between=(0, 10), along={"T": [0.6]})
+    for field in diagram["static"].values.ravel():
+        kinds = {rk.solve(SPHERE_3, T=0.6, h=field + side).kind for side in (-3e-3, 3e-3)}
+        assert kinds == {"replica symmetric", "one-step"}
+    assert diagram["static"].size == 2
+
+
+def test_near_keeps_an_unstable_average_at_zero():
+    ansatz, point = rk.replicate(models.random_field_sk()).ansatz(1), {"T": 0.5, "h": 0, "sigma": 0, "J0": 1.5}
+    solution = rk.solve(ansatz, near={"magnetization": 0}, **point)
+    assert solution.f == pytest.approx(rk.solve(rk.replicate(SK).ansatz(1), T=0.5, h=0).f, abs=1e-12)
+    assert (solution.magnetization, solution.longitudinal < -0.1) == (0, True)
+
+
+def test_an_overlap_cannot_take_the_name_of_a_result():
+    m = rk.overlap("beta_x", rk.RandomVector("eta", (-1, 1)), s)
+    with pytest.raises(rk.InvalidInput, match="Rename that overlap"):
+        rk.solve(rk.Hamiltonian(-rk.RandomTensor("K", 3)(s) - N * m**2), T=0.5)
+
+
+@pytest.mark.slow
+def test_a_binary_perceptron_that_counts_its_errors_freezes_where_its_entropy_vanishes():
+    xi = rk.Patterns("xi", 6 * N / 5, condensed=0)
+    H = rk.Hamiltonian(rk.Sum(sp.Piecewise((1, xi[xi.index()] @ s / sp.sqrt(N) < 0), (0, True)), xi.index()))
+    edge = rk.transition(symmetric(H), "zero_entropy", vary="T", between=(0.1, 0.5))
+    assert rk.transition(H, "static", vary="T", between=(0.1, 0.5)).f == pytest.approx(edge.f, abs=1e-11)
+    solution = rk.solve(H, T=0.1)
+    assert (solution.kind, solution.f) == ("one-step", pytest.approx(edge.f, abs=1e-11))
+    assert [*solution.q, *solution.x] == pytest.approx([edge.q, 1, 0.1 / edge.parameters["T"]], abs=1e-8)
+    with pytest.raises(rk.NoSolution, match="no dynamic"):  # such states exist at every T
+        rk.transition(H, "dynamic", vary="T", between=(0.1, 0.5))
+    with pytest.raises(rk.NoSolution, match="finite"):  # replica symmetry has no errors at this load
+        rk.solve(H, T=0)

@@ -14,7 +14,7 @@ from replicatk.language.symbols import T
 from replicatk.replica.broken import Broken
 from replicatk.replica.laplace import Laplace
 from replicatk.solvers.parisi.landscape import Evaluation, landscape_for
-from replicatk.solvers.parisi.relaxation import Point
+from replicatk.solvers.parisi.relaxation import DIFFERENCE, Point
 from replicatk.solvers.saddle.quadrature import Quadrature
 from replicatk.solvers.saddle.system import MARGINAL, STANDARD, Points, System, evaluated, linearised
 
@@ -86,6 +86,20 @@ class ParisiSystem(_Differenced):
         point = Point(self.landscape, self._whole(x[None], p[None])[0], p[self._own], ~self._free)
         return point.holding(self.landscape.chi + 1, True) if self._are_pinned(x[None], p[None])[0] else point
 
+    @np.errstate(invalid="ignore")
+    def admits(self, roots: Points) -> np.ndarray:
+        """Those whose overlaps and breaks are in order and have not merged, and whose χ has not run off to infinity."""
+        z, p = self._whole(roots.x, roots.p), roots.p[:, self._own]
+        overlaps, tilts = self.landscape.overlaps(z, p), self.landscape.tilts(z, p)
+        is_free = np.array([False, *(x is None for x in self.ansatz.breaks), False])
+        least = 1e-4 * np.minimum(np.abs(tilts[:, 1:]), np.abs(tilts[:, :-1]))
+        are_apart = (np.diff(tilts) > least)[:, is_free[1:] | is_free[:-1]].all(axis=1)
+        # As all levels close up, the modes within the ansatz sink into the rounding.
+        is_wide = np.ptp(overlaps, axis=1) >= 5e-3 * p[:, 0] * z[:, self.landscape.chi] * bool(self.ansatz.steps)
+        square, energy = self.landscape.units(p)
+        is_finite = z[:, self.landscape.chi] < 1e7 * square / energy
+        return roots.is_valid & is_finite & are_apart & is_wide & (np.diff(overlaps) > 1e-7).all(axis=1)
+
     def unknowns_of(self, point: Point) -> np.ndarray:
         return point.z[self._free]
 
@@ -135,7 +149,7 @@ class ParisiSystem(_Differenced):
         return self.landscape.scales(self._whole(x, p), p[:, self._own])[:, self._free]
 
     def differences(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return (2e-5 if self.ansatz.steps else 3e-6) * self._natural(x, p)
+        return (DIFFERENCE if self.ansatz.steps else 3e-6) * self._natural(x, p)
 
     def scales(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         """Steps are a small share of these, and χ or a gap may change by more than that."""
