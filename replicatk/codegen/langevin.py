@@ -55,7 +55,7 @@ class Langevin(FixedStep):
         self._is_heun = flow.program.loop == "heun"
         super().__init__(flow, y, dt, end, stream, "linear" if self._is_heun else "held")
         self._pace, self._switches = Pace(flow, self.buffers, dt), switches
-        self._may_hold = may_hold and self._is_heun and flow.scalar_count > 0 and flow.dtype == np.float64
+        self._may_hold = may_hold and self._is_heun and flow.scalar_count > 0
         self._hold(np.zeros(flow.scalar_count, bool), np.empty((0, 0)))
         self._gap, self._longest_gap, self._due, self._has_warned = 1, _GAPS[0], 0, False
         # The time that has passed under each step.
@@ -117,7 +117,8 @@ class Langevin(FixedStep):
         """The fastest rate that the step must resolve, after holding the scalars for which that pays."""
         flow, none = self.flow, np.zeros_like(self._held)
         fastest = self._pace.fastest(time, self.y, none)
-        if self._may_hold and (self._held.any() or fastest > harmless or not self.steps):
+        may_hold = self._may_hold and flow.dtype == np.float64  # they are solved for to more digits than float32 has
+        if may_hold and (self._held.any() or fastest > harmless or not self.steps):
             # A steep confinement is soft at its very centre, so it is probed where the noise of a step would lead.
             slow, probe = self._pace.fastest(time, self.y, ~none), self.y + self._pace.thermal(time, self.y, self.dt)
             feedbacks = [response(one, time, y, one.collect(time, y)).feedback for one, y in flow.members(probe)]

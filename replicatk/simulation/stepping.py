@@ -1,5 +1,6 @@
 """Which scheme moves a sample, from the model and the options `method`, `tol` and `dt`."""
 
+import functools
 import itertools
 from collections import Counter
 from typing import Any
@@ -37,9 +38,6 @@ class Stepping:
         is_watched = self._is_noisy or self.loop is None
         self._switches = switch_times(run.system.expressions if is_watched else [], run.values, self._end)
         self._durations: dict[int, dict[float, float]] = {}
-        # An observable such as u(σ·σ − N) shows the fast fluctuations that holding a scalar averages out.
-        scalars = (o.expr for o in run.observables.values() if not o.is_vector and o.expr.has(Inner))
-        self._may_hold = self._is_noisy and all(_is_intensive(expr) for expr in scalars)
 
     def _read(self, method: str, tol: Any, dt: Any) -> dict[str, Any]:
         # One call must serve a sweep through T = 0, so the model decides, not the value of its temperature.
@@ -74,7 +72,9 @@ class Stepping:
             return recorded(adaptive(flow, y, times, _STEP_SHARE * self.settings["tol"], self._switches), times, bar)
         if not self._is_noisy:
             return recorded(Deterministic(flow, y, self.settings["dt"], self._end), times, bar)
-        arguments = (self._end, stream, self._switches, self._may_hold)
+        # An observable such as u(σ·σ − N) shows the fast fluctuations that holding a scalar averages out.
+        scalars = (o.expr for o in self.run.observables.values() if not o.is_vector and o.expr.has(Inner))
+        arguments = (self._end, stream, self._switches, all(_is_intensive(expr) for expr in scalars))
         if "dt" in self.settings:
             return recorded(Langevin(flow, y, self.settings["dt"], *arguments), times, bar)
         # Within one step only a single output time has the right joint law with the others.
@@ -90,6 +90,7 @@ class Stepping:
         return trajectory
 
 
+@functools.lru_cache
 def _is_intensive(expr: Any) -> bool:
     try:
         return finite_limit(expr) is not None
