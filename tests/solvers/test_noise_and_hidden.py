@@ -12,6 +12,7 @@ from scipy.integrate import solve_ivp
 import replicatk as rk
 from replicatk import N, T, t
 from tests.du import A, a, m, mu, sigma, xi
+from tests.fake_cupy import on_host
 
 J, g, x = rk.RandomMatrix("J", "symmetric"), rk.Multiplier("g", sigma), rk.Hidden("x", xi)
 NUMPY = {"backend": "numpy"}
@@ -130,6 +131,6 @@ def test_generated_code_holds_the_hidden_variables(backend):
     model = rk.Dynamics({sigma: rk.Sum(xi[mu + 1] * x[mu], mu), x[mu]: m[mu] - x[mu]})
     patterns, hidden, state = np.arange(30.0).reshape(10, 3), np.arange(10.0), np.array([1.0, 0, 0])
     rates = rk.generate(model, backend)(0, {sigma: state, x: hidden}, disorder={xi: patterns})
-    np.testing.assert_allclose(getattr(rates[x], "data", None), patterns[:, 0] / 3 - hidden)
+    np.testing.assert_allclose(on_host(rates[x]), patterns[:, 0] / 3 - hidden)
     with pytest.raises(rk.UnsupportedModel, match="depend on the past"):
         rk.generate(rk.Dynamics({sigma: rk.delayed(m[0], 1 / (1 + t)) * xi[0]}), "numpy").bind(disorder={xi: patterns})
