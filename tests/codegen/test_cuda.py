@@ -115,7 +115,8 @@ def test_the_whole_grid_agrees_with_numpy(name, cupy, whole_grid):
     assert_same(simulated(name, "cupy", N=523, samples=2), simulated(name, "numpy", N=523, samples=2), 1e-10)
 
 
-@pytest.mark.parametrize("name", ["hidden_neurons-euler", pytest.param("own", marks=slow)])
+@slow
+@pytest.mark.parametrize("name", ["hidden_neurons-euler", "own"])
 def test_single_precision_follows_the_same_noise(name, backend):
     found, expected = simulated(name, backend, dtype="float32"), simulated(name, "numpy")
     assert_same(found, expected, 1e-4)
