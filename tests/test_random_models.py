@@ -48,6 +48,7 @@ def test_array_code_equals_the_explicit_drift(drawn):
     check_generated_rate(drawn, "numpy")
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(models(CLOSING + SITEWISE))
 def test_the_backends_agree(drawn):
@@ -82,6 +83,7 @@ def test_theory_and_simulation_of_one_sample_follow_the_explicit_trajectory(draw
         assert result["field"].item() == pytest.approx(world.arrays["eta"] @ final / drawn.size, abs=1e-9)
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(models([kind for kind in CLOSING if kind != "ramp"]))
 def test_series_and_closure_agree_at_infinite_size(drawn):

@@ -14,7 +14,8 @@ from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import Values, pattern_count, real_number, whole_number
-from replicatk.semantics.run import disorder_of, read_start, read_values
+from replicatk.semantics.run import disorder_of, read_values
+from replicatk.semantics.start import read_start
 
 _BLOCK = 256
 # Small samples of a Hamiltonian share a random stream, about this many numbers to each.

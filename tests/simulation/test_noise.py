@@ -217,6 +217,15 @@ def test_a_smooth_pulse_between_two_reviews_is_resolved(drive):
     assert result["s"].item() == pytest.approx(truth, rel=2e-3, abs=2e-3)
 
 
+def test_so_is_a_pulse_for_each_pattern():
+    nu = rk.Patterns("zeta", 2).index("nu")
+    drive = rk.Sum(40 * sp.exp(-2000 * (rk.t - 2.41 - nu) ** 2), nu)
+    model = rk.Dynamics({sigma: sigma.map(lambda _: drive) - sigma / 10}, temperature=1e-14)
+    truth = np.exp(-0.6) + 40 * np.sqrt(np.pi / 2000) * np.exp((2.41 + np.arange(2) - 6) / 10).sum()
+    result = rk.simulate(model, t=[6], N=1, **SITES | {"initial": {sigma: [1]}})
+    assert result["s"].item() == pytest.approx(truth, rel=2e-3)
+
+
 def test_a_temperature_schedule():
     model = rk.Dynamics({sigma: -sigma}, temperature=sp.Max(0, 1 - rk.t))
     truth = solve_ivp(lambda t, v: 2 * max(0, 1 - t) - 2 * v, (0, 1.5), [0], t_eval=[0.5, 1.5], rtol=1e-9).y[0]
