@@ -94,7 +94,7 @@ double shuffled(double value, int distance) {
     double* values = lanes[threads[current].shuffles++ % 2];
     values[current] = value;
     wait(warps[current / 32], 32);
-    return current % 32 + distance < 32 ? values[current + distance] : value;
+    return values[current ^ distance];
 }
 
 void fail(const char* reason) {

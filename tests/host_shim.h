@@ -17,7 +17,10 @@ double shuffled(double value, int distance);
 
 #define IN_RANGE(index, size) if ((index) < 0 || (index) >= (size)) fail("a subscript is out of range")
 
-template <class T> T __shfl_down_sync(unsigned, T value, int distance) { return T(shuffled(value, distance)); }
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
+    if (mask != 0xFFFFFFFFu) fail("only whole warps shuffle here");
+    return T(shuffled(value, distance));
+}
 template <class T> T atomicAdd(T* place, T value) { return (*place += value) - value; }
 template <class T> void sincospi(T x, T* sine, T* cosine) { *sine = sin(M_PI * x), *cosine = cos(M_PI * x); }
 

@@ -21,13 +21,13 @@ class Backend:
     to_host: Callable[[Any], np.ndarray] = np.asarray
     # Beside compiled loops, BLAS gets only a scheme's small products, where threads cost far more than they gain.
     blas_threads: int | None = None
-    # A time loop reads about this many numbers before Python checks the state, and can be interrupted.
-    chunk: int = 10**7
+    # The first call of a time loop reads about this many numbers. The clock sets the length of the later ones.
+    chunk: int = 10**6
 
 
 def backend_named(name: str) -> Backend:
     if name == "numba":
-        return Backend(NumbaPrinter, blas_threads=1, chunk=3 * 10**8)
+        return Backend(NumbaPrinter, blas_threads=1, chunk=10**7)
     if name == "numpy":
         return Backend(ArrayPrinter)
     if name == "cupy":
@@ -53,4 +53,4 @@ def _cupy() -> Backend:
             f"CuPy is installed, but there is no usable GPU ({reason}). Check the NVIDIA driver with "
             "`nvidia-smi`, or use backend='numba'."
         )
-    return Backend(CudaPrinter, cupy, cupyx.scipy.special, cupy.asnumpy, chunk=10**11)
+    return Backend(CudaPrinter, cupy, cupyx.scipy.special, cupy.asnumpy, chunk=10**9)

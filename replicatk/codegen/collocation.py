@@ -4,6 +4,8 @@ The stage slopes K solve K = f(y + h a K). Plain iteration finds them unless a c
 is stiff. So the few collective scalars q(y) are unknowns of their own, and each iteration ends with a Newton
 step in them, along B = ∂f/∂q. What converges is the ordinary Radau IIA solution, which is accurate however
 stiff q is, and no Jacobian of the size of y is formed.
+
+`cuda_collocation.cuh` takes the same steps inside a kernel, and a test holds the two together.
 """
 
 import math
@@ -13,7 +15,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy.special import roots_jacobi
 
-from replicatk.codegen.kernel import Flow, cut
+from replicatk.codegen.kernel import Flow, cut, nonzero
 from replicatk.codegen.program import SITES
 from replicatk.errors import IntegrationError
 
@@ -22,16 +24,18 @@ NODES = np.append((roots_jacobi(STAGES - 1, 1, 0)[0] + 1) / 2, 1.0)
 # Legendre coefficients of the Lagrange polynomials on the nodes, and of their integrals from 0.
 LAGRANGE = np.linalg.inv(legendre.legvander(2 * NODES - 1, STAGES - 1))
 _INTEGRALS = legendre.legint(LAGRANGE, lbnd=-1, scl=0.5)
-_WEIGHTS = legendre.legval(2 * NODES - 1, _INTEGRALS).T
+WEIGHTS = legendre.legval(2 * NODES - 1, _INTEGRALS).T
 _KNOTS = np.append(0.0, NODES)
 # The collocation polynomial errs by at most about this much times h times its defect at the start.
-_ERROR_CONSTANT = 0.05
+ERROR_CONSTANT = 0.05
 # Errors of the iteration add up from step to step, so they are kept far below those of the polynomial.
-_ITERATION_SHARE = 1e-3
-_MAX_ITERATIONS = 16
-_FIRST_STEP = 1e-2
-_WINDOW = 1000
+ITERATION_SHARE = 1e-3
+MAX_ITERATIONS = 16
+FIRST_STEP = 1e-2
+WINDOW = 1000
 MAX_STEPS = 10**8
+# The relative moves of q and of y in a difference quotient.
+NUDGE, SPREAD = 1e-11, 1e-5
 
 
 def _interpolation(knots: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -41,7 +45,7 @@ def _interpolation(knots: np.ndarray, points: np.ndarray) -> np.ndarray:
     return np.prod(np.where(others, (points[:, None] - knots)[:, None, :], 1.0), axis=2) / spacing
 
 
-_AT_START = _interpolation(NODES, np.zeros(1))[0]
+AT_START = _interpolation(NODES, np.zeros(1))[0]
 
 
 class Step(NamedTuple):
@@ -62,19 +66,18 @@ class Response(NamedTuple):
 
 def response(flow: Flow, t: float, y: Any, q: Any) -> Response:
     """By differences. It only steers the iteration, so a few digits are enough."""
-    xp = flow.xp
-    rate, (nudge, spread) = flow.rates(t, y, q), (1e-11, 1e-5) if flow.dtype == np.float64 else (1e-4, 3e-3)
-    directions, feedback = flow.empty(len(q), flow.size), flow.empty(len(q), len(q))
-    for k in range(len(q)):
+    xp, count = flow.xp, flow.scalar_count
+    rate, (nudge, spread) = flow.rates(t, y, q), (NUDGE, SPREAD) if flow.dtype == np.float64 else (1e-4, 3e-3)
+    directions, feedback = flow.empty(count, flow.size), flow.empty(count, count)
+    for k in range(count):
         moved = q.copy()
-        moved[k] += nudge * max(1.0, abs(float(q[k])))  # small enough for a function of N·q
-        directions[k] = (flow.rates(t, y, moved) - rate) / (moved[k] - q[k])
-        length = float(xp.linalg.norm(directions[k]))
-        if not math.isfinite(length):
-            directions[k], length = 0.0, 0.0
-        reach = spread * (float(xp.linalg.norm(y)) or 1.0) / (length or 1.0)
-        ahead, behind = (flow.collect(t, y + side * reach * directions[k]) for side in (1, -1))
-        feedback[:, k] = (ahead - behind) / (2 * reach)
+        moved[..., k] += nudge * xp.maximum(abs(q[..., k]), 1)  # small enough for a function of N·q
+        direction = (flow.rates(t, y, moved) - rate) / (moved - q)[..., k, None]
+        if not np.all(is_finite := np.isfinite(flow.norms(direction))):
+            direction = xp.nan_to_num(flow.scaled(is_finite, direction))
+        reach = spread * nonzero(flow.norms(y)) / nonzero(flow.norms(direction))
+        ahead, behind = (flow.collect(t, y + flow.scaled(side * reach, direction)) for side in (1, -1))
+        directions[..., k, :], feedback[..., k] = direction, flow.scaled(0.5 / reach, ahead - behind)
     return Response(rate, directions, np.nan_to_num(flow.backend.to_host(feedback)))
 
 
@@ -86,9 +89,9 @@ class Collocation:
         self.t, self.y, self.q = 0.0, y, flow.collect(0.0, y)
         self.steps = self.rejections = 0
         self.longest = 0.0
-        self._h = _FIRST_STEP
+        self._h = FIRST_STEP
         self._last: Step | None = None
-        self._weights = flow.xp.asarray(_WEIGHTS)
+        self._weights = flow.xp.asarray(WEIGHTS)
         self._is_vectorial = flow.program.state[0].extents[-1] == SITES
         self._floor = 1e-6 * (min(1.0, float(flow.xp.linalg.norm(y))) or 1.0)
         self._window = (0.0, 0)
@@ -139,16 +142,14 @@ class Collocation:
         times, weights = self.t + h * NODES, h * self._weights
         count = len(self.q)
         newton = (
-            xp.asarray(np.linalg.inv(np.eye(STAGES * count) - np.kron(h * _WEIGHTS, linear.feedback)))
-            if count
-            else None
+            xp.asarray(np.linalg.inv(np.eye(STAGES * count) - np.kron(h * WEIGHTS, linear.feedback))) if count else None
         )
         scale = self._scale(self.y + h * linear.rate, h)
         # The rates cannot be more accurate than the last digit of q allows.
         noise = h * self._norm(1e-15 * xp.maximum(abs(self.q), 1) @ abs(linear.directions), scale) if count else 0.0
-        goal = max(_ITERATION_SHARE * self.tolerance, 1e-15)
+        goal = max(ITERATION_SHARE * self.tolerance, 1e-15)
         previous, contraction, new = math.inf, 1e-3, xp.empty_like(slopes)
-        for iteration in range(_MAX_ITERATIONS):
+        for iteration in range(MAX_ITERATIONS):
             for k, stage in enumerate(self._stages(weights, slopes)):
                 flow.rates(times[k], stage, scalars[k], new[k])
             change = h * self._norm(new - slopes, scale)
@@ -186,9 +187,9 @@ class Collocation:
         return onward @ last.slopes, self.q + onward @ (last.scalars[1:] - self.q)
 
     def _error(self, step: Step, linear: Response) -> float:
-        defect = linear.rate - self.flow.xp.asarray(_AT_START) @ step.slopes
+        defect = linear.rate - self.flow.xp.asarray(AT_START) @ step.slopes
         scale = self._scale(self._end(step), step.h)
-        error = _ERROR_CONSTANT * step.h * self._norm(defect, scale) / self.tolerance
+        error = ERROR_CONSTANT * step.h * self._norm(defect, scale) / self.tolerance
         return error if math.isfinite(error) else math.inf
 
     def _scale(self, ahead: Any, h: float) -> Any:
@@ -196,7 +197,7 @@ class Collocation:
         xp = self.flow.xp
         # A state that decays may grow again, so it is followed however small it gets. Only where that costs
         # far more steps, as when it is lost in rounding or starts from zero, does a floor take over.
-        floor = self._floor if h < 0.03 * max(self.longest, _FIRST_STEP) else 1e-140
+        floor = self._floor if h < 0.03 * max(self.longest, FIRST_STEP) else 1e-140
         if not self._is_vectorial:
             return xp.maximum(xp.maximum(abs(self.y), abs(ahead)), 1e-2)
         pairs = zip(cut(self.y, self.flow.shapes), cut(ahead, self.flow.shapes), strict=True)
@@ -212,14 +213,14 @@ class Collocation:
         return math.sqrt(total)
 
     def _check_progress(self) -> None:
-        if self.steps % _WINDOW:
+        if self.steps % WINDOW:
             return
         (since, rejected), self._window = self._window, (self.t, self.rejections)
-        needed = _WINDOW * (self.stops[-1] - self.t) / (self.t - since)
-        chatters = self.rejections - rejected > _WINDOW / 2 and needed > 100 * _WINDOW
+        needed = WINDOW * (self.stops[-1] - self.t) / (self.t - since)
+        chatters = self.rejections - rejected > WINDOW / 2 and needed > 100 * WINDOW
         if chatters or needed > MAX_STEPS:
             raise IntegrationError(
-                f"at t = {self.t:.6g} the step has fallen to {(self.t - since) / _WINDOW:.1e}, so the run would take "
+                f"at t = {self.t:.6g} the step has fallen to {(self.t - since) / WINDOW:.1e}, so the run would take "
                 f"{needed:.0e} more. The state slides along a jump in a rate, or the rates are very fast. Smooth "
                 "the jump, shorten the run, or use rk.simulate(..., method='euler', dt=...).",
                 self.t,

@@ -38,6 +38,8 @@ def expression(node: ast.expr, tightness: int = 0) -> str:
             return f"{array}.slice({expression(start) if start else 0}, {expression(end) if end else f'{array}.size'})"
         case ast.Subscript(value, subscripts):
             return expression(value) + "".join(f"[{expression(x)}]" for x in _parts(subscripts))
+        case ast.BinOp(left, ast.Pow(), ast.Constant(0.5)):
+            return f"sqrt({expression(left)})"
         case ast.BinOp(left, ast.Pow() | ast.Mod() as operator, right):
             return f"{'power' if isinstance(operator, ast.Pow) else 'modulo'}({_listed([left, right])})"
         case ast.Lambda(arguments, body):

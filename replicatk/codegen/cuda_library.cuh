@@ -70,9 +70,9 @@ __device__ inline void barrier(Team team) {
     if (team.gate) wait_for_grid(team.gate);
 }
 
-// The sum over a warp, which its first lane gets.
+// The sum over a warp. All its lanes get the same bits.
 __device__ inline real warp_sum(real total) {
-    for (int distance = 16; distance; distance /= 2) total += __shfl_down_sync(0xFFFFFFFFu, total, distance);
+    for (int distance = 16; distance; distance /= 2) total += __shfl_xor_sync(0xFFFFFFFFu, total, distance);
     return total;
 }
 
@@ -88,12 +88,38 @@ __device__ __noinline__ void gather(Team team, real* out, int count, int parts, 
     barrier(team);  // the next sum overwrites `partial`
 }
 
+// More sums than warps, as in a matrix product. A warp takes four at a time, which share their loads of the
+// vector, and a lane has 16 loads of the matrix in flight. That is what it takes to fill the memory's pipeline.
+template <class Term> __device__ void many_sums(Team team, real* out, int count, int length, real divisor, Term term) {
+    const int warps = team.size / 32;
+#pragma unroll 1
+    for (int first = team.rank / 32; first < count; first += 4 * warps) {
+        int rows[4], i = threadIdx.x % 32;
+        real totals[4] = {};
+#pragma unroll
+        for (int r = 0; r < 4; r++) rows[r] = first + r * warps < count ? first + r * warps : first;
+#pragma unroll 1
+        for (; i < length - 96; i += 128)
+#pragma unroll
+            for (int j = 0; j < 16; j++) totals[j % 4] += term(rows[j % 4], i + j / 4 * 32);
+#pragma unroll 1
+        for (; i < length; i += 32)
+#pragma unroll
+            for (int r = 0; r < 4; r++) totals[r] += term(rows[r], i);
+#pragma unroll
+        for (int r = 0; r < 4; r++) {
+            const real total = warp_sum(totals[r]);
+            if (threadIdx.x % 32 == 0) out[rows[r]] = total / divisor;
+        }
+    }
+}
+
 // out[k] = sum of term(k, i) over i < length, over the divisor. A warp takes a sum, or a part of one if they are few.
 template <class Out, class Term> __device__ void sums(Team team, Out out, int length, real divisor, Term term) {
     const int warps = team.size / 32, count = out.count();
+    if (count > warps) return many_sums(team, out.begin(), count, length, divisor, term);
     const int most = warps / count < length / 256 ? warps / count : length / 256, parts = most > 1 ? most : 1;
-#pragma unroll 1
-    for (int task = team.rank / 32; task < count * parts; task += warps) {
+    if (const int task = team.rank / 32; task < count * parts) {
         const int k = task / parts;
         real total = 0;
 #pragma unroll 8
@@ -137,34 +163,44 @@ __device__ inline real logaddexp(real a, real b) {
 
 // ---- The random stream, Philox4x32-10
 
-__device__ inline void philox(unsigned block, long long key, long long sample, long long draw, int stream, double* u) {
+__device__ inline void philox(unsigned block, long long key, long long sample, long long draw, int stream, unsigned* w) {
     unsigned k0 = key, k1 = key >> 32, c0 = block, c1 = draw, c2 = sample, c3 = stream + (draw >> 32 << 16);
     for (int round = 0; round < 10; round++) {
         const unsigned long long first = c0 * 0xD2511F53ULL, second = c2 * 0xCD9E8D57ULL;
         c0 = unsigned(second >> 32) ^ c1 ^ k0, c1 = second, c2 = unsigned(first >> 32) ^ c3 ^ k1, c3 = first;
         k0 += 0x9E3779B9u, k1 += 0xBB67AE85u;
     }
-    u[0] = (c0 + 0.5) * 0x1p-32, u[1] = (c1 + 0.5) * 0x1p-32, u[2] = (c2 + 0.5) * 0x1p-32, u[3] = (c3 + 0.5) * 0x1p-32;
+    w[0] = c0, w[1] = c1, w[2] = c2, w[3] = c3;
+}
+
+template <class T> __device__ T uniform(unsigned word) { return (T(word) + T(0.5)) * T(0x1p-32); }
+
+// In single precision a uniform near 1 has lost the digits of its logarithm, which 1 - u keeps.
+__device__ inline real log_uniform(unsigned word) {
+    return sizeof(real) == 4 && word >> 31 ? log1p(-uniform<real>(~word)) : log(uniform<real>(word));
 }
 
 // The length of `out` is a multiple of 4.
 __device__ __noinline__ void uniforms(
     Team team, long long key, long long sample, long long draw, int stream, Vector<double> out) {
-    for (int block = team.rank; block < out.size / 4; block += team.size)
-        philox(block, key, sample, draw, stream, &out[4 * block]);
+    for (int block = team.rank; block < out.size / 4; block += team.size) {
+        unsigned words[4];
+        philox(block, key, sample, draw, stream, words);
+        for (int k = 0; k < 4; k++) out[4 * block + k] = uniform<double>(words[k]);
+    }
     barrier(team);
 }
 
 __device__ __noinline__ void normals(
-    Team team, long long key, long long sample, long long draw, int stream, double scale, Vector<real> out) {
+    Team team, long long key, long long sample, long long draw, int stream, real scale, Vector<real> out) {
     for (int block = team.rank; 4 * block < out.size; block += team.size) {
-        double u[4];
-        philox(block, key, sample, draw, stream, u);
+        unsigned words[4];
+        philox(block, key, sample, draw, stream, words);
 #pragma unroll
         for (int k = 0; k < 4; k += 2) {
-            const real radius = scale * sqrt(-2 * log(u[k]));  // in double, where a uniform never rounds to 1
+            const real radius = scale * sqrt(-2 * log_uniform(words[k]));
             real sine, cosine;
-            sincospi(real(2 * u[k + 1]), &sine, &cosine);
+            sincospi(2 * uniform<real>(words[k + 1]), &sine, &cosine);
             if (4 * block + k < out.size) out[4 * block + k] = radius * cosine;
             if (4 * block + k + 1 < out.size) out[4 * block + k + 1] = radius * sine;
         }

@@ -30,6 +30,8 @@ from replicatk.language.indices import Index
 
 _C_TYPES = {"real": "real", "int64": "long long", "float64": "double", "int32": "int"}
 _BARRIER = "barrier(team)"
+# What the function `pilot` takes, which runs a scheme with error control.
+PILOT = ["steps", "key", "sample", "times", "switches", "records", "trail", "y", "work", "notes", "parts", "control"]
 
 # An array, and the axes of the loop if each thread touches only the elements of its own iterations.
 Access = tuple[Array, tuple[sp.Expr, ...] | None]
@@ -39,6 +41,8 @@ class CudaPrinter(LoopPrinter):
     context = ("team",)
     # The scalars that are sums over the sites. They lie in memory, where all threads can read them.
     _summed: frozenset[Array] = frozenset()
+    # The source that defines `pilot`, if there is one.
+    pilot = ""
 
     @property
     def data(self) -> list[str]:
@@ -142,14 +146,18 @@ class CudaPrinter(LoopPrinter):
             node for node in ast.parse(joined(self.functions(loops))).body if isinstance(node, ast.FunctionDef)
         ]
         arguments = {function.name: [argument.arg for argument in function.args.args[:-2]] for function in functions}
-        members, package = self._members(), files("replicatk.codegen")
+        purposes = {function.name: ast.get_docstring(function) for function in functions}
+        if self.pilot:
+            arguments["pilot"], purposes["pilot"] = PILOT, "Take up to `steps` steps of the default method."
+        members = self._members()
         fields = [f"{_C_TYPES[kind]}{'*' * bool(lengths)} {name};" for name, (kind, lengths) in members.items()]
         source = joined(
             [
                 [f"typedef {'double' if dtype == 'float64' else 'float'} real;"],
-                [package.joinpath("cuda_library.cuh").read_text("utf-8").rstrip()],
+                [header("cuda_library")],
                 ["// ---- The model", "", "struct Data {", *indented(fields), "};"],
                 *map(self._device_function, functions),
+                *[[self.pilot]] * bool(self.pilot),
                 *(_kernel(name, names) for name, names in arguments.items()),
             ]
         )
@@ -166,12 +174,16 @@ class CudaPrinter(LoopPrinter):
         ]
         return joined(
             [
-                [package.joinpath("cuda_launch.py").read_text("utf-8").split("\n", 2)[2].rstrip()],
+                [files("replicatk.codegen").joinpath("cuda_launch.py").read_text("utf-8").split("\n", 2)[2].rstrip()],
                 [f"real = np.{dtype}", "", f'SOURCE = r"""\n{source}"""'],
                 ["KERNELS = Kernels(", *indented(["SOURCE,", *tables]), ")"],
-                *(_caller(function, arguments[function.name]) for function in functions),
+                *(_caller(name, purposes[name], names) for name, names in arguments.items()),
             ]
         )
+
+
+def header(name: str) -> str:
+    return files("replicatk.codegen").joinpath(f"{name}.cuh").read_text("ascii").rstrip()
 
 
 def _is_site_sum(statement: Statement) -> bool:
@@ -230,9 +242,9 @@ def _kernel(function: str, names: list[str]) -> list[str]:
     ]
 
 
-def _caller(function: ast.FunctionDef, names: list[str]) -> list[str]:
+def _caller(function: str, purpose: str | None, names: list[str]) -> list[str]:
     return [
-        f"def {function.name}({', '.join(names)}, samples):",
-        f'    """{ast.get_docstring(function)}"""',
-        f'    samples.launch("{function.name}", {", ".join(names)})',
+        f"def {function}({', '.join(names)}, samples):",
+        f'    """{purpose}"""',
+        f'    samples.launch("{function}", {", ".join(names)})',
     ]

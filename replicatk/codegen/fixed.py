@@ -8,15 +8,16 @@ import numpy as np
 
 from replicatk.codegen.collocation import response
 from replicatk.codegen.history import ring
+from replicatk.codegen.interrupts import Allowance
 from replicatk.codegen.kernel import Flow
 from replicatk.codegen.loops import WORK
 from replicatk.codegen.quadrature import weightings
 from replicatk.errors import IntegrationError
 
-# The most steps that one chunk takes, and the most rows and numbers that it records.
-_STEPS, _ROWS, _RECORDED = 10**5, 1024, 10**7
+# The most rows and numbers that one chunk records.
+_ROWS, _RECORDED = 1024, 10**7
 # The draws from here on give the noise between grid points.
-_BRIDGE = 2**47
+BRIDGE = 2**47
 # Under Glauber updates a history is read this often in a unit of time.
 _READINGS = 64
 
@@ -53,6 +54,7 @@ class FixedStep:
         }
         self.y[...] = y
         self._may_sweep = "record" in flow.signatures
+        self._allowance = Allowance(flow.backend.chunk // (flow.work * math.prod(flow.batch)))
         if flow.memory_sizes:
             kernels = weightings(flow.program.memories, flow.values, end + 4 * block * dt)
             length, weights = ring(kernels, flow.memory_sizes, block * dt, rule)
@@ -78,15 +80,19 @@ class FixedStep:
             return []
         if not all(self._is_on_grid(time, self.index + self._remaining(time)) for time in times[:2]):
             return []
-        times = times[: min(_ROWS, max(2, _RECORDED // flow.observed_size // math.prod(flow.batch)))]
+        times = times[
+            : min(_ROWS, self._allowance.steps, max(2, _RECORDED // flow.observed_size // math.prod(flow.batch)))
+        ]
         stops = np.floor(times / self.dt * (1 + 1e-15) + 1e-9).astype(np.int64)
         fits = (stops < self.index + reach) & (stops >= self.index) & self._is_on_grid(times, stops)
         if (count := len(fits) if fits.all() else int(fits.argmin())) < 2:
             return []
         before, records = self._copied(), flow.empty(count, flow.observed_size)
         arrays = {"stops": xp.asarray(stops[:count]), "times": xp.asarray(times[:count]), "records": records}
-        flow.run("record", self.buffers, first=self.index, draw=self.steps, dt=self.dt, **arrays)
-        if not bool(xp.isfinite(self.y).all()):  # the ordinary way finds the step that failed
+        with self._allowance.timing(int(stops[count - 1]) - self.index + count):
+            flow.run("record", self.buffers, first=self.index, draw=self.steps, dt=self.dt, **arrays)
+            is_finite = bool(xp.isfinite(self.y).all())
+        if not is_finite:  # the ordinary way finds the step that failed
             self.buffers, self._may_sweep = before, False
             return []
         self._passed(int(stops[count - 1]) - self.index)
@@ -97,7 +103,7 @@ class FixedStep:
         return times / self.dt - indices <= 1e-9 + 1e-15 * indices
 
     def _chunk(self) -> int:
-        return max(1, min(_STEPS, self.flow.backend.chunk // (self.flow.work * math.prod(self.flow.batch))))
+        return self._allowance.steps
 
     def _reach(self) -> int:
         """A sweep takes fewer steps than this."""
@@ -116,12 +122,15 @@ class FixedStep:
             self.buffers = before
             while self._stepped(1):
                 pass
-            time = self.index * self.dt
-            raise IntegrationError(f"the state turned NaN or infinite after t = {time:.6g}. {self.advice}", time)
+            raise self._failure(self.index * self.dt)
+
+    def _failure(self, time: float) -> Exception:
+        return IntegrationError(f"the state turned NaN or infinite after t = {time:.6g}. {self.advice}", time)
 
     def _stepped(self, count: int) -> bool:
-        self._run(count)
-        is_finite = bool(self.flow.xp.isfinite(self.y).all())
+        with self._allowance.timing(count):
+            self._run(count)
+            is_finite = bool(self.flow.xp.isfinite(self.y).all())  # which also waits for a GPU
         self._passed(count * is_finite)
         return is_finite
 
@@ -146,7 +155,7 @@ class FixedStep:
         self.flow.run("kicks", side, index=self.index, draw=self.steps, dt=self.dt)
         kick = share * side["kick"]
         if self.flow.program.noisy:
-            self.flow.run("kicks", side, index=self.index, draw=self.steps + _BRIDGE, dt=self.dt)
+            self.flow.run("kicks", side, index=self.index, draw=self.steps + BRIDGE, dt=self.dt)
             moving = self.flow.size - sum(self.flow.memory_sizes)
             kick[..., :moving] += math.sqrt(share * (1 - share)) * side["kick"][..., :moving]
         return kick
@@ -157,9 +166,9 @@ class Deterministic(FixedStep):
 
     def __init__(self, flow: Flow, y: Any, dt: float, end: float) -> None:
         super().__init__(flow, y, dt, end, Stream(), "held" if flow.program.loop == "euler" else "linear")
-        members = flow.members(y) if flow.scalar_count else []
-        feedbacks = (response(one, 0.0, start, one.collect(0.0, start)).feedback for one, start in members)
-        fastest = -min((np.linalg.eigvals(feedback).real.min() for feedback in feedbacks), default=0.0)
+        fastest = 0.0
+        if flow.scalar_count:
+            fastest = -np.linalg.eigvals(response(flow, 0.0, y, flow.collect(0.0, y)).feedback).real.min()
         if fastest * dt > 2 * (1 + 1e-4):
             warnings.warn(
                 f"this fixed step is unstable here: the model relaxes at the rate {fastest:.4g}, so dt must be below "
@@ -182,9 +191,6 @@ class SpinUpdates(FixedStep):
             super().__init__(flow, y, 1 / sites, end, stream, "linear", max(1, sites // _READINGS))
             self.buffers["q"] = flow.zeros(flow.sum_count)
         self.buffers["chances"] = flow.xp.zeros((*flow.batch, -(-sites * (1 if self._is_parallel else 2) // 4) * 4))
-
-    def _chunk(self) -> int:
-        return super()._chunk() if self._is_parallel else max(30_000, self.flow.size // 30)
 
     def _is_on_grid(self, times: Any, indices: Any) -> Any:
         return True

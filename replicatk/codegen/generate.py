@@ -19,7 +19,7 @@ from replicatk.language.nodes import Component, Inner
 from replicatk.language.symbols import N
 from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.arrays import inferred_size, supplied_disorder, symbol_of
-from replicatk.semantics.parameters import positive_number
+from replicatk.semantics.parameters import chosen, listed, positive_number
 from replicatk.semantics.run import disorder_of, read_values
 from replicatk.semantics.system import Closed
 
@@ -123,7 +123,7 @@ class Rates:
             Flow(kernel, values, {s: copies.get(id(x), x) for s, x in arrays.items()}, self._code.closed.sites)
             for values, arrays in self._samples
         ]
-        if len({tuple(flow.lengths.values()) for flow in flows}) > 1:
+        if len({flow.kind for flow in flows}) > 1:
             raise InvalidInput("the entries of a batch must have the same pattern counts. Bind each count on its own.")
         return [Flow.together(flows)] if self._batch and self._code.backend == "cupy" else flows
 
@@ -167,25 +167,11 @@ class Rates:
 
 def _choices(keywords: dict[str, Any], params: Any) -> tuple[tuple[int, ...], list[tuple[Any, Any]]]:
     """The shape of the batch, and the keywords and `params` of each entry."""
-
-    def listed(given: Any) -> dict[Any, list[Any]]:
-        items = given.items() if isinstance(given, Mapping) else []
-        return {
-            name: value.tolist() if hasattr(value, "tolist") else list(value)
-            for name, value in items
-            if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
-        }
-
-    lists = listed(keywords), listed(params)
-    lengths = {len(values) for group in lists for values in group.values()}
-    if len(lengths) > 1 or 0 in lengths:
-        raise InvalidInput(f"the parameters of a batch have the lengths {sorted(lengths)}. Give one length, above 0.")
-
-    def entry(given: Any, group: dict[Any, list[Any]], k: int) -> Any:
-        return {**given, **{name: values[k] for name, values in group.items()}} if group else given
-
-    entries = range(max(lengths, default=1))
-    return tuple(lengths), [(entry(keywords, lists[0], k), entry(params, lists[1], k)) for k in entries]
+    lists = listed(keywords, params)
+    if len(lengths := set(map(len, lists.values()))) > 1:
+        raise InvalidInput(f"the parameters of a batch have the lengths {sorted(lengths)}. Give them one length.")
+    entries = ([(key, values[k]) for key, values in lists.items()] for k in range(max(lengths, default=1)))
+    return tuple(lengths), [chosen(keywords, params, entry) for entry in entries]
 
 
 def _sample(code: Generated, given: dict[Any, Any], size: Any, keywords: Any, params: Any) -> tuple[Any, Any]:

@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,11 @@ import sympy as sp
 from replicatk.codegen import cache
 from replicatk.codegen.array_source import ArrayPrinter
 from replicatk.codegen.backends import backend_named
+from replicatk.codegen.cuda_source import PILOT, CudaPrinter
+from replicatk.codegen.interrupts import stop_if_cancelled
 from replicatk.codegen.loops import Loops, signatures
 from replicatk.codegen.pipeline import lower
-from replicatk.codegen.program import ONE, SITES, Array, IntegerArray
+from replicatk.codegen.program import ONE, SITES, Array, IntegerArray, Program
 from replicatk.codegen.source import joined
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.symbols import N
@@ -28,7 +30,13 @@ class Kernel:
     """Generated code. Parameters, sizes and disorder are arguments, so changing them compiles nothing."""
 
     def __init__(
-        self, system: System, observables: tuple[Observable, ...], backend: str, dtype: str, loop: str | None = None
+        self,
+        system: System,
+        observables: tuple[Observable, ...],
+        backend: str,
+        dtype: str,
+        loop: str | None = None,
+        pilot: Callable[[Program], str] | None = None,
     ) -> None:
         if (backend, loop) == ("cupy", "glauber"):
             raise UnsupportedModel(
@@ -38,7 +46,9 @@ class Kernel:
         self.backend = backend_named(backend)
         self.dtype = np.dtype(dtype)
         self.program = lower(system, observables, loop)
-        printer = self.backend.printer(self.program)
+        printer, self.signatures = self.backend.printer(self.program), signatures(self.program)
+        if pilot and isinstance(printer, CudaPrinter) and (text := pilot(self.program)):
+            printer.pilot, self.signatures["pilot"] = text, PILOT
         # The set-up is kept out of the compiled module, because it alone depends on the order of a truncation.
         self._functions = printer.module(dtype, Loops(printer).functions() if loop else [])
         self._setup = joined([ArrayPrinter(self.program).setup(printer)])
@@ -68,7 +78,6 @@ class Flow:
 
     # On a GPU a flow may hold many samples. All its arrays then have this leading shape.
     batch: tuple[int, ...] = ()
-    _members: Sequence["Flow"] = ()
 
     def __init__(
         self, kernel: Kernel, values: Values, arrays: Mapping[sp.Symbol, Any], sites: int | None = None
@@ -92,25 +101,36 @@ class Flow:
             )
         self.shapes = self._shapes(self.program.state)
         self.size = sum(map(math.prod, self.shapes))
-        self.scalar_count = len(self.program.functions["collect"].views["out"])
+        self.scalar_count = self.program.scalar_count
         self._observed = self._shapes(self.program.functions["observe"].views["out"])
         # About how many numbers one evaluation of the rates reads.
         self.work = 10 * self.size + sum(part.size for part in inputs)
         self.observed_size = sum(map(math.prod, self._observed))
         self.memory_sizes = [math.prod(shape) for shape in self.shapes[len(self.shapes) - len(self.program.memories) :]]
-        self.signatures = signatures(self.program)
+        self.signatures = kernel.signatures
 
     @staticmethod
     def together(flows: Sequence["Flow"]) -> "Flow":
         """The flows of one CUDA kernel as a batch, which every call launches at once."""
         joint = copy.copy(flows[0])
-        joint.batch, joint._members = (len(flows),), flows
+        joint.batch = (len(flows),)
         joint._data = joint._code["together"]([flow._data for flow in flows])
         return joint
 
-    def members(self, y: Any) -> list[tuple["Flow", Any]]:
-        """Each sample's own flow and state."""
-        return [(flow, y[k]) for k, flow in enumerate(self._members)] or [(self, y)]
+    @property
+    def kind(self) -> tuple[int, ...]:
+        """Flows of one kind can go together."""
+        return id(self._code), *self.lengths.values()
+
+    def norms(self, vectors: Any) -> Any:
+        """The length of each sample's vector, on the host."""
+        if not self.batch:
+            return math.sqrt(float(vectors @ vectors))
+        return np.sqrt(self.backend.to_host((vectors * vectors).sum(axis=-1)))
+
+    def scaled(self, factors: Any, vectors: Any) -> Any:
+        """Each sample's vector times its own number from the host."""
+        return vectors * (self.xp.asarray(factors[:, None], dtype=vectors.dtype) if self.batch else float(factors))
 
     @property
     def sum_count(self) -> int:
@@ -138,6 +158,7 @@ class Flow:
         return out
 
     def rates(self, t: float, y: Any, q: Any, out: Any = None) -> Any:
+        stop_if_cancelled()
         out = self.empty(self.size) if out is None else out
         self._code["rates"](self.dtype.type(t), y, q, out, *self._data)
         return out
@@ -153,6 +174,7 @@ class Flow:
 
     def run(self, name: str, buffers: Mapping[str, Any], **others: Any) -> None:
         """Call a function of the time loop, which picks its arguments by name."""
+        stop_if_cancelled()
         given = {**buffers, **others}
         self._code[name](*(given[argument] for argument in self.signatures[name]), *self._data)
 
@@ -168,6 +190,11 @@ class Flow:
     def records(self, count: int) -> list[np.ndarray]:
         """Room for `count` observations."""
         return [np.full((count, *self.batch, *shape), np.nan) for shape in self._observed]
+
+
+def nonzero(lengths: Any) -> Any:
+    """1 in the place of each 0."""
+    return lengths + (lengths == 0)
 
 
 def cut(flat: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:

@@ -4,6 +4,8 @@ The default is Heun's method, of weak order 2. Its relative bias is about (rate�
 fastest rate of the model, halving or doubling at a review. That choice looks only at the present state, never at
 the noise to come, so it biases nothing. A collective scalar that is far faster than all else, as under
 u(σ·σ − N)², is held constant through each step, at a value that is solved for.
+
+`cuda_langevin.cuh` makes the choices of `Controlled` inside a kernel, and a test holds the two together.
 """
 
 import math
@@ -22,11 +24,11 @@ from replicatk.errors import IntegrationError
 # Steps are this times a power of 2, so that round output times lie on the grid.
 _UNIT = 0.1
 # The most steps between two reviews. Each restart of a sample shortens that.
-_GAPS = (128, 32, 8, 2, 2, 2)
+GAPS = (128, 32, 8, 2, 2, 2)
 # The user's own step is reviewed ever more rarely while it is far from unstable: after an eighth of the steps so far.
 _LONGEST_GAP = 8192
 # Holding scalars makes a step several times dearer, so it must allow one that is this much longer.
-_WORTH_HOLDING = 24
+WORTH_HOLDING = 24
 _MAX_ITERATIONS = 80
 
 
@@ -66,7 +68,7 @@ class Langevin(FixedStep):
         self._pace, self._switches = Pace(flow, self.buffers, dt, drives), switches
         self._may_hold = may_hold and self._is_heun and flow.scalar_count > 0
         self._hold(np.zeros(flow.scalar_count, bool), np.empty((0, 0)))
-        self._gap, self._longest_gap, self._due, self._has_warned = 1, _GAPS[0], 0, False
+        self._gap, self._longest_gap, self._due, self._has_warned = 1, GAPS[0], 0, False
         # The time that has passed under each step.
         self.durations: dict[float, float] = {}
 
@@ -107,7 +109,7 @@ class Langevin(FixedStep):
         reach = max(fastest, typical) * self.dt
         bias = max(reach**2 / 4 if self._is_heun else reach / 2, self._pace.slip(time, self.y, self.dt, self._switches))
         is_calm = reach < 0.25 and not self._held.any()
-        self._longest_gap = min(max(_GAPS[0], 1 << (self.index // 16).bit_length() if is_calm else 0), _LONGEST_GAP)
+        self._longest_gap = min(max(GAPS[0], 1 << (self.index // 16).bit_length() if is_calm else 0), _LONGEST_GAP)
         cure = "Leave `method` and `dt` out, so that the step is chosen from the model."
         if not (fastest * self.dt < 2 and typical * self.dt < 1):
             raise IntegrationError(
@@ -131,12 +133,11 @@ class Langevin(FixedStep):
         if may_hold and (self._held.any() or fastest > harmless or not self.steps):
             # A steep confinement is soft at its very centre, so it is probed where the noise of a step would lead.
             slow, probe = self._pace.fastest(time, self.y, ~none), self.y + self._pace.thermal(time, self.y, self.dt)
-            feedbacks = [response(one, time, y, one.collect(time, y)).feedback for one, y in flow.members(probe)]
-            feedback = min(feedbacks, key=lambda matrix: np.diag(matrix).min())
-            rates = -np.diag(feedback)
+            feedback = response(flow, time, probe, flow.collect(time, probe)).feedback
+            rates = -np.diagonal(feedback, axis1=-2, axis2=-1)
             if flow.batch and rates.max() > harmless:
                 raise Apart
-            if rates.max() > max(_WORTH_HOLDING * slow, harmless) / (4 if self._held.any() else 1):
+            if rates.max() > max(WORTH_HOLDING * slow, harmless) / (4 if self._held.any() else 1):
                 held = rates > max(3 * slow, 1e-3 * rates.max())
                 self._hold(held, feedback[held][:, held])
                 return self._pace.fastest(time, self.y, held)
@@ -207,7 +208,7 @@ class Controlled(Langevin):
     ) -> None:
         super().__init__(flow, y, longest, end, stream, switches, may_hold, drives)
         self._longest, self._tolerance = longest, tolerance
-        self._longest_gap, self._may_restart = _GAPS[restarts], restarts + 1 < len(_GAPS)
+        self._longest_gap, self._may_restart = GAPS[restarts], restarts + 1 < len(GAPS)
 
     def _restart(self) -> Restart:
         """With a share of the usual step. The present one may be far shorter, as just before a blow-up."""
@@ -215,10 +216,8 @@ class Controlled(Langevin):
             return Restart(self._longest / 8)
         return Restart(max(self.durations, key=self.durations.__getitem__) / 2)
 
-    def _stepped(self, count: int) -> bool:
-        if not (is_finite := super()._stepped(count)) and self._may_restart:
-            raise self._restart()
-        return is_finite
+    def _failure(self, time: float) -> Exception:
+        return self._restart() if self._may_restart else super()._failure(time)
 
     def _review(self, time: float) -> None:
         allowed = 2 * math.sqrt(self._tolerance)

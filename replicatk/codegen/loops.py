@@ -73,7 +73,7 @@ class Loops:
         if "kicks" in self.signatures:
             step = [self._call("kicks"), "draw += 1", *step]
         loop = ["for index in range(first, first + steps):", *indented(step)]
-        return self._function("advance", "Take steps in place, from the time first·dt on.", loop)
+        return self._function("advance", "Take steps in place, from the time first * dt on.", loop)
 
     def _record(self) -> list[str]:
         moved = [self._call("advance"), "first += steps", *["draw += steps"] * ("draw" in self.signatures["advance"])]

@@ -6,27 +6,34 @@ from typing import Any
 import numpy as np
 
 from replicatk.codegen.drives import Drives
-from replicatk.codegen.kernel import Flow
+from replicatk.codegen.kernel import Flow, nonzero
 from replicatk.codegen.loops import INSIDE
 
-_ITERATIONS = 4
+ITERATIONS = 4
+# The relative size of a probe in double precision.
+PROBE = 1e-6
+
+
+def probes(flow: Flow) -> tuple[np.ndarray, np.ndarray]:
+    """Fixed random signs, and weights under which each vector and hidden family counts alike, whatever its length."""
+    sizes = [math.prod(shape) for shape in flow.shapes]
+    return np.random.default_rng(0).choice([-1.0, 1.0], flow.size), np.repeat(np.array(sizes, float) ** -0.5, sizes)
 
 
 class Pace:
     """The probes are the same on every backend and for every seed, and take nothing from the run's noise.
 
-    A batch counts as one large system, whose fastest rate is that of its fastest sample.
+    Each sample of a batch is probed on its own, and the worst one counts.
     """
 
     def __init__(self, flow: Flow, buffers: dict[str, Any], reading: float, drives: Drives) -> None:
         self.flow, self.drives, xp = flow, drives, flow.xp
         sizes = [math.prod(shape) for shape in flow.shapes]
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], flow.size)
-        self._nudge = 1e-6 if flow.dtype == np.float64 else 1e-3
+        signs, weights = probes(flow)
+        self._nudge = PROBE if flow.dtype == np.float64 else 1e-3
         self._signs = flow.zeros(flow.size) + xp.asarray(signs, dtype=flow.dtype)
         self._directions: dict[bytes, Any] = {}
-        # Each vector and each family of hidden variables counts alike, whatever its length.
-        self._weights = xp.asarray(np.repeat(np.array(sizes, float) ** -0.5, sizes))
+        self._weights = xp.asarray(weights)
         self._noisy = [slice(sum(sizes[:k]), sum(sizes[: k + 1])) for k in flow.program.noisy]
         # A memory moves at most as fast as its signal times the height of its kernel.
         self._gains = xp.ones(flow.size, dtype=flow.dtype)
@@ -39,26 +46,27 @@ class Pace:
             q = self.flow.xp.where(self.flow.xp.asarray(held), fixed, q)
         return self.flow.rates(time, y, q) * self._gains, q
 
-    def _length(self, vector: Any, place: slice = slice(None)) -> float:
-        vector = (vector * self._weights[place]).ravel()
-        return math.sqrt(float(vector @ vector))
+    def _length(self, vector: Any, place: slice = slice(None)) -> Any:
+        return self.flow.norms(vector * self._weights[place])
+
+    def _stretched(self, vector: Any, length: Any) -> Any:
+        return self.flow.scaled(length / nonzero(self._length(vector)), vector)
 
     def fastest(self, time: float, y: Any, held: np.ndarray) -> float:
         """The spectral radius of the Jacobian, by a power iteration that goes on from one review to the next."""
         rate, q = self._rates(time, y, held)
         last = self._directions.get(held.tobytes())
         # Stiff directions are often few and lie along the state, where a random vector has almost no weight.
-        direction = 0.03 * self._signs / self._length(self._signs) + 0.1 * y / (self._length(y) or 1.0)
+        direction = self._stretched(self._signs, 0.03) + self._stretched(y, 0.1)
         direction = direction if last is None else direction + last
-        reach, growths = self._nudge * (self._length(y) or 1.0), []
-        for _ in range(_ITERATIONS * (3 if last is None else 1)):
-            moved = self._rates(time, y + reach / self._length(direction) * direction, held, q)[0] - rate
-            growths.append(self._length(moved) / reach)
-            if not 0 < growths[-1] < math.inf:
-                return growths[-1]
-            direction = moved
-        self._directions[held.tobytes()] = direction / self._length(direction)
-        return math.sqrt(growths[-1] * growths[-2])  # two steps, because modes may come in rotating pairs
+        reach, growths = self._nudge * nonzero(self._length(y)), []
+        for _ in range(ITERATIONS * (3 if last is None else 1)):
+            direction = self._rates(time, y + self._stretched(direction, reach), held, q)[0] - rate
+            growths.append(self._length(direction) / reach)
+            if not 0 < (worst := _worst(growths[-1])) < math.inf:
+                return worst
+        self._directions[held.tobytes()] = self._stretched(direction, 1.0)
+        return math.sqrt(_worst(growths[-1] * growths[-2]))  # two steps, because modes may come in rotating pairs
 
     def thermal(self, time: float, y: Any, dt: float) -> Any:
         """A move of the size that the noise of one step has."""
@@ -70,16 +78,14 @@ class Pace:
     def typical(self, time: float, y: Any, dt: float, held: np.ndarray) -> float:
         """The rate that the noise of one step meets. It sees the jumps and bends that a Jacobian misses."""
         (rate, q), move = self._rates(time, y, held), self.thermal(time, y, dt)
-        if not (size := self._length(move)):
-            return 0.0
-        change = self._rates(time, y + move, held, q)[0] - rate
-        return max(self._length(change[..., place], place) for place in self._noisy) / size
+        change, size = self._rates(time, y + move, held, q)[0] - rate, nonzero(self._length(move))
+        return max(_worst(self._length(change[..., place], place) / size) for place in self._noisy)
 
     def ahead(self, time: float, y: Any, dt: float, held: np.ndarray) -> float:
         """The rate that the drift of the next few steps meets. A start may be calm only just where it lies."""
         rate, q = self._rates(time, y, held)
-        size = 4 * dt * self._length(rate)
-        return self._length(self._rates(time, y + 4 * dt * rate, held, q)[0] - rate) / size if size else 0.0
+        change = self._rates(time, y + 4 * dt * rate, held, q)[0] - rate
+        return _worst(self._length(change) / nonzero(4 * dt * self._length(rate)))
 
     def slip(self, time: float, y: Any, dt: float, switches: np.ndarray) -> float:
         """The relative error of one step from forces and temperatures that are not linear in time over it."""
@@ -91,10 +97,14 @@ class Pace:
         none, size = np.zeros(0, bool), self._length(y) + self._length(self.thermal(time, y, dt))
         rates = [self._rates(time + share * dt, y, none)[0] for share in shares]
         heat = [self._length(self.thermal(time + (share - 0.5) * dt, y, dt)) ** 2 for share in shares]
-        size += dt * max(map(self._length, rates))
-        errors = [0.0]
-        for share, rate, heating in list(zip(shares, rates, heat, strict=True))[2:] if size else []:
+        size = nonzero(size + dt * np.max([self._length(rate) for rate in rates], axis=0))
+        errors = []
+        for share, rate, heating in list(zip(shares, rates, heat, strict=True))[2:]:
             errors.append(dt * self._length(rate - float(1 - share) * rates[0] - float(share) * rates[1]) / size)
-            errors.append(abs(heating - (1 - share) * heat[0] - share * heat[1]) / max(size**2, heating))
+            errors.append(abs(heating - (1 - share) * heat[0] - share * heat[1]) / np.maximum(size**2, heating))
         # A step from a state of 0 has nothing to be measured against, so it need only be short.
-        return max(errors) if self._length(y) else max(errors) * min(1.0, dt)
+        return float(np.fmax.reduce(errors * np.where(self._length(y), 1.0, min(1.0, dt)), axis=None, initial=0))
+
+
+def _worst(rates: Any) -> float:
+    return rates if isinstance(rates, float) else float(rates.max())

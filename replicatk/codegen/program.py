@@ -158,6 +158,11 @@ class Program:
     def state(self) -> tuple[Array, ...]:
         return self.functions["rates"].views["y"]
 
+    @property
+    def scalar_count(self) -> int:
+        """The length of `q`."""
+        return len(self.functions["collect"].views["out"])
+
 
 def operands(statement: Statement) -> list[sp.Basic]:
     """What a statement reads."""

@@ -13,10 +13,12 @@ from replicatk.language.symbols import t
 
 # The type and the rank of everything that a generated function takes before the program's data.
 ARGUMENTS = dict.fromkeys(("first", "index", "draw", "steps", "block", "length", "key", "sample"), ("int64", 0))
-ARGUMENTS |= dict.fromkeys(("start", "dt"), ("float64", 0)) | dict.fromkeys(("chances", "times"), ("float64", 1))
-ARGUMENTS |= dict.fromkeys(("y", "q", "out", "kick"), ("real", 1))
-ARGUMENTS |= dict.fromkeys(("work", "held", "history", "records"), ("real", 2))
-ARGUMENTS |= {"t": ("real", 0), "weights": ("real", 3), "stops": ("int64", 1)}
+ARGUMENTS |= dict.fromkeys(("start", "dt"), ("float64", 0)) | dict.fromkeys(
+    ("chances", "times", "switches", "control"), ("float64", 1)
+)
+ARGUMENTS |= dict.fromkeys(("y", "q", "out", "kick", "notes"), ("real", 1))
+ARGUMENTS |= dict.fromkeys(("work", "held", "history", "records", "trail"), ("real", 2))
+ARGUMENTS |= {"t": ("real", 0), "weights": ("real", 3), "stops": ("int64", 1), "parts": ("int64", 1)}
 
 
 def indented(lines: Iterable[str]) -> list[str]:

@@ -1,7 +1,8 @@
 """Running a scheme through the output times."""
 
 import functools
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
@@ -15,7 +16,8 @@ from replicatk.codegen.kernel import Flow
 from replicatk.codegen.volterra import Volterra
 from replicatk.errors import Interrupted
 
-Check = Callable[[float, Any, Any], None]
+# Sees the time and some rows of each observable, and raises `Interrupted` if the state has become meaningless.
+Check = Callable[[float, list[np.ndarray]], None]
 
 _threads = functools.cache(ThreadpoolController)
 
@@ -36,15 +38,32 @@ class Trajectory(NamedTuple):
     records: list[np.ndarray]
     steps: int
     failure: Interrupted | None = None
+    # The longest step of collocation, and the time that has passed under each step that was chosen under noise.
+    longest: float = 0.0
+    durations: Mapping[float, float] = {}
+
+
+def stacked(trajectories: Sequence[Trajectory]) -> list[np.ndarray]:
+    """The records side by side. One that ended before the others is filled up with NaN."""
+    found = []
+    for records in zip(*(trajectory.records for trajectory in trajectories), strict=True):
+        found.append(np.full((len(records), *max(record.shape for record in records)), np.nan))
+        for number, record in enumerate(records):
+            found[-1][number, : len(record)] = record
+    return found
 
 
 def adaptive(
     flow: Flow, y: Any, times: np.ndarray, tolerance: float, switches: np.ndarray, longest: float = np.inf
 ) -> Collocation:
-    # A quiet state gives no warning of a force to come, so with explicit time the steps resolve the output times.
-    spacing = np.inf if flow.program.is_autonomous else np.median(np.diff(times, prepend=-times[-1]))
     scheme = Volterra if flow.memory_sizes else Collocation
-    return scheme(flow, y, np.append(switches, times[-1]), tolerance, min(times[-1] / 10, spacing, longest))
+    return scheme(flow, y, np.append(switches, times[-1]), tolerance, min(step_limit(flow, times), longest))
+
+
+def step_limit(flow: Flow, times: np.ndarray) -> float:
+    """A quiet state gives no warning of a force to come, so with explicit time the steps resolve the output times."""
+    spacing = np.inf if flow.program.is_autonomous else np.median(np.diff(times, prepend=-times[-1]))
+    return min(times[-1] / 10, spacing)
 
 
 def progress_bar(total: float, description: str, shown: bool | None) -> tqdm:
@@ -59,19 +78,36 @@ def progress_bar(total: float, description: str, shown: bool | None) -> tqdm:
     )
 
 
+class Share:
+    """The part of a progress bar that belongs to `weight` trajectories. It runs from 0 to 1."""
+
+    _lock = threading.Lock()
+
+    def __init__(self, bar: tqdm, weight: int = 1) -> None:
+        self._bar, self._weight = bar, weight
+        self.n = self._shown = 0.0
+
+    def update(self, step: float) -> None:
+        self.n += step
+        with self._lock:
+            self._bar.update(min(self._weight * (self.n - self._shown), self._bar.total - self._bar.n))
+        self._shown = self.n
+
+
 def blas_threads(limit: int | None) -> AbstractContextManager[Any]:
     return _threads().limit(limits=limit, user_api="blas")
 
 
-def follow(scheme: Scheme, times: np.ndarray, bar: tqdm, check: Check | None = None) -> Trajectory:
-    """Record the observables at each time. `check` sees the state after each step, and may raise `Interrupted`."""
-    with blas_threads(scheme.flow.backend.blas_threads):
-        return recorded(scheme, times, bar, check)
+def recorded(scheme: Scheme, times: np.ndarray, bar: Any, check: Check | None = None) -> Trajectory:
+    """Record the observables at each time. `check` sees them there, and after each step."""
+    records, offset, row, failure = scheme.flow.records(len(times)), bar.n, 0, None
 
+    def observed(time: float) -> list[np.ndarray]:
+        rows = [value[None] for value in scheme.flow.observe(time, *scheme.at(time))]
+        if check:
+            check(time, rows)
+        return rows
 
-def recorded(scheme: Scheme, times: np.ndarray, bar: tqdm, check: Check | None = None) -> Trajectory:
-    """The same, for a caller that sees to the threads of BLAS itself."""
-    records, offset, row = scheme.flow.records(len(times)), bar.n, 0
     while row < len(times):
         time, rows = times[row], []
         try:
@@ -80,16 +116,14 @@ def recorded(scheme: Scheme, times: np.ndarray, bar: tqdm, check: Check | None =
             if not rows and scheme.t < time:
                 scheme.advance(time)
             elif not rows:
-                state = scheme.at(time)
-                if check:
-                    check(time, *state)
-                rows = [value[None] for value in scheme.flow.observe(time, *state)] or [np.empty(1)]
+                rows = observed(time) or [np.empty(1)]
             if check and scheme.t < time:
-                check(scheme.t, *scheme.at(scheme.t))
-        except Interrupted as failure:
-            return Trajectory([record[:row] for record in records], scheme.steps, failure)
+                observed(scheme.t)
+        except Interrupted as error:
+            failure = error
+            break
         bar.update(offset + scheme.t / (times[-1] or 1) - bar.n)
         for record, values in zip(records, rows, strict=False):
             record[row : row + len(values)] = values
         row += len(rows[0]) if rows else 0
-    return Trajectory(records, scheme.steps)
+    return Trajectory([record[:row] for record in records], scheme.steps, failure, getattr(scheme, "longest", 0.0))

@@ -3,7 +3,7 @@
 import math
 import numbers
 import unicodedata
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,26 @@ def match(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: A
             raise InvalidInput(f"the parameter `{name}` was given twice. Pass it once.")
         found[symbol] = value
     return found
+
+
+def listed(keywords: Mapping[str, Any], params: Any) -> dict[tuple[int, Any], list[Any]]:
+    """The parameters that are given as lists. Each key is 0 for a keyword or 1 for `params`, and then the name."""
+    found = {}
+    for place, given in enumerate([keywords, params]):
+        for name, value in given.items() if isinstance(given, Mapping) else []:
+            if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1:
+                found[place, name] = value.tolist() if hasattr(value, "tolist") else list(value)
+                if not found[place, name]:
+                    raise InvalidInput(f"the list for `{name}` is empty. Give it at least one value.")
+    return found
+
+
+def chosen(keywords: Mapping[str, Any], params: Any, entries: Iterable[tuple[tuple[int, Any], Any]]) -> tuple[Any, Any]:
+    """The keywords and `params`, with one value in the place of each list."""
+    given = [keywords, params]
+    for (place, name), value in entries:
+        given[place] = {**given[place], name: value}
+    return given[0], given[1]
 
 
 def require(needed: Collection[sp.Symbol], given: Collection[sp.Symbol], known: Collection[sp.Symbol]) -> None:

@@ -1,5 +1,6 @@
 """The arguments that `evolve` and `simulate` share, checked once."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -79,6 +80,14 @@ def _symbolic(start: HiddenStart) -> list[sp.Expr]:
 def prepare(
     model: Model, *, times: Any, initial: Any, observe: Any, disorder: Any, size: Any, keywords: Any, params: Any
 ) -> Run:
+    points = [(keywords, params)]
+    return prepare_all(model, points, times=times, initial=initial, observe=observe, disorder=disorder, size=size)[0]
+
+
+def prepare_all(
+    model: Model, points: Sequence[tuple[Any, Any]], *, times: Any, initial: Any, observe: Any, disorder: Any, size: Any
+) -> list[Run]:
+    """A run for each pair of keywords and `params`. They share their arrays."""
     start, start_arrays = read_start(model, initial)
     hidden, asked = read_hidden_start(model, initial), _read_observables(model, observe)
     stages = [model.written, [*start.values(), *_symbolic(hidden)], [o.expr for o in asked.values()]]
@@ -87,21 +96,20 @@ def prepare(
     random = disorder_of(*stages)
     arrays = supplied_disorder(disorder, random) | start_arrays
     times, observables = _read_times(times, model.system), _all_observables(model, written, asked)
-    values = read_values(written, arrays, size, keywords, params)
-    cold = [state for state, value in model.system.temperatures if _is_cold(value, values, times)]
-    system, seen = model.realised([o.expr for o in observables.values()], cold)
     start = {state: plain(component) for state, component in start.items()}
-    return Run(
-        model,
-        system,
-        times,
-        start,
-        {x: at_start(plain(value), start) if isinstance(value, sp.Expr) else value for x, value in hidden.items()},
-        {name: o.rewritten(expr) for (name, o), expr in zip(observables.items(), seen, strict=True)},
-        random,
-        arrays,
-        values,
-    )
+    hidden = {x: at_start(plain(value), start) if isinstance(value, sp.Expr) else value for x, value in hidden.items()}
+
+    @functools.cache
+    def realised(*cold: sp.Expr) -> tuple[System, dict[str, Observable]]:
+        system, seen = model.realised([o.expr for o in observables.values()], cold)
+        return system, {name: o.rewritten(expr) for (name, o), expr in zip(observables.items(), seen, strict=True)}
+
+    runs = []
+    for keywords, params in points:
+        values = read_values(written, arrays, size, keywords, params)
+        system, seen = realised(*(state for state, x in model.system.temperatures if _is_cold(x, values, times)))
+        runs.append(Run(model, system, times, start, hidden, seen, random, arrays, values))
+    return runs
 
 
 def _is_cold(temperature: sp.Expr, values: parameters.Values, times: np.ndarray) -> bool:

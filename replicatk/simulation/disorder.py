@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.interrupts import stop_if_cancelled
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, TensorSymbol, declared
 from replicatk.semantics.arrays import Links, require_memory
@@ -140,6 +141,7 @@ def _number(expr: sp.Expr, values: Values) -> float:
 def _dense(rng: np.random.Generator, size: int, deviation: float, sign: int) -> np.ndarray:
     matrix = np.zeros((size, size))
     for first in range(0, size, _BLOCK):  # in blocks, so that no second N × N array is needed
+        stop_if_cancelled()
         rows = slice(first, first + _BLOCK)
         upper = deviation * np.triu(rng.standard_normal(matrix[rows, first:].shape), 1)
         matrix[rows, first:] = upper

@@ -1,8 +1,7 @@
 """`rk.simulate`: the microscopic equation of motion, sample by sample."""
 
-import functools
 import math
-import threading
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +9,9 @@ import numpy as np
 import psutil
 import xarray as xr
 
-from replicatk.codegen.fixed import Stream
-from replicatk.codegen.kernel import Flow, kernel_for, precision
-from replicatk.codegen.quadrature import with_present_weights
-from replicatk.codegen.start import starting_scalars, starting_vectors
-from replicatk.codegen.trajectory import Trajectory, blas_threads, progress_bar
+from replicatk.codegen.batches import in_batches
+from replicatk.codegen.kernel import precision
+from replicatk.codegen.trajectory import Trajectory, blas_threads, progress_bar, stacked
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
 from replicatk.semantics.arrays import require_memory
@@ -22,9 +19,10 @@ from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import pattern_count, whole_number
 from replicatk.semantics.results import dataset, dimensions
 from replicatk.semantics.run import Run, prepare
-from replicatk.simulation.disorder import check_memory, draw, seed_of
+from replicatk.simulation.disorder import check_memory, seed_of
+from replicatk.simulation.equilibrium.workers import thread_count
 from replicatk.simulation.invariance import obstacle_to_rotation
-from replicatk.simulation.samples import in_batches, on_threads
+from replicatk.simulation.samples import Samples, up_to_failure
 from replicatk.simulation.stepping import Stepping
 
 # The adaptive scheme runs in Python. Unless its rates read this many numbers, threads only wait for one another.
@@ -82,37 +80,20 @@ def simulate(
 
     matrices = frozenset(symbol for symbol in run.disorder if isinstance(symbol, symbols.MatrixSymbol))
     system = replace(run.system, linked=matrices) if tridiagonal else run.system
-    kernel = kernel_for(system, tuple(run.observables.values()), backend, dtype, stepping.loop)
+    kernel = stepping.kernel(system, backend)
     provenance = {"seed": seed if seed < 2**63 else str(seed), "backend": backend, "dtype": dtype, **stepping.settings}
     provenance["matrix"] = "tridiagonal" if tridiagonal else "dense" if matrices else "none"
-    values = with_present_weights(system.memories, run.values)
 
-    xp, symbolic = kernel.backend.xp, threading.Lock()
-
-    @functools.cache
-    def supplied() -> dict[Any, Any]:
-        """All samples share one copy, also on a GPU."""
-        return {symbol: xp.asarray(array, dtype=dtype) for symbol, array in run.arrays.items()}
-
-    def start(sample: int) -> tuple[Flow, Any]:
-        arrays = draw(run.disorder, run.arrays, run.values, seed, sample, tridiagonal)
-        with symbolic:
-            vectors = starting_vectors(run, arrays)
-            scalars = starting_scalars(system, run.hidden_start, run.values, arrays)
-            flow = Flow(kernel, values, arrays | supplied())
-        return flow, flow.pack([*vectors.values(), *scalars])
-
-    def move(flow: Flow, y: Any, sample: int, bar: Any) -> Trajectory:
-        return stepping.follow(flow, y, Stream.of(seed, sample), bar)
-
+    tasks = Samples(stepping, kernel, seed, tridiagonal)
     _ = kernel.namespace  # compiled here, where Ctrl-C reaches it
     with progress_bar(samples, "simulate", progress) as bar, blas_threads(kernel.backend.blas_threads):
         if backend == "cupy":
-            done = in_batches(start, move, samples, stepping.is_in_step, bar)
+            with np.errstate(all="ignore"):
+                done = up_to_failure(in_batches(tasks, range(samples), stepping.may_join(kernel), bar))
         else:
             count = _thread_count(run, stepping, tridiagonal, threads or (None if backend == "numba" else 1))
-            done = on_threads(start, move, range(samples), min(count, samples), bar)
-    result = _stacked(run, done, provenance | stepping.found(len(done)))
+            done = tasks.on_threads(samples, min(count, samples), bar)
+    result = _stacked(run, done, provenance | _usual_step(done))
     if failure := done[-1].failure:
         failure.partial = result
         failure.args = (f"in sample {len(done) - 1}, {failure} The trajectory so far is in this error's `.partial`.",)
@@ -130,10 +111,8 @@ def _thread_count(run: Run, stepping: Stepping, tridiagonal: bool, asked: int | 
         for symbol in run.disorder
     }
     if asked is None:
-        import numba
-
         is_in_python = stepping.loop is None and size * (10 + sum(rows.values())) < _WORTH_THREADS
-        asked = 1 if is_in_python else numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+        asked = 1 if is_in_python else thread_count(None)
     own = size * (50 * len(run.system.states) + sum(count for s, count in rows.items() if s not in run.arrays))
     return max(1, min(asked, psutil.virtual_memory().available // (16 * max(own, 1))))
 
@@ -147,11 +126,14 @@ def _is_tridiagonal(run: Run, matrix: str) -> bool:
     return matrix != "dense" and not obstacle
 
 
+def _usual_step(done: list[Trajectory]) -> dict[str, float]:
+    """The step under which most time has passed, if it was chosen from the model."""
+    total: Counter[float] = Counter()
+    for trajectory in done:
+        total.update(trajectory.durations)
+    return {"dt": float(total.most_common(1)[0][0])} if total else {}
+
+
 def _stacked(run: Run, done: list[Trajectory], provenance: dict[str, Any]) -> xr.Dataset:
-    """The samples side by side. One that failed before the others ended is filled up with NaN."""
-    records = {}
-    for number, name in enumerate(run.observables):
-        records[name] = np.full((len(done), *done[0].records[number].shape), np.nan)
-        for sample, trajectory in enumerate(done):
-            records[name][sample, : len(trajectory.records[number])] = trajectory.records[number]
+    records = dict(zip(run.observables, stacked(done), strict=False))
     return dataset(run, records, ("sample", "t"), steps=max(trajectory.steps for trajectory in done), **provenance)

@@ -1,24 +1,27 @@
 """Which scheme moves a sample, from the model and the options `method`, `tol` and `dt`."""
 
+import contextlib
 import functools
 import itertools
-from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from replicatk.codegen.drives import Drives
 from replicatk.codegen.fixed import Deterministic, SpinUpdates, Stream
-from replicatk.codegen.kernel import Flow
-from replicatk.codegen.langevin import Controlled, Langevin, Restart, on_grid
+from replicatk.codegen.kernel import Flow, Kernel, kernel_for
+from replicatk.codegen.langevin import Apart, Controlled, Langevin, Restart, on_grid
+from replicatk.codegen.pilot import piloted
+from replicatk.codegen.pilot_source import controlled_kernel
 from replicatk.codegen.switches import switch_times
-from replicatk.codegen.trajectory import Trajectory, adaptive, recorded
+from replicatk.codegen.trajectory import Trajectory, adaptive, recorded, step_limit
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.nodes import Inner
 from replicatk.language.powers import finite_limit
 from replicatk.semantics.parameters import positive_number, tolerance
 from replicatk.semantics.run import Run
+from replicatk.semantics.system import System
 
 # Each step is held to this share of `tol`, which leaves room for errors to add up and to grow.
 _STEP_SHARE = 0.01
@@ -26,7 +29,7 @@ _STEP_SHARE = 0.01
 
 class Stepping:
     def __init__(self, run: Run, method: str, tol: Any, dt: Any, dtype: str) -> None:
-        self.run, self._end = run, float(run.times[-1])
+        self.run, self._end, self._dtype = run, float(run.times[-1]), dtype
         self._is_noisy = bool(run.system.temperatures) and not run.system.update
         self.settings = _spin_settings(run, method, tol, dt) if run.system.update else self._read(method, tol, dt)
         if dtype != "float64" and "dt" not in self.settings:
@@ -38,7 +41,6 @@ class Stepping:
         self.loop: str | None = None if self.settings["method"] == "adaptive" else self.settings["method"]
         is_watched = self._is_noisy or self.loop is None
         self._switches = switch_times(run.system.expressions if is_watched else [], run.values, self._end)
-        self._durations: dict[int, dict[float, float]] = {}
 
     def _read(self, method: str, tol: Any, dt: Any) -> dict[str, Any]:
         # One call must serve a sweep through T = 0, so the model decides, not the value of its temperature.
@@ -53,19 +55,43 @@ class Stepping:
             "so that the step follows `tol`, or pass method='euler' or 'heun' with `dt` and without `tol`."
         )
 
+    def kernel(self, system: System, backend: str) -> Kernel:
+        observables = tuple(self.run.observables.values())
+        if "tol" in self.settings:
+            return controlled_kernel(system, observables, backend, self.loop)
+        return kernel_for(system, observables, backend, self._dtype, self.loop)
+
+    def may_join(self, kernel: Kernel) -> bool:
+        """Whether a GPU can take samples together: they all take the same steps, or the kernel chooses them."""
+        return "tol" not in self.settings or "pilot" in kernel.signatures
+
     @property
-    def is_in_step(self) -> bool:
-        """Whether all samples take the same steps."""
-        return "tol" not in self.settings
+    def _may_hold(self) -> bool:
+        """An observable such as u(σ·σ − N) shows the fast fluctuations that holding a scalar averages out."""
+        return all(
+            _is_intensive(o.expr) for o in self.run.observables.values() if not o.is_vector and o.expr.has(Inner)
+        )
 
-    def found(self, samples: int) -> dict[str, float]:
-        """The step under which most time has passed in the first samples, if it was chosen from the model."""
-        total: Counter[float] = Counter()
-        for sample in range(samples):
-            total.update(self._durations.get(sample, {}))
-        return {"dt": total.most_common(1)[0][0]} if total else {}
+    @property
+    def _longest_noisy_step(self) -> float:
+        """Within one step only a single output time has the right joint law with the others."""
+        return on_grid(min(self._end / 16, np.median(np.diff(self.run.times, prepend=-self._end))) or 1.0)
 
-    def follow(self, flow: Flow, y: Any, stream: Stream, bar: tqdm) -> Trajectory:
+    def follow_batch(self, flow: Flow, y: Any, stream: Stream, bar: Any) -> Sequence[Trajectory | None]:
+        """None for each sample that must be run alone."""
+        times, (count,) = self.run.times, flow.batch
+        if "tol" in self.settings:
+            settings = {"tolerance": _STEP_SHARE * self.settings["tol"], "limit": step_limit(flow, times)}
+            if self._is_noisy:
+                settings = {"tolerance": self.settings["tol"], "limit": self._longest_noisy_step}
+                settings["may_hold"] = self._may_hold
+            return piloted(flow, y, times, self._switches, bar, (), stream, **settings)
+        with contextlib.suppress(Apart):
+            if not (batch := self.follow(flow, y, stream, bar)).failure:
+                return [Trajectory([x[:, k] for x in batch.records], batch.steps) for k in range(count)]
+        return [None] * count
+
+    def follow(self, flow: Flow, y: Any, stream: Stream, bar: Any) -> Trajectory:
         times = self.run.times
         if self.run.system.update:
             return recorded(SpinUpdates(flow, y, self._end, stream), times, bar)
@@ -73,14 +99,11 @@ class Stepping:
             return recorded(adaptive(flow, y, times, _STEP_SHARE * self.settings["tol"], self._switches), times, bar)
         if not self._is_noisy:
             return recorded(Deterministic(flow, y, self.settings["dt"], self._end), times, bar)
-        # An observable such as u(σ·σ − N) shows the fast fluctuations that holding a scalar averages out.
-        scalars = (o.expr for o in self.run.observables.values() if not o.is_vector and o.expr.has(Inner))
         drives = Drives(self.run.system.expressions, self.run.values)
-        arguments = (self._end, stream, self._switches, all(_is_intensive(expr) for expr in scalars), drives)
+        arguments = (self._end, stream, self._switches, self._may_hold, drives)
         if "dt" in self.settings:
             return recorded(Langevin(flow, y, self.settings["dt"], *arguments), times, bar)
-        # Within one step only a single output time has the right joint law with the others.
-        longest, offset = on_grid(min(self._end / 16, np.median(np.diff(times, prepend=-self._end))) or 1.0), bar.n
+        longest, offset = self._longest_noisy_step, bar.n
         for restarts in itertools.count():  # the scheme itself gives up after a few
             scheme = Controlled(flow, y, longest, *arguments, self.settings["tol"], restarts)
             try:
@@ -88,8 +111,7 @@ class Stepping:
                 break
             except Restart as restart:
                 longest, bar.n = restart.longest, offset
-        self._durations[stream.sample] = scheme.durations
-        return trajectory
+        return trajectory._replace(durations=scheme.durations)
 
 
 @functools.lru_cache

@@ -1,10 +1,14 @@
 """`rk.evolve`: the theory's trajectory."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import sympy as sp
 import xarray as xr
 
+from replicatk.codegen.trajectory import stacked
 from replicatk.dynamics.closing import longest_word
 from replicatk.dynamics.hierarchy import Hierarchy
 from replicatk.dynamics.lanczos import LanczosClosure
@@ -14,12 +18,13 @@ from replicatk.language import symbols
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import tolerance
 from replicatk.semantics.results import dataset, dimensions
-from replicatk.semantics.run import Run, prepare
+from replicatk.semantics.run import Run, prepare_all
 from replicatk.semantics.sources import sources
 from replicatk.semantics.spin_dynamics import SpinDynamics
+from replicatk.solvers.trajectory.grid import Grid
 from replicatk.solvers.trajectory.infinite import lanczos_problem
 from replicatk.solvers.trajectory.problem import Problem
-from replicatk.solvers.trajectory.refinement import refine
+from replicatk.solvers.trajectory.refinement import Refined, refine
 from replicatk.solvers.trajectory.sample import sample_problem
 from replicatk.solvers.trajectory.spins import spin_problem
 from replicatk.solvers.trajectory.truncated import ADVICE, hierarchy_problem
@@ -45,35 +50,43 @@ def evolve(
 
     N is infinite, unless `disorder` gives all the disorder of one sample. For a `Dynamics` the Lanczos closure is
     deepened until two depths agree to `tol`. A closed system is solved as it stands, with its steps held to `tol`.
+    A parameter that is given as a list becomes a dimension of the result, and several lists make a grid.
     """
     dynamics = model.model if isinstance(model, Hierarchy | LanczosClosure | SpinFlow) else model
     if not isinstance(dynamics, Model):
         raise InvalidInput(
             f"`rk.evolve` takes an `rk.Dynamics`, `rk.SpinDynamics` or a closed system, not a {type(model).__name__}."
         )
-    run = prepare(
-        dynamics,
-        times=t,
-        initial=initial,
-        observe=observe,
-        disorder=disorder,
-        size=N,
-        keywords=parameters,
-        params=params,
-    )
-    tol = tolerance(tol)
-    _check(run)
+    grid = Grid(parameters, params)
+    arguments = {"times": t, "initial": initial, "observe": observe, "disorder": disorder, "size": N}
+    runs, tol = prepare_all(dynamics, grid.points, **arguments), tolerance(tol)
+    _check(runs[0])
+    axes = grid.axes(runs[0])
     with np.errstate(all="ignore"):
-        problem = _problem(model, run, backend)
-        trajectory, depth, error = refine(problem, run, tol, progress)
-    records = dict(zip(run.observables, trajectory.records, strict=False))
-    result = dataset(run, records, ("t",), method=problem.method, depth=depth, tol=tol, error=error, backend=backend)
-    if (failure := trajectory.failure) is None:
-        return result
-    kind, message = type(failure), str(failure)
-    if isinstance(failure, IntegrationError) and getattr(model, "order", None) is not None:
-        kind, message = TruncationError, f"{message} Or the truncation is at fault. {ADVICE}"
-    raise kind(f"{message} The trajectory so far is in this error's `.partial`.", failure.time, result)
+        refined = refine([(_problem(model, run, backend), run) for run in runs], tol, backend, progress)
+    result = _result(runs[0], axes, refined).assign_attrs(tol=tol, backend=backend)
+    for run, (trajectory, *_) in zip(runs, refined, strict=True):
+        if failure := trajectory.failure:
+            place = "".join(f"at {symbol.name} = {run.values[symbol]:g}, " for symbol in axes)
+            kind, message = type(failure), f"{place}{failure}"
+            if isinstance(failure, IntegrationError) and getattr(model, "order", None) is not None:
+                kind, message = TruncationError, f"{message} Or the truncation is at fault. {ADVICE}"
+            raise kind(f"{message} The trajectory so far is in this error's `.partial`.", failure.time, result)
+    return result
+
+
+def _result(run: Run, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[Refined]) -> xr.Dataset:
+    """The parameters that vary are coordinates, and the attributes give the deepest closure and the largest error."""
+    shape, coordinates = tuple(map(len, axes.values())), {symbol.name: values for symbol, values in axes.items()}
+    records = (x.reshape(shape + x.shape[1:]) for x in stacked([each.trajectory for each in refined]))
+    return dataset(
+        replace(run, values={symbol: value for symbol, value in run.values.items() if symbol not in axes}),
+        dict(zip(run.observables, records, strict=False)),
+        (*coordinates, "t"),
+        method=refined[0].method,
+        depth=max(each.depth for each in refined),
+        error=max(each.error for each in refined),
+    ).assign_coords(coordinates)
 
 
 def _check(run: Run) -> None:

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.kernel import Flow, evaluate, kernel_for
+from replicatk.codegen.kernel import Flow, evaluate
+from replicatk.codegen.pilot_source import controlled_kernel
 from replicatk.codegen.start import starting_scalars
+from replicatk.codegen.trajectory import Check
 from replicatk.dynamics.closing import longest_word
 from replicatk.dynamics.lanczos import LanczosClosure
 from replicatk.errors import IntegrationError, InvalidInput
@@ -21,7 +23,7 @@ from replicatk.semantics.parameters import Values, exact, pattern_count
 from replicatk.semantics.run import Observable, Run
 from replicatk.semantics.start import HiddenStart, Start, selector
 from replicatk.semantics.system import System, norm_of
-from replicatk.solvers.trajectory.problem import Check, Instance, Problem, growing
+from replicatk.solvers.trajectory.problem import Instance, Problem, growing
 
 
 class InfiniteRun(NamedTuple):
@@ -32,7 +34,7 @@ class InfiniteRun(NamedTuple):
     observables: list[Observable]
     # Every expression is now of order 1 and the same at any N, so the code may take N = 1.
     values: Values
-    watch: Callable[[Flow, Any], Check]
+    watch: Callable[[Flow, Any], Check | None]
 
 
 def taken_to_infinity(run: Run) -> InfiniteRun:
@@ -43,21 +45,19 @@ def taken_to_infinity(run: Run) -> InfiniteRun:
     # The norm is constant, so only a push that depends on something else can change its sign.
     pushes = {g: push for g, push in limit.pushes.items() if is_dynamic(push.xreplace({norm_of(g.state): N}))}
 
-    def watch(flow: Flow, y: Any) -> Check:
-        def signs(time: float, y: Any, q: Any) -> np.ndarray:
-            return np.sign(flow.observe(time, y, q)[len(observables) :][: len(pushes)] if pushes else [])
+    def watch(flow: Flow, y: Any) -> Check | None:
+        first = flow.observe(0.0, y, flow.collect(0.0, y))[len(observables) :] if pushes else []
 
-        first = signs(0.0, y, flow.collect(0.0, y))
-
-        def check(time: float, y: Any, q: Any) -> None:
-            for g in itertools.compress(pushes, signs(time, y, q) != first):
+        def check(time: float, observed: list[np.ndarray]) -> None:
+            pairs = zip(observed[len(observables) :], first, strict=False)
+            for g in itertools.compress(pushes, [(np.sign(now) != np.sign(then)).any() for now, then in pairs]):
                 raise IntegrationError(
                     f"by t = {time:.4g} the coefficient `{limit.stiff[g]}` has turned from confining `{g.state}` to "
                     "repelling it, so the state leaves its sphere at once. Check the signs of its factors.",
                     time,
                 )
 
-        return check
+        return check if pushes else None
 
     return InfiniteRun(
         limit.system, start, hidden, [*observables, *map(Observable, pushes.values())], {**run.values, N: 1}, watch
@@ -72,7 +72,7 @@ def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
     if not closure.system.expressions:
         raise InvalidInput("the start is zero and nothing drives the state, so it stays there. Give another start.")
     observed = tuple(o.rewritten(closure.scalar(o.expr)) for o in observables)
-    kernel = kernel_for(closure.system, observed, backend, "float64")
+    kernel = controlled_kernel(closure.system, observed, backend, None)
     chains = [
         Observable(x, tuple(declared(Index, chain)), is_vector=True) for chain, x in closure.coordinates(start).items()
     ]

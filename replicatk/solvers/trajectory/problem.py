@@ -6,17 +6,14 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from replicatk.codegen.kernel import Flow
-from replicatk.codegen.trajectory import Scheme
+from replicatk.codegen.trajectory import Check, Scheme
 from replicatk.language.symbols import is_dynamic
-
-# Sees (t, y, q) after each step, and raises if the state has become meaningless.
-Check = Callable[[float, Any, Any], None]
 
 
 class Instance(NamedTuple):
     flow: Flow
     y: Any
-    check: Check = lambda t, y, q: None
+    check: Check | None = None
 
 
 class Problem(NamedTuple):

@@ -1,14 +1,16 @@
 """Deepen the closure and shorten the steps together, until two runs agree."""
 
 import itertools
+from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from replicatk.codegen.switches import switch_times
-from replicatk.codegen.trajectory import Scheme, Trajectory, adaptive, follow, progress_bar
+from replicatk.codegen.trajectory import Trajectory
 from replicatk.errors import ConvergenceError
 from replicatk.semantics.run import Run
+from replicatk.solvers.trajectory.attempts import Attempt, Attempts
 from replicatk.solvers.trajectory.problem import Problem, has_jump
 
 # Runs are also compared on this grid, so that a few output times cannot agree by chance.
@@ -20,11 +22,26 @@ _NUDGE = 1e-100
 
 class Refined(NamedTuple):
     trajectory: Trajectory
+    method: str
     depth: int
     error: float
 
 
-def refine(problem: Problem, run: Run, tol: float, progress: bool | None) -> Refined:
+def refine(problems: Sequence[tuple[Problem, Run]], tol: float, backend: str, progress: bool | None) -> list[Refined]:
+    """Each problem is refined as far as it needs. They go in rounds, so that a GPU can take their runs together."""
+    refinements = [_refinement(problem, run, tol) for problem, run in problems]
+    pending, done = dict(enumerate(map(next, refinements))), {}
+    while pending:
+        for number, trajectory in Attempts(pending).run(backend, progress).items():
+            try:
+                pending[number] = refinements[number].send(trajectory)
+            except StopIteration as end:
+                done[number] = end.value
+                del pending[number]
+    return [done[number] for number in range(len(problems))]
+
+
+def _refinement(problem: Problem, run: Run, tol: float) -> Generator[Attempt, Trajectory, Refined]:
     """The last run, cut off where it fails or where it still differs from the one before by more than `tol`.
 
     If the model has a jump, successive runs at N = ∞ move the start's zeros ever so slightly to opposite sides, as
@@ -39,17 +56,10 @@ def refine(problem: Problem, run: Run, tol: float, progress: bool | None) -> Ref
     history: list[np.ndarray] = []
     for attempt in itertools.count():
         depth = problem.depths[min(attempt, len(problem.depths) - 1)]
-        flow, y, check = problem.at_depth(depth)
-        scheme: Scheme
-        if problem.iteration:
-            scheme = problem.iteration(flow, y, grid[-1], nudge, (-1) ** attempt)
-        else:
-            y += flow.xp.asarray(np.random.default_rng(0).uniform(-nudge, nudge, flow.size) * (-1) ** attempt)
-            scheme = adaptive(flow, y, grid, max(tol * 0.3 ** (attempt + 1), _TIGHTEST), stops, longest)
-        with progress_bar(1, f"evolve, depth {depth}", progress) as bar:
-            current = follow(scheme, grid, bar, check)
+        tolerance = max(tol * 0.3 ** (attempt + 1), _TIGHTEST)
+        current = yield Attempt(problem, depth, grid, stops, tolerance, longest, nudge, (-1) ** attempt)
         # A tighter tolerance alone would not change the steps over which a tiny component grows.
-        longest = getattr(scheme, "longest", 0) * (0.6 if attempt < 2 or len(problem.depths) == 1 else 1) or np.inf
+        longest = current.longest * (0.6 if attempt < 2 or len(problem.depths) == 1 else 1) or np.inf
         if previous is not None:
             errors = _differences(previous, current)
             agreed = int(np.argmin(np.append(errors <= tol, False)))
@@ -69,7 +79,7 @@ def refine(problem: Problem, run: Run, tol: float, progress: bool | None) -> Ref
     rows = np.searchsorted(grid, run.times)
     records = [record[rows[rows < agreed]] for record in current.records]
     cleared = [np.where(np.abs(record) < trace, 0.0, record) for record in records]
-    return Refined(current._replace(records=cleared), depth, float(errors[:agreed].max(initial=0)))
+    return Refined(current._replace(records=cleared), problem.method, depth, float(errors[:agreed].max(initial=0)))
 
 
 def _differences(first: Trajectory, second: Trajectory) -> np.ndarray:

@@ -7,7 +7,8 @@ import numpy as np
 import scipy.linalg
 import sympy as sp
 
-from replicatk.codegen.kernel import Flow, evaluate, kernel_for
+from replicatk.codegen.kernel import Flow, evaluate
+from replicatk.codegen.pilot_source import controlled_kernel
 from replicatk.codegen.start import starting_scalars, starting_vectors
 from replicatk.dynamics.closing import longest_word
 from replicatk.errors import InvalidInput, TooLarge
@@ -70,7 +71,7 @@ def sample_problem(run: Run, depth: int | None, backend: str) -> Problem:
     system = model.rewritten(rates, functools.partial(_scalar_with, symbols), spheres=model.spheres)
     hidden = starting_scalars(model, run.hidden_start, run.values, run.arrays)
     observed = tuple(o.rewritten(_scalar_with(symbols, o.expr)) for o in run.observables.values())
-    kernel = kernel_for(system, observed, backend, "float64")
+    kernel = controlled_kernel(system, observed, backend, None)
 
     def at_depth(level: int) -> Instance:
         basis = space.up_to(level)

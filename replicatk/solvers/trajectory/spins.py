@@ -7,7 +7,8 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.fixed import FixedStep, Stream
-from replicatk.codegen.kernel import Flow, evaluate, kernel_for
+from replicatk.codegen.kernel import Flow, evaluate
+from replicatk.codegen.pilot_source import controlled_kernel
 from replicatk.codegen.quadrature import with_present_weights
 from replicatk.codegen.start import on_values, starting_scalars
 from replicatk.dynamics.site_averages import MAX_SITES, WEIGHT, enumerated
@@ -57,7 +58,7 @@ def spin_problem(run: Run, model: SpinDynamics, backend: str) -> Problem:
     theory = SpinFlow(model, run.system, [observable.expr for observable in run.observables.values()])
     system = theory.system
     observed = tuple(o.rewritten(theory.coded(theory.limit(o.expr))) for o in run.observables.values())
-    kernel = kernel_for(system, observed, backend, "float64", "map" if system.update else None)
+    kernel = controlled_kernel(system, observed, backend, "map" if system.update else None)
     values = with_present_weights(system.memories, run.values)
     _check_decided(theory, values)
 

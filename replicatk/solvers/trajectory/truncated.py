@@ -1,5 +1,6 @@
 """A closed hierarchy as a problem to integrate, watched for leaving its physical bounds."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.kernel import Flow, evaluate, kernel_for
+from replicatk.codegen.kernel import Flow, evaluate
+from replicatk.codegen.pilot_source import controlled_kernel
 from replicatk.codegen.start import starting_scalars, starting_vectors
 from replicatk.dynamics.closing import truncated
 from replicatk.dynamics.hierarchy import Hierarchy
@@ -59,16 +61,16 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
     variables = [variable for variable, _ in system.rates]
     bounds = [_Bound(state, variables, constants) for state in model.states if hierarchy.order is not None]
     watched = [quantity for bound in bounds for quantity in bound.quantities]
-    flow = Flow(kernel_for(system, (*averaged(observables), *watched), backend, "float64"), values, arrays)
+    flow = Flow(controlled_kernel(system, (*averaged(observables), *watched), backend, None), values, arrays)
     products = [_over_size(v).rewritten(at_start(v, start) / N) for v in flow.program.variables if v in variables]
     y = flow.pack([*constants(products), *starting_scalars(system, hidden, values, arrays)])
 
-    checks = [watch(flow, y)] if watch else []
+    confinement = watch(flow, y) if watch else None
 
-    def check(time: float, y: Any, q: Any) -> None:
-        for other in checks:
-            other(time, y, q)
-        seen = iter(flow.observe(time, y, q)[len(observables) :])
+    def check(time: float, observed: list[np.ndarray]) -> None:
+        if confinement:
+            confinement(time, observed)
+        seen = iter(observed[len(observables) :])
         for bound in bounds:
             if not bound.holds([next(seen) for _ in bound.quantities]):
                 raise TruncationError(
@@ -97,8 +99,8 @@ class _Bound:
         self._inverse = np.linalg.pinv(np.block(rows), rtol=1e-9, hermitian=True) if rows else np.empty((0, 0))
 
     def holds(self, values: Sequence[np.ndarray]) -> bool:
-        flat = np.concatenate([value.ravel() for value in values])
-        return bool(flat[1:] @ self._inverse @ flat[1:] <= (1 + _SLACK) * flat[0] + 1e-9)
+        flat = np.column_stack([value.reshape(len(value), math.prod(value.shape[1:])) for value in values])
+        return bool((np.vecdot(flat[:, 1:] @ self._inverse, flat[:, 1:]) <= (1 + _SLACK) * flat[:, 0] + 1e-9).all())
 
 
 def _gram_block(first: sp.Basic, second: sp.Basic, constants: Constants) -> np.ndarray:

@@ -1,0 +1,33 @@
+"""Keeping long runs within reach of Ctrl-C, which Python sees only between two calls and only on the main thread."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextvars import ContextVar
+
+# The seconds that one compiled call may take.
+_CALL = 0.2
+
+# What tells a worker thread that its result is no longer wanted.
+cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+
+
+def stop_if_cancelled() -> None:
+    if (event := cancellation.get()) is not None and event.is_set():
+        raise CancelledError
+
+
+class Allowance:
+    """How many steps the next compiled call may take. It follows the clock, so no result may depend on it."""
+
+    def __init__(self, first: int) -> None:
+        self.steps = max(1, min(first, 1000))
+
+    @contextlib.contextmanager
+    def timing(self, steps: int) -> Iterator[None]:
+        begun = time.perf_counter()
+        yield
+        fitting = int(steps * _CALL / max(time.perf_counter() - begun, 1e-6))
+        self.steps = max(1, min(fitting, max(self.steps, 16 * steps)))

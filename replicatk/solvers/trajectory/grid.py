@@ -1,0 +1,49 @@
+"""The grid of parameter values that lists among the arguments of `rk.evolve` stand for."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import InvalidInput, TooLarge
+from replicatk.language.indices import Index
+from replicatk.language.symbols import RandomSymbol, declared
+from replicatk.semantics.parameters import chosen, listed, match
+from replicatk.semantics.results import dimensions
+from replicatk.semantics.run import Run
+
+MAX_POINTS = 10**6
+
+
+class Grid:
+    """`points` has the keywords and `params` of each point, with the last list running fastest."""
+
+    def __init__(self, keywords: Mapping[str, Any], params: Any) -> None:
+        self._lists = listed(keywords, params)
+        if (count := math.prod(map(len, self._lists.values()))) > MAX_POINTS:
+            raise TooLarge(
+                f"the lists of parameter values make a grid of {count:,} points, and the limit is {MAX_POINTS:,}. "
+                "Each list is a dimension of its own. Shorten them, or call rk.evolve() for each point that you need."
+            )
+        combinations = itertools.product(*self._lists.values())
+        self.points = [chosen(keywords, params, zip(self._lists, values, strict=True)) for values in combinations]
+
+    def axes(self, run: Run) -> dict[sp.Symbol, np.ndarray]:
+        """The values along each dimension. `run` is that of any point."""
+        found = match(run.values, {}, {name: np.array(values, float) for (_, name), values in self._lists.items()})
+        shapes = dimensions(run)
+        indices = (index for observable in run.observables.values() for index in observable.indices)
+        counts = [sp.sympify(x.period) for x in [*declared(RandomSymbol | Index, *run.expressions), *indices]]
+        for symbol in found:
+            if any(count.has(symbol) for count in counts):
+                raise InvalidInput(
+                    f"`{symbol}` sets a pattern count, so it takes one value. Call rk.evolve() for each."
+                )
+            if symbol.name in {"t"}.union(shapes, *shapes.values()):
+                raise InvalidInput(
+                    f"a list makes `{symbol}` a dimension, but the result has that name already. Rename one of the two."
+                )
+        return found
