@@ -1,19 +1,26 @@
 // ---- Heun's method under noise, with a step for each sample. It makes the choices of `Controlled` and `Pace`, which
-// have the reasons, for a model without explicit time or a stored history. A sample that must hold a scalar fails.
+// have the reasons, for a model without explicit time or a stored history.
+
+// A set of scalars is a number with one bit for each.
+constexpr int ALL = (1 << SCALARS) - 1;
 
 struct Course : Report {
-    double dt, index, due, gap, restarts, has_direction[2];
+    double dt, index, due, gap, restarts;
+    int held, some;  // the scalars that are held now, and the only set besides none and all that has been
+    bool has_direction[3];
+    Scalars feedback[SOME];  // by columns
 };
 
 struct Scheme : Sample {
     // The loops use the first rows, and the host fills those from SIGNS to START.
-    enum { SIGNS = 4, WEIGHT, START, KICK, PART, RATE, POINT, CHANGE, DIRECTION, SPARE, KEPT };
-    static_assert(KEPT + 2 <= WORK && SIGNS == FILLED, "the host lays the rows out otherwise");
+    enum { SIGNS = 4, WEIGHT, START, KICK, PART, RATE, POINT, CHANGE, DIRECTION, SPARE, BEFORE, KEPT };
+    static_assert(KEPT + 3 <= WORK && SIGNS == FILLED, "the host lays the rows out otherwise");
 
     Course c;
+    Scalars present;  // at y, during a review
 
     __device__ Vector<real> q() const { return notes.slice(0, SCALARS); }
-    __device__ Rows<Vector<real>> held() const { return view(notes.data + SCALARS, 2, SCALARS); }
+    __device__ Rows<Vector<real>> table() const { return view(notes.data + SCALARS, 2, SCALARS); }
     // The time that has passed under the step `limit`, under half of that, and so on.
     __device__ Vector<real> durations() const { return notes.slice(notes.size - LEVELS, notes.size); }
 
@@ -22,16 +29,18 @@ struct Scheme : Sample {
     }
     __device__ real weighed(Vector<real> x) const { return weighed(x, 0, x.size); }
 
-    // How the rates change from y to y + factor * move. If `fixed` is given, the collective scalars stay at it.
-    __device__ __noinline__ Vector<real> change(real factor, Vector<real> move, const Scalars* fixed = nullptr) const {
+    // How the rates change from y to y + factor * move, while the scalars `held` stay as they are.
+    __device__ __noinline__ Vector<real> change(real factor, Vector<real> move, int held) const {
         fill(work[POINT], [&](int i) { return y[i] + factor * move[i]; });
-        rates_at(0, work[POINT], fixed ? *fixed : collected(0, work[POINT]), work[CHANGE]);
+        Scalars scalars = collected(0, work[POINT]);
+        for (int k = 0; k < SCALARS; k++) scalars.of[k] = held >> k & 1 ? present.of[k] : scalars.of[k];
+        rates_at(0, work[POINT], scalars, work[CHANGE]);
         fill(work[CHANGE], [&](int i) { return work[CHANGE][i] - work[RATE][i]; });
         return work[CHANGE];
     }
 
-    __device__ __noinline__ real fastest(const Scalars* fixed) {
-        const int which = fixed != nullptr;
+    __device__ __noinline__ real fastest(int held) {
+        const int which = !held ? 0 : held == ALL ? 1 : 2;
         const bool has_last = c.has_direction[which];
         const auto last = work[KEPT + which];
         const real size = nonzero(weighed(y)), signs = 0.03 / weighed(work[SIGNS]), reach = PROBE * size;
@@ -39,7 +48,7 @@ struct Scheme : Sample {
         fill(direction, [&](int i) { return signs * work[SIGNS][i] + 0.1 / size * y[i] + (has_last ? last[i] : 0); });
         real extent = weighed(direction), growth = 0, before = 0;
         for (int k = 0; k < ITERATIONS * (has_last ? 1 : 3); k++) {
-            direction = change(reach / nonzero(extent), direction, fixed), extent = weighed(direction);
+            direction = change(reach / nonzero(extent), direction, held), extent = weighed(direction);
             before = growth, growth = extent / reach;
             if (!(0 < growth && growth < INFINITE)) return growth;
         }
@@ -63,34 +72,107 @@ struct Scheme : Sample {
     __device__ __noinline__ real pace(real fastest, real dt) const {
         const auto move = thermal(dt);
         const real size = nonzero(weighed(move));
-        const auto met = change(1, move);
+        const auto met = change(1, move, c.held);
         for (int k = 0; k < NOISES; k++)
             fastest = maximum(fastest, weighed(met, parts[NOISY[k]], parts[NOISY[k] + 1]) / size);
         if (c.steps) return fastest;
         const real drift = nonzero(4 * dt * weighed(work[RATE]));
-        return maximum(fastest, weighed(change(4 * dt, work[RATE])) / drift);
+        return maximum(fastest, weighed(change(4 * dt, work[RATE], c.held)) / drift);
     }
 
-    __device__ __noinline__ bool must_hold(Scalars scalars, real harmless) {
-        const real slow = fastest(&scalars);
+    // The scalars that it pays to hold.
+    __device__ __noinline__ int stiff(real harmless) {
+        const real slow = fastest(ALL);
         const auto move = thermal(c.dt), probe = work[POINT];
         fill(probe, [&](int i) { return y[i] + move[i]; });
-        scalars = collected(0, probe);
+        const Scalars scalars = collected(0, probe);
         rates_at(0, probe, scalars, work[CHANGE]);
+        real top = -INFINITE;
         for (int k = 0; k < SCALARS; k++) {
-            const real rate = -response(0, probe, scalars, work[CHANGE], k, work[DIRECTION], work[SPARE]).of[k];
-            if (rate > fmax(WORTH_HOLDING * slow, harmless)) return true;
+            c.feedback[k] = response(0, probe, scalars, work[CHANGE], k, work[DIRECTION], work[SPARE]);
+            top = fmax(top, -c.feedback[k].of[k]);
         }
-        return false;
+        int held = 0;
+        for (int k = 0; k < SCALARS; k++) held |= (-c.feedback[k].of[k] > fmax(3 * slow, 1e-3 * top)) << k;
+        return top > maximum(WORTH_HOLDING * slow, harmless) / (c.held ? 4 : 1) ? held : 0;
+    }
+
+    __device__ __noinline__ void hold_at(Scalars values) const {
+        fill(table()[0], [&](int k) { return !(c.held >> k & 1); });
+        fill(table()[1], [&](int k) { return c.held >> k & 1 ? values.of[k] : 0; });
+    }
+
+    // The solution x of rows * x = right, by Gauss-Jordan.
+    __device__ __noinline__ static Scalars solution(const Scalars* matrix, Scalars right) {
+        Scalars rows[SOME];
+        for (int i = 0; i < SCALARS; i++) rows[i] = matrix[i];
+        for (int p = 0; p < SCALARS; p++) {
+            int best = p;
+            for (int i = p + 1; i < SCALARS; i++) best = fabs(rows[i].of[p]) > fabs(rows[best].of[p]) ? i : best;
+            const Scalars pivot = rows[best];
+            const real value = right.of[best];
+            rows[best] = rows[p], right.of[best] = right.of[p];
+            for (int i = 0; i < SCALARS; i++) {
+                const real keep = i != p, factor = (i == p ? -1 : rows[i].of[p]) / pivot.of[p];
+                for (int j = 0; j < SCALARS; j++) rows[i].of[j] = keep * rows[i].of[j] - factor * pivot.of[j];
+                right.of[i] = keep * right.of[i] - factor * value;
+            }
+        }
+        return right;
+    }
+
+    __device__ static real dot(Scalars a, Scalars b) {
+        real total = 0;
+        for (int k = 0; k < SCALARS; k++) total += a.of[k] * b.of[k];
+        return total;
+    }
+
+    // One step of x. Broyden's method finds the held scalars, among which the others have the residual 0.
+    __device__ __noinline__ void take_step(Vector<real> x, real dt, Vector<real> kick) {
+        if (!c.held) return step(0, dt, x, q(), table(), kick, work, team, data);
+        const Scalars first = collected(0, x);
+        Scalars values = first, weight = {}, move = {}, last = {}, residual = {}, jacobian[SOME];
+        for (int k = 0; k < SCALARS; k++) {
+            const real z = -c.feedback[k].of[k] * dt;
+            weight.of[k] = z > 1e-4 ? -1 / expm1(-z) - 1 / z : 0.5;
+            for (int j = 0; j < SCALARS; j++)
+                jacobian[k].of[j] = (j == k) - (c.held >> k & c.held >> j & 1 ? weight.of[k] * dt * c.feedback[j].of[k] : 0);
+        }
+        fill(work[BEFORE], [&](int i) { return x[i]; });
+        for (int iteration = 0; iteration < MAX_ITERATIONS; iteration++) {
+            hold_at(values);
+            if (iteration) fill(x, [&](int i) { return work[BEFORE][i]; });
+            step(0, dt, x, q(), table(), kick, work, team, data);
+            const Scalars after = collected(0, x);
+            bool is_solved = true;
+            for (int k = 0; k < SCALARS; k++) {
+                const real mean = (1 - weight.of[k]) * first.of[k] + weight.of[k] * after.of[k];
+                residual.of[k] = c.held >> k & 1 ? values.of[k] - mean : 0;
+                is_solved &= fabs(residual.of[k]) <= 1e-8 * fmax(fabs(first.of[k]), 1.0);
+            }
+            if (is_solved) return;
+            const real moved = dot(move, move);
+            if (!(dot(residual, residual) < (moved ? 2 * dot(last, last) : INFINITE))) {
+                for (int k = 0; k < SCALARS; k++) values.of[k] -= move.of[k] /= 2;
+                continue;
+            }
+            for (int k = 0; k < SCALARS && moved; k++) {
+                const real miss = residual.of[k] - last.of[k] - dot(jacobian[k], move);
+                for (int j = 0; j < SCALARS; j++) jacobian[k].of[j] += miss * move.of[j] / moved;
+            }
+            move = solution(jacobian, last = residual);
+            for (int k = 0; k < SCALARS; k++) values.of[k] += move.of[k] = -move.of[k];
+        }
+        c.has_failed = true;
     }
 
     __device__ __noinline__ void start_over(real limit, real restarts) {
         c.limit = c.dt = limit, c.restarts = restarts, c.gap = 1;
-        c.t = c.row = c.steps = c.index = c.due = c.has_direction[0] = c.has_direction[1] = 0;
+        c.t = c.row = c.steps = c.index = c.due = c.held = c.some = 0;
+        c.has_direction[0] = c.has_direction[1] = c.has_direction[2] = false;
         barrier(team);
         fill(y, [&](int i) { return work[START][i]; });
         fill(durations(), [](int) { return 0; });
-        fill(held()[0], [](int) { return 1; });
     }
 
     __device__ void restart() {
@@ -104,13 +186,17 @@ struct Scheme : Sample {
     // Gives whether the run goes on from where it is.
     __device__ __noinline__ bool review(real end) {
         const real allowed = 2 * sqrt(c.tolerance), harmless = 8 * allowed / c.limit, time = c.index * c.dt;
-        const Scalars scalars = collected(0, y);
+        const int before = c.held;
         c.gap = fmin(2 * c.gap, GAPS[int(c.restarts)]);
-        rates_at(0, y, scalars, work[RATE]);
-        const real rate = fastest(nullptr);
-        const bool is_stiff = SCALARS && c.may_hold && (rate > harmless || !c.steps) && must_hold(scalars, harmless);
-        if ((c.has_failed = is_stiff || !(rate < INFINITE))) return false;
-        if (c.steps && rate * c.dt > fmax(0.1, 3.5 * allowed)) {
+        rates_at(0, y, present = collected(0, y), work[RATE]);
+        real rate = fastest(0);
+        c.held = SCALARS && c.may_hold && (c.held || rate > harmless || !c.steps) ? stiff(harmless) : 0;
+        const bool is_some = c.held && c.held != ALL;
+        if (is_some && !c.some) c.some = c.held;
+        if (c.held) rate = fastest(c.held);
+        if (SCALARS) hold_at(present);
+        if ((c.has_failed = (is_some && c.held != c.some) || !(rate < INFINITE))) return false;
+        if (c.steps && c.held == before && rate * c.dt > fmax(0.1, 3.5 * allowed)) {
             if (!(c.has_failed = c.restarts + 1 == ATTEMPTS)) restart();
             return false;
         }
@@ -129,17 +215,17 @@ struct Scheme : Sample {
     __device__ real remaining(real target) const { return floor(target / c.dt * (1 + 1e-15) + 1e-9) - c.index; }
 
     // A time between two grid points is reached on the side, by the Brownian bridge.
-    __device__ __noinline__ void observe_near(real t, const Task& task) const {
+    __device__ __noinline__ void observe_near(real t, const Task& task) {
         const real share = t / c.dt - c.index;
         auto x = y;
         if (share > 1e-9 + 1e-15 * c.index) {
             const auto kick = work[KICK], part = work[PART];
             fill(x = work[POINT], [&](int i) { return y[i]; });
-            kicks(c.index, c.steps, c.dt, task.key, task.sample, x, q(), kick, work, team, data);
+            kicks(0, c.steps, c.dt, task.key, task.sample, x, q(), kick, work, team, data);
             fill(part, [&](int i) { return share * kick[i]; });
-            kicks(c.index, (long long)c.steps + BRIDGE, c.dt, task.key, task.sample, x, q(), kick, work, team, data);
+            kicks(0, (long long)c.steps + BRIDGE, c.dt, task.key, task.sample, x, q(), kick, work, team, data);
             fill(part, [&](int i) { return part[i] + sqrt(share * (1 - share)) * kick[i]; });
-            step(c.index * c.dt, share * c.dt, x, q(), held(), part, work, team, data);
+            take_step(x, share * c.dt, part);
         }
         observe_at(t, x, collected(t, x), task.records[c.row]);
     }
@@ -156,9 +242,12 @@ struct Scheme : Sample {
             }
             if (!c.due && !review(end)) continue;
             const long long count = fmin(fmin(remaining(target), c.due - c.index), real(steps));
-            advance(c.index, c.steps, count, c.dt, task.key, task.sample, y, q(), work[KICK], work, held(), team, data);
+            for (long long k = 0; k < count && !c.has_failed; k++) {
+                kicks(0, c.steps + k, c.dt, task.key, task.sample, y, q(), work[KICK], work, team, data);
+                take_step(y, c.dt, work[KICK]);
+            }
             if (team.rank == 0) durations()[ilogb(c.limit / c.dt)] += count * c.dt;
-            if ((c.has_failed = !is_finite(y))) return;
+            if ((c.has_failed = !is_finite(y) || c.has_failed)) return;
             c.index += count, c.steps += count, steps -= count;
             if (c.index == c.due && !review(end)) continue;
             c.t = remaining(target) ? c.index * c.dt : target;

@@ -181,12 +181,15 @@ def _sample(code: Generated, given: dict[Any, Any], size: Any, keywords: Any, pa
     arrays = given | closed.own_arrays(values)
     if missing := [f"`{symbol}`" for symbol in inputs if symbol not in arrays]:
         raise InvalidInput(f"no array for {', '.join(missing)}. Pass `disorder=`; rk.draw_disorder() makes one.")
-    if closed.sites is not None:
-        values[N] = 1
+    if closed.sites is not None or code._kernel.program.is_free_of_size:
+        values[N] = values.get(N, 1) if closed.sites is None else 1
     elif not closed.system.rates:  # scalars alone, which may be averages over sites of their own
         values[N] = inferred_size(arrays) or values.get(N, 1)
     elif N not in values:
-        raise InvalidInput("these equations need the system size. Pass `N=`.")
+        raise InvalidInput(
+            "these equations depend on the system size, so pass `N=`. Among derived equations, `.thermodynamic_limit()` "
+            "keeps a coefficient that grows with N, and `.lanczos(depth)` takes its limit."
+        )
     return values, arrays
 
 

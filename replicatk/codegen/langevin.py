@@ -29,7 +29,7 @@ GAPS = (128, 32, 8, 2, 2, 2)
 _LONGEST_GAP = 8192
 # Holding scalars makes a step several times dearer, so it must allow one that is this much longer.
 WORTH_HOLDING = 24
-_MAX_ITERATIONS = 80
+MAX_ITERATIONS = 80
 
 
 class Restart(Exception):
@@ -170,7 +170,7 @@ class Langevin(FixedStep):
             np.eye(len(z)) - weight[:, None] * dt * self._feedback,
         )
         values, move, last = first.copy(), np.zeros(len(z)), np.zeros(len(z))
-        for _ in range(_MAX_ITERATIONS):
+        for _ in range(MAX_ITERATIONS):
             table[1, held], y[:] = values, before
             flow.run("step", buffers, start=start, dt=dt, held=flow.xp.asarray(table))
             after = flow.backend.to_host(flow.collect(start + dt, y))[held]

@@ -31,7 +31,7 @@ def piloted(
     stream: Stream = Stream(),  # noqa: B008
     **settings: Any,
 ) -> list[Trajectory | None]:
-    """The trajectory of each sample, or None where Python must steer: to hold a scalar, or to report a failure.
+    """The trajectory of each sample, or None where the kernel gives up. Python then finds the cause, or a way on.
 
     `settings` are the first entries of `REPORT`, for all samples or for each.
     """

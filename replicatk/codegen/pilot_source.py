@@ -18,17 +18,17 @@ from replicatk.semantics.system import System
 # The head of each sample's `control`. The host sets the first three. `limit` bounds the step, `longest` is the longest
 # that was taken, `row` counts the output times that are done, and `watched` the rows of the trail.
 REPORT = ("tolerance", "limit", "may_hold", "t", "steps", "longest", "row", "watched", "has_failed")
-CONTROL = 64
+CONTROL = 80
 # How many times a noisy step can be halved.
 LEVELS = 64
 
 
 def work_rows(program: Program) -> int:
-    return 16 if program.noisy else 4 + 3 * collocation.STAGES + program.scalar_count
+    return 18 if program.noisy else 4 + 3 * collocation.STAGES + program.scalar_count
 
 
 def notes_size(program: Program) -> int:
-    return program.scalar_count + 2 * (collocation.STAGES * program.scalar_count) ** 2 + LEVELS
+    return 3 * program.scalar_count + 2 * (collocation.STAGES * program.scalar_count) ** 2 + LEVELS
 
 
 def controlled_kernel(system: System, observables: tuple[Observable, ...], backend: str, loop: str | None) -> Kernel:
@@ -74,6 +74,7 @@ def _langevin(program: Program) -> dict[str, Any]:
         "GAPS": np.array(langevin.GAPS, float),
         "ATTEMPTS": len(langevin.GAPS),
         "WORTH_HOLDING": langevin.WORTH_HOLDING,
+        "MAX_ITERATIONS": langevin.MAX_ITERATIONS,
         "ITERATIONS": pace.ITERATIONS,
         "PROBE": pace.PROBE,
         "BRIDGE": fixed.BRIDGE,

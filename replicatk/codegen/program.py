@@ -12,7 +12,7 @@ import sympy as sp
 
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Leaf
-from replicatk.language.symbols import Declared
+from replicatk.language.symbols import Declared, N
 from replicatk.semantics.system import Memory
 
 
@@ -157,6 +157,13 @@ class Program:
     @property
     def state(self) -> tuple[Array, ...]:
         return self.functions["rates"].views["y"]
+
+    @property
+    def is_free_of_size(self) -> bool:
+        """Whether N is neither the length of an array nor a part of any formula."""
+        statements = [*self.setup, *(s for function in self.functions.values() for s in function.body)]
+        parts = [*self.extents, *(part for s in statements for part in (s.target, *operands(s)))]
+        return not any(part.has(N, SITE) for part in parts)
 
     @property
     def scalar_count(self) -> int:

@@ -135,7 +135,7 @@ def _entries(rng: np.random.Generator, law: list[float], shape: tuple[int, ...])
 
 
 def _number(expr: sp.Expr, values: Values) -> float:
-    return real_number(expr.subs(dict(values)), f"`{expr}`")
+    return real_number(expr.subs({s: x for s, x in values.items() if expr.has(s)}), f"`{expr}`")
 
 
 def _dense(rng: np.random.Generator, size: int, deviation: float, sign: int) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The Lanczos closure at N = ∞, as a problem to integrate."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
@@ -17,12 +18,13 @@ from replicatk.dynamics.lanczos import LanczosClosure
 from replicatk.errors import IntegrationError, InvalidInput
 from replicatk.language.averages import at_large_size
 from replicatk.language.indices import Index
-from replicatk.language.symbols import N, declared, is_dynamic
-from replicatk.semantics.limit import at_infinite_size
+from replicatk.language.symbols import MultiplierSymbol, N, declared, is_dynamic
+from replicatk.semantics.limit import Limit, at_infinite_size
+from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import Values, exact, pattern_count
 from replicatk.semantics.run import Observable, Run
 from replicatk.semantics.start import HiddenStart, Start, selector
-from replicatk.semantics.system import System, norm_of
+from replicatk.semantics.system import Pairs, System, norm_of
 from replicatk.solvers.trajectory.problem import Instance, Problem, growing
 
 
@@ -37,13 +39,36 @@ class InfiniteRun(NamedTuple):
     watch: Callable[[Flow, Any], Check | None]
 
 
+# Many parameter values share what these derive.
+@functools.lru_cache(maxsize=16)
+def _limit(
+    system: System, vanishing: frozenset[sp.Symbol], observables: tuple[Observable, ...]
+) -> tuple[Limit, list[Observable], dict[MultiplierSymbol, sp.Expr]]:
+    limit = at_infinite_size(system, vanishing)
+    limits = [o.rewritten(limit.scalar(o.expr)) for o in observables]
+    # The norm is constant, so only a push that depends on something else can change its sign.
+    return limit, limits, {g: x for g, x in limit.pushes.items() if is_dynamic(x.xreplace({norm_of(g.state): N}))}
+
+
+@functools.lru_cache(maxsize=16)
+def _closed(
+    model: Model, system: System, depth: int, start: Pairs, observables: tuple[Observable, ...]
+) -> tuple[LanczosClosure, tuple[Observable, ...], list[Observable]]:
+    """The closure, and the observables and the start in its coordinates."""
+    closure = LanczosClosure.of(model, system, depth, dict(start).values(), [o.expr for o in observables])
+    if not closure.system.expressions:
+        raise InvalidInput("the start is zero and nothing drives the state, so it stays there. Give another start.")
+    observed = tuple(o.rewritten(closure.scalar(o.expr)) for o in observables)
+    coordinates = closure.coordinates(dict(start))
+    chains = [Observable(x, tuple(declared(Index, chain)), is_vector=True) for chain, x in coordinates.items()]
+    return closure, observed, chains + [Observable(sp.S.Zero, is_vector=True)] * len(closure.covariances)
+
+
 def taken_to_infinity(run: Run) -> InfiniteRun:
-    limit = at_infinite_size(run.system, [symbol for symbol, value in run.values.items() if value == 0])
-    observables = [o.rewritten(limit.scalar(o.expr)) for o in run.observables.values()]
+    vanishing = frozenset(symbol for symbol, value in run.values.items() if value == 0)
+    limit, observables, pushes = _limit(run.system, vanishing, tuple(run.observables.values()))
     hidden = {x: at_large_size(limit.scalar(v)) if isinstance(v, sp.Expr) else v for x, v in run.hidden_start.items()}
     start = limit.start(run.start, exact(run.values), (o.expr for o in run.observables.values()), selector(hidden))
-    # The norm is constant, so only a push that depends on something else can change its sign.
-    pushes = {g: push for g, push in limit.pushes.items() if is_dynamic(push.xreplace({norm_of(g.state): N}))}
 
     def watch(flow: Flow, y: Any) -> Check | None:
         first = flow.observe(0.0, y, flow.collect(0.0, y))[len(observables) :] if pushes else []
@@ -68,15 +93,8 @@ def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
     """At the user's `depth`, or at all depths up to the limit."""
     system, start, hidden, observables, values, watch = taken_to_infinity(run)
     scalars = [observable.expr for observable in observables]
-    closure = LanczosClosure.of(run.model, system, depth or 0, start.values(), scalars)
-    if not closure.system.expressions:
-        raise InvalidInput("the start is zero and nothing drives the state, so it stays there. Give another start.")
-    observed = tuple(o.rewritten(closure.scalar(o.expr)) for o in observables)
+    closure, observed, chains = _closed(run.model, system, depth or 0, tuple(start.items()), tuple(observables))
     kernel = controlled_kernel(closure.system, observed, backend, None)
-    chains = [
-        Observable(x, tuple(declared(Index, chain)), is_vector=True) for chain, x in closure.coordinates(start).items()
-    ]
-    chains += [Observable(sp.S.Zero, is_vector=True)] * len(closure.covariances)
     scalar_parts = starting_scalars(system, hidden, values, {})
 
     def at_depth(level: int) -> Instance:

@@ -1,5 +1,6 @@
 """A closed hierarchy as a problem to integrate, watched for leaving its physical bounds."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,6 +30,9 @@ ADVICE = "rk.evolve(model) uses the Lanczos closure, which stays within the boun
 # The share by which a bound may be passed. A start along a pattern sits exactly on it.
 _SLACK = 0.02
 
+# Many parameter values share it.
+_system_for = functools.lru_cache(maxsize=16)(Hierarchy.system_for)
+
 Constants = Callable[[Sequence[Observable]], list[np.ndarray]]
 
 
@@ -57,7 +61,7 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
     def constants(quantities: Sequence[Observable]) -> list[np.ndarray]:
         return evaluate(averaged(quantities), values, arrays)
 
-    system = hierarchy.system_for(model, [observable.expr for observable in observables])
+    system = _system_for(hierarchy, model, tuple(observable.expr for observable in observables))
     variables = [variable for variable, _ in system.rates]
     bounds = [_Bound(state, variables, constants) for state in model.states if hierarchy.order is not None]
     watched = [quantity for bound in bounds for quantity in bound.quantities]
