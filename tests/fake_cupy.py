@@ -12,7 +12,7 @@ import numpy as np
 import scipy.special
 
 from replicatk.codegen.kernel import kernel_for
-from tests.host_shim import RawModule
+from tests.host_shim import PROCESSORS, RawModule
 
 
 class Memory:
@@ -80,10 +80,27 @@ for _name in ("copy", "ravel", "reshape", "all", "max", "sum", "mean"):
     setattr(DeviceArray, _name, _on_device(getattr(np.ndarray, _name)))
 
 
+# Besides NumPy's ufuncs of real numbers. Each of these is in CuPy too, which many others of NumPy are not.
+_FUNCTIONS = """arange ascontiguousarray concatenate copyto einsum empty_like max nan_to_num ones roll stack sum tile
+where zeros zeros_like norm standard_normal""".split()  # noqa: SIM905
+_TAKE_LISTS = ("concatenate", "stack", "ones", "zeros", "standard_normal")
+
+
 def _module(name, source):
+    def function(attribute):
+        found = getattr(source, attribute)
+        if attribute not in _FUNCTIONS and (not isinstance(found, np.ufunc) or found.signature):
+            raise AttributeError(f"check that CuPy has `{attribute}`, and then list it in tests/fake_cupy.py")
+
+        def checked(*arguments, **options):
+            if attribute not in _TAKE_LISTS and any(isinstance(x, list) for x in arguments):
+                raise TypeError("CuPy does not take a list for an array")
+            return _on_device(found)(*arguments, **{key: _unwrapped(x) for key, x in options.items()})
+
+        return checked
+
     module = types.ModuleType(name)
-    module.__getattr__ = lambda attribute: _on_device(getattr(source, attribute))
-    module.__path__, module.__file__ = [], name
+    module.__getattr__, module.__path__, module.__file__ = function, [], name
     return module
 
 
@@ -105,10 +122,11 @@ def installed(monkeypatch, device_count=lambda: 1):
     cupy.asarray, cupy.array, cupy.asnumpy = _upload(np.asarray), _upload(np.array), DeviceArray.get
     cupy.linalg, cupy.empty, cupy.RawModule = _module("cupy.linalg", np.linalg), _empty, RawModule
     cupy.random = _module("cupy.random", np.random)
+    cupy.get_default_memory_pool = lambda: types.SimpleNamespace(free_all_blocks=lambda: None)
     cupy.__version__, cupy.ndarray = "13.6.0", DeviceArray  # which xarray asks for
     cupy.cuda = types.SimpleNamespace(
         runtime=types.SimpleNamespace(getDeviceCount=device_count),
-        Device=lambda: types.SimpleNamespace(id=-1, attributes={"MultiProcessorCount": 2}),
+        Device=lambda: types.SimpleNamespace(id=-1, attributes={"MultiProcessorCount": PROCESSORS}),
     )
     cupyx.scipy = types.SimpleNamespace(special=_module("cupyx.scipy.special", scipy.special))
     modules = {"cupy": cupy, "cupyx": cupyx, "cupyx.scipy": cupyx.scipy, "cupyx.scipy.special": cupyx.scipy.special}

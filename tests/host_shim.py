@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).parent
+PROCESSORS = 2
 _folder = tempfile.TemporaryDirectory(prefix="replicatk-shim-")
 # The fortified longjmp forbids jumps between stacks, and a shadow stack would too.
 _COMPILER = ["g++", "-std=c++17", "-fPIC", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-Wno-unknown-pragmas"]
@@ -57,6 +58,8 @@ class RawModule:
     launches = []  # noqa: RUF012
 
     def __init__(self, *, code, options, enable_cooperative_groups):
+        assert isinstance(options, tuple)
+        assert code.isascii()  # CuPy writes it to a file in the locale's encoding
         self.code, self.is_cooperative = code, enable_cooperative_groups
 
     def get_function(self, name):
@@ -66,7 +69,9 @@ class RawModule:
         assert not any(isinstance(x, np.ndarray | int | float) and not isinstance(x, np.generic) for x in arguments)
         given = [("" if isinstance(x, np.generic) else "*") + x.dtype.name for x in arguments]
         assert given == _types(self.code, name)
+        assert all(type(x) is tuple for x in (grid, block, arguments))
         (blocks,), (threads,) = grid, block
+        assert blocks <= 2 * PROCESSORS or not self.is_cooperative  # all of them must be resident
         assert threads <= int(re.search(r"__launch_bounds__\((\d+)", self.code)[1])
         cells = [np.array(x if isinstance(x, np.generic) else np.uint64(x.data.ptr)) for x in arguments]
         addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))

@@ -13,9 +13,9 @@ def _library():
 
 
 def compile_for_sm_90(source, *options):
-    """The log, which gives each kernel's registers and spills."""
+    """The log, which gives each kernel's registers and spills. CuPy too always flushes denormals."""
     nvrtc, program, size = _library(), ctypes.c_void_p(), ctypes.c_size_t()
-    options = [option.encode() for option in ("-arch=sm_90", "--ptxas-options=-v", "--no-cache", *options)]
+    options = [option.encode() for option in ("-arch=sm_90", "--ptxas-options=-v", "--no-cache", "-ftz=true", *options)]
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"model.cu", 0, None, None) == 0
     status = nvrtc.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options))
     nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))

@@ -29,9 +29,13 @@ class Tasks(Protocol):
 
 def in_batches(tasks: Tasks, numbers: Sequence[int], may_join: bool, bar: tqdm) -> Iterator[Trajectory]:
     """The trajectories in order. A batch that does not fit the device is halved."""
-    done, size = 0, _LARGEST_BATCH if may_join else 1
+    import cupy
+
+    done, size, is_full = 0, _LARGEST_BATCH if may_join else 1, False
     while chosen := numbers[done : done + size]:
         started: dict[int, tuple[Flow, Any]] = {}
+        if is_full:  # the driver loads kernels and their stacks outside CuPy's pool
+            cupy.get_default_memory_pool().free_all_blocks()
         try:
             for number in chosen:
                 started[number] = tasks.start(number)
@@ -45,7 +49,7 @@ def in_batches(tasks: Tasks, numbers: Sequence[int], may_join: bool, bar: tqdm) 
                     f"one sample does not fit the GPU's memory ({error}). Use a smaller N, dtype='float32' with a "
                     "fixed step, or backend='numba'."
                 ) from error
-            size = max(1, len(started) // 2)
+            size, is_full = max(1, len(started) // 2), True
 
 
 def _joined(tasks: Tasks, started: dict[int, tuple[Flow, Any]], bar: tqdm) -> dict[int, Trajectory | None]:

@@ -27,8 +27,8 @@ def expression(node: ast.expr, tightness: int = 0) -> str:
             return repr(value).lower()
         case ast.Attribute(ast.Name("np" | "math"), name):
             return _NAMES.get(name, name.replace("arc", "a"))
-        case ast.Attribute(value, "size"):
-            return f"{expression(value)}.size"
+        case ast.Attribute(value, name):
+            return f"{expression(value)}.{name}"
         case ast.Call(ast.Attribute(value, "reshape"), [ast.Tuple(sizes)]):
             return f"view({expression(value)}.data, {_listed(sizes)})"
         case ast.Call(function, arguments):

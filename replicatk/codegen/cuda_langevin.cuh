@@ -1,11 +1,12 @@
 // ---- Heun's method under noise, with a step for each sample. It makes the choices of `Controlled` and `Pace`, which
-// have the reasons, for a model without explicit time or a stored history.
+// have the reasons.
 
 // A set of scalars is a number with one bit for each.
 constexpr int ALL = (1 << SCALARS) - 1;
 
 struct Course : Report {
     double dt, index, due, gap, restarts;
+    double probed_dt, passed[DRIVES + 1];  // the largest bend of each drive that a review has let pass at that step
     int held, some;  // the scalars that are held now, and the only set besides none and all that has been
     bool has_direction[3];
     Scalars feedback[SOME];  // by columns
@@ -13,11 +14,12 @@ struct Course : Report {
 
 struct Scheme : Sample {
     // The loops use the first rows, and the host fills those from SIGNS to START.
-    enum { SIGNS = 4, WEIGHT, START, KICK, PART, RATE, POINT, CHANGE, DIRECTION, SPARE, BEFORE, KEPT };
+    enum { SIGNS = 4, WEIGHT, START, KICK, PART, RATE, POINT, CHANGE, DIRECTION, SPARE, BEFORE, EARLY, LATE, KEPT };
     static_assert(KEPT + 3 <= WORK && SIGNS == FILLED, "the host lays the rows out otherwise");
 
     Course c;
-    Scalars present;  // at y, during a review
+    real time;  // of the review in hand
+    Scalars present;
 
     __device__ Vector<real> q() const { return notes.slice(0, SCALARS); }
     __device__ Rows<Vector<real>> table() const { return view(notes.data + SCALARS, 2, SCALARS); }
@@ -32,9 +34,9 @@ struct Scheme : Sample {
     // How the rates change from y to y + factor * move, while the scalars `held` stay as they are.
     __device__ __noinline__ Vector<real> change(real factor, Vector<real> move, int held) const {
         fill(work[POINT], [&](int i) { return y[i] + factor * move[i]; });
-        Scalars scalars = collected(0, work[POINT]);
+        Scalars scalars = collected(time, work[POINT]);
         for (int k = 0; k < SCALARS; k++) scalars.of[k] = held >> k & 1 ? present.of[k] : scalars.of[k];
-        rates_at(0, work[POINT], scalars, work[CHANGE]);
+        rates_at(time, work[POINT], scalars, work[CHANGE]);
         fill(work[CHANGE], [&](int i) { return work[CHANGE][i] - work[RATE][i]; });
         return work[CHANGE];
     }
@@ -57,9 +59,9 @@ struct Scheme : Sample {
         return sqrt(growth * before);
     }
 
-    __device__ __noinline__ Vector<real> thermal(real dt) const {
+    __device__ __noinline__ Vector<real> thermal(real t, real dt) const {
         const auto move = work[DIRECTION], strengths = work[SPARE];
-        amplitudes(0, y, strengths, strengths, team, data);
+        amplitudes(t + dt / 2, y, strengths, strengths, team, data);
         fill(move, [](int) { return 0; });
         for (int k = 0; k < NOISES; k++) {
             const int start = parts[NOISY[k]], end = parts[NOISY[k] + 1];
@@ -68,28 +70,70 @@ struct Scheme : Sample {
         return move;
     }
 
-    // The rate that a step must resolve: the fastest, that which its noise meets, and at the start that ahead.
-    __device__ __noinline__ real pace(real fastest, real dt) const {
-        const auto move = thermal(dt);
+    // The rate that a step must resolve: the fastest, that which its noise meets, and at a fresh start that ahead.
+    __device__ __noinline__ real pace(real fastest, real dt, bool is_fresh) const {
+        const auto move = thermal(time, dt);
         const real size = nonzero(weighed(move));
         const auto met = change(1, move, c.held);
         for (int k = 0; k < NOISES; k++)
             fastest = maximum(fastest, weighed(met, parts[NOISY[k]], parts[NOISY[k] + 1]) / size);
-        if (c.steps) return fastest;
+        if (!is_fresh) return fastest;
         const real drift = nonzero(4 * dt * weighed(work[RATE]));
         return maximum(fastest, weighed(change(4 * dt, work[RATE], c.held)) / drift);
+    }
+
+    // The relative error of one step from forces and temperatures that are not linear in time over it.
+    __device__ __noinline__ real slip(real dt, Switches switches) const {
+        constexpr int MOST = 11;
+        real shares[MOST] = {INSIDE, 1 - INSIDE, 0.382}, heat[MOST], missed = 0, longest = 0;
+        int count = 3;
+        const auto add = [&](real t) {
+            const bool is_inside = t > time + 1e-6 * dt && t < time + (1 - 1e-6) * dt;
+            if (is_inside && count < MOST) shares[count++] = (t - time) / dt;
+            return is_inside && count < MOST;
+        };
+        for (int k = 0; k < DRIVES; k++) add(time + dt * bend(k, time, dt, data).share);
+        for (int k = switches.first([&](real t) { return t > time + 1e-6 * dt; }); add(switches.at(k));) k++;
+        for (int k = 0; k < count; k++) {
+            const real share = shares[k], t = time + share * dt;
+            const auto rate = work[k < 2 ? EARLY + k : CHANGE];
+            rates_at(t, y, collected(t, y), rate);
+            longest = maximum(longest, weighed(rate)), heat[k] = power(weighed(thermal(t - dt / 2, dt)), 2);
+            if (k < 2) continue;
+            fill(rate, [&](int i) { return rate[i] - (1 - share) * work[EARLY][i] - share * work[LATE][i]; });
+            missed = fmax(missed, weighed(rate));
+        }
+        const real state = weighed(y), size = nonzero(state + weighed(thermal(time, dt)) + dt * longest);
+        real error = fmax(0.0, dt * missed / size);
+        for (int k = 2; k < count; k++) {
+            const real bent = heat[k] - (1 - shares[k]) * heat[0] - shares[k] * heat[1];
+            error = fmax(error, fabs(bent) / maximum(size * size, heat[k]));
+        }
+        return state ? error : error * fmin(1.0, dt);
+    }
+
+    // How many of `count` steps the review of the first one vouches for.
+    __device__ __noinline__ int covered(int count) {
+        for (int k = 0; k < DRIVES; k++)
+            c.passed[k] = fmax(c.passed[k] * (c.dt == c.probed_dt), bend(k, time, c.dt, data).size);
+        c.probed_dt = c.dt;
+        real left = 0;
+        for (int n = team.rank + 1; n < count; n += team.size)
+            for (int k = 0; k < DRIVES; k++)
+                if (bend(k, time + c.dt * n, c.dt, data).size > 2 * c.passed[k]) left = fmax(left, real(count - n));
+        return count - across_team(left, true);
     }
 
     // The scalars that it pays to hold.
     __device__ __noinline__ int stiff(real harmless) {
         const real slow = fastest(ALL);
-        const auto move = thermal(c.dt), probe = work[POINT];
+        const auto move = thermal(time, c.dt), probe = work[POINT];
         fill(probe, [&](int i) { return y[i] + move[i]; });
-        const Scalars scalars = collected(0, probe);
-        rates_at(0, probe, scalars, work[CHANGE]);
+        const Scalars scalars = collected(time, probe);
+        rates_at(time, probe, scalars, work[CHANGE]);
         real top = -INFINITE;
         for (int k = 0; k < SCALARS; k++) {
-            c.feedback[k] = response(0, probe, scalars, work[CHANGE], k, work[DIRECTION], work[SPARE]);
+            c.feedback[k] = response(time, probe, scalars, work[CHANGE], k, work[DIRECTION], work[SPARE]);
             top = fmax(top, -c.feedback[k].of[k]);
         }
         int held = 0;
@@ -128,9 +172,9 @@ struct Scheme : Sample {
     }
 
     // One step of x. Broyden's method finds the held scalars, among which the others have the residual 0.
-    __device__ __noinline__ void take_step(Vector<real> x, real dt, Vector<real> kick) {
-        if (!c.held) return step(0, dt, x, q(), table(), kick, work, team, data);
-        const Scalars first = collected(0, x);
+    __device__ __noinline__ void take_step(Vector<real> x, real start, real dt, Vector<real> kick) {
+        if (!c.held) return step(start, dt, x, q(), table(), kick, work, team, data);
+        const Scalars first = collected(start, x);
         Scalars values = first, weight = {}, move = {}, last = {}, residual = {}, jacobian[SOME];
         for (int k = 0; k < SCALARS; k++) {
             const real z = -c.feedback[k].of[k] * dt;
@@ -142,8 +186,8 @@ struct Scheme : Sample {
         for (int iteration = 0; iteration < MAX_ITERATIONS; iteration++) {
             hold_at(values);
             if (iteration) fill(x, [&](int i) { return work[BEFORE][i]; });
-            step(0, dt, x, q(), table(), kick, work, team, data);
-            const Scalars after = collected(0, x);
+            step(start, dt, x, q(), table(), kick, work, team, data);
+            const Scalars after = collected(start + dt, x);
             bool is_solved = true;
             for (int k = 0; k < SCALARS; k++) {
                 const real mean = (1 - weight.of[k]) * first.of[k] + weight.of[k] * after.of[k];
@@ -184,11 +228,15 @@ struct Scheme : Sample {
     __device__ void rescale(real factor) { c.dt *= factor, c.index /= factor, c.gap = 2; }
 
     // Gives whether the run goes on from where it is.
-    __device__ __noinline__ bool review(real end) {
-        const real allowed = 2 * sqrt(c.tolerance), harmless = 8 * allowed / c.limit, time = c.index * c.dt;
+    __device__ __noinline__ bool review(const Task& task) {
+        const Switches switches = {task.switches.slice(0, task.switches.size - 1)};
+        const real end = task.times[task.times.size - 1];
+        const real allowed = 2 * sqrt(c.tolerance), harmless = 8 * allowed / c.limit;
+        const auto is_fresh = [&] { return !c.steps || switches.is_near(time, c.dt * (1 + 1e-6)); };
+        time = c.index * c.dt;
         const int before = c.held;
         c.gap = fmin(2 * c.gap, GAPS[int(c.restarts)]);
-        rates_at(0, y, present = collected(0, y), work[RATE]);
+        rates_at(time, y, present = collected(time, y), work[RATE]);
         real rate = fastest(0);
         c.held = SCALARS && c.may_hold && (c.held || rate > harmless || !c.steps) ? stiff(harmless) : 0;
         const bool is_some = c.held && c.held != ALL;
@@ -196,19 +244,26 @@ struct Scheme : Sample {
         if (c.held) rate = fastest(c.held);
         if (SCALARS) hold_at(present);
         if ((c.has_failed = (is_some && c.held != c.some) || !(rate < INFINITE))) return false;
-        if (c.steps && c.held == before && rate * c.dt > fmax(0.1, 3.5 * allowed)) {
+        if (!is_fresh() && c.held == before && rate * c.dt > fmax(0.1, 3.5 * allowed)) {
             if (!(c.has_failed = c.restarts + 1 == ATTEMPTS)) restart();
             return false;
         }
-        const auto load = [&](real dt) { return pace(rate, dt) * dt / allowed; };
-        real present = load(c.dt);
-        if (present < 0.45 && !fmod(c.index, 2.0) && 2 * c.dt <= c.limit && load(2 * c.dt) < 1) rescale(2);
-        for (; !(present <= (c.steps ? 1.4 : 1)); present = load(c.dt)) {
+        const auto load = [&](real dt) {
+            const real slipped = IS_AUTONOMOUS ? 0 : cbrt(8 * slip(dt, switches) / c.tolerance);
+            return maximum(pace(rate, dt, is_fresh()) * dt / allowed, slipped);
+        };
+        real excess = load(c.dt);
+        if (excess < 0.45 && !fmod(c.index, 2.0) && 2 * c.dt <= c.limit && load(2 * c.dt) < 1) rescale(2);
+        for (; !(excess <= (c.steps ? 1.4 : 1)); excess = load(c.dt)) {
             rescale(0.5);
             if ((c.has_failed = c.dt < 1e-13 * end)) return false;
         }
         const real last = floor(end / c.dt + 1e-6);
         c.due = fmin((floor(c.index / c.gap) + 1) * c.gap, last > c.index ? last : INFINITE);
+        const auto place = [&](real t) { return floor(t / c.dt - 1e-6); };
+        const real next = place(switches.at(switches.first([&](real t) { return place(t) >= c.index; })));
+        c.due = fmin(c.due, fmax(next, c.index + 1));
+        if (DRIVES) c.due = c.index + covered(c.due - c.index);
         return !(c.has_failed = c.steps > 1e5 && c.steps * (end / time - 1) > 10 * MAX_STEPS);
     }
 
@@ -221,18 +276,17 @@ struct Scheme : Sample {
         if (share > 1e-9 + 1e-15 * c.index) {
             const auto kick = work[KICK], part = work[PART];
             fill(x = work[POINT], [&](int i) { return y[i]; });
-            kicks(0, c.steps, c.dt, task.key, task.sample, x, q(), kick, work, team, data);
+            kicks(c.index, c.steps, c.dt, task.key, task.sample, x, q(), kick, work, team, data);
             fill(part, [&](int i) { return share * kick[i]; });
-            kicks(0, (long long)c.steps + BRIDGE, c.dt, task.key, task.sample, x, q(), kick, work, team, data);
+            kicks(c.index, (long long)c.steps + BRIDGE, c.dt, task.key, task.sample, x, q(), kick, work, team, data);
             fill(part, [&](int i) { return part[i] + sqrt(share * (1 - share)) * kick[i]; });
-            take_step(x, share * c.dt, part);
+            take_step(x, c.index * c.dt, share * c.dt, part);
         }
         observe_at(t, x, collected(t, x), task.records[c.row]);
     }
 
     __device__ void run(const Task& task) {
         long long steps = task.steps;
-        const real end = task.times[task.times.size - 1];
         if (!c.dt) start_over(c.limit, 0);
         while (c.row < task.times.size && steps > 0 && !c.has_failed) {
             const real target = task.times[c.row];
@@ -240,16 +294,16 @@ struct Scheme : Sample {
                 observe_near(target, task), c.row++, steps--;
                 continue;
             }
-            if (!c.due && !review(end)) continue;
+            if (!c.due && !review(task)) continue;
             const long long count = fmin(fmin(remaining(target), c.due - c.index), real(steps));
             for (long long k = 0; k < count && !c.has_failed; k++) {
-                kicks(0, c.steps + k, c.dt, task.key, task.sample, y, q(), work[KICK], work, team, data);
-                take_step(y, c.dt, work[KICK]);
+                kicks(c.index + k, c.steps + k, c.dt, task.key, task.sample, y, q(), work[KICK], work, team, data);
+                take_step(y, (c.index + k) * c.dt, c.dt, work[KICK]);
             }
             if (team.rank == 0) durations()[ilogb(c.limit / c.dt)] += count * c.dt;
             if ((c.has_failed = !is_finite(y) || c.has_failed)) return;
             c.index += count, c.steps += count, steps -= count;
-            if (c.index == c.due && !review(end)) continue;
+            if (c.index == c.due && !review(task)) continue;
             c.t = remaining(target) ? c.index * c.dt : target;
         }
     }

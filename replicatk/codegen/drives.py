@@ -11,7 +11,11 @@ from replicatk.language.symbols import Declared, declared, t
 from replicatk.semantics.parameters import Values, exact, function_of_time, pattern_count
 
 # A prime number of probes in each step, which no period divides.
-_SHARES = np.linspace(0, 1, 18)
+SHARES = np.linspace(0, 1, 18)
+
+
+def drives_in(rates: Sequence[sp.Expr]) -> list[sp.Expr]:
+    return list(dict.fromkeys(drive for rate in rates for drive in _drives(rate)))
 
 
 def _drives(expr: sp.Basic) -> Iterator[sp.Expr]:
@@ -48,7 +52,7 @@ class Drives:
     """They cost nothing beside a rate, so every step is probed, also between two reviews."""
 
     def __init__(self, rates: Sequence[sp.Expr], values: Values) -> None:
-        found = dict.fromkeys(drive.xreplace(exact(values)) for rate in rates for drive in _drives(rate))
+        found = dict.fromkeys(drive.xreplace(exact(values)) for drive in drives_in(rates))
         known = (x for x in found if x.has(t) and all(y == t or isinstance(y, Index) for y in x.free_symbols))
         self._functions = [_members(drive, values) for drive in known]
         # The largest bend of each drive that a review has let pass at the present step.
@@ -56,10 +60,10 @@ class Drives:
 
     def _bends(self, starts: np.ndarray, dt: float) -> np.ndarray:
         """The distance from the chord, as (drive, step, probe). Rounding does not count."""
-        times = starts[:, None] + dt * _SHARES
+        times = starts[:, None] + dt * SHARES
         found = []
         for values in (np.nan_to_num(function(times), posinf=0, neginf=0) for function in self._functions):
-            bends = np.abs(values - (1 - _SHARES) * values[..., :1] - _SHARES * values[..., -1:])
+            bends = np.abs(values - (1 - SHARES) * values[..., :1] - SHARES * values[..., -1:])
             found.append(np.where(bends > 1e-12 * np.abs(values).max(axis=2, keepdims=True), bends, 0).max(axis=0))
         return np.array(found)
 
@@ -67,7 +71,7 @@ class Drives:
         """The time within a step at which each drive bends most."""
         if not self._functions:
             return np.empty(0)
-        return time + dt * _SHARES[self._bends(np.array([time]), dt)[:, 0].argmax(axis=1)]
+        return time + dt * SHARES[self._bends(np.array([time]), dt)[:, 0].argmax(axis=1)]
 
     def covered(self, time: float, dt: float, count: int) -> int:
         """How many of `count` steps the review of the first one vouches for."""

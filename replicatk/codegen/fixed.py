@@ -117,12 +117,16 @@ class FixedStep:
         return {name: value.copy() if name in changing else value for name, value in self.buffers.items()}
 
     def _take(self, count: int) -> None:
-        before = self._copied()
-        if count and not self._stepped(count):
-            self.buffers = before
-            while self._stepped(1):
-                pass
-            raise self._failure(self.index * self.dt)
+        """A step that fails is found by bisection."""
+        size = count
+        while size := min(size, count):
+            before = self._copied()
+            if self._stepped(size):
+                count -= size
+            elif size == 1:
+                raise self._failure(self.index * self.dt)
+            else:
+                self.buffers, size = before, size // 2
 
     def _failure(self, time: float) -> Exception:
         return IntegrationError(f"the state turned NaN or infinite after t = {time:.6g}. {self.advice}", time)

@@ -36,7 +36,7 @@ class Kernel:
         backend: str,
         dtype: str,
         loop: str | None = None,
-        pilot: Callable[[Program], str] | None = None,
+        pilot: Callable[[System, Program], str] | None = None,
     ) -> None:
         if (backend, loop) == ("cupy", "glauber"):
             raise UnsupportedModel(
@@ -47,7 +47,7 @@ class Kernel:
         self.dtype = np.dtype(dtype)
         self.program = lower(system, observables, loop)
         printer, self.signatures = self.backend.printer(self.program), signatures(self.program)
-        if pilot and isinstance(printer, CudaPrinter) and (text := pilot(self.program)):
+        if pilot and isinstance(printer, CudaPrinter) and (text := pilot(system, self.program)):
             printer.pilot, self.signatures["pilot"] = text, PILOT
         # The set-up is kept out of the compiled module, because it alone depends on the order of a truncation.
         self._functions = printer.module(dtype, Loops(printer).functions() if loop else [])

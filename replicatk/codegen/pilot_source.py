@@ -3,28 +3,33 @@
 On the CPU, and wherever these do not apply, Python steers the same steps. The constants of both come from there.
 """
 
+import ast
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from replicatk.codegen import collocation, fixed, langevin, pace
-from replicatk.codegen.cuda_source import header
+from replicatk.codegen import collocation, cpp, fixed, langevin, pace
+from replicatk.codegen.cuda_source import CudaPrinter, header
+from replicatk.codegen.drives import SHARES, drives_in
 from replicatk.codegen.kernel import Kernel, kernel_for
-from replicatk.codegen.loops import WORK
+from replicatk.codegen.loops import INSIDE, WORK
 from replicatk.codegen.program import SITES, Program
+from replicatk.language.indices import Index
+from replicatk.language.symbols import declared, t
 from replicatk.semantics.run import Observable
 from replicatk.semantics.system import System
 
 # The head of each sample's `control`. The host sets the first three. `limit` bounds the step, `longest` is the longest
 # that was taken, `row` counts the output times that are done, and `watched` the rows of the trail.
 REPORT = ("tolerance", "limit", "may_hold", "t", "steps", "longest", "row", "watched", "has_failed")
-CONTROL = 80
+CONTROL, _MOST_DRIVES = 128, 50
 # How many times a noisy step can be halved.
 LEVELS = 64
 
 
 def work_rows(program: Program) -> int:
-    return 18 if program.noisy else 4 + 3 * collocation.STAGES + program.scalar_count
+    return 20 if program.noisy else 4 + 3 * collocation.STAGES + program.scalar_count
 
 
 def notes_size(program: Program) -> int:
@@ -36,10 +41,11 @@ def controlled_kernel(system: System, observables: tuple[Observable, ...], backe
     return kernel_for(system, observables, backend, "float64", loop, _source if backend == "cupy" else None)
 
 
-def _source(program: Program) -> str:
-    """Nothing, if Python must steer: it keeps the stored histories, and probes the drives of a noisy model."""
-    is_noisy = program.loop == "heun" and program.is_autonomous
-    if program.memories or not (is_noisy or program.loop is None):
+def _source(system: System, program: Program) -> str:
+    """Nothing for a map, a stored history, or more drives than `control` has room for, which Python steers."""
+    if program.memories or program.loop not in (None, "heun"):
+        return ""
+    if (is_noisy := program.loop == "heun") and len(drives_in(system.expressions)) > _MOST_DRIVES:
         return ""
     constants = {
         "SCALARS": program.scalar_count,
@@ -56,6 +62,7 @@ def _source(program: Program) -> str:
         *(_constant(name, value) for name, value in constants.items()),
         f"struct Report {{ double {', '.join(REPORT)}; }};\n",
         header("cuda_pilot") + "\n",
+        *([_drives(system, program), header("cuda_drives") + "\n"] if is_noisy else []),
         header("cuda_langevin" if is_noisy else "cuda_collocation"),
     ]
     return "\n".join(lines)
@@ -69,6 +76,9 @@ def _radau(program: Program) -> dict[str, Any]:
 
 def _langevin(program: Program) -> dict[str, Any]:
     return {
+        "IS_AUTONOMOUS": int(program.is_autonomous),
+        "INSIDE": INSIDE,
+        "SHARES": len(SHARES),
         "NOISY": program.noisy,
         "NOISES": len(program.noisy),
         "GAPS": np.array(langevin.GAPS, float),
@@ -81,6 +91,34 @@ def _langevin(program: Program) -> dict[str, Any]:
         "FILLED": len(WORK),
         "LEVELS": LEVELS,
     }
+
+
+def _drives(system: System, program: Program) -> str:
+    """The drives as plain functions, so that each thread can probe a step of its own."""
+    parameters, extents = (
+        {key: f"data.{x}" for key, x in names.items()} for names in (program.parameters, program.extents)
+    )
+    printer, counts, values = CudaPrinter(replace(program, parameters=parameters, extents=extents)), [], []
+    for drive in drives_in(system.expressions):
+        indices = declared(Index, drive)
+        if drive.free_symbols <= {t, *parameters, *indices} and all(index.period in extents for index in indices):
+            lengths = [extents[index.period] for index in indices]
+            printer.counters = {
+                x: f"wrapped({' // '.join(['member', *lengths[:k]])}, {lengths[k]})" for k, x in enumerate(indices)
+            }
+            counts.append(" * ".join(lengths) or "1")
+            values.append(cpp.expression(ast.parse(printer.real(drive), mode="eval").body))
+
+    def function(head: str, cases: list[str]) -> str:
+        body = "".join(f"    if (which == {k}) return {case};\n" for k, case in enumerate(cases))
+        return f"__device__ {head} {{\n{body}    return 0;\n}}\n"
+
+    lines = [
+        f"constexpr int DRIVES = {len(values)};\n",
+        function("int members(int which, const Data& data)", counts),
+        function("__noinline__ real drive(int which, int member, real t, const Data& data)", values),
+    ]
+    return "\n".join(lines)
 
 
 def _constant(name: str, value: Any) -> str:
