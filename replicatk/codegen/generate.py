@@ -187,8 +187,8 @@ def _sample(code: Generated, given: dict[Any, Any], size: Any, keywords: Any, pa
         values[N] = inferred_size(arrays) or values.get(N, 1)
     elif N not in values:
         raise InvalidInput(
-            "these equations depend on the system size, so pass `N=`. Among derived equations, `.thermodynamic_limit()` "
-            "keeps a coefficient that grows with N, and `.lanczos(depth)` takes its limit."
+            "these equations depend on the system size, so pass `N=`. `.thermodynamic_limit()` keeps a coefficient "
+            "that grows with N, and `.lanczos(depth)` takes its limit."
         )
     return values, arrays
 

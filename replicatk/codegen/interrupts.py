@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
 
-# The seconds that one compiled call may take.
-_CALL = 0.2
+# The seconds that one compiled call may take, and the most steps of the first.
+_CALL, _FIRST_STEPS = 0.2, 1000
 
 # What tells a worker thread that its result is no longer wanted.
 cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
@@ -23,7 +23,7 @@ class Allowance:
     """How many steps the next compiled call may take. It follows the clock, so no result may depend on it."""
 
     def __init__(self, first: int) -> None:
-        self.steps = max(1, min(first, 1000))
+        self.steps = max(1, min(first, _FIRST_STEPS))
 
     @contextlib.contextmanager
     def timing(self, steps: int) -> Iterator[None]:

@@ -120,7 +120,7 @@ class Flow:
     @property
     def kind(self) -> tuple[int, ...]:
         """Flows of one kind can go together."""
-        return id(self._code), *self.lengths.values()
+        return id(self.program), *self.lengths.values()
 
     def norms(self, vectors: Any) -> Any:
         """The length of each sample's vector, on the host."""

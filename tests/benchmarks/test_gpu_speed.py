@@ -105,6 +105,22 @@ def test_a_batch_of_derived_equations(cupy, report):
         report(table(f"Du's truncation at order 8 for {count} values of a, 1000 steps", times, "s", 1))
 
 
+@pytest.mark.parametrize("job", ["Fig. 1", "Fig. 2", "theory"])
+def test_the_default_methods(job, cupy, report):
+    count, end = (1000, 50) if is_real(cupy) else (2, 0.02)
+    verb, example, run = {
+        "Fig. 1": (rk.simulate, rk.models.hidden_neurons, {"N": 400, "samples": count, "rng": 0, **FIGURE_1}),
+        "Fig. 2": (rk.simulate, rk.models.transverse_force, {"N": 400, "samples": count, "rng": 0, "a": 2, "u": 2}),
+        "theory": (rk.evolve, rk.models.transverse_force, {"a": np.linspace(0.1, 2, max(2, count // 10)), "u": 2}),
+    }[job]
+    model, run["initial"], _ = example()
+    runs = {name: lambda name=name: verb(model, t=[end / 50, end], backend=name, **run) for name in ("cupy", "numba")}
+    answers, times = race(runs, 2, time.perf_counter)
+    np.testing.assert_allclose(*(answer["m"].isel(t=0) for answer in answers.values()), atol=1e-6)
+    if is_real(cupy):
+        report(table(f"{job} with error control to t = {end}: {dict(answers['cupy'].sizes)}", times, "s", 1))
+
+
 def test_parallel_spin_updates(cupy, report):
     (samples, steps), (model, initial, _) = (500, 5000) if is_real(cupy) else (2, 5), rk.models.delayed_sequence()
     run = {"t": [steps], "initial": initial, "N": 1000, "samples": samples, "rng": 0, "lam": 1.2, "tau": 8}

@@ -123,23 +123,25 @@ def test_single_precision_follows_the_same_noise(name, backend):
     assert abs(found["m"] - expected["m"]).max() > 1e-9
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")
-class TestNvrtc:
-    def check(self, modules):
-        sources = {names["SOURCE"] for names in modules[0]}
-        assert sources
-        for source in sources:
-            for linked in ([], ["--device-c"]):  # as one unit, and for linking
-                log = compile_for_sm_90(source, *cuda_launch.OPTIONS, *linked)
-                assert log.count("Compiling entry function") == source.count("__global__")
-                assert max(map(int, re.findall(r"Used (\d+) registers", log))) <= 128
-                assert "warning" not in log
+def check_compiles(modules):
+    if sys.platform != "linux":
+        pytest.skip("NVRTC is installed on Linux only")
+    sources = {names["SOURCE"] for names in modules[0]}
+    assert sources
+    for source in sources:
+        for linked in ([], ["--device-c"]):  # as one unit, and for linking
+            log = compile_for_sm_90(source, *cuda_launch.OPTIONS, *linked)
+            assert log.count("Compiling entry function") == source.count("__global__")
+            assert max(map(int, re.findall(r"Used (\d+) registers", log))) <= 128
+            assert "warning" not in log
 
+
+class TestNvrtc:
     @pytest.mark.parametrize("name", [NAMES[0], *(pytest.param(name, marks=slow) for name in list(RUNS)[1:])])
     def test_each_run_compiles_in_each_precision(self, name, shim, modules):
         for dtype in ["float64", *["float32"] * ("dt" in RUNS[name][1])]:
             simulated(name, "cupy", dtype=dtype, samples=1)
-        self.check(modules)
+        check_compiles(modules)
 
     @slow
     def test_the_theories_compile(self, shim, modules):
@@ -150,7 +152,7 @@ class TestNvrtc:
             model, initial, observe = getattr(rk.models, name)()
             run = {"t": [1], "initial": initial, "observe": observe, **parameters}
             assert_same(rk.evolve(model, backend="cupy", **run), rk.evolve(model, backend="numpy", **run), 1e-8)
-        self.check(modules)
+        check_compiles(modules)
 
     @slow
     @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -158,7 +160,7 @@ class TestNvrtc:
         rate = sigma.map(lambda y: sum(f(y) for f, _ in FUNCTIONS) + sp.acosh(y) + sp.asin(y) + y**y + sp.ceiling(y))
         for closed in (rk.Dynamics({sigma: rate}), rk.hierarchy(du.model).truncate(6)):
             _ = rk.generate(closed, "cupy", dtype)._kernel.namespace
-        self.check(modules)
+        check_compiles(modules)
 
 
 @slow

@@ -160,6 +160,17 @@ def test_a_batch_of_parameters_gives_each_ones_rates_and_motion(backend):
     assert errors[0] / errors[1] == pytest.approx(4, rel=0.1)
 
 
+def test_derived_equations_ask_for_the_size_only_if_it_matters():
+    def bound(model, **arguments):
+        return rk.generate(rk.hierarchy(model).truncate(1).thermodynamic_limit(), "numpy").bind(a=1, **arguments)
+
+    held = rk.Dynamics({sigma: du.A @ sigma + du.xi[0] - rk.Multiplier("g", sigma) * sigma})
+    y = np.linspace(1, 2, (f := bound(held)).size)
+    np.testing.assert_array_equal(f(0, y), bound(held, N=77)(0, y))
+    with pytest.raises(rk.InvalidInput, match="`N=`"):
+        bound(rk.Dynamics({sigma: du.A @ sigma + du.xi[0] - du.excess * sigma}))
+
+
 def test_a_wrong_batch_is_named():
     code = rk.generate(rk.Dynamics({sigma: c * du.u * sigma}), "numpy")
     with pytest.raises(rk.InvalidInput, match=r"lengths \[2, 3\]"):
