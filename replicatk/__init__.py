@@ -5,6 +5,8 @@ from importlib.metadata import version
 from replicatk import models
 from replicatk.analysis.comparison import compare
 from replicatk.analysis.cycles import cycle
+from replicatk.analysis.files import load, save
+from replicatk.analysis.sweeps.sweep import sweep
 from replicatk.codegen.generate import generate
 from replicatk.dynamics.hierarchy import hierarchy
 from replicatk.errors import (
@@ -17,6 +19,8 @@ from replicatk.errors import (
     ReplicatkError,
     SamplingWarning,
     ShapeError,
+    SweepFailed,
+    SweepWarning,
     TooLarge,
     TruncationError,
     UnsupportedModel,
@@ -70,6 +74,8 @@ __all__ = [
     "SpinDynamics",
     "Spins",
     "Sum",
+    "SweepFailed",
+    "SweepWarning",
     "T",
     "TooLarge",
     "TruncationError",
@@ -87,6 +93,7 @@ __all__ = [
     "generate",
     "grad",
     "hierarchy",
+    "load",
     "models",
     "monte_carlo",
     "n",
@@ -94,8 +101,10 @@ __all__ = [
     "overlap",
     "phase_diagram",
     "replicate",
+    "save",
     "simulate",
     "solve",
+    "sweep",
     "t",
     "transition",
 ]

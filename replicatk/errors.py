@@ -63,5 +63,13 @@ class TruncationError(Interrupted):
     """A truncated hierarchy leaves its physical bounds."""
 
 
+class SweepFailed(ReplicatkError):
+    """No point of a sweep gave a result."""
+
+
+class SweepWarning(UserWarning):
+    """Some points of a sweep failed or warned. The result says which."""
+
+
 class SamplingWarning(UserWarning):
     """A simulation's numbers cannot be trusted as they stand. The message says why."""

@@ -10,16 +10,32 @@ import xarray as xr
 from replicatk.analysis.equilibrium import compare_equilibrium
 from replicatk.errors import InvalidInput
 from replicatk.plotting.curves import Curve, plot_panels
+from replicatk.results.netcdf import Result
+from replicatk.results.parts import joined, part
+from replicatk.results.provenance import inherited
+
+_PARTS = ("theory", "mean", "error")
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(Result):
     """Datasets with the same quantities and times. `error` is the standard error of `mean`, and NaN for one sample."""
 
     theory: xr.Dataset
     mean: xr.Dataset
     error: xr.Dataset
     samples: int
+
+    tag = "comparison"
+
+    def _dataset(self) -> xr.Dataset:
+        data = joined({name: getattr(self, name) for name in _PARTS})
+        return data.assign_attrs(inherited(self.theory.attrs, "theory against simulation"), samples=self.samples)
+
+    @classmethod
+    def from_dataset(cls, data: xr.Dataset) -> "Comparison":
+        theory, mean, error = (part(data, name) for name in _PARTS)
+        return cls(theory, mean, error, int(data.attrs["samples"]))
 
     @property
     def difference(self) -> xr.Dataset:
@@ -69,6 +85,7 @@ def compare(theory: Any, simulation: Any, names: Sequence[str] | str | None = No
 
     Two trajectories are compared at the times that both have. A solution, or a list of them along one parameter, is
     compared with one or many results of `rk.monte_carlo` or `rk.enumerate_states`; several N are extrapolated in 1/N.
+    Either side may be a sweep of such results.
     """
     if not all(isinstance(side, xr.Dataset) and "t" in side.dims for side in (theory, simulation)):
         return compare_equilibrium(theory, simulation, names)
@@ -76,7 +93,7 @@ def compare(theory: Any, simulation: Any, names: Sequence[str] | str | None = No
         raise InvalidInput(
             "the first argument of `rk.compare` has samples. Pass the theory first and the simulation second."
         )
-    shared = _chosen(names, [str(name) for name in theory if name in simulation])
+    shared = _chosen(names, [str(name) for name, x in theory.items() if "t" in x.dims and name in simulation])
     if "sample" not in simulation.dims:
         simulation = simulation.expand_dims("sample")
     theory, simulation = _at_shared_times(theory[shared], simulation[shared])
@@ -86,6 +103,10 @@ def compare(theory: Any, simulation: Any, names: Sequence[str] | str | None = No
                 f"'{name}' has the sizes {dict(theory[name].sizes)} in the theory but {dict(simulation[name].sizes)} "
                 "in the simulation. Run both with the same patterns."
             )
+    for axis in (axis for axis in theory.dims if not theory.get_index(axis).equals(simulation.get_index(axis))):
+        raise InvalidInput(
+            f"the two results have different values of `{axis}`. Run both with the same, or select them."
+        )
     samples = simulation.sizes["sample"]
     mean = simulation.mean("sample", skipna=False, keep_attrs=True)
     error = (

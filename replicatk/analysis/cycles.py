@@ -2,15 +2,20 @@
 
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from replicatk.analysis.sweeps.summary import finished_points, is_sweep
 from replicatk.analysis.visits import Visit, visits
 from replicatk.errors import InvalidInput
+from replicatk.results.gathering import gathered, scattered
+from replicatk.results.netcdf import Result
+from replicatk.results.parts import joined, part
+from replicatk.results.provenance import inherited
 from replicatk.semantics.arrays import as_array
 
 # Overlaps below this many times 1/√N may be chance.
@@ -19,7 +24,7 @@ _MEASURES = ("time_per_pattern", "period", "peak", "sharpness")
 
 
 @dataclass(frozen=True, repr=False)
-class Cycle:
+class Cycle(Result):
     """True if the trajectory cycles. If not, `reason` says why, and the measures are NaN."""
 
     cycles: bool
@@ -37,6 +42,28 @@ class Cycle:
     visits: tuple[Visit, ...] = ()
     # The same for each sample of a simulation.
     samples: tuple["Cycle", ...] = ()
+    attrs: Mapping[str, Any] = field(default_factory=dict, compare=False)
+
+    tag = "cycle"
+
+    def _dataset(self) -> xr.Dataset:
+        variables = {name: getattr(self, name) for name in ("cycles", "reason", *_MEASURES, "error")}
+        variables |= {name: ("lap", np.array(getattr(self, name), dtype=int)) for name in ("order", "signs")}
+        variables |= {f"visit_{name}": ("visit", [getattr(x, name) for x in self.visits]) for name in Visit._fields}
+        parts = {"": xr.Dataset(variables, attrs=self.attrs)}
+        if self.samples:
+            parts["samples"] = gathered([x._dataset() for x in self.samples], {"sample": np.arange(len(self.samples))})
+        return joined(parts)
+
+    @classmethod
+    def from_dataset(cls, data: xr.Dataset) -> "Cycle":
+        fields: dict[str, Any] = {name: float(data[name]) for name in (*_MEASURES, "error")}
+        fields |= {name: tuple(map(int, data[name].dropna("lap").values)) for name in ("order", "signs")}
+        rows = zip(*(data[f"visit_{name}"].values.tolist() for name in Visit._fields), strict=True)
+        fields["visits"] = tuple(Visit(int(k), int(sign), *rest) for k, sign, *rest in rows if not math.isnan(k))
+        if "sample" in data.dims:
+            fields["samples"] = tuple(map(cls.from_dataset, scattered(part(data, "samples"), ["sample"])))
+        return cls(bool(data["cycles"]), str(data["reason"].item()), **fields, attrs=data.attrs)
 
     def __bool__(self) -> bool:
         return self.cycles
@@ -66,10 +93,19 @@ def cycle(result: Any, name: str | None = None, *, t: Any = None) -> Cycle:
     >>> cycle(np.stack([1 + 0 * times, np.exp(-times)], axis=1), t=times)
     Does not cycle: it stays at pattern 0.
     """
+    if is_sweep(result):
+        if len(points := finished_points(result)) != 1:
+            raise InvalidInput("`rk.cycle` takes one point of a sweep. Select it, or call `rk.cycle` in the function.")
+        (result,) = points
+    attributes = getattr(result, "attrs", {})
     times, overlaps, size, is_sampled = _read(result, name, t)
     found = [_of_one(times, sample, _CHANCE / math.sqrt(size), is_sampled) for sample in overlaps]
-    if method := getattr(result, "attrs", {}).get("method"):
+    if method := attributes.get("method"):
         _check_resolved(method, times, found)
+    return replace(_of_all(found, is_sampled), attrs=inherited(attributes, "cycle of a trajectory"))
+
+
+def _of_all(found: list[Cycle], is_sampled: bool) -> Cycle:
     if len(found) == 1:
         return replace(found[0], samples=tuple(found) * is_sampled)
     cycling = [one for one in found if one]

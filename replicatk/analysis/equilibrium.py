@@ -11,18 +11,24 @@ import numpy as np
 import xarray as xr
 
 from replicatk.analysis.extrapolation import EXACT, extrapolated
+from replicatk.analysis.sweeps.summary import finished_points, is_sweep
 from replicatk.errors import InvalidInput
 from replicatk.plotting.equilibrium import Panel, plot_against_parameter, plot_against_size
+from replicatk.results.conversion import BRANCH
+from replicatk.results.netcdf import Result
+from replicatk.results.parts import joined, part
+from replicatk.results.provenance import inherited
 from replicatk.solvers.saddle.solution import CONTINUOUS, Solution
 
 # Finite for each sample and not divided by N, so they are far noisier than the rest.
 _LOOP = "loop"
 # An order parameter of the theory below this is 0.
 _VANISHING = 1e-8
+_PARTS = ("theory", "mean", "error", "by_size", "error_by_size", "curve")
 
 
 @dataclass(frozen=True, repr=False)
-class EquilibriumComparison:
+class EquilibriumComparison(Result):
     """Each dataset has one number for each quantity, along the varied parameter if there is one.
 
     `mean` is extrapolated to N = ∞ where there are several sizes. It is NaN where a quantity cannot be compared.
@@ -40,6 +46,20 @@ class EquilibriumComparison:
     notes: tuple[str, ...]
     # The quantities of `max_error`.
     counted: tuple[str, ...]
+    # The model, and under `simulations` the attributes of each.
+    attrs: Mapping[str, Any]
+
+    tag = "equilibrium comparison"
+
+    def _dataset(self) -> xr.Dataset:
+        data = joined({name: getattr(self, name) for name in _PARTS})
+        return data.assign_attrs(self.attrs, notes=json.dumps(self.notes), counted=json.dumps(self.counted))
+
+    @classmethod
+    def from_dataset(cls, data: xr.Dataset) -> "EquilibriumComparison":
+        fields: dict[str, Any] = {name: part(data, name) for name in _PARTS}
+        fields |= {name: tuple(json.loads(data.attrs[name])) for name in ("notes", "counted")}
+        return cls(**fields, attrs=data.attrs)
 
     @property
     def difference(self) -> xr.Dataset:
@@ -65,7 +85,7 @@ class EquilibriumComparison:
         """The theory over the simulations' error bars, along the varied parameter or else 1/N. Returns the axes."""
         parts = self.curve, self.by_size, self.error_by_size, self.mean, self.error
         panels = [
-            Panel(label, *(part[name].isel(position).values for part in parts))
+            Panel(label, *(one[name].isel(position).values for one in parts))
             for label, name, position in self._members(_chosen(names, list(map(str, self.theory))))
         ]
         sizes = self.by_size["N"].values
@@ -133,13 +153,24 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Sequence[str] | str
     at_points = curve.isel(dict.fromkeys(whole, points))
     is_marginal = [solution.kind == CONTINUOUS or "replicon" in solution.instabilities for solution in simulated]
     fit = extrapolated(by_size, error_by_size, xr.DataArray(is_marginal if axis else is_marginal[0], dims=list(whole)))
-    return EquilibriumComparison(at_points, *fit, by_size, error_by_size, curve, tuple(dict.fromkeys(notes)), counted)
+    shared = {name: x for name, x in results[0].attrs.items() if all(r.attrs.get(name) == x for r in results)}
+    own = [{name: x for name, x in result.attrs.items() if name not in shared} for result in results]
+    attributes = shared | inherited(shared, "theory against simulation") | {"simulations": json.dumps(own, default=str)}
+    return EquilibriumComparison(
+        at_points, *fit, by_size, error_by_size, curve, tuple(dict.fromkeys(notes)), counted, attributes
+    )
 
 
 def _flattened(given: Any) -> list[Any]:
+    if is_sweep(given):
+        if BRANCH in given.dims:
+            raise InvalidInput(f"this sweep has several solutions at a point. Select one, as with `.isel({BRANCH}=0)`.")
+        return [
+            Solution.from_dataset(x) if x.attrs.get("result") == Solution.tag else x for x in finished_points(given)
+        ]
     if isinstance(given, xr.Dataset | xr.DataArray | Solution | str) or not isinstance(given, Iterable):
         return [given]
-    return [item for part in (given.values() if isinstance(given, Mapping) else given) for item in _flattened(part)]
+    return [item for one in (given.values() if isinstance(given, Mapping) else given) for item in _flattened(one)]
 
 
 def _chosen(names: Sequence[str] | str | None, available: list[str]) -> list[str]:

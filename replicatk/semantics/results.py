@@ -1,8 +1,6 @@
 """Recorded arrays as a labelled dataset."""
 
-import json
 from collections.abc import Mapping
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ from replicatk.errors import InvalidInput
 from replicatk.language.symbols import N, RandomSymbol, declared
 from replicatk.language.text import unused_name
 from replicatk.language.vectors import VectorExpr
+from replicatk.results.provenance import provenance
 from replicatk.semantics.parameters import pattern_count
 from replicatk.semantics.run import Run
 
@@ -36,18 +35,17 @@ def dimensions(run: Run) -> dict[str, dict[str, int]]:
     return found
 
 
-def dataset(run: Run, records: Mapping[str, np.ndarray], leading: tuple[str, ...], **provenance: Any) -> xr.Dataset:
+def dataset(run: Run, records: Mapping[str, np.ndarray], leading: tuple[str, ...], **method: Any) -> xr.Dataset:
     """`records` has the axes `leading`, which end in time, and then each observable's own."""
     axes = dimensions(run)
     starts = {state: VectorExpr(start) for state, start in run.start.items()} | dict(run.hidden_start)
     data = xr.Dataset({name: ((*leading, *axes[name]), array) for name, array in records.items()})
     coordinates = {name: run.times[:size] if name == "t" else np.arange(size) for name, size in data.sizes.items()}
+    parameters = {s: value for s, value in sorted(run.values.items(), key=str) if s != N}
     return data.assign_coords(coordinates).assign_attrs(
-        model=str(run.model),
+        provenance(run.model, run.expressions, parameters),
         initial="; ".join(f"{variable} = {start}" for variable, start in starts.items()),
-        parameters=json.dumps({s.name: v for s, v in sorted(run.values.items(), key=str) if s != N}),
         supplied=", ".join(symbol.name for symbol in run.arrays),
         N=run.values.get(N, np.inf),
-        version=version("replicatk"),
-        **provenance,
+        **method,
     )

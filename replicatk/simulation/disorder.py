@@ -9,6 +9,7 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, TensorSymbol, declared
+from replicatk.runtime.point import current_point
 from replicatk.semantics.arrays import Links, require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics
@@ -27,6 +28,8 @@ FOR_STATICS = "rk.solve() gives N = ∞."
 
 def seed_of(rng: Any) -> int:
     """One integer that reproduces the run. A generator is advanced, so that its next run differs."""
+    if rng is None and (point := current_point.get()) is not None:
+        rng = point.rng
     if isinstance(rng, int | np.integer):
         if rng < 0:
             raise InvalidInput(f"the seed `rng` must not be negative; got {rng}.")

@@ -1,19 +1,19 @@
 """`rk.transition` and `rk.phase_diagram`."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 import sympy as sp
 import xarray as xr
 
-from replicatk.codegen.trajectory import progress_bar
 from replicatk.errors import InvalidInput, NoSolution
 from replicatk.language.symbols import T
 from replicatk.plotting.phases import plot_lines
+from replicatk.results.netcdf import Result
+from replicatk.results.provenance import provenance
+from replicatk.runtime.progress import progress_bar
 from replicatk.semantics import parameters as arguments
 from replicatk.semantics.arrays import as_array
 from replicatk.solvers.lines import KINDS, Crossing, Search
@@ -61,12 +61,21 @@ def _defaults(problem: Problem, kinds: Sequence[str]) -> Values:
 
 
 @dataclass(frozen=True, repr=False)
-class PhaseDiagram:
+class PhaseDiagram(Result):
     """`data` has, for each kind, the varied parameter at each crossing of each line. NaN stands for no crossing."""
 
     data: xr.Dataset
     vary: str
     along: str
+
+    tag = "phase diagram"
+
+    def _dataset(self) -> xr.Dataset:
+        return self.data
+
+    @classmethod
+    def from_dataset(cls, data: xr.Dataset) -> "PhaseDiagram":
+        return cls(data, data.attrs["vary"], data.attrs["along"])
 
     def __getitem__(self, kind: str) -> xr.DataArray:
         if kind not in self.data:
@@ -115,11 +124,12 @@ def phase_diagram(
         {kind: ((second.name, "crossing"), _table(own, len(grid), width)) for kind, own in found.items()},
         {second.name: grid},
         {
-            "model": str(problem.hamiltonian),
-            "parameters": json.dumps({x.name: value for x, value in values.items()}),
+            **provenance(problem.hamiltonian, [problem.hamiltonian.expr], values),
             "vary": lines.symbol.name,
+            "along": second.name,
+            "near": str(near or ""),
             "method": f"solutions with {len(problem.breaks or ())} steps of replica symmetry breaking",
-            "version": version("replicatk"),
+            "result": PhaseDiagram.tag,
         },
     )
     return PhaseDiagram(data, lines.symbol.name, second.name)

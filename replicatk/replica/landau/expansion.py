@@ -25,6 +25,7 @@ from replicatk.replica.landau.invariants import Invariant, product_of
 from replicatk.replica.landau.numerics import LandauSolution, Stationary
 from replicatk.replica.landau.paramagnet import Paramagnet
 from replicatk.replica.theory import BETA, Theory
+from replicatk.results.provenance import provenance
 from replicatk.semantics.equations import Relations, aligned
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import checked, exact, match, require, whole_number
@@ -280,11 +281,12 @@ class Landau(Printable):
         if given[n] < 0 and any(potential.is_hard for potential in self.hamiltonian.terms.potentials):
             raise UnsupportedModel("under hard constraints, samples without any state dominate at n < 0. Use n ≥ 0.")
         self._require_solvable()
-        parameters = {x.name: float(number) for x, number in numbers.items()}
+        attributes = provenance(self.hamiltonian, [self.hamiltonian.expr], {x: float(y) for x, y in numbers.items()})
+        attributes["method"] = f"Landau expansion to order {self.order}"
         numbers = self._constants.at(numbers)
         words = gathered((word, value(c, numbers)) for word, c in self._words().items())
         constant = value(self._coefficients.get((), sp.S.Zero), numbers)
-        return Stationary(words, given[n]).solution(constant, self.hamiltonian.q_diag, parameters)
+        return Stationary(words, given[n]).solution(constant, self.hamiltonian.q_diag, attributes)
 
     def _text(self, printer: Any) -> str:
         is_latex = printer.printmethod == "_latex"

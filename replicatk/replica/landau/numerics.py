@@ -1,11 +1,13 @@
 """The stationary point of a Landau polynomial at given numbers. `continuous` has the equations."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
+import xarray as xr
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 from scipy import optimize
 
@@ -13,6 +15,8 @@ from replicatk.errors import NoSolution
 from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.printing import Printable
 from replicatk.replica.landau.functional import Local, Path, Word, gathered, slope, varied
+from replicatk.results.netcdf import Result
+from replicatk.results.trees import as_json, from_json
 from replicatk.semantics.equations import aligned
 
 # Functions along a segment are their values at the Chebyshev points of [0, 1].
@@ -22,6 +26,7 @@ _FIT = np.linalg.inv(chebyshev.chebvander(2 * _NODES - 1, _POINTS - 1))
 _INTEGRAL = chebyshev.chebval(2 * _NODES - 1, chebyshev.chebint(_FIT, lbnd=-1, scl=0.5)).T
 _INTEGRAL[0] = 0  # exactly, or its rounding would swamp a small q₀
 _DERIVATIVE = chebyshev.chebval(2 * _NODES - 1, chebyshev.chebder(_FIT, scl=2)).T
+_NUMBERS = ("f", "q0", "q1", "x0", "x1")
 _TOO_FAR = "The expansion holds only near the transition: go closer to it, or use rk.solve()."
 
 
@@ -35,7 +40,7 @@ class _Arrays(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class LandauSolution(Printable):
+class LandauSolution(Printable, Result):
     """`q` rises from `q0` at `x0` to `q1` at `x1`. Under replica symmetry q0 = q1 and x0 = x1 = n."""
 
     kind: str
@@ -45,7 +50,30 @@ class LandauSolution(Printable):
     q1: float
     x0: float
     x1: float
-    parameters: Mapping[str, float]
+    attrs: Mapping[str, Any]
+
+    tag = "Landau solution"
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        return json.loads(self.attrs["parameters"])
+
+    def _dataset(self) -> xr.Dataset:
+        """With q at 101 values of x from x0 to x1. The attribute `matrix` holds all of it."""
+        q, x = self.q, np.linspace(self.x0, self.x1, 101)
+        variables = {name: getattr(self, name) for name in ("kind", *_NUMBERS)} | {
+            "x": ("node", x),
+            "q": ("node", q(x)),
+        }
+        matrix = sp.Tuple(q.diagonal, sp.Tuple(*q.values), sp.Tuple(*q.breaks), q.n, q.x)
+        return xr.Dataset(variables, attrs={**self.attrs, "matrix": as_json(matrix)})
+
+    @classmethod
+    def from_dataset(cls, data: xr.Dataset) -> "LandauSolution":
+        diagonal, values, breaks, n, x = from_json(data.attrs["matrix"])
+        numbers = {name: float(data[name]) for name in _NUMBERS}
+        matrix = ParisiMatrix(diagonal, list(values), list(breaks), n, x)
+        return cls(str(data["kind"].item()), q=matrix, attrs=data.attrs, **numbers)
 
     def _text(self, printer: Any) -> str:
         rows = aligned([("f", sp.Float(self.f, 12)), ("q(x)", sp.N(self.q(self.q.x), 8))], printer)
@@ -118,7 +146,7 @@ class Stationary:
             )
         return optimize.brentq(condition, low, symmetric, xtol=1e-300, rtol=1e-12)
 
-    def solution(self, constant: float, diagonal: sp.Expr, parameters: Mapping[str, float]) -> LandauSolution:
+    def solution(self, constant: float, diagonal: sp.Expr, attributes: Mapping[str, Any]) -> LandauSolution:
         q0 = q1 = self._nearest_root()
         x, kind = _between(self._n, self._n), "replica symmetric" if q0 else "paramagnet"
         matrix = ParisiMatrix(diagonal, q0, n=self._n)
@@ -131,7 +159,7 @@ class Stationary:
             raise NoSolution(f"the stationary point has q = {q1:.3g}, which no spins can reach. {_TOO_FAR}")
         f = constant + self._path(x, q0, q1).whole(self._words)
         x0, x1 = (float(matrix.breaks[k]) if matrix.breaks else self._n for k in (0, -1))
-        return LandauSolution(kind, float(f), matrix, float(q0), float(q1), x0, x1, parameters)
+        return LandauSolution(kind, float(f), matrix, float(q0), float(q1), x0, x1, attributes)
 
     def _matrix(self, x: np.ndarray, q0: float, q1: float, diagonal: sp.Expr) -> tuple[str, ParisiMatrix]:
         x = np.where(abs(x) < 1e-14, 0.0, x)

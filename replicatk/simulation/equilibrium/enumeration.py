@@ -1,13 +1,13 @@
 """`rk.enumerate_states`: exact sums over the states of small samples."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from replicatk.errors import NoSolution, SamplingWarning, TooLarge, UnsupportedModel
+from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
+from replicatk.runtime.point import warn
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
@@ -143,10 +143,9 @@ def _plain_averages(system: System, log_z: np.ndarray, found: dict[str, np.ndarr
         return values.mean(axis=0), standard_error(values) if system.ensembles else np.zeros(values.shape[1:])
 
     if not (is_allowed := np.isfinite(log_z)).all():
-        warnings.warn(
+        warn(
             f"{np.sum(~is_allowed)} of {len(log_z)} samples have no state that meets the hard constraints. So their "
             "ln Z is −∞, f is +∞, and thermal averages do not exist. At n > 0 such samples have the weight 0.",
-            SamplingWarning,
             stacklevel=3,
         )
         return {"f": (-np.inf, np.nan)} | {name: estimate(values * np.nan) for name, values in found.items()}

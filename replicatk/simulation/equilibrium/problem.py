@@ -1,9 +1,7 @@
 """The arguments that `enumerate_states` and `monte_carlo` share, checked once."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -15,6 +13,7 @@ from replicatk.language.indices import Index
 from replicatk.language.nodes import Component
 from replicatk.language.symbols import GivenSymbol, TensorSymbol, as_scalar, declared, is_dynamic, parameters_of
 from replicatk.language.vectors import NonScalar, VectorExpr, as_vector
+from replicatk.results.provenance import provenance
 from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import plain
@@ -49,17 +48,15 @@ class Problem:
     def temperature(self) -> float:
         return self.values[symbols.T]
 
-    def attributes(self, **provenance: Any) -> dict[str, Any]:
+    def attributes(self, **method: Any) -> dict[str, Any]:
         parameters = {s.name: v for s, v in sorted(self.values.items(), key=str) if s != symbols.N}
         return {
-            "model": str(self.hamiltonian),
+            **provenance(self.hamiltonian, [self.hamiltonian.expr, *self.disorder], parameters | {"n": self.n}),
             "initial": "" if self.start is None else str(VectorExpr(self.start)),
-            "parameters": json.dumps(parameters | {"n": self.n}),
             "supplied": ", ".join(symbol.name for symbol in self.arrays),
             "N": self.size,
             "seed": self.seed if self.seed < 2**63 else str(self.seed),
-            "version": version("replicatk"),
-            **provenance,
+            **method,
         }
 
 

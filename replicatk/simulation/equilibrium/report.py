@@ -1,14 +1,13 @@
 """The dataset that a finished Monte Carlo run returns, and its warnings."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from replicatk.errors import SamplingWarning
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol
+from replicatk.runtime.point import warn
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.evolving import EvolvingRun
@@ -62,7 +61,7 @@ def reported(judge: Judge, runs: Sequence[Run], samples: int, outcome: Outcome) 
     )
     result = observables.dataset(variables, attributes)
     for complaint in complaints:
-        warnings.warn(complaint, SamplingWarning, stacklevel=3)
+        warn(complaint, stacklevel=3)
     return result.assign_coords(overlap=_centres(runs[0].histogram))
 
 

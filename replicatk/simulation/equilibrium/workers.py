@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from replicatk.codegen.trajectory import progress_bar
+from replicatk.runtime.progress import progress_bar
 from replicatk.semantics.parameters import whole_number
 
 Result = TypeVar("Result")

@@ -6,15 +6,19 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+import xarray as xr
 
 from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
 from replicatk.language.nodes import unnamed
 from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.symbols import N, T, n
 from replicatk.plotting.phases import plot_overlap, plot_peaks
+from replicatk.results.netcdf import Result
+from replicatk.results.parts import joined, part
 from replicatk.semantics.arrays import as_array
 from replicatk.semantics.parameters import whole_number
 from replicatk.solvers.saddle.measurement import measured
+from replicatk.solvers.saddle.records import fields_of, record_of
 from replicatk.solvers.saddle.system import Points, SaddleSystem
 
 SYMMETRIC, CONTINUOUS, WEAK = "replica symmetric", "continuous", "weakly broken"
@@ -29,7 +33,7 @@ _OUTER = {"replicons": "the replicon of an outer level is negative, so that leve
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Solution:
+class Solution(Result):
     """Each quantity is an attribute and an item: `solution.q`, `solution["m"][0]`, `solution[m[0]]`.
 
     With broken replica symmetry, `q` and `r` have an entry for each level, and `x` one for each break between them.
@@ -46,6 +50,18 @@ class Solution:
     kind: str = SYMMETRIC
     # At a first-order transition, the other solution.
     coexisting: "Solution | None" = field(default=None)
+
+    tag = "solution"
+
+    def _dataset(self) -> xr.Dataset:
+        other = {} if self.coexisting is None else {"coexisting": record_of(self.coexisting)}
+        return joined({"": record_of(self), **other})
+
+    @classmethod
+    def from_dataset(cls, data: xr.Dataset) -> "Solution":
+        has_other = "coexisting.f" in data and data["coexisting.f"].notnull()
+        other = cls(**fields_of(part(data, "coexisting"))) if has_other else None
+        return cls(**fields_of(data), coexisting=other)
 
     def __getitem__(self, key: Any) -> Any:
         for average in self.ansatz.hamiltonian.averages if isinstance(key, sp.Expr) else ():

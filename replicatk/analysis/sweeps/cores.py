@@ -1,0 +1,67 @@
+"""The default executor: a process on each local core."""
+
+import os
+import queue
+import signal
+import threading
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from typing import Any
+
+import loky
+import psutil
+
+_THREAD_COUNTS = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class LocalCores(ThreadPoolExecutor):
+    """Each process is a pool of its own. A pool breaks when one process dies, and that must cost one point only."""
+
+    def __init__(self, workers: int) -> None:
+        super().__init__(workers)
+        self._share = dict.fromkeys(_THREAD_COUNTS, str(max(1, loky.cpu_count() // workers)))
+        self._pools: list[loky.ProcessPoolExecutor] = []
+        self._idle: queue.SimpleQueue[loky.ProcessPoolExecutor] = queue.SimpleQueue()
+        self._changing, self._is_closed = threading.Lock(), False
+        for _ in range(workers):
+            self._idle.put(self._new_pool())
+
+    def _new_pool(self) -> loky.ProcessPoolExecutor:
+        self._pools.append(loky.ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=self._share))
+        return self._pools[-1]
+
+    def submit(self, task: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+        return super().submit(self._in_a_process, task, *arguments, **keywords)
+
+    def _in_a_process(self, *call: Any, **keywords: Any) -> Any:
+        pool = self._idle.get()
+        try:
+            with self._changing:
+                future = pool.submit(*call, **keywords)
+            return future.result()
+        except BrokenExecutor:
+            with self._changing:
+                pool = pool if self._is_closed else self._new_pool()
+            raise
+        finally:
+            self._idle.put(pool)
+
+    def __exit__(self, kind: Any, *error: Any) -> None:
+        self.shutdown(wait=False, cancel_futures=True)
+        with self._changing:
+            self._is_closed = True
+            for pool in self._pools:
+                pool.shutdown(kill_workers=kind is not None)
+
+
+def _follow(parent: int) -> None:
+    """A worker leaves Ctrl-C to the sweep, and ends with it even if that is killed."""
+
+    def end_with_parent() -> None:
+        process = psutil.Process(parent)
+        while psutil.Process().ppid() == parent and process.is_running():
+            threading.Event().wait(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=end_with_parent, daemon=True).start()

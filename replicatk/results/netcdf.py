@@ -1,0 +1,116 @@
+"""Datasets in netCDF files, and the results that can become one."""
+
+import contextlib
+import json
+import os
+import re
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import xarray as xr
+
+from replicatk.errors import InvalidInput
+from replicatk.results.provenance import FORMAT_VERSION, versions
+
+# What netCDF does not allow in a name. xarray lists coordinates with spaces between them, so theirs have none.
+_ILLEGAL = r"^\W|[/%\x00-\x1f\x7f]| $"
+_ESCAPED = "escaped_names"
+
+
+class Result:
+    """A numeric result that is not itself a dataset. `tag` names its kind in a file."""
+
+    tag: ClassVar[str]
+
+    def to_dataset(self) -> xr.Dataset:
+        """All of it, with its provenance."""
+        return self._dataset().assign_attrs(result=self.tag)
+
+    def to_netcdf(self, path: Any) -> None:
+        """The same as `rk.save(self, path)`."""
+        write(self.to_dataset(), path)
+
+    def _dataset(self) -> xr.Dataset:
+        raise NotImplementedError
+
+    @classmethod
+    def from_dataset(cls, data: xr.Dataset) -> Self:
+        raise NotImplementedError
+
+
+def as_path(path: Any, role: str) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise InvalidInput(f"{role} must be a path, not {path!r}.")
+    return Path(path).expanduser().resolve()
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` once it is whole and on the disk."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write(data: xr.Dataset, path: Any) -> None:
+    path = as_path(path, "the place of the file")
+    if path.is_dir() or not path.parent.is_dir():
+        raise InvalidInput(f"cannot write {path}. Name a file in a folder that exists.")
+    names = {name: _escaped(name, name in data.coords) for name in [*data.variables, *data.dims]}
+    names = {name: escaped for name, escaped in names.items() if escaped != name}
+    data = storable(data).rename(names)
+    data.attrs = versions() | data.attrs
+    if names:
+        data.attrs[_ESCAPED] = json.dumps({escaped: str(name) for name, escaped in names.items()})
+    with replacing(path) as draft:
+        data.to_netcdf(draft, engine="h5netcdf")
+
+
+def read(path: Path) -> xr.Dataset:
+    if not path.is_file():
+        raise InvalidInput(f"there is no file {path}. Pass one that `rk.save` wrote, or the store of a sweep.")
+    try:
+        data = storable(xr.load_dataset(path))
+    except (OSError, ValueError, KeyError, RuntimeError) as error:
+        raise InvalidInput(f"{path} is not a whole netCDF file. Pass one that `rk.save` wrote.") from error
+    check_format(data.attrs, path)
+    return data.rename(json.loads(data.attrs.pop(_ESCAPED, "{}")))
+
+
+def check_format(attributes: dict[str, Any], path: Path) -> None:
+    if attributes.get("format_version", 0) > FORMAT_VERSION:
+        raise InvalidInput(
+            f"{path} has format {attributes['format_version']}, from replicatk {attributes.get('version')}, and this "
+            f"release reads up to {FORMAT_VERSION}. Upgrade replicatk."
+        )
+
+
+def _escaped(name: Any, is_coordinate: bool) -> str:
+    def code(match: re.Match[str]) -> str:
+        return "_" * (match.start() == 0) + f"%{ord(match[0]):02X}"
+
+    return re.sub(_ILLEGAL + r"|\s" * is_coordinate, code, str(name))
+
+
+def storable(data: xr.Dataset) -> xr.Dataset:
+    """A copy whose attributes come back from a file as they are, and which recalls no earlier file."""
+    data = data.drop_encoding()
+    for part in list[Any]([data, *data.variables.values()]):
+        part.attrs = {str(name): _attribute(value) for name, value in part.attrs.items()}
+    return data
+
+
+def _attribute(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, int):
+        return int(value) if abs(value) < 2**63 else str(value)
+    return value if isinstance(value, str | float) else json.dumps(value, default=str)

@@ -1,0 +1,50 @@
+"""The attributes that say where a result came from."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
+
+import sympy as sp
+
+from replicatk.language.symbols import MatrixSymbol, RandomSymbol, SpinSymbol, TensorSymbol, declared
+
+# It rises when a release stores something that earlier ones would misread.
+FORMAT_VERSION = 1
+
+
+def versions() -> dict[str, Any]:
+    return {"version": version("replicatk"), "format_version": FORMAT_VERSION}
+
+
+def provenance(model: Any, expressions: Sequence[sp.Basic], parameters: Mapping[Any, float]) -> dict[str, Any]:
+    """`expressions` hold the model and whatever else brings disorder with it."""
+    return {
+        "model": str(model),
+        "declarations": "\n".join(_declarations(expressions)),
+        "parameters": json.dumps({str(name): value for name, value in parameters.items()}),
+        **versions(),
+    }
+
+
+def inherited(attributes: Mapping[str, Any], method: str) -> dict[str, Any]:
+    """For what is computed from a result with these attributes."""
+    kept = ("model", "declarations", "parameters", "initial", "supplied", "N", "seed")
+    return {name: attributes[name] for name in kept if name in attributes} | {"method": method} | versions()
+
+
+def _declarations(expressions: Sequence[sp.Basic]) -> Iterator[str]:
+    """The laws behind the names in a printed model, as the calls that declare them."""
+    for x in declared(SpinSymbol | RandomSymbol | MatrixSymbol | TensorSymbol, *expressions):
+        if isinstance(x, MatrixSymbol):
+            kind, options = "RandomMatrix", {"symmetry": repr("anti" * (x.sign < 0) + "symmetric"), "scale": x.scale}
+        elif isinstance(x, TensorSymbol):
+            kind, options = "RandomTensor", {"order": x.order, "scale": x.scale}
+        elif isinstance(x, SpinSymbol):
+            kind, options = ("Spins", {"values": x.values}) if x.values else ("SphericalSpins", {})
+        elif x.period == 0:
+            kind, options = "RandomVector", {"values": x.values or None, "frozen": x.is_frozen}
+        else:
+            options = {"count": x.period, "values": x.values or None, "condensed": x.condensed, "frozen": x.is_frozen}
+            kind = "Patterns"
+        yield f"{kind}({', '.join([repr(x.name), *(f'{name}={value}' for name, value in options.items())])})"

@@ -1,0 +1,80 @@
+"""Expressions as JSON, so that a file can hold its model. Reading one calls constructors, and evaluates no text.
+
+A node is a list of its kind and its arguments, and an integer stands for itself. The kinds are part of the file format.
+"""
+
+import functools
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import sympy as sp
+import sympy.codegen.cfunctions
+
+from replicatk.errors import InvalidInput
+from replicatk.language import indices, nodes, spins, sums, symbols
+
+_OURS: dict[str, type] = {
+    "spins": symbols.SpinSymbol,
+    "vectors": symbols.RandomSymbol,
+    "matrix": symbols.MatrixSymbol,
+    "tensor": symbols.TensorSymbol,
+    "label": symbols.Label,
+    "index": indices.Bound,
+    "position": indices.Position,
+    "delta": indices.CyclicDelta,
+    "member": nodes.Member,
+    "sitewise": nodes.Sitewise,
+    "component": nodes.Component,
+    "inner": nodes.Inner,
+    "overlap": nodes.Overlap,
+    "contraction": spins.Contraction,
+    "sum": sums.PatternSum,
+}
+_KINDS = {kind: name for name, kind in _OURS.items()}
+_SYMPY = ("sympy.core.", "sympy.functions.", "sympy.logic.boolalg", sympy.codegen.cfunctions.__name__)
+
+
+def as_json(expr: sp.Basic) -> str:
+    return json.dumps(_tree(expr), separators=(",", ":"), ensure_ascii=False)
+
+
+def from_json(text: str) -> Any:
+    return _expression(json.loads(text))
+
+
+def _tree(expr: sp.Basic) -> Any:
+    kind = _KINDS.get(type(expr), type(expr).__name__)
+    if isinstance(expr, symbols.Declared):
+        return [kind, expr.name, *map(_tree, expr.details)]
+    if isinstance(expr, sp.Symbol):
+        return ["Symbol", expr.name, dict(sorted(expr.assumptions0.items()))]
+    if isinstance(expr, sp.Rational):
+        return expr.p if expr.q == 1 else ["Rational", expr.p, expr.q]
+    if isinstance(expr, sp.Float):
+        return ["Float", _tree(sp.Rational(expr)), expr._prec]
+    return [kind, *map(_tree, expr.args)]
+
+
+def _expression(tree: Any) -> Any:
+    match tree:
+        case int():
+            return sp.Integer(tree)
+        case ["Symbol", str(name), dict(assumptions)]:
+            return sp.Symbol(name, **assumptions)
+        case ["Float", value, int(bits)]:
+            return sp.Float(_expression(value), precision=bits)
+        case [str(kind), str(name), *details] if issubclass(_OURS.get(kind, object), symbols.Declared):
+            return _OURS[kind](name, *map(_expression, details))
+        case [str(kind), *arguments] if kind in _constructors():
+            return _constructors()[kind](*map(_expression, arguments))
+    raise InvalidInput(f"the stored model holds `{str(tree)[:80]}`, which is no expression of the language")
+
+
+@functools.cache
+def _constructors() -> dict[str, Any]:
+    def descendants(kind: Any) -> Iterator[type]:
+        for child in kind.__subclasses__():
+            yield from (child, *descendants(child))
+
+    return {kind.__name__: kind for kind in descendants(sp.Basic) if str(kind.__module__).startswith(_SYMPY)} | _OURS

@@ -1,0 +1,256 @@
+import collections
+import contextlib
+import functools
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+
+import numpy as np
+import psutil
+import pytest
+import xarray as xr
+
+import replicatk as rk
+from replicatk.analysis.sweeps import task
+from tests.analysis.sweeps.test_sweep import on_threads
+
+GRID = {"x": [1, 2, 3]}
+
+
+def defined(source, **names):
+    """A function as a notebook makes it: without a file, and with globals of its own."""
+    names |= {"__name__": "__main__", "rk": rk, "np": np}
+    exec(compile(textwrap.dedent(source), "<cell>", "exec"), names)
+    return names["f"]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def is_alive(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def test_only_what_is_missing_damaged_or_failed_runs_again(tmp_path):
+    calls, store = [], tmp_path / "a store"
+
+    def f(x, rng):
+        calls.append(x)
+        if x == 4 and calls.count(4) == 1:
+            raise MemoryError("not \0 today")
+        return {"E/N": rng.random(x), "z": 1j * x, "odd": x % 2 == 1, "word": "a" * x}
+
+    with pytest.warns(rk.SweepWarning, match="MemoryError"):
+        first = on_threads(f, {"x": [1, 2, 3, 4]}, store=store)
+    xr.testing.assert_identical(rk.load(store), first)
+    files = {len(str(rk.load(file).get("word", xr.DataArray("")).item())): file for file in store.glob("points/*.nc")}
+    files[1].unlink()
+    files[2].write_bytes(files[2].read_bytes()[:500])
+    assert rk.load(store)["failed"].values.tolist() == [True, True, False, True]
+    second = on_threads(f, {"x": [1, 2, 3, 4]}, store=store)
+    assert calls == [1, 2, 3, 4, 1, 2, 4]
+    xr.testing.assert_identical(second, on_threads(f, {"x": [1, 2, 3, 4]}))
+    rk.save(second, tmp_path / "all.nc")
+    xr.testing.assert_identical(rk.load(tmp_path / "all.nc"), second)
+
+
+def test_workers_need_not_see_the_store(tmp_path, monkeypatch):
+    call = task.Task.__call__
+    monkeypatch.setattr(task.Task, "__call__", lambda x: call(task.Task(**vars(x) | {"file": tmp_path / "no" / "x"})))
+    found = on_threads(lambda x: x, GRID, store=tmp_path / "store")
+    xr.testing.assert_identical(rk.load(tmp_path / "store"), found)
+
+
+MODEL = """
+    import dataclasses, functools
+    s = rk.Spins("s", values=(-1, 1))
+    H = rk.Hamiltonian(-(s @ rk.RandomMatrix("J", "symmetric", scale=1) @ s))
+    table, settings = np.zeros(5000), {"N": 100, "kinds": {"a", "b"}}
+    @dataclasses.dataclass
+    class Scale:
+        factor: float
+        def of(self, x):
+            return self.factor * x
+    scale = Scale(2.0)
+    @functools.cache
+    def helper(x):
+        return x + 1
+    def f(x, tol=1e-3):
+        return [helper(x) * 7 + table.sum() + settings["N"] + len(str(H)) + scale.of(x) for _ in range(1)]
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("* 7", "* 8", "its code"),
+        ("x + 1", "x - 1", "`helper`"),
+        ("tol=1e-3", "tol=1e-4", "`tol`"),
+        ("100", "200", "`settings`"),
+        ("np.zeros(5000)", "np.eye(1, 5000, 2500)[0]", "`table`"),
+        ("(-1, 1)", "(0, 1)", "`H`"),
+        ("scale=1", "scale=2", "`H`"),
+        ("Scale(2.0)", "Scale(3.0)", "`scale`"),
+        ("self.factor * x", "self.factor / x", "`scale`"),
+    ],
+)
+def test_another_function_is_refused_and_the_store_is_left(old, new, named, tmp_path):
+    first = on_threads(defined(MODEL), {"x": [1]}, store=tmp_path)
+    with pytest.raises(rk.InvalidInput, match=f"What differs: {named}\\."):
+        on_threads(defined(MODEL.replace(old, new)), {"x": [1]}, store=tmp_path)
+    moved = defined("\n\n    # a comment\n" + MODEL)
+    xr.testing.assert_identical(on_threads(moved, {"x": [1]}, store=tmp_path)["value"], first["value"])
+
+
+def test_a_change_in_the_users_module_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "my_models.py").write_text("SIZE = 1\ndef run(x):\n    return SIZE * x\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    f = defined("import my_models\nf = lambda x: my_models.run(x)")
+    on_threads(f, GRID, store=tmp_path / "store")
+    sys.modules.pop("my_models").SIZE = 2
+    with pytest.raises(rk.InvalidInput, match=r"my_models\.run"):
+        on_threads(f, GRID, store=tmp_path / "store")
+
+
+def test_other_settings_are_refused(tmp_path):
+    f = functools.partial(lambda x, y=0, z=0: x + y, y=1)
+    on_threads(f, GRID, store=tmp_path)
+    for function, grid, options, message in [
+        (functools.partial(f, y=2), GRID, {}, "`y`"),
+        (f, GRID, {"rng": 5}, "rng=0"),
+        (f, GRID | {"z": [1]}, {"extend": True}, "has a grid of x"),
+        (f, {"x": [1, 2]}, {}, "extend=True"),
+    ]:
+        with pytest.raises(rk.InvalidInput, match=message):
+            on_threads(function, grid, store=tmp_path, **options)
+    on_threads(f, {"x": {"first": 1}}, store=tmp_path / "named")
+    with pytest.raises(rk.InvalidInput, match="the value first of `x`"):
+        on_threads(f, {"x": {"first": 2}}, store=tmp_path / "named")
+
+
+def test_a_folder_with_other_files_is_no_store(tmp_path):
+    (tmp_path / "thesis.tex").write_text("text")
+    for place in (tmp_path, tmp_path / "thesis.tex"):
+        with pytest.raises(rk.InvalidInput, match="not the store"):
+            on_threads(lambda x: x, GRID, store=place)
+    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("thesis.tex", "text")]
+
+
+def test_an_extended_grid_keeps_its_points_and_its_seed(tmp_path):
+    calls = []
+
+    def f(x, rng):
+        calls.append(x)
+        return rng.random()
+
+    first = on_threads(f, GRID, store=tmp_path, rng=None)
+    second = on_threads(f, {"x": [2.0, 2.5]}, store=tmp_path, rng=None, extend=True)
+    assert calls == [1, 2, 3, 2.5]
+    whole = on_threads(f, {"x": [1, 2, 2.5, 3]}, rng=int(first.attrs["rng"]))
+    xr.testing.assert_identical(rk.load(tmp_path), whole)
+    xr.testing.assert_equal(second, whole.sel(x=[2, 2.5]))
+
+
+@pytest.mark.slow
+def test_a_fingerprint_is_the_same_in_every_process_before_and_after_use():
+    script = """
+        import json, pickle, numba, numpy as np, sympy as sp, replicatk as rk
+        from replicatk.analysis.sweeps.fingerprint import fingerprint
+        from tests import du
+        H = rk.models.hopfield()
+        action, closed = rk.replicate(H), rk.hierarchy(du.model).truncate(2).thermodynamic_limit()
+        compiled = numba.njit(lambda x: x + 1)
+        things = [H, action, action.ansatz(0), action.ansatz(1), du.model, closed, rk.hierarchy(du.model), du.initial,
+            du.xi, du.m, du.A, rk.models.hidden_neurons(), rk.models.delayed_sequence(), compiled,
+            rk.ParisiMatrix(1, [0, 1], [0.5]), sp.lambdify(du.a, sp.sin(du.a)), rk.generate(du.model, backend="numpy"),
+            rk.replicate(rk.models.sherrington_kirkpatrick()).landau(3), {"a", "b", "c"}]
+        print(json.dumps(list(map(fingerprint, things))))
+        solution = rk.solve(H, T=0.5, alpha=0.05, near={"m[0]": 1}, tol=1e-4)
+        rk.evolve(closed, t=[0, 0.1], initial=du.initial, a=0.1, u=1, backend="numpy")
+        compiled(1), list(map(str, things)), pickle.dumps(things[:10])
+        print(json.dumps(list(map(fingerprint, things))))
+    """
+    command = [sys.executable, "-c", textwrap.dedent(script)]
+    runs = [subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"]
+    first, *others = (json.loads(line) for run in runs for line in run.splitlines())
+    assert others == [first] * 3
+    assert len(set(first)) == len(first)
+
+
+SCRIPT = """
+    import pathlib, sys, time, replicatk as rk
+    folder = pathlib.Path(sys.argv[1])
+    def f(x, rng):
+        with open(folder / "calls", "a") as file:
+            print(x, file=file)
+        while x >= 6 and not (folder / "go").exists():
+            time.sleep(0.05)
+        return rng.random()
+    rk.sweep(f, {"x": range(12)}, store=folder / "store", workers=2)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["killed", "ctrl_c"])
+def test_a_stopped_sweep_leaves_no_worker_and_resumes(stop, tmp_path):
+    (tmp_path / "script.py").write_text(textwrap.dedent(SCRIPT))
+    command, calls = [sys.executable, tmp_path / "script.py", tmp_path], tmp_path / "calls"
+    with subprocess.Popen(command) as process:
+        try:
+            wait_until(lambda: calls.exists() and len(calls.read_text().split()) == 8)
+            family = psutil.Process(process.pid).children(recursive=True)
+            process.send_signal(stop)
+            assert process.wait(60) != 0
+        finally:
+            process.kill()
+    wait_until(lambda: not any(map(is_alive, family)))
+    assert rk.load(tmp_path / "store")["failed"].values.tolist() == [False] * 6 + [True] * 6
+    (tmp_path / "go").touch()
+    subprocess.run(command, check=True)
+    assert collections.Counter(map(int, calls.read_text().split())) == {x: 1 + (x in (6, 7)) for x in range(12)}
+    xr.testing.assert_equal(rk.load(tmp_path / "store"), on_threads(lambda x, rng: rng.random(), {"x": range(12)}))
+
+
+@pytest.mark.slow
+def test_a_dask_cluster_survives_a_worker_that_is_killed_midway(tmp_path):
+    from distributed import Client, LocalCluster
+
+    H = rk.models.sherrington_kirkpatrick()
+
+    def solved(T, rng):
+        return {"solution": rk.solve(H, T=T, h=0.5), "noise": rng.random()}
+
+    def f(T, rng):
+        with (tmp_path / "calls").open("a") as file:
+            print(T, os.getpid(), file=file)
+        if T == 5 and not (tmp_path / "killed").exists():
+            (tmp_path / "killed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return solved(T, rng)
+
+    grid = {"T": range(1, 11)}
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "scheduler_port": 0,
+        "dashboard_address": None,
+    }
+    with LocalCluster(**options, local_directory=str(tmp_path)) as cluster, Client(cluster) as client:
+        found = rk.sweep(f, grid, executor=client.get_executor(), store=tmp_path / "store")
+        with pytest.raises(rk.InvalidInput, match="get_executor"):
+            rk.sweep(f, grid, executor=client)
+    calls = np.loadtxt(tmp_path / "calls", dtype=int)
+    assert collections.Counter(calls[:, 0].tolist()) == {T: 1 + (T == 5) for T in grid["T"]}
+    assert len(set(calls[:, 1]) - {os.getpid()}) >= 2
+    xr.testing.assert_equal(found, on_threads(solved, grid))

@@ -1,0 +1,147 @@
+import functools
+import os
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+
+import numpy as np
+import pytest
+import sympy as sp
+import xarray as xr
+
+import replicatk as rk
+from tests import du
+from tests.results.test_files import assert_same
+from tests.statics import sk
+
+
+def on_threads(function, grid, count=1, **options):
+    with ThreadPoolExecutor(count) as executor:
+        return rk.sweep(function, grid, executor=executor, **options)
+
+
+def test_each_value_stands_at_its_point():
+    grid = {
+        "a": np.array([3, 1], dtype=np.int8),
+        sp.Symbol("λ"): (x / 2 for x in range(3)),
+        "word": {"b", "aa"},
+        "c": 5,
+    }
+    found = on_threads(lambda a, λ, word, c: 1000 * a + λ + len(word) * c, grid, 3)
+    assert found["value"].dims == ("a", "λ", "word")
+    assert (found["a"].values.tolist(), found["word"].values.tolist(), found["c"]) == ([3, 1], ["aa", "b"], 5)
+    expected = 1000 * found["a"] + found["λ"] + found["word"].str.len() * 5
+    np.testing.assert_array_equal(found["value"], expected)
+    assert not found["failed"].any()
+
+
+def test_an_axis_may_hold_any_objects():
+    grid = {"f": [np.sin, np.cos], "g": [lambda x: x, lambda x: -x], "x": {"zero": 0.0, "one": 1.0}}
+    found = on_threads(lambda f, g, x: g(f(x)), grid)
+    assert found["value"].sel(f="cos", g=1, x="one") == -np.cos(1)
+
+
+def test_a_failure_is_kept_and_spares_the_rest():
+    with pytest.warns(rk.SweepWarning, match="1 of 3 points failed.*x = 0.*ZeroDivisionError"):
+        found = on_threads(lambda x: 6 // x, {"x": [2, 0, 3]})
+    np.testing.assert_array_equal(found["value"], [3, np.nan, 2])
+    assert found["failed"].values.tolist() == [False, True, False]
+    assert "6 // x" in found["traceback"].sel(x=0).item()
+    with pytest.raises(rk.SweepFailed, match=r"(?s)every point.*ZeroDivisionError"):
+        on_threads(lambda x: x / 0, {"x": [1, 2]})
+
+
+def draws(x, rng, seed):
+    start = {"t": [0], "initial": du.initial, "N": 10, "a": 1, "u": 1, "backend": "numpy"}
+    return {"own": rng.random(), "seeded": np.random.default_rng(seed).random(), "run": rk.simulate(du.model, **start)}
+
+
+def test_seeds_belong_to_the_values_of_a_point():
+    first, other = on_threads(draws, {"x": [1, 2, 3]}), on_threads(draws, {"x": [3.0, 9.0, 1.0]}, 2)
+    xr.testing.assert_equal(first.sel(x=[1, 3]), other.sel(x=[1, 3]))
+    again = on_threads(draws, {"x": [1, 2, 3]}, rng=1)
+    numbers = [[data["own"], data["seeded"], data["run.m"][:, 0, 0, 1]] for data in (first, again)]
+    assert len(np.unique(numbers)) == 18
+
+
+def test_a_seed_of_the_users_is_left_alone():
+    assert on_threads(lambda x, seed=7: seed, {"x": [1]})["value"].item() == 7
+    assert on_threads(lambda seed: seed, {"seed": [2**62 + 1]})["value"].item() == 2**62 + 1
+
+
+@pytest.mark.slow
+def test_processes_give_what_threads_give():
+    expected = on_threads(draws, {"x": [1, 2, 3]})
+    xr.testing.assert_identical(rk.sweep(draws, {"x": [1, 2, 3]}), expected)
+    with ProcessPoolExecutor(1, get_context("spawn")) as executor:
+        found = rk.sweep(lambda x, rng, seed: draws(x, rng, seed), {"x": [1, 2, 3]}, executor=executor)
+    xr.testing.assert_equal(found, expected)
+
+
+@pytest.mark.slow
+def test_a_process_that_dies_costs_one_point():
+    with pytest.warns(rk.SweepWarning, match="1 of 5"):
+        found = rk.sweep(lambda x: os.getpid() if x != 1 else os._exit(1), {"x": range(5)}, workers=2)
+    assert found["failed"].values.tolist() == [False, True, False, False, False]
+    assert os.getpid() not in found["value"]
+
+
+@pytest.mark.slow
+def test_solutions_of_every_kind_share_a_dataset_and_compare_with_simulations():
+    H = sk.hamiltonian
+    solve = functools.partial(rk.solve, H, h=0.3, tol=1e-6)
+    theory = on_threads(solve, {"T": [1.5, 0.5, 2.0]})
+    assert theory["kind"].values.tolist() == ["replica symmetric", "continuous", "replica symmetric"]
+    assert theory["q"].max("level").sel(T=0.5) == solve(T=0.5).q[-1]
+    exact = functools.partial(rk.enumerate_states, H, h=0.3, samples=50, rng=0)
+    grid = {"T": [0.5, 1.5], "N": [6, 8]}
+    by_hand = rk.compare([solve(T=T) for T in (1.5, 0.5, 2)], [exact(T=T, N=N) for T in grid["T"] for N in grid["N"]])
+    assert_same(rk.compare(theory, on_threads(exact, grid)), by_hand)
+
+
+@pytest.mark.slow
+def test_a_sweep_of_trajectories_compares_and_cycles():
+    run = {"t": np.linspace(0, 30, 121), "initial": du.initial, "u": 2, "backend": "numpy", "tol": 1e-2}
+    theory = on_threads(functools.partial(rk.evolve, du.model, **run), {"a": [1, 2]})
+    simulate = functools.partial(rk.simulate, du.model, N=500, samples=2, rng=0, **run)
+    simulation, one = on_threads(simulate, {"a": [1, 2]}), rk.evolve(du.model, a=2, **run)
+    difference = rk.compare(theory, simulation).difference.sel(a=2, drop=True)
+    xr.testing.assert_equal(difference, rk.compare(one, simulate(a=2)).difference)
+    assert rk.cycle(theory.sel(a=2)).visits[1:] == rk.cycle(one).visits[1:]
+    with pytest.raises(rk.InvalidInput, match="different values of `a`"):
+        rk.compare(theory, simulation.assign_coords(a=[1, 3]))
+
+
+@pytest.mark.slow
+def test_a_warning_travels_with_its_point():
+    H = rk.models.perceptron(spherical=False)
+    with pytest.warns(rk.SweepWarning, match="1 of 2 points warned.*hard constraints"):
+        found = on_threads(
+            lambda kappa: rk.enumerate_states(H, N=4, T=1, alpha=1, kappa=kappa, samples=4)["f"], {"kappa": [-9, 9]}
+        )
+    assert [bool(text) for text in found["warning"].values] == [False, True]
+
+
+SHARED, LOCK = np.random.default_rng(0), threading.Lock()
+
+
+@pytest.mark.parametrize(
+    ("function", "grid", "options", "message"),
+    [
+        ({"x": [1]}, abs, {}, "must be a dict"),
+        (lambda x: x, {"y": [1]}, {}, r"grid has y, but the function takes \(x\)"),
+        (lambda x: x, {"x": []}, {}, "no values"),
+        (lambda x: x, {"x": [1, 1.0]}, {}, "twice"),
+        (lambda x: x, {"x": [np.nan]}, {}, "NaN"),
+        (lambda failed: 1, {"failed": [1]}, {}, "another name"),
+        (lambda x, y: x, {"x": range(2000), "y": range(2000)}, {}, "limit is 1,000,000"),
+        (lambda x: SHARED.random(), {"x": [1]}, {}, "one generator `SHARED`"),
+        (lambda x: LOCK.locked(), {"x": [1]}, {}, "cannot be sent"),
+        (lambda x: x, {"x": [1]}, {"executor": 4}, "concurrent.futures"),
+        (lambda x: x, {"x": [1]}, {"workers": 0}, "at least 1"),
+        (lambda x: du.model, {"x": [1]}, {"executor": ThreadPoolExecutor(1)}, "cannot go into a dataset"),
+    ],
+)
+def test_bad_input_is_named(function, grid, options, message):
+    with pytest.raises(rk.ReplicatkError, match=message):
+        rk.sweep(function, grid, **options)
