@@ -11,7 +11,7 @@ from replicatk.runtime.point import warn
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
-from replicatk.simulation.equilibrium import observables, traces
+from replicatk.simulation.equilibrium import kernels, observables, traces
 from replicatk.simulation.equilibrium.problem import Problem, read_problem
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.weights import LEAST, Tilted, standard_error
@@ -59,7 +59,8 @@ def enumerate_states(
         count = int(np.clip(_BUDGET / traces.cost(system), 16, 2**14)) if system.ensembles else 1
         limit = int(min(_MAX_BUDGET / traces.cost(system), _MAX_DEFAULT_SAMPLES))
 
-    with workers(threads, progress, system.cancelled) as pool:
+    kernels.compiled("gray", "probe" if traces.uses_tables(system) else "walk")
+    with workers(threads, progress, system.stop) as pool:
         while True:
             groups = np.arange(count) * (max(2, math.isqrt(count) // 2) if any(frozen) else 1) // count
             found = _enumerated(system, pool, count, groups if is_tilted else None)

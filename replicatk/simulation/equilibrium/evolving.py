@@ -165,9 +165,7 @@ class EvolvingRun(Run):
         scratch = self._scratch(pace.pool, max(1, len(system.values)))
         histogram = self.histogram._replace(counts=np.zeros_like(self.histogram.counts))
         epochs = max(1, round(2 * duration))
-        # One call stays small in memory and short enough to be interrupted.
-        work = pace.steps * pace.pool * pace.gap * len(ladder.betas) * system.sweep_cost
-        calls = math.ceil(epochs * max((system.footprint + 50) / 2**18, work / 2e8))
+        calls = math.ceil(epochs * (system.footprint + 50) / 2**18)  # so that the snapshots stay small
         mean, lowest, lost = self.blank_records(1)[0], np.inf, 0.0
         loops: dict[str, Any] = {}
         for count in map(len, np.array_split(np.arange(epochs), min(epochs, calls))):

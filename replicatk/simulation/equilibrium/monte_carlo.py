@@ -9,7 +9,7 @@ from replicatk.errors import InvalidInput
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import positive_number, real_number, whole_number
-from replicatk.simulation.equilibrium import annealing, quenched
+from replicatk.simulation.equilibrium import annealing, kernels, quenched
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
 from replicatk.simulation.equilibrium.ladder import planned
 from replicatk.simulation.equilibrium.problem import read_problem
@@ -87,7 +87,9 @@ def monte_carlo(
             "start",
         )
 
-    with workers(threads, progress, system.cancelled) as pool:
+    for kernel in [("moves", "refresh"), ("chains", "measure"), *[("slow", "anneal")] * (moving is not None)]:
+        kernels.compiled(*kernel)
+    with workers(threads, progress, system.stop) as pool:
         plan = planned(system, make_runs(min(samples or _FEWEST_RUNS, _FEWEST_RUNS)), pool, tempering)
         if samples is None and moving is not None:
             samples = annealing.default_samples(moving, plan, separation, duration)

@@ -129,9 +129,7 @@ class Run:
         model, rows = self.model(), self.blank_records(count)
         states, marks = self.states(model, ladder), self.marks()
         histogram = self.histogram._replace(counts=np.zeros_like(self.histogram.counts))
-        calls = math.ceil(count * sweeps * len(ladder.betas) * self.system.sweep_cost / 2e8)  # between interrupts
-        for part in np.array_split(rows, min(count, calls)):
-            self.system.call("chains", "measure", model, ladder, states, marks, part, sweeps, histogram, self.rng)
+        self.system.call("chains", "measure", model, ladder, states, marks, rows, sweeps, histogram, self.rng)
         self.spins = states[..., -self.system.size :].copy()
         return rows / sweeps, histogram.counts / (count * sweeps)
 

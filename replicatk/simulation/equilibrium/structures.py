@@ -59,6 +59,8 @@ class Model(NamedTuple):
     others: np.ndarray
     # Counts the energies that came out as NaN.
     faults: np.ndarray
+    # All threads share this one number. Once it is set, the kernels leave their loops.
+    stop: np.ndarray
 
 
 class Ladder(NamedTuple):

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import threading
 from collections.abc import Mapping
 from concurrent.futures import CancelledError
 from typing import Any
@@ -46,7 +45,7 @@ class System:
         self.problem, self.size, self.values = problem, problem.size, problem.spin_values
         self.terms, self.source = _lowered(problem.hamiltonian)
         # Set when the caller has given up, so that the threads stop too.
-        self.cancelled = threading.Event()
+        self.stop = np.zeros(1, np.int64)
         self._exact = exact(problem.values)
         self.disorder = disorder_in([problem.hamiltonian.expr])
         self.ensembles = {
@@ -119,7 +118,7 @@ class System:
 
     def model(self, matrix: np.ndarray, table: np.ndarray, sites: np.ndarray) -> Model:
         scratch = np.zeros(2 + len(self.terms.sums)), np.zeros(self.size), np.zeros(1, np.int64)
-        return Model(matrix, table, sites, self.values, self.constants, self.addresses, *scratch)
+        return Model(matrix, table, sites, self.values, self.constants, self.addresses, *scratch, self.stop)
 
     def model_of(self, arrays: Arrays) -> Model:
         """For one sample."""
@@ -138,11 +137,14 @@ class System:
         return states
 
     def call(self, module: str, name: str, model: Model, *arguments: Any) -> Any:
-        if self.cancelled.is_set():
-            raise CancelledError
-        result = kernels.call(module, name, model, *arguments)
+        result = kernels.compiled(module, name)(model, *arguments)
+        self.check_wanted()
         self.check(not model.faults[0])
         return result
+
+    def check_wanted(self) -> None:
+        if self.stop[0]:
+            raise CancelledError
 
     def check(self, is_finite: Any) -> None:
         if not is_finite:

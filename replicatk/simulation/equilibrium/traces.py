@@ -12,6 +12,8 @@ from replicatk.simulation.equilibrium.system import System
 _WALK, _CHUNK = 2**10, 2**16
 # Below this many states the walk is the faster.
 _SMALL = 2**9
+# The rows of a product of tables between two looks for Ctrl-C.
+_ROWS = 512
 # A scaled Z below this may have lost terms to underflow.
 _TINY = 1e-200
 
@@ -148,7 +150,10 @@ def by_tables(system: System, parts: tuple[np.ndarray, ...]) -> tuple[Traces, np
 
     means, pairs, mean_energy = np.empty((count, size)), np.empty((count, size, size)), constant.copy()
     for a, b, c in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
-        joint = tables[c].mT @ tables[b].mT
+        joint = np.empty_like(tables[a])
+        for first in range(0, joint.shape[1], _ROWS):
+            np.matmul(tables[c].mT[:, first : first + _ROWS], tables[b].mT, out=joint[:, first : first + _ROWS])
+            system.check_wanted()
         joint *= tables[a]
         marginal = joint.sum(axis=2)
         z = np.maximum(marginal.sum(axis=1), _TINY)

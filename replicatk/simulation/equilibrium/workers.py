@@ -1,12 +1,12 @@
 """Samples on all cores. Each task has its own random stream, so the number of threads changes no result."""
 
 import contextlib
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from replicatk.runtime.progress import progress_bar
@@ -36,11 +36,11 @@ class Workers:
 
 
 @contextlib.contextmanager
-def workers(threads: int, progress: bool | None, cancelled: threading.Event) -> Iterator[Workers]:
+def workers(threads: int, progress: bool | None, stop: np.ndarray) -> Iterator[Workers]:
     # BLAS sums in another order on several threads.
     with threadpool_limits(1), ThreadPoolExecutor(threads) as executor:
         try:
             yield Workers(executor, progress)
         except BaseException:
-            cancelled.set()
+            stop[0] = 1
             raise

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import importlib
 import threading
 from pathlib import Path
 from typing import Any
@@ -22,15 +23,15 @@ def entry({arguments}):
 _LOCK = threading.Lock()
 
 
-def call(module: str, name: str, *arguments: Any) -> Any:
-    """Run a kernel, without the interpreter lock. It is compiled on first use, and kept in the cache."""
+def compiled(module: str, name: str) -> Any:
+    """A kernel that runs without the interpreter lock. Ctrl-C stops its compilation in the main thread only."""
     with _LOCK:
-        entry = _compiled(module, name, len(arguments))
-    return entry(*arguments)
+        return _compiled(module, name)
 
 
 @functools.cache
-def _compiled(module: str, name: str, count: int) -> Any:
+def _compiled(module: str, name: str) -> Any:
+    count = len(getattr(importlib.import_module(f"{__name__}.{module}"), name.upper()))
     folder = Path(__file__).parent
     text = b"".join(path.read_bytes() for path in [*sorted(folder.glob("*.py")), folder.parent / "structures.py"])
     source = _SOURCE.format(

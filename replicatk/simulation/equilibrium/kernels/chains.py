@@ -105,6 +105,8 @@ def advance(model: Model, ladder: Ladder, states: np.ndarray, sweeps: int, rng: 
     size = len(model.sites)
     block = 8 + _BLOCK // (1 + model.matrix.shape[1] + model.table.shape[1] + model.sites.shape[1])
     for _ in range(sweeps):
+        if model.stop[0]:
+            return
         # Metropolis alone would cycle where moves cost nothing, and the heat bath alone is slower.
         is_heat_bath = rng.random() < 0.3
         for first in range(0, size, block):
@@ -177,6 +179,8 @@ def measure(
     """Run the first two replicas, and add the records after `sweeps` sweeps to each of `rows`."""
     for k in range(len(rows)):
         for _ in range(sweeps):
+            if model.stop[0]:
+                return
             advance(model, ladder, states[:2], 1, rng)
             record(model, states[0, 0], states[1, 0], marks, rows[k], histogram)
 

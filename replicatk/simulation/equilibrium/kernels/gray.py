@@ -18,7 +18,7 @@ from replicatk.simulation.equilibrium.structures import COUPLING, REST, VIOLATIO
 
 @inlined
 def _sample(model: Model, matrix: np.ndarray, table: np.ndarray, sites: np.ndarray) -> Model:
-    shared = model.values, model.constants, model.addresses, model.trial, model.others, model.faults
+    shared = model.values, model.constants, model.addresses, model.trial, model.others, model.faults, model.stop
     return Model(matrix, table, sites, *shared)
 
 

@@ -29,7 +29,7 @@ def named(kind: type, *members: Any) -> Any:
     return types.BaseTuple.from_types(members, kind)
 
 
-MODEL = named(Model, MATRIX, MATRIX, MATRIX, VECTOR, VECTOR, INTEGERS, VECTOR, VECTOR, INTEGERS)
+MODEL = named(Model, MATRIX, MATRIX, MATRIX, VECTOR, VECTOR, INTEGERS, VECTOR, VECTOR, INTEGERS, INTEGERS)
 LADDER = named(Ladder, VECTOR, VECTOR, types.boolean)
 HISTOGRAM = named(Histogram, VECTOR, REAL, REAL)
 COUPLINGS = named(Couplings, VECTOR, VECTOR, types.int32[:, ::1], INTEGER[:, ::1], VECTOR, VECTOR)

@@ -209,6 +209,8 @@ def flips(
     """
     weights, ratios = scratch.weights[0], scratch.weights[1]
     for i in range(len(model.sites)):
+        if model.stop[0]:
+            return
         is_open, is_changed = False, False
         for k in range(entries.columns.size):
             column, length = entries.columns[k], entries.lengths[k]
@@ -270,6 +272,8 @@ def evolve(
     """Move the disorder, driven by each replica of `states`. Returns the share of the pool that a step forbids."""
     pool, drivers, beta, lost = scratch.pool, len(states), ladder.betas[0], 0
     for _ in range(steps):
+        if model.stop[0]:
+            break
         for a in range(len(pool)):
             if a % drivers == 0:
                 advance(model, ladder, states, pace.gap, rng)
