@@ -1,30 +1,79 @@
 """The code in the README and the manual runs, and so do the scripts."""
 
+import contextlib
+import os
 import re
 import runpy
 import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import pytest
 
+import replicatk as rk
+
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, kinds):
+    return re.findall(rf"^```({kinds})\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def test_every_link_leads_somewhere_and_the_readme_leads_to_every_page():
+    for page in PAGES:
+        prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(encoding="utf-8"), flags=re.S)
+        for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", prose):
+            file = page.parent / target if target else page
+            assert file.exists(), (page.name, target)
+            assert not anchor or anchor in anchors(file), (page.name, target, anchor)
+        assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text(encoding="utf-8")
+
+
+def test_the_api_page_has_every_public_name():
+    named = set(re.findall(r"`rk\.(\w+)", (ROOT / "docs/api.md").read_text(encoding="utf-8")))
+    assert named == set(rk.__all__)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    names, printed = {}, ""
-    for kind, block in re.findall(r"^```(python|text)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S):
+    names, printed = {"__name__": "__main__"}, ""
+    for kind, block in blocks(page, "python|text"):
         if kind == "python":
             exec(block, names)
             printed = capsys.readouterr().out
         else:
             assert block == printed
     plt.close("all")
-    for target in re.findall(r"\]\(([^)#:]+)[)#]", page.read_text(encoding="utf-8")):
-        assert (page.parent / target).exists()
+
+
+@pytest.mark.slow
+def test_the_slurm_job_runs_with_a_stand_in_for_srun(tmp_path):
+    page = ROOT / "docs/sweeps.md"
+    (_, first), (_, cluster) = blocks(page, "python")
+    (tmp_path / "sweep.py").write_text(first.partition("simulation =")[0] + cluster)
+    job = blocks(page, "sh")[0][1].replace("--no-dashboard", "--no-dashboard --host 127.0.0.1")
+    (tmp_path / "srun").write_text('#!/bin/sh\nexec "$@"\n')
+    (tmp_path / "srun").chmod(0o755)
+    path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
+    slurm = {"PATH": path, "SLURM_JOB_ID": "1", "SLURM_CPUS_PER_TASK": "1"}
+    with subprocess.Popen(["bash", "-ec", job], cwd=tmp_path, env=os.environ | slurm, start_new_session=True) as shell:
+        try:
+            assert shell.wait(600) == 0
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+    assert rk.load(tmp_path / "enumeration.nc")["f"].count() == 6
 
 
 @pytest.mark.slow

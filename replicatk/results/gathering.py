@@ -53,8 +53,15 @@ def gathered(
     result = xr.Dataset(coords={**grid, **{a.name: a.labels for a in axes.values() if a.labels is not None}})
     coordinates = {name for data in present.values() for name in data.coords}
     for name, column in columns.items():
-        if (name not in axes or axes[name].labels is None) and not _repeats(grid, name, column):
-            (result.coords if name in coordinates else result)[names[name]] = _stacked(column, grid, axes)
+        first = next(iter(column.values()))
+        if (name in axes and axes[name].labels is not None) or _repeats(grid, name, column):
+            continue
+        if name not in coordinates:
+            result[names[name]] = _stacked(column, grid, axes)
+        elif len(column) == len(present) and all(not x.ndim and x.values == first.values for x in column.values()):
+            result.coords[names[name]] = first
+        else:
+            result.coords[names[name]] = _stacked(column, grid, axes)
 
     varying = {}
     for name in dict.fromkeys(name for data in present.values() for name in data.attrs):

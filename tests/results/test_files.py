@@ -1,5 +1,6 @@
 import dataclasses
 import json
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -44,6 +45,7 @@ def test_every_result_comes_back_whole_and_opens_with_xarray(kind, tmp_path):
     result, path = sample(kind), tmp_path / "result.nc"
     rk.save(result, path)
     assert_same(result, rk.load(path))
+    assert_same(result, pickle.loads(pickle.dumps(result)))
     plain = xr.load_dataset(path)
     assert plain.attrs["format_version"] == 1
     assert plain.attrs["version"] == rk.__version__

@@ -63,6 +63,11 @@ class Solution(Result):
         other = cls(**fields_of(part(data, "coexisting"))) if has_other else None
         return cls(**fields_of(data), coexisting=other)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # The numbers of a private mpmath context do not pickle.
+        is_plain = isinstance(self.f, float)
+        return super().__reduce_ex__(protocol) if is_plain else (Solution.from_dataset, (self.to_dataset(),))
+
     def __getitem__(self, key: Any) -> Any:
         for average in self.ansatz.hamiltonian.averages if isinstance(key, sp.Expr) else ():
             if key == average.symbol or unnamed(key) == average.product / N:
