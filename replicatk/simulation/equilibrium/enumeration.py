@@ -1,17 +1,17 @@
 """`rk.enumerate_states`: exact sums over the states of small samples."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from replicatk.errors import NoSolution, SamplingWarning, TooLarge, UnsupportedModel
+from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
+from replicatk.runtime.point import warn
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
-from replicatk.simulation.equilibrium import observables, traces
+from replicatk.simulation.equilibrium import kernels, observables, traces
 from replicatk.simulation.equilibrium.problem import Problem, read_problem
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.weights import LEAST, Tilted, standard_error
@@ -59,7 +59,8 @@ def enumerate_states(
         count = int(np.clip(_BUDGET / traces.cost(system), 16, 2**14)) if system.ensembles else 1
         limit = int(min(_MAX_BUDGET / traces.cost(system), _MAX_DEFAULT_SAMPLES))
 
-    with workers(threads, progress, system.cancelled) as pool:
+    kernels.compiled("gray", "probe" if traces.uses_tables(system) else "walk")
+    with workers(threads, progress, system.stop) as pool:
         while True:
             groups = np.arange(count) * (max(2, math.isqrt(count) // 2) if any(frozen) else 1) // count
             found = _enumerated(system, pool, count, groups if is_tilted else None)
@@ -143,10 +144,9 @@ def _plain_averages(system: System, log_z: np.ndarray, found: dict[str, np.ndarr
         return values.mean(axis=0), standard_error(values) if system.ensembles else np.zeros(values.shape[1:])
 
     if not (is_allowed := np.isfinite(log_z)).all():
-        warnings.warn(
+        warn(
             f"{np.sum(~is_allowed)} of {len(log_z)} samples have no state that meets the hard constraints. So their "
             "ln Z is −∞, f is +∞, and thermal averages do not exist. At n > 0 such samples have the weight 0.",
-            SamplingWarning,
             stacklevel=3,
         )
         return {"f": (-np.inf, np.nan)} | {name: estimate(values * np.nan) for name, values in found.items()}
