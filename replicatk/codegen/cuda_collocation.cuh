@@ -38,7 +38,8 @@ struct Scheme : Sample {
 
     __device__ __noinline__ void set_scale(Vector<real> ahead, real h) const {
         const auto scale = work[SCALE];
-        if (!IS_VECTORIAL) return fill(scale, [&](int i) { return maximum(maximum(fabs(y[i]), fabs(ahead[i])), 1e-2); });
+        if (!IS_VECTORIAL)
+            return fill(scale, [&](int i) { return maximum(maximum(fabs(y[i]), fabs(ahead[i])), 1e-2); });
         const real floor = h < 0.03 * maximum(c.longest, FIRST_STEP) ? c.floor : 1e-140;
         for (int k = 0; k + 1 < parts.size; k++) {
             const int start = parts[k], end = parts[k + 1];
@@ -142,7 +143,8 @@ struct Scheme : Sample {
         set_scale(work[POINT], h);
         const real goal = maximum(ITERATION_SHARE * c.tolerance, 1e-15), noise = h * norm([&](int i) {
             real total = 0;
-            for (int s = 0; s < SCALARS; s++) total += 1e-15 * fmax(fabs(c.q.of[s]), 1.0) * fabs(work[DIRECTIONS + s][i]);
+            for (int s = 0; s < SCALARS; s++)
+                total += 1e-15 * fmax(fabs(c.q.of[s]), 1.0) * fabs(work[DIRECTIONS + s][i]);
             return total;
         });
         real previous = INFINITE, contraction = 1e-3;
@@ -223,7 +225,8 @@ struct Scheme : Sample {
         long long steps = task.steps;
         if (!c.h) c.h = FIRST_STEP, c.q = collected(0, y), c.floor = 1e-6 * nonzero(fmin(1.0, length(y)));
         for (c.watched = 0;; steps--) {
-            for (; c.row < task.times.size && task.times[c.row] == c.t; c.row++) observe_at(c.t, y, c.q, task.records[c.row]);
+            for (; c.row < task.times.size && task.times[c.row] == c.t; c.row++)
+                observe_at(c.t, y, c.q, task.records[c.row]);
             if (c.row == task.times.size || !steps) return;
             while (task.switches[c.stop] <= c.t) c.stop++;
             const real stop = task.switches[c.stop], h = accepted(stop - c.t), end = h == stop - c.t ? stop : c.t + h;

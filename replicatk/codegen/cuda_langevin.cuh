@@ -179,8 +179,10 @@ struct Scheme : Sample {
         for (int k = 0; k < SCALARS; k++) {
             const real z = -c.feedback[k].of[k] * dt;
             weight.of[k] = z > 1e-4 ? -1 / expm1(-z) - 1 / z : 0.5;
-            for (int j = 0; j < SCALARS; j++)
-                jacobian[k].of[j] = (j == k) - (c.held >> k & c.held >> j & 1 ? weight.of[k] * dt * c.feedback[j].of[k] : 0);
+            for (int j = 0; j < SCALARS; j++) {
+                const bool are_held = c.held >> k & c.held >> j & 1;
+                jacobian[k].of[j] = (j == k) - (are_held ? weight.of[k] * dt * c.feedback[j].of[k] : 0);
+            }
         }
         fill(work[BEFORE], [&](int i) { return x[i]; });
         for (int iteration = 0; iteration < MAX_ITERATIONS; iteration++) {

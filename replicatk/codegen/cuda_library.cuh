@@ -163,7 +163,8 @@ __device__ inline real logaddexp(real a, real b) {
 
 // ---- The random stream, Philox4x32-10
 
-__device__ inline void philox(unsigned block, long long key, long long sample, long long draw, int stream, unsigned* w) {
+__device__ inline void philox(
+    unsigned block, long long key, long long sample, long long draw, int stream, unsigned* w) {
     unsigned k0 = key, k1 = key >> 32, c0 = block, c1 = draw, c2 = sample, c3 = stream + (draw >> 32 << 16);
     for (int round = 0; round < 10; round++) {
         const unsigned long long first = c0 * 0xD2511F53ULL, second = c2 * 0xCD9E8D57ULL;

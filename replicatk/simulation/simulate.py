@@ -11,9 +11,10 @@ import xarray as xr
 
 from replicatk.codegen.batches import in_batches
 from replicatk.codegen.kernel import precision
-from replicatk.codegen.trajectory import Trajectory, blas_threads, progress_bar, stacked
+from replicatk.codegen.trajectory import Trajectory, blas_threads, stacked
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
+from replicatk.runtime.progress import progress_bar
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import pattern_count, whole_number

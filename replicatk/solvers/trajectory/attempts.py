@@ -16,10 +16,10 @@ from replicatk.codegen.trajectory import (
     Trajectory,
     adaptive,
     blas_threads,
-    progress_bar,
     recorded,
     step_limit,
 )
+from replicatk.runtime.progress import progress_bar
 from replicatk.solvers.trajectory.problem import Problem
 
 

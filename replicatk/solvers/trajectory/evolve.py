@@ -1,5 +1,6 @@
 """`rk.evolve`: the theory's trajectory."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,6 +16,7 @@ from replicatk.dynamics.lanczos import LanczosClosure
 from replicatk.dynamics.spin_flow import SpinFlow, check_finitely_many
 from replicatk.errors import IntegrationError, InvalidInput, TruncationError, UnsupportedModel
 from replicatk.language import symbols
+from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import tolerance
 from replicatk.semantics.results import dataset, dimensions
@@ -24,7 +26,7 @@ from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.solvers.trajectory.grid import Grid
 from replicatk.solvers.trajectory.infinite import lanczos_problem
 from replicatk.solvers.trajectory.problem import Problem
-from replicatk.solvers.trajectory.refinement import Refined, refine
+from replicatk.solvers.trajectory.refinement import CHECKPOINTS, Refined, refine
 from replicatk.solvers.trajectory.sample import sample_problem
 from replicatk.solvers.trajectory.spins import spin_problem
 from replicatk.solvers.trajectory.truncated import ADVICE, hierarchy_problem
@@ -62,6 +64,9 @@ def evolve(
     runs, tol = prepare_all(dynamics, grid.points, **arguments), tolerance(tol)
     _check(runs[0])
     axes = grid.axes(runs[0])
+    rows = len(runs) * (len(runs[0].times) + CHECKPOINTS)
+    recorded = sum(math.prod(shape.values()) for shape in dimensions(runs[0]).values())
+    require_memory(4 * rows * recorded, "the output", "Ask for fewer times, parameter values or observables.")
     with np.errstate(all="ignore"):
         refined = refine([(_problem(model, run, backend), run) for run in runs], tol, backend, progress)
     result = _result(runs[0], axes, refined).assign_attrs(tol=tol, backend=backend)

@@ -15,7 +15,7 @@ from replicatk.semantics.parameters import chosen, listed, match
 from replicatk.semantics.results import dimensions
 from replicatk.semantics.run import Run
 
-MAX_POINTS = 10**6
+MAX_POINTS = 10**5
 
 
 class Grid:

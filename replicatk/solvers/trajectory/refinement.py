@@ -14,7 +14,7 @@ from replicatk.solvers.trajectory.attempts import Attempt, Attempts
 from replicatk.solvers.trajectory.problem import Problem, has_jump
 
 # Runs are also compared on this grid, so that a few output times cannot agree by chance.
-_CHECKPOINTS = 200
+CHECKPOINTS = 200
 _TIGHTEST = 1e-13
 _MAX_ATTEMPTS = 13
 _NUDGE = 1e-100
@@ -47,7 +47,7 @@ def _refinement(problem: Problem, run: Run, tol: float) -> Generator[Attempt, Tr
     If the model has a jump, successive runs at N = ∞ move the start's zeros ever so slightly to opposite sides, as
     the fluctuations of a large system do. They then disagree if the limit depends on those.
     """
-    checkpoints = np.linspace(0, run.times[-1], _CHECKPOINTS + 1)[1:]
+    checkpoints = np.linspace(0, run.times[-1], CHECKPOINTS + 1)[1:]
     grid = np.union1d(run.times, np.floor(checkpoints) if problem.iteration else checkpoints)
     stops = switch_times(run.system.expressions, run.values, grid[-1])
     nudge = _NUDGE * (not run.arrays and any(map(has_jump, run.expressions)))
