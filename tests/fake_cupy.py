@@ -76,13 +76,13 @@ for _name in "add sub mul truediv pow mod matmul and or xor rshift".split():  # 
         setattr(DeviceArray, f"__{_prefix}{_name}__", _on_device(getattr(np.ndarray, f"__{_prefix}{_name}__")))
 for _name in "neg abs lt le gt ge eq ne getitem setitem len bool float int".split():  # noqa: SIM905
     setattr(DeviceArray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
-for _name in ("copy", "ravel", "reshape", "all", "max", "sum", "mean"):
+for _name in ("copy", "dot", "ravel", "reshape", "all", "max", "sum", "mean"):
     setattr(DeviceArray, _name, _on_device(getattr(np.ndarray, _name)))
 
 
 # Besides NumPy's ufuncs of real numbers. Each of these is in CuPy too, which many others of NumPy are not.
 _FUNCTIONS = """arange ascontiguousarray concatenate copyto einsum empty_like max nan_to_num ones roll stack sum tile
-where zeros zeros_like norm standard_normal""".split()  # noqa: SIM905
+where zeros zeros_like standard_normal""".split()  # noqa: SIM905
 _TAKE_LISTS = ("concatenate", "stack", "ones", "zeros", "standard_normal")
 
 
@@ -120,7 +120,7 @@ def _empty(shape, dtype=float):
 def installed(monkeypatch, device_count=lambda: 1):
     cupy, cupyx = _module("cupy", np), types.ModuleType("cupyx")
     cupy.asarray, cupy.array, cupy.asnumpy = _upload(np.asarray), _upload(np.array), DeviceArray.get
-    cupy.linalg, cupy.empty, cupy.RawModule = _module("cupy.linalg", np.linalg), _empty, RawModule
+    cupy.empty, cupy.RawModule = _empty, RawModule
     cupy.random = _module("cupy.random", np.random)
     cupy.get_default_memory_pool = lambda: types.SimpleNamespace(free_all_blocks=lambda: None)
     cupy.__version__, cupy.ndarray = "13.6.0", DeviceArray  # which xarray asks for

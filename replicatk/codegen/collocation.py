@@ -93,7 +93,7 @@ class Collocation:
         self._last: Step | None = None
         self._weights = flow.xp.asarray(WEIGHTS)
         self._is_vectorial = flow.program.state[0].extents[-1] == SITES
-        self._floor = 1e-6 * (min(1.0, float(flow.xp.linalg.norm(y))) or 1.0)
+        self._floor = 1e-6 * (min(1.0, flow.norms(y)) or 1.0)
         self._window = (0.0, 0)
 
     def at(self, t: float) -> tuple[Any, Any]:
@@ -139,27 +139,23 @@ class Collocation:
         """The stages, unless the iteration fails, and the factor by which it contracts."""
         flow, xp = self.flow, self.flow.xp
         slopes, scalars = self._predicted(h, linear)
-        times, weights = self.t + h * NODES, h * self._weights
-        count = len(self.q)
-        newton = (
-            xp.asarray(np.linalg.inv(np.eye(STAGES * count) - np.kron(h * WEIGHTS, linear.feedback))) if count else None
-        )
+        times, weights, count = (self.t + h * NODES).tolist(), h * self._weights, len(self.q)
+        coupling = (h * WEIGHTS[:, None, :, None] * linear.feedback[:, None]).reshape(2 * [STAGES * count])
+        newton = xp.asarray(np.linalg.inv(np.eye(STAGES * count) - coupling))
         scale = self._scale(self.y + h * linear.rate, h)
         # The rates cannot be more accurate than the last digit of q allows.
         noise = h * self._norm(1e-15 * xp.maximum(abs(self.q), 1) @ abs(linear.directions), scale) if count else 0.0
         goal = max(ITERATION_SHARE * self.tolerance, 1e-15)
-        previous, contraction, new = math.inf, 1e-3, xp.empty_like(slopes)
+        previous, contraction, new, actual = math.inf, 1e-3, xp.empty_like(slopes), xp.empty_like(scalars)
+        scalar_rows, actual_rows = list(scalars), list(actual)
         for iteration in range(MAX_ITERATIONS):
-            for k, stage in enumerate(self._stages(weights, slopes)):
-                flow.rates(times[k], stage, scalars[k], new[k])
+            flow.each("rates", times, self._stages(weights, slopes), scalar_rows, new)
             change = h * self._norm(new - slopes, scale)
             if count:
-                actual = xp.empty_like(scalars)
-                for k, stage in enumerate(self._stages(weights, new)):
-                    flow.collect(times[k], stage, actual[k])
-                correction = (newton @ (actual - scalars).ravel()).reshape(scalars.shape)
+                flow.each("collect", times, self._stages(weights, new), actual_rows, actual_rows)
+                correction = newton.dot((actual - scalars).ravel()).reshape(scalars.shape)
                 scalars += correction
-                new += correction @ linear.directions
+                new += correction.dot(linear.directions)
                 change = max(h * self._norm(new - slopes, scale), change - noise)
             slopes, new = new, slopes
             if iteration and change > goal:
@@ -172,7 +168,7 @@ class Collocation:
         return None, 1.0
 
     def _stages(self, weights: Any, slopes: Any) -> Any:
-        stages = weights @ slopes
+        stages = weights.dot(slopes)
         stages += self.y
         return stages
 
@@ -194,14 +190,14 @@ class Collocation:
 
     def _scale(self, ahead: Any, h: float) -> Any:
         """What errors are measured against: the length of each vector and hidden family, or each variable alone."""
-        xp = self.flow.xp
+        xp, norm = self.flow.xp, self.flow.norms
         # A state that decays may grow again, so it is followed however small it gets. Only where that costs
         # far more steps, as when it is lost in rounding or starts from zero, does a floor take over.
         floor = self._floor if h < 0.03 * max(self.longest, FIRST_STEP) else 1e-140
         if not self._is_vectorial:
             return xp.maximum(xp.maximum(abs(self.y), abs(ahead)), 1e-2)
         pairs = zip(cut(self.y, self.flow.shapes), cut(ahead, self.flow.shapes), strict=True)
-        return [(now.size, max(float(xp.linalg.norm(now)), float(xp.linalg.norm(then)), floor)) for now, then in pairs]
+        return [(now.size, max(norm(now.ravel()), norm(then.ravel()), floor)) for now, then in pairs]
 
     def _norm(self, difference: Any, scale: Any) -> float:
         if not self._is_vectorial:
@@ -209,7 +205,7 @@ class Collocation:
         total, start = 0.0, 0
         for size, length in scale:
             part = difference[..., start : (start := start + size)].ravel()
-            total += float(part @ part) * size / part.size / length / length
+            total += float(part.dot(part)) * size / part.size / length / length
         return math.sqrt(total)
 
     def _check_progress(self) -> None:

@@ -163,6 +163,13 @@ class Flow:
         self._code["rates"](self.dtype.type(t), y, q, out, *self._data)
         return out
 
+    def each(self, name: str, times: Sequence[float], *rows: Any) -> None:
+        """Call a function at several times, with a row of y, q and out for each. It spares a scheme's inner loop."""
+        stop_if_cancelled()
+        function, data = self._code[name], self._data
+        for arguments in zip(times, *rows, strict=True):
+            function(*arguments + data)
+
     def project(self, y: Any) -> None:
         if "project" in self._code:
             self._code["project"](self.dtype.type(0), y, y, y, *self._data)
