@@ -143,12 +143,13 @@ def _number(expr: sp.Expr, values: Values) -> float:
 
 def _dense(rng: np.random.Generator, size: int, deviation: float, sign: int) -> np.ndarray:
     matrix = np.zeros((size, size))
-    for first in range(0, size, _BLOCK):  # in blocks, so that no second N × N array is needed
+    # In blocks of rows, so that no second N × N array is needed, and no single call touches all of the memory.
+    for first in range(0, size, _BLOCK):
         stop_if_cancelled()
         rows = slice(first, first + _BLOCK)
         upper = deviation * np.triu(rng.standard_normal(matrix[rows, first:].shape), 1)
-        matrix[rows, first:] = upper
-        matrix[first:, rows] += sign * upper.T
+        matrix[rows, first:], matrix[rows, :first] = upper, sign * matrix[:first, rows].T
+        matrix[rows, rows] += sign * upper[:, :_BLOCK].T
     return matrix
 
 
