@@ -110,7 +110,13 @@ class EquilibriumComparison(Result):
 
 def compare_equilibrium(theory: Any, simulation: Any, names: Sequence[str] | str | None) -> EquilibriumComparison:
     solutions, results = _flattened(theory), _flattened(simulation)
-    are_results = all(isinstance(r, xr.Dataset) and "q2_error" in r and "parameters" in r.attrs for r in results)
+    are_results = all(
+        isinstance(r, xr.Dataset)
+        and "q2_error" in r
+        and not r["q2_error"].ndim
+        and r.attrs.keys() >= {"parameters", "N"}
+        for r in results
+    )
     if not solutions or not results or not are_results or not all(isinstance(s, Solution) for s in solutions):
         raise InvalidInput(
             "`rk.compare` takes the theory first and the simulation second: what rk.evolve() and rk.simulate() "
@@ -163,7 +169,7 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Sequence[str] | str
 
 def _flattened(given: Any) -> list[Any]:
     if is_sweep(given):
-        if BRANCH in given.dims:
+        if BRANCH in given.dims and BRANCH not in json.loads(given.attrs["grid"]):
             raise InvalidInput(f"this sweep has several solutions at a point. Select one, as with `.isel({BRANCH}=0)`.")
         return [
             Solution.from_dataset(x) if x.attrs.get("result") == Solution.tag else x for x in finished_points(given)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,10 +23,12 @@ def as_dataset(value: Any, name: str = "value") -> xr.Dataset:
     """Numbers, text and arrays become the variable `name`. A dict, a named tuple or a dataclass names its own."""
     if isinstance(value, Result):
         return value.to_dataset()
+    if hasattr(value, "to_xarray"):  # pandas
+        value = value.to_xarray()
     if isinstance(value, xr.DataArray):
-        return storable(value.to_dataset(name=name if value.name in (None, *value.coords) else value.name))
+        value = value.to_dataset(name=name if value.name in (None, *value.coords) else value.name)
     if isinstance(value, xr.Dataset):
-        return storable(value.compute())
+        return storable(value.compute().copy(deep=True))
     if value is None or (isinstance(value, list | tuple) and not value):
         return xr.Dataset()
     if isinstance(value, Mapping):
@@ -35,7 +38,7 @@ def as_dataset(value: Any, name: str = "value") -> xr.Dataset:
     if hasattr(value, "_asdict"):
         return _named(value._asdict())
     if isinstance(value, list | tuple) and all(isinstance(item, Result | xr.Dataset) for item in value):
-        return gathered(list(map(as_dataset, value)), {BRANCH: np.arange(len(value))}).assign_attrs(listed=BRANCH)
+        return gathered(list(map(as_dataset, value)), {BRANCH: np.arange(len(value))})
     if isinstance(value, tuple) and not all(isinstance(item, numbers.Number) for item in value):
         return _named({f"{name}_{position}": item for position, item in enumerate(value)})
     array = _array(value)
@@ -45,6 +48,9 @@ def as_dataset(value: Any, name: str = "value") -> xr.Dataset:
 def _named(items: Mapping[str, Any]) -> xr.Dataset:
     """One variable takes the name of its entry. Several get that name in front of theirs."""
     parts = {name: as_dataset(x.rename(name) if _is_free(x, name) else x, name) for name, x in items.items()}
+    full = [name if list(one) == [name] else f"{name}.{x}" for name, one in parts.items() for x in one]
+    for name in [name for name, count in Counter(full).items() if count > 1 or not name]:
+        raise InvalidInput(f"an entry of this dict cannot have the name `{name}`, which is empty or taken. Rename it.")
     data = joined(parts)
     single = {f"{name}.{name}": name for name, one in parts.items() if list(one) == [name] and name not in data.dims}
     return data.rename(single)

@@ -10,9 +10,12 @@ import numpy as np
 import xarray as xr
 
 from replicatk.language.text import unused_name
+from replicatk.results.parts import on_the_same_axes
 
 # The variable that stands for each attribute that differs between the points.
 _VARYING = "varying"
+# For a name of the points that the grid has too.
+_SUFFIX = "_result"
 # The values at the points that have any, by their place in the grid.
 Column = dict[int, xr.Variable]
 
@@ -35,7 +38,7 @@ def gathered(
     An attribute that differs between them becomes a variable. A name that the grid has, or a `reserved` one, gets the
     suffix `_result`, unless it only repeats the grid.
     """
-    present = {place: data for place, data in enumerate(points) if data is not None}
+    present = on_the_same_axes({place: x for place, x in enumerate(points) if x is not None and x.variables})
     columns: dict[Any, Column] = {}
     for place, data in present.items():
         for name, variable in data.variables.items():
@@ -47,7 +50,7 @@ def gathered(
         taken.add(found := unused_name([name], taken))
         return found
 
-    names = {x: fresh(f"{x}_result") if x in grid or x in reserved else x for x in columns | dimensions}
+    names = {x: fresh(f"{x}{_SUFFIX}") if x in grid or x in reserved else x for x in columns | dimensions}
     axes = {x: _axis(names[x], x, present) for x in dimensions}
     axes |= {x: a._replace(name=fresh(f"{a.name}_index")) for x, a in axes.items() if a.labels is None and x in columns}
     result = xr.Dataset(coords={**grid, **{a.name: a.labels for a in axes.values() if a.labels is not None}})
@@ -63,8 +66,9 @@ def gathered(
         else:
             result.coords[names[name]] = _stacked(column, grid, axes)
 
-    varying = {}
-    for name in dict.fromkeys(name for data in present.values() for name in data.attrs):
+    inner = dict.fromkeys(data.attrs.get(_VARYING, "{}") for data in present.values())
+    varying = {name: names.get(x, x) for text in inner for name, x in json.loads(text).items()}
+    for name in dict.fromkeys(name for data in present.values() for name in data.attrs if name != _VARYING):
         values = {place: data.attrs[name] for place, data in present.items() if name in data.attrs}
         if len(values) == len(present) and len(set(map(repr, values.values()))) == 1:
             result.attrs[name] = next(iter(values.values()))
@@ -79,14 +83,16 @@ def gathered(
 
 
 def scattered(data: xr.Dataset, grid: Sequence[str]) -> Iterator[xr.Dataset]:
-    """Each point with its attributes. It keeps the NaN with which it was filled up."""
+    """Each point with its own attributes and names. It keeps the NaN with which it was filled up."""
+    renamed = {name + _SUFFIX: name for name in grid if name + _SUFFIX in [*data.variables, *data.dims]}
     grid = [name for name in grid if name in data.dims]
     attributes = dict(data.attrs)
     varying = {name: x for name, x in json.loads(attributes.pop(_VARYING, "{}")).items() if x in data.variables}
     for position in itertools.product(*(range(data.sizes[name]) for name in grid)):
         point = data.isel(dict(zip(grid, position, strict=True)))
-        own = {name: point[variable].item() for name, variable in varying.items()}
-        point = point.drop_vars([variable for variable in varying.values() if variable in point.data_vars])
+        own = {name: point[variable].item() for name, variable in varying.items() if not point[variable].ndim}
+        point = point.drop_vars([varying[name] for name in own if varying[name] in point.data_vars])
+        point = point.drop_vars(list(renamed.values()), errors="ignore").rename(renamed)
         point.attrs = attributes | {name: value for name, value in own.items() if value == value and value != ""}
         yield point
 

@@ -1,11 +1,11 @@
 """Datasets in netCDF files, and the results that can become one."""
 
-import contextlib
+import hashlib
+import io
 import json
 import os
 import re
 import uuid
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,7 +16,7 @@ from replicatk.errors import InvalidInput
 from replicatk.results.provenance import FORMAT_VERSION, versions
 
 # What netCDF does not allow in a name. xarray lists coordinates with spaces between them, so theirs have none.
-_ILLEGAL = r"^\W|[/%\x00-\x1f\x7f]| $"
+_ILLEGAL = r"^\W|^_(?=[/%])|[/%\x00-\x1f\x7f]| $"
 _ESCAPED = "escaped_names"
 
 
@@ -47,13 +47,13 @@ def as_path(path: Any, role: str) -> Path:
     return Path(path).expanduser().resolve()
 
 
-@contextlib.contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the place of `path` once it is whole and on the disk."""
+def replace(path: Path, content: bytes | memoryview) -> None:
+    """The new file takes the place of `path` once it is whole and on the disk."""
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
     try:
-        yield draft
-        with draft.open("r+b") as file:
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
@@ -66,19 +66,34 @@ def write(data: xr.Dataset, path: Any) -> None:
         raise InvalidInput(f"cannot write {path}. Name a file in a folder that exists.")
     names = {name: _escaped(name, name in data.coords) for name in [*data.variables, *data.dims]}
     names = {name: escaped for name, escaped in names.items() if escaped != name}
-    data = storable(data).rename(names)
+    data = storable(data).compute().rename(names)
+    # Readers crash on floats of the sizes that netCDF lacks.
+    odd = {name: x for name, x in data.variables.items() if x.dtype in (np.half, np.longdouble, np.clongdouble)}
+    data = data.assign({name: x.astype(complex if x.dtype.kind == "c" else float) for name, x in odd.items()})
     data.attrs = versions() | data.attrs
     if names:
         data.attrs[_ESCAPED] = json.dumps({escaped: str(name) for name, escaped in names.items()})
-    with replacing(path) as draft:
-        data.to_netcdf(draft, engine="h5netcdf")
+    replace(path, _encoded(data))
+
+
+def _encoded(data: xr.Dataset) -> memoryview:
+    """In memory, because HDF5 crashes the process when a disk fills up under it."""
+    import h5netcdf
+
+    buffer = io.BytesIO()
+    try:
+        with h5netcdf.File(buffer, "w", decode_vlen_strings=True) as file:
+            data.dump_to_store(xr.backends.H5NetCDFStore(file, mode="w"))
+    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
+        raise InvalidInput(f"netCDF cannot hold this result ({error}). Use arrays of numbers or text.") from error
+    return buffer.getbuffer()
 
 
 def read(path: Path) -> xr.Dataset:
     if not path.is_file():
         raise InvalidInput(f"there is no file {path}. Pass one that `rk.save` wrote, or the store of a sweep.")
     try:
-        data = storable(xr.load_dataset(path))
+        data = storable(xr.load_dataset(path, engine="h5netcdf"))
     except (OSError, ValueError, KeyError, RuntimeError) as error:
         raise InvalidInput(f"{path} is not a whole netCDF file. Pass one that `rk.save` wrote.") from error
     check_format(data.attrs, path)
@@ -97,7 +112,8 @@ def _escaped(name: Any, is_coordinate: bool) -> str:
     def code(match: re.Match[str]) -> str:
         return "_" * (match.start() == 0) + f"%{ord(match[0]):02X}"
 
-    return re.sub(_ILLEGAL + r"|\s" * is_coordinate, code, str(name))
+    text = re.sub(_ILLEGAL + r"|\s" * is_coordinate, code, str(name))
+    return text if len(text.encode()) < 256 else f"{text[:50]}%{hashlib.sha256(text.encode()).hexdigest()[:16]}"
 
 
 def storable(data: xr.Dataset) -> xr.Dataset:

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import json
 import pickle
@@ -106,16 +107,68 @@ def test_saved_disorder_can_be_passed_again(tmp_path):
     xr.testing.assert_equal(again, rk.simulate(du.model, disorder=disorder, **run))
 
 
-def test_a_write_that_fails_leaves_the_old_file(tmp_path, monkeypatch):
+@contextlib.contextmanager
+def full_disk(size):
+    """No file can grow beyond this many bytes."""
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def curve(*times, **attributes):
+    return xr.Dataset({"y": ("t", np.square(times))}, {"t": list(times)}, attributes)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        [],
+        [curve(1, 2, seed=1), curve(1, 2, seed=2)],
+        [curve(1, 2), curve(2, 3, 4), curve(1, 2)["y"].drop_vars("t").to_dataset()],
+        [curve(1, initial=""), curve(1, initial="x")],
+        [[curve(1), curve(2)], [curve(3), curve(1)], [curve(3), curve(3)]],
+        {0: curve(1), 0.5: curve(2), (1, "a"): [curve(2)], "0": 3, "E/N": np.eye(2), "": {"word": "a", "b": curve(5)}},
+    ],
+    ids=["empty", "alike", "unlike", "attributes", "nested", "dict"],
+)
+def test_lists_and_dicts_come_back_as_they_were(result, tmp_path):
+    def unversioned(x):
+        return x.drop_attrs().assign_attrs({k: v for k, v in x.attrs.items() if "version" not in k})
+
+    rk.save(result, tmp_path / "first.nc")
+    rk.save(rk.load(tmp_path / "first.nc"), tmp_path / "second.nc")
+    loaded = rk.load(tmp_path / "second.nc")
+    is_flat = isinstance(loaded, list) and all(isinstance(x, xr.Dataset) for x in loaded)
+    assert_same(result, list(map(unversioned, loaded)) if is_flat else loaded)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "kinds", [("cycles", "cycle", "no_cycle"), ("solution", "steps", "digits"), ("cold", "diagram")]
+)
+def test_unlike_results_share_a_file(kinds, tmp_path):
+    for result in (list(map(sample, kinds)), {kind: sample(kind) for kind in kinds}):
+        rk.save(result, tmp_path / "all.nc")
+        assert_same(result, rk.load(tmp_path / "all.nc"))
+
+
+def test_a_file_has_only_what_every_reader_of_netcdf_takes(tmp_path):
+    given = {"half": np.half([0.5]), "long": np.longdouble([0.25]), "x" * 300: 1, "/x": 2, "_/x": 3}
+    rk.save(given, tmp_path / "result.nc")
+    assert {name: x.item() for name, x in rk.load(tmp_path / "result.nc").items()} == given
+    for name, variable in xr.load_dataset(tmp_path / "result.nc").items():
+        assert len(name) < 256
+        assert variable.dtype.itemsize == 8
+
+
+def test_a_full_disk_leaves_the_old_file(tmp_path):
     rk.save({"x": 1}, tmp_path / "result.nc")
-
-    def full_disk(self, path, **options):
-        Path(path).write_bytes(b"half")
-        raise OSError("no space left")
-
-    monkeypatch.setattr(xr.Dataset, "to_netcdf", full_disk)
-    with pytest.raises(OSError, match="no space"):
-        rk.save({"x": 2}, tmp_path / "result.nc")
+    with pytest.raises(OSError, match="too large"), full_disk(10**6):
+        rk.save({"x": np.zeros(10**6), "word": "text"}, tmp_path / "result.nc")
     assert rk.load(tmp_path / "result.nc")["x"] == 1
     assert [file.name for file in tmp_path.iterdir()] == ["result.nc"]
 
@@ -155,6 +208,9 @@ def test_files_of_format_1_open():
     assert stored["failed"].values.tolist() == [True, False]
     assert "nonnegative" in stored["failure"].sel(T=-1).item()
     assert stored["f"].sel(T=1.5) == pytest.approx(-1.2838289100, abs=1e-10)
+    members = rk.load(FORMAT_1 / "members.nc")
+    assert [[x["y"].values.tolist() for x in members[key]] for key in ("alike", 0.5)] == [[[1], [1]], [[1], [4, 9]]]
+    assert members["number"] == 3
     trajectory = rk.load(FORMAT_1 / "trajectory.nc")
     assert json.loads(trajectory.attrs["parameters"]) == {"a": 2, "u": 2}
     # m = 1 − (1 + a²)t²/2 + …

@@ -5,6 +5,7 @@ import pytest
 import sympy as sp
 import xarray as xr
 
+from replicatk.errors import InvalidInput
 from replicatk.results.conversion import as_dataset
 from replicatk.results.gathering import gathered, scattered
 
@@ -61,6 +62,33 @@ def test_a_name_of_the_grid_hides_no_result():
     assert found["a_result"].values.tolist() == [[7], [2]]
 
 
+def test_parts_that_share_an_axis_at_one_point_only_keep_their_labels():
+    points = [
+        as_dataset({"one": curve([1.0, 2.0]).assign(z=0), "two": curve(t).assign(z=0)})
+        for t in ([1.0, 2.0], [2.0, 3.0])
+    ]
+    found = gathered(points, GRID)
+    assert found["two.y"].dims == ("a", "two.t")
+    np.testing.assert_array_equal(found["two.t"], [1, 2, 3])
+    np.testing.assert_array_equal(found["two.y"], [[1, 4, np.nan], [np.nan, 4, 9]])
+
+
+def test_a_point_without_a_result_does_not_make_the_attributes_differ():
+    assert gathered([curve([0.0], model="H"), as_dataset([])], GRID).attrs["model"] == "H"
+
+
+def test_a_point_gets_its_own_names_back():
+    point = curve([0.0, 3.0]).assign(a=7)
+    (found,) = scattered(gathered([point], {"a": np.array([1]), "t": np.array([5])}), ["a", "t"])
+    xr.testing.assert_identical(found, point)
+
+
+@pytest.mark.parametrize("value", [{"": 1}, {"a.b": 1, "a": {"b": 2, "c": 3}}])
+def test_no_entry_of_a_dict_hides_another(value):
+    with pytest.raises(InvalidInput, match="Rename"):
+        as_dataset(value)
+
+
 class Pair(NamedTuple):
     mean: float
     spread: list
@@ -78,6 +106,7 @@ class Pair(NamedTuple):
         ({"x": {"y": 1, "z": True}, "none": None}, {"x.y": 1, "x.z": True}),
         ({"last": curve([1.0, 2.0])["y"][-1], "all": curve([3.0])}, {"last": 4, "all.y": [9]}),
         (curve([2.0])["y"], {"y": [4]}),
+        (curve([2.0]).assign(word=("t", ["a"])).to_dataframe(), {"y": [4], "word": ["a"]}),
     ],
 )
 def test_what_functions_return(value, expected):
