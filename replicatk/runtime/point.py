@@ -18,9 +18,9 @@ class Point:
 current_point: ContextVar[Point | None] = ContextVar("current_point", default=None)
 
 
-def warn(message: str, stacklevel: int) -> None:
+def warn(message: str, stacklevel: int, category: type[Warning] = SamplingWarning) -> None:
     """Nobody reads what a worker prints, so in a sweep the warning travels with the result."""
     if (point := current_point.get()) is None:
-        warnings.warn(message, SamplingWarning, stacklevel=stacklevel + 1)
+        warnings.warn(message, category, stacklevel=stacklevel + 1)
     else:
         point.warnings.append(message)

@@ -3,22 +3,29 @@
 A pickle would not do. It changes with line numbers, with the order of sets and with what an object has cached.
 """
 
+import copyreg
 import functools
 import hashlib
+import pickle
 import sys
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, MappingView
+from enum import Enum
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
+import mpmath
 import numpy as np
 import sympy as sp
 import xarray as xr
 
-from replicatk.analysis.sweeps.user_code import is_own, nested_code, surroundings
+from replicatk.analysis.sweeps.user_code import is_own, nested_code, own_imports, surroundings
 from replicatk.results.trees import as_json
 
 CODE = "its code"
+# SciPy's distributions hold it, and it starts anew in every process.
+_GLOBAL_GENERATOR = np.random.random.__self__  # type: ignore[attr-defined]
 
 
 def fingerprints(function: Any) -> dict[str, str]:
@@ -35,7 +42,7 @@ def fingerprint(value: Any) -> str:
     seen: dict[int, tuple[Any, str]] = {}
 
     def hashed(value: Any) -> str:
-        if value is None or isinstance(value, str | int | float | complex | PurePath):
+        if isinstance(value, str | int | float | complex | PurePath | None) and not isinstance(value, Enum):
             return repr(value)
         if id(value) not in seen:
             seen[id(value)] = value, "itself"
@@ -55,8 +62,10 @@ def _code_of(function: FunctionType) -> Any:
 
 def _used(function: Any, bare: Any) -> dict[str, Any]:
     """With those members of the user's own modules that the code names."""
-    found = surroundings(function)
-    names = {x for code in nested_code(bare.__code__) for x in code.co_names} if hasattr(bare, "__code__") else set()
+    found, names = surroundings(function), set[str]()
+    if isinstance(bare, FunctionType):
+        names = {name for code in nested_code(bare.__code__) for name in code.co_names}
+        found |= own_imports(bare)
     modules, done = [(name, x) for name, x in found.items() if isinstance(x, ModuleType)], set()
     for path, module in modules:
         if module not in done and is_own(vars(module).get("__file__")):
@@ -77,39 +86,50 @@ def _parts(value: Any) -> Any:
         case xr.Dataset() | xr.DataArray():
             return [value.to_dict(data="array")]
         case sp.Basic():
-            return [as_json(value)]
-        case list() | tuple() | set() | frozenset():
+            return [as_json(value), {type(x) for x in value.atoms(sp.Function)}]
+        case set() | frozenset():
             return list(value)
+        case list() | tuple() | MappingView():
+            return [type(value), *value]
         case Mapping():
-            return list(value.items())
+            return [type(value), isinstance(value, defaultdict) and value.default_factory, *value.items()]
         case ModuleType():
             return [value.__name__]
         case CodeType():
             return [value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_exceptiontable]
         case FunctionType():
-            return [_code_of(value), _used(value, value)]
+            return [_code_of(value), _used(value, value), vars(value) if is_own(value.__code__.co_filename) else None]
         case property() | functools.cached_property():
             return [getattr(value, "fget", None), getattr(value, "func", None)]
         case type():
             return _class_parts(value)
-        case _ if hasattr(type(value), "__get__") and "__wrapped__" in dir(value):  # compiled, cached or static
+        case mpmath.MPContext():
+            return [value.prec]
+        case _ if value is _GLOBAL_GENERATOR:
+            return []
+        case _ if "__wrapped__" in dir(value) and not _is_own_class(type(value)):  # compiled, cached or static
             return [value.__wrapped__]
     return _state(value)
 
 
+def _is_own_class(kind: type) -> bool:
+    return kind.__module__ == "__main__" or is_own(vars(sys.modules.get(kind.__module__, sys)).get("__file__"))
+
+
 def _class_parts(kind: type) -> list[Any]:
-    module = vars(sys.modules.get(kind.__module__, sys))
-    if kind.__module__ != "__main__" and not is_own(module.get("__file__")):
+    if not _is_own_class(kind):
         return [kind.__module__, kind.__qualname__]
     members = {name: x for name, x in vars(kind).items() if callable(x) or not name.startswith(("__", "_abc"))}
+    if issubclass(kind, sp.Basic):  # SymPy adds tables to a class, in any order
+        members = {name: x for name, x in members.items() if isinstance(x, FunctionType | classmethod | staticmethod)}
     return [kind.__name__, kind.__bases__, members]
 
 
 def _state(value: Any) -> list[Any]:
     """What a pickle would hold, without cached properties. Of a lock or a file there is only the type."""
     try:
-        reduced = value.__reduce_ex__(4)
-    except TypeError:
+        reduced = copyreg.dispatch_table.get(type(value), lambda x: x.__reduce_ex__(4))(value)
+    except (TypeError, ValueError, RuntimeError, pickle.PicklingError):
         return []
     if isinstance(reduced, str):
         return [reduced]

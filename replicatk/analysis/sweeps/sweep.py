@@ -1,13 +1,11 @@
 """`rk.sweep`."""
 
 import contextlib
-import functools
 import inspect
-import random
+import re
 import textwrap
-import warnings
 from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, as_completed
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
 from typing import Any
 
 import loky
@@ -15,15 +13,16 @@ import numpy as np
 import xarray as xr
 
 from replicatk.analysis.sweeps.cores import LocalCores
-from replicatk.analysis.sweeps.fingerprint import fingerprint, fingerprints
-from replicatk.analysis.sweeps.grid import Grid, Label, described, point_hash, read_grid
+from replicatk.analysis.sweeps.fingerprint import fingerprints
+from replicatk.analysis.sweeps.grid import Grid, described, point_hash, read_grid
 from replicatk.analysis.sweeps.store import Store
 from replicatk.analysis.sweeps.summary import RESERVED, summary
-from replicatk.analysis.sweeps.task import FAILURE, TRACEBACK, WARNING, Task, report
-from replicatk.analysis.sweeps.user_code import Parcel, surroundings
+from replicatk.analysis.sweeps.task import FAILURE, TRACEBACK, WARNING, Task, report, shared_generator
+from replicatk.analysis.sweeps.user_code import GENERATORS, Parcel, surroundings
 from replicatk.errors import InvalidInput, SweepFailed, SweepWarning
 from replicatk.results import netcdf
 from replicatk.results.provenance import versions
+from replicatk.runtime.point import current_point, warn
 from replicatk.runtime.progress import progress_bar
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.parameters import whole_number
@@ -37,7 +36,7 @@ def sweep(
     executor: Executor | None = None,
     store: Any = None,
     extend: bool = False,
-    rng: Any = 0,
+    rng: Any = ...,
     workers: int | None = None,
     progress: bool | None = None,
 ) -> xr.Dataset:
@@ -48,27 +47,32 @@ def sweep(
     `failure` and `traceback` say where and why.
 
     Each point has a random stream that follows from `rng` and from its own values. A parameter `rng` of the function
-    gets it as a generator, a parameter `seed` gets an integer, and simulations without a seed draw from it.
+    gets it as a generator, a parameter `seed` gets an integer, and simulations without a seed draw from it. By default
+    `rng` is 0, or within another sweep the stream of that point.
 
     `store` is a folder that keeps each finished point. The same call then runs only those that are missing or have
     failed. `extend=True` lets a store serve a grid with other values.
     """
     axes, values = read_grid(grid)
     seeded = _seeded_parameters(function, axes)
-    workers = _worker_count(executor, workers)
+    is_inner, count = current_point.get() is not None, _worker_count(executor, workers)
+    if rng is ...:
+        rng = None if is_inner else 0
     attributes = {"function": _source(function), "rng": str(seed_of(rng)), **versions()}
     parcel = Parcel(function)
     sent = {name: {x: value if value is x else Parcel(value) for x, value in values[name].items()} for name in values}
-    if executor is None:
-        _ = parcel.packed  # raises before there is a store
 
     with contextlib.ExitStack() as stack:
+        if executor is None and workers is None and is_inner:  # the outer sweep has taken the cores
+            executor = stack.enter_context(ThreadPoolExecutor(1))
+        if executor is None:
+            _ = parcel.packed  # raises before there is a store
         kept, points = None, list[Any]([None] * axes.size)
         if store is not None:
-            folder, identity = netcdf.as_path(store, "`store`"), functools.partial(_identity, function, values)
-            kept = Store.for_sweep(folder, axes, attributes, identity(), rng is None, extend)
+            begun = Store.new(netcdf.as_path(store, "`store`"), axes, values, attributes, fingerprints(function))
+            kept = begun.opened(takes_any_seed=rng is None and not is_inner, may_extend=extend)
             attributes["rng"], points = kept.attributes["rng"], kept.points(axes)
-            stack.callback(lambda: kept.accept(identity()))
+            stack.callback(lambda: kept.record({} if parcel.was_packed else fingerprints(function)))
         tasks = {
             place: Task(
                 parcel,
@@ -81,7 +85,7 @@ def sweep(
             if points[place] is None or report(points[place], FAILURE)
         }
         if tasks:
-            executor = executor or stack.enter_context(LocalCores(min(workers, len(tasks))))
+            executor = executor or stack.enter_context(LocalCores(min(count, len(tasks))))
             _run(executor, tasks, points, progress)
     _tell(axes, points)
     return summary(points, axes, attributes)
@@ -89,7 +93,7 @@ def sweep(
 
 def _run(executor: Executor, tasks: Mapping[int, Task], points: list[Any], progress: bool | None) -> None:
     """Fill in `points`. If that ends early, what has not begun is cancelled."""
-    futures, largest = {}, 0
+    futures, largest, failures = {}, 0, 0
     try:
         for place, task in tasks.items():
             futures[executor.submit(task)] = place
@@ -101,6 +105,9 @@ def _run(executor: Executor, tasks: Mapping[int, Task], points: list[Any], progr
                     largest = data.nbytes
                     needed = largest * (len(points) + len(futures)) / 8
                     require_memory(needed, "the result of this sweep", "Return less from each point.")
+                if report(data, FAILURE):
+                    failures += 1
+                    bar.set_description(f"sweep ({failures} failed: {report(data, FAILURE)[:40]!r})", refresh=False)
                 bar.update()
     finally:
         for future in reversed(futures):
@@ -114,11 +121,8 @@ def _seeded_parameters(function: Any, grid: Grid) -> tuple[str, ...]:
     for name in (name for name in grid.labels if name in RESERVED):
         raise InvalidInput(f"the result of a sweep has a variable `{name}` of its own. Give that axis another name.")
     for name, value in surroundings(function).items():
-        if isinstance(value, np.random.Generator | np.random.RandomState | random.Random):
-            raise InvalidInput(
-                f"the function draws from the one generator `{name}`, so its points would share random numbers or "
-                "depend on their order. Give it a parameter `rng` instead, and each point gets its own."
-            )
+        if isinstance(value, GENERATORS) and not isinstance(value, np.random.SeedSequence):
+            raise shared_generator(f"`{name}`")
     signature = inspect.signature(function)
     left = {name for name, x in signature.parameters.items() if x.default is x.empty or x.default is None}
     seeded = tuple(name for name in ("rng", "seed") if name in left and name not in grid.labels)
@@ -146,13 +150,7 @@ def _source(function: Any) -> str:
     try:
         return textwrap.dedent(inspect.getsource(function)).strip()
     except (OSError, TypeError):  # typed at a prompt, or no plain function
-        return repr(function).partition(" at 0x")[0]
-
-
-def _identity(function: Any, values: Mapping[str, Mapping[Label, Any]]) -> dict[str, str]:
-    """Of the function, and of each value of the grid for which its label is only a name."""
-    named = ((name, x, value) for name, axis in values.items() for x, value in axis.items() if value is not x)
-    return fingerprints(function) | {f"the value {x} of `{name}`": fingerprint(value) for name, x, value in named}
+        return re.sub(r" at 0x\w+", "", repr(function))
 
 
 def _tell(grid: Grid, points: list[xr.Dataset]) -> None:
@@ -161,9 +159,9 @@ def _tell(grid: Grid, points: list[xr.Dataset]) -> None:
         for point, data in found[:1]:
             if kind == FAILURE and len(found) == len(points):
                 raise SweepFailed(f"every point failed. At {described(point)}:\n\n{report(data, TRACEBACK)}")
-            warnings.warn(
+            warn(
                 f"{len(found)} of {len(points)} points {verb}; see the variable `{kind}`. "
                 f"At {described(point)}: {report(data, kind)}",
-                SweepWarning,
                 stacklevel=3,
+                category=SweepWarning,
             )

@@ -1,6 +1,8 @@
 """One point of a sweep, as a worker runs it."""
 
 import contextlib
+import pickle
+import random
 import traceback
 import uuid
 from collections.abc import Mapping
@@ -13,7 +15,7 @@ import numpy as np
 import xarray as xr
 
 from replicatk.analysis.sweeps.user_code import Parcel
-from replicatk.errors import InvalidInput, ReplicatkError
+from replicatk.errors import InvalidInput
 from replicatk.results import netcdf
 from replicatk.results.conversion import as_dataset
 from replicatk.results.provenance import versions
@@ -52,6 +54,13 @@ def stored(file: Path) -> xr.Dataset | None:
     return None
 
 
+def shared_generator(which: str) -> InvalidInput:
+    return InvalidInput(
+        f"the function draws from the one generator {which}, so its points would share random numbers or depend on "
+        "their order. Give it a parameter `rng` instead, and each point gets its own."
+    )
+
+
 @dataclass(frozen=True)
 class Task:
     function: Parcel
@@ -78,13 +87,14 @@ class Task:
         """The point as it comes back, now stored in any case."""
         try:
             data, is_stored = future.result()
-        except ReplicatkError:  # the function returns what no dataset can hold, as it will at every point
-            raise
         except Exception as error:  # the worker died, perhaps after it had stored the point
             earlier = stored(self.file) if self.file else None
             data, is_stored = failed(error) if earlier is None or report(earlier, FAILURE) else earlier, False
-        if self.file and not is_stored:
-            netcdf.write(data, self.file)
+        if self.file and not (is_stored and self.file.exists()):  # the worker's folder may be one of its own
+            try:
+                netcdf.write(data, self.file)
+            except InvalidInput as error:
+                netcdf.write(data := failed(error), self.file)
         return data
 
     def _run(self) -> xr.Dataset:
@@ -93,10 +103,17 @@ class Task:
         seeds = {"rng": point.rng, "seed": self.seed}
         before = current_point.set(point)
         try:
-            arguments = {name: x.opened() if isinstance(x, Parcel) else x for name, x in self.arguments.items()}
-            value = self.function.opened()(**arguments, **{name: seeds[name] for name in self.seeded})
+            function, generators = self.function.opened()
+            arguments = {name: x.opened()[0] if isinstance(x, Parcel) else x for name, x in self.arguments.items()}
+            if self.function.is_copy:  # forked workers would all start from one state
+                np.random.seed(np.random.SeedSequence([self.seed, 2]).generate_state(4))
+                random.seed(f"point {self.seed}")
+            states = pickle.dumps(generators)
+            data = as_dataset(function(**arguments, **{name: seeds[name] for name in self.seeded}))
+            if pickle.dumps(generators) != states:
+                raise shared_generator("that it brings with it")
         except (Exception, SystemExit) as error:
             return failed(error)
         finally:
             current_point.reset(before)
-        return with_reports(as_dataset(value).assign_attrs(versions()), warning=" ".join(dict.fromkeys(point.warnings)))
+        return with_reports(data.assign_attrs(versions()), warning=" ".join(dict.fromkeys(point.warnings)))

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -16,7 +17,9 @@ import xarray as xr
 
 import replicatk as rk
 from replicatk.analysis.sweeps import task
+from replicatk.analysis.sweeps.fingerprint import fingerprints
 from tests.analysis.sweeps.test_sweep import on_threads
+from tests.results.test_files import full_disk
 
 GRID = {"x": [1, 2, 3]}
 
@@ -110,6 +113,99 @@ def test_another_function_is_refused_and_the_store_is_left(old, new, named, tmp_
         on_threads(defined(MODEL.replace(old, new)), {"x": [1]}, store=tmp_path)
     moved = defined("\n\n    # a comment\n" + MODEL)
     xr.testing.assert_identical(on_threads(moved, {"x": [1]}, store=tmp_path)["value"], first["value"])
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "class P(typing.NamedTuple):\n    a: int\n    def g(self): return K\np = P(1)",
+        "class P(enum.IntEnum):\n    a = 1\n    def g(self): return K\np = P.a",
+        "class G(sp.Function):\n    def fdiff(self, argindex=1): return K\np = G(rk.T)",
+        "def p(): return 0\np.scale = K",
+        "p = collections.defaultdict(lambda: K)",
+        "p = {'a': K}.values()",
+        "p = re.compile('K')",
+        "p = [np.sin, np.tanh][K]",
+    ],
+)
+def test_a_change_inside_any_object_shows(source):
+    source = f"import collections, enum, re, typing, sympy as sp\n{source}\nf = lambda x: p"
+    first, same, other = (fingerprints(defined(source.replace("K", k))) for k in "001")
+    assert first == same != other
+
+
+def test_a_distribution_of_scipy_is_the_same_whatever_has_been_drawn():
+    f = defined("from scipy.stats import norm\nf = lambda x: norm.pdf(x)")
+    before = fingerprints(f)
+    np.random.random()
+    assert fingerprints(f) == before
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "import mine.models\n    return mine.models.SIZE",
+        "from mine.models import SIZE\n    return SIZE",
+        "from mine import models\n    return models.SIZE",
+    ],
+)
+def test_a_module_that_the_function_imports_itself_counts(use, tmp_path, monkeypatch):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "models.py").write_text("SIZE = 1\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    f = defined(f"def f(x):\n    {use}")
+    for _ in range(2):
+        on_threads(f, {"x": [1]}, store=tmp_path / "store")
+        del sys.modules["mine"], sys.modules["mine.models"]
+    (tmp_path / "mine" / "models.py").write_text("SIZE = 20\n")
+    with pytest.raises(rk.InvalidInput, match=r"models\.SIZE"):
+        on_threads(f, {"x": [1]}, store=tmp_path / "store")
+    del sys.modules["mine"], sys.modules["mine.models"]
+
+
+def test_a_label_that_stands_for_another_value_now_is_refused(tmp_path):
+    for store, grids in enumerate([([1], {1: 5}), ({1: 5}, [1])]):
+        on_threads(lambda x: x, {"x": grids[0]}, store=tmp_path / str(store))
+        with pytest.raises(rk.InvalidInput, match="the value 1 of `x`"):
+            on_threads(lambda x: x, {"x": grids[1]}, store=tmp_path / str(store))
+
+
+def test_a_store_of_nothing_but_failures_takes_the_mended_function(tmp_path):
+    with pytest.raises(rk.SweepFailed):
+        on_threads(lambda x: x / 0, GRID, store=tmp_path)
+    on_threads(lambda x: x / 2, GRID, store=tmp_path)
+    assert rk.load(tmp_path)["value"].values.tolist() == [0.5, 1, 1.5]
+    assert len(list(tmp_path.glob("points/*"))) == 3
+
+
+def test_jobs_that_share_a_store_lose_none_of_each_others_points(tmp_path):
+    def job(x, **options):
+        return rk.sweep(defined("f = lambda x: 2 * x"), {"x": x}, store=tmp_path, extend=True, **options)
+
+    class Overtaken(ThreadPoolExecutor):
+        """The other job has found the folder empty too, and runs whole before this one's points."""
+
+        def submit(self, task):
+            (tmp_path / "sweep.json").unlink()
+            (tmp_path / "points").rmdir()
+            job([2], executor=ThreadPoolExecutor(1))
+            return super().submit(task)
+
+    job([1], executor=Overtaken(1))
+    assert rk.load(tmp_path)["value"].values.tolist() == [2, 4]
+
+
+def test_a_full_disk_stops_the_sweep_and_keeps_what_is_stored(tmp_path):
+    f, grid = defined("f = lambda x: np.ones(x)"), {"x": [1, 10**6]}
+    with pytest.raises(OSError, match="too large"), full_disk(10**6):
+        on_threads(f, grid, store=tmp_path)
+    assert rk.load(tmp_path)["failed"].values.tolist() == [False, True]
+    assert on_threads(f, grid, store=tmp_path)["value"].sum() == 10**6 + 1
+
+
+def test_a_result_that_no_file_holds_costs_its_point_only(tmp_path):
+    with pytest.warns(rk.SweepWarning, match="1 of 2 points failed.*netCDF cannot hold"):
+        on_threads(lambda x: f"a{chr(x)}b", {"x": [0, 65]}, store=tmp_path)
 
 
 def test_a_change_in_the_users_module_is_refused(tmp_path, monkeypatch):

@@ -1,6 +1,11 @@
 import functools
 import os
+import pickle
+import random
+import sys
 import threading
+import time
+import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
@@ -10,6 +15,7 @@ import sympy as sp
 import xarray as xr
 
 import replicatk as rk
+from replicatk.runtime.progress import progress_bar
 from tests import du
 from tests.results.test_files import assert_same
 from tests.statics import sk
@@ -49,6 +55,68 @@ def test_a_failure_is_kept_and_spares_the_rest():
     assert "6 // x" in found["traceback"].sel(x=0).item()
     with pytest.raises(rk.SweepFailed, match=r"(?s)every point.*ZeroDivisionError"):
         on_threads(lambda x: x / 0, {"x": [1, 2]})
+
+
+def test_a_result_that_no_dataset_holds_costs_its_point_only():
+    with pytest.warns(rk.SweepWarning, match="1 of 2 points failed.*cannot go into a dataset"):
+        found = on_threads(lambda x: [[1], [1] * x], {"x": [2, 1]})
+    assert found["failed"].values.tolist() == [True, False]
+
+
+def test_a_result_is_copied_before_the_function_changes_it():
+    buffer = xr.Dataset({"y": ("k", [0])})
+
+    def f(x):
+        buffer["y"].values[0] = x
+        return buffer
+
+    assert on_threads(f, {"x": [1, 2]})["y"].values.tolist() == [[1], [2]]
+
+
+def test_a_sweep_within_a_sweep_has_its_own_streams_and_passes_on_its_failures():
+    def inner(a):
+        return rk.sweep(lambda b, rng: rng.random() / b, {"b": [0, 1]})
+
+    with pytest.warns(rk.SweepWarning, match="2 of 2 points warned.*1 of 2 points failed"):
+        first, second = (on_threads(inner, {"a": a})["value"].sel(b=1) for a in ([1, 2], [2, 1]))
+    assert first[0] != first[1]
+    xr.testing.assert_equal(first, second.sortby("a"))
+
+
+class Travelling(ThreadPoolExecutor):
+    """One worker that gets a pickled copy of each task, as a process does."""
+
+    def submit(self, task):
+        return super().submit(pickle.loads(pickle.dumps(task)))
+
+
+def test_no_copy_of_a_generator_is_drawn_from_twice():
+    hidden = {"rng": np.random.default_rng(0)}
+    with Travelling(1) as executor:
+        with pytest.warns(rk.SweepWarning, match="2 of 3 points failed.*one generator"):
+            found = rk.sweep(lambda x: x and hidden["rng"].random(), {"x": [1, 0, 2]}, executor=executor)
+        assert found["failed"].values.tolist() == [True, False, True]
+        found = rk.sweep(lambda x, g: g.random(), {"x": [1, 2], "g": hidden["rng"]}, executor=executor)
+        assert found["value"].values.tolist() == [hidden["rng"].random()] * 2
+
+
+def test_the_global_generators_of_a_worker_follow_the_point():
+    with Travelling(1) as executor:
+        first, second = (
+            rk.sweep(lambda x: [np.random.random(), random.random()], {"x": x}, executor=executor)["value"]
+            for x in ([1, 2], [2, 1])
+        )
+    xr.testing.assert_equal(first, second.sortby("x"))
+    assert len(np.unique(first)) == 4
+
+
+def test_a_notebook_shows_the_bar_and_the_failures(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", types.ModuleType("ipykernel"))
+    with progress_bar(1, "work", None) as bar:
+        assert not bar.disable
+    with pytest.warns(rk.SweepWarning):
+        on_threads(lambda x: time.sleep(0.15) or 1 / x, {"x": [0, 1]}, progress=True)
+    assert "1 failed" in capsys.readouterr().err
 
 
 def draws(x, rng, seed):
