@@ -78,7 +78,7 @@ def write(data: xr.Dataset, path: Any) -> None:
 
 def _encoded(data: xr.Dataset) -> memoryview:
     """In memory, because HDF5 crashes the process when a disk fills up under it."""
-    import h5netcdf
+    import h5netcdf  # type: ignore[import-untyped]
 
     buffer = io.BytesIO()
     try:

@@ -44,7 +44,7 @@ def on_the_same_axes(points: Mapping[int, xr.Dataset]) -> dict[int, xr.Dataset]:
 
     def moved(data: xr.Dataset) -> xr.Dataset:
         changed: dict[Any, Any] = {}
-        labels = {}
+        labels: dict[Any, Any] = {}
         for name, variable in data.variables.items():
             axes = {axis: own.get((name, str(axis).rpartition(".")[2]), axis) for axis in variable.dims}
             if name not in data.dims and tuple(axes.values()) != variable.dims:

@@ -9,7 +9,7 @@ import hashlib
 import pickle
 import sys
 from collections import defaultdict
-from collections.abc import Mapping, MappingView
+from collections.abc import ItemsView, KeysView, Mapping, ValuesView
 from enum import Enum
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
@@ -89,7 +89,7 @@ def _parts(value: Any) -> Any:
             return [as_json(value), {type(x) for x in value.atoms(sp.Function)}]
         case set() | frozenset():
             return list(value)
-        case list() | tuple() | MappingView():
+        case list() | tuple() | KeysView() | ValuesView() | ItemsView():
             return [type(value), *value]
         case Mapping():
             return [type(value), isinstance(value, defaultdict) and value.default_factory, *value.items()]

@@ -3,6 +3,7 @@
 import contextlib
 import dis
 import functools
+import glob
 import importlib.util
 import io
 import pickle
@@ -32,7 +33,15 @@ def is_own(filename: str | None) -> bool:
     if filename is None or filename.startswith("<frozen") or filename.endswith((".so", ".pyd")):
         return False
     path = Path(filename)
-    return {"site-packages", "dist-packages"}.isdisjoint(path.parts) and not any(map(path.is_relative_to, _LIBRARIES))
+    if {"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, _LIBRARIES)):
+        return False
+    return not any(map(_is_installed, path.parents))
+
+
+@functools.cache
+def _is_installed(package: Path) -> bool:
+    """As by `pip install --target`, which is common on clusters."""
+    return any(package.parent.glob(f"{glob.escape(package.name)}-*.dist-info"))
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:

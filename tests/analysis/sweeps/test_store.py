@@ -18,6 +18,7 @@ import xarray as xr
 import replicatk as rk
 from replicatk.analysis.sweeps import task
 from replicatk.analysis.sweeps.fingerprint import fingerprints
+from replicatk.analysis.sweeps.user_code import is_own
 from tests.analysis.sweeps.test_sweep import on_threads
 from tests.results.test_files import full_disk
 
@@ -161,6 +162,12 @@ def test_a_module_that_the_function_imports_itself_counts(use, tmp_path, monkeyp
     with pytest.raises(rk.InvalidInput, match=r"models\.SIZE"):
         on_threads(f, {"x": [1]}, store=tmp_path / "store")
     del sys.modules["mine"], sys.modules["mine.models"]
+
+
+def test_a_library_in_a_folder_of_its_own_is_not_the_users_code(tmp_path):
+    (tmp_path / "library-1.0.dist-info").mkdir()
+    assert not is_own(str(tmp_path / "library" / "core" / "arrays.py"))
+    assert is_own(str(tmp_path / "mine" / "models.py"))
 
 
 def test_a_label_that_stands_for_another_value_now_is_refused(tmp_path):
