@@ -4,8 +4,8 @@ import contextlib
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Mapping
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from typing import Any
 
 import loky
@@ -98,7 +98,7 @@ def _run(executor: Executor, tasks: Mapping[int, Task], points: list[Any], progr
         for place, task in tasks.items():
             futures[executor.submit(task)] = place
         with progress_bar(len(points), "sweep", progress, done=len(points) - len(tasks)) as bar:
-            for future in as_completed(futures):
+            for future in _ended(futures):
                 place = futures.pop(future)
                 points[place] = data = tasks[place].collected(future)
                 if data.nbytes > 2 * largest:
@@ -112,6 +112,17 @@ def _run(executor: Executor, tasks: Mapping[int, Task], points: list[Any], progr
     finally:
         for future in reversed(futures):
             future.cancel()
+
+
+def _ended(futures: Collection[Future[Any]]) -> Iterator[Future[Any]]:
+    """The caller removes each. A cluster that closes cancels some, and Dask may leave others open for ever."""
+    for future in as_completed(futures):
+        yield future
+        if future.cancelled():
+            break
+    for future in list(futures):
+        future.cancel()
+        yield future
 
 
 def _seeded_parameters(function: Any, grid: Grid) -> tuple[str, ...]:

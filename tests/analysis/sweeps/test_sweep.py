@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import types
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
 import numpy as np
@@ -88,6 +88,23 @@ class Travelling(ThreadPoolExecutor):
 
     def submit(self, task):
         return super().submit(pickle.loads(pickle.dumps(task)))
+
+
+def test_a_cluster_that_closes_ends_the_sweep():
+    class Closing:
+        """It runs the first point, cancels the second and forgets the third."""
+
+        def submit(self, task):
+            future = Future()
+            if task.arguments["x"] == 1:
+                future.set_result(task())
+            if task.arguments["x"] == 2:
+                future.cancel()
+                future.set_running_or_notify_cancel()
+            return future
+
+    with pytest.warns(rk.SweepWarning, match="2 of 3 points failed.*Cancelled"):
+        assert rk.sweep(lambda x: x, {"x": [1, 2, 3]}, executor=Closing())["value"][0] == 1
 
 
 def test_no_copy_of_a_generator_is_drawn_from_twice():
