@@ -11,7 +11,7 @@ import sys
 from collections import defaultdict
 from collections.abc import ItemsView, KeysView, Mapping, ValuesView
 from enum import Enum
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -65,7 +65,10 @@ def _used(function: Any, bare: Any) -> dict[str, Any]:
     found, names = surroundings(function), set[str]()
     if isinstance(bare, FunctionType):
         names = {name for code in nested_code(bare.__code__) for name in code.co_names}
-        found |= own_imports(bare)
+        for name, module in own_imports(bare).items():
+            # A worker imports the file as it is now, which may be newer than what this process has loaded.
+            file = getattr(module, "__file__", None)
+            found |= {name: module, f"import {name}": file and Path(file).read_bytes()}
     modules, done = [(name, x) for name, x in found.items() if isinstance(x, ModuleType)], set()
     for path, module in modules:
         if module not in done and is_own(vars(module).get("__file__")):

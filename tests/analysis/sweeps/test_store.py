@@ -155,11 +155,11 @@ def test_a_module_that_the_function_imports_itself_counts(use, tmp_path, monkeyp
     (tmp_path / "mine" / "models.py").write_text("SIZE = 1\n")
     monkeypatch.syspath_prepend(tmp_path)
     f = defined(f"def f(x):\n    {use}")
-    for _ in range(2):
-        on_threads(f, {"x": [1]}, store=tmp_path / "store")
-        del sys.modules["mine"], sys.modules["mine.models"]
+    on_threads(f, {"x": [1]}, store=tmp_path / "store")
+    del sys.modules["mine"], sys.modules["mine.models"]
+    on_threads(f, {"x": [1]}, store=tmp_path / "store")
     (tmp_path / "mine" / "models.py").write_text("SIZE = 20\n")
-    with pytest.raises(rk.InvalidInput, match=r"models\.SIZE"):
+    with pytest.raises(rk.InvalidInput, match=r"import mine\.models"):
         on_threads(f, {"x": [1]}, store=tmp_path / "store")
     del sys.modules["mine"], sys.modules["mine.models"]
 
