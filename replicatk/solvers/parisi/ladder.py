@@ -90,6 +90,8 @@ class Ladder:
         is_open = np.count_nonzero(~top.fixed) < np.isnan(self.template).sum()
         found = found or (self._stepped() if is_open else None)
         if found is None or self._climbs > 3 * len(self.template) + 5:
+            if is_open and self.cuts() and not top.fixed.all():
+                self._polish()
             self.unresolved = self._remainder() if is_open else 0.0
         else:
             below = [rung for rung in self.rungs if rung.steps < found.steps and rung.f <= found.f + found.rounding]
@@ -116,6 +118,12 @@ class Ladder:
             is_better = found.f > top.f + (-1 if found.steps > top.steps else 10) * top.rounding
             if (is_better or self._has_left(found)) and matched(found, self.template) is not None:
                 yield found
+
+    def _polish(self) -> None:
+        """Newton's method leaves f a small slope in each free break, which a cut would count as its own gain."""
+        polished = relaxed(self.top, self.signs)
+        if polished is not None and polished.steps == self.top.steps and polished.f >= self.top.f - self.top.rounding:
+            self.rungs[-1] = polished
 
     def _remainder(self) -> float:
         top, cuts = self.top, self.cuts()
