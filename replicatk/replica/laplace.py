@@ -15,17 +15,19 @@ from typing import Any
 
 import sympy as sp
 
-from replicatk.errors import UnsupportedModel
+from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.measures import Discrete, Line, Measure, Variable, derivative, nested_mean
 from replicatk.language.monomials import monomials
 from replicatk.language.nodes import family_of
 from replicatk.language.printing import Printable
-from replicatk.language.symbols import T
+from replicatk.language.symbols import T, as_scalar, n
+from replicatk.replica.activation import activation, choices
 from replicatk.replica.display import with_weights
 from replicatk.replica.theory import BETA, PatternTerm, Theory
 from replicatk.replica.traces import corners, wrap
 from replicatk.semantics.equations import Relations
 from replicatk.semantics.hamiltonian import OrderSymbol
+from replicatk.semantics.parameters import match
 
 
 class Laplace(Printable):
@@ -94,6 +96,26 @@ class Laplace(Printable):
                 else measure.whole_mean(margin)
             )
         return margin
+
+    def activation(self, params: Any = None, **point: Any) -> sp.Expr:
+        """The limit of −T ln(q_diag − q), at a solution with a positive margin. What is not named stays symbolic.
+
+        Name the order parameters of that solution, as in `.activation({"m[0]": 1}, n=-1)`.
+        """
+        h, named = self.hamiltonian, match([*self.parameters[1:], *self.unknowns], point, params)
+        values = {x: sp.nsimplify(as_scalar(value, f"the value of `{x}`"), rational=True) for x, value in named.items()}
+        if (replicas := values.get(n, n)).is_number and sp.sign(replicas) != self.sign:
+            raise InvalidInput(f"this limit is for the other sign of n. Use `.zero_temperature(n={replicas})`.")
+        exponent = self._exponent.xreplace(values)
+        entries = {entry: family for entry, family in h.entries.items() if exponent.has(entry)}
+        gains = [
+            [
+                {s: exponent.xreplace({h.spin: s, **frozen, **tilted}) for s in h.spins.values}
+                for tilted in choices(entries, is_frozen=False)
+            ]
+            for frozen in choices(entries, is_frozen=True)
+        ]
+        return activation(gains, self.shift.xreplace(values), replicas, self.sign)
 
     @functools.cached_property
     def observables(self) -> dict[str, Any]:

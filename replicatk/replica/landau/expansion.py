@@ -47,6 +47,11 @@ class Term(NamedTuple):
         return sum(map(len, self.product))
 
 
+class Asymptotes(NamedTuple):
+    weak: sp.Expr
+    strong: sp.Expr
+
+
 def landau(theory: Theory, order: int = 4, field_order: int | None = None) -> "Landau":
     """f[Q] up to Q^order. The square of a field counts as Q^field_order: by default Q³, or Q^(order − 1) if less."""
     order = whole_number(order, "`order`", minimum=2)
@@ -263,6 +268,18 @@ class Landau(Printable):
         small = [n, self.tau] if self._origin is not None else [n]
         parts = monomials(lower.subs(rising.q0, q1), small).items()
         return sp.Eq(sp.Add(*(monomial * factored(c) for monomial, c in parts)), 0, evaluate=False)
+
+    @functools.cached_property
+    def in_a_field(self) -> Asymptotes:
+        """The lower plateau q₀ to leading order, where the field is weak or strong against n − x(0).
+
+        The weak field needs n < x(0). Above that, q₀ is not 0 without a field, and `.solution.leading` has it.
+        """
+        rising = self._rising(4, _FIELD_ORDER)
+        parts = monomials(rising.leading()[1], [rising.q0])
+        if sp.S.One not in parts:
+            raise UnsupportedModel("this Hamiltonian has no field. `.solution.leading` has its plateaus.")
+        return Asymptotes(*(sp.root(factored(-parts[sp.S.One] / parts[rising.q0**k]), k) for k in (2, 3)))
 
     def solve(self, params: Any = None, **point: Any) -> LandauSolution:
         """The stationary point of this polynomial that grows out of Q = 0, at numbers for `T` or `tau` and the rest."""

@@ -1,0 +1,61 @@
+"""How fast the spins freeze on the way to Laplace's limit: q_diag − q falls as exp(−activation/T).
+
+A spin fluctuates with the weight exp(−gap/T), where the gap to another value s′ is at rest
+
+    margin = e(s) − e(s′) − w d²/2,        d = |s − s′|.
+
+Noise that departs by δ from its shift narrows the gap by d δ, and costs |n| δ²/2w. The cheapest δ either leaves a
+part of the gap or closes it. A value of the site's tilted disorder that is not the best one adds its own cost.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+
+import sympy as sp
+
+from replicatk.errors import UnsupportedModel
+from replicatk.language.measures import Variable
+from replicatk.language.symbols import RandomSymbol
+
+# e(s) for each value of a spin.
+Gains = Mapping[sp.Expr, sp.Expr]
+
+
+def activation(frozen: Sequence[Sequence[Gains]], shift: sp.Expr, replicas: sp.Expr, sign: sp.Expr) -> sp.Expr:
+    """`frozen` has, for each value of a site's frozen disorder, the gains at each value of its tilted disorder."""
+    costs = []
+    for tilted in frozen:
+        tops = [sp.Max(*gains.values()) for gains in tilted]
+        if len(set(tops)) > 1 and len(tilted[0]) > 2 and shift != 0:
+            raise UnsupportedModel(
+                "the activation energy of spins with more than two values is derived only where all values of a "
+                "site's tilted disorder are equally good. Solve at small T, with `digits=`."
+            )
+        best = (sp.Max if sign > 0 else sp.Min)(*tops)
+        costs += [
+            replicas * (best - top) + _at(gains, shift, replicas) for top, gains in zip(tops, tilted, strict=True)
+        ]
+    return sp.Min(*costs)
+
+
+def _at(gains: Gains, shift: sp.Expr, replicas: sp.Expr) -> sp.Expr:
+    cases = []
+    for s, gain in gains.items():
+        rivals = [(gain - other, (s - value) ** 2 * shift) for value, other in gains.items() if value != s]
+        cheapest = sp.Min(*(_cost(lead - spread / 2, spread, -replicas) for lead, spread in rivals))
+        cases.append((cheapest, sp.And(*(lead >= 0 for lead, _ in rivals))))
+    return sp.Piecewise(*cases[:-1], (cases[-1][0], True))
+
+
+def _cost(margin: sp.Expr, spread: sp.Expr, tilt: sp.Expr) -> sp.Expr:
+    """`spread` is w d², and `tilt` is |n|."""
+    if spread == 0:
+        return margin
+    closing = sp.factor(tilt * margin**2 / (2 * spread))
+    return sp.Piecewise((margin - spread / (2 * tilt), spread <= tilt * margin), (closing, True))
+
+
+def choices(entries: Mapping[Variable, RandomSymbol], is_frozen: bool) -> Iterator[dict[Variable, sp.Expr]]:
+    """Each combination of values of the frozen entries, or of the tilted ones."""
+    chosen = {entry: family.values for entry, family in entries.items() if family.is_frozen == is_frozen}
+    return (dict(zip(chosen, values, strict=True)) for values in itertools.product(*chosen.values()))
