@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replicatk.errors import UnsupportedModel
+from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.solvers.saddle.coexistence import equal_free_energies
 from replicatk.solvers.saddle.continuation import Axis, Continuation, Steps
 from replicatk.solvers.saddle.existence import obstacle
@@ -21,6 +21,8 @@ ON_BRANCHES = ("spinodal", "replicon", "continuous", "first_order", "zero_entrop
 Search = Callable[[np.ndarray, Near | None], list[Points]]
 # How far to either side of a crossing, in s, the phases are looked at.
 _BESIDE = 1e-4
+# Relative changes of a few units in the last place, and how much they may move a mode that is 1 at high temperature.
+_NUDGES, _MOST_NOISE = 2.3e-16 * np.array([-7, -3, -1, 0, 2, 5]), 0.1
 
 
 class Crossings(NamedTuple):
@@ -126,6 +128,7 @@ class Lines:
         """Where a stable branch ends, with the stable solution just beyond, and whether that one grows out of it."""
         system, steps = self.system, self._steps(near)
         points, rows = self.path.zeros(steps, lambda points: points.longitudinal)
+        self._check_resolved(points)
         s, before, after = map(self.axis.coordinate, (points, steps.start.at(rows), steps.end.at(rows)))
         onwards = np.sign(np.where(np.abs(s - before) > 1e-12, s - before, after - before))
         mode = np.linalg.svd(points.jacobian)[2][:, -1:].reshape(points.x.shape) * system.scales(points.x, points.p)
@@ -144,6 +147,20 @@ class Lines:
             successors.store(origins[better], roots.at(better))
             grows[origins[growing]] = True
         return Crossings(steps.line[rows], points, successors), grows
+
+    def _check_resolved(self, points: Points) -> None:
+        """A mode is a difference of terms that grow with 1/T, so at very low T rounding can change its sign."""
+        if not len(points.x):
+            return
+        x, p = (np.concatenate([part * (1 + nudge) for nudge in _NUDGES]) for part in (points.x, points.p))
+        p[:, 1:] = np.tile(points.p[:, 1:], (len(_NUDGES), 1))  # of the parameters, only T is nudged
+        nudged = self.system.points(self.system.clipped(x, p), p)
+        modes = np.ma.array(nudged.longitudinal, mask=~nudged.is_valid).reshape(len(_NUDGES), -1)
+        for row in np.flatnonzero(modes.ptp(axis=0).filled(0) > _MOST_NOISE):
+            raise NoSolution(
+                f"near {self.system.described(points.p[row])} rounding decides whether a solution is stable, so its "
+                "end cannot be located. Use a higher T, or the limit T = 0."
+            )
 
     def _spinodal(self) -> Crossings:
         found, grows = self._ends(self.near)
