@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import sympy as sp
 
-from replicatk.errors import UnsupportedModel
+from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.language.measures import Variable
 from replicatk.language.symbols import RandomSymbol
 
@@ -32,16 +32,30 @@ def activation(frozen: Sequence[Sequence[Gains]], shift: sp.Expr, replicas: sp.E
                 "site's tilted disorder are equally good. Solve at small T, with `digits=`."
             )
         best = (sp.Max if sign > 0 else sp.Min)(*tops)
+        if any(top == best and _margin(gains, shift).is_negative for top, gains in zip(tops, tilted, strict=True)):
+            raise NoSolution(
+                "the margin is negative at these values, so they are no solution at T = 0. Take the order parameters "
+                "from `rk.solve(..., T=0)`."
+            )
         costs += [
             replicas * (best - top) + _at(gains, shift, replicas) for top, gains in zip(tops, tilted, strict=True)
         ]
     return sp.Min(*costs)
 
 
+def _margin(gains: Gains, shift: sp.Expr) -> sp.Expr:
+    """That of the best value. For any other it is lower, or else negative too."""
+    return sp.Max(*(sp.Min(*(lead - spread / 2 for lead, spread in _rivals(gains, s, shift))) for s in gains))
+
+
+def _rivals(gains: Gains, s: sp.Expr, shift: sp.Expr) -> list[tuple[sp.Expr, sp.Expr]]:
+    """e(s) − e(s′) and w d², for each other value."""
+    return [(gains[s] - gain, (s - other) ** 2 * shift) for other, gain in gains.items() if other != s]
+
+
 def _at(gains: Gains, shift: sp.Expr, replicas: sp.Expr) -> sp.Expr:
     cases = []
-    for s, gain in gains.items():
-        rivals = [(gain - other, (s - value) ** 2 * shift) for value, other in gains.items() if value != s]
+    for rivals in (_rivals(gains, s, shift) for s in gains):
         cheapest = sp.Min(*(_cost(lead - spread / 2, spread, -replicas) for lead, spread in rivals))
         cases.append((cheapest, sp.And(*(lead >= 0 for lead, _ in rivals))))
     return sp.Piecewise(*cases[:-1], (cases[-1][0], True))

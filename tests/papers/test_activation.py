@@ -65,5 +65,7 @@ def test_free_spins_in_a_tilted_field(n):
 def test_what_has_no_activation_energy_is_refused():
     with pytest.raises(rk.InvalidInput, match="other sign"):
         hopfield.zero_temperature(n=-1).activation(n=1)
+    with pytest.raises(rk.NoSolution, match="margin is negative"):
+        hopfield.zero_temperature(n=-1).activation(RETRIEVAL, alpha=1.5)
     with pytest.raises(rk.UnsupportedModel, match="more than two values"):
         symmetric(memory(three, -tilted @ three / 10)).zero_temperature(n=-1).activation({"m[0]": 1})

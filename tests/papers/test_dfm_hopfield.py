@@ -150,6 +150,13 @@ def test_the_capacity_approaches_one_as_the_root_of_t_ln_t(n):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("T", [1e-7, 5e-8, 1e-9])
+def test_a_capacity_that_rounding_decides_is_refused(T):
+    with pytest.raises(rk.NoSolution, match=r"rounding decides|could not be located"):
+        capacity(T, -1, (0.9, 1))
+
+
+@pytest.mark.slow
 def test_the_limits_of_t_and_n_do_not_commute():
     assert capacity(0, -1e-5, (0.5, 2)) == pytest.approx(1)
     assert capacity(0.01, -1e-5) == pytest.approx(capacity(0.01, 0), abs=1e-3) == pytest.approx(0.138, abs=1e-3)

@@ -158,7 +158,17 @@ def test_products_of_matrices_speed_up_cycling():
     )
     theory = rk.cycle(rk.evolve(cube, tol=1e-4, **LAPS))
     simulated = rk.cycle(rk.simulate(commutator, disorder={xi: supplied(300)}, rng=0, backend="numpy", **LAPS))
-    assert max(theory.time_per_pattern, simulated.time_per_pattern) < 0.95 * WITHOUT
+    assert np.max([theory.time_per_pattern, simulated.time_per_pattern]) < 0.95 * WITHOUT
+
+
+@pytest.mark.slow
+def test_a_strong_matrix_with_a_wide_spectrum_slows_cycling():
+    """The eigenvalues of A³ crowd around 0, and reach far out."""
+    model, run = rk.Dynamics({sigma: ON_THE_SPHERE + A**3 @ ON_THE_SPHERE}), {**LAPS, "t": np.linspace(0, 100, 1001)}
+    theory = rk.cycle(rk.evolve(model, a=1.25, tol=1e-3, **run))
+    simulated = rk.cycle(rk.simulate(model, N=20_000, rng=0, a=1.25, tol=1e-3, **run))
+    assert np.min([theory.time_per_pattern, simulated.time_per_pattern]) > 1.05 * WITHOUT
+    assert simulated.time_per_pattern == pytest.approx(theory.time_per_pattern, rel=0.1)
 
 
 @pytest.mark.slow

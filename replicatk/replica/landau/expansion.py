@@ -273,7 +273,7 @@ class Landau(Printable):
     def in_a_field(self) -> Asymptotes:
         """The lower plateau q₀ to leading order, where the field is weak or strong against n − x(0).
 
-        The weak field needs n < x(0). Above that, q₀ is not 0 without a field, and `.solution.leading` has it.
+        x(0) may move with τ. The weak form needs n < x(0): above that, q₀ tends to its value in `.solution.leading`.
         """
         rising = self._rising(4, _FIELD_ORDER)
         parts = monomials(rising.leading()[1], [rising.q0])
