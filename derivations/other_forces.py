@@ -2,7 +2,7 @@
 
 The paper expects other antisymmetric matrices and other regularisations to speed up cycling too. Most do. A matrix of
 low rank does nothing, and a strong A³ slows it down. Each matrix here has Tr AᵀA/N = a², except that of rank 2, whose
-eigenvalues are ±2ia. The figure goes to derivations/figures/.
+eigenvalues are ±2ia. A missing point does not cycle within the run. The figure goes to derivations/figures/.
 """
 
 from pathlib import Path

@@ -124,6 +124,7 @@ def capacity(T, n, between=(0.05, 1)):
     ]
 
 
+@pytest.mark.slow
 def test_the_quenched_capacity_is_0_138():
     def load(y):
         """The equations of Amit, Gutfreund and Sompolinsky at T = 0, in y = m/√(2αr)."""

@@ -50,6 +50,7 @@ def test_a_negative_n_cannot_raise_f(n):
     assert solution.weights == pytest.approx([(x - n) / (1 - n), (1 - x) / (1 - n)])  # 38
 
 
+@pytest.mark.slow
 def test_a_positive_n_lowers_f_only_beyond_t_over_t_c():
     threshold = rk.transition(REM, "static", vary="n", between=(0.1, 0.95), T=0.4, h=0).parameters["n"]
     assert threshold == pytest.approx(0.4 * 2 * np.sqrt(np.log(2)), abs=1e-10)
