@@ -82,6 +82,7 @@ def test_calls_settle_at_a_fraction_of_a_second_whatever_a_step_costs(cost, monk
     assert lengths[-1] > 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [{}, {"dt": 0.01}])
 def test_the_length_of_the_calls_changes_no_bit(method, monkeypatch):
     model, initial, _ = rk.models.hidden_neurons()
