@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from replicatk.codegen.kernel import Flow
 from replicatk.codegen.trajectory import Share, Trajectory
 from replicatk.errors import TooLarge
+from replicatk.runtime.progress import tqdm
 
 # More samples than this fill any GPU, and would only delay the first result.
 _LARGEST_BATCH = 4096

@@ -1,14 +1,12 @@
 """Running a scheme through the output times."""
 
 import functools
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
-from tqdm.auto import tqdm
 
 from replicatk.codegen.collocation import Collocation
 from replicatk.codegen.fixed import FixedStep
@@ -64,34 +62,6 @@ def step_limit(flow: Flow, times: np.ndarray) -> float:
     """A quiet state gives no warning of a force to come, so with explicit time the steps resolve the output times."""
     spacing = np.inf if flow.program.is_autonomous else np.median(np.diff(times, prepend=-times[-1]))
     return min(times[-1] / 10, spacing)
-
-
-def progress_bar(total: float, description: str, shown: bool | None) -> tqdm:
-    """By default it appears after a second, and only on a terminal or in a notebook."""
-    return tqdm(
-        total=total,
-        desc=description,
-        disable=None if shown is None else not shown,
-        delay=1 if shown is None else 0,
-        leave=False,
-        bar_format="{l_bar}{bar}| {elapsed}<{remaining}",
-    )
-
-
-class Share:
-    """The part of a progress bar that belongs to `weight` trajectories. It runs from 0 to 1."""
-
-    _lock = threading.Lock()
-
-    def __init__(self, bar: tqdm, weight: int = 1) -> None:
-        self._bar, self._weight = bar, weight
-        self.n = self._shown = 0.0
-
-    def update(self, step: float) -> None:
-        self.n += step
-        with self._lock:
-            self._bar.update(min(self._weight * (self.n - self._shown), self._bar.total - self._bar.n))
-        self._shown = self.n
 
 
 def blas_threads(limit: int | None) -> AbstractContextManager[Any]:

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from replicatk.codegen.fixed import Stream
 from replicatk.codegen.interrupts import cancellation
@@ -15,6 +14,7 @@ from replicatk.codegen.kernel import Flow, Kernel
 from replicatk.codegen.quadrature import with_present_weights
 from replicatk.codegen.start import starting_scalars, starting_vectors
 from replicatk.codegen.trajectory import Share, Trajectory
+from replicatk.runtime.progress import tqdm
 from replicatk.simulation.disorder import draw
 from replicatk.simulation.stepping import Stepping
 

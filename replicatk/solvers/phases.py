@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from replicatk.codegen.trajectory import progress_bar
 from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.replica.broken import Broken
+from replicatk.runtime.progress import progress_bar
 from replicatk.solvers.freezing import frozen, is_frozen
 from replicatk.solvers.parisi.ladder import Ladder, settled
 from replicatk.solvers.parisi.relaxation import Point
