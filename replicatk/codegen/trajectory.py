@@ -1,6 +1,7 @@
 """Running a scheme through the output times."""
 
 import functools
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
@@ -13,6 +14,7 @@ from replicatk.codegen.fixed import FixedStep
 from replicatk.codegen.kernel import Flow
 from replicatk.codegen.volterra import Volterra
 from replicatk.errors import Interrupted
+from replicatk.runtime.progress import tqdm
 
 # Sees the time and some rows of each observable, and raises `Interrupted` if the state has become meaningless.
 Check = Callable[[float, list[np.ndarray]], None]
@@ -62,6 +64,22 @@ def step_limit(flow: Flow, times: np.ndarray) -> float:
     """A quiet state gives no warning of a force to come, so with explicit time the steps resolve the output times."""
     spacing = np.inf if flow.program.is_autonomous else np.median(np.diff(times, prepend=-times[-1]))
     return min(times[-1] / 10, spacing)
+
+
+class Share:
+    """The part of a progress bar that belongs to `weight` trajectories. It runs from 0 to 1."""
+
+    _lock = threading.Lock()
+
+    def __init__(self, bar: tqdm, weight: int = 1) -> None:
+        self._bar, self._weight = bar, weight
+        self.n = self._shown = 0.0
+
+    def update(self, step: float) -> None:
+        self.n += step
+        with self._lock:
+            self._bar.update(min(self._weight * (self.n - self._shown), self._bar.total - self._bar.n))
+        self._shown = self.n
 
 
 def blas_threads(limit: int | None) -> AbstractContextManager[Any]:
