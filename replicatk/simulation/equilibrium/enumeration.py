@@ -12,7 +12,7 @@ from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
 from replicatk.simulation.equilibrium import kernels, observables, traces
-from replicatk.simulation.equilibrium.problem import Problem, read_problem
+from replicatk.simulation.equilibrium.problem import Problem, check_backend, read_problem
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.weights import LEAST, Tilted, standard_error
 from replicatk.simulation.equilibrium.workers import Workers, thread_count, workers
@@ -34,6 +34,7 @@ def enumerate_states(
     samples: int | None = None,
     rng: Any = None,
     disorder: Any = None,
+    backend: str = "numba",
     threads: int | None = None,
     progress: bool | None = None,
     params: Any = None,
@@ -44,6 +45,7 @@ def enumerate_states(
     n is 0 unless given. Each sample draws all disorder that `disorder` does not supply. Without `samples`, their
     number grows until the weights Zⁿ leave enough of them. If they do not, this raises.
     """
+    check_backend(backend)
     problem = read_problem(
         hamiltonian, size=N, temperature=T, n=n, rng=rng, disorder=disorder, keywords=parameters, params=params
     )

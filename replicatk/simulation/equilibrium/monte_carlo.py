@@ -12,7 +12,7 @@ from replicatk.semantics.parameters import positive_number, real_number, whole_n
 from replicatk.simulation.equilibrium import annealing, kernels, quenched
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
 from replicatk.simulation.equilibrium.ladder import planned
-from replicatk.simulation.equilibrium.problem import read_problem
+from replicatk.simulation.equilibrium.problem import check_backend, read_problem
 from replicatk.simulation.equilibrium.report import reported
 from replicatk.simulation.equilibrium.runs import Run
 from replicatk.simulation.equilibrium.system import System
@@ -38,6 +38,7 @@ def monte_carlo(
     tempering: bool | None = None,
     separation: float | None = None,
     duration: float | None = None,
+    backend: str = "numba",
     threads: int | None = None,
     progress: bool | None = None,
     params: Any = None,
@@ -54,6 +55,7 @@ def monte_carlo(
     relaxation time of the disorder, and `duration` the number of those times. `tempering` forces or forbids
     parallel tempering.
     """
+    check_backend(backend)
     given = {"size": N, "temperature": T, "n": n, "rng": rng, "disorder": disorder, "initial": initial}
     problem = read_problem(hamiltonian, **given, keywords=parameters, params=params, evolves=True)
     samples = None if samples is None else whole_number(samples, "`samples`")

@@ -60,6 +60,14 @@ class Problem:
         }
 
 
+def check_backend(backend: Any) -> None:
+    if backend != "numba":
+        raise UnsupportedModel(
+            f"enumeration and Monte Carlo change one spin after another, so they run on the CPU, compiled by Numba. "
+            f"Leave out backend={backend!r}."
+        )
+
+
 def read_problem(
     hamiltonian: Hamiltonian,
     *,
