@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from replicatk import models
+from replicatk import models, verify
 from replicatk.analysis.comparison import compare
 from replicatk.analysis.cycles import cycle
 from replicatk.codegen.generate import generate
@@ -98,4 +98,5 @@ __all__ = [
     "solve",
     "t",
     "transition",
+    "verify",
 ]

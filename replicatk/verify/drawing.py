@@ -1,0 +1,152 @@
+"""From a few choices and a seed to the values of an example. Typical ones are mixed with those in a corner."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.language.symbols import HiddenSymbol, MatrixSymbol, N, SpinSymbol, TensorSymbol
+from replicatk.verify import balls
+from replicatk.verify.arithmetic import FLOATS
+from replicatk.verify.explicit import Explicit
+from replicatk.verify.scope import MAX_ENTRIES, Scope, keeps_assumptions, listed_values
+
+Choose = Callable[[Sequence[Any]], Any]
+
+_SCALARS = ("typical", "typical", "below 1", "simple", "typical", "below 1", "threshold", "extreme")
+_ARRAYS = ("typical", "typical", "simple", "typical", "aligned", "sparse", "uniform", "aligned", "typical", "extreme")
+_SIMPLE = [Fraction(x) for x in ("0", "1", "-1", "2", "1/2", "3", "-2", "-1/2", "4")]
+
+
+def draw_values(scope: Scope, sizes: Sequence[int], choose: Choose, seed: int) -> dict[str, Any] | None:
+    rng = random.Random(f"{seed} {sizes}")
+    size = scope.fixed.get(N.name) or Fraction(choose(sizes))
+    kinds = {name: choose(_SCALARS) for name in scope.scalars}
+    textures = {symbol: choose(_ARRAYS) for symbol in scope.arrays}
+    counts = {period: choose(_counts(scope)) for period in scope.periods if not period.is_number}
+    for attempt in range(40):
+        values = {name: _function(f, rng) for name, f in scope.functions.items()}
+        for name, symbols in scope.scalars.items():
+            options = (_scalar(scope, symbols, kinds[name] if k < 5 else "simple", rng) for k in range(30))
+            allowed = (x for x in options if all(keeps_assumptions(s, x) for s in symbols))
+            values[name] = next(allowed, Fraction(1))
+        values |= ({N.name: size} if scope.arrays else {}) | scope.fixed
+        for period, count in counts.items():
+            _aim(scope, values, period, count if attempt < 3 else rng.choice(_counts(scope)))
+        _order_breaks(scope, values, rng)
+        if scope.allows_scalars(values) and _fill(scope, values, textures, rng) and scope.allows(values):
+            return values
+        kinds = {name: rng.choice(_SCALARS) for name in kinds}
+    return None
+
+
+def _counts(scope: Scope) -> list[int]:
+    wide = [min(x, scope.most_patterns) for x in (2 * scope.reach + 3, 11, scope.degree + 2)]
+    thresholds = [int(x) + k for x in scope.constants[-2:] if 4 < x < scope.most_patterns for k in (0, 1)]
+    return [1, 2, 3, 2, 1, 4, 5, 3, 6, 7, *wide, max(scope.reach, 1), scope.reach + 1, *thresholds]
+
+
+def _scalar(scope: Scope, symbols: Sequence[sp.Symbol], kind: str, rng: random.Random) -> Fraction:
+    is_whole = any(s.is_integer or s in scope.exponents for s in symbols)
+    is_length = not scope.exponents.isdisjoint(symbols)
+    sign = rng.choice([1, 1, -1])
+    if kind == "simple":
+        return Fraction(rng.randint(-2, 4)) if is_whole else rng.choice(_SIMPLE)
+    if kind == "threshold":
+        pair = [rng.choice(scope.constants or [Fraction(1)]) for _ in range(2)]
+        x = rng.choice([pair[0], pair[0], sum(pair) / 2, pair[0] / pair[1], 2 * pair[0]])
+        x = Fraction(round(x) + rng.randint(-1, 1)) if is_whole else x * (1 + Fraction(rng.randint(-1, 1), 1000))
+        return sign * (x % 24 if is_length else x)
+    if is_whole:
+        return Fraction(sign * rng.randint(0, 9 if kind != "extreme" else 16 if is_length else 10 ** rng.randint(2, 4)))
+    if kind == "extreme" and not scope.has_integrals:
+        return sign * Fraction(rng.randint(1, 9)) * Fraction(10) ** rng.choice([-12, -6, -3, -2, 1, 2, 3, 6, 12])
+    return Fraction(rng.randint(1, 96), 97) if kind == "below 1" else sign * Fraction(rng.randint(1, 300), 101)
+
+
+def _aim(scope: Scope, values: dict[str, Any], period: sp.Expr, count: int) -> None:
+    """Give the count this value, through a symbol in which it is linear."""
+    for symbol in sorted((s for s in period.free_symbols - {N} if s.name not in scope.fixed), key=str)[:1]:
+        at_0, at_1 = (Explicit(values | {symbol.name: Fraction(x)})(period) for x in (0, 1))
+        if isinstance(at_1 - at_0, int | Fraction) and at_1 != at_0:
+            values[symbol.name] = Fraction(count - at_0) / (at_1 - at_0)
+
+
+def _order_breaks(scope: Scope, values: dict[str, Any], rng: random.Random) -> None:
+    for first, *breaks, _ in scope.chains:
+        start = Explicit(values)(first)
+        shares = sorted(Fraction(rng.randint(0, 24), 24) for _ in breaks)
+        for point, share in zip(breaks, shares, strict=True):
+            if point.is_Symbol and point.name not in scope.fixed and isinstance(start, int | Fraction):
+                values[point.name] = start + (1 - start) * share
+
+
+def _function(call: Any, rng: random.Random) -> sp.Lambda:
+    """No derivative of it vanishes, and it has no symmetry."""
+    slots = sp.symbols(f"x:{len(call.args)}", real=True)
+    first, second = (sum(rng.randint(1, 3) * x for x in slots) + sp.Rational(rng.choice([-1, 1]), k) for k in (2, 3))
+    body = rng.choice([-1, 1]) * first**3 / 16 + rng.randint(1, 3) / (1 + second**2)
+    if call.is_nonnegative or call.is_nonpositive:
+        body = (1 + body**2) * (1 if call.is_nonnegative else -1)
+    return sp.Lambda(slots, body)
+
+
+def _fill(scope: Scope, values: dict[str, Any], textures: dict[Any, str], rng: random.Random) -> bool:
+    """Add the indices and the arrays, unless they would be too large."""
+    explicit = Explicit(values)
+    if any(explicit.count(x) > max(scope.most_patterns, 2 * scope.reach) for x in scope.periods if not x.is_number):
+        return False
+    for index in scope.indices:
+        count = explicit.count(index.period)
+        values[index.name] = Fraction(rng.choice([0, count - 1, rng.randrange(count), rng.randrange(count)]))
+    rows: list[np.ndarray] = []
+    for symbol, texture in textures.items():
+        shape = scope.shape(symbol, explicit)
+        if isinstance(symbol, TensorSymbol) and shape[0] > MAX_ENTRIES:
+            return False
+        if isinstance(symbol, MatrixSymbol | TensorSymbol | HiddenSymbol):
+            array = _entries(scope, math.prod(shape), texture, [], rng).reshape(shape)
+            if isinstance(symbol, MatrixSymbol):
+                array = np.triu(array, 1) + symbol.sign * np.triu(array, 1).T
+            values[symbol.name] = array * int(balls.sign(explicit(getattr(symbol, "scale", 1))) != 0)
+            continue
+        for _ in range(math.prod(shape[:-1])):
+            rows.append(nearest_allowed(symbol, _entries(scope, shape[-1], texture, rows, rng), explicit))
+        values[symbol.name] = np.array(rows[-math.prod(shape[:-1]) :]).reshape(shape)
+    return True
+
+
+def _entries(scope: Scope, length: int, texture: str, others: Sequence[np.ndarray], rng: random.Random) -> np.ndarray:
+    if texture == "aligned" and others:
+        return rng.choice(others) * rng.choice([1, 1, 1, -1, 2, Fraction(1, 2)])
+    draws: dict[str, Callable[[], Any]] = {
+        "simple": lambda: rng.randint(-1, 2),
+        "sparse": lambda: rng.choice([-1, 1, 3]) * (rng.random() < 1.5 / length),
+        "uniform": itertools.repeat(rng.choice([1, 1, -1, 0, 2])).__next__,
+    }
+    entry = draws.get(texture, lambda: Fraction(round(rng.gauss(0, 64)), 64))
+    scale = _scalar(scope, [], rng.choice(["extreme", "threshold"]), rng) if texture == "extreme" else Fraction(1)
+    return np.array([scale * entry() for _ in range(length)], dtype=object)
+
+
+def nearest_allowed(symbol: Any, row: np.ndarray, explicit: Explicit) -> np.ndarray:
+    """Entries among the listed values, or a rational point on the sphere."""
+    if listed := listed_values(symbol, explicit):
+        numbers, floats = FLOATS.number(np.array(listed)), FLOATS.number(row)
+        # Each value takes an equal share of a unit Gaussian, but keeps itself.
+        order, shares = np.argsort(numbers), np.array([(1 + math.erf(x / 2**0.5)) / 2 for x in floats])
+        chosen = order[np.minimum((shares * len(listed)).astype(int), len(listed) - 1)]
+        kept = floats[:, None] == numbers
+        return np.array(listed, dtype=object)[np.where(kept.any(axis=1), kept.argmax(axis=1), chosen)]
+    if not isinstance(symbol, SpinSymbol):
+        return row
+    floats = FLOATS.number(row)
+    target = floats * np.sqrt(len(row) / (floats @ floats)) if floats.any() else np.ones(len(row))
+    # The mirror that takes (1, …, 1) to the target is rounded. It stays a mirror, so the length is exact.
+    normal = np.array([Fraction(round(256 * (1 - x)), 256) for x in target], dtype=object)
+    return 1 - (2 * normal.sum() / (normal @ normal) if normal.any() else 0) * normal

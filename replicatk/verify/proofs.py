@@ -1,0 +1,145 @@
+"""Symbolic proofs. Each function returns the rule that proves a claim, or None."""
+
+import functools
+from typing import Any
+
+import sympy as sp
+
+from replicatk.language import algebra, words
+from replicatk.language.matrices import MatrixExpr
+from replicatk.language.nodes import Component, Inner, Leaf, unnamed
+from replicatk.language.parisi import ParisiMatrix
+from replicatk.language.sums import PatternSum
+from replicatk.language.symbols import N, SpinSymbol, declared
+from replicatk.language.vectors import VectorExpr
+from replicatk.verify import balls
+from replicatk.verify.claims import Claim
+
+# SymPy's `simplify` and `factor` can take minutes on more operations than these, and `expand` on more terms.
+_SIMPLIFY, _FACTOR, _TERMS = 60, 300, 3000
+
+
+def proof(claim: Claim) -> str | None:
+    sides = claim.left, claim.right
+    if claim.relation == "==":
+        if isinstance(claim.left, ParisiMatrix):
+            if claim.left.breaks != claim.right.breaks or claim.left.x != claim.right.x:
+                return "their entries agree" if claim.left == claim.right else None
+            parts = [a - b for a, b in zip(*((x.diagonal, *x.values) for x in sides), strict=True)]
+        else:
+            parts = _parts(claim.left - claim.right)
+        rules = [_vanishes(_prepared(part)) for part in parts]
+        return None if None in rules else max(filter(None, rules), key=len, default=_CANONICAL)
+    signed = claim.way * claim.left
+    if not claim.is_form:
+        parts = [signed.component] if isinstance(signed, VectorExpr) else [signed]
+        return "it is built from squares and terms of known sign" if _is_nonnegative(_prepared(*parts)) else None
+    if isinstance(signed, ParisiMatrix):
+        is_proved = all(_is_nonnegative(_prepared(value)) for value, _ in signed.eigenvalues())
+        return "each eigenvalue has that sign" if is_proved else None
+    if isinstance(signed, MatrixExpr):
+        squares = f"{'minus ' * (claim.way < 0)}a sum of terms BᵀB"
+        return f"by the rules for transposes, its symmetric part is {squares}" if _is_square(signed) else None
+    return "elimination meets only pivots of that sign" if _is_semidefinite(signed.applyfunc(_prepared)) else None
+
+
+_CANONICAL = "both sides have the same canonical form"
+
+
+def _parts(difference: Any) -> list[sp.Expr]:
+    if isinstance(difference, MatrixExpr):
+        return list(difference.terms.values())
+    if isinstance(difference, VectorExpr):
+        return [difference.component]
+    return list(difference) if isinstance(difference, sp.MatrixBase) else [difference]
+
+
+def _prepared(expr: sp.Expr) -> sp.Expr:
+    """With decimals as fractions, real parameters, and what the spins' values say."""
+    floats = {x: balls.from_sympy(x) for x in expr.atoms(sp.Float)}
+    expr = unnamed(expr).xreplace(
+        {x: sp.Rational(x if isinstance(y, balls.Ball) else y) for x, y in floats.items()},
+    )
+    for spins in declared(SpinSymbol, expr):
+        if len(squares := {value**2 for value in spins.values} or {1}) == 1:
+            expr = expr.xreplace({Inner(spins, words.EMPTY, spins): N * squares.pop()})
+    return expr
+
+
+def _terms(expr: sp.Basic) -> float:
+    """A bound on the length of the expansion."""
+    if expr.is_Pow and expr.exp.is_Rational:
+        return float(sp.binomial(min(_terms(expr.base), _TERMS) + min(abs(expr.exp), 99) - 1, min(abs(expr.exp), 99)))
+    inner = [_terms(x) for x in expr.args if not isinstance(expr, Leaf) or isinstance(expr, PatternSum)]
+    return sum(inner) if expr.is_Add else functools.reduce(float.__mul__, map(float, inner), 1.0)
+
+
+def _opaque(expr: sp.Expr) -> sp.Expr:
+    """With a plain symbol for each leaf and each integral, which keeps its sign if that is known."""
+    symbols = {x: sp.Dummy(real=True) for x in expr.free_symbols if x.is_real is None}
+    for leaf in algebra.outermost(expr, Leaf, sp.Integral, sp.Sum, sp.Subs, sp.Derivative):
+        is_known = _is_nonnegative(leaf.body) if isinstance(leaf, PatternSum) else leaf.is_nonnegative
+        symbols[leaf] = sp.Dummy(nonnegative=True) if is_known else sp.Dummy(real=isinstance(leaf, Leaf) or None)
+    return expr.xreplace(symbols)
+
+
+def _vanishes(expr: sp.Expr) -> str | None:
+    if expr == 0:
+        return _CANONICAL
+    if _terms(expr) > _TERMS:
+        return None
+    if (expr := _opaque(expr.expand(basic=True, log=False, power_base=False))) == 0:
+        return "the difference vanishes when it is multiplied out"
+    if sp.count_ops(expr) <= _FACTOR and _terms(top := sp.numer(sp.together(expr))) <= _TERMS and top.expand() == 0:
+        return "the difference vanishes over a common denominator"
+    return "SymPy simplifies the difference to 0" if sp.count_ops(expr) <= _SIMPLIFY and expr.simplify() == 0 else None
+
+
+def _is_nonnegative(expr: sp.Expr) -> bool:
+    plain = _opaque(expr)
+    if plain.is_nonnegative:
+        return True
+    if _terms(expr) > _TERMS or sp.count_ops(plain) > _FACTOR:
+        return False
+    return bool(sp.factor(plain).is_nonnegative or plain.expand().is_nonnegative or _is_sum_of_norms(expr.expand()))
+
+
+def _is_sum_of_norms(expr: sp.Expr) -> bool:
+    """Cut the word of each inner product in the middle: expr = Σ G_uv u·v, and the small matrix G is semidefinite."""
+    gram: dict[tuple[sp.Expr, sp.Expr], sp.Expr] = {}
+    for term in sp.Add.make_args(expr):
+        weight, product = term.as_independent(Inner, as_Add=False)
+        if not isinstance(product, Inner) or not words.length(product.word).is_Integer:
+            return False
+        letters = words.letters(product.word)
+        sign, outer = words.transpose(words.from_letters(letters[: len(letters) // 2]))
+        key = Component(words.from_letters(letters[len(letters) // 2 :]), product.left), Component(outer, product.right)
+        gram[key] = gram.get(key, 0) + sign * weight
+    vectors = list(dict.fromkeys(vector for key in gram for vector in key))
+    return _is_semidefinite(sp.Matrix([[gram.get((u, v), 0) for v in vectors] for u in vectors]))
+
+
+def _is_square(matrix: MatrixExpr) -> bool:
+    """A single word with symbolic powers is BᵀB if it reads the same backwards, with an even power in the middle."""
+    if matrix.is_positive_semidefinite:
+        return True
+    signs = []
+    for word, weight in matrix.terms.items():
+        half, rest = divmod(len(word), 2)
+        if word.args != word.args[::-1] or (word and not word[half][1].is_even):
+            return False
+        root = words.product([(m, k / 2) for m, k in word[half : half + rest]], word[half + rest :])
+        signs.append(sp.powsimp(words.transpose(root)[0] * weight))
+    return all(_is_nonnegative(_prepared(sign)) for sign in signs)
+
+
+def _is_semidefinite(matrix: sp.Matrix) -> bool:
+    matrix = _opaque(sp.ImmutableMatrix(matrix + matrix.T)) if matrix.rows else matrix
+    while matrix.rows:
+        if sp.count_ops(matrix) > _FACTOR:
+            return False
+        pivot, row = sp.factor(matrix[0, 0]), matrix[0, 1:].applyfunc(sp.factor)
+        if not pivot.is_nonnegative or (pivot == 0 and not row.is_zero_matrix and row.cols):
+            return False
+        matrix = matrix[1:, 1:] if pivot == 0 else matrix[1:, 1:] - row.T * row / pivot
+    return True

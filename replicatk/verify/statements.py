@@ -1,0 +1,207 @@
+"""The claims that a user can state, from their arguments to a report or a counterexample."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
+from replicatk.language.indices import with_cyclic_deltas
+from replicatk.language.matrices import Identity, MatrixExpr
+from replicatk.language.parisi import ParisiMatrix
+from replicatk.language.primes import with_primes
+from replicatk.language.symbols import as_scalar, kind_of
+from replicatk.language.vectors import VectorExpr
+from replicatk.semantics.parameters import match, whole_number
+from replicatk.verify import search
+from replicatk.verify.claims import Claim
+from replicatk.verify.example import Example, exact_number
+from replicatk.verify.proofs import proof
+from replicatk.verify.reports import Counterexample, Inconclusive, Report, tested
+from replicatk.verify.scope import keeps_assumptions
+from replicatk.verify.shrinking import shrunk
+
+_MISSING: Any = object()
+
+
+def identity(lhs: Any, rhs: Any = _MISSING, **options: Any) -> Report:
+    """Check that two scalars, vectors or matrices are equal, for all sizes, parameters, disorder and states.
+
+    A false claim raises `Counterexample`. `where=` is a condition on the examples, and keywords or `params=` fix
+    parameters. `examples=` and `seed=` steer the search, and `example=` evaluates the claim at that one alone.
+
+    >>> import replicatk as rk
+    >>> sigma, A = rk.Vector("sigma"), rk.RandomMatrix("A", "antisymmetric")
+    >>> identity((A @ sigma) @ (A @ sigma), -sigma @ A**2 @ sigma).status
+    'proved'
+    """
+    if rhs is _MISSING:
+        if not isinstance(lhs, sp.Eq):
+            raise InvalidInput("`identity` takes both sides, as in `identity(a, b)`. Python itself decides `a == b`.")
+        lhs, rhs = lhs.args
+    left, right = _read(lhs), _read(rhs)
+    left, right = _like(left, right), _like(right, left)
+    if _kind(left) != _kind(right):
+        raise ShapeError(f"`{lhs}` is a {_kind(left)}, but `{rhs}` is a {_kind(right)}. Only 0 stands for any kind.")
+    if isinstance(left, ParisiMatrix) and sp.simplify(left.n - right.n) != 0:
+        raise ShapeError(f"the matrices have n = {left.n} and n = {right.n}. Give both the same `n=`.")
+    return _settled(Claim(left, "==", right), **options)
+
+
+def nonnegative(expr: Any, **options: Any) -> Report:
+    """Check that a scalar, or each component of a vector, is at least 0. The options are those of `identity`."""
+    return _settled(Claim(_signed(expr), ">=", sp.S.Zero), **options)
+
+
+def nonpositive(expr: Any, **options: Any) -> Report:
+    """Check that a scalar, or each component of a vector, is at most 0. The options are those of `identity`."""
+    return _settled(Claim(_signed(expr), "<=", sp.S.Zero), **options)
+
+
+def negative_semidefinite(matrix: Any, **options: Any) -> Report:
+    """Check that v·Mv ≤ 0 for all v. For a Parisi matrix at any n, that no eigenvalue is positive."""
+    return _settled(Claim(_square(matrix), "<=", sp.S.Zero, is_form=True), **options)
+
+
+def positive_semidefinite(matrix: Any, **options: Any) -> Report:
+    """Check that v·Mv ≥ 0 for all v. For a Parisi matrix at any n, that no eigenvalue is negative."""
+    return _settled(Claim(_square(matrix), ">=", sp.S.Zero, is_form=True), **options)
+
+
+def _read(item: Any) -> Any:
+    if isinstance(item, VectorExpr):
+        return VectorExpr(_scalar(item.component))
+    if isinstance(item, MatrixExpr | ParisiMatrix):
+        return item
+    if isinstance(item, sp.MatrixExpr) and not isinstance(item, sp.MatrixBase):
+        if not all(sp.S(length).is_Integer for length in item.shape):
+            raise UnsupportedModel(f"`{item}` has a symbolic shape. Give it numbers, or use an `rk.RandomMatrix`.")
+        item = item.as_explicit()
+    if isinstance(item, sp.MatrixBase | list | tuple) or (isinstance(item, np.ndarray) and item.ndim):
+        entries = np.frompyfunc(_scalar, 1, 1)(np.array(item, dtype=object))
+        if not entries.size or entries.ndim > 2:
+            raise ShapeError(f"a matrix has one or two dimensions and some entries, not the shape {entries.shape}.")
+        return sp.ImmutableMatrix(entries)
+    return _scalar(item)
+
+
+def _scalar(item: Any) -> sp.Expr:
+    if isinstance(item, bool | np.bool_ | sp.Rel | sp.logic.boolalg.BooleanAtom):
+        raise InvalidInput(f"`{item}` is a condition. Write a ≤ b as `nonpositive(a - b)`, and a = b as `identity(a, b)`.")
+    scalar = as_scalar(item[()] if isinstance(item, np.ndarray) else item, "each side of a claim")
+    entries = {x: sp.Symbol(str(x), real=True) for x in scalar.atoms(sp.matrices.expressions.matexpr.MatrixElement)}
+    scalar = scalar.xreplace(entries).replace(sp.Indexed, lambda base, *k: sp.Function(base.name)(*k))
+    return with_cyclic_deltas(with_primes(scalar))
+
+
+def _kind(item: Any) -> str:
+    return "{} × {} matrix".format(*item.shape) if isinstance(item, sp.MatrixBase) else kind_of(item)
+
+
+def _like(item: Any, other: Any) -> Any:
+    """0 is a vector or a matrix too, `Identity` has any size, and a Parisi matrix can be written out."""
+    if isinstance(other, sp.MatrixBase) and isinstance(item, ParisiMatrix):
+        return item.as_explicit()
+    if isinstance(item, sp.Expr) and item.is_Number and item.is_zero:
+        return other if other is item else sp.S.Zero if _kind(other) == "scalar" else 0 * other
+    if isinstance(item, MatrixExpr) and set(item.terms) <= set(Identity.terms):
+        factor = sp.Add(*item.terms.values())
+        if isinstance(other, sp.MatrixBase):
+            return factor * sp.ImmutableMatrix.eye(other.rows)
+        return ParisiMatrix(factor, n=other.n) if isinstance(other, ParisiMatrix) else item
+    return item
+
+
+def _signed(expr: Any) -> Any:
+    if _kind(item := _read(expr)) not in ("scalar", "vector"):
+        raise ShapeError(
+            f"`{expr}` is a {_kind(item)}, whose sign could mean two things. Use `negative_semidefinite` or "
+            "`positive_semidefinite`, or check an entry."
+        )
+    return item
+
+
+def _square(matrix: Any) -> Any:
+    item = _like(_read(matrix), Identity)
+    if not isinstance(item, MatrixExpr | ParisiMatrix) and not getattr(item, "is_square", False):
+        raise ShapeError(f"`{matrix}` is a {_kind(item)}, not a square matrix. For a scalar use `nonpositive`.")
+    return item
+
+
+def _restricted(claim: Claim, where: Any, keywords: dict[str, Any], params: Any) -> Claim:
+    conditions = where if isinstance(where, list | tuple) else [where]
+    if not all(isinstance(x, bool | sp.logic.boolalg.Boolean) and not isinstance(x, sp.Symbol) for x in conditions):
+        raise InvalidInput(f"`where` takes conditions such as `q < 1` or `sympy.Ne(mu, nu)`, not {where!r}.")
+    claim = replace(claim, where=sp.And(*conditions))
+    fixed = {}
+    for symbol, value in match([own[0] for own in claim.scope.scalars.values()], keywords, params).items():
+        fixed[symbol.name] = exact_number(value)
+        if not keeps_assumptions(symbol, fixed[symbol.name]):
+            raise InvalidInput(f"`{symbol}` = {value} breaks the assumptions of that symbol. Change one or the other.")
+    return replace(claim, fixed=fixed)
+
+
+def _settled(
+    claim: Claim,
+    /,
+    where: Any = True,
+    examples: int = 200,
+    seed: int = 0,
+    example: Any = None,
+    params: Any = None,
+    **keywords: Any,
+) -> Report:
+    __tracebackhide__ = True
+    claim = _restricted(claim, where, keywords, params)
+    count, seed = whole_number(examples, "`examples`"), whole_number(seed, "`seed`", minimum=0)
+    if example is not None:
+        return tested(claim, _given(claim, Example(example)))
+    scope = claim.scope
+    count = max(count // 4, 1) if scope.has_integrals else count
+    passed: list[search.Values] = []
+    undefined, rounding, rule = 0, 0.0, None
+
+    def candidates() -> Iterator[search.Values]:
+        nonlocal rule
+        # A proof is tested as well, but on fewer examples. Most false claims fail before one is looked for.
+        yield from search.examples(claim, max(count // 8, 1), seed + 1, is_quick=True)
+        if not (rule := proof(claim)) or not passed:
+            yield from search.examples(claim, count, seed)
+        if claim.relation != "==" and not rule:
+            yield from search.descents(claim, list(passed), count * (1 if scope.has_integrals else 6), seed)
+
+    try:
+        for values in candidates():
+            verdict = claim.verdict(values)
+            if verdict.holds is False:
+                budget = 60 if scope.has_integrals else 600
+                tested(claim, Example(shrunk(scope, values, lambda x: claim.verdict(x).holds is False, budget)))
+                assert verdict.failure is not None
+                raise Counterexample.of(claim, Example(values), verdict.failure)
+            passed += [values] * bool(verdict.holds)
+            undefined, rounding = undefined + (not verdict.holds), max(rounding, verdict.rounding)
+    except UnsupportedModel:
+        if rule := proof(claim):
+            return Report(claim, rule, 0)
+        raise
+    if not passed:
+        raise Inconclusive(
+            f"{claim} has no real value, or none accurate enough, at any of {undefined} examples. Look for a division "
+            "by 0, and give the parameters assumptions, values or a `where=` under which it is defined."
+            if undefined
+            else f"no example was found for {claim}. Loosen its assumptions or conditions, or give parameters values."
+        )
+    sizes = tuple(sorted({int(values["N"]) for values in passed if "N" in values}))
+    return Report(claim, rule, len(passed), undefined, sizes, rounding)
+
+
+def _given(claim: Claim, example: Example) -> Example:
+    scope = claim.scope
+    needed = [*scope.scalars, *scope.functions, *(symbol.name for symbol in (*scope.arrays, *scope.indices))]
+    if missing := [name for name in needed if name not in example]:
+        raise InvalidInput(f"the example has no value for {', '.join(missing)}. Add them.")
+    if not scope.allows(example):
+        raise InvalidInput("the example breaks an assumption, a condition, a shape or a symmetry of the claim.")
+    return example
