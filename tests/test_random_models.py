@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from scipy.integrate import solve_ivp
 
 import replicatk as rk
-from tests.random_models import CLOSING, SITEWISE, models
+from replicatk.verify.strategies import CLOSING, SITEWISE, dynamics
 
 TIME = 0.3
 
@@ -24,7 +24,7 @@ def rate_of_product(world, quantity, drift, **symbols):
 
 
 @settings(max_examples=60)
-@given(models())
+@given(dynamics())
 def test_each_derived_rate_equals_the_explicit_drift(drawn):
     world, hierarchy = drawn.world, rk.hierarchy(drawn.model)
     drift, g = drawn.drift(world.arrays["sigma"], TIME)
@@ -43,20 +43,20 @@ def check_generated_rate(drawn, backend):
 
 
 @settings(max_examples=150)
-@given(models(CLOSING + SITEWISE))
+@given(dynamics(CLOSING + SITEWISE))
 def test_array_code_equals_the_explicit_drift(drawn):
     check_generated_rate(drawn, "numpy")
 
 
 @pytest.mark.slow
 @settings(max_examples=12)
-@given(models(CLOSING + SITEWISE))
+@given(dynamics(CLOSING + SITEWISE))
 def test_the_backends_agree(drawn):
     np.testing.assert_allclose(*(check_generated_rate(drawn, b) for b in ("numba", "numpy")), rtol=1e-10, atol=1e-11)
 
 
 @settings(max_examples=25)
-@given(models())
+@given(dynamics())
 def test_code_for_a_truncation_evaluates_its_printed_equations(drawn):
     world, truncation = drawn.world, rk.hierarchy(drawn.model).truncate(2)
     code = rk.generate(truncation, "numpy")
@@ -68,7 +68,7 @@ def test_code_for_a_truncation_evaluates_its_printed_equations(drawn):
 
 
 @settings(max_examples=20)
-@given(models())
+@given(dynamics())
 def test_theory_and_simulation_of_one_sample_follow_the_explicit_trajectory(drawn):
     world = drawn.world
     start = world.arrays["sigma"] * np.sqrt(drawn.size) / np.linalg.norm(world.arrays["sigma"])
@@ -85,7 +85,7 @@ def test_theory_and_simulation_of_one_sample_follow_the_explicit_trajectory(draw
 
 @pytest.mark.slow
 @settings(max_examples=15)
-@given(models([kind for kind in CLOSING if kind != "ramp"]))
+@given(dynamics([kind for kind in CLOSING if kind != "ramp"]))
 def test_series_and_closure_agree_at_infinite_size(drawn):
     """The series comes from the hierarchy of powers, and the trajectory from the Lanczos chains."""
     world, end = drawn.world, 1e-4

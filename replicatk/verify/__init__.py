@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 from replicatk.verify.example import Example
+from replicatk.verify.models import model
 from replicatk.verify.reports import Counterexample, Inconclusive, ModelReport, Report
 from replicatk.verify.statements import (
     identity,
@@ -20,6 +21,7 @@ __all__ = [
     "ModelReport",
     "Report",
     "identity",
+    "model",
     "negative_semidefinite",
     "nonnegative",
     "nonpositive",

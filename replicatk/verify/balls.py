@@ -135,6 +135,8 @@ def _enclosed(function: Callable[..., Any], *arguments: Number) -> Ball:
 
 def power(base: Number, exponent: Number) -> Number:
     is_whole = not isinstance(exponent, Ball) and exponent.denominator == 1
+    if isinstance(base, Ball) and exponent == 2:
+        return base * base
     if sign(exponent) < 0 and not is_nonzero(base):
         return UNDEFINED
     if isinstance(base, Ball) or isinstance(exponent, Ball):

@@ -19,16 +19,16 @@ from replicatk.verify.scope import MAX_ENTRIES, Scope, keeps_assumptions, listed
 Choose = Callable[[Sequence[Any]], Any]
 
 _SCALARS = ("typical", "typical", "below 1", "simple", "typical", "below 1", "threshold", "extreme")
-_ARRAYS = ("typical", "typical", "simple", "typical", "aligned", "sparse", "uniform", "aligned", "typical", "extreme")
+_ARRAYS = ("typical", "typical", "simple", "aligned", "sparse", "uniform", "aligned", "extreme")
 _SIMPLE = [Fraction(x) for x in ("0", "1", "-1", "2", "1/2", "3", "-2", "-1/2", "4")]
 
 
 def draw_values(scope: Scope, sizes: Sequence[int], choose: Choose, seed: int) -> dict[str, Any] | None:
-    rng = random.Random(f"{seed} {sizes}")
     size = scope.fixed.get(N.name) or Fraction(choose(sizes))
     kinds = {name: choose(_SCALARS) for name in scope.scalars}
     textures = {symbol: choose(_ARRAYS) for symbol in scope.arrays}
     counts = {period: choose(_counts(scope)) for period in scope.periods if not period.is_number}
+    rng = random.Random(repr([seed, size, *kinds.values(), *textures.values(), *counts.values()]))
     for attempt in range(40):
         values = {name: _function(f, rng) for name, f in scope.functions.items()}
         for name, symbols in scope.scalars.items():
@@ -43,6 +43,19 @@ def draw_values(scope: Scope, sizes: Sequence[int], choose: Choose, seed: int) -
             return values
         kinds = {name: rng.choice(_SCALARS) for name in kinds}
     return None
+
+
+def completed(scope: Scope, values: dict[Any, Any], count: int, rng: random.Random) -> bool:
+    """Add typical arrays and functions to the parameters of a model, under their symbols. False if there are none."""
+    for period in scope.periods:
+        _aim(scope, values, period, count)
+    if not scope.allows_scalars(values):
+        return False
+    arrays = dict(values)
+    is_filled = _fill(scope, arrays, dict.fromkeys(scope.arrays, "typical"), rng, key=lambda symbol: symbol)
+    values |= {symbol: arrays.get(symbol) for symbol in scope.arrays}
+    values |= {name: _function(f, rng) for name, f in scope.functions.items()}
+    return is_filled
 
 
 def _counts(scope: Scope) -> list[int]:
@@ -96,14 +109,14 @@ def _function(call: Any, rng: random.Random) -> sp.Lambda:
     return sp.Lambda(slots, body)
 
 
-def _fill(scope: Scope, values: dict[str, Any], textures: dict[Any, str], rng: random.Random) -> bool:
+def _fill(scope: Scope, values: dict[Any, Any], textures: dict[Any, str], rng: random.Random, key: Any = str) -> bool:
     """Add the indices and the arrays, unless they would be too large."""
     explicit = Explicit(values)
     if any(explicit.count(x) > max(scope.most_patterns, 2 * scope.reach) for x in scope.periods if not x.is_number):
         return False
     for index in scope.indices:
         count = explicit.count(index.period)
-        values[index.name] = Fraction(rng.choice([0, count - 1, rng.randrange(count), rng.randrange(count)]))
+        values[key(index)] = Fraction(rng.choice([0, count - 1, rng.randrange(count), rng.randrange(count)]))
     rows: list[np.ndarray] = []
     for symbol, texture in textures.items():
         shape = scope.shape(symbol, explicit)
@@ -113,11 +126,11 @@ def _fill(scope: Scope, values: dict[str, Any], textures: dict[Any, str], rng: r
             array = _entries(scope, math.prod(shape), texture, [], rng).reshape(shape)
             if isinstance(symbol, MatrixSymbol):
                 array = np.triu(array, 1) + symbol.sign * np.triu(array, 1).T
-            values[symbol.name] = array * int(balls.sign(explicit(getattr(symbol, "scale", 1))) != 0)
+            values[key(symbol)] = array * int(balls.sign(explicit(getattr(symbol, "scale", 1))) != 0)
             continue
         for _ in range(math.prod(shape[:-1])):
             rows.append(nearest_allowed(symbol, _entries(scope, shape[-1], texture, rows, rng), explicit))
-        values[symbol.name] = np.array(rows[-math.prod(shape[:-1]) :]).reshape(shape)
+        values[key(symbol)] = np.array(rows[-math.prod(shape[:-1]) :]).reshape(shape)
     return True
 
 

@@ -30,6 +30,7 @@ from replicatk.verify.fock import vacuum_moment
 
 # The longest sum, and the highest power of a matrix, that is written out.
 MAX_TERMS = 3000
+_PER_SITE = 1 / N
 _TRUE_AT = {"==": (0,), "!=": (-1, 1), "<": (-1,), "<=": (-1, 0), ">": (1,), ">=": (0, 1)}
 
 
@@ -47,7 +48,7 @@ class Explicit:
 
     def __init__(self, values: Mapping[Any, Any], arithmetic: Exact = EXACT, is_discrete: bool = False) -> None:
         self.values, self.arithmetic, self.is_discrete = dict(values), arithmetic, is_discrete
-        self._indices: dict[sp.Symbol, int] = {}
+        self.indices: dict[sp.Symbol, int] = {}
         self._known: dict[Any, Any] = {}
 
     def changed(self, values: Mapping[Any, Any]) -> Any:
@@ -58,15 +59,15 @@ class Explicit:
     def at(self, indices: Mapping[Any, int]) -> Any:
         """With values for some indices. What does not depend on them is not computed again."""
         other = copy.copy(self)
-        other._indices = {**self._indices, **indices}
+        other.indices = {**self.indices, **indices}
         return other
 
     def in_floats(self) -> "Explicit":
         floats = {key: x if isinstance(x, sp.Lambda) else FLOATS.number(x) for key, x in self.values.items()}
-        return Explicit(floats, FLOATS, self.is_discrete).at(self._indices)
+        return Explicit(floats, FLOATS, self.is_discrete).at(self.indices)
 
     def __getitem__(self, symbol: Any) -> Any:
-        for table, key in ((self._indices, symbol), (self.values, symbol), (self.values, symbol.name)):
+        for table, key in ((self.indices, symbol), (self.values, symbol), (self.values, symbol.name)):
             if key in table:
                 return table[key]
         raise InvalidInput(f"the example has no value for `{symbol}`.")
@@ -87,7 +88,7 @@ class Explicit:
         if isinstance(node, sp.Symbol):
             return self[node]
         own = _free(node)
-        key = (node, *(item for item in self._indices.items() if item[0] in own))
+        key = (node, *(item for item in self.indices.items() if item[0] in own))
         if key not in self._known:
             self._known[key] = getattr(self, _rule(type(node)))(node)
         return self._known[key]
@@ -141,7 +142,7 @@ class Explicit:
 
     def _pairing(self, node: Pairing) -> Any:
         product = self.dot(self.vector(_component(node.word, node.left)), self._base(node.right))
-        return product * self.of(1 / node.norm)
+        return product if node.norm == 1 else product * self.of(_PER_SITE)
 
     def _contraction(self, node: Contraction) -> Any:
         groups = itertools.combinations(self[node.args[1]], node.tensor.order)

@@ -23,7 +23,7 @@ _PANELS = np.array([-14, -9, -6, -4, -2, 0, 2, 4, 6, 9, 14.0])
 _NODES, _FEWER = 14, 11
 MAX_POINTS = 2 * 10**7
 # The number of nodes and the shape of the grid around the present integrand travel among the values.
-_ORDER, _SHAPE = "nodes of a panel", "shape of the grid"
+ORDER, _SHAPE = "nodes of a panel", "shape of the grid"
 
 
 def value(explicit: Any, node: Average | sp.Integral | Delayed) -> Any:
@@ -31,7 +31,7 @@ def value(explicit: Any, node: Average | sp.Integral | Delayed) -> Any:
     if explicit.arithmetic is FLOATS:
         return _by_rule(explicit, node)
     floats = explicit.in_floats()
-    fine, rough = (floats.changed({_ORDER: nodes}).of(node) for nodes in (_NODES, _FEWER))
+    fine, rough = (floats.changed({ORDER: nodes}).of(node) for nodes in (_NODES, _FEWER))
     if np.ndim(fine):
         raise UnsupportedModel(f"the integral `{node}` differs from site to site, so it cannot be tested.")
     error = 10 * abs(fine - rough) + 1e-11 * (1 + abs(fine))
@@ -63,6 +63,9 @@ def _by_rule(explicit: Any, node: Average | sp.Integral | Delayed) -> Any:
     tilt, psi = explicit.of(measure.tilt), inner.of(measure.psi) + 0 * weights
     if np.ndim(tilt) or (np.isinf(tilt) and not isinstance(measure, Discrete)):
         raise UnsupportedModel(f"`{node}` is an extremum over a line, which is not searched for. Test it at T > 0.")
+    # Far out, ψ may overflow or leave the range of an inner integral. That does no harm if the weight stays inside.
+    is_far, is_dropped = weights < 1e-13, (weights < 1e-17) & ~np.isfinite(psi) & isinstance(measure, Gaussian)
+    weights, psi = np.where(is_dropped, 0, weights), np.where(is_dropped, 0, psi)
     if np.isinf(tilt):
         best = np.sign(tilt) * (np.sign(tilt) * psi).max(axis=0)
         log_mean, weights = best, (psi == best) / (psi == best).sum(axis=0)
@@ -73,7 +76,8 @@ def _by_rule(explicit: Any, node: Average | sp.Integral | Delayed) -> Any:
     else:
         log_mean = (weights * psi).sum(axis=0)
     # Weight at the end of the range means that the integral goes on beyond it, or diverges.
-    lost = 0 if isinstance(measure, Discrete) else np.where(weights[0] + weights[-1] < 1e-13, 0, np.nan)
+    edge = weights[0] + weights[-1] + 1e-4 * (weights * is_far).sum(axis=0) * is_dropped.any(axis=0)
+    lost = 0 if isinstance(measure, Discrete) else np.where(edge < 1e-13, 0, np.nan)
     if isinstance(node, LogMean):
         return log_mean + lost
     return np.where(weights > 0, weights * inner.of(node.integrand), 0 * weights).sum(axis=0) + lost
@@ -102,8 +106,9 @@ def _law(explicit: Any, measure: Measure) -> tuple[list[np.ndarray], np.ndarray]
     else:
         centre, width = map(explicit.of, measure.law)
     corners = [(explicit.of(x) - centre) / width for x, spread in measure.kinks if spread == 0]
+    corners = [corner + step for corner in corners for step in (-0.5, 0, 0.5)]
     ends = np.sort(np.clip(np.nan_to_num(_across(explicit, [*_PANELS, *corners])), *_PANELS[[0, -1]]), axis=0)
-    z, weights = panels(ends, explicit.values.get(_ORDER, _NODES))
+    z, weights = panels(ends, explicit.values.get(ORDER, _NODES))
     density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) if isinstance(measure, Gaussian) else width
     return [centre + width * z], weights * density
 
@@ -126,7 +131,7 @@ def _plain(explicit: Any, node: sp.Integral) -> Any:
     first, last, *corners = (np.arctan(y) if is_infinite else y for y in (*map(explicit.of, (low, high)), *corners))
     shares = [*np.linspace(0, 1, 25 if is_infinite else 5), *((y - first) / (last - first) for y in corners)]
     shares, weights = panels(
-        np.sort(np.clip(np.nan_to_num(_across(explicit, shares)), 0, 1), axis=0), explicit.values.get(_ORDER, _NODES)
+        np.sort(np.clip(np.nan_to_num(_across(explicit, shares)), 0, 1), axis=0), explicit.values.get(ORDER, _NODES)
     )
     points, weights = first + (last - first) * shares, (last - first) * weights
     if is_infinite:
@@ -142,13 +147,13 @@ def _memory(explicit: Any, node: Delayed) -> float:
     end, total = explicit[t] + explicit.is_discrete, 0.0
     if end < 0 or end > 20:
         return np.nan
-    pulses = node.kernel.atoms(sp.DiracDelta)
-    for pulse in pulses:
+    off = dict.fromkeys(node.kernel.atoms(sp.DiracDelta), sp.S.Zero)
+    kernel = node.kernel.xreplace(off)
+    for pulse in off:
         slope = pulse.args[0].diff(t)
         lag = explicit.of(-pulse.args[0].xreplace({t: sp.S.Zero}) / slope)
-        weight = explicit.changed({t: lag}).of(node.kernel.diff(pulse) / abs(slope))
+        weight = explicit.changed({t: lag}).of((node.kernel.xreplace(off | {pulse: sp.S.One}) - kernel) / abs(slope))
         total += weight * explicit.earlier(lag).of(node.signal) if 0 <= lag < end else 0
-    kernel = node.kernel.xreplace(dict.fromkeys(pulses, sp.S.Zero))
     corners = [*range(math.ceil(end)), *map(explicit.of, corners_of(kernel, t))]
     for first, last in itertools.pairwise(sorted({0, end, *(x for x in corners if 0 < x < end)})):
         # A signal without t is constant between whole lags.

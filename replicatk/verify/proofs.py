@@ -5,6 +5,7 @@ from typing import Any
 
 import sympy as sp
 
+from replicatk.errors import InvalidInput
 from replicatk.language import algebra, words
 from replicatk.language.matrices import MatrixExpr
 from replicatk.language.nodes import Component, Inner, Leaf, unnamed
@@ -15,19 +16,16 @@ from replicatk.language.vectors import VectorExpr
 from replicatk.verify import balls
 from replicatk.verify.claims import Claim
 
-# SymPy's `simplify` and `factor` can take minutes on more operations than these, and `expand` on more terms.
-_SIMPLIFY, _FACTOR, _TERMS = 60, 300, 3000
+# SymPy can take minutes to simplify, factor or cancel more operations than these, or to expand more terms or powers.
+_SIMPLIFY, _FACTOR, _CANCEL, _TERMS, _POWER = 60, 300, 3000, 3000, 24
 
 
 def proof(claim: Claim) -> str | None:
-    sides = claim.left, claim.right
     if claim.relation == "==":
-        if isinstance(claim.left, ParisiMatrix):
-            if claim.left.breaks != claim.right.breaks or claim.left.x != claim.right.x:
-                return "their entries agree" if claim.left == claim.right else None
-            parts = [a - b for a, b in zip(*((x.diagonal, *x.values) for x in sides), strict=True)]
-        else:
+        try:
             parts = _parts(claim.left - claim.right)
+        except InvalidInput:  # the order of symbolic breaks is open
+            return None
         rules = [_vanishes(_prepared(part)) for part in parts]
         return None if None in rules else max(filter(None, rules), key=len, default=_CANONICAL)
     signed = claim.way * claim.left
@@ -49,6 +47,8 @@ _CANONICAL = "both sides have the same canonical form"
 def _parts(difference: Any) -> list[sp.Expr]:
     if isinstance(difference, MatrixExpr):
         return list(difference.terms.values())
+    if isinstance(difference, ParisiMatrix):
+        return [difference.diagonal, *difference.values]
     if isinstance(difference, VectorExpr):
         return [difference.component]
     return list(difference) if isinstance(difference, sp.MatrixBase) else [difference]
@@ -86,13 +86,26 @@ def _opaque(expr: sp.Expr) -> sp.Expr:
 def _vanishes(expr: sp.Expr) -> str | None:
     if expr == 0:
         return _CANONICAL
-    if _terms(expr) > _TERMS:
-        return None
-    if (expr := _opaque(expr.expand(basic=True, log=False, power_base=False))) == 0:
-        return "the difference vanishes when it is multiplied out"
-    if sp.count_ops(expr) <= _FACTOR and _terms(top := sp.numer(sp.together(expr))) <= _TERMS and top.expand() == 0:
-        return "the difference vanishes over a common denominator"
+    if expr.has(PatternSum) and _terms(expr) <= _TERMS:
+        expr = expr.expand(log=False, power_base=False)
+    if sp.count_ops(expr := _opaque(expr)) <= _CANCEL and _cancels(expr):
+        return "the difference cancels over a common denominator"
     return "SymPy simplifies the difference to 0" if sp.count_ops(expr) <= _SIMPLIFY and expr.simplify() == 0 else None
+
+
+def _cancels(expr: sp.Expr) -> bool:
+    """As a fraction of polynomials, in everything that is no sum, product or whole power."""
+
+    def unknowns(node: sp.Expr) -> set[sp.Expr]:
+        if node.is_Add or node.is_Mul or (node.is_Pow and node.exp.is_Integer and abs(node.exp) <= _POWER):
+            return set().union(*map(unknowns, node.args))
+        return set() if node.is_Rational else {node}
+
+    symbols = {node: sp.Dummy() for node in unknowns(expr)}
+    try:
+        return not sp.field([sp.Dummy(), *symbols.values()], sp.QQ)[0].from_expr(expr.xreplace(symbols))
+    except ZeroDivisionError:
+        return False
 
 
 def _is_nonnegative(expr: sp.Expr) -> bool:

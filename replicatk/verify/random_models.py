@@ -79,9 +79,7 @@ class Term:
             "decay": lambda: sigma * f(sigma @ inner @ sigma / N),
             "field": lambda: w.eta * f(Sum(m[mu] * m[mu + i], mu) + t),
             "uniform": lambda: sigma.map(lambda _: 1) * f(sigma.sum() / N),
-            "gradient": lambda: grad(
-                N * Sum(f(m[mu + i]) * m[mu], mu) * f(sigma @ inner @ sigma / N), sigma
-            ),
+            "gradient": lambda: grad(N * Sum(f(m[mu + i]) * m[mu], mu) * f(sigma @ inner @ sigma / N), sigma),
             "map": lambda: (inner @ sigma + m[i] * xi[j]).map(f),
             "maps": lambda: Sum((xi[mu + i] * m[mu] + sigma).map(f), mu),
             "map gradient": lambda: grad(w.eta @ (inner @ sigma + m[i] * sigma).map(f), sigma),
@@ -100,7 +98,9 @@ class Term:
         def at(array: np.ndarray, shift: int) -> np.ndarray:
             return np.roll(array, -shift, axis=0)
 
-        def gradient(scalar: Callable[[Any, Any], Any]) -> np.ndarray:  # by the complex step, which is exact to rounding
+        def gradient(
+            scalar: Callable[[Any, Any], Any],
+        ) -> np.ndarray:  # by the complex step, which is exact to rounding
             return np.array([scalar(sigma + 1e-30j * e, xi @ (sigma + 1e-30j * e) / n).imag * 1e30 for e in np.eye(n)])
 
         vector = {

@@ -84,7 +84,9 @@ class Report:
     def _details(self) -> list[str]:
         sizes = f" with N from {self.sizes[0]} to {self.sizes[-1]}" if len(self.sizes) > 1 else ""
         digits = f"to {min(int(-sp.log(self.rounding, 10)), 100)} digits" if self.rounding else "in exact arithmetic"
-        held = f"It {'also ' * self.proved}held at {self.examples} example{'s' * (self.examples != 1)}{sizes}, {digits}."
+        held = (
+            f"It {'also ' * self.proved}held at {self.examples} example{'s' * (self.examples != 1)}{sizes}, {digits}."
+        )
         return [
             *([f"Proof: {self.proof}."] if self.proof else []),
             *([held] if self.examples else []),

@@ -64,9 +64,18 @@ def keeps_assumptions(symbol: sp.Symbol, value: Fraction) -> bool:
 
 
 class Scope:
-    """`where` is a condition on the examples, and `fixed` gives some parameters a value, by name."""
+    """`where` is a condition on the examples, and `fixed` gives some parameters a value, by name.
 
-    def __init__(self, items: Iterable[Any], where: Any = sp.true, fixed: Mapping[str, Any] | None = None) -> None:
+    Values go by name, unless arrays and indices are to go `by_symbol`. Then they may share a name with a parameter.
+    """
+
+    def __init__(
+        self,
+        items: Iterable[Any],
+        where: Any = sp.true,
+        fixed: Mapping[str, Any] | None = None,
+        by_symbol: bool = False,
+    ) -> None:
         items = list(items)
         self.where, self.fixed = where, dict(fixed or {})
         self.whole = whole = sp.Tuple(*(part for item in items for part in scalars_in(item)), where)
@@ -87,7 +96,7 @@ class Scope:
         for symbol in sorted(scalars, key=lambda s: (s.name, by_structure(s))):
             self.scalars.setdefault(symbol.name, []).append(symbol)
         names = [*self.scalars, *self.functions, *(s.name for s in (*self.arrays, *self.indices))]
-        for name in (name for name in names if names.count(name) > 1):
+        for name in (name for name in names if names.count(name) > 1 and not by_symbol):
             raise InvalidInput(f"two different things are named `{name}`, so no example could list them. Rename one.")
 
     def _periods(self) -> set[sp.Expr]:

@@ -45,7 +45,7 @@ def drawn(scope: Scope, sizes: list[int], count: int, seed: int) -> list[Values]
         found.append(values)
 
     def run() -> None:
-        test = hypothesis.given(values_in(scope, sizes, seed << 24))(collect)
+        test = hypothesis.given(values_in(scope, sizes, seed << 10))(collect)
         hypothesis.seed(seed + sizes[0])(settings(test))()
 
     # Hypothesis refuses to run inside one of its own tests, which it recognises by the thread.
@@ -122,7 +122,9 @@ def _descend(claim: Claim, start: Values, budget: int, rng: random.Random) -> No
         return margin
 
     counts = set().union(*(period.free_symbols for period in scope.periods)) | scope.exponents
-    names = [name for name, (s, *_) in scope.scalars.items() if not (s.is_integer or s in counts or name in scope.fixed)]
+    names = [
+        name for name, (s, *_) in scope.scalars.items() if not (s.is_integer or s in counts or name in scope.fixed)
+    ]
     places = [(s, k) for s in scope.arrays for k in np.ndindex(np.shape(start[s.name]))]
     listed = [(s, k) for s, k in places if listed_values(s, explicit)]
     free = [(s, k) for s, k in places if (s, k) not in listed and not (isinstance(s, MatrixSymbol) and k[0] >= k[1])]

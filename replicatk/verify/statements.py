@@ -89,7 +89,9 @@ def _read(item: Any) -> Any:
 
 def _scalar(item: Any) -> sp.Expr:
     if isinstance(item, bool | np.bool_ | sp.Rel | sp.logic.boolalg.BooleanAtom):
-        raise InvalidInput(f"`{item}` is a condition. Write a ≤ b as `nonpositive(a - b)`, and a = b as `identity(a, b)`.")
+        raise InvalidInput(
+            f"`{item}` is a condition. Write a ≤ b as `nonpositive(a - b)`, and a = b as `identity(a, b)`."
+        )
     scalar = as_scalar(item[()] if isinstance(item, np.ndarray) else item, "each side of a claim")
     entries = {x: sp.Symbol(str(x), real=True) for x in scalar.atoms(sp.matrices.expressions.matexpr.MatrixElement)}
     scalar = scalar.xreplace(entries).replace(sp.Indexed, lambda base, *k: sp.Function(base.name)(*k))
@@ -170,7 +172,7 @@ def _settled(
         if not (rule := proof(claim)) or not passed:
             yield from search.examples(claim, count, seed)
         if claim.relation != "==" and not rule:
-            yield from search.descents(claim, list(passed), count * (1 if scope.has_integrals else 6), seed)
+            yield from search.descents(claim, list(passed), count * (1 if scope.has_integrals else 5), seed)
 
     try:
         for values in candidates():

@@ -1,7 +1,7 @@
 """Hypothesis strategies: examples for given expressions, and expressions and models themselves.
 
-    @given(rk.verify.strategies.examples(sigma @ A @ xi[mu]))
-    def test_bound(example): ...
+@given(rk.verify.strategies.examples(sigma @ A @ xi[mu]))
+def test_bound(example): ...
 """
 
 import functools
@@ -34,18 +34,24 @@ __all__ = [
 ]
 
 
-def _bits(count: int) -> st.SearchStrategy[int]:
-    """Hypothesis mixes constants from the user's own source into its integers. Booleans stay the same everywhere."""
-    return st.tuples(*[st.booleans()] * count).map(lambda bits: sum(bit << k for k, bit in enumerate(reversed(bits))))
+_BIT = st.booleans()
 
 
 @st.composite
 def values_in(draw: st.DrawFn, scope: Scope, sizes: Sequence[int], seed: int = 0) -> dict[str, Any] | None:
     """The values of an example, or None if the scope allows none with the choices that were made."""
-    return draw_values(scope, sizes, lambda options: options[draw(_bits(7)) * len(options) >> 7], seed + draw(_bits(24)))
+
+    # Hypothesis mixes constants from the user's own source into its integers. Booleans stay the same everywhere.
+    def choose(options: Sequence[Any]) -> Any:
+        bits = (len(options) - 1).bit_length()
+        return options[sum(draw(_BIT) << k for k in range(bits)) % len(options)]
+
+    return draw_values(scope, sizes, choose, seed + choose(range(1024)))
 
 
-def examples(*expressions: Any, sizes: Sequence[int] = (1, 2, 3, 5, 8), where: Any = True) -> st.SearchStrategy[Example]:
+def examples(
+    *expressions: Any, sizes: Sequence[int] = (1, 2, 3, 5, 8), where: Any = True
+) -> st.SearchStrategy[Example]:
     """Values for everything in some scalars, vectors or matrices, with N among `sizes`."""
     scope = Scope(expressions, sp.sympify(where))
     return values_in(scope, sizes).filter(lambda values: values is not None).map(Example)  # type: ignore[arg-type]

@@ -14,13 +14,13 @@ import replicatk as rk
 from replicatk.codegen import cuda_launch, cuda_source
 from replicatk.codegen.fixed import Stream
 from replicatk.codegen.kernel import Kernel
+from replicatk.verify.strategies import CLOSING, SITEWISE, dynamics
 from tests import du, fake_cupy
 from tests.codegen.test_generate import FUNCTIONS
 from tests.du import m, mu, sigma, xi
 from tests.fake_cupy import Memory, on_host
 from tests.host_shim import RawModule
 from tests.nvrtc import compile_for_sm_90
-from tests.random_models import CLOSING, SITEWISE, models
 from tests.test_random_models import TIME
 
 slow = pytest.mark.slow
@@ -164,7 +164,7 @@ class TestNvrtc:
 @slow
 def test_random_models(cupy):
     @hypothesis.settings(max_examples=15)
-    @hypothesis.given(models(CLOSING + SITEWISE))
+    @hypothesis.given(dynamics(CLOSING + SITEWISE))
     def check(drawn):
         state = drawn.world.arrays["sigma"]
         rate = rk.generate(drawn.model, "cupy")(TIME, state, **drawn.arguments)

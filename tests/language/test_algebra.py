@@ -1,36 +1,23 @@
-import functools
-import operator
 import pickle
 
 import numpy as np
 import pytest
 import sympy as sp
 from hypothesis import given
-from hypothesis import strategies as st
 
 import replicatk as rk
-from tests.explicit import World
+from replicatk.verify.random_models import World
 
 w = World(count=4)
 sigma, eta, xi, m, mu, nu, A, B, J = w.sigma, w.eta, w.xi, w.m, w.mu, w.nu, w.A, w.B, w.J
 k = sp.Symbol("k", integer=True, nonnegative=True)
 
-polynomials = st.lists(st.tuples(st.integers(-3, 3), st.text("ABJ", max_size=2)), min_size=1, max_size=3)
-
-
-def both(polynomial):
-    """A polynomial of the matrices, in the language and as an array."""
-    symbolic = sum(
-        c * functools.reduce(operator.matmul, [getattr(w, x) for x in word], rk.Identity) for c, word in polynomial
-    )
-    return symbolic, sum(
-        c * functools.reduce(operator.matmul, [w.arrays[x] for x in word], np.eye(w.size)) for c, word in polynomial
-    )
+polynomials = rk.verify.strategies.matrices(A, B, J, degree=2)
 
 
 @given(polynomials, polynomials)
-def test_products_and_transposes_match_arrays(first, second):
-    (M, M_array), (K, K_array) = both(first), both(second)
+def test_products_and_transposes_match_arrays(M, K):
+    M_array, K_array = w.value(M), w.value(K)
     s, e = w.arrays["sigma"], w.arrays["eta"]
     assert w.value(sigma @ M.T @ K**2 @ (eta - sigma)) == pytest.approx(
         s @ M_array.T @ K_array @ K_array @ (e - s), abs=1e-9
@@ -38,8 +25,8 @@ def test_products_and_transposes_match_arrays(first, second):
 
 
 @given(polynomials)
-def test_the_square_of_an_antisymmetric_matrix_is_negative_semidefinite(polynomial):
-    M, array = both(polynomial)
+def test_the_square_of_an_antisymmetric_matrix_is_negative_semidefinite(M):
+    array = w.value(M)
     antisymmetric = M - M.T
     assert (antisymmetric @ antisymmetric).is_negative_semidefinite
     assert np.linalg.eigvalsh((array - array.T) @ (array - array.T)).max() < 1e-9
@@ -47,8 +34,8 @@ def test_the_square_of_an_antisymmetric_matrix_is_negative_semidefinite(polynomi
 
 
 @given(polynomials, polynomials)
-def test_a_claim_of_semidefiniteness_holds_on_arrays(first, second):
-    (M, M_array), (K, K_array) = both(first), both(second)
+def test_a_claim_of_semidefiniteness_holds_on_arrays(M, K):
+    M_array, K_array = w.value(M), w.value(K)
     array = M_array.T @ M_array + K_array
     lowest = np.linalg.eigvalsh(array + array.T).min()
     assert not (M.T @ M + K).is_positive_semidefinite or lowest > -1e-9

@@ -6,7 +6,8 @@ import sympy as sp
 
 import replicatk as rk
 from replicatk import N
-from tests.explicit import value
+from replicatk.verify.arithmetic import FLOATS
+from replicatk.verify.explicit import Explicit
 
 a, b = sp.symbols("a b", nonnegative=True)
 xi, eta, sigma = rk.RandomVector("xi"), rk.RandomVector("eta"), rk.Vector("sigma")
@@ -61,7 +62,7 @@ def by_quadrature(expr, size):
                 matrix = np.zeros((size, size))
                 matrix[upper] = arrays[name] / np.sqrt(size)
                 arrays[name] = matrix + (matrix.T if name == "J" else -matrix.T)
-        total += np.prod([np.prod(weight) for *_, weight in choice]) * value(expr, arrays)
+        total += np.prod([np.prod(weight) for *_, weight in choice]) * Explicit({"N": size, **arrays}, FLOATS)(expr)
     return total
 
 
@@ -82,7 +83,7 @@ s = rk.RandomVector("s", values=(0, 1, 3))
     ],
 )
 def test_exact_averages_match_quadrature(expr):
-    averaged = value(rk.average(expr), {"sigma": np.arange(1.0, 4)}, a=1, b=1)
+    averaged = float(rk.verify.Example({"N": 3, "sigma": [1, 2, 3], "a": 1, "b": 1}).value(rk.average(expr)))
     assert averaged == pytest.approx(by_quadrature(expr, 3), rel=1e-11)
 
 

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import pickle
 
 import mpmath
@@ -12,7 +13,9 @@ from hypothesis import assume, example, given, settings
 
 import replicatk as rk
 from replicatk import ParisiMatrix, T, n
-from tests.parisi_matrices import graphs, real_matrices, staircase, whole_matrices, x
+from replicatk.verify.strategies import explicit_parisi_matrices, invariants, parisi_matrices
+
+x = sp.Symbol("x", real=True)
 
 q, q0, q1, x0, x1, m, y = sp.symbols("q q0 q1 x0 x1 m y", real=True)
 f, g = sp.symbols("f g", cls=sp.Function)
@@ -20,12 +23,22 @@ half = sp.S.Half
 TETRAHEDRON = "ab,ac,ad,bc,bd,cd"
 
 
+def staircase(matrix, steps):
+    """Each piece cut into steps, with the value at their middles."""
+    ends, values, breaks = [matrix.n, *matrix.breaks, 1], [], []
+    for value, start, end in zip(matrix.values, ends, ends[1:], strict=False):
+        cuts = [start + (end - start) * sp.Rational(k, steps) for k in range(steps + 1)]
+        values += [float(value.subs(matrix.x, (a + b) / 2)) for a, b in itertools.pairwise(cuts)]
+        breaks += cuts[1:]
+    return ParisiMatrix(matrix.diagonal, values, breaks[:-1], n=matrix.n)
+
+
 def same(matrix, array):
     return matrix.as_explicit() == sp.Matrix(array)
 
 
 @settings(max_examples=40)
-@given(whole_matrices(count=2))
+@given(explicit_parisi_matrices(count=2))
 def test_the_algebra_is_that_of_explicit_matrices(pairs):
     (A, a), (B, b) = pairs
     assert same(A, a)
@@ -39,7 +52,7 @@ def test_the_algebra_is_that_of_explicit_matrices(pairs):
 
 
 @settings(max_examples=40)
-@given(whole_matrices())
+@given(explicit_parisi_matrices())
 def test_the_spectrum_is_that_of_the_explicit_matrix(pairs):
     ((A, a),) = pairs
     listed = sorted(float(value) for value, count in A.eigenvalues() for _ in range(count))
@@ -55,7 +68,7 @@ def test_the_spectrum_is_that_of_the_explicit_matrix(pairs):
 
 
 @settings(max_examples=60)
-@given(whole_matrices(largest=12), graphs)
+@given(explicit_parisi_matrices(largest=12), invariants())
 def test_any_invariant_is_the_explicit_sum(pairs, indices):
     ((A, a),) = pairs
     whole = (4 * a).astype(np.int64)
@@ -64,7 +77,7 @@ def test_any_invariant_is_the_explicit_sum(pairs, indices):
 
 
 @settings(max_examples=20)
-@given(whole_matrices())
+@given(explicit_parisi_matrices())
 def test_the_peaks_count_the_entries(pairs):
     ((A, a),) = pairs
     assume(len(a) > 1)
@@ -73,7 +86,7 @@ def test_the_peaks_count_the_entries(pairs):
 
 
 @settings(max_examples=30)
-@given(real_matrices(count=3))
+@given(parisi_matrices(count=3))
 @example(
     [ParisiMatrix(3, [half, 1, 0], [0, half], n=-1), ParisiMatrix(2, half, n=-1), ParisiMatrix(2, [0, 1], [0], n=-1)]
 )
@@ -113,7 +126,7 @@ def test_a_continuous_matrix_is_the_limit_of_steps(size):
 
 @pytest.mark.slow
 @settings(max_examples=25)
-@given(real_matrices(count=2, continuous=True))
+@given(parisi_matrices(count=2, continuous=True))
 def test_any_continuous_matrix_is_the_limit_of_steps(matrices):
     check_against_many_steps(matrices)
 

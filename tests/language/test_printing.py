@@ -3,8 +3,8 @@ import sympy as sp
 from matplotlib.mathtext import MathTextParser
 
 import replicatk as rk
+from replicatk.verify.random_models import World
 from tests import du
-from tests.explicit import World
 
 w = World(count=5)
 

@@ -14,9 +14,11 @@ from replicatk import N, T, n
 from replicatk.replica.landau.constants import value
 from replicatk.replica.landau.expansion import Term, landau
 from replicatk.replica.landau.invariants import product_of
+from replicatk.verify.strategies import explicit_parisi_matrices
 from tests.language.test_printing import typeset
-from tests.parisi_matrices import whole_matrices, x
 from tests.replica.exact_free_energy import GAUSSIAN, Model, equally
+
+x = sp.Symbol("x", real=True)
 
 h, y = sp.symbols("h y", real=True)
 q = sp.Function("q")
@@ -207,7 +209,7 @@ def test_the_equations_of_the_paper():
 
 
 @settings(max_examples=8)
-@given(whole_matrices(largest=8))
+@given(explicit_parisi_matrices(largest=8))
 def test_a_parisi_matrix_and_its_array_give_the_same_f(pairs):
     ((matrix, array),) = pairs
     point = {T: 1, h: 2}

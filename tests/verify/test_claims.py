@@ -69,7 +69,9 @@ PROVED = {
     "decimals": lambda: identity(0.1 * (sigma @ v), (sigma / 10) @ v),
     "functions": lambda: identity(1 - sp.tanh(x) ** 2, sp.cosh(x) ** -2),
     "complex": lambda: identity(sp.Eq(sp.exp(sp.I * x), sp.cos(x) + sp.I * sp.sin(x))),
-    "hidden": lambda: identity(rk.grad(rk.Sum(hidden[mu] * hidden[mu + 1], mu), hidden[nu]), hidden[nu + 1] + hidden[nu - 1]),
+    "hidden": lambda: identity(
+        rk.grad(rk.Sum(hidden[mu] * hidden[mu + 1], mu), hidden[nu]), hidden[nu + 1] + hidden[nu - 1]
+    ),
     "square": lambda: negative_semidefinite(A @ A),
     "square of a sum": lambda: negative_semidefinite((A + B) ** 2 - 3 * J**2),
     "symbolic square": lambda: positive_semidefinite(J ** (2 * k)),
@@ -90,7 +92,9 @@ TESTED = {
     "rounded floats": lambda: identity(0.1 * x + 0.2 * x + x / 3.0, 0.3 * x + x / 3),
     "far tail": lambda: nonnegative(1 - sp.tanh(1000 * (sigma @ v)) ** 2),
     "components": lambda: nonnegative(sigma.map(lambda u: sp.exp(u) - 1 - u)),
-    "corners": lambda: identity(sigma.map(lambda u: sp.Piecewise((u, u > 0), (0, True))).sum(), (sigma + sigma.map(abs)).sum() / 2),
+    "corners": lambda: identity(
+        sigma.map(lambda u: sp.Piecewise((u, u > 0), (0, True))).sum(), (sigma + sigma.map(abs)).sum() / 2
+    ),
     "condition": lambda: nonnegative(x * (1 - x), where=[x >= 0, x <= 1]),
     "fixed size": lambda: identity(gram(3), 0, N=2),
     "tensor": lambda: nonpositive(K(s) ** 2 - K(s) ** 2 * (s @ s)),
@@ -98,7 +102,9 @@ TESTED = {
     "undefined function": lambda: nonnegative(sp.cosh(rk.grad(F(m[0]), sigma) @ v) - 1),
     "series": lambda: identity(sp.Sum(sp.Symbol("j"), (sp.Symbol("j"), 1, k)), k * (k + 1) / 2),
     "memory": lambda: identity(rk.delayed(1, sp.exp(-t)), 1 - sp.exp(-t)),
-    "Gaussian average": lambda: identity(sk().equations[sk().hamiltonian.q].subs(n, 0), gaussian(sp.tanh(field()) ** 2)),
+    "Gaussian average": lambda: identity(
+        sk().equations[sk().hamiltonian.q].subs(n, 0), gaussian(sp.tanh(field()) ** 2)
+    ),
     "log det": lambda: identity(RS.log_det(), sp.log(1 + (n - 1) * q) + (n - 1) * sp.log(1 - q)),
     "Parisi overlaps": lambda: positive_semidefinite(STEP, where=[q0 >= 0, q1 >= q0, q1 <= 1, n >= 0]),
 }

@@ -1,0 +1,97 @@
+"""What the checks of a model share: typical examples, and the comparison of a derived value with brute force."""
+
+import itertools
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.language.indices import Index
+from replicatk.language.symbols import Level, MultiplierSymbol, N, declared, t
+from replicatk.verify.arithmetic import DECIMALS, FLOATS, Exact
+from replicatk.verify.drawing import completed
+from replicatk.verify.example import Example
+from replicatk.verify.explicit import Explicit
+from replicatk.verify.reports import Counterexample, indented
+from replicatk.verify.scope import Scope, keeps_assumptions
+
+
+class NotApplicable(Exception):
+    """Why a check has nothing to check in this model."""
+
+
+class NoValue(Exception):
+    """Brute force has no finite value at this example, so another one is needed."""
+
+
+class Subject:
+    """A model under test. Parameters that are not `fixed` get typical values, which are positive where allowed."""
+
+    def __init__(self, model: Any, expressions: Sequence[Any], fixed: Mapping[str, Any], seed: int) -> None:
+        self.model, self.fixed, self.seed = model, fixed, seed
+        whole = sp.Tuple(*expressions, t, N)
+        # Multipliers are solved for, and the indices of a rate are run through.
+        unbound = dict.fromkeys(declared(MultiplierSymbol, whole), sp.S.One)
+        self.scope = Scope([whole.xreplace(unbound)], fixed=fixed, by_symbol=True)
+        self.values: dict[Any, Any] = {}
+        self.attempt = 0
+        # A derivation does arithmetic on the model's floats, with their rounding.
+        self.rounding = 1e-12 if whole.has(sp.Float) else 1e-40
+
+    def example(self, size: int, count: int, arithmetic: Exact = DECIMALS) -> Explicit:
+        """With N = `size`, and `count` patterns wherever that is not fixed."""
+        rng = random.Random(repr([self.seed, self.attempt, size, count]))
+        values: dict[Any, Any] = {}
+        for name, symbols in self.scope.scalars.items():
+            x = Fraction(rng.randint(30, 90), 100) * (1 if self.attempt < 2 else rng.choice([1, 1, 3, -1]))
+            options = [x, -x, *map(Fraction, (3, 2, -3, -2, 1, 0))]
+            values[name] = next((x for x in options if all(keeps_assumptions(s, x) for s in symbols)), x)
+        values |= {t.name: Fraction(rng.randint(210, 290), 100), **self.fixed, N.name: Fraction(size)}
+        if not completed(self.scope, values, count, rng):
+            raise NoValue
+        self.values = values
+        numbers = {key: x if isinstance(x, sp.Lambda) else arithmetic.number(x) for key, x in values.items()}
+        return Explicit(numbers, arithmetic, getattr(self.model, "update", None) == "parallel")
+
+    def parameters(self, *expressions: sp.Basic) -> dict[sp.Symbol, float]:
+        """Those of the last example that the expressions hold, as the solvers take them."""
+        own = Scope([sp.Tuple(*expressions)], by_symbol=True).scalars
+        return {
+            s: float(self.values[s.name])
+            for group in own.values()
+            for s in group
+            if type(s) is sp.Symbol and s not in (N, t)
+        }
+
+    def disorder(self, explicit: Explicit, symbols: Sequence[sp.Symbol]) -> dict[str, np.ndarray]:
+        return {symbol.name: FLOATS.number(explicit[symbol]) for symbol in symbols}
+
+    def agree(self, what: Any, derived: Any, expected: Any, tolerance: float, floor: Any = 1) -> None:
+        """To a `tolerance` that is relative for values above `floor`."""
+        __tracebackhide__ = True
+        gap, derived, expected = np.broadcast_arrays(*map(FLOATS.number, (derived - expected, derived, expected)))
+        if not np.isfinite(expected).all():
+            raise NoValue
+        wrong = ~(np.abs(gap) <= tolerance * max(float(floor), np.abs(expected).max(initial=0)))
+        for place in map(tuple, np.argwhere(wrong)):
+            example = Example({key: x for key, x in self.values.items() if not isinstance(key, Index)})
+            raise Counterexample(
+                f"{what}{f', entry {list(map(int, place))},' * bool(place)} is {derived[place]:.12g} as derived, but "
+                f"{expected[place]:.12g} by brute force, a difference of {gap[place]:.3g}, at\n{indented(example)}",
+                example,
+                float(derived[place]),
+                float(expected[place]),
+            )
+
+
+def members(explicit: Explicit, quantity: sp.Expr) -> Iterator[tuple[Explicit, str]]:
+    """The first and last values of each index in a quantity, the lowest of its level, and their description."""
+    symbols = declared(Index | Level, quantity)
+    counts = [None if isinstance(s, Level) else explicit.count(s.period) for s in symbols]
+    ranges = [range(4) if count is None else sorted({0, 1 % count, count - 1}) for count in counts]
+    for choice in itertools.product(*ranges):
+        pairs = dict(zip(symbols, choice, strict=True))
+        yield explicit.at(pairs), "".join(f", {symbol} = {value}" for symbol, value in pairs.items())

@@ -1,0 +1,93 @@
+"""`rk.verify.model`: each check of a model in turn, and the report."""
+
+import decimal
+import functools
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import BackendUnavailable, InvalidInput, TooLarge, UnsupportedModel
+from replicatk.language.symbols import N, parameters_of
+from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.model import Dynamics
+from replicatk.semantics.parameters import match, whole_number
+from replicatk.semantics.spin_dynamics import SpinDynamics
+from replicatk.verify import code_checks, dynamics_checks, replica_checks, spin_checks
+from replicatk.verify.arithmetic import Decimals
+from replicatk.verify.checking import NotApplicable, NoValue, Subject
+from replicatk.verify.example import exact_number
+from replicatk.verify.explicit import Undefined
+from replicatk.verify.reports import Check, Counterexample, Inconclusive, ModelReport
+from replicatk.verify.scope import keeps_assumptions
+
+_ATTEMPTS = 6
+_CODE = (
+    ("kernels", code_checks.kernels),
+    *((f"{name} backend", functools.partial(code_checks.backend, name)) for name in ("numpy", "numba", "cupy")),
+)
+
+
+def model(
+    model: Any, /, *, checks: Collection[str] | None = None, seed: int = 0, params: Any = None, **keywords: Any
+) -> ModelReport:
+    """Check what is derived from a `Dynamics`, a `SpinDynamics` or a `Hamiltonian` against brute force.
+
+    A disagreement raises `Counterexample`. `checks` names some to run alone. Parameters get typical values, unless
+    keywords or `params=` fix them.
+    """
+    __tracebackhide__ = True
+    model = getattr(model, "model", model)
+    listed, expressions = _checks_of(model)
+    known = [name for name, _ in listed]
+    chosen = known if checks is None else [checks] if isinstance(checks, str) else list(checks)
+    if not chosen or set(chosen) - set(known):
+        raise InvalidInput(f"`checks` takes names among {known}, not {checks!r}.")
+    given = match(parameters_of(*expressions) - {N}, keywords, params)
+    for symbol in (s for s, value in given.items() if not keeps_assumptions(s, exact_number(value))):
+        raise InvalidInput(f"`{symbol}` = {given[symbol]} breaks the assumptions of that symbol. Change one of them.")
+    fixed = {symbol.name: exact_number(value) for symbol, value in given.items()}
+    subject, results = Subject(model, expressions, fixed, whole_number(seed, "`seed`", minimum=0)), []
+    for name, check in (pair for pair in listed if pair[0] in chosen):
+        try:
+            results.append(_run(name, check, subject))
+        except Counterexample as error:
+            error.args, error.check = (f"the check '{name}' fails: {error}",), name
+            error.rerun = functools.partial(_again, model, name, seed, given)
+            raise
+    if not any(result.ran for result in results):
+        raise Inconclusive(f"no check could run on this model.\n{ModelReport(tuple(results))}")
+    return ModelReport(tuple(results))
+
+
+def _again(subject: Any, name: str, seed: int, params: Any) -> ModelReport:
+    return model(subject, checks=[name], seed=seed, params=params)
+
+
+def _checks_of(model: Any) -> tuple[Sequence[tuple[str, Callable[[Subject], str]]], list[sp.Expr]]:
+    if isinstance(model, Hamiltonian):
+        return replica_checks.CHECKS, [model.expr, *replica_checks.PARAMETERS]
+    if not isinstance(model, Dynamics | SpinDynamics):
+        raise InvalidInput(
+            "`rk.verify.model` takes an `rk.Dynamics`, an `rk.SpinDynamics` or an `rk.Hamiltonian`, not a "
+            f"{type(model).__name__}."
+        )
+    theory = dynamics_checks.CHECKS if isinstance(model, Dynamics) else [("rates", spin_checks.flow)]
+    return (*theory, *_CODE), [*model.written, *model.system.scalar_variables]
+
+
+def _run(name: str, check: Callable[[Subject], str], subject: Subject) -> Check:
+    __tracebackhide__ = True
+    start = time.process_time()
+    for subject.attempt in range(_ATTEMPTS):
+        try:
+            with decimal.localcontext(Decimals.CONTEXT), np.errstate(all="ignore"):
+                return Check(name, True, check(subject), time.process_time() - start)
+        except (NoValue, Undefined):
+            reason = "brute force has no finite value at the parameters that were tried. Pass some that suit the model"
+        except (NotApplicable, UnsupportedModel, TooLarge, BackendUnavailable) as refusal:
+            reason = str(refusal)
+            break
+    return Check(name, False, reason, time.process_time() - start)
