@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from replicatk.language import words
 from replicatk.language.indices import Index
+from replicatk.language.nodes import Component, Pairing
 from replicatk.language.symbols import Level, MultiplierSymbol, N, declared, t
 from replicatk.verify.arithmetic import DECIMALS, FLOATS, Exact
 from replicatk.verify.drawing import completed
@@ -85,6 +87,12 @@ class Subject:
                 float(derived[place]),
                 float(expected[place]),
             )
+
+
+def longest_word(*expressions: sp.Expr) -> int:
+    """A symbolic power counts as the highest that `members` leads to."""
+    lengths = (words.length(node.word) for expr in expressions for node in expr.atoms(Component, Pairing))
+    return max((int(x) if x.is_Integer else 4 for x in lengths), default=0)
 
 
 def members(explicit: Explicit, quantity: sp.Expr) -> Iterator[tuple[Explicit, str]]:

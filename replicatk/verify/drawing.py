@@ -120,7 +120,7 @@ def _fill(scope: Scope, values: dict[Any, Any], textures: dict[Any, str], rng: r
     rows: list[np.ndarray] = []
     for symbol, texture in textures.items():
         shape = scope.shape(symbol, explicit)
-        if isinstance(symbol, TensorSymbol) and shape[0] > MAX_ENTRIES:
+        if math.prod(shape) > MAX_ENTRIES and explicit.sites > getattr(symbol, "order", 5) and key is str:
             return False
         if isinstance(symbol, MatrixSymbol | TensorSymbol | HiddenSymbol):
             array = _entries(scope, math.prod(shape), texture, [], rng).reshape(shape)

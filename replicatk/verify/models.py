@@ -15,7 +15,7 @@ from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics
 from replicatk.semantics.parameters import match, whole_number
 from replicatk.semantics.spin_dynamics import SpinDynamics
-from replicatk.verify import code_checks, dynamics_checks, replica_checks, spin_checks
+from replicatk.verify import closure_checks, code_checks, hierarchy_checks, replica_checks, spin_checks
 from replicatk.verify.arithmetic import Decimals
 from replicatk.verify.checking import NotApplicable, NoValue, Subject
 from replicatk.verify.example import exact_number
@@ -24,6 +24,13 @@ from replicatk.verify.reports import Check, Counterexample, Inconclusive, ModelR
 from replicatk.verify.scope import keeps_assumptions
 
 _ATTEMPTS = 6
+_HIERARCHY = (
+    ("rates", hierarchy_checks.rates),
+    ("truncation", hierarchy_checks.truncation),
+    ("disorder averages", hierarchy_checks.averages),
+    ("short-time series", closure_checks.series),
+    ("Lanczos closure", closure_checks.closure),
+)
 _CODE = (
     ("kernels", code_checks.kernels),
     *((f"{name} backend", functools.partial(code_checks.backend, name)) for name in ("numpy", "numba", "cupy")),
@@ -74,7 +81,7 @@ def _checks_of(model: Any) -> tuple[Sequence[tuple[str, Callable[[Subject], str]
             "`rk.verify.model` takes an `rk.Dynamics`, an `rk.SpinDynamics` or an `rk.Hamiltonian`, not a "
             f"{type(model).__name__}."
         )
-    theory = dynamics_checks.CHECKS if isinstance(model, Dynamics) else [("rates", spin_checks.flow)]
+    theory = _HIERARCHY if isinstance(model, Dynamics) else [("rates", spin_checks.flow)]
     return (*theory, *_CODE), [*model.written, *model.system.scalar_variables]
 
 

@@ -99,7 +99,7 @@ class Motion:
 
         tiny, slopes = Decimal("1e-65"), None
         for _ in range(40):
-            if not stiff or max(map(abs, map(float, here := imbalance(explicit)))) < 1e-45:
+            if not stiff or max(map(abs, map(float, here := imbalance(explicit)))) < 1e-55:
                 return explicit
             if slopes is None or max(map(abs, map(float, solved(slopes, here)))) > 1e-60:
                 stretched = (explicit.changed({s: explicit[s] * (1 + tiny)}) for s in stiff)

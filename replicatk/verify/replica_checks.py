@@ -16,6 +16,7 @@ from replicatk.replica.action import replicate
 from replicatk.replica.nodes import PatternTrace, ReplicaSum, Replicated, SiteTrace, b, symmetric
 from replicatk.replica.theory import BETA
 from replicatk.simulation.equilibrium.enumeration import enumerate_states
+from replicatk.solvers.parisi.landscape import landscape_for
 from replicatk.solvers.saddle.system import system_for
 from replicatk.verify import integrals
 from replicatk.verify.arithmetic import FLOATS
@@ -234,6 +235,18 @@ def solver_code(subject: Subject) -> str:
     return case.said("the solver's code and quadrature against the printed equations")
 
 
+def recursion(subject: Subject) -> str:
+    case = _Case(subject)
+    if case.replicas.is_spherical or not (case.h.terms.couplings or case.h.terms.potentials):
+        raise NotApplicable("it needs discrete spins with couplings or αN patterns")
+    landscape, (low, high), temperature = landscape_for(case.action.theory, False), case.overlaps, case.temperature
+    known = case.values.changed({n: 4, landscape.tree.chi: (case.square - high) / temperature})
+    z, p = ([known[x] for x in symbols] for symbols in (landscape.leading, landscape.parameters))
+    found = landscape.evaluate(np.array([[*z, low, 2 / temperature]]), np.array([p], dtype=float))
+    case.agree("f from the recursion at n = 4 with blocks of 2", found.f[0], case.at(high, low, low).f)
+    return case.said("f from the solver for broken symmetry against an explicit matrix at n = 4")
+
+
 def enumeration(subject: Subject) -> str:
     h = subject.model
     if not h.spins.values:
@@ -262,5 +275,6 @@ CHECKS: Sequence[tuple[str, Any]] = (
     ("one-step ansatz", one_step),
     ("gradients", gradients),
     ("solver's code", solver_code),
+    ("Parisi's recursion", recursion),
     ("enumeration", enumeration),
 )

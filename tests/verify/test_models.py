@@ -20,7 +20,6 @@ CATALOGUE = {
     "two condensed": lambda: models.hopfield(condensed=2),
     "binary perceptron": lambda: models.perceptron(spherical=False),
 }
-COMPILED = {"numba backend", "cupy backend", "enumeration"}
 DYNAMICS = {
     "rates",
     "truncation",
