@@ -16,6 +16,7 @@ mp.dps = DIGITS
 _ROUNDING = mp.mpf(10) ** (3 - DIGITS)
 # Beyond this many bits a fraction becomes a ball, and an argument counts as an overflow.
 _BITS = 4000
+_WAYS = (1, -1, 1j, -1j)
 # SymPy's functions that mpmath has under the same name. Any other goes through SymPy, which keeps fractions exact.
 _DIRECT = {
     *("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sech", "atan", "asinh", "atanh"),
@@ -101,7 +102,9 @@ def from_sympy(x: sp.Expr) -> Number:
         short = f"{x:.{max(mpmath.libmp.prec_to_dps(x._prec) - 3, 6)}g}"
         if sp.Float(short, precision=x._prec) == x:
             return Fraction(short)
-        return Ball(mp.mpf(x._mpf_), abs(mp.mpf(x._mpf_)) * mp.ldexp(1, min(7, x._prec // 7) - x._prec))
+        # What a cancellation leaves has few bits, and the error of the terms of order 1 that it came from.
+        value, last_bit, slack = mp.mpf(x._mpf_), mp.ldexp(1, x._mpf_[2]), 2 ** min(7, x._prec // 7)
+        return Ball(value, slack * min(last_bit, mp.ldexp(max(1, abs(value)), -x._prec)))
     return Ball(_numerical(x))
 
 
@@ -126,7 +129,7 @@ def _enclosed(function: Callable[..., Any], *arguments: Number) -> Ball:
         value, spread = function(*middles), mp.zero
         for k, x in enumerate(balls):
             is_whole = not isinstance(arguments[k], Ball) and mp.isint(x.middle)
-            for way in () if is_whole or not x.radius else (1, -1) if is_real(x) else (1, -1, 1j, -1j):
+            for way in () if is_whole or not x.radius else _WAYS[: 2 if is_real(x) else 4]:
                 spread += abs(function(*middles[:k], middles[k] + way * x.radius, *middles[k + 1 :]) - value)
     except (ArithmeticError, ValueError, TypeError):
         return UNDEFINED

@@ -68,7 +68,9 @@ class Claim(Printable):
         if self.is_form:
             return _lowest_direction(explicit(self.left), self.way)
         left, right = np.broadcast_arrays(*(np.asarray(explicit(x), dtype=object) for x in (self.left, self.right)))
-        return (Comparison(f"entry {list(k)}" if k else "", left[k], right[k]) for k in np.ndindex(left.shape))
+        return (
+            Comparison(f"entry {list(k)}" if k else "", left.item(k), right.item(k)) for k in np.ndindex(left.shape)
+        )
 
     def verdict(self, values: Mapping[str, Any]) -> Verdict:
         try:
@@ -166,4 +168,4 @@ def _lowest_direction(matrix: np.ndarray, way: int) -> Iterator[Comparison]:
             form = (form - np.outer(ratios, form[high]))[rest][:, rest]
             direction = None if len(form) else basis.sum(axis=0) + 1
     assert direction is not None
-    yield Comparison(f"v·Mv for v = [{', '.join(map(str, direction))}]", direction @ matrix @ direction)
+    yield Comparison(f"the quadratic form at v = [{', '.join(map(str, direction))}]", direction @ matrix @ direction)

@@ -65,7 +65,11 @@ def _started(subject: Subject, count: int, is_rich: bool) -> _Start:
         s: normalize(functools.reduce(operator.add, (v * (3 + (j + k) % 2) / (4 + k) for k, v in enumerate(parts))))
         for j, s in enumerate(motion.states)
     }
-    written = {_member(x, 0): sp.Rational(1, 3 + k) for k, x in enumerate(model._hidden)}
+    written = {
+        _member(x, 0): sp.Rational(1, 3 + k)
+        for k, x in enumerate(model._hidden)
+        if is_rich or all(period.is_Integer for period in x.symbol.periods)
+    }
     values = {s: sample(shape) for s, shape in shapes.items()}
     for x, _ in model.system.hidden:
         first = sp.Mul(*(sp.KroneckerDelta(index, 0) for index in x.positions))
@@ -113,7 +117,12 @@ def closure(subject: Subject) -> str:
     rates = (float(np.abs(np.diff(early, k, axis=0)[0]).max() / tiny**k) ** (1 / k) for k in (1, 2, 3))
     step = Decimal(f"{2e-3 / max(1, *rates):.1g}")
     names = {f"observed{k}": scalar for k, scalar in enumerate(observed)}
-    run = {"t": [float(step)], "initial": start, "observe": names, "params": subject.parameters(*model.written)}
+    run: dict[str, Any] = {
+        "t": [float(step)],
+        "initial": start,
+        "observe": names,
+        "params": subject.parameters(*model.written),
+    }
     result = evolve(closed, backend="numpy", tol=1e-12, **run)
     for (name, scalar), value in zip(names.items(), motion.after(point, step, observed), strict=True):
         subject.agree(f"{scalar} at t = {step}", result[name].item(), float(value), 1e-11)

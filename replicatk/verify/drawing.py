@@ -45,6 +45,13 @@ def draw_values(scope: Scope, sizes: Sequence[int], choose: Choose, seed: int) -
     return None
 
 
+def in_one_texture(scope: Scope, size: int, texture: str, seed: int) -> dict[str, Any] | None:
+    """All arrays in the same corner, such as all vectors aligned, which independent choices seldom give."""
+    return draw_values(
+        scope, [size], lambda options: texture if texture in options else options[2 % len(options)], seed
+    )
+
+
 def completed(scope: Scope, values: dict[Any, Any], count: int, rng: random.Random) -> bool:
     """Add typical arrays and functions to the parameters of a model, under their symbols. False if there are none."""
     for period in scope.periods:
@@ -72,7 +79,7 @@ def _scalar(scope: Scope, symbols: Sequence[sp.Symbol], kind: str, rng: random.R
         return Fraction(rng.randint(-2, 4)) if is_whole else rng.choice(_SIMPLE)
     if kind == "threshold":
         pair = [rng.choice(scope.constants or [Fraction(1)]) for _ in range(2)]
-        x = rng.choice([pair[0], pair[0], sum(pair) / 2, pair[0] / pair[1], 2 * pair[0]])
+        x = rng.choice([pair[0], pair[0], (pair[0] + pair[1]) / 2, pair[0] / pair[1], 2 * pair[0]])
         x = Fraction(round(x) + rng.randint(-1, 1)) if is_whole else x * (1 + Fraction(rng.randint(-1, 1), 1000))
         return sign * (x % 24 if is_length else x)
     if is_whole:
@@ -140,7 +147,7 @@ def _entries(scope: Scope, length: int, texture: str, others: Sequence[np.ndarra
     draws: dict[str, Callable[[], Any]] = {
         "simple": lambda: rng.randint(-1, 2),
         "sparse": lambda: rng.choice([-1, 1, 3]) * (rng.random() < 1.5 / length),
-        "uniform": itertools.repeat(rng.choice([1, 1, -1, 0, 2])).__next__,
+        "uniform": itertools.repeat(rng.choice([1, 1, -1, 2])).__next__,
     }
     entry = draws.get(texture, lambda: Fraction(round(rng.gauss(0, 64)), 64))
     scale = _scalar(scope, [], rng.choice(["extreme", "threshold"]), rng) if texture == "extreme" else Fraction(1)

@@ -99,6 +99,7 @@ class Energy:
 
     def _covariance_of(self, coupling: Any) -> tuple[float, int]:
         """(c, p) for its covariance N c q^p: the number of entries, their variance, and how often each one counts."""
+        entry: np.ndarray
         if isinstance(coupling, Contraction):
             symbol, spins, order, entry = coupling.tensor, coupling.args[1], coupling.tensor.order, np.ones(1)
             variance = symbol.scale**2 * math.factorial(order) / (2 * N ** (order - 1))

@@ -1,4 +1,4 @@
-"""Expressions evaluated on explicit arrays, from the definition of each node. It shares nothing with the derivations."""
+"""Expressions evaluated on explicit arrays, from the definition of each node. No derivation uses this code."""
 
 import copy
 import functools
@@ -90,7 +90,7 @@ class Explicit:
         own = _free(node)
         key = (node, *(item for item in self.indices.items() if item[0] in own))
         if key not in self._known:
-            self._known[key] = getattr(self, _rule(type(node)))(node)
+            self._known[key] = getattr(self, _rule(node.__class__))(node)
         return self._known[key]
 
     def whole(self, node: sp.Expr) -> int:

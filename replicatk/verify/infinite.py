@@ -49,7 +49,7 @@ class Infinite(Explicit):
             self.values[symbol] = own if symbol.period != 0 else own[0]
         self.fresh = list(rows)
         self.values |= {matrix: FreeMatrix(matrix, finite(matrix.scale), words, width) for matrix in matrices}
-        self._shares = np.append(np.tile(shares, len(words)), Decimal(0))
+        self._shares = np.array([*shares] * len(words) + [Decimal(0)])
         self._beyond = np.arange(self.sites) >= width
 
     @property

@@ -129,9 +129,9 @@ def _plain(explicit: Any, node: sp.Integral) -> Any:
     # x = tan(u) brings an infinite range to a finite one.
     is_infinite = limits.has(sp.oo, -sp.oo)
     first, last, *corners = (np.arctan(y) if is_infinite else y for y in (*map(explicit.of, (low, high)), *corners))
-    shares = [*np.linspace(0, 1, 25 if is_infinite else 5), *((y - first) / (last - first) for y in corners)]
+    ends = [*np.linspace(0, 1, 25 if is_infinite else 5), *((y - first) / (last - first) for y in corners)]
     shares, weights = panels(
-        np.sort(np.clip(np.nan_to_num(_across(explicit, shares)), 0, 1), axis=0), explicit.values.get(ORDER, _NODES)
+        np.sort(np.clip(np.nan_to_num(_across(explicit, ends)), 0, 1), axis=0), explicit.values.get(ORDER, _NODES)
     )
     points, weights = first + (last - first) * shares, (last - first) * weights
     if is_infinite:

@@ -31,7 +31,7 @@ _HIERARCHY = (
     ("short-time series", closure_checks.series),
     ("Lanczos closure", closure_checks.closure),
 )
-_CODE = (
+_CODE: Sequence[tuple[str, Any]] = (
     ("kernels", code_checks.kernels),
     *((f"{name} backend", functools.partial(code_checks.backend, name)) for name in ("numpy", "numba", "cupy")),
 )

@@ -20,7 +20,7 @@ STEP = Decimal("1e-35")
 _MOST = Decimal("0.4")
 
 
-def solved(matrix: Sequence[Sequence[Any]], right: Sequence[Any]) -> list[Any]:
+def solved(matrix: Any, right: Any) -> list[Any]:
     """By Gauss and Jordan, in any arithmetic."""
     rows = [np.array([*row, value]) for row, value in zip(matrix, right, strict=True)]
     for k in range(len(rows)):

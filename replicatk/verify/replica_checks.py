@@ -35,7 +35,8 @@ class _Case:
     """Order parameters from a small sample. They solve no equation, so every term shows."""
 
     def __init__(self, subject: Subject) -> None:
-        self.subject, self.h, self.action = subject, subject.model, replicate(subject.model)
+        self.subject, self.h = subject, subject.model
+        self.action: Any = replicate(subject.model)
         h, families = self.h, declared(RandomSymbol, self.h.expr)
         size = 13 if subject.attempt < 3 else 131
         sample = subject.example(size, max([size // 4, *(family.condensed for family in families)]))

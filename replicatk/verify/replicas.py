@@ -98,7 +98,7 @@ class Replicas:
 
     def site(self, exponent: np.ndarray, couplings: np.ndarray) -> Trace:
         """E_frozen ln E_tilted Tr exp(Σ_a exponent(s_a) + Σ_(a<b) coupling_ab s_a s_b), with its law on the grid."""
-        cell = (self.points[1] - self.points[0]) / np.sqrt(2 * np.pi * np.e) if self.is_spherical else 1
+        cell = (self.points[1] - self.points[0]) / np.sqrt(2 * math.pi * math.e) if self.is_spherical else 1
         each = traced(self.points, exponent.reshape(-1, len(self.points)) + np.log(cell), couplings)
         logs = each.log.reshape(len(self._frozen), -1) + np.log(self._tilted)
         totals = logsumexp(logs, axis=1, keepdims=True)

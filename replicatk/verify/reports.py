@@ -37,10 +37,13 @@ class Counterexample(ReplicatkError, AssertionError):
         found = f"the value is {_shown(left)}"
         if claim.relation == "==":
             found = f"the left side is {_shown(left)} and the right side {_shown(right)}"
-            if _shown(left)[:4] == _shown(right)[:4]:
+            if not balls.is_real(left - right):
+                found += " (assumptions or `where=` can keep both real)"
+            elif 1000 * abs(balls.ball(left - right).middle) < abs(balls.ball(left).middle):
                 found += f", a difference of {sp.N(balls.as_sympy(left - right), 3)}"
         found = f"For {place}, {found}" if place else found[0].upper() + found[1:]
-        message = f"{claim} is false. {found}" + (f", at\n{indented(example)}" if example else ".")
+        message = f"the claim `{textwrap.shorten(str(claim), 600)}` is false. {found}"
+        message += f", at\n{indented(example)}" if example else "."
         return cls(message, example, balls.as_sympy(left, 50), balls.as_sympy(right, 50), claim)
 
     def replay(self) -> Any:

@@ -15,6 +15,7 @@ from replicatk.language.matrices import MatrixExpr
 from replicatk.language.symbols import MatrixSymbol, TensorSymbol
 from replicatk.verify.arithmetic import FLOATS
 from replicatk.verify.claims import Claim
+from replicatk.verify.drawing import in_one_texture
 from replicatk.verify.explicit import Undefined
 from replicatk.verify.scope import Scope, listed_values
 from replicatk.verify.shrinking import with_entry
@@ -70,6 +71,7 @@ def examples(claim: Claim, count: int, seed: int, is_quick: bool = False) -> Ite
     shares = {1: 0.12, 2: 0.22, 3: 0.22, 4: 0.14, 5: 0.1, 6: 0.05, 8: 0.06, 13: 0.04, min(largest, 128): 0.015}
     for size, share in sorted((dict.fromkeys(beyond, 0.015) | dict.fromkeys(orders, 0.1) | shares).items()):
         yield from drawn(scope, [size], max(2, round(count * share)), seed)
+        yield from filter(None, (in_one_texture(scope, size, texture, seed) for texture in ("aligned", "uniform")))
 
 
 class _Found(Exception):
@@ -80,7 +82,7 @@ def _margin(claim: Claim, values: Mapping[str, Any]) -> float:
     """By how much the inequality holds, as a share of its terms, so that shrinking everything gains nothing."""
     explicit = claim.scope.explicit(values)
     try:
-        if isinstance(claim.left, sp.Expr):
+        if isinstance(claim.left, sp.Expr) and not claim.is_form:
             terms = [float(FLOATS.number(explicit(term))) for term in sp.Add.make_args(claim.left)]
             margin = claim.way * sum(terms) / (sum(map(abs, terms)) if len(terms) > 1 else 1 + abs(terms[0]))
         elif claim.is_form and isinstance(claim.left, MatrixExpr | sp.MatrixBase):
@@ -101,16 +103,18 @@ def descents(claim: Claim, passed: list[Values], budget: int, seed: int) -> Iter
         if (not claim.scope.arrays or values["N"] <= 5) and (margin := _margin(claim, values)) > 0:
             by_size.setdefault(values["N"] if claim.scope.arrays else 0, []).append((margin, values))
     each = 6 // max(len(by_size), 1) or 1
-    for group in by_size.values():
+    shares = {size: 1 / max(size, 1) for size in by_size}
+    for size, group in by_size.items():
         for _, values in sorted(group, key=lambda pair: pair[0])[:each]:
             try:
-                _descend(claim, values, budget // (each * len(by_size)), random.Random(seed))
+                _descend(claim, values, int(budget * shares[size] / sum(shares.values()) / each), random.Random(seed))
             except _Found as found:
                 yield found.args[0]
 
 
 def _descend(claim: Claim, start: Values, budget: int, rng: random.Random) -> None:
-    scope, explicit, best = claim.scope, claim.scope.explicit(start), [_margin(claim, start), start]
+    scope, explicit = claim.scope, claim.scope.explicit(start)
+    best: list[Any] = [_margin(claim, start), start]
     calls = iter(range(budget))
 
     def tried(values: Values) -> float:

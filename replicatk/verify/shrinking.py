@@ -51,7 +51,20 @@ def _rounder(x: Any) -> list[Fraction]:
     if not isinstance(x, int | Fraction):
         return []
     rounded = [Fraction(round(x * 10**k), 10**k) for k in (0, 1, 2, 3, 4, 6, 9, 12)]
-    options = [0, 1, -1, 2, 3, int(x / 2), int(x), int(x) - (x > 0), int(x) + 1, Fraction(1, 2), abs(x), *rounded]
+    options: list[Any] = [
+        0,
+        1,
+        -1,
+        2,
+        3,
+        int(x / 2),
+        int(x),
+        int(x) - (x > 0),
+        int(x) + 1,
+        Fraction(1, 2),
+        abs(x),
+        *rounded,
+    ]
     return sorted({Fraction(y) for y in options if _cost(y) < _cost(x)}, key=_cost)
 
 

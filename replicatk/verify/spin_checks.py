@@ -118,8 +118,8 @@ def _compare(subject: Subject, derived: Any, now: Any, then: Any, accuracy: floa
     code, y, rates = generate(derived, "numpy"), [], []
     for quantity in code.variables:
         indices = declared(Index, quantity)
-        for place in np.ndindex(*(now.count(index.period) for index in indices)):
-            y.append(now.at(dict(zip(indices, place, strict=True)))(quantity))
-            rates.append(expected(quantity, dict(zip(indices, place, strict=True))))
+        for choice in np.ndindex(*(now.count(index.period) for index in indices)):
+            y.append(now.at(dict(zip(indices, choice, strict=True)))(quantity))
+            rates.append(expected(quantity, dict(zip(indices, choice, strict=True))))
     found = code.bind(params=subject.parameters(*model.written))(now[t], np.array(y))
     subject.agree(f"the generated rate of {code.variables}", found, np.array(rates), accuracy)

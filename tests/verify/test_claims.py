@@ -35,6 +35,7 @@ J, K = rk.RandomMatrix("J", "symmetric"), rk.RandomTensor("K", 3)
 m, mu, nu, hidden = rk.overlap("m", xi, sigma), xi.index("mu"), xi.index("nu"), rk.Hidden("w", xi)
 F = sp.Function("F")
 RS, STEP, LINE = rk.ParisiMatrix(1, q), rk.ParisiMatrix(1, [q0, q1], [x1]), rk.ParisiMatrix(1, a * x)
+FLOATS = rk.ParisiMatrix(1, [0.1, 0.3], [0.4], n=-0.5)
 TINY = sp.Rational(1, 10**30)
 
 
@@ -90,6 +91,9 @@ TESTED = {
     "bounded overlap": lambda: nonpositive(binary[0] @ s - N),
     "three values": lambda: identity(three.map(lambda u: u**3), three),
     "rounded floats": lambda: identity(0.1 * x + 0.2 * x + x / 3.0, 0.3 * x + x / 3),
+    "cancelled floats": lambda: identity((0.1 + 0.2 - 0.3) * x + ((1 + 1e-3) - 1) * y, 1e-3 * y),
+    "floats in a Parisi matrix": lambda: identity(a * FLOATS @ FLOATS.inverse(), a * rk.Identity),
+    "Gram matrix": lambda: positive_semidefinite(sp.Matrix([[v @ v, v @ sigma], [v @ sigma, sigma @ sigma]])),
     "far tail": lambda: nonnegative(1 - sp.tanh(1000 * (sigma @ v)) ** 2),
     "components": lambda: nonnegative(sigma.map(lambda u: sp.exp(u) - 1 - u)),
     "corners": lambda: identity(
@@ -131,6 +135,8 @@ FALSE = {
     "sphere": lambda: nonpositive(sphere.map(lambda u: u**4).sum() - N),
     "tensor": lambda: identity(K(s), 0),
     "aligned": lambda: nonnegative((1 - TINY) * (sigma @ sigma) * (v @ v) - (sigma @ v) ** 2, where=N > 3),
+    "all aligned": lambda: nonpositive(sum((pattern @ s) ** 2 for pattern in binary) - 3 * N**2 + sp.Max(0, N - 6)),
+    "one in a million of very little": lambda: identity(1e-20 / 3 * (1 + 1e-6) * x, 1e-20 / 3 * x),
     "narrow dip": lambda: nonnegative((x - sp.pi) ** 2 - 1e-10),
     "narrow dip in a plane": lambda: nonnegative((x - sp.E) ** 2 + (y * x - 7) ** 2 - 1e-8),
     "dip in an overlap": lambda: nonnegative((sigma @ J @ v - sp.sqrt(7)) ** 2 - 1e-6),

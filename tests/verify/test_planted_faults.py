@@ -61,7 +61,7 @@ du, sk = models.transverse_force, models.sherrington_kirkpatrick
 FAULTS = {
     "a sign in a rate": (du, "rates", system, "gradient", after(lambda x: -x)),
     "a shifted index": (du, "rates", system.System, "derivative", after(shifted)),
-    "a dropped transpose": (two_matrices, "rates", words, "transpose", after(lambda pair: (1, pair[1]))),
+    "a dropped transpose": (du, "rates", words, "transpose", after(lambda pair: (1, pair[1]))),
     "a word that is not reversed": (two_matrices, "rates", words, "transpose", after(lambda x: (x[0], x[1][::-1]))),
     "a rate": (du, "rates", system.System, "derivative", after(slightly)),
     "Itô's term": (noisy_quench, "rates", system, "_laplacian", after(slightly)),
