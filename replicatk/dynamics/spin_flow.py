@@ -110,7 +110,7 @@ class SpinFlow(Printable):
 
         if temperature == 0:
             return cold()
-        may_vanish = temperature.has(t) and not temperature.is_positive
+        may_vanish = (for_numbers or temperature.has(t)) and not temperature.is_positive
         warm = sp.Max(temperature, sp.Float(1e-300)) if may_vanish else temperature
         if len(values) > 2:
             mean = self._heat_bath(term, warm)

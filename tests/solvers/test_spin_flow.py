@@ -204,3 +204,10 @@ def test_it_answers_the_calls_of_a_hierarchy():
 def test_what_has_no_theory_is_refused(field, arguments, reason):
     with pytest.raises(rk.ReplicatkError, match=reason):
         rk.evolve(rk.SpinDynamics(s, field, 1), **{"t": [1], "initial": {s: xi[0]}, **NUMPY, **arguments})
+
+
+def test_the_code_of_a_flow_takes_a_temperature_of_zero():
+    model = rk.models.nonreciprocal_hopfield().model
+    rates = rk.generate(rk.hierarchy(model), "numpy")(0, [0.5, 0.1], T=0, j=1, k=0.5)
+    # The field 0.45 ξ⁰ + 0.35 ξ¹ has the sign of the first pattern.
+    np.testing.assert_allclose(rates, [1 - 0.5, 0 - 0.1])
