@@ -39,9 +39,14 @@ class Subject:
         unbound = dict.fromkeys(declared(MultiplierSymbol, whole), sp.S.One)
         self.scope = Scope([whole.xreplace(unbound)], fixed=fixed, by_symbol=True)
         self.values: dict[Any, Any] = {}
-        self.attempt = 0
+        self.attempt, self.is_approximate, self.is_repeated = 0, False, False
         # A derivation does arithmetic on the model's floats, with their rounding.
         self.rounding = 1e-12 if whole.has(sp.Float) else 1e-40
+
+    def nodes(self, usual: int) -> int:
+        """How many a quadrature is to have. A check that asks is repeated with more before it may fail."""
+        self.is_approximate = True
+        return usual + usual // 2 * self.is_repeated
 
     def example(self, size: int, count: int, arithmetic: Exact = DECIMALS) -> Explicit:
         """With N = `size`, and `count` patterns wherever that is not fixed."""

@@ -25,6 +25,8 @@ def kernels(subject: Subject) -> str:
     model, system = subject.model, subject.model.system
     if not sp.Tuple(*model.written).has(Delayed):
         raise NotApplicable("there is no `rk.delayed`")
+    if any(x.symbol.is_automatic for memory in system.memories for x in system.recalled(memory.signal).atoms(Neuron)):
+        raise NotApplicable("a history holds an exponential memory, whose own past is not kept here")
     now = subject.example(4, 3, FLOATS)
     now = now.changed({t: math.floor(now[t]) if now.is_discrete else now[t]})
     automatic = [(x, system.recalled(rate)) for x, rate in system.hidden if x.symbol.is_automatic]

@@ -4,7 +4,6 @@ H/N is evaluated at a huge N as a function of its inner products, of its Gaussia
 the uncondensed patterns.
 """
 
-import functools
 import itertools
 import math
 from decimal import Decimal
@@ -50,7 +49,7 @@ class _Probe(Explicit):
         total = 0
         for choice in itertools.product(*ranges):
             positions, numbers = zip(*choice, strict=True)
-            total += math.prod(numbers) * self.at(dict(zip(node.indices, positions, strict=True))).of(node.body)
+            total = total + math.prod(numbers) * self.at(dict(zip(node.indices, positions, strict=True))).of(node.body)
         return total
 
     def _pairing(self, node: Any) -> Any:
@@ -91,6 +90,7 @@ class Energy:
         couplings = [x for x in probe.met if isinstance(x, Contraction) or x.word]
         self.averages = {x: float(value) for x, value in probe.met.items() if x not in couplings}
         self.slopes = {x: self._slope(x) for x in self.averages}
+        self._potentials: dict[Any, np.ndarray] = {}
         self._powers = [self._covariance_of(x) for x in couplings]
 
     def _slope(self, product: sp.Expr) -> float:
@@ -113,7 +113,8 @@ class Energy:
     def covariance(self, q: np.ndarray, derivative: int = 0) -> np.ndarray:
         return sum((c * p**derivative * q ** (p - derivative) for c, p in self._powers), 0 * q)
 
-    @functools.cache  # noqa: B019
-    def potential(self, family: RandomSymbol, u: float) -> float:
-        changed = self._probe.changed({_field(family): Decimal(u)})(self._expr)
-        return float(changed - self._value) / self.loads[family]
+    def potential(self, family: RandomSymbol, u: np.ndarray) -> np.ndarray:
+        if (key := (family, u.tobytes())) not in self._potentials:
+            changed = self._probe.changed({_field(family): DECIMALS.number(u)})(self._expr)
+            self._potentials[key] = FLOATS.number(changed - self._value) / self.loads[family] + 0 * u
+        return self._potentials[key]

@@ -31,6 +31,8 @@ from replicatk.verify.fock import vacuum_moment
 # The longest sum, and the highest power of a matrix, that is written out.
 MAX_TERMS = 3000
 _PER_SITE = 1 / N
+# In the past, the values hold the present under this key.
+_PRESENT = "the present"
 _TRUE_AT = {"==": (0,), "!=": (-1, 1), "<": (-1,), "<=": (-1, 0), ">": (1,), ">=": (0, 1)}
 
 
@@ -49,11 +51,11 @@ class Explicit:
     def __init__(self, values: Mapping[Any, Any], arithmetic: Exact = EXACT, is_discrete: bool = False) -> None:
         self.values, self.arithmetic, self.is_discrete = dict(values), arithmetic, is_discrete
         self.indices: dict[sp.Symbol, int] = {}
-        self._known: dict[Any, Any] = {}
+        self.known: dict[Any, Any] = {}
 
     def changed(self, values: Mapping[Any, Any]) -> Any:
         other = copy.copy(self)
-        other.values, other._known = {**self.values, **values}, {}
+        other.values, other.known = {**self.values, **values}, {}
         return other
 
     def at(self, indices: Mapping[Any, int]) -> Any:
@@ -89,9 +91,9 @@ class Explicit:
             return self[node]
         own = _free(node)
         key = (node, *(item for item in self.indices.items() if item[0] in own))
-        if key not in self._known:
-            self._known[key] = getattr(self, _rule(node.__class__))(node)
-        return self._known[key]
+        if key not in self.known:
+            self.known[key] = getattr(self, _rule(type(node)))(node)
+        return self.known[key]
 
     def whole(self, node: sp.Expr) -> int:
         if not float(value := FLOATS.number(self.of(node))).is_integer():
@@ -125,12 +127,18 @@ class Explicit:
 
     def earlier(self, lag: float) -> "Explicit":
         """The past that an example stands for: one unit of time before, each state stood one site further on."""
+        present, time = self.values.get(_PRESENT, self), self[t] - (math.floor(lag) if self.is_discrete else lag)
         moved = (key for key in self.values if isinstance(key, StateSymbol | HiddenSymbol))
-        steps = math.floor(lag)
+        steps = math.floor(present[t] - time + 1e-12)
         past = {
-            key: np.roll(self[key], steps) if isinstance(key, StateSymbol) else self[key] / (1 + steps) for key in moved
+            x: np.roll(present[x], steps) if isinstance(x, StateSymbol) else present[x] / (1 + steps) for x in moved
         }
-        return self.changed(past | {t: self[t] - (steps if self.is_discrete else lag)})
+        return self.changed(past | {t: time, _PRESENT: present})
+
+    def jumps(self, end: float) -> list[float]:
+        """The lags at which that past changes."""
+        offset = (self[t] - self.values.get(_PRESENT, self)[t]) % 1
+        return [offset + k for k in range(math.ceil(end))]
 
     def _base(self, base: sp.Basic) -> np.ndarray:
         if isinstance(base, Sitewise):
@@ -262,7 +270,7 @@ _RULES: list[tuple[Any, str]] = [
 
 
 @functools.cache
-def _rule(kind: type) -> str:
+def _rule(kind: Any) -> str:
     return next((name for base, name in _RULES if issubclass(kind, base)), "_refused")
 
 

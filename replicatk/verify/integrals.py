@@ -1,5 +1,6 @@
 """Gaussian averages, SymPy's integrals and memories, by quadrature in doubles."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -14,16 +15,16 @@ from scipy.special import logsumexp
 from replicatk.errors import TooLarge, UnsupportedModel
 from replicatk.language.measures import Average, Discrete, Gaussian, LogMean, Measure, corner_arguments
 from replicatk.language.memory import Delayed
-from replicatk.language.symbols import t
+from replicatk.language.symbols import MatrixSymbol, VectorSymbol, t
 from replicatk.verify.arithmetic import FLOATS
 from replicatk.verify.balls import UNDEFINED, Ball, mp
 
 # The ends of the panels for a unit Gaussian, and the nodes in each: in the rule that is used, and in the one beside it.
 _PANELS = np.array([-14, -9, -6, -4, -2, 0, 2, 4, 6, 9, 14.0])
 _NODES, _FEWER = 14, 11
-MAX_POINTS = 2 * 10**7
-# The number of nodes and the shape of the grid around the present integrand travel among the values.
-ORDER, _SHAPE = "nodes of a panel", "shape of the grid"
+MAX_POINTS, _KEPT = 2 * 10**7, 3 * 10**5
+# The number of nodes and the axes of the grid around the present integrand travel among the values.
+ORDER, _DEPTH = "nodes of a panel", "axes of the grid"
 
 
 def value(explicit: Any, node: Average | sp.Integral | Delayed) -> Any:
@@ -57,12 +58,24 @@ def _by_rule(explicit: Any, node: Average | sp.Integral | Delayed) -> Any:
         return _memory(explicit, node)
     if isinstance(node, sp.Integral):
         return _plain(explicit, node)
-    measure = node.measure
-    points, weights = _law(explicit, measure)
-    inner = _inside(explicit, dict(zip(measure.variables, points, strict=True)), weights)
+    # Many averages share a measure. A large grid is not kept, with all that was evaluated on it.
+    key = (node.measure, *explicit.indices.items())
+    inner, weights, log_mean, lost = explicit.known.get(key) or _weighed(explicit, node.measure)
+    if weights.size < _KEPT:
+        explicit.known[key] = inner, weights, log_mean, lost
+    if isinstance(node, LogMean):
+        return log_mean + lost
+    return np.where(weights > 0, weights * inner.of(node.integrand), 0 * weights).sum(axis=0) + lost
+
+
+def _weighed(explicit: Any, measure: Measure) -> tuple[Any, np.ndarray, Any, Any]:
+    """The evaluator on the grid, the tilted weights, their log-mean, and NaN where they cannot be trusted."""
+    points, logs = _law(explicit, measure)
+    weights = np.exp(logs)
+    inner = _inside(explicit, measure, dict(zip(measure.variables, points, strict=True)), weights)
     tilt, psi = explicit.of(measure.tilt), inner.of(measure.psi) + 0 * weights
     if np.ndim(tilt) or (np.isinf(tilt) and not isinstance(measure, Discrete)):
-        raise UnsupportedModel(f"`{node}` is an extremum over a line, which is not searched for. Test it at T > 0.")
+        raise UnsupportedModel(f"an extremum over `{measure.variables[0]}` is not searched for. Test it at T > 0.")
     # Far out, ψ may overflow or leave the range of an inner integral. That does no harm if the weight stays inside.
     is_far, is_dropped = weights < 1e-13, (weights < 1e-17) & ~np.isfinite(psi) & isinstance(measure, Gaussian)
     weights, psi = np.where(is_dropped, 0, weights), np.where(is_dropped, 0, psi)
@@ -70,7 +83,7 @@ def _by_rule(explicit: Any, node: Average | sp.Integral | Delayed) -> Any:
         best = np.sign(tilt) * (np.sign(tilt) * psi).max(axis=0)
         log_mean, weights = best, (psi == best) / (psi == best).sum(axis=0)
     elif tilt:
-        exponent = tilt * psi + np.log(weights)
+        exponent = np.where(is_dropped, -np.inf, tilt * psi + logs)
         total = logsumexp(exponent, axis=0)
         log_mean, weights = total / tilt, np.exp(exponent - total)
     else:
@@ -78,46 +91,61 @@ def _by_rule(explicit: Any, node: Average | sp.Integral | Delayed) -> Any:
     # Weight at the end of the range means that the integral goes on beyond it, or diverges.
     edge = weights[0] + weights[-1] + 1e-4 * (weights * is_far).sum(axis=0) * is_dropped.any(axis=0)
     lost = 0 if isinstance(measure, Discrete) else np.where(edge < 1e-13, 0, np.nan)
-    if isinstance(node, LogMean):
-        return log_mean + lost
-    return np.where(weights > 0, weights * inner.of(node.integrand), 0 * weights).sum(axis=0) + lost
+    return inner, weights, log_mean, lost
 
 
-def _inside(explicit: Any, variables: dict[Any, np.ndarray], weights: np.ndarray) -> Any:
-    shape = (len(weights), *explicit.values.get(_SHAPE, ()))
-    if math.prod(shape) > MAX_POINTS:
-        raise TooLarge(f"{len(shape)} integrals inside each other need over {MAX_POINTS} points, which is the limit.")
-    return explicit.changed({**variables, _SHAPE: shape})
+def _inside(explicit: Any, node: sp.Basic, variables: dict[Any, np.ndarray], weights: np.ndarray) -> Any:
+    """The evaluator on a grid with one more axis, of which `node` uses only those that it depends on."""
+    shapes = (
+        np.shape(explicit.values.get(symbol, 0))
+        for symbol in node.free_symbols
+        if not isinstance(symbol, VectorSymbol | MatrixSymbol)
+    )
+    if len(weights) * math.prod(np.broadcast_shapes(*shapes)) > MAX_POINTS:
+        raise TooLarge(f"integrals inside each other need over {MAX_POINTS} points here, which is the limit.")
+    return explicit.changed({**variables, _DEPTH: explicit.values.get(_DEPTH, 0) + 1})
 
 
 def _across(explicit: Any, rows: Any) -> np.ndarray:
     """Numbers or arrays, stacked along a new axis in front of those of the grid."""
-    depth = len(explicit.values.get(_SHAPE, ()))
+    depth = explicit.values.get(_DEPTH, 0)
     return np.stack(np.broadcast_arrays(*rows, np.zeros([1] * depth))[:-1])
 
 
 def _law(explicit: Any, measure: Measure) -> tuple[list[np.ndarray], np.ndarray]:
+    """The values of each variable, and the logarithms of their weights."""
     if isinstance(measure, Discrete):
         rows = list(itertools.product(*([explicit.of(x) for x in values] for values in measure.law)))
         points = [_across(explicit, column) for column in zip(*rows, strict=True)]
-        return points, _across(explicit, [1 / len(rows)] * len(rows))
+        return points, _across(explicit, [-np.log(len(rows))] * len(rows))
     if isinstance(measure, Gaussian):
         centre, width = 0, np.sqrt(explicit.of(measure.variance))
     else:
         centre, width = map(explicit.of, measure.law)
-    corners = [(explicit.of(x) - centre) / width for x, spread in measure.kinks if spread == 0]
-    corners = [corner + step for corner in corners for step in (-0.5, 0, 0.5)]
-    ends = np.sort(np.clip(np.nan_to_num(_across(explicit, [*_PANELS, *corners])), *_PANELS[[0, -1]]), axis=0)
+    ends: Any = [*_PANELS]
+    # The tilt moves the weight by as much as tilt · ψ′ · width.
+    for slope in measure.law[1:] if isinstance(measure, Gaussian) else ():
+        peak = explicit.of(measure.tilt) * explicit.of(slope) * width
+        ends += [peak + end for end in _PANELS] if np.max(np.abs(peak)) > 3 else []
+    limits = np.min([*map(np.min, ends)]), np.max([*map(np.max, ends)])
+    for position, spread in measure.kinks:
+        corner, sharpness = (explicit.of(position) - centre) / width, np.min(explicit.of(spread) / width)
+        steps = [0.5] if sharpness == 0 else [x for x in sharpness * 2.5 ** np.arange(5) if sharpness < 1 and x < 2]
+        ends += [corner + way * step for step in steps for way in (-1, 1)] + [corner] * bool(steps)
+    ends = np.sort(np.clip(np.nan_to_num(_across(explicit, ends)), *limits), axis=0)
     z, weights = panels(ends, explicit.values.get(ORDER, _NODES))
-    density = np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) if isinstance(measure, Gaussian) else width
-    return [centre + width * z], weights * density
+    density = -(z**2 + np.log(2 * np.pi)) / 2 if isinstance(measure, Gaussian) else np.log(width)
+    return [centre + width * z], np.log(weights) + density
 
 
 @functools.lru_cache(maxsize=256)
 def corners_of(function: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
-    """Where a function has a corner or a jump, as far as that is a linear condition."""
-    slopes = ((argument, argument.diff(x)) for argument in corner_arguments(function))
-    return [-argument.xreplace({x: sp.S.Zero}) / slope for argument, slope in slopes if slope != 0 and not slope.has(x)]
+    """Where a function has a corner or a jump, as far as SymPy can solve for that."""
+    found, real = [], sp.Dummy(real=True)
+    for argument in (argument for argument in corner_arguments(function) if x in argument.free_symbols):
+        with contextlib.suppress(NotImplementedError):
+            found += sp.solve(argument.xreplace({x: real}), real)
+    return found
 
 
 def _plain(explicit: Any, node: sp.Integral) -> Any:
@@ -136,7 +164,7 @@ def _plain(explicit: Any, node: sp.Integral) -> Any:
     points, weights = first + (last - first) * shares, (last - first) * weights
     if is_infinite:
         points, weights = np.tan(points), weights / np.cos(points) ** 2
-    integrand = _inside(explicit, {x: points}, weights).of(body) + 0 * weights
+    integrand = _inside(explicit, node, {x: points}, weights).of(body) + 0 * weights
     # Far out, a Gaussian's 0 meets the overflow of what it multiplies.
     overflown = is_infinite & (np.abs(points) > 30) & np.isnan(integrand)
     return np.where(overflown, 0, weights * integrand).sum(axis=0)
@@ -154,7 +182,7 @@ def _memory(explicit: Any, node: Delayed) -> float:
         lag = explicit.of(-pulse.args[0].xreplace({t: sp.S.Zero}) / slope)
         weight = explicit.changed({t: lag}).of((node.kernel.xreplace(off | {pulse: sp.S.One}) - kernel) / abs(slope))
         total += weight * explicit.earlier(lag).of(node.signal) if 0 <= lag < end else 0
-    corners = [*range(math.ceil(end)), *map(explicit.of, corners_of(kernel, t))]
+    corners = [*explicit.jumps(end), *map(explicit.of, corners_of(kernel, t))]
     for first, last in itertools.pairwise(sorted({0, end, *(x for x in corners if 0 < x < end)})):
         # A signal without t is constant between whole lags.
         held = None if node.signal.has(t, Delayed) else explicit.earlier((first + last) / 2).of(node.signal)
@@ -164,6 +192,6 @@ def _memory(explicit: Any, node: Delayed) -> float:
             return float(explicit.changed({t: lag}).of(kernel) * signal)
 
         with warnings.catch_warnings(action="ignore"):
-            part, error = integrate.quad(integrand, first, last, epsabs=1e-13, epsrel=1e-13)
+            part, error = integrate.quad(integrand, first, last, epsabs=1e-12, epsrel=1e-12)
         total += part if error < 1e-11 * (1 + abs(part)) else np.nan
     return total

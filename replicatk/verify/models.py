@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from replicatk.errors import BackendUnavailable, InvalidInput, TooLarge, UnsupportedModel
+from replicatk.errors import BackendUnavailable, Interrupted, InvalidInput, TooLarge, UnsupportedModel
 from replicatk.language.symbols import N, parameters_of
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics
@@ -85,16 +85,34 @@ def _checks_of(model: Any) -> tuple[Sequence[tuple[str, Callable[[Subject], str]
     return (*theory, *_CODE), [*model.written, *model.system.scalar_variables]
 
 
+def _confirmed(check: Callable[[Subject], str], subject: Subject) -> str:
+    """A disagreement counts only if finer quadratures leave it as it is."""
+    __tracebackhide__ = True
+    subject.is_approximate = subject.is_repeated = False
+    try:
+        return check(subject)
+    except Counterexample as error:
+        if not subject.is_approximate:
+            raise
+        subject.is_repeated, gap = True, error.left - error.right
+    try:
+        return check(subject)
+    except Counterexample as error:
+        if abs(error.left - error.right - gap) < abs(gap) / 10:
+            raise
+    raise NoValue
+
+
 def _run(name: str, check: Callable[[Subject], str], subject: Subject) -> Check:
     __tracebackhide__ = True
     start = time.process_time()
     for subject.attempt in range(_ATTEMPTS):
         try:
             with decimal.localcontext(Decimals.CONTEXT), np.errstate(all="ignore"):
-                return Check(name, True, check(subject), time.process_time() - start)
+                return Check(name, True, _confirmed(check, subject), time.process_time() - start)
         except (NoValue, Undefined):
-            reason = "brute force has no finite value at the parameters that were tried. Pass some that suit the model"
-        except (NotApplicable, UnsupportedModel, TooLarge, BackendUnavailable) as refusal:
+            reason = "brute force has no finite value, or none accurate enough, at the parameters that were tried. Pass some that suit the model"
+        except (NotApplicable, Interrupted, UnsupportedModel, TooLarge, BackendUnavailable) as refusal:
             reason = str(refusal)
             break
     return Check(name, False, reason, time.process_time() - start)

@@ -41,18 +41,17 @@ class _Case:
         size = 13 if subject.attempt < 3 else 131
         sample = subject.example(size, max([size // 4, *(family.condensed for family in families)]))
         # The sums over replicas converge at a temperature that is high enough.
-        subject.values[T.name] = subject.fixed.get(T.name, Fraction(23, 10) * Fraction(3, 2) ** subject.attempt)
+        given = subject.fixed.get(T.name) if subject.attempt == 0 else None
+        subject.values[T.name] = given or Fraction(23, 10) * 2 ** (subject.attempt - bool(subject.fixed.get(T.name)))
         sample = sample.changed({T.name: sample.arithmetic.number(subject.values[T.name])})
         floats, self.temperature = sample.in_floats(), float(subject.values[T.name])
-        if not self.temperature:
-            raise NotApplicable("brute force needs T > 0")
         bends = [floats(x) for p in h.terms.potentials for x in integrals.corners_of(p.potential, p.field)]
-        self.replicas, rough = (Replicas(h.expr, sample, bends, nodes) for nodes in (10, 8))
+        self.replicas, rough = (Replicas(h.expr, sample, bends, nodes) for nodes in (10 + 2 * subject.is_repeated, 8))
         self.square = float(np.mean(floats[h.spins] ** 2))
         self.overlaps = [share * self.square for share in _OVERLAPS]
         values: dict[Any, Any] = {x.symbol: summand(floats, x.product).mean() for x in h.averages}
         values |= {h.q: self.overlaps[1], h.q_diag: self.square, self.action.theory.multiplier: _STIFFNESS}
-        self.values = floats.changed(values | {BETA: 1 / self.temperature})
+        self.values = floats.changed(values | {BETA: 1 / self.temperature, integrals.ORDER: subject.nodes(14)})
         fine, other = (
             x.at([self.square, self.overlaps[1]], self.temperature, _STIFFNESS) for x in (self.replicas, rough)
         )
@@ -68,12 +67,12 @@ class _Case:
         self.subject.agree(what, derived, expected, factor * self.tolerance)
 
     def said(self, text: str, factor: float = 1) -> str:
-        return f"{text}, to {factor * self.tolerance:.0e}"
+        return f"{text}, at T = {self.temperature:g}, to {factor * self.tolerance:.0e}"
 
     def printed(self, ansatz: Any, values: Mapping[Any, float]) -> Explicit:
         """With the responses of the patterns, which are the remaining left sides, at their definitions."""
         explicit = self.values.changed(values)
-        defined = [x for x in ansatz.equations if x.is_Symbol and x not in explicit.values]
+        defined = [x for x in ansatz.equations if isinstance(x, sp.Symbol) and x not in explicit.values]
         return explicit.changed({x: explicit(ansatz.equations[x]) for x in defined})
 
     def equations(self, ansatz: Any, printed: Explicit, point: Any, levels: Mapping[sp.Symbol, int], at: str) -> None:
@@ -81,7 +80,7 @@ class _Case:
         self.agree(f"f at {at}", printed(ansatz.free_energy), point.f)
         means = {x.symbol: point.mean(x.product) for x in self.h.averages if not ansatz.steps}
         means |= {q: point.site.row[replica] for q, replica in {**levels, self.h.q_diag: 0}.items() if q.is_Symbol}
-        for left, right in ansatz.equations.items():
+        for left, right in sp.sympify(list(ansatz.equations.items())):
             if left.free_symbols <= set(means):
                 # On the sphere, the 1 on the left stands for ⟨s²⟩.
                 extra = point.site.row[0] - 1 if self.replicas.is_spherical and not left.is_Symbol else 0
@@ -150,7 +149,7 @@ def symmetric_ansatz(subject: Subject) -> str:
 def replicon(subject: Subject) -> str:
     """Along a change of Q whose rows add up to 0, it is 1 less the slope of ⟨s_a s_b⟩."""
     case = _Case(subject)
-    ansatz, q, step = case.action.ansatz(), case.overlaps[1], 1e-4
+    ansatz, q, step = case.action.ansatz(), case.overlaps[1], 1e-3 / subject.nodes(10)
     # The third overlap stays, and sets the diagonal on the sphere. Swapping the other two reverses the change.
     row = case.at(q, q + step, q - step).site.row
     case.agree(
@@ -159,7 +158,7 @@ def replicon(subject: Subject) -> str:
     return case.said("the replicon against a change of an explicit matrix at n = 4", 30)
 
 
-def _slope(function: Any, x: float, step: float = 1e-3) -> Any:
+def _slope(function: Any, x: float, step: float) -> Any:
     far, near = (function(x + k * step) - function(x - k * step) for k in (2, 1))
     return (8 * near - far) / (12 * step)
 
@@ -170,7 +169,7 @@ def one_step(subject: Subject) -> str:
         raise NotApplicable("without couplings or αN patterns, nothing couples the replicas")
     ansatz, (low, high), temperature = case.action.ansatz(steps=1), case.overlaps, case.temperature
     (x,), multiplier = ansatz.x, case.action.theory.multiplier
-    values = {n: 4, x: 2, ansatz.q[1]: high, multiplier: _STIFFNESS * temperature, integrals.ORDER: 10}
+    values = {n: 4, x: 2, ansatz.q[1]: high, multiplier: _STIFFNESS * temperature, integrals.ORDER: subject.nodes(10)}
     point, printed = case.at(high, low, low), case.printed(ansatz, values | {ansatz.q[0]: low})
     case.equations(ansatz, printed, point, {ansatz.q[0]: 2, ansatz.q[1]: 1}, "n = 4 with blocks of 2")
     for average in (average for average in case.h.averages if average.symbol in ansatz.equations):
@@ -184,7 +183,7 @@ def one_step(subject: Subject) -> str:
         case.agree(f"the equation of {average.symbol} at n = 4 with blocks of 2", printed(right), expected, 10)
     # Outside the traces, φ holds x times the change of this from the outer level to the inner one.
     level = (case.replicas.energy.covariance(point.row) / temperature**2 - point.hats * point.row) / 2
-    slope = _slope(lambda value: printed.changed({x: value})(ansatz.free_energy), 2, 1e-2)
+    slope = _slope(lambda value: printed.changed({x: value})(ansatz.free_energy), 2, 0.1 / subject.nodes(10))
     expected = 2 * (1 + slope / (temperature * (level[1] - level[2])))
     case.agree(f"the equation of {x}", printed(ansatz.equations[x]), expected, 1000)
     return case.said("f and its equations against an explicit matrix at n = 4 with blocks of 2")
@@ -211,7 +210,9 @@ def gradients(subject: Subject) -> str:
         residuals = here(sp.Matrix(ansatz.residuals))[:, 0]
         for column, x in ((k, ansatz.unknowns[k]) for k in columns):
             slopes = _slope(
-                lambda value, x=x, size=size: case.printed(ansatz, {n: size, x: value})(outputs)[:, 0], here[x]
+                lambda value, x=x, size=size: case.printed(ansatz, {n: size, x: value})(outputs)[:, 0],
+                here[x],
+                0.014 / subject.nodes(14),
             )
             f, changes, conjugates = np.split(slopes, [1, 1 + len(residuals)])
             case.agree(f"∂f/∂{x} at n = {size}, from the equations,", conjugates @ residuals, f[0], 10)
@@ -226,12 +227,13 @@ def solver_code(subject: Subject) -> str:
     system, ansatz = system_for(case.h, {}), case.action.ansatz()
     outputs = {"f": ansatz.free_energy, "the replicon": ansatz.replicon}
     outputs |= {f"the residual of {x}": value for x, value in zip(ansatz.unknowns, ansatz.residuals, strict=True)}
+    code = system.compiled(list(outputs.values()))
     for size in (-0.7, 0, 2):
         printed = case.printed(ansatz, {n: size})
         x, p = (
             np.array([[printed[s] for s in symbols]], dtype=float) for symbols in (ansatz.unknowns, ansatz.parameters)
         )
-        for (name, expr), value in zip(outputs.items(), system.run(system.equations, x, p)[0], strict=False):
+        for (name, expr), value in zip(outputs.items(), system.run(code, x, p)[0], strict=True):
             case.agree(f"{name} at n = {size}, as the solver evaluates it,", value, printed(expr))
     return case.said("the solver's code and quadrature against the printed equations")
 
@@ -256,13 +258,14 @@ def enumeration(subject: Subject) -> str:
     if len(h.spins.values) ** size > 5000:
         raise NotApplicable(f"N = {size} has over 5000 states")
     sample = subject.example(size, 2, FLOATS)
+    sample = sample.changed({T.name: sample[T] or 1.0})
     states = itertools.product(listed_values(h.spins, sample), repeat=size)
     energies = np.array([sample.changed({h.spins: np.array(state)})(h.expr) for state in states])
-    if not sample[T] or not np.isfinite(log_z := logsumexp(-energies / sample[T])):
+    if not np.isfinite(log_z := logsumexp(-energies / sample[T])):
         raise NoValue
     disorder = subject.disorder(sample, declared(RandomSymbol | MatrixSymbol | TensorSymbol, h.expr))
     result = enumerate_states(
-        h, N=size, disorder=disorder or None, params=subject.parameters(h.expr, T), progress=False
+        h, N=size, disorder=disorder or None, params=subject.parameters(h.expr) | {T: sample[T]}, progress=False
     )
     subject.agree("ln Z", result["log_z"].item(), log_z, 1e-10)
     return f"ln Z from the samplers' code against H at each state of N = {size}"

@@ -78,6 +78,9 @@ class Replicas:
         if most < 7 and (most < 1 or not all(s.values for s in owners)):
             raise NotApplicable(f"the disorder at a site takes over {MAX_COMBINATIONS} combinations of values")
         normal = np.polynomial.hermite_e.hermegauss(int(min(most / 10, 2.6) * self.nodes))
+        if most > 500 and not self.is_spherical:  # there is room to resolve corners at round values
+            points, weights = panels(np.arange(-9, 9.1, 0.5), self.nodes // 2 + 1)
+            normal = points, weights * np.exp(-(points**2) / 2)
         laws = [(listed_values(s, self.parameters), np.ones(len(s.values))) if s.values else normal for s in owners]
         self._frozen, self._tilted = (
             np.prod(
@@ -110,7 +113,9 @@ class Replicas:
     def pattern(self, exponent: Callable[[np.ndarray], np.ndarray], row: np.ndarray) -> tuple[Trace, np.ndarray]:
         """ln E exp(Σ_a exponent(u_a)) for Gaussian u with the covariance Q, and the exponent at its points."""
         ends = _ENDS * np.sqrt(row[0])
-        points, weights = panels(np.unique(np.clip([*ends, *self.corners], ends[0], ends[-1])), self.nodes)
+        points, weights = panels(
+            np.unique(np.clip(np.nan_to_num([*ends, *self.corners]), ends[0], ends[-1])), self.nodes
+        )
         values, inverse = exponent(points), np.linalg.inv(matrix_of(row))
         inside = values > -np.inf
         logs = (values + np.log(weights) - inverse[0, 0] * points**2 / 2)[inside]
@@ -136,8 +141,7 @@ class Point:
         # Twice the slope of each family's trace in Q.
         self.responses: dict[RandomSymbol, np.ndarray] = {}
         for family, load in energy.loads.items():
-            potential = np.vectorize(lambda u, family=family: -beta * energy.potential(family, u))
-            trace, exponent = replicas.pattern(potential, row)
+            trace, exponent = replicas.pattern(lambda u: -beta * energy.potential(family, u), row)  # noqa: B023
             self.responses[family] = (inverse @ matrix_of(trace.row) @ inverse - inverse)[0]
             self.averaged += load * trace.log
             self.hats = self.hats + load * self.responses[family]

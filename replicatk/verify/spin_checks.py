@@ -18,6 +18,7 @@ from replicatk.language.symbols import GivenSymbol, N, RandomSymbol, declared, t
 from replicatk.verify.arithmetic import FLOATS
 from replicatk.verify.checking import Subject, members
 from replicatk.verify.explicit import Explicit
+from replicatk.verify.integrals import ORDER
 from replicatk.verify.motion import Motion
 from replicatk.verify.scope import listed_values
 
@@ -38,7 +39,7 @@ class Weighted(Explicit):
         if not isinstance(node, Average):
             return super()._refused(node)
         normals = [s for s in declared(GivenSymbol, node) if s.name.startswith(NORMAL.name)]
-        points, weights = _normal(61) if normals else ([0], [1])
+        points, weights = _normal(self.values[ORDER]) if normals else ([0], [1])
         means = (self.changed({z: np.full(self.sites, x) for z in normals}).vector(node.args[0]) for x in points)
         return sum(weight * (self.values[SHARES] @ mean) for weight, mean in zip(weights, means, strict=True))
 
@@ -51,9 +52,8 @@ def _normal(nodes: int) -> tuple[np.ndarray, np.ndarray]:
     return points, weights / weights.sum()
 
 
-def _sites(laws: list[Any], is_smooth: bool) -> tuple[np.ndarray, np.ndarray, float]:
+def _sites(laws: list[Any], nodes: int) -> tuple[np.ndarray, np.ndarray, float]:
     """The entries at each kind of site, their shares, and how well they give an average."""
-    nodes = 48 if is_smooth else _SITES + 1
     if math.prod(len(law) or nodes for law in laws) <= _SITES:
         rules = [(law, np.full(len(law), 1 / len(law))) if law else _normal(nodes) for law in laws]
         entries, shares = (np.array([*itertools.product(*side)]).T for side in zip(*rules, strict=True))
@@ -73,7 +73,10 @@ def flow(subject: Subject) -> str:
         finite = subject.example(3, count, FLOATS)
         symbols, temperature = declared(RandomSymbol, *model.written), finite(model.temperature)
         owners = [symbol for symbol in symbols for _ in np.atleast_2d(finite[symbol])]
-        entries, shares, accuracy = _sites([listed_values(s, finite) for s in owners] or [[0]], temperature > 0)
+        laws = [listed_values(s, finite) for s in owners] or [[0]]
+        # No rule resolves a step in Gaussian entries, and after the first attempts it seems that none resolves this.
+        nodes = subject.nodes(32) if temperature > 0 and subject.attempt < 3 and not all(laws) else _SITES + 1
+        entries, shares, accuracy = _sites(laws, nodes)
         values = np.array(listed_values(spins, finite))
         # Each kind of site is split by the value of its spin, with odds that lean on the disorder there.
         leaning = rng.uniform(-0.1, 0.1) + rng.uniform(-0.4, 0.4, len(entries)) @ entries / np.sqrt(len(entries))
@@ -82,7 +85,9 @@ def flow(subject: Subject) -> str:
         arrays = {s: entries[[k for k, owner in enumerate(owners) if owner == s]] for s in symbols}
         arrays = {s: rows if s.period != 0 else rows[0] for s, rows in arrays.items()}
         now = Weighted(
-            finite.values | arrays | {N: _HUGE, SHARES: (before * shares).ravel()}, FLOATS, finite.is_discrete
+            finite.values | arrays | {ORDER: 2 * min(nodes, 100), N: _HUGE, SHARES: (before * shares).ravel()},
+            FLOATS,
+            finite.is_discrete,
         )
         now = now.changed({spins: values.repeat(len(shares))} | {x.present: 0.0 for x in model.system.memories})
         field = now.vector(motion.rates[spins])[: len(shares)]

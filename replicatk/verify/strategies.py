@@ -19,15 +19,18 @@ from replicatk.language.matrices import Identity, MatrixExpr
 from replicatk.language.parisi import ParisiMatrix
 from replicatk.verify.drawing import draw_values
 from replicatk.verify.example import Example
-from replicatk.verify.random_models import CLOSING, FUNCTIONS, SITEWISE, RandomDynamics, Term
+from replicatk.verify.random_dynamics import CLOSING, FUNCTIONS, SITEWISE, RandomDynamics, Term
+from replicatk.verify.random_hamiltonians import TERMS, RandomHamiltonian
 from replicatk.verify.scope import Scope
 
 __all__ = [
     "CLOSING",
     "SITEWISE",
+    "TERMS",
     "dynamics",
     "examples",
     "explicit_parisi_matrices",
+    "hamiltonians",
     "invariants",
     "matrices",
     "parisi_matrices",
@@ -131,3 +134,11 @@ def dynamics(draw: st.DrawFn, kinds: Sequence[str] = CLOSING) -> RandomDynamics:
         draw(st.sampled_from([3, 6, 11, 19])),
         draw(st.none() | st.text(letters, max_size=1)),
     )
+
+
+def hamiltonians(
+    values: Sequence[Any] = ((-1, 1), (0, 1), (-1, 0, 1), (-1, 0.5, 2)), terms: Sequence[str] = tuple(TERMS)
+) -> st.SearchStrategy[RandomHamiltonian]:
+    """Each is written twice: as `.hamiltonian`, and as `.energies` in NumPy. None among the `values` is the sphere."""
+    chosen = st.lists(st.sampled_from(terms), min_size=2, max_size=4, unique=True).map(tuple)
+    return st.builds(RandomHamiltonian, st.sampled_from(values), chosen)

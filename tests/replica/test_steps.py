@@ -13,48 +13,42 @@ from replicatk.solvers.parisi.landscape import landscape_for
 from replicatk.solvers.parisi.relaxation import Point
 from replicatk.solvers.parisi.splitting import Cut, with_cuts
 from replicatk.solvers.saddle.system import evaluated
-from tests.random_hamiltonians import T, hamiltonians
-from tests.statics import RETRIEVAL
+from replicatk.verify.random_hamiltonians import RandomHamiltonian
+from tests.statics import RETRIEVAL, smooth_hamiltonians
 
-models = rk.models
+models, T = rk.models, 1.3
 
 
 def point_of(drawn, n, overlaps, breaks):
-    landscape = landscape_for(drawn.action.theory, False)
-    known = {"m": 0.4, "q_diag": drawn.square, "chi": (drawn.square - overlaps[-1]) / T}
-    z = np.array([*(known[x.name] for x in landscape.leading), *overlaps[:-1], *np.divide(breaks, T)])
+    landscape, square = (
+        landscape_for(rk.replicate(drawn.hamiltonian).theory, False),
+        1 if drawn.values == (-1, 1) else 0.6,
+    )
+    known = {"q_diag": square, "chi": (square - overlaps[-1]) / T}
+    z = np.array([*(known.get(x.name, 0.4) for x in landscape.leading), *overlaps[:-1], *np.divide(breaks, T)])
     return Point(landscape, z, np.array([T, n]), np.zeros(len(z), dtype=bool))
 
 
-# A frozen Gaussian field outside listed entries takes a quadrature of its own, which one test covers.
-quick = hamiltonians.filter(lambda drawn: drawn.frozen or not drawn.tilted)
-
-
 def check_on_four_replicas(drawn):
-    values = point_of(drawn, 4, [0.1, 0.3], [2]).values
-    responses = np.zeros((4, 4))
-    for levels in values.patterns:
-        forces = levels.overlaps[0] / T**2
-        responses = np.array(rk.ParisiMatrix(forces[-1] + levels.curvature[0] / T, forces, [2], n=4), dtype=float)
-    Q = np.array(rk.ParisiMatrix(drawn.square, [0.1, 0.3], [2], n=4), dtype=float)
-    assert values.f[0] == pytest.approx(drawn.by_formula(Q, np.full(4, 0.4), responses), abs=1e-9)
+    assert rk.verify.model(drawn.hamiltonian, checks="Parisi's recursion").passed
 
 
 @settings(max_examples=12)
-@given(quick)
+@given(smooth_hamiltonians)
 def test_one_step_is_the_free_energy_on_its_matrix(drawn):
     check_on_four_replicas(drawn)
 
 
 @pytest.mark.slow
-@settings(max_examples=6)
-@given(hamiltonians.filter(lambda drawn: not drawn.frozen))
-def test_the_same_in_a_frozen_gaussian_field(drawn):
-    check_on_four_replicas(drawn)
+@pytest.mark.parametrize("values", [(-1, 1), (-1, 0.5, 1)])
+@pytest.mark.parametrize("terms", [("matrix", "listed overlap"), ("cosine", "Gaussian overlap")])
+def test_the_same_in_a_frozen_gaussian_field(values, terms):
+    """Outside listed entries it takes a quadrature of its own."""
+    check_on_four_replicas(RandomHamiltonian(values, (*terms, "frozen Gaussian field")))
 
 
 @settings(max_examples=15)
-@given(quick, st.sampled_from([-1.5, 0, 0.2]), st.integers(0, 3), st.floats(0.1, 0.9))
+@given(smooth_hamiltonians, st.sampled_from([-1.5, 0, 0.2]), st.integers(0, 3), st.floats(0.1, 0.9))
 def test_merged_steps_equal_fewer_steps(drawn, n, plateau, share):
     point = point_of(drawn, n, [0.1, 0.25, 0.4], [0.3, 0.7])
     same_break = with_cuts(point, [Cut(plateau, share)])
@@ -64,7 +58,7 @@ def test_merged_steps_equal_fewer_steps(drawn, n, plateau, share):
 
 
 @settings(max_examples=15)
-@given(quick, st.sampled_from([-1.5, 0, 0.2]), st.integers(0, 2))
+@given(smooth_hamiltonians, st.sampled_from([-1.5, 0, 0.2]), st.integers(0, 2))
 def test_the_replicon_of_a_level_is_the_slope_of_its_equation_along_a_plateau(drawn, n, level):
     point = point_of(drawn, n, [0.1, 0.25, 0.4], [0.3, 0.7])
     column = point.landscape.chi + 1 + level

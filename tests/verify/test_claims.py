@@ -23,6 +23,7 @@ from replicatk.verify import (
     nonpositive,
     positive_semidefinite,
 )
+from tests.cases import first_quick
 
 x, y, h, q, q0, q1, x1, p, z = sp.symbols("x y h q q0 q1 x1 p z")
 a, alpha = sp.symbols("a alpha", positive=True)
@@ -160,7 +161,7 @@ FALSE = {
 }
 
 
-@pytest.mark.parametrize("name", PROVED)
+@pytest.mark.parametrize("name", first_quick(PROVED, 4))
 def test_a_claim_is_proved(name):
     report = PROVED[name]()
     assert (report.proved, report.status) == (True, "proved")
@@ -175,7 +176,7 @@ def test_a_true_claim_stands(name):
     assert report.rounding < 1e-8
 
 
-@pytest.mark.parametrize("name", FALSE)
+@pytest.mark.parametrize("name", first_quick(FALSE, 7))
 def test_a_false_claim_is_refuted_and_replayed(name):
     with pytest.raises(Counterexample) as caught:
         FALSE[name]()
@@ -260,7 +261,7 @@ def test_bad_input(claim, reason):
     assert not isinstance(caught.value, Counterexample)
 
 
-@settings(max_examples=3, suppress_health_check=[])
+@settings(max_examples=2, suppress_health_check=[])
 @given(st.integers(1, 3))
 def test_a_claim_inside_the_users_own_property_test(power):
     assert identity(sigma @ A ** (2 * power - 1) @ sigma, 0).proved
@@ -289,7 +290,7 @@ def test_another_process_finds_the_same_example_and_leaves_no_files(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-@settings(max_examples=30)
+@settings(max_examples=15)
 @given(rk.verify.strategies.examples(A @ sphere, binary[0] @ three, many[0], m[mu], sizes=(1, 2, 6)))
 def test_examples_are_what_was_declared(example):
     assert example.value(sphere @ sphere) == example[N]

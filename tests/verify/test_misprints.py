@@ -12,6 +12,8 @@ import replicatk as rk
 from replicatk import N, T, n, t
 from replicatk.verify import Counterexample, identity, nonnegative
 
+pytestmark = pytest.mark.slow
+
 a, u, alpha = sp.symbols("a u alpha", nonnegative=True)
 h, u0, q, q0, q1, r, z = sp.symbols("h u0 q q0 q1 r z", real=True)
 sigma, xi, A = rk.Vector("sigma"), rk.Patterns("xi", 10), rk.RandomMatrix("A", "antisymmetric", scale=a)
@@ -97,7 +99,6 @@ def test_dfm_23_integrates_the_matrix_itself():
     corrected(explicit * mode, *((matrix.diagonal - 2 * outer + value) * mode for value in (q1, inner)))
 
 
-@pytest.mark.slow
 def test_dfm_25_leaves_out_two_quartic_invariants():
     size, Q = sp.Symbol("epsilon"), rk.ParisiMatrix(0, [q0, q1], [sp.Symbol("x1")])
     expansion = rk.replicate(rk.models.sherrington_kirkpatrick()).landau(4)(size * Q).subs(h, 0)
@@ -106,7 +107,6 @@ def test_dfm_25_leaves_out_two_quartic_invariants():
     corrected(derived, -(beta**8) * fourth / 12, -(beta**8) * (fourth / 12 - mixed / 4 + loop / 8))
 
 
-@pytest.mark.slow
 def test_dfm_34_has_the_power_n_minus_4():
     weight = sp.cosh(beta * (sp.sqrt(q) * z + h))
     forms = (1 - beta**2 * gaussian(weight**power) / gaussian(weight**n) for power in (n, n - 4))
@@ -130,7 +130,6 @@ def test_dfm_41_has_the_prefactor_beta_n_and_the_self_coupling():
     corrected(exponent, beta * N / 2 * squares, -beta * rk.models.hopfield().expr)
 
 
-@pytest.mark.slow
 def test_dfm_48_takes_the_logarithm_of_the_average():
     overlap, C = sp.Symbol("m[0]", real=True), beta * (1 - q)
     weight = 2 * sp.cosh(beta * (overlap + sp.sqrt(alpha * r) * z))

@@ -6,7 +6,6 @@ from hypothesis import given, settings
 
 import replicatk as rk
 from replicatk import N, T, models, t
-from tests import finite_models, random_hamiltonians
 
 CATALOGUE = {
     **{name: getattr(models, name) for name in models.__all__ if name != "Example"},
@@ -95,6 +94,11 @@ OWN = {
         lambda: recall(rk.delayed(m[mu], 1 / (1 + t) ** 2) + rk.delayed(m[mu - 1], sp.DiracDelta(t - tau))),
         {"numpy backend", "short-time series", "Lanczos closure"},
     ),
+    "a memory of a memory": (lambda: recall(rk.delayed(rk.delayed(m[mu], sp.exp(-t)), sp.exp(-2 * t))), set()),
+    "a jump": (
+        lambda: rk.Dynamics({u: hebb(u, zeta, lambda e: sp.sign(e - 5)) - g * u}),
+        {"kernels", "truncation"},
+    ),
     "rate network": (lambda: rk.Dynamics({u: J @ u.map(sp.tanh) - u}), DYNAMICS - {"numpy backend"}),
     "three states": (lambda: rk.SpinDynamics(three, hebb(three, zeta) + eta * c, T), {"kernels"}),
     "Gaussian patterns": (lambda: rk.SpinDynamics(s, hebb(s, xi, sp.sin), update="parallel"), {"kernels"}),
@@ -112,6 +116,10 @@ OWN = {
         lambda: rk.Hamiltonian(over(many, lambda e: -(e**2) / 8, s) + over(free, lambda e: sp.Max(0, 1 - e), s)),
         set(),
     ),
+    "strong couplings": (lambda: rk.Hamiltonian(-10 * s @ J @ s - 30 * s.sum()), set()),
+    "a corner at a site": (lambda: rk.Hamiltonian(-K(s) + (s + eta).map(abs).sum()), set()),
+    "a window": (lambda: rk.Hamiltonian(over(free, lambda e: sp.Piecewise((0, abs(e) < 1), (sp.oo, True)), s)), set()),
+    "free sphere": (lambda: rk.Hamiltonian(-h * sphere.sum()), {"one-step ansatz"}),
     "ferromagnet": (lambda: rk.Hamiltonian(-N * sp.cos(s.sum() / N) - h * s.sum()), {"one-step ansatz"}),
 }
 
@@ -150,17 +158,21 @@ def test_drawn_dynamics(drawn):
 
 @pytest.mark.slow
 @settings(max_examples=12)
-@given(
-    random_hamiltonians.hamiltonians.map(lambda x: x.action.hamiltonian)
-    | finite_models.hamiltonians().map(lambda x: x.hamiltonian)
-)
-def test_drawn_hamiltonians(hamiltonian):
-    assert {"free energy", "symmetric ansatz"} <= set(uncompiled(hamiltonian).passed)
+@given(rk.verify.strategies.hamiltonians(values=[(-1, 1), (0, 1), (-1, 0.5, 2), None]))
+def test_drawn_hamiltonians(drawn):
+    assert {"free energy", "symmetric ansatz"} <= set(uncompiled(drawn.hamiltonian).passed)
 
 
 @pytest.mark.slow
 def test_the_gpu_backend_is_checked_where_there_is_one(cupy):
     assert rk.verify.model(models.transverse_force(), checks="cupy backend").passed == ["cupy backend"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("temperature", [0, 0.1, 0.5])
+@pytest.mark.parametrize("name", ["sherrington_kirkpatrick", "hopfield", "nonreciprocal_hopfield"])
+def test_a_low_temperature_raises_no_false_alarm(name, temperature):
+    assert set(rk.verify.model(CATALOGUE[name](), T=temperature).skipped) <= {"kernels", "cupy backend"}
 
 
 def test_the_report_lists_what_ran_and_what_does_not_apply():

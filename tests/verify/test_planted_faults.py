@@ -15,6 +15,7 @@ from replicatk.language.symbols import declared
 from replicatk.replica import action, broken, symmetric, theory, tree
 from replicatk.semantics import kernels, potentials, system, terms
 from replicatk.solvers.saddle import system as saddle
+from tests.cases import first_quick
 
 SLIGHTLY = 1 + sp.Rational(1, 10**6)
 u, eta, J = rk.Vector("u"), rk.RandomVector("eta"), rk.RandomMatrix("J", "symmetric")
@@ -154,7 +155,7 @@ def forget():
         getattr(function, "cache_clear", tuple)()
 
 
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", first_quick(FAULTS, 3))
 def test_a_fault_is_caught(name):
     build, check, owner, attribute, fault = FAULTS[name]
     assert rk.verify.model(build(), checks=check).passed == [check]

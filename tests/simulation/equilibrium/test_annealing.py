@@ -5,7 +5,8 @@ import pytest
 import sympy as sp
 
 import replicatk as rk
-from tests.finite_models import EXACT_SK, Drawn, deviations
+from replicatk.verify.random_hamiltonians import RandomHamiltonian
+from tests.finite_models import EXACT_SK, deviations
 
 pytestmark = pytest.mark.filterwarnings("error::replicatk.SamplingWarning")
 
@@ -26,14 +27,17 @@ def test_exact_moments_at_integer_n(row):
 @pytest.mark.parametrize(
     ("drawn", "size", "n"),
     [
-        (Drawn((-1, 1), ("matrix", "fields")), 4, -1),
-        (Drawn((-1, 1), ("Hebb",)), 6, -2),
+        (RandomHamiltonian((-1, 1), ("matrix", "fields")), 4, -1),
+        (RandomHamiltonian((-1, 1), ("Hebb",)), 6, -2),
         pytest.param(
-            Drawn((-1, 0, 1), ("matrix", "tensor 1", "tensor 3", "tensor 4")), 5, -1.5, marks=pytest.mark.slow
+            RandomHamiltonian((-1, 0, 1), ("matrix", "tensor 1", "tensor 3", "tensor 4")),
+            5,
+            -1.5,
+            marks=pytest.mark.slow,
         ),
-        pytest.param(Drawn((0, 1), ("site term", "sequence", "hinge")), 6, -1, marks=pytest.mark.slow),
-        pytest.param(Drawn((-1, 1), ("wall", "hinge", "fields")), 4, 0.6, marks=pytest.mark.slow),
-        pytest.param(Drawn((-1, 1), ("wall",)), 6, 3, marks=pytest.mark.slow),
+        pytest.param(RandomHamiltonian((0, 1), ("site term", "sequence", "hinge")), 6, -1, marks=pytest.mark.slow),
+        pytest.param(RandomHamiltonian((-1, 1), ("wall", "hinge", "fields")), 4, 0.6, marks=pytest.mark.slow),
+        pytest.param(RandomHamiltonian((-1, 1), ("wall",)), 6, 3, marks=pytest.mark.slow),
     ],
     ids=str,
 )

@@ -7,7 +7,9 @@ from hypothesis import example, given, settings
 from scipy.special import logsumexp
 
 import replicatk as rk
-from tests.finite_models import EXACT_SK, Drawn, hamiltonians
+from replicatk.verify.random_hamiltonians import RandomHamiltonian
+from replicatk.verify.strategies import hamiltonians
+from tests.finite_models import EXACT_SK
 
 sk = rk.models.sherrington_kirkpatrick()
 s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
@@ -15,8 +17,8 @@ s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
 
 @settings(max_examples=5)
 @given(hamiltonians())
-@example(Drawn((-1, 0.5, 2), ("matrix", "tensor 2", "site term", "Hebb", "sequence")))
-@example(Drawn((0, 1), ("tensor 1", "tensor 3", "tensor 4", "wall")))
+@example(RandomHamiltonian((-1, 0.5, 2), ("matrix", "tensor 2", "site term", "Hebb", "sequence")))
+@example(RandomHamiltonian((0, 1), ("tensor 1", "tensor 3", "tensor 4", "wall")))
 def test_sums_over_states_equal_brute_force(drawn):
     size, temperature = (12, 0.7) if len(drawn.values) == 2 else (8, 1.1)
     point = {"N": size, "rng": 3, **drawn.parameters}
@@ -40,7 +42,7 @@ def test_sums_over_states_equal_brute_force(drawn):
 @pytest.mark.parametrize("temperature", [1e-4, 0.02, 1e4])
 @pytest.mark.parametrize("terms", [("matrix", "fields"), ("matrix", "tensor 3")])
 def test_nothing_overflows_or_underflows(temperature, terms):
-    drawn = Drawn((-1, 1), terms)
+    drawn = RandomHamiltonian((-1, 1), terms)
     point = {"N": 12, "rng": 0, **drawn.parameters}
     result = rk.enumerate_states(drawn.hamiltonian, T=temperature, samples=6, **point)
     for sample in range(6):
@@ -58,7 +60,7 @@ def test_states_in_several_chunks_against_the_sum_over_the_magnetisation():
 
 
 def test_loops_and_pattern_overlaps_equal_their_definitions():
-    drawn = Drawn((-1, 1), ("matrix", "Hebb", "fields"))
+    drawn = RandomHamiltonian((-1, 1), ("matrix", "Hebb", "fields"))
     disorder = rk.draw_disorder(drawn.hamiltonian, N=6, rng=0)
     result = rk.enumerate_states(drawn.hamiltonian, T=1, disorder=disorder, h=0.3)
     for k in (3, 4):
@@ -124,7 +126,7 @@ def test_supplied_disorder_means_what_the_expression_says():
     matrix, cube = rng.integers(-2, 3, (5, 5)), rng.normal(size=(5, 5, 5))
     matrix, cube = matrix + matrix.T, sum(cube.transpose(order) for order in itertools.permutations(range(3)))
     t = rk.Spins("t", (-1, 0, 1))
-    spins, triples = Drawn((-1, 0, 1), ()).states(5), np.array(list(itertools.combinations(range(5), 3)))
+    spins, triples = RandomHamiltonian((-1, 0, 1), ()).states(5), np.array(list(itertools.combinations(range(5), 3)))
     energies = ((spins @ matrix) * spins).sum(axis=1) + spins[:, triples].prod(axis=2) @ cube[tuple(triples.T)]
     upper = np.zeros_like(cube)
     upper[tuple(triples.T)] = cube[tuple(triples.T)]

@@ -12,7 +12,9 @@ from replicatk.simulation.equilibrium.ladder import ladder_at
 from replicatk.simulation.equilibrium.problem import read_problem
 from replicatk.simulation.equilibrium.runs import Run
 from replicatk.simulation.equilibrium.system import System
-from tests.finite_models import Drawn, deviations, hamiltonians
+from replicatk.verify.random_hamiltonians import RandomHamiltonian
+from replicatk.verify.strategies import hamiltonians
+from tests.finite_models import deviations
 
 pytestmark = pytest.mark.filterwarnings("error::replicatk.SamplingWarning")
 
@@ -22,7 +24,7 @@ s, xi = rk.Spins("s"), rk.Patterns("xi", sp.Symbol("alpha", nonnegative=True) * 
 
 @settings(max_examples=7)
 @given(hamiltonians(values=((-1, 1), (-1, 0.5, 2), None)))
-@example(Drawn(None, ("matrix", "tensor 2", "tensor 4", "site term", "quartic", "sequence", "wall")))
+@example(RandomHamiltonian(None, ("matrix", "tensor 2", "tensor 4", "site term", "quartic", "sequence", "wall")))
 def test_energy_changes_equal_those_of_the_hamiltonian(drawn):
     """A chain adds up the changes of its moves, and is never told its energy again."""
     point = {"size": 6, "temperature": 5, "n": 0, "rng": 1, "disorder": None, "params": None}
@@ -46,7 +48,7 @@ def test_energy_changes_equal_those_of_the_hamiltonian(drawn):
 
 @settings(max_examples=4)
 @given(hamiltonians())
-@example(Drawn((-1, 1), ("wall",)))
+@example(RandomHamiltonian((-1, 1), ("wall",)))
 def test_the_distribution_matches_enumeration(drawn):
     disorder = rk.draw_disorder(drawn.hamiltonian, N=6, rng=2, **drawn.parameters)
     point = {"N": 6, "T": 0.8, "disorder": disorder, **drawn.parameters}
