@@ -16,7 +16,7 @@ mp.dps = DIGITS
 _ROUNDING = mp.mpf(10) ** (3 - DIGITS)
 # Beyond this many bits a fraction becomes a ball, and an argument counts as an overflow.
 _BITS = 4000
-_WAYS = (1, -1, 1j, -1j)
+_WAYS: tuple[complex, ...] = (1, -1, 1j, -1j)
 # SymPy's functions that mpmath has under the same name. Any other goes through SymPy, which keeps fractions exact.
 _DIRECT = {
     *("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sech", "atan", "asinh", "atanh"),
@@ -145,7 +145,7 @@ def power(base: Number, exponent: Number) -> Number:
     if isinstance(base, Ball) or isinstance(exponent, Ball):
         return _enclosed(mp.power, base, exponent)
     bits = base.numerator.bit_length() + base.denominator.bit_length()
-    if is_whole and abs(exponent) * bits < _BITS:
+    if is_whole and abs(exponent.numerator) * bits < _BITS:
         return Fraction(base) ** int(exponent)
     if base >= 0 and exponent.denominator == 2:
         (top, whole), (bottom, exact) = (sp.integer_nthroot(x, 2) for x in (base.numerator, base.denominator))

@@ -92,7 +92,8 @@ class Explicit:
         own = _free(node)
         key = (node, *(item for item in self.indices.items() if item[0] in own))
         if key not in self.known:
-            self.known[key] = getattr(self, _rule(type(node)))(node)
+            kind: Any = type(node)
+            self.known[key] = getattr(self, _rule(kind))(node)
         return self.known[key]
 
     def whole(self, node: sp.Expr) -> int:

@@ -111,7 +111,7 @@ def _run(name: str, check: Callable[[Subject], str], subject: Subject) -> Check:
             with decimal.localcontext(Decimals.CONTEXT), np.errstate(all="ignore"):
                 return Check(name, True, _confirmed(check, subject), time.process_time() - start)
         except (NoValue, Undefined):
-            reason = "brute force has no finite value, or none accurate enough, at the parameters that were tried. Pass some that suit the model"
+            reason = "brute force has no finite value, or none accurate enough, at the parameters tried. Pass others"
         except (NotApplicable, Interrupted, UnsupportedModel, TooLarge, BackendUnavailable) as refusal:
             reason = str(refusal)
             break

@@ -79,7 +79,7 @@ class Replicas:
             raise NotApplicable(f"the disorder at a site takes over {MAX_COMBINATIONS} combinations of values")
         normal = np.polynomial.hermite_e.hermegauss(int(min(most / 10, 2.6) * self.nodes))
         if most > 500 and not self.is_spherical:  # there is room to resolve corners at round values
-            points, weights = panels(np.arange(-9, 9.1, 0.5), self.nodes // 2 + 1)
+            points, weights = panels(np.arange(-self.nodes - 2, self.nodes + 2.1, 0.5), self.nodes // 2 + 1)
             normal = points, weights * np.exp(-(points**2) / 2)
         laws = [(listed_values(s, self.parameters), np.ones(len(s.values))) if s.values else normal for s in owners]
         self._frozen, self._tilted = (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
-from scipy import special, stats
+from scipy import special
 
 from replicatk.codegen.generate import generate
 from replicatk.dynamics.hierarchy import hierarchy
@@ -58,7 +58,9 @@ def _sites(laws: list[Any], nodes: int) -> tuple[np.ndarray, np.ndarray, float]:
         rules = [(law, np.full(len(law), 1 / len(law))) if law else _normal(nodes) for law in laws]
         entries, shares = (np.array([*itertools.product(*side)]).T for side in zip(*rules, strict=True))
         return entries, shares.prod(axis=0), 1e-11 if all(laws) else 2e-7
-    uniform = stats.qmc.Sobol(len(laws), rng=0).random(_SITES).T
+    from scipy.stats import qmc  # slow to import
+
+    uniform = qmc.Sobol(len(laws), seed=0).random(_SITES).T
     rows = [
         np.take(law, (u * len(law)).astype(int)) if law else special.ndtri(u)
         for law, u in zip(laws, uniform, strict=True)

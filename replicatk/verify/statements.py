@@ -178,10 +178,7 @@ def _settled(
         for values in candidates():
             verdict = claim.verdict(values)
             if verdict.holds is False:
-                budget = 60 if scope.has_integrals else 600
-                tested(claim, Example(shrunk(scope, values, lambda x: claim.verdict(x).holds is False, budget)))
-                assert verdict.failure is not None
-                raise Counterexample.of(claim, Example(values), verdict.failure)
+                raise _refutation(claim, values, seed)
             passed += [values] * bool(verdict.holds)
             undefined, rounding = undefined + (not verdict.holds), max(rounding, verdict.rounding)
     except UnsupportedModel:
@@ -197,6 +194,22 @@ def _settled(
         )
     sizes = tuple(sorted({int(values["N"]) for values in passed if "N" in values}))
     return Report(claim, rule, len(passed), undefined, sizes, rounding)
+
+
+def _refutation(claim: Claim, values: search.Values, seed: int) -> Counterexample:
+    """Shrinking can end on more sites than are needed, so the smallest sizes get another try first."""
+    scope = claim.scope
+
+    def fails(candidate: search.Values) -> bool:
+        return claim.verdict(candidate).holds is False
+
+    if scope.arrays and "N" not in scope.fixed:
+        smaller = (x for size in range(1, min(int(values["N"]), 4)) for x in search.drawn(scope, [size], 20, seed + 2))
+        values = next(filter(fails, smaller), values)
+    values = shrunk(scope, values, fails, 60 if scope.has_integrals else 600)
+    failure = claim.verdict(values).failure
+    assert failure is not None
+    return Counterexample.of(claim, Example(values), failure)
 
 
 def _given(claim: Claim, example: Example) -> Example:
