@@ -142,7 +142,8 @@ def symmetric_ansatz(subject: Subject) -> str:
         point, printed = case.at(*case.overlaps[1:] * (size - 1)), case.printed(ansatz, {n: size})
         case.equations(ansatz, printed, point, {h.q: 1}, f"n = {size}")
         if set(case.replicas.energy.averages) <= {case.replicas.norm, *(x.product for x in h.averages)}:
-            case.agree(f"the energy at n = {size}", printed(ansatz.energy), point.energy(linear))
+            is_linear = [q.is_Symbol and q not in ansatz.unknowns for q in (h.q_diag, *[h.q] * (size - 1))]
+            case.agree(f"the energy at n = {size}", printed(ansatz.energy), point.energy(linear, is_linear))
     return case.said("f, its equations and the energy against explicit matrices at n = 2 and 3")
 
 

@@ -137,7 +137,7 @@ class Point:
         energy, inverse = replicas.energy, np.linalg.inv(matrix_of(row))
         self.averaged = size * (beta**2 * energy.covariance(row).sum() / 2 - beta * energy.value)
         self.hats = beta**2 * energy.covariance(row, 1)
-        self._energy = energy.value - beta * energy.covariance(row).sum()
+        self._energy, self._beta = energy.value, beta
         # Twice the slope of each family's trace in Q.
         self.responses: dict[RandomSymbol, np.ndarray] = {}
         for family, load in energy.loads.items():
@@ -158,8 +158,9 @@ class Point:
     def mean(self, product: Inner) -> float:
         return float(self.site.law @ summand(self.replicas.grid, product))
 
-    def energy(self, linear: Sequence[Inner]) -> float:
-        """⟨H⟩/N, with the averages on which it depends linearly at their means."""
+    def energy(self, linear: Sequence[Inner], is_linear: Sequence[bool]) -> float:
+        """⟨H⟩/N, with the averages and the entries of Q on which it depends linearly at their means."""
         energy = self.replicas.energy
         moves = (energy.slopes[x] * (self.mean(x) - energy.averages[x]) for x in linear if x in energy.slopes)
-        return float(self._energy + sum(moves))
+        couplings = self._beta * energy.covariance(np.where(is_linear, self.site.row, self.row)).sum()
+        return float(self._energy + sum(moves) - couplings)
