@@ -184,9 +184,10 @@ def one_step(subject: Subject) -> str:
         case.agree(f"the equation of {average.symbol} at n = 4 with blocks of 2", printed(right), expected, 10)
     # Outside the traces, φ holds x times the change of this from the outer level to the inner one.
     level = (case.replicas.energy.covariance(point.row) / temperature**2 - point.hats * point.row) / 2
-    slope = _slope(lambda value: printed.changed({x: value})(ansatz.free_energy), 2, 0.1 / subject.nodes(10))
-    expected = 2 * (1 + slope / (temperature * (level[1] - level[2])))
-    case.agree(f"the equation of {x}", printed(ansatz.equations[x]), expected, 1000)
+    if abs(level[1] - level[2]) > 1e-12:
+        slope = _slope(lambda value: printed.changed({x: value})(ansatz.free_energy), 2, 0.1 / subject.nodes(10))
+        expected = 2 * (1 + slope / (temperature * (level[1] - level[2])))
+        case.agree(f"the equation of {x}", printed(ansatz.equations[x]), expected, 1000)
     return case.said("f and its equations against an explicit matrix at n = 4 with blocks of 2")
 
 

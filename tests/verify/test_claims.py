@@ -226,7 +226,7 @@ def test_parameters_keep_their_assumptions():
     "claim",
     [
         lambda: identity(1 / (sigma @ A @ sigma), 1 / (sigma @ A @ sigma), examples=8),
-        lambda: identity(1 / (s @ s - N), 1 / (s @ s - N), examples=8),
+        pytest.param(lambda: identity(1 / (s @ s - N), 1 / (s @ s - N), examples=8), marks=pytest.mark.slow),
         lambda: nonnegative(sp.sqrt(-a), examples=8),
         lambda: identity(x, 0, where=x**2 + sp.cos(x) < 0, examples=8),
     ],

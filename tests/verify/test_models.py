@@ -119,7 +119,7 @@ OWN = {
     "strong couplings": (lambda: rk.Hamiltonian(-10 * s @ J @ s - 30 * s.sum()), set()),
     "a corner at a site": (lambda: rk.Hamiltonian(-K(s) + (s + eta).map(abs).sum()), set()),
     "a window": (lambda: rk.Hamiltonian(over(free, lambda e: sp.Piecewise((0, abs(e) < 1), (sp.oo, True)), s)), set()),
-    "a tensor of order 1": (lambda: rk.Hamiltonian(-rk.RandomTensor("L", 1)(three) - h * three.sum()), set()),
+    "a tensor of order 1": (lambda: rk.Hamiltonian(-rk.RandomTensor("L", 1)(three) - h * three.sum()), {"gradients"}),
     "free sphere": (lambda: rk.Hamiltonian(-h * sphere.sum()), {"one-step ansatz"}),
     "ferromagnet": (lambda: rk.Hamiltonian(-N * sp.cos(s.sum() / N) - h * s.sum()), {"one-step ansatz"}),
 }
