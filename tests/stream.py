@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from replicatk.codegen.fixed import Stream
+from replicatk.codegen.schemes.fixed import Stream
 
 
 def philox(counter, key):

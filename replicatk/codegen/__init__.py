@@ -1,1 +1,1 @@
-"""Expressions -> array program -> source for a backend -> a running function; and the schemes that step it."""
+"""Generated code: `lowering` makes a program, `printers` its source, `kernel` loads that, and `schemes` step it."""

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from replicatk.codegen.array_source import ArrayPrinter
-from replicatk.codegen.cuda_source import CudaPrinter
-from replicatk.codegen.numba_source import NumbaPrinter
+from replicatk.codegen.printers.array_source import ArrayPrinter
+from replicatk.codegen.printers.cuda.source import CudaPrinter
+from replicatk.codegen.printers.numba_source import NumbaPrinter
 from replicatk.errors import BackendUnavailable, InvalidInput
 
 

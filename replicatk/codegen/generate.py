@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from replicatk.codegen.fixed import Deterministic
 from replicatk.codegen.kernel import Flow, Kernel, cut, kernel_for, precision
+from replicatk.codegen.schemes.fixed import Deterministic
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.hidden import Neuron, as_neuron
 from replicatk.language.nodes import Component, Inner

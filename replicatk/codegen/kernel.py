@@ -10,16 +10,16 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen import cache
-from replicatk.codegen.array_source import ArrayPrinter
 from replicatk.codegen.backends import backend_named
-from replicatk.codegen.cuda_source import PILOT, CudaPrinter
-from replicatk.codegen.interrupts import stop_if_cancelled
-from replicatk.codegen.loops import Loops, signatures
-from replicatk.codegen.pipeline import lower
-from replicatk.codegen.program import ONE, SITES, Array, IntegerArray, Program
-from replicatk.codegen.source import joined
+from replicatk.codegen.lowering.pipeline import lower
+from replicatk.codegen.lowering.program import ONE, SITES, Array, IntegerArray, Program
+from replicatk.codegen.printers.array_source import ArrayPrinter
+from replicatk.codegen.printers.cuda.source import PILOT, CudaPrinter
+from replicatk.codegen.printers.source import joined
+from replicatk.codegen.printers.time_loops import Loops, signatures
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.symbols import N
+from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.arrays import Links
 from replicatk.semantics.parameters import Values, pattern_count
 from replicatk.semantics.run import Observable

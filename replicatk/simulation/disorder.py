@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.interrupts import stop_if_cancelled
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, TensorSymbol, declared
+from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.runtime.point import current_point
 from replicatk.semantics.arrays import Links, require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from replicatk.codegen.fixed import Stream
-from replicatk.codegen.interrupts import cancellation
 from replicatk.codegen.kernel import Flow, Kernel
-from replicatk.codegen.quadrature import with_present_weights
+from replicatk.codegen.schemes.fixed import Stream
+from replicatk.codegen.schemes.trajectory import Share, Trajectory
+from replicatk.codegen.schemes.weighting import with_present_weights
 from replicatk.codegen.start import starting_scalars, starting_vectors
-from replicatk.codegen.trajectory import Share, Trajectory
+from replicatk.runtime.interrupts import cancellation
 from replicatk.runtime.progress import tqdm
 from replicatk.simulation.disorder import draw
 from replicatk.simulation.stepping import Stepping

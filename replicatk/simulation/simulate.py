@@ -9,19 +9,19 @@ import numpy as np
 import psutil
 import xarray as xr
 
-from replicatk.codegen.batches import in_batches
 from replicatk.codegen.kernel import precision
-from replicatk.codegen.trajectory import Trajectory, blas_threads, stacked
+from replicatk.codegen.schemes.gpu.batches import in_batches
+from replicatk.codegen.schemes.trajectory import Trajectory, blas_threads, stacked
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
 from replicatk.runtime.progress import progress_bar
+from replicatk.runtime.workers import thread_count
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import pattern_count, whole_number
 from replicatk.semantics.results import dataset, dimensions
 from replicatk.semantics.run import Run, prepare
 from replicatk.simulation.disorder import check_memory, seed_of
-from replicatk.simulation.equilibrium.workers import thread_count
 from replicatk.simulation.invariance import obstacle_to_rotation
 from replicatk.simulation.samples import Samples, up_to_failure
 from replicatk.simulation.stepping import Stepping

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from replicatk.codegen.drives import Drives
-from replicatk.codegen.fixed import Deterministic, SpinUpdates, Stream
 from replicatk.codegen.kernel import Flow, Kernel, kernel_for
-from replicatk.codegen.langevin import Apart, Controlled, Langevin, Restart, on_grid
-from replicatk.codegen.pilot import piloted
-from replicatk.codegen.pilot_source import controlled_kernel
-from replicatk.codegen.switches import switch_times
-from replicatk.codegen.trajectory import Trajectory, adaptive, recorded, step_limit
+from replicatk.codegen.schemes.drives import Drives
+from replicatk.codegen.schemes.fixed import Deterministic, SpinUpdates, Stream
+from replicatk.codegen.schemes.gpu.pilot import piloted
+from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
+from replicatk.codegen.schemes.langevin import Apart, Controlled, Langevin, Restart, on_grid
+from replicatk.codegen.schemes.switches import switch_times
+from replicatk.codegen.schemes.trajectory import Trajectory, adaptive, recorded, step_limit
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.nodes import Inner
 from replicatk.language.powers import finite_limit

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from replicatk.codegen.integrands import MAX_DIGITS
+from replicatk.codegen.statics.integrands import MAX_DIGITS
 from replicatk.errors import InvalidInput, NoSolution, TooLarge, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.semantics.parameters import positive_number, whole_number

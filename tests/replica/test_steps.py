@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import replicatk as rk
 from replicatk import N
-from replicatk.codegen.integrands import Integrands
+from replicatk.codegen.statics.integrands import Integrands
 from replicatk.solvers.parisi.landscape import landscape_for
 from replicatk.solvers.parisi.relaxation import Point
 from replicatk.solvers.parisi.splitting import Cut, with_cuts

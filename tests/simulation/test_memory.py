@@ -10,8 +10,8 @@ from scipy.integrate import quad
 
 import replicatk as rk
 from replicatk import t
-from replicatk.codegen.history import Past, ring
-from replicatk.codegen.quadrature import Weighting
+from replicatk.codegen.schemes.history import Past, ring
+from replicatk.codegen.schemes.weighting import Weighting
 from tests.du import A, m, mu, sigma, xi
 
 tau, x, g = sp.Symbol("tau", positive=True), rk.Hidden("x"), rk.Multiplier("g", sigma)

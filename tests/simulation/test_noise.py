@@ -10,9 +10,9 @@ from scipy.integrate import quad, simpson, solve_ivp
 
 import replicatk as rk
 from replicatk import N, T
-from replicatk.codegen.collocation import Collocation
-from replicatk.codegen.fixed import FixedStep, Stream
 from replicatk.codegen.kernel import Flow, kernel_for
+from replicatk.codegen.schemes.collocation import Collocation
+from replicatk.codegen.schemes.fixed import FixedStep, Stream
 from tests import du, stream
 from tests.du import A, m, mu, sigma, xi
 

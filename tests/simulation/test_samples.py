@@ -8,8 +8,8 @@ import pytest
 import xarray as xr
 
 import replicatk as rk
-from replicatk.codegen.fixed import FixedStep
 from replicatk.codegen.kernel import Flow
+from replicatk.codegen.schemes.fixed import FixedStep
 from tests import du, stream
 from tests.du import sigma
 

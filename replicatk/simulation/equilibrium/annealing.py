@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from replicatk.errors import UnsupportedModel
+from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
 from replicatk.simulation.equilibrium.ladder import Plan, planned
 from replicatk.simulation.equilibrium.runs import Stage, joined, stacked
 from replicatk.simulation.equilibrium.structures import Pace
 from replicatk.simulation.equilibrium.verdicts import Judge, Outcome
-from replicatk.simulation.equilibrium.workers import Workers
 
 # Nanoseconds for the measurement of a default run, and for all that its repeats may add.
 _BUDGET, _MAX_BUDGET = 5e9, 6e10

@@ -8,6 +8,7 @@ import xarray as xr
 
 from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
 from replicatk.runtime.point import warn
+from replicatk.runtime.workers import Workers, thread_count, workers
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
@@ -15,7 +16,6 @@ from replicatk.simulation.equilibrium import kernels, observables, traces
 from replicatk.simulation.equilibrium.problem import Problem, check_backend, read_problem
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.weights import LEAST, Tilted, standard_error
-from replicatk.simulation.equilibrium.workers import Workers, thread_count, workers
 
 MAX_STATES = 2**36
 # The effective sample size that the default number of samples aims at.

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
+from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.runs import Run
 from replicatk.simulation.equilibrium.structures import HARD, Ladder
 from replicatk.simulation.equilibrium.system import System
-from replicatk.simulation.equilibrium.workers import Workers
 
 _PILOTS, _SWEEPS = 8, 64
 # What may be left of a replica's memory after some tens of sweeps: without tempering, and on the hottest rung.

@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 
 from replicatk.errors import InvalidInput
+from replicatk.runtime.workers import thread_count, workers
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import positive_number, real_number, whole_number
@@ -17,7 +18,6 @@ from replicatk.simulation.equilibrium.report import reported
 from replicatk.simulation.equilibrium.runs import Run
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.verdicts import Judge
-from replicatk.simulation.equilibrium.workers import thread_count, workers
 
 # Errors come from the spread of independent runs, so a few samples are each run several times.
 _FEWEST_RUNS = 8

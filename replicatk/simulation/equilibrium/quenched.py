@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from replicatk.errors import NoSolution
+from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.ladder import Plan, planned
 from replicatk.simulation.equilibrium.runs import Run, Stage, stacked
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.verdicts import Judge, Outcome
-from replicatk.simulation.equilibrium.workers import Workers
 
 # Nanoseconds for the measurement of a default run, and for the longest that it grows to.
 _BUDGET, _MAX_BUDGET = 2e9, 3e10

@@ -10,8 +10,8 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.cache import load
-from replicatk.codegen.energy_source import FUNCTIONS, Column, EnergySource, energy_source
-from replicatk.codegen.energy_terms import EnergyTerms, energy_terms
+from replicatk.codegen.statics.energy_source import FUNCTIONS, Column, EnergySource, energy_source
+from replicatk.codegen.statics.energy_terms import EnergyTerms, energy_terms
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.indices import unreduced
 from replicatk.language.nodes import Member, family_of

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replicatk.codegen.arithmetic import Doubles
+from replicatk.codegen.statics.arithmetic import Doubles
 from replicatk.replica.quadratic import QuadraticLevels
 from replicatk.solvers.parisi.tables import Rule, Table, tabulate
 

@@ -9,7 +9,7 @@ import functools
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.integrands import Integrands
+from replicatk.codegen.statics.integrands import Integrands
 from replicatk.replica.tree import Tree
 from replicatk.solvers.saddle.system import evaluated
 

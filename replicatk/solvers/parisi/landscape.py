@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.integrands import Integrands
+from replicatk.codegen.statics.integrands import Integrands
 from replicatk.language.measures import derivative
 from replicatk.language.monomials import monomials
 from replicatk.replica.theory import Theory

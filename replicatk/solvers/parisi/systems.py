@@ -8,7 +8,7 @@ import functools
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.integrands import Integrands
+from replicatk.codegen.statics.integrands import Integrands
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import T
 from replicatk.replica.broken import Broken

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.integrands import Integrands
+from replicatk.codegen.statics.integrands import Integrands
 from replicatk.language.measures import Discrete, Measure, derivative
 from replicatk.replica.traces import OneReplica, wrap
 from replicatk.solvers.parisi.cascade import Innermost, Levels, closed_form, tabulated

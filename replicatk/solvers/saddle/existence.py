@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 from scipy.special import logsumexp
 
-from replicatk.codegen.integrands import Integrands
+from replicatk.codegen.statics.integrands import Integrands
 from replicatk.language.nodes import Member
 from replicatk.language.symbols import N, T, n
 from replicatk.solvers.saddle.system import STANDARD, System, evaluated

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.arithmetic import Multiprecision
-from replicatk.codegen.integrands import Integrands
+from replicatk.codegen.statics.arithmetic import Multiprecision
+from replicatk.codegen.statics.integrands import Integrands
 from replicatk.solvers.saddle.newton import solved
 from replicatk.solvers.saddle.quadrature import Quadrature
 from replicatk.solvers.saddle.system import STANDARD, STRICT, Points, SaddleSystem, evaluated

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from replicatk.codegen.arithmetic import Doubles
+from replicatk.codegen.statics.arithmetic import Doubles
 from replicatk.solvers.saddle.peaks import highest
 
 Function = Callable[..., list[Any]]

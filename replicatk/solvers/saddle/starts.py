@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.integrands import Integrands
+from replicatk.codegen.statics.integrands import Integrands
 from replicatk.language.measures import Discrete
 from replicatk.solvers.saddle.near import Near
 from replicatk.solvers.saddle.system import System, evaluated

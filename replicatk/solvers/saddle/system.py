@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.arithmetic import Doubles
-from replicatk.codegen.integrands import Integrands
+from replicatk.codegen.statics.arithmetic import Doubles
+from replicatk.codegen.statics.integrands import Integrands
 from replicatk.errors import UnsupportedModel
 from replicatk.language.measures import Average, Discrete
 from replicatk.replica.action import replicate

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from replicatk.codegen.batches import in_batches
 from replicatk.codegen.kernel import Flow
-from replicatk.codegen.pilot import piloted
-from replicatk.codegen.trajectory import (
+from replicatk.codegen.schemes.gpu.batches import in_batches
+from replicatk.codegen.schemes.gpu.pilot import piloted
+from replicatk.codegen.schemes.trajectory import (
     Check,
     Scheme,
     Share,

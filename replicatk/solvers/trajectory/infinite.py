@@ -10,9 +10,9 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.kernel import Flow, evaluate
-from replicatk.codegen.pilot_source import controlled_kernel
+from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
+from replicatk.codegen.schemes.trajectory import Check
 from replicatk.codegen.start import starting_scalars
-from replicatk.codegen.trajectory import Check
 from replicatk.dynamics.closing import longest_word
 from replicatk.dynamics.lanczos import LanczosClosure
 from replicatk.errors import IntegrationError, InvalidInput

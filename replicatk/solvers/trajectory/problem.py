@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from replicatk.codegen.kernel import Flow
-from replicatk.codegen.trajectory import Check, Scheme
+from replicatk.codegen.schemes.trajectory import Check, Scheme
 from replicatk.language.symbols import is_dynamic
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replicatk.codegen.switches import switch_times
-from replicatk.codegen.trajectory import Trajectory
+from replicatk.codegen.schemes.switches import switch_times
+from replicatk.codegen.schemes.trajectory import Trajectory
 from replicatk.errors import ConvergenceError
 from replicatk.semantics.run import Run
 from replicatk.solvers.trajectory.attempts import Attempt, Attempts

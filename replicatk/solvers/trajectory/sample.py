@@ -8,7 +8,7 @@ import scipy.linalg
 import sympy as sp
 
 from replicatk.codegen.kernel import Flow, evaluate
-from replicatk.codegen.pilot_source import controlled_kernel
+from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
 from replicatk.codegen.start import starting_scalars, starting_vectors
 from replicatk.dynamics.closing import longest_word
 from replicatk.errors import InvalidInput, TooLarge

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.fixed import FixedStep, Stream
 from replicatk.codegen.kernel import Flow, evaluate
-from replicatk.codegen.pilot_source import controlled_kernel
-from replicatk.codegen.quadrature import with_present_weights
+from replicatk.codegen.schemes.fixed import FixedStep, Stream
+from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
+from replicatk.codegen.schemes.weighting import with_present_weights
 from replicatk.codegen.start import on_values, starting_scalars
 from replicatk.dynamics.site_averages import MAX_SITES, WEIGHT, enumerated
 from replicatk.dynamics.spin_flow import SpinFlow

@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.kernel import Flow, evaluate
-from replicatk.codegen.pilot_source import controlled_kernel
+from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
 from replicatk.codegen.start import starting_scalars, starting_vectors
 from replicatk.dynamics.closing import truncated
 from replicatk.dynamics.hierarchy import Hierarchy

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from replicatk.codegen.energy_source import FUNCTIONS
+from replicatk.codegen.statics.energy_source import FUNCTIONS
 from replicatk.simulation.equilibrium.kernels.native import MATRIX, MODEL, call_at, inlined, kernel
 from replicatk.simulation.equilibrium.structures import COUPLING, LINE, REST, SUMS, Model
 

@@ -1,0 +1,1 @@
+"""From a closed system to the array program, which knows no backend."""

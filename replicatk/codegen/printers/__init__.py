@@ -1,0 +1,1 @@
+"""From the array program to source for NumPy, Numba or CUDA."""

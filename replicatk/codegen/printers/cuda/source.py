@@ -1,0 +1,251 @@
+"""The program as CUDA kernels, in a Python module that launches them.
+
+A team of threads runs a whole function, time loop and all. The team is one block for each of many small systems, or
+the whole grid for a large one, and the source is the same for both. Each statement is dealt out to the team, and a
+barrier stands wherever a thread needs what another wrote. Scalars are computed by every thread for itself.
+"""
+
+import ast
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+
+import sympy as sp
+
+from replicatk.codegen.lowering.program import (
+    SITE,
+    Apply,
+    Array,
+    Assign,
+    Contract,
+    IntegerArray,
+    Load,
+    Statement,
+    axes_of,
+    operands,
+)
+from replicatk.codegen.printers.cuda import cpp, launch
+from replicatk.codegen.printers.loop_source import LoopPrinter, subscripted
+from replicatk.codegen.printers.source import ARGUMENTS, indented, joined
+from replicatk.language.indices import Index
+
+_C_TYPES = {"real": "real", "int64": "long long", "float64": "double", "int32": "int"}
+_BARRIER = "barrier(team)"
+# What the function `pilot` takes, which runs a scheme with error control.
+PILOT = ["steps", "key", "sample", "times", "switches", "records", "trail", "y", "work", "notes", "parts", "control"]
+
+# An array, and the axes of the loop if each thread touches only the elements of its own iterations.
+Access = tuple[Array, tuple[sp.Expr, ...] | None]
+
+
+class CudaPrinter(LoopPrinter):
+    context = ("team",)
+    # The scalars that are sums over the sites. They lie in memory, where all threads can read them.
+    _summed: frozenset[Array] = frozenset()
+    # The source that defines `pilot`, if there is one.
+    pilot = ""
+
+    @property
+    def data(self) -> list[str]:
+        return ["team", "data"]
+
+    def returned(self, data: list[str]) -> list[str]:
+        return [
+            f"room = {self.scratch_size}",
+            "if room >= 2**31:",
+            '    raise MemoryError(f"one sample needs {room:,} temporary numbers, and the limit is 2**31")',
+            f"return (Samples(KERNELS, [({', '.join(data[1:])}, room, xp.empty(room, dtype=real))]),)",
+        ]
+
+    def is_stored(self, statement: Statement) -> bool:
+        return super().is_stored(statement) or _is_site_sum(statement)
+
+    def carved(self, arrays: Iterable[Array]) -> list[str]:
+        return [f"{array.name} = take(scratch, {', '.join(self.lengths(array)) or 1})" for array in arrays]
+
+    def load(self, element: Load) -> str:
+        return super().load(element) + "[0]" * (element.array in self._summed)
+
+    def each(self, assignment: str, count: str) -> list[str]:
+        return [f"for i in shared({count}):", *indented([assignment]), _BARRIER]
+
+    def body(self, statements: Sequence[Statement], existing: Iterable[Array] = ()) -> list[str]:
+        self._summed = frozenset(s.target.array for s in statements if _is_site_sum(s) and not s.target.subscripts)
+        lines: list[str] = []
+        written: set[Access] = set()
+        read: set[Access] = set()
+        for statement in statements:
+            reads, writes = _accesses(statement)
+            if _clash(reads | writes, written) or _clash(writes, read):
+                lines, written, read = [*lines, _BARRIER], set(), set()
+            lines += self._statement(statement)
+            written, read = written | writes, read | reads
+        return lines + [_BARRIER] * bool(lines)
+
+    def _statement(self, statement: Statement) -> list[str]:
+        self.name_counters(statement)
+        axes, target = axes_of(statement.target), self.load(statement.target)
+        if _is_site_sum(statement):
+            return [self._sums(statement, axes)]
+        match statement:
+            case Assign():
+                body = [f"{target} = {self.real(statement.value)}"]
+            case Contract(factors=factors, summed=summed):
+                total = "total" if statement.target.subscripts else target
+                added = self.loops([summed], [f"{total} += {' * '.join(map(self.load, factors))}"])
+                body = [f"{total} = real(0)", *added, *[f"{target} = total"] * (total != target)]
+            case Apply(matrix=(weights, targets), source=source):
+                vector = subscripted(source.array, [self.counters[axis] for axis in axes[:-1]])
+                terms = (f"{weights.name}[{k}, i] * {vector}[{targets.name}[{k}, i]]" for k in (0, 1))
+                body = [f"{target} = {' + '.join(terms)}"]
+        if not statement.target.subscripts:
+            return body
+        counters, lengths = ", ".join(self.counters[axis] for axis in axes), ", ".join(map(self.length, axes))
+        return [f"for {counters or 'once'} in shared({lengths or 1}):", *indented(body)]
+
+    def _sums(self, statement: Statement, axes: Sequence[Index]) -> str:
+        """`k` counts through the whole target, and `i` is summed over. A dense matrix gives one sum for each row."""
+        lengths = list(map(self.length, axes))
+        places = [" // ".join(["k", *lengths[n + 1 :]]) for n in range(len(axes))]
+        places[1:] = [f"wrapped({place}, {length})" for place, length in zip(places[1:], lengths[1:], strict=True)]
+        if isinstance(statement, Apply):
+            vector = subscripted(statement.source.array, [*places[:-1], "i"])
+            divisor, term = "1", f"{statement.matrix[0].name}[{places[-1]}, i] * {vector}"
+        else:
+            self.counters = dict(zip(axes, places, strict=True)) | {SITE: "i"}
+            divisor, term = "N", " * ".join(map(self.load, operands(statement)))
+        return f"sums(team, {statement.target.array.name}, sites, {divisor}, lambda k, i: {term})"
+
+    def _members(self) -> dict[str, tuple[str, list[str]]]:
+        """The type and the lengths of each member of `struct Data`."""
+        program = self.program
+        members: dict[str, tuple[str, list[str]]] = {name: ("real", []) for name in program.parameters.values()}
+        members |= {name: ("int32", []) for name in program.extents.values()}
+        members |= {a.name: ("int64" if isinstance(a, IntegerArray) else "real", self.lengths(a)) for a in program.data}
+        return members | {"room": ("int32", []), "scratch": ("real", ["room"])}
+
+    def _device_function(self, function: ast.FunctionDef) -> list[str]:
+        names = [argument.arg for argument in function.args.args[:-2]]
+        used = {node.id for node in ast.walk(function) if isinstance(node, ast.Name)}
+        unpacked = [
+            f"auto {name} = view({', '.join(x if x.isdigit() else f'data.{x}' for x in [name, *lengths])});"
+            if lengths
+            else f"const auto {name} = data.{name};"
+            for name, (_, lengths) in self._members().items()
+            if name in used
+        ]
+        typed = ", ".join(f"{_view_type(*ARGUMENTS[name])} {name}" for name in names)
+        return [
+            f"// {ast.get_docstring(function)}",
+            f"__device__ __noinline__ void {function.name}({typed}, Team team, const Data& data) {{",
+            *indented([*unpacked, *cpp.block(function.body[1:], names)]),
+            "}",
+        ]
+
+    def module(self, dtype: str, loops: list[list[str]]) -> str:
+        functions = [
+            node for node in ast.parse(joined(self.functions(loops))).body if isinstance(node, ast.FunctionDef)
+        ]
+        arguments = {function.name: [argument.arg for argument in function.args.args[:-2]] for function in functions}
+        purposes = {function.name: ast.get_docstring(function) for function in functions}
+        if self.pilot:
+            arguments["pilot"], purposes["pilot"] = PILOT, "Take up to `steps` steps of the default method."
+        members = self._members()
+        fields = [f"{_C_TYPES[kind]}{'*' * bool(lengths)} {name};" for name, (kind, lengths) in members.items()]
+        source = joined(
+            [
+                [f"typedef {'double' if dtype == 'float64' else 'float'} real;"],
+                [beside(__name__, "library.cuh")],
+                ["// ---- The model", "", "struct Data {", *indented(fields), "};"],
+                *map(self._device_function, functions),
+                *[[self.pilot]] * bool(self.pilot),
+                *(_kernel(name, names) for name, names in arguments.items()),
+            ]
+        )
+        kinds = {name: f"[{_dtype(kind)}]" if lengths else _dtype(kind) for name, (kind, lengths) in members.items()}
+        described = {
+            function: ", ".join(f'("{name}", {_dtype(ARGUMENTS[name][0])}, {ARGUMENTS[name][1]})' for name in names)
+            for function, names in arguments.items()
+        }
+        tables = [
+            f"members=dict({', '.join(f'{name}={kind}' for name, kind in kinds.items())}),",
+            "arguments=dict(",
+            *indented(f"{function}=[{text}]," for function, text in described.items()),
+            "),",
+        ]
+        return joined(
+            [
+                [beside(__name__, "launch.py").split("\n", 2)[2]],
+                [f"real = np.{dtype}", "", f'SOURCE = r"""\n{source}"""'],
+                ["KERNELS = Kernels(", *indented(["SOURCE,", *tables]), ")"],
+                *(_caller(name, purposes[name], names) for name, names in arguments.items()),
+            ]
+        )
+
+
+def beside(module: str, name: str) -> str:
+    """The text of a file in the folder of a module. CuPy writes source in the locale's encoding, so it is ASCII."""
+    return files(module.rpartition(".")[0]).joinpath(name).read_text("ascii").rstrip()
+
+
+def _is_site_sum(statement: Statement) -> bool:
+    if isinstance(statement, Apply):
+        return len(statement.matrix) == 1
+    return isinstance(statement, Contract) and statement.summed == SITE
+
+
+def _accesses(statement: Statement) -> tuple[set[Access], set[Access]]:
+    """What a statement reads from memory, and what it writes there."""
+    axes = axes_of(statement.target)
+    is_dealt = bool(axes) and not _is_site_sum(statement)
+
+    def access(element: Load, is_own: bool) -> Access:
+        return element.array, tuple(axis.period for axis in axes) if is_own and element.subscripts == axes else None
+
+    loads = (load for operand in operands(statement) for load in operand.atoms(Load))
+    reads = {access(load, is_dealt and not isinstance(statement, Apply)) for load in loads}
+    in_memory = statement.target.subscripts or _is_site_sum(statement)
+    return reads, {access(statement.target, is_dealt)} if in_memory else set()
+
+
+def _clash(first: set[Access], second: set[Access]) -> bool:
+    return any(a == b and (axes is None or axes != others) for a, axes in first for b, others in second)
+
+
+def _dtype(kind: str) -> str:
+    return kind if kind == "real" else f"np.{kind}"
+
+
+def _view_type(kind: str, rank: int) -> str:
+    return "Rows<" * (rank - 1) + f"Vector<{_C_TYPES[kind]}" + ">" * rank if rank else _C_TYPES[kind]
+
+
+def _kernel(function: str, names: list[str]) -> list[str]:
+    """It takes an array as its address, the distance from one sample to the next, and its shape."""
+    taken, passed = [], []
+    for name in names:
+        kind, shape = _C_TYPES[ARGUMENTS[name][0]], [f"{name}_{axis}" for axis in range(ARGUMENTS[name][1])]
+        if shape:
+            taken.append(", ".join([f"{kind}* {name}", f"long long {name}_stride", *(f"int {x}" for x in shape)]))
+            passed.append(f"view({name} + member * {name}_stride, {', '.join(shape)})")
+        else:
+            taken.append(f"{kind} {name}")
+            passed.append("sample + member" if name == "sample" else name)
+    return [
+        f'extern "C" __global__ void __launch_bounds__({launch.THREADS}, 2) launch_{function}(',
+        "    const Data* table, int count, int whole, real* partial, unsigned long long* gate,",
+        "    " + ",\n    ".join(taken) + ") {",
+        "    const Team team = team_of(whole, partial, gate);",
+        "    for (int member = whole ? 0 : blockIdx.x; member < count; member += whole ? 1 : gridDim.x)",
+        f"        {function}(",
+        *(f"            {argument}," for argument in passed),
+        "            team, table[member]);",
+        "}",
+    ]
+
+
+def _caller(function: str, purpose: str | None, names: list[str]) -> list[str]:
+    return [
+        f"def {function}({', '.join(names)}, samples):",
+        f'    """{purpose}"""',
+        f'    samples.launch("{function}", {", ".join(names)})',
+    ]

@@ -1,0 +1,187 @@
+"""The routines that all Numba programs share, as source. They are compiled once, whatever the model.
+
+Numba's own vectoriser handles one row at a time well, but the products here pay only if several rows share each load.
+So they are written on explicit groups of `WIDTH` numbers, which LLVM maps to whatever registers the processor has.
+"""
+
+from replicatk.codegen.printers import routines
+
+_HEADER = """\
+import math
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+real = np.{dtype}
+scalar = numba.{dtype}
+vector = scalar[::1]
+# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
+# Nothing is allocated, so Numba need not count references.
+options = dict(cache=True, nogil=True, error_model="numpy", fastmath={{"reassoc", "contract"}}, _nrt=False)
+inner = dict(options, no_cpython_wrapper=True, no_cfunc_wrapper=True)"""
+
+_LANES = '''\
+WIDTH = 8
+LANES = ir.VectorType(ir.DoubleType() if real is np.float64 else ir.FloatType(), WIDTH)
+
+
+class Lanes(numba.types.Type):
+    """WIDTH neighbouring numbers in a register."""
+
+
+lanes = Lanes("lanes")
+register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind, LANES))
+
+
+def address(context, builder, signature, values):
+    start = context.make_array(signature.args[0])(context, builder, values[0]).data
+    return builder.bitcast(builder.gep(start, [values[1]]), LANES.as_pointer())
+
+
+def shuffled(builder, value, order):
+    return builder.shuffle_vector(value, value, ir.VectorType(ir.IntType(32), WIDTH)(order))
+
+
+@intrinsic
+def load(typing, array, offset):
+    """From a C-contiguous array, as if it were flat."""
+    return lanes(array, numba.intp), lambda *call: call[1].load(address(*call), align=1)
+
+
+@intrinsic
+def store(typing, array, offset, value):
+    def emit(context, builder, signature, values):
+        builder.store(values[2], address(context, builder, signature, values), align=1)
+
+    return numba.void(array, numba.intp, lanes), emit
+
+
+@intrinsic
+def spread(typing, number):
+    def emit(context, builder, signature, values):
+        return shuffled(builder, builder.insert_element(LANES(None), values[0], ir.IntType(32)(0)), [0] * WIDTH)
+
+    return lanes(scalar), emit
+
+
+@intrinsic
+def multiply_add(typing, first, second, total):
+    def emit(context, builder, signature, values):
+        return builder.fadd(builder.fmul(*values[:2], flags=["contract"]), values[2], flags=["contract"])
+
+    return lanes(lanes, lanes, lanes), emit
+
+
+@intrinsic
+def added(typing, value):
+    def emit(context, builder, signature, values):
+        total = values[0]
+        for half in (4, 2, 1):
+            total = builder.fadd(total, shuffled(builder, total, [k ^ half for k in range(WIDTH)]))
+        return builder.extract_element(total, ir.IntType(32)(0))
+
+    return scalar(lanes), emit
+
+
+@intrinsic
+def on_stack(typing, kind):
+    """The address of 512 numbers, which last until the caller returns."""
+
+    def emit(context, builder, signature, values):
+        return cgutils.alloca_once(builder, context.get_data_type(kind.instance_type), 512)
+
+    return numba.types.CPointer(kind.instance_type)(kind), emit'''
+
+
+def _all(count: int, template: str) -> str:
+    return "; ".join(template.replace("#", str(k)) for k in range(count))
+
+
+_WRAPPED = '''\
+def wrapped(index, count):
+    """index % count, mostly without the division."""
+    return index if 0 <= index < count else index % count'''
+
+_LINKED = '''\
+def linked(weights, targets, x, out):
+    """out = M x, for a matrix with two entries to a row."""
+    for i in range(x.size):
+        out[i] = weights[0, i] * x[np.uint64(targets[0, i])] + weights[1, i] * x[np.uint64(targets[1, i])]'''
+
+# Rows beyond the last repeat it, so one loop serves any count.
+_PROJECTIONS = f'''\
+def projections(rows, x, divisor, out):
+    """out = rows · x / divisor, five rows at a time."""
+    size, last, whole = x.size, out.size - 1, x.size - x.size % WIDTH
+    for first in range(0, out.size, 5):
+        {_all(5, "k# = min(first + #, last)")}
+        {_all(5, "sum# = spread(0)")}
+        for i in range(0, whole, WIDTH):
+            part = load(x, i)
+            {_all(5, "sum# = multiply_add(load(rows, k# * size + i), part, sum#)")}
+        {_all(5, "total# = added(sum#)")}
+        for i in range(np.uint64(whole), np.uint64(size)):
+            {_all(5, "total# += rows[k#, i] * x[i]")}
+        {_all(5, "out[k#] = total# / divisor")}'''
+
+_COMBINATION = f'''\
+def combination(rows, weights, out):
+    """out = weights · rows. Twelve rows at a time are streamed, while the sums over them stay in registers."""
+    size, wide, whole = out.size, out.size - out.size % (4 * WIDTH), out.size - out.size % WIDTH
+    for first in range(0, weights.size, 12):
+        chosen = range(np.uint64(first), np.uint64(min(first + 12, weights.size)))
+        for i in range(0, wide, 4 * WIDTH):
+            {_all(4, "sum# = load(out, i + # * WIDTH) if first else spread(0)")}
+            for k in chosen:
+                weight, start = spread(weights[k]), np.int64(k) * size + i
+                {_all(4, "sum# = multiply_add(load(rows, start + # * WIDTH), weight, sum#)")}
+            {_all(4, "store(out, i + # * WIDTH, sum#)")}
+        for i in range(wide, whole, WIDTH):
+            sum0 = load(out, i) if first else spread(0)
+            for k in chosen:
+                sum0 = multiply_add(load(rows, np.int64(k) * size + i), spread(weights[k]), sum0)
+            store(out, i, sum0)
+        for i in range(whole, size):
+            total = out[i] if first else real(0)
+            for k in chosen:
+                total += rows[k, i] * weights[k]
+            out[i] = total'''
+
+# Reading one triangle halves the memory traffic, but pays only if several rows share each load of x and out.
+_DENSE = f'''\
+def dense(matrix, sign, x, out):
+    """out = M x, from the upper triangle of M = sign·Mᵀ and the blocks on its diagonal."""
+    size, whole = x.size, x.size - x.size % WIDTH
+    for i in range(size):
+        out[i] = 0
+    for first in range(0, whole, WIDTH):
+        {_all(8, "row# = (first + #) * size")}
+        {_all(8, "x# = spread(sign * x[first + #])")}
+        part = load(x, first)
+        {_all(8, "sum# = multiply_add(load(matrix, row# + first), part, spread(0))")}
+        for j in range(first + WIDTH, whole, WIDTH):
+            part, column = load(x, j), load(out, j)
+            {_all(8, "m# = load(matrix, row# + j)")}
+            {_all(8, "sum# = multiply_add(m#, part, sum#)")}
+            {_all(8, "column = multiply_add(m#, x#, column)")}
+            store(out, j, column)
+        {_all(8, "out[first + #] += added(sum#)")}
+    for i in range(np.uint64(whole), np.uint64(size)):
+        total = real(0)
+        for j in range(np.uint64(size)):
+            total += matrix[i, j] * x[j]
+        out[i] = total
+        for j in range(np.uint64(whole)):
+            out[j] += sign * x[i] * matrix[i, j]'''
+
+
+def _compiled(routine: str) -> str:
+    return f"@numba.njit({'forceinline=True, ' * routine.startswith('def philox')}**inner)\n{routine}"
+
+
+def library(dtype: str) -> str:
+    routines = [_WRAPPED, _LINKED, _PROJECTIONS, _COMBINATION, _DENSE, *routines.NUMBA]
+    return "\n\n\n".join([_HEADER.format(dtype=dtype), _LANES, *map(_compiled, routines)]) + "\n"

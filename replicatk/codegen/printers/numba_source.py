@@ -1,0 +1,102 @@
+"""The program as Numba loops, with the site axis innermost. Products with many rows go to `numba_library`."""
+
+from collections.abc import Iterable, Sequence
+
+from replicatk.codegen.lowering.program import (
+    SITE,
+    Apply,
+    Array,
+    Assign,
+    Contract,
+    IntegerArray,
+    Load,
+    Statement,
+    axes_of,
+)
+from replicatk.codegen.printers.loop_source import LoopPrinter, subscripted
+from replicatk.codegen.printers.numba_library import library
+from replicatk.codegen.printers.source import ARGUMENTS, indented, joined
+from replicatk.language.indices import Index
+
+_ALIGNED = '''\
+def aligned(array):
+    """A copy that starts on a cache line. A large array gains nothing from that, and stays where it is."""
+    if array.nbytes > 2**22:
+        return np.ascontiguousarray(array)
+    room = np.empty(array.size + 16, array.dtype)
+    copy = room[-room.ctypes.data % 64 // array.itemsize :][: array.size].reshape(array.shape)
+    copy[...] = array
+    return copy'''
+
+
+class NumbaPrinter(LoopPrinter):
+    def library(self, dtype: str) -> str:
+        return library(dtype)
+
+    def kept(self, array: Array) -> str:
+        return f"aligned({array.name})" if array.extents else array.name
+
+    def returned(self, data: list[str]) -> list[str]:
+        return [f"return {', '.join(data)}, aligned(np.empty({self.scratch_size}, real))"]
+
+    def body(self, statements: Sequence[Statement], existing: Iterable[Array] = ()) -> list[str]:
+        return [line for statement in statements for line in self._statement(statement)]
+
+    def _statement(self, statement: Statement) -> list[str]:
+        self.name_counters(statement)
+        axes, target = axes_of(statement.target), self.load(statement.target)
+        match statement:
+            case Assign():
+                return self.loops(axes, [f"{target} = {self.real(statement.value)}"])
+            case Contract():
+                return self._by_rows(statement) or self._contraction(statement, axes, target)
+        assert isinstance(statement, Apply)
+        member = [self.counters[axis] for axis in axes[:-1]]
+        vectors = f"{subscripted(statement.source.array, member)}, {subscripted(statement.target.array, member)}"
+        matrix = ", ".join(part.name for part in statement.matrix)
+        call = f"dense({matrix}, real({statement.sign})" if len(statement.matrix) == 1 else f"linked({matrix}"
+        return self.loops(axes[:-1], [f"{call}, {vectors})"])
+
+    def _by_rows(self, statement: Contract) -> list[str]:
+        """A family of vectors that is projected on or combined, for each value of the other axes."""
+        axes, summed = statement.target.subscripts, statement.summed
+        if len(statement.factors) != 2 or not axes or axes != axes_of(statement.target):
+            return []
+        if SITE not in (summed, axes[-1]):
+            return []
+        member = axes[-1] if summed == SITE else summed
+        for rows, other in (statement.factors, statement.factors[::-1]):
+            if rows.subscripts[-2:] == (member, SITE) and other.subscripts[-1] == summed and not other.has(axes[-1]):
+                parts = [self._leading(rows, 2), self._leading(other, 1), *["N"] * (summed == SITE)]
+                name = "projections" if summed == SITE else "combination"
+                return self.loops(axes[:-1], [f"{name}({', '.join(parts)}, {self._leading(statement.target, 1)})"])
+        return []
+
+    def _leading(self, element: Load, left_out: int) -> str:
+        return subscripted(element.array, [self.integer(subscript) for subscript in element.subscripts[:-left_out]])
+
+    def _contraction(self, statement: Contract, axes: Sequence[Index], target: str) -> list[str]:
+        product = " * ".join(map(self.load, statement.factors))
+        if SITE in axes:
+            cleared = self.loops([SITE], [f"{target} = 0"])
+            return self.loops(axes[:-1], cleared + self.loops([statement.summed, SITE], [f"{target} += {product}"]))
+        total = ["total = real(0)", *self.loops([statement.summed], [f"total += {product}"])]
+        return self.loops(axes, [*total, f"{target} = total{' / N' * (statement.summed == SITE)}"])
+
+    def decorator(self, arguments: Sequence[str]) -> list[str]:
+        leading_types = ", ".join(_type(*ARGUMENTS[name]) for name in arguments)
+        return [f"@numba.njit(({leading_types}, *data), no_cfunc_wrapper=True, **options)"]
+
+    def each(self, assignment: str, count: str) -> list[str]:
+        return [f"for i in range({count}):", *indented([assignment])]
+
+    def module(self, dtype: str, loops: list[list[str]]) -> str:
+        program = self.program
+        types = ["scalar"] * len(program.parameters) + ["numba.int64"] * len(program.extents)
+        types += [_type("int64" if isinstance(a, IntegerArray) else "real", len(a.extents)) for a in program.data]
+        header = f"data = ({', '.join(types)}, vector)"
+        return joined([[header], [_ALIGNED], *self.functions(loops)])
+
+
+def _type(kind: str, rank: int) -> str:
+    return ("scalar" if kind == "real" else f"numba.{kind}") + f"[{':, ' * (rank - 1)}::1]" * bool(rank)

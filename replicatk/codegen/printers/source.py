@@ -1,0 +1,149 @@
+"""What the Python backends share beyond scalars: subscripts, signatures and views."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import ClassVar
+
+import sympy as sp
+
+from replicatk.codegen.lowering.program import SPOT, Array, Function, Load, Program, Statement, operands
+from replicatk.codegen.printers.scalars import ScalarPrinter
+from replicatk.errors import UnsupportedModel
+from replicatk.language.indices import CyclicDelta, Index, Position
+from replicatk.language.symbols import t
+
+# The type and the rank of everything that a generated function takes before the program's data.
+ARGUMENTS = dict.fromkeys(("first", "index", "draw", "steps", "block", "length", "key", "sample"), ("int64", 0))
+ARGUMENTS |= dict.fromkeys(("start", "dt"), ("float64", 0)) | dict.fromkeys(
+    ("chances", "times", "switches", "control"), ("float64", 1)
+)
+ARGUMENTS |= dict.fromkeys(("y", "q", "out", "kick", "notes"), ("real", 1))
+ARGUMENTS |= dict.fromkeys(("work", "held", "history", "records", "trail"), ("real", 2))
+ARGUMENTS |= {"t": ("real", 0), "weights": ("real", 3), "stops": ("int64", 1), "parts": ("int64", 1)}
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return ["    " + line for line in lines]
+
+
+class SourcePrinter(ScalarPrinter):
+    # The arguments that every function takes before the program's own data.
+    context: tuple[str, ...] = ()
+    # The source of what a time loop calls by each name, unless the backend's library has it.
+    helpers: ClassVar[Mapping[str, list[str]]] = {}
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def load(self, element: Load) -> str:
+        raise NotImplementedError
+
+    def index(self, index: Index) -> str:
+        raise NotImplementedError
+
+    def to_real(self, integer: str) -> str:
+        raise NotImplementedError
+
+    def cyclic(self, integer: str, count: str) -> str:
+        """Python's `%` never gives a negative subscript."""
+        return f"({integer}) % {count}"
+
+    def integer(self, expr: sp.Expr) -> str:
+        if isinstance(expr, Position):
+            return self.cyclic(self.integer(expr.value), self.program.extents[expr.period])
+        if isinstance(expr, Index):
+            return self.index(expr)
+        if isinstance(expr, Load):
+            return self.load(expr)
+        if expr.is_Integer or expr == SPOT:
+            return str(expr)
+        if expr.is_Add:
+            return " + ".join(map(self.integer, expr.as_ordered_terms())).replace("+ -", "- ")
+        if expr.is_Mul and all(factor.is_integer for factor in expr.args):
+            return " * ".join(f"({self.integer(factor)})" for factor in expr.args)
+        if expr.has(Index):
+            raise UnsupportedModel(f"the subscript `{expr}` is not linear in its indices. Use sums of shifted indices.")
+        return f"int({self.real(expr)})"
+
+    def symbol(self, symbol: sp.Symbol) -> str:
+        return "t" if symbol == t else self.program.parameters[symbol]
+
+    def real(self, expr: sp.Basic) -> str:
+        if isinstance(expr, Load):
+            return self.load(expr)
+        if isinstance(expr, Index | Position):
+            return self.to_real(self.integer(expr))
+        if isinstance(expr, CyclicDelta):
+            return self.to_real(f"({self.integer(expr.difference)}) % {self.program.extents[expr.period]} == 0")
+        return super().real(expr)
+
+    def statement(self, statement: Statement, is_new: bool) -> list[str]:
+        raise NotImplementedError
+
+    def library(self, dtype: str) -> str:
+        """Source that stands before the module, and is the same for every program."""
+        return ""
+
+    def kept(self, array: Array) -> str:
+        """An array of the set-up, as the functions take it."""
+        return f"xp.ascontiguousarray({array.name})" if array.extents else array.name
+
+    def returned(self, data: list[str]) -> list[str]:
+        """The end of the set-up."""
+        return [f"return {', '.join(data)}"]
+
+    def decorator(self, arguments: Sequence[str]) -> list[str]:
+        return []
+
+    def each(self, assignment: str, count: str) -> list[str]:
+        """An assignment between the elements `[i]` of flat buffers, for the first `count` of them."""
+        raise NotImplementedError
+
+    @property
+    def data(self) -> list[str]:
+        program = self.program
+        return [*self.context, *program.parameters.values(), *program.extents.values(), *(a.name for a in program.data)]
+
+    def lengths(self, array: Array) -> list[str]:
+        return [self.program.extents.get(extent) or str(extent) for extent in array.extents]
+
+    def shape(self, array: Array) -> str:
+        return f"({', '.join(self.lengths(array))}{',' * (len(array.extents) == 1)})"
+
+    def body(self, statements: Sequence[Statement], existing: Iterable[Array] = ()) -> list[str]:
+        return [line for s in statements for line in self.statement(s, s.target.array not in existing)]
+
+    def function(self, function: Function) -> list[str]:
+        body = self.body(function.body, function.views["out"])
+        return [
+            *self.decorator(["t", "y", "q", "out"]),
+            f"def {function.name}(t, y, q, out, {', '.join(self.data)}):",
+            *indented([f'"""{function.purpose}"""', *self.views(function), *body]),
+        ]
+
+    def inlined(self, function: Function) -> tuple[list[str], list[str]]:
+        """The lines of a function that can stand before a loop, and those that stand in it."""
+        viewed = [array for arrays in function.views.values() for array in arrays]
+        return list(self.views(function)), self.body(function.body, viewed)
+
+    def spans(self, arrays: Sequence[Array]) -> list[tuple[str, str]]:
+        """Where each array starts and ends in a flat buffer."""
+        sizes = [" * ".join(self.lengths(array)) for array in arrays]
+        return [(" + ".join(sizes[:k]), " + ".join(sizes[: k + 1])) for k in range(len(sizes))]
+
+    def views(self, function: Function) -> Iterable[str]:
+        used = set().union(*(expr.atoms(Array) for s in function.body for expr in (s.target, *operands(s))))
+        for buffer, arrays in function.views.items():
+            for array, (start, end) in zip(arrays, self.spans(arrays), strict=True):
+                if array in used:
+                    reshape = f".reshape({self.shape(array)})" if len(array.extents) > 1 else ""
+                    yield f"{array.name} = {buffer}[{start}:{end}]{reshape}"
+
+    def functions(self, loops: list[list[str]]) -> list[list[str]]:
+        """All functions of the module, with the helpers that the time loops call."""
+        text = "\n".join(line for function in loops for line in function).replace("normals(", "uniforms( normals(")
+        helpers = [[source] for name, sources in self.helpers.items() if f"{name}(" in text for source in sources]
+        return [*map(self.function, self.program.functions.values()), *helpers, *loops]
+
+
+def joined(blocks: Iterable[Sequence[str]]) -> str:
+    return "\n\n\n".join("\n".join(block) for block in blocks) + "\n"

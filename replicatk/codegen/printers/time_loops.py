@@ -1,0 +1,215 @@
+"""The fixed-step schemes, each written once as source over the functions of a program.
+
+`advance` takes steps in place. Each step is `kicks`, which finds all that is added to the state besides its rate,
+and then `step`. The kick of a noisy vector is its Wiener increment. That of a memory is its share of the change
+until the history is next read, which is every `block` steps.
+"""
+
+from replicatk.codegen.lowering.program import Program
+from replicatk.codegen.printers.source import SourcePrinter, indented
+
+# The rows of `work`.
+WORK = ("slope", "second", "trial", "spare")
+# Rates are taken just inside a step, so that a jump in time on the grid costs no accuracy.
+INSIDE = 1e-9
+
+
+def signatures(program: Program) -> dict[str, list[str]]:
+    """What each function of the scheme takes before the program's data."""
+    found = _stepping(program)
+    if program.loop not in (None, "map") and program.functions["observe"].body:
+        found["record"] = ["stops", "times", "records", *(name for name in found["advance"] if name != "steps")]
+    return found
+
+
+def _stepping(program: Program) -> dict[str, list[str]]:
+    memory = ["block", "length", "history", "weights"] * bool(program.memories)
+    if program.loop == "glauber":
+        return {"advance": ["first", "steps", "key", "sample", "y", "q", "kick", "work", "chances", *memory]}
+    stream = ["key", "sample"] * (bool(program.noisy) or program.loop == "parallel")
+    kicks = ["index", "draw", "dt", *stream, "y", "q", "kick", "work", *memory]
+    step = ["start", "dt", "y", "q", *["held"] * (program.loop == "heun"), "kick", "work"]
+    if program.loop == "parallel":
+        return {"advance": ["first", "steps", *stream, "y", "q", "kick", "work", "chances", *memory]}
+    advance = ["first", "draw", "steps", *dict.fromkeys([*kicks[2:], *step[1:]])]
+    return {**({"kicks": kicks} if stream or memory else {}), "step": step, "advance": advance}
+
+
+class Loops:
+    def __init__(self, printer: SourcePrinter) -> None:
+        self.printer, self.program = printer, printer.program
+        self.signatures = signatures(self.program)
+        self.spans = printer.spans(self.program.state)
+        # The memories come last in the state. The rest moves by its rate.
+        self.moving = (self.spans[-len(self.program.memories)][0] or "0") if self.program.memories else "y.size"
+
+    def functions(self) -> list[list[str]]:
+        return [*self._scheme(), *([self._record()] if "record" in self.signatures else [])]
+
+    def _scheme(self) -> list[list[str]]:
+        if self.program.loop in ("glauber", "parallel"):
+            return [self._glauber() if self.program.loop == "glauber" else self._parallel()]
+        step = self._heun() if self.program.loop == "heun" else self._euler()
+        kicks = [self._kicks()] if "kicks" in self.signatures else []
+        return [*kicks, step, self._advance()]
+
+    def _function(self, name: str, purpose: str, body: list[str]) -> list[str]:
+        names, text = self.signatures[name], "\n".join(body)
+        rows = [f"{row} = work[{k}]" for k, row in enumerate(WORK) if row in text]
+        return [
+            *self.printer.decorator(names),
+            f"def {name}({', '.join([*names, *self.printer.data])}):",
+            *indented([f'"""{purpose}"""', *rows, *body]),
+        ]
+
+    def _call(self, name: str, *arguments: str) -> str:
+        return f"{name}({', '.join([*(arguments or self.signatures[name]), *self.printer.data])})"
+
+    def _helper(self, name: str, arguments: str) -> str:
+        return f"{name}({', '.join([*self.printer.context[:1], arguments])})"
+
+    def _advance(self) -> list[str]:
+        step = ["start = index * dt", self._call("step")]
+        if "kicks" in self.signatures:
+            step = [self._call("kicks"), "draw += 1", *step]
+        loop = ["for index in range(first, first + steps):", *indented(step)]
+        return self._function("advance", "Take steps in place, from the time first * dt on.", loop)
+
+    def _record(self) -> list[str]:
+        moved = [self._call("advance"), "first += steps", *["draw += steps"] * ("draw" in self.signatures["advance"])]
+        row = [
+            "steps = stops[row] - first",
+            "if steps > 0:",
+            *indented(moved),
+            self._call("collect", "real(times[row])", "y", "q", "q"),
+            self._call("observe", "real(times[row])", "y", "q", "records[row]"),
+        ]
+        loop = ["for row in range(stops.size):", *indented(row)]
+        return self._function("record", "Advance to each of the grid points `stops`, and observe there.", loop)
+
+    def _kicks(self) -> list[str]:
+        body = [self._call("amplitudes", "real((index + 0.5) * dt)", "y", "q", "spare")] * bool(self.program.noisy)
+        for number, stream in enumerate(self.program.noisy):
+            scale, (low, high) = f"spare[{number}] * dt**0.5", self.spans[stream]
+            body.append(self._helper("normals", f"key, sample, draw, {stream}, {scale}, kick[{low}:{high}]"))
+        body += self._recall([self._call("signals", "real(index * dt)", "y", "q", "spare")])
+        return self._function("kicks", "The noise of one step, and the change of the memories.", body)
+
+    def _recall(self, signals: list[str]) -> list[str]:
+        body = [
+            *signals,
+            self._helper("remember", "index // block, length, spare, history, weights, trial"),
+            f"memory, change = y[{self.moving} :], kick[{self.moving} :]",
+            *self.printer.each("change[i] = (trial[i] - memory[i]) / block", "memory.size"),
+        ]
+        return ["if index % block == 0:", *indented(body)] * bool(self.program.memories)
+
+    def _kicked(self) -> list[str]:
+        return self.printer.each("y[i] += kick[i]", "y.size") if "kicks" in self.signatures else []
+
+    def _euler(self) -> list[str]:
+        is_map = self.program.loop == "map"
+        body = [
+            "t = real(start)",
+            self._call("collect", "t", "y", "q", "q"),
+            self._call("rates", "t", "y", "q", "slope"),
+        ]
+        move = "y[i] = slope[i]" if is_map else "y[i] += real(dt) * slope[i]"
+        if self.program.noisy and not self.program.memories:
+            body += self._settled("y[i] + real(dt) * slope[i] + kick[i]")
+        else:
+            body += [*self.printer.each(move, self.moving), *self._kicked(), *self._settled()]
+        return self._function("step", f"One step of {'the map' if is_map else 'Euler'}.", body)
+
+    def _heun(self) -> list[str]:
+        each = self.printer.each
+        body = [
+            "free, given = held[0], held[1]",
+            f"t = real(start + {INSIDE} * dt)",
+            *self._slope("y", "slope"),
+            *self._kicked(),
+            *each("trial[i] = y[i]", "y.size"),
+            *each("trial[i] += real(dt) * slope[i]", self.moving),
+            f"t = real(start + (1 - {INSIDE}) * dt)",
+            *self._slope("trial", "second"),
+            *each("y[i] += real(dt / 2) * (slope[i] + second[i])", self.moving),
+        ]
+        purpose = "One step of Heun's method. Where `held[0]` is 0, a collective scalar keeps the value in `held[1]`."
+        return self._function("step", purpose, body + self._settled())
+
+    def _slope(self, state: str, out: str) -> list[str]:
+        """The rates, continued off the spheres in the way that keeps the second order at any N."""
+        is_stretched = "stretch" in self.program.functions
+        on = "spare" if is_stretched and state != "y" else state
+        return [
+            *[self._call("project", "t", state, "q", on)] * (on != state),
+            self._call("collect", "t", on, "q", "q"),
+            *self.printer.each("q[i] = free[i] * q[i] + given[i]", "q.size"),
+            self._call("rates", "t", on, "q", out),
+            *[self._call("stretch", "t", state, "q", out)] * is_stretched,
+        ]
+
+    def _settled(self, value: str = "y[i]") -> list[str]:
+        """y = value, on the spheres. Noise that has left them returns along the multipliers, by the midpoint rule."""
+        each = self.printer.each
+        slid = [
+            self._call("slide", "t", "y", "q", "spare"),
+            *each("trial[i] = y[i] + real(0.5) * spare[i]", "y.size"),
+            self._call("slide", "t", "trial", "q", "spare"),
+            *each("y[i] += real(2) * spare[i]", "y.size"),
+            self._call("slide", "t", "y", "q", "spare"),
+            *each("y[i] += spare[i]", "y.size"),
+        ]
+        functions = self.program.functions
+        moved = each(f"y[i] = {value}", "y.size") * (value != "y[i]")
+        if "project" not in functions:
+            return moved
+        # A loop from one buffer into the same one would not vectorise.
+        before, value = ([*moved, *slid], "y[i]") if "slide" in functions else ([], value)
+        return [*before, *each(f"trial[i] = {value}", "y.size"), self._call("project", "t", "trial", "q", "y")]
+
+    def _parallel(self) -> list[str]:
+        step = [
+            "t = real(index)",
+            *self._recall([self._call("signals", "t", "y", "q", "spare")]),
+            self._helper("uniforms", "key, sample, index, 0, chances"),
+            *self.printer.each("trial[i] = chances[i]", "sites"),
+            self._call("updated", "t", "y", "trial", "slope"),
+            *self.printer.each("y[i] = slope[i]", self.moving),
+            *self.printer.each("y[i] += kick[i]", "y.size") * bool(self.program.memories),
+        ]
+        loop = ["for index in range(first, first + steps):", *indented(step)]
+        return self._function("advance", "Update all spins at once, `steps` times.", loop)
+
+    def _glauber(self) -> list[str]:
+        """Single updates are too short for calls and allocations, so their statements stand in the loop itself."""
+        before: list[str] = []
+
+        def inlined(name: str) -> list[str]:
+            outside, inside = self.printer.inlined(self.program.inlined[name])
+            before.extend(line for line in outside if line not in before)
+            return inside
+
+        def entered(sign: int) -> list[str]:
+            return [f"sign = real({sign})", *inlined("enter")]
+
+        update = [
+            "t, turn = real(index / sites), index % sites",
+            "if turn == 0:",
+            *indented([self._helper("uniforms", "key, sample, index // sites, 0, chances")]),
+            "site, chance = int(chances[2 * turn] * sites), chances[2 * turn + 1]",
+            *self._recall(inlined("signals")),
+            *inlined("updated"),
+            "if chosen != y[site]:",
+            *indented([*entered(-1), "y[site] = chosen", *entered(1)]),
+            *self.printer.each("rest[i] += rate[i] / N + ramp[i]", "rest.size") * (len(self.spans) > 1),
+        ]
+        body = [
+            "rest, rate, ramp = y[sites:], slope[sites:], kick[sites:]",
+            *before,
+            "if first == 0:",
+            *indented(["for site in range(sites):", *indented(entered(1))]),
+            "for index in range(first, first + steps):",
+            *indented(update),
+        ]
+        return self._function("advance", "Update one random spin after another. `q` keeps sums over the sites.", body)

@@ -1,0 +1,1 @@
+"""Moving a loaded program through time: collocation, fixed steps, noise and memories."""

@@ -1,0 +1,203 @@
+"""Driving the generated time loops: fixed steps, and the updates of discrete spins."""
+
+import math
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from replicatk.codegen.kernel import Flow
+from replicatk.codegen.printers.time_loops import WORK
+from replicatk.codegen.schemes.collocation import response
+from replicatk.codegen.schemes.history import ring
+from replicatk.codegen.schemes.weighting import weightings
+from replicatk.errors import IntegrationError
+from replicatk.runtime.interrupts import Allowance
+
+# The most rows and numbers that one chunk records.
+_ROWS, _RECORDED = 1024, 10**7
+# The draws from here on give the noise between grid points.
+BRIDGE = 2**47
+# Under Glauber updates a history is read this often in a unit of time.
+_READINGS = 64
+
+
+class Stream(NamedTuple):
+    """Which random numbers a trajectory gets."""
+
+    key: int = 0
+    sample: int = 0
+
+    @classmethod
+    def of(cls, seed: int, sample: int) -> "Stream":
+        return cls(int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) >> 1, sample)
+
+
+class FixedStep:
+    """Steps on the grid k·dt, whatever the output times. A time between grid points is reached on the side."""
+
+    advice = "Use a smaller `dt` or the default method; if that fails too, the model itself blows up."
+
+    def __init__(self, flow: Flow, y: Any, dt: float, end: float, stream: Stream, rule: str, block: int = 1) -> None:
+        self.flow, self.dt, self.end = flow, dt, end
+        # The place on the grid, and the number of steps taken. They differ once the step has changed.
+        self.t, self.index, self.steps = 0.0, 0, 0
+        xp = flow.xp
+        self.buffers: dict[str, Any] = {
+            "y": flow.zeros(flow.size),
+            "q": flow.zeros(flow.scalar_count),
+            "held": xp.asarray(np.outer([1.0, 0.0], np.ones(flow.scalar_count)), dtype=flow.dtype),
+            "kick": flow.zeros(flow.size),
+            "work": flow.zeros(len(WORK), -(-flow.size // 8) * 8),
+            "block": block,
+            **stream._asdict(),
+        }
+        self.y[...] = y
+        self._may_sweep = "record" in flow.signatures
+        self._allowance = Allowance(flow.backend.chunk // (flow.work * math.prod(flow.batch)))
+        if flow.memory_sizes:
+            kernels = weightings(flow.program.memories, flow.values, end + 4 * block * dt)
+            length, weights = ring(kernels, flow.memory_sizes, block * dt, rule)
+            self.buffers |= {"length": length, "weights": xp.asarray(weights, dtype=flow.dtype)}
+            self.buffers["history"] = flow.zeros(*weights.shape[1:])
+
+    @property
+    def y(self) -> Any:
+        return self.buffers["y"]
+
+    def _remaining(self, target: float) -> int:
+        return math.floor(target / self.dt * (1 + 1e-15) + 1e-9) - self.index
+
+    def advance(self, target: float) -> None:
+        """Take a chunk of steps, up to the last grid point that is not after `target`."""
+        self._take(min(self._remaining(target), self._chunk()))
+        self.t = self.index * self.dt if self._remaining(target) else target
+
+    def sweep(self, times: np.ndarray) -> list[np.ndarray]:
+        """Observe inside the generated loop, at the first few of `times`. Gives nothing if that does not pay."""
+        flow, xp = self.flow, self.flow.xp
+        if not self._may_sweep or len(times) < 2 or self._remaining(times[1]) >= (reach := self._reach()):
+            return []
+        if not all(self._is_on_grid(time, self.index + self._remaining(time)) for time in times[:2]):
+            return []
+        times = times[
+            : min(_ROWS, self._allowance.steps, max(2, _RECORDED // flow.observed_size // math.prod(flow.batch)))
+        ]
+        stops = np.floor(times / self.dt * (1 + 1e-15) + 1e-9).astype(np.int64)
+        fits = (stops < self.index + reach) & (stops >= self.index) & self._is_on_grid(times, stops)
+        if (count := len(fits) if fits.all() else int(fits.argmin())) < 2:
+            return []
+        before, records = self._copied(), flow.empty(count, flow.observed_size)
+        arrays = {"stops": xp.asarray(stops[:count]), "times": xp.asarray(times[:count]), "records": records}
+        with self._allowance.timing(int(stops[count - 1]) - self.index + count):
+            flow.run("record", self.buffers, first=self.index, draw=self.steps, dt=self.dt, **arrays)
+            is_finite = bool(xp.isfinite(self.y).all())
+        if not is_finite:  # the ordinary way finds the step that failed
+            self.buffers, self._may_sweep = before, False
+            return []
+        self._passed(int(stops[count - 1]) - self.index)
+        self.t = float(times[count - 1])
+        return [np.moveaxis(part, len(flow.batch), 0) for part in flow.observables(records)]
+
+    def _is_on_grid(self, times: Any, indices: Any) -> Any:
+        return times / self.dt - indices <= 1e-9 + 1e-15 * indices
+
+    def _chunk(self) -> int:
+        return self._allowance.steps
+
+    def _reach(self) -> int:
+        """A sweep takes fewer steps than this."""
+        return self._chunk()
+
+    def _passed(self, count: int) -> None:
+        self.index, self.steps = self.index + count, self.steps + count
+
+    def _copied(self) -> dict[str, Any]:
+        changing = ("y", "q", "kick", "history", "chances")
+        return {name: value.copy() if name in changing else value for name, value in self.buffers.items()}
+
+    def _take(self, count: int) -> None:
+        """A step that fails is found by bisection."""
+        size = count
+        while size := min(size, count):
+            before = self._copied()
+            if self._stepped(size):
+                count -= size
+            elif size == 1:
+                raise self._failure(self.index * self.dt)
+            else:
+                self.buffers, size = before, size // 2
+
+    def _failure(self, time: float) -> Exception:
+        return IntegrationError(f"the state turned NaN or infinite after t = {time:.6g}. {self.advice}", time)
+
+    def _stepped(self, count: int) -> bool:
+        with self._allowance.timing(count):
+            self._run(count)
+            is_finite = bool(self.flow.xp.isfinite(self.y).all())  # which also waits for a GPU
+        self._passed(count * is_finite)
+        return is_finite
+
+    def _run(self, count: int) -> None:
+        self.flow.run("advance", self.buffers, first=self.index, draw=self.steps, steps=count, dt=self.dt)
+
+    def _step(self, buffers: dict[str, Any], start: float, dt: float) -> None:
+        self.flow.run("step", buffers, start=start, dt=dt)
+
+    def at(self, t: float) -> tuple[Any, Any]:
+        y, share = self.y, float(t / self.dt - self.index)
+        if not self._is_on_grid(t, self.index):
+            side = self._copied()
+            if "kicks" in self.flow.signatures:
+                side["kick"] = self._part_of_kick(side, share)
+            self._step(side, self.index * self.dt, share * self.dt)
+            y = side["y"]
+        return y, self.flow.collect(t, y)
+
+    def _part_of_kick(self, side: dict[str, Any], share: float) -> Any:
+        """The Brownian bridge through the coming step. The memories move in a straight line."""
+        self.flow.run("kicks", side, index=self.index, draw=self.steps, dt=self.dt)
+        kick = share * side["kick"]
+        if self.flow.program.noisy:
+            self.flow.run("kicks", side, index=self.index, draw=self.steps + BRIDGE, dt=self.dt)
+            moving = self.flow.size - sum(self.flow.memory_sizes)
+            kick[..., :moving] += math.sqrt(share * (1 - share)) * side["kick"][..., :moving]
+        return kick
+
+
+class Deterministic(FixedStep):
+    """Euler's or Heun's method without noise."""
+
+    def __init__(self, flow: Flow, y: Any, dt: float, end: float) -> None:
+        super().__init__(flow, y, dt, end, Stream(), "held" if flow.program.loop == "euler" else "linear")
+        fastest = 0.0
+        if flow.scalar_count:
+            fastest = -np.linalg.eigvals(response(flow, 0.0, y, flow.collect(0.0, y)).feedback).real.min()
+        if fastest * dt > 2 * (1 + 1e-4):
+            warnings.warn(
+                f"this fixed step is unstable here: the model relaxes at the rate {fastest:.4g}, so dt must be below "
+                f"{2 / fastest:.4g}. The result can be wrong without blowing up. The default method has no such limit.",
+                stacklevel=2,
+            )
+
+
+class SpinUpdates(FixedStep):
+    """A step is one parallel update, or the update of one spin."""
+
+    advice = "The field is NaN there, or a memory has blown up. Check the model and its parameters."
+
+    def __init__(self, flow: Flow, y: Any, end: float, stream: Stream) -> None:
+        (sites,) = flow.shapes[0]
+        self._is_parallel = flow.program.loop == "parallel"
+        if self._is_parallel:
+            super().__init__(flow, y, 1.0, end, stream, "before")
+        else:
+            super().__init__(flow, y, 1 / sites, end, stream, "linear", max(1, sites // _READINGS))
+            self.buffers["q"] = flow.zeros(flow.sum_count)
+        self.buffers["chances"] = flow.xp.zeros((*flow.batch, -(-sites * (1 if self._is_parallel else 2) // 4) * 4))
+
+    def _is_on_grid(self, times: Any, indices: Any) -> Any:
+        return True
+
+    def at(self, t: float) -> tuple[Any, Any]:
+        return self.y, self.flow.empty(0)

@@ -1,0 +1,1 @@
+"""The schemes on a GPU: many trajectories at once, and error control inside the kernel."""

@@ -1,0 +1,137 @@
+"""The past of the signals that memories hold. It is as long as the kernel, and coarse where that is smooth."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+
+from replicatk.codegen.schemes.weighting import NODES, POINTS, WEIGHTS, Weighting
+from replicatk.semantics.arrays import require_memory
+
+# The share of a kernel's mass that the modes of a ring may misplace.
+_MISFIT = 1e-11
+_SHORTEST_RING = 128
+
+
+class Ring(NamedTuple):
+    """What the generated function `remember` takes: `length` weights by age, then those of the decaying modes."""
+
+    length: int
+    weights: np.ndarray
+
+
+def ring(kernels: Sequence[Weighting], sizes: Sequence[int], dt: float, rule: str) -> Ring:
+    """The weights for each of the `sizes[k]` signals under the k-th kernel, by one of three rules.
+
+    "held" keeps a signal constant over its step. "before" does too, but leaves out the newest step's weight and
+    shifts the others by one. "linear" interpolates it, and extrapolates over the step ahead.
+    """
+    parts = [_ring(kernel, dt, rule, 0) for kernel in kernels]
+    length = max(part.length for part in parts)
+    parts = [_ring(kernel, dt, rule, length) for kernel in kernels]
+    width = max(part.weights.shape[1] for part in parts)
+    require_memory(5 * sum(sizes) * width, "the history of the memories", "Use a longer step or a shorter kernel.")
+    padded = [np.pad(part.weights, [(0, 0), (0, width - part.weights.shape[1])]) for part in parts]
+    return Ring(length, np.ascontiguousarray(np.repeat(np.stack(padded, axis=1), sizes, axis=1)))
+
+
+@functools.lru_cache(maxsize=16)
+def _ring(kernel: Weighting, dt: float, rule: str, length: int) -> Ring:
+    """With the given length, or the shortest after which a few exponentials follow the weights."""
+    table = _by_age(kernel, dt, rule)
+    count = table.shape[1]
+    for tried in [length] if length else [_SHORTEST_RING * 2**k for k in range(64)]:
+        if tried >= count / (1 if length else 2):
+            size = length or count
+            return Ring(size, np.pad(table, [(0, 1), (0, size - count)]))
+        modes, misfit = _modes(table[:, tried:], tried)
+        if length or misfit <= _MISFIT * kernel.mass:
+            break
+    return Ring(tried, np.hstack([np.pad(table[:, :tried], [(0, 1), (0, 0)]), modes]))
+
+
+def _by_age(kernel: Weighting, dt: float, rule: str) -> np.ndarray:
+    # A kernel that outlasts the run is known only up to its end, and modes could not follow a drop there.
+    count = max(3, min(math.ceil(kernel.window / dt) + 3, math.floor(kernel.end / dt)))
+    require_memory(100 * count, "the weights of a memory kernel", "Use a longer step or a shorter run.")
+    lags, weights, bins = kernel.rule(dt * np.arange(count + 1))
+    masses = np.bincount(bins, weights, count)
+    if rule != "linear":
+        return np.stack([masses[int(rule == "before") :][: count - 1], np.zeros(count - 1)])
+    # Each bin's mass is shared between the values at its older and its newer end.
+    older = np.bincount(bins, weights * (lags / dt - bins), count)
+    newer = masses - older
+    table = np.stack([older[:-1] + newer[1:], -newer[1:]])
+    table[0, :2] += newer[0] * np.array([2, -1])
+    table[1, 0] -= newer[0]
+    return table
+
+
+def _modes(tail: np.ndarray, start: int) -> tuple[np.ndarray, float]:
+    """Least squares with fixed decay rates, spread evenly in their logarithm. The misfit is summed over all ages."""
+    count = tail.shape[1]
+    rates = np.geomspace(0.02 / (count + start), 40 / start, int(3.5 * math.log(2000 * (count + start) / start)))
+
+    def sampled(points: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        ages = np.unique(np.geomspace(start, start + count - 1, points).round().astype(int)) - start
+        shares = np.diff(ages, append=ages[-1] + 1)[:, None]
+        return ages, np.exp(-ages[:, None] * rates) * shares, tail.T[ages] * shares
+
+    _, basis, wanted = sampled(600)
+    scales = np.linalg.norm(basis, axis=0)
+    amplitudes = np.linalg.lstsq(basis / scales, wanted, rcond=1e-14)[0] / scales[:, None]
+    misfit = 0.0
+    for first in range(0, count, 8192):
+        ages = np.arange(first, min(first + 8192, count))
+        misfit += np.abs(np.exp(-ages[:, None] * rates) @ amplitudes - tail.T[ages]).sum()
+    return np.vstack([amplitudes.T, np.exp(-rates)]), misfit
+
+
+_VANDERMONDE = legendre.legvander(NODES, POINTS - 1)
+
+
+class Past:
+    """Signals as a Legendre series on each of some intervals of time."""
+
+    def __init__(self, kernel: Weighting, size: int) -> None:
+        self.kernel = kernel
+        self.knots, self.series = np.zeros(1), np.empty((0, POINTS, size))
+
+    def moments(self, time: float, knots: np.ndarray) -> np.ndarray:
+        """∫ kernel(time − t′) P_d(t′) dt′ up to `time`, for each interval and each of its Legendre polynomials."""
+        lags, weights, owners = self.kernel.rule(np.maximum(time - knots[::-1], 0))
+        owners = len(knots) - 2 - owners
+        places = 2 * ((time - knots[owners]) - lags) / np.diff(knots)[owners] - 1
+        terms = legendre.legvander(places, POINTS - 1) * weights[:, None]
+        cells = owners[:, None] * POINTS + np.arange(POINTS)
+        return np.bincount(cells.ravel(), terms.ravel(), (len(knots) - 1) * POINTS).reshape(-1, POINTS)
+
+    def ahead(self, time: float, end: float) -> tuple[np.ndarray, np.ndarray]:
+        """The memories at a time before `end`, from what is stored, and the moments of the interval that is not."""
+        moments = self.moments(time, np.append(self.knots, end))
+        return np.tensordot(moments[:-1], self.series, 2), moments[-1]
+
+    def at(self, time: float) -> np.ndarray:
+        return np.tensordot(self.moments(time, self.knots), self.series, 2)
+
+    def append(self, end: float, series: np.ndarray) -> None:
+        """Add an interval. What no time within it or after it can tell apart is forgotten or merged."""
+        ages = self.knots[-1] - self.knots[1:]
+        first = np.count_nonzero(ages > self.kernel.window * (1 + 1e-9))
+        self.knots = np.append(self.knots[first:], end)
+        self.series = np.concatenate([self.series[first:], np.pad(series, [(0, POINTS - len(series)), (0, 0)])[None]])
+        lengths = self.knots[2:-1] - self.knots[:-3]
+        for k in np.flatnonzero(lengths <= self.kernel.smooth_length(ages[first + 1 :]) / 2)[:-3:-1][:1]:
+            self._merge(k)
+
+    def _merge(self, k: int) -> None:
+        """Two intervals become one with the same moments, which are all that a polynomial kernel sees."""
+        knots = 2 * (self.knots[k : k + 3] - self.knots[k]) / (self.knots[k + 2] - self.knots[k]) - 1
+        half = np.diff(knots)[:, None] / 2
+        wide = legendre.legvander(knots[:-1, None] + half * (1 + NODES), POINTS - 1) * (half * WEIGHTS)[..., None]
+        merged = np.einsum("sjd,sjm->dm", wide, _VANDERMONDE @ self.series[k : k + 2])
+        self.series[k] = merged * (np.arange(POINTS)[:, None] + 0.5)
+        self.knots, self.series = np.delete(self.knots, k + 1), np.delete(self.series, k + 1, axis=0)

@@ -1,0 +1,117 @@
+"""Running a scheme through the output times."""
+
+import functools
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from replicatk.codegen.kernel import Flow
+from replicatk.codegen.schemes.collocation import Collocation
+from replicatk.codegen.schemes.fixed import FixedStep
+from replicatk.codegen.schemes.volterra import Volterra
+from replicatk.errors import Interrupted
+from replicatk.runtime.progress import tqdm
+
+# Sees the time and some rows of each observable, and raises `Interrupted` if the state has become meaningless.
+Check = Callable[[float, list[np.ndarray]], None]
+
+_threads = functools.cache(ThreadpoolController)
+
+
+class Scheme(Protocol):
+    flow: Flow
+    t: float
+    steps: int
+
+    def advance(self, target: float) -> None: ...
+
+    def at(self, t: float) -> tuple[Any, Any]: ...
+
+
+class Trajectory(NamedTuple):
+    """One array for each observable. After a `failure` they end at the last output time before it."""
+
+    records: list[np.ndarray]
+    steps: int
+    failure: Interrupted | None = None
+    # The longest step of collocation, and the time that has passed under each step that was chosen under noise.
+    longest: float = 0.0
+    durations: Mapping[float, float] = {}
+
+
+def stacked(trajectories: Sequence[Trajectory]) -> list[np.ndarray]:
+    """The records side by side. One that ended before the others is filled up with NaN."""
+    found = []
+    for records in zip(*(trajectory.records for trajectory in trajectories), strict=True):
+        found.append(np.full((len(records), *max(record.shape for record in records)), np.nan))
+        for number, record in enumerate(records):
+            found[-1][number, : len(record)] = record
+    return found
+
+
+def adaptive(
+    flow: Flow, y: Any, times: np.ndarray, tolerance: float, switches: np.ndarray, longest: float = np.inf
+) -> Collocation:
+    scheme = Volterra if flow.memory_sizes else Collocation
+    return scheme(flow, y, np.append(switches, times[-1]), tolerance, min(step_limit(flow, times), longest))
+
+
+def step_limit(flow: Flow, times: np.ndarray) -> float:
+    """A quiet state gives no warning of a force to come, so with explicit time the steps resolve the output times."""
+    spacing = np.inf if flow.program.is_autonomous else np.median(np.diff(times, prepend=-times[-1]))
+    return min(times[-1] / 10, spacing)
+
+
+class Share:
+    """The part of a progress bar that belongs to `weight` trajectories. It runs from 0 to 1."""
+
+    _lock = threading.Lock()
+
+    def __init__(self, bar: tqdm, weight: int = 1) -> None:
+        self._bar, self._weight = bar, weight
+        self.n = self._shown = 0.0
+
+    def update(self, step: float) -> None:
+        self.n += step
+        with self._lock:
+            self._bar.update(min(self._weight * (self.n - self._shown), self._bar.total - self._bar.n))
+        self._shown = self.n
+
+
+def blas_threads(limit: int | None) -> AbstractContextManager[Any]:
+    return _threads().limit(limits=limit, user_api="blas")
+
+
+def recorded(scheme: Scheme, times: np.ndarray, bar: Any, check: Check | None = None) -> Trajectory:
+    """Record the observables at each time. `check` sees them there, and after each step."""
+    records, offset, row, failure = scheme.flow.records(len(times)), bar.n, 0, None
+
+    def observed(time: float) -> list[np.ndarray]:
+        rows = [value[None] for value in scheme.flow.observe(time, *scheme.at(time))]
+        if check:
+            check(time, rows)
+        return rows
+
+    while row < len(times):
+        time, rows = times[row], []
+        try:
+            if check is None and isinstance(scheme, FixedStep):
+                rows = scheme.sweep(times[row:])
+            if not rows and scheme.t < time:
+                scheme.advance(time)
+            elif not rows:
+                rows = observed(time) or [np.empty(1)]
+            if check and scheme.t < time:
+                observed(scheme.t)
+        except Interrupted as error:
+            failure = error
+            break
+        bar.update(offset + scheme.t / (times[-1] or 1) - bar.n)
+        for record, values in zip(records, rows, strict=False):
+            record[row : row + len(values)] = values
+        row += len(rows[0]) if rows else 0
+    return Trajectory([record[:row] for record in records], scheme.steps, failure, getattr(scheme, "longest", 0.0))
