@@ -1,21 +1,22 @@
 """Keeping long runs within reach of Ctrl-C, which Python sees only between two calls and only on the main thread."""
 
 import contextlib
-import threading
 import time
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextvars import ContextVar
 
+import numpy as np
+
 # The seconds that one compiled call may take, and the most steps of the first.
 _CALL, _FIRST_STEPS = 0.2, 1000
 
-# What tells a worker thread that its result is no longer wanted.
-cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+# One integer, which turns 1 once a thread's result is no longer wanted. It is an array so that kernels can read it too.
+cancellation = ContextVar("cancellation", default=np.zeros(1, np.int64))  # noqa: B039
 
 
 def stop_if_cancelled() -> None:
-    if (event := cancellation.get()) is not None and event.is_set():
+    if cancellation.get()[0]:
         raise CancelledError
 
 

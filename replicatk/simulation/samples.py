@@ -3,18 +3,17 @@
 import functools
 import threading
 from collections.abc import Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from replicatk.codegen.kernel import Flow, Kernel
 from replicatk.codegen.schemes.fixed import Stream
-from replicatk.codegen.schemes.trajectory import Share, Trajectory
+from replicatk.codegen.schemes.trajectory import Trajectory
 from replicatk.codegen.schemes.weighting import with_present_weights
 from replicatk.codegen.start import starting_scalars, starting_vectors
-from replicatk.runtime.interrupts import cancellation
-from replicatk.runtime.progress import tqdm
+from replicatk.runtime.progress import Bar, Share
+from replicatk.runtime.workers import workers
 from replicatk.simulation.disorder import draw
 from replicatk.simulation.stepping import Stepping
 
@@ -41,24 +40,21 @@ class Samples:
             flow = Flow(self.kernel, self._values, arrays | self._supplied)
         return flow, flow.pack([*vectors.values(), *scalars])
 
-    def alone(self, flow: Flow, y: Any, number: int, bar: Any) -> Trajectory:
-        return self.stepping.follow(flow, y, Stream.of(self.seed, number), bar)
+    def alone(self, flow: Flow, y: Any, number: int, share: Share) -> Trajectory:
+        return self.stepping.follow(flow, y, Stream.of(self.seed, number), share)
 
-    def together(self, flow: Flow, y: Any, numbers: list[int], bar: Any) -> Sequence[Trajectory | None]:
-        return self.stepping.follow_batch(flow, y, Stream.of(self.seed, numbers[0]), bar)
+    def together(self, flow: Flow, y: Any, numbers: list[int], share: Share) -> Sequence[Trajectory | None]:
+        return self.stepping.follow_batch(flow, y, Stream.of(self.seed, numbers[0]), share)
 
-    def on_threads(self, count: int, threads: int, bar: tqdm) -> list[Trajectory]:
+    def on_threads(self, count: int, threads: int, bar: Bar) -> list[Trajectory]:
         def task(number: int) -> Trajectory:
             with np.errstate(all="ignore"):
                 return self.alone(*self.start(number), number, Share(bar))
 
-        stop = threading.Event()
-        executor = ThreadPoolExecutor(threads, initializer=cancellation.set, initargs=(stop,))
-        try:
-            return up_to_failure((executor.map if threads > 1 else map)(task, range(count)))
-        finally:
-            stop.set()
-            executor.shutdown(cancel_futures=True)
+        if threads == 1:
+            return up_to_failure(map(task, range(count)))
+        with workers(threads) as pool:
+            return up_to_failure(pool.in_order(task, range(count)))
 
 
 def up_to_failure(trajectories: Iterable[Trajectory]) -> list[Trajectory]:

@@ -11,11 +11,11 @@ import xarray as xr
 
 from replicatk.codegen.kernel import precision
 from replicatk.codegen.schemes.gpu.batches import in_batches
-from replicatk.codegen.schemes.trajectory import Trajectory, blas_threads, stacked
+from replicatk.codegen.schemes.trajectory import Trajectory, stacked
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
 from replicatk.runtime.progress import progress_bar
-from replicatk.runtime.workers import thread_count
+from replicatk.runtime.workers import blas_threads, cores
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import pattern_count, whole_number
@@ -113,7 +113,7 @@ def _thread_count(run: Run, stepping: Stepping, tridiagonal: bool, asked: int | 
     }
     if asked is None:
         is_in_python = stepping.loop is None and size * (10 + sum(rows.values())) < _WORTH_THREADS
-        asked = 1 if is_in_python else thread_count(None)
+        asked = 1 if is_in_python else cores()
     own = size * (50 * len(run.system.states) + sum(count for s, count in rows.items() if s not in run.arrays))
     return max(1, min(asked, psutil.virtual_memory().available // (16 * max(own, 1))))
 

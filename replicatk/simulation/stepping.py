@@ -19,6 +19,7 @@ from replicatk.codegen.schemes.trajectory import Trajectory, adaptive, recorded,
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.nodes import Inner
 from replicatk.language.powers import finite_limit
+from replicatk.runtime.progress import Share
 from replicatk.semantics.parameters import positive_number, tolerance
 from replicatk.semantics.run import Run
 from replicatk.semantics.system import System
@@ -77,7 +78,7 @@ class Stepping:
         """Within one step only a single output time has the right joint law with the others."""
         return on_grid(min(self._end / 16, np.median(np.diff(self.run.times, prepend=-self._end))) or 1.0)
 
-    def follow_batch(self, flow: Flow, y: Any, stream: Stream, bar: Any) -> Sequence[Trajectory | None]:
+    def follow_batch(self, flow: Flow, y: Any, stream: Stream, share: Share) -> Sequence[Trajectory | None]:
         """None for each sample that must be run alone."""
         times, (count,) = self.run.times, flow.batch
         if "tol" in self.settings:
@@ -85,32 +86,32 @@ class Stepping:
             if self._is_noisy:
                 settings = {"tolerance": self.settings["tol"], "limit": self._longest_noisy_step}
                 settings["may_hold"] = self._may_hold
-            return piloted(flow, y, times, self._switches, bar, (), stream, **settings)
+            return piloted(flow, y, times, self._switches, share, (), stream, **settings)
         with contextlib.suppress(Apart):
-            if not (batch := self.follow(flow, y, stream, bar)).failure:
+            if not (batch := self.follow(flow, y, stream, share)).failure:
                 return [Trajectory([x[:, k] for x in batch.records], batch.steps) for k in range(count)]
         return [None] * count
 
-    def follow(self, flow: Flow, y: Any, stream: Stream, bar: Any) -> Trajectory:
+    def follow(self, flow: Flow, y: Any, stream: Stream, share: Share) -> Trajectory:
         times = self.run.times
         if self.run.system.update:
-            return recorded(SpinUpdates(flow, y, self._end, stream), times, bar)
+            return recorded(SpinUpdates(flow, y, self._end, stream), times, share)
         if self.loop is None:
-            return recorded(adaptive(flow, y, times, _STEP_SHARE * self.settings["tol"], self._switches), times, bar)
+            return recorded(adaptive(flow, y, times, _STEP_SHARE * self.settings["tol"], self._switches), times, share)
         if not self._is_noisy:
-            return recorded(Deterministic(flow, y, self.settings["dt"], self._end), times, bar)
+            return recorded(Deterministic(flow, y, self.settings["dt"], self._end), times, share)
         drives = Drives(self.run.system.expressions, self.run.values)
         arguments = (self._end, stream, self._switches, self._may_hold, drives)
         if "dt" in self.settings:
-            return recorded(Langevin(flow, y, self.settings["dt"], *arguments), times, bar)
-        longest, offset = self._longest_noisy_step, bar.n
+            return recorded(Langevin(flow, y, self.settings["dt"], *arguments), times, share)
+        longest = self._longest_noisy_step
         for restarts in itertools.count():  # the scheme itself gives up after a few
             scheme = Controlled(flow, y, longest, *arguments, self.settings["tol"], restarts)
             try:
-                trajectory = recorded(scheme, times, bar)
+                trajectory = recorded(scheme, times, share)
                 break
             except Restart as restart:
-                longest, bar.n = restart.longest, offset
+                longest = restart.longest
         return trajectory._replace(durations=scheme.durations)
 
 

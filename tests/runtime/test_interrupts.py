@@ -18,15 +18,19 @@ from tests.du import sigma
 
 
 def endless_runs():
-    """Each takes its end time."""
+    """Each is short, to compile its code, or else endless."""
 
     def call(verb, example, **run):
         model, initial = example[:2]
-        return lambda end: verb(model, t=[end], initial=initial, **run)
+        return lambda is_short: verb(model, t=[0 if is_short else 10**6], initial=initial, **run)
 
     def many(example, **run):
         return call(rk.simulate, example, **{"samples": 8, "threads": 4, "rng": 0, **run})
 
+    def sampler(verb, hamiltonian, option, short, endless, **run):
+        return lambda is_short: verb(hamiltonian, h=0, rng=0, **run, **{option: short if is_short else endless})
+
+    sk = rk.models.sherrington_kirkpatrick()
     s, J, models = rk.Spins("s"), rk.RandomMatrix("J", "symmetric"), rk.models
     figure_1, figure_2 = {"lam": 1, "tau": 2, "u0": 2, "T": 0.1}, {"a": 2, "u": 2}
     # Their steps cost far more than their sizes suggest.
@@ -43,16 +47,20 @@ def endless_runs():
         "parallel updates on threads": many(models.delayed_sequence(kernel="box"), N=10_000, lam=1.5, tau=8),
         "NumPy": many(models.nonreciprocal_hopfield(), N=100, j=1, k=0.4, T=1, backend="numpy"),
         "evolve": call(rk.evolve, models.transverse_force(), a=[1, 2], u=2),
+        "sweeps": sampler(rk.monte_carlo, sk, "sweeps", 16, 10**11, N=50, T=2),
+        "couplings": sampler(rk.monte_carlo, sk, "separation", 20, 1e11, N=10, T=2, n=-1, duration=2),
+        "Gray code": sampler(rk.enumerate_states, models.p_spin(), "N", 4, 36, T=1, samples=999),
+        "tables": sampler(rk.enumerate_states, sk, "N", 3, 36, T=1, samples=99999),
     }
 
 
 def interrupt_each():
     for name, run in endless_runs().items():
-        run(0)  # compiles
+        run(is_short=True)
         (timer := threading.Timer(1.5, os.kill, (os.getpid(), signal.SIGINT))).start()
         begun = time.perf_counter()
         with pytest.raises(KeyboardInterrupt):
-            run(10**6)
+            run(is_short=False)
         timer.join()
         assert [thread for thread in threading.enumerate() if not thread.daemon] == [threading.main_thread()]
         print(f"{name}: stopped {time.perf_counter() - begun - 1.5:.2f} s after the signal", flush=True)

@@ -183,5 +183,5 @@ def _compiled(routine: str) -> str:
 
 
 def library(dtype: str) -> str:
-    routines = [_WRAPPED, _LINKED, _PROJECTIONS, _COMBINATION, _DENSE, *routines.NUMBA]
-    return "\n\n\n".join([_HEADER.format(dtype=dtype), _LANES, *map(_compiled, routines)]) + "\n"
+    every = [_WRAPPED, _LINKED, _PROJECTIONS, _COMBINATION, _DENSE, *routines.NUMBA]
+    return "\n\n\n".join([_HEADER.format(dtype=dtype), _LANES, *map(_compiled, every)]) + "\n"

@@ -1,7 +1,6 @@
 """Driving the generated time loops: fixed steps, and the updates of discrete spins."""
 
 import math
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from replicatk.codegen.schemes.history import ring
 from replicatk.codegen.schemes.weighting import weightings
 from replicatk.errors import IntegrationError
 from replicatk.runtime.interrupts import Allowance
+from replicatk.runtime.point import warn
 
 # The most rows and numbers that one chunk records.
 _ROWS, _RECORDED = 1024, 10**7
@@ -174,10 +174,11 @@ class Deterministic(FixedStep):
         if flow.scalar_count:
             fastest = -np.linalg.eigvals(response(flow, 0.0, y, flow.collect(0.0, y)).feedback).real.min()
         if fastest * dt > 2 * (1 + 1e-4):
-            warnings.warn(
+            warn(
                 f"this fixed step is unstable here: the model relaxes at the rate {fastest:.4g}, so dt must be below "
                 f"{2 / fastest:.4g}. The result can be wrong without blowing up. The default method has no such limit.",
                 stacklevel=2,
+                category=UserWarning,
             )
 
 

@@ -9,7 +9,6 @@ u(σ·σ − N)², is held constant through each step, at a value that is solved
 """
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from replicatk.codegen.schemes.drives import Drives
 from replicatk.codegen.schemes.fixed import FixedStep, Stream
 from replicatk.codegen.schemes.pace import Pace
 from replicatk.errors import IntegrationError
+from replicatk.runtime.point import warn
 
 # Steps are this times a power of 2, so that round output times lie on the grid.
 _UNIT = 0.1
@@ -119,10 +119,11 @@ class Langevin(FixedStep):
             )
         if bias > 0.05 and not self._has_warned:
             self._has_warned = True
-            warnings.warn(
+            warn(
                 f"dt = {self.dt:g} is too large for accurate results: at t = {time:.4g} it biases the fastest part "
                 f"of the motion by about {bias:.0%}. {cure}",
                 stacklevel=2,
+                category=UserWarning,
             )
 
     def _fastest(self, time: float, harmless: float) -> float:

@@ -1,25 +1,19 @@
 """Running a scheme through the output times."""
 
-import functools
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from replicatk.codegen.kernel import Flow
 from replicatk.codegen.schemes.collocation import Collocation
 from replicatk.codegen.schemes.fixed import FixedStep
 from replicatk.codegen.schemes.volterra import Volterra
 from replicatk.errors import Interrupted
-from replicatk.runtime.progress import tqdm
+from replicatk.runtime.progress import Share
 
 # Sees the time and some rows of each observable, and raises `Interrupted` if the state has become meaningless.
 Check = Callable[[float, list[np.ndarray]], None]
-
-_threads = functools.cache(ThreadpoolController)
 
 
 class Scheme(Protocol):
@@ -66,29 +60,9 @@ def step_limit(flow: Flow, times: np.ndarray) -> float:
     return min(times[-1] / 10, spacing)
 
 
-class Share:
-    """The part of a progress bar that belongs to `weight` trajectories. It runs from 0 to 1."""
-
-    _lock = threading.Lock()
-
-    def __init__(self, bar: tqdm, weight: int = 1) -> None:
-        self._bar, self._weight = bar, weight
-        self.n = self._shown = 0.0
-
-    def update(self, step: float) -> None:
-        self.n += step
-        with self._lock:
-            self._bar.update(min(self._weight * (self.n - self._shown), self._bar.total - self._bar.n))
-        self._shown = self.n
-
-
-def blas_threads(limit: int | None) -> AbstractContextManager[Any]:
-    return _threads().limit(limits=limit, user_api="blas")
-
-
-def recorded(scheme: Scheme, times: np.ndarray, bar: Any, check: Check | None = None) -> Trajectory:
+def recorded(scheme: Scheme, times: np.ndarray, share: Share, check: Check | None = None) -> Trajectory:
     """Record the observables at each time. `check` sees them there, and after each step."""
-    records, offset, row, failure = scheme.flow.records(len(times)), bar.n, 0, None
+    records, row, failure = scheme.flow.records(len(times)), 0, None
 
     def observed(time: float) -> list[np.ndarray]:
         rows = [value[None] for value in scheme.flow.observe(time, *scheme.at(time))]
@@ -110,7 +84,7 @@ def recorded(scheme: Scheme, times: np.ndarray, bar: Any, check: Check | None = 
         except Interrupted as error:
             failure = error
             break
-        bar.update(offset + scheme.t / (times[-1] or 1) - bar.n)
+        share.reach(scheme.t / (times[-1] or 1))
         for record, values in zip(records, rows, strict=False):
             record[row : row + len(values)] = values
         row += len(rows[0]) if rows else 0

@@ -8,7 +8,7 @@ import xarray as xr
 
 from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
 from replicatk.runtime.point import warn
-from replicatk.runtime.workers import Workers, thread_count, workers
+from replicatk.runtime.workers import Workers, blas_threads, cores, workers
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
@@ -50,7 +50,8 @@ def enumerate_states(
         hamiltonian, size=N, temperature=T, n=n, rng=rng, disorder=disorder, keywords=parameters, params=params
     )
     _check_states(problem)
-    system = System(problem, threads := thread_count(threads))
+    threads = cores() if threads is None else whole_number(threads, "`threads`")
+    system = System(problem, threads)
     frozen = [getattr(symbol, "is_frozen", False) for symbol in system.ensembles]
     is_tilted = problem.n != 0 and not all(frozen)
     if is_tilted:
@@ -62,7 +63,7 @@ def enumerate_states(
         limit = int(min(_MAX_BUDGET / traces.cost(system), _MAX_DEFAULT_SAMPLES))
 
     kernels.compiled("gray", "probe" if traces.uses_tables(system) else "walk")
-    with workers(threads, progress, system.stop) as pool:
+    with blas_threads(1), workers(threads, progress) as pool:  # BLAS sums in another order on several threads
         while True:
             groups = np.arange(count) * (max(2, math.isqrt(count) // 2) if any(frozen) else 1) // count
             found = _enumerated(system, pool, count, groups if is_tilted else None)

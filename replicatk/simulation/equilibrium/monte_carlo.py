@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from replicatk.errors import InvalidInput
-from replicatk.runtime.workers import thread_count, workers
+from replicatk.runtime.workers import blas_threads, cores, workers
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import positive_number, real_number, whole_number
@@ -67,7 +67,8 @@ def monte_carlo(
     if problem.size < 2 and not len(problem.spin_values):
         raise InvalidInput("spins on a sphere need N ≥ 2. Use `rk.Spins` for N = 1.")
     basin, tempering = real_number(basin, "`basin`"), None if tempering is None else bool(tempering)
-    system = System(problem, threads := thread_count(threads))
+    threads = cores() if threads is None else whole_number(threads, "`threads`")
+    system = System(problem, threads)
     moving = Moving(system) if problem.n else None
     if moving is not None and not moving.symbols:
         moving = None
@@ -91,7 +92,7 @@ def monte_carlo(
 
     for kernel in [("moves", "refresh"), ("chains", "measure"), *[("slow", "anneal")] * (moving is not None)]:
         kernels.compiled(*kernel)
-    with workers(threads, progress, system.stop) as pool:
+    with blas_threads(1), workers(threads, progress) as pool:  # BLAS sums in another order on several threads
         plan = planned(system, make_runs(min(samples or _FEWEST_RUNS, _FEWEST_RUNS)), pool, tempering)
         if samples is None and moving is not None:
             samples = annealing.default_samples(moving, plan, separation, duration)
@@ -103,4 +104,4 @@ def monte_carlo(
             outcome = quenched.sample_quenched(runs, plan, judge, pool, sweeps, tempering)
         else:
             outcome = annealing.sample_annealed(runs, plan, judge, pool, tempering, separation, duration)
-    return reported(judge, runs, samples, outcome)
+        return reported(judge, runs, samples, outcome)

@@ -59,7 +59,7 @@ class Model(NamedTuple):
     others: np.ndarray
     # Counts the energies that came out as NaN.
     faults: np.ndarray
-    # All threads share this one number. Once it is set, the kernels leave their loops.
+    # The workers' `cancellation`. Once it is set, the kernels leave their loops.
     stop: np.ndarray
 
 

@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Mapping
-from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.indices import unreduced
 from replicatk.language.nodes import Member, family_of
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol, TensorSymbol
+from replicatk.runtime.interrupts import cancellation, stop_if_cancelled
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import exact
@@ -44,8 +44,6 @@ class System:
     def __init__(self, problem: Problem, threads: int = 1) -> None:
         self.problem, self.size, self.values = problem, problem.size, problem.spin_values
         self.terms, self.source = _lowered(problem.hamiltonian)
-        # Set when the caller has given up, so that the threads stop too.
-        self.stop = np.zeros(1, np.int64)
         self._exact = exact(problem.values)
         self.disorder = disorder_in([problem.hamiltonian.expr])
         self.ensembles = {
@@ -118,7 +116,7 @@ class System:
 
     def model(self, matrix: np.ndarray, table: np.ndarray, sites: np.ndarray) -> Model:
         scratch = np.zeros(2 + len(self.terms.sums)), np.zeros(self.size), np.zeros(1, np.int64)
-        return Model(matrix, table, sites, self.values, self.constants, self.addresses, *scratch, self.stop)
+        return Model(matrix, table, sites, self.values, self.constants, self.addresses, *scratch, cancellation.get())
 
     def model_of(self, arrays: Arrays) -> Model:
         """For one sample."""
@@ -138,13 +136,9 @@ class System:
 
     def call(self, module: str, name: str, model: Model, *arguments: Any) -> Any:
         result = kernels.compiled(module, name)(model, *arguments)
-        self.check_wanted()
+        stop_if_cancelled()
         self.check(not model.faults[0])
         return result
-
-    def check_wanted(self) -> None:
-        if self.stop[0]:
-            raise CancelledError
 
     def check(self, is_finite: Any) -> None:
         if not is_finite:

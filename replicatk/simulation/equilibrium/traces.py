@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.simulation.equilibrium.system import System
 
 # The states of one walk along the Gray code, and those that are held at once.
@@ -153,7 +154,7 @@ def by_tables(system: System, parts: tuple[np.ndarray, ...]) -> tuple[Traces, np
         joint = np.empty_like(tables[a])
         for first in range(0, joint.shape[1], _ROWS):
             np.matmul(tables[c].mT[:, first : first + _ROWS], tables[b].mT, out=joint[:, first : first + _ROWS])
-            system.check_wanted()
+            stop_if_cancelled()
         joint *= tables[a]
         marginal = joint.sum(axis=2)
         z = np.maximum(marginal.sum(axis=1), _TINY)

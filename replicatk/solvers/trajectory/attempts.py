@@ -9,17 +9,9 @@ import numpy as np
 from replicatk.codegen.kernel import Flow
 from replicatk.codegen.schemes.gpu.batches import in_batches
 from replicatk.codegen.schemes.gpu.pilot import piloted
-from replicatk.codegen.schemes.trajectory import (
-    Check,
-    Scheme,
-    Share,
-    Trajectory,
-    adaptive,
-    blas_threads,
-    recorded,
-    step_limit,
-)
-from replicatk.runtime.progress import progress_bar
+from replicatk.codegen.schemes.trajectory import Check, Scheme, Trajectory, adaptive, recorded, step_limit
+from replicatk.runtime.progress import Share, progress_bar
+from replicatk.runtime.workers import blas_threads
 from replicatk.solvers.trajectory.problem import Problem
 
 
@@ -64,7 +56,7 @@ class Attempts:
             )
         return flow, y
 
-    def alone(self, flow: Flow, y: Any, number: int, bar: Any) -> Trajectory:
+    def alone(self, flow: Flow, y: Any, number: int, share: Share) -> Trajectory:
         problem, _, times, switches, tolerance, longest, nudge, side = self._attempts[number]
         scheme: Scheme
         if problem.iteration:
@@ -72,12 +64,12 @@ class Attempts:
         else:
             scheme = adaptive(flow, y, times, tolerance, switches, longest)
         with blas_threads(flow.backend.blas_threads):
-            return recorded(scheme, times, bar, self._checks[number])
+            return recorded(scheme, times, share, self._checks[number])
 
-    def together(self, flow: Flow, y: Any, numbers: list[int], bar: Any) -> Sequence[Trajectory | None]:
+    def together(self, flow: Flow, y: Any, numbers: list[int], share: Share) -> Sequence[Trajectory | None]:
         if "pilot" not in flow.signatures:
             return [None] * len(numbers)
         attempts, checks = [self._attempts[k] for k in numbers], [self._checks[k] for k in numbers]
         times, tolerances = attempts[0].times, [attempt.tolerance for attempt in attempts]
         limits = np.minimum(step_limit(flow, times), [attempt.longest for attempt in attempts])
-        return piloted(flow, y, times, attempts[0].switches, bar, checks, tolerance=tolerances, limit=limits)
+        return piloted(flow, y, times, attempts[0].switches, share, checks, tolerance=tolerances, limit=limits)

@@ -7,9 +7,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from replicatk.codegen.kernel import Flow
-from replicatk.codegen.schemes.trajectory import Share, Trajectory
+from replicatk.codegen.schemes.trajectory import Trajectory
 from replicatk.errors import TooLarge
-from replicatk.runtime.progress import tqdm
+from replicatk.runtime.progress import Bar, Share
 
 # More samples than this fill any GPU, and would only delay the first result.
 _LARGEST_BATCH = 4096
@@ -20,14 +20,14 @@ class Tasks(Protocol):
 
     def start(self, number: int) -> tuple[Flow, Any]: ...
 
-    def alone(self, flow: Flow, y: Any, number: int, bar: Any) -> Trajectory: ...
+    def alone(self, flow: Flow, y: Any, number: int, share: Share) -> Trajectory: ...
 
-    def together(self, flow: Flow, y: Any, numbers: list[int], bar: Any) -> Sequence[Trajectory | None]:
+    def together(self, flow: Flow, y: Any, numbers: list[int], share: Share) -> Sequence[Trajectory | None]:
         """None for each that must be run alone."""
         ...
 
 
-def in_batches(tasks: Tasks, numbers: Sequence[int], may_join: bool, bar: tqdm) -> Iterator[Trajectory]:
+def in_batches(tasks: Tasks, numbers: Sequence[int], may_join: bool, bar: Bar) -> Iterator[Trajectory]:
     """The trajectories in order. A batch that does not fit the device is halved."""
     import cupy
 
@@ -52,7 +52,7 @@ def in_batches(tasks: Tasks, numbers: Sequence[int], may_join: bool, bar: tqdm) 
             size, is_full = max(1, len(started) // 2), True
 
 
-def _joined(tasks: Tasks, started: dict[int, tuple[Flow, Any]], bar: tqdm) -> dict[int, Trajectory | None]:
+def _joined(tasks: Tasks, started: dict[int, tuple[Flow, Any]], bar: Bar) -> dict[int, Trajectory | None]:
     groups = defaultdict(list)
     found: dict[int, Trajectory | None] = {}
     for number, (flow, _) in started.items():
@@ -64,6 +64,6 @@ def _joined(tasks: Tasks, started: dict[int, tuple[Flow, Any]], bar: tqdm) -> di
             trajectories = tasks.together(flow, flow.xp.stack(states), numbers, share)
             finished = float(np.mean([trajectory is not None for trajectory in trajectories]))
         finally:
-            share.update(finished - share.n)
+            share.reach(finished)
         found.update(zip(numbers, trajectories, strict=True))
     return found

@@ -14,6 +14,7 @@ from replicatk.codegen.schemes.pace import probes
 from replicatk.codegen.schemes.trajectory import Check, Trajectory
 from replicatk.errors import Interrupted
 from replicatk.runtime.interrupts import Allowance
+from replicatk.runtime.progress import Share
 
 # A step of collocation evaluates the rates about this often.
 _EVALUATIONS = 40
@@ -26,7 +27,7 @@ def piloted(
     y: Any,
     times: np.ndarray,
     switches: np.ndarray,
-    bar: Any,
+    share: Share,
     checks: Sequence[Check | None] = (),
     stream: Stream = Stream(),  # noqa: B008
     **settings: Any,
@@ -42,7 +43,7 @@ def piloted(
         report[name][:] = value
     buffers = _buffers(flow, y, times, switches, _TRAIL * any(checks)) | {"control": xp.asarray(control)}
     allowance = Allowance(flow.backend.chunk // (flow.work * count * (1 if flow.program.noisy else _EVALUATIONS)))
-    refused, offset = np.zeros(count, bool), bar.n
+    refused = np.zeros(count, bool)
     while (is_running := (report["row"] < len(times)) & (report["has_failed"] == 0) & ~refused).any():
         steps = min(allowance.steps, _TRAIL) if any(checks) else allowance.steps
         with allowance.timing(steps):
@@ -52,7 +53,7 @@ def piloted(
             trail = flow.observables(buffers["trail"][:, :steps])
             for k in np.flatnonzero(is_running).tolist():
                 refused[k] |= _refuses(checks[k], [part[k, : int(report["watched"][k])] for part in trail])
-        bar.update(offset + report["t"].mean() / (times[-1] or 1) - bar.n)
+        share.reach(report["t"].mean() / (times[-1] or 1))
 
     records, durations = flow.observables(buffers["records"]), to_host(buffers["notes"][:, -LEVELS:])
 
