@@ -200,6 +200,15 @@ def test_a_potential_by_quadrature_equals_the_closed_form(T, n):
         assert numeric[name] == close(closed[name], 8)
 
 
+def test_a_potential_with_irrational_corners():
+    """At q = 0 each pattern is free, and lies within u² < 2 with the probability erf(1)."""
+    xi = rk.Patterns("xi", 2 * N, condensed=0)
+    mu = xi.index()
+    window = symmetric(rk.Sum(sp.Piecewise((0, (xi[mu] @ s) ** 2 / N < 2), (1, True)), mu))
+    inside = float(sp.erf(1))
+    assert rk.solve(window, T=2).f == close(-2 * (np.log(2) + 2 * np.log(inside + (1 - inside) * np.exp(-1 / 2))))
+
+
 def test_the_spherical_perceptron_has_gardners_entropy():
     z, weights = np.polynomial.hermite_e.hermegauss(200)
 

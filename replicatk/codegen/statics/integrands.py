@@ -133,7 +133,9 @@ def _split(expressions: Sequence[sp.Expr], measure: Measure) -> tuple[list[sp.Ex
     outside: dict[sp.Expr, sp.Symbol] = {}
 
     def split(expr: sp.Basic, bound: frozenset[sp.Basic]) -> sp.Basic:
-        if isinstance(expr, sp.Expr) and expr.free_symbols and expr.free_symbols.isdisjoint(bound):
+        if not expr.free_symbols:
+            return expr
+        if isinstance(expr, sp.Expr) and expr.free_symbols.isdisjoint(bound):
             return outside.setdefault(expr, sp.Dummy(getattr(expr, "name", ""), real=True))
         arguments, bound = list(expr.args), bound | set(expr.measure.variables if isinstance(expr, Average) else ())
         if expr.is_Add or expr.is_Mul:
