@@ -50,6 +50,7 @@ def _started(subject: Subject, count: int, is_rich: bool) -> _Start:
     model, motion = subject.model, Motion.realised(subject.model)
     if model.system.memories:
         raise NotApplicable("a kernel needs a history, which the first steps do not test")
+    hidden = Motion.written(model).hidden
     fixed, finite, matrices = _fixed_vectors(model), subject.example(3, count), declared(MatrixSymbol, *model.written)
     images = [VectorExpr(Component([(matrix, 1)], fixed[-1].component.base)) for matrix in matrices]
     parts = fixed + images if is_rich else [v for v in fixed if not v.component.has(Position)]
@@ -67,7 +68,7 @@ def _started(subject: Subject, count: int, is_rich: bool) -> _Start:
     }
     written = {
         _member(x, 0): sp.Rational(1, 3 + k)
-        for k, x in enumerate(model._hidden)
+        for k, x in enumerate(hidden)
         if is_rich or all(period.is_Integer for period in x.symbol.periods)
     }
     values = {s: sample(shape) for s, shape in shapes.items()}
@@ -81,7 +82,7 @@ def _started(subject: Subject, count: int, is_rich: bool) -> _Start:
     vectors = [vector_of(state) for state in motion.states]
     observed = [v @ w / N for v in vectors for w in [*fixed, *images, *vectors]]
     observed += [Inner(s, [(matrix, 1)], s) / N for s in motion.states for matrix in matrices]
-    observed += [_member(x, k) for x in model._hidden for k in (0, 1)]
+    observed += [_member(x, k) for x in hidden for k in (0, 1)]
     return _Start(point, written, [x for x in dict.fromkeys(observed) if x != 0])
 
 
@@ -93,9 +94,12 @@ def series(subject: Subject) -> str:
     model, motion = subject.model, Motion.realised(subject.model)
     if min(subject.fixed.values(), default=1) <= 0 and at_infinite_size(model.system).stiff:
         raise NotApplicable("a series takes the parameters of a confining potential to be positive")
-    exact, order = hierarchy(model), _ORDER if sp.count_ops(model.written) < 40 else 2
+    exact, order = hierarchy(model), 2
     point, start, observed = _started(subject, 2 * _ORDER * subject.scope.reach + 5, is_rich=False)
     short = exact.short_time(order, start)
+    # The next order can take minutes, unless this one is short.
+    if sp.count_ops(model.written) < 40 and max(sp.count_ops(short[scalar]) for scalar in observed) < 150:
+        order, short = _ORDER, exact.short_time(_ORDER, start)
     # The polynomial through the values after 0, 1, 2, … tiny steps.
     ends = [k * Decimal("1e-14") for k in range(order + 1)]
     powers = [[end**k if k else Decimal(1) for k in range(order + 1)] for end in ends]
@@ -132,9 +136,9 @@ def closure(subject: Subject) -> str:
 class _Coordinates(Explicit):
     """c[mu, k] is the entry k of the chain c[mu]."""
 
-    def _refused(self, node: Any) -> Any:
+    def other(self, node: Any) -> Any:
         if not isinstance(node, sp.Indexed):
-            return super()._refused(node)
+            return super().other(node)
         (chain,) = (x for x in self.values if isinstance(x, StateSymbol) and x.name == node.base.name)
         *member, level = map(self.whole, node.indices)
         return self[chain][*(k % len(self[chain]) for k in member), level] if level >= 0 else 0

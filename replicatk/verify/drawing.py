@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -14,42 +14,62 @@ from replicatk.language.symbols import HiddenSymbol, MatrixSymbol, N, SpinSymbol
 from replicatk.verify import balls
 from replicatk.verify.arithmetic import FLOATS
 from replicatk.verify.explicit import Explicit
-from replicatk.verify.scope import MAX_ENTRIES, Scope, keeps_assumptions, listed_values
+from replicatk.verify.scope import MAX_ENTRIES, Scope, Values, keeps_assumptions, listed_values
 
 Choose = Callable[[Sequence[Any]], Any]
 
 _SCALARS = ("typical", "typical", "below 1", "simple", "typical", "below 1", "threshold", "extreme")
 _ARRAYS = ("typical", "typical", "simple", "aligned", "sparse", "uniform", "aligned", "extreme")
 _SIMPLE = [Fraction(x) for x in ("0", "1", "-1", "2", "1/2", "3", "-2", "-1/2", "4")]
+_AMPLITUDES = [sp.Rational(x) for x in ("1", "-1", "1", "-1", "1", "-1", "1e-6", "-1e6", "1e12", "-1e12")]
 
 
-def draw_values(scope: Scope, sizes: Sequence[int], choose: Choose, seed: int) -> dict[str, Any] | None:
-    size = scope.fixed.get(N.name) or Fraction(choose(sizes))
+def draw_values(scope: Scope, sizes: Sequence[int], choose: Choose, seed: int) -> Values | None:
+    size = choose(sizes)
     kinds = {name: choose(_SCALARS) for name in scope.scalars}
     textures = {symbol: choose(_ARRAYS) for symbol in scope.arrays}
     counts = {period: choose(_counts(scope)) for period in scope.periods if not period.is_number}
-    rng = random.Random(repr([seed, size, *kinds.values(), *textures.values(), *counts.values()]))
+    return _values(scope, size, kinds, textures, counts, seed)
+
+
+def corners(scope: Scope, size: int, seed: int) -> Iterator[Values]:
+    """All arrays in the same corner, such as all vectors aligned, which independent choices seldom give."""
+    periods = [period for period in scope.periods if not period.is_number]
+    choices = [("aligned", 3), ("uniform", 3)]
+    if size == 1 and periods:
+        choices += itertools.product(("equal", "alternating"), sorted(set(_counts(scope))))
+    for texture, count in choices:
+        kinds, textures = dict.fromkeys(scope.scalars, "below 1"), dict.fromkeys(scope.arrays, texture)
+        if values := _values(scope, size, kinds, textures, dict.fromkeys(periods, count), seed):
+            yield values
+
+
+def _values(
+    scope: Scope, size: int, kinds: dict[str, str], textures: dict[Any, str], counts: dict[sp.Expr, int], seed: int
+) -> Values | None:
+    """An allowed example with these choices, or with other parameters and counts if need be."""
+    sites = scope.fixed.get(N.name) or Fraction(size)
+    rng = random.Random(repr([seed, sites, *kinds.values(), *textures.values(), *counts.values()]))
     for attempt in range(40):
-        values = {name: _function(f, rng) for name, f in scope.functions.items()}
-        for name, symbols in scope.scalars.items():
-            options = (_scalar(scope, symbols, kinds[name] if k < 5 else "simple", rng) for k in range(30))
-            allowed = (x for x in options if all(keeps_assumptions(s, x) for s in symbols))
-            values[name] = next(allowed, Fraction(1))
-        values |= ({N.name: size} if scope.arrays else {}) | scope.fixed
+        values = {name: _function(f, rng, rng.choice(_AMPLITUDES)) for name, f in scope.functions.items()}
+        values |= {name: _parameter(scope, symbols, kinds[name], rng) for name, symbols in scope.scalars.items()}
+        values |= ({N.name: sites} if scope.arrays else {}) | scope.fixed
         for period, count in counts.items():
             _aim(scope, values, period, count if attempt < 3 else rng.choice(_counts(scope)))
         _order_breaks(scope, values, rng)
-        if scope.allows_scalars(values) and _fill(scope, values, textures, rng) and scope.allows(values):
-            return values
+        is_filled = scope.allows_scalars(values) and _fill(scope, values, textures, rng)
+        if is_filled and (allowed := scope.allowed(values)) is not None:
+            return allowed
         kinds = {name: rng.choice(_SCALARS) for name in kinds}
     return None
 
 
-def in_one_texture(scope: Scope, size: int, texture: str, seed: int) -> dict[str, Any] | None:
-    """All arrays in the same corner, such as all vectors aligned, which independent choices seldom give."""
-    return draw_values(
-        scope, [size], lambda options: texture if texture in options else options[2 % len(options)], seed
-    )
+def _parameter(scope: Scope, symbols: Sequence[sp.Symbol], kind: str, rng: random.Random) -> Fraction:
+    for attempt in range(30):
+        value = _scalar(scope, symbols, kind if attempt < 5 else "simple", rng)
+        if all(keeps_assumptions(symbol, value) for symbol in symbols):
+            return value
+    return Fraction(1)
 
 
 def completed(scope: Scope, values: dict[Any, Any], count: int, rng: random.Random) -> bool:
@@ -59,7 +79,7 @@ def completed(scope: Scope, values: dict[Any, Any], count: int, rng: random.Rand
     if not scope.allows_scalars(values):
         return False
     arrays = dict(values)
-    is_filled = _fill(scope, arrays, dict.fromkeys(scope.arrays, "typical"), rng, key=lambda symbol: symbol)
+    is_filled = _fill(scope, arrays, dict.fromkeys(scope.arrays, "typical"), rng)
     values |= {symbol: arrays.get(symbol) for symbol in scope.arrays}
     values |= {name: _function(f, rng) for name, f in scope.functions.items()}
     return is_filled
@@ -89,7 +109,7 @@ def _scalar(scope: Scope, symbols: Sequence[sp.Symbol], kind: str, rng: random.R
     return Fraction(rng.randint(1, 96), 97) if kind == "below 1" else sign * Fraction(rng.randint(1, 300), 101)
 
 
-def _aim(scope: Scope, values: dict[str, Any], period: sp.Expr, count: int) -> None:
+def _aim(scope: Scope, values: Values, period: sp.Expr, count: int) -> None:
     """Give the count this value, through a symbol in which it is linear."""
     for symbol in sorted((s for s in period.free_symbols - {N} if s.name not in scope.fixed), key=str)[:1]:
         at_0, at_1 = (Explicit(values | {symbol.name: Fraction(x)})(period) for x in (0, 1))
@@ -97,7 +117,7 @@ def _aim(scope: Scope, values: dict[str, Any], period: sp.Expr, count: int) -> N
             values[symbol.name] = Fraction(count - at_0) / (at_1 - at_0)
 
 
-def _order_breaks(scope: Scope, values: dict[str, Any], rng: random.Random) -> None:
+def _order_breaks(scope: Scope, values: Values, rng: random.Random) -> None:
     for first, *breaks, _ in scope.chains:
         start = Explicit(values)(first)
         shares = sorted(Fraction(rng.randint(0, 24), 24) for _ in breaks)
@@ -106,19 +126,19 @@ def _order_breaks(scope: Scope, values: dict[str, Any], rng: random.Random) -> N
                 values[point.name] = start + (1 - start) * share
 
 
-def _function(call: Any, rng: random.Random) -> sp.Lambda:
+def _function(call: Any, rng: random.Random, amplitude: sp.Expr = sp.S.One) -> sp.Lambda:
     """No derivative of it vanishes, and it has no symmetry."""
     slots = sp.symbols(f"x:{len(call.args)}", real=True)
     first, second = (sum(rng.randint(1, 3) * x for x in slots) + sp.Rational(rng.choice([-1, 1]), k) for k in (2, 3))
     body = rng.choice([-1, 1]) * first**3 / 16 + rng.randint(1, 3) / (1 + second**2)
     if call.is_nonnegative or call.is_nonpositive:
-        body = (1 + body**2) * (1 if call.is_nonnegative else -1)
-    return sp.Lambda(slots, body)
+        body, amplitude = 1 + body**2, abs(amplitude) * (1 if call.is_nonnegative else -1)
+    return sp.Lambda(slots, amplitude * body)
 
 
-def _fill(scope: Scope, values: dict[Any, Any], textures: dict[Any, str], rng: random.Random, key: Any = str) -> bool:
+def _fill(scope: Scope, values: dict[Any, Any], textures: dict[Any, str], rng: random.Random) -> bool:
     """Add the indices and the arrays, unless they would be too large."""
-    explicit = Explicit(values)
+    explicit, key = Explicit(values), scope.key
     if any(explicit.count(x) > max(scope.most_patterns, 2 * scope.reach) for x in scope.periods if not x.is_number):
         return False
     for index in scope.indices:
@@ -127,7 +147,7 @@ def _fill(scope: Scope, values: dict[Any, Any], textures: dict[Any, str], rng: r
     rows: list[np.ndarray] = []
     for symbol, texture in textures.items():
         shape = scope.shape(symbol, explicit)
-        if math.prod(shape) > MAX_ENTRIES and explicit.sites > getattr(symbol, "order", 5) and key is str:
+        if math.prod(shape) > MAX_ENTRIES and explicit.sites > getattr(symbol, "order", 5) and not scope.by_symbol:
             return False
         if isinstance(symbol, MatrixSymbol | TensorSymbol | HiddenSymbol):
             array = _entries(scope, math.prod(shape), texture, [], rng).reshape(shape)
@@ -144,10 +164,13 @@ def _fill(scope: Scope, values: dict[Any, Any], textures: dict[Any, str], rng: r
 def _entries(scope: Scope, length: int, texture: str, others: Sequence[np.ndarray], rng: random.Random) -> np.ndarray:
     if texture == "aligned" and others:
         return rng.choice(others) * rng.choice([1, 1, 1, -1, 2, Fraction(1, 2)])
+    level = rng.choice([1, 1, -1, 2])
     draws: dict[str, Callable[[], Any]] = {
         "simple": lambda: rng.randint(-1, 2),
         "sparse": lambda: rng.choice([-1, 1, 3]) * (rng.random() < 1.5 / length),
-        "uniform": itertools.repeat(rng.choice([1, 1, -1, 2])).__next__,
+        "uniform": lambda: level,
+        "equal": lambda: 1,
+        "alternating": lambda: (-1) ** len(others),
     }
     entry = draws.get(texture, lambda: Fraction(round(rng.gauss(0, 64)), 64))
     scale = _scalar(scope, [], rng.choice(["extreme", "threshold"]), rng) if texture == "extreme" else Fraction(1)

@@ -4,8 +4,10 @@ H/N is evaluated at a huge N as a function of its inner products, of its Gaussia
 the uncondensed patterns.
 """
 
+import copy
 import itertools
 import math
+from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -74,7 +76,7 @@ class Energy:
     """H/N = E(site averages) + Σ load·V(u) + Gaussian couplings, with the averages of a small `sample`."""
 
     def __init__(self, expr: sp.Expr, sample: Explicit) -> None:
-        self._expr, self.sample = unnamed(expr) / N, sample
+        self._expr = unnamed(expr) / N
         probe = _Probe(sample.values | {N: Decimal(_HUGE)}, DECIMALS)
         probe.sample, probe.met = sample, {}
         extensive = [family for family in declared(RandomSymbol, expr) if family.period.has(N)]
@@ -82,19 +84,38 @@ class Energy:
         # V is counted from a field at which no hard constraint is broken.
         for fields in itertools.product(map(Decimal, (0, 1, -1, 3, -3, 9, -9)), repeat=len(extensive)):
             self._probe = probe.changed(dict(zip(map(_field, extensive), fields, strict=True)))
-            if (value := DECIMALS.number(self._probe(self._expr))).is_finite():
+            if DECIMALS.number(self._probe(self._expr)).is_finite():
                 break
         else:
             raise NoValue
-        self._value, self.value = value, float(value)
         couplings = [x for x in probe.met if isinstance(x, Contraction) or x.word]
-        self.averages = {x: float(value) for x, value in probe.met.items() if x not in couplings}
-        self.slopes = {x: self._slope(x) for x in self.averages}
+        self._move_to({x: value for x, value in probe.met.items() if x not in couplings})
         self._potentials: dict[Any, np.ndarray] = {}
         self._powers = [self._covariance_of(x) for x in couplings]
 
+    def _move_to(self, averages: Mapping[Inner, Decimal]) -> None:
+        self._probe = self._probe.changed(averages)
+        self._value = DECIMALS.number(self._probe(self._expr))
+        self.value = float(self._value)
+        self.averages = {x: float(self._probe.values[x]) for x in self._probe.met if x in self._probe.values}
+        self.slopes = {x: self._slope(x) for x in self.averages}
+
+    def _moved(self, averages: Mapping[Inner, Decimal]) -> "Energy":
+        other = copy.copy(self)
+        other._potentials = {}
+        other._move_to(averages)
+        return other
+
+    def in_sample(self, sample: Explicit) -> "Energy":
+        """With the averages of another sample."""
+        return self._moved({x: summand(sample, x).sum() / sample[N] for x in self.averages})
+
+    def shifted(self, product: Inner, shift: float) -> "Energy":
+        return self._moved({product: self._probe.values[product] + Decimal(shift)})
+
     def _slope(self, product: sp.Expr) -> float:
-        above, below = (self._probe.changed({product: self._probe.met[product] + x})(self._expr) for x in (STEP, -STEP))
+        middle = self._probe.values.get(product, 0)
+        above, below = (self._probe.changed({product: middle + x})(self._expr) for x in (STEP, -STEP))
         return float((above - below) / (2 * STEP))
 
     def _covariance_of(self, coupling: Any) -> tuple[float, int]:

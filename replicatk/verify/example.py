@@ -12,7 +12,7 @@ from replicatk.language.nodes import Component
 from replicatk.language.symbols import N
 from replicatk.verify import balls
 from replicatk.verify.arithmetic import FLOATS
-from replicatk.verify.scope import Scope
+from replicatk.verify.scope import Scope, keeps_assumptions
 
 
 def exact_number(value: Any) -> Any:
@@ -25,6 +25,14 @@ def exact_number(value: Any) -> Any:
         if isinstance(value, sp.Expr) and value.is_number and value.is_real:
             return Fraction(str(value.evalf(60)))
         raise InvalidInput(f"a value must be a real number, or a fraction such as '1/3', not {value!r}.") from None
+
+
+def fixed_values(given: Mapping[sp.Symbol, Any]) -> dict[str, Any]:
+    """The user's values of some parameters, exact and by name."""
+    for symbol, value in given.items():
+        if not keeps_assumptions(symbol, exact_number(value)):
+            raise InvalidInput(f"`{symbol}` = {value} breaks the assumptions of that symbol. Change one or the other.")
+    return {symbol.name: exact_number(value) for symbol, value in given.items()}
 
 
 class Example(Mapping[str, Any]):

@@ -241,7 +241,8 @@ class Explicit:
     def _integral(self, node: Average | sp.Integral | Delayed) -> Any:
         return integrals.value(self, node)
 
-    def _refused(self, node: sp.Basic) -> Any:
+    def other(self, node: sp.Basic) -> Any:
+        """A node without a rule. A subclass may know it."""
         raise UnsupportedModel(f"`{node}` has no value on explicit arrays, so it cannot be tested. Try `.doit()`.")
 
 
@@ -254,7 +255,7 @@ _RULES: list[tuple[Any, str]] = [
     (Neuron, "_neuron"),
     (Moment, "_moment"),
     (Average | sp.Integral | Delayed, "_integral"),
-    (Leaf, "_refused"),
+    (Leaf, "other"),
     (sp.Add, "_add"),
     (sp.Mul, "_mul"),
     (sp.Pow, "_pow"),
@@ -272,7 +273,7 @@ _RULES: list[tuple[Any, str]] = [
 
 @functools.cache
 def _rule(kind: Any) -> str:
-    return next((name for base, name in _RULES if issubclass(kind, base)), "_refused")
+    return next((name for base, name in _RULES if issubclass(kind, base)), "other")
 
 
 _component = functools.lru_cache(maxsize=1 << 12)(Component)
@@ -286,6 +287,8 @@ def _rounded(period: sp.Expr) -> sp.Expr:
 @functools.lru_cache(maxsize=256)
 def _differentiated(node: sp.Derivative, *functions: tuple[Any, sp.Lambda]) -> sp.Expr:
     inside = functools.reduce(lambda expr, pair: expr.replace(*pair), functions, node.expr)
-    if isinstance(result := inside.diff(*node.variable_count), sp.Derivative):
+    real = {x: sp.Dummy(real=True) for x in inside.free_symbols if x.is_real is None}
+    result = inside.xreplace(real).diff(*sp.Tuple(*node.variable_count).xreplace(real))
+    if isinstance(result, sp.Derivative):
         raise UnsupportedModel(f"SymPy cannot do the derivative `{node}`, so it cannot be tested.")
-    return result
+    return result.xreplace({dummy: x for x, dummy in real.items()})

@@ -59,6 +59,13 @@ def _probes(model: Any) -> list[sp.Expr]:
     return [Inner(base, [(m, 1)], state) for base in fixed for m in matrices for state in Motion.written(model).states]
 
 
+def _noise(model: Any, point: Explicit, matrices: list[MatrixSymbol], depth: int) -> Infinite | None:
+    """The matrices at N = ∞ with one fresh vector, if the model has noise."""
+    if not Motion.written(model).temperatures:
+        return None
+    return Infinite(point, [Component([(matrix, 1)], ONES) for matrix in matrices], point.sites, depth, fresh=1)
+
+
 def rates(subject: Subject) -> str:
     exact = hierarchy(subject.model)
     motion = Motion.written(subject.model)
@@ -67,13 +74,11 @@ def rates(subject: Subject) -> str:
     ]
     rows = [*exact.equations.items(), *((probe, exact.rate(probe)) for probe in probes)]
     equations, quantities = Equations(rows, exact.equations.definitions.items()), sp.Tuple(*exact.equations)
-    temperatures = motion.temperatures
     for size, count in SIZES:
         point = subject.example(size, count)
-        bare = [Component([(matrix, 1)], ONES) for matrix in declared(MatrixSymbol, quantities)]
-        noise = Infinite(point, bare, size, longest_word(quantities) // 2 + 1, 1) if temperatures else None
+        noise = _noise(subject.model, point, declared(MatrixSymbol, quantities), longest_word(quantities) // 2 + 1)
         _compare(subject, equations, point, noise)
-    terms = ", with Itô's terms," if temperatures else ""
+    terms = ", with Itô's terms," if motion.temperatures else ""
     return f"{len(equations)} rates{terms} against the explicit drift at N = 1 to 7"
 
 
@@ -91,8 +96,7 @@ def truncation(subject: Subject) -> str:
     order = max(2, longest_word(*model.written))
     cut, point = exact.truncate(order), subject.example(5, 3)
     whole = Equations(((q, exact.rate(q)) for q in cut.equations), exact.equations.definitions.items())
-    bare = [Component([(matrix, 1)], ONES) for matrix in declared(MatrixSymbol, *model.written)]
-    _compare(subject, whole, point, Infinite(point, bare, 5, order, 1) if model._temperatures else None)
+    _compare(subject, whole, point, _noise(model, point, declared(MatrixSymbol, *model.written), order))
     short = _Truncated(point.values, DECIMALS)
     short.order = order
     (derived, defined), (full, definitions) = (_with_variables(subject, x) for x in (cut.equations, whole))
@@ -110,7 +114,7 @@ def averages(subject: Subject) -> str:
     model, exact = subject.model, hierarchy(subject.model)
     if not declared(RandomSymbol | MatrixSymbol, *model.written):
         raise NotApplicable("there is no disorder")
-    written, states = model.written, Motion.written(model).states
+    written, motion = model.written, Motion.written(model)
     forms = [exact.thermodynamic_limit().equations]
     if len(declared(MatrixSymbol, *written)) == 1:
         # At a symbolic level the moments stay symbols. Deep in a truncation they are numbers, and nothing is cut.
@@ -120,7 +124,7 @@ def averages(subject: Subject) -> str:
         forms.append(Equations((probe, exact.thermodynamic_limit().rate(probe)) for probe in _probes(model)))
     for count, equations in zip((2, 5), [forms[0], forms[-1]], strict=True):
         depth = max(longest_word(*equations, *equations.values()), 1)
-        sample = Infinite(subject.example(7, count), written, 7, depth, bool(model._temperatures))
-        point = sample.generic(states, np.random.default_rng(subject.seed))
-        _compare(subject, equations, point, sample if model._temperatures else None)
+        sample = Infinite(subject.example(7, count), written, 7, depth, fresh=1 if motion.temperatures else 0)
+        point = sample.generic(motion.states, np.random.default_rng(subject.seed))
+        _compare(subject, equations, point, sample if motion.temperatures else None)
     return "the averaged rates against the drift in an explicit sample with the moments of N = ∞"

@@ -22,6 +22,8 @@ from replicatk.verify.balls import UNDEFINED, Ball, mp
 # The ends of the panels for a unit Gaussian, and the nodes in each: in the rule that is used, and in the one beside it.
 _PANELS = np.array([-14, -9, -6, -4, -2, 0, 2, 4, 6, 9, 14.0])
 _NODES, _FEWER = 14, 11
+# The widths of panels near a point that needs care, as shares of the range. They end where doubles do.
+_STEPS = 3.0 ** -np.arange(1, 27)
 MAX_POINTS, _KEPT = 2 * 10**7, 3 * 10**5
 # The number of nodes and the axes of the grid around the present integrand travel among the values.
 ORDER, _DEPTH = "nodes of a panel", "axes of the grid"
@@ -153,21 +155,45 @@ def _plain(explicit: Any, node: sp.Integral) -> Any:
     if len(limits) != 3:
         raise UnsupportedModel(f"`{node}` has no limits, so it has no value. Give it both.")
     (x, low, high), body = limits, sp.Integral(node.function, *inner) if inner else node.function
-    corners = [] if inner else [explicit.of(corner) for corner in corners_of(body, x)]
+    is_outermost = not explicit.values.get(_DEPTH) and not body.has(sp.Integral, Average)
+    marks = [] if inner else [explicit.of(corner) for corner in corners_of(body, x)]
+    marks += _peaks(explicit, body, x) if is_outermost else []
     # x = tan(u) brings an infinite range to a finite one.
     is_infinite = limits.has(sp.oo, -sp.oo)
-    first, last, *corners = (np.arctan(y) if is_infinite else y for y in (*map(explicit.of, (low, high)), *corners))
-    ends = [*np.linspace(0, 1, 25 if is_infinite else 5), *((y - first) / (last - first) for y in corners)]
-    shares, weights = panels(
-        np.sort(np.clip(np.nan_to_num(_across(explicit, ends)), 0, 1), axis=0), explicit.values.get(ORDER, _NODES)
-    )
-    points, weights = first + (last - first) * shares, (last - first) * weights
+    first, last, *marks = (np.arctan(y) if is_infinite else y for y in (explicit.of(low), explicit.of(high), *marks))
+    shares = [(y - first) / (last - first) for y in marks]
+    ends = [*np.linspace(0, 1, 25 if is_infinite else 5), *shares]
+    if is_outermost:  # a single integral can afford panels that shrink towards each end, corner and peak
+        ends += [share + way * step for share in (0, 1, *shares) for step in _STEPS for way in (-1, 1)]
+        ends += [*_STEPS * _STEPS[-1]] if np.all(first == 0) else []
+    ends = np.sort(np.clip(np.nan_to_num(_across(explicit, ends)), 0, 1), axis=0)
+    points, weights = panels(ends, explicit.values.get(ORDER, _NODES))
+    points, weights = first + (last - first) * points, (last - first) * weights
     if is_infinite:
         points, weights = np.tan(points), weights / np.cos(points) ** 2
     integrand = _inside(explicit, node, {x: points}, weights).of(body) + 0 * weights
     # Far out, a Gaussian's 0 meets the overflow of what it multiplies.
     overflown = is_infinite & (np.abs(points) > 30) & np.isnan(integrand)
-    return np.where(overflown, 0, weights * integrand).sum(axis=0)
+    return np.where(overflown | (weights == 0), 0, weights * integrand).sum(axis=0)
+
+
+def _peaks(explicit: Any, body: sp.Expr, x: sp.Symbol) -> list[float]:
+    """Where a polynomial inside a function, or its slope, comes closest to 0. No rule finds a narrow peak alone."""
+    found = []
+    for coefficients in _polynomials(body, x):
+        numbers = [explicit.of(c) for c in coefficients]
+        if all(np.ndim(c) == 0 and np.isfinite(c) for c in numbers):
+            found += [*np.roots(numbers).real, *np.roots(np.polyder(numbers)).real]
+    return sorted(set(found))
+
+
+@functools.lru_cache(maxsize=256)
+def _polynomials(body: sp.Expr, x: sp.Symbol) -> list[list[sp.Expr]]:
+    """The coefficients of the polynomial part of each argument and each base."""
+    arguments = {y for f in body.atoms(sp.Function) for y in f.args if isinstance(y, sp.Expr)}
+    arguments |= {power.base for power in body.atoms(sp.Pow)}
+    parts = (sp.Add(*(term for term in sp.Add.make_args(y) if term.is_polynomial(x))) for y in arguments)
+    return [sp.Poly(part, x, domain=sp.EX).all_coeffs() for part in parts if part.has(x)]
 
 
 def _memory(explicit: Any, node: Delayed) -> float:

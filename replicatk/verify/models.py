@@ -10,18 +10,26 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import BackendUnavailable, Interrupted, InvalidInput, TooLarge, UnsupportedModel
-from replicatk.language.symbols import N, parameters_of
+from replicatk.language.symbols import N, T, parameters_of
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics
 from replicatk.semantics.parameters import match, whole_number
 from replicatk.semantics.spin_dynamics import SpinDynamics
-from replicatk.verify import closure_checks, code_checks, hierarchy_checks, replica_checks, spin_checks
+from replicatk.verify import (
+    action_checks,
+    ansatz_checks,
+    closure_checks,
+    code_checks,
+    hierarchy_checks,
+    replica_checks,
+    spin_checks,
+    stability_checks,
+)
 from replicatk.verify.arithmetic import Decimals
 from replicatk.verify.checking import NotApplicable, NoValue, Subject
-from replicatk.verify.example import exact_number
+from replicatk.verify.example import fixed_values
 from replicatk.verify.explicit import Undefined
 from replicatk.verify.reports import Check, Counterexample, Inconclusive, ModelReport
-from replicatk.verify.scope import keeps_assumptions
 
 _ATTEMPTS = 6
 _HIERARCHY = (
@@ -34,6 +42,19 @@ _HIERARCHY = (
 _CODE: Sequence[tuple[str, Any]] = (
     ("kernels", code_checks.kernels),
     *((f"{name} backend", functools.partial(code_checks.backend, name)) for name in ("numpy", "numba", "cupy")),
+)
+_STATICS: Sequence[tuple[str, Any]] = (
+    ("disorder averages", action_checks.averaged_exponent),
+    ("free energy", action_checks.free_energy),
+    ("symmetric ansatz", ansatz_checks.symmetric_ansatz),
+    ("replicon", stability_checks.replicon),
+    ("anomalous modes", stability_checks.anomalous),
+    ("one-step ansatz", functools.partial(ansatz_checks.broken_ansatz, 1)),
+    ("two-step ansatz", functools.partial(ansatz_checks.broken_ansatz, 2)),
+    ("gradients", ansatz_checks.gradients),
+    ("solver's code", replica_checks.solver_code),
+    ("Parisi's recursion", replica_checks.recursion),
+    ("enumeration", replica_checks.enumeration),
 )
 
 
@@ -53,9 +74,7 @@ def model(
     if not chosen or set(chosen) - set(known):
         raise InvalidInput(f"`checks` takes names among {known}, not {checks!r}.")
     given = match(parameters_of(*expressions) - {N}, keywords, params)
-    for symbol in (s for s, value in given.items() if not keeps_assumptions(s, exact_number(value))):
-        raise InvalidInput(f"`{symbol}` = {given[symbol]} breaks the assumptions of that symbol. Change one of them.")
-    fixed = {symbol.name: exact_number(value) for symbol, value in given.items()}
+    fixed = fixed_values(given)
     subject, results = Subject(model, expressions, fixed, whole_number(seed, "`seed`", minimum=0)), []
     for name, check in (pair for pair in listed if pair[0] in chosen):
         try:
@@ -75,7 +94,7 @@ def _again(subject: Any, name: str, seed: int, params: Any) -> ModelReport:
 
 def _checks_of(model: Any) -> tuple[Sequence[tuple[str, Callable[[Subject], str]]], list[sp.Expr]]:
     if isinstance(model, Hamiltonian):
-        return replica_checks.CHECKS, [model.expr, *replica_checks.PARAMETERS]
+        return _STATICS, [model.expr, T]
     if not isinstance(model, Dynamics | SpinDynamics):
         raise InvalidInput(
             "`rk.verify.model` takes an `rk.Dynamics`, an `rk.SpinDynamics` or an `rk.Hamiltonian`, not a "
@@ -106,7 +125,8 @@ def _confirmed(check: Callable[[Subject], str], subject: Subject) -> str:
 def _run(name: str, check: Callable[[Subject], str], subject: Subject) -> Check:
     __tracebackhide__ = True
     start = time.process_time()
-    for subject.attempt in range(_ATTEMPTS):
+    for attempt in range(_ATTEMPTS):
+        subject.attempt = attempt
         try:
             with decimal.localcontext(Decimals.CONTEXT), np.errstate(all="ignore"):
                 return Check(name, True, _confirmed(check, subject), time.process_time() - start)

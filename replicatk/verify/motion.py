@@ -1,6 +1,5 @@
 """An equation of motion on explicit arrays: its drift, with each multiplier solved for, and one tiny step."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any
@@ -40,19 +39,25 @@ class Motion:
     def __init__(self, rates: Mapping[Any, sp.Expr], temperatures: Mapping[StateSymbol, sp.Expr]) -> None:
         self.rates, self.temperatures = dict(rates), dict(temperatures)
         self.states = [key for key in rates if isinstance(key, StateSymbol)]
+        self.hidden = [key for key in rates if isinstance(key, Neuron)]
         self.multipliers = declared(MultiplierSymbol, *rates.values())
 
     @classmethod
     def written(cls, model: Any) -> "Motion":
-        return cls(model._vectors | model._hidden, model._temperatures)
+        """`model.written` lists the variables, then their rates, and then the temperatures."""
+        system, written = model.system, model.written
+        count = len(system.states) + sum(not x.symbol.is_automatic for x, _ in system.hidden)
+        rates = zip(written[:count], written[count : 2 * count], strict=True)
+        temperatures = zip(dict(system.temperatures), written[2 * count :], strict=True)
+        return cls(dict(rates), dict(temperatures))
 
     @classmethod
     def realised(cls, model: Any) -> "Motion":
         """With variables in place of the kernels. A model without kernels stays as it was written."""
-        system = model.system
-        if len(system.scalar_variables) == len(model._hidden) and not system.memories:
-            return cls.written(model)
-        return cls(system.states | dict(system.hidden), model._temperatures)
+        system, written = model.system, cls.written(model)
+        if len(system.scalar_variables) == len(written.hidden) and not system.memories:
+            return written
+        return cls(system.states | dict(system.hidden), written.temperatures)
 
     def _raw(self, explicit: Explicit) -> Rates:
         with np.errstate(all="ignore"):
@@ -126,7 +131,7 @@ class Motion:
         results, fresh = [], iter(start.fresh)
         for parts in (1, 2) if self.temperatures else (0,):
             point = start if parts else self.flowed(start, step, stiff)
-            for _ in itertools.repeat(None, parts):
+            for _ in range(parts):
                 point = self.flowed(point, step / (2 * parts), stiff)
                 spreads = {s: (2 * point(x) * step / parts).sqrt() for s, x in self.temperatures.items()}
                 point = point.changed({s: point[s] + spread * next(fresh) for s, spread in spreads.items()})

@@ -1,9 +1,10 @@
 """Symbolic proofs. Each function returns the rule that proves a claim, or None."""
 
-import functools
+import math
 from typing import Any
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from replicatk.errors import InvalidInput
 from replicatk.language import algebra, words
@@ -19,29 +20,37 @@ from replicatk.verify.claims import Claim
 # SymPy can take minutes to simplify, factor or cancel more operations than these, or to expand more terms or powers.
 _SIMPLIFY, _FACTOR, _CANCEL, _TERMS, _POWER = 60, 300, 3000, 3000, 24
 
+_CANONICAL = "both sides have the same canonical form"
+_CANCELLED = "the difference cancels over a common denominator"
+_SIMPLIFIED = "SymPy simplifies the difference to 0"
+
 
 def proof(claim: Claim) -> str | None:
     if claim.relation == "==":
-        try:
-            parts = _parts(claim.left - claim.right)
-        except InvalidInput:  # the order of symbolic breaks is open
-            return None
-        rules = [_vanishes(_prepared(part)) for part in parts]
-        return None if None in rules else max(filter(None, rules), key=len, default=_CANONICAL)
+        return _equality(claim.left, claim.right)
     signed = claim.way * claim.left
     if not claim.is_form:
-        parts = [signed.component] if isinstance(signed, VectorExpr) else [signed]
-        return "it is built from squares and terms of known sign" if _is_nonnegative(_prepared(*parts)) else None
+        scalar = signed.component if isinstance(signed, VectorExpr) else signed
+        return "it is built from squares and terms of known sign" if _is_nonnegative(_prepared(scalar)) else None
     if isinstance(signed, ParisiMatrix):
         is_proved = all(_is_nonnegative(_prepared(value)) for value, _ in signed.eigenvalues())
         return "each eigenvalue has that sign" if is_proved else None
     if isinstance(signed, MatrixExpr):
-        squares = f"{'minus ' * (claim.way < 0)}a sum of terms BᵀB"
+        squares = "a sum of terms BᵀB" if claim.way > 0 else "minus a sum of terms BᵀB"
         return f"by the rules for transposes, its symmetric part is {squares}" if _is_square(signed) else None
     return "elimination meets only pivots of that sign" if _is_semidefinite(signed.applyfunc(_prepared)) else None
 
 
-_CANONICAL = "both sides have the same canonical form"
+def _equality(left: Any, right: Any) -> str | None:
+    """The strongest rule that any entry of the difference needs."""
+    try:
+        parts = _parts(left - right)
+    except InvalidInput:  # the order of symbolic breaks is open
+        return None
+    rules = {_vanishes(_prepared(part)) for part in parts}
+    if None in rules:
+        return None
+    return next((rule for rule in (_SIMPLIFIED, _CANCELLED) if rule in rules), _CANONICAL)
 
 
 def _parts(difference: Any) -> list[sp.Expr]:
@@ -56,30 +65,47 @@ def _parts(difference: Any) -> list[sp.Expr]:
 
 def _prepared(expr: sp.Expr) -> sp.Expr:
     """With decimals as fractions, real parameters, and what the spins' values say."""
-    floats = {x: balls.from_sympy(x) for x in expr.atoms(sp.Float)}
-    expr = unnamed(expr).xreplace(
-        {x: sp.Rational(x if isinstance(y, balls.Ball) else y) for x, y in floats.items()},
-    )
+    expr = unnamed(expr).xreplace({x: _fraction(x) for x in expr.atoms(sp.Float)})
     for spins in declared(SpinSymbol, expr):
-        if len(squares := {value**2 for value in spins.values} or {1}) == 1:
+        squares = {value**2 for value in spins.values} if spins.values else {1}
+        if len(squares) == 1:
             expr = expr.xreplace({Inner(spins, words.EMPTY, spins): N * squares.pop()})
     return expr
+
+
+def _fraction(x: sp.Float) -> sp.Rational:
+    typed = balls.from_sympy(x)
+    return sp.Rational(x if isinstance(typed, balls.Ball) else typed)
 
 
 def _terms(expr: sp.Basic) -> float:
     """A bound on the length of the expansion."""
     if expr.is_Pow and expr.exp.is_Rational:
-        return float(sp.binomial(min(_terms(expr.base), _TERMS) + min(abs(expr.exp), 99) - 1, min(abs(expr.exp), 99)))
-    inner = [_terms(x) for x in expr.args if not isinstance(expr, Leaf) or isinstance(expr, PatternSum)]
-    return sum(inner) if expr.is_Add else functools.reduce(float.__mul__, map(float, inner), 1.0)
+        power = min(math.ceil(abs(expr.exp)), 99)
+        return float(math.comb(int(min(_terms(expr.base), _TERMS)) + power - 1, power))
+    if isinstance(expr, Leaf) and not isinstance(expr, PatternSum):
+        return 1.0
+    lengths = [_terms(x) for x in expr.args]
+    return sum(lengths) if expr.is_Add else math.prod(lengths, start=1.0)
+
+
+def _is_real(leaf: sp.Expr) -> bool:
+    """A leaf calls itself real, even if it adds up the roots or logarithms of negative numbers."""
+    inside = [x for x in leaf.atoms(sp.Pow, sp.Function) if not isinstance(x, AppliedUndef | Leaf)]
+    risky = [x for x in inside if not (x.is_Pow and x.exp.is_integer)]
+    return isinstance(leaf, Leaf) and not leaf.has(sp.I) and all(_opaque(x).is_extended_real for x in risky)
 
 
 def _opaque(expr: sp.Expr) -> sp.Expr:
     """With a plain symbol for each leaf and each integral, which keeps its sign if that is known."""
     symbols = {x: sp.Dummy(real=True) for x in expr.free_symbols if x.is_real is None}
     for leaf in algebra.outermost(expr, Leaf, sp.Integral, sp.Sum, sp.Subs, sp.Derivative):
-        is_known = _is_nonnegative(leaf.body) if isinstance(leaf, PatternSum) else leaf.is_nonnegative
-        symbols[leaf] = sp.Dummy(nonnegative=True) if is_known else sp.Dummy(real=isinstance(leaf, Leaf) or None)
+        if not _is_real(leaf):
+            symbols[leaf] = sp.Dummy()
+        elif _is_nonnegative(leaf.body) if isinstance(leaf, PatternSum) else leaf.is_nonnegative:
+            symbols[leaf] = sp.Dummy(nonnegative=True)
+        else:
+            symbols[leaf] = sp.Dummy(real=True)
     return expr.xreplace(symbols)
 
 
@@ -88,9 +114,11 @@ def _vanishes(expr: sp.Expr) -> str | None:
         return _CANONICAL
     if expr.has(PatternSum) and _terms(expr) <= _TERMS:
         expr = expr.expand(log=False, power_base=False)
-    if sp.count_ops(expr := _opaque(expr)) <= _CANCEL and _cancels(expr):
-        return "the difference cancels over a common denominator"
-    return "SymPy simplifies the difference to 0" if sp.count_ops(expr) <= _SIMPLIFY and expr.simplify() == 0 else None
+    plain = _opaque(expr)
+    operations = sp.count_ops(plain)
+    if operations <= _CANCEL and _cancels(plain):
+        return _CANCELLED
+    return _SIMPLIFIED if operations <= _SIMPLIFY and plain.simplify() == 0 else None
 
 
 def _cancels(expr: sp.Expr) -> bool:
@@ -122,11 +150,12 @@ def _is_sum_of_norms(expr: sp.Expr) -> bool:
     gram: dict[tuple[sp.Expr, sp.Expr], sp.Expr] = {}
     for term in sp.Add.make_args(expr):
         weight, product = term.as_independent(Inner, as_Add=False)
-        if not isinstance(product, Inner) or not words.length(product.word).is_Integer:
+        if not isinstance(product, Inner) or not words.length(product.word).is_Integer or not _is_real(product):
             return False
         letters = words.letters(product.word)
-        sign, outer = words.transpose(words.from_letters(letters[: len(letters) // 2]))
-        key = Component(words.from_letters(letters[len(letters) // 2 :]), product.left), Component(outer, product.right)
+        middle = len(letters) // 2
+        sign, outer = words.transpose(words.from_letters(letters[:middle]))
+        key = Component(words.from_letters(letters[middle:]), product.left), Component(outer, product.right)
         gram[key] = gram.get(key, 0) + sign * weight
     vectors = list(dict.fromkeys(vector for key in gram for vector in key))
     return _is_semidefinite(sp.Matrix([[gram.get((u, v), 0) for v in vectors] for u in vectors]))

@@ -1,13 +1,12 @@
-"""The replica free energy for up to four replicas and an explicit matrix Q, by summing over all their spins.
+"""The replica free energy for a few replicas and an explicit matrix Q, by summing over all their spins.
 
-Nothing is decoupled. Q_ab depends on a XOR b alone, so all replicas are alike and the first `row` gives the matrix.
-That covers replica symmetry, one step with blocks of two, and the replicon.
+Nothing is decoupled, and the replicas need not be alike.
 """
 
-import itertools
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -20,42 +19,10 @@ from replicatk.verify.energies import Energy, summand
 from replicatk.verify.explicit import Explicit
 from replicatk.verify.integrals import panels
 from replicatk.verify.scope import listed_values
+from replicatk.verify.traces import Trace, traced
 
 _ENDS = np.array([-12, -8.5, -6, -4, -2, 0, 2, 4, 6, 8.5, 12])
-MAX_TERMS, MAX_COMBINATIONS = 4 * 10**7, 20000
-
-
-def matrix_of(row: np.ndarray) -> np.ndarray:
-    labels = np.arange(len(row))
-    return row[np.minimum(labels[:, None] ^ labels, len(row) - 1)]
-
-
-class Trace(NamedTuple):
-    """The logarithm of a trace, the law of one replica's variable, and the first row of ⟨x_a x_b⟩."""
-
-    log: Any
-    law: np.ndarray
-    row: np.ndarray
-
-
-def traced(points: np.ndarray, log_weights: np.ndarray, couplings: np.ndarray) -> Trace:
-    """Σ Π_a weight(x_a) Π_(a<b) exp(coupling_ab x_a x_b), for each row of `log_weights`."""
-    size, matrix = len(couplings), matrix_of(couplings)
-    if len(log_weights) * len(points) ** min(size, 3) > MAX_TERMS:
-        raise NotApplicable(f"{size} replicas and the disorder at a site take over {MAX_TERMS} terms")
-    top = log_weights.max(axis=1)
-    weights, kernel = np.exp(log_weights - top[:, None]), np.exp(matrix[..., None, None] * np.outer(points, points))
-    law, moments = weights, []
-    for b in range(1, size):
-        rest = [c for c in range(1, size) if c != b]
-        cones = [kernel[0, c][:, None] * kernel[b, c] * weights[:, None, None] for c in rest]
-        joint = weights[:, :, None] * weights[:, None] * kernel[0, b]
-        if cones:
-            joint *= (cones[0] if size == 3 else (cones[0] @ kernel[*rest]) * cones[1]).sum(axis=-1)
-        law = joint.sum(axis=2)
-        moments.append(joint @ points @ points)
-    total = law.sum(axis=1, keepdims=True)
-    return Trace(np.log(total[:, 0]) + size * top, law / total, np.column_stack([law @ points**2, *moments]) / total)
+MAX_COMBINATIONS = 20000
 
 
 class Replicas:
@@ -67,6 +34,7 @@ class Replicas:
         self.norm = Inner(self.spins, (), self.spins)
         self.is_spherical = not self.spins.values
         self.points = np.array(listed_values(self.spins, self.parameters) or np.linspace(-10, 10, 7 * nodes))
+        self._patterns: dict[Any, tuple[Trace, np.ndarray]] = {}
         self._lay_out(declared(RandomSymbol, expr))
 
     def _lay_out(self, symbols: list[RandomSymbol]) -> None:
@@ -82,85 +50,94 @@ class Replicas:
             points, weights = panels(np.arange(-self.nodes - 2, self.nodes + 2.1, 0.5), self.nodes // 2 + 1)
             normal = points, weights * np.exp(-(points**2) / 2)
         laws = [(listed_values(s, self.parameters), np.ones(len(s.values))) if s.values else normal for s in owners]
-        self._frozen, self._tilted = (
-            np.prod(
-                [
-                    *itertools.product(
-                        *(w / w.sum() for s, (_, w) in zip(owners, laws, strict=True) if s.is_frozen == kind)
-                    )
-                ],
-                axis=1,
-            )
-            for kind in (True, False)
-        )
+        weights = [(s.is_frozen, w / w.sum()) for s, (_, w) in zip(owners, laws, strict=True)]
+        self._frozen = functools.reduce(np.kron, [w for is_frozen, w in weights if is_frozen], np.ones(1))
+        self._tilted = functools.reduce(np.kron, [w for is_frozen, w in weights if not is_frozen], np.ones(1))
         *entries, spins = (x.ravel() for x in np.meshgrid(*(x for x, _ in laws), self.points, indexing="ij"))
         arrays = {s: [x for x, owner in zip(entries, owners, strict=True) if owner == s] for s in symbols}
         self.grid = self.parameters.changed(
             {s: x if s.period != 0 else x[0] for s, x in arrays.items()} | {self.spins: spins, N: len(spins)}
         )
 
-    def site(self, exponent: np.ndarray, couplings: np.ndarray) -> Trace:
-        """E_frozen ln E_tilted Tr exp(Σ_a exponent(s_a) + Σ_(a<b) coupling_ab s_a s_b), with its law on the grid."""
+    def site(self, exponents: np.ndarray, couplings: np.ndarray) -> Trace:
+        """E_frozen ln E_tilted Tr exp(Σ_a exponent_a(s_a) + Σ_(a<b) coupling_ab s_a s_b), with its laws on the grid."""
+        size = len(couplings)
         cell = (self.points[1] - self.points[0]) / np.sqrt(2 * math.pi * math.e) if self.is_spherical else 1
-        each = traced(self.points, exponent.reshape(-1, len(self.points)) + np.log(cell), couplings)
+        log_weights = exponents.reshape(size, -1, len(self.points)).swapaxes(0, 1) + np.log(cell)
+        each = traced(self.points, log_weights, couplings)
         logs = each.log.reshape(len(self._frozen), -1) + np.log(self._tilted)
         totals = logsumexp(logs, axis=1, keepdims=True)
         shares = (self._frozen[:, None] * np.exp(logs - totals)).ravel()
-        if self.is_spherical and not shares @ each.law[:, [0, -1]].sum(axis=1) < 1e-12:
+        laws = (shares[:, None, None] * each.laws).swapaxes(0, 1)
+        if self.is_spherical and not laws[..., [0, -1]].sum() < 1e-12 * size:
             raise NoValue
-        return Trace(self._frozen @ totals[:, 0], (shares[:, None] * each.law).ravel(), shares @ each.row)
+        return Trace(self._frozen @ totals[:, 0], laws.reshape(size, -1), np.tensordot(shares, each.moments, 1))
 
-    def pattern(self, exponent: Callable[[np.ndarray], np.ndarray], row: np.ndarray) -> tuple[Trace, np.ndarray]:
+    def pattern(self, exponent: Callable[[np.ndarray], np.ndarray], Q: np.ndarray) -> tuple[Trace, np.ndarray]:
         """ln E exp(Σ_a exponent(u_a)) for Gaussian u with the covariance Q, and the exponent at its points."""
-        ends = _ENDS * np.sqrt(row[0])
-        points, weights = panels(
-            np.unique(np.clip(np.nan_to_num([*ends, *self.corners]), ends[0], ends[-1])), self.nodes
-        )
-        values, inverse = exponent(points), np.linalg.inv(matrix_of(row))
-        inside = values > -np.inf
-        logs = (values + np.log(weights) - inverse[0, 0] * points**2 / 2)[inside]
-        log, law, moments = (x[0] for x in traced(points[inside], logs[None], -inverse[0]))
-        if not law[np.abs(points[inside]) > 0.97 * ends[-1]].sum() < 1e-13:
+        ends = _ENDS * np.sqrt(Q.max())
+        marks = np.clip(np.nan_to_num([*ends, *self.corners]), ends[0], ends[-1])
+        points, weights = panels(np.unique(marks), self.nodes)
+        values, inverse = exponent(points), np.linalg.inv(Q)
+        points, weights, values = (x[values > -np.inf] for x in (points, weights, values))
+        logs = values + np.log(weights) - np.outer(inverse.diagonal(), points**2) / 2
+        log, laws, moments = (x[0] for x in traced(points, logs[None], -inverse))
+        if not laws[:, np.abs(points) > 0.97 * ends[-1]].sum() < 1e-13 * len(Q):
             raise NoValue
-        return Trace(log - np.linalg.slogdet(2 * np.pi * matrix_of(row))[1] / 2, law, moments), values[inside]
+        return Trace(log - np.linalg.slogdet(2 * np.pi * Q)[1] / 2, laws, moments), values
 
-    def at(self, row: Sequence[float], temperature: float, stiffness: float = 0) -> "Point":
-        """With each conjugate at the slope of the energy. On the sphere, Q̂_aa is Q̂_01 less the `stiffness`."""
-        return Point(self, np.array(row), temperature, stiffness)
+    def family(self, family: RandomSymbol, Q: np.ndarray, beta: float) -> tuple[Trace, np.ndarray]:
+        """The same for the potential of a family of αN patterns."""
+        if (key := (family, Q.tobytes(), beta)) not in self._patterns:
+            self._patterns[key] = self.pattern(lambda u: -beta * self.energy.potential(family, u), Q)
+        return self._patterns[key]
 
 
 class Point:
-    """nφ = G(Q, averages) − ½ Σ Q̂ Q − Σ (conjugate · average) + the trace over a site, where G is `averaged`."""
+    """nφ = G(Q, averages) − ½ Σ Q̂ Q − Σ (conjugate · average) + the trace over a site, where G is `averaged`.
 
-    def __init__(self, replicas: Replicas, row: np.ndarray, temperature: float, stiffness: float) -> None:
-        self.replicas, self.row, size, beta = replicas, row, len(row), 1 / temperature
-        energy, inverse = replicas.energy, np.linalg.inv(matrix_of(row))
-        self.averaged = size * (beta**2 * energy.covariance(row).sum() / 2 - beta * energy.value)
-        self.hats = beta**2 * energy.covariance(row, 1)
-        self._energy, self._beta = energy.value, beta
+    Each conjugate is the slope of G. On the sphere, Q̂_aa is Q̂_01 less the `stiffness`. `energies` holds the site
+    averages of each replica, which are those of the sample by default.
+    """
+
+    def __init__(
+        self, replicas: Replicas, Q: np.ndarray, temperature: float, stiffness: Any, energies: Sequence[Energy] = ()
+    ) -> None:
+        if not Q.diagonal().all():
+            raise NoValue
+        self.replicas, self.Q, self._beta = replicas, Q, 1 / temperature
+        size, beta, energy, inverse = len(Q), self._beta, replicas.energy, np.linalg.inv(Q)
+        energies = energies or [energy] * size
+        self.averaged = beta**2 * energy.covariance(Q).sum() / 2 - beta * sum(x.value for x in energies)
+        self.hats = beta**2 * energy.covariance(Q, 1)
+        self._potential = 0.0
         # Twice the slope of each family's trace in Q.
         self.responses: dict[RandomSymbol, np.ndarray] = {}
         for family, load in energy.loads.items():
-            trace, exponent = replicas.pattern(lambda u: -beta * energy.potential(family, u), row)  # noqa: B023
-            self.responses[family] = (inverse @ matrix_of(trace.row) @ inverse - inverse)[0]
+            trace, exponent = replicas.family(family, Q, beta)
+            self.responses[family] = inverse @ trace.moments @ inverse - inverse
             self.averaged += load * trace.log
-            self.hats = self.hats + load * self.responses[family]
-            self._energy -= load * temperature * (trace.law @ exponent)
-        sources = {x: -beta * slope for x, slope in energy.slopes.items()}
+            self.hats += load * self.responses[family]
+            self._potential -= load * temperature * (trace.laws[0] @ exponent)
         if replicas.is_spherical:
-            self.hats[0] = self.hats[1] - stiffness
-            sources.pop(replicas.norm, None)
-        single = self.hats[0] * replicas.grid[replicas.spins] ** 2 / 2
-        self.site = replicas.site(single + sum(x * summand(replicas.grid, p) for p, x in sources.items()), self.hats)
-        coupled = self.hats @ row / 2 + sum(x * energy.averages[product] for product, x in sources.items())
-        self.f = -temperature * ((self.averaged + self.site.log) / size - coupled)
+            np.fill_diagonal(self.hats, self.hats[0, 1] - stiffness)
+        exponents = np.outer(self.hats.diagonal(), replicas.grid[replicas.spins] ** 2 / 2)
+        coupled = (self.hats * Q).sum() / 2
+        for product in (x for x in energy.averages if not (replicas.is_spherical and x == replicas.norm)):
+            sources = np.array([-beta * x.slopes[product] for x in energies])
+            exponents += np.outer(sources, summand(replicas.grid, product))
+            coupled += sources @ [x.averages[product] for x in energies]
+        self.site = replicas.site(exponents, self.hats)
+        self.f = -temperature * (self.averaged + self.site.log - coupled) / size
 
-    def mean(self, product: Inner) -> float:
-        return float(self.site.law @ summand(self.replicas.grid, product))
+    def means(self, product: Inner) -> np.ndarray:
+        """In each replica."""
+        return self.site.laws @ summand(self.replicas.grid, product)
 
     def energy(self, linear: Sequence[Inner], is_linear: Sequence[bool]) -> float:
-        """⟨H⟩/N, with the averages and the entries of Q on which it depends linearly at their means."""
+        """⟨H⟩/N for replicas that are alike, with the averages and the entries of a row of Q on which it depends
+        linearly at their means."""
         energy = self.replicas.energy
-        moves = (energy.slopes[x] * (self.mean(x) - energy.averages[x]) for x in linear if x in energy.slopes)
-        couplings = self._beta * energy.covariance(np.where(is_linear, self.site.row, self.row)).sum()
-        return float(self._energy + sum(moves) - couplings)
+        moves = (energy.slopes[x] * (self.means(x)[0] - energy.averages[x]) for x in linear if x in energy.slopes)
+        couplings = self._beta * energy.covariance(np.where(is_linear, self.site.moments[0], self.Q[0])).sum()
+        return float(energy.value + self._potential + sum(moves) - couplings)

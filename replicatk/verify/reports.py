@@ -1,5 +1,6 @@
 """What a check returns, and what it raises."""
 
+import functools
 import html
 import textwrap
 from dataclasses import dataclass
@@ -20,37 +21,36 @@ class Inconclusive(ReplicatkError):
 class Counterexample(ReplicatkError, AssertionError):
     """A claim fails at `example`, where its sides are `left` and `right`. For a model, `check` names what failed."""
 
-    def __init__(
-        self, message: str, example: Example, left: Any, right: Any, claim: Claim | None = None, check: Any = None
-    ) -> None:
+    def __init__(self, message: str, example: Example, left: Any, right: Any) -> None:
         super().__init__(message)
-        self.example, self.left, self.right, self.claim, self.check = example, left, right, claim, check
-        # For a model: the call that runs the failed check again.
+        self.example, self.left, self.right = example, left, right
+        self.check: str | None = None
+        # The call that raises this again.
         self.rerun: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Counterexample, (str(self), self.example, self.left, self.right), self.__dict__
 
-    @classmethod
-    def of(cls, claim: Claim, example: Example, failure: Comparison) -> "Counterexample":
-        place, left, right = failure
-        found = f"the value is {_shown(left)}"
-        if claim.relation == "==":
-            found = f"the left side is {_shown(left)} and the right side {_shown(right)}"
-            if not balls.is_real(left - right):
-                found += " (assumptions or `where=` can keep both real)"
-            elif 1000 * abs(balls.ball(left - right).middle) < abs(balls.ball(left).middle):
-                found += f", a difference of {sp.N(balls.as_sympy(left - right), 3)}"
-        found = f"For {place}, {found}" if place else found[0].upper() + found[1:]
-        message = f"the claim `{textwrap.shorten(str(claim), 600)}` is false. {found}"
-        message += f", at\n{indented(example)}" if example else "."
-        return cls(message, example, balls.as_sympy(left, 50), balls.as_sympy(right, 50), claim)
-
     def replay(self) -> Any:
         """Evaluate the claim at the example again, which raises again. For a model, run the failed check again."""
-        if self.claim is None:
-            return self.rerun()
-        return tested(self.claim, self.example)
+        return self.rerun()
+
+
+def refutation(claim: Claim, example: Example, failure: Comparison) -> Counterexample:
+    place, left, right = failure
+    found = f"the value is {_shown(left)}"
+    if claim.relation == "==":
+        found = f"the left side is {_shown(left)} and the right side {_shown(right)}"
+        if not balls.is_real(left - right):
+            found += " (assumptions or `where=` can keep both real)"
+        elif 1000 * abs(balls.ball(left - right).middle) < abs(balls.ball(left).middle):
+            found += f", a difference of {sp.N(balls.as_sympy(left - right), 3)}"
+    found = f"For {place}, {found}" if place else found[0].upper() + found[1:]
+    message = f"the claim `{textwrap.shorten(str(claim), 600)}` is false. {found}"
+    message += f", at\n{indented(example)}" if example else "."
+    error = Counterexample(message, example, balls.as_sympy(left, 50), balls.as_sympy(right, 50))
+    error.rerun = functools.partial(tested, claim, example)
+    return error
 
 
 def indented(example: Example) -> str:
@@ -111,7 +111,7 @@ def tested(claim: Claim, example: Example) -> Report:
     """The claim at one example."""
     verdict = claim.verdict(example)
     if verdict.failure is not None:
-        raise Counterexample.of(claim, example, verdict.failure)
+        raise refutation(claim, example, verdict.failure)
     if not verdict.holds:
         raise Inconclusive(f"{claim} has no value at this example.")
     return Report(claim, None, 1, rounding=verdict.rounding)

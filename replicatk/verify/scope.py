@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
-from replicatk.errors import InvalidInput
+from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.averages import Moment
 from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.matrices import MatrixExpr
@@ -40,6 +40,10 @@ from replicatk.verify.explicit import Explicit, Undefined
 _ARRAYS = VectorSymbol | MatrixSymbol | TensorSymbol | HiddenSymbol
 # An example has at most this many entries in a tensor or a family of patterns, and this many terms in nested sums.
 MAX_ENTRIES = 2500
+_UNIT = "any vector"
+
+# The sizes, parameters, arrays and functions of an example, by name.
+Values = dict[str, Any]
 
 
 def scalars_in(item: Any) -> list[sp.Basic]:
@@ -51,9 +55,6 @@ def scalars_in(item: Any) -> list[sp.Basic]:
     if isinstance(item, ParisiMatrix):
         return [item.diagonal, item.n, *item.breaks, *(sp.Lambda(item.x, value) for value in item.values)]
     return list(item) if isinstance(item, sp.MatrixBase) else [sp.sympify(item)]
-
-
-_UNIT = "any vector"
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -77,7 +78,7 @@ class Scope:
         by_symbol: bool = False,
     ) -> None:
         items = list(items)
-        self.where, self.fixed = where, dict(fixed or {})
+        self.where, self.fixed, self.by_symbol = where, dict(fixed or {}), by_symbol
         self.whole = whole = sp.Tuple(*(part for item in items for part in scalars_in(item)), where)
         check_names(whole)
         # The ends of the pieces of each Parisi matrix, which run from n to 1.
@@ -136,8 +137,48 @@ class Scope:
         return {s for s in sp.Tuple(*words, *limits).free_symbols if not isinstance(s, MatrixSymbol)}
 
     @functools.cached_property
+    def counts(self) -> set[sp.Symbol]:
+        """The symbols that say how many patterns there are."""
+        return sp.Tuple(*self.periods).free_symbols
+
+    @functools.cached_property
+    def real_parameters(self) -> list[str]:
+        """The names of those that can move by a small step."""
+        held = self.counts | self.exponents
+        return [name for name, (s, *_) in self.scalars.items() if not (s.is_integer or s in held or name in self.fixed)]
+
+    @functools.cached_property
+    def equations(self) -> dict[str, sp.Expr]:
+        """Each equation among the conditions, solved for a parameter. Chance meets them only at trivial points."""
+        continuous = {*self.real_parameters, *(s.name for s in self.arrays if not getattr(s, "values", ()))}
+        solved: dict[str, sp.Expr] = {}
+        taken: set[sp.Symbol] = set()
+        for equation in sorted((x for x in sp.And.make_args(self.where) if isinstance(x, sp.Eq)), key=by_structure):
+            gap = equation.lhs - equation.rhs
+            if not any(s.name in continuous for s in gap.free_symbols):
+                continue
+            unknowns = sorted((s for s in gap.free_symbols - taken if s.name in self.real_parameters), key=str)
+            linear = [s for s in unknowns if gap.is_polynomial(s) and gap.diff(s) != 0 and not gap.diff(s).has(s)]
+            if not linear:
+                raise UnsupportedModel(
+                    f"the condition `{equation}` is linear in no parameter of its own, so no typical example meets "
+                    "it. Solve it and substitute, or use `rk.SphericalSpins` or `rk.normalize` for a length."
+                )
+            solved[linear[0].name] = -gap.xreplace({linear[0]: sp.S.Zero}) / gap.diff(linear[0])
+            taken |= gap.free_symbols
+        return solved
+
+    @property
+    def has_free_size(self) -> bool:
+        return bool(self.arrays) and N.name not in self.fixed
+
+    @functools.cached_property
     def has_integrals(self) -> bool:
         return bool(self.whole.has(Average, sp.Integral, Delayed))
+
+    def key(self, symbol: sp.Symbol) -> Any:
+        """What the value of an array or an index goes under."""
+        return symbol if self.by_symbol else symbol.name
 
     def explicit(self, values: Mapping[str, Any]) -> Explicit:
         return Explicit({**values, **{symbol: values[symbol.name] for symbol in self.arrays if symbol.name in values}})
@@ -170,6 +211,14 @@ class Scope:
             and all(self._fits(symbol, np.asarray(values[symbol.name]), explicit) for symbol in self.arrays)
             and bool(explicit(self.where) == 1)
         )
+
+    def allowed(self, values: Values) -> Values | None:
+        """With the `equations` met, unless that takes more than fractions or breaks another condition."""
+        for name, solution in self.equations.items():
+            values = values | {name: self.explicit(values)(solution)}
+            if isinstance(values[name], balls.Ball):
+                return None
+        return values if self.allows(values) else None
 
     def _fits(self, symbol: Any, array: np.ndarray, explicit: Explicit) -> bool:
         if array.shape != self.shape(symbol, explicit):

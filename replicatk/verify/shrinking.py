@@ -1,7 +1,9 @@
 """Making a counterexample simple: fewer sites and patterns, and then rounder numbers."""
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
@@ -9,9 +11,7 @@ import numpy as np
 
 from replicatk.language.symbols import HiddenSymbol, MatrixSymbol, N, SpinSymbol, TensorSymbol
 from replicatk.verify.drawing import nearest_allowed
-from replicatk.verify.scope import Scope, listed_values
-
-Values = dict[str, Any]
+from replicatk.verify.scope import Scope, Values, listed_values
 
 
 def shrunk(scope: Scope, values: Values, fails: Callable[[Values], bool], budget: int) -> Values:
@@ -21,8 +21,8 @@ def shrunk(scope: Scope, values: Values, fails: Callable[[Values], bool], budget
         before = values
         for step in _steps(scope, values):
             while True:
-                allowed = (x for x, _ in zip(step(values), trials, strict=False) if scope.allows(x))
-                if (simpler := next(filter(fails, allowed), None)) is None:
+                candidates = (scope.allowed(x) for x, _ in zip(step(values), trials, strict=False))
+                if (simpler := next(filter(fails, filter(None, candidates)), None)) is None:
                     break
                 values = simpler
         if values is before:
@@ -31,16 +31,16 @@ def shrunk(scope: Scope, values: Values, fails: Callable[[Values], bool], budget
 
 
 def _steps(scope: Scope, start: Values) -> Iterator[Callable[[Values], Iterator[Values]]]:
-    if scope.arrays and N.name not in scope.fixed:
-        yield lambda values: _fewer_sites(scope, values)
+    if scope.has_free_size:
+        yield functools.partial(_fewer_sites, scope)
     for name in [*scope.scalars, *(index.name for index in scope.indices)]:
-        if name not in scope.fixed and not (name == N.name and scope.arrays):
-            yield lambda values, name=name: _rounder_scalar(scope, values, name)  # type: ignore[misc]
+        if name not in scope.fixed | scope.equations and not (name == N.name and scope.arrays):
+            yield functools.partial(_rounder_scalar, scope, name=name)
     for symbol in scope.arrays:
-        yield lambda values, symbol=symbol: _rounder_array(scope, values, symbol)  # type: ignore[misc]
+        yield functools.partial(_rounder_array, symbol=symbol)
     for symbol in scope.arrays:
         for place in itertools.islice(np.ndindex(np.shape(start[symbol.name])), 200):
-            yield lambda values, symbol=symbol, place=place: _rounder_entry(scope, values, symbol, place)  # type: ignore[misc]
+            yield functools.partial(_rounder_entry, scope, symbol=symbol, place=place)
 
 
 def _cost(x: Any) -> tuple[Any, ...]:
@@ -51,24 +51,13 @@ def _rounder(x: Any) -> list[Fraction]:
     if not isinstance(x, int | Fraction):
         return []
     rounded = [Fraction(round(x * 10**k), 10**k) for k in (0, 1, 2, 3, 4, 6, 9, 12)]
-    options: list[Any] = [
-        0,
-        1,
-        -1,
-        2,
-        3,
-        int(x / 2),
-        int(x),
-        int(x) - (x > 0),
-        int(x) + 1,
-        Fraction(1, 2),
-        abs(x),
-        *rounded,
-    ]
+    rounded += [Fraction(f"{Decimal(x.numerator) / x.denominator:.{digits}g}") for digits in (1, 2, 4)]
+    options: list[Any] = [0, 1, -1, 2, 3, Fraction(1, 2), abs(x), *rounded]
+    options += [int(x / 2), int(x), int(x) - (x > 0), int(x) + 1]
     return sorted({Fraction(y) for y in options if _cost(y) < _cost(x)}, key=_cost)
 
 
-def with_entry(scope: Scope, values: Values, *changes: tuple[Any, tuple[int, ...], Any]) -> Values:
+def with_entries(scope: Scope, values: Values, *changes: tuple[Any, tuple[int, ...], Any]) -> Values:
     """With some entries changed. A matrix keeps its symmetry, and spherical spins their length."""
     arrays = {symbol: np.array(values[symbol.name], dtype=object) for symbol, *_ in changes}
     for symbol, place, x in changes:
@@ -117,7 +106,7 @@ def _rounder_scalar(scope: Scope, values: Values, name: str) -> Iterator[Values]
         yield from _refitted(scope, values | {name: x})
 
 
-def _rounder_array(scope: Scope, values: Values, symbol: Any) -> Iterator[Values]:
+def _rounder_array(values: Values, symbol: Any) -> Iterator[Values]:
     array = np.asarray(values[symbol.name])
     if array.ndim and all(isinstance(x, int | Fraction) for x in array.flat):
         for function in (lambda x: 0, lambda x: 1, lambda x: (x > 0) - (x < 0), round):
@@ -134,4 +123,4 @@ def _rounder_entry(scope: Scope, values: Values, symbol: Any, place: tuple[int, 
     listed = listed_values(symbol, scope.explicit(values))
     if listed or not isinstance(symbol, SpinSymbol):
         options = [x for x in listed if _cost(x) < _cost(array[place])] if listed else _rounder(array[place])
-        yield from (with_entry(scope, values, (symbol, place, x)) for x in options)
+        yield from (with_entries(scope, values, (symbol, place, x)) for x in options)

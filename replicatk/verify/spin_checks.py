@@ -35,9 +35,9 @@ class Weighted(Explicit):
     def dot(self, first: np.ndarray, second: np.ndarray) -> Any:
         return self[N] * (self.values[SHARES] @ (first * second))
 
-    def _refused(self, node: sp.Basic) -> Any:
+    def other(self, node: sp.Basic) -> Any:
         if not isinstance(node, Average):
-            return super()._refused(node)
+            return super().other(node)
         normals = [s for s in declared(GivenSymbol, node) if s.name.startswith(NORMAL.name)]
         points, weights = _normal(self.values[ORDER]) if normals else ([0], [1])
         means = (self.changed({z: np.full(self.sites, x) for z in normals}).vector(node.args[0]) for x in points)

@@ -1,6 +1,6 @@
 """The claims that a user can state, from their arguments to a report or a counterexample."""
 
-from collections.abc import Iterator
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -15,13 +15,10 @@ from replicatk.language.primes import with_primes
 from replicatk.language.symbols import as_scalar, kind_of
 from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.parameters import match, whole_number
-from replicatk.verify import search
 from replicatk.verify.claims import Claim
-from replicatk.verify.example import Example, exact_number
-from replicatk.verify.proofs import proof
-from replicatk.verify.reports import Counterexample, Inconclusive, Report, tested
-from replicatk.verify.scope import keeps_assumptions
-from replicatk.verify.shrinking import shrunk
+from replicatk.verify.example import Example, fixed_values
+from replicatk.verify.reports import Report, tested
+from replicatk.verify.trial import settled
 
 _MISSING: Any = object()
 
@@ -107,7 +104,7 @@ def _like(item: Any, other: Any) -> Any:
     if isinstance(other, sp.MatrixBase) and isinstance(item, ParisiMatrix):
         return item.as_explicit()
     if isinstance(item, sp.Expr) and item.is_Number and item.is_zero:
-        return other if other is item else sp.S.Zero if _kind(other) == "scalar" else 0 * other
+        return sp.S.Zero if _kind(other) == "scalar" else 0 * other
     if isinstance(item, MatrixExpr) and set(item.terms) <= set(Identity.terms):
         factor = sp.Add(*item.terms.values())
         if isinstance(other, sp.MatrixBase):
@@ -132,17 +129,25 @@ def _square(matrix: Any) -> Any:
     return item
 
 
+def _require_real(claim: Claim) -> None:
+    for symbol in itertools.chain(*claim.scope.scalars.values()):
+        if symbol.is_real is False or (symbol.is_complex and not symbol.is_real):
+            raise UnsupportedModel(f"examples are real, but `{symbol}` is declared complex. Write it as `x + I*y`.")
+    if claim.is_form and claim.scope.whole.has(sp.I):
+        raise UnsupportedModel(
+            f"`{claim.left}` is complex, but only real vectors are tried. A Hermitian S + iA is semidefinite if the "
+            "real matrix [[S, −A], [A, S]] is."
+        )
+
+
 def _restricted(claim: Claim, where: Any, keywords: dict[str, Any], params: Any) -> Claim:
     conditions = where if isinstance(where, list | tuple) else [where]
     if not all(isinstance(x, bool | sp.logic.boolalg.Boolean) and not isinstance(x, sp.Symbol) for x in conditions):
         raise InvalidInput(f"`where` takes conditions such as `q < 1` or `sympy.Ne(mu, nu)`, not {where!r}.")
     claim = replace(claim, where=sp.And(*conditions))
-    fixed = {}
-    for symbol, value in match([own[0] for own in claim.scope.scalars.values()], keywords, params).items():
-        fixed[symbol.name] = exact_number(value)
-        if not keeps_assumptions(symbol, fixed[symbol.name]):
-            raise InvalidInput(f"`{symbol}` = {value} breaks the assumptions of that symbol. Change one or the other.")
-    return replace(claim, fixed=fixed)
+    _require_real(claim)
+    given = match([own[0] for own in claim.scope.scalars.values()], keywords, params)
+    return replace(claim, fixed=fixed_values(given))
 
 
 def _settled(
@@ -160,56 +165,7 @@ def _settled(
     count, seed = whole_number(examples, "`examples`"), whole_number(seed, "`seed`", minimum=0)
     if example is not None:
         return tested(claim, _given(claim, Example(example)))
-    scope = claim.scope
-    count = max(count // 4, 1) if scope.has_integrals else count
-    passed: list[search.Values] = []
-    undefined, rounding, rule = 0, 0.0, None
-
-    def candidates() -> Iterator[search.Values]:
-        nonlocal rule
-        # A proof is tested as well, but on fewer examples. Most false claims fail before one is looked for.
-        yield from search.examples(claim, max(count // 8, 1), seed + 1, is_quick=True)
-        if not (rule := proof(claim)) or not passed:
-            yield from search.examples(claim, count, seed)
-        if claim.relation != "==" and not rule:
-            yield from search.descents(claim, list(passed), count * (1 if scope.has_integrals else 5), seed)
-
-    try:
-        for values in candidates():
-            verdict = claim.verdict(values)
-            if verdict.holds is False:
-                raise _refutation(claim, values, seed)
-            passed += [values] * bool(verdict.holds)
-            undefined, rounding = undefined + (not verdict.holds), max(rounding, verdict.rounding)
-    except UnsupportedModel:
-        if rule := proof(claim):
-            return Report(claim, rule, 0)
-        raise
-    if not passed:
-        raise Inconclusive(
-            f"{claim} has no real value, or none accurate enough, at any of {undefined} examples. Look for a division "
-            "by 0, and give the parameters assumptions, values or a `where=` under which it is defined."
-            if undefined
-            else f"no example was found for {claim}. Loosen its assumptions or conditions, or give parameters values."
-        )
-    sizes = tuple(sorted({int(values["N"]) for values in passed if "N" in values}))
-    return Report(claim, rule, len(passed), undefined, sizes, rounding)
-
-
-def _refutation(claim: Claim, values: search.Values, seed: int) -> Counterexample:
-    """Shrinking can end on more sites than are needed, so the smallest sizes get another try first."""
-    scope = claim.scope
-
-    def fails(candidate: search.Values) -> bool:
-        return claim.verdict(candidate).holds is False
-
-    if scope.arrays and "N" not in scope.fixed:
-        smaller = (x for size in range(1, min(int(values["N"]), 4)) for x in search.drawn(scope, [size], 20, seed + 2))
-        values = next(filter(fails, smaller), values)
-    values = shrunk(scope, values, fails, 60 if scope.has_integrals else 600)
-    failure = claim.verdict(values).failure
-    assert failure is not None
-    return Counterexample.of(claim, Example(values), failure)
+    return settled(claim, count, seed)
 
 
 def _given(claim: Claim, example: Example) -> Example:

@@ -17,7 +17,15 @@ def test_the_free_energy_and_its_ansatz_on_explicit_matrices(drawn):
 
 
 @pytest.mark.slow
-@settings(max_examples=10)
+@settings(max_examples=40)
+@given(smooth_hamiltonians)
+def test_unlike_replicas_and_the_modes_that_part_them(drawn):
+    checks = ["disorder averages", "free energy", "symmetric ansatz", "replicon", "anomalous modes"]
+    assert rk.verify.model(drawn.hamiltonian, checks=checks).passed == checks
+
+
+@pytest.mark.slow
+@settings(max_examples=20)
 @given(smooth_hamiltonians)
 def test_the_equations_are_the_gradient_of_f(drawn):
     checks = ["gradients", "solver's code"]

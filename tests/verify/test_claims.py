@@ -110,6 +110,14 @@ TESTED = {
     "Gaussian average": lambda: identity(
         sk().equations[sk().hamiltonian.q].subs(n, 0), gaussian(sp.tanh(field()) ** 2)
     ),
+    "narrow peak": lambda: identity(
+        sp.Integral(sp.exp(-(10**6) * N * (z - 30 * h) ** 2), (z, -sp.oo, sp.oo)), sp.sqrt(sp.pi / N) / 1000
+    ),
+    "singular end": lambda: identity(
+        sp.Integral(sp.log(z) + 1 / sp.sqrt(z), (z, 0, a)), a * sp.log(a) - a + 2 * a**0.5
+    ),
+    "derivative of a corner": lambda: identity(sp.Derivative(abs(x), x), sp.sign(x)),
+    "an equation as a condition": lambda: identity(x**2, 4 * y**2, where=sp.Eq(x, 2 * y)),
     "log det": lambda: identity(RS.log_det(), sp.log(1 + (n - 1) * q) + (n - 1) * sp.log(1 - q)),
     "Parisi overlaps": lambda: positive_semidefinite(STEP, where=[q0 >= 0, q1 >= q0, q1 <= 1, n >= 0]),
 }
@@ -157,6 +165,14 @@ FALSE = {
     "Parisi product": lambda: identity(STEP @ STEP, STEP.hadamard(STEP)),
     "continuous": lambda: identity(LINE, rk.ParisiMatrix(1, a * (1 + n) / 2)),
     "Parisi at n < 0": lambda: positive_semidefinite(RS, where=[q > 0, q < 1]),
+    "one whole number": lambda: nonnegative(90 * abs(k - 37) - 1),
+    "sixteen equal patterns": lambda: nonnegative(15 * rk.Sum(m[mu] ** 2, mu) - rk.Sum(m[mu], mu) ** 2),
+    "a long odd cycle": lambda: nonnegative(
+        rk.Sum(m[mu] * m[mu + 1] + 0.9 * m[mu] ** 2, mu), where=sp.Eq(sp.Mod(p, 2), 1)
+    ),
+    "the sign of any function": lambda: nonnegative(F(0)),
+    "the size of a positive function": lambda: nonnegative(sp.Function("G", positive=True)(x) - 1),
+    "on a surface": lambda: identity(x * y * z, 0, where=sp.Eq(x + y * z, 7)),
     "numbers": lambda: identity(sp.pi, 3.14159),
 }
 
@@ -216,6 +232,11 @@ def test_what_is_only_tested_says_so():
     assert r"\sin" in report._repr_markdown_()
 
 
+def test_a_sum_of_roots_is_not_taken_to_be_real():
+    assert not nonnegative(sigma.map(lambda u: sp.sqrt(u + sp.exp(99))).sum() ** 2, examples=8).proved
+    assert nonnegative(sigma.map(lambda u: sp.sqrt(u**2 + 1)).sum() ** 2, examples=8).proved
+
+
 def test_parameters_keep_their_assumptions():
     odd, negative = sp.Symbol("odd", odd=True), sp.Symbol("negative", negative=True)
     assert nonpositive(sp.cos(sp.pi * odd / 2) ** 2 + sp.erf(negative * a) + sp.sin(x) ** 2 - 1, examples=40).examples
@@ -250,6 +271,10 @@ def test_nothing_passes_for_want_of_an_example(claim):
         (lambda: identity(a, a, a=-1), "assumptions"),
         (lambda: identity(x, y, example={"x": 1}), "no value for y"),
         (lambda: identity(s @ s, N, example={"N": 1, "s": [2]}), "breaks"),
+        (lambda: positive_semidefinite(sp.I * A), "Hermitian"),
+        (lambda: positive_semidefinite(sp.Matrix([[1, 2 * sp.I], [-2 * sp.I, 1]])), "Hermitian"),
+        (lambda: nonnegative(sp.Symbol("c", complex=True) ** 2), "declared complex"),
+        (lambda: identity(x * y, 0, where=sp.Eq(x**2 + y**2, 1)), "substitute"),
         (lambda: nonnegative(x >= 0), "condition"),
         (lambda: nonnegative(A), "semidefinite"),
         (lambda: negative_semidefinite(sigma), "square matrix"),

@@ -33,6 +33,7 @@ STATICS = {
     "free energy",
     "symmetric ansatz",
     "replicon",
+    "anomalous modes",
     "one-step ansatz",
     "gradients",
     "solver's code",
@@ -82,6 +83,10 @@ OWN = {
     "maps of the disorder": (
         lambda: rk.Dynamics({u: zeta[0].map(sp.exp) * (u.sum() / N) + eta.map(lambda e: e**2) + J @ u - u}),
         {"kernels"},
+    ),
+    "softmax": (
+        lambda: rk.Dynamics({u: hebb(u, zeta, lambda e: sp.exp(a * e)) / rk.Sum(sp.exp(a * zeta[nu] @ u / N), nu) - u}),
+        {"kernels", "truncation"},
     ),
     "no disorder": (lambda: rk.Dynamics({u: u * (1 - u @ u / N)}), {"kernels", "truncation", "disorder averages"}),
     "scalars": (lambda: rk.Dynamics({y: 1 - c * y**2}), {"kernels", "truncation", "disorder averages"}),

@@ -12,7 +12,7 @@ from replicatk.dynamics import closing, jacobi, lanczos, series, spin_flow
 from replicatk.language import averages, words
 from replicatk.language.indices import Index, reindex
 from replicatk.language.symbols import declared
-from replicatk.replica import action, broken, symmetric, theory, tree
+from replicatk.replica import action, broken, nodes, symmetric, theory, tree
 from replicatk.semantics import kernels, potentials, system, terms
 from replicatk.solvers.saddle import system as saddle
 from tests.cases import first_quick
@@ -51,6 +51,18 @@ def last_equation(change):
 
 def slightly(x):
     return x * SLIGHTLY
+
+
+def mixed_replicas(original):
+    """Σ_a m̂_a m_a becomes Σ_ab m̂_a m_b/n, which is the same if all replicas are alike."""
+
+    def coupling(c):
+        if len(c.replicas) == 2:
+            return original.fget(c)
+        hats, orders = (nodes.ReplicaSum(nodes.Replicated(x, nodes.a), nodes.a) for x in (c.hat, c.order))
+        return c.share * hats * orders / n
+
+    return property(coupling)
 
 
 def noisy_quench():
@@ -126,6 +138,15 @@ FAULTS = {
     ),
     "the energy": (sk, "symmetric ansatz", symmetric.ReplicaSymmetric, "energy", cached(slightly)),
     "the replicon": (models.hopfield, "replicon", symmetric.ReplicaSymmetric, "replicon", cached(slightly)),
+    "replicas taken to be alike": (models.hopfield, "free energy", theory.Conjugate, "coupling", mixed_replicas),
+    "an anomalous mode": (
+        models.ghatak_sherrington,
+        "anomalous modes",
+        symmetric.ReplicaSymmetric,
+        "anomalous",
+        cached(slightly),
+    ),
+    "a second step": (sk, "two-step ansatz", broken, "_changes", after(lambda x: [*x[:2], *map(slightly, x[2:])])),
     "a step": (sk, "one-step ansatz", tree.Tree, "_across", after(slightly)),
     "a Gaussian overlap": (
         models.spherical_hopfield,
