@@ -4,6 +4,7 @@ A coefficient that stays finite is replaced by its limit. One that grows with N,
 its zero and takes whatever value holds ρ there: it becomes a multiplier.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -56,7 +57,7 @@ class Limit:
             f"coefficient that confines a state's norm, and multiples of it, may grow. {_FINITE_N}"
         )
 
-    @property
+    @functools.cached_property
     def pushes(self) -> dict[MultiplierSymbol, sp.Expr]:
         """How each stiff multiplier moves its norm. The sphere attracts only while this keeps its sign."""
         return {g: self.system.drift_of_norm(g.state).diff(g) / N for g in self.stiff}
