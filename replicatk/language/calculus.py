@@ -11,10 +11,10 @@ from replicatk.language import algebra, words
 from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.memory import Delayed
-from replicatk.language.nodes import Component, Leaf, Pairing, Sitewise, on_site
-from replicatk.language.primes import SLOTS, Prime, as_prime
+from replicatk.language.nodes import Component, Leaf, Member, Pairing, Sitewise, on_site
+from replicatk.language.primes import Prime, as_prime, slots_for
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import StateSymbol, as_scalar
+from replicatk.language.symbols import MatrixSymbol, StateSymbol, VectorSymbol, as_scalar, declared
 from replicatk.language.vectors import VectorExpr, as_state
 
 
@@ -26,10 +26,12 @@ def slopes(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
         return slopes(as_prime(expr))
     elif isinstance(expr, sp.Pow | sp.Function | sp.Max | sp.Min) and all(isinstance(a, sp.Expr) for a in expr.args):
         # Real placeholders keep SymPy from splitting Abs or sign into real and imaginary parts.
-        undefined = isinstance(expr, AppliedUndef)
-        moving = [(s, a) for s, a in zip(SLOTS, expr.args, strict=False) if undefined or not a.is_number]
-        slots, points = zip(*moving, strict=True)
-        template = expr.func(*(s if s in slots else a for s, a in zip(SLOTS, expr.args, strict=False)))
+        arguments = dict(zip(slots_for(expr.args), expr.args, strict=True))
+        slots = tuple(
+            s for s, argument in arguments.items() if isinstance(expr, AppliedUndef) or not argument.is_number
+        )
+        points = tuple(arguments[slot] for slot in slots)
+        template = expr.func(*(s if s in slots else argument for s, argument in arguments.items()))
     else:
         raise UnsupportedModel(f"cannot differentiate `{expr}`. Write it with SymPy functions and `rk.Sum`.")
     return ((point, _at(_slope(template, slot), slots, points)) for slot, point in zip(slots, points, strict=True))
@@ -134,10 +136,21 @@ def grad(scalar: Any, variable: Any) -> Any:
     scalar = as_scalar(scalar, "what `rk.grad` differentiates")
     if isinstance(variable, VectorExpr):
         return VectorExpr(gradient(scalar, as_state(variable, "the variable of `rk.grad`")))
-    if not isinstance(variable, Pairing | Neuron | sp.Symbol):
-        raise ShapeError(
-            f"`rk.grad` differentiates by a vector, one overlap, one hidden variable or a symbol, not by `{variable}`."
-        )
-    owner: Any = variable.right if isinstance(variable, Pairing) else getattr(variable, "symbol", variable)
-    marker = next(iter(owner.free_symbols))
-    return sp.Add(*(PatternSum(p.slope * p.leaf.diff(variable), *p.indices) for p in partials(scalar, marker)))
+    by_leaf = partials(scalar, _marker(variable))
+    return sp.Add(*(PatternSum(p.slope * p.leaf.diff(variable), *p.indices) for p in by_leaf))
+
+
+def _marker(variable: Any) -> sp.Symbol:
+    """A symbol that stands in every leaf that depends on the variable."""
+    if isinstance(variable, sp.Symbol):
+        return variable
+    if isinstance(variable, Neuron):
+        return variable.symbol
+    # `Pairing` matches the index of its left side only.
+    if isinstance(variable, Pairing) and not isinstance(variable.right, Member):
+        declarations = declared(VectorSymbol | MatrixSymbol, variable)
+        if declarations:
+            return declarations[0]
+    raise ShapeError(
+        f"`rk.grad` differentiates by a vector, one overlap, one hidden variable or a symbol, not by `{variable}`."
+    )

@@ -10,6 +10,7 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language import algebra, words
+from replicatk.language.nodes import as_uniform
 from replicatk.language.printing import Verbatim
 from replicatk.language.symbols import MatrixSymbol, N, as_scalar, kind_of, parameters_of, t, with_exact_decimals
 from replicatk.language.vectors import NonScalar, VectorExpr
@@ -70,7 +71,7 @@ class MatrixExpr(NonScalar):
     def __mul__(self, factor: Any) -> "MatrixExpr":
         if isinstance(factor, NonScalar):
             raise ShapeError(f"`*` cannot multiply the matrix `{self}` by the {factor.kind} `{factor}`. Use `@`.")
-        scalar = as_scalar(factor, f"the factor of `{self}`")
+        scalar = as_uniform(factor, f"the factor of `{self}`")
         sign = 1 if scalar.is_nonnegative else -1 if scalar.is_nonpositive else 0
         return MatrixExpr(((word, scalar * c) for word, c in self.terms.items()), sign * self._definiteness)
 

@@ -5,7 +5,7 @@ from typing import Any
 import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError
-from replicatk.language.nodes import Leaf
+from replicatk.language.nodes import Leaf, as_uniform
 from replicatk.language.symbols import Declared, N, as_scalar, declared, kind_of, t
 
 
@@ -55,7 +55,7 @@ def delayed(signal: Any, kernel: Any) -> sp.Expr:
         )
     if callable(kernel) and (isinstance(kernel, sp.Lambda) or not isinstance(kernel, sp.Expr)):
         raise ShapeError("the kernel must be an expression in `rk.t`, not a function. Call it: `w(rk.t)`.")
-    remembered, weight = as_scalar(signal, "what `rk.delayed` remembers"), as_scalar(kernel, "the kernel")
+    remembered, weight = as_uniform(signal, "what `rk.delayed` remembers"), as_scalar(kernel, "the kernel")
     if declared(Declared, weight) or weight.has(N, Delayed):
         raise InvalidInput(
             f"the kernel `{weight}` may hold only `rk.t` and parameters. Move the rest into the signal, or outside."

@@ -9,9 +9,10 @@ from typing import Any
 
 import sympy as sp
 
+from replicatk.errors import UnsupportedModel
 from replicatk.language import words
 from replicatk.language.indices import Bound, CyclicDelta, Position, unreduced
-from replicatk.language.symbols import Declared, Label, MatrixSymbol, N, VectorSymbol, declared, is_dynamic
+from replicatk.language.symbols import Declared, Label, MatrixSymbol, N, VectorSymbol, as_scalar, declared, is_dynamic
 
 
 class Leaf(sp.Expr):
@@ -226,3 +227,14 @@ def family_of(base: sp.Basic) -> sp.Basic:
 def on_site(expr: sp.Basic) -> bool:
     """Whether the expression differs from site to site."""
     return isinstance(expr, Component) or (not isinstance(expr, Pairing) and any(map(on_site, expr.args)))
+
+
+def as_uniform(value: Any, role: str) -> sp.Expr:
+    """A scalar that is the same at every site. There is only one unnamed site, so a second vector would capture it."""
+    scalar = as_scalar(value, role)
+    if on_site(scalar):
+        raise UnsupportedModel(
+            f"{role} holds the argument of an enclosing `map`, in `{scalar}`, so it differs from site to site. Keep "
+            "that argument outside other vectors and memories, as in `v.map(lambda x: x * w.map(f).sum())`."
+        )
+    return scalar

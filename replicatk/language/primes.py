@@ -1,5 +1,6 @@
 """Derivatives of undefined functions."""
 
+from collections.abc import Sized
 from typing import Any
 
 import sympy as sp
@@ -7,8 +8,10 @@ from sympy.core.function import AppliedUndef
 
 from replicatk.language.nodes import Leaf
 
-# Placeholders for the arguments of a function.
-SLOTS = tuple(sp.Dummy(f"x{position}", real=True, dummy_index=position) for position in range(16))
+
+def slots_for(arguments: Sized) -> list[sp.Dummy]:
+    """A placeholder for each argument of a function. They are the same every time, so equal derivatives are equal."""
+    return [sp.Dummy(f"x{position}", real=True, dummy_index=position) for position in range(len(arguments))]
 
 
 class Prime(sp.Subs):
@@ -37,7 +40,7 @@ class Prime(sp.Subs):
 def as_prime(node: sp.Derivative | sp.Subs) -> sp.Expr:
     variables = list(dict.fromkeys(node.variables))
     inside, points = (node.expr, node.point) if isinstance(node, sp.Subs) else (node, variables)
-    slots = dict(zip(variables, SLOTS, strict=False))
+    slots = dict(zip(variables, slots_for(variables), strict=True))
     return Prime(inside.xreplace(slots), tuple(slots.values()), tuple(points))
 
 

@@ -11,7 +11,7 @@ import sympy as sp
 from replicatk.errors import InvalidInput, NotAScalar, ShapeError
 from replicatk.language import algebra, words
 from replicatk.language.indices import Index, position_in, with_cyclic_deltas
-from replicatk.language.nodes import ONES, Component, Member, Overlap, family_of, unnamed
+from replicatk.language.nodes import ONES, Component, Member, Overlap, as_uniform, family_of, unnamed
 from replicatk.language.printing import Printable, Verbatim
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import (
@@ -27,6 +27,7 @@ from replicatk.language.symbols import (
 )
 
 Item = TypeVar("Item")
+_PLAIN = sp.Dummy("y", real=True)
 
 
 class NonScalar(Printable):
@@ -88,12 +89,12 @@ class VectorExpr(NonScalar):
     def __mul__(self, factor: Any) -> "VectorExpr":
         if isinstance(factor, NonScalar):
             raise ShapeError(f"`*` cannot multiply the vector `{self}` by the {factor.kind} `{factor}`. Use `@`.")
-        return VectorExpr(as_scalar(factor, f"the factor of `{self}`") * self.component)
+        return VectorExpr(as_uniform(factor, f"the factor of `{self}`") * self.component)
 
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: Any) -> "VectorExpr":
-        return VectorExpr(self.component / as_scalar(divisor, f"the divisor of `{self}`"))
+        return VectorExpr(self.component / as_uniform(divisor, f"the divisor of `{self}`"))
 
     def __rtruediv__(self, other: Any) -> NoReturn:
         raise ShapeError(f"cannot divide by the vector `{self}`. Use `v.map(lambda x: 1 / x)`.")
@@ -113,6 +114,8 @@ class VectorExpr(NonScalar):
     def map(self, function: Callable[[sp.Expr], Any]) -> "VectorExpr":
         """Apply a SymPy function, or a Python function of SymPy expressions, to each component."""
         try:
+            # On a plain symbol, whatever still varies over the sites has come from another vector.
+            as_uniform(function(_PLAIN), "the value of a mapped function")
             return VectorExpr(as_scalar(function(self.component), "the value of a mapped function"))
         except TypeError as error:
             raise ShapeError(

@@ -117,6 +117,27 @@ def test_what_is_ill_formed_raises_as_it_is_written(write):
         write()
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: sigma.map(lambda y: sp.sin(y - x)).sum(),
+        lambda x: (x * eta).sum(),
+        lambda x: (eta / x) @ eta,
+        lambda x: eta @ (x * J) @ eta,
+        lambda x: rk.delayed(x, sp.exp(-rk.t)),
+    ],
+)
+def test_a_second_vector_does_not_capture_the_site_of_a_map(function):
+    with pytest.raises(rk.UnsupportedModel, match="enclosing `map`"):
+        sigma.map(function)
+
+
+def test_a_map_may_use_sums_over_other_sites():
+    coupled = sigma.map(lambda x: sp.cos(x) * sigma.map(sp.sin).sum() - sp.sin(x) * sigma.map(sp.cos).sum())
+    angles = w.arrays["sigma"]
+    np.testing.assert_allclose(w.value(coupled), np.sin(angles - angles[:, None]).sum(axis=1))
+
+
 def test_cyclic_families_do_not_iterate_for_ever():
     assert list(xi) == [xi[0], xi[1], xi[2], xi[3]]
     assert sum(m) == m[0] + m[1] + m[2] + m[3]

@@ -39,3 +39,18 @@ def test_kinks_and_branches():
 def test_a_symbolic_exponent_has_a_slope_at_zero():
     n = sp.Symbol("r", positive=True)
     assert rk.grad(m[0] ** n, m[0]).subs(m[0], 0).subs(n, 3) == 0
+
+
+def test_a_function_has_a_slope_in_each_of_many_arguments():
+    many = rk.overlap("m", rk.Patterns("xi", 20), sigma)
+    F, slots = sp.Function("F"), sp.symbols("y:20")
+    slope = rk.grad(F(*many), many[19]).subs(F, sp.Lambda(slots, slots[0] * slots[19] ** 2)).doit()
+    assert slope == 2 * many[0].doit() * many[19].doit()
+
+
+def test_the_derivative_by_any_inner_product_is_right_or_refused():
+    ones, nu = sigma.map(lambda _: 1), w.nu
+    assert rk.grad((ones @ J @ ones) ** 2, ones @ J @ ones) == 2 * (ones @ J @ ones)
+    assert rk.grad(rk.Sum((eta @ xi[mu]) ** 2, mu), eta @ xi[nu]) == 2 * (eta @ xi[nu])
+    with pytest.raises(rk.ShapeError, match="one overlap"):
+        rk.grad(rk.Sum((xi[0] @ xi[mu]) ** 2, mu), xi[0] @ xi[nu])
