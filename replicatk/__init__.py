@@ -32,9 +32,10 @@ from replicatk.language.indices import delta
 from replicatk.language.matrices import Identity, RandomMatrix
 from replicatk.language.memory import delayed
 from replicatk.language.parisi import ParisiMatrix
+from replicatk.language.patterns import Patterns, Sum, overlap
 from replicatk.language.spins import RandomTensor, SphericalSpins, Spins
 from replicatk.language.symbols import N, T, n, t
-from replicatk.language.vectors import Multiplier, Patterns, RandomVector, Sum, Vector, normalize, overlap
+from replicatk.language.vectors import Multiplier, RandomVector, Vector, normalize
 from replicatk.replica.action import replicate
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics

@@ -21,8 +21,8 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.symbols import N
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.arrays import Links
+from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import Values, pattern_count
-from replicatk.semantics.run import Observable
 from replicatk.semantics.system import System
 
 

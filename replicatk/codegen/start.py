@@ -13,8 +13,9 @@ from replicatk.language import algebra
 from replicatk.language.averages import average
 from replicatk.language.symbols import GivenSymbol, N, SpinSymbol, StateSymbol, declared
 from replicatk.semantics.limit import off_sphere
+from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import Values, exact, pattern_count, real_number
-from replicatk.semantics.run import Observable, Run
+from replicatk.semantics.run import Run
 from replicatk.semantics.start import HiddenStart
 from replicatk.semantics.system import System
 

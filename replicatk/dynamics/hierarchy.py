@@ -22,8 +22,8 @@ from replicatk.semantics.equations import Equations, displayed, gathered
 from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.model import Dynamics, plain
 from replicatk.semantics.names import named, names_in, overlaps_of
+from replicatk.semantics.observables import check_observable
 from replicatk.semantics.parameters import whole_number
-from replicatk.semantics.run import check_observable
 from replicatk.semantics.sources import sources
 from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.semantics.start import read_start

@@ -23,7 +23,7 @@ from replicatk.semantics.equations import Equations, aligned, displayed
 from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.model import Dynamics, plain
 from replicatk.semantics.names import check_names, named, overlaps_of
-from replicatk.semantics.run import check_observable
+from replicatk.semantics.observables import check_observable
 from replicatk.semantics.sources import generic_variable, sources
 from replicatk.semantics.start import at_start, read_hidden_start, read_start, selector
 

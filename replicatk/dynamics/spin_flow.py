@@ -36,8 +36,8 @@ from replicatk.semantics.equations import Equations, Updates
 from replicatk.semantics.limit import Limit
 from replicatk.semantics.model import plain
 from replicatk.semantics.names import named, names_in, overlaps_of
+from replicatk.semantics.observables import check_observable
 from replicatk.semantics.parameters import whole_number
-from replicatk.semantics.run import check_observable
 from replicatk.semantics.sources import generic_variable
 from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.semantics.system import System

@@ -8,8 +8,8 @@ import sympy as sp
 from replicatk.errors import ShapeError
 from replicatk.language.indices import CyclicDelta, Index, Position, unreduced
 from replicatk.language.nodes import Leaf, Member
+from replicatk.language.patterns import Family
 from replicatk.language.symbols import HiddenSymbol, RandomSymbol
-from replicatk.language.vectors import Family
 
 _INDEX_NAMES = ("mu", "nu", "rho", "kappa")
 

@@ -10,14 +10,13 @@ Measures nest, with the LogMean of one as the ψ of the next. Gaussian integrals
 """
 
 import functools
-import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
+from replicatk.language.functions import Grouped, LogRatio
 from replicatk.language.monomials import monomials
 from replicatk.language.nodes import Leaf
 from replicatk.language.printing import Verbatim
@@ -26,46 +25,6 @@ from replicatk.language.symbols import Declared, T
 
 class Variable(Declared):
     """What a measure integrates over."""
-
-
-class Grouped(sp.Function):
-    """Its argument, in brackets that are never multiplied out."""
-
-    is_real = True
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return sp.S.One
-
-    def _sympystr(self, printer: Any) -> str:
-        return f"({printer._print(self.args[0])})"
-
-    def _latex(self, printer: Any, exp: str | None = None) -> str:
-        return rf"\left({printer._print(self.args[0])}\right)" + (f"^{{{exp}}}" if exp else "")
-
-
-class LogRatio(sp.Function):
-    """−ln(1 − x y)/x, which is y at x = 0."""
-
-    @classmethod
-    def eval(cls, x: sp.Expr, y: sp.Expr) -> sp.Expr | None:
-        if x == 0 or y == 0:
-            return y
-        return -sp.log(1 - x * y) / x if x.is_number else None
-
-    @staticmethod
-    def _imp_(x: Any, y: Any) -> Any:
-        """For `sympy.lambdify`."""
-        return np.where(x == 0, y, -np.log1p(-x * y) / np.where(x == 0, 1, x))[()]
-
-    def fdiff(self, argindex: int = 1) -> sp.Expr:
-        x, y = self.args
-        return 1 / (1 - x * y) if argindex == 2 else (y / (1 - x * y) - self) / x
-
-    def _shown(self, printer: Any, exp: str | None = None) -> str:
-        x, y = self.args
-        return printer._print(Grouped(-sp.log(1 - x * y) / x), **({"exp": exp} if exp else {}))
-
-    _sympystr = _latex = _shown
 
 
 class Measure(sp.Basic):
@@ -325,14 +284,6 @@ def _of_average(average: Average, symbol: sp.Symbol) -> sp.Expr:
     if spread != 0:
         own += spread * (derivative(derivative(f, h), h) + 2 * x * derivative(f, h) * slope)
     return measure.mean(own + f * score) - average * measure.mean(score)
-
-
-def corner_arguments(function: sp.Expr) -> set[sp.Expr]:
-    """What vanishes where a function may fail to be analytic."""
-    arguments = {node.args[0] for node in function.atoms(sp.Abs, sp.sign, sp.Heaviside)}
-    arguments |= {node.base for node in function.atoms(sp.Pow) if not node.exp.is_integer and node.base.is_polynomial()}
-    pairs = (itertools.combinations(node.args, 2) for node in function.atoms(sp.Rel, sp.Max, sp.Min))
-    return arguments | {first - second for pair in pairs for first, second in pair}
 
 
 def nested_mean(integrand: sp.Expr, measures: Iterable[Measure]) -> sp.Expr:

@@ -1,32 +1,25 @@
-"""Vectors, patterns and overlaps, as the user writes them."""
+"""Vectors, as the user writes them."""
 
 import functools
-import numbers
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, NoReturn, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import sympy as sp
 
 from replicatk.errors import InvalidInput, NotAScalar, ShapeError
 from replicatk.language import algebra, words
-from replicatk.language.indices import Index, position_in, with_cyclic_deltas
-from replicatk.language.nodes import ONES, Component, Member, Overlap, as_uniform, family_of, unnamed
+from replicatk.language.nodes import ONES, Component, as_uniform, unnamed
 from replicatk.language.printing import Printable, Verbatim
-from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import (
-    Label,
     MultiplierSymbol,
     N,
     RandomSymbol,
     StateSymbol,
     as_scalar,
     kind_of,
-    parameters_of,
     with_exact_decimals,
 )
 
-Item = TypeVar("Item")
 _PLAIN = sp.Dummy("y", real=True)
 
 
@@ -153,10 +146,16 @@ def as_vector(value: Any, role: str) -> VectorExpr:
 
 def as_state(value: Any, role: str) -> StateSymbol:
     """The declaration behind a plain `Vector`."""
-    component = as_vector(value, role).component
-    if not isinstance(component, Component) or component.word or not isinstance(component.base, StateSymbol):
+    base = base_of(as_vector(value, role))
+    if not isinstance(base, StateSymbol):
         raise ShapeError(f"{role} must be a plain `rk.Vector`, not `{value}`.")
-    return component.base
+    return base
+
+
+def base_of(value: Any) -> sp.Basic | None:
+    """The declaration or the pattern that a vector consists of. None for a compound vector, and for anything else."""
+    component = value.component if isinstance(value, VectorExpr) else None
+    return component.base if isinstance(component, Component) and not component.word else None
 
 
 def vector_of(base: sp.Basic) -> VectorExpr:
@@ -194,125 +193,9 @@ class RandomVector(VectorExpr):
         )
 
 
-class Family(NonScalar, Generic[Item]):
-    """Things with a cyclic subscript."""
-
-    kind = "family"
-    hint = "Take one member with a subscript, or sum over an index with `rk.Sum`."
-    symbol: RandomSymbol
-
-    @property
-    def count(self) -> sp.Expr:
-        return self.symbol.period
-
-    def index(self, name: str = "mu") -> Index:
-        """An index that runs over the family, and over any other of the same count."""
-        return Index(name, self.count)
-
-    def _is_no_operand(self, *operands: Any) -> NoReturn:
-        raise ShapeError(f"`{self}` is a whole family, so it takes part in no arithmetic. {self.hint}")
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _is_no_operand
-    __pow__ = __neg__ = __matmul__ = __rmatmul__ = _is_no_operand
-
-    def _at(self, member: Member) -> Item:
-        raise NotImplementedError
-
-    def __getitem__(self, subscript: Any) -> Item:
-        return self._at(Member(self.symbol, position_in(subscript, self.count, str(self))))
-
-    def __iter__(self) -> Iterator[Item]:
-        if not self.count.is_Integer:
-            raise ShapeError(f"`{self}` has {self.count} members, which cannot be listed. Use `rk.Sum`.")
-        return (self[position] for position in range(self.count))
-
-
-@dataclass(init=False, repr=False, unsafe_hash=True)
-class Patterns(Family[VectorExpr]):
-    """`count` independent random vectors with a cyclic subscript that starts at 0.
-
-    The entries are unit Gaussians, or equally likely `values`. `count` is an integer, a symbol or `alpha * N`.
-    In the last case only the first `condensed` patterns may have overlaps of order 1 in the statics. Zⁿ does not
-    tilt `frozen` patterns.
-    """
-
-    symbol: RandomSymbol
-
-    def __init__(
-        self, name: str, count: Any, values: Sequence[Any] | None = None, condensed: int = 1, frozen: bool = False
-    ) -> None:
-        size = as_scalar(count, f"the count of `{name}`")
-        if size.is_number and not (size.is_real and size >= 1 and (size - int(size)).is_zero):
-            raise InvalidInput(f"`{name}` cannot have {count} patterns. Give a whole number of at least 1.")
-        if size.free_symbols != parameters_of(size):
-            raise InvalidInput(f"the count of `{name}` may hold only parameters and `rk.N`, not `{count}`.")
-        if not isinstance(condensed, numbers.Integral) or condensed < 0:
-            raise InvalidInput(f"`condensed` must be a whole number of patterns, not {condensed!r}.")
-        if frozen and size.has(N):
-            raise InvalidInput(
-                f"only finitely many patterns can be frozen, not {count}. To quench them all, set n = 0."
-            )
-        details = listed_values(values, name), int(bool(frozen)), int(condensed)
-        self.symbol = RandomSymbol(name, with_exact_decimals(size), *details)
-
-    def _at(self, member: Member) -> VectorExpr:
-        return vector_of(member)
-
-    def _text(self, printer: Any) -> str:
-        return printer._print(self.symbol)
-
-
-@dataclass(frozen=True, repr=False)
-class Overlaps(Family[sp.Expr]):
-    """The overlaps of a state with each pattern of a family."""
-
-    label: Label
-    symbol: RandomSymbol
-    state: StateSymbol
-
-    def _at(self, member: Member) -> sp.Expr:
-        return Overlap(member, words.EMPTY, self.state, self.label)
-
-    def _text(self, printer: Any) -> str:
-        return printer._print(self.label)
-
-
-def overlap(name: str, patterns: Patterns | VectorExpr, state: VectorExpr) -> Any:
-    """Name the overlaps `m[mu]` = ξ^μ·σ/N. For one random vector the result is one scalar."""
-    moving = as_state(state, "the last argument of `rk.overlap(name, patterns, state)`")
-    if isinstance(patterns, Patterns):
-        return Overlaps(Label(name), patterns.symbol, moving)
-    fixed = getattr(patterns, "component", None)
-    if not isinstance(fixed, Component) or fixed.word or not isinstance(fixed.base, RandomSymbol):
-        raise ShapeError(
-            f"`rk.overlap` names the overlap with `Patterns` or a `RandomVector`, not with `{patterns}`. "
-            "Write any other as `v @ state / rk.N`."
-        )
-    return Overlap(family_of(fixed.base), words.EMPTY, moving, Label(name))
-
-
 def Multiplier(name: str, state: VectorExpr) -> sp.Expr:
     """The Lagrange multiplier that keeps state·state = N, wherever it stands in the rates."""
     return MultiplierSymbol(name, as_state(state, f"the vector that `{name}` constrains"))
-
-
-def Sum(expr: Any, *indices: Index) -> Any:
-    """The sum of a scalar or a vector over one or more pattern indices.
-
-    >>> xi = Patterns("xi", count=10)
-    >>> m, mu = overlap("m", xi, Vector("sigma")), xi.index("mu")
-    >>> Sum(m[mu - 1] * m[mu] ** 3, mu)
-    Sum(m[nu + 1]**3*m[nu], nu)
-    """
-    if not indices or not all(isinstance(index, Index) for index in indices):
-        raise ShapeError(
-            f"`rk.Sum` runs over indices made by the patterns' `.index('mu')`, without limits; got {indices}."
-        )
-    if len(set(indices)) < len(indices):
-        raise ShapeError(f"`rk.Sum` got the same index twice in {indices}. Name each once.")
-    if isinstance(expr, VectorExpr):
-        return VectorExpr(PatternSum(with_cyclic_deltas(expr.component), *indices))
-    return PatternSum(with_cyclic_deltas(as_scalar(expr, "a summand that is no vector")), *indices)
 
 
 def normalize(vector: VectorExpr) -> VectorExpr:

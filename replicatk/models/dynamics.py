@@ -10,9 +10,10 @@ from replicatk.language.calculus import grad
 from replicatk.language.hidden import Hidden
 from replicatk.language.matrices import RandomMatrix
 from replicatk.language.memory import delayed
+from replicatk.language.patterns import Patterns, Sum, overlap
 from replicatk.language.spins import Spins
 from replicatk.language.symbols import N, T, t
-from replicatk.language.vectors import Multiplier, Patterns, RandomVector, Sum, Vector, normalize, overlap
+from replicatk.language.vectors import Multiplier, RandomVector, Vector, normalize
 from replicatk.semantics.model import Dynamics
 from replicatk.semantics.spin_dynamics import SpinDynamics
 

@@ -5,9 +5,10 @@ from typing import Any
 import sympy as sp
 
 from replicatk.language.matrices import RandomMatrix
+from replicatk.language.patterns import Patterns, Sum, overlap
 from replicatk.language.spins import RandomTensor, SphericalSpins, Spins
 from replicatk.language.symbols import N
-from replicatk.language.vectors import Patterns, RandomVector, Sum, overlap
+from replicatk.language.vectors import RandomVector
 from replicatk.semantics.hamiltonian import Hamiltonian
 
 _h, _J0, _D, _u, _kappa = sp.symbols("h J0 D u kappa", real=True)

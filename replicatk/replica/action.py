@@ -13,8 +13,8 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput, TooLarge
+from replicatk.language.functions import Grouped
 from replicatk.language.indices import rounded
-from replicatk.language.measures import Grouped
 from replicatk.language.nodes import Inner, unnamed
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, as_scalar, declared, with_exact_decimals

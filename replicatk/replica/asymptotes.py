@@ -7,7 +7,8 @@ from typing import NamedTuple
 import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
-from replicatk.language.measures import Average, Discrete, Gaussian, LogMean, LogRatio, Mean, derivative
+from replicatk.language.functions import LogRatio
+from replicatk.language.measures import Average, Discrete, Gaussian, LogMean, Mean, derivative
 from replicatk.language.symbols import T, n
 
 _DEGREE = 3

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from replicatk.language.measures import Gaussian, LogRatio, Measure, derivative, nested_mean
+from replicatk.language.functions import LogRatio
+from replicatk.language.measures import Gaussian, Measure, derivative, nested_mean
 from replicatk.language.monomials import monomials
 from replicatk.replica.quadratic import QuadraticLevels
 from replicatk.replica.traces import OneReplica, wrap

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import sympy as sp
 
-from replicatk.language.measures import Average, LogRatio
+from replicatk.language.functions import LogRatio
+from replicatk.language.measures import Average
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import T
 from replicatk.replica.nodes import PatternTrace, ReplicaSum, SiteTrace

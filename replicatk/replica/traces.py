@@ -13,17 +13,8 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from replicatk.errors import TooLarge, UnsupportedModel
-from replicatk.language.measures import (
-    Discrete,
-    Gaussian,
-    Grouped,
-    Line,
-    Measure,
-    Variable,
-    corner_arguments,
-    derivative,
-    nested_mean,
-)
+from replicatk.language.functions import Grouped, corner_arguments
+from replicatk.language.measures import Discrete, Gaussian, Line, Measure, Variable, derivative, nested_mean
 from replicatk.language.monomials import monomials
 from replicatk.language.nodes import family_of
 from replicatk.language.symbols import n

@@ -8,8 +8,9 @@ import psutil
 import sympy as sp
 
 from replicatk.errors import InvalidInput, TooLarge
-from replicatk.language.nodes import Component
 from replicatk.language.symbols import MatrixSymbol, N, VectorSymbol
+from replicatk.language.vectors import VectorExpr, base_of
+from replicatk.results.conversion import on_host
 from replicatk.semantics.parameters import Values, pattern_count
 
 
@@ -31,8 +32,7 @@ def as_array(data: Any, role: str) -> np.ndarray:
     """Finite float64 values in C order, whatever container, type or layout they came in."""
     if np.ma.is_masked(data):
         raise InvalidInput(f"{role} has masked entries. Fill them.")
-    if hasattr(data, "__cuda_array_interface__") and hasattr(data, "get"):  # CuPy's arrays
-        data = data.get()
+    data = on_host(data)
     try:
         array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
         if array.dtype.kind in "cUS":
@@ -72,8 +72,7 @@ def symbol_of(key: Any, symbols: Collection[sp.Symbol]) -> sp.Basic | None:
     """The declaration that a dict key stands for: a vector, patterns, a matrix, or the name of one."""
     if isinstance(key, str):
         return next((symbol for symbol in symbols if symbol.name == key), None)
-    component = getattr(key, "component", None)
-    return component.base if isinstance(component, Component) and not component.word else getattr(key, "symbol", None)
+    return base_of(key) if isinstance(key, VectorExpr) else getattr(key, "symbol", None)
 
 
 def _symmetrised(array: np.ndarray, symbol: MatrixSymbol) -> np.ndarray:

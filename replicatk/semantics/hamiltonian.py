@@ -10,8 +10,9 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
 from replicatk.language import algebra, words
+from replicatk.language.functions import corner_arguments
 from replicatk.language.indices import Index, unreduced
-from replicatk.language.measures import Variable, corner_arguments, derivative
+from replicatk.language.measures import Variable, derivative
 from replicatk.language.nodes import ONES, Inner, Member, family_of
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import (

@@ -27,8 +27,9 @@ from replicatk.language.symbols import (
 )
 from replicatk.language.vectors import VectorExpr, as_state, as_vector, vector_of
 from replicatk.semantics.equations import Equations, WhiteNoise
-from replicatk.semantics.families import by_family
-from replicatk.semantics.memory import Realisation, as_memory
+from replicatk.semantics.hidden_keys import by_family
+from replicatk.semantics.memory.realisation import Realisation
+from replicatk.semantics.memory.response import as_memory
 from replicatk.semantics.names import Labels, check_names, named, names_in, overlap_labels
 from replicatk.semantics.system import System
 

@@ -2,48 +2,29 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from replicatk.errors import InvalidInput, ShapeError
-from replicatk.language.hidden import HiddenLayer
-from replicatk.language.indices import Index
+from replicatk.errors import InvalidInput
 from replicatk.language.symbols import (
     GivenSymbol,
-    HiddenSymbol,
     MatrixSymbol,
-    MultiplierSymbol,
     N,
     RandomSymbol,
-    StateSymbol,
-    as_scalar,
     declared,
     parameters_of,
     t,
 )
-from replicatk.language.vectors import Overlaps, VectorExpr, vector_of
 from replicatk.semantics import parameters
 from replicatk.semantics.arrays import as_array, check_shapes, inferred_size, supplied_disorder
 from replicatk.semantics.model import Model, plain
-from replicatk.semantics.names import check_names, overlap_labels, overlaps_of
+from replicatk.semantics.names import check_names
+from replicatk.semantics.observables import Observable, all_observables, read_observables
 from replicatk.semantics.start import HiddenStart, Start, at_start, read_hidden_start, read_start
-from replicatk.semantics.system import System, norm_of
-
-
-@dataclass(frozen=True)
-class Observable:
-    """A scalar or a whole vector to record, with an axis for each of `indices`."""
-
-    expr: sp.Expr
-    indices: tuple[Index, ...] = ()
-    is_vector: bool = False
-
-    def rewritten(self, expr: sp.Expr) -> "Observable":
-        """The same axes, even if the new expression no longer depends on them."""
-        return replace(self, expr=expr)
+from replicatk.semantics.system import System
 
 
 @dataclass(frozen=True)
@@ -89,13 +70,13 @@ def prepare_all(
 ) -> list[Run]:
     """A run for each pair of keywords and `params`. They share their arrays."""
     start, start_arrays = read_start(model, initial)
-    hidden, asked = read_hidden_start(model, initial), _read_observables(model, observe)
+    hidden, asked = read_hidden_start(model, initial), read_observables(model, observe)
     stages = [model.written, [*start.values(), *_symbolic(hidden)], [o.expr for o in asked.values()]]
     written = [expr for stage in stages for expr in stage]
     check_names(*written)
     random = disorder_of(*stages)
     arrays = supplied_disorder(disorder, random) | start_arrays
-    times, observables = _read_times(times, model.system), _all_observables(model, written, asked)
+    times, observables = _read_times(times, model.system), all_observables(model, written, asked)
     start = {state: plain(component) for state, component in start.items()}
     hidden = {x: at_start(plain(value), start) if isinstance(value, sp.Expr) else value for x, value in hidden.items()}
 
@@ -166,53 +147,3 @@ def _read_times(times: Any, system: System) -> np.ndarray:
     if system.update == "parallel" and (np.abs(array - np.round(array)) > 1e-9).any():
         raise InvalidInput("parallel updates happen at whole times, so `t` must list those, such as np.arange(101).")
     return array
-
-
-def _read_observables(model: Model, observe: Any) -> dict[str, Observable]:
-    if not isinstance(observe, Mapping | None) or not all(isinstance(name, str) for name in observe or {}):
-        raise InvalidInput(
-            "`observe` must be a dict from names to expressions, such as {'norm': sigma @ sigma / rk.N}."
-        )
-    observables = {}
-    for name, quantity in (observe or {}).items():
-        if isinstance(quantity, Overlaps | HiddenLayer):
-            quantity = quantity[quantity.index()]
-        is_vector = isinstance(quantity, VectorExpr)
-        expr = quantity.component if is_vector else as_scalar(quantity, f"the observable '{name}'")
-        check_observable(model, expr)
-        observables[name] = Observable(expr, tuple(declared(Index, expr)), is_vector)
-    return observables
-
-
-def check_observable(model: Model, expr: sp.Expr) -> None:
-    for symbol in declared(StateSymbol | MultiplierSymbol | HiddenSymbol, expr):
-        if symbol not in declared(StateSymbol | MultiplierSymbol | HiddenSymbol, *model.system.expressions):
-            raise ShapeError(f"`{expr}` refers to `{symbol}`, which is no part of this model. Use the model's own.")
-
-
-def _all_observables(
-    model: Model, written: Sequence[sp.Expr], asked: Mapping[str, Observable]
-) -> dict[str, Observable]:
-    """Every overlap, multiplier and hidden variable, then what was asked for.
-
-    If that is nothing, the norms, or the magnetization of spins.
-    """
-    overlaps = overlaps_of(overlap_labels(*written, known=model.labels))
-    found = {name: Observable(m, tuple(declared(Index, m))) for name, m in overlaps.items()}
-    found |= {g.name: Observable(g) for g, _ in model.system.multipliers}
-    found |= {x.symbol.name: Observable(x, x.positions) for x, _ in model.system.hidden if not x.symbol.is_automatic}
-    for name, observable in asked.items():
-        spelled = observable.rewritten(plain(observable.expr))
-        if name in found and _with_standard_index(spelled) != found[name].expr:
-            raise InvalidInput(
-                f"'{name}' already names an overlap, a multiplier or a hidden variable. Give the observable another."
-            )
-        found[name] = spelled
-    if not found and model.system.update:
-        (spins,) = model.system.states
-        return {"magnetization": Observable(vector_of(spins).sum() / N)}
-    return found or {f"{state.name}_norm": Observable(norm_of(state) / N) for state in model.system.states}
-
-
-def _with_standard_index(observable: Observable) -> sp.Expr:
-    return observable.expr.xreplace({index: Index("mu", index.period) for index in observable.indices})

@@ -13,10 +13,11 @@ from replicatk.language.hidden import HiddenLayer, Neuron, as_neuron
 from replicatk.language.indices import Index, reindex
 from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, Inner, Sitewise
+from replicatk.language.patterns import Overlaps
 from replicatk.language.symbols import GivenSymbol, HiddenSymbol, MultiplierSymbol, StateSymbol, declared, is_dynamic, t
-from replicatk.language.vectors import NonScalar, Overlaps, as_vector
+from replicatk.language.vectors import NonScalar, as_vector
 from replicatk.semantics.arrays import as_array, symbol_of
-from replicatk.semantics.families import by_family
+from replicatk.semantics.hidden_keys import by_family
 from replicatk.semantics.model import Model
 
 Start = Mapping[StateSymbol, sp.Expr]

@@ -19,7 +19,7 @@ from replicatk.runtime.workers import blas_threads, cores
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import pattern_count, whole_number
-from replicatk.semantics.results import dataset, dimensions
+from replicatk.semantics.records import dataset, dimensions
 from replicatk.semantics.run import Run, prepare
 from replicatk.simulation.disorder import check_memory, seed_of
 from replicatk.simulation.invariance import obstacle_to_rotation

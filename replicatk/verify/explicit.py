@@ -14,10 +14,11 @@ from sympy.core.function import AppliedUndef
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.averages import Moment
+from replicatk.language.functions import Grouped, LogRatio
 from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Position
 from replicatk.language.matrices import MatrixExpr
-from replicatk.language.measures import Average, Grouped, LogRatio
+from replicatk.language.measures import Average
 from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, Leaf, Member, Pairing, Sitewise
 from replicatk.language.spins import Contraction

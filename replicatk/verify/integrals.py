@@ -13,7 +13,8 @@ from scipy import integrate
 from scipy.special import logsumexp
 
 from replicatk.errors import TooLarge, UnsupportedModel
-from replicatk.language.measures import Average, Discrete, Gaussian, LogMean, Measure, corner_arguments
+from replicatk.language.functions import corner_arguments
+from replicatk.language.measures import Average, Discrete, Gaussian, LogMean, Measure
 from replicatk.language.memory import Delayed
 from replicatk.language.symbols import MatrixSymbol, VectorSymbol, t
 from replicatk.verify.arithmetic import FLOATS

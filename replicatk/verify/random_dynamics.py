@@ -11,8 +11,9 @@ import sympy as sp
 
 from replicatk.language.calculus import grad
 from replicatk.language.matrices import Identity, RandomMatrix
+from replicatk.language.patterns import Patterns, Sum, overlap
 from replicatk.language.symbols import N, parameters_of, t
-from replicatk.language.vectors import Multiplier, Patterns, RandomVector, Sum, Vector, VectorExpr, overlap
+from replicatk.language.vectors import Multiplier, RandomVector, Vector, VectorExpr
 from replicatk.semantics.model import Dynamics
 from replicatk.verify.arithmetic import FLOATS
 from replicatk.verify.explicit import Explicit

@@ -11,9 +11,10 @@ import sympy as sp
 from scipy.special import softmax
 
 from replicatk.language.matrices import RandomMatrix
+from replicatk.language.patterns import Patterns, Sum, overlap
 from replicatk.language.spins import RandomTensor, SphericalSpins, Spins
 from replicatk.language.symbols import N
-from replicatk.language.vectors import Patterns, RandomVector, Sum, VectorExpr, overlap
+from replicatk.language.vectors import RandomVector, VectorExpr
 from replicatk.semantics.hamiltonian import Hamiltonian
 
 Arrays = Mapping[str, np.ndarray]

@@ -10,7 +10,7 @@ from scipy.integrate import quad
 
 import replicatk as rk
 from replicatk import N, t
-from replicatk.semantics.kernels import filters
+from replicatk.semantics.memory.kernels import filters
 from tests.du import m, mu, nu, sigma, xi
 
 tau, omega = sp.symbols("tau omega", positive=True)

@@ -13,7 +13,8 @@ from replicatk.language import averages, words
 from replicatk.language.indices import Index, reindex
 from replicatk.language.symbols import declared
 from replicatk.replica import action, broken, symmetric, theory, tree
-from replicatk.semantics import kernels, potentials, system, terms
+from replicatk.semantics import potentials, system, terms
+from replicatk.semantics.memory import kernels
 from replicatk.solvers.saddle import system as saddle
 from tests.cases import first_quick
 

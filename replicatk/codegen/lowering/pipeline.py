@@ -30,7 +30,7 @@ from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.nodes import Component, Inner, family_of, on_site
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import Declared, N, StateSymbol, declared, is_dynamic, t
-from replicatk.semantics.run import Observable
+from replicatk.semantics.observables import Observable
 from replicatk.semantics.system import System, norm_of
 
 # Each collective scalar costs one more evaluation of the rates in every step.

@@ -12,8 +12,8 @@ from replicatk.language import words
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Component
 from replicatk.language.symbols import Declared, GivenSymbol, N, declared, t
+from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import Values
-from replicatk.semantics.run import Observable
 
 _CLOCK = GivenSymbol("t", 0)
 _GRID = 4096

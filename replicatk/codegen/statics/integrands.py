@@ -15,7 +15,8 @@ import sympy as sp
 from replicatk.codegen.lowering.statements import identifier
 from replicatk.codegen.printers.scalars import ScalarPrinter, check_supported
 from replicatk.codegen.printers.source import indented, joined
-from replicatk.language.measures import Average, Discrete, Grouped, Line, LogMean, LogRatio, Measure, derivative
+from replicatk.language.functions import Grouped, LogRatio
+from replicatk.language.measures import Average, Discrete, Line, LogMean, Measure, derivative
 
 MAX_DIGITS = 100
 

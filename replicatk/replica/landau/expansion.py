@@ -12,7 +12,7 @@ from replicatk.errors import InvalidInput, ShapeError, TooLarge, UnsupportedMode
 from replicatk.language import symbols
 from replicatk.language.monomials import monomials
 from replicatk.language.parisi import ParisiMatrix
-from replicatk.language.parisi_trees import indices_of
+from replicatk.language.parisi.trees import indices_of
 from replicatk.language.printing import Printable, Verbatim
 from replicatk.language.symbols import N, T, as_scalar, n, parameters_of, with_exact_decimals
 from replicatk.replica.landau.constants import Constants, value

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import sympy as sp
 
-from replicatk.language.parisi_pieces import fresh_symbol
-from replicatk.language.parisi_trees import Group, edges_within, indices_of, splits
+from replicatk.language.parisi.pieces import fresh_symbol
+from replicatk.language.parisi.trees import Group, edges_within, indices_of, splits
 from replicatk.language.symbols import n
 from replicatk.replica.landau.factoring import factored
 from replicatk.replica.landau.graphs import Edges
@@ -53,7 +53,7 @@ def _product(first: _Tail, second: _Tail) -> _Tail:
 
 @functools.lru_cache(maxsize=1 << 12)
 def _block(edges: Edges, group: Group) -> _Tail:
-    """W(x) of `parisi_trees` for a zero diagonal. Integrals that hold no q are done."""
+    """W(x) of `parisi.trees` for a zero diagonal. Integrals that hold no q are done."""
     terms: list[tuple[tuple[int, Word], sp.Expr]] = [((0, ()), sp.Integer(edges_within(edges, group) == 0))]
     for split in splits(edges, group):
         for (power, word), c in functools.reduce(_product, (_block(edges, g) for g in split.groups)).items():

@@ -9,7 +9,7 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput
 from replicatk.language.nodes import Leaf
-from replicatk.language.parisi_trees import edges_of, indices_of
+from replicatk.language.parisi.trees import edges_of, indices_of
 from replicatk.language.symbols import n
 from replicatk.replica.landau.graphs import Edges, Graph
 

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 from scipy import integrate
 
-from replicatk.language.measures import corner_arguments
+from replicatk.language.functions import corner_arguments
 from replicatk.language.nodes import Leaf
 
 

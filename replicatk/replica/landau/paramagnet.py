@@ -6,7 +6,8 @@ from typing import NamedTuple
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
-from replicatk.language.measures import corner_arguments, derivative
+from replicatk.language.functions import corner_arguments
+from replicatk.language.measures import derivative
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import parameters_of
 from replicatk.replica.landau.cumulants import Names, pattern_cumulants

@@ -9,7 +9,7 @@ import numpy as np
 from replicatk.codegen.kernel import evaluate
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import GivenSymbol, declared
-from replicatk.semantics.run import Observable
+from replicatk.semantics.observables import Observable
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.structures import Histogram, Ladder, Model

@@ -19,7 +19,7 @@ from replicatk.language import symbols
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import tolerance
-from replicatk.semantics.results import dataset, dimensions
+from replicatk.semantics.records import dataset, dimensions
 from replicatk.semantics.run import Run, prepare_all
 from replicatk.semantics.sources import sources
 from replicatk.semantics.spin_dynamics import SpinDynamics

@@ -12,7 +12,7 @@ from replicatk.errors import InvalidInput, TooLarge
 from replicatk.language.indices import Index
 from replicatk.language.symbols import RandomSymbol, declared
 from replicatk.semantics.parameters import chosen, listed, match
-from replicatk.semantics.results import dimensions
+from replicatk.semantics.records import dimensions
 from replicatk.semantics.run import Run
 
 MAX_POINTS = 10**5

@@ -21,8 +21,9 @@ from replicatk.language.indices import Index
 from replicatk.language.symbols import MultiplierSymbol, N, declared, is_dynamic
 from replicatk.semantics.limit import Limit, at_infinite_size
 from replicatk.semantics.model import Model
+from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import Values, exact, pattern_count
-from replicatk.semantics.run import Observable, Run
+from replicatk.semantics.run import Run
 from replicatk.semantics.start import HiddenStart, Start, selector
 from replicatk.semantics.system import Pairs, System, norm_of
 from replicatk.solvers.trajectory.problem import Instance, Problem, growing

@@ -16,7 +16,8 @@ from replicatk.language import algebra, words
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Component, Inner, Member, Sitewise, family_of
 from replicatk.language.symbols import GivenSymbol, MatrixSymbol, N, declared
-from replicatk.semantics.run import Observable, Run
+from replicatk.semantics.observables import Observable
+from replicatk.semantics.run import Run
 from replicatk.semantics.sources import generic, sources
 from replicatk.solvers.trajectory.problem import Instance, Problem, growing
 

@@ -16,7 +16,8 @@ from replicatk.dynamics.spin_flow import SpinFlow
 from replicatk.errors import TooLarge, UnsupportedModel
 from replicatk.language.indices import Index
 from replicatk.language.symbols import N, declared
-from replicatk.semantics.run import Observable, Run
+from replicatk.semantics.observables import Observable
+from replicatk.semantics.run import Run
 from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.solvers.trajectory.problem import Instance, Problem, has_jump
 

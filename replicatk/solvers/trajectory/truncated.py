@@ -20,7 +20,8 @@ from replicatk.language.averages import at_large_size
 from replicatk.language.indices import Index, reindex
 from replicatk.language.nodes import Component, Inner
 from replicatk.language.symbols import GivenSymbol, N, StateSymbol, declared, is_dynamic
-from replicatk.semantics.run import Observable, Run
+from replicatk.semantics.observables import Observable
+from replicatk.semantics.run import Run
 from replicatk.semantics.start import at_start
 from replicatk.semantics.system import norm_of
 from replicatk.solvers.trajectory.infinite import taken_to_infinity

@@ -18,7 +18,7 @@ from replicatk.codegen.schemes import collocation, fixed, langevin, pace
 from replicatk.codegen.schemes.drives import SHARES, drives_in
 from replicatk.language.indices import Index
 from replicatk.language.symbols import declared, t
-from replicatk.semantics.run import Observable
+from replicatk.semantics.observables import Observable
 from replicatk.semantics.system import System
 
 # The head of each sample's `control`. The host sets the first three. `limit` bounds the step, `longest` is the longest

@@ -1,20 +1,16 @@
-"""From memory kernels to hidden variables, and back."""
+"""Each `rk.delayed` of a model as hidden variables, or as a `Memory` where none reproduce its kernel."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import sympy as sp
 
-from replicatk.errors import UnsupportedModel
 from replicatk.language.hidden import Neuron, standard_indices
 from replicatk.language.indices import Index, Position, reindex
-from replicatk.language.memory import Delayed, delayed
-from replicatk.language.monomials import monomials
+from replicatk.language.memory import Delayed
 from replicatk.language.sums import zero_of
-from replicatk.language.symbols import Declared, HiddenSymbol, N, declared, t, with_exact_decimals
+from replicatk.language.symbols import HiddenSymbol, declared
 from replicatk.language.text import unused_name
-from replicatk.semantics import kernels
-from replicatk.semantics.response import response
+from replicatk.semantics.memory import kernels
 from replicatk.semantics.system import Memory
 
 
@@ -74,26 +70,3 @@ def _general(signal: sp.Expr) -> tuple[sp.Expr, dict[Index, sp.Expr]]:
         shift = shift if shift is not None and shift.is_Integer else sp.S.Zero
         renamed[index], selection[new] = new + shift, index - shift
     return reindex(signal, renamed), selection
-
-
-def as_memory(variable: Neuron, hidden: Mapping[Neuron, sp.Expr]) -> sp.Expr:
-    """A hidden variable that starts at 0, as a sum of `Delayed`. It and those that drive it must be linear."""
-    variables, couplings = [variable], {}
-    drives: dict[sp.Expr, dict[Neuron, sp.Expr]] = defaultdict(dict)
-    for row in variables:
-        rate = with_exact_decimals(hidden[row])
-        for part, weight in monomials(rate, {*declared(Declared, rate), N, t}).items():
-            if not declared(HiddenSymbol, part):
-                drives[part][row] = weight
-            elif part in hidden and part.positions == variable.positions:
-                couplings[row, part] = weight
-                variables += [part] * (part not in variables)
-            else:
-                raise UnsupportedModel(
-                    f"`{variable}` is no convolution with a kernel, because the rate of `{row}` holds `{part}`. "
-                    "That needs rates that are linear in the hidden variables of the same pattern, with constant "
-                    "coefficients."
-                )
-    matrix = sp.Matrix([[couplings.get((row, column), 0) for column in variables] for row in variables])
-    columns = {signal: sp.Matrix([weights.get(row, 0) for row in variables]) for signal, weights in drives.items()}
-    return sp.Add(*(delayed(signal, response(matrix, drive)) for signal, drive in columns.items()))

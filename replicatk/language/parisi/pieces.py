@@ -7,6 +7,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -14,10 +15,19 @@ from sympy.core.function import AppliedUndef
 
 from replicatk.errors import InvalidInput
 from replicatk.language.monomials import monomials
+from replicatk.language.symbols import as_scalar
 from replicatk.language.text import unused_name
 
 # Names for the variable of a function, where x is a parameter. Those of integrals are y, z and w.
 VARIABLES = ("x", "u", "v")
+
+
+def entry(value: Any, role: str) -> sp.Expr:
+    """A finite scalar. Floats of any width become doubles."""
+    scalar = as_scalar(value.item() if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 else value, role)
+    if scalar.has(sp.nan, sp.zoo) or scalar.is_infinite:
+        raise InvalidInput(f"{role} must be finite, not {scalar}.")
+    return scalar
 
 
 def sign_of(expr: sp.Expr) -> int | None:

@@ -5,7 +5,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from replicatk.errors import InvalidInput
-from replicatk.language.parisi_pieces import Pieces
+from replicatk.language.parisi.pieces import Pieces
 
 # A continuous piece counts as monotonic between neighbours among this many points.
 _SAMPLES = 513

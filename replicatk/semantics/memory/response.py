@@ -1,14 +1,44 @@
-"""The kernel of a linear system, as the sum of the residues of its transfer function."""
+"""Linear hidden variables as memories. A kernel is the sum of the residues of their transfer function."""
+
+from collections import defaultdict
+from collections.abc import Mapping
 
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
-from replicatk.language.symbols import t
+from replicatk.language.hidden import Neuron
+from replicatk.language.memory import delayed
+from replicatk.language.monomials import monomials
+from replicatk.language.symbols import Declared, HiddenSymbol, N, declared, t, with_exact_decimals
 
 _S = sp.Dummy("s")
 
 
-def response(matrix: sp.Matrix, drive: sp.Matrix) -> sp.Expr:
+def as_memory(variable: Neuron, hidden: Mapping[Neuron, sp.Expr]) -> sp.Expr:
+    """A hidden variable that starts at 0, as a sum of `Delayed`. It and those that drive it must be linear."""
+    variables, couplings = [variable], {}
+    drives: dict[sp.Expr, dict[Neuron, sp.Expr]] = defaultdict(dict)
+    for row in variables:  # the list grows, until it holds all that drive the first
+        rate = with_exact_decimals(hidden[row])
+        for part, weight in monomials(rate, {*declared(Declared, rate), N, t}).items():
+            if not declared(HiddenSymbol, part):
+                drives[part][row] = weight
+            elif part in hidden and part.positions == variable.positions:
+                couplings[row, part] = weight
+                if part not in variables:
+                    variables.append(part)
+            else:
+                raise UnsupportedModel(
+                    f"`{variable}` is no convolution with a kernel, because the rate of `{row}` holds `{part}`. "
+                    "That needs rates that are linear in the hidden variables of the same pattern, with constant "
+                    "coefficients."
+                )
+    matrix = sp.Matrix([[couplings.get((row, column), 0) for column in variables] for row in variables])
+    columns = {signal: sp.Matrix([weights.get(row, 0) for row in variables]) for signal, weights in drives.items()}
+    return sp.Add(*(delayed(signal, _response(matrix, drive)) for signal, drive in columns.items()))
+
+
+def _response(matrix: sp.Matrix, drive: sp.Matrix) -> sp.Expr:
     """The first entry of exp(matrix·t)·drive, in real form. It has cases if parameters decide whether it oscillates."""
     shifted = _S * sp.eye(matrix.rows) - matrix
     driven = drive.row_join(shifted[:, 1:])

@@ -18,7 +18,7 @@ import sympy as sp
 from sympy.utilities.iterables import multiset_partitions
 
 from replicatk.errors import InvalidInput, TooLarge
-from replicatk.language.parisi_pieces import Pieces, integral, substituted
+from replicatk.language.parisi.pieces import Pieces, integral, substituted
 
 MAX_INDICES = 8
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 import sympy as sp
 
 from replicatk.errors import InvalidInput
-from replicatk.language.measures import LogRatio
-from replicatk.language.parisi_pieces import Pieces, integral
+from replicatk.language.functions import LogRatio
+from replicatk.language.parisi.pieces import Pieces, integral
 from replicatk.language.symbols import with_exact_decimals
 
 Function = Callable[[sp.Expr], sp.Expr]

@@ -11,13 +11,14 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError, TooLarge
-from replicatk.language import parisi_spectrum as spectrum
 from replicatk.language import symbols, words
 from replicatk.language.matrices import MatrixExpr
-from replicatk.language.parisi_distribution import density, distribution, peaks
-from replicatk.language.parisi_input import CORNERS, entry, read, replacements, split
-from replicatk.language.parisi_pieces import VARIABLES, Pieces, aligned, fresh_symbol, redone, sign_of
-from replicatk.language.parisi_trees import edges_of, tree_sum
+from replicatk.language.parisi import spectrum
+from replicatk.language.parisi.corners import CORNERS, split
+from replicatk.language.parisi.distribution import density, distribution, peaks
+from replicatk.language.parisi.pieces import VARIABLES, Pieces, aligned, entry, fresh_symbol, redone, sign_of
+from replicatk.language.parisi.reading import read, replacements
+from replicatk.language.parisi.trees import edges_of, tree_sum
 from replicatk.language.symbols import T, kind_of
 from replicatk.language.vectors import NonScalar
 

@@ -1,0 +1,143 @@
+"""Families with a cyclic subscript, as the user writes them: patterns, their overlaps, and sums over them."""
+
+import numbers
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NoReturn, TypeVar
+
+import sympy as sp
+
+from replicatk.errors import InvalidInput, ShapeError
+from replicatk.language import words
+from replicatk.language.indices import Index, position_in, with_cyclic_deltas
+from replicatk.language.nodes import Member, Overlap
+from replicatk.language.sums import PatternSum
+from replicatk.language.symbols import (
+    Label,
+    N,
+    RandomSymbol,
+    StateSymbol,
+    as_scalar,
+    parameters_of,
+    with_exact_decimals,
+)
+from replicatk.language.vectors import NonScalar, VectorExpr, as_state, base_of, listed_values, vector_of
+
+Item = TypeVar("Item")
+
+
+class Family(NonScalar, Generic[Item]):
+    """Things with a cyclic subscript."""
+
+    kind = "family"
+    hint = "Take one member with a subscript, or sum over an index with `rk.Sum`."
+    symbol: RandomSymbol
+
+    @property
+    def count(self) -> sp.Expr:
+        return self.symbol.period
+
+    def index(self, name: str = "mu") -> Index:
+        """An index that runs over the family, and over any other of the same count."""
+        return Index(name, self.count)
+
+    def _is_no_operand(self, *operands: Any) -> NoReturn:
+        raise ShapeError(f"`{self}` is a whole family, so it takes part in no arithmetic. {self.hint}")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _is_no_operand
+    __pow__ = __neg__ = __matmul__ = __rmatmul__ = _is_no_operand
+
+    def _at(self, member: Member) -> Item:
+        raise NotImplementedError
+
+    def __getitem__(self, subscript: Any) -> Item:
+        return self._at(Member(self.symbol, position_in(subscript, self.count, str(self))))
+
+    def __iter__(self) -> Iterator[Item]:
+        if not self.count.is_Integer:
+            raise ShapeError(f"`{self}` has {self.count} members, which cannot be listed. Use `rk.Sum`.")
+        return (self[position] for position in range(self.count))
+
+
+@dataclass(init=False, repr=False, unsafe_hash=True)
+class Patterns(Family[VectorExpr]):
+    """`count` independent random vectors with a cyclic subscript that starts at 0.
+
+    The entries are unit Gaussians, or equally likely `values`. `count` is an integer, a symbol or `alpha * N`.
+    In the last case only the first `condensed` patterns may have overlaps of order 1 in the statics. Zⁿ does not
+    tilt `frozen` patterns.
+    """
+
+    symbol: RandomSymbol
+
+    def __init__(
+        self, name: str, count: Any, values: Sequence[Any] | None = None, condensed: int = 1, frozen: bool = False
+    ) -> None:
+        size = as_scalar(count, f"the count of `{name}`")
+        if size.is_number and not (size.is_real and size >= 1 and (size - int(size)).is_zero):
+            raise InvalidInput(f"`{name}` cannot have {count} patterns. Give a whole number of at least 1.")
+        if size.free_symbols != parameters_of(size):
+            raise InvalidInput(f"the count of `{name}` may hold only parameters and `rk.N`, not `{count}`.")
+        if not isinstance(condensed, numbers.Integral) or condensed < 0:
+            raise InvalidInput(f"`condensed` must be a whole number of patterns, not {condensed!r}.")
+        if frozen and size.has(N):
+            raise InvalidInput(
+                f"only finitely many patterns can be frozen, not {count}. To quench them all, set n = 0."
+            )
+        details = listed_values(values, name), int(bool(frozen)), int(condensed)
+        self.symbol = RandomSymbol(name, with_exact_decimals(size), *details)
+
+    def _at(self, member: Member) -> VectorExpr:
+        return vector_of(member)
+
+    def _text(self, printer: Any) -> str:
+        return printer._print(self.symbol)
+
+
+@dataclass(frozen=True, repr=False)
+class Overlaps(Family[sp.Expr]):
+    """The overlaps of a state with each pattern of a family."""
+
+    label: Label
+    symbol: RandomSymbol
+    state: StateSymbol
+
+    def _at(self, member: Member) -> sp.Expr:
+        return Overlap(member, words.EMPTY, self.state, self.label)
+
+    def _text(self, printer: Any) -> str:
+        return printer._print(self.label)
+
+
+def overlap(name: str, patterns: Patterns | VectorExpr, state: VectorExpr) -> Any:
+    """Name the overlaps `m[mu]` = ξ^μ·σ/N. For one random vector the result is one scalar."""
+    moving = as_state(state, "the last argument of `rk.overlap(name, patterns, state)`")
+    if isinstance(patterns, Patterns):
+        return Overlaps(Label(name), patterns.symbol, moving)
+    fixed = base_of(patterns)
+    if not isinstance(fixed, RandomSymbol):
+        raise ShapeError(
+            f"`rk.overlap` names the overlap with `Patterns` or a `RandomVector`, not with `{patterns}`. "
+            "Write any other as `v @ state / rk.N`."
+        )
+    return Overlap(fixed, words.EMPTY, moving, Label(name))
+
+
+def Sum(expr: Any, *indices: Index) -> Any:
+    """The sum of a scalar or a vector over one or more pattern indices.
+
+    >>> import replicatk as rk
+    >>> xi = Patterns("xi", count=10)
+    >>> m, mu = overlap("m", xi, rk.Vector("sigma")), xi.index("mu")
+    >>> Sum(m[mu - 1] * m[mu] ** 3, mu)
+    Sum(m[nu + 1]**3*m[nu], nu)
+    """
+    if not indices or not all(isinstance(index, Index) for index in indices):
+        raise ShapeError(
+            f"`rk.Sum` runs over indices made by the patterns' `.index('mu')`, without limits; got {indices}."
+        )
+    if len(set(indices)) < len(indices):
+        raise ShapeError(f"`rk.Sum` got the same index twice in {indices}. Name each once.")
+    if isinstance(expr, VectorExpr):
+        return VectorExpr(PatternSum(with_cyclic_deltas(expr.component), *indices))
+    return PatternSum(with_cyclic_deltas(as_scalar(expr, "a summand that is no vector")), *indices)

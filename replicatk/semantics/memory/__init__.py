@@ -1,0 +1,1 @@
+"""From memory kernels to hidden variables (`realisation.py`, `kernels.py`), and back (`response.py`)."""
