@@ -21,6 +21,7 @@ class Term(NamedTuple):
     indices: tuple[Index, ...] = ()
 
     def component(self) -> sp.Expr:
+        """The term as an expression, with its sum closed again."""
         return PatternSum(self.coefficient * Component(self.word, self.base), *self.indices)
 
 
@@ -37,6 +38,7 @@ def coefficients(component: sp.Expr) -> dict[sp.Expr, sp.Expr]:
 
 
 def collected(component: sp.Expr) -> sp.Expr:
+    """The same vector, with one term for each part that varies over the sites."""
     return sp.Add(*(weight * part for part, weight in coefficients(component).items()))
 
 
@@ -87,7 +89,7 @@ def _site_sum(product: sp.Expr) -> sp.Expr:
     factors = sp.Mul.make_args(product)
     fixed = sp.Mul(*(factor for factor in factors if not is_dynamic(factor)))
     sides = [fixed, sp.Mul(*(factor for factor in factors if is_dynamic(factor)))]
-    if 1 in sides:
+    if 1 in sides:  # all fixed or all moving: two linear factors make a pair, and anything else meets the ones
         pair = [product.base] * 2 if product.is_Pow and product.exp == 2 else list(factors)
         sides = pair if len(pair) == 2 and all(map(_is_linear, pair)) else [sp.S.One, product]
     if all(map(_is_linear, sides)):

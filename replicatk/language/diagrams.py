@@ -27,11 +27,13 @@ class Diagram(NamedTuple):
     factors: tuple[tuple[sp.Basic, int], ...] = ()
 
     def times(self, other: "Diagram") -> "Diagram":
+        """The product, for diagrams that share no summed site or index."""
         parts: Iterator[Any] = (mine + theirs for mine, theirs in zip(self[1:], other[1:], strict=True))
         return Diagram(self.coefficient * other.coefficient, *parts)
 
 
 def is_random(expr: sp.Basic) -> bool:
+    """Whether the expression holds any disorder."""
     return bool(declared(RandomSymbol | MatrixSymbol | TensorSymbol, expr))
 
 

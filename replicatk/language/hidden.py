@@ -31,6 +31,7 @@ class Neuron(Leaf):
 
     @classmethod
     def general(cls, symbol: HiddenSymbol) -> "Neuron":
+        """The member with the standard indices, which stands for its whole family."""
         return cls(symbol, *standard_indices(symbol.periods))
 
     @property
@@ -60,10 +61,10 @@ class Neuron(Leaf):
         return ", ".join(printer._print(unreduced(position)) for position in self.positions)
 
     def _sympystr(self, printer: Any) -> str:
-        return printer._print(self.symbol) + f"[{self._subscripts(printer)}]" * bool(self.positions)
+        return printer._print(self.symbol) + (f"[{self._subscripts(printer)}]" if self.positions else "")
 
     def _latex(self, printer: Any) -> str:
-        return f"{{{printer._print(self.symbol)}}}" + f"_{{{self._subscripts(printer)}}}" * bool(self.positions)
+        return f"{{{printer._print(self.symbol)}}}" + (f"_{{{self._subscripts(printer)}}}" if self.positions else "")
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,6 +1,7 @@
 """Cyclic pattern indices, their arithmetic and the cyclic delta."""
 
 import itertools
+from collections.abc import Collection
 from typing import Any, ClassVar
 
 import sympy as sp
@@ -106,7 +107,7 @@ class CyclicDelta(sp.Expr):
     is_integer = True
     is_nonnegative = True
     is_commutative = True
-    is_Atom = True
+    is_Atom = True  # see `Leaf`
 
     def __new__(cls, difference: Any, count: Any) -> sp.Expr:
         count = sp.sympify(count)
@@ -185,3 +186,9 @@ def with_cyclic_deltas(expr: sp.Expr) -> sp.Expr:
 def reindex(expr: sp.Basic, values: dict[Index, Any]) -> sp.Basic:
     """Substitute for free indices, around the cycle."""
     return expr.xreplace({index: Position(value, index.period) for index, value in values.items()})
+
+
+def check_summed(expr: sp.Basic, role: str, allowed: Collection[Index] = ()) -> None:
+    """Refuse a free index, other than the `allowed` ones."""
+    if free := [index for index in declared(Index, expr) if index not in allowed]:
+        raise ShapeError(f"{role} has the free index `{free[0]}`. Sum over it with `rk.Sum`.")

@@ -13,6 +13,7 @@ from replicatk.language import algebra, words
 from replicatk.language.nodes import as_uniform
 from replicatk.language.printing import Verbatim
 from replicatk.language.symbols import MatrixSymbol, N, as_scalar, kind_of, parameters_of, t, with_exact_decimals
+from replicatk.language.text import is_latex
 from replicatk.language.vectors import NonScalar, VectorExpr
 
 _SIGNS = {"symmetric": 1, "antisymmetric": -1}
@@ -152,7 +153,7 @@ class MatrixExpr(NonScalar):
         return _is_semidefinite(sp.Matrix([[gram.get((u, v), 0) for v in halves] for u in halves]))
 
     def _text(self, printer: Any) -> str:
-        identity = r"\mathbf{I}" if printer.printmethod == "_latex" else "Identity"
+        identity = r"\mathbf{I}" if is_latex(printer) else "Identity"
         shown = (c * Verbatim(words.text(word, printer) or identity) for word, c in self.terms.items())
         return printer._print(sp.Add(*shown))
 
@@ -176,6 +177,7 @@ Identity = MatrixExpr([(words.EMPTY, sp.S.One)])
 
 
 def checked_scale(scale: Any, name: str) -> sp.Expr:
+    """The scale of a random matrix or tensor: real parameters only, with exact decimals."""
     size = as_scalar(scale, f"the scale of `{name}`")
     if size.free_symbols != parameters_of(size) or size.has(N, t) or size.is_real is False:
         raise InvalidInput(

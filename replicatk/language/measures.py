@@ -21,6 +21,7 @@ from replicatk.language.monomials import monomials
 from replicatk.language.nodes import Leaf
 from replicatk.language.printing import Verbatim
 from replicatk.language.symbols import Declared, T
+from replicatk.language.text import is_latex
 
 
 class Variable(Declared):
@@ -41,6 +42,7 @@ class Measure(sp.Basic):
     def of(
         cls, variables: Sequence[Variable], tilt: Any, psi: sp.Expr, law: Iterable[Any], kinks: Iterable[Any] = ()
     ) -> Any:
+        """Build one from Python sequences."""
         return cls(sp.Tuple(*variables), sp.sympify(tilt), psi, sp.Tuple(*law), sp.Tuple(*kinks))
 
     @property
@@ -48,6 +50,7 @@ class Measure(sp.Basic):
         return set(_free_symbols(self))
 
     def log_mean(self) -> sp.Expr:
+        """(1/x) ln E exp(x ψ), in closed form where the law allows."""
         constant, varying = self.psi.as_independent(*self.variables, as_Add=True)
         return constant + LogMean(self._with(varying))
 
@@ -56,6 +59,7 @@ class Measure(sp.Basic):
         return sp.Add(*(c * self.whole_mean(monomial) for monomial, c in monomials(integrand, self.variables).items()))
 
     def whole_mean(self, integrand: sp.Expr) -> sp.Expr:
+        """The mean as one node, which keeps a numerically stable integrand as it is."""
         constant, varying = integrand.as_independent(*self.variables, as_Add=False)
         return constant * Mean(varying, self._with(self.psi.as_independent(*self.variables, as_Add=True)[1]))
 
@@ -63,12 +67,15 @@ class Measure(sp.Basic):
         return self.func(*self.args[:2], psi, *self.args[3:])
 
     def variance_change(self, symbol: sp.Symbol) -> sp.Expr:
+        """The derivative of the law's variance. No other property of a law may depend on the symbol."""
         return sp.S.Zero
 
     def shown(self, expr: sp.Expr) -> sp.Expr:
+        """An expression in the variables, as it is printed."""
         return expr
 
     def subscript(self, printer: Any) -> str:
+        """The variables as text."""
         names = ",".join(map(printer._print, self.variables))
         return f"{{{names}}}" if len(self.variables) > 1 else names
 
@@ -87,9 +94,9 @@ class Measure(sp.Basic):
         if isinstance(psi, LogMean) and psi.measure.tilt != 0 and not psi.measure.tilt.is_infinite:
             base, power = Verbatim(psi.measure.moment(printer)), factor * self.tilt / psi.measure.tilt
             return printer._print(base**power)
-        return printer._print(
-            psi.args[0] ** (factor * self.tilt) if isinstance(psi, sp.log) else sp.exp(self.tilt * whole)
-        )
+        if isinstance(psi, sp.log):
+            return printer._print(psi.args[0] ** (factor * self.tilt))
+        return printer._print(sp.exp(self.tilt * whole))
 
     def moment(self, printer: Any) -> str:
         """E exp(x ψ) as text."""
@@ -98,11 +105,11 @@ class Measure(sp.Basic):
 
 def _extremum(measure: Measure, printer: Any) -> str:
     name, subscript = "max" if measure.tilt > 0 else "min", measure.subscript(printer)
-    return rf"\{name}_{{{subscript}}}" if printer.printmethod == "_latex" else f"{name}_{subscript}"
+    return rf"\{name}_{{{subscript}}}" if is_latex(printer) else f"{name}_{subscript}"
 
 
 def _bracketed(operator: str, inside: str, printer: Any) -> str:
-    return rf"{{{operator}\left[{inside}\right]}}" if printer.printmethod == "_latex" else f"{operator}[{inside}]"
+    return rf"{{{operator}\left[{inside}\right]}}" if is_latex(printer) else f"{operator}[{inside}]"
 
 
 @functools.lru_cache(maxsize=4096)
@@ -115,7 +122,9 @@ class Discrete(Measure):
 
     def variance_change(self, symbol: sp.Symbol) -> sp.Expr:
         if symbol in self.law.free_symbols:
-            raise UnsupportedModel(f"cannot differentiate by `{symbol}`, which is among the values {self.law}.")
+            raise UnsupportedModel(
+                f"cannot differentiate by `{symbol}`, which is among the values {self.law}. Give it a number."
+            )
         return sp.S.Zero
 
 
@@ -128,9 +137,9 @@ class Gaussian(Measure):
         """(a, b, c) if ψ = a + b h + c h²/2."""
         (h,) = self.variables
         parts = monomials(self.psi, [h])
-        return (
-            (parts.get(1, 0), parts.get(h, 0), 2 * parts.get(h**2, sp.S.Zero)) if set(parts) <= {1, h, h**2} else None
-        )
+        if not set(parts) <= {1, h, h**2}:
+            return None
+        return parts.get(1, 0), parts.get(h, 0), 2 * parts.get(h**2, sp.S.Zero)
 
     def log_mean(self) -> sp.Expr:
         if (quadratic := self._quadratic()) is None:
@@ -204,14 +213,14 @@ def _collapsed(expr: sp.Expr, measure: Measure) -> sp.Expr | None:
     """The value of an average that has nothing to average over."""
     if expr.free_symbols.isdisjoint(measure.variables):
         return expr
-    return (
-        expr.xreplace({measure.variables[0]: sp.S.Zero})
-        if isinstance(measure, Gaussian) and measure.variance == 0
-        else None
-    )
+    if isinstance(measure, Gaussian) and measure.variance == 0:
+        return expr.xreplace({measure.variables[0]: sp.S.Zero})
+    return None
 
 
 class LogMean(Average):
+    """(1/x) ln E exp(x ψ). `Measure.log_mean` builds it."""
+
     def __new__(cls, measure: Measure) -> sp.Expr:
         value = _collapsed(measure.psi, measure)
         return sp.Expr.__new__(cls, measure) if value is None else value
@@ -228,6 +237,8 @@ class LogMean(Average):
 
 
 class Mean(Average):
+    """E[F exp(x ψ)] / E exp(x ψ). `Measure.mean` builds it."""
+
     integrand = property(lambda self: self.args[0])
 
     def __new__(cls, integrand: sp.Expr, measure: Measure) -> sp.Expr:
@@ -260,14 +271,13 @@ def derivative(expr: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
         return sp.Add(
             *(expr.fdiff(k + 1) * derivative(x, symbol) for k, x in enumerate(expr.args) if symbol in x.free_symbols)
         )
-    return (
-        _of_average(expr, symbol)
-        if isinstance(expr, Average)
-        else expr.diff(symbol).replace(sp.DiracDelta, lambda *_: 0)
-    )
+    if isinstance(expr, Average):
+        return _of_average(expr, symbol)
+    return expr.diff(symbol).replace(sp.DiracDelta, lambda *_: 0)
 
 
 def _of_average(average: Average, symbol: sp.Symbol) -> sp.Expr:
+    """LogMean changes by the mean change of ψ. Mean(F) changes by that of F, and by its covariance with that of xψ."""
     measure = average.measure
     x, psi, h = measure.tilt, measure.psi, measure.variables[0]
     # A change of a Gaussian's variance acts as half the second derivative by its variable.

@@ -13,6 +13,7 @@ from replicatk.errors import UnsupportedModel
 from replicatk.language import words
 from replicatk.language.indices import Bound, CyclicDelta, Position, unreduced
 from replicatk.language.symbols import Declared, Label, MatrixSymbol, N, VectorSymbol, as_scalar, declared, is_dynamic
+from replicatk.language.text import is_latex
 
 
 class Leaf(sp.Expr):
@@ -73,7 +74,7 @@ ONES = Sitewise(sp.S.One)
 
 
 def _applied_text(word: words.Word, base: sp.Basic, printer: Any) -> str:
-    separator = " " if printer.printmethod == "_latex" else " @ "
+    separator = " " if is_latex(printer) else " @ "
     return separator.join(filter(None, [words.text(word, printer), printer._print(base)]))
 
 
@@ -145,7 +146,7 @@ class Pairing(Leaf):
     def _eval_derivative(self, variable: sp.Expr) -> sp.Expr:
         total = sp.S.Zero
         if isinstance(variable, Pairing) and (variable.word, variable.right) == (self.word, self.right):
-            total += _coincidence(self.left, variable.left) * variable.norm
+            total += coincidence(self.left, variable.left) * variable.norm
         if (change := _varied(self.left, variable)) is not None:
             total += Inner(change, self.word, self.right)
         if (change := _varied(self.right, variable)) is not None:
@@ -153,7 +154,8 @@ class Pairing(Leaf):
         return total / self.norm
 
 
-def _coincidence(first: sp.Basic, second: sp.Basic) -> sp.Expr:
+def coincidence(first: sp.Basic, second: sp.Basic) -> sp.Expr:
+    """1 if two bases are the same vector, and 0 otherwise. For members of one family that is a delta."""
     if isinstance(first, Member) and isinstance(second, Member) and first.family == second.family:
         return CyclicDelta(first.position - second.position, first.family.period)
     return sp.Integer(first == second)
@@ -220,6 +222,7 @@ def unnamed(expr: sp.Basic) -> sp.Basic:
 
 
 def family_of(base: sp.Basic) -> sp.Basic:
+    """The declaration behind a base: the family of a member, and otherwise the base itself."""
     return base.family if isinstance(base, Member) else base
 
 

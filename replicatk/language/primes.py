@@ -38,6 +38,7 @@ class Prime(sp.Subs):
 
 
 def as_prime(node: sp.Derivative | sp.Subs) -> sp.Expr:
+    """One of SymPy's own derivatives, with the standard placeholders for its variables."""
     variables = list(dict.fromkeys(node.variables))
     inside, points = (node.expr, node.point) if isinstance(node, sp.Subs) else (node, variables)
     slots = dict(zip(variables, slots_for(variables), strict=True))

@@ -148,6 +148,10 @@ class Level(Declared):
     assumed: ClassVar[dict[str, bool]] = {"integer": True, "nonnegative": True}
 
 
+# The declarations whose values change during a trajectory.
+Moving = StateSymbol | MultiplierSymbol | HiddenSymbol
+
+
 def declared(kind: Any, *expressions: sp.Basic) -> list[Any]:
     """The declarations of one kind that occur in the expressions, in the order of their names."""
     found = {symbol for e in expressions for symbol in e.free_symbols if isinstance(symbol, kind)}
@@ -164,7 +168,7 @@ def parameters_of(*expressions: sp.Basic) -> set[sp.Symbol]:
 
 def is_dynamic(expr: sp.Basic) -> bool:
     """Whether the expression can change during a trajectory."""
-    return any(s == t or isinstance(s, StateSymbol | MultiplierSymbol | HiddenSymbol) for s in expr.free_symbols)
+    return any(s == t or isinstance(s, Moving) for s in expr.free_symbols)
 
 
 def as_scalar(value: Any, role: str) -> sp.Expr:
@@ -174,13 +178,19 @@ def as_scalar(value: Any, role: str) -> sp.Expr:
     except sp.SympifyError:
         scalar = None
     if not isinstance(scalar, sp.Expr) or scalar.is_Matrix or isinstance(scalar, sp.Lambda):
-        raise ShapeError(f"{role} must be a number or a scalar SymPy expression, but `{value}` is a {kind_of(value)}.")
+        cause = f"{role} must be a number or a scalar SymPy expression, but `{value}` is a {kind_of(value)}."
+        raise ShapeError(f"{cause} {getattr(value, 'hint', '')}".strip())
     return scalar
 
 
+def exact_decimal(number: Any) -> sp.Rational:
+    """A float as the decimal that the user typed, so that algebra on it cancels exactly."""
+    return sp.Rational(repr(float(number)))
+
+
 def with_exact_decimals(expr: sp.Basic) -> sp.Basic:
-    """Each float as the decimal that the user typed, so that algebra on it cancels exactly."""
-    return expr.xreplace({number: sp.Rational(repr(float(number))) for number in expr.atoms(sp.Float)})
+    """With the `exact_decimal` of each float."""
+    return expr.xreplace({number: exact_decimal(number) for number in expr.atoms(sp.Float)})
 
 
 def kind_of(value: Any) -> str:

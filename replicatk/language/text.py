@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import sympy as sp
 from sympy.printing.latex import greek_letters_set, tex_greek_dictionary
@@ -26,3 +27,8 @@ def unused_name(choices: Sequence[str], taken: Collection[str]) -> str:
     """The first of `choices` that is not taken; after those, the first with a number."""
     numbered = (f"{choices[0]}{number}" for number in itertools.count(1))
     return next(name for name in itertools.chain(choices, numbered) if name not in taken)
+
+
+def is_latex(printer: Any) -> bool:
+    """Whether a SymPy printer writes LaTeX, and not plain text."""
+    return bool(printer.printmethod == "_latex")

@@ -159,6 +159,7 @@ def base_of(value: Any) -> sp.Basic | None:
 
 
 def vector_of(base: sp.Basic) -> VectorExpr:
+    """The vector that consists of one base."""
     return VectorExpr(Component(words.EMPTY, base))
 
 
@@ -170,13 +171,11 @@ class Vector(VectorExpr):
 
 
 def listed_values(values: Sequence[Any] | None, name: str) -> sp.Tuple:
+    """The user's `values=`, exact and sorted. None, for Gaussian entries, gives no values."""
     if values is None:
         return sp.Tuple()
-    entries = (
-        [as_scalar(value, f"each value of `{name}`") for value in values]
-        if sp.utilities.iterables.iterable(values)
-        else []
-    )
+    given = values if sp.utilities.iterables.iterable(values) else []
+    entries = [as_scalar(value, f"each value of `{name}`") for value in given]
     if not entries or any(entry.is_real is False or entry is sp.nan for entry in entries):
         raise InvalidInput(
             f"`values={values}` of `{name}` must list real numbers, such as (-1, 1). Omit it for Gaussian entries."
@@ -188,9 +187,8 @@ class RandomVector(VectorExpr):
     """A vector of independent entries: unit Gaussians, or equally likely `values`. Zⁿ does not tilt a `frozen` one."""
 
     def __init__(self, name: str, values: Sequence[Any] | None = None, frozen: bool = False) -> None:
-        super().__init__(
-            Component(words.EMPTY, RandomSymbol(name, 0, listed_values(values, name), int(bool(frozen)), 1))
-        )
+        symbol = RandomSymbol(name, 0, listed_values(values, name), int(bool(frozen)), 1)
+        super().__init__(Component(words.EMPTY, symbol))
 
 
 def Multiplier(name: str, state: VectorExpr) -> sp.Expr:

@@ -17,8 +17,7 @@ import sympy as sp
 from replicatk.errors import TooLarge
 from replicatk.language import algebra
 from replicatk.language.diagrams import Diagram, degrees, diagrams, is_random
-from replicatk.language.indices import CyclicDelta
-from replicatk.language.nodes import Member, family_of
+from replicatk.language.nodes import coincidence, family_of
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol
 
@@ -37,6 +36,7 @@ class _Graph(NamedTuple):
 
 
 def exact_average(expr: sp.Expr) -> sp.Expr:
+    """The average over all disorder, with the states held fixed. Too high a degree is refused before any expansion."""
     matrices, vectors = degrees(expr)
     if matrices > MAX_MATRIX_DEGREE or matrices + vectors > MAX_DEGREE:
         raise TooLarge(
@@ -57,6 +57,8 @@ def _cumulant(values: tuple[sp.Expr, ...], order: int) -> sp.Expr:
 
 
 class _Contraction:
+    """The average of one diagram, without its coefficient."""
+
     def __init__(self, diagram: Diagram) -> None:
         self.matrices: list[MatrixSymbol] = list(dict.fromkeys(matrix for matrix, _, _ in diagram.edges))
         self.factors = list(dict.fromkeys(factor for factor, _ in diagram.factors))
@@ -102,8 +104,7 @@ class _Contraction:
         first, *others = entries
         family = self.families[first[0]]
         assert family is not None
-        alike = (entry for entry in others if self.families[entry[0]] == family)
-        partners = Counter(entry for entry in alike if self._same_member(first[0], entry[0]) != 0)
+        partners = Counter(entry for entry in others if self._same_member(first[0], entry[0]) != 0)
         for group, count in _groups(partners, family):
             if (cumulant := _cumulant(family.values, len(group) + 1)) != 0:
                 sites = [list(site) for site in graph.sites]
@@ -114,8 +115,7 @@ class _Contraction:
                 yield count * cumulant * same, _merged(rest, [(first[1], site) for _, site in group])
 
     def _same_member(self, first: int, second: int) -> sp.Expr:
-        one, other = self.factors[first], self.factors[second]
-        return CyclicDelta(one.position - other.position, one.family.period) if isinstance(one, Member) else 1
+        return coincidence(self.factors[first], self.factors[second])
 
     def _matrix_steps(self, graph: _Graph) -> Iterator[tuple[sp.Expr, _Graph]]:
         """⟨M_ij M_kl⟩ = (scale²/N)(δ_ik δ_jl ± δ_il δ_jk) for i ≠ j, and 0 on the diagonal."""

@@ -7,6 +7,7 @@ import sympy as sp
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language.symbols import MatrixSymbol
+from replicatk.language.text import is_latex
 
 Word: TypeAlias = sp.Tuple
 EMPTY = sp.Tuple()
@@ -31,6 +32,7 @@ def transpose(word: Word) -> tuple[sp.Expr, Word]:
 
 
 def length(word: Word) -> sp.Expr:
+    """The number of matrices, which may be symbolic."""
     return sp.Add(*(power for _, power in word))
 
 
@@ -42,10 +44,11 @@ def letters(word: Word) -> list[MatrixSymbol]:
 
 
 def from_letters(matrices: Sequence[MatrixSymbol]) -> Word:
+    """The inverse of `letters`."""
     return product((matrix, 1) for matrix in matrices)
 
 
 def text(word: Word, printer: Any) -> str:
     """The word as Python or as LaTeX, whichever the printer writes."""
-    separator = " " if printer.printmethod == "_latex" else " @ "
+    separator = " " if is_latex(printer) else " @ "
     return separator.join(printer._print(matrix**power) for matrix, power in word)

@@ -89,6 +89,7 @@ def _symmetrised(array: np.ndarray, symbol: MatrixSymbol) -> np.ndarray:
 
 
 def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None:
+    """Refuse an array that does not fit N and its pattern count."""
     size = int(values[N])
     for symbol, array in arrays.items():
         expected: tuple[int, ...] = (size, size)

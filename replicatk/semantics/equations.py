@@ -8,6 +8,7 @@ import sympy as sp
 from replicatk.language.nodes import Leaf
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import MultiplierSymbol
+from replicatk.language.text import is_latex
 from replicatk.semantics.names import Labels, named
 
 
@@ -32,8 +33,8 @@ class _Noisy(Printable):
 class Equations(Printable, Mapping[Any, Any]):
     """Maps each quantity to its time derivative. `definitions` gives the multipliers that appear in those."""
 
-    # The left side in LaTeX and in plain text.
-    _forms = (r"\frac{{d}}{{dt}} {}", "d/dt {}")
+    # The left side of an equation.
+    _latex_form, _plain_form = r"\frac{{d}}{{dt}} {}", "d/dt {}"
 
     def __init__(
         self,
@@ -55,7 +56,7 @@ class Equations(Printable, Mapping[Any, Any]):
         return len(self._rates)
 
     def _text(self, printer: Any) -> str:
-        form = self._forms[printer.printmethod != "_latex"]
+        form = self._latex_form if is_latex(printer) else self._plain_form
         shown = self._rates | {q: _Noisy(self._rates[q], noise) for q, noise in self._noise.items()}
         rates = [(form.format(printer._print(q)), rate) for q, rate in shown.items()]
         return aligned([*rates, *((printer._print(q), value) for q, value in self.definitions.items())], printer)
@@ -64,14 +65,13 @@ class Equations(Printable, Mapping[Any, Any]):
 class Updates(Equations):
     """Maps each quantity to its value one step later."""
 
-    _forms = ("{}(t + 1)", "{}(t + 1)")
+    _latex_form = _plain_form = "{}(t + 1)"
 
 
 class Relations(Equations):
     """Maps each quantity to what it equals."""
 
-    def _text(self, printer: Any) -> str:
-        return aligned(((printer._print(q), x) for q, x in [*self.items(), *self.definitions.items()]), printer)
+    _latex_form = _plain_form = "{}"
 
 
 def displayed(
@@ -87,7 +87,7 @@ def displayed(
 
 def aligned(rows: Iterable[tuple[str, Any]], printer: Any) -> str:
     """One equation to a line."""
-    if printer.printmethod != "_latex":
+    if not is_latex(printer):
         return "\n".join(f"{left} = {printer._print(right)}" for left, right in rows)
     lines = r" \\ ".join(f"{left} &= {printer._print(right)}" for left, right in rows)
     return rf"\begin{{aligned}} {lines} \end{{aligned}}"

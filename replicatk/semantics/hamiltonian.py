@@ -8,10 +8,10 @@ from typing import Any
 
 import sympy as sp
 
-from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
+from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.functions import corner_arguments
-from replicatk.language.indices import Index, unreduced
+from replicatk.language.indices import check_summed, unreduced
 from replicatk.language.measures import Variable, derivative
 from replicatk.language.nodes import ONES, Inner, Member, family_of
 from replicatk.language.printing import Printable
@@ -36,7 +36,7 @@ from replicatk.semantics.names import check_names, names_in, overlap_labels
 from replicatk.semantics.terms import Terms, classify, fixed_square, site_disorder, site_function
 
 # What results call their own quantities.
-RESERVED = (
+_RESERVED = (
     "f",
     "q",
     "q_diag",
@@ -51,6 +51,7 @@ RESERVED = (
     "longitudinal",
     "anomalous",
 )
+# How far to either side of a corner `kink` looks.
 _STEP = sp.Rational(1, 10**60)
 
 
@@ -61,7 +62,9 @@ class OrderSymbol(Declared):
         stem, bracket, position = self.name.partition("[")
         text = latex_name(stem.replace("_hat", "").replace("_diag", ""))
         text = rf"\hat{{{text}}}" if "_hat" in stem else text
-        subscripts = ["d"] * ("_diag" in stem) + [latex_name(position.replace("]", ""))] * bool(bracket)
+        subscripts = ["d"] if "_diag" in stem else []
+        if bracket:
+            subscripts.append(latex_name(position.replace("]", "")))
         return f"{{{text}}}_{{{','.join(subscripts)}}}" if subscripts else text
 
 
@@ -84,7 +87,7 @@ class Hamiltonian(Printable):
         check_names(self.expr)
         self.spins = _spins_of(self.expr)
         self.labels = overlap_labels(self.expr)
-        self.check_free(*RESERVED)
+        self.check_free(*_RESERVED)
         self.terms = classify(with_exact_decimals(plain(self.expr)), self.spins)
         self._taken = {symbol.name for symbol in parameters_of(self.expr)}
 
@@ -103,18 +106,24 @@ class Hamiltonian(Printable):
         self.site_energy = self.terms.energy.xreplace(symbols).xreplace({N: sp.S.One})
 
     def check_free(self, *names: str) -> None:
-        for label in (label for label in self.labels if label.name in names):
-            raise InvalidInput(f"results use the name `{label}` for a quantity of their own. Rename that overlap.")
+        """Refuse an overlap that has one of these names."""
+        if taken := [label for label in self.labels if label.name in names]:
+            raise InvalidInput(f"results use the name `{taken[0]}` for a quantity of their own. Rename that overlap.")
 
     def symbol(self, name: str) -> OrderSymbol:
         """A symbol of the theory, which gets a prime where the user has a parameter of that name."""
-        return OrderSymbol(name + "'" * (name in self._taken))
+        return OrderSymbol(f"{name}'" if name in self._taken else name)
 
     def _overlaps(self) -> list[Inner]:
+        """The inner products of the spins with each named vector, and with each pattern that may condense."""
         bases: list[sp.Basic] = []
         for family, _ in self.labels.values():
-            count = family.condensed if family.period.has(N) else int(family.period) if family.period.is_Integer else 0
-            bases += [family] if family.period == 0 else [Member(family, k) for k in range(count)]
+            if family.period == 0:
+                bases.append(family)
+            elif family.period.has(N):
+                bases += [Member(family, k) for k in range(family.condensed)]
+            elif family.period.is_Integer:
+                bases += [Member(family, k) for k in range(family.period)]
         return [Inner(base, words.EMPTY, self.spins) for base in bases]
 
     def _average(self, product: Inner, function: sp.Expr) -> SiteAverage:
@@ -134,11 +143,13 @@ class Hamiltonian(Printable):
     def constraints(self) -> "Hamiltonian | None":
         """The hard constraints alone, if there are any."""
         hard = [replace(p, potential=p.constraint, constant=sp.S.Zero) for p in self.terms.potentials if p.is_hard]
+        if not hard:
+            return None
         if tuple(hard) == self.terms.potentials and not self.terms.couplings and self.site_energy == 0:
-            return self if hard else None
+            return self
         other = copy.copy(self)
         other.terms, other.site_energy = Terms(self.spins, (), tuple(hard), sp.S.Zero), sp.S.Zero
-        return other if hard else None
+        return other
 
     def kink(self) -> sp.Expr | None:
         """A term of E whose value or slope jumps somewhere, if there is one."""
@@ -168,16 +179,16 @@ class Hamiltonian(Printable):
             for p in terms.potentials
         ]
         used = [average for average in self.averages if self.site_energy.has(average.symbol)]
-        lines += [f"Site averages: energy N*({self.site_energy})"] * (self.site_energy != 0)
+        if self.site_energy != 0:
+            lines.append(f"Site averages: energy N*({self.site_energy})")
         lines += [f"  {a.symbol} = {a.product / N}" for a in used]
         moving = [a.symbol for a in used if self.site_energy.diff(a.symbol).has(OrderSymbol)]
-        collective = [self.q, *[self.q_diag] * isinstance(self.q_diag, OrderSymbol)] * bool(
-            terms.couplings or terms.potentials
-        )
+        if terms.couplings or terms.potentials:
+            moving += [x for x in (self.q, self.q_diag) if isinstance(x, OrderSymbol)]
         random = declared(RandomSymbol, self.expr)
         tilted = [*(c.disorder for c in terms.couplings), *(symbol for symbol in random if not symbol.is_frozen)]
         groups = {
-            "Order parameters": moving + collective,
+            "Order parameters": moving,
             "Tilted by Z**n": tilted,
             "Frozen": [s for s in random if s.is_frozen],
         }
@@ -192,15 +203,15 @@ def _spins_of(expr: sp.Expr) -> SpinSymbol:
     if len(states) != 1 or not isinstance(states[0], SpinSymbol):
         raise UnsupportedModel(
             f"a Hamiltonian needs exactly one vector of `rk.Spins` or `rk.SphericalSpins`, but `{expr}` has "
-            f"{' and '.join(f'`{state}`' for state in states) or 'none'}."
+            f"{' and '.join(f'`{state}`' for state in states) or 'none'}. Use one."
         )
-    for index in declared(Index, expr):
-        raise ShapeError(f"the Hamiltonian has the free index `{index}`. Sum over it with `rk.Sum`.")
-    for symbol in declared(HiddenSymbol, expr):
-        raise InvalidInput(f"the hidden variable `{symbol}` belongs in an `rk.Dynamics`. Use a parameter instead.")
-    for symbol in [*declared(MultiplierSymbol, expr), *(s for s in parameters_of(expr) if s.name == n.name or s == t)]:
+    check_summed(expr, "the Hamiltonian")
+    if hidden := declared(HiddenSymbol, expr):
+        raise InvalidInput(f"the hidden variable `{hidden[0]}` belongs in an `rk.Dynamics`. Use a parameter instead.")
+    reserved = [symbol for symbol in parameters_of(expr) if symbol.name == n.name or symbol == t]
+    if foreign := declared(MultiplierSymbol, expr) + reserved:
         raise InvalidInput(
-            f"`{symbol}` cannot stand in a Hamiltonian: n is the number of replicas, and time and multipliers belong "
+            f"`{foreign[0]}` cannot stand in a Hamiltonian: n is the number of replicas, and time and multipliers belong "
             "to dynamics. Use another name for a parameter."
         )
     return states[0]

@@ -23,18 +23,10 @@ def by_family(entries: Iterable[tuple[Any, Any]], role: str) -> dict[Neuron, sp.
         neuron, expr = as_neuron(key), with_cyclic_deltas(as_scalar(value, f"the {role} of `{key}`"))
         assert neuron is not None
         general, free = Neuron.general(neuron.symbol), declared(Index, expr)
+        # A whole layer as the key takes whichever index the value has.
         if key is not neuron and len(free) == 1 and free[0].period == neuron.symbol.periods[0]:
             neuron = Neuron(neuron.symbol, free[0])
-        renamed, selected = {}, sp.S.One
-        for mu, position in neuron.selection.items():
-            if not (indices := declared(Index, position)):
-                selected *= CyclicDelta(mu - position, mu.period)
-            elif (
-                len(indices) > 1 or (solution := zero_of(unreduced(position) - (new := mu.fresh()), indices[0])) is None
-            ):
-                raise ShapeError(f"the key `{key}` needs a plain or shifted index, as in `{general}`.")
-            else:
-                renamed[indices[0]] = solution.xreplace({new: mu})
+        renamed, selected = _read_key(neuron)
         for index in free:
             if index not in renamed:
                 raise ShapeError(f"the {role} of `{key}` has the free index `{index}`. Sum over it, or use the key's.")
@@ -48,3 +40,19 @@ def by_family(entries: Iterable[tuple[Any, Any]], role: str) -> dict[Neuron, sp.
         if role == "rate" and len(given) != sp.Mul(*general.symbol.periods):
             raise InvalidInput(f"only some members of `{general.symbol}` have a rate. Use the key `{general}`.")
     return found
+
+
+def _read_key(key: Neuron) -> tuple[dict[Index, sp.Expr], sp.Expr]:
+    """The key's own indices in terms of the general member's, and the deltas that select its fixed positions."""
+    renamed, selected = {}, sp.S.One
+    for mu, position in key.selection.items():
+        indices = declared(Index, position)
+        if not indices:
+            selected *= CyclicDelta(mu - position, mu.period)
+            continue
+        target = mu.fresh()  # the key may use `mu` itself
+        solution = zero_of(unreduced(position) - target, indices[0])
+        if len(indices) > 1 or solution is None:
+            raise ShapeError(f"the key `{key}` needs a plain or shifted index, as in `{Neuron.general(key.symbol)}`.")
+        renamed[indices[0]] = solution.xreplace({target: mu})
+    return renamed, selected

@@ -32,6 +32,8 @@ _FINITE_N = "rk.simulate() runs it at finite N."
 
 @dataclass(frozen=True)
 class Limit:
+    """A system at N = ∞, and the means to take other expressions there."""
+
     system: System
     # Each multiplier that the limit has brought in, with the growing coefficient that it stands for.
     stiff: Mapping[MultiplierSymbol, sp.Expr]
@@ -63,6 +65,7 @@ class Limit:
         return {g: self.system.drift_of_norm(g.state).diff(g) / N for g in self.stiff}
 
     def vector(self, component: sp.Expr) -> sp.Expr:
+        """The limit of a vector, term by term."""
         limits = []
         for part, coefficient in algebra.coefficients(component).items():
             power, shape = leading(part)
@@ -106,6 +109,7 @@ class Limit:
 
 
 def off_sphere(state: StateSymbol, rho: float) -> InvalidInput:
+    """The error for a start with σ·σ = ρN, where a multiplier holds ρ at 1."""
     return InvalidInput(
         f"a multiplier keeps `{state} @ {state}` at N, but the start has {rho:.6g} N. Wrap the start in "
         "`rk.normalize`, or scale its array to the length √N."
@@ -113,6 +117,7 @@ def off_sphere(state: StateSymbol, rho: float) -> InvalidInput:
 
 
 def at_infinite_size(system: System, vanishing: Collection[sp.Symbol] = ()) -> Limit:
+    """Take a system to N = ∞. The parameters in `vanishing` are known to be 0."""
     stiff: dict[MultiplierSymbol, sp.Expr] = {}
     taken = names_in(*system.expressions)
     for state, rate in system.states.items():

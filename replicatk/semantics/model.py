@@ -6,10 +6,10 @@ from typing import Any
 
 import sympy as sp
 
-from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
+from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.hidden import Neuron, as_neuron
-from replicatk.language.indices import Index, reindex, with_cyclic_deltas
+from replicatk.language.indices import Index, check_summed, reindex, with_cyclic_deltas
 from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, unnamed
 from replicatk.language.powers import with_exact_exponents
@@ -42,7 +42,7 @@ def plain(expr: sp.Expr) -> sp.Expr:
 class Model(Printable):
     """What the models of a motion share. Memory kernels become variables of their `system`."""
 
-    sites = None
+    sites = None  # see `Closed`
     labels: Labels
     system: System
 
@@ -66,6 +66,11 @@ class Model(Printable):
         rates = self._vectors | self._hidden
         return [*rates, *rates.values(), *self._temperatures.values()]
 
+    @property
+    def own_hidden(self) -> dict[str, Neuron]:
+        """The general member of each family of hidden variables that the user wrote, by name."""
+        return {x.symbol.name: x for x, _ in self.system.hidden if not x.symbol.is_automatic}
+
     def realised(
         self, observables: Sequence[sp.Expr], cold: Iterable[StateSymbol] = ()
     ) -> tuple[System, list[sp.Expr]]:
@@ -88,6 +93,7 @@ class Model(Printable):
         return system.with_multipliers_solved(), seen
 
     def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
+        """None: the user supplies all of a model's arrays. See `Closed`."""
         return {}
 
 
@@ -107,24 +113,22 @@ class Dynamics(Model):
     def __init__(self, rates: Mapping[Any, Any], temperature: Any = 0) -> None:
         if not isinstance(rates, Mapping) or not rates:
             raise InvalidInput(f"`rk.Dynamics` takes a dict such as {{sigma: rate}}, not {rates!r}.")
-        vectors = {
-            as_state(key, "a key of `rk.Dynamics` that is no hidden variable"): as_vector(
-                rate, f"the rate of `{key}`"
-            ).component
-            for key, rate in rates.items()
-            if as_neuron(key) is None
-        }
+        vectors = {}
+        for key, rate in rates.items():
+            if as_neuron(key) is None:
+                state = as_state(key, "a key of `rk.Dynamics` that is no hidden variable")
+                vectors[state] = as_vector(rate, f"the rate of `{key}`").component
         hidden = by_family(((key, rate) for key, rate in rates.items() if as_neuron(key) is not None), "rate")
-        for symbol in declared(SpinSymbol | TensorSymbol, *vectors, *vectors.values(), *hidden.values()):
+        if static := declared(SpinSymbol | TensorSymbol, *vectors, *vectors.values(), *hidden.values()):
             raise UnsupportedModel(
-                f"`{symbol}` belongs in an `rk.Hamiltonian`, or spins in `rk.SpinDynamics`. "
+                f"`{static[0]}` belongs in an `rk.Hamiltonian`, or spins in `rk.SpinDynamics`. "
                 "`rk.Dynamics` moves an `rk.Vector`."
             )
         super().__init__(vectors, hidden, _temperatures(temperature, list(vectors)))
 
     @property
     def equations(self) -> Equations:
-        noise = {state: WhiteNoise(value) for state, value in self._temperatures.items()}
+        """The rates as the user wrote them, with the noise, and with the value of each multiplier."""
         multipliers = self.system.multipliers
         if sp.Tuple(*self.written).has(Delayed):  # the system's own hold variables that the user never wrote
             rates = tuple((Component(words.EMPTY, state), plain(rate)) for state, rate in self._vectors.items())
@@ -132,7 +136,7 @@ class Dynamics(Model):
         return Equations(
             [*((vector_of(state), VectorExpr(rate)) for state, rate in self._vectors.items()), *self._hidden.items()],
             ((g, named(value, self.labels)) for g, value in multipliers),
-            {vector_of(state): term for state, term in noise.items()},
+            {vector_of(state): WhiteNoise(value) for state, value in self._temperatures.items()},
         )
 
     def with_hidden(self) -> "Dynamics":
@@ -174,6 +178,7 @@ class Dynamics(Model):
 
 
 def checked_temperature(value: Any) -> sp.Expr:
+    """A temperature, which may hold parameters and time, and is not known to be negative."""
     temperature = as_scalar(value, "the temperature")
     if declared(Declared, temperature) or temperature.has(Delayed):
         raise UnsupportedModel(f"the temperature may hold only parameters and `rk.t`, not `{temperature}`.")
@@ -196,13 +201,9 @@ def _temperatures(temperature: Any, states: list[StateSymbol]) -> dict[StateSymb
 def _check_complete(rates: Mapping[Any, sp.Expr]) -> None:
     known = {getattr(variable, "symbol", variable) for variable in rates}
     for variable, rate in rates.items():
-        for index in declared(Index, rate):
-            if not variable.has(index):
-                raise ShapeError(f"the rate of `{variable}` has the free index `{index}`. Sum over it with `rk.Sum`.")
-        for other in [
-            *declared(StateSymbol | HiddenSymbol, rate),
-            *(g.state for g in declared(MultiplierSymbol, rate)),
-        ]:
+        check_summed(rate, f"the rate of `{variable}`", declared(Index, variable))
+        constrained = [g.state for g in declared(MultiplierSymbol, rate)]
+        for other in [*declared(StateSymbol | HiddenSymbol, rate), *constrained]:
             if other not in known:
                 raise InvalidInput(
                     f"the rate of `{variable}` refers to `{other}`, which has no rate. Give it one, which may be 0."

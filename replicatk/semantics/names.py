@@ -60,6 +60,7 @@ def _repeated(symbols: Iterable[sp.Symbol]) -> str | None:
 
 
 def names_in(*expressions: sp.Basic) -> set[str]:
+    """The names that a new symbol must avoid."""
     return {symbol.name for e in expressions for symbol in e.free_symbols | parameters_of(e)}
 
 
@@ -68,9 +69,9 @@ def overlap_labels(*expressions: sp.Basic, known: Labels | None = None) -> Label
     meanings = defaultdict(set, {label: {pair} for label, pair in (known or {}).items()})
     for node in set().union(*(e.atoms(Overlap) for e in expressions)):
         meanings[node.label].add((family_of(node.left), node.right))
-    multipliers = [g.name for g in declared(MultiplierSymbol | HiddenSymbol, *expressions)]
+    taken = [g.name for g in declared(MultiplierSymbol | HiddenSymbol, *expressions)]
     for label, pairs in meanings.items():
-        if len(pairs) > 1 or label.name in multipliers:
+        if len(pairs) > 1 or label.name in taken:
             raise InvalidInput(f"two different quantities are named `{label}`. Give each overlap a name of its own.")
     labels = {label: meanings[label].pop() for label in sorted(meanings, key=str)}
 
@@ -80,7 +81,7 @@ def overlap_labels(*expressions: sp.Basic, known: Labels | None = None) -> Label
         if (family, state) not in labels.values():
             spelled = f"m_{family.name}_{state.name}"
             choices = ["m", spelled] if len(pairs_present) == 1 else [spelled]
-            labels[Label(unused_name(choices, [*multipliers, *(label.name for label in labels)]))] = (family, state)
+            labels[Label(unused_name(choices, [*taken, *(label.name for label in labels)]))] = (family, state)
     return labels
 
 

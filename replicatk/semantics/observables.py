@@ -11,10 +11,8 @@ from replicatk.language.hidden import HiddenLayer
 from replicatk.language.indices import Index
 from replicatk.language.patterns import Overlaps
 from replicatk.language.symbols import (
-    HiddenSymbol,
-    MultiplierSymbol,
+    Moving,
     N,
-    StateSymbol,
     as_scalar,
     declared,
 )
@@ -38,6 +36,7 @@ class Observable:
 
 
 def read_observables(model: Model, observe: Any) -> dict[str, Observable]:
+    """The entries of `observe=`. A whole family gets an axis."""
     if not isinstance(observe, Mapping | None) or not all(isinstance(name, str) for name in observe or {}):
         raise InvalidInput(
             "`observe` must be a dict from names to expressions, such as {'norm': sigma @ sigma / rk.N}."
@@ -54,8 +53,9 @@ def read_observables(model: Model, observe: Any) -> dict[str, Observable]:
 
 
 def check_observable(model: Model, expr: sp.Expr) -> None:
-    for symbol in declared(StateSymbol | MultiplierSymbol | HiddenSymbol, expr):
-        if symbol not in declared(StateSymbol | MultiplierSymbol | HiddenSymbol, *model.system.expressions):
+    """Refuse an expression that refers to a moving quantity of another model."""
+    for symbol in declared(Moving, expr):
+        if symbol not in declared(Moving, *model.system.expressions):
             raise ShapeError(f"`{expr}` refers to `{symbol}`, which is no part of this model. Use the model's own.")
 
 
@@ -67,7 +67,7 @@ def all_observables(model: Model, written: Sequence[sp.Expr], asked: Mapping[str
     overlaps = overlaps_of(overlap_labels(*written, known=model.labels))
     found = {name: Observable(m, tuple(declared(Index, m))) for name, m in overlaps.items()}
     found |= {g.name: Observable(g) for g, _ in model.system.multipliers}
-    found |= {x.symbol.name: Observable(x, x.positions) for x, _ in model.system.hidden if not x.symbol.is_automatic}
+    found |= {name: Observable(x, x.positions) for name, x in model.own_hidden.items()}
     for name, observable in asked.items():
         spelled = observable.rewritten(plain(observable.expr))
         if name in found and _with_standard_index(spelled) != found[name].expr:

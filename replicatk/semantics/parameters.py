@@ -1,4 +1,4 @@
-"""Parameter values, from keywords and from `params=`."""
+"""Numbers as users give them: parameter values, from keywords and from `params=`, and numeric options."""
 
 import math
 import numbers
@@ -11,7 +11,7 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.indices import rounded
-from replicatk.language.symbols import t
+from replicatk.language.symbols import exact_decimal, t
 
 Values = Mapping[sp.Symbol, float]
 
@@ -27,9 +27,10 @@ def match(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: A
         name = getattr(key, "name", str(key))
         # Python normalises identifiers, so the keyword `ϕ` arrives as `φ`.
         similar = [symbol for symbol in symbols if unicodedata.normalize("NFKC", symbol.name) == name]
-        symbol = next(iter([s for s in symbols if s.name == name] or similar), None)
-        if symbol is None:
+        candidates = [symbol for symbol in symbols if symbol.name == name] or similar
+        if not candidates:
             raise InvalidInput(f"`{name}` is neither an option nor a parameter. {_listing(symbols)}")
+        symbol = candidates[0]
         if symbol in found:
             raise InvalidInput(f"the parameter `{name}` was given twice. Pass it once.")
         found[symbol] = value
@@ -57,6 +58,7 @@ def chosen(keywords: Mapping[str, Any], params: Any, entries: Iterable[tuple[tup
 
 
 def require(needed: Collection[sp.Symbol], given: Collection[sp.Symbol], known: Collection[sp.Symbol]) -> None:
+    """Refuse to go on unless each of `needed` is `given`. The error lists the `known` parameters."""
     if missing := sorted(f"`{symbol.name}`" for symbol in needed if symbol not in given):
         raise InvalidInput(
             f"no value for {', '.join(missing)}. {_listing(known)} Pass each as a keyword, or as "
@@ -70,6 +72,7 @@ def _listing(symbols: Collection[sp.Symbol]) -> str:
 
 
 def real_number(value: Any, role: str) -> float:
+    """One finite float, from any of Python's, NumPy's or SymPy's numbers."""
     if getattr(value, "ndim", None) == 0:
         value = np.asarray(value).item()
     is_number = isinstance(value, numbers.Real) or (isinstance(value, sp.Expr) and value.is_number and value.is_real)
@@ -79,18 +82,21 @@ def real_number(value: Any, role: str) -> float:
 
 
 def positive_number(value: Any, role: str) -> float:
+    """A `real_number` above 0."""
     if (number := real_number(value, role)) <= 0:
         raise InvalidInput(f"{role} must be positive, not {value!r}.")
     return number
 
 
 def tolerance(value: Any) -> float:
+    """The option `tol` of an integration."""
     if not 1e-12 <= (number := real_number(value, "`tol`")) <= 0.1:
         raise InvalidInput(f"`tol` must lie between 1e-12, where rounding takes over, and 0.1; got {value!r}.")
     return number
 
 
 def whole_number(value: Any, role: str, minimum: int = 1) -> int:
+    """An int, which may have been written as 1e6."""
     if not (number := real_number(value, role)).is_integer() or number < minimum:
         raise InvalidInput(f"{role} must be a whole number of at least {minimum}, not {value!r}.")
     return int(number)
@@ -109,7 +115,7 @@ def checked(symbol: sp.Symbol, value: Any) -> float:
 
 def exact(values: Values) -> dict[sp.Symbol, sp.Expr]:
     """The values as the decimals that the user typed."""
-    return {symbol: sp.Rational(repr(float(value))) for symbol, value in values.items()}
+    return {symbol: exact_decimal(value) for symbol, value in values.items()}
 
 
 def function_of_time(expr: sp.Expr, role: str) -> Callable[[np.ndarray], np.ndarray]:
@@ -137,6 +143,7 @@ def function_of_time(expr: sp.Expr, role: str) -> Callable[[np.ndarray], np.ndar
 
 
 def pattern_count(count: sp.Expr, values: Values) -> int:
+    """The number of patterns at these values. The product αN is exact, so 0.29 · 100 is 29."""
     number = rounded(count).xreplace(exact(values))
     if not number.is_Integer or number < 1:
         raise InvalidInput(

@@ -17,6 +17,8 @@ from replicatk.semantics.names import names_in
 
 @dataclass(frozen=True)
 class PatternPotential:
+    """The energy of a family of αN patterns, each of which acts through its own overlap alone."""
+
     OVERLAP: ClassVar[Variable] = Variable("m")
 
     family: RandomSymbol
@@ -55,6 +57,7 @@ class PatternPotential:
 
 
 def pattern_potential(family: RandomSymbol, summand: sp.Expr) -> PatternPotential:
+    """Scale a summand in `PatternPotential.OVERLAP` to its limit. Raises unless the sum is extensive."""
     m, u = PatternPotential.OVERLAP, Variable(unused_name(["u", "v"], names_in(summand)))
     if not (load := finite_limit(family.period / N)):
         raise UnsupportedModel(

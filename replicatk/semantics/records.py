@@ -30,8 +30,10 @@ def dimensions(run: Run) -> dict[str, dict[str, int]]:
             axes[unused_name([stem, f"{stem}_2"], axes)] = length
         if observable.is_vector:
             axes["site"] = int(run.values[N])
-    for name in found.keys() & {"t", "sample"}.union(*found.values()):
-        raise InvalidInput(f"'{name}' names a dimension of the result. Give the overlap or observable another name.")
+    if taken := found.keys() & {"t", "sample"}.union(*found.values()):
+        raise InvalidInput(
+            f"'{min(taken)}' names a dimension of the result. Give the overlap or observable another name."
+        )
     return found
 
 

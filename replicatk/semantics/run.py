@@ -29,6 +29,8 @@ from replicatk.semantics.system import System
 
 @dataclass(frozen=True)
 class Run:
+    """A model with all that one trajectory of it needs."""
+
     model: Model
     # The model's system with the memory of the observables, and without noise where the temperature is 0.
     system: System
@@ -61,6 +63,7 @@ def _symbolic(start: HiddenStart) -> list[sp.Expr]:
 def prepare(
     model: Model, *, times: Any, initial: Any, observe: Any, disorder: Any, size: Any, keywords: Any, params: Any
 ) -> Run:
+    """The run for one set of parameter values."""
     points = [(keywords, params)]
     return prepare_all(model, points, times=times, initial=initial, observe=observe, disorder=disorder, size=size)[0]
 
@@ -98,12 +101,15 @@ def _is_cold(temperature: sp.Expr, values: parameters.Values, times: np.ndarray)
     schedule = temperature.xreplace(parameters.exact(values)).xreplace({N: sp.S.One})
     grid = np.union1d(times, np.linspace(0, times[-1], 4097))
     found = parameters.function_of_time(schedule, "the temperature")(grid)
-    for time, value in zip(grid[~(found >= -1e-15)], found[~(found >= -1e-15)], strict=True):
+    is_valid = found >= -1e-15  # false for NaN too
+    if not is_valid.all():
+        time, value = grid[is_valid.argmin()], found[is_valid.argmin()]
         raise InvalidInput(f"the temperature `{temperature}` is {value:g} at t = {time:g}. It must be at least 0.")
     return bool(schedule.is_zero)
 
 
 def disorder_of(*stages: Sequence[sp.Basic]) -> tuple[RandomSymbol | MatrixSymbol, ...]:
+    """The disorder in order of drawing: stage by stage, and by name within a stage."""
     return tuple(dict.fromkeys(s for stage in stages for s in declared(RandomSymbol | MatrixSymbol, *stage)))
 
 
@@ -126,11 +132,8 @@ def read_values(
             values.setdefault(symbol.period, len(array))
     # A supplied array is the disorder itself, so the scale or the values of its law play no part.
     lawless = {s: GivenSymbol(s.name, getattr(s, "period", 0)) for s in arrays}
-    used = {
-        lawless.get(symbol, symbol)
-        for expr in (expressions if needed is None else needed)
-        for symbol in expr.free_symbols
-    }
+    needed = expressions if needed is None else needed
+    used = {lawless.get(symbol, symbol) for expr in needed for symbol in expr.free_symbols}
     parameters.require(parameters_of(*used) - {N, t}, values, known)
     if arrays:
         check_shapes(arrays, values)

@@ -4,17 +4,16 @@ from typing import Any
 
 import sympy as sp
 
-from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
-from replicatk.language.indices import Index
+from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.indices import check_summed
 from replicatk.language.printing import Verbatim
 from replicatk.language.symbols import (
-    HiddenSymbol,
-    MultiplierSymbol,
+    Moving,
     SpinSymbol,
-    StateSymbol,
     TensorSymbol,
     declared,
 )
+from replicatk.language.text import is_latex
 from replicatk.language.vectors import as_state, as_vector
 from replicatk.semantics.equations import aligned
 from replicatk.semantics.model import Model, checked_temperature
@@ -46,18 +45,17 @@ class SpinDynamics(Model):
         self.spins, self.update = state, update
         self.field, self.temperature = as_vector(field, "the field"), checked_temperature(temperature)
         component = self.field.component
-        for symbol in declared(StateSymbol | MultiplierSymbol | HiddenSymbol | TensorSymbol, component):
+        for symbol in declared(Moving | TensorSymbol, component):
             if symbol != state:
                 raise UnsupportedModel(
                     f"the field refers to `{symbol}`. It may hold the spins `{state}`, patterns, random vectors and "
                     "matrices. Write a linear hidden variable with `rk.delayed`."
                 )
-        for index in declared(Index, component):
-            raise ShapeError(f"the field has the free index `{index}`. Sum over it with `rk.Sum`.")
+        check_summed(component, "the field")
         super().__init__({state: component}, {}, {state: self.temperature}, update)
 
     def _text(self, printer: Any) -> str:
-        word = r"\mathrm{{{}}}" if printer.printmethod == "_latex" else "{}"
+        word = r"\mathrm{{{}}}" if is_latex(printer) else "{}"
         rows: list[tuple[str, sp.Basic | Any]] = [
             (f"{word.format('field')}({printer._print(self.spins)})", self.field),
             (word.format("temperature"), self.temperature),

@@ -14,7 +14,14 @@ from replicatk.language.indices import Index, reindex
 from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, Inner, Sitewise
 from replicatk.language.patterns import Overlaps
-from replicatk.language.symbols import GivenSymbol, HiddenSymbol, MultiplierSymbol, StateSymbol, declared, is_dynamic, t
+from replicatk.language.symbols import (
+    GivenSymbol,
+    Moving,
+    StateSymbol,
+    declared,
+    is_dynamic,
+    t,
+)
 from replicatk.language.vectors import NonScalar, as_vector
 from replicatk.semantics.arrays import as_array, symbol_of
 from replicatk.semantics.hidden_keys import by_family
@@ -25,12 +32,8 @@ Start = Mapping[StateSymbol, sp.Expr]
 HiddenStart = Mapping[Neuron, sp.Expr | np.ndarray]
 
 
-def _own_hidden(model: Model) -> dict[str, Neuron]:
-    return {x.symbol.name: x for x, _ in model.system.hidden if not x.symbol.is_automatic}
-
-
 def _hidden_key(model: Model, key: Any) -> Neuron | None:
-    own = _own_hidden(model)
+    own = model.own_hidden
     neuron = own.get(key) if isinstance(key, str) else as_neuron(key)
     return neuron if neuron is not None and Neuron.general(neuron.symbol) in own.values() else None
 
@@ -38,11 +41,11 @@ def _hidden_key(model: Model, key: Any) -> Neuron | None:
 def read_start(model: Model, initial: Any) -> tuple[Start, dict[sp.Symbol, np.ndarray]]:
     """The start of each vector as an expression, and the arrays that stand behind those."""
     states = list(model.system.states)
-    entries = initial.items() if isinstance(initial, Mapping) else [(None, None)]
+    entries = initial.items() if isinstance(initial, Mapping) else []
     given = {symbol_of(key, states): value for key, value in entries if _hidden_key(model, key) is None}
-    if set(given) != set(states):
+    if not isinstance(initial, Mapping) or set(given) != set(states):
         example = ", ".join(f"{state}: ..." for state in states)
-        optional = "".join(f" `{name}` may have one too, and otherwise starts at 0." for name in _own_hidden(model))
+        optional = "".join(f" `{name}` may have one too, and otherwise starts at 0." for name in model.own_hidden)
         raise InvalidInput(
             f"`initial` must be a dict with one start for each state and nothing else: {{{example}}}.{optional}"
         )
@@ -78,7 +81,7 @@ def read_hidden_start(model: Model, initial: Mapping[Any, Any]) -> HiddenStart:
             arrays[Neuron.general(neuron.symbol)] = array
     expressions = by_family(written, "start")
     for variable, expr in expressions.items():
-        foreign = set(declared(StateSymbol | HiddenSymbol | MultiplierSymbol, expr)) - set(model.system.states)
+        foreign = set(declared(Moving, expr)) - set(model.system.states)
         if variable in arrays or foreign or expr.has(t, Delayed):
             raise InvalidInput(
                 f"`{variable}` needs a single start, which may hold parameters, disorder and overlaps. Got `{expr}`."

@@ -40,6 +40,8 @@ class Coupling:
 
 @dataclass(frozen=True)
 class Terms:
+    """A Hamiltonian, sorted into the three kinds of term."""
+
     spins: SpinSymbol
     couplings: tuple[Coupling, ...]
     potentials: tuple[PatternPotential, ...]
@@ -48,6 +50,7 @@ class Terms:
 
 
 def classify(hamiltonian: sp.Expr, spins: SpinSymbol) -> Terms:
+    """Sort the terms, and refuse any that is of no known kind or not extensive."""
     counts = [family.period for family in declared(RandomSymbol, hamiltonian)]
     expr = written_out(hamiltonian).xreplace({rounded(count): count for count in counts})
     if (square := fixed_square(spins)) is not None:
@@ -123,8 +126,9 @@ def _linear_parts(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
 def _coupling(term: sp.Expr, strength: sp.Expr, spins: SpinSymbol) -> Coupling:
     if not isinstance(term, Contraction) and (term.left, words.length(term.word), term.right) != (spins, 1, spins):
         asymmetric = any(matrix.sign < 0 for matrix in declared(MatrixSymbol, term))
+        reason = ": it has an asymmetric matrix" if asymmetric else ""
         raise UnsupportedModel(
-            f"`{term}` is not a Gaussian coupling between spins{': it has an asymmetric matrix' * asymmetric}. "
+            f"`{term}` is not a Gaussian coupling between spins{reason}. "
             f"A matrix may appear only as `{spins} @ J @ {spins}`, with a symmetric J."
         )
     if not (limit := finite_limit(strength)):
@@ -135,7 +139,8 @@ def _coupling(term: sp.Expr, strength: sp.Expr, spins: SpinSymbol) -> Coupling:
 def _summand(total: PatternSum, spins: SpinSymbol) -> tuple[RandomSymbol, sp.Expr]:
     """The family of a sum over αN patterns, and its summand in terms of that pattern's overlap."""
     products = algebra.outermost(total.body, Inner, Contraction, PatternSum)
-    (index, *others), own = total.indices, products[0] if len(products) == 1 else None
+    index, *others = total.indices
+    own = products[0] if len(products) == 1 else None
     if isinstance(own, Inner) and isinstance(own.left, Member) and not own.word and own.right == spins and not others:
         summand = total.body.xreplace({own: N * PatternPotential.OVERLAP})
         if index not in summand.free_symbols:
@@ -150,19 +155,20 @@ def _energy_per_site(expr: sp.Expr) -> sp.Expr:
     """Constants of lower order are dropped. Any other term must be of order N."""
     groups: dict[sp.Expr, sp.Expr] = defaultdict(lambda: sp.S.Zero)
     for term in sp.Add.make_args(expr):
-        constant, varying = term.as_independent(Inner, as_Add=False)
-        parts = sp.Add.make_args(varying) if term.has(Inner) else [sp.S.One]
-        for scale, shape in (part.as_independent(Inner, as_Add=False) for part in parts):
-            groups[shape] += (constant if term.has(Inner) else term) * scale
+        constant, varying = term.as_independent(Inner, as_Add=False) if term.has(Inner) else (term, sp.S.One)
+        for part in sp.Add.make_args(varying):
+            scale, shape = part.as_independent(Inner, as_Add=False)
+            groups[shape] += constant * scale
     limits = {shape: finite_limit(coefficient * shape / N) for shape, coefficient in groups.items()}
     growing = sp.Add(*(groups[shape] * shape for shape, limit in limits.items() if limit is None))
     small = [
         groups[shape] * shape for shape, limit in limits.items() if limit == 0 and shape != 1 and groups[shape] != 0
     ]
     if (rest := finite_limit(growing / N)) is None or small:
+        culprit = growing if rest is None else small[0]
         raise UnsupportedModel(
-            f"`{growing if rest is None else small[0]}` is not extensive: with inner products of order N it is "
-            f"{_order_of(growing if rest is None else small[0])}. Scale it to order N, as in `rk.N * m[0]**2`."
+            f"`{culprit}` is not extensive: with inner products of order N it is "
+            f"{_order_of(culprit)}. Scale it to order N, as in `rk.N * m[0]**2`."
         )
     return sp.Add(rest, *(limit for limit in limits.values() if limit is not None))
 
@@ -190,17 +196,15 @@ def site_disorder(*products: Inner) -> list[sp.Basic]:
     sides = (Component(words.EMPTY, side) for product in products for side in (product.left, product.right))
     bases = {component.base for side in sides for component in side.atoms(Component)}
     for base in bases:
-        family = family_of(base)
-        if (
-            isinstance(base, Member)
-            and family.period.has(N)
-            and unreduced(base.position) not in range(family.condensed)
-        ):
+        if not isinstance(base, Member):
+            continue
+        family = base.family
+        if family.period.has(N) and unreduced(base.position) not in range(family.condensed):
             raise UnsupportedModel(
                 f"`{base}` is singled out, but only the first {family.condensed} of `{family}` are condensed. "
                 "Raise `condensed=`."
             )
-        if isinstance(base, Member) and not family.period.has(N) and not base.position.is_Integer:
+        if not family.period.has(N) and not base.position.is_Integer:
             raise UnsupportedModel(
                 f"`{base}` needs a numeric subscript and count. Give `{family}` a number of patterns."
             )

@@ -29,8 +29,11 @@ def split(pieces: Pieces) -> Pieces:
         value = value.replace(lambda node: isinstance(node, CORNERS) and x in node.free_symbols, _as_cases)
         nodes = (node for node in sp.preorder_traversal(value) if isinstance(node, sp.Rel) and x in node.free_symbols)
         crossings = {condition: _crossings(condition, x, start, end) for condition in nodes}
-        for condition in (c for c in crossings if any(filled[h].has(x) for h in c.free_symbols & set(filled))):
-            raise InvalidInput(f"cannot locate where `{condition.xreplace(filled)}` begins to hold. List the breaks.")
+        for condition in crossings:
+            if any(filled[hole].has(x) for hole in condition.free_symbols & set(filled)):
+                raise InvalidInput(
+                    f"cannot locate where `{condition.xreplace(filled)}` begins to hold. List the breaks."
+                )
         points = _ascending(crossings, x)
         if points:
             direction = direction or next(filter(None, (sign_of(1 - point) for point in points)), 1)

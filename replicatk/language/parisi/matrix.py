@@ -20,6 +20,7 @@ from replicatk.language.parisi.pieces import VARIABLES, Pieces, aligned, entry, 
 from replicatk.language.parisi.reading import read, replacements
 from replicatk.language.parisi.trees import edges_of, tree_sum
 from replicatk.language.symbols import T, kind_of
+from replicatk.language.text import is_latex
 from replicatk.language.vectors import NonScalar
 
 MAX_EXPLICIT = 2048
@@ -59,6 +60,7 @@ class ParisiMatrix(NonScalar):
 
     @classmethod
     def identity(cls, n: Any = symbols.n) -> "ParisiMatrix":
+        """The unit matrix of n replicas."""
         return cls(1, 0, n=n)
 
     @property
@@ -225,14 +227,15 @@ class ParisiMatrix(NonScalar):
         power = entry(power, "the power")
         if power.is_Float and float(power).is_integer():
             power = sp.Integer(power)
-        if power.is_Integer and 0 <= power <= 16:
-            return (
-                functools.reduce(operator.matmul, [self] * (int(power) - 1), self) if power else self.identity(self.n)
-            )
+        if power == 0:
+            return self.identity(self.n)
+        if power.is_Integer and 0 < power <= 16:
+            return functools.reduce(operator.matmul, [self] * int(power))
         matrix = self._avoiding(power.free_symbols)
         return self._of(*spectrum.function_of(lambda y: y**power, matrix.diagonal, matrix._pieces))
 
     def inverse(self) -> "ParisiMatrix":
+        """A⁻¹, again a Parisi matrix. One with the eigenvalue 0 is refused."""
         return self**-1
 
     inv = inverse
@@ -249,6 +252,7 @@ class ParisiMatrix(NonScalar):
         return self._extensive(self.diagonal - self._pieces.total, per_replica)
 
     def log_det(self, per_replica: bool = False) -> sp.Expr:
+        """ln det A, the trace of the matrix logarithm."""
         return self._extensive(spectrum.function_of(sp.log, self.diagonal, self._pieces)[0], per_replica)
 
     def invariant(self, indices: str, per_replica: bool = False) -> sp.Expr:
@@ -311,10 +315,9 @@ class ParisiMatrix(NonScalar):
         """Whether they are the same matrix, however it is cut into pieces."""
         if not isinstance(other, ParisiMatrix) or sign_of(self.n - other.n) != 0:
             return False
+        first, second = (self._of(matrix.diagonal, matrix._pieces.merged()) for matrix in (self, other))
         try:
-            difference = self._of(self.diagonal, self._pieces.merged()) - self._of(
-                other.diagonal, other._pieces.merged()
-            )
+            difference = first - second
         except InvalidInput:
             return False
         return all(sp.cancel(value).is_zero for value in (difference.diagonal, *difference._pieces.merged().values))
@@ -324,7 +327,7 @@ class ParisiMatrix(NonScalar):
 
     def _text(self, printer: Any) -> str:
         show = printer._print
-        if printer.printmethod != "_latex":
+        if not is_latex(printer):
             steps = f"{show(list(self.values))}, {show(list(self.breaks))}" if self.breaks else show(self.values[0])
             variable = f", x={show(self.x)}" if self._pieces.is_continuous and self.x.name != "x" else ""
             return f"ParisiMatrix({show(self.diagonal)}, {steps}, n={show(self.n)}{variable})"

@@ -31,11 +31,13 @@ def entry(value: Any, role: str) -> sp.Expr:
 
 
 def sign_of(expr: sp.Expr) -> int | None:
+    """1, 0 or −1, or None where SymPy cannot tell. What is only known not to be negative counts as positive."""
     expr = expr if expr.is_number else sp.expand(expr)
     return 0 if expr.is_zero else 1 if expr.is_nonnegative else -1 if expr.is_nonpositive else None
 
 
 def fresh_symbol(choices: Sequence[str], expressions: Iterable[sp.Basic]) -> sp.Symbol:
+    """A real symbol whose name none of the expressions uses."""
     taken = {symbol.name for expr in expressions for symbol in expr.atoms(sp.Symbol)}
     return sp.Symbol(unused_name(choices, taken), real=True)
 
@@ -110,6 +112,7 @@ class Pieces:
         return sp.Tuple(*self.values, *self.ends).free_symbols - {self.x}
 
     def varies(self, j: int) -> bool:
+        """Whether piece j depends on x."""
         return self.x in self.values[j].free_symbols
 
     @functools.cached_property
@@ -122,6 +125,7 @@ class Pieces:
         return sp.limit(self.values[j], self.x, point) if value is sp.nan else value
 
     def floats(self, j: int, points: np.ndarray) -> np.ndarray:
+        """Piece j at an array of points. Integrals and 0/0 go through SymPy, one point at a time."""
         if functions := self.values[j].atoms(AppliedUndef):
             raise InvalidInput(f"q(x) at a float needs a formula for `{functions.pop().func}`. Give one with `.subs`.")
         found = np.full(points.shape, np.nan)
@@ -133,6 +137,7 @@ class Pieces:
         return found
 
     def mapped(self, function: Callable[..., sp.Expr], *others: "Pieces") -> "Pieces":
+        """The function of each value, and of those of `others`, which must have the same breaks."""
         return replace(self, values=tuple(map(function, self.values, *(other.values for other in others))))
 
     @functools.cached_property

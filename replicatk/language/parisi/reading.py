@@ -31,6 +31,7 @@ def _listed(given: Any, role: str) -> list[Any]:
 
 
 def read(diagonal: sp.Expr, values: Any, breaks: Any, size: Any, x: Any) -> Pieces:
+    """The arguments of `ParisiMatrix` as pieces that are smooth and in order."""
     ends = [entry(size, "`n`"), *(entry(b, "a break") for b in _listed(() if breaks is None else breaks, "`breaks`"))]
     if any(end.is_real is False for end in ends):
         raise InvalidInput(f"n and the breaks must be real, not {ends}.")

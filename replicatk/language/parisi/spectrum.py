@@ -43,6 +43,7 @@ def _levels(diagonal: sp.Expr, pieces: Pieces) -> Pieces:
 
 
 def eigenvalues(diagonal: sp.Expr, pieces: Pieces) -> list[Eigenvalue]:
+    """The sum of a row, which occurs once, and then λ on each piece."""
     size, found = pieces.ends[0], [Eigenvalue(diagonal - pieces.total, sp.S.One)]
     # The number of blocks of each size. Up to the first break that is not n, it is 1 even at n = 0.
     blocks = [sp.S.One if (end - size).is_zero else sp.zoo if end.is_zero else size / end for end in pieces.ends]

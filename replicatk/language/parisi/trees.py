@@ -27,6 +27,8 @@ Group = tuple[int, ...]
 
 
 class Split(NamedTuple):
+    """One way in which the indices of a block fall into smaller blocks."""
+
     groups: tuple[Group, ...]
     # The number of edges that join different groups.
     cut: int
@@ -49,10 +51,12 @@ def edges_of(indices: Any) -> Edges:
 
 
 def indices_of(edges: Edges) -> Group:
+    """The indices that occur in a product, in order."""
     return tuple(sorted({index for edge in edges for index in edge}))
 
 
 def edges_within(edges: Edges, group: Sequence[int]) -> int:
+    """The number of factors with both indices in the group."""
     return sum(a in group and b in group for a, b in edges)
 
 
@@ -81,14 +85,10 @@ def tree_sum(edges: Edges, diagonal: sp.Expr, pieces: Pieces) -> sp.Expr:
             weights = {group: substituted(weight, pieces.x, start) for group, weight in running.items()}
         else:
             ways = [sp.Mul(*(start - i * end for i in range(1, p))) for p in range(len(everything) + 1)]
-            weights = {
-                group: weights[group]
-                + sp.Add(
-                    *(
-                        ways[len(s.groups)] * q**s.cut * sp.Mul(*map(weights.get, s.groups))
-                        for s in splits(edges, group)
-                    )
+            inner = dict(weights)
+            for group in groups:
+                terms = (
+                    ways[len(s.groups)] * q**s.cut * sp.Mul(*map(inner.get, s.groups)) for s in splits(edges, group)
                 )
-                for group in groups
-            }
+                weights[group] += sp.Add(*terms)
     return weights[everything]

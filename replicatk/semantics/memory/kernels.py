@@ -23,7 +23,7 @@ _Terms = list[tuple[Mode, sp.Expr]]
 
 
 class _NoModes(Exception):
-    pass
+    """The kernel is no sum of modes."""
 
 
 class Filter(NamedTuple):
@@ -64,7 +64,7 @@ def _block(growth: sp.Expr, frequency: sp.Expr, weights: dict[tuple[int, bool], 
     powers = range(max(power for power, _ in weights) + 1)
     cosine, sine = sp.cos(frequency), sp.sin(frequency)
     rate, turn = sp.Matrix([[growth, frequency], [-frequency, growth]]), sp.Matrix([[cosine, sine], [-sine, cosine]])
-    parts = [False, True][: 1 if frequency == 0 else 2]
+    parts = [False] if frequency == 0 else [False, True]  # the cosine, and the sine if there is one
     rate, turn, unit = rate[: len(parts), : len(parts)], turn[: len(parts), : len(parts)], sp.eye(len(parts))
     matrix = [[rate * int(j == k) + unit * int(j == k + 1) for j in powers] for k in powers]
     propagator = [[turn * (sp.exp(growth) / sp.factorial(j - k) if j >= k else 0) for j in powers] for k in powers]
@@ -73,8 +73,10 @@ def _block(growth: sp.Expr, frequency: sp.Expr, weights: dict[tuple[int, bool], 
 
 
 def _terms(expr: sp.Expr) -> _Terms:
-    if not expr.has(t) or expr == t:
-        return [(Mode(1, _ZERO, _ZERO), sp.S.One) if expr == t else (Mode(0, _ZERO, _ZERO), expr)]
+    if not expr.has(t):
+        return [(Mode(0, _ZERO, _ZERO), expr)]
+    if expr == t:
+        return [(Mode(1, _ZERO, _ZERO), sp.S.One)]
     if expr.is_Add:
         return [term for argument in expr.args for term in _terms(argument)]
     if expr.is_Mul:
