@@ -112,4 +112,10 @@ def _lagrange_terms(function: sp.Expr, entries: list[Component], laws: list[dict
             for other in law
             if other != value
         )
-        yield sp.Mul(function.xreplace(dict(zip(entries, values, strict=True))), *selectors)
+        height = function.xreplace(dict(zip(entries, values, strict=True)))
+        if height.has(sp.nan, sp.zoo):
+            raise UnsupportedModel(
+                f"cannot average `{function}`, which is undefined where {entries} take the values {list(values)}. "
+                "Give it a value there with `sympy.Piecewise`."
+            )
+        yield sp.Mul(height, *selectors)

@@ -211,7 +211,7 @@ def _spins_of(expr: sp.Expr) -> SpinSymbol:
     reserved = [symbol for symbol in parameters_of(expr) if symbol.name == n.name or symbol == t]
     if foreign := declared(MultiplierSymbol, expr) + reserved:
         raise InvalidInput(
-            f"`{foreign[0]}` cannot stand in a Hamiltonian: n is the number of replicas, and time and multipliers belong "
-            "to dynamics. Use another name for a parameter."
+            f"`{foreign[0]}` cannot stand in a Hamiltonian: n is the number of replicas, and time and multipliers "
+            "belong to dynamics. Use another name for a parameter."
         )
     return states[0]

@@ -109,3 +109,10 @@ def test_what_cannot_be_averaged_is_refused():
 def test_float_exponents():
     assert rk.average((xi @ xi) ** 2.0) == N * (N + 2)
     assert rk.average((xi @ xi) ** 0.5 + sp.sqrt(N), planar=True) == 2 * sp.sqrt(N)
+
+
+def test_a_function_must_be_defined_at_every_listed_value():
+    b = rk.RandomVector("b", values=(0, 2))
+    with pytest.raises(rk.UnsupportedModel, match="undefined where"):
+        rk.average(b.map(lambda x: x * sp.log(x)).sum())
+    assert rk.average(b.map(lambda x: sp.Piecewise((x * sp.log(x), x > 0), (0, True))).sum()) == rk.N * sp.log(2)
