@@ -8,6 +8,7 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, NotAScalar, ShapeError
 from replicatk.language import algebra, words
+from replicatk.language.indices import Index
 from replicatk.language.nodes import ONES, Component, as_uniform, unnamed
 from replicatk.language.printing import Printable, Verbatim
 from replicatk.language.symbols import (
@@ -16,6 +17,7 @@ from replicatk.language.symbols import (
     RandomSymbol,
     StateSymbol,
     as_scalar,
+    declared,
     kind_of,
     with_exact_decimals,
 )
@@ -106,10 +108,13 @@ class VectorExpr(NonScalar):
 
     def map(self, function: Callable[[sp.Expr], Any]) -> "VectorExpr":
         """Apply a SymPy function, or a Python function of SymPy expressions, to each component."""
+        # A sum in the function must not capture an index of this vector.
+        hidden = {index: index.fresh() for index in declared(Index, self.component)}
         try:
             # On a plain symbol, whatever still varies over the sites has come from another vector.
             as_uniform(function(_PLAIN), "the value of a mapped function")
-            return VectorExpr(as_scalar(function(self.component), "the value of a mapped function"))
+            value = as_scalar(function(self.component.xreplace(hidden)), "the value of a mapped function")
+            return VectorExpr(value.xreplace({fresh: index for index, fresh in hidden.items()}))
         except TypeError as error:
             raise ShapeError(
                 f"`map` could not apply `{function}` to a symbolic component ({error}). Give a function that "

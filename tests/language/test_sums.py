@@ -59,3 +59,7 @@ def test_canonical_form_keeps_the_value(count, symbolic, shifts):
     by_hand = sum(w.value(body(mu, nu, int((mu - nu - shift) % count == 0))) for mu, nu in pairs)
     total = rk.Sum(body(w.mu, w.nu, rk.delta(w.mu, w.nu + shift)), w.mu, w.nu)
     assert w.value(total) == pytest.approx(by_hand, abs=1e-10)
+
+
+def test_a_sum_in_a_mapped_function_captures_no_index_of_the_vector():
+    assert xi[mu].map(lambda x: rk.Sum(x * m[mu], mu)) == xi[mu] * rk.Sum(m[nu], nu)
