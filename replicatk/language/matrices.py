@@ -10,8 +10,10 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language import algebra, words
+from replicatk.language.nodes import as_uniform
 from replicatk.language.printing import Verbatim
 from replicatk.language.symbols import MatrixSymbol, N, as_scalar, kind_of, parameters_of, t, with_exact_decimals
+from replicatk.language.text import is_latex
 from replicatk.language.vectors import NonScalar, VectorExpr
 
 _SIGNS = {"symmetric": 1, "antisymmetric": -1}
@@ -70,7 +72,7 @@ class MatrixExpr(NonScalar):
     def __mul__(self, factor: Any) -> "MatrixExpr":
         if isinstance(factor, NonScalar):
             raise ShapeError(f"`*` cannot multiply the matrix `{self}` by the {factor.kind} `{factor}`. Use `@`.")
-        scalar = as_scalar(factor, f"the factor of `{self}`")
+        scalar = as_uniform(factor, f"the factor of `{self}`")
         sign = 1 if scalar.is_nonnegative else -1 if scalar.is_nonpositive else 0
         return MatrixExpr(((word, scalar * c) for word, c in self.terms.items()), sign * self._definiteness)
 
@@ -151,7 +153,7 @@ class MatrixExpr(NonScalar):
         return _is_semidefinite(sp.Matrix([[gram.get((u, v), 0) for v in halves] for u in halves]))
 
     def _text(self, printer: Any) -> str:
-        identity = r"\mathbf{I}" if printer.printmethod == "_latex" else "Identity"
+        identity = r"\mathbf{I}" if is_latex(printer) else "Identity"
         shown = (c * Verbatim(words.text(word, printer) or identity) for word, c in self.terms.items())
         return printer._print(sp.Add(*shown))
 
@@ -175,6 +177,7 @@ Identity = MatrixExpr([(words.EMPTY, sp.S.One)])
 
 
 def checked_scale(scale: Any, name: str) -> sp.Expr:
+    """The scale of a random matrix or tensor: real parameters only, with exact decimals."""
     size = as_scalar(scale, f"the scale of `{name}`")
     if size.free_symbols != parameters_of(size) or size.has(N, t) or size.is_real is False:
         raise InvalidInput(

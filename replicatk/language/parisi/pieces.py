@@ -7,6 +7,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -14,18 +15,29 @@ from sympy.core.function import AppliedUndef
 
 from replicatk.errors import InvalidInput
 from replicatk.language.monomials import monomials
+from replicatk.language.symbols import as_scalar
 from replicatk.language.text import unused_name
 
 # Names for the variable of a function, where x is a parameter. Those of integrals are y, z and w.
 VARIABLES = ("x", "u", "v")
 
 
+def entry(value: Any, role: str) -> sp.Expr:
+    """A finite scalar. Floats of any width become doubles."""
+    scalar = as_scalar(value.item() if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 else value, role)
+    if scalar.has(sp.nan, sp.zoo) or scalar.is_infinite:
+        raise InvalidInput(f"{role} must be finite, not {scalar}.")
+    return scalar
+
+
 def sign_of(expr: sp.Expr) -> int | None:
+    """1, 0 or −1, or None where SymPy cannot tell. What is only known not to be negative counts as positive."""
     expr = expr if expr.is_number else sp.expand(expr)
     return 0 if expr.is_zero else 1 if expr.is_nonnegative else -1 if expr.is_nonpositive else None
 
 
 def fresh_symbol(choices: Sequence[str], expressions: Iterable[sp.Basic]) -> sp.Symbol:
+    """A real symbol whose name none of the expressions uses."""
     taken = {symbol.name for expr in expressions for symbol in expr.atoms(sp.Symbol)}
     return sp.Symbol(unused_name(choices, taken), real=True)
 
@@ -100,6 +112,7 @@ class Pieces:
         return sp.Tuple(*self.values, *self.ends).free_symbols - {self.x}
 
     def varies(self, j: int) -> bool:
+        """Whether piece j depends on x."""
         return self.x in self.values[j].free_symbols
 
     @functools.cached_property
@@ -112,6 +125,7 @@ class Pieces:
         return sp.limit(self.values[j], self.x, point) if value is sp.nan else value
 
     def floats(self, j: int, points: np.ndarray) -> np.ndarray:
+        """Piece j at an array of points. Integrals and 0/0 go through SymPy, one point at a time."""
         if functions := self.values[j].atoms(AppliedUndef):
             raise InvalidInput(f"q(x) at a float needs a formula for `{functions.pop().func}`. Give one with `.subs`.")
         found = np.full(points.shape, np.nan)
@@ -123,6 +137,7 @@ class Pieces:
         return found
 
     def mapped(self, function: Callable[..., sp.Expr], *others: "Pieces") -> "Pieces":
+        """The function of each value, and of those of `others`, which must have the same breaks."""
         return replace(self, values=tuple(map(function, self.values, *(other.values for other in others))))
 
     @functools.cached_property
