@@ -4,8 +4,10 @@ import importlib
 from typing import Any
 
 from replicatk.verify.example import Example
+from replicatk.verify.failures import Counterexample, Inconclusive
+from replicatk.verify.model_report import ModelReport
 from replicatk.verify.models import model
-from replicatk.verify.reports import Counterexample, Inconclusive, ModelReport, Report
+from replicatk.verify.reports import Report
 from replicatk.verify.statements import (
     identity,
     negative_semidefinite,

@@ -13,6 +13,9 @@ from replicatk.errors import UnsupportedModel
 from replicatk.verify import balls
 from replicatk.verify.balls import Ball, mp
 
+# In `DECIMALS`, a size that stands for N = ∞, and a step over which differences are derivatives to 60 digits.
+HUGE, STEP = 10**80, decimal.Decimal("1e-35")
+
 
 def _each(function: Callable[..., Any], *arguments: Any) -> Any:
     if any(isinstance(x, np.ndarray) for x in arguments):

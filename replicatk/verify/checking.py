@@ -1,23 +1,20 @@
 """What the checks of a model share: typical examples, and the comparison of a derived value with brute force."""
 
-import itertools
 import random
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from replicatk.language import words
 from replicatk.language.indices import Index
-from replicatk.language.nodes import Component, Pairing
-from replicatk.language.symbols import Level, MultiplierSymbol, N, declared, t
+from replicatk.language.symbols import MultiplierSymbol, N, declared, t
 from replicatk.verify.arithmetic import DECIMALS, FLOATS, Exact
 from replicatk.verify.drawing import completed
 from replicatk.verify.example import Example
 from replicatk.verify.explicit import Explicit
-from replicatk.verify.reports import Counterexample, indented
+from replicatk.verify.failures import Counterexample, indented
 from replicatk.verify.scope import Scope, keeps_assumptions
 
 
@@ -83,28 +80,14 @@ class Subject:
         if not np.isfinite(expected).all():
             raise NoValue
         wrong = ~(np.abs(gap) <= tolerance * max(float(floor), np.abs(expected).max(initial=0)))
-        for place in map(tuple, np.argwhere(wrong)):
+        if wrong.any():
+            place = tuple(map(int, np.argwhere(wrong)[0]))
+            entry = f", entry {list(place)}," if place else ""
             example = Example({key: x for key, x in self.values.items() if not isinstance(key, Index)})
             raise Counterexample(
-                f"{what}{f', entry {list(map(int, place))},' * bool(place)} is {derived[place]:.12g} as derived, but "
-                f"{expected[place]:.12g} by brute force, a difference of {gap[place]:.3g}, at\n{indented(example)}",
+                f"{what}{entry} is {derived[place]:.12g} as derived, but {expected[place]:.12g} by brute force, a "
+                f"difference of {gap[place]:.3g}, at\n{indented(example)}",
                 example,
                 float(derived[place]),
                 float(expected[place]),
             )
-
-
-def longest_word(*expressions: sp.Expr) -> int:
-    """A symbolic power counts as the highest that `members` leads to."""
-    lengths = (words.length(node.word) for expr in expressions for node in expr.atoms(Component, Pairing))
-    return max((int(x) if x.is_Integer else 4 for x in lengths), default=0)
-
-
-def members(explicit: Explicit, quantity: sp.Expr) -> Iterator[tuple[Explicit, str]]:
-    """The first and last values of each index in a quantity, the lowest of its level, and their description."""
-    symbols = declared(Index | Level, quantity)
-    counts = [None if isinstance(s, Level) else explicit.count(s.period) for s in symbols]
-    ranges = [range(4) if count is None else sorted({0, 1 % count, count - 1}) for count in counts]
-    for choice in itertools.product(*ranges):
-        pairs = dict(zip(symbols, choice, strict=True))
-        yield explicit.at(pairs), "".join(f", {symbol} = {value}" for symbol, value in pairs.items())

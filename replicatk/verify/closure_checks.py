@@ -18,14 +18,15 @@ from replicatk.language.vectors import RandomVector, VectorExpr, normalize, vect
 from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.names import names_in
 from replicatk.solvers.trajectory.evolve import evolve
-from replicatk.verify.arithmetic import DECIMALS
-from replicatk.verify.checking import NotApplicable, Subject, longest_word, members
+from replicatk.verify.arithmetic import DECIMALS, HUGE
+from replicatk.verify.checking import NotApplicable, Subject
 from replicatk.verify.explicit import Explicit
 from replicatk.verify.fock import FreeMatrix, words_up_to
 from replicatk.verify.infinite import Infinite
 from replicatk.verify.motion import Motion, layer, solved
+from replicatk.verify.quantities import longest_word, members
 
-_HUGE, _ORDER = 10**80, 3
+_ORDER = 3
 
 
 class _Start(NamedTuple):
@@ -40,9 +41,10 @@ def _fixed_vectors(model: Any) -> list[VectorExpr]:
     """Two members of each family, and the single random vectors. A model without any gets one."""
     symbols = declared(RandomSymbol, *model.written)
     bases = [base for s in symbols for base in ([s] if s.period == 0 else [Member(s, 0), Member(s, 1)])]
-    return [*map(vector_of, dict.fromkeys(bases))] or [
-        RandomVector("_" * max(map(len, names_in(*model.written))) + "e")
-    ]
+    if bases:
+        return [vector_of(base) for base in dict.fromkeys(bases)]
+    unused_name = max(names_in(*model.written), key=len) + "_e"
+    return [RandomVector(unused_name)]
 
 
 def _started(subject: Subject, count: int, is_rich: bool) -> _Start:
@@ -58,7 +60,7 @@ def _started(subject: Subject, count: int, is_rich: bool) -> _Start:
     sample = Infinite(
         finite.changed(added | {t: Decimal(0)}),
         [*model.written, *(v.component for v in fixed)],
-        _HUGE,
+        HUGE,
         depth=2 * longest_word(*model.written) + 1 + is_rich,
         fresh=3 * len(motion.temperatures),
     )

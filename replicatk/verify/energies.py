@@ -19,13 +19,10 @@ from replicatk.language.nodes import Component, Inner, Member, unnamed
 from replicatk.language.spins import Contraction
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import N, RandomSymbol, declared
-from replicatk.verify.arithmetic import DECIMALS, FLOATS
+from replicatk.verify.arithmetic import DECIMALS, FLOATS, HUGE, STEP
 from replicatk.verify.checking import NoValue
 from replicatk.verify.explicit import Explicit
-from replicatk.verify.motion import STEP
 from replicatk.verify.scope import listed_values
-
-_HUGE = 10**80
 
 
 def summand(explicit: Explicit, product: Inner) -> np.ndarray:
@@ -36,9 +33,11 @@ def summand(explicit: Explicit, product: Inner) -> np.ndarray:
 class _Probe(Explicit):
     """Under a product or a coupling, `values` holds it over N, and under a family of αN patterns their field."""
 
-    sample: Explicit
-    # The inner products and couplings that have been met, with their values in the sample.
-    met: dict[sp.Expr, Any]
+    def __init__(self, sample: Explicit) -> None:
+        super().__init__(sample.values | {N: Decimal(HUGE)}, DECIMALS)
+        self.sample = sample
+        # The inner products and couplings that have been met, with their values in the sample.
+        self.met: dict[sp.Expr, Any] = {}
 
     def _pattern_sum(self, node: PatternSum) -> Any:
         """A position beyond the condensed patterns stands for all the others."""
@@ -77,8 +76,7 @@ class Energy:
 
     def __init__(self, expr: sp.Expr, sample: Explicit) -> None:
         self._expr = unnamed(expr) / N
-        probe = _Probe(sample.values | {N: Decimal(_HUGE)}, DECIMALS)
-        probe.sample, probe.met = sample, {}
+        probe = _Probe(sample)
         extensive = [family for family in declared(RandomSymbol, expr) if family.period.has(N)]
         self.loads = {family: float(probe(family.period / N)) for family in extensive}
         # V is counted from a field at which no hard constraint is broken.
@@ -128,7 +126,7 @@ class Energy:
             symbol, spins, order, entry = coupling.word[0][0], coupling.right, 2, 1 - np.eye(2)
             variance = symbol.scale**2 / N
         times = Explicit({N: order, symbol: entry, spins: np.ones(order)}, FLOATS)(coupling)
-        total = self._probe(variance / N) * math.comb(_HUGE, order)
+        total = self._probe(variance / N) * math.comb(HUGE, order)
         return float(total) * (times * self._slope(coupling)) ** 2, order
 
     def covariance(self, q: np.ndarray, derivative: int = 0) -> np.ndarray:

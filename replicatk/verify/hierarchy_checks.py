@@ -10,11 +10,12 @@ from replicatk.language import words
 from replicatk.language.nodes import ONES, Component, Inner, Member, Pairing, unnamed
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, declared, t
 from replicatk.semantics.equations import Equations
-from replicatk.verify.arithmetic import DECIMALS
-from replicatk.verify.checking import NotApplicable, Subject, longest_word, members
+from replicatk.verify.arithmetic import DECIMALS, STEP
+from replicatk.verify.checking import NotApplicable, Subject
 from replicatk.verify.explicit import Explicit
 from replicatk.verify.infinite import Infinite
-from replicatk.verify.motion import STEP, Motion, moved
+from replicatk.verify.motion import Motion, moved
+from replicatk.verify.quantities import longest_word, members
 
 # Pairs of N and a number of patterns. Shifts coincide in the small ones.
 SIZES = ((1, 2), (2, 1), (3, 2), (4, 3), (7, 5))
@@ -39,12 +40,12 @@ def _compare(subject: Subject, equations: Any, point: Explicit, noise: Any = Non
     rates, definitions = _with_variables(subject, equations)
     point = motion.held(point)
     drift = motion.drift(point)
-    sides = [moved(point, drift, way * STEP) for way in (1, -1)]
+    later, earlier = moved(point, drift, STEP), moved(point, drift, -STEP)
     for g, value in definitions.items():
         subject.agree(f"the multiplier {g}", point(value), point[g], subject.rounding)
     for quantity, rate in rates.items():
-        for (here, place), *others in zip(*(members(x, quantity) for x in (point, *sides)), strict=True):
-            expected = (others[0][0](quantity) - others[1][0](quantity)) / (2 * STEP)
+        for here, place in members(point, quantity):
+            expected = (later.at(here.indices)(quantity) - earlier.at(here.indices)(quantity)) / (2 * STEP)
             if isinstance(quantity, Inner) and quantity.left == quantity.right and noise is not None:
                 # Itô: σ·Wσ gains 2T z·Wz for a fresh z, which at N = ∞ is the trace of W.
                 fresh = noise.changed({quantity.left: noise.fresh[0]}).at(here.indices)
@@ -69,9 +70,9 @@ def _noise(model: Any, point: Explicit, matrices: list[MatrixSymbol], depth: int
 def rates(subject: Subject) -> str:
     exact = hierarchy(subject.model)
     motion = Motion.written(subject.model)
-    probes = _probes(subject.model) + [
-        t * Inner(s, (), s) ** 2 / N**2 for s in motion.states if not motion.temperatures
-    ]
+    probes = _probes(subject.model)
+    if not motion.temperatures:
+        probes += [t * Inner(s, (), s) ** 2 / N**2 for s in motion.states]
     rows = [*exact.equations.items(), *((probe, exact.rate(probe)) for probe in probes)]
     equations, quantities = Equations(rows, exact.equations.definitions.items()), sp.Tuple(*exact.equations)
     for size, count in SIZES:
@@ -83,7 +84,11 @@ def rates(subject: Subject) -> str:
 
 
 class _Truncated(Explicit):
-    order = 0
+    """Products with a word longer than `order` are 0."""
+
+    def __init__(self, point: Explicit, order: int) -> None:
+        super().__init__(point.values, DECIMALS)
+        self.order = order
 
     def _pairing(self, node: Pairing) -> Any:
         return super()._pairing(node) * bool(words.length(node.word) <= self.order)
@@ -97,8 +102,7 @@ def truncation(subject: Subject) -> str:
     cut, point = exact.truncate(order), subject.example(5, 3)
     whole = Equations(((q, exact.rate(q)) for q in cut.equations), exact.equations.definitions.items())
     _compare(subject, whole, point, _noise(model, point, declared(MatrixSymbol, *model.written), order))
-    short = _Truncated(point.values, DECIMALS)
-    short.order = order
+    short = _Truncated(point, order)
     (derived, defined), (full, definitions) = (_with_variables(subject, x) for x in (cut.equations, whole))
     for g, value in definitions.items():
         subject.agree(f"the multiplier {g} at order {order}", point(defined[g]), short(value), subject.rounding)

@@ -4,6 +4,7 @@ Each entry of a vector stands for a share of the sites. Those shares give the ra
 one copy of them for each word of the matrices carries the operators of `fock.py`.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.language import algebra
-from replicatk.language.nodes import Component, Leaf, Sitewise, family_of, on_site
+from replicatk.language.nodes import Component, Sitewise, family_of, on_site
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, StateSymbol, declared
 from replicatk.verify.arithmetic import DECIMALS
 from replicatk.verify.balls import Ball, mp
@@ -74,33 +75,35 @@ class Infinite(Explicit):
 def _mapped(expressions: Sequence[sp.Expr]) -> set[sp.Basic]:
     """The random vectors that stand in a nonlinear function, where more than two moments count."""
     parts = [base.expr for expr in expressions for base in expr.atoms(Sitewise)]
-    parts += [
-        term.base.expr
-        for x in expressions
-        if on_site(x)
-        for term in algebra.terms(x)
-        if isinstance(term.base, Sitewise)
-    ]
-    return {
-        family_of(leaf.base) for part in parts for leaf in algebra.outermost(part, Component) if isinstance(leaf, Leaf)
-    }
+    terms = [term for expr in expressions if on_site(expr) for term in algebra.terms(expr)]
+    parts += [term.base.expr for term in terms if isinstance(term.base, Sitewise)]
+    return {family_of(leaf.base) for part in parts for leaf in algebra.outermost(part, Component)}
 
 
 def _design(laws: Sequence[Sequence[Decimal]], in_full: Sequence[bool]) -> tuple[np.ndarray, np.ndarray]:
-    """Entries and shares. The laws `in_full` take all combinations, and the others one step out and one back each."""
-    nodes, weights = mp.gauss_quadrature(_GAUSS_NODES, "hermite") if any(in_full) else ([], [])
-    normal = [
-        DECIMALS.number(np.array([Ball(x * mp.sqrt(2)), Ball(w / mp.sqrt(mp.pi))]))
-        for x, w in zip(nodes, weights, strict=True)
-    ]
-    full = [[(x, 1 / Decimal(len(law))) for x in law] or normal for law in itertools.compress(laws, in_full)]
-    light = [np.array(law or [Decimal(-1), Decimal(1)]) for law, whole in zip(laws, in_full, strict=True) if not whole]
-    means = [law.sum() / len(law) for law in light]
-    steps = [(((law - mean) ** 2).sum() * len(light) / len(law)).sqrt() for law, mean in zip(light, means, strict=True)]
-    stars = [[m + way * steps[k] * (j == k) for j, m in enumerate(means)] for k in range(len(light)) for way in (1, -1)]
+    """Entries and shares. The laws `in_full` take all combinations, and the others only keep two moments."""
+    rules = [[(x, 1 / Decimal(len(law))) for x in law] or _normal() for law in itertools.compress(laws, in_full)]
+    star = _star([law for law, is_full in zip(laws, in_full, strict=True) if not is_full])
     columns, shares = [], []
-    for star, choice in itertools.product(stars or [[]], itertools.product(*full)):
-        sources = {True: (x for x, _ in choice), False: iter(star)}
-        columns.append([next(sources[whole]) for whole in in_full])
-        shares.append(math.prod((share for _, share in choice), start=1 / Decimal(len(stars) or 1)))
+    for point, choice in itertools.product(star, itertools.product(*rules)):
+        full, light = (x for x, _ in choice), iter(point)
+        columns.append([next(full if is_full else light) for is_full in in_full])
+        shares.append(math.prod((share for _, share in choice), start=1 / Decimal(len(star))))
     return np.array(columns, dtype=object).T, np.array(shares)
+
+
+@functools.cache
+def _normal() -> list[Any]:
+    """The pairs of a point and a weight in Gauss and Hermite's rule."""
+    rule = zip(*mp.gauss_quadrature(_GAUSS_NODES, "hermite"), strict=True)
+    return [DECIMALS.number(np.array([Ball(x * mp.sqrt(2)), Ball(w / mp.sqrt(mp.pi))])) for x, w in rule]
+
+
+def _star(laws: Sequence[Sequence[Decimal]]) -> list[list[Decimal]]:
+    """Equally likely points with the means and variances of independent laws: one step each way along each axis."""
+    arrays = [np.array(law or [Decimal(-1), Decimal(1)]) for law in laws]
+    means, points = [law.sum() / len(law) for law in arrays], []
+    for k, law in enumerate(arrays):
+        step = (((law - means[k]) ** 2).sum() * len(laws) / len(law)).sqrt()
+        points += [[*means[:k], means[k] + way * step, *means[k + 1 :]] for way in (1, -1)]
+    return points or [[]]

@@ -48,6 +48,12 @@ def _legendre(nodes: int) -> tuple[np.ndarray, np.ndarray]:
     return (points + 1) / 2, weights / 2
 
 
+def hermite(nodes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss-Hermite points and weights for a unit Gaussian."""
+    points, weights = np.polynomial.hermite_e.hermegauss(nodes)
+    return points, weights / weights.sum()
+
+
 def panels(ends: np.ndarray, nodes: int) -> tuple[np.ndarray, np.ndarray]:
     """Gauss-Legendre points and weights between successive `ends`, all along the first axis."""
     points, weights = (x.reshape(1, -1, *[1] * (ends.ndim - 1)) for x in _legendre(nodes))

@@ -2,7 +2,6 @@
 
 import decimal
 import functools
-import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -29,7 +28,8 @@ from replicatk.verify.arithmetic import Decimals
 from replicatk.verify.checking import NotApplicable, NoValue, Subject
 from replicatk.verify.example import fixed_values
 from replicatk.verify.explicit import Undefined
-from replicatk.verify.reports import Check, Counterexample, Inconclusive, ModelReport
+from replicatk.verify.failures import Counterexample, Inconclusive
+from replicatk.verify.model_report import Check, ModelReport
 
 _ATTEMPTS = 6
 _HIERARCHY = (
@@ -124,15 +124,14 @@ def _confirmed(check: Callable[[Subject], str], subject: Subject) -> str:
 
 def _run(name: str, check: Callable[[Subject], str], subject: Subject) -> Check:
     __tracebackhide__ = True
-    start = time.process_time()
     for attempt in range(_ATTEMPTS):
         subject.attempt = attempt
         try:
             with decimal.localcontext(Decimals.CONTEXT), np.errstate(all="ignore"):
-                return Check(name, True, _confirmed(check, subject), time.process_time() - start)
+                return Check(name, True, _confirmed(check, subject))
         except (NoValue, Undefined):
             reason = "brute force has no finite value, or none accurate enough, at the parameters tried. Pass others"
         except (NotApplicable, Interrupted, UnsupportedModel, TooLarge, BackendUnavailable) as refusal:
             reason = str(refusal)
             break
-    return Check(name, False, reason, time.process_time() - start)
+    return Check(name, False, reason)

@@ -13,8 +13,6 @@ from replicatk.verify.checking import NoValue
 from replicatk.verify.explicit import Explicit
 
 Rates = dict[Any, Any]
-# Differences over this step are derivatives to 60 digits.
-STEP = Decimal("1e-35")
 # The largest share by which one step of Newton's method stretches a state.
 _MOST = Decimal("0.4")
 
@@ -59,15 +57,6 @@ class Motion:
             return written
         return cls(system.states | dict(system.hidden), written.temperatures)
 
-    def _raw(self, explicit: Explicit) -> Rates:
-        with np.errstate(all="ignore"):
-            return {
-                getattr(key, "symbol", key): layer(explicit, key, rate)
-                if isinstance(key, Neuron)
-                else explicit.vector(rate)
-                for key, rate in self.rates.items()
-            }
-
     def growth(self, explicit: Explicit, rates: Rates, state: StateSymbol) -> Any:
         """Half the rate of σ·σ, with Itô's NT."""
         return explicit.dot(explicit[state], rates[state]) + explicit(N * self.temperatures.get(state, 0))
@@ -85,7 +74,9 @@ class Motion:
         return explicit.changed(dict(zip(self.multipliers, values, strict=True)))
 
     def drift(self, explicit: Explicit) -> Rates:
-        return self._raw(self.held(explicit)) | {t: explicit.arithmetic.number(1)}
+        held, rates = self.held(explicit), {t: explicit.arithmetic.number(1)}
+        rates |= {state: held.vector(self.rates[state]) for state in self.states}
+        return rates | {x.symbol: layer(held, x, self.rates[x]) for x in self.hidden}
 
     def stiff(self, explicit: Explicit) -> list[StateSymbol]:
         """The states whose norm changes at a rate that grows with N, just off their place. N must be huge."""
@@ -119,7 +110,8 @@ class Motion:
         for share in (0, step / 2, step / 2, step):
             stage = moved(explicit, slopes[-1], share) if slopes else explicit
             slopes.append(self.drift(self.relaxed(stage, stiff)))
-        mean = {key: (a + 2 * slopes[1][key] + 2 * slopes[2][key] + slopes[3][key]) / 6 for key, a in slopes[0].items()}
+        a, b, c, d = slopes
+        mean = {key: (a[key] + 2 * b[key] + 2 * c[key] + d[key]) / 6 for key in a}
         return moved(explicit, mean, step)
 
     def after(self, start: Any, step: Decimal, scalars: Sequence[sp.Expr]) -> np.ndarray:
@@ -128,16 +120,22 @@ class Motion:
         Noise is a kick along a fresh vector between two half steps. One such step and two give the limit of many.
         """
         stiff = self.stiff(start)
-        results, fresh = [], iter(start.fresh)
-        for parts in (1, 2) if self.temperatures else (0,):
-            point = start if parts else self.flowed(start, step, stiff)
-            for _ in range(parts):
-                point = self.flowed(point, step / (2 * parts), stiff)
-                spreads = {s: (2 * point(x) * step / parts).sqrt() for s, x in self.temperatures.items()}
-                point = point.changed({s: point[s] + spread * next(fresh) for s, spread in spreads.items()})
-                point = self.flowed(point, step / (2 * parts), stiff)
-            results.append(np.array([*map(self.held(self.relaxed(point, stiff)), scalars)]))
-        return (4 * results[1] - results[0]) / 3 if self.temperatures else results[0]
+
+        def observed(point: Explicit) -> np.ndarray:
+            return np.array([*map(self.held(self.relaxed(point, stiff)), scalars)])
+
+        if not self.temperatures:
+            return observed(self.flowed(start, step, stiff))
+        fresh = iter(start.fresh)
+
+        def kicked(point: Explicit, step: Decimal) -> Explicit:
+            point = self.flowed(point, step / 2, stiff)
+            spreads = {s: (2 * point(x) * step).sqrt() for s, x in self.temperatures.items()}
+            point = point.changed({s: point[s] + spread * next(fresh) for s, spread in spreads.items()})
+            return self.flowed(point, step / 2, stiff)
+
+        once, twice = kicked(start, step), kicked(kicked(start, step / 2), step / 2)
+        return (4 * observed(twice) - observed(once)) / 3
 
 
 def moved(explicit: Explicit, rates: Rates, step: Any) -> Explicit:

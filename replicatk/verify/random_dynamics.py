@@ -99,9 +99,8 @@ class Term:
         def at(array: np.ndarray, shift: int) -> np.ndarray:
             return np.roll(array, -shift, axis=0)
 
-        def gradient(
-            scalar: Callable[[Any, Any], Any],
-        ) -> np.ndarray:  # by the complex step, which is exact to rounding
+        def gradient(scalar: Callable[[Any, Any], Any]) -> np.ndarray:
+            """By the complex step, which is exact to rounding."""
             return np.array([scalar(sigma + 1e-30j * e, xi @ (sigma + 1e-30j * e) / n).imag * 1e30 for e in np.eye(n)])
 
         vector = {

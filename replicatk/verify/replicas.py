@@ -17,7 +17,7 @@ from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, declared
 from replicatk.verify.checking import NotApplicable, NoValue
 from replicatk.verify.energies import Energy, summand
 from replicatk.verify.explicit import Explicit
-from replicatk.verify.integrals import panels
+from replicatk.verify.integrals import hermite, panels
 from replicatk.verify.scope import listed_values
 from replicatk.verify.traces import Trace, traced
 
@@ -45,7 +45,7 @@ class Replicas:
         most = (MAX_COMBINATIONS / listed) ** (1 / max(sum(not s.values for s in owners), 1))
         if most < 7 and (most < 1 or not all(s.values for s in owners)):
             raise NotApplicable(f"the disorder at a site takes over {MAX_COMBINATIONS} combinations of values")
-        normal = np.polynomial.hermite_e.hermegauss(int(min(most / 10, 2.6) * self.nodes))
+        normal = hermite(int(min(most / 10, 2.6) * self.nodes))
         if most > 500 and not self.is_spherical:  # there is room to resolve corners at round values
             points, weights = panels(np.arange(-self.nodes - 2, self.nodes + 2.1, 0.5), self.nodes // 2 + 1)
             normal = points, weights * np.exp(-(points**2) / 2)

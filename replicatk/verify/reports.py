@@ -1,39 +1,15 @@
-"""What a check returns, and what it raises."""
+"""The outcome of a claim, in words: a report if it stands, and a counterexample if not."""
 
 import functools
-import html
 import textwrap
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import sympy as sp
 
-from replicatk.errors import ReplicatkError
 from replicatk.verify import balls
 from replicatk.verify.claims import Claim, Comparison
 from replicatk.verify.example import Example
-
-
-class Inconclusive(ReplicatkError):
-    """Nothing was shown: no allowed example could be drawn, or the claim has a value at none."""
-
-
-class Counterexample(ReplicatkError, AssertionError):
-    """A claim fails at `example`, where its sides are `left` and `right`. For a model, `check` names what failed."""
-
-    def __init__(self, message: str, example: Example, left: Any, right: Any) -> None:
-        super().__init__(message)
-        self.example, self.left, self.right = example, left, right
-        self.check: str | None = None
-        # The call that raises this again.
-        self.rerun: Any = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Counterexample, (str(self), self.example, self.left, self.right), self.__dict__
-
-    def replay(self) -> Any:
-        """Evaluate the claim at the example again, which raises again. For a model, run the failed check again."""
-        return self.rerun()
+from replicatk.verify.failures import Counterexample, Inconclusive, indented
 
 
 def refutation(claim: Claim, example: Example, failure: Comparison) -> Counterexample:
@@ -51,11 +27,6 @@ def refutation(claim: Claim, example: Example, failure: Comparison) -> Counterex
     error = Counterexample(message, example, balls.as_sympy(left, 50), balls.as_sympy(right, 50))
     error.rerun = functools.partial(tested, claim, example)
     return error
-
-
-def indented(example: Example) -> str:
-    lines = (line if len(line) <= 400 else f"{line[:400]} …" for line in str(example).splitlines())
-    return textwrap.indent("\n".join(lines), "    ")
 
 
 def _shown(x: balls.Number) -> str:
@@ -87,14 +58,15 @@ class Report:
     def _details(self) -> list[str]:
         sizes = f" with N from {self.sizes[0]} to {self.sizes[-1]}" if len(self.sizes) > 1 else ""
         digits = f"to {min(int(-sp.log(self.rounding, 10)), 100)} digits" if self.rounding else "in exact arithmetic"
-        held = (
-            f"It {'also ' * self.proved}held at {self.examples} example{'s' * (self.examples != 1)}{sizes}, {digits}."
-        )
-        return [
-            *([f"Proof: {self.proof}."] if self.proof else []),
-            *([held] if self.examples else []),
-            *([f"At {self.undefined} more it had no real value, or none accurate enough."] if self.undefined else []),
-        ]
+        examples = "1 example" if self.examples == 1 else f"{self.examples} examples"
+        lines = [f"Proof: {self.proof}."] if self.proof else []
+        if self.examples:
+            lines.append(f"It {'also held' if self.proof else 'held'} at {examples}{sizes}, {digits}.")
+        else:
+            lines.append("It has no value on explicit arrays, so the proof was not tested.")
+        if self.undefined:
+            lines.append(f"At {self.undefined} more it had no real value, or none accurate enough.")
+        return lines
 
     @property
     def _title(self) -> str:
@@ -115,41 +87,3 @@ def tested(claim: Claim, example: Example) -> Report:
     if not verdict.holds:
         raise Inconclusive(f"{claim} has no value at this example.")
     return Report(claim, None, 1, rounding=verdict.rounding)
-
-
-class Check(NamedTuple):
-    """`detail` says what was compared, or why the check does not apply."""
-
-    name: str
-    ran: bool
-    detail: str
-    seconds: float
-
-
-@dataclass(frozen=True, repr=False)
-class ModelReport:
-    """Every check of a model that ran has passed."""
-
-    checks: tuple[Check, ...]
-    proved = False
-    status = "tested"
-
-    @property
-    def passed(self) -> list[str]:
-        return [check.name for check in self.checks if check.ran]
-
-    @property
-    def skipped(self) -> dict[str, str]:
-        """The reason for each check that does not apply."""
-        return {check.name: check.detail for check in self.checks if not check.ran}
-
-    def _rows(self) -> list[tuple[str, str, str]]:
-        return [("passed" if check.ran else "not run", check.name, check.detail) for check in self.checks]
-
-    def __repr__(self) -> str:
-        width = max(len(check.name) for check in self.checks)
-        return "\n".join(f"{state:7}  {name:{width}}  {detail}" for state, name, detail in self._rows())
-
-    def _repr_html_(self) -> str:
-        cells = ("".join(f'<td style="text-align:left">{html.escape(x)}</td>' for x in row) for row in self._rows())
-        return f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"

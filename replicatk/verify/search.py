@@ -19,7 +19,7 @@ def drawn(scope: Scope, size: int, count: int, seed: int) -> list[Values]:
     """Up to `count` examples, whatever profile, database or test of its own the caller has in Hypothesis."""
     import hypothesis
 
-    from replicatk.verify.strategies import values_in
+    from replicatk.verify.choices import values_in
 
     found: list[Values | None] = []
     settings = hypothesis.settings(

@@ -1,8 +1,4 @@
-"""Hypothesis strategies: examples for given expressions, and expressions and models themselves.
-
-@given(rk.verify.strategies.examples(sigma @ A @ xi[mu]))
-def test_bound(example): ...
-"""
+"""Hypothesis strategies: examples for given expressions, and expressions and models themselves."""
 
 import functools
 import itertools
@@ -17,7 +13,7 @@ from hypothesis import strategies as st
 
 from replicatk.language.matrices import Identity, MatrixExpr
 from replicatk.language.parisi import ParisiMatrix
-from replicatk.verify.drawing import draw_values
+from replicatk.verify.choices import values_in
 from replicatk.verify.example import Example
 from replicatk.verify.random_dynamics import CLOSING, FUNCTIONS, SITEWISE, RandomDynamics, Term
 from replicatk.verify.random_hamiltonians import TERMS, RandomHamiltonian
@@ -35,21 +31,6 @@ __all__ = [
     "matrices",
     "parisi_matrices",
 ]
-
-
-_BIT = st.booleans()
-
-
-@st.composite
-def values_in(draw: st.DrawFn, scope: Scope, sizes: Sequence[int], seed: int = 0) -> dict[str, Any] | None:
-    """The values of an example, or None if the scope allows none with the choices that were made."""
-
-    # Hypothesis mixes constants from the user's own source into its integers. Booleans stay the same everywhere.
-    def choose(options: Sequence[Any]) -> Any:
-        bits = (len(options) - 1).bit_length()
-        return options[sum(draw(_BIT) << k for k in range(bits)) % len(options)]
-
-    return draw_values(scope, sizes, choose, seed + choose(range(1024)))
 
 
 def examples(
@@ -71,7 +52,7 @@ def matrices(*letters: MatrixExpr, degree: int = 3) -> st.SearchStrategy[MatrixE
 _entries = st.integers(-12, 12).map(lambda k: sp.Rational(k, 4))
 
 
-def nested_blocks(diagonal: Any, values: Sequence[Any], sizes: Sequence[int]) -> np.ndarray:
+def _nested_blocks(diagonal: Any, values: Sequence[Any], sizes: Sequence[int]) -> np.ndarray:
     """A Parisi matrix written out by hand. `sizes` runs from n down to the last break."""
     matrix = np.full((sizes[0], sizes[0]), values[0], dtype=object)
     for value, size in zip([*values[1:], diagonal], [*sizes[1:], 1], strict=True):
@@ -89,7 +70,7 @@ def explicit_parisi_matrices(draw: st.DrawFn, count: int = 1, largest: int = 18)
     for _ in range(count):
         own = [b for b in breaks if draw(st.integers(0, 3)) < 3]
         diagonal, *values = draw(st.lists(_entries, min_size=len(own) + 2, max_size=len(own) + 2))
-        pairs.append((ParisiMatrix(diagonal, values, own, n=size), nested_blocks(diagonal, values, [size, *own])))
+        pairs.append((ParisiMatrix(diagonal, values, own, n=size), _nested_blocks(diagonal, values, [size, *own])))
     return pairs
 
 

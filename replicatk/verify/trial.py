@@ -7,8 +7,9 @@ from replicatk.verify import search
 from replicatk.verify.claims import Claim
 from replicatk.verify.descent import descents
 from replicatk.verify.example import Example
+from replicatk.verify.failures import Counterexample, Inconclusive
 from replicatk.verify.proofs import proof
-from replicatk.verify.reports import Counterexample, Inconclusive, Report, refutation
+from replicatk.verify.reports import Report, refutation
 from replicatk.verify.scope import Values
 from replicatk.verify.shrinking import shrunk
 
