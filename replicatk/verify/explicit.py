@@ -210,9 +210,7 @@ class Explicit:
     def _series(self, node: sp.Sum | sp.Product) -> Any:
         *inner, (index, first, last) = node.limits
         if sp.Tuple(first, last).has(sp.oo, -sp.oo):
-            if (closed := node.doit(deep=False)).has(type(node)):
-                raise UnsupportedModel(f"SymPy finds no value for `{node}`, so it cannot be tested.")
-            return self.of(closed)
+            return self.of(_closed_form(node))
         if not 0 <= self.whole(last + 1 - first) <= MAX_TERMS:
             raise Undefined(f"`{node}` runs backwards, or has too many terms.")
         body = node.func(node.function, *inner) if inner else node.function
@@ -237,7 +235,11 @@ class Explicit:
             return functools.reduce(np.minimum if isinstance(node, sp.And) else np.maximum, map(self.of, node.args))
         if isinstance(node, sp.Not):
             return 1 - self.of(node.args[0])
-        return self.of(node.to_nnf()) if node.args else float(bool(node))
+        if not node.args:
+            return float(bool(node))
+        if node.to_nnf() == node:
+            raise UnsupportedModel(f"the condition `{node}` cannot be tested. Use inequalities, or assumptions.")
+        return self.of(node.to_nnf())
 
     def _integral(self, node: Average | sp.Integral | Delayed) -> Any:
         return integrals.value(self, node)
@@ -283,6 +285,17 @@ _component = functools.lru_cache(maxsize=1 << 12)(Component)
 @functools.lru_cache(maxsize=256)
 def _rounded(period: sp.Expr) -> sp.Expr:
     return period if period.is_Atom else sp.floor(period + sp.S.Half)
+
+
+@functools.lru_cache(maxsize=256)
+def _closed_form(series: sp.Sum | sp.Product) -> sp.Expr:
+    """It has no value where SymPy does not know the series to converge."""
+    closed = series.doit(deep=False)
+    if isinstance(closed, sp.Piecewise) and closed.args[-1].expr.has(type(series)):
+        closed = sp.Piecewise(*closed.args[:-1])
+    if closed.has(type(series)):
+        raise UnsupportedModel(f"SymPy finds no value for `{series}`, so it cannot be tested.")
+    return closed
 
 
 @functools.lru_cache(maxsize=256)

@@ -178,10 +178,22 @@ def _plain(explicit: Any, node: sp.Integral) -> Any:
     points, weights = first + (last - first) * points, (last - first) * weights
     if is_infinite:
         points, weights = np.tan(points), weights / np.cos(points) ** 2
-    integrand = _inside(explicit, node, {x: points}, weights).of(body) + 0 * weights
+    grid = _inside(explicit, node, {x: points}, weights)
+    if is_outermost and any(_hides_a_peak(grid.of(f.args[0]), weights) for f in body.atoms(sp.exp)):
+        return np.nan
+    integrand = grid.of(body) + 0 * weights
     # Far out, a Gaussian's 0 meets the overflow of what it multiplies.
     overflown = is_infinite & (np.abs(points) > 30) & np.isnan(integrand)
     return np.where(overflown | (weights == 0), 0, weights * integrand).sum(axis=0)
+
+
+def _hides_a_peak(exponent: Any, weights: np.ndarray) -> bool:
+    """Whether an exponent rises steeply to one point and falls again. Its top then lies between the points."""
+    if np.shape(exponent) != weights.shape:
+        return False
+    steps = np.diff(exponent[weights != 0])
+    rise, fall = steps[:-1], -steps[1:]
+    return bool(((rise > 0) & (fall > 0) & (rise + fall > 10)).any())
 
 
 def _peaks(explicit: Any, body: sp.Expr, x: sp.Symbol) -> list[float]:

@@ -118,7 +118,8 @@ def _vanishes(expr: sp.Expr) -> str | None:
     operations = sp.count_ops(plain)
     if operations <= _CANCEL and _cancels(plain):
         return _CANCELLED
-    return _SIMPLIFIED if operations <= _SIMPLIFY and plain.simplify() == 0 else None
+    is_short = operations <= _SIMPLIFY and _terms(plain) <= 10 * _TERMS
+    return _SIMPLIFIED if is_short and plain.simplify() == 0 else None
 
 
 def _cancels(expr: sp.Expr) -> bool:
@@ -129,6 +130,8 @@ def _cancels(expr: sp.Expr) -> bool:
             return set().union(*map(unknowns, node.args))
         return set() if node.is_Rational else {node}
 
+    if any(x.exp.is_Integer and abs(x.exp) > 6 and _terms(x) > 10 * _TERMS for x in expr.atoms(sp.Pow)):
+        return False
     symbols = {node: sp.Dummy() for node in unknowns(expr)}
     try:
         return not sp.field([sp.Dummy(), *symbols.values()], sp.QQ)[0].from_expr(expr.xreplace(symbols))

@@ -106,6 +106,10 @@ TESTED = {
     "many patterns": lambda: nonnegative(rk.Sum((many[many.index()] @ s) ** 2, many.index()) - (many[0] @ s) ** 2),
     "undefined function": lambda: nonnegative(sp.cosh(rk.grad(F(m[0]), sigma) @ v) - 1),
     "series": lambda: identity(sp.Sum(sp.Symbol("j"), (sp.Symbol("j"), 1, k)), k * (k + 1) / 2),
+    "geometric series": lambda: identity(sp.Sum(x**k, (k, 0, sp.oo)), 1 / (1 - x)),
+    "a power too high to expand": lambda: identity(
+        (x + y + z + q + 1) ** 24, sp.expand((x + y + z + q + 1) ** 2) ** 12
+    ),
     "memory": lambda: identity(rk.delayed(1, sp.exp(-t)), 1 - sp.exp(-t)),
     "Gaussian average": lambda: identity(
         sk().equations[sk().hamiltonian.q].subs(n, 0), gaussian(sp.tanh(field()) ** 2)
@@ -249,6 +253,7 @@ def test_parameters_keep_their_assumptions():
         lambda: identity(1 / (sigma @ A @ sigma), 1 / (sigma @ A @ sigma), examples=8),
         pytest.param(lambda: identity(1 / (s @ s - N), 1 / (s @ s - N), examples=8), marks=pytest.mark.slow),
         lambda: nonnegative(sp.sqrt(-a), examples=8),
+        lambda: identity(sp.Integral(sp.exp(-(10**9) * (sp.cos(z) - 0.3) ** 2), (z, 0, 3)), 0, examples=8),
         lambda: identity(x, 0, where=x**2 + sp.cos(x) < 0, examples=8),
     ],
 )
@@ -275,6 +280,7 @@ def test_nothing_passes_for_want_of_an_example(claim):
         (lambda: positive_semidefinite(sp.Matrix([[1, 2 * sp.I], [-2 * sp.I, 1]])), "Hermitian"),
         (lambda: nonnegative(sp.Symbol("c", complex=True) ** 2), "declared complex"),
         (lambda: identity(x * y, 0, where=sp.Eq(x**2 + y**2, 1)), "substitute"),
+        (lambda: nonnegative(x, where=sp.Contains(x, sp.S.Integers)), "assumptions"),
         (lambda: nonnegative(x >= 0), "condition"),
         (lambda: nonnegative(A), "semidefinite"),
         (lambda: negative_semidefinite(sigma), "square matrix"),
