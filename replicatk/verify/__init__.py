@@ -3,18 +3,18 @@
 import importlib
 from typing import Any
 
-from replicatk.verify.example import Example
-from replicatk.verify.failures import Counterexample, Inconclusive
-from replicatk.verify.model_report import ModelReport
-from replicatk.verify.models import model
-from replicatk.verify.reports import Report
-from replicatk.verify.statements import (
+from replicatk.verify.claims.report import Report
+from replicatk.verify.claims.statements import (
     identity,
     negative_semidefinite,
     nonnegative,
     nonpositive,
     positive_semidefinite,
 )
+from replicatk.verify.examples.example import Example
+from replicatk.verify.failures import Counterexample, Inconclusive
+from replicatk.verify.model_report import ModelReport
+from replicatk.verify.models import model
 
 __all__ = [
     "Counterexample",

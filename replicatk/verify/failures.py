@@ -4,7 +4,7 @@ import textwrap
 from typing import Any
 
 from replicatk.errors import ReplicatkError
-from replicatk.verify.example import Example
+from replicatk.verify.examples.example import Example
 
 
 class Inconclusive(ReplicatkError):

@@ -14,22 +14,14 @@ from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics
 from replicatk.semantics.parameters import match, whole_number
 from replicatk.semantics.spin_dynamics import SpinDynamics
-from replicatk.verify import (
-    action_checks,
-    ansatz_checks,
-    closure_checks,
-    code_checks,
-    hierarchy_checks,
-    replica_checks,
-    spin_checks,
-    stability_checks,
-)
-from replicatk.verify.arithmetic import Decimals
-from replicatk.verify.checking import NotApplicable, NoValue, Subject
-from replicatk.verify.example import fixed_values
-from replicatk.verify.explicit import Undefined
+from replicatk.verify.dynamics import closure_checks, code_checks, hierarchy_checks, spin_checks
+from replicatk.verify.evaluation.arithmetic import Decimals
+from replicatk.verify.evaluation.explicit import Undefined
+from replicatk.verify.examples.example import fixed_values
 from replicatk.verify.failures import Counterexample, Inconclusive
 from replicatk.verify.model_report import Check, ModelReport
+from replicatk.verify.statics import action_checks, ansatz_checks, solver_checks, stability_checks
+from replicatk.verify.subject import NotApplicable, NoValue, Subject
 
 _ATTEMPTS = 6
 _HIERARCHY = (
@@ -52,9 +44,9 @@ _STATICS: Sequence[tuple[str, Any]] = (
     ("one-step ansatz", functools.partial(ansatz_checks.broken_ansatz, 1)),
     ("two-step ansatz", functools.partial(ansatz_checks.broken_ansatz, 2)),
     ("gradients", ansatz_checks.gradients),
-    ("solver's code", replica_checks.solver_code),
-    ("Parisi's recursion", replica_checks.recursion),
-    ("enumeration", replica_checks.enumeration),
+    ("solver's code", solver_checks.solver_code),
+    ("Parisi's recursion", solver_checks.recursion),
+    ("enumeration", solver_checks.enumeration),
 )
 
 

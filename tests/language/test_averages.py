@@ -6,8 +6,8 @@ import sympy as sp
 
 import replicatk as rk
 from replicatk import N
-from replicatk.verify.arithmetic import FLOATS
-from replicatk.verify.explicit import Explicit
+from replicatk.verify.evaluation.arithmetic import FLOATS
+from replicatk.verify.evaluation.explicit import Explicit
 
 a, b = sp.symbols("a b", nonnegative=True)
 xi, eta, sigma = rk.RandomVector("xi"), rk.RandomVector("eta"), rk.Vector("sigma")

@@ -3,7 +3,7 @@ import pytest
 import sympy as sp
 
 import replicatk as rk
-from replicatk.verify.random_dynamics import World
+from replicatk.verify.strategies.random_dynamics import World
 
 w = World(count=4)
 sigma, eta, xi, m, mu, A, J = w.sigma, w.eta, w.xi, w.m, w.mu, w.A, w.J

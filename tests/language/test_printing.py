@@ -3,7 +3,7 @@ import sympy as sp
 from matplotlib.mathtext import MathTextParser
 
 import replicatk as rk
-from replicatk.verify.random_dynamics import World
+from replicatk.verify.strategies.random_dynamics import World
 from tests import du
 
 w = World(count=5)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replicatk as rk
-from replicatk.verify.random_dynamics import World
+from replicatk.verify.strategies.random_dynamics import World
 
 f = sp.Function("f")
 worlds = pytest.mark.parametrize("w", [World(1), World(2), World(5), World(3, symbolic=True)], ids=["1", "2", "5", "p"])

@@ -13,7 +13,7 @@ from replicatk.solvers.parisi.landscape import landscape_for
 from replicatk.solvers.parisi.relaxation import Point
 from replicatk.solvers.parisi.splitting import Cut, with_cuts
 from replicatk.solvers.saddle.system import evaluated
-from replicatk.verify.random_hamiltonians import RandomHamiltonian
+from replicatk.verify.strategies.random_hamiltonians import RandomHamiltonian
 from tests.statics import RETRIEVAL, smooth_hamiltonians
 
 models, T = rk.models, 1.3

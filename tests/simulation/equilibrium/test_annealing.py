@@ -5,7 +5,7 @@ import pytest
 import sympy as sp
 
 import replicatk as rk
-from replicatk.verify.random_hamiltonians import RandomHamiltonian
+from replicatk.verify.strategies.random_hamiltonians import RandomHamiltonian
 from tests.finite_models import EXACT_SK, deviations
 
 pytestmark = pytest.mark.filterwarnings("error::replicatk.SamplingWarning")

@@ -7,8 +7,8 @@ from hypothesis import example, given, settings
 from scipy.special import logsumexp
 
 import replicatk as rk
-from replicatk.verify.random_hamiltonians import RandomHamiltonian
 from replicatk.verify.strategies import hamiltonians
+from replicatk.verify.strategies.random_hamiltonians import RandomHamiltonian
 from tests.finite_models import EXACT_SK
 
 sk = rk.models.sherrington_kirkpatrick()

@@ -12,8 +12,8 @@ from replicatk.simulation.equilibrium.ladder import ladder_at
 from replicatk.simulation.equilibrium.problem import read_problem
 from replicatk.simulation.equilibrium.runs import Run
 from replicatk.simulation.equilibrium.system import System
-from replicatk.verify.random_hamiltonians import RandomHamiltonian
 from replicatk.verify.strategies import hamiltonians
+from replicatk.verify.strategies.random_hamiltonians import RandomHamiltonian
 from tests.finite_models import deviations
 
 pytestmark = pytest.mark.filterwarnings("error::replicatk.SamplingWarning")

@@ -1,0 +1,1 @@
+"""The user's own identities and inequalities: proved, tested or refuted."""

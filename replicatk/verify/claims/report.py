@@ -1,0 +1,89 @@
+"""The outcome of a claim, in words: a report if it stands, and a counterexample if not."""
+
+import functools
+import textwrap
+from dataclasses import dataclass
+
+import sympy as sp
+
+from replicatk.verify.claims.claim import Claim, Comparison
+from replicatk.verify.evaluation import balls
+from replicatk.verify.examples.example import Example
+from replicatk.verify.failures import Counterexample, Inconclusive, indented
+
+
+def refutation(claim: Claim, example: Example, failure: Comparison) -> Counterexample:
+    place, left, right = failure
+    found = f"the value is {_shown(left)}"
+    if claim.relation == "==":
+        found = f"the left side is {_shown(left)} and the right side {_shown(right)}"
+        if not balls.is_real(left - right):
+            found += " (assumptions or `where=` can keep both real)"
+        elif 1000 * abs(balls.ball(left - right).middle) < abs(balls.ball(left).middle):
+            found += f", a difference of {sp.N(balls.as_sympy(left - right), 3)}"
+    found = f"For {place}, {found}" if place else found[0].upper() + found[1:]
+    message = f"the claim `{textwrap.shorten(str(claim), 600)}` is false. {found}"
+    message += f", at\n{indented(example)}" if example else "."
+    error = Counterexample(message, example, balls.as_sympy(left, 50), balls.as_sympy(right, 50))
+    error.rerun = functools.partial(tested, claim, example)
+    return error
+
+
+def _shown(x: balls.Number) -> str:
+    text = str(balls.as_sympy(x, 12))
+    return text if len(text) < 16 else str(sp.N(balls.as_sympy(x), 12))
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """A claim that stands. `proof` names the rule that proves it, and is None if it was only tested."""
+
+    claim: Claim
+    proof: str | None
+    # How many examples it held at, at how many more it had no value, and the N among the first.
+    examples: int
+    undefined: int = 0
+    sizes: tuple[int, ...] = ()
+    # The largest relative error that rounding could have hidden at an example. It is 0 if all were exact.
+    rounding: float = 0
+
+    @property
+    def proved(self) -> bool:
+        return self.proof is not None
+
+    @property
+    def status(self) -> str:
+        return "proved" if self.proved else "tested"
+
+    def _details(self) -> list[str]:
+        sizes = f" with N from {self.sizes[0]} to {self.sizes[-1]}" if len(self.sizes) > 1 else ""
+        digits = f"to {min(int(-sp.log(self.rounding, 10)), 100)} digits" if self.rounding else "in exact arithmetic"
+        examples = "1 example" if self.examples == 1 else f"{self.examples} examples"
+        lines = [f"Proof: {self.proof}."] if self.proof else []
+        if self.examples:
+            lines.append(f"It {'also held' if self.proof else 'held'} at {examples}{sizes}, {digits}.")
+        else:
+            lines.append("It has no value on explicit arrays, so the proof was not tested.")
+        if self.undefined:
+            lines.append(f"At {self.undefined} more it had no real value, or none accurate enough.")
+        return lines
+
+    @property
+    def _title(self) -> str:
+        return "Proved symbolically" if self.proved else "Only tested"
+
+    def __repr__(self) -> str:
+        return "\n".join([f"{self._title}: {self.claim}", *self._details()])
+
+    def _repr_markdown_(self) -> str:
+        return "\n\n".join([f"**{self._title}:** {self.claim._repr_latex_()}", " ".join(self._details())])
+
+
+def tested(claim: Claim, example: Example) -> Report:
+    """The claim at one example."""
+    verdict = claim.verdict(example)
+    if verdict.failure is not None:
+        raise refutation(claim, example, verdict.failure)
+    if not verdict.holds:
+        raise Inconclusive(f"{claim} has no value at this example.")
+    return Report(claim, None, 1, rounding=verdict.rounding)

@@ -1,0 +1,95 @@
+"""The examples at which a claim is tried: those that Hypothesis draws, corners, and scans of each parameter."""
+
+import concurrent.futures
+from collections.abc import Iterator
+from fractions import Fraction
+
+import numpy as np
+
+from replicatk.language.matrices import MatrixExpr
+from replicatk.language.symbols import MatrixSymbol, N, TensorSymbol
+from replicatk.verify.claims.claim import Claim
+from replicatk.verify.examples.drawing import corners
+from replicatk.verify.examples.scope import Scope, Values
+
+_USUAL_SHARES = {1: 0.12, 2: 0.22, 3: 0.22, 4: 0.14, 5: 0.1, 6: 0.05, 8: 0.06, 13: 0.04}
+
+
+def drawn(scope: Scope, size: int, count: int, seed: int) -> list[Values]:
+    """Up to `count` examples, whatever profile, database or test of its own the caller has in Hypothesis."""
+    import hypothesis
+
+    from replicatk.verify.examples.choices import values_in
+
+    found: list[Values | None] = []
+    settings = hypothesis.settings(
+        hypothesis.settings.get_profile("default"),
+        max_examples=count if scope.scalars or scope.functions else 1,
+        derandomize=False,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        verbosity=hypothesis.Verbosity.quiet,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        backend="hypothesis",
+    )
+
+    def collect(values: Values | None) -> None:
+        found.append(values)
+
+    def run() -> None:
+        test = hypothesis.given(values_in(scope, [size], seed << 10))(collect)
+        hypothesis.seed(seed + size)(settings(test))()
+
+    # Hypothesis refuses to run inside one of its own tests, which it recognises by the thread.
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        pool.submit(run).result()
+    return [values for values in found if values is not None]
+
+
+def first_examples(scope: Scope, count: int, seed: int) -> Iterator[Values]:
+    sizes = (1, 2, 3, 5) if scope.has_free_size else (1,)
+    for size in sizes:
+        yield from drawn(scope, size, max(count // len(sizes), 1), seed)
+
+
+def examples(claim: Claim, count: int, seed: int) -> Iterator[Values]:
+    """Small sizes first, and most of the examples there."""
+    scope = claim.scope
+    for size, share in sorted(_shares(claim).items()):
+        yield from drawn(scope, size, max(2, round(count * share)), seed)
+        if scope.arrays:
+            yield from corners(scope, size, seed)
+
+
+def _shares(claim: Claim) -> dict[int, float]:
+    """Each N, with its share of the examples."""
+    scope = claim.scope
+    if not scope.has_free_size:
+        return {1: 1}
+    has_matrix = any(isinstance(s, MatrixSymbol | TensorSymbol) for s in scope.arrays)
+    largest = 16 if isinstance(claim.left, MatrixExpr) else 40 if has_matrix else 1200
+    thresholds = [scope.degree, *map(int, scope.constants[-2:])]
+    shares = {min(threshold + 1, largest): 0.015 for threshold in thresholds}
+    shares |= {s.order + 1: 0.1 for s in scope.arrays if isinstance(s, TensorSymbol)}
+    return shares | _USUAL_SHARES | {min(largest, 128): 0.015}
+
+
+def scans(scope: Scope, passed: list[Values]) -> Iterator[Values]:
+    """From one example, each parameter in turn takes the claim's own numbers, and a whole one all small values."""
+    small = [values for values in passed if not scope.has_free_size or values["N"] <= 3]
+    if not small or scope.has_integrals:
+        return
+    start = max(small, key=_entries_in_use)
+    numbers = {way * x for x in scope.constants[-8:] for way in (1, -1)}
+    whole = {round(x) + k for x in numbers for k in (-1, 0, 1)} | set(range(-8, 65))
+    for name, (symbol, *_) in scope.scalars.items():
+        is_size = symbol in scope.exponents or (scope.arrays and symbol in scope.counts | {N})
+        if name not in scope.fixed | scope.equations and not is_size:
+            changed = (start | {name: Fraction(x)} for x in sorted(whole if symbol.is_integer else numbers, key=abs))
+            yield from filter(None, map(scope.allowed, changed))
+
+
+def _entries_in_use(values: Values) -> float:
+    """The share of them. Each 0 may hide a term."""
+    return float(np.mean([np.mean(np.asarray(x) != 0) for x in values.values() if np.size(x)] or [0]))

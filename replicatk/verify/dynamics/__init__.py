@@ -1,0 +1,1 @@
+"""What is derived from an equation of motion, against its explicit drift."""

@@ -1,0 +1,162 @@
+"""The series and the Lanczos closure, against the first steps of an explicit sample at N = ∞."""
+
+import functools
+import operator
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from replicatk.dynamics.hierarchy import hierarchy
+from replicatk.language.hidden import Neuron
+from replicatk.language.indices import Position
+from replicatk.language.nodes import Component, Inner, Member, family_of
+from replicatk.language.symbols import GivenSymbol, Level, MatrixSymbol, N, RandomSymbol, StateSymbol, declared, t
+from replicatk.language.vectors import RandomVector, VectorExpr, normalize, vector_of
+from replicatk.semantics.limit import at_infinite_size
+from replicatk.semantics.names import names_in
+from replicatk.solvers.trajectory.evolve import evolve
+from replicatk.verify.dynamics.infinite import Infinite
+from replicatk.verify.dynamics.motion import Motion, layer, solved
+from replicatk.verify.dynamics.quantities import longest_word, members
+from replicatk.verify.evaluation.arithmetic import DECIMALS, HUGE
+from replicatk.verify.evaluation.explicit import Explicit
+from replicatk.verify.evaluation.fock import FreeMatrix, words_up_to
+from replicatk.verify.subject import NotApplicable, Subject
+
+_ORDER = 3
+
+
+class _Start(NamedTuple):
+    """A state that overlaps much, as explicit arrays and in the language, and what to observe."""
+
+    point: Any
+    written: dict[Any, Any]
+    observed: list[sp.Expr]
+
+
+def _fixed_vectors(model: Any) -> list[VectorExpr]:
+    """Two members of each family, and the single random vectors. A model without any gets one."""
+    symbols = declared(RandomSymbol, *model.written)
+    bases = [base for s in symbols for base in ([s] if s.period == 0 else [Member(s, 0), Member(s, 1)])]
+    if bases:
+        return [vector_of(base) for base in dict.fromkeys(bases)]
+    unused_name = max(names_in(*model.written), key=len) + "_e"
+    return [RandomVector(unused_name)]
+
+
+def _started(subject: Subject, count: int, is_rich: bool) -> _Start:
+    """A series takes a symbolic count to be large, so its start is not rich: it holds one member of such a family."""
+    model, motion = subject.model, Motion.realised(subject.model)
+    if model.system.memories:
+        raise NotApplicable("a kernel needs a history, which the first steps do not test")
+    hidden = Motion.written(model).hidden
+    fixed, finite, matrices = _fixed_vectors(model), subject.example(3, count), declared(MatrixSymbol, *model.written)
+    images = [VectorExpr(Component([(matrix, 1)], fixed[-1].component.base)) for matrix in matrices]
+    parts = fixed + images if is_rich else [v for v in fixed if not v.component.has(Position)]
+    added = {s: np.zeros(3) for s in declared(RandomSymbol, fixed[0].component) if s not in finite.values}
+    sample = Infinite(
+        finite.changed(added | {t: Decimal(0)}),
+        [*model.written, *(v.component for v in fixed)],
+        HUGE,
+        depth=2 * longest_word(*model.written) + 1 + is_rich,
+        fresh=3 * len(motion.temperatures),
+    )
+    shapes = {
+        s: normalize(functools.reduce(operator.add, (v * (3 + (j + k) % 2) / (4 + k) for k, v in enumerate(parts))))
+        for j, s in enumerate(motion.states)
+    }
+    written = {
+        _member(x, 0): sp.Rational(1, 3 + k)
+        for k, x in enumerate(hidden)
+        if is_rich or all(period.is_Integer for period in x.symbol.periods)
+    }
+    values = {s: sample(shape) for s, shape in shapes.items()}
+    for x, _ in model.system.hidden:
+        first = sp.Mul(*(sp.KroneckerDelta(index, 0) for index in x.positions))
+        values[x.symbol] = layer(sample, x, written.get(_member(x, 0), sp.S.Zero) * first)
+    point = motion.relaxed(sample.changed(values), motion.stiff(sample.changed(values)))
+    for state, shape in shapes.items():
+        square = Fraction(point(Inner(state, (), state) / N)).limit_denominator(10**14)
+        written[vector_of(state)] = shape * sp.sqrt(sp.Rational(square))
+    vectors = [vector_of(state) for state in motion.states]
+    observed = [v @ w / N for v in vectors for w in [*fixed, *images, *vectors]]
+    observed += [Inner(s, [(matrix, 1)], s) / N for s in motion.states for matrix in matrices]
+    observed += [_member(x, k) for x in hidden for k in (0, 1)]
+    return _Start(point, written, [x for x in dict.fromkeys(observed) if x != 0])
+
+
+def _member(variable: Neuron, position: int) -> sp.Expr:
+    return Neuron(variable.symbol, *[position] * len(variable.positions))
+
+
+def series(subject: Subject) -> str:
+    model, motion = subject.model, Motion.realised(subject.model)
+    if min(subject.fixed.values(), default=1) <= 0 and at_infinite_size(model.system).stiff:
+        raise NotApplicable("a series takes the parameters of a confining potential to be positive")
+    exact, order = hierarchy(model), 2
+    point, start, observed = _started(subject, 2 * _ORDER * subject.scope.reach + 5, is_rich=False)
+    short = exact.short_time(order, start)
+    # The next order can take minutes, unless this one is short.
+    if sp.count_ops(model.written) < 40 and max(sp.count_ops(short[scalar]) for scalar in observed) < 150:
+        order, short = _ORDER, exact.short_time(_ORDER, start)
+    # The polynomial through the values after 0, 1, 2, … tiny steps.
+    ends = [k * Decimal("1e-14") for k in range(order + 1)]
+    powers = [[end**k if k else Decimal(1) for k in range(order + 1)] for end in ends]
+    for scalar, values in zip(observed, np.transpose([motion.after(point, x, observed) for x in ends]), strict=True):
+        for k, expected in enumerate(solved(powers, values)):
+            subject.agree(f"the coefficient of t**{k} in {scalar}", point(short[scalar].coeff(t, k)), expected, 1e-10)
+    return f"the series of {len(observed)} scalars up to t**{order} against tiny steps of an explicit sample at N = ∞"
+
+
+def closure(subject: Subject) -> str:
+    model, motion, exact = subject.model, Motion.realised(subject.model), hierarchy(subject.model)
+    point, start, observed = _started(subject, 3, is_rich=True)
+    closed = exact.lanczos(2 * longest_word(*model.written) + 2, start)
+    if len(closed.matrices) == 1:
+        _printed(subject, closed, point)
+    # The second and third differences give the fastest rate, and with it a step whose error is below 1e-12.
+    tiny = Decimal("1e-12")
+    early = np.array([motion.after(point, k * tiny, observed) for k in range(4)])
+    rates = (float(np.abs(np.diff(early, k, axis=0)[0]).max() / tiny**k) ** (1 / k) for k in (1, 2, 3))
+    step = Decimal(f"{2e-3 / max(1, *rates):.1g}")
+    names = {f"observed{k}": scalar for k, scalar in enumerate(observed)}
+    run: dict[str, Any] = {
+        "t": [float(step)],
+        "initial": start,
+        "observe": names,
+        "params": subject.parameters(*model.written),
+    }
+    result = evolve(closed, backend="numpy", tol=1e-12, **run)
+    for (name, scalar), value in zip(names.items(), motion.after(point, step, observed), strict=True):
+        subject.agree(f"{scalar} at t = {step}", result[name].item(), float(value), 1e-11)
+    return f"{len(observed)} scalars from `rk.evolve` against one step of an explicit sample at N = ∞"
+
+
+class _Coordinates(Explicit):
+    """c[mu, k] is the entry k of the chain c[mu]."""
+
+    def other(self, node: Any) -> Any:
+        if not isinstance(node, sp.Indexed):
+            return super().other(node)
+        (chain,) = (x for x in self.values if isinstance(x, StateSymbol) and x.name == node.base.name)
+        *member, level = map(self.whole, node.indices)
+        return self[chain][*(k % len(self[chain]) for k in member), level] if level >= 0 else 0
+
+
+def _printed(subject: Subject, closed: Any, point: Explicit) -> None:
+    """The equations in coordinates, against the chains' own rates with the matrix written out."""
+    (matrix,), rng, system = closed.matrices, np.random.default_rng(subject.seed), closed.system
+    length = 6 + 2 * longest_word(*subject.model.written)
+    values = {matrix: FreeMatrix(matrix, point(matrix.scale), words_up_to([matrix], length), 1), N: length + 2}
+    values |= {s: DECIMALS.number(np.eye(1, length + 2)[0]) for s in declared(GivenSymbol, *system.expressions)}
+    for chain in (family_of(variable.base) for variable, _ in system.rates):
+        shape = [point.count(chain.period)] * (chain.period != 0)
+        values[chain] = DECIMALS.number(rng.uniform(-1, 1, (*shape, length + 2)) * (np.arange(length + 2) < 6))
+    chains = _Coordinates(point.values | values | {g: Decimal("0.7") for g, _ in system.multipliers}, DECIMALS)
+    for (_, rate), (left, right) in zip(system.rates, closed.equations.items(), strict=False):
+        for here, place in members(chains, left):
+            expected = here.vector(rate)[here.whole(*declared(Level, left))]
+            subject.agree(f"the printed rate of {left}{place}", here(right), expected, subject.rounding)

@@ -1,0 +1,130 @@
+"""The flow of discrete spins against one update of every kind of site, at a huge N."""
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from scipy import special
+
+from replicatk.codegen.generate import generate
+from replicatk.dynamics.hierarchy import hierarchy
+from replicatk.dynamics.site_averages import NORMAL, Average
+from replicatk.language.hidden import Neuron
+from replicatk.language.indices import Index
+from replicatk.language.nodes import unnamed
+from replicatk.language.symbols import GivenSymbol, N, RandomSymbol, declared, t
+from replicatk.verify.dynamics.motion import Motion
+from replicatk.verify.dynamics.quantities import members
+from replicatk.verify.evaluation.arithmetic import FLOATS
+from replicatk.verify.evaluation.explicit import Explicit
+from replicatk.verify.evaluation.integrals import ORDER, hermite
+from replicatk.verify.examples.scope import listed_values
+from replicatk.verify.subject import Subject
+
+_HUGE, _SITES = 1e30, 2**17
+SHARES = "shares of the sites"
+
+
+class Weighted(Explicit):
+    """Each entry stands for the share `values["shares"]` of the N sites."""
+
+    @property
+    def sites(self) -> int:
+        return len(self.values[SHARES])
+
+    def dot(self, first: np.ndarray, second: np.ndarray) -> Any:
+        return self[N] * (self.values[SHARES] @ (first * second))
+
+    def other(self, node: sp.Basic) -> Any:
+        if not isinstance(node, Average):
+            return super().other(node)
+        normals = [s for s in declared(GivenSymbol, node) if s.name.startswith(NORMAL.name)]
+        points, weights = hermite(self.values[ORDER]) if normals else ([0], [1])
+        means = (self.changed({z: np.full(self.sites, x) for z in normals}).vector(node.args[0]) for x in points)
+        return sum(weight * (self.values[SHARES] @ mean) for weight, mean in zip(weights, means, strict=True))
+
+
+def _sites(laws: list[Any], nodes: int) -> tuple[np.ndarray, np.ndarray, float]:
+    """The entries at each kind of site, their shares, and how well they give an average."""
+    if math.prod(len(law) or nodes for law in laws) <= _SITES:
+        rules = [(law, np.full(len(law), 1 / len(law))) if law else hermite(nodes) for law in laws]
+        entries, shares = (np.array([*itertools.product(*side)]).T for side in zip(*rules, strict=True))
+        return entries, shares.prod(axis=0), 1e-11 if all(laws) else 2e-7
+    from scipy.stats import qmc  # slow to import
+
+    uniform = qmc.Sobol(len(laws), seed=0).random(_SITES).T
+    rows = [
+        np.take(law, (u * len(law)).astype(int)) if law else special.ndtri(u)
+        for law, u in zip(laws, uniform, strict=True)
+    ]
+    return np.array(rows), np.full(_SITES, 1 / _SITES), 1e-2
+
+
+def flow(subject: Subject) -> str:
+    derived, rng = hierarchy(subject.model), np.random.default_rng(subject.seed)
+    for count in (1, 2, 3) if subject.scope.counts else (1,):
+        now, accuracy = _population(subject, subject.example(3, count, FLOATS), rng)
+        _compare(subject, derived, now, _updated(subject.model, now), accuracy)
+    return f"the printed equations and their code against one update of {now.sites} kinds of site, to {accuracy:.0e}"
+
+
+def _population(subject: Subject, finite: Explicit, rng: np.random.Generator) -> tuple[Weighted, float]:
+    """Each kind of site, split by the value of its spin with odds that lean on the disorder there."""
+    model = subject.model
+    symbols = declared(RandomSymbol, *model.written)
+    owners = [symbol for symbol in symbols for _ in np.atleast_2d(finite[symbol])]
+    laws = [listed_values(s, finite) for s in owners] or [[0]]
+    # No rule resolves a step in Gaussian entries, and after the first attempts it seems that none resolves this.
+    is_smooth = finite(model.temperature) > 0 and subject.attempt < 3
+    nodes = subject.nodes(32) if is_smooth and not all(laws) else _SITES + 1
+    entries, shares, accuracy = _sites(laws, nodes)
+    spins = np.array(listed_values(model.spins, finite))
+    leaning = rng.uniform(-0.1, 0.1) + rng.uniform(-0.4, 0.4, len(entries)) @ entries / np.sqrt(len(entries))
+    odds = special.softmax(np.outer(spins / np.abs(spins).max(), leaning), axis=0)
+    values = finite.values | {ORDER: 2 * min(nodes, 100), N: _HUGE, SHARES: (odds * shares).ravel()}
+    values |= {model.spins: spins.repeat(len(shares))} | {x.present: 0.0 for x in model.system.memories}
+    for symbol in symbols:
+        rows = np.tile(entries[[k for k, owner in enumerate(owners) if owner == symbol]], len(spins))
+        values[symbol] = rows if symbol.period != 0 else rows[0]
+    return Weighted(values, FLOATS, finite.is_discrete), accuracy
+
+
+def _updated(model: Any, now: Weighted) -> Weighted:
+    spins, temperature = np.array(listed_values(model.spins, now)), now(model.temperature)
+    shares = now.values[SHARES].reshape(len(spins), -1).sum(axis=0)
+    field = now.vector(Motion.realised(model).rates[model.spins])[: len(shares)]
+    gains = np.outer(spins, np.where(np.abs(field) < 1e-13, 0, field))
+    odds = special.softmax(gains / temperature, axis=0) if temperature else gains == gains.max(axis=0)
+    return now.changed({SHARES: (odds / odds.sum(axis=0) * shares).ravel()})
+
+
+def _compare(subject: Subject, derived: Any, now: Any, then: Any, accuracy: float) -> None:
+    model, equations = subject.model, derived.equations
+    motion = Motion.realised(model)
+
+    def expected(quantity: sp.Expr, indices: dict[Any, int]) -> float:
+        if isinstance(quantity, Neuron):
+            return float(now.at(indices)(motion.rates[quantity]))
+        return float(then.at(indices)(quantity) - (0 if now.is_discrete else now.at(indices)(quantity)))
+
+    def plain(expr: sp.Expr) -> sp.Expr:
+        return model.realised([unnamed(expr)])[1][0] if model.system.memories else expr
+
+    printed = now.changed({symbol: now(plain(value)) for symbol, value in equations.definitions.items()})
+    for quantity, rate in equations.items():
+        for here, place in members(printed, quantity):
+            subject.agree(
+                f"the rate of {quantity}{place}", here(plain(rate)), expected(quantity, here.indices), accuracy
+            )
+    if model.system.memories:
+        return
+    code, y, rates = generate(derived, "numpy"), [], []
+    for quantity in code.variables:
+        indices = declared(Index, quantity)
+        for choice in np.ndindex(*(now.count(index.period) for index in indices)):
+            y.append(now.at(dict(zip(indices, choice, strict=True)))(quantity))
+            rates.append(expected(quantity, dict(zip(indices, choice, strict=True))))
+    found = code.bind(params=subject.parameters(*model.written))(now[t], np.array(y))
+    subject.agree(f"the generated rate of {code.variables}", found, np.array(rates), accuracy)

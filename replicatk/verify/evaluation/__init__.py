@@ -1,0 +1,1 @@
+"""Expressions on explicit arrays, in several arithmetics. No derivation uses this code."""

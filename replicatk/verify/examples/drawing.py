@@ -1,0 +1,195 @@
+"""From a few choices and a seed to the values of an example. Typical ones are mixed with those in a corner."""
+
+import itertools
+import math
+import random
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.language.symbols import HiddenSymbol, MatrixSymbol, N, SpinSymbol, TensorSymbol
+from replicatk.verify.evaluation import balls
+from replicatk.verify.evaluation.arithmetic import FLOATS
+from replicatk.verify.evaluation.explicit import Explicit
+from replicatk.verify.examples.scope import MAX_ENTRIES, Scope, Values, keeps_assumptions, listed_values
+
+Choose = Callable[[Sequence[Any]], Any]
+
+_SCALARS = ("typical", "typical", "below 1", "simple", "typical", "below 1", "threshold", "extreme")
+_ARRAYS = ("typical", "typical", "simple", "aligned", "sparse", "uniform", "aligned", "extreme")
+_SIMPLE = [Fraction(x) for x in ("0", "1", "-1", "2", "1/2", "3", "-2", "-1/2", "4")]
+_AMPLITUDES = [sp.Rational(x) for x in ("1", "-1", "1", "-1", "1", "-1", "1e-6", "-1e6", "1e12", "-1e12")]
+
+
+def draw_values(scope: Scope, sizes: Sequence[int], choose: Choose, seed: int) -> Values | None:
+    size = choose(sizes)
+    kinds = {name: choose(_SCALARS) for name in scope.scalars}
+    textures = {symbol: choose(_ARRAYS) for symbol in scope.arrays}
+    counts = {period: choose(_counts(scope)) for period in scope.periods if not period.is_number}
+    return _values(scope, size, kinds, textures, counts, seed)
+
+
+def corners(scope: Scope, size: int, seed: int) -> Iterator[Values]:
+    """All arrays in the same corner, such as all vectors aligned, which independent choices seldom give."""
+    periods = [period for period in scope.periods if not period.is_number]
+    choices = [("aligned", 3), ("uniform", 3)]
+    if size == 1 and periods:
+        choices += itertools.product(("equal", "alternating"), sorted(set(_counts(scope))))
+    for texture, count in choices:
+        kinds, textures = dict.fromkeys(scope.scalars, "below 1"), dict.fromkeys(scope.arrays, texture)
+        if values := _values(scope, size, kinds, textures, dict.fromkeys(periods, count), seed):
+            yield values
+
+
+def _values(
+    scope: Scope, size: int, kinds: dict[str, str], textures: dict[Any, str], counts: dict[sp.Expr, int], seed: int
+) -> Values | None:
+    """An allowed example with these choices, or with other parameters and counts if need be."""
+    sites = scope.fixed.get(N.name) or Fraction(size)
+    rng = random.Random(repr([seed, sites, *kinds.values(), *textures.values(), *counts.values()]))
+    for attempt in range(40):
+        values = {name: _function(f, rng, rng.choice(_AMPLITUDES)) for name, f in scope.functions.items()}
+        values |= {name: _parameter(scope, symbols, kinds[name], rng) for name, symbols in scope.scalars.items()}
+        values |= ({N.name: sites} if scope.arrays else {}) | scope.fixed
+        for period, count in counts.items():
+            _aim(scope, values, period, count if attempt < 3 else rng.choice(_counts(scope)))
+        _order_breaks(scope, values, rng)
+        is_filled = scope.allows_scalars(values) and _fill(scope, values, textures, rng)
+        if is_filled and (allowed := scope.allowed(values)) is not None:
+            return allowed
+        kinds = {name: rng.choice(_SCALARS) for name in kinds}
+    return None
+
+
+def _parameter(scope: Scope, symbols: Sequence[sp.Symbol], kind: str, rng: random.Random) -> Fraction:
+    for attempt in range(30):
+        value = _scalar(scope, symbols, kind if attempt < 5 else "simple", rng)
+        if all(keeps_assumptions(symbol, value) for symbol in symbols):
+            return value
+    return Fraction(1)
+
+
+def completed(scope: Scope, values: dict[Any, Any], count: int, rng: random.Random) -> bool:
+    """Add typical arrays and functions to the parameters of a model, under their symbols. False if there are none."""
+    for period in scope.periods:
+        _aim(scope, values, period, count)
+    if not scope.allows_scalars(values):
+        return False
+    arrays = dict(values)
+    is_filled = _fill(scope, arrays, dict.fromkeys(scope.arrays, "typical"), rng)
+    values |= {symbol: arrays.get(symbol) for symbol in scope.arrays}
+    values |= {name: _function(f, rng) for name, f in scope.functions.items()}
+    return is_filled
+
+
+def _counts(scope: Scope) -> list[int]:
+    wide = [min(x, scope.most_patterns) for x in (2 * scope.reach + 3, 11, scope.degree + 2)]
+    thresholds = [int(x) + k for x in scope.constants[-2:] if 4 < x < scope.most_patterns for k in (0, 1)]
+    return [1, 2, 3, 2, 1, 4, 5, 3, 6, 7, *wide, max(scope.reach, 1), scope.reach + 1, *thresholds]
+
+
+def _scalar(scope: Scope, symbols: Sequence[sp.Symbol], kind: str, rng: random.Random) -> Fraction:
+    is_whole = any(s.is_integer or s in scope.exponents for s in symbols)
+    is_length = not scope.exponents.isdisjoint(symbols)
+    sign = rng.choice([1, 1, -1])
+    if kind == "simple":
+        return Fraction(rng.randint(-2, 4)) if is_whole else rng.choice(_SIMPLE)
+    if kind == "threshold":
+        pair = [rng.choice(scope.constants or [Fraction(1)]) for _ in range(2)]
+        x = rng.choice([pair[0], pair[0], (pair[0] + pair[1]) / 2, pair[0] / pair[1], 2 * pair[0]])
+        x = Fraction(round(x) + rng.randint(-1, 1)) if is_whole else x * (1 + Fraction(rng.randint(-1, 1), 1000))
+        return sign * (x % 24 if is_length else x)
+    if is_whole:
+        return Fraction(sign * rng.randint(0, 9 if kind != "extreme" else 16 if is_length else 10 ** rng.randint(2, 4)))
+    if kind == "extreme" and not scope.has_integrals:
+        return sign * Fraction(rng.randint(1, 9)) * Fraction(10) ** rng.choice([-12, -6, -3, -2, 1, 2, 3, 6, 12])
+    return Fraction(rng.randint(1, 96), 97) if kind == "below 1" else sign * Fraction(rng.randint(1, 300), 101)
+
+
+def _aim(scope: Scope, values: Values, period: sp.Expr, count: int) -> None:
+    """Give the count this value, through a symbol in which it is linear."""
+    for symbol in sorted((s for s in period.free_symbols - {N} if s.name not in scope.fixed), key=str)[:1]:
+        at_0, at_1 = (Explicit(values | {symbol.name: Fraction(x)})(period) for x in (0, 1))
+        if isinstance(at_1 - at_0, int | Fraction) and at_1 != at_0:
+            values[symbol.name] = Fraction(count - at_0) / (at_1 - at_0)
+
+
+def _order_breaks(scope: Scope, values: Values, rng: random.Random) -> None:
+    for first, *breaks, _ in scope.chains:
+        start = Explicit(values)(first)
+        shares = sorted(Fraction(rng.randint(0, 24), 24) for _ in breaks)
+        for point, share in zip(breaks, shares, strict=True):
+            if point.is_Symbol and point.name not in scope.fixed and isinstance(start, int | Fraction):
+                values[point.name] = start + (1 - start) * share
+
+
+def _function(call: Any, rng: random.Random, amplitude: sp.Expr = sp.S.One) -> sp.Lambda:
+    """No derivative of it vanishes, and it has no symmetry."""
+    slots = sp.symbols(f"x:{len(call.args)}", real=True)
+    first, second = (sum(rng.randint(1, 3) * x for x in slots) + sp.Rational(rng.choice([-1, 1]), k) for k in (2, 3))
+    body = rng.choice([-1, 1]) * first**3 / 16 + rng.randint(1, 3) / (1 + second**2)
+    if call.is_nonnegative or call.is_nonpositive:
+        body, amplitude = 1 + body**2, abs(amplitude) * (1 if call.is_nonnegative else -1)
+    return sp.Lambda(slots, amplitude * body)
+
+
+def _fill(scope: Scope, values: dict[Any, Any], textures: dict[Any, str], rng: random.Random) -> bool:
+    """Add the indices and the arrays, unless they would be too large."""
+    explicit, key = Explicit(values), scope.key
+    if any(explicit.count(x) > max(scope.most_patterns, 2 * scope.reach) for x in scope.periods if not x.is_number):
+        return False
+    for index in scope.indices:
+        count = explicit.count(index.period)
+        values[key(index)] = Fraction(rng.choice([0, count - 1, rng.randrange(count), rng.randrange(count)]))
+    rows: list[np.ndarray] = []
+    for symbol, texture in textures.items():
+        shape = scope.shape(symbol, explicit)
+        if math.prod(shape) > MAX_ENTRIES and explicit.sites > getattr(symbol, "order", 5) and not scope.by_symbol:
+            return False
+        if isinstance(symbol, MatrixSymbol | TensorSymbol | HiddenSymbol):
+            array = _entries(scope, math.prod(shape), texture, [], rng).reshape(shape)
+            if isinstance(symbol, MatrixSymbol):
+                array = np.triu(array, 1) + symbol.sign * np.triu(array, 1).T
+            values[key(symbol)] = array * int(balls.sign(explicit(getattr(symbol, "scale", 1))) != 0)
+            continue
+        for _ in range(math.prod(shape[:-1])):
+            rows.append(nearest_allowed(symbol, _entries(scope, shape[-1], texture, rows, rng), explicit))
+        values[key(symbol)] = np.array(rows[-math.prod(shape[:-1]) :]).reshape(shape)
+    return True
+
+
+def _entries(scope: Scope, length: int, texture: str, others: Sequence[np.ndarray], rng: random.Random) -> np.ndarray:
+    if texture == "aligned" and others:
+        return rng.choice(others) * rng.choice([1, 1, 1, -1, 2, Fraction(1, 2)])
+    level = rng.choice([1, 1, -1, 2])
+    draws: dict[str, Callable[[], Any]] = {
+        "simple": lambda: rng.randint(-1, 2),
+        "sparse": lambda: rng.choice([-1, 1, 3]) * (rng.random() < 1.5 / length),
+        "uniform": lambda: level,
+        "equal": lambda: 1,
+        "alternating": lambda: (-1) ** len(others),
+    }
+    entry = draws.get(texture, lambda: Fraction(round(rng.gauss(0, 64)), 64))
+    scale = _scalar(scope, [], rng.choice(["extreme", "threshold"]), rng) if texture == "extreme" else Fraction(1)
+    return np.array([scale * entry() for _ in range(length)], dtype=object)
+
+
+def nearest_allowed(symbol: Any, row: np.ndarray, explicit: Explicit) -> np.ndarray:
+    """Entries among the listed values, or a rational point on the sphere."""
+    if listed := listed_values(symbol, explicit):
+        numbers, floats = FLOATS.number(np.array(listed)), FLOATS.number(row)
+        # Each value takes an equal share of a unit Gaussian, but keeps itself.
+        order, shares = np.argsort(numbers), np.array([(1 + math.erf(x / 2**0.5)) / 2 for x in floats])
+        chosen = order[np.minimum((shares * len(listed)).astype(int), len(listed) - 1)]
+        kept = floats[:, None] == numbers
+        return np.array(listed, dtype=object)[np.where(kept.any(axis=1), kept.argmax(axis=1), chosen)]
+    if not isinstance(symbol, SpinSymbol):
+        return row
+    floats = FLOATS.number(row)
+    target = floats * np.sqrt(len(row) / (floats @ floats)) if floats.any() else np.ones(len(row))
+    # The mirror that takes (1, …, 1) to the target is rounded. It stays a mirror, so the length is exact.
+    normal = np.array([Fraction(round(256 * (1 - x)), 256) for x in target], dtype=object)
+    return 1 - (2 * normal.sum() / (normal @ normal) if normal.any() else 0) * normal

@@ -1,0 +1,104 @@
+"""One point at which a claim has a value: sizes, parameters, disorder and states."""
+
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import InvalidInput
+from replicatk.language.nodes import Component
+from replicatk.language.symbols import N
+from replicatk.verify.evaluation import balls
+from replicatk.verify.evaluation.arithmetic import FLOATS
+from replicatk.verify.examples.scope import Scope, keeps_assumptions
+
+
+def exact_number(value: Any) -> Any:
+    """A float is the decimal that was typed, and a string such as "1/3" is that fraction."""
+    if isinstance(value, balls.Ball):
+        return value
+    try:
+        return Fraction(str(value))
+    except (ValueError, ZeroDivisionError):
+        if isinstance(value, sp.Expr) and value.is_number and value.is_real:
+            return Fraction(str(value.evalf(60)))
+        raise InvalidInput(f"a value must be a real number, or a fraction such as '1/3', not {value!r}.") from None
+
+
+def fixed_values(given: Mapping[sp.Symbol, Any]) -> dict[str, Any]:
+    """The user's values of some parameters, exact and by name."""
+    for symbol, value in given.items():
+        if not keeps_assumptions(symbol, exact_number(value)):
+            raise InvalidInput(f"`{symbol}` = {value} breaks the assumptions of that symbol. Change one or the other.")
+    return {symbol.name: exact_number(value) for symbol, value in given.items()}
+
+
+class Example(Mapping[str, Any]):
+    """Exact values, by name. Patterns are rows, and a tensor lists its entries for i₁ < … < i_p in order.
+
+    >>> import replicatk as rk
+    >>> v = rk.Vector("v")
+    >>> Example({"N": 2, "v": [1, "1/2"]}).value(v @ v / rk.N)
+    5/8
+    """
+
+    def __init__(self, values: Mapping[Any, Any]) -> None:
+        self._values = {_name(key): _read(value) for key, value in values.items()}
+
+    def __getitem__(self, key: Any) -> Any:
+        """By name, or by the symbol, vector, patterns or matrix itself."""
+        return self._values[_name(key)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Example) and repr(self) == repr(other)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Example, ({name: _plain(value) for name, value in self.items()},)
+
+    def value(self, expr: Any) -> Any:
+        """A scalar as a SymPy number, exact if it is rational, and a vector or a matrix as a SymPy matrix."""
+        result = Scope([expr]).explicit(self)(expr)
+        if not np.ndim(result):
+            return balls.as_sympy(result, 50)
+        return sp.Matrix(np.frompyfunc(lambda x: balls.as_sympy(x, 50), 1, 1)(result))
+
+    def floats(self) -> dict[str, Any]:
+        """The same values as floats and NumPy arrays, to pass to a simulation."""
+        return {name: FLOATS.number(x) for name, x in self.items() if not isinstance(x, sp.Lambda)}
+
+    def __repr__(self) -> str:
+        return f"rk.verify.Example({ ({name: _plain(value) for name, value in self.items()})!r})"
+
+    def __str__(self) -> str:
+        ordered = sorted(self.items(), key=lambda item: (item[0] != N.name, np.ndim(item[1]), item[0]))
+        return "\n".join(f"{name} = {_plain(value)}".replace("'", "") for name, value in ordered)
+
+
+def _name(key: Any) -> str:
+    component = getattr(key, "component", None)
+    symbol = component.base if isinstance(component, Component) and not component.word else key
+    return str(getattr(symbol, "hidden", getattr(symbol, "symbol", symbol)))
+
+
+def _read(value: Any) -> Any:
+    if isinstance(value, sp.Lambda):
+        return value
+    return np.frompyfunc(exact_number, 1, 1)(np.array(value, dtype=object))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return [_plain(entry) for entry in value]
+    if isinstance(value, balls.Ball):
+        return str(balls.as_sympy(value, 60))
+    if isinstance(value, Fraction):
+        return int(value) if value.denominator == 1 else str(value)
+    return value

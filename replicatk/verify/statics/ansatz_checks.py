@@ -1,0 +1,139 @@
+"""The printed f and equations of an ansatz, against explicit matrices and against gradients."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.language.symbols import T, n
+from replicatk.replica.nodes import symmetric
+from replicatk.verify.evaluation import integrals
+from replicatk.verify.evaluation.explicit import Explicit
+from replicatk.verify.statics.case import STIFFNESS, Case
+from replicatk.verify.statics.replicas import Point
+from replicatk.verify.subject import NotApplicable, Subject
+
+
+def _overlaps(case: Case, ansatz: Any, printed: Explicit, point: Point, levels: Mapping[Any, int], at: str) -> None:
+    """f and the equations of the overlaps. `levels` gives the replica with which the first one has each of them."""
+    case.agree(f"f at {at}", printed(ansatz.free_energy), point.f)
+    row = point.site.moments[0]
+    means = printed.changed({q: row[replica] for q, replica in {**levels, case.h.q_diag: 0}.items() if q.is_Symbol})
+    for left, right in sp.sympify(list(ansatz.equations.items())):
+        if left.free_symbols <= {*levels, case.h.q_diag}:
+            # On the sphere, the 1 on the left stands for ⟨s²⟩.
+            extra = row[0] - 1 if case.replicas.is_spherical and not left.is_Symbol else 0
+            case.agree(f"the equation of {left} at {at}", printed(right), means(left) + extra)
+
+
+def symmetric_ansatz(subject: Subject) -> str:
+    case = Case(subject)
+    ansatz, h, norm = case.action.ansatz(), case.h, case.replicas.norm
+
+    def is_linear(x: sp.Expr) -> bool:
+        return bool(x.is_Symbol) and x not in ansatz.unknowns
+
+    linear = [x.product for x in h.averages if is_linear(x.symbol)] + ([norm] if is_linear(h.q_diag) else [])
+    for size in (2, 3):
+        point, printed = case.alike(*[case.high] * (size - 1)), case.printed(ansatz, {n: size})
+        _overlaps(case, ansatz, printed, point, {h.q: 1}, f"n = {size}")
+        for x in (x for x in h.averages if x.symbol in ansatz.equations):
+            right = printed(ansatz.equations[x.symbol])
+            case.agree(f"the equation of {x.symbol} at n = {size}", right, point.means(x.product)[0])
+        if set(case.replicas.energy.averages) <= {norm, *(x.product for x in h.averages)}:
+            expected = point.energy(linear, [is_linear(h.q_diag)] + [is_linear(h.q)] * (size - 1))
+            case.agree(f"the energy at n = {size}", printed(ansatz.energy), expected)
+    return case.said("f, its equations and the energy against explicit matrices at n = 2 and 3")
+
+
+def levels_for(case: Case, steps: int) -> list[float]:
+    """The overlaps of one step or two, from the outermost level in. Two steps take eight replicas."""
+    if not case.is_coupled:
+        raise NotApplicable("without couplings or αN patterns, nothing couples the replicas")
+    if steps == 1:
+        return [case.low, case.high]
+    if case.replicas.is_spherical or case.h.terms.potentials:
+        raise NotApplicable("eight replicas are summed only for discrete spins without αN patterns")
+    return [case.low, case.middle, case.high]
+
+
+def broken_ansatz(steps: int, subject: Subject) -> str:
+    case = Case(subject)
+    levels, ansatz = levels_for(case, steps), case.action.ansatz(steps=steps)
+    # Replica 2^k is the first outside the block of 2^k.
+    size, *blocks = (2**k for k in range(steps + 1, -1, -1))
+    at = f"n = {size} with blocks of {' and '.join(map(str, blocks[:-1]))}"
+    values = {n: size, case.action.theory.multiplier: STIFFNESS * case.temperature}
+    values |= dict(zip(ansatz.x, blocks, strict=False)) | {integrals.ORDER: subject.nodes(12 - 2 * steps)}
+
+    def both(overlaps: list[float]) -> tuple[Point, Explicit]:
+        return case.in_steps(overlaps), case.printed(ansatz, values | dict(zip(ansatz.q, overlaps, strict=True)))
+
+    point, printed = both(levels)
+    _overlaps(case, ansatz, printed, point, dict(zip(ansatz.q, blocks, strict=True)), at)
+    averages = [x for x in case.h.averages if x.symbol in ansatz.equations]
+    is_gaussian = any(not family.values for family in case.h.entries.values())
+    other, there = both([levels[0] / 9, *levels[1:]]) if averages and is_gaussian else (point, printed)
+    for x in averages:
+        right, expected = ansatz.equations[x.symbol], point.means(x.product)[0]
+        if is_gaussian:
+            # A Gaussian entry is integrated by parts, and Σ_b ⟨s_a s_b⟩ is then written as Σ_b Q_ab. So the equation
+            # may be off by a multiple of their difference, which a second matrix measures.
+            gaps = [(p.Q - p.site.moments)[0].sum() for p in (point, other)]
+            expected += (there(right) - other.means(x.product)[0]) * gaps[0] / gaps[1]
+        case.agree(f"the equation of {x.symbol} at {at}", printed(right), expected, 10)
+    for x, outer, inner in zip(ansatz.x, blocks, blocks[1:], strict=False):
+        _break(case, ansatz, printed, x, _level(case, point, inner) - _level(case, point, outer))
+    return case.said(f"f and its equations against an explicit matrix at {at}")
+
+
+def _level(case: Case, point: Point, replica: int) -> float:
+    """Outside the traces, φ holds each break times the change of this from the outer level to the inner one."""
+    q = point.Q[0, replica]
+    return float(case.replicas.energy.covariance(q) / case.temperature**2 - point.hats[0, replica] * q) / 2
+
+
+def _break(case: Case, ansatz: Any, printed: Explicit, x: sp.Symbol, change: float) -> None:
+    if abs(change) > 1e-12:
+        step = 0.005 / case.subject.nodes(10)
+        above, below = (printed.changed({x: printed[x] + way * step})(ansatz.free_energy) for way in (1, -1))
+        expected = printed[x] * (1 + (above - below) / (2 * step * case.temperature * change))
+        case.agree(f"the equation of {x}", printed(ansatz.equations[x]), expected, 1000)
+
+
+def _slope(function: Callable[[float], Any], x: float, step: float) -> Any:
+    """With an error of order step⁴."""
+    far, near = (function(x + k * step) - function(x - k * step) for k in (2, 1))
+    return (8 * near - far) / (12 * step)
+
+
+def gradients(subject: Subject) -> str:
+    """∂f/∂x = T Σ weight · ∂(conjugate)/∂x · residual, so f is stationary where the equations hold."""
+    case = Case(subject)
+    ansatz, theory, h = case.action.ansatz(), case.action.theory, case.h
+    unknowns = ansatz.unknowns
+    if not unknowns:
+        raise NotApplicable("the sites are independent, so there is no equation")
+    conjugates = [*theory.sources.values(), theory.pair, *filter(None, [theory.diagonal])]
+    hats = {c.order: symmetric(c.value) for c in conjugates}
+    if theory.multiplier is not None:
+        hats[theory.multiplier] = hats[h.q] - theory.multiplier
+    weights = {h.q: (n - 1) / 2, h.q_diag: sp.S.Half, theory.multiplier: sp.S.Half}
+    outputs = sp.Matrix([ansatz.free_energy, *ansatz.residuals, *(T * weights.get(x, 1) * hats[x] for x in unknowns)])
+
+    def moved(size: float, x: sp.Symbol, value: float) -> np.ndarray:
+        return case.printed(ansatz, {n: size, x: value})(outputs)[:, 0]
+
+    for size in (-0.7, 0):
+        here = case.printed(ansatz, {n: size})
+        residuals = here(sp.Matrix(ansatz.residuals))[:, 0]
+        # The unknowns of a family are alike, so its first and last ones stand for it.
+        for x in dict.fromkeys(unknowns[:2] + unknowns[-3:]):
+            slopes = _slope(functools.partial(moved, size, x), here[x], 0.014 / subject.nodes(14))
+            (f,), of_residuals, of_conjugates = np.split(slopes, [1, 1 + len(residuals)])
+            case.agree(f"∂f/∂{x} at n = {size}, from the equations,", of_conjugates @ residuals, f, 10)
+            column = here(ansatz.longitudinal[:, unknowns.index(x)])[:, 0]
+            case.agree(f"the column of {x} in the longitudinal matrix", column, of_residuals, 10)
+    return case.said("the equations and their Jacobian against differences of f at n = −0.7 and 0", 10)

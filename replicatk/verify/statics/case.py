@@ -1,0 +1,91 @@
+"""The point at which the checks of a Hamiltonian compare: a temperature, and order parameters from a small sample."""
+
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.language.symbols import RandomSymbol, T, declared
+from replicatk.replica.action import replicate
+from replicatk.replica.theory import BETA
+from replicatk.verify.evaluation import integrals
+from replicatk.verify.evaluation.explicit import Explicit
+from replicatk.verify.statics.energies import Energy, summand
+from replicatk.verify.statics.replicas import Point, Replicas
+from replicatk.verify.subject import NoValue, Subject
+
+# The coefficient of −s²/2 on the sphere.
+STIFFNESS = 1.45
+
+
+class Case:
+    """The order parameters solve no equation, so every term shows."""
+
+    def __init__(self, subject: Subject) -> None:
+        self.subject, self.h = subject, subject.model
+        self.action: Any = replicate(self.h)
+        self.sample = _sample(subject)
+        floats = self.sample.in_floats()
+        self.temperature, self.square = float(floats[T]), float(np.mean(floats[self.h.spins] ** 2))
+        self.low, self.middle, self.high = (share * self.square for share in (0.14, 0.22, 0.31))
+        bends = [floats(x) for p in self.h.terms.potentials for x in integrals.corners_of(p.potential, p.field)]
+        self.replicas = Replicas(self.h.expr, self.sample, bends, 12 if subject.is_repeated else 10)
+        self.tolerance = self._accuracy(Replicas(self.h.expr, self.sample, bends, 8))
+        values: dict[Any, Any] = {x.symbol: summand(floats, x.product).mean() for x in self.h.averages}
+        values |= {self.h.q: self.high, self.h.q_diag: self.square, self.action.theory.multiplier: STIFFNESS}
+        self.values = floats.changed(values | {BETA: 1 / self.temperature, integrals.ORDER: subject.nodes(14)})
+
+    def _accuracy(self, rough: Replicas) -> float:
+        fine = self.alike(self.high)
+        other = Point(rough, fine.Q, self.temperature, STIFFNESS)
+        error = abs(fine.f - other.f) + np.abs(fine.site.moments - other.site.moments).max()
+        if not error < 1e-4:
+            raise NoValue
+        return max(1e-9, 10 * error)
+
+    def at(self, Q: np.ndarray, energies: Sequence[Energy] = (), stiffness: Any = STIFFNESS) -> Point:
+        return Point(self.replicas, Q, self.temperature, stiffness, energies)
+
+    def alike(self, *overlaps: float) -> Point:
+        """With these overlaps of the first replica, and a Q_ab that depends on a XOR b alone.
+
+        That covers replica symmetry, steps with blocks of 2, 4, …, and the replicon.
+        """
+        row = np.array([self.square, *overlaps])
+        labels = np.arange(len(row))
+        return self.at(row[np.minimum(labels[:, None] ^ labels, len(overlaps))])
+
+    def in_steps(self, levels: Sequence[float]) -> Point:
+        """With the overlaps from the outermost level in, and two blocks in each block."""
+        return self.alike(*np.repeat(levels[::-1], 2 ** np.arange(len(levels))))
+
+    def printed(self, ansatz: Any, values: Mapping[Any, float]) -> Explicit:
+        """With the responses of the patterns, which are the remaining left sides, at their definitions."""
+        explicit = self.values.changed(values)
+        defined = [x for x in ansatz.equations if isinstance(x, sp.Symbol) and x not in explicit.values]
+        return explicit.changed({x: explicit(ansatz.equations[x]) for x in defined})
+
+    @property
+    def is_coupled(self) -> bool:
+        return bool(self.h.terms.couplings or self.h.terms.potentials)
+
+    def agree(self, what: str, derived: Any, expected: Any, factor: float = 1) -> None:
+        __tracebackhide__ = True
+        self.subject.agree(what, derived, expected, factor * self.tolerance)
+
+    def said(self, text: str, factor: float = 1) -> str:
+        return f"{text}, at T = {self.temperature:g}, to {factor * self.tolerance:.0e}"
+
+
+def _sample(subject: Subject) -> Explicit:
+    """The sums over replicas converge at a temperature that is high enough, so each attempt doubles it."""
+    size = 13 if subject.attempt < 3 else 131
+    condensed = (family.condensed for family in declared(RandomSymbol, subject.model.expr))
+    sample = subject.example(size, max([size // 4, *condensed]))
+    given = subject.fixed.get(T.name)
+    temperatures = [given] if given else []
+    temperatures += [Fraction(23, 10) * 2**k for k in range(subject.attempt + 1)]
+    subject.values[T.name] = temperatures[subject.attempt]
+    return sample.changed({T.name: sample.arithmetic.number(subject.values[T.name])})
