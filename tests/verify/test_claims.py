@@ -237,8 +237,8 @@ def test_what_is_only_tested_says_so():
 
 
 def test_a_sum_of_roots_is_not_taken_to_be_real():
-    assert not nonnegative(sigma.map(lambda u: sp.sqrt(u + sp.exp(99))).sum() ** 2, examples=8).proved
-    assert nonnegative(sigma.map(lambda u: sp.sqrt(u**2 + 1)).sum() ** 2, examples=8).proved
+    assert not nonnegative(sigma.map(lambda u: sp.sqrt(u + sp.exp(99))).sum() ** 2, examples=8, N=2).proved
+    assert nonnegative(sigma.map(lambda u: sp.sqrt(u**2 + 1)).sum() ** 2, examples=8, N=2).proved
 
 
 def test_parameters_keep_their_assumptions():

@@ -173,8 +173,8 @@ def _plain(explicit: Any, node: sp.Integral) -> Any:
     if is_outermost:  # a single integral can afford panels that shrink towards each end, corner and peak
         ends += [share + way * step for share in (0, 1, *shares) for step in _STEPS for way in (-1, 1)]
         ends += [*_STEPS * _STEPS[-1]] if np.all(first == 0) else []
-    ends = np.sort(np.clip(np.nan_to_num(_across(explicit, ends)), 0, 1), axis=0)
-    points, weights = panels(ends, explicit.values.get(ORDER, _NODES))
+    ordered = np.sort(np.clip(np.nan_to_num(_across(explicit, ends)), 0, 1), axis=0)
+    points, weights = panels(ordered, explicit.values.get(ORDER, _NODES))
     points, weights = first + (last - first) * points, (last - first) * weights
     if is_infinite:
         points, weights = np.tan(points), weights / np.cos(points) ** 2

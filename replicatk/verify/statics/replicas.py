@@ -3,7 +3,6 @@
 Nothing is decoupled, and the replicas need not be alike.
 """
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -50,9 +49,10 @@ class Replicas:
             points, weights = panels(np.arange(-self.nodes - 2, self.nodes + 2.1, 0.5), self.nodes // 2 + 1)
             normal = points, weights * np.exp(-(points**2) / 2)
         laws = [(listed_values(s, self.parameters), np.ones(len(s.values))) if s.values else normal for s in owners]
-        weights = [(s.is_frozen, w / w.sum()) for s, (_, w) in zip(owners, laws, strict=True)]
-        self._frozen = functools.reduce(np.kron, [w for is_frozen, w in weights if is_frozen], np.ones(1))
-        self._tilted = functools.reduce(np.kron, [w for is_frozen, w in weights if not is_frozen], np.ones(1))
+        shares: dict[bool, np.ndarray] = {True: np.ones(1), False: np.ones(1)}
+        for symbol, (_, weights) in zip(owners, laws, strict=True):
+            shares[symbol.is_frozen] = np.kron(shares[symbol.is_frozen], weights / weights.sum())
+        self._frozen, self._tilted = shares[True], shares[False]
         *entries, spins = (x.ravel() for x in np.meshgrid(*(x for x, _ in laws), self.points, indexing="ij"))
         arrays = {s: [x for x, owner in zip(entries, owners, strict=True) if owner == s] for s in symbols}
         self.grid = self.parameters.changed(

@@ -36,7 +36,8 @@ def recursion(subject: Subject) -> str:
     case = Case(subject)
     if case.replicas.is_spherical or not case.is_coupled:
         raise NotApplicable("it needs discrete spins with couplings or αN patterns")
-    landscape, sizes = landscape_for(case.action.theory, False), []
+    landscape = landscape_for(case.action.theory, False)
+    sizes: list[str] = []
     for steps in (1,) if case.h.terms.potentials else (1, 2):
         levels, size = levels_for(case, steps), 2 ** (steps + 1)
         try:
