@@ -192,6 +192,7 @@ def _hides_a_peak(exponent: Any, weights: np.ndarray) -> bool:
     if np.shape(exponent) != weights.shape:
         return False
     steps = np.diff(exponent[weights != 0])
+    steps = steps[steps != 0]  # points may coincide in doubles
     rise, fall = steps[:-1], -steps[1:]
     return bool(((rise > 0) & (fall > 0) & (rise + fall > 10)).any())
 
