@@ -61,5 +61,6 @@ def test_canonical_form_keeps_the_value(count, symbolic, shifts):
     assert w.value(total) == pytest.approx(by_hand, abs=1e-10)
 
 
-def test_a_sum_in_a_mapped_function_captures_no_index_of_the_vector():
-    assert xi[mu].map(lambda x: rk.Sum(x * m[mu], mu)) == xi[mu] * rk.Sum(m[nu], nu)
+@worlds
+def test_a_sum_in_a_mapped_function_captures_no_index_of_the_vector(w):
+    assert w.xi[w.mu].map(lambda x: rk.Sum(x * w.m[w.mu], w.mu)) == w.xi[w.mu] * rk.Sum(w.m[w.nu], w.nu)
