@@ -92,16 +92,25 @@ def _member(variable: Neuron, position: int) -> sp.Expr:
     return Neuron(variable.symbol, *[position] * len(variable.positions))
 
 
+def _affordable_series(model: Any, start: Any, observed: list[sp.Expr]) -> Any:
+    """The order after a long one can take minutes, above all where SymPy factors sums of exponentials."""
+    exact, highest = hierarchy(model), _ORDER if sp.count_ops(model.written) < 40 else 2
+    for order in range(1, highest + 1):
+        short = exact.short_time(order, start)
+        found = [short[scalar] for scalar in observed]
+        length = max(map(sp.count_ops, found))
+        if (length > 150 and order > 1) or (length > 50 and any(x.has(sp.exp) for x in found)):
+            break
+    return short
+
+
 def series(subject: Subject) -> str:
     model, motion = subject.model, Motion.realised(subject.model)
     if min(subject.fixed.values(), default=1) <= 0 and at_infinite_size(model.system).stiff:
         raise NotApplicable("a series takes the parameters of a confining potential to be positive")
-    exact, order = hierarchy(model), 2
     point, start, observed = _started(subject, 2 * _ORDER * subject.scope.reach + 5, is_rich=False)
-    short = exact.short_time(order, start)
-    # The next order can take minutes, unless this one is short.
-    if sp.count_ops(model.written) < 40 and max(sp.count_ops(short[scalar]) for scalar in observed) < 150:
-        order, short = _ORDER, exact.short_time(_ORDER, start)
+    short = _affordable_series(model, start, observed)
+    order = short.order
     # The polynomial through the values after 0, 1, 2, … tiny steps.
     ends = [k * Decimal("1e-14") for k in range(order + 1)]
     powers = [[end**k if k else Decimal(1) for k in range(order + 1)] for end in ends]
