@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from replicatk.errors import TooLarge
 from replicatk.language.symbols import T, n
 from replicatk.replica.nodes import symmetric
 from replicatk.verify.evaluation import integrals
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.statics.case import STIFFNESS, Case
 from replicatk.verify.statics.replicas import Point
-from replicatk.verify.subject import NotApplicable, Subject
+from replicatk.verify.subject import NotApplicable, NoValue, Subject
 
 
 def _overlaps(case: Case, ansatz: Any, printed: Explicit, point: Point, levels: Mapping[Any, int], at: str) -> None:
@@ -59,7 +60,21 @@ def levels_for(case: Case, steps: int) -> list[float]:
     return [case.low, case.middle, case.high]
 
 
-def broken_ansatz(steps: int, subject: Subject) -> str:
+def one_step(subject: Subject) -> str:
+    return _broken(subject, 1)
+
+
+def two_steps(subject: Subject) -> str:
+    try:
+        return _broken(subject, 2)
+    except TooLarge:
+        # At a low temperature, three integrals inside each other need too many panels. The next attempt is warmer.
+        if subject.attempt == 0 and subject.fixed.get(T.name):
+            raise NoValue from None
+        raise
+
+
+def _broken(subject: Subject, steps: int) -> str:
     case = Case(subject)
     levels, ansatz = levels_for(case, steps), case.action.ansatz(steps=steps)
     # Replica 2^k is the first outside the block of 2^k.
