@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.semantics import parameters
 from replicatk.semantics.arrays import as_array
@@ -19,6 +19,7 @@ from replicatk.solvers.problem import Problem, Values
 from replicatk.solvers.rivals import changes_of_phase
 from replicatk.solvers.saddle.continuation import Axis
 from replicatk.solvers.saddle.crossings import ON_BRANCHES, Lines
+from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.near import Near, read_near
 from replicatk.solvers.saddle.search import find_roots
 from replicatk.solvers.saddle.solution import Solution
@@ -147,8 +148,10 @@ class Search:
         for system in dict.fromkeys(systems):
             rows = [line for line, own in enumerate(systems) if own is system]
             p = tuple(tuple(lines[line].get(x, self.low) for x in system.parameters) for line in rows)
-            found = self._followed(problem, system, p, 3 if len(lines) > 8 else 9).crossings(kind)
+            followed = self._followed(problem, system, p, 3 if len(lines) > 8 else 9)
+            found = followed.crossings(kind)
             found = found.at(system.admits(found.points))
+            self._require_followed(followed, found.line)
             for k, line in enumerate(found.line):
                 root, other = (
                     Root(system, found.points.at([k])),
@@ -156,6 +159,16 @@ class Search:
                 )
                 value = root.points.p[0, system.parameters.index(self.symbol)]
                 yield Crossing(rows[line], value, functools.partial(_solution, root, other), root)
+
+    def _require_followed(self, followed: Lines, with_crossings: np.ndarray) -> None:
+        """A line is said to have no transition only if each of its stable branches was followed to its end."""
+        for line, p in followed.lost:
+            is_asked = self.low < p[followed.axis.column] < self.high and obstacle(followed.system, p) is None
+            if is_asked and line not in with_crossings:
+                raise NoSolution(
+                    f"a stable branch was lost at {followed.system.described(p)}, where it may end in a jump. Let "
+                    "`between` end before that, or use a higher T."
+                )
 
     def _follow(self, problem: Problem, system: System, p: tuple[tuple[float, ...], ...], samples: int) -> Lines:
         def search(p: np.ndarray, near: Near | None) -> list[Points]:

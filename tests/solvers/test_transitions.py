@@ -5,6 +5,9 @@ import sympy as sp
 from scipy.optimize import minimize_scalar
 
 import replicatk as rk
+from replicatk.solvers import lines
+from replicatk.solvers.saddle import search
+from replicatk.solvers.saddle.continuation import Continuation
 from tests import replica_reference as reference
 from tests.statics import RETRIEVAL, hopfield, random_field, sk, symmetric, three_state
 
@@ -178,3 +181,59 @@ def test_spherical_spins_over_five_decades():
     )
     q, T = solution.q, solution.parameters["T"]
     assert q**3 / (2 * T**2) + (2 * np.log(1 - q) + np.log(1 + 2 * q)) / 6 == close(0)
+
+
+COLD_RETRIEVAL = {"vary": "alpha", "T": 1e-6, "n": -1, "near": RETRIEVAL}
+# From the expansion of DFM eq. 51 in tests/papers/test_dfm_hopfield.py.
+COLD_CAPACITY = pytest.approx(0.99443, abs=3e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("low", [0.5, 0.9, 0.99])
+def test_a_spinodal_at_very_low_temperature_is_found_in_any_range(low):
+    assert rk.transition(hopfield, "spinodal", between=(low, 1), **COLD_RETRIEVAL).parameters["alpha"] == COLD_CAPACITY
+
+
+@pytest.mark.slow
+def test_a_branch_goes_on_where_the_search_misses_it(monkeypatch):
+    def only_at_the_start(system, p, near):
+        return [roots.at(roots.p[:, 2] < 0.9) for roots in search.find_roots(system, p, near)]
+
+    monkeypatch.setattr(lines, "find_roots", only_at_the_start)
+    assert rk.transition(hopfield, "spinodal", between=(0.9, 1), **COLD_RETRIEVAL).parameters["alpha"] == COLD_CAPACITY
+
+
+def test_a_branch_that_cannot_be_followed_is_reported(monkeypatch):
+    corrected = Continuation._corrected
+
+    def failing(self, *arguments, **options):
+        points, converged = corrected(self, *arguments, **options)
+        return points, converged & (points.p[:, 2] < 0.09)
+
+    monkeypatch.setattr(Continuation, "_corrected", failing)
+    with pytest.raises(rk.NoSolution, match=r"lost at .* alpha = 0\.0"):
+        rk.phase_diagram(hopfield, "spinodal", vary="alpha", between=(0.08, 0.2), along={"T": [0.3]}, near=RETRIEVAL)
+
+
+@pytest.mark.slow
+def test_a_branch_that_runs_into_the_edge_of_f_has_no_spinodal_there():
+    """At n = −1 the symmetric spin glass reaches C = 1 at T = ½, and appears at T = 1 + √α."""
+    loads = np.array([0.02, 0.5])
+    diagram = rk.phase_diagram(hopfield, vary="T", between=(0.005, 2), along={"alpha": loads}, n=-1)
+    np.testing.assert_allclose(diagram["continuous"].values.ravel(), 1 + np.sqrt(loads), atol=1e-7)
+    assert (abs(diagram["spinodal"] - 0.5) > 0.2).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("h", [5e-7, 5e-9])
+def test_the_replicon_vanishes_in_a_field_that_is_all_but_lost_in_rounding(h):
+    """DFM eq. 33. Beyond the range, a branch with q of the order of h² passes very close to the unstable one."""
+    edge = rk.transition(sk, "replicon", vary="T", between=(0.99, 0.999999), h=h)
+    assert 1 - edge.parameters["T"] == pytest.approx((3 * h**2 / 4) ** (1 / 3), rel=2e-3)
+
+
+def test_a_spinodal_without_noise_at_zero_temperature():
+    s, h = rk.Spins("s"), sp.Symbol("h", real=True)
+    magnet = rk.Hamiltonian(-(s.sum() ** 2) / (2 * rk.N) - h * s.sum())
+    end = rk.transition(magnet, "spinodal", vary=h, between=(-2, 0), T=0, near={"magnetization": 1})
+    assert end.parameters["h"] == pytest.approx(-1, abs=2e-6)

@@ -14,9 +14,11 @@ from replicatk.errors import NoSolution
 from replicatk.solvers.saddle.newton import largest, solved
 from replicatk.solvers.saddle.system import Points, System, concatenated
 
-_LONGEST_STEP = 1 / 24
+_LONGEST_STEP, _SHORTEST_STEP = 1 / 24, 1e-11
 _LONGEST_MOVE = 0.08
 _MAX_STEPS = 1000
+# How far ahead, in s, the edge of the domain of f is looked for.
+_EDGE = 1e-4
 # What rounding leaves of a residual that a symmetry makes zero, and of a measure that is zero.
 _NOISE = 5e-16
 _POSITIVE = 1e-11
@@ -61,6 +63,16 @@ class Steps(NamedTuple):
 
     def at(self, rows: np.ndarray) -> "Steps":
         return Steps(self.line[rows], self.branch[rows], self.start.at(rows), self.end.at(rows), self.normal[rows])
+
+
+class Walk(NamedTuple):
+    """The steps along some branches, and the last point of each. One that has ended has not arrived, nor is it lost."""
+
+    steps: Steps
+    last: Points
+    has_arrived: np.ndarray
+    # No step succeeds from there, although it is a stable solution.
+    is_lost: np.ndarray
 
 
 def joined(batches: Sequence[Steps]) -> Steps:
@@ -111,56 +123,77 @@ class Continuation:
             is_small = largest(new.residual / scales[rows, :-1]) < 1e4 * system.rounding * np.maximum(
                 1, largest(new.modes)
             )
-            converged[rows] = new.is_valid & (length**2 <= system.rounding * softness) & is_small
+            # In a weak field a root can lie just outside the domain. The edge beside it is no solution.
+            is_outside = largest((new.x - now.x - step[:, :-1]) / scales[rows, :-1]) > 100 * system.rounding
+            converged[rows] = new.is_valid & (length**2 <= system.rounding * softness) & is_small & ~is_outside
             rows = rows[new.is_valid & ~converged[rows] & (length < 0.3)]
         return points, converged
 
-    def followed(self, seeds: Points, line: np.ndarray, stops: np.ndarray, beside: Points | None = None) -> Steps:
+    def followed(self, seeds: Points, line: np.ndarray, stops: np.ndarray, beside: Points | None = None) -> Walk:
         """Follow each stable seed towards s = its stop, and one step past the point where it turns unstable.
 
         `beside` is a point on another branch close to each seed. Steps are then short compared with the gap to it.
         """
-        rows = np.arange(len(line))
+        system, rows = self.system, np.arange(len(line))
         current, slopes = seeds.at(rows), self._slope(seeds)
         direction = np.sign(stops - self.axis.coordinate(seeds))
-        lengths, failures = (
-            np.full(len(line), _LONGEST_STEP if beside is None else 1e-6),
-            np.zeros(len(line), dtype=int),
-        )
+        lengths = np.full(len(line), _LONGEST_STEP if beside is None else 1e-6)
+        second_try, has_arrived, is_lost = np.zeros((3, len(line)), dtype=bool)
         steps = [Steps(line, rows, seeds, seeds, np.column_stack([seeds.x, stops])).at(rows[:0])]
         for _ in range(_MAX_STEPS):
             if not len(rows):
-                return joined(steps)
-            now, slope, second_try = current.at(rows), slopes[rows], failures[rows] % 2 == 1
-            s, scales = self.axis.coordinate(now), self.system.scales(now.x, now.p)
-            speed = largest(slope / scales)
+                break
+            now = current.at(rows)
+            scales, remaining = system.scales(now.x, now.p), np.abs(stops[rows] - self.axis.coordinate(now))
             gap = np.inf if beside is None else largest((now.x - beside.x[rows]) / scales)
             move = np.clip(0.15 * gap, 1e-4, _LONGEST_MOVE)
-            length = np.minimum(np.minimum(lengths[rows], np.abs(stops[rows] - s)), move / (speed + 1e-300))
-            along = second_try & (speed * length > 1e-12)
-            normal = np.column_stack([along[:, None] * slope / scales**2, ~along])
-            guess = np.column_stack([now.x, s]) + (direction[rows] * length)[:, None] * np.column_stack(
-                [slope, 1 + 0 * s]
-            )
-            new, accepted = self._corrected(guess, now.p, normal, iterations=8)
-            new_slope = self._slope(new)
-            # A long correction may have changed branches. So may a step that turns the slope.
-            accepted &= largest((new.x - guess[:, :-1]) / scales) < (0.5 * speed + 0.1) * length + 1e-9
-            accepted &= np.abs(self.axis.coordinate(new) - guess[:, -1]) < 4 * length
-            turned = (new_slope * slope / scales**2).sum(axis=1) < 0
-            accepted &= along | ~turned | new.is_stable | (speed < 1e-3) | (length < 1e-9)
+            length = np.min([lengths[rows], remaining, move / (largest(slopes[rows] / scales) + 1e-300)], axis=0)
+            new, new_slope, normal, accepted = self._step(now, slopes[rows], direction[rows], length, second_try[rows])
 
             steps.append(Steps(line[rows], rows, now, new, normal).at(accepted))
             current.store(rows[accepted], new.at(accepted))
-            slopes[rows[accepted]], failures[rows] = new_slope[accepted], np.where(accepted, 0, failures[rows] + 1)
-            lengths[rows] = np.where(
-                accepted, np.minimum(2 * length, _LONGEST_STEP), length / np.where(second_try, 3, 1)
-            )
+            slopes[rows[accepted]] = new_slope[accepted]
+            shorter = np.where(second_try[rows], length / 3, length)
+            lengths[rows] = np.where(accepted, np.minimum(2 * length, _LONGEST_STEP), shorter)
+            second_try[rows] = ~accepted & ~second_try[rows]
+
+            exists = current.is_stable[rows] & system.admits(current.at(rows))
+            is_slow = ~accepted & (length < _EDGE / 10)
+            slow = rows[is_slow]
+            exists[is_slow] &= ~self._leaves_the_domain(current.at(slow), slopes[slow], direction[slow])
             # A branch can be singular at the end of the range, as at α = 0, and is not chased all the way there.
             ahead = (direction * (stops - self.axis.coordinate(current)))[rows]
-            goes_on = current.is_stable[rows] & self.system.admits(current.at(rows)) & (lengths[rows] > 1e-11)
-            rows = rows[(ahead > np.where(accepted, 1e-12, 1e-6)) & goes_on]
-        raise NoSolution(f"a branch was lost at {self.system.described(current.p[rows[0]])}. End `between` there.")
+            is_there = ahead <= np.where(accepted, 1e-12, 1e-6)
+            has_arrived[rows], is_lost[rows] = exists & is_there, exists & ~is_there
+            rows = rows[is_lost[rows] & (lengths[rows] > _SHORTEST_STEP)]
+        return Walk(joined(steps), current, has_arrived, is_lost)
+
+    def _step(
+        self, now: Points, slope: np.ndarray, direction: np.ndarray, length: np.ndarray, second_try: np.ndarray
+    ) -> tuple[Points, np.ndarray, np.ndarray, np.ndarray]:
+        """The end of one step, the slope there, the normal that it held, and whether it stayed on its branch."""
+        scales = self.system.scales(now.x, now.p)
+        speed, change = largest(slope / scales), direction * length
+        along = second_try & (speed * length > 1e-12)
+        normal = np.column_stack([along[:, None] * slope / scales**2, ~along])
+        x, s = now.x + change[:, None] * slope, self.axis.coordinate(now) + change
+        new, accepted = self._corrected(np.column_stack([x, s]), now.p, normal, iterations=8)
+        new_slope = self._slope(new)
+        # A long correction may have changed branches. So may a step that turns the slope.
+        accepted &= largest((new.x - x) / scales) < (0.5 * speed + 0.1) * length + 1e-9
+        accepted &= np.abs(self.axis.coordinate(new) - s) < 4 * length
+        turned = (new_slope * slope / scales**2).sum(axis=1) < 0
+        accepted &= along | ~turned | new.is_stable | (speed < 1e-3) | (length < 1e-9)
+        return new, new_slope, normal, accepted
+
+    def _leaves_the_domain(self, points: Points, slope: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """Whether f ends just ahead of a branch that is far from any fold. That is an end, but no transition."""
+        if not len(points.x):
+            return np.zeros(0, dtype=bool)
+        change = direction * _EDGE
+        p = self.axis.placed(points.p, self.axis.coordinate(points) + change)
+        ahead = self.system.points(self.system.clipped(points.x + change[:, None] * slope, p), p)
+        return ~ahead.is_valid & (points.longitudinal > 0.5)
 
     def zeros(self, steps: Steps, measure: Callable[[Points], np.ndarray]) -> tuple[Points, np.ndarray]:
         """Where `measure` changes sign within a step, and the row of that step."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.solvers.saddle.coexistence import equal_free_energies
-from replicatk.solvers.saddle.continuation import Axis, Continuation, Steps
+from replicatk.solvers.saddle.continuation import Axis, Continuation, Steps, joined
 from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.near import Near
 from replicatk.solvers.saddle.newton import converge, largest
@@ -21,6 +21,8 @@ ON_BRANCHES = ("spinodal", "replicon", "continuous", "first_order", "zero_entrop
 Search = Callable[[np.ndarray, Near | None], list[Points]]
 # How far to either side of a crossing, in s, the phases are looked at.
 _BESIDE = 1e-4
+# In natural units, how far a branch may move over that distance and still be recognised.
+_SAME_BRANCH = 2e-3
 # Relative changes of a few units in the last place, and how much they may move a mode that is 1 at high temperature.
 _NUDGES, _MOST_NOISE = 2.3e-16 * np.array([-7, -3, -1, 0, 2, 5]), 0.1
 
@@ -45,6 +47,8 @@ class Lines:
         self.path = Continuation(system, axis)
         # Irregular, so that no sample sits on a transition that lies at a round number.
         self._places = np.linspace(0, 1, samples) ** 1.0471
+        # The line and the row of parameters of each place where a stable branch could not be followed.
+        self.lost: list[tuple[int, np.ndarray]] = []
         self._steps, self._ends = functools.cache(self._followed), functools.cache(self._instabilities)
 
     def crossings(self, kind: str) -> Crossings:
@@ -79,12 +83,34 @@ class Lines:
         rows = order[np.unique(keys[order], axis=0, return_index=True)[1]]
         rows = rows[seeds.is_stable[rows] & (is_asked[rows] | (near is None))]
 
-        rows, side = np.tile(rows, 2), np.repeat([-1, 1], len(rows))
-        target = place[owner[rows]] + side
-        rows, side, target = (part[(target >= 0) & (target < len(self._places))] for part in (rows, side, target))
-        return self.path.followed(
-            seeds.at(rows), line[owner[rows]], np.clip(self._places[target] + side * _BESIDE, 0, 1)
-        )
+        return self._linked(seeds.at(rows), line[owner[rows]], place[owner[rows]])
+
+    def _linked(self, seeds: Points, line: np.ndarray, place: np.ndarray) -> Steps:
+        """Follow each seed both ways, until its branch ends or reaches a place where another seed takes it over.
+
+        The search can miss a root, above all at low T, so a branch cannot count on a seed at the next place.
+        """
+        owner, side = np.tile(np.arange(len(line)), 2), np.repeat([-1, 1], len(line))
+        branches, points, target = np.arange(len(owner)), seeds.at(owner), place[owner]
+        batches, shapes = [], self.system.unsigned(seeds)
+        while len(branches) or not batches:
+            target[branches] += side[branches]
+            is_inside = (target[branches] >= 0) & (target[branches] < len(self._places))
+            branches, points = branches[is_inside], points.at(is_inside)
+            own_line, own_place = line[owner[branches]], target[branches]
+            walk = self.path.followed(
+                points, own_line, np.clip(self._places[own_place] + side[branches] * _BESIDE, 0, 1)
+            )
+            batches.append(walk.steps._replace(branch=branches[walk.steps.branch]))
+            self.lost += zip(own_line[walk.is_lost], walk.last.p[walk.is_lost], strict=True)
+
+            goes_on = walk.has_arrived.copy()
+            for k, shape in enumerate(self.system.unsigned(walk.last)):
+                there = (line == own_line[k]) & (place == own_place[k])
+                is_taken_over = (largest(shapes[there] - shape) < _SAME_BRANCH).any()
+                goes_on[k] &= not is_taken_over and obstacle(self.system, walk.last.p[k]) is None
+            branches, points = branches[goes_on], walk.last.at(goes_on)
+        return joined(batches)
 
     def _is_asked(self, points: Points) -> np.ndarray:
         return np.isfinite(self._distances(points))
@@ -150,7 +176,7 @@ class Lines:
 
     def _check_resolved(self, points: Points) -> None:
         """A mode is a difference of terms that grow with 1/T, so at very low T rounding can change its sign."""
-        if not len(points.x):
+        if not len((points := points.at(points.p[:, 0] > 0)).x):
             return
         x, p = (np.concatenate([part * (1 + nudge) for nudge in _NUDGES]) for part in (points.x, points.p))
         p[:, 1:] = np.tile(points.p[:, 1:], (len(_NUDGES), 1))  # of the parameters, only T is nudged
@@ -183,7 +209,7 @@ class Lines:
         s, beyond = self.axis.coordinate(weak.points), self.axis.coordinate(weak.others)
         back = self.path.followed(
             weak.others, weak.line, np.clip(s + 0.1 * np.sign(s - beyond), 0, 1), beside=weak.points
-        )
+        ).steps
         batches = [back, *(self._steps(near) for near in [None, *filter(None, [self.near])])]
         line, first, second = equal_free_energies(self.path, batches, self.p)
 

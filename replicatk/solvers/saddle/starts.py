@@ -14,6 +14,8 @@ from replicatk.solvers.saddle.system import System, evaluated
 # Starts for q/q_diag. A negative entry −c stands for q = q_diag − cT, where solutions lie at low temperature.
 _OVERLAPS = [0, 0.3, 0.85, -0.5, -0.01]
 _MORE_OVERLAPS = [0.002, 0.02, 0.08, 0.17, 0.45, 0.6, 0.72, 0.94, 0.985, -3, -0.97, -0.8, -0.2, -0.05]
+# Close to its end, a solution with frozen spins draws only starts with c below about √T.
+_COLD, _ALL_BUT_FROZEN = 1e-3, -1e-5
 _DIAGONALS, _MORE_DIAGONALS = [1, 0.5, 0.03], [0.8, 0.25, 0.1]
 # Starts for the site averages below their full size, by how many averages there are.
 _SIZES = {1: [0.8, 0.6, 0.4, 0.2], 2: [0.65, 0.3], 3: [0.5]}
@@ -70,6 +72,8 @@ def starts(system: System, p: np.ndarray, thorough: bool, near: Near | None) -> 
     """An array with the axes (parameter set, start, unknown)."""
     square, ranges = system.largest_square(p)[:, None], evaluated(average_ranges(system), p)
     overlaps, diagonals = _OVERLAPS + _MORE_OVERLAPS * thorough, _DIAGONALS + _MORE_DIAGONALS * thorough
+    if ((p[:, 0] > 0) & (p[:, 0] < _COLD)).any():
+        overlaps.append(_ALL_BUT_FROZEN)
     if near is not None and (column := system.names.index(("q", None))) in near.columns:
         overlaps.append(float(np.clip(near.targets[near.columns.index(column)] / square.max(), 0, 0.999)))
     aimed = _aimed(system, near, ranges) if near else []
