@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from replicatk import models
+from replicatk import models, verify
 from replicatk.analysis.comparison import compare
 from replicatk.analysis.cycles import cycle
 from replicatk.analysis.files import load, save
@@ -107,4 +107,5 @@ __all__ = [
     "sweep",
     "t",
     "transition",
+    "verify",
 ]

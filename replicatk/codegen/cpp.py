@@ -27,8 +27,8 @@ def expression(node: ast.expr, tightness: int = 0) -> str:
             return repr(value).lower()
         case ast.Attribute(ast.Name("np" | "math"), name):
             return _NAMES.get(name, name.replace("arc", "a"))
-        case ast.Attribute(value, "size"):
-            return f"{expression(value)}.size"
+        case ast.Attribute(value, name):
+            return f"{expression(value)}.{name}"
         case ast.Call(ast.Attribute(value, "reshape"), [ast.Tuple(sizes)]):
             return f"view({expression(value)}.data, {_listed(sizes)})"
         case ast.Call(function, arguments):
@@ -38,6 +38,8 @@ def expression(node: ast.expr, tightness: int = 0) -> str:
             return f"{array}.slice({expression(start) if start else 0}, {expression(end) if end else f'{array}.size'})"
         case ast.Subscript(value, subscripts):
             return expression(value) + "".join(f"[{expression(x)}]" for x in _parts(subscripts))
+        case ast.BinOp(left, ast.Pow(), ast.Constant(0.5)):
+            return f"sqrt({expression(left)})"
         case ast.BinOp(left, ast.Pow() | ast.Mod() as operator, right):
             return f"{'power' if isinstance(operator, ast.Pow) else 'modulo'}({_listed([left, right])})"
         case ast.Lambda(arguments, body):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.interrupts import stop_if_cancelled
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, TensorSymbol, declared
 from replicatk.runtime.point import current_point
@@ -137,16 +138,18 @@ def _entries(rng: np.random.Generator, law: list[float], shape: tuple[int, ...])
 
 
 def _number(expr: sp.Expr, values: Values) -> float:
-    return real_number(expr.subs(dict(values)), f"`{expr}`")
+    return real_number(expr.subs({s: x for s, x in values.items() if expr.has(s)}), f"`{expr}`")
 
 
 def _dense(rng: np.random.Generator, size: int, deviation: float, sign: int) -> np.ndarray:
     matrix = np.zeros((size, size))
-    for first in range(0, size, _BLOCK):  # in blocks, so that no second N × N array is needed
+    # In blocks of rows, so that no second N × N array is needed, and no single call touches all of the memory.
+    for first in range(0, size, _BLOCK):
+        stop_if_cancelled()
         rows = slice(first, first + _BLOCK)
         upper = deviation * np.triu(rng.standard_normal(matrix[rows, first:].shape), 1)
-        matrix[rows, first:] = upper
-        matrix[first:, rows] += sign * upper.T
+        matrix[rows, first:], matrix[rows, :first] = upper, sign * matrix[:first, rows].T
+        matrix[rows, rows] += sign * upper[:, :_BLOCK].T
     return matrix
 
 
