@@ -55,6 +55,17 @@ def test_the_activation_energy_is_the_slope_at_low_temperature(name):
     assert measured(solution, values, gains, name == "frozen") == pytest.approx(expected, abs=1e-3)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("values", "n"), [((-1, 2), -1.5), ((-2, -1, 1, 2), -3)])
+def test_the_solvers_own_gap_closes_at_that_rate(values, n):
+    ansatz = symmetric(memory(rk.Spins("s", values=values), 0))
+    limit, cold = ansatz.zero_temperature(n), rk.solve(ansatz, T=0, n=n, near=RETRIEVAL)
+    expected = float(limit.activation({x: cold[x] for x in limit.unknowns}, n=n))
+    warm = [rk.solve(ansatz, T=expected / k, n=n, near={"m[0]": cold.m[0]}) for k in (20, 25)]
+    first, second = (np.log(solution.q_diag - solution.q) for solution in warm)
+    assert first - second == pytest.approx(5, abs=0.15)  # a factor √T adds 0.11
+
+
 @pytest.mark.parametrize("n", [-0.5, 0.5, 3])
 def test_free_spins_in_a_tilted_field(n):
     """The site with the field 1 has the gap 2. At n > 0 it is rarer than that with the field 2, by exp(−n/T)."""

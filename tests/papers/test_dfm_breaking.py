@@ -170,6 +170,22 @@ def test_the_asymptotes_of_the_lower_plateau_where_x_starts_above_zero(n):
     assert float((edge.q / weak) ** 2 + (edge.q / strong) ** 3) == pytest.approx(1, rel=0.02)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [-0.1, -0.001])
+def test_the_asymptotes_of_the_lower_plateau_for_patterns_and_for_a_random_field(n):
+    s, h, xi = rk.Spins("s"), sk.parameters[2], rk.Patterns("xi", rk.N / 4, values=(-1, 1), condensed=0)
+    mu, J = xi.index("mu"), rk.RandomMatrix("J", "symmetric", scale=2)
+    for energy in (
+        -rk.Sum((xi[mu] @ s) ** 2, mu) / (2 * rk.N) - h * s.sum(),
+        -(s @ J @ s) / 2 - h * (rk.RandomVector("eta", values=(-3, 3), frozen=True) @ s),
+    ):
+        theory = rk.replicate(rk.Hamiltonian(energy)).landau(4).near()
+        between = float(theory.critical_temperature) * np.array([0.99, 0.999999])
+        edge = rk.transition(symmetric(energy), "replicon", vary="T", between=between, n=n, h=1e-5)
+        weak, strong = (float(x.subs({h: 1e-5, rk.n: n})) for x in theory.in_a_field)
+        assert (edge.q / weak) ** 2 + (edge.q / strong) ** 3 == pytest.approx(1, rel=2e-3)
+
+
 def test_without_a_field_there_are_no_such_asymptotes():
     s = rk.Spins("s")
     theory = rk.replicate(rk.Hamiltonian(-(s @ rk.RandomMatrix("J", "symmetric") @ s) / 2)).landau(4)

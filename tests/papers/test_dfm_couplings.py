@@ -60,7 +60,7 @@ def test_one_replica_is_the_annealed_average():
 
 
 def test_the_total_free_energy_is_not_proportional_to_n():
-    """So the left side of eq. 11 has the power n once, and at n < 0 eq. 4 gives F₀, not n F₀."""
+    """So the left side of eq. 11 has the power n once, and eq. 4 gives F₀ where −T ln⟨⟨Zⁿ⟩⟩ is n F₀."""
     f, exact = rk.solve(sk, T=T, h=h, n=-2).f, triangle()
     assert exact.total_free_energy(-2) / 3 == pytest.approx(f, rel=0.07)  # the effect of N = 3
     assert exact.total_free_energy(-2) == pytest.approx(exact.total_free_energy(0), rel=0.02)

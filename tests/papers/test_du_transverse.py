@@ -169,6 +169,8 @@ def test_a_strong_matrix_with_a_wide_spectrum_slows_cycling():
     simulated = rk.cycle(rk.simulate(model, N=20_000, rng=0, a=1.25, tol=1e-3, **run))
     assert np.min([theory.time_per_pattern, simulated.time_per_pattern]) > 1.05 * WITHOUT
     assert simulated.time_per_pattern == pytest.approx(theory.time_per_pattern, rel=0.1)
+    gaussian = rk.cycle(rk.evolve(du.model, a=5**0.5 * 1.25**3, u=2, tol=1e-3, **LAPS))  # the same Tr AᵀA
+    assert (theory.time_per_pattern, gaussian.time_per_pattern) == pytest.approx((3.0, 1.6), abs=0.02)
 
 
 @pytest.mark.slow
