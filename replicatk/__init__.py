@@ -43,9 +43,9 @@ from replicatk.simulation.disorder import draw_disorder
 from replicatk.simulation.equilibrium.enumeration import enumerate_states
 from replicatk.simulation.equilibrium.monte_carlo import monte_carlo
 from replicatk.simulation.simulate import simulate
-from replicatk.solvers.solve import branches, solve
+from replicatk.solvers.equilibrium.solve import branches, solve
 from replicatk.solvers.trajectory.evolve import evolve
-from replicatk.solvers.transitions import phase_diagram, transition
+from replicatk.solvers.transitions.transition import phase_diagram, transition
 
 __version__ = version("replicatk")
 

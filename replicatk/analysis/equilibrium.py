@@ -18,7 +18,7 @@ from replicatk.results.conversion import BRANCH
 from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined, part
 from replicatk.results.provenance import inherited
-from replicatk.solvers.saddle.solution import CONTINUOUS, Solution
+from replicatk.solvers.solution import CONTINUOUS, Solution
 
 # Finite for each sample and not divided by N, so they are far noisier than the rest.
 _LOOP = "loop"

@@ -20,8 +20,8 @@ from replicatk.results import netcdf
 from replicatk.results.conversion import BRANCH, as_dataset
 from replicatk.results.gathering import gathered, scattered
 from replicatk.results.parts import joined, part
-from replicatk.solvers.saddle.solution import Solution
-from replicatk.solvers.transitions import PhaseDiagram
+from replicatk.solvers.solution import Solution
+from replicatk.solvers.transitions.transition import PhaseDiagram
 
 _RESULTS = (Solution, LandauSolution, PhaseDiagram, Comparison, EquilibriumComparison, Cycle)
 _KINDS: dict[Any, type[netcdf.Result]] = {kind.tag: kind for kind in _RESULTS}

@@ -19,10 +19,10 @@ from replicatk.language.nodes import Inner, unnamed
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, as_scalar, declared, with_exact_decimals
 from replicatk.language.text import latex_name
-from replicatk.replica.broken import MAX_STEPS, Broken
+from replicatk.replica.broken.ansatz import MAX_STEPS, Broken
 from replicatk.replica.landau.expansion import Landau, landau
 from replicatk.replica.nodes import ReplicaSum, Replicated, TracePower, a, b
-from replicatk.replica.symmetric import ReplicaSymmetric
+from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
 from replicatk.replica.theory import BETA, Theory
 from replicatk.semantics.equations import Relations, aligned
 from replicatk.semantics.hamiltonian import Hamiltonian

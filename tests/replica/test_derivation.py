@@ -7,7 +7,7 @@ import replicatk as rk
 from replicatk import T, n
 from replicatk.language.measures import Average, Mean
 from replicatk.replica.nodes import ReplicaSum, Replicated, SiteTrace, a, b
-from replicatk.replica.symmetric import per_replica
+from replicatk.replica.symmetric.ansatz import per_replica
 from tests.language.test_printing import typeset
 from tests.statics import hopfield, sk, symmetric, three_state
 

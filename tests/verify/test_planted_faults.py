@@ -12,7 +12,10 @@ from replicatk.dynamics import closing, jacobi, lanczos, series, spin_flow
 from replicatk.language import averages, words
 from replicatk.language.indices import Index, reindex
 from replicatk.language.symbols import declared
-from replicatk.replica import action, broken, symmetric, theory, tree
+from replicatk.replica import action, theory
+from replicatk.replica.broken import ansatz as broken
+from replicatk.replica.broken import tree
+from replicatk.replica.symmetric import ansatz as symmetric
 from replicatk.semantics import kernels, potentials, system, terms
 from replicatk.solvers.saddle import system as saddle
 from tests.cases import first_quick

@@ -9,7 +9,7 @@ from scipy import optimize
 
 from replicatk.errors import NoSolution
 from replicatk.language.symbols import n
-from replicatk.replica.landau.line import LineIntegral
+from replicatk.replica.landau.line_integral import LineIntegral
 
 Numbers = dict[sp.Expr, sp.Expr]
 _ITERATIONS = 5

@@ -11,7 +11,7 @@ from replicatk.language.measures import Variable
 from replicatk.language.monomials import monomials
 from replicatk.language.text import unused_name
 from replicatk.replica.landau.graphs import Counting, Graph, Marks, Series, collected, linked_clusters
-from replicatk.replica.landau.line import LineIntegral
+from replicatk.replica.landau.line_integral import LineIntegral
 from replicatk.replica.theory import BETA
 from replicatk.semantics.hamiltonian import OrderSymbol
 

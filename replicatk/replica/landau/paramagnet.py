@@ -11,7 +11,7 @@ from replicatk.language.monomials import monomials
 from replicatk.language.symbols import parameters_of
 from replicatk.replica.landau.cumulants import Names, pattern_cumulants
 from replicatk.replica.landau.sites import Site
-from replicatk.replica.symmetric import per_replica
+from replicatk.replica.symmetric.ansatz import per_replica
 from replicatk.replica.theory import PatternTerm, Theory
 from replicatk.semantics.hamiltonian import OrderSymbol
 

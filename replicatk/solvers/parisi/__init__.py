@@ -1,1 +1,1 @@
-"""Solutions with broken replica symmetry, and at T = 0."""
+"""Parisi's ansatz on numbers, at any T: its recursion, and solutions with more and more steps."""

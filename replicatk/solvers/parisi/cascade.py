@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replicatk.codegen.statics.arithmetic import Doubles
-from replicatk.replica.quadratic import QuadraticLevels
+from replicatk.replica.broken.quadratic import QuadraticLevels
 from replicatk.solvers.parisi.tables import Rule, Table, tabulate
 
 # Stands for a variance of 0, so that a level without any spread needs no case of its own.

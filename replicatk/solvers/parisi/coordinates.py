@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.statics.integrands import Integrands
-from replicatk.replica.tree import Tree
+from replicatk.replica.broken.tree import Tree
 from replicatk.solvers.saddle.system import evaluated
 
 

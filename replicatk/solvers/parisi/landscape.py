@@ -10,8 +10,8 @@ import sympy as sp
 from replicatk.codegen.statics.integrands import Integrands
 from replicatk.language.measures import derivative
 from replicatk.language.monomials import monomials
+from replicatk.replica.broken.tree import Family, Tree
 from replicatk.replica.theory import Theory
-from replicatk.replica.tree import Family, Tree
 from replicatk.solvers.parisi.cascade import Levels
 from replicatk.solvers.parisi.coordinates import Coordinates
 from replicatk.solvers.parisi.traces import STANDARD, Precision, Trace

@@ -10,9 +10,9 @@ from replicatk.solvers.parisi.extrapolation import limit
 from replicatk.solvers.parisi.ladder import Ladder, Template, matched
 from replicatk.solvers.parisi.measurement import ROUNDING, Measurement
 from replicatk.solvers.parisi.relaxation import Point
-from replicatk.solvers.parisi.systems import LaplaceSystem
-from replicatk.solvers.saddle.solution import CONTINUOUS, SYMMETRIC, WEAK, Solution, by_name, named
+from replicatk.solvers.parisi.system import LaplaceSystem
 from replicatk.solvers.saddle.system import Points
+from replicatk.solvers.solution import CONTINUOUS, SYMMETRIC, WEAK, Solution, by_name, named
 
 
 def _plain(value: np.ndarray) -> Any:

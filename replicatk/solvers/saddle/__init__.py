@@ -1,1 +1,1 @@
-"""Saddle points of the replica free energy, and the transitions between them."""
+"""The roots of a system of saddle-point equations, for a batch of points at once, and the systems without steps."""

@@ -12,7 +12,7 @@ from replicatk.codegen.statics.integrands import Integrands
 from replicatk.errors import UnsupportedModel
 from replicatk.language.measures import Average, Discrete
 from replicatk.replica.action import replicate
-from replicatk.replica.symmetric import ReplicaSymmetric
+from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
 from replicatk.replica.theory import Theory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.potentials import PatternPotential

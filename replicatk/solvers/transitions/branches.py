@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from replicatk.errors import NoSolution, UnsupportedModel
-from replicatk.solvers.saddle.coexistence import equal_free_energies
-from replicatk.solvers.saddle.continuation import Axis, Continuation, Steps, joined
 from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.near import Near
 from replicatk.solvers.saddle.newton import converge, largest
 from replicatk.solvers.saddle.search import physical
 from replicatk.solvers.saddle.system import Points, System, concatenated
+from replicatk.solvers.transitions.coexistence import equal_free_energies
+from replicatk.solvers.transitions.continuation import Axis, Continuation, Steps, joined
 
 ON_BRANCHES = ("spinodal", "replicon", "continuous", "first_order", "zero_entropy")
 

@@ -11,20 +11,20 @@ import numpy as np
 
 from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.language.symbols import T, n
-from replicatk.replica.broken import Broken
+from replicatk.replica.broken.ansatz import Broken
 from replicatk.runtime.progress import progress_bar
-from replicatk.solvers.freezing import frozen, is_frozen
+from replicatk.solvers.equilibrium.freezing import frozen, is_frozen
+from replicatk.solvers.equilibrium.problem import Problem, Values, row
 from replicatk.solvers.parisi.ladder import Ladder, settled
 from replicatk.solvers.parisi.relaxation import Point
 from replicatk.solvers.parisi.reports import by_laplace, continuous, many_steps, measured, padded
-from replicatk.solvers.parisi.systems import LaplaceSystem, ParisiSystem
-from replicatk.solvers.problem import Problem, Values, row
+from replicatk.solvers.parisi.system import LaplaceSystem, ParisiSystem
 from replicatk.solvers.saddle.near import read_near
 from replicatk.solvers.saddle.newton import converge
 from replicatk.solvers.saddle.search import chosen, enough_roots, phases
-from replicatk.solvers.saddle.solution import Solution, named, solution_at
 from replicatk.solvers.saddle.starts import average_ranges, starts, wanted_averages
 from replicatk.solvers.saddle.system import MARGINAL, Points, SaddleSystem, System, evaluated
+from replicatk.solvers.solution import Solution, named, solution_at
 
 # For the equilibrium. The limit is extrapolated long before, unless `tol` is close to the rounding.
 _MOST_STEPS = 24

@@ -6,7 +6,7 @@ import sympy as sp
 
 from replicatk.language.measures import Gaussian, LogRatio, Measure, derivative, nested_mean
 from replicatk.language.monomials import monomials
-from replicatk.replica.quadratic import QuadraticLevels
+from replicatk.replica.broken.quadratic import QuadraticLevels
 from replicatk.replica.traces import OneReplica, wrap
 
 

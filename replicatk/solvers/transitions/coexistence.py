@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from replicatk.solvers.saddle.continuation import Continuation, Steps, bracketed
 from replicatk.solvers.saddle.newton import converge, largest
 from replicatk.solvers.saddle.system import Points
+from replicatk.solvers.transitions.continuation import Continuation, Steps, bracketed
 
 
 def equal_free_energies(

@@ -11,8 +11,8 @@ import sympy as sp
 from replicatk.codegen.statics.integrands import Integrands
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import T
-from replicatk.replica.broken import Broken
-from replicatk.replica.laplace import Laplace
+from replicatk.replica.broken.ansatz import Broken
+from replicatk.replica.laplace.limit import Laplace
 from replicatk.solvers.parisi.landscape import Evaluation, landscape_for
 from replicatk.solvers.parisi.relaxation import DIFFERENCE, Point
 from replicatk.solvers.saddle.quadrature import Quadrature

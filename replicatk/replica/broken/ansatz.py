@@ -11,12 +11,12 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.measures import derivative
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import T, as_scalar, n
+from replicatk.replica.broken.levels import Closed, Nested, levels
+from replicatk.replica.broken.tree import Family, Tree
 from replicatk.replica.display import with_weights
-from replicatk.replica.laplace import Laplace
-from replicatk.replica.levels import Closed, Nested, levels
+from replicatk.replica.laplace.limit import Laplace
 from replicatk.replica.theory import Theory
 from replicatk.replica.tidying import by_coefficient, by_power_of_temperature
-from replicatk.replica.tree import Family, Tree
 from replicatk.semantics.equations import Relations
 from replicatk.semantics.hamiltonian import OrderSymbol
 

@@ -11,13 +11,13 @@ from scipy.optimize import brentq
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language.symbols import T, n
+from replicatk.solvers.equilibrium.phases import Climb, Phases
+from replicatk.solvers.equilibrium.problem import Problem, Values
 from replicatk.solvers.parisi.ladder import Ladder
 from replicatk.solvers.parisi.relaxation import Point
 from replicatk.solvers.parisi.reports import measured, padded
 from replicatk.solvers.parisi.splitting import Cut, Plateau, Probe, peaks, scanned, upward_crossings, with_cuts
-from replicatk.solvers.phases import Climb, Phases
-from replicatk.solvers.problem import Problem, Values
-from replicatk.solvers.saddle.solution import Solution
+from replicatk.solvers.solution import Solution
 
 # A replicon that stays at 0, as in a spherical model with pair couplings, counts as negative.
 _MARGINAL = 1e-11

@@ -5,9 +5,9 @@ import sympy as sp
 from scipy.optimize import minimize_scalar
 
 import replicatk as rk
-from replicatk.solvers import lines
 from replicatk.solvers.saddle import search
-from replicatk.solvers.saddle.continuation import Continuation
+from replicatk.solvers.transitions import lines
+from replicatk.solvers.transitions.continuation import Continuation
 from tests import replica_reference as reference
 from tests.statics import RETRIEVAL, hopfield, random_field, sk, symmetric, three_state
 

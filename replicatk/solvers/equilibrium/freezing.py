@@ -12,7 +12,7 @@ from scipy.optimize import brentq
 
 from replicatk.language.symbols import T
 from replicatk.solvers.parisi.relaxation import Point
-from replicatk.solvers.saddle.solution import Solution
+from replicatk.solvers.solution import Solution
 
 
 def is_frozen(point: Point) -> bool:

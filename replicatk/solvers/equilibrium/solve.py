@@ -9,13 +9,13 @@ from replicatk.codegen.statics.integrands import MAX_DIGITS
 from replicatk.errors import InvalidInput, NoSolution, TooLarge, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.semantics.parameters import positive_number, whole_number
-from replicatk.solvers.basins import check_equilibrium
-from replicatk.solvers.phases import Phases, root_solution
-from replicatk.solvers.problem import Problem, Values, posed, row
+from replicatk.solvers.equilibrium.basins import check_equilibrium
+from replicatk.solvers.equilibrium.phases import Phases, root_solution
+from replicatk.solvers.equilibrium.problem import Problem, Values, posed, row
 from replicatk.solvers.saddle.near import read_near
 from replicatk.solvers.saddle.search import chosen, enough_roots, find_roots
-from replicatk.solvers.saddle.solution import CONTINUOUS, WEAK, Solution
 from replicatk.solvers.saddle.system import described
+from replicatk.solvers.solution import CONTINUOUS, WEAK, Solution
 
 # The default tolerances: at a root, and for the limit of many steps.
 _TOL, _LIMIT_TOL = 1e-9, 1e-8

@@ -10,12 +10,12 @@ from replicatk.errors import UnsupportedModel
 from replicatk.language.measures import derivative, nested_mean
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import T, as_scalar, n
-from replicatk.replica.anomalous import pattern_response, site_response
-from replicatk.replica.asymptotes import Saddle, at_low_temperature, near_a_point
-from replicatk.replica.broken import Broken
+from replicatk.replica.broken.ansatz import Broken
 from replicatk.replica.display import with_weights
-from replicatk.replica.laplace import Laplace
+from replicatk.replica.laplace.limit import Laplace
 from replicatk.replica.nodes import PatternTrace, ReplicaSum, SiteTrace, symmetric
+from replicatk.replica.symmetric.anomalous import pattern_response, site_response
+from replicatk.replica.symmetric.stability_line import Saddle, at_low_temperature, near_a_point
 from replicatk.replica.theory import BETA, Theory
 from replicatk.replica.tidying import by_coefficient, by_power_of_temperature, quotient, with_factored_logarithms
 from replicatk.replica.traces import pattern_channel, site_channel

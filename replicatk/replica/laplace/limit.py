@@ -21,8 +21,8 @@ from replicatk.language.monomials import monomials
 from replicatk.language.nodes import family_of
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import T, as_scalar, n
-from replicatk.replica.activation import activation, choices
 from replicatk.replica.display import with_weights
+from replicatk.replica.laplace.activation import activation, choices
 from replicatk.replica.theory import BETA, PatternTerm, Theory
 from replicatk.replica.traces import corners, wrap
 from replicatk.semantics.equations import Relations

@@ -11,20 +11,20 @@ from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.semantics import parameters
 from replicatk.semantics.arrays import as_array
-from replicatk.solvers.glass import READINGS, needs_steps, zeros
+from replicatk.solvers.equilibrium.phases import Climb, Phases, Root, root_solution
+from replicatk.solvers.equilibrium.problem import Problem, Values
+from replicatk.solvers.equilibrium.solve import checked, cooled, has_no_energy
 from replicatk.solvers.parisi.splitting import gains
-from replicatk.solvers.parisi.systems import LaplaceSystem, ParisiSystem
-from replicatk.solvers.phases import Climb, Phases, Root, root_solution
-from replicatk.solvers.problem import Problem, Values
-from replicatk.solvers.rivals import changes_of_phase
-from replicatk.solvers.saddle.continuation import Axis
-from replicatk.solvers.saddle.crossings import ON_BRANCHES, Lines
+from replicatk.solvers.parisi.system import LaplaceSystem, ParisiSystem
 from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.near import Near, read_near
 from replicatk.solvers.saddle.search import find_roots
-from replicatk.solvers.saddle.solution import Solution
 from replicatk.solvers.saddle.system import Points, System
-from replicatk.solvers.solve import checked, cooled, has_no_energy
+from replicatk.solvers.solution import Solution
+from replicatk.solvers.transitions.branches import ON_BRANCHES, Lines
+from replicatk.solvers.transitions.continuation import Axis
+from replicatk.solvers.transitions.readings import READINGS, needs_steps, zeros
+from replicatk.solvers.transitions.rivals import changes_of_phase
 
 KINDS = tuple(dict.fromkeys([*ON_BRANCHES, *READINGS]))
 

@@ -9,10 +9,10 @@ import sympy as sp
 
 from replicatk.errors import NoSolution
 from replicatk.language.symbols import N, n
-from replicatk.solvers.phases import Phases
-from replicatk.solvers.problem import Problem, Values
-from replicatk.solvers.saddle.solution import Solution
+from replicatk.solvers.equilibrium.phases import Phases
+from replicatk.solvers.equilibrium.problem import Problem, Values
 from replicatk.solvers.saddle.system import described
+from replicatk.solvers.solution import Solution
 
 
 def check_equilibrium(problem: Problem, values: Values, near: object, solution: Solution) -> None:

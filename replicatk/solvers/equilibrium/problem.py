@@ -11,13 +11,13 @@ import sympy as sp
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.replica.action import replicate
-from replicatk.replica.broken import Broken
-from replicatk.replica.laplace import Laplace, continuous_variables
-from replicatk.replica.symmetric import ReplicaSymmetric
+from replicatk.replica.broken.ansatz import Broken
+from replicatk.replica.laplace.limit import Laplace, continuous_variables
+from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
 from replicatk.replica.theory import Theory
 from replicatk.semantics import parameters
 from replicatk.semantics.hamiltonian import Hamiltonian
-from replicatk.solvers.parisi.systems import LaplaceSystem, ParisiSystem
+from replicatk.solvers.parisi.system import LaplaceSystem, ParisiSystem
 from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.system import System, system_for
 

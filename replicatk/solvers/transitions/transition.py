@@ -16,10 +16,10 @@ from replicatk.results.provenance import provenance
 from replicatk.runtime.progress import progress_bar
 from replicatk.semantics import parameters as arguments
 from replicatk.semantics.arrays import as_array
-from replicatk.solvers.lines import KINDS, Crossing, Search
-from replicatk.solvers.problem import Problem, Values, posed
-from replicatk.solvers.saddle.solution import Solution
-from replicatk.solvers.solve import checked
+from replicatk.solvers.equilibrium.problem import Problem, Values, posed
+from replicatk.solvers.equilibrium.solve import checked
+from replicatk.solvers.solution import Solution
+from replicatk.solvers.transitions.lines import KINDS, Crossing, Search
 
 
 def transition(

@@ -16,7 +16,7 @@ from replicatk.replica.landau.expansion import Term, landau
 from replicatk.replica.landau.invariants import product_of
 from replicatk.verify.strategies import explicit_parisi_matrices
 from tests.language.test_printing import typeset
-from tests.replica.exact_free_energy import GAUSSIAN, Model, equally
+from tests.replica.landau.exact_free_energy import GAUSSIAN, Model, equally
 
 x = sp.Symbol("x", real=True)
 

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.optimize import brentq
 
 from replicatk.errors import UnsupportedModel
-from replicatk.solvers.phases import Phase, Phases
-from replicatk.solvers.problem import Problem, Values
-from replicatk.solvers.saddle.solution import Solution
+from replicatk.solvers.equilibrium.phases import Phase, Phases
+from replicatk.solvers.equilibrium.problem import Problem, Values
+from replicatk.solvers.solution import Solution
 
 # Phases are told apart if a site average or q_diag differs by this much of its range.
 _DIFFERENT = 0.03

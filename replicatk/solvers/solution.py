@@ -17,8 +17,8 @@ from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined, part
 from replicatk.semantics.arrays import as_array
 from replicatk.semantics.parameters import whole_number
+from replicatk.solvers.records import fields_of, record_of
 from replicatk.solvers.saddle.measurement import measured
-from replicatk.solvers.saddle.records import fields_of, record_of
 from replicatk.solvers.saddle.system import Points, SaddleSystem
 
 SYMMETRIC, CONTINUOUS, WEAK = "replica symmetric", "continuous", "weakly broken"

@@ -1,0 +1,1 @@
+"""The limit T → 0 under replica symmetry at n ≠ 0."""

@@ -1,0 +1,1 @@
+"""The ansatz in which all replicas are alike, and its stability."""

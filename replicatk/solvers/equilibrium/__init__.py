@@ -1,0 +1,1 @@
+"""`rk.solve` and `rk.branches`: the phases at one point, and the choice among them."""
