@@ -45,7 +45,8 @@ from replicatk.simulation.equilibrium.monte_carlo import monte_carlo
 from replicatk.simulation.simulate import simulate
 from replicatk.solvers.equilibrium.solve import branches, solve
 from replicatk.solvers.trajectory.evolve import evolve
-from replicatk.solvers.transitions.transition import phase_diagram, transition
+from replicatk.solvers.transitions.diagram import phase_diagram
+from replicatk.solvers.transitions.transition import transition
 
 __version__ = version("replicatk")
 

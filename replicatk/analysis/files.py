@@ -15,13 +15,13 @@ from replicatk.analysis.sweeps.store import Store
 from replicatk.analysis.sweeps.summary import summary
 from replicatk.errors import InvalidInput
 from replicatk.language.text import unused_name
-from replicatk.replica.landau.numerics import LandauSolution
+from replicatk.replica.landau.solution import LandauSolution
 from replicatk.results import netcdf
 from replicatk.results.conversion import BRANCH, as_dataset
 from replicatk.results.gathering import gathered, scattered
 from replicatk.results.parts import joined, part
 from replicatk.solvers.solution import Solution
-from replicatk.solvers.transitions.transition import PhaseDiagram
+from replicatk.solvers.transitions.diagram import PhaseDiagram
 
 _RESULTS = (Solution, LandauSolution, PhaseDiagram, Comparison, EquilibriumComparison, Cycle)
 _KINDS: dict[Any, type[netcdf.Result]] = {kind.tag: kind for kind in _RESULTS}

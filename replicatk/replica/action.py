@@ -7,7 +7,7 @@ With φ = −βf, and ⟨⟨Zⁿ⟩⟩ = exp(N nφ) at the saddle point,
 
 import functools
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -20,6 +20,7 @@ from replicatk.language.printing import Printable
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, as_scalar, declared, with_exact_decimals
 from replicatk.language.text import latex_name
 from replicatk.replica.broken.ansatz import MAX_STEPS, Broken
+from replicatk.replica.display import is_latex
 from replicatk.replica.landau.expansion import Landau, landau
 from replicatk.replica.nodes import ReplicaSum, Replicated, TracePower, a, b
 from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
@@ -35,19 +36,15 @@ class Step(Printable):
     """One step of the derivation: `name` = `expr`, with the `definitions` that it introduces."""
 
     title: str
-    name: "_Name"
+    name: str
     expr: sp.Expr
     definitions: tuple[tuple[sp.Expr, sp.Expr], ...] = ()
 
     def _text(self, printer: Any) -> str:
-        name = self.name.latex if printer.printmethod == "_latex" else self.name.text
-        rows = aligned([(name, self.expr), *((printer._print(x), value) for x, value in self.definitions)], printer)
-        return rows if printer.printmethod == "_latex" else f"{self.title}:\n{rows}"
-
-
-class _Name(NamedTuple):
-    text: str
-    latex: str
+        rows = aligned(
+            [(self.name, self.expr), *((printer._print(x), value) for x, value in self.definitions)], printer
+        )
+        return rows if is_latex(printer) else f"{self.title}:\n{rows}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -85,15 +82,15 @@ class ReplicaAction(Printable):
             if hamiltonian.site_energy.has(x.symbol)
         ]
         steps = [
-            ("Replicate: Z**n = Tr exp(S)", _Name("S", "S"), -BETA * sp.Expr.__new__(ReplicaSum, Grouped(one), a), ()),
+            ("Replicate: Z**n = Tr exp(S)", "S", -BETA * sp.Expr.__new__(ReplicaSum, Grouped(one), a), ()),
             (
                 "Average the couplings and the uncondensed patterns: <<Z**n>> = E Tr exp(S)",
-                _Name("S", "S"),
+                "S",
                 N * theory.energy,
                 tuple(meanings),
             ),
-            ("Fix the order parameters with conjugates", _Name("f", "f"), theory.free_energy(theory.exponent), ()),
-            ("Eliminate the conjugates", _Name("f", "f"), self.free_energy, tuple(self.conjugates.items())),
+            ("Fix the order parameters with conjugates", "f", theory.free_energy(theory.exponent), ()),
+            ("Eliminate the conjugates", "f", self.free_energy, tuple(self.conjugates.items())),
         ]
         return [Step(title, name, expr.xreplace({BETA: 1 / T}), rows) for title, name, expr, rows in steps]
 

@@ -1,7 +1,7 @@
 """Printed equations, with a line that explains each kind of bracket in them."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import sympy as sp
@@ -11,7 +11,13 @@ from replicatk.language.printing import Verbatim
 from replicatk.semantics.equations import aligned
 
 
-def with_weights(rows: Sequence[tuple[str, sp.Expr]], printer: Any) -> str:
+def is_latex(printer: Any) -> bool:
+    return bool(printer.printmethod == "_latex")
+
+
+def printed(ansatz: Any, printer: Any, *more: tuple[str, sp.Expr]) -> str:
+    """f, the equations, any more rows, and then the weights."""
+    rows = [("f", ansatz.free_energy), *((printer._print(x), value) for x, value in ansatz.equations.items()), *more]
     measures = list(dict.fromkeys(measure for _, expr in rows for measure in _averaged_over(expr)))
     return aligned([*rows, *dict.fromkeys(_weight_of(measure, measures, printer) for measure in measures)], printer)
 
@@ -28,6 +34,6 @@ def _weight_of(measure: Measure, measures: list[Measure], printer: Any) -> tuple
     around = {m.variables: m for m in measures if not measure.psi.free_symbols.isdisjoint(m.variables)}.values()
     weight = measure.weight(printer, lambda psi: functools.reduce(lambda x, m: m.shown(x), around, psi))
     subscript, role = measure.subscript(printer), "all weight" if measure.tilt.is_infinite else "weight"
-    if printer.printmethod == "_latex":
+    if is_latex(printer):
         return rf"\text{{{role} in }} \langle \cdot \rangle_{{{subscript}}} \text{{ ({law})}}", Verbatim(weight)
     return f"{role} in <.>_{subscript} ({law})", Verbatim(weight)

@@ -8,6 +8,7 @@ from replicatk.language.measures import Variable
 from replicatk.language.monomials import monomials
 from replicatk.language.nodes import Leaf
 from replicatk.language.symbols import Declared, n
+from replicatk.replica.display import is_latex
 
 
 class Replica(Declared):
@@ -15,10 +16,6 @@ class Replica(Declared):
 
 
 a, b = Replica("a"), Replica("b")
-
-
-def _is_latex(printer: Any) -> bool:
-    return bool(printer.printmethod == "_latex")
 
 
 class Replicated(Leaf):
@@ -33,7 +30,7 @@ class Replicated(Leaf):
         if "_diag" in name:
             name, labels = name.replace("_diag", ""), labels * 2
         stem = printer._print(type(self.symbol)("Q" + name[1:] if len(labels) == 2 and name[0] == "q" else name))
-        if _is_latex(printer):
+        if is_latex(printer):
             return f"{{{stem}}}_{{{''.join(labels)}}}" if len(labels) == 2 else f"{{{{{stem}}}^{{{labels[0]}}}}}"
         return f"{stem}[{', '.join(labels)}]"
 
@@ -95,7 +92,7 @@ class SiteTrace(Leaf):
         exponent = printer._print(pairs + ReplicaSum(self.single, a))
         frozen, tilted = (",".join(map(printer._print, entries)) for entries in (self.frozen, self.tilted))
         spin = printer._print(self.spin)
-        if not _is_latex(printer):
+        if not is_latex(printer):
             inside = f"log({f'E_{{{tilted}}} ' * bool(tilted)}Tr_{spin} exp({exponent}))"
             return f"E_{{{frozen}}}[{inside}]" if frozen else inside
         outer, inner = (rf"\mathbb{{E}}_{{{entries}}}" * bool(entries) for entries in (frozen, tilted))
@@ -125,16 +122,12 @@ class PatternTrace(Leaf):
     def _shown(self, printer: Any) -> str:
         if self.curvature is not None:
             inside = printer._print(1 - self.curvature * type(self.q)("Q"))
-            return (
-                rf"\left(-\frac{{1}}{{2}} \ln \det\left({inside}\right)\right)"
-                if _is_latex(printer)
-                else f"(-log(det({inside}))/2)"
-            )
-        inside, u = (
-            printer._print(ReplicaSum(replicated(self.exponent, [self.field], a), a)),
-            printer._print(self.field),
-        )
-        if _is_latex(printer):
+            if is_latex(printer):
+                return rf"\left(-\frac{{1}}{{2}} \ln \det\left({inside}\right)\right)"
+            return f"(-log(det({inside}))/2)"
+        inside = printer._print(ReplicaSum(replicated(self.exponent, [self.field], a), a))
+        u = printer._print(self.field)
+        if is_latex(printer):
             return rf"\ln \mathbb{{E}}_{{{u} \sim \mathcal{{N}}(0, Q)}} \exp\left({inside}\right)"
         return f"log(E_{{{u} ~ Normal(0, Q)}} exp({inside}))"
 

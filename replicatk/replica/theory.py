@@ -1,6 +1,6 @@
 """The exponent nφ of ⟨⟨Zⁿ⟩⟩, piece by piece."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,10 +9,12 @@ import sympy as sp
 from replicatk.errors import InvalidInput
 from replicatk.language.measures import derivative
 from replicatk.language.monomials import monomials
-from replicatk.language.symbols import MatrixSymbol, N, T, n, parameters_of
+from replicatk.language.symbols import MatrixSymbol, N, T, as_scalar, n, parameters_of
+from replicatk.replica.entries import by_kind
 from replicatk.replica.nodes import PatternTrace, Replica, ReplicaSum, Replicated, SiteTrace, a, b, replicated
 from replicatk.replica.tidying import quotient
 from replicatk.semantics.hamiltonian import Hamiltonian, OrderSymbol
+from replicatk.semantics.parameters import match
 from replicatk.semantics.potentials import PatternPotential
 
 # 1/T in the Boltzmann weight, kept apart from any T that stands in the Hamiltonian itself.
@@ -62,6 +64,8 @@ class PatternTerm:
 
 
 class Theory:
+    """nφ = `energy` − Σ couplings of the conjugates + the trace over one site. `absent` patterns are left out."""
+
     def __init__(self, hamiltonian: Hamiltonian, absent: Collection[PatternPotential] = ()) -> None:
         self.hamiltonian = h = hamiltonian
         self.covariance = sp.Add(*(coupling.covariance(h.q) for coupling in h.terms.couplings))
@@ -112,10 +116,23 @@ class Theory:
         if not varying.is_polynomial(u) or sp.degree(varying, u) > 2:  # keep the user's form, which is stabler
             varying = potential.potential - monomials(potential.potential, [u]).get(1, 0)
         trace = PatternTrace(-BETA * varying, u, h.q, h.q_diag)
-        c, suffix = trace.curvature, f"_{potential.family.name}" * (len(h.terms.potentials) > 1)
+        c, suffix = trace.curvature, self.suffix(potential)
         stem = "r" if c is not None else "R"
-        symbols = h.symbol(stem + suffix), h.symbol(f"{stem}_diag{suffix}")
-        return PatternTerm(potential.load, trace, *symbols, *((sp.S.One, sp.S.Zero) if c is None else (c**2, c)))
+        response, response_diag = h.symbol(stem + suffix), h.symbol(f"{stem}_diag{suffix}")
+        gain, shift = (sp.S.One, sp.S.Zero) if c is None else (c**2, c)
+        return PatternTerm(potential.load, trace, response, response_diag, gain, shift)
+
+    def suffix(self, potential: PatternPotential) -> str:
+        """Where there are several families of αN patterns, the quantities of each carry its name."""
+        return f"_{potential.family.name}" if len(self.hamiltonian.terms.potentials) > 1 else ""
+
+    def averages_by_name(self, value: Callable[[OrderSymbol], sp.Expr]) -> dict[str, Any]:
+        """The value of each site average. A family of overlaps is a tuple."""
+        found: dict[str, Any] = {}
+        for average in self.hamiltonian.averages:
+            member = value(average.symbol)
+            found[average.name] = member if average.position is None else (*found.get(average.name, ()), member)
+        return found
 
     @property
     def conjugates(self) -> list[Conjugate]:
@@ -128,10 +145,9 @@ class Theory:
         single = sp.Add(*(c.replicated_hat * function.xreplace({h.spin: spin}) for c, function in sources))
         if self.diagonal in conjugates:
             single += self.diagonal.replicated_hat * spin**2 / 2
-        entries = [entry for entry in h.entries if single.has(entry)]
-        tilted, frozen = (sp.Tuple(*(e for e in entries if h.entries[e].is_frozen == kind)) for kind in (False, True))
+        tilted, frozen = by_kind(entry for entry in h.entries if single.has(entry))
         pair = self.pair.replicated_hat if self.pair in conjugates else sp.S.Zero
-        return SiteTrace(pair, single, h.spin, sp.Tuple(*h.spins.values), tilted, frozen)
+        return SiteTrace(pair, single, h.spin, sp.Tuple(*h.spins.values), sp.Tuple(*tilted), sp.Tuple(*frozen))
 
     @property
     def exponent(self) -> sp.Expr:
@@ -163,6 +179,12 @@ class Theory:
                 f"{', '.join(str(c.disorder) for c in couplings) or 'it has none'}."
             )
         return -2 * chosen[0].strength * chosen[0].disorder.scale ** 2 / T
+
+
+def named_values(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: Any) -> dict[sp.Symbol, sp.Expr]:
+    """What the user says of some symbols, as exact expressions. The others stay symbolic."""
+    named = match(symbols, keywords, params).items()
+    return {x: sp.nsimplify(as_scalar(value, f"the value of `{x}`"), rational=True) for x, value in named}
 
 
 def _hat(symbol: OrderSymbol) -> OrderSymbol:

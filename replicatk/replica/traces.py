@@ -8,11 +8,10 @@ which is shared by a block of x replicas.
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sympy as sp
 
-from replicatk.errors import TooLarge, UnsupportedModel
 from replicatk.language.measures import (
     Discrete,
     Gaussian,
@@ -20,20 +19,15 @@ from replicatk.language.measures import (
     Line,
     Measure,
     Variable,
-    corner_arguments,
     derivative,
     nested_mean,
 )
 from replicatk.language.monomials import monomials
-from replicatk.language.nodes import family_of
 from replicatk.language.symbols import n
 from replicatk.language.text import unused_name
+from replicatk.replica.entries import Kinks, averages_over, corners, listed_values
 from replicatk.replica.nodes import PatternTrace, SiteTrace, symmetric
 from replicatk.semantics.names import names_in
-
-MAX_COMBINATIONS = 4096
-
-Kinks = list[tuple[sp.Expr, sp.Expr]]
 
 
 class Channel(NamedTuple):
@@ -121,11 +115,11 @@ class OneReplica(NamedTuple):
             kinks = [(position - sp.Add(*outer, *fields[:j]), width) for position, width in self.kinks]
             inner = measures[-1].log_mean() if measures else psi
             measures.append(Gaussian.of([fields[j]], tilts[j] if law[0] != 0 else 0, inner, law, kinks))
-        wrap(measures, measures[-1].log_mean(), self.tilted, tilts[0])
+        measures += averages_over(self.tilted, measures[-1].log_mean(), tilts[0])
         if outer:
             kinks = _for_each_value(self.kinks, self.tilted)
             measures.append(Gaussian.of([y], 0, measures[-1].log_mean(), [frozen_variance], kinks))
-        wrap(measures, measures[-1].log_mean(), self.frozen, 0)
+        measures += averages_over(self.frozen, measures[-1].log_mean(), 0)
         parts = ((fields[0], self.in_tilted), (y, self.in_frozen))
         merged = {entry: (field, x) for field, part in parts for entry, x in part.items()}
         return Channel(psi, fields[-1], measures, merged, with_source, sp.Add(*fields, *outer))
@@ -169,15 +163,15 @@ def one_site(trace: SiteTrace, exponent: sp.Expr, tilt: sp.Expr = sp.S.One, is_f
         (exponent, list(trace.frozen), {}) if is_flat and tilted else _merged(exponent, trace.frozen, s)
     )
     return OneReplica(
-        lambda field, source: _one_spin(exponent + field * s + source, s, trace.values, tilt),
-        _fresh(["z"], trace),
-        [(position, width / tilt) for position, width in _crossings(exponent, s, trace.values)],
-        *(trace.values, tilted, frozen, in_tilted, in_frozen),
+        at=lambda field, source: _one_spin(exponent + field * s + source, s, trace.values, tilt),
+        field=_fresh(["z"], trace),
+        kinks=[(position, width / tilt) for position, width in _crossings(exponent, s, trace.values)],
+        slopes=trace.values,
+        tilted=tilted,
+        frozen=frozen,
+        in_tilted=in_tilted,
+        in_frozen=in_frozen,
     )
-
-
-def _law(entry: Variable) -> tuple[sp.Expr, ...]:
-    return family_of(entry.details[0]).values
 
 
 def _merged(
@@ -191,25 +185,15 @@ def _merged(
     for entry in entries:
         strength = derivative(derivative(exponent, entry), s)
         rest = exponent.xreplace({entry: sp.S.Zero})
-        if _law(entry) or strength.has(Variable) or monomials(exponent - rest - strength * entry * s, [entry, s]):
+        if (
+            listed_values(entry)
+            or strength.has(Variable)
+            or monomials(exponent - rest - strength * entry * s, [entry, s])
+        ):
             others.append(entry)
         else:
             exponent, strengths[entry] = rest, strength
     return exponent, others, strengths
-
-
-def wrap(measures: list[Measure], psi: sp.Expr, entries: Sequence[Variable], tilt: Any) -> None:
-    """Add the averages of ψ over some entries of the disorder."""
-    for entry in (entry for entry in entries if not _law(entry)):
-        measures.append(Gaussian.of([entry], tilt, psi, [1], corners(psi, entry)))
-        psi = measures[-1].log_mean()
-    if listed := [entry for entry in entries if _law(entry)]:
-        if (count := sp.prod(len(_law(entry)) for entry in listed)) > MAX_COMBINATIONS:
-            raise TooLarge(
-                f"the disorder at one site takes {count} combinations of values, and the limit is {MAX_COMBINATIONS}. "
-                "Use fewer condensed patterns, or Gaussian ones."
-            )
-        measures.append(Discrete.of(listed, tilt, psi, map(_law, listed)))
 
 
 def _one_spin(exponent: sp.Expr, s: Variable, values: Sequence[sp.Expr], tilt: sp.Expr) -> sp.Expr:
@@ -239,21 +223,10 @@ def _crossings(exponent: sp.Expr, s: Variable, values: Sequence[sp.Expr]) -> Kin
 
 def _for_each_value(kinks: Kinks, entries: Sequence[Variable]) -> Kinks:
     for entry in entries:
-        kinks = list({(x.xreplace({entry: v}), w): None for x, w in kinks for v in _law(entry) or [sp.S.Zero]})[:8]
+        kinks = list(
+            {(x.xreplace({entry: v}), w): None for x, w in kinks for v in listed_values(entry) or [sp.S.Zero]}
+        )[:8]
     return kinks
-
-
-def corners(function: sp.Expr, x: Variable) -> Kinks:
-    """Where a function of x is not analytic."""
-    found = set()
-    for argument in (argument for argument in corner_arguments(function) if x in argument.free_symbols):
-        try:
-            found |= {root for root in sp.solve(argument, x) if not root.has(Variable, sp.I)}
-        except NotImplementedError as error:
-            raise UnsupportedModel(
-                f"cannot locate the corner `{argument} = 0`. State it in terms of `{x}` itself."
-            ) from error
-    return [(corner, sp.S.Zero) for corner in sorted(found, key=sp.default_sort_key)]
 
 
 def pattern_channel(trace: PatternTrace) -> Channel:

@@ -1,14 +1,14 @@
-"""A saddle point as the user sees it, with an error for each number."""
+"""A saddle point as the user sees it, with an error for each number, whichever method found it."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import sympy as sp
 import xarray as xr
 
-from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
+from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.nodes import unnamed
 from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.symbols import N, T, n
@@ -18,8 +18,6 @@ from replicatk.results.parts import joined, part
 from replicatk.semantics.arrays import as_array
 from replicatk.semantics.parameters import whole_number
 from replicatk.solvers.records import fields_of, record_of
-from replicatk.solvers.saddle.measurement import measured
-from replicatk.solvers.saddle.system import Points, SaddleSystem
 
 SYMMETRIC, CONTINUOUS, WEAK = "replica symmetric", "continuous", "weakly broken"
 
@@ -49,7 +47,7 @@ class Solution(Result):
     # "replica symmetric", "one-step", "2-step", …, "continuous" or "weakly broken".
     kind: str = SYMMETRIC
     # At a first-order transition, the other solution.
-    coexisting: "Solution | None" = field(default=None)
+    coexisting: "Solution | None" = None
 
     tag = "solution"
 
@@ -71,11 +69,8 @@ class Solution(Result):
     def __getitem__(self, key: Any) -> Any:
         for average in self.ansatz.hamiltonian.averages if isinstance(key, sp.Expr) else ():
             if key == average.symbol or unnamed(key) == average.product / N:
-                return (
-                    self.values[average.name]
-                    if average.position is None
-                    else self.values[average.name][average.position]
-                )
+                value = self.values[average.name]
+                return value if average.position is None else value[average.position]
         if str(key) == "x":
             return self.x
         if str(key) not in self.values:
@@ -83,11 +78,10 @@ class Solution(Result):
         return self.values[str(key)]
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self.__dict__.get("values", ()):
-            raise AttributeError(
-                f"this solution has no `{name}`. It has: {', '.join(self.__dict__.get('values', ()))}."
-            )
-        return self.values[name]
+        values = self.__dict__.get("values", {})  # there are none yet while it is unpickled
+        if name not in values:
+            raise AttributeError(f"this solution has no `{name}`. It has: {', '.join(values)}.")
+        return values[name]
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.values]
@@ -102,7 +96,7 @@ class Solution(Result):
         """The modes that are negative beyond their errors."""
         found = [mode for mode in _MODES if mode in self.values and self.values[mode] < -self.errors[mode]]
         has_outer = "replicons" in self.values and (self.replicons < -self.errors["replicons"])[:-1].any()
-        return found + list(_OUTER) * int(has_outer)
+        return [*found, *_OUTER] if has_outer else found
 
     @property
     def stable(self) -> bool:
@@ -170,15 +164,21 @@ class Solution(Result):
         """Draw the peaks of P(q), each as high as its probability. Returns the axes."""
         return plot_peaks(*self.distribution(), ax, **style)
 
+    def _verdict(self) -> str:
+        if self.instabilities:
+            return "UNSTABLE: " + "; ".join((_MODES | _OUTER)[mode] for mode in self.instabilities)
+        if self.kind == CONTINUOUS:
+            return f"marginally stable; the limit of many steps, with q(x) shown for {self.steps}"
+        return (
+            "the symmetry is broken by less than double precision can resolve"
+            if self.kind == WEAK
+            else "locally stable"
+        )
+
     def __repr__(self) -> str:
         point = ", ".join(f"{name} = {value:.10g}" for name, value in self.parameters.items())
-        verdict = "; ".join((_MODES | _OUTER)[mode] for mode in self.instabilities)
         title = "Replica-symmetric" if self.kind == SYMMETRIC else self.kind.capitalize()
-        lines = [f"{title} solution at {point}", f"UNSTABLE: {verdict}" if verdict else "locally stable"]
-        if self.kind == CONTINUOUS and not verdict:
-            lines[1] = f"marginally stable; the limit of many steps, with q(x) shown for {self.steps}"
-        if self.kind == WEAK and not verdict:
-            lines[1] = "the symmetry is broken by less than double precision can resolve"
+        lines = [f"{title} solution at {point}", self._verdict()]
         for name, value in self.values.items():
             digits = 12 if not np.ndim(value) or self.kind == SYMMETRIC else 6
             texts = [f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in np.ravel(value).tolist()]
@@ -187,25 +187,3 @@ class Solution(Result):
             is_shown = name == "f" or (self.kind in (CONTINUOUS, WEAK) and error > 1e-9 and np.size(value) == 1)
             lines.append(f"  {name} = {shown}" + f" ± {error:.1e}" * bool(is_shown))
         return "\n".join(lines)
-
-
-def by_name(names: Sequence[tuple[str, int | None]], numbers: Sequence[Any]) -> dict[str, Any]:
-    found: dict[str, Any] = {"f": None}
-    for (name, position), number in zip(names, numbers, strict=True):
-        found[name] = number if position is None else np.array([*found.get(name, ()), number])
-    return found
-
-
-def named(symbols: Sequence[sp.Symbol], p: np.ndarray) -> dict[str, float]:
-    return {symbol.name: float(value) for symbol, value in zip(symbols, p, strict=True)}
-
-
-def solution_at(system: SaddleSystem, point: Points, digits: int | None = None) -> Solution:
-    measurement = measured(system, point, digits)
-    if not np.isfinite(measurement.errors).all():
-        raise NoSolution(f"an average does not converge at {system.described(point.p[0])}. Move away from this point.")
-    names = [*system.names, *((name, None) for name in ("f", *_MODES))]
-    values, errors = by_name(names, measurement.values), by_name(names, measurement.errors.tolist())
-    return Solution(
-        system.ansatz, named(system.parameters, point.p[0]), values, errors, np.real_if_close(point.modes[0])
-    )

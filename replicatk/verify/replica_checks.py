@@ -17,7 +17,7 @@ from replicatk.replica.nodes import PatternTrace, ReplicaSum, Replicated, SiteTr
 from replicatk.replica.theory import BETA
 from replicatk.simulation.equilibrium.enumeration import enumerate_states
 from replicatk.solvers.parisi.landscape import landscape_for
-from replicatk.solvers.saddle.system import system_for
+from replicatk.solvers.saddle.symmetric import system_for
 from replicatk.verify import integrals
 from replicatk.verify.arithmetic import FLOATS
 from replicatk.verify.checking import NotApplicable, NoValue, Subject

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 import replicatk as rk
 from replicatk.language import measures
 from replicatk.solvers.parisi.landscape import landscape_for
-from replicatk.solvers.saddle.system import SaddleSystem
+from replicatk.solvers.saddle.symmetric import SaddleSystem
 from tests.statics import RETRIEVAL, hopfield, sk, symmetric
 
 CATALOGUE = {

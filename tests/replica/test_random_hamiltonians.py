@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 
 import replicatk as rk
-from replicatk.solvers.saddle.system import system_for
+from replicatk.solvers.saddle.symmetric import system_for
 from tests.statics import smooth_hamiltonians
 
 

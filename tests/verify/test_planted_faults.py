@@ -17,7 +17,7 @@ from replicatk.replica.broken import ansatz as broken
 from replicatk.replica.broken import tree
 from replicatk.replica.symmetric import ansatz as symmetric
 from replicatk.semantics import kernels, potentials, system, terms
-from replicatk.solvers.saddle import system as saddle
+from replicatk.solvers.saddle import symmetric as saddle
 from tests.cases import first_quick
 
 SLIGHTLY = 1 + sp.Rational(1, 10**6)

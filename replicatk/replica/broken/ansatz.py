@@ -13,7 +13,7 @@ from replicatk.language.printing import Printable
 from replicatk.language.symbols import T, as_scalar, n
 from replicatk.replica.broken.levels import Closed, Nested, levels
 from replicatk.replica.broken.tree import Family, Tree
-from replicatk.replica.display import with_weights
+from replicatk.replica.display import printed
 from replicatk.replica.laplace.limit import Laplace
 from replicatk.replica.theory import Theory
 from replicatk.replica.tidying import by_coefficient, by_power_of_temperature
@@ -72,7 +72,8 @@ class Broken(Printable):
     def _overlaps(self) -> list[sp.Expr]:
         if self._cold_n is None:
             return list(self.q)
-        return [*[sp.S.Zero] * bool(self._cold_n), *self.q[bool(self._cold_n) : -1], self.hamiltonian.q_diag]
+        outer = [sp.S.Zero, *self.q[1:-1]] if self._cold_n else self.q[:-1]
+        return [*outer, self.hamiltonian.q_diag]
 
     def _at_level(self, expr: sp.Expr, j: int) -> sp.Expr:
         tree, is_empty = self._tree, self._overlaps[j] == 0
@@ -80,12 +81,12 @@ class Broken(Printable):
         values = {symbol: sp.S.Zero if is_empty else self._each_level(symbol)[j] for symbol in symbols}
         return expr.xreplace({self.hamiltonian.q: self._overlaps[j], **values})
 
-    def _changes(self, expr: sp.Expr) -> list[sp.Expr]:
+    def _level_changes(self, expr: sp.Expr) -> list[sp.Expr]:
         return _changes([self._at_level(expr, j) for j in range(self.steps + 1)])
 
     @functools.cached_property
     def _site(self) -> Nested | Closed:
-        return levels(self._tree.site, self._tilts, self._changes(self._tree.q_hat))
+        return levels(self._tree.site, self._tilts, self._level_changes(self._tree.q_hat))
 
     @functools.cached_property
     def _patterns(self) -> list[tuple[Family, Nested | Closed]]:
@@ -105,7 +106,9 @@ class Broken(Printable):
     def free_energy(self) -> sp.Expr:
         """f = −T ln⟨⟨Zⁿ⟩⟩/(nN) at the solutions of `equations`, which make it stationary."""
         tree = self._tree
-        steps = (y * change for y, change in zip(self._tilts, self._changes(tree.level), strict=True) if change != 0)
+        steps = (
+            y * change for y, change in zip(self._tilts, self._level_changes(tree.level), strict=True) if change != 0
+        )
         algebraic = self._at_level(tree.own, self.steps) - tree.chi_hat * self.hamiltonian.q_diag / 2 + sp.Add(*steps)
         traces = self._site.value + sp.Add(*(family.load * trace.value for family, trace in self._patterns))
         return by_coefficient(-self._physical(algebraic), by_power_of_temperature) - self._physical(traces)
@@ -118,16 +121,18 @@ class Broken(Printable):
             (c.order, self._average(c.hat)) for c in self.theory.sources.values() if c.order in tree.unknown_averages
         ]
         filled = [j for j, q in enumerate(self._overlaps) if q != 0]
-        rows += [
-            (self._overlaps[j], site.square(j)) for j in filled[: -1 if is_cold and not self.theory.diagonal else None]
-        ]
+        # At T = 0 the innermost overlap is q_diag, which may be fixed.
+        unknown = filled[:-1] if is_cold and not self.theory.diagonal else filled
+        rows += [(self._overlaps[j], site.square(j)) for j in unknown]
         if is_cold or self.theory.diagonal:
             curvature = site.curvature(is_cold)
             rows.append((tree.chi, curvature) if is_cold else (h.q_diag - self.q[-1], T * curvature))
         for family, trace in self._patterns:
             rows += [(self._each_level(family.response)[j], trace.square(j) / family.gain) for j in filled]
             rows += [(family.curvature, trace.curvature(is_cold))] if h.q_diag.is_Symbol else []
-        for j, (x, fixed, change) in enumerate(zip(self.x, self.breaks, self._changes(tree.level)[1:], strict=True), 1):
+        for j, (x, fixed, change) in enumerate(
+            zip(self.x, self.breaks, self._level_changes(tree.level)[1:], strict=True), 1
+        ):
             if fixed is None:
                 slope = site.by_tilt(j) + sp.Add(*(family.load * trace.by_tilt(j) for family, trace in self._patterns))
                 rows.append(
@@ -144,5 +149,4 @@ class Broken(Printable):
         return total - frozen * self._tilts[0] * site.square(-1) if frozen != 0 and self._overlaps[0] != 0 else total
 
     def _text(self, printer: Any) -> str:
-        rows = [(printer._print(x), value) for x, value in self.equations.items()]
-        return with_weights([("f", self.free_energy), *rows], printer)
+        return printed(self, printer)

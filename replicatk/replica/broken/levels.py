@@ -7,7 +7,8 @@ import sympy as sp
 from replicatk.language.measures import Gaussian, LogRatio, Measure, derivative, nested_mean
 from replicatk.language.monomials import monomials
 from replicatk.replica.broken.quadratic import QuadraticLevels
-from replicatk.replica.traces import OneReplica, wrap
+from replicatk.replica.entries import averages_over
+from replicatk.replica.traces import OneReplica
 
 
 class Nested:
@@ -46,8 +47,8 @@ class Nested:
     def by_tilt(self, level: int) -> sp.Expr:
         """∂Ψ/∂y at this level."""
         measure, *outer = self._channel.measures[self._count - 1 - level :]
-        whole = measure.log_mean() - measure.psi.as_independent(*measure.variables, as_Add=True)[0]
-        varying = measure.psi.as_independent(*measure.variables, as_Add=True)[1]
+        constant, varying = measure.psi.as_independent(*measure.variables, as_Add=True)
+        whole = measure.log_mean() - constant
         return (nested_mean(varying, [measure, *outer]) - nested_mean(whole, outer)) / self._tilts[level]
 
 
@@ -66,7 +67,7 @@ class Closed:
         self._measures: list[Measure] = []
         self.value = sp.expand_mul(a) + self._levels.value(LogRatio)
         for entries, tilt in ((replica.tilted, tilts[0]), (replica.frozen, 0)):
-            wrap(self._measures, self.value, entries, tilt)
+            self._measures += averages_over(entries, self.value, tilt)
             self.value = self._measures[-1].log_mean() if self._measures else self.value
 
     def mean(self, function: sp.Expr) -> sp.Expr:

@@ -17,9 +17,10 @@ import sympy as sp
 from replicatk.language.measures import Line, derivative
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import T
+from replicatk.replica.entries import corners
 from replicatk.replica.nodes import symmetric
 from replicatk.replica.theory import BETA, PatternTerm, Theory
-from replicatk.replica.traces import OneReplica, corners, one_pattern, one_site
+from replicatk.replica.traces import OneReplica, one_pattern, one_site
 from replicatk.semantics.hamiltonian import OrderSymbol
 from replicatk.semantics.potentials import PatternPotential
 
@@ -91,12 +92,17 @@ class Tree:
         else:
             thermal = -derivative(one_pattern(exponent, u, T * self.chi).psi, BETA).xreplace({BETA: 1 / T})
             replica = one_pattern(exponent.xreplace({BETA: 1 / T}), u, T * self.chi).in_energy_units(T, sp.S.One)
-        suffix = f"_{potential.family.name}" * (len(h.terms.potentials) > 1)
-        is_square = term.trace.curvature is not None
+        suffix, is_square = self.theory.suffix(potential), term.trace.curvature is not None
         return Family(
-            *(term.load, replica, term.response if is_square else h.symbol("F" + suffix)),
-            *(stiffness**2 if is_square else sp.S.One, h.symbol("K" + suffix), "r" + suffix, potential.variance),
-            *(thermal, sp.S.One if stiffness.has(u) else 1 + self.chi * stiffness),
+            load=term.load,
+            replica=replica,
+            response=term.response if is_square else h.symbol("F" + suffix),
+            gain=stiffness**2 if is_square else sp.S.One,
+            curvature=h.symbol("K" + suffix),
+            name="r" + suffix,
+            variance=potential.variance,
+            thermal=thermal,
+            stiffness=sp.S.One if stiffness.has(u) else 1 + self.chi * stiffness,
         )
 
 

@@ -15,6 +15,7 @@ from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.parisi_trees import indices_of
 from replicatk.language.printing import Printable, Verbatim
 from replicatk.language.symbols import N, T, as_scalar, n, parameters_of, with_exact_decimals
+from replicatk.replica.display import is_latex
 from replicatk.replica.landau.constants import Constants, value
 from replicatk.replica.landau.continuous import EPSILON, ContinuousSolution, Rising
 from replicatk.replica.landau.derivation import Derivation
@@ -22,8 +23,9 @@ from replicatk.replica.landau.factoring import factored
 from replicatk.replica.landau.functional import Word, Written, gathered, varied, words_of
 from replicatk.replica.landau.graphs import EDGE, Edges
 from replicatk.replica.landau.invariants import Invariant, product_of
-from replicatk.replica.landau.numerics import LandauSolution, Stationary
+from replicatk.replica.landau.numerics import Stationary
 from replicatk.replica.landau.paramagnet import Paramagnet
+from replicatk.replica.landau.solution import LandauSolution
 from replicatk.replica.theory import BETA, Theory
 from replicatk.results.provenance import provenance
 from replicatk.semantics.equations import Relations, aligned
@@ -306,10 +308,9 @@ class Landau(Printable):
         return Stationary(words, given[n]).solution(constant, self.hamiltonian.q_diag, attributes)
 
     def _text(self, printer: Any) -> str:
-        is_latex = printer.printmethod == "_latex"
         terms = [printer._print(c * product / n) for product, c in self.terms.items()] or ["0"]
         signed = (f"- {term[1:].lstrip()}" if term.startswith("-") else f"+ {term}" for term in terms[1:])
-        total = (r" \\ &\quad " if is_latex else "\n    ").join([terms[0], *signed])
+        total = (r" \\ &\quad " if is_latex(printer) else "\n    ").join([terms[0], *signed])
         rows = [("f", Verbatim(total)), *((printer._print(x), expr) for x, expr in self.definitions.items())]
         return aligned(
             [*rows, (printer._print(self.tau), self._origin - T)] if self._origin is not None else rows, printer

@@ -218,11 +218,9 @@ class Counting:
             places: list[tuple[int, ...]] = [(v,) for v, _ in graph.variables]
             slots = [variables[mark] for _, mark in graph.variables]
             if edge is not None:
-                places, slots, bare = (
-                    [*places, *graph.edges],
-                    slots + [edge] * len(graph.edges),
-                    bare._replace(edges=()),
-                )
+                places += graph.edges
+                slots += [edge] * len(graph.edges)
+                bare = bare._replace(edges=())
             terms += [
                 (_glued(bare, places, parts), c * d) for parts, d in self.choices(slots, limit - self.order(bare))
             ]

@@ -11,6 +11,7 @@ from replicatk.errors import InvalidInput
 from replicatk.language.nodes import Leaf
 from replicatk.language.parisi_trees import edges_of, indices_of
 from replicatk.language.symbols import n
+from replicatk.replica.display import is_latex
 from replicatk.replica.landau.graphs import Edges, Graph
 
 
@@ -40,11 +41,13 @@ class Invariant(Leaf):
         return np.asarray(np.einsum(f"{self.indices}->", *[matrix] * len(self.edges), optimize="greedy")).item()
 
     def _shown(self, printer: Any) -> str:
-        is_latex, factors = printer.printmethod == "_latex", collections.Counter(self.indices.split(","))
+        factors = collections.Counter(self.indices.split(","))
         letters = collections.Counter(self.indices.replace(",", ""))
         if set(letters.values()) == {2}:
-            return rf"\left[\mathrm{{Tr}}\, Q^{{{len(letters)}}}\right]" if is_latex else f"Tr(Q**{len(letters)})"
-        if is_latex:
+            return (
+                rf"\left[\mathrm{{Tr}}\, Q^{{{len(letters)}}}\right]" if is_latex(printer) else f"Tr(Q**{len(letters)})"
+            )
+        if is_latex(printer):
             product = " ".join(f"Q_{{{pair}}}" + f"^{{{k}}}" * (k > 1) for pair, k in factors.items())
             return rf"\left[\sum_{{{''.join(sorted(letters))}}} {product}\right]"
         return "Sum(" + "*".join(f"Q[{p[0]}, {p[1]}]" + f"**{k}" * (k > 1) for p, k in factors.items()) + ")"

@@ -1,23 +1,17 @@
 """The stationary point of a Landau polynomial at given numbers. `continuous` has the equations."""
 
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
-import xarray as xr
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 from scipy import optimize
 
 from replicatk.errors import NoSolution
 from replicatk.language.parisi import ParisiMatrix
-from replicatk.language.printing import Printable
 from replicatk.replica.landau.functional import Local, Path, Word, gathered, slope, varied
-from replicatk.results.netcdf import Result
-from replicatk.results.trees import as_json, from_json
-from replicatk.semantics.equations import aligned
+from replicatk.replica.landau.solution import LandauSolution
 
 # Functions along a segment are their values at the Chebyshev points of [0, 1].
 _POINTS = 24
@@ -26,7 +20,6 @@ _FIT = np.linalg.inv(chebyshev.chebvander(2 * _NODES - 1, _POINTS - 1))
 _INTEGRAL = chebyshev.chebval(2 * _NODES - 1, chebyshev.chebint(_FIT, lbnd=-1, scl=0.5)).T
 _INTEGRAL[0] = 0  # exactly, or its rounding would swamp a small q₀
 _DERIVATIVE = chebyshev.chebval(2 * _NODES - 1, chebyshev.chebder(_FIT, scl=2)).T
-_NUMBERS = ("f", "q0", "q1", "x0", "x1")
 _TOO_FAR = "The expansion holds only near the transition: go closer to it, or use rk.solve()."
 
 
@@ -37,47 +30,6 @@ class _Arrays(NamedTuple):
     def integral(self, function: np.ndarray) -> tuple[np.ndarray, float]:
         running = _INTEGRAL @ (function * (_DERIVATIVE @ (self.x - self.x[0])))
         return running, running[-1]
-
-
-@dataclass(frozen=True, repr=False)
-class LandauSolution(Printable, Result):
-    """`q` rises from `q0` at `x0` to `q1` at `x1`. Under replica symmetry q0 = q1 and x0 = x1 = n."""
-
-    kind: str
-    f: float
-    q: ParisiMatrix
-    q0: float
-    q1: float
-    x0: float
-    x1: float
-    attrs: Mapping[str, Any]
-
-    tag = "Landau solution"
-
-    @property
-    def parameters(self) -> dict[str, float]:
-        return json.loads(self.attrs["parameters"])
-
-    def _dataset(self) -> xr.Dataset:
-        """With q at 101 values of x from x0 to x1. The attribute `matrix` holds all of it."""
-        q, x = self.q, np.linspace(self.x0, self.x1, 101)
-        variables = {name: getattr(self, name) for name in ("kind", *_NUMBERS)} | {
-            "x": ("node", x),
-            "q": ("node", q(x)),
-        }
-        matrix = sp.Tuple(q.diagonal, sp.Tuple(*q.values), sp.Tuple(*q.breaks), q.n, q.x)
-        return xr.Dataset(variables, attrs={**self.attrs, "matrix": as_json(matrix)})
-
-    @classmethod
-    def from_dataset(cls, data: xr.Dataset) -> "LandauSolution":
-        diagonal, values, breaks, n, x = from_json(data.attrs["matrix"])
-        numbers = {name: float(data[name]) for name in _NUMBERS}
-        matrix = ParisiMatrix(diagonal, list(values), list(breaks), n, x)
-        return cls(str(data["kind"].item()), q=matrix, attrs=data.attrs, **numbers)
-
-    def _text(self, printer: Any) -> str:
-        rows = aligned([("f", sp.Float(self.f, 12)), ("q(x)", sp.N(self.q(self.q.x), 8))], printer)
-        return rows if printer.printmethod == "_latex" else f"{self.kind}\n{rows}"
 
 
 def _between(start: float, end: float) -> np.ndarray:
@@ -178,10 +130,8 @@ class Stationary:
         fit = next((fit for fit in fits if abs(fit(x) - q).max() < 1e-10 * q1 + 1e-14), None)
         if fit is None or abs(_FIT @ x)[-3:].max() > 1e-10:
             raise NoSolution(f"q(x) is close to a singularity of this Landau polynomial. {_TOO_FAR}")
-        variable, powers = (
-            sp.Symbol("x", real=True),
-            fit.convert(kind=Polynomial, domain=[start, start + 1], window=[0, 1]),
-        )
+        variable = sp.Symbol("x", real=True)
+        powers = fit.convert(kind=Polynomial, domain=[start, start + 1], window=[0, 1])
         piece = q0 + sp.Add(*(float(c) * (variable - start) ** k for k, c in enumerate(powers.coef) if k))
         piece = piece.xreplace({c: sp.S.Zero for c in piece.args if c.is_number and abs(c) < 1e-14 * q1})
         return "continuous", ParisiMatrix(diagonal, [q0, piece, q1], [start, end], n=self._n)

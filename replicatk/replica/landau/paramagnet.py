@@ -16,7 +16,7 @@ from replicatk.replica.theory import PatternTerm, Theory
 from replicatk.semantics.hamiltonian import OrderSymbol
 
 
-class Local(NamedTuple):
+class OrderParameter(NamedTuple):
     """An order parameter of one replica: the mean of `function`. On the sphere, that of s² has no symbol."""
 
     symbol: sp.Symbol | None
@@ -53,30 +53,30 @@ class Paramagnet:
         legendre = legendre.xreplace(dict.fromkeys((x.symbol for x in fixed), sp.S.Zero))
         if theory.multiplier is not None:
             multiplier = theory.multiplier if exponent != 0 else sp.S.One  # a bare Gaussian has ⟨s²⟩ = 1/λ
-            self.locals.append(Local(None, h.spin**2, False))
+            self.locals.append(OrderParameter(None, h.spin**2, False))
             self.unknowns += [multiplier] * (exponent != 0)
             exponent, legendre = exponent - multiplier * h.spin**2 / 2, legendre + multiplier / 2
         self.site = Site(h, exponent, [x.function for x in self.locals], [x.is_odd for x in self.locals], self.names)
         self.equations = self._equations()
         self.phi = legendre + self.site.log_total + sp.Add(*(load * value for load, value, _ in self.patterns))
 
-    def _split(self, single: sp.Expr) -> tuple[sp.Expr, list[Local]]:
+    def _split(self, single: sp.Expr) -> tuple[sp.Expr, list[OrderParameter]]:
         """Each site average as the sum of an even and an odd one."""
         h = self.theory.hamiltonian
-        s, found = h.spin, [Local(h.q_diag, h.spin**2, False)] * h.q_diag.is_Symbol
+        s, found = h.spin, [OrderParameter(h.q_diag, h.spin**2, False)] * h.q_diag.is_Symbol
         for average in (average for average in h.averages if single.has(average.symbol)):
             g = average.function
             even, odd = (sp.expand_mul((g + sign * g.xreplace({s: -s})) / 2) for sign in (1, -1))
             if len(h.spins.values) == 2:  # the two values leave room for just a constant and a field
                 even, odd = even.xreplace({s: h.spins.values[0]}), s * (odd / s).xreplace({s: h.spins.values[0]})
             if even == 0 or odd == 0:
-                found.append(Local(average.symbol, even + odd, even == 0))
+                found.append(OrderParameter(average.symbol, even + odd, even == 0))
             else:
-                found += [Local(average.symbol, even, False), Local(sp.Dummy(real=True), odd, True)]
+                found += [OrderParameter(average.symbol, even, False), OrderParameter(sp.Dummy(real=True), odd, True)]
                 single = single.xreplace({average.symbol: average.symbol + found[-1].symbol})
         return single, found
 
-    def energy_slope(self, *variables: Local, everywhere: bool = False) -> sp.Expr:
+    def energy_slope(self, *variables: OrderParameter, everywhere: bool = False) -> sp.Expr:
         """A derivative of `single`."""
         if any(x.symbol is None for x in variables):
             return sp.S.Zero
@@ -86,7 +86,7 @@ class Paramagnet:
             raise UnsupportedModel(f"the energy `{self.theory.hamiltonian.site_energy}` has no power series at 0.")
         return sp.factor(slope)
 
-    def curvature(self, *variables: Local, everywhere: bool = False) -> sp.Expr:
+    def curvature(self, *variables: OrderParameter, everywhere: bool = False) -> sp.Expr:
         """The same with the patterns, which depend on q_diag."""
         slope = self.energy_slope(*variables, everywhere=everywhere)
         if all(x.symbol == self.theory.hamiltonian.q_diag for x in variables):

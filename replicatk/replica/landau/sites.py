@@ -11,6 +11,7 @@ from replicatk.errors import TooLarge, UnsupportedModel
 from replicatk.language.measures import Variable
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import n
+from replicatk.replica.entries import by_kind, choices
 from replicatk.replica.landau.cumulants import Cumulants, Names, Powers, Weight, gaussian_mean, log_trace
 from replicatk.replica.landau.graphs import Counting, Series, combined, mapped
 from replicatk.semantics.hamiltonian import Hamiltonian
@@ -47,19 +48,15 @@ class Site:
         if (count := sp.prod(len(h.entries[entry].values) for entry in listed)) > MAX_KINDS:
             raise TooLarge(f"the paramagnet has {count} kinds of site, and the limit is {MAX_KINDS}. Use fewer values.")
         self._symbolic = [entry for entry in h.entries if entry not in listed and sp.Tuple(*functions).has(entry)]
-        frozen, tilted = (self._choices([e for e in listed if h.entries[e].is_frozen == f]) for f in (True, False))
+        tilted, frozen = map(choices, by_kind(listed))
         # One list of kinds for each value of the frozen disorder.
         self._groups = [self._kinds(exponent, [outer | inner for inner in tilted]) for outer in frozen]
 
-    def _choices(self, entries: list[Variable]) -> list[dict[Variable, sp.Expr]]:
-        values = itertools.product(*(self._h.entries[entry].values for entry in entries))
-        return [dict(zip(entries, choice, strict=True)) for choice in values]
-
-    def _kinds(self, exponent: sp.Expr, choices: list[dict[Variable, sp.Expr]]) -> list[Kind]:
+    def _kinds(self, exponent: sp.Expr, cases: list[dict[Variable, sp.Expr]]) -> list[Kind]:
         s = self._h.spin
         kinds: list[Kind] = []
-        weights = [Weight(exponent.xreplace(choice), s, self._h.spins.values, self._names) for choice in choices]
-        for choice, weight in zip(choices, weights, strict=True):
+        weights = [Weight(exponent.xreplace(choice), s, self._h.spins.values, self._names) for choice in cases]
+        for choice, weight in zip(cases, weights, strict=True):
             share = 1 / sp.Add(*(sp.exp(n * (other.log_total - weight.log_total)) for other in weights))
             functions = [g.xreplace(choice) for g in self._functions]
 
@@ -113,10 +110,9 @@ class Site:
 
     def name(self, source: int, symbol: sp.Symbol) -> None:
         """Where all sites are alike, the mean of a function goes by the name of its order parameter."""
-        if len(kinds := list(itertools.chain(*self._groups))) == 1 and not self._functions[source].has(
-            *self._h.entries
-        ):
-            self._names.symbols.setdefault(kinds[0].weight.explicit_mean(self._functions[source]), symbol)
+        kinds, function = list(itertools.chain(*self._groups)), self._functions[source]
+        if len(kinds) == 1 and not function.has(*self._h.entries):
+            self._names.symbols.setdefault(kinds[0].weight.explicit_mean(function), symbol)
 
     def series(self, sources: dict[int, int], counting: Counting, limit: int) -> Series:
         """E_frozen ln E_tilted Tr exp(…), less its value at 0."""

@@ -8,14 +8,11 @@ Noise that departs by δ from its shift narrows the gap by d δ, and costs |n| �
 part of the gap or closes it. A value of the site's tilted disorder that is not the best one adds its own cost.
 """
 
-import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import sympy as sp
 
 from replicatk.errors import NoSolution, UnsupportedModel
-from replicatk.language.measures import Variable
-from replicatk.language.symbols import RandomSymbol
 
 # e(s) for each value of a spin.
 Gains = Mapping[sp.Expr, sp.Expr]
@@ -67,9 +64,3 @@ def _cost(margin: sp.Expr, spread: sp.Expr, tilt: sp.Expr) -> sp.Expr:
         return margin
     closing = sp.factor(tilt * margin**2 / (2 * spread))
     return sp.Piecewise((margin - spread / (2 * tilt), spread <= tilt * margin), (closing, True))
-
-
-def choices(entries: Mapping[Variable, RandomSymbol], is_frozen: bool) -> Iterator[dict[Variable, sp.Expr]]:
-    """Each combination of values of the frozen entries, or of the tilted ones."""
-    chosen = {entry: family.values for entry, family in entries.items() if family.is_frozen == is_frozen}
-    return (dict(zip(chosen, values, strict=True)) for values in itertools.product(*chosen.values()))

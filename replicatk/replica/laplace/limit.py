@@ -11,23 +11,21 @@ Without any such noise, w = 0 and the same equations hold for n of either sign, 
 """
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.measures import Discrete, Line, Measure, Variable, derivative, nested_mean
 from replicatk.language.monomials import monomials
-from replicatk.language.nodes import family_of
 from replicatk.language.printing import Printable
-from replicatk.language.symbols import T, as_scalar, n
-from replicatk.replica.display import with_weights
-from replicatk.replica.laplace.activation import activation, choices
-from replicatk.replica.theory import BETA, PatternTerm, Theory
-from replicatk.replica.traces import corners, wrap
+from replicatk.language.symbols import T, n
+from replicatk.replica.display import is_latex, printed
+from replicatk.replica.entries import averages_over, by_kind, choices, corners, listed_values
+from replicatk.replica.laplace.activation import activation
+from replicatk.replica.theory import BETA, PatternTerm, Theory, named_values
 from replicatk.semantics.equations import Relations
 from replicatk.semantics.hamiltonian import OrderSymbol
-from replicatk.semantics.parameters import match
 
 
 class Laplace(Printable):
@@ -49,19 +47,18 @@ class Laplace(Printable):
         self._peaks = [_peak(term) for term in theory.patterns]
 
         self._measures: list[Measure] = [Discrete.of([h.spin], sp.oo, self._exponent, [h.spins.values])]
-        for is_frozen, tilt in ((False, sign * sp.oo if sign else 0), (True, 0)):
-            entries = [entry for entry, family in h.entries.items() if family.is_frozen == is_frozen and family.values]
-            wrap(self._measures, self._measures[-1].log_mean(), entries, tilt)
+        tilted, frozen = by_kind(filter(listed_values, h.entries))
+        for entries, tilt in ((tilted, sign * sp.oo if sign else 0), (frozen, 0)):
+            self._measures += averages_over(entries, self._measures[-1].log_mean(), tilt)
 
     def _average(self, x: OrderSymbol) -> sp.Expr:
         """A Gaussian entry is not in the exponent, so it is averaged first."""
-        function, measures = self._functions[x], list[Measure]()
-        wrap(measures, sp.S.Zero, [entry for entry in self.hamiltonian.entries if _is_gaussian(entry)], 0)
-        return nested_mean(function, [*measures, *self._measures])
+        gaussian = [entry for entry in self.hamiltonian.entries if not listed_values(entry)]
+        return nested_mean(self._functions[x], [*averages_over(gaussian, sp.S.Zero, 0), *self._measures])
 
     @functools.cached_property
     def free_energy(self) -> sp.Expr:
-        patterns = (term.load * peak["V"] for term, peak in zip(self.theory.patterns, self._peaks, strict=True))
+        patterns = (term.load * peak.height for term, peak in zip(self.theory.patterns, self._peaks, strict=True))
         couplings = (self._sources[x] * x for x in self._functions)
         return sp.expand_mul(self._energy + sp.Add(*couplings, *patterns), deep=False) - self._measures[-1].log_mean()
 
@@ -72,12 +69,14 @@ class Laplace(Printable):
     @property
     def curvatures(self) -> list[sp.Expr]:
         """−V″ at the peak of each potential, which must be positive."""
-        return [peak["c"] for peak in self._peaks]
+        return [peak.curvature for peak in self._peaks]
 
     @functools.cached_property
     def shift(self) -> sp.Expr:
         """w."""
-        return sp.Add(*(term.load * peak["c"] for term, peak in zip(self.theory.patterns, self._peaks, strict=True)))
+        return sp.Add(
+            *(term.load * peak.curvature for term, peak in zip(self.theory.patterns, self._peaks, strict=True))
+        )
 
     @functools.cached_property
     def margin(self) -> sp.Expr:
@@ -89,12 +88,10 @@ class Laplace(Printable):
         )
         margin = rivals.log_mean()
         for measure in self._measures:
-            is_frozen = measure.tilt == 0
-            margin = (
-                Discrete.of(measure.variables, -sp.oo, margin, measure.law).log_mean()
-                if is_frozen
-                else measure.whole_mean(margin)
-            )
+            if measure.tilt == 0:  # the worst value of frozen disorder counts
+                margin = Discrete.of(measure.variables, -sp.oo, margin, measure.law).log_mean()
+            else:
+                margin = measure.whole_mean(margin)
         return margin
 
     def activation(self, params: Any = None, **point: Any) -> sp.Expr:
@@ -102,18 +99,14 @@ class Laplace(Printable):
 
         Name the order parameters of that solution, as in `.activation({"m[0]": 1}, n=-1)`.
         """
-        h, named = self.hamiltonian, match([*self.parameters[1:], *self.unknowns], point, params)
-        values = {x: sp.nsimplify(as_scalar(value, f"the value of `{x}`"), rational=True) for x, value in named.items()}
+        h, values = self.hamiltonian, named_values([*self.parameters[1:], *self.unknowns], point, params)
         if (replicas := values.get(n, n)).is_number and sp.sign(replicas) != self.sign:
             raise InvalidInput(f"this limit is for the other sign of n. Use `.zero_temperature(n={replicas})`.")
         exponent = self._exponent.xreplace(values)
-        entries = {entry: family for entry, family in h.entries.items() if exponent.has(entry)}
+        tilted, frozen = map(choices, by_kind(entry for entry in h.entries if exponent.has(entry)))
         gains = [
-            [
-                {s: exponent.xreplace({h.spin: s, **frozen, **tilted}) for s in h.spins.values}
-                for tilted in choices(entries, is_frozen=False)
-            ]
-            for frozen in choices(entries, is_frozen=True)
+            [{s: exponent.xreplace({h.spin: s, **outer, **inner}) for s in h.spins.values} for inner in tilted]
+            for outer in frozen
         ]
         return activation(gains, self.shift.xreplace(values), replicas, self.sign)
 
@@ -121,45 +114,45 @@ class Laplace(Printable):
     def observables(self) -> dict[str, Any]:
         h = self.hamiltonian
         q = self._average(h.q_diag) if h.q_diag.is_Symbol else h.q_diag
-        found: dict[str, Any] = {"q": q, "q_diag": q}
-        for average in h.averages:
-            member = self._average(average.symbol)
-            found[average.name] = member if average.position is None else (*found.get(average.name, ()), member)
+        found = {"q": q, "q_diag": q, **self.theory.averages_by_name(self._average)}
         for potential, peak in zip(self.theory.potentials, self._peaks, strict=True):
-            name = "r" + f"_{potential.family.name}" * (len(h.terms.potentials) > 1)
-            # Around the peak, the tilted weight of u is a Gaussian with the variance T/(|n| c).
-            found[name] = potential.variance * peak["u2"]
-            found[f"beta_{name}"] = potential.variance / (-self.parameters[1] * peak["c"])
+            name = "r" + self.theory.suffix(potential)
+            # Around the peak, the tilted weight of u is a Gaussian with the variance T/|n V″|.
+            found[name] = potential.variance * peak.square
+            found[f"beta_{name}"] = potential.variance / (-n * peak.curvature)
         return found | {"energy": self.free_energy}
 
     def _text(self, printer: Any) -> str:
-        rows = [("f", self.free_energy), *((printer._print(x), value) for x, value in self.equations.items())]
-        name = r"0 < \mathrm{margin}" if printer.printmethod == "_latex" else "0 < margin"
-        return with_weights([*rows, *[(name, self.margin)] * bool(self._peaks)], printer)
+        name = r"0 < \mathrm{margin}" if is_latex(printer) else "0 < margin"
+        return printed(self, printer, (name, self.margin)) if self._peaks else printed(self, printer)
 
 
-def _is_gaussian(entry: Variable) -> bool:
-    return not family_of(entry.details[0]).values
+class _Peak(NamedTuple):
+    """V, u² and −V″ where V is largest."""
+
+    height: sp.Expr
+    square: sp.Expr
+    curvature: sp.Expr
 
 
-def _peak(term: PatternTerm) -> dict[str, sp.Expr]:
-    """V, u² and c = −V″ where V is largest."""
+def _peak(term: PatternTerm) -> _Peak:
     u, potential = term.trace.field, -term.trace.exponent.xreplace({BETA: sp.S.One, T: sp.S.Zero})
     curvature = -derivative(derivative(potential, u), u)
     if set(parts := monomials(potential, [u])) <= {u, u**2} and curvature != 0:
         place = parts.get(u, 0) / curvature
-        return {"V": curvature * place**2 / 2, "u2": place**2, "c": curvature}
+        return _Peak(curvature * place**2 / 2, place**2, curvature)
     if corners(potential, u):
         raise UnsupportedModel(f"at T = 0 and n < 0 the potential `{potential}` must be smooth. Use a small T.")
     line = Line.of([u], sp.oo, potential, [0, 1])
-    return {"V": line.log_mean(), "u2": line.whole_mean(u**2), "c": line.whole_mean(curvature)}
+    return _Peak(line.log_mean(), line.whole_mean(u**2), line.whole_mean(curvature))
 
 
 def continuous_variables(theory: Theory) -> list[Variable]:
     """Those in the energy of a site."""
     h = theory.hamiltonian
     used = sp.Tuple(*(average.function for average in h.averages if theory.site_energy.has(average.symbol)))
-    return [entry for entry in h.entries if _is_gaussian(entry) and used.has(entry)] + [h.spin] * (not h.spins.values)
+    gaussian = [entry for entry in h.entries if not listed_values(entry) and used.has(entry)]
+    return gaussian if h.spins.values else [*gaussian, h.spin]
 
 
 def _check(theory: Theory, sign: sp.Expr) -> None:

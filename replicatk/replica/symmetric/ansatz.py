@@ -9,19 +9,18 @@ import sympy as sp
 from replicatk.errors import UnsupportedModel
 from replicatk.language.measures import derivative, nested_mean
 from replicatk.language.printing import Printable
-from replicatk.language.symbols import T, as_scalar, n
+from replicatk.language.symbols import T, n
 from replicatk.replica.broken.ansatz import Broken
-from replicatk.replica.display import with_weights
+from replicatk.replica.display import is_latex, printed
 from replicatk.replica.laplace.limit import Laplace
 from replicatk.replica.nodes import PatternTrace, ReplicaSum, SiteTrace, symmetric
 from replicatk.replica.symmetric.anomalous import pattern_response, site_response
 from replicatk.replica.symmetric.stability_line import Saddle, at_low_temperature, near_a_point
-from replicatk.replica.theory import BETA, Theory
+from replicatk.replica.theory import BETA, Theory, named_values
 from replicatk.replica.tidying import by_coefficient, by_power_of_temperature, quotient, with_factored_logarithms
 from replicatk.replica.traces import pattern_channel, site_channel
 from replicatk.semantics.equations import Relations
 from replicatk.semantics.hamiltonian import OrderSymbol
-from replicatk.semantics.parameters import match
 
 
 def per_replica(exponent: sp.Expr) -> sp.Expr:
@@ -49,10 +48,10 @@ class ReplicaSymmetric(Printable):
         self._site = site_channel(theory.site_trace(conjugates))
         self._patterns = [pattern_channel(term.trace) for term in theory.patterns]
         self._hats = {c.hat: sp.expand_mul(symmetric(c.value).xreplace({BETA: 1 / T})) for c in conjugates}
-        self._first = {BETA: 1 / T}
+        self._substitutions = {BETA: 1 / T}
         if theory.diagonal is not None and theory.multiplier is not None:
             # λ is the whole coefficient of −s²/2 that a spin feels, which keeps it of the order of 1/T.
-            self._first[theory.diagonal.hat] = theory.pair.hat - theory.multiplier
+            self._substitutions[theory.diagonal.hat] = theory.pair.hat - theory.multiplier
         # Each order parameter is the slope of the site's trace in its conjugate.
         self._slopes = {c.order: quotient(derivative(self._site.value, c.hat), c.weight) for c in conjugates}
         self._averages = {x: self._physical(slope) for x, slope in self._slopes.items()}
@@ -69,7 +68,7 @@ class ReplicaSymmetric(Printable):
 
     def _physical(self, expr: sp.Expr, tidy: Callable[[sp.Expr], sp.Expr] = quotient) -> sp.Expr:
         """With β = 1/T, tidied, and then with the conjugates eliminated."""
-        return tidy(expr.xreplace(self._first)).xreplace(self._hats)
+        return tidy(expr.xreplace(self._substitutions)).xreplace(self._hats)
 
     @functools.cached_property
     def free_energy(self) -> sp.Expr:
@@ -170,14 +169,11 @@ class ReplicaSymmetric(Printable):
         def value(x: sp.Expr) -> sp.Expr:
             return self._averages[x] if x.is_Symbol and x not in self.unknowns else x
 
-        found: dict[str, Any] = {"q": value(h.q), "q_diag": value(h.q_diag)}
-        for average in h.averages:
-            member = value(average.symbol)
-            found[average.name] = member if average.position is None else (*found.get(average.name, ()), member)
+        found = {"q": value(h.q), "q_diag": value(h.q_diag), **self.theory.averages_by_name(value)}
         for potential, channel in zip(self.theory.potentials, self._patterns, strict=True):
             # By parts, the thermal mean of u is z + (q_diag − q) ψ′(z).
             mean = channel.field + (h.q_diag - h.q) * derivative(channel.psi, channel.field)
-            name = "r" + f"_{potential.family.name}" * (len(h.terms.potentials) > 1)
+            name = "r" + self.theory.suffix(potential)
             found[name] = self._physical(potential.variance * nested_mean(mean**2, channel.measures))
         return found | {"energy": self.energy, "entropy": self.entropy}
 
@@ -198,8 +194,7 @@ class ReplicaSymmetric(Printable):
         h = self.hamiltonian
         if h.q not in self.unknowns:
             raise UnsupportedModel("this Hamiltonian has no random couplings, so its replicon never vanishes.")
-        named = match([*self.parameters, *self.unknowns], point, params)
-        values = {x: sp.nsimplify(as_scalar(value, f"the value of `{x}`"), rational=True) for x, value in named.items()}
+        values = named_values([*self.parameters, *self.unknowns], point, params)
         saddle = Saddle(self.unknowns, self.residuals, self.replicon.xreplace(self.responses), h.q, h.q_diag)
         if self.theory.multiplier is not None:  # on the sphere at q = 0, ⟨s²⟩ = 1/λ = 1
             values.setdefault(self.theory.multiplier, sp.S.One)
@@ -213,6 +208,4 @@ class ReplicaSymmetric(Printable):
         return self.theory.parameters()
 
     def _text(self, printer: Any) -> str:
-        rows = [("f", self.free_energy), *((printer._print(x), value) for x, value in self.equations.items())]
-        rows.append((r"\mathrm{replicon}" if printer.printmethod == "_latex" else "replicon", self.replicon))
-        return with_weights(rows, printer)
+        return printed(self, printer, (r"\mathrm{replicon}" if is_latex(printer) else "replicon", self.replicon))

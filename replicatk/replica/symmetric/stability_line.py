@@ -94,9 +94,8 @@ def _written_out(expr: sp.Expr) -> sp.Expr:
         weights = [sp.exp(measure.tilt * measure.psi.xreplace(choice)) for choice in choices]
         if isinstance(average, LogMean):
             return sp.log(sp.Add(*weights) / len(weights)) / measure.tilt
-        return sp.Add(*(w * average.integrand.xreplace(c) for w, c in zip(weights, choices, strict=True))) / sp.Add(
-            *weights
-        )
+        terms = (w * average.integrand.xreplace(choice) for w, choice in zip(weights, choices, strict=True))
+        return sp.Add(*terms) / sp.Add(*weights)
 
     return expr.replace(lambda node: isinstance(node, Average), summed)
 

@@ -9,8 +9,9 @@ import sympy as sp
 
 from replicatk.errors import NoSolution
 from replicatk.language.symbols import N, n
+from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.phases import Phases
-from replicatk.solvers.equilibrium.problem import Problem, Values
+from replicatk.solvers.equilibrium.problem import Problem
 from replicatk.solvers.saddle.system import described
 from replicatk.solvers.solution import Solution
 
@@ -24,16 +25,13 @@ def check_equilibrium(problem: Problem, values: Values, near: object, solution: 
     is_counted = values[n] == 0 and problem.hamiltonian.spins.values and "entropy" in solution.values
     if is_counted and solution.entropy < -solution.errors["entropy"] - 1e-9:
         raise NoSolution(
-            f"at {described(values, values.values())} the best solution that was found has a negative entropy, so the "
+            f"at {described(values)} the best solution that was found has a negative entropy, so the "
             "equilibrium is frozen. Move further from the point where that sets in."
         )
-    if (
-        near is None
-        and values[n] < 0
-        and any(test(problem, values, solution) for test in (_mirror_is_lower, _hides_order))
-    ):
+    is_tilted = near is None and values[n] < 0
+    if is_tilted and (_mirror_is_lower(problem, values, solution) or _hides_order(problem, values, solution)):
         raise NoSolution(
-            f"at {described(values, values.values())} the tilted disorder of the sites is set against one basin, and "
+            f"at {described(values)} the tilted disorder of the sites is set against one basin, and "
             "leaves another one lower. The equilibrium mixes them, and lies outside Parisi's ansatz. Pass `near=` for "
             "the solution in one basin, or declare that disorder `frozen=True`."
         )
@@ -48,7 +46,7 @@ def _hides_order(problem: Problem, values: Values, solution: Solution) -> bool:
     quenched = Phases(problem, {**values, n: 0.0}, None, tol=1e-3)
     if not (averages := quenched.landscape.averages) or (phase := quenched.best()) is None:
         return False
-    size, order = quenched.landscape.units(quenched.p[None])[0] ** 0.5, quenched.mark(phase)[: len(averages)]
+    size, order = quenched.landscape.units(quenched.p[None]).square ** 0.5, quenched.mark(phase)[: len(averages)]
     own = np.sort([abs(solution[average]) for average in averages]) / size
     return bool(((order > 0.3) & (own < order / 4)).any())
 
@@ -56,9 +54,8 @@ def _hides_order(problem: Problem, values: Values, solution: Solution) -> bool:
 def _mirror_is_lower(problem: Problem, values: Values, solution: Solution) -> bool:
     """Whether s → −s lowers the energy, where it changes only the signs of some site averages."""
     h = problem.hamiltonian
-    pieces = [(x.covariance(h.q), h.q) for x in h.terms.couplings] + [
-        (x.potential, x.field) for x in h.terms.potentials
-    ]
+    pieces = [(x.covariance(h.q), h.q) for x in h.terms.couplings]
+    pieces += [(x.potential, x.field) for x in h.terms.potentials]
     parities = [_parity(average.function, h.spin) for average in h.averages]
     if set(h.spins.values) != {-x for x in h.spins.values} or 0 in parities or any(_parity(*x) != 1 for x in pieces):
         return False

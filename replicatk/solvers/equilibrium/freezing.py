@@ -11,7 +11,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from replicatk.language.symbols import T
-from replicatk.solvers.parisi.relaxation import Point
+from replicatk.solvers.parisi.point import Point
 from replicatk.solvers.solution import Solution
 
 
@@ -28,13 +28,9 @@ def frozen(close: Solution, symmetric: Callable[[float], Solution]) -> Solution:
     if not symmetric(bracket[0]).entropy < 0 < symmetric(bracket[1]).entropy:
         return close
     warm = symmetric(brentq(lambda temperature: symmetric(temperature).entropy, *bracket, xtol=1e-14))
-    tilt, shared = (
-        np.array([1 / warm.parameters["T"]]),
-        [*(x.name for x in close.ansatz.hamiltonian.averages), "q_diag", "f"],
-    )
+    tilt = np.array([1 / warm.parameters["T"]])
+    shared = [*(x.name for x in close.ansatz.hamiltonian.averages), "q_diag", "f"]
     exact = {"q": np.array([warm.q, warm.q_diag]), "x": close.parameters["T"] * tilt, "beta_x": tilt, "energy": warm.f}
     exact |= {"chi": 0.0, "entropy": 0.0, **{name: warm[name] for name in shared}}
-    errors = {name: 0 * value + 10 * warm.errors["entropy"] * tilt[0] for name, value in exact.items()} | {
-        "f": warm.error
-    }
-    return replace(close, values={**close.values, **exact}, errors={**close.errors, **errors})
+    errors = {name: 0 * value + 10 * warm.errors["entropy"] * tilt[0] for name, value in exact.items()}
+    return replace(close, values={**close.values, **exact}, errors={**close.errors, **errors, "f": warm.error})

@@ -5,124 +5,40 @@ lowest f so far is the only one that needs another step.
 """
 
 import functools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from replicatk.errors import NoSolution, UnsupportedModel
+from replicatk.errors import NoSolution
 from replicatk.language.symbols import T, n
-from replicatk.replica.broken.ansatz import Broken
 from replicatk.runtime.progress import progress_bar
+from replicatk.semantics.parameters import Values
+from replicatk.solvers.equilibrium.accuracy import LIMIT_TOL
 from replicatk.solvers.equilibrium.freezing import frozen, is_frozen
-from replicatk.solvers.equilibrium.problem import Problem, Values, row
+from replicatk.solvers.equilibrium.phase import Climb, Phase, Root
+from replicatk.solvers.equilibrium.problem import Problem
 from replicatk.solvers.parisi.ladder import Ladder, settled
-from replicatk.solvers.parisi.relaxation import Point
-from replicatk.solvers.parisi.reports import by_laplace, continuous, many_steps, measured, padded
-from replicatk.solvers.parisi.system import LaplaceSystem, ParisiSystem
+from replicatk.solvers.parisi.point import Point
+from replicatk.solvers.parisi.reports import padded
+from replicatk.solvers.parisi.system import ParisiSystem
 from replicatk.solvers.saddle.near import read_near
 from replicatk.solvers.saddle.newton import converge
-from replicatk.solvers.saddle.search import chosen, enough_roots, phases
+from replicatk.solvers.saddle.search import candidates, chosen, enough_roots
 from replicatk.solvers.saddle.starts import average_ranges, starts, wanted_averages
-from replicatk.solvers.saddle.system import MARGINAL, Points, SaddleSystem, System, evaluated
-from replicatk.solvers.solution import Solution, named, solution_at
+from replicatk.solvers.saddle.system import MARGINAL, Points, System, evaluated, named
+from replicatk.solvers.solution import Solution
 
 # For the equilibrium. The limit is extrapolated long before, unless `tol` is close to the rounding.
 _MOST_STEPS = 24
 _SHARES = (1, 0.985, 0.97, 0.94, 0.9, 0.8, 0.65, 0.5, 0.3, 0.1)
 
 
-def root_solution(system: System, root: Points, digits: int | None = None) -> Solution:
-    if isinstance(system, SaddleSystem):
-        return solution_at(system, root, digits)
-    if digits is not None:
-        raise UnsupportedModel("`digits` needs a replica-symmetric solution at T > 0. Leave it out.")
-    if isinstance(system, LaplaceSystem):
-        return by_laplace(system, root)
-    assert isinstance(system, ParisiSystem)
-    solution = measured(system.point(root.x[0], root.p[0]), system.ansatz)
-    return replace(solution, parameters=named(system.parameters, root.p[0]))
-
-
-@dataclass(eq=False)
-class Root:
-    """A phase that takes no steps."""
-
-    system: System
-    points: Points
-    is_done = True
-
-    @property
-    def f(self) -> float:
-        return float(self.points.f[0])
-
-    def solution(self, digits: int | None = None) -> Solution:
-        return root_solution(self.system, self.points, digits)
-
-
-@dataclass(eq=False)
-class Climb:
-    """A phase that takes the steps of an ansatz, or else as many as f needs to converge to `tol`."""
-
-    ladder: Ladder
-    ansatz: Broken
-    tol: float
-    origin: Root | None = None
-
-    @property
-    def _is_continuous(self) -> bool:
-        return not self.ansatz.steps and self.ladder.unresolved != 0 and self.ladder.splits
-
-    @property
-    def _allowed(self) -> float:
-        return self.tol * max(1, abs(self.ladder.top.f))
-
-    @property
-    def has_failed(self) -> bool:
-        return (self.ladder.unresolved or 0) > self._allowed
-
-    @property
-    def is_done(self) -> bool:
-        return self.ladder.is_finished or (
-            self._is_continuous and many_steps(self.ladder)[1]["f"] < 0.9 * self._allowed
-        )
-
-    @property
-    def f(self) -> float:
-        """A lower bound until it is done."""
-        return many_steps(self.ladder)[0]["f"] if self._is_continuous and self.is_done else self.ladder.top.f
-
-    def solution(self, digits: int | None = None) -> Solution:
-        ladder, remainder = self.ladder, self.ladder.unresolved or 0.0
-        where = ladder.top.described
-        if self.has_failed:
-            raise NoSolution(
-                f"at {where} the solution with {ladder.top.steps} steps is not the best one, but the search for a "
-                "better one did not converge. Move away from this point, or fix the breaks with `breaks=`."
-                + " The constraints may also be beyond their capacity."
-                * bool(self.ansatz.hamiltonian.constraints)
-            )
-        if self.origin is not None and ladder.top is ladder.first and not self._is_continuous:
-            solution = self.origin.solution(digits)
-            if "replicon" in solution.instabilities and not self.ansatz.steps:  # by less than a step can resolve
-                return continuous(ladder, self.ansatz)
-        elif digits is not None:
-            raise UnsupportedModel(f"`digits` needs replica symmetry, which is broken at {where}. Leave it out.")
-        elif self._is_continuous:
-            return continuous(ladder, self.ansatz)
-        else:
-            solution = measured(ladder.top, self.ansatz)
-        return replace(solution, errors={**solution.errors, "f": solution.error + remainder})
-
-
-Phase = Root | Climb
-
-
 class Phases:
-    def __init__(self, problem: Problem, values: Values, near: object, tol: float = 1e-8) -> None:
+    def __init__(self, problem: Problem, values: Values, near: object, tol: float = LIMIT_TOL) -> None:
         self.problem, self.values, self.near, self.tol = problem, values, near, tol
         self.system = system = problem.stepped(values, problem.breaks or ())
         self.landscape, self.p = system.landscape, np.array([values[x] for x in system.landscape.parameters])
-        self.template = system.template(row(system, values)) if problem.breaks else np.full(_MOST_STEPS, np.nan)
+        self.template = system.template(system.row(values)) if problem.breaks else np.full(_MOST_STEPS, np.nan)
         self.target = target = read_near(system, near)
         self.wanted = np.full(len(system.averages), np.nan) if target is None else wanted_averages(system, target)
         # For n ≥ 1, f is lowest without any step, or flat.
@@ -131,16 +47,22 @@ class Phases:
     def roots(self, values: Values) -> list[Root]:
         system = self.problem.symmetric(values)
         target = read_near(system, self.near)
-        roots = enough_roots(system, row(system, values), target)
-        # What `near` wants to vanish may be unstable.
-        zero = [k for k, x in zip(system.averages, self.wanted, strict=True) if x == 0]
-        others, vanishes = np.delete(np.arange(roots.x.shape[1]), zero), (np.abs(roots.x[:, zero]) < 1e-9).all(axis=1)
-        modes = np.linalg.eigvals(roots.jacobian[:, others][:, :, others]).real
-        roots = roots.at(vanishes & (modes >= -MARGINAL).all(axis=1) if zero and vanishes.any() else roots.is_stable)
+        roots = enough_roots(system, system.row(values), target)
+        roots = roots.at(self._are_stable(system, roots))
         if target is not None and chosen(system, roots, target) is None:  # q may be 0 until the symmetry breaks
             target = target.on_averages(system)
-        rows = phases(system, roots) if target is None and values[n] < 1 else [chosen(system, roots, target)]
+        rows = candidates(system, roots) if target is None and values[n] < 1 else [chosen(system, roots, target)]
         return [Root(system, roots.at([k])) for k in rows if k is not None]
+
+    def _are_stable(self, system: System, roots: Points) -> np.ndarray:
+        """What `near` wants to vanish may be unstable."""
+        zero = [k for k, x in zip(system.averages, self.wanted, strict=True) if x == 0]
+        vanishes = (np.abs(roots.x[:, zero]) < 1e-9).all(axis=1)
+        if not (zero and vanishes.any()):
+            return roots.is_stable
+        others = np.delete(np.arange(roots.x.shape[1]), zero)
+        modes = np.linalg.eigvals(roots.jacobian[:, others][:, :, others]).real
+        return vanishes & (modes >= -MARGINAL).all(axis=1)
 
     def point(self, root: Root) -> Point:
         """A replica-symmetric root as a point of the landscape. What `near` wants to vanish is held at 0."""
@@ -153,13 +75,12 @@ class Phases:
             known[self.landscape.tree.chi] = max(q_diag - q, 0) / (self.p[0] or 1)
         z = np.array([known[x] for x in self.landscape.leading])
         z[: len(self.wanted)][np.abs(z[: len(self.wanted)]) < 1e-9 * (self.wanted == 0) + 1e-13] = 0
-        point = Point(self.landscape, z, self.p, np.zeros(len(z), dtype=bool))
+        point = Point.at(self.landscape, z, self.p)
         return point.holding(np.flatnonzero((self.wanted == 0) & (z[: len(self.wanted)] == 0)).tolist(), True)
 
     def _climb(self, first: Point, origin: Root | None = None) -> Climb:
-        return Climb(
-            Ladder(first, self.template, np.where(self.wanted < 0, -1, 1)), self.system.ansatz, self.tol, origin
-        )
+        ladder = Ladder(first, self.template, signs=np.where(self.wanted < 0, -1, 1))
+        return Climb(ladder, self.system.ansatz, self.tol, origin)
 
     def _symmetric(self) -> list[Phase]:
         is_glass = self.problem.hamiltonian.terms.couplings or (len(self.wanted) and (self.wanted == 0).all())
@@ -169,29 +90,28 @@ class Phases:
         roots = self.roots(self.values)
         return [self._climb(self.point(x), x) if self._can_break and not is_laplace else x for x in roots]
 
-    def _is_new(self, averages: np.ndarray, found: list[Phase]) -> bool:
-        others = (x.ladder.top for x in found if isinstance(x, Climb))
-        return not any(
-            (np.abs(x.z[: len(averages)] - averages) < 0.3 * x.scales[: len(averages)]).all() for x in others
-        )
+    def _is_new(self, point: Point, found: list[Phase]) -> bool:
+        others, size = (x.ladder.top for x in found if isinstance(x, Climb)), len(point.averages)
+        return not any((np.abs(x.averages - point.averages) < 0.3 * x.scales[:size]).all() for x in others)
 
     def _quenched(self, found: list[Phase]) -> list[Phase]:
         """At n < 0 a phase may have no symmetric root. It starts from that at n = 0, with q = 0 on [n, 0]."""
         added: list[Phase] = []
         for root in self.roots({**self.values, n: 0.0}) if self.values[n] < 0 and self._can_break else []:
             point, first = self.point(root), self.template[:1]
-            if self._is_new(point.z[: len(self.wanted)], found):
+            if self._is_new(point, found):
                 start = point.with_levels(np.append(0, point.overlaps), np.nan_to_num(first), ~np.isnan(first))
-                added += map(self._climb, filter(None, [settled(start)]))
+                if (relaxed := settled(start)) is not None:
+                    added.append(self._climb(relaxed))
         return added
 
     def _ordered(self, found: list[Phase]) -> list[Phase]:
         """An ordered phase may exist only with a step, and so have no symmetric root."""
         added: list[Phase] = []
         for root in self._held_roots() if self._can_break and not (self.values[T] == 0 and self.values[n]) else []:
-            start, size = self.point(root), len(self.wanted)
-            released = self._released(start) if self._is_new(start.z[:size], found) else None
-            if released is not None and self._is_new(released.z[:size], found + added):
+            start = self.point(root)
+            released = self._released(start) if self._is_new(start, found) else None
+            if released is not None and self._is_new(released, found + added):
                 added.append(self._climb(released))
         return added
 
@@ -210,7 +130,7 @@ class Phases:
     def _held_roots(self) -> list[Root]:
         """With the site averages where `near` puts them, or else with each alone at its full size."""
         system, roots = self.problem.symmetric(self.values), dict[float, Root]()
-        p = row(system, self.values)[None]
+        p = system.row(self.values)[None]
         alone = [aim for size in np.diag(evaluated(average_ranges(system), p)[0]) for aim in (size, -size)]
         for aim in filter(np.any, alone if self.near is None else [np.nan_to_num(self.wanted)]):
             x = starts(system, p, False, None)[0]
@@ -236,7 +156,7 @@ class Phases:
     def mark(self, phase: Phase) -> np.ndarray:
         """The order parameters that tell phases apart, without the signs and the order that a symmetry changes."""
         point = phase.ladder.top if isinstance(phase, Climb) else self.point(phase)
-        square, size = self.landscape.units(self.p[None])[0], len(self.wanted)
+        square, size = self.landscape.units(self.p[None]).square, len(self.wanted)
         return np.append(np.sort(np.abs(point.z[:size])) / square**0.5, point.z[size : self.landscape.chi] / square)
 
     def _are_one(self, first: Phase, second: Phase) -> bool:
@@ -249,7 +169,8 @@ class Phases:
         phase.ladder.climb()
         others = [other for other in found if other is not phase and not self._are_one(phase, other)]
         is_stuck = phase.has_failed and phase.origin is not None and phase.ladder.top is phase.ladder.first
-        return [*others, *((is_stuck and self._quenched(others)) or [phase])]
+        restarted = self._quenched(others) if is_stuck else []
+        return others + (restarted or [phase])
 
     def best(self) -> Phase | None:
         found, has_looked = self._symmetric(), False
@@ -278,19 +199,17 @@ class Phases:
         """The symmetric solution at another temperature, from the outer level of a phase."""
         system, top = self.problem.symmetric(values := {**self.values, T: temperature}), phase.ladder.top
         known = dict(zip(self.landscape.leading, top.z, strict=False)) | {self.problem.hamiltonian.q: top.overlaps[0]}
-        roots, _ = converge(system, np.array([[known[x] for x in system.unknowns]]), row(system, values)[None])
+        roots, _ = converge(system, np.array([[known[x] for x in system.unknowns]]), system.row(values)[None])
         if not len(roots.x):
             raise NoSolution(f"the solution at {top.described} freezes, but its limit was not found. Raise `tol`.")
-        return root_solution(system, roots)
+        return Root(system, roots).solution()
 
     def solution(self, phase: Phase, digits: int | None = None) -> Solution:
         solution = phase.solution(digits)
         if isinstance(phase, Climb) and is_frozen(phase.ladder.top):
             solution = frozen(solution, functools.cache(functools.partial(self._warmed, phase)))
         if self.problem.breaks:
-            bare = Point(
-                self.landscape, np.zeros(size := len(self.landscape.leading)), self.p, np.zeros(size, dtype=bool)
-            )
+            bare = Point.at(self.landscape, np.zeros(len(self.landscape.leading)), self.p)
             top = phase.ladder.top if isinstance(phase, Climb) else bare
             solution = replace(padded(solution, top, self.template), ansatz=self.system.ansatz)
-        return replace(solution, parameters=named(self.system.parameters, row(self.system, self.values)))
+        return replace(solution, parameters=named(self.system.parameters, self.system.row(self.values)))

@@ -17,11 +17,13 @@ from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
 from replicatk.replica.theory import Theory
 from replicatk.semantics import parameters
 from replicatk.semantics.hamiltonian import Hamiltonian
-from replicatk.solvers.parisi.system import LaplaceSystem, ParisiSystem
+from replicatk.semantics.parameters import Values
+from replicatk.solvers.parisi.system import ParisiSystem
 from replicatk.solvers.saddle.existence import obstacle
-from replicatk.solvers.saddle.system import System, system_for
+from replicatk.solvers.saddle.laplace import LaplaceSystem
+from replicatk.solvers.saddle.symmetric import system_for
+from replicatk.solvers.saddle.system import System
 
-Values = Mapping[sp.Symbol, float]
 Breaks = tuple[sp.Expr | None, ...]
 
 
@@ -69,17 +71,17 @@ class Problem:
             )
         return _parisi(system_for(self.hamiltonian, values).ansatz.theory, breaks, values.get(T) == 0)
 
+    def has_no_steps(self, values: Values) -> bool:
+        """At T = 0 and n > 0 replica symmetry holds wherever f is finite."""
+        return self.breaks == () or (values[T] == 0 and values[n] > 0)
+
     def system(self, values: Values) -> System:
         return self.stepped(values, self.breaks) if self.breaks else self.symmetric(values)
 
     def check(self, values: Values) -> None:
         system = system_for(self.hamiltonian, values)
-        if reason := obstacle(system, row(system, values)):
+        if reason := obstacle(system, system.row(values)):
             raise UnsupportedModel(reason)
-
-
-def row(system: System, values: Values) -> np.ndarray:
-    return np.array([values[symbol] for symbol in system.parameters])
 
 
 def posed(model: Any) -> Problem:

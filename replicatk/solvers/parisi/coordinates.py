@@ -5,13 +5,21 @@ Its parameters are a row p that starts with T and n.
 """
 
 import functools
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from replicatk.codegen.statics.integrands import Integrands
 from replicatk.replica.broken.tree import Tree
-from replicatk.solvers.saddle.system import evaluated
+from replicatk.solvers.saddle.system import evaluated, largest_square
+
+
+class Units(NamedTuple):
+    """For each row of parameters: the largest s², and a typical energy."""
+
+    square: np.ndarray
+    energy: np.ndarray
 
 
 class Coordinates:
@@ -31,10 +39,7 @@ class Coordinates:
     def _typical(self) -> list[sp.Expr]:
         """The largest s², and the size of each kind of term."""
         theory, h = self.theory, self.theory.hamiltonian
-        square, symbols = (
-            sp.Max(*(x**2 for x in h.spins.values or [1])),
-            [*(x.symbol for x in h.averages), *self.leading],
-        )
+        square, symbols = largest_square(h), [*(x.symbol for x in h.averages), *self.leading]
         full, empty = (theory.site_energy.xreplace(dict.fromkeys(symbols, sp.S(size))) for size in (1, 0))
         energies = [full - empty, sp.sqrt(theory.covariance.diff(h.q).xreplace({h.q: square}))]
         energies += [
@@ -45,22 +50,21 @@ class Coordinates:
     def steps(self, z: np.ndarray) -> int:
         return (z.shape[-1] - len(self.leading)) // 2
 
-    def units(self, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The largest s², and a typical energy."""
+    def units(self, p: np.ndarray) -> Units:
         return self._units(p.tobytes())
 
-    def _units_of(self, rows: bytes) -> tuple[np.ndarray, np.ndarray]:
+    def _units_of(self, rows: bytes) -> Units:
         p = np.frombuffer(rows).reshape(-1, len(self.parameters))
         square, *energies = np.abs(np.nan_to_num(evaluated(self._sizes, p), posinf=0, neginf=0)).T
         energy = np.max([*energies, p[:, 0]], axis=0)
-        return square, np.where(energy > 0, energy, 1)
+        return Units(square, np.where(energy > 0, energy, 1))
 
     def q_diag(self, z: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return z[:, self.chi - 1] if self.chi > len(self.averages) else self.units(p)[0]
+        return z[:, self.chi - 1] if self.chi > len(self.averages) else self.units(p).square
 
     def overlaps(self, z: np.ndarray, p: np.ndarray) -> np.ndarray:
         innermost = self.q_diag(z, p) - p[:, 0] * z[:, self.chi]
-        innermost = np.where(np.abs(innermost) < 1e-15 * self.units(p)[0], 0, innermost)
+        innermost = np.where(np.abs(innermost) < 1e-15 * self.units(p).square, 0, innermost)
         return np.column_stack([z[:, self.chi + 1 :][:, : self.steps(z)], innermost])
 
     def tilts(self, z: np.ndarray, p: np.ndarray) -> np.ndarray:

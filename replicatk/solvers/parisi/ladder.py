@@ -1,13 +1,13 @@
 """The solutions of one phase with more and more steps, each started from the one before."""
 
-import functools
 import itertools
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from replicatk.solvers.parisi.relaxation import Point, relaxed
+from replicatk.solvers.parisi.point import Point
+from replicatk.solvers.parisi.relaxation import relaxed
 from replicatk.solvers.parisi.splitting import Cut, gains, least_gain, resampled, split, with_break
 
 # The tilt of each break that is wanted, with NaN for a free one.
@@ -46,8 +46,7 @@ def settled(start: Point, signs: ArrayLike = ()) -> Point | None:
 
 def _in_turn(start: Point, signs: ArrayLike) -> Point | None:
     """The site averages wait for the overlaps, whose first steps could throw them over a nearby barrier."""
-    count = len(start.landscape.averages)
-    waiting = np.flatnonzero(~start.held[:count] & (np.abs(start.z[:count]) > 1e-9)).tolist()
+    waiting = np.flatnonzero(~start.held[: len(start.averages)] & (np.abs(start.averages) > 1e-9)).tolist()
     found = relaxed(start.holding(waiting, True), signs, roughly=True) if waiting else start
     return found and relaxed(found.holding(waiting, False), signs)
 
@@ -79,7 +78,7 @@ class Ladder:
         return bool(self.top.values.replicons.min() < -1e-9)
 
     def cuts(self) -> list[Cut] | None:
-        return _gains(self.top)
+        return gains(self.top)
 
     def climb(self) -> None:
         """Add a step, or find a better solution with no more steps, or finish."""
@@ -108,8 +107,8 @@ class Ladder:
         return left
 
     def _has_left(self, found: Point) -> bool:
-        count = len(found.landscape.averages)
-        return bool((np.abs(found.z[:count] - self.top.z[:count]) > 0.05 * self.top.scales[:count]).any())
+        change = np.abs(found.averages - self.top.averages)
+        return bool((change > 0.05 * self.top.scales[: len(change)]).any())
 
     def _better(self, starts: Iterator[Point]) -> Iterator[Point]:
         """f cannot fall as a step is added, unless the site averages run off to another phase."""
@@ -132,11 +131,5 @@ class Ladder:
         if not cuts and not self.splits:
             return 0.0
         # By concavity f gains at most its slope times the range of the tilt, which weak breaking does not exceed.
-        energy = top.landscape.units(top.p[None])[1][0]
         slope = cuts[0].gain if cuts else least_gain(top)
-        return slope * min(top.tilts[-1] - max(top.tilts[0], 0), 1e4 / energy)
-
-
-@functools.lru_cache(maxsize=16)
-def _gains(point: Point) -> list[Cut] | None:
-    return gains(point)
+        return slope * min(top.tilts[-1] - max(top.tilts[0], 0), 1e4 / top.energy_unit)

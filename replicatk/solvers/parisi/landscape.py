@@ -71,8 +71,14 @@ class Landscape(Coordinates):
     def _algebra(self, given: list[sp.Symbol]) -> Integrands:
         tree, theory, h = self.tree, self.theory, self.theory.hamiltonian
         pieces = _Algebra(
-            *(tree.q_hat, tree.level, tree.own, theory.covariance, theory.covariance.diff(h.q, 2), tree.across),
-            *(tree.chi_hat_value if h.q_diag.is_Symbol else 0, theory.site_energy),
+            q_hat=tree.q_hat,
+            level=tree.level,
+            own=tree.own,
+            covariance=theory.covariance,
+            bend=theory.covariance.diff(h.q, 2),
+            across=tree.across,
+            chi_hat=tree.chi_hat_value if h.q_diag.is_Symbol else 0,
+            energy=theory.site_energy,
         )
         linear = dict.fromkeys((x.symbol for x in h.averages if x.symbol not in self.averages), sp.S.Zero)
         outputs = sp.Tuple(*pieces, *tree.sources.values()).xreplace({tree.q_hat: tree.q_hat_value, **linear})
@@ -109,9 +115,8 @@ class Evaluation:
         self.sources = np.column_stack([x[:, 0] for x in outputs[len(_Algebra._fields) : -1]])
         self.variances, self.chi_hat = _variances(self.algebra.q_hat), self.algebra.chi_hat[:, -1]
         if landscape.theory.multiplier is not None:
-            guess = np.fmax(_weighted(self.y, self.variances), 0) + 1 / np.maximum(
-                self.chi, 1e-3 / landscape.units(p)[1]
-            )
+            chi = np.maximum(self.chi, 1e-3 / landscape.units(p).energy)
+            guess = np.fmax(_weighted(self.y, self.variances), 0) + 1 / chi
             self.chi_hat = -_on_the_sphere(lambda rows, x: self._norm(self._site(rows, -x), rows), guess)
         self.site = self._site(np.arange(len(z)), self.chi_hat)
 
@@ -138,9 +143,8 @@ class Evaluation:
 
     @_lazy
     def f(self) -> np.ndarray:
-        return np.where(
-            np.isfinite(self._terms.sum(axis=1) + self.residual.sum(axis=1)), -self._terms.sum(axis=1), np.nan
-        )
+        total = self._terms.sum(axis=1)
+        return np.where(np.isfinite(total + self.residual.sum(axis=1)), -total, np.nan)
 
     @property
     def magnitude(self) -> np.ndarray:

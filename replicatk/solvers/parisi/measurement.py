@@ -4,7 +4,7 @@ import numpy as np
 
 from replicatk.errors import NoSolution
 from replicatk.solvers.parisi.landscape import Evaluation
-from replicatk.solvers.parisi.relaxation import DIFFERENCE, Point
+from replicatk.solvers.parisi.point import DIFFERENCE, Point
 from replicatk.solvers.parisi.traces import STRICT
 
 ROUNDING = 2e-14
@@ -71,7 +71,7 @@ class Measurement:
         values["longitudinal"] = self.modes.real.min() if len(self.modes) else np.ones(())
         errors["longitudinal"] = self._mode_error
         # A negative n holds down the response of all replicas together, but not that of one block of them.
-        zero = np.flatnonzero(np.abs(point.z[: len(landscape.averages)]) < 1e-9)
+        zero = np.flatnonzero(np.abs(point.averages) < 1e-9)
         if len(zero) and point.p[1] < 0 < point.p[0]:
             values["anomalous"] = np.linalg.eigvals(self._strict.anomalous[0][np.ix_(zero, zero)]).real.min()
             errors["anomalous"] = np.array(1e-8)

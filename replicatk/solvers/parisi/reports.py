@@ -9,17 +9,16 @@ import numpy as np
 from replicatk.solvers.parisi.extrapolation import limit
 from replicatk.solvers.parisi.ladder import Ladder, Template, matched
 from replicatk.solvers.parisi.measurement import ROUNDING, Measurement
-from replicatk.solvers.parisi.relaxation import Point
-from replicatk.solvers.parisi.system import LaplaceSystem
-from replicatk.solvers.saddle.system import Points
-from replicatk.solvers.solution import CONTINUOUS, SYMMETRIC, WEAK, Solution, by_name, named
+from replicatk.solvers.parisi.point import Point
+from replicatk.solvers.saddle.system import named
+from replicatk.solvers.solution import CONTINUOUS, SYMMETRIC, WEAK, Solution
 
 
 def _plain(value: np.ndarray) -> Any:
     return float(value) + 0.0 if np.ndim(value) == 0 else value + 0.0
 
 
-def measured(point: Point, ansatz: Any) -> Solution:
+def point_solution(point: Point, ansatz: Any) -> Solution:
     """Without any step, what has an entry for each level is a number."""
     measurement, landscape, steps = Measurement(point), point.landscape, point.steps
     unused = ["x", "beta_x", "replicons"] * (not steps) + ["chi"] * (not landscape.has_noise)
@@ -37,7 +36,7 @@ def measured(point: Point, ansatz: Any) -> Solution:
 
 def _per_level(ansatz: Any, values: Any) -> list[str]:
     """q, and r for each family of patterns."""
-    names = ["q", "r", *(f"r_{potential.family.name}" for potential in ansatz.hamiltonian.terms.potentials)]
+    names = ["q", *("r" + ansatz.theory.suffix(potential) for potential in ansatz.hamiltonian.terms.potentials)]
     return [name for name in names if name in values]
 
 
@@ -72,7 +71,7 @@ def many_steps(ladder: Ladder, names: Sequence[str] = ()) -> tuple[dict[str, Any
         table = np.array([[x.f[0], *np.ravel(x.observables.get(name, x.f))] for x in rungs])
         value, error = limit(table, steps)
         if ladder.unresolved is not None:  # a derivative of f is off by more than f is
-            energy = ladder.top.landscape.units(ladder.top.p[None])[1][0]
+            energy = ladder.top.energy_unit
             remainder = ladder.unresolved if name == "f" else max(energy, 1) * (ladder.unresolved / energy) ** (2 / 3)
             value, error = np.where(error < remainder, value, table[-1]), np.minimum(error, remainder)
         shape = top.observables.get(name, top.f)[0].shape
@@ -80,9 +79,9 @@ def many_steps(ladder: Ladder, names: Sequence[str] = ()) -> tuple[dict[str, Any
     return values, errors
 
 
-def continuous(ladder: Ladder, ansatz: Any) -> Solution:
+def continuous_solution(ladder: Ladder, ansatz: Any) -> Solution:
     """The limit of many steps. Each level of a continuous part is marginal, as the slope in x of q(x) = ⟨ψ′²⟩ shows."""
-    top, solution = ladder.top, measured(ladder.top, ansatz)
+    top, solution = ladder.top, point_solution(ladder.top, ansatz)
     averages = dict.fromkeys(x.name for x in ansatz.hamiltonian.averages)
     names = [*averages, "q_diag", "energy"] + ["entropy"] * bool(top.p[0])
     limits, bounds = many_steps(ladder, names)
@@ -103,15 +102,3 @@ def continuous(ladder: Ladder, ansatz: Any) -> Solution:
         errors[name] = errors[name] + np.maximum(np.append(gaps, 0), np.append(0, gaps))
     values |= {name: np.maximum(values[name], 0.0) for name in ("replicons", "replicon") if name in values}
     return replace(solution, values=values, errors=errors, kind=CONTINUOUS if top.steps else WEAK)
-
-
-def by_laplace(system: LaplaceSystem, point: Points) -> Solution:
-    """All its averages are finite sums."""
-    names = [*system.names, *((name, None) for name in ("f", "margin", "replicon", "longitudinal"))]
-    modes = [system.margin(point)[0], 1, min(point.longitudinal[0], 1)]
-    numbers = [*system.observe(point.x, point.p)[0], point.f[0], *modes]
-    values = by_name(names, [float(x) + 0.0 for x in numbers])
-    errors = by_name(names, [ROUNDING * max(abs(x), 1) for x in numbers]) | {"longitudinal": 1e-8}
-    return Solution(
-        system.ansatz, named(system.parameters, point.p[0]), values, errors, np.real_if_close(point.modes[0])
-    )

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 from scipy.optimize import brentq
 
-from replicatk.solvers.parisi.relaxation import Point
+from replicatk.solvers.parisi.point import Point
 
 _NEAR_AN_END = np.array([1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.005, 0.02, 0.05, 0.1, 0.17, 0.25, 0.33, 0.42])
 _FINE = np.concatenate([_NEAR_AN_END, [0.5], 1 - _NEAR_AN_END[::-1]])
@@ -85,8 +85,16 @@ def _probes(cut: Point, first: int, count: int, rises: bool) -> list[Probe]:
     return list(map(Probe, residuals[levels], values.replicons[0, levels], gains))
 
 
-def scanned(point: Point) -> Iterator[tuple[Plateau, np.ndarray, list[Probe], bool]]:
-    """Each plateau with some shares of it, the probes there, and whether their gains are those of a rise."""
+class Scan(NamedTuple):
+    """A plateau with some shares of it, the probes there, and whether their gains are those of a rise."""
+
+    plateau: Plateau
+    shares: np.ndarray
+    probes: list[Probe]
+    rises: bool
+
+
+def scanned(point: Point) -> Iterator[Scan]:
     k, limits = point.steps, ends(point)
     widths = np.append(np.diff(limits)[:-1], point.p[0] * point.z[point.landscape.chi])
     is_open = (widths > 1e-13 * limits[-1]) & np.isfinite(point.tilts)
@@ -104,14 +112,15 @@ def scanned(point: Point) -> Iterator[tuple[Plateau, np.ndarray, list[Probe], bo
         return
     cut, before = with_cuts(point, [Cut(j, share) for j, own in shares.items() for share in own]), 0
     for j, own in shares.items():
-        for rises in [True] * int(j <= k) + [False] * int(j > 0 and point.fixed[j]):
-            yield Plateau(point, j), own, _probes(cut, j + before, len(own), rises), rises
+        for rises, is_possible in ((True, j <= k), (False, j > 0 and point.fixed[j])):
+            if is_possible:
+                yield Scan(Plateau(point, j), own, _probes(cut, j + before, len(own), rises), rises)
         before += len(own)
 
 
 def least_gain(point: Point) -> float:
     """What rounding leaves of a slope of f in a tilt."""
-    return 3e-15 * float(point.values.magnitude[0] * point.landscape.units(point.p[None])[1][0])
+    return 3e-15 * float(point.values.magnitude[0] * point.energy_unit)
 
 
 def upward_crossings(shares: np.ndarray, values: Sequence[float]) -> Iterator[tuple[float, float]]:
@@ -120,12 +129,13 @@ def upward_crossings(shares: np.ndarray, values: Sequence[float]) -> Iterator[tu
     return ((low, high) for (low, before), (high, after) in itertools.pairwise(signed) if after and not before)
 
 
-def peaks(plateau: Plateau, shares: np.ndarray, probes: list[Probe]) -> Iterator[Cut]:
+def peaks(scan: Scan) -> Iterator[Cut]:
     """The local maxima of the gain on an outer plateau, located exactly."""
-    brackets = upward_crossings(shares, [probe.residual for probe in probes])
-    return filter(None, itertools.starmap(plateau.peak, brackets))
+    brackets = upward_crossings(scan.shares, [probe.residual for probe in scan.probes])
+    return filter(None, itertools.starmap(scan.plateau.peak, brackets))
 
 
+@functools.lru_cache(maxsize=16)
 def gains(point: Point) -> list[Cut] | None:
     """The best cut of each plateau on which f can rise, the best first. None if the recursion fails."""
     found, scans = [], list(scanned(point))
@@ -134,14 +144,14 @@ def gains(point: Point) -> list[Cut] | None:
             return None
         found.append(Cut(plateau.index, shares[np.argmax(slopes)], max(slopes), rises))
     if all(cut.gain <= least_gain(point) for cut in found):  # right at a transition, the shares can straddle a peak
-        found = [cut for scan in scans if scan[0].index in (0, point.steps + 1) for cut in peaks(*scan[:3])]
+        found = [cut for scan in scans if scan.plateau.index in (0, point.steps + 1) for cut in peaks(scan)]
     return sorted((cut for cut in found if cut.gain > least_gain(point)), key=lambda cut: -cut.gain)
 
 
 def split(point: Point, cut: Cut) -> Point:
     """With a step at the cut, as high as f keeps rising. The area under x(q), a stiff mode, stays if it can."""
     flat, j, tilts, column = with_cuts(point, [cut]), cut.plateau, point.tilts, point.landscape.chi
-    reach = 3 * (abs(tilts[j]) + 1 / point.landscape.units(point.p[None])[1][0]) / max(1 - cut.share, 1e-9) ** 0.5
+    reach = 3 * (abs(tilts[j]) + 1 / point.energy_unit) / max(1 - cut.share, 1e-9) ** 0.5
     below, above = np.concatenate([[0], np.diff(tilts), [0]])[j : j + 2]
     if not point.fixed[j]:
         height = min(min(below, reach) / (1 - cut.share), min(above, reach) / cut.share)

@@ -1,7 +1,4 @@
-"""Parisi's ansatz with a given number of steps, and Laplace's limit, as equations for the search and continuation.
-
-Their Jacobians are differences. At T = 0 an average has kinks that move, which its integrand's derivative misses.
-"""
+"""Parisi's ansatz with a given number of steps, as a system for the search and the continuation."""
 
 import functools
 
@@ -12,39 +9,13 @@ from replicatk.codegen.statics.integrands import Integrands
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import T
 from replicatk.replica.broken.ansatz import Broken
-from replicatk.replica.laplace.limit import Laplace
 from replicatk.solvers.parisi.landscape import Evaluation, landscape_for
-from replicatk.solvers.parisi.relaxation import DIFFERENCE, Point
+from replicatk.solvers.parisi.point import DIFFERENCE, Point
 from replicatk.solvers.saddle.quadrature import Quadrature
-from replicatk.solvers.saddle.system import MARGINAL, STANDARD, Points, System, evaluated, linearised
+from replicatk.solvers.saddle.system import STANDARD, DifferencedSystem, Points, evaluated, linearised
 
 
-class _Differenced(System):
-    def values(self, x: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """f, the replicon and the residuals."""
-        raise NotImplementedError
-
-    def differences(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return 1e-6 * self.scales(x, p)
-
-    def residual(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return self.values(x, p)[2]
-
-    @np.errstate(all="ignore")
-    def points(self, x: np.ndarray, p: np.ndarray, quadrature: Quadrature = STANDARD) -> Points:
-        """Differences are central, except at the edge of the domain."""
-        (count, size), steps = x.shape, self.differences(x, p)
-        around = x[:, None] + np.concatenate([np.zeros((1, size)), np.eye(size), -np.eye(size)]) * steps[:, None]
-        f, replicon, residual = self.values(
-            around.reshape(count * (2 * size + 1), size), np.repeat(p, 2 * size + 1, axis=0)
-        )
-        centre, above, below = np.split(residual.reshape(count, 2 * size + 1, size), [1, size + 1], axis=1)
-        changes = np.where(np.isfinite(below), (above - below) / 2, above - centre)
-        jacobian = (np.where(np.isfinite(changes), changes, centre - below) / steps[:, :, None]).swapaxes(1, 2)
-        return linearised(x, p, f[:: 2 * size + 1], replicon[:: 2 * size + 1], centre[:, 0], jacobian)
-
-
-class ParisiSystem(_Differenced):
+class ParisiSystem(DifferencedSystem):
     """The unknowns are those of the landscape, without the fixed breaks."""
 
     ansatz: Broken
@@ -54,15 +25,10 @@ class ParisiSystem(_Differenced):
         self.landscape = landscape = landscape_for(ansatz.theory, is_cold)
         self._own = [self.parameters.index(x) for x in landscape.parameters]
         self._free = np.array([True] * (len(landscape.leading) + ansatz.steps) + [x is None for x in ansatz.breaks])
-        self.unknowns = [
-            *landscape.leading,
-            *ansatz.q[:-1],
-            *(x for x, y in zip(ansatz.x, ansatz.breaks, strict=True) if y is None),
-        ]
-        self.averages, self.q_diag = (
-            list(range(len(landscape.averages))),
-            list(range(len(landscape.averages), landscape.chi)),
-        )
+        free_breaks = [x for x, fixed in zip(ansatz.x, ansatz.breaks, strict=True) if fixed is None]
+        self.unknowns = [*landscape.leading, *ansatz.q[:-1], *free_breaks]
+        self.averages = list(range(len(landscape.averages)))
+        self.q_diag = list(range(len(landscape.averages), landscape.chi))
         self.q = [] if ansatz.steps else [landscape.chi]
         self.rounding = 1e-12 if ansatz.steps else 1e-14
         self._breaks = Integrands(self.parameters, [sp.nan if x is None else sp.cancel(x / T) for x in ansatz.breaks])
@@ -119,9 +85,9 @@ class ParisiSystem(_Differenced):
         return found.f, np.maximum(found.replicons[:, -1], -1e9), residual
 
     def _are_pinned(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return (
-            (p[:, 1] < 0) & (x[:, self.landscape.chi + 1] == 0) if self.ansatz.steps else np.zeros(len(x), dtype=bool)
-        )
+        if not self.ansatz.steps:
+            return np.zeros(len(x), dtype=bool)
+        return (p[:, 1] < 0) & (x[:, self.landscape.chi + 1] == 0)
 
     def points(self, x: np.ndarray, p: np.ndarray, quadrature: Quadrature = STANDARD) -> Points:
         points, column = super().points(x, p), self.landscape.chi + 1
@@ -161,50 +127,10 @@ class ParisiSystem(_Differenced):
         x, column, own = x.copy(), self.landscape.chi, p[:, self._own]
         x[:, self.q_diag] = np.clip(x[:, self.q_diag], 0, self.largest_square(p)[:, None])
         x[:, column] = np.maximum(x[:, column], self.landscape.least_chi(own))
-        x[:, column + 1 : column + 1 + self.ansatz.steps].clip(
-            min=0, out=x[:, column + 1 : column + 1 + self.ansatz.steps]
-        )
+        overlaps = slice(column + 1, column + 1 + self.ansatz.steps)
+        x[:, overlaps] = np.maximum(x[:, overlaps], 0)
         return x
 
     def overlap(self, share: float, q_diag: np.ndarray, p: np.ndarray) -> np.ndarray:
-        energy = self.landscape.units(p[:, self._own])[1][:, None]
+        energy = self.landscape.units(p[:, self._own]).energy[:, None]
         return self.landscape.has_noise * q_diag * (2.2 * (1 - share) if share >= 0 else -share) / (2 * energy)
-
-
-class LaplaceSystem(_Differenced):
-    """The margin counts as one more mode, so that a branch is seen to end where that vanishes."""
-
-    ansatz: Laplace
-
-    def __init__(self, ansatz: Laplace) -> None:
-        super().__init__(ansatz)
-        self.unknowns, self.q = list(ansatz.unknowns), []
-        self.q_diag = [k for k, x in enumerate(self.unknowns) if x == ansatz.hamiltonian.q_diag]
-        self.averages = [k for k in range(len(self.unknowns)) if k not in self.q_diag]
-        arguments, margin = [*self.unknowns, *self.parameters], ansatz.margin if ansatz.theory.patterns else 1
-        self._equations = Integrands(arguments, [ansatz.free_energy, *(x - y for x, y in ansatz.equations.items())])
-        self._margin, self._observables = (
-            Integrands(arguments, [margin, *ansatz.curvatures]),
-            Integrands(arguments, self.observed),
-        )
-
-    def values(self, x: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        found = evaluated(self._equations, np.column_stack([x, p]))
-        return found[:, 0], np.ones(len(x)), found[:, 1:]
-
-    def margin(self, points: Points) -> np.ndarray:
-        """NaN unless each potential has a peak."""
-        found = evaluated(self._margin, np.column_stack([points.x, points.p]))
-        return np.where((found[:, 1:] > 0).all(axis=1), found[:, 0], np.nan)
-
-    def points(self, x: np.ndarray, p: np.ndarray, quadrature: Quadrature = STANDARD) -> Points:
-        points = super().points(x, p)
-        margin = self.margin(points)
-        modes = np.sort_complex(np.column_stack([points.modes, np.nan_to_num(margin, nan=-1)]))
-        return points._replace(f=points.f + 0 * margin, modes=modes)
-
-    def admits(self, roots: Points) -> np.ndarray:
-        return self.margin(roots) >= -MARGINAL
-
-    def observe(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return evaluated(self._observables, np.column_stack([x, p]))

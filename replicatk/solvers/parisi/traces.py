@@ -8,7 +8,8 @@ import sympy as sp
 
 from replicatk.codegen.statics.integrands import Integrands
 from replicatk.language.measures import Discrete, Measure, derivative
-from replicatk.replica.traces import OneReplica, wrap
+from replicatk.replica.entries import averages_over
+from replicatk.replica.traces import OneReplica
 from replicatk.solvers.parisi.cascade import Innermost, Levels, closed_form, tabulated
 from replicatk.solvers.parisi.tables import Rule
 from replicatk.solvers.saddle import system
@@ -42,9 +43,7 @@ class Trace:
         self.replica, self.is_cold, self._is_quadratic = replica, is_cold, replica.is_quadratic
         self._outer: list[tuple[Measure, bool]] = []
         for entries, is_tilted in ((replica.tilted, True), (replica.frozen, False)):
-            measures: list[Measure] = []
-            wrap(measures, sp.S.Zero, entries, 0)
-            self._outer += [(measure, is_tilted) for measure in measures]
+            self._outer += [(measure, is_tilted) for measure in averages_over(entries, sp.S.Zero, 0)]
         entries = [entry for measure, _ in reversed(self._outer) for entry in measure.variables]
         slope = derivative(replica.psi, replica.field)
         curvature = derivative(slope, replica.field) if self._is_quadratic or not is_cold else 0

@@ -8,7 +8,7 @@ import sympy as sp
 from scipy.special import logsumexp
 
 from replicatk.codegen.statics.integrands import Integrands
-from replicatk.language.nodes import Member
+from replicatk.language.nodes import family_of
 from replicatk.language.symbols import N, T, n
 from replicatk.solvers.saddle.system import STANDARD, System, evaluated
 
@@ -17,31 +17,43 @@ _TILTS = np.concatenate([sign * np.geomspace(1e-3, 1e5, 161) for sign in (1, -1)
 
 def obstacle(system: System, p: np.ndarray) -> str | None:
     """Why ln⟨⟨Zⁿ⟩⟩ is not of order N for this row of parameters, or None if it is."""
-    h, values = system.ansatz.hamiltonian, dict(zip(system.parameters, p, strict=True))
-    for potential in h.terms.potentials:
+    return _of_patterns(system, p) or _of_the_sphere(system, p) or _of_gaussian_entries(system, p)
+
+
+def _of_patterns(system: System, p: np.ndarray) -> str | None:
+    values = dict(zip(system.parameters, p, strict=True))
+    for potential in system.ansatz.hamiltonian.terms.potentials:
         load = float(potential.load.xreplace(values))
         if load < 0:
             return f"the count of `{potential.family}` is negative. Check its parameters."
-        if potential.is_hard and values[n] < 0 and load:
+        if load == 0:
+            continue
+        if potential.is_hard and values[n] < 0:
             return f"at n < 0 a sample without states has infinite weight, so `{potential.potential}` needs n ≥ 0."
-        if (
-            values[n] > 0
-            and load
-            and _gain(system, potential.family, potential.summand / N, potential.OVERLAP, p).max() > 0
-        ):
+        if values[n] > 0 and _gain(system, potential.family, potential.summand / N, potential.OVERLAP, p).max() > 0:
             return (
                 f"at n = {values[n]:g} and T = {values[T]:g} every pattern of `{potential.family}` gains more by "
                 f"condensing, through `{potential.summand}`, than that costs, so ln⟨⟨Zⁿ⟩⟩ grows as N². Lower n."
             )
-    if not h.spins.values and (energies := evaluated(_localised(system), p[None])[0])[1] < min(2 * energies[0], -1e3):
+    return None
+
+
+def _of_the_sphere(system: System, p: np.ndarray) -> str | None:
+    if (h := system.ansatz.hamiltonian).spins.values:
+        return None
+    on_few, on_fewer = evaluated(_localised(system), p[None])[0]
+    if on_fewer < min(2 * on_few, -1e3):
         return f"the energy `{h.site_energy}` has no lower bound, as the spins gather on a few sites. Confine them."
+    return None
+
+
+def _of_gaussian_entries(system: System, p: np.ndarray) -> str | None:
+    h, values = system.ansatz.hamiltonian, dict(zip(system.parameters, p, strict=True))
     for average in (average for average in h.averages if values[n] > 0 and average.symbol in system.unknowns):
-        base = average.product.left
-        family = base.family if isinstance(base, Member) else base
+        family: Any = family_of(base := average.product.left)
         if getattr(family, "values", None) == () and not family.is_frozen and average.product.right == h.spins:
-            alone = h.site_energy.xreplace(
-                dict.fromkeys(h.site_energy.free_symbols - {average.symbol, *values}, sp.S.Zero)
-            )
+            others = h.site_energy.free_symbols - {average.symbol, *values}
+            alone = h.site_energy.xreplace(dict.fromkeys(others, sp.S.Zero))
             gains = _gain(system, family, alone, average.symbol, p).reshape(2, -1)
             if (gains[:, -1] > np.maximum(gains[:, -2], 0)).any():
                 return (

@@ -1,16 +1,21 @@
-"""The values at a root, each with a bound on its numerical error."""
+"""A root without steps as a solution: its values, each with a bound on its numerical error."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from replicatk.codegen.statics.arithmetic import Multiprecision
 from replicatk.codegen.statics.integrands import Integrands
-from replicatk.solvers.saddle.newton import solved
+from replicatk.errors import NoSolution
+from replicatk.solvers.saddle.laplace import LaplaceSystem
+from replicatk.solvers.saddle.newton import solve_linear
 from replicatk.solvers.saddle.quadrature import Quadrature
-from replicatk.solvers.saddle.system import STANDARD, STRICT, Points, SaddleSystem, evaluated
+from replicatk.solvers.saddle.symmetric import SaddleSystem
+from replicatk.solvers.saddle.system import STANDARD, STRICT, Points, System, evaluated, named
+from replicatk.solvers.solution import Solution
 
 # The rounding of a double, with room for a few operations.
 _ROUNDING = 4e-15
@@ -18,20 +23,44 @@ _LENGTHS = np.geomspace(1e-10, 1e-2, 17)
 _PROBE = 1e-10
 
 
-class Measurement(NamedTuple):
-    """The columns of `system.names`, and then f, the replicon, and the lowest longitudinal and anomalous modes."""
+def symmetric_solution(system: SaddleSystem, point: Points, digits: int | None = None) -> Solution:
+    values, errors = _measured(system, point, digits)
+    if not np.isfinite(errors).all():
+        raise NoSolution(f"an average does not converge at {system.described(point.p[0])}. Move away from this point.")
+    return _solution(system, point, ["f", "replicon", "longitudinal", "anomalous"], values, errors.tolist())
 
-    values: list
-    errors: np.ndarray
+
+def laplace_solution(system: LaplaceSystem, point: Points) -> Solution:
+    """All its averages are finite sums. Only the last mode comes from differences."""
+    others = {
+        "f": point.f[0],
+        "margin": system.margin(point)[0],
+        "replicon": 1,
+        "longitudinal": min(point.longitudinal[0], 1),
+    }
+    values = [float(x) + 0.0 for x in (*system.observe(point.x, point.p)[0], *others.values())]
+    errors = [2e-14 * max(abs(x), 1) for x in values[:-1]]
+    return _solution(system, point, others, values, [*errors, 1e-8])
+
+
+def _solution(system: System, point: Points, others: Iterable[str], values: list[Any], errors: list[Any]) -> Solution:
+    """The numbers belong to the columns of `system.names`, and then to the `others`."""
+
+    def by_name(numbers: list[Any]) -> dict[str, Any]:
+        found: dict[str, Any] = {"f": None}  # it is shown first
+        for (name, position), number in zip([*system.names, *((name, None) for name in others)], numbers, strict=True):
+            found[name] = number if position is None else np.array([*found.get(name, ()), number])
+        return found
+
+    parameters = named(system.parameters, point.p[0])
+    return Solution(system.ansatz, parameters, by_name(values), by_name(errors), np.real_if_close(point.modes[0]))
 
 
 def _magnitude(expr: sp.Expr) -> sp.Expr:
     """The size that an expression would have if none of its terms cancelled."""
-    return (
-        expr.func(*map(_magnitude, expr.args))
-        if expr.is_Add or expr.is_Mul
-        else sp.Abs(expr, evaluate=expr.is_Atom and not expr.args)
-    )
+    if expr.is_Add or expr.is_Mul:
+        return expr.func(*map(_magnitude, expr.args))
+    return sp.Abs(expr, evaluate=expr.is_Atom and not expr.args)
 
 
 @functools.lru_cache(maxsize=64)
@@ -53,8 +82,11 @@ def _in_doubles(system: SaddleSystem, x: np.ndarray, p: np.ndarray) -> tuple[np.
     return np.column_stack([values, *modes]), np.column_stack([magnitudes, *sizes])
 
 
-def measured(system: SaddleSystem, point: Points, digits: int | None) -> Measurement:
-    """The error has three parts: that of the quadrature, rounding, and how far the root itself can be off."""
+def _measured(system: SaddleSystem, point: Points, digits: int | None) -> tuple[list[Any], np.ndarray]:
+    """The columns of `system.names`, f and three modes; and their errors.
+
+    An error has three parts: that of the quadrature, rounding, and how far the root itself can be off.
+    """
     scales = system.scales(point.x, point.p)
     x, p = system.completed(np.where(np.abs(point.x) < 1e-14 * scales, 0.0, point.x), point.p), point.p
     # Rounding acts like a relative change of each input, and λ can be that close to a pole.
@@ -84,7 +116,7 @@ def measured(system: SaddleSystem, point: Points, digits: int | None) -> Measure
         for value, error in zip([*second, *around[0, -2:]], errors, strict=True)
     ]
     exact = [] if digits is None else [_quadratures(digits)[0].xp.real(value) for value in values[:-2]]
-    return Measurement([*exact, *(float(value) + 0.0 for value in values[len(exact) :])], errors)
+    return [*exact, *(float(value) + 0.0 for value in values[len(exact) :])], errors
 
 
 def _sensitivity(system: SaddleSystem, point: Points, misfit: np.ndarray, gain: float) -> np.ndarray:
@@ -134,7 +166,7 @@ def _polished(system: SaddleSystem, x: np.ndarray, p: np.ndarray, rule: Quadratu
     jacobian = evaluated(system.equations, np.column_stack([x, p]))[:, 2 + size :].reshape(1, size, size)
     x, p = rule.xp.array(x), rule.xp.array([[repr(float(value)) for value in p[0]]])
     for _ in range(rule.xp.digits // 3 if size else 0):
-        step = solved(jacobian, system.run(_residuals(system), x, p, rule).astype(float))
+        step = solve_linear(jacobian, system.run(_residuals(system), x, p, rule).astype(float))
         x = x - rule.xp.array(step)
         if (np.abs(step) <= 10.0 ** (6 - rule.xp.digits) * scales).all():
             break

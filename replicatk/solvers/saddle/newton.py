@@ -13,7 +13,7 @@ _CONVERGED = 1e-9
 _SAME = 2e-7
 
 
-def solved(matrix: np.ndarray, vector: np.ndarray, noise: float = 0.0) -> np.ndarray:
+def solve_linear(matrix: np.ndarray, vector: np.ndarray, noise: float = 0.0) -> np.ndarray:
     """A batch of linear systems. Along a mode that all but vanishes, as at a bifurcation, `noise` is not amplified."""
     left, singular, right = np.linalg.svd(np.nan_to_num(matrix))
     along = (vector[:, None, :] @ left)[:, 0]
@@ -58,7 +58,9 @@ def converge(
         lowest = np.linalg.eigvals(jacobian).real.min(axis=1) if held else current.longitudinal
         shift = -2 * np.minimum(lowest, 0) * seeks_stable[rows]
         step = np.zeros_like(current.x)
-        step[:, free] = -solved((jacobian + shift[:, None, None] * np.eye(len(free))) * scales[:, None, free], residual)
+        step[:, free] = -solve_linear(
+            (jacobian + shift[:, None, None] * np.eye(len(free))) * scales[:, None, free], residual
+        )
         step[(np.abs(residual) <= 4e-16 * np.abs(current.x[:, free])).all(axis=1)] = 0
         length, misfit, last = largest(step), largest(residual / scales[:, free]), largest(previous[rows])
         done = (length < tolerance) & (misfit < 1e3 * tolerance)

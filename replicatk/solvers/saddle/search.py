@@ -5,7 +5,7 @@ import numpy as np
 from replicatk.solvers.saddle.near import Near
 from replicatk.solvers.saddle.newton import converge, distinct
 from replicatk.solvers.saddle.starts import starts
-from replicatk.solvers.saddle.system import MARGINAL, Points, System
+from replicatk.solvers.saddle.system import MARGINAL, Points, System, positive_first
 
 # A root this close to what `near` asks for is taken without a wider search.
 _CLOSE = 0.15
@@ -49,12 +49,12 @@ def _extremal(system: System, roots: Points) -> tuple[np.ndarray, Points]:
     return rows, roots
 
 
-def phases(system: System, roots: Points) -> list[int]:
+def candidates(system: System, roots: Points) -> list[int]:
     """The rows of the stable roots that could describe equilibrium, without those that a symmetry relates to them."""
     if not roots.is_stable.any():
         return []
     rows, _ = _extremal(system, roots)
-    rows = rows[np.lexsort(-np.round(roots.x[rows], 6).T[::-1])] if roots.x.size else rows
+    rows = rows[np.lexsort(positive_first(roots.x[rows]))] if roots.x.size else rows
     keys = np.column_stack([np.round(roots.f, 10), np.round(system.unsigned(roots), 6)])
     return list(rows[np.unique(keys[rows], axis=0, return_index=True)[1]])
 

@@ -62,10 +62,11 @@ def _aimed(system: System, near: Near, ranges: np.ndarray) -> list[np.ndarray]:
     """Starts for the site averages around what `near` says of them, if it says anything."""
     wanted = wanted_averages(system, near)
     free, guess = np.isnan(wanted), np.nan_to_num(wanted)
+    if free.all():
+        return []
     aimed = [np.broadcast_to(guess, ranges.shape), ranges * _mixture(np.sign(guess))]
-    return (
-        [] if free.all() else [x + ranges * free * side for x in aimed for side in ((0, 1, -1) if free.any() else (0,))]
-    )
+    sides = (0, 1, -1) if free.any() else (0,)
+    return [x + ranges * free * side for x in aimed for side in sides]
 
 
 def starts(system: System, p: np.ndarray, thorough: bool, near: Near | None) -> np.ndarray:
@@ -78,13 +79,10 @@ def starts(system: System, p: np.ndarray, thorough: bool, near: Near | None) -> 
         overlaps.append(float(np.clip(near.targets[near.columns.index(column)] / square.max(), 0, 0.999)))
     aimed = _aimed(system, near, ranges) if near else []
     full = aimed or [ranges * direction for direction in _directions(len(system.averages))]
-    smaller = (
-        [0.93, *_SIZES.get(len(system.averages), [0.6])]
-        if thorough
-        else []
-        if aimed
-        else _SIZES.get(len(system.averages), [])
-    )
+    if thorough:
+        smaller = [0.93, *_SIZES.get(len(system.averages), [0.6])]
+    else:
+        smaller = [] if aimed else _SIZES.get(len(system.averages), [])
     grid = [(average, overlap) for average in full for overlap in overlaps]
     for average, size in itertools.product((average for average in full if average.any()), smaller):
         grid += [(size * average, overlap) for overlap in (overlaps if thorough else [size**2, -0.5])]

@@ -11,14 +11,13 @@ from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.near import Near
 from replicatk.solvers.saddle.newton import converge, largest
 from replicatk.solvers.saddle.search import physical
-from replicatk.solvers.saddle.system import Points, System, concatenated
+from replicatk.solvers.saddle.system import Points, System, concatenated, positive_first
+from replicatk.solvers.transitions.axis import Axis, sample_places
 from replicatk.solvers.transitions.coexistence import equal_free_energies
-from replicatk.solvers.transitions.continuation import Axis, Continuation, Steps, joined
-
-ON_BRANCHES = ("spinodal", "replicon", "continuous", "first_order", "zero_entropy")
+from replicatk.solvers.transitions.continuation import Continuation, Steps, joined
 
 # The roots for each row of parameters.
-Search = Callable[[np.ndarray, Near | None], list[Points]]
+RootSearch = Callable[[np.ndarray, Near | None], list[Points]]
 # How far to either side of a crossing, in s, the phases are looked at.
 _BESIDE = 1e-4
 # In natural units, how far a branch may move over that distance and still be recognised.
@@ -37,16 +36,15 @@ class Crossings(NamedTuple):
         return Crossings(self.line[rows], self.points.at(rows), self.others.at(rows))
 
 
-class Lines:
+class Branches:
     """Each row of `p` is a line, along which `axis` varies. Branches are picked up at `samples` places on each."""
 
     def __init__(
-        self, system: System, axis: Axis, p: np.ndarray, near: Near | None, samples: int, search: Search
+        self, system: System, axis: Axis, p: np.ndarray, near: Near | None, samples: int, search: RootSearch
     ) -> None:
         self.system, self.axis, self.p, self.near, self._search = system, axis, p, near, search
         self.path = Continuation(system, axis)
-        # Irregular, so that no sample sits on a transition that lies at a round number.
-        self._places = np.linspace(0, 1, samples) ** 1.0471
+        self._places = sample_places(samples)
         # The line and the row of parameters of each place where a stable branch could not be followed.
         self.lost: list[tuple[int, np.ndarray]] = []
         self._steps, self._ends = functools.cache(self._followed), functools.cache(self._instabilities)
@@ -54,7 +52,7 @@ class Lines:
     def crossings(self, kind: str) -> Crossings:
         """In the order of the lines, and along each in the order of the parameter."""
         with np.errstate(all="ignore"):
-            found = getattr(self, f"_{kind}")()
+            found = ON_BRANCHES[kind](self)
         found = found.at(np.array([obstacle(self.system, p) is None for p in found.points.p], dtype=bool))
         # A crossing is met from both sides, and once more on each branch that a symmetry adds.
         s, x = self.axis.coordinate(found.points), np.round(found.points.x, 4).tolist()
@@ -78,7 +76,7 @@ class Lines:
         seeds, owner = concatenated(found), np.repeat(allowed, [len(roots.x) for roots in found])
         is_asked = self._is_asked(seeds)
         # Of the seeds that a symmetry relates, one is followed: one that is asked for, with positive overlaps.
-        order = np.lexsort([*-np.round(seeds.x, 6).T[::-1], ~is_asked])
+        order = np.lexsort([*positive_first(seeds.x), ~is_asked])
         keys = np.column_stack([owner, np.round(seeds.f, 11), np.round(self.system.unsigned(seeds), 6)])
         rows = order[np.unique(keys[order], axis=0, return_index=True)[1]]
         rows = rows[seeds.is_stable[rows] & (is_asked[rows] | (near is None))]
@@ -92,7 +90,7 @@ class Lines:
         """
         owner, side = np.tile(np.arange(len(line)), 2), np.repeat([-1, 1], len(line))
         branches, points, target = np.arange(len(owner)), seeds.at(owner), place[owner]
-        batches, shapes = [], self.system.unsigned(seeds)
+        batches, shapes = list[Steps](), self.system.unsigned(seeds)
         while len(branches) or not batches:
             target[branches] += side[branches]
             is_inside = (target[branches] >= 0) & (target[branches] < len(self._places))
@@ -219,3 +217,12 @@ class Lines:
         below, above = self._physical_beside(first)
         switches = self._are_close(below, first) & self._are_close(above, second)
         return found.at(np.tile(switches | (self._are_close(above, first) & self._are_close(below, second)), 2))
+
+
+ON_BRANCHES: dict[str, Callable[[Branches], Crossings]] = {
+    "spinodal": Branches._spinodal,
+    "replicon": Branches._replicon,
+    "continuous": Branches._continuous,
+    "first_order": Branches._first_order,
+    "zero_entropy": Branches._zero_entropy,
+}

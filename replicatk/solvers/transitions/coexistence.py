@@ -40,9 +40,8 @@ def equal_free_energies(
             phase.f[rows] = np.nan
             phase.store(rows[origins], roots)
         are_different = largest((phases[0].x - phases[1].x) / system.scales(phases[0].x, phases[0].p)) > 1e-5
-        return np.where(are_different & phases[0].is_stable & phases[1].is_stable, phases[0].f - phases[1].f, np.nan)[
-            rows
-        ]
+        coexist = are_different & phases[0].is_stable & phases[1].is_stable
+        return np.where(coexist, phases[0].f - phases[1].f, np.nan)[rows]
 
     before, after = (difference(np.full(len(lines), end), np.arange(len(lines))) for end in (0.0, 1.0))
     size = np.abs(phases[0].f) + np.abs(phases[0].p[:, 0])

@@ -5,14 +5,14 @@ through a fold, however sharp. Whenever a step fails, the other kind is tried.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from replicatk.errors import NoSolution
-from replicatk.solvers.saddle.newton import largest, solved
+from replicatk.solvers.saddle.newton import largest, solve_linear
 from replicatk.solvers.saddle.system import Points, System, concatenated
+from replicatk.solvers.transitions.axis import Axis
 
 _LONGEST_STEP, _SHORTEST_STEP = 1 / 24, 1e-11
 _LONGEST_MOVE = 0.08
@@ -23,33 +23,6 @@ _EDGE = 1e-4
 _NOISE = 5e-16
 _POSITIVE = 1e-11
 _BRACKET = 2e-10
-
-
-@dataclass(frozen=True)
-class Axis:
-    """The varied parameter, as a coordinate s from 0 to 1. It is logarithmic if the range spans decades."""
-
-    column: int
-    low: float
-    high: float
-
-    @property
-    def _is_logarithmic(self) -> bool:
-        return 0 < 30 * self.low < self.high
-
-    def value(self, s: np.ndarray | float) -> np.ndarray | float:
-        return self.low * (self.high / self.low) ** s if self._is_logarithmic else self.low + (self.high - self.low) * s
-
-    def placed(self, p: np.ndarray, s: np.ndarray | float) -> np.ndarray:
-        p = p.copy()
-        p[:, self.column] = self.value(s)
-        return p
-
-    def coordinate(self, points: Points) -> np.ndarray:
-        value = points.p[:, self.column]
-        if self._is_logarithmic:
-            return np.log(value / self.low) / np.log(self.high / self.low)
-        return (value - self.low) / (self.high - self.low)
 
 
 class Steps(NamedTuple):
@@ -95,7 +68,7 @@ class Continuation:
 
     def _slope(self, points: Points) -> np.ndarray:
         """dx/ds."""
-        return -solved(points.jacobian, self._drift(points))
+        return -solve_linear(points.jacobian, self._drift(points))
 
     def _corrected(
         self, guess: np.ndarray, p: np.ndarray, normal: np.ndarray, iterations: int
@@ -112,7 +85,7 @@ class Continuation:
             matrix = np.zeros((len(rows), size + 1, size + 1))
             matrix[:, :size, :size], matrix[free, :size, size] = now.jacobian, self._drift(now.at(free))
             matrix[:, size] = normal[rows] / np.linalg.norm(normal[rows], axis=1, keepdims=True)
-            step = -solved(matrix, np.column_stack([now.residual, np.zeros(len(rows))]), _NOISE)
+            step = -solve_linear(matrix, np.column_stack([now.residual, np.zeros(len(rows))]), _NOISE)
             step[(np.abs(now.residual) <= 1e-15 * np.abs(now.x)).all(axis=1)] = 0
             length = largest(step / scales[rows])
             s[rows] += np.where(length < 0.3, step[:, -1], 0)
@@ -120,9 +93,8 @@ class Continuation:
             points.store(rows, new := system.points(system.clipped(now.x + step[:, :-1], placed), placed))
             # The error left is about the step squared, over the softest mode.
             softness = np.where(free, 1, np.abs(new.modes).min(axis=1, initial=1))
-            is_small = largest(new.residual / scales[rows, :-1]) < 1e4 * system.rounding * np.maximum(
-                1, largest(new.modes)
-            )
+            allowed = 1e4 * system.rounding * np.maximum(1, largest(new.modes))
+            is_small = largest(new.residual / scales[rows, :-1]) < allowed
             # In a weak field a root can lie just outside the domain. The edge beside it is no solution.
             is_outside = largest((new.x - now.x - step[:, :-1]) / scales[rows, :-1]) > 100 * system.rounding
             converged[rows] = new.is_valid & (length**2 <= system.rounding * softness) & is_small & ~is_outside

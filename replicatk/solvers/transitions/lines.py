@@ -1,32 +1,43 @@
 """The transitions of one kind along some lines in parameter space, each by the method that suits the problem."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy as sp
 
 from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.semantics import parameters
 from replicatk.semantics.arrays import as_array
-from replicatk.solvers.equilibrium.phases import Climb, Phases, Root, root_solution
-from replicatk.solvers.equilibrium.problem import Problem, Values
-from replicatk.solvers.equilibrium.solve import checked, cooled, has_no_energy
+from replicatk.semantics.parameters import Values
+from replicatk.solvers.equilibrium.accuracy import accurate
+from replicatk.solvers.equilibrium.athermal import cooled, is_athermal
+from replicatk.solvers.equilibrium.phase import Climb, Root
+from replicatk.solvers.equilibrium.phases import Phases
+from replicatk.solvers.equilibrium.problem import Problem
 from replicatk.solvers.parisi.splitting import gains
-from replicatk.solvers.parisi.system import LaplaceSystem, ParisiSystem
+from replicatk.solvers.parisi.system import ParisiSystem
 from replicatk.solvers.saddle.existence import obstacle
+from replicatk.solvers.saddle.laplace import LaplaceSystem
 from replicatk.solvers.saddle.near import Near, read_near
 from replicatk.solvers.saddle.search import find_roots
 from replicatk.solvers.saddle.system import Points, System
 from replicatk.solvers.solution import Solution
-from replicatk.solvers.transitions.branches import ON_BRANCHES, Lines
-from replicatk.solvers.transitions.continuation import Axis
+from replicatk.solvers.transitions.axis import Axis, sample_places
+from replicatk.solvers.transitions.branches import ON_BRANCHES, Branches
 from replicatk.solvers.transitions.readings import READINGS, needs_steps, zeros
 from replicatk.solvers.transitions.rivals import changes_of_phase
 
-KINDS = tuple(dict.fromkeys([*ON_BRANCHES, *READINGS]))
+KINDS = tuple(ON_BRANCHES | READINGS)
+
+
+def read_kind(kind: str) -> str:
+    if kind not in KINDS:
+        raise InvalidInput(f"there is no transition of the kind {kind!r}. Choose one of: {', '.join(KINDS)}.")
+    return kind
 
 
 class Crossing(NamedTuple):
@@ -37,7 +48,7 @@ class Crossing(NamedTuple):
     root: Root | None = None
 
 
-class Search:
+class Lines:
     """Lines along which `symbol` runs between two values. Each has its own values of the other parameters."""
 
     def __init__(self, problem: Problem, vary: Any, between: Any, near: Any) -> None:
@@ -51,26 +62,31 @@ class Search:
             raise InvalidInput("T = 0 is a limit of its own, and no end of a range. Start `between` at a small T.")
         self._followed = functools.cache(self._follow)
 
+    def read(
+        self, keywords: Mapping[str, Any], params: Any, kinds: Sequence[str], *varied: sp.Symbol
+    ) -> dict[sp.Symbol, float]:
+        """The values of the other parameters. The capacity of hard constraints needs no temperature."""
+        is_cold = set(kinds) == {"capacity"} and self.problem.hamiltonian.constraints is not None
+        return self.problem.read(keywords, params, (self.symbol, *varied), {T: 0.0} if is_cold else {})
+
     def _axis(self, column: int = 0) -> Axis:
         """A little more than the range, so that a transition at either end is crossed and differences stay accurate."""
         asked, symbol = Axis(column, self.low, self.high), self.symbol
         margin = max(1e-3, 1e-3 * max(abs(self.low), abs(self.high)) / (self.high - self.low))
         low, high = float(asked.value(-margin)), float(asked.value(1 + margin))
         stays = symbol.is_nonnegative or any(p.load.has(symbol) for p in self.problem.hamiltonian.terms.potentials)
-        low, high = (
-            max(low, self.low / 2) if stays else low,
-            min(high, self.high / 2) if symbol.is_nonpositive else high,
-        )
+        low = max(low, self.low / 2) if stays else low
+        high = min(high, self.high / 2) if symbol.is_nonpositive else high
         return Axis(column, low, high)
 
     def crossings(self, kind: str, lines: Sequence[Values]) -> list[Crossing]:
         """In the order of the lines, and along each in the order of the parameter."""
         problem, kind = self._capacity(lines) if kind == "capacity" else (self.problem, kind)
-        is_athermal = [kind != "capacity" and has_no_energy(problem, values) for values in lines]
-        lines = [{**values, T: 1.0} if flag else values for values, flag in zip(lines, is_athermal, strict=True)]
+        warmed = [k for k, values in enumerate(lines) if kind != "capacity" and is_athermal(problem, values)]
+        lines = [{**values, T: 1.0} if k in warmed else values for k, values in enumerate(lines)]
         found, slack = list(self._found(problem, kind, lines)), 1e-9 * max(abs(self.low), abs(self.high))
         return [
-            x._replace(solution=functools.partial(_cooled, x.solution)) if is_athermal[x.line] else x
+            x._replace(solution=functools.partial(_cooled, x.solution)) if x.line in warmed else x
             for x in sorted(found, key=lambda x: x[:2])
             if self.low - slack <= x.value <= self.high + slack
         ]
@@ -110,19 +126,16 @@ class Search:
         """A continuous glass transition can be a bifurcation, which only the continuation of a branch locates well."""
         symmetric = replace(problem, breaks=())
         found = [] if crossing.solution().steps else self._on_branches(symmetric, "replicon", lines)
-        close = (
-            x
-            for x in found
-            if x.line == crossing.line and abs(x.value - crossing.value) < 1e-5 * (self.high - self.low)
-        )
-        return next(close, crossing)
+        reach = 1e-5 * (self.high - self.low)
+        return next((x for x in found if x.line == crossing.line and abs(x.value - crossing.value) < reach), crossing)
 
     def _if_symmetric(self, problem: Problem, kind: str, values: Values, crossing: Crossing) -> Iterator[Crossing]:
         root = crossing.root
         if root is not None and values[n] < 1 and not isinstance(root.system, LaplaceSystem):
             point = Phases(replace(problem, breaks=None), values, None).point(root)
-            energy = point.landscape.units(point.p[None])[1][0]
-            if root.points.replicon[0] < -1e-7 or any(cut.gain > 1e-9 * energy**2 for cut in gains(point) or []):
+            if root.points.replicon[0] < -1e-7 or any(
+                cut.gain > 1e-9 * point.energy_unit**2 for cut in gains(point) or []
+            ):
                 if problem.breaks is None and kind not in ("replicon", "zero_entropy"):
                     raise needs_steps(kind, point.described)
                 return
@@ -137,8 +150,7 @@ class Search:
             def at(place: float, values: Values = values) -> Values:
                 return {**values, self.symbol: float(axis.value(place))}
 
-            # Irregular, so that no sample sits on a transition that lies at a round number.
-            for place, solution in search(at, self.near, np.linspace(0, 1, 9) ** 1.0471):
+            for place, solution in search(at, self.near, sample_places(9)):
                 yield Crossing(line, float(axis.value(place)), solution)
 
     def _on_branches(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
@@ -153,14 +165,12 @@ class Search:
             found = found.at(system.admits(found.points))
             self._require_followed(followed, found.line)
             for k, line in enumerate(found.line):
-                root, other = (
-                    Root(system, found.points.at([k])),
-                    found.others.at([k]) if kind == "first_order" else None,
-                )
+                root = Root(system, found.points.at([k]))
+                other = Root(system, found.others.at([k])) if kind == "first_order" else None
                 value = root.points.p[0, system.parameters.index(self.symbol)]
                 yield Crossing(rows[line], value, functools.partial(_solution, root, other), root)
 
-    def _require_followed(self, followed: Lines, with_crossings: np.ndarray) -> None:
+    def _require_followed(self, followed: Branches, with_crossings: np.ndarray) -> None:
         """A line is said to have no transition only if each of its stable branches was followed to its end."""
         for line, p in followed.lost:
             is_asked = self.low < p[followed.axis.column] < self.high and obstacle(followed.system, p) is None
@@ -170,18 +180,18 @@ class Search:
                     "`between` end before that, or use a higher T."
                 )
 
-    def _follow(self, problem: Problem, system: System, p: tuple[tuple[float, ...], ...], samples: int) -> Lines:
+    def _follow(self, problem: Problem, system: System, p: tuple[tuple[float, ...], ...], samples: int) -> Branches:
         def search(p: np.ndarray, near: Near | None) -> list[Points]:
             if isinstance(system, ParisiSystem) and problem.breaks:
                 return [_with_all_steps(problem, system, row, near and self.near) for row in p]
             return find_roots(system, p, near)
 
         axis = self._axis(system.parameters.index(self.symbol))
-        return Lines(system, axis, np.array(p), read_near(system, self.near), samples, search)
+        return Branches(system, axis, np.array(p), read_near(system, self.near), samples, search)
 
 
-def _solution(root: Root, other: Points | None) -> Solution:
-    return replace(root.solution(), coexisting=other and checked(root_solution(root.system, other)))
+def _solution(root: Root, other: Root | None) -> Solution:
+    return replace(root.solution(), coexisting=None if other is None else accurate(other.solution()))
 
 
 def _cooled(solution: Callable[[], Solution]) -> Solution:

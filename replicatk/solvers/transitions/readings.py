@@ -11,12 +11,14 @@ from scipy.optimize import brentq
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language.symbols import T, n
-from replicatk.solvers.equilibrium.phases import Climb, Phases
-from replicatk.solvers.equilibrium.problem import Problem, Values
+from replicatk.semantics.parameters import Values
+from replicatk.solvers.equilibrium.phase import Climb
+from replicatk.solvers.equilibrium.phases import Phases
+from replicatk.solvers.equilibrium.problem import Problem
 from replicatk.solvers.parisi.ladder import Ladder
-from replicatk.solvers.parisi.relaxation import Point
-from replicatk.solvers.parisi.reports import measured, padded
-from replicatk.solvers.parisi.splitting import Cut, Plateau, Probe, peaks, scanned, upward_crossings, with_cuts
+from replicatk.solvers.parisi.point import Point
+from replicatk.solvers.parisi.reports import padded, point_solution
+from replicatk.solvers.parisi.splitting import Cut, Scan, peaks, scanned, upward_crossings, with_cuts
 from replicatk.solvers.solution import Solution
 
 # A replicon that stays at 0, as in a spherical model with pair couplings, counts as negative.
@@ -33,7 +35,7 @@ class Reading(NamedTuple):
 
 
 def _symmetric(
-    problem: Problem, values: Values, near: object, measure: Callable[..., Iterator[tuple[float, Cut]]]
+    problem: Problem, values: Values, near: object, measure: Callable[[Scan], Iterator[tuple[float, Cut]]]
 ) -> Reading:
     """The replicon of the symmetric solution, or the lowest value that `measure` finds for a new level."""
     phases = Phases(Problem(problem.hamiltonian, None), values, near)
@@ -43,27 +45,29 @@ def _symmetric(
     point, own = phases.point(root), Reading(max(root.points.replicon[0], -1) - _MARGINAL, root.solution)
     if own.value <= 0 or values[n] >= 1 or not point.landscape.has_noise:
         return own
-    value, cut = min((found for scan in scanned(point) for found in measure(*scan[:3])), default=(np.inf, None))
+    value, cut = min((found for scan in scanned(point) for found in measure(scan)), default=(np.inf, None))
     if measure is _gains and values[n] == 0 and values[T] and problem.hamiltonian.spins.values:
         # The gain of a level whose states are single configurations, which the probes may not reach.
         own = min(own, own._replace(value=point.values.observables["entropy"][0]), key=lambda reading: reading.value)
     if cut is None or value > own.value + 1e-9:
         return own
     split = with_cuts(point, [cut])
-    return Reading(value, lambda: measured(split.holding(-1, True), problem.stepped(values, (None,)).ansatz))
+    return Reading(value, lambda: point_solution(split.holding(-1, True), problem.stepped(values, (None,)).ansatz))
 
 
-def _gains(plateau: Plateau, shares: np.ndarray, probes: list[Probe]) -> Iterator[tuple[float, Cut]]:
+def _gains(scan: Scan) -> Iterator[tuple[float, Cut]]:
     """Static: the new level starts to raise f."""
-    energy = plateau.point.landscape.units(plateau.point.p[None])[1][0]
-    return ((-cut.gain / energy**2, cut) for cut in peaks(plateau, shares, probes))
+    return ((-cut.gain / scan.plateau.point.energy_unit**2, cut) for cut in peaks(scan))
 
 
-def _folds(plateau: Plateau, shares: np.ndarray, probes: list[Probe]) -> Iterator[tuple[float, Cut]]:
+def _folds(scan: Scan) -> Iterator[tuple[float, Cut]]:
     """Dynamic: the equation of a new level at x = 1 gains a root. The slope of its residual is its replicon."""
-    if plateau.index and probes[-1].residual < -1e-11:  # the root lies beyond the last probe
+    plateau, shares, probes, _ = scan
+    if plateau.index == 0:
+        return
+    if probes[-1].residual < -1e-11:  # the root lies beyond the last probe
         yield probes[-1].residual, Cut(plateau.index, shares[-1])
-    for bracket in upward_crossings(shares, [probe.replicon for probe in probes]) if plateau.index else []:
+    for bracket in upward_crossings(shares, [probe.replicon for probe in probes]):
         share = brentq(lambda x: plateau.probe(x).replicon, *bracket, xtol=1e-13)
         yield plateau.probe(share).residual, Cut(plateau.index, share)
 
@@ -75,23 +79,22 @@ def _stepped(problem: Problem, values: Values, near: object, quantity: str) -> R
         return Reading(np.nan)
     top = phase.ladder.top
     value = top.values.replicons[0, -1] if quantity == "replicon" else top.values.observables.get(quantity, [np.nan])[0]
-    is_merged = quantity == "replicon" and top.steps < len(phases.template)
-    return Reading(
-        1.0 if is_merged and value > 0 else max(value, -1), None if is_merged else lambda: phases.solution(phase)
-    )
+    if quantity == "replicon" and top.steps < len(phases.template):  # the steps have merged
+        return Reading(1.0 if value > 0 else max(value, -1))
+    return Reading(max(value, -1), lambda: phases.solution(phase))
 
 
 def _jamming(problem: Problem, values: Values, near: object) -> Reading:
     """Hard constraints on the sphere. At T = 0 all their terms of f go as 1/χ, so χ can vanish only where f does."""
     system = problem.stepped(values := {**values, T: 0.0}, problem.breaks or ())
     p = np.array([values[symbol] for symbol in system.landscape.parameters])
-    template = system.template(np.array([values[symbol] for symbol in system.parameters]))
+    template = system.template(system.row(values))
     ladder = Ladder(Point(system.landscape, np.ones(1), p, np.ones(1, dtype=bool)), template)
     while not ladder.is_finished:
         ladder.climb()
 
     def solution() -> Solution:
-        found = padded(measured(ladder.top, system.ansatz), ladder.top, template)
+        found = padded(point_solution(ladder.top, system.ansatz), ladder.top, template)
         if problem.breaks is None and not found.stable:
             raise needs_steps("capacity", ladder.top.described)
         scaled = {name: x for name, x in found.values.items() if name != "beta_x"} | {"chi": 0.0}
@@ -153,10 +156,7 @@ def zeros(
         if reading(low).value * reading(high).value <= 0 and abs(reading(zero(low, high, 1e-4)).value) < 0.02:
             place = zero(low, high, 1e-12)
             beside = (reading(x) for x in np.clip([place - 1e-5, place + 1e-5], 0, 1))
-            if (
-                abs(reading(place).value) < 1e-8
-                and (solution := reading(place).solution)
-                and all(x.solution for x in beside)
-            ):
+            value, solution = reading(place)
+            if abs(value) < 1e-8 and solution and all(x.solution for x in beside):
                 found.append((place, solution))
     return found

@@ -9,8 +9,10 @@ import numpy as np
 from scipy.optimize import brentq
 
 from replicatk.errors import UnsupportedModel
-from replicatk.solvers.equilibrium.phases import Phase, Phases
-from replicatk.solvers.equilibrium.problem import Problem, Values
+from replicatk.semantics.parameters import Values
+from replicatk.solvers.equilibrium.phase import Phase
+from replicatk.solvers.equilibrium.phases import Phases
+from replicatk.solvers.equilibrium.problem import Problem
 from replicatk.solvers.solution import Solution
 
 # Phases are told apart if a site average or q_diag differs by this much of its range.
@@ -50,11 +52,9 @@ def changes_of_phase(
             return
         if ends[0].closest(ends[1].marks[0]) and ends[1].closest(ends[0].marks[0]):
             yield low, high
-        elif high - low > 1e-4:
-            middle = (low + high) / 2
-            halves = [(low, middle), (middle, high)] if rough(middle).phases else []
-            sizes = [_apart(rough(a).marks[0], rough(b).marks[0]) for a, b in halves]
-            yield from jumps(*halves[int(np.argmax(sizes))]) if halves else ()
+        elif high - low > 1e-4 and rough(middle := (low + high) / 2).phases:
+            halves = [(low, middle), (middle, high)]
+            yield from jumps(*max(halves, key=lambda half: _apart(*(rough(end).marks[0] for end in half))))
 
     def crossing(low: float, high: float) -> Iterator[tuple[float, Callable[[], Solution]]]:
         def rivals(place: float) -> list[Phase]:

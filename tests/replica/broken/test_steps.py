@@ -10,7 +10,7 @@ import replicatk as rk
 from replicatk import N
 from replicatk.codegen.statics.integrands import Integrands
 from replicatk.solvers.parisi.landscape import landscape_for
-from replicatk.solvers.parisi.relaxation import Point
+from replicatk.solvers.parisi.point import Point
 from replicatk.solvers.parisi.splitting import Cut, with_cuts
 from replicatk.solvers.saddle.system import evaluated
 from replicatk.verify.random_hamiltonians import RandomHamiltonian

@@ -1,0 +1,122 @@
+"""`rk.phase_diagram`."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy as sp
+import xarray as xr
+
+from replicatk.errors import InvalidInput
+from replicatk.plotting.phases import plot_lines
+from replicatk.results.netcdf import Result
+from replicatk.results.provenance import provenance
+from replicatk.runtime.progress import progress_bar
+from replicatk.semantics import parameters as arguments
+from replicatk.semantics.arrays import as_array
+from replicatk.solvers.equilibrium.problem import Problem, posed
+from replicatk.solvers.transitions.lines import KINDS, Crossing, Lines, read_kind
+
+
+@dataclass(frozen=True, repr=False)
+class PhaseDiagram(Result):
+    """`data` has, for each kind, the varied parameter at each crossing of each line. NaN stands for no crossing."""
+
+    data: xr.Dataset
+    vary: str
+    along: str
+
+    tag = "phase diagram"
+
+    def _dataset(self) -> xr.Dataset:
+        return self.data
+
+    @classmethod
+    def from_dataset(cls, data: xr.Dataset) -> "PhaseDiagram":
+        return cls(data, data.attrs["vary"], data.attrs["along"])
+
+    def __getitem__(self, kind: str) -> xr.DataArray:
+        if kind not in self.data:
+            raise InvalidInput(f"this diagram has no '{kind}' line. It has: {', '.join(map(str, self.data))}.")
+        return self.data[kind]
+
+    def __repr__(self) -> str:
+        return f"Phase diagram: {self.vary} against {self.along}\n{self.data}"
+
+    def plot(self, ax: Any = None, transpose: bool = False, **style: Any) -> Any:
+        """Draw the lines, with the varied parameter on the horizontal axis unless `transpose`. Returns the axes."""
+        order, labels = ([1, 0], (self.along, self.vary)) if transpose else ([0, 1], (self.vary, self.along))
+        lines = {str(kind): [piece[:, order] for piece in _pieces(values)] for kind, values in self.data.items()}
+        return plot_lines(lines, labels, ax, **style)
+
+
+def phase_diagram(
+    ansatz: Any,
+    kinds: Sequence[str] | str = KINDS[:4],
+    *,
+    vary: Any,
+    between: Sequence[float],
+    along: Mapping[Any, Any],
+    near: Any = None,
+    progress: bool | None = None,
+    params: Any = None,
+    **parameters: Any,
+) -> PhaseDiagram:
+    """Every transition of these kinds as `vary` runs over `between`, for each value in `along={"T": values}`."""
+    lines = Lines(problem := posed(ansatz), vary, between, near)
+    kinds = [read_kind(kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)]
+    second, grid = _second_axis(problem, along, lines.symbol)
+    values = lines.read(parameters, params, kinds, second)
+    found = {}
+    with progress_bar(len(kinds), "phase diagram", progress) as bar:
+        for kind in kinds:
+            found[kind] = lines.crossings(kind, [values | {second: value} for value in grid])
+            bar.update()
+    width = max(Counter((kind, x.line) for kind, own in found.items() for x in own).values(), default=1)
+    data = xr.Dataset(
+        {kind: ((second.name, "crossing"), _table(own, len(grid), width)) for kind, own in found.items()},
+        {second.name: grid},
+        {
+            **provenance(problem.hamiltonian, [problem.hamiltonian.expr], values),
+            "vary": lines.symbol.name,
+            "along": second.name,
+            "near": str(near or ""),
+            "method": f"solutions with {len(problem.breaks or ())} steps of replica symmetry breaking",
+            "result": PhaseDiagram.tag,
+        },
+    )
+    return PhaseDiagram(data, lines.symbol.name, second.name)
+
+
+def _second_axis(problem: Problem, along: Any, varied: sp.Symbol) -> tuple[sp.Symbol, list[float]]:
+    if not isinstance(along, Mapping) or len(along) != 1:
+        raise InvalidInput("`along` must give the values of one parameter, such as {'T': np.linspace(0.05, 1, 40)}.")
+    ((symbol, values),) = arguments.match(problem.parameters, {}, along).items()
+    grid = np.atleast_1d(as_array(values, "the values in `along`"))
+    if symbol == varied or grid.ndim != 1 or not grid.size:
+        raise InvalidInput(f"`along` must give a list of values for a parameter other than `{varied}`.")
+    return symbol, [arguments.checked(symbol, value) for value in grid]
+
+
+def _table(found: list[Crossing], lines: int, width: int) -> np.ndarray:
+    table = np.full((lines, width), np.nan)
+    for crossing in found:
+        table[crossing.line, np.isnan(table[crossing.line]).argmax()] = crossing.value
+    return table
+
+
+def _pieces(table: xr.DataArray) -> list[np.ndarray]:
+    """Join the crossings of neighbouring lines, closest first, into curves of rows (varied, along)."""
+    table = table.sortby(table.dims[0])
+    finished: list[list[tuple[float, float]]] = []
+    growing: list[list[tuple[float, float]]] = []
+    for height, row in zip(table[table.dims[0]].values, table.values, strict=True):
+        values, continued = list(row[np.isfinite(row)]), []
+        while values and growing:
+            _, piece, value = min((abs(p[-1][0] - v), k, v) for k, p in enumerate(growing) for v in values)
+            continued.append([*growing.pop(piece), (value, height)])
+            values.remove(value)
+        finished, growing = finished + growing, continued + [[(value, height)] for value in values]
+    return [np.array(piece) for piece in finished + growing]
