@@ -7,7 +7,8 @@ from typing import Any
 import sympy as sp
 
 from replicatk.errors import TooLarge, UnsupportedModel
-from replicatk.language.measures import Discrete, Gaussian, Measure, Variable, corner_arguments
+from replicatk.language.functions import corner_arguments
+from replicatk.language.measures import Discrete, Gaussian, Measure, Variable
 from replicatk.language.nodes import family_of
 
 MAX_COMBINATIONS = 4096

@@ -12,16 +12,8 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from replicatk.language.measures import (
-    Discrete,
-    Gaussian,
-    Grouped,
-    Line,
-    Measure,
-    Variable,
-    derivative,
-    nested_mean,
-)
+from replicatk.language.functions import Grouped
+from replicatk.language.measures import Discrete, Gaussian, Line, Measure, Variable, derivative, nested_mean
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import n
 from replicatk.language.text import unused_name

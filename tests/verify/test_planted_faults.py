@@ -16,7 +16,8 @@ from replicatk.replica import action, theory
 from replicatk.replica.broken import ansatz as broken
 from replicatk.replica.broken import tree
 from replicatk.replica.symmetric import ansatz as symmetric
-from replicatk.semantics import kernels, potentials, system, terms
+from replicatk.semantics import potentials, system, terms
+from replicatk.semantics.memory import kernels
 from replicatk.solvers.saddle import symmetric as saddle
 from tests.cases import first_quick
 

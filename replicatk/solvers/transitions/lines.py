@@ -133,9 +133,8 @@ class Lines:
         root = crossing.root
         if root is not None and values[n] < 1 and not isinstance(root.system, LaplaceSystem):
             point = Phases(replace(problem, breaks=None), values, None).point(root)
-            if root.points.replicon[0] < -1e-7 or any(
-                cut.gain > 1e-9 * point.energy_unit**2 for cut in gains(point) or []
-            ):
+            least_gain = 1e-9 * point.energy_unit**2
+            if root.points.replicon[0] < -1e-7 or any(cut.gain > least_gain for cut in gains(point) or []):
                 if problem.breaks is None and kind not in ("replicon", "zero_entropy"):
                     raise needs_steps(kind, point.described)
                 return
