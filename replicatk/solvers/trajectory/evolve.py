@@ -1,7 +1,7 @@
 """`rk.evolve`: the theory's trajectory."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +14,7 @@ from replicatk.dynamics.closing import longest_word
 from replicatk.dynamics.hierarchy import Hierarchy
 from replicatk.dynamics.lanczos import LanczosClosure
 from replicatk.dynamics.spin_flow import SpinFlow, check_finitely_many
-from replicatk.errors import IntegrationError, InvalidInput, TruncationError, UnsupportedModel
+from replicatk.errors import IntegrationError, InvalidInput, ReplicatkError, TruncationError, UnsupportedModel
 from replicatk.language import symbols
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.model import Model
@@ -24,10 +24,10 @@ from replicatk.semantics.run import Run, prepare_all
 from replicatk.semantics.sources import sources
 from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.solvers.trajectory.grid import Grid
-from replicatk.solvers.trajectory.infinite import lanczos_problem
+from replicatk.solvers.trajectory.lanczos import lanczos_problem
 from replicatk.solvers.trajectory.problem import Problem
 from replicatk.solvers.trajectory.refinement import CHECKPOINTS, Refined, refine
-from replicatk.solvers.trajectory.sample import sample_problem
+from replicatk.solvers.trajectory.sample import KrylovSpaces, sample_problem
 from replicatk.solvers.trajectory.spins import spin_problem
 from replicatk.solvers.trajectory.truncated import ADVICE, hierarchy_problem
 
@@ -62,22 +62,33 @@ def evolve(
     grid = Grid(parameters, params)
     arguments = {"times": t, "initial": initial, "observe": observe, "disorder": disorder, "size": N}
     runs, tol = prepare_all(dynamics, grid.points, **arguments), tolerance(tol)
-    _check(runs[0])
+    for run in {run.system: run for run in runs}.values():  # a temperature of 0 changes the system
+        _check(run)
     axes = grid.axes(runs[0])
     rows = len(runs) * (len(runs[0].times) + CHECKPOINTS)
     recorded = sum(math.prod(shape.values()) for shape in dimensions(runs[0]).values())
     require_memory(4 * rows * recorded, "the output", "Ask for fewer times, parameter values or observables.")
     with np.errstate(all="ignore"):
-        refined = refine([(_problem(model, run, backend), run) for run in runs], tol, backend, progress)
+        problems, spaces = [], KrylovSpaces()
+        for run in runs:
+            try:
+                problems.append((_problem(model, run, backend, spaces), run))
+            except ReplicatkError as error:
+                error.args = (f"{_place(run, axes)}{error}",)
+                raise
+        refined = refine(problems, tol, backend, progress)
     result = _result(runs[0], axes, refined).assign_attrs(tol=tol, backend=backend)
     for run, (trajectory, *_) in zip(runs, refined, strict=True):
         if failure := trajectory.failure:
-            place = "".join(f"at {symbol.name} = {run.values[symbol]:g}, " for symbol in axes)
-            kind, message = type(failure), f"{place}{failure}"
+            kind, message = type(failure), f"{_place(run, axes)}{failure}"
             if isinstance(failure, IntegrationError) and getattr(model, "order", None) is not None:
                 kind, message = TruncationError, f"{message} Or the truncation is at fault. {ADVICE}"
             raise kind(f"{message} The trajectory so far is in this error's `.partial`.", failure.time, result)
     return result
+
+
+def _place(run: Run, axes: Iterable[sp.Symbol]) -> str:
+    return "".join(f"at {symbol.name} = {run.values[symbol]:g}, " for symbol in axes)
 
 
 def _result(run: Run, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[Refined]) -> xr.Dataset:
@@ -86,7 +97,7 @@ def _result(run: Run, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[Re
     records = (x.reshape(shape + x.shape[1:]) for x in stacked([each.trajectory for each in refined]))
     return dataset(
         replace(run, values={symbol: value for symbol, value in run.values.items() if symbol not in axes}),
-        dict(zip(run.observables, records, strict=False)),
+        dict(zip(run.observables, records, strict=True)),
         (*coordinates, "t"),
         method=refined[0].method,
         depth=max(each.depth for each in refined),
@@ -120,7 +131,7 @@ def _check(run: Run) -> None:
     dimensions(run)
 
 
-def _problem(model: Theory, run: Run, backend: str) -> Problem:
+def _problem(model: Theory, run: Run, backend: str, spaces: KrylovSpaces) -> Problem:
     if isinstance(run.model, SpinDynamics):
         return spin_problem(run, run.model, backend)
     if isinstance(model, Hierarchy):
@@ -128,4 +139,4 @@ def _problem(model: Theory, run: Run, backend: str) -> Problem:
     depth = model.depth if isinstance(model, LanczosClosure) else None
     if depth is not None and depth < longest_word(*run.expressions):
         raise InvalidInput(f"the model or an observable holds more matrices than the depth {depth}. Use a larger one.")
-    return (sample_problem if run.arrays else lanczos_problem)(run, depth, backend)
+    return sample_problem(run, depth, backend, spaces) if run.arrays else lanczos_problem(run, depth, backend)

@@ -9,6 +9,8 @@ from replicatk.codegen.kernel import Flow
 from replicatk.codegen.schemes.trajectory import Check, Scheme
 from replicatk.language.symbols import is_dynamic
 
+AT_REST = "the start is zero and nothing drives the state, so it stays there. Give another start."
+
 
 class Instance(NamedTuple):
     flow: Flow

@@ -21,6 +21,8 @@ _NUDGE = 1e-100
 
 
 class Refined(NamedTuple):
+    """The trajectory has the run's own observables, without those that its problem watches."""
+
     trajectory: Trajectory
     method: str
     depth: int
@@ -77,7 +79,7 @@ def _refinement(problem: Problem, run: Run, tol: float) -> Generator[Attempt, Tr
             horizon = agreed
         previous = current
     rows = np.searchsorted(grid, run.times)
-    records = [record[rows[rows < agreed]] for record in current.records]
+    records = [record[rows[rows < agreed]] for record in current.records[: len(run.observables)]]
     cleared = [np.where(np.abs(record) < trace, 0.0, record) for record in records]
     return Refined(current._replace(records=cleared), problem.method, depth, float(errors[:agreed].max(initial=0)))
 

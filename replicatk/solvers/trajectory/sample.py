@@ -18,7 +18,7 @@ from replicatk.language.nodes import Component, Inner, Member, Sitewise, family_
 from replicatk.language.symbols import GivenSymbol, MatrixSymbol, N, declared
 from replicatk.semantics.run import Observable, Run
 from replicatk.semantics.sources import generic, sources
-from replicatk.solvers.trajectory.problem import Instance, Problem, growing
+from replicatk.solvers.trajectory.problem import AT_REST, Instance, Problem, growing
 
 MAX_DIMENSION = 4096
 # A direction is new if it keeps this much of its length after the known ones are taken out.
@@ -52,7 +52,19 @@ class KrylovSpace:
         return self.basis[: self.ends[min(depth + 1, len(self.ends) - 1)]]
 
 
-def sample_problem(run: Run, depth: int | None, backend: str) -> Problem:
+class KrylovSpaces:
+    """For the points of a grid, which have the same matrices. Only the last space is kept, for all that share it."""
+
+    def __init__(self) -> None:
+        self._vectors = np.empty(0)
+
+    def of(self, vectors: np.ndarray, matrices: Sequence[np.ndarray]) -> KrylovSpace:
+        if not np.array_equal(vectors, self._vectors):
+            self._vectors, self._last = vectors, KrylovSpace(vectors, matrices)
+        return self._last
+
+
+def sample_problem(run: Run, depth: int | None, backend: str, spaces: KrylovSpaces) -> Problem:
     model, scalars = run.system, [observable.expr for observable in run.observables.values()]
     scalars += model.scalars
     fixed = sources(model.states.values(), scalars)
@@ -62,10 +74,12 @@ def sample_problem(run: Run, depth: int | None, backend: str) -> Problem:
     vectors = dict(zip(symbols.values(), evaluate(general, run.values, run.arrays), strict=True))
     starts = list(starting_vectors(run, run.arrays).values())
     matrices = {symbol: run.arrays[symbol] for symbol in declared(MatrixSymbol, *model.expressions, *scalars)}
-    space = KrylovSpace(np.vstack([*vectors.values(), *starts]), list(matrices.values()))
 
-    if not len(space.basis):
-        raise InvalidInput("the start is zero and nothing drives the state, so it stays there. Give another start.")
+    def basis_at(level: int) -> np.ndarray:
+        return spaces.of(np.vstack([*vectors.values(), *starts]), list(matrices.values())).up_to(level)
+
+    if not (block := len(basis_at(0))):
+        raise InvalidInput(AT_REST)
 
     rates = tuple((state, _vector_with(symbols, rate)) for state, rate in model.rates)
     system = model.rewritten(rates, functools.partial(_scalar_with, symbols), spheres=model.spheres)
@@ -74,14 +88,14 @@ def sample_problem(run: Run, depth: int | None, backend: str) -> Problem:
     kernel = controlled_kernel(system, observed, backend, None)
 
     def at_depth(level: int) -> Instance:
-        basis = space.up_to(level)
+        basis = basis_at(level)
         arrays = {symbol: array @ basis.T for symbol, array in vectors.items()}
         arrays |= {symbol: basis @ matrix @ basis.T for symbol, matrix in matrices.items()}
         flow = Flow(kernel, run.values, arrays, len(basis))
         return Instance(flow, flow.pack([*(basis @ start for start in starts), *hidden]))
 
     longest = longest_word(*model.expressions, *scalars)
-    depths = _depths(len(space.basis), len(matrices), int(run.values[N]), longest)
+    depths = _depths(block, len(matrices), int(run.values[N]), longest)
     return Problem("Lanczos closure for one sample", depths if depth is None else [depth], at_depth)
 
 

@@ -1,9 +1,11 @@
 """Lists of parameter values in `rk.evolve`."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.linalg
 import sympy as sp
 
 import replicatk as rk
@@ -11,6 +13,7 @@ from tests import du, reference
 from tests.du import initial, sigma
 
 x, (b, c) = rk.Hidden("x"), sp.symbols("lambda c")
+ETA = rk.RandomVector("eta")
 LOGISTIC = rk.Dynamics({x: b * x * (1 - x)})
 
 
@@ -79,3 +82,49 @@ def test_lists_that_make_no_grid_are_named():
     ]:
         with pytest.raises(error, match=reason):
             rk.evolve(model, **run | change)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("closed", [lambda model: model, lambda model: rk.hierarchy(model).truncate(4)])
+def test_a_value_may_leave_nothing_to_watch(closed):
+    """The sign of a confinement is watched only where that depends on the state."""
+    m = du.xi[0] @ sigma / rk.N
+    model = rk.Dynamics({sigma: du.cycling - du.u * (1 + c * m) * du.excess * sigma})
+    run = {"t": [1], "initial": initial, "backend": "numpy", "tol": 1e-5, "u": 2}
+    found = rk.evolve(closed(model), c=[0, 0.25], **run)
+    for value in (0, 0.25):
+        np.testing.assert_array_equal(found["m"].sel(c=value), rk.evolve(closed(model), c=value, **run)["m"])
+
+
+@pytest.mark.parametrize("temperatures", [[0, 0.5], [0.5, 0]])
+def test_noise_on_one_sample_is_refused_wherever_it_stands_in_a_list(temperatures):
+    model = rk.Dynamics({sigma: -sigma}, temperature=rk.T)
+    with pytest.raises(rk.UnsupportedModel, match="noise leaves no closed equations"):
+        rk.evolve(model, t=[1], initial={sigma: np.ones(5)}, T=temperatures)
+
+
+def test_a_refusal_names_its_value():
+    with pytest.raises(rk.InvalidInput, match="at c = 0, the start is zero"):
+        rk.evolve(rk.Dynamics({sigma: -sigma}), t=[1], initial={sigma: c * ETA}, disorder={ETA: [0.5, 1]}, c=[1, 0])
+
+
+@pytest.mark.slow
+def test_the_points_of_one_sample_hold_one_basis_at_a_time():
+    J, size, depth = rk.RandomMatrix("J", "symmetric"), 1000, 60
+    model = rk.Dynamics({sigma: J @ sigma})
+    closure, start = rk.hierarchy(model).lanczos(depth), {sigma: (ETA + c * ETA.map(sp.tanh))}
+    disorder = rk.draw_disorder(model, N=size, rng=0, initial=start, c=0)
+    run = {"t": [0.1], "initial": start, "disorder": disorder, "backend": "numpy", "tol": 1e-4}
+
+    def peak(values):
+        tracemalloc.start()
+        found = rk.evolve(closure, c=values, **run)["sigma_norm"]
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return used, found
+
+    (few, _), (many, found) = peak([0, 1]), peak(range(40))
+    assert many - few < 5 * (8 * depth * size)
+    vectors = disorder["eta"] + np.arange(40)[:, None] * np.tanh(disorder["eta"])
+    moved = vectors @ scipy.linalg.expm(0.1 * disorder["J"])
+    np.testing.assert_allclose(found[:, 0], (moved**2).mean(axis=1), rtol=1e-4)

@@ -1,0 +1,65 @@
+"""The Lanczos closure at N = ∞, as a problem to integrate."""
+
+import functools
+from dataclasses import replace
+
+import sympy as sp
+
+from replicatk.codegen.kernel import Flow, evaluate
+from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
+from replicatk.codegen.start import starting_scalars
+from replicatk.dynamics.closing import longest_word
+from replicatk.dynamics.lanczos import LanczosClosure
+from replicatk.errors import InvalidInput
+from replicatk.language.indices import Index
+from replicatk.language.symbols import declared
+from replicatk.semantics.model import Model
+from replicatk.semantics.parameters import pattern_count
+from replicatk.semantics.run import Observable, Run
+from replicatk.semantics.system import Pairs, System
+from replicatk.solvers.trajectory.infinite import taken_to_infinity
+from replicatk.solvers.trajectory.problem import AT_REST, Instance, Problem, growing
+
+
+# Many parameter values share it.
+@functools.lru_cache(maxsize=16)
+def _closed(
+    model: Model, system: System, depth: int, start: Pairs, observables: tuple[Observable, ...]
+) -> tuple[LanczosClosure, tuple[Observable, ...], list[Observable]]:
+    """The closure, and the observables and the start in its coordinates."""
+    closure = LanczosClosure.of(model, system, depth, dict(start).values(), [o.expr for o in observables])
+    if not closure.system.expressions:
+        raise InvalidInput(AT_REST)
+    observed = tuple(o.rewritten(closure.scalar(o.expr)) for o in observables)
+    coordinates = closure.coordinates(dict(start))
+    chains = [Observable(x, tuple(declared(Index, chain)), is_vector=True) for chain, x in coordinates.items()]
+    return closure, observed, chains + [Observable(sp.S.Zero, is_vector=True)] * len(closure.covariances)
+
+
+def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
+    """At the user's `depth`, or at all depths up to the limit."""
+    system, start, hidden, observables, values, watch = taken_to_infinity(run)
+    scalars = [observable.expr for observable in observables]
+    closure, observed, chains = _closed(run.model, system, depth or 0, tuple(start.items()), tuple(observables))
+    kernel = controlled_kernel(closure.system, observed, backend, None)
+    scalar_parts = starting_scalars(system, hidden, values, {})
+
+    def at_depth(level: int) -> Instance:
+        cut = replace(closure, depth=level)
+        arrays = cut.own_arrays(values)
+        flow = Flow(kernel, values, arrays, cut.sites)
+        y = flow.pack([*evaluate(chains, values, arrays, cut.sites), *scalar_parts])
+        return Instance(flow, y, watch(flow, y))
+
+    vectors = sum(
+        pattern_count(mu.period, values) for s in closure.sources for mu in declared(Index, s) or [Index("mu", 1)]
+    )
+    deepest = closure.deepest(vectors * len(system.states) + len(closure.covariances))
+    longest = longest_word(*system.expressions, *start.values(), *scalars)
+    if depth is not None or not closure.matrices:
+        depths = [depth or 0]
+    elif len(closure.matrices) == 1:
+        depths = growing(12 + longest, deepest)
+    else:
+        depths = list(range(deepest, min(longest + 2, deepest - 3), -2))[::-1]
+    return Problem("Lanczos closure at N = ∞", depths, at_depth)
