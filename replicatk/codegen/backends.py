@@ -10,12 +10,13 @@ import scipy.special
 from replicatk.codegen.printers.array_source import ArrayPrinter
 from replicatk.codegen.printers.cuda.source import CudaPrinter
 from replicatk.codegen.printers.numba_source import NumbaPrinter
+from replicatk.codegen.printers.source import SourcePrinter
 from replicatk.errors import BackendUnavailable, InvalidInput
 
 
 @dataclass(frozen=True)
 class Backend:
-    printer: type[ArrayPrinter | NumbaPrinter | CudaPrinter]
+    printer: type[SourcePrinter]
     xp: Any = np
     special: Any = scipy.special
     to_host: Callable[[Any], np.ndarray] = np.asarray

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from replicatk.codegen.kernel import Flow, Kernel, cut, kernel_for, precision
+from replicatk.codegen.flow import Flow, cut
+from replicatk.codegen.kernel import Kernel, kernel_for, precision
 from replicatk.codegen.schemes.fixed import Deterministic
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.hidden import Neuron, as_neuron
@@ -35,17 +36,12 @@ class Generated:
     @property
     def _kernel(self) -> Kernel:
         system = self.closed.system
-        loop = (
-            ("map" if not system.rates else system.update)
-            if system.update
-            else "heun"
-            if system.temperatures
-            else "euler"
-        )
-        # The field of Glauber spins runs on a GPU, though their updates do not.
-        return kernel_for(
-            system, (), self.backend, self.dtype, None if (self.backend, loop) == ("cupy", "glauber") else loop
-        )
+        loop: str | None = "heun" if system.temperatures else "euler"
+        if system.update:
+            loop = system.update if system.rates else "map"
+        if (self.backend, loop) == ("cupy", "glauber"):  # the field runs on a GPU, though the updates do not
+            loop = None
+        return kernel_for(system, (), self.backend, self.dtype, loop)
 
     @property
     def source(self) -> str:

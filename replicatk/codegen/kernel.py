@@ -1,27 +1,20 @@
-"""A program that is printed and loaded, and the same bound to one sample's numbers."""
+"""The driver: a system is lowered, printed for a backend, and loaded."""
 
-import copy
 import functools
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import sympy as sp
 
 from replicatk.codegen import cache
 from replicatk.codegen.backends import backend_named
 from replicatk.codegen.lowering.pipeline import lower
-from replicatk.codegen.lowering.program import ONE, SITES, Array, IntegerArray, Program
+from replicatk.codegen.lowering.program import Program
 from replicatk.codegen.printers.array_source import ArrayPrinter
 from replicatk.codegen.printers.cuda.source import PILOT, CudaPrinter
 from replicatk.codegen.printers.source import joined
 from replicatk.codegen.printers.time_loops import Loops, signatures
 from replicatk.errors import InvalidInput, UnsupportedModel
-from replicatk.language.symbols import N
-from replicatk.runtime.interrupts import stop_if_cancelled
-from replicatk.semantics.arrays import Links
-from replicatk.semantics.parameters import Values, pattern_count
 from replicatk.semantics.run import Observable
 from replicatk.semantics.system import System
 
@@ -71,152 +64,3 @@ def precision(dtype: Any) -> str:
 
 
 kernel_for = functools.lru_cache(maxsize=128)(Kernel)
-
-
-class Flow:
-    """A kernel with its data. `y` is the flat state, and `q` its collective scalars."""
-
-    # On a GPU a flow may hold many samples. All its arrays then have this leading shape.
-    batch: tuple[int, ...] = ()
-
-    def __init__(
-        self, kernel: Kernel, values: Values, arrays: Mapping[sp.Symbol, Any], sites: int | None = None
-    ) -> None:
-        self.program, self.backend, self.dtype = kernel.program, kernel.backend, kernel.dtype
-        self.xp, self.values = self.backend.xp, values
-        self.lengths = {SITES: int(values[N]) if sites is None else sites, **self.program.rows}
-        self.lengths |= {c: pattern_count(c, values) for c in self.program.extents if c not in self.lengths}
-        inputs = [
-            self.xp.asarray(part, dtype=np.int64 if isinstance(array, IntegerArray) else self.dtype)
-            for symbol, parts in self.program.inputs.items()
-            for array, part in zip(
-                parts, arrays[symbol] if isinstance(arrays[symbol], Links) else [arrays[symbol]], strict=True
-            )
-        ]
-        lengths = [self.lengths[extent] for extent in self.program.extents if extent not in self.program.rows]
-        self._code = kernel.namespace
-        with np.errstate(all="ignore"):
-            self._data = self._code["setup"](
-                self.xp, self.backend.special, *(values[s] for s in self.program.parameters), *lengths, *inputs
-            )
-        self.shapes = self._shapes(self.program.state)
-        self.size = sum(map(math.prod, self.shapes))
-        self.scalar_count = self.program.scalar_count
-        self._observed = self._shapes(self.program.functions["observe"].views["out"])
-        # About how many numbers one evaluation of the rates reads.
-        self.work = 10 * self.size + sum(part.size for part in inputs)
-        self.observed_size = sum(map(math.prod, self._observed))
-        self.memory_sizes = [math.prod(shape) for shape in self.shapes[len(self.shapes) - len(self.program.memories) :]]
-        self.signatures = kernel.signatures
-
-    @staticmethod
-    def together(flows: Sequence["Flow"]) -> "Flow":
-        """The flows of one CUDA kernel as a batch, which every call launches at once."""
-        joint = copy.copy(flows[0])
-        joint.batch = (len(flows),)
-        joint._data = joint._code["together"]([flow._data for flow in flows])
-        return joint
-
-    @property
-    def kind(self) -> tuple[int, ...]:
-        """Flows of one kind can go together."""
-        return id(self.program), *self.lengths.values()
-
-    def norms(self, vectors: Any) -> Any:
-        """The length of each sample's vector, on the host."""
-        if not self.batch:
-            return math.sqrt(float(vectors @ vectors))
-        return np.sqrt(self.backend.to_host((vectors * vectors).sum(axis=-1)))
-
-    def scaled(self, factors: Any, vectors: Any) -> Any:
-        """Each sample's vector times its own number from the host."""
-        return vectors * (self.xp.asarray(factors[:, None], dtype=vectors.dtype) if self.batch else float(factors))
-
-    @property
-    def sum_count(self) -> int:
-        """How many sums over the sites the Glauber loop keeps."""
-        return sum(map(math.prod, self._shapes(self.program.inlined["enter"].views["q"])))
-
-    def _shapes(self, arrays: Sequence[Array]) -> list[tuple[int, ...]]:
-        return [tuple(self.lengths[extent] for extent in array.extents if extent != ONE) for array in arrays]
-
-    def empty(self, *shape: int) -> Any:
-        return self.xp.empty((*self.batch, *shape), dtype=self.dtype)
-
-    def zeros(self, *shape: int) -> Any:
-        """A buffer that loops run over, so it starts on a cache line where that counts."""
-        zeros = self.xp.zeros((*self.batch, *shape), dtype=self.dtype)
-        return self._code["aligned"](zeros) if "aligned" in self._code else zeros
-
-    def pack(self, parts: Sequence[Any]) -> Any:
-        """The flat state from the values of `program.variables`."""
-        return self.xp.concatenate([self.xp.asarray(part, dtype=self.dtype).ravel() for part in parts])
-
-    def collect(self, t: float, y: Any, out: Any = None) -> Any:
-        out = self.empty(self.scalar_count) if out is None else out
-        self._code["collect"](self.dtype.type(t), y, out, out, *self._data)
-        return out
-
-    def rates(self, t: float, y: Any, q: Any, out: Any = None) -> Any:
-        stop_if_cancelled()
-        out = self.empty(self.size) if out is None else out
-        self._code["rates"](self.dtype.type(t), y, q, out, *self._data)
-        return out
-
-    def each(self, name: str, times: Sequence[float], *rows: Any) -> None:
-        """Call a function at several times, with a row of y, q and out for each. It spares a scheme's inner loop."""
-        stop_if_cancelled()
-        function, data = self._code[name], self._data
-        for arguments in zip(times, *rows, strict=True):
-            function(*arguments + data)
-
-    def project(self, y: Any) -> None:
-        if "project" in self._code:
-            self._code["project"](self.dtype.type(0), y, y, y, *self._data)
-
-    def amplitudes(self, t: float, y: Any) -> Any:
-        out = self.empty(len(self.program.noisy))
-        self._code["amplitudes"](self.dtype.type(t), y, out, out, *self._data)
-        return out
-
-    def run(self, name: str, buffers: Mapping[str, Any], **others: Any) -> None:
-        """Call a function of the time loop, which picks its arguments by name."""
-        stop_if_cancelled()
-        given = {**buffers, **others}
-        self._code[name](*(given[argument] for argument in self.signatures[name]), *self._data)
-
-    def observe(self, t: float, y: Any, q: Any) -> list[np.ndarray]:
-        """The observables, on the host."""
-        out = self.empty(self.observed_size)
-        self._code["observe"](self.dtype.type(t), y, q, out, *self._data)
-        return self.observables(out)
-
-    def observables(self, flat: Any) -> list[np.ndarray]:
-        return cut(self.backend.to_host(flat), self._observed)
-
-    def records(self, count: int) -> list[np.ndarray]:
-        """Room for `count` observations."""
-        return [np.full((count, *self.batch, *shape), np.nan) for shape in self._observed]
-
-
-def nonzero(lengths: Any) -> Any:
-    """1 in the place of each 0."""
-    return lengths + (lengths == 0)
-
-
-def cut(flat: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
-    """The last axis of an array, cut into one part for each shape."""
-    parts, start = [], 0
-    for shape in shapes:
-        parts.append(flat[..., start : (start := start + math.prod(shape))].reshape((*flat.shape[:-1], *shape)))
-    return parts
-
-
-def evaluate(
-    constants: Sequence[Observable], values: Values, arrays: Mapping[sp.Symbol, Any], sites: int | None = None
-) -> list[np.ndarray]:
-    """Expressions without a state, such as a start, as arrays on the host."""
-    linked = frozenset(symbol for symbol, array in arrays.items() if isinstance(array, Links))
-    flow = Flow(kernel_for(System((), linked=linked), tuple(constants), "numpy", "float64"), values, arrays, sites)
-    with np.errstate(all="ignore"):
-        return flow.observe(0.0, flow.empty(0), flow.empty(0))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.kernel import evaluate
+from replicatk.codegen.flow import evaluate
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import algebra
 from replicatk.language.averages import average

@@ -142,7 +142,8 @@ def site_count(expressions: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]
 def enumerated(expressions: Sequence[sp.Expr], values: Mapping[sp.Symbol, float], nodes: int) -> dict[sp.Symbol, Any]:
     """One site for each combination of listed values and each of `nodes` points of the trapezoid rule in z."""
     symbols, count = declared(RandomSymbol, *expressions), site_count(expressions, values) * nodes
-    require_memory(count * (8 + 2 * sum(_entries(s, values) for s in symbols)), "the average over the patterns", "")
+    numbers = count * (8 + 2 * sum(_entries(symbol, values) for symbol in symbols))
+    require_memory(numbers, "the average over the patterns", "Use fewer patterns, or rk.simulate().")
     rest, node = np.divmod(np.arange(count), nodes)
     z = np.linspace(-_REACH, _REACH, nodes)[node] * (nodes > 1)
     arrays: dict[sp.Symbol, Any] = {NORMAL: z} | ({LOGISTIC: (log_ndtr(z) - log_ndtr(-z)) / 2} if nodes > 1 else {})

@@ -50,7 +50,7 @@ def check_memory(
     require_memory(len(matrices) * size**2, f"N = {size:,} with the dense {dense}", f"Use a smaller N. {cure}")
     for tensor in (symbol for symbol in symbols if isinstance(symbol, TensorSymbol)):
         require_memory(min(math.comb(size, tensor.order), 1e300), f"N = {size:,} with `{tensor}`", "Use a smaller N.")
-    vectors = sum(pattern_count(s.period, values) if s.period else 1 for s in symbols if isinstance(s, RandomSymbol))
+    vectors = sum(vector_count(s, values) for s in symbols if isinstance(s, RandomSymbol))
     require_memory((vectors + 30) * size, f"N = {size:,} with {vectors:,} random vectors", "Use a smaller N.")
 
 
@@ -76,7 +76,7 @@ def draw(
             width = deviation(symbol, values)
             arrays[symbol] = _tridiagonal(rng, size, width) if tridiagonal else _dense(rng, size, width, symbol.sign)
         else:
-            arrays[symbol] = _entries(rng, listed(symbol, values), shape_of(symbol, values))
+            arrays[symbol] = _entries(rng, allowed_values(symbol, values), shape_of(symbol, values))
     return arrays
 
 
@@ -92,7 +92,7 @@ class Ensemble:
     def __init__(self, symbol: sp.Symbol, position: int, values: Values, seed: int) -> None:
         self.symbol, self.position, self.seed = symbol, position, seed
         self.shape = shape_of(symbol, values)
-        self.law = listed(symbol, values) if isinstance(symbol, RandomSymbol) else []
+        self.law = allowed_values(symbol, values) if isinstance(symbol, RandomSymbol) else []
         self.width = 1.0 if isinstance(symbol, RandomSymbol) else deviation(symbol, values)
 
     def samples(self, first: int, last: int) -> np.ndarray:
@@ -104,11 +104,9 @@ class Ensemble:
             rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(self.position, block)))
             blocks.append(_entries(rng, self.law, (min(shared, last - block * shared), count)))
         drawn = self.width * np.concatenate(blocks)[first % shared :]
-        if not is_matrix:
-            return drawn.reshape(len(drawn), *self.shape)
-        upper = np.zeros((len(drawn), *self.shape))
-        upper[np.broadcast_to(~np.tri(self.shape[0], dtype=bool), upper.shape)] = drawn.ravel()
-        return upper + self.symbol.sign * upper.mT
+        if is_matrix:
+            return from_upper(drawn, self.shape[0], self.symbol.sign)
+        return drawn.reshape(len(drawn), *self.shape)
 
 
 def shape_of(symbol: sp.Symbol, values: Values) -> tuple[int, ...]:
@@ -121,6 +119,18 @@ def shape_of(symbol: sp.Symbol, values: Values) -> tuple[int, ...]:
     return (pattern_count(symbol.period, values), size) if symbol.period else (size,)
 
 
+def vector_count(symbol: RandomSymbol | MatrixSymbol, values: Values) -> int:
+    """The rows of N numbers in its array."""
+    return math.prod(shape_of(symbol, values)[:-1])
+
+
+def from_upper(entries: np.ndarray, size: int, sign: int) -> np.ndarray:
+    """A matrix with a zero diagonal for each row of `entries`, which lists its upper triangle."""
+    upper = np.zeros((len(entries), size, size))
+    upper[np.broadcast_to(~np.tri(size, dtype=bool), upper.shape)] = entries.ravel()
+    return upper + sign * upper.mT
+
+
 def deviation(symbol: MatrixSymbol | TensorSymbol, values: Values) -> float:
     """The standard deviation of one coupling."""
     if isinstance(symbol, MatrixSymbol):
@@ -129,7 +139,7 @@ def deviation(symbol: MatrixSymbol | TensorSymbol, values: Values) -> float:
     return _number(symbol.scale, values) * np.sqrt(variance)
 
 
-def listed(symbol: Any, values: Values) -> list[float]:
+def allowed_values(symbol: Any, values: Values) -> list[float]:
     return [_number(value, values) for value in symbol.values]
 
 

@@ -6,16 +6,24 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import psutil
+import sympy as sp
 
-from replicatk.codegen.kernel import Flow, Kernel
+from replicatk.codegen.flow import Flow
+from replicatk.codegen.kernel import Kernel
 from replicatk.codegen.schemes.fixed import Stream
+from replicatk.codegen.schemes.gpu.batches import in_batches
 from replicatk.codegen.schemes.trajectory import Trajectory
 from replicatk.codegen.schemes.weighting import with_present_weights
 from replicatk.codegen.start import starting_scalars, starting_vectors
-from replicatk.runtime.progress import Bar, Share
-from replicatk.runtime.workers import workers
-from replicatk.simulation.disorder import draw
+from replicatk.language.symbols import MatrixSymbol, N
+from replicatk.runtime.progress import Share, progress_bar
+from replicatk.runtime.workers import blas_threads, cores, workers
+from replicatk.simulation.disorder import draw, vector_count
 from replicatk.simulation.stepping import Stepping
+
+# The adaptive scheme runs in Python. Unless its rates read this many numbers, threads only wait for one another.
+_WORTH_THREADS = 300_000
 
 
 class Samples:
@@ -46,18 +54,45 @@ class Samples:
     def together(self, flow: Flow, y: Any, numbers: list[int], share: Share) -> Sequence[Trajectory | None]:
         return self.stepping.follow_batch(flow, y, Stream.of(self.seed, numbers[0]), share)
 
-    def on_threads(self, count: int, threads: int, bar: Bar) -> list[Trajectory]:
+    def run_all(self, count: int, backend: str, threads: int | None, progress: bool | None) -> list[Trajectory]:
+        """In order, up to the first that fails."""
+
         def task(number: int) -> Trajectory:
             with np.errstate(all="ignore"):
                 return self.alone(*self.start(number), number, Share(bar))
 
-        if threads == 1:
-            return up_to_failure(map(task, range(count)))
-        with workers(threads) as pool:
-            return up_to_failure(pool.in_order(task, range(count)))
+        _ = self.kernel.namespace  # compiled here, where Ctrl-C reaches it
+        with progress_bar(count, "simulate", progress) as bar, blas_threads(self.kernel.backend.blas_threads):
+            if backend == "cupy":
+                with np.errstate(all="ignore"):
+                    return _up_to_failure(in_batches(self, range(count), self.stepping.may_join(self.kernel), bar))
+            threads = min(threads or self._default_threads(backend), count, self._fitting_memory())
+            if threads == 1:
+                return _up_to_failure(map(task, range(count)))
+            with workers(threads) as pool:
+                return _up_to_failure(pool.in_order(task, range(count)))
+
+    def _vectors_in(self, disorder: Iterable[sp.Symbol]) -> int:
+        """How many arrays of N numbers some of the disorder takes."""
+        sizes = (
+            4 if self.tridiagonal and isinstance(symbol, MatrixSymbol) else vector_count(symbol, self.run.values)
+            for symbol in disorder
+        )
+        return sum(sizes)
+
+    def _default_threads(self, backend: str) -> int:
+        numbers = self.run.values[N] * (10 + self._vectors_in(self.run.disorder))
+        is_in_python = backend != "numba" or (self.stepping.loop is None and numbers < _WORTH_THREADS)
+        return 1 if is_in_python else cores()
+
+    def _fitting_memory(self) -> int:
+        """How many samples half of the free memory holds at once."""
+        run = self.run
+        vectors = 50 * len(run.system.states) + self._vectors_in(s for s in run.disorder if s not in run.arrays)
+        return max(1, psutil.virtual_memory().available // (16 * max(int(run.values[N]) * vectors, 1)))
 
 
-def up_to_failure(trajectories: Iterable[Trajectory]) -> list[Trajectory]:
+def _up_to_failure(trajectories: Iterable[Trajectory]) -> list[Trajectory]:
     done = []
     for trajectory in trajectories:
         done.append(trajectory)

@@ -5,29 +5,21 @@ from collections import Counter
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-import psutil
 import xarray as xr
 
 from replicatk.codegen.kernel import precision
-from replicatk.codegen.schemes.gpu.batches import in_batches
 from replicatk.codegen.schemes.trajectory import Trajectory, stacked
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
-from replicatk.runtime.progress import progress_bar
-from replicatk.runtime.workers import blas_threads, cores
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.model import Model
-from replicatk.semantics.parameters import pattern_count, whole_number
+from replicatk.semantics.parameters import whole_number
 from replicatk.semantics.results import dataset, dimensions
 from replicatk.semantics.run import Run, prepare
 from replicatk.simulation.disorder import check_memory, seed_of
-from replicatk.simulation.invariance import obstacle_to_rotation
-from replicatk.simulation.samples import Samples, up_to_failure
+from replicatk.simulation.samples import Samples
 from replicatk.simulation.stepping import Stepping
-
-# The adaptive scheme runs in Python. Unless its rates read this many numbers, threads only wait for one another.
-_WORTH_THREADS = 300_000
+from replicatk.simulation.tridiagonal import is_tridiagonal
 
 
 def simulate(
@@ -72,7 +64,7 @@ def simulate(
     samples, seed = whole_number(samples, "`samples`"), seed_of(rng)
     threads = None if threads is None else whole_number(threads, "`threads`")
     stepping = Stepping(run, method, tol, dt, dtype := precision(dtype))
-    tridiagonal = _is_tridiagonal(run, matrix)
+    tridiagonal = is_tridiagonal(run, matrix)
     check_memory([symbol for symbol in run.disorder if symbol not in run.arrays], run.values, tridiagonal)
     recorded = sum(math.prod(axes.values()) for axes in dimensions(run).values())
     require_memory(
@@ -85,46 +77,13 @@ def simulate(
     provenance = {"seed": seed if seed < 2**63 else str(seed), "backend": backend, "dtype": dtype, **stepping.settings}
     provenance["matrix"] = "tridiagonal" if tridiagonal else "dense" if matrices else "none"
 
-    tasks = Samples(stepping, kernel, seed, tridiagonal)
-    _ = kernel.namespace  # compiled here, where Ctrl-C reaches it
-    with progress_bar(samples, "simulate", progress) as bar, blas_threads(kernel.backend.blas_threads):
-        if backend == "cupy":
-            with np.errstate(all="ignore"):
-                done = up_to_failure(in_batches(tasks, range(samples), stepping.may_join(kernel), bar))
-        else:
-            count = _thread_count(run, stepping, tridiagonal, threads or (None if backend == "numba" else 1))
-            done = tasks.on_threads(samples, min(count, samples), bar)
+    done = Samples(stepping, kernel, seed, tridiagonal).run_all(samples, backend, threads, progress)
     result = _stacked(run, done, provenance | _usual_step(done))
     if failure := done[-1].failure:
         failure.partial = result
         failure.args = (f"in sample {len(done) - 1}, {failure} The trajectory so far is in this error's `.partial`.",)
         raise failure
     return result
-
-
-def _thread_count(run: Run, stepping: Stepping, tridiagonal: bool, asked: int | None) -> int:
-    """All cores unless `asked`, but no more samples at once than half of the free memory holds."""
-    size = int(run.values[symbols.N])
-    rows = {
-        symbol: (4 if tridiagonal else size)
-        if isinstance(symbol, symbols.MatrixSymbol)
-        else (pattern_count(symbol.period, run.values) if symbol.period else 1)
-        for symbol in run.disorder
-    }
-    if asked is None:
-        is_in_python = stepping.loop is None and size * (10 + sum(rows.values())) < _WORTH_THREADS
-        asked = 1 if is_in_python else cores()
-    own = size * (50 * len(run.system.states) + sum(count for s, count in rows.items() if s not in run.arrays))
-    return max(1, min(asked, psutil.virtual_memory().available // (16 * max(own, 1))))
-
-
-def _is_tridiagonal(run: Run, matrix: str) -> bool:
-    if matrix not in ("auto", "dense", "tridiagonal"):
-        raise InvalidInput(f"`matrix` must be 'auto', 'dense' or 'tridiagonal', not {matrix!r}.")
-    obstacle = obstacle_to_rotation(run)
-    if matrix == "tridiagonal" and obstacle:
-        raise InvalidInput(f"a tridiagonal matrix would change this run, because {obstacle}. Use matrix='dense'.")
-    return matrix != "dense" and not obstacle
 
 
 def _usual_step(done: list[Trajectory]) -> dict[str, float]:

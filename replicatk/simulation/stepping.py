@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from replicatk.codegen.kernel import Flow, Kernel, kernel_for
+from replicatk.codegen.flow import Flow
+from replicatk.codegen.kernel import Kernel, kernel_for
 from replicatk.codegen.schemes.drives import Drives
 from replicatk.codegen.schemes.fixed import Deterministic, SpinUpdates, Stream
 from replicatk.codegen.schemes.gpu.pilot import piloted

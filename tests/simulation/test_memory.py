@@ -10,7 +10,8 @@ from scipy.integrate import quad
 
 import replicatk as rk
 from replicatk import t
-from replicatk.codegen.schemes.history import Past, ring
+from replicatk.codegen.schemes.past import Past
+from replicatk.codegen.schemes.ring import ring
 from replicatk.codegen.schemes.weighting import Weighting
 from tests.du import A, m, mu, sigma, xi
 

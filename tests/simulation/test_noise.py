@@ -10,7 +10,8 @@ from scipy.integrate import quad, simpson, solve_ivp
 
 import replicatk as rk
 from replicatk import N, T
-from replicatk.codegen.kernel import Flow, kernel_for
+from replicatk.codegen.flow import Flow
+from replicatk.codegen.kernel import kernel_for
 from replicatk.codegen.schemes.collocation import Collocation
 from replicatk.codegen.schemes.fixed import FixedStep, Stream
 from tests import du, stream

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import replicatk as rk
-from replicatk.codegen.kernel import Flow
+from replicatk.codegen.flow import Flow
 from replicatk.codegen.schemes.fixed import FixedStep
 from tests import du, stream
 from tests.du import sigma
@@ -73,7 +73,7 @@ def test_an_interruption_stops_the_other_threads(monkeypatch):
 def test_observing_inside_the_loop_changes_no_bit(method, monkeypatch):
     times = np.union1d(np.linspace(0, 5, 101), [0.777, 3.001])
     inside = figure_1(t=times, **method)
-    monkeypatch.setattr(FixedStep, "sweep", lambda *_: [])
+    monkeypatch.setattr(FixedStep, "record", lambda *_: [])
     xr.testing.assert_identical(inside, figure_1(t=times, **method))
 
 
@@ -81,7 +81,7 @@ def test_glauber_spins_too(monkeypatch):
     model, initial, _ = rk.models.nonreciprocal_hopfield()
     run = {"t": np.linspace(0, 2, 77), "initial": initial, "N": 20, "j": 1, "k": 0.4, "T": 1, "rng": 0}
     inside = rk.simulate(model, backend="numpy", **run)
-    monkeypatch.setattr(FixedStep, "sweep", lambda *_: [])
+    monkeypatch.setattr(FixedStep, "record", lambda *_: [])
     xr.testing.assert_identical(inside, rk.simulate(model, backend="numpy", **run))
 
 

@@ -24,7 +24,7 @@ from replicatk.codegen.lowering.program import (
 )
 from replicatk.codegen.lowering.spins import parallel_update, single_update
 from replicatk.codegen.lowering.statements import Lowering, Setup, identifier
-from replicatk.codegen.printers.scalars import check_supported
+from replicatk.codegen.scalars import check_supported
 from replicatk.language import algebra
 from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.nodes import Component, Inner, family_of, on_site

@@ -1,12 +1,14 @@
 """The program as whole-array code. It takes its array library as the argument `xp`: NumPy or CuPy."""
 
 import string
+from collections.abc import Iterable, Sequence
 
 import sympy as sp
 
 from replicatk.codegen.lowering.program import (
     SITE,
     Apply,
+    Array,
     Assign,
     Contract,
     IntegerArray,
@@ -15,15 +17,15 @@ from replicatk.codegen.lowering.program import (
     Statement,
     axes_of,
 )
-from replicatk.codegen.printers import routines
-from replicatk.codegen.printers.scalars import SPECIAL
+from replicatk.codegen.printers.routines import ARRAY
 from replicatk.codegen.printers.source import SourcePrinter, indented, joined
+from replicatk.codegen.scalars import SPECIAL
 from replicatk.language.indices import Index
 
 
 class ArrayPrinter(SourcePrinter):
     context = ("xp", "special")
-    helpers = routines.ARRAY
+    routines = ARRAY
     # The axes of the statement in hand. Every operand is printed so that it broadcasts against them.
     axes: tuple[Index, ...] = ()
 
@@ -61,7 +63,10 @@ class ArrayPrinter(SourcePrinter):
         self.axes = axes
         return _subscripted(element, items)
 
-    def statement(self, statement: Statement, is_new: bool) -> list[str]:
+    def body(self, statements: Sequence[Statement], existing: Iterable[Array] = ()) -> list[str]:
+        return [line for s in statements for line in self._statement(s, s.target.array not in existing)]
+
+    def _statement(self, statement: Statement, is_new: bool) -> list[str]:
         array = statement.target.array
         self.axes = axes_of(statement.target)
         kind = "np.int64" if isinstance(array, IntegerArray) else "real"

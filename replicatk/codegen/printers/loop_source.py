@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from replicatk.codegen.lowering.program import SITE, Array, Contract, Function, Load, Statement, axes_of
-from replicatk.codegen.printers.scalars import SPECIAL
 from replicatk.codegen.printers.source import SourcePrinter, indented
 from replicatk.language.indices import Index
 
@@ -15,12 +14,6 @@ class LoopPrinter(SourcePrinter):
     @property
     def data(self) -> list[str]:
         return [*super().data, "scratch"]
-
-    def call(self, name: str, *arguments: str) -> str:
-        return f"{'math' if name in SPECIAL.values() else 'np'}.{name}({', '.join(arguments)})"
-
-    def choose(self, condition: str, chosen: str, otherwise: str) -> str:
-        return f"{chosen} if {condition} else {otherwise}"
 
     def to_real(self, integer: str) -> str:
         return f"real({integer})"

@@ -1,4 +1,4 @@
-"""Functions that the time loops call, as source for each backend: the random stream and the history of a memory.
+"""What the time loops call, as source for NumPy and Numba: the random stream and the history of a memory.
 
 The stream is Philox4x32-10 (Salmon et al., 2011). Its key is the run's 63-bit `key`, low word first. Its counter is
 (site // 4, draw mod 2³², sample, stream + 2¹⁶·(draw // 2³²)), and the four words w that come out belong to four
@@ -60,7 +60,12 @@ _ARRAY_REMEMBER = (
     out[: len(history)] = total + xp.sum(history[:, length:], axis=1)"""
 )
 
-ARRAY = {"uniforms": [_PHILOX, _ARRAY_UNIFORMS], "normals": [_ARRAY_NORMALS], "remember": [_ARRAY_REMEMBER]}
+# Each with those that it calls.
+ARRAY = {
+    "uniforms": [_PHILOX, _ARRAY_UNIFORMS],
+    "normals": [_PHILOX, _ARRAY_UNIFORMS, _ARRAY_NORMALS],
+    "remember": [_ARRAY_REMEMBER],
+}
 
 _NUMBA_UNIFORMS = '''\
 def uniforms(key, sample, draw, stream, out):

@@ -1,4 +1,4 @@
-"""What the Python backends share beyond scalars: subscripts, signatures and views."""
+"""What all backends share beyond scalars: subscripts, signatures and views."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
@@ -6,19 +6,22 @@ from typing import ClassVar
 import sympy as sp
 
 from replicatk.codegen.lowering.program import SPOT, Array, Function, Load, Program, Statement, operands
-from replicatk.codegen.printers.scalars import ScalarPrinter
+from replicatk.codegen.scalars import ScalarPrinter
 from replicatk.errors import UnsupportedModel
 from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.symbols import t
 
 # The type and the rank of everything that a generated function takes before the program's data.
-ARGUMENTS = dict.fromkeys(("first", "index", "draw", "steps", "block", "length", "key", "sample"), ("int64", 0))
-ARGUMENTS |= dict.fromkeys(("start", "dt"), ("float64", 0)) | dict.fromkeys(
-    ("chances", "times", "switches", "control"), ("float64", 1)
-)
-ARGUMENTS |= dict.fromkeys(("y", "q", "out", "kick", "notes"), ("real", 1))
-ARGUMENTS |= dict.fromkeys(("work", "held", "history", "records", "trail"), ("real", 2))
-ARGUMENTS |= {"t": ("real", 0), "weights": ("real", 3), "stops": ("int64", 1), "parts": ("int64", 1)}
+ARGUMENTS = {
+    **dict.fromkeys(("first", "index", "draw", "steps", "block", "length", "key", "sample"), ("int64", 0)),
+    **dict.fromkeys(("stops", "parts"), ("int64", 1)),
+    **dict.fromkeys(("start", "dt"), ("float64", 0)),
+    **dict.fromkeys(("chances", "times", "switches", "control"), ("float64", 1)),
+    "t": ("real", 0),
+    **dict.fromkeys(("y", "q", "out", "kick", "notes"), ("real", 1)),
+    **dict.fromkeys(("work", "held", "history", "records", "trail"), ("real", 2)),
+    "weights": ("real", 3),
+}
 
 
 def indented(lines: Iterable[str]) -> list[str]:
@@ -29,7 +32,7 @@ class SourcePrinter(ScalarPrinter):
     # The arguments that every function takes before the program's own data.
     context: tuple[str, ...] = ()
     # The source of what a time loop calls by each name, unless the backend's library has it.
-    helpers: ClassVar[Mapping[str, list[str]]] = {}
+    routines: ClassVar[Mapping[str, list[str]]] = {}
 
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -76,7 +79,12 @@ class SourcePrinter(ScalarPrinter):
             return self.to_real(f"({self.integer(expr.difference)}) % {self.program.extents[expr.period]} == 0")
         return super().real(expr)
 
-    def statement(self, statement: Statement, is_new: bool) -> list[str]:
+    def body(self, statements: Sequence[Statement], existing: Iterable[Array] = ()) -> list[str]:
+        """The lines of some statements. The `existing` arrays are views, which must be written in place."""
+        raise NotImplementedError
+
+    def module(self, dtype: str, loops: list[list[str]]) -> str:
+        """The whole source, with the time loops that `Loops` has written."""
         raise NotImplementedError
 
     def library(self, dtype: str) -> str:
@@ -109,9 +117,6 @@ class SourcePrinter(ScalarPrinter):
     def shape(self, array: Array) -> str:
         return f"({', '.join(self.lengths(array))}{',' * (len(array.extents) == 1)})"
 
-    def body(self, statements: Sequence[Statement], existing: Iterable[Array] = ()) -> list[str]:
-        return [line for s in statements for line in self.statement(s, s.target.array not in existing)]
-
     def function(self, function: Function) -> list[str]:
         body = self.body(function.body, function.views["out"])
         return [
@@ -139,10 +144,11 @@ class SourcePrinter(ScalarPrinter):
                     yield f"{array.name} = {buffer}[{start}:{end}]{reshape}"
 
     def functions(self, loops: list[list[str]]) -> list[list[str]]:
-        """All functions of the module, with the helpers that the time loops call."""
-        text = "\n".join(line for function in loops for line in function).replace("normals(", "uniforms( normals(")
-        helpers = [[source] for name, sources in self.helpers.items() if f"{name}(" in text for source in sources]
-        return [*map(self.function, self.program.functions.values()), *helpers, *loops]
+        """All functions of the module, with the routines that the time loops call."""
+        text = "\n".join(line for function in loops for line in function)
+        called = (source for name, sources in self.routines.items() if f"{name}(" in text for source in sources)
+        routines = [[source] for source in dict.fromkeys(called)]
+        return [*map(self.function, self.program.functions.values()), *routines, *loops]
 
 
 def joined(blocks: Iterable[Sequence[str]]) -> str:

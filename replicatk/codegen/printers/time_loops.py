@@ -65,7 +65,7 @@ class Loops:
     def _call(self, name: str, *arguments: str) -> str:
         return f"{name}({', '.join([*(arguments or self.signatures[name]), *self.printer.data])})"
 
-    def _helper(self, name: str, arguments: str) -> str:
+    def _routine(self, name: str, arguments: str) -> str:
         return f"{name}({', '.join([*self.printer.context[:1], arguments])})"
 
     def _advance(self) -> list[str]:
@@ -91,14 +91,14 @@ class Loops:
         body = [self._call("amplitudes", "real((index + 0.5) * dt)", "y", "q", "spare")] * bool(self.program.noisy)
         for number, stream in enumerate(self.program.noisy):
             scale, (low, high) = f"spare[{number}] * dt**0.5", self.spans[stream]
-            body.append(self._helper("normals", f"key, sample, draw, {stream}, {scale}, kick[{low}:{high}]"))
+            body.append(self._routine("normals", f"key, sample, draw, {stream}, {scale}, kick[{low}:{high}]"))
         body += self._recall([self._call("signals", "real(index * dt)", "y", "q", "spare")])
         return self._function("kicks", "The noise of one step, and the change of the memories.", body)
 
     def _recall(self, signals: list[str]) -> list[str]:
         body = [
             *signals,
-            self._helper("remember", "index // block, length, spare, history, weights, trial"),
+            self._routine("remember", "index // block, length, spare, history, weights, trial"),
             f"memory, change = y[{self.moving} :], kick[{self.moving} :]",
             *self.printer.each("change[i] = (trial[i] - memory[i]) / block", "memory.size"),
         ]
@@ -172,7 +172,7 @@ class Loops:
         step = [
             "t = real(index)",
             *self._recall([self._call("signals", "t", "y", "q", "spare")]),
-            self._helper("uniforms", "key, sample, index, 0, chances"),
+            self._routine("uniforms", "key, sample, index, 0, chances"),
             *self.printer.each("trial[i] = chances[i]", "sites"),
             self._call("updated", "t", "y", "trial", "slope"),
             *self.printer.each("y[i] = slope[i]", self.moving),
@@ -196,7 +196,7 @@ class Loops:
         update = [
             "t, turn = real(index / sites), index % sites",
             "if turn == 0:",
-            *indented([self._helper("uniforms", "key, sample, index // sites, 0, chances")]),
+            *indented([self._routine("uniforms", "key, sample, index // sites, 0, chances")]),
             "site, chance = int(chances[2 * turn] * sites), chances[2 * turn + 1]",
             *self._recall(inlined("signals")),
             *inlined("updated"),

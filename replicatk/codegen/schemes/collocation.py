@@ -15,7 +15,7 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy.special import roots_jacobi
 
-from replicatk.codegen.kernel import Flow, cut, nonzero
+from replicatk.codegen.flow import Flow, cut, nonzero
 from replicatk.codegen.lowering.program import SITES
 from replicatk.errors import IntegrationError
 

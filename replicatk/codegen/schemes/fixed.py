@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from replicatk.codegen.kernel import Flow
+from replicatk.codegen.flow import Flow
 from replicatk.codegen.printers.time_loops import WORK
 from replicatk.codegen.schemes.collocation import response
-from replicatk.codegen.schemes.history import ring
+from replicatk.codegen.schemes.ring import ring
 from replicatk.codegen.schemes.weighting import weightings
 from replicatk.errors import IntegrationError
 from replicatk.runtime.interrupts import Allowance
@@ -33,6 +33,11 @@ class Stream(NamedTuple):
         return cls(int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) >> 1, sample)
 
 
+def holding(held: np.ndarray) -> np.ndarray:
+    """The argument `held` of a step: a row with 1 for each free scalar, and one for the values of the others."""
+    return np.stack([1.0 - held, np.zeros(len(held))])
+
+
 class FixedStep:
     """Steps on the grid k·dt, whatever the output times. A time between grid points is reached on the side."""
 
@@ -46,14 +51,14 @@ class FixedStep:
         self.buffers: dict[str, Any] = {
             "y": flow.zeros(flow.size),
             "q": flow.zeros(flow.scalar_count),
-            "held": xp.asarray(np.outer([1.0, 0.0], np.ones(flow.scalar_count)), dtype=flow.dtype),
+            "held": xp.asarray(holding(np.zeros(flow.scalar_count, bool)), dtype=flow.dtype),
             "kick": flow.zeros(flow.size),
             "work": flow.zeros(len(WORK), -(-flow.size // 8) * 8),
             "block": block,
             **stream._asdict(),
         }
         self.y[...] = y
-        self._may_sweep = "record" in flow.signatures
+        self._may_record = "record" in flow.signatures
         self._allowance = Allowance(flow.backend.chunk // (flow.work * math.prod(flow.batch)))
         if flow.memory_sizes:
             kernels = weightings(flow.program.memories, flow.values, end + 4 * block * dt)
@@ -65,25 +70,28 @@ class FixedStep:
     def y(self) -> Any:
         return self.buffers["y"]
 
+    def _place(self, times: Any) -> Any:
+        """In steps. A grid point does not fall short of its number by rounding."""
+        return times / self.dt * (1 + 1e-15) + 1e-9
+
     def _remaining(self, target: float) -> int:
-        return math.floor(target / self.dt * (1 + 1e-15) + 1e-9) - self.index
+        return math.floor(self._place(target)) - self.index
 
     def advance(self, target: float) -> None:
         """Take a chunk of steps, up to the last grid point that is not after `target`."""
         self._take(min(self._remaining(target), self._chunk()))
         self.t = self.index * self.dt if self._remaining(target) else target
 
-    def sweep(self, times: np.ndarray) -> list[np.ndarray]:
+    def record(self, times: np.ndarray) -> list[np.ndarray]:
         """Observe inside the generated loop, at the first few of `times`. Gives nothing if that does not pay."""
         flow, xp = self.flow, self.flow.xp
-        if not self._may_sweep or len(times) < 2 or self._remaining(times[1]) >= (reach := self._reach()):
+        if not self._may_record or len(times) < 2 or self._remaining(times[1]) >= (reach := self._reach()):
             return []
         if not all(self._is_on_grid(time, self.index + self._remaining(time)) for time in times[:2]):
             return []
-        times = times[
-            : min(_ROWS, self._allowance.steps, max(2, _RECORDED // flow.observed_size // math.prod(flow.batch)))
-        ]
-        stops = np.floor(times / self.dt * (1 + 1e-15) + 1e-9).astype(np.int64)
+        room = max(2, _RECORDED // flow.observed_size // math.prod(flow.batch))
+        times = times[: min(_ROWS, self._allowance.steps, room)]
+        stops = np.floor(self._place(times)).astype(np.int64)
         fits = (stops < self.index + reach) & (stops >= self.index) & self._is_on_grid(times, stops)
         if (count := len(fits) if fits.all() else int(fits.argmin())) < 2:
             return []
@@ -93,7 +101,7 @@ class FixedStep:
             flow.run("record", self.buffers, first=self.index, draw=self.steps, dt=self.dt, **arrays)
             is_finite = bool(xp.isfinite(self.y).all())
         if not is_finite:  # the ordinary way finds the step that failed
-            self.buffers, self._may_sweep = before, False
+            self.buffers, self._may_record = before, False
             return []
         self._passed(int(stops[count - 1]) - self.index)
         self.t = float(times[count - 1])
@@ -106,7 +114,7 @@ class FixedStep:
         return self._allowance.steps
 
     def _reach(self) -> int:
-        """A sweep takes fewer steps than this."""
+        """One call of `record` takes fewer steps than this."""
         return self._chunk()
 
     def _passed(self, count: int) -> None:

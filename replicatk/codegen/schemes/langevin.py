@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from replicatk.codegen.kernel import Flow
+from replicatk.codegen.flow import Flow
 from replicatk.codegen.schemes.collocation import MAX_STEPS, response
 from replicatk.codegen.schemes.drives import Drives
-from replicatk.codegen.schemes.fixed import FixedStep, Stream
+from replicatk.codegen.schemes.fixed import FixedStep, Stream, holding
 from replicatk.codegen.schemes.pace import Pace
 from replicatk.errors import IntegrationError
 from replicatk.runtime.point import warn
@@ -147,7 +147,7 @@ class Langevin(FixedStep):
 
     def _hold(self, held: np.ndarray, feedback: np.ndarray) -> None:
         self._held, self._feedback = held, feedback
-        self.buffers["held"] = self.flow.xp.asarray(np.stack([1.0 - held, np.zeros(len(held))]), dtype=self.flow.dtype)
+        self.buffers["held"] = self.flow.xp.asarray(holding(held), dtype=self.flow.dtype)
 
     def _run(self, count: int) -> None:
         if not self._held.any():
@@ -166,10 +166,7 @@ class Langevin(FixedStep):
         z = -np.diag(self._feedback) * dt
         weight = np.where(z > 1e-4, -1 / np.expm1(-z) - 1 / z, 0.5)
         first = flow.backend.to_host(flow.collect(start, y))[held]
-        table, jacobian = (
-            np.stack([1.0 - held, np.zeros(len(held))]),
-            np.eye(len(z)) - weight[:, None] * dt * self._feedback,
-        )
+        table, jacobian = holding(held), np.eye(len(z)) - weight[:, None] * dt * self._feedback
         values, move, last = first.copy(), np.zeros(len(z)), np.zeros(len(z))
         for _ in range(MAX_ITERATIONS):
             table[1, held], y[:] = values, before

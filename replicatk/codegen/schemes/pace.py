@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from replicatk.codegen.kernel import Flow, nonzero
+from replicatk.codegen.flow import Flow, nonzero
 from replicatk.codegen.printers.time_loops import INSIDE
 from replicatk.codegen.schemes.drives import Drives
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.kernel import evaluate
+from replicatk.codegen.flow import evaluate
 from replicatk.errors import TooLarge
 from replicatk.language import words
 from replicatk.language.indices import Index

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from replicatk.codegen.kernel import Flow
+from replicatk.codegen.flow import Flow
 from replicatk.codegen.schemes.collocation import Collocation
 from replicatk.codegen.schemes.fixed import FixedStep
 from replicatk.codegen.schemes.volterra import Volterra
@@ -70,22 +70,25 @@ def recorded(scheme: Scheme, times: np.ndarray, share: Share, check: Check | Non
             check(time, rows)
         return rows
 
-    while row < len(times):
-        time, rows = times[row], []
-        try:
-            if check is None and isinstance(scheme, FixedStep):
-                rows = scheme.sweep(times[row:])
-            if not rows and scheme.t < time:
-                scheme.advance(time)
-            elif not rows:
-                rows = observed(time) or [np.empty(1)]
-            if check and scheme.t < time:
-                observed(scheme.t)
-        except Interrupted as error:
-            failure = error
-            break
-        share.reach(scheme.t / (times[-1] or 1))
-        for record, values in zip(records, rows, strict=False):
-            record[row : row + len(values)] = values
-        row += len(rows[0]) if rows else 0
-    return Trajectory([record[:row] for record in records], scheme.steps, failure, getattr(scheme, "longest", 0.0))
+    def next_rows() -> list[np.ndarray]:
+        """Some rows of each observable, or none after a move towards them."""
+        if check is None and isinstance(scheme, FixedStep) and (rows := scheme.record(times[row:])):
+            return rows
+        if scheme.t >= times[row]:
+            return observed(times[row])
+        scheme.advance(times[row])
+        if check and scheme.t < times[row]:
+            observed(scheme.t)
+        return []
+
+    try:
+        while row < len(times):
+            if rows := next_rows():
+                for record, values in zip(records, rows, strict=True):
+                    record[row : row + len(values)] = values
+                row += len(rows[0])
+            share.reach(scheme.t / (times[-1] or 1))
+    except Interrupted as error:
+        failure = error
+    longest = scheme.longest if isinstance(scheme, Collocation) else 0.0
+    return Trajectory([record[:row] for record in records], scheme.steps, failure, longest)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from replicatk.codegen.kernel import Flow
+from replicatk.codegen.flow import Flow
 from replicatk.codegen.schemes.collocation import LAGRANGE, NODES, STAGES, Collocation, Response, Step
-from replicatk.codegen.schemes.history import Past
+from replicatk.codegen.schemes.past import Past
 from replicatk.codegen.schemes.weighting import weightings
 
 # A corner comes back after each delay, one derivative smoother. Steps end on this many of its returns.

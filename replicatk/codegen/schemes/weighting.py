@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 from numpy.polynomial import legendre
 
-from replicatk.codegen.printers.scalars import check_supported
+from replicatk.codegen.scalars import check_supported
 from replicatk.codegen.schemes.switches import switch_times
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.symbols import t

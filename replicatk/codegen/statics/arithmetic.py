@@ -8,7 +8,7 @@ import mpmath
 import numpy as np
 import scipy.special
 
-from replicatk.codegen.printers.scalars import ELEMENTARY, SPECIAL
+from replicatk.codegen.scalars import ELEMENTARY, SPECIAL
 
 
 class Doubles:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from replicatk.codegen.printers.scalars import SPECIAL, ScalarPrinter, check_supported
 from replicatk.codegen.printers.source import indented, joined
+from replicatk.codegen.scalars import ScalarPrinter, check_supported
 from replicatk.codegen.statics.energy_terms import PROJECTION, SPIN, EnergyTerms, Walled
 from replicatk.language.measures import Variable
 from replicatk.language.symbols import N, TensorSymbol
@@ -71,12 +71,6 @@ class _Printer(ScalarPrinter):
         self.terms = terms
         self.constants: dict[sp.Expr | Column, int] = {}
         self.names: Mapping[sp.Symbol, str] = {}
-
-    def call(self, name: str, *arguments: str) -> str:
-        return f"{'math' if name in SPECIAL.values() else 'np'}.{name}({', '.join(arguments)})"
-
-    def choose(self, condition: str, chosen: str, otherwise: str) -> str:
-        return f"{chosen} if {condition} else {otherwise}"
 
     def symbol(self, symbol: sp.Symbol) -> str:
         return self.names[symbol]

@@ -13,8 +13,8 @@ from typing import Any
 import sympy as sp
 
 from replicatk.codegen.lowering.statements import identifier
-from replicatk.codegen.printers.scalars import ScalarPrinter, check_supported
 from replicatk.codegen.printers.source import indented, joined
+from replicatk.codegen.scalars import ScalarPrinter, check_supported
 from replicatk.language.measures import Average, Discrete, Grouped, Line, LogMean, LogRatio, Measure, derivative
 
 MAX_DIGITS = 100

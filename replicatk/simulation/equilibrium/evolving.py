@@ -10,7 +10,7 @@ from replicatk.errors import InvalidInput, NoSolution
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Member, family_of
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol, declared
-from replicatk.simulation.disorder import deviation, listed
+from replicatk.simulation.disorder import allowed_values, deviation, from_upper
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.ladder import ladder_at
@@ -32,7 +32,7 @@ class Moving:
         held = _held_columns(system)
         families = {c: symbol for symbol, own in system.columns.items() for c in own if not symbol.is_frozen}
         columns = [column for column in families if column not in held]
-        laws = {symbol: listed(symbol, values) for symbol in {families[column] for column in columns}}
+        laws = {symbol: allowed_values(symbol, values) for symbol in {families[column] for column in columns}}
         table = np.zeros((len(columns), max(map(len, laws.values()), default=0)))
         for row, column in zip(table, columns, strict=True):
             row[: len(laws[families[column]])] = laws[families[column]]
@@ -88,9 +88,8 @@ class Moving:
         """For a batch of whitened couplings. A supplied matrix keeps its diagonal."""
         size, found = self.system.size, {s: self.widths[s] * x[:, own] for s, own in self.ranges.items()}
         for symbol in self.system.matrices:
-            upper = np.zeros((len(x), size, size))
-            upper[np.broadcast_to(~np.tri(size, dtype=bool), upper.shape)] = np.ravel(found.get(symbol, 0))
-            found[symbol] = upper + upper.mT + np.diag(np.diag(self.system.problem.arrays.get(symbol, upper[0])))
+            matrices = from_upper(found.get(symbol, np.zeros((len(x), math.comb(size, 2)))), size, 1)
+            found[symbol] = matrices + np.diag(np.diag(self.system.problem.arrays.get(symbol, matrices[0])))
         return found
 
 

@@ -15,7 +15,7 @@ from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
 from replicatk.simulation.equilibrium.ladder import planned
 from replicatk.simulation.equilibrium.problem import check_backend, read_problem
 from replicatk.simulation.equilibrium.report import reported
-from replicatk.simulation.equilibrium.runs import Run
+from replicatk.simulation.equilibrium.runs import MOST_KEPT, Run
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.verdicts import Judge
 
@@ -69,18 +69,12 @@ def monte_carlo(
     basin, tempering = real_number(basin, "`basin`"), None if tempering is None else bool(tempering)
     threads = cores() if threads is None else whole_number(threads, "`threads`")
     system = System(problem, threads)
-    moving = Moving(system) if problem.n else None
-    if moving is not None and not moving.symbols:
-        moving = None
-    if moving is not None:
-        system.check_tilt()
-    if moving is not None and sweeps:
-        raise InvalidInput("`sweeps` is for fixed disorder. At n ≠ 0 the length is `duration` times `separation`.")
+    moving = _moving(system, sweeps)
     has_fixed = any(s in system.ensembles for s in system.disorder) if moving is None else moving.has_fixed
 
     def make_runs(count: int) -> list[Any]:
         total = count * math.ceil(_FEWEST_RUNS / count)
-        kept = 4 * system.footprint if moving else min(system.footprint, 2**15)
+        kept = 4 * system.footprint if moving else min(system.footprint, MOST_KEPT)
         require_memory(
             total * (kept + 100 * system.size), f"{total:,} runs at N = {system.size:,}", "Use fewer `samples`."
         )
@@ -105,3 +99,13 @@ def monte_carlo(
         else:
             outcome = annealing.sample_annealed(runs, plan, judge, pool, tempering, separation, duration)
         return reported(judge, runs, samples, outcome)
+
+
+def _moving(system: System, sweeps: int | None) -> Moving | None:
+    """None at n = 0, and where all disorder is frozen or held."""
+    if not system.problem.n or not (moving := Moving(system)).symbols:
+        return None
+    system.check_tilt()
+    if sweeps:
+        raise InvalidInput("`sweeps` is for fixed disorder. At n ≠ 0 the length is `duration` times `separation`.")
+    return moving

@@ -20,7 +20,7 @@ from replicatk.semantics.model import plain
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import Values, real_number
 from replicatk.semantics.run import read_values
-from replicatk.simulation.disorder import FOR_STATICS, check_memory, disorder_in, listed, seed_of
+from replicatk.simulation.disorder import FOR_STATICS, allowed_values, check_memory, disorder_in, seed_of
 from replicatk.simulation.equilibrium.tensors import packed, size_shown
 
 
@@ -107,7 +107,7 @@ def read_problem(
     check_memory([symbol for symbol in random if symbol not in arrays], values, cure=FOR_STATICS)
     arrays |= {symbol: packed(data, symbol, int(values[symbols.N])) for symbol, data in tensors.items()}
 
-    spin_values = np.array(listed(hamiltonian.spins, values))
+    spin_values = np.array(allowed_values(hamiltonian.spins, values))
     if len(set(spin_values)) < len(spin_values):
         raise InvalidInput(f"the values of `{hamiltonian.spins}` come out as {spin_values}. Make them differ.")
     return Problem(hamiltonian, values, n, seed_of(rng), random, arrays, start, spin_values)

@@ -52,12 +52,8 @@ def sample_quenched(
         is_last = length > 2 * first and 2 * length * len(runs) * _cost(system, plan) > _MAX_BUDGET
         if sweeps or is_last or (judge.has_left(late).any() and not len(trapped)) or not (doubts or len(trapped)):
             break
-        if (
-            (memory or len(trapped))
-            and tempering is None
-            and len(plan.ladder.betas) == 1
-            and system.problem.start is None
-        ):
+        may_temper = tempering is None and len(plan.ladder.betas) == 1 and system.problem.start is None
+        if may_temper and (memory or len(trapped)):
             plan = planned(system, runs, workers, tempering=True)
             stage(length // 2)
         else:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from replicatk.codegen.kernel import evaluate
+from replicatk.codegen.flow import evaluate
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import GivenSymbol, declared
 from replicatk.semantics.run import Observable
@@ -18,7 +18,7 @@ from replicatk.simulation.equilibrium.system import Arrays, System
 # Sets the streams of the chains apart from those of the disorder.
 _CHAINS = 2**31
 # A sample with more numbers than this is drawn again whenever it is needed, so that memory does not grow with them.
-_KEPT = 2**15
+MOST_KEPT = 2**15
 _MAX_BINS = 401
 
 
@@ -96,7 +96,7 @@ class Run:
 
     def model(self, arrays: Arrays | None = None) -> Model:
         model = self._model or self.system.model_of(arrays or self.arrays())
-        if self.system.footprint <= _KEPT:
+        if self.system.footprint <= MOST_KEPT:
             self._model = model
         return model
 

@@ -19,7 +19,7 @@ from replicatk.runtime.interrupts import cancellation, stop_if_cancelled
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import exact
-from replicatk.simulation.disorder import Ensemble, disorder_in, shape_of
+from replicatk.simulation.disorder import Ensemble, disorder_in, vector_count
 from replicatk.simulation.equilibrium import kernels
 from replicatk.simulation.equilibrium.problem import Problem
 from replicatk.simulation.equilibrium.structures import LINE, SUMS, Model
@@ -55,7 +55,7 @@ class System:
         self.columns: dict[RandomSymbol, range] = {}
         self.vectors = 0
         for symbol in (symbol for symbol in self.disorder if isinstance(symbol, RandomSymbol)):
-            count = math.prod(shape_of(symbol, problem.values)[:-1])
+            count = vector_count(symbol, problem.values)
             self.columns[symbol], self.vectors = range(self.vectors, self.vectors + count), self.vectors + count
         self.strengths = {symbol: self.number(strength) for symbol, strength in self.terms.strengths.items()}
         self.matrices = [symbol for symbol in self.strengths if isinstance(symbol, MatrixSymbol)]

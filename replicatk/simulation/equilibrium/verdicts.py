@@ -70,9 +70,9 @@ class Judge:
         excess, error = memory.mean(), standard_error(memory)
         is_sure = _is_significant(memory) or (excess > 0.05 * scale and excess > 2 * error)
         matters = excess > max(0.5 * self.error(stage.records[:, at.Q2]), (tolerated + _NEGLIGIBLE) * scale)
-        return [f"a replica's q² with its own past is {excess:.2g} above that with the other"] * bool(
-            is_sure and matters
-        )
+        if is_sure and matters:
+            return [f"a replica's q² with its own past is {excess:.2g} above that with the other"]
+        return []
 
     def disagreements(self, first: Stage, second: Stage) -> list[str]:
         """Runs that sample the same law must differ no more from each other than each does between two stretches."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from replicatk.codegen.kernel import Flow
+from replicatk.codegen.flow import Flow
 from replicatk.codegen.schemes.gpu.batches import in_batches
 from replicatk.codegen.schemes.gpu.pilot import piloted
 from replicatk.codegen.schemes.trajectory import Check, Scheme, Trajectory, adaptive, recorded, step_limit

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import sympy as sp
 
-from replicatk.codegen.kernel import Flow, evaluate
+from replicatk.codegen.flow import Flow, evaluate
 from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
 from replicatk.codegen.start import starting_scalars
 from replicatk.dynamics.closing import longest_word

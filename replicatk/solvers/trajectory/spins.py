@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.kernel import Flow, evaluate
+from replicatk.codegen.flow import Flow, evaluate
 from replicatk.codegen.schemes.fixed import FixedStep, Stream
 from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
 from replicatk.codegen.schemes.weighting import with_present_weights

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.kernel import Flow, evaluate
+from replicatk.codegen.flow import Flow, evaluate
 from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
 from replicatk.codegen.start import starting_scalars, starting_vectors
 from replicatk.dynamics.closing import truncated

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from replicatk.codegen.kernel import Flow
+from replicatk.codegen.flow import Flow
 from replicatk.codegen.schemes.trajectory import Trajectory
 from replicatk.errors import TooLarge
 from replicatk.runtime.progress import Bar, Share

@@ -1,4 +1,4 @@
-"""Driving the kernels of `pilot_source.py`, in which each sample of a batch chooses its own steps."""
+"""Driving the pilot: the kernel of `pilot_source.py` that chooses the steps for each sample of a batch."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from replicatk.codegen.kernel import Flow
+from replicatk.codegen.flow import Flow
 from replicatk.codegen.printers.time_loops import WORK
 from replicatk.codegen.schemes.fixed import Stream
 from replicatk.codegen.schemes.gpu.pilot_source import CONTROL, LEVELS, REPORT, notes_size, work_rows

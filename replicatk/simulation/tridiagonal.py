@@ -2,13 +2,23 @@
 
 import sympy as sp
 
+from replicatk.errors import InvalidInput
 from replicatk.language import algebra
 from replicatk.language.nodes import Sitewise
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol
 from replicatk.semantics.run import Run
 
 
-def obstacle_to_rotation(run: Run) -> str | None:
+def is_tridiagonal(run: Run, matrix: str) -> bool:
+    if matrix not in ("auto", "dense", "tridiagonal"):
+        raise InvalidInput(f"`matrix` must be 'auto', 'dense' or 'tridiagonal', not {matrix!r}.")
+    obstacle = _obstacle_to_rotation(run)
+    if matrix == "tridiagonal" and obstacle:
+        raise InvalidInput(f"a tridiagonal matrix would change this run, because {obstacle}. Use matrix='dense'.")
+    return matrix != "dense" and not obstacle
+
+
+def _obstacle_to_rotation(run: Run) -> str | None:
     """Why the run would notice a rotation of all its vectors, or None if it would not.
 
     The rotation that makes an antisymmetric Gaussian matrix tridiagonal leaves Gaussian vectors Gaussian. So the

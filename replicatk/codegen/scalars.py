@@ -62,16 +62,16 @@ def check_supported(*expressions: sp.Basic, also: tuple[type, ...] = ()) -> None
 
 
 class ScalarPrinter:
-    """What the backends share. A subclass says how to name a symbol, call a function and choose a branch."""
+    """For single numbers. A subclass says how to name a symbol, and for arrays how to call and to choose a branch."""
 
     def symbol(self, symbol: sp.Symbol) -> str:
         raise NotImplementedError
 
     def call(self, name: str, *arguments: str) -> str:
-        raise NotImplementedError
+        return f"{'math' if name in SPECIAL.values() else 'np'}.{name}({', '.join(arguments)})"
 
     def choose(self, condition: str, chosen: str, otherwise: str) -> str:
-        raise NotImplementedError
+        return f"{chosen} if {condition} else {otherwise}"
 
     def number(self, value: sp.Expr) -> str:
         if value is sp.nan:
@@ -113,9 +113,8 @@ class ScalarPrinter:
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> str:
         if exponent == sp.S.Half:
             return self.call("sqrt", self.real(base))
-        return (
-            f"{self._tight(base)} ** {exponent if exponent.is_Integer and exponent < 2**31 else self._tight(exponent)}"
-        )
+        is_whole = exponent.is_Integer and exponent < 2**31
+        return f"{self._tight(base)} ** {exponent if is_whole else self._tight(exponent)}"
 
     def _function(self, expr: sp.Basic) -> str:
         if isinstance(expr, sp.log) and (stable := self._logarithm(expr.args[0])) is not None:
@@ -154,11 +153,8 @@ class ScalarPrinter:
     def _branches(self, pieces: Any) -> str:
         text = self.number(sp.nan)
         for value, condition in reversed(pieces):
-            text = (
-                self.real(value)
-                if condition == sp.true
-                else self.choose(self._condition(condition), self.real(value), text)
-            )
+            chosen = self.real(value)
+            text = chosen if condition == sp.true else self.choose(self._condition(condition), chosen, text)
         return f"({text})"
 
     def _condition(self, condition: sp.Basic) -> str:
@@ -167,9 +163,6 @@ class ScalarPrinter:
         if isinstance(condition, sp.Rel):
             return f"({self.real(condition.lhs)} {condition.rel_op} {self.real(condition.rhs)})"
         if isinstance(condition, sp.And | sp.Or):
-            return (
-                "("
-                + (" & " if isinstance(condition, sp.And) else " | ").join(map(self._condition, condition.args))
-                + ")"
-            )
+            operator = " & " if isinstance(condition, sp.And) else " | "
+            return f"({operator.join(map(self._condition, condition.args))})"
         return self._condition(condition.to_nnf())
