@@ -15,13 +15,13 @@ from replicatk.codegen.kernel import Kernel
 from replicatk.codegen.printers.cuda import launch as cuda_launch
 from replicatk.codegen.printers.cuda import source as cuda_source
 from replicatk.codegen.schemes.fixed import Stream
+from replicatk.verify.strategies import CLOSING, SITEWISE, dynamics
 from tests import du, fake_cupy
 from tests.codegen.test_generate import FUNCTIONS
 from tests.du import m, mu, sigma, xi
 from tests.fake_cupy import Memory, on_host
 from tests.host_shim import RawModule
 from tests.nvrtc import compile_for_sm_90
-from tests.random_models import CLOSING, SITEWISE, models
 from tests.test_random_models import TIME
 
 slow = pytest.mark.slow
@@ -167,7 +167,7 @@ class TestNvrtc:
 @slow
 def test_random_models(cupy):
     @hypothesis.settings(max_examples=15)
-    @hypothesis.given(models(CLOSING + SITEWISE))
+    @hypothesis.given(dynamics(CLOSING + SITEWISE))
     def check(drawn):
         state = drawn.world.arrays["sigma"]
         rate = rk.generate(drawn.model, "cupy")(TIME, state, **drawn.arguments)
