@@ -1,1 +1,1 @@
-"""Generated code: `lowering` makes a program, `printers` its source, `kernel` loads that, and `schemes` step it."""
+"""Generated code: `lowering` makes a program, `printers` its source, `kernel` loads it, and `schemes` step it."""

@@ -7,7 +7,7 @@ import sympy as sp
 
 import replicatk as rk
 from replicatk import T, models, n
-from replicatk.codegen import kernel
+from replicatk.codegen import flow
 from replicatk.dynamics import closing, jacobi, lanczos, series, spin_flow
 from replicatk.language import averages, words
 from replicatk.language.indices import Index, reindex
@@ -144,7 +144,7 @@ FAULTS = {
         cached(lambda f: f * (1 + (abs(n) - n) / 10**4)),
     ),
     "the solver's quadrature": (sk, "solver's code", saddle, "evaluated", after(lambda x: x * (1 + 1e-6))),
-    "generated code": (du, "numpy backend", kernel.Flow, "rates", after(lambda x: x * (1 + 1e-6))),
+    "generated code": (du, "numpy backend", flow.Flow, "rates", after(lambda x: x * (1 + 1e-6))),
 }
 
 

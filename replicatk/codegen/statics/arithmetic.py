@@ -41,10 +41,10 @@ class Multiprecision(Doubles):
         self.context = mp = mpmath.mp.clone()
         mp.dps = digits
         self.real = mp.mpf
-        functions: dict[str, Any] = {
-            name: getattr(mp, name.replace("arc", "a"), abs) for name in [*ELEMENTARY.values(), *SPECIAL.values()]
-        }
-        functions |= {"sqrt": mp.sqrt, "log1p": mp.log1p, "expm1": mp.expm1, "maximum": max, "minimum": min}
+        names = {*ELEMENTARY.values(), *SPECIAL.values()} - {"abs"}
+        functions: dict[str, Any] = {name: getattr(mp, name.replace("arc", "a")) for name in names}
+        functions |= {"abs": abs, "sqrt": mp.sqrt, "log1p": mp.log1p, "expm1": mp.expm1}
+        functions |= {"maximum": max, "minimum": min}
         functions["logaddexp"] = lambda x, y: max(x, y) + mp.log(1 + mp.exp(-abs(x - y)))
         for name, function in functions.items():
             arity = 2 if name in ("maximum", "minimum", "logaddexp", "arctan2") else 1
