@@ -13,8 +13,8 @@ from replicatk.codegen.lowering.program import ONE, SITES, Array, IntegerArray
 from replicatk.language.symbols import N
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.arrays import Links
+from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import Values, pattern_count
-from replicatk.semantics.run import Observable
 from replicatk.semantics.system import System
 
 

@@ -15,7 +15,7 @@ from replicatk.codegen.printers.cuda.source import PILOT, CudaPrinter
 from replicatk.codegen.printers.source import joined
 from replicatk.codegen.printers.time_loops import Loops, signatures
 from replicatk.errors import InvalidInput, UnsupportedModel
-from replicatk.semantics.run import Observable
+from replicatk.semantics.observables import Observable
 from replicatk.semantics.system import System
 
 

@@ -4,6 +4,7 @@ A coefficient that stays finite is replaced by its limit. One that grows with N,
 its zero and takes whatever value holds ρ there: it becomes a multiplier.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -31,6 +32,8 @@ _FINITE_N = "rk.simulate() runs it at finite N."
 
 @dataclass(frozen=True)
 class Limit:
+    """A system at N = ∞, and the means to take other expressions there."""
+
     system: System
     # Each multiplier that the limit has brought in, with the growing coefficient that it stands for.
     stiff: Mapping[MultiplierSymbol, sp.Expr]
@@ -56,12 +59,13 @@ class Limit:
             f"coefficient that confines a state's norm, and multiples of it, may grow. {_FINITE_N}"
         )
 
-    @property
+    @functools.cached_property
     def pushes(self) -> dict[MultiplierSymbol, sp.Expr]:
         """How each stiff multiplier moves its norm. The sphere attracts only while this keeps its sign."""
         return {g: self.system.drift_of_norm(g.state).diff(g) / N for g in self.stiff}
 
     def vector(self, component: sp.Expr) -> sp.Expr:
+        """The limit of a vector, term by term."""
         limits = []
         for part, coefficient in algebra.coefficients(component).items():
             power, shape = leading(part)
@@ -105,6 +109,7 @@ class Limit:
 
 
 def off_sphere(state: StateSymbol, rho: float) -> InvalidInput:
+    """The error for a start with σ·σ = ρN, where a multiplier holds ρ at 1."""
     return InvalidInput(
         f"a multiplier keeps `{state} @ {state}` at N, but the start has {rho:.6g} N. Wrap the start in "
         "`rk.normalize`, or scale its array to the length √N."
@@ -112,6 +117,7 @@ def off_sphere(state: StateSymbol, rho: float) -> InvalidInput:
 
 
 def at_infinite_size(system: System, vanishing: Collection[sp.Symbol] = ()) -> Limit:
+    """Take a system to N = ∞. The parameters in `vanishing` are known to be 0."""
     stiff: dict[MultiplierSymbol, sp.Expr] = {}
     taken = names_in(*system.expressions)
     for state, rate in system.states.items():

@@ -14,7 +14,7 @@ from replicatk.language import symbols
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import whole_number
-from replicatk.semantics.results import dataset, dimensions
+from replicatk.semantics.records import dataset, dimensions
 from replicatk.semantics.run import Run, prepare
 from replicatk.simulation.disorder import check_memory, seed_of
 from replicatk.simulation.samples import Samples

@@ -14,8 +14,9 @@ from replicatk.errors import IntegrationError
 from replicatk.language.averages import at_large_size
 from replicatk.language.symbols import MultiplierSymbol, N, is_dynamic
 from replicatk.semantics.limit import Limit, at_infinite_size
+from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import Values, exact
-from replicatk.semantics.run import Observable, Run
+from replicatk.semantics.run import Run
 from replicatk.semantics.start import HiddenStart, Start, selector
 from replicatk.semantics.system import System, norm_of
 

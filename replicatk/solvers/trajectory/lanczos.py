@@ -14,8 +14,9 @@ from replicatk.errors import InvalidInput
 from replicatk.language.indices import Index
 from replicatk.language.symbols import declared
 from replicatk.semantics.model import Model
+from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import pattern_count
-from replicatk.semantics.run import Observable, Run
+from replicatk.semantics.run import Run
 from replicatk.semantics.system import Pairs, System
 from replicatk.solvers.trajectory.infinite import taken_to_infinity
 from replicatk.solvers.trajectory.problem import AT_REST, Instance, Problem, growing
