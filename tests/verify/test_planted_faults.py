@@ -7,15 +7,18 @@ import sympy as sp
 
 import replicatk as rk
 from replicatk import T, models, n
-from replicatk.codegen import kernel
+from replicatk.codegen import flow
 from replicatk.dynamics import closing, jacobi, lanczos, series, spin_flow
 from replicatk.language import averages, words
 from replicatk.language.indices import Index, reindex
 from replicatk.language.symbols import declared
-from replicatk.replica import action, broken, nodes, symmetric, theory, tree
+from replicatk.replica import action, nodes, theory
+from replicatk.replica.broken import ansatz as broken
+from replicatk.replica.broken import tree
+from replicatk.replica.symmetric import ansatz as symmetric
 from replicatk.semantics import potentials, system, terms
 from replicatk.semantics.memory import kernels
-from replicatk.solvers.saddle import system as saddle
+from replicatk.solvers.saddle import symmetric as saddle
 from tests.cases import first_quick
 
 SLIGHTLY = 1 + sp.Rational(1, 10**6)
@@ -166,7 +169,7 @@ FAULTS = {
         cached(lambda f: f * (1 + (abs(n) - n) / 10**4)),
     ),
     "the solver's quadrature": (sk, "solver's code", saddle, "evaluated", after(lambda x: x * (1 + 1e-6))),
-    "generated code": (du, "numpy backend", kernel.Flow, "rates", after(lambda x: x * (1 + 1e-6))),
+    "generated code": (du, "numpy backend", flow.Flow, "rates", after(lambda x: x * (1 + 1e-6))),
 }
 
 

@@ -14,6 +14,8 @@ from replicatk.solvers.saddle.system import System, evaluated
 # Starts for q/q_diag. A negative entry −c stands for q = q_diag − cT, where solutions lie at low temperature.
 _OVERLAPS = [0, 0.3, 0.85, -0.5, -0.01]
 _MORE_OVERLAPS = [0.002, 0.02, 0.08, 0.17, 0.45, 0.6, 0.72, 0.94, 0.985, -3, -0.97, -0.8, -0.2, -0.05]
+# Close to its end, a solution with frozen spins draws only starts with c below about √T.
+_COLD, _ALL_BUT_FROZEN = 1e-3, -1e-5
 _DIAGONALS, _MORE_DIAGONALS = [1, 0.5, 0.03], [0.8, 0.25, 0.1]
 # Starts for the site averages below their full size, by how many averages there are.
 _SIZES = {1: [0.8, 0.6, 0.4, 0.2], 2: [0.65, 0.3], 3: [0.5]}
@@ -60,27 +62,27 @@ def _aimed(system: System, near: Near, ranges: np.ndarray) -> list[np.ndarray]:
     """Starts for the site averages around what `near` says of them, if it says anything."""
     wanted = wanted_averages(system, near)
     free, guess = np.isnan(wanted), np.nan_to_num(wanted)
+    if free.all():
+        return []
     aimed = [np.broadcast_to(guess, ranges.shape), ranges * _mixture(np.sign(guess))]
-    return (
-        [] if free.all() else [x + ranges * free * side for x in aimed for side in ((0, 1, -1) if free.any() else (0,))]
-    )
+    sides = (0, 1, -1) if free.any() else (0,)
+    return [x + ranges * free * side for x in aimed for side in sides]
 
 
 def starts(system: System, p: np.ndarray, thorough: bool, near: Near | None) -> np.ndarray:
     """An array with the axes (parameter set, start, unknown)."""
     square, ranges = system.largest_square(p)[:, None], evaluated(average_ranges(system), p)
     overlaps, diagonals = _OVERLAPS + _MORE_OVERLAPS * thorough, _DIAGONALS + _MORE_DIAGONALS * thorough
+    if ((p[:, 0] > 0) & (p[:, 0] < _COLD)).any():
+        overlaps.append(_ALL_BUT_FROZEN)
     if near is not None and (column := system.names.index(("q", None))) in near.columns:
         overlaps.append(float(np.clip(near.targets[near.columns.index(column)] / square.max(), 0, 0.999)))
     aimed = _aimed(system, near, ranges) if near else []
     full = aimed or [ranges * direction for direction in _directions(len(system.averages))]
-    smaller = (
-        [0.93, *_SIZES.get(len(system.averages), [0.6])]
-        if thorough
-        else []
-        if aimed
-        else _SIZES.get(len(system.averages), [])
-    )
+    if thorough:
+        smaller = [0.93, *_SIZES.get(len(system.averages), [0.6])]
+    else:
+        smaller = [] if aimed else _SIZES.get(len(system.averages), [])
     grid = [(average, overlap) for average in full for overlap in overlaps]
     for average, size in itertools.product((average for average in full if average.any()), smaller):
         grid += [(size * average, overlap) for overlap in (overlaps if thorough else [size**2, -0.5])]

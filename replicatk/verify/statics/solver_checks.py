@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol, T, TensorSymbol, declared, n
 from replicatk.simulation.equilibrium.enumeration import enumerate_states
 from replicatk.solvers.parisi.landscape import landscape_for
-from replicatk.solvers.saddle.system import system_for
+from replicatk.solvers.saddle.symmetric import system_for
 from replicatk.verify.evaluation.arithmetic import FLOATS
 from replicatk.verify.examples.scope import listed_values
 from replicatk.verify.statics.ansatz_checks import levels_for

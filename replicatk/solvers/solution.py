@@ -1,0 +1,189 @@
+"""A saddle point as the user sees it, with an error for each number, whichever method found it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy as sp
+import xarray as xr
+
+from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.nodes import unnamed
+from replicatk.language.parisi import ParisiMatrix
+from replicatk.language.symbols import N, T, n
+from replicatk.plotting.phases import plot_overlap, plot_peaks
+from replicatk.results.netcdf import Result
+from replicatk.results.parts import joined, part
+from replicatk.semantics.arrays import as_array
+from replicatk.semantics.parameters import whole_number
+from replicatk.solvers.records import fields_of, record_of
+
+SYMMETRIC, CONTINUOUS, WEAK = "replica symmetric", "continuous", "weakly broken"
+
+# What it means if each kind of mode is negative.
+_MODES = {
+    "replicon": "the replicon is negative, so replica symmetry is broken further and f is not the true free energy",
+    "longitudinal": "a longitudinal mode is negative, so this is not a physical extremum of f",
+    "anomalous": "an anomalous mode is negative, so a replica gains by leaving the others",
+}
+_OUTER = {"replicons": "the replicon of an outer level is negative, so that level splits"}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Solution(Result):
+    """Each quantity is an attribute and an item: `solution.q`, `solution["m"][0]`, `solution[m[0]]`.
+
+    With broken replica symmetry, `q` and `r` have an entry for each level, and `x` one for each break between them.
+    """
+
+    ansatz: Any
+    parameters: Mapping[str, float]
+    values: Mapping[str, Any]
+    # A bound on the numerical error of each value.
+    errors: Mapping[str, Any]
+    # The eigenvalues of the modes that stay within the ansatz, from the lowest real part up.
+    modes: np.ndarray
+    # "replica symmetric", "one-step", "2-step", …, "continuous" or "weakly broken".
+    kind: str = SYMMETRIC
+    # At a first-order transition, the other solution.
+    coexisting: "Solution | None" = None
+
+    tag = "solution"
+
+    def _dataset(self) -> xr.Dataset:
+        other = {} if self.coexisting is None else {"coexisting": record_of(self.coexisting)}
+        return joined({"": record_of(self), **other})
+
+    @classmethod
+    def from_dataset(cls, data: xr.Dataset) -> "Solution":
+        has_other = "coexisting.f" in data and data["coexisting.f"].notnull()
+        other = cls(**fields_of(part(data, "coexisting"))) if has_other else None
+        return cls(**fields_of(data), coexisting=other)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        # The numbers of a private mpmath context do not pickle.
+        is_plain = isinstance(self.f, float)
+        return super().__reduce_ex__(protocol) if is_plain else (Solution.from_dataset, (self.to_dataset(),))
+
+    def __getitem__(self, key: Any) -> Any:
+        for average in self.ansatz.hamiltonian.averages if isinstance(key, sp.Expr) else ():
+            if key == average.symbol or unnamed(key) == average.product / N:
+                value = self.values[average.name]
+                return value if average.position is None else value[average.position]
+        if str(key) == "x":
+            return self.x
+        if str(key) not in self.values:
+            raise InvalidInput(f"this solution has no `{key}`. It has: {', '.join(self.values)}.")
+        return self.values[str(key)]
+
+    def __getattr__(self, name: str) -> Any:
+        values = self.__dict__.get("values", {})  # there are none yet while it is unpickled
+        if name not in values:
+            raise AttributeError(f"this solution has no `{name}`. It has: {', '.join(values)}.")
+        return values[name]
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *self.values]
+
+    @property
+    def error(self) -> float:
+        """A bound on the numerical error of f."""
+        return float(self.errors["f"])
+
+    @property
+    def instabilities(self) -> list[str]:
+        """The modes that are negative beyond their errors."""
+        found = [mode for mode in _MODES if mode in self.values and self.values[mode] < -self.errors[mode]]
+        has_outer = "replicons" in self.values and (self.replicons < -self.errors["replicons"])[:-1].any()
+        return [*found, *_OUTER] if has_outer else found
+
+    @property
+    def stable(self) -> bool:
+        """Whether the solution is locally stable, both against further breaking and within its ansatz."""
+        return not self.instabilities
+
+    @property
+    def x(self) -> np.ndarray:
+        """The break points."""
+        return self.values.get("x", np.empty(0))
+
+    @property
+    def steps(self) -> int:
+        return len(self.x)
+
+    def q_at(self, x: Any) -> Any:
+        """q(x), for numbers between n and 1."""
+        x, n = as_array(x, "`x`"), self.parameters["n"]
+        if ((x < min(n, 1)) | (x > max(n, 1))).any():
+            raise InvalidInput(f"q(x) is defined between n = {n:g} and 1. Pass values in that range.")
+        side = 1 if n <= 1 else -1
+        return np.atleast_1d(self.q)[np.searchsorted(side * self.x, side * x, side="right")]
+
+    @property
+    def weights(self) -> np.ndarray:
+        """The share of all pairs of replicas at each level: its width in x, over 1 − n."""
+        n = self.parameters["n"]
+        return np.diff([n, *self.x, 1]) / (1 - n) if n != 1 else np.eye(self.steps + 1)[-1]
+
+    def distribution(self) -> tuple[np.ndarray, np.ndarray]:
+        """P(q), as its different values and their probabilities."""
+        values, level = np.unique(np.atleast_1d(self.q), return_inverse=True)
+        return values, np.bincount(level, self.weights)
+
+    def moment(self, power: int = 1) -> Any:
+        """The mean of this power of the overlap between two replicas: ∫P(q) q^power dq."""
+        powers = self.q ** whole_number(power, "the power", minimum=0)
+        return float(self.weights @ powers) if self.steps else powers
+
+    def loop(self, k: int, matrix: Any = None) -> Any:
+        """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted one."""
+        k, theory = whole_number(k, "the length of a loop", minimum=2), self.ansatz.theory
+        numbers = {x: sp.Rational(repr(self.parameters[x.name])) for x in self.ansatz.parameters}
+        factor = theory.loop_factor(matrix)
+        if numbers[n] == 0:  # a sum over no replicas
+            return 0 * abs(self.f)
+        if numbers[T] == 0:
+            raise UnsupportedModel("at n ≠ 0 the frustration loops grow without bound as T → 0. Use T > 0.")
+        diagonal, *levels = (sp.Float(str(x), 130) for x in (self.q_diag, *np.atleast_1d(self.q)))
+        overlaps = ParisiMatrix(diagonal, levels, [sp.Rational(repr(float(x))) for x in self.x], n=numbers[n])
+        value = (factor.xreplace(numbers) ** k * (overlaps**k).trace()).evalf(130)
+        return float(value) if isinstance(self.f, float) else type(self.f)(str(value))
+
+    def plot(self, ax: Any = None, **style: Any) -> Any:
+        """Draw q(x) between n and 1, or against x/T at T = 0. Returns the axes."""
+        label, q = self.kind + ", unstable" * (not self.stable), np.atleast_1d(self.q).astype(float)
+        if self.parameters["T"] == 0 and self.steps:
+            last = max(1.3 * self.beta_x[-1], 1)
+            edges, name = [-0.2 * last * (self.parameters["n"] < 0), *self.beta_x, last], r"\beta x"
+        else:
+            edges, name = [self.parameters["n"], *self.x, 1], "x"
+        return plot_overlap(np.array(edges), q, name, self.stable, ax, **{"label": label} | style)
+
+    def plot_distribution(self, ax: Any = None, **style: Any) -> Any:
+        """Draw the peaks of P(q), each as high as its probability. Returns the axes."""
+        return plot_peaks(*self.distribution(), ax, **style)
+
+    def _verdict(self) -> str:
+        if self.instabilities:
+            return "UNSTABLE: " + "; ".join((_MODES | _OUTER)[mode] for mode in self.instabilities)
+        if self.kind == CONTINUOUS:
+            return f"marginally stable; the limit of many steps, with q(x) shown for {self.steps}"
+        return (
+            "the symmetry is broken by less than double precision can resolve"
+            if self.kind == WEAK
+            else "locally stable"
+        )
+
+    def __repr__(self) -> str:
+        point = ", ".join(f"{name} = {value:.10g}" for name, value in self.parameters.items())
+        title = "Replica-symmetric" if self.kind == SYMMETRIC else self.kind.capitalize()
+        lines = [f"{title} solution at {point}", self._verdict()]
+        for name, value in self.values.items():
+            digits = 12 if not np.ndim(value) or self.kind == SYMMETRIC else 6
+            texts = [f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in np.ravel(value).tolist()]
+            shown = f"[{', '.join(texts)}]" if np.ndim(value) else texts[0]
+            error = np.max(self.errors.get(name, 0), initial=0)
+            is_shown = name == "f" or (self.kind in (CONTINUOUS, WEAK) and error > 1e-9 and np.size(value) == 1)
+            lines.append(f"  {name} = {shown}" + f" ± {error:.1e}" * bool(is_shown))
+        return "\n".join(lines)

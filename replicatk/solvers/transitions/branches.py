@@ -1,0 +1,228 @@
+"""The transitions along some lines in parameter space, found on the stable branches that cross each line."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from replicatk.errors import NoSolution, UnsupportedModel
+from replicatk.solvers.saddle.existence import obstacle
+from replicatk.solvers.saddle.near import Near
+from replicatk.solvers.saddle.newton import converge, largest
+from replicatk.solvers.saddle.search import physical
+from replicatk.solvers.saddle.system import Points, System, concatenated, positive_first
+from replicatk.solvers.transitions.axis import Axis, sample_places
+from replicatk.solvers.transitions.coexistence import equal_free_energies
+from replicatk.solvers.transitions.continuation import Continuation, Steps, joined
+
+# The roots for each row of parameters.
+RootSearch = Callable[[np.ndarray, Near | None], list[Points]]
+# How far to either side of a crossing, in s, the phases are looked at.
+_BESIDE = 1e-4
+# In natural units, how far a branch may move over that distance and still be recognised.
+_SAME_BRANCH = 2e-3
+# Relative changes of a few units in the last place, and how much they may move a mode that is 1 at high temperature.
+_NUDGES, _MOST_NOISE = 2.3e-16 * np.array([-7, -3, -1, 0, 2, 5]), 0.1
+
+
+class Crossings(NamedTuple):
+    line: np.ndarray
+    points: Points
+    # The other phase of a first-order transition, or the stable solution just beyond the end of a branch.
+    others: Points
+
+    def at(self, rows: np.ndarray) -> "Crossings":
+        return Crossings(self.line[rows], self.points.at(rows), self.others.at(rows))
+
+
+class Branches:
+    """Each row of `p` is a line, along which `axis` varies. Branches are picked up at `samples` places on each."""
+
+    def __init__(
+        self, system: System, axis: Axis, p: np.ndarray, near: Near | None, samples: int, search: RootSearch
+    ) -> None:
+        self.system, self.axis, self.p, self.near, self._search = system, axis, p, near, search
+        self.path = Continuation(system, axis)
+        self._places = sample_places(samples)
+        # The line and the row of parameters of each place where a stable branch could not be followed.
+        self.lost: list[tuple[int, np.ndarray]] = []
+        self._steps, self._ends = functools.cache(self._followed), functools.cache(self._instabilities)
+
+    def crossings(self, kind: str) -> Crossings:
+        """In the order of the lines, and along each in the order of the parameter."""
+        with np.errstate(all="ignore"):
+            found = ON_BRANCHES[kind](self)
+        found = found.at(np.array([obstacle(self.system, p) is None for p in found.points.p], dtype=bool))
+        # A crossing is met from both sides, and once more on each branch that a symmetry adds.
+        s, x = self.axis.coordinate(found.points), np.round(found.points.x, 4).tolist()
+        kept: list[int] = []
+        for row in np.lexsort([s, found.line]):
+            if not kept or found.line[row] != found.line[kept[-1]] or s[row] - s[kept[-1]] > 1e-6:
+                kept.append(row)
+            elif x[row] > x[kept[-1]]:
+                kept[-1] = row
+        return found.at(np.array(kept, dtype=int))
+
+    def _followed(self, near: Near | None) -> Steps:
+        """The steps along all stable branches, or along those that `near` asks for."""
+        line, place = np.indices((len(self.p), len(self._places))).reshape(2, -1)
+        p = self.axis.placed(self.p[line], self._places[place])
+        reasons = [obstacle(self.system, row) for row in p]
+        if all(reasons):
+            raise UnsupportedModel(reasons[0])
+        allowed = np.flatnonzero([reason is None for reason in reasons])
+        found = self._search(p[allowed], near)
+        seeds, owner = concatenated(found), np.repeat(allowed, [len(roots.x) for roots in found])
+        is_asked = self._is_asked(seeds)
+        # Of the seeds that a symmetry relates, one is followed: one that is asked for, with positive overlaps.
+        order = np.lexsort([*positive_first(seeds.x), ~is_asked])
+        keys = np.column_stack([owner, np.round(seeds.f, 11), np.round(self.system.unsigned(seeds), 6)])
+        rows = order[np.unique(keys[order], axis=0, return_index=True)[1]]
+        rows = rows[seeds.is_stable[rows] & (is_asked[rows] | (near is None))]
+
+        return self._linked(seeds.at(rows), line[owner[rows]], place[owner[rows]])
+
+    def _linked(self, seeds: Points, line: np.ndarray, place: np.ndarray) -> Steps:
+        """Follow each seed both ways, until its branch ends or reaches a place where another seed takes it over.
+
+        The search can miss a root, above all at low T, so a branch cannot count on a seed at the next place.
+        """
+        owner, side = np.tile(np.arange(len(line)), 2), np.repeat([-1, 1], len(line))
+        branches, points, target = np.arange(len(owner)), seeds.at(owner), place[owner]
+        batches, shapes = list[Steps](), self.system.unsigned(seeds)
+        while len(branches) or not batches:
+            target[branches] += side[branches]
+            is_inside = (target[branches] >= 0) & (target[branches] < len(self._places))
+            branches, points = branches[is_inside], points.at(is_inside)
+            own_line, own_place = line[owner[branches]], target[branches]
+            walk = self.path.followed(
+                points, own_line, np.clip(self._places[own_place] + side[branches] * _BESIDE, 0, 1)
+            )
+            batches.append(walk.steps._replace(branch=branches[walk.steps.branch]))
+            self.lost += zip(own_line[walk.is_lost], walk.last.p[walk.is_lost], strict=True)
+
+            goes_on = walk.has_arrived.copy()
+            for k, shape in enumerate(self.system.unsigned(walk.last)):
+                there = (line == own_line[k]) & (place == own_place[k])
+                is_taken_over = (largest(shapes[there] - shape) < _SAME_BRANCH).any()
+                goes_on[k] &= not is_taken_over and obstacle(self.system, walk.last.p[k]) is None
+            branches, points = branches[goes_on], walk.last.at(goes_on)
+        return joined(batches)
+
+    def _is_asked(self, points: Points) -> np.ndarray:
+        return np.isfinite(self._distances(points))
+
+    def _distances(self, points: Points) -> np.ndarray:
+        return np.zeros(len(points.x)) if self.near is None else self.near.distances(self.system, points)
+
+    def _physical_beside(self, points: Points) -> list[Points]:
+        """The physical solution just below and just above each point, or the point itself where there is none."""
+        sides = []
+        for side in (-_BESIDE, _BESIDE):
+            p = self.axis.placed(points.p, self.axis.coordinate(points) + side)
+            sides.append(points.at(np.arange(len(p))))
+            for row, roots in enumerate(self._search(p, None) if len(p) else []):
+                if len(roots.x):
+                    sides[-1].store(np.array([row]), roots.at([physical(self.system, roots)]))
+        return sides
+
+    def _are_close(self, first: Points, second: Points, within: float = 0.1) -> np.ndarray:
+        return largest(self.system.unsigned(first) - self.system.unsigned(second)) < within
+
+    def _replicon(self) -> Crossings:
+        return self._on_the_solution(lambda points: points.replicon)
+
+    def _zero_entropy(self) -> Crossings:
+        system, column = self.system, self.system.names.index(("entropy", None))
+        return self._on_the_solution(lambda points: system.observe(points.x, points.p)[:, column])
+
+    def _on_the_solution(self, measure: Callable[[Points], np.ndarray]) -> Crossings:
+        """The zeros on the branch that `near` names, or else where the physical solution changes the measure's sign."""
+        points, rows = self.path.zeros(self._steps(self.near), measure)
+        found = Crossings(self._steps(self.near).line[rows], points, points)
+        found = found.at((points.longitudinal > -1e-6) & self._is_asked(points))
+        if self.near is not None:
+            return found
+        below, above = self._physical_beside(found.points)
+        is_there = self._are_close(below, found.points) | self._are_close(above, found.points)
+        return found.at(is_there & ((measure(below) >= -1e-13) != (measure(above) >= -1e-13)))
+
+    def _instabilities(self, near: Near | None) -> tuple[Crossings, np.ndarray]:
+        """Where a stable branch ends, with the stable solution just beyond, and whether that one grows out of it."""
+        system, steps = self.system, self._steps(near)
+        points, rows = self.path.zeros(steps, lambda points: points.longitudinal)
+        self._check_resolved(points)
+        s, before, after = map(self.axis.coordinate, (points, steps.start.at(rows), steps.end.at(rows)))
+        onwards = np.sign(np.where(np.abs(s - before) > 1e-12, s - before, after - before))
+        mode = np.linalg.svd(points.jacobian)[2][:, -1:].reshape(points.x.shape) * system.scales(points.x, points.p)
+        successors, grows = points.at(np.arange(len(s))), np.zeros(len(s), dtype=bool)
+        for side in (-1, 1):
+            # A branch that grows out of the point is much closer to it at a much smaller distance.
+            distances = np.full((2, len(s)), np.nan)
+            for distance, offset in zip(distances, (1e-8, 1e-6), strict=True):
+                roots, origins = converge(
+                    system, points.x + side * 0.02 * mode, self.axis.placed(points.p, s + onwards * offset)
+                )
+                roots, origins = roots.at(roots.is_stable), origins[roots.is_stable]
+                distance[origins] = largest(roots.x - points.x[origins])
+            growing = (distances[0] < 0.5 * distances[1])[origins]
+            better = np.where(grows[origins], growing & self._is_asked(roots), True)
+            successors.store(origins[better], roots.at(better))
+            grows[origins[growing]] = True
+        return Crossings(steps.line[rows], points, successors), grows
+
+    def _check_resolved(self, points: Points) -> None:
+        """A mode is a difference of terms that grow with 1/T, so at very low T rounding can change its sign."""
+        if not len((points := points.at(points.p[:, 0] > 0)).x):
+            return
+        x, p = (np.concatenate([part * (1 + nudge) for nudge in _NUDGES]) for part in (points.x, points.p))
+        p[:, 1:] = np.tile(points.p[:, 1:], (len(_NUDGES), 1))  # of the parameters, only T is nudged
+        nudged = self.system.points(self.system.clipped(x, p), p)
+        modes = np.ma.array(nudged.longitudinal, mask=~nudged.is_valid).reshape(len(_NUDGES), -1)
+        for row in np.flatnonzero(modes.ptp(axis=0).filled(0) > _MOST_NOISE):
+            raise NoSolution(
+                f"near {self.system.described(points.p[row])} rounding decides whether a solution is stable, so its "
+                "end cannot be located. Use a higher T, or the limit T = 0."
+            )
+
+    def _spinodal(self) -> Crossings:
+        found, grows = self._ends(self.near)
+        return found.at(~grows & self._is_asked(found.points))
+
+    def _continuous(self) -> Crossings:
+        found, grows = self._ends(None)
+        found = found.at(grows & (self._is_asked(found.points) | self._is_asked(found.others)))
+        if self.near is not None:
+            return found
+        below, above = self._physical_beside(found.points)
+        return found.at(self._are_close(below, found.points) & self._are_close(above, found.points))
+
+    def _first_order(self) -> Crossings:
+        # Near a tricritical point two phases coexist on a stretch so short that ordinary steps pass over it.
+        ends, grows = self._ends(None)
+        weak = ends.at(
+            ~grows & self._are_close(ends.points, ends.others, 0.3) & (ends.points.p != ends.others.p).any(axis=1)
+        )
+        s, beyond = self.axis.coordinate(weak.points), self.axis.coordinate(weak.others)
+        back = self.path.followed(
+            weak.others, weak.line, np.clip(s + 0.1 * np.sign(s - beyond), 0, 1), beside=weak.points
+        ).steps
+        batches = [back, *(self._steps(near) for near in [None, *filter(None, [self.near])])]
+        line, first, second = equal_free_energies(self.path, batches, self.p)
+
+        found = Crossings(np.tile(line, 2), concatenated([first, second]), concatenated([second, first]))
+        if self.near is not None:
+            return found.at(self._distances(found.points) < self._distances(found.others))
+        below, above = self._physical_beside(first)
+        switches = self._are_close(below, first) & self._are_close(above, second)
+        return found.at(np.tile(switches | (self._are_close(above, first) & self._are_close(below, second)), 2))
+
+
+ON_BRANCHES: dict[str, Callable[[Branches], Crossings]] = {
+    "spinodal": Branches._spinodal,
+    "replicon": Branches._replicon,
+    "continuous": Branches._continuous,
+    "first_order": Branches._first_order,
+    "zero_entropy": Branches._zero_entropy,
+}

@@ -1,0 +1,162 @@
+"""Transitions at which a solution gains or loses steps, and capacities: zeros of one number along a line."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import brentq
+
+from replicatk.errors import UnsupportedModel
+from replicatk.language.symbols import T, n
+from replicatk.semantics.parameters import Values
+from replicatk.solvers.equilibrium.phase import Climb
+from replicatk.solvers.equilibrium.phases import Phases
+from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.parisi.ladder import Ladder
+from replicatk.solvers.parisi.point import Point
+from replicatk.solvers.parisi.reports import padded, point_solution
+from replicatk.solvers.parisi.splitting import Cut, Scan, peaks, scanned, upward_crossings, with_cuts
+from replicatk.solvers.solution import Solution
+
+# A replicon that stays at 0, as in a spherical model with pair couplings, counts as negative.
+_MARGINAL = 1e-11
+_REFINEMENTS = 3
+
+
+class Reading(NamedTuple):
+    """Positive on one side of the transition and negative on the other, or NaN where there is no solution."""
+
+    value: float
+    # None if this cannot be the transition, whatever the value.
+    solution: Callable[[], Solution] | None = None
+
+
+def _symmetric(
+    problem: Problem, values: Values, near: object, measure: Callable[[Scan], Iterator[tuple[float, Cut]]]
+) -> Reading:
+    """The replicon of the symmetric solution, or the lowest value that `measure` finds for a new level."""
+    phases = Phases(Problem(problem.hamiltonian, None), values, near)
+    if not (roots := phases.roots(values)):
+        return Reading(np.nan)
+    root = min(roots, key=lambda root: root.f)
+    point, own = phases.point(root), Reading(max(root.points.replicon[0], -1) - _MARGINAL, root.solution)
+    if own.value <= 0 or values[n] >= 1 or not point.landscape.has_noise:
+        return own
+    value, cut = min((found for scan in scanned(point) for found in measure(scan)), default=(np.inf, None))
+    if measure is _gains and values[n] == 0 and values[T] and problem.hamiltonian.spins.values:
+        # The gain of a level whose states are single configurations, which the probes may not reach.
+        own = min(own, own._replace(value=point.values.observables["entropy"][0]), key=lambda reading: reading.value)
+    if cut is None or value > own.value + 1e-9:
+        return own
+    split = with_cuts(point, [cut])
+    return Reading(value, lambda: point_solution(split.holding(-1, True), problem.stepped(values, (None,)).ansatz))
+
+
+def _gains(scan: Scan) -> Iterator[tuple[float, Cut]]:
+    """Static: the new level starts to raise f."""
+    return ((-cut.gain / scan.plateau.point.energy_unit**2, cut) for cut in peaks(scan))
+
+
+def _folds(scan: Scan) -> Iterator[tuple[float, Cut]]:
+    """Dynamic: the equation of a new level at x = 1 gains a root. The slope of its residual is its replicon."""
+    plateau, shares, probes, _ = scan
+    if plateau.index == 0:
+        return
+    if probes[-1].residual < -1e-11:  # the root lies beyond the last probe
+        yield probes[-1].residual, Cut(plateau.index, shares[-1])
+    for bracket in upward_crossings(shares, [probe.replicon for probe in probes]):
+        share = brentq(lambda x: plateau.probe(x).replicon, *bracket, xtol=1e-13)
+        yield plateau.probe(share).residual, Cut(plateau.index, share)
+
+
+def _stepped(problem: Problem, values: Values, near: object, quantity: str) -> Reading:
+    """The innermost replicon, or the entropy, of the solution with the steps of the ansatz or else with one."""
+    phases = Phases(replace(problem, breaks=problem.breaks or (None,)), values, near)
+    if not isinstance(phase := phases.best(), Climb):
+        return Reading(np.nan)
+    top = phase.ladder.top
+    value = top.values.replicons[0, -1] if quantity == "replicon" else top.values.observables.get(quantity, [np.nan])[0]
+    if quantity == "replicon" and top.steps < len(phases.template):  # the steps have merged
+        return Reading(1.0 if value > 0 else max(value, -1))
+    return Reading(max(value, -1), lambda: phases.solution(phase))
+
+
+def _jamming(problem: Problem, values: Values, near: object) -> Reading:
+    """Hard constraints on the sphere. At T = 0 all their terms of f go as 1/χ, so χ can vanish only where f does."""
+    system = problem.stepped(values := {**values, T: 0.0}, problem.breaks or ())
+    p = np.array([values[symbol] for symbol in system.landscape.parameters])
+    template = system.template(system.row(values))
+    ladder = Ladder(Point(system.landscape, np.ones(1), p, np.ones(1, dtype=bool)), template)
+    while not ladder.is_finished:
+        ladder.climb()
+
+    def solution() -> Solution:
+        found = padded(point_solution(ladder.top, system.ansatz), ladder.top, template)
+        if problem.breaks is None and not found.stable:
+            raise needs_steps("capacity", ladder.top.described)
+        scaled = {name: x for name, x in found.values.items() if name != "beta_x"} | {"chi": 0.0}
+        return replace(found, values=scaled | ({"chi_beta_x": found.beta_x} if found.steps else {}))
+
+    # Far from the capacity f may have no maximum in the breaks, but has its sign with fewer steps too.
+    return Reading(-ladder.top.f, solution if (ladder.unresolved or 0) < 1e-8 else None)
+
+
+def needs_steps(kind: str, where: str) -> UnsupportedModel:
+    """A Hamiltonian stands for its equilibrium, so a line of the symmetric solution holds only where that is it."""
+    return UnsupportedModel(
+        f"replica symmetry is broken at this {kind} point, {where}, so its place depends on the number of steps. "
+        "Pass `rk.replicate(H).ansatz(steps=k)`, and compare a few k."
+    )
+
+
+READINGS: dict[str, Callable[[Problem, Values, object], Reading]] = {
+    "static": functools.partial(_symmetric, measure=_gains),
+    "dynamic": functools.partial(_symmetric, measure=_folds),
+    "gardner": functools.partial(_stepped, quantity="replicon"),
+    "replicon": functools.partial(_stepped, quantity="replicon"),
+    "zero_entropy": functools.partial(_stepped, quantity="entropy"),
+    "capacity": _jamming,
+}
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def zeros(
+    problem: Problem, kind: str, at: Callable[[float], Values], near: object, places: np.ndarray
+) -> list[tuple[float, Callable[[], Solution]]]:
+    """The places between 0 and 1 at which the reading for the values `at` that place passes through zero."""
+    refusals = []
+
+    @functools.cache
+    def reading(place: float) -> Reading:
+        try:
+            problem.check(at(place))
+        except UnsupportedModel as refusal:
+            refusals.append(refusal)
+            return Reading(np.nan)
+        return READINGS[kind](problem, at(place), near)
+
+    samples = list(places)
+    if all(np.isnan(reading(place).value) for place in samples) and len(refusals) == len(samples):
+        raise refusals[0]
+    for _ in range(_REFINEMENTS):  # two zeros can lie between samples, where the reading comes closest to 0
+        values = np.pad([reading(place).value for place in samples], 1, mode="reflect")
+        dips = np.flatnonzero((values[:-2] / values[1:-1] > 1) & (values[2:] / values[1:-1] > 1))
+        between = [(samples[j] + samples[k]) / 2 for j in dips for k in (j - 1, j + 1) if 0 <= k < len(samples)]
+        samples = sorted({*samples, *between})
+
+    def zero(low: float, high: float, tolerance: float) -> float:
+        return float(brentq(lambda x: np.nan_to_num(reading(x).value, nan=-1), low, high, xtol=tolerance))
+
+    found = []
+    for low, high in itertools.pairwise(samples):
+        # A reading can also jump, as one phase replaces another, or vanish as the steps merge.
+        if reading(low).value * reading(high).value <= 0 and abs(reading(zero(low, high, 1e-4)).value) < 0.02:
+            place = zero(low, high, 1e-12)
+            beside = (reading(x) for x in np.clip([place - 1e-5, place + 1e-5], 0, 1))
+            value, solution = reading(place)
+            if abs(value) < 1e-8 and solution and all(x.solution for x in beside):
+                found.append((place, solution))
+    return found
