@@ -70,7 +70,7 @@ class Series:
 
     def polynomial(self, scalar: sp.Expr) -> sp.Expr:
         expr = self._averaged(scalar)
-        return sp.Add(*(sp.factor(self.coefficient(expr, n)) * t**n for n in range(self.order + 1)))
+        return sp.Add(*(_factored(self.coefficient(expr, n)) * t**n for n in range(self.order + 1)))
 
     def _averaged(self, expr: sp.Expr) -> sp.Expr:
         return at_large_size(truncated(expr, self.truncation))
@@ -133,7 +133,7 @@ class Series:
             truths = {}
             for relation in set().union(*(piece.cond.atoms(sp.Rel) for piece in expr.args)):
                 gaps = (self.coefficient(relation.lhs - relation.rhs, k) for k in range(n + 1))
-                truths[relation] = relation.func(next((sp.factor(gap) for gap in gaps if gap != 0), tie), 0)
+                truths[relation] = relation.func(next((_factored(gap) for gap in gaps if gap != 0), tie), 0)
             if not all(truth in (sp.true, sp.false) for truth in truths.values()):
                 raise UnsupportedModel(
                     f"which branch of `{expr}` holds at the start depends on the parameters. Use numbers."
@@ -169,3 +169,8 @@ def _offsets(expr: sp.Basic) -> list[sp.Expr]:
         for argument in (expr.args[:1] if isinstance(expr, PatternSum) else expr.args)
         for offset in _offsets(argument)
     ]
+
+
+def _factored(expr: sp.Expr) -> sp.Expr:
+    """SymPy takes exp(x/25) and exp(x) for powers of one variable, and such degrees take minutes to factor."""
+    return sp.factor_terms(expr) if expr.has(sp.exp) else sp.factor(expr)

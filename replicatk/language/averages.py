@@ -11,7 +11,8 @@ from replicatk.language.diagrams import is_random
 from replicatk.language.indices import CyclicDelta
 from replicatk.language.nodes import Component, Inner, Leaf, Pairing, Sitewise, on_site
 from replicatk.language.powers import NoPowerLaw, critical_arguments, leading, with_exact_exponents
-from replicatk.language.symbols import MatrixSymbol, N, as_scalar, declared, is_dynamic
+from replicatk.language.symbols import MatrixSymbol, N, TensorSymbol, as_scalar, declared, is_dynamic
+from replicatk.language.tensor_moments import over_tensors
 from replicatk.language.wick import exact_average
 
 
@@ -29,10 +30,12 @@ def average(expr: Any, planar: bool = False) -> sp.Expr:
     2
     """
     scalar = with_exact_exponents(as_scalar(expr, "what `rk.average` averages"))
-    return _planar_average(scalar) if planar else sp.factor(exact_average(scalar))
+    return _planar_average(scalar) if planar else sp.factor(exact_average(over_tensors(scalar)))
 
 
 def _planar_average(scalar: sp.Expr) -> sp.Expr:
+    if tensors := declared(TensorSymbol, scalar):
+        raise UnsupportedModel(f"the tensor `{tensors[0]}` has no planar average. Use the exact one.")
     for pairing in scalar.atoms(Pairing):
         if is_dynamic(pairing) and is_random(pairing):
             raise UnsupportedModel(

@@ -116,3 +116,21 @@ def test_a_function_must_be_defined_at_every_listed_value():
     with pytest.raises(rk.UnsupportedModel, match="undefined where"):
         rk.average(b.map(lambda x: x * sp.log(x)).sum())
     assert rk.average(b.map(lambda x: sp.Piecewise((x * sp.log(x), x > 0), (0, True))).sum()) == rk.N * sp.log(2)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3, 4])
+def test_tensors_against_the_sum_over_their_couplings(order):
+    K, other, size = rk.RandomTensor("K", order, scale=2), rk.RandomTensor("L", order), 5
+    x, y = np.array([1.0, -2, 0.5, 3, 1]), np.array([2.0, 1, -1, 0.25, 4])
+    u, v = rk.Vector("u"), rk.Vector("v")
+    variance = 4 * np.prod(range(1, order + 1)) / (2 * size ** (order - 1))
+
+    def covariance(first, second):
+        return variance * sum(np.prod(group) for group in itertools.combinations(first * second, order))
+
+    found = rk.average((K(u) * K(v) + other(u)) ** 2 * (xi @ u) ** 2 + K(u) ** 3)
+    fourth = covariance(x, x) * covariance(y, y) + 2 * covariance(x, y) ** 2
+    example = rk.verify.Example({"N": size, "u": x.tolist(), "v": y.tolist()})
+    assert float(example.value(found)) == pytest.approx((fourth + covariance(x, x) / 4) * (x @ x), rel=1e-12)
+    with pytest.raises(rk.UnsupportedModel, match="no polynomial"):
+        rk.average(sp.exp(K(u)))
