@@ -1,6 +1,8 @@
 """`rk.compare`: a theory against a simulation."""
 
-from collections.abc import Iterator, Sequence
+import json
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from replicatk.analysis.equilibrium import compare_equilibrium
+from replicatk.analysis.names import chosen
 from replicatk.errors import InvalidInput
 from replicatk.plotting.curves import Curve, plot_panels
 from replicatk.results.netcdf import Result
@@ -47,16 +50,14 @@ class Comparison(Result):
         """The largest absolute difference, over all quantities, times and patterns."""
         return float(np.max([abs(values).max(skipna=False) for values in self.difference.values()]))
 
-    def plot(self, ax: Any = None, names: Sequence[str] | str | None = None, legend: bool = True) -> Any:
+    def plot(self, ax: Any = None, names: Any = None, legend: bool = True) -> Any:
         """Draw the theory as lines over the simulation's means and standard errors, and return the axes."""
-        chosen = _chosen(names, list(map(str, self.theory)))
+        panels = {name: list(self._curves(name)) for name in chosen(names, list(map(str, self.theory)))}
         size = self.mean.attrs.get("N")
         source = (
             "simulation" + (f", N = {size:,.0f}" if size else "") + f", {self.samples} samples" * (self.samples > 1)
         )
-        return plot_panels(
-            self.theory["t"].values, {name: list(self._curves(name)) for name in chosen}, source, ax, legend
-        )
+        return plot_panels(self.theory["t"].values, panels, source, ax, legend)
 
     def _curves(self, name: str) -> Iterator[Curve]:
         axes = [axis for axis in self.theory[name].dims if axis != "t"]
@@ -77,23 +78,37 @@ class Comparison(Result):
                 f"  {name}: {float(at):+.3g}{bar} at "
                 + ", ".join(f"{axis} = {float(values[axis][worst[axis]]):g}" for axis in values.dims)
             )
+        ours, theirs = _point(self.theory), _point(self.mean)
+        lines += [
+            f"The theory is at {name} = {value:g}, but the simulation at {theirs[name]:g}."
+            for name, value in ours.items()
+            if not math.isclose(value, theirs.get(name, value))
+        ]
         return "\n".join(lines)
 
 
-def compare(theory: Any, simulation: Any, names: Sequence[str] | str | None = None) -> Any:
+def _point(data: xr.Dataset) -> dict[str, float]:
+    """The parameters of a run. Those that were selected from a grid are its scalar coordinates."""
+    selected = {str(name): float(x) for name, x in data.coords.items() if not x.ndim and x.dtype.kind in "if"}
+    return selected | json.loads(data.attrs.get("parameters", "{}"))
+
+
+def compare(theory: Any, simulation: Any, names: Any = None) -> Any:
     """Compare the quantities that both sides hold, or only `names`.
 
     Two trajectories are compared at the times that both have. A solution, or a list of them along one parameter, is
     compared with one or many results of `rk.monte_carlo` or `rk.enumerate_states`; several N are extrapolated in 1/N.
     Either side may be a sweep of such results.
     """
+    theory, simulation = (x.to_dataset() if isinstance(x, xr.DataArray) and x.name else x for x in (theory, simulation))
     if not all(isinstance(side, xr.Dataset) and "t" in side.dims for side in (theory, simulation)):
         return compare_equilibrium(theory, simulation, names)
     if "sample" in theory.dims:
         raise InvalidInput(
             "the first argument of `rk.compare` has samples. Pass the theory first and the simulation second."
         )
-    shared = _chosen(names, [str(name) for name, x in theory.items() if "t" in x.dims and name in simulation])
+    held = [str(name) for name, x in theory.items() if "t" in x.dims and name in simulation]
+    shared = chosen(names, held, "Pass the same `observe=` to rk.evolve() and rk.simulate().")
     if "sample" not in simulation.dims:
         simulation = simulation.expand_dims("sample")
     theory, simulation = _at_shared_times(theory[shared], simulation[shared])
@@ -101,7 +116,7 @@ def compare(theory: Any, simulation: Any, names: Sequence[str] | str | None = No
         if {**theory[name].sizes, "sample": simulation.sizes["sample"]} != dict(simulation[name].sizes):
             raise InvalidInput(
                 f"'{name}' has the sizes {dict(theory[name].sizes)} in the theory but {dict(simulation[name].sizes)} "
-                "in the simulation. Run both with the same patterns."
+                "in the simulation. Run both with the same patterns, and take one point of a grid with `.sel`."
             )
     for axis in (axis for axis in theory.dims if not theory.get_index(axis).equals(simulation.get_index(axis))):
         raise InvalidInput(
@@ -113,16 +128,6 @@ def compare(theory: Any, simulation: Any, names: Sequence[str] | str | None = No
         simulation.std("sample", ddof=1, skipna=False) / np.sqrt(samples) if samples > 1 else xr.full_like(mean, np.nan)
     )
     return Comparison(theory, mean, error, samples)
-
-
-def _chosen(names: Sequence[str] | str | None, available: list[str]) -> list[str]:
-    chosen = available if names is None else [names] if isinstance(names, str) else list(names)
-    if not chosen or not set(chosen) <= set(available):
-        raise InvalidInput(
-            f"both results hold {available or 'no common quantity'}{f', not {chosen}' * bool(chosen)}. "
-            "Pass the same `observe=` to rk.evolve() and rk.simulate()."
-        )
-    return chosen
 
 
 def _at_shared_times(theory: xr.Dataset, simulation: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:

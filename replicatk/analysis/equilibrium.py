@@ -2,8 +2,7 @@
 
 import json
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +10,8 @@ import numpy as np
 import xarray as xr
 
 from replicatk.analysis.extrapolation import EXACT, extrapolated
+from replicatk.analysis.names import chosen
+from replicatk.analysis.predictions import LOOP, breaks_symmetry, doubts, prediction, shared_names
 from replicatk.analysis.sweeps.summary import finished_points, is_sweep
 from replicatk.errors import InvalidInput
 from replicatk.plotting.equilibrium import Panel, plot_against_parameter, plot_against_size
@@ -20,10 +21,9 @@ from replicatk.results.parts import joined, part
 from replicatk.results.provenance import inherited
 from replicatk.solvers.saddle.solution import CONTINUOUS, Solution
 
-# Finite for each sample and not divided by N, so they are far noisier than the rest.
-_LOOP = "loop"
-# An order parameter of the theory below this is 0.
-_VANISHING = 1e-8
+_ROUNDING = 1e-13
+# After the name of a parameter that a quantity or an axis has too, as in the dataset of a solution.
+_PARAMETER = "_parameter"
 _PARTS = ("theory", "mean", "error", "by_size", "error_by_size", "curve")
 
 
@@ -73,7 +73,7 @@ class EquilibriumComparison(Result):
 
     @property
     def _axis(self) -> str | None:
-        return next((str(axis) for axis in self.theory.dims if not str(axis).startswith("pattern")), None)
+        return next(map(str, self.theory.indexes), None)
 
     def _members(self, names: Iterable[str]) -> Iterable[tuple[str, str, dict[str, int]]]:
         for name in names:
@@ -81,18 +81,26 @@ class EquilibriumComparison(Result):
             for k in range(self.theory.sizes[patterns[0]]) if patterns else [0]:
                 yield f"{name}[{k}]" if patterns else name, name, dict.fromkeys(patterns, k)
 
-    def plot(self, ax: Any = None, names: Sequence[str] | str | None = None, legend: bool = True) -> Any:
-        """The theory over the simulations' error bars, along the varied parameter or else 1/N. Returns the axes."""
+    def _vanishes(self, name: str) -> bool:
+        return all(abs(data[name]).max() < _ROUNDING for data in (self.curve, self.by_size))
+
+    def plot(self, ax: Any = None, names: Any = None, legend: bool = True) -> Any:
+        """The theory over the simulations' error bars, along the varied parameter or else 1/N. Returns the axes.
+
+        What is 0 on both sides is drawn only if `names` has it.
+        """
         parts = self.curve, self.by_size, self.error_by_size, self.mean, self.error
+        held = list(map(str, self.theory))
+        names = [name for name in held if not self._vanishes(name)] or held if names is None else names
         panels = [
             Panel(label, *(one[name].isel(position).values for one in parts))
-            for label, name, position in self._members(_chosen(names, list(map(str, self.theory))))
+            for label, name, position in self._members(chosen(names, held))
         ]
         sizes = self.by_size["N"].values
         if self._axis is None:
             return plot_against_size(panels, sizes, ax, legend)
         points = self.curve[self._axis].values, self.mean[self._axis].values
-        return plot_against_parameter(panels, sizes, self._axis, *points, ax, legend)
+        return plot_against_parameter(panels, sizes, self._axis.removesuffix(_PARAMETER), *points, ax, legend)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{size:,}" for size in self.by_size["N"].values)
@@ -102,13 +110,14 @@ class EquilibriumComparison(Result):
             difference, error = (np.ravel(d[name].isel(position)) for d in (self.difference, self.error))
             worst = int(np.nan_to_num(np.abs(difference), nan=-1).argmax())
             place = f" at {self._axis} = {self.mean[self._axis].values[worst]:g}" if self._axis else ""
-            lines.append(f"  {label}: {difference[worst]:+.3g} ± {error[worst]:.2g}{place}")
+            found = f"{difference[worst]:+.3g} ± {error[worst]:.2g}{place}"
+            lines.append(f"  {label}: {'0 on both sides' if self._vanishes(name) else found}")
         if self.by_size.sizes["N"] == 1:
             lines.append("The errors leave out the effect of finite N. Pass several sizes to extrapolate it away.")
         return "\n".join([*lines, *self.notes])
 
 
-def compare_equilibrium(theory: Any, simulation: Any, names: Sequence[str] | str | None) -> EquilibriumComparison:
+def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> EquilibriumComparison:
     solutions, results = _flattened(theory), _flattened(simulation)
     are_results = all(
         isinstance(r, xr.Dataset)
@@ -122,26 +131,24 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Sequence[str] | str
             "`rk.compare` takes the theory first and the simulation second: what rk.evolve() and rk.simulate() "
             "return, or solutions of rk.solve() and results of rk.monte_carlo() or rk.enumerate_states()."
         )
-    axis, solutions = _line(solutions)
+    varied, solutions = _line(solutions)
     places = [_place(result, solutions) for result in results]
     points, sizes = sorted(set(places)), sorted({int(result.attrs["N"]) for result in results})
-    available = _names(solutions, results)
+    available = shared_names(solutions, results)
     by_default = [name for name in available if not name.startswith(("loop2", "loop4"))]
-    chosen = _chosen(by_default if names is None else names, available)
+    wanted = chosen(by_default if names is None else names, available)
 
-    grid = {"N": sizes} | ({axis: [solutions[k].parameters[axis] for k in points]} if axis else {})
-    whole = {axis: [solution.parameters[axis] for solution in solutions]} if axis else {}
+    is_taken = varied in (*available, "part", "pattern", *(f"pattern_{name}" for name in available))
+    axis = varied and varied + _PARAMETER * is_taken
+    whole = {axis: [solution.parameters[varied] for solution in solutions]} if varied and axis else {}
+    grid = {"N": sizes} | {name: [values[k] for k in points] for name, values in whole.items()}
     simulated, pairs = [solutions[k] for k in points], [(solutions[k], r) for k, r in zip(places, results, strict=True)]
-    notes, curve, measured = _doubts(simulated, pairs), xr.Dataset(coords=whole), {}
-    for name in chosen:
-        predicted = np.array([_predicted(solution, name) for solution in solutions], dtype=float)
+    notes, curve, measured = doubts(simulated, pairs), xr.Dataset(coords=whole), {}
+    for name in wanted:
+        predicted = np.array([prediction(solution, name) for solution in solutions], dtype=float)
         table = np.full((2, len(sizes), len(points), *predicted.shape[1:]), np.nan)
         for result, place in zip(results, places, strict=True):
-            if (
-                result.attrs.get("symmetric")
-                and _vanishes_by_symmetry(solutions[place], name)
-                and np.abs(predicted[place]).max() > _VANISHING
-            ):
+            if result.attrs.get("symmetric") and breaks_symmetry(solutions[place], name):
                 notes.append(f"`{name}` is left out where H(−s) = H(s), a symmetry that the solution breaks.")
                 continue
             cell = table[:, sizes.index(int(result.attrs["N"])), points.index(place)]
@@ -155,7 +162,7 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Sequence[str] | str
         raise InvalidInput(f"nothing is left to compare. {' '.join(dict.fromkeys(notes))}")
 
     by_size, error_by_size = (xr.Dataset(measured, grid).isel(part=k) for k in range(2))
-    counted = tuple(name for name in measured if names is not None or not name.startswith(_LOOP))
+    counted = tuple(name for name in measured if names is not None or not name.startswith(LOOP))
     at_points = curve.isel(dict.fromkeys(whole, points))
     is_marginal = [solution.kind == CONTINUOUS or "replicon" in solution.instabilities for solution in simulated]
     fit = extrapolated(by_size, error_by_size, xr.DataArray(is_marginal if axis else is_marginal[0], dims=list(whole)))
@@ -177,13 +184,6 @@ def _flattened(given: Any) -> list[Any]:
     if isinstance(given, xr.Dataset | xr.DataArray | Solution | str) or not isinstance(given, Iterable):
         return [given]
     return [item for one in (given.values() if isinstance(given, Mapping) else given) for item in _flattened(one)]
-
-
-def _chosen(names: Sequence[str] | str | None, available: list[str]) -> list[str]:
-    chosen = available if names is None else [names] if isinstance(names, str) else list(names)
-    if not chosen or not set(chosen) <= set(available):
-        raise InvalidInput(f"{chosen} cannot be compared. Choose among: {', '.join(available)}.")
-    return chosen
 
 
 def _line(solutions: list[Solution]) -> tuple[str | None, list[Solution]]:
@@ -212,38 +212,6 @@ def _place(result: xr.Dataset, solutions: list[Solution]) -> int:
     )
 
 
-def _names(solutions: list[Solution], results: list[xr.Dataset]) -> list[str]:
-    """What every solution predicts and every simulation has measured."""
-    skipped = {"q"} if solutions[0].ansatz.hamiltonian.q_diag.is_Symbol else {"q", "q_diag"}
-    own = [name for name in solutions[0].values if name not in skipped and all(name in s.values for s in solutions)]
-    loops = [str(name) for name in results[0] if _loop(str(name))]
-    return [name for name in ("q", "q2", *own, *loops) if all(f"{name}_error" in result for result in results)]
-
-
-def _loop(name: str) -> re.Match[str] | None:
-    return re.fullmatch(rf"{_LOOP}(\d)(?:_(.+))?", name, re.S)
-
-
-def _predicted(solution: Solution, name: str) -> Any:
-    if name in ("q", "q2"):
-        return solution.moment(2 if name == "q2" else 1)
-    if loop := _loop(name):
-        return solution.loop(int(loop[1]), loop[2])
-    # Like q, r belongs to a pair of replicas, and has a value for each level at which they may meet.
-    return solution.weights @ np.atleast_1d(solution[name]) if _is_r(solution, name) else solution[name]
-
-
-def _is_r(solution: Solution, name: str) -> bool:
-    return name in ("r", *(f"r_{potential.family.name}" for potential in solution.ansatz.hamiltonian.terms.potentials))
-
-
-def _vanishes_by_symmetry(solution: Solution, name: str) -> bool:
-    """Site averages that are not even in the spins, and q and r, which are products of such means."""
-    h = solution.ansatz.hamiltonian
-    uneven = [x.name for x in h.averages if x.function.subs(h.spin, -h.spin) != x.function]
-    return name == "q" or _is_r(solution, name) or name in uneven
-
-
 def _pattern_axes(curve: xr.Dataset, name: str, shape: tuple[int, ...]) -> list[str]:
     return ["pattern" if curve.sizes.get("pattern", size) == size else f"pattern_{name}" for size in shape]
 
@@ -254,31 +222,3 @@ def _pooled(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return second
     weights = 1 / np.maximum([first[1], second[1]], EXACT) ** 2
     return np.array([(weights * [first[0], second[0]]).sum(axis=0) / weights.sum(axis=0), weights.sum(axis=0) ** -0.5])
-
-
-def _doubts(solutions: list[Solution], pairs: list[tuple[Solution, xr.Dataset]]) -> list[str]:
-    unstable = sum(not solution.stable for solution in solutions)
-    doubtful = sum(not result.get("equilibrated", True) for _, result in pairs)
-    unguided = sum(_recalls(solution) and not result.attrs.get("initial") for solution, result in pairs)
-    uneven = sum(_is_rounded(solution, int(result.attrs["N"])) for solution, result in pairs)
-    counts = {
-        f"The theory is unstable at {unstable} of {len(solutions)} points.": unstable,
-        f"{doubtful} of {len(pairs)} simulations have not equilibrated, or have left their basin.": doubtful,
-        f"The theory recalls one of several patterns, but {unguided} of {len(pairs)} simulations average over all "
-        "basins. Select that one with `initial=` in rk.monte_carlo().": unguided,
-        f"In {uneven} of {len(pairs)} simulations the number of patterns was rounded, so their load is not the "
-        "theory's. Choose sizes that make it whole.": uneven,
-    }
-    return [note for note, count in counts.items() if count]
-
-
-def _is_rounded(solution: Solution, size: int) -> bool:
-    values = {**solution.parameters, "N": size}
-    counts = (potential.family.period for potential in solution.ansatz.hamiltonian.terms.potentials)
-    numbers = (float(count.subs({x: values[x.name] for x in count.free_symbols})) for count in counts)
-    return any(not math.isclose(number, round(number)) for number in numbers)
-
-
-def _recalls(solution: Solution) -> bool:
-    names = [label.name for label, (xi, _) in solution.ansatz.hamiltonian.labels.items() if xi.period not in (0, 1)]
-    return any(np.any(np.abs(solution.values.get(name, 0)) > _VANISHING) for name in names)

@@ -2,6 +2,7 @@
 
 import json
 import numbers
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -32,6 +33,8 @@ def save(result: Any, path: Any) -> None:
 
     An older file is replaced only once the new one is whole.
     """
+    if isinstance(result, str | os.PathLike) and not isinstance(path, str | os.PathLike):
+        raise InvalidInput(f"`rk.save` takes the result first and the path second, but the first is {result!r}.")
     netcdf.write(_recorded(result), path)
 
 

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from replicatk.plotting.labels import label
+
 _MAX_LEGEND = 12
 _MARKERS = 40
 _MARKER: dict[str, Any] = {"marker": "o", "markersize": 3, "markerfacecolor": "white", "markeredgewidth": 0.8}
@@ -19,26 +21,22 @@ class Curve(NamedTuple):
     error: np.ndarray
 
 
-def as_text(label: str) -> str:
-    """A label that matplotlib does not read as mathematics."""
-    return label.replace("$", r"\$")
-
-
 def plot_panels(times: np.ndarray, panels: Mapping[str, Sequence[Curve]], source: str, ax: Any, legend: bool) -> Any:
     """One panel for each quantity, or all of them in `ax`. Returns the axes of the first."""
     import matplotlib.pyplot as plt
 
     axes: Any
+    titled = [(label(name), curves) for name, curves in panels.items()]
     if ax is None:
         size = (7.0, 1.2 + 2.2 * len(panels))
         axes = plt.subplots(len(panels), sharex=True, squeeze=False, figsize=size, layout="constrained")[1][:, 0]
     else:
-        axes, panels = [ax], {", ".join(panels): [curve for curves in panels.values() for curve in curves]}
-    for panel, (name, curves) in zip(axes, panels.items(), strict=True):
+        axes, titled = [ax], [(", ".join(map(label, panels)), [curve for _, curves in titled for curve in curves])]
+    for panel, (name, curves) in zip(axes, titled, strict=True):
         lines = _draw(panel, times, curves)
-        panel.set(xlabel="$t$" if panel is axes[-1] else None, ylabel=as_text(name))
+        panel.set(xlabel="$t$" if panel is axes[-1] else None, ylabel=name)
         if legend and 1 < len(curves) <= _MAX_LEGEND:
-            labels = [as_text(curve.label) for curve in curves]
+            labels = [label(curve.label) for curve in curves]
             panel.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1), labelspacing=0.3, **_LEGEND)
     if legend:
         _add_key(axes[0], source)
@@ -68,5 +66,5 @@ def _add_key(ax: Any, source: str) -> None:
     from matplotlib.lines import Line2D
 
     kinds = [Line2D([], [], color="0.2"), Line2D([], [], color="0.2", linestyle="", **_MARKER)]
-    key = Legend(ax, kinds, ["theory", as_text(source)], loc="lower right", bbox_to_anchor=(1, 1), ncols=2, **_LEGEND)
+    key = Legend(ax, kinds, ["theory", source], loc="lower right", bbox_to_anchor=(1, 1), ncols=2, **_LEGEND)
     ax.add_artist(key).set_clip_on(False)

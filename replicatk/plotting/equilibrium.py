@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from replicatk.plotting.curves import as_text
+from replicatk.plotting.labels import label, thermal_label
 
-_SYMBOLS = {"q": r"$\langle q\rangle$", "q2": r"$\langle q^2\rangle$", "q_diag": "$q_d$", "f": "$f$", "r": "$r$"}
-_SYMBOLS |= {f"loop{k}": rf"$\mathrm{{Tr}}'J^{k}$" for k in (2, 3, 4)}
 _BARS: dict[str, Any] = {"linestyle": "", "markersize": 4, "elinewidth": 0.9, "capsize": 1.5}
 _OPEN: dict[str, Any] = {"marker": "o", "markerfacecolor": "white", **_BARS}
 _LIMIT: dict[str, Any] = {
@@ -45,9 +43,7 @@ def _axes(panels: Sequence[Panel], ax: Any, xlabel: str) -> list[Any]:
         figure = plt.figure(figsize=(0.6 + 3.2 * columns, 0.4 + 2.6 * rows), layout="constrained")
         axes = [figure.add_subplot(rows, columns, k + 1) for k in range(len(panels))]
     for own in axes:
-        labels = [
-            _SYMBOLS.get(p.label, as_text(p.label)) for p, other in zip(panels, axes, strict=True) if other is own
-        ]
+        labels = [thermal_label(panel.label) for panel, other in zip(panels, axes, strict=True) if other is own]
         own.set(xlabel=xlabel, ylabel=", ".join(labels))
         own.tick_params(direction="in", top=True, right=True)
     return axes
@@ -56,8 +52,8 @@ def _axes(panels: Sequence[Panel], ax: Any, xlabel: str) -> list[Any]:
 def _draw_theory(ax: Any, x: Any, y: Any, panel: Panel, number: int | None) -> Any:
     """Quantities that share their axes are told apart by `number`. Returns the colour of this one, if it has one."""
     colour = None if number is None else f"C{number}"
-    label = "theory" if number is None else _SYMBOLS.get(panel.label, as_text(panel.label))
-    ax.plot(x, y, color=colour or "0.15", linewidth=1.2, label=label, zorder=1.5)
+    name = "theory" if number is None else thermal_label(panel.label)
+    ax.plot(x, y, color=colour or "0.15", linewidth=1.2, label=name, zorder=1.5)
     return colour
 
 
@@ -91,7 +87,7 @@ def plot_against_parameter(
     """The theory is known along `line`, and the simulations at `points`."""
     from matplotlib import colormaps
 
-    axes, is_shared = _axes(panels, ax, as_text(name)), ax is not None and len(panels) > 1
+    axes, is_shared = _axes(panels, ax, label(name)), ax is not None and len(panels) > 1
     shades = colormaps["Blues"](np.linspace(0.95, 0.5, len(sizes))[::-1])
     for number, (own, panel) in enumerate(zip(axes, panels, strict=True)):
         colour = _draw_theory(own, line, panel.theory, panel, number if is_shared else None)

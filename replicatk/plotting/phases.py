@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from replicatk.plotting.curves import as_text
+from replicatk.plotting.labels import label
 
 _STYLES = {"spinodal": "--", "replicon": "-.", "first_order": "-", "continuous": "-", "zero_entropy": ":"}
 _STYLES |= {"static": "-", "dynamic": "--", "gardner": "-.", "capacity": "-"}
@@ -49,7 +49,7 @@ def plot_lines(lines: Mapping[str, list[np.ndarray]], labels: tuple[str, str], a
         for piece in pieces:
             ax.plot(*piece.T, **({"marker": "."} if len(piece) == 1 else {}) | own)
             own["label"] = None
-    ax.set(xlabel=as_text(labels[0]), ylabel=as_text(labels[1]))
+    ax.set(xlabel=label(labels[0]), ylabel=label(labels[1]))
     if any(lines.values()):
         ax.legend(frameon=False)
     return ax

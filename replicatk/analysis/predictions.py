@@ -1,0 +1,76 @@
+"""What a solution predicts for the quantities that a sampler measures, and where the two may not match."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from replicatk.solvers.saddle.solution import Solution
+
+# Finite for each sample and not divided by N, so they are far noisier than the rest.
+LOOP = "loop"
+# An order parameter of the theory below this is 0.
+_VANISHING = 1e-8
+
+
+def shared_names(solutions: list[Solution], results: list[xr.Dataset]) -> list[str]:
+    """What every solution predicts and every simulation has measured."""
+    skipped = {"q"} if solutions[0].ansatz.hamiltonian.q_diag.is_Symbol else {"q", "q_diag"}
+    own = [name for name in solutions[0].values if name not in skipped and all(name in s.values for s in solutions)]
+    loops = [str(name) for name in results[0] if _loop(str(name))]
+    return [name for name in ("q", "q2", *own, *loops) if all(f"{name}_error" in result for result in results)]
+
+
+def _loop(name: str) -> re.Match[str] | None:
+    return re.fullmatch(rf"{LOOP}(\d)(?:_(.+))?", name, re.S)
+
+
+def prediction(solution: Solution, name: str) -> Any:
+    if name in ("q", "q2"):
+        return solution.moment(2 if name == "q2" else 1)
+    if loop := _loop(name):
+        return solution.loop(int(loop[1]), loop[2])
+    # Like q, r belongs to a pair of replicas, and has a value for each level at which they may meet.
+    return solution.weights @ np.atleast_1d(solution[name]) if _is_r(solution, name) else solution[name]
+
+
+def _is_r(solution: Solution, name: str) -> bool:
+    return name in ("r", *(f"r_{potential.family.name}" for potential in solution.ansatz.hamiltonian.terms.potentials))
+
+
+def breaks_symmetry(solution: Solution, name: str) -> bool:
+    """Whether s → −s would make it vanish, and it does not: an uneven site average, or a product such as q and r."""
+    h = solution.ansatz.hamiltonian
+    uneven = [x.name for x in h.averages if x.function.subs(h.spin, -h.spin) != x.function]
+    is_odd = name == "q" or _is_r(solution, name) or name in uneven
+    return is_odd and bool(np.max(np.abs(prediction(solution, name))) > _VANISHING)
+
+
+def doubts(solutions: list[Solution], pairs: list[tuple[Solution, xr.Dataset]]) -> list[str]:
+    unstable = sum(not solution.stable for solution in solutions)
+    doubtful = sum(not result.get("equilibrated", True) for _, result in pairs)
+    unguided = sum(_recalls(solution) and not result.attrs.get("initial") for solution, result in pairs)
+    uneven = sum(_is_rounded(solution, int(result.attrs["N"])) for solution, result in pairs)
+    counts = {
+        f"The theory is unstable at {unstable} of {len(solutions)} points.": unstable,
+        f"{doubtful} of {len(pairs)} simulations have not equilibrated, or have left their basin.": doubtful,
+        f"The theory recalls one of several patterns, but {unguided} of {len(pairs)} simulations average over all "
+        "basins. Select that one with `initial=` in rk.monte_carlo().": unguided,
+        f"In {uneven} of {len(pairs)} simulations the number of patterns was rounded, so their load is not the "
+        "theory's. Choose sizes that make it whole.": uneven,
+    }
+    return [note for note, count in counts.items() if count]
+
+
+def _is_rounded(solution: Solution, size: int) -> bool:
+    values = {**solution.parameters, "N": size}
+    counts = (potential.family.period for potential in solution.ansatz.hamiltonian.terms.potentials)
+    numbers = (float(count.subs({x: values[x.name] for x in count.free_symbols})) for count in counts)
+    return any(not math.isclose(number, round(number)) for number in numbers)
+
+
+def _recalls(solution: Solution) -> bool:
+    names = [label.name for label, (xi, _) in solution.ansatz.hamiltonian.labels.items() if xi.period not in (0, 1)]
+    return any(np.any(np.abs(solution.values.get(name, 0)) > _VANISHING) for name in names)
