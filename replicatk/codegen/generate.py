@@ -19,6 +19,7 @@ from replicatk.language.nodes import Component, Inner
 from replicatk.language.symbols import N
 from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.arrays import inferred_size, supplied_disorder, symbol_of
+from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.parameters import chosen, listed, positive_number
 from replicatk.semantics.run import disorder_of, read_values
 from replicatk.semantics.system import Closed
@@ -196,7 +197,7 @@ def _sample(code: Generated, given: dict[Any, Any], size: Any, keywords: Any, pa
 def generate(model: Closed, backend: str = "numba", dtype: Any = "float64") -> Generated:
     """Code for the rates of a `Dynamics`, the field of a `SpinDynamics`, or a closed system of derived equations."""
     if not hasattr(model, "system"):
-        raise InvalidInput(f"`rk.generate` takes a `Dynamics` or a closed system, not a {type(model).__name__}.")
+        raise misplaced(model, "`rk.generate`", "an `rk.Dynamics`, an `rk.SpinDynamics` or a closed system")
     code = Generated(model, backend, precision(dtype))
     _ = code.source  # what cannot be generated is refused now
     return code

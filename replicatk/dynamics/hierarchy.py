@@ -20,6 +20,7 @@ from replicatk.language.symbols import Level, MatrixSymbol, as_scalar, declared,
 from replicatk.language.text import unused_name
 from replicatk.semantics.equations import Equations, displayed, gathered
 from replicatk.semantics.limit import at_infinite_size
+from replicatk.semantics.misplaced import MOTION, misplaced
 from replicatk.semantics.model import Dynamics, plain
 from replicatk.semantics.names import named, names_in, overlaps_of
 from replicatk.semantics.parameters import whole_number
@@ -159,6 +160,6 @@ def hierarchy(model: Dynamics | SpinDynamics) -> Any:
     if isinstance(model, SpinDynamics):
         return SpinFlow(model)
     if not isinstance(model, Dynamics):
-        raise InvalidInput(f"`rk.hierarchy` takes an `rk.Dynamics` or `rk.SpinDynamics`, not a {type(model).__name__}.")
+        raise misplaced(model, "`rk.hierarchy`", MOTION)
     sources(model.system.states.values(), model.system.scalars)
     return Hierarchy(model)

@@ -26,6 +26,7 @@ from replicatk.replica.symmetric import ReplicaSymmetric
 from replicatk.replica.theory import BETA, Theory
 from replicatk.semantics.equations import Relations, aligned
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.misplaced import ENERGY, misplaced
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import whole_number
 
@@ -140,7 +141,7 @@ class _Copy(SpinSymbol):
 def replicate(hamiltonian: Hamiltonian) -> ReplicaAction:
     """Average Zⁿ over the disorder, for symbolic n."""
     if not isinstance(hamiltonian, Hamiltonian):
-        raise InvalidInput(f"`rk.replicate` takes an `rk.Hamiltonian`, not a {type(hamiltonian).__name__}.")
+        raise misplaced(hamiltonian, "`rk.replicate`", ENERGY)
     return _action(hamiltonian)
 
 

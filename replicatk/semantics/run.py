@@ -157,7 +157,7 @@ def read_values(
 
 
 def _read_times(times: Any, system: System) -> np.ndarray:
-    array = np.atleast_1d(as_array(times, "`t`")).copy()
+    array = np.atleast_1d(as_array([] if times is None else times, "`t`")).copy()
     if array.ndim != 1 or not array.size or array[0] < 0 or (np.diff(array) <= 0).any():
         raise InvalidInput(
             "`t` must list output times in increasing order, none before the start at 0, "

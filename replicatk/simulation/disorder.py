@@ -13,7 +13,8 @@ from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.runtime.point import current_point
 from replicatk.semantics.arrays import Links, require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
-from replicatk.semantics.model import Dynamics
+from replicatk.semantics.misplaced import misplaced
+from replicatk.semantics.model import Model
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import Values, pattern_count, real_number, whole_number
 from replicatk.semantics.run import disorder_of, read_values
@@ -162,7 +163,7 @@ def _tridiagonal(rng: np.random.Generator, size: int, deviation: float) -> Links
 
 
 def draw_disorder(
-    model: Dynamics | Hamiltonian,
+    model: Model | Hamiltonian,
     *,
     N: int,
     rng: Any = None,
@@ -182,6 +183,8 @@ def draw_disorder(
         values = read_values([model.expr], {}, size, keywords, params, needed=pieces)
         check_memory(pieces, values, cure=FOR_STATICS)
         return {s.name: Ensemble(s, k, values, seed).samples(sample, sample + 1)[0] for k, s in enumerate(pieces)}
+    if not isinstance(model, Model):
+        raise misplaced(model, "`rk.draw_disorder`", "a model")
     start = [] if initial is None else list(read_start(model, initial)[0].values())
     check_names(*model.written, *start)
     symbols = disorder_of(model.written, start)

@@ -17,6 +17,7 @@ from replicatk.language import symbols
 from replicatk.runtime.progress import progress_bar
 from replicatk.runtime.workers import blas_threads, cores
 from replicatk.semantics.arrays import require_memory
+from replicatk.semantics.misplaced import MOTION, misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import pattern_count, whole_number
 from replicatk.semantics.results import dataset, dimensions
@@ -33,8 +34,8 @@ _WORTH_THREADS = 300_000
 def simulate(
     model: Model,
     *,
-    t: Any,
-    initial: Any,
+    t: Any = None,
+    initial: Any = None,
     N: int | None = None,
     samples: int = 1,
     rng: Any = None,
@@ -60,10 +61,7 @@ def simulate(
     Samples run on all cores, or on `threads`, with the same result. Fixed steps may take `dtype="float32"`.
     """
     if not isinstance(model, Model):
-        raise InvalidInput(
-            f"`rk.simulate` takes an `rk.Dynamics` or `rk.SpinDynamics`, not a {type(model).__name__}. "
-            "rk.evolve() solves derived equations."
-        )
+        raise misplaced(model, "`rk.simulate`", MOTION)
     run = prepare(
         model, times=t, initial=initial, observe=observe, disorder=disorder, size=N, keywords=parameters, params=params
     )

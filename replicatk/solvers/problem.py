@@ -17,6 +17,7 @@ from replicatk.replica.symmetric import ReplicaSymmetric
 from replicatk.replica.theory import Theory
 from replicatk.semantics import parameters
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.misplaced import misplaced
 from replicatk.solvers.parisi.systems import LaplaceSystem, ParisiSystem
 from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.system import System, system_for
@@ -86,10 +87,7 @@ def posed(model: Any) -> Problem:
     if isinstance(model, Hamiltonian):
         return Problem(model, None)
     if not isinstance(model, ReplicaSymmetric | Broken | Laplace):
-        raise InvalidInput(
-            "pass an `rk.Hamiltonian`, or an ansatz such as `rk.replicate(H).ansatz(steps=0)`, "
-            f"not a {type(model).__name__}."
-        )
+        raise misplaced(model, "the replica solver", "an `rk.Hamiltonian` or an ansatz")
     return Problem(model.hamiltonian, model.breaks)
 
 

@@ -12,6 +12,7 @@ import sympy as sp
 from replicatk.errors import BackendUnavailable, Interrupted, InvalidInput, TooLarge, UnsupportedModel
 from replicatk.language.symbols import N, parameters_of
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.model import Dynamics
 from replicatk.semantics.parameters import match, whole_number
 from replicatk.semantics.spin_dynamics import SpinDynamics
@@ -77,10 +78,7 @@ def _checks_of(model: Any) -> tuple[Sequence[tuple[str, Callable[[Subject], str]
     if isinstance(model, Hamiltonian):
         return replica_checks.CHECKS, [model.expr, *replica_checks.PARAMETERS]
     if not isinstance(model, Dynamics | SpinDynamics):
-        raise InvalidInput(
-            "`rk.verify.model` takes an `rk.Dynamics`, an `rk.SpinDynamics` or an `rk.Hamiltonian`, not a "
-            f"{type(model).__name__}."
-        )
+        raise misplaced(model, "`rk.verify.model`", "an `rk.Dynamics`, an `rk.SpinDynamics` or an `rk.Hamiltonian`")
     theory = _HIERARCHY if isinstance(model, Dynamics) else [("rates", spin_checks.flow)]
     return (*theory, *_CODE), [*model.written, *model.system.scalar_variables]
 

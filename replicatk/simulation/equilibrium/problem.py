@@ -16,6 +16,7 @@ from replicatk.language.vectors import NonScalar, VectorExpr, as_vector
 from replicatk.results.provenance import provenance
 from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.misplaced import ENERGY, misplaced
 from replicatk.semantics.model import plain
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import Values, real_number
@@ -83,9 +84,7 @@ def read_problem(
 ) -> Problem:
     """Where supplied disorder `evolves` at n ≠ 0, the parameters of its law are needed too."""
     if not isinstance(hamiltonian, Hamiltonian):
-        raise InvalidInput(
-            f"the model must be an `rk.Hamiltonian`, not a {type(hamiltonian).__name__}. Wrap the energy in one."
-        )
+        raise misplaced(hamiltonian, "a sampler", ENERGY)
     keywords, params, n = _with_reserved(keywords, params, temperature, n)
     start, start_arrays = _read_start(hamiltonian, initial)
     stages = [[hamiltonian.expr], [] if start is None else [start]]

@@ -17,6 +17,7 @@ from replicatk.dynamics.spin_flow import SpinFlow, check_finitely_many
 from replicatk.errors import IntegrationError, InvalidInput, TruncationError, UnsupportedModel
 from replicatk.language import symbols
 from replicatk.semantics.arrays import require_memory
+from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import tolerance
 from replicatk.semantics.results import dataset, dimensions
@@ -37,8 +38,8 @@ Theory = Model | Hierarchy | LanczosClosure | SpinFlow
 def evolve(
     model: Theory,
     *,
-    t: Any,
-    initial: Any,
+    t: Any = None,
+    initial: Any = None,
     tol: float = 1e-8,
     observe: Any = None,
     disorder: Any = None,
@@ -56,9 +57,7 @@ def evolve(
     """
     dynamics = model.model if isinstance(model, Hierarchy | LanczosClosure | SpinFlow) else model
     if not isinstance(dynamics, Model):
-        raise InvalidInput(
-            f"`rk.evolve` takes an `rk.Dynamics`, `rk.SpinDynamics` or a closed system, not a {type(model).__name__}."
-        )
+        raise misplaced(model, "`rk.evolve`", "an `rk.Dynamics`, an `rk.SpinDynamics` or a closed system")
     grid = Grid(parameters, params)
     arguments = {"times": t, "initial": initial, "observe": observe, "disorder": disorder, "size": N}
     runs, tol = prepare_all(dynamics, grid.points, **arguments), tolerance(tol)
