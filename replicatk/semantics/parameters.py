@@ -15,6 +15,7 @@ from replicatk.language.symbols import t
 
 Values = Mapping[sp.Symbol, float]
 
+_MEANT = {"seed": " A seed is passed as `rng=`.", "T": " A motion has noise if it is declared with `temperature=rk.T`."}
 _CHECKED = ("positive", "negative", "nonnegative", "nonpositive", "nonzero", "integer", "even", "odd")
 
 
@@ -29,7 +30,9 @@ def match(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: A
         similar = [symbol for symbol in symbols if unicodedata.normalize("NFKC", symbol.name) == name]
         symbol = next(iter([s for s in symbols if s.name == name] or similar), None)
         if symbol is None:
-            raise InvalidInput(f"`{name}` is neither an option nor a parameter. {_listing(symbols)}")
+            raise InvalidInput(
+                f"`{name}` is neither an option nor a parameter. {_listing(symbols)}{_MEANT.get(name, '')}"
+            )
         if symbol in found:
             raise InvalidInput(f"the parameter `{name}` was given twice. Pass it once.")
         found[symbol] = value
@@ -74,7 +77,8 @@ def real_number(value: Any, role: str) -> float:
         value = np.asarray(value).item()
     is_number = isinstance(value, numbers.Real) or (isinstance(value, sp.Expr) and value.is_number and value.is_real)
     if not is_number or not math.isfinite(value):
-        raise InvalidInput(f"{role} must be one finite real number, not {value!r}.")
+        cure = " rk.sweep() runs a call for each of several values." * isinstance(value, list | range | np.ndarray)
+        raise InvalidInput(f"{role} must be one finite real number, not {value!r}.{cure}")
     return float(value)
 
 
