@@ -64,8 +64,19 @@ def supplied_disorder(disorder: Any, symbols: Collection[sp.Symbol]) -> dict[sp.
             array = _symmetrised(array, symbol)
         elif symbol.period == 1 and array.ndim == 1:
             array = array[None]
+        _check_coding(array, symbol)
         arrays[symbol] = array
     return arrays
+
+
+def _check_coding(array: np.ndarray, symbol: sp.Symbol) -> None:
+    """Bits in the place of signs would run, as another model."""
+    values = getattr(symbol, "values", ())
+    if values and 0 not in values and array.any() and not array.all() and ((array == 0) | (array == 1)).all():
+        raise InvalidInput(
+            f"the array for `{symbol}` holds only 0 and 1, but its declared values are {values}. Convert it, as "
+            "2 * array - 1 does for signs, or declare `values=(0, 1)`."
+        )
 
 
 def symbol_of(key: Any, symbols: Collection[sp.Symbol]) -> sp.Basic | None:
