@@ -10,7 +10,7 @@ import sympy as sp
 from replicatk.errors import InvalidInput, TooLarge
 from replicatk.language.nodes import Component
 from replicatk.language.symbols import MatrixSymbol, N, VectorSymbol
-from replicatk.semantics.parameters import Values, pattern_count
+from replicatk.semantics.parameters import Values, exact, pattern_count
 
 
 class Links(NamedTuple):
@@ -100,6 +100,29 @@ def _symmetrised(array: np.ndarray, symbol: MatrixSymbol) -> np.ndarray:
     return np.ascontiguousarray((array + symbol.sign * array.T) / 2) if defect else array
 
 
+def add_implied_counts(
+    arrays: Mapping[sp.Symbol, np.ndarray], values: dict[sp.Symbol, float], is_size_given: bool
+) -> None:
+    """The rows of supplied patterns give a value to the one unknown in their count, such as p or the α of αN."""
+    patterns = {symbol: x for symbol, x in arrays.items() if getattr(symbol, "period", 0) != 0 and x.ndim == 2}
+    for symbol, array in patterns.items():
+        count = symbol.period.xreplace(exact(values))
+        if len(count.free_symbols) != 1 or (count / (unknown := min(count.free_symbols))).has(unknown):
+            continue
+        if symbol.period.has(N) and len(array) > len(array.T) and not is_size_given and len(patterns) == len(arrays):
+            raise InvalidInput(
+                f"the array for `{symbol}` has the shape {array.shape}, which is more patterns than sites. Patterns "
+                "are rows, so transpose it, or confirm it with `N=`."
+            )
+        if array.shape[1] != values[N]:
+            raise InvalidInput(
+                f"the array for `{symbol}` has the shape {array.shape}, but N = {values[N]}. Patterns are rows, of N "
+                "entries each."
+            )
+        number = len(array) * unknown / count
+        values[unknown] = int(number) if number.is_Integer else float(number)
+
+
 def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None:
     size = int(values[N])
     for symbol, array in arrays.items():
@@ -108,6 +131,7 @@ def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None
             expected = (size,) if symbol.period == 0 else (pattern_count(symbol.period, values), size)
         if array.shape != expected:
             hint = "Patterns are rows, so transpose it." if array.shape == expected[::-1] else "Make them agree."
+            hint += " Patterns are rows." * (array.shape != expected[::-1] and getattr(symbol, "period", 0) != 0)
             raise InvalidInput(
                 f"the array for `{symbol}` has the shape {array.shape}, but N = {size} asks for {expected}. {hint}"
             )

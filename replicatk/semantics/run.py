@@ -26,7 +26,7 @@ from replicatk.language.symbols import (
 )
 from replicatk.language.vectors import Overlaps, VectorExpr, vector_of
 from replicatk.semantics import parameters
-from replicatk.semantics.arrays import as_array, check_shapes, inferred_size, supplied_disorder
+from replicatk.semantics.arrays import add_implied_counts, as_array, check_shapes, inferred_size, supplied_disorder
 from replicatk.semantics.model import Model, plain
 from replicatk.semantics.names import check_names, overlap_labels, overlaps_of
 from replicatk.semantics.start import HiddenStart, Start, at_start, read_hidden_start, read_start
@@ -138,11 +138,9 @@ def read_values(
     known = parameters_of(*expressions) - {N, t}
     given = parameters.match(known, keywords, params)
     values = {symbol: parameters.checked(symbol, value) for symbol, value in given.items()}
-    if (size := inferred_size(arrays) if size is None else size) is not None:
-        values[N] = parameters.whole_number(size, "`N`")
-    for symbol, array in arrays.items():
-        if getattr(symbol, "period", None) in known and array.ndim == 2:
-            values.setdefault(symbol.period, len(array))
+    if (shown := inferred_size(arrays) if size is None else size) is not None:
+        values[N] = parameters.whole_number(shown, "`N`")
+    add_implied_counts(arrays, values, is_size_given=size is not None)
     # A supplied array is the disorder itself, so the scale or the values of its law play no part.
     lawless = {s: GivenSymbol(s.name, getattr(s, "period", 0)) for s in arrays}
     used = {
