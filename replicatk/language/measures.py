@@ -22,10 +22,16 @@ from replicatk.language.monomials import monomials
 from replicatk.language.nodes import Leaf
 from replicatk.language.printing import Verbatim
 from replicatk.language.symbols import Declared, T
+from replicatk.language.text import latex_name
 
 
 class Variable(Declared):
     """What a measure integrates over."""
+
+    def _latex(self, printer: Any) -> str:
+        """One entry of the pattern `xi[0]` is ξ⁰."""
+        stem, _, position = self.name.removesuffix("]").rpartition("[")
+        return f"{{{{{latex_name(stem)}}}^{{{position}}}}}" if stem and position.isdigit() else latex_name(self.name)
 
 
 class Grouped(sp.Function):
