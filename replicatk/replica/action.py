@@ -30,6 +30,11 @@ from replicatk.semantics.misplaced import ENERGY, misplaced
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import whole_number
 
+_FORMULAS = {
+    "Z**n = Tr exp(S)": r"Z^n = \operatorname{Tr} e^S",
+    "<<Z**n>> = E Tr exp(S)": r"\langle\langle Z^n \rangle\rangle = \mathbb{E} \operatorname{Tr} e^S",
+}
+
 
 @dataclass(frozen=True, repr=False)
 class Step(Printable):
@@ -43,7 +48,21 @@ class Step(Printable):
     def _text(self, printer: Any) -> str:
         name = self.name.latex if printer.printmethod == "_latex" else self.name.text
         rows = aligned([(name, self.expr), *((printer._print(x), value) for x, value in self.definitions)], printer)
-        return rows if printer.printmethod == "_latex" else f"{self.title}:\n{rows}"
+        if printer.printmethod != "_latex":
+            return f"{self.title}:\n{rows}"
+        words, _, formula = self.title.partition(": ")
+        title = rf"\text{{{words}: }}{_FORMULAS.get(formula, '')}"
+        return rf"\begin{{aligned}} & {title} \\ & \quad {rows} \end{{aligned}}"
+
+
+class Steps(Printable, list[Step]):
+    """A list that a notebook shows as the whole derivation."""
+
+    def _text(self, printer: Any) -> str:
+        texts = [step._text(printer) for step in self]
+        if printer.printmethod != "_latex":
+            return "\n\n".join(texts)
+        return r"\begin{aligned} & " + r" \\[1em] & ".join(texts) + r" \end{aligned}"
 
 
 class _Name(NamedTuple):
@@ -74,7 +93,7 @@ class ReplicaAction(Printable):
         )
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> Steps:
         theory, hamiltonian = self.theory, self.hamiltonian
         copies = [_Copy(hamiltonian.spins.name, replica) for replica in (a, b)]
         counts = {rounded(family.period): family.period for family in declared(RandomSymbol, hamiltonian.expr)}
@@ -96,7 +115,7 @@ class ReplicaAction(Printable):
             ("Fix the order parameters with conjugates", _Name("f", "f"), theory.free_energy(theory.exponent), ()),
             ("Eliminate the conjugates", _Name("f", "f"), self.free_energy, tuple(self.conjugates.items())),
         ]
-        return [Step(title, name, expr.xreplace({BETA: 1 / T}), rows) for title, name, expr, rows in steps]
+        return Steps(Step(title, name, expr.xreplace({BETA: 1 / T}), rows) for title, name, expr, rows in steps)
 
     def loop(self, k: Any, matrix: Any = None) -> sp.Expr:
         """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted value."""
