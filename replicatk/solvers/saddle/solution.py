@@ -181,7 +181,10 @@ class Solution(Result):
             lines[1] = "the symmetry is broken by less than double precision can resolve"
         for name, value in self.values.items():
             digits = 12 if not np.ndim(value) or self.kind == SYMMETRIC else 6
-            texts = [f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in np.ravel(value).tolist()]
+            # Rounding leaves such traces where a symmetry gives 0.
+            noise = min(np.max(self.errors.get(name, 0), initial=0), 1e-15)
+            numbers = [0.0 if isinstance(x, float) and abs(x) < noise else x for x in np.ravel(value).tolist()]
+            texts = [f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in numbers]
             shown = f"[{', '.join(texts)}]" if np.ndim(value) else texts[0]
             error = np.max(self.errors.get(name, 0), initial=0)
             is_shown = name == "f" or (self.kind in (CONTINUOUS, WEAK) and error > 1e-9 and np.size(value) == 1)
