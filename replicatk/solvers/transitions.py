@@ -109,6 +109,8 @@ def phase_diagram(
     lines = Search(problem := posed(ansatz), vary, between, near)
     kinds = [_kind(kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)]
     second, grid = _second_axis(problem, along, lines.symbol)
+    if second.name in (*kinds, "crossing"):
+        raise InvalidInput(f"the data of a phase diagram uses the name `{second}` itself. Rename that parameter.")
     values = problem.read(parameters, params, (lines.symbol, second), _defaults(problem, kinds))
     found = {}
     with progress_bar(len(kinds), "phase diagram", progress) as bar:
