@@ -10,6 +10,7 @@ from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
 from replicatk.runtime.point import warn
 from replicatk.runtime.workers import Workers, blas_threads, cores, workers
 from replicatk.semantics.arrays import require_memory
+from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
 from replicatk.simulation.equilibrium import kernels, observables, traces
@@ -58,6 +59,7 @@ def enumerate_states(
         system.check_tilt()
     if samples is not None:
         count = limit = whole_number(samples, "`samples`", minimum=2 if is_tilted else 1)
+        require_memory(32 * count, f"an enumeration of {count:,} samples", "Use fewer `samples`.")
     else:
         count = int(np.clip(_BUDGET / traces.cost(system), 16, 2**14)) if system.ensembles else 1
         limit = int(min(_MAX_BUDGET / traces.cost(system), _MAX_DEFAULT_SAMPLES))
