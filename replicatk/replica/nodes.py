@@ -56,7 +56,11 @@ class ReplicaSum(Leaf):
     replicas = property(lambda self: self.args[1:])
 
     def __new__(cls, body: Any, *replicas: Replica) -> sp.Expr:
-        parts = monomials(sp.sympify(body), replicas).items()
+        body = sp.sympify(body)
+        # The spins of one replica carry its label inside their symbol, where `monomials` does not look.
+        if any(getattr(symbol, "details", ()) == replicas for symbol in body.free_symbols):
+            return sp.Expr.__new__(cls, body, *replicas)
+        parts = monomials(body, replicas).items()
         return sp.Add(
             *(c * (sp.ff(n, len(replicas)) if x == 1 else sp.Expr.__new__(cls, x, *replicas)) for x, c in parts)
         )
