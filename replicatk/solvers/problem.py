@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.errors import InvalidInput, TooLarge, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.replica.action import replicate
 from replicatk.replica.broken import Broken
@@ -24,6 +24,9 @@ from replicatk.solvers.saddle.system import System, system_for
 
 Values = Mapping[sp.Symbol, float]
 Breaks = tuple[sp.Expr | None, ...]
+
+
+MAX_CONDENSED = 128
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,11 @@ def row(system: System, values: Values) -> np.ndarray:
 
 def posed(model: Any) -> Problem:
     if isinstance(model, Hamiltonian):
+        if (count := sum(average.position is not None for average in model.averages)) > MAX_CONDENSED:
+            raise TooLarge(
+                f"{count:,} overlaps are order parameters here, and the limit is {MAX_CONDENSED}. Many patterns are "
+                "declared with `count=alpha * rk.N`."
+            )
         return Problem(model, None)
     if not isinstance(model, ReplicaSymmetric | Broken | Laplace):
         raise misplaced(model, "the replica solver", "an `rk.Hamiltonian` or an ansatz")
