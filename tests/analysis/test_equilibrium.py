@@ -154,3 +154,12 @@ def test_enumeration_extrapolates_to_the_free_energy():
 def test_sides_that_do_not_belong_together(theory, simulation, names, reason):
     with pytest.raises(rk.InvalidInput, match=reason):
         rk.compare(theory, simulation, names)
+
+
+def test_what_is_zero_on_both_sides_is_drawn_only_by_name():
+    paramagnet = rk.solve(statics.sk, T=2, h=0)
+    result = fake(paramagnet, 10).assign(q=1e-32)
+    comparison = rk.compare(paramagnet, result)
+    assert "q: 0 on both sides" in repr(comparison)
+    assert [len(comparison.plot(names=names).figure.axes) for names in (None, ["q", "q2", "energy"])] == [2, 3]
+    plt.close("all")
