@@ -96,6 +96,18 @@ def test_any_name_gives_the_same_numbers_also_from_a_file(verb, name, tmp_path):
         plt.close("all")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["part", "loop3", "loopy", "values", NAMES[-1]])
+def test_an_overlap_of_any_name_is_compared(name):
+    def compared(name):
+        overlap = rk.overlap(name, xi, s)
+        recall = rk.Hamiltonian(-rk.N * (rk.Sum(overlap[mu] ** 2, mu) + overlap[0]) / 2)
+        found = rk.compare(rk.solve(recall, T=2), rk.enumerate_states(recall, N=4, T=2, samples=9, rng=0))
+        return [*found.difference[name].values, found.max_error, name in found.counted]
+
+    assert compared(name) == pytest.approx(compared("m"))
+
+
 def test_a_phase_diagram_refuses_the_name_of_its_line():
     with pytest.raises(rk.InvalidInput, match="Rename that parameter"):
         VERBS["phase_diagram"][0](sp.Symbol("replicon", real=True))

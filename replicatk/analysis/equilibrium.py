@@ -11,7 +11,7 @@ import xarray as xr
 
 from replicatk.analysis.extrapolation import EXACT, extrapolated
 from replicatk.analysis.names import chosen
-from replicatk.analysis.predictions import LOOP, breaks_symmetry, doubts, prediction, shared_names
+from replicatk.analysis.predictions import breaks_symmetry, doubts, loop_length, prediction, shared_names
 from replicatk.analysis.sweeps.summary import finished_points, is_sweep
 from replicatk.errors import InvalidInput
 from replicatk.plotting.equilibrium import Panel, plot_against_parameter, plot_against_size
@@ -135,10 +135,12 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> Equilibrium
     places = [_place(result, solutions) for result in results]
     points, sizes = sorted(set(places)), sorted({int(result.attrs["N"]) for result in results})
     available = shared_names(solutions, results)
-    by_default = [name for name in available if not name.startswith(("loop2", "loop4"))]
+    by_default = [name for name in available if loop_length(name, solutions[0]) not in (2, 4)]
     wanted = chosen(by_default if names is None else names, available)
+    if "N" in wanted:
+        raise InvalidInput("a comparison uses the name `N` for the sizes. Rename that overlap.")
 
-    is_taken = varied in (*available, "part", "pattern", *(f"pattern_{name}" for name in available))
+    is_taken = varied in (*available, "pattern", *(f"pattern_{name}" for name in available))
     axis = varied and varied + _PARAMETER * is_taken
     whole = {axis: [solution.parameters[varied] for solution in solutions]} if varied and axis else {}
     grid = {"N": sizes} | {name: [values[k] for k in points] for name, values in whole.items()}
@@ -157,12 +159,15 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> Equilibrium
         if not np.isnan(table[0]).all():
             axes = [*whole, *_pattern_axes(curve, name, predicted.shape[1:])]
             curve[name] = axes, predicted if axis else predicted[0]
-            measured[name] = ["part", "N", *axes], table if axis else table[:, :, 0]
+            measured[name] = ["N", *axes], table if axis else table[:, :, 0]
     if not measured:
         raise InvalidInput(f"nothing is left to compare. {' '.join(dict.fromkeys(notes))}")
 
-    by_size, error_by_size = (xr.Dataset(measured, grid).isel(part=k) for k in range(2))
-    counted = tuple(name for name in measured if names is not None or not name.startswith(LOOP))
+    by_size, error_by_size = (
+        xr.Dataset({name: (axes, table[k]) for name, (axes, table) in measured.items()}, grid) for k in range(2)
+    )
+    # Loops are finite for each sample and not divided by N, so they are far noisier than the rest.
+    counted = tuple(name for name in measured if names is not None or not loop_length(name, solutions[0]))
     at_points = curve.isel(dict.fromkeys(whole, points))
     is_marginal = [solution.kind == CONTINUOUS or "replicon" in solution.instabilities for solution in simulated]
     fit = extrapolated(by_size, error_by_size, xr.DataArray(is_marginal if axis else is_marginal[0], dims=list(whole)))

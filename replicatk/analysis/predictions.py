@@ -9,29 +9,31 @@ import xarray as xr
 
 from replicatk.solvers.saddle.solution import Solution
 
-# Finite for each sample and not divided by N, so they are far noisier than the rest.
-LOOP = "loop"
 # An order parameter of the theory below this is 0.
 _VANISHING = 1e-8
+# A frustration loop has its length in its name, and its matrix if there are several.
+_LOOP = re.compile(r"loop(\d)(?:_.+)?", re.S)
 
 
 def shared_names(solutions: list[Solution], results: list[xr.Dataset]) -> list[str]:
     """What every solution predicts and every simulation has measured."""
     skipped = {"q"} if solutions[0].ansatz.hamiltonian.q_diag.is_Symbol else {"q", "q_diag"}
     own = [name for name in solutions[0].values if name not in skipped and all(name in s.values for s in solutions)]
-    loops = [str(name) for name in results[0] if _loop(str(name))]
+    loops = [str(name) for name in results[0] if loop_length(str(name), solutions[0])]
     return [name for name in ("q", "q2", *own, *loops) if all(f"{name}_error" in result for result in results)]
 
 
-def _loop(name: str) -> re.Match[str] | None:
-    return re.fullmatch(rf"{LOOP}(\d)(?:_(.+))?", name, re.S)
+def loop_length(name: str, solution: Solution) -> int:
+    """0 for all but a frustration loop."""
+    loop = _LOOP.fullmatch(name)
+    return int(loop[1]) if loop and name not in solution.values else 0
 
 
 def prediction(solution: Solution, name: str) -> Any:
     if name in ("q", "q2"):
         return solution.moment(2 if name == "q2" else 1)
-    if loop := _loop(name):
-        return solution.loop(int(loop[1]), loop[2])
+    if length := loop_length(name, solution):
+        return solution.loop(length, name.partition("_")[2] or None)
     # Like q, r belongs to a pair of replicas, and has a value for each level at which they may meet.
     return solution.weights @ np.atleast_1d(solution[name]) if _is_r(solution, name) else solution[name]
 
