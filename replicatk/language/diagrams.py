@@ -27,11 +27,13 @@ class Diagram(NamedTuple):
     factors: tuple[tuple[sp.Basic, int], ...] = ()
 
     def times(self, other: "Diagram") -> "Diagram":
+        """The product, for diagrams that share no summed site or index."""
         parts: Iterator[Any] = (mine + theirs for mine, theirs in zip(self[1:], other[1:], strict=True))
         return Diagram(self.coefficient * other.coefficient, *parts)
 
 
 def is_random(expr: sp.Basic) -> bool:
+    """Whether the expression holds any disorder."""
     return bool(declared(RandomSymbol | MatrixSymbol | TensorSymbol, expr))
 
 
@@ -110,4 +112,10 @@ def _lagrange_terms(function: sp.Expr, entries: list[Component], laws: list[dict
             for other in law
             if other != value
         )
-        yield sp.Mul(function.xreplace(dict(zip(entries, values, strict=True))), *selectors)
+        height = function.xreplace(dict(zip(entries, values, strict=True)))
+        if height.has(sp.nan, sp.zoo):
+            raise UnsupportedModel(
+                f"cannot average `{function}`, which is undefined where {entries} take the values {list(values)}. "
+                "Give it a value there with `sympy.Piecewise`."
+            )
+        yield sp.Mul(height, *selectors)

@@ -13,8 +13,8 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput, TooLarge
+from replicatk.language.functions import Grouped
 from replicatk.language.indices import rounded
-from replicatk.language.measures import Grouped
 from replicatk.language.nodes import Inner, unnamed
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, as_scalar, declared, with_exact_decimals
@@ -48,7 +48,7 @@ class Step(Printable):
     def _text(self, printer: Any) -> str:
         name = self.name.latex if printer.printmethod == "_latex" else self.name.text
         rows = aligned([(name, self.expr), *((printer._print(x), value) for x, value in self.definitions)], printer)
-        if printer.printmethod != "_latex":
+        if not is_latex(printer):
             return f"{self.title}:\n{rows}"
         words, _, formula = self.title.partition(": ")
         title = rf"\text{{{words}: }}{_FORMULAS.get(formula, '')}"
@@ -60,7 +60,7 @@ class Steps(Printable, list[Step]):
 
     def _text(self, printer: Any) -> str:
         texts = [step._text(printer) for step in self]
-        if printer.printmethod != "_latex":
+        if not is_latex(printer):
             return "\n\n".join(texts)
         return r"\begin{aligned} & " + r" \\[1em] & ".join(texts) + r" \end{aligned}"
 
