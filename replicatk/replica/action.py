@@ -18,7 +18,7 @@ from replicatk.language.indices import rounded
 from replicatk.language.nodes import Inner, unnamed
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, as_scalar, declared, with_exact_decimals
-from replicatk.language.text import latex_name
+from replicatk.language.text import is_latex, latex_name
 from replicatk.replica.broken import MAX_STEPS, Broken
 from replicatk.replica.landau.expansion import Landau, landau
 from replicatk.replica.nodes import ReplicaSum, Replicated, TracePower, a, b
