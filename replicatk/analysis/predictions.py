@@ -26,7 +26,7 @@ def shared_names(solutions: list[Solution], results: list[xr.Dataset]) -> list[s
 def loop_length(name: str, solution: Solution) -> int:
     """0 for all but a frustration loop."""
     loop = _LOOP.fullmatch(name)
-    return int(loop[1]) if loop and name not in solution.values else 0
+    return int(loop[1]) if loop and name.partition("_")[0] not in solution.values else 0
 
 
 def prediction(solution: Solution, name: str) -> Any:
