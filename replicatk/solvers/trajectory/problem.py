@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from replicatk.codegen.kernel import Flow
+from replicatk.codegen.flow import Flow
 from replicatk.codegen.schemes.trajectory import Check, Scheme
 from replicatk.language.symbols import is_dynamic
+
+AT_REST = "the start is zero and nothing drives the state, so it stays there. Give another start."
 
 
 class Instance(NamedTuple):
