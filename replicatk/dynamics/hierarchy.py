@@ -17,9 +17,10 @@ from replicatk.language.averages import at_large_size
 from replicatk.language.nodes import Component, Inner
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import Level, MatrixSymbol, as_scalar, declared, is_dynamic
-from replicatk.language.text import unused_name
+from replicatk.language.text import is_latex, unused_name
 from replicatk.semantics.equations import Equations, displayed, gathered
 from replicatk.semantics.limit import at_infinite_size
+from replicatk.semantics.misplaced import MOTION, misplaced
 from replicatk.semantics.model import Dynamics, plain
 from replicatk.semantics.names import named, names_in, overlaps_of
 from replicatk.semantics.observables import check_observable
@@ -138,9 +139,7 @@ class Hierarchy(Printable):
         if self.is_closed or len(declared(MatrixSymbol, *self.written)) == 1:
             return self.equations._text(printer)
         note = "and so on, for every product of the matrices"
-        return self.equations._text(printer) + (
-            rf"\quad\text{{{note}}}" if printer.printmethod == "_latex" else f"\n{note}"
-        )
+        return self.equations._text(printer) + (rf"\quad\text{{{note}}}" if is_latex(printer) else f"\n{note}")
 
 
 def hierarchy(model: Dynamics | SpinDynamics) -> Any:
@@ -159,6 +158,6 @@ def hierarchy(model: Dynamics | SpinDynamics) -> Any:
     if isinstance(model, SpinDynamics):
         return SpinFlow(model)
     if not isinstance(model, Dynamics):
-        raise InvalidInput(f"`rk.hierarchy` takes an `rk.Dynamics` or `rk.SpinDynamics`, not a {type(model).__name__}.")
+        raise misplaced(model, "`rk.hierarchy`", MOTION)
     sources(model.system.states.values(), model.system.scalars)
     return Hierarchy(model)

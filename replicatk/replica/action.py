@@ -18,17 +18,22 @@ from replicatk.language.indices import rounded
 from replicatk.language.nodes import Inner, unnamed
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, as_scalar, declared, with_exact_decimals
-from replicatk.language.text import latex_name
+from replicatk.language.text import is_latex, latex_name
 from replicatk.replica.broken.ansatz import MAX_STEPS, Broken
-from replicatk.replica.display import is_latex
 from replicatk.replica.landau.expansion import Landau, landau
 from replicatk.replica.nodes import ReplicaSum, Replicated, TracePower, a, b
 from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
 from replicatk.replica.theory import BETA, Theory
 from replicatk.semantics.equations import Relations, aligned
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.misplaced import ENERGY, misplaced
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import whole_number
+
+_FORMULAS = {
+    "Z**n = Tr exp(S)": r"Z^n = \operatorname{Tr} e^S",
+    "<<Z**n>> = E Tr exp(S)": r"\langle\langle Z^n \rangle\rangle = \mathbb{E} \operatorname{Tr} e^S",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -44,7 +49,21 @@ class Step(Printable):
         rows = aligned(
             [(self.name, self.expr), *((printer._print(x), value) for x, value in self.definitions)], printer
         )
-        return rows if is_latex(printer) else f"{self.title}:\n{rows}"
+        if not is_latex(printer):
+            return f"{self.title}:\n{rows}"
+        words, _, formula = self.title.partition(": ")
+        title = rf"\text{{{words}: }}{_FORMULAS.get(formula, '')}"
+        return rf"\begin{{aligned}} & {title} \\ & \quad {rows} \end{{aligned}}"
+
+
+class Steps(Printable, list[Step]):
+    """A list that a notebook shows as the whole derivation."""
+
+    def _text(self, printer: Any) -> str:
+        texts = [step._text(printer) for step in self]
+        if not is_latex(printer):
+            return "\n\n".join(texts)
+        return r"\begin{aligned} & " + r" \\[1em] & ".join(texts) + r" \end{aligned}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,7 +89,7 @@ class ReplicaAction(Printable):
         )
 
     @property
-    def steps(self) -> list[Step]:
+    def steps(self) -> Steps:
         theory, hamiltonian = self.theory, self.hamiltonian
         copies = [_Copy(hamiltonian.spins.name, replica) for replica in (a, b)]
         counts = {rounded(family.period): family.period for family in declared(RandomSymbol, hamiltonian.expr)}
@@ -92,7 +111,7 @@ class ReplicaAction(Printable):
             ("Fix the order parameters with conjugates", "f", theory.free_energy(theory.exponent), ()),
             ("Eliminate the conjugates", "f", self.free_energy, tuple(self.conjugates.items())),
         ]
-        return [Step(title, name, expr.xreplace({BETA: 1 / T}), rows) for title, name, expr, rows in steps]
+        return Steps(Step(title, name, expr.xreplace({BETA: 1 / T}), rows) for title, name, expr, rows in steps)
 
     def loop(self, k: Any, matrix: Any = None) -> sp.Expr:
         """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted value."""
@@ -137,7 +156,7 @@ class _Copy(SpinSymbol):
 def replicate(hamiltonian: Hamiltonian) -> ReplicaAction:
     """Average Zⁿ over the disorder, for symbolic n."""
     if not isinstance(hamiltonian, Hamiltonian):
-        raise InvalidInput(f"`rk.replicate` takes an `rk.Hamiltonian`, not a {type(hamiltonian).__name__}.")
+        raise misplaced(hamiltonian, "`rk.replicate`", ENERGY)
     return _action(hamiltonian)
 
 

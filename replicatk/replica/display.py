@@ -8,11 +8,8 @@ import sympy as sp
 
 from replicatk.language.measures import Discrete, Gaussian, Mean, Measure
 from replicatk.language.printing import Verbatim
+from replicatk.language.text import is_latex
 from replicatk.semantics.equations import aligned
-
-
-def is_latex(printer: Any) -> bool:
-    return bool(printer.printmethod == "_latex")
 
 
 def printed(ansatz: Any, printer: Any, *more: tuple[str, sp.Expr]) -> str:

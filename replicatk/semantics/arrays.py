@@ -11,7 +11,7 @@ from replicatk.errors import InvalidInput, TooLarge
 from replicatk.language.symbols import MatrixSymbol, N, VectorSymbol
 from replicatk.language.vectors import VectorExpr, base_of
 from replicatk.results.conversion import on_host
-from replicatk.semantics.parameters import Values, pattern_count
+from replicatk.semantics.parameters import Values, exact, pattern_count
 
 
 class Links(NamedTuple):
@@ -64,8 +64,19 @@ def supplied_disorder(disorder: Any, symbols: Collection[sp.Symbol]) -> dict[sp.
             array = _symmetrised(array, symbol)
         elif symbol.period == 1 and array.ndim == 1:
             array = array[None]
+        _check_coding(array, symbol)
         arrays[symbol] = array
     return arrays
+
+
+def _check_coding(array: np.ndarray, symbol: sp.Symbol) -> None:
+    """Bits in the place of signs would run, as another model."""
+    values = getattr(symbol, "values", ())
+    if values and 0 not in values and array.any() and not array.all() and ((array == 0) | (array == 1)).all():
+        raise InvalidInput(
+            f"the array for `{symbol}` holds only 0 and 1, but its declared values are {values}. Convert it, as "
+            "2 * array - 1 does for signs, or declare `values=(0, 1)`."
+        )
 
 
 def symbol_of(key: Any, symbols: Collection[sp.Symbol]) -> sp.Basic | None:
@@ -88,6 +99,29 @@ def _symmetrised(array: np.ndarray, symbol: MatrixSymbol) -> np.ndarray:
     return np.ascontiguousarray((array + symbol.sign * array.T) / 2) if defect else array
 
 
+def add_implied_counts(
+    arrays: Mapping[sp.Symbol, np.ndarray], values: dict[sp.Symbol, float], is_size_given: bool
+) -> None:
+    """The rows of supplied patterns give a value to the one unknown in their count, such as p or the α of αN."""
+    patterns = {symbol: x for symbol, x in arrays.items() if getattr(symbol, "period", 0) != 0 and x.ndim == 2}
+    for symbol, array in patterns.items():
+        count = symbol.period.xreplace(exact(values))
+        if len(count.free_symbols) != 1 or (count / (unknown := min(count.free_symbols))).has(unknown):
+            continue
+        if symbol.period.has(N) and len(array) > len(array.T) and not is_size_given and len(patterns) == len(arrays):
+            raise InvalidInput(
+                f"the array for `{symbol}` has the shape {array.shape}, which is more patterns than sites. Patterns "
+                "are rows, so transpose it, or confirm it with `N=`."
+            )
+        if array.shape[1] != values[N]:
+            raise InvalidInput(
+                f"the array for `{symbol}` has the shape {array.shape}, but N = {values[N]}. Patterns are rows, of N "
+                "entries each."
+            )
+        number = len(array) * unknown / count
+        values[unknown] = int(number) if number.is_Integer else float(number)
+
+
 def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None:
     """Refuse an array that does not fit N and its pattern count."""
     size = int(values[N])
@@ -97,6 +131,7 @@ def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None
             expected = (size,) if symbol.period == 0 else (pattern_count(symbol.period, values), size)
         if array.shape != expected:
             hint = "Patterns are rows, so transpose it." if array.shape == expected[::-1] else "Make them agree."
+            hint += " Patterns are rows." * (array.shape != expected[::-1] and getattr(symbol, "period", 0) != 0)
             raise InvalidInput(
                 f"the array for `{symbol}` has the shape {array.shape}, but N = {size} asks for {expected}. {hint}"
             )

@@ -19,7 +19,7 @@ from replicatk.language.symbols import (
     t,
 )
 from replicatk.semantics import parameters
-from replicatk.semantics.arrays import as_array, check_shapes, inferred_size, supplied_disorder
+from replicatk.semantics.arrays import add_implied_counts, as_array, check_shapes, inferred_size, supplied_disorder
 from replicatk.semantics.model import Model, plain
 from replicatk.semantics.names import check_names
 from replicatk.semantics.observables import Observable, all_observables, read_observables
@@ -125,11 +125,9 @@ def read_values(
     known = parameters_of(*expressions) - {N, t}
     given = parameters.match(known, keywords, params)
     values = {symbol: parameters.checked(symbol, value) for symbol, value in given.items()}
-    if (size := inferred_size(arrays) if size is None else size) is not None:
-        values[N] = parameters.whole_number(size, "`N`")
-    for symbol, array in arrays.items():
-        if getattr(symbol, "period", None) in known and array.ndim == 2:
-            values.setdefault(symbol.period, len(array))
+    if (shown := inferred_size(arrays) if size is None else size) is not None:
+        values[N] = parameters.whole_number(shown, "`N`")
+    add_implied_counts(arrays, values, is_size_given=size is not None)
     # A supplied array is the disorder itself, so the scale or the values of its law play no part.
     lawless = {s: GivenSymbol(s.name, getattr(s, "period", 0)) for s in arrays}
     needed = expressions if needed is None else needed
@@ -141,7 +139,7 @@ def read_values(
 
 
 def _read_times(times: Any, system: System) -> np.ndarray:
-    array = np.atleast_1d(as_array(times, "`t`")).copy()
+    array = np.atleast_1d(as_array([] if times is None else times, "`t`")).copy()
     if array.ndim != 1 or not array.size or array[0] < 0 or (np.diff(array) <= 0).any():
         raise InvalidInput(
             "`t` must list output times in increasing order, none before the start at 0, "

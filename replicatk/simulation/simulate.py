@@ -12,6 +12,7 @@ from replicatk.codegen.schemes.trajectory import Trajectory, stacked
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
 from replicatk.semantics.arrays import require_memory
+from replicatk.semantics.misplaced import MOTION, misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import whole_number
 from replicatk.semantics.records import dataset, dimensions
@@ -25,8 +26,8 @@ from replicatk.simulation.tridiagonal import is_tridiagonal
 def simulate(
     model: Model,
     *,
-    t: Any,
-    initial: Any,
+    t: Any = None,
+    initial: Any = None,
     N: int | None = None,
     samples: int = 1,
     rng: Any = None,
@@ -52,10 +53,7 @@ def simulate(
     Samples run on all cores, or on `threads`, with the same result. Fixed steps may take `dtype="float32"`.
     """
     if not isinstance(model, Model):
-        raise InvalidInput(
-            f"`rk.simulate` takes an `rk.Dynamics` or `rk.SpinDynamics`, not a {type(model).__name__}. "
-            "rk.evolve() solves derived equations."
-        )
+        raise misplaced(model, "`rk.simulate`", MOTION)
     run = prepare(
         model, times=t, initial=initial, observe=observe, disorder=disorder, size=N, keywords=parameters, params=params
     )

@@ -15,7 +15,7 @@ from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.parisi.trees import indices_of
 from replicatk.language.printing import Printable, Verbatim
 from replicatk.language.symbols import N, T, as_scalar, n, parameters_of, with_exact_decimals
-from replicatk.replica.display import is_latex
+from replicatk.language.text import is_latex
 from replicatk.replica.landau.constants import Constants, value
 from replicatk.replica.landau.continuous import EPSILON, ContinuousSolution, Rising
 from replicatk.replica.landau.derivation import Derivation

@@ -11,7 +11,7 @@ from replicatk.errors import InvalidInput
 from replicatk.language.nodes import Leaf
 from replicatk.language.parisi.trees import edges_of, indices_of
 from replicatk.language.symbols import n
-from replicatk.replica.display import is_latex
+from replicatk.language.text import is_latex
 from replicatk.replica.landau.graphs import Edges, Graph
 
 

@@ -11,7 +11,7 @@ import xarray as xr
 
 from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.printing import Printable
-from replicatk.replica.display import is_latex
+from replicatk.language.text import is_latex
 from replicatk.results.netcdf import Result
 from replicatk.results.trees import as_json, from_json
 from replicatk.semantics.equations import aligned

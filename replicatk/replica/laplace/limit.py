@@ -20,7 +20,8 @@ from replicatk.language.measures import Discrete, Line, Measure, Variable, deriv
 from replicatk.language.monomials import monomials
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import T, n
-from replicatk.replica.display import is_latex, printed
+from replicatk.language.text import is_latex
+from replicatk.replica.display import printed
 from replicatk.replica.entries import averages_over, by_kind, choices, corners, listed_values
 from replicatk.replica.laplace.activation import activation
 from replicatk.replica.theory import BETA, PatternTerm, Theory, named_values

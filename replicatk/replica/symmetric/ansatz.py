@@ -10,8 +10,9 @@ from replicatk.errors import UnsupportedModel
 from replicatk.language.measures import derivative, nested_mean
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import T, n
+from replicatk.language.text import is_latex
 from replicatk.replica.broken.ansatz import Broken
-from replicatk.replica.display import is_latex, printed
+from replicatk.replica.display import printed
 from replicatk.replica.laplace.limit import Laplace
 from replicatk.replica.nodes import PatternTrace, ReplicaSum, SiteTrace, symmetric
 from replicatk.replica.symmetric.anomalous import pattern_response, site_response

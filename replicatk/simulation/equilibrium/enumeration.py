@@ -58,6 +58,7 @@ def enumerate_states(
         system.check_tilt()
     if samples is not None:
         count = limit = whole_number(samples, "`samples`", minimum=2 if is_tilted else 1)
+        require_memory(32 * count, f"an enumeration of {count:,} samples", "Use fewer `samples`.")
     else:
         count = int(np.clip(_BUDGET / traces.cost(system), 16, 2**14)) if system.ensembles else 1
         limit = int(min(_MAX_BUDGET / traces.cost(system), _MAX_DEFAULT_SAMPLES))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.errors import InvalidInput, TooLarge, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.replica.action import replicate
 from replicatk.replica.broken.ansatz import Broken
@@ -17,6 +17,7 @@ from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
 from replicatk.replica.theory import Theory
 from replicatk.semantics import parameters
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.parisi.system import ParisiSystem
 from replicatk.solvers.saddle.existence import obstacle
@@ -25,6 +26,9 @@ from replicatk.solvers.saddle.symmetric import system_for
 from replicatk.solvers.saddle.system import System
 
 Breaks = tuple[sp.Expr | None, ...]
+
+
+MAX_CONDENSED = 128
 
 
 @dataclass(frozen=True)
@@ -86,12 +90,14 @@ class Problem:
 
 def posed(model: Any) -> Problem:
     if isinstance(model, Hamiltonian):
+        if (count := sum(average.position is not None for average in model.averages)) > MAX_CONDENSED:
+            raise TooLarge(
+                f"{count:,} overlaps are order parameters here, and the limit is {MAX_CONDENSED}. Many patterns are "
+                "declared with `count=alpha * rk.N`."
+            )
         return Problem(model, None)
     if not isinstance(model, ReplicaSymmetric | Broken | Laplace):
-        raise InvalidInput(
-            "pass an `rk.Hamiltonian`, or an ansatz such as `rk.replicate(H).ansatz(steps=0)`, "
-            f"not a {type(model).__name__}."
-        )
+        raise misplaced(model, "the replica solver", "an `rk.Hamiltonian` or an ansatz")
     return Problem(model.hamiltonian, model.breaks)
 
 

@@ -68,6 +68,8 @@ def phase_diagram(
     lines = Lines(problem := posed(ansatz), vary, between, near)
     kinds = [read_kind(kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)]
     second, grid = _second_axis(problem, along, lines.symbol)
+    if second.name in (*kinds, "crossing"):
+        raise InvalidInput(f"the data of a phase diagram uses the name `{second}` itself. Rename that parameter.")
     values = lines.read(parameters, params, kinds, second)
     found = {}
     with progress_bar(len(kinds), "phase diagram", progress) as bar:
