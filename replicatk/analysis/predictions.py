@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from replicatk.solvers.saddle.solution import Solution
+from replicatk.solvers.solution import Solution
 
 # An order parameter of the theory below this is 0.
 _VANISHING = 1e-8
