@@ -19,7 +19,7 @@ from replicatk.results.conversion import BRANCH
 from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined, part
 from replicatk.results.provenance import inherited
-from replicatk.solvers.saddle.solution import CONTINUOUS, Solution
+from replicatk.solvers.solution import CONTINUOUS, Solution
 
 _ROUNDING = 1e-13
 # After the name of a parameter that a quantity or an axis has too, as in the dataset of a solution.

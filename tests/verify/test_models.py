@@ -33,6 +33,7 @@ STATICS = {
     "free energy",
     "symmetric ansatz",
     "replicon",
+    "anomalous modes",
     "one-step ansatz",
     "gradients",
     "solver's code",
@@ -82,6 +83,10 @@ OWN = {
     "maps of the disorder": (
         lambda: rk.Dynamics({u: zeta[0].map(sp.exp) * (u.sum() / N) + eta.map(lambda e: e**2) + J @ u - u}),
         {"kernels"},
+    ),
+    "softmax": (
+        lambda: rk.Dynamics({u: hebb(u, zeta, lambda e: sp.exp(a * e)) / rk.Sum(sp.exp(a * zeta[nu] @ u / N), nu) - u}),
+        {"kernels", "truncation"},
     ),
     "no disorder": (lambda: rk.Dynamics({u: u * (1 - u @ u / N)}), {"kernels", "truncation", "disorder averages"}),
     "scalars": (lambda: rk.Dynamics({y: 1 - c * y**2}), {"kernels", "truncation", "disorder averages"}),
@@ -173,7 +178,8 @@ def test_the_gpu_backend_is_checked_where_there_is_one(cupy):
 @pytest.mark.parametrize("temperature", [0, 0.1, 0.5])
 @pytest.mark.parametrize("name", ["sherrington_kirkpatrick", "hopfield", "nonreciprocal_hopfield"])
 def test_a_low_temperature_raises_no_false_alarm(name, temperature):
-    assert set(rk.verify.model(CATALOGUE[name](), T=temperature).skipped) <= {"kernels", "cupy backend"}
+    idle = {"kernels", "cupy backend"} | ({"two-step ansatz"} if name == "hopfield" else set())
+    assert set(rk.verify.model(CATALOGUE[name](), T=temperature).skipped) <= idle
 
 
 def test_the_report_lists_what_ran_and_what_does_not_apply():

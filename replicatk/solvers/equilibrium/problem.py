@@ -1,0 +1,111 @@
+"""What the user asks to solve, and the equations that apply to it at some parameters."""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import InvalidInput, TooLarge, UnsupportedModel
+from replicatk.language.symbols import T, n
+from replicatk.replica.action import replicate
+from replicatk.replica.broken.ansatz import Broken
+from replicatk.replica.laplace.limit import Laplace, continuous_variables
+from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
+from replicatk.replica.theory import Theory
+from replicatk.semantics import parameters
+from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.misplaced import misplaced
+from replicatk.semantics.parameters import Values
+from replicatk.solvers.parisi.system import ParisiSystem
+from replicatk.solvers.saddle.existence import obstacle
+from replicatk.solvers.saddle.laplace import LaplaceSystem
+from replicatk.solvers.saddle.symmetric import system_for
+from replicatk.solvers.saddle.system import System
+
+Breaks = tuple[sp.Expr | None, ...]
+
+
+MAX_CONDENSED = 128
+
+
+@dataclass(frozen=True)
+class Problem:
+    hamiltonian: Hamiltonian
+    # Those of the ansatz, or None for as many steps as equilibrium needs.
+    breaks: Breaks | None
+
+    @property
+    def parameters(self) -> list[sp.Symbol]:
+        return replicate(self.hamiltonian).theory.parameters(*filter(None, self.breaks or ()))
+
+    def read(
+        self,
+        keywords: Mapping[str, Any],
+        params: Any,
+        varied: tuple[sp.Symbol, ...] = (),
+        defaults: Values | None = None,
+    ) -> dict[sp.Symbol, float]:
+        """A value for each parameter that is not varied. n is 0 unless it is given."""
+        given = parameters.match(self.parameters, keywords, params)
+        for symbol in given.keys() & set(varied):
+            raise InvalidInput(f"`{symbol}` is varied, so it cannot also have a fixed value. Leave that out.")
+        values = {x: value for x, value in {n: 0.0, **(defaults or {})}.items() if x not in varied}
+        values |= {symbol: parameters.checked(symbol, value) for symbol, value in given.items()}
+        parameters.require([x for x in self.parameters if x not in varied], values, self.parameters)
+        return values
+
+    def symmetric(self, values: Values) -> System:
+        """The replica-symmetric equations. At T = 0 they depend on the sign of n."""
+        warm = system_for(self.hamiltonian, values)
+        if values.get(T) != 0:
+            return warm
+        if n not in values:
+            raise InvalidInput("at T = 0 the solution jumps at n = 0, and depends on n only through its sign. Fix n.")
+        theory = warm.ansatz.theory
+        is_quiet = not (theory.patterns or self.hamiltonian.terms.couplings or continuous_variables(theory))
+        return _laplace(theory, np.sign(values[n])) if values[n] or is_quiet else _parisi(theory, (), True)
+
+    def stepped(self, values: Values, breaks: Breaks) -> ParisiSystem:
+        if values.get(T) == 0 and (n not in values or values[n] > 0):
+            raise UnsupportedModel(
+                "at T = 0 the steps of Parisi's ansatz need one fixed n ≤ 0. For n > 0 use `steps=0`."
+            )
+        return _parisi(system_for(self.hamiltonian, values).ansatz.theory, breaks, values.get(T) == 0)
+
+    def has_no_steps(self, values: Values) -> bool:
+        """At T = 0 and n > 0 replica symmetry holds wherever f is finite."""
+        return self.breaks == () or (values[T] == 0 and values[n] > 0)
+
+    def system(self, values: Values) -> System:
+        return self.stepped(values, self.breaks) if self.breaks else self.symmetric(values)
+
+    def check(self, values: Values) -> None:
+        system = system_for(self.hamiltonian, values)
+        if reason := obstacle(system, system.row(values)):
+            raise UnsupportedModel(reason)
+
+
+def posed(model: Any) -> Problem:
+    if isinstance(model, Hamiltonian):
+        if (count := sum(average.position is not None for average in model.averages)) > MAX_CONDENSED:
+            raise TooLarge(
+                f"{count:,} overlaps are order parameters here, and the limit is {MAX_CONDENSED}. Many patterns are "
+                "declared with `count=alpha * rk.N`."
+            )
+        return Problem(model, None)
+    if not isinstance(model, ReplicaSymmetric | Broken | Laplace):
+        raise misplaced(model, "the replica solver", "an `rk.Hamiltonian` or an ansatz")
+    return Problem(model.hamiltonian, model.breaks)
+
+
+@functools.lru_cache(maxsize=256)
+def _parisi(theory: Theory, breaks: Breaks, is_cold: bool) -> ParisiSystem:
+    return ParisiSystem(Broken(theory, breaks), is_cold)
+
+
+@functools.lru_cache(maxsize=64)
+def _laplace(theory: Theory, sign: float) -> LaplaceSystem:
+    return LaplaceSystem(Laplace(theory, sp.Integer(int(sign))))

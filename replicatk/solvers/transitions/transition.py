@@ -1,0 +1,43 @@
+"""`rk.transition`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from replicatk.errors import NoSolution
+from replicatk.solvers.equilibrium.accuracy import accurate
+from replicatk.solvers.equilibrium.problem import posed
+from replicatk.solvers.solution import Solution
+from replicatk.solvers.transitions.lines import Lines, read_kind
+
+
+def transition(
+    ansatz: Any,
+    kind: str,
+    *,
+    vary: Any,
+    between: Sequence[float],
+    near: Any = None,
+    params: Any = None,
+    **parameters: Any,
+) -> Solution:
+    """The solution at the one transition of this kind as `vary` runs over `between`. See its `.parameters`.
+
+    A "spinodal" is where a solution ends or turns unstable with nothing growing out of it, and "continuous" is where
+    a new one does. At "first_order" two solutions have the same f, and the other is `.coexisting`. "replicon" and
+    "zero_entropy" are where those vanish. At "static" a glass takes over from the symmetric solution, at "dynamic"
+    its states first exist, and at "gardner" one step stops being enough. "capacity" is where hard constraints can no
+    longer be met, or else a spinodal. Without `near`, all but a spinodal concern the physical solution.
+    """
+    lines = Lines(posed(ansatz), vary, between, near)
+    values = lines.read(parameters, params, [kind])
+    found = lines.crossings(read_kind(kind), [values])
+    where = f"{lines.symbol} between {lines.low:.10g} and {lines.high:.10g}"
+    if not found:
+        raise NoSolution(
+            f"there is no {kind} point for {where}{f' near {near}' * (near is not None)}. Widen `between`, or "
+            "narrow it for a finer search."
+        )
+    if len(found) > 1:
+        places = ", ".join(f"{crossing.value:.8g}" for crossing in found)
+        raise NoSolution(f"there are {len(found)} {kind} points for {where}, at {places}. Narrow `between`.")
+    return accurate(found[0].solution())
