@@ -1,6 +1,8 @@
 """The examples at which a claim is tried: those that Hypothesis draws, corners, and scans of each parameter."""
 
 import concurrent.futures
+import functools
+import os
 from collections.abc import Iterator
 from fractions import Fraction
 
@@ -41,10 +43,14 @@ def drawn(scope: Scope, size: int, count: int, seed: int) -> list[Values]:
         test = hypothesis.given(values_in(scope, [size], seed << 10))(collect)
         hypothesis.seed(seed + size)(settings(test))()
 
-    # Hypothesis refuses to run inside one of its own tests, which it recognises by the thread.
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        pool.submit(run).result()
+    _own_thread(os.getpid()).submit(run).result()
     return [values for values in found if values is not None]
+
+
+@functools.cache
+def _own_thread(process: int) -> concurrent.futures.Executor:
+    """Hypothesis refuses to run in the thread of one of its tests, and collects all garbage in each new one."""
+    return concurrent.futures.ThreadPoolExecutor(1)
 
 
 def first_examples(scope: Scope, count: int, seed: int) -> Iterator[Values]:

@@ -109,7 +109,7 @@ def test_refusals():
     with pytest.raises(rk.UnsupportedModel, match="infinite"):
         rk.monte_carlo(rk.Hamiltonian(-((rk.RandomVector("g") @ s) ** 2) / rk.N), N=6, T=1, n=2, rng=0, duration=20)
     with pytest.raises(rk.InvalidInput, match="other values"):
-        rk.monte_carlo(hopfield, T=1, n=-1, alpha=0.5, disorder={xi: [[0, 1, 1, 0], [1, 1, 0, 0]]})
+        rk.monte_carlo(hopfield, T=1, n=-1, alpha=0.5, disorder={xi: [[0, 1, -1, 0], [1, 1, 0, 0]]})
 
 
 @pytest.mark.slow
