@@ -291,7 +291,8 @@ def test_a_fingerprint_is_the_same_in_every_process_before_and_after_use():
 
 
 SCRIPT = """
-    import pathlib, sys, time, replicatk as rk
+    import pathlib, signal, sys, time, replicatk as rk
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
     folder = pathlib.Path(sys.argv[1])
     def f(x, rng):
         with open(folder / "calls", "a") as file:
