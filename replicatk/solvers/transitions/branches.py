@@ -8,6 +8,7 @@ import numpy as np
 
 from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.solvers.saddle.existence import obstacle
+from replicatk.solvers.saddle.laplace import LaplaceSystem
 from replicatk.solvers.saddle.near import Near
 from replicatk.solvers.saddle.newton import converge, largest
 from replicatk.solvers.saddle.search import physical
@@ -155,6 +156,8 @@ class Branches:
         self._check_resolved(points)
         s, before, after = map(self.axis.coordinate, (points, steps.start.at(rows), steps.end.at(rows)))
         onwards = np.sign(np.where(np.abs(s - before) > 1e-12, s - before, after - before))
+        if isinstance(system, LaplaceSystem) and not system.ansatz.theory.patterns and len(s):
+            points, s = self._at_jumps(system, points, s, onwards)
         mode = np.linalg.svd(points.jacobian)[2][:, -1:].reshape(points.x.shape) * system.scales(points.x, points.p)
         successors, grows = points.at(np.arange(len(s))), np.zeros(len(s), dtype=bool)
         for side in (-1, 1):
@@ -171,6 +174,24 @@ class Branches:
             successors.store(origins[better], roots.at(better))
             grows[origins[growing]] = True
         return Crossings(steps.line[rows], points, successors), grows
+
+    def _at_jumps(
+        self, system: LaplaceSystem, points: Points, s: np.ndarray, onwards: np.ndarray
+    ) -> tuple[Points, np.ndarray]:
+        """Without noise an average only jumps, and the Jacobian feels that one difference early. Bisect to the jump."""
+
+        def holds(distance: np.ndarray) -> np.ndarray:
+            return largest(system.residual(points.x, self.axis.placed(points.p, s + onwards * distance))) < 1e-9
+
+        inside, outside = np.zeros(len(s)), np.full(len(s), 2.0**-40)
+        for _ in range(40):
+            outside[holds(outside)] *= 2
+        outside[holds(outside)] = 0
+        for _ in range(50):
+            middle = (inside + outside) / 2
+            inside, outside = np.where(holds(middle), [middle, outside], [inside, middle])
+        p = self.axis.placed(points.p, s + onwards * inside)
+        return points._replace(p=p, f=system.values(points.x, p)[0]), s + onwards * inside
 
     def _check_resolved(self, points: Points) -> None:
         """A mode is a difference of terms that grow with 1/T, so at very low T rounding can change its sign."""
