@@ -22,7 +22,8 @@ from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.arrays import inferred_size, supplied_disorder, symbol_of
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.parameters import chosen, listed, positive_number
-from replicatk.semantics.run import disorder_of, read_values
+from replicatk.semantics.plan import disorder_of
+from replicatk.semantics.run import read_values
 from replicatk.semantics.system import Closed
 
 

@@ -11,10 +11,11 @@ from replicatk.codegen.flow import evaluate
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import algebra
 from replicatk.language.averages import average
+from replicatk.language.nodes import Component
 from replicatk.language.symbols import GivenSymbol, N, SpinSymbol, StateSymbol, declared
 from replicatk.semantics.limit import off_sphere
 from replicatk.semantics.observables import Observable
-from replicatk.semantics.parameters import Values, exact, pattern_count, real_number
+from replicatk.semantics.parameters import Values, pattern_count, value_of, with_values
 from replicatk.semantics.run import Run
 from replicatk.semantics.start import HiddenStart
 from replicatk.semantics.system import System
@@ -29,16 +30,13 @@ def starting_vectors(run: Run, arrays: Mapping[sp.Symbol, Any]) -> dict[StateSym
     Under a multiplier it must lie on the sphere, up to rounding or to the fluctuations of a random vector, and is
     then put there exactly.
     """
-    observables = [Observable(component, is_vector=True) for component in run.start.values()]
-    vectors = dict(zip(run.start, evaluate(observables, run.values, arrays), strict=True))
+    vectors = {state: _entries(start, run.values, arrays) for state, start in run.start.items()}
     for state, vector in vectors.items():
         if not np.isfinite(vector).all():
             raise InvalidInput(f"the start of `{state}` comes out as NaN or infinite. Check it and its parameters.")
         if state in run.system.spheres:
             rho = float(vector @ vector) / len(vector)
-            if rho == 0 or (
-                abs(rho - 1) > _ROUNDING and not _is_on_sphere_in_law(run.start[state], tuple(run.values.items()))
-            ):
+            if rho == 0 or (abs(rho - 1) > _ROUNDING and not _is_on_sphere_in_law(run.start[state], run.values)):
                 raise off_sphere(state, rho)
             vector /= np.sqrt(rho)
         if isinstance(state, SpinSymbol):
@@ -46,9 +44,16 @@ def starting_vectors(run: Run, arrays: Mapping[sp.Symbol, Any]) -> dict[StateSym
     return vectors
 
 
+def _entries(vector: sp.Expr, values: Values, arrays: Mapping[sp.Symbol, Any]) -> np.ndarray:
+    """A new array. A vector that is one of `arrays` as it stands needs no generated code."""
+    if isinstance(vector, Component) and not vector.word and vector.base in arrays:
+        return np.array(arrays[vector.base])
+    return evaluate([Observable(vector, is_vector=True)], values, arrays)[0]
+
+
 def on_values(vector: np.ndarray, spins: SpinSymbol, values: Values) -> np.ndarray:
     """The start of discrete spins, freed of rounding."""
-    allowed = np.array([real_number(value.subs(dict(values)), f"the value `{value}`") for value in spins.values])
+    allowed = np.array([value_of(value, values, "the value") for value in spins.values])
     nearest = allowed[np.abs(vector[:, None] - allowed).argmin(axis=1)]
     for entry in vector[~(np.abs(vector - nearest) <= _ROUNDING * np.abs(allowed).max())]:
         raise InvalidInput(
@@ -74,13 +79,17 @@ def starting_scalars(
     return found
 
 
-@functools.lru_cache(maxsize=16)
-def _is_on_sphere_in_law(start: sp.Expr, values: tuple[tuple[sp.Symbol, float], ...]) -> bool:
+def _is_on_sphere_in_law(start: sp.Expr, values: Values) -> bool:
+    rho = with_values(_mean_square(start), values)
+    return bool(rho.is_number and rho.is_finite and abs(complex(rho) - 1) < _ROUNDING)
+
+
+@functools.lru_cache(maxsize=64)
+def _mean_square(start: sp.Expr) -> sp.Expr:
+    """The mean of start·start/N over the disorder, or NaN if that is not known."""
     if declared(GivenSymbol, start):
-        return False
+        return sp.nan
     try:
-        rho = average(algebra.dot(start, start) / N, planar=True)
+        return average(algebra.dot(start, start) / N, planar=True)
     except UnsupportedModel:
-        return False
-    difference = rho.subs(exact(dict(values))) - 1
-    return bool(difference.is_number and abs(difference) < _ROUNDING)
+        return sp.nan

@@ -40,18 +40,18 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
         if order > MAX_ORDER:
             raise TooLarge(f"order {order} is over the limit of {MAX_ORDER} for a series. rk.evolve() goes further.")
         written, arrays = read_start(model, initial)
-        hidden = read_hidden_start(model, initial)
+        hidden, hidden_arrays = read_hidden_start(model, initial)
         for memory in model.system.memories:
             raise UnsupportedModel(
                 f"no series is derived for the kernel `{memory.kernel}`. Its Taylor polynomial gives the same series."
             )
-        if arrays or not all(isinstance(value, sp.Expr) for value in hidden.values()):
+        if arrays or hidden_arrays:
             raise InvalidInput("a series at N = ∞ needs the start as an expression, such as rk.normalize(xi[0]).")
         check_names(*model.written, *written.values())
         self.model, self.order, self._truncation = model, order, truncation
         self._limit = at_infinite_size(model.system)
         vectors = {state: plain(component) for state, component in written.items()}
-        scalars = {x: at_large_size(self._limit.scalar(at_start(plain(v), vectors))) for x, v in hidden.items()}
+        scalars = {x: at_large_size(self._limit.scalar(at_start(plain(v), vectors))) for x, v in hidden}
         start = self._limit.start(vectors, {}, hidden=selector(scalars))
         self._series = Series(self._limit.system, start, scalars, truncation, order)
         self._overlaps = overlaps_of(model.labels)

@@ -152,23 +152,29 @@ class Level(Declared):
 Moving = StateSymbol | MultiplierSymbol | HiddenSymbol
 
 
+@functools.lru_cache(maxsize=1 << 14)
+def free_symbols(expr: sp.Basic) -> frozenset[sp.Symbol]:
+    """SymPy's own property walks through the whole expression each time."""
+    return frozenset(expr.free_symbols)
+
+
 def declared(kind: Any, *expressions: sp.Basic) -> list[Any]:
     """The declarations of one kind that occur in the expressions, in the order of their names."""
-    found = {symbol for e in expressions for symbol in e.free_symbols if isinstance(symbol, kind)}
+    found = {symbol for e in expressions for symbol in free_symbols(e) if isinstance(symbol, kind)}
     return sorted(found, key=lambda symbol: (symbol.name, by_structure(symbol)))
 
 
 def parameters_of(*expressions: sp.Basic) -> set[sp.Symbol]:
     """The user's own symbols, with those in the counts, values and scales of declarations."""
     found: set[sp.Symbol] = set()
-    for symbol in set().union(*(e.free_symbols for e in expressions)):
+    for symbol in frozenset().union(*map(free_symbols, expressions)):
         found |= parameters_of(*symbol.details) if isinstance(symbol, Declared) else {symbol}
     return found
 
 
 def is_dynamic(expr: sp.Basic) -> bool:
     """Whether the expression can change during a trajectory."""
-    return any(s == t or isinstance(s, Moving) for s in expr.free_symbols)
+    return any(s == t or isinstance(s, Moving) for s in free_symbols(expr))
 
 
 def as_scalar(value: Any, role: str) -> sp.Expr:

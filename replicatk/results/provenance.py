@@ -1,5 +1,6 @@
 """The attributes that say where a result came from."""
 
+import functools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
@@ -13,18 +14,27 @@ from replicatk.language.symbols import MatrixSymbol, RandomSymbol, SpinSymbol, T
 FORMAT_VERSION = 1
 
 
+_installed = functools.cache(version)
+
+
 def versions() -> dict[str, Any]:
-    return {"version": version("replicatk"), "format_version": FORMAT_VERSION}
+    return {"version": _installed("replicatk"), "format_version": FORMAT_VERSION}
 
 
 def provenance(model: Any, expressions: Sequence[sp.Basic], parameters: Mapping[Any, float]) -> dict[str, Any]:
     """`expressions` hold the model and whatever else brings disorder with it."""
-    return {
-        "model": str(model),
-        "declarations": "\n".join(_declarations(expressions)),
-        "parameters": json.dumps({str(name): value for name, value in parameters.items()}),
-        **versions(),
-    }
+    return described(model, expressions) | with_versions(parameters)
+
+
+def described(model: Any, expressions: Sequence[sp.Basic]) -> dict[str, str]:
+    """The part of the provenance that holds no parameter value."""
+    return {"model": str(model), "declarations": "\n".join(_declarations(expressions))}
+
+
+def with_versions(parameters: Mapping[Any, float]) -> dict[str, Any]:
+    """The rest of it."""
+    named = {name.name if isinstance(name, sp.Symbol) else name: value for name, value in parameters.items()}
+    return {"parameters": json.dumps(named), **versions()}
 
 
 def inherited(attributes: Mapping[str, Any], method: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Users' arrays: disorder and starts, checked and brought into one layout."""
 
+import itertools
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -11,7 +12,12 @@ from replicatk.errors import InvalidInput, TooLarge
 from replicatk.language.symbols import MatrixSymbol, N, VectorSymbol
 from replicatk.language.vectors import VectorExpr, base_of
 from replicatk.results.conversion import on_host
-from replicatk.semantics.parameters import Values, exact, pattern_count
+from replicatk.semantics.parameters import Values, pattern_count, with_values
+
+# Fewer numbers than this take less memory than Python itself, and less time to fill than it takes to ask what is free.
+_ALWAYS_FITS = 10**5
+# Three squares with this side stay in the processor's cache while one of them is read by columns.
+_TILE = 128
 
 
 class Links(NamedTuple):
@@ -23,6 +29,8 @@ class Links(NamedTuple):
 
 def require_memory(numbers: float, what: str, cure: str) -> None:
     """Refuse to allocate more float64 values than fit."""
+    if numbers < _ALWAYS_FITS:
+        return
     needed, available = 8 * numbers / 1e9, psutil.virtual_memory().available / 1e9
     if needed > available:
         raise TooLarge(f"{what} needs {needed:,.1f} GB, and the limit is the {available:,.1f} GB that are free. {cure}")
@@ -30,6 +38,10 @@ def require_memory(numbers: float, what: str, cure: str) -> None:
 
 def as_array(data: Any, role: str) -> np.ndarray:
     """Finite float64 values in C order, whatever container, type or layout they came in."""
+    return _finite(_as_floats(data, role), role)
+
+
+def _as_floats(data: Any, role: str) -> np.ndarray:
     if np.ma.is_masked(data):
         raise InvalidInput(f"{role} has masked entries. Fill them.")
     data = on_host(data)
@@ -37,9 +49,12 @@ def as_array(data: Any, role: str) -> np.ndarray:
         array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
         if array.dtype.kind in "cUS":
             raise TypeError(f"its type is {array.dtype}")
-        array = np.require(array, np.float64, ["C_CONTIGUOUS", "WRITEABLE", "ALIGNED"])
+        return np.require(array, np.float64, ["C_CONTIGUOUS", "WRITEABLE", "ALIGNED"])
     except (TypeError, ValueError) as error:
         raise InvalidInput(f"{role} must be a rectangular array of real numbers ({error}).") from error
+
+
+def _finite(array: np.ndarray, role: str) -> np.ndarray:
     if not np.isfinite(array).all():
         raise InvalidInput(
             f"{role} has a NaN or an infinity at {np.argwhere(~np.isfinite(array))[0].tolist()}. Replace it."
@@ -59,10 +74,9 @@ def supplied_disorder(disorder: Any, symbols: Collection[sp.Symbol]) -> dict[sp.
                 f"`disorder` has an entry for `{key}`, which this run does not use. "
                 f"It uses: {', '.join(map(str, symbols)) or 'no disorder'}."
             )
-        array = as_array(data, f"the array for `{symbol}`")
-        if isinstance(symbol, MatrixSymbol):
-            array = _symmetrised(array, symbol)
-        elif symbol.period == 1 and array.ndim == 1:
+        role = f"the array for `{symbol.name}`"
+        array = _as_matrix(data, symbol, role) if isinstance(symbol, MatrixSymbol) else as_array(data, role)
+        if getattr(symbol, "period", 0) == 1 and array.ndim == 1:
             array = array[None]
         _check_coding(array, symbol)
         arrays[symbol] = array
@@ -72,7 +86,7 @@ def supplied_disorder(disorder: Any, symbols: Collection[sp.Symbol]) -> dict[sp.
 def _check_coding(array: np.ndarray, symbol: sp.Symbol) -> None:
     """Bits in the place of signs would run, as another model."""
     values = getattr(symbol, "values", ())
-    if values and 0 not in values and array.any() and not array.all() and ((array == 0) | (array == 1)).all():
+    if values and 0 not in values and not array.all() and array.any() and ((array == 0) | (array == 1)).all():
         raise InvalidInput(
             f"the array for `{symbol}` holds only 0 and 1, but its declared values are {values}. Convert it, as "
             "2 * array - 1 does for signs, or declare `values=(0, 1)`."
@@ -86,17 +100,35 @@ def symbol_of(key: Any, symbols: Collection[sp.Symbol]) -> sp.Basic | None:
     return base_of(key) if isinstance(key, VectorExpr) else getattr(key, "symbol", None)
 
 
-def _symmetrised(array: np.ndarray, symbol: MatrixSymbol) -> np.ndarray:
+def _as_matrix(data: Any, symbol: MatrixSymbol, role: str) -> np.ndarray:
+    """The user's own array if it has its symmetry exactly, and otherwise a copy that is freed of rounding."""
+    array = _as_floats(data, role)
     if array.ndim != 2 or len(array) != len(array.T) or not array.size:
-        raise InvalidInput(f"the array for `{symbol}` has the shape {array.shape}, but must be N × N.")
-    defect = max(np.abs(row - symbol.sign * column).max() for row, column in zip(array, array.T, strict=True))
+        raise InvalidInput(f"{role} has the shape {array.shape}, but must be N × N.")
+    if (defect := _asymmetry(array, symbol.sign)) == 0:
+        return array
+    _finite(array, role)
     if defect > 1e-6 * max(array.max(), -array.min()):  # lets single-precision rounding through
         kind, operation = ("symmetric", "+") if symbol.sign > 0 else ("antisymmetric", "-")
         raise InvalidInput(
             f"the array for `{symbol}` is not {kind}: mirrored entries are off by {defect:.3g}. "
             f"Pass (M {operation} M.T) / 2, or declare the symmetry that it has."
         )
-    return np.ascontiguousarray((array + symbol.sign * array.T) / 2) if defect else array
+    mean = (np.add if symbol.sign > 0 else np.subtract)(array, array.T, order="C")
+    mean /= 2
+    return mean
+
+
+def _asymmetry(matrix: np.ndarray, sign: int) -> float:
+    """The largest entry of |M − sign·Mᵀ|, in one pass. It is NaN or infinite if an entry of M is."""
+    difference = np.subtract if sign > 0 else np.add
+    tiles = [slice(first, first + _TILE) for first in range(0, len(matrix), _TILE)]
+    largest = []
+    with np.errstate(all="ignore"):
+        for rows, columns in itertools.combinations_with_replacement(tiles, 2):
+            gaps = difference(matrix[rows, columns], matrix[columns, rows].T)
+            largest.append(np.abs(gaps, out=gaps).max())
+    return float(np.max(largest))
 
 
 def add_implied_counts(
@@ -105,7 +137,7 @@ def add_implied_counts(
     """The rows of supplied patterns give a value to the one unknown in their count, such as p or the α of αN."""
     patterns = {symbol: x for symbol, x in arrays.items() if getattr(symbol, "period", 0) != 0 and x.ndim == 2}
     for symbol, array in patterns.items():
-        count = symbol.period.xreplace(exact(values))
+        count = with_values(symbol.period, values)
         if len(count.free_symbols) != 1 or (count / (unknown := min(count.free_symbols))).has(unknown):
             continue
         if symbol.period.has(N) and len(array) > len(array.T) and not is_size_given and len(patterns) == len(arrays):

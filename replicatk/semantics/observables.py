@@ -1,5 +1,6 @@
 """What a run records: the overlaps, multipliers and hidden variables, and what `observe=` asks for."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -52,6 +53,7 @@ def read_observables(model: Model, observe: Any) -> dict[str, Observable]:
     return observables
 
 
+@functools.lru_cache(maxsize=256)
 def check_observable(model: Model, expr: sp.Expr) -> None:
     """Refuse an expression that refers to a moving quantity of another model."""
     for symbol in declared(Moving, expr):

@@ -1,5 +1,6 @@
 """Numbers as users give them: parameter values, from keywords and from `params=`, and numeric options."""
 
+import functools
 import math
 import numbers
 import unicodedata
@@ -11,12 +12,21 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.indices import rounded
-from replicatk.language.symbols import exact_decimal, t
+from replicatk.language.symbols import exact_decimal, free_symbols, t
 
 Values = Mapping[sp.Symbol, float]
 
 _MEANT = {"seed": " A seed is passed as `rng=`.", "T": " A motion has noise if it is declared with `temperature=rk.T`."}
-_CHECKED = ("positive", "negative", "nonnegative", "nonpositive", "nonzero", "integer", "even", "odd")
+_ASSUMPTIONS: dict[str, Callable[[float], bool]] = {
+    "positive": lambda x: x > 0,
+    "negative": lambda x: x < 0,
+    "nonnegative": lambda x: x >= 0,
+    "nonpositive": lambda x: x <= 0,
+    "nonzero": lambda x: x != 0,
+    "integer": lambda x: x % 1 == 0,
+    "even": lambda x: x % 2 == 0,
+    "odd": lambda x: x % 2 == 1,
+}
 
 
 def match(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: Any) -> dict[sp.Symbol, Any]:
@@ -26,9 +36,9 @@ def match(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: A
     found = {}
     for key, value in [*keywords.items(), *(params or {}).items()]:
         name = getattr(key, "name", str(key))
-        # Python normalises identifiers, so the keyword `ϕ` arrives as `φ`.
-        similar = [symbol for symbol in symbols if unicodedata.normalize("NFKC", symbol.name) == name]
-        candidates = [symbol for symbol in symbols if symbol.name == name] or similar
+        candidates = [symbol for symbol in symbols if symbol.name == name]
+        if not candidates:  # Python normalises identifiers, so the keyword `ϕ` arrives as `φ`.
+            candidates = [symbol for symbol in symbols if unicodedata.normalize("NFKC", symbol.name) == name]
         if not candidates:
             cure = _MEANT.get(name, "")
             raise InvalidInput(f"`{name}` is neither an option nor a parameter. {_listing(symbols)}{cure}")
@@ -108,19 +118,45 @@ def whole_number(value: Any, role: str, minimum: int = 1) -> int:
 def checked(symbol: sp.Symbol, value: Any) -> float:
     """A value that keeps the symbol's assumptions, which the algebra may have used."""
     number = real_number(value, f"the parameter `{symbol.name}`")
-    for assumption in _CHECKED:
-        if symbol.assumptions0.get(assumption) and not getattr(sp.Rational(number), f"is_{assumption}"):
+    assumed = symbol.assumptions0
+    for assumption, holds in _ASSUMPTIONS.items():
+        if assumed.get(assumption) and not holds(number):
             raise InvalidInput(
                 f"`{symbol.name}` was declared {assumption}, but its value is {value}. Change one or the other."
             )
     return number
 
 
+_exact_decimal = functools.lru_cache(maxsize=1024)(exact_decimal)
+
+
 def exact(values: Values) -> dict[sp.Symbol, sp.Expr]:
     """The values as the decimals that the user typed."""
-    return {symbol: exact_decimal(value) for symbol, value in values.items()}
+    return {symbol: _exact_decimal(value) for symbol, value in values.items()}
 
 
+def with_values(expr: sp.Expr, values: Values) -> sp.Expr:
+    """The expression with the `exact` value of each of its parameters that has one."""
+    own = tuple((symbol, values[symbol]) for symbol in free_symbols(expr) if symbol in values)
+    return _substituted(expr, own) if own else expr
+
+
+@functools.lru_cache(maxsize=1024)
+def _substituted(expr: sp.Expr, values: tuple[tuple[sp.Symbol, float], ...]) -> sp.Expr:
+    return expr.xreplace(exact(dict(values)))
+
+
+def value_of(expr: sp.Expr, values: Values, role: str = "") -> float:
+    """The float that a scale or a listed value stands for. An error puts `role` before the expression."""
+    if expr in values:
+        return float(values[expr])
+    number = with_values(expr, values)
+    if number.is_Rational:
+        return number.p / number.q
+    return real_number(number, f"{role} `{expr}`".strip())
+
+
+@functools.lru_cache(maxsize=64)
 def function_of_time(expr: sp.Expr, role: str) -> Callable[[np.ndarray], np.ndarray]:
     """An expression in `t` alone as a function of an array, by NumPy and SciPy. NaN marks a complex value."""
     if not expr.has(t) and expr.is_number:
@@ -145,12 +181,17 @@ def function_of_time(expr: sp.Expr, role: str) -> Callable[[np.ndarray], np.ndar
     return evaluated
 
 
+_rounded = functools.lru_cache(maxsize=256)(rounded)
+
+
 def pattern_count(count: sp.Expr, values: Values) -> int:
     """The number of patterns at these values. The product αN is exact, so 0.29 · 100 is 29."""
-    number = rounded(count).xreplace(exact(values))
-    if not number.is_Integer or number < 1:
+    if count.is_Integer and count.p > 0:
+        return count.p
+    number = with_values(_rounded(count), values)
+    if not number.is_Integer or number.p < 1:
         raise InvalidInput(
-            f"the pattern count `{count}` comes out as {float(count.xreplace(exact(values))):g}. "
+            f"the pattern count `{count}` comes out as {float(with_values(count, values)):g}. "
             "Choose values that make it a whole number of at least 1."
         )
     return int(number)

@@ -1,24 +1,32 @@
 """Recorded arrays as a labelled dataset."""
 
+import functools
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import sympy as sp
 import xarray as xr
 
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import N, RandomSymbol, declared
 from replicatk.language.text import unused_name
 from replicatk.language.vectors import VectorExpr
-from replicatk.results.provenance import provenance
+from replicatk.results.provenance import described, with_versions
 from replicatk.semantics.parameters import pattern_count
+from replicatk.semantics.plan import Plan
 from replicatk.semantics.run import Run
+
+
+@functools.lru_cache(maxsize=64)
+def _families(plan: Plan) -> tuple[RandomSymbol, ...]:
+    return tuple(family for family in declared(RandomSymbol, *plan.expressions) if family.period != 0)
 
 
 def dimensions(run: Run) -> dict[str, dict[str, int]]:
     """The names and lengths of each observable's own axes."""
-    families = [family for family in declared(RandomSymbol, *run.expressions) if family.period != 0]
-    owners = {pattern_count(family.period, run.values): family.name for family in reversed(families)}
+    owners = {pattern_count(family.period, run.values): family.name for family in reversed(_families(run.plan))}
     if not owners:  # hidden variables without their patterns
         owners = {pattern_count(i.period, run.values): "" for o in run.observables.values() for i in o.indices[:1]}
     found: dict[str, dict[str, int]] = {}
@@ -37,17 +45,46 @@ def dimensions(run: Run) -> dict[str, dict[str, int]]:
     return found
 
 
-def dataset(run: Run, records: Mapping[str, np.ndarray], leading: tuple[str, ...], **method: Any) -> xr.Dataset:
-    """`records` has the axes `leading`, which end in time, and then each observable's own."""
-    axes = dimensions(run)
-    starts = {state: VectorExpr(start) for state, start in run.start.items()} | dict(run.hidden_start)
-    data = xr.Dataset({name: ((*leading, *axes[name]), array) for name, array in records.items()})
-    coordinates = {name: run.times[:size] if name == "t" else np.arange(size) for name, size in data.sizes.items()}
-    parameters = {s: value for s, value in sorted(run.values.items(), key=str) if s != N}
-    return data.assign_coords(coordinates).assign_attrs(
-        provenance(run.model, run.expressions, parameters),
-        initial="; ".join(f"{variable} = {start}" for variable, start in starts.items()),
-        supplied=", ".join(symbol.name for symbol in run.arrays),
-        N=run.values.get(N, np.inf),
+def record_size(run: Run) -> int:
+    """How many numbers are recorded at each output time."""
+    return sum(math.prod(axes.values()) for axes in dimensions(run).values())
+
+
+def dataset(
+    run: Run, records: Mapping[str, np.ndarray], leading: Mapping[str, np.ndarray], **method: Any
+) -> xr.Dataset:
+    """`records`, which are not copied, have the axes with the coordinates `leading`, then time, and then their own."""
+    variables, coordinates = {}, dict(leading)
+    for name, axes in dimensions(run).items():
+        variables[name] = xr.Variable((*leading, "t", *axes), records[name])
+        coordinates["t"] = run.times[: records[name].shape[len(leading)]]
+        coordinates |= {axis: np.arange(length) for axis, length in axes.items()}
+    model, starts = _printed(run.plan)
+    starts += tuple(f"{x} = {start}" for x, start in run.hidden_start.items() if isinstance(start, np.ndarray))
+    parameters = {s: run.values[s] for s in sorted(run.values.keys() - {N}, key=lambda symbol: symbol.name)}
+    attributes = {
+        **model,
+        **with_versions(parameters),
+        "initial": "; ".join(starts),
+        "supplied": ", ".join(symbol.name for symbol in run.arrays),
+        "N": run.values.get(N, np.inf),
         **method,
-    )
+    }
+    return _assembled(variables, coordinates, attributes)
+
+
+@functools.lru_cache(maxsize=64)
+def _printed(plan: Plan) -> tuple[Mapping[str, str], tuple[str, ...]]:
+    """The attributes that describe the model, and the symbolic starts."""
+    starts: dict[sp.Basic, Any] = {state: VectorExpr(start) for state, start in plan.start.items()}
+    starts |= plan.hidden_start
+    return described(plan.model, plan.expressions), tuple(f"{x} = {start}" for x, start in starts.items())
+
+
+def _assembled(
+    variables: Mapping[str, xr.Variable], coordinates: Mapping[str, np.ndarray], attributes: dict[str, Any]
+) -> xr.Dataset:
+    """`xr.Dataset(variables, coordinates, attributes)`, less its alignment, which takes longer than a short run."""
+    indexes: dict[Any, Any] = {name: xr.indexes.PandasIndex(x, name, x.dtype) for name, x in coordinates.items()}
+    labels = {name: index.create_variables()[name] for name, index in indexes.items()}
+    return xr.Dataset._construct_direct({**variables, **labels}, set(labels), attrs=attributes, indexes=indexes)

@@ -1,5 +1,6 @@
 """The start of a run, as the user gives it."""
 
+import functools
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,6 +19,7 @@ from replicatk.language.symbols import (
     GivenSymbol,
     Moving,
     StateSymbol,
+    as_scalar,
     declared,
     is_dynamic,
     t,
@@ -26,6 +28,7 @@ from replicatk.language.vectors import NonScalar, as_vector
 from replicatk.semantics.arrays import as_array, symbol_of
 from replicatk.semantics.hidden_keys import by_family
 from replicatk.semantics.model import Model
+from replicatk.semantics.system import Pairs
 
 Start = Mapping[StateSymbol, sp.Expr]
 # The start of the general member of each family that has one. The others start at 0.
@@ -33,7 +36,8 @@ HiddenStart = Mapping[Neuron, sp.Expr | np.ndarray]
 
 
 def _hidden_key(model: Model, key: Any) -> Neuron | None:
-    own = model.own_hidden
+    if not (own := model.own_hidden):
+        return None
     neuron = own.get(key) if isinstance(key, str) else as_neuron(key)
     return neuron if neuron is not None and Neuron.general(neuron.symbol) in own.values() else None
 
@@ -51,12 +55,12 @@ def read_start(model: Model, initial: Any) -> tuple[Start, dict[sp.Symbol, np.nd
         )
     start, arrays = {}, {}
     for state in states:
-        role = f"the start of `{state}`"
+        role = f"the start of `{state.name}`"
         if isinstance(given[state], NonScalar | sp.Expr | int | float):
             start[state] = as_vector(given[state], role).component
         else:
-            symbol = GivenSymbol(f"{state.name}(0)", 0)
-            start[state], arrays[symbol] = Component(words.EMPTY, symbol), as_array(given[state], role)
+            start[state] = given_start(state)
+            arrays[start[state].base] = as_array(given[state], role)
         if is_dynamic(start[state]) or declared(Index, start[state]):
             raise InvalidInput(
                 f"{role}, `{given[state]}`, may hold only disorder and parameters: no state, time or free index."
@@ -64,29 +68,40 @@ def read_start(model: Model, initial: Any) -> tuple[Start, dict[sp.Symbol, np.nd
     return start, arrays
 
 
-def read_hidden_start(model: Model, initial: Mapping[Any, Any]) -> HiddenStart:
-    """Expressions may hold the overlaps, which stand for their values at the start."""
+@functools.lru_cache(maxsize=64)
+def given_start(state: StateSymbol) -> Component:
+    """What stands in expressions for a start that is an array."""
+    return Component(words.EMPTY, GivenSymbol(f"{state.name}(0)", 0))
+
+
+def read_hidden_start(model: Model, initial: Mapping[Any, Any]) -> tuple[Pairs, dict[Neuron, np.ndarray]]:
+    """The families that start from an expression, and from an array. Overlaps stand for their values at the start."""
     written, arrays = [], {}
     for key, value in initial.items():
         if (neuron := _hidden_key(model, key)) is None:
             continue
         value = value[value.index()] if isinstance(value, Overlaps) else value
         if isinstance(value, sp.Expr | numbers.Real | NonScalar):
-            written.append((key if isinstance(key, HiddenLayer) else neuron, value))
+            written.append((key if isinstance(key, HiddenLayer) else neuron, as_scalar(value, f"the start of `{key}`")))
         elif not (array := as_array(value, f"the start of `{key}`")).ndim:
-            written.append((neuron, float(array)))
+            written.append((neuron, sp.Float(float(array))))
         elif neuron in arrays or not all(isinstance(position, Index) for position in neuron.positions):
             raise InvalidInput(f"an array starts a whole family, once. Give it under the key `{neuron.symbol}`.")
         else:
             arrays[Neuron.general(neuron.symbol)] = array
+    return _hidden_expressions(model, tuple(written), tuple(arrays)), arrays
+
+
+@functools.lru_cache(maxsize=64)
+def _hidden_expressions(model: Model, written: Pairs, from_arrays: tuple[Neuron, ...]) -> Pairs:
     expressions = by_family(written, "start")
     for variable, expr in expressions.items():
         foreign = set(declared(Moving, expr)) - set(model.system.states)
-        if variable in arrays or foreign or expr.has(t, Delayed):
+        if variable in from_arrays or foreign or expr.has(t, Delayed):
             raise InvalidInput(
                 f"`{variable}` needs a single start, which may hold parameters, disorder and overlaps. Got `{expr}`."
             )
-    return {**expressions, **arrays}
+    return tuple(expressions.items())
 
 
 def selector(start: HiddenStart) -> Callable[[Neuron], sp.Expr]:

@@ -16,8 +16,9 @@ from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.names import check_names
-from replicatk.semantics.parameters import Values, pattern_count, real_number, whole_number
-from replicatk.semantics.run import disorder_of, read_values
+from replicatk.semantics.parameters import Values, pattern_count, value_of, whole_number
+from replicatk.semantics.plan import disorder_of
+from replicatk.semantics.run import read_values
 from replicatk.semantics.start import read_start
 
 _BLOCK = 256
@@ -47,7 +48,7 @@ def check_memory(
 ) -> None:
     size = int(values[N])
     matrices = [symbol for symbol in symbols if isinstance(symbol, MatrixSymbol) and not tridiagonal]
-    dense = " and ".join(map(str, matrices))
+    dense = " and ".join(matrix.name for matrix in matrices)
     require_memory(len(matrices) * size**2, f"N = {size:,} with the dense {dense}", f"Use a smaller N. {cure}")
     for tensor in (symbol for symbol in symbols if isinstance(symbol, TensorSymbol)):
         require_memory(min(math.comb(size, tensor.order), 1e300), f"N = {size:,} with `{tensor}`", "Use a smaller N.")
@@ -135,21 +136,17 @@ def from_upper(entries: np.ndarray, size: int, sign: int) -> np.ndarray:
 def deviation(symbol: MatrixSymbol | TensorSymbol, values: Values) -> float:
     """The standard deviation of one coupling."""
     if isinstance(symbol, MatrixSymbol):
-        return _number(symbol.scale, values) / np.sqrt(values[N])
+        return value_of(symbol.scale, values) / np.sqrt(values[N])
     variance = math.factorial(symbol.order) / (2 * int(values[N]) ** (symbol.order - 1))
-    return _number(symbol.scale, values) * np.sqrt(variance)
+    return value_of(symbol.scale, values) * np.sqrt(variance)
 
 
 def allowed_values(symbol: Any, values: Values) -> list[float]:
-    return [_number(value, values) for value in symbol.values]
+    return [value_of(value, values) for value in symbol.values]
 
 
 def _entries(rng: np.random.Generator, law: list[float], shape: tuple[int, ...]) -> np.ndarray:
     return rng.choice(law, shape) if law else rng.standard_normal(shape)
-
-
-def _number(expr: sp.Expr, values: Values) -> float:
-    return real_number(expr.subs({s: x for s, x in values.items() if expr.has(s)}), f"`{expr}`")
 
 
 def _dense(rng: np.random.Generator, size: int, deviation: float, sign: int) -> np.ndarray:

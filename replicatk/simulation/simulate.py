@@ -1,10 +1,10 @@
 """`rk.simulate`: the microscopic equation of motion, sample by sample."""
 
-import math
 from collections import Counter
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from replicatk.codegen.kernel import precision
@@ -15,7 +15,7 @@ from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.misplaced import MOTION, misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import whole_number
-from replicatk.semantics.records import dataset, dimensions
+from replicatk.semantics.records import dataset, record_size
 from replicatk.semantics.run import Run, prepare
 from replicatk.simulation.disorder import check_memory, seed_of
 from replicatk.simulation.samples import Samples
@@ -64,10 +64,8 @@ def simulate(
     stepping = Stepping(run, method, tol, dt, dtype := precision(dtype))
     tridiagonal = is_tridiagonal(run, matrix)
     check_memory([symbol for symbol in run.disorder if symbol not in run.arrays], run.values, tridiagonal)
-    recorded = sum(math.prod(axes.values()) for axes in dimensions(run).values())
-    require_memory(
-        2 * samples * len(run.times) * recorded, "the output", "Ask for fewer times, samples or observables."
-    )
+    output = 2 * samples * len(run.times) * record_size(run)
+    require_memory(output, "the output", "Ask for fewer times, samples or observables.")
 
     matrices = frozenset(symbol for symbol in run.disorder if isinstance(symbol, symbols.MatrixSymbol))
     system = replace(run.system, linked=matrices) if tridiagonal else run.system
@@ -94,4 +92,5 @@ def _usual_step(done: list[Trajectory]) -> dict[str, float]:
 
 def _stacked(run: Run, done: list[Trajectory], provenance: dict[str, Any]) -> xr.Dataset:
     records = dict(zip(run.observables, stacked(done), strict=False))
-    return dataset(run, records, ("sample", "t"), steps=max(trajectory.steps for trajectory in done), **provenance)
+    steps = max(trajectory.steps for trajectory in done)
+    return dataset(run, records, {"sample": np.arange(len(done))}, steps=steps, **provenance)

@@ -1,42 +1,46 @@
 """When a tridiagonal matrix may stand in for a dense one."""
 
+import functools
+
 import sympy as sp
 
 from replicatk.errors import InvalidInput
 from replicatk.language import algebra
 from replicatk.language.nodes import Sitewise
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol
+from replicatk.semantics.plan import Plan
 from replicatk.semantics.run import Run
 
 
 def is_tridiagonal(run: Run, matrix: str) -> bool:
     if matrix not in ("auto", "dense", "tridiagonal"):
         raise InvalidInput(f"`matrix` must be 'auto', 'dense' or 'tridiagonal', not {matrix!r}.")
-    obstacle = _obstacle_to_rotation(run)
+    obstacle = _obstacle_to_rotation(run.plan, tuple(run.arrays))
     if matrix == "tridiagonal" and obstacle:
         raise InvalidInput(f"a tridiagonal matrix would change this run, because {obstacle}. Use matrix='dense'.")
     return matrix != "dense" and not obstacle
 
 
-def _obstacle_to_rotation(run: Run) -> str | None:
+@functools.lru_cache(maxsize=64)
+def _obstacle_to_rotation(plan: Plan, supplied: tuple[sp.Symbol, ...]) -> str | None:
     """Why the run would notice a rotation of all its vectors, or None if it would not.
 
     The rotation that makes an antisymmetric Gaussian matrix tridiagonal leaves Gaussian vectors Gaussian. So the
     exchange is exact in law at any N, as long as nothing singles out the sites.
     """
-    matrices = [symbol for symbol in run.disorder if isinstance(symbol, MatrixSymbol)]
-    vectors = [*run.system.states.values(), *run.start.values()]
+    matrices = [symbol for symbol in plan.disorder if isinstance(symbol, MatrixSymbol)]
+    vectors = [*plan.system.states.values(), *plan.start.values()]
     sitewise: list[sp.Basic] = [
         term.base for v in vectors for term in algebra.terms(v) if isinstance(term.base, Sitewise)
     ]
-    sitewise += [node for expr in run.expressions for node in expr.atoms(Sitewise)]
+    sitewise += [node for expr in plan.expressions for node in expr.atoms(Sitewise)]
     reasons = [
-        *["its spins are discrete"] * bool(run.system.update),
+        *["its spins are discrete"] * bool(plan.system.update),
         *[f"it has {len(matrices)} matrices, not one"] * (len(matrices) != 1),
         *(f"`{m}` is symmetric, and its zero diagonal singles out the sites" for m in matrices if m.sign > 0),
-        *(f"`{v}` is not Gaussian" for v in run.disorder if isinstance(v, RandomSymbol) and v.values),
-        *(f"`{symbol}` is supplied as an array" for symbol in run.arrays),
+        *(f"`{v}` is not Gaussian" for v in plan.disorder if isinstance(v, RandomSymbol) and v.values),
+        *(f"`{symbol}` is supplied as an array" for symbol in supplied),
         *(f"`{base}` is defined site by site" for base in sitewise),
-        *(f"'{name}' records the sites" for name, observable in run.observables.items() if observable.is_vector),
+        *(f"'{name}' records the sites" for name, observable in plan.observables.items() if observable.is_vector),
     ]
     return next(iter(reasons), None)

@@ -1,6 +1,6 @@
 """`rk.evolve`: the theory's trajectory."""
 
-import math
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -20,7 +20,8 @@ from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import tolerance
-from replicatk.semantics.records import dataset, dimensions
+from replicatk.semantics.plan import Plan
+from replicatk.semantics.records import dataset, dimensions, record_size
 from replicatk.semantics.run import Run, prepare_all
 from replicatk.semantics.sources import sources
 from replicatk.semantics.spin_dynamics import SpinDynamics
@@ -61,12 +62,13 @@ def evolve(
     grid = Grid(parameters, params)
     arguments = {"times": t, "initial": initial, "observe": observe, "disorder": disorder, "size": N}
     runs, tol = prepare_all(dynamics, grid.points, **arguments), tolerance(tol)
-    for run in {run.system: run for run in runs}.values():  # a temperature of 0 changes the system
+    for run in {run.plan: run for run in runs}.values():  # a temperature of 0 changes the system
         _check(run)
     axes = grid.axes(runs[0])
     rows = len(runs) * (len(runs[0].times) + CHECKPOINTS)
-    recorded = sum(math.prod(shape.values()) for shape in dimensions(runs[0]).values())
-    require_memory(4 * rows * recorded, "the output", "Ask for fewer times, parameter values or observables.")
+    require_memory(
+        4 * rows * record_size(runs[0]), "the output", "Ask for fewer times, parameter values or observables."
+    )
     with np.errstate(all="ignore"):
         problems, spaces = [], KrylovSpaces()
         for run in runs:
@@ -76,7 +78,7 @@ def evolve(
                 error.args = (f"{_place(run, axes)}{error}",)
                 raise
         refined = refine(problems, tol, backend, progress)
-    result = _result(runs[0], axes, refined).assign_attrs(tol=tol, backend=backend)
+    result = _result(runs[0], axes, refined, tol=tol, backend=backend)
     for run, (trajectory, *_) in zip(runs, refined, strict=True):
         if failure := trajectory.failure:
             kind, message = type(failure), f"{_place(run, axes)}{failure}"
@@ -90,36 +92,42 @@ def _place(run: Run, axes: Iterable[sp.Symbol]) -> str:
     return "".join(f"at {symbol.name} = {run.values[symbol]:g}, " for symbol in axes)
 
 
-def _result(run: Run, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[Refined]) -> xr.Dataset:
+def _result(run: Run, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[Refined], **options: Any) -> xr.Dataset:
     """The parameters that vary are coordinates, and the attributes give the deepest closure and the largest error."""
     shape, coordinates = tuple(map(len, axes.values())), {symbol.name: values for symbol, values in axes.items()}
     records = (x.reshape(shape + x.shape[1:]) for x in stacked([each.trajectory for each in refined]))
     return dataset(
         replace(run, values={symbol: value for symbol, value in run.values.items() if symbol not in axes}),
         dict(zip(run.observables, records, strict=True)),
-        (*coordinates, "t"),
+        coordinates,
         method=refined[0].method,
         depth=max(each.depth for each in refined),
         error=max(each.error for each in refined),
-    ).assign_coords(coordinates)
+        **options,
+    )
 
 
-def _check(run: Run) -> None:
-    for name, observable in run.observables.items():
+@functools.lru_cache(maxsize=64)
+def _check_closed(plan: Plan) -> None:
+    for name, observable in plan.observables.items():
         if observable.is_vector:
             raise InvalidInput(
                 f"'{name}' is a vector, and the theory has only inner products. rk.simulate() records it."
             )
-    if run.system.update:
-        check_finitely_many(*run.expressions)
+    if plan.system.update:
+        check_finitely_many(*plan.expressions)
     else:
-        sources(run.system.states.values(), [*run.system.scalars, *(o.expr for o in run.observables.values())])
+        sources(plan.system.states.values(), [*plan.system.scalars, *(o.expr for o in plan.observables.values())])
+
+
+def _check(run: Run) -> None:
+    _check_closed(run.plan)
     if run.arrays and (run.system.temperatures or run.system.update):
         raise UnsupportedModel(
             f"{'discrete spins have' if run.system.update else 'noise leaves'} no closed equations for one finite "
             "sample. Give no arrays and the start as an expression, for N = ∞; or use rk.simulate()."
         )
-    missing = ", ".join(f"`{symbol}`" for symbol in run.disorder if symbol not in run.arrays)
+    missing = ", ".join(f"`{symbol.name}`" for symbol in run.disorder if symbol not in run.arrays)
     if run.arrays and missing:
         raise InvalidInput(
             f"arrays make this the theory of one sample, but `disorder=` lacks {missing}. "

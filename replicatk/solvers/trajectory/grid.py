@@ -33,6 +33,8 @@ class Grid:
 
     def axes(self, run: Run) -> dict[sp.Symbol, np.ndarray]:
         """The values along each dimension. `run` is that of any point."""
+        if not self._lists:
+            return {}
         found = match(run.values, {}, {name: np.array(values, float) for (_, name), values in self._lists.items()})
         shapes = dimensions(run)
         indices = (index for observable in run.observables.values() for index in observable.indices)
