@@ -43,7 +43,7 @@ class Kernel:
         if pilot and isinstance(printer, CudaPrinter) and (text := pilot(system, self.program)):
             printer.pilot, self.signatures["pilot"] = text, PILOT
         # The set-up is kept out of the compiled module, because it alone depends on the order of a truncation.
-        self._functions = printer.module(dtype, Loops(printer).functions() if loop else [])
+        self._functions = printer.module(dtype, Loops(printer, dtype).functions() if loop else [])
         self._setup = joined([ArrayPrinter(self.program).setup(printer)])
         self._library = printer.library(dtype)
         self.source = "\n\n".join(

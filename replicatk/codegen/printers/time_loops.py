@@ -12,6 +12,8 @@ from replicatk.codegen.printers.source import SourcePrinter, indented
 WORK = ("slope", "second", "trial", "spare")
 # Rates are taken just inside a step, so that a jump in time on the grid costs no accuracy.
 INSIDE = 1e-9
+# For each precision, that share of the step, and a share of t which covers a few roundings of t and of a period.
+MARGINS = {"float64": (INSIDE, 4e-15), "float32": (1e-3, 2.4e-7)}
 
 
 def signatures(program: Program) -> dict[str, list[str]]:
@@ -36,8 +38,8 @@ def _stepping(program: Program) -> dict[str, list[str]]:
 
 
 class Loops:
-    def __init__(self, printer: SourcePrinter) -> None:
-        self.printer, self.program = printer, printer.program
+    def __init__(self, printer: SourcePrinter, dtype: str) -> None:
+        self.printer, self.program, self.dtype = printer, printer.program, dtype
         self.signatures = signatures(self.program)
         self.spans = printer.spans(self.program.state)
         # The memories come last in the state. The rest moves by its rate.
@@ -68,6 +70,11 @@ class Loops:
     def _routine(self, name: str, arguments: str) -> str:
         return f"{name}({', '.join([*self.printer.context[:1], arguments])})"
 
+    def margin(self, start: str) -> list[str]:
+        """How far inside a step its rates are taken, so that rounding never decides which side of a jump they see."""
+        of_step, of_time = MARGINS[self.dtype]
+        return [f"margin = {of_step} * dt + {of_time} * {start}", "margin = margin if margin < dt / 2 else dt / 2"]
+
     def _advance(self) -> list[str]:
         step = ["start = index * dt", self._call("step")]
         if "kicks" in self.signatures:
@@ -92,8 +99,21 @@ class Loops:
         for number, stream in enumerate(self.program.noisy):
             scale, (low, high) = f"spare[{number}] * dt**0.5", self.spans[stream]
             body.append(self._routine("normals", f"key, sample, draw, {stream}, {scale}, kick[{low}:{high}]"))
-        body += self._recall([self._call("signals", "real(index * dt)", "y", "q", "spare")])
+        body += self._recall(self._signals())
         return self._function("kicks", "The noise of one step, and the change of the memories.", body)
+
+    def _signals(self) -> list[str]:
+        """Heun's method joins the readings by lines, so at a jump it reads the mean of the two sides."""
+        if self.program.loop == "map":  # whose times are whole numbers, and exact
+            return [self._call("signals", "real(index)", "y", "q", "spare")]
+        after = [*self.margin("index * dt"), self._call("signals", "real(index * dt + margin)", "y", "q", "spare")]
+        if self.program.loop != "heun" or self.program.is_autonomous:
+            return after
+        before = [
+            self._call("signals", "real(index * dt - margin)", "y", "q", "trial"),
+            *self.printer.each("spare[i] = (spare[i] + trial[i]) / 2", f"y[{self.moving} :].size"),
+        ]
+        return [*after, "if index > 0:", *indented(before)]
 
     def _recall(self, signals: list[str]) -> list[str]:
         body = [
@@ -110,7 +130,7 @@ class Loops:
     def _euler(self) -> list[str]:
         is_map = self.program.loop == "map"
         body = [
-            "t = real(start)",
+            *(["t = real(start)"] if is_map else [*self.margin("start"), "t = real(start + margin)"]),
             self._call("collect", "t", "y", "q", "q"),
             self._call("rates", "t", "y", "q", "slope"),
         ]
@@ -125,12 +145,13 @@ class Loops:
         each = self.printer.each
         body = [
             "free, given = held[0], held[1]",
-            f"t = real(start + {INSIDE} * dt)",
+            *self.margin("start"),
+            "t = real(start + margin)",
             *self._slope("y", "slope"),
             *self._kicked(),
             *each("trial[i] = y[i]", "y.size"),
             *each("trial[i] += real(dt) * slope[i]", self.moving),
-            f"t = real(start + (1 - {INSIDE}) * dt)",
+            "t = real(start + dt - margin)",
             *self._slope("trial", "second"),
             *each("y[i] += real(dt / 2) * (slope[i] + second[i])", self.moving),
         ]

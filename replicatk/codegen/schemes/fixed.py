@@ -4,13 +4,16 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy as sp
 
 from replicatk.codegen.flow import Flow
-from replicatk.codegen.printers.time_loops import WORK
+from replicatk.codegen.lowering.program import operands
+from replicatk.codegen.printers.time_loops import MARGINS, WORK
 from replicatk.codegen.schemes.collocation import response
-from replicatk.codegen.schemes.ring import ring
-from replicatk.codegen.schemes.weighting import weightings
-from replicatk.errors import IntegrationError
+from replicatk.codegen.schemes.ring import arrival, ring
+from replicatk.codegen.schemes.weighting import Weighting, weightings
+from replicatk.errors import IntegrationError, InvalidInput
+from replicatk.language import symbols
 from replicatk.runtime.interrupts import Allowance
 from replicatk.runtime.point import warn
 
@@ -38,12 +41,27 @@ def holding(held: np.ndarray) -> np.ndarray:
     return np.stack([1.0 - held, np.zeros(len(held))])
 
 
+def _check_clock(flow: Flow, steps: float) -> None:
+    """A rate that switches in time needs a t whose rounding stays well within one step."""
+    most = 0.5 / MARGINS[flow.dtype.name][1]
+    if steps <= most:
+        return
+    parts = (x for function in flow.program.functions.values() for s in function.body for x in operands(s))
+    jumps = (x for part in parts for x in part.atoms(sp.Piecewise, sp.Heaviside, sp.sign, sp.floor, sp.ceiling, sp.Mod))
+    if any(jump.has(symbols.t) for jump in jumps):
+        raise InvalidInput(
+            f"the model switches in time, and after {most:.2g} steps {flow.dtype.name} rounds t too coarsely to place "
+            "a switch. Leave `dtype` out, or take fewer steps."
+        )
+
+
 class FixedStep:
     """Steps on the grid k·dt, whatever the output times. A time between grid points is reached on the side."""
 
     advice = "Use a smaller `dt` or the default method; if that fails too, the model itself blows up."
 
     def __init__(self, flow: Flow, y: Any, dt: float, end: float, stream: Stream, rule: str, block: int = 1) -> None:
+        _check_clock(flow, end / dt)
         self.flow, self.dt, self.end = flow, dt, end
         # The place on the grid, and the number of steps taken. They differ once the step has changed.
         self.t, self.index, self.steps = 0.0, 0, 0
@@ -60,11 +78,29 @@ class FixedStep:
         self.y[...] = y
         self._may_record = "record" in flow.signatures
         self._allowance = Allowance(flow.backend.chunk // (flow.work * math.prod(flow.batch)))
+        # For some steps, the shares of them after which the memories jump, each with that jump.
+        self._arrivals: dict[int, list[tuple[float, Any]]] = {}
         if flow.memory_sizes:
             kernels = weightings(flow.program.memories, flow.values, end + 4 * block * dt)
             length, weights = ring(kernels, flow.memory_sizes, block * dt, rule)
             self.buffers |= {"length": length, "weights": xp.asarray(weights, dtype=flow.dtype)}
             self.buffers["history"] = flow.zeros(*weights.shape[1:])
+            if flow.program.loop == "heun":
+                self._find_arrivals(kernels)
+
+    def _find_arrivals(self, kernels: list[Weighting]) -> None:
+        """A signal starts with a jump, which a pure delay passes on. A step across that would be of first order."""
+        flow, side = self.flow, self._copied()
+        flow.run("kicks", side, index=0, draw=0, dt=self.dt)
+        first_signals, row = side["history"][..., 0], 0
+        moving = flow.size - sum(flow.memory_sizes)
+        for kernel, size in zip(kernels, flow.memory_sizes, strict=True):
+            for lag, mass in kernel.atoms.tolist():
+                jump = flow.zeros(flow.size)
+                jump[..., moving + row : moving + row + size] = mass * first_signals[..., row : row + size]
+                step, share = arrival(lag, self.dt)
+                self._arrivals.setdefault(step, []).append((share, jump))
+            row += size
 
     @property
     def y(self) -> Any:
@@ -111,7 +147,9 @@ class FixedStep:
         return times / self.dt - indices <= 1e-9 + 1e-15 * indices
 
     def _chunk(self) -> int:
-        return self._allowance.steps
+        """A step in which a memory jumps is taken alone."""
+        ahead = (max(1, step - self.index) for step in self._arrivals if step >= self.index)
+        return min([self._allowance.steps, *ahead])
 
     def _reach(self) -> int:
         """One call of `record` takes fewer steps than this."""
@@ -141,7 +179,11 @@ class FixedStep:
 
     def _stepped(self, count: int) -> bool:
         with self._allowance.timing(count):
-            self._run(count)
+            if self.index in self._arrivals:
+                self.flow.run("kicks", self.buffers, index=self.index, draw=self.steps, dt=self.dt)
+                self._part_of_step(self.buffers, 1.0)
+            else:
+                self._run(count)
             is_finite = bool(self.flow.xp.isfinite(self.y).all())  # which also waits for a GPU
         self._passed(count * is_finite)
         return is_finite
@@ -158,9 +200,20 @@ class FixedStep:
             side = self._copied()
             if "kicks" in self.flow.signatures:
                 side["kick"] = self._part_of_kick(side, share)
-            self._step(side, self.index * self.dt, share * self.dt)
+            self._part_of_step(side, share)
             y = side["y"]
         return y, self.flow.collect(t, y)
+
+    def _part_of_step(self, buffers: dict[str, Any], share: float) -> None:
+        """A share of the coming step, whose kick is in the buffers, in pieces that end where a memory jumps."""
+        arrivals = sorted(self._arrivals.get(self.index, []), key=lambda pair: pair[0])
+        steady, reached = buffers["kick"] / share - sum(jump for _, jump in arrivals), 0.0
+        for place, jump in [*(pair for pair in arrivals if pair[0] <= share), (share, 0)]:
+            if place > reached:
+                buffers["kick"][...] = (place - reached) * steady
+                self._step(buffers, (self.index + reached) * self.dt, (place - reached) * self.dt)
+            buffers["y"] += jump
+            reached = place
 
     def _part_of_kick(self, side: dict[str, Any], share: float) -> Any:
         """The Brownian bridge through the coming step. The memories move in a straight line."""

@@ -205,7 +205,7 @@ class Controlled(Langevin):
         restarts: int,
     ) -> None:
         super().__init__(flow, y, longest, end, stream, switches, may_hold, drives)
-        self._longest, self._tolerance = longest, tolerance
+        self._longest, self._tolerance, self._arrivals = longest, tolerance, {}
         self._longest_gap, self._may_restart = GAPS[restarts], restarts + 1 < len(GAPS)
 
     def _restart(self) -> Restart:
