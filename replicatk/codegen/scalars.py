@@ -3,6 +3,7 @@
 from typing import Any
 
 import sympy as sp
+from sympy.codegen.cfunctions import log1p
 from sympy.core.function import AppliedUndef
 from sympy.logic.boolalg import BooleanAtom
 
@@ -15,8 +16,10 @@ ELEMENTARY = {
     getattr(sp, name): name for name in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "sign", "floor")
 }
 ELEMENTARY |= {getattr(sp, "a" + name): "arc" + name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")}
-ELEMENTARY |= {sp.Abs: "abs", sp.ceiling: "ceil"}
+ELEMENTARY |= {sp.Abs: "abs", sp.ceiling: "ceil", log1p: "log1p"}
 SPECIAL = {sp.erf: "erf", sp.erfc: "erfc", sp.gamma: "gamma"}
+# These are computed for a whole array at once, which Numba does in vector instructions.
+VECTORISED = (sp.exp, sp.log, log1p, sp.tanh, sp.erf, sp.sin, sp.cos)
 
 _x = sp.Dummy("x")
 _DERIVED = {

@@ -25,6 +25,7 @@ from replicatk.codegen.lowering.program import (
     axes_of,
     operands,
 )
+from replicatk.codegen.scalars import VECTORISED
 from replicatk.language import algebra, words
 from replicatk.language.algebra import Term
 from replicatk.language.indices import CyclicDelta, Index, Position, reindex, rounded, unreduced
@@ -208,14 +209,24 @@ class Lowering(Block):
     def _assigned(self, value: sp.Expr, *axes: Index) -> Load:
         standard, renamed = _standard(value, *axes)
         subscripts = list(renamed.values())
-        hoisted = self._hoisted(standard, set(subscripts))
+        if _is_vectorised(standard) and len(axes_of(standard)) == len(subscripts):
+            hoisted = standard.func(self._hoisted(standard.args[0], set(subscripts)))
+        else:
+            hoisted = self._hoisted(standard, set(subscripts))
         array = self._emit(lambda target: Assign(target, hoisted), subscripts)
         if len(axes_of(value)) == len(subscripts) and array not in self.setup.constant:
             self.arrays[standard] = array
         return array(*renamed)
 
     def _hoisted(self, expr: sp.Basic, axes: set[Index]) -> sp.Basic:
-        """Compute each part that does not vary along all the axes outside the loop over them."""
+        """Compute each part that does not vary along all the axes outside the loop over them.
+
+        A costly function gets an array of its own, so it is computed once however often it appears.
+        """
+        if isinstance(expr, sp.log) and expr.has(sp.exp, sp.cosh):  # the printer has a stable form for the whole
+            return expr
+        if _is_vectorised(expr):
+            return self._unshifted(expr)
         if expr.is_Atom or not expr.has(Load, t):
             return expr
         if isinstance(expr, sp.Expr) and set(axes_of(expr)) < axes:
@@ -224,6 +235,14 @@ class Lowering(Block):
         if (expr.is_Add or expr.is_Mul) and axes:
             arguments = [a for a in expr.args if axes_of(a)] + [expr.func(*(a for a in expr.args if not axes_of(a)))]
         return expr.func(*(self._hoisted(argument, axes) for argument in arguments))
+
+    def _unshifted(self, value: sp.Expr) -> Load:
+        """f(m[μ + 1]) as an element of the array f(m[μ])."""
+        shifts = {s: axes_of(s)[0].fresh() for s in value.atoms(Position) if len(axes_of(s)) == 1}
+        general = value.xreplace(shifts)
+        if len(axes_of(general)) > len(axes_of(value)) or any(s.period != axis.period for s, axis in shifts.items()):
+            return self._array(value)
+        return self._array(general).xreplace({axis: position for position, axis in shifts.items()})
 
     def _emit(self, make: Callable[[Load], Statement], axes: Sequence[Index]) -> Array:
         """Add a statement, unless it is there already. One that reads only constants goes to the set-up."""
@@ -236,6 +255,12 @@ class Lowering(Block):
             if block is self.setup:
                 self.setup.constant.add(array)
         return block.arrays[key]
+
+
+def _is_vectorised(expr: sp.Basic) -> bool:
+    return (
+        isinstance(expr, VECTORISED) and bool(axes_of(expr)) and not (expr.func == sp.log and expr.has(sp.exp, sp.cosh))
+    )
 
 
 def _size_taken_out(factor: sp.Expr) -> sp.Expr:

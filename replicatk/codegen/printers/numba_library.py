@@ -4,16 +4,12 @@ Numba's own vectoriser handles one row at a time well, but the products here pay
 So they are written on explicit groups of `WIDTH` numbers, which LLVM maps to whatever registers the processor has.
 """
 
+from importlib.resources import files
+
 from replicatk.codegen.printers import routines
 
 _HEADER = """\
-import math
-
-import numba
-import numpy as np
-from llvmlite import ir
-from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 real = np.{dtype}
 scalar = numba.{dtype}
@@ -184,4 +180,5 @@ def _compiled(routine: str) -> str:
 
 def library(dtype: str) -> str:
     every = [_WRAPPED, _LINKED, _PROJECTIONS, _COMBINATION, _DENSE, *routines.NUMBA]
-    return "\n\n\n".join([_HEADER.format(dtype=dtype), _LANES, *map(_compiled, every)]) + "\n"
+    maths = files("replicatk.codegen.printers").joinpath("vector_maths.py").read_text("utf-8").split('"""\n', 1)[1]
+    return "\n\n\n".join([maths.strip(), _HEADER.format(dtype=dtype), _LANES, *map(_compiled, every)]) + "\n"

@@ -1,6 +1,9 @@
 """The program as Numba loops, with the site axis innermost. Products with many rows go to `numba_library`."""
 
 from collections.abc import Iterable, Sequence
+from typing import TypeGuard
+
+import sympy as sp
 
 from replicatk.codegen.lowering.program import (
     SITE,
@@ -16,6 +19,7 @@ from replicatk.codegen.lowering.program import (
 from replicatk.codegen.printers.loop_source import LoopPrinter, subscripted
 from replicatk.codegen.printers.numba_library import library
 from replicatk.codegen.printers.source import ARGUMENTS, indented, joined
+from replicatk.codegen.scalars import VECTORISED
 from replicatk.language.indices import Index
 
 _ALIGNED = '''\
@@ -40,7 +44,28 @@ class NumbaPrinter(LoopPrinter):
         return [f"return {', '.join(data)}, aligned(np.empty({self.scratch_size}, real))"]
 
     def body(self, statements: Sequence[Statement], existing: Iterable[Array] = ()) -> list[str]:
-        return [line for statement in statements for line in self._statement(statement)]
+        lines, remaining = [], list(statements)
+        while remaining:
+            statement = remaining.pop(0)
+            if not _is_function_of_array(statement):
+                lines += self._statement(statement)
+                continue
+            together = [statement, *(later for later in remaining if _shares_angle(later, statement))]
+            remaining = [later for later in remaining if later not in together]
+            lines += self._vectorised(together)
+        return lines
+
+    def _vectorised(self, statements: Sequence[Assign]) -> list[str]:
+        """Functions of one argument, by `vector_maths.py`. Unless it is a whole array, it is first put in a target."""
+        statements = sorted(statements, key=lambda statement: isinstance(statement.value, sp.cos))
+        source, argument, lines = statements[0].target, statements[0].value.args[0], []
+        if isinstance(argument, Load) and argument.subscripts == source.subscripts:
+            source = argument
+        else:
+            lines = self._statement(Assign(source, argument))
+        name = "_".join(statement.value.func.__name__ for statement in statements)
+        arrays = [source.array.name, *(statement.target.array.name for statement in statements)]
+        return [*lines, f"vector_{name}({', '.join(arrays)})"]
 
     def _statement(self, statement: Statement) -> list[str]:
         self.name_counters(statement)
@@ -96,6 +121,22 @@ class NumbaPrinter(LoopPrinter):
         types += [_type("int64" if isinstance(a, IntegerArray) else "real", len(a.extents)) for a in program.data]
         header = f"data = ({', '.join(types)}, vector)"
         return joined([[header], [_ALIGNED], *self.functions(loops)])
+
+
+def _is_function_of_array(statement: Statement) -> TypeGuard[Assign]:
+    """Whether it fills a whole array with the values of a function that has vector instructions."""
+    if not isinstance(statement, Assign) or not isinstance(statement.value, VECTORISED):
+        return False
+    if isinstance(statement.value, sp.log) and statement.value.has(sp.exp, sp.cosh):
+        return False
+    return bool(statement.target.subscripts) and statement.target.subscripts == axes_of(statement.target)
+
+
+def _shares_angle(second: Statement, first: Assign) -> TypeGuard[Assign]:
+    """A sine and its cosine together cost little more than one of them."""
+    if not _is_function_of_array(second) or {first.value.func, second.value.func} != {sp.sin, sp.cos}:
+        return False
+    return (first.value.args, first.target.subscripts) == (second.value.args, second.target.subscripts)
 
 
 def _type(kind: str, rank: int) -> str:
