@@ -38,6 +38,7 @@ from replicatk.language.symbols import N, T, n, t
 from replicatk.language.vectors import Multiplier, RandomVector, Vector, normalize
 from replicatk.replica.action import replicate
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.interpolation import interpolate
 from replicatk.semantics.model import Dynamics
 from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.simulation.disorder import draw_disorder
@@ -95,6 +96,7 @@ __all__ = [
     "generate",
     "grad",
     "hierarchy",
+    "interpolate",
     "load",
     "models",
     "monte_carlo",

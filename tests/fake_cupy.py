@@ -81,8 +81,8 @@ for _name in ("copy", "dot", "ravel", "reshape", "all", "max", "sum", "mean"):
 
 
 # Besides NumPy's ufuncs of real numbers. Each of these is in CuPy too, which many others of NumPy are not.
-_FUNCTIONS = """arange ascontiguousarray concatenate copyto einsum empty_like max nan_to_num ones roll stack sum tile
-where zeros zeros_like standard_normal""".split()  # noqa: SIM905
+_FUNCTIONS = """arange ascontiguousarray concatenate copyto einsum empty_like max nan_to_num ones roll searchsorted
+stack sum tile where zeros zeros_like standard_normal""".split()  # noqa: SIM905
 _TAKE_LISTS = ("concatenate", "stack", "ones", "zeros", "standard_normal")
 
 

@@ -30,6 +30,8 @@ class Flow:
         self.program, self.backend, self.dtype = kernel.program, kernel.backend, kernel.dtype
         self.xp, self.values = self.backend.xp, values
         self.lengths = {SITES: int(values[N]) if sites is None else sites, **self.program.rows}
+        arrays = {**arrays, **self.program.tables}
+        self.lengths |= {self.program.inputs[key][0].extents[0]: len(x) for key, x in self.program.tables.items()}
         self.lengths |= {c: pattern_count(c, values) for c in self.program.extents if c not in self.lengths}
         inputs = [
             self.xp.asarray(part, dtype=np.int64 if isinstance(array, IntegerArray) else self.dtype)

@@ -174,12 +174,13 @@ def _choices(keywords: dict[str, Any], params: Any) -> tuple[tuple[int, ...], li
 
 def _sample(code: Generated, given: dict[Any, Any], size: Any, keywords: Any, params: Any) -> tuple[Any, Any]:
     """The values and the arrays that the code needs."""
-    closed, inputs = code.closed, code._kernel.program.inputs
+    closed, program = code.closed, code._kernel.program
+    inputs = [symbol for symbol in program.inputs if symbol not in program.tables]
     values = read_values(closed.written, given, size, keywords, params, [*closed.system.expressions, *inputs])
     arrays = given | closed.own_arrays(values)
     if missing := [f"`{symbol}`" for symbol in inputs if symbol not in arrays]:
         raise InvalidInput(f"no array for {', '.join(missing)}. Pass `disorder=`; rk.draw_disorder() makes one.")
-    if closed.sites is not None or code._kernel.program.is_free_of_size:
+    if closed.sites is not None or program.is_free_of_size:
         values[N] = values.get(N, 1) if closed.sites is None else 1
     elif not closed.system.rates:  # scalars alone, which may be averages over sites of their own
         values[N] = inferred_size(arrays) or values.get(N, 1)

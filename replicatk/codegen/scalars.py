@@ -10,6 +10,7 @@ from sympy.logic.boolalg import BooleanAtom
 from replicatk.errors import UnsupportedModel
 from replicatk.language.indices import CyclicDelta, Position
 from replicatk.language.nodes import Leaf
+from replicatk.language.tables import Tabulated
 
 # By their names in NumPy, and in `scipy.special`.
 ELEMENTARY = {
@@ -59,7 +60,7 @@ def check_supported(*expressions: sp.Basic, also: tuple[type, ...] = ()) -> None
             raise UnsupportedModel(
                 f"`{node}` is an undefined function, which has no value. Write the model with a definite one."
             )
-        if isinstance(node, sp.Expr) and not isinstance(node, _STRUCTURE + functions + also):
+        if isinstance(node, sp.Expr) and not isinstance(node, (*_STRUCTURE, Tabulated, *functions, *also)):
             names = ", ".join(sorted(function.__name__ for function in functions if issubclass(function, sp.Expr)))
             raise UnsupportedModel(f"no code can be generated for `{node}`. Write it with real numbers and: {names}.")
 

@@ -14,6 +14,7 @@ from replicatk.language.indices import CyclicDelta, Index, Position, reindex, un
 from replicatk.language.nodes import Inner, Member
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import MultiplierSymbol, N, is_dynamic, t
+from replicatk.language.tables import Tabulated
 from replicatk.semantics.sources import generic_variable
 from replicatk.semantics.start import Start, at_start
 from replicatk.semantics.system import System
@@ -104,6 +105,8 @@ class Series:
         if expr.is_Mul:
             first, rest = expr.as_two_terms()
             return self._convolution((self.coefficient(first, k), rest, n - k) for k in range(n + 1))
+        if isinstance(expr, Tabulated):
+            raise UnsupportedModel(f"no series is derived for the table `{expr}`. Write its first line as a formula.")
         if isinstance(expr, _KINKED):
             return self.coefficient(expr.rewrite(sp.Piecewise, deep=False), n)
         return self._of_branch(expr, n) if isinstance(expr, sp.Piecewise) else self._of_function(expr, n)

@@ -38,7 +38,7 @@ from replicatk.semantics.model import plain
 from replicatk.semantics.names import named, names_in, overlaps_of
 from replicatk.semantics.observables import check_observable
 from replicatk.semantics.parameters import whole_number
-from replicatk.semantics.sources import generic_variable
+from replicatk.semantics.sources import generic_variable, refuse_tensors
 from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.semantics.system import System
 
@@ -247,6 +247,7 @@ class SpinFlow(Printable):
 
 
 def check_finitely_many(*expressions: sp.Expr) -> None:
+    refuse_tensors(*expressions)
     for matrix in declared(MatrixSymbol, *expressions):
         raise UnsupportedModel(
             f"the overlaps do not close, because the random matrix `{matrix}` meets discrete spins. {_SIMULATE}"

@@ -30,6 +30,8 @@ def average(expr: Any, planar: bool = False) -> sp.Expr:
     2
     """
     scalar = with_exact_exponents(as_scalar(expr, "what `rk.average` averages"))
+    for matrix in declared(MatrixSymbol, scalar):
+        matrix.require_mirrored()
     return _planar_average(scalar) if planar else sp.factor(exact_average(over_tensors(scalar)))
 
 
@@ -104,7 +106,7 @@ class Moment(Leaf):
         if not words.length(word).is_Integer:
             return sp.Expr.__new__(cls, word)
         letters = words.letters(word)
-        matrices = list(dict.fromkeys(letters))
+        matrices = declared(MatrixSymbol, word)
         pairs = sp.Mul(*((m.sign * m.scale**2) ** (letters.count(m) // 2) for m in matrices))
         return planar_pairings("".join(chr(matrices.index(letter)) for letter in letters)) * pairs
 

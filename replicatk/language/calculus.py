@@ -13,6 +13,7 @@ from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, Leaf, Member, Pairing, Sitewise, on_site
 from replicatk.language.primes import Prime, as_prime, slots_for
+from replicatk.language.spins import Contraction, TensorGradient
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import MatrixSymbol, StateSymbol, VectorSymbol, as_scalar, declared
 from replicatk.language.vectors import VectorExpr, as_state
@@ -101,8 +102,11 @@ def gradient(scalar: sp.Expr, state: StateSymbol) -> sp.Expr:
     for leaf, slope, indices in partials(scalar, state):
         if isinstance(leaf, Delayed):  # the past does not change with the present
             continue
+        if isinstance(leaf, Contraction):
+            total.append(PatternSum(slope * leaf.gradient, *indices))
+            continue
         if not isinstance(leaf, Pairing):
-            raise UnsupportedModel(f"`{leaf}` has no gradient in this language. Tensors serve in Hamiltonians only.")
+            raise UnsupportedModel(f"`{leaf}` has no gradient by `{state}`. Write it with inner products and tensors.")
         sign, reverse = words.transpose(leaf.word)
         through_right = _pull_back(leaf.right, Component(leaf.word, leaf.left), state)
         through_left = _pull_back(leaf.left, sign * Component(reverse, leaf.right), state)
@@ -112,6 +116,11 @@ def gradient(scalar: sp.Expr, state: StateSymbol) -> sp.Expr:
 
 def _pull_back(base: sp.Basic, weight: sp.Expr, state: StateSymbol) -> sp.Expr:
     """The gradient of weight·base, with the weight held fixed."""
+    if isinstance(base, TensorGradient) and base.state == state:
+        raise UnsupportedModel(
+            f"`{base}` cannot be differentiated again, because the language has no Hessian of a tensor. "
+            "Keep it outside `rk.grad`."
+        )
     if not isinstance(base, Sitewise):
         return weight if base == state else sp.S.Zero
     total = []

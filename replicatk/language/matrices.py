@@ -1,6 +1,7 @@
 """Random matrices and their polynomials."""
 
 import functools
+import numbers
 import operator
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
@@ -176,24 +177,45 @@ def _is_semidefinite(gram: sp.Matrix) -> bool:
 Identity = MatrixExpr([(words.EMPTY, sp.S.One)])
 
 
+def _is_constant(scalar: sp.Expr) -> bool:
+    """Whether it holds nothing but real numbers and parameters."""
+    return scalar.free_symbols == parameters_of(scalar) and not scalar.has(N, t, sp.nan) and scalar.is_real is not False
+
+
 def checked_scale(scale: Any, name: str) -> sp.Expr:
     """The scale of a random matrix or tensor: real parameters only, with exact decimals."""
     size = as_scalar(scale, f"the scale of `{name}`")
-    if size.free_symbols != parameters_of(size) or size.has(N, t) or size.is_real is False:
+    if not _is_constant(size):
         raise InvalidInput(
             f"the scale of `{name}` may hold only real parameters, not `{scale}`. Multiply by it instead."
         )
     return with_exact_decimals(size)
 
 
-class RandomMatrix(MatrixExpr):
-    """A Gaussian matrix, "symmetric" or "antisymmetric", with variance scale²/N and a zero diagonal."""
+def _checked_symmetry(symmetry: str | float | sp.Expr, name: str) -> sp.Expr:
+    """The correlation η of mirrored entries. The range of a symbolic one is checked when it gets a value."""
+    given = _SIGNS.get(symmetry) if isinstance(symmetry, str) else symmetry
+    if isinstance(given, numbers.Real | sp.Expr) and not isinstance(given, bool):
+        eta = sp.sympify(given)
+        if _is_constant(eta) and not (abs(eta) - 1).is_positive:
+            return with_exact_decimals(eta)
+    raise InvalidInput(
+        f"the symmetry of `{name}` must be 'symmetric', 'antisymmetric', or the correlation of mirrored entries: a "
+        f"number or a parameter from -1 to 1. Got {symmetry!r}. Independent entries have `symmetry=0`."
+    )
 
-    def __init__(self, name: str, symmetry: str, scale: Any = 1) -> None:
-        if not isinstance(symmetry, str) or symmetry not in _SIGNS:
-            raise InvalidInput(
-                f"the symmetry of `{name}` must be 'symmetric' or 'antisymmetric', not {symmetry!r}. "
-                "A matrix without symmetry is the sum of one of each."
-            )
-        self.symbol = MatrixSymbol(name, _SIGNS[symmetry], checked_scale(scale, name))
+
+class RandomMatrix(MatrixExpr):
+    """A Gaussian matrix with variance scale²/N and a zero diagonal.
+
+    `symmetry` is the correlation η of the entries J_ij and J_ji: a number or a parameter from −1 to 1. At 0 they are
+    independent. "symmetric" stands for 1, and "antisymmetric" for −1.
+
+    >>> J = RandomMatrix("J", symmetry=sp.Symbol("eta"))
+    >>> (J @ RandomMatrix("A", "antisymmetric")).T
+    -A @ J.T
+    """
+
+    def __init__(self, name: str, symmetry: str | float | sp.Expr, scale: Any = 1) -> None:
+        self.symbol = MatrixSymbol(name, _checked_symmetry(symmetry, name), checked_scale(scale, name))
         super().__init__([(words.product([(self.symbol, 1)]), sp.S.One)])

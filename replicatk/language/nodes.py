@@ -238,6 +238,7 @@ def as_uniform(value: Any, role: str) -> sp.Expr:
     if on_site(scalar):
         raise UnsupportedModel(
             f"{role} holds the argument of an enclosing `map`, in `{scalar}`, so it differs from site to site. Keep "
-            "that argument outside other vectors and memories, as in `v.map(lambda x: x * w.map(f).sum())`."
+            "that argument outside other vectors and memories, as in `v.map(lambda x: x * w.map(f).sum())`. "
+            "`v.map(f, w)` is a function of two vectors at the same site."
         )
     return scalar

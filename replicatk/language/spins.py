@@ -1,4 +1,4 @@
-"""The spins of a Hamiltonian, and Gaussian couplings between any number of them."""
+"""Spins, and Gaussian couplings between any number of sites."""
 
 import numbers
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from replicatk.errors import InvalidInput
 from replicatk.language import words
 from replicatk.language.matrices import checked_scale
 from replicatk.language.nodes import Component, Leaf
-from replicatk.language.symbols import SpinSymbol, TensorSymbol
+from replicatk.language.symbols import SpinSymbol, StateSymbol, TensorSymbol
 from replicatk.language.vectors import NonScalar, VectorExpr, as_state, listed_values
 
 
@@ -38,6 +38,11 @@ class Contraction(Leaf):
     def tensor(self) -> TensorSymbol:
         return self.args[0]
 
+    @property
+    def gradient(self) -> sp.Expr:
+        """The component of its gradient by the state."""
+        return Component(words.EMPTY, TensorGradient(*self.args))
+
     def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr:
         return sp.S.Zero
 
@@ -47,11 +52,31 @@ class Contraction(Leaf):
     _latex = _sympystr
 
 
+class TensorGradient(sp.Basic):
+    """The vector ∂K(s)/∂s. Like a declared vector, it is a base that matrices act on."""
+
+    is_commutative = True
+
+    @property
+    def tensor(self) -> TensorSymbol:
+        return self.args[0]
+
+    @property
+    def state(self) -> StateSymbol:
+        return self.args[1]
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"grad({printer._print(Contraction(*self.args))}, {printer._print(self.state)})"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"\nabla {printer._print(Contraction(*self.args))}"
+
+
 class RandomTensor(NonScalar):
     """Gaussian couplings between `order` sites, with variance scale² order!/(2 N^(order − 1)). Use it as `K(s)`."""
 
     kind = "tensor"
-    hint = "Call it on the spins: `K(s)`."
+    hint = "Call it on a state: `K(s)`."
 
     def __init__(self, name: str, order: int, scale: Any = 1) -> None:
         if not isinstance(order, numbers.Integral | sp.Integer) or order < 1:

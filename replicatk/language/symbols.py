@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
-from replicatk.errors import InvalidInput, ShapeError
+from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
 from replicatk.language.text import latex_name
 
 N = sp.Symbol("N", positive=True, integer=True)
@@ -103,11 +103,30 @@ class TensorSymbol(Declared):
 
 
 class MatrixSymbol(Declared):
-    """A Gaussian matrix with Mᵀ = sign·M, a zero diagonal and variance scale²/N."""
+    """A Gaussian matrix with a zero diagonal, variance scale²/N, and ⟨M_ij M_ji⟩ = symmetry·scale²/N."""
+
+    @property
+    def symmetry(self) -> sp.Expr:
+        return self.details[0]
+
+    @property
+    def is_mirrored(self) -> bool:
+        """Whether it is symmetric or antisymmetric, so that one triangle determines the other."""
+        return self.symmetry in (1, -1)
 
     @property
     def sign(self) -> int:
-        return int(self.details[0])
+        """The sign in Mᵀ = ±M. Whatever relies on one refuses the other matrices by asking for it."""
+        self.require_mirrored()
+        return int(self.symmetry)
+
+    def require_mirrored(self) -> None:
+        if not self.is_mirrored:
+            raise UnsupportedModel(
+                f"the theory takes only symmetric and antisymmetric matrices, and `{self}` has symmetry="
+                f"{self.symmetry}. Write it as sqrt((1 + eta)/2) * S + sqrt((1 - eta)/2) * A, with a symmetric S and "
+                "an antisymmetric A, which has the same law. rk.simulate() takes it as it is."
+            )
 
     @property
     def scale(self) -> sp.Expr:
@@ -148,6 +167,8 @@ class Level(Declared):
     assumed: ClassVar[dict[str, bool]] = {"integer": True, "nonnegative": True}
 
 
+# The declarations that are drawn once for each sample.
+Disorder = RandomSymbol | MatrixSymbol | TensorSymbol
 # The declarations whose values change during a trajectory.
 Moving = StateSymbol | MultiplierSymbol | HiddenSymbol
 

@@ -22,8 +22,6 @@ from replicatk.language.symbols import (
     with_exact_decimals,
 )
 
-_PLAIN = sp.Dummy("y", real=True)
-
 
 class NonScalar(Printable):
     """What vectors, matrices and families share: neither SymPy nor NumPy may take them for scalars."""
@@ -83,7 +81,10 @@ class VectorExpr(NonScalar):
 
     def __mul__(self, factor: Any) -> "VectorExpr":
         if isinstance(factor, NonScalar):
-            raise ShapeError(f"`*` cannot multiply the vector `{self}` by the {factor.kind} `{factor}`. Use `@`.")
+            cure = "Use `@`."
+            if isinstance(factor, VectorExpr):
+                cure = "Use `@` for the inner product, or `v.map(lambda x, y: x * y, w)` to multiply site by site."
+            raise ShapeError(f"`*` cannot multiply the vector `{self}` by the {factor.kind} `{factor}`. {cure}")
         return VectorExpr(as_uniform(factor, f"the factor of `{self}`") * self.component)
 
     __rmul__ = __mul__
@@ -106,19 +107,30 @@ class VectorExpr(NonScalar):
 
     __rmatmul__ = __matmul__
 
-    def map(self, function: Callable[[sp.Expr], Any]) -> "VectorExpr":
-        """Apply a SymPy function, or a Python function of SymPy expressions, to each component."""
-        # A sum in the function must not capture an index of this vector.
-        hidden = {index: index.fresh() for index in declared(Index, self.component)}
+    def map(self, function: Callable[..., Any], *others: "VectorExpr") -> "VectorExpr":
+        """Apply a SymPy function, or a Python function of SymPy expressions, to each component.
+
+        With `others` the function takes one more argument for each: their components at the same site.
+
+        >>> x, gate = Vector("x"), Vector("gate")
+        >>> x.map(lambda a, b: sp.tanh(a) * b, gate)
+        tanh(x)*gate
+        """
+        vectors = [self, *(as_vector(other, "each argument of `map` after the function") for other in others)]
+        components = [vector.component for vector in vectors]
+        # A sum in the function must not capture an index of these vectors.
+        hidden = {index: index.fresh() for index in declared(Index, *components)}
+        role = "the value of a mapped function"
         try:
-            # On a plain symbol, whatever still varies over the sites has come from another vector.
-            as_uniform(function(_PLAIN), "the value of a mapped function")
-            value = as_scalar(function(self.component.xreplace(hidden)), "the value of a mapped function")
+            # On plain symbols, whatever still varies over the sites has come from an enclosing `map`.
+            as_uniform(function(*(sp.Dummy("y", real=True) for _ in vectors)), role)
+            value = as_scalar(function(*(component.xreplace(hidden) for component in components)), role)
             return VectorExpr(value.xreplace({fresh: index for index, fresh in hidden.items()}))
         except TypeError as error:
             raise ShapeError(
-                f"`map` could not apply `{function}` to a symbolic component ({error}). Give a function that "
-                "builds a SymPy expression, such as `sympy.tanh` or `lambda x: sympy.Max(x, 0)`."
+                f"`map` could not apply `{function}` to symbolic components ({error}). Give a function that takes one "
+                "argument for each vector and builds a SymPy expression, as in `v.map(sympy.tanh)` or "
+                "`v.map(lambda x, y: sympy.Max(x, y), w)`."
             ) from error
 
     def sum(self) -> sp.Expr:

@@ -6,11 +6,29 @@ from typing import Any, TypeAlias
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
+from replicatk.language.printing import Verbatim
 from replicatk.language.symbols import MatrixSymbol
 from replicatk.language.text import is_latex
 
 Word: TypeAlias = sp.Tuple
 EMPTY = sp.Tuple()
+
+
+class Transposed(sp.Basic):
+    """Mᵀ, as a letter of its own, for a matrix that is neither symmetric nor antisymmetric."""
+
+    is_commutative = True
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{printer._print(self.args[0])}.T"
+
+    def _latex(self, printer: Any) -> str:
+        return rf"{{{printer._print(self.args[0])}^{{\top}}}}"
+
+
+def matrix_of(letter: MatrixSymbol | Transposed) -> MatrixSymbol:
+    """The declaration behind a letter."""
+    return letter.args[0] if isinstance(letter, Transposed) else letter
 
 
 def product(*words: Iterable[Any]) -> Word:
@@ -27,8 +45,15 @@ def product(*words: Iterable[Any]) -> Word:
 
 def transpose(word: Word) -> tuple[sp.Expr, Word]:
     """The sign and the word of Wᵀ."""
-    odd = sp.Add(*(power for matrix, power in word if matrix.sign < 0))
-    return sp.S.NegativeOne**odd, sp.Tuple(*reversed(word.args))
+    odd = sp.Add(*(power for letter, power in word if matrix_of(letter).symmetry == -1))
+    return sp.S.NegativeOne**odd, sp.Tuple(*((_transposed(letter), power) for letter, power in reversed(word.args)))
+
+
+def _transposed(letter: MatrixSymbol | Transposed) -> MatrixSymbol | Transposed:
+    """Up to its sign."""
+    if isinstance(letter, Transposed) or letter.is_mirrored:
+        return matrix_of(letter)
+    return Transposed(letter)
 
 
 def length(word: Word) -> sp.Expr:
@@ -51,4 +76,4 @@ def from_letters(matrices: Sequence[MatrixSymbol]) -> Word:
 def text(word: Word, printer: Any) -> str:
     """The word as Python or as LaTeX, whichever the printer writes."""
     separator = " " if is_latex(printer) else " @ "
-    return separator.join(printer._print(matrix**power) for matrix, power in word)
+    return separator.join(printer._print(Verbatim(printer._print(letter)) ** power) for letter, power in word)

@@ -9,6 +9,7 @@ from typing import Any
 import sympy as sp
 
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol, SpinSymbol, TensorSymbol, declared
+from replicatk.language.tables import tables_in
 
 # It rises when a release stores something that earlier ones would misread.
 FORMAT_VERSION = 1
@@ -47,7 +48,8 @@ def _declarations(expressions: Sequence[sp.Basic]) -> Iterator[str]:
     """The laws behind the names in a printed model, as the calls that declare them."""
     for x in declared(SpinSymbol | RandomSymbol | MatrixSymbol | TensorSymbol, *expressions):
         if isinstance(x, MatrixSymbol):
-            kind, options = "RandomMatrix", {"symmetry": repr("anti" * (x.sign < 0) + "symmetric"), "scale": x.scale}
+            symmetry = {1: "'symmetric'", -1: "'antisymmetric'"}.get(x.symmetry, x.symmetry)
+            kind, options = "RandomMatrix", {"symmetry": symmetry, "scale": x.scale}
         elif isinstance(x, TensorSymbol):
             kind, options = "RandomTensor", {"order": x.order, "scale": x.scale}
         elif isinstance(x, SpinSymbol):
@@ -58,3 +60,6 @@ def _declarations(expressions: Sequence[sp.Basic]) -> Iterator[str]:
             options = {"count": x.period, "values": x.values or None, "condensed": x.condensed, "frozen": x.is_frozen}
             kind = "Patterns"
         yield f"{kind}({', '.join([repr(x.name), *(f'{name}={value}' for name, value in options.items())])})"
+    for table in tables_in(*expressions):
+        times = table.knots()
+        yield f"{table.__name__} = interpolate({len(times)} times from {times[0]} to {times[-1]})"

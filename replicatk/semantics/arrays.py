@@ -9,9 +9,10 @@ import psutil
 import sympy as sp
 
 from replicatk.errors import InvalidInput, TooLarge
-from replicatk.language.symbols import MatrixSymbol, N, VectorSymbol
+from replicatk.language.symbols import MatrixSymbol, N, TensorSymbol, VectorSymbol
 from replicatk.language.vectors import VectorExpr, base_of
 from replicatk.results.conversion import on_host
+from replicatk.semantics import tensors
 from replicatk.semantics.parameters import Values, pattern_count, with_values
 
 # Fewer numbers than this take less memory than Python itself, and less time to fill than it takes to ask what is free.
@@ -76,7 +77,9 @@ def supplied_disorder(disorder: Any, symbols: Collection[sp.Symbol]) -> dict[sp.
             )
         role = f"the array for `{symbol.name}`"
         array = _as_matrix(data, symbol, role) if isinstance(symbol, MatrixSymbol) else as_array(data, role)
-        if getattr(symbol, "period", 0) == 1 and array.ndim == 1:
+        if isinstance(symbol, TensorSymbol):
+            array = tensors.packed(array, symbol)
+        elif getattr(symbol, "period", 0) == 1 and array.ndim == 1:
             array = array[None]
         _check_coding(array, symbol)
         arrays[symbol] = array
@@ -105,6 +108,8 @@ def _as_matrix(data: Any, symbol: MatrixSymbol, role: str) -> np.ndarray:
     array = _as_floats(data, role)
     if array.ndim != 2 or len(array) != len(array.T) or not array.size:
         raise InvalidInput(f"{role} has the shape {array.shape}, but must be N × N.")
+    if not symbol.is_mirrored:
+        return _finite(array, role)
     if (defect := _asymmetry(array, symbol.sign)) == 0:
         return array
     _finite(array, role)
@@ -112,7 +117,7 @@ def _as_matrix(data: Any, symbol: MatrixSymbol, role: str) -> np.ndarray:
         kind, operation = ("symmetric", "+") if symbol.sign > 0 else ("antisymmetric", "-")
         raise InvalidInput(
             f"the array for `{symbol}` is not {kind}: mirrored entries are off by {defect:.3g}. "
-            f"Pass (M {operation} M.T) / 2, or declare the symmetry that it has."
+            f"Pass (M {operation} M.T) / 2, or declare it with `symmetry=0`, which takes any array."
         )
     mean = (np.add if symbol.sign > 0 else np.subtract)(array, array.T, order="C")
     mean /= 2
@@ -158,6 +163,9 @@ def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None
     """Refuse an array that does not fit N and its pattern count."""
     size = int(values[N])
     for symbol, array in arrays.items():
+        if isinstance(symbol, TensorSymbol):
+            tensors.check_length(array, symbol, size)
+            continue
         expected: tuple[int, ...] = (size, size)
         if isinstance(symbol, VectorSymbol):
             expected = (size,) if symbol.period == 0 else (pattern_count(symbol.period, values), size)
@@ -172,6 +180,10 @@ def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None
 def inferred_size(arrays: Mapping[sp.Symbol, np.ndarray]) -> int | None:
     """N, from the array that can least be misread."""
     for symbol, array in sorted(arrays.items(), key=lambda item: getattr(item[0], "period", 0) != 0):
+        if isinstance(symbol, TensorSymbol):
+            if array.size:  # below N = order there are no entries
+                return tensors.size_shown(array, symbol)
+            continue
         if not array.ndim or not array.size:
             raise InvalidInput(f"the array for `{symbol}` has the shape {array.shape}. It needs N entries.")
         transposed = isinstance(symbol, VectorSymbol) and array.ndim == 2 and array.shape[1] == symbol.period

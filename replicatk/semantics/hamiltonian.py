@@ -30,6 +30,7 @@ from replicatk.language.symbols import (
     t,
     with_exact_decimals,
 )
+from replicatk.language.tables import Tabulated
 from replicatk.language.text import latex_name, unused_name
 from replicatk.semantics.model import plain
 from replicatk.semantics.names import check_names, names_in, overlap_labels
@@ -85,6 +86,10 @@ class Hamiltonian(Printable):
     def __init__(self, expr: Any) -> None:
         self.expr = as_scalar(expr, "a Hamiltonian")
         check_names(self.expr)
+        if self.expr.has(Tabulated):
+            raise UnsupportedModel(
+                "a Hamiltonian cannot hold a table of `rk.interpolate`, which serves motions only. Write a formula."
+            )
         self.spins = _spins_of(self.expr)
         self.labels = overlap_labels(self.expr)
         self.check_free(*_RESERVED)

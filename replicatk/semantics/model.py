@@ -21,7 +21,6 @@ from replicatk.language.symbols import (
     MultiplierSymbol,
     SpinSymbol,
     StateSymbol,
-    TensorSymbol,
     as_scalar,
     declared,
 )
@@ -119,9 +118,9 @@ class Dynamics(Model):
                 state = as_state(key, "a key of `rk.Dynamics` that is no hidden variable")
                 vectors[state] = as_vector(rate, f"the rate of `{key}`").component
         hidden = by_family(((key, rate) for key, rate in rates.items() if as_neuron(key) is not None), "rate")
-        if static := declared(SpinSymbol | TensorSymbol, *vectors, *vectors.values(), *hidden.values()):
+        if spins := declared(SpinSymbol, *vectors, *vectors.values(), *hidden.values()):
             raise UnsupportedModel(
-                f"`{static[0]}` belongs in an `rk.Hamiltonian`, or spins in `rk.SpinDynamics`. "
+                f"the spins `{spins[0]}` belong in an `rk.Hamiltonian` or an `rk.SpinDynamics`. "
                 "`rk.Dynamics` moves an `rk.Vector`."
             )
         super().__init__(vectors, hidden, _temperatures(temperature, list(vectors)))

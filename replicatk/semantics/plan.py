@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import sympy as sp
 
 from replicatk.language.hidden import Neuron
-from replicatk.language.symbols import MatrixSymbol, RandomSymbol, StateSymbol, declared
+from replicatk.language.symbols import Disorder, StateSymbol, declared
 from replicatk.semantics.model import Model, plain
 from replicatk.semantics.names import check_names
 from replicatk.semantics.observables import Observable, all_observables
@@ -26,7 +26,7 @@ class Plan:
     # The model, the starts and the entries of `observe=`, with the user's own names.
     written: tuple[sp.Expr, ...]
     # All disorder of the run: first the model's, so that a start or an observable never changes its draw.
-    disorder: tuple[RandomSymbol | MatrixSymbol, ...]
+    disorder: tuple[Disorder, ...]
     # A start that is given as an array is a `GivenSymbol` here.
     start: Start
     # In terms of the disorder, and without the families that start from an array.
@@ -74,6 +74,6 @@ def cooled(plan: Plan, cold: tuple[StateSymbol, ...]) -> Plan:
     return replace(plan, cold=cold)
 
 
-def disorder_of(*stages: Sequence[sp.Basic]) -> tuple[RandomSymbol | MatrixSymbol, ...]:
+def disorder_of(*stages: Sequence[sp.Basic]) -> tuple[Disorder, ...]:
     """The disorder in order of drawing: stage by stage, and by name within a stage."""
-    return tuple(dict.fromkeys(s for stage in stages for s in declared(RandomSymbol | MatrixSymbol, *stage)))
+    return tuple(dict.fromkeys(s for stage in stages for s in declared(Disorder, *stage)))

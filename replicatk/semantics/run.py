@@ -9,7 +9,8 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput
-from replicatk.language.symbols import GivenSymbol, MatrixSymbol, N, RandomSymbol, parameters_of, t
+from replicatk.language.symbols import Disorder, GivenSymbol, N, parameters_of, t
+from replicatk.language.tables import knot_times
 from replicatk.semantics import parameters
 from replicatk.semantics.arrays import add_implied_counts, as_array, check_shapes, inferred_size, supplied_disorder
 from replicatk.semantics.model import Model
@@ -49,7 +50,7 @@ class Run:
         return self.plan.observables
 
     @property
-    def disorder(self) -> tuple[RandomSymbol | MatrixSymbol, ...]:
+    def disorder(self) -> tuple[Disorder, ...]:
         return self.plan.disorder
 
     @property
@@ -87,7 +88,10 @@ def _is_cold(temperature: sp.Expr, values: parameters.Values, times: np.ndarray)
     schedule = parameters.with_values(temperature, {N: 1, **values})
     if schedule.is_Rational and schedule.p >= 0:
         return schedule.p == 0
-    grid = np.union1d(times, np.linspace(0, times[-1], 4097)) if schedule.has(t) else np.zeros(1)
+    grid = np.zeros(1)
+    if schedule.has(t):
+        probes = np.append(np.linspace(0, times[-1], 4097), np.clip(knot_times(schedule), 0, times[-1]))
+        grid = np.union1d(times, probes)
     found = parameters.function_of_time(schedule, "the temperature")(grid)
     is_valid = found >= -1e-15  # false for NaN too
     if not is_valid.all():

@@ -8,7 +8,7 @@ from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra
 from replicatk.language.indices import Index, reindex
 from replicatk.language.nodes import Inner, Member, Sitewise
-from replicatk.language.symbols import N, StateSymbol, VectorSymbol, declared, is_dynamic
+from replicatk.language.symbols import MatrixSymbol, N, StateSymbol, TensorSymbol, VectorSymbol, declared, is_dynamic
 
 
 def generic(base: sp.Basic) -> tuple[sp.Basic, dict[Index, sp.Expr]]:
@@ -35,8 +35,18 @@ def bases_in(expr: sp.Expr, is_vector: bool = False) -> list[sp.Basic]:
     return [base for _, own in parts for base in own] + [base for p in products for base in (p.left, p.right)]
 
 
+def refuse_tensors(*expressions: sp.Expr) -> None:
+    for tensor in declared(TensorSymbol, *expressions):
+        raise UnsupportedModel(
+            f"the overlaps do not close, because the tensor `{tensor}` acts as a noise with memory. "
+            "rk.simulate() runs this model."
+        )
+
+
 def sources(vectors: Iterable[sp.Expr], scalars: Iterable[sp.Expr] = ()) -> list[sp.Basic]:
-    """The general fixed vectors in some expressions. Raises unless these are linear in the states."""
+    """The general fixed vectors in some expressions. Raises unless the theory can follow the overlaps with them."""
+    vectors, scalars = list(vectors), list(scalars)
+    refuse_tensors(*vectors, *scalars)
     bases = [b for v in vectors for b in bases_in(v, is_vector=True)] + [b for s in scalars for b in bases_in(s)]
     for base in bases:
         if isinstance(base, Sitewise) and is_dynamic(base):
@@ -50,4 +60,6 @@ def sources(vectors: Iterable[sp.Expr], scalars: Iterable[sp.Expr] = ()) -> list
                     f"the overlaps do not close, because `{family}` has {family.period} patterns, which grows "
                     "with N. Use a finite count; rk.simulate() runs this model."
                 )
+    for matrix in declared(MatrixSymbol, *vectors, *scalars):
+        matrix.require_mirrored()
     return list(dict.fromkeys(generic(base)[0] for base in bases if not isinstance(base, StateSymbol)))

@@ -15,6 +15,7 @@ from replicatk.language.indices import Index, reindex
 from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, Inner, Sitewise
 from replicatk.language.patterns import Overlaps
+from replicatk.language.spins import Contraction, TensorGradient
 from replicatk.language.symbols import (
     GivenSymbol,
     Moving,
@@ -97,9 +98,10 @@ def _hidden_expressions(model: Model, written: Pairs, from_arrays: tuple[Neuron,
     expressions = by_family(written, "start")
     for variable, expr in expressions.items():
         foreign = set(declared(Moving, expr)) - set(model.system.states)
-        if variable in from_arrays or foreign or expr.has(t, Delayed):
+        if variable in from_arrays or foreign or expr.has(t, Delayed, Contraction, TensorGradient):
             raise InvalidInput(
-                f"`{variable}` needs a single start, which may hold parameters, disorder and overlaps. Got `{expr}`."
+                f"`{variable}` needs a single start, which may hold parameters, disorder and overlaps, but no "
+                f"tensor. Got `{expr}`."
             )
     return tuple(expressions.items())
 

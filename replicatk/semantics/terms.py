@@ -124,8 +124,9 @@ def _linear_parts(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
 
 
 def _coupling(term: sp.Expr, strength: sp.Expr, spins: SpinSymbol) -> Coupling:
-    if not isinstance(term, Contraction) and (term.left, words.length(term.word), term.right) != (spins, 1, spins):
-        asymmetric = any(matrix.sign < 0 for matrix in declared(MatrixSymbol, term))
+    asymmetric = any(matrix.symmetry != 1 for matrix in declared(MatrixSymbol, term))
+    is_pair = isinstance(term, Inner) and (term.left, words.length(term.word), term.right) == (spins, 1, spins)
+    if asymmetric or not (is_pair or isinstance(term, Contraction)):
         reason = ": it has an asymmetric matrix" if asymmetric else ""
         raise UnsupportedModel(
             f"`{term}` is not a Gaussian coupling between spins{reason}. "

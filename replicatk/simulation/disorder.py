@@ -1,5 +1,6 @@
 """Drawing the disorder of one sample."""
 
+import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput
-from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, TensorSymbol, declared
+from replicatk.language.symbols import Disorder, MatrixSymbol, N, RandomSymbol, TensorSymbol
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.runtime.point import current_point
 from replicatk.semantics.arrays import Links, require_memory
@@ -22,6 +23,8 @@ from replicatk.semantics.run import read_values
 from replicatk.semantics.start import read_start
 
 _BLOCK = 256
+# So many numbers are drawn at a time, which stay in the processor's cache and leave Ctrl-C its turn.
+_PIECE = 2**16
 # Small samples of a Hamiltonian share a random stream, about this many numbers to each.
 _STREAM = 2**14
 # What to do instead if a matrix is too large.
@@ -43,15 +46,21 @@ def seed_of(rng: Any) -> int:
         raise InvalidInput(f"`rng` must be a seed or a NumPy generator, not {rng!r}.") from error
 
 
-def check_memory(
+def check_drawable(
     symbols: Collection[sp.Symbol], values: Values, tridiagonal: bool = False, cure: str = _FOR_DYNAMICS
 ) -> None:
+    """Refuse disorder that does not fit into memory or has no law at these values, before anything is compiled."""
     size = int(values[N])
     matrices = [symbol for symbol in symbols if isinstance(symbol, MatrixSymbol) and not tridiagonal]
     dense = " and ".join(matrix.name for matrix in matrices)
     require_memory(len(matrices) * size**2, f"N = {size:,} with the dense {dense}", f"Use a smaller N. {cure}")
-    for tensor in (symbol for symbol in symbols if isinstance(symbol, TensorSymbol)):
-        require_memory(min(math.comb(size, tensor.order), 1e300), f"N = {size:,} with `{tensor}`", "Use a smaller N.")
+    for matrix in matrices:
+        _symmetry(matrix, values)
+    if tensors := [symbol for symbol in symbols if isinstance(symbol, TensorSymbol)]:
+        # A gradient keeps two numbers for each entry of a tensor of the next lower order.
+        numbers = sum(math.comb(size, k.order) + 2 * math.comb(size, k.order - 1) for k in tensors)
+        names = " and ".join(f"`{symbol.name}`" for symbol in [*tensors, *matrices])
+        require_memory(min(numbers + len(matrices) * size**2, 1e300), f"N = {size:,} with {names}", "Use a smaller N.")
     vectors = sum(vector_count(s, values) for s in symbols if isinstance(s, RandomSymbol))
     require_memory((vectors + 30) * size, f"N = {size:,} with {vectors:,} random vectors", "Use a smaller N.")
 
@@ -66,26 +75,32 @@ def draw(
 ) -> dict[sp.Symbol, Any]:
     """Complete `given`. Each piece of each sample has a stream of its own, whatever else is drawn or supplied."""
     arrays, size = dict(given), int(values[N])
-    kinds = [
-        (isinstance(s, MatrixSymbol), s.sign > 0 if isinstance(s, MatrixSymbol) else s.period != 0) for s in symbols
-    ]
+    kinds = list(map(_kind, symbols))
     for position, symbol in enumerate(symbols):
         if symbol in arrays:
             continue
-        key = (sample, *map(int, kinds[position]), kinds[:position].count(kinds[position]))
+        key = (sample, *kinds[position], kinds[:position].count(kinds[position]))
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
-        if isinstance(symbol, MatrixSymbol):
-            width = deviation(symbol, values)
-            arrays[symbol] = _tridiagonal(rng, size, width) if tridiagonal else _dense(rng, size, width, symbol.sign)
-        else:
+        if isinstance(symbol, RandomSymbol):
             arrays[symbol] = _entries(rng, allowed_values(symbol, values), shape_of(symbol, values))
+        elif isinstance(symbol, TensorSymbol):
+            arrays[symbol] = _gaussian(rng, shape_of(symbol, values), deviation(symbol, values))
+        elif tridiagonal:
+            arrays[symbol] = _tridiagonal(rng, size, deviation(symbol, values))
+        elif symbol.is_mirrored:
+            arrays[symbol] = _mirrored(rng, size, deviation(symbol, values), symbol.sign)
+        else:
+            arrays[symbol] = _correlated(rng, size, deviation(symbol, values), _symmetry(symbol, values))
     return arrays
 
 
-def disorder_in(*stages: Sequence[sp.Basic]) -> tuple[sp.Symbol, ...]:
-    """All disorder of a Hamiltonian, and then that of its start."""
-    kinds = RandomSymbol | MatrixSymbol | TensorSymbol
-    return tuple(dict.fromkeys(symbol for stage in stages for symbol in declared(kinds, *stage)))
+def _kind(symbol: Disorder) -> tuple[int, int]:
+    """Each kind numbers its streams by itself. These pairs decide what a seed draws, so they never change."""
+    if isinstance(symbol, RandomSymbol):
+        return 0, int(symbol.period != 0)
+    if isinstance(symbol, TensorSymbol):
+        return 2, symbol.order
+    return 1, {-1: 0, 1: 1}.get(symbol.symmetry, 2)
 
 
 class Ensemble:
@@ -121,9 +136,9 @@ def shape_of(symbol: sp.Symbol, values: Values) -> tuple[int, ...]:
     return (pattern_count(symbol.period, values), size) if symbol.period else (size,)
 
 
-def vector_count(symbol: RandomSymbol | MatrixSymbol, values: Values) -> int:
-    """The rows of N numbers in its array."""
-    return math.prod(shape_of(symbol, values)[:-1])
+def vector_count(symbol: Disorder, values: Values) -> int:
+    """How many rows of N numbers its array fills."""
+    return -(-math.prod(shape_of(symbol, values)) // int(values[N]))
 
 
 def from_upper(entries: np.ndarray, size: int, sign: int) -> np.ndarray:
@@ -141,6 +156,15 @@ def deviation(symbol: MatrixSymbol | TensorSymbol, values: Values) -> float:
     return value_of(symbol.scale, values) * np.sqrt(variance)
 
 
+def _symmetry(matrix: MatrixSymbol, values: Values) -> float:
+    if abs(eta := value_of(matrix.symmetry, values, f"the symmetry of `{matrix.name}`,")) > 1:
+        raise InvalidInput(
+            f"the symmetry of `{matrix}` is `{matrix.symmetry}` = {eta}. It is the correlation of mirrored entries, so "
+            "give it a value from -1 to 1."
+        )
+    return eta
+
+
 def allowed_values(symbol: Any, values: Values) -> list[float]:
     return [value_of(value, values) for value in symbol.values]
 
@@ -149,7 +173,29 @@ def _entries(rng: np.random.Generator, law: list[float], shape: tuple[int, ...])
     return rng.choice(law, shape) if law else rng.standard_normal(shape)
 
 
-def _dense(rng: np.random.Generator, size: int, deviation: float, sign: int) -> np.ndarray:
+def _gaussian(rng: np.random.Generator, shape: tuple[int, ...], deviation: float) -> np.ndarray:
+    array = np.empty(shape)
+    for first in range(0, array.size, _PIECE):
+        stop_if_cancelled()
+        piece = rng.standard_normal(out=array.reshape(-1)[first : first + _PIECE])
+        piece *= deviation
+    return array
+
+
+def _correlated(rng: np.random.Generator, size: int, deviation: float, eta: float) -> np.ndarray:
+    """Below the diagonal, J_ji = η J_ij + √(1 − η²) z. So one seed gives a matrix that is continuous in η."""
+    matrix = _gaussian(rng, (size, size), deviation)
+    fresh = math.sqrt(1 - eta**2)
+    tiles = [slice(first, first + _BLOCK) for first in range(0, size, _BLOCK)]
+    for rows, columns in itertools.combinations_with_replacement(tiles, 2):
+        stop_if_cancelled()
+        upper = matrix[rows, columns]
+        lower = eta * upper.T + fresh * matrix[columns, rows]
+        matrix[columns, rows] = np.triu(upper, 1) + np.tril(lower, -1) if rows == columns else lower
+    return matrix
+
+
+def _mirrored(rng: np.random.Generator, size: int, deviation: float, sign: int) -> np.ndarray:
     matrix = np.zeros((size, size))
     # In blocks of rows, so that no second N × N array is needed, and no single call touches all of the memory.
     for first in range(0, size, _BLOCK):
@@ -186,9 +232,9 @@ def draw_disorder(
     """
     seed, sample, size = seed_of(rng), whole_number(sample, "`sample`", minimum=0), whole_number(N, "`N`")
     if isinstance(model, Hamiltonian):
-        pieces = disorder_in([model.expr])
+        pieces = disorder_of([model.expr])
         values = read_values([model.expr], {}, size, keywords, params, needed=pieces)
-        check_memory(pieces, values, cure=FOR_STATICS)
+        check_drawable(pieces, values, cure=FOR_STATICS)
         return {s.name: Ensemble(s, k, values, seed).samples(sample, sample + 1)[0] for k, s in enumerate(pieces)}
     if not isinstance(model, Model):
         raise misplaced(model, "`rk.draw_disorder`", "a model")
@@ -196,6 +242,6 @@ def draw_disorder(
     check_names(*model.written, *start)
     symbols = disorder_of(model.written, start)
     values = read_values([*model.written, *start], {}, size, keywords, params, needed=symbols)
-    check_memory(symbols, values, tridiagonal=False)
+    check_drawable(symbols, values, tridiagonal=False)
     arrays = draw(symbols, {}, values, seed, sample, tridiagonal=False)
     return {symbol.name: array for symbol, array in arrays.items()}

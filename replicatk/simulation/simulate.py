@@ -17,7 +17,7 @@ from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import whole_number
 from replicatk.semantics.records import dataset, record_size
 from replicatk.semantics.run import Run, prepare
-from replicatk.simulation.disorder import check_memory, seed_of
+from replicatk.simulation.disorder import check_drawable, seed_of
 from replicatk.simulation.samples import Samples
 from replicatk.simulation.stepping import Stepping
 from replicatk.simulation.tridiagonal import is_tridiagonal
@@ -63,7 +63,7 @@ def simulate(
     threads = None if threads is None else whole_number(threads, "`threads`")
     stepping = Stepping(run, method, tol, dt, dtype := precision(dtype))
     tridiagonal = is_tridiagonal(run, matrix)
-    check_memory([symbol for symbol in run.disorder if symbol not in run.arrays], run.values, tridiagonal)
+    check_drawable([symbol for symbol in run.disorder if symbol not in run.arrays], run.values, tridiagonal)
     output = 2 * samples * len(run.times) * record_size(run)
     require_memory(output, "the output", "Ask for fewer times, samples or observables.")
 

@@ -7,7 +7,7 @@ import sympy as sp
 from replicatk.errors import InvalidInput
 from replicatk.language import algebra
 from replicatk.language.nodes import Sitewise
-from replicatk.language.symbols import MatrixSymbol, RandomSymbol
+from replicatk.language.symbols import MatrixSymbol, RandomSymbol, TensorSymbol
 from replicatk.semantics.plan import Plan
 from replicatk.semantics.run import Run
 
@@ -37,7 +37,9 @@ def _obstacle_to_rotation(plan: Plan, supplied: tuple[sp.Symbol, ...]) -> str | 
     reasons = [
         *["its spins are discrete"] * bool(plan.system.update),
         *[f"it has {len(matrices)} matrices, not one"] * (len(matrices) != 1),
-        *(f"`{m}` is symmetric, and its zero diagonal singles out the sites" for m in matrices if m.sign > 0),
+        *(f"`{m}` is symmetric, and its zero diagonal singles out the sites" for m in matrices if m.symmetry == 1),
+        *(f"`{m}` is not antisymmetric" for m in matrices if m.symmetry != -1),
+        *(f"the entries of `{k}` single out the sites" for k in plan.disorder if isinstance(k, TensorSymbol)),
         *(f"`{v}` is not Gaussian" for v in plan.disorder if isinstance(v, RandomSymbol) and v.values),
         *(f"`{symbol}` is supplied as an array" for symbol in supplied),
         *(f"`{base}` is defined site by site" for base in sitewise),

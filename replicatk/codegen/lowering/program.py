@@ -8,11 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import sympy as sp
 
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Leaf
 from replicatk.language.symbols import Declared, N
+from replicatk.language.tables import Tabulated
 from replicatk.semantics.system import Memory
 
 
@@ -67,6 +69,15 @@ class Load(Leaf):
         return isinstance(self.array, IntegerArray) or None
 
 
+class Place(sp.Function):
+    """`Place(x, table)` is the fractional row number of x in a table: continuous, and increasing with x.
+
+    Its floor is the row that holds x, so it passes a whole number at each knot.
+    """
+
+    is_real = True
+
+
 def output(number: int, axes: Sequence[Index]) -> Load:
     """The general element of a function's output."""
     return Array(f"out{number}", *(axis.period for axis in axes))(*axes) if axes else Array(f"out{number}", ONE)(0)
@@ -104,8 +115,25 @@ class Apply:
 
     target: Load
     matrix: tuple[Array, ...]
+    # 1 for a symmetric matrix, −1 for an antisymmetric one, and 0 for any other.
     sign: int
     source: Load
+    # Whether the transpose of the array acts. Only at sign 0.
+    is_transposed: bool = False
+
+
+@dataclass(frozen=True)
+class Gradient:
+    """target = ∂K(source)/∂source, for a tensor that is listed by its entries with i₁ < … < i_order.
+
+    `room` is the general element of a temporary that only this statement uses.
+    """
+
+    target: Load
+    tensor: Array
+    order: int
+    source: Load
+    room: Load
 
 
 @dataclass(frozen=True)
@@ -116,7 +144,7 @@ class Stack:
     values: tuple[sp.Expr, ...]
 
 
-Statement = Assign | Contract | Apply | Stack
+Statement = Assign | Contract | Apply | Gradient | Stack
 
 
 @dataclass(frozen=True)
@@ -138,7 +166,8 @@ class Program:
     extents: dict[sp.Expr, str]
     # The lengths that the equations themselves fix.
     rows: dict[Extent, int]
-    inputs: dict[sp.Symbol, tuple[Array, ...]]
+    # The arrays of each piece of disorder, and of each table. A table goes by its value at `t`.
+    inputs: dict[sp.Expr, tuple[Array, ...]]
     setup: tuple[Statement, ...]
     data: tuple[Array, ...]
     functions: dict[str, Function]
@@ -157,6 +186,11 @@ class Program:
     @property
     def state(self) -> tuple[Array, ...]:
         return self.functions["rates"].views["y"]
+
+    @property
+    def tables(self) -> dict[Tabulated, np.ndarray]:
+        """The inputs that come with the model itself."""
+        return {key: key.rows for key in self.inputs if isinstance(key, Tabulated)}
 
     @property
     def is_free_of_size(self) -> bool:
@@ -180,4 +214,6 @@ def operands(statement: Statement) -> list[sp.Basic]:
             return list(statement.factors)
         case Apply():
             return [*statement.matrix, statement.source]
+        case Gradient():
+            return [statement.tensor, statement.source, statement.room]
     return list(statement.values)

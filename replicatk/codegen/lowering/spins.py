@@ -172,5 +172,6 @@ def _at_one_site(statements: Sequence[Statement], local: set[Array]) -> tuple[St
             case Contract(factors=factors, summed=summed):
                 found.append(Contract(target, tuple(map(restricted, factors)), summed))
             case Apply(matrix=(matrix,), source=source):
-                found += [Contract(target, (matrix(SPOT, SITE), source), SITE), Assign(target, N * target)]
+                row = matrix(SITE, SPOT) if statement.is_transposed else matrix(SPOT, SITE)
+                found += [Contract(target, (row, source), SITE), Assign(target, N * target)]
     return tuple(found)

@@ -19,8 +19,11 @@ from replicatk.codegen.lowering.program import (
     Array,
     Assign,
     Contract,
+    Extent,
+    Gradient,
     IntegerArray,
     Load,
+    Place,
     Statement,
     axes_of,
     operands,
@@ -30,8 +33,10 @@ from replicatk.language import algebra, words
 from replicatk.language.algebra import Term
 from replicatk.language.indices import CyclicDelta, Index, Position, reindex, rounded, unreduced
 from replicatk.language.nodes import Component, Inner, Member, Sitewise, family_of, on_site
+from replicatk.language.spins import Contraction, TensorGradient
 from replicatk.language.sums import PatternSum, zero_of
-from replicatk.language.symbols import MatrixSymbol, MultiplierSymbol, N, t
+from replicatk.language.symbols import MatrixSymbol, MultiplierSymbol, N, TensorSymbol, t
+from replicatk.language.tables import SLOPE, START, VALUE, Tabulated
 
 
 def identifier(prefix: str, name: str) -> str:
@@ -54,7 +59,7 @@ class Setup(Block):
     def __init__(self, linked: Iterable[MatrixSymbol]) -> None:
         super().__init__("fixed")
         self.linked = frozenset(linked)
-        self.inputs: dict[sp.Symbol, tuple[Array, ...]] = {}
+        self.inputs: dict[sp.Expr, tuple[Array, ...]] = {}
         self.constant: set[Array] = set()
 
     def input(self, symbol: sp.Symbol) -> tuple[Array, ...]:
@@ -64,10 +69,20 @@ class Setup(Block):
                 self.inputs[symbol] = (Array(f"{name}_weights", 2, SITES), IntegerArray(f"{name}_targets", 2, SITES))
             elif isinstance(symbol, MatrixSymbol):
                 self.inputs[symbol] = (Array(name, SITES, SITES),)
+            elif isinstance(symbol, TensorSymbol):
+                self.inputs[symbol] = (Array(name, _tuple_count(symbol.order)),)
             else:
                 self.inputs[symbol] = (Array(name, *filter(None, [symbol.period, SITES])),)
             self.constant.update(self.inputs[symbol])
         return self.inputs[symbol]
+
+    def table(self, function: type[Tabulated]) -> Array:
+        """Neither its name nor its length shows in the code, so all tables share that."""
+        if (key := function(t)) not in self.inputs:
+            name = f"in{len(self.inputs)}_table"
+            self.inputs[key] = (Array(name, Extent(name), function.rows.shape[1]),)
+            self.constant.update(self.inputs[key])
+        return self.inputs[key][0]
 
     def holds(self, expressions: Iterable[sp.Basic]) -> bool:
         symbols = set().union(*(expr.free_symbols for expr in expressions))
@@ -108,22 +123,40 @@ class Lowering(Block):
             return N * self._contracted([self._array(side, SITE) for side in sides if side != 1], SITE)
         if isinstance(expr, PatternSum):
             return self._summed(*expr.opened())
+        if isinstance(expr, Contraction):  # Euler's theorem, K(s) = s·∇K/p, lets it share the gradient
+            return self.lower(Inner(expr.args[1], words.EMPTY, TensorGradient(*expr.args))) / expr.tensor.order
         return self._piece_by_piece(expr)
 
     def _piece_by_piece(self, expr: sp.Basic) -> sp.Basic:
         if not expr.args or isinstance(expr, Load | Position | CyclicDelta):
             return expr
         arguments = [self.lower(argument) for argument in expr.args]
+        if isinstance(expr, Tabulated):
+            return self._looked_up(self.setup.table(type(expr)), *arguments)
         return expr.func(*(map(_size_taken_out, arguments) if expr.is_Mul else arguments))
+
+    def _looked_up(self, table: Array, argument: sp.Expr) -> Load:
+        """The `floor` stands in a statement of its own, where step control finds the knots like any other switch."""
+        x = self._array(argument)
+        row = self._array(sp.floor(self._array(Place(x, table))))
+        return self._array(table(row, VALUE) + table(row, SLOPE) * (x - table(row, START)))
 
     def _base(self, base: sp.Basic) -> sp.Expr:
         if isinstance(base, Sitewise):
             alone = list(algebra.terms(base.expr)) == [Term(1, words.EMPTY, base)]
             return self._piece_by_piece(base.expr) if alone else self.lower(base.expr)
+        if isinstance(base, TensorGradient):
+            return self._gradient(base.tensor, self._base(base.state))
         if (value := self.stored(Component(words.EMPTY, base))) is not None:
             return value
         (array,) = self.setup.input(family_of(base))
         return array(base.position, SITE) if isinstance(base, Member) else array(SITE)
+
+    def _gradient(self, tensor: TensorSymbol, state: Load) -> Load:
+        (entries,) = self.setup.input(tensor)
+        length = 2 * _tuple_count(tensor.order - 1)
+        room = Array(f"{self.prefix}_room{tensor.order}", length)(_axis(0, length))
+        return self._emit(lambda target: Gradient(target, entries, tensor.order, state, room), [SITE])(SITE)
 
     def _vector(self, component: sp.Expr) -> sp.Expr:
         """Horner's rule over the matrices: v = v₀ + Σ_A A·v_A."""
@@ -162,15 +195,19 @@ class Lowering(Block):
         return sp.Add(*others)
 
     def _applied(self, word: words.Word, vector: sp.Expr) -> sp.Expr:
-        for matrix in reversed(words.letters(word)):
-            source = self._array(vector, SITE)
-            if not all(map(axes_of, source.subscripts)):  # one member of a family: do not multiply them all
-                source = self._assigned(source)
-            whole = source.array(*(_axis(k, extent) for k, extent in enumerate(source.array.extents)))
-            arrays = self.setup.input(matrix)
-            result = self._emit(lambda target: Apply(target, arrays, matrix.sign, whole), whole.subscripts)  # noqa: B023
-            vector = result(*source.subscripts)
+        for letter in reversed(words.letters(word)):
+            vector = self._multiplied(letter, vector)
         return vector
+
+    def _multiplied(self, letter: MatrixSymbol | words.Transposed, vector: sp.Expr) -> Load:
+        source = self._array(vector, SITE)
+        if not all(map(axes_of, source.subscripts)):  # one member of a family: do not multiply them all
+            source = self._assigned(source)
+        whole = source.array(*(_axis(k, extent) for k, extent in enumerate(source.array.extents)))
+        matrix = words.matrix_of(letter)
+        arrays, sign = self.setup.input(matrix), matrix.sign if matrix.is_mirrored else 0
+        result = self._emit(lambda target: Apply(target, arrays, sign, whole, letter != matrix), whole.subscripts)
+        return result(*source.subscripts)
 
     def _summed(self, body: sp.Expr, indices: Sequence[Index]) -> sp.Expr:
         """Sum over one index at a time, always the one that leaves the smallest array."""
@@ -261,6 +298,11 @@ def _is_vectorised(expr: sp.Basic) -> bool:
     return (
         isinstance(expr, VECTORISED) and bool(axes_of(expr)) and not (expr.func == sp.log and expr.has(sp.exp, sp.cosh))
     )
+
+
+def _tuple_count(order: int) -> sp.Expr:
+    """How many i₁ < … < i_order there are. It is the length of an axis, so at least 1 even where N is too small."""
+    return sp.Max(1, sp.binomial(N, order), evaluate=False)
 
 
 def _size_taken_out(factor: sp.Expr) -> sp.Expr:

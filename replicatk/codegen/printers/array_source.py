@@ -11,12 +11,16 @@ from replicatk.codegen.lowering.program import (
     Array,
     Assign,
     Contract,
+    Gradient,
     IntegerArray,
     Load,
+    Place,
     Stack,
     Statement,
     axes_of,
+    operands,
 )
+from replicatk.codegen.printers import tables, tensors
 from replicatk.codegen.printers.routines import ARRAY
 from replicatk.codegen.printers.source import SourcePrinter, indented, joined
 from replicatk.codegen.scalars import SPECIAL
@@ -25,7 +29,7 @@ from replicatk.language.indices import Index
 
 class ArrayPrinter(SourcePrinter):
     context = ("xp", "special")
-    routines = ARRAY
+    routines = ARRAY | tables.ARRAY | tensors.ARRAY
     # The axes of the statement in hand. Every operand is printed so that it broadcasts against them.
     axes: tuple[Index, ...] = ()
 
@@ -37,6 +41,12 @@ class ArrayPrinter(SourcePrinter):
 
     def to_real(self, integer: str) -> str:
         return f"xp.asarray({integer}, dtype=real)"
+
+    def to_integer(self, whole: str) -> str:
+        return f"xp.asarray({whole}, dtype=np.int64)"
+
+    def place(self, table: Array, x: str) -> str:
+        return f"place(xp, {table.name}, {x})"
 
     def index(self, index: Index) -> str:
         later = len(self.axes) - 1 - self.axes.index(index)
@@ -79,10 +89,13 @@ class ArrayPrinter(SourcePrinter):
             case Contract():
                 return [f"{array.name} = {self._contraction(statement)}{' / N' * (statement.summed == SITE)}"]
             case Apply(matrix=(matrix,), source=source):
-                return [f"{array.name} = {source.array.name} @ {matrix.name}.T"]
+                from_the_right = matrix.name if statement.is_transposed else f"{matrix.name}.T"
+                return [f"{array.name} = {source.array.name} @ {from_the_right}"]
             case Apply(matrix=(weights, targets), source=source):
                 terms = (f"{weights.name}[{k}] * {source.array.name}[..., {targets.name}[{k}]]" for k in (0, 1))
                 return [f"{array.name} = {' + '.join(terms)}"]
+            case Gradient(tensor=tensor, order=order, source=source):
+                return [f"{array.name} = tensor_gradient(xp, {tensor.name}, {order}, {source.array.name})"]
         assert isinstance(statement, Stack)
         self.axes = self.axes[1:]
         values = ", ".join(map(self.integer if isinstance(array, IntegerArray) else self.real, statement.values))
@@ -107,8 +120,12 @@ class ArrayPrinter(SourcePrinter):
         lengths = [name for extent, name in program.extents.items() if extent not in program.rows]
         inputs = [array.name for arrays in program.inputs.values() for array in arrays]
         kept = map(backend.kept, program.data)
+        # The module around it may be another backend's, whose routine of this name takes no arrays.
+        has_place = any(operand.has(Place) for statement in program.setup for operand in operands(statement))
+        routines = tables.ARRAY_PLACE.splitlines() if has_place else []
         body = [
             '"""The arguments that the other functions take after `out`."""',
+            *routines,
             *(f"{name} = real({name})" for name in program.parameters.values()),
             *(f"{rows.name} = {number}" for rows, number in program.rows.items()),
             *self.body(program.setup),

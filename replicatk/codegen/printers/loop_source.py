@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from replicatk.codegen.lowering.program import SITE, Array, Contract, Function, Load, Statement, axes_of
+from replicatk.codegen.lowering.program import SITE, Array, Contract, Function, Gradient, Load, Statement, axes_of
 from replicatk.codegen.printers.source import SourcePrinter, indented
 from replicatk.language.indices import Index
 
@@ -46,9 +46,13 @@ class LoopPrinter(SourcePrinter):
 
     def temporaries(self, function: Function) -> list[Array]:
         viewed = {array for arrays in function.views.values() for array in arrays}
-        return list(
-            dict.fromkeys(s.target.array for s in function.body if self.is_stored(s) and s.target.array not in viewed)
-        )
+        results = [s.target.array for s in function.body if self.is_stored(s) and s.target.array not in viewed]
+        rooms = [s.room.array for s in function.body if isinstance(s, Gradient)]
+        return list(dict.fromkeys(results + rooms))
+
+    def gradient_arguments(self, statement: Gradient) -> str:
+        arrays = (statement.source, statement.room, statement.target)
+        return ", ".join([statement.tensor.name, str(statement.order), *(element.array.name for element in arrays)])
 
     def _size(self, array: Array) -> str:
         return " * ".join(self.lengths(array)) or "1"

@@ -6,7 +6,7 @@ So they are written on explicit groups of `WIDTH` numbers, which LLVM maps to wh
 
 from importlib.resources import files
 
-from replicatk.codegen.printers import routines
+from replicatk.codegen.printers import routines, tables, tensors
 
 _HEADER = """\
 from numba.extending import models, register_model
@@ -179,6 +179,6 @@ def _compiled(routine: str) -> str:
 
 
 def library(dtype: str) -> str:
-    every = [_WRAPPED, _LINKED, _PROJECTIONS, _COMBINATION, _DENSE, *routines.NUMBA]
+    every = [_WRAPPED, _LINKED, _PROJECTIONS, _COMBINATION, _DENSE, *tables.NUMBA, *tensors.NUMBA, *routines.NUMBA]
     maths = files("replicatk.codegen.printers").joinpath("vector_maths.py").read_text("utf-8").split('"""\n', 1)[1]
     return "\n\n\n".join([maths.strip(), _HEADER.format(dtype=dtype), _LANES, *map(_compiled, every)]) + "\n"

@@ -11,6 +11,7 @@ from replicatk.codegen.lowering.program import (
     Array,
     Assign,
     Contract,
+    Gradient,
     IntegerArray,
     Load,
     Statement,
@@ -75,12 +76,21 @@ class NumbaPrinter(LoopPrinter):
                 return self.loops(axes, [f"{target} = {self.real(statement.value)}"])
             case Contract():
                 return self._by_rows(statement) or self._contraction(statement, axes, target)
+            case Gradient():
+                return [f"tensor_gradient({self.gradient_arguments(statement)})"]
         assert isinstance(statement, Apply)
-        member = [self.counters[axis] for axis in axes[:-1]]
-        vectors = f"{subscripted(statement.source.array, member)}, {subscripted(statement.target.array, member)}"
+        return self.loops(axes[:-1], [self._matrix_product(statement)])
+
+    def _matrix_product(self, statement: Apply) -> str:
+        source, target = self._leading(statement.source, 1), self._leading(statement.target, 1)
         matrix = ", ".join(part.name for part in statement.matrix)
-        call = f"dense({matrix}, real({statement.sign})" if len(statement.matrix) == 1 else f"linked({matrix}"
-        return self.loops(axes[:-1], [f"{call}, {vectors})"])
+        if len(statement.matrix) > 1:
+            return f"linked({matrix}, {source}, {target})"
+        if statement.sign:
+            return f"dense({matrix}, real({statement.sign}), {source}, {target})"
+        if statement.is_transposed:
+            return f"combination({matrix}, {source}, {target})"
+        return f"projections({matrix}, {source}, real(1), {target})"
 
     def _by_rows(self, statement: Contract) -> list[str]:
         """A family of vectors that is projected on or combined, for each value of the other axes."""

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import sympy as sp
 
-from replicatk.codegen.lowering.program import SPOT, Array, Function, Load, Program, Statement, operands
+from replicatk.codegen.lowering.program import SPOT, Array, Function, Load, Place, Program, Statement, operands
 from replicatk.codegen.scalars import ScalarPrinter
 from replicatk.errors import UnsupportedModel
 from replicatk.language.indices import CyclicDelta, Index, Position
@@ -31,7 +31,7 @@ def indented(lines: Iterable[str]) -> list[str]:
 class SourcePrinter(ScalarPrinter):
     # The arguments that every function takes before the program's own data.
     context: tuple[str, ...] = ()
-    # The source of what a time loop calls by each name, unless the backend's library has it.
+    # The source of what a function or a time loop calls by each name, unless the backend's library has it.
     routines: ClassVar[Mapping[str, list[str]]] = {}
 
     def __init__(self, program: Program) -> None:
@@ -46,6 +46,12 @@ class SourcePrinter(ScalarPrinter):
     def to_real(self, integer: str) -> str:
         raise NotImplementedError
 
+    def to_integer(self, whole: str) -> str:
+        return f"int({whole})"
+
+    def place(self, table: Array, x: str) -> str:
+        return f"place({table.name}, {x})"
+
     def cyclic(self, integer: str, count: str) -> str:
         """Python's `%` never gives a negative subscript."""
         return f"({integer}) % {count}"
@@ -56,7 +62,7 @@ class SourcePrinter(ScalarPrinter):
         if isinstance(expr, Index):
             return self.index(expr)
         if isinstance(expr, Load):
-            return self.load(expr)
+            return self.load(expr) if expr.is_integer else self.to_integer(self.load(expr))
         if expr.is_Integer or expr == SPOT:
             return str(expr)
         if expr.is_Add:
@@ -73,6 +79,8 @@ class SourcePrinter(ScalarPrinter):
     def real(self, expr: sp.Basic) -> str:
         if isinstance(expr, Load):
             return self.load(expr)
+        if isinstance(expr, Place):
+            return self.place(expr.args[1], self.real(expr.args[0]))
         if isinstance(expr, Index | Position):
             return self.to_real(self.integer(expr))
         if isinstance(expr, CyclicDelta):
@@ -144,11 +152,12 @@ class SourcePrinter(ScalarPrinter):
                     yield f"{array.name} = {buffer}[{start}:{end}]{reshape}"
 
     def functions(self, loops: list[list[str]]) -> list[list[str]]:
-        """All functions of the module, with the routines that the time loops call."""
-        text = "\n".join(line for function in loops for line in function)
+        """All functions of the module, with the routines that they call."""
+        own = list(map(self.function, self.program.functions.values()))
+        text = "\n".join(line for function in [*own, *loops] for line in function)
         called = (source for name, sources in self.routines.items() if f"{name}(" in text for source in sources)
         routines = [[source] for source in dict.fromkeys(called)]
-        return [*map(self.function, self.program.functions.values()), *routines, *loops]
+        return [*own, *routines, *loops]
 
 
 def joined(blocks: Iterable[Sequence[str]]) -> str:

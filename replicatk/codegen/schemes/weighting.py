@@ -13,6 +13,7 @@ from replicatk.codegen.scalars import check_supported
 from replicatk.codegen.schemes.switches import switch_times
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.symbols import t
+from replicatk.language.tables import knot_times
 from replicatk.semantics.parameters import Values, exact, function_of_time
 from replicatk.semantics.system import Memory
 
@@ -33,6 +34,7 @@ class Weighting:
         smooth, self.atoms = _split(kernel, end)
         self.function = function_of_time(smooth, "the kernel")
         seeds = switch_times(list(_printable(smooth)), {}, end)
+        seeds = np.append(seeds, np.clip(knot_times(smooth), 0, end))
         seeds = np.union1d(seeds[seeds > 1e-12 * end], [0, *(end * 0.5 ** np.arange(41))])
         self.mass = float(np.abs(self.atoms[:, 1]).sum() + self._masses(seeds).sum())
         edges = self._refined(seeds)

@@ -11,7 +11,7 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import symbols, words
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Component
-from replicatk.language.symbols import GivenSymbol, TensorSymbol, as_scalar, declared, is_dynamic, parameters_of
+from replicatk.language.symbols import GivenSymbol, as_scalar, declared, is_dynamic, parameters_of
 from replicatk.language.vectors import NonScalar, VectorExpr, as_vector
 from replicatk.results.provenance import provenance
 from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
@@ -20,9 +20,9 @@ from replicatk.semantics.misplaced import ENERGY, misplaced
 from replicatk.semantics.model import plain
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import Values, real_number
+from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
-from replicatk.simulation.disorder import FOR_STATICS, allowed_values, check_memory, disorder_in, seed_of
-from replicatk.simulation.equilibrium.tensors import packed, size_shown
+from replicatk.simulation.disorder import FOR_STATICS, allowed_values, check_drawable, seed_of
 
 
 @dataclass(frozen=True)
@@ -90,21 +90,16 @@ def read_problem(
     stages = [[hamiltonian.expr], [] if start is None else [start]]
     written = [*stages[0], *stages[1], symbols.T]
     check_names(*written)
-    random = disorder_in(*stages)
+    random = disorder_of(*stages)
 
-    tensors, others = _without_tensors(disorder, random)
-    arrays = supplied_disorder(others, random) | start_arrays
-    if size is None:
-        size = next(filter(None, (size_shown(data, symbol) for symbol, data in tensors.items())), None)
-    needed = [symbol for expr in written for symbol in expr.free_symbols if symbol not in tensors]
-    moving = [s for s in [*arrays, *tensors] if evolves and n and s in random and not getattr(s, "is_frozen", False)]
-    values = read_values(written, arrays, size, keywords, params, needed=[*needed, *parameters_of(*moving)])
+    arrays = supplied_disorder(disorder, random) | start_arrays
+    moving = [s for s in arrays if evolves and n and s in random and not getattr(s, "is_frozen", False)]
+    values = read_values(written, arrays, size, keywords, params, needed=[*written, *parameters_of(*moving)])
     if symbols.N not in values:
         raise InvalidInput("the system size is missing. Pass `N=`, or use rk.solve() for N = ∞.")
     if values[symbols.T] == 0:
         raise UnsupportedModel("T = 0 is a limit of its own, which cannot be sampled. Use a small positive T.")
-    check_memory([symbol for symbol in random if symbol not in arrays], values, cure=FOR_STATICS)
-    arrays |= {symbol: packed(data, symbol, int(values[symbols.N])) for symbol, data in tensors.items()}
+    check_drawable([symbol for symbol in random if symbol not in arrays], values, cure=FOR_STATICS)
 
     spin_values = np.array(allowed_values(hamiltonian.spins, values))
     if len(set(spin_values)) < len(spin_values):
@@ -120,15 +115,6 @@ def _with_reserved(keywords: Any, params: Any, temperature: Any, n: Any) -> tupl
         n, params = params[keys[0]], {key: value for key, value in params.items() if key not in keys}
     given = {} if temperature is None else {symbols.T.name: temperature}
     return {**keywords, **given}, params, 0.0 if n is None else real_number(n, "`n`")
-
-
-def _without_tensors(disorder: Any, random: tuple[sp.Symbol, ...]) -> tuple[dict[TensorSymbol, Any], Any]:
-    if not isinstance(disorder, Mapping):
-        return {}, disorder
-    found = {key: symbol_of(key, random) for key in disorder}
-    tensors = {key: symbol for key, symbol in found.items() if isinstance(symbol, TensorSymbol) and symbol in random}
-    others = {key: data for key, data in disorder.items() if key not in tensors}
-    return {symbol: disorder[key] for key, symbol in tensors.items()}, others
 
 
 def _read_start(hamiltonian: Hamiltonian, initial: Any) -> tuple[sp.Expr | None, dict[sp.Symbol, np.ndarray]]:

@@ -19,7 +19,8 @@ from replicatk.runtime.interrupts import cancellation, stop_if_cancelled
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import exact
-from replicatk.simulation.disorder import Ensemble, disorder_in, vector_count
+from replicatk.semantics.plan import disorder_of
+from replicatk.simulation.disorder import Ensemble, vector_count
 from replicatk.simulation.equilibrium import kernels
 from replicatk.simulation.equilibrium.problem import Problem
 from replicatk.simulation.equilibrium.structures import LINE, SUMS, Model
@@ -45,7 +46,7 @@ class System:
         self.problem, self.size, self.values = problem, problem.size, problem.spin_values
         self.terms, self.source = _lowered(problem.hamiltonian)
         self._exact = exact(problem.values)
-        self.disorder = disorder_in([problem.hamiltonian.expr])
+        self.disorder = disorder_of([problem.hamiltonian.expr])
         self.ensembles = {
             symbol: Ensemble(symbol, position, problem.values, problem.seed)
             for position, symbol in enumerate(problem.disorder)

@@ -69,6 +69,10 @@ class _Ended(Exception):
     """The claim has failed, or the budget is spent."""
 
 
+def _is_free(matrix: MatrixSymbol, row: int, column: int) -> bool:
+    return row < column if matrix.is_mirrored else row != column
+
+
 class _Descent:
     def __init__(self, claim: Claim, start: Values, budget: int) -> None:
         self.claim, self.scope, self.budget = claim, claim.scope, budget
@@ -83,7 +87,7 @@ class _Descent:
             for place in np.ndindex(np.shape(self.best[symbol.name])):
                 if listed_values(symbol, explicit):
                     listed.append((symbol, place))
-                elif not isinstance(symbol, MatrixSymbol) or place[0] < place[1]:
+                elif not isinstance(symbol, MatrixSymbol) or _is_free(symbol, *place):
                     real.append((symbol, place))
         with contextlib.suppress(_Ended), np.errstate(all="ignore"):
             for symbol, place in rng.sample(listed, min(len(listed), self.budget // 8)):

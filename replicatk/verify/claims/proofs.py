@@ -165,13 +165,13 @@ def _is_sum_of_norms(expr: sp.Expr) -> bool:
 
 
 def _is_square(matrix: MatrixExpr) -> bool:
-    """A single word with symbolic powers is BᵀB if it reads the same backwards, with an even power in the middle."""
+    """A single word with symbolic powers is BᵀB if transposing leaves it as it is, with an even power in the middle."""
     if matrix.is_positive_semidefinite:
         return True
     signs = []
     for word, weight in matrix.terms.items():
         half, rest = divmod(len(word), 2)
-        if word.args != word.args[::-1] or (word and not word[half][1].is_even):
+        if word != words.transpose(word)[1] or (word and not word[half][1].is_even):
             return False
         root = words.product([(m, k / 2) for m, k in word[half : half + rest]], word[half + rest :])
         signs.append(sp.powsimp(words.transpose(root)[0] * weight))

@@ -11,7 +11,7 @@ from scipy.integrate import solve_ivp
 from replicatk.codegen.generate import generate
 from replicatk.language.hidden import Neuron
 from replicatk.language.memory import Delayed
-from replicatk.language.symbols import MatrixSymbol, RandomSymbol, SpinSymbol, declared, t
+from replicatk.language.symbols import Disorder, SpinSymbol, declared, t
 from replicatk.language.vectors import vector_of
 from replicatk.simulation.simulate import simulate
 from replicatk.verify.dynamics.motion import Motion, layer
@@ -59,7 +59,7 @@ def kernels(subject: Subject) -> str:
 
 def _arguments(subject: Subject, point: Explicit) -> dict[str, Any]:
     written = subject.model.written
-    disorder = subject.disorder(point, declared(RandomSymbol | MatrixSymbol, *written))
+    disorder = subject.disorder(point, declared(Disorder, *written))
     return {"disorder": disorder, "N": point.sites, "params": subject.parameters(*written)}
 
 

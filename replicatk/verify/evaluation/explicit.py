@@ -21,10 +21,11 @@ from replicatk.language.matrices import MatrixExpr
 from replicatk.language.measures import Average
 from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, Leaf, Member, Pairing, Sitewise
-from replicatk.language.spins import Contraction
+from replicatk.language.spins import Contraction, TensorGradient
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import HiddenSymbol, N, StateSymbol, t
 from replicatk.language.vectors import VectorExpr
+from replicatk.language.words import Transposed
 from replicatk.verify.evaluation import integrals
 from replicatk.verify.evaluation.arithmetic import EXACT, FLOATS, Exact
 from replicatk.verify.evaluation.fock import vacuum_moment
@@ -118,8 +119,9 @@ class Explicit:
         return first @ second
 
     def times(self, word: sp.Tuple, array: np.ndarray) -> np.ndarray:
-        for matrix in reversed(self._letters(word)):
-            array = self[matrix] @ array
+        for letter in reversed(self._letters(word)):
+            matrix = self[letter.args[0]].T if isinstance(letter, Transposed) else self[letter]
+            array = matrix @ array
         return array
 
     def _letters(self, word: sp.Tuple) -> list[Any]:
@@ -145,6 +147,8 @@ class Explicit:
     def _base(self, base: sp.Basic) -> np.ndarray:
         if isinstance(base, Sitewise):
             return self.vector(base.expr)
+        if isinstance(base, TensorGradient):
+            return self._tensor_gradient(base)
         return self[base.family][self.whole(base.position)] if isinstance(base, Member) else self[base]
 
     def _component(self, node: Component) -> np.ndarray:
@@ -157,6 +161,15 @@ class Explicit:
     def _contraction(self, node: Contraction) -> Any:
         groups = itertools.combinations(self[node.args[1]], node.tensor.order)
         return sum(entry * math.prod(group) for entry, group in zip(self[node.tensor], groups, strict=True))
+
+    def _tensor_gradient(self, base: TensorGradient) -> np.ndarray:
+        state = self[base.state]
+        gradient = 0 * state
+        groups = itertools.combinations(range(len(state)), base.tensor.order)
+        for entry, group in zip(self[base.tensor], groups, strict=True):
+            for site in group:
+                gradient[site] += entry * math.prod(state[other] for other in group if other != site)
+        return gradient
 
     def _pattern_sum(self, node: PatternSum) -> Any:
         choices = itertools.product(*(range(self.count(index.period)) for index in node.indices))

@@ -14,7 +14,7 @@ from replicatk.language.symbols import HiddenSymbol, MatrixSymbol, N, SpinSymbol
 from replicatk.verify.evaluation import balls
 from replicatk.verify.evaluation.arithmetic import FLOATS
 from replicatk.verify.evaluation.explicit import Explicit
-from replicatk.verify.examples.scope import MAX_ENTRIES, Scope, Values, keeps_assumptions, listed_values
+from replicatk.verify.examples.scope import MAX_ENTRIES, Scope, Values, keeps_assumptions, listed_values, mirror_sign
 
 Choose = Callable[[Sequence[Any]], Any]
 
@@ -152,7 +152,8 @@ def _fill(scope: Scope, values: dict[Any, Any], textures: dict[Any, str], rng: r
         if isinstance(symbol, MatrixSymbol | TensorSymbol | HiddenSymbol):
             array = _entries(scope, math.prod(shape), texture, [], rng).reshape(shape)
             if isinstance(symbol, MatrixSymbol):
-                array = np.triu(array, 1) + symbol.sign * np.triu(array, 1).T
+                sign = mirror_sign(symbol, explicit)
+                array = np.triu(array, 1) + np.tril(sign * array.T if sign else array, -1)
             values[key(symbol)] = array * int(balls.sign(explicit(getattr(symbol, "scale", 1))) != 0)
             continue
         for _ in range(math.prod(shape[:-1])):

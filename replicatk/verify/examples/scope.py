@@ -199,6 +199,9 @@ class Scope:
             counts = [explicit.count(period) for period in self.periods]
         except Undefined:
             return False
+        matrices = (symbol for symbol in self.arrays if isinstance(symbol, MatrixSymbol))
+        if not all(balls.sign(explicit(1 - matrix.symmetry**2)) >= 0 for matrix in matrices):
+            return False
         rises = ({balls.sign(explicit(b - a)) for a, b in itertools.pairwise(chain)} - {0} for chain in self.chains)
         return min(counts, default=1) >= 1 and all(signs in ({1}, {-1}, set()) for signs in rises)
 
@@ -226,10 +229,16 @@ class Scope:
         if isinstance(symbol, MatrixSymbol | TensorSymbol) and balls.sign(explicit(symbol.scale)) == 0 and array.any():
             return False
         if isinstance(symbol, MatrixSymbol):
-            return bool((array == symbol.sign * array.T).all() and not array.diagonal().any())
+            sign = mirror_sign(symbol, explicit)
+            return bool((not sign or (array == sign * array.T).all()) and not array.diagonal().any())
         if listed := listed_values(symbol, explicit):
             return all(x in listed or isinstance(x, balls.Ball) for x in array.flat)
         return not isinstance(symbol, SpinSymbol) or array @ array == len(array)
+
+
+def mirror_sign(matrix: MatrixSymbol, explicit: Explicit) -> int:
+    """The sign in Mᵀ = ±M at these values, and 0 if the two triangles are free."""
+    return next((sign for sign in (1, -1) if balls.sign(explicit(matrix.symmetry - sign)) == 0), 0)
 
 
 def listed_values(symbol: Declared, explicit: Explicit) -> Sequence[Any]:

@@ -62,7 +62,7 @@ def with_entries(scope: Scope, values: Values, *changes: tuple[Any, tuple[int, .
     arrays = {symbol: np.array(values[symbol.name], dtype=object) for symbol, *_ in changes}
     for symbol, place, x in changes:
         arrays[symbol][place] = x
-        if isinstance(symbol, MatrixSymbol):
+        if isinstance(symbol, MatrixSymbol) and symbol.is_mirrored:
             arrays[symbol][place[::-1]] = symbol.sign * x
     return values | {symbol.name: _on_sphere(scope, values, symbol, array) for symbol, array in arrays.items()}
 
@@ -117,7 +117,7 @@ def _rounder_array(values: Values, symbol: Any) -> Iterator[Values]:
 
 def _rounder_entry(scope: Scope, values: Values, symbol: Any, place: tuple[int, ...]) -> Iterator[Values]:
     array = np.asarray(values[symbol.name])
-    is_mirrored = isinstance(symbol, MatrixSymbol) and place[0] >= place[1]
+    is_mirrored = isinstance(symbol, MatrixSymbol) and symbol.is_mirrored and place[0] >= place[1]
     if is_mirrored or any(k >= length for k, length in zip(place, array.shape, strict=True)):
         return
     listed = listed_values(symbol, scope.explicit(values))

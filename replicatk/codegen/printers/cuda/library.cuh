@@ -130,6 +130,60 @@ template <class Out, class Term> __device__ void sums(Team team, Out out, int le
     if (parts > 1) gather(team, out.begin(), count, parts, divisor);
 }
 
+// ---- Tensors
+
+// How many increasing tuples of `length` sites there are among `sites`.
+__device__ inline long long tuple_count(int sites, int length) {
+    long long count = 1;
+    for (int k = 1; k <= length; k++) count = count * (sites - length + k) / k;
+    return count;
+}
+
+// out = dK(x)/dx, by the levels and blocks that printers/tensors.py describes. A block is at most as long as the one
+// before it, and they all line up at their ends. So a thread that counts from the end meets only its own entries.
+__device__ __noinline__ void tensor_gradient(
+    Team team, Vector<real> entries, int order, Vector<real> x, Vector<real> room, Vector<real> out) {
+    const int blocks = x.size - order + 1, lane = threadIdx.x % 32;
+    const Vector<real> products = room.slice(0, room.size / 2), weights = room.slice(room.size / 2, room.size);
+    barrier(team);
+    for (int i = team.rank; i < x.size; i += team.size) out[i] = 0;
+    for (int j = team.rank; j < weights.size; j += team.size) weights[j] = 0;
+    if (team.rank == 0) products[0] = 1;
+    barrier(team);
+    if (blocks < 1) return;
+    long long end = 1;  // of the level below
+    for (int level = 1; level < order; level++) {
+        long long start = end, length = tuple_count(blocks + level - 2, level - 1);
+        for (int block = 0; block < blocks; block++) {
+            const real factor = x[order - level + block];
+            for (int j = team.rank; j < length; j += team.size) products[start + j] = factor * products[end - length + j];
+            start += length;
+            if (block + 1 < blocks) length = length * (blocks - 1 - block) / (blocks + level - 2 - block);
+        }
+        end = start;
+        barrier(team);
+    }
+    for (int level = order; level > 0; level--) {
+        const real* row = level == order ? entries.data : weights.data + end;
+        const long long below = tuple_count(blocks + level - 2, level - 1);
+        long long length = below;
+        for (int block = 0; block < blocks; block++) {
+            const int site = order - level + block;
+            for (int j = team.rank; j < length; j += team.size) weights[end - 1 - j] += x[site] * row[length - 1 - j];
+            if (block % (team.size / 32) == team.rank / 32) {
+                real total = 0;
+                for (int j = lane; j < length; j += 32) total += row[j] * products[end - length + j];
+                total = warp_sum(total);
+                if (lane == 0) out[site] += total;
+            }
+            row += length;
+            if (block + 1 < blocks) length = length * (blocks - 1 - block) / (blocks + level - 2 - block);
+        }
+        end -= below;
+        barrier(team);
+    }
+}
+
 // ---- Arithmetic as NumPy does it
 
 __device__ inline int wrapped(int index, int count) {
@@ -159,6 +213,25 @@ __device__ inline real minimum(real a, real b) { return a < b || a != a ? a : b;
 
 __device__ inline real logaddexp(real a, real b) {
     return maximum(a, b) + log1p(a == b ? real(1) : exp(-fabs(a - b)));
+}
+
+// ---- Tables
+
+// The fractional row number of x, as printers/tables.py defines it. Column 0 holds the start of each row.
+__device__ __noinline__ real place(Rows<Vector<real>> table, real x) {
+    const int last = table.size - 1;
+    int row = 0;
+    for (int beyond = last + 1; beyond - row > 1;) {
+        const int middle = row + (beyond - row) / 2;
+        if (table[middle][0] <= x) row = middle;
+        else beyond = middle;
+    }
+    const real distance = x - table[row][0], span = table[last][0] - table[0][0];
+    const real share = row == 0      ? span / (span - distance)
+                       : row == last ? distance / (span + distance)
+                                     : distance / (table[row + 1][0] - table[row][0]);
+    const real found = real(row) + share, ceiling = real(row + 1);
+    return found < ceiling ? found : nextafter(ceiling, real(0));
 }
 
 // ---- The random stream, Philox4x32-10

@@ -17,6 +17,7 @@ from replicatk.codegen.lowering.program import (
     Array,
     Assign,
     Contract,
+    Gradient,
     IntegerArray,
     Load,
     Statement,
@@ -86,6 +87,8 @@ class CudaPrinter(LoopPrinter):
         axes, target = axes_of(statement.target), self.load(statement.target)
         if _is_site_sum(statement):
             return [self._sums(statement, axes)]
+        if isinstance(statement, Gradient):  # it begins and ends with a barrier of its own
+            return [f"tensor_gradient(team, {self.gradient_arguments(statement)})"]
         match statement:
             case Assign():
                 body = [f"{target} = {self.real(statement.value)}"]
@@ -93,6 +96,10 @@ class CudaPrinter(LoopPrinter):
                 total = "total" if statement.target.subscripts else target
                 added = self.loops([summed], [f"{total} += {' * '.join(map(self.load, factors))}"])
                 body = [f"{total} = real(0)", *added, *[f"{target} = total"] * (total != target)]
+            case Apply(matrix=(matrix,), source=source):  # transposed: neighbouring threads read neighbouring columns
+                vector = subscripted(source.array, [*(self.counters[axis] for axis in axes[:-1]), "j"])
+                added = ["for j in range(sites):", *indented([f"total += {matrix.name}[j, i] * {vector}"])]
+                body = ["total = real(0)", *added, f"{target} = total"]
             case Apply(matrix=(weights, targets), source=source):
                 vector = subscripted(source.array, [self.counters[axis] for axis in axes[:-1]])
                 terms = (f"{weights.name}[{k}, i] * {vector}[{targets.name}[{k}, i]]" for k in (0, 1))
@@ -189,7 +196,7 @@ def beside(module: str, name: str) -> str:
 
 def _is_site_sum(statement: Statement) -> bool:
     if isinstance(statement, Apply):
-        return len(statement.matrix) == 1
+        return len(statement.matrix) == 1 and not statement.is_transposed
     return isinstance(statement, Contract) and statement.summed == SITE
 
 
