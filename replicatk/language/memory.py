@@ -3,14 +3,40 @@
 from typing import Any
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language.nodes import Leaf, as_uniform
 from replicatk.language.symbols import Declared, N, as_scalar, declared, kind_of, t
 
 
+class Lag(Declared):
+    """The time that has passed since a signal. It is bound by its integral, and printed as `t`."""
+
+
+_LAG = Lag("t")
+
+
 class Delayed(Leaf):
-    """The integral of kernel(t − t′) signal(t′) over 0 < t′ < t. In the kernel, `t` stands for the lag."""
+    """The integral of kernel(t − t′) signal(t′) over 0 < t′ < t.
+
+    The kernel is held as a function of a bound lag, so a substitution for the time leaves it alone. Every substitution
+    rebuilds the node, so the checks here hold for its result too.
+    """
+
+    def __new__(cls, signal: sp.Expr, weight: sp.Expr) -> sp.Expr:
+        if set(declared(Declared, weight)) - {_LAG} or weight.has(N, t, Delayed):
+            raise InvalidInput(
+                f"the kernel `{weight}` may hold only `rk.t` and parameters, and a parameter in it cannot be replaced "
+                "by anything that moves. Move the rest into the signal, or outside."
+            )
+        if weight.has(sp.nan, sp.zoo):
+            raise InvalidInput(
+                f"the kernel `{weight}` divides by 0. Leave its parameters as symbols and pass their values to the "
+                "run, which takes the limit where two time constants are equal."
+            )
+        signal = as_uniform(signal, "what `rk.delayed` remembers")
+        return sp.S.Zero if signal == 0 or weight == 0 else sp.Expr.__new__(cls, signal, weight)
 
     @property
     def signal(self) -> sp.Expr:
@@ -18,11 +44,17 @@ class Delayed(Leaf):
 
     @property
     def kernel(self) -> sp.Expr:
-        return self.args[1]
+        """As the user wrote it, with `t` for the lag."""
+        return self.args[1].xreplace({_LAG: t})
 
     @property
     def free_symbols(self) -> set[sp.Basic]:
         return self.signal.free_symbols | self.kernel.free_symbols | {t}
+
+    def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> sp.Expr | None:
+        if isinstance(old, AppliedUndef) and old.has(t):  # w(t) → exp(−t) defines a function, also as a kernel
+            return delayed(self.signal.subs(old, new), self.kernel.subs(old, new))
+        return super()._eval_subs(old, new)
 
     def _eval_derivative(self, variable: sp.Expr) -> sp.Expr:
         if variable == t:
@@ -55,9 +87,4 @@ def delayed(signal: Any, kernel: Any) -> sp.Expr:
         )
     if callable(kernel) and (isinstance(kernel, sp.Lambda) or not isinstance(kernel, sp.Expr)):
         raise ShapeError("the kernel must be an expression in `rk.t`, not a function. Call it: `w(rk.t)`.")
-    remembered, weight = as_uniform(signal, "what `rk.delayed` remembers"), as_scalar(kernel, "the kernel")
-    if declared(Declared, weight) or weight.has(N, Delayed):
-        raise InvalidInput(
-            f"the kernel `{weight}` may hold only `rk.t` and parameters. Move the rest into the signal, or outside."
-        )
-    return sp.S.Zero if remembered == 0 or weight == 0 else Delayed(remembered, weight)
+    return Delayed(signal, as_scalar(kernel, "the kernel").xreplace({t: _LAG}))

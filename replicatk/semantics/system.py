@@ -12,8 +12,9 @@ from replicatk.language.averages import Moment
 from replicatk.language.calculus import gradient, partials
 from replicatk.language.hidden import Neuron
 from replicatk.language.indices import reindex
-from replicatk.language.memory import Delayed
+from replicatk.language.memory import delayed
 from replicatk.language.nodes import Component, Inner, Sitewise, family_of
+from replicatk.language.precise import Precise
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import HiddenSymbol, MatrixSymbol, MultiplierSymbol, N, StateSymbol, declared, t
 
@@ -80,9 +81,10 @@ class System:
     def recalled(self, expr: sp.Expr) -> sp.Expr:
         """For display: each memory under its definition, in place of the variable that holds it."""
         for memory in reversed(self.memories):
-            whole = Delayed(memory.signal, memory.kernel)
+            whole = delayed(memory.signal, memory.kernel)
             own = (node for node in expr.atoms(Neuron) if node.symbol == memory.variable.symbol)
             expr = expr.xreplace({node: reindex(whole, node.selection) for node in own})
+        expr = expr.xreplace({node: node.formula for node in expr.atoms(Precise)})
         return expr.xreplace({memory.present: sp.S.Zero for memory in self.memories})
 
     def derivative(self, scalar: sp.Expr) -> sp.Expr:

@@ -10,7 +10,8 @@ from scipy.integrate import quad
 
 import replicatk as rk
 from replicatk import N, t
-from replicatk.semantics.memory.kernels import filters
+from replicatk.language.precise import Precise
+from replicatk.semantics.memory.filters import filters
 from tests.du import m, mu, nu, sigma, xi
 
 tau, omega = sp.symbols("tau omega", positive=True)
@@ -42,8 +43,8 @@ def test_the_hidden_variables_respond_with_the_kernel(kernel):
 
 @pytest.mark.parametrize("kernel", [1 + t**2, t * sp.exp(-t / tau) * sp.sin(omega * t + 1), t**2 * sp.exp(-t)], ids=str)
 def test_their_map_over_one_step_is_exact(kernel):
-    (block,) = filters(kernel)
-    propagator, drive = map(numbers, block.over_one_step())
+    (block,) = filters(kernel, is_discrete=True)
+    propagator, drive = (numbers(matrix.replace(Precise, lambda formula: formula)) for matrix in block)
     assert (propagator @ propagator @ drive)[0, 0] == pytest.approx(quad(sp.lambdify(t, kernel.subs(VALUES)), 2, 3)[0])
 
 
@@ -119,6 +120,24 @@ def test_a_symbolic_cubic_is_refused():
 def test_shifted_copies_of_a_memory_share_their_variables():
     rate = rk.Sum(xi[mu] * rk.delayed(m[mu - 1], sp.exp(-t)) * rk.delayed(m[mu + 2], sp.exp(-t)), mu)
     assert len(rk.Dynamics({sigma: rate}).system.hidden) == 1
+
+
+def test_shifting_time_leaves_the_lag_alone():
+    memory = rk.delayed(m[0] * sp.cos(t), sp.exp(-t / tau))
+    shifted = rk.delayed(m[0] * sp.cos(t - 2), sp.exp(-t / tau))
+    assert memory.subs(t, t - 2) == memory.xreplace({t: t - 2}) == memory.replace(t, t - 2) == shifted
+    assert (memory * xi[0]).subs(t, t - 2) == shifted * xi[0]
+    assert memory.subs(tau, 2).kernel == sp.exp(-t / 2)
+    w = sp.Function("w")
+    assert rk.delayed(m[0], w(t)).subs(w(t), sp.exp(-t)) == rk.delayed(m[0], sp.exp(-t))
+
+
+@pytest.mark.parametrize("moving", [m[0], x[0], 1 + t, N, rk.delayed(m[0], 1)], ids=str)
+def test_nothing_that_moves_is_substituted_into_a_kernel(moving):
+    memory = rk.delayed(1, sp.exp(-t / tau))
+    for substitute in (memory.subs, memory.xreplace):
+        with pytest.raises(rk.InvalidInput, match="anything that moves"):
+            substitute({tau: moving})
 
 
 def test_gradients_hold_the_past_fixed_and_reach_hidden_variables():

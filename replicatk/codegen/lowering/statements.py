@@ -34,6 +34,7 @@ from replicatk.language.algebra import Term
 from replicatk.language.indices import CyclicDelta, Index, Position, reindex, rounded, unreduced
 from replicatk.language.nodes import Component, Inner, Member, Sitewise, family_of, on_site
 from replicatk.language.spins import Contraction, TensorGradient
+from replicatk.language.precise import Precise
 from replicatk.language.sums import PatternSum, zero_of
 from replicatk.language.symbols import MatrixSymbol, MultiplierSymbol, N, TensorSymbol, t
 from replicatk.language.tables import SLOPE, START, VALUE, Tabulated
@@ -116,6 +117,8 @@ class Lowering(Block):
             return value
         if isinstance(expr, sp.Expr) and on_site(expr):
             return self._vector(expr)
+        if isinstance(expr, Precise):  # which the set-up evaluates
+            return self._emit(lambda target: Assign(target, expr), [])()
         if isinstance(expr, MultiplierSymbol):
             return self._array(self.lower(self.multipliers[expr]))
         if isinstance(expr, Inner):

@@ -25,6 +25,7 @@ from replicatk.codegen.printers.routines import ARRAY
 from replicatk.codegen.printers.source import SourcePrinter, indented, joined
 from replicatk.codegen.scalars import SPECIAL
 from replicatk.language.indices import Index
+from replicatk.language.precise import PRECISELY, Precise
 
 
 class ArrayPrinter(SourcePrinter):
@@ -82,6 +83,8 @@ class ArrayPrinter(SourcePrinter):
         kind = "np.int64" if isinstance(array, IntegerArray) else "real"
         allocation = f"{array.name} = xp.empty({self.shape(array)}, dtype={kind})"
         match statement:
+            case Assign(value=Precise() as value):
+                return [f"{array.name} = real({value.source(self.program.parameters)})"]
             case Assign(value=value) if is_new and set(axes_of(value)) == set(self.axes):
                 return [f"{array.name} = {self.real(value)}"]
             case Assign(value=value):
@@ -132,7 +135,8 @@ class ArrayPrinter(SourcePrinter):
             *backend.returned([*backend.context, *program.parameters.values(), *program.extents.values(), *kept]),
         ]
         arguments = ", ".join([*self.context, *program.parameters.values(), *lengths, *inputs])
-        return [f"def setup({arguments}):", *indented(body)]
+        helpers = [PRECISELY] if any(x.has(Precise) for s in program.setup for x in operands(s)) else []
+        return [*helpers, f"def setup({arguments}):", *indented(body)]
 
     def each(self, assignment: str, count: str) -> list[str]:
         return [assignment.replace("[i]", f"[:{count}]")]

@@ -1,1 +1,1 @@
-"""From memory kernels to hidden variables (`realisation.py`, `kernels.py`), and back (`response.py`)."""
+"""From memory kernels to hidden variables (`realisation.py`, `modes.py`, `filters.py`), and back (`response.py`)."""

@@ -6,11 +6,11 @@ import sympy as sp
 
 from replicatk.language.hidden import Neuron, standard_indices
 from replicatk.language.indices import Index, Position, reindex
-from replicatk.language.memory import Delayed
+from replicatk.language.memory import Delayed, delayed
 from replicatk.language.sums import zero_of
 from replicatk.language.symbols import HiddenSymbol, declared
 from replicatk.language.text import unused_name
-from replicatk.semantics.memory import kernels
+from replicatk.semantics.memory.filters import filters
 from replicatk.semantics.system import Memory
 
 
@@ -32,12 +32,12 @@ class Realisation:
 
     def _replaced(self, node: Delayed) -> sp.Expr:
         signal, selection = _general(node.signal)
-        if (general := Delayed(signal, node.kernel)) not in self._values:
+        if (general := delayed(signal, node.kernel)) not in self._values:
             self._values[general] = self._realised(general, tuple(selection))
         return reindex(self._values[general], selection)
 
     def _realised(self, node: Delayed, indices: tuple[Index, ...]) -> sp.Expr:
-        blocks = kernels.filters(node.kernel)
+        blocks = filters(node.kernel, self._is_discrete)
         if blocks is None:
             present = sp.Symbol(self._name("w0"), real=True) if self._is_discrete else sp.S.Zero
             self.memories.append(Memory(self._variable(indices), node.signal, node.kernel, present))
@@ -45,8 +45,7 @@ class Realisation:
         total = []
         for block in blocks:
             variables = sp.Matrix([self._variable(indices) for _ in block.drive])
-            matrix, drive = block.over_one_step() if self._is_discrete else (block.matrix, block.drive)
-            self.hidden.update(zip(variables, matrix * variables + drive * node.signal, strict=True))
+            self.hidden.update(zip(variables, block.matrix * variables + block.drive * node.signal, strict=True))
             total.append(self.hidden[variables[0]] if self._is_discrete else variables[0])
         return sp.Add(*total)
 

@@ -21,6 +21,7 @@ from replicatk.language.matrices import MatrixExpr
 from replicatk.language.measures import Average
 from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, Leaf, Member, Pairing, Sitewise
+from replicatk.language.precise import Precise
 from replicatk.language.spins import Contraction, TensorGradient
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import HiddenSymbol, N, StateSymbol, t
@@ -257,6 +258,9 @@ class Explicit:
     def _integral(self, node: Average | sp.Integral | Delayed) -> Any:
         return integrals.value(self, node)
 
+    def _precise(self, node: Precise) -> Any:
+        return self.of(node.formula)
+
     def other(self, node: sp.Basic) -> Any:
         """A node without a rule. A subclass may know it."""
         raise UnsupportedModel(f"`{node}` has no value on explicit arrays, so it cannot be tested. Try `.doit()`.")
@@ -271,6 +275,7 @@ _RULES: list[tuple[Any, str]] = [
     (Neuron, "_neuron"),
     (Moment, "_moment"),
     (Average | sp.Integral | Delayed, "_integral"),
+    (Precise, "_precise"),
     (Leaf, "other"),
     (sp.Add, "_add"),
     (sp.Mul, "_mul"),

@@ -1,4 +1,4 @@
-"""Kernels that are sums of polynomials times exponentials, as linear systems of hidden variables."""
+"""Kernels that are sums of polynomials times exponentials, taken apart by their exponents."""
 
 from collections import defaultdict
 from typing import NamedTuple
@@ -26,50 +26,51 @@ class _NoModes(Exception):
     """The kernel is no sum of modes."""
 
 
-class Filter(NamedTuple):
-    """dx/dt = matrix·x + drive·signal. Its first variable is the signal, convolved with one part of a kernel."""
+class Part(NamedTuple):
+    """exp(growth·t) Σ_k t^k (cosines[k] cos(frequency·t) + sines[k] sin(frequency·t))."""
 
-    matrix: sp.Matrix
-    drive: sp.Matrix
-    # exp(matrix), which is known in closed form.
-    propagator: sp.Matrix
+    growth: sp.Expr
+    frequency: sp.Expr
+    cosines: tuple[sp.Expr, ...]
+    sines: tuple[sp.Expr, ...]
 
-    def over_one_step(self) -> tuple[sp.Matrix, sp.Matrix]:
-        """The exact map over unit time, during which the signal is constant."""
-        size = self.matrix.rows
-        if self.matrix.det(method="berkowitz") == 0:  # a polynomial kernel, whose matrix is nilpotent
-            integral = sum((self.matrix**k / sp.factorial(k + 1) for k in range(size)), sp.zeros(size))
-        else:
-            integral = self.matrix.inv(method="ADJ") * (self.propagator - sp.eye(size))
-        return self.propagator, (integral * self.drive).applyfunc(sp.expand)
+    def derivative(self) -> "Part":
+        """By t."""
+        a, b, powers = (*self.cosines, _ZERO), (*self.sines, _ZERO), range(len(self.cosines))
+        return self._replace(
+            cosines=tuple(self.growth * a[k] + self.frequency * b[k] + (k + 1) * a[k + 1] for k in powers),
+            sines=tuple(self.growth * b[k] - self.frequency * a[k] + (k + 1) * b[k + 1] for k in powers),
+        )
+
+    def antiderivative(self, time: int) -> sp.Expr:
+        """At one time. It solves the equations of `derivative` from the highest power down."""
+        growth, frequency = self.growth, self.frequency
+        if growth == 0 and frequency == 0:
+            return sp.Add(*(weight * time ** (k + 1) / (k + 1) for k, weight in enumerate(self.cosines)))
+        total, a, b, square = _ZERO, _ZERO, _ZERO, growth**2 + frequency**2
+        for k in reversed(range(len(self.cosines))):
+            x, y = self.cosines[k] - (k + 1) * a, self.sines[k] - (k + 1) * b
+            a, b = (growth * x - frequency * y) / square, (growth * y + frequency * x) / square
+            total += time**k * (a * sp.cos(frequency * time) + b * sp.sin(frequency * time))
+        return total * sp.exp(growth * time)
 
 
-def filters(kernel: sp.Expr) -> list[Filter] | None:
-    """One Jordan block for each exponent of the kernel, or None if it is no such sum."""
-    if kernel.has(sp.DiracDelta):
-        return None
-    lag = sp.Dummy(positive=True)  # which settles Heaviside(t), |t| and t > 0
+def parts(kernel: sp.Expr) -> list[Part] | None:
+    """One for each exponent of the kernel, or None if it is no such sum."""
     try:
-        terms = _merged(_terms(kernel.xreplace({t: lag}).xreplace({lag: t})))
+        terms = _merged(_terms(kernel))
     except _NoModes:
         return None
     groups: dict[tuple[sp.Expr, sp.Expr], dict[tuple[int, bool], sp.Expr]] = defaultdict(dict)
     for mode, weight in terms:
         groups[mode.growth, mode.frequency][mode.power, mode.is_sine] = weight
-    return [_block(*exponent, groups[exponent]) for exponent in sorted(groups, key=sp.default_sort_key)]
-
-
-def _block(growth: sp.Expr, frequency: sp.Expr, weights: dict[tuple[int, bool], sp.Expr]) -> Filter:
-    """x_k′ = λx_k + x_(k+1) + k! c_k·signal makes x_0 the response to Σ c_k tᵏ exp(λt)."""
-    powers = range(max(power for power, _ in weights) + 1)
-    cosine, sine = sp.cos(frequency), sp.sin(frequency)
-    rate, turn = sp.Matrix([[growth, frequency], [-frequency, growth]]), sp.Matrix([[cosine, sine], [-sine, cosine]])
-    parts = [False] if frequency == 0 else [False, True]  # the cosine, and the sine if there is one
-    rate, turn, unit = rate[: len(parts), : len(parts)], turn[: len(parts), : len(parts)], sp.eye(len(parts))
-    matrix = [[rate * int(j == k) + unit * int(j == k + 1) for j in powers] for k in powers]
-    propagator = [[turn * (sp.exp(growth) / sp.factorial(j - k) if j >= k else 0) for j in powers] for k in powers]
-    drive = [sp.factorial(k) * weights.get((k, part), _ZERO) for k in powers for part in parts]
-    return Filter(sp.Matrix(sp.BlockMatrix(matrix)), sp.Matrix(drive), sp.Matrix(sp.BlockMatrix(propagator)))
+    found = []
+    for growth, frequency in sorted(groups, key=sp.default_sort_key):
+        weights = groups[growth, frequency]
+        powers = range(max(power for power, _ in weights) + 1)
+        cosines, sines = (tuple(weights.get((k, is_sine), _ZERO) for k in powers) for is_sine in (False, True))
+        found.append(Part(growth, frequency, cosines, sines))
+    return found
 
 
 def _terms(expr: sp.Expr) -> _Terms:
