@@ -52,7 +52,8 @@ class Delayed(Leaf):
         return self.signal.free_symbols | self.kernel.free_symbols | {t}
 
     def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> sp.Expr | None:
-        if isinstance(old, AppliedUndef) and old.has(t):  # w(t) → exp(−t) defines a function, also as a kernel
+        # To name the whole kernel, or an undefined w(t), is to replace a function and not the time.
+        if old != t and old.has(t) and (old == self.kernel or isinstance(old, AppliedUndef)):
             return delayed(self.signal.subs(old, new), self.kernel.subs(old, new))
         return super()._eval_subs(old, new)
 

@@ -8,7 +8,7 @@ from sympy.printing.pycode import MpmathPrinter
 
 from replicatk.language.nodes import Leaf
 
-# Source that stands before the set-up of a program. A context of its own keeps the precision from reaching other threads.
+# Source that stands before the set-up of a program. Its own context keeps the precision from other threads.
 PRECISELY = '''\
 import functools
 

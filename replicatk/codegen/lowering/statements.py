@@ -33,8 +33,8 @@ from replicatk.language import algebra, words
 from replicatk.language.algebra import Term
 from replicatk.language.indices import CyclicDelta, Index, Position, reindex, rounded, unreduced
 from replicatk.language.nodes import Component, Inner, Member, Sitewise, family_of, on_site
-from replicatk.language.spins import Contraction, TensorGradient
 from replicatk.language.precise import Precise
+from replicatk.language.spins import Contraction, TensorGradient
 from replicatk.language.sums import PatternSum, zero_of
 from replicatk.language.symbols import MatrixSymbol, MultiplierSymbol, N, TensorSymbol, t
 from replicatk.language.tables import SLOPE, START, VALUE, Tabulated

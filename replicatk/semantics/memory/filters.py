@@ -212,7 +212,8 @@ def _factors(
     group: Sequence[Part], root: Callable[[Part], tuple[sp.Expr, sp.Expr]], is_one_factor: bool
 ) -> list[tuple[sp.Expr, ...]]:
     """The real factors of the polynomial whose roots are `root`, each as the c_k of x^n − Σ c_k x^k."""
-    waiting, factors = [part for part in group for _ in part.cosines], []
+    waiting = [part for part in group for _ in part.cosines]
+    factors: list[tuple[sp.Expr, ...]] = []
     while waiting:
         part = waiting.pop(0)
         real, imaginary = root(part)
@@ -247,8 +248,8 @@ def _are_conjugate(first: Part, second: Part) -> bool:
 def _chain(factors: list[tuple[sp.Expr, ...]], derivatives: list[sp.Expr]) -> Filter:
     """Each factor is a filter in companion form, which the next one drives.
 
-    After a pulse the first variable has the given `derivatives` at t = 0. Each row of the matrix then gives those of the
-    next variable, and a variable's value at t = 0 is its drive.
+    After a pulse the first variable has the given `derivatives` at t = 0. Each row of the matrix then gives those of
+    the next variable, and a variable's value at t = 0 is its drive.
     """
     size, last = len(derivatives), -1
     matrix = sp.Matrix(size, size, lambda row, column: int(column == row + 1))
