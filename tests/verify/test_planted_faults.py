@@ -17,7 +17,7 @@ from replicatk.replica.broken import ansatz as broken
 from replicatk.replica.broken import tree
 from replicatk.replica.symmetric import ansatz as symmetric
 from replicatk.semantics import potentials, system, terms
-from replicatk.semantics.memory import kernels
+from replicatk.semantics.memory import filters
 from replicatk.solvers.saddle import symmetric as saddle
 from tests.cases import first_quick
 
@@ -105,8 +105,8 @@ FAULTS = {
     "a kernel": (
         models.delayed_sequence,
         "kernels",
-        kernels,
-        "_block",
+        filters,
+        "_chain",
         after(lambda x: x._replace(drive=slightly(x.drive))),
     ),
     "a flow of spins": (models.nonreciprocal_hopfield, "rates", spin_flow.SpinFlow, "_updated", after(slightly)),
