@@ -1,5 +1,6 @@
 """Finding the overlap equations: differentiate, and add each new inner product until none turns up."""
 
+import functools
 from collections.abc import Iterable
 
 import sympy as sp
@@ -21,6 +22,7 @@ def variables_in(*scalars: sp.Expr) -> list[Inner]:
     return list(dict.fromkeys(generic_variable(product)[0] for product in products if is_dynamic(product)))
 
 
+@functools.lru_cache(maxsize=256)
 def longest_word(*expressions: sp.Expr) -> int:
     nodes = set().union(*(expr.atoms(Component, Pairing) for expr in expressions))
     return max((len(words.letters(node.word)) for node in nodes), default=0)

@@ -11,6 +11,7 @@ import sympy as sp
 from replicatk.language.averages import Moment
 from replicatk.language.symbols import MatrixSymbol
 from replicatk.semantics.arrays import Links
+from replicatk.semantics.parameters import value_of
 
 
 @functools.cache
@@ -31,6 +32,12 @@ def squared_coefficients(sign: int, depth: int) -> tuple[Fraction, ...]:
     return tuple(found)
 
 
+@functools.cache
+def _coefficients(sign: int, depth: int) -> np.ndarray:
+    """0, β₁, …, β_depth."""
+    return np.array([0, *map(math.sqrt, squared_coefficients(sign, depth))])
+
+
 def basis_size(matrices: int, depth: int) -> int:
     """One vector for each word of at most `depth` matrices."""
     return depth + 1 if matrices == 1 else (matrices ** (depth + 1) - 1) // (matrices - 1)
@@ -49,14 +56,15 @@ def operators(
     letter[0] = -1
     found = {}
     for number, matrix in enumerate(matrices):
-        scale = float(matrix.scale.xreplace(dict(values)))
-        beta = scale * np.array([0, *map(math.sqrt, squared_coefficients(matrix.sign, depth))])
-        run = np.zeros_like(word)  # how often the word starts with this letter
-        for _ in range(depth):
-            run = np.where(letter == number, run[parent] + 1, 0)
+        beta = value_of(matrix.scale, values) * _coefficients(matrix.sign, depth)
+        run = word  # how often the word starts with this letter
+        if count > 1:
+            run = np.zeros_like(word)
+            for _ in range(depth):
+                run = np.where(letter == number, run[parent] + 1, 0)
         child = np.where(count * word + 1 + number < len(word), count * word + 1 + number, 0)
         found[matrix] = Links(
-            np.stack([beta[run], matrix.sign * beta[run[child]]]), np.stack([np.maximum(parent, 0), child])
+            np.array([beta[run], matrix.sign * beta[run[child]]]), np.array([np.maximum(parent, 0), child])
         )
     return found
 

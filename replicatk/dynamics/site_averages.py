@@ -16,7 +16,7 @@ from replicatk.language.monomials import monomials
 from replicatk.language.nodes import Component, Leaf, Sitewise, family_of, on_site
 from replicatk.language.symbols import GivenSymbol, N, RandomSymbol, declared
 from replicatk.semantics.arrays import require_memory
-from replicatk.semantics.parameters import pattern_count, real_number
+from replicatk.semantics.parameters import pattern_count, value_of
 
 MAX_SITES = 2**22
 # The unit Gaussian that stands for the Gaussian part of a field, and the weight of each kind of site, of mean 1.
@@ -120,7 +120,7 @@ class Field:
 
 
 def _law(symbol: RandomSymbol, values: Mapping[sp.Symbol, float]) -> Counter[float]:
-    return Counter(real_number(value.subs(dict(values)), f"the value `{value}`") for value in symbol.values)
+    return Counter(value_of(value, values, "the value") for value in symbol.values)
 
 
 def _entries(symbol: RandomSymbol, values: Mapping[sp.Symbol, float]) -> int:
@@ -144,15 +144,17 @@ def enumerated(expressions: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]
     symbols, count = declared(RandomSymbol, *expressions), site_count(expressions, values) * nodes
     numbers = count * (8 + 2 * sum(_entries(symbol, values) for symbol in symbols))
     require_memory(numbers, "the average over the patterns", "Use fewer patterns, or rk.simulate().")
-    rest, node = np.divmod(np.arange(count), nodes)
-    z = np.linspace(-_REACH, _REACH, nodes)[node] * (nodes > 1)
+    z = np.tile(np.linspace(-_REACH, _REACH, nodes), count // nodes) if nodes > 1 else np.zeros(count)
     arrays: dict[sp.Symbol, Any] = {NORMAL: z} | ({LOGISTIC: (log_ndtr(z) - log_ndtr(-z)) / 2} if nodes > 1 else {})
-    weight = np.exp(-z * z / 2)
+    # The sites count through the combinations like an odometer. An entry keeps its value over `run` of them.
+    weight, run = np.exp(-z * z / 2), nodes
     for symbol in symbols:
-        law, rows = _law(symbol, values), []
-        for _ in range(_entries(symbol, values)):
-            rest, digit = np.divmod(rest, len(law))
-            rows.append(np.array(list(law))[digit])
-            weight *= np.array(list(law.values()))[digit]
-        arrays[symbol] = np.array(rows) if symbol.period != 0 else rows[0]
+        law, rows = _law(symbol, values), np.empty((_entries(symbol, values), count))
+        listed, multiplicities = np.array([list(law), list(law.values())])[:, :, None]
+        for row in rows:
+            row.reshape(-1, len(law), run)[:] = listed
+            if len(law) < len(symbol.values):
+                weight.reshape(-1, len(law), run)[:] *= multiplicities
+            run *= len(law)
+        arrays[symbol] = rows if symbol.period != 0 else rows[0]
     return arrays | {WEIGHT: weight / weight.mean()}

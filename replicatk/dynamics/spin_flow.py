@@ -232,7 +232,7 @@ class SpinFlow(Printable):
     def written(self) -> list[sp.Expr]:
         return self.model.written
 
-    @property
+    @functools.cached_property
     def needs_quadrature(self) -> bool:
         return any(expr.has(NORMAL, LOGISTIC) for expr in self.system.scalars)
 

@@ -23,14 +23,14 @@ from replicatk.language.symbols import MultiplierSymbol, N, StateSymbol, declare
 from replicatk.language.text import unused_name
 from replicatk.semantics.names import names_in
 from replicatk.semantics.start import Start, at_start
-from replicatk.semantics.system import System, norm_of
+from replicatk.semantics.system import Pairs, System, norm_of
 
 # How close to its sphere, in ρ, a start must lie.
 _ON_SPHERE = sp.Rational(1, 10**9)
 _FINITE_N = "rk.simulate() runs it at finite N."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Limit:
     """A system at N = ∞, and the means to take other expressions there."""
 
@@ -83,29 +83,47 @@ class Limit:
 
         `hidden` gives the start of a hidden variable.
         """
-        fixed, written = replace(self, stiff={}), list(start.values())
-        start = {state: at_large_size(fixed.vector(component)) for state, component in start.items()}
+        vectors, norms, divisors = _start_in_limit(self, tuple(start.items()), tuple(observables))
 
         def number(scalar: sp.Expr) -> sp.Expr:
             scalar = scalar.xreplace({neuron: hidden(neuron) for neuron in scalar.atoms(Neuron)})
-            return _generic_number(at_large_size(at_start(scalar, start)), values)
+            return _generic_number(_starting_value(scalar, vectors), values)
 
-        for state, component in start.items():
-            if component.has(sp.zoo, sp.nan) or not number(norm_of(state) / N).is_finite:
+        rho = {state: _generic_number(norm, values) for state, norm in norms}
+        for state in rho:
+            if not rho[state].is_finite:
                 raise InvalidInput(f"the start of `{state}` is singular at N = ∞. Build it from vectors of length √N.")
         for g, _ in self.system.multipliers:
-            rho = number(norm_of(g.state) / N)
             if g in self.stiff:
-                _check_confined(g.state, _generic_number(self.stiff[g], values), rho, number(self.pushes[g]))
-            elif abs(rho - 1) > _ON_SPHERE:
-                raise off_sphere(g.state, float(rho))
-        others = [*observables, *written]
-        for divisor in [*self.divisors, *(d for expr in others for d in _divisors(expr))]:
+                _check_confined(g.state, _generic_number(self.stiff[g], values), rho[g.state], number(self.pushes[g]))
+            elif abs(rho[g.state] - 1) > _ON_SPHERE:
+                raise off_sphere(g.state, float(rho[g.state]))
+        for divisor in divisors:
             if declared(Index, divisor) or abs(number(divisor)) < _ON_SPHERE:
                 raise UnsupportedModel(
                     f"the model turns on the corrections to `{divisor}`, which can vanish at N = ∞. {_FINITE_N}"
                 )
-        return start
+        return dict(vectors)
+
+
+@functools.lru_cache(maxsize=64)
+def _start_in_limit(
+    limit: Limit, start: Pairs, observables: tuple[sp.Expr, ...]
+) -> tuple[Pairs, Pairs, tuple[sp.Expr, ...]]:
+    """Each state's start at N = ∞, its ρ there, and all that must not vanish. None needs a parameter's value."""
+    fixed = replace(limit, stiff={})
+    vectors = tuple((state, at_large_size(fixed.vector(component))) for state, component in start)
+    norms = tuple(
+        (state, sp.nan if vector.has(sp.zoo, sp.nan) else _starting_value(norm_of(state) / N, vectors))
+        for state, vector in vectors
+    )
+    others = [*observables, *(component for _, component in start)]
+    return vectors, norms, (*limit.divisors, *(divisor for expr in others for divisor in _divisors(expr)))
+
+
+@functools.lru_cache(maxsize=256)
+def _starting_value(scalar: sp.Expr, start: Pairs) -> sp.Expr:
+    return at_large_size(at_start(scalar, dict(start)))
 
 
 def off_sphere(state: StateSymbol, rho: float) -> InvalidInput:
@@ -181,7 +199,8 @@ def _is_of_norms(expr: sp.Expr) -> bool:
 
 def _generic_number(expr: sp.Expr, values: Mapping[sp.Symbol, sp.Expr]) -> sp.Expr:
     """Put in the values; for the rest take many patterns, a convex potential and unrelated positive numbers."""
-    expr = expr.xreplace(dict(values))
+    if (expr := expr.xreplace(dict(values))).is_Number:
+        return expr
     expr = expr.xreplace({delta: sp.S.Zero for delta in expr.atoms(CyclicDelta) if not declared(Index, delta)})
     expr = expr.xreplace({node: node.point[0] for node in expr.atoms(sp.Subs)})
     expr = expr.xreplace({node: node.args[0] for node in expr.atoms(AppliedUndef)})
@@ -191,19 +210,27 @@ def _generic_number(expr: sp.Expr, values: Mapping[sp.Symbol, sp.Expr]) -> sp.Ex
     )
 
 
-def _check_confined(state: StateSymbol, growing: sp.Expr, rho: sp.Expr, push: sp.Expr) -> None:
-    """The coefficient must drive ρ back from either side of the start, and without bound as N grows."""
+@functools.lru_cache(maxsize=64)
+def _confinement(state: StateSymbol, growing: sp.Expr, rho: sp.Expr, push: sp.Expr) -> tuple[bool, bool]:
+    """Whether the coefficient drives ρ back from either side of the start, and whether without bound as N grows."""
 
     def restoring(side: int, size: int) -> sp.Expr:
         point = {norm_of(state): size * sp.Rational(str(rho.evalf(30))) * (1 + side * _ON_SPHERE), N: sp.Integer(size)}
         return sp.N(-side * push * growing.xreplace(point), 15)
 
     forces = [(restoring(side, 10**40), restoring(side, 10**200)) for side in (-1, 1)]
-    if not all(near.is_positive and near.is_comparable for near, _ in forces):
+    is_stable = all(near.is_positive and near.is_comparable for near, _ in forces)
+    return is_stable, is_stable and all(far > 2 * near for near, far in forces)
+
+
+def _check_confined(state: StateSymbol, growing: sp.Expr, rho: sp.Expr, push: sp.Expr) -> None:
+    # A positive factor changes neither answer, so all strengths of a potential share them.
+    is_stable, is_unbounded = _confinement(state, growing.as_content_primitive()[1], rho, push)
+    if not is_stable:
         raise UnsupportedModel(
             f"`{growing}` grows with N, and the start, where `{state} @ {state}` is {float(rho):.6g} N, is not at a "
             "stable zero of it. At N = ∞ the state would jump. Start on the sphere, with `rk.normalize`, and "
             f"check the sign of the potential. {_FINITE_N}"
         )
-    if not all(far > 2 * near for near, far in forces):
+    if not is_unbounded:
         raise UnsupportedModel(f"`{growing}` is bounded, so it may fail to hold the norm of `{state}`. {_FINITE_N}")

@@ -21,6 +21,7 @@ from replicatk.language.symbols import (
     TensorSymbol,
     VectorSymbol,
     declared,
+    free_symbols,
     parameters_of,
     t,
 )
@@ -61,7 +62,7 @@ def _repeated(symbols: Iterable[sp.Symbol]) -> str | None:
 
 def names_in(*expressions: sp.Basic) -> set[str]:
     """The names that a new symbol must avoid."""
-    return {symbol.name for e in expressions for symbol in e.free_symbols | parameters_of(e)}
+    return {symbol.name for e in expressions for symbol in free_symbols(e) | parameters_of(e)}
 
 
 def overlap_labels(*expressions: sp.Basic, known: Labels | None = None) -> Labels:

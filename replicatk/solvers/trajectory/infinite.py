@@ -43,10 +43,15 @@ def _limit(
     return limit, limits, {g: x for g, x in limit.pushes.items() if is_dynamic(x.xreplace({norm_of(g.state): N}))}
 
 
+@functools.lru_cache(maxsize=64)
+def _fixed_scalar(limit: Limit, scalar: sp.Expr) -> sp.Expr:
+    return at_large_size(limit.scalar(scalar))
+
+
 def taken_to_infinity(run: Run) -> InfiniteRun:
     vanishing = frozenset(symbol for symbol, value in run.values.items() if value == 0)
     limit, observables, pushes = _limit(run.system, vanishing, tuple(run.observables.values()))
-    hidden = {x: at_large_size(limit.scalar(v)) if isinstance(v, sp.Expr) else v for x, v in run.hidden_start.items()}
+    hidden = {x: _fixed_scalar(limit, v) if isinstance(v, sp.Expr) else v for x, v in run.hidden_start.items()}
     start = limit.start(run.start, exact(run.values), (o.expr for o in run.observables.values()), selector(hidden))
 
     def watch(flow: Flow, y: Any) -> Check | None:

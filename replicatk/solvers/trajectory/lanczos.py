@@ -1,6 +1,7 @@
 """The Lanczos closure at N = ∞, as a problem to integrate."""
 
 import functools
+import math
 from dataclasses import replace
 
 import sympy as sp
@@ -37,6 +38,11 @@ def _closed(
     return closure, observed, chains + [Observable(sp.S.Zero, is_vector=True)] * len(closure.covariances)
 
 
+@functools.lru_cache(maxsize=128)
+def _cut(closure: LanczosClosure, depth: int) -> LanczosClosure:
+    return replace(closure, depth=depth)
+
+
 def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
     """At the user's `depth`, or at all depths up to the limit."""
     system, start, hidden, observables, values, watch = taken_to_infinity(run)
@@ -46,15 +52,13 @@ def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
     scalar_parts = starting_scalars(system, hidden, values, {})
 
     def at_depth(level: int) -> Instance:
-        cut = replace(closure, depth=level)
+        cut = _cut(closure, level)
         arrays = cut.own_arrays(values)
         flow = Flow(kernel, values, arrays, cut.sites)
         y = flow.pack([*evaluate(chains, values, arrays, cut.sites), *scalar_parts])
         return Instance(flow, y, watch(flow, y))
 
-    vectors = sum(
-        pattern_count(mu.period, values) for s in closure.sources for mu in declared(Index, s) or [Index("mu", 1)]
-    )
+    vectors = sum(math.prod(pattern_count(mu.period, values) for mu in declared(Index, s)) for s in closure.sources)
     deepest = closure.deepest(vectors * len(system.states) + len(closure.covariances))
     longest = longest_word(*system.expressions, *start.values(), *scalars)
     if depth is not None or not closure.matrices:

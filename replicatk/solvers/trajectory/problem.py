@@ -1,5 +1,6 @@
 """What `evolve` integrates: a closed system that is ready to run, at each of a series of depths."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -37,6 +38,7 @@ def growing(first: int, last: int) -> list[int]:
     return depths[::-1]
 
 
+@functools.lru_cache(maxsize=1024)
 def has_jump(expr: sp.Expr) -> bool:
     """Whether the expression may be discontinuous or infinitely steep."""
     roots = (

@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 import sympy as sp
+from scipy.linalg import lapack
 
 from replicatk.codegen.flow import Flow, evaluate
 from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
@@ -17,13 +18,25 @@ from replicatk.language.indices import Index
 from replicatk.language.nodes import Component, Inner, Member, Sitewise, family_of
 from replicatk.language.symbols import GivenSymbol, MatrixSymbol, N, declared
 from replicatk.semantics.observables import Observable
+from replicatk.semantics.plan import Plan
 from replicatk.semantics.run import Run
 from replicatk.semantics.sources import generic, sources
+from replicatk.semantics.system import System
 from replicatk.solvers.trajectory.problem import AT_REST, Instance, Problem, growing
 
 MAX_DIMENSION = 4096
 # A direction is new if it keeps this much of its length after the known ones are taken out.
 _RANK = 1e-12
+
+
+def _orthonormal(rows: np.ndarray, threshold: float) -> np.ndarray:
+    """The directions in which the rows reach further than `threshold`, by a QR factorisation with pivots.
+
+    `scipy.linalg.qr` takes longer to prepare these two calls than they take on one block.
+    """
+    factors, _, reflectors, *_ = lapack.dgeqp3(rows.T)
+    directions = lapack.dorgqr(factors[:, : len(reflectors)], reflectors)[0]
+    return directions.T[np.abs(factors.diagonal()) > threshold]
 
 
 class KrylovSpace:
@@ -40,9 +53,7 @@ class KrylovSpace:
         block = vectors / np.where(lengths > 0, lengths, 1)
         for threshold in (_RANK, 0.5):  # the second pass removes what rounding left of the known directions
             if len(block):
-                block = block - (block @ self.basis.T) @ self.basis
-                directions, triangle, _ = scipy.linalg.qr(block.T, mode="economic", pivoting=True)
-                block = directions.T[np.abs(np.diag(triangle)) > threshold]
+                block = _orthonormal(block - (block @ self.basis.T) @ self.basis, threshold)
         self.basis = np.concatenate([self.basis, block])
         self.ends.append(len(self.basis))
 
@@ -65,16 +76,40 @@ class KrylovSpaces:
         return self._last
 
 
-def sample_problem(run: Run, depth: int | None, backend: str, spaces: KrylovSpaces) -> Problem:
-    model, scalars = run.system, [observable.expr for observable in run.observables.values()]
-    scalars += model.scalars
+class _Equations(NamedTuple):
+    """The model in terms of its fixed vectors, which makes it the same in any orthonormal basis."""
+
+    system: System
+    observables: tuple[Observable, ...]
+    # The general member of each family of fixed vectors, under the symbol that it has in `system`.
+    fixed: dict[sp.Symbol, Observable]
+    matrices: list[MatrixSymbol]
+    longest_word: int
+
+
+@functools.lru_cache(maxsize=16)
+def _derived(plan: Plan) -> _Equations:
+    model = plan.system
+    scalars = [*(observable.expr for observable in plan.observables.values()), *model.scalars]
     fixed = sources(model.states.values(), scalars)
     general = [Observable(Component(words.EMPTY, s), tuple(declared(Index, s)), is_vector=True) for s in fixed]
     # A function of the sites cannot be taken in the new basis, so it goes in as an array like any pattern.
     symbols = {s: _stand_in(s, number) if isinstance(s, Sitewise) else family_of(s) for number, s in enumerate(fixed)}
-    vectors = dict(zip(symbols.values(), evaluate(general, run.values, run.arrays), strict=True))
+    rates = tuple((state, _vector_with(symbols, rate)) for state, rate in model.rates)
+    return _Equations(
+        model.rewritten(rates, functools.partial(_scalar_with, symbols), spheres=model.spheres),
+        tuple(o.rewritten(_scalar_with(symbols, o.expr)) for o in plan.observables.values()),
+        dict(zip(symbols.values(), general, strict=True)),
+        declared(MatrixSymbol, *model.expressions, *scalars),
+        longest_word(*model.expressions, *scalars),
+    )
+
+
+def sample_problem(run: Run, depth: int | None, backend: str, spaces: KrylovSpaces) -> Problem:
+    system, observed, fixed, matrix_symbols, longest = _derived(run.plan)
+    vectors = dict(zip(fixed, evaluate(list(fixed.values()), run.values, run.arrays), strict=True))
     starts = list(starting_vectors(run, run.arrays).values())
-    matrices = {symbol: run.arrays[symbol] for symbol in declared(MatrixSymbol, *model.expressions, *scalars)}
+    matrices = {symbol: run.arrays[symbol] for symbol in matrix_symbols}
 
     def basis_at(level: int) -> np.ndarray:
         return spaces.of(np.vstack([*vectors.values(), *starts]), list(matrices.values())).up_to(level)
@@ -82,10 +117,7 @@ def sample_problem(run: Run, depth: int | None, backend: str, spaces: KrylovSpac
     if not (block := len(basis_at(0))):
         raise InvalidInput(AT_REST)
 
-    rates = tuple((state, _vector_with(symbols, rate)) for state, rate in model.rates)
-    system = model.rewritten(rates, functools.partial(_scalar_with, symbols), spheres=model.spheres)
-    hidden = starting_scalars(model, run.hidden_start, run.values, run.arrays)
-    observed = tuple(o.rewritten(_scalar_with(symbols, o.expr)) for o in run.observables.values())
+    hidden = starting_scalars(run.system, run.hidden_start, run.values, run.arrays)
     kernel = controlled_kernel(system, observed, backend, None)
 
     def at_depth(level: int) -> Instance:
@@ -95,7 +127,6 @@ def sample_problem(run: Run, depth: int | None, backend: str, spaces: KrylovSpac
         flow = Flow(kernel, run.values, arrays, len(basis))
         return Instance(flow, flow.pack([*(basis @ start for start in starts), *hidden]))
 
-    longest = longest_word(*model.expressions, *scalars)
     depths = _depths(block, len(matrices), int(run.values[N]), longest)
     return Problem("Lanczos closure for one sample", depths if depth is None else [depth], at_depth)
 

@@ -1,7 +1,8 @@
 """The flow or the map of discrete spins at N = ∞, as a problem to integrate."""
 
-from collections.abc import Mapping
-from typing import Any
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -17,6 +18,7 @@ from replicatk.errors import TooLarge, UnsupportedModel
 from replicatk.language.indices import Index
 from replicatk.language.symbols import N, declared
 from replicatk.semantics.observables import Observable
+from replicatk.semantics.plan import Plan
 from replicatk.semantics.run import Run
 from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.solvers.trajectory.problem import Instance, Problem, has_jump
@@ -43,8 +45,25 @@ class Iteration(FixedStep):
         super()._run(count)
 
 
-def _check_decided(theory: SpinFlow, values: Mapping[sp.Symbol, float]) -> None:
-    if not (shares := theory.undecided()):
+class _Equations(NamedTuple):
+    theory: SpinFlow
+    # In the variables of the theory's system.
+    observables: tuple[Observable, ...]
+    # See `SpinFlow.undecided` and `SpinFlow.at_start`.
+    undecided: list[sp.Expr]
+    starting_overlaps: list[sp.Expr]
+    starting_spins: list[sp.Expr]
+
+
+@functools.lru_cache(maxsize=16)
+def _derived(plan: Plan, model: SpinDynamics) -> _Equations:
+    theory = SpinFlow(model, plan.system, [observable.expr for observable in plan.observables.values()])
+    observed = tuple(o.rewritten(theory.coded(theory.limit(o.expr))) for o in plan.observables.values())
+    return _Equations(theory, observed, theory.undecided(), *theory.at_start(plan.start[model.spins]))
+
+
+def _check_decided(shares: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]) -> None:
+    if not shares:
         return
     arrays = enumerated(shares, values, 1)
     observables = [Observable(share, tuple(declared(Index, share))) for share in shares]
@@ -56,14 +75,12 @@ def _check_decided(theory: SpinFlow, values: Mapping[sp.Symbol, float]) -> None:
 
 
 def spin_problem(run: Run, model: SpinDynamics, backend: str) -> Problem:
-    theory = SpinFlow(model, run.system, [observable.expr for observable in run.observables.values()])
+    theory, observed, undecided, overlaps, spins = _derived(run.plan, model)
     system = theory.system
-    observed = tuple(o.rewritten(theory.coded(theory.limit(o.expr))) for o in run.observables.values())
     kernel = controlled_kernel(system, observed, backend, "map" if system.update else None)
     values = with_present_weights(system.memories, run.values)
-    _check_decided(theory, values)
+    _check_decided(undecided, values)
 
-    overlaps, spins = theory.at_start(run.start[model.spins])
     arrays = enumerated([*overlaps, *spins], values, 1)
     at_start = {**values, N: len(arrays[WEIGHT])}
     for vector in evaluate([Observable(x, is_vector=True) for x in spins], at_start, arrays):
@@ -77,7 +94,8 @@ def spin_problem(run: Run, model: SpinDynamics, backend: str) -> Problem:
         return Instance(flow, flow.pack(parts))
 
     # Under Gaussian entries the depth is the number of intervals of their quadrature.
-    depths = [2**k for k in range(5, 18) if theory.combinations(values) * 2**k <= 4 * MAX_SITES]
+    combinations = theory.combinations(values)
+    depths = [2**k for k in range(5, 18) if combinations * 2**k <= 4 * MAX_SITES]
     if theory.needs_quadrature and len(depths) < 2:
         raise TooLarge("with Gaussian entries too, the average over a site is too long. Use fewer listed patterns.")
     nudge = _TIE_BREAKER * any(map(has_jump, [*system.scalars, *(o.expr for o in observed)]))

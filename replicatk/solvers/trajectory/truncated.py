@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -18,12 +18,12 @@ from replicatk.errors import InvalidInput, TruncationError
 from replicatk.language import words
 from replicatk.language.averages import at_large_size
 from replicatk.language.indices import Index, reindex
-from replicatk.language.nodes import Component, Inner
-from replicatk.language.symbols import GivenSymbol, N, StateSymbol, declared, is_dynamic
+from replicatk.language.nodes import Inner
+from replicatk.language.symbols import N, StateSymbol, declared, is_dynamic
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.run import Run
-from replicatk.semantics.start import at_start
-from replicatk.semantics.system import norm_of
+from replicatk.semantics.start import at_start, given_start
+from replicatk.semantics.system import Pairs, System, norm_of
 from replicatk.solvers.trajectory.infinite import taken_to_infinity
 from replicatk.solvers.trajectory.problem import Instance, Problem
 
@@ -31,10 +31,38 @@ ADVICE = "rk.evolve(model) uses the Lanczos closure, which stays within the boun
 # The share by which a bound may be passed. A start along a pattern sits exactly on it.
 _SLACK = 0.02
 
-# Many parameter values share it.
-_system_for = functools.lru_cache(maxsize=16)(Hierarchy.system_for)
-
 Constants = Callable[[Sequence[Observable]], list[np.ndarray]]
+
+
+class _Bessel(NamedTuple):
+    """What enters Bessel's inequality for one state."""
+
+    state: StateSymbol
+    # Its norm, and then its overlaps with the fixed vectors.
+    quantities: list[Observable]
+    # The inner products of those vectors, with a row and a column of blocks for each overlap.
+    gram: list[list[Observable]]
+
+
+@functools.lru_cache(maxsize=16)
+def _derived(
+    hierarchy: Hierarchy, model: System, start: Pairs, observables: tuple[Observable, ...]
+) -> tuple[System, tuple[Observable, ...], dict[Inner, Observable], list[_Bessel]]:
+    """The closed equations, their observables, the start of each variable, and the bounds on a truncation."""
+
+    def averaged(quantity: Observable) -> Observable:
+        return quantity.rewritten(at_large_size(quantity.expr)) if hierarchy.averaged else quantity
+
+    def bessel(state: StateSymbol) -> _Bessel:
+        overlaps = [v for v in variables if v.right == state and not v.word and not is_dynamic(v.left)]
+        gram = [[averaged(_gram_block(first.left, second.left)) for second in overlaps] for first in overlaps]
+        return _Bessel(state, [_over_size(product) for product in (norm_of(state), *overlaps)], gram)
+
+    system = hierarchy.system_for(model, [observable.expr for observable in observables])
+    variables = [variable for variable, _ in system.rates]
+    starts = {v: averaged(_over_size(v).rewritten(at_start(v, dict(start)) / N)) for v in variables}
+    bounds = [bessel(state) for state in model.states if hierarchy.order is not None]
+    return system, tuple(map(averaged, observables)), starts, bounds
 
 
 def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
@@ -47,8 +75,8 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
     if arrays:
         model, start, observables, values = (run.system, run.start, list(run.observables.values()), run.values)
         for state, vector in starting_vectors(run, arrays).items():
-            given = GivenSymbol(f"{state.name}(0)", 0)
-            start, arrays[given] = {**start, state: Component(words.EMPTY, given)}, vector
+            start = {**start, state: given_start(state)}
+            arrays[start[state].base] = vector
     else:
         model, start, hidden, observables, values, watch = taken_to_infinity(run)
         hierarchy = replace(hierarchy, averaged=True)
@@ -56,18 +84,14 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
         if truncated(observable.expr, hierarchy.order) != observable.expr:
             raise InvalidInput(f"'{name}' holds more matrices than the order {hierarchy.order}. Use a higher order.")
 
-    def averaged(quantities: Sequence[Observable]) -> list[Observable]:
-        return [o.rewritten(at_large_size(o.expr)) if hierarchy.averaged else o for o in quantities]
-
     def constants(quantities: Sequence[Observable]) -> list[np.ndarray]:
-        return evaluate(averaged(quantities), values, arrays)
+        return evaluate(quantities, values, arrays)
 
-    system = _system_for(hierarchy, model, tuple(observable.expr for observable in observables))
-    variables = [variable for variable, _ in system.rates]
-    bounds = [_Bound(state, variables, constants) for state in model.states if hierarchy.order is not None]
+    system, observed, starts, inequalities = _derived(hierarchy, model, tuple(start.items()), tuple(observables))
+    bounds = [_Bound(inequality, constants) for inequality in inequalities]
     watched = [quantity for bound in bounds for quantity in bound.quantities]
-    flow = Flow(controlled_kernel(system, (*averaged(observables), *watched), backend, None), values, arrays)
-    products = [_over_size(v).rewritten(at_start(v, start) / N) for v in flow.program.variables if v in variables]
+    flow = Flow(controlled_kernel(system, (*observed, *watched), backend, None), values, arrays)
+    products = [starts[variable] for variable in flow.program.variables if variable in starts]
     y = flow.pack([*constants(products), *starting_scalars(system, hidden, values, arrays)])
 
     confinement = watch(flow, y) if watch else None
@@ -96,11 +120,11 @@ def _over_size(product: Inner) -> Observable:
 class _Bound:
     """Bessel's inequality: the part of a state along the fixed vectors is no longer than the whole state."""
 
-    def __init__(self, state: StateSymbol, variables: Sequence[Inner], constants: Constants) -> None:
-        overlaps = [v for v in variables if v.right == state and not v.word and not is_dynamic(v.left)]
-        self.state = state
-        self.quantities = [_over_size(product) for product in (norm_of(state), *overlaps)]
-        rows = [[_gram_block(first.left, second.left, constants) for second in overlaps] for first in overlaps]
+    def __init__(self, inequality: _Bessel, constants: Constants) -> None:
+        self.state, self.quantities, gram = inequality
+        rows = []
+        for overlap, row in zip(self.quantities[1:], gram, strict=True):
+            rows.append([block.reshape(len(block) if overlap.indices else 1, -1) for block in constants(row)])
         self._inverse = np.linalg.pinv(np.block(rows), rtol=1e-9, hermitian=True) if rows else np.empty((0, 0))
 
     def holds(self, values: Sequence[np.ndarray]) -> bool:
@@ -108,8 +132,6 @@ class _Bound:
         return bool((np.vecdot(flat[:, 1:] @ self._inverse, flat[:, 1:]) <= (1 + _SLACK) * flat[:, 0] + 1e-9).all())
 
 
-def _gram_block(first: sp.Basic, second: sp.Basic, constants: Constants) -> np.ndarray:
+def _gram_block(first: sp.Basic, second: sp.Basic) -> Observable:
     rows, columns = declared(Index, first), {index: index.fresh() for index in declared(Index, second)}
-    product = Inner(first, words.EMPTY, reindex(second, columns))
-    (block,) = constants([Observable(product / N, (*rows, *columns.values()))])
-    return block.reshape(len(block) if rows else 1, -1)
+    return Observable(Inner(first, words.EMPTY, reindex(second, columns)) / N, (*rows, *columns.values()))
