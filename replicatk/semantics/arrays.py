@@ -39,7 +39,7 @@ def require_memory(numbers: float, what: str, cure: str) -> None:
 
 def as_array(data: Any, role: str) -> np.ndarray:
     """Finite float64 values in C order, whatever container, type or layout they came in."""
-    return _finite(_as_floats(data, role), role)
+    return _finite(np.require(_as_floats(data, role), requirements="C"), role)
 
 
 def _as_floats(data: Any, role: str) -> np.ndarray:
@@ -50,7 +50,7 @@ def _as_floats(data: Any, role: str) -> np.ndarray:
         array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
         if array.dtype.kind in "cUS":
             raise TypeError(f"its type is {array.dtype}")
-        return np.require(array, np.float64, ["C_CONTIGUOUS", "WRITEABLE", "ALIGNED"])
+        return np.require(array, np.float64, ["WRITEABLE", "ALIGNED"])
     except (TypeError, ValueError) as error:
         raise InvalidInput(f"{role} must be a rectangular array of real numbers ({error}).") from error
 
@@ -109,9 +109,10 @@ def _as_matrix(data: Any, symbol: MatrixSymbol, role: str) -> np.ndarray:
     if array.ndim != 2 or len(array) != len(array.T) or not array.size:
         raise InvalidInput(f"{role} has the shape {array.shape}, but must be N × N.")
     if not symbol.is_mirrored:
-        return _finite(array, role)
+        return as_array(array, role)
     if (defect := _asymmetry(array, symbol.sign)) == 0:
-        return array
+        # A symmetric array that is stored by columns, as M + M.T may be, is its own transpose and needs no copy.
+        return np.ascontiguousarray(array.T if symbol.sign > 0 and np.isfortran(array) else array)
     _finite(array, role)
     if defect > 1e-6 * max(array.max(), -array.min()):  # lets single-precision rounding through
         kind, operation = ("symmetric", "+") if symbol.sign > 0 else ("antisymmetric", "-")

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import sympy as sp
 import xarray as xr
 
@@ -56,7 +57,7 @@ def dataset(
     """`records`, which are not copied, have the axes with the coordinates `leading`, then time, and then their own."""
     variables, coordinates = {}, dict(leading)
     for name, axes in dimensions(run).items():
-        variables[name] = xr.Variable((*leading, "t", *axes), records[name])
+        variables[name] = xr.Variable((*leading, "t", *axes), records[name], fastpath=True)
         coordinates["t"] = run.times[: records[name].shape[len(leading)]]
         coordinates |= {axis: np.arange(length) for axis, length in axes.items()}
     model, starts = _printed(run.plan)
@@ -85,6 +86,9 @@ def _assembled(
     variables: Mapping[str, xr.Variable], coordinates: Mapping[str, np.ndarray], attributes: dict[str, Any]
 ) -> xr.Dataset:
     """`xr.Dataset(variables, coordinates, attributes)`, less its alignment, which takes longer than a short run."""
-    indexes: dict[Any, Any] = {name: xr.indexes.PandasIndex(x, name, x.dtype) for name, x in coordinates.items()}
+    indexes: dict[Any, Any] = {
+        name: xr.indexes.PandasIndex(pd.Index(values, name=name, copy=False), name, values.dtype, fastpath=True)
+        for name, values in coordinates.items()
+    }
     labels = {name: index.create_variables()[name] for name, index in indexes.items()}
     return xr.Dataset._construct_direct({**variables, **labels}, set(labels), attrs=attributes, indexes=indexes)
