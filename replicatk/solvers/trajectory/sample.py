@@ -45,6 +45,8 @@ class KrylovSpace:
     def __init__(self, vectors: np.ndarray, matrices: Sequence[np.ndarray]) -> None:
         self.matrices = matrices
         self.basis = np.empty((0, vectors.shape[1]))
+        # Each matrix applied to each vector of the basis.
+        self.images = [self.basis] * len(matrices)
         self.ends = [0]
         self._add(vectors)
 
@@ -55,12 +57,13 @@ class KrylovSpace:
             if len(block):
                 block = _orthonormal(block - (block @ self.basis.T) @ self.basis, threshold)
         self.basis = np.concatenate([self.basis, block])
+        pairs = zip(self.images, self.matrices, strict=True)
+        self.images = [np.concatenate([images, block @ matrix.T]) for images, matrix in pairs]
         self.ends.append(len(self.basis))
 
     def up_to(self, depth: int) -> np.ndarray:
         while len(self.ends) < depth + 2 and self.ends[-1] > self.ends[-2]:
-            last = self.basis[self.ends[-2] :]
-            self._add(np.concatenate([last @ matrix.T for matrix in self.matrices]))
+            self._add(np.concatenate([images[self.ends[-2] :] for images in self.images]))
         return self.basis[: self.ends[min(depth + 1, len(self.ends) - 1)]]
 
 
@@ -111,19 +114,21 @@ def sample_problem(run: Run, depth: int | None, backend: str, spaces: KrylovSpac
     starts = list(starting_vectors(run, run.arrays).values())
     matrices = {symbol: run.arrays[symbol] for symbol in matrix_symbols}
 
-    def basis_at(level: int) -> np.ndarray:
-        return spaces.of(np.vstack([*vectors.values(), *starts]), list(matrices.values())).up_to(level)
+    def space() -> KrylovSpace:
+        return spaces.of(np.vstack([*vectors.values(), *starts]), list(matrices.values()))
 
-    if not (block := len(basis_at(0))):
+    if not (block := len(space().up_to(0))):
         raise InvalidInput(AT_REST)
 
     hidden = starting_scalars(run.system, run.hidden_start, run.values, run.arrays)
     kernel = controlled_kernel(system, observed, backend, None)
 
     def at_depth(level: int) -> Instance:
-        basis = basis_at(level)
+        krylov = space()
+        basis = krylov.up_to(level)
         arrays = {symbol: array @ basis.T for symbol, array in vectors.items()}
-        arrays |= {symbol: basis @ matrix @ basis.T for symbol, matrix in matrices.items()}
+        for symbol, images in zip(matrices, krylov.images, strict=True):
+            arrays[symbol] = basis @ images[: len(basis)].T
         flow = Flow(kernel, run.values, arrays, len(basis))
         return Instance(flow, flow.pack([*(basis @ start for start in starts), *hidden]))
 
