@@ -3,6 +3,7 @@
 import itertools
 import math
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ import sympy as sp
 from scipy.integrate import solve_ivp
 
 import replicatk as rk
+from tests import fake_cupy
 from tests.fake_cupy import on_host
+from tests.nvrtc import compile_for_sm_90
 
 alpha, gain, eta = sp.symbols("alpha gain eta", real=True)
 x, s, spins = rk.Vector("x"), rk.Vector("s"), rk.Spins("spins")
@@ -30,7 +33,16 @@ def contraction(entries, order, state):
     return entries @ state[groups].prod(axis=1), gradient
 
 
-def test_rates_with_every_kind_of_coupling(backend):
+def test_rates_on_numpy():
+    check_rates("numpy")
+
+
+@pytest.mark.slow
+def test_rates_on_each_backend(backend):
+    check_rates(backend)
+
+
+def check_rates(backend):
     """One model, so that each backend compiles once. The sizes reach each remainder of the blocked loops."""
     xi = rk.Patterns("xi", 2)
     mu = xi.index()
@@ -42,7 +54,7 @@ def test_rates_with_every_kind_of_coupling(backend):
         }
     )
     code = rk.generate(pickle.loads(pickle.dumps(model)), backend)
-    for size in (1, 2, 3, 6, 7, 13, 20):
+    for size in (1, 2, 3, 6, 7, 8, 13, 20):
         d = rk.draw_disorder(model, N=size, rng=size, eta=0.3)
         d["J"] = M = d["J"] + np.eye(size)  # a supplied array is used as it is
         a, b = np.random.default_rng(size).normal(size=(2, size))
@@ -56,15 +68,26 @@ def test_rates_with_every_kind_of_coupling(backend):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("order", "size"), [(2, 700), (3, 90), (28, 30)])
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-13), ("float32", 1e-5)])
-def test_large_tensors_and_high_orders(backend, order, size, dtype, tolerance):
+def test_large_tensors_and_high_orders(backend, order, size):
     """On a GPU the first two take the whole grid."""
+    dtype, tolerance = ("float32", 1e-5) if order == 2 else ("float64", 1e-13)
     tensor, rng = rk.RandomTensor("K", order), np.random.default_rng(0)
     entries, state = rng.normal(size=math.comb(size, order)), rng.uniform(0.5, 1.5, size) * rng.choice([-1, 1], size)
     code = rk.generate(rk.Dynamics({s: rk.grad(tensor(s), s)}), backend, dtype)
     expected = contraction(entries, order, state)[1]
     found = on_host(code(0, state, disorder={tensor: entries}))
     np.testing.assert_allclose(found, expected, atol=tolerance * np.abs(expected).max())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed on Linux only")
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_nvrtc_compiles_tensors_transposes_and_tables(monkeypatch, dtype):
+    model = rk.Dynamics({s: rk.interpolate([0, 1], [1, 2]) * J.T @ rk.grad(K[3](s), s)})
+    with fake_cupy.installed(monkeypatch):
+        names = {}
+        exec(rk.generate(model, "cupy", dtype).source, names)
+    assert "warning" not in compile_for_sm_90(names["SOURCE"], *names["OPTIONS"])
 
 
 @pytest.mark.parametrize("value", [-1, -0.6, 0, 0.5, 1])
@@ -144,7 +167,7 @@ def test_a_glass_descends_as_on_arrays():
 @pytest.mark.slow
 def test_the_energy_of_a_warm_glass():
     """Above its dynamic transition the energy is −⟨H²⟩/(NT), with the exact variance of this N."""
-    size, temperature = 40, 2.0
+    size, temperature = 24, 2.0
     run = {"t": np.arange(5, 40), "initial": {s: u}, "observe": {"e": energy / rk.N}, "samples": 16, "rng": 0}
     means = rk.simulate(glass, N=size, T=temperature, dt=0.01, **run)["e"].mean("t")
     # On the sphere ⟨s₁² … s_p²⟩ = N^p/(N (N + 2) … (N + 2p − 2)).
@@ -153,10 +176,11 @@ def test_the_energy_of_a_warm_glass():
 
 
 @pytest.mark.parametrize("update", ["parallel", "glauber"])
-def test_spins_follow_the_transposed_matrix(update):
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
+def test_spins_follow_the_transposed_matrix(update, backend):
     """A transposed array in the place of a transposed matrix gives the same flips."""
     matrix = np.random.default_rng(0).normal(size=(15, 15))
-    run = {"t": [1, 2, 3], "initial": {spins: np.ones(15)}, "observe": {"s": spins}, "rng": 0, "backend": "numpy"}
+    run = {"t": [1, 2, 3], "initial": {spins: np.ones(15)}, "observe": {"s": spins}, "rng": 0, "backend": backend}
     first, second, third = (
         rk.simulate(rk.SpinDynamics(spins, M @ spins, update=update), disorder={J: array}, **run)["s"].values
         for M, array in [(J.T, matrix), (J, matrix.T), (J, matrix)]

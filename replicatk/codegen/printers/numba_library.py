@@ -7,6 +7,7 @@ So they are written on explicit groups of `WIDTH` numbers, which LLVM maps to wh
 from importlib.resources import files
 
 from replicatk.codegen.printers import routines, tables, tensors
+from replicatk.codegen.printers.routines import for_each
 
 _HEADER = """\
 from numba.extending import models, register_model
@@ -72,6 +73,18 @@ def multiply_add(typing, first, second, total):
 
 
 @intrinsic
+def without_first(typing, value, count):
+    """With 0 in the first `count` lanes."""
+
+    def emit(context, builder, signature, values):
+        places = ir.VectorType(values[1].type, WIDTH)
+        counts = shuffled(builder, builder.insert_element(places(None), values[1], ir.IntType(32)(0)), [0] * WIDTH)
+        return builder.select(builder.icmp_signed("<", places(list(range(WIDTH))), counts), LANES(None), values[0])
+
+    return lanes(lanes, numba.intp), emit
+
+
+@intrinsic
 def added(typing, value):
     def emit(context, builder, signature, values):
         total = values[0]
@@ -92,10 +105,6 @@ def on_stack(typing, kind):
     return numba.types.CPointer(kind.instance_type)(kind), emit'''
 
 
-def _all(count: int, template: str) -> str:
-    return "; ".join(template.replace("#", str(k)) for k in range(count))
-
-
 _WRAPPED = '''\
 def wrapped(index, count):
     """index % count, mostly without the division."""
@@ -113,15 +122,15 @@ def projections(rows, x, divisor, out):
     """out = rows · x / divisor, five rows at a time."""
     size, last, whole = x.size, out.size - 1, x.size - x.size % WIDTH
     for first in range(0, out.size, 5):
-        {_all(5, "k# = min(first + #, last)")}
-        {_all(5, "sum# = spread(0)")}
+        {for_each(5, "k# = min(first + #, last)")}
+        {for_each(5, "sum# = spread(0)")}
         for i in range(0, whole, WIDTH):
             part = load(x, i)
-            {_all(5, "sum# = multiply_add(load(rows, k# * size + i), part, sum#)")}
-        {_all(5, "total# = added(sum#)")}
+            {for_each(5, "sum# = multiply_add(load(rows, k# * size + i), part, sum#)")}
+        {for_each(5, "total# = added(sum#)")}
         for i in range(np.uint64(whole), np.uint64(size)):
-            {_all(5, "total# += rows[k#, i] * x[i]")}
-        {_all(5, "out[k#] = total# / divisor")}'''
+            {for_each(5, "total# += rows[k#, i] * x[i]")}
+        {for_each(5, "out[k#] = total# / divisor")}'''
 
 _COMBINATION = f'''\
 def combination(rows, weights, out):
@@ -130,11 +139,11 @@ def combination(rows, weights, out):
     for first in range(0, weights.size, 12):
         chosen = range(np.uint64(first), np.uint64(min(first + 12, weights.size)))
         for i in range(0, wide, 4 * WIDTH):
-            {_all(4, "sum# = load(out, i + # * WIDTH) if first else spread(0)")}
+            {for_each(4, "sum# = load(out, i + # * WIDTH) if first else spread(0)")}
             for k in chosen:
                 weight, start = spread(weights[k]), np.int64(k) * size + i
-                {_all(4, "sum# = multiply_add(load(rows, start + # * WIDTH), weight, sum#)")}
-            {_all(4, "store(out, i + # * WIDTH, sum#)")}
+                {for_each(4, "sum# = multiply_add(load(rows, start + # * WIDTH), weight, sum#)")}
+            {for_each(4, "store(out, i + # * WIDTH, sum#)")}
         for i in range(wide, whole, WIDTH):
             sum0 = load(out, i) if first else spread(0)
             for k in chosen:
@@ -146,6 +155,30 @@ def combination(rows, weights, out):
                 total += rows[k, i] * weights[k]
             out[i] = total'''
 
+# In a square matrix, whose rows are long and many, this order of the loops is faster than that of `combination`.
+_TRANSPOSED = f'''\
+def transposed(matrix, x, out):
+    """out = Mᵀ x, five rows at a time."""
+    size, whole = x.size, x.size - x.size % WIDTH
+    grouped = size - size % 5 if whole else 0
+    for j in range(size):
+        out[j] = 0
+    for first in range(0, grouped, 5):
+        {for_each(5, "row# = (first + #) * size")}
+        {for_each(5, "x# = spread(x[first + #])")}
+        for j in range(0, whole, WIDTH):
+            total = load(out, j)
+            {for_each(5, "total = multiply_add(load(matrix, row# + j), x#, total)")}
+            store(out, j, total)
+        if whole < size:  # the last group overlaps the one before
+            total = spread(0)
+            {for_each(5, "total = multiply_add(load(matrix, row# + size - WIDTH), x#, total)")}
+            total = without_first(total, whole + WIDTH - size)
+            store(out, size - WIDTH, multiply_add(total, spread(1), load(out, size - WIDTH)))
+    for i in range(np.uint64(grouped), np.uint64(size)):
+        for j in range(np.uint64(size)):
+            out[j] += x[i] * matrix[i, j]'''
+
 # Reading one triangle halves the memory traffic, but pays only if several rows share each load of x and out.
 _DENSE = f'''\
 def dense(matrix, sign, x, out):
@@ -154,17 +187,17 @@ def dense(matrix, sign, x, out):
     for i in range(size):
         out[i] = 0
     for first in range(0, whole, WIDTH):
-        {_all(8, "row# = (first + #) * size")}
-        {_all(8, "x# = spread(sign * x[first + #])")}
+        {for_each(8, "row# = (first + #) * size")}
+        {for_each(8, "x# = spread(sign * x[first + #])")}
         part = load(x, first)
-        {_all(8, "sum# = multiply_add(load(matrix, row# + first), part, spread(0))")}
+        {for_each(8, "sum# = multiply_add(load(matrix, row# + first), part, spread(0))")}
         for j in range(first + WIDTH, whole, WIDTH):
             part, column = load(x, j), load(out, j)
-            {_all(8, "m# = load(matrix, row# + j)")}
-            {_all(8, "sum# = multiply_add(m#, part, sum#)")}
-            {_all(8, "column = multiply_add(m#, x#, column)")}
+            {for_each(8, "m# = load(matrix, row# + j)")}
+            {for_each(8, "sum# = multiply_add(m#, part, sum#)")}
+            {for_each(8, "column = multiply_add(m#, x#, column)")}
             store(out, j, column)
-        {_all(8, "out[first + #] += added(sum#)")}
+        {for_each(8, "out[first + #] += added(sum#)")}
     for i in range(np.uint64(whole), np.uint64(size)):
         total = real(0)
         for j in range(np.uint64(size)):
@@ -179,6 +212,16 @@ def _compiled(routine: str) -> str:
 
 
 def library(dtype: str) -> str:
-    every = [_WRAPPED, _LINKED, _PROJECTIONS, _COMBINATION, _DENSE, *tables.NUMBA, *tensors.NUMBA, *routines.NUMBA]
+    every = [
+        _WRAPPED,
+        _LINKED,
+        _PROJECTIONS,
+        _COMBINATION,
+        _TRANSPOSED,
+        _DENSE,
+        *tables.NUMBA,
+        *tensors.NUMBA,
+        *routines.NUMBA,
+    ]
     maths = files("replicatk.codegen.printers").joinpath("vector_maths.py").read_text("utf-8").split('"""\n', 1)[1]
     return "\n\n\n".join([maths.strip(), _HEADER.format(dtype=dtype), _LANES, *map(_compiled, every)]) + "\n"

@@ -38,6 +38,9 @@ class NumbaPrinter(LoopPrinter):
     def library(self, dtype: str) -> str:
         return library(dtype)
 
+    def to_integer(self, whole: str) -> str:
+        return f"np.int64({whole})"
+
     def kept(self, array: Array) -> str:
         return f"aligned({array.name})" if array.extents else array.name
 
@@ -89,7 +92,7 @@ class NumbaPrinter(LoopPrinter):
         if statement.sign:
             return f"dense({matrix}, real({statement.sign}), {source}, {target})"
         if statement.is_transposed:
-            return f"combination({matrix}, {source}, {target})"
+            return f"transposed({matrix}, {source}, {target})"
         return f"projections({matrix}, {source}, real(1), {target})"
 
     def _by_rows(self, statement: Contract) -> list[str]:

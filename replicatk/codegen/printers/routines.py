@@ -10,6 +10,12 @@ import math
 import re
 import textwrap
 
+
+def for_each(count: int, template: str) -> str:
+    """One line of statements, with 0, 1, … in the place of #, for variables that are to stay in registers."""
+    return "; ".join(template.replace("#", str(k)) for k in range(count))
+
+
 _PHILOX = '''\
 def philox(block, key, sample, draw, stream):
     """Four random words for each block of four sites."""

@@ -14,6 +14,8 @@ N − p + 1 blocks, and its first block is as long as the whole level below. The
 and have C(N, p − 1) entries together.
 """
 
+from replicatk.codegen.printers.routines import for_each
+
 _ARRAY_GRADIENT = '''\
 def tensor_gradient(xp, entries, order, x):
     """The gradient of a tensor that is listed by its entries with increasing indices."""
@@ -43,62 +45,55 @@ def tensor_gradient(xp, entries, order, x):
 
 ARRAY = {"tensor_gradient": [_ARRAY_GRADIENT]}
 
-_SHORTER = '''\
+_NEXT_LENGTH = '''\
 def next_length(length, left, level):
-    """C(n - 1, level - 1) from C(n, level - 1): the length of the next block, if `left` blocks follow."""
-    return length * left // (left + level - 1) if left else 0'''
+    """The length of the block after one of this length, if `left` blocks follow. Level 2 spares the division."""
+    return max(left, 0) if level == 2 or left <= 0 else length * left // (left + level - 1)'''
 
-_ONE_BLOCK = '''\
-def one_block(block, factor, products, weights):
-    """weights += factor·block, and the inner product of the block with the products."""
-    total = real(0)
-    for j in range(block.size):
-        total += block[j] * products[j]
-        weights[j] += factor * block[j]
-    return total'''
 
-# Four blocks share each load and store of the level below, which leaves the speed to the memory that holds the entries.
-_FOUR_BLOCKS = '''\
-def four_blocks(entries, end0, end1, end2, end3, x, products, weights, out):
-    """As `one_block`, for the ends of four blocks, with the factors `x`. It adds the inner products to `out`."""
-    size, whole = weights.size, weights.size - weights.size % WIDTH
-    start0, start1, start2, start3 = end0 - size, end1 - size, end2 - size, end3 - size
-    x0, x1, x2, x3 = spread(x[0]), spread(x[1]), spread(x[2]), spread(x[3])
-    sum0 = sum1 = sum2 = sum3 = spread(0)
-    for j in range(0, whole, WIDTH):
-        part, weight = load(products, j), load(weights, j)
-        k0, k1 = load(entries, start0 + j), load(entries, start1 + j)
-        k2, k3 = load(entries, start2 + j), load(entries, start3 + j)
-        sum0, sum1 = multiply_add(k0, part, sum0), multiply_add(k1, part, sum1)
-        sum2, sum3 = multiply_add(k2, part, sum2), multiply_add(k3, part, sum3)
-        weight = multiply_add(k1, x1, multiply_add(k0, x0, weight))
-        store(weights, j, multiply_add(k3, x3, multiply_add(k2, x2, weight)))
-    for k, end, total in ((0, end0, sum0), (1, end1, sum1), (2, end2, sum2), (3, end3, sum3)):
-        last = entries[end - size + whole : end]
-        out[k] += added(total) + one_block(last, x[k], products[whole:], weights[whole:])'''
+def _take_in(entries: str) -> str:
+    """The body of a loop over the level below, in which eight blocks share each of its loads and stores."""
+    lines = [
+        "part, weight = load(products, size - back), load(weights, size - back)",
+        for_each(8, f"k# = {entries}"),
+        for_each(8, "sum# = multiply_add(k#, part, sum#)"),
+        for_each(8, "weight = multiply_add(k#, x#, weight)"),
+        "store(weights, size - back, weight)",
+    ]
+    return "\n            ".join(lines)
 
-_LEVEL = '''\
+
+_NEXT_BLOCK = "end += length; end#, length# = end, length; length = next_length(length, last - first - #, level)"
+
+_ONE_LEVEL = f'''\
 def one_level(entries, level, x, products, weights, out):
-    """Take in the blocks of one level. `x` and `out` hold their first sites, and the other two the level below."""
-    size, length, start = weights.size, weights.size, 0
-    grouped = x.size - x.size % 4
-    for first in range(0, grouped, 4):
-        length1 = next_length(length, x.size - first - 1, level)
-        length2 = next_length(length1, x.size - first - 2, level)
-        shared = next_length(length2, x.size - first - 3, level)
-        end0 = start + length
-        end1 = end0 + length1
-        end2 = end1 + length2
-        for site, begin, own in ((first, start, length), (first + 1, end0, length1), (first + 2, end1, length2)):
-            head = entries[begin : begin + own - shared]
-            out[site] += one_block(head, x[site], products[size - own :], weights[size - own :])
-        rest = size - shared
-        four_blocks(entries, end0, end1, end2, end2 + shared, x[first:], products[rest:], weights[rest:], out[first:])
-        start, length = end2 + shared, next_length(shared, x.size - first - 4, level)
-    for site in range(grouped, x.size):
-        block = entries[start : start + length]
-        out[site] += one_block(block, x[site], products[size - length :], weights[size - length :])
-        start, length = start + length, next_length(length, x.size - site - 1, level)'''
+    """Take in the blocks of a level, eight at a time. `x` and `out` are at their first sites.
+
+    `products` and `weights` are the level below. The blocks line up with its end, so `back` counts from there.
+    Blocks beyond the last are empty.
+    """
+    size, last = weights.size, x.size - 1
+    end, length = 0, size
+    for first in range(0, x.size, 8):
+        {for_each(8, _NEXT_BLOCK)}
+        {for_each(8, "x# = spread(x[min(first + #, last)])")}
+        {for_each(8, "sum# = spread(0)")}
+        whole, shared = length0 - length0 % WIDTH, length7 - length7 % WIDTH
+        for back in range(whole, shared, -WIDTH):
+            {_take_in("without_first(load(entries, end# - back), back - length#)")}
+        for back in range(shared, 0, -WIDTH):
+            {_take_in("load(entries, end# - back)")}
+        {for_each(8, "out[min(first + #, last)] += added(sum#)")}
+        site, stop, own = first, end0, length0
+        while own > whole and site < first + 8:  # the few entries in front of the whole groups
+            total = real(0)
+            for k in range((own - whole) & (WIDTH - 1)):
+                entry, below = entries[np.uint64(stop - own + k)], np.uint64(size - own + k)
+                total += entry * products[below]
+                weights[below] += entry * x[site]
+            out[site] += total
+            own = next_length(own, last - site, level)
+            site, stop = site + 1, stop + own'''
 
 _NUMBA_GRADIENT = '''\
 def tensor_gradient(entries, order, x, room, out):
@@ -110,9 +105,11 @@ def tensor_gradient(entries, order, x, room, out):
     blocks, products, weights = x.size - order + 1, room[: room.size // 2], room[room.size // 2 :]
     for j in range(weights.size):
         weights[j] = 0
-    products[0] = 1
-    start, end = 0, 1  # of the level below
-    for level in range(1, order):
+    # The products of level 1 are the sites themselves, and its weights are derivatives by them.
+    last_sites, start, end = x[order - 1 :], 0, blocks
+    for j in range(blocks if order > 1 else 0):
+        products[j] = last_sites[j]
+    for level in range(2, order):
         filled, length = end, end - start
         for block in range(blocks):
             factor, below, new = x[order - level + block], products[end - length : end], products[filled:]
@@ -120,11 +117,13 @@ def tensor_gradient(entries, order, x, room, out):
                 new[j] = factor * below[j]
             filled, length = filled + length, next_length(length, blocks - block - 1, level)
         start, end = end, filled
-    for level in range(order, 0, -1):
+    for level in range(order, 1, -1):
         sites = slice(order - level, order - level + blocks)
         one_level(entries, level, x[sites], products[start:end], weights[start:end], out[sites])
         entries = weights[start:end]
-        if level > 1:
-            start, end = start - (end - start) * (level - 1) // (blocks + level - 2), start'''
+        start, end = start - (end - start) * (level - 1) // (blocks + level - 2), start
+    by_last_sites = out[order - 1 :]
+    for j in range(blocks):
+        by_last_sites[j] += entries[j]'''
 
-NUMBA = [_SHORTER, _ONE_BLOCK, _FOUR_BLOCKS, _LEVEL, _NUMBA_GRADIENT]
+NUMBA = [_NEXT_LENGTH, _ONE_LEVEL, _NUMBA_GRADIENT]

@@ -54,6 +54,8 @@ class CudaPrinter(LoopPrinter):
             f"room = {self.scratch_size}",
             "if room >= 2**31:",
             '    raise MemoryError(f"one sample needs {room:,} temporary numbers, and the limit is 2**31")',
+            f"if max(0, {', '.join(self.program.extents.values())}) >= 2**31:",
+            '    raise MemoryError("a vector or a tensor has 2**31 entries or more, which is over the limit")',
             f"return (Samples(KERNELS, [({', '.join(data[1:])}, room, xp.empty(room, dtype=real))]),)",
         ]
 
