@@ -1,6 +1,9 @@
 """Functions that are given by a table. SymPy sees the name of a function, and none of the numbers."""
 
+import functools
+import gc
 import hashlib
+import sys
 import weakref
 from typing import Any, ClassVar
 
@@ -14,6 +17,9 @@ START, VALUE, SLOPE = range(3)
 
 # Equal tables are one function, also after they were pickled.
 _FUNCTIONS: weakref.WeakValueDictionary[str, type["Tabulated"]] = weakref.WeakValueDictionary()
+# Clearing the caches costs a few tenths of a second, about as long as it takes to make so many bytes of tables.
+_ROOM, _made = 2**28, 0
+_CACHE = type(functools.lru_cache(abs))
 
 
 class Tabulated(sp.Function):
@@ -74,10 +80,32 @@ def tabulated(rows: np.ndarray, argument: sp.Expr, has_jumps: bool = False) -> s
     rows = np.require(rows, np.float64, ["C_CONTIGUOUS", "WRITEABLE"])
     name = f"{'slope' if has_jumps else 'table'}_{hashlib.sha256(rows.data).hexdigest()}"
     if (function := _FUNCTIONS.get(name)) is None:
+        _make_room(rows.nbytes)
         members = {"rows": rows, "has_jumps": has_jumps, "__module__": __name__}
         # Twelve digits keep the tables of a model, or of a sweep's store, apart.
         function = _FUNCTIONS[name] = type(name[: name.index("_") + 13], (Tabulated,), members)
     return function(argument)
+
+
+def _make_room(size: int) -> None:
+    """Drop the tables that only caches still hold, whenever another `_ROOM` bytes of them have been made.
+
+    SymPy's caches of expressions, and ours, are bounded by the number of their entries, and one entry may hold a table
+    of a million rows. A loop over recordings would otherwise keep hundreds.
+    """
+    global _made
+    _made += size
+    if _made < _ROOM:
+        return
+    _made = 0
+    sp.core.cache.clear_cache()
+    for comparison in (sp.core.relational._eval_is_ge, sp.core.relational._eval_is_eq):
+        comparison._cache.clear()  # it lists each pair of classes that was compared
+    modules = [module for name, module in sys.modules.copy().items() if name.startswith("replicatk.")]
+    for member in [member for module in modules for member in vars(module).values()]:
+        if isinstance(member, _CACHE) and member.cache_info().maxsize is not None:
+            member.cache_clear()
+    gc.collect()  # a class refers to itself
 
 
 def tables_in(*expressions: sp.Basic) -> list[type[Tabulated]]:

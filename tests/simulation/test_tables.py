@@ -1,6 +1,7 @@
 """`rk.interpolate` in each place that takes a function of time, against `numpy.interp`."""
 
 import pickle
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -129,6 +130,27 @@ def test_rates_signals_kernels_and_observables():
     assert "interpolate(4 times from 0.5 to 3.0)" in result.attrs["declarations"]
 
 
+def test_a_kernel_with_more_rows_than_a_formula_may_have_panels():
+    lags = np.linspace(0, 2, 60_001)
+    memory = rk.delayed(1, rk.interpolate(lags, np.sin(lags)))
+    run = {"t": [2], "initial": {x: u}, "N": 2, "method": "heun", "dt": 0.125, "backend": "numpy"}
+    result = rk.simulate(rk.Dynamics({x: -x}), observe={"memory": memory}, **run)
+    assert result["memory"].item() == pytest.approx(np.trapezoid(np.sin(lags), lags), abs=1e-12)
+
+
+def test_caches_do_not_keep_every_table(monkeypatch):
+    def used_once(height):
+        f = rk.interpolate([0, 1], [0, height])
+        model = rk.Dynamics({x: sp.Max(f, 1) * u})
+        rk.simulate(model, t=[1], initial={x: u}, N=2, method="euler", dt=0.5, backend="numpy")
+        return weakref.ref(f.rows)
+
+    rows = used_once(17)
+    monkeypatch.setattr("replicatk.language.tables._ROOM", 1)
+    rk.interpolate([0, 1], [0, 18])
+    assert rows() is None
+
+
 def test_the_theory():
     m = rk.overlap("m", u, x)
     result = rk.evolve(
@@ -153,11 +175,13 @@ def test_a_schedule_of_the_temperature():
 
 
 @pytest.mark.parametrize("update", ["parallel", "glauber"])
-def test_the_field_of_spins(update):
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
+def test_the_field_of_spins(update, backend):
+    """Half of the sites get the field 40 units of time late."""
     s, field = rk.Spins("s"), rk.interpolate([0, 40], [1, -1.05])
-    model = rk.SpinDynamics(s, s.map(lambda _: field), update=update)
-    result = rk.simulate(model, t=[19, 40], initial={s: -np.ones(8)}, rng=0, backend="numpy")
-    assert result["magnetization"].values.tolist() == [[1, -1]]
+    model = rk.SpinDynamics(s, u.map(lambda delay: field.subs(rk.t, rk.t - delay)), update=update)
+    run = {"initial": {s: -np.ones(8)}, "disorder": {u: [0, 40] * 4}, "rng": 0, "backend": backend}
+    assert rk.simulate(model, t=[19, 40, 80], **run)["magnetization"].values.tolist() == [[1, 0, -1]]
 
 
 def test_what_takes_no_table():

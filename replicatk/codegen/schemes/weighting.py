@@ -92,6 +92,7 @@ class Weighting:
 
     def _refined(self, edges: np.ndarray) -> np.ndarray:
         low, high = edges[:-1], edges[1:]
+        limit = len(edges) + MAX_PANELS  # the knots of a table do not count
         while len(low):
             # A narrow peak shows its weight only on the way.
             self.mass = max(self.mass, float(np.abs(self._values(low, high, NODES)) @ WEIGHTS @ (high - low) / 2))
@@ -99,7 +100,7 @@ class Weighting:
             low, high = low[is_rough], high[is_rough]
             middle = (low + high) / 2
             edges, low, high = np.append(edges, middle), np.append(low, middle), np.append(middle, high)
-            if len(edges) > MAX_PANELS or (middle < 1e-280).any():
+            if len(edges) > limit or (middle < 1e-280).any():
                 raise UnsupportedModel(
                     f"the kernel `{self.kernel}` is not resolved near t = {np.median(middle):.3g} by {MAX_PANELS:,} "
                     "panels. It is not integrable there, oscillates very fast, or is written so that digits cancel."
