@@ -78,7 +78,17 @@ def test_bad_tables_are_refused(times, values, words):
         rk.interpolate(times, values)
 
 
-def test_any_argument_and_any_table_in_one_piece_of_code(backend):
+def test_lookups_on_numpy():
+    check_lookups("numpy")
+
+
+@pytest.mark.slow
+def test_lookups_on_each_backend(backend):
+    check_lookups(backend)
+
+
+def check_lookups(backend):
+    """Any argument and any table, in one piece of code."""
     xi, shift = rk.Patterns("xi", 3), sp.Symbol("shift")
     mu, layer = xi.index(), rk.Hidden("layer", xi)
 
