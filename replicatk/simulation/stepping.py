@@ -11,10 +11,11 @@ import numpy as np
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.kernel import Kernel, kernel_for
 from replicatk.codegen.schemes.drives import Drives
-from replicatk.codegen.schemes.fixed import Deterministic, SpinUpdates, Stream
+from replicatk.codegen.schemes.fixed import Deterministic, Stream
 from replicatk.codegen.schemes.gpu.pilot import piloted
 from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
 from replicatk.codegen.schemes.langevin import Apart, Controlled, Langevin, Restart, on_grid
+from replicatk.codegen.schemes.spins import GlauberUpdates, ParallelUpdates
 from replicatk.codegen.schemes.switches import switch_times
 from replicatk.codegen.schemes.trajectory import Trajectory, adaptive, recorded, step_limit
 from replicatk.errors import InvalidInput, UnsupportedModel
@@ -42,7 +43,8 @@ class Stepping:
         # The time loop that the generated code needs.
         self.loop: str | None = None if self.settings["method"] == "adaptive" else self.settings["method"]
         is_watched = self._is_noisy or self.loop is None
-        self._switches = switch_times(run.system.expressions if is_watched else [], run.values, self._end)
+        watched = run.system.expressions if is_watched else run.system.scalars if self.loop == "glauber" else []
+        self._switches = switch_times(watched, run.values, self._end)
 
     def _read(self, method: str, tol: Any, dt: Any) -> dict[str, Any]:
         # One call must serve a sweep through T = 0, so the model decides, not the value of its temperature.
@@ -95,8 +97,10 @@ class Stepping:
 
     def follow(self, flow: Flow, y: Any, stream: Stream, share: Share) -> Trajectory:
         times = self.run.times
+        if self.run.system.update == "glauber":
+            return recorded(GlauberUpdates(flow, y, self._end, stream, self._switches), times, share)
         if self.run.system.update:
-            return recorded(SpinUpdates(flow, y, self._end, stream), times, share)
+            return recorded(ParallelUpdates(flow, y, self._end, stream), times, share)
         if self.loop is None:
             return recorded(adaptive(flow, y, times, _STEP_SHARE * self.settings["tol"], self._switches), times, share)
         if not self._is_noisy:

@@ -1,4 +1,4 @@
-"""Spin updates through `rk.simulate`, beside the Numba loops that a user would write. Means are asserted, times printed."""
+"""Spin updates through `rk.simulate`, beside hand-written Numba loops. Means are asserted, times printed."""
 
 import numba
 import numpy as np
@@ -65,7 +65,7 @@ def parallel_by_hand(kind, patterns, matrix, sweeps, rng):
             field = patterns @ (np.tanh(2 * overlaps) if kind == "tanh" else overlaps - slow / 5 * (kind != "patterns"))
         for site in range(sites):
             spins[site] = 1.0 if rng.random() * (1 + np.exp(-2 * field[site] / TEMPERATURE)) < 1 else -1.0
-    return spins @ patterns[:, 0] / sites
+    return (spins @ patterns)[0] / sites
 
 
 @pytest.mark.parametrize("update", ["glauber", "parallel"])
@@ -91,7 +91,10 @@ def test_spin_updates(update, kind, sites, count, rounds, report):
     def own():
         return rk.simulate(model, t=[sweeps], initial={s: xi[0]}, disorder=arrays, rng=0)["m"].values[0, 0, 0]
 
-    runs = {"replicatk": own, "Numba by hand": lambda: by_hand(kind, patterns, matrix, sweeps, np.random.default_rng(0))}
+    runs = {
+        "replicatk": own,
+        "Numba by hand": lambda: by_hand(kind, patterns, matrix, sweeps, np.random.default_rng(0)),
+    }
     answers, times = race(runs, rounds)
     if sites >= 2000:  # a small system leaves its pattern
         assert answers["replicatk"] == pytest.approx(answers["Numba by hand"], abs=6 / np.sqrt(sites))

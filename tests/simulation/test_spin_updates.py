@@ -80,11 +80,10 @@ def test_glauber_updates(values, temperature, backend):
     hidden, stored = np.zeros(3), 0
     for index in range(4 * SIZE):
         where, chance = stream.uniforms(5, 0, index // SIZE, 0, 2 * SIZE)[2 * (index % SIZE) :][:2]
+        # A state is held for the time 1/N, and the update at its end sees all of that time.
+        hidden += (2 * arrays["xi"] @ spins / SIZE - hidden) * -np.expm1(-1 / (2 * SIZE))
+        stored += (spins.mean() - stored) * -np.expm1(-1 / SIZE)
         field = by_hand(arrays, spins, index / SIZE, hidden, stored)[int(where * SIZE)]
-        hidden, stored = (
-            hidden + (arrays["xi"] @ spins / SIZE - hidden / 2) / SIZE,
-            stored + (spins.mean() - stored) / SIZE,
-        )
         spins[int(where * SIZE)] = heat_bath(values, field, temperature, chance)
         if (index + 1) % (SIZE // 2) == 0:
             np.testing.assert_array_equal(found[index // (SIZE // 2)], spins)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import sympy as sp
 
 from replicatk.codegen.lowering import spheres
+from replicatk.codegen.lowering.glauber import single_update
 from replicatk.codegen.lowering.layout import Layout, lay_out
 from replicatk.codegen.lowering.program import (
     ONE,
@@ -22,7 +23,7 @@ from replicatk.codegen.lowering.program import (
     operands,
     output,
 )
-from replicatk.codegen.lowering.spins import parallel_update, single_update
+from replicatk.codegen.lowering.spins import parallel_update
 from replicatk.codegen.lowering.statements import Lowering, Setup, identifier
 from replicatk.codegen.scalars import check_supported
 from replicatk.language import algebra

@@ -1,4 +1,4 @@
-"""What the time loops call, as source for NumPy and Numba: the random stream and the history of a memory.
+"""What the time loops call, as source for NumPy and Numba: the random stream, histories and small matrices.
 
 The stream is Philox4x32-10 (Salmon et al., 2011). Its key is the run's 63-bit `key`, low word first. Its counter is
 (site // 4, draw mod 2³², sample, stream + 2¹⁶·(draw // 2³²)), and the four words w that come out belong to four
@@ -66,11 +66,65 @@ _ARRAY_REMEMBER = (
     out[: len(history)] = total + xp.sum(history[:, length:], axis=1)"""
 )
 
+_MULTIPLY = '''\
+def multiply(first, second, out):
+    """out = first · second. Hidden variables are mostly coupled to few others, so zeros are skipped."""
+    size = len(out)
+    for i in range(size):
+        for j in range(size):
+            out[i, j] = 0
+        for k in range(size):
+            if first[i, k] != 0:
+                for j in range(size):
+                    out[i, j] += first[i, k] * second[k, j]'''
+
+_PROPAGATORS = '''\
+def propagators(step, matrices):
+    """From the Jacobian J, the response over one step to a constant rate, P, and to one that rises from 0 to 1, Q.
+
+    Both are series over a very short time h, which is then doubled: P → 2P + PJP and Q → Q + P²/(2h).
+    Returns the norm of J.
+    """
+    jacobian, constant, rising, product, spare = matrices[0], matrices[1], matrices[2], matrices[3], matrices[4]
+    size, norm, h = len(jacobian), 0.0, step
+    for i in range(size):
+        row = 0.0
+        for j in range(size):
+            row += abs(jacobian[i, j])
+        norm = max(norm, row)
+    while 1e-4 < norm * h < np.inf:
+        h /= 2
+    for i in range(size):
+        for j in range(size):
+            constant[i, j] = h * ((i == j) + h * jacobian[i, j] / 2)
+            rising[i, j] = h * ((i == j) / 2 + h * jacobian[i, j] / 6)
+    while h < step:
+        multiply(constant, jacobian, spare)
+        multiply(spare, constant, product)
+        multiply(constant, constant, spare)
+        for i in range(size):
+            for j in range(size):
+                constant[i, j] = 2 * constant[i, j] + product[i, j]
+                rising[i, j] += spare[i, j] / (2 * h)
+        h *= 2
+    return norm'''
+
+_ACCUMULATE = '''\
+def accumulate(factor, matrix, vector, out):
+    """out += factor · matrix · vector."""
+    for i in range(len(matrix)):
+        total = 0.0
+        for j in range(len(matrix)):
+            total += matrix[i, j] * vector[j]
+        out[i] += factor * total'''
+
 # Each with those that it calls.
 ARRAY = {
     "uniforms": [_PHILOX, _ARRAY_UNIFORMS],
     "normals": [_PHILOX, _ARRAY_UNIFORMS, _ARRAY_NORMALS],
     "remember": [_ARRAY_REMEMBER],
+    "propagators": [_MULTIPLY, _PROPAGATORS],
+    "accumulate": [_ACCUMULATE],
 }
 
 _NUMBA_UNIFORMS = '''\
@@ -151,4 +205,4 @@ _NUMBA_REMEMBER = (
 _HEAD, _ROUND, _TAIL = re.split(r"    for _ in range\(10\):\n|(?=    return)", _PHILOX)
 _UNROLLED = _HEAD + textwrap.indent(textwrap.dedent(_ROUND), "    ") * 10 + _TAIL
 
-NUMBA = [_UNROLLED, _NUMBA_UNIFORMS, _NUMBA_NORMALS, _NUMBA_REMEMBER]
+NUMBA = [_UNROLLED, _NUMBA_UNIFORMS, _NUMBA_NORMALS, _NUMBA_REMEMBER, _MULTIPLY, _PROPAGATORS, _ACCUMULATE]

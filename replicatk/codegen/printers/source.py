@@ -21,6 +21,12 @@ ARGUMENTS = {
     **dict.fromkeys(("y", "q", "out", "kick", "notes"), ("real", 1)),
     **dict.fromkeys(("work", "held", "history", "records", "trail"), ("real", 2)),
     "weights": ("real", 3),
+    # Of Glauber updates.
+    "stride": ("int64", 0),
+    "breaks": ("float64", 1),
+    "substep": ("float64", 1),
+    "tally": ("real", 2),
+    "matrices": ("real", 3),
 }
 
 

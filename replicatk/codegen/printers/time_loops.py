@@ -6,6 +6,7 @@ until the history is next read, which is every `block` steps.
 """
 
 from replicatk.codegen.lowering.program import Program
+from replicatk.codegen.printers import glauber
 from replicatk.codegen.printers.source import SourcePrinter, indented
 
 # The rows of `work`.
@@ -25,9 +26,9 @@ def signatures(program: Program) -> dict[str, list[str]]:
 
 
 def _stepping(program: Program) -> dict[str, list[str]]:
-    memory = ["block", "length", "history", "weights"] * bool(program.memories)
     if program.loop == "glauber":
-        return {"advance": ["first", "steps", "key", "sample", "y", "q", "kick", "work", "chances", *memory]}
+        return glauber.signatures(program)
+    memory = ["block", "length", "history", "weights"] * bool(program.memories)
     stream = ["key", "sample"] * (bool(program.noisy) or program.loop == "parallel")
     kicks = ["index", "draw", "dt", *stream, "y", "q", "kick", "work", *memory]
     step = ["start", "dt", "y", "q", *["held"] * (program.loop == "heun"), "kick", "work"]
@@ -49,8 +50,12 @@ class Loops:
         return [*self._scheme(), *([self._record()] if "record" in self.signatures else [])]
 
     def _scheme(self) -> list[list[str]]:
-        if self.program.loop in ("glauber", "parallel"):
-            return [self._glauber() if self.program.loop == "glauber" else self._parallel()]
+        if self.program.loop == "glauber":
+            drift = [self.printer.function(self.program.inlined["drift"])] if "relax" in self.signatures else []
+            bodies = glauber.bodies(self.printer, self.margin, self._call)
+            return [*drift, *(self._function(name, *body) for name, body in bodies.items())]
+        if self.program.loop == "parallel":
+            return [self._parallel()]
         step = self._heun() if self.program.loop == "heun" else self._euler()
         kicks = [self._kicks()] if "kicks" in self.signatures else []
         return [*kicks, step, self._advance()]
@@ -201,36 +206,3 @@ class Loops:
         ]
         loop = ["for index in range(first, first + steps):", *indented(step)]
         return self._function("advance", "Update all spins at once, `steps` times.", loop)
-
-    def _glauber(self) -> list[str]:
-        """Single updates are too short for calls and allocations, so their statements stand in the loop itself."""
-        before: list[str] = []
-
-        def inlined(name: str) -> list[str]:
-            outside, inside = self.printer.inlined(self.program.inlined[name])
-            before.extend(line for line in outside if line not in before)
-            return inside
-
-        def entered(sign: int) -> list[str]:
-            return [f"sign = real({sign})", *inlined("enter")]
-
-        update = [
-            "t, turn = real(index / sites), index % sites",
-            "if turn == 0:",
-            *indented([self._routine("uniforms", "key, sample, index // sites, 0, chances")]),
-            "site, chance = int(chances[2 * turn] * sites), chances[2 * turn + 1]",
-            *self._recall(inlined("signals")),
-            *inlined("updated"),
-            "if chosen != y[site]:",
-            *indented([*entered(-1), "y[site] = chosen", *entered(1)]),
-            *self.printer.each("rest[i] += rate[i] / N + ramp[i]", "rest.size") * (len(self.spans) > 1),
-        ]
-        body = [
-            "rest, rate, ramp = y[sites:], slope[sites:], kick[sites:]",
-            *before,
-            "if first == 0:",
-            *indented(["for site in range(sites):", *indented(entered(1))]),
-            "for index in range(first, first + steps):",
-            *indented(update),
-        ]
-        return self._function("advance", "Update one random spin after another. `q` keeps sums over the sites.", body)

@@ -1,4 +1,4 @@
-"""Driving the generated time loops: fixed steps, and the updates of discrete spins."""
+"""Driving the generated time loops: steps of a fixed length."""
 
 import math
 from typing import Any, NamedTuple
@@ -21,8 +21,6 @@ from replicatk.runtime.point import warn
 _ROWS, _RECORDED = 1024, 10**7
 # The draws from here on give the noise between grid points.
 BRIDGE = 2**47
-# Under Glauber updates a history is read this often in a unit of time.
-_READINGS = 64
 
 
 class Stream(NamedTuple):
@@ -82,11 +80,16 @@ class FixedStep:
         self._arrivals: dict[int, list[tuple[float, Any]]] = {}
         if flow.memory_sizes:
             kernels = weightings(flow.program.memories, flow.values, end + 4 * block * dt)
+            block, rule = self._readings(kernels, block, rule)
             length, weights = ring(kernels, flow.memory_sizes, block * dt, rule)
-            self.buffers |= {"length": length, "weights": xp.asarray(weights, dtype=flow.dtype)}
+            self.buffers |= {"block": block, "length": length, "weights": xp.asarray(weights, dtype=flow.dtype)}
             self.buffers["history"] = flow.zeros(*weights.shape[1:])
             if flow.program.loop == "heun":
                 self._find_arrivals(kernels)
+
+    def _readings(self, kernels: list[Weighting], block: int, rule: str) -> tuple[int, str]:
+        """After how many steps the history is read, which is at most `block`, and by which rule of `ring`."""
+        return block, rule
 
     def _find_arrivals(self, kernels: list[Weighting]) -> None:
         """A signal starts with a jump, which a pure delay passes on. A step across that would be of first order."""
@@ -159,7 +162,7 @@ class FixedStep:
         self.index, self.steps = self.index + count, self.steps + count
 
     def _copied(self) -> dict[str, Any]:
-        changing = ("y", "q", "kick", "history", "chances")
+        changing = ("y", "q", "kick", "history", "chances", "substep", "tally", "matrices")
         return {name: value.copy() if name in changing else value for name, value in self.buffers.items()}
 
     def _take(self, count: int) -> None:
@@ -241,25 +244,3 @@ class Deterministic(FixedStep):
                 stacklevel=2,
                 category=UserWarning,
             )
-
-
-class SpinUpdates(FixedStep):
-    """A step is one parallel update, or the update of one spin."""
-
-    advice = "The field is NaN there, or a memory has blown up. Check the model and its parameters."
-
-    def __init__(self, flow: Flow, y: Any, end: float, stream: Stream) -> None:
-        (sites,) = flow.shapes[0]
-        self._is_parallel = flow.program.loop == "parallel"
-        if self._is_parallel:
-            super().__init__(flow, y, 1.0, end, stream, "before")
-        else:
-            super().__init__(flow, y, 1 / sites, end, stream, "linear", max(1, sites // _READINGS))
-            self.buffers["q"] = flow.zeros(flow.sum_count)
-        self.buffers["chances"] = flow.xp.zeros((*flow.batch, -(-sites * (1 if self._is_parallel else 2) // 4) * 4))
-
-    def _is_on_grid(self, times: Any, indices: Any) -> Any:
-        return True
-
-    def at(self, t: float) -> tuple[Any, Any]:
-        return self.y, self.flow.empty(0)

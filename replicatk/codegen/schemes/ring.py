@@ -25,10 +25,11 @@ class Ring(NamedTuple):
 
 
 def ring(kernels: Sequence[Weighting], sizes: Sequence[int], dt: float, rule: str) -> Ring:
-    """The weights for each of the `sizes[k]` signals under the k-th kernel, by one of three rules.
+    """The weights for each of the `sizes[k]` signals under the k-th kernel, by one of four rules.
 
     "held" keeps a signal constant over its step. "before" does too, but leaves out the newest step's weight and
-    shifts the others by one. "linear" interpolates it, and extrapolates over the step ahead.
+    shifts the others by one. "linear" interpolates it, and extrapolates over the step ahead. "centred" takes each
+    value for the middle of its step, and interpolates between those.
     """
     parts = [_ring(kernel, dt, rule, 0) for kernel in kernels]
     length = max(part.length for part in parts)
@@ -66,6 +67,12 @@ def _by_age(kernel: Weighting, dt: float, rule: str) -> np.ndarray:
     count = max(3, min(math.ceil(kernel.window / dt) + 3, math.floor(kernel.end / dt)))
     require_memory(100 * count, "the weights of a memory kernel", "Use a longer step or a shorter run.")
     lags, weights, bins = kernel.rule(dt * np.arange(count + 1))
+    if rule == "centred":
+        ages, beyond = np.divmod(np.maximum(lags / dt - 0.5, 0), 1)
+        shares = np.bincount(
+            np.append(ages, ages + 1).astype(int), np.append(1 - beyond, beyond) * np.tile(weights, 2), count
+        )
+        return np.stack([shares[: count - 1], np.zeros(count - 1)])
     if rule != "before":
         # A delay of whole steps has arrived when the next step begins.
         bins = bins - ((lags / dt - bins <= _WHOLE) & (bins > 0))

@@ -1,0 +1,76 @@
+"""Driving the generated updates of discrete spins."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from replicatk.codegen.flow import Flow
+from replicatk.codegen.printers.glauber import MATRICES, SUBSTEP, TALLY
+from replicatk.codegen.schemes.fixed import FixedStep, Stream
+from replicatk.codegen.schemes.weighting import Weighting
+
+# A history is read at least this often in a unit of time.
+_READINGS = 64
+# And as often as it takes no more than this many weights for each update, which cost about as much as the update.
+_WEIGHTS_PER_UPDATE = 4
+# Hidden variables see the spins anew after √(N/32) updates, and at most 16. Only a fast one is delayed by that, and
+# by far less than the fluctuations of order 1/√N show.
+_STRIDE_SCALE, _LONGEST_STRIDE = 32, 16
+# With more hidden variables than this, their Jacobian costs more than the short explicit steps that it would spare.
+_LARGEST_JACOBIAN = 512
+
+
+class _SpinUpdates(FixedStep):
+    """The state does not move between two updates."""
+
+    advice = "The field is NaN there, or a memory has blown up. Check the model and its parameters."
+
+    def _is_on_grid(self, times: Any, indices: Any) -> Any:
+        return True
+
+    def at(self, t: float) -> tuple[Any, Any]:
+        return self.y, self.flow.empty(0)
+
+
+class ParallelUpdates(_SpinUpdates):
+    """A step updates all spins."""
+
+    def __init__(self, flow: Flow, y: Any, end: float, stream: Stream) -> None:
+        super().__init__(flow, y, 1.0, end, stream, "before")
+        (sites,) = flow.shapes[0]
+        self.buffers["chances"] = flow.xp.zeros((*flow.batch, -(-sites // 4) * 4))
+
+
+class GlauberUpdates(_SpinUpdates):
+    """A step updates one spin. `switches` are the times that no step of the hidden variables may pass over."""
+
+    advice = (
+        "The field is NaN there, a memory has blown up, or one oscillates too fast to be followed. Check the model and "
+        "its parameters."
+    )
+
+    def __init__(self, flow: Flow, y: Any, end: float, stream: Stream, switches: np.ndarray) -> None:
+        (self._sites,) = flow.shapes[0]
+        self._stride = max(1, min(math.isqrt(self._sites // _STRIDE_SCALE), _LONGEST_STRIDE))
+        super().__init__(flow, y, 1 / self._sites, end, stream, "held", max(1, self._sites // _READINGS))
+        scalars = flow.size - self._sites
+        hidden = scalars - sum(flow.memory_sizes)
+        size = hidden if hidden <= _LARGEST_JACOBIAN else 0
+        self.buffers |= {
+            "q": flow.zeros(flow.sum_count),
+            # Two uniform numbers for each update of a sweep, and then its thresholds.
+            "chances": flow.zeros(3 * self._sites + 2),
+            "stride": self._stride,
+            "breaks": np.append(switches, np.inf),
+            "substep": np.zeros(len(SUBSTEP)),
+            "tally": flow.zeros(len(TALLY), scalars),
+            "matrices": flow.zeros(MATRICES, size, size),
+        }
+
+    def _readings(self, kernels: list[Weighting], block: int, rule: str) -> tuple[int, str]:
+        """A short kernel is read after every update, which is exact. A longer one errs by less than 1/√N."""
+        updates = max(kernel.window for kernel in kernels) * self._sites
+        block = max(1, min(block, math.isqrt(int(updates / _WEIGHTS_PER_UPDATE))))
+        self._stride = min(self._stride, block)
+        return block - block % self._stride, "held" if block == 1 else "centred"
