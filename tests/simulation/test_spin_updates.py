@@ -156,3 +156,9 @@ def test_a_field_of_nan_is_reported(update):
     with pytest.raises(rk.IntegrationError, match="NaN") as caught:
         rk.simulate(model, t=[1, 5], initial={s: xi[0]}, N=10, backend="numpy")
     assert 2.5 <= caught.value.time <= 3
+
+
+def test_a_high_power_of_an_overlap_does_not_overflow():
+    s = rk.Spins("s")
+    model = rk.SpinDynamics(s, rk.Sum(xi[mu] * rk.overlap("m", xi, s)[mu] ** 201, mu))
+    assert rk.simulate(model, t=[1], initial={s: xi[0]}, N=100, rng=0, backend="numpy")["m"][0, 0, 0] == 1

@@ -70,6 +70,11 @@ class _SiteLowering(Lowering):
         super().__init__(setup, tracked.stored, {}, prefix)
         self.tracked = tracked
 
+    def lower(self, expr: sp.Basic) -> sp.Basic:
+        if isinstance(expr, sp.Pow) and isinstance(expr.base, Inner):  # N^k m^k would overflow at a high power
+            return (N * self._array(self.lower(expr.base) / N)) ** self.lower(expr.exp)
+        return super().lower(expr)
+
     def _vector(self, component: sp.Expr) -> sp.Expr:
         if component.is_Add and len(hebbian := list(filter(_is_hebbian, component.args))) > 1:
             others = (term for term in component.args if term not in hebbian)
@@ -151,7 +156,7 @@ def _followed(setup: Setup, tracked: _Tracked, name: str, signs: dict[Load, int]
 
 
 def _by_frequency(statements: Sequence[Statement]) -> tuple[list[Statement], list[Statement]]:
-    """Those whose value only a flip or a hidden variable changes, such as tanh(m), and those that each update needs anew."""
+    """Those that only a flip or a hidden variable changes, such as tanh(m), and those that each update needs anew."""
     changing: set[sp.Basic] = {SPOT, t, Array(_THRESHOLD.name)}
     after_flips, always = [], []
     for statement in statements:
