@@ -7,7 +7,8 @@ a stride sees them on the straight line to there. Every `block` updates, the his
 
 from collections.abc import Callable
 
-from replicatk.codegen.lowering.program import Program
+from replicatk.codegen.lowering.program import SITES, Program
+from replicatk.codegen.printers.loop_source import LoopPrinter
 from replicatk.codegen.printers.source import SourcePrinter, indented
 
 # What lasts from one call of `relax` to the next: its step, the step that `matrices` are for or else 0, the norm of the
@@ -25,15 +26,14 @@ _SIGNAL_TOLERANCE = 1e-3
 _SLOW = 0.01
 # Something that takes more steps than these between two updates cannot be followed.
 _MOST_STEPS = 10**5
+# The entries of the site that is this many updates ahead are fetched, which hides the wait for the main memory.
+_AHEAD = 12
 
+# Few loops, because each costs more to enter and to compile than it takes to run through a handful of variables.
 _RELAX = f"""\
-hidden = y[sites:{{moving}}]
-size, count = hidden.size, y.size - sites
+scalars, size = y[sites:], {{moving}} - sites
 {", ".join(TALLY)} = {", ".join(f"tally[{row}]" for row in range(len(TALLY)))}
-wanted, prepared, norm, passed = substep[0], substep[1], substep[2], int(substep[3])
-wanted = wanted if wanted > 0 else dt
-for i in range(count):
-    begin[i] = y[sites + i]
+wanted, prepared, norm, passed = substep[0] or dt, substep[1], substep[2], int(substep[3])
 {{margin}}
 left, needs_jacobian, is_fresh = dt, False, False
 for _ in range({_MOST_STEPS}):
@@ -45,184 +45,190 @@ for _ in range({_MOST_STEPS}):
         step = breaks[passed] - now
     early, late = now + min(margin, step / 2), now + step - min(margin, step / 2)
     {{drift_early}}
-    for i in range(size):
-        trial[i] = hidden[i]
 
     if needs_jacobian:
         needs_jacobian, is_fresh = False, True
         for j in range(size):
-            nudge = 1e-7 * (max(largest[j], abs(trial[j])) or 1.0)
-            hidden[j] = trial[j] + nudge
+            kept = scalars[j]
+            nudge = 1e-7 * (max(largest[j], abs(kept)) or 1.0)
+            scalars[j] = kept + nudge
             {{drift_nudged}}
-            hidden[j] = trial[j]
-            for i in range(size):
-                entry = (second[i] - slope[i]) / nudge
-                entry = entry if abs(entry) < np.inf else 0.0
-                if not prepared or abs(entry - matrices[0, i, j]) > 1e-3 * abs(entry):
-                    matrices[0, i, j], prepared = entry, -1.0
+            scalars[j] = kept
+            if jacobian_changed(j, second, slope, nudge, matrices) or not prepared:
+                prepared = -1.0
     if prepared and prepared != step:
         prepared, norm = step, propagators(step, matrices)
 
-    # A step of first order, and its correction for the part of the rates that the Jacobian does not explain.
-    if prepared:
-        for i in range(size):
-            change[i], bend[i] = 0, 0
-        accumulate(1.0, matrices[1], slope, change)
-    else:
-        for i in range(size):
-            change[i] = step * slope[i]
+    # A step of first order, and then its bend: the response to what the Jacobian does not explain of the new rates.
     for i in range(size):
-        hidden[i] += change[i]
+        change[i] = row_times(matrices, 1, i, slope) if prepared else step * slope[i]
+        trial[i] = scalars[i]
+        scalars[i] += change[i]
     {{drift_late}}
-    if prepared:
-        for i in range(size):
-            defect[i] = second[i] - slope[i]
-        accumulate(-1.0, matrices[0], change, defect)
-        accumulate(1.0, matrices[2], defect, bend)
-    else:
-        for i in range(size):
-            bend[i] = step / 2 * (second[i] - slope[i])
-
+    for i in range(size if prepared else 0):
+        defect[i] = second[i] - slope[i] - row_times(matrices, 0, i, change)
     is_good, is_easy, is_doubtful = True, True, False
-    for i in range(size):
-        allowed = {_TOLERANCE} * max(largest[i], abs(hidden[i]))
+    for i in range(scalars.size):
+        bend[i] = row_times(matrices, 2, i, defect) if prepared and i < size else step / 2 * (second[i] - slope[i])
+        if i < size:
+            allowed = {_TOLERANCE} * max(largest[i], abs(scalars[i]))
+            # A Jacobian that has become far too large holds a variable back, and would hide that error too.
+            is_doubtful |= abs(bend[i]) > abs(change[i]) / 4 + 1e-10 * allowed
+        else:
+            allowed = {_SIGNAL_TOLERANCE} * max(largest[i], abs(gathered[i] + step * slope[i]))
         is_good &= abs(bend[i]) <= allowed
         is_easy &= abs(bend[i]) <= allowed / 8
-        # A Jacobian that has become far too large holds a variable back, and would hide that error too.
-        is_doubtful |= abs(bend[i]) > abs(change[i]) / 4 + 1e-10 * allowed
-    for i in range(size, count):
-        change[i], error = step / 2 * (slope[i] + second[i]), step / 2 * abs(second[i] - slope[i])
-        allowed = {_SIGNAL_TOLERANCE} * max(largest[i], abs(gathered[i] + change[i]))
-        is_good &= error <= allowed
-        is_easy &= error <= allowed / 8
     needs_jacobian = len(matrices[0]) > 0 and not is_fresh and (not is_good or (is_doubtful and prepared > 0))
     # A jump that no step resolves is passed where t itself runs out of digits.
-    if needs_jacobian or (not is_good and step > 1e-14 * (start + dt)):
-        wanted = wanted if needs_jacobian else step / 2
-        for i in range(size):
-            hidden[i] = trial[i]
-        continue
+    is_rejected = needs_jacobian or (not is_good and step > 1e-14 * (start + dt))
 
-    total = 0.0
-    for i in range(size):
-        hidden[i] += bend[i]
-        largest[i] = max(largest[i], abs(hidden[i]))
-        total += hidden[i]
-    for i in range(size, count):
-        gathered[i] += change[i]
-        largest[i] = max(largest[i], abs(gathered[i]))
-        total += gathered[i]
-    left, is_fresh = left - step, False
-    wanted = min(2 * wanted, dt) if is_easy else wanted
-    if left <= 1e-12 * dt or not abs(total) < np.inf:
+    is_finite = True
+    for i in range(scalars.size):
+        if left == dt:
+            begin[i] = trial[i] if i < size else scalars[i]
+        if i < size:
+            scalars[i] = trial[i] if is_rejected else scalars[i] + bend[i]
+        elif not is_rejected:
+            gathered[i] += step * slope[i] + bend[i]
+        value = abs(scalars[i] if i < size else gathered[i])
+        largest[i], is_finite = max(largest[i], value), is_finite & (value < np.inf)
+    if is_rejected:
+        wanted = wanted if needs_jacobian else step / 2
+    else:
+        left, is_fresh, wanted = left - step, False, min(2 * wanted, dt) if is_easy else wanted
+    if left <= 1e-12 * dt or not is_finite:
         break
 substep[0], substep[1], substep[2], substep[3] = wanted, prepared if norm * dt > {_SLOW} else 0.0, norm, passed
 if left > 1e-12 * dt:
-    y[sites] = np.nan"""
+    scalars[0] = np.nan"""
 
 
 def signatures(program: Program) -> dict[str, list[str]]:
-    """What `relax` and `advance` take before the program's data."""
-    advance = ["first", "steps", "key", "sample", "y", "q", "chances"]
+    """What `relax` and `record` take before the program's data. There is no `advance`, so the loop is compiled once."""
+    record = ["stops", "times", "records", "first", "key", "sample", "y", "q", "chances"]
     if len(program.state) == 1:
-        return {"advance": advance}
+        return {"record": record}
     scalars = ["work", "breaks", "substep", "tally", "matrices"]
     memory = ["kick", "block", "length", "history", "weights"] if program.memories else []
-    return {"relax": ["start", "dt", "y", "q", *scalars], "advance": [*advance, "stride", *scalars, *memory]}
+    return {"relax": ["start", "dt", "y", "q", *scalars], "record": [*record, "stride", *scalars, *memory]}
 
 
-def bodies(
-    printer: SourcePrinter, margin: Callable[[str], list[str]], call: Callable[..., str]
-) -> dict[str, tuple[str, list[str]]]:
-    """The purpose and the lines of each function. `margin` and `call` are those of `Loops`."""
-    program = printer.program
-    moving = printer.spans(program.state)[-1 - len(program.memories)][1]
-    advance = (
-        "Update one random spin after another. `q` keeps sums over the sites.",
-        _advance(printer, moving, margin, call),
-    )
-    if len(program.state) == 1:
-        return {"advance": advance}
-    relax = _RELAX.format(
-        moving=moving,
-        margin="\n".join(margin("start")),
-        drift_early=call("drift", "early", "y", "q", "slope"),
-        drift_nudged=call("drift", "early", "y", "q", "second"),
-        drift_late=call("drift", "late", "y", "q", "second"),
-    )
-    purpose = "Move the hidden variables and integrate the signals, by Heun's steps or else by exponential ones."
-    return {"relax": (purpose, relax.splitlines()), "advance": advance}
+class GlauberLoop:
+    """Writes the purpose and the lines of each function. `margin` and `call` are those of `Loops`."""
 
+    def __init__(self, printer: SourcePrinter, margin: Callable[[str], list[str]], call: Callable[..., str]) -> None:
+        self.printer, self.program, self.margin, self.call = printer, printer.program, margin, call
+        self.has_scalars = len(self.program.state) > 1
+        # Where the hidden variables end in the state, and the memories begin.
+        self.moving = printer.spans(self.program.state)[-1 - len(self.program.memories)][1]
+        self.context = "".join(f"{name}, " for name in printer.context[:1])
+        self._views: list[str] = []
 
-def _advance(
-    printer: SourcePrinter, moving: str, margin: Callable[[str], list[str]], call: Callable[..., str]
-) -> list[str]:
-    """Single updates are too short for calls, so their statements stand in the loop itself."""
-    program, context = printer.program, "".join(f"{name}, " for name in printer.context[:1])
-    views: list[str] = []
+    def bodies(self) -> dict[str, tuple[str, list[str]]]:
+        record = ("Update random spins up to each of `stops`, and observe at the `times` of those.", self._record())
+        relax = "Move the hidden variables and integrate the signals, by Heun's steps or else by exponential ones."
+        return {"relax": (relax, self._relax()), "record": record} if self.has_scalars else {"record": record}
 
-    def inlined(name: str) -> list[str]:
-        outside, inside = printer.inlined(program.inlined[name])
-        views.extend(line for line in outside if line not in views)
+    def _relax(self) -> list[str]:
+        return _RELAX.format(
+            moving=self.moving,
+            margin="\n".join(self.margin("start")),
+            drift_early=self.call("drift", "early", "y", "q", "slope"),
+            drift_nudged=self.call("drift", "early", "y", "q", "second"),
+            drift_late=self.call("drift", "late", "y", "q", "second"),
+        ).splitlines()
+
+    def _inlined(self, name: str) -> list[str]:
+        """Single updates are too short for calls, so their statements stand in the loop itself."""
+        outside, inside = self.printer.inlined(self.program.inlined[name])
+        self._views.extend(line for line in outside if line not in self._views)
         return inside
 
-    sweep = [
-        f"uniforms({context}key, sample, index // sites, 0, chances[: (sites + 1) // 2 * 4])",
-        *inlined("thresholds"),
-    ]
-    refreshed = inlined("refreshed")
-    update = [
-        "if turn == 0:",
-        *indented(sweep),
-        "dt, start = 1 / sites, index / sites",
-        *margin("start"),
-        "t = start + margin",
-        "site, threshold = int(pairs[2 * turn] * sites), thresholds[turn]",
-        *inlined("updated"),
-        "if chosen != y[site]:",
-        *indented([*inlined("flip"), "y[site] = chosen", *refreshed]),
-        "turn = turn + 1 if turn + 1 < sites else 0",
-    ]
-    before = ["if first == 0:", "    for site in range(sites):", *indented(indented(inlined("enter") or ["pass"]))]
-    after = []
-    if len(program.state) > 1:
-        stride = [*_stride(printer, moving, context, call), *refreshed, "wait = stride"]
-        update = ["if wait == 0:", *indented(stride), "wait -= 1", *update]
-        before += [
-            f"scalars, begin, goal = y[sites:], tally[{TALLY.index('begin')}], tally[{TALLY.index('goal')}]",
-            "wait = -first % stride",
-            "if wait > 0:",
-            *indented(printer.each("scalars[i] = goal[i]", "scalars.size")),
+    def _record(self) -> list[str]:
+        entered = ["for site in range(sites):", *indented(self._inlined("enter") or ["pass"])]
+        before, after = ["if first == 0 and last > 0:", *indented(entered)], []
+        if self.has_scalars:
+            before += [
+                f"scalars, begin, goal = y[sites:], tally[{TALLY.index('begin')}], tally[{TALLY.index('goal')}]",
+                "wait = -first % stride",
+                "for i in range(scalars.size if wait else 0):",
+                "    scalars[i] = goal[i]",
+            ]
+            after += [
+                "for i in range(scalars.size if wait else 0):",
+                "    goal[i] = scalars[i]",
+                "    scalars[i] += (begin[i] - goal[i]) * wait / stride",
+            ]
+        loop = ["turn, is_stale = first % sites, True", "for index in range(first, last):", *indented(self._update())]
+        # The temporaries of the loop are made anew after each output, so the observables may use their room.
+        saved, restored = (
+            (["whole = scratch"], ["scratch = whole"]) if isinstance(self.printer, LoopPrinter) else ([], [])
+        )
+        observed = ["if row < times.size:", f"    {self.call('observe', 'times[row]', 'y', 'q', 'records[row]')}"]
+        row = ["last = stops[row]", *self._views, *before, *loop, *after, "first = last", *restored, *observed]
+        return [*saved, "for row in range(stops.size):", *indented(row)]
+
+    def _update(self) -> list[str]:
+        sweep = [
+            f"uniforms({self.context}key, sample, index // sites, 0, chances[: (sites + 1) // 2 * 4])",
+            *self._inlined("thresholds"),
         ]
-        line = ["goal[i] = scalars[i]", "scalars[i] += (begin[i] - goal[i]) * wait / stride"]
-        after = [text for assignment in line for text in printer.each(assignment, "scalars.size")]
-    loop = ["turn = first % sites", "for index in range(first, first + steps):", *indented(update)]
-    return [*views, *before, *refreshed, *loop, *after]
+        stride = []
+        if self.has_scalars:
+            stride = ["if wait == 0:", *indented([*self._stride(), "wait, is_stale = stride, True"]), "wait -= 1"]
+        return [
+            "if turn == 0:",
+            *indented(sweep),
+            *stride,
+            "if is_stale:",
+            *indented([*self._inlined("refreshed"), "is_stale = False"]),
+            *self._prefetched(),
+            "dt, start = 1 / sites, index / sites",
+            *self.margin("start"),
+            "t = start + margin",
+            "site, threshold = int(pairs[2 * turn] * sites), thresholds[turn]",
+            *self._inlined("updated"),
+            "if chosen != y[site]:",
+            *indented([*self._inlined("flip"), "y[site], is_stale = chosen, True"]),
+            "turn = turn + 1 if turn + 1 < sites else 0",
+        ]
 
+    def _prefetched(self) -> list[str]:
+        if not isinstance(self.printer, LoopPrinter):
+            return []
+        lines = [f"coming = int(pairs[2 * min(turn + {_AHEAD}, sites - 1)] * sites)", "prefetch(y, coming)"]
+        for array in self.program.data:
+            if array.extents[:1] == (SITES,) and SITES not in array.extents[1:]:
+                width = " * ".join(self.printer.lengths(array)[1:]) or "1"
+                lines += [
+                    f"prefetch({array.name}, {place})" for place in (f"coming * {width}", f"(coming + 1) * {width} - 1")
+                ]
+        return lines
 
-def _stride(printer: SourcePrinter, moving: str, context: str, call: Callable[..., str]) -> list[str]:
-    """Take the hidden variables and the memories to the end of the coming stride."""
-    relax = ["start, dt = index / sites, stride / sites", call("relax")]
-    if not printer.program.memories:
-        return relax
-    # The mean over the coming block is not known yet, so that of its first stride stands in until it is.
-    corrected = [
-        "slot = (1 - index // block) % length",
-        "for i in range(integrals.size):",
-        "    history[i, slot], integrals[i] = integrals[i] * sites / block, 0",
-    ]
-    read = [
-        *printer.each("spare[i] = integrals[i] / dt", "integrals.size"),
-        f"remember({context}index // block, length, spare, history, weights, trial)",
-        *printer.each("kick[i] = (trial[i] - memory[i]) * stride / block", "memory.size"),
-    ]
-    return [
-        f"memory, integrals = y[{moving} :], tally[{TALLY.index('gathered')}, {moving} - sites :]",
-        "is_reading = index % block == 0",
-        "if is_reading:",
-        *indented(corrected),
-        *relax,
-        "if is_reading:",
-        *indented(read),
-        *printer.each("memory[i] += kick[i]", "memory.size"),
-    ]
+    def _stride(self) -> list[str]:
+        """Take the hidden variables and the memories to the end of the coming stride."""
+        relax = ["start, dt = index / sites, stride / sites", self.call("relax")]
+        if not self.program.memories:
+            return relax
+        each, moving = self.printer.each, self.moving
+        # The mean over the coming block is not known yet, so that of its first stride stands in until it is.
+        corrected = [
+            "slot = (1 - index // block) % length",
+            "for i in range(integrals.size):",
+            "    history[i, slot], integrals[i] = integrals[i] * sites / block, 0",
+        ]
+        read = [
+            *each("spare[i] = integrals[i] / dt", "integrals.size"),
+            f"remember({self.context}index // block, length, spare, history, weights, trial)",
+            *each("kick[i] = (trial[i] - memory[i]) * stride / block", "memory.size"),
+        ]
+        return [
+            f"memory, integrals = y[{moving} :], tally[{TALLY.index('gathered')}, {moving} - sites :]",
+            "is_reading = index % block == 0",
+            "if is_reading:",
+            *indented(corrected),
+            *relax,
+            "if is_reading:",
+            *indented(read),
+            *each("memory[i] += kick[i]", "memory.size"),
+        ]

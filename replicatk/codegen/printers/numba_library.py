@@ -57,6 +57,19 @@ def store(typing, array, offset, value):
 
 
 @intrinsic
+def prefetch(typing, array, offset):
+    """Start to bring an element into the cache."""
+
+    def emit(context, builder, signature, values):
+        pointer, word = builder.bitcast(address(context, builder, signature, values), cgutils.voidptr_t), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [pointer, word(0), word(3), word(1)])  # to read, into all levels, as data
+
+    return numba.void(array, numba.intp), emit
+
+
+@intrinsic
 def spread(typing, number):
     def emit(context, builder, signature, values):
         return shuffled(builder, builder.insert_element(LANES(None), values[0], ir.IntType(32)(0)), [0] * WIDTH)

@@ -109,14 +109,23 @@ def propagators(step, matrices):
         h *= 2
     return norm'''
 
-_ACCUMULATE = '''\
-def accumulate(factor, matrix, vector, out):
-    """out += factor · matrix · vector."""
-    for i in range(len(matrix)):
-        total = 0.0
-        for j in range(len(matrix)):
-            total += matrix[i, j] * vector[j]
-        out[i] += factor * total'''
+_ROW_TIMES = '''\
+def row_times(matrices, which, row, vector):
+    """One entry of a matrix times a vector."""
+    total = 0.0
+    for j in range(matrices.shape[2]):
+        total += matrices[which, row, j] * vector[j]
+    return total'''
+
+_JACOBIAN_CHANGED = '''\
+def jacobian_changed(column, nudged, rates, nudge, matrices):
+    """Renew a column from a difference of rates. An entry that is right to 1e-3 stays, which spares new propagators."""
+    is_changed = False
+    for i in range(matrices.shape[1]):
+        entry = (nudged[i] - rates[i]) / nudge
+        if abs(entry - matrices[0, i, column]) > 1e-3 * abs(entry):
+            matrices[0, i, column], is_changed = entry, True
+    return is_changed'''
 
 # Each with those that it calls.
 ARRAY = {
@@ -124,7 +133,8 @@ ARRAY = {
     "normals": [_PHILOX, _ARRAY_UNIFORMS, _ARRAY_NORMALS],
     "remember": [_ARRAY_REMEMBER],
     "propagators": [_MULTIPLY, _PROPAGATORS],
-    "accumulate": [_ACCUMULATE],
+    "row_times": [_ROW_TIMES],
+    "jacobian_changed": [_JACOBIAN_CHANGED],
 }
 
 _NUMBA_UNIFORMS = '''\
@@ -205,4 +215,13 @@ _NUMBA_REMEMBER = (
 _HEAD, _ROUND, _TAIL = re.split(r"    for _ in range\(10\):\n|(?=    return)", _PHILOX)
 _UNROLLED = _HEAD + textwrap.indent(textwrap.dedent(_ROUND), "    ") * 10 + _TAIL
 
-NUMBA = [_UNROLLED, _NUMBA_UNIFORMS, _NUMBA_NORMALS, _NUMBA_REMEMBER, _MULTIPLY, _PROPAGATORS, _ACCUMULATE]
+NUMBA = [
+    _UNROLLED,
+    _NUMBA_UNIFORMS,
+    _NUMBA_NORMALS,
+    _NUMBA_REMEMBER,
+    _MULTIPLY,
+    _PROPAGATORS,
+    _ROW_TIMES,
+    _JACOBIAN_CHANGED,
+]

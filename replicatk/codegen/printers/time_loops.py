@@ -19,6 +19,8 @@ MARGINS = {"float64": (INSIDE, 4e-15), "float32": (1e-3, 2.4e-7)}
 
 def signatures(program: Program) -> dict[str, list[str]]:
     """What each function of the scheme takes before the program's data."""
+    if program.loop == "glauber":
+        return glauber.signatures(program)
     found = _stepping(program)
     if program.loop not in (None, "map") and program.functions["observe"].body:
         found["record"] = ["stops", "times", "records", *(name for name in found["advance"] if name != "steps")]
@@ -26,8 +28,6 @@ def signatures(program: Program) -> dict[str, list[str]]:
 
 
 def _stepping(program: Program) -> dict[str, list[str]]:
-    if program.loop == "glauber":
-        return glauber.signatures(program)
     memory = ["block", "length", "history", "weights"] * bool(program.memories)
     stream = ["key", "sample"] * (bool(program.noisy) or program.loop == "parallel")
     kicks = ["index", "draw", "dt", *stream, "y", "q", "kick", "work", *memory]
@@ -47,13 +47,13 @@ class Loops:
         self.moving = (self.spans[-len(self.program.memories)][0] or "0") if self.program.memories else "y.size"
 
     def functions(self) -> list[list[str]]:
+        if self.program.loop == "glauber":
+            drift = [self.printer.function(self.program.inlined["drift"])] if "relax" in self.signatures else []
+            bodies = glauber.GlauberLoop(self.printer, self.margin, self._call).bodies()
+            return [*drift, *(self._function(name, *body) for name, body in bodies.items())]
         return [*self._scheme(), *([self._record()] if "record" in self.signatures else [])]
 
     def _scheme(self) -> list[list[str]]:
-        if self.program.loop == "glauber":
-            drift = [self.printer.function(self.program.inlined["drift"])] if "relax" in self.signatures else []
-            bodies = glauber.bodies(self.printer, self.margin, self._call)
-            return [*drift, *(self._function(name, *body) for name, body in bodies.items())]
         if self.program.loop == "parallel":
             return [self._parallel()]
         step = self._heun() if self.program.loop == "heun" else self._euler()

@@ -54,6 +54,7 @@ class GlauberUpdates(_SpinUpdates):
         (self._sites,) = flow.shapes[0]
         self._stride = max(1, min(math.isqrt(self._sites // _STRIDE_SCALE), _LONGEST_STRIDE))
         super().__init__(flow, y, 1 / self._sites, end, stream, "held", max(1, self._sites // _READINGS))
+        self._may_record = flow.observed_size > 0
         scalars = flow.size - self._sites
         hidden = scalars - sum(flow.memory_sizes)
         size = hidden if hidden <= _LARGEST_JACOBIAN else 0
@@ -67,6 +68,10 @@ class GlauberUpdates(_SpinUpdates):
             "tally": flow.zeros(len(TALLY), scalars),
             "matrices": flow.zeros(MATRICES, size, size),
         }
+
+    def _run(self, count: int) -> None:
+        unobserved = {"times": np.empty(0), "records": np.empty((0, 0))}
+        self.flow.run("record", self.buffers, first=self.index, stops=np.array([self.index + count]), **unobserved)
 
     def _readings(self, kernels: list[Weighting], block: int, rule: str) -> tuple[int, str]:
         """A short kernel is read after every update, which is exact. A longer one errs by less than 1/√N."""
