@@ -145,7 +145,7 @@ class GlauberLoop:
         return inside
 
     def _record(self) -> list[str]:
-        entered = ["for site in range(sites):", *indented(self._inlined("enter") or ["pass"])]
+        entered = ["for site in range(np.uint64(0), np.uint64(sites)):", *indented(self._inlined("enter") or ["pass"])]
         before, after = ["if first == 0 and last > 0:", *indented(entered)], []
         if self.has_scalars:
             before += [
@@ -186,7 +186,8 @@ class GlauberLoop:
             "dt, start = 1 / sites, index / sites",
             *self.margin("start"),
             "t = start + margin",
-            "site, threshold = int(pairs[2 * turn] * sites), thresholds[turn]",
+            # Numba tests a signed subscript for being negative.
+            "site, threshold = np.uint64(pairs[2 * turn] * sites), thresholds[turn]",
             *self._inlined("updated"),
             "if chosen != y[site]:",
             *indented([*self._inlined("flip"), "y[site], is_stale = chosen, True"]),
