@@ -8,9 +8,11 @@ from sympy.core.function import AppliedUndef
 from sympy.logic.boolalg import BooleanAtom
 
 from replicatk.errors import UnsupportedModel
+from replicatk.language.functions import Grouped
 from replicatk.language.indices import CyclicDelta, Position
 from replicatk.language.nodes import Leaf
 from replicatk.language.tables import Tabulated
+from replicatk.semantics.overflow.nodes import VANISHED, LogAddExp, Masked, Shift
 
 # By their names in NumPy, and in `scipy.special`.
 ELEMENTARY = {
@@ -121,15 +123,20 @@ class ScalarPrinter:
         return f"{self._tight(base)} ** {exponent if is_whole else self._tight(exponent)}"
 
     def _function(self, expr: sp.Basic) -> str:
-        if isinstance(expr, sp.log) and (stable := self._logarithm(expr.args[0])) is not None:
-            return f"({stable})"
+        if isinstance(expr, Grouped):
+            return f"({self.real(expr.args[0])})"
+        if isinstance(expr, LogAddExp):
+            return self.call("logaddexp", *map(self.real, expr.args))
+        if isinstance(expr, Masked):
+            factor, exponent = map(self.real, expr.args)
+            return f"({self.choose(f'({factor} == 0)', self.number(VANISHED), exponent)})"
         if name := ELEMENTARY.get(type(expr)) or SPECIAL.get(type(expr)):
             return self.call(name, *map(self.real, expr.args))
         if type(expr) in _DERIVED:
             return f"({self.real(_DERIVED[type(expr)].xreplace({_x: expr.args[0]}))})"
-        if isinstance(expr, sp.Max | sp.Min):
+        if isinstance(expr, sp.Max | sp.Min | Shift):
             first, *others = expr.args
-            name = "maximum" if isinstance(expr, sp.Max) else "minimum"
+            name = "minimum" if isinstance(expr, sp.Min) else "maximum"
             return self.call(name, self.real(first), self.real(expr.func(*others)))
         if isinstance(expr, sp.Mod):
             return f"({self._tight(expr.args[0])} % {self._tight(expr.args[1])})"
@@ -139,20 +146,6 @@ class ScalarPrinter:
         if isinstance(expr, sp.KroneckerDelta):
             return self._branches([(sp.S.One, sp.Eq(*expr.args[:2])), (sp.S.Zero, sp.true)])
         return self._branches(expr.args)
-
-    def _logarithm(self, argument: sp.Expr) -> str | None:
-        """log cosh x and the log of a sum of exponentials, in forms that do not overflow."""
-        exponents = []
-        for term in sp.Add.make_args(argument):
-            factor, rest = term.as_coeff_Mul()
-            if not factor.is_positive or not (rest == 1 or isinstance(rest, sp.exp | sp.cosh)):
-                return None
-            signs = (1, -1) if isinstance(rest, sp.cosh) else (1,)
-            exponents += [sp.log(factor / len(signs)) + (sign * rest.args[0] if rest.args else 0) for sign in signs]
-        text = self.real(exponents[0])
-        for exponent in exponents[1:]:
-            text = self.call("logaddexp", text, self.real(exponent))
-        return text
 
     def _branches(self, pieces: Any) -> str:
         text = self.number(sp.nan)

@@ -15,6 +15,11 @@ class Grouped(sp.Function):
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return sp.S.One
 
+    @staticmethod
+    def _imp_(x: Any) -> Any:
+        """For `sympy.lambdify`."""
+        return x
+
     def _sympystr(self, printer: Any) -> str:
         return f"({printer._print(self.args[0])})"
 

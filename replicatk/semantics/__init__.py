@@ -6,5 +6,6 @@
 - A verb's arguments: `parameters`, `arrays`, `start` and `observables` check them. The symbolic ones make up a `plan`,
   which is cached, and the numbers make a `run` of it. `records` labels what the run returns.
 
-`names` keeps every name to one meaning, and `hidden_keys` reads the rates and starts of hidden variables.
+`overflow/` rewrites an expression for floating-point numbers. `names` keeps every name to one meaning, and
+`hidden_keys` reads the rates and starts of hidden variables.
 """

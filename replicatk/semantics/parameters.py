@@ -13,6 +13,7 @@ import sympy as sp
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.indices import rounded
 from replicatk.language.symbols import exact_decimal, free_symbols, t
+from replicatk.semantics.overflow.rewriting import stable
 
 Values = Mapping[sp.Symbol, float]
 
@@ -172,7 +173,7 @@ def function_of_time(expr: sp.Expr, role: str) -> Callable[[np.ndarray], np.ndar
             return np.where(np.abs(values.imag) <= 1e-12 * np.abs(values.real), values.real, np.nan).astype(float)
 
     try:
-        function = sp.lambdify(t, expr, ["scipy", "numpy"])
+        function = sp.lambdify(t, stable(expr), ["scipy", "numpy"])
         evaluated(np.ones(2))
     except (NameError, TypeError, ValueError, NotImplementedError) as error:
         raise UnsupportedModel(

@@ -60,7 +60,7 @@ class _Tracked:
         if not isinstance(leaf, Inner) or not _is_trackable(leaf):
             return self.layout.stored(leaf)
         general, position = generic_variable(leaf)
-        return self.sums[general](*position.values() or [0])
+        return self.sums[general](*position.values() or [0]) if general in self.sums else None
 
 
 class _SiteLowering(Lowering):
@@ -230,8 +230,8 @@ def _at_one_site(statements: Sequence[Statement], local: set[Array]) -> tuple[St
                 found.append(statement)
             case Assign(value=value):
                 found.append(Assign(target, restricted(value)))
-            case Contract(factors=factors, summed=summed):
-                found.append(Contract(target, tuple(map(restricted, factors)), summed))
+            case Contract(factors=factors):
+                found.append(replace(statement, target=target, factors=tuple(map(restricted, factors))))
             case Apply(matrix=(matrix,), source=source):
                 row = matrix(SITE, SPOT) if statement.is_transposed else matrix(SPOT, SITE)
                 found += [Contract(target, (row, source), SITE), Assign(target, N * target)]

@@ -13,6 +13,7 @@ from replicatk.language.hidden import Neuron
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Component, Inner, Member, family_of
 from replicatk.language.symbols import N, declared, is_dynamic
+from replicatk.semantics.overflow.ranges import is_exponential, order_of
 from replicatk.semantics.sources import generic_variable
 from replicatk.semantics.system import System
 
@@ -126,6 +127,8 @@ def _abstracted(layout: Layout, term: sp.Expr, row: Index, indices: list[Index])
     factors = sp.Mul.make_args(term)
     # Powers of N stay with the inner products that they cancel.
     varying = [f for f in factors if is_dynamic(f) or declared(Index, f) or f.as_base_exp()[0] == N]
+    if any(map(is_exponential, varying)):  # a constant may be out of range without the exponential that it came from
+        varying += [f for f in factors if f not in varying and (is_exponential(f) or (f.is_number and order_of(f)))]
     weight, shape = sp.Mul(*(factor for factor in factors if factor not in varying)), sp.Mul(*varying)
     products = algebra.outermost(shape, Inner)
     if not products:

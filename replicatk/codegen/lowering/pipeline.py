@@ -32,6 +32,7 @@ from replicatk.language.nodes import Component, Inner, family_of, on_site
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import Declared, N, StateSymbol, declared, is_dynamic, t
 from replicatk.semantics.observables import Observable
+from replicatk.semantics.overflow.ranges import is_exponential
 from replicatk.semantics.system import System, norm_of
 
 # Each collective scalar costs one more evaluation of the rates in every step.
@@ -105,6 +106,7 @@ def _collective(system: System) -> list[sp.Expr]:
     rates = [rate for _, rate in system.rates]
     leaves = dict.fromkeys(leaf for rate in rates for leaf in algebra.outermost(rate, Inner, PatternSum))
     moving = [leaf for leaf in leaves if is_dynamic(leaf) and not on_site(leaf) and not declared(Index, leaf)]
+    moving = [leaf for leaf in moving if not is_exponential(leaf)]  # such a sum may not fit into one number
     free = [
         leaf for leaf in moving if leaf not in map(norm_of, system.spheres) and not leaf.has(*dict(system.multipliers))
     ]
@@ -125,7 +127,7 @@ def _fill_tables(layout: Layout, setup: Setup) -> None:
     """Tables come last in the set-up, so that the functions' source is the same at every order."""
     lowering = Lowering(setup, layout.stored, {})
     for element, values in layout.tables.items():
-        lowered = tuple(map(lowering.lower, values))
+        lowered = tuple(lowering.lower(lowering.stabiliser.stable(value)) for value in values)
         setup.statements.append(Stack(element, lowered))
         setup.constant.add(element.array)
 

@@ -109,6 +109,10 @@ class Contract:
     summed: Index
 
 
+class Largest(Contract):
+    """target = the maximum of one factor, over the one index that the target lacks. It only ever shifts exponents."""
+
+
 @dataclass(frozen=True)
 class Apply:
     """target = matrix · source, along the site axis. The matrix is one dense array, or its `Links`."""

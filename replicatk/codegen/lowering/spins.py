@@ -13,14 +13,21 @@ from replicatk.codegen.lowering.program import (
     output,
 )
 from replicatk.codegen.lowering.statements import Lowering, Setup
-from replicatk.language import algebra
+from replicatk.language import algebra, words
+from replicatk.language.nodes import Component
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import SpinSymbol, t
+from replicatk.language.symbols import GivenSymbol, RandomSymbol, SpinSymbol, declared, t
+from replicatk.semantics.overflow.nodes import once
+from replicatk.semantics.overflow.ranges import is_exponential
 from replicatk.semantics.system import System
 
 # A field counts as zero below this share of its terms, so that rounding never decides a tie.
 _TIE = sp.Rational(1, 10**12)
 _TINY = sp.Float(1e-300)
+# With this factor any mantissa that is no tie decides its spin. It is finite also in single precision.
+_COLDEST = sp.Float(1e30)
+# The code has infinity for it. SymPy takes it for granted that a real number is below `oo` itself.
+_INFINITE = sp.Float("1e400")
 # Only NaN is neither below its threshold nor above this.
 _BELOW_ALL_THRESHOLDS = -100
 
@@ -35,16 +42,39 @@ def threshold_of(system: System, uniform: sp.Expr) -> sp.Expr:
     return sp.log(1 / uniform - 1) if len(spins.values) == 2 else uniform
 
 
+def _field_and_coldness(body: Lowering, system: System) -> tuple[Load, Load]:
+    """Two factors of field/T. The size of an exponential field goes into the second, so that the first keeps its sign.
+
+    A field that is still infinite gives NaN. So does a spin that is NaN, which an update must not hide.
+    """
+    ((spins, written),) = system.states.items()
+    temperature = body.stabiliser.stable(dict(system.temperatures).get(spins, sp.S.Zero))
+    if is_exponential(written):
+        has_zeros = any(0 in disorder.values for disorder in declared(RandomSymbol, written))
+        is_sparse = has_zeros or bool(declared(GivenSymbol, written))
+        mantissa, exponent, _ = (body.stabiliser.scaled_by_site if is_sparse else body.stabiliser.scaled)(written)
+    else:
+        mantissa, exponent = body.stabiliser.stable(written), sp.S.Zero
+    field, size = body.value(mantissa, SITE), sp.S.Zero
+    may_be_cold = temperature == 0 or temperature.has(t)
+    if may_be_cold:
+        size = body.value(sp.Add(*(PatternSum(abs(x.coefficient), *x.indices) for x in algebra.terms(mantissa))))
+    is_finite = abs(field) + size + abs(body.value(Component(words.EMPTY, spins))) < _INFINITE
+    untied = sp.Piecewise((0, abs(field) <= _TIE * size), (field, True)) if may_be_cold else field
+    field = body.value(sp.Piecewise((body.value(untied, SITE), is_finite)), SITE)
+    if exponent == 0:
+        return field, body.value(1 / (sp.Max(temperature, _TINY) if may_be_cold else temperature))
+    if temperature == 0:
+        return field, body.value(_COLDEST)
+    warm = sp.Min(sp.exp(once(exponent)) / temperature, _COLDEST, evaluate=False)
+    return field, body.value(sp.Piecewise((_COLDEST, temperature <= 0), (warm, True)))
+
+
 def drawn(body: Lowering, system: System, threshold: Load) -> sp.Expr:
     """The new spin. A field of NaN gives NaN."""
-    ((spins, written),) = system.states.items()
+    (spins,) = system.states
     assert isinstance(spins, SpinSymbol)
-    field, temperature = body.value(written, SITE), dict(system.temperatures).get(spins, sp.S.Zero)
-    if temperature == 0 or temperature.has(t):
-        size = body.value(sp.Add(*(PatternSum(abs(x.coefficient), *x.indices) for x in algebra.terms(written))))
-        field = body.value(sp.Piecewise((0, abs(field) <= _TIE * size), (field, True)), SITE)
-        temperature = sp.Max(temperature, _TINY)
-    coldness, values = body.value(1 / temperature), spins.values
+    (field, coldness), values = _field_and_coldness(body, system), spins.values
     if len(values) == 2:
         gain = body.value((values[1] - values[0]) * field * coldness, SITE)
         return sp.Piecewise((values[0], gain < threshold), (values[1], gain > _BELOW_ALL_THRESHOLDS))

@@ -22,6 +22,7 @@ from replicatk.codegen.lowering.program import (
     Extent,
     Gradient,
     IntegerArray,
+    Largest,
     Load,
     Place,
     Statement,
@@ -31,6 +32,7 @@ from replicatk.codegen.lowering.program import (
 from replicatk.codegen.scalars import VECTORISED
 from replicatk.language import algebra, words
 from replicatk.language.algebra import Term
+from replicatk.language.functions import Grouped
 from replicatk.language.indices import CyclicDelta, Index, Position, reindex, rounded, unreduced
 from replicatk.language.nodes import Component, Inner, Member, Sitewise, family_of, on_site
 from replicatk.language.precise import Precise
@@ -38,6 +40,8 @@ from replicatk.language.spins import Contraction, TensorGradient
 from replicatk.language.sums import PatternSum, zero_of
 from replicatk.language.symbols import MatrixSymbol, MultiplierSymbol, N, TensorSymbol, t
 from replicatk.language.tables import SLOPE, START, VALUE, Tabulated
+from replicatk.semantics.overflow.nodes import LogAddExp, Peak
+from replicatk.semantics.overflow.rewriting import Stabiliser
 
 
 def identifier(prefix: str, name: str) -> str:
@@ -104,9 +108,11 @@ class Lowering(Block):
         self.setup = setup
         self.stored = stored
         self.multipliers = multipliers
+        self.stabiliser = Stabiliser(lambda leaf: stored(leaf) is not None)
 
     def write(self, target: Load, expr: sp.Expr) -> None:
-        self.statements.append(Assign(target, self._hoisted(self.lower(expr), set(axes_of(target)))))
+        value = self.lower(self.stabiliser.stable(expr))
+        self.statements.append(Assign(target, self._hoisted(value, set(axes_of(target)))))
 
     def value(self, expr: sp.Expr, *axes: Index) -> Load:
         """An expression as an element of an array with at least these axes, so that it is computed once."""
@@ -120,7 +126,7 @@ class Lowering(Block):
         if isinstance(expr, Precise):  # which the set-up evaluates
             return self._emit(lambda target: Assign(target, expr), [])()
         if isinstance(expr, MultiplierSymbol):
-            return self._array(self.lower(self.multipliers[expr]))
+            return self._array(self.lower(self.stabiliser.stable(self.multipliers[expr])))
         if isinstance(expr, Inner):
             sides = [self._applied(expr.word, self._base(expr.left)), self._base(expr.right)]
             return N * self._contracted([self._array(side, SITE) for side in sides if side != 1], SITE)
@@ -133,7 +139,13 @@ class Lowering(Block):
     def _piece_by_piece(self, expr: sp.Basic) -> sp.Basic:
         if not expr.args or isinstance(expr, Load | Position | CyclicDelta):
             return expr
+        if isinstance(expr, Peak):
+            return self._peak(*expr.opened())
+        if isinstance(expr, LogAddExp):
+            return self.lower(expr.spelled_out())
         arguments = [self.lower(argument) for argument in expr.args]
+        if isinstance(expr, Grouped):
+            return self._array(*arguments)
         if isinstance(expr, Tabulated):
             return self._looked_up(self.setup.table(type(expr)), *arguments)
         return expr.func(*(map(_size_taken_out, arguments) if expr.is_Mul else arguments))
@@ -225,7 +237,13 @@ class Lowering(Block):
             factors = [*(f for f in factors if not f.has(index)), total]
         return sp.Mul(*factors)
 
-    def _contracted(self, factors: list[Load], summed: Index) -> sp.Expr:
+    def _peak(self, exponent: sp.Expr, indices: Sequence[Index]) -> Load:
+        largest = self.lower(exponent)
+        for index in indices or [SITE]:
+            largest = self._contracted([self._array(largest, index)], index, Largest)
+        return largest
+
+    def _contracted(self, factors: list[Load], summed: Index, kind: type[Contract] = Contract) -> sp.Expr:
         if not factors:
             return rounded(summed.period)
         # ξ^(μ+1)·σ is an element of the array ξ^μ·σ.
@@ -237,7 +255,7 @@ class Lowering(Block):
 
         standard, renamed = _standard(sp.Tuple(*factors))
         kept = [index for index in renamed if index != summed]
-        array = self._emit(lambda target: Contract(target, standard.args, renamed[summed]), [renamed[i] for i in kept])
+        array = self._emit(lambda target: kind(target, standard.args, renamed[summed]), [renamed[i] for i in kept])
         return array(*kept).xreplace({axis: position for position, axis in general.items()})
 
     def _array(self, value: sp.Expr, *axes: Index) -> Load:
@@ -263,8 +281,6 @@ class Lowering(Block):
 
         A costly function gets an array of its own, so it is computed once however often it appears.
         """
-        if isinstance(expr, sp.log) and expr.has(sp.exp, sp.cosh):  # the printer has a stable form for the whole
-            return expr
         if _is_vectorised(expr):
             return self._unshifted(expr)
         if expr.is_Atom or not expr.has(Load, t):
@@ -298,9 +314,7 @@ class Lowering(Block):
 
 
 def _is_vectorised(expr: sp.Basic) -> bool:
-    return (
-        isinstance(expr, VECTORISED) and bool(axes_of(expr)) and not (expr.func == sp.log and expr.has(sp.exp, sp.cosh))
-    )
+    return isinstance(expr, VECTORISED) and bool(axes_of(expr))
 
 
 def _tuple_count(order: int) -> sp.Expr:

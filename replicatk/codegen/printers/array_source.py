@@ -13,6 +13,7 @@ from replicatk.codegen.lowering.program import (
     Contract,
     Gradient,
     IntegerArray,
+    Largest,
     Load,
     Place,
     Stack,
@@ -89,6 +90,9 @@ class ArrayPrinter(SourcePrinter):
                 return [f"{array.name} = {self.real(value)}"]
             case Assign(value=value):
                 return [*[allocation] * is_new, f"{array.name}[...] = {self.real(value)}"]
+            case Largest(factors=(factor,)):
+                operand = _subscripted(factor, [":" if axes_of(s) else self.integer(s) for s in factor.subscripts])
+                return [f"{array.name} = xp.max({operand}, axis={axes_of(factor).index(statement.summed)})"]
             case Contract():
                 return [f"{array.name} = {self._contraction(statement)}{' / N' * (statement.summed == SITE)}"]
             case Apply(matrix=(matrix,), source=source):

@@ -60,11 +60,7 @@ class LoopPrinter(SourcePrinter):
 
     def carved(self, arrays: Iterable[Array]) -> list[str]:
         """Each temporary starts on a cache line of its own."""
-        lines = []
-        for array in arrays:
-            size, reshape = self._size(array), f".reshape({self.shape(array)})" * (len(array.extents) > 1)
-            lines.append(f"{array.name}, scratch = scratch[:{size}]{reshape}, scratch[({size} + 7) & -8 :]")
-        return lines
+        return [f"{array.name}, scratch = take(scratch, {self.shape(array)})" for array in arrays]
 
     def views(self, function: Function) -> list[str]:
         return [*super().views(function), *self.carved(self.temporaries(function))]

@@ -109,6 +109,51 @@ def added(typing, value):
 
 
 @intrinsic
+def not_unrolled(typing):
+    """A hint for the loop that has just ended. LLVM would compile up to five forms of it, and gain nothing."""
+
+    def emit(context, builder, signature, values):
+        module, seen, latch = builder.module, set(), None
+        for block in builder.function.blocks:
+            seen.add(block)
+            if isinstance(block.terminator, ir.Branch) and block.terminator.operands[0] in seen:
+                latch = block.terminator
+        loop = module.add_metadata([str(len(module.metadata))])  # a node of its own, which has to name itself
+        loop.operands = (loop, module.add_metadata(["llvm.loop.unroll.disable"]))
+        latch.set_metadata("llvm.loop", loop)
+
+    return numba.void(), emit
+
+
+@intrinsic
+def take(typing, buffer, shape):
+    """An array from the start of a buffer, and the rest from the next cache line on.
+
+    The buffer must be long enough. Slices would check that, and a chain of their checks is very slow to compile.
+    """
+    kind, lengths = buffer.copy(ndim=len(shape)), numba.types.UniTuple(numba.intp, len(shape))
+
+    def emit(context, builder, signature, values):
+        whole = context.make_array(buffer)(context, builder, values[0])
+
+        def view(kind, data, shape):
+            array, strides = context.make_array(kind)(context, builder), [whole.itemsize]
+            for length in shape[:0:-1]:
+                strides.insert(0, builder.mul(strides[0], length))
+            context.populate_array(
+                array, data=data, shape=shape, strides=strides, itemsize=whole.itemsize, meminfo=None
+            )
+            return array
+
+        first = view(kind, whole.data, cgutils.unpack_tuple(builder, values[1]))
+        used = builder.and_(builder.add(first.nitems, first.nitems.type(7)), first.nitems.type(-8))
+        rest = view(buffer, builder.gep(whole.data, [used]), [builder.sub(whole.nitems, used)])
+        return context.make_tuple(builder, signature.return_type, [first._getvalue(), rest._getvalue()])
+
+    return numba.types.Tuple([kind, buffer])(buffer, lengths), emit
+
+
+@intrinsic
 def on_stack(typing, kind):
     """The address of 512 numbers, which last until the caller returns."""
 

@@ -13,6 +13,7 @@ from replicatk.codegen.lowering.program import (
     Contract,
     Gradient,
     IntegerArray,
+    Largest,
     Load,
     Statement,
     axes_of,
@@ -76,7 +77,10 @@ class NumbaPrinter(LoopPrinter):
         axes, target = axes_of(statement.target), self.load(statement.target)
         match statement:
             case Assign():
-                return self.loops(axes, [f"{target} = {self.real(statement.value)}"])
+                innermost = self.loops(axes[-1:], [f"{target} = {self.real(statement.value)}"])
+                return self.loops(axes[:-1], [*innermost, "not_unrolled()"]) if axes else innermost
+            case Largest(factors=(factor,)):
+                return self._largest(axes, target, self.load(factor), statement.summed)
             case Contract():
                 return self._by_rows(statement) or self._contraction(statement, axes, target)
             case Gradient():
@@ -113,6 +117,13 @@ class NumbaPrinter(LoopPrinter):
     def _leading(self, element: Load, left_out: int) -> str:
         return subscripted(element.array, [self.integer(subscript) for subscript in element.subscripts[:-left_out]])
 
+    def _largest(self, axes: Sequence[Index], target: str, element: str, over: Index) -> list[str]:
+        if SITE in axes:
+            cleared = self.loops([SITE], [f"{target} = -np.inf"])
+            return self.loops(axes[:-1], cleared + self.loops([over, SITE], [f"{target} = max({target}, {element})"]))
+        top = ["top = real(-np.inf)", *self.loops([over], [f"top = max(top, {element})"])]
+        return self.loops(axes, [*top, f"{target} = top"])
+
     def _contraction(self, statement: Contract, axes: Sequence[Index], target: str) -> list[str]:
         product = " * ".join(map(self.load, statement.factors))
         if SITE in axes:
@@ -139,8 +150,6 @@ class NumbaPrinter(LoopPrinter):
 def _is_function_of_array(statement: Statement) -> TypeGuard[Assign]:
     """Whether it fills a whole array with the values of a function that has vector instructions."""
     if not isinstance(statement, Assign) or not isinstance(statement.value, VECTORISED):
-        return False
-    if isinstance(statement.value, sp.log) and statement.value.has(sp.exp, sp.cosh):
         return False
     return bool(statement.target.subscripts) and statement.target.subscripts == axes_of(statement.target)
 

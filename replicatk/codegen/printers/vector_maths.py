@@ -256,6 +256,7 @@ def _over_arrays(formula: Callable[[_Pack], Sequence[_Pack]]) -> Callable[..., N
     """A function of C-contiguous arrays of one size: the argument, then one for each result. They may coincide."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
+        builder.function.attributes.add("noinline")  # a copy at each call would only take time to compile
         (kinds,), arrays = signature.args, cgutils.unpack_tuple(builder, values[0])
         source, *targets = (context.make_array(k)(context, builder, a) for k, a in zip(kinds, arrays, strict=True))
         precision, size = _PRECISIONS[kinds[0].dtype], source.nitems

@@ -14,6 +14,7 @@ from replicatk.codegen.scalars import ScalarPrinter, check_supported
 from replicatk.codegen.statics.energy_terms import PROJECTION, SPIN, EnergyTerms, Walled
 from replicatk.language.measures import Variable
 from replicatk.language.symbols import N, TensorSymbol
+from replicatk.semantics.overflow.rewriting import stable
 
 FUNCTIONS = ("site_terms", "collective", "potential", "trial", "tensor_field")
 
@@ -99,7 +100,7 @@ class _Printer(ScalarPrinter):
                 return node.func(*(hoisted(argument, True) for argument in grouped))
             return node.func(*(hoisted(argument, False) for argument in node.args))
 
-        lowered = expr if expr == 0 else hoisted(expr, True)
+        lowered = expr if expr == 0 else hoisted(stable(expr), True)
         self.names = found
         return self.real(lowered)
 

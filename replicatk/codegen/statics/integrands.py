@@ -17,6 +17,7 @@ from replicatk.codegen.printers.source import indented, joined
 from replicatk.codegen.scalars import ScalarPrinter, check_supported
 from replicatk.language.functions import Grouped, LogRatio
 from replicatk.language.measures import Average, Discrete, Line, LogMean, Measure, derivative
+from replicatk.semantics.overflow.rewriting import stable
 
 MAX_DIGITS = 100
 
@@ -47,7 +48,7 @@ class _Printer(ScalarPrinter):
     def _function(self, expr: sp.Basic) -> str:
         if isinstance(expr, LogRatio):
             return self.call("log_ratio", *map(self.real, expr.args))
-        return f"({self.real(expr.args[0])})" if isinstance(expr, Grouped) else super()._function(expr)
+        return super()._function(expr)
 
 
 class _Module:
@@ -101,10 +102,9 @@ class _Body:
     def assigned(self, expressions: Sequence[sp.Expr]) -> list[str]:
         """Source for each expression, after lines for what they share."""
         check_supported(*expressions, also=(Grouped, LogRatio))
-        # A logarithm keeps its argument, so that the printer can see that it is one of cosh. `cse` would also tear
-        # the branches out of a Piecewise.
-        parts = (x for e in expressions for x in e.atoms(sp.log, sp.Piecewise))
-        whole = {x: self.module.local() for x in parts if x.is_Piecewise or x.args[0].has(sp.cosh, sp.exp)}
+        expressions = [e.xreplace({x: stable(x) for x in e.atoms(sp.log)}) for e in expressions]
+        # `cse` would tear the branches out of a Piecewise.
+        whole = {x: self.module.local() for e in expressions for x in e.atoms(sp.Piecewise)}
         shared, reduced = sp.cse([e.xreplace(whole) for e in expressions], iter(self.module.local, None), order="none")
         printer = _Printer()
         self.lines += [

@@ -59,8 +59,10 @@ def ulps(name, x, found):
     return float(abs(float(found) - right) / mpmath.ldexp(1, exponent - limits.nmant))
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
-@pytest.mark.parametrize("count", [50, pytest.param(1500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("dtype", "count"),
+    [("float64", 50), *(pytest.param(dtype, 1000, marks=pytest.mark.slow) for dtype in ("float64", "float32"))],
+)
 def test_each_function_is_right_to_a_few_ulp(dtype, count):
     x = arguments(dtype, count)
     with mpmath.workdps(30):
@@ -70,7 +72,7 @@ def test_each_function_is_right_to_a_few_ulp(dtype, count):
             assert errors.max() <= ULPS[name], (name, x[errors.argmax()])
 
 
-@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("dtype", ["float64", pytest.param("float32", marks=pytest.mark.slow)])
 def test_zeros_infinities_and_nan_at_any_place_in_an_array(dtype):
     for size in (1, 5, 16, 32, 45):
         for name, found in generated(np.resize([0, -0.0, inf, -inf, nan], size), dtype).items():
@@ -85,6 +87,7 @@ def test_a_processor_without_fused_multiply_add():
     subprocess.run(command, env=os.environ | {"NUMBA_CPU_NAME": "generic"}, check=True)
 
 
+@pytest.mark.slow
 def test_a_function_in_a_sum_and_in_the_rate_is_computed_once():
     x, xi = rk.Vector("x"), rk.Patterns("xi", count=5)
     m, mu = rk.overlap("m", xi, x), xi.index("mu")

@@ -70,19 +70,33 @@ __device__ inline void barrier(Team team) {
     if (team.gate) wait_for_grid(team.gate);
 }
 
+// What "sum" means below.
+struct Plus {
+    __device__ static real none() { return 0; }
+    __device__ static void join(real& total, real term) { total += term; }
+};
+
+struct Larger {
+    __device__ static real none() { return -INFINITE; }
+    __device__ static void join(real& total, real term) { total = term > total ? term : total; }
+};
+
 // The sum over a warp. All its lanes get the same bits.
-__device__ inline real warp_sum(real total) {
-    for (int distance = 16; distance; distance /= 2) total += __shfl_xor_sync(0xFFFFFFFFu, total, distance);
+template <class Sum = Plus> __device__ real warp_sum(real total) {
+    for (int distance = 16; distance; distance /= 2)
+        Sum::join(total, __shfl_xor_sync(0xFFFFFFFFu, total, distance));
     return total;
 }
 
 // Finish `count` sums, whose parts the warps have left in `partial`.
+template <class Sum = Plus>
 __device__ __noinline__ void gather(Team team, real* out, int count, int parts, real divisor) {
     barrier(team);
     if (const int k = team.rank / 32; k < count) {
-        real total = 0;
-        for (int part = threadIdx.x % 32; part < parts; part += 32) total += team.partial[k * parts + part];
-        total = warp_sum(total);
+        real total = Sum::none();
+        for (int part = threadIdx.x % 32; part < parts; part += 32)
+            Sum::join(total, team.partial[k * parts + part]);
+        total = warp_sum<Sum>(total);
         if (threadIdx.x % 32 == 0) out[k] = total / divisor;
     }
     barrier(team);  // the next sum overwrites `partial`
@@ -90,44 +104,50 @@ __device__ __noinline__ void gather(Team team, real* out, int count, int parts, 
 
 // More sums than warps, as in a matrix product. A warp takes four at a time, which share their loads of the
 // vector, and a lane has 16 loads of the matrix in flight. That is what it takes to fill the memory's pipeline.
-template <class Term> __device__ void many_sums(Team team, real* out, int count, int length, real divisor, Term term) {
+template <class Sum, class Term>
+__device__ void many_sums(Team team, real* out, int count, int length, real divisor, Term term) {
     const int warps = team.size / 32;
 #pragma unroll 1
     for (int first = team.rank / 32; first < count; first += 4 * warps) {
         int rows[4], i = threadIdx.x % 32;
-        real totals[4] = {};
+        real totals[4] = {Sum::none(), Sum::none(), Sum::none(), Sum::none()};
 #pragma unroll
         for (int r = 0; r < 4; r++) rows[r] = first + r * warps < count ? first + r * warps : first;
 #pragma unroll 1
         for (; i < length - 96; i += 128)
 #pragma unroll
-            for (int j = 0; j < 16; j++) totals[j % 4] += term(rows[j % 4], i + j / 4 * 32);
+            for (int j = 0; j < 16; j++) Sum::join(totals[j % 4], term(rows[j % 4], i + j / 4 * 32));
 #pragma unroll 1
         for (; i < length; i += 32)
 #pragma unroll
-            for (int r = 0; r < 4; r++) totals[r] += term(rows[r], i);
+            for (int r = 0; r < 4; r++) Sum::join(totals[r], term(rows[r], i));
 #pragma unroll
         for (int r = 0; r < 4; r++) {
-            const real total = warp_sum(totals[r]);
+            const real total = warp_sum<Sum>(totals[r]);
             if (threadIdx.x % 32 == 0) out[rows[r]] = total / divisor;
         }
     }
 }
 
 // out[k] = sum of term(k, i) over i < length, over the divisor. A warp takes a sum, or a part of one if they are few.
-template <class Out, class Term> __device__ void sums(Team team, Out out, int length, real divisor, Term term) {
+template <class Sum = Plus, class Out, class Term>
+__device__ void sums(Team team, Out out, int length, real divisor, Term term) {
     const int warps = team.size / 32, count = out.count();
-    if (count > warps) return many_sums(team, out.begin(), count, length, divisor, term);
+    if (count > warps) return many_sums<Sum>(team, out.begin(), count, length, divisor, term);
     const int most = warps / count < length / 256 ? warps / count : length / 256, parts = most > 1 ? most : 1;
     if (const int task = team.rank / 32; task < count * parts) {
         const int k = task / parts;
-        real total = 0;
+        real total = Sum::none();
 #pragma unroll 8
-        for (int i = task % parts * 32 + threadIdx.x % 32; i < length; i += 32 * parts) total += term(k, i);
-        total = warp_sum(total);
+        for (int i = task % parts * 32 + threadIdx.x % 32; i < length; i += 32 * parts) Sum::join(total, term(k, i));
+        total = warp_sum<Sum>(total);
         if (threadIdx.x % 32 == 0) (parts > 1 ? team.partial : out.begin())[task] = parts > 1 ? total : total / divisor;
     }
-    if (parts > 1) gather(team, out.begin(), count, parts, divisor);
+    if (parts > 1) gather<Sum>(team, out.begin(), count, parts, divisor);
+}
+
+template <class Out, class Term> __device__ void maxima(Team team, Out out, int length, Term term) {
+    sums<Larger>(team, out, length, 1, term);
 }
 
 // ---- Tensors
@@ -210,10 +230,6 @@ __device__ inline real power(real base, int exponent) {
 __device__ inline real sign(real x) { return x > 0 ? real(1) : x < 0 ? real(-1) : x; }
 __device__ inline real maximum(real a, real b) { return a > b || a != a ? a : b; }
 __device__ inline real minimum(real a, real b) { return a < b || a != a ? a : b; }
-
-__device__ inline real logaddexp(real a, real b) {
-    return maximum(a, b) + log1p(a == b ? real(1) : exp(-fabs(a - b)));
-}
 
 // ---- Tables
 

@@ -19,6 +19,7 @@ from replicatk.codegen.lowering.program import (
     Contract,
     Gradient,
     IntegerArray,
+    Largest,
     Load,
     Statement,
     axes_of,
@@ -96,8 +97,11 @@ class CudaPrinter(LoopPrinter):
                 body = [f"{target} = {self.real(statement.value)}"]
             case Contract(factors=factors, summed=summed):
                 total = "total" if statement.target.subscripts else target
-                added = self.loops([summed], [f"{total} += {' * '.join(map(self.load, factors))}"])
-                body = [f"{total} = real(0)", *added, *[f"{target} = total"] * (total != target)]
+                term = " * ".join(map(self.load, factors))
+                first, step = "real(0)", f"{total} += {term}"
+                if isinstance(statement, Largest):
+                    first, step = "real(-np.inf)", f"{total} = maximum({total}, {term})"
+                body = [f"{total} = {first}", *self.loops([summed], [step]), *[f"{target} = total"] * (total != target)]
             case Apply(matrix=(matrix,), source=source):  # transposed: neighbouring threads read neighbouring columns
                 vector = subscripted(source.array, [*(self.counters[axis] for axis in axes[:-1]), "j"])
                 added = ["for j in range(sites):", *indented([f"total += {matrix.name}[j, i] * {vector}"])]
@@ -122,6 +126,8 @@ class CudaPrinter(LoopPrinter):
         else:
             self.counters = dict(zip(axes, places, strict=True)) | {SITE: "i"}
             divisor, term = "N", " * ".join(map(self.load, operands(statement)))
+        if isinstance(statement, Largest):
+            return f"maxima(team, {statement.target.array.name}, sites, lambda k, i: {term})"
         return f"sums(team, {statement.target.array.name}, sites, {divisor}, lambda k, i: {term})"
 
     def _members(self) -> dict[str, tuple[str, list[str]]]:
