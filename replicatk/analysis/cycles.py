@@ -1,5 +1,6 @@
 """`rk.cycle`: whether a trajectory recalls its patterns in a cycle, in which order, and how fast."""
 
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,10 @@ from replicatk.semantics.arrays import as_array
 
 # Overlaps below this many times 1/√N may be chance.
 _CHANCE = 4
+# A peak that falls between two outputs costs them less than this share, while each pattern has an output of its own.
+_DETOUR = 0.35
+# Below this share of their greatest height, overlaps have died out.
+_FADED = 1e-3
 _MEASURES = ("time_per_pattern", "period", "peak", "sharpness")
 
 
@@ -98,7 +103,10 @@ def cycle(result: Any, name: Any = None, *, t: Any = None) -> Cycle:
             raise InvalidInput("`rk.cycle` takes one point of a sweep. Select it, or call `rk.cycle` in the function.")
         (result,) = points
     attributes = getattr(result, "attrs", {})
-    times, overlaps, size, is_sampled = _read(result, None if name is None else str(name), t)
+    size = float(attributes.get("N", math.inf))
+    result, detour = _chosen(result, None if name is None else str(name))
+    times, overlaps, is_sampled = _read(result, t)
+    _check_detour(detour, times, overlaps, _CHANCE / math.sqrt(size))
     found = [_of_one(times, sample, _CHANCE / math.sqrt(size), is_sampled) for sample in overlaps]
     if method := attributes.get("method"):
         _check_resolved(method, times, found)
@@ -123,6 +131,17 @@ def _of_all(found: list[Cycle], is_sampled: bool) -> Cycle:
     return replace(found[0], error=error, visits=(), samples=tuple(found), **means)
 
 
+def _check_detour(detour: float, times: np.ndarray, overlaps: np.ndarray, chance: float) -> None:
+    """Outputs about a period apart look smooth. Only the probes between them show it: see `semantics/probes.py`."""
+    heights = np.abs(overlaps).max(axis=(0, 2))
+    # Overlaps that have died out may go on turning unseen.
+    if detour > max(_DETOUR * heights[len(times) // 2 :].max(), min(chance, 0.5), _FADED * heights.max()):
+        raise InvalidInput(
+            f"between two output times the overlaps stray by {detour:.2g} from where they are at both, so patterns or "
+            f"whole laps are missed. Record `t` more finely than every {np.median(np.diff(times)):.4g}."
+        )
+
+
 def _check_resolved(method: str, times: np.ndarray, found: list[Cycle]) -> None:
     """A run that is at another pattern at each output time may pass any number between them, unless it is a map."""
     if len(times) < 8 or (("map" in method or "parallel" in method) and np.diff(times).max() <= 1):
@@ -139,9 +158,8 @@ def _standard_error(values: Any) -> float:
     return float(np.std(values, ddof=1) / math.sqrt(len(values))) if len(values) > 1 else math.nan
 
 
-def _read(result: Any, name: str | None, t: Any) -> tuple[np.ndarray, np.ndarray, float, bool]:
-    """The times, the overlaps as (sample, t, pattern), the system size, and whether they are samples."""
-    size = float(getattr(result, "attrs", {}).get("N", math.inf))
+def _chosen(result: Any, name: str | None) -> tuple[Any, float]:
+    """The overlap to follow, and its detour between output times, which is 0 where the result does not say."""
     if isinstance(result, xr.Dataset):
         timed = [str(key) for key, x in result.items() if "t" in x.dims and "site" not in x.dims]
         families = [key for key in timed if len(set(result[key].dims) - {"t", "sample"}) == 1]
@@ -149,7 +167,12 @@ def _read(result: Any, name: str | None, t: Any) -> tuple[np.ndarray, np.ndarray
             name = "m" if "m" in timed else (families or timed)[0]
         if name not in timed:
             raise InvalidInput(f"say which overlap `rk.cycle` is to follow, with `name=` one of {timed}.")
-        result = result[name]
+        return result[name], json.loads(result.attrs.get("detours", "{}")).get(name, 0.0)
+    return result, getattr(result, "attrs", {}).get("detour", 0.0)
+
+
+def _read(result: Any, t: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The times, the overlaps as (sample, t, pattern), and whether they are samples."""
     if isinstance(result, xr.DataArray) and "t" in result.coords:
         t, is_sampled = result["t"] if t is None else t, "sample" in result.coords or "sample" in result.dims
         result = (result if "sample" in result.dims else result.expand_dims("sample")).transpose("sample", "t", ...)
@@ -168,7 +191,7 @@ def _read(result: Any, name: str | None, t: Any) -> tuple[np.ndarray, np.ndarray
             f"`rk.cycle` needs overlaps as (t, pattern) at two or more increasing times, but got the shape "
             f"{overlaps.shape[1:]} and {times.size} times."
         )
-    return times, overlaps, size, is_sampled
+    return times, overlaps, is_sampled
 
 
 def _of_one(times: np.ndarray, overlaps: np.ndarray, chance: float, is_sampled: bool) -> Cycle:

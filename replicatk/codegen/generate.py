@@ -23,7 +23,7 @@ from replicatk.semantics.arrays import inferred_size, supplied_disorder, symbol_
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.parameters import chosen, listed, positive_number
 from replicatk.semantics.plan import disorder_of
-from replicatk.semantics.run import read_values
+from replicatk.semantics.run import check_not_idle, read_values
 from replicatk.semantics.system import Closed
 
 
@@ -105,6 +105,7 @@ class Rates:
         arrays = supplied_disorder(disorder, disorder_of(closed.written))
         self._batch, choices = _choices(keywords, params)
         self._samples = [_sample(code, arrays, size, *choice) for choice in choices]
+        check_not_idle([values for values, _ in self._samples], closed.written, arrays)
         self._flows = self._bound(code._kernel)
         self.size = self._flows[0].size
         self._lock = threading.Lock()  # a flow has one buffer for its temporaries

@@ -114,6 +114,17 @@ class Field:
         sharp = self.mean_with_sign(factor, width * Component(words.EMPTY, LOGISTIC))
         return sp.Piecewise((sharp, width < self.spread), (direct, True))
 
+    def mean_near_zero(self, factor: sp.Expr, response: Callable[[sp.Expr], sp.Expr], width: sp.Expr) -> sp.Expr:
+        """⟨factor · response(field)⟩, for a response that falls as exp(−2|field|/width) or faster.
+
+        The integral runs over field = width·u, where the logistic u has the density 1/(2 cosh²u).
+        """
+        constant, slope = self._split(factor)
+        u = Component(words.EMPTY, LOGISTIC)
+        z = (width * u - self.listed) / self.spread
+        value = response(width * u) * sp.cosh(u) ** 2 * sp.exp(-(z**2) / 2)
+        return sp.sqrt(2 / sp.pi) * width / self.spread * (_average(constant * value) + _average(slope * z * value))
+
     def guarded(self) -> dict[sp.Symbol, sp.Expr]:
         """The spread for numbers. It is divided by, and every limit at 0 is finite."""
         return {self.spread: sp.sqrt(sp.Max(self.variance, sp.Float(1e-200), evaluate=False))}

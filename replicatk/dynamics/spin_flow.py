@@ -5,6 +5,7 @@ known function of those, and each overlap after an update is an average over the
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -113,14 +114,19 @@ class SpinFlow(Printable):
         may_vanish = (for_numbers or temperature.has(t)) and not temperature.is_positive
         warm = sp.Max(temperature, sp.Float(1e-300)) if may_vanish else temperature
         if len(values) > 2:
-            mean = self._heat_bath(term, warm)
-            is_split = for_numbers and may_vanish and field.gaussian != 0
-            return sp.Piecewise((mean, temperature > 0), (cold(), True)) if is_split else mean
+            return self._heat_bath(term, warm, (middle, half) if for_numbers and field.gaussian != 0 else None)
         if for_numbers:
             return field.mean(middle) + sp.sign(gap) * field.mean_with_tanh(half, 2 * warm / abs(gap))
         return field.mean(middle) + field.mean(half, lambda h: sp.tanh(gap / 2 * h / warm))
 
-    def _heat_bath(self, term: Callable[[sp.Expr], sp.Expr], temperature: sp.Expr) -> sp.Expr:
+    def _heat_bath(
+        self, term: Callable[[sp.Expr], sp.Expr], temperature: sp.Expr, step: tuple[sp.Expr, sp.Expr] | None
+    ) -> sp.Expr:
+        """`step` is the middle and half the height of the jump that the mean of a term makes at T = 0.
+
+        With it, a response that is sharper than the Gaussian part of the field is taken as a tanh of that height, and a
+        remainder that vanishes far from 0. Each has an integral that is smooth at any temperature.
+        """
         field, values = self._field, self.model.spins.values
         parts = {value: algebra.coefficients(term(value)) for value in values}
 
@@ -130,7 +136,19 @@ class SpinFlow(Printable):
             return sp.Add(*(parts[v].get(factor, 0) / odds[v] for v in values))
 
         factors = dict.fromkeys(factor for found in parts.values() for factor in found)
-        return sp.Add(*(field.mean(factor, functools.partial(response, factor)) for factor in factors))
+        direct = sp.Add(*(field.mean(factor, functools.partial(response, factor)) for factor in factors))
+        if step is None:
+            return direct
+        # The remainder falls as slowly as the odds between the two closest values.
+        width = 2 * temperature / sp.Min(*(abs(v - w) for v, w in itertools.combinations(values, 2)))
+        middle, half = map(algebra.coefficients, step)
+
+        def remainder(factor: sp.Expr, h: sp.Expr) -> sp.Expr:
+            return response(factor, h) - middle.get(factor, 0) - half.get(factor, 0) * sp.tanh(h / width)
+
+        sharp = field.mean(step[0]) + field.mean_with_sign(step[1], width * Component(words.EMPTY, LOGISTIC))
+        sharp += sp.Add(*(field.mean_near_zero(x, functools.partial(remainder, x), width) for x in factors))
+        return sp.Piecewise((sharp, width < field.spread), (direct, True))
 
     def undecided(self) -> list[sp.Expr]:
         """For each overlap, a number that is 0 unless terms that vanish with 1/N decide it, by breaking ties at T = 0.

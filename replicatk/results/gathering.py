@@ -137,7 +137,11 @@ def _stacked(column: Column, grid: Mapping[str, np.ndarray], axes: Mapping[Any, 
         values = variable.values if list(variable.dims) == own else variable.set_dims(sizes).values
         table[(place, *np.ix_(*entries))] = values.astype(str).tolist() if is_text else values
     dimensions = [*grid, *(axes[x].name for x in own)]
-    return xr.Variable(dimensions, table.reshape(*outer, *inner), next(iter(column.values())).attrs)
+    first = next(iter(column.values())).attrs
+    shared = {
+        key: x for key, x in first.items() if all(np.array_equal(x, y.attrs.get(key, ())) for y in column.values())
+    }
+    return xr.Variable(dimensions, table.reshape(*outer, *inner), shared)
 
 
 def _common_type(variables: Sequence[xr.Variable], is_whole: bool) -> np.dtype:

@@ -13,6 +13,8 @@ from replicatk.errors import SamplingWarning
 class Point:
     rng: np.random.Generator
     warnings: list[str] = field(default_factory=list)
+    # The names of the parameters that the sweep varies.
+    axes: tuple[str, ...] = ()
 
 
 current_point: ContextVar[Point | None] = ContextVar("current_point", default=None)

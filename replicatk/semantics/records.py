@@ -1,6 +1,7 @@
 """Recorded arrays as a labelled dataset."""
 
 import functools
+import json
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +18,7 @@ from replicatk.language.vectors import VectorExpr
 from replicatk.results.provenance import described, with_versions
 from replicatk.semantics.parameters import pattern_count
 from replicatk.semantics.plan import Plan
+from replicatk.semantics.probes import detour, without_probes
 from replicatk.semantics.run import Run
 
 
@@ -55,10 +57,15 @@ def dataset(
     run: Run, records: Mapping[str, np.ndarray], leading: Mapping[str, np.ndarray], **method: Any
 ) -> xr.Dataset:
     """`records`, which are not copied, have the axes with the coordinates `leading`, then time, and then their own."""
-    variables, coordinates = {}, dict(leading)
+    variables, coordinates, detours = {}, dict(leading), {}
+    times = without_probes(run.times.copy(), run.probes, 0)
     for name, axes in dimensions(run).items():
-        variables[name] = xr.Variable((*leading, "t", *axes), records[name], fastpath=True)
-        coordinates["t"] = run.times[: records[name].shape[len(leading)]]
+        record, notes = records[name], {}
+        if run.probes.size and record.shape[len(leading)] == len(run.times) and len(axes) < 2 and "site" not in axes:
+            notes["detour"] = detours[name] = detour(record, run.probes, len(leading), "sample" in leading)
+        record = without_probes(record, run.probes, len(leading))
+        variables[name] = xr.Variable((*leading, "t", *axes), record, notes, fastpath=True)
+        coordinates["t"] = times[: record.shape[len(leading)]]
         coordinates |= {axis: np.arange(length) for axis, length in axes.items()}
     model, starts = _printed(run.plan)
     starts += tuple(f"{x} = {start}" for x, start in run.hidden_start.items() if isinstance(start, np.ndarray))
@@ -69,6 +76,7 @@ def dataset(
         "initial": "; ".join(starts),
         "supplied": ", ".join(symbol.name for symbol in run.arrays),
         "N": run.values.get(N, np.inf),
+        **({"detours": json.dumps(detours)} if detours else {}),
         **method,
     }
     return _assembled(variables, coordinates, attributes)

@@ -11,11 +11,14 @@ import sympy as sp
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import Disorder, GivenSymbol, N, parameters_of, t
 from replicatk.language.tables import knot_times
+from replicatk.runtime.point import current_point
 from replicatk.semantics import parameters
 from replicatk.semantics.arrays import add_implied_counts, as_array, check_shapes, inferred_size, supplied_disorder
+from replicatk.semantics.idle import check_law_of_sweep, idle_parameter
 from replicatk.semantics.model import Model
 from replicatk.semantics.observables import Observable, read_observables
 from replicatk.semantics.plan import Plan, cooled, plan_for
+from replicatk.semantics.probes import with_probes
 from replicatk.semantics.start import HiddenStart, Start, read_hidden_start, read_start
 from replicatk.semantics.system import System
 
@@ -25,7 +28,9 @@ class Run:
     """A model with all that one trajectory of it needs: the `plan`, which is symbolic, and the numbers."""
 
     plan: Plan
+    # The output times, and between them a few more, in the rows `probes`, which the result leaves out.
     times: np.ndarray
+    probes: np.ndarray
     # Expressions in terms of the disorder, and arrays.
     hidden_start: HiddenStart
     # What the user supplied, starts included.
@@ -75,11 +80,13 @@ def prepare_all(
     plan = plan_for(model, tuple(start.items()), hidden, tuple(read_observables(model, observe).items()))
     arrays = supplied_disorder(disorder, plan.disorder) | start_arrays
     times, hidden_start = _read_times(times, model.system), {**plan.hidden_start, **hidden_arrays}
+    times, probes = with_probes(times, model.system.update == "parallel")
     runs = []
     for keywords, params in points:
         values = read_values(plan.written, arrays, size, keywords, params)
         cold = tuple(state for state, x in model.system.temperatures if _is_cold(x, values, times))
-        runs.append(Run(cooled(plan, cold), times, hidden_start, arrays, values))
+        runs.append(Run(cooled(plan, cold), times, probes, hidden_start, arrays, values))
+    check_not_idle([run.values for run in runs], plan.written, arrays)
     return runs
 
 
@@ -118,7 +125,21 @@ def read_values(
     parameters.require(required, values, known)
     if arrays:
         check_shapes(arrays, values)
+        if point := current_point.get():
+            check_law_of_sweep(arrays, values, {symbol for symbol in known - required if symbol.name in point.axes})
     return values
+
+
+def check_not_idle(
+    points: Sequence[parameters.Values], expressions: Sequence[sp.Basic], arrays: Mapping[sp.Symbol, np.ndarray]
+) -> None:
+    """Refuse several values of a parameter that stands only in the law of supplied arrays. One value does no harm."""
+    if len(points) == 1 or not arrays:
+        return
+    known, required = _parameters(tuple(expressions), tuple(expressions), tuple(arrays))
+    for symbol in sorted(known - required, key=str):
+        if len({values.get(symbol) for values in points}) > 1:
+            raise idle_parameter(symbol, arrays)
 
 
 @functools.lru_cache(maxsize=128)

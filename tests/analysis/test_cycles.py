@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import sympy as sp
 import xarray as xr
 
 import replicatk as rk
@@ -87,3 +88,41 @@ def test_the_time_per_pattern_under_a_transverse_force(a):
     found = rk.cycle(rk.evolve(du.model, t=np.linspace(0, 120, 1201), initial=du.initial, a=a, u=2))
     assert found.order == tuple(range(10))
     assert (found.time_per_pattern, found.peak) == pytest.approx(reference.SEQUENCE_CYCLE[a], abs=1e-6)
+
+
+def rotation():
+    v, xi = rk.Vector("v"), rk.Patterns("xi", count=3)
+    m, mu = rk.overlap("m", xi, v), xi.index("mu")
+    drive = rk.Sum((xi[mu + 1] - xi[mu - 1] + xi[mu]) * sp.tanh(2 * m[mu]), mu)
+    return rk.Dynamics({v: drive - (v @ v / rk.N) * v}), {v: xi[0]}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("verb", ["evolve", "simulate"])
+def test_coarse_output_times_never_give_a_wrong_cycle(verb):
+    model, initial = rotation()
+    options = {"tol": 1e-5} if verb == "evolve" else {"N": 2000, "rng": 0, "samples": 2}
+
+    def run(spacing, count):
+        return getattr(rk, verb)(model, t=spacing * np.arange(count), initial=initial, **options)
+
+    period = rk.cycle(run(0.1, 301)).period
+    assert period == pytest.approx(3.049, rel=1e-3 if verb == "evolve" else 0.05)
+    assert rk.cycle(run(period / 14, 100)).period == pytest.approx(period, rel=0.01)
+    for laps in (0.5, 0.49, 0.98, 1, 1.02, 1 + 1 / 14, 2.01, 3):
+        coarse = run(laps * period, 16)
+        for result in (coarse, coarse["m"]):
+            with pytest.raises(rk.InvalidInput, match="more finely"):
+                rk.cycle(result)
+
+
+def test_a_map_that_is_recorded_once_in_each_lap_is_refused():
+    s, xi = rk.Spins("s"), rk.Patterns("xi", count=3, values=(-1, 1))
+    m, mu = rk.overlap("m", xi, s), xi.index("mu")
+    model = rk.SpinDynamics(s, rk.Sum(xi[mu + 1] * m[mu], mu), update="parallel")
+    run = {"initial": {s: xi[0]}, "N": 400, "rng": 0, "backend": "numpy"}
+    every, coarse = (rk.simulate(model, t=np.arange(0, 31, spacing), **run) for spacing in (1, 3))
+    assert rk.cycle(every).order == (0, 1, 2)
+    xr.testing.assert_equal(coarse, every.isel(t=slice(None, None, 3)))
+    with pytest.raises(rk.InvalidInput, match="whole laps"):
+        rk.cycle(coarse)

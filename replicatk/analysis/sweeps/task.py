@@ -99,7 +99,7 @@ class Task:
 
     def _run(self) -> xr.Dataset:
         # The function may seed a generator of its own with `seed`, so this one is another.
-        point = Point(np.random.default_rng([self.seed, 1]))
+        point = Point(np.random.default_rng([self.seed, 1]), axes=tuple(self.arguments))
         seeds = {"rng": point.rng, "seed": self.seed}
         before = current_point.set(point)
         try:

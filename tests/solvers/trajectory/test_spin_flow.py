@@ -211,3 +211,19 @@ def test_the_code_of_a_flow_takes_a_temperature_of_zero():
     rates = rk.generate(rk.hierarchy(model), "numpy")(0, [0.5, 0.1], T=0, j=1, k=0.5)
     # The field 0.45 ξ⁰ + 0.35 ξ¹ has the sign of the first pattern.
     np.testing.assert_allclose(rates, [1 - 0.5, 0 - 0.1])
+
+
+@pytest.mark.parametrize("values", [(-1, 0, 1), (-2, 0, 0.5, 3)])
+def test_the_generated_rates_of_many_valued_spins_at_any_temperature(values):
+    u, eta = rk.Spins("u", values), rk.Patterns("eta", count=1)
+    field = eta[0] * rk.overlap("m", eta, u)[0] + u.map(lambda _: sp.Rational(3, 10))
+    code = rk.generate(rk.hierarchy(rk.SpinDynamics(u, field, temperature=rk.T)), "numpy")
+    for temperature in (0, 1e-9, 1e-4, 0.02, 0.17, 0.34, 0.36, 2):
+
+        def integrand(z, temperature=temperature):
+            shares = scipy.special.softmax(np.array(values) * (0.7 * z + 0.3) / max(temperature, 1e-100))
+            return z * (shares @ values) * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+
+        near = -3 / 7 + min(temperature, 0.05) * np.array([-100, -10, -1, 0, 1, 10, 100])
+        mean = quad(integrand, -10, 10, points=near, epsabs=1e-12, epsrel=1e-12, limit=200)[0]
+        assert code(0.0, np.array([0.7]), T=temperature)[0] == pytest.approx(mean - 0.7, abs=1e-10)

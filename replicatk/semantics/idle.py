@@ -1,0 +1,40 @@
+"""Parameters that a supplied array makes idle. A scan of one would label equal results with different values."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import InvalidInput
+from replicatk.language.symbols import MatrixSymbol, RandomSymbol, parameters_of
+from replicatk.semantics.parameters import Values
+
+# The scale of an N × N Gaussian matrix shows to within about 1/N. This many times that is no chance.
+_SCALE_ERRORS = 6
+
+
+def idle_parameter(symbol: sp.Symbol, arrays: Mapping[sp.Symbol, np.ndarray]) -> InvalidInput:
+    owners = ", ".join(f"`{owner}`" for owner in arrays if symbol in parameters_of(owner))
+    return InvalidInput(
+        f"`{symbol}` stands only in the law of {owners}, and a supplied array is used as it is, so varying `{symbol}` "
+        f"changes nothing. Leave it out and supply an array for each value, or make `{symbol}` a factor in the model."
+    )
+
+
+def check_law_of_sweep(arrays: Mapping[sp.Symbol, np.ndarray], values: Values, swept: set[sp.Symbol]) -> None:
+    """A point of a sweep may have made its own arrays. They must then follow the values of the `swept` parameters."""
+    for owner, array in arrays.items():
+        own = parameters_of(owner)
+        for symbol in sorted(own & swept, key=str):
+            if own <= set(values) and not _follows_law(owner, np.asarray(array), values):
+                raise idle_parameter(symbol, arrays)
+
+
+def _follows_law(owner: sp.Symbol, array: np.ndarray, values: Values) -> bool:
+    if isinstance(owner, MatrixSymbol) and len(array) > 1:
+        scale, found = abs(float(owner.scale.subs(values))), np.linalg.norm(array) / np.sqrt(len(array) - 1)
+        return bool(abs(found - scale) <= _SCALE_ERRORS / len(array) * max(found, scale))
+    if isinstance(owner, RandomSymbol) and owner.values:
+        allowed = [float(value.subs(values)) for value in owner.values]
+        return bool(np.isclose(np.unique(array)[:, None], allowed).any(axis=1).all())
+    return True
