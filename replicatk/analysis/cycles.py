@@ -18,13 +18,8 @@ from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined, part
 from replicatk.results.provenance import inherited
 from replicatk.semantics.arrays import as_array
+from replicatk.semantics.probes import chance_overlap
 
-# Overlaps below this many times 1/√N may be chance.
-_CHANCE = 4
-# A peak that falls between two outputs costs them less than this share, while each pattern has an output of its own.
-_DETOUR = 0.35
-# Below this share of their greatest height, overlaps have died out.
-_FADED = 1e-3
 _MEASURES = ("time_per_pattern", "period", "peak", "sharpness")
 
 
@@ -104,10 +99,10 @@ def cycle(result: Any, name: Any = None, *, t: Any = None) -> Cycle:
         (result,) = points
     attributes = getattr(result, "attrs", {})
     size = float(attributes.get("N", math.inf))
-    result, detour = _chosen(result, None if name is None else str(name))
+    result, coarse = _chosen(result, None if name is None else str(name))
     times, overlaps, is_sampled = _read(result, t)
-    _check_detour(detour, times, overlaps, _CHANCE / math.sqrt(size))
-    found = [_of_one(times, sample, _CHANCE / math.sqrt(size), is_sampled) for sample in overlaps]
+    _check_spacing(times, coarse)
+    found = [_of_one(times, sample, chance_overlap(size), is_sampled) for sample in overlaps]
     if method := attributes.get("method"):
         _check_resolved(method, times, found)
     return replace(_of_all(found, is_sampled), attrs=inherited(attributes, "cycle of a trajectory"))
@@ -131,14 +126,13 @@ def _of_all(found: list[Cycle], is_sampled: bool) -> Cycle:
     return replace(found[0], error=error, visits=(), samples=tuple(found), **means)
 
 
-def _check_detour(detour: float, times: np.ndarray, overlaps: np.ndarray, chance: float) -> None:
-    """Outputs about a period apart look smooth. Only the probes between them show it: see `semantics/probes.py`."""
-    heights = np.abs(overlaps).max(axis=(0, 2))
-    # Overlaps that have died out may go on turning unseen.
-    if detour > max(_DETOUR * heights[len(times) // 2 :].max(), min(chance, 0.5), _FADED * heights.max()):
+def _check_spacing(times: np.ndarray, coarse: float) -> None:
+    """Outputs about a period apart look smooth. Only what the run saw between them shows it."""
+    spacing = np.median(np.diff(times)[(len(times) - 1) // 2 :])
+    if spacing >= coarse:
         raise InvalidInput(
-            f"between two output times the overlaps stray by {detour:.2g} from where they are at both, so patterns or "
-            f"whole laps are missed. Record `t` more finely than every {np.median(np.diff(times)):.4g}."
+            "between two output times the overlaps stray far from where they are at both, so patterns or whole laps "
+            f"are missed. Record `t` more finely than every {coarse or spacing:.4g}."
         )
 
 
@@ -159,7 +153,7 @@ def _standard_error(values: Any) -> float:
 
 
 def _chosen(result: Any, name: str | None) -> tuple[Any, float]:
-    """The overlap to follow, and its detour between output times, which is 0 where the result does not say."""
+    """The overlap to follow, and the spacing of output times that is known to be too coarse for it."""
     if isinstance(result, xr.Dataset):
         timed = [str(key) for key, x in result.items() if "t" in x.dims and "site" not in x.dims]
         families = [key for key in timed if len(set(result[key].dims) - {"t", "sample"}) == 1]
@@ -167,8 +161,8 @@ def _chosen(result: Any, name: str | None) -> tuple[Any, float]:
             name = "m" if "m" in timed else (families or timed)[0]
         if name not in timed:
             raise InvalidInput(f"say which overlap `rk.cycle` is to follow, with `name=` one of {timed}.")
-        return result[name], json.loads(result.attrs.get("detours", "{}")).get(name, 0.0)
-    return result, getattr(result, "attrs", {}).get("detour", 0.0)
+        return result[name], json.loads(result.attrs.get("coarse_spacings", "{}")).get(name, math.inf)
+    return result, getattr(result, "attrs", {}).get("coarse_spacing", math.inf)
 
 
 def _read(result: Any, t: Any) -> tuple[np.ndarray, np.ndarray, bool]:

@@ -1,8 +1,10 @@
 """A few observations between the output times, which show whether those resolve the motion.
 
 Outputs about one period apart look like a slow and smooth motion, and nothing in them betrays it. A probe between two
-of them then lies far outside the range of the two. The largest such distance is an observable's *detour*.
+of them then lies far outside the range of the two.
 """
+
+import math
 
 import numpy as np
 
@@ -11,17 +13,32 @@ _PROBES = 8
 # Fewer output times show no cycle, true or false.
 _FEWEST_TIMES = 4
 # Multiples of this share of an interval spread evenly over any period that divides it.
-_GOLDEN = (5**0.5 - 1) / 2
+_SHARES = np.arange(1, _PROBES + 1) * (5**0.5 - 1) / 2 % 1
+# A peak that falls between two outputs rises less than this share above them, while each pattern has an output.
+_STRAY = 0.35
+# Below this share of its greatest height an overlap has died out, and may go on turning unseen.
+_FADED = 1e-3
+# Each spacing that is tried is this many times the last.
+_COARSER = 1.25
+
+
+def chance_overlap(size: float) -> float:
+    """An overlap below this may be chance, in a system of this size."""
+    return 4 / math.sqrt(size)
+
+
+def _probed_rows(count: int) -> np.ndarray:
+    """The ends of the probed intervals, which lie in the later half."""
+    return count // 2 + np.arange(_PROBES) * (count - count // 2) // _PROBES
 
 
 def with_probes(times: np.ndarray, is_discrete: bool) -> tuple[np.ndarray, np.ndarray]:
-    """The times with probes in the later half of their intervals, and the rows of those probes."""
-    if len(times) < _FEWEST_TIMES:
+    """The times with probes between some of them, and the rows of those probes."""
+    if not is_probed(len(times)):
         return times, np.empty(0, int)
-    first, numbers = len(times) // 2, np.arange(_PROBES)
-    after = first + numbers * (len(times) - first) // _PROBES
+    after = _probed_rows(len(times))
     earlier, later = times[after - 1], times[after]
-    probes = earlier + (later - earlier) * ((numbers + 1) * _GOLDEN % 1)
+    probes = earlier + (later - earlier) * _SHARES
     if is_discrete:
         earlier, later, probes = earlier.round(), later.round(), np.floor(probes)
     probes = np.unique(probes[(earlier < probes) & (probes < later)])
@@ -29,16 +46,36 @@ def with_probes(times: np.ndarray, is_discrete: bool) -> tuple[np.ndarray, np.nd
     return np.insert(times, places, probes), places + np.arange(len(probes))
 
 
-def detour(record: np.ndarray, probes: np.ndarray, axis: int, is_sampled: bool) -> float:
-    """How far a record, with time along `axis`, strays at a probe from the range of the outputs on either side."""
-    rows = set(probes.tolist())
-    before = [max(set(range(row - _PROBES, row)) - rows) for row in probes.tolist()]
-    after = [min(set(range(row + 1, row + _PROBES + 1)) - rows) for row in probes.tolist()]
-    start, between, end = (record.take(chosen, axis) for chosen in (before, probes, after))
-    outside = np.maximum(np.minimum(start, end) - between, between - np.maximum(start, end))
-    if is_sampled:  # noise makes one of many samples stray
-        return float(np.sort(outside.reshape(len(record), -1).max(axis=1, initial=0))[len(record) // 2])
-    return float(outside.max(initial=0))
+def coarse_spacing(record: np.ndarray, times: np.ndarray, probes: np.ndarray, size: float, is_sampled: bool) -> float:
+    """The least spacing of output times that misses peaks or laps. It is 0 if these do already, and may be infinite.
+
+    The record is (member, time, component), with the probes. For a spacing of several outputs, others serve as probes.
+    """
+    outputs = np.delete(np.arange(len(times)), probes)
+    levels = np.arange(int(math.log(len(outputs) // 2, _COARSER)) + 1)
+    strides, ends = np.unique(np.maximum(_COARSER**levels, 2).astype(int))[:, None], _probed_rows(len(outputs))
+    inner = np.maximum((strides * _SHARES).astype(int), 1)
+    # For each spacing and probe, the rows before it, at it and after it.
+    rows = outputs[np.stack([ends - strides, ends - inner, ends + 0 * strides])]
+    spacings = (times[rows[2]] - times[rows[0]]).mean(axis=1)
+    if probes.size:
+        following = np.searchsorted(outputs, own := np.resize(probes, _PROBES))
+        rows = np.concatenate([np.stack([outputs[following - 1], own, outputs[following]])[:, None], rows], axis=1)
+        spacings = np.append(0.0, spacings)
+
+    start, between, end = (record[:, chosen] for chosen in rows)
+    strays = np.maximum(np.minimum(start, end) - between, between - np.maximum(start, end)).max(axis=(2, 3))
+    faded = _FADED * max(record.max(), -record.min())
+    floor = max(min(chance_overlap(size), 0.5), faded)
+    is_missed = strays > np.maximum(_STRAY * np.abs(between).max(axis=(1, 2, 3)), floor)[:, None]
+    # Noise makes one of many samples stray.
+    is_coarse = is_missed.mean(axis=0) >= 0.5 if is_sampled else is_missed.any(axis=0)
+    return float(spacings[is_coarse].min(initial=np.inf))
+
+
+def is_probed(count: int) -> bool:
+    """Whether a run with so many output times gets probes."""
+    return count >= _FEWEST_TIMES
 
 
 def without_probes(record: np.ndarray, probes: np.ndarray, axis: int) -> np.ndarray:

@@ -18,7 +18,7 @@ from replicatk.language.vectors import VectorExpr
 from replicatk.results.provenance import described, with_versions
 from replicatk.semantics.parameters import pattern_count
 from replicatk.semantics.plan import Plan
-from replicatk.semantics.probes import detour, without_probes
+from replicatk.semantics.probes import coarse_spacing, is_probed, without_probes
 from replicatk.semantics.run import Run
 
 
@@ -57,12 +57,16 @@ def dataset(
     run: Run, records: Mapping[str, np.ndarray], leading: Mapping[str, np.ndarray], **method: Any
 ) -> xr.Dataset:
     """`records`, which are not copied, have the axes with the coordinates `leading`, then time, and then their own."""
-    variables, coordinates, detours = {}, dict(leading), {}
+    variables, coordinates, spacings, size = {}, dict(leading), {}, run.values.get(N, np.inf)
     times = without_probes(run.times.copy(), run.probes, 0)
     for name, axes in dimensions(run).items():
         record, notes = records[name], {}
-        if run.probes.size and record.shape[len(leading)] == len(run.times) and len(axes) < 2 and "site" not in axes:
-            notes["detour"] = detours[name] = detour(record, run.probes, len(leading), "sample" in leading)
+        is_whole = record.shape[len(leading)] == len(run.times)
+        if is_probed(len(times)) and is_whole and len(axes) < 2 and "site" not in axes:
+            members = record.reshape(-1, len(run.times), math.prod(axes.values()))
+            spacing = coarse_spacing(members, run.times, run.probes, size, "sample" in leading)
+            if spacing < np.inf:
+                notes["coarse_spacing"] = spacings[name] = spacing
         record = without_probes(record, run.probes, len(leading))
         variables[name] = xr.Variable((*leading, "t", *axes), record, notes, fastpath=True)
         coordinates["t"] = times[: record.shape[len(leading)]]
@@ -75,8 +79,8 @@ def dataset(
         **with_versions(parameters),
         "initial": "; ".join(starts),
         "supplied": ", ".join(symbol.name for symbol in run.arrays),
-        "N": run.values.get(N, np.inf),
-        **({"detours": json.dumps(detours)} if detours else {}),
+        "N": size,
+        **({"coarse_spacings": json.dumps(spacings)} if spacings else {}),
         **method,
     }
     return _assembled(variables, coordinates, attributes)

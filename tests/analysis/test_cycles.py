@@ -106,9 +106,14 @@ def test_coarse_output_times_never_give_a_wrong_cycle(verb):
     def run(spacing, count):
         return getattr(rk, verb)(model, t=spacing * np.arange(count), initial=initial, **options)
 
-    period = rk.cycle(run(0.1, 301)).period
+    fine = run(0.1, 601)
+    period = rk.cycle(fine).period
     assert period == pytest.approx(3.049, rel=1e-3 if verb == "evolve" else 0.05)
     assert rk.cycle(run(period / 14, 100)).period == pytest.approx(period, rel=0.01)
+    assert rk.cycle(fine.isel(t=slice(None, None, 3))).period == pytest.approx(period, rel=0.01)
+    for stride in (15, 30, 31, 61):
+        with pytest.raises(rk.InvalidInput, match="more finely"):
+            rk.cycle(fine.isel(t=slice(None, None, stride)))
     for laps in (0.5, 0.49, 0.98, 1, 1.02, 1 + 1 / 14, 2.01, 3):
         coarse = run(laps * period, 16)
         for result in (coarse, coarse["m"]):
@@ -124,5 +129,6 @@ def test_a_map_that_is_recorded_once_in_each_lap_is_refused():
     every, coarse = (rk.simulate(model, t=np.arange(0, 31, spacing), **run) for spacing in (1, 3))
     assert rk.cycle(every).order == (0, 1, 2)
     xr.testing.assert_equal(coarse, every.isel(t=slice(None, None, 3)))
-    with pytest.raises(rk.InvalidInput, match="whole laps"):
-        rk.cycle(coarse)
+    for result in (coarse, every.isel(t=slice(None, None, 3))):
+        with pytest.raises(rk.InvalidInput, match="whole laps"):
+            rk.cycle(result)
