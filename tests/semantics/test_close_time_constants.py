@@ -95,3 +95,22 @@ def test_a_kernel_that_python_has_rounded_away_is_refused(other, reason):
     kernel = CASES["written"][1].subs({a: 0.3, b: other})
     with pytest.raises(rk.InvalidInput, match=reason):
         rk.Dynamics({clock: rk.delayed(1, kernel)})
+
+
+@pytest.mark.parametrize("other", [0.3, 0.1 + 0.2, 0.3 + 1e-9, 0.30001])
+def test_a_delayed_difference_of_exponentials_in_a_history(other):
+    observe = {"z": rk.delayed(1, CASES["written"][1].subs(t, t - 1) * sp.Heaviside(t - 1))}
+    run = {"t": [3], "initial": {}, "N": 1, "method": "euler", "dt": 0.25, "backend": "numpy"}
+    found = rk.simulate(rk.Dynamics({clock: 1}), observe=observe, a=0.3, b=other, **run)["z"].item()
+    assert found == pytest.approx(step_response(in_a_row(a, b), {a: 0.3, b: other}, 2), rel=1e-11)
+
+
+def test_a_history_takes_a_limit_only_where_there_is_one():
+    def memory(kernel):
+        run = {"t": [3], "initial": {}, "N": 1, "method": "euler", "dt": 0.25, "backend": "numpy"}
+        return rk.simulate(rk.Dynamics({clock: 1}), observe={"z": rk.delayed(1, kernel)}, a=2, b=2, **run)["z"].item()
+
+    # The limit is ln(1 + t)/(1 + t)².
+    assert memory(((1 + t) ** -a - (1 + t) ** -b) / (b - a)) == pytest.approx(1 - (1 + np.log(4)) / 4, rel=1e-11)
+    with pytest.raises(rk.InvalidInput, match="no limit"):
+        memory(sp.Heaviside(1 - t) / (b - a))

@@ -123,3 +123,9 @@ def test_local_fields_follow_the_flips(symmetry):
     for site in np.concatenate([12 * stream.uniforms(5, 0, sweep, 0, 24)[::2] for sweep in range(4)]).astype(int):
         spins[site] = np.sign(couplings[site] @ spins)
     np.testing.assert_array_equal(found["s"][0, 0], spins)
+
+
+def test_a_signal_in_step_with_the_updates_is_no_constant():
+    run = {"t": [0.2], "initial": {s: xi[0]}, "N": 10, "backend": "numpy"}
+    found = rk.simulate(FROZEN, observe={"z": rk.delayed(sp.cos(20 * sp.pi * t), 1)}, **run)["z"]
+    assert found == pytest.approx(0, abs=1e-5)

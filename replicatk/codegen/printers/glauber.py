@@ -7,9 +7,10 @@ a stride sees them on the straight line to there. Every `block` updates, the his
 
 from collections.abc import Callable
 
-from replicatk.codegen.lowering.program import SITES, Program
+from replicatk.codegen.lowering.program import SITES, Program, operands
 from replicatk.codegen.printers.loop_source import LoopPrinter
 from replicatk.codegen.printers.source import SourcePrinter, indented
+from replicatk.language.symbols import t
 
 # What lasts from one call of `relax` to the next: its step, the step that `matrices` are for or else 0, the norm of the
 # Jacobian there, and how many `breaks` have passed.
@@ -26,6 +27,8 @@ _SIGNAL_TOLERANCE = 1e-3
 _SLOW = 0.01
 # Something that takes more steps than these between two updates cannot be followed.
 _MOST_STEPS = 10**5
+# A drive is also seen at this share of each stride, so a period that divides the stride does not pass for a constant.
+_OFF_BEAT = 0.618034
 # The entries of the site that is this many updates ahead are fetched, which hides the wait for the main memory.
 _AHEAD = 12
 
@@ -33,7 +36,7 @@ _AHEAD = 12
 _RELAX = f"""\
 scalars, size = y[sites:], {{moving}} - sites
 {", ".join(TALLY)} = {", ".join(f"tally[{row}]" for row in range(len(TALLY)))}
-wanted, prepared, norm, passed = substep[0] or dt, substep[1], substep[2], int(substep[3])
+wanted, prepared, norm, passed = substep[0] or {{longest}}, substep[1], substep[2], int(substep[3])
 {{margin}}
 left, needs_jacobian, is_fresh = dt, False, False
 for _ in range({_MOST_STEPS}):
@@ -50,7 +53,7 @@ for _ in range({_MOST_STEPS}):
         needs_jacobian, is_fresh = False, True
         for j in range(size):
             kept = scalars[j]
-            nudge = 1e-7 * (max(largest[j], abs(kept)) or 1.0)
+            nudge = 1e-7 * (max(largest[j], abs(kept)) if kept else max(largest[j], 1.0))
             scalars[j] = kept + nudge
             {{drift_nudged}}
             scalars[j] = kept
@@ -95,7 +98,7 @@ for _ in range({_MOST_STEPS}):
     if is_rejected:
         wanted = wanted if needs_jacobian else step / 2
     else:
-        left, is_fresh, wanted = left - step, False, min(2 * wanted, dt) if is_easy else wanted
+        left, is_fresh, wanted = left - step, False, min(2 * wanted, {{longest}}) if is_easy else wanted
     if left <= 1e-12 * dt or not is_finite:
         break
 substep[0], substep[1], substep[2], substep[3] = wanted, prepared if norm * dt > {_SLOW} else 0.0, norm, passed
@@ -130,7 +133,10 @@ class GlauberLoop:
         return {"relax": (relax, self._relax()), "record": record} if self.has_scalars else {"record": record}
 
     def _relax(self) -> list[str]:
+        statements = self.program.inlined["drift"].body
+        is_driven = any(operand.has(t) for statement in statements for operand in operands(statement))
         return _RELAX.format(
+            longest=f"{_OFF_BEAT} * dt" if is_driven else "dt",
             moving=self.moving,
             margin="\n".join(self.margin("start")),
             drift_early=self.call("drift", "early", "y", "q", "slope"),

@@ -19,6 +19,8 @@ _WEIGHTS_PER_UPDATE = 4
 _STRIDE_SCALE, _LONGEST_STRIDE = 32, 16
 # With more hidden variables than this, their Jacobian costs more than the short explicit steps that it would spare.
 _LARGEST_JACOBIAN = 512
+# Errors count against at least this size. Otherwise the far tail of a pulse would be followed through 300 decades.
+_NEGLIGIBLE = 1e-18
 
 
 class _SpinUpdates(FixedStep):
@@ -68,6 +70,7 @@ class GlauberUpdates(_SpinUpdates):
             "tally": flow.zeros(len(TALLY), scalars),
             "matrices": flow.zeros(MATRICES, size, size),
         }
+        self.buffers["tally"][TALLY.index("largest")] = _NEGLIGIBLE
 
     def _run(self, count: int) -> None:
         unobserved = {"times": np.empty(0), "records": np.empty((0, 0))}

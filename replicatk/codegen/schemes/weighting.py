@@ -14,7 +14,8 @@ from replicatk.codegen.schemes.switches import switch_times
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.symbols import t
 from replicatk.language.tables import knot_times
-from replicatk.semantics.parameters import Values, exact, function_of_time
+from replicatk.semantics.memory.stable import kernel_at
+from replicatk.semantics.parameters import Values, function_of_time
 from replicatk.semantics.system import Memory
 
 POINTS = 16
@@ -115,7 +116,7 @@ def _tabulated(kernel: sp.Expr, end: float) -> Weighting:
 
 def weightings(memories: Sequence[Memory], values: Values, end: float) -> list[Weighting]:
     """The kernel of each memory, for lags up to `end`."""
-    return [_tabulated(memory.kernel.xreplace(exact(values)), float(end)) for memory in memories]
+    return [_tabulated(kernel_at(memory.kernel, values), float(end)) for memory in memories]
 
 
 def with_present_weights(memories: Sequence[Memory], values: Values) -> Values:
