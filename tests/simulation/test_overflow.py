@@ -52,6 +52,9 @@ RARER = [
     tanh(exp(2 * y) - exp(y) / 2),
     sp.sign(exp(-(y**2)) - exp(-2 * y**2) / 2),
     sp.Piecewise((1, exp(y) > 2 * exp(y / 2)), (-1, True)),
+    sp.Min(exp(y), 5) / (1 + sp.Min(exp(y), 5)),
+    (zero + 2) ** y / (1 + (zero + 2) ** y),
+    1 / (1 + sp.asinh(exp(y))),
     sp.atan2(exp(y), exp(y + 1)),
 ]
 

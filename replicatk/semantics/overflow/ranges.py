@@ -59,7 +59,11 @@ def _parts(expr: sp.Basic) -> tuple[sp.Basic, ...]:
 
 def is_geometric(expr: sp.Basic) -> bool:
     """Whether it is an exponential to another base, such as 2ᵗ."""
-    return bool(expr.is_Pow and expr.base.is_positive and (expr.base.is_number or is_dynamic(expr.exp)))
+    if not expr.is_Pow:
+        return False
+    if is_dynamic(expr.exp):
+        return bool(expr.base.is_positive) or not is_dynamic(expr.base)
+    return bool(expr.base.is_number and expr.base.is_positive)
 
 
 def constant_factor(expr: sp.Expr) -> sp.Expr:

@@ -31,6 +31,8 @@ from replicatk.semantics.overflow.ranges import (
 _SWITCHES = (sp.Heaviside, sp.Piecewise, sp.Max, sp.Min, sp.sign, sp.floor, sp.ceiling, sp.KroneckerDelta, CyclicDelta)
 # A higher power of a mantissa could itself overflow in single precision.
 _HIGHEST_POWER = 16
+# From e to this power on, asinh x and acosh x are ln 2x to all digits, even for a small mantissa.
+_LOGARITHMIC = 60
 # More digits than any arithmetic here has.
 _DIGITS = 140
 
@@ -81,6 +83,10 @@ class Stabiliser:
             return self.scaled(expr).value()
         if isinstance(expr, sp.log) and is_exponential(expr.args[0]):
             return self._logarithm(expr.args[0])
+        if isinstance(expr, sp.asinh | sp.acosh) and can_overflow(expr.args[0]):
+            mantissa, exponent, _ = self.scaled(expr.args[0])
+            capped = -Shift(-once(exponent), -_LOGARITHMIC)
+            return expr.func(mantissa * _exp(capped)) + sp.sign(mantissa) * (once(exponent) - capped)
         if isinstance(expr, sp.sign | sp.Heaviside) and _is_exponential_throughout(expr.args[0]):
             return expr.func(self.scaled(expr.args[0]).mantissa, *expr.args[1:])
         if isinstance(expr, sp.Rel) and _is_exponential_throughout(expr.lhs - expr.rhs):
@@ -147,11 +153,15 @@ class Stabiliser:
             return self._power(expr)
         if (rewritten := tails_of_tanh(expr)) is not None:
             return self.scaled(rewritten)
-        if isinstance(expr, sp.Add | sp.Max | sp.Min | sp.Abs):
+        if isinstance(expr, sp.Max | sp.Min):  # the one that is chosen may be far smaller in size than the others
+            first, others = expr.args[0], expr.func(*expr.args[1:])
+            is_chosen = (sp.Gt if isinstance(expr, sp.Max) else sp.Lt)(first, others, evaluate=False)
+            return self._branches([(first, is_chosen), (others, sp.true)])
+        if isinstance(expr, sp.Add | sp.Abs):
             mantissas, shift = _aligned([self.scaled(argument) for argument in expr.args], self._is_by_site)
             return Scaled(expr.func(*mantissas), shift)
         if isinstance(expr, sp.Piecewise):
-            return self._branches(expr)
+            return self._branches(expr.args)
         if isinstance(expr, PatternSum):
             return self._over_patterns(*expr.opened())
         if isinstance(expr, Inner):
@@ -174,15 +184,17 @@ class Stabiliser:
     def _power(self, expr: sp.Pow) -> Scaled:
         power = self.stable(expr.exp)
         if is_geometric(expr):
-            return Scaled(sp.S.One, power * self.stable(sp.log(expr.base)))
+            sign = sp.sign(expr.base)
+            size = abs(expr.base) + 1 - sign**2  # 1 in the place of 0
+            return Scaled(self.stable(sign) ** power, power * self.stable(sp.log(size)))
         mantissa, exponent, gates = self.scaled(expr.base)
         if mantissa.is_positive and not (power.is_number and abs(power) <= _HIGHEST_POWER):
             return Scaled(sp.S.One, power * (exponent + sp.log(mantissa)))
         return Scaled(mantissa**power, power * exponent, gates if power.is_positive else ())
 
-    def _branches(self, expr: sp.Piecewise) -> Scaled:
+    def _branches(self, pieces: Sequence[tuple[sp.Expr, sp.Basic]]) -> Scaled:
         mantissas, exponents = [], []
-        for value, written in expr.args:
+        for value, written in pieces:
             branch, condition = self.scaled(value), self.stable(written)
             mantissas.append((branch.mantissa, condition))
             exponents.append((VANISHED if value.is_zero else branch.masked(), condition))
