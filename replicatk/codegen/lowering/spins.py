@@ -77,7 +77,9 @@ def drawn(body: Lowering, system: System, threshold: Load) -> sp.Expr:
     (field, coldness), values = _field_and_coldness(body, system), spins.values
     if len(values) == 2:
         gain = body.value((values[1] - values[0]) * field * coldness, SITE)
-        return sp.Piecewise((values[0], gain < threshold), (values[1], gain > _BELOW_ALL_THRESHOLDS))
+        # A choice between just two values compiles to no branch, which the processor would guess wrong half the time.
+        picked = body.value(sp.Piecewise((values[0], gain < threshold), (values[1], True)), SITE)
+        return picked + body.value(sp.Piecewise((0, (gain < threshold) | (gain > _BELOW_ALL_THRESHOLDS))), SITE)
     top = body.value(sp.Max(*(value * field for value in values), evaluate=False), SITE)
     gaps = [body.value(value * field - top, SITE) for value in values]
     weights = [body.value(sp.exp(gap * coldness), SITE) for gap in gaps]

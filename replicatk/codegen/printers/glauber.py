@@ -156,16 +156,16 @@ class GlauberLoop:
         if self.has_scalars:
             before += [
                 f"scalars, begin, goal = y[sites:], tally[{TALLY.index('begin')}], tally[{TALLY.index('goal')}]",
-                "wait = -first % stride",
-                "for i in range(scalars.size if wait else 0):",
+                "for i in range(scalars.size if first % stride else 0):",
                 "    scalars[i] = goal[i]",
             ]
             after += [
+                "wait = -last % stride",
                 "for i in range(scalars.size if wait else 0):",
                 "    goal[i] = scalars[i]",
                 "    scalars[i] += (begin[i] - goal[i]) * wait / stride",
             ]
-        loop = ["turn, is_stale = first % sites, True", "for index in range(first, last):", *indented(self._update())]
+        loop = ["index = first", "while index < last:", *indented(self._stretch())]
         # The temporaries of the loop are made anew after each output, so the observables may use their room.
         saved, restored = (
             (["whole = scratch"], ["scratch = whole"]) if isinstance(self.printer, LoopPrinter) else ([], [])
@@ -174,36 +174,35 @@ class GlauberLoop:
         row = ["last = stops[row]", *self._views, *before, *loop, *after, "first = last", *restored, *observed]
         return [*saved, "for row in range(stops.size):", *indented(row)]
 
-    def _update(self) -> list[str]:
+    def _stretch(self) -> list[str]:
+        """The updates up to the next sweep or stride. Their loop calls nothing, so its numbers stay in registers."""
         sweep = [
             f"uniforms({self.context}key, sample, index // sites, 0, chances[: (sites + 1) // 2 * 4])",
             *self._inlined("thresholds"),
         ]
-        stride = []
+        lines = ["origin = index - index % sites", "end = min(last, origin + sites)", "if index == origin:"]
+        lines += indented(sweep)
         if self.has_scalars:
-            stride = ["if wait == 0:", *indented([*self._stride(), "wait, is_stale = stride, True"]), "wait -= 1"]
-        return [
-            "if turn == 0:",
-            *indented(sweep),
-            *stride,
-            "if is_stale:",
-            *indented([*self._inlined("refreshed"), "is_stale = False"]),
+            lines += ["passed = index % stride", "end = min(end, index - passed + stride)", "if passed == 0:"]
+            lines += indented(self._stride())
+        update = [
             *self._prefetched(),
-            "dt, start = 1 / sites, index / sites",
+            "dt, start = 1 / sites, (origin + turn) / sites",
             *self.margin("start"),
             "t = start + margin",
             # Numba tests a signed subscript for being negative.
-            "site, threshold = np.uint64(pairs[2 * turn] * sites), thresholds[turn]",
+            "site, threshold = np.uint64(pairs[np.uint64(2 * turn)] * sites), thresholds[np.uint64(turn)]",
             *self._inlined("updated"),
             "if chosen != y[site]:",
-            *indented([*self._inlined("flip"), "y[site], is_stale = chosen, True"]),
-            "turn = turn + 1 if turn + 1 < sites else 0",
+            *indented([*self._inlined("flip"), "y[site] = chosen", *self._inlined("refreshed")]),
         ]
+        loop = ["for turn in range(index - origin, end - origin):", *indented(update)]
+        return [*lines, *self._inlined("refreshed"), *loop, "index = end"]
 
     def _prefetched(self) -> list[str]:
         if not isinstance(self.printer, LoopPrinter):
             return []
-        lines = [f"coming = int(pairs[2 * min(turn + {_AHEAD}, sites - 1)] * sites)", "prefetch(y, coming)"]
+        lines = [f"coming = int(pairs[np.uint64(2 * min(turn + {_AHEAD}, sites - 1))] * sites)", "prefetch(y, coming)"]
         for array in self.program.data:
             if array.extents[:1] == (SITES,) and SITES not in array.extents[1:]:
                 width = " * ".join(self.printer.lengths(array)[1:]) or "1"

@@ -48,7 +48,7 @@ class GlauberUpdates(_SpinUpdates):
     """A step updates one spin. `switches` are the times that no step of the hidden variables may pass over."""
 
     advice = (
-        "The field is NaN there, a memory has blown up, or one oscillates too fast to be followed. Check the model and "
+        "The field is NaN there, a memory has blown up, or one changes too fast to be followed. Check the model and "
         "its parameters."
     )
 
