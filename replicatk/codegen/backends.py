@@ -16,10 +16,12 @@ from replicatk.errors import BackendUnavailable, InvalidInput
 
 @dataclass(frozen=True)
 class Backend:
+    name: str
     printer: type[SourcePrinter]
     xp: Any = np
     special: Any = scipy.special
     to_host: Callable[[Any], np.ndarray] = np.asarray
+    address: Callable[[Any], int] = lambda array: array.ctypes.data
     # Beside compiled loops, BLAS gets only a scheme's small products, where threads cost far more than they gain.
     blas_threads: int | None = None
     # The first call of a time loop reads about this many numbers. The clock sets the length of the later ones.
@@ -28,9 +30,9 @@ class Backend:
 
 def backend_named(name: str) -> Backend:
     if name == "numba":
-        return Backend(NumbaPrinter, blas_threads=1, chunk=10**7)
+        return Backend(name, NumbaPrinter, blas_threads=1, chunk=10**7)
     if name == "numpy":
-        return Backend(ArrayPrinter)
+        return Backend(name, ArrayPrinter)
     if name == "cupy":
         return _cupy()
     raise InvalidInput(f"there is no backend {name!r}. Choose 'numba', 'numpy' or 'cupy'.")
@@ -54,4 +56,6 @@ def _cupy() -> Backend:
             f"CuPy is installed, but there is no usable GPU ({reason}). Check the NVIDIA driver with "
             "`nvidia-smi`, or use backend='numba'."
         )
-    return Backend(CudaPrinter, cupy, cupyx.scipy.special, cupy.asnumpy, chunk=10**9)
+    return Backend(
+        "cupy", CudaPrinter, cupy, cupyx.scipy.special, cupy.asnumpy, lambda array: array.data.ptr, chunk=10**9
+    )

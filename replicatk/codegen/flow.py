@@ -1,6 +1,7 @@
 """A kernel bound to the numbers of one sample, which is what the schemes step."""
 
 import copy
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -19,7 +20,7 @@ from replicatk.semantics.system import System
 
 
 class Flow:
-    """A kernel with its data. `y` is the flat state, and `q` its collective scalars."""
+    """A kernel with its data. `y` is the flat state."""
 
     # On a GPU a flow may hold many samples. All its arrays then have this leading shape.
     batch: tuple[int, ...] = ()
@@ -41,9 +42,9 @@ class Flow:
             )
         ]
         lengths = [self.lengths[extent] for extent in self.program.extents if extent not in self.program.rows]
-        self._code = kernel.namespace
+        self.code = kernel.namespace
         with np.errstate(all="ignore"):
-            self._data = self._code["setup"](
+            self.data = self.code["setup"](
                 self.xp, self.backend.special, *(values[s] for s in self.program.parameters), *lengths, *inputs
             )
         self.shapes = self._shapes(self.program.state)
@@ -55,29 +56,21 @@ class Flow:
         self.observed_size = sum(map(math.prod, self._observed))
         self.memory_sizes = [math.prod(shape) for shape in self.shapes[len(self.shapes) - len(self.program.memories) :]]
         self.signatures = kernel.signatures
+        watched = self._shapes(self.program.functions["rates"].views["out"][len(self.shapes) :])
+        self.watched_sizes = list(map(math.prod, watched))
 
     @staticmethod
     def together(flows: Sequence["Flow"]) -> "Flow":
         """The flows of one CUDA kernel as a batch, which every call launches at once."""
         joint = copy.copy(flows[0])
         joint.batch = (len(flows),)
-        joint._data = joint._code["together"]([flow._data for flow in flows])
+        joint.data = joint.code["together"]([flow.data for flow in flows])
         return joint
 
     @property
     def kind(self) -> tuple[int, ...]:
         """Flows of one kind can go together."""
         return id(self.program), *self.lengths.values()
-
-    def norms(self, vectors: Any) -> Any:
-        """The length of each sample's vector, on the host."""
-        if not self.batch:
-            return math.sqrt(float(vectors @ vectors))
-        return np.sqrt(self.backend.to_host((vectors * vectors).sum(axis=-1)))
-
-    def scaled(self, factors: Any, vectors: Any) -> Any:
-        """Each sample's vector times its own number from the host."""
-        return vectors * (self.xp.asarray(factors[:, None], dtype=vectors.dtype) if self.batch else float(factors))
 
     @property
     def sum_count(self) -> int:
@@ -93,49 +86,32 @@ class Flow:
     def zeros(self, *shape: int) -> Any:
         """A buffer that loops run over, so it starts on a cache line where that counts."""
         zeros = self.xp.zeros((*self.batch, *shape), dtype=self.dtype)
-        return self._code["aligned"](zeros) if "aligned" in self._code else zeros
+        return self.code["aligned"](zeros) if "aligned" in self.code else zeros
 
     def pack(self, parts: Sequence[Any]) -> Any:
         """The flat state from the values of `program.variables`."""
         return self.xp.concatenate([self.xp.asarray(part, dtype=self.dtype).ravel() for part in parts])
 
-    def collect(self, t: float, y: Any, out: Any = None) -> Any:
-        out = self.empty(self.scalar_count) if out is None else out
-        self._code["collect"](self.dtype.type(t), y, out, out, *self._data)
-        return out
+    @functools.cached_property
+    def free(self) -> Any:
+        """The value of `q` that holds no scalar."""
+        return self.xp.asarray(np.full(self.scalar_count, np.nan), dtype=self.dtype)
 
-    def rates(self, t: float, y: Any, q: Any, out: Any = None) -> Any:
-        stop_if_cancelled()
-        out = self.empty(self.size) if out is None else out
-        self._code["rates"](self.dtype.type(t), y, q, out, *self._data)
-        return out
-
-    def each(self, name: str, times: Sequence[float], *rows: Any) -> None:
-        """Call a function at several times, with a row of y, q and out for each. It spares a scheme's inner loop."""
-        stop_if_cancelled()
-        function, data = self._code[name], self._data
-        for arguments in zip(times, *rows, strict=True):
-            function(*arguments + data)
-
-    def project(self, y: Any) -> None:
-        if "project" in self._code:
-            self._code["project"](self.dtype.type(0), y, y, y, *self._data)
-
-    def amplitudes(self, t: float, y: Any) -> Any:
-        out = self.empty(len(self.program.noisy))
-        self._code["amplitudes"](self.dtype.type(t), y, out, out, *self._data)
+    def rates(self, t: float, y: Any) -> Any:
+        out = self.empty(self.size)
+        self.code["rates"](self.dtype.type(t), y, self.free, out, *self.data)
         return out
 
     def run(self, name: str, buffers: Mapping[str, Any], **others: Any) -> None:
         """Call a function of the time loop, which picks its arguments by name."""
         stop_if_cancelled()
         given = {**buffers, **others}
-        self._code[name](*(given[argument] for argument in self.signatures[name]), *self._data)
+        self.code[name](*(given[argument] for argument in self.signatures[name]), *self.data)
 
-    def observe(self, t: float, y: Any, q: Any) -> list[np.ndarray]:
+    def observe(self, t: float, y: Any) -> list[np.ndarray]:
         """The observables, on the host."""
         out = self.empty(self.observed_size)
-        self._code["observe"](self.dtype.type(t), y, q, out, *self._data)
+        self.code["observe"](self.dtype.type(t), y, self.free, out, *self.data)
         return self.observables(out)
 
     def observables(self, flat: Any) -> list[np.ndarray]:
@@ -144,11 +120,6 @@ class Flow:
     def records(self, count: int) -> list[np.ndarray]:
         """Room for `count` observations."""
         return [np.full((count, *self.batch, *shape), np.nan) for shape in self._observed]
-
-
-def nonzero(lengths: Any) -> Any:
-    """1 in the place of each 0."""
-    return lengths + (lengths == 0)
 
 
 def cut(flat: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
@@ -166,4 +137,4 @@ def evaluate(
     linked = frozenset(symbol for symbol, array in arrays.items() if isinstance(array, Links))
     flow = Flow(kernel_for(System((), linked=linked), tuple(constants), "numpy", "float64"), values, arrays, sites)
     with np.errstate(all="ignore"):
-        return flow.observe(0.0, flow.empty(0), flow.empty(0))
+        return flow.observe(0.0, flow.empty(0))

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,9 @@ import numpy as np
 
 from replicatk.codegen.flow import Flow, cut
 from replicatk.codegen.kernel import Kernel, kernel_for, precision
-from replicatk.codegen.schemes.fixed import Deterministic
+from replicatk.codegen.schemes.fixed import Stream
+from replicatk.codegen.schemes.integration import at_fixed_step
+from replicatk.codegen.schemes.launching import finished, finished_together
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.hidden import Neuron, as_neuron
 from replicatk.language.nodes import Component, Inner
@@ -107,6 +109,8 @@ class Rates:
         self._samples = [_sample(code, arrays, size, *choice) for choice in choices]
         check_not_idle([values for values, _ in self._samples], closed.written, arrays)
         self._flows = self._bound(code._kernel)
+        if self._batch and code.backend == "cupy":  # a GPU takes the whole batch as one flow
+            self._flows = [Flow.together(self._flows)]
         self.size = self._flows[0].size
         self._lock = threading.Lock()  # a flow has one buffer for its temporaries
 
@@ -114,7 +118,7 @@ class Rates:
         return Rates, self._arguments
 
     def _bound(self, kernel: Kernel) -> list[Flow]:
-        """A GPU takes the whole batch as one flow. The entries share one copy of an array."""
+        """A flow for each entry of the batch. They share one copy of an array."""
         xp, given = kernel.backend.xp, [array for _, arrays in self._samples for array in arrays.values()]
         unique = {id(array): array for array in given if isinstance(array, np.ndarray)}
         copies = {key: xp.asarray(array, dtype=kernel.dtype) for key, array in unique.items()}
@@ -124,44 +128,49 @@ class Rates:
         ]
         if len({flow.kind for flow in flows}) > 1:
             raise InvalidInput("the entries of a batch must have the same pattern counts. Bind each count on its own.")
-        return [Flow.together(flows)] if self._batch and self._code.backend == "cupy" else flows
+        return flows
 
     @functools.cached_property
     def _stepping(self) -> list[Flow]:
         code = self._code
-        return self._bound(kernel_for(code.closed.system, (), code.backend, code.dtype, "heun"))
+        return self._bound(kernel_for(code.closed.system, (), code.backend, code.dtype, "heun", "fixed"))
 
-    def _each(self, flows: list[Flow], y: Any, function: Callable[[Flow, Any], Any]) -> Any:
-        xp, size = flows[0].xp, self.size
+    def _states(self, y: Any) -> Any:
+        """A copy with a row for each entry of the batch."""
+        xp, size = self._flows[0].xp, self.size
         y = xp.asarray(y)
         if y.dtype.kind not in "biuf":
             raise InvalidInput(f"the state must hold real numbers, not {y.dtype}.")
         if y.shape not in ((size,), (*self._batch, size)):
             rows = f", or have a row of those for each of {self._batch[0]} parameter values" if self._batch else ""
             raise InvalidInput(f"the state has the shape {y.shape}, but must be flat with {size} entries{rows}.")
-        states = xp.empty((*self._batch, size), dtype=flows[0].dtype)
+        states = xp.empty((*self._batch, size), dtype=self._flows[0].dtype)
         states[...] = y
-        with self._lock, np.errstate(all="ignore"):
-            if flows[0].batch == self._batch:
-                return function(flows[0], states)
-            return np.stack([function(flow, state) for flow, state in zip(flows, states, strict=True)])
+        return states
 
     def __call__(self, t: float, y: Any) -> Any:
-        return self._each(self._flows, y, lambda flow, state: flow.rates(t, state, flow.collect(t, state)))
+        states, flows = self._states(y), self._flows
+        with self._lock, np.errstate(all="ignore"):
+            if flows[0].batch == self._batch:
+                return flows[0].rates(t, states)
+            return np.stack([flow.rates(t, state) for flow, state in zip(flows, states, strict=True)])
 
     def advance(self, y: Any, *, t: float, dt: float) -> Any:
         """The state at `t` from `y` at time 0, by Heun's method with the fixed step `dt` and no error control."""
         if self._code.closed.system.temperatures or self._code.closed.system.update:
             raise UnsupportedModel("`advance` is for rates without noise or discrete updates. Use rk.simulate().")
         end, step = positive_number(t, "`t`"), positive_number(dt, "`dt`")
-
-        def moved(flow: Flow, state: Any) -> Any:
-            scheme = Deterministic(flow, state, step, end)
-            while scheme.t < end:
-                scheme.advance(end)
-            return scheme.at(end)[0]
-
-        return self._each(self._stepping, y, moved)
+        states = self._states(y)
+        pairs = zip(self._stepping, states.reshape(-1, self.size), strict=True)
+        tasks = [at_fixed_step(flow, state, np.array([end]), Stream(), step) for flow, state in pairs]
+        with self._lock:
+            done = (
+                finished_together(tasks, None) if self._code.backend == "cupy" else [finished(x, None) for x in tasks]
+            )
+        for trajectory in done:
+            if trajectory.failure:
+                raise trajectory.failure
+        return self._flows[0].xp.stack([trajectory.final for trajectory in done]).reshape(states.shape)
 
 
 def _choices(keywords: dict[str, Any], params: Any) -> tuple[tuple[int, ...], list[tuple[Any, Any]]]:

@@ -1,7 +1,6 @@
 """The driver: a system is lowered, printed for a backend, and loaded."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,9 +8,7 @@ import numpy as np
 from replicatk.codegen import cache
 from replicatk.codegen.backends import backend_named
 from replicatk.codegen.lowering.pipeline import lower
-from replicatk.codegen.lowering.program import Program
 from replicatk.codegen.printers.array_source import ArrayPrinter
-from replicatk.codegen.printers.cuda.source import PILOT, CudaPrinter
 from replicatk.codegen.printers.source import joined
 from replicatk.codegen.printers.time_loops import Loops, signatures
 from replicatk.errors import InvalidInput, UnsupportedModel
@@ -20,7 +17,10 @@ from replicatk.semantics.system import System
 
 
 class Kernel:
-    """Generated code. Parameters, sizes and disorder are arguments, so changing them compiles nothing."""
+    """Generated code. Parameters, sizes and disorder are arguments, so changing them compiles nothing.
+
+    `loop` and `control` are those of `Program`.
+    """
 
     def __init__(
         self,
@@ -29,7 +29,7 @@ class Kernel:
         backend: str,
         dtype: str,
         loop: str | None = None,
-        pilot: Callable[[System, Program], str] | None = None,
+        control: str | None = None,
     ) -> None:
         if (backend, loop) == ("cupy", "glauber"):
             raise UnsupportedModel(
@@ -38,10 +38,8 @@ class Kernel:
             )
         self.backend = backend_named(backend)
         self.dtype = np.dtype(dtype)
-        self.program = lower(system, observables, loop)
+        self.program = lower(system, observables, loop, control)
         printer, self.signatures = self.backend.printer(self.program), signatures(self.program)
-        if pilot and isinstance(printer, CudaPrinter) and (text := pilot(system, self.program)):
-            printer.pilot, self.signatures["pilot"] = text, PILOT
         # The set-up is kept out of the compiled module, because it alone depends on the order of a truncation.
         self._functions = printer.module(dtype, Loops(printer, dtype).functions() if loop else [])
         self._setup = joined([ArrayPrinter(self.program).setup(printer)])
@@ -61,6 +59,11 @@ def precision(dtype: Any) -> str:
     if dtype not in ("float64", "float32", np.float64, np.float32, float):
         raise InvalidInput(f"`dtype` must be 'float64' or 'float32', not {dtype!r}.")
     return np.dtype(dtype).name
+
+
+def adaptive_kernel(system: System, observables: tuple[Observable, ...], backend: str) -> Kernel:
+    """For equations without noise whose step follows a tolerance."""
+    return kernel_for(system, observables, backend, "float64", None, "adaptive")
 
 
 kernel_for = functools.lru_cache(maxsize=128)(Kernel)

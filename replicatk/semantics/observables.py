@@ -30,6 +30,8 @@ class Observable:
     expr: sp.Expr
     indices: tuple[Index, ...] = ()
     is_vector: bool = False
+    # Whether the steps must resolve it as they do a drive, so that a check at their ends misses nothing.
+    is_watched: bool = False
 
     def rewritten(self, expr: sp.Expr) -> "Observable":
         """The same axes, even if the new expression no longer depends on them."""

@@ -11,8 +11,9 @@ import sympy as sp
 
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.kernel import Kernel
+from replicatk.codegen.schemes.batches import in_batches
 from replicatk.codegen.schemes.fixed import Stream
-from replicatk.codegen.schemes.gpu.batches import in_batches
+from replicatk.codegen.schemes.launching import compiled_integrator, finished, finished_together
 from replicatk.codegen.schemes.trajectory import Trajectory
 from replicatk.codegen.schemes.weighting import with_present_weights
 from replicatk.codegen.start import starting_scalars, starting_vectors
@@ -22,9 +23,6 @@ from replicatk.runtime.workers import blas_threads, cores, workers
 from replicatk.simulation.disorder import draw, vector_count
 from replicatk.simulation.stepping import Stepping
 
-# The adaptive scheme runs in Python. Unless its rates read this many numbers, threads only wait for one another.
-_WORTH_THREADS = 300_000
-
 
 class Samples:
     def __init__(self, stepping: Stepping, kernel: Kernel, seed: int, tridiagonal: bool) -> None:
@@ -32,6 +30,7 @@ class Samples:
         self.seed, self.tridiagonal = seed, tridiagonal
         self._values = with_present_weights(self.run.system.memories, self.run.values)
         self._symbolic = threading.Lock()
+        self._is_random = bool(self.run.system.temperatures or self.run.system.update)
 
     @functools.cached_property
     def _supplied(self) -> dict[Any, Any]:
@@ -48,26 +47,42 @@ class Samples:
             flow = Flow(self.kernel, self._values, arrays | self._supplied)
         return flow, flow.pack([*vectors.values(), *scalars])
 
-    def alone(self, flow: Flow, y: Any, number: int, share: Share) -> Trajectory:
-        return self.stepping.follow(flow, y, Stream.of(self.seed, number), share)
+    def alone(self, number: int, share: Share) -> Trajectory:
+        stream = Stream.of(self.seed, number) if self._is_random else Stream()
+        with np.errstate(all="ignore"):
+            if self.run.system.update:
+                return self.stepping.updated(*self.start(number), stream, share)
+            return finished(self.stepping.integrated(*self.start(number), stream), share)
 
-    def together(self, flow: Flow, y: Any, numbers: list[int], share: Share) -> Sequence[Trajectory | None]:
-        return self.stepping.follow_batch(flow, y, Stream.of(self.seed, numbers[0]), share)
+    def together(self, numbers: range, share: Share) -> Sequence[Trajectory]:
+        """On a GPU."""
+        started = [self.start(number) for number in numbers]
+        streams = [Stream.of(self.seed, number) for number in numbers]
+        if not self.run.system.update:
+            tasks = [self.stepping.integrated(*pair, stream) for pair, stream in zip(started, streams, strict=True)]
+            return finished_together(tasks, share)
+        flows, states = zip(*started, strict=True)
+        batch = self.stepping.updated(Flow.together(flows), flows[0].xp.stack(states), streams[0], share)
+        if batch.failure:  # only on their own do the samples show which one fails
+            return [self.alone(number, share) for number in numbers]
+        return [Trajectory([record[:, k] for record in batch.records], batch.steps) for k in range(len(numbers))]
 
     def run_all(self, count: int, backend: str, threads: int | None, progress: bool | None) -> list[Trajectory]:
         """In order, up to the first that fails."""
 
         def task(number: int) -> Trajectory:
-            with np.errstate(all="ignore"):
-                return self.alone(*self.start(number), number, Share(bar))
+            return self.alone(number, Share(bar))
 
-        _ = self.kernel.namespace  # compiled here, where Ctrl-C reaches it
+        # All is compiled here, where Ctrl-C reaches it.
+        _ = self.kernel.namespace
+        if backend == "numba" and not self.run.system.update:
+            compiled_integrator(self.kernel.dtype.name)
         with progress_bar(count, "simulate", progress) as bar, blas_threads(self.kernel.backend.blas_threads):
             if backend == "cupy":
                 with np.errstate(all="ignore"):
-                    return _up_to_failure(in_batches(self, range(count), self.stepping.may_join(self.kernel), bar))
-            threads = min(threads or self._default_threads(backend), count, self._fitting_memory())
-            if threads == 1:
+                    return _up_to_failure(in_batches(self.together, count, bar))
+            threads = min(threads or (cores() if backend == "numba" else 1), count)
+            if threads == 1 or (threads := min(threads, self._fitting_memory())) == 1:
                 return _up_to_failure(map(task, range(count)))
             with workers(threads) as pool:
                 return _up_to_failure(pool.in_order(task, range(count)))
@@ -79,11 +94,6 @@ class Samples:
             for symbol in disorder
         )
         return sum(sizes)
-
-    def _default_threads(self, backend: str) -> int:
-        numbers = self.run.values[N] * (10 + self._vectors_in(self.run.disorder))
-        is_in_python = backend != "numba" or (self.stepping.loop is None and numbers < _WORTH_THREADS)
-        return 1 if is_in_python else cores()
 
     def _fitting_memory(self) -> int:
         """How many samples half of the free memory holds at once."""

@@ -11,6 +11,7 @@ from replicatk.codegen.kernel import precision
 from replicatk.codegen.schemes.trajectory import Trajectory, stacked
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
+from replicatk.runtime.point import warn
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.misplaced import MOTION, misplaced
 from replicatk.semantics.model import Model
@@ -47,7 +48,7 @@ def simulate(
     """Integrate the model from time 0, and record its overlaps, multipliers and `observe` at the times `t`.
 
     Each sample draws its own noise, and all disorder that `disorder` does not supply. The default method keeps the
-    error of the overlaps near or below `tol`, except where chaos amplifies it. That is 1e-4 unless given, or a bias
+    error of all that it records below `tol`, and in chaos says up to which time. That is 1e-4 unless given, or a bias
     of 1e-3 under noise. `method="euler"` takes fixed steps `dt`, and so does `"heun"`, which is of second order.
     `matrix="auto"` uses a tridiagonal matrix where that is exact in law; `"dense"` never does.
     Samples run on all cores, or on `threads`, with the same result. Fixed steps may take `dtype="float32"`.
@@ -74,11 +75,22 @@ def simulate(
     provenance["matrix"] = "tridiagonal" if tridiagonal else "dense" if matrices else "none"
 
     done = Samples(stepping, kernel, seed, tridiagonal).run_all(samples, backend, threads, progress)
+    horizon = min(trajectory.horizon for trajectory in done)
+    if stepping.loop is None:
+        provenance["accurate_until"] = min(horizon, float(run.times[-1]))
     result = _stacked(run, done, provenance | _usual_step(done))
     if failure := done[-1].failure:
         failure.partial = result
         failure.args = (f"in sample {len(done) - 1}, {failure} The trajectory so far is in this error's `.partial`.",)
         raise failure
+    if horizon < run.times[-1]:
+        warn(
+            f"tol = {stepping.settings['tol']:g} holds only up to t = {horizon:.4g}, which is the attribute "
+            "`accurate_until`. After that the trajectory is chaotic, or rounding decides it: it is a typical one of "
+            "the model, but not that of this very start.",
+            stacklevel=2,
+            category=UserWarning,
+        )
     return result
 
 

@@ -1,23 +1,20 @@
 """Which scheme moves a sample, from the model and the options `method`, `tol` and `dt`."""
 
-import contextlib
 import functools
-import itertools
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.kernel import Kernel, kernel_for
-from replicatk.codegen.schemes.drives import Drives
-from replicatk.codegen.schemes.fixed import Deterministic, Stream
-from replicatk.codegen.schemes.gpu.pilot import piloted
-from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
-from replicatk.codegen.schemes.langevin import Apart, Controlled, Langevin, Restart, on_grid
+from replicatk.codegen.schemes.fixed import Stream
+from replicatk.codegen.schemes.integration import Effort, at_fixed_step, with_noise, without_noise
+from replicatk.codegen.schemes.launching import Task
+from replicatk.codegen.schemes.refinement import refined, with_checkpoints
 from replicatk.codegen.schemes.spins import GlauberUpdates, ParallelUpdates
-from replicatk.codegen.schemes.switches import switch_times
-from replicatk.codegen.schemes.trajectory import Trajectory, adaptive, recorded, step_limit
+from replicatk.codegen.schemes.switches import resolving_times
+from replicatk.codegen.schemes.trajectory import Trajectory, recorded
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.nodes import Inner
 from replicatk.language.powers import finite_limit
@@ -25,9 +22,6 @@ from replicatk.runtime.progress import Share
 from replicatk.semantics.parameters import positive_number, tolerance
 from replicatk.semantics.run import Run
 from replicatk.semantics.system import System
-
-# Each step is held to this share of `tol`, which leaves room for errors to add up and to grow.
-_STEP_SHARE = 0.01
 
 
 class Stepping:
@@ -42,9 +36,7 @@ class Stepping:
             )
         # The time loop that the generated code needs.
         self.loop: str | None = None if self.settings["method"] == "adaptive" else self.settings["method"]
-        is_watched = self._is_noisy or self.loop is None
-        watched = run.system.expressions if is_watched else run.system.scalars if self.loop == "glauber" else []
-        self._switches = switch_times(watched, run.values, self._end)
+        self._found_switches: np.ndarray | None = None
 
     def _read(self, method: str, tol: Any, dt: Any) -> dict[str, Any]:
         # One call must serve a sweep through T = 0, so the model decides, not the value of its temperature.
@@ -61,13 +53,8 @@ class Stepping:
 
     def kernel(self, system: System, backend: str) -> Kernel:
         observables = tuple(self.run.observables.values())
-        if "tol" in self.settings:
-            return controlled_kernel(system, observables, backend, self.loop)
-        return kernel_for(system, observables, backend, self._dtype, self.loop)
-
-    def may_join(self, kernel: Kernel) -> bool:
-        """Whether a GPU can take samples together: they all take the same steps, or the kernel chooses them."""
-        return "tol" not in self.settings or "pilot" in kernel.signatures
+        control = None if system.update else "adaptive" if "tol" in self.settings else "fixed"
+        return kernel_for(system, observables, backend, self._dtype, self.loop, control)
 
     @property
     def _may_hold(self) -> bool:
@@ -76,52 +63,40 @@ class Stepping:
             _is_intensive(o.expr) for o in self.run.observables.values() if not o.is_vector and o.expr.has(Inner)
         )
 
-    @property
-    def _longest_noisy_step(self) -> float:
-        """Within one step only a single output time has the right joint law with the others."""
-        return on_grid(min(self._end / 16, np.median(np.diff(self.run.times, prepend=-self._end))) or 1.0)
-
-    def follow_batch(self, flow: Flow, y: Any, stream: Stream, share: Share) -> Sequence[Trajectory | None]:
-        """None for each sample that must be run alone."""
-        times, (count,) = self.run.times, flow.batch
-        if "tol" in self.settings:
-            settings = {"tolerance": _STEP_SHARE * self.settings["tol"], "limit": step_limit(flow, times)}
-            if self._is_noisy:
-                settings = {"tolerance": self.settings["tol"], "limit": self._longest_noisy_step}
-                settings["may_hold"] = self._may_hold
-            return piloted(flow, y, times, self._switches, share, (), stream, **settings)
-        with contextlib.suppress(Apart):
-            if not (batch := self.follow(flow, y, stream, share)).failure:
-                return [Trajectory([x[:, k] for x in batch.records], batch.steps) for k in range(count)]
-        return [None] * count
-
-    def follow(self, flow: Flow, y: Any, stream: Stream, share: Share) -> Trajectory:
+    def integrated(self, flow: Flow, y: np.ndarray, stream: Stream) -> Task[Trajectory]:
+        """For continuous states."""
         times = self.run.times
-        if self.run.system.update == "glauber":
-            return recorded(GlauberUpdates(flow, y, self._end, stream, self._switches), times, share)
-        if self.run.system.update:
-            return recorded(ParallelUpdates(flow, y, self._end, stream), times, share)
-        if self.loop is None:
-            return recorded(adaptive(flow, y, times, _STEP_SHARE * self.settings["tol"], self._switches), times, share)
-        if not self._is_noisy:
-            return recorded(Deterministic(flow, y, self.settings["dt"], self._end), times, share)
-        drives = Drives(self.run.system.expressions, self.run.values)
-        arguments = (self._end, stream, self._switches, self._may_hold, drives)
         if "dt" in self.settings:
-            return recorded(Langevin(flow, y, self.settings["dt"], *arguments), times, share)
-        longest = self._longest_noisy_step
-        for restarts in itertools.count():  # the scheme itself gives up after a few
-            scheme = Controlled(flow, y, longest, *arguments, self.settings["tol"], restarts)
-            try:
-                trajectory = recorded(scheme, times, share)
-                break
-            except Restart as restart:
-                longest = restart.longest
-        return trajectory._replace(durations=scheme.durations)
+            return at_fixed_step(flow, y, times, stream, self.settings["dt"], self._is_noisy and self._may_hold)
+        if self._is_noisy:
+            return with_noise(flow, y, times, stream, self.settings["tol"], self._may_hold)
+        return self._within_tolerance(flow, y)
+
+    def _within_tolerance(self, flow: Flow, y: np.ndarray) -> Task[Trajectory]:
+        times = self.run.times
+        grid = with_checkpoints(times, flow.observed_size)
+
+        def attempt(level: int, effort: Effort) -> Task[Trajectory]:
+            return without_noise(flow, y, grid, effort)
+
+        trajectory, _, rows, _, horizon = yield from refined(attempt, grid, times, self.settings["tol"])
+        return trajectory._replace(horizon=horizon) if rows < len(trajectory.records[0]) else trajectory
+
+    def updated(self, flow: Flow, y: np.ndarray, stream: Stream, share: Share) -> Trajectory:
+        """For discrete spins. Under parallel updates the flow may be a batch."""
+        if self.run.system.update == "parallel":
+            return recorded(ParallelUpdates(flow, y, self._end, stream), self.run.times, share)
+        switches = self._switches(flow.backend.name)
+        return recorded(GlauberUpdates(flow, y, self._end, stream, switches), self.run.times, share)
+
+    def _switches(self, backend: str) -> np.ndarray:
+        if self._found_switches is None:
+            self._found_switches = resolving_times(self.run.system.scalars, self.run.values, self._end, backend)
+        return self._found_switches
 
 
 @functools.lru_cache
-def _is_intensive(expr: Any) -> bool:
+def _is_intensive(expr: sp.Expr) -> bool:
     try:
         return finite_limit(expr) is not None
     except UnsupportedModel:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
 import sympy as sp
 
@@ -13,18 +14,22 @@ from replicatk.codegen.lowering.program import (
     SITE,
     SITES,
     Array,
+    Assign,
     Extent,
     Function,
+    Held,
     Load,
     Program,
     Stack,
     Statement,
+    Watch,
     axes_of,
     operands,
     output,
 )
 from replicatk.codegen.lowering.spins import parallel_update
 from replicatk.codegen.lowering.statements import Lowering, Setup, identifier
+from replicatk.codegen.lowering.watch import watched_arguments
 from replicatk.codegen.scalars import check_supported
 from replicatk.language import algebra
 from replicatk.language.indices import CyclicDelta, Index, Position
@@ -33,49 +38,102 @@ from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import Declared, N, StateSymbol, declared, is_dynamic, t
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.overflow.ranges import is_exponential
+from replicatk.semantics.overflow.rewriting import Stabiliser
 from replicatk.semantics.system import System, norm_of
 
-# Each collective scalar costs one more evaluation of the rates in every step.
+# Each collective scalar that is held costs one more evaluation of the rates in every step.
 _MAX_COLLECTIVE = 6
 
 
-def lower(system: System, observables: Sequence[Observable], loop: str | None = None) -> Program:
+class _Holding(Lowering):
+    """Takes each collective scalar from `q`, where that has a number for it."""
+
+    def __init__(self, system: System, layout: Layout, setup: Setup, scalars: Sequence[sp.Expr]) -> None:
+        super().__init__(setup, layout.stored, dict(system.multipliers))
+        self.q = Array("q", Extent(str(len(scalars))))
+        self._scalars = list(scalars)
+        self.stabiliser = Stabiliser(lambda leaf: leaf in scalars or layout.stored(leaf) is not None)
+
+    def lower(self, expr: sp.Basic) -> sp.Basic:
+        value = super().lower(expr)
+        if expr not in self._scalars:
+            return value
+        return _scale(expr) * self._array(Held(self.q(self._scalars.index(expr)), value / _scale(expr)))
+
+
+def lower(
+    system: System, observables: Sequence[Observable], loop: str | None = None, control: str | None = None
+) -> Program:
     check_supported(*system.expressions, *(observable.expr for observable in observables))
     layout, setup = lay_out(system), Setup(system.linked)
     scalars = [] if system.update else _collective(system)
-    q = Array("q", Extent(str(len(scalars))))
-    held = {leaf: _scale(leaf) * q(k) for k, leaf in enumerate(scalars)}
 
-    def function(name: str, purpose: str, outputs: dict[Load, sp.Expr], reads_q: bool = False) -> Function:
-        stored = (lambda leaf: held[leaf] if leaf in held else layout.stored(leaf)) if reads_q else layout.stored
-        body = Lowering(setup, stored, dict(system.multipliers))
+    def lowered(outputs: dict[Load, sp.Expr], held: Sequence[sp.Expr] = ()) -> _Holding:
+        body = _Holding(system, layout, setup, held)
         for target, expr in outputs.items():
             if expr != target:
                 body.write(target, expr)
+        return body
+
+    def function(name: str, purpose: str, outputs: dict[Load, sp.Expr], body: Lowering | None = None) -> Function:
         views = {"y": layout.arrays, "out": tuple(element.array for element in outputs)}
-        return Function(name, purpose, views, tuple(body.statements))
+        return Function(name, purpose, views, tuple((body or lowered(outputs)).statements))
 
     collected = {output(k, []): leaf / _scale(leaf) for k, leaf in enumerate(scalars)}
-    rates = _numbered(layout.rates)
     observed = {output(k, [*o.indices, *[SITE] * o.is_vector]): o.expr for k, o in enumerate(observables)}
+    rates = _numbered(layout.rates)
+    rates_body = lowered(rates, scalars)
+    watched = _watched(system, layout, observables, rates_body, control)
+    for argument, _ in watched:
+        target = output(len(rates), axes_of(argument))
+        rates[target] = argument
+        rates_body.statements.append(Assign(target, argument))
+
     purpose = "dy/dt." if not system.update else "The local field." if system.rates else "y one step later."
     functions = [
         function("collect", "The collective scalars q, which a stiff scheme solves for.", collected),
-        function("rates", purpose, rates, True),
-        function("observe", "The observables.", observed, True),
-        *(function(*arguments) for arguments in _for_schemes(system, layout, loop)),
+        function("rates", purpose, rates, rates_body),
+        function("observe", "The observables.", observed, lowered(observed, scalars)),
+        *(function(*arguments) for arguments in _for_schemes(system, layout, loop, control)),
         *([parallel_update(system, layout, setup)] if loop == "parallel" else []),
     ]
     inlined = single_update(system, layout, setup) if loop == "glauber" else {}
     _fill_tables(layout, setup)
-    return _assembled(system, layout, setup, functions, inlined, loop)
+    program = _assembled(system, layout, setup, functions, inlined, loop)
+    return replace(program, control=control, watched=tuple(watch for _, watch in watched))
+
+
+def _watched(
+    system: System, layout: Layout, observables: Sequence[Observable], body: _Holding, control: str | None
+) -> list[tuple[sp.Expr, Watch]]:
+    """The arguments that the integrator watches, from the innermost on."""
+    if control is None or (control == "fixed" and not system.temperatures):
+        return []
+    checked = (observable.expr for observable in observables if observable.is_watched)
+    for expr in (*checked, *(temperature for _, temperature in system.temperatures if temperature.has(t))):
+        body.value(body.stabiliser.stable(expr))
+    norms = [body.value(norm_of(state) / N).array for state in system.spheres]
+    found = watched_arguments(body.statements, [*layout.arrays, body.q], norms)
+
+    def is_wanted(watch: Watch) -> bool:
+        if control == "fixed":  # where they only decide when the step is reviewed
+            return not watch.has_state
+        if watch.has_own_site:  # noise carries each site over its features
+            return not system.temperatures
+        # In equations of scalars alone, the sites are the terms of an average, and that is smooth.
+        return bool(system.rates) or not (watch.is_by_site and watch.has_state)
+
+    pairs = ((argument, watch) for argument, watches in found.items() for watch in watches if is_wanted(watch))
+    return sorted(pairs, key=lambda pair: pair[1].depth)
 
 
 def _numbered(elements: dict[Load, sp.Expr]) -> dict[Load, sp.Expr]:
     return {output(k, axes_of(element)): expr for k, (element, expr) in enumerate(elements.items())}
 
 
-def _for_schemes(system: System, layout: Layout, loop: str | None) -> Iterator[tuple[str, str, dict[Load, sp.Expr]]]:
+def _for_schemes(
+    system: System, layout: Layout, loop: str | None, control: str | None
+) -> Iterator[tuple[str, str, dict[Load, sp.Expr]]]:
     """The name, purpose and outputs of the functions that spheres, noise and memories need."""
     outputs = list(_numbered(layout.rates))
 
@@ -85,7 +143,7 @@ def _for_schemes(system: System, layout: Layout, loop: str | None) -> Iterator[t
     if system.spheres:
         projected = (spheres.projected(state, system) for state in system.states)
         yield "project", "y, put back on its spheres. `out` may be `y`.", for_all(projected, system.scalar_variables)
-    if system.memories and loop not in (None, "glauber"):
+    if system.memories and loop not in (None, "glauber") and control != "adaptive":
         yield "signals", "What the memories take in.", _numbered(layout.signals)
     if not system.temperatures or loop not in ("euler", "heun"):
         return
@@ -160,6 +218,8 @@ def _assembled(
         variables=tuple(layout.variables),
         is_autonomous=not any(expr.has(t) for expr in system.expressions),
         loop=loop,
+        control=None,
+        watched=(),
         inlined=inlined,
         noisy=tuple(k for k, state in enumerate(system.states if system.temperatures else []) if state in heated),
         memories=system.memories,

@@ -6,7 +6,7 @@ and last of all the site. Right-hand sides are SymPy expressions in parameters, 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -74,6 +74,12 @@ class Place(sp.Function):
 
     Its floor is the row that holds x, so it passes a whole number at each knot.
     """
+
+    is_real = True
+
+
+class Held(sp.Function):
+    """`Held(q, value)` is q, unless that is NaN. So a scheme can hold a collective scalar, or leave it free."""
 
     is_real = True
 
@@ -161,6 +167,18 @@ class Function:
     body: tuple[Statement, ...]
 
 
+class Watch(NamedTuple):
+    """How the integrator watches one array of arguments. See `lowering/watch.py`."""
+
+    kind: int
+    depth: int
+    room: tuple[float, float, float]
+    # Whether it depends on the state, whether it has the site axis, and whether it depends on the state at that site.
+    has_state: bool
+    is_by_site: bool
+    has_own_site: bool
+
+
 @dataclass(frozen=True)
 class Program:
     """`setup` runs once for a sample. It turns the inputs into the `data` that the functions read."""
@@ -178,8 +196,12 @@ class Program:
     # The quantities that `y` holds, in order.
     variables: tuple[sp.Expr, ...]
     is_autonomous: bool
-    # The time loop to print: "euler", "heun", "map", "parallel", "glauber" or none.
+    # The step to print: "euler", "heun", "map", "parallel", "glauber" or none.
     loop: str | None
+    # "fixed" or "adaptive" if the integrator takes the steps. Otherwise the program has a time loop of its own.
+    control: str | None
+    # `rates` gives these arguments after the rates.
+    watched: tuple[Watch, ...]
     # The statements that stand inside the Glauber loop.
     inlined: dict[str, Function]
     # The numbers of the arrays of the state that get noise. Each is also the number of its random stream.

@@ -11,6 +11,7 @@ from replicatk.codegen.printers.routines import for_each
 
 _HEADER = """\
 from numba.extending import models, register_model
+from numba.np.arrayobj import populate_array
 
 real = np.{dtype}
 scalar = numba.{dtype}
@@ -19,6 +20,32 @@ vector = scalar[::1]
 # Nothing is allocated, so Numba need not count references.
 options = dict(cache=True, nogil=True, error_model="numpy", fastmath={{"reassoc", "contract"}}, _nrt=False)
 inner = dict(options, no_cpython_wrapper=True, no_cfunc_wrapper=True)"""
+
+_DATA = '''\
+@intrinsic
+def number_in(typing, word):
+    """The double whose bits these are, in the program's precision."""
+
+    def emit(context, builder, signature, values):
+        return context.cast(builder, builder.bitcast(values[0], ir.DoubleType()), numba.float64, scalar)
+
+    return scalar(numba.int64), emit
+
+
+@intrinsic
+def array_at(typing, address, shape, dtype):
+    """As `numba.carray`, which takes far longer to compile."""
+    kind = numba.types.Array(dtype.instance_type, len(shape), "C")
+
+    def emit(context, builder, signature, values):
+        array, lengths = context.make_array(kind)(context, builder), cgutils.unpack_tuple(builder, values[1])
+        strides = [context.get_constant(numba.intp, kind.dtype.bitwidth // 8)]
+        for length in lengths[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], length))
+        populate_array(array, builder.inttoptr(values[0], array.data.type), lengths, strides, strides[-1], meminfo=None)
+        return array._getvalue()
+
+    return kind(numba.int64, shape, dtype), emit'''
 
 _LANES = '''\
 WIDTH = 8
@@ -282,4 +309,4 @@ def library(dtype: str) -> str:
         *routines.NUMBA,
     ]
     maths = files("replicatk.codegen.printers").joinpath("vector_maths.py").read_text("utf-8").split('"""\n', 1)[1]
-    return "\n\n\n".join([maths.strip(), _HEADER.format(dtype=dtype), _LANES, *map(_compiled, every)]) + "\n"
+    return "\n\n\n".join([maths.strip(), _HEADER.format(dtype=dtype), _DATA, _LANES, *map(_compiled, every)]) + "\n"

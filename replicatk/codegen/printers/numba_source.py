@@ -1,5 +1,6 @@
 """The program as Numba loops, with the site axis innermost. Products with many rows go to `numba_library`."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TypeGuard
 
@@ -11,6 +12,7 @@ from replicatk.codegen.lowering.program import (
     Array,
     Assign,
     Contract,
+    Extent,
     Gradient,
     IntegerArray,
     Largest,
@@ -18,13 +20,17 @@ from replicatk.codegen.lowering.program import (
     Statement,
     axes_of,
 )
+from replicatk.codegen.printers.integrator.reading import MODEL_FUNCTIONS
 from replicatk.codegen.printers.loop_source import LoopPrinter, subscripted
 from replicatk.codegen.printers.numba_library import library
 from replicatk.codegen.printers.source import ARGUMENTS, indented, joined
 from replicatk.codegen.scalars import VECTORISED
 from replicatk.language.indices import Index
 
-_ALIGNED = '''\
+_SETTING_UP = '''\
+import ctypes
+
+
 def aligned(array):
     """A copy that starts on a cache line. A large array gains nothing from that, and stays where it is."""
     if array.nbytes > 2**22:
@@ -32,7 +38,26 @@ def aligned(array):
     room = np.empty(array.size + 16, array.dtype)
     copy = room[-room.ctypes.data % 64 // array.itemsize :][: array.size].reshape(array.shape)
     copy[...] = array
-    return copy'''
+    return copy
+
+
+def packed(numbers, integers, arrays):
+    """All data of a sample as one array of words, which keeps the other arrays alive.
+
+    The first words are the addresses of the compiled functions, through which the integrator calls them.
+    """
+    bits = np.array(numbers, np.float64).view(np.int64).tolist()
+    words = [*ADDRESSES, *bits, *map(int, integers), *(array.ctypes.data for array in arrays)]
+    memory = (ctypes.c_int64 * len(words))(*words)
+    memory.arrays = arrays
+    return (np.frombuffer(memory, np.int64),)
+
+
+def address_of(function):
+    (compiled,) = function.overloads.values()
+    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)'''
+
+_SCRATCH = Array("scratch", Extent("room"))
 
 
 class NumbaPrinter(LoopPrinter):
@@ -45,8 +70,36 @@ class NumbaPrinter(LoopPrinter):
     def kept(self, array: Array) -> str:
         return f"aligned({array.name})" if array.extents else array.name
 
+    @property
+    def data(self) -> list[str]:
+        return ["data"]
+
+    def _members(self) -> tuple[list[str], list[str], list[Array]]:
+        """The numbers, the integers and the arrays that `data` holds, in order."""
+        program, scalars = self.program, [array for array in self.program.data if not array.extents]
+        numbers = [*program.parameters.values(), *(x.name for x in scalars if not isinstance(x, IntegerArray))]
+        integers = [*program.extents.values(), *(x.name for x in scalars if isinstance(x, IntegerArray)), "room"]
+        return numbers, integers, [*(array for array in program.data if array.extents), _SCRATCH]
+
     def returned(self, data: list[str]) -> list[str]:
-        return [f"return {', '.join(data)}, aligned(np.empty({self.scratch_size}, real))"]
+        numbers, integers, arrays = self._members()
+        groups = (f"[{', '.join(group)}]" for group in (numbers, integers, map(self.kept, arrays)))
+        return [f"room = {self.scratch_size}", "scratch = np.empty(room, real)", f"return packed({', '.join(groups)})"]
+
+    def _unpacking(self, function: list[str]) -> list[str]:
+        """The function, with lines after its docstring that take what it uses out of `data`."""
+        numbers, integers, arrays = self._members()
+        names = [*numbers, *integers, *(array.name for array in arrays)]
+        words = {name: f"data[{place}]" for place, name in enumerate(names, len(MODEL_FUNCTIONS))}
+        used = set(re.findall(r"\w+", "\n".join(function)))
+        lines = [f"{name} = number_in({words[name]})" for name in numbers if name in used]
+        arrays = [array for array in arrays if array.name in used]
+        used.update(*map(self.lengths, arrays))
+        lines += [f"{name} = {words[name]}" for name in integers if name in used]
+        for array in arrays:
+            kind = "np.int64" if isinstance(array, IntegerArray) else "real"
+            lines.append(f"{array.name} = array_at({words[array.name]}, {self.shape(array)}, {kind})")
+        return [*function[:3], *indented(lines), *function[3:]]
 
     def body(self, statements: Sequence[Statement], existing: Iterable[Array] = ()) -> list[str]:
         lines, remaining = [], list(statements)
@@ -134,17 +187,20 @@ class NumbaPrinter(LoopPrinter):
 
     def decorator(self, arguments: Sequence[str]) -> list[str]:
         leading_types = ", ".join(_type(*ARGUMENTS[name]) for name in arguments)
-        return [f"@numba.njit(({leading_types}, *data), no_cfunc_wrapper=True, **options)"]
+        return [f"@numba.njit(({leading_types}, numba.int64[::1]), no_cfunc_wrapper=True, **options)"]
 
     def each(self, assignment: str, count: str) -> list[str]:
         return [f"for i in range({count}):", *indented([assignment])]
 
     def module(self, dtype: str, loops: list[list[str]]) -> str:
-        program = self.program
-        types = ["scalar"] * len(program.parameters) + ["numba.int64"] * len(program.extents)
-        types += [_type("int64" if isinstance(a, IntegerArray) else "real", len(a.extents)) for a in program.data]
-        header = f"data = ({', '.join(types)}, vector)"
-        return joined([[header], [_ALIGNED], *self.functions(loops)])
+        functions, names = [], []
+        for function in self.functions(loops):
+            names.append(function[1].split()[1].partition("(")[0])
+            if self.program.control and names[-1] != "observe":  # which Python never calls
+                function = [function[0].replace("no_cfunc_wrapper=True, **options", "**inner"), *function[1:]]
+            functions.append(self._unpacking(function))
+        addresses = ", ".join(f"address_of({name})" if name in names else "0" for name in MODEL_FUNCTIONS)
+        return joined([[_SETTING_UP], *functions, [f"ADDRESSES = [{addresses}]"]])
 
 
 def _is_function_of_array(statement: Statement) -> TypeGuard[Assign]:

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import sympy as sp
 
-from replicatk.codegen.lowering.program import SPOT, Array, Function, Load, Place, Program, Statement, operands
+from replicatk.codegen.lowering.program import SPOT, Array, Function, Held, Load, Place, Program, Statement, operands
 from replicatk.codegen.scalars import ScalarPrinter
 from replicatk.errors import UnsupportedModel
 from replicatk.language.indices import CyclicDelta, Index, Position
@@ -14,12 +14,12 @@ from replicatk.language.symbols import t
 # The type and the rank of everything that a generated function takes before the program's data.
 ARGUMENTS = {
     **dict.fromkeys(("first", "index", "draw", "steps", "block", "length", "key", "sample"), ("int64", 0)),
-    **dict.fromkeys(("stops", "parts"), ("int64", 1)),
+    **dict.fromkeys(("stops", "words"), ("int64", 1)),
     **dict.fromkeys(("start", "dt"), ("float64", 0)),
-    **dict.fromkeys(("chances", "times", "switches", "control"), ("float64", 1)),
+    **dict.fromkeys(("chances", "times"), ("float64", 1)),
     "t": ("real", 0),
-    **dict.fromkeys(("y", "q", "out", "kick", "notes"), ("real", 1)),
-    **dict.fromkeys(("work", "held", "history", "records", "trail"), ("real", 2)),
+    **dict.fromkeys(("y", "q", "out", "kick"), ("real", 1)),
+    **dict.fromkeys(("work", "history", "records"), ("real", 2)),
     "weights": ("real", 3),
     # Of Glauber updates.
     "stride": ("int64", 0),
@@ -89,6 +89,9 @@ class SourcePrinter(ScalarPrinter):
             return self.place(expr.args[1], self.real(expr.args[0]))
         if isinstance(expr, Index | Position):
             return self.to_real(self.integer(expr))
+        if isinstance(expr, Held):
+            held, free = map(self.real, expr.args)
+            return f"({self.choose(f'{held} == {held}', held, f'({free})')})"
         if isinstance(expr, CyclicDelta):
             return self.to_real(f"({self.integer(expr.difference)}) % {self.program.extents[expr.period]} == 0")
         return super().real(expr)

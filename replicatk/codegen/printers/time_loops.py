@@ -1,8 +1,8 @@
 """The fixed-step schemes, each written once as source over the functions of a program.
 
-`advance` takes steps in place. Each step is `kicks`, which finds all that is added to the state besides its rate,
-and then `step`. The kick of a noisy vector is its Wiener increment. That of a memory is its share of the change
-until the history is next read, which is every `block` steps.
+A `step` moves the state by its rate, and by a kick. The kick of a noisy vector is its Wiener increment, from `noise`.
+That of a memory is its share of the change until the history is next read, from `recall`. The integrator calls these
+three. Spin updates, maps and exported code have a loop of their own, `advance`.
 """
 
 from replicatk.codegen.lowering.program import Program
@@ -21,21 +21,21 @@ def signatures(program: Program) -> dict[str, list[str]]:
     """What each function of the scheme takes before the program's data."""
     if program.loop == "glauber":
         return glauber.signatures(program)
-    found = _stepping(program)
-    if program.loop not in (None, "map") and program.functions["observe"].body:
-        found["record"] = ["stops", "times", "records", *(name for name in found["advance"] if name != "steps")]
-    return found
-
-
-def _stepping(program: Program) -> dict[str, list[str]]:
-    memory = ["block", "length", "history", "weights"] * bool(program.memories)
-    stream = ["key", "sample"] * (bool(program.noisy) or program.loop == "parallel")
-    kicks = ["index", "draw", "dt", *stream, "y", "q", "kick", "work", *memory]
-    step = ["start", "dt", "y", "q", *["held"] * (program.loop == "heun"), "kick", "work"]
+    memory = ["block", "length", "history", "weights"] if "signals" in program.functions else []
+    stream = ["key", "sample"] if program.noisy or program.loop == "parallel" else []
     if program.loop == "parallel":
-        return {"advance": ["first", "steps", *stream, "y", "q", "kick", "work", "chances", *memory]}
-    advance = ["first", "draw", "steps", *dict.fromkeys([*kicks[2:], *step[1:]])]
-    return {**({"kicks": kicks} if stream or memory else {}), "step": step, "advance": advance}
+        found = {"advance": ["first", "steps", *stream, "y", "q", "kick", "work", "chances", *memory]}
+        if program.functions["observe"].body:
+            found["record"] = ["stops", "times", "records", *(name for name in found["advance"] if name != "steps")]
+        return found
+    found = {"step": ["start", "dt", "y", "q", "kick", "work"]}
+    if stream:
+        found["noise"] = ["draw", "start", "dt", *stream, "y", "kick", "work"]
+    if memory:
+        found["recall"] = ["index", "dt", "y", "q", "kick", "work", *memory]
+    if program.control is None:
+        found["advance"] = ["first", "draw", "steps", "dt", *stream, "y", "q", "kick", "work", *memory]
+    return found
 
 
 class Loops:
@@ -56,9 +56,9 @@ class Loops:
     def _scheme(self) -> list[list[str]]:
         if self.program.loop == "parallel":
             return [self._parallel()]
-        step = self._heun() if self.program.loop == "heun" else self._euler()
-        kicks = [self._kicks()] if "kicks" in self.signatures else []
-        return [*kicks, step, self._advance()]
+        writers = {"step": self._heun if self.program.loop == "heun" else self._euler, "noise": self._noise}
+        writers |= {"recall": self._recall_function, "advance": self._advance}
+        return [write() for name, write in writers.items() if name in self.signatures]
 
     def _function(self, name: str, purpose: str, body: list[str]) -> list[str]:
         names, text = self.signatures[name], "\n".join(body)
@@ -81,31 +81,30 @@ class Loops:
         return [f"margin = {of_step} * dt + {of_time} * {start}", "margin = margin if margin < dt / 2 else dt / 2"]
 
     def _advance(self) -> list[str]:
-        step = ["start = index * dt", self._call("step")]
-        if "kicks" in self.signatures:
-            step = [self._call("kicks"), "draw += 1", *step]
-        loop = ["for index in range(first, first + steps):", *indented(step)]
-        return self._function("advance", "Take steps in place, from the time first * dt on.", loop)
+        kicks = [self._call(name) for name in ("noise", "recall") if name in self.signatures]
+        step = ["start = index * dt", *kicks, "draw += 1", self._call("step")]
+        loop = [*self.printer.each("q[i] = real(np.nan)", "q.size"), "for index in range(first, first + steps):"]
+        return self._function("advance", "Take steps in place, from the time first * dt on.", loop + indented(step))
 
     def _record(self) -> list[str]:
-        moved = [self._call("advance"), "first += steps", *["draw += steps"] * ("draw" in self.signatures["advance"])]
         row = [
             "steps = stops[row] - first",
             "if steps > 0:",
-            *indented(moved),
-            self._call("collect", "real(times[row])", "y", "q", "q"),
+            *indented([self._call("advance"), "first += steps"]),
             self._call("observe", "real(times[row])", "y", "q", "records[row]"),
         ]
         loop = ["for row in range(stops.size):", *indented(row)]
         return self._function("record", "Advance to each of the grid points `stops`, and observe there.", loop)
 
-    def _kicks(self) -> list[str]:
-        body = [self._call("amplitudes", "real((index + 0.5) * dt)", "y", "q", "spare")] * bool(self.program.noisy)
+    def _noise(self) -> list[str]:
+        body = [self._call("amplitudes", "real(start + dt / 2)", "y", "spare", "spare")]
         for number, stream in enumerate(self.program.noisy):
             scale, (low, high) = f"spare[{number}] * dt**0.5", self.spans[stream]
             body.append(self._routine("normals", f"key, sample, draw, {stream}, {scale}, kick[{low}:{high}]"))
-        body += self._recall(self._signals())
-        return self._function("kicks", "The noise of one step, and the change of the memories.", body)
+        return self._function("noise", "The noise of one step.", body)
+
+    def _recall_function(self) -> list[str]:
+        return self._function("recall", "The change of the memories in one step.", self._recall(self._signals()))
 
     def _signals(self) -> list[str]:
         """Heun's method joins the readings by lines, so at a jump it reads the mean of the two sides."""
@@ -130,13 +129,12 @@ class Loops:
         return ["if index % block == 0:", *indented(body)] * bool(self.program.memories)
 
     def _kicked(self) -> list[str]:
-        return self.printer.each("y[i] += kick[i]", "y.size") if "kicks" in self.signatures else []
+        return self.printer.each("y[i] += kick[i]", "y.size") if self.program.noisy or self.program.memories else []
 
     def _euler(self) -> list[str]:
         is_map = self.program.loop == "map"
         body = [
             *(["t = real(start)"] if is_map else [*self.margin("start"), "t = real(start + margin)"]),
-            self._call("collect", "t", "y", "q", "q"),
             self._call("rates", "t", "y", "q", "slope"),
         ]
         move = "y[i] = slope[i]" if is_map else "y[i] += real(dt) * slope[i]"
@@ -149,7 +147,6 @@ class Loops:
     def _heun(self) -> list[str]:
         each = self.printer.each
         body = [
-            "free, given = held[0], held[1]",
             *self.margin("start"),
             "t = real(start + margin)",
             *self._slope("y", "slope"),
@@ -160,8 +157,7 @@ class Loops:
             *self._slope("trial", "second"),
             *each("y[i] += real(dt / 2) * (slope[i] + second[i])", self.moving),
         ]
-        purpose = "One step of Heun's method. Where `held[0]` is 0, a collective scalar keeps the value in `held[1]`."
-        return self._function("step", purpose, body + self._settled())
+        return self._function("step", "One step of Heun's method.", body + self._settled())
 
     def _slope(self, state: str, out: str) -> list[str]:
         """The rates, continued off the spheres in the way that keeps the second order at any N."""
@@ -169,8 +165,6 @@ class Loops:
         on = "spare" if is_stretched and state != "y" else state
         return [
             *[self._call("project", "t", state, "q", on)] * (on != state),
-            self._call("collect", "t", on, "q", "q"),
-            *self.printer.each("q[i] = free[i] * q[i] + given[i]", "q.size"),
             self._call("rates", "t", on, "q", out),
             *[self._call("stretch", "t", state, "q", out)] * is_stretched,
         ]

@@ -8,13 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from replicatk.codegen.schemes.weighting import Weighting
+from replicatk.numerics.integrator.remembering import WHOLE
 from replicatk.semantics.arrays import require_memory
 
 # The share of a kernel's mass that the modes of a ring may misplace.
 _MISFIT = 1e-11
 _SHORTEST_RING = 128
-# A delay within this share of a step from a whole number of steps is that number.
-_WHOLE = 1e-9
 
 
 class Ring(NamedTuple):
@@ -38,13 +37,6 @@ def ring(kernels: Sequence[Weighting], sizes: Sequence[int], dt: float, rule: st
     require_memory(5 * sum(sizes) * width, "the history of the memories", "Use a longer step or a shorter kernel.")
     padded = [np.pad(part.weights, [(0, 0), (0, width - part.weights.shape[1])]) for part in parts]
     return Ring(length, np.ascontiguousarray(np.repeat(np.stack(padded, axis=1), sizes, axis=1)))
-
-
-def arrival(lag: float, dt: float) -> tuple[int, float]:
-    """The step in which the start of a signal comes through a pure delay, and after what share of that step."""
-    step = max(0, math.ceil(lag / dt - _WHOLE) - 1)
-    share = lag / dt - step
-    return step, share if share < 1 - _WHOLE else 1.0
 
 
 @functools.lru_cache(maxsize=16)
@@ -75,7 +67,7 @@ def _by_age(kernel: Weighting, dt: float, rule: str) -> np.ndarray:
         return np.stack([shares[: count - 1], np.zeros(count - 1)])
     if rule != "before":
         # A delay of whole steps has arrived when the next step begins.
-        bins = bins - ((lags / dt - bins <= _WHOLE) & (bins > 0))
+        bins = bins - ((lags / dt - bins <= WHOLE) & (bins > 0))
     masses = np.bincount(bins, weights, count)
     if rule != "linear":
         return np.stack([masses[int(rule == "before") :][: count - 1], np.zeros(count - 1)])

@@ -24,15 +24,7 @@ _NEGLIGIBLE = 1e-18
 
 
 class _SpinUpdates(FixedStep):
-    """The state does not move between two updates."""
-
     advice = "The field is NaN there, or a memory has blown up. Check the model and its parameters."
-
-    def _is_on_grid(self, times: Any, indices: Any) -> Any:
-        return True
-
-    def at(self, t: float) -> tuple[Any, Any]:
-        return self.y, self.flow.empty(0)
 
 
 class ParallelUpdates(_SpinUpdates):

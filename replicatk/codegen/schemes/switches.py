@@ -1,66 +1,74 @@
-"""The times at which a force that depends on time switches or peaks. An adaptive step must not jump over them."""
+"""Times that resolve the functions of time in some expressions, for what the integrator does not step itself.
 
-import itertools
+They are the steps that the integrator takes through those functions while nothing else moves. So each switch is one
+of them, and between two of them no function turns.
+"""
+
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.flow import evaluate
+from replicatk.codegen.flow import Flow
+from replicatk.codegen.kernel import adaptive_kernel
+from replicatk.codegen.schemes.launching import Job, Task, finished
+from replicatk.codegen.schemes.runs import new_run
 from replicatk.errors import TooLarge
-from replicatk.language import words
+from replicatk.language.hidden import Neuron
 from replicatk.language.indices import Index
-from replicatk.language.nodes import Component
-from replicatk.language.symbols import Declared, GivenSymbol, N, declared, t
+from replicatk.language.symbols import Declared, HiddenSymbol, N, declared, t
+from replicatk.numerics.integrator.run import FINISHED
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import Values
+from replicatk.semantics.system import System
 
-_CLOCK = GivenSymbol("t", 0)
-_GRID = 4096
-MAX_SWITCHES = 10**6
+MAX_TIMES = 10**7
+_AT_REST = System((), hidden=((Neuron.general(HiddenSymbol("rest", sp.Tuple(), 1)), sp.S.Zero),))
 
 
-def switch_times(rates: Sequence[sp.Expr], values: Values, end: float) -> np.ndarray:
-    """The last instant before each switch, found by bisection."""
-    indicators = dict.fromkeys(indicator for rate in rates for indicator in _indicators(rate) if _is_of_time(indicator))
-    clock = {t: Component(words.EMPTY, _CLOCK)}
-    observables = [Observable(x.xreplace(clock), tuple(declared(Index, x)), is_vector=True) for x in indicators]
-    if not observables or not end:
+def resolving_times(expressions: Sequence[sp.Expr], values: Values, end: float, backend: str = "numpy") -> np.ndarray:
+    """In increasing order. A switch is there as the last instant before it."""
+    drives = _drives(tuple(expressions))
+    if not drives or not end or not (kernel := adaptive_kernel(_AT_REST, drives, backend)).program.watched:
         return np.empty(0)
+    flow = Flow(kernel, {N: 1, **values}, {})
+    run = new_run(flow, np.zeros(1), np.array([end]), has_trail=True, tolerance=1e-3, reach=1.0)
+    found: list[float] = []
 
-    def states(times: np.ndarray) -> np.ndarray:
-        found = evaluate(observables, {N: 1, **values}, {_CLOCK: times}, len(times))
-        return np.nan_to_num(np.concatenate([x.reshape(-1, len(times)) for x in found]), nan=0.5)
+    def attend() -> None:
+        found.extend(run.trail_times[: run.trail_count].tolist())
+        run.trail_count = 0
+        if len(found) > MAX_TIMES:
+            run.status = FINISHED
 
-    before, after = np.linspace(0, end, _GRID + 1)[:-1], np.linspace(0, end, _GRID + 1)[1:]
-    for _ in range(40):  # to a few units in the last place of `end`
-        middle = (before + after) / 2
-        before, after = np.concatenate([before, middle]), np.concatenate([middle, after])
-        switches = (states(before) != states(after)).any(axis=0)
-        before, after = before[switches], after[switches]
-        if len(before) > MAX_SWITCHES:
-            raise TooLarge(f"the rates switch more than {MAX_SWITCHES:,} times. Use method='euler', or a shorter run.")
-        if not len(before):
-            break
-    return np.sort(before)
+    def task() -> Task[None]:
+        yield Job(flow, run, attend)
 
-
-def _indicators(rate: sp.Expr) -> Iterator[sp.Expr]:
-    """Functions with whole values that change where something happens, such as the sign of t − 5."""
-    for node in (node for node in sp.preorder_traversal(rate) if node.has(t)):
-        if isinstance(node, sp.Rel | sp.Max | sp.Min):
-            yield from (sp.sign(first - second) for first, second in itertools.combinations(node.args, 2))
-        elif isinstance(node, sp.floor | sp.ceiling):
-            yield node
-        elif isinstance(node, sp.Mod):
-            yield sp.floor(node.args[0] / node.args[1])
-        elif isinstance(node, sp.sign | sp.Heaviside | sp.Abs):
-            yield sp.sign(node.args[0])
-        elif node.is_Add:  # the centre of a smooth pulse
-            yield sp.sign(node)
-            if node.is_polynomial(t):
-                yield sp.sign(node.diff(t))
+    finished(task(), None)
+    if run.t < end:
+        raise TooLarge(f"the functions of time turn more than {MAX_TIMES:,} times. Shorten the run.")
+    times = np.array(found[:-1])
+    is_hop = np.diff(times, prepend=0) < 1e-13 * times
+    return times[~is_hop]
 
 
-def _is_of_time(expr: sp.Expr) -> bool:
-    return expr.has(t) and all(isinstance(s, Index) or not isinstance(s, Declared) for s in expr.free_symbols)
+@functools.lru_cache(maxsize=64)
+def _drives(expressions: tuple[sp.Expr, ...]) -> tuple[Observable, ...]:
+    drives = dict.fromkeys(drive for expr in expressions for drive in _of_time_alone(expr))
+    return tuple(Observable(drive, tuple(declared(Index, drive)), is_watched=True) for drive in drives)
+
+
+def _of_time_alone(expr: sp.Basic) -> Iterator[sp.Expr]:
+    """The largest parts that hold only time, parameters and indices."""
+    if not expr.has(t):
+        return
+    if all(isinstance(symbol, Index) or not isinstance(symbol, Declared) for symbol in expr.free_symbols):
+        if isinstance(expr, sp.Rel):
+            yield sp.sign(expr.lhs - expr.rhs)
+            return
+        if isinstance(expr, sp.Expr):
+            yield expr
+            return
+    for argument in expr.opened()[:1] if hasattr(expr, "opened") else expr.args:
+        yield from _of_time_alone(argument)

@@ -10,10 +10,10 @@ import sympy as sp
 from numpy.polynomial import legendre
 
 from replicatk.codegen.scalars import check_supported
-from replicatk.codegen.schemes.switches import switch_times
+from replicatk.codegen.schemes.switches import resolving_times
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.symbols import t
-from replicatk.language.tables import knot_times
+from replicatk.language.tables import Tabulated, knot_times
 from replicatk.semantics.memory.stable import kernel_at
 from replicatk.semantics.parameters import Values, function_of_time
 from replicatk.semantics.system import Memory
@@ -22,7 +22,8 @@ POINTS = 16
 NODES, WEIGHTS = legendre.leggauss(POINTS)
 # A polynomial through the nodes is tested between them, and next to both ends, where a narrow pulse may sit.
 _PROBES = np.concatenate([[-1 + 1e-9], (NODES[1:] + NODES[:-1])[::2] / 2, [1 - 1e-9]])
-_AT_PROBES = legendre.legvander(_PROBES, POINTS - 1) @ np.linalg.inv(legendre.legvander(NODES, POINTS - 1))
+_TO_SERIES = np.linalg.inv(legendre.legvander(NODES, POINTS - 1))
+_AT_PROBES = legendre.legvander(_PROBES, POINTS - 1) @ _TO_SERIES
 _ACCURACY = 1e-13
 MAX_PANELS = 50_000
 
@@ -34,30 +35,26 @@ class Weighting:
         self.kernel, self.end = kernel, end
         smooth, self.atoms = _split(kernel, end)
         self.function = function_of_time(smooth, "the kernel")
-        seeds = switch_times(list(_printable(smooth)), {}, end)
+        seeds = resolving_times(list(_printable(smooth)), {}, end)
         seeds = np.append(seeds, np.clip(knot_times(smooth), 0, end))
         seeds = np.union1d(seeds[seeds > 1e-12 * end], [0, *(end * 0.5 ** np.arange(41))])
         self.mass = float(np.abs(self.atoms[:, 1]).sum() + self._masses(seeds).sum())
-        edges = self._refined(seeds)
+        edges = self._coarsened(self._refined(seeds))
         masses = self._masses(edges)
         self.mass = float(np.abs(self.atoms[:, 1]).sum() + masses.sum())
         # Beyond the window lies no more of the kernel than rounding loses.
         kept = np.count_nonzero(np.cumsum(masses[::-1]) > 1e-16 * self.mass)
-        self.edges = edges[: kept + 1]
+        self.edges, self.masses = edges[: kept + 1], masses[:kept]
         self.window = max([self.edges[-1], *self.atoms[:, 0]])
-        # How long the kernel would last at its greatest height.
-        self.duration = 0.0 if len(self.atoms) else self.mass / max((masses / np.diff(edges)).max(), 1e-300)
 
         inner, reach = edges[1:-1][:kept], np.minimum(np.diff(edges)[1:], np.diff(edges)[:-1])[:kept] / 2
         is_break = ~self._fits(inner - reach, inner + reach)
         # The lags at which it jumps or has a corner.
         self.breaks = np.union1d(inner[is_break], self.atoms[:, 0])
-        self._smooth = np.minimum.accumulate(np.diff(self.edges)[::-1])[::-1]
 
-    def smooth_length(self, ages: np.ndarray) -> np.ndarray:
-        """Over what length of lags it is one polynomial, at each of these lags and all later ones."""
-        panel = np.clip(np.searchsorted(self.edges, ages, side="right") - 1, 0, None)
-        return np.append(self._smooth, np.inf)[panel] * (ages > self.breaks.max(initial=0))
+    def series(self) -> np.ndarray:
+        """The Legendre coefficients on each panel."""
+        return self._values(self.edges[:-1], self.edges[1:], NODES) @ _TO_SERIES.T
 
     def rule(self, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Lags, their weights and the interval of each, to integrate a polynomial between increasing knots."""
@@ -88,7 +85,10 @@ class Weighting:
     def _fits(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         values = self._values(low, high, NODES)
         error = np.abs(values @ _AT_PROBES.T - self._values(low, high, _PROBES)).max(axis=1)
-        is_small = error * (high - low) <= 0.1 * _ACCURACY * self.mass
+        return self._is_accurate(error, values, high - low)
+
+    def _is_accurate(self, error: np.ndarray, values: np.ndarray, width: np.ndarray) -> np.ndarray:
+        is_small = error * width <= 0.1 * _ACCURACY * self.mass
         return is_small | (error <= _ACCURACY * np.abs(values).max(axis=1))
 
     def _refined(self, edges: np.ndarray) -> np.ndarray:
@@ -107,6 +107,30 @@ class Weighting:
                     "panels. It is not integrable there, oscillates very fast, or is written so that digits cancel."
                 )
         return np.sort(edges)
+
+    def _coarsened(self, edges: np.ndarray) -> np.ndarray:
+        """Without the edges across which the kernel is one polynomial. Each costs time in every step."""
+        is_open = np.ones(len(edges), bool)
+        for turn in itertools.count():
+            is_open[[0, -1]] = False
+            if not is_open.any():
+                break
+            tried = np.flatnonzero(is_open & (np.arange(len(edges)) % 2 == turn % 2))
+            needless = tried[self._joins(edges[tried - 1], edges[tried], edges[tried + 1])]
+            is_open[tried] = False
+            is_open[needless - 1] = is_open[needless + 1] = True
+            edges, is_open = np.delete(edges, needless), np.delete(is_open, needless)
+        return edges
+
+    def _joins(self, low: np.ndarray, middle: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """Whether the polynomial over two panels meets the kernel at the points of each."""
+        points, values = np.append(NODES, _PROBES[[0, -1]]), self._values(low, high, NODES)
+        error = np.zeros(len(low))
+        for start, end in ((low, middle), (middle, high)):
+            places = (2 * (start - low)[:, None] + (end - start)[:, None] * (1 + points)) / (high - low)[:, None] - 1
+            fitted = legendre.legval(places.T, _TO_SERIES @ values.T, tensor=False).T
+            error = np.maximum(error, np.abs(fitted - self._values(start, end, points)).max(axis=1))
+        return self._is_accurate(error, values, high - low)
 
 
 @functools.lru_cache(maxsize=32)
@@ -145,8 +169,12 @@ def _split(kernel: sp.Expr, end: float) -> tuple[sp.Expr, np.ndarray]:
 
 
 def _printable(expr: sp.Basic) -> Iterator[sp.Basic]:
-    """The largest parts that code can be generated for. Their switches are where the panels start from."""
+    """The largest parts that code can be generated for. The panels start from times that resolve them.
+
+    A table has its knots for that.
+    """
     with contextlib.suppress(UnsupportedModel):
         check_supported(expr)
-        return iter([expr])
+        if not expr.has(Tabulated):
+            return iter([expr])
     return itertools.chain.from_iterable(map(_printable, expr.args))

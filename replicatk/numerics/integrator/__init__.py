@@ -3,7 +3,7 @@
 | Job | Files |
 |---|---|
 | What a run holds, and how it calls the equations | `run.py` |
-| The controllers, without and with noise | `adaptive.py`; `langevin.py` with `pace.py` |
+| The controllers, without and with noise | `adaptive.py`; `langevin.py` with `pace.py` and `remembering.py` |
 | The steppers | `explicit.py`; `collocation.py` with `krylov.py`; `held.py` |
 | Which stepper to use | `stiffness.py`, from the probes of `jacobian.py` |
 | What limits a step besides its error | `drives.py`, `history.py` |

@@ -23,6 +23,7 @@ from replicatk.numerics.integrator.scales import (
     note_sizes,
     part_of,
     relative_size,
+    set_floors,
     set_scales,
 )
 from replicatk.numerics.integrator.stiffness import (
@@ -61,7 +62,7 @@ def start(run: Run) -> None:
     run.has_started, run.limit, run.h = True, INFINITE, end
     run.method = COLLOCATION if len(run.memories) > 0 else EXPLICIT
     run.method_before = run.method
-    note_sizes(run)
+    set_floors(run)
     copy(run.y_before, run.y)
     evaluate(run, 0.0, run.y, run.slopes[0])
     if end == 0:
@@ -114,7 +115,7 @@ def leave_last_step(run: Run) -> None:
     run.evaluations_before = run.evaluations
     is_hard = is_strained(run, h)
     copy(run.slopes[0], run.slopes[last])
-    copy(run.scalars[0], run.scalars[last])
+    copy(run.scalars[0], run.scalars[run.radau.last])
     copy(run.y_before, run.y)
     run.t_before = run.t
     review_method(run, h, work, is_hard)

@@ -18,7 +18,7 @@ from replicatk.numerics.integrator.krylov import solve_shifted
 from replicatk.numerics.integrator.run import NEWTON, Run, Tableau
 from replicatk.numerics.integrator.scales import evaluate, relative_size, set_scales, set_units
 from replicatk.numerics.integrator.vectors import add, combine, copy, fill, shift
-from replicatk.numerics.portable import INFINITE, Matrix, Vector, each, is_finite, real, serial, sqrt
+from replicatk.numerics.portable import INFINITE, Matrix, Vector, each, is_finite, real, serial
 
 # What the sweeps leave undone adds up from step to step, so it is kept to this share of the tolerance.
 _SWEEP_SHARE = 0.02

@@ -23,23 +23,25 @@ def weigh_held(weights: Vector, jacobian: Matrix, feedback: Matrix, held: Vector
             jacobian[i, j] = (1.0 if i == j else 0.0) - weights[i] * dt * feedback[j, i] * held[i] * held[j]
 
 
-def take_step(run: Run, dt: float, before: Vector, kick: Vector, y: Vector) -> None:
-    """Move y over a step from `run.t`. If scalars are held, `before` must be a copy of it."""
+def take_step(run: Run, start: float, dt: float, kick: Vector, y: Vector) -> None:
+    """Move y in place."""
     if run.held_count == 0:
-        run.model.step(run.t, dt, y, run.q, kick, run.slopes)
+        run.model.step(start, dt, y, run.q, kick, run.slopes)
         return
     count, held, jacobian = len(run.q), run.held, run.other_small
     first, values, weights, move = run.scalars[0], run.scalars[1], run.scalars[2], run.scalars[3]
     residual, last_residual, after = run.scalars[4], run.scalars[5], run.collected
-    run.model.collect(real(run.t), before, first, first)
+    before = run.y_before
+    copy(before, y)
+    run.model.collect(real(start), before, first, first)
     copy(values, first)
     weigh_held(weights, jacobian, run.feedback, held, dt)
     last_square = INFINITE
     for _ in range(_MOST_ITERATIONS):
         hold_scalars(run, values)
         copy(y, before)
-        run.model.step(run.t, dt, y, run.q, kick, run.slopes)
-        run.model.collect(real(run.t + dt), y, after, after)
+        run.model.step(start, dt, y, run.q, kick, run.slopes)
+        run.model.collect(real(start + dt), y, after, after)
         for k in each(count):
             residual[k] = held[k] * (values[k] - first[k] - weights[k] * (after[k] - first[k]))
             after[k] = residual[k] / maximum(abs(first[k]), 1.0)

@@ -151,10 +151,10 @@ def memories_at_node(run: Run, row: int, slopes: Matrix, y: Vector) -> None:
 
 
 def has_room(run: Run) -> bool:
+    spare = 2
     for k in range(len(run.memories)):
-        if run.memories[k].counts[STORED] + 2 > len(run.memories[k].knots):
-            return False
-    return True
+        spare = min(spare, len(run.memories[k].knots) - run.memories[k].counts[STORED])
+    return spare == 2
 
 
 @serial

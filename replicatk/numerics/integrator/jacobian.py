@@ -6,13 +6,9 @@ from replicatk.numerics.integrator.vectors import add, copy, fill, length, resca
 from replicatk.numerics.portable import NOT_A_NUMBER, Vector, each, is_finite, real, sqrt
 
 
-def is_single_precision() -> bool:
-    return real(1 + 1e-10) == 1
-
-
-def usual_nudge() -> float:
-    """About the square root of the rounding, where a difference quotient is best."""
-    return 1e-3 if is_single_precision() else 1e-7
+def usual_nudge(run: Run) -> float:
+    """A little above the square root of the rounding, where a difference quotient is best."""
+    return 4 * sqrt(run.epsilon)
 
 
 def times_jacobian(run: Run, t: float, y: Vector, direction: Vector, nudge: float, out: Vector) -> None:
@@ -49,7 +45,7 @@ def fastest_rate(run: Run, probe: Vector, expected: float) -> float:
 
     It is 0 where the rates have a jump or a cusp, and so no Jacobian. Only a rate above `expected` is checked for that.
     """
-    nudge = usual_nudge()
+    nudge = usual_nudge(run)
     seed_probe(run, probe)
     evaluate(run, run.t, run.y, run.base)
     rate, growth = 0.0, 0.0
@@ -99,8 +95,9 @@ def measure_feedback(run: Run, y: Vector) -> None:
         if not run.held[k]:
             continue
         value = run.q[k]
-        moved = value + 1e-11 * max(abs(value), 1.0)  # small enough for a steep function of a large multiple of q
-        run.q[k] = moved
+        # The move is small enough for a steep function of a large multiple of q.
+        run.q[k] = value + run.epsilon**0.7 * max(abs(value), 1.0)
+        moved = run.q[k]
         evaluate(run, run.t, y, run.response)
         run.q[k] = value
         shift(direction[: run.moving], run.response, -1.0, run.base)
@@ -110,7 +107,7 @@ def measure_feedback(run: Run, y: Vector) -> None:
             fill(direction, 0.0)
             continue
         size = length(y)
-        distance = 1e-5 * (size if size > 0 else 1.0) / push
+        distance = run.epsilon ** (1 / 3) * (size if size > 0 else 1.0) / push
         for side in range(-1, 2, 2):
             shift(run.nudged, y, side * distance, direction)
             run.model.collect(real(run.t), run.nudged, run.collected, run.collected)

@@ -1,6 +1,6 @@
 """Linear algebra with the Jacobian J in a Krylov space, so that no matrix of the size of y is ever formed.
 
-Stiffness mostly comes from a few fast modes, or from many that share a few rates. Either way a few dimensions take it in.
+Stiffness mostly comes from a few fast modes, or from many that share a few rates. A few dimensions take in both.
 """
 
 from replicatk.numerics.integrator.elimination import factorise, solve
@@ -19,7 +19,7 @@ _SEARCHED = 10
 def extend_basis(run: Run, t: float, y: Vector, k: int) -> float:
     """Arnoldi's step: row k of `hessenberg` gets J·basis[k] in the basis. Gives the part along the new vector."""
     new = run.basis[k + 1]
-    times_jacobian(run, t, y, run.basis[k], usual_nudge(), new)
+    times_jacobian(run, t, y, run.basis[k], usual_nudge(run), new)
     fill(run.hessenberg[k], 0.0)
     for j in range(k + 1):
         along = dot(new, run.basis[j], 1.0)

@@ -1,4 +1,4 @@
-"""The controller for equations with noise. The step itself is the model's own, of Euler's or Heun's method.
+"""The controller for equations with noise, and for fixed steps. The step is the model's own, of Euler or Heun.
 
 Heun's method has a relative bias of about (rate·dt)²/4, so the step follows the fastest rate of the model, and halves
 or doubles at a *review*. It also follows the drives, which a *look* along the drift ahead finds, and ends at each of
@@ -8,11 +8,11 @@ but only to report on it.
 
 from replicatk.numerics.integrator.adaptive import MOST_STEPS
 from replicatk.numerics.integrator.drives import allowed_step, note_drives, shortest_step
-from replicatk.numerics.integrator.held import take_step
-from replicatk.numerics.integrator.history import before_echo, has_room, memories_at_node, store_step, weigh_node
-from replicatk.numerics.integrator.jacobian import hold_present_scalars
+from replicatk.numerics.integrator.history import before_echo, has_room
+from replicatk.numerics.integrator.jacobian import fastest_scalar, hold_all_scalars, hold_present_scalars
 from replicatk.numerics.integrator.output import record
 from replicatk.numerics.integrator.pace import prepare_probes, rate_to_resolve, sample_ahead, slip, typical_rate
+from replicatk.numerics.integrator.remembering import correct_memories, predict_memories, start_signals, step_in_pieces
 from replicatk.numerics.integrator.run import (
     COLLAPSED,
     NEEDS_ROOM,
@@ -23,8 +23,8 @@ from replicatk.numerics.integrator.run import (
     TOO_SLOW,
     Run,
 )
-from replicatk.numerics.integrator.scales import evaluate
-from replicatk.numerics.integrator.vectors import add, copy, fill, length, rescale, shift
+from replicatk.numerics.integrator.scales import set_floors
+from replicatk.numerics.integrator.vectors import add, copy, fill, length, rescale
 from replicatk.numerics.portable import INFINITE, NOT_A_NUMBER, floor, is_finite, sqrt
 
 # The draws from here on give the noise between the ends of a step.
@@ -35,12 +35,16 @@ LEVELS = 44
 _LONGEST_GAP = 8192
 
 
-def integrate_with_noise(run: Run, turns: int) -> None:
+def integrate_in_steps(run: Run, turns: int) -> None:
     """Go on for up to this many turns, each of which takes one step or records one output."""
     if not run.has_started:
         run.has_started, run.dt, run.h, run.gap = True, run.longest_dt, run.longest_dt, 1
         run.horizon = INFINITE
+        set_floors(run)
         start_signals(run)
+        if len(run.noisy_parts) == 0:  # such steps repeat a published run, so only the start is looked at
+            run.fastest, run.review_at = fastest_scalar(run, run.y), BRIDGE
+            hold_all_scalars(run, False)
     for _ in range(turns):
         if run.status != RUNNING:
             return
@@ -58,7 +62,9 @@ def integrate_with_noise(run: Run, turns: int) -> None:
 
 
 def is_state_finite(run: Run) -> bool:
-    if not is_finite(length(run.y)):
+    if is_finite(length(run.y)):
+        run.finite_until = run.t
+    else:
         run.status = STATE_NOT_FINITE
     return run.status == RUNNING
 
@@ -69,7 +75,7 @@ def step_length(run: Run) -> float:
 
 def draw_kick(run: Run) -> None:
     """Choose the next step, and find what it adds to the state besides the drift."""
-    if not has_room(run):
+    if not run.is_fixed and not has_room(run):
         run.status = NEEDS_ROOM
         return
     if run.steps >= run.review_at and is_state_finite(run):
@@ -86,9 +92,12 @@ def draw_kick(run: Run) -> None:
         if span < run.stop - run.t:
             run.stop = run.t + span
     dt = step_length(run)
-    run.model.noise(run.steps, run.t, dt, run.key, run.sample, run.y, run.kick, run.slopes)
+    if len(run.noisy_parts) > 0:
+        run.model.noise(run.steps, run.t, dt, run.key, run.sample, run.y, run.kick, run.slopes)
     if run.ring_length > 0:
-        run.model.recall(run.steps, dt, run.y, run.q, run.kick, run.slopes, 1, run.ring_length, run.ring, run.ring_weights)
+        run.model.recall(
+            run.steps, dt, run.y, run.q, run.kick, run.slopes, 1, run.ring_length, run.ring, run.ring_weights
+        )
     elif len(run.memories) > 0:
         predict_memories(run, dt)
     run.has_kick = True
@@ -96,9 +105,7 @@ def draw_kick(run: Run) -> None:
 
 def finish_step(run: Run) -> None:
     dt = step_length(run)
-    if run.held_count:
-        copy(run.y_before, run.y)
-    take_step(run, dt, run.y_before, run.kick, run.y)
+    step_in_pieces(run, dt, 1.0, run.kick, run.y)
     run.t_before = run.t
     run.t, run.steps, run.has_kick = run.stop, run.steps + 1, False
     run.longest = max(run.longest, dt)
@@ -115,44 +122,16 @@ def record_within_step(run: Run, time: float) -> None:
     dt, side_kick = step_length(run), run.side_kick
     share = (time - run.t) / dt
     fill(side_kick, 0.0)
-    run.model.noise(run.steps + BRIDGE, run.t, dt, run.key, run.sample, run.y, side_kick, run.slopes)
+    if len(run.noisy_parts) > 0:
+        run.model.noise(run.steps + BRIDGE, run.t, dt, run.key, run.sample, run.y, side_kick, run.slopes)
     rescale(side_kick, sqrt(share * (1 - share)))
     add(side_kick, share, run.kick)
     copy(run.trial, run.y)
-    take_step(run, share * dt, run.y, side_kick, run.trial)
+    step_in_pieces(run, dt, share, side_kick, run.trial)
     if is_finite(length(run.trial)):
         record(run, run.trial)
     else:
         run.status = STATE_NOT_FINITE
-
-
-def start_signals(run: Run) -> None:
-    if len(run.memories) > 0:
-        evaluate(run, run.t, run.y, run.base)
-        copy(run.signals[0], run.base)
-        fill(run.signals[1], 0.0)
-
-
-def predict_memories(run: Run, dt: float) -> None:
-    """The kick of a memory is its change over the step, if its signal goes on in a straight line."""
-    copy(run.slopes[0][: run.size][run.moving :], run.signals[0][run.moving :])
-    shift(run.slopes[1][: run.size][run.moving :], run.signals[0][run.moving :], dt, run.signals[1][run.moving :])
-    weigh_node(run, run.trapezoid, 1, dt, dt)
-    memories_at_node(run, 1, run.slopes, run.kick)
-    add(run.kick[run.moving :], -1.0, run.y[run.moving :])
-
-
-def correct_memories(run: Run, dt: float) -> None:
-    """With the signals that the step has met at its two ends."""
-    memories_at_node(run, 1, run.slopes, run.y)
-    store_step(run, run.trapezoid, run.slopes)
-    if run.has_jumped or run.t >= run.horizon or dt < run.dt / 4:  # the signals may have jumped, or be all noise
-        start_signals(run)
-        return
-    last, trend = run.signals[0][run.moving :], run.signals[1][run.moving :]
-    copy(last, run.slopes[1][run.moving :])
-    shift(trend, last, -1.0, run.slopes[0][run.moving :])
-    rescale(trend, 1 / dt)
 
 
 def set_level(run: Run, level: int) -> None:

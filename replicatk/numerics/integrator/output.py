@@ -1,7 +1,7 @@
 """Recording the observables."""
 
 from replicatk.numerics.integrator.run import EPSILON, FINISHED, Run
-from replicatk.numerics.integrator.vectors import add, rescale
+from replicatk.numerics.integrator.vectors import add, copy, rescale
 from replicatk.numerics.portable import Vector, each, real
 
 
@@ -13,6 +13,7 @@ def record(run: Run, y: Vector) -> None:
     if run.row < len(run.times):
         return
     run.status = FINISHED
+    copy(run.final, y)
     if len(run.blur) > 0:
         # A move far above rounding, and a linear response to it, show what rounding itself does.
         nudged, signs = run.nudged, run.signs

@@ -152,6 +152,8 @@ class Run(Struct):
     size: int = 0
     moving: int = 0
     parts: Integers
+    # The relative rounding of its entries.
+    epsilon: float = 0.0
     has_constraints: bool = False
     is_autonomous: bool = False
     drives: Drives
@@ -172,6 +174,8 @@ class Run(Struct):
     trail_count: int = 0
     # How much rounding alone changes each observable at the end.
     blur: Vector
+    # The state at the last of `times`.
+    final: Vector
 
     # ---- The state, and the last step
 
@@ -278,6 +282,7 @@ class Run(Struct):
     # The end of the step whose kick is drawn, and whether there is one.
     stop: float = 0.0
     has_kick: bool = False
+    finite_until: float = 0.0
     kick: Vector
     side_kick: Vector
     # The signals at the end of the last step, and their slopes.

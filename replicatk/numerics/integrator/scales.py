@@ -11,6 +11,8 @@ from replicatk.numerics.portable import INFINITE, Vector, each, is_finite, large
 
 # A part is followed down to this size. Products of two such numbers still do not underflow.
 _SMALLEST = 1e-150
+# A start below this counts as 0, and is then measured against this share of the size that it will reach.
+_ZERO, _FLOOR_SHARE = 1e-60, 1e-3
 # A move of this relative size is far above rounding, and its square is far below.
 _ROUNDING_MOVE = 1e-11
 
@@ -32,6 +34,17 @@ def note_sizes(run: Run) -> None:
     for k in each(len(run.sizes)):
         run.peaks[k] = maximum(run.peaks[k], run.sizes[k])
         run.floors[k] = run.floors[k] * (run.sizes[k] < run.floors[k])
+
+
+def set_floors(run: Run) -> None:
+    """At the start. `floors` comes with the size that each part is expected to reach, where that is known."""
+    for k in range(len(run.sizes)):
+        run.sizes[k] = root_mean_square(part_of(run, run.y, k))
+    guess = min(largest(run.sizes), 1.0) if largest(run.sizes) > _ZERO else 1.0
+    for k in range(len(run.sizes)):
+        expected = run.floors[k] if run.floors[k] > _ZERO else guess
+        run.floors[k] = _FLOOR_SHARE * expected if run.sizes[k] <= _ZERO else 0.0
+    note_sizes(run)
 
 
 def set_scales(run: Run, ahead: Vector, signals: Vector, h: float) -> None:

@@ -27,7 +27,9 @@ def dormand_prince_5() -> Tableau:
     source = scipy.integrate.RK45
     matrix = np.zeros((7, 7))
     matrix[:6, :5], matrix[6, :6] = source.A, source.B
-    return _tableau(np.append(source.C, 1), 6, matrix=matrix, errors=[source.E], dense=source.P.T, order=5, stability=3.2)
+    return _tableau(
+        np.append(source.C, 1), 6, matrix=matrix, errors=[source.E], dense=source.P.T, order=5, stability=3.2
+    )
 
 
 @functools.cache

@@ -28,7 +28,7 @@ from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.solvers.trajectory.grid import Grid
 from replicatk.solvers.trajectory.lanczos import lanczos_problem
 from replicatk.solvers.trajectory.problem import Problem
-from replicatk.solvers.trajectory.refinement import CHECKPOINTS, Refined, refine
+from replicatk.solvers.trajectory.refinement import Solved, solve_all
 from replicatk.solvers.trajectory.sample import KrylovSpaces, sample_problem
 from replicatk.solvers.trajectory.spins import spin_problem
 from replicatk.solvers.trajectory.truncated import ADVICE, hierarchy_problem
@@ -65,7 +65,7 @@ def evolve(
     for run in {run.plan: run for run in runs}.values():  # a temperature of 0 changes the system
         _check(run)
     axes = grid.axes(runs[0])
-    rows = len(runs) * (len(runs[0].times) + CHECKPOINTS)
+    rows = len(runs) * len(runs[0].times)
     require_memory(
         4 * rows * record_size(runs[0]), "the output", "Ask for fewer times, parameter values or observables."
     )
@@ -77,7 +77,7 @@ def evolve(
             except ReplicatkError as error:
                 error.args = (f"{_place(run, axes)}{error}",)
                 raise
-        refined = refine(problems, tol, backend, progress)
+        refined = solve_all(problems, tol, backend, progress)
     result = _result(runs[0], axes, refined, tol=tol, backend=backend)
     for run, (trajectory, *_) in zip(runs, refined, strict=True):
         if failure := trajectory.failure:
@@ -92,7 +92,7 @@ def _place(run: Run, axes: Iterable[sp.Symbol]) -> str:
     return "".join(f"at {symbol.name} = {run.values[symbol]:g}, " for symbol in axes)
 
 
-def _result(run: Run, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[Refined], **options: Any) -> xr.Dataset:
+def _result(run: Run, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[Solved], **options: Any) -> xr.Dataset:
     """The parameters that vary are coordinates, and the attributes give the deepest closure and the largest error."""
     shape, coordinates = tuple(map(len, axes.values())), {symbol.name: values for symbol, values in axes.items()}
     records = (x.reshape(shape + x.shape[1:]) for x in stacked([each.trajectory for each in refined]))
@@ -102,6 +102,7 @@ def _result(run: Run, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[Re
         coordinates,
         method=refined[0].method,
         depth=max(each.depth for each in refined),
+        steps=max(each.trajectory.steps for each in refined),
         error=max(each.error for each in refined),
         **options,
     )

@@ -55,11 +55,11 @@ def taken_to_infinity(run: Run) -> InfiniteRun:
     start = limit.start(run.start, exact(run.values), (o.expr for o in run.observables.values()), selector(hidden))
 
     def watch(flow: Flow, y: Any) -> Check | None:
-        first = flow.observe(0.0, y, flow.collect(0.0, y))[len(observables) :] if pushes else []
+        first = flow.observe(0.0, y)[len(observables) :] if pushes else []
 
         def check(time: float, observed: list[np.ndarray]) -> None:
             pairs = zip(observed[len(observables) :], first, strict=False)
-            for g in itertools.compress(pushes, [(np.sign(now) != np.sign(then)).any() for now, then in pairs]):
+            for g in itertools.compress(pushes, [(now != then).any() for now, then in pairs]):
                 raise IntegrationError(
                     f"by t = {time:.4g} the coefficient `{limit.stiff[g]}` has turned from confining `{g.state}` to "
                     "repelling it, so the state leaves its sphere at once. Check the signs of its factors.",
@@ -68,6 +68,5 @@ def taken_to_infinity(run: Run) -> InfiniteRun:
 
         return check if pushes else None
 
-    return InfiniteRun(
-        limit.system, start, hidden, [*observables, *map(Observable, pushes.values())], {**run.values, N: 1}, watch
-    )
+    signs = [Observable(sp.sign(push, evaluate=False), is_watched=True) for push in pushes.values()]
+    return InfiniteRun(limit.system, start, hidden, [*observables, *signs], {**run.values, N: 1}, watch)

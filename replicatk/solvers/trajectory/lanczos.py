@@ -7,7 +7,7 @@ from dataclasses import replace
 import sympy as sp
 
 from replicatk.codegen.flow import Flow, evaluate
-from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
+from replicatk.codegen.kernel import adaptive_kernel
 from replicatk.codegen.start import starting_scalars
 from replicatk.dynamics.closing import longest_word
 from replicatk.dynamics.lanczos import LanczosClosure
@@ -48,7 +48,7 @@ def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
     system, start, hidden, observables, values, watch = taken_to_infinity(run)
     scalars = [observable.expr for observable in observables]
     closure, observed, chains = _closed(run.model, system, depth or 0, tuple(start.items()), tuple(observables))
-    kernel = controlled_kernel(closure.system, observed, backend, None)
+    kernel = adaptive_kernel(closure.system, observed, backend)
     scalar_parts = starting_scalars(system, hidden, values, {})
 
     def at_depth(level: int) -> Instance:

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from replicatk.codegen.flow import Flow
-from replicatk.codegen.schemes.trajectory import Check, Scheme
+from replicatk.codegen.schemes.fixed import FixedStep
+from replicatk.codegen.schemes.trajectory import Check
 from replicatk.language.symbols import is_dynamic
 
 AT_REST = "the start is zero and nothing drives the state, so it stays there. Give another start."
@@ -27,7 +28,7 @@ class Problem(NamedTuple):
     # How far successive runs move the variables to either side of a jump, if the problem knows.
     nudge: float | None = None
     # For a map: its scheme, from the flow, the start, the end, the nudge and the side.
-    iteration: Callable[[Flow, Any, float, float, int], Scheme] | None = None
+    iteration: Callable[[Flow, Any, float, float, int], FixedStep] | None = None
 
 
 def growing(first: int, last: int) -> list[int]:

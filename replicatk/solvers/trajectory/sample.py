@@ -9,7 +9,7 @@ import sympy as sp
 from scipy.linalg import lapack
 
 from replicatk.codegen.flow import Flow, evaluate
-from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
+from replicatk.codegen.kernel import adaptive_kernel
 from replicatk.codegen.start import starting_scalars, starting_vectors
 from replicatk.dynamics.closing import longest_word
 from replicatk.errors import InvalidInput, TooLarge
@@ -121,7 +121,7 @@ def sample_problem(run: Run, depth: int | None, backend: str, spaces: KrylovSpac
         raise InvalidInput(AT_REST)
 
     hidden = starting_scalars(run.system, run.hidden_start, run.values, run.arrays)
-    kernel = controlled_kernel(system, observed, backend, None)
+    kernel = adaptive_kernel(system, observed, backend)
 
     def at_depth(level: int) -> Instance:
         krylov = space()

@@ -8,8 +8,8 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.flow import Flow, evaluate
+from replicatk.codegen.kernel import adaptive_kernel, kernel_for
 from replicatk.codegen.schemes.fixed import FixedStep, Stream
-from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
 from replicatk.codegen.schemes.weighting import with_present_weights
 from replicatk.codegen.start import on_values, starting_scalars
 from replicatk.dynamics.site_averages import MAX_SITES, WEIGHT, enumerated
@@ -29,8 +29,6 @@ _TIE_BREAKER = 1e-13
 
 class Iteration(FixedStep):
     """A map. Before each step its variables move by `nudge`, and by a share that stands for rounding."""
-
-    advice = "Check the model and its parameters there."
 
     def __init__(self, flow: Flow, y: Any, end: float, nudge: float, side: int) -> None:
         super().__init__(flow, y, 1.0, end, Stream(), "before")
@@ -77,7 +75,10 @@ def _check_decided(shares: Sequence[sp.Expr], values: Mapping[sp.Symbol, float])
 def spin_problem(run: Run, model: SpinDynamics, backend: str) -> Problem:
     theory, observed, undecided, overlaps, spins = _derived(run.plan, model)
     system = theory.system
-    kernel = controlled_kernel(system, observed, backend, "map" if system.update else None)
+    if system.update:
+        kernel = kernel_for(system, observed, backend, "float64", "map")
+    else:
+        kernel = adaptive_kernel(system, observed, backend)
     values = with_present_weights(system.memories, run.values)
     _check_decided(undecided, values)
 

@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.flow import Flow, evaluate
-from replicatk.codegen.schemes.gpu.pilot_source import controlled_kernel
+from replicatk.codegen.kernel import adaptive_kernel
 from replicatk.codegen.start import starting_scalars, starting_vectors
 from replicatk.dynamics.closing import truncated
 from replicatk.dynamics.hierarchy import Hierarchy
@@ -90,7 +90,7 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
     system, observed, starts, inequalities = _derived(hierarchy, model, tuple(start.items()), tuple(observables))
     bounds = [_Bound(inequality, constants) for inequality in inequalities]
     watched = [quantity for bound in bounds for quantity in bound.quantities]
-    flow = Flow(controlled_kernel(system, (*observed, *watched), backend, None), values, arrays)
+    flow = Flow(adaptive_kernel(system, (*observed, *watched), backend), values, arrays)
     products = [starts[variable] for variable in flow.program.variables if variable in starts]
     y = flow.pack([*constants(products), *starting_scalars(system, hidden, values, arrays)])
 

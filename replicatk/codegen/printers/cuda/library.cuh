@@ -322,3 +322,46 @@ template <class History, class Weights> __device__ void remember(
     });
     barrier(team);
 }
+
+// ---- What numerics/portable.py gives the integrator
+
+struct Data;
+
+template <class A, class B> __device__ auto larger(A a, B b) { return b > a ? b : a + B(0); }
+template <class A, class B> __device__ auto smaller(A a, B b) { return b < a ? b : a + B(0); }
+__device__ inline bool is_finite(double x) { return fabs(x) < INFINITE; }
+
+// The sum or the largest of one value from each thread. All threads get the same bits.
+__device__ __noinline__ real across_team(const Team& team, real value, bool is_sum) {
+    const auto joined = [&](real x, real other) { return is_sum ? x + other : larger(x, other); };
+    const auto across_warp = [&](real x) {
+        for (int distance = 16; distance; distance /= 2) x = joined(x, __shfl_xor_sync(0xFFFFFFFFu, x, distance));
+        return x;
+    };
+    value = across_warp(value);
+    if (team.size == 32) return value;
+    if (threadIdx.x % 32 == 0) team.partial[team.rank / 32] = value;
+    barrier(team);
+    value = 0;
+    for (int warp = threadIdx.x % 32; warp < team.size / 32; warp += 32) value = joined(value, team.partial[warp]);
+    barrier(team);
+    return across_warp(value);
+}
+
+// Every thread takes a short vector for itself, which spares the barriers.
+constexpr int SHORT_VECTOR = 16;
+
+__device__ __noinline__ double dot(Vector<real> x, Vector<real> y, double factor, const Team& team, const Data&) {
+    const bool is_shared = x.size > SHORT_VECTOR;
+    double total = 0;
+    for (int i = is_shared ? team.rank : 0; i < x.size; i += is_shared ? team.size : 1)
+        total += (factor * x[i]) * (factor * y[i]);
+    return is_shared ? across_team(team, total, true) : total;
+}
+
+__device__ __noinline__ double largest(Vector<real> x, const Team& team, const Data&) {
+    const bool is_shared = x.size > SHORT_VECTOR;
+    real found = 0;
+    for (int i = is_shared ? team.rank : 0; i < x.size; i += is_shared ? team.size : 1) found = larger(found, x[i]);
+    return is_shared ? across_team(team, found, false) : found;
+}

@@ -26,14 +26,14 @@ from replicatk.codegen.lowering.program import (
     operands,
 )
 from replicatk.codegen.printers.cuda import cpp, launch
+from replicatk.codegen.printers.integrator.cuda_source import cuda_source
+from replicatk.codegen.printers.integrator.reading import entry_for
 from replicatk.codegen.printers.loop_source import LoopPrinter, subscripted
 from replicatk.codegen.printers.source import ARGUMENTS, indented, joined
 from replicatk.language.indices import Index
 
 _C_TYPES = {"real": "real", "int64": "long long", "float64": "double", "int32": "int"}
 _BARRIER = "barrier(team)"
-# What the function `pilot` takes, which runs a scheme with error control.
-PILOT = ["steps", "key", "sample", "times", "switches", "records", "trail", "y", "work", "notes", "parts", "control"]
 
 # An array, and the axes of the loop if each thread touches only the elements of its own iterations.
 Access = tuple[Array, tuple[sp.Expr, ...] | None]
@@ -43,8 +43,6 @@ class CudaPrinter(LoopPrinter):
     context = ("team",)
     # The scalars that are sums over the sites. They lie in memory, where all threads can read them.
     _summed: frozenset[Array] = frozenset()
-    # The source that defines `pilot`, if there is one.
-    pilot = ""
 
     @property
     def data(self) -> list[str]:
@@ -152,7 +150,7 @@ class CudaPrinter(LoopPrinter):
         return [
             f"// {ast.get_docstring(function)}",
             f"__device__ __noinline__ void {function.name}({typed}, Team team, const Data& data) {{",
-            *indented([*unpacked, *cpp.block(function.body[1:], names)]),
+            *indented([*unpacked, *cpp.Translator().block(function.body[1:], names)]),
             "}",
         ]
 
@@ -162,8 +160,11 @@ class CudaPrinter(LoopPrinter):
         ]
         arguments = {function.name: [argument.arg for argument in function.args.args[:-2]] for function in functions}
         purposes = {function.name: ast.get_docstring(function) for function in functions}
-        if self.pilot:
-            arguments["pilot"], purposes["pilot"] = PILOT, "Take up to `steps` steps of the default method."
+        integrator = []
+        if self.program.control:  # which calls all other functions inside the kernel
+            integrator.append([cuda_source(entry_for(self.program), frozenset(arguments))])
+            arguments = {"observe": arguments["observe"], "integrate": ["steps", "words"]}
+            purposes["integrate"] = "Go on with the runs in `words` for up to `steps` turns."
         members = self._members()
         fields = [f"{_C_TYPES[kind]}{'*' * bool(lengths)} {name};" for name, (kind, lengths) in members.items()]
         source = joined(
@@ -172,7 +173,7 @@ class CudaPrinter(LoopPrinter):
                 [beside(__name__, "library.cuh")],
                 ["// ---- The model", "", "struct Data {", *indented(fields), "};"],
                 *map(self._device_function, functions),
-                *[[self.pilot]] * bool(self.pilot),
+                *integrator,
                 *(_kernel(name, names) for name, names in arguments.items()),
             ]
         )

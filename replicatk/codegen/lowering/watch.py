@@ -1,0 +1,116 @@
+"""The arguments of a model's nonlinear functions, which `rates` hands to the integrator so that no step skips a drive.
+
+`numerics/integrator/drives.py` has the method. This file has all that it needs to know of each function: whether it
+switches, and otherwise over what range of its argument it turns.
+"""
+
+import itertools
+import math
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+import sympy as sp
+from sympy.codegen.cfunctions import log1p
+
+from replicatk.codegen.lowering.program import SITE, SITES, Array, Assign, Load, Statement, Watch, axes_of, operands
+from replicatk.language.symbols import t
+from replicatk.numerics.integrator.drives import FLOOR, SMOOTH, SWITCH
+
+# The room (a, b, c) of `drives.smooth_load`. In each, six nodes follow the function and any product of a few like it.
+# An exponential turns within a few units. Where it is large or small, a power may balance it into a pulse whose width
+# is the root of the exponent. It has underflowed or overflowed beyond 700.
+_EXPONENTIAL = (4.0, 0.25, 700.0)
+_SIGMOID = (2.0, 0.6, math.inf)
+_PERIODIC = (2.0, 0.0, math.inf)
+_ROOMS = {
+    **dict.fromkeys((sp.exp, sp.sinh, sp.cosh, sp.sech, sp.csch), _EXPONENTIAL),
+    **dict.fromkeys((sp.tanh, sp.coth, sp.erf, sp.erfc, sp.atan, sp.asinh, log1p), _SIGMOID),
+    **dict.fromkeys((sp.sin, sp.cos, sp.tan, sp.cot, sp.sec, sp.csc, sp.sinc, sp.gamma), _PERIODIC),
+}
+# The nodes of a step follow a polynomial up to about this degree.
+_LOW_POWER = 8
+
+Room = tuple[float, float, float]
+_NO_ROOM: Room = (0.0, 0.0, 0.0)
+
+
+class _Origin(NamedTuple):
+    """What a value depends on: time, the state, the state at its own site, and how many watched functions deep."""
+
+    has_time: bool = False
+    has_state: bool = False
+    has_own_site: bool = False
+    depth: int = 0
+
+
+def watched_arguments(
+    statements: Sequence[Statement], moving: Collection[Array], constant: Collection[Array]
+) -> dict[sp.Expr, list[Watch]]:
+    """Each argument that changes, with the ways in which it is watched. `constant` holds what only seems to change."""
+    origins = {array: _Origin(has_state=True, has_own_site=SITES in array.extents) for array in moving}
+    found: dict[sp.Expr, list[Watch]] = {}
+
+    def traced(expr: sp.Basic) -> _Origin:
+        if isinstance(expr, Load):
+            return _joined([origins.get(expr.array, _Origin()), *map(traced, expr.subscripts)])
+        origin = _joined([_Origin(has_time=expr == t), *map(traced, expr.args)])
+        is_watched = False
+        for kind, argument, room in _arguments(expr) if origin.has_time or origin.has_state else []:
+            watch = Watch(kind, origin.depth, room, origin.has_state, SITE in axes_of(argument), origin.has_own_site)
+            if _is_worth_watching(watch) and watch not in found.setdefault(argument, []):
+                found[argument].append(watch)
+            is_watched = True
+        return origin._replace(depth=origin.depth + is_watched)
+
+    for statement in statements:
+        read = [statement.value] if isinstance(statement, Assign) else operands(statement)
+        origin = _joined(list(map(traced, read)))
+        if statement.target.array not in constant:
+            is_by_site = SITE in axes_of(statement.target)
+            origins[statement.target.array] = origin._replace(has_own_site=origin.has_own_site and is_by_site)
+    return found
+
+
+def _joined(origins: Sequence[_Origin]) -> _Origin:
+    return _Origin(*map(max, zip(_Origin(), *origins, strict=True)))
+
+
+def _is_worth_watching(watch: Watch) -> bool:
+    """The sites of a state cross a switch one after another, and may all rotate. The error control sees to both."""
+    return not watch.has_own_site or watch.room in (_EXPONENTIAL, _SIGMOID)
+
+
+def _arguments(node: sp.Basic) -> Iterator[tuple[int, sp.Expr, Room]]:
+    """The kind, the argument and the room of each way in which a function can turn."""
+    if type(node) in _ROOMS:
+        yield SMOOTH, node.args[0], _ROOMS[type(node)]
+    elif isinstance(node, sp.log):
+        yield SMOOTH, node.args[0], _ratio(1)
+    elif isinstance(node, sp.Pow):
+        yield from ((SMOOTH, argument, room) for argument, room in _of_power(*node.args))
+    elif isinstance(node, sp.Heaviside | sp.sign | sp.Abs | sp.atan2):
+        yield SWITCH, node.args[0], _NO_ROOM
+    elif isinstance(node, sp.Rel | sp.Max | sp.Min):
+        yield from ((SWITCH, first - second, _NO_ROOM) for first, second in itertools.combinations(node.args, 2))
+    elif isinstance(node, sp.floor):
+        yield FLOOR, node.args[0], _NO_ROOM
+    elif isinstance(node, sp.ceiling):
+        yield FLOOR, -node.args[0], _NO_ROOM
+    elif isinstance(node, sp.Mod):
+        yield FLOOR, node.args[0] / node.args[1], _NO_ROOM
+
+
+def _ratio(power: float) -> Room:
+    """A power has no scale. Its base may change by the factor that changes it tenfold, and at most by 10."""
+    return 1e-300, 1 - 10 ** (-1 / max(1.0, abs(power))), math.inf
+
+
+def _of_power(base: sp.Expr, exponent: sp.Expr) -> Iterator[tuple[sp.Expr, Room]]:
+    if exponent.has(t, Load):
+        yield exponent * sp.log(sp.Abs(base)), _EXPONENTIAL
+        return
+    if exponent.could_extract_minus_sign() or (exponent.is_number and not (exponent % 1).is_zero):
+        yield base, _ratio(float(exponent) if exponent.is_number else 1)
+    if not exponent.is_number or exponent > _LOW_POWER:
+        # This is the logarithm of the power where the base is near 1, which is where a high power turns.
+        yield exponent * sp.log((1 + base**2) / 2), _EXPONENTIAL

@@ -1,1 +1,0 @@
-"""The schemes on a GPU: many trajectories at once, and error control inside the kernel."""

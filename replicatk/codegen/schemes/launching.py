@@ -1,0 +1,135 @@
+"""Running the integrator on each backend, in calls that are short enough for Ctrl-C to be seen."""
+
+import functools
+import types
+from collections import defaultdict
+from collections.abc import Callable, Generator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from replicatk.codegen import cache
+from replicatk.codegen.flow import Flow
+from replicatk.codegen.printers.integrator import reading
+from replicatk.codegen.printers.integrator.numba_source import numba_source
+from replicatk.numerics.integrator import adaptive, langevin
+from replicatk.numerics.integrator.run import NEEDS_ROOM, RUNNING, Run
+from replicatk.runtime.interrupts import Allowance, stop_if_cancelled
+from replicatk.runtime.progress import Share
+
+# A turn of the integrator evaluates the rates about this often.
+_EVALUATIONS = 10
+
+Result = TypeVar("Result")
+
+
+class Job(NamedTuple):
+    flow: Flow
+    run: Run
+    # Is called after each launch. It gives the run more room if that is needed, and may end it.
+    attend: Callable[[], None] | None = None
+
+
+# A computation that hands out its jobs one by one, and goes on once each has been run.
+Task = Generator[Job, None, Result]
+
+
+def finished(task: Task[Result], share: Share | None) -> Result:
+    return finished_together([task], share)[0]
+
+
+def finished_together(tasks: Sequence[Task[Result]], share: Share | None) -> list[Result]:
+    """The tasks go in rounds, so that a GPU can take their jobs in one launch."""
+    results: dict[int, Result] = {}
+    while len(results) < len(tasks):
+        groups = defaultdict(list)
+        for number, task in enumerate(tasks):
+            if number not in results:
+                try:
+                    job = next(task)
+                    groups[job.flow.kind].append(job)
+                except StopIteration as end:
+                    results[number] = end.value
+        for jobs in groups.values():
+            _run_to_end(jobs, share)
+    return [results[number] for number in range(len(tasks))]
+
+
+def _run_to_end(jobs: Sequence[Job], share: Share | None) -> None:
+    flow = jobs[0].flow
+    launch = _LAUNCHERS[flow.backend.name](jobs)
+    allowance = Allowance(flow.backend.chunk // (_EVALUATIONS * flow.work * len(jobs)))
+    while True:
+        stop_if_cancelled()
+        turns = allowance.steps
+        with allowance.timing(turns):
+            launch(turns)
+        for job in jobs:
+            if job.attend:
+                job.attend()
+        if not any(job.run.status in (RUNNING, NEEDS_ROOM) for job in jobs):
+            break
+        if share:
+            share.reach(min(job.run.t for job in jobs) / (float(jobs[0].run.times[-1]) or 1))
+    if share:
+        share.reach(1)
+
+
+def _with_numpy(jobs: Sequence[Job]) -> Callable[[int], None]:
+    ((flow, run, _),) = jobs
+
+    def bound(function: Callable[..., None]) -> Callable[..., None]:
+        return lambda *arguments: function(*arguments, *flow.data)
+
+    functions = {name: bound(flow.code[name]) for name in reading.MODEL_FUNCTIONS if name in flow.code}
+    run.model = types.SimpleNamespace(**functions)
+    entry = adaptive.integrate if flow.program.loop is None else langevin.integrate_in_steps
+
+    def launch(turns: int) -> None:
+        # NumPy's own numbers overflow and divide by zero as those of compiled code do.
+        for name, kind in reading.STRUCTS["Run"].items():
+            if kind == "float":
+                setattr(run, name, np.float64(getattr(run, name)))
+        with np.errstate(all="ignore"):
+            entry(run, turns)
+
+    return launch
+
+
+@functools.cache
+def compiled_integrator(dtype: str) -> types.ModuleType:
+    """Single precision is for fixed steps alone."""
+    return cache.load(numba_source(dtype, reading.ENTRIES if dtype == "float64" else reading.ENTRIES[1:]))
+
+
+def _with_numba(jobs: Sequence[Job]) -> Callable[[int], None]:
+    ((flow, run, _),) = jobs
+    (run.model,) = flow.data
+    entry = getattr(compiled_integrator(flow.dtype.name), f"launch_{reading.entry_for(flow.program)}")
+    words = np.empty(reading.words_needed(run), np.int64)
+    base = flow.backend.address(words)
+
+    def launch(turns: int) -> None:
+        words[:] = reading.packed(run, base, flow.backend.address)
+        entry(base, turns)
+        reading.unpack(words, run)
+
+    return launch
+
+
+def _with_cupy(jobs: Sequence[Job]) -> Callable[[int], None]:
+    flow = Flow.together([job.flow for job in jobs])
+    size, address = reading.words_needed(jobs[0].run), flow.backend.address
+    words = flow.xp.zeros((len(jobs), size), dtype=np.int64)
+
+    def launch(turns: int) -> None:
+        rows = [reading.packed(job.run, address(words) + 8 * size * k, address) for k, job in enumerate(jobs)]
+        words[...] = flow.xp.asarray(np.array(rows, np.int64))
+        flow.code["integrate"](turns, words, *flow.data)
+        for job, row in zip(jobs, flow.backend.to_host(words), strict=True):
+            reading.unpack(row, job.run)
+
+    return launch
+
+
+_LAUNCHERS = {"numpy": _with_numpy, "numba": _with_numba, "cupy": _with_cupy}

@@ -1,0 +1,157 @@
+"""Making `tol` hold for what is returned: a trajectory is run again, each time more carefully, until two runs agree.
+
+The error of single steps says little of the observables. It adds up, an instability magnifies it, and an observable may
+be a small part of a large state. The difference of two runs shows all of that. It is about the error of the coarser
+one, and the finer one is returned.
+"""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from replicatk.codegen.schemes.integration import Effort
+from replicatk.codegen.schemes.launching import Task
+from replicatk.codegen.schemes.trajectory import Trajectory
+
+# The steps of the first run are held to this share of `tol`. With that, the first two runs mostly agree.
+_FIRST_SHARE = 0.1
+# Below this tolerance rounding takes over.
+_TIGHTEST = 2e-14
+# Each run divides the tolerance by a factor in this range, or by the smaller one while a closure is deepened too.
+_LEAST_GAIN, _MOST_GAIN, _GAIN_WITH_DEPTH = 8.0, 1000.0, 4.0
+_MOST_RUNS = 14
+# If there are fewer output times than this, runs are also compared at these shares of the whole. A few outputs could
+# agree by chance, and would not show how large an observable gets. No share is round, as the time of a jump may be.
+_FEW_TIMES = 32
+_CHECKPOINTS = np.concatenate([[0], 0.0382 * 0.5 ** np.arange(5, 0, -1), (np.arange(16) + 0.618) / 16])
+# The most numbers that those may take.
+_CHECKPOINT_ROOM = 4 * 10**6
+# An observable is not expected to be more accurate than this many times what one rounding of the state does to it.
+_ROUNDINGS = 1000
+
+
+class Refined(NamedTuple):
+    """The last run, at the times that were asked for."""
+
+    trajectory: Trajectory
+    # How many runs came before it.
+    level: int
+    # How many of its rows meet the tolerance, their largest difference, and the time up to which it holds.
+    rows: int
+    error: float
+    horizon: float
+
+
+def with_checkpoints(times: np.ndarray, row_size: int, are_whole: bool = False) -> np.ndarray:
+    if len(times) >= _FEW_TIMES:
+        return times
+    extra = times[-1] * _CHECKPOINTS[:: max(1, len(_CHECKPOINTS) * row_size // _CHECKPOINT_ROOM)]
+    return np.union1d(times, np.floor(extra) if are_whole else extra)
+
+
+def refined(
+    attempt: Callable[[int, Effort], Task[Trajectory]],
+    grid: np.ndarray,
+    times: np.ndarray,
+    tol: float,
+    depths: int = 1,
+    trace: float = 0.0,
+) -> Task[Refined]:
+    """`attempt(level, effort)` records at the `grid`, which holds the `times`.
+
+    With several `depths`, each level also takes the next of that many closures. Differences below `trace` do not count.
+    """
+    first = max(_FIRST_SHARE * tol, _LEAST_GAIN * _TIGHTEST)
+    effort, gain = Effort(first, 1.0), _LEAST_GAIN if depths == 1 else _GAIN_WITH_DEPTH
+    previous = yield from attempt(0, effort)
+    if previous.is_hopeless:
+        return _selected(previous, 0, grid, times, np.zeros(_rows(previous)), tol)
+
+    history: list[np.ndarray] = []
+    for level in itertools.count(1):
+        tolerance = max(effort.tolerance / gain, _TIGHTEST)
+        # A mode too small to be seen grows with an error that falls as the fifth power of the reach. The second run
+        # gives up little, since each step of a run that has come to rest would cost as much more.
+        effort = Effort(tolerance, min(0.8, (_LEAST_GAIN * tolerance / first) ** 0.2), previous.peaks)
+        current = yield from attempt(level, effort)
+        if current.is_hopeless and history:
+            return _selected(previous, level - 1, grid, times, history[-1], tol)
+
+        errors = _differences(previous, current, tol, trace, is_relative=True)
+        if (errors <= tol).all() and (current.is_hopeless or _rows(previous) == _rows(current)):
+            return _selected(current, level, grid, times, errors, tol)
+        is_last = level + 1 == (depths if depths > 1 else _MOST_RUNS) or (depths == 1 and tolerance == _TIGHTEST)
+        if is_last or current.is_hopeless or _is_stalled(errors, history, grid, tol, depths):
+            # An observable that is 0 but for the error never settles relative to itself.
+            errors = _differences(previous, current, tol, trace, is_relative=False)
+            return _selected(current, level, grid, times, errors, tol)
+        history.append(_differences(previous, current, tol, trace, is_relative=False))
+        if depths == 1:  # aim at a tenth of `tol`, in the run that the next one will be set against
+            gain = float(
+                np.clip(np.nan_to_num(errors.max(initial=0) / tol / gain * 10, nan=np.inf), _LEAST_GAIN, _MOST_GAIN)
+            )
+        previous = current
+    raise AssertionError
+
+
+def _rows(trajectory: Trajectory) -> int:
+    return len(trajectory.records[0])
+
+
+def _agreed(errors: np.ndarray, tol: float) -> int:
+    """How many rows meet the tolerance before the first that does not."""
+    return int(np.argmin(np.append(errors <= tol, False)))
+
+
+def _differences(first: Trajectory, second: Trajectory, tol: float, trace: float, is_relative: bool) -> np.ndarray:
+    """The largest difference at each time that both runs reached.
+
+    It is relative for values above 1. With `is_relative`, that of an observable which always stays below 1 is relative
+    to its largest value.
+    """
+    count = min(_rows(first), _rows(second))
+    errors = np.zeros(count)
+    for one, other, blur in itertools.zip_longest(first.records, second.records, second.blurs):
+        if not count or not other.size:
+            continue
+        one, other = one[:count].reshape(count, -1), other[:count].reshape(count, -1)
+        scale = 1.0
+        if is_relative:
+            peak = max(np.fmax.reduce(other, axis=None), -np.fmin.reduce(other, axis=None))
+            rounding = 0.0 if blur is None else _ROUNDINGS * np.fmax.reduce(np.abs(blur), axis=None)
+            scale = float(np.fmin(1.0, np.fmax.reduce([peak, rounding / tol, trace / tol, 1e-140])))
+        difference = one - other
+        largest = np.maximum(difference.max(axis=1), -difference.min(axis=1)) / scale
+        if not (largest <= tol).all():  # only then do the large values, and those that are not finite, need a look
+            is_same = (one == other) | (np.isnan(one) & np.isnan(other))
+            largest = np.where(is_same, 0, np.abs(difference) / np.maximum(scale, np.abs(other))).max(axis=1)
+        errors = np.maximum(errors, largest)
+    return errors
+
+
+def _is_stalled(errors: np.ndarray, history: list[np.ndarray], grid: np.ndarray, tol: float, depths: int) -> bool:
+    """Whether further runs are in vain, as in chaos or where fluctuations decide the outcome."""
+    agreed = _agreed(errors, tol)
+    if not history or agreed == len(errors):
+        return False
+    before = _agreed(history[-1], tol)
+    if depths == 1:
+        # In chaos each digit buys the same time, and runs that have parted stay apart.
+        is_apart = not (errors[-max(1, len(errors) // 4) :] < 0.01).all()
+        return is_apart and before > 1 and grid[agreed] < 2 * grid[before - 1] and grid[-1] > 8 * grid[agreed]
+    is_falling = any(agreed < len(old) and errors[agreed] < old[agreed] / 2 for old in history[-3:])
+    return (len(history) > 3 and agreed <= before and not is_falling) or len(history) + 2 >= _MOST_RUNS
+
+
+def _selected(
+    trajectory: Trajectory, level: int, grid: np.ndarray, times: np.ndarray, errors: np.ndarray, tol: float
+) -> Refined:
+    agreed, rows = _agreed(errors, tol), np.searchsorted(grid, times)
+    if len(grid) > len(times):
+        trajectory = trajectory._replace(records=[x[rows[rows < len(x)]] for x in trajectory.records])
+    horizon = float(grid[agreed - 1]) if agreed else 0.0
+    return Refined(
+        trajectory, level, int(np.searchsorted(rows, agreed)), float(errors[:agreed].max(initial=0)), horizon
+    )

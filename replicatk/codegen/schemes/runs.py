@@ -1,0 +1,141 @@
+"""A flow and its start as a `Run` of the integrator, with all the room that it works in."""
+
+import functools
+import itertools
+import math
+from collections.abc import Mapping
+from types import ModuleType
+
+import numpy as np
+
+from replicatk.codegen.flow import Flow
+from replicatk.codegen.lowering.program import Watch
+from replicatk.numerics.integrator import tableaux
+from replicatk.numerics.integrator.langevin import LEVELS
+from replicatk.numerics.integrator.run import Drives, Run, Tableau
+from replicatk.numerics.portable import Struct
+
+# The most dimensions of a Krylov space. A step that needs more is shortened.
+_KRYLOV = 20
+# The side of a small matrix. It holds a Krylov space, or six collective scalars at five nodes.
+_SMALL = 32
+# The most steps between two checks of a trail.
+_TRAIL = 256
+# A hop may grow by these factors. An argument of time alone only needs to get past its own rounding. One that
+# depends on the state may be nothing but rounding, and must then be able to cross within any step.
+_SLACK_OF_TIME, _SLACK_OF_STATE = 8.0**4, 8.0**17
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+def carved(flow: Flow, shapes: Shapes) -> dict[str, np.ndarray]:
+    """Arrays of zeros from one allocation, each on a cache line of its own. What is never used takes no memory."""
+    sizes = [math.prod(shape) for shape in shapes.values()]
+    starts = list(itertools.accumulate(((size + 15) & -16 for size in sizes), initial=0))
+    room = flow.xp.zeros(starts[-1] + 16, dtype=flow.dtype)
+    first = -flow.backend.address(room) % 64 // flow.dtype.itemsize
+    return {
+        name: room[first + start : first + start + size].reshape(shape)
+        for (name, shape), start, size in zip(shapes.items(), starts, sizes, strict=False)
+    }
+
+
+def new_run(flow: Flow, y: np.ndarray, times: np.ndarray, has_trail: bool = False, **settings: object) -> Run:
+    """`settings` are members of the run. Without a step of the model's own it needs a `tolerance`."""
+    xp, program, size, count = flow.xp, flow.program, flow.size, flow.scalar_count
+    parts, watched = _parts(flow), sum(flow.watched_sizes)
+    width, krylov = (size + watched + 7) & -8, min(_KRYLOV, size) if program.loop is None else 0
+    trail = _TRAIL if has_trail else 0
+    shapes = {
+        **dict.fromkeys(("y", "y_before", "final", "trial", "nudged", "signs", "units", "gains"), (size,)),
+        **dict.fromkeys(("base", "response", "zeros"), (max(width, _SMALL),)),
+        **dict.fromkeys(("sizes", "peaks", "floors", "rounding", "scales", "signal_peaks"), (len(parts) - 1,)),
+        **dict.fromkeys(("q", "held", "collected"), (count,)),
+        **dict.fromkeys(("weights", "solution", "residual"), (_SMALL,)),
+        **dict.fromkeys(("small", "other_small", "newton"), (_SMALL, _SMALL)),
+        "slopes": (16, width),
+        "probes": (3, size),
+        "directions": (count, size),
+        "feedback": (count, count),
+        "scalars": (11, count),
+        "trail": (trail, flow.observed_size),
+        "trail_times": (trail,),
+    }
+    if program.loop is None:
+        shapes |= {"basis": (krylov + 1, size), "hessenberg": (krylov, krylov + 1), "blur": (flow.observed_size,)}
+    else:
+        shapes |= {"slopes": (6, width), "kick": (size,), "side_kick": (size,), "signals": (2, size)}
+        shapes |= {"durations": (LEVELS,), "blur": (0,)}
+    run = Run(
+        **carved(flow, shapes),
+        size=size,
+        moving=size - sum(flow.memory_sizes),
+        parts=xp.asarray(parts, dtype=np.int64),
+        noisy_parts=xp.asarray(program.noisy, dtype=np.int64),
+        pivots=xp.zeros(_SMALL, dtype=np.int64),
+        epsilon=float(np.finfo(flow.dtype).eps),
+        has_constraints="project" in program.functions,
+        is_autonomous=program.is_autonomous,
+        is_second_order=program.loop == "heun",
+        drives=_drives(flow),
+        memories=[],
+        times=xp.asarray(times, dtype=np.float64),
+        records=xp.empty((len(times), flow.observed_size), dtype=flow.dtype),
+        **settings,
+    )
+    if program.loop is None:
+        methods = {"pair": tableaux.explicit_pair(run.tolerance), "radau": tableaux.radau()}
+    else:
+        methods = {"trapezoid": tableaux.trapezoid(), "lookout": tableaux.lookout()}
+    vars(run).update({name: _on_backend(method, xp, flow.dtype) for name, method in methods.items()})
+    run.y[...] = y
+    run.signs[...] = xp.asarray(_signs(size))
+    run.gains[: run.moving] = 1
+    run.q[...] = np.nan
+    return run
+
+
+def _parts(flow: Flow) -> list[int]:
+    """Each vector and each hidden family is a part. So is each row of a stack of equations, as their sizes differ."""
+    sizes = []
+    for array, shape in zip(flow.program.state, flow.shapes, strict=True):
+        is_stack = array.extents[0] in flow.program.rows
+        sizes += [math.prod(shape[1:])] * shape[0] if is_stack else [math.prod(shape)]
+    return list(itertools.accumulate(sizes, initial=0))
+
+
+@functools.lru_cache(maxsize=16)
+def _signs(size: int) -> np.ndarray:
+    return 2 * np.random.default_rng(0).integers(2, size=size, dtype=np.int8) - 1
+
+
+def _on_backend(method: Tableau, xp: ModuleType, dtype: np.dtype) -> Struct:
+    if xp is np and dtype == np.float64:
+        return method
+    members = vars(method).items()
+    return Tableau(**{key: xp.asarray(x, dtype=dtype) if isinstance(x, np.ndarray) else x for key, x in members})
+
+
+def _drives(flow: Flow) -> Drives:
+    watched, xp = flow.program.watched, flow.xp
+    names = ("slack", "low", "high", "first_point", "second_point", "load")
+    room = xp.ones((len(names), sum(flow.watched_sizes)), dtype=flow.dtype)
+    kinds, depths, rooms, most_slack = _groups(watched)
+    return Drives(
+        **dict(zip(names, room, strict=True)),
+        starts=xp.asarray(list(itertools.accumulate(flow.watched_sizes, initial=0)), dtype=np.int64),
+        kinds=xp.asarray(kinds),
+        depths=xp.asarray(depths),
+        rooms=xp.asarray(rooms, dtype=flow.dtype),
+        most_slack=xp.asarray(most_slack, dtype=flow.dtype),
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _groups(watched: tuple[Watch, ...]) -> tuple[np.ndarray, ...]:
+    return (
+        np.array([watch.kind for watch in watched], np.int64),
+        np.array([watch.depth for watch in watched], np.int64),
+        np.array([watch.room for watch in watched], float).reshape(-1, 3),
+        np.array([_SLACK_OF_STATE if watch.has_state else _SLACK_OF_TIME for watch in watched]),
+    )
