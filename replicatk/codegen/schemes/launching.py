@@ -98,14 +98,13 @@ def _with_numpy(jobs: Sequence[Job]) -> Callable[[int], None]:
 
 @functools.cache
 def compiled_integrator(dtype: str) -> types.ModuleType:
-    """Single precision is for fixed steps alone."""
-    return cache.load(numba_source(dtype, reading.ENTRIES if dtype == "float64" else reading.ENTRIES[1:]))
+    return cache.load(numba_source(dtype))
 
 
 def _with_numba(jobs: Sequence[Job]) -> Callable[[int], None]:
     ((flow, run, _),) = jobs
     (run.model,) = flow.data
-    entry = getattr(compiled_integrator(flow.dtype.name), f"launch_{reading.entry_for(flow.program)}")
+    entry = compiled_integrator(flow.dtype.name).launch
     words = np.empty(reading.words_needed(run), np.int64)
     base = flow.backend.address(words)
 

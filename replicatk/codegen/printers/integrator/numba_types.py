@@ -5,13 +5,16 @@ several times as long. So an array is a bare `Span` here, and a struct is a `Poi
 """
 # mypy: ignore-errors
 
+import functools
 import math
 import operator
 
 import numba
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, compiler
+from numba.core.cpu_options import FastMathOptions
+from numba.core.registry import cpu_target
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
 from numba.extending import (
     intrinsic,
@@ -19,7 +22,6 @@ from numba.extending import (
     lower_getattr_generic,
     lower_setattr_generic,
     models,
-    register_jitable,
     register_model,
 )
 from numba.np.arrayobj import populate_array
@@ -27,7 +29,6 @@ from numba.np.arrayobj import populate_array
 WORD = ir.IntType(64)
 # For each struct, the type and the first word of each member. The printed source fills it.
 MEMBERS = {}
-OPTIONS = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False, "no_cfunc_wrapper": True}
 
 
 class Span(types.Type):
@@ -199,8 +200,6 @@ min = minimum = chooser("<")
 each = numbered = range
 sqrt, exp, log, is_finite = math.sqrt, math.exp, math.log, math.isfinite
 INFINITE, NOT_A_NUMBER = math.inf, math.nan
-compiled = register_jitable(**OPTIONS)
-entry = numba.njit((types.int64, types.int64), cache=True, nogil=True, **OPTIONS)
 
 
 @intrinsic
@@ -212,29 +211,42 @@ def floor(typing, x):
     return types.float64(types.float64), emit
 
 
-@register_jitable(**OPTIONS | {"fastmath": {"reassoc", "contract"}})
-def dot(x, y, factor):
-    total = 0.0
-    if factor == 1:
-        for i in range(len(x)):
-            total += x[i] * y[i]
-    else:
-        total = scaled_dot(x, y, factor)
-    return total
+# ---- Functions
+#
+# Numba would optimise each function again inside every one that calls it, which takes ten times as long as all the rest.
+# So all go into one library, which is optimised once, inside the entry.
+
+entry = numba.njit((types.int64, types.int64), cache=True, nogil=True, no_cfunc_wrapper=True, _nrt=False)
+# The bytes of a function of a line or two.
+SHORT_CODE = 100
 
 
-@compiled
-def scaled_dot(x, y, factor):
-    """It must not be reordered, which would multiply the factors first."""
-    total = 0.0
-    for i in range(len(x)):
-        total += (factor * x[i]) * (factor * y[i])
-    return total
+def compiled(result, *arguments, fastmath=("contract",)):
+    """Declares a function of the integrator, with its one signature."""
 
+    def declare(function):
+        globals()[function.__name__] = function  # where Numba looks for it
 
-@compiled
-def largest(x):
-    found = 0.0
-    for i in range(len(x)):
-        found = max(found, x[i])
-    return found
+        @infer_global(function)
+        class Signature(AbstractTemplate):
+            def generic(self, given, keywords):
+                return result(*arguments)
+
+        @functools.cache
+        def described(library):
+            flags = compiler.Flags()
+            flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = flags.no_rewrites = True
+            flags.error_model, flags.fastmath, flags.nrt = "numpy", FastMathOptions(set(fastmath)), False
+            contexts = cpu_target.typing_context, cpu_target.target_context
+            return compiler.compile_extra(*contexts, function, arguments, result, flags, {}, library).fndesc
+
+        @lower_builtin(function, *arguments)
+        def call(context, builder, signature, values):
+            target = context.declare_function(builder.module, described(context.active_code_library))
+            # A copy of each loop in each of its callers would double the time to compile.
+            options = ["noinline"] if len(function.__code__.co_code) > SHORT_CODE else []
+            return context.call_conv.call_function(builder, target, result, arguments, values, attrs=options)[1]
+
+        return function
+
+    return declare
