@@ -1,6 +1,8 @@
 import contextlib
 import os
-import tempfile
+import shutil
+import time
+from pathlib import Path
 
 import hypothesis
 import matplotlib as mpl
@@ -19,9 +21,18 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-# Tests neither read nor fill the user's cache.
-_cache = tempfile.TemporaryDirectory(prefix="replicatk-tests-")
-os.environ["REPLICATK_CACHE"] = _cache.name
+# Tests neither read nor fill the user's cache. All their processes and runs share one of their own, so the integrator
+# is compiled once. An entry is named by its source, so none is ever stale, and old ones only take up room.
+CACHE = Path(__file__).parents[1] / ".test_cache"
+os.environ["REPLICATK_CACHE"] = str(CACHE)
+_KEPT_SECONDS = 2 * 24 * 3600
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput"):
+        for entry in CACHE.glob("*"):
+            if entry.stat().st_mtime < time.time() - _KEPT_SECONDS:
+                shutil.rmtree(entry, ignore_errors=True)
 
 
 @pytest.fixture(autouse=True, scope="session")

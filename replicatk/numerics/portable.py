@@ -61,7 +61,7 @@ def real(number: float) -> float:
 
 def dot(x: Vector, y: Vector, factor: float) -> float:
     """The inner product of factor·x and factor·y."""
-    return x @ y if factor == 1 else (factor * x) @ (factor * y)  # type: ignore[return-value]
+    return x @ y if factor == 1 else (factor * x) @ (factor * y)
 
 
 def largest(x: Vector) -> float:

@@ -43,7 +43,7 @@ def dormand_prince_8() -> Tableau:
     terms, factor, dense = [step, first - step, 2 * step - first - last, *source.D], Polynomial([1]), np.zeros((7, 16))
     for number, term in enumerate(terms):
         factor *= Polynomial([1, -1] if number % 2 else [0, 1])
-        dense[: number + 1] += np.outer(factor.coef[1:], term)
+        dense[: number + 1] += np.outer(factor.coef[1:].astype(float), term)
     nodes = np.concatenate([source.C, [1], source.C_EXTRA])
     return _tableau(nodes, 12, matrix=matrix, errors=[source.E5, source.E3], dense=dense, order=8, stability=5.8)
 
