@@ -5,11 +5,13 @@ import functools
 import hashlib
 import itertools
 import re
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 HERE = Path(__file__).parent
 PROCESSORS = 2
@@ -27,6 +29,8 @@ def _build(*arguments):
 
 @functools.cache
 def _runtime():
+    if not shutil.which(_COMPILER[0]):
+        pytest.skip("g++ is not installed, and runs the CUDA source on the CPU")
     path = Path(_folder.name) / "runtime.so"
     _build("-O2", "-shared", HERE / "host_shim.cpp", "-o", path)
     _build("-x", "c++-header", HERE / "host_shim.h", "-o", Path(_folder.name) / "host_shim.h.gch")

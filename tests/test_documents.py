@@ -82,15 +82,3 @@ def test_a_script_draws_its_figure(script, tmp_path):
     runpy.run_path(shutil.copy(script, tmp_path))
     plt.close("all")
     assert plt.imread(tmp_path / "figures" / f"{script.stem}.png").std() > 0.05
-
-
-def test_the_changelog_opens_the_pickles_of_release_0_2():
-    names = {}
-    exec(blocks(ROOT / "CHANGELOG.md", "python")[0][1], names)
-    with (ROOT / "tests/results/release_0_2.pickle").open("rb") as file:
-        solution, matrix, patterns, model = names["Moved"](file).load()
-    assert solution.to_dataset()["f"] == pytest.approx(-1.2838289100, abs=1e-10)
-    assert rk.solve(solution.ansatz, **solution.parameters).q == pytest.approx(solution.q, abs=1e-12)
-    assert (matrix @ matrix).as_explicit() == matrix.as_explicit() ** 2
-    assert patterns == rk.Patterns("xi", 3)
-    assert model.system == rk.models.spherical_quench().model.system

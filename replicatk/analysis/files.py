@@ -19,6 +19,7 @@ from replicatk.language.text import unused_name
 from replicatk.replica.landau.solution import LandauSolution
 from replicatk.results import netcdf
 from replicatk.results.conversion import BRANCH, as_dataset
+from replicatk.results.disk import as_path
 from replicatk.results.gathering import gathered, scattered
 from replicatk.results.parts import joined, part
 from replicatk.solvers.solution import Solution
@@ -40,7 +41,7 @@ def save(result: Any, path: Any) -> None:
 
 def load(path: Any) -> Any:
     """What `rk.save` wrote, as the kind of result that it was. The store of a sweep gives its dataset so far."""
-    path = netcdf.as_path(path, "what `rk.load` reads")
+    path = as_path(path, "what `rk.load` reads")
     if path.is_dir():
         store = Store.at(path)
         return summary(store.points(store.grid), store.grid, store.attributes)

@@ -1,72 +1,48 @@
-"""Generated modules on disk, so that a second process compiles nothing."""
+"""Generated source as a module, whose machine code is kept on disk so that a second process compiles nothing."""
 
-import functools
 import hashlib
+import linecache
 import os
-import shutil
 import sys
-import tempfile
 import threading
 import types
 from pathlib import Path
 
 import platformdirs
 
+# Each generated module is named by this and the hash of its source.
+PREFIX = "replicatk_generated_"
 # A module is in `sys.modules` before it is complete.
 _loading = threading.RLock()
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("REPLICATK_CACHE") or platformdirs.user_cache_dir("replicatk"))
-
-
-@functools.cache
-def _scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="replicatk-")
-
-
-def _name(source: str) -> str:
-    return "replicatk_" + hashlib.sha256(source.encode()).hexdigest()[:32]
+    return Path(os.path.expanduser(os.environ.get("REPLICATK_CACHE") or platformdirs.user_cache_dir("replicatk")))
 
 
 def load(source: str, library: str = "") -> types.ModuleType:
-    """The module with this source. Numba keeps its machine code in the folder beside the file.
+    """The module with this source. Its Numba functions with `cache=True` are kept by `machine_code.py`.
 
-    It sees the names of `library`, which is an entry of its own, so that all modules share its machine code.
+    It sees the names of `library`, which is a module of its own, so that all modules share its machine code.
     """
-    sources = [library, f"from {_name(library)} import *\n\n{source}"] if library else [source]
-    names = list(map(_name, sources))
-
-    def loaded(root: Path) -> types.ModuleType:
-        with _loading:
-            for name, text in zip(names, sources, strict=True):
-                module = sys.modules.get(name) or _execute(text, root / name / f"{name}.py")
-        return module
-
-    for _ in range(2):
-        try:
-            return loaded(cache_folder())
-        except Exception:  # a damaged entry can fail in any way while it is unpickled
-            for name in names:
-                shutil.rmtree(cache_folder() / name, ignore_errors=True)
-                sys.modules.pop(name, None)
-    return loaded(Path(_scratch().name))  # the cache cannot be written. A fault of the source itself comes up again
+    if library:
+        source = f"from {load(library).__name__} import *\n\n{source}"
+    name = PREFIX + hashlib.sha256(source.encode()).hexdigest()[:32]
+    with _loading:
+        return sys.modules.get(name) or _executed(name, source)
 
 
-def _execute(source: str, path: Path) -> types.ModuleType:
-    if not path.is_file() or path.read_bytes() != source.encode():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(source.encode())
-        # Numba ties its cache to the file's time, which must not depend on which process wrote it last.
-        os.utime(file.name, (1e9, 1e9))
-        os.replace(file.name, path)
-    module = types.ModuleType(path.stem)
-    module.__file__ = str(path)
-    sys.modules[path.stem] = module  # Numba finds a cached function's globals there
+def _executed(name: str, source: str) -> types.ModuleType:
+    if "numba" in source:  # the other backends do without its import
+        from replicatk.codegen.machine_code import keep_machine_code
+
+        keep_machine_code(PREFIX, cache_folder)
+    file = f"<{name}>"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file  # for tracebacks
+    module = sys.modules[name] = types.ModuleType(name)  # Numba finds a cached function's globals there
     try:
-        exec(compile(source, path, "exec"), module.__dict__)
+        exec(compile(source, file, "exec"), module.__dict__)
     except BaseException:
-        del sys.modules[path.stem]
+        del sys.modules[name]
         raise
     return module

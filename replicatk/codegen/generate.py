@@ -21,6 +21,7 @@ from replicatk.language.hidden import Neuron, as_neuron
 from replicatk.language.nodes import Component, Inner
 from replicatk.language.symbols import N
 from replicatk.language.vectors import VectorExpr
+from replicatk.results.disk import place_to_write, replace
 from replicatk.semantics.arrays import inferred_size, supplied_disorder, symbol_of
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.parameters import chosen, listed, positive_number
@@ -61,8 +62,8 @@ class Generated:
 
     def export(self, path: str | os.PathLike[str]) -> Path:
         """Write the source as a module that does not import replicatk."""
-        Path(path).write_text(self.source, encoding="utf-8")
-        return Path(path)
+        replace(place_to_write(path), self.source.encode())
+        return Path(path).expanduser()
 
     def bind(self, *, disorder: Any = None, N: Any = None, params: Any = None, **keywords: Any) -> "Rates":
         """`f(t, y)` with the disorder and the parameters fixed, as SciPy's solvers take it.

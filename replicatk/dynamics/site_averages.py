@@ -15,7 +15,7 @@ from replicatk.language.averages import at_large_size
 from replicatk.language.monomials import monomials
 from replicatk.language.nodes import Component, Leaf, Sitewise, family_of, on_site
 from replicatk.language.symbols import GivenSymbol, N, RandomSymbol, declared
-from replicatk.semantics.arrays import require_memory
+from replicatk.runtime.memory import require_memory
 from replicatk.semantics.parameters import pattern_count, value_of
 
 MAX_SITES = 2**22

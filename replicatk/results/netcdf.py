@@ -3,9 +3,7 @@
 import hashlib
 import io
 import json
-import os
 import re
-import uuid
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -13,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from replicatk.errors import InvalidInput
+from replicatk.results.disk import as_path, place_to_write, replace
 from replicatk.results.provenance import FORMAT_VERSION, versions
 
 # What netCDF does not allow in a name. xarray lists coordinates with spaces between them, so theirs have none.
@@ -41,29 +40,8 @@ class Result:
         raise NotImplementedError
 
 
-def as_path(path: Any, role: str) -> Path:
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise InvalidInput(f"{role} must be a path, not {path!r}.")
-    return Path(path).expanduser().resolve()
-
-
-def replace(path: Path, content: bytes | memoryview) -> None:
-    """The new file takes the place of `path` once it is whole and on the disk."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with draft.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def write(data: xr.Dataset, path: Any) -> None:
-    path = as_path(path, "the place of the file")
-    if path.is_dir() or not path.parent.is_dir():
-        raise InvalidInput(f"cannot write {path}. Name a file in a folder that exists.")
+    path = place_to_write(path)
     names = {name: _escaped(name, name in data.coords) for name in [*data.variables, *data.dims]}
     names = {name: escaped for name, escaped in names.items() if escaped != name}
     data = storable(data).compute().rename(names)
@@ -89,7 +67,8 @@ def _encoded(data: xr.Dataset) -> memoryview:
     return buffer.getbuffer()
 
 
-def read(path: Path) -> xr.Dataset:
+def read(path: str | Path) -> xr.Dataset:
+    path = as_path(path, "the file to read")
     if not path.is_file():
         raise InvalidInput(f"there is no file {path}. Pass one that `rk.save` wrote, or the store of a sweep.")
     try:

@@ -1,22 +1,21 @@
 """Users' arrays: disorder and starts, checked and brought into one layout."""
 
 import itertools
+import math
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 import sympy as sp
 
-from replicatk.errors import InvalidInput, TooLarge
+from replicatk.errors import InvalidInput
 from replicatk.language.symbols import MatrixSymbol, N, TensorSymbol, VectorSymbol
 from replicatk.language.vectors import VectorExpr, base_of
 from replicatk.results.conversion import on_host
+from replicatk.runtime.memory import require_memory
 from replicatk.semantics import tensors
 from replicatk.semantics.parameters import Values, pattern_count, with_values
 
-# Fewer numbers than this take less memory than Python itself, and less time to fill than it takes to ask what is free.
-_ALWAYS_FITS = 10**5
 # Three squares with this side stay in the processor's cache while one of them is read by columns.
 _TILE = 128
 
@@ -28,15 +27,6 @@ class Links(NamedTuple):
     targets: np.ndarray
 
 
-def require_memory(numbers: float, what: str, cure: str) -> None:
-    """Refuse to allocate more float64 values than fit."""
-    if numbers < _ALWAYS_FITS:
-        return
-    needed, available = 8 * numbers / 1e9, psutil.virtual_memory().available / 1e9
-    if needed > available:
-        raise TooLarge(f"{what} needs {needed:,.1f} GB, and the limit is the {available:,.1f} GB that are free. {cure}")
-
-
 def as_array(data: Any, role: str) -> np.ndarray:
     """Finite float64 values in C order, whatever container, type or layout they came in."""
     return _finite(np.require(_as_floats(data, role), requirements="C"), role)
@@ -46,6 +36,8 @@ def _as_floats(data: Any, role: str) -> np.ndarray:
     if np.ma.is_masked(data):
         raise InvalidInput(f"{role} has masked entries. Fill them.")
     data = on_host(data)
+    if hasattr(data, "toarray"):
+        require_memory(math.prod(data.shape), f"{role}, which is used as a dense one,", "Use a smaller N.")
     try:
         array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
         if array.dtype.kind in "cUS":

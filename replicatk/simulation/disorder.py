@@ -11,8 +11,9 @@ import sympy as sp
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import Disorder, MatrixSymbol, N, RandomSymbol, TensorSymbol
 from replicatk.runtime.interrupts import stop_if_cancelled
+from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import current_point
-from replicatk.semantics.arrays import Links, require_memory
+from replicatk.semantics.arrays import Links
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.model import Model

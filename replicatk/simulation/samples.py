@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 import sympy as sp
 
 from replicatk.codegen.flow import Flow
@@ -18,6 +17,7 @@ from replicatk.codegen.schemes.trajectory import Trajectory
 from replicatk.codegen.schemes.weighting import with_present_weights
 from replicatk.codegen.start import starting_scalars, starting_vectors
 from replicatk.language.symbols import MatrixSymbol, N
+from replicatk.runtime.memory import free_memory
 from replicatk.runtime.progress import Share, progress_bar
 from replicatk.runtime.workers import blas_threads, cores, workers
 from replicatk.simulation.disorder import draw, vector_count
@@ -99,7 +99,7 @@ class Samples:
         """How many samples half of the free memory holds at once."""
         run = self.run
         vectors = 50 * len(run.system.states) + self._vectors_in(s for s in run.disorder if s not in run.arrays)
-        return max(1, psutil.virtual_memory().available // (16 * max(int(run.values[N]) * vectors, 1)))
+        return max(1, free_memory() // (16 * max(int(run.values[N]) * vectors, 1)))
 
 
 def _up_to_failure(trajectories: Iterable[Trajectory]) -> list[Trajectory]:

@@ -11,8 +11,8 @@ from replicatk.codegen.kernel import precision
 from replicatk.codegen.schemes.trajectory import Trajectory, stacked
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
+from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import warn
-from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.misplaced import MOTION, misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import whole_number

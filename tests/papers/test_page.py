@@ -3,11 +3,16 @@
 import ast
 import builtins
 import functools
+import inspect
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
+import sympy as sp
+import xarray as xr
 
 import replicatk as rk
 
@@ -75,10 +80,26 @@ def test_the_calls_use_only_names_that_exist():
                 functools.reduce(getattr, path.split("."), rk)
 
 
+def is_an_answer(value):
+    """Not nothing, not empty, not a method that was never called, and no formula or number that is undefined."""
+    if isinstance(value, sp.Basic):
+        return not value.has(sp.nan, sp.zoo)
+    if isinstance(value, xr.Dataset | Mapping):
+        return len(value) > 0 and all(map(is_an_answer, value.values()))
+    if isinstance(value, list | tuple):
+        return len(value) > 0 and all(map(is_an_answer, value))
+    if isinstance(value, float | np.ndarray | xr.DataArray) and np.asarray(value).dtype.kind == "f":
+        return not np.isnan(value).all()
+    return value is not None and not inspect.isroutine(value) and " object at 0x" not in str(value)
+
+
 @pytest.mark.slow
 def test_every_call_runs():
-    names = {}
+    """Each gives an answer. The tests that its row names check that it is the right one."""
+    names, answers = {}, {}
     for section in SECTIONS:
         exec(section.code, names)
         for call in dict.fromkeys(call for row in section.rows for call in quoted(row.call)):
-            eval(compile(call, call, "eval"), names)
+            answers[section.paper, call] = eval(compile(call, call, "eval"), names)
+    assert {call for _, call in answers} == {call for row in ROWS for call in quoted(row.call)}
+    assert [call for call, value in answers.items() if not is_an_answer(value)] == []

@@ -1,4 +1,3 @@
-import contextlib
 import dataclasses
 import json
 import pickle
@@ -14,6 +13,7 @@ import xarray as xr
 import replicatk as rk
 from replicatk.results.trees import as_json, from_json
 from tests import du
+from tests.limits import full_disk
 from tests.results.samples import KINDS, sample
 
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -105,18 +105,6 @@ def test_saved_disorder_can_be_passed_again(tmp_path):
     run = {"t": [0, 0.1], "initial": du.initial, "u": 1, "backend": "numpy"}
     again = rk.simulate(du.model, disorder=rk.load(tmp_path / "disorder.nc"), **run)
     xr.testing.assert_equal(again, rk.simulate(du.model, disorder=disorder, **run))
-
-
-@contextlib.contextmanager
-def full_disk(size):
-    """No file can grow beyond this many bytes."""
-    resource = pytest.importorskip("resource")
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def curve(*times, **attributes):

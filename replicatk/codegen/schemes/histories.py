@@ -11,7 +11,7 @@ from replicatk.codegen.schemes.ring import ring
 from replicatk.codegen.schemes.weighting import Weighting, weightings
 from replicatk.numerics.integrator.history import STORED
 from replicatk.numerics.integrator.run import Memory, Run
-from replicatk.semantics.arrays import require_memory
+from replicatk.runtime.memory import require_memory
 
 # A jump comes back after each delay, one derivative smoother. Steps end on this many of its returns, or on the first
 # alone if the kernels have so many jumps that their combinations would crowd the run.

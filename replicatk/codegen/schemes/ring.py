@@ -9,7 +9,7 @@ import numpy as np
 
 from replicatk.codegen.schemes.weighting import Weighting
 from replicatk.numerics.integrator.remembering import WHOLE
-from replicatk.semantics.arrays import require_memory
+from replicatk.runtime.memory import require_memory
 
 # The share of a kernel's mass that the modes of a ring may misplace.
 _MISFIT = 1e-11

@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
+from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import warn
 from replicatk.runtime.workers import Workers, blas_threads, cores, workers
-from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
 from replicatk.simulation.equilibrium import kernels, observables, traces

@@ -6,8 +6,8 @@ from typing import Any
 import xarray as xr
 
 from replicatk.errors import InvalidInput
+from replicatk.runtime.memory import require_memory
 from replicatk.runtime.workers import blas_threads, cores, workers
-from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import positive_number, real_number, whole_number
 from replicatk.simulation.equilibrium import annealing, kernels, quenched

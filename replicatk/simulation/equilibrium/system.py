@@ -16,7 +16,7 @@ from replicatk.language.indices import unreduced
 from replicatk.language.nodes import Member, family_of
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol, TensorSymbol
 from replicatk.runtime.interrupts import cancellation, stop_if_cancelled
-from replicatk.semantics.arrays import require_memory
+from replicatk.runtime.memory import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import exact
 from replicatk.semantics.plan import disorder_of

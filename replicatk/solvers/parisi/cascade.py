@@ -4,12 +4,16 @@ The backward pass tabulates ψ_j at each level, from the innermost out. The forw
 the field inwards through the same weights, and takes each level's averages with it.
 """
 
+import functools
 import math
 from collections.abc import Callable
+from importlib.resources import files
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
 
+from replicatk.codegen import cache
 from replicatk.codegen.statics.arithmetic import Doubles
 from replicatk.replica.broken.quadratic import QuadraticLevels
 from replicatk.solvers.parisi.tables import Rule, Table, tabulate
@@ -20,6 +24,12 @@ _NO_VARIANCE = 1e-60
 _GROUP = 96
 # The weight of the field that may lie beyond the tables, where ψ is extrapolated.
 _ESCAPED = 1e-10
+
+
+@functools.cache
+def _convolution() -> ModuleType:
+    """It is loaded like generated code, so that its machine code goes to our cache, and not into the package."""
+    return cache.load(files(__package__).joinpath("convolution.py").read_text("utf-8"))
 
 
 class Innermost(NamedTuple):
@@ -201,8 +211,7 @@ class _Passes:
 
     def _step(self, table: Table, level: int, jumps: np.ndarray | None) -> Callable[..., list[np.ndarray]]:
         """The functions of the next level out. All but ψ and ψ″ are just averaged."""
-        from replicatk.solvers.parisi.convolution import convolve
-
+        convolve = _convolution().convolve
         rule, tilts, psi = self.rule, np.ascontiguousarray(self.tilts[:, level]), table.values[..., 0]
         with_square = np.concatenate([table.values, table.values[..., 1:2] ** 2], axis=-1)
         coefficients = rule.coefficients.T @ with_square

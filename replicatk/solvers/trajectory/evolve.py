@@ -16,7 +16,7 @@ from replicatk.dynamics.lanczos import LanczosClosure
 from replicatk.dynamics.spin_flow import SpinFlow, check_finitely_many
 from replicatk.errors import IntegrationError, InvalidInput, ReplicatkError, TruncationError, UnsupportedModel
 from replicatk.language import symbols
-from replicatk.semantics.arrays import require_memory
+from replicatk.runtime.memory import require_memory
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import tolerance

@@ -1,0 +1,80 @@
+"""How much more memory this process can take, under the limits of its machine, its job and its shell."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import psutil
+
+from replicatk.errors import TooLarge
+
+# Fewer numbers than this take less memory than Python itself, and less time to fill than it takes to ask what is free.
+_ALWAYS_FITS = 10**5
+# Where Linux lists the control groups of a process, and where it keeps their settings.
+MEMBERSHIPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+
+
+def require_memory(numbers: float, what: str, cure: str) -> None:
+    """Refuse to allocate more float64 values than fit."""
+    if numbers < _ALWAYS_FITS:
+        return
+    available, reason = min(_rooms())
+    if 8 * numbers > available:
+        needed = 8 * min(numbers, 1e300)  # an int may be beyond any float
+        raise TooLarge(f"{what} needs {_size(needed)}, and the limit is the {_size(available)} {reason}. {cure}")
+
+
+def free_memory() -> int:
+    """In bytes."""
+    return max(0, min(_rooms())[0])
+
+
+def _size(count: float) -> str:
+    if count < 1e9:
+        return f"{max(count, 0) / 1e6:.0f} MB"
+    return f"{count / 1e9:,.1f} GB" if count < 1e21 else f"10^{math.log10(count / 1e9):.0f} GB"
+
+
+def _rooms() -> Iterator[tuple[int, str]]:
+    """The bytes that are left under each limit, and how to say which it is."""
+    yield psutil.virtual_memory().available, "that are free"
+    for room in _rooms_in_control_groups():
+        yield room, "left of what this job or container may use"
+    if hasattr(psutil, "RLIMIT_AS"):  # only these systems enforce the limits
+        process = psutil.Process()
+        for resource, measure, flag in [(psutil.RLIMIT_AS, "vms", "-v"), (psutil.RLIMIT_DATA, "data", "-d")]:
+            limit, _ = process.rlimit(resource)
+            if limit != psutil.RLIM_INFINITY:
+                yield limit - getattr(process.memory_info(), measure), f"left under `ulimit {flag}`"
+
+
+def _rooms_in_control_groups() -> Iterator[int]:
+    """Slurm limits the group of the whole job, and runs a task in a group below it, so every group above counts.
+
+    A container sees its own group at the top, whatever the path is that it is told.
+    """
+    for line in _text(MEMBERSHIPS).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers:  # version 2 of the interface
+            top, limit_file, usage_file, prefix = GROUPS, "memory.max", "memory.current", ""
+        elif "memory" in controllers.split(","):
+            top, limit_file, usage_file = GROUPS / controllers, "memory.limit_in_bytes", "memory.usage_in_bytes"
+            prefix = "total_"
+        else:
+            continue
+        own = PurePosixPath(path.lstrip("/"))
+        for group in (top / level for level in (own, *own.parents)):
+            limit = _text(group / limit_file)
+            if limit.isdigit() and int(limit) < 2**62:  # no limit is written as `max`, or as nearly 2⁶³
+                used = int(_text(group / usage_file) or 0)
+                # Cached files count as used, but give way to the process.
+                counts = dict(map(str.split, _text(group / "memory.stat").splitlines()))
+                cached = sum(int(counts.get(prefix + kind, 0)) for kind in ("active_file", "inactive_file"))
+                yield int(limit) - used + cached
+
+
+def _text(file: Path) -> str:
+    try:
+        return file.read_text().strip()
+    except OSError:
+        return ""
