@@ -93,6 +93,18 @@ def test_a_subexpression_repeated_inside_a_sum_stays_there(backend):
     np.testing.assert_allclose(on_host(rate), expected * np.exp(expected) * (expected**2).sum() @ patterns)
 
 
+@pytest.mark.parametrize("function", [sp.sin, sp.tanh, sp.erf])
+def test_an_odd_function_of_a_difference_of_two_overlaps(function):
+    """SymPy takes the sign out of it or not, depending on the names of the indices."""
+    patterns, nu = np.random.default_rng(0).standard_normal((10, len(x))), du.nu
+    overlaps = patterns @ x / 1000 / len(x)
+    table = np.vectorize(lambda y: float(function(y)))(overlaps[:, None] - overlaps)
+    for first, second, sign in ((mu, nu, 1), (nu, mu, -1)):
+        model = rk.Dynamics({sigma: rk.Sum(xi[mu] * rk.Sum(function(m[first] - m[second]) * m[nu], nu), mu)})
+        rate = rk.generate(model, "numpy")(0, x / 1000, disorder={xi: patterns})
+        np.testing.assert_allclose(rate, sign * table @ overlaps @ patterns)
+
+
 def test_single_precision_stays_single():
     model = rk.Dynamics(
         {sigma: sp.pi * sigma.map(lambda y: sp.tanh(y / sp.sqrt(2)) * y**3 + sp.erf(y) / 3) + du.A @ du.cycling}

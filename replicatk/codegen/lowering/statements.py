@@ -267,8 +267,10 @@ class Lowering(Block):
     def _assigned(self, value: sp.Expr, *axes: Index) -> Load:
         standard, renamed = _standard(value, *axes)
         subscripts = list(renamed.values())
-        if _is_vectorised(standard) and len(axes_of(standard)) == len(subscripts):
-            hoisted = standard.func(self._hoisted(standard.args[0], set(subscripts)))
+        # Under the new names SymPy may turn an odd function around, as from sin(a − b) to −sin(b − a).
+        sign, function = standard.as_coeff_Mul() if _is_vectorised(value) else (1, standard)
+        if _is_vectorised(function) and len(axes_of(function)) == len(subscripts):
+            hoisted = sign * function.func(self._hoisted(function.args[0], set(subscripts)))
         else:
             hoisted = self._hoisted(standard, set(subscripts))
         array = self._emit(lambda target: Assign(target, hoisted), subscripts)
