@@ -39,7 +39,7 @@ class Weighting:
         seeds = np.append(seeds, np.clip(knot_times(smooth), 0, end))
         seeds = np.union1d(seeds[seeds > 1e-12 * end], [0, *(end * 0.5 ** np.arange(41))])
         self.mass = float(np.abs(self.atoms[:, 1]).sum() + self._masses(seeds).sum())
-        edges = self._coarsened(self._refined(seeds))
+        edges = self._coarsened(self._refined(seeds), knot_times(smooth))
         masses = self._masses(edges)
         self.mass = float(np.abs(self.atoms[:, 1]).sum() + masses.sum())
         # Beyond the window lies no more of the kernel than rounding loses.
@@ -108,9 +108,13 @@ class Weighting:
                 )
         return np.sort(edges)
 
-    def _coarsened(self, edges: np.ndarray) -> np.ndarray:
-        """Without the edges across which the kernel is one polynomial. Each costs time in every step."""
-        is_open = np.ones(len(edges), bool)
+    def _coarsened(self, edges: np.ndarray, corners: np.ndarray) -> np.ndarray:
+        """Without the edges across which the kernel is one polynomial. Each costs time in every step.
+
+        The corners of a table stay. Each is slight, but the errors of thousands would add up.
+        """
+        is_corner = np.isin(edges, corners)
+        is_open = ~is_corner
         for turn in itertools.count():
             is_open[[0, -1]] = False
             if not is_open.any():
@@ -119,7 +123,7 @@ class Weighting:
             needless = tried[self._joins(edges[tried - 1], edges[tried], edges[tried + 1])]
             is_open[tried] = False
             is_open[needless - 1] = is_open[needless + 1] = True
-            edges, is_open = np.delete(edges, needless), np.delete(is_open, needless)
+            edges, is_open, is_corner = (np.delete(x, needless) for x in (edges, is_open & ~is_corner, is_corner))
         return edges
 
     def _joins(self, low: np.ndarray, middle: np.ndarray, high: np.ndarray) -> np.ndarray:
