@@ -17,6 +17,8 @@ double shuffled(double value, int distance);
 
 #define IN_RANGE(index, size) if ((index) < 0 || (index) >= (size)) fail("a subscript is out of range")
 
+inline void __trap() { fail("a trap"); }
+
 template <class T> T __shfl_xor_sync(unsigned mask, T value, int distance) {
     if (mask != 0xFFFFFFFFu) fail("only whole warps shuffle here");
     return T(shuffled(value, distance));

@@ -18,7 +18,7 @@ PROCESSORS = 2
 _folder = tempfile.TemporaryDirectory(prefix="replicatk-shim-")
 # The fortified longjmp forbids jumps between stacks, and a shadow stack would too.
 _COMPILER = ["g++", "-std=c++17", "-fPIC", "-U_FORTIFY_SOURCE", "-fcf-protection=none", "-Wno-unknown-pragmas"]
-# Launches take turns in the order in which they run their threads.
+# Launches take turns in the order in which they run their blocks.
 _backwards = itertools.cycle([0, 1])
 
 
@@ -32,7 +32,7 @@ def _runtime():
     if not shutil.which(_COMPILER[0]):
         pytest.skip("g++ is not installed, and runs the CUDA source on the CPU")
     path = Path(_folder.name) / "runtime.so"
-    _build("-O2", "-shared", HERE / "host_shim.cpp", "-o", path)
+    _build("-O2", "-fno-omit-frame-pointer", "-shared", HERE / "host_shim.cpp", "-o", path)
     _build("-x", "c++-header", HERE / "host_shim.h", "-o", Path(_folder.name) / "host_shim.h.gch")
     runtime = ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
     runtime.launch.restype = ctypes.c_char_p

@@ -210,7 +210,7 @@ def test_an_exported_module_simulates_a_batch_on_its_own(cupy, tmp_path):
         [module["setup"](cupy, None, 45, 0.1, 1, 2, 2, 45, 10, cupy.asarray(x)) for x in patterns]
     )
     y = cupy.asarray(np.array([np.append(x[0], np.zeros(10)) for x in patterns]))
-    buffers = [cupy.zeros(shape) for shape in [(2, 0), (2, 55), (2, 4, 55), (2, 0)]]
+    buffers = [cupy.zeros(shape) for shape in [(2, 0), (2, 55), (2, 4, 55)]]
     module["advance"](0, 0, 10, 0.01, Stream.of(3, 0).key, 0, y, *buffers, *data)
     run = {"t": [0.1], "dt": 0.01, "N": 45, "samples": 2, "rng": 3, "observe": {"s": sigma}, "backend": "numpy"}
     expected = rk.simulate(model, initial=initial, **run, **FIGURE_1)["s"][:, 0]
@@ -234,7 +234,7 @@ def test_a_failing_sample_of_a_batch_is_reported_as_on_the_cpu(cupy):
 
 
 @slow
-def test_samples_with_a_stiff_scalar_leave_their_batch(cupy):
+def test_a_batch_holds_its_stiff_scalars_at_a_fixed_step(cupy):
     model = rk.Dynamics({sigma: du.cycling - du.u * du.excess * sigma}, temperature=0.1)
     run = {"t": [0.05], "dt": 0.01, "initial": du.initial, "N": 40, "samples": 2, "rng": 0, "u": 50}
     assert_same(*(rk.simulate(model, backend=backend, **run) for backend in ("cupy", "numpy")), 1e-7)
@@ -258,7 +258,7 @@ class TestLaunches:
         disorder = rk.draw_disorder(du.model, N=523, rng=0, a=2)
         for u in (1, [1, 2, 3]):
             f(0, np.ones(523), disorder=disorder, u=u)
-        assert RawModule.launches[1::2] == [("rates", 4, True), ("rates", 3, False)]
+        assert RawModule.launches == [("rates", 4, True), ("rates", 3, False)]
 
     def test_batches_are_split_to_fit_the_memory(self, shim, monkeypatch):
         expected = simulated("transverse_force-dense", "cupy", samples=9)

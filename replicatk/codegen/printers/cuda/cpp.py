@@ -51,6 +51,9 @@ class Translator:
             case ast.BinOp(left, sign, right) | ast.Compare(left, [sign], [right]):
                 symbol, own = _OPERATORS[type(sign)]
                 whole = f"{text(left, own)} {symbol} {text(right, own + 1)}"
+            case ast.Compare(left, signs, others):
+                pairs = zip([left, *others], signs, others, strict=False)
+                return text(ast.BoolOp(ast.And(), [ast.Compare(a, [sign], [b]) for a, sign, b in pairs]), tightness)
             case ast.BoolOp(sign, conditions):
                 whole, own = (" && " if isinstance(sign, ast.And) else " || ").join(text(x, 1) for x in conditions), 0
             case ast.IfExp(condition, chosen, otherwise):
@@ -73,6 +76,8 @@ class Translator:
                 return self._assignment(_parts(targets), _parts(values), declared)
             case ast.AugAssign(target, ast.Add() | ast.Sub() | ast.Mult() as sign, value):
                 return self.store(target, f"{_OPERATORS[type(sign)][0]}=", self.expression(value))
+            case ast.AugAssign(target, sign, value):
+                return self.store(target, "=", self.expression(ast.BinOp(target, sign, value)))
             case ast.Expr(value):
                 return [f"{self.expression(value)};"]
             case ast.Return(value):
@@ -94,6 +99,9 @@ class Translator:
                 return [f"#pragma unroll {4 if is_sum else 1}", *head, *indented(self.block(body, declared)), "}"]
         raise NotImplementedError(f"no C++ for `{ast.unparse(node)}`")
 
+    def declaration(self, name: str, value: str) -> str:
+        return f"auto {name} = {value};"
+
     def store(self, target: ast.expr, sign: str, value: str) -> list[str]:
         return [f"{self.expression(target)} {sign} {value};"]
 
@@ -103,7 +111,7 @@ class Translator:
         for number, (target, value) in enumerate(zip(targets, values, strict=True)):
             assert not set(map(ast.unparse, targets[:number])) & {ast.unparse(x) for x in ast.walk(value)}
             if isinstance(target, ast.Name) and target.id not in declared:
-                lines.append(f"auto {target.id} = {self.expression(value)};")
+                lines.append(self.declaration(target.id, self.expression(value)))
                 declared.add(target.id)
             else:
                 lines += self.store(target, "=", self.expression(value))

@@ -63,7 +63,7 @@ class Samples:
             blocks, threads = 2 * processors, THREADS
         else:  # about four entries of the longest loop to a thread
             blocks, threads = count, min(THREADS, 32 * -(-max(members["sites"], members["room"] // 8) // 128))
-        partial = cupy.empty(blocks * threads // 32, self.kernels.members["scratch"][0])
+        partial = cupy.empty(blocks * threads // 32, np.float64)
         return compiled(self.kernels.source, is_whole, device.id), blocks, threads, is_whole, partial
 
     def launch(self, function: str, *values: Any) -> None:

@@ -46,11 +46,11 @@ template <class... Sizes> __device__ auto take(Vector<real>& scratch, Sizes... s
 
 struct Team {
     int rank, size;
-    real* partial;             // one number for each warp
+    double* partial;           // one number for each warp
     unsigned long long* gate;  // counts the blocks that reach a barrier; null for a single block
 };
 
-__device__ inline Team team_of(int whole, real* partial, unsigned long long* gate) {
+__device__ inline Team team_of(int whole, double* partial, unsigned long long* gate) {
     if (whole) return {int(blockIdx.x * blockDim.x + threadIdx.x), int(gridDim.x * blockDim.x), partial, gate};
     return {int(threadIdx.x), int(blockDim.x), partial + blockIdx.x * (blockDim.x / 32), nullptr};
 }
@@ -141,7 +141,10 @@ __device__ void sums(Team team, Out out, int length, real divisor, Term term) {
 #pragma unroll 8
         for (int i = task % parts * 32 + threadIdx.x % 32; i < length; i += 32 * parts) Sum::join(total, term(k, i));
         total = warp_sum<Sum>(total);
-        if (threadIdx.x % 32 == 0) (parts > 1 ? team.partial : out.begin())[task] = parts > 1 ? total : total / divisor;
+        if (threadIdx.x % 32 == 0) {
+            if (parts > 1) team.partial[task] = total;
+            else out.begin()[task] = total / divisor;
+        }
     }
     if (parts > 1) gather<Sum>(team, out.begin(), count, parts, divisor);
 }
@@ -327,14 +330,23 @@ template <class History, class Weights> __device__ void remember(
 
 struct Data;
 
-template <class A, class B> __device__ auto larger(A a, B b) { return b > a ? b : a + B(0); }
-template <class A, class B> __device__ auto smaller(A a, B b) { return b < a ? b : a + B(0); }
+template <class A, class B> __device__ auto larger(A a, B b) { return b > a ? b : a; }
+template <class A, class B> __device__ auto smaller(A a, B b) { return b < a ? b : a; }
+template <class T> __device__ T magnitude(T x) { return x <= 0 ? 0 - x : x; }
+__device__ inline long long floor_quotient(long long a, long long b) { return (a - modulo(a, b)) / b; }
 __device__ inline bool is_finite(double x) { return fabs(x) < INFINITE; }
 
-// The sum or the largest of one value from each thread. All threads get the same bits.
-__device__ __noinline__ real across_team(const Team& team, real value, bool is_sum) {
-    const auto joined = [&](real x, real other) { return is_sum ? x + other : larger(x, other); };
-    const auto across_warp = [&](real x) {
+template <class T> __device__ T widened(T x) { return x; }
+__device__ inline long long widened(int x) { return x; }
+__device__ inline double widened(float x) { return x; }
+
+template <class... Arguments> __device__ void unreachable(Arguments...) { __trap(); }
+
+// The sum or the largest of one value from each thread. All threads get the same bits, because both lanes of a
+// shuffle join the same two numbers.
+__device__ __noinline__ double across_team(const Team& team, double value, bool is_sum) {
+    const auto joined = [&](double x, double other) { return is_sum ? x + other : larger(x, other); };
+    const auto across_warp = [&](double x) {
         for (int distance = 16; distance; distance /= 2) x = joined(x, __shfl_xor_sync(0xFFFFFFFFu, x, distance));
         return x;
     };

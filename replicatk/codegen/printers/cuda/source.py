@@ -248,7 +248,7 @@ def _kernel(function: str, names: list[str]) -> list[str]:
             passed.append("sample + member" if name == "sample" else name)
     return [
         f'extern "C" __global__ void __launch_bounds__({launch.THREADS}, 2) launch_{function}(',
-        "    const Data* table, int count, int whole, real* partial, unsigned long long* gate,",
+        "    const Data* table, int count, int whole, double* partial, unsigned long long* gate,",
         "    " + ",\n    ".join(taken) + ") {",
         "    const Team team = team_of(whole, partial, gate);",
         "    for (int member = whole ? 0 : blockIdx.x; member < count; member += whole ? 1 : gridDim.x)",
