@@ -10,9 +10,10 @@ from scipy.integrate import quad
 
 import replicatk as rk
 from replicatk import t
-from replicatk.codegen.schemes.past import Past
+from replicatk.codegen.schemes import integration
 from replicatk.codegen.schemes.ring import ring
 from replicatk.codegen.schemes.weighting import Weighting
+from replicatk.numerics.integrator.history import STORED
 from tests.du import A, m, mu, sigma, xi
 
 tau, x, g = sp.Symbol("tau", positive=True), rk.Hidden("x"), rk.Multiplier("g", sigma)
@@ -137,14 +138,16 @@ def test_the_default_noisy_step_resolves_a_fast_loop_through_a_history():
 
 
 @pytest.mark.parametrize("kernel", [sp.Heaviside(2 - t), (1 + t) ** -1.5, sp.exp(-(t**2))], ids=str)
-def test_a_history_is_bounded(kernel):
-    weighting = Weighting(kernel, 1000.0)
-    assert ring([weighting], [1], 0.02, "linear").weights.shape[-1] < 600
-    past = Past(weighting, 1)
-    for step in range(1, 2001):
-        past.append(step / 10, np.ones((1, 1)))
-    assert len(past.series) < 100
-    assert past.at(200.0)[0] == pytest.approx(quad(sp.lambdify(t, kernel), 0, 200, points=[2, 10])[0], rel=1e-10)
+def test_a_history_is_bounded(kernel, monkeypatch):
+    """A drive keeps the steps near 0.1, so the run takes far more of them than it may store."""
+    assert ring([Weighting(kernel, 1000.0)], [1], 0.02, "linear").weights.shape[-1] < 600
+    runs, add_histories, w = [], integration.add_histories, rk.Hidden("w")
+    monkeypatch.setattr(integration, "add_histories", lambda *args: runs.append(args[1]) or add_histories(*args))
+    model, observe = rk.Dynamics({x: 0, w: sp.cos(15 * t) / 1000}), {"z": rk.delayed(x, kernel)}
+    found = rk.simulate(model, t=[200], initial={x: 1, w: 1}, N=1, observe=observe, tol=1e-8)
+    assert runs[-1].steps > 1500
+    assert runs[-1].memories[0].counts[STORED] < 100
+    assert found["z"].item() == pytest.approx(quad(sp.lambdify(t, kernel), 0, 200, points=[2, 10])[0], rel=1e-10)
 
 
 def test_the_modes_of_a_ring_carry_a_long_tail():

@@ -11,9 +11,11 @@ from scipy.integrate import quad, simpson, solve_ivp
 import replicatk as rk
 from replicatk import N, T
 from replicatk.codegen.flow import Flow
-from replicatk.codegen.kernel import kernel_for
-from replicatk.codegen.schemes.collocation import Collocation
+from replicatk.codegen.kernel import adaptive_kernel, kernel_for
+from replicatk.codegen.schemes import launching
 from replicatk.codegen.schemes.fixed import FixedStep, Stream
+from replicatk.codegen.schemes.runs import new_run
+from replicatk.numerics.integrator.run import COLLOCATION, EXPLICIT, RUNNING, Tableau
 from tests import du, stream
 from tests.du import A, m, mu, sigma, xi
 
@@ -89,19 +91,33 @@ def test_the_order_without_noise(method, expected):
     assert order(steps, errors) == pytest.approx(expected, abs=0.15)
 
 
-def test_the_order_of_the_default_method_without_noise():
-    """Radau IIA with five stages is of order 9. Its error control is switched off here."""
+@pytest.mark.parametrize(
+    ("method", "name", "tolerance", "counts", "expected"),
+    [
+        (COLLOCATION, "radau", 1e-13, (8, 16), 9),
+        (EXPLICIT, "pair", 1e-13, (8, 16), 8),
+        (EXPLICIT, "pair", 1e-2, (32, 64), 5),
+    ],
+    ids=["Radau IIA", "the pair for tight tolerances", "the pair for loose ones"],
+)
+def test_the_order_of_the_default_methods_without_noise(method, name, tolerance, counts, expected):
+    """Their error control is switched off here."""
     x = rk.Hidden("x")
     model, errors = rk.Dynamics({x: 6 * sp.cos(6 * rk.t) * (1 + x**2) / 2}), []
-    kernel = kernel_for(model.system, (), "numpy", "float64")
-    for count in (8, 16):
-        scheme = Collocation(Flow(kernel, {N: 1}, {}), np.zeros(1), np.ones(1), 1e-13, 1 / count)
-        scheme._error, scheme._h = (lambda *_: 0.0), 1 / count
-        while scheme.t < 1 - 1e-12:
-            scheme._h = 1 / count
-            scheme.advance(1)
-        errors.append(scheme.y[0] - np.tan(np.sin(6) / 2))
-    assert order([2, 1], errors) > 8
+    flow = Flow(adaptive_kernel(model.system, (), "numpy"), {N: 1}, {})
+    for count in counts:
+        run = new_run(flow, np.zeros(1), np.ones(1), tolerance=tolerance, reach=np.inf)
+        tableau = getattr(run, name)
+        setattr(run, name, Tableau(**vars(tableau) | {"errors": 0 * tableau.errors}))
+        launch = launching._with_numpy([launching.Job(flow, run)])
+        launch(0)
+        run.method = run.method_before = method
+        while run.status == RUNNING:
+            run.h = 1 / count
+            launch(1)
+        assert run.steps == count
+        errors.append(run.final[0] - np.tan(np.sin(6) / 2))
+    assert order([2, 1], errors) > expected - 1
 
 
 def change_of_the_boltzmann_mean(transverse, dt):
@@ -266,7 +282,9 @@ def test_a_blow_up_is_reported():
 
 def test_temperature_zero_is_the_model_without_noise():
     run = {"t": [1], "N": 3, "k": 1, "T": 0, **SITES, "initial": {sigma: [1, 2, 3]}}
-    np.testing.assert_allclose(rk.simulate(relaxation, **run)["s"][0, 0], np.arange(1, 4) / np.e, rtol=1e-8)
+    quiet = rk.simulate(rk.Dynamics({sigma: -k * sigma}), **{name: run[name] for name in run.keys() - {"T"}})
+    np.testing.assert_array_equal(rk.simulate(relaxation, **run)["s"], quiet["s"])
+    np.testing.assert_allclose(rk.simulate(relaxation, tol=1e-8, **run)["s"][0, 0], np.arange(1, 4) / np.e, rtol=1e-8)
     np.testing.assert_allclose(rk.simulate(relaxation, dt=0.01, **run)["s"][0, 0], np.arange(1, 4) / np.e, rtol=1e-4)
 
 

@@ -9,6 +9,7 @@ import xarray as xr
 
 import replicatk as rk
 from replicatk.codegen.flow import Flow
+from replicatk.codegen.schemes import launching
 from replicatk.codegen.schemes.fixed import FixedStep
 from tests import du, stream
 from tests.du import sigma
@@ -54,15 +55,15 @@ def test_the_first_failure_is_reported_whichever_comes_sooner():
 
 
 def test_an_interruption_stops_the_other_threads(monkeypatch):
-    advance = FixedStep.advance
+    run_to_end = launching._run_to_end
 
-    def interrupted(scheme, target):
-        if scheme.buffers["sample"] == 0:
+    def interrupted(jobs, share):
+        if jobs[0].run.sample == 0:
             time.sleep(0.05)
             raise KeyboardInterrupt
-        advance(scheme, target)
+        run_to_end(jobs, share)
 
-    monkeypatch.setattr(FixedStep, "advance", interrupted)
+    monkeypatch.setattr(launching, "_run_to_end", interrupted)
     before = {thread for thread in threading.enumerate() if not thread.daemon}
     with pytest.raises(KeyboardInterrupt):
         figure_1(t=[1e7], dt=0.01, samples=3, threads=2)  # would take half an hour
@@ -70,14 +71,13 @@ def test_an_interruption_stops_the_other_threads(monkeypatch):
 
 
 @pytest.mark.parametrize("method", [{}, {"dt": 0.01}])
-def test_observing_inside_the_loop_changes_no_bit(method, monkeypatch):
-    times = np.union1d(np.linspace(0, 5, 101), [0.777, 3.001])
-    inside = figure_1(t=times, **method)
-    monkeypatch.setattr(FixedStep, "record", lambda *_: [])
-    xr.testing.assert_identical(inside, figure_1(t=times, **method))
+def test_further_output_times_change_no_bit(method):
+    times = np.union1d(np.linspace(0, 5, 41), [0.777, 3.001])
+    more = figure_1(t=np.union1d(times, [0.002, 1.234, 4.5678]), **method)
+    xr.testing.assert_identical(more.sel(t=times), figure_1(t=times, **method))
 
 
-def test_glauber_spins_too(monkeypatch):
+def test_observing_spins_inside_their_loop_changes_no_bit(monkeypatch):
     model, initial, _ = rk.models.nonreciprocal_hopfield()
     run = {"t": np.linspace(0, 2, 77), "initial": initial, "N": 20, "j": 1, "k": 0.4, "T": 1, "rng": 0}
     inside = rk.simulate(model, backend="numpy", **run)

@@ -91,7 +91,7 @@ def _tables(kernel: Weighting, accuracy: float, signal_terms: int) -> dict[str, 
     """The kernel keeps the terms whose weight is above this share of its mass."""
     widths, series = np.diff(kernel.edges), kernel.series()
     needed = np.cumsum((widths @ np.abs(series))[::-1]) > max(accuracy, 1e-14) * kernel.mass
-    degrees = max(1, np.count_nonzero(needed))
+    degrees = max(1, int(np.count_nonzero(needed)))
     powers = np.array([np.pad(legendre.leg2poly(row), (0, degrees))[:degrees] for row in np.eye(degrees)])
     nodes, weights = legendre.leggauss(max(degrees, signal_terms))
 

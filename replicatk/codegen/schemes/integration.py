@@ -110,7 +110,9 @@ def with_noise(
     longest = _on_grid(min(end / 16, float(np.median(np.diff(times, prepend=-end)))) or 1.0)
     for gap in _GAPS:
         settings = {"tolerance": tolerance, "longest_dt": longest, "longest_gap": gap}
-        run = new_run(flow, y, times, may_hold=may_hold and flow.scalar_count > 0, **settings, **stream._asdict())
+        run = new_run(
+            flow, y, times, False, may_hold=may_hold and flow.scalar_count > 0, **settings, **stream._asdict()
+        )
         add_histories(flow, run, end)
         yield Job(flow, run, _Checker(flow, run, times, None).attend)
 
@@ -139,7 +141,7 @@ def at_fixed_step(
     # Held scalars are solved for to more digits than single precision has.
     may_hold = may_hold and flow.scalar_count > 0 and flow.program.loop == "heun" and flow.dtype == np.float64
     settings = {"is_fixed": True, "longest_dt": dt, "longest_gap": _GAPS[0], "tolerance": 1e-3, "may_hold": may_hold}
-    run = new_run(flow, y, times, **settings, **stream._asdict())
+    run = new_run(flow, y, times, False, **settings, **stream._asdict())
     add_ring(flow, run, end)
     yield Job(flow, run)
 

@@ -213,7 +213,7 @@ def floor(typing, x):
 
 # ---- Functions
 #
-# Numba would optimise each function again inside every one that calls it, which takes ten times as long as all the rest.
+# Numba would optimise each function again inside every one that calls it, which takes ten times as long as the rest.
 # So all go into one library, which is optimised once, inside the entry.
 
 entry = numba.njit((types.int64, types.int64), cache=True, nogil=True, no_cfunc_wrapper=True, _nrt=False)
