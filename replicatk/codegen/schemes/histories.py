@@ -49,9 +49,10 @@ def add_ring(flow: Flow, run: Run, end: float) -> None:
 def enlarge_histories(flow: Flow, run: Run) -> None:
     for memory in run.memories:
         if int(memory.counts[STORED]) + 2 > len(memory.knots):
-            knots, echoes, series = memory.knots, memory.echoes, memory.series
+            knots, echoes, step_counts, series = memory.knots, memory.echoes, memory.step_counts, memory.series
             _make_room(flow, memory, 4 * len(knots))
             memory.knots[: len(knots)], memory.echoes[: len(knots)] = knots, echoes
+            memory.step_counts[: len(knots)] = step_counts
             memory.series[:, : series.shape[1]] = series
 
 
@@ -80,7 +81,7 @@ def _make_room(flow: Flow, memory: Memory, knots: int) -> None:
     require_memory(
         (memory.size * knots + 2 * pieces) * terms, "the history of a memory", "Use a shorter kernel or run."
     )
-    memory.knots, memory.echoes = zeros(knots), zeros(knots, dtype=np.int64)
+    memory.knots, memory.step_counts, memory.echoes = zeros(knots), zeros(knots), zeros(knots, dtype=np.int64)
     memory.series, memory.moments = zeros((memory.size, knots * terms)), zeros(knots * terms)
     memory.piece_intervals, memory.piece_panels = zeros(pieces, dtype=np.int64), zeros(pieces, dtype=np.int64)
     memory.piece_lows, memory.piece_highs, memory.piece_moments = zeros(pieces), zeros(pieces), zeros((pieces, terms))

@@ -129,7 +129,7 @@ def try_step(run: Run) -> None:
         return
     end, method = run.times[len(run.times) - 1], tableau_in_use(run)
     natural = stable_step(run, max(run.h, shortest_step(run)))
-    h = before_echo(run, min(natural, run.limit), 3)
+    h = before_echo(run, min(natural, run.limit))
     is_last = run.t + h >= end
     h = end - run.t if is_last else h
 
@@ -170,7 +170,7 @@ def accept_step(run: Run, time: float, h: float, error: float, is_ordinary: bool
     note_sizes(run)
     for k in range(len(run.sizes) - len(run.memories), len(run.sizes)):
         run.signal_peaks[k] = max(run.signal_peaks[k], root_mean_square(part_of(run, run.slopes[method.last], k)))
-    store_step(run, method, run.slopes)
+    store_step(run, method, min(run.h, run.limit))
     if run.has_jumped:
         run.guide_length, run.probed_step = 0.0, 0.0
     if run.held_count:

@@ -9,6 +9,8 @@ from replicatk.numerics.portable import Matrix, Vector, dot, each, numbered, ser
 
 # The entries of `Memory.counts`.
 STORED, PIECES, OLDEST, NEWEST = range(4)
+# A step ends as soon as the echo of more than this many whole old steps has passed.
+_OLD_STEPS = 1.5
 
 
 def place_in(values: Vector, count: int, x: float) -> int:
@@ -163,6 +165,7 @@ def remove_knots(memory: Memory, first: int, number: int) -> None:
     stored, terms = memory.counts[STORED] - number, memory.terms
     for knot in range(first, stored + 1):
         memory.knots[knot], memory.echoes[knot] = memory.knots[knot + number], memory.echoes[knot + number]
+        memory.step_counts[knot] = memory.step_counts[knot + number]
     for signal in range(memory.size):
         target, source = memory.series[signal][first * terms :], memory.series[signal][(first + number) * terms :]
         for j in each((stored - first) * terms):
@@ -227,12 +230,12 @@ def echo_width(run: Run) -> float:
     return 64 * EPSILON * max(run.t, run.longest)
 
 
-def before_echo(run: Run, h: float, most_knots: int) -> float:
+def before_echo(run: Run, h: float) -> float:
     """The step h, shortened so that no feature of a kernel passes over a feature of its signal.
 
     Where the kernel has a feature at some lag, the memory repeats what the signal did that long ago. Steps were short
     where that was narrow, so a step may take in only a few of the old ones. It ends just before the echo of a jump, and
-    a hop follows.
+    a hop follows. Steps that were short only because of this rule count for less, or they would breed without end.
     """
     width = echo_width(run)
     for k in range(len(run.memories)):
@@ -243,11 +246,13 @@ def before_echo(run: Run, h: float, most_knots: int) -> float:
             if blur >= h:
                 continue
             first = place_in(memory.knots, knots, then - width)
-            for knot in range(first, min(first + most_knots, knots)):
+            for knot in range(first, knots):
                 gap = memory.knots[knot] - then
+                if gap > h + width:
+                    break
                 if memory.echoes[knot] > 0 and blur == 0:
                     h = min(h, gap - width if gap > 2 * width else gap + 2 * width)
-                elif memory.echoes[knot] > 0 or knot == first + most_knots - 1:
+                elif memory.echoes[knot] > 0 or memory.step_counts[knot] - memory.step_counts[first] > _OLD_STEPS:
                     h = min(h, max(max(gap, blur), 4 * width))
     return h
 
@@ -267,8 +272,11 @@ def echoes_heard(run: Run, start: float, end: float) -> int:
     return heard
 
 
-def store_step(run: Run, method: Tableau, slopes: Matrix) -> None:
-    """Add the signals of the step from `t_before` to `t`. An echo of a jump counts as a jump, one degree weaker."""
+def store_step(run: Run, method: Tableau, unshortened: float) -> None:
+    """Add the signals of the step from `t_before` to `t`, which would have had the length `unshortened` but for echoes.
+
+    An echo of a jump counts as a jump, one degree weaker.
+    """
     if len(run.memories) == 0:
         return
     heard = echoes_heard(run, run.t_before, run.t)
@@ -283,9 +291,10 @@ def store_step(run: Run, method: Tableau, slopes: Matrix) -> None:
             fill(coefficients, 0.0)
             if degree < len(method.legendre):
                 for j in range(method.last + 1):
-                    add(coefficients, method.legendre[degree, j], slopes[j][memory.start :])
+                    add(coefficients, method.legendre[degree, j], run.slopes[j][memory.start :])
             for signal in each(memory.size):
                 series[signal, stored * memory.terms + degree] = coefficients[signal]
         memory.knots[stored + 1] = run.t
         memory.echoes[stored + 1] = echoes
+        memory.step_counts[stored + 1] = memory.step_counts[stored] + min(1.0, (run.t - run.t_before) / unshortened)
         memory.counts[STORED] = stored + 1

@@ -88,7 +88,7 @@ def draw_kick(run: Run) -> None:
         run.stop = (run.steps + 1) * run.dt
     else:
         run.stop = min((floor(run.t / run.dt * (1 + 1e-15) + 1e-6) + 1) * run.dt, run.horizon)
-        span = before_echo(run, run.stop - run.t, 3)
+        span = before_echo(run, run.stop - run.t)
         if span < run.stop - run.t:
             run.stop = run.t + span
     dt = step_length(run)

@@ -34,7 +34,7 @@ def predict_memories(run: Run, dt: float) -> None:
 def correct_memories(run: Run, dt: float) -> None:
     """With the signals that the step has met at its two ends."""
     memories_at_node(run, 1, run.slopes, run.y)
-    store_step(run, run.trapezoid, run.slopes)
+    store_step(run, run.trapezoid, run.dt)
     if run.has_jumped or run.t >= run.horizon or dt < run.dt / 4:  # the signals may have jumped, or be all noise
         start_signals(run)
         return

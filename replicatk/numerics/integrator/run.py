@@ -122,6 +122,8 @@ class Memory(Struct):
     series: Matrix
     # For each knot, how many more times a jump there is followed through the kernel.
     echoes: Integers
+    # For each knot, how many steps the run would have needed up to there, if no echo had shortened any.
+    step_counts: Vector
     # Gauss's rule of `terms` points, and the Legendre polynomials on them.
     nodes: Vector
     weights: Vector
