@@ -17,9 +17,6 @@ from replicatk.numerics.integrator.run import NEEDS_ROOM, RUNNING, Run
 from replicatk.runtime.interrupts import Allowance, stop_if_cancelled
 from replicatk.runtime.progress import Share
 
-# A turn of the integrator evaluates the rates about this often.
-_EVALUATIONS = 10
-
 Result = TypeVar("Result")
 
 
@@ -58,7 +55,7 @@ def finished_together(tasks: Sequence[Task[Result]], share: Share | None) -> lis
 def _run_to_end(jobs: Sequence[Job], share: Share | None) -> None:
     flow = jobs[0].flow
     launch = _LAUNCHERS[flow.backend.name](jobs)
-    allowance = Allowance(flow.backend.chunk // (_EVALUATIONS * flow.work * len(jobs)))
+    allowance = Allowance(flow.backend.chunk // (flow.work * len(jobs)))
     while True:
         stop_if_cancelled()
         turns = allowance.steps

@@ -50,7 +50,7 @@ def new_run(flow: Flow, y: np.ndarray, times: np.ndarray, has_trail: bool = Fals
         **dict.fromkeys(("y", "y_before", "final", "trial", "nudged", "signs", "units", "gains"), (size,)),
         **dict.fromkeys(("base", "response", "zeros"), (max(width, _SMALL),)),
         **dict.fromkeys(("sizes", "peaks", "floors", "rounding", "scales", "signal_peaks"), (len(parts) - 1,)),
-        **dict.fromkeys(("q", "held", "collected"), (count,)),
+        **dict.fromkeys(("q", "held", "collected", "scalar_sizes"), (count,)),
         **dict.fromkeys(("weights", "solution", "residual"), (_SMALL,)),
         **dict.fromkeys(("small", "other_small", "newton"), (_SMALL, _SMALL)),
         "slopes": (16, width),
@@ -106,7 +106,8 @@ def _parts(flow: Flow) -> list[int]:
 
 @functools.lru_cache(maxsize=16)
 def _signs(size: int) -> np.ndarray:
-    return 2 * np.random.default_rng(0).integers(2, size=size, dtype=np.int8) - 1
+    uniform = np.random.default_rng(0).random(size, np.float32) - 0.5
+    return uniform + np.copysign(np.float32(0.74), uniform)  # the mean square is 1
 
 
 def _on_backend(method: Tableau, xp: ModuleType, dtype: np.dtype) -> Struct:

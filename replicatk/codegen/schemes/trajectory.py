@@ -35,7 +35,7 @@ class Trajectory(NamedTuple):
 def stacked(trajectories: Sequence[Trajectory]) -> list[np.ndarray]:
     """The records side by side. One that ended before the others is filled up with NaN."""
     if len(trajectories) == 1:
-        return [np.ascontiguousarray(record, dtype=float)[None] for record in trajectories[0].records]
+        return [np.asarray(record, dtype=float)[None] for record in trajectories[0].records]
     found = []
     for records in zip(*(trajectory.records for trajectory in trajectories), strict=True):
         found.append(np.full((len(records), *max(record.shape for record in records)), np.nan))

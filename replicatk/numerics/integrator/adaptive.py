@@ -18,7 +18,6 @@ from replicatk.numerics.integrator.run import (
     Run,
 )
 from replicatk.numerics.integrator.scales import (
-    evaluate,
     measure_rounding,
     note_sizes,
     part_of,
@@ -64,7 +63,6 @@ def start(run: Run) -> None:
     run.method_before = run.method
     set_floors(run)
     copy(run.y_before, run.y)
-    evaluate(run, 0.0, run.y, run.slopes[0])
     if end == 0:
         return
     # A step over which neither the state nor any mode changes by more than the tolerance suggests.
@@ -137,7 +135,8 @@ def try_step(run: Run) -> None:
     error = explicit_step(run, h) if run.method == EXPLICIT else collocation_step(run, h)
     allowed = allowed_step(run, method, h)
     is_hop = h <= 1.5 * shortest_step(run) or (len(run.memories) > 0 and h <= 4.5 * echo_width(run))
-    if allowed < h and not is_hop:
+    # The arguments of a trial that has gone far wrong mean nothing, so it may not cut the step without bound.
+    if allowed < h and not is_hop and (error <= 1 or allowed > 0.1 * h):
         run.limit, run.guide_length = allowed, 0.0
         run.failures += 1
     elif error <= 1 or (is_hop and is_finite(error)):

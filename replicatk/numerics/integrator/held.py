@@ -31,7 +31,7 @@ def take_step(run: Run, start: float, dt: float, kick: Vector, y: Vector) -> Non
     count, held, jacobian = len(run.q), run.held, run.other_small
     first, values, weights, move = run.scalars[0], run.scalars[1], run.scalars[2], run.scalars[3]
     residual, last_residual, after = run.scalars[4], run.scalars[5], run.collected
-    before = run.y_before
+    before, sizes = run.y_before, run.scalar_sizes
     copy(before, y)
     run.model.collect(real(start), before, first, first)
     copy(values, first)
@@ -44,7 +44,7 @@ def take_step(run: Run, start: float, dt: float, kick: Vector, y: Vector) -> Non
         run.model.collect(real(start + dt), y, after, after)
         for k in each(count):
             residual[k] = held[k] * (values[k] - first[k] - weights[k] * (after[k] - first[k]))
-            after[k] = residual[k] / maximum(abs(first[k]), 1.0)
+            after[k] = residual[k] / maximum(abs(first[k]), sizes[k])
         square = dot(residual, residual, 1.0)
         if dot(after, after, 1.0) <= 1e-16:
             fill(run.q, NOT_A_NUMBER)

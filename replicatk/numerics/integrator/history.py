@@ -36,10 +36,11 @@ def list_pieces(memory: Memory, count: int, start: float, offset: float) -> None
     while interval >= 0 and panel < len(memory.coefficients):
         age = (start - memory.knots[interval]) + offset
         high = min(age, memory.edges[panel + 1])
-        if high > low:
+        if high > low and memory.masses[panel + 1] > memory.masses[panel]:
             memory.piece_intervals[pieces], memory.piece_panels[pieces] = interval, panel
             memory.piece_lows[pieces], memory.piece_highs[pieces] = low, high
-            pieces, low = pieces + 1, high
+            pieces += 1
+        low = max(low, high)
         if age <= memory.edges[panel + 1]:
             interval -= 1
         else:

@@ -1,9 +1,9 @@
 """What a few differences of the rates tell about their Jacobian J. The answers only steer, so few digits are enough."""
 
 from replicatk.numerics.integrator.run import Run
-from replicatk.numerics.integrator.scales import evaluate
+from replicatk.numerics.integrator.scales import evaluate, relative_size
 from replicatk.numerics.integrator.vectors import add, copy, fill, length, rescale, shift
-from replicatk.numerics.portable import NOT_A_NUMBER, Vector, each, is_finite, real, sqrt
+from replicatk.numerics.portable import NOT_A_NUMBER, Vector, each, is_finite, maximum, real, sqrt
 
 
 def usual_nudge(run: Run) -> float:
@@ -84,9 +84,22 @@ def hold_all_scalars(run: Run, is_held: bool) -> None:
     hold_present_scalars(run, run.y)
 
 
+def measure_scalars(run: Run, y: Vector) -> None:
+    """Find `scalar_sizes`, from a small move of each part along a random direction."""
+    nudged, units, signs, sizes, collected = run.nudged, run.units, run.signs, run.scalar_sizes, run.collected
+    share = 1e-3 / sqrt(float(run.size))
+    for i in each(run.size):
+        nudged[i] = y[i] + share * units[i] * signs[i]
+    run.model.collect(real(run.t), nudged, sizes, sizes)
+    run.model.collect(real(run.t), y, collected, collected)
+    for k in each(len(sizes)):
+        sizes[k] = maximum(maximum(abs(collected[k]), 1e3 * abs(sizes[k] - collected[k])), 1e-150)
+
+
 def measure_feedback(run: Run, y: Vector) -> None:
     """How each held scalar pushes the state, and how that push changes the scalars. `run.q` has their values."""
     count = len(run.q)
+    measure_scalars(run, y)
     evaluate(run, run.t, y, run.base)
     for k in range(count):
         direction = run.directions[k]
@@ -96,18 +109,17 @@ def measure_feedback(run: Run, y: Vector) -> None:
             continue
         value = run.q[k]
         # The move is small enough for a steep function of a large multiple of q.
-        run.q[k] = value + run.epsilon**0.7 * max(abs(value), 1.0)
+        run.q[k] = value + run.epsilon**0.7 * run.scalar_sizes[k]
         moved = run.q[k]
         evaluate(run, run.t, y, run.response)
         run.q[k] = value
         shift(direction[: run.moving], run.response, -1.0, run.base)
         rescale(direction, 1 / (moved - value))
-        push = length(direction)
+        push = relative_size(run, direction)
         if not (push > 0 and is_finite(push)):
             fill(direction, 0.0)
             continue
-        size = length(y)
-        distance = run.epsilon ** (1 / 3) * (size if size > 0 else 1.0) / push
+        distance = run.epsilon ** (1 / 3) / push
         for side in range(-1, 2, 2):
             shift(run.nudged, y, side * distance, direction)
             run.model.collect(real(run.t), run.nudged, run.collected, run.collected)

@@ -43,6 +43,7 @@ def integrate_in_steps(run: Run, turns: int) -> None:
         set_floors(run)
         start_signals(run)
         if len(run.noisy_parts) == 0:  # such steps repeat a published run, so only the start is looked at
+            prepare_probes(run, run.dt)
             run.fastest, run.review_at = fastest_scalar(run, run.y), BRIDGE
             hold_all_scalars(run, False)
     for _ in range(turns):
@@ -158,7 +159,7 @@ def review(run: Run) -> None:
         review_fixed_step(run)
     else:
         is_comparable = run.steps > 0 and run.held_count == held_before and run.driven < INFINITE
-        if is_comparable and run.fastest * run.dt > max(0.1, 3.5 * allowed_reach(run)):
+        if is_comparable and run.fastest * max(run.dt, run.t - run.t_before) > max(0.1, 3.5 * allowed_reach(run)):
             run.status = STEP_TOO_LONG  # for the steps that are already taken
         else:
             adapt_step(run)

@@ -246,6 +246,8 @@ class Run(Struct):
     held: Vector
     held_count: int = 0
     collected: Vector
+    # How large each is, or would be if its terms did not cancel.
+    scalar_sizes: Vector
     # ∂rates/∂q in rows, and the feedback ∂q/∂y · ∂rates/∂q.
     directions: Matrix
     feedback: Matrix
@@ -303,6 +305,7 @@ class Run(Struct):
     response: Vector
     nudged: Vector
     zeros: Vector
+    # Random signs, on sizes near 1 that differ, since equal ones are often orthogonal to a pattern.
     signs: Vector
     units: Vector
     gains: Vector

@@ -13,6 +13,8 @@ from replicatk.numerics.portable import INFINITE, Vector, each, is_finite, large
 _SMALLEST = 1e-150
 # A start below this counts as 0, and is then measured against this share of the size that it will reach.
 _ZERO, _FLOOR_SHARE = 1e-60, 1e-3
+# Such a part is expected to go at least this share of the way that its first rate would take it in the whole run.
+_TRAVEL_SHARE = 1e-4
 # A move of this relative size is far above rounding, and its square is far below.
 _ROUNDING_MOVE = 1e-11
 
@@ -37,12 +39,19 @@ def note_sizes(run: Run) -> None:
 
 
 def set_floors(run: Run) -> None:
-    """At the start. `floors` comes with the size that each part is expected to reach, where that is known."""
+    """At the start, whose rates are left in the slopes.
+
+    `floors` comes with the size that each part is expected to reach, where that is known.
+    """
     for k in range(len(run.sizes)):
         run.sizes[k] = root_mean_square(part_of(run, run.y, k))
     guess = min(largest(run.sizes), 1.0) if largest(run.sizes) > _ZERO else 1.0
+    evaluate(run, 0.0, run.y, run.slopes[0])
     for k in range(len(run.sizes)):
-        expected = run.floors[k] if run.floors[k] > _ZERO else guess
+        # A part may be in other units than the rest. A probe of it must then still show above the rounding of its rate.
+        travel = root_mean_square(part_of(run, run.slopes[0], k)) * run.times[len(run.times) - 1]
+        least = _TRAVEL_SHARE * travel if run.parts[k] < run.moving and is_finite(travel) else 0.0
+        expected = run.floors[k] if run.floors[k] > _ZERO else max(guess, least)
         run.floors[k] = _FLOOR_SHARE * expected if run.sizes[k] <= _ZERO else 0.0
     note_sizes(run)
 
