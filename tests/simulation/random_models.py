@@ -95,7 +95,9 @@ def random_kernel(rng):
         Kernel("power law", lambda t: (1 + t) ** -power, s, spectrum),
         Kernel("delay", lambda t: sp.DiracDelta(t - delay), one, 0 * one, delay, delayed_signal=1),
         Kernel("box", lambda t: sp.Heaviside(delay - t) / delay, 0 * one, one / delay, delay, -one / delay),
-        Kernel("late", lambda t: sp.Heaviside(t - delay) * sp.exp((delay - t) / 2) / 2, one / 2, 0 * one, delay, one / 2),
+        Kernel(
+            "late", lambda t: sp.Heaviside(t - delay) * sp.exp((delay - t) / 2) / 2, one / 2, 0 * one, delay, one / 2
+        ),
     ]
     return pick(rng, kernels)
 
@@ -245,7 +247,9 @@ class RandomModel:
                 return self._rates(min(max(time, low), high), state, past)
 
             method = "LSODA" if fastest > 100 else "DOP853"
-            piece = solve_ivp(rates, (low, high), state, method, rtol=tolerance, atol=tolerance / 100, dense_output=True)
+            piece = solve_ivp(
+                rates, (low, high), state, method, rtol=tolerance, atol=tolerance / 100, dense_output=True
+            )
             assert piece.success
             state = piece.y[:, -1]
             pieces.append(piece.sol)

@@ -201,8 +201,11 @@ def test_jumps_are_crossed_and_sliding_along_one_is_an_error():
     pulse = rk.Dynamics({sigma: sp.Piecewise((sigma @ sigma / N, (rk.t > 7) & (rk.t < 7.25)), (0, True)) * -sigma})
     result = rk.simulate(pulse, t=np.linspace(0, 10, 51), initial={sigma: [1.0]}, backend="numpy")
     assert result["sigma_norm"][0, -1] == pytest.approx(1 / 1.5, abs=1e-4)
+    friction, run = rk.Dynamics({sigma: -sigma.map(sp.sign)}), {"t": [10], "initial": {sigma: [1.0, 20.0]}}
+    # The first entry chatters about 0, which its norm does not show.
+    assert rk.simulate(friction, **run)["sigma_norm"].item() == pytest.approx(50, rel=1e-4)
     with pytest.raises(rk.IntegrationError, match="slides"):
-        rk.simulate(rk.Dynamics({sigma: -sigma.map(sp.sign)}), t=[10], initial={sigma: [1.0, 20.0]})
+        rk.simulate(friction, **run, observe={"s": sigma})
 
 
 def test_the_progress_bar(monkeypatch):

@@ -14,11 +14,12 @@ import numpy as np
 from replicatk.codegen.schemes.integration import Effort
 from replicatk.codegen.schemes.launching import Task
 from replicatk.codegen.schemes.trajectory import Trajectory
+from replicatk.errors import Interrupted
 
 # The steps of the first run are held to this share of `tol`. With that, the first two runs mostly agree.
 _FIRST_SHARE = 0.1
-# Below this tolerance rounding takes over.
-_TIGHTEST = 2e-14
+# Below this tolerance, and below this share of a method's stability limit, rounding takes over.
+_TIGHTEST, _LEAST_REACH = 2e-14, 0.02
 # Each run divides the tolerance by a factor in this range, or by the smaller one while a closure is deepened too.
 _LEAST_GAIN, _MOST_GAIN, _GAIN_WITH_DEPTH = 8.0, 1000.0, 4.0
 _MOST_RUNS = 14
@@ -63,26 +64,27 @@ def refined(
 
     With several `depths`, each level also takes the next of that many closures. Differences below `trace` do not count.
     """
-    first = max(_FIRST_SHARE * tol, _LEAST_GAIN * _TIGHTEST)
-    effort, gain = Effort(first, 1.0), _LEAST_GAIN if depths == 1 else _GAIN_WITH_DEPTH
+    effort = Effort(max(_FIRST_SHARE * tol, _LEAST_GAIN * _TIGHTEST), 1.0)
+    gain = _LEAST_GAIN if depths == 1 else _GAIN_WITH_DEPTH
     previous = yield from attempt(0, effort)
     if previous.is_hopeless:
         return _selected(previous, 0, grid, times, np.zeros(_rows(previous)), tol)
 
     history: list[np.ndarray] = []
     for level in itertools.count(1):
-        tolerance = max(effort.tolerance / gain, _TIGHTEST)
         # A mode too small to be seen grows with an error that falls as the fifth power of the reach. The second run
         # gives up little, since each step of a run that has come to rest would cost as much more.
-        effort = Effort(tolerance, min(0.8, (_LEAST_GAIN * tolerance / first) ** 0.2), previous.peaks)
+        reach = 0.8 if level == 1 else max(effort.reach / gain**0.2, _LEAST_REACH)
+        effort = Effort(max(effort.tolerance / gain, _TIGHTEST), reach, previous.peaks)
         current = yield from attempt(level, effort)
         if current.is_hopeless and history:
-            return _selected(previous, level - 1, grid, times, history[-1], tol)
+            return _selected(previous, level - 1, grid, times, history[-1], tol, current.failure)
 
         errors = _differences(previous, current, tol, trace, is_relative=True)
         if (errors <= tol).all() and (current.is_hopeless or _rows(previous) == _rows(current)):
             return _selected(current, level, grid, times, errors, tol)
-        is_last = level + 1 == (depths if depths > 1 else _MOST_RUNS) or (depths == 1 and tolerance == _TIGHTEST)
+        is_finest = effort.tolerance == _TIGHTEST and effort.reach == _LEAST_REACH
+        is_last = level + 1 == depths if depths > 1 else level + 1 == _MOST_RUNS or is_finest
         if is_last or current.is_hopeless or _is_stalled(errors, history, grid, tol, depths):
             # An observable that is 0 but for the error never settles relative to itself.
             errors = _differences(previous, current, tol, trace, is_relative=False)
@@ -146,9 +148,18 @@ def _is_stalled(errors: np.ndarray, history: list[np.ndarray], grid: np.ndarray,
 
 
 def _selected(
-    trajectory: Trajectory, level: int, grid: np.ndarray, times: np.ndarray, errors: np.ndarray, tol: float
+    trajectory: Trajectory,
+    level: int,
+    grid: np.ndarray,
+    times: np.ndarray,
+    errors: np.ndarray,
+    tol: float,
+    obstacle: Interrupted | None = None,
 ) -> Refined:
+    """`obstacle` is what has stopped a more careful run. It ends this one where the tolerance is missed."""
     agreed, rows = _agreed(errors, tol), np.searchsorted(grid, times)
+    if obstacle and agreed < len(errors):
+        trajectory = trajectory._replace(records=[x[:agreed] for x in trajectory.records], failure=obstacle)
     if len(grid) > len(times):
         trajectory = trajectory._replace(records=[x[rows[rows < len(x)]] for x in trajectory.records])
     horizon = float(grid[agreed - 1]) if agreed else 0.0

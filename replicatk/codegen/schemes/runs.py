@@ -11,6 +11,7 @@ import numpy as np
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.lowering.program import Watch
 from replicatk.numerics.integrator import tableaux
+from replicatk.numerics.integrator.drives import SMOOTH
 from replicatk.numerics.integrator.langevin import LEVELS
 from replicatk.numerics.integrator.run import Drives, Run, Tableau
 from replicatk.numerics.portable import Struct
@@ -119,12 +120,14 @@ def _on_backend(method: Tableau, xp: ModuleType, dtype: np.dtype) -> Struct:
 
 def _drives(flow: Flow) -> Drives:
     watched, xp = flow.program.watched, flow.xp
-    names = ("slack", "low", "high", "first_point", "second_point", "load")
+    names = ("slack", "rounding", "low", "high", "first_point", "second_point", "load")
     room = xp.ones((len(names), sum(flow.watched_sizes)), dtype=flow.dtype)
     kinds, depths, rooms, most_slack = _groups(watched)
     return Drives(
         **dict(zip(names, room, strict=True)),
         starts=xp.asarray(list(itertools.accumulate(flow.watched_sizes, initial=0)), dtype=np.int64),
+        has_state=any(watch.has_state for watch in watched),
+        has_switch_of_state=any(watch.has_state and watch.kind != SMOOTH for watch in watched),
         kinds=xp.asarray(kinds),
         depths=xp.asarray(depths),
         rooms=xp.asarray(rooms, dtype=flow.dtype),

@@ -141,7 +141,9 @@ def converge(run: Run, h: float) -> bool:
         is_rounding = change < min(1e-12, run.tolerance) and change > previous / 2
         # What is left is the sum of a geometric series.
         left = change if iteration == 0 else change * min(1.0, 2 * change / previous)
-        if left <= goal or is_rounding:
+        # A run with a short reach is after modes too small to be seen, so the change must also fall against itself.
+        has_fallen = change <= first * (2 * run.reach) ** 6 or change > previous / 2
+        if (left <= goal and has_fallen) or is_rounding:
             return True
         # With the Jacobian, the sweeps clear the stiff modes of one node after another.
         if iteration > (last if run.method == NEWTON else 2) and run.contraction > 0.8:

@@ -10,15 +10,23 @@ to a cubic in time, which lies between its Bézier points.
 - A SWITCH, such as a sign, must keep its argument on one side of 0, and a FLOOR between two whole numbers. Steps close
   in on the crossing, and a *hop*, a step as short as the rounding of time, takes them over.
 
-An argument that is nothing but rounding would cross for ever. So each hop multiplies its `slack`, and with that the
-length of its next hop, until the error control alone is left with it. Ordinary steps take the slack away again.
+Some arguments would cross for ever. One that moves by no more than its `rounding`, such as an overlap that a symmetry
+keeps at 0, is passed over. For one that chatters, each hop multiplies its `slack`, and with that the length of its next
+hop, until the error control alone is left with it. Ordinary steps take the slack away again.
 """
 
 from replicatk.numerics.integrator.run import EPSILON, Run, Tableau
+from replicatk.numerics.integrator.scales import evaluate
 from replicatk.numerics.integrator.vectors import copy, fill
 from replicatk.numerics.portable import INFINITE, each, floor, is_finite, largest, maximum, minimum, sqrt
 
 SMOOTH, SWITCH, FLOOR = range(3)
+# The state is moved by this share to see how the arguments respond, and rounding is taken to move it by the second.
+_MOVE, _ROUNDING_MOVE_OF_STATE = 1e-4, 1000 * EPSILON
+# A clock moves by far more than that rounding in a step of this many hops.
+_MANY_HOPS = 1e4
+# The terms of a sum that is smaller than this have lost digits to underflow.
+_UNDERFLOW = 1e-290
 
 
 def shortest_step(run: Run) -> float:
@@ -49,6 +57,21 @@ def enclose_arguments(run: Run, method: Tableau) -> None:
         high[k] = maximum(high[k], start[k] + maximum(first[k], second[k]))
 
 
+def measure_argument_rounding(run: Run, method: Tableau, h: float) -> None:
+    """At `run.trial`, the end of the step. That takes an evaluation, which smooth functions get only after a failure."""
+    drives, nudged, trial, signs = run.drives, run.nudged, run.trial, run.signs
+    rounding, moved, unmoved = drives.rounding, run.response[run.size :], run.slopes[method.last][run.size :]
+    is_needed = drives.has_switch_of_state or (drives.has_state and run.failures > 0)
+    if not is_needed or h < _MANY_HOPS * shortest_step(run):
+        fill(rounding, 0.0)
+        return
+    for i in each(run.size):
+        nudged[i] = trial[i] * (1 + _MOVE * signs[i])
+    evaluate(run, run.t + h, nudged, run.response)
+    for k in each(len(rounding)):
+        rounding[k] = maximum(_UNDERFLOW, abs(moved[k] - unmoved[k]) * (_ROUNDING_MOVE_OF_STATE / _MOVE))
+
+
 def smooth_load(run: Run, group: int, h: float) -> float:
     """The largest share of its room that an argument of this group takes.
 
@@ -58,11 +81,11 @@ def smooth_load(run: Run, group: int, h: float) -> float:
     drives, start, end = run.drives, run.drives.starts[group], run.drives.starts[group + 1]
     low, high, load, slack = drives.low[start:], drives.high[start:], drives.load[start:end], drives.slack[start:]
     a, b, c = drives.rooms[group, 0], drives.rooms[group, 1], drives.rooms[group, 2]
-    hops = h / shortest_step(run)
+    rounding, hops = drives.rounding[start:], h / shortest_step(run)
     for k in each(len(load)):
         distance = maximum(high[k], -low[k])
         room = maximum(maximum(a, b * distance), 0.9 * (distance - c))
-        load[k] = minimum(hops / slack[k], maximum(0.0, (high[k] - low[k]) / room))
+        load[k] = minimum(hops / slack[k], maximum(0.0, (high[k] - low[k] - rounding[k]) / room))
     return largest(load)
 
 
@@ -143,6 +166,8 @@ def before_crossing(share: float, h: float, hop: float) -> float:
 def is_near_edge(run: Run, kind: int, k: int, margin: float) -> bool:
     """Whether argument k could cross within `margin` times the width of its interval."""
     low, high = run.drives.low[k], run.drives.high[k]
+    if high - low < run.drives.rounding[k]:
+        return False
     return side_of(kind, low - margin * (high - low)) != side_of(kind, high + margin * (high - low))
 
 
@@ -153,6 +178,7 @@ def allowed_step(run: Run, method: Tableau, h: float) -> float:
     if len(drives.kinds) == 0:
         return h
     enclose_arguments(run, method)
+    measure_argument_rounding(run, method, h)
     for group in range(len(drives.kinds)):
         if allowed < h and drives.depths[group] > drives.depths[group - 1]:
             break  # an argument means nothing until all within it is resolved
@@ -170,13 +196,14 @@ def allowed_step(run: Run, method: Tableau, h: float) -> float:
                 share = crossing(run, method, kind, k, False)
                 if share <= 1:
                     allowed = min(allowed, before_crossing(share, h, hop))
-    return allowed
+    # A trial far longer than the last step says little of its own beginning, so that is tried before any shorter one.
+    return max(allowed, 2 * run.last_step) if h > 8 * run.last_step else allowed
 
 
 def note_drives(run: Run, method: Tableau, h: float, is_ordinary: bool) -> None:
     """After a step that `allowed_step` has passed: update the slack, and find `has_jumped` and the next `limit`."""
     drives, shortest = run.drives, shortest_step(run)
-    run.has_jumped = False
+    run.has_jumped, run.last_step = False, h
     run.limit = max(0.8 * h / run.drive_load, shortest) if run.drive_load > 0 else INFINITE
     for group in range(len(drives.kinds)):
         kind, start, end = drives.kinds[group], drives.starts[group], drives.starts[group + 1]

@@ -89,8 +89,12 @@ class Drives(Struct):
     # For each group, the three numbers of `drives.smooth_load`, and the largest slack.
     rooms: Matrix
     most_slack: Vector
+    # Whether an argument depends on the state, and whether that of a switch or a floor does.
+    has_state: bool
+    has_switch_of_state: bool
     # For each argument.
     slack: Vector
+    rounding: Vector
     low: Vector
     high: Vector
     first_point: Vector
@@ -198,6 +202,7 @@ class Run(Struct):
     h: float = 0.0
     limit: float = 0.0
     drive_load: float = 0.0
+    last_step: float = 0.0
     error: float = 0.0
     failures: int = 0
     forced: int = 0
