@@ -44,7 +44,7 @@ def between(rng, low, high):
 
 
 def random_drive(rng, end):
-    """Its name, the drive as a function of time, and the times that a solver must stop at. Pulses have an area near 1."""
+    """Its name, the drive as a function of time, and where a solver must stop. Pulses have an area near 1."""
     at, w, period = between(rng, end / 8, end * 0.8), between(rng, 1e-4, 0.1), between(rng, end / 12, end / 3)
     around = np.outer([-1, 1], w * 3.0 ** np.arange(9)).ravel()
     laps, turn = period * np.arange(-1, 14), 2 * np.pi / period

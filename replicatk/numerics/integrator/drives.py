@@ -58,7 +58,7 @@ def enclose_arguments(run: Run, method: Tableau) -> None:
 
 
 def measure_argument_rounding(run: Run, method: Tableau, h: float) -> None:
-    """At `run.trial`, the end of the step. That takes an evaluation, which smooth functions get only after a failure."""
+    """At `run.trial`, the end of the step. It costs an evaluation, so smooth functions get it only after a failure."""
     drives, nudged, trial, signs = run.drives, run.nudged, run.trial, run.signs
     rounding, moved, unmoved = drives.rounding, run.response[run.size :], run.slopes[method.last][run.size :]
     is_needed = drives.has_switch_of_state or (drives.has_state and run.failures > 0)
@@ -194,6 +194,8 @@ def allowed_step(run: Run, method: Tableau, h: float) -> float:
             hop = shortest_step(run) * drives.slack[k]
             if h > hop * (1 + 1e-9) and is_near_edge(run, kind, k, 1.0):
                 share = crossing(run, method, kind, k, False)
+                if max(share * h, run.last_step) <= 2 * hop:  # the state may not move at all in so short a step
+                    drives.slack[k] = min(drives.most_slack[group], 2 * drives.slack[k])
                 if share <= 1:
                     allowed = min(allowed, before_crossing(share, h, hop))
     # A trial far longer than the last step says little of its own beginning, so that is tried before any shorter one.
