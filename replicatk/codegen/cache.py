@@ -1,11 +1,14 @@
 """Generated source as a module, whose machine code is kept on disk so that a second process compiles nothing."""
 
+import contextlib
+import gc
 import hashlib
 import linecache
 import os
 import sys
 import threading
 import types
+from collections.abc import Iterator
 from pathlib import Path
 
 import platformdirs
@@ -32,6 +35,19 @@ def load(source: str, library: str = "") -> types.ModuleType:
         return sys.modules.get(name) or _executed(name, source)
 
 
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Numba makes millions of objects as it compiles, and searching them for cycles would add a third to its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def _executed(name: str, source: str) -> types.ModuleType:
     if "numba" in source:  # the other backends do without its import
         from replicatk.codegen.machine_code import keep_machine_code

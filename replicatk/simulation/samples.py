@@ -10,9 +10,10 @@ import sympy as sp
 
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.kernel import Kernel
+from replicatk.codegen.printers.integrator.numba_entry import compiled_integrator
 from replicatk.codegen.schemes.batches import in_batches
 from replicatk.codegen.schemes.fixed import Stream
-from replicatk.codegen.schemes.launching import compiled_integrator, finished, finished_together
+from replicatk.codegen.schemes.launching import finished, finished_together
 from replicatk.codegen.schemes.trajectory import Trajectory
 from replicatk.codegen.schemes.weighting import with_present_weights
 from replicatk.codegen.start import starting_scalars, starting_vectors
@@ -73,10 +74,10 @@ class Samples:
         def task(number: int) -> Trajectory:
             return self.alone(number, Share(bar))
 
-        # All is compiled here, where Ctrl-C reaches it.
+        # All is compiled here, where Ctrl-C reaches it. Spins need no integrator, but a machine is to wait only once.
+        if backend == "numba":
+            compiled_integrator(self.kernel.dtype.name, progress)
         _ = self.kernel.namespace
-        if backend == "numba" and not self.run.system.update:
-            compiled_integrator(self.kernel.dtype.name)
         with progress_bar(count, "simulate", progress) as bar, blas_threads(self.kernel.backend.blas_threads):
             if backend == "cupy":
                 with np.errstate(all="ignore"):

@@ -2,7 +2,6 @@
 
 import time
 
-import numba
 import numpy as np
 import pytest
 import scipy.special
@@ -30,8 +29,9 @@ def nanoseconds(action, rounds):
 @pytest.mark.parametrize("name", ["exp", "log", "tanh", "erf", "sin", "cos"])
 def test_a_function_of_an_array(name, dtype, jax, rounds, report):
     x = np.random.default_rng(0).uniform(0.01, 5, SIZE).astype(dtype)
-    routine, found, right = getattr(cache.load(library(dtype)), f"vector_{name}"), np.empty_like(x), np.empty_like(x)
-    own = numba.njit(lambda x, out: routine(x, out))
+    routines, found, right = cache.load(library(dtype)), np.empty_like(x), np.empty_like(x)
+    own = getattr(routines, f"vector_{name}")
+    routines.open_to_python(own)
     by_numpy = scipy.special.erf if name == "erf" else getattr(np, name)
     by_xla, on_device = jax.jit(getattr(jax.lax, name)), jax.device_put(x, jax.devices("cpu")[0])
     actions = [lambda: own(x, found), lambda: by_numpy(x, out=right), lambda: by_xla(on_device).block_until_ready()]

@@ -116,9 +116,10 @@ def test_single_precision_stays_single():
         rate = code(0, x / 800, disorder=disorder)
         assert rate.dtype == np.float32
         np.testing.assert_allclose(rate, double, atol=1e-5)
-    function = code._kernel.namespace["rates"]
-    fresh = numba.njit(function.signatures[0], error_model="numpy")(function.py_func)
-    assert not re.search(r"= f(add|sub|mul|div)[a-z ]* (<\d+ x )?double", fresh.inspect_llvm(fresh.signatures[0]))
+    fresh = numba.njit((), no_cfunc_wrapper=True)(code._kernel.namespace["addresses"].py_func)  # not from the cache
+    (rates,) = re.findall(r"^define [^\n]*5rates.*?^}", fresh.inspect_llvm(()), re.MULTILINE | re.DOTALL)
+    precisions = re.findall(r"= f(?:add|sub|mul|div)[a-z ]* (?:<\d+ x )?(double|float)", rates)
+    assert set(precisions) == {"float"}
 
 
 @pytest.mark.parametrize(

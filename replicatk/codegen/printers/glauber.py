@@ -151,7 +151,7 @@ class GlauberLoop:
         return inside
 
     def _record(self) -> list[str]:
-        entered = ["for site in range(np.uint64(0), np.uint64(sites)):", *indented(self._inlined("enter") or ["pass"])]
+        entered = ["for site in range(sites):", *indented(self._inlined("enter") or ["pass"])]
         before, after = ["if first == 0 and last > 0:", *indented(entered)], []
         if self.has_scalars:
             before += [
@@ -190,8 +190,7 @@ class GlauberLoop:
             "dt, start = 1 / sites, (origin + turn) / sites",
             *self.margin("start"),
             "t = start + margin",
-            # Numba tests a signed subscript for being negative.
-            "site, threshold = np.uint64(pairs[np.uint64(2 * turn)] * sites), thresholds[np.uint64(turn)]",
+            "site, threshold = int(pairs[2 * turn] * sites), thresholds[turn]",
             *self._inlined("updated"),
             "if chosen != y[site]:",
             *indented([*self._inlined("flip"), "y[site] = chosen", *self._inlined("refreshed")]),
@@ -202,7 +201,7 @@ class GlauberLoop:
     def _prefetched(self) -> list[str]:
         if not isinstance(self.printer, LoopPrinter):
             return []
-        lines = [f"coming = int(pairs[np.uint64(2 * min(turn + {_AHEAD}, sites - 1))] * sites)", "prefetch(y, coming)"]
+        lines = [f"coming = int(pairs[2 * min(turn + {_AHEAD}, sites - 1)] * sites)", "prefetch(y, coming)"]
         for array in self.program.data:
             if array.extents[:1] == (SITES,) and SITES not in array.extents[1:]:
                 width = " * ".join(self.printer.lengths(array)[1:]) or "1"
@@ -229,7 +228,7 @@ class GlauberLoop:
             *each("kick[i] = (trial[i] - memory[i]) * stride / block", "memory.size"),
         ]
         return [
-            f"memory, integrals = y[{moving} :], tally[{TALLY.index('gathered')}, {moving} - sites :]",
+            f"memory, integrals = y[{moving} :], tally[{TALLY.index('gathered')}][{moving} - sites :]",
             "is_reading = index % block == 0",
             "if is_reading:",
             *indented(corrected),

@@ -52,8 +52,7 @@ class LoopPrinter(SourcePrinter):
 
     def gradient_arguments(self, statement: Gradient) -> str:
         arrays = (statement.source, statement.room, statement.target)
-        order = self.to_integer(str(statement.order))  # for a bare number, Numba would compile the routine anew
-        return ", ".join([statement.tensor.name, order, *(element.array.name for element in arrays)])
+        return ", ".join([statement.tensor.name, str(statement.order), *(element.array.name for element in arrays)])
 
     def _size(self, array: Array) -> str:
         return " * ".join(self.lengths(array)) or "1"

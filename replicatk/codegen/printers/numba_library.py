@@ -4,48 +4,32 @@ Numba's own vectoriser handles one row at a time well, but the products here pay
 So they are written on explicit groups of `WIDTH` numbers, which LLVM maps to whatever registers the processor has.
 """
 
+import functools
+import hashlib
+import re
 from importlib.resources import files
 
 from replicatk.codegen.printers import routines, tables, tensors
 from replicatk.codegen.printers.routines import for_each
+from replicatk.codegen.printers.source import joined
+from replicatk.codegen.scalars import VECTORISED
 
-_HEADER = """\
-from numba.extending import models, register_model
-from numba.np.arrayobj import populate_array
-
+_HEADER = '''\
 real = np.{dtype}
 scalar = numba.{dtype}
-vector = scalar[::1]
-# Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
-# Nothing is allocated, so Numba need not count references.
-options = dict(cache=True, nogil=True, error_model="numpy", fastmath={{"reassoc", "contract"}}, _nrt=False)
-inner = dict(options, no_cpython_wrapper=True, no_cfunc_wrapper=True)"""
+Vector, Matrix, Cube = (Span(scalar, rank) for rank in (1, 2, 3))
+Doubles, Integers = Span(numba.float64, 1), Span(numba.int64, 1)
+double, integer = numba.float64, numba.int64
 
-_DATA = '''\
+
 @intrinsic
 def number_in(typing, word):
     """The double whose bits these are, in the program's precision."""
 
     def emit(context, builder, signature, values):
-        return context.cast(builder, builder.bitcast(values[0], ir.DoubleType()), numba.float64, scalar)
+        return context.cast(builder, builder.bitcast(values[0], ir.DoubleType()), double, scalar)
 
-    return scalar(numba.int64), emit
-
-
-@intrinsic
-def array_at(typing, address, shape, dtype):
-    """As `numba.carray`, which takes far longer to compile."""
-    kind = numba.types.Array(dtype.instance_type, len(shape), "C")
-
-    def emit(context, builder, signature, values):
-        array, lengths = context.make_array(kind)(context, builder), cgutils.unpack_tuple(builder, values[1])
-        strides = [context.get_constant(numba.intp, kind.dtype.bitwidth // 8)]
-        for length in lengths[:0:-1]:
-            strides.insert(0, builder.mul(strides[0], length))
-        populate_array(array, builder.inttoptr(values[0], array.data.type), lengths, strides, strides[-1], meminfo=None)
-        return array._getvalue()
-
-    return kind(numba.int64, shape, dtype), emit'''
+    return scalar(integer), emit'''
 
 _LANES = '''\
 WIDTH = 8
@@ -61,8 +45,7 @@ register_model(Lanes)(lambda manager, kind: models.PrimitiveModel(manager, kind,
 
 
 def address(context, builder, signature, values):
-    start = context.make_array(signature.args[0])(context, builder, values[0]).data
-    return builder.bitcast(builder.gep(start, [values[1]]), LANES.as_pointer())
+    return builder.bitcast(builder.gep(start_of(builder, values[0]), [values[1]]), LANES.as_pointer())
 
 
 def shuffled(builder, value, order):
@@ -71,7 +54,7 @@ def shuffled(builder, value, order):
 
 @intrinsic
 def load(typing, array, offset):
-    """From a C-contiguous array, as if it were flat."""
+    """From an array, as if it were flat."""
     return lanes(array, numba.intp), lambda *call: call[1].load(address(*call), align=1)
 
 
@@ -153,34 +136,6 @@ def not_unrolled(typing):
 
 
 @intrinsic
-def take(typing, buffer, shape):
-    """An array from the start of a buffer, and the rest from the next cache line on.
-
-    The buffer must be long enough. Slices would check that, and a chain of their checks is very slow to compile.
-    """
-    kind, lengths = buffer.copy(ndim=len(shape)), numba.types.UniTuple(numba.intp, len(shape))
-
-    def emit(context, builder, signature, values):
-        whole = context.make_array(buffer)(context, builder, values[0])
-
-        def view(kind, data, shape):
-            array, strides = context.make_array(kind)(context, builder), [whole.itemsize]
-            for length in shape[:0:-1]:
-                strides.insert(0, builder.mul(strides[0], length))
-            context.populate_array(
-                array, data=data, shape=shape, strides=strides, itemsize=whole.itemsize, meminfo=None
-            )
-            return array
-
-        first = view(kind, whole.data, cgutils.unpack_tuple(builder, values[1]))
-        used = builder.and_(builder.add(first.nitems, first.nitems.type(7)), first.nitems.type(-8))
-        rest = view(buffer, builder.gep(whole.data, [used]), [builder.sub(whole.nitems, used)])
-        return context.make_tuple(builder, signature.return_type, [first._getvalue(), rest._getvalue()])
-
-    return numba.types.Tuple([kind, buffer])(buffer, lengths), emit
-
-
-@intrinsic
 def on_stack(typing, kind):
     """The address of 512 numbers, which last until the caller returns."""
 
@@ -191,18 +146,21 @@ def on_stack(typing, kind):
 
 
 _WRAPPED = '''\
+@compiled(integer, integer, integer, inline=True)
 def wrapped(index, count):
     """index % count, mostly without the division."""
     return index if 0 <= index < count else index % count'''
 
 _LINKED = '''\
+@compiled(None, Matrix, Span(integer, 2), Vector, Vector)
 def linked(weights, targets, x, out):
     """out = M x, for a matrix with two entries to a row."""
     for i in range(x.size):
-        out[i] = weights[0, i] * x[np.uint64(targets[0, i])] + weights[1, i] * x[np.uint64(targets[1, i])]'''
+        out[i] = weights[0, i] * x[targets[0, i]] + weights[1, i] * x[targets[1, i]]'''
 
 # Rows beyond the last repeat it, so one loop serves any count.
 _PROJECTIONS = f'''\
+@compiled(None, Matrix, Vector, scalar, Vector)
 def projections(rows, x, divisor, out):
     """out = rows · x / divisor, five rows at a time."""
     size, last, whole = x.size, out.size - 1, x.size - x.size % WIDTH
@@ -213,35 +171,37 @@ def projections(rows, x, divisor, out):
             part = load(x, i)
             {for_each(5, "sum# = multiply_add(load(rows, k# * size + i), part, sum#)")}
         {for_each(5, "total# = added(sum#)")}
-        for i in range(np.uint64(whole), np.uint64(size)):
+        for i in range(whole, size):
             {for_each(5, "total# += rows[k#, i] * x[i]")}
         {for_each(5, "out[k#] = total# / divisor")}'''
 
 _COMBINATION = f'''\
+@compiled(None, Matrix, Vector, Vector)
 def combination(rows, weights, out):
     """out = weights · rows. Twelve rows at a time are streamed, while the sums over them stay in registers."""
     size, wide, whole = out.size, out.size - out.size % (4 * WIDTH), out.size - out.size % WIDTH
     for first in range(0, weights.size, 12):
-        chosen = range(np.uint64(first), np.uint64(min(first + 12, weights.size)))
+        beyond = min(first + 12, weights.size)
         for i in range(0, wide, 4 * WIDTH):
             {for_each(4, "sum# = load(out, i + # * WIDTH) if first else spread(0)")}
-            for k in chosen:
-                weight, start = spread(weights[k]), np.int64(k) * size + i
+            for k in range(first, beyond):
+                weight, start = spread(weights[k]), k * size + i
                 {for_each(4, "sum# = multiply_add(load(rows, start + # * WIDTH), weight, sum#)")}
             {for_each(4, "store(out, i + # * WIDTH, sum#)")}
         for i in range(wide, whole, WIDTH):
             sum0 = load(out, i) if first else spread(0)
-            for k in chosen:
-                sum0 = multiply_add(load(rows, np.int64(k) * size + i), spread(weights[k]), sum0)
+            for k in range(first, beyond):
+                sum0 = multiply_add(load(rows, k * size + i), spread(weights[k]), sum0)
             store(out, i, sum0)
         for i in range(whole, size):
             total = out[i] if first else real(0)
-            for k in chosen:
+            for k in range(first, beyond):
                 total += rows[k, i] * weights[k]
             out[i] = total'''
 
 # In a square matrix, whose rows are long and many, this order of the loops is faster than that of `combination`.
 _TRANSPOSED = f'''\
+@compiled(None, Matrix, Vector, Vector)
 def transposed(matrix, x, out):
     """out = Mᵀ x, five rows at a time."""
     size, whole = x.size, x.size - x.size % WIDTH
@@ -252,20 +212,21 @@ def transposed(matrix, x, out):
         {for_each(5, "row# = (first + #) * size")}
         {for_each(5, "x# = spread(x[first + #])")}
         for j in range(0, whole, WIDTH):
-            total = load(out, j)
-            {for_each(5, "total = multiply_add(load(matrix, row# + j), x#, total)")}
-            store(out, j, total)
+            column = load(out, j)
+            {for_each(5, "column = multiply_add(load(matrix, row# + j), x#, column)")}
+            store(out, j, column)
         if whole < size:  # the last group overlaps the one before
             total = spread(0)
             {for_each(5, "total = multiply_add(load(matrix, row# + size - WIDTH), x#, total)")}
             total = without_first(total, whole + WIDTH - size)
             store(out, size - WIDTH, multiply_add(total, spread(1), load(out, size - WIDTH)))
-    for i in range(np.uint64(grouped), np.uint64(size)):
-        for j in range(np.uint64(size)):
+    for i in range(grouped, size):
+        for j in range(size):
             out[j] += x[i] * matrix[i, j]'''
 
 # Reading one triangle halves the memory traffic, but pays only if several rows share each load of x and out.
 _DENSE = f'''\
+@compiled(None, Matrix, scalar, Vector, Vector)
 def dense(matrix, sign, x, out):
     """out = M x, from the upper triangle of M = sign·Mᵀ and the blocks on its diagonal."""
     size, whole = x.size, x.size - x.size % WIDTH
@@ -283,30 +244,51 @@ def dense(matrix, sign, x, out):
             {for_each(8, "column = multiply_add(m#, x#, column)")}
             store(out, j, column)
         {for_each(8, "out[first + #] += added(sum#)")}
-    for i in range(np.uint64(whole), np.uint64(size)):
+    for i in range(whole, size):
         total = real(0)
-        for j in range(np.uint64(size)):
+        for j in range(size):
             total += matrix[i, j] * x[j]
         out[i] = total
-        for j in range(np.uint64(whole)):
+        for j in range(whole):
             out[j] += sign * x[i] * matrix[i, j]'''
 
 
-def _compiled(routine: str) -> str:
-    return f"@numba.njit({'forceinline=True, ' * routine.startswith('def philox')}**inner)\n{routine}"
+def _vector_function(name: str) -> str:
+    """A function of its own, so that the `fastmath` of a caller does not reach it. `sin_cos` has two results."""
+    arrays = ["x", *(f"{result}_x" for result in name.split("_"))]
+    return "\n".join(
+        [
+            f"@compiled(None, {'Vector, ' * len(arrays)}fastmath=())",
+            f"def vector_{name}({', '.join(arrays)}):",
+            f"    each_{name}(({', '.join(arrays)}))",
+        ]
+    )
 
 
-def library(dtype: str) -> str:
-    every = [
-        _WRAPPED,
-        _LINKED,
-        _PROJECTIONS,
-        _COMBINATION,
-        _TRANSPOSED,
-        _DENSE,
-        *tables.NUMBA,
-        *tensors.NUMBA,
-        *routines.NUMBA,
+def text_of(path: str) -> str:
+    """A file of this package as a part of one module, in which the others stand before it."""
+    text = files(__package__).joinpath(path).read_text("utf-8").split('"""\n', 1)[1]
+    return re.sub(r"^(from replicatk|# mypy).*\n", "", text, flags=re.MULTILINE).strip()
+
+
+def entry_of(names: list[str]) -> list[str]:
+    """The lines that compile these functions, and list them as `FUNCTIONS` with their addresses."""
+    return [
+        "@entry()",
+        "def addresses():",
+        f"    return ({', '.join(f'address_of({name})' for name in names)},)",
+        "\n",
+        f"FUNCTIONS = located(addresses(), {', '.join(names)})",
     ]
-    maths = files("replicatk.codegen.printers").joinpath("vector_maths.py").read_text("utf-8").split('"""\n', 1)[1]
-    return "\n\n\n".join([maths.strip(), _HEADER.format(dtype=dtype), _DATA, _LANES, *map(_compiled, every)]) + "\n"
+
+
+@functools.cache
+def library(dtype: str) -> str:
+    products = [_WRAPPED, _LINKED, _PROJECTIONS, _COMBINATION, _TRANSPOSED, _DENSE]
+    vectorised = map(_vector_function, [*(function.__name__ for function in VECTORISED), "sin_cos"])
+    heads = map(text_of, ["numba_spans.py", "numba_builtins.py", "numba_functions.py", "vector_maths.py"])
+    parts = [*heads, _HEADER.format(dtype=dtype), _LANES, *products, *vectorised]
+    text = "\n\n\n".join([*parts, *tables.NUMBA, *tensors.NUMBA, *routines.NUMBA])
+    shared = re.findall(r"^@compiled(?!.*inline=True).*\ndef (\w+)", text, re.MULTILINE)
+    prefix = f"replicatk_{hashlib.sha256(text.encode()).hexdigest()[:16]}_"  # a process may hold several libraries
+    return joined([[text], [*entry_of(shared), f"share(FUNCTIONS, {prefix!r})"]])

@@ -22,7 +22,7 @@ from replicatk.codegen.lowering.program import (
 )
 from replicatk.codegen.printers.integrator.reading import MODEL_FUNCTIONS
 from replicatk.codegen.printers.loop_source import LoopPrinter, subscripted
-from replicatk.codegen.printers.numba_library import library
+from replicatk.codegen.printers.numba_library import entry_of, library
 from replicatk.codegen.printers.source import ARGUMENTS, indented, joined
 from replicatk.codegen.scalars import VECTORISED
 from replicatk.language.indices import Index
@@ -50,13 +50,12 @@ def packed(numbers, integers, arrays):
     words = [*ADDRESSES, *bits, *map(int, integers), *(array.ctypes.data for array in arrays)]
     memory = (ctypes.c_int64 * len(words))(*words)
     memory.arrays = arrays
-    return (np.frombuffer(memory, np.int64),)
+    return (np.frombuffer(memory, np.int64),)'''
 
-
-def address_of(function):
-    (compiled,) = function.overloads.values()
-    return compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)'''
-
+_TYPES = {("int64", 0): "integer", ("int64", 1): "Integers", ("float64", 0): "double", ("float64", 1): "Doubles"}
+_TYPES |= {("real", rank): name for rank, name in enumerate(["scalar", "Vector", "Matrix", "Cube"])}
+# Only other compiled functions call these.
+_INNER = ("drift", "relax", "updated", "signals", "stretch", "slide")
 _SCRATCH = Array("scratch", Extent("room"))
 
 
@@ -122,8 +121,9 @@ class NumbaPrinter(LoopPrinter):
         else:
             lines = self._statement(Assign(source, argument))
         name = "_".join(statement.value.func.__name__ for statement in statements)
-        arrays = [source.array.name, *(statement.target.array.name for statement in statements)]
-        return [*lines, f"vector_{name}({', '.join(arrays)})"]
+        arrays = [source.array, *(statement.target.array for statement in statements)]
+        flat = (array.name if len(array.extents) == 1 else f"{array.name}.ravel()" for array in arrays)
+        return [*lines, f"vector_{name}({', '.join(flat)})"]
 
     def _statement(self, statement: Statement) -> list[str]:
         self.name_counters(statement)
@@ -186,21 +186,20 @@ class NumbaPrinter(LoopPrinter):
         return self.loops(axes, [*total, f"{target} = total{' / N' * (statement.summed == SITE)}"])
 
     def decorator(self, arguments: Sequence[str]) -> list[str]:
-        leading_types = ", ".join(_type(*ARGUMENTS[name]) for name in arguments)
-        return [f"@numba.njit(({leading_types}, numba.int64[::1]), no_cfunc_wrapper=True, **options)"]
+        leading_types = ", ".join(_TYPES[ARGUMENTS[name]] for name in arguments)
+        return [f"@compiled(None, {leading_types}, Integers)"]
 
     def each(self, assignment: str, count: str) -> list[str]:
         return [f"for i in range({count}):", *indented([assignment])]
 
     def module(self, dtype: str, loops: list[list[str]]) -> str:
-        functions, names = [], []
-        for function in self.functions(loops):
-            names.append(function[1].split()[1].partition("(")[0])
-            if self.program.control and names[-1] != "observe":  # which Python never calls
-                function = [function[0].replace("no_cfunc_wrapper=True, **options", "**inner"), *function[1:]]
-            functions.append(self._unpacking(function))
-        addresses = ", ".join(f"address_of({name})" if name in names else "0" for name in MODEL_FUNCTIONS)
-        return joined([[_SETTING_UP], *functions, [f"ADDRESSES = [{addresses}]"]])
+        functions = self.functions(loops)
+        names = [function[1].split()[1].partition("(")[0] for function in functions]
+        for_python = ["observe"] if self.program.control else [name for name in names if name not in _INNER]
+        reached = [name for name in names if name in (*MODEL_FUNCTIONS, *for_python)]
+        addresses = (f"{name}.address" if name in names else "0" for name in MODEL_FUNCTIONS)
+        ending = [f"ADDRESSES = [{', '.join(addresses)}]", f"open_to_python({', '.join(for_python)})"]
+        return joined([[_SETTING_UP], *map(self._unpacking, functions), [*entry_of(reached), *ending]])
 
 
 def _is_function_of_array(statement: Statement) -> TypeGuard[Assign]:
@@ -215,7 +214,3 @@ def _shares_angle(second: Statement, first: Assign) -> TypeGuard[Assign]:
     if not _is_function_of_array(second) or {first.value.func, second.value.func} != {sp.sin, sp.cos}:
         return False
     return (first.value.args, first.target.subscripts) == (second.value.args, second.target.subscripts)
-
-
-def _type(kind: str, rank: int) -> str:
-    return ("scalar" if kind == "real" else f"numba.{kind}") + f"[{':, ' * (rank - 1)}::1]" * bool(rank)

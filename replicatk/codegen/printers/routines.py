@@ -113,7 +113,7 @@ _ROW_TIMES = '''\
 def row_times(matrices, which, row, vector):
     """One entry of a matrix times a vector."""
     total = 0.0
-    for j in range(matrices.shape[2]):
+    for j in range(len(matrices[0])):
         total += matrices[which, row, j] * vector[j]
     return total'''
 
@@ -121,7 +121,7 @@ _JACOBIAN_CHANGED = '''\
 def jacobian_changed(column, nudged, rates, nudge, matrices):
     """Renew a column from a difference of rates. An entry that is right to 1e-3 stays, which spares new propagators."""
     is_changed = False
-    for i in range(matrices.shape[1]):
+    for i in range(len(matrices[0])):
         entry = (nudged[i] - rates[i]) / nudge
         if abs(entry - matrices[0, i, column]) > 1e-3 * abs(entry):
             matrices[0, i, column], is_changed = entry, True
@@ -192,7 +192,7 @@ def normals(key, sample, draw, stream, scale, out):
         for pair in range(part.size // 2):
             part[2 * pair], part[2 * pair + 1] = radii[pair], radii[256 + pair]
         if part.size % 2:
-            part[-1] = radii[part.size // 2]'''
+            part[part.size - 1] = radii[part.size // 2]'''
 
 _NUMBA_REMEMBER = (
     _REMEMBER.format("")
@@ -215,13 +215,14 @@ _NUMBA_REMEMBER = (
 _HEAD, _ROUND, _TAIL = re.split(r"    for _ in range\(10\):\n|(?=    return)", _PHILOX)
 _UNROLLED = _HEAD + textwrap.indent(textwrap.dedent(_ROUND), "    ") * 10 + _TAIL
 
+_STREAM = "integer, integer, integer, integer"
 NUMBA = [
-    _UNROLLED,
-    _NUMBA_UNIFORMS,
-    _NUMBA_NORMALS,
-    _NUMBA_REMEMBER,
-    _MULTIPLY,
-    _PROPAGATORS,
-    _ROW_TIMES,
-    _JACOBIAN_CHANGED,
+    f"@compiled(types.UniTuple(types.uint64, 4), types.uint64, {_STREAM}, inline=True)\n{_UNROLLED}",
+    f"@compiled(None, {_STREAM}, Doubles)\n{_NUMBA_UNIFORMS}",
+    f"@compiled(None, {_STREAM}, double, Vector)\n{_NUMBA_NORMALS}",
+    f"@compiled(None, integer, integer, Vector, Matrix, Cube, Vector)\n{_NUMBA_REMEMBER}",
+    f"@compiled(None, Matrix, Matrix, Matrix)\n{_MULTIPLY}",
+    f"@compiled(double, double, Cube)\n{_PROPAGATORS}",
+    f"@compiled(double, Cube, integer, integer, Vector, inline=True)\n{_ROW_TIMES}",
+    f"@compiled(types.boolean, integer, Vector, Vector, double, Cube)\n{_JACOBIAN_CHANGED}",
 ]

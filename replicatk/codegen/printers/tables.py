@@ -19,6 +19,7 @@ def place(xp, table, x):
 ARRAY = {"place": [ARRAY_PLACE]}
 
 _NUMBA_PLACE = '''\
+@compiled(scalar, Matrix, scalar)
 def place(table, x):
     """The fractional row number of x, by bisection. Column 0 of the table holds the start of each row."""
     last = len(table) - 1

@@ -46,6 +46,7 @@ def tensor_gradient(xp, entries, order, x):
 ARRAY = {"tensor_gradient": [_ARRAY_GRADIENT]}
 
 _NEXT_LENGTH = '''\
+@compiled(integer, integer, integer, integer, inline=True)
 def next_length(length, left, level):
     """The length of the block after one of this length, if `left` blocks follow. Level 2 spares the division."""
     return max(left, 0) if level == 2 or left <= 0 else length * left // (left + level - 1)'''
@@ -66,6 +67,7 @@ def _take_in(entries: str) -> str:
 _NEXT_BLOCK = "end += length; end#, length# = end, length; length = next_length(length, last - first - #, level)"
 
 _ONE_LEVEL = f'''\
+@compiled(None, Vector, integer, Vector, Vector, Vector, Vector)
 def one_level(entries, level, x, products, weights, out):
     """Take in the blocks of a level, eight at a time. `x` and `out` are at their first sites.
 
@@ -88,7 +90,7 @@ def one_level(entries, level, x, products, weights, out):
         while own > whole and site < first + 8:  # the few entries in front of the whole groups
             total = real(0)
             for k in range((own - whole) & (WIDTH - 1)):
-                entry, below = entries[np.uint64(stop - own + k)], np.uint64(size - own + k)
+                entry, below = entries[stop - own + k], size - own + k
                 total += entry * products[below]
                 weights[below] += entry * x[site]
             out[site] += total
@@ -96,6 +98,7 @@ def one_level(entries, level, x, products, weights, out):
             site, stop = site + 1, stop + own'''
 
 _NUMBA_GRADIENT = '''\
+@compiled(None, Vector, integer, Vector, Vector, Vector)
 def tensor_gradient(entries, order, x, room, out):
     """The gradient of a tensor that is listed by its entries with increasing indices."""
     for i in range(out.size):

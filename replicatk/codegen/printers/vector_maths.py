@@ -16,6 +16,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from replicatk.codegen.printers.numba_spans import size_of, start_of
+
 _LN2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680")
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472")
 
@@ -253,13 +255,12 @@ def _circular(x: _Pack, *names: str) -> list[_Pack]:
 
 
 def _over_arrays(formula: Callable[[_Pack], Sequence[_Pack]]) -> Callable[..., None]:
-    """A function of C-contiguous arrays of one size: the argument, then one for each result. They may coincide."""
+    """A function of arrays of one size: the argument, then one for each result. They may coincide."""
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, values: Sequence[ir.Value]) -> None:
-        builder.function.attributes.add("noinline")  # a copy at each call would only take time to compile
-        (kinds,), arrays = signature.args, cgutils.unpack_tuple(builder, values[0])
-        source, *targets = (context.make_array(k)(context, builder, a) for k, a in zip(kinds, arrays, strict=True))
-        precision, size = _PRECISIONS[kinds[0].dtype], source.nitems
+        spans = cgutils.unpack_tuple(builder, values[0])
+        source, *targets = (start_of(builder, span) for span in spans)
+        precision, size = _PRECISIONS[signature.args[0][0].entry], size_of(builder, spans[0])
         pack = ir.VectorType(precision.kind, 1024 // precision.limits.bits)
         rest = builder.and_(size, size.type(pack.count - 1))
         whole = builder.sub(size, rest)
@@ -269,68 +270,24 @@ def _over_arrays(formula: Callable[[_Pack], Sequence[_Pack]]) -> Callable[..., N
             return [result.value for result in formula(_Pack(builder, precision, loaded))]
 
         with cgutils.for_range_slice(builder, size.type(0), whole, size.type(pack.count)) as (start, _):
-            for target, result in zip(targets, results(builder.gep(source.data, [start])), strict=True):
-                builder.store(result, builder.bitcast(builder.gep(target.data, [start]), pack.as_pointer()), align=1)
+            for target, result in zip(targets, results(builder.gep(source, [start])), strict=True):
+                builder.store(result, builder.bitcast(builder.gep(target, [start]), pack.as_pointer()), align=1)
         with builder.if_then(cgutils.is_not_null(builder, rest)):  # the last numbers go through a padded copy
             padded, itemsize = cgutils.alloca_once_value(builder, pack([1.0] * pack.count)), precision.limits.bits // 8
-            cgutils.raw_memcpy(builder, padded, builder.gep(source.data, [whole]), rest, itemsize)
+            cgutils.raw_memcpy(builder, padded, builder.gep(source, [whole]), rest, itemsize)
             for target, result in zip(targets, results(padded), strict=True):
                 builder.store(result, padded)
-                cgutils.raw_memcpy(builder, builder.gep(target.data, [whole]), padded, rest, itemsize)
+                cgutils.raw_memcpy(builder, builder.gep(target, [whole]), padded, rest, itemsize)
 
     apply: Any = intrinsic(lambda typing, arrays: (numba.void(arrays), emit))
     return apply
 
 
-_exps = _over_arrays(lambda x: [_exp(x)])
-_logs = _over_arrays(lambda x: [_log(x)])
-_log1ps = _over_arrays(lambda x: [_log1p(x)])
-_tanhs = _over_arrays(lambda x: [_tanh(x)])
-_erfs = _over_arrays(lambda x: [_erf(x)])
-_sines = _over_arrays(lambda x: _circular(x, "sin"))
-_cosines = _over_arrays(lambda x: _circular(x, "cos"))
-_sines_and_cosines = _over_arrays(lambda x: _circular(x, "sin", "cos"))
-
-# Functions of their own, so that the `fastmath` of a caller does not reach them.
-_OPTIONS: dict[str, Any] = {"fastmath": False, "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-_exactly = numba.njit(cache=True, **_OPTIONS)
-
-
-@_exactly
-def vector_exp(x: np.ndarray, out: np.ndarray) -> None:
-    _exps((x, out))
-
-
-@_exactly
-def vector_log(x: np.ndarray, out: np.ndarray) -> None:
-    _logs((x, out))
-
-
-@_exactly
-def vector_log1p(x: np.ndarray, out: np.ndarray) -> None:
-    _log1ps((x, out))
-
-
-@_exactly
-def vector_tanh(x: np.ndarray, out: np.ndarray) -> None:
-    _tanhs((x, out))
-
-
-@_exactly
-def vector_erf(x: np.ndarray, out: np.ndarray) -> None:
-    _erfs((x, out))
-
-
-@_exactly
-def vector_sin(x: np.ndarray, out: np.ndarray) -> None:
-    _sines((x, out))
-
-
-@_exactly
-def vector_cos(x: np.ndarray, out: np.ndarray) -> None:
-    _cosines((x, out))
-
-
-@_exactly
-def vector_sin_cos(x: np.ndarray, sines: np.ndarray, cosines: np.ndarray) -> None:
-    _sines_and_cosines((x, sines, cosines))
+each_exp = _over_arrays(lambda x: [_exp(x)])
+each_log = _over_arrays(lambda x: [_log(x)])
+each_log1p = _over_arrays(lambda x: [_log1p(x)])
+each_tanh = _over_arrays(lambda x: [_tanh(x)])
+each_erf = _over_arrays(lambda x: [_erf(x)])
+each_sin = _over_arrays(lambda x: _circular(x, "sin"))
+each_cos = _over_arrays(lambda x: _circular(x, "cos"))
+each_sin_cos = _over_arrays(lambda x: _circular(x, "sin", "cos"))

@@ -1,6 +1,5 @@
 """Running the integrator on each backend, in calls that are short enough for Ctrl-C to be seen."""
 
-import functools
 import types
 from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
@@ -8,10 +7,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from replicatk.codegen import cache
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.printers.integrator import reading
-from replicatk.codegen.printers.integrator.numba_source import numba_source
+from replicatk.codegen.printers.integrator.numba_entry import compiled_integrator
 from replicatk.numerics.integrator import adaptive, langevin
 from replicatk.numerics.integrator.run import NEEDS_ROOM, RUNNING, Run
 from replicatk.runtime.interrupts import Allowance, stop_if_cancelled
@@ -93,15 +91,10 @@ def _with_numpy(jobs: Sequence[Job]) -> Callable[[int], None]:
     return launch
 
 
-@functools.cache
-def compiled_integrator(dtype: str) -> types.ModuleType:
-    return cache.load(numba_source(dtype))
-
-
 def _with_numba(jobs: Sequence[Job]) -> Callable[[int], None]:
     ((flow, run, _),) = jobs
     (run.model,) = flow.data
-    entry = compiled_integrator(flow.dtype.name).launch
+    entry = compiled_integrator(flow.dtype.name)
     words = np.empty(reading.words_needed(run), np.int64)
     base = flow.backend.address(words)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replicatk.codegen.backends import backend_named
+from replicatk.codegen.printers.integrator.numba_entry import compiled_integrator
 from replicatk.codegen.schemes.batches import in_batches
 from replicatk.codegen.schemes.integration import Effort, without_noise
 from replicatk.codegen.schemes.launching import Task, finished, finished_together
@@ -36,6 +37,8 @@ def solve_all(problems: Sequence[tuple[Problem, Run]], tol: float, backend: str,
     def together(numbers: range, share: Share) -> list[Solved]:
         return finished_together([_solved(*problems[number], tol) for number in numbers], share)
 
+    if backend == "numba":
+        compiled_integrator("float64", progress)
     with progress_bar(len(problems), "evolve", progress) as bar, blas_threads(backend_named(backend).blas_threads):
         if backend == "cupy":
             return list(in_batches(together, len(problems), bar))

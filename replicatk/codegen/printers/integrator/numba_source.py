@@ -1,7 +1,6 @@
 """The integrator as one Numba module. It calls a model by address, so it is compiled once for all models."""
 
 import ast
-from importlib.resources import files
 
 from replicatk.codegen.printers.integrator.reading import (
     ARRAYS,
@@ -12,11 +11,15 @@ from replicatk.codegen.printers.integrator.reading import (
     model_function,
     read,
 )
+from replicatk.codegen.printers.numba_library import text_of
 
 _NUMBERS = {"float": "types.float64", "int": "types.int64", "bool": "types.boolean", "None": "types.none"}
 
 _SUMS = """\
-@compiled(types.float64, Span(real, 1), Span(real, 1), fastmath={"reassoc", "contract"})
+IN_ORDER = {"contract"}
+
+
+@compiled(types.float64, Vector, Vector)
 def plain_dot(x, y):
     total = 0.0
     for i in range(len(x)):
@@ -24,7 +27,7 @@ def plain_dot(x, y):
     return total
 
 
-@compiled(types.float64, Span(real, 1), Span(real, 1), types.float64)
+@compiled(types.float64, Vector, Vector, types.float64, fastmath=IN_ORDER)
 def dot(x, y, factor):
     if factor == 1:
         return plain_dot(x, y)
@@ -34,42 +37,46 @@ def dot(x, y, factor):
     return total
 
 
-@compiled(types.float64, Span(real, 1))
+@compiled(types.float64, Vector, fastmath=IN_ORDER)
 def largest(x):
     found = 0.0
     for i in range(len(x)):
         found = max(found, x[i])
     return found"""
 
+_TAKE_TURNS = {
+    "float64": """\
+@compiled(None, integer, integer)
+def take_turns(address, turns):
+    run = run_at(address)
+    if len(run.kick) == 0:
+        integrate(run, turns)
+    else:
+        integrate_in_steps(run, turns)""",
+    "float32": """\
+@compiled(None, integer, integer)
+def take_turns(address, turns):
+    integrate_in_steps(run_at(address), turns)""",
+}
+
 
 class _ForNumba(ast.NodeTransformer):
-    """Slices and the calls of the model become calls of `numba_types.py`, and x[i, j] becomes x[i][j]."""
-
-    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        self.generic_visit(node)
-        match node.slice:
-            case ast.Slice(start, stop):
-                whole = ast.Call(ast.Name("len"), [node.value], [])
-                return ast.Call(ast.Name("sliced"), [node.value, start or ast.Constant(0), stop or whole], [])
-            case ast.Tuple([row, column]):
-                return ast.Subscript(ast.Subscript(node.value, row), column)
-        return node
+    """The model is called through the addresses at the start of its data, and annotations become signatures."""
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
         if (name := model_function(node)) is None:
             return node
-        return ast.parse(
-            f"call_model(run.model, {MODEL_FUNCTIONS.index(name)}, ({', '.join(map(ast.unparse, node.args))}))",
-            mode="eval",
-        ).body
+        data = ast.Attribute(ast.Name("run"), "model")
+        address = ast.Subscript(data, ast.Constant(MODEL_FUNCTIONS.index(name)))
+        return ast.Call(ast.Name("call_at"), [address, ast.Tuple([*node.args, data])], [])
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.FunctionDef:
         kinds = [node.returns, *(argument.annotation for argument in node.args.args)]
         signature = ", ".join(_type(ast.unparse(kind)) for kind in kinds if kind)
         for argument in node.args.args:
             argument.annotation = None
-        node.returns, node.decorator_list = None, [ast.Name(f"compiled({signature})")]
+        node.returns, node.decorator_list = None, [ast.Name(f"compiled({signature}, fastmath=IN_ORDER)")]
         self.generic_visit(node)
         return node
 
@@ -77,14 +84,14 @@ class _ForNumba(ast.NodeTransformer):
 def _type(kind: str) -> str:
     if kind in ARRAYS:
         entry, rank = ARRAYS[kind]
-        return f"Span({'real' if entry == 'real' else _type(entry)}, {rank})"
+        return f"Span({'scalar' if entry == 'real' else _type(entry)}, {rank})"
     return f"Pointer({kind!r})" if kind in STRUCTS else _NUMBERS.get(kind, f"types.{kind}")
 
 
 def numba_source(dtype: str) -> str:
-    """It defines `launch(address of the run, turns)`. Single precision is for fixed steps alone."""
+    """It follows the library, and defines `take_turns(address of the run, turns)`. Float32 has only fixed steps."""
     source = read(*ENTRIES) if dtype == "float64" else read("integrate_in_steps")
-    parts = [files(__package__).joinpath("numba_types.py").read_text("utf-8"), f"real = types.{dtype}", _SUMS]
+    parts = [text_of("integrator/numba_types.py"), _SUMS]
     for name, members in STRUCTS.items():
         described = (
             f"{member!r}: ({_type(kind)}, {layout_of(name).places[member]})" for member, kind in members.items()
@@ -92,7 +99,4 @@ def numba_source(dtype: str) -> str:
         parts.append(f"MEMBERS[{name!r}] = {{{', '.join(described)}}}")
     parts += [f"{name} = {value!r}" for name, value in source.constants.items()]
     parts += [ast.unparse(_ForNumba().visit(function)) for function in source.functions.values()]
-    launch = ["@entry", "def launch(address, turns):", "    run = run_at(address)"]
-    if dtype == "float64":
-        launch += ["    if len(run.kick) == 0:", "        return integrate(run, turns)"]
-    return "\n\n".join([*parts, "\n".join([*launch, "    return integrate_in_steps(run, turns)"])]) + "\n"
+    return "\n\n".join([*parts, _TAKE_TURNS[dtype]]) + "\n"
