@@ -9,7 +9,7 @@ import psutil
 from replicatk.errors import TooLarge
 
 # Fewer numbers than this take less memory than Python itself, and less time to fill than it takes to ask what is free.
-_ALWAYS_FITS = 10**5
+_ALWAYS_FITS = 10**6
 # Where Linux lists the control groups of a process, and where it keeps their settings.
 MEMBERSHIPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 

@@ -64,6 +64,7 @@ def new_run(flow: Flow, y: np.ndarray, times: np.ndarray, has_trail: bool = Fals
     }
     if program.loop is None:
         shapes |= {"basis": (krylov + 1, size), "hessenberg": (krylov, krylov + 1), "blur": (flow.observed_size,)}
+        shapes |= {"row_rates": (size,)}
     else:
         shapes |= {"slopes": (6, width), "kick": (size,), "side_kick": (size,), "signals": (2, size)}
         shapes |= {"durations": (LEVELS,), "blur": (0,)}

@@ -21,7 +21,7 @@ from replicatk.numerics.integrator.vectors import add, combine, copy, fill, shif
 from replicatk.numerics.portable import INFINITE, Matrix, Vector, each, is_finite, real, serial
 
 # What the sweeps leave undone adds up from step to step, so it is kept to this share of the tolerance.
-_SWEEP_SHARE = 0.02
+_SWEEP_SHARE = 0.2
 _MOST_SWEEPS = 24
 
 
@@ -76,7 +76,7 @@ def stage_value(run: Run, h: float, row: int, rows: int) -> None:
     memories_at_node(run, row, run.slopes, run.trial)
 
 
-def sweep(run: Run, h: float, goal: float) -> bool:
+def sweep(run: Run, h: float, goal: float, is_first: bool) -> bool:
     """Improve each slope in turn. Says whether all linear systems were solved."""
     method, last = run.radau, run.radau.last
     for row in range(1, last + 1):
@@ -88,7 +88,9 @@ def sweep(run: Run, h: float, goal: float) -> bool:
         copy(run.slopes[row][run.size :], run.base[run.size :])
         if run.method == NEWTON and h * relative_size(run, change) > 0.1 * goal:
             fill(change[run.moving :], 0.0)
-            if not solve_shifted(run, time, run.trial, h * method.matrix[row, last + row], change):
+            if not solve_shifted(
+                run, time, run.trial, h * method.matrix[row, last + row], change, is_first and row == 1
+            ):
                 return False
             shift(change[run.moving :], run.base[run.moving : run.size], -1.0, run.slopes[row][run.moving :])
     for row in range(1, last + 1):
@@ -121,7 +123,7 @@ def converge(run: Run, h: float) -> bool:
     previous, first = INFINITE, 0.0
     run.contraction = 0.0
     for iteration in range(_MOST_SWEEPS):
-        if not sweep(run, h, goal):
+        if not sweep(run, h, goal, iteration == 0):
             return False
         if run.held_count:
             correct_scalars(run, h)

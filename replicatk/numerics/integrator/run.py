@@ -228,6 +228,10 @@ class Run(Struct):
     guide_start: float = 0.0
     guide_length: float = 0.0
     contraction: float = 0.0
+    # Whether the linear systems of `krylov.py` are scaled by the rates of their rows, and when that was last decided.
+    scales_rows: bool = False
+    compared_at: int = 0
+    row_rates: Vector
 
     # ---- Stiffness
 

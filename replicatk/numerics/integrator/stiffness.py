@@ -72,6 +72,7 @@ def hold_stiff_scalars(run: Run) -> bool:
 def switch_method(run: Run, method: int) -> None:
     run.method, run.strain, run.debt = method, 0.0, 0.0
     run.guide_length, run.probed_step, run.fastest = 0.0, 0.0, 0.0
+    run.compared_at = -_PROBE_GAP
     if method != COLLOCATION:
         hold_all_scalars(run, False)
 
