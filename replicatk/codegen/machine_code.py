@@ -47,7 +47,10 @@ class MachineCode(caching.NullCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         if compiled.library.has_dynamic_globals:  # addresses, which hold in this process alone
             return
-        file, code = self._file(signature, compiled.codegen), serialize.dumps(compiled._reduce())
+        *parts, environments = compiled._reduce()
+        # Numba would import the module of each callee. Another generated one has no file, and holds no Python objects.
+        environments = [e for e in environments if "__file__" in e.globals or e.globals is self._function.__globals__]
+        file, code = self._file(signature, compiled.codegen), serialize.dumps((*parts, environments))
         with contextlib.suppress(OSError):
             self._folder.mkdir(parents=True, exist_ok=True)
             replace(file, _checksum(file, code) + code)
