@@ -38,6 +38,8 @@ class Comparison(Result):
     @classmethod
     def from_dataset(cls, data: xr.Dataset) -> "Comparison":
         theory, mean, error = (part(data, name) for name in _PARTS)
+        if not set(theory) == set(mean) == set(error):
+            raise InvalidInput("the theory, the mean and the error do not hold the same quantities")
         return cls(theory, mean, error, int(data.attrs["samples"]))
 
     @property

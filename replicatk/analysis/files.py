@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import sympy as sp
 import xarray as xr
 
 from replicatk.analysis.comparison import Comparison
@@ -14,19 +15,23 @@ from replicatk.analysis.cycles import Cycle
 from replicatk.analysis.equilibrium import EquilibriumComparison
 from replicatk.analysis.sweeps.store import Store
 from replicatk.analysis.sweeps.summary import summary
-from replicatk.errors import InvalidInput
+from replicatk.errors import InvalidInput, ReplicatkError
 from replicatk.language.text import unused_name
 from replicatk.replica.landau.solution import LandauSolution
-from replicatk.results import netcdf
+from replicatk.results import literals, netcdf
 from replicatk.results.conversion import BRANCH, as_dataset
-from replicatk.results.disk import as_path
-from replicatk.results.gathering import gathered, scattered
+from replicatk.results.disk import as_path, place_to_write
+from replicatk.results.gathering import gathered, is_gap, scattered
 from replicatk.results.parts import joined, part
+from replicatk.results.values import only_entry
+from replicatk.runtime.memory import require_memory
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.transitions.diagram import PhaseDiagram
 
 _RESULTS = (Solution, LandauSolution, PhaseDiagram, Comparison, EquilibriumComparison, Cycle)
 _KINDS: dict[Any, type[netcdf.Result]] = {kind.tag: kind for kind in _RESULTS}
+# Marks a dataset whose own attributes would be taken for those of another kind of result.
+_AS_IT_IS = "is_dataset"
 
 
 def save(result: Any, path: Any) -> None:
@@ -36,7 +41,9 @@ def save(result: Any, path: Any) -> None:
     """
     if isinstance(result, str | os.PathLike) and not isinstance(path, str | os.PathLike):
         raise InvalidInput(f"`rk.save` takes the result first and the path second, but the first is {result!r}.")
-    netcdf.write(_recorded(result), path)
+    path, data = place_to_write(path), _recorded(result)
+    require_memory(2 * data.nbytes / 8, "writing this result", "Save it in parts.")
+    netcdf.write(data, path)
 
 
 def load(path: Any) -> Any:
@@ -45,32 +52,45 @@ def load(path: Any) -> Any:
     if path.is_dir():
         store = Store.at(path)
         return summary(store.points(store.grid), store.grid, store.attributes)
+    if path.is_file():
+        require_memory(2 * path.stat().st_size / 8, f"reading {path}", "xarray.open_dataset() reads it in parts.")
     data = netcdf.read(path)
     try:
         return _restored(data)
-    except (KeyError, TypeError, ValueError) as error:
+    except (ReplicatkError, *netcdf.MALFORMED) as error:
+        kind, cause = data.attrs.get("result", "list"), f"{type(error).__name__}: {error}"
         raise InvalidInput(
-            f"{path} is not a whole {data.attrs.get('result', 'list')} ({error!r}). xarray.load_dataset() reads what "
-            "it holds."
+            f"{path} is not a whole {kind} ({cause}). xarray.load_dataset() reads what it holds."
         ) from error
 
 
 def _recorded(value: Any) -> xr.Dataset:
     """A list or a dict of results is laid out so that each of them comes back as it was."""
-    is_empty = isinstance(value, list) and not value
-    if isinstance(value, netcdf.Result | xr.Dataset) or not (is_empty or _holds_results(value)):
+    if isinstance(value, xr.Dataset) and ("result" in value.attrs or "listed" in value.attrs):
+        return as_dataset(value).assign_attrs({_AS_IT_IS: 1})
+    if isinstance(value, netcdf.Result | xr.Dataset) or not _needs_members(value):
         return as_dataset(value)
     if isinstance(value, Mapping):
         keys: dict[str, Any] = {}
         for key in value:
             title = unused_name([str(key).replace(".", "_") or "_"], keys)
-            keys[title] = key.item() if isinstance(key, np.generic) else key
+            plain = only_entry(np.asarray(key)) if isinstance(key, np.generic) else key
+            keys[title] = json.loads(literals.as_json(plain))
+        if len(set(map(_key, keys.values()))) < len(keys):
+            raise InvalidInput(f"a file could not tell the keys {list(value)} apart. Use numbers, text or tuples.")
         members = joined(dict(zip(keys, map(_member, value.values()), strict=True)))
-        return members.assign_attrs(result="dict", keys=json.dumps(keys, default=str))
+        return members.assign_attrs(result="dict", keys=json.dumps(keys))
     items = list(map(_member, value))
     if _are_alike(items):
         return gathered(items, {BRANCH: np.arange(len(items))}).assign_attrs(listed=BRANCH)
     return joined({str(k): item for k, item in enumerate(items)}).assign_attrs(result="list", length=len(items))
+
+
+def _needs_members(value: Any) -> bool:
+    """Whether a list or a dict is more than an array, or than arrays with names."""
+    if isinstance(value, list) and not value:
+        return True
+    return _holds_results(value) or (isinstance(value, Mapping) and len(set(map(str, value))) < len(value))
 
 
 def _holds_results(value: Any) -> bool:
@@ -82,9 +102,16 @@ def _holds_results(value: Any) -> bool:
 
 
 def _member(value: Any) -> xr.Dataset:
+    if value is None:
+        return xr.Dataset(attrs={"result": "none"})
     data = _recorded(value)
-    is_array = isinstance(value, numbers.Number | str | np.ndarray | np.generic | list) and not data.attrs
+    is_array = isinstance(value, numbers.Number | sp.Expr | str | np.ndarray | np.generic | list) and not data.attrs
     return data.assign_attrs(result="array") if is_array else data
+
+
+def _key(stored: Any) -> Any:
+    """Release 0.3.0 wrote a tuple as a list."""
+    return tuple(map(_key, stored)) if isinstance(stored, list) else literals.from_json(json.dumps(stored))
 
 
 def _are_alike(items: Sequence[xr.Dataset]) -> bool:
@@ -93,26 +120,44 @@ def _are_alike(items: Sequence[xr.Dataset]) -> bool:
     def layout(data: xr.Dataset) -> Any:
         if data.attrs.get("result") == Solution.tag:
             return data.attrs["definition"]
-        variables = {name: (x.dims, x.shape, x.dtype.kind, x.attrs) for name, x in data.variables.items()}
-        attributes = {name: (type(x), x == "") for name, x in data.attrs.items()}
+        variables = {
+            name: (x.dims, x.shape, "text" if x.dtype.kind == "U" else x.dtype, literals.as_json(x.attrs))
+            for name, x in data.variables.items()
+        }
+        attributes = {name: (type(x), is_gap(x)) for name, x in data.attrs.items()}
         return variables, attributes, set(data.coords), {name: x.tolist() for name, x in data.indexes.items()}
 
-    is_gathered = any("grid" in x.attrs or BRANCH in [*x.dims, *x.variables] for x in items)
-    return bool(items) and not is_gathered and all(layout(x) == layout(items[0]) for x in items)
+    is_gathered = any({"grid", "varying"} & x.attrs.keys() or BRANCH in [*x.dims, *x.variables] for x in items)
+    if is_gathered or not all(x.variables and _AS_IT_IS not in x.attrs for x in items):
+        return False
+    return bool(items) and all(layout(x) == layout(items[0]) for x in items)
 
 
 def _restored(data: xr.Dataset) -> Any:
-    if "grid" in data.attrs:  # a sweep, or a selection from one
+    if data.attrs.pop(_AS_IT_IS, None) or "grid" in data.attrs:  # the latter is a sweep, or a selection from one
         return data
     if data.attrs.pop("listed", None):
         return [_restored(item.drop_vars(BRANCH)) for item in scattered(data, [BRANCH])]
     match data.attrs.get("result"):
         case "dict":
             keys = json.loads(data.attrs["keys"]).items()
-            return {tuple(key) if isinstance(key, list) else key: _restored(part(data, x)) for x, key in keys}
+            return {_key(key): _restored(part(data, x)) for x, key in keys}
         case "list":
             return [_restored(part(data, str(k))) for k in range(data.attrs["length"])]
         case "array":
-            return data["value"].values if data["value"].ndim else data["value"].item()
+            return data["value"].values if data["value"].ndim else only_entry(data["value"].values)
+        case "none":
+            return None
         case tag:
-            return _KINDS[tag].from_dataset(data) if tag in _KINDS else data
+            return _whole(_KINDS[tag].from_dataset(data), data) if tag in _KINDS else data
+
+
+def _whole(result: netcdf.Result, data: xr.Dataset) -> netcdf.Result:
+    """A result that lacks a part would fail only when that is used. So it is printed, and laid out once more."""
+    repr(result)
+    for name, variable in result.to_dataset().data_vars.items():
+        if not set(variable.dims) <= set(data[name].dims):
+            raise InvalidInput(f"`{name}` should have the dimensions {variable.dims}")
+        if variable.dtype == bool and not variable.ndim and variable != data[name]:  # such as `stable`
+            raise InvalidInput(f"`{name}` does not follow from the rest")
+    return result

@@ -17,6 +17,7 @@ from replicatk.codegen.schemes.fixed import Stream
 from replicatk.codegen.schemes.integration import at_fixed_step
 from replicatk.codegen.schemes.launching import finished, finished_together
 from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.given import check_bare_numbers
 from replicatk.language.hidden import Neuron, as_neuron
 from replicatk.language.nodes import Component, Inner
 from replicatk.language.symbols import N
@@ -75,6 +76,7 @@ class Generated:
     def __call__(self, t: float, y: Any, /, **arguments: Any) -> Any:
         if isinstance(y, Mapping):
             return self._by_state(t, y, arguments)
+        check_bare_numbers(y, "the state")
         if all(isinstance(variable, VectorExpr) for variable in self.variables) and self.closed.sites is None:
             shape = y.shape if hasattr(y, "shape") else np.shape(y)
             arguments.setdefault("N", math.prod(shape[-1:]) // len(self.variables))
@@ -86,6 +88,7 @@ class Generated:
         if set(keys) != set(symbols) or None in symbols:
             raise InvalidInput(f"give the state as one flat array, or as a dict with the keys {self.variables}.")
         xp = self._kernel.backend.xp
+        check_bare_numbers(list(states.values()), "the state")
         given = [xp.asarray(states[keys[symbol]]) for symbol in symbols]
         if not isinstance(self.variables[0], Neuron) and self.closed.sites is None:
             arguments.setdefault("N", given[0].size)
@@ -139,6 +142,7 @@ class Rates:
     def _states(self, y: Any) -> Any:
         """A copy with a row for each entry of the batch."""
         xp, size = self._flows[0].xp, self.size
+        check_bare_numbers(y, "the state")
         y = xp.asarray(y)
         if y.dtype.kind not in "biuf":
             raise InvalidInput(f"the state must hold real numbers, not {y.dtype}.")
@@ -150,6 +154,7 @@ class Rates:
         return states
 
     def __call__(self, t: float, y: Any) -> Any:
+        check_bare_numbers(t, "the time")
         states, flows = self._states(y), self._flows
         with self._lock, np.errstate(all="ignore"):
             if flows[0].batch == self._batch:

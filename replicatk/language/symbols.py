@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
+from replicatk.language.given import check_bare_numbers
 from replicatk.language.text import latex_name
 
 N = sp.Symbol("N", positive=True, integer=True)
@@ -200,6 +201,8 @@ def is_dynamic(expr: sp.Basic) -> bool:
 
 def as_scalar(value: Any, role: str) -> sp.Expr:
     """A number or SymPy expression as a SymPy scalar."""
+    if not isinstance(value, sp.Basic):
+        check_bare_numbers(value, role)
     try:
         scalar = sp.sympify(value, strict=True)
     except sp.SympifyError:

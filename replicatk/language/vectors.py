@@ -8,6 +8,7 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, NotAScalar, ShapeError
 from replicatk.language import algebra, words
+from replicatk.language.given import check_bare_numbers
 from replicatk.language.indices import Index
 from replicatk.language.nodes import ONES, Component, as_uniform, unnamed
 from replicatk.language.printing import Printable, Verbatim
@@ -191,6 +192,7 @@ def listed_values(values: Sequence[Any] | None, name: str) -> sp.Tuple:
     """The user's `values=`, exact and sorted. None, for Gaussian entries, gives no values."""
     if values is None:
         return sp.Tuple()
+    check_bare_numbers(values, f"`values` of `{name}`")
     given = values if sp.utilities.iterables.iterable(values) else []
     entries = [as_scalar(value, f"each value of `{name}`") for value in given]
     if not entries or any(entry.is_real is False or entry is sp.nan for entry in entries):

@@ -7,13 +7,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import sympy as sp
+import pandas as pd
 import xarray as xr
 
 from replicatk.errors import InvalidInput
+from replicatk.language.given import check_no_unit
+from replicatk.results import literals
 from replicatk.results.gathering import gathered
-from replicatk.results.netcdf import Result, storable
+from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined
+from replicatk.results.values import common_type, exact_array, on_host
 
 # The dimension of a list of results, such as `rk.branches` returns.
 BRANCH = "branch"
@@ -23,16 +26,21 @@ def as_dataset(value: Any, name: str = "value") -> xr.Dataset:
     """Numbers, text and arrays become the variable `name`. A dict, a named tuple or a dataclass names its own."""
     if isinstance(value, Result):
         return value.to_dataset()
-    if hasattr(value, "to_xarray"):  # pandas
+    value = on_host(value)
+    if isinstance(value, pd.Series):
+        value = _exact_column(value)
+    if isinstance(value, pd.DataFrame):
+        value = value.apply(_exact_column)
+    if hasattr(value, "to_xarray"):
         value = value.to_xarray()
     if isinstance(value, xr.DataArray):
         value = value.to_dataset(name=name if value.name in (None, *value.coords) else value.name)
     if isinstance(value, xr.Dataset):
-        return storable(value.compute().copy(deep=True))
+        return _copied(value)
     if value is None or (isinstance(value, list | tuple) and not value):
         return xr.Dataset()
     if isinstance(value, Mapping):
-        return _named({str(key): item for key, item in value.items()})
+        return _named(_by_text(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return _named({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
     if hasattr(value, "_asdict"):
@@ -43,6 +51,46 @@ def as_dataset(value: Any, name: str = "value") -> xr.Dataset:
         return _named({f"{name}_{position}": item for position, item in enumerate(value)})
     array = _array(value)
     return xr.Dataset({name: ([f"{name}_dim_{axis}" for axis in range(array.ndim)], array)})
+
+
+def _exact_column(column: pd.Series) -> pd.Series:
+    """xarray fills the gaps of a column of integers through floats, which would round large ones."""
+    if column.dtype.kind not in "iu":
+        return column
+    known = column.dropna().to_numpy()
+    if common_type([known], has_gaps=True).kind != "O" or not (column.hasnans or column.index.nlevels > 1):
+        return column
+    return column.astype(object).where(column.notna(), np.nan)
+
+
+def _copied(data: xr.Dataset) -> xr.Dataset:
+    """A copy whose attributes are as they come back from a file, and which recalls no earlier file."""
+    for name, variable in data.variables.items():
+        check_no_unit(variable.data, f"the variable `{name}`")
+    copy = data.compute().drop_attrs().drop_encoding().copy(deep=True)
+    copy.attrs = _plain_attributes(data.attrs)
+    for name, variable in copy.variables.items():
+        variable.attrs = _plain_attributes(data.variables[name].attrs)
+    return copy
+
+
+def _plain_attributes(attributes: Mapping[Any, Any]) -> dict[Any, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+            value = value.item()
+        return value if type(value) in (str, float, int) else literals.from_json(literals.as_json(value))
+
+    return {name: plain(value) for name, value in attributes.items()}
+
+
+def _by_text(items: Mapping[Any, Any]) -> dict[str, Any]:
+    """The names of variables are text."""
+    keys: dict[str, Any] = {}
+    for key in items:
+        if str(key) in keys:
+            raise InvalidInput(f"the keys {keys[str(key)]!r} and {key!r} would name the same variable. Rename one.")
+        keys[str(key)] = key
+    return {name: items[key] for name, key in keys.items()}
 
 
 def _named(items: Mapping[str, Any]) -> xr.Dataset:
@@ -62,20 +110,9 @@ def _is_free(value: Any, name: str) -> bool:
 
 def _array(value: Any) -> np.ndarray:
     try:
-        array = np.ma.filled(value.astype(float), np.nan) if np.ma.is_masked(value) else np.asarray(on_host(value))
-        if array.dtype != object or all(isinstance(item, str) for item in array.flat):
-            return array.copy()
-        if not all(isinstance(item, numbers.Number | sp.Expr) for item in array.flat):
-            raise TypeError("it holds other things than numbers")
-        array = array.astype(complex)
+        return exact_array(value)
     except (TypeError, ValueError) as error:
         raise InvalidInput(
             f"`{repr(value)[:200]}` cannot go into a dataset ({error}). Use numbers, text, arrays, results of "
             "replicatk or a dict of those."
         ) from error
-    return array if array.imag.any() else array.real
-
-
-def on_host(value: Any) -> Any:
-    """CuPy's arrays do not convert to NumPy's by themselves."""
-    return value.get() if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get") else value

@@ -1,16 +1,19 @@
 """The datasets at the points of a grid as one, and back. Whatever their shapes, nothing is dropped."""
 
-import functools
 import itertools
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from replicatk.language.text import unused_name
+from replicatk.results import literals
 from replicatk.results.parts import on_the_same_axes
+from replicatk.results.rounding import rounded_alike
+from replicatk.results.values import common_type, converted, missing, only_entry
 
 # The variable that stands for each attribute that differs between the points.
 _VARYING = "varying"
@@ -53,7 +56,12 @@ def gathered(
     names = {x: fresh(f"{x}{_SUFFIX}") if x in grid or x in reserved else x for x in columns | dimensions}
     axes = {x: _axis(names[x], x, present) for x in dimensions}
     axes |= {x: a._replace(name=fresh(f"{a.name}_index")) for x, a in axes.items() if a.labels is None and x in columns}
-    result = xr.Dataset(coords={**grid, **{a.name: a.labels for a in axes.values() if a.labels is not None}})
+    labelled = {
+        axis.name: (axis.name, axis.labels, _shared_attributes(columns[x]))
+        for x, axis in axes.items()
+        if axis.labels is not None
+    }
+    result = xr.Dataset(coords={**grid, **labelled})
     coordinates = {name for data in present.values() for name in data.coords}
     for name, column in columns.items():
         first = next(iter(column.values()))
@@ -61,7 +69,9 @@ def gathered(
             continue
         if name not in coordinates:
             result[names[name]] = _stacked(column, grid, axes)
-        elif len(column) == len(present) and all(not x.ndim and x.values == first.values for x in column.values()):
+        elif len(column) == len(present) and all(
+            not x.ndim and _are_same(x.values, first.values) for x in column.values()
+        ):
             result.coords[names[name]] = first
         else:
             result.coords[names[name]] = _stacked(column, grid, axes)
@@ -70,10 +80,10 @@ def gathered(
     varying = {name: names.get(x, x) for text in inner for name, x in json.loads(text).items()}
     for name in dict.fromkeys(name for data in present.values() for name in data.attrs if name != _VARYING):
         values = {place: data.attrs[name] for place, data in present.items() if name in data.attrs}
-        if len(values) == len(present) and len(set(map(repr, values.values()))) == 1:
+        if len(values) == len(present) and _are_all_same(values.values()):
             result.attrs[name] = next(iter(values.values()))
             continue
-        column = {place: xr.Variable((), value) for place, value in values.items()}
+        column = {place: xr.Variable((), _as_entry(value)) for place, value in values.items()}
         if _repeats(grid, name, column):
             varying[name] = name
         else:
@@ -90,36 +100,73 @@ def scattered(data: xr.Dataset, grid: Sequence[str]) -> Iterator[xr.Dataset]:
     varying = {name: x for name, x in json.loads(attributes.pop(_VARYING, "{}")).items() if x in data.variables}
     for position in itertools.product(*(range(data.sizes[name]) for name in grid)):
         point = data.isel(dict(zip(grid, position, strict=True)))
-        own = {name: point[variable].item() for name, variable in varying.items() if not point[variable].ndim}
+        own = {
+            name: only_entry(point[variable].values) for name, variable in varying.items() if not point[variable].ndim
+        }
         point = point.drop_vars([varying[name] for name in own if varying[name] in point.data_vars])
         point = point.drop_vars(list(renamed.values()), errors="ignore").rename(renamed)
-        point.attrs = attributes | {name: value for name, value in own.items() if value == value and value != ""}
+        point.attrs = attributes | {name: value for name, value in own.items() if not is_gap(value)}
         yield point
 
 
+def is_gap(value: Any) -> bool:
+    """Whether an attribute looks like one that a point lacks."""
+    return (isinstance(value, str) and not value) or (isinstance(value, float) and np.isnan(value))
+
+
+def _are_same(first: np.ndarray, second: np.ndarray) -> bool:
+    """Compared in a type that rounds neither."""
+    kind = common_type([first, second])
+    return bool(converted(first, kind) == converted(second, kind))
+
+
+def _are_all_same(attributes: Iterable[Any]) -> bool:
+    return len({value if type(value) is str else (literals.as_json(value),) for value in attributes}) == 1
+
+
+def _as_entry(attribute: Any) -> np.ndarray:
+    """An array without axes, also of a list."""
+    is_plain = isinstance(attribute, str | int | float | np.number)
+    return np.asarray(attribute) if is_plain else np.fromiter([attribute], object).reshape(())
+
+
 def _axis(name: str, dimension: Any, present: Mapping[int, xr.Dataset]) -> _Axis:
-    """Labels are merged while that at most doubles the axis. Beyond that each point keeps its own."""
+    """Labels are merged while that at most doubles the axis. Beyond that each point keeps its own.
+
+    Those that differ only by rounding count as one.
+    """
     owners = {place: data for place, data in present.items() if dimension in data.dims}
     longest = max(data.sizes[dimension] for data in owners.values())
     if not any(dimension in data.coords for data in owners.values()):
         return _Axis(name, longest)
-    indices = {place: data.get_index(dimension) for place, data in owners.items()}
+    indices = _comparable({place: data.get_index(dimension) for place, data in owners.items()})
     first, *others = indices.values()
     if all(first.equals(other) for other in others):
         return _Axis(name, longest, first.to_numpy())
-    labels = first.append(others).unique()
+    labels = pd.Index(np.concatenate(list(indices.values())), dtype=first.dtype).unique()
     if len(labels) > 2 * longest or not all(index.is_unique for index in indices.values()):
         return _Axis(name, longest)
     labels = labels if labels.dtype == object else labels.sort_values()
     return _Axis(name, len(labels), labels.to_numpy(), {k: labels.get_indexer(index) for k, index in indices.items()})
 
 
+def _comparable(indices: dict[int, pd.Index]) -> dict[int, pd.Index]:
+    """The labels in one type, so that they are equal just where they mean the same."""
+    first = next(iter(indices.values()))
+    if all(index.dtype == first.dtype and index.equals(first) for index in indices.values()):
+        return indices
+    arrays = [index.to_numpy() for index in indices.values()]
+    if (kind := common_type(arrays)).kind != "O":
+        arrays = rounded_alike(arrays)
+    return {place: pd.Index(converted(x, kind), dtype=kind) for place, x in zip(indices, arrays, strict=True)}
+
+
 def _repeats(grid: Mapping[str, np.ndarray], name: Any, column: Column) -> bool:
     if name not in grid:
         return False
     shape, axis = [len(labels) for labels in grid.values()], list(grid).index(name)
-    labels = grid[name][np.unravel_index(list(column), shape)[axis]].tolist()
-    return all(not x.ndim and x.values.item() == label for x, label in zip(column.values(), labels, strict=True))
+    labels = grid[name][np.unravel_index(list(column), shape)[axis]]
+    return all(not x.ndim and _are_same(x.values, labels[k, ...]) for k, x in enumerate(column.values()))
 
 
 def _stacked(column: Column, grid: Mapping[str, np.ndarray], axes: Mapping[Any, _Axis]) -> xr.Variable:
@@ -127,29 +174,26 @@ def _stacked(column: Column, grid: Mapping[str, np.ndarray], axes: Mapping[Any, 
     own = list(dict.fromkeys(dimension for variable in column.values() for dimension in variable.dims))
     outer, inner = [len(labels) for labels in grid.values()], tuple(axes[x].size for x in own)
     is_whole = len(column) == np.prod(outer) and all(x.shape == inner for x in column.values())
-    kind = _common_type(list(column.values()), is_whole)
-    is_text = kind.kind == "O"
-    table = np.full((np.prod(outer, dtype=int), *inner), "" if is_text else 0 if is_whole else None, dtype=kind)
+    arrays = [variable.values for variable in column.values()]
+    kind = common_type(arrays, has_gaps=not is_whole)
+    kind = np.dtype(object) if kind.kind in "UT" else kind
+    table = np.empty((np.prod(outer, dtype=int), *inner), dtype=kind)
+    if not is_whole:
+        table[...] = missing(arrays, kind)
     for place, variable in column.items():
         sizes = {x: variable.sizes.get(x, 1 if axes[x].labels is None else axes[x].size) for x in own}
         entries = [axes[x].places.get(place) if x in variable.dims else None for x in own]
         entries = [np.arange(sizes[x]) if found is None else found for x, found in zip(own, entries, strict=True)]
         values = variable.values if list(variable.dims) == own else variable.set_dims(sizes).values
-        table[(place, *np.ix_(*entries))] = values.astype(str).tolist() if is_text else values
+        table[(place, *np.ix_(*entries), ...)] = converted(values, kind)
     dimensions = [*grid, *(axes[x].name for x in own)]
-    first = next(iter(column.values())).attrs
-    shared = {
-        key: x for key, x in first.items() if all(np.array_equal(x, y.attrs.get(key, ())) for y in column.values())
+    return xr.Variable(dimensions, table.reshape(*outer, *inner), _shared_attributes(column))
+
+
+def _shared_attributes(column: Column) -> dict[Any, Any]:
+    everyones = [variable.attrs for variable in column.values()]
+    return {
+        key: value
+        for key, value in everyones[0].items()
+        if all(key in attributes for attributes in everyones) and _are_all_same(x[key] for x in everyones)
     }
-    return xr.Variable(dimensions, table.reshape(*outer, *inner), shared)
-
-
-def _common_type(variables: Sequence[xr.Variable], is_whole: bool) -> np.dtype:
-    """Whole numbers need floats to be filled up with NaN, and text if a float would round them."""
-    types = {variable.dtype for variable in variables}
-    if any(kind.kind in "OUST" for kind in types):
-        return np.dtype(object)
-    kind = functools.reduce(np.promote_types, types)
-    if is_whole or kind.kind not in "biu":
-        return kind
-    return np.dtype(object if any((np.abs(x.values.astype(float)) >= 2**53).any() for x in variables) else float)

@@ -3,6 +3,7 @@
 A node is a list of its kind and its arguments, and an integer stands for itself. The kinds are part of the file format.
 """
 
+import contextlib
 import functools
 import json
 from collections.abc import Iterator
@@ -41,6 +42,14 @@ def as_json(expr: sp.Basic) -> str:
 
 def from_json(text: str) -> Any:
     return _expression(json.loads(text))
+
+
+def exact_json(expr: sp.Basic) -> str | None:
+    """None for an expression that would not come back as it is, such as an integral or an undefined function."""
+    with contextlib.suppress(AttributeError, TypeError, ValueError):
+        if from_json(text := as_json(expr)) == expr:
+            return text
+    return None
 
 
 def _tree(expr: sp.Basic) -> Any:

@@ -9,9 +9,10 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput
+from replicatk.language.given import check_bare_numbers
 from replicatk.language.symbols import MatrixSymbol, N, TensorSymbol, VectorSymbol
 from replicatk.language.vectors import VectorExpr, base_of
-from replicatk.results.conversion import on_host
+from replicatk.results.values import on_host
 from replicatk.runtime.memory import require_memory
 from replicatk.semantics import tensors
 from replicatk.semantics.parameters import Values, pattern_count, with_values
@@ -33,8 +34,7 @@ def as_array(data: Any, role: str) -> np.ndarray:
 
 
 def _as_floats(data: Any, role: str) -> np.ndarray:
-    if np.ma.is_masked(data):
-        raise InvalidInput(f"{role} has masked entries. Fill them.")
+    check_bare_numbers(data, role)
     data = on_host(data)
     if hasattr(data, "toarray"):
         require_memory(math.prod(data.shape), f"{role}, which is used as a dense one,", "Use a smaller N.")
@@ -43,7 +43,7 @@ def _as_floats(data: Any, role: str) -> np.ndarray:
         if array.dtype.kind in "cUS":
             raise TypeError(f"its type is {array.dtype}")
         return np.require(array, np.float64, ["WRITEABLE", "ALIGNED"])
-    except (TypeError, ValueError) as error:
+    except (TypeError, ValueError, OverflowError) as error:
         raise InvalidInput(f"{role} must be a rectangular array of real numbers ({error}).") from error
 
 
@@ -108,9 +108,14 @@ def _as_matrix(data: Any, symbol: MatrixSymbol, role: str) -> np.ndarray:
     _finite(array, role)
     if defect > 1e-6 * max(array.max(), -array.min()):  # lets single-precision rounding through
         kind, operation = ("symmetric", "+") if symbol.sign > 0 else ("antisymmetric", "-")
+        if ((array != 0) & (array.T != 0) & ~np.eye(len(array), dtype=bool)).any():
+            cure = f"Pass (M {operation} M.T) / 2 for its {kind} part"
+        else:
+            diagonal = " - np.diag(np.diag(M))" if symbol.sign > 0 and array.diagonal().any() else ""
+            cure = f"It lists each pair only once. To keep those couplings, pass M {operation} M.T{diagonal}"
         raise InvalidInput(
-            f"the array for `{symbol}` is not {kind}: mirrored entries are off by {defect:.3g}. "
-            f"Pass (M {operation} M.T) / 2, or declare it with `symmetry=0`, which takes any array."
+            f"the array for `{symbol}` is not {kind}: mirrored entries are off by {defect:.3g}. {cure}. "
+            "A motion also takes any array for a matrix that is declared with `symmetry=0`."
         )
     mean = (np.add if symbol.sign > 0 else np.subtract)(array, array.T, order="C")
     mean /= 2

@@ -40,12 +40,6 @@ def interpolate(times: ArrayLike, values: ArrayLike) -> sp.Expr:
 
 def _column(data: ArrayLike, name: str) -> np.ndarray:
     role = f"{name} of `rk.interpolate`"
-    first = data[0] if isinstance(data, list | tuple) and data else data
-    if getattr(getattr(first, "dtype", None), "kind", None) in ("m", "M"):
-        raise InvalidInput(
-            f"{role} holds dates or durations, and the model's unit of time is not known. Give numbers, such as "
-            "`(times - times[0]) / numpy.timedelta64(1, 's')`."
-        )
     column = as_array(data, role)
     if column.ndim == 2 and 1 in column.shape:
         return column.ravel()

@@ -3,21 +3,28 @@
 import functools
 import math
 import numbers
+import sys
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping
+from decimal import Decimal
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.given import check_bare_numbers
 from replicatk.language.indices import rounded
 from replicatk.language.symbols import exact_decimal, free_symbols, t
 from replicatk.semantics.overflow.rewriting import stable
 
 Values = Mapping[sp.Symbol, float]
 
-_MEANT = {"seed": " A seed is passed as `rng=`.", "T": " A motion has noise if it is declared with `temperature=rk.T`."}
+# What users try in the place of `rng`, of `T` and of 1/T, in lower case.
+_NAMES_OF_SEED = ("seed", "random_seed", "random_state")
+_NAMES_OF_T = ("temp", "temperature", "kt", "kbt")
+_NAMES_OF_BETA = ("beta", "β", "inverse_temperature", "inv_temp")
 _ASSUMPTIONS: dict[str, Callable[[float], bool]] = {
     "positive": lambda x: x > 0,
     "negative": lambda x: x < 0,
@@ -41,7 +48,7 @@ def match(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: A
         if not candidates:  # Python normalises identifiers, so the keyword `ϕ` arrives as `φ`.
             candidates = [symbol for symbol in symbols if unicodedata.normalize("NFKC", symbol.name) == name]
         if not candidates:
-            cure = _MEANT.get(name, "")
+            cure = _what_was_meant(name, symbols)
             raise InvalidInput(f"`{name}` is neither an option nor a parameter. {_listing(symbols)}{cure}")
         symbol = candidates[0]
         if symbol in found:
@@ -50,12 +57,27 @@ def match(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: A
     return found
 
 
+def _what_was_meant(name: str, symbols: Collection[sp.Symbol]) -> str:
+    """A hint for a name that is no parameter."""
+    word = name.lower()
+    if word in _NAMES_OF_SEED:
+        return " A seed is passed as `rng=`."
+    if name != "T" and word not in _NAMES_OF_T + _NAMES_OF_BETA:
+        return ""
+    hint = " The temperature is passed as `T=`"
+    hint += f", so write T = 1/{name}." if word in _NAMES_OF_BETA else "."
+    if not any(symbol.name == "T" for symbol in symbols):
+        hint = " A motion has noise if it is declared with `temperature=rk.T`." + (hint if name != "T" else "")
+    return hint
+
+
 def listed(keywords: Mapping[str, Any], params: Any) -> dict[tuple[int, Any], list[Any]]:
     """The parameters that are given as lists. Each key is 0 for a keyword or 1 for `params`, and then the name."""
     found = {}
     for place, given in enumerate([keywords, params]):
         for name, value in given.items() if isinstance(given, Mapping) else []:
             if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1:
+                check_bare_numbers(value, f"the list for `{name}`")
                 found[place, name] = value.tolist() if hasattr(value, "tolist") else list(value)
                 if not found[place, name]:
                     raise InvalidInput(f"the list for `{name}` is empty. Give it at least one value.")
@@ -86,10 +108,13 @@ def _listing(symbols: Collection[sp.Symbol]) -> str:
 
 def real_number(value: Any, role: str) -> float:
     """One finite float, from any of Python's, NumPy's or SymPy's numbers."""
+    check_bare_numbers(value, role)
     if getattr(value, "ndim", None) == 0:
         value = np.asarray(value).item()
-    is_number = isinstance(value, numbers.Real) or (isinstance(value, sp.Expr) and value.is_number and value.is_real)
-    if not is_number or not math.isfinite(value):
+    is_real = isinstance(value, sp.Expr) and value.is_number and value.is_real
+    if isinstance(value, int | Fraction) and not -sys.float_info.max <= value <= sys.float_info.max:
+        raise InvalidInput(f"{role} is beyond the range of a double, which ends at 1.8e308. Use a smaller one.")
+    if not (is_real or isinstance(value, numbers.Real | Decimal)) or not math.isfinite(value):
         cure = " rk.sweep() runs a call for each of several values." * isinstance(value, list | range | np.ndarray)
         raise InvalidInput(f"{role} must be one finite real number, not {value!r}.{cure}")
     return float(value)
@@ -113,7 +138,7 @@ def whole_number(value: Any, role: str, minimum: int = 1) -> int:
     """An int, which may have been written as 1e6."""
     if not (number := real_number(value, role)).is_integer() or number < minimum:
         raise InvalidInput(f"{role} must be a whole number of at least {minimum}, not {value!r}.")
-    return int(number)
+    return int(value)  # a float would round a large seed
 
 
 def checked(symbol: sp.Symbol, value: Any) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput
+from replicatk.language.given import check_bare_numbers
 from replicatk.language.symbols import Disorder, MatrixSymbol, N, RandomSymbol, TensorSymbol
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.runtime.memory import require_memory
@@ -37,6 +38,7 @@ def seed_of(rng: Any) -> int:
     """One integer that reproduces the run. A generator is advanced, so that its next run differs."""
     if rng is None and (point := current_point.get()) is not None:
         rng = point.rng
+    check_bare_numbers(rng, "the seed `rng`")
     if isinstance(rng, int | np.integer):
         if rng < 0:
             raise InvalidInput(f"the seed `rng` must not be negative; got {rng}.")

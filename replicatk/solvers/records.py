@@ -2,6 +2,8 @@
 
 import functools
 import json
+from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import mpmath
@@ -51,6 +53,7 @@ def fields_of(data: xr.Dataset) -> dict[str, Any]:
     data = data.isel({"level": slice(steps + 1) if steps else 0, "break": slice(steps)}, missing_dims="ignore")
     names = [name for name in map(str, data) if name + _ERROR in data and not name.startswith("coexisting.")]
     found = {name: (data[name].values, data[name + _ERROR].values) for name in names}
+    _check_quantities(data, found, steps)
     kept = {name: np.flatnonzero(~np.isnan(value)) for name, (value, _) in found.items() if not np.isnan(value).all()}
     values, errors = (
         {name: found[name][k][where] if found[name][k].ndim else float(found[name][k]) for name, where in kept.items()}
@@ -61,14 +64,40 @@ def fields_of(data: xr.Dataset) -> dict[str, Any]:
     for name, texts in json.loads(data.attrs.get("decimals", "{}")).items():
         values[name] = np.array(list(map(context.mpf, texts))).reshape(np.shape(values[name]))[()]
     breaks = [None if x is sp.nan else x for x in from_json(data.attrs["breaks"])] if "breaks" in data.attrs else None
+    ansatz = _action(data.attrs["definition"]).ansatz(steps if breaks is None else len(breaks), breaks)
+    parameters = json.loads(data.attrs["parameters"])
+    _check_model(ansatz.hamiltonian, values, parameters)
     return {
-        "ansatz": _action(data.attrs["definition"]).ansatz(steps if breaks is None else len(breaks), breaks),
-        "parameters": json.loads(data.attrs["parameters"]),
+        "ansatz": ansatz,
+        "parameters": parameters,
         "values": values,
         "errors": errors,
         "modes": np.real_if_close(modes[~np.isnan(modes)]),
         "kind": str(data["kind"].item()),
     }
+
+
+def _check_quantities(data: xr.Dataset, found: Mapping[str, tuple[np.ndarray, np.ndarray]], steps: int) -> None:
+    """Each has an error of its own shape, and q and x have an entry for each level and each break."""
+    for name in map(str, data):
+        if name.endswith(_ERROR) and name not in found and name.removesuffix(_ERROR) not in data:
+            raise InvalidInput(f"`{name}` is there without its value")
+    for name, (value, error) in found.items():
+        if value.shape != error.shape or value.ndim > 1 or (value.dtype.kind, error.dtype.kind) != ("f", "f"):
+            raise InvalidInput(f"`{name}` and its error are not numbers of one shape")
+    for name, count in {"f": 1, "q": steps + 1, "x": steps}.items():
+        if np.count_nonzero(~np.isnan(found[name][0]) if name in found else []) != count:
+            raise InvalidInput(f"with {steps} steps `{name}` should have {count} entries")
+
+
+def _check_model(hamiltonian: Hamiltonian, values: Mapping[str, Any], parameters: Mapping[str, Any]) -> None:
+    """The solution has all that its Hamiltonian calls for."""
+    for name, count in Counter(average.name for average in hamiltonian.averages).items():
+        if np.size(values.get(name, [])) != count:
+            raise InvalidInput(f"`{name}` should have {count} entries")
+    for symbol in replicate(hamiltonian).theory.parameters():
+        if not isinstance(parameters.get(symbol.name), int | float):
+            raise InvalidInput(f"the parameter `{symbol}` has no value")
 
 
 @functools.lru_cache(maxsize=64)

@@ -218,3 +218,41 @@ def test_the_import_loads_nothing_heavy():
     heavy = "{'numba', 'matplotlib', 'cupy', 'hypothesis', 'dask', 'h5py'}"
     code = f"import sys, replicatk; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data.assign(q_error=("entry", [0.0, 0.0])),
+        lambda data: data.assign(q=("entry", [0.1, 0.2]), q_error=("entry", [0.0, 0.0])),
+        lambda data: data.assign(f="low"),
+        lambda data: data.assign(f=np.nan),
+        lambda data: data.assign(steps=2),
+        lambda data: data.assign(steps=np.inf),
+        lambda data: data.assign(replicon=-1.0),
+        lambda data: data.drop_vars("energy"),
+        lambda data: data.drop_vars(["magnetization", "magnetization_error"]),
+        lambda data: data.assign_attrs(parameters="[1]"),
+        lambda data: data.assign_attrs(parameters="{}"),
+        lambda data: data.assign_attrs(definition="1"),
+        lambda data: data.assign_attrs(definition="[" * 10**5),
+        lambda data: data.assign_attrs(format_version="one"),
+        lambda data: data.assign_attrs(escaped_names="[1]"),
+    ],
+)
+def test_a_malformed_solution_is_refused(damage, tmp_path):
+    damage(xr.load_dataset(FORMAT_1 / "solution.nc")).to_netcdf(tmp_path / "glass.nc", engine="h5netcdf")
+    with pytest.raises(rk.InvalidInput, match=r"glass\.nc is not a whole"):
+        rk.load(tmp_path / "glass.nc")
+
+
+def test_the_dataset_of_a_solution_comes_back_as_a_dataset(tmp_path):
+    rk.save(data := sample("solution").to_dataset()[["f"]], tmp_path / "f.nc")
+    xr.testing.assert_identical(rk.load(tmp_path / "f.nc"), data)
+
+
+def test_exporting_checks_its_path_as_saving_does(tmp_path):
+    code = rk.generate(rk.models.spherical_quench().model, backend="numpy")
+    for path in (tmp_path / "missing" / "rates.py", tmp_path, None):
+        with pytest.raises(rk.InvalidInput, match=r"folder that exists|must be a path"):
+            code.export(path)

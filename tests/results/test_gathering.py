@@ -111,3 +111,41 @@ class Pair(NamedTuple):
 )
 def test_what_functions_return(value, expected):
     assert {name: x.values.tolist() for name, x in as_dataset(value).items()} == expected
+
+
+def sums(step, count):
+    return np.cumsum([0, *[step] * count])
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "count"),
+    [
+        (np.linspace(0, 0.7, 8), np.linspace(0, 1, 11), 11),
+        (np.linspace(-0.7, 0.7, 15), np.arange(-1, 1.05, 0.1), 21),
+        (np.linspace(0, 1000, 10001), sums(0.1, 10000), 10001),
+        (np.linspace(0, 1, 11), np.linspace(0, 1, 11, dtype=np.float32), 11),
+        (np.arange(4), sums(0.1, 30), 31),
+        (np.linspace(1, 0, 11), sums(0.1, 10), 11),
+        (np.geomspace(1e-30, 1, 31), 10.0 ** np.arange(-30, 1), 31),
+        ([0.3], [0.1 + 0.2], 1),
+        # These differ by more than rounding, or stand side by side in one point.
+        ([1e-20, 1e-10, 1], [2e-20, 1e-10, 1], 4),
+        ([1, 1 + 1e-13], [1, 1 + 2e-13], 3),
+        (1.7e9 + np.arange(9) / 1000, 1.7e9 + np.arange(9) / 1000 + 1e-4, 18),
+        ([0.3, 0.1 + 0.2], [0.3, 1], 3),
+        ([2**60, 2**60 + 1], [2.0**60, 0.5], 3),
+    ],
+)
+def test_labels_that_differ_only_by_rounding_are_joined(first, second, count):
+    points = [xr.Dataset({"y": ("t", np.arange(len(t)))}, {"t": t}) for t in (first, second)]
+    found = gathered(points, GRID)
+    assert found["t"].shape == (count,)
+    for row, times in zip(found["y"], (first, second), strict=True):
+        row = row.dropna("t")
+        assert sorted(row.values) == list(range(len(times)))
+        np.testing.assert_allclose(row["t"].astype(float), np.float64(times)[row.values.astype(int)], 1e-7, 1e-14)
+
+
+def test_a_joined_label_is_the_one_that_a_user_would_type():
+    for times in ([0.1 + 0.2, 0.3], [0.3, 0.1 + 0.2]):
+        assert gathered([curve([t]) for t in times], GRID)["t"].values.tolist() == [0.3]

@@ -12,6 +12,7 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError, TooLarge
 from replicatk.language import symbols, words
+from replicatk.language.given import check_bare_numbers
 from replicatk.language.matrices import MatrixExpr
 from replicatk.language.parisi import spectrum
 from replicatk.language.parisi.corners import CORNERS, split
@@ -93,6 +94,7 @@ class ParisiMatrix(NonScalar):
             cases = [(point < end if way > 0 else point > end) for end in self.breaks]
             return sp.Piecewise(*((pieces.at(j, point), case) for j, case in enumerate([*cases, True])))
         _require_numbers("q(x) at a float", pieces.parameters)
+        check_bare_numbers(x, "x")
         points = np.asarray(x, dtype=float)
         for extreme in (points.min(), points.max()) if points.size else ():
             self._require_inside(entry(extreme, "x"))
@@ -283,6 +285,7 @@ class ParisiMatrix(NonScalar):
     def density(self, q: Any) -> np.ndarray:
         """P(q) without its peaks, at a number or an array."""
         _require_numbers("`.density`", self._pieces.parameters)
+        check_bare_numbers(q, "q")
         return density(self._pieces.merged(), np.asarray(q, dtype=float))
 
     def _levels(self) -> tuple[list[sp.Expr], np.ndarray]:

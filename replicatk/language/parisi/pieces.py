@@ -14,6 +14,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from replicatk.errors import InvalidInput
+from replicatk.language.given import check_bare_numbers
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import as_scalar
 from replicatk.language.text import unused_name
@@ -24,6 +25,7 @@ VARIABLES = ("x", "u", "v")
 
 def entry(value: Any, role: str) -> sp.Expr:
     """A finite scalar. Floats of any width become doubles."""
+    check_bare_numbers(value, role)
     scalar = as_scalar(value.item() if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 else value, role)
     if scalar.has(sp.nan, sp.zoo) or scalar.is_infinite:
         raise InvalidInput(f"{role} must be finite, not {scalar}.")

@@ -8,6 +8,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef, UndefinedFunction
 
 from replicatk.errors import InvalidInput, ShapeError
+from replicatk.language.given import check_bare_numbers
 from replicatk.language.parisi.corners import split
 from replicatk.language.parisi.pieces import VARIABLES, Pieces, entry, fresh_symbol
 from replicatk.language.symbols import n
@@ -19,6 +20,7 @@ _USAGE = (
 
 
 def _listed(given: Any, role: str) -> list[Any]:
+    check_bare_numbers(given, role)
     if isinstance(given, sp.MatrixBase) and 1 in given.shape:
         return list(given)
     if isinstance(given, str | Mapping | Set | sp.MatrixBase) or getattr(given, "ndim", 0) > 1:

@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput
+from replicatk.language.given import check_bare_numbers
 from replicatk.language.nodes import Component
 from replicatk.language.symbols import N
 from replicatk.verify.evaluation import balls
@@ -91,6 +92,7 @@ def _name(key: Any) -> str:
 def _read(value: Any) -> Any:
     if isinstance(value, sp.Lambda):
         return value
+    check_bare_numbers(value, "a value of the example")
     return np.frompyfunc(exact_number, 1, 1)(np.array(value, dtype=object))
 
 
