@@ -212,7 +212,7 @@ def test_a_full_disk_stops_the_sweep_and_keeps_what_is_stored(tmp_path):
 
 def test_a_result_that_no_file_holds_costs_its_point_only(tmp_path):
     with pytest.warns(rk.SweepWarning, match="1 of 2 points failed.*netCDF cannot hold"):
-        on_threads(lambda x: f"a{chr(x)}b", {"x": [0, 65]}, store=tmp_path)
+        on_threads(lambda x: x or np.zeros(1, [("field", int)]), {"x": [0, 65]}, store=tmp_path)
 
 
 def test_a_change_in_the_users_module_is_refused(tmp_path, monkeypatch):
