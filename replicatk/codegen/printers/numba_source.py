@@ -54,8 +54,8 @@ def packed(numbers, integers, arrays):
 
 _TYPES = {("int64", 0): "integer", ("int64", 1): "Integers", ("float64", 0): "double", ("float64", 1): "Doubles"}
 _TYPES |= {("real", rank): name for rank, name in enumerate(["scalar", "Vector", "Matrix", "Cube"])}
-# Only other compiled functions call these.
-_INNER = ("drift", "relax", "updated", "signals", "stretch", "slide")
+# What Python calls, unless the integrator runs the model.
+_FOR_PYTHON = ("collect", "rates", "observe", "advance", "record")
 _SCRATCH = Array("scratch", Extent("room"))
 
 
@@ -195,7 +195,7 @@ class NumbaPrinter(LoopPrinter):
     def module(self, dtype: str, loops: list[list[str]]) -> str:
         functions = self.functions(loops)
         names = [function[1].split()[1].partition("(")[0] for function in functions]
-        for_python = ["observe"] if self.program.control else [name for name in names if name not in _INNER]
+        for_python = ["observe"] if self.program.control else [name for name in names if name in _FOR_PYTHON]
         reached = [name for name in names if name in (*MODEL_FUNCTIONS, *for_python)]
         addresses = (f"{name}.address" if name in names else "0" for name in MODEL_FUNCTIONS)
         ending = [f"ADDRESSES = [{', '.join(addresses)}]", f"open_to_python({', '.join(for_python)})"]

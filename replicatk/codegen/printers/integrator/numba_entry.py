@@ -5,13 +5,14 @@ from collections.abc import Callable
 from importlib.resources import files
 
 from replicatk.codegen import cache
+from replicatk.codegen.printers.integrator.reading import module_texts
 from replicatk.codegen.printers.numba_library import library
 from replicatk.runtime.progress import progress_bar
 
 # All that the integrator's printed source follows from.
 _PACKAGES = ("replicatk.numerics", "replicatk.numerics.integrator", "replicatk.codegen.printers.integrator")
 # Numba works through the functions one by one. LLVM then takes this share of the whole time, and gives no sign.
-_SILENT_SHARE = 0.3
+_SILENT_SHARE = 0.35
 
 _ENTRY = '''\
 # Of the integrator whose files have the hash {digest}.
@@ -60,7 +61,7 @@ def _loaded(dtype: str, shown: bool | None) -> Callable[[int, int], None]:
     paths = (path for package in _PACKAGES for path in sorted(files(package).iterdir(), key=str))
     text = "".join(path.read_text("utf-8") for path in paths if path.name.endswith(".py"))
     source = _ENTRY.format(digest=hashlib.sha256(text.encode()).hexdigest(), dtype=dtype)
-    functions = text.count("\ndef ") + library(dtype).count("\n@compiled")
+    functions = "".join(module_texts()).count("\ndef ") + library(dtype).count("\n@compiled")
     with (
         progress_bar(round(functions / (1 - _SILENT_SHARE)), "compiling, once on this machine", shown) as bar,
         event.install_listener("numba:run_pass", Counting()),
