@@ -76,8 +76,8 @@ class Stepping:
         times = self.run.times
         grid = with_checkpoints(times, flow.observed_size)
 
-        def attempt(level: int, effort: Effort) -> Task[Trajectory]:
-            return without_noise(flow, y, grid, effort)
+        def attempt(level: int, effort: Effort, times: np.ndarray) -> Task[Trajectory]:
+            return without_noise(flow, y, times, effort)
 
         trajectory, _, rows, _, horizon = yield from refined(attempt, grid, times, self.settings["tol"])
         return trajectory._replace(horizon=horizon) if rows < len(trajectory.records[0]) else trajectory

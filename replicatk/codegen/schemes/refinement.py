@@ -23,6 +23,9 @@ _TIGHTEST, _LEAST_REACH = 2e-14, 0.02
 # Each run divides the tolerance by a factor in this range, or by the smaller one while a closure is deepened too.
 _LEAST_GAIN, _MOST_GAIN, _GAIN_WITH_DEPTH = 8.0, 1000.0, 4.0
 _MOST_RUNS = 14
+# Runs that differ by this much have parted, which says nothing of the care that they need. So the next two leap ahead
+# by the factor _LEAP, and are the last if they part too. They are first tried up to a few times the time of parting.
+_APART, _LEAP, _TRIAL_SPAN = 0.01, 1e4, 3.0
 # If there are fewer output times than this, runs are also compared at these shares of the whole. A few outputs could
 # agree by chance, and would not show how large an observable gets. No share is round, as the time of a jump may be.
 _FEW_TIMES = 32
@@ -31,6 +34,9 @@ _CHECKPOINTS = np.concatenate([[0], 0.0382 * 0.5 ** np.arange(5, 0, -1), (np.ara
 _CHECKPOINT_ROOM = 4 * 10**6
 # An observable is not expected to be more accurate than this many times what one rounding of the state does to it.
 _ROUNDINGS = 1000
+
+# Makes the run of a level with some effort, and records at some times.
+Attempt = Callable[[int, Effort, np.ndarray], Task[Trajectory]]
 
 
 class Refined(NamedTuple):
@@ -53,49 +59,83 @@ def with_checkpoints(times: np.ndarray, row_size: int, are_whole: bool = False) 
 
 
 def refined(
-    attempt: Callable[[int, Effort], Task[Trajectory]],
+    attempt: Attempt,
     grid: np.ndarray,
     times: np.ndarray,
     tol: float,
     depths: int = 1,
+    is_last_exact: bool = True,
     trace: float = 0.0,
 ) -> Task[Refined]:
-    """`attempt(level, effort)` records at the `grid`, which holds the `times`.
+    """The runs record at the `grid`, which holds the `times`.
 
-    With several `depths`, each level also takes the next of that many closures. Differences below `trace` do not count.
+    With several `depths`, each level also takes the next of that many closures. Only if the last of them is exact can
+    shorter steps alone settle the matter. Differences below `trace` do not count.
     """
     effort = Effort(max(_FIRST_SHARE * tol, _LEAST_GAIN * _TIGHTEST), 1.0)
-    gain = _LEAST_GAIN if depths == 1 else _GAIN_WITH_DEPTH
-    previous = yield from attempt(0, effort)
+    previous = yield from attempt(0, effort, grid)
     if previous.is_hopeless:
         return _selected(previous, 0, grid, times, np.zeros(_rows(previous)), tol)
 
+    gain = _LEAST_GAIN if depths == 1 else _GAIN_WITH_DEPTH
     history: list[np.ndarray] = []
+    has_leapt = False
     for level in itertools.count(1):
-        # A mode too small to be seen grows with an error that falls as the fifth power of the reach. The second run
-        # gives up little, since each step of a run that has come to rest would cost as much more.
-        reach = 0.8 if level == 1 else max(effort.reach / gain**0.2, _LEAST_REACH)
-        effort = Effort(max(effort.tolerance / gain, _TIGHTEST), reach, previous.peaks)
-        current = yield from attempt(level, effort)
+        effort = _tightened(effort, gain, previous.peaks)
+        if level == 1:  # it gives up little reach, since each step of a run at rest would cost as much more
+            effort = effort._replace(reach=0.8)
+        current = yield from attempt(level, effort, grid)
         if current.is_hopeless and history:
             return _selected(previous, level - 1, grid, times, history[-1], tol, current.failure)
-
         errors = _differences(previous, current, tol, trace, is_relative=True)
         if (errors <= tol).all() and (current.is_hopeless or _rows(previous) == _rows(current)):
             return _selected(current, level, grid, times, errors, tol)
-        is_finest = effort.tolerance == _TIGHTEST and effort.reach == _LEAST_REACH
-        is_last = level + 1 == depths if depths > 1 else level + 1 == _MOST_RUNS or is_finest
-        if is_last or current.is_hopeless or _is_stalled(errors, history, grid, tol, depths):
-            # An observable that is 0 but for the error never settles relative to itself.
-            errors = _differences(previous, current, tol, trace, is_relative=False)
-            return _selected(current, level, grid, times, errors, tol)
-        history.append(_differences(previous, current, tol, trace, is_relative=False))
-        if depths == 1:  # aim at a tenth of `tol`, in the run that the next one will be set against
-            gain = float(
-                np.clip(np.nan_to_num(errors.max(initial=0) / tol / gain * 10, nan=np.inf), _LEAST_GAIN, _MOST_GAIN)
-            )
+
+        # An observable that is 0 but for the error never settles relative to itself, so a last run need not.
+        absolute = _differences(previous, current, tol, trace, is_relative=False)
+        have_parted = level >= depths and not current.is_hopeless and _have_parted(absolute)
+        if have_parted and not has_leapt:
+            leap = _tightened(effort, _LEAP, current.peaks)
+            is_last = yield from _part_again(attempt, leap, level, grid, absolute, tol, trace)
+        elif level >= depths:
+            is_finest = effort.tolerance == _TIGHTEST and effort.reach == _LEAST_REACH
+            is_last = have_parted or is_finest or level + 1 == depths + _MOST_RUNS
+        else:
+            is_last = (level + 1 == depths and not is_last_exact) or _is_deepening_in_vain(errors, history, tol)
+        if is_last or current.is_hopeless:
+            return _selected(current, level, grid, times, absolute, tol)
+
+        history.append(absolute)
+        if have_parted:
+            effort, gain, has_leapt = leap, _LEAST_GAIN, True
+            current = yield from attempt(level, effort, grid)
+        elif level + 1 >= depths:  # aim at a tenth of `tol`, in the run that the next one will be set against
+            wanted = np.nan_to_num(errors.max(initial=0) / tol / gain * 10, nan=np.inf)
+            gain = float(np.clip(wanted, _LEAST_GAIN, _MOST_GAIN))
         previous = current
     raise AssertionError
+
+
+def _tightened(effort: Effort, gain: float, peaks: np.ndarray | None) -> Effort:
+    """A mode too small to be seen grows with an error that falls as the fifth power of the reach."""
+    return Effort(max(effort.tolerance / gain, _TIGHTEST), max(effort.reach / gain**0.2, _LEAST_REACH), peaks)
+
+
+def _have_parted(errors: np.ndarray) -> bool:
+    """Whether two runs end far apart, as in chaos or in different basins."""
+    return not (errors[-max(1, len(errors) // 4) :] < _APART).all()
+
+
+def _part_again(
+    attempt: Attempt, effort: Effort, level: int, grid: np.ndarray, errors: np.ndarray, tol: float, trace: float
+) -> Task[bool]:
+    """Whether two far more careful runs also part long before the end. In chaos each digit buys only the same time."""
+    early = grid[grid <= _TRIAL_SPAN * grid[np.argmin(errors < _APART)]]
+    if len(early) == len(grid):
+        return False
+    first = yield from attempt(level, effort, early)
+    second = yield from attempt(level + 1, _tightened(effort, _LEAST_GAIN, first.peaks), early)
+    return not (_differences(first, second, tol, trace, is_relative=False) <= tol).all()
 
 
 def _rows(trajectory: Trajectory) -> int:
@@ -133,16 +173,12 @@ def _differences(first: Trajectory, second: Trajectory, tol: float, trace: float
     return errors
 
 
-def _is_stalled(errors: np.ndarray, history: list[np.ndarray], grid: np.ndarray, tol: float, depths: int) -> bool:
-    """Whether further runs are in vain, as in chaos or where fluctuations decide the outcome."""
+def _is_deepening_in_vain(errors: np.ndarray, history: list[np.ndarray], tol: float) -> bool:
+    """Whether several closures in a row have gained nothing, as where fluctuations decide the outcome."""
     agreed = _agreed(errors, tol)
     if not history or agreed == len(errors):
         return False
     before = _agreed(history[-1], tol)
-    if depths == 1:
-        # In chaos each digit buys the same time, and runs that have parted stay apart.
-        is_apart = not (errors[-max(1, len(errors) // 4) :] < 0.01).all()
-        return is_apart and before > 1 and grid[agreed] < 2 * grid[before - 1] and grid[-1] > 8 * grid[agreed]
     is_falling = any(agreed < len(old) and errors[agreed] < old[agreed] / 2 for old in history[-3:])
     return (len(history) > 3 and agreed <= before and not is_falling) or len(history) + 2 >= _MOST_RUNS
 

@@ -79,6 +79,9 @@ def typical_rate(run: Run, dt: float) -> float:
     for k in range(len(run.noisy_parts)):
         change = root_mean_square(part_of(run, run.response, run.noisy_parts[k]))
         rate = max(rate, change / size if is_finite(change) else INFINITE)
+        if run.held_count:  # the held scalars will soon push back as hard as the state is now pushed
+            push = root_mean_square(part_of(run, run.base, run.noisy_parts[k]))
+            rate = max(rate, push / max(run.scales[run.noisy_parts[k]], size))
     return rate
 
 

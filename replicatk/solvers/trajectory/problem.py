@@ -29,6 +29,8 @@ class Problem(NamedTuple):
     nudge: float | None = None
     # For a map: its scheme, from the flow, the start, the end, the nudge and the side.
     iteration: Callable[[Flow, Any, float, float, int], FixedStep] | None = None
+    # Whether the last of several depths leaves nothing out.
+    is_last_exact: bool = False
 
 
 def growing(first: int, last: int) -> list[int]:

@@ -58,21 +58,21 @@ def _solved(problem: Problem, run: Run, tol: float) -> Task[Solved]:
     def depth_at(level: int) -> int:
         return problem.depths[min(level, len(problem.depths) - 1)]
 
-    def attempt(level: int, effort: Effort) -> Task[Trajectory]:
+    def attempt(level: int, effort: Effort, times: np.ndarray) -> Task[Trajectory]:
         (flow, y, check), side = problem.at_depth(depth_at(level)), (-1) ** level
         if problem.iteration:
-            return recorded(problem.iteration(flow, y, grid[-1], nudge, side), grid)
+            return recorded(problem.iteration(flow, y, times[-1], nudge, side), times)
         if nudge:
             y += flow.xp.asarray(side * np.random.default_rng(0).uniform(-nudge, nudge, flow.size))
-        return (yield from without_noise(flow, y, grid, effort, check))
+        return (yield from without_noise(flow, y, times, effort, check))
 
     # A map moves its variables by a share that stands for rounding.
     least = 1e-14 if problem.iteration else 0.0
     trajectory, level, rows, error, horizon = yield from refined(
-        attempt, grid, run.times, tol, len(problem.depths), max(trace, least)
+        attempt, grid, run.times, tol, len(problem.depths), problem.is_last_exact, max(trace, least)
     )
     if rows < len(trajectory.records[0]):
-        is_deepest = level + 1 == len(problem.depths)
+        is_deepest = level + 1 == len(problem.depths) and not problem.is_last_exact
         trajectory = trajectory._replace(failure=_unconverged(horizon, tol, depth_at(level) if is_deepest else None))
     records = [record[:rows] for record in trajectory.records[: len(run.observables)]]
     if trace:

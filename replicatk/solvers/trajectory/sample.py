@@ -133,7 +133,8 @@ def sample_problem(run: Run, depth: int | None, backend: str, spaces: KrylovSpac
         return Instance(flow, flow.pack([*(basis @ start for start in starts), *hidden]))
 
     depths = _depths(block, len(matrices), int(run.values[N]), longest)
-    return Problem("Lanczos closure for one sample", depths if depth is None else [depth], at_depth)
+    depths = depths if depth is None else [depth]
+    return Problem("Lanczos closure for one sample", depths, at_depth, is_last_exact=run.values[N] <= MAX_DIMENSION)
 
 
 def _depths(block: int, matrices: int, size: int, longest: int) -> list[int]:
@@ -145,7 +146,7 @@ def _depths(block: int, matrices: int, size: int, longest: int) -> list[int]:
         deepest += 1
     depths = growing(12 + longest, deepest) if matrices == 1 else list(range(deepest, longest, -2))[::-1]
     if size <= MAX_DIMENSION:
-        return [*(depth for depth in depths if depth > longest), size, size + 1]
+        return [*(depth for depth in depths if depth > longest), size]
     if len(depths) < 2:
         raise TooLarge(
             f"with {block} fixed vectors the closure soon passes its limit of {MAX_DIMENSION} dimensions. "

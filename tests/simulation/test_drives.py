@@ -1,0 +1,92 @@
+"""No drive is stepped over, and no jump is taken for a blow-up. Each value is a closed form or a quadrature."""
+
+import numpy as np
+import pytest
+import sympy as sp
+from scipy.integrate import quad
+from scipy.special import ive
+
+import replicatk as rk
+
+t, x, xi = rk.t, rk.Vector("x"), rk.Patterns("xi", count=1, values=(-1, 1))
+m, clock = rk.overlap("m", xi, x), rk.Hidden("c")
+NORM = {"r": x @ x / rk.N}
+# How far each verb may be off. The noise is a mere trace, which makes the run take the steps of a noisy one.
+ALLOWED = {"simulate": 1e-4, "evolve": 1e-8, "noisy": 3e-3}
+VERBS = ["simulate", *(pytest.param(verb, marks=pytest.mark.slow) for verb in ("evolve", "noisy"))]
+
+
+def last_overlap(verb, rate, end, start):
+    """The state stays along the pattern, so the overlap obeys the same equation as one entry."""
+    initial = {x: start * xi[0], clock: 0}
+    model = rk.Dynamics({x: rate, clock: 1}, temperature=1e-14 if verb == "noisy" else 0)
+    if verb == "evolve":
+        return rk.evolve(model, t=[end], initial=initial)["m"].item()
+    return rk.simulate(model, t=[end], initial=initial, N=8, rng=0)["m"].item()
+
+
+# The drive, the end, and the area under the drive.
+PULSES = {
+    "train": (sp.exp(2000 * (sp.cos(t - 3) - 1)), 20 * np.pi, 20 * np.pi * ive(0, 2000)),
+    "threshold": (sp.Heaviside(sp.sin(t) - 0.999), 1000, 159 * 2 * np.arccos(0.999)),
+    "log-normal": (sp.exp(-50_000 * sp.log(t / 300) ** 2), 1000, 300 * np.sqrt(np.pi / 50_000) * np.exp(1 / 200_000)),
+    "hidden clock": (20 * sp.exp(-2000 * (clock - 5) ** 2), 20, 20 * np.sqrt(np.pi / 2000)),
+    "late decay": (sp.Heaviside(t - 400) * sp.exp(-2 * (t - 400)), 420, 0.5),
+}
+
+
+@pytest.mark.parametrize("verb", VERBS)
+@pytest.mark.parametrize("name", PULSES)
+def test_a_pulse_adds_its_area(name, verb):
+    drive, end, area = PULSES[name]
+    assert last_overlap(verb, drive * xi[0], end, start=1) == pytest.approx(1 + area, rel=ALLOWED[verb])
+
+
+# The rate, the end, the start, and the overlap at the end.
+JUMPS = {
+    "from rest": (-x + 50 * sp.Heaviside(t - 100) * xi[0], 101, 0, 50 * (1 - np.exp(-1))),
+    "through a delay": (
+        -x + rk.delayed(100 * sp.Heaviside(t - 5), sp.DiracDelta(t - 0.01)) * xi[0],
+        7,
+        1,
+        np.exp(-7) + 100 * (1 - np.exp(-1.99)),
+    ),
+    # From an empty history, m = 1 up to t = 1, and 2 − t from there to t = 2.
+    "the start, delayed": (-xi[0] * rk.delayed(m[0], sp.DiracDelta(t - 1)), 1.5, 1, 0.5),
+}
+
+
+@pytest.mark.parametrize("verb", VERBS)
+@pytest.mark.parametrize("name", JUMPS)
+def test_a_jump_is_crossed(name, verb):
+    rate, end, start, right = JUMPS[name]
+    assert last_overlap(verb, rate, end, start) == pytest.approx(right, rel=ALLOWED[verb])
+
+
+def test_heat_that_is_switched_on():
+    """An Ornstein-Uhlenbeck process."""
+    model = rk.Dynamics({x: -x}, temperature=sp.Heaviside(t - 5))
+    result = rk.evolve(model, t=[6], initial={x: xi[0]}, observe=NORM)
+    assert result["r"].item() == pytest.approx(np.exp(-12) + 1 - np.exp(-2), abs=1e-8)
+
+
+@pytest.mark.parametrize("sharpness", [10**4, 10**5])
+def test_pulses_of_temperature(sharpness):
+    """Free diffusion has x·x/N = 1 + 2∫T dt, with a Bessel function for each of 16 pulses."""
+    k, size = sp.Symbol("k", positive=True), 4000
+    model = rk.Dynamics({x: 0 * x}, temperature=20 * sp.exp(k * (sp.cos(t - 3) - 1)))
+    result = rk.simulate(model, t=[100], initial={x: xi[0]}, N=size, rng=0, observe=NORM, k=sharpness)
+    right = 1 + 2 * 16 * 20 * 2 * np.pi * ive(0, sharpness)
+    assert result["r"].item() == pytest.approx(right, rel=4 * np.sqrt(2 / size))
+
+
+def test_a_kernel_of_narrow_echoes():
+    """Its many sharp features must not shorten all later steps."""
+    kernel = sp.exp(-t / 20 + 20000 * (sp.cos(t - 3) - 1))
+    result = rk.simulate(
+        rk.Dynamics({x: xi[0] - x}), t=[40], N=4, rng=0, initial={x: xi[0]}, observe={"d": rk.delayed(m[0], kernel)}
+    )
+    peaks = 3 + 2 * np.pi * np.arange(6)
+    right = sum(quad(lambda u: np.exp(-u / 20 + 20000 * (np.cos(u - 3) - 1)), at - 0.1, at + 0.1)[0] for at in peaks)
+    assert result["d"].item() == pytest.approx(right, rel=1e-6)
+    assert result.attrs["steps"] < 2000
