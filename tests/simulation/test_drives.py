@@ -31,6 +31,12 @@ PULSES = {
     "threshold": (sp.Heaviside(sp.sin(t) - 0.999), 1000, 159 * 2 * np.arccos(0.999)),
     "log-normal": (sp.exp(-50_000 * sp.log(t / 300) ** 2), 1000, 300 * np.sqrt(np.pi / 50_000) * np.exp(1 / 200_000)),
     "hidden clock": (20 * sp.exp(-2000 * (clock - 5) ** 2), 20, 20 * np.sqrt(np.pi / 2000)),
+    "off-centre logistic": (sp.exp(5 * t) / (10**50 + sp.exp(5 * t)) ** 2 * 10**50, 100, 0.2),
+    "Lorentzian in exp(t/10)": (
+        1e-6 * sp.exp(t / 10) / (1e-10 + (sp.exp(t / 10) - 5) ** 2),
+        40,
+        np.arctan(4e5) + np.arctan(1e5 * (np.exp(4) - 5)),
+    ),
     "late decay": (sp.Heaviside(t - 400) * sp.exp(-2 * (t - 400)), 420, 0.5),
 }
 

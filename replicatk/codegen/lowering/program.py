@@ -172,7 +172,7 @@ class Watch(NamedTuple):
 
     kind: int
     depth: int
-    room: tuple[float, float, float]
+    room: tuple[float, float, float, float]
     # Whether it depends on the state, whether it has the site axis, and whether it depends on the state at that site.
     has_state: bool
     is_by_site: bool

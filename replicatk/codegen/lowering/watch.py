@@ -16,12 +16,15 @@ from replicatk.codegen.lowering.program import SITE, SITES, Array, Assign, Load,
 from replicatk.language.symbols import t
 from replicatk.numerics.integrator.drives import FLOOR, SMOOTH, SWITCH
 
-# The room (a, b, c) of `drives.smooth_load`. In each, six nodes follow the function and any product of a few like it.
+# The room (a, b, c, bend) of `drives.smooth_load`. In each, six nodes follow the function and a product of a few such.
 # An exponential turns within a few units. Where it is large or small, a power may balance it into a pulse whose width
 # is the root of the exponent. It has underflowed or overflowed beyond 700.
-_EXPONENTIAL = (4.0, 0.25, 700.0)
-_SIGMOID = (2.0, 0.6, math.inf)
-_PERIODIC = (2.0, 0.0, math.inf)
+_EXPONENTIAL = (4.0, 0.25, 700.0, math.inf)
+# A power of a sum of exponentials is one exponential as long as its logarithm is straight. A base that dips towards 0
+# between two nodes bends that by more than twice as much as this allows.
+_STRAIGHT_EXPONENT = (4.0, 0.25, 700.0, 0.7)
+_SIGMOID = (2.0, 0.6, math.inf, math.inf)
+_PERIODIC = (2.0, 0.0, math.inf, math.inf)
 _ROOMS = {
     **dict.fromkeys((sp.exp, sp.sinh, sp.cosh, sp.sech, sp.csch), _EXPONENTIAL),
     **dict.fromkeys((sp.tanh, sp.coth, sp.erf, sp.erfc, sp.atan, sp.asinh, log1p), _SIGMOID),
@@ -30,17 +33,21 @@ _ROOMS = {
 # The nodes of a step follow a polynomial up to about this degree.
 _LOW_POWER = 8
 
-Room = tuple[float, float, float]
-_NO_ROOM: Room = (0.0, 0.0, 0.0)
+Room = tuple[float, float, float, float]
+_NO_ROOM: Room = (0.0, 0.0, 0.0, 0.0)
 
 
 class _Origin(NamedTuple):
-    """What a value depends on: time, the state, the state at its own site, and how many watched functions deep."""
+    """What a value depends on: time, the state, the state at its own site, and how many watched functions deep.
+
+    `is_exponential` says that one of those functions is an exponential.
+    """
 
     has_time: bool = False
     has_state: bool = False
     has_own_site: bool = False
     depth: int = 0
+    is_exponential: bool = False
 
 
 def watched_arguments(
@@ -54,13 +61,16 @@ def watched_arguments(
         if isinstance(expr, Load):
             return _joined([origins.get(expr.array, _Origin()), *map(traced, expr.subscripts)])
         origin = _joined([_Origin(has_time=expr == t), *map(traced, expr.args)])
+        if not (origin.has_time or origin.has_state):
+            return origin
         is_watched = False
-        for kind, argument, room in _arguments(expr) if origin.has_time or origin.has_state else []:
+        for kind, argument, room in _arguments(expr, origin.is_exponential):
             watch = Watch(kind, origin.depth, room, origin.has_state, SITE in axes_of(argument), origin.has_own_site)
             if _is_worth_watching(watch) and watch not in found.setdefault(argument, []):
                 found[argument].append(watch)
             is_watched = True
-        return origin._replace(depth=origin.depth + is_watched)
+        is_exponential = origin.is_exponential or _ROOMS.get(type(expr)) == _EXPONENTIAL
+        return origin._replace(depth=origin.depth + is_watched, is_exponential=is_exponential)
 
     for statement in statements:
         read = [statement.value] if isinstance(statement, Assign) else operands(statement)
@@ -80,14 +90,14 @@ def _is_worth_watching(watch: Watch) -> bool:
     return not watch.has_own_site or watch.room in (_EXPONENTIAL, _SIGMOID)
 
 
-def _arguments(node: sp.Basic) -> Iterator[tuple[int, sp.Expr, Room]]:
+def _arguments(node: sp.Basic, is_exponential: bool) -> Iterator[tuple[int, sp.Expr, Room]]:
     """The kind, the argument and the room of each way in which a function can turn."""
     if type(node) in _ROOMS:
         yield SMOOTH, node.args[0], _ROOMS[type(node)]
     elif isinstance(node, sp.log):
-        yield SMOOTH, node.args[0], _ratio(1)
+        yield SMOOTH, *_ratio(node.args[0], 1, is_exponential)
     elif isinstance(node, sp.Pow):
-        yield from ((SMOOTH, argument, room) for argument, room in _of_power(*node.args))
+        yield from ((SMOOTH, argument, room) for argument, room in _of_power(*node.args, is_exponential))
     elif isinstance(node, sp.Heaviside | sp.sign | sp.Abs | sp.atan2):
         yield SWITCH, node.args[0], _NO_ROOM
     elif isinstance(node, sp.Rel | sp.Max | sp.Min):
@@ -100,17 +110,23 @@ def _arguments(node: sp.Basic) -> Iterator[tuple[int, sp.Expr, Room]]:
         yield FLOOR, node.args[0] / node.args[1], _NO_ROOM
 
 
-def _ratio(power: float) -> Room:
-    """A power has no scale. Its base may change by the factor that changes it tenfold, and at most by 10."""
-    return 1e-300, 1 - 10 ** (-1 / max(1.0, abs(power))), math.inf
+def _ratio(base: sp.Expr, power: float, is_exponential: bool) -> tuple[sp.Expr, Room]:
+    """A power has no scale. Its base may change by the factor that changes it tenfold, and at most by 10.
+
+    An exponential would run through 600 such steps on its way to overflow, so there the logarithm is watched.
+    """
+    power = max(1.0, abs(power))
+    if is_exponential:
+        return power * sp.log(sp.Abs(base)), _STRAIGHT_EXPONENT
+    return base, (1e-300, 1 - 10 ** (-1 / power), math.inf, math.inf)
 
 
-def _of_power(base: sp.Expr, exponent: sp.Expr) -> Iterator[tuple[sp.Expr, Room]]:
+def _of_power(base: sp.Expr, exponent: sp.Expr, is_exponential: bool) -> Iterator[tuple[sp.Expr, Room]]:
     if exponent.has(t, Load):
         yield exponent * sp.log(sp.Abs(base)), _EXPONENTIAL
         return
     if exponent.could_extract_minus_sign() or (exponent.is_number and not (exponent % 1).is_zero):
-        yield base, _ratio(float(exponent) if exponent.is_number else 1)
+        yield _ratio(base, float(exponent) if exponent.is_number else 1, is_exponential)
     if not exponent.is_number or exponent > _LOW_POWER:
         # This is the logarithm of the power where the base is near 1, which is where a high power turns.
         yield exponent * sp.log((1 + base**2) / 2), _EXPONENTIAL

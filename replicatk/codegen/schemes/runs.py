@@ -141,6 +141,6 @@ def _groups(watched: tuple[Watch, ...]) -> tuple[np.ndarray, ...]:
     return (
         np.array([watch.kind for watch in watched], np.int64),
         np.array([watch.depth for watch in watched], np.int64),
-        np.array([watch.room for watch in watched], float).reshape(-1, 3),
+        np.array([watch.room for watch in watched], float).reshape(-1, 4),
         np.array([_SLACK_OF_STATE if watch.has_state else _SLACK_OF_TIME for watch in watched]),
     )

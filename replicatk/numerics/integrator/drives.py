@@ -72,20 +72,25 @@ def measure_argument_rounding(run: Run, method: Tableau, h: float) -> None:
         rounding[k] = maximum(_UNDERFLOW, abs(moved[k] - unmoved[k]) * (_ROUNDING_MOVE_OF_STATE / _MOVE))
 
 
-def smooth_load(run: Run, group: int, h: float) -> float:
+def smooth_load(run: Run, method: Tableau, group: int, h: float) -> float:
     """The largest share of its room that an argument of this group takes.
 
     Far from 0 a function may have more room. At the distance u it has max(a, b·u, 0.9·(u − c)), where c is the place
-    beyond which it no longer changes.
+    beyond which it no longer changes. An argument may also have to keep within `bend` of a straight line.
     """
     drives, start, end = run.drives, run.drives.starts[group], run.drives.starts[group + 1]
     low, high, load, slack = drives.low[start:], drives.high[start:], drives.load[start:end], drives.slack[start:]
-    a, b, c = drives.rooms[group, 0], drives.rooms[group, 1], drives.rooms[group, 2]
+    a, b, c, bend = drives.rooms[group, 0], drives.rooms[group, 1], drives.rooms[group, 2], drives.rooms[group, 3]
+    first, second = drives.first_point[start:], drives.second_point[start:]
+    before, after = run.slopes[0][run.size + start :], run.slopes[method.last][run.size + start :]
     rounding, hops = drives.rounding[start:], h / shortest_step(run)
     for k in each(len(load)):
         distance = maximum(high[k], -low[k])
         room = maximum(maximum(a, b * distance), 0.9 * (distance - c))
-        load[k] = minimum(hops / slack[k], maximum(0.0, (high[k] - low[k] - rounding[k]) / room))
+        third = (after[k] - before[k]) / 3
+        bent = maximum(abs(first[k] - third), abs(second[k] - 2 * third)) / bend
+        share = maximum(bent, (high[k] - low[k] - rounding[k]) / room)
+        load[k] = minimum(hops / slack[k], maximum(0.0, share))
     return largest(load)
 
 
@@ -184,7 +189,7 @@ def allowed_step(run: Run, method: Tableau, h: float) -> float:
             break  # an argument means nothing until all within it is resolved
         kind = drives.kinds[group]
         if kind == SMOOTH:
-            load = smooth_load(run, group, h)
+            load = smooth_load(run, method, group, h)
             run.drive_load = max(run.drive_load, load)
             if load > 1 + 1e-9:
                 # Near a singularity the load hardly falls with the step, so a second cut goes deeper.

@@ -86,7 +86,7 @@ class Drives(Struct):
     starts: Integers
     kinds: Integers
     depths: Integers
-    # For each group, the three numbers of `drives.smooth_load`, and the largest slack.
+    # For each group, the four numbers of `drives.smooth_load`, and the largest slack.
     rooms: Matrix
     most_slack: Vector
     # Whether an argument depends on the state, and whether that of a switch or a floor does.
