@@ -90,6 +90,17 @@ def test_calls_settle_at_a_fraction_of_a_second_whatever_a_step_costs(cost, monk
     assert lengths[-1] > 0.1
 
 
+def test_calls_that_end_early_do_not_lengthen_the_next(monkeypatch):
+    """The history is full after 64 steps, and again after 256."""
+    asked, timing = [], interrupts.Allowance.timing
+    monkeypatch.setattr(interrupts.Allowance, "timing", lambda self, steps: asked.append(steps) or timing(self, steps))
+    x = rk.Hidden("x")
+    model = rk.Dynamics({x: sp.cos(100 * rk.t) - rk.delayed(x, sp.DiracDelta(rk.t - 50))})
+    rk.simulate(model, t=[40], initial={x: 1}, N=1)
+    assert len(asked) > 3
+    assert max(asked[:3]) <= interrupts._FIRST_STEPS
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("method", [{}, {"dt": 0.01}])
 def test_the_length_of_the_calls_changes_no_bit(method, monkeypatch):

@@ -79,7 +79,7 @@ def test_the_order_of_fixed_steps_with_a_history(name, method, expected):
 def test_a_recorded_memory_is_the_integral(kernel):
     times, weight = [0.37, 7.9, 40], sp.lambdify(t, kernel)
     observe = {"z": rk.delayed(sp.cos(x), kernel)}
-    found = rk.simulate(rk.Dynamics({x: 1}), t=times, initial={}, N=1, observe=observe, tol=1e-8, **NUMPY)["z"][0]
+    found = rk.simulate(rk.Dynamics({x: 1}), t=times, initial={}, N=1, observe=observe, tol=1e-8)["z"][0]
     for time, value in zip(times, found, strict=True):
         corners = [lag for lag in (1, 2.5, 3, 4.98, 5, 5.02) if lag < time]
         truth = quad(lambda lag: weight(lag) * np.cos(time - lag), 0, time, points=corners, limit=500, epsabs=1e-12)[0]  # noqa: B023

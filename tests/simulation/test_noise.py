@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import warnings
 
@@ -110,11 +111,11 @@ def test_the_order_of_the_default_methods_without_noise(method, name, tolerance,
         tableau = getattr(run, name)
         setattr(run, name, Tableau(**vars(tableau) | {"errors": 0 * tableau.errors}))
         launch = launching._with_numpy([launching.Job(flow, run)])
-        launch(0)
+        launch(0, contextlib.nullcontext())
         run.method = run.method_before = method
         while run.status == RUNNING:
             run.h = 1 / count
-            launch(1)
+            launch(1, contextlib.nullcontext())
         assert run.steps == count
         errors.append(run.final[0] - np.tan(np.sin(6) / 2))
     assert order([2, 1], errors) > expected - 1

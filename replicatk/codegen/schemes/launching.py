@@ -3,6 +3,7 @@
 import types
 from collections import defaultdict
 from collections.abc import Callable, Generator, Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -27,6 +28,8 @@ class Job(NamedTuple):
 
 # A computation that hands out its jobs one by one, and goes on once each has been run.
 Task = Generator[Job, None, Result]
+# Takes some turns, and times them. Handing over thousands of runs takes long, and must not count as their time.
+Launch = Callable[[int, AbstractContextManager], None]
 
 
 def finished(task: Task[Result], share: Share | None) -> Result:
@@ -57,8 +60,9 @@ def _run_to_end(jobs: Sequence[Job], share: Share | None) -> None:
     while True:
         stop_if_cancelled()
         turns = allowance.steps
-        with allowance.timing(turns):
-            launch(turns)
+        launch(turns, allowance.timing(turns))
+        if all(map(_has_stopped, jobs)):  # such a call does not show how many turns would fit
+            allowance.steps = min(allowance.steps, turns)
         for job in jobs:
             if job.attend:
                 job.attend()
@@ -70,7 +74,11 @@ def _run_to_end(jobs: Sequence[Job], share: Share | None) -> None:
         share.reach(1)
 
 
-def _with_numpy(jobs: Sequence[Job]) -> Callable[[int], None]:
+def _has_stopped(job: Job) -> bool:
+    return job.run.status != RUNNING or 0 < job.run.trail_count == len(job.run.trail)
+
+
+def _with_numpy(jobs: Sequence[Job]) -> Launch:
     ((flow, run, _),) = jobs
 
     def bound(function: Callable[..., None]) -> Callable[..., None]:
@@ -80,43 +88,56 @@ def _with_numpy(jobs: Sequence[Job]) -> Callable[[int], None]:
     run.model = types.SimpleNamespace(**functions)
     entry = adaptive.integrate if flow.program.loop is None else langevin.integrate_in_steps
 
-    def launch(turns: int) -> None:
+    def launch(turns: int, timing: AbstractContextManager) -> None:
         # NumPy's own numbers overflow and divide by zero as those of compiled code do.
         for name, kind in reading.STRUCTS["Run"].items():
             if kind == "float":
                 setattr(run, name, np.float64(getattr(run, name)))
-        with np.errstate(all="ignore"):
+        with timing, np.errstate(all="ignore"):
             entry(run, turns)
 
     return launch
 
 
-def _with_numba(jobs: Sequence[Job]) -> Callable[[int], None]:
+def _with_numba(jobs: Sequence[Job]) -> Launch:
     ((flow, run, _),) = jobs
     (run.model,) = flow.data
     entry = compiled_integrator(flow.dtype.name)
     words = np.empty(reading.words_needed(run), np.int64)
     base = flow.backend.address(words)
 
-    def launch(turns: int) -> None:
+    def launch(turns: int, timing: AbstractContextManager) -> None:
         words[:] = reading.packed(run, base, flow.backend.address)
-        entry(base, turns)
+        with timing:
+            entry(base, turns)
         reading.unpack(words, run)
 
     return launch
 
 
-def _with_cupy(jobs: Sequence[Job]) -> Callable[[int], None]:
+def _with_cupy(jobs: Sequence[Job]) -> Launch:
     flow = Flow.together([job.flow for job in jobs])
     size, address = reading.words_needed(jobs[0].run), flow.backend.address
-    words = flow.xp.zeros((len(jobs), size), dtype=np.int64)
+    rows = np.zeros((len(jobs), size), np.int64)
+    words = flow.xp.asarray(rows)
+    # The runs that have new arrays since the last launch. Of the others only the numbers are written again.
+    renewed = set(range(len(jobs)))
 
-    def launch(turns: int) -> None:
-        rows = [reading.packed(job.run, address(words) + 8 * size * k, address) for k, job in enumerate(jobs)]
-        words[...] = flow.xp.asarray(np.array(rows, np.int64))
-        flow.code["integrate"](turns, words, *flow.data)
-        for job, row in zip(jobs, flow.backend.to_host(words), strict=True):
-            reading.unpack(row, job.run)
+    def launch(turns: int, timing: AbstractContextManager) -> None:
+        for k, job in enumerate(jobs):
+            if k in renewed:
+                rows[k] = reading.packed(job.run, address(words) + 8 * size * k, address)
+            else:
+                reading.repack(rows[k], job.run)
+        words[...] = flow.xp.asarray(rows)
+        with timing:
+            flow.code["integrate"](turns, words, *flow.data)
+            rows[...] = flow.backend.to_host(words)  # which waits for the kernel
+        renewed.clear()
+        for k, job in enumerate(jobs):
+            reading.unpack(rows[k], job.run)
+            if job.run.status == NEEDS_ROOM:
+                renewed.add(k)
 
     return launch
 

@@ -135,6 +135,8 @@ def check_compiles(modules):
             assert log.count("Compiling entry function") == source.count("__global__")
             assert max(map(int, re.findall(r"Used (\d+) registers", log))) <= 128
             assert "warning" not in log
+            # The driver keeps this much for each thread that the device can hold.
+            assert max(map(int, re.findall(r"(\d+) bytes (?:cumulative stack size|stack frame)", log))) <= 2048
 
 
 class TestNvrtc:

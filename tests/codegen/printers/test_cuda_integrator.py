@@ -15,7 +15,7 @@ from replicatk.codegen.schemes import integration
 from replicatk.numerics.integrator.run import COLLOCATION, EXPLICIT, NEWTON, STEP_TOO_LONG, Run
 from replicatk.runtime import interrupts
 from tests import du
-from tests.codegen.printers.test_cuda import assert_same, check_compiles, modules, shim, whole_grid  # noqa: F401
+from tests.codegen.printers.test_cuda import assert_same, check_compiles, modules, shim, simulated, whole_grid  # noqa: F401
 from tests.du import excess, m, mu, sigma, xi
 from tests.host_shim import RawModule
 
@@ -116,6 +116,20 @@ def test_all_samples_and_steps_of_a_run_are_one_launch_which_compiles(name, shim
     on_device = [run for run in runs if isinstance(run.y, shim.ndarray)]
     assert RawModule.launches == [("integrate", 5, False)] * (len(on_device) // 5)
     check_compiles(modules)
+
+
+def test_the_time_that_the_host_spends_on_a_batch_does_not_shorten_its_launches(shim, monkeypatch):  # noqa: F811
+    clock, unpack = [0.0], reading.unpack
+
+    def slowly(*arguments):
+        clock[0] += 1
+        unpack(*arguments)
+
+    monkeypatch.setattr(interrupts.time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(interrupts, "_FIRST_STEPS", 2)
+    monkeypatch.setattr(reading, "unpack", slowly)
+    assert_same(*(simulated("hidden_neurons-euler", backend) for backend in ("cupy", "numpy")))
+    assert len(RawModule.launches) == 2
 
 
 @pytest.mark.parametrize("entry", reading.ENTRIES)

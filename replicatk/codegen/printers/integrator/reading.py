@@ -63,10 +63,11 @@ def read(*entries: str) -> Source:
 
     needed: dict[str, ast.FunctionDef] = {}
 
-    def visit(name: str) -> None:
+    def visit(name: str, *callers: str) -> None:
+        assert name not in callers, f"`{name}` is recursive, so a GPU could not size its stack"
         for node in ast.walk(defined[name]):
             if isinstance(node, ast.Call) and (called := getattr(node.func, "id", None)) in defined.keys() - needed:
-                visit(str(called))
+                visit(str(called), name, *callers)
         needed[name] = defined[name]
 
     for entry in entries:
@@ -136,6 +137,12 @@ def packed(run: Run, base: int, address: Callable[[np.ndarray], int]) -> list[in
 
     place(run)
     return words + [0] * (words_needed(run) - len(words))
+
+
+def repack(words: np.ndarray, run: Run) -> None:
+    """Write the numbers into words that hold all the rest already."""
+    layout = layout_of("Run")
+    layout.codec.pack_into(words.data, 0, *[getattr(run, name) for name in layout.numbers])
 
 
 def unpack(words: np.ndarray, run: Run) -> None:
