@@ -95,7 +95,7 @@ def test_calls_that_end_early_do_not_lengthen_the_next(monkeypatch):
     asked, timing = [], interrupts.Allowance.timing
     monkeypatch.setattr(interrupts.Allowance, "timing", lambda self, steps: asked.append(steps) or timing(self, steps))
     x = rk.Hidden("x")
-    model = rk.Dynamics({x: sp.cos(100 * rk.t) - rk.delayed(x, sp.DiracDelta(rk.t - 50))})
+    model = rk.Dynamics({x: sp.cos(100 * rk.t) - rk.delayed(x, sp.DiracDelta(rk.t - 30))})
     rk.simulate(model, t=[40], initial={x: 1}, N=1)
     assert len(asked) > 3
     assert max(asked[:3]) <= interrupts._FIRST_STEPS

@@ -2,6 +2,7 @@
 
 import threading
 import time
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -104,3 +105,18 @@ def test_a_step_that_turns_unstable_late_is_still_noticed():
 def test_wrong_options_are_named(options, message):
     with pytest.raises(rk.InvalidInput, match=message):
         figure_1(t=[1], **options)
+
+
+@pytest.mark.parametrize("temperature", [0, 0.1])
+def test_a_finished_sample_leaves_only_its_records(temperature):
+    model, size = rk.Dynamics({sigma: -sigma}, temperature), 5000
+
+    def peak(samples):
+        tracemalloc.start()
+        rk.simulate(model, t=[0.1], initial=du.initial, N=size, samples=samples, rng=0, backend="numpy")
+        used = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return used
+
+    peak(1)
+    assert peak(12) - peak(2) < 10 * 8 * size

@@ -53,7 +53,7 @@ def without_noise(
         run.steps,
         checker.failure or _failure(run, times[-1]),
         peaks=peaks,
-        blurs=flow.observables(run.blur),
+        blurs=flow.observables(run.blur.copy()),  # a view would keep all the work space of the run alive
         is_hopeless=run.status in (status.SLIDING, status.TOO_SLOW),
     )
 
