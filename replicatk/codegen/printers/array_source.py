@@ -21,7 +21,7 @@ from replicatk.codegen.lowering.program import (
     axes_of,
     operands,
 )
-from replicatk.codegen.printers import tables, tensors
+from replicatk.codegen.printers import glauber, tables, tensors
 from replicatk.codegen.printers.routines import ARRAY
 from replicatk.codegen.printers.source import SourcePrinter, indented, joined
 from replicatk.codegen.scalars import SPECIAL
@@ -31,7 +31,7 @@ from replicatk.language.precise import PRECISELY, Precise
 
 class ArrayPrinter(SourcePrinter):
     context = ("xp", "special")
-    routines = ARRAY | tables.ARRAY | tensors.ARRAY
+    routines = ARRAY | tables.ARRAY | tensors.ARRAY | glauber.ARRAY
     # The axes of the statement in hand. Every operand is printed so that it broadcasts against them.
     axes: tuple[Index, ...] = ()
 

@@ -5,9 +5,11 @@ move first. Every `stride` updates, `relax` solves their equations for that long
 a stride sees them on the straight line to there. Every `block` updates, the history takes in the mean of each signal.
 """
 
+import textwrap
 from collections.abc import Callable
 
 from replicatk.codegen.lowering.program import SITES, Program, operands
+from replicatk.codegen.printers import routines
 from replicatk.codegen.printers.loop_source import LoopPrinter
 from replicatk.codegen.printers.source import SourcePrinter, indented
 from replicatk.language.symbols import t
@@ -34,10 +36,10 @@ _AHEAD = 12
 
 # Few loops, because each costs more to enter and to compile than it takes to run through a handful of variables.
 _RELAX = f"""\
-scalars, size = y[sites:], {{moving}} - sites
+slope, second, trial = work[0], work[1], work[2]
+scalars, size = y[sites:], moving - sites
 {", ".join(TALLY)} = {", ".join(f"tally[{row}]" for row in range(len(TALLY)))}
-wanted, prepared, norm, passed = substep[0] or {{longest}}, substep[1], substep[2], int(substep[3])
-{{margin}}
+wanted, prepared, norm, passed = substep[0] or longest, substep[1], substep[2], int(substep[3])
 left, needs_jacobian, is_fresh = dt, False, False
 for _ in range({_MOST_STEPS}):
     now = start + dt - left
@@ -98,26 +100,48 @@ for _ in range({_MOST_STEPS}):
     if is_rejected:
         wanted = wanted if needs_jacobian else step / 2
     else:
-        left, is_fresh, wanted = left - step, False, min(2 * wanted, {{longest}}) if is_easy else wanted
+        left, is_fresh, wanted = left - step, False, min(2 * wanted, longest) if is_easy else wanted
     if left <= 1e-12 * dt or not is_finite:
         break
 substep[0], substep[1], substep[2], substep[3] = wanted, prepared if norm * dt > {_SLOW} else 0.0, norm, passed
 if left > 1e-12 * dt:
     scalars[0] = np.nan"""
+# What `relax` takes from the loop as it stands there.
+_PASSED = "margin, start, dt, y, q, work, breaks, substep, tally, matrices"
+
+
+def _relax(data: str, call: str) -> str:
+    """It is the same for all models, so it is given the function `drift`, which it calls in the form `call`."""
+    body = _RELAX.format(
+        drift_early=call.format("real(early), y, q, slope"),
+        drift_nudged=call.format("real(early), y, q, second"),
+        drift_late=call.format("real(late), y, q, second"),
+    )
+    purpose = "Move the hidden variables and integrate the signals, by Heun's steps or else by exponential ones."
+    body = textwrap.indent(f'"""{purpose}"""\n{body}', "    ")
+    return f"def relax(drift, sites, moving, longest, {_PASSED}, {data}):\n{body}"
+
+
+_CALLED = [source for name in ("propagators", "row_times", "jacobian_changed") for source in routines.ARRAY[name]]
+ARRAY = {"relax": [*_CALLED, _relax("*data", "drift({}, *data)")]}
+NUMBA = [
+    "@compiled(None, *[integer] * 3, *[double] * 4, Vector, Vector, Matrix, Doubles, Doubles, Matrix, Cube, Integers)\n"
+    + _relax("data", "call_at(drift, ({}, data))")
+]
 
 
 def signatures(program: Program) -> dict[str, list[str]]:
-    """What `relax` and `record` take before the program's data. There is no `advance`, so the loop is compiled once."""
+    """What `record` takes before the program's data. There is no `advance`, so the loop is compiled once."""
     record = ["stops", "times", "records", "first", "key", "sample", "y", "q", "chances"]
     if len(program.state) == 1:
         return {"record": record}
     scalars = ["work", "breaks", "substep", "tally", "matrices"]
     memory = ["kick", "block", "length", "history", "weights"] if program.memories else []
-    return {"relax": ["start", "dt", "y", "q", *scalars], "record": [*record, "stride", *scalars, *memory]}
+    return {"record": [*record, "stride", *scalars, *memory]}
 
 
 class GlauberLoop:
-    """Writes the purpose and the lines of each function. `margin` and `call` are those of `Loops`."""
+    """Writes the lines of `record`. `margin` and `call` are those of `Loops`."""
 
     def __init__(self, printer: SourcePrinter, margin: Callable[[str], list[str]], call: Callable[..., str]) -> None:
         self.printer, self.program, self.margin, self.call = printer, printer.program, margin, call
@@ -127,22 +151,16 @@ class GlauberLoop:
         self.context = "".join(f"{name}, " for name in printer.context[:1])
         self._views: list[str] = []
 
-    def bodies(self) -> dict[str, tuple[str, list[str]]]:
-        record = ("Update random spins up to each of `stops`, and observe at the `times` of those.", self._record())
-        relax = "Move the hidden variables and integrate the signals, by Heun's steps or else by exponential ones."
-        return {"relax": (relax, self._relax()), "record": record} if self.has_scalars else {"record": record}
-
-    def _relax(self) -> list[str]:
+    def _relaxed(self) -> list[str]:
         statements = self.program.inlined["drift"].body
         is_driven = any(operand.has(t) for statement in statements for operand in operands(statement))
-        return _RELAX.format(
-            longest=f"{_OFF_BEAT} * dt" if is_driven else "dt",
-            moving=self.moving,
-            margin="\n".join(self.margin("start")),
-            drift_early=self.call("drift", "early", "y", "q", "slope"),
-            drift_nudged=self.call("drift", "early", "y", "q", "second"),
-            drift_late=self.call("drift", "late", "y", "q", "second"),
-        ).splitlines()
+        longest = f"{_OFF_BEAT} * dt" if is_driven else "dt"
+        drift = "address_of(drift)" if isinstance(self.printer, LoopPrinter) else "drift"
+        return [
+            "start, dt = index / sites, stride / sites",
+            *self.margin("start"),
+            self.call("relax", drift, "sites", self.moving, longest, _PASSED),
+        ]
 
     def _inlined(self, name: str) -> list[str]:
         """Single updates are too short for calls, so their statements stand in the loop itself."""
@@ -150,7 +168,7 @@ class GlauberLoop:
         self._views.extend(line for line in outside if line not in self._views)
         return inside
 
-    def _record(self) -> list[str]:
+    def record(self) -> list[str]:
         entered = ["for site in range(sites):", *indented(self._inlined("enter") or ["pass"])]
         before, after = ["if first == 0 and last > 0:", *indented(entered)], []
         if self.has_scalars:
@@ -212,7 +230,7 @@ class GlauberLoop:
 
     def _stride(self) -> list[str]:
         """Take the hidden variables and the memories to the end of the coming stride."""
-        relax = ["start, dt = index / sites, stride / sites", self.call("relax")]
+        relax = self._relaxed()
         if not self.program.memories:
             return relax
         each, moving = self.printer.each, self.moving

@@ -9,7 +9,7 @@ import hashlib
 import re
 from importlib.resources import files
 
-from replicatk.codegen.printers import routines, tables, tensors
+from replicatk.codegen.printers import glauber, routines, tables, tensors
 from replicatk.codegen.printers.routines import for_each
 from replicatk.codegen.printers.source import joined
 from replicatk.codegen.scalars import VECTORISED
@@ -288,7 +288,7 @@ def library(dtype: str) -> str:
     vectorised = map(_vector_function, [*(function.__name__ for function in VECTORISED), "sin_cos"])
     heads = map(text_of, ["numba_spans.py", "numba_builtins.py", "numba_functions.py", "vector_maths.py"])
     parts = [*heads, _HEADER.format(dtype=dtype), _LANES, *products, *vectorised]
-    text = "\n\n\n".join([*parts, *tables.NUMBA, *tensors.NUMBA, *routines.NUMBA])
+    text = "\n\n\n".join([*parts, *tables.NUMBA, *tensors.NUMBA, *routines.NUMBA, *glauber.NUMBA])
     shared = re.findall(r"^@compiled(?!.*inline=True).*\ndef (\w+)", text, re.MULTILINE)
     prefix = f"replicatk_{hashlib.sha256(text.encode()).hexdigest()[:16]}_"  # a process may hold several libraries
     return joined([[text], [*entry_of(shared), f"share(FUNCTIONS, {prefix!r})"]])

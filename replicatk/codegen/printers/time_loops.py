@@ -48,9 +48,10 @@ class Loops:
 
     def functions(self) -> list[list[str]]:
         if self.program.loop == "glauber":
-            drift = [self.printer.function(self.program.inlined["drift"])] if "relax" in self.signatures else []
-            bodies = glauber.GlauberLoop(self.printer, self.margin, self._call).bodies()
-            return [*drift, *(self._function(name, *body) for name, body in bodies.items())]
+            loop = glauber.GlauberLoop(self.printer, self.margin, self._call)
+            drift = [self.printer.function(self.program.inlined["drift"])] if loop.has_scalars else []
+            purpose = "Update random spins up to each of `stops`, and observe at the `times` of those."
+            return [*drift, self._function("record", purpose, loop.record())]
         return [*self._scheme(), *([self._record()] if "record" in self.signatures else [])]
 
     def _scheme(self) -> list[list[str]]:
