@@ -8,6 +8,7 @@ times as long as all the rest. So each function is declared `@compiled`, with it
 
 import copy
 import functools
+import operator
 
 import numba
 from llvmlite import binding
@@ -70,8 +71,8 @@ class Compiled:
         self._numba_type_ = types.Function(make_concrete_template(function.__name__, self, [signature]))
         lower_builtin(self, *signature.args)(self.emit_call)
 
-    def __call__(self, *arguments):
-        return self.from_python(*arguments)
+    # A method would add a tenth to the time of a small model's rates.
+    __call__ = property(operator.attrgetter("from_python"))
 
     def emit_call(self, context, builder, signature, values):
         # A copy of each loop in each of its callers would double the time to compile.
