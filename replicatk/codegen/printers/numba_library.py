@@ -253,6 +253,13 @@ def dense(matrix, sign, x, out):
             out[j] += sign * x[i] * matrix[i, j]'''
 
 
+# The thresholds of Glauber updates are doubles in any precision.
+_LOG_OF_DOUBLES = """\
+@compiled(None, Doubles, Doubles, fastmath=())
+def vector_log_of_doubles(x, log_x):
+    each_log((x, log_x))"""
+
+
 def _vector_function(name: str) -> str:
     """A function of its own, so that the `fastmath` of a caller does not reach it. `sin_cos` has two results."""
     arrays = ["x", *(f"{result}_x" for result in name.split("_"))]
@@ -287,7 +294,7 @@ def library(dtype: str) -> str:
     products = [_WRAPPED, _LINKED, _PROJECTIONS, _COMBINATION, _TRANSPOSED, _DENSE]
     vectorised = map(_vector_function, [*(function.__name__ for function in VECTORISED), "sin_cos"])
     heads = map(text_of, ["numba_spans.py", "numba_builtins.py", "numba_functions.py", "vector_maths.py"])
-    parts = [*heads, _HEADER.format(dtype=dtype), _LANES, *products, *vectorised]
+    parts = [*heads, _HEADER.format(dtype=dtype), _LANES, *products, *vectorised, _LOG_OF_DOUBLES]
     text = "\n\n\n".join([*parts, *tables.NUMBA, *tensors.NUMBA, *routines.NUMBA, *glauber.NUMBA])
     shared = re.findall(r"^@compiled(?!.*inline=True).*\ndef (\w+)", text, re.MULTILINE)
     prefix = f"replicatk_{hashlib.sha256(text.encode()).hexdigest()[:16]}_"  # a process may hold several libraries

@@ -121,6 +121,8 @@ class NumbaPrinter(LoopPrinter):
         else:
             lines = self._statement(Assign(source, argument))
         name = "_".join(statement.value.func.__name__ for statement in statements)
+        if any(source.array in function.views.get("chances", ()) for function in self.program.inlined.values()):
+            name += "_of_doubles"
         arrays = [source.array, *(statement.target.array for statement in statements)]
         flat = (array.name if len(array.extents) == 1 else f"{array.name}.ravel()" for array in arrays)
         return [*lines, f"vector_{name}({', '.join(flat)})"]

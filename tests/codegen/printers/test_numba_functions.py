@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+import replicatk as rk
 from replicatk.codegen import cache
 from replicatk.codegen.printers.numba_library import entry_of, library
 
@@ -54,3 +55,12 @@ def test_a_later_model_compiles_only_its_own_functions(tmp_path):
     assert {"integrate", "normals", "vector_tanh"} <= compiled_by(spins)
     assert compiled_by(noisy) == {"addresses", "collect", "rates", "observe", "amplitudes", "noise", "step"}
     assert not compiled_by(noisy)
+
+
+@pytest.mark.parametrize("update", ["glauber", "parallel"])
+@pytest.mark.parametrize("kernel", ["exponential", "box"])
+def test_the_loops_of_spins_compile_in_single_precision(update, kernel):
+    """Their random numbers and times stay doubles, while each routine has one signature."""
+    model = rk.models.delayed_sequence(3, kernel, update, temperature=0.5).model
+    functions = rk.generate(model, dtype="float32")._kernel.namespace
+    assert functions["record" if update == "glauber" else "advance"].address
