@@ -58,22 +58,38 @@ def test_a_page_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsy
 
 
 @pytest.mark.slow
-def test_the_slurm_job_runs_with_a_stand_in_for_srun(tmp_path):
+@pytest.mark.skipif(not shutil.which("openssl"), reason="the job makes its key with openssl")
+def test_the_slurm_job_runs_with_a_stand_in_for_srun_and_lets_no_stranger_in(tmp_path):
     page = ROOT / "docs/sweeps.md"
     (_, first), (_, cluster) = blocks(page, "python")
-    (tmp_path / "sweep.py").write_text(first.partition("simulation =")[0] + cluster)
+    stranger = """
+import socket, ssl, urllib.parse
+context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+addresses = [client.scheduler.address, *client.nthreads()]
+for address in map(urllib.parse.urlparse, addresses):
+    assert (address.scheme, address.hostname) == ("tls", "127.0.0.1")
+    try:
+        with context.wrap_socket(socket.create_connection((address.hostname, address.port), 60)) as connection:
+            assert not connection.recv(1), "it greets a client that has no key"
+    except (ssl.SSLError, ConnectionError):
+        pass
+raise SystemExit(10 + len(addresses))
+"""
+    (tmp_path / "sweep.py").write_text(first.partition("simulation =")[0] + cluster + stranger)
     job = blocks(page, "sh")[0][1].replace("--no-dashboard", "--no-dashboard --host 127.0.0.1")
     (tmp_path / "srun").write_text('#!/bin/sh\nexec "$@"\n')
     (tmp_path / "srun").chmod(0o755)
     path = os.pathsep.join([str(tmp_path), str(Path(sys.executable).parent), os.environ["PATH"]])
     slurm = {"PATH": path, "SLURM_JOB_ID": "1", "SLURM_CPUS_PER_TASK": "1"}
-    with subprocess.Popen(["bash", "-ec", job], cwd=tmp_path, env=os.environ | slurm, start_new_session=True) as shell:
+    with subprocess.Popen(["bash", "-c", job], cwd=tmp_path, env=os.environ | slurm, start_new_session=True) as shell:
         try:
-            assert shell.wait(600) == 0
+            assert shell.wait(600) == 12  # the status of the script, which has found a scheduler and a worker
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
     assert rk.load(tmp_path / "enumeration.nc")["f"].count() == 6
+    assert not list(tmp_path.glob("dask-*/key"))
 
 
 @pytest.mark.slow

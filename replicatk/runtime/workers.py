@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -16,18 +17,63 @@ from replicatk.runtime.progress import progress_bar
 
 Result = TypeVar("Result")
 
-_libraries = functools.cache(ThreadpoolController)
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
 
 
 def cores() -> int:
     """As many as Numba would use. A sweep lowers that number in each of its processes."""
     import numba
 
-    return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    try:
+        numba.threading_layer()
+    except ValueError:  # so `numba.set_num_threads` was not called, and asking would start Numba's threads
+        return numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    return numba.get_num_threads()
 
 
-def blas_threads(limit: int | None) -> contextlib.AbstractContextManager[Any]:
-    return _libraries().limit(limits=limit, user_api="blas")
+def allowed_blas_threads() -> list[int]:
+    """For each BLAS that is loaded."""
+    return [library.num_threads for library in _blas().lib_controllers]
+
+
+class _BlasLimit:
+    """Some builds of BLAS have a limit for each thread, which each block sets for itself. Others have one limit for the
+    whole process. Of blocks that overlap, the first sets that one and the last lifts it.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._blocks, self._at_the_end = threading.Lock(), 0, contextlib.ExitStack()
+
+    @contextlib.contextmanager
+    def __call__(self, limit: int | None) -> Iterator[None]:
+        if limit is None:
+            yield
+            return
+        limited = functools.partial(_blas().limit, limits=limit)
+        with self._lock:
+            if not self._blocks and any(count > limit for count in allowed_blas_threads()):
+                self._at_the_end.callback(_in_passing, _in_passing(limited).restore_original_limits)
+            self._blocks += 1
+        try:
+            with limited():
+                yield
+        finally:
+            with self._lock:
+                self._blocks -= 1
+                if not self._blocks:
+                    self._at_the_end.close()
+
+
+def _in_passing(call: Callable[[], Result]) -> Result:
+    """On a thread that ends at once. While a thread lives that has set a limit, threadpoolctl lets no other lift it."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(call).result()
+
+
+blas_threads = _BlasLimit()
 
 
 @dataclass(frozen=True)

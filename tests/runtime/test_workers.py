@@ -5,11 +5,12 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 import replicatk as rk
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.runtime.point import warn
-from replicatk.runtime.workers import workers
+from replicatk.runtime.workers import allowed_blas_threads, blas_threads, workers
 
 sigma = rk.Vector("sigma")
 
@@ -67,3 +68,16 @@ def test_the_end_of_the_block_cancels_its_own_threads_alone():
         has_begun.wait()
     assert isinstance(running.exception(), CancelledError)
     stop_if_cancelled()
+
+
+def test_blas_has_one_thread_until_the_last_of_two_blocks_ends_and_then_all_again():
+    with threadpoolctl.threadpool_limits(limits=None), ThreadPoolExecutor(1) as a, ThreadPoolExecutor(1) as b:
+        with ThreadPoolExecutor(1) as setting:
+            setting.submit(threadpoolctl.threadpool_limits, 2, "blas").result()
+        before, first, second = allowed_blas_threads(), blas_threads(1), blas_threads(1)
+        a.submit(first.__enter__).result()
+        b.submit(second.__enter__).result()
+        a.submit(first.__exit__, None, None, None).result()
+        assert set(b.submit(allowed_blas_threads).result()) == {1}
+        b.submit(second.__exit__, None, None, None).result()
+        assert allowed_blas_threads() == before

@@ -3,6 +3,7 @@
 import os
 import queue
 import signal
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
@@ -11,7 +12,9 @@ from typing import Any
 import loky
 import psutil
 
-_THREAD_COUNTS = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+from replicatk.runtime.workers import allowed_blas_threads, cores
+
+THREAD_COUNTS = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class LocalCores(ThreadPoolExecutor):
@@ -19,7 +22,7 @@ class LocalCores(ThreadPoolExecutor):
 
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
-        self._share = dict.fromkeys(_THREAD_COUNTS, str(max(1, loky.cpu_count() // workers)))
+        self._share = thread_counts(max(1, loky.cpu_count() // workers))
         self._pools: list[loky.ProcessPoolExecutor] = []
         self._idle: queue.SimpleQueue[loky.ProcessPoolExecutor] = queue.SimpleQueue()
         self._changing, self._is_closed = threading.Lock(), False
@@ -52,6 +55,20 @@ class LocalCores(ThreadPoolExecutor):
             self._is_closed = True
             for pool in self._pools:
                 pool.shutdown(kill_workers=kind is not None)
+
+
+def thread_counts(share: int) -> dict[str, str]:
+    """The environment of a worker. Its libraries get its share of the cores, or less where the user has set a limit."""
+    counts = {}
+    for name in THREAD_COUNTS:
+        # OpenMP's variable holds for all libraries without one of their own. It may be a list, for nested loops.
+        text = (os.environ.get(name) or os.environ.get("OMP_NUM_THREADS", "")).partition(",")[0].strip()
+        counts[name] = min(share, int(text)) if text.isdecimal() and int(text) else share
+    if "numba" in sys.modules:
+        counts["NUMBA_NUM_THREADS"] = min(counts["NUMBA_NUM_THREADS"], cores())
+    for name in ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+        counts[name] = min([counts[name], *allowed_blas_threads()])
+    return {name: str(count) for name, count in counts.items()}
 
 
 def _follow(parent: int) -> None:

@@ -50,6 +50,18 @@ def described(point: Mapping[str, Label]) -> str:
     return ", ".join(f"{name} = {label}" for name, label in point.items())
 
 
+def merged_labels(name: str, old: list[Label], new: list[Label]) -> list[Label]:
+    """Those of an axis that is extended. Each must keep a coordinate of its own."""
+    both = {*old, *new}
+    distinct = {(label, isinstance(label, bool)) for label in [*old, *new]}
+    if len(set(np.array(list(both)).tolist())) < len(distinct):
+        raise InvalidInput(
+            f"the axis `{name}` would have values that its coordinate cannot tell apart, such as 1, '1' and True. Give "
+            "them in the type that the store has, or use another `store`."
+        )
+    return new if len(both) == len(new) else sorted(both, key=lambda label: (isinstance(label, str), label))
+
+
 def read_grid(grid: Any) -> tuple[Grid, dict[str, dict[Label, Any]]]:
     """The grid, and the value that the function gets for each label."""
     if not isinstance(grid, Mapping) or not grid or not all(isinstance(key, str | sp.Symbol) for key in grid):
@@ -75,6 +87,8 @@ def _axis(name: str, given: Any) -> dict[Label, Any]:
     if not 0 < len(entries) <= MAX_POINTS:
         kind, cure = (TooLarge, _FEWER) if entries else (InvalidInput, "Give it at least one.")
         raise kind(f"the axis `{name}` has {f'over {MAX_POINTS:,}' if entries else 'no'} values. {cure}")
+    if any(np.ma.is_masked(x) and np.ndim(x) == 0 for x in entries):
+        raise InvalidInput(f"the axis `{name}` has a masked entry. Leave it out, as `.compressed()` does.")
     labels = _labels(entries)
     if any(label != label for label in labels):
         raise InvalidInput(f"the axis `{name}` holds a NaN. Replace it.")
@@ -88,17 +102,30 @@ def _axis(name: str, given: Any) -> dict[Label, Any]:
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if getattr(value, "ndim", None) == 0 else value
+    """NumPy's scalars as Python's. A mask would be lost that way, and so would the unit of a time."""
+    if getattr(value, "ndim", None) != 0 or np.ma.is_masked(value):
+        return value
+    is_time = getattr(getattr(value, "dtype", None), "kind", "") in ("m", "M")
+    return np.asarray(value)[()] if is_time and isinstance(value.item(), int) else value.item()
 
 
 def _labels(entries: list[Any]) -> list[Label]:
     """Numbers stand for themselves, and other things for their text. Where that tells nothing, they are counted."""
     if all(isinstance(x, int) for x in entries):
-        return entries if max(map(abs, entries)) < 2**63 else list(map(str, entries))
-    if all(isinstance(x, numbers.Real) or (isinstance(x, sp.Expr) and x.is_number and x.is_real) for x in entries):
-        return [x if isinstance(x, int | float) else float(x) for x in entries]
+        whole: list[Label] = [x if isinstance(x, bool) else int(x) for x in entries]
+        return whole if max(map(abs, entries)) < 2**63 else list(map(str, entries))
+    if all(map(_fits_a_float, entries)):
+        return [x if type(x) in (bool, int) else float(x) for x in entries]
     if all(isinstance(x, str) for x in entries):
-        return entries
+        return ["" + x for x in entries]  # plain text, also for a member of an enumeration
     texts = [str(getattr(x, "__name__", x)) for x in entries]
     is_telling = len(set(texts)) == len(texts) and not any(" at 0x" in text or len(text) > 80 for text in texts)
     return list(texts) if is_telling else list(range(len(entries)))
+
+
+def _fits_a_float(value: Any) -> bool:
+    if isinstance(value, np.timedelta64):  # which NumPy counts among the integers
+        return False
+    if isinstance(value, int):
+        return abs(value) < 2**63 and float(value) == value
+    return isinstance(value, numbers.Real) or (isinstance(value, sp.Expr) and value.is_number and value.is_real)

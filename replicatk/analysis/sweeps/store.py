@@ -1,21 +1,32 @@
-"""The folder of a sweep: `sweep.json` says what it is, and `points/` has a netCDF file for each finished point."""
+"""The folder of a sweep.
 
+`sweep.json` says what it is, `points/` has a netCDF file for each finished point, and `uses/` lists what those points
+have read.
+"""
+
+import hashlib
 import json
 import platform
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
-from replicatk.analysis.sweeps.fingerprint import CODE, fingerprint
-from replicatk.analysis.sweeps.grid import Grid, Label, point_hash
+from replicatk.analysis.sweeps.fingerprint import CODE, NAMES, Inventory
+from replicatk.analysis.sweeps.format_1 import Format1
+from replicatk.analysis.sweeps.grid import Grid, Label, merged_labels, point_hash
 from replicatk.analysis.sweeps.task import FAILURE, report, stored
-from replicatk.errors import InvalidInput
-from replicatk.results.netcdf import check_format, replace
+from replicatk.analysis.sweeps.uses import changed_uses, read_uses, renew_uses
+from replicatk.errors import InvalidInput, SweepWarning
+from replicatk.results.disk import replace
+from replicatk.results.netcdf import check_format
+from replicatk.runtime.point import warn
 
 _MANIFEST = "sweep.json"
+_UNRECORDED = " (which release 0.3.0 did not record)"
 _ANOTHER = "Use another `store`, or delete this one."
 
 
@@ -38,48 +49,70 @@ class Store:
         return cls(folder, manifest)
 
     @classmethod
-    def new(
-        cls,
-        folder: Path,
-        grid: Grid,
-        values: Mapping[str, Mapping[Label, Any]],
-        attributes: dict[str, Any],
-        fingerprints: Mapping[str, str],
-    ) -> "Store":
+    def new(cls, folder: Path, grid: Grid, found: Inventory, attributes: dict[str, Any]) -> "Store":
         """As this sweep would begin it. Nothing is written yet."""
+        fingerprints = found.fingerprints()
+        identity = json.dumps([attributes["rng"], sorted(grid.labels), sorted(fingerprints.items())])
         manifest = {
-            # The names of the points depend on it. Sweeps that begin a store at once share them if they are the same.
-            "identity": fingerprint([attributes["rng"], sorted(grid.labels), sorted(fingerprints.items())]),
+            # The names of the points depend on it, so those of another function are never taken for these.
+            "identity": hashlib.sha256(identity.encode()).hexdigest()[:32],
             "python": platform.python_version(),
             "attributes": attributes,
+            # Whether `uses/` speaks for all points. Release 0.3.0 wrote neither.
+            "is_watched": True,
             "fingerprints": {name: [x] for name, x in fingerprints.items()},
             "labels": dict(grid.labels),
             # For each label that is only a name, the fingerprint of its value.
-            "values": {
-                name: {str(label): fingerprint(x) for label, x in axis.items() if not _is_label(x, label)}
-                for name, axis in values.items()
-            },
+            "values": {axis: {str(k): x for k, x in hashes.items()} for axis, hashes in found.value_hashes.items()},
             "fixed": grid.fixed,
         }
         return cls(folder, manifest)
 
-    def opened(self, takes_any_seed: bool, may_extend: bool) -> "Store":
+    def opened(self, found: Inventory, sweep: object, takes_any_seed: bool, may_extend: bool, trust: bool) -> "Store":
         """This new store on the disk, or the one there that the same sweep has begun."""
-        store = self
-        if self.folder.is_file() or any(not file.name.startswith(".") for file in self.folder.glob("*")):
-            store = Store.at(self.folder)
-            # The function may be mended now, and there is nothing to lose.
-            if store.manifest["identity"] != self.manifest["identity"] and store._holds_only_failures():
-                for file in store._files():
-                    file.unlink(missing_ok=True)
-                store = self
-            store._check_settings(self, takes_any_seed, may_extend)
-            store._check_function(self)
-            store._include(self)
+        if self._is_taken():
+            Store.at(self.folder)  # not even the lock is put into a folder of other files
         self.folder.mkdir(parents=True, exist_ok=True)
-        store._write()
+        with self._lock():
+            store = Store.at(self.folder) if self._is_taken() else self
+            try:
+                store._check_settings(self, takes_any_seed, may_extend)
+                changed = store._differences(self, found) + store.unaccounted(sweep)
+                if changed and not trust:
+                    raise store.refusal(changed)
+            except InvalidInput:
+                if not store._holds_only_failures():
+                    raise
+                # The function may be mended now, and there is nothing to lose.
+                for file in [*store._files(), *read_uses(self.folder)]:
+                    file.unlink(missing_ok=True)
+                store, changed = self, []
+            if changed or "is_watched" not in store.manifest:
+                store.manifest["fingerprints"] = self.manifest["fingerprints"]
+            store.manifest["is_watched"] = trust or store.manifest.get("is_watched", False)
+            store._include(self)
+            if changed:
+                warn(f"the store {self.folder} is trusted, although this differs: {_listed(changed)}.", 3, SweepWarning)
+                renew_uses(self.folder, sweep)
+            store._write()
         (self.folder / "points").mkdir(exist_ok=True)
         return store
+
+    def unaccounted(self, sweep: object) -> list[str]:
+        """What the points have used outside the program, and may be different now."""
+        if self.manifest.get("is_watched"):
+            return changed_uses(self.folder, sweep)
+        uses = {use for some in read_uses(self.folder).values() for use in some}
+        return sorted(" ".join(use).strip() + _UNRECORDED for use in uses)
+
+    def refusal(self, changed: list[str]) -> InvalidInput:
+        python, note = self.manifest["python"], ""
+        if CODE in changed and python.split(".")[:2] != list(platform.python_version_tuple()[:2]):
+            note = f" (it ran under Python {python})"
+        return InvalidInput(
+            f"the store {self.folder} belongs to another function or other settings. What differs: {_listed(changed)}"
+            f"{note}. {_ANOTHER} If you know that its points still hold, pass `trust=True`. rk.load() reads them."
+        )
 
     @property
     def grid(self) -> Grid:
@@ -100,12 +133,24 @@ class Store:
 
         These fingerprints count among those of the function, which may have changed what it holds, such as a cache.
         """
-        now = Store.at(self.folder) if (self.folder / _MANIFEST).exists() else None
-        if now and now.manifest["identity"] == self.manifest["identity"]:
-            now._include(self)
-            known = now.manifest["fingerprints"]
-            known |= {name: list(dict.fromkeys([*known.get(name, []), x])) for name, x in fingerprints.items()}
-            now._write()
+        if not (self.folder / _MANIFEST).exists():
+            return
+        with self._lock():
+            now = Store.at(self.folder)
+            if now.manifest["identity"] == self.manifest["identity"]:
+                now._include(self)
+                known = now.manifest["fingerprints"]
+                known |= {name: list(dict.fromkeys([*known.get(name, []), x])) for name, x in fingerprints.items()}
+                now._write()
+
+    def _lock(self) -> AbstractContextManager[object]:
+        """Jobs that share a store take turns to read and write `sweep.json`."""
+        import filelock  # which a worker need not load
+
+        return filelock.FileLock(self.folder / ".lock")
+
+    def _is_taken(self) -> bool:
+        return self.folder.is_file() or any(not file.name.startswith(".") for file in self.folder.glob("*"))
 
     def _files(self) -> list[Path]:
         return list(self.folder.glob("points/*.nc"))
@@ -115,36 +160,41 @@ class Store:
         return bool(files) and all(data is not None and report(data, FAILURE) for data in points)
 
     def _include(self, other: "Store") -> None:
-        labels = {name: _merged(self.grid.labels[name], new) for name, new in other.grid.labels.items()}
-        values = {name: x | other.manifest["values"][name] for name, x in self.manifest["values"].items()}
+        labels = {name: merged_labels(name, self.grid.labels[name], new) for name, new in other.grid.labels.items()}
+        values = {}
+        for axis, known in self.manifest["values"].items():
+            others = sorted(known.keys() - map(str, other.grid.labels[axis]))
+            values[axis] = {label: known[label] for label in others} | other.manifest["values"][axis]
+        fingerprints = other.manifest["fingerprints"] | self.manifest["fingerprints"]
         fixed = [name for name in other.grid.fixed if len(labels[name]) == 1]
-        self.manifest.update(labels=labels, values=values, fixed=fixed)
+        self.manifest.update(labels=labels, values=values, fixed=fixed, fingerprints=fingerprints)
 
     def _write(self) -> None:
         text, file = json.dumps(self.manifest, indent=1).encode(), self.folder / _MANIFEST
         if not file.exists() or file.read_bytes() != text:
             replace(file, text)
 
-    def _check_function(self, new: "Store") -> None:
-        known, given = self.manifest["fingerprints"], new.manifest["fingerprints"]
-        changed = [name for name in given if name in known and given[name][0] not in known[name]]
-        changed = changed or sorted(given.keys() ^ known.keys())
-        for name, labels in new.grid.labels.items():
-            old, before, after = (
-                set(self.grid.labels[name]),
-                self.manifest["values"][name],
-                new.manifest["values"][name],
-            )
-            differing = (x for x in labels if x in old and before.get(str(x)) != after.get(str(x)))
-            changed += [f"the value {label} of `{name}`" for label in differing]
-        if changed:
-            python = self.manifest["python"]
-            is_other = CODE in changed and python.split(".")[:2] != list(platform.python_version_tuple()[:2])
-            raise InvalidInput(
-                f"the store {self.folder} belongs to another function or other settings. What differs: "
-                f"{', '.join(changed[:10])}{f' (it ran under Python {python})' * is_other}. {_ANOTHER} "
-                "rk.load() reads what it holds."
-            )
+    def _differences(self, new: "Store", found: Inventory) -> list[str]:
+        """In words, how the function and the values of the axes differ from those of the stored points.
+
+        A name that only one side has belongs to a value that only that side has, or else `NAMES` differs.
+        """
+        known, values, unrecorded = self.manifest["fingerprints"], new.manifest["values"], []
+        given = {name: x[0] for name, x in new.manifest["fingerprints"].items()}
+        if "is_watched" not in self.manifest:
+            old = Format1(found)
+            given, values = old.fingerprints, old.values
+            unrecorded = sorted(given.keys() ^ known.keys()) + [x + _UNRECORDED for x in old.unrecorded()]
+        changed = [name for name, x in given.items() if name in known and x not in known[name]]
+        if CODE in changed and any(f"`{name}`" in changed for name in found.arguments()):
+            changed.remove(CODE)  # it includes them
+        if NAMES in changed and len(changed) > 1:
+            changed.remove(NAMES)
+        for axis, labels in new.grid.labels.items():
+            old_labels, before = set(self.grid.labels[axis]), self.manifest["values"][axis]
+            differing = (x for x in labels if x in old_labels and before.get(str(x)) != values[axis].get(str(x)))
+            changed += [f"the value {label} of `{axis}`" for label in differing]
+        return changed or unrecorded
 
     def _check_settings(self, new: "Store", takes_any_seed: bool, may_extend: bool) -> None:
         if not takes_any_seed and new.attributes["rng"] != self.attributes["rng"]:
@@ -159,9 +209,5 @@ class Store:
             )
 
 
-def _is_label(value: Any, label: Label) -> bool:
-    return isinstance(value, Label) and value == label
-
-
-def _merged(old: list[Label], new: list[Label]) -> list[Label]:
-    return new if set(old) <= set(new) else sorted({*old, *new}, key=lambda label: (isinstance(label, str), label))
+def _listed(changed: list[str]) -> str:
+    return ", ".join(changed[:10])

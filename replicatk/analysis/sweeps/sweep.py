@@ -4,8 +4,9 @@ import contextlib
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Collection, Iterator, Mapping
-from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
+import uuid
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
 import loky
@@ -13,14 +14,15 @@ import numpy as np
 import xarray as xr
 
 from replicatk.analysis.sweeps.cores import LocalCores
-from replicatk.analysis.sweeps.fingerprint import fingerprints
+from replicatk.analysis.sweeps.fingerprint import Inventory
 from replicatk.analysis.sweeps.grid import Grid, described, point_hash, read_grid
+from replicatk.analysis.sweeps.places import Home, shared_generator
+from replicatk.analysis.sweeps.schedule import outcomes
 from replicatk.analysis.sweeps.store import Store
 from replicatk.analysis.sweeps.summary import RESERVED, summary
-from replicatk.analysis.sweeps.task import FAILURE, TRACEBACK, WARNING, Task, report, shared_generator
-from replicatk.analysis.sweeps.user_code import GENERATORS, Parcel, surroundings
+from replicatk.analysis.sweeps.task import FAILURE, TRACEBACK, WARNING, Task, report
 from replicatk.errors import InvalidInput, SweepFailed, SweepWarning
-from replicatk.results import netcdf
+from replicatk.results.disk import as_path
 from replicatk.results.provenance import versions
 from replicatk.runtime.point import current_point, warn
 from replicatk.runtime.progress import progress_bar
@@ -36,6 +38,7 @@ def sweep(
     executor: Executor | None = None,
     store: Any = None,
     extend: bool = False,
+    trust: bool = False,
     rng: Any = ...,
     workers: int | None = None,
     progress: bool | None = None,
@@ -51,7 +54,8 @@ def sweep(
     `rng` is 0, or within another sweep the stream of that point.
 
     `store` is a folder that keeps each finished point. The same call then runs only those that are missing or have
-    failed. `extend=True` lets a store serve a grid with other values.
+    failed. `extend=True` lets a store serve a grid with other values. A store is refused if anything that its points
+    have used is different now, unless you vouch for them with `trust=True`.
     """
     axes, values = read_grid(grid)
     seeded = _seeded_parameters(function, axes)
@@ -59,70 +63,66 @@ def sweep(
     if rng is ...:
         rng = None if is_inner else 0
     attributes = {"function": _source(function), "rng": str(seed_of(rng)), **versions()}
-    parcel = Parcel(function)
-    sent = {name: {x: value if value is x else Parcel(value) for x, value in values[name].items()} for name in values}
+    folder = None if store is None else as_path(store, "`store`")
+    found = Inventory(function, values, "files" if folder else "objects")
+    _refuse_shared_generators(found)
+    home, token = Home(found, has_store=folder is not None), uuid.uuid4()
 
     with contextlib.ExitStack() as stack:
         if executor is None and workers is None and is_inner:  # the outer sweep has taken the cores
             executor = stack.enter_context(ThreadPoolExecutor(1))
-        if executor is None:
-            _ = parcel.packed  # raises before there is a store
+        if not isinstance(executor, ThreadPoolExecutor):
+            _ = home.packed  # raises before there is a store
         kept, points = None, list[Any]([None] * axes.size)
-        if store is not None:
-            begun = Store.new(netcdf.as_path(store, "`store`"), axes, values, attributes, fingerprints(function))
-            kept = begun.opened(takes_any_seed=rng is None and not is_inner, may_extend=extend)
+        if folder:
+            takes_any_seed = rng is None and not is_inner
+            kept = Store.new(folder, axes, found, attributes).opened(found, token, takes_any_seed, extend, trust)
             attributes["rng"], points = kept.attributes["rng"], kept.points(axes)
-            stack.callback(lambda: kept.record({} if parcel.was_packed else fingerprints(function)))
-        tasks = {
-            place: Task(
-                parcel,
-                {name: sent[name][label] for name, label in point.items()},
-                point_hash(attributes["rng"], point),
-                seeded,
-                kept.file(point) if kept else None,
-            )
-            for place, point in enumerate(axes)
-            if points[place] is None or report(points[place], FAILURE)
-        }
+            stack.callback(lambda: kept.record(Inventory(function, values).fingerprints() if home.was_used else {}))
+        stack.callback(home.close)
+        is_in_order = axes.size == 1 or (executor is None and count == 1 and not kept)
+        tasks = {}
+        for place, point in enumerate(axes):
+            if points[place] is None or report(points[place], FAILURE):
+                seed, file = point_hash(attributes["rng"], point), kept.file(point) if kept else None
+                tasks[place] = Task(home, point, seed, seeded, file, is_in_order, token)
         if tasks:
             executor = executor or stack.enter_context(LocalCores(min(count, len(tasks))))
-            _run(executor, tasks, points, progress)
+            _run(executor, tasks, points, kept, progress)
     _tell(axes, points)
     return summary(points, axes, attributes)
 
 
-def _run(executor: Executor, tasks: Mapping[int, Task], points: list[Any], progress: bool | None) -> None:
-    """Fill in `points`. If that ends early, what has not begun is cancelled."""
-    futures, largest, failures = {}, 0, 0
-    try:
-        for place, task in tasks.items():
-            futures[executor.submit(task)] = place
-        with progress_bar(len(points), "sweep", progress, done=len(points) - len(tasks)) as bar:
-            for future in _ended(futures):
-                place = futures.pop(future)
-                points[place] = data = tasks[place].collected(future)
-                if data.nbytes > 2 * largest:
-                    largest = data.nbytes
-                    needed = largest * (len(points) + len(futures)) / 8
-                    require_memory(needed, "the result of this sweep", "Return less from each point.")
-                if report(data, FAILURE):
-                    failures += 1
-                    bar.set_description(f"sweep ({failures} failed: {report(data, FAILURE)[:40]!r})", refresh=False)
-                bar.update()
-    finally:
-        for future in reversed(futures):
-            future.cancel()
+def _run(
+    executor: Executor, tasks: Mapping[int, Task], points: list[Any], kept: Store | None, progress: bool | None
+) -> None:
+    """Fill in `points`."""
+    largest, failures = 0, 0
+    with (
+        progress_bar(len(points), "sweep", progress, done=len(points) - len(tasks)) as bar,
+        contextlib.closing(outcomes(executor, tasks)) as ended,
+    ):
+        for done, (place, outcome) in enumerate(ended, 1):
+            points[place] = data = tasks[place].collected(outcome)
+            if kept and outcome.uses and not kept.manifest["is_watched"]:
+                raise kept.refusal(kept.unaccounted(tasks[place].token))
+            if data.nbytes > 2 * largest:
+                largest = data.nbytes
+                needed = largest * (len(points) + len(tasks) - done) / 8
+                require_memory(needed, "the result of this sweep", "Return less from each point.")
+            if report(data, FAILURE):
+                failures += 1
+                bar.set_description(f"sweep ({failures} failed: {report(data, FAILURE)[:40]!r})", refresh=False)
+            bar.update()
 
 
-def _ended(futures: Collection[Future[Any]]) -> Iterator[Future[Any]]:
-    """The caller removes each. A cluster that closes cancels some, and Dask may leave others open for ever."""
-    for future in as_completed(futures):
-        yield future
-        if future.cancelled():
-            break
-    for future in list(futures):
-        future.cancel()
-        yield future
+def _refuse_shared_generators(found: Inventory) -> None:
+    """One that the function names is there to be drawn from. One inside an object is watched while the points run."""
+    shared = {id(x) for x in found.shared_generators() if not isinstance(x, np.random.SeedSequence)}
+    named = [(f"`{name}`", x) for name, x in (found.globals_of_function() | found.arguments()).items()]
+    named += [(f"on the axis `{axis}`", x) for axis, values in found.values.items() for x in values.values()]
+    for name in (name for name, value in named if id(value) in shared):
+        raise shared_generator(name)
 
 
 def _seeded_parameters(function: Any, grid: Grid) -> tuple[str, ...]:
@@ -131,9 +131,6 @@ def _seeded_parameters(function: Any, grid: Grid) -> tuple[str, ...]:
         raise InvalidInput(f"`rk.sweep` takes a function first and the grid second, not {repr(function)[:200]}.")
     for name in (name for name in grid.labels if name in RESERVED):
         raise InvalidInput(f"the result of a sweep has a variable `{name}` of its own. Give that axis another name.")
-    for name, value in surroundings(function).items():
-        if isinstance(value, GENERATORS) and not isinstance(value, np.random.SeedSequence):
-            raise shared_generator(f"`{name}`")
     signature = inspect.signature(function)
     left = {name for name, x in signature.parameters.items() if x.default is x.empty or x.default is None}
     seeded = tuple(name for name in ("rng", "seed") if name in left and name not in grid.labels)

@@ -1,20 +1,20 @@
 """One point of a sweep, as a worker runs it."""
 
 import contextlib
-import pickle
-import random
+import time
 import traceback
 import uuid
 from collections.abc import Mapping
-from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from replicatk.analysis.sweeps.user_code import Parcel
+from replicatk.analysis.sweeps.parcel import Parcel
+from replicatk.analysis.sweeps.places import Copy, Disturbed, Home, worker_copy
+from replicatk.analysis.sweeps.uses import Record, Use, changed_uses, write_uses
 from replicatk.errors import InvalidInput
 from replicatk.results import netcdf
 from replicatk.results.conversion import as_dataset
@@ -24,6 +24,8 @@ from replicatk.runtime.point import Point, current_point
 # What a sweep reports of each point beside its result. The dataset of a point has them as attributes, with a prefix.
 FAILURE, TRACEBACK, WARNING = REPORTS = ("failure", "traceback", "warning")
 _PREFIX = "point_"
+# How long a worker may spend on running points a second time, as a check.
+_SECONDS_TO_SPARE = 10
 
 
 def with_reports(data: xr.Dataset, **reports: str) -> xr.Dataset:
@@ -54,66 +56,144 @@ def stored(file: Path) -> xr.Dataset | None:
     return None
 
 
-def shared_generator(which: str) -> InvalidInput:
-    return InvalidInput(
-        f"the function draws from the one generator {which}, so its points would share random numbers or depend on "
-        "their order. Give it a parameter `rng` instead, and each point gets its own."
-    )
+@dataclass(frozen=True)
+class Outcome:
+    data: xr.Dataset
+    uses: Mapping[Use, str] = field(default_factory=dict)
+    is_stored: bool = False
+
+    def agrees_with(self, other: "Outcome") -> bool:
+        return self.data.equals(other.data) and report(self.data, FAILURE) == report(other.data, FAILURE)
 
 
 @dataclass(frozen=True)
 class Task:
-    function: Parcel
+    source: Home | Parcel
+    # The label on each axis. On a worker, a value that is more than its label comes as a pair of that and its pickle.
     arguments: Mapping[str, Any]
     seed: int
     # Those of the parameters `rng` and `seed` that the function leaves to the sweep.
     seeded: tuple[str, ...]
     file: Path | None
-    # Dask would take equal tasks for one, and hand back an earlier failure.
-    token: uuid.UUID = field(default_factory=uuid.uuid4)
+    # Whether one copy of the function gets all points in their order, which is a plain loop.
+    is_in_order: bool
+    # Of this run of the sweep. Without these, Dask would take a task for an earlier one, and hand back its failure.
+    token: uuid.UUID
+    attempt: int = 1
 
-    def __call__(self) -> tuple[xr.Dataset, bool]:
-        """The point, and whether it is stored. The worker does that if it can, so that the point is safe at once."""
-        if self.file and (earlier := stored(self.file)) is not None and not report(earlier, FAILURE):
-            return earlier, True
-        data = self._run()
-        if self.file:
-            with contextlib.suppress(OSError, InvalidInput):
-                netcdf.write(data, self.file)
-                return data, True
-        return data, False
+    def __dask_tokenize__(self) -> str:
+        """Otherwise Dask pickles each task several times to name it."""
+        return f"{self.token} {self.arguments} {self.attempt}"
 
-    def collected(self, future: Future[tuple[xr.Dataset, bool]]) -> xr.Dataset:
+    def __getstate__(self) -> dict[str, Any]:
+        if isinstance(self.source, Parcel):
+            return vars(self)
+        parcel, values = self.source.packed
+        arguments = {axis: (x, values[axis][x]) if x in values[axis] else x for axis, x in self.arguments.items()}
+        return vars(self) | {"source": parcel, "arguments": arguments}
+
+    def __call__(self) -> Outcome:
+        """The worker stores the point if it can, so that it is safe at once."""
+        if earlier := self._earlier():
+            return earlier
+        outcome = self._at_home(self.source) if isinstance(self.source, Home) else self._on_a_worker(self.source)
+        with contextlib.suppress(OSError, InvalidInput):
+            return self._stored(outcome)
+        return outcome
+
+    def collected(self, outcome: Outcome) -> xr.Dataset:
         """The point as it comes back, now stored in any case."""
-        try:
-            data, is_stored = future.result()
-        except Exception as error:  # the worker died, perhaps after it had stored the point
-            earlier = stored(self.file) if self.file else None
-            data, is_stored = failed(error) if earlier is None or report(earlier, FAILURE) else earlier, False
-        if self.file and not (is_stored and self.file.exists()):  # the worker's folder may be one of its own
+        if self.file and not (outcome.is_stored and self.file.exists()):  # the worker's folder may be one of its own
             try:
-                netcdf.write(data, self.file)
+                self._stored(outcome)
             except InvalidInput as error:
-                netcdf.write(data := failed(error), self.file)
-        return data
+                return self._stored(Outcome(failed(error))).data
+        return outcome.data
 
-    def _run(self) -> xr.Dataset:
+    def lost(self, error: BaseException) -> Outcome:
+        """The worker died, perhaps after it had stored the point."""
+        return self._earlier() or Outcome(failed(error))
+
+    def _earlier(self) -> Outcome | None:
+        """What was stored since the sweep began, perhaps by another job."""
+        if self.file is None or (data := stored(self.file)) is None or report(data, FAILURE):
+            return None
+        return None if changed_uses(self.file.parent.parent, self.token) else Outcome(data, is_stored=True)
+
+    def _stored(self, outcome: Outcome) -> Outcome:
+        if self.file is None:
+            return outcome
+        write_uses(self.file.parent.parent, outcome.uses)  # first, so that no point is ever without them
+        netcdf.write(outcome.data, self.file)
+        return replace(outcome, is_stored=True)
+
+    def _at_home(self, home: Home) -> Outcome:
+        try:
+            outcome = self._run(home)
+        except Disturbed:
+            outcome = self._run(home)  # now alone
+        if report(outcome.data, FAILURE) and outcome.uses:
+            home.clear_caches()
+            # What a failure has read may be mended, unless the function can have kept it for other points.
+            return outcome if home.inventory.assigns else Outcome(outcome.data)
+        return outcome
+
+    def _on_a_worker(self, parcel: Parcel) -> Outcome:
+        with worker_copy(parcel) as copy:
+            # Hashing all that the function holds takes time, so only the points 1, 2, 4, 8, … of a worker are checked.
+            copy.points += 1
+            is_checked = not self.is_in_order and copy.points.bit_count() == 1
+            outcome = self._checked_run(copy) if is_checked else self._run(copy)
+            if report(outcome.data, FAILURE) and outcome.uses:
+                copy.start_over()  # or later points might use what this one has read, and not say so
+                return Outcome(outcome.data)
+        return outcome
+
+    def _checked_run(self, copy: Copy) -> Outcome:
+        """Refuse a function that hands something on from point to point, such as a count or its last solution.
+
+        A cache is handed on too, and does no harm. The two are told apart by running the point with another history.
+        """
+        before, begun = copy.changes(self.arguments), time.monotonic()
+        outcome = self._run(copy)
+        copy.slowest = max(copy.slowest, time.monotonic() - begun)
+        if not (changes := before or copy.changes(self.arguments)):
+            return outcome
+        if copy.slowest * (copy.repeats + 1) > _SECONDS_TO_SPARE:
+            doubt = "" if copy.repeats else f"It changed {changes}, which only later points on its worker will see."
+            return replace(
+                outcome, data=with_reports(outcome.data, warning=f"{report(outcome.data, WARNING)} {doubt}".strip())
+            )
+        copy.repeats += 1
+        other = self._run(Copy(copy.parcel) if before else copy)
+        fresh = other if before else outcome
+        # A result may also differ because it holds the time of day, or numbers drawn without a seed.
+        if not other.agrees_with(outcome) and self._run(Copy(copy.parcel)).agrees_with(fresh):
+            raise InvalidInput(
+                f"the function changes {changes}, and its result depends on that, so it would depend on which points "
+                "share a worker. Work on a copy, or let the function loop over the axis along which it hands things "
+                "on. `executor=ThreadPoolExecutor(1)` runs all points in their order."
+            )
+        return outcome
+
+    def _run(self, place: Home | Copy) -> Outcome:
         # The function may seed a generator of its own with `seed`, so this one is another.
         point = Point(np.random.default_rng([self.seed, 1]), axes=tuple(self.arguments))
-        seeds = {"rng": point.rng, "seed": self.seed}
-        before = current_point.set(point)
+        seeds = {name: point.rng if name == "rng" else self.seed for name in self.seeded}
+        record = Record(self.token)
+
+        def call(function: Any, values: dict[str, Any]) -> xr.Dataset:
+            before = current_point.set(point)
+            try:
+                return record.result(function, values | seeds) if self.file else as_dataset(function(**values, **seeds))
+            finally:
+                current_point.reset(before)
+
         try:
-            function, generators = self.function.opened()
-            arguments = {name: x.opened()[0] if isinstance(x, Parcel) else x for name, x in self.arguments.items()}
-            if self.function.is_copy:  # forked workers would all start from one state
-                np.random.seed(np.random.SeedSequence([self.seed, 2]).generate_state(4))
-                random.seed(f"point {self.seed}")
-            states = pickle.dumps(generators)
-            data = as_dataset(function(**arguments, **{name: seeds[name] for name in self.seeded}))
-            if pickle.dumps(generators) != states:
-                raise shared_generator("that it brings with it")
+            data = place.run(call, self.arguments, self.seed)
+        except Disturbed:
+            raise
         except (Exception, SystemExit) as error:
-            return failed(error)
-        finally:
-            current_point.reset(before)
-        return with_reports(data.assign_attrs(versions()), warning=" ".join(dict.fromkeys(point.warnings)))
+            return Outcome(failed(error), record.uses)
+        warning = " ".join(dict.fromkeys(point.warnings))
+        return Outcome(with_reports(data.assign_attrs(versions()), warning=warning), record.uses)

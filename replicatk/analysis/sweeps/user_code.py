@@ -1,47 +1,56 @@
-"""The user's own code, as opposed to libraries: what a function takes from its surroundings, and how it travels."""
+"""The user's own code, as opposed to libraries: how it is told from them, and which names it uses."""
 
-import contextlib
 import dis
 import functools
 import glob
-import importlib.util
-import io
-import pickle
-import random
+import itertools
 import sys
 import sysconfig
-import threading
 from collections.abc import Iterator
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
-from typing import Any
-
-import cloudpickle
-import numpy as np
+from types import CodeType, ModuleType
 
 from replicatk import errors
 
-GENERATORS = np.random.Generator, np.random.RandomState, np.random.SeedSequence, random.Random
 _LIBRARIES = Path(sysconfig.get_path("stdlib")), Path(errors.__file__).parent
-# What cloudpickle sends whole is a setting of the process.
-_pickling = threading.Lock()
 
 
-@functools.cache
-def is_own(filename: str | None) -> bool:
-    """Whether source with this file name is the user's. That of a notebook cell may not exist."""
-    if filename is None or filename.startswith("<frozen") or filename.endswith((".so", ".pyd")):
-        return False
+@functools.lru_cache(maxsize=2**14)
+def is_own(filename: str) -> bool:
+    """Whether a file with this name is the user's. That of a notebook cell may not exist."""
     path = Path(filename)
-    if {"site-packages", "dist-packages"} & set(path.parts) or any(map(path.is_relative_to, _LIBRARIES)):
+    if filename.startswith("<frozen") or {"site-packages", "dist-packages"} & set(path.parts):
         return False
-    return not any(map(_is_installed, path.parents))
+    return not any(map(path.is_relative_to, _LIBRARIES)) and not any(map(_is_installed, path.parents))
 
 
 @functools.cache
 def _is_installed(package: Path) -> bool:
     """As by `pip install --target`, which is common on clusters."""
     return any(package.parent.glob(f"{glob.escape(package.name)}-*.dist-info"))
+
+
+def is_own_module(module: object) -> bool:
+    """Whether it is the script, the notebook or a module that the user has written in Python."""
+    if not isinstance(module, ModuleType):
+        return False
+    variables = vars(module)
+    name = variables.get("__name__", "")
+    if name in ("__main__", "__mp_main__"):
+        return True
+    # A folder without an __init__.py has a path and no file.
+    if place := variables.get("__file__") or next(iter(variables.get("__path__", ())), None):
+        is_generated = name.startswith("replicatk_")
+        return is_own(place) and not is_generated and not place.endswith(tuple(EXTENSION_SUFFIXES))
+    return variables.get("__spec__") is None and "." not in name  # made by hand
+
+
+def own_modules_after(count: int) -> list[str]:
+    """Those of the user's modules that were imported since there were `count` modules."""
+    if len(sys.modules) == count:
+        return []
+    return [name for name, module in list(sys.modules.items())[count:] if is_own_module(module)]
 
 
 def nested_code(code: CodeType) -> Iterator[CodeType]:
@@ -51,112 +60,58 @@ def nested_code(code: CodeType) -> Iterator[CodeType]:
             yield from nested_code(constant)
 
 
-def _steps(code: CodeType) -> list[dis.Instruction]:
-    return [step for inner in nested_code(code) for step in dis.get_instructions(inner)]
+@functools.lru_cache(maxsize=2**12)
+def steps(code: CodeType) -> list[dis.Instruction]:
+    """The instructions of this code and of the code within it."""
+    return [
+        step for inner in nested_code(code) for step in dis.get_instructions(inner) if step.opname != "EXTENDED_ARG"
+    ]
 
 
-def own_imports(function: FunctionType) -> dict[str, ModuleType]:
-    """The user's modules that the function imports in its body."""
-    steps, found = _steps(function.__code__) if is_own(function.__code__.co_filename) else [], {}
-    constants, names = [], []
-    for step in steps:
-        if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT"):
+def global_names(code: CodeType) -> list[str]:
+    operations = "LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS", "DELETE_GLOBAL"
+    return list(dict.fromkeys(step.argval for step in steps(code) if step.opname in operations))
+
+
+def handed_on(code: CodeType) -> set[str]:
+    """The globals and attributes that the code uses whole, and not only to name a member, as `config` in `config.h`."""
+    found = set()
+    for step, following in itertools.pairwise(steps(code)):
+        names_a_member = following.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR")
+        if step.opcode in dis.hasname and not (names_a_member and following.argval != "__dict__"):
+            found.add(step.argval)
+    return found
+
+
+def imported_names(code: CodeType) -> Iterator[str]:
+    """Of the modules that the code imports, and of the members that it takes from them, which may be modules too."""
+    constants = []
+    for step in steps(code):
+        if step.opname in ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT"):
             constants.append(step.argval)
         if step.opname == "IMPORT_NAME":
             level, members = constants[-2:]
-            name = importlib.util.resolve_name("." * level + step.argval, function.__globals__.get("__package__"))
-            names += [name, *(f"{name}.{member}" for member in members or ())]
-    for name in names:
-        with contextlib.suppress(ImportError, ValueError):  # a member that is no module, or one that only workers have
-            spec = importlib.util.find_spec(name.partition(".")[0])
-            if spec and is_own(
-                spec.origin if spec.has_location else next(iter(spec.submodule_search_locations or ()), None)
-            ):
-                found[name] = importlib.import_module(name)
-    return found
+            yield (name := "." * level + step.argval)
+            yield from (f"{name}.{member}" if step.argval else name + member for member in members or ())
 
 
-def surroundings(function: Any) -> dict[str, Any]:
-    """What a function brings with it, by name: defaults, enclosed variables and the globals that it reads."""
-    if isinstance(function, functools.partial):
-        positional = {f"argument {position + 1}": value for position, value in enumerate(function.args)}
-        return surroundings(function.func) | positional | function.keywords
-    if not isinstance(function, FunctionType):
-        return {}
-    code, found = function.__code__, {}
-    if is_own(code.co_filename):
-        names = (step.argval for step in _steps(code) if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
-        found = {name: function.__globals__[name] for name in names if name in function.__globals__}
-        found |= zip(code.co_varnames[: code.co_argcount][::-1], (function.__defaults__ or ())[::-1], strict=False)
-        found |= function.__kwdefaults__ or {}
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):  # not yet assigned
-            found[name] = cell.cell_contents
-    return found
+def assigns_outside(code: CodeType) -> bool:
+    """Whether it assigns to a variable from outside, or to a part of one, as in `settings["T"] = T`."""
+
+    def is_outside(step: dis.Instruction) -> bool:
+        return step.opname.endswith("_GLOBAL") or (step.opname.endswith("_DEREF") and step.argval in code.co_freevars)
+
+    # Where each variable from outside begins in the source. The target of an assignment begins with its variable.
+    places = [(step, step.positions and step.positions[::2]) for step in steps(code)]
+    outside = {place for step, place in places if is_outside(step)}
+    stores = "STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE"
+    return any(step.opname in stores and place in outside for step, place in places)
 
 
-class Parcel:
-    """A value for the workers. It is pickled once, and only if it has to leave this process.
-
-    The user's own modules go whole, as a notebook's functions do. So a worker needs none of their files, and runs
-    the code that this process has loaded.
-    """
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    @functools.cached_property
-    def packed(self) -> bytes:
-        with _pickling, contextlib.ExitStack() as stack:
-            for name, module in list(sys.modules.items()):
-                is_new = getattr(module, "__name__", None) == name not in cloudpickle.list_registry_pickle_by_value()
-                if is_new and is_own(getattr(module, "__dict__", {}).get("__file__")):
-                    cloudpickle.register_pickle_by_value(module)
-                    stack.callback(cloudpickle.unregister_pickle_by_value, module)
-            pickler = _Pickler(file := io.BytesIO())
-            try:
-                pickler.dump((self.value, pickler.generators))  # the value fills the list before that is written
-            except (TypeError, pickle.PicklingError) as error:
-                raise errors.InvalidInput(
-                    f"`{getattr(self.value, '__name__', self.value)}` cannot be sent to another process ({error}). "
-                    "Create that object inside the function, or pass a `ThreadPoolExecutor`."
-                ) from error
-            return file.getvalue()
-
-    def __getstate__(self) -> dict[str, bytes]:
-        return {"packed": self.packed}
-
-    @property
-    def was_packed(self) -> bool:
-        return "packed" in vars(self)
-
-    @property
-    def is_copy(self) -> bool:
-        return "value" not in vars(self)
-
-    def opened(self) -> tuple[Any, list[Any]]:
-        """The value, and the copies of random generators in it, each in the state in which it was sent."""
-        if not self.is_copy:
-            return self.value, []
-        value, generators, states = _kept(self.packed)
-        return (value, generators) if pickle.dumps(generators) == states else _unpacked(self.packed)[:2]
-
-
-class _Pickler(cloudpickle.Pickler):
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.generators: list[Any] = []
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, GENERATORS):
-            self.generators.append(value)
-        return super().reducer_override(value)
-
-
-def _unpacked(packed: bytes) -> tuple[Any, list[Any], bytes]:
-    value, generators = pickle.loads(packed)
-    return value, generators, pickle.dumps(generators)
-
-
-# A worker keeps its models from point to point, and with them what it has derived and compiled.
-_kept = functools.lru_cache(maxsize=16)(_unpacked)
+def overwritten_names(code: CodeType) -> set[str]:
+    """The globals and attributes that the code sets before it reads them, so that their earlier values are lost."""
+    first: dict[str, str] = {}
+    for step in steps(code):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "STORE_GLOBAL", "STORE_ATTR"):
+            first.setdefault(step.argval, step.opname)
+    return {name for name, operation in first.items() if operation.startswith("STORE")}

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -159,7 +160,8 @@ def test_a_module_that_the_function_imports_itself_counts(use, tmp_path, monkeyp
     del sys.modules["mine"], sys.modules["mine.models"]
     on_threads(f, {"x": [1]}, store=tmp_path / "store")
     (tmp_path / "mine" / "models.py").write_text("SIZE = 20\n")
-    with pytest.raises(rk.InvalidInput, match=r"import mine\.models"):
+    del sys.modules["mine"], sys.modules["mine.models"]
+    with pytest.raises(rk.InvalidInput, match=r"`mine\.models\.SIZE`"):
         on_threads(f, {"x": [1]}, store=tmp_path / "store")
     del sys.modules["mine"], sys.modules["mine.models"]
 
@@ -175,6 +177,40 @@ def test_a_label_that_stands_for_another_value_now_is_refused(tmp_path):
         on_threads(lambda x: x, {"x": grids[0]}, store=tmp_path / str(store))
         with pytest.raises(rk.InvalidInput, match="the value 1 of `x`"):
             on_threads(lambda x: x, {"x": grids[1]}, store=tmp_path / str(store))
+
+
+@pytest.mark.parametrize(("old", "new"), [(1, "1"), (1, True), (0.5, "0.5"), (2**53 + 1, 0.5 + 2**53)])
+def test_an_extension_does_not_give_two_values_one_coordinate(old, new, tmp_path):
+    on_threads(lambda x: repr(x), {"x": [old]}, store=tmp_path)
+    with pytest.raises(rk.InvalidInput, match="cannot tell apart"):
+        on_threads(lambda x: repr(x), {"x": [new]}, store=tmp_path, extend=True)
+    assert rk.load(tmp_path)["value"].sel(x=old) == repr(old)
+
+
+def test_another_release_of_a_library_is_refused(tmp_path, monkeypatch):
+    (tmp_path / "library").mkdir()
+    (tmp_path / "library" / "__init__.py").write_text("def double(x): return 2 * x")
+    (tmp_path / "library-1.dist-info").mkdir()
+    (metadata := tmp_path / "library-1.dist-info" / "METADATA").write_text("Name: library\nVersion: 1")
+    monkeypatch.syspath_prepend(tmp_path)
+    f = defined("from library import double\nf = lambda x: double(x)")
+    on_threads(f, GRID, store=tmp_path / "store")
+    metadata.write_text("Name: library\nVersion: 2")
+    with pytest.raises(rk.InvalidInput, match="the library library"):
+        on_threads(f, GRID, store=tmp_path / "store")
+    del sys.modules["library"]
+
+
+def test_jobs_that_begin_together_keep_each_others_points(tmp_path):
+    together = threading.Barrier(6)
+
+    def job(part):
+        together.wait(60)
+        on_threads(defined("f = lambda x: x * x"), {"x": [part]}, store=tmp_path, extend=True, rng=None)
+
+    with ThreadPoolExecutor(6) as jobs:
+        list(jobs.map(job, range(6)))
+    assert rk.load(tmp_path)["value"].values.tolist() == [0, 1, 4, 9, 16, 25]
 
 
 def test_a_store_of_nothing_but_failures_takes_the_mended_function(tmp_path):
@@ -221,7 +257,7 @@ def test_a_change_in_the_users_module_is_refused(tmp_path, monkeypatch):
     f = defined("import my_models\nf = lambda x: my_models.run(x)")
     on_threads(f, GRID, store=tmp_path / "store")
     sys.modules.pop("my_models").SIZE = 2
-    with pytest.raises(rk.InvalidInput, match=r"my_models\.run"):
+    with pytest.raises(rk.InvalidInput, match=r"my_models\.SIZE"):
         on_threads(f, GRID, store=tmp_path / "store")
 
 
@@ -358,3 +394,23 @@ def test_a_dask_cluster_survives_a_worker_that_is_killed_midway(tmp_path):
     assert collections.Counter(calls[:, 0].tolist()) == {T: 1 + (T == 5) for T in grid["T"]}
     assert len(set(calls[:, 1]) - {os.getpid()}) >= 2
     xr.testing.assert_equal(found, on_threads(solved, grid))
+
+
+@pytest.mark.slow
+def test_on_dask_a_point_that_kills_its_worker_costs_that_point_only_and_threads_share_no_seed(tmp_path):
+    import dask
+    from distributed import Client, LocalCluster
+
+    def draw(k):
+        time.sleep(0.05)
+        return np.random.normal()
+
+    options = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
+        LocalCluster(**options, scheduler_port=0, local_directory=str(tmp_path)) as cluster,
+        Client(cluster) as client,
+        pytest.warns(rk.SweepWarning, match="1 of 4 points failed.*KilledWorker"),
+    ):
+        found = rk.sweep(lambda k: draw(k) if k else os._exit(1), {"k": range(4)}, executor=client.get_executor())
+    xr.testing.assert_equal(found["value"][1:], on_threads(draw, {"k": [1, 2, 3]})["value"])

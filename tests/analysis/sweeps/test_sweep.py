@@ -8,13 +8,17 @@ import time
 import types
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
+from unittest import mock
 
 import numpy as np
 import pytest
+import scipy.stats
 import sympy as sp
+import threadpoolctl
 import xarray as xr
 
 import replicatk as rk
+from replicatk.analysis.sweeps import cores, schedule
 from replicatk.runtime.progress import progress_bar
 from tests import du
 from tests.results.test_files import assert_same
@@ -113,8 +117,68 @@ def test_no_copy_of_a_generator_is_drawn_from_twice():
         with pytest.warns(rk.SweepWarning, match="2 of 3 points failed.*one generator"):
             found = rk.sweep(lambda x: x and hidden["rng"].random(), {"x": [1, 0, 2]}, executor=executor)
         assert found["failed"].values.tolist() == [True, False, True]
-        found = rk.sweep(lambda x, g: g.random(), {"x": [1, 2], "g": hidden["rng"]}, executor=executor)
-        assert found["value"].values.tolist() == [hidden["rng"].random()] * 2
+        with pytest.raises(rk.InvalidInput, match="one generator on the axis `g`"):
+            rk.sweep(lambda x, g: g.random(), {"x": [1, 2], "g": hidden["rng"]}, executor=executor)
+        found = rk.sweep(lambda g: g.random(), {"g": list(map(np.random.default_rng, [1, 2]))}, executor=executor)
+        assert found["value"].values.tolist() == [np.random.default_rng(k).random() for k in (1, 2)]
+
+
+@pytest.mark.parametrize("draw", [scipy.stats.norm().rvs, np.random.normal, random.random])
+def test_repeats_differ_when_the_law_is_on_an_axis(draw):
+    grid, before = {"law": {"one": draw}, "repeat": range(4)}, pickle.dumps(np.random.get_state())
+    at_home = on_threads(lambda law, repeat: law(), grid)
+    assert pickle.dumps(np.random.get_state()) == before
+    xr.testing.assert_equal(rk.sweep(lambda law, repeat: law(), grid, executor=Travelling(1)), at_home)
+    assert len(np.unique(at_home["value"])) == 4
+
+
+@pytest.mark.parametrize("culprits", [{0}, {3}, {1, 2}])
+def test_points_that_are_blamed_with_the_culprit_get_another_try(culprits):
+    class Blaming:
+        """As under Dask, all tasks that wait for a worker fail when one of them kills it."""
+
+        def __init__(self):
+            self.waiting = []
+
+        def submit(self, task):
+            self.waiting.append((task, future := Future()))
+            return future
+
+    def worked_off(futures):
+        is_killed = any(task.arguments["x"] in culprits for task, _ in executor.waiting)
+        while executor.waiting:
+            task, future = executor.waiting.pop()
+            future.set_exception(RuntimeError("killed")) if is_killed else future.set_result(task())
+        return list(futures)
+
+    executor = Blaming()
+    with mock.patch.object(schedule, "as_completed", worked_off), pytest.warns(rk.SweepWarning, match="killed"):
+        found = rk.sweep(lambda x: x, {"x": range(4)}, executor=executor)
+    assert set(np.flatnonzero(found["failed"])) == culprits
+
+
+@pytest.mark.parametrize(
+    "values", [[2**53 + 1, 0.5], np.array([1, 2], "timedelta64[ns]"), np.array([1, 2], "datetime64[ns]"), [1, "1"]]
+)
+def test_the_values_of_an_axis_arrive_unchanged_and_keep_apart(values):
+    found = rk.sweep(lambda x: repr(x), {"x": values}, executor=Travelling(1))
+    assert found["value"].values.tolist() == list(map(repr, values))
+    assert found["x"].dtype.kind != "f"
+    assert len(set(found["x"].values.tolist())) == 2
+
+
+@pytest.mark.parametrize(
+    ("environment", "numba", "openmp"),
+    [({}, 8, 8), ({"OMP_NUM_THREADS": "2,1"}, 2, 2), ({"OMP_NUM_THREADS": "64", "NUMBA_NUM_THREADS": "3"}, 3, 8)],
+)
+def test_a_worker_gets_no_more_threads_than_the_user_allows(environment, numba, openmp):
+    with (
+        mock.patch.dict(os.environ, environment, clear=True),
+        mock.patch.object(cores, "cores", lambda: 16),
+        threadpoolctl.threadpool_limits(1, "blas"),
+    ):
+        counts = cores.thread_counts(8)
+    assert [int(counts[f"{name}_NUM_THREADS"]) for name in ("NUMBA", "OMP", "OPENBLAS")] == [numba, openmp, 1]
 
 
 def test_the_global_generators_of_a_worker_follow_the_point():
@@ -218,10 +282,13 @@ SHARED, LOCK = np.random.default_rng(0), threading.Lock()
         (lambda x: x, {"x": []}, {}, "no values"),
         (lambda x: x, {"x": [1, 1.0]}, {}, "twice"),
         (lambda x: x, {"x": [np.nan]}, {}, "NaN"),
+        (lambda x: x, {"x": np.ma.array([1.0, 2.0], mask=[0, 1])}, {}, "masked entry"),
+        (lambda x: x, {"x": np.ma.masked}, {}, "masked entry"),
+        (lambda x: 1, {"x": {"one": LOCK}}, {}, "the value one of `x` cannot be sent"),
         (lambda failed: 1, {"failed": [1]}, {}, "another name"),
         (lambda x, y: x, {"x": range(2000), "y": range(2000)}, {}, "limit is 1,000,000"),
         (lambda x: SHARED.random(), {"x": [1]}, {}, "one generator `SHARED`"),
-        (lambda x: LOCK.locked(), {"x": [1]}, {}, "cannot be sent"),
+        (lambda x: LOCK.locked(), {"x": [1]}, {}, "`LOCK` cannot be sent"),
         (lambda x: x, {"x": [1]}, {"executor": 4}, "concurrent.futures"),
         (lambda x: x, {"x": [1]}, {"workers": 0}, "at least 1"),
         (lambda x: du.model, {"x": [1]}, {"executor": ThreadPoolExecutor(1)}, "cannot go into a dataset"),

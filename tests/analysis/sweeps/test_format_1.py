@@ -1,0 +1,81 @@
+"""Stores that release 0.3.0 left half finished, under Python 3.11. They stay as they were written.
+
+Each has run the program of its name at x = 1 and 2, with K = 2, and lacks x = 3.
+"""
+
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import replicatk as rk
+from tests.analysis.sweeps.programs import plain_loop, started
+
+STORES = Path(__file__).parents[2] / "results" / "format_1_half_finished"
+PROGRAMS = {
+    "recorded": """
+        import model
+        H, weights = rk.models.sherrington_kirkpatrick(), np.arange(4)
+        def f(x, shift=1):
+            return model.field(x) + weights[x] + isinstance(H, rk.Hamiltonian) + shift
+        --- model.py
+        h = K
+        def field(T): return h / T
+    """,
+    "handed_on": """
+        import config
+        def field(settings, T): return settings.h / T
+        f = lambda x: field(config, x)
+        --- config.py
+        h = K
+    """,
+    "reading": """
+        import filecmp
+        f = lambda x: x + filecmp.cmp("one.txt", "other.txt", shallow=False)
+        --- one.txt
+        2
+        --- other.txt
+        K
+    """,
+}
+pytestmark = pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="the fingerprints hold Python 3.11's bytecode")
+
+
+class Counting(ThreadPoolExecutor):
+    count = 0
+
+    def submit(self, task):
+        self.count += 1
+        return super().submit(task)
+
+
+def resumed(name, folder, k=2, **options):
+    """The number of points that had to run."""
+    if not (folder / "store").exists():
+        shutil.copytree(STORES / name, folder / "store")
+        assert rk.load(folder / "store")["failed"].values.tolist() == [False, False, True]
+    with started(PROGRAMS[name], folder, k) as script, Counting(1) as executor:
+        found = rk.sweep(script.f, script.grid, store="store", executor=executor, **options)
+        assert found["value"].values.tolist() == rk.load("store")["value"].values.tolist() == plain_loop(script)
+    return executor.count
+
+
+def test_it_resumes_with_the_same_function_only(tmp_path):
+    for count in (1, 0):
+        with pytest.raises(rk.InvalidInput, match=r"What differs: `model\.(field|h)`"):
+            resumed("recorded", tmp_path, k=3)
+        assert resumed("recorded", tmp_path) == count
+
+
+@pytest.mark.parametrize(("name", "named"), [("handed_on", r"`config\.h`"), ("reading", r"the file one\.txt")])
+def test_what_it_did_not_record_needs_the_users_word(name, named, tmp_path):
+    for _ in range(2):
+        with pytest.raises(rk.InvalidInput, match=f"{named} .which release 0.3.0 did not record"):
+            resumed(name, tmp_path)
+    with pytest.warns(rk.SweepWarning, match="is trusted"):
+        resumed(name, tmp_path, trust=True)
+    assert resumed(name, tmp_path) == 0
+    with pytest.raises(rk.InvalidInput, match="What differs"):
+        resumed(name, tmp_path, k=3)
