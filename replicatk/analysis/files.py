@@ -20,11 +20,10 @@ from replicatk.language.text import unused_name
 from replicatk.replica.landau.solution import LandauSolution
 from replicatk.results import literals, netcdf
 from replicatk.results.conversion import BRANCH, as_dataset
-from replicatk.results.disk import as_path, place_to_write
+from replicatk.results.disk import as_path
 from replicatk.results.gathering import gathered, is_gap, scattered
 from replicatk.results.parts import joined, part
 from replicatk.results.values import only_entry
-from replicatk.runtime.memory import require_memory
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.transitions.diagram import PhaseDiagram
 
@@ -41,9 +40,7 @@ def save(result: Any, path: Any) -> None:
     """
     if isinstance(result, str | os.PathLike) and not isinstance(path, str | os.PathLike):
         raise InvalidInput(f"`rk.save` takes the result first and the path second, but the first is {result!r}.")
-    path, data = place_to_write(path), _recorded(result)
-    require_memory(2 * data.nbytes / 8, "writing this result", "Save it in parts.")
-    netcdf.write(data, path)
+    netcdf.write(_recorded(result), path)
 
 
 def load(path: Any) -> Any:
@@ -52,8 +49,6 @@ def load(path: Any) -> Any:
     if path.is_dir():
         store = Store.at(path)
         return summary(store.points(store.grid), store.grid, store.attributes)
-    if path.is_file():
-        require_memory(2 * path.stat().st_size / 8, f"reading {path}", "xarray.open_dataset() reads it in parts.")
     data = netcdf.read(path)
     try:
         return _restored(data)

@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy as sp
 
-from replicatk.errors import InvalidInput
+from replicatk.errors import InvalidInput, TooLarge
 from replicatk.language.measures import derivative
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import MatrixSymbol, N, T, as_scalar, n, parameters_of
@@ -19,6 +19,8 @@ from replicatk.semantics.potentials import PatternPotential
 
 # 1/T in the Boltzmann weight, kept apart from any T that stands in the Hamiltonian itself.
 BETA = OrderSymbol("beta")
+# Each is written out in every formula, so a derivation takes seconds at this size.
+MAX_OVERLAPS = 128
 
 
 @dataclass(frozen=True)
@@ -63,10 +65,19 @@ class PatternTerm:
     shift: sp.Expr
 
 
+def check_overlap_count(hamiltonian: Hamiltonian) -> None:
+    if (count := sum(average.position is not None for average in hamiltonian.averages)) > MAX_OVERLAPS:
+        raise TooLarge(
+            f"{count:,} overlaps are order parameters here, and the limit is {MAX_OVERLAPS}. Many patterns are "
+            "declared with `count=alpha * rk.N`."
+        )
+
+
 class Theory:
     """nφ = `energy` − Σ couplings of the conjugates + the trace over one site. `absent` patterns are left out."""
 
     def __init__(self, hamiltonian: Hamiltonian, absent: Collection[PatternPotential] = ()) -> None:
+        check_overlap_count(hamiltonian)
         self.hamiltonian = h = hamiltonian
         self.covariance = sp.Add(*(coupling.covariance(h.q) for coupling in h.terms.couplings))
         self.potentials = [potential for potential in h.terms.potentials if potential not in absent]

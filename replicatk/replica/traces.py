@@ -40,9 +40,11 @@ class Channel(NamedTuple):
         return self.measures[-1].log_mean()
 
     def mean(self, integrand: sp.Expr) -> sp.Expr:
+        entries = integrand.free_symbols
         for measure in self.measures:
             for entry, (field, strength) in self.merged.items():
-                integrand = _by_parts(integrand, entry, strength, measure) if field in measure.variables else integrand
+                if field in measure.variables and entry in entries:
+                    integrand = _by_parts(integrand, entry, strength, measure)
             integrand = measure.mean(integrand)
         return integrand
 

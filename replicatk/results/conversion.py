@@ -17,6 +17,7 @@ from replicatk.results.gathering import gathered
 from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined
 from replicatk.results.values import common_type, exact_array, on_host
+from replicatk.runtime.memory import require_memory
 
 # The dimension of a list of results, such as `rk.branches` returns.
 BRANCH = "branch"
@@ -67,6 +68,7 @@ def _copied(data: xr.Dataset) -> xr.Dataset:
     """A copy whose attributes are as they come back from a file, and which recalls no earlier file."""
     for name, variable in data.variables.items():
         check_no_unit(variable.data, f"the variable `{name}`")
+    require_memory(data.nbytes / 8, "a copy of this dataset", "Keep less of it.")
     copy = data.compute().drop_attrs().drop_encoding().copy(deep=True)
     copy.attrs = _plain_attributes(data.attrs)
     for name, variable in copy.variables.items():

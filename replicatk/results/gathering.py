@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from replicatk.results import literals
 from replicatk.results.parts import on_the_same_axes
 from replicatk.results.rounding import rounded_alike
 from replicatk.results.values import common_type, converted, missing, only_entry
+from replicatk.runtime.memory import require_memory
 
 # The variable that stands for each attribute that differs between the points.
 _VARYING = "varying"
@@ -177,6 +179,9 @@ def _stacked(column: Column, grid: Mapping[str, np.ndarray], axes: Mapping[Any, 
     arrays = [variable.values for variable in column.values()]
     kind = common_type(arrays, has_gaps=not is_whole)
     kind = np.dtype(object) if kind.kind in "UT" else kind
+    require_memory(
+        math.prod([*outer, *inner]) * kind.itemsize / 8, "one table of all results", "Return less at a time."
+    )
     table = np.empty((np.prod(outer, dtype=int), *inner), dtype=kind)
     if not is_whole:
         table[...] = missing(arrays, kind)

@@ -11,6 +11,7 @@ from replicatk.errors import InvalidInput
 from replicatk.results.disk import as_path, place_to_write, replace
 from replicatk.results.encoding import decoded, encoded
 from replicatk.results.provenance import FORMAT_VERSION, versions
+from replicatk.runtime.memory import require_memory
 
 # What reading raises where a part is missing, or is of another kind or shape than it should be.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
@@ -39,6 +40,7 @@ class Result:
 
 def write(data: xr.Dataset, path: Any) -> None:
     path = place_to_write(path)
+    require_memory(1.5 * data.nbytes / 8, "writing this result", "Save it in parts.")
     data = data.compute()
     data.attrs = versions() | data.attrs
     if (claimed := data.attrs["format_version"]) not in range(FORMAT_VERSION + 1):
@@ -65,6 +67,7 @@ def read(path: str | Path) -> xr.Dataset:
     path = as_path(path, "the file to read")
     if not path.is_file():
         raise InvalidInput(f"there is no file {path}. Pass one that `rk.save` wrote, or the store of a sweep.")
+    require_memory(2 * path.stat().st_size / 8, f"reading {path}", "xarray.open_dataset() reads it in parts.")
     try:
         raw = xr.load_dataset(path, engine="h5netcdf", decode_cf=False)
         check_format(raw.attrs, path)

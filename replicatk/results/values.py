@@ -11,6 +11,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.language.given import check_no_unit
+from replicatk.runtime.memory import require_memory
 
 # A double has this many binary digits, so it holds every integer up to 2⁵³.
 _DOUBLE_BITS = 53
@@ -29,6 +30,7 @@ def exact_array(value: Any) -> np.ndarray:
     check_no_unit(value, "it")
     if isinstance(value, list | tuple):
         return _of_entries(value)
+    require_memory(getattr(value, "nbytes", 0) / 8, "a copy of this array", "Keep less of it.")
     array = np.array(np.ma.getdata(on_host(value)), subok=False)
     if array.dtype.kind in "mM" and np.datetime_data(array.dtype)[0] in ("ps", "fs", "as"):
         raise TypeError("xarray rounds times to nanoseconds")

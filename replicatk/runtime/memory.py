@@ -1,5 +1,6 @@
 """How much more memory this process can take, under the limits of its machine, its job and its shell."""
 
+import contextlib
 import math
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -22,6 +23,16 @@ def require_memory(numbers: float, what: str, cure: str) -> None:
     if 8 * numbers > available:
         needed = 8 * min(numbers, 1e300)  # an int may be beyond any float
         raise TooLarge(f"{what} needs {_size(needed)}, and the limit is the {_size(available)} {reason}. {cure}")
+
+
+@contextlib.contextmanager
+def within_memory(what: str, cure: str) -> Iterator[None]:
+    """For work that reserves room of which it may fill little. Only the system can say whether it grants that."""
+    try:
+        yield
+    except MemoryError as error:
+        available, reason = min(_rooms())
+        raise TooLarge(f"{what} needs more than the limit, which is the {_size(available)} {reason}. {cure}") from error
 
 
 def free_memory() -> int:

@@ -36,8 +36,8 @@ def as_array(data: Any, role: str) -> np.ndarray:
 def _as_floats(data: Any, role: str) -> np.ndarray:
     check_bare_numbers(data, role)
     data = on_host(data)
-    if hasattr(data, "toarray"):
-        require_memory(math.prod(data.shape), f"{role}, which is used as a dense one,", "Use a smaller N.")
+    if (count := _new_numbers(data)) > 0:
+        require_memory(count, f"{role}, as a dense array of doubles,", "Use a smaller one.")
     try:
         array = np.asarray(data.toarray() if hasattr(data, "toarray") else data)
         if array.dtype.kind in "cUS":
@@ -45,6 +45,15 @@ def _as_floats(data: Any, role: str) -> np.ndarray:
         return np.require(array, np.float64, ["WRITEABLE", "ALIGNED"])
     except (TypeError, ValueError, OverflowError) as error:
         raise InvalidInput(f"{role} must be a rectangular array of real numbers ({error}).") from error
+
+
+def _new_numbers(data: Any) -> int:
+    """The room that the conversion takes, where a small object can stand for a large array."""
+    if isinstance(data, range):  # it goes through a list of Python's integers
+        return 7 * max(0, (data.stop - data.start) // data.step)
+    if isinstance(data, np.ndarray) and data.dtype == np.float64 and data.flags.forc and data.flags.writeable:
+        return 0
+    return math.prod(getattr(data, "shape", (0,)))
 
 
 def _finite(array: np.ndarray, role: str) -> np.ndarray:
@@ -105,6 +114,7 @@ def _as_matrix(data: Any, symbol: MatrixSymbol, role: str) -> np.ndarray:
     if (defect := _asymmetry(array, symbol.sign)) == 0:
         # A symmetric array that is stored by columns, as M + M.T may be, is its own transpose and needs no copy.
         return np.ascontiguousarray(array.T if symbol.sign > 0 and np.isfortran(array) else array)
+    require_memory(array.size, f"{role}, made exactly symmetric,", "Use a smaller N.")
     _finite(array, role)
     if defect > 1e-6 * max(array.max(), -array.min()):  # lets single-precision rounding through
         kind, operation = ("symmetric", "+") if symbol.sign > 0 else ("antisymmetric", "-")

@@ -34,7 +34,7 @@ from replicatk.language.tables import Tabulated
 from replicatk.language.text import latex_name, unused_name
 from replicatk.semantics.model import plain
 from replicatk.semantics.names import check_names, names_in, overlap_labels
-from replicatk.semantics.terms import Terms, classify, fixed_square, site_disorder, site_function
+from replicatk.semantics.terms import Terms, check_written_out, classify, fixed_square, site_disorder, site_function
 
 # What results call their own quantities.
 _RESERVED = (
@@ -125,10 +125,10 @@ class Hamiltonian(Printable):
         for family, _ in self.labels.values():
             if family.period == 0:
                 bases.append(family)
-            elif family.period.has(N):
-                bases += [Member(family, k) for k in range(family.condensed)]
-            elif family.period.is_Integer:
-                bases += [Member(family, k) for k in range(family.period)]
+            elif family.period.has(N) or family.period.is_Integer:
+                count = family.condensed if family.period.has(N) else family.period
+                check_written_out(int(count), family)
+                bases += [Member(family, k) for k in range(count)]
         return [Inner(base, words.EMPTY, self.spins) for base in bases]
 
     def _average(self, product: Inner, function: sp.Expr) -> SiteAverage:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import t
 from replicatk.language.tables import tabulated
+from replicatk.runtime.memory import require_memory
 from replicatk.semantics.arrays import as_array
 
 
@@ -27,6 +28,7 @@ def interpolate(times: ArrayLike, values: ArrayLike) -> sp.Expr:
             f"`rk.interpolate` needs one value for each of two or more times, but got {len(knots)} times and "
             f"{len(heights)} values."
         )
+    require_memory(10 * len(knots), "making this table", "Use fewer rows.")
     _check_increasing(knots)
     with np.errstate(all="ignore"):
         slopes = np.diff(heights) / np.diff(knots)

@@ -17,6 +17,7 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.given import check_bare_numbers
 from replicatk.language.indices import rounded
 from replicatk.language.symbols import exact_decimal, free_symbols, t
+from replicatk.runtime.memory import require_memory
 from replicatk.semantics.overflow.rewriting import stable
 
 Values = Mapping[sp.Symbol, float]
@@ -77,6 +78,8 @@ def listed(keywords: Mapping[str, Any], params: Any) -> dict[tuple[int, Any], li
     for place, given in enumerate([keywords, params]):
         for name, value in given.items() if isinstance(given, Mapping) else []:
             if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1:
+                # A Python number in a list takes the room of five doubles.
+                require_memory(5 * len(value), f"the list for `{name}`", "Shorten it.")
                 check_bare_numbers(value, f"the list for `{name}`")
                 found[place, name] = value.tolist() if hasattr(value, "tolist") else list(value)
                 if not found[place, name]:

@@ -11,6 +11,7 @@ import sympy as sp
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import Disorder, GivenSymbol, N, parameters_of, t
 from replicatk.language.tables import knot_times
+from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import current_point
 from replicatk.semantics import parameters
 from replicatk.semantics.arrays import add_implied_counts, as_array, check_shapes, inferred_size, supplied_disorder
@@ -154,7 +155,9 @@ def _parameters(
 
 
 def _read_times(times: Any, system: System) -> np.ndarray:
-    array = np.atleast_1d(as_array([] if times is None else times, "`t`")).copy()
+    array = np.atleast_1d(as_array([] if times is None else times, "`t`"))
+    require_memory(6 * array.size, "keeping the output times", "Ask for fewer.")
+    array = array.copy()
     if array.ndim != 1 or not array.size or array[0] < 0 or (array[1:] <= array[:-1]).any():
         raise InvalidInput(
             "`t` must list output times in increasing order, none before the start at 0, "

@@ -6,13 +6,14 @@ A site average is (1/N) Σᵢ g(sᵢ; ηᵢ) for any function g of a spin and of
 magnetisation, fields and site terms are all of that kind.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import sympy as sp
 
-from replicatk.errors import UnsupportedModel
+from replicatk.errors import TooLarge, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.indices import reindex, rounded, unreduced
 from replicatk.language.measures import Variable
@@ -22,6 +23,9 @@ from replicatk.language.spins import Contraction
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, SpinSymbol, TensorSymbol, declared
 from replicatk.semantics.potentials import PatternPotential, pattern_potential
+
+# Each pattern of a finite set, and each term of a sum over them, is written out, which takes about a millisecond.
+MAX_WRITTEN_OUT = 20_000
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ def classify(hamiltonian: sp.Expr, spins: SpinSymbol) -> Terms:
     for coefficient, term in _linear_parts(expr):
         if isinstance(term, PatternSum):
             family, summand = _summand(term, spins)
+            check_written_out(int(family.condensed), family)
             summands[family] += coefficient * summand
         elif term == 1:
             rest.append(coefficient)
@@ -80,11 +85,20 @@ def fixed_square(spins: SpinSymbol) -> sp.Expr | None:
     return squares.pop() if len(squares) == 1 else None
 
 
+def check_written_out(count: int, what: object) -> None:
+    if count > MAX_WRITTEN_OUT:
+        raise TooLarge(
+            f"`{what}` has {count:,} terms or patterns to write out, and the limit is {MAX_WRITTEN_OUT:,}. Many "
+            "patterns are declared with `count=alpha * rk.N`, and a few of them `condensed`."
+        )
+
+
 def written_out(expr: sp.Expr) -> sp.Expr:
     """Sums over finitely many patterns, term by term."""
 
     def spelled(total: PatternSum) -> sp.Expr:
         body, indices = total.opened()
+        check_written_out(math.prod(int(index.period) for index in indices if index.period.is_Integer), total)
         for index in (index for index in indices if not index.period.has(N)):
             if not index.period.is_Integer:
                 raise UnsupportedModel(

@@ -29,6 +29,8 @@ _BLOCK = 256
 _PIECE = 2**16
 # Small samples of a Hamiltonian share a random stream, about this many numbers to each.
 _STREAM = 2**14
+# The stages of a step, and what else is kept of each state.
+_WORKING_VECTORS = 30
 # What to do instead if a matrix is too large.
 _FOR_DYNAMICS = "One antisymmetric matrix with Gaussian patterns needs no N × N array, and rk.evolve() gives N = ∞."
 FOR_STATICS = "rk.solve() gives N = ∞."
@@ -50,22 +52,32 @@ def seed_of(rng: Any) -> int:
 
 
 def check_drawable(
-    symbols: Collection[sp.Symbol], values: Values, tridiagonal: bool = False, cure: str = _FOR_DYNAMICS
+    symbols: Collection[sp.Symbol],
+    values: Values,
+    tridiagonal: bool = False,
+    cure: str = _FOR_DYNAMICS,
+    copies: int = 1,
+    states: int = 1,
 ) -> None:
-    """Refuse disorder that does not fit into memory or has no law at these values, before anything is compiled."""
+    """Refuse disorder that does not fit into memory or has no law at these values, before anything is compiled.
+
+    There must be room for so many `copies` of it, and for the work on so many vectors of `states`.
+    """
     size = int(values[N])
     matrices = [symbol for symbol in symbols if isinstance(symbol, MatrixSymbol) and not tridiagonal]
     dense = " and ".join(matrix.name for matrix in matrices)
-    require_memory(len(matrices) * size**2, f"N = {size:,} with the dense {dense}", f"Use a smaller N. {cure}")
+    numbers = len(matrices) * size**2
+    require_memory(copies * numbers, f"N = {size:,} with the dense {dense}", f"Use a smaller N. {cure}")
     for matrix in matrices:
         _symmetry(matrix, values)
     if tensors := [symbol for symbol in symbols if isinstance(symbol, TensorSymbol)]:
         # A gradient keeps two numbers for each entry of a tensor of the next lower order.
-        numbers = sum(math.comb(size, k.order) + 2 * math.comb(size, k.order - 1) for k in tensors)
+        numbers += sum(math.comb(size, k.order) + 2 * math.comb(size, k.order - 1) for k in tensors)
         names = " and ".join(f"`{symbol.name}`" for symbol in [*tensors, *matrices])
-        require_memory(min(numbers + len(matrices) * size**2, 1e300), f"N = {size:,} with {names}", "Use a smaller N.")
+        require_memory(copies * numbers, f"N = {size:,} with {names}", "Use a smaller N.")
     vectors = sum(vector_count(s, values) for s in symbols if isinstance(s, RandomSymbol))
-    require_memory((vectors + 30) * size, f"N = {size:,} with {vectors:,} random vectors", "Use a smaller N.")
+    numbers = copies * (numbers + vectors * size) + _WORKING_VECTORS * states * size
+    require_memory(numbers, f"N = {size:,} with {vectors:,} random vectors", "Use a smaller N.")
 
 
 def draw(
@@ -124,6 +136,7 @@ class Ensemble:
             rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(self.position, block)))
             blocks.append(_entries(rng, self.law, (min(shared, last - block * shared), count)))
         drawn = self.width * np.concatenate(blocks)[first % shared :]
+        blocks.clear()
         if is_matrix:
             return from_upper(drawn, self.shape[0], self.symbol.sign)
         return drawn.reshape(len(drawn), *self.shape)
@@ -148,7 +161,7 @@ def from_upper(entries: np.ndarray, size: int, sign: int) -> np.ndarray:
     """A matrix with a zero diagonal for each row of `entries`, which lists its upper triangle."""
     upper = np.zeros((len(entries), size, size))
     upper[np.broadcast_to(~np.tri(size, dtype=bool), upper.shape)] = entries.ravel()
-    return upper + sign * upper.mT
+    return upper + upper.mT if sign > 0 else upper - upper.mT
 
 
 def deviation(symbol: MatrixSymbol | TensorSymbol, values: Values) -> float:
@@ -173,7 +186,13 @@ def allowed_values(symbol: Any, values: Values) -> list[float]:
 
 
 def _entries(rng: np.random.Generator, law: list[float], shape: tuple[int, ...]) -> np.ndarray:
-    return rng.choice(law, shape) if law else rng.standard_normal(shape)
+    if not law:
+        return rng.standard_normal(shape)
+    array = np.empty(shape)
+    for first in range(0, array.size, _PIECE):  # all at once, the choices would take as much room again
+        piece = array.reshape(-1)[first : first + _PIECE]
+        piece[:] = rng.choice(law, len(piece))
+    return array
 
 
 def _gaussian(rng: np.random.Generator, shape: tuple[int, ...], deviation: float) -> np.ndarray:
@@ -237,7 +256,7 @@ def draw_disorder(
     if isinstance(model, Hamiltonian):
         pieces = disorder_of([model.expr])
         values = read_values([model.expr], {}, size, keywords, params, needed=pieces)
-        check_drawable(pieces, values, cure=FOR_STATICS)
+        check_drawable(pieces, values, cure=FOR_STATICS, copies=3, states=0)
         return {s.name: Ensemble(s, k, values, seed).samples(sample, sample + 1)[0] for k, s in enumerate(pieces)}
     if not isinstance(model, Model):
         raise misplaced(model, "`rk.draw_disorder`", "a model")
@@ -245,6 +264,6 @@ def draw_disorder(
     check_names(*model.written, *start)
     symbols = disorder_of(model.written, start)
     values = read_values([*model.written, *start], {}, size, keywords, params, needed=symbols)
-    check_drawable(symbols, values, tridiagonal=False)
+    check_drawable(symbols, values, states=0)
     arrays = draw(symbols, {}, values, seed, sample, tridiagonal=False)
     return {symbol.name: array for symbol, array in arrays.items()}

@@ -11,7 +11,7 @@ from replicatk.codegen.kernel import precision
 from replicatk.codegen.schemes.trajectory import Trajectory, stacked
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
-from replicatk.runtime.memory import require_memory
+from replicatk.runtime.memory import require_memory, within_memory
 from replicatk.runtime.point import warn
 from replicatk.semantics.misplaced import MOTION, misplaced
 from replicatk.semantics.model import Model
@@ -64,8 +64,10 @@ def simulate(
     threads = None if threads is None else whole_number(threads, "`threads`")
     stepping = Stepping(run, method, tol, dt, dtype := precision(dtype))
     tridiagonal = is_tridiagonal(run, matrix)
-    check_drawable([symbol for symbol in run.disorder if symbol not in run.arrays], run.values, tridiagonal)
-    output = 2 * samples * len(run.times) * record_size(run)
+    drawn = [symbol for symbol in run.disorder if symbol not in run.arrays]
+    # Single precision is a copy of what is drawn. The output is compared with that of a finer run.
+    check_drawable(drawn, run.values, tridiagonal, copies=1 + (dtype == "float32"), states=len(run.system.states))
+    output = (2 * samples + 2) * len(run.times) * record_size(run)
     require_memory(output, "the output", "Ask for fewer times, samples or observables.")
 
     matrices = frozenset(symbol for symbol in run.disorder if isinstance(symbol, symbols.MatrixSymbol))
@@ -74,7 +76,8 @@ def simulate(
     provenance = {"seed": seed if seed < 2**63 else str(seed), "backend": backend, "dtype": dtype, **stepping.settings}
     provenance["matrix"] = "tridiagonal" if tridiagonal else "dense" if matrices else "none"
 
-    done = Samples(stepping, kernel, seed, tridiagonal).run_all(samples, backend, threads, progress)
+    with within_memory("this simulation", "Use a smaller N, or fewer patterns, times or `threads`."):
+        done = Samples(stepping, kernel, seed, tridiagonal).run_all(samples, backend, threads, progress)
     horizon = min(trajectory.horizon for trajectory in done)
     if stepping.loop is None:
         provenance["accurate_until"] = min(horizon, float(run.times[-1]))

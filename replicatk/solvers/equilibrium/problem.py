@@ -14,11 +14,12 @@ from replicatk.replica.action import replicate
 from replicatk.replica.broken.ansatz import Broken
 from replicatk.replica.laplace.limit import Laplace, continuous_variables
 from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
-from replicatk.replica.theory import Theory
+from replicatk.replica.theory import Theory, check_overlap_count
 from replicatk.semantics import parameters
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.parameters import Values
+from replicatk.solvers.equilibrium.rotations import with_fewer_patterns
 from replicatk.solvers.parisi.system import ParisiSystem
 from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.laplace import LaplaceSystem
@@ -27,8 +28,8 @@ from replicatk.solvers.saddle.system import System
 
 Breaks = tuple[sp.Expr | None, ...]
 
-
-MAX_CONDENSED = 128
+# The time grows as the cube of the number of overlaps, and this many take ten seconds or more.
+MAX_UNKNOWN_OVERLAPS = 32
 
 
 @dataclass(frozen=True)
@@ -88,17 +89,22 @@ class Problem:
             raise UnsupportedModel(reason)
 
 
-def posed(model: Any) -> Problem:
+def posed(model: Any, near: object = None) -> Problem:
+    """It may have fewer overlaps than the model. `with_all_patterns` gives them back to a solution."""
     if isinstance(model, Hamiltonian):
-        if (count := sum(average.position is not None for average in model.averages)) > MAX_CONDENSED:
-            raise TooLarge(
-                f"{count:,} overlaps are order parameters here, and the limit is {MAX_CONDENSED}. Many patterns are "
-                "declared with `count=alpha * rk.N`."
-            )
-        return Problem(model, None)
-    if not isinstance(model, ReplicaSymmetric | Broken | Laplace):
+        hamiltonian, breaks = model, None
+    elif isinstance(model, ReplicaSymmetric | Broken | Laplace):
+        hamiltonian, breaks = model.hamiltonian, model.breaks
+    else:
         raise misplaced(model, "the replica solver", "an `rk.Hamiltonian` or an ansatz")
-    return Problem(model.hamiltonian, model.breaks)
+    check_overlap_count(hamiltonian)
+    hamiltonian = with_fewer_patterns(hamiltonian, near)
+    if (count := sum(average.position is not None for average in hamiltonian.averages)) > MAX_UNKNOWN_OVERLAPS:
+        raise TooLarge(
+            f"{count} overlaps are unknowns here, and the limit is {MAX_UNKNOWN_OVERLAPS}. Patterns that do not "
+            "condense change nothing, so declare fewer, and let the model and `near` single out the first ones."
+        )
+    return Problem(hamiltonian, breaks)
 
 
 @functools.lru_cache(maxsize=256)

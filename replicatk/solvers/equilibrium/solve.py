@@ -13,6 +13,7 @@ from replicatk.solvers.equilibrium.basins import check_equilibrium
 from replicatk.solvers.equilibrium.phase import Root
 from replicatk.solvers.equilibrium.phases import Phases
 from replicatk.solvers.equilibrium.problem import Problem, posed
+from replicatk.solvers.equilibrium.rotations import with_all_patterns
 from replicatk.solvers.saddle.near import read_near
 from replicatk.solvers.saddle.search import chosen, enough_roots, find_roots
 from replicatk.solvers.saddle.system import described, positive_first
@@ -36,12 +37,14 @@ def solve(
     overlaps vanish. It raises unless f is good to `tol`, which is relative where |f| > 1. That is 1e-9 by default,
     and 1e-8 for a continuous solution. `digits=30` evaluates a replica-symmetric one with mpmath.
     """
-    problem, (tol, digits) = posed(ansatz), read_accuracy(tol, digits)
+    problem, (tol, digits) = posed(ansatz, near), read_accuracy(tol, digits)
     values = problem.read(parameters, params)
     problem.check(values)
     if is_athermal(problem, values):
-        return cooled(_solution(problem, {**values, T: 1.0}, near, tol, digits))
-    return _solution(problem, values, near, tol, digits)
+        solution = cooled(_solution(problem, {**values, T: 1.0}, near, tol, digits))
+    else:
+        solution = _solution(problem, values, near, tol, digits)
+    return with_all_patterns(solution, ansatz)
 
 
 def _solution(problem: Problem, values: Values, near: Any, tol: float | None, digits: int | None) -> Solution:
@@ -102,4 +105,5 @@ def branches(
         found = sorted((phases.solution(phase, digits) for phase in phases.all()), key=lambda solution: solution.f)
     if not found:
         raise _no_solution(problem, values, None)
-    return [cooled(accurate(x, tol)) if is_warmed else accurate(x, tol) for x in found]
+    found = [cooled(accurate(x, tol)) if is_warmed else accurate(x, tol) for x in found]
+    return [with_all_patterns(solution, ansatz) for solution in found]

@@ -16,7 +16,7 @@ from replicatk.dynamics.lanczos import LanczosClosure
 from replicatk.dynamics.spin_flow import SpinFlow, check_finitely_many
 from replicatk.errors import IntegrationError, InvalidInput, ReplicatkError, TruncationError, UnsupportedModel
 from replicatk.language import symbols
-from replicatk.runtime.memory import require_memory
+from replicatk.runtime.memory import require_memory, within_memory
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import tolerance
@@ -69,7 +69,7 @@ def evolve(
     require_memory(
         4 * rows * record_size(runs[0]), "the output", "Ask for fewer times, parameter values or observables."
     )
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), within_memory("this trajectory", "Use fewer patterns or times, or a smaller N."):
         problems, spaces = [], KrylovSpaces()
         for run in runs:
             try:

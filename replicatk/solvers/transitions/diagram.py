@@ -65,7 +65,7 @@ def phase_diagram(
     **parameters: Any,
 ) -> PhaseDiagram:
     """Every transition of these kinds as `vary` runs over `between`, for each value in `along={"T": values}`."""
-    lines = Lines(problem := posed(ansatz), vary, between, near)
+    lines = Lines(problem := posed(ansatz, near), vary, between, near)
     kinds = [read_kind(kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)]
     second, grid = _second_axis(problem, along, lines.symbol)
     if second.name in (*kinds, "crossing"):

@@ -6,6 +6,7 @@ from typing import Any
 from replicatk.errors import NoSolution
 from replicatk.solvers.equilibrium.accuracy import accurate
 from replicatk.solvers.equilibrium.problem import posed
+from replicatk.solvers.equilibrium.rotations import with_all_patterns
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.transitions.lines import Lines, read_kind
 
@@ -28,7 +29,7 @@ def transition(
     its states first exist, and at "gardner" one step stops being enough. "capacity" is where hard constraints can no
     longer be met, or else a spinodal. Without `near`, all but a spinodal concern the physical solution.
     """
-    lines = Lines(posed(ansatz), vary, between, near)
+    lines = Lines(posed(ansatz, near), vary, between, near)
     values = lines.read(parameters, params, [kind])
     found = lines.crossings(read_kind(kind), [values])
     where = f"{lines.symbol} between {lines.low:.10g} and {lines.high:.10g}"
@@ -40,4 +41,4 @@ def transition(
     if len(found) > 1:
         places = ", ".join(f"{crossing.value:.8g}" for crossing in found)
         raise NoSolution(f"there are {len(found)} {kind} points for {where}, at {places}. Narrow `between`.")
-    return accurate(found[0].solution())
+    return with_all_patterns(accurate(found[0].solution()), ansatz)
