@@ -1,7 +1,7 @@
 """The small part of Python in which the integrator is written, so that one source serves NumPy, Numba and CUDA.
 
-With NumPy the source runs as it stands, and this file gives its words their meaning. `codegen/integrator/` prints
-the same source for the other two. These are the rules:
+With NumPy the source runs as it stands, and this file gives its words their meaning. `codegen/printers/integrator/`
+prints the same source for the other two. These are the rules:
 
 - Every argument and result is annotated, with `float`, `int`, `bool`, one of the arrays below, or a `Struct`.
 - A local variable is first assigned in the outermost block that uses it, and keeps its type.

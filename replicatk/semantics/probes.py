@@ -4,6 +4,7 @@ Outputs about one period apart look like a slow and smooth motion, and nothing i
 of them then lies far outside the range of the two.
 """
 
+import functools
 import math
 
 import numpy as np
@@ -51,17 +52,10 @@ def coarse_spacing(record: np.ndarray, times: np.ndarray, probes: np.ndarray, si
 
     The record is (member, time, component), with the probes. For a spacing of several outputs, others serve as probes.
     """
-    outputs = np.delete(np.arange(len(times)), probes)
-    levels = np.arange(int(math.log(len(outputs) // 2, _COARSER)) + 1)
-    strides, ends = np.unique(np.maximum(_COARSER**levels, 2).astype(int))[:, None], _probed_rows(len(outputs))
-    inner = np.maximum((strides * _SHARES).astype(int), 1)
-    # For each spacing and probe, the rows before it, at it and after it.
-    rows = outputs[np.stack([ends - strides, ends - inner, ends + 0 * strides])]
+    rows = _rows_around_probes(len(times), tuple(probes.tolist()))
     spacings = (times[rows[2]] - times[rows[0]]).mean(axis=1)
     if probes.size:
-        following = np.searchsorted(outputs, own := np.resize(probes, _PROBES))
-        rows = np.concatenate([np.stack([outputs[following - 1], own, outputs[following]])[:, None], rows], axis=1)
-        spacings = np.append(0.0, spacings)
+        spacings[0] = 0.0
 
     start, between, end = (record[:, chosen] for chosen in rows)
     strays = np.maximum(np.minimum(start, end) - between, between - np.maximum(start, end)).max(axis=(2, 3))
@@ -71,6 +65,21 @@ def coarse_spacing(record: np.ndarray, times: np.ndarray, probes: np.ndarray, si
     # Noise makes one of many samples stray.
     is_coarse = is_missed.mean(axis=0) >= 0.5 if is_sampled else is_missed.any(axis=0)
     return float(spacings[is_coarse].min(initial=np.inf))
+
+
+@functools.lru_cache(maxsize=16)
+def _rows_around_probes(count: int, probes: tuple[int, ...]) -> np.ndarray:
+    """For each spacing and probe, the rows before it, at it and after it. The true probes come first."""
+    outputs = np.delete(np.arange(count), np.array(probes, int))
+    levels = np.arange(int(math.log(len(outputs) // 2, _COARSER)) + 1)
+    strides, ends = np.unique(np.maximum(_COARSER**levels, 2).astype(int))[:, None], _probed_rows(len(outputs))
+    inner = np.maximum((strides * _SHARES).astype(int), 1)
+    rows = outputs[np.stack([ends - strides, ends - inner, ends + 0 * strides])]
+    if not probes:
+        return rows
+    own = np.resize(probes, _PROBES)
+    following = np.searchsorted(outputs, own)
+    return np.concatenate([np.stack([outputs[following - 1], own, outputs[following]])[:, None], rows], axis=1)
 
 
 def is_probed(count: int) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import secrets
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -41,6 +42,8 @@ def seed_of(rng: Any) -> int:
     if rng is None and (point := current_point.get()) is not None:
         rng = point.rng
     check_bare_numbers(rng, "the seed `rng`")
+    if rng is None:
+        return secrets.randbits(63)
     if isinstance(rng, int | np.integer):
         if rng < 0:
             raise InvalidInput(f"the seed `rng` must not be negative; got {rng}.")

@@ -15,6 +15,17 @@ def jax():
 
 
 @pytest.fixture
+def jax_cpu(jax):
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield jax
+
+
+@pytest.fixture
+def diffrax(jax_cpu):
+    return pytest.importorskip("diffrax", reason="diffrax is in the dependency group `peers`")
+
+
+@pytest.fixture
 def rounds(request):
     """With `--benchmark-disable` the answers are still compared."""
     return 1 if request.config.getoption("benchmark_disable") else 5

@@ -11,7 +11,7 @@ x = rk.Vector("x")
 
 
 class Case(NamedTuple):
-    """`rates(xp, t, y, data)` moves the flat state, and `record(xp, y, data)` gives what `observe` does."""
+    """`rates(xp, t, y, data)` moves the flat state, which begins with x. The data begin with the patterns."""
 
     model: rk.Dynamics
     keywords: dict
@@ -19,8 +19,12 @@ class Case(NamedTuple):
     start: np.ndarray
     rates: object
     data: tuple
-    record: object = lambda xp, y, data: data[0] @ y[: data[0].shape[1]] / data[0].shape[1]
     is_stiff: bool = False
+
+    @staticmethod
+    def overlaps(y, data):
+        size = data[0].shape[1]
+        return data[0] @ y[:size] / size
 
 
 def with_patterns(model, xi, patterns, start, end, rates, *data, disorder=None, **options):
@@ -48,7 +52,6 @@ def attention(rng, size):
 
 def rank_one_network(rng, size):
     xi = rk.Patterns("xi", count=2)
-    rk.overlap("m", xi, x)
     model = rk.Dynamics({x: xi[0] * ((2 * xi[0] + xi[1]) @ x.map(sp.tanh)) / rk.N - x})
     patterns = rng.standard_normal((2, size))
 
@@ -70,9 +73,9 @@ def phase_oscillators(rng, size):
     return with_patterns(model, xi, rng.standard_normal((1, size)), rng.uniform(0, 6, size), 20, rates)
 
 
-def tanh_network(rng, size):
+def tanh_network(rng, size, temperature=0):
     xi, J = rk.Patterns("xi", count=1), rk.RandomMatrix("J", "symmetric")
-    model = rk.Dynamics({x: 0.9 * (J @ x.map(sp.tanh)) + 0.1 * xi[0] - x})
+    model = rk.Dynamics({x: 0.9 * (J @ x.map(sp.tanh)) + 0.1 * xi[0] - x}, temperature=temperature)
     patterns, matrix = rng.standard_normal((1, size)), symmetric(rng, size)
 
     def rates(xp, t, y, data):
@@ -93,10 +96,13 @@ def lotka_volterra(rng, size):
     return with_patterns(model, xi, patterns, rng.uniform(0.1, 1, size), 50, rates, matrix, disorder={J: matrix})
 
 
-def driven_soft_spins(rng, size):
+def driven_soft_spins(rng, size, temperature=0):
     xi = rk.Patterns("xi", count=4)
     m, mu = rk.overlap("m", xi, x), xi.index("mu")
-    model = rk.Dynamics({x: x.map(lambda s: s - s**3) + rk.Sum(xi[mu] * m[mu], mu) + 1.5 * sp.sin(rk.t) * xi[1]})
+    model = rk.Dynamics(
+        {x: x.map(lambda s: s - s**3) + rk.Sum(xi[mu] * m[mu], mu) + 1.5 * sp.sin(rk.t) * xi[1]},
+        temperature=temperature,
+    )
     patterns = rng.choice([-1.0, 1.0], (4, size))
 
     def rates(xp, t, y, data):
@@ -145,8 +151,8 @@ def fast_inhibition(rng, size):
 SIZES = {
     attention: (256, 4096),
     rank_one_network: (1000, 100_000),
-    phase_oscillators: (100, 1000, 20_000),
-    tanh_network: (50, 500, 2000),
+    phase_oscillators: (1000, 20_000),
+    tanh_network: (500, 2000),
     lotka_volterra: (50, 1000),
     driven_soft_spins: (100, 20_000),
     adapting_neurons: (100, 10_000),

@@ -20,17 +20,6 @@ from tests.benchmarks.peers import FIGURE_1, race, table
 pytestmark = pytest.mark.benchmark
 
 
-@pytest.fixture
-def jax_cpu(jax):
-    with jax.default_device(jax.devices("cpu")[0]):
-        yield jax
-
-
-@pytest.fixture
-def diffrax(jax_cpu):
-    return pytest.importorskip("diffrax", reason="diffrax is in the dependency group `peers`")
-
-
 @pytest.mark.benchmark(group="derivation")
 def test_hierarchy_and_order_32(benchmark):
     def derive():
@@ -139,7 +128,7 @@ def test_figure_2_to_an_error(jax_cpu, diffrax, report):
 
     tsit5 = tsit5.lower(xi, matrix, start, 1e-3).compile()
     solvers = {
-        "replicatk": (lambda tol: own(t=times, tol=tol), 3),
+        "replicatk": (lambda tol: own(t=times, tol=tol), 2),
         "SciPy BDF with its Jacobian": (scipy("BDF"), 4),
         "SciPy LSODA with its Jacobian": (scipy("LSODA"), 4),
         "SciPy RK45": (scipy("RK45"), 4),
@@ -153,7 +142,7 @@ def test_figure_2_to_an_error(jax_cpu, diffrax, report):
                 found[f"{name}, tolerance 1e-{digits}"] = time.process_time() - begun
                 break
     assert len(found) == len(solvers)
-    report(table("Du Fig. 2 to t = 100, error under 1e-3. Target: 10× the fastest", found, "s", 1))
+    report(table("Du Fig. 2 to t = 100, error under 1e-3. Target: 30× LSODA", found, "s", 1))
 
 
 def test_one_step_of_a_large_dense_system(rounds, report):

@@ -39,6 +39,15 @@ def test_the_escape_from_a_saddle_does_not_depend_on_later_outputs(times):
     assert result.attrs["accurate_until"] == times[-1]
 
 
+def test_a_tiny_pulse_that_seeds_an_instability():
+    """Afterwards h′ = h − h³ from the pulse's area, weighted by exp(2 − t)."""
+    h, seed = rk.Hidden("h"), 1e-12
+    model = rk.Dynamics({x: -x, h: h - h**3 + 10 * seed * sp.exp(-100 * (rk.t - 2) ** 2)})
+    result = rk.simulate(model, t=[2 - np.log(seed)], initial={x: [1.0]})
+    grown = np.sqrt(np.pi) * np.exp(1 / 400)
+    assert result["h"].item() == pytest.approx(grown / np.hypot(1, grown), abs=1e-4)
+
+
 def test_in_chaos_the_result_says_how_long_the_tolerance_holds():
     """The Lorenz equations, whose errors grow tenfold in 2.5 units of time."""
     u, v, w = map(rk.Hidden, "uvw")

@@ -96,3 +96,63 @@ def test_a_kernel_of_narrow_echoes():
     right = sum(quad(lambda u: np.exp(-u / 20 + 20000 * (np.cos(u - 3) - 1)), at - 0.1, at + 0.1)[0] for at in peaks)
     assert result["d"].item() == pytest.approx(right, rel=1e-6)
     assert result.attrs["steps"] < 2000
+
+
+def box(u, start, width):
+    """Its area is 1."""
+    return (sp.Heaviside(u - start) - sp.Heaviside(u - start - width)) / width
+
+
+area, one = rk.Hidden("area"), xi[0].map(lambda _: 1)
+# Functions of a site that moves at the speed 1 from 0, and their integrals up to 9.5.
+OF_A_SITE = {
+    "box": (lambda u: box(u, 3, 0.3), 1),
+    "threshold on a cosine": (lambda u: sp.Heaviside(sp.cos(u) - 0.99), 3 * np.arccos(0.99)),
+    "tent": (lambda u: 10 * sp.Max(0, 1 - 10 * abs(u - 3)), 1),
+    "sawtooth": (lambda u: sp.Heaviside(0.01 - sp.Mod(u, 1)), 0.1),
+    "Lorentzian": (lambda u: 1e-6 / (1e-12 + (u - 3) ** 2), np.arctan(3e6) + np.arctan(6.5e6)),
+}
+
+
+@pytest.mark.parametrize("name", ["box", *(pytest.param(name, marks=pytest.mark.slow) for name in list(OF_A_SITE)[1:])])
+def test_a_pulse_that_each_site_times(name):
+    function, right = OF_A_SITE[name]
+    model = rk.Dynamics({x: one, area: x.map(function).sum() / rk.N})
+    assert rk.simulate(model, t=[9.5], initial={x: 0 * one}, N=8)["area"].item() == pytest.approx(right, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_a_pulse_that_each_site_times_under_weak_noise():
+    pulse = x.map(lambda u: 50 * sp.exp(-2500 * (u - 3) ** 2) / sp.sqrt(sp.pi))
+    model = rk.Dynamics({x: one, area: pulse.sum() / rk.N}, temperature=1e-5)
+    assert rk.simulate(model, t=[8], initial={x: 0 * one}, N=1000, rng=0)["area"].item() == pytest.approx(1, abs=3e-3)
+
+
+@pytest.mark.slow
+def test_the_corners_of_many_sites_are_not_found_one_by_one():
+    field, phases = rk.RandomVector("a"), np.random.default_rng(0).uniform(0, 2 * np.pi, 2000)
+    model = rk.Dynamics({x: field.map(lambda a: sp.Max(0, sp.sin(t + a)))})
+    result = rk.simulate(model, t=[2 * np.pi], initial={x: 0 * phases}, disorder={field: phases}, observe=NORM)
+    assert result["r"].item() == pytest.approx(4, rel=1e-4)
+    assert result.attrs["steps"] < 1000
+
+
+def test_under_noise_a_clock_may_speed_up():
+    model = rk.Dynamics({x: -x, clock: t, area: box(clock, 3, 1e-3) * t}, temperature=0.1)
+    assert rk.simulate(model, t=[8], initial={x: xi[0]}, N=50, rng=0)["area"].item() == pytest.approx(1, abs=1e-3)
+
+
+def test_a_switch_that_a_noisy_overlap_times_has_no_bias():
+    """A Brownian motion with the drift 1 spends the mean time w in an interval of width w."""
+    model = rk.Dynamics({x: xi[0], area: box(m[0], 3, 0.1)}, temperature=0.1)
+    found = rk.simulate(model, t=[8], initial={x: 0 * xi[0]}, N=100, samples=200, rng=0)["area"].values
+    assert found.std() < 0.2
+    assert found.mean() == pytest.approx(1, abs=4 * found.std() / np.sqrt(found.size))
+
+
+@pytest.mark.slow
+def test_a_memory_of_spins_starts_with_a_jump_that_a_clock_times():
+    spins, memory = rk.Spins("s"), rk.delayed(box(rk.delayed(sp.S.One, sp.S.One), 3.303, 0.02), sp.exp(-t / 5))
+    model = rk.SpinDynamics(spins, xi[0] * memory, temperature=1)
+    result = rk.simulate(model, t=[6], initial={spins: xi[0]}, N=100, rng=0, observe={"z": memory})
+    assert result["z"].item() == pytest.approx(np.exp(-(6 - 3.313) / 5), rel=1e-3)

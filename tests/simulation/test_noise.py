@@ -323,3 +323,25 @@ def test_a_noisy_start_off_the_sphere_passes_through_the_fast_layer():
     noisy, quiet = (rk.simulate(rk.Dynamics({sigma: force + A @ force}, x), **run) for x in (1e-9, 0))
     assert noisy.attrs["steps"] < 2000
     np.testing.assert_allclose(noisy["m"], quiet["m"], atol=3e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"method": "heun", "dt": 0.05}])
+def test_outputs_within_one_step_have_their_joint_law(options):
+    """An Ornstein-Uhlenbeck process moves by 2(1 − exp(−lag)) in the mean square."""
+    x, lags = rk.Vector("x"), np.logspace(-4, 0, 9)
+    model, start = rk.Dynamics({x: -x}, temperature=1), {x: rk.RandomVector("g")}
+    result = rk.simulate(
+        model, t=1.01 + np.append(0, lags), initial=start, N=20_000, rng=0, observe={"x": x}, **options
+    )
+    moved = ((result["x"][0, 1:] - result["x"][0, 0]) ** 2).mean("site")
+    np.testing.assert_allclose(moved, 2 * (1 - np.exp(-lags)), rtol=0.04)
+    assert result.attrs["steps"] < 100
+
+
+@pytest.mark.slow
+def test_the_steps_do_not_heat_an_oscillator():
+    """Without damping its energy rises at the rate T. Heun's steps of 0.05 would add 3% of it by the end."""
+    x, v, temperature = rk.Vector("x"), rk.Vector("v"), 1e-14
+    model = rk.Dynamics({x: v, v: -x}, temperature={x: 0, v: temperature})
+    result = rk.simulate(model, t=[1000], initial={x: [1.0], v: [0.0]}, rng=0, observe={"e": x @ x + v @ v})
+    assert result["e"].item() == pytest.approx(1, abs=3e-3)

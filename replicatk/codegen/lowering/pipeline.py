@@ -118,8 +118,8 @@ def _watched(
     def is_wanted(watch: Watch) -> bool:
         if control == "fixed":  # where they only decide when the step is reviewed
             return not watch.has_state
-        if watch.has_own_site:  # noise carries each site over its features
-            return not system.temperatures
+        if watch.has_own_site:
+            return True
         # In equations of scalars alone, the sites are the terms of an average, and that is smooth.
         return bool(system.rates) or not (watch.is_by_site and watch.has_state)
 

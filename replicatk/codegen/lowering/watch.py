@@ -14,7 +14,7 @@ from sympy.codegen.cfunctions import log1p
 
 from replicatk.codegen.lowering.program import SITE, SITES, Array, Assign, Load, Statement, Watch, axes_of, operands
 from replicatk.language.symbols import t
-from replicatk.numerics.integrator.drives import FLOOR, SMOOTH, SWITCH
+from replicatk.numerics.integrator.run import FLOOR, SMOOTH, SWITCH, UNLOCATED
 
 # The room (a, b, c, bend) of `drives.smooth_load`. In each, six nodes follow the function and a product of a few such.
 # An exponential turns within a few units. Where it is large or small, a power may balance it into a pulse whose width
@@ -35,12 +35,15 @@ _LOW_POWER = 8
 
 Room = tuple[float, float, float, float]
 _NO_ROOM: Room = (0.0, 0.0, 0.0, 0.0)
+# The kind, the argument and the room.
+_Way = tuple[int, sp.Expr, Room]
 
 
 class _Origin(NamedTuple):
     """What a value depends on: time, the state, the state at its own site, and how many watched functions deep.
 
-    `is_exponential` says that one of those functions is an exponential.
+    `is_exponential` says that one of those functions is an exponential. The arguments in `waiting` are watched only
+    if the value goes into a function that can be narrow.
     """
 
     has_time: bool = False
@@ -48,6 +51,7 @@ class _Origin(NamedTuple):
     has_own_site: bool = False
     depth: int = 0
     is_exponential: bool = False
+    waiting: tuple[tuple[sp.Expr, Watch], ...] = ()
 
 
 def watched_arguments(
@@ -61,37 +65,66 @@ def watched_arguments(
         if isinstance(expr, Load):
             return _joined([origins.get(expr.array, _Origin()), *map(traced, expr.subscripts)])
         origin = _joined([_Origin(has_time=expr == t), *map(traced, expr.args)])
-        if not (origin.has_time or origin.has_state):
+        if not (origin.has_time or origin.has_state) or not (ways := list(_arguments(expr, origin.is_exponential))):
             return origin
-        is_watched = False
-        for kind, argument, room in _arguments(expr, origin.is_exponential):
+        waiting: list[tuple[sp.Expr, Watch]] = []
+        for kind, argument, room in _over_sites(expr, ways, origin.has_own_site):
             watch = Watch(kind, origin.depth, room, origin.has_state, SITE in axes_of(argument), origin.has_own_site)
-            if _is_worth_watching(watch) and watch not in found.setdefault(argument, []):
-                found[argument].append(watch)
-            is_watched = True
+            if origin.has_own_site and not _can_be_narrow(expr):
+                waiting.append((argument, watch))
+            else:
+                add(argument, watch)
+        for argument, watch in origin.waiting if _can_be_narrow(expr) else ():
+            add(argument, watch)
         is_exponential = origin.is_exponential or _ROOMS.get(type(expr)) == _EXPONENTIAL
-        return origin._replace(depth=origin.depth + is_watched, is_exponential=is_exponential)
+        return origin._replace(
+            depth=origin.depth + 1, is_exponential=is_exponential, waiting=(*origin.waiting, *waiting)
+        )
+
+    def add(argument: sp.Expr, watch: Watch) -> None:
+        if watch not in found.setdefault(argument, []):
+            found[argument].append(watch)
 
     for statement in statements:
         read = [statement.value] if isinstance(statement, Assign) else operands(statement)
         origin = _joined(list(map(traced, read)))
         if statement.target.array not in constant:
-            is_by_site = SITE in axes_of(statement.target)
-            origins[statement.target.array] = origin._replace(has_own_site=origin.has_own_site and is_by_site)
+            if SITE not in axes_of(statement.target):  # a sum over the sites
+                origin = origin._replace(has_own_site=False, waiting=())
+            origins[statement.target.array] = origin
     return found
 
 
 def _joined(origins: Sequence[_Origin]) -> _Origin:
-    return _Origin(*map(max, zip(_Origin(), *origins, strict=True)))
+    *numbers, waiting = zip(_Origin(), *origins, strict=True)
+    return _Origin(*map(max, numbers), waiting=tuple(dict.fromkeys(itertools.chain(*waiting))))
 
 
-def _is_worth_watching(watch: Watch) -> bool:
-    """The sites of a state cross a switch one after another, and may all rotate. The error control sees to both."""
-    return not watch.has_own_site or watch.room in (_EXPONENTIAL, _SIGMOID)
+def _can_be_narrow(node: sp.Basic) -> bool:
+    """A sine, a root or a logarithm of a site's own state has no narrow feature, unless a further function makes one.
+
+    To watch it would stop the run whenever one of the sites passes 0, and limit the step where all of them rotate.
+    """
+    if isinstance(node, sp.Pow):
+        return not (node.exp.is_number and 0 < node.exp <= _LOW_POWER)
+    return not isinstance(node, sp.sin | sp.cos | sp.log)
 
 
-def _arguments(node: sp.Basic, is_exponential: bool) -> Iterator[tuple[int, sp.Expr, Room]]:
-    """The kind, the argument and the room of each way in which a function can turn."""
+def _over_sites(node: sp.Basic, ways: Sequence[_Way], has_own_site: bool) -> Iterator[_Way]:
+    """Finding the crossing of each site would take O(N) steps. That pays only for jumps that the site does not time."""
+    is_corner = isinstance(node, sp.Abs | sp.Max | sp.Min)
+    for kind, argument, room in ways:
+        if kind == SWITCH and (has_own_site or (is_corner and SITE in axes_of(argument))):
+            yield UNLOCATED, argument, room
+        elif kind == FLOOR and has_own_site:
+            yield SMOOTH, sp.pi * argument, _PERIODIC
+            yield UNLOCATED, sp.sin(sp.pi * argument), room
+        else:
+            yield kind, argument, room
+
+
+def _arguments(node: sp.Basic, is_exponential: bool) -> Iterator[_Way]:
+    """Each way in which a function can turn."""
     if type(node) in _ROOMS:
         yield SMOOTH, node.args[0], _ROOMS[type(node)]
     elif isinstance(node, sp.log):

@@ -58,7 +58,12 @@ for _ in range({_MOST_STEPS}):
             nudge = 1e-7 * (max(largest[j], abs(kept)) if kept else max(largest[j], 1.0))
             scalars[j] = kept + nudge
             {{drift_nudged}}
+            scalars[j] = kept - nudge
+            {{drift_opposite}}
             scalars[j] = kept
+            for i in range(size):  # a jump on one side is no part of the Jacobian
+                if abs(second[i] - slope[i]) > 2 * abs(slope[i] - change[i]):
+                    second[i] = 2 * slope[i] - change[i]
             if jacobian_changed(j, second, slope, nudge, matrices) or not prepared:
                 prepared = -1.0
     if prepared and prepared != step:
@@ -115,6 +120,7 @@ def _relax(data: str, call: str) -> str:
     body = _RELAX.format(
         drift_early=call.format("real(early), y, q, slope"),
         drift_nudged=call.format("real(early), y, q, second"),
+        drift_opposite=call.format("real(early), y, q, change"),
         drift_late=call.format("real(late), y, q, second"),
     )
     purpose = "Move the hidden variables and integrate the signals, by Heun's steps or else by exponential ones."

@@ -106,8 +106,7 @@ def with_noise(
 ) -> Task[Trajectory]:
     """If steps that are already taken prove far too long, the sample is run again with shorter ones."""
     end = float(times[-1])
-    # Within one step only a single output time has the right joint law with the others.
-    longest = _on_grid(min(end / 16, float(np.median(np.diff(times, prepend=-end)))) or 1.0)
+    longest = _on_grid(end / 16 or 1.0)
     for gap in _GAPS:
         settings = {"tolerance": tolerance, "longest_dt": longest, "longest_gap": gap}
         run = new_run(

@@ -34,6 +34,8 @@ _CHECKPOINTS = np.concatenate([[0], 0.0382 * 0.5 ** np.arange(5, 0, -1), (np.ara
 _CHECKPOINT_ROOM = 4 * 10**6
 # An observable is not expected to be more accurate than this many times what one rounding of the state does to it.
 _ROUNDINGS = 1000
+# Runs are compared in blocks of this many numbers, which stay in the processor's cache.
+_BLOCK = 2**14
 
 # Makes the run of a level with some effort, and records at some times.
 Attempt = Callable[[int, Effort, np.ndarray], Task[Trajectory]]
@@ -164,13 +166,18 @@ def _differences(first: Trajectory, second: Trajectory, tol: float, trace: float
             peak = max(np.fmax.reduce(other, axis=None), -np.fmin.reduce(other, axis=None))
             rounding = 0.0 if blur is None else _ROUNDINGS * np.fmax.reduce(np.abs(blur), axis=None)
             scale = float(np.fmin(1.0, np.fmax.reduce([peak, rounding / tol, trace / tol, 1e-140])))
-        difference = one - other
-        largest = np.maximum(difference.max(axis=1), -difference.min(axis=1)) / scale
-        if not (largest <= tol).all():  # only then do the large values, and those that are not finite, need a look
-            is_same = (one == other) | (np.isnan(one) & np.isnan(other))
-            largest = np.where(is_same, 0, np.abs(difference) / np.maximum(scale, np.abs(other))).max(axis=1)
-        errors = np.maximum(errors, largest)
+        block = max(1, _BLOCK // one.shape[1])
+        for rows in (slice(start, start + block) for start in range(0, count, block)):
+            errors[rows] = np.maximum(errors[rows], _largest_in_rows(one[rows], other[rows], scale, tol))
     return errors
+
+
+def _largest_in_rows(one: np.ndarray, other: np.ndarray, scale: float, tol: float) -> np.ndarray:
+    difference = np.abs(one - other)
+    if (largest := difference.max() / scale) <= tol:  # neither the large values nor the single rows need a look
+        return np.full(len(one), largest)
+    is_same = (one == other) | (np.isnan(one) & np.isnan(other))
+    return np.where(is_same, 0, difference / np.maximum(scale, np.abs(other))).max(axis=1)
 
 
 def _is_deepening_in_vain(errors: np.ndarray, history: list[np.ndarray], tol: float) -> bool:

@@ -11,9 +11,8 @@ import numpy as np
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.lowering.program import Watch
 from replicatk.numerics.integrator import tableaux
-from replicatk.numerics.integrator.drives import SMOOTH
 from replicatk.numerics.integrator.langevin import LEVELS
-from replicatk.numerics.integrator.run import Drives, Run, Tableau
+from replicatk.numerics.integrator.run import SMOOTH, Drives, Run, Tableau
 from replicatk.numerics.portable import Struct
 
 # The most dimensions of a Krylov space. A step that needs more is shortened.
@@ -25,51 +24,71 @@ _TRAIL = 256
 # A hop may grow by these factors. An argument of time alone only needs to get past its own rounding. One that
 # depends on the state may be nothing but rounding, and must then be able to cross within any step.
 _SLACK_OF_TIME, _SLACK_OF_STATE = 8.0**4, 8.0**17
+# Each array starts at a multiple of this many numbers, and so on a cache line of its own.
+_LINE = 16
 
-Shapes = Mapping[str, tuple[int, ...]]
-
-
-def carved(flow: Flow, shapes: Shapes) -> dict[str, np.ndarray]:
-    """Arrays of zeros from one allocation, each on a cache line of its own. What is never used takes no memory."""
-    sizes = [math.prod(shape) for shape in shapes.values()]
-    starts = list(itertools.accumulate(((size + 15) & -16 for size in sizes), initial=0))
-    room = flow.xp.zeros(starts[-1] + 16, dtype=flow.dtype)
-    first = -flow.backend.address(room) % 64 // flow.dtype.itemsize
-    return {
-        name: room[first + start : first + start + size].reshape(shape)
-        for (name, shape), start, size in zip(shapes.items(), starts, sizes, strict=False)
-    }
+# Where an array starts, and its shape.
+Place = tuple[int, tuple[int, ...]]
 
 
-def new_run(flow: Flow, y: np.ndarray, times: np.ndarray, has_trail: bool = False, **settings: object) -> Run:
-    """`settings` are members of the run. Without a step of the model's own it needs a `tolerance`."""
-    xp, program, size, count = flow.xp, flow.program, flow.size, flow.scalar_count
-    parts, watched = _parts(flow), sum(flow.watched_sizes)
-    width, krylov = (size + watched + 7) & -8, min(_KRYLOV, size) if program.loop is None else 0
+class CarvedRun(Run):
+    """Most of its arrays are zeros in one allocation, where what is never used takes no memory.
+
+    Compiled code needs only their addresses, so each becomes an array when it is first asked for.
+    """
+
+    def __init__(self, flow: Flow, places: Mapping[str, Place], **members: object) -> None:
+        super().__init__(**members)
+        room = flow.xp.zeros(places["end"][0] + _LINE, dtype=flow.dtype)
+        self.room, self.places = room[-flow.backend.address(room) % 64 // flow.dtype.itemsize :], places
+
+    def __getattr__(self, name: str) -> np.ndarray:
+        if name not in vars(self).get("places", ()):
+            raise AttributeError(name)
+        start, shape = self.places[name]
+        array = vars(self)[name] = self.room[start : start + math.prod(shape)].reshape(shape)
+        return array
+
+
+@functools.lru_cache(maxsize=64)
+def _places(
+    size: int, parts: int, count: int, watched: int, observed: int, has_own_step: bool, has_trail: bool
+) -> dict[str, Place]:
+    """For a state of this size, with so many parts, collective scalars, watched arguments and observed numbers."""
+    width, krylov = (size + watched + 7) & -8, min(_KRYLOV, size)
     trail = _TRAIL if has_trail else 0
-    shapes = {
+    shapes: dict[str, tuple[int, ...]] = {
         **dict.fromkeys(("y", "y_before", "final", "trial", "nudged", "signs", "units", "gains"), (size,)),
         **dict.fromkeys(("base", "response", "zeros"), (max(width, _SMALL),)),
-        **dict.fromkeys(("sizes", "peaks", "floors", "rounding", "scales", "signal_peaks"), (len(parts) - 1,)),
+        **dict.fromkeys(("sizes", "peaks", "floors", "rounding", "scales", "signal_peaks"), (parts,)),
         **dict.fromkeys(("q", "held", "collected", "scalar_sizes"), (count,)),
         **dict.fromkeys(("weights", "solution", "residual"), (_SMALL,)),
         **dict.fromkeys(("small", "other_small", "newton"), (_SMALL, _SMALL)),
-        "slopes": (16, width),
         "probes": (3, size),
         "directions": (count, size),
         "feedback": (count, count),
         "scalars": (11, count),
-        "trail": (trail, flow.observed_size),
+        "trail": (trail, observed),
         "trail_times": (trail,),
     }
-    if program.loop is None:
-        shapes |= {"basis": (krylov + 1, size), "hessenberg": (krylov, krylov + 1), "blur": (flow.observed_size,)}
-        shapes |= {"row_rates": (size,)}
+    if has_own_step:
+        shapes |= {"slopes": (6, width), "kick": (size,), "signals": (2, size)}
+        shapes |= {"side_kick": (size,), "side_state": (size,), "durations": (LEVELS,), "blur": (0,)}
     else:
-        shapes |= {"slopes": (6, width), "kick": (size,), "side_kick": (size,), "signals": (2, size)}
-        shapes |= {"durations": (LEVELS,), "blur": (0,)}
-    run = Run(
-        **carved(flow, shapes),
+        shapes |= {"slopes": (16, width), "basis": (krylov + 1, size), "hessenberg": (krylov, krylov + 1)}
+        shapes |= {"row_rates": (size,), "blur": (observed,)}
+    shapes["end"] = (0,)
+    starts = itertools.accumulate(((math.prod(shape) + _LINE - 1) & -_LINE for shape in shapes.values()), initial=0)
+    return dict(zip(shapes, zip(starts, shapes.values(), strict=False), strict=True))
+
+
+def new_run(flow: Flow, y: np.ndarray, times: np.ndarray, has_trail: bool = False, **settings: object) -> Run:
+    """`settings` are members of the run. Without a step of the model's own it needs a `tolerance`."""
+    xp, program, size, parts = flow.xp, flow.program, flow.size, _parts(flow)
+    counts = len(parts) - 1, flow.scalar_count, sum(flow.watched_sizes), flow.observed_size
+    run = CarvedRun(
+        flow,
+        _places(size, *counts, program.loop is not None, has_trail),
         size=size,
         moving=size - sum(flow.memory_sizes),
         parts=xp.asarray(parts, dtype=np.int64),
@@ -121,9 +140,10 @@ def _on_backend(method: Tableau, xp: ModuleType, dtype: np.dtype) -> Struct:
 
 def _drives(flow: Flow) -> Drives:
     watched, xp = flow.program.watched, flow.xp
-    names = ("slack", "rounding", "low", "high", "first_point", "second_point", "load")
-    room = xp.ones((len(names), sum(flow.watched_sizes)), dtype=flow.dtype)
-    kinds, depths, rooms, most_slack = _groups(watched)
+    names = ("slack", "rounding", "diffusion", "noise_times", "low", "high", "first_point", "second_point", "load")
+    room = xp.zeros((len(names), sum(flow.watched_sizes)), dtype=flow.dtype)
+    room[0] = 1
+    kinds, depths, of_state, rooms, most_slack = _groups(watched)
     return Drives(
         **dict(zip(names, room, strict=True)),
         starts=xp.asarray(list(itertools.accumulate(flow.watched_sizes, initial=0)), dtype=np.int64),
@@ -131,6 +151,7 @@ def _drives(flow: Flow) -> Drives:
         has_switch_of_state=any(watch.has_state and watch.kind != SMOOTH for watch in watched),
         kinds=xp.asarray(kinds),
         depths=xp.asarray(depths),
+        of_state=xp.asarray(of_state),
         rooms=xp.asarray(rooms, dtype=flow.dtype),
         most_slack=xp.asarray(most_slack, dtype=flow.dtype),
     )
@@ -141,6 +162,7 @@ def _groups(watched: tuple[Watch, ...]) -> tuple[np.ndarray, ...]:
     return (
         np.array([watch.kind for watch in watched], np.int64),
         np.array([watch.depth for watch in watched], np.int64),
+        np.array([watch.has_state for watch in watched], np.int64),
         np.array([watch.room for watch in watched], float).reshape(-1, 4),
         np.array([_SLACK_OF_STATE if watch.has_state else _SLACK_OF_TIME for watch in watched]),
     )

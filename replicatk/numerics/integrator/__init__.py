@@ -6,7 +6,7 @@
 | The controllers, without and with noise | `adaptive.py`; `langevin.py` with `pace.py` and `remembering.py` |
 | The steppers | `explicit.py`; `collocation.py` with `krylov.py`; `held.py` |
 | Which stepper to use | `stiffness.py`, from the probes of `jacobian.py` |
-| What limits a step besides its error | `drives.py`, `history.py` |
+| What limits a step besides its error | `drives.py` with `arguments.py` and `crossings.py`; `history.py` |
 | What errors are measured against | `scales.py` |
 | Arithmetic | `vectors.py`, `elimination.py` |
 

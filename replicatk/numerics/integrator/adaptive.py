@@ -1,7 +1,8 @@
 """The controller for equations without noise. It chooses each step, and leaves the step itself to a stepper."""
 
+from replicatk.numerics.integrator.arguments import shortest_step
 from replicatk.numerics.integrator.collocation import collocation_step, interpolate_scalars, slope_weights
-from replicatk.numerics.integrator.drives import allowed_step, note_drives, shortest_step
+from replicatk.numerics.integrator.drives import allowed_step, note_drives
 from replicatk.numerics.integrator.explicit import explicit_stages, explicit_step
 from replicatk.numerics.integrator.history import before_echo, echo_width, has_room, memories_at, store_step
 from replicatk.numerics.integrator.jacobian import hold_scalars

@@ -7,11 +7,19 @@ but only to report on it.
 """
 
 from replicatk.numerics.integrator.adaptive import MOST_STEPS
-from replicatk.numerics.integrator.drives import allowed_step, note_drives, shortest_step
+from replicatk.numerics.integrator.arguments import measure_argument_noise, shortest_step
+from replicatk.numerics.integrator.drives import allowed_step, note_drives
 from replicatk.numerics.integrator.history import before_echo, has_room
 from replicatk.numerics.integrator.jacobian import fastest_scalar, hold_all_scalars, hold_present_scalars
 from replicatk.numerics.integrator.output import record
-from replicatk.numerics.integrator.pace import prepare_probes, rate_to_resolve, sample_ahead, slip, typical_rate
+from replicatk.numerics.integrator.pace import (
+    heating,
+    prepare_probes,
+    rate_to_resolve,
+    sample_ahead,
+    slip,
+    typical_rate,
+)
 from replicatk.numerics.integrator.remembering import correct_memories, predict_memories, start_signals, step_in_pieces
 from replicatk.numerics.integrator.run import (
     COLLAPSED,
@@ -39,7 +47,7 @@ def integrate_in_steps(run: Run, turns: int) -> None:
     """Go on for up to this many turns, each of which takes one step or records one output."""
     if not run.has_started:
         run.has_started, run.dt, run.h, run.gap = True, run.longest_dt, run.longest_dt, 1
-        run.horizon = INFINITE
+        run.horizon, run.is_forecast = INFINITE, not run.is_fixed
         set_floors(run)
         start_signals(run)
         if len(run.noisy_parts) == 0:  # such steps repeat a published run, so only the start is looked at
@@ -101,12 +109,12 @@ def draw_kick(run: Run) -> None:
         )
     elif len(run.memories) > 0:
         predict_memories(run, dt)
-    run.has_kick = True
+    run.has_kick, run.side_share = True, 0.0
 
 
 def finish_step(run: Run) -> None:
     dt = step_length(run)
-    step_in_pieces(run, dt, 1.0, run.kick, run.y)
+    step_in_pieces(run, dt, 0.0, 1.0, run.kick, run.y)
     run.t_before = run.t
     run.t, run.steps, run.has_kick = run.stop, run.steps + 1, False
     run.longest = max(run.longest, dt)
@@ -119,18 +127,25 @@ def finish_step(run: Run) -> None:
 
 
 def record_within_step(run: Run, time: float) -> None:
-    """By a Brownian bridge through the coming step, which leaves the trajectory as it is."""
-    dt, side_kick = step_length(run), run.side_kick
+    """By a Brownian bridge from the output before it to the end of the step, which leaves the trajectory as it is."""
+    dt, before, kick = step_length(run), run.side_share, run.trial
     share = (time - run.t) / dt
-    fill(side_kick, 0.0)
+    if before == 0:
+        fill(run.side_kick, 0.0)
+        copy(run.side_state, run.y)
+    fill(kick, 0.0)
     if len(run.noisy_parts) > 0:
-        run.model.noise(run.steps + BRIDGE, run.t, dt, run.key, run.sample, run.y, side_kick, run.slopes)
-    rescale(side_kick, sqrt(share * (1 - share)))
-    add(side_kick, share, run.kick)
-    copy(run.trial, run.y)
-    step_in_pieces(run, dt, share, side_kick, run.trial)
-    if is_finite(length(run.trial)):
-        record(run, run.trial)
+        draw = BRIDGE + run.steps if before == 0 else BRIDGE + BRIDGE // 2 + run.row
+        run.model.noise(draw, run.t, dt, run.key, run.sample, run.y, kick, run.slopes)
+    taken = (share - before) / (1 - before)
+    rescale(kick, sqrt(taken * (1 - share)))
+    add(kick, taken, run.kick)
+    add(kick, -taken, run.side_kick)
+    add(run.side_kick, 1.0, kick)
+    step_in_pieces(run, dt, before, share, kick, run.side_state)
+    run.side_share = share
+    if is_finite(length(run.side_state)):
+        record(run, run.side_state)
     else:
         run.status = STATE_NOT_FINITE
 
@@ -162,6 +177,7 @@ def review(run: Run) -> None:
         if is_comparable and run.fastest * max(run.dt, run.t - run.t_before) > max(0.1, 3.5 * allowed_reach(run)):
             run.status = STEP_TOO_LONG  # for the steps that are already taken
         else:
+            run.heating = heating(run)
             adapt_step(run)
     run.review_at, run.driven = run.steps + run.gap, 0.0
     fill(run.q, NOT_A_NUMBER)
@@ -172,7 +188,8 @@ def step_load(run: Run, level: int) -> float:
     dt = run.longest_dt * 0.5**level
     reach = max(run.fastest, typical_rate(run, dt)) * dt
     span = min(dt, run.horizon - run.t) if run.horizon > run.t else dt
-    return max(reach / allowed_reach(run), (8 * slip(run, span, True) / run.tolerance) ** (1 / 3))
+    third_order = max(8 * slip(run, span, True), run.heating * dt**3)
+    return max(reach / allowed_reach(run), (third_order / run.tolerance) ** (1 / 3))
 
 
 def adapt_step(run: Run) -> None:
@@ -202,6 +219,8 @@ def look_ahead(run: Run) -> None:
     span = wanted
     if run.held_count:
         hold_present_scalars(run, run.y)
+    if run.drives.has_state:
+        measure_argument_noise(run)
     run.failures = 0
     while True:
         sample_ahead(run, span, 0.0, True)
@@ -219,9 +238,11 @@ def look_ahead(run: Run) -> None:
             level += 1
     if level != run.level:
         set_level(run, level)
-    # A straight line is good only so far, and the noise has a say too, so the next look comes half-way.
+    # A straight line is good only so far, so with a switch of the state the next look comes half-way.
+    known = min(span, steps * run.dt)
+    known = known / 2 if run.drives.has_switch_of_state else max(known / 2, known - run.dt)
     run.horizon = run.t + span if span < wanted else INFINITE
-    run.look_after = run.horizon if span < wanted and span <= run.dt else run.t + min(span, steps * run.dt) / 2
+    run.look_after = run.horizon if span < wanted and span <= run.dt else run.t + known
     if run.has_jumped and span > run.dt:  # an argument with so much slack only chatters
         run.has_jumped = False
     run.driven += run.drive_load

@@ -4,11 +4,19 @@ The probes are the same for every seed, and take nothing from the noise of the r
 """
 
 from replicatk.numerics.integrator.history import place_in
-from replicatk.numerics.integrator.jacobian import fastest_rate, fastest_scalar, hold_all_scalars, hold_faster_than
+from replicatk.numerics.integrator.jacobian import (
+    fastest_rate,
+    fastest_scalar,
+    hold_all_scalars,
+    hold_faster_than,
+    normalise,
+    times_jacobian,
+    usual_nudge,
+)
 from replicatk.numerics.integrator.run import Run
 from replicatk.numerics.integrator.scales import evaluate, note_sizes, part_of, set_units
 from replicatk.numerics.integrator.vectors import add, copy, fill, root_mean_square, shift
-from replicatk.numerics.portable import INFINITE, Vector, each, is_finite, real, sqrt
+from replicatk.numerics.portable import INFINITE, Vector, dot, each, is_finite, real, sqrt
 
 # Holding scalars makes a step several times dearer, so it must allow one that is this much longer.
 _WORTH_HOLDING = 24
@@ -83,6 +91,27 @@ def typical_rate(run: Run, dt: float) -> float:
             push = root_mean_square(part_of(run, run.base, run.noisy_parts[k]))
             rate = max(rate, push / max(run.scales[run.noisy_parts[k]], size))
     return rate
+
+
+def heating(run: Run) -> float:
+    """Each of Heun's steps multiplies the energy of an oscillation by 1 + (ω·dt)⁴/4, and only damping takes that away.
+
+    This is the resulting bias over dt³, for the fastest pair of modes. They are those of J in the plane of its probe.
+    """
+    first, second, product = run.probes[int(run.held_count > 0)], run.side_kick, run.trial
+    evaluate(run, run.t, run.y, run.base)
+    times_jacobian(run, run.t, run.y, first, usual_nudge(run), second)
+    j11 = dot(first, second, 1.0)
+    add(second, -j11, first)
+    j21 = normalise(second)
+    times_jacobian(run, run.t, run.y, second, usual_nudge(run), product)
+    j12, j22 = dot(first, product, 1.0), dot(second, product, 1.0)
+    square = -j12 * j21 - (j11 - j22) ** 2 / 4
+    if not square > 0:
+        return 0.0
+    # Where many modes mix, a damping below a tenth of the frequency may be none at all.
+    damping = max(abs(j11 + j22) - 0.1 * sqrt(square), 1 / run.times[len(run.times) - 1])
+    return square * square / (4 * damping)
 
 
 def sample_ahead(run: Run, span: float, inset: float, follows_drift: bool) -> None:

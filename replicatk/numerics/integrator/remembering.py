@@ -67,18 +67,18 @@ def add_arrivals(run: Run, after: float, until: float, factor: float, out: Vecto
     return following
 
 
-def step_in_pieces(run: Run, dt: float, share: float, kick: Vector, y: Vector) -> None:
-    """Take a share of the coming step, with the kick of that share.
+def step_in_pieces(run: Run, dt: float, before: float, share: float, kick: Vector, y: Vector) -> None:
+    """Go from one share of the coming step to a later one, with the kick between the two.
 
     A signal starts with a jump, which a pure delay passes on. A fixed step of Heun's across that would be of first
     order, so it goes in pieces.
     """
-    place = add_arrivals(run, 0.0, 0.0, 0.0, y) if run.ring_length > 0 and run.is_second_order else INFINITE
+    place = add_arrivals(run, before, before, 0.0, y) if run.ring_length > 0 and run.is_second_order else INFINITE
     if place == INFINITE:
-        take_step(run, run.t, share * dt, kick, y)
+        take_step(run, run.t + before * dt, (share - before) * dt, kick, y)
         return
-    steady, piece, reached = run.base[: run.size], run.response[: run.size], 0.0
-    shift(steady, run.zeros, 1 / share, kick)
+    steady, piece, reached = run.base[: run.size], run.response[: run.size], before
+    shift(steady, run.zeros, 1 / (share - before), kick)
     add_arrivals(run, 0.0, 1.0, -1.0, steady)
     while reached < share:
         end = min(place, share)

@@ -10,6 +10,8 @@ from replicatk.numerics.portable import Cube, Doubles, Integers, Matrix, Struct,
 RUNNING, FINISHED, NEEDS_ROOM, RATE_NOT_FINITE, STATE_NOT_FINITE, COLLAPSED, SLIDING, TOO_SLOW, STEP_TOO_LONG = range(9)
 # The steppers without noise, in the order of the stiffness that they can take.
 EXPLICIT, COLLOCATION, NEWTON = range(3)
+# The ways in which `drives.py` watches an argument. From SWITCH on, each crossing is found.
+SMOOTH, UNLOCATED, SWITCH, FLOOR = range(4)
 # The relative rounding of a double.
 EPSILON = 2.0**-52
 
@@ -86,6 +88,7 @@ class Drives(Struct):
     starts: Integers
     kinds: Integers
     depths: Integers
+    of_state: Integers
     # For each group, the four numbers of `drives.smooth_load`, and the largest slack.
     rooms: Matrix
     most_slack: Vector
@@ -95,6 +98,9 @@ class Drives(Struct):
     # For each argument.
     slack: Vector
     rounding: Vector
+    # Under noise, the variance that it gains in a unit of time, and the time over which that beats its drift.
+    diffusion: Vector
+    noise_times: Vector
     low: Vector
     high: Vector
     first_point: Vector
@@ -167,8 +173,8 @@ class Run(Struct):
     # How many times a jump is followed through the kernels.
     echoes: int = 0
     tolerance: float = 0.0
-    # The share of a method's stability limit that a step may use.
-    reach: float = 0.0
+    # The share of a method's stability limit, and of the room of a drive, that a step may use.
+    reach: float = 1.0
 
     # ---- The output: a row of `records` for each of `times`, and a row of `trail` for each step, if it has any
 
@@ -275,6 +281,7 @@ class Run(Struct):
     trapezoid: Tableau
     lookout: Tableau
     is_fixed: bool = False
+    is_forecast: bool = False
     is_second_order: bool = False
     may_hold: bool = False
     # The step is `longest_dt` / 2^level. The model's own rates allow the level `calm_level`.
@@ -297,7 +304,12 @@ class Run(Struct):
     has_kick: bool = False
     finite_until: float = 0.0
     kick: Vector
+    # The last output within that step: its share of the step, the kick up to there, and the state.
+    side_share: float = 0.0
     side_kick: Vector
+    side_state: Vector
+    # The relative energy that Heun's steps add to an oscillating mode, over the cube of the step.
+    heating: float = 0.0
     # The signals at the end of the last step, and their slopes.
     signals: Matrix
     # At a fixed step: the first bias above 5%, and the ring of the memories.

@@ -39,10 +39,11 @@ def dot(x, y, factor):
 
 @compiled(types.float64, Vector, fastmath=IN_ORDER)
 def largest(x):
-    found = 0.0
+    # The bits of positive numbers are ordered as the numbers are, and the largest integer is found in vectors.
+    found = 0
     for i in range(len(x)):
-        found = max(found, x[i])
-    return found"""
+        found = max(found, np.float64(x[i] if x[i] > 0 else 0).view(np.int64))
+    return np.int64(found).view(np.float64)"""
 
 _TAKE_TURNS = {
     "float64": """\

@@ -15,8 +15,8 @@ from replicatk.numerics.integrator.run import Drives, Equations, Memory, Run, Ta
 from replicatk.numerics.portable import Struct
 
 MODULES = (
-    "run vectors elimination scales explicit jacobian krylov history collocation stiffness drives output adaptive "
-    "held pace remembering langevin"
+    "run vectors elimination scales explicit jacobian krylov history collocation stiffness arguments crossings drives "
+    "output adaptive held pace remembering langevin"
 )
 # The controllers without and with a step of the model's own.
 ENTRIES = ("integrate", "integrate_in_steps")
@@ -113,29 +113,37 @@ def words_needed(run: Run) -> int:
 
 
 def packed(run: Run, base: int, address: Callable[[np.ndarray], int]) -> list[int]:
-    """The words of a run that is to lie at the address `base`. A member that the run lacks is empty."""
+    """The words of a run that is to lie at the address `base`. A member that the run lacks is empty.
+
+    A struct with a `room` has the `places` of some of its arrays in that.
+    """
     words: list[int] = []
 
-    def place(value: Struct) -> int:
-        layout, start, members = layout_of(type(value).__name__), len(words), vars(value)
+    def place(value: Struct, struct_name: str) -> int:
+        layout, start, members = layout_of(struct_name), len(words), vars(value)
+        carved, room = members.get("places", {}), members.get("room")
+        origin, itemsize = (0, 0) if room is None else (address(room), room.dtype.itemsize)
         numbers = layout.codec.pack(*[getattr(value, name) for name in layout.numbers])
         words.extend(memoryview(numbers).cast("q"))
         words.extend([0] * (layout.size - len(layout.numbers)))
         for name, kind in layout.others.items():
-            if (member := members.get(name)) is None:
-                continue
             first = start + layout.places[name]
-            if kind in STRUCTS:
-                words[first] = place(member)
+            if name in carved:
+                offset, shape = carved[name]
+                words[first : first + 1 + len(shape)] = origin + itemsize * offset, *shape[::-1]
+            elif (member := members.get(name)) is None:
+                continue
+            elif kind in STRUCTS:
+                words[first] = place(member, kind)
             elif isinstance(member, list):
-                pointers = [place(item) for item in member]
+                pointers = [place(item, "Memory") for item in member]
                 words[first : first + 2] = base + 8 * len(words), len(pointers)
                 words.extend(pointers)
             else:
                 words[first : first + 1 + member.ndim] = address(member), *member.shape[::-1]
         return base + 8 * start
 
-    place(run)
+    place(run, "Run")
     return words + [0] * (words_needed(run) - len(words))
 
 
