@@ -61,9 +61,38 @@ def test_in_chaos_the_result_says_how_long_the_tolerance_holds():
         return 10 * (y[1] - y[0]), y[0] * (28 - y[2]) - y[1], y[0] * y[1] - 8 * y[2] / 3
 
     right = solve_ivp(rates, (0, 30), [-5, -7, 20], "DOP853", trusted, rtol=1e-13, atol=1e-13).y[2]
-    assert len(trusted) > 2
+    assert trusted[-1] > 10
     np.testing.assert_allclose(result["w"][0, : len(trusted)], right, rtol=1e-4)
     assert 20 < result["w"][0, 400:].mean() < 27
+
+
+@pytest.mark.parametrize("stiffness", [1e3, 1e8])
+def test_long_implicit_steps_do_not_damp_an_unstable_focus(stiffness):
+    """The stiff vector follows h, and does not act back on it."""
+    h, v, k = rk.Hidden("h"), rk.Hidden("v"), sp.Symbol("k")
+    model = rk.Dynamics({x: k * (h * xi[0] - x), h: h - 1 - 20 * (v - 1) - (h - 1) ** 3, v: v - 1 + 20 * (h - 1)})
+    result = rk.simulate(model, t=[20], initial={x: xi[0], h: 1 + 1e-6, v: 1}, N=16, rng=0, k=stiffness)
+
+    def rates(_, y):
+        return y[0] - 20 * y[1] - y[0] ** 3, y[1] + 20 * y[0]
+
+    right = 1 + solve_ivp(rates, (0, 20), [1e-6, 0], "DOP853", rtol=1e-10, atol=1e-16).y[0, -1]
+    assert result["h"].item() == pytest.approx(right, rel=1e-4, abs=1e-4)
+
+
+def test_a_stiff_spring_that_rings():
+    h, v = rk.Hidden("h"), rk.Hidden("v")
+    model = rk.Dynamics({x: -x, h: v, v: 1e8 * (sp.sin(rk.t) - h) - 2000 * v})
+    result = rk.simulate(model, t=[50], initial={x: [1.0]})
+    assert result["h"].item() == pytest.approx((np.exp(50j) / (1 - 1e-8 + 2e-5j)).imag, abs=1e-6)
+    assert result.attrs["steps"] < 3000
+
+
+def test_a_large_oscillation_may_be_recorded_at_its_zeros():
+    y, times = rk.Vector("y"), np.linspace(0, 4 * np.pi, 9)
+    start = {x: 1e7 * xi[0], y: 0 * xi[0]}
+    result = rk.evolve(rk.Dynamics({x: y, y: -x}), t=times, initial=start, observe={"along": m[0]})
+    np.testing.assert_allclose(result["along"], 1e7 * np.cos(times), rtol=1e-8, atol=1e-5)
 
 
 def test_sites_with_time_constants_over_five_decades():

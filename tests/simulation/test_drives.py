@@ -37,6 +37,7 @@ PULSES = {
         40,
         np.arctan(4e5) + np.arctan(1e5 * (np.exp(4) - 5)),
     ),
+    "delayed": (rk.delayed(1e4 * sp.exp(-1e8 * (t - 1) ** 2), sp.DiracDelta(t - 3.0123)), 10, np.sqrt(np.pi)),
     "late decay": (sp.Heaviside(t - 400) * sp.exp(-2 * (t - 400)), 420, 0.5),
 }
 
@@ -84,6 +85,13 @@ def test_pulses_of_temperature(sharpness):
     result = rk.simulate(model, t=[100], initial={x: xi[0]}, N=size, rng=0, observe=NORM, k=sharpness)
     right = 1 + 2 * 16 * 20 * 2 * np.pi * ive(0, sharpness)
     assert result["r"].item() == pytest.approx(right, rel=4 * np.sqrt(2 / size))
+
+
+def test_an_output_within_a_step_sees_the_temperature_rise():
+    times, size = np.array([0.01, 0.1, 1, 10]), 20_000
+    model = rk.Dynamics({x: 0 * x}, temperature=t)
+    result = rk.simulate(model, t=times, initial={x: 0 * xi[0]}, N=size, rng=0, observe=NORM)
+    np.testing.assert_allclose(result["r"][0], times**2, rtol=4 * np.sqrt(2 / size))
 
 
 def test_a_kernel_of_narrow_echoes():

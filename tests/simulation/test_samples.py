@@ -73,7 +73,8 @@ def test_an_interruption_stops_the_other_threads(monkeypatch):
 
 @pytest.mark.parametrize("method", [{}, {"dt": 0.01}])
 def test_further_output_times_change_no_bit(method):
-    times = np.union1d(np.linspace(0, 5, 41), [0.777, 3.001])
+    """Of the outputs that end a step, or are the first within one."""
+    times = np.union1d(np.arange(26) / 5, [0.777, 1.001])
     more = figure_1(t=np.union1d(times, [0.002, 1.234, 4.5678]), **method)
     xr.testing.assert_identical(more.sel(t=times), figure_1(t=times, **method))
 

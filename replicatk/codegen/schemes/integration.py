@@ -25,21 +25,25 @@ _LEAVE_OUT = "Leave `method` and `dt` out, so that the step is chosen from the m
 
 
 class Effort(NamedTuple):
-    """How carefully a run without noise is made. The first two are members of the run."""
+    """How carefully a run without noise is made. All but the `peaks` are members of the run."""
 
     tolerance: float
     reach: float
     # How large each part has grown in an earlier run. Those that start from 0 are measured against that.
     peaks: np.ndarray | None = None
+    careful_until: float = 0.0
+    later_tolerance: float = 0.0
 
 
 def without_noise(
     flow: Flow, y: np.ndarray, times: np.ndarray, effort: Effort, check: Check | None = None
 ) -> Task[Trajectory]:
     """`check` sees each step and each output."""
-    run = new_run(flow, y, times, check is not None, tolerance=effort.tolerance, reach=effort.reach)
-    if effort.peaks is not None:
-        run.floors[...] = flow.xp.asarray(effort.peaks)
+    settings = effort._asdict()
+    expected_sizes = settings.pop("peaks")
+    run = new_run(flow, y, times, check is not None, **settings)
+    if expected_sizes is not None:
+        run.floors[...] = flow.xp.asarray(expected_sizes)
     add_histories(flow, run, times[-1])
     checker = _Checker(flow, run, times, check)
     yield Job(flow, run, checker.attend)

@@ -34,6 +34,8 @@ _CHECKPOINTS = np.concatenate([[0], 0.0382 * 0.5 ** np.arange(5, 0, -1), (np.ara
 _CHECKPOINT_ROOM = 4 * 10**6
 # An observable is not expected to be more accurate than this many times what one rounding of the state does to it.
 _ROUNDINGS = 1000
+# If nothing better can be had, values below this share of an observable's largest one count as its zeros.
+_ZERO_OF_LARGE = 1e-4
 # Runs are compared in blocks of this many numbers, which stay in the processor's cache.
 _BLOCK = 2**14
 
@@ -97,8 +99,12 @@ def refined(
         absolute = _differences(previous, current, tol, trace, is_relative=False)
         have_parted = level >= depths and not current.is_hopeless and _have_parted(absolute)
         if have_parted and not has_leapt:
-            leap = _tightened(effort, _LEAP, current.peaks)
-            is_last = yield from _part_again(attempt, leap, level, grid, absolute, tol, trace)
+            leap, is_last = _tightened(effort, _LEAP, current.peaks), False
+            early = grid[grid <= _TRIAL_SPAN * grid[np.argmin(absolute < _APART)]]
+            if len(early) < len(grid):
+                chaotic, errors = yield from _trial_of_chaos(attempt, leap, level, early, grid, tol, trace)
+                if not (errors <= tol).all():
+                    return _selected(chaotic, level + 1, grid, times, errors, tol)
         elif level >= depths:
             is_finest = effort.tolerance == _TIGHTEST and effort.reach == _LEAST_REACH
             is_last = have_parted or is_finest or level + 1 == depths + _MOST_RUNS
@@ -128,16 +134,19 @@ def _have_parted(errors: np.ndarray) -> bool:
     return not (errors[-max(1, len(errors) // 4) :] < _APART).all()
 
 
-def _part_again(
-    attempt: Attempt, effort: Effort, level: int, grid: np.ndarray, errors: np.ndarray, tol: float, trace: float
-) -> Task[bool]:
-    """Whether two far more careful runs also part long before the end. In chaos each digit buys only the same time."""
-    early = grid[grid <= _TRIAL_SPAN * grid[np.argmin(errors < _APART)]]
-    if len(early) == len(grid):
-        return False
+def _trial_of_chaos(
+    attempt: Attempt, effort: Effort, level: int, early: np.ndarray, grid: np.ndarray, tol: float, trace: float
+) -> Task[tuple[Trajectory, np.ndarray]]:
+    """A run that is careful at the `early` times, and its differences from another such run there.
+
+    In chaos each digit buys only the same time. So if these part too, the end is out of reach.
+    """
     first = yield from attempt(level, effort, early)
-    second = yield from attempt(level + 1, _tightened(effort, _LEAST_GAIN, first.peaks), early)
-    return not (_differences(first, second, tol, trace, is_relative=False) <= tol).all()
+    finer = _tightened(effort, _LEAST_GAIN, first.peaks)
+    second = yield from attempt(
+        level + 1, finer._replace(careful_until=early[-1], later_tolerance=_FIRST_SHARE * tol), grid
+    )
+    return second, _differences(first, second, tol, trace, is_relative=False)
 
 
 def _rows(trajectory: Trajectory) -> int:
@@ -153,7 +162,7 @@ def _differences(first: Trajectory, second: Trajectory, tol: float, trace: float
     """The largest difference at each time that both runs reached.
 
     It is relative for values above 1. With `is_relative`, that of an observable which always stays below 1 is relative
-    to its largest value.
+    to its largest value. Without it, that of a very large one need not vanish where the observable does.
     """
     count = min(_rows(first), _rows(second))
     errors = np.zeros(count)
@@ -161,9 +170,9 @@ def _differences(first: Trajectory, second: Trajectory, tol: float, trace: float
         if not count or not other.size:
             continue
         one, other = one[:count].reshape(count, -1), other[:count].reshape(count, -1)
-        scale = 1.0
+        peak = max(np.fmax.reduce(other, axis=None), -np.fmin.reduce(other, axis=None))
+        scale = float(np.fmax(1.0, _ZERO_OF_LARGE * peak)) if np.isfinite(peak) else 1.0
         if is_relative:
-            peak = max(np.fmax.reduce(other, axis=None), -np.fmin.reduce(other, axis=None))
             rounding = 0.0 if blur is None else _ROUNDINGS * np.fmax.reduce(np.abs(blur), axis=None)
             scale = float(np.fmin(1.0, np.fmax.reduce([peak, rounding / tol, trace / tol, 1e-140])))
         block = max(1, _BLOCK // one.shape[1])

@@ -140,6 +140,7 @@ def try_step(run: Run) -> None:
     if allowed < h and not is_hop and (error <= 1 or allowed > 0.1 * h):
         run.limit, run.guide_length = allowed, 0.0
         run.failures += 1
+        run.rejections += int(run.drives.has_switch_of_state and run.h < 100 * h)
     elif error <= 1 or (is_hop and is_finite(error)):
         accept_step(run, end if is_last else run.t + h, h, error, h >= natural)
     elif is_hop:
@@ -175,6 +176,8 @@ def accept_step(run: Run, time: float, h: float, error: float, is_ordinary: bool
         run.guide_length, run.probed_step = 0.0, 0.0
     if run.held_count:
         hold_scalars(run, run.scalars[method.last])
+    if run.later_tolerance > 0 and time > run.careful_until:
+        run.tolerance, run.reach = run.later_tolerance, 1.0
     leave_trail(run)
     check_progress(run, error)
 
@@ -195,7 +198,8 @@ def check_progress(run: Run, error: float) -> None:
         return
     passed = run.t - run.window_start
     needed = WINDOW * (run.times[len(run.times) - 1] - run.t) / passed
-    if run.rejections > WINDOW / 2 and needed > 100 * WINDOW:
+    # Steps keep failing, though they are far shorter than any smooth change.
+    if run.rejections > WINDOW / 2 and needed > 100 * WINDOW and run.fastest * passed < 0.01 * WINDOW:
         run.status = SLIDING
     elif needed > MOST_STEPS and run.steps > 100 * WINDOW:
         run.status = TOO_SLOW

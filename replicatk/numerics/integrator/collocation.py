@@ -86,7 +86,7 @@ def sweep(run: Run, h: float, goal: float, is_first: bool) -> bool:
         evaluate(run, time, run.trial, run.base)
         shift(change, run.base, -1.0, run.slopes[row])
         copy(run.slopes[row][run.size :], run.base[run.size :])
-        if run.method == NEWTON and h * relative_size(run, change) > 0.1 * goal:
+        if run.method == NEWTON and h * relative_size(run, change) > 0.1 * goal * run.laxity:
             fill(change[run.moving :], 0.0)
             if not solve_shifted(
                 run, time, run.trial, h * method.matrix[row, last + row], change, is_first and row == 1
@@ -167,7 +167,10 @@ def collocation_step(run: Run, h: float) -> float:
         newton_matrix(run.newton, method, run.feedback, run.held, h)
         factorise(run.newton, run.pivots, last * len(run.q))
     run.guide_start, run.guide_length = run.t, 0.0
-    if not converge(run, h):
+    has_converged = converge(run, h)
+    if run.method == NEWTON:  # with exact linear systems the sweeps would contract faster than this
+        run.laxity = max(1e-7, run.laxity / 30) if run.contraction > 0.6 else min(1.0, 1.5 * run.laxity)
+    if not has_converged:
         return INFINITE
     run.guide_length = h
     stage_value(run, h, last, last + 1)

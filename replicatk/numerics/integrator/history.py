@@ -251,9 +251,12 @@ def before_echo(run: Run, h: float) -> float:
                 gap = memory.knots[knot] - then
                 if gap > h + width:
                     break
+                old_steps = memory.step_counts[knot] - memory.step_counts[first]
+                # Heun's method has no error control, so its steps repeat those that were much shorter one by one.
+                is_far = old_steps > _OLD_STEPS or (run.is_forecast and old_steps > 0.5 and gap < 0.6 * h)
                 if memory.echoes[knot] > 0 and blur == 0:
                     h = min(h, gap - width if gap > 2 * width else gap + 2 * width)
-                elif memory.echoes[knot] > 0 or memory.step_counts[knot] - memory.step_counts[first] > _OLD_STEPS:
+                elif memory.echoes[knot] > 0 or is_far:
                     h = min(h, max(max(gap, blur), 4 * width))
     return h
 

@@ -6,16 +6,13 @@ Where each site has a fast rate of its own, the `row_rates` r of J take it out: 
 """
 
 from replicatk.numerics.integrator.elimination import factorise, solve
-from replicatk.numerics.integrator.jacobian import normalise, seed_probe, times_jacobian, usual_nudge
+from replicatk.numerics.integrator.jacobian import normalise, times_jacobian, usual_nudge
 from replicatk.numerics.integrator.run import Run
-from replicatk.numerics.integrator.scales import evaluate
-from replicatk.numerics.integrator.vectors import add, combine, copy, fill, length, rescale
-from replicatk.numerics.portable import Matrix, Vector, dot, each, log, numbered, serial, sqrt
+from replicatk.numerics.integrator.vectors import add, combine, copy, fill, length
+from replicatk.numerics.portable import Matrix, Vector, dot, each, numbered, serial, sqrt
 
 # The residual of a linear system, relative to its solution. The sweeps around it contract no faster.
 _RESIDUAL = 0.05
-# The dimensions in which a growing mode is looked for.
-_SEARCHED = 10
 # How many products give the row rates, and after how many steps it is tried again whether they help.
 _ROW_PROBES, _COMPARISON_GAP = 3, 8
 # Scaled rows may magnify a vector by this factor. The sweeps then still contract, at the residual above.
@@ -70,7 +67,7 @@ def dimensions_needed(run: Run, t: float, y: Vector, shift: float, x: Vector) ->
     first, units, row_rates = run.basis[0], run.units, run.row_rates
     for i in each(run.size):
         first[i] = x[i] / (units[i] * (1 + shift * row_rates[i]))
-    return solve_in_basis(run, t, y, shift, _RESIDUAL)
+    return solve_in_basis(run, t, y, shift, _RESIDUAL * run.laxity)
 
 
 def measure_row_rates(run: Run, t: float, y: Vector) -> None:
@@ -124,39 +121,3 @@ def solve_shifted(run: Run, t: float, y: Vector, shift: float, x: Vector, is_fir
     for i in each(run.size):
         x[i] = nudged[i] * units[i]
     return True
-
-
-def growth_rate(run: Run, h: float) -> float:
-    """The rate of the fastest growing mode of J, as far as a step h can feel it.
-
-    An implicit method damps every mode that is fast against its step, even one that should grow.
-    """
-    evaluate(run, run.t, run.y, run.base)
-    copy(run.basis[0], run.probes[0])
-    seed_probe(run, run.basis[0])
-    size, norm = 0, 0.0
-    while size < min(_SEARCHED, run.size):
-        rest = extend_basis(run, run.t, run.y, 0.0, size)
-        norm = max(norm, length(run.hessenberg[size]))
-        size += 1
-        if rest <= 1e-5 * norm:  # the space is closed, and the rest is the error of the differences
-            break
-    if norm * h < 0.1:
-        return 0.0
-
-    # exp(J·duration), by squaring a step of Euler's that is short enough to add no growth that counts. The duration
-    # is so long that a passing growth does not count either.
-    duration = 1e-6 / norm
-    shifted_transpose(run.small, run.hessenberg, duration, size)
-    logarithm = 0.0
-    while duration < 1000 * h:
-        largest_row = 1e-300
-        for i in range(size):
-            combine(run.other_small[i][:size], run.zeros, 1.0, run.small[i], run.small, size)
-            largest_row = max(largest_row, length(run.other_small[i][:size]))
-        for i in range(size):
-            copy(run.small[i][:size], run.other_small[i])
-            rescale(run.small[i][:size], 1 / largest_row)
-        duration, logarithm = 2 * duration, 2 * logarithm + log(largest_row)
-    rate = logarithm / duration
-    return rate if rate > 1e-5 * norm else 0.0

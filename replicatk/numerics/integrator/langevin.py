@@ -14,6 +14,7 @@ from replicatk.numerics.integrator.jacobian import fastest_scalar, hold_all_scal
 from replicatk.numerics.integrator.output import record
 from replicatk.numerics.integrator.pace import (
     heating,
+    noise_size,
     prepare_probes,
     rate_to_resolve,
     sample_ahead,
@@ -31,7 +32,7 @@ from replicatk.numerics.integrator.run import (
     TOO_SLOW,
     Run,
 )
-from replicatk.numerics.integrator.scales import set_floors
+from replicatk.numerics.integrator.scales import part_of, set_floors
 from replicatk.numerics.integrator.vectors import add, copy, fill, length, rescale
 from replicatk.numerics.portable import INFINITE, NOT_A_NUMBER, floor, is_finite, sqrt
 
@@ -126,6 +127,18 @@ def finish_step(run: Run) -> None:
         is_state_finite(run)
 
 
+def share_of_kick(run: Run, part: int, share: float) -> float:
+    """How much of a part's variance a share of the step holds. Its temperature is linear in time over the step."""
+    dt = step_length(run)
+    for k in range(0 if run.is_autonomous else len(run.noisy_parts)):
+        if run.noisy_parts[k] == part:
+            early = noise_size(run, k, run.t + 1e-6 * dt, dt) ** 2
+            late = noise_size(run, k, run.stop - 1e-6 * dt, dt) ** 2
+            if early + late > 0:
+                return min(share * (2 * early + (late - early) * share) / (early + late), 1 - 1e-15)
+    return share
+
+
 def record_within_step(run: Run, time: float) -> None:
     """By a Brownian bridge from the output before it to the end of the step, which leaves the trajectory as it is."""
     dt, before, kick = step_length(run), run.side_share, run.trial
@@ -137,10 +150,12 @@ def record_within_step(run: Run, time: float) -> None:
     if len(run.noisy_parts) > 0:
         draw = BRIDGE + run.steps if before == 0 else BRIDGE + BRIDGE // 2 + run.row
         run.model.noise(draw, run.t, dt, run.key, run.sample, run.y, kick, run.slopes)
-    taken = (share - before) / (1 - before)
-    rescale(kick, sqrt(taken * (1 - share)))
-    add(kick, taken, run.kick)
-    add(kick, -taken, run.side_kick)
+    for k in range(len(run.scales)):
+        start, end = share_of_kick(run, k, before), share_of_kick(run, k, share)
+        taken, part = (end - start) / (1 - start), part_of(run, kick, k)
+        rescale(part, sqrt(taken * (1 - end)))
+        add(part, taken, part_of(run, run.kick, k))
+        add(part, -taken, part_of(run, run.side_kick, k))
     add(run.side_kick, 1.0, kick)
     step_in_pieces(run, dt, before, share, kick, run.side_state)
     run.side_share = share

@@ -175,6 +175,9 @@ class Run(Struct):
     tolerance: float = 0.0
     # The share of a method's stability limit, and of the room of a drive, that a step may use.
     reach: float = 1.0
+    # In chaos care is wasted after some time, so from then on a looser tolerance holds, if there is one.
+    careful_until: float = 0.0
+    later_tolerance: float = 0.0
 
     # ---- The output: a row of `records` for each of `times`, and a row of `trail` for each step, if it has any
 
@@ -238,6 +241,8 @@ class Run(Struct):
     scales_rows: bool = False
     compared_at: int = 0
     row_rates: Vector
+    # The share of their usual residual that those systems may keep. It falls where J magnifies a residual.
+    laxity: float = 1.0
 
     # ---- Stiffness
 

@@ -5,8 +5,8 @@ is also held against the spectrum of the Jacobian. If that limit binds for long,
 its place as long as it needs fewer evaluations of the rates than the one before it did.
 """
 
+from replicatk.numerics.integrator.growth import growth_rate
 from replicatk.numerics.integrator.jacobian import fastest_rate, fastest_scalar, hold_all_scalars, hold_faster_than
-from replicatk.numerics.integrator.krylov import growth_rate
 from replicatk.numerics.integrator.run import COLLOCATION, EXPLICIT, NEWTON, Run, Tableau
 from replicatk.numerics.integrator.scales import relative_size, set_units
 from replicatk.numerics.integrator.vectors import shift
@@ -34,7 +34,10 @@ def probe_spectrum(run: Run, h: float) -> None:
 
 def stable_step(run: Run, h: float) -> float:
     """The step h, shortened as far as the spectrum demands."""
-    if min(h, spectral_limit(run)) > 2 * run.probed_step or run.steps >= run.probed_at + _PROBE_GAP:
+    is_stale = run.steps >= run.probed_at + _PROBE_GAP
+    if run.method == NEWTON and run.steps > run.probed_at:  # its few long steps could pass a whole instability
+        is_stale = is_stale or h * (run.steps - run.probed_at) > run.times[len(run.times) - 1] / _PROBE_GAP
+    if is_stale or min(h, spectral_limit(run)) > 2 * run.probed_step:
         probe_spectrum(run, h)
         run.probed_step = min(h, spectral_limit(run))
     return min(h, spectral_limit(run))

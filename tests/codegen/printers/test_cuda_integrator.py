@@ -52,7 +52,9 @@ class Case(NamedTuple):
 CASES = {
     "driven, on a sphere": Case({sigma: DRIVEN + A @ sigma - g * sigma}, lambda run: run.method == EXPLICIT),
     "stiff scalars": Case(PAIR, lambda run: run.method == COLLOCATION and run.held_count, 0, BOTH | {sigma: xi[0] / 2}),
-    "stiff modes": Case(FAST_MODES, lambda run: run.method == NEWTON, 0, {sigma: xi[0], z: 1}, {"samples": 1}),
+    "stiff modes": Case(
+        FAST_MODES, lambda run: run.method == NEWTON, 0, {sigma: xi[0], z: 1}, {"samples": 1, "tol": 1e-6}
+    ),
     "delayed": Case(DELAYED, lambda run: run.memories, options={"tol": 1e-7}),
     "a history that outgrows its room": Case(LONG_MEMORY, lambda run: run.steps > 64, options={"t": [4], "samples": 1}),
     "noise, held": Case(PAIR, lambda run: run.held_count, {sigma: 0.1, tau: 0.3}, BOTH),

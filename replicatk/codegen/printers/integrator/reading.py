@@ -15,8 +15,8 @@ from replicatk.numerics.integrator.run import Drives, Equations, Memory, Run, Ta
 from replicatk.numerics.portable import Struct
 
 MODULES = (
-    "run vectors elimination scales explicit jacobian krylov history collocation stiffness arguments crossings drives "
-    "output adaptive held pace remembering langevin"
+    "run vectors elimination scales explicit jacobian krylov growth history collocation stiffness arguments "
+    "crossings drives output adaptive held pace remembering langevin"
 )
 # The controllers without and with a step of the model's own.
 ENTRIES = ("integrate", "integrate_in_steps")
