@@ -127,7 +127,7 @@ def change_of_the_boltzmann_mean(transverse, dt):
     force = eta - g * sigma
     model = rk.Dynamics({sigma: force + A @ force if transverse else force}, temperature=0.8)
     arrays = {eta.component.base: field, A.symbol: np.cross(np.eye(3), [0.9, 0.2, 0.4])}
-    flow = Flow(kernel_for(model.system, (), "numba", "float64", "heun"), {N: 3}, arrays)
+    flow = Flow(kernel_for(model.system, (), "numpy", "float64", "heun"), {N: 3}, arrays)
     buffers = FixedStep(flow, np.zeros(3), dt, 1, Stream(), "linear").buffers
     nodes, weights = hermite_e.hermegauss(6)
     kicks = list(

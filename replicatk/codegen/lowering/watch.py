@@ -96,8 +96,14 @@ def watched_arguments(
 
 
 def _joined(origins: Sequence[_Origin]) -> _Origin:
-    *numbers, waiting = zip(_Origin(), *origins, strict=True)
-    return _Origin(*map(max, numbers), waiting=tuple(dict.fromkeys(itertools.chain(*waiting))))
+    return _Origin(
+        any(origin.has_time for origin in origins),
+        any(origin.has_state for origin in origins),
+        any(origin.has_own_site for origin in origins),
+        max((origin.depth for origin in origins), default=0),
+        any(origin.is_exponential for origin in origins),
+        tuple(dict.fromkeys(pair for origin in origins for pair in origin.waiting)),
+    )
 
 
 def _can_be_narrow(node: sp.Basic) -> bool:
@@ -130,7 +136,7 @@ def _arguments(node: sp.Basic, is_exponential: bool) -> Iterator[_Way]:
     elif isinstance(node, sp.log):
         yield SMOOTH, *_ratio(node.args[0], 1, is_exponential)
     elif isinstance(node, sp.Pow):
-        yield from ((SMOOTH, argument, room) for argument, room in _of_power(*node.args, is_exponential))
+        yield from ((SMOOTH, argument, room) for argument, room in _of_power(node.base, node.exp, is_exponential))
     elif isinstance(node, sp.Heaviside | sp.sign | sp.Abs | sp.atan2):
         yield SWITCH, node.args[0], _NO_ROOM
     elif isinstance(node, sp.Rel | sp.Max | sp.Min):
