@@ -69,11 +69,10 @@ def _copied(data: xr.Dataset) -> xr.Dataset:
     for name, variable in data.variables.items():
         check_no_unit(variable.data, f"the variable `{name}`")
     require_memory(data.nbytes / 8, "a copy of this dataset", "Keep less of it.")
-    copy = data.compute().drop_attrs().drop_encoding().copy(deep=True)
-    copy.attrs = _plain_attributes(data.attrs)
-    for name, variable in copy.variables.items():
-        variable.attrs = _plain_attributes(data.variables[name].attrs)
-    return copy
+    copy = data.compute().drop_encoding()
+    for part in list[xr.Dataset | xr.Variable]([copy, *copy.variables.values()]):
+        part.attrs = _plain_attributes(part.attrs)
+    return copy.copy(deep=True)
 
 
 def _plain_attributes(attributes: Mapping[Any, Any]) -> dict[Any, Any]:

@@ -216,3 +216,11 @@ def test_saving_over_a_file_keeps_its_mode_and_the_links_to_it(mode, tmp_path):
     (link := tmp_path / "latest.nc").symlink_to(file)
     rk.save({"m": 2}, link)
     assert (stat.S_IMODE(file.stat().st_mode), link.is_symlink(), rk.load(file)["m"]) == (mode, True, 2)
+
+
+def test_the_users_dataset_is_left_as_it_was(tmp_path):
+    data = xr.Dataset({"y": ("t", [1.0], {"f": print})}, {"t": ("t", [0], {"f": print})}, {"f": print})
+    rk.save(data, tmp_path / "result.nc")
+    as_dataset(data)["y"].values[0] = 2
+    assert [part.attrs for part in (data, data["y"], data["t"])] == [{"f": print}] * 3
+    assert data["y"] == 1
