@@ -6,21 +6,31 @@ import numpy as np
 
 from replicatk.solvers.saddle.system import Points
 
+# A range is wide if its ends differ by this factor, or by this much.
+_WIDE = 30
+
 
 @dataclass(frozen=True)
 class Axis:
-    """The varied parameter, as a coordinate s from 0 to 1. It is logarithmic if the range spans decades."""
+    """The varied parameter, as a coordinate s from 0 to 1.
+
+    It is logarithmic if the range spans decades. A wide range that holds 0 is so at both ends, and linear near 0.
+    """
 
     column: int
     low: float
     high: float
 
     @property
-    def _is_logarithmic(self) -> bool:
-        return 0 < 30 * self.low < self.high
+    def _stretching(self) -> tuple[np.ufunc, np.ufunc]:
+        """The function of the parameter in which s is linear, and its inverse."""
+        if 0 < _WIDE * self.low < self.high:
+            return np.log, np.exp
+        return (np.arcsinh, np.sinh) if self.high - self.low > _WIDE else (np.positive, np.positive)
 
     def value(self, s: np.ndarray | float) -> np.ndarray | float:
-        return self.low * (self.high / self.low) ** s if self._is_logarithmic else self.low + (self.high - self.low) * s
+        stretch, inverse = self._stretching
+        return inverse(stretch(self.low) + (stretch(self.high) - stretch(self.low)) * s)
 
     def placed(self, p: np.ndarray, s: np.ndarray | float) -> np.ndarray:
         p = p.copy()
@@ -28,12 +38,9 @@ class Axis:
         return p
 
     def coordinate(self, points: Points) -> np.ndarray:
-        value = points.p[:, self.column]
-        if self._is_logarithmic:
-            return np.log(value / self.low) / np.log(self.high / self.low)
-        return (value - self.low) / (self.high - self.low)
+        stretch, _ = self._stretching
+        return (stretch(points.p[:, self.column]) - stretch(self.low)) / (stretch(self.high) - stretch(self.low))
 
 
-def sample_places(count: int) -> np.ndarray:
-    """Values of s. They are irregular, so that none sits on a transition that lies at a round number."""
-    return np.linspace(0, 1, count) ** 1.0471
+# The values of s at which a line is searched. They are irregular, so that none sits on a transition at a round number.
+SAMPLE_PLACES = np.linspace(0, 1, 9) ** 1.0471

@@ -13,14 +13,15 @@ from replicatk.solvers.saddle.near import Near
 from replicatk.solvers.saddle.newton import converge, largest
 from replicatk.solvers.saddle.search import physical
 from replicatk.solvers.saddle.system import Points, System, concatenated, positive_first
-from replicatk.solvers.transitions.axis import Axis, sample_places
+from replicatk.solvers.transitions.axis import SAMPLE_PLACES, Axis
 from replicatk.solvers.transitions.coexistence import equal_free_energies
 from replicatk.solvers.transitions.continuation import Continuation, Steps, joined
 
 # The roots for each row of parameters.
 RootSearch = Callable[[np.ndarray, Near | None], list[Points]]
-# How far to either side of a crossing, in s, the phases are looked at.
-_BESIDE = 1e-4
+# How far to either side of a crossing, in s, the phases are looked at. Close by, rounding may decide between them. Far
+# off, they may have changed or met another crossing. So these are tried in turn.
+_BESIDE = (1e-4, 1e-6, 1e-8)
 # In natural units, how far a branch may move over that distance and still be recognised.
 _SAME_BRANCH = 2e-3
 # Relative changes of a few units in the last place, and how much they may move a mode that is 1 at high temperature.
@@ -37,18 +38,35 @@ class Crossings(NamedTuple):
         return Crossings(self.line[rows], self.points.at(rows), self.others.at(rows))
 
 
-class Branches:
-    """Each row of `p` is a line, along which `axis` varies. Branches are picked up at `samples` places on each."""
+class Seeds(NamedTuple):
+    """Stable roots, each with its line and the number of its sample place."""
 
-    def __init__(
-        self, system: System, axis: Axis, p: np.ndarray, near: Near | None, samples: int, search: RootSearch
-    ) -> None:
+    points: Points
+    line: np.ndarray
+    place: np.ndarray
+
+
+class Ends(NamedTuple):
+    """Where stable branches end, each with the stable solution just beyond it."""
+
+    crossings: Crossings
+    # Whether that solution grows out of the point, and whether it lies towards larger s (1) or smaller s (−1).
+    grows: np.ndarray
+    onwards: np.ndarray
+
+
+class Branches:
+    """Each row of `p` is a line, along which `axis` varies.
+
+    Branches are picked up at a few places on each line, and then wherever one of them ends and another takes over.
+    """
+
+    def __init__(self, system: System, axis: Axis, p: np.ndarray, near: Near | None, search: RootSearch) -> None:
         self.system, self.axis, self.p, self.near, self._search = system, axis, p, near, search
         self.path = Continuation(system, axis)
-        self._places = sample_places(samples)
         # The line and the row of parameters of each place where a stable branch could not be followed.
         self.lost: list[tuple[int, np.ndarray]] = []
-        self._steps, self._ends = functools.cache(self._followed), functools.cache(self._instabilities)
+        self._traced = functools.cache(self._trace)
 
     def crossings(self, kind: str) -> Crossings:
         """In the order of the lines, and along each in the order of the parameter."""
@@ -65,10 +83,61 @@ class Branches:
                 kept[-1] = row
         return found.at(np.array(kept, dtype=int))
 
-    def _followed(self, near: Near | None) -> Steps:
+    def _steps(self, near: Near | None) -> Steps:
         """The steps along all stable branches, or along those that `near` asks for."""
-        line, place = np.indices((len(self.p), len(self._places))).reshape(2, -1)
-        p = self.axis.placed(self.p[line], self._places[place])
+        return self._traced(near)[0]
+
+    def _ends(self, near: Near | None) -> tuple[Crossings, np.ndarray]:
+        """Where those branches end, and whether another grows out of each end."""
+        if isinstance(ends := self._traced(near)[1], NoSolution):
+            raise ends
+        lines, points, others = zip(*(each.crossings for each in ends), strict=True)
+        crossings = Crossings(np.concatenate(lines), concatenated(points), concatenated(others))
+        return crossings, np.concatenate([each.grows for each in ends])
+
+    def _trace(self, near: Near | None) -> tuple[Steps, list[Ends] | NoSolution]:
+        """An end that cannot be located fails only the kinds of transition that ask for the ends."""
+        seeds = self._seeds(near)
+        # Both ways, since a branch that joins another passes the end of that one without a sign.
+        rows, sides = np.tile(np.arange(len(seeds.line)), 2), np.repeat([-1, 1], len(seeds.line))
+        steps = newest = self._walked(seeds.points.at(rows), seeds.line[rows], sides, seeds)
+        found: list[Ends] = []
+        while True:
+            try:
+                found.append(ends := self._instabilities(newest))
+            except NoSolution as failure:
+                return steps, failure
+            is_new = self._is_new(ends, steps, found[:-1]) & (self._is_asked(ends.crossings.others) | (near is None))
+            # One that is jumped to may go on in both directions.
+            onwards, backwards = np.flatnonzero(is_new), np.flatnonzero(is_new & ~ends.grows)
+            if not len(onwards):
+                return steps, found
+            rows, sides = np.append(onwards, backwards), np.append(ends.onwards[onwards], -ends.onwards[backwards])
+            newest = self._walked(ends.crossings.others.at(rows), ends.crossings.line[rows], sides.astype(int), seeds)
+            steps = joined([steps, newest._replace(branch=newest.branch + steps.branch.max(initial=0) + 1)])
+
+    def _is_new(self, ends: Ends, steps: Steps, earlier: list[Ends]) -> np.ndarray:
+        """Whether the solution beyond each end lies on no branch that has been followed."""
+        (line, points, beyond), unsigned = ends.crossings, self.system.unsigned
+        s, shapes = self.axis.coordinate(beyond), unsigned(beyond)
+        is_new = (beyond.p != points.p).any(axis=1) & (s > 0) & (s < 1)
+        for known in (each.crossings for each in earlier):
+            is_same = (known.line == line[:, None]) & (np.abs(self.axis.coordinate(known.others) - s[:, None]) < 1e-6)
+            is_new &= ~is_same.any(axis=1)
+        # A branch that ends within a step shows on the side that it came from, which is not where the other grows.
+        first, last = self.axis.coordinate(steps.start), self.axis.coordinate(steps.end)
+        low, high = np.sort([unsigned(steps.start), unsigned(steps.end)], axis=0)
+        for k in np.flatnonzero(is_new):
+            is_around = (steps.line == line[k]) & ((first - s[k]) * (last - s[k]) <= 0)
+            is_around &= steps.end.is_stable | ((first - s[k]) * ends.onwards[k] > 0)
+            is_inside = (low[is_around] - _SAME_BRANCH < shapes[k]) & (shapes[k] < high[is_around] + _SAME_BRANCH)
+            is_new[k] = not is_inside.all(axis=1).any() and obstacle(self.system, beyond.p[k]) is None
+        return is_new
+
+    def _seeds(self, near: Near | None) -> Seeds:
+        """The stable roots at the sample places of each line."""
+        line, place = np.indices((len(self.p), len(SAMPLE_PLACES))).reshape(2, -1)
+        p = self.axis.placed(self.p[line], SAMPLE_PLACES[place])
         reasons = [obstacle(self.system, row) for row in p]
         if all(reasons):
             raise UnsupportedModel(reasons[0])
@@ -81,33 +150,31 @@ class Branches:
         keys = np.column_stack([owner, np.round(seeds.f, 11), np.round(self.system.unsigned(seeds), 6)])
         rows = order[np.unique(keys[order], axis=0, return_index=True)[1]]
         rows = rows[seeds.is_stable[rows] & (is_asked[rows] | (near is None))]
+        return Seeds(seeds.at(rows), line[owner[rows]], place[owner[rows]])
 
-        return self._linked(seeds.at(rows), line[owner[rows]], place[owner[rows]])
-
-    def _linked(self, seeds: Points, line: np.ndarray, place: np.ndarray) -> Steps:
-        """Follow each seed both ways, until its branch ends or reaches a place where another seed takes it over.
+    def _walked(self, points: Points, line: np.ndarray, side: np.ndarray, seeds: Seeds) -> Steps:
+        """Follow each point to its side, until its branch ends or reaches a place where a seed takes it over.
 
         The search can miss a root, above all at low T, so a branch cannot count on a seed at the next place.
         """
-        owner, side = np.tile(np.arange(len(line)), 2), np.repeat([-1, 1], len(line))
-        branches, points, target = np.arange(len(owner)), seeds.at(owner), place[owner]
-        batches, shapes = list[Steps](), self.system.unsigned(seeds)
+        after = np.searchsorted(SAMPLE_PLACES, self.axis.coordinate(points) + side * 1e-12)
+        branches, target = np.arange(len(line)), np.where(side > 0, after, after - 1)
+        batches, shapes = list[Steps](), self.system.unsigned(seeds.points)
         while len(branches) or not batches:
-            target[branches] += side[branches]
-            is_inside = (target[branches] >= 0) & (target[branches] < len(self._places))
+            is_inside = (target[branches] >= 0) & (target[branches] < len(SAMPLE_PLACES))
             branches, points = branches[is_inside], points.at(is_inside)
-            own_line, own_place = line[owner[branches]], target[branches]
-            walk = self.path.followed(
-                points, own_line, np.clip(self._places[own_place] + side[branches] * _BESIDE, 0, 1)
-            )
+            own_line, own_place = line[branches], target[branches]
+            stops = np.clip(SAMPLE_PLACES[own_place] + side[branches] * _BESIDE[0], 0, 1)
+            walk = self.path.followed(points, own_line, stops)
             batches.append(walk.steps._replace(branch=branches[walk.steps.branch]))
             self.lost += zip(own_line[walk.is_lost], walk.last.p[walk.is_lost], strict=True)
 
             goes_on = walk.has_arrived.copy()
             for k, shape in enumerate(self.system.unsigned(walk.last)):
-                there = (line == own_line[k]) & (place == own_place[k])
+                there = (seeds.line == own_line[k]) & (seeds.place == own_place[k])
                 is_taken_over = (largest(shapes[there] - shape) < _SAME_BRANCH).any()
                 goes_on[k] &= not is_taken_over and obstacle(self.system, walk.last.p[k]) is None
+            target[branches] += side[branches]
             branches, points = branches[goes_on], walk.last.at(goes_on)
         return joined(batches)
 
@@ -117,10 +184,18 @@ class Branches:
     def _distances(self, points: Points) -> np.ndarray:
         return np.zeros(len(points.x)) if self.near is None else self.near.distances(self.system, points)
 
-    def _physical_beside(self, points: Points) -> list[Points]:
+    def _confirmed(self, found: Crossings, holds: Callable[[Crossings, Points, Points], np.ndarray]) -> np.ndarray:
+        """Which crossings concern the physical solution. `holds` sees that solution below and above each."""
+        is_confirmed = np.zeros(len(found.line), dtype=bool)
+        for distance in _BESIDE:
+            doubtful = found.at(~is_confirmed)
+            is_confirmed[~is_confirmed] = holds(doubtful, *self._physical_beside(doubtful.points, distance))
+        return is_confirmed
+
+    def _physical_beside(self, points: Points, distance: float) -> list[Points]:
         """The physical solution just below and just above each point, or the point itself where there is none."""
         sides = []
-        for side in (-_BESIDE, _BESIDE):
+        for side in (-distance, distance):
             p = self.axis.placed(points.p, self.axis.coordinate(points) + side)
             sides.append(points.at(np.arange(len(p))))
             for row, roots in enumerate(self._search(p, None) if len(p) else []):
@@ -145,35 +220,54 @@ class Branches:
         found = found.at((points.longitudinal > -1e-6) & self._is_asked(points))
         if self.near is not None:
             return found
-        below, above = self._physical_beside(found.points)
-        is_there = self._are_close(below, found.points) | self._are_close(above, found.points)
-        return found.at(is_there & ((measure(below) >= -1e-13) != (measure(above) >= -1e-13)))
 
-    def _instabilities(self, near: Near | None) -> tuple[Crossings, np.ndarray]:
-        """Where a stable branch ends, with the stable solution just beyond, and whether that one grows out of it."""
-        system, steps = self.system, self._steps(near)
+        def changes_sign(found: Crossings, below: Points, above: Points) -> np.ndarray:
+            is_there = self._are_close(below, found.points) | self._are_close(above, found.points)
+            return is_there & ((measure(below) >= -1e-13) != (measure(above) >= -1e-13))
+
+        return found.at(self._confirmed(found, changes_sign))
+
+    def _instabilities(self, steps: Steps) -> Ends:
+        """A transition is continuous if a stable solution beyond the point comes ever closer to it on the way there."""
+        system = self.system
         points, rows = self.path.zeros(steps, lambda points: points.longitudinal)
         self._check_resolved(points)
         s, before, after = map(self.axis.coordinate, (points, steps.start.at(rows), steps.end.at(rows)))
         onwards = np.sign(np.where(np.abs(s - before) > 1e-12, s - before, after - before))
         if isinstance(system, LaplaceSystem) and not system.ansatz.theory.patterns and len(s):
             points, s = self._at_jumps(system, points, s, onwards)
-        mode = np.linalg.svd(points.jacobian)[2][:, -1:].reshape(points.x.shape) * system.scales(points.x, points.p)
         successors, grows = points.at(np.arange(len(s))), np.zeros(len(s), dtype=bool)
         for side in (-1, 1):
             # A branch that grows out of the point is much closer to it at a much smaller distance.
             distances = np.full((2, len(s)), np.nan)
             for distance, offset in zip(distances, (1e-8, 1e-6), strict=True):
-                roots, origins = converge(
-                    system, points.x + side * 0.02 * mode, self.axis.placed(points.p, s + onwards * offset)
-                )
-                roots, origins = roots.at(roots.is_stable), origins[roots.is_stable]
+                roots, origins = self._descended(points, self.axis.placed(points.p, s + onwards * offset), side)
                 distance[origins] = largest(roots.x - points.x[origins])
             growing = (distances[0] < 0.5 * distances[1])[origins]
             better = np.where(grows[origins], growing & self._is_asked(roots), True)
             successors.store(origins[better], roots.at(better))
             grows[origins[growing]] = True
-        return Crossings(steps.line[rows], points, successors), grows
+        return Ends(Crossings(steps.line[rows], points, successors), grows, onwards)
+
+    def _descended(self, points: Points, p: np.ndarray, side: int) -> tuple[Points, np.ndarray]:
+        """The stable root at `p` that a push along its softest mode leads each point to, with the row of that point.
+
+        Several modes may turn unstable at once. The first push then ends on a saddle, which gets a push of its own.
+        """
+        system, rows = self.system, np.arange(len(p))
+        found, origins = [points.at(rows[:0])], [rows[:0]]
+        for _ in system.unknowns:
+            shifted = points.jacobian - points.longitudinal[:, None, None] * np.eye(len(system.unknowns))
+            mode = np.linalg.svd(shifted)[2][:, -1] * system.scales(points.x, points.p)
+            mode *= np.where(mode.sum(axis=1, keepdims=True) < 0, -1, 1)
+            roots, started = converge(system, points.x + side * 0.02 * mode, p[rows])
+            found.append(roots.at(roots.is_stable))
+            origins.append(rows[started[roots.is_stable]])
+            has_moved = largest(roots.x - points.x[started]) > 0
+            points, rows = roots.at(~roots.is_stable & has_moved), rows[started[~roots.is_stable & has_moved]]
+            if not len(rows):
+                break
+        return concatenated(found), np.concatenate(origins)
 
     def _at_jumps(
         self, system: LaplaceSystem, points: Points, s: np.ndarray, onwards: np.ndarray
@@ -216,8 +310,11 @@ class Branches:
         found = found.at(grows & (self._is_asked(found.points) | self._is_asked(found.others)))
         if self.near is not None:
             return found
-        below, above = self._physical_beside(found.points)
-        return found.at(self._are_close(below, found.points) & self._are_close(above, found.points))
+
+        def passes_through(found: Crossings, below: Points, above: Points) -> np.ndarray:
+            return self._are_close(below, found.points) & self._are_close(above, found.points)
+
+        return found.at(self._confirmed(found, passes_through))
 
     def _first_order(self) -> Crossings:
         # Near a tricritical point two phases coexist on a stretch so short that ordinary steps pass over it.
@@ -235,9 +332,12 @@ class Branches:
         found = Crossings(np.tile(line, 2), concatenated([first, second]), concatenated([second, first]))
         if self.near is not None:
             return found.at(self._distances(found.points) < self._distances(found.others))
-        below, above = self._physical_beside(first)
-        switches = self._are_close(below, first) & self._are_close(above, second)
-        return found.at(np.tile(switches | (self._are_close(above, first) & self._are_close(below, second)), 2))
+
+        def switches(found: Crossings, below: Points, above: Points) -> np.ndarray:
+            upwards = self._are_close(below, found.points) & self._are_close(above, found.others)
+            return upwards | (self._are_close(above, found.points) & self._are_close(below, found.others))
+
+        return found.at(np.tile(self._confirmed(Crossings(line, first, second), switches), 2))
 
 
 ON_BRANCHES: dict[str, Callable[[Branches], Crossings]] = {

@@ -2,6 +2,8 @@
 
 A step holds either the parameter fixed, or the distance along the branch in the unknowns. The second takes it
 through a fold, however sharp. Whenever a step fails, the other kind is tried.
+
+A step is also refused if something may have happened within it that its ends do not show. See `_may_hide_crossings`.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,6 +25,10 @@ _EDGE = 1e-4
 _NOISE = 5e-16
 _POSITIVE = 1e-11
 _BRACKET = 2e-10
+# The share of |f| + T by which f may leave its tangent in a step.
+_BEND_OF_F = 0.03
+# A mode within this many roundings of 0 may be marginal throughout, and a step this short may hold a jump in one.
+_MARGINAL_MODE, _JUMP = 1e6, 1e-7
 
 
 class Steps(NamedTuple):
@@ -55,6 +61,25 @@ def joined(batches: Sequence[Steps]) -> Steps:
     )
 
 
+def _watched(points: Points) -> np.ndarray:
+    """f, and then the modes whose zeros are transitions."""
+    return np.column_stack([points.f, points.replicon, points.longitudinal])
+
+
+def _may_hide_crossings(start: Points, end: Points, expected: np.ndarray, rounding: float) -> np.ndarray:
+    """`expected` is how `_watched` would have changed along its tangents.
+
+    f is concave in a coupling, so whatever the spins do between the two ends shows as a bend in f, even if the unknowns
+    come back to their values. And a mode that dips through 0 and returns has left its tangent by more than its size.
+    """
+    before, after = _watched(start), _watched(end)
+    bends = after - before - expected
+    energy = (np.abs(start.f) + np.abs(end.f)) / 2 + start.p[:, 0]
+    size = np.maximum(np.abs(before), np.abs(after))
+    may_dip = (before * after > 0) & (size > _MARGINAL_MODE * rounding) & (np.sign(after) * bends > size / 2)
+    return (np.abs(bends[:, 0]) > _BEND_OF_F * energy + 1e-300) | may_dip[:, 1:].any(axis=1)
+
+
 class Continuation:
     def __init__(self, system: System, axis: Axis) -> None:
         self.system, self.axis = system, axis
@@ -69,6 +94,20 @@ class Continuation:
     def _slope(self, points: Points) -> np.ndarray:
         """dx/ds."""
         return -solve_linear(points.jacobian, self._drift(points))
+
+    def _arc(self, start: Points, end: Points) -> np.ndarray:
+        """The distance between two points, in s and in the natural units of the unknowns."""
+        move = np.linalg.norm((end.x - start.x) / self.system.scales(start.x, start.p), axis=1)
+        return np.hypot(move, self.axis.coordinate(end) - self.axis.coordinate(start))
+
+    def _trends(self, points: Points, slope: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """The derivatives along the branch of what `_watched` gives."""
+        change = direction * 1e-5 / np.maximum(1, largest(slope))
+        p = self.axis.placed(points.p, self.axis.coordinate(points) + change)
+        ahead = self.system.points(self.system.clipped(points.x + change[:, None] * slope, p), p)
+        return np.nan_to_num(
+            (_watched(ahead) - _watched(points)) / self._arc(points, ahead)[:, None], posinf=0, neginf=0
+        )
 
     def _corrected(
         self, guess: np.ndarray, p: np.ndarray, normal: np.ndarray, iterations: int
@@ -110,6 +149,7 @@ class Continuation:
         current, slopes = seeds.at(rows), self._slope(seeds)
         direction = np.sign(stops - self.axis.coordinate(seeds))
         lengths = np.full(len(line), _LONGEST_STEP if beside is None else 1e-6)
+        trends = self._trends(seeds, slopes, direction)
         second_try, has_arrived, is_lost = np.zeros((3, len(line)), dtype=bool)
         steps = [Steps(line, rows, seeds, seeds, np.column_stack([seeds.x, stops])).at(rows[:0])]
         for _ in range(_MAX_STEPS):
@@ -121,7 +161,13 @@ class Continuation:
             move = np.clip(0.15 * gap, 1e-4, _LONGEST_MOVE)
             length = np.min([lengths[rows], remaining, move / (largest(slopes[rows] / scales) + 1e-300)], axis=0)
             new, new_slope, normal, accepted = self._step(now, slopes[rows], direction[rows], length, second_try[rows])
+            arc = self._arc(now, new)
+            # A branch that turns back within the step is longer than the chord.
+            aimed = np.maximum(arc, length * np.hypot(1, np.linalg.norm(slopes[rows] / scales, axis=1)))
+            accepted &= ~_may_hide_crossings(now, new, aimed[:, None] * trends[rows], system.rounding) | (aimed < _JUMP)
 
+            moved = accepted & (arc > _JUMP / 100)
+            trends[rows[moved]] = (_watched(new) - _watched(now))[moved] / arc[moved, None]
             steps.append(Steps(line[rows], rows, now, new, normal).at(accepted))
             current.store(rows[accepted], new.at(accepted))
             slopes[rows[accepted]] = new_slope[accepted]
@@ -155,7 +201,8 @@ class Continuation:
         accepted &= largest((new.x - x) / scales) < (0.5 * speed + 0.1) * length + 1e-9
         accepted &= np.abs(self.axis.coordinate(new) - s) < 4 * length
         turned = (new_slope * slope / scales**2).sum(axis=1) < 0
-        accepted &= along | ~turned | new.is_stable | (speed < 1e-3) | (length < 1e-9)
+        # It turns rightly through a fold, which ends unstable, or at a fixed s where it joins another stable branch.
+        accepted &= ~turned | (along != new.is_stable) | (speed < 1e-3) | (length < 1e-9)
         return new, new_slope, normal, accepted
 
     def _leaves_the_domain(self, points: Points, slope: np.ndarray, direction: np.ndarray) -> np.ndarray:

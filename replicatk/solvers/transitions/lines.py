@@ -26,7 +26,7 @@ from replicatk.solvers.saddle.near import Near, read_near
 from replicatk.solvers.saddle.search import find_roots
 from replicatk.solvers.saddle.system import Points, System
 from replicatk.solvers.solution import Solution
-from replicatk.solvers.transitions.axis import Axis, sample_places
+from replicatk.solvers.transitions.axis import SAMPLE_PLACES, Axis
 from replicatk.solvers.transitions.branches import ON_BRANCHES, Branches
 from replicatk.solvers.transitions.readings import READINGS, needs_steps, zeros
 from replicatk.solvers.transitions.rivals import changes_of_phase
@@ -149,7 +149,7 @@ class Lines:
             def at(place: float, values: Values = values) -> Values:
                 return {**values, self.symbol: float(axis.value(place))}
 
-            for place, solution in search(at, self.near, sample_places(9)):
+            for place, solution in search(at, self.near, SAMPLE_PLACES):
                 yield Crossing(line, float(axis.value(place)), solution)
 
     def _on_branches(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
@@ -159,7 +159,7 @@ class Lines:
         for system in dict.fromkeys(systems):
             rows = [line for line, own in enumerate(systems) if own is system]
             p = tuple(tuple(lines[line].get(x, self.low) for x in system.parameters) for line in rows)
-            followed = self._followed(problem, system, p, 3 if len(lines) > 8 else 9)
+            followed = self._followed(problem, system, p)
             found = followed.crossings(kind)
             found = found.at(system.admits(found.points))
             self._require_followed(followed, found.line)
@@ -179,14 +179,14 @@ class Lines:
                     "`between` end before that, or use a higher T."
                 )
 
-    def _follow(self, problem: Problem, system: System, p: tuple[tuple[float, ...], ...], samples: int) -> Branches:
+    def _follow(self, problem: Problem, system: System, p: tuple[tuple[float, ...], ...]) -> Branches:
         def search(p: np.ndarray, near: Near | None) -> list[Points]:
             if isinstance(system, ParisiSystem) and problem.breaks:
                 return [_with_all_steps(problem, system, row, near and self.near) for row in p]
             return find_roots(system, p, near)
 
         axis = self._axis(system.parameters.index(self.symbol))
-        return Branches(system, axis, np.array(p), read_near(system, self.near), samples, search)
+        return Branches(system, axis, np.array(p), read_near(system, self.near), search)
 
 
 def _solution(root: Root, other: Root | None) -> Solution:

@@ -1,0 +1,71 @@
+"""Whether a transition is found depends neither on the grid nor on the width of the range."""
+
+import numpy as np
+import pytest
+import sympy as sp
+from scipy.optimize import fsolve
+
+import replicatk as rk
+
+s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
+h, J0 = sp.symbols("h J0", real=True)
+M = s.sum() / rk.N
+Z, WEIGHTS = np.polynomial.hermite_e.hermegauss(200)
+WEIGHTS /= WEIGHTS.sum()
+RANGES = [(-150, 150), *(pytest.param(ends, marks=pytest.mark.slow) for ends in [(-2, 2.1), (-1e3, 1e3), (-1e6, 3e5)])]
+
+
+def symmetric(energy):
+    return rk.replicate(rk.Hamiltonian(energy)).ansatz(steps=0)
+
+
+def sk_averages(temperature, field, q):
+    """The magnetisation, the overlap and the replicon of the SK model."""
+    spin = np.tanh((field + np.sqrt(q) * Z) / temperature)
+    return WEIGHTS @ spin, WEIGHTS @ spin**2, 1 - WEIGHTS @ (1 - spin**2) ** 2 / temperature**2
+
+
+@pytest.mark.parametrize("between", RANGES)
+def test_both_crossings_of_the_de_almeida_thouless_line(between):
+    def field(T, guess):
+        return fsolve(lambda x: np.subtract(sk_averages(T, *x)[1:], (x[1], 0)), guess, xtol=1e-11)[0]
+
+    right = np.outer([field(0.5, (0.6, 0.6)), field(0.95, (0.013, 0.05))], [-1, 1])
+    ansatz = symmetric(-(s @ J @ s) / 2 - h * s.sum())
+    diagram = rk.phase_diagram(ansatz, "replicon", vary=h, between=between, along={"T": [0.5, 0.95]})
+    np.testing.assert_allclose(diagram["replicon"], right, atol=1e-7)
+
+
+@pytest.mark.parametrize("between", RANGES)
+def test_a_narrow_loop_of_hysteresis(between):
+    """The spinodals of m = tanh((m + h)/T) have 1 − m² = T."""
+    T = np.array([0.5, 0.95, 0.999])
+    m, ansatz = np.sqrt(1 - T), symmetric(-rk.N * M**2 / 2 - h * s.sum())
+    diagram = rk.phase_diagram(ansatz, ["spinodal", "first_order"], vary=h, between=between, along={"T": T})
+    np.testing.assert_allclose(diagram["spinodal"], np.outer(m - T * np.arctanh(m), [-1, 1]), atol=1e-9)
+    np.testing.assert_allclose(diagram["first_order"][:, 0], 0, atol=1e-8)
+
+
+@pytest.mark.slow
+def test_a_ferromagnet_that_exists_only_in_a_narrow_band():
+    def temperature(coupling, guess):
+        def misfit(x):
+            m, q, T = x
+            return np.subtract(sk_averages(T, coupling * m, q), (m, q, 0))
+
+        return fsolve(misfit, guess, xtol=1e-11)[2]
+
+    ansatz, couplings = symmetric(-(s @ J @ s) / 2 - J0 * rk.N * M**2 / 2), [1.01, *np.linspace(1.05, 1.5, 10)]
+    diagram = rk.phase_diagram(ansatz, ["replicon", "continuous"], vary="T", between=(0.05, 1.6), along={J0: couplings})
+    right = [temperature(1.01, (0.04, 0.1, 0.9)), temperature(1.05, (0.2, 0.26, 0.76))]
+    np.testing.assert_allclose(diagram["replicon"][:2, 0], right, atol=1e-6)
+    np.testing.assert_allclose(diagram["continuous"].max("crossing"), couplings, atol=1e-7)
+
+
+def test_the_spiked_wigner_threshold_is_continuous():
+    """On the Nishimori line m = q = λm − λ²m² + …, so two modes vanish at λ = 1, and m grows from 0 there."""
+    lam, planted = sp.Symbol("lam", positive=True), rk.RandomVector("eta", values=(-1, 1), frozen=True)
+    ansatz = symmetric(-sp.sqrt(lam) * (s @ J @ s) / 2 - lam * rk.N * rk.overlap("m", planted, s) ** 2 / 2)
+    diagram = rk.phase_diagram(ansatz, ["continuous", "spinodal"], vary=lam, between=(0.5, 2), along={"T": [1]})
+    assert diagram["continuous"].item() == pytest.approx(1, abs=1e-6)
+    assert diagram["spinodal"].count() == 0
