@@ -29,6 +29,8 @@ _BRACKET = 2e-10
 _BEND_OF_F = 0.03
 # A mode within this many roundings of 0 may be marginal throughout, and a step this short may hold a jump in one.
 _MARGINAL_MODE, _JUMP = 1e6, 1e-7
+# An ordered branch with a mode below this is about 0.01 from its onset, where Newton's method still converges.
+_ALL_BUT_JOINED = 1e-4
 
 
 class Steps(NamedTuple):
@@ -77,6 +79,9 @@ def _may_hide_crossings(start: Points, end: Points, expected: np.ndarray, roundi
     energy = (np.abs(start.f) + np.abs(end.f)) / 2 + start.p[:, 0]
     size = np.maximum(np.abs(before), np.abs(after))
     may_dip = (before * after > 0) & (size > _MARGINAL_MODE * rounding) & (np.sign(after) * bends > size / 2)
+    # Where a branch joins a more symmetric one, its mode does touch 0.
+    joins = (np.abs(end.x) < 1e-6 * np.abs(start.x)).any(axis=1) & (start.longitudinal < _ALL_BUT_JOINED)
+    may_dip[joins] = False
     return (np.abs(bends[:, 0]) > _BEND_OF_F * energy + 1e-300) | may_dip[:, 1:].any(axis=1)
 
 
