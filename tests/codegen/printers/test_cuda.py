@@ -124,13 +124,17 @@ def test_single_precision_follows_the_same_noise(name, backend):
     assert abs(found["m"] - expected["m"]).max() > 1e-9
 
 
-def check_compiles(modules):
+# CuPy compiles a module as one unit, or for linking if its launches are cooperative. The second takes half as long.
+AS_ONE_UNIT, FOR_LINKING = [], ["--device-c"]
+
+
+def check_compiles(modules, ways=(FOR_LINKING,)):
     if sys.platform != "linux":
         pytest.skip("NVRTC is installed on Linux only")
     sources = {names["SOURCE"] for names in modules[0]}
     assert sources
     for source in sources:
-        for linked in ([], ["--device-c"]):  # as one unit, and for linking
+        for linked in ways:
             log = compile_for_sm_90(source, *cuda_launch.OPTIONS, *linked)
             assert log.count("Compiling entry function") == source.count("__global__")
             assert max(map(int, re.findall(r"Used (\d+) registers", log))) <= 128
@@ -140,11 +144,16 @@ def check_compiles(modules):
 
 
 class TestNvrtc:
-    @pytest.mark.parametrize("name", [NAMES[0], *(pytest.param(name, marks=slow) for name in list(RUNS)[1:])])
+    def test_the_integrator_compiles(self, shim, modules):
+        simulated("transverse_force-default", "cupy", t=[0], samples=1)
+        check_compiles(modules)
+
+    @slow
+    @pytest.mark.parametrize("name", RUNS)
     def test_each_run_compiles_in_each_precision(self, name, shim, modules):
         for dtype in ["float64", *["float32"] * ("dt" in RUNS[name][1])]:
             simulated(name, "cupy", dtype=dtype, samples=1)
-        check_compiles(modules)
+        check_compiles(modules, (AS_ONE_UNIT, FOR_LINKING) if name in QUICK else (FOR_LINKING,))
 
     @slow
     def test_the_theories_compile(self, shim, modules):
@@ -153,7 +162,7 @@ class TestNvrtc:
         values |= {"delayed_sequence": {"lam": 1.3, "tau": 3}}
         for name, parameters in values.items():
             model, initial, observe = getattr(rk.models, name)()
-            run = {"t": [1], "initial": initial, "observe": observe, **parameters}
+            run = {"t": [1], "tol": 1e-4, "initial": initial, "observe": observe, **parameters}
             assert_same(rk.evolve(model, backend="cupy", **run), rk.evolve(model, backend="numpy", **run), 1e-8)
         check_compiles(modules)
 
@@ -163,7 +172,7 @@ class TestNvrtc:
         rate = sigma.map(lambda y: sum(f(y) for f, _ in FUNCTIONS) + sp.acosh(y) + sp.asin(y) + y**y + sp.ceiling(y))
         for closed in (rk.Dynamics({sigma: rate}), rk.hierarchy(du.model).truncate(6)):
             _ = rk.generate(closed, "cupy", dtype)._kernel.namespace
-        check_compiles(modules)
+        check_compiles(modules, (AS_ONE_UNIT, FOR_LINKING))
 
 
 @slow

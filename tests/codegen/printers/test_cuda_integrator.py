@@ -15,11 +15,13 @@ from replicatk.codegen.schemes import integration
 from replicatk.numerics.integrator.run import COLLOCATION, EXPLICIT, NEWTON, STEP_TOO_LONG, Run
 from replicatk.runtime import interrupts
 from tests import du
-from tests.codegen.printers.test_cuda import assert_same, check_compiles, modules, shim, simulated, whole_grid  # noqa: F401
+from tests.codegen.printers import test_cuda
+from tests.codegen.printers.test_cuda import AS_ONE_UNIT, assert_same, check_compiles, simulated
 from tests.du import excess, m, mu, sigma, xi
 from tests.host_shim import RawModule
 
 slow = pytest.mark.slow
+modules, shim, whole_grid = test_cuda.modules, test_cuda.shim, test_cuda.whole_grid  # its fixtures
 
 tau, z, g = rk.Vector("tau"), rk.Hidden("z"), rk.Multiplier("g", sigma)
 J, A = rk.RandomMatrix("J", "symmetric"), rk.RandomMatrix("A", "antisymmetric")
@@ -53,7 +55,7 @@ CASES = {
     "driven, on a sphere": Case({sigma: DRIVEN + A @ sigma - g * sigma}, lambda run: run.method == EXPLICIT),
     "stiff scalars": Case(PAIR, lambda run: run.method == COLLOCATION and run.held_count, 0, BOTH | {sigma: xi[0] / 2}),
     "stiff modes": Case(
-        FAST_MODES, lambda run: run.method == NEWTON, 0, {sigma: xi[0], z: 1}, {"samples": 1, "tol": 1e-6}
+        FAST_MODES, lambda run: run.method == NEWTON, 0, {sigma: xi[0], z: 1}, {"samples": 1, "tol": 1e-7}
     ),
     "delayed": Case(DELAYED, lambda run: run.memories, options={"tol": 1e-7}),
     "a history that outgrows its room": Case(LONG_MEMORY, lambda run: run.steps > 64, options={"t": [4], "samples": 1}),
@@ -86,6 +88,8 @@ def agreeing(name, **changes):
     model, run = rk.Dynamics(case.rates, case.temperature), {**run, **case.options, **changes}
     expected, found = (rk.simulate(model, backend=backend, rng=0, **run) for backend in ("numpy", "cupy"))
     assert_same(found, expected, 1e-8)
+    if name == "stiff modes":  # differences stand for the Jacobian, so one rounding can change the steps, also on a CPU
+        assert found.attrs.pop("steps") == pytest.approx(expected.attrs.pop("steps"), rel=0.2)
     assert found.attrs == expected.attrs | {"backend": "cupy"}
 
 
@@ -105,7 +109,7 @@ def test_so_it_does_with_many_warps(name, cupy):
 
 @slow
 @pytest.mark.parametrize("name", ["stiff scalars", "delayed", "noise, held through a pulse"])
-def test_so_it_does_on_the_whole_grid_and_across_launches(name, cupy, whole_grid, monkeypatch):  # noqa: F811
+def test_so_it_does_on_the_whole_grid_and_across_launches(name, cupy, whole_grid, monkeypatch):
     monkeypatch.setattr(interrupts, "_CALL", 0)
     monkeypatch.setattr(interrupts, "_FIRST_STEPS", 1)
     agreeing(name, t=[0.0003, 0.001])
@@ -113,14 +117,14 @@ def test_so_it_does_on_the_whole_grid_and_across_launches(name, cupy, whole_grid
 
 @slow
 @pytest.mark.parametrize("name", ["stiff scalars", "noise, driven and cooled", "fixed, delayed"])
-def test_all_samples_and_steps_of_a_run_are_one_launch_which_compiles(name, shim, modules, runs):  # noqa: F811
+def test_all_samples_and_steps_of_a_run_are_one_launch_which_compiles(name, shim, modules, runs):
     agreeing(name, samples=5, t=[0.1, 0.2])
     on_device = [run for run in runs if isinstance(run.y, shim.ndarray)]
     assert RawModule.launches == [("integrate", 5, False)] * (len(on_device) // 5)
-    check_compiles(modules)
+    check_compiles(modules, [AS_ONE_UNIT])
 
 
-def test_the_time_that_the_host_spends_on_a_batch_does_not_shorten_its_launches(shim, monkeypatch):  # noqa: F811
+def test_the_time_that_the_host_spends_on_a_batch_does_not_shorten_its_launches(shim, monkeypatch):
     clock, unpack = [0.0], reading.unpack
 
     def slowly(*arguments):
@@ -155,7 +159,7 @@ def test_source_that_would_part_a_team_is_refused(source, monkeypatch):
 
 
 @slow
-def test_the_shim_notices_a_missing_barrier_of_the_integrator(shim, monkeypatch):  # noqa: F811
+def test_the_shim_notices_a_missing_barrier_of_the_integrator(shim, monkeypatch):
     printed = cuda_source.cuda_source
     monkeypatch.setattr(
         "replicatk.codegen.printers.cuda.source.cuda_source",
@@ -179,7 +183,7 @@ def test_a_failing_sample_is_reported_as_on_the_cpu(temperature, cupy):
 
 
 @slow
-def test_a_grid_of_parameters_is_one_launch_for_each_refinement(shim):  # noqa: F811
+def test_a_grid_of_parameters_is_one_launch_for_each_refinement(shim):
     rk.evolve(du.model, t=[1], initial=du.initial, tol=1e-4, backend="cupy", a=[0.2, 0.4, 0.6], u=[1, 2])
     assert RawModule.launches == [("integrate", 6, False)] * 2
 

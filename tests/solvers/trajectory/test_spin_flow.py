@@ -98,8 +98,8 @@ def test_theory_and_simulation_agree(update, temperature, values):
     )
     model = rk.SpinDynamics(spins, field, T, update)
     run = {"t": np.arange(9), "initial": {spins: xi[0]}, "observe": {"activity": activity}, "T": temperature}
-    theory = rk.evolve(model, tol=1e-5, **run, **NUMPY)
-    simulation = rk.simulate(model, N=500_000, rng=0, **run, **(NUMPY if update == "parallel" else {}))
+    run |= NUMPY if update == "parallel" else {}
+    theory, simulation = rk.evolve(model, tol=1e-5, **run), rk.simulate(model, N=500_000, rng=0, **run)
     assert theory["m"][:, 1].max() > 0.3
     assert rk.compare(theory, simulation).max_error < 0.03
 
