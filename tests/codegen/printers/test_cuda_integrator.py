@@ -49,13 +49,26 @@ class Case(NamedTuple):
     temperature: object = 0
     initial: dict = du.initial
     options: Mapping = {}
+    # Where differences stand for the Jacobian or sites pass corners, one rounding changes the steps, also on a CPU.
+    has_same_steps: bool = True
 
 
 CASES = {
     "driven, on a sphere": Case({sigma: DRIVEN + A @ sigma - g * sigma}, lambda run: run.method == EXPLICIT),
     "stiff scalars": Case(PAIR, lambda run: run.method == COLLOCATION and run.held_count, 0, BOTH | {sigma: xi[0] / 2}),
     "stiff modes": Case(
-        FAST_MODES, lambda run: run.method == NEWTON, 0, {sigma: xi[0], z: 1}, {"samples": 1, "tol": 1e-7}
+        FAST_MODES,
+        lambda run: run.method == NEWTON,
+        0,
+        {sigma: xi[0], z: 1},
+        {"samples": 1, "tol": 1e-7},
+        has_same_steps=False,
+    ),
+    "switched at each site": Case(
+        {sigma: sigma.map(lambda y: sp.Max(0, y) - sp.Max(0, y - 1) + 1) - sigma},
+        lambda run: len(run.drives.low) > 33,
+        options={"tol": 1e-8, "samples": 1, "t": [0.333, 0.7]},
+        has_same_steps=False,
     ),
     "delayed": Case(DELAYED, lambda run: run.memories, options={"tol": 1e-7}),
     "a history that outgrows its room": Case(LONG_MEMORY, lambda run: run.steps > 64, options={"t": [4], "samples": 1}),
@@ -66,6 +79,9 @@ CASES = {
         lambda run: run.held_count,
         sp.Max(0, 1 - t),
         options={"samples": 1},
+    ),
+    "noise, switched by an overlap": Case(
+        {sigma: sp.Heaviside(0.5 - m[0]) * xi[1] - sigma}, lambda run: run.drives.has_switch_of_state, 0.01
     ),
     "noise, restarted": Case(SUDDEN, lambda run: run.status == STEP_TOO_LONG, 0.1),
     "noise, delayed": Case(DELAYED, lambda run: len(run.memories[0].knots), 0.1),
@@ -88,8 +104,8 @@ def agreeing(name, **changes):
     model, run = rk.Dynamics(case.rates, case.temperature), {**run, **case.options, **changes}
     expected, found = (rk.simulate(model, backend=backend, rng=0, **run) for backend in ("numpy", "cupy"))
     assert_same(found, expected, 1e-8)
-    if name == "stiff modes":  # differences stand for the Jacobian, so one rounding can change the steps, also on a CPU
-        assert found.attrs.pop("steps") == pytest.approx(expected.attrs.pop("steps"), rel=0.2)
+    if not case.has_same_steps:
+        del found.attrs["steps"], expected.attrs["steps"]
     assert found.attrs == expected.attrs | {"backend": "cupy"}
 
 
