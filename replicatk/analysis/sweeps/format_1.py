@@ -25,7 +25,7 @@ import sympy as sp
 import xarray as xr
 
 from replicatk.analysis.sweeps.fingerprint import CODE, Inventory
-from replicatk.analysis.sweeps.user_code import global_names, imported_names, is_own, is_own_module, nested_code
+from replicatk.analysis.sweeps.user_code import global_names, imported_names, is_own, is_own_module, names_in
 from replicatk.results.trees import as_json
 
 # Nobody watched the points of such a store, so the names in the code have to tell what they may have read.
@@ -41,9 +41,7 @@ class Format1:
         self._objects: set[int] = set()
         self._variables: set[tuple[int, str]] = set()
         self._skipped: list[str] = []
-        bare = found.function
-        while isinstance(bare, functools.partial):
-            bare = bare.func
+        bare = found.bare
         self.fingerprints = {CODE: self._fingerprint(_code_of(bare) if isinstance(bare, FunctionType) else bare)}
         self.fingerprints |= {f"`{name}`": self._fingerprint(x) for name, x in self._used(found.function, bare).items()}
         self.values = {
@@ -63,15 +61,15 @@ class Format1:
             is_seen = (id(variable.namespace.variables), variable.name) in self._variables
             if not (is_seen or is_library or id(variable.value) in self._objects):
                 missed.append(found.title(variable))
-        missed += [f"the function `{f.__name__}`" for f in found.functions if id(f) not in self._objects]
-        missed += [f"what `{name}` gives" for name in sorted(found.names) if _READING.fullmatch(name)]
-        if "open" in found.names and not found.strings & {"a", "w", "ab", "wb"}:
+        missed += [f"the function `{f.__name__}`" for f in found.walk.functions if id(f) not in self._objects]
+        missed += [f"what `{name}` gives" for name in sorted(found.walk.names) if _READING.fullmatch(name)]
+        if "open" in found.walk.names and not found.walk.strings & {"a", "w", "ab", "wb"}:
             missed.append("what `open` gives")
         if mpmath.mp.dps != 15:
             missed.append("the precision of mpmath")
-        if "decimal" in found.packages and decimal.getcontext().prec != decimal.DefaultContext.prec:
+        if "decimal" in found.walk.packages and decimal.getcontext().prec != decimal.DefaultContext.prec:
             missed.append("the precision of decimal")
-        has_more_than_one_copy = any(map(is_own_module, found.modules)) or any(self.values.values())
+        has_more_than_one_copy = any(map(is_own_module, found.walk.modules)) or any(self.values.values())
         if found.assigns and has_more_than_one_copy:
             missed.append("variables that the function sets")
         return list(dict.fromkeys(missed))
@@ -146,7 +144,7 @@ class Format1:
         """What the function brings with it, and the members of the user's modules that its code names."""
         found, names = self._surroundings(function), set[str]()
         if isinstance(bare, FunctionType):
-            names = {name for code in nested_code(bare.__code__) for name in code.co_names}
+            names = names_in(bare.__code__)
             for relative in imported_names(bare.__code__) if _has_own_code(bare) else ():
                 name = importlib.util.resolve_name(relative, bare.__globals__.get("__package__"))
                 if is_own_module(module := sys.modules.get(name)):

@@ -59,8 +59,10 @@ def packed(found: Inventory) -> tuple[Parcel, dict[str, dict[Label, bytes]]]:
             patches.setdefault(module, {})[variable.name] = variable.value
         elif variable not in found.optional or _can_be_sent(found, variable.value):
             own.append(variable)
-    namespaces = [x for x in found.reduce.namespaces.values() if x.name and (not x.module or is_own_module(x.module))]
-    common = [*namespaces, *found.modules, *found.shared.values()]
+    namespaces = [
+        x for x in found.walk.reduce.namespaces.values() if x.name and (not x.module or is_own_module(x.module))
+    ]
+    common = [*namespaces, *found.walk.modules, *found.walk.shared.values()]
     contents = Contents(found.function, common, found.shared_generators(), patches)
     try:
         content = _Sender(found, own).dumps((contents, own))
@@ -78,7 +80,7 @@ def packed(found: Inventory) -> tuple[Parcel, dict[str, dict[Label, bytes]]]:
             except Exception as error:
                 raise _refusal(f"the value {label} of `{axis}`", error) from error
     modules = [x.name for x in namespaces if x.module]
-    chosen = cloudpickle.dumps(settings.current(found.strings))
+    chosen = cloudpickle.dumps(settings.current(found.walk.strings))
     return Parcel(uuid.uuid4(), modules, list(sys.path), found.only_axis, found.draws_in_numba, chosen, content), values
 
 
@@ -92,7 +94,7 @@ def unpacked_value(content: bytes, contents: Contents) -> Any:
 
 class _Sender(pickle.Pickler):
     def __init__(self, found: Inventory, variables: Collection[Variable] = ()) -> None:
-        self._file, self._reduce, self._variables = io.BytesIO(), found.reduce, dict.fromkeys(variables)
+        self._file, self._reduce, self._variables = io.BytesIO(), found.walk.reduce, dict.fromkeys(variables)
         super().__init__(self._file, PROTOCOL)
 
     def dumps(self, value: Any) -> bytes:

@@ -60,7 +60,7 @@ class Home:
 
     def clear_caches(self) -> None:
         """They would hide from a store which files the next point depends on."""
-        for cached in self.inventory.caches:
+        for cached in self.inventory.walk.caches:
             cached.cache_clear()
 
     def close(self) -> None:

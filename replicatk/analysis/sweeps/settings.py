@@ -17,6 +17,7 @@ import xarray as xr
 from sympy.core.parameters import global_parameters
 
 from replicatk.analysis.sweeps.cores import THREAD_COUNTS
+from replicatk.analysis.sweeps.user_code import may_be_spelt
 
 # These say what a worker is given to work with, so each keeps its own.
 OF_THE_MACHINE = {*THREAD_COUNTS, "CUDA_VISIBLE_DEVICES", "TMPDIR"}
@@ -90,12 +91,8 @@ def of_the_numbers() -> dict[str, Any]:
 
 def current(strings: Collection[str]) -> dict[str, Any]:
     """Of the environment, only what this process has set or these `strings` name. The rest may hold secrets."""
-    inherited, names = psutil.Process().environ(), set()
-    for name in {*os.environ, *inherited}:
-        # As in f"FIELD_{k}" or f"FIELD{k}".
-        stems = name, name.rstrip("0123456789"), name[: name.rfind("_") + 1] or name
-        if any(stem in strings for stem in stems) or os.environ.get(name) != inherited.get(name):
-            names.add(name)
+    inherited = psutil.Process().environ()
+    names = {x for x in {*os.environ, *inherited} if may_be_spelt(x, strings) or os.environ.get(x) != inherited.get(x)}
     environment = {name: os.environ.get(name) for name in names - OF_THE_MACHINE}
     return {name: setting.read() for name, setting in _SETTINGS.items()} | {_ENVIRONMENT: environment}
 

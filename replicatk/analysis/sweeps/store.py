@@ -6,9 +6,10 @@ have read.
 
 import hashlib
 import json
+import os
 import platform
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -145,6 +146,8 @@ class Store:
 
     def _lock(self) -> AbstractContextManager[object]:
         """Jobs that share a store take turns to read and write `sweep.json`."""
+        if not os.access(self.folder, os.W_OK):  # a finished sweep is only read
+            return nullcontext()
         import filelock  # which a worker need not load
 
         return filelock.FileLock(self.folder / ".lock")

@@ -14,7 +14,7 @@ import xarray as xr
 
 from replicatk.analysis.sweeps.parcel import Parcel
 from replicatk.analysis.sweeps.places import Copy, Disturbed, Home, worker_copy
-from replicatk.analysis.sweeps.uses import Record, Use, changed_uses, write_uses
+from replicatk.analysis.sweeps.uses import Record, Use, changed_uses, files_among, write_uses
 from replicatk.errors import InvalidInput
 from replicatk.results import netcdf
 from replicatk.results.conversion import as_dataset
@@ -80,6 +80,8 @@ class Task:
     # Of this run of the sweep. Without these, Dask would take a task for an earlier one, and hand back its failure.
     token: uuid.UUID
     attempt: int = 1
+    # What Dask calls it in its messages.
+    __name__ = "point"
 
     def __dask_tokenize__(self) -> str:
         """Otherwise Dask pickles each task several times to name it."""
@@ -135,7 +137,7 @@ class Task:
         if report(outcome.data, FAILURE) and outcome.uses:
             home.clear_caches()
             # What a failure has read may be mended, unless the function can have kept it for other points.
-            return outcome if home.inventory.assigns else Outcome(outcome.data)
+            return Outcome(outcome.data, files_among(outcome.uses) if home.inventory.assigns else {})
         return outcome
 
     def _on_a_worker(self, parcel: Parcel) -> Outcome:

@@ -6,10 +6,10 @@ import glob
 import itertools
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 
 from replicatk import errors
 
@@ -115,3 +115,22 @@ def overwritten_names(code: CodeType) -> set[str]:
         if step.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "STORE_GLOBAL", "STORE_ATTR"):
             first.setdefault(step.argval, step.opname)
     return {name for name, operation in first.items() if operation.startswith("STORE")}
+
+
+def names_in(code: CodeType) -> set[str]:
+    return {name for inner in nested_code(code) for name in inner.co_names}
+
+
+def is_own_function(value: object) -> bool:
+    if type(value) is not FunctionType:
+        return False
+    module = sys.modules.get(value.__globals__.get("__name__", ""))
+    is_in_module = getattr(module, "__dict__", None) is value.__globals__
+    return is_own_module(module) if is_in_module else is_own(value.__code__.co_filename)
+
+
+def may_be_spelt(name: str, strings: Container[str]) -> bool:
+    """Whether code with these strings could put the name together, as f"FIELD_{k}" or f"models.{kind}" do."""
+    package, dot, last = name.rpartition(".")
+    stems = name, name.rstrip("0123456789"), name[: name.rfind("_") + 1], package + dot, dot + last, last
+    return any(stem in strings for stem in stems if stem)

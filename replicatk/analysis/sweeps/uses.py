@@ -102,6 +102,11 @@ class Record:
         return state(use, self._sweep, self._folder)
 
 
+def files_among(uses: Mapping[Use, str]) -> dict[Use, str]:
+    """Those that exist."""
+    return {use: was for use, was in uses.items() if use[0] == FILE and was != _MISSING}
+
+
 def write_uses(store: Path, uses: Mapping[Use, str]) -> None:
     """The file is named by what it holds. So points with the same uses share one, and no job overwrites another's."""
     text = json.dumps([[*use, uses[use]] for use in sorted(uses)], indent=1)
