@@ -1,10 +1,13 @@
 """One point of a sweep, as a worker runs it."""
 
 import contextlib
+import sys
+import tempfile
 import time
 import traceback
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +27,8 @@ from replicatk.runtime.point import Point, current_point
 # What a sweep reports of each point beside its result. The dataset of a point has them as attributes, with a prefix.
 FAILURE, TRACEBACK, WARNING = REPORTS = ("failure", "traceback", "warning")
 _PREFIX = "point_"
+# One death may be an accident, such as another process taking the memory.
+_MOST_DEATHS = 2
 # How long a worker may spend on running points a second time, as a check.
 _SECONDS_TO_SPARE = 10
 
@@ -141,7 +146,9 @@ class Task:
         return outcome
 
     def _on_a_worker(self, parcel: Parcel) -> Outcome:
-        with worker_copy(parcel) as copy:
+        with worker_copy(parcel) as copy, self._counted_try() as deaths:
+            if deaths >= _MOST_DEATHS:
+                return Outcome(failed(BrokenExecutor(f"its worker has died {deaths} times while it ran")))
             # Hashing all that the function holds takes time, so only the points 1, 2, 4, 8, … of a worker are checked.
             copy.points += 1
             is_checked = not self.is_in_order and copy.points.bit_count() == 1
@@ -150,6 +157,25 @@ class Task:
                 copy.start_over()  # or later points might use what this one has read, and not say so
                 return Outcome(outcome.data)
         return outcome
+
+    @contextlib.contextmanager
+    def _counted_try(self) -> Iterator[int]:
+        """How often this point has killed a worker on this machine. Each try leaves a mark, which only its end removes.
+
+        Dask would go on until it blames the tasks that wait too, and a cluster may drop a worker that keeps dying.
+        """
+        if "distributed" not in sys.modules:
+            yield 0
+            return
+        marks, deaths = Path(tempfile.gettempdir(), f"replicatk-{self.token}-{self.seed}"), 0
+        with contextlib.suppress(OSError), marks.open("ab") as file:
+            deaths = file.tell()
+            file.write(b".")
+        try:
+            yield deaths
+        finally:
+            with contextlib.suppress(OSError):
+                marks.unlink()
 
     def _checked_run(self, copy: Copy) -> Outcome:
         """Refuse a function that hands something on from point to point, such as a count or its last solution.

@@ -398,7 +398,6 @@ def test_a_dask_cluster_survives_a_worker_that_is_killed_midway(tmp_path):
 
 @pytest.mark.slow
 def test_on_dask_a_point_that_kills_its_worker_costs_that_point_only_and_threads_share_no_seed(tmp_path):
-    import dask
     from distributed import Client, LocalCluster
 
     def draw(k):
@@ -407,10 +406,9 @@ def test_on_dask_a_point_that_kills_its_worker_costs_that_point_only_and_threads
 
     options = {"n_workers": 1, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
     with (
-        dask.config.set({"distributed.scheduler.allowed-failures": 0}),
         LocalCluster(**options, scheduler_port=0, local_directory=str(tmp_path)) as cluster,
         Client(cluster) as client,
-        pytest.warns(rk.SweepWarning, match="1 of 4 points failed.*KilledWorker"),
+        pytest.warns(rk.SweepWarning, match="1 of 4 points failed.*died 2 times"),
     ):
         found = rk.sweep(lambda k: draw(k) if k else os._exit(1), {"k": range(4)}, executor=client.get_executor())
     xr.testing.assert_equal(found["value"][1:], on_threads(draw, {"k": [1, 2, 3]})["value"])
