@@ -37,9 +37,12 @@ class Axis:
         p[:, self.column] = self.value(s)
         return p
 
-    def coordinate(self, points: Points) -> np.ndarray:
+    def place_of(self, value: np.ndarray) -> np.ndarray:
         stretch, _ = self._stretching
-        return (stretch(points.p[:, self.column]) - stretch(self.low)) / (stretch(self.high) - stretch(self.low))
+        return (stretch(value) - stretch(self.low)) / (stretch(self.high) - stretch(self.low))
+
+    def coordinate(self, points: Points) -> np.ndarray:
+        return self.place_of(points.p[:, self.column])
 
 
 # The values of s at which a line is searched. They are irregular, so that none sits on a transition at a round number.

@@ -307,9 +307,17 @@ class Branches:
 
     def _continuous(self) -> Crossings:
         found, grows = self._ends(None)
-        found = found.at(grows & (self._is_asked(found.points) | self._is_asked(found.others)))
+        found = found.at(grows)
         if self.near is not None:
-            return found
+            # Several solutions may grow out of one point, such as one for each pattern.
+            is_asked = self._is_asked(found.points) | self._is_asked(found.others)
+            rows = np.flatnonzero(~is_asked)
+            for row, roots in zip(
+                rows, self._search(found.others.p[rows], self.near) if len(rows) else [], strict=True
+            ):
+                is_grown = roots.is_stable & self._are_close(roots, found.others.at([row]), _SAME_BRANCH)
+                is_asked[row] = (is_grown & self._is_asked(roots)).any()
+            return found.at(is_asked)
 
         def passes_through(found: Crossings, below: Points, above: Points) -> np.ndarray:
             return self._are_close(below, found.points) & self._are_close(above, found.points)

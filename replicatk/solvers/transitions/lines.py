@@ -101,8 +101,10 @@ class Lines:
 
     def _found(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
         if kind in READINGS and (problem.breaks or kind not in ON_BRANCHES):
-            found = self._sampled(functools.partial(zeros, problem, kind), lines)
-            yield from (self._sharpened(problem, x, lines) if kind in ("static", "dynamic") else x for x in found)
+            is_onset = kind in ("static", "dynamic")
+            unstable = self._replicon_crossings(problem, lines) if is_onset else []
+            found = self._sampled(functools.partial(zeros, problem, kind), lines, unstable)
+            yield from (self._sharpened(crossing, unstable) for crossing in found)
             return
         if problem.breaks == ():
             yield from self._on_branches(problem, kind, lines)
@@ -122,10 +124,16 @@ class Lines:
             if kind != "first_order" or values[n] >= 1:
                 yield from self._if_symmetric(problem, kind, values, crossing)
 
-    def _sharpened(self, problem: Problem, crossing: Crossing, lines: Sequence[Values]) -> Crossing:
+    def _replicon_crossings(self, problem: Problem, lines: Sequence[Values]) -> list[Crossing]:
+        """Those of the symmetric solution, as far as they can be had. They only guide another search."""
+        try:
+            return list(self._on_branches(replace(problem, breaks=()), "replicon", lines))
+        except (NoSolution, UnsupportedModel):
+            return []
+
+    def _sharpened(self, crossing: Crossing, unstable: Sequence[Crossing]) -> Crossing:
         """A continuous glass transition can be a bifurcation, which only the continuation of a branch locates well."""
-        symmetric = replace(problem, breaks=())
-        found = [] if crossing.solution().steps else self._on_branches(symmetric, "replicon", lines)
+        found = unstable if unstable and not crossing.solution().steps else []
         reach = 1e-5 * (self.high - self.low)
         return next((x for x in found if x.line == crossing.line and abs(x.value - crossing.value) < reach), crossing)
 
@@ -142,14 +150,18 @@ class Lines:
             crossing = crossing._replace(solution=lambda: Phases(problem, values, None).solution(root))
         yield crossing
 
-    def _sampled(self, search: Callable[..., Any], lines: Sequence[Values]) -> Iterator[Crossing]:
+    def _sampled(
+        self, search: Callable[..., Any], lines: Sequence[Values], known: Sequence[Crossing] = ()
+    ) -> Iterator[Crossing]:
+        """Each stretch between two `known` crossings is sampled too, however short it is."""
         axis = self._axis()
         for line, values in enumerate(lines):
 
             def at(place: float, values: Values = values) -> Values:
                 return {**values, self.symbol: float(axis.value(place))}
 
-            for place, solution in search(at, self.near, SAMPLE_PLACES):
+            marks = np.sort(axis.place_of(np.array([x.value for x in known if x.line == line])))
+            for place, solution in search(at, self.near, np.union1d(SAMPLE_PLACES, (marks[1:] + marks[:-1]) / 2)):
                 yield Crossing(line, float(axis.value(place)), solution)
 
     def _on_branches(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:

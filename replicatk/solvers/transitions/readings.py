@@ -23,7 +23,11 @@ from replicatk.solvers.solution import Solution
 
 # A replicon that stays at 0, as in a spherical model with pair couplings, counts as negative.
 _MARGINAL = 1e-11
-_REFINEMENTS = 3
+# Each dip of a reading is looked into a few times, and then for as long as it is not flat: a neighbour is this many
+# times further from 0. Even a cusp then stays well clear of 0. The last halving leaves 1e-7 of the range.
+_FIRST_HALVINGS, _FLAT, _MOST_HALVINGS = 3, 1.2, 20
+# A reading is not known better than this.
+_ZERO = 1e-8
 
 
 class Reading(NamedTuple):
@@ -141,14 +145,21 @@ def zeros(
     samples = list(places)
     if all(np.isnan(reading(place).value) for place in samples) and len(refusals) == len(samples):
         raise refusals[0]
-    for _ in range(_REFINEMENTS):  # two zeros can lie between samples, where the reading comes closest to 0
+    for halving in range(_MOST_HALVINGS):  # two zeros can lie between samples, where the reading comes closest to 0
         values = np.pad([reading(place).value for place in samples], 1, mode="reflect")
-        dips = np.flatnonzero((values[:-2] / values[1:-1] > 1) & (values[2:] / values[1:-1] > 1))
+        left, right = values[:-2] / values[1:-1], values[2:] / values[1:-1]
+        is_open = halving < _FIRST_HALVINGS or np.maximum(left, right) > _FLAT
+        dips = np.flatnonzero((left > 1) & (right > 1) & is_open & (np.abs(values[1:-1]) > _ZERO))
         between = [(samples[j] + samples[k]) / 2 for j in dips for k in (j - 1, j + 1) if 0 <= k < len(samples)]
         samples = sorted({*samples, *between})
 
     def zero(low: float, high: float, tolerance: float) -> float:
         return float(brentq(lambda x: np.nan_to_num(reading(x).value, nan=-1), low, high, xtol=tolerance))
+
+    def rises_from(place: float) -> bool:
+        """An entropy that dies out exponentially, as in a strong field, reaches 0 only by rounding."""
+        around = np.clip(place + np.array([-1e-5, 1e-5, -1e-3, 1e-3]), 0, 1)
+        return any(reading(x).value > 10 * _MARGINAL for x in around)
 
     found = []
     for low, high in itertools.pairwise(samples):
@@ -157,6 +168,6 @@ def zeros(
             place = zero(low, high, 1e-12)
             beside = (reading(x) for x in np.clip([place - 1e-5, place + 1e-5], 0, 1))
             value, solution = reading(place)
-            if abs(value) < 1e-8 and solution and all(x.solution for x in beside):
+            if abs(value) < _ZERO and solution and all(x.solution for x in beside) and rises_from(place):
                 found.append((place, solution))
     return found

@@ -26,14 +26,20 @@ def sk_averages(temperature, field, q):
 
 
 @pytest.mark.parametrize("between", RANGES)
-def test_both_crossings_of_the_de_almeida_thouless_line(between):
+def test_both_crossings_of_the_de_almeida_thouless_line(between, kind="replicon"):
     def field(T, guess):
         return fsolve(lambda x: np.subtract(sk_averages(T, *x)[1:], (x[1], 0)), guess, xtol=1e-11)[0]
 
     right = np.outer([field(0.5, (0.6, 0.6)), field(0.95, (0.013, 0.05))], [-1, 1])
     ansatz = symmetric(-(s @ J @ s) / 2 - h * s.sum())
-    diagram = rk.phase_diagram(ansatz, "replicon", vary=h, between=between, along={"T": [0.5, 0.95]})
-    np.testing.assert_allclose(diagram["replicon"], right, atol=1e-7)
+    diagram = rk.phase_diagram(ansatz, kind, vary=h, between=between, along={"T": [0.5, 0.95]})
+    np.testing.assert_allclose(diagram[kind], right, atol=1e-7)
+
+
+@pytest.mark.slow
+def test_a_strong_field_makes_no_glass_transition():
+    """There the entropy is 0 to rounding."""
+    test_both_crossings_of_the_de_almeida_thouless_line((-150, 150), "static")
 
 
 @pytest.mark.parametrize("between", RANGES)
@@ -69,3 +75,14 @@ def test_the_spiked_wigner_threshold_is_continuous():
     diagram = rk.phase_diagram(ansatz, ["continuous", "spinodal"], vary=lam, between=(0.5, 2), along={"T": [1]})
     assert diagram["continuous"].item() == pytest.approx(1, abs=1e-6)
     assert diagram["spinodal"].count() == 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("values", [None, (-1, 1)])
+@pytest.mark.parametrize("number", [0, 2])
+def test_each_pattern_condenses_at_the_same_onset(values, number):
+    xi = rk.Patterns("xi", count=3, values=values)
+    m, mu = rk.overlap("m", xi, s), xi.index("mu")
+    ansatz = symmetric(-rk.N * rk.Sum(m[mu] ** 2, mu) / 2)
+    onset = rk.transition(ansatz, "continuous", vary="T", between=(0.5, 1.5), near={m[number]: 1})
+    assert onset.parameters["T"] == pytest.approx(1, abs=1e-7)
