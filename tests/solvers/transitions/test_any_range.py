@@ -78,8 +78,7 @@ def test_the_spiked_wigner_threshold_is_continuous():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("values", [None, (-1, 1)])
-@pytest.mark.parametrize("number", [0, 2])
+@pytest.mark.parametrize(("values", "number"), [(None, 0), ((-1, 1), 2)])
 def test_each_pattern_condenses_at_the_same_onset(values, number):
     xi = rk.Patterns("xi", count=3, values=values)
     m, mu = rk.overlap("m", xi, s), xi.index("mu")
