@@ -28,7 +28,8 @@ void pause() {
     if (!_setjmp(threads[current].place)) _longjmp(scheduler, 1);
 }
 
-// A hash of the calls by which this thread has come from the start of its kernel.
+// A hash of the calls by which this thread has come from the start of its kernel. The kernels are not optimised, since
+// g++ would copy a barrier into both arms of a branch, which a CUDA compiler may not do.
 __attribute__((noinline)) size_t path() {
     size_t hash = 0;
     for (void** frame = (void**)__builtin_frame_address(0); frame != threads[current].base; frame = (void**)frame[0])
