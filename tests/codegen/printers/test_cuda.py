@@ -274,7 +274,7 @@ class TestLaunches:
     def test_batches_are_split_to_fit_the_memory(self, shim, monkeypatch):
         expected = simulated("transverse_force-dense", "cupy", samples=9)
         RawModule.launches.clear()
-        monkeypatch.setattr(Memory, "limit", Memory.used + 130_000)
+        monkeypatch.setattr(Memory, "limit", Memory.used + 300_000)  # a sample takes about 65 kB
         assert_same(simulated("transverse_force-dense", "cupy", samples=9), expected, 0)
         assert 1 < max(blocks for _, blocks, _ in RawModule.launches) < 9
         monkeypatch.setattr(Memory, "limit", Memory.used + 10_000)
