@@ -37,6 +37,7 @@ def test_dask(rounds, report):
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with distributed.LocalCluster(**options) as cluster, distributed.Client(cluster) as client:
         executor = client.get_executor(pure=False)
+        rk.sweep(lambda x: x, {"x": range(8)}, executor=executor)  # the workers import replicatk
 
         def sweep():
             return rk.sweep(lambda x: x * x, {"x": POINTS}, executor=executor)["value"].values

@@ -40,6 +40,7 @@ GENERATORS = np.random.Generator, np.random.RandomState, np.random.SeedSequence,
 # Words, line numbers, and tables that SymPy derives for a class in any order.
 _OF_NO_EFFECT = {"__doc__", "__module__", "__qualname__", "__firstlineno__", "__slotnames__"}
 _OF_NO_EFFECT |= {"default_assumptions", "_prop_handler", "_explicit_class_assumptions"}
+_NUMBERS = {np.bool_, np.int8, np.int32, np.int64, np.float32, np.float64, np.complex128}
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 
 
@@ -93,6 +94,8 @@ class Walk:
             self.strings.add(value)
         if value is None or type(value) in (str, int, float, complex, bool):
             return hex(value) if type(value) is int else repr(value)
+        if type(value) in _NUMBERS:  # lists hold millions
+            return f"{type(value).__name__} {value.item()!r}"
         if type(value) is Variable and value.namespace.name:  # it has a hash of its own
             self.pending.append(value)
             return value.name

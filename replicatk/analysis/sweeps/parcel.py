@@ -18,6 +18,7 @@ from types import ModuleType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from replicatk.analysis.sweeps import settings
 from replicatk.analysis.sweeps.fingerprint import Inventory
@@ -103,6 +104,8 @@ class _Sender(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         """A function or a module brings its variables, so that they are there before any of the user's code runs."""
+        if isinstance(value, np.number):  # lists hold millions, and they need nothing of ours
+            return NotImplemented
         match value:
             case Variable() if value in self._variables or not value.namespace.name:
                 return setattr, (value.namespace, value.name, value.value)
