@@ -17,7 +17,8 @@ from replicatk.language.indices import CyclicDelta, Index, reindex
 from replicatk.language.nodes import Inner
 from replicatk.language.printing import Printable
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import N, as_scalar, declared, is_dynamic, t
+from replicatk.language.symbols import N, RandomSymbol, as_scalar, declared, is_dynamic, t
+from replicatk.language.text import is_latex
 from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.equations import Equations, aligned, displayed
 from replicatk.semantics.limit import at_infinite_size
@@ -33,7 +34,7 @@ MAX_ORDER = 40
 class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
     """`short[scalar]` is the Taylor polynomial in `rk.t` of any scalar of order 1.
 
-    It lists the overlaps that move and the multipliers. A symbolic pattern count is taken to be large.
+    It lists the overlaps that move and the multipliers. A symbolic pattern count must meet `.conditions`.
     """
 
     def __init__(self, model: Dynamics, truncation: int | None, order: int, initial: Any) -> None:
@@ -91,6 +92,13 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
         sources([], [expr])
         self._series.include([expr] * expr.has(PatternSum))
         return self._series.polynomial(self._limit.scalar(expr))
+
+    @property
+    def conditions(self) -> sp.Basic:
+        """From which value on each symbolic pattern count is large enough. With fewer, the cycle closes too early."""
+        families = declared(RandomSymbol, sp.Tuple(*self.model.system.expressions, *self._series.start.values()))
+        counts = {family.period for family in families if not family.period.is_number}
+        return sp.And(*(count >= len(self._series.positions(count)) for count in counts))
 
     def __iter__(self) -> Iterator[sp.Expr]:
         return iter(self._listed)
@@ -151,7 +159,11 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
 
     def _text(self, printer: Any) -> str:
         remainder = sp.Order(t ** (self.order + 1))  # it also makes SymPy print the powers in rising order
-        return aligned(((printer._print(key), value + remainder) for key, value in self._listed.items()), printer)
+        text = aligned(((printer._print(key), value + remainder) for key, value in self._listed.items()), printer)
+        if self.conditions is sp.true:
+            return text
+        conditions = printer._print(self.conditions)
+        return rf"{text} \quad \text{{for }} {conditions}" if is_latex(printer) else f"{text}\nfor {conditions}"
 
 
 def _is_deep(variable: sp.Expr) -> bool:

@@ -83,3 +83,15 @@ def test_a_kink_gives_the_series_after_it_and_a_jump_is_refused():
     assert series(lambda x: -sp.Abs(x))[m[2]] == -(t**2) / 2
     with pytest.raises(rk.UnsupportedModel, match="no Taylor series"):
         series(sp.sign)
+
+
+def test_a_symbolic_count_says_from_where_on_it_holds():
+    def series(count):
+        model, initial, _ = rk.models.transverse_force(count)
+        return rk.hierarchy(model).short_time(2, initial)
+
+    p = sp.Symbol("p")
+    general = series(p)
+    least = general.conditions.rhs
+    assert str(general).endswith(f"for p >= {least}")
+    assert general["m"][:2] == series(int(least))["m"][:2] != series(1)["m"] * 2

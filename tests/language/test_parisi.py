@@ -327,3 +327,19 @@ A = ParisiMatrix(1, [q0, q1], [m])
 def test_mistakes_are_named(call, message):
     with pytest.raises(rk.ReplicatkError, match=message):
         call()
+
+
+def test_what_follows_from_a_symbolic_corner_carries_its_condition():
+    A = ParisiMatrix(1, sp.Min(x / 2, q1), n=0)
+    for value in (sp.Rational(1, 5), sp.Rational(7, 10), -half):
+        built = ParisiMatrix(1, sp.Min(x / 2, value), n=0)
+        assert A.sum(per_replica=True).subs(q1, value) == built.sum(per_replica=True)
+        assert A.invariant("ab,bc,ca", True).subs(q1, value) == built.invariant("ab,bc,ca", True)
+        for scalar in (lambda M: (M @ M).trace(True), lambda M: (2 * M).eigenvalues()[0].value):
+            assert (
+                scalar(A).subs(q1, value) is sp.nan
+                if abs(value) >= half
+                else scalar(A).subs(q1, value) == scalar(built)
+            )
+    assert A.sum(per_replica=True).subs(q1, 0.7) == pytest.approx(0.75)
+    assert A.subs(q1, half / 2).conditions is sp.true

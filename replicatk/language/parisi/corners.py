@@ -1,7 +1,9 @@
 """Finding the breaks of a q(x) that is written as one expression, with `Min`, `Abs` or `Piecewise`."""
 
 import functools
+import itertools
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import sympy as sp
@@ -17,7 +19,7 @@ def split(pieces: Pieces) -> Pieces:
     """With a break wherever a value has a corner or a jump in x."""
     x, direction = pieces.x, pieces.direction
     values: list[sp.Expr] = []
-    ends = [pieces.ends[0]]
+    ends, conditions = [pieces.ends[0]], list(pieces.conditions)
     for whole, start, end in pieces.intervals:
         # An integral is continuous in its limits, and the x inside it may be its own.
         holes = {node: sp.Dummy() for node in whole.atoms(sp.Integral)}
@@ -46,7 +48,24 @@ def split(pieces: Pieces) -> Pieces:
             truths = {c: _holds(c, x, roots, behind, way, (first + last) / 2) for c, roots in crossings.items()}
             values.append(entry(value.xreplace(truths).xreplace(filled), f"the value from x = {first} to {last}"))
             ends.append(last.xreplace(filled))
-    return Pieces(tuple(values), tuple(ends), x, direction).checked()
+            if inside and sign_of(last - first) is None:
+                conditions.append(sp.Le(*ends[-2:][::way]))
+        if points and not inside and sign_of(1 - pieces.ends[0]) is None:
+            conditions.append(sp.Le(*(pieces.ends[0], sp.S.One)[::way]))
+    assumed = tuple(condition for condition in dict.fromkeys(conditions) if condition is not sp.true)
+    return Pieces(tuple(values), tuple(ends), x, direction, assumed).checked()
+
+
+def confined(pieces: Pieces) -> tuple[Pieces, sp.Basic]:
+    """With each break that has left [n, 1] moved to that end, and the condition under which this is the same q(x).
+
+    That holds for q(x) as the user wrote it. The values of a product or a power contain the breaks themselves.
+    """
+    way, breaks = pieces.direction or 1, pieces.ends[1:-1]
+    low, high = (pieces.ends[0], sp.S.One)[::way]
+    ends = (pieces.ends[0], *(sp.Min(sp.Max(end, low), high) for end in breaks), sp.S.One)
+    in_order = (sp.Le(*pair[::way]) for pair in itertools.pairwise(breaks))
+    return replace(pieces, ends=ends), sp.And(low <= high, *in_order)
 
 
 def _as_cases(node: sp.Expr) -> sp.Expr:

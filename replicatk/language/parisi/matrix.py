@@ -15,7 +15,7 @@ from replicatk.language import symbols, words
 from replicatk.language.given import check_bare_numbers
 from replicatk.language.matrices import MatrixExpr
 from replicatk.language.parisi import spectrum
-from replicatk.language.parisi.corners import CORNERS, split
+from replicatk.language.parisi.corners import CORNERS, confined, split
 from replicatk.language.parisi.distribution import density, distribution, peaks
 from replicatk.language.parisi.pieces import VARIABLES, Pieces, aligned, entry, fresh_symbol, redone, sign_of
 from replicatk.language.parisi.reading import read, replacements
@@ -45,6 +45,8 @@ class ParisiMatrix(NonScalar):
 
     diagonal: sp.Expr
     _pieces: Pieces
+    # Whether q(x) is one expression as the user wrote it, so that all its breaks are corners.
+    _is_written: bool = False
 
     kind = "Parisi matrix"
     hint = "Use `.applyfunc(f)` for a function of each entry, and `.trace()` or `.sum()` for a scalar."
@@ -52,6 +54,7 @@ class ParisiMatrix(NonScalar):
     def __init__(self, diagonal: Any, values: Any = 0, breaks: Any = (), n: Any = symbols.n, x: Any = None) -> None:
         object.__setattr__(self, "diagonal", entry(diagonal, "the diagonal, which comes first,"))
         object.__setattr__(self, "_pieces", read(self.diagonal, values, breaks, n, x))
+        object.__setattr__(self, "_is_written", not np.iterable(values) and not isinstance(values, sp.MatrixBase))
 
     @classmethod
     def _of(cls, diagonal: sp.Expr, pieces: Pieces) -> "ParisiMatrix":
@@ -82,6 +85,22 @@ class ParisiMatrix(NonScalar):
         return self._pieces.x
 
     @property
+    def conditions(self) -> sp.Basic:
+        """What was assumed of its symbolic corners. Each scalar that it gives carries this, and is NaN elsewhere."""
+        return sp.And(*self._pieces.conditions)
+
+    def _conditional(self, value: sp.Expr) -> sp.Expr:
+        return sp.Piecewise((value, self.conditions)) if self._pieces.conditions else value
+
+    def _summed(self, total: Callable[[Pieces], sp.Expr], per_replica: bool) -> sp.Expr:
+        """A sum over the entries. For q(x) as it was written, that is also known where a corner has left [n, 1]."""
+        if not (self._is_written and self._pieces.conditions):
+            return self._extensive(total(self._pieces), per_replica)
+        pieces, condition = confined(self._pieces)
+        factor = 1 if per_replica else self.n
+        return sp.Piecewise((factor * total(self._pieces), self.conditions), (factor * total(pieces), condition))
+
+    @property
     def free_symbols(self) -> set[sp.Symbol]:
         return self.diagonal.free_symbols | self._pieces.parameters
 
@@ -92,7 +111,8 @@ class ParisiMatrix(NonScalar):
             point = entry(x, "x")
             self._require_inside(point)
             cases = [(point < end if way > 0 else point > end) for end in self.breaks]
-            return sp.Piecewise(*((pieces.at(j, point), case) for j, case in enumerate([*cases, True])))
+            value = sp.Piecewise(*((pieces.at(j, point), case) for j, case in enumerate([*cases, True])))
+            return value if self._is_written else self._conditional(value)
         _require_numbers("q(x) at a float", pieces.parameters)
         check_bare_numbers(x, "x")
         points = np.asarray(x, dtype=float)
@@ -122,13 +142,16 @@ class ParisiMatrix(NonScalar):
             parts = parts.replace(old, new).replace(lambda node: isinstance(node, sp.Derivative | sp.Integral), redone)
         # The variable is hidden, so that no new parameter is taken for it.
         hidden = sp.Dummy(**self.x.assumptions0)
-        parts = parts.xreplace({self.x: hidden}).subs(
-            dict(others) if isinstance(args[0], Mapping) else others, **options
-        )
+        given = dict(others) if isinstance(args[0], Mapping) else others
+        parts = parts.xreplace({self.x: hidden}).subs(given, **options)
+        conditions = tuple(condition.subs(given, **options) for condition in self._pieces.conditions)
         x = self.x if self.x.name not in map(str, parts.free_symbols) else fresh_symbol(VARIABLES, [parts])
         diagonal, values, ends = parts.xreplace({hidden: x})
         pieces = Pieces(tuple(values), tuple(entry(end, "a break") for end in ends), x, self._pieces.direction)
-        return self._of(entry(diagonal, "the diagonal"), split(pieces.checked()))
+        pieces = replace(pieces.checked(), conditions=conditions)
+        if sp.false in conditions:
+            raise InvalidInput(f"this matrix was built for {self.conditions}. Build it anew with these values.")
+        return self._of(entry(diagonal, "the diagonal"), split(pieces))
 
     def applyfunc(self, function: Callable[[sp.Expr], Any]) -> "ParisiMatrix":
         """The function of each entry, the diagonal included."""
@@ -243,15 +266,17 @@ class ParisiMatrix(NonScalar):
     inv = inverse
 
     def _extensive(self, value: sp.Expr, per_replica: bool) -> sp.Expr:
-        return value if per_replica else self.n * value
+        return self._conditional(value if per_replica else self.n * value)
 
     def trace(self, per_replica: bool = False) -> sp.Expr:
         """Tr A. With `per_replica`, here and below, the result is divided by n, and n = 0 is its limit."""
+        if self._is_written:  # its diagonal does not depend on the corners
+            return self.diagonal if per_replica else self.n * self.diagonal
         return self._extensive(self.diagonal, per_replica)
 
     def sum(self, per_replica: bool = False) -> sp.Expr:
         """The sum of all the entries, the diagonal included."""
-        return self._extensive(self.diagonal - self._pieces.total, per_replica)
+        return self._summed(lambda pieces: self.diagonal - pieces.total, per_replica)
 
     def log_det(self, per_replica: bool = False) -> sp.Expr:
         """ln det A, the trace of the matrix logarithm."""
@@ -259,7 +284,7 @@ class ParisiMatrix(NonScalar):
 
     def invariant(self, indices: str, per_replica: bool = False) -> sp.Expr:
         """The sum over all indices of a product of entries: "ab,ab,ac,ac" is Σ A_ab² A_ac²."""
-        return self._extensive(tree_sum(edges_of(indices), self.diagonal, self._pieces), per_replica)
+        return self._summed(functools.partial(tree_sum, edges_of(indices), self.diagonal), per_replica)
 
     def loop(self, k: Any, coupling: Any = 1, per_replica: bool = False) -> sp.Expr:
         """⟨Tr′Jᵏ⟩ = (coupling/T)ᵏ Tr Aᵏ, if A holds the overlaps of spins with the energy −coupling · s·Js/2."""
@@ -267,11 +292,11 @@ class ParisiMatrix(NonScalar):
 
     def eigenvalues(self) -> list[spectrum.Eigenvalue]:
         """Pairs (value, multiplicity): the sum of a row, and then one for each piece of q(x)."""
-        return spectrum.eigenvalues(self.diagonal, self._pieces)
+        return [replace(x, value=self._conditional(x.value)) for x in spectrum.eigenvalues(self.diagonal, self._pieces)]
 
     def peaks(self) -> dict[sp.Expr, sp.Expr]:
         """The δ functions of P(q), as a map from position to weight."""
-        return peaks(self._pieces)
+        return {position: self._conditional(weight) for position, weight in peaks(self._pieces).items()}
 
     def distribution(self, q: sp.Symbol) -> sp.Expr:
         """P(q), the distribution of the entries off the diagonal, as an expression in the symbol `q`."""
@@ -280,7 +305,7 @@ class ParisiMatrix(NonScalar):
                 f"`.distribution` takes a symbol that the matrix does not contain, not {q!r}. "
                 "For numbers, use `.density`."
             )
-        return distribution(self._avoiding({q})._pieces, q)
+        return self._conditional(distribution(self._avoiding({q})._pieces, q))
 
     def density(self, q: Any) -> np.ndarray:
         """P(q) without its peaks, at a number or an array."""

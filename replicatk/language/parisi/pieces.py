@@ -104,6 +104,8 @@ class Pieces:
     x: sp.Symbol
     # The sign of 1 − n, where it is known or was assumed.
     direction: int | None = None
+    # What was assumed of the places of symbolic corners. Nothing that follows from these pieces holds without it.
+    conditions: tuple[sp.Rel, ...] = ()
 
     @property
     def intervals(self) -> list[tuple[sp.Expr, sp.Expr, sp.Expr]]:
@@ -211,8 +213,9 @@ def aligned(first: Pieces, second: Pieces) -> tuple[Pieces, Pieces]:
         ends.append(left[i] if order >= 0 else right[j])
         i, j = i + (order >= 0), j + (order <= 0)
         positions.append((i, j))
+    conditions = tuple(dict.fromkeys(first.conditions + second.conditions))
     one, other = (
-        Pieces(tuple(pieces.values[at[k]] for at in positions), (*ends, sp.S.One), pieces.x, direction)
+        Pieces(tuple(pieces.values[at[k]] for at in positions), (*ends, sp.S.One), pieces.x, direction, conditions)
         for k, pieces in enumerate((first, second))
     )
     return one, other
