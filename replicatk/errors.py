@@ -71,5 +71,9 @@ class SweepWarning(UserWarning):
     """Some points of a sweep failed or warned. The result says which."""
 
 
+class SearchWarning(UserWarning):
+    """The search for phases could not go through every well, so it may have missed the equilibrium."""
+
+
 class SamplingWarning(UserWarning):
     """A simulation's numbers cannot be trusted as they stand. The message says why."""

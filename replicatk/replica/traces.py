@@ -207,19 +207,17 @@ def _one_spin(exponent: sp.Expr, s: Variable, values: Sequence[sp.Expr], tilt: s
 def _crossings(exponent: sp.Expr, s: Variable, values: Sequence[sp.Expr]) -> Kinks:
     """The fields at which one value of the spin takes over from another."""
     ordered = sorted(values, key=float) if all(value.is_number for value in values) else list(values)
-    pairs = (
-        itertools.combinations(ordered, 2)
-        if len(values) < 6
-        else [*itertools.pairwise(ordered), (ordered[0], ordered[-1])]
-    )
+    pairs = list(itertools.combinations(ordered, 2))
+    # The largest of a parabola passes from each value to the next, or from one end to the other.
+    if len(values) > 3 and all(x.is_number for x in values) and set(monomials(exponent, [s])) <= {1, s, s**2}:
+        pairs = [*itertools.pairwise(ordered), (ordered[0], ordered[-1])]
     return [((exponent.xreplace({s: u}) - exponent.xreplace({s: v})) / (v - u), 2 / abs(v - u)) for u, v in pairs]
 
 
 def _for_each_value(kinks: Kinks, entries: Sequence[Variable]) -> Kinks:
     for entry in entries:
-        kinks = list(
-            {(x.xreplace({entry: v}), w): None for x, w in kinks for v in listed_values(entry) or [sp.S.Zero]}
-        )[:8]
+        values = listed_values(entry) or [sp.S.Zero]
+        kinks = list(dict.fromkeys((x.xreplace({entry: v}), width) for x, width in kinks for v in values))
     return kinks
 
 

@@ -25,6 +25,8 @@ def record_of(solution: Any) -> xr.Dataset:
     h, breaks = solution.ansatz.hamiltonian, solution.ansatz.breaks
     families = {x.name: np.size(solution.values[x.name]) for x in h.averages if x.position is not None}
     axes = {name: "pattern" + f"_{name}" * (len(set(families.values())) > 1) for name in families}
+    if "basin_weights" in solution.values:
+        axes |= {name: "basin" for name in solution.values if name.startswith("basin_")}
     variables: list[tuple[str, Any]] = []
     for name, value in solution.values.items():
         axis = [axes.get(name, "level" if np.size(value) > solution.steps else "break")] * np.ndim(value)

@@ -20,6 +20,8 @@ from replicatk.semantics.parameters import whole_number
 from replicatk.solvers.records import fields_of, record_of
 
 SYMMETRIC, CONTINUOUS, WEAK = "replica symmetric", "continuous", "weakly broken"
+# The kind of a solution in which several basins tie, and the prefix of what it has for each of them.
+MIXTURE, BASIN = "mixture", "basin_"
 
 # What it means if each kind of mode is negative.
 _MODES = {
@@ -44,7 +46,7 @@ class Solution(Result):
     errors: Mapping[str, Any]
     # The eigenvalues of the modes that stay within the ansatz, from the lowest real part up.
     modes: np.ndarray
-    # "replica symmetric", "one-step", "2-step", …, "continuous" or "weakly broken".
+    # "replica symmetric", "one-step", "2-step", …, "continuous", "weakly broken" or "mixture".
     kind: str = SYMMETRIC
     # At a first-order transition, the other solution.
     coexisting: "Solution | None" = None
@@ -114,6 +116,7 @@ class Solution(Result):
 
     def q_at(self, x: Any) -> Any:
         """q(x), for numbers between n and 1."""
+        self._require_one_basin("q(x)")
         x, n = as_array(x, "`x`"), self.parameters["n"]
         if ((x < min(n, 1)) | (x > max(n, 1))).any():
             raise InvalidInput(f"q(x) is defined between n = {n:g} and 1. Pass values in that range.")
@@ -122,22 +125,31 @@ class Solution(Result):
 
     @property
     def weights(self) -> np.ndarray:
-        """The share of all pairs of replicas at each level: its width in x, over 1 − n."""
+        """The share of all pairs of replicas at each level: its width in x, over 1 − n.
+
+        For a mixture it is the share of each basin in Z, averaged over the samples.
+        """
+        if self.kind == MIXTURE:
+            return self.values[BASIN + "weights"]
         n = self.parameters["n"]
         return np.diff([n, *self.x, 1]) / (1 - n) if n != 1 else np.eye(self.steps + 1)[-1]
 
     def distribution(self) -> tuple[np.ndarray, np.ndarray]:
         """P(q), as its different values and their probabilities."""
+        self._require_one_basin("P(q)")
         values, level = np.unique(np.atleast_1d(self.q), return_inverse=True)
         return values, np.bincount(level, self.weights)
 
     def moment(self, power: int = 1) -> Any:
         """The mean of this power of the overlap between two replicas: ∫P(q) q^power dq."""
+        if power not in (0, 1):
+            self._require_one_basin("P(q)")
         powers = self.q ** whole_number(power, "the power", minimum=0)
         return float(self.weights @ powers) if self.steps else powers
 
     def loop(self, k: int, matrix: Any = None) -> Any:
         """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted one."""
+        self._require_one_basin("a loop")
         k, theory = whole_number(k, "the length of a loop", minimum=2), self.ansatz.theory
         numbers = {x: sp.Rational(repr(self.parameters[x.name])) for x in self.ansatz.parameters}
         factor = theory.loop_factor(matrix)
@@ -152,6 +164,7 @@ class Solution(Result):
 
     def plot(self, ax: Any = None, **style: Any) -> Any:
         """Draw q(x) between n and 1, or against x/T at T = 0. Returns the axes."""
+        self._require_one_basin("q(x)")
         label, q = self.kind + ", unstable" * (not self.stable), np.atleast_1d(self.q).astype(float)
         if self.parameters["T"] == 0 and self.steps:
             last = max(1.3 * self.beta_x[-1], 1)
@@ -164,9 +177,15 @@ class Solution(Result):
         """Draw the peaks of P(q), each as high as its probability. Returns the axes."""
         return plot_peaks(*self.distribution(), ax, **style)
 
+    def _require_one_basin(self, wanted: str) -> None:
+        if self.kind == MIXTURE:
+            raise UnsupportedModel(f"{wanted} is not computed for a mixture of basins. See `.weights` and `.basin_q`.")
+
     def _verdict(self) -> str:
         if self.instabilities:
             return "UNSTABLE: " + "; ".join((_MODES | _OUTER)[mode] for mode in self.instabilities)
+        if self.kind == MIXTURE:
+            return f"{len(self.weights)} basins tie on the tilted disorder"
         if self.kind == CONTINUOUS:
             return f"marginally stable; the limit of many steps, with q(x) shown for {self.steps}"
         return (

@@ -9,12 +9,12 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.measures import derivative
-from replicatk.language.printing import Printable
 from replicatk.language.symbols import T, as_scalar, n
 from replicatk.replica.broken.levels import Closed, Nested, levels
 from replicatk.replica.broken.tree import Family, Tree
 from replicatk.replica.display import printed
 from replicatk.replica.laplace.limit import Laplace
+from replicatk.replica.substitution import Ansatz
 from replicatk.replica.theory import Theory
 from replicatk.replica.tidying import by_coefficient, by_power_of_temperature
 from replicatk.semantics.equations import Relations
@@ -27,7 +27,7 @@ def _changes(values: Sequence[sp.Expr]) -> list[sp.Expr]:
     return [after - before for before, after in itertools.pairwise([0, *values])]
 
 
-class Broken(Printable):
+class Broken(Ansatz):
     """q(x) is q[j] between the breaks x[j − 1] and x[j], from x = n to x = 1. `breaks` has None for a free one.
 
     At T = 0 the unknowns are chi = (q_diag − q[k])/T, the other overlaps, and beta_x = x/T.

@@ -18,18 +18,18 @@ import sympy as sp
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.measures import Discrete, Line, Measure, Variable, derivative, nested_mean
 from replicatk.language.monomials import monomials
-from replicatk.language.printing import Printable
 from replicatk.language.symbols import T, n
 from replicatk.language.text import is_latex
 from replicatk.replica.display import printed
 from replicatk.replica.entries import averages_over, by_kind, choices, corners, listed_values
 from replicatk.replica.laplace.activation import activation
+from replicatk.replica.substitution import Ansatz
 from replicatk.replica.theory import BETA, PatternTerm, Theory, named_values
 from replicatk.semantics.equations import Relations
 from replicatk.semantics.hamiltonian import OrderSymbol
 
 
-class Laplace(Printable):
+class Laplace(Ansatz):
     """A solution exists while its `margin` is positive."""
 
     steps, breaks = 0, ()

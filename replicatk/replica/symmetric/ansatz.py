@@ -8,13 +8,13 @@ import sympy as sp
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language.measures import derivative, nested_mean
-from replicatk.language.printing import Printable
 from replicatk.language.symbols import T, n
 from replicatk.language.text import is_latex
 from replicatk.replica.broken.ansatz import Broken
 from replicatk.replica.display import printed
 from replicatk.replica.laplace.limit import Laplace
 from replicatk.replica.nodes import PatternTrace, ReplicaSum, SiteTrace, symmetric
+from replicatk.replica.substitution import Ansatz
 from replicatk.replica.symmetric.anomalous import pattern_response, site_response
 from replicatk.replica.symmetric.stability_line import Saddle, at_low_temperature, near_a_point
 from replicatk.replica.theory import BETA, Theory, named_values
@@ -37,14 +37,14 @@ def _over_n(piece: sp.Expr) -> sp.Expr:
     return (site_channel(piece) if isinstance(piece, SiteTrace) else pattern_channel(piece)).value
 
 
-class ReplicaSymmetric(Printable):
+class ReplicaSymmetric(Ansatz):
     """All replicas are alike: Q_ab = q for a ≠ b. `rk.solve` evaluates exactly these expressions."""
 
     steps: ClassVar[int] = 0
     breaks: ClassVar[tuple[sp.Expr | None, ...]] = ()
 
     def __init__(self, theory: Theory) -> None:
-        self.theory, self.hamiltonian = theory, theory.hamiltonian
+        self.theory, self.hamiltonian, self.parameters = theory, theory.hamiltonian, theory.parameters()
         conjugates = [*theory.sources.values(), theory.pair, *filter(None, [theory.diagonal])]
         self._site = site_channel(theory.site_trace(conjugates))
         self._patterns = [pattern_channel(term.trace) for term in theory.patterns]
@@ -202,11 +202,6 @@ class ReplicaSymmetric(Printable):
         if values.get(T) == 0:
             return at_low_temperature(saddle).subs({x: value for x, value in values.items() if x != T})
         return near_a_point(saddle, values)
-
-    @functools.cached_property
-    def parameters(self) -> list[sp.Symbol]:
-        """T, n and the Hamiltonian's own."""
-        return self.theory.parameters()
 
     def _text(self, printer: Any) -> str:
         return printed(self, printer, (r"\mathrm{replicon}" if is_latex(printer) else "replicon", self.replicon))

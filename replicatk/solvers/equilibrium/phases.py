@@ -43,8 +43,21 @@ class Phases:
         self.wanted = np.full(len(system.averages), np.nan) if target is None else wanted_averages(system, target)
         # For n ≥ 1, f is lowest without any step, or flat.
         self._can_break = values[n] < 1 and self.landscape.has_noise
+        self._roots: dict[tuple[tuple[object, float], ...], list[Root]] = {}
+
+    def quenched(self, tol: float) -> "Phases":
+        """The phases at n = 0. Roots that either has found are not sought again."""
+        other = Phases(self.problem, {**self.values, n: 0.0}, self.near, tol)
+        other._roots = self._roots
+        return other
 
     def roots(self, values: Values) -> list[Root]:
+        key = tuple(values.items())
+        if key not in self._roots:
+            self._roots[key] = self._found_roots(values)
+        return self._roots[key]
+
+    def _found_roots(self, values: Values) -> list[Root]:
         system = self.problem.symmetric(values)
         target = read_near(system, self.near)
         roots = enough_roots(system, system.row(values), target)
@@ -82,13 +95,21 @@ class Phases:
         ladder = Ladder(first, self.template, signs=np.where(self.wanted < 0, -1, 1))
         return Climb(ladder, self.system.ansatz, self.tol, origin)
 
-    def _symmetric(self) -> list[Phase]:
+    def symmetric(self) -> list[Phase]:
+        """A phase for each replica-symmetric root, before any step."""
         is_glass = self.problem.hamiltonian.terms.couplings or (len(self.wanted) and (self.wanted == 0).all())
         is_laplace = self.values[T] == 0 and self.values[n] < 0
         if is_laplace and self._can_break and is_glass:
             return []
         roots = self.roots(self.values)
         return [self._climb(self.point(x), x) if self._can_break and not is_laplace else x for x in roots]
+
+    def finished(self, root: Root) -> Phase:
+        """The phase of one root, with as many steps as it takes."""
+        phase = self._climb(self.point(root), root)
+        while not phase.is_done:
+            phase.ladder.climb()
+        return phase
 
     def _is_new(self, point: Point, found: list[Phase]) -> bool:
         others, size = (x.ladder.top for x in found if isinstance(x, Climb)), len(point.averages)
@@ -173,7 +194,7 @@ class Phases:
         return others + (restarted or [phase])
 
     def best(self) -> Phase | None:
-        found, has_looked = self._symmetric(), False
+        found, has_looked = self.symmetric(), False
         found += self._quenched(found) if self.near is None or not found else []
         with progress_bar(len(self.template), "steps", None) as bar:
             while True:
@@ -188,7 +209,7 @@ class Phases:
                     return phase if phase is not None and self._is_asked(phase) else None
 
     def all(self) -> list[Phase]:
-        found = self._symmetric()
+        found = self.symmetric()
         found += self._quenched(found)
         found += self._ordered(found)
         while phase := next((x for x in found if isinstance(x, Climb) and not x.is_done), None):

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from replicatk.language.symbols import T, n
 from replicatk.replica.action import replicate
 from replicatk.replica.broken.ansatz import Broken
 from replicatk.replica.laplace.limit import Laplace, continuous_variables
+from replicatk.replica.substitution import Substituted
 from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
 from replicatk.replica.theory import Theory, check_overlap_count
 from replicatk.semantics import parameters
@@ -37,6 +38,8 @@ class Problem:
     hamiltonian: Hamiltonian
     # Those of the ansatz, or None for as many steps as equilibrium needs.
     breaks: Breaks | None
+    # The values that `.subs` on the ansatz has given to some parameters.
+    substituted: tuple[tuple[sp.Symbol, float], ...] = ()
 
     @property
     def parameters(self) -> list[sp.Symbol]:
@@ -51,6 +54,10 @@ class Problem:
     ) -> dict[sp.Symbol, float]:
         """A value for each parameter that is not varied. n is 0 unless it is given."""
         given = parameters.match(self.parameters, keywords, params)
+        for symbol, value in self.substituted:
+            if symbol in given or symbol in varied:
+                raise InvalidInput(f"`.subs` has set `{symbol}` to {value:g} in this ansatz. Solve the original one.")
+            given[symbol] = value
         for symbol in given.keys() & set(varied):
             raise InvalidInput(f"`{symbol}` is varied, so it cannot also have a fixed value. Leave that out.")
         values = {x: value for x, value in {n: 0.0, **(defaults or {})}.items() if x not in varied}
@@ -91,6 +98,15 @@ class Problem:
 
 def posed(model: Any, near: object = None) -> Problem:
     """It may have fewer overlaps than the model. `with_all_patterns` gives them back to a solution."""
+    if isinstance(model, Substituted):
+        problem = posed(model.ansatz, near)
+        for old, new in model.pairs:
+            if old not in problem.parameters or not new.is_number:
+                raise UnsupportedModel(
+                    f"an ansatz is solved only after `.subs` of numbers for parameters, not of `{new}` for `{old}`. "
+                    "Write that into the Hamiltonian, or pass `near=` for an order parameter."
+                )
+        return replace(problem, substituted=tuple((old, float(new)) for old, new in dict(model.pairs[::-1]).items()))
     if isinstance(model, Hamiltonian):
         hamiltonian, breaks = model, None
     elif isinstance(model, ReplicaSymmetric | Broken | Laplace):

@@ -48,7 +48,13 @@ class Measurement:
     def _quantities(self, found: Evaluation) -> dict[str, np.ndarray]:
         observables, breaks = found.observables, self.point.p[0] * found.observables["beta_x"]
         modes = {"replicons": found.replicons, "replicon": found.replicons[:, -1]}
-        return {"f": found.f, "q": observables["q"], "x": breaks, **observables, **modes}
+        quantities = {"f": found.f, "q": observables["q"], "x": breaks, **observables, **modes}
+        # The energy is the slope of βf at fixed x = T y. At T = 0 that is f only if f is stationary in every y.
+        fixed = 1 + np.flatnonzero(self.point.fixed[1:-1] & (self.point.tilts[1:-1] != 0))
+        if self.point.landscape.is_cold and len(fixed):
+            quantities["energy"] = found.f + (found.y * found.by_tilt)[:, fixed].sum(axis=1)
+            quantities.pop("entropy", None)  # (energy − f)/T diverges
+        return quantities
 
     @np.errstate(all="ignore")
     def results(self) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:

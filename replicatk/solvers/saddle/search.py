@@ -5,6 +5,7 @@ import numpy as np
 from replicatk.solvers.saddle.near import Near
 from replicatk.solvers.saddle.newton import converge, distinct
 from replicatk.solvers.saddle.starts import starts
+from replicatk.solvers.saddle.survey import starts_in_wells
 from replicatk.solvers.saddle.system import MARGINAL, Points, System, positive_first
 
 # A root this close to what `near` asks for is taken without a wider search.
@@ -12,17 +13,26 @@ _CLOSE = 0.15
 
 
 def find_roots(
-    system: System, p: np.ndarray, near: Near | None = None, unstable: bool = False, thorough: bool = False
+    system: System,
+    p: np.ndarray,
+    near: Near | None = None,
+    unstable: bool = False,
+    thorough: bool = False,
+    wells: np.ndarray | None = None,
 ) -> list[Points]:
-    """The distinct roots for each row of parameters. `unstable` ones are sought on a finer grid if `thorough`."""
-    stable = starts(system, p, False, near)
-    grid = np.concatenate([stable, starts(system, p, thorough, near)], axis=1) if unstable else stable
+    """The distinct roots for each row of parameters. `unstable` ones are sought on a finer grid if `thorough`.
+
+    `wells` are further starts, where there is only one row. They come first, since starts that meet count as one.
+    """
+    first = [] if wells is None else [wells[None]]
+    stable = np.concatenate([*first, starts(system, p, False, near)], axis=1)
+    grid = np.concatenate([stable, *first, starts(system, p, thorough, near)], axis=1) if unstable else stable
     groups, number = np.indices(grid.shape[:2]).reshape(2, -1)
     x, seeks_stable = grid[groups, number], number < stable.shape[1]
     if system.is_costly:  # most starts end at the same few roots, so they get there on a coarse quadrature
         roots, rows = converge(system, x, p[groups], seeks_stable, groups, roughly=True)
-        first = np.unique(np.column_stack([groups[rows], np.round(roots.x, 4)]), axis=0, return_index=True)[1]
-        x, groups, seeks_stable = roots.x[first], groups[rows[first]], seeks_stable[rows[first]]
+        kept = np.unique(np.column_stack([groups[rows], np.round(roots.x, 4)]), axis=0, return_index=True)[1]
+        x, groups, seeks_stable = roots.x[kept], groups[rows[kept]], seeks_stable[rows[kept]]
     roots, origins = converge(system, x, p[groups], seeks_stable, groups)
     return [distinct(system, roots.at((groups[origins] == row) & system.admits(roots))) for row in range(len(p))]
 
@@ -30,7 +40,8 @@ def find_roots(
 def enough_roots(system: System, p: np.ndarray, near: Near | None) -> Points:
     """The roots for one row of parameters. The search widens if it finds no stable one, or none close to `near`."""
     for thorough in (False, True):
-        (roots,) = find_roots(system, p[None], near, unstable=thorough or near is not None, thorough=thorough)
+        wells = starts_in_wells(system, p, everywhere=thorough) if near is None or thorough else None
+        (roots,) = find_roots(system, p[None], near, thorough or near is not None, thorough, wells)
         if (roots.is_stable if near is None else near.distances(system, roots) < _CLOSE).any():
             break
     return roots

@@ -17,6 +17,7 @@ from replicatk.runtime.progress import progress_bar
 from replicatk.semantics import parameters as arguments
 from replicatk.semantics.arrays import as_array
 from replicatk.solvers.equilibrium.problem import Problem, posed
+from replicatk.solvers.equilibrium.units import EnergyUnit
 from replicatk.solvers.transitions.lines import KINDS, Crossing, Lines, read_kind
 
 
@@ -71,10 +72,13 @@ def phase_diagram(
     if second.name in (*kinds, "crossing"):
         raise InvalidInput(f"the data of a phase diagram uses the name `{second}` itself. Rename that parameter.")
     values = lines.read(parameters, params, kinds, second)
-    found = {}
-    with progress_bar(len(kinds), "phase diagram", progress) as bar:
+    largest = {lines.symbol: max(lines.low, lines.high, key=abs), second: max(grid, key=abs)}
+    unit, found = EnergyUnit.of(problem, values | largest), {}
+    scaled = Lines(unit.scaled, vary, [unit.inside(lines.symbol, end) for end in (lines.low, lines.high)], near)
+    with unit.named_in_errors(), progress_bar(len(kinds), "phase diagram", progress) as bar:
         for kind in kinds:
-            found[kind] = lines.crossings(kind, [values | {second: value} for value in grid])
+            crossings = scaled.crossings(kind, [unit.values(values | {second: value}) for value in grid])
+            found[kind] = [x._replace(value=unit.outside(lines.symbol, x.value)) for x in crossings]
             bar.update()
     width = max(Counter((kind, x.line) for kind, own in found.items() for x in own).values(), default=1)
     data = xr.Dataset(

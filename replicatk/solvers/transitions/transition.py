@@ -7,6 +7,7 @@ from replicatk.errors import NoSolution
 from replicatk.solvers.equilibrium.accuracy import accurate
 from replicatk.solvers.equilibrium.problem import posed
 from replicatk.solvers.equilibrium.rotations import with_all_patterns
+from replicatk.solvers.equilibrium.units import EnergyUnit
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.transitions.lines import Lines, read_kind
 
@@ -29,9 +30,12 @@ def transition(
     its states first exist, and at "gardner" one step stops being enough. "capacity" is where hard constraints can no
     longer be met, or else a spinodal. Without `near`, all but a spinodal concern the physical solution.
     """
-    lines = Lines(posed(ansatz, near), vary, between, near)
+    lines = Lines(problem := posed(ansatz, near), vary, between, near)
     values = lines.read(parameters, params, [kind])
-    found = lines.crossings(read_kind(kind), [values])
+    unit = EnergyUnit.of(problem, {**values, lines.symbol: max(lines.low, lines.high, key=abs)})
+    scaled = Lines(unit.scaled, vary, [unit.inside(lines.symbol, end) for end in (lines.low, lines.high)], near)
+    with unit.named_in_errors():
+        found = scaled.crossings(read_kind(kind), [unit.values(values)])
     where = f"{lines.symbol} between {lines.low:.10g} and {lines.high:.10g}"
     if not found:
         raise NoSolution(
@@ -39,6 +43,6 @@ def transition(
             "narrow it for a finer search."
         )
     if len(found) > 1:
-        places = ", ".join(f"{crossing.value:.8g}" for crossing in found)
+        places = ", ".join(f"{unit.outside(lines.symbol, crossing.value):.8g}" for crossing in found)
         raise NoSolution(f"there are {len(found)} {kind} points for {where}, at {places}. Narrow `between`.")
-    return with_all_patterns(accurate(found[0].solution()), ansatz)
+    return with_all_patterns(unit.restored(accurate(found[0].solution())), ansatz)

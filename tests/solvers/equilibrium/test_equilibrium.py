@@ -246,15 +246,6 @@ def test_a_spinodal_at_which_the_steps_have_merged():
     assert found.parameters["alpha"] == pytest.approx(0.1350491897736, abs=1e-9)
 
 
-@pytest.mark.parametrize("point", [{"T": 0, "a": 0.7, "h": 0.1}, {"T": 0.3, "a": 0.4, "h": 0}])
-def test_tilted_fields_that_only_one_basin_feels_are_refused(point):
-    """The spins can follow the fields or their own mean, and no sample is bad for both."""
-    H = rk.Hamiltonian(-(s.sum() ** 2) / (2 * N) - a * rk.RandomVector("eta", (-1, 1)) @ s - h * s.sum())
-    with pytest.raises(rk.NoSolution, match="one basin"):
-        rk.solve(H, n=-1, **point)
-    assert rk.solve(H, n=-1, **point | {"T": 2}).stable
-
-
 def test_near_can_name_an_overlap_that_only_the_broken_solution_has():
     assert rk.solve(ISING_3, T=0.5, h=0, near={"q": 0.9}).kind == "one-step"
 

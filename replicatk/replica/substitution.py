@@ -1,0 +1,79 @@
+"""`.subs` on an ansatz: the same ansatz, with the substitution made in every expression that it gives."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import sympy as sp
+
+from replicatk.errors import InvalidInput
+from replicatk.language.printing import Printable
+from replicatk.language.symbols import T, as_scalar
+from replicatk.semantics.equations import Relations
+from replicatk.semantics.parameters import match
+
+
+class Ansatz(Printable):
+    """A free energy with its equations."""
+
+    parameters: list[sp.Symbol]
+    free_energy: sp.Expr
+
+    def subs(self, *arguments: Any) -> "Substituted":
+        """As in SymPy, in every member. A symbol may be given by its name. n = 0 and n = 1 are true limits."""
+        return Substituted(self, self._pairs(arguments))
+
+    def _pairs(self, arguments: tuple[Any, ...]) -> tuple[tuple[sp.Basic, sp.Expr], ...]:
+        if len(arguments) != 2 and not (len(arguments) == 1 and isinstance(arguments[0], Mapping | list | tuple)):
+            raise InvalidInput("write `.subs(old, new)` or `.subs({old: new, ...})`.")
+        given: Iterable[Any] = [arguments] if len(arguments) == 2 else arguments[0]
+        symbols, pairs = {*self.parameters, *self.free_energy.free_symbols}, []
+        for old, new in given.items() if isinstance(given, Mapping) else given:
+            if isinstance(old, str | sp.Symbol):
+                (old,) = match(sorted(symbols, key=str), {}, {old: new})
+            pairs.append((old, as_scalar(new, f"the value of `{old}`")))
+            if old == T and pairs[-1][1].is_zero:
+                raise InvalidInput("T = 0 is a limit, and no value to substitute. Use `.zero_temperature()`.")
+        return tuple(pairs)
+
+
+class Substituted(Ansatz):
+    """The members of `ansatz` after the substitution of some `pairs` (old, new), in their order."""
+
+    def __init__(self, ansatz: Ansatz, pairs: tuple[tuple[sp.Basic, sp.Expr], ...]) -> None:
+        self.ansatz, self.pairs = ansatz, pairs
+        remaining = self._replaced(sp.Tuple(*ansatz.parameters)).free_symbols
+        added = sorted(remaining - set(ansatz.parameters), key=str)
+        self.parameters = [*(x for x in ansatz.parameters if x in remaining), *added]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Substituted, (self.ansatz, self.pairs)
+
+    def subs(self, *arguments: Any) -> "Substituted":
+        return Substituted(self.ansatz, self.pairs + self._pairs(arguments))
+
+    def zero_temperature(self, n: Any = None) -> "Substituted":
+        """The limit T → 0. n is what was substituted for it, or else 0."""
+        replicas = self._replaced(self.ansatz.parameters[1]) if n is None else n
+        limit = self.ansatz.zero_temperature(0 if isinstance(replicas, sp.Symbol) and n is None else replicas)  # type: ignore[attr-defined]
+        return Substituted(limit, self.pairs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        member = getattr(self.ansatz, name)
+        if name in ("unknowns", "q", "x", "breaks"):  # they say what the ansatz is
+            return member
+        if callable(member) and not isinstance(member, sp.Basic):
+            return lambda *arguments, **keywords: self._replaced(member(*arguments, **keywords))
+        return self._replaced(member)
+
+    def _replaced(self, member: Any) -> Any:
+        if isinstance(member, sp.Basic | sp.MatrixBase):
+            return member.subs(list(self.pairs))
+        if isinstance(member, Mapping):
+            items = [(key, self._replaced(value)) for key, value in member.items()]
+            return Relations(items) if isinstance(member, Relations) else dict(items)
+        return type(member)(map(self._replaced, member)) if type(member) in (list, tuple) else member
+
+    def _text(self, printer: Any) -> str:
+        return type(self.ansatz)._text(self, printer)

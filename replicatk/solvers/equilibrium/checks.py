@@ -1,0 +1,129 @@
+"""Whether the best solution within Parisi's ansatz is the equilibrium.
+
+At n < 0 the tilt picks the disorder that is worst for one basin. Another basin may then be lower on that very
+disorder, and the true Z lies with both. Where `ranking.py` cannot compute that, the quenched phases estimate it.
+"""
+
+import numpy as np
+import sympy as sp
+
+from replicatk.errors import NoSolution
+from replicatk.language.nodes import family_of
+from replicatk.language.symbols import N, n
+from replicatk.semantics.parameters import Values
+from replicatk.solvers.equilibrium.phase import Phase
+from replicatk.solvers.equilibrium.phases import Phases
+from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.saddle.system import described
+from replicatk.solvers.solution import Solution
+
+# The accuracy to which the quenched phases are needed.
+_QUENCHED_TOL = 1e-5
+# A phase and its mirror image in a weak field differ by less than this share of the range, apart from their signs.
+_MIRRORED = 0.15
+
+
+def check_equilibrium(problem: Problem, values: Values, near: object, solution: Solution) -> None:
+    if not solution.stable:
+        raise NoSolution(
+            f"the best solution{f' near {near}' * (near is not None)} within Parisi's ansatz is not an equilibrium:\n"
+            f"{solution}\nSolve an ansatz, such as `rk.replicate(H).ansatz(steps=0)`, to study it all the same."
+        )
+    is_counted = values[n] == 0 and problem.hamiltonian.spins.values and "entropy" in solution.values
+    if is_counted and solution.entropy < -solution.errors["entropy"] - 1e-9:
+        raise NoSolution(
+            f"at {described(values)} the best solution that was found has a negative entropy, so the "
+            "equilibrium is frozen. Move further from the point where that sets in."
+        )
+
+
+def check_single_basin(phases: Phases, phase: Phase, solution: Solution) -> None:
+    """Refuse a solution at n < 0 if another basin may be lower on the disorder that it has tilted."""
+    problem, values = phases.problem, phases.values
+    if _retrieves_one_of_many(problem, values, solution):
+        raise NoSolution(
+            f"at {described(values)} the lowest phase retrieves a pattern. No tilt can be set against all αN of them, "
+            "so the equilibrium spreads over the others and has the f of n = 0. Pass `near=` for the retrieval of one."
+        )
+    quenched = phases.quenched(_QUENCHED_TOL)
+    if (
+        _mirror_is_lower(problem, values, solution)
+        or _hides_order(quenched, solution)
+        or _has_close_rival(phases, phase, quenched)
+    ):
+        raise NoSolution(
+            f"at {described(values)} the tilted disorder is set against one basin, and may leave another one lower. "
+            "The equilibrium then mixes them, which is not computed for this model. Pass `near=` for the solution in "
+            "one basin."
+        )
+
+
+def has_tilted_sites(problem: Problem) -> bool:
+    """Whether the energy holds site disorder that the tilt can move, other than the entries of αN patterns."""
+    h = problem.hamiltonian
+    tilted = [entry for entry, family in h.entries.items() if not family.is_frozen and not family.period.has(N)]
+    return any(x.function.has(*tilted) and h.site_energy.has(x.symbol) for x in h.averages if tilted)
+
+
+def _retrieves_one_of_many(problem: Problem, values: Values, solution: Solution) -> bool:
+    """Whether it overlaps with one of αN patterns that no field singles out."""
+    h = problem.hamiltonian
+    families = [potential.family for potential in solution.ansatz.theory.potentials]
+    origin = {**values, **dict.fromkeys((x.symbol for x in h.averages), 0)}
+    overlaps = (x.symbol for x in h.averages if x.position is not None and family_of(x.product.left) in families)
+    return any(abs(solution[m]) > 1e-6 and h.site_energy.diff(m).subs(origin).is_zero for m in overlaps)
+
+
+def _has_close_rival(phases: Phases, phase: Phase, quenched: Phases) -> bool:
+    """Whether the tilt raises a phase by as much as separates it from another at n = 0.
+
+    If the tilt raises f by some shift, it raises the basin's own free energy by twice that, since f pays for the
+    tilt. Tilted site disorder can lower a rival by as much again. Tilted couplings do not favour one.
+    """
+    is_tilted = has_tilted_sites(phases.problem)
+    if len(quenched.roots(quenched.values)) < 2:
+        # Two phases that only the tilt tells apart are not ranked by the lowest f.
+        return is_tilted and len(phases.roots(phases.values)) > 1
+    mark = phases.mark(phase)
+    own, *rivals = sorted(quenched.all(), key=lambda other: np.abs(quenched.mark(other) - mark).max() + 1e-3 * other.f)
+    if not is_tilted and _has_even_couplings(phases.problem):  # `_mirror_is_lower` has judged the mirror image
+        mirrors = [x for x in (own, *rivals) if np.abs(quenched.mark(x) - quenched.mark(own)).max() < _MIRRORED]
+        own, rivals = min(mirrors, key=lambda x: x.f), [x for x in rivals if x not in mirrors]
+    shift = max(phase.f - own.f, 0)
+    return any(rival.f < phase.f + (3 if is_tilted else 1) * shift for rival in rivals)
+
+
+def _hides_order(quenched: Phases, solution: Solution) -> bool:
+    """Whether it lacks order that the quenched model has, which tilted fields can undo only in one direction."""
+    averages = quenched.landscape.averages
+    if not (averages and has_tilted_sites(quenched.problem)) or (phase := quenched.best()) is None:
+        return False
+    size, order = quenched.landscape.units(quenched.p[None]).square ** 0.5, quenched.mark(phase)[: len(averages)]
+    own = np.sort([abs(solution[average]) for average in averages]) / size
+    return bool(((order > 0.3) & (own < order / 4)).any())
+
+
+def _has_even_couplings(problem: Problem) -> bool:
+    """Whether s → −s is a change of state that leaves the couplings and the αN patterns as they are."""
+    h = problem.hamiltonian
+    pieces = [(x.covariance(h.q), h.q) for x in h.terms.couplings]
+    pieces += [(x.potential, x.field) for x in h.terms.potentials]
+    return set(h.spins.values) == {-x for x in h.spins.values} and all(_parity(*x) == 1 for x in pieces)
+
+
+def _mirror_is_lower(problem: Problem, values: Values, solution: Solution) -> bool:
+    """Whether s → −s lowers the energy, where it changes only the signs of some site averages."""
+    h = problem.hamiltonian
+    parities = [_parity(average.function, h.spin) for average in h.averages]
+    if 0 in parities or not _has_even_couplings(problem):
+        return False
+    energy, numbers = h.site_energy.xreplace({h.q_diag: solution.q_diag} if h.q_diag.is_Symbol else {}), dict(values)
+    own, mirrored = (
+        energy.subs(numbers | {x.symbol: sign * solution[x.symbol] for x, sign in zip(h.averages, signs, strict=True)})
+        for signs in ([1] * len(parities), parities)
+    )
+    return bool(own - mirrored > 1e-6 * max(abs(own), abs(solution.f)))
+
+
+def _parity(function: sp.Expr, x: sp.Symbol) -> int:
+    return next((sign for sign in (1, -1) if (function.xreplace({x: -x}) - sign * function).expand() == 0), 0)

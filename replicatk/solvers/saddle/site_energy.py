@@ -1,0 +1,130 @@
+"""The energy E of the site averages as numbers: its values, its fields λ = −∇E, and their bounds over a box."""
+
+import functools
+
+import numpy as np
+import sympy as sp
+
+from replicatk.codegen.statics.integrands import Integrands
+from replicatk.language.measures import derivative
+from replicatk.numerics.intervals import Interval, bounds
+from replicatk.replica.theory import Theory
+from replicatk.semantics.parameters import Values
+from replicatk.solvers.saddle.system import evaluated, largest_square
+
+# Where the size of a term is probed, in units of the range of each average.
+_PROBES = np.linspace(-0.97, 0.97, 33)
+
+
+class EnergyCode:
+    """The averages are those of the Hamiltonian, and then s·s/N. The `curved` ones enter E other than linearly."""
+
+    def __init__(self, theory: Theory) -> None:
+        h, energy = theory.hamiltonian, theory.site_energy
+        self.parameters = theory.parameters()
+        self.symbols = [*(x.symbol for x in h.averages), h.q_diag if h.q_diag.is_Symbol else sp.Dummy(real=True)]
+        self.functions = [*(x.function for x in h.averages), h.spin**2]
+        fields = [-derivative(energy, x) for x in self.symbols]
+        self.curved = [k for k, field in enumerate(fields) if field.has(*self.symbols)]
+        self.variables = [self.symbols[k] for k in self.curved]
+        self.values = Integrands([*self.symbols, *self.parameters], [energy, *fields])
+        self.covariance = Integrands(self.parameters, sp.Poly(theory.covariance, h.q).all_coeffs()[::-1])
+        self._fields = [fields[k] for k in self.curved]
+        self.is_polynomial = bool(energy.is_polynomial(*self.symbols))
+        self.is_separable = all(len(field.free_symbols & set(self.variables)) == 1 for field in self._fields)
+        families = {h.averages[k].name if k < len(h.averages) else None for k in self.curved}
+        self.has_one_family = len(families) == 1
+
+    @functools.cached_property
+    def derivatives(self) -> tuple[list[sp.Expr], list[sp.Symbol], Integrands]:
+        """The curved fields and then the Hessian of E, in terms of some constants; those; and code for them."""
+        constants: dict[sp.Expr, sp.Symbol] = {}
+
+        def shortened(expr: sp.Basic) -> sp.Basic:
+            if isinstance(expr, sp.Expr) and not expr.is_Number and not expr.has(*self.variables):
+                return constants.setdefault(expr, sp.Dummy(real=True))
+            return expr.func(*map(shortened, expr.args)) if expr.args else expr
+
+        hessian = [-derivative(field, x) for field in self._fields for x in self.variables]
+        expressions = [shortened(expr) for expr in (*self._fields, *hessian)]
+        return expressions, list(constants.values()), Integrands(self.parameters, list(constants))
+
+
+energy_code = functools.lru_cache(maxsize=64)(EnergyCode)
+
+
+class SiteEnergy:
+    """E at some values of the parameters. Every method takes a row for each point."""
+
+    def __init__(self, theory: Theory, values: Values) -> None:
+        self.theory, self.code = theory, energy_code(theory)
+        self.curved, self.size = self.code.curved, len(self.code.symbols)
+        self.p = np.array([values[x] for x in self.code.parameters])
+
+    def __call__(self, averages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """E, and the field on each average."""
+        arguments = np.empty((len(averages), self.size + len(self.p)))
+        arguments[:, : self.size], arguments[:, self.size :] = averages, self.p
+        found = evaluated(self.code.values, arguments)
+        return found[:, 0], found[:, 1:]
+
+    def at_curved(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The same where only the curved averages are given, and the others are 0."""
+        averages = np.zeros((len(x), self.size))
+        averages[:, self.curved] = x
+        return self(averages)
+
+    @functools.cached_property
+    def covariance(self) -> np.polynomial.Polynomial:
+        """C(q) of the Gaussian couplings."""
+        return np.polynomial.Polynomial(evaluated(self.code.covariance, self.p[None])[0])
+
+    @functools.cached_property
+    def _constants(self) -> dict[sp.Basic, Interval]:
+        _, symbols, code = self.code.derivatives
+        return {x: Interval(value, value) for x, value in zip(symbols, evaluated(code, self.p[None])[0], strict=True)}
+
+    def bounds(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of the curved fields and of the Hessian, in boxes of the curved averages. The first axis is (low, high)."""
+        size = len(self.curved)
+        box = {x: Interval(low[:, k], high[:, k]) for k, x in enumerate(self.code.variables)}
+        table = np.empty((2, len(low), size + size**2))
+        for k, interval in enumerate(bounds(self.code.derivatives[0], box | self._constants)):
+            table[0, :, k], table[1, :, k] = interval
+        return table[:, :, :size], table[:, :, size:].reshape(2, len(low), size, size)
+
+    def is_concave(self, low: np.ndarray, high: np.ndarray) -> bool:
+        """Whether its bounds show E to be concave throughout one box."""
+        lowest, highest = self.bounds(low[None], high[None])[1][:, 0]
+        middle, radius = (lowest + highest) / 2, (highest - lowest) / 2
+        if not np.isfinite(middle).all():
+            return False
+        return bool(np.linalg.eigvalsh(middle + np.diag(radius.sum(axis=1))).max() <= 0)
+
+    @functools.cached_property
+    def term_sizes(self) -> np.ndarray:
+        """How much each term of the Hamiltonian changes per site, with a column for each of some configurations."""
+        arguments = np.column_stack([[0, *_PROBES], np.tile(self.p, (len(_PROBES) + 1, 1))])
+        terms = evaluated(_term_code(self.theory), arguments)
+        origin = np.nan_to_num(terms[0], posinf=0, neginf=0)
+        return np.abs(np.nan_to_num(terms[1:] - origin, posinf=0, neginf=0)).T
+
+    @functools.cached_property
+    def scale(self) -> float:
+        """A typical energy per site, which is at least T."""
+        return float(max(np.quantile(self.term_sizes, 0.75, axis=1).max(), self.p[0])) or 1.0
+
+
+@functools.lru_cache(maxsize=64)
+def _term_code(theory: Theory) -> Integrands:
+    """Each term with every average at a share of its range, and the strength of the couplings times that share."""
+    h, code, share = theory.hamiltonian, energy_code(theory), sp.Dummy(real=True)
+    averages = {}
+    for symbol, function in zip(code.symbols, code.functions, strict=True):
+        entries = [(x, max(family.values or [sp.S.One], key=sp.default_sort_key)) for x, family in h.entries.items()]
+        typical = function.xreplace({x: value or sp.S.One for x, value in entries})
+        averages[symbol] = share * sp.Max(*(sp.Abs(typical.xreplace({h.spin: s})) for s in h.spins.values or [1]))
+    terms = [term.xreplace(averages) for term in sp.Add.make_args(theory.site_energy)]
+    terms.append(share * sp.sqrt(2 * theory.covariance.xreplace({h.q: largest_square(h)})))
+    terms += [x.potential.xreplace({x.field: 2 * share * sp.sqrt(largest_square(h))}) for x in theory.potentials]
+    return Integrands([share, *code.parameters], [0 if term.has(sp.nan, sp.zoo) else term for term in terms])
