@@ -106,8 +106,9 @@ def test_sites_with_time_constants_over_five_decades():
 
 
 # After the first three, each of these seeds draws a model that is hard in a way of its own: units that differ between
-# the parts (5, 19, 66), an overlap that rests at a switch (74, 82, 169), or a strong kick against a constraint (259).
-SEEDS = [1, 8, 11, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (5, 19, 66, 74, 82, 169, 221, 259))]
+# the parts (5, 19, 66), an overlap that rests at a switch (74, 82, 169), a strong kick against a constraint (259), or
+# stiffness beside a history (221, 1156).
+SEEDS = [1, 8, 11, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (5, 19, 66, 74, 82, 169, 221, 259, 1156))]
 SEEDS += [pytest.param(seed, marks=pytest.mark.slow) for seed in range(20, 40)]
 
 

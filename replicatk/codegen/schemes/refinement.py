@@ -16,12 +16,17 @@ from replicatk.codegen.schemes.launching import Task
 from replicatk.codegen.schemes.trajectory import Trajectory
 from replicatk.errors import Interrupted
 
-# The steps of the first run are held to this share of `tol`. With that, the first two runs mostly agree.
-_FIRST_SHARE = 0.1
+# The steps of the first run are held to `tol`. Those of each further run are so much tighter that its error is well
+# below this share of its difference from the last. With that, two runs mostly suffice.
+_ERROR_OF_FINER = 0.5
+# While a closure is deepened too, the steps start at this share of `tol`. In chaos they go back to it.
+_MODEST_SHARE = 0.1
 # Below this tolerance, and below this share of a method's stability limit, rounding takes over.
 _TIGHTEST, _LEAST_REACH = 2e-14, 0.02
+# Above this tolerance the error of a step is no longer in proportion to it.
+_LOOSEST = 1e-3
 # Each run divides the tolerance by a factor in this range, or by the smaller one while a closure is deepened too.
-_LEAST_GAIN, _MOST_GAIN, _GAIN_WITH_DEPTH = 8.0, 1000.0, 4.0
+_LEAST_GAIN, _MOST_GAIN, _GAIN_WITH_DEPTH = 20.0, 1000.0, 4.0
 _MOST_RUNS = 14
 # Runs that differ by this much have parted, which says nothing of the care that they need. So the next two leap ahead
 # by the factor _LEAP, and are the last if they part too. They are first tried up to a few times the time of parting.
@@ -76,12 +81,12 @@ def refined(
     With several `depths`, each level also takes the next of that many closures. Only if the last of them is exact can
     shorter steps alone settle the matter. Differences below `trace` do not count.
     """
-    effort = Effort(max(_FIRST_SHARE * tol, _LEAST_GAIN * _TIGHTEST), 1.0)
+    first, gain = (min(tol, _LOOSEST), _LEAST_GAIN) if depths == 1 else (_MODEST_SHARE * tol, _GAIN_WITH_DEPTH)
+    effort = Effort(max(first, _LEAST_GAIN * _TIGHTEST), 1.0)
     previous = yield from attempt(0, effort, grid)
     if previous.is_hopeless:
         return _selected(previous, 0, grid, times, np.zeros(_rows(previous)), tol)
 
-    gain = _LEAST_GAIN if depths == 1 else _GAIN_WITH_DEPTH
     history: list[np.ndarray] = []
     has_leapt = False
     for level in itertools.count(1):
@@ -92,6 +97,9 @@ def refined(
         if current.is_hopeless and history:
             return _selected(previous, level - 1, grid, times, history[-1], tol, current.failure)
         errors = _differences(previous, current, tol, trace, is_relative=True)
+        is_map = current.peaks is None
+        if level >= depths and effort.tolerance > _TIGHTEST and not is_map:
+            errors *= _ERROR_OF_FINER
         if (errors <= tol).all() and (current.is_hopeless or _rows(previous) == _rows(current)):
             return _selected(current, level, grid, times, errors, tol)
 
@@ -144,7 +152,7 @@ def _trial_of_chaos(
     first = yield from attempt(level, effort, early)
     finer = _tightened(effort, _LEAST_GAIN, first.peaks)
     second = yield from attempt(
-        level + 1, finer._replace(careful_until=early[-1], later_tolerance=_FIRST_SHARE * tol), grid
+        level + 1, finer._replace(careful_until=early[-1], later_tolerance=_MODEST_SHARE * tol), grid
     )
     return second, _differences(first, second, tol, trace, is_relative=False)
 

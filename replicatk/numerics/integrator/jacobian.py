@@ -35,7 +35,7 @@ def seed_probe(run: Run, probe: Vector) -> None:
     """Stiff directions are often few and lie along the state, where a random vector has almost no weight."""
     signs, y, units = run.signs, run.y, run.units
     weight = 0.03 / sqrt(float(run.size))
-    for i in each(run.size):
+    for i in each(run.moving):  # a memory may be huge in its units, which are those of one step
         probe[i] += weight * signs[i] + 0.1 * y[i] / units[i]
     normalise(probe)
 
