@@ -2,14 +2,14 @@
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from replicatk.analysis.extrapolation import EXACT, extrapolated
+from replicatk.analysis.extrapolation import EXACT, GAUGES, extrapolated
 from replicatk.analysis.names import chosen
 from replicatk.analysis.predictions import breaks_symmetry, doubts, loop_length, prediction, shared_names
 from replicatk.analysis.sweeps.summary import finished_points, is_sweep
@@ -146,12 +146,14 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> Equilibrium
     grid = {"N": sizes} | {name: [values[k] for k in points] for name, values in whole.items()}
     simulated, pairs = [solutions[k] for k in points], [(solutions[k], r) for k, r in zip(places, results, strict=True)]
     notes, curve, measured = doubts(simulated, pairs), xr.Dataset(coords=whole), {}
-    for name in wanted:
+    # The error of the extrapolation draws on the gauges, whichever names were asked for.
+    for name in dict.fromkeys([*wanted, *(name for name in GAUGES if name in available)]):
         predicted = np.array([prediction(solution, name) for solution in solutions], dtype=float)
         table = np.full((2, len(sizes), len(points), *predicted.shape[1:]), np.nan)
         for result, place in zip(results, places, strict=True):
             if result.attrs.get("symmetric") and breaks_symmetry(solutions[place], name):
-                notes.append(f"`{name}` is left out where H(−s) = H(s), a symmetry that the solution breaks.")
+                if name in wanted:
+                    notes.append(f"`{name}` is left out where H(−s) = H(s), a symmetry that the solution breaks.")
                 continue
             cell = table[:, sizes.index(int(result.attrs["N"])), points.index(place)]
             values = np.array([result[name + suffix].values for suffix in ("", "_error")])
@@ -160,17 +162,29 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> Equilibrium
             axes = [*whole, *_pattern_axes(curve, name, predicted.shape[1:])]
             curve[name] = axes, predicted if axis else predicted[0]
             measured[name] = ["N", *axes], table if axis else table[:, :, 0]
-    if not measured:
+    compared = [name for name in wanted if name in measured]
+    if not compared:
         raise InvalidInput(f"nothing is left to compare. {' '.join(dict.fromkeys(notes))}")
 
     by_size, error_by_size = (
         xr.Dataset({name: (axes, table[k]) for name, (axes, table) in measured.items()}, grid) for k in range(2)
     )
     # Loops are finite for each sample and not divided by N, so they are far noisier than the rest.
-    counted = tuple(name for name in measured if names is not None or not loop_length(name, solutions[0]))
+    counted = tuple(name for name in compared if names is not None or not loop_length(name, solutions[0]))
+
+    def along_line(values: Sequence[float]) -> xr.DataArray:
+        return xr.DataArray(values if axis else values[0], dims=list(whole))
+
+    fit = extrapolated(
+        by_size,
+        error_by_size,
+        compared,
+        temperature=along_line([solution.parameters["T"] for solution in simulated]),
+        q_diag=along_line([solution["q_diag"] for solution in simulated]),
+        is_marginal=along_line([s.kind == CONTINUOUS or "replicon" in s.instabilities for s in simulated]),
+    )
+    curve, by_size, error_by_size = curve[compared], by_size[compared], error_by_size[compared]
     at_points = curve.isel(dict.fromkeys(whole, points))
-    is_marginal = [solution.kind == CONTINUOUS or "replicon" in solution.instabilities for solution in simulated]
-    fit = extrapolated(by_size, error_by_size, xr.DataArray(is_marginal if axis else is_marginal[0], dims=list(whole)))
     shared = {name: x for name, x in results[0].attrs.items() if all(r.attrs.get(name) == x for r in results)}
     own = [{name: x for name, x in result.attrs.items() if name not in shared} for result in results]
     attributes = shared | inherited(shared, "theory against simulation") | {"simulations": json.dumps(own, default=str)}

@@ -1,14 +1,18 @@
 """From several sizes to N = ∞, with an error that allows for the terms that the fit leaves out."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
 # Stands in for an error of 0.
 EXACT = 1e-15
-# The size of c/b in a + b/N + c/N², where the data cannot tell. It is 0.05 to 3.5 in the SK and Curie-Weiss models.
-_CURVATURE = 3
+# The quantities whose slopes show how far a system is from N = ∞. Every model has them, in known units.
+GAUGES = ("f", "energy", "magnetization", "q", "q2", "q_diag")
+# In a + b/N + c/N² + d/N³, typical sizes of c/b, of c/B² and of d/c, where B is the steepest slope among the gauges.
+# They come from exact sums for mean-field magnets; docs/sampling.md says how often the error then holds.
+_CURVATURE, _LEAST_CURVATURE, _NEXT_ORDER = 3, 7, 6
 # The power of 1/N that leads in a marginal glass (Aspelmeier, Billoire, Marinari and Moore, J. Phys. A 41, 324008).
 _MARGINAL = 2 / 3
 
@@ -17,39 +21,72 @@ class _Line(NamedTuple):
     intercept: xr.Dataset
     slope: xr.Dataset
     residuals: xr.Dataset
-    # Of the intercept.
-    variance: xr.Dataset
+    intercept_variance: xr.Dataset
+    slope_variance: xr.Dataset
 
 
-def _line(x: xr.DataArray, y: Any, weights: xr.Dataset) -> _Line:
+def _line(x: xr.DataArray, y: xr.Dataset | xr.DataArray, weights: xr.Dataset) -> _Line:
     """Where a point has one size only, that is taken as it is."""
     total = weights.sum("N", min_count=1)
     centre, mean = ((weights * part).sum("N") / total for part in (x, y))
     leverage = (weights * (x - centre) ** 2).sum("N").where(weights.count("N") > 1, np.inf)
     slope = (weights * (x - centre) * (y - mean)).sum("N") / leverage
-    return _Line(mean - slope * centre, slope, y - mean - slope * (x - centre), 1 / total + centre**2 / leverage)
+    residuals = y - mean - slope * (x - centre)
+    return _Line(mean - slope * centre, slope, residuals, 1 / total + centre**2 / leverage, 1 / leverage)
 
 
-def extrapolated(values: xr.Dataset, errors: xr.Dataset, is_marginal: xr.DataArray) -> tuple[xr.Dataset, xr.Dataset]:
-    """The intercept of a weighted fit of a + b/N along the dimension N, and its error.
+def _units(values: xr.Dataset, temperature: xr.DataArray, q_diag: xr.DataArray) -> xr.Dataset:
+    """What one spin adds to N times each quantity. Where that is not known, its own size stands in."""
+    known = (temperature, temperature, q_diag**0.5, q_diag, q_diag**2, q_diag)
+    return abs(values).max("N").assign({name: unit for name, unit in zip(GAUGES, known, strict=True) if name in values})
+
+
+def _expected_curvature(fit: _Line, units: xr.Dataset, is_known: xr.Dataset) -> xr.Dataset:
+    """The size of c, from the slopes alone.
+
+    A quantity's own slope may be small by accident, as where it changes sign, and its c is then no smaller for that.
+    The slopes of all gauges do not vanish together, so the steepest of them sets a floor. It also grows towards a
+    transition, and c/b with it.
+    """
+    slopes, noise = fit.slope / units, (fit.slope_variance / units**2).where(is_known, 0)
+    if "q2" in slopes:  # the terms i = j of q² give it a slope even in free spins, and no curvature
+        slopes["q2"] = slopes["q2"] - (1 - fit.intercept["q2"] / units["q2"])
+    gauges = (slopes**2 - noise)[[name for name in GAUGES if name in slopes]]
+    steepest = gauges.to_dataarray().fillna(0).max("variable").clip(min=0) ** 0.5
+    # Beyond B = 2 the slopes are no accident, and c is in proportion to them.
+    limited = steepest.clip(max=2)
+    own = _CURVATURE * fit.slope * (1.5 * limited).clip(min=1)
+    return (own**2 + (_LEAST_CURVATURE * units * steepest * limited) ** 2) ** 0.5
+
+
+def extrapolated(
+    values: xr.Dataset,
+    errors: xr.Dataset,
+    names: Sequence[str],
+    *,
+    temperature: xr.DataArray,
+    q_diag: xr.DataArray,
+    is_marginal: xr.DataArray,
+) -> tuple[xr.Dataset, xr.Dataset]:
+    """For `names`: the intercept of a weighted fit of a + b/N along the dimension N, and its error.
 
     The statistical error grows with χ² where the fit is poor. To it comes the shift that a term c/N² would cause, and
-    where `is_marginal` the shift from the slower power of a glass.
+    where `is_marginal` the shift from the slower power of a glass. `values` also holds the gauges that were measured.
     """
     if values.sizes["N"] == 1:
-        return values.isel(N=0, drop=True), errors.isel(N=0, drop=True)
+        return values[list(names)].isel(N=0, drop=True), errors[list(names)].isel(N=0, drop=True)
     x, is_known = 1 / values["N"], (errors.notnull() | values.isnull()).all("N")
     weights = (1 / errors.clip(min=EXACT) ** 2).where(is_known, 1).where(values.notnull())
     weights = weights.clip(max=1e8 * weights.min("N"))
     count, fit, square = weights.count("N"), _line(x, values, weights), _line(x, x**2, weights)
     misfit = (weights * fit.residuals**2).sum("N") / (count - 2).clip(min=1)
 
-    # Three sizes measure c. The guess stands unless they rule it out, and a term in 1/N³ may hide some of c.
+    # Three sizes measure c². The guess stands unless they rule it out, and a term in 1/N³ may hide some of c.
     precision = (weights * square.residuals**2).sum("N").where(count > 2)
     measured = ((weights * square.residuals * fit.residuals).sum("N") / precision) ** 2
-    guess = (_CURVATURE * fit.slope) ** 2
+    guess = _expected_curvature(fit, _units(values, temperature, q_diag), is_known) ** 2
     least, most = (measured - 4 / precision).fillna(0), (measured + 4 / precision).fillna(np.inf)
-    curvature = guess.clip(least, most + guess * (_CURVATURE * x.mean()) ** 2)
+    curvature = guess.clip(least, most + guess * (_NEXT_ORDER * x.mean()) ** 2)
     slower = (_line(x**_MARGINAL, values, weights).intercept - fit.intercept) * is_marginal
-    variance = fit.variance * misfit.clip(min=1) + curvature * square.intercept**2 + slower**2
-    return fit.intercept, (variance**0.5).where(is_known)
+    variance = fit.intercept_variance * misfit.clip(min=1) + curvature * square.intercept**2 + slower**2
+    return fit.intercept[list(names)], (variance**0.5).where(is_known)[list(names)]

@@ -163,3 +163,14 @@ def test_what_is_zero_on_both_sides_is_drawn_only_by_name():
     assert "q: 0 on both sides" in repr(comparison)
     assert [len(comparison.plot(names=names).figure.axes) for names in (None, ["q", "q2", "energy"])] == [2, 3]
     plt.close("all")
+
+
+@pytest.mark.parametrize("names", [None, "energy"])
+def test_a_slope_that_is_small_by_accident_does_not_refute_a_right_theory(names):
+    """From N = 8 to 12 the energy hardly changes, though it is still 0.007 from its limit."""
+    magnetization = rk.Spins("s").sum() / rk.N
+    magnet = rk.Hamiltonian(-rk.N * (magnetization**2 + magnetization) / 2)
+    theory = rk.solve(magnet, T=1.5)
+    small = rk.compare(theory, [rk.enumerate_states(magnet, N=size, T=1.5) for size in (8, 12)], names)
+    assert 0.01 < abs(small.difference["energy"]) < small.error["energy"] < 0.1
+    assert names is None or list(small.error) == list(small.by_size) == ["energy"]
