@@ -121,7 +121,8 @@ def sample_annealed(
             return Outcome(whole, plan.ladder, [], _settings(pace, length))
         biases, hurried = judge.biases(stacked(workers.map(hasty_stage, runs, "check")), whole)
         hurried += judge.memory(whole, tolerated=0.02)
-        unsettled = judge.drifts(*halves) + ([] if moving.has_fixed else judge.disagreements(*halves))
+        unsettled = judge.drifts(*halves) + judge.marks_of_starts(whole)
+        unsettled += [] if moving.has_fixed else judge.disagreements(*halves)
         next_pace, next_length = pace, length
         if hurried and separation is None:
             pool, gap = (2 * pace.pool, pace.gap) if pace.pool < 128 else (pace.pool, 2 * pace.gap)

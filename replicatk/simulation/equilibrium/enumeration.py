@@ -1,6 +1,7 @@
 """`rk.enumerate_states`: exact sums over the states of small samples."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
 from replicatk.simulation.equilibrium import kernels, observables, traces
 from replicatk.simulation.equilibrium.problem import Problem, check_backend, read_problem
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.rare_samples import Missed, RareSamples
+from replicatk.simulation.equilibrium.system import Arrays, System
 from replicatk.simulation.equilibrium.weights import LEAST, Tilted, standard_error
 
 MAX_STATES = 2**36
@@ -23,6 +25,11 @@ _WANTED = 2000
 # Nanoseconds for the default number of samples, and for the most that it grows to.
 _BUDGET, _MAX_BUDGET = 2e9, 2e10
 _MAX_DEFAULT_SAMPLES = 2**22
+# Samples that were not drawn may add this much to ln⟨⟨Zⁿ⟩⟩. Their weight is known too roughly to allow for more.
+_MOST_MISSED = 0.25
+
+# The mean and the error of each quantity.
+Estimates = dict[str, tuple[Any, Any]]
 
 
 def enumerate_states(
@@ -43,7 +50,8 @@ def enumerate_states(
     """ln Z of each sample by a sum over all states, and f = −T ln⟨⟨Zⁿ⟩⟩/(nN) and thermal averages by weighting.
 
     n is 0 unless given. Each sample draws all disorder that `disorder` does not supply. Without `samples`, their
-    number grows until the weights Zⁿ leave enough of them. If they do not, this raises.
+    number grows until the weights Zⁿ leave enough of them. If they do not, or if a search finds that samples too rare
+    to be drawn carry the weight, this raises.
     """
     check_backend(backend)
     problem = read_problem(
@@ -76,6 +84,8 @@ def enumerate_states(
             if is_enough or is_hopeless or 2 * count > limit:
                 break
             count = min(4 * count, limit)
+        if tilted is not None and not tilted.is_collapsed:
+            missed = RareSamples(system, tilted).missed(lambda samples: _measured_each(system, pool, samples))
 
     if tilted is None:
         estimates = _plain_averages(system, log_z, found)
@@ -88,6 +98,7 @@ def enumerate_states(
         )
     else:
         estimates = {"f": tilted.log_moment()} | {name: tilted.average(values) for name, values in found.items()}
+        estimates = _with_missed(problem, estimates, missed, count)
     scale = problem.temperature / problem.size
     estimates["f"] = -scale * estimates["f"][0], scale * estimates["f"][1]
     variables = [("log_z", (("sample",), log_z)), ("effective_sample_size", ((), float(size)))]
@@ -115,33 +126,65 @@ def _is_symmetric(found: dict[str, np.ndarray]) -> bool:
 
 
 def _enumerated(system: System, pool: Workers, count: int, groups: np.ndarray | None) -> dict[str, np.ndarray]:
-    size, batch = system.size, traces.batch_size(system)
+    batch = traces.batch_size(system)
     require_memory(3 * count * (12 + 2 * system.vectors), f"the output of {count:,} samples", "Ask for fewer.")
 
     def one_batch(first: int) -> dict[str, np.ndarray]:
         last = min(first + batch, count)
-        arrays = system.draw(first, last, None if groups is None else groups[first:last])
-        parts = system.laid_out(arrays, last - first)
-        log_z, energy, means, pairs = traces.traces(system, parts)
-        overlaps = np.einsum("si,sik->sk", means, parts[2]) / size
-        squares = np.einsum("sik,sik->sk", pairs @ parts[2], parts[2]) / size**2
-        found = [
-            ("log_z", log_z),
-            ("energy", energy / size),
-            ("q", np.einsum("si,si->s", means, means) / size),
-            ("q2", np.einsum("sij,sij->s", pairs, pairs) / size**2),
-            ("q_diag", np.einsum("sii->s", pairs) / size),
-            ("magnetization", np.einsum("si->s", means) / size),
-            ("magnetization_squared", np.einsum("sij->s", pairs) / size**2),
-        ]
-        patterns = observables.pattern_observables(system, overlaps, squares, overlaps**2)
-        return observables.by_name(found + patterns + observables.loops(system, arrays))
+        return _measured(system, system.draw(first, last, None if groups is None else groups[first:last]), last - first)
 
-    batches = pool.map(one_batch, range(0, count, batch), "enumerate")
+    return _joined(pool.map(one_batch, range(0, count, batch), "enumerate"))
+
+
+def _measured_each(system: System, pool: Workers, samples: Sequence[Arrays]) -> dict[str, np.ndarray]:
+    def one(sample: Arrays) -> dict[str, np.ndarray]:
+        return _measured(system, {symbol: array[None] for symbol, array in sample.items()}, 1)
+
+    return _joined(pool.map(one, samples, "rare samples"))
+
+
+def _joined(batches: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     return {name: np.concatenate([one[name] for one in batches]) for name in batches[0]}
 
 
-def _plain_averages(system: System, log_z: np.ndarray, found: dict[str, np.ndarray]) -> dict[str, tuple[Any, Any]]:
+def _measured(system: System, arrays: Arrays, count: int) -> dict[str, np.ndarray]:
+    """ln Z and the thermal averages of a batch of samples."""
+    size, parts = system.size, system.laid_out(arrays, count)
+    log_z, energy, means, pairs = traces.traces(system, parts)
+    overlaps = np.einsum("si,sik->sk", means, parts[2]) / size
+    squares = np.einsum("sik,sik->sk", pairs @ parts[2], parts[2]) / size**2
+    found = [
+        ("log_z", log_z),
+        ("energy", energy / size),
+        ("q", np.einsum("si,si->s", means, means) / size),
+        ("q2", np.einsum("sij,sij->s", pairs, pairs) / size**2),
+        ("q_diag", np.einsum("sii->s", pairs) / size),
+        ("magnetization", np.einsum("si->s", means) / size),
+        ("magnetization_squared", np.einsum("sij->s", pairs) / size**2),
+    ]
+    patterns = observables.pattern_observables(system, overlaps, squares, overlaps**2)
+    return observables.by_name(found + patterns + observables.loops(system, arrays))
+
+
+def _with_missed(problem: Problem, estimates: Estimates, missed: Missed, count: int) -> Estimates:
+    """Add to each error the shift that the missed samples would cause. Raise if they are more than a correction."""
+    shift = np.logaddexp(0, missed.log_share)
+    log_moment, error = estimates["f"]
+    if shift > max(_MOST_MISSED, 3 * abs(problem.n) * error):
+        scale = -problem.temperature / problem.size
+        raise NoSolution(
+            f"samples that are too rare to be among the {count:,} drawn carry the weight Zⁿ. A search for them gives "
+            f"f ≈ {scale * (log_moment + shift / problem.n):.4g}, where those drawn give {scale * log_moment:.4g}. Use "
+            "rk.monte_carlo(), which starts the disorder among such samples too, or a smaller N or a smaller |n|."
+        )
+    widened = {"f": (log_moment, np.hypot(error, shift / problem.n))}
+    for name, average in missed.averages.items():
+        mean, error = estimates[name]
+        widened[name] = mean, np.hypot(error, np.expm1(-shift) * (average - mean))
+    return estimates | widened
+
+
+def _plain_averages(system: System, log_z: np.ndarray, found: dict[str, np.ndarray]) -> Estimates:
     """Supplied disorder has no error. The error of a single drawn sample is unknown."""
 
     def estimate(values: np.ndarray) -> tuple[Any, Any]:

@@ -33,6 +33,8 @@ class Moving:
         families = {c: symbol for symbol, own in system.columns.items() for c in own if not symbol.is_frozen}
         columns = [column for column in families if column not in held]
         laws = {symbol: allowed_values(symbol, values) for symbol in {families[column] for column in columns}}
+        # The values of the entries in each column that moves. Gaussian ones have none.
+        self.laws = {column: laws[families[column]] for column in columns}
         table = np.zeros((len(columns), max(map(len, laws.values()), default=0)))
         for row, column in zip(table, columns, strict=True):
             row[: len(laws[families[column]])] = laws[families[column]]
@@ -104,9 +106,9 @@ def _held_columns(system: System) -> set[int]:
 
 
 class EvolvingRun(Run):
-    def __init__(self, moving: Moving, number: int, sample: int) -> None:
-        super().__init__(moving.system, number, sample)
-        self.moving, arrays = moving, self.arrays()
+    def __init__(self, moving: Moving, number: int, sample: int, arrays: Arrays | None = None) -> None:
+        super().__init__(moving.system, number, sample, arrays)
+        self.moving, arrays = moving, self.arrays() if arrays is None else arrays
         model, x = self.model(arrays), moving.whitened(arrays)
         storage = np.concatenate([model.matrix.ravel(), model.table.ravel()])
         self._hold(storage, model.sites, x, self.rng.standard_normal(len(x)))

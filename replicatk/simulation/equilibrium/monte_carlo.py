@@ -11,11 +11,12 @@ from replicatk.runtime.workers import blas_threads, cores, workers
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import positive_number, real_number, whole_number
 from replicatk.simulation.equilibrium import annealing, kernels, quenched
-from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
+from replicatk.simulation.equilibrium.evolving import Moving
 from replicatk.simulation.equilibrium.ladder import planned
 from replicatk.simulation.equilibrium.problem import check_backend, read_problem
 from replicatk.simulation.equilibrium.report import reported
-from replicatk.simulation.equilibrium.runs import MOST_KEPT, Run
+from replicatk.simulation.equilibrium.runs import MOST_KEPT
+from replicatk.simulation.equilibrium.starts import Starts
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.verdicts import Judge
 
@@ -78,26 +79,24 @@ def monte_carlo(
         require_memory(
             total * (kept + 100 * system.size), f"{total:,} runs at N = {system.size:,}", "Use fewer `samples`."
         )
-        return pool.map(
-            lambda k: Run(system, k, k % count) if moving is None else EvolvingRun(moving, k, k % count),
-            range(total),
-            "start",
-        )
+        return pool.map(lambda k: starts.run(k, k % count), range(total), "start")
 
     for kernel in [("moves", "refresh"), ("chains", "measure"), *[("slow", "anneal")] * (moving is not None)]:
         kernels.compiled(*kernel)
     with blas_threads(1), workers(threads, progress) as pool:  # BLAS sums in another order on several threads
+        starts = Starts(system, moving, samples, pool)
         plan = planned(system, make_runs(min(samples or _FEWEST_RUNS, _FEWEST_RUNS)), pool, tempering)
         if samples is None and moving is not None:
             samples = annealing.default_samples(moving, plan, separation, duration)
         elif samples is None:
             samples = quenched.default_samples(system, plan, sweeps) if has_fixed else 16
         runs = make_runs(samples)
-        judge = Judge(system, samples if has_fixed else len(runs), basin)
+        judge = Judge(system, samples if has_fixed else len(runs), basin, starts.labels(len(runs)))
         if moving is None:
             outcome = quenched.sample_quenched(runs, plan, judge, pool, sweeps, tempering)
         else:
             outcome = annealing.sample_annealed(runs, plan, judge, pool, tempering, separation, duration)
+        outcome.doubts = outcome.doubts or starts.doubts(runs, outcome)
         return reported(judge, runs, samples, outcome)
 
 

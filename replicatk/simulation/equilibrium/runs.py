@@ -74,20 +74,23 @@ def empty_histogram(system: System) -> Histogram:
 
 
 class Run:
-    """Its random stream is its own, and depends on the seed and on `number` alone."""
+    """Its random stream is its own, and depends on the seed and on `number` alone. `arrays` replace its sample."""
 
-    def __init__(self, system: System, number: int, sample: int) -> None:
+    def __init__(self, system: System, number: int, sample: int, arrays: Arrays | None = None) -> None:
         self.system, self.sample = system, sample
         self.rng = np.random.default_rng(np.random.SeedSequence(system.problem.seed, spawn_key=(_CHAINS, number)))
-        self._model: Model | None = None
+        self._model = None if arrays is None else system.model_of(arrays)
         self.histogram = empty_histogram(system)
-        arrays = self.arrays()
+        arrays = self.arrays() if arrays is None else arrays
         model = self.model(arrays)
         # The replicas start far apart, so that they can agree only by having moved.
         if system.problem.start is None:
-            self.starts = np.array([self.random_spins(), _ordered(system, model)])
+            self.start_from(np.array([self.random_spins(), _ordered(system, model)]))
         else:
-            self.starts = np.array([_given_start(system, arrays)] * 2)
+            self.start_from(np.array([_given_start(system, arrays)] * 2))
+
+    def start_from(self, starts: np.ndarray) -> None:
+        self.starts = starts
         # By replica, rung and site.
         self.spins = self.starts[:, None].copy()
 
@@ -102,7 +105,7 @@ class Run:
 
     def random_spins(self) -> np.ndarray:
         values, size = self.system.values, self.system.size
-        return self.rng.choice(values, size) if len(values) else _nearest(self.system, self.rng.standard_normal(size))
+        return self.rng.choice(values, size) if len(values) else nearest(self.system, self.rng.standard_normal(size))
 
     def branch(self) -> Self:
         """A run that goes its own way from here, and leaves this one as it is."""
@@ -145,7 +148,7 @@ def _middle(system: System) -> float:
     return float(system.values.mean()) if len(system.values) else 0.0
 
 
-def _nearest(system: System, vectors: np.ndarray) -> np.ndarray:
+def nearest(system: System, vectors: np.ndarray) -> np.ndarray:
     """The closest configurations that the spins can take."""
     if len(system.values):
         return system.values[np.abs(vectors[..., None] - system.values).argmin(axis=-1)]
@@ -158,7 +161,7 @@ def _ordered(system: System, model: Model) -> np.ndarray:
     directions = np.array([np.ones(system.size), *(v for v in model.sites.T[columns] if v.any())])
     reach = 1e6 * np.abs(system.values).max(initial=0) or 1
     candidates = [
-        *_nearest(system, reach * np.vstack([directions, -directions])),
+        *nearest(system, reach * np.vstack([directions, -directions])),
         *np.outer(system.values, directions[0]),
     ]
     states: Any = system.states(model, np.array(candidates))
@@ -172,10 +175,10 @@ def _given_start(system: System, arrays: Arrays) -> np.ndarray:
     (vector,) = evaluate([Observable(start, is_vector=True)], system.problem.values, used)
     if not np.isfinite(vector).all() or (vector == _middle(system)).all():
         raise InvalidInput(f"the start of `{spins}` is NaN, infinite or neutral, so it marks no basin. Choose another.")
-    nearest = _nearest(system, vector)
-    if declared(GivenSymbol, start) and len(system.values) and not np.allclose(nearest, vector, rtol=1e-6):
+    closest = nearest(system, vector)
+    if declared(GivenSymbol, start) and len(system.values) and not np.allclose(closest, vector, rtol=1e-6):
         raise InvalidInput(
-            f"the start of `{spins}` has the entry {vector[np.abs(nearest - vector).argmax()]:g}, but each spin is one "
+            f"the start of `{spins}` has the entry {vector[np.abs(closest - vector).argmax()]:g}, but each spin is one "
             f"of {spins.values}. Use those."
         )
-    return nearest
+    return closest

@@ -70,6 +70,8 @@ class Ladder(NamedTuple):
     walls: np.ndarray
     # Whether s → −s is tried as a move.
     reflects: bool
+    # Whether discrete spins also move in pairs, as they must in a well that is narrower than one flip.
+    moves_pairs: bool
 
 
 class Histogram(NamedTuple):

@@ -1,9 +1,10 @@
 """A Hamiltonian at one size and point: its generated code, and its samples in the layout of the kernels."""
 
+import copy
 import functools
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
 
 import numpy as np
 import sympy as sp
@@ -72,12 +73,29 @@ class System:
         )
         self.members = {tensor: combinations(self.size, tensor.order) for tensor in tensors}
         self.places = {tensor: by_site(members, self.size) for tensor, members in self.members.items()}
+        # Set by the search for wells, if one is narrower than the flip of a spin.
+        self.moves_pairs = False
+        self._link()
+
+    def _link(self) -> None:
         self.constants = np.array([self._constant(constant) for constant in self.source.constants])
         module = load(self.source.text)
         self.addresses = np.array([getattr(module, name).address for name in FUNCTIONS], dtype=np.int64)
 
-    def number(self, expr: sp.Expr) -> float:
-        value = sp.sympify(expr.xreplace(self._exact)).evalf(20)
+    def with_terms(self, terms: EnergyTerms, knobs: Sequence[sp.Symbol]) -> tuple[Self, list[int]]:
+        """The same disorder under another energy, and where its `knobs` lie in `constants`. They start at 0."""
+        other = copy.copy(self)
+        other.terms, other.source = terms, energy_source(terms, moves_pairs=not len(self.values))
+        other._exact = {**self._exact, **dict.fromkeys(knobs, sp.S.Zero)}
+        other._link()
+        return other, [other.source.constants.index(knob) for knob in knobs]
+
+    def at_point(self, expr: sp.Expr | int) -> sp.Expr:
+        """With numbers for N, T and the parameters."""
+        return sp.sympify(sp.sympify(expr).xreplace(self._exact)).evalf(20)
+
+    def number(self, expr: sp.Expr | int) -> float:
+        value = self.at_point(expr)
         if not value.is_real:
             raise InvalidInput(f"`{expr}` in the Hamiltonian comes out as {value}. Check the parameters.")
         return float(value)
@@ -110,10 +128,22 @@ class System:
         matrix[:, -1] = matrix.diagonal(axis1=1, axis2=2)
         tables = [self.strengths[s] * arrays[s][:, places // s.order] for s, places in self.places.items()]
         table = np.concatenate([np.empty((count, self.size, 0)), *tables], axis=2)
+        return matrix, np.ascontiguousarray(table), self._sites(arrays, count)
+
+    def _sites(self, arrays: Arrays, count: int) -> np.ndarray:
         sites = np.empty((count, self.size, self.vectors))
         for symbol, columns in self.columns.items():
             sites[:, :, columns.start : columns.stop] = arrays[symbol].reshape(count, -1, self.size).mT
-        return matrix, np.ascontiguousarray(table), sites
+        return sites
+
+    def rows(self, arrays: Arrays) -> np.ndarray:
+        """The entries of all random vectors at each site of one sample."""
+        return self._sites(arrays, 1)[0]
+
+    @property
+    def has_couplings(self) -> bool:
+        """Whether H has terms that are no function of the site sums: matrices, tensors or sums over patterns."""
+        return bool(self.strengths or self.terms.potentials)
 
     def model(self, matrix: np.ndarray, table: np.ndarray, sites: np.ndarray) -> Model:
         scratch = np.zeros(2 + len(self.terms.sums)), np.zeros(self.size), np.zeros(1, np.int64)
@@ -161,4 +191,5 @@ class System:
         tensors = 0.12 * self.table_width + 1.5 * self.table_width / self.size * max(
             [1, *(s.order for s in self.places)]
         )
-        return 60 + self.size * (per_site + tensors) * (1 if len(self.values) else 2)
+        moves = 3 if self.moves_pairs else 1 if len(self.values) else 2
+        return 60 + self.size * (per_site + tensors) * moves

@@ -38,6 +38,8 @@ class Judge:
     groups: int
     # The cosine to the start below which a run has left its basin.
     basin: float
+    # The kind of start that the disorder of each run had.
+    labels: np.ndarray
 
     def error(self, values: np.ndarray) -> np.ndarray:
         """Runs are independent, so their spread holds the autocorrelation as well as the spread of the samples."""
@@ -81,6 +83,21 @@ class Judge:
             limit = fdtri(len(after) - 1, len(after), 1 - _FALSE_ALARM)
             if ((between > limit * within) & (np.sqrt(between) > 10 * _floor(after))).any():
                 return [f"independent runs keep different values of `{name}`"]
+        return []
+
+    def marks_of_starts(self, stage: Stage) -> list[str]:
+        """Runs whose disorder started in different phases must differ no more than those that started alike."""
+        kinds = np.unique(self.labels)
+        if not 1 < len(kinds) <= len(self.labels) // 2:
+            return []
+        spare = len(self.labels) - len(kinds)
+        limit = fdtri(len(kinds) - 1, spare, 1 - _FALSE_ALARM)
+        for name, values, _ in self._pairs(stage, stage):
+            means = np.array([values[self.labels == kind].mean(axis=0) for kind in kinds])[self.labels]
+            between = ((means - values.mean(axis=0)) ** 2).sum(axis=0) / (len(kinds) - 1)
+            within = ((values - means) ** 2).sum(axis=0) / spare
+            if ((between > limit * within) & (np.ptp(means, axis=0) > 10 * _floor(values))).any():
+                return [f"runs whose disorder started in different phases keep different values of `{name}`"]
         return []
 
     def biases(self, hasty: Stage, slow: Stage) -> tuple[dict[str, np.ndarray], list[str]]:

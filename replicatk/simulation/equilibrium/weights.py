@@ -45,6 +45,8 @@ class Tilted:
         # Centre before exponentiating: ln⟨Zⁿ⟩/n cancels as n → 0.
         self.excess = np.expm1(n * log_z - self.peaks[groups])
         weights = np.exp(n * log_z - self.peaks[groups])
+        # In each group, relative to its largest weight.
+        self.mean_weights = self._sums(weights) / self.sizes
         self.weights = weights / np.maximum(self._sums(weights), 1)[groups]
         squares = self._sums(self.weights**2)
         self.effective = np.divide(1, squares, out=np.zeros(len(squares)), where=squares > 0)

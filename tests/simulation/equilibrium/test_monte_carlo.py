@@ -93,8 +93,8 @@ def test_tempering_reaches_what_one_chain_cannot_and_that_says_so():
 
 
 def test_an_ordered_phase_that_a_random_start_never_finds_is_not_missed():
-    with pytest.warns(rk.SamplingWarning, match="not equilibrated"):
-        rk.monte_carlo(rk.Hamiltonian(-(s.sum() ** 6) / rk.N**5), N=80, T=0.8, rng=0, sweeps=256)
+    result = rk.monte_carlo(rk.Hamiltonian(-(s.sum() ** 6) / rk.N**5), N=80, T=0.8, rng=0, sweeps=256)
+    assert result["energy"] == pytest.approx(-1, abs=1e-4)  # a flip costs 14 T
 
 
 def test_a_basin_is_kept_or_its_loss_is_reported():

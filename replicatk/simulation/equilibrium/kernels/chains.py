@@ -52,6 +52,30 @@ def _flip(
 
 
 @kernel
+def _set(model: Model, state: np.ndarray, i: int, new: float) -> None:
+    book(model, state, propose(model, state, i, new, i, new))
+    move(model, state, i, new)
+
+
+@kernel
+def _flip_pairs(model: Model, state: np.ndarray, beta: float, wall: float, rng: Generator) -> None:
+    """Try other values at two sites at once, so that one can make up for what the other does to a site sum."""
+    spins, values = parts_of(model, state)[3], model.values
+    for _ in range(spins.size // 2):
+        i, j = np.uint64(rng.random() * spins.size), np.uint64(rng.random() * (spins.size - 1))
+        j += np.uint64(j >= i)
+        old, old2 = spins[i], spins[j]
+        new, new2 = values[int(rng.random() * (values.size - 1))], values[int(rng.random() * (values.size - 1))]
+        energy, violations = state[COUPLING] + state[REST], state[VIOLATIONS]
+        _set(model, state, i, values[-1] if new == old else new)
+        _set(model, state, j, values[-1] if new2 == old2 else new2)
+        cost = beta * (state[COUPLING] + state[REST] - energy) + wall * (state[VIOLATIONS] - violations)
+        if not cost < allowance(False, rng):
+            _set(model, state, j, old2)
+            _set(model, state, i, old)
+
+
+@kernel
 def _rotate(
     model: Model, state: np.ndarray, first: int, last: int, beta: float, wall: float, is_heat_bath: bool, rng: Generator
 ) -> None:
@@ -119,6 +143,9 @@ def advance(model: Model, ladder: Ladder, states: np.ndarray, sweeps: int, rng: 
                     else:
                         _rotate(model, state, first, last, beta, wall, is_heat_bath, rng)
         for replica in range(len(states)):
+            if ladder.moves_pairs:
+                for k in range(states.shape[1]):
+                    _flip_pairs(model, states[replica, k], ladder.betas[k], ladder.walls[k], rng)
             _exchange(ladder, states[replica], rng)
             if ladder.reflects and rng.random() < 0.125:
                 _reflect(model, states[replica, 0], ladder.betas[0], ladder.walls[0], rng)

@@ -20,7 +20,7 @@ _OPTIONS: dict[str, Any] = {
 kernel: Any = numba.njit(**_OPTIONS)
 inlined: Any = numba.njit(forceinline=True, **_OPTIONS)
 
-REAL, INTEGER = types.float64, types.int64
+REAL, INTEGER, BOOLEAN = types.float64, types.int64, types.boolean
 VECTOR, MATRIX, STACK, INTEGERS = REAL[::1], REAL[:, ::1], REAL[:, :, ::1], INTEGER[::1]
 GENERATOR = numba.typeof(np.random.default_rng(0))
 
@@ -30,7 +30,7 @@ def named(kind: type, *members: Any) -> Any:
 
 
 MODEL = named(Model, MATRIX, MATRIX, MATRIX, VECTOR, VECTOR, INTEGERS, VECTOR, VECTOR, INTEGERS, INTEGERS)
-LADDER = named(Ladder, VECTOR, VECTOR, types.boolean)
+LADDER = named(Ladder, VECTOR, VECTOR, BOOLEAN, BOOLEAN)
 HISTOGRAM = named(Histogram, VECTOR, REAL, REAL)
 COUPLINGS = named(Couplings, VECTOR, VECTOR, types.int32[:, ::1], INTEGER[:, ::1], VECTOR, VECTOR)
 ENTRIES = named(Entries, INTEGERS, MATRIX, INTEGERS, types.boolean[::1])

@@ -1,0 +1,126 @@
+"""The weight Zⁿ in samples that are too rare to be drawn, by importance sampling where H points to them."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax, logsumexp
+
+from replicatk.simulation.disorder import deviation
+from replicatk.simulation.equilibrium import structures as at
+from replicatk.simulation.equilibrium.landscape import Landscape
+from replicatk.simulation.equilibrium.order_parameters import OrderParameters
+from replicatk.simulation.equilibrium.planting import can_plant, laws_of, planted, with_rows
+from replicatk.simulation.equilibrium.sites import Sites
+from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.weights import Tilted
+
+# Sets this stream apart from those of the disorder and of the chains.
+_STREAM = 2**31 + 1
+# Each law is tried on a few samples. It gets more if one of them comes within e to this power of mattering.
+_FIRST, _MOST, _PROMISING = 2, 32, -12
+
+
+class Missed(NamedTuple):
+    # ln of the missed weight, as a multiple of the weight that was drawn.
+    log_share: float
+    # The thermal averages in the missed samples.
+    averages: dict[str, np.ndarray]
+
+
+class _Draw(NamedTuple):
+    arrays: Arrays
+    # The sample counts as exp(log_ratio) Z^power.
+    log_ratio: float
+    power: float
+
+
+class RareSamples:
+    """The laws that may carry the weight: those of the wells of the order parameters, and one of planted samples."""
+
+    def __init__(self, system: System, tilted: Tilted) -> None:
+        self.system, self.tilted, self.order = system, tilted, OrderParameters(system)
+        self.symbols = [symbol for symbol in system.ensembles if not getattr(symbol, "is_frozen", False)]
+        self.columns = laws_of(system, self.symbols)
+        self.rng = np.random.default_rng(np.random.SeedSequence(system.problem.seed, spawn_key=(_STREAM,)))
+
+    def laws(self) -> list[Callable[[Arrays], _Draw]]:
+        system, n = self.system, self.system.problem.n
+        rows, laws = system.rows(self._base(0)), []
+        landscape = Landscape.of(self.order, rows, self.columns)
+        if landscape.sites.columns:
+            laws += [lambda arrays, well=well: self._tilted(arrays, well.fields) for well in landscape.tilts()]
+        if can_plant(system, self.symbols):
+            # One configuration with n times its energy is one replica at the temperature T/n.
+            frozen = Landscape(Sites.of(self.order, rows, self.columns, 1.0), n * landscape.beta)
+            laws += [lambda arrays, well=well: self._planted(arrays, well.fields) for well in frozen.wells()[:2]]
+        return laws  # type: ignore[return-value]
+
+    def _base(self, group: int) -> Arrays:
+        """A sample with the frozen disorder of this group."""
+        first = int(self.rng.integers(len(self.tilted.groups)))
+        return {symbol: batch[0] for symbol, batch in self.system.draw(first, first + 1, np.array([group])).items()}
+
+    def _tilted(self, arrays: Arrays, fields: np.ndarray) -> _Draw:
+        rows, n = self.system.rows(arrays), self.system.problem.n
+        sites = Sites.of(self.order, rows, self.columns, n)
+        # One site in two samples keeps its own law, so that the neighbours of an extreme sample are drawn too.
+        law = sites.laws(fields[None])[1][..., 0]
+        law += (np.exp(sites.log_prior)[:, None] - law) / (2 * len(rows))
+        _, option = sites.draw(law[None], self.rng)
+        rows[:, sites.columns] = sites.entries[option]
+        log_ratio = (sites.log_prior[option] - np.log(law[option, np.arange(len(rows))])).sum()
+        return _Draw(with_rows(self.system, arrays, rows), log_ratio, n)
+
+    def _planted(self, arrays: Arrays, fields: np.ndarray) -> _Draw:
+        """Zⁿ = Σ_s Zⁿ⁻¹ exp(−H(s)/T), and one configuration s is drawn together with the sample."""
+        system, problem, rows = self.system, self.system.problem, self.system.rows(arrays)
+        sites = Sites.of(self.order, rows, self.columns, 1.0)
+        exponents = sites.terms @ fields + sites.log_spin + sites.log_prior[:, None]
+        exponents += self._reward_of_length() * system.values[:, None, None] ** 2
+        logs = log_softmax(np.maximum(exponents, -1e100), axis=(0, 1))
+        value, option = sites.draw(np.exp(logs), self.rng)
+        rows[:, sites.columns], spins = sites.entries[option], system.values[value]
+        arrays, log_ratio = planted(self.order, with_rows(system, arrays, rows), self.symbols, spins, self.rng)
+        log_ratio += (sites.log_prior[option] - logs[value, option, np.arange(len(rows))]).sum()
+        (state,) = system.states(system.model_of(arrays), spins[None])
+        energy = np.inf if state[at.VIOLATIONS] else state[at.COUPLING] + state[at.REST]
+        return _Draw(arrays, log_ratio - energy / problem.temperature, problem.n - 1)
+
+    def _reward_of_length(self) -> float:
+        """Long spins let planted couplings gain more: (n/T)² Var H/2, per unit of s·s, at the longest spins."""
+        system, problem, longest = self.system, self.system.problem, (self.system.values**2).max()
+        variance = 0.0
+        for symbol in (symbol for symbol in system.strengths if symbol in self.symbols):
+            count = len(system.members[symbol]) if symbol in system.members else 2 * system.size * (system.size - 1)
+            amplitude = system.strengths[symbol] * deviation(symbol, problem.values)
+            variance += count * amplitude**2 * longest ** getattr(symbol, "order", 2)
+        return (problem.n / problem.temperature) ** 2 * variance / (2 * system.size * longest)
+
+    def missed(self, measure: Callable[[Sequence[Arrays]], dict[str, np.ndarray]]) -> Missed:
+        """The greatest estimate, over the laws, of the mean excess of Zⁿ over the largest that was drawn."""
+        tilted, worst = self.tilted, Missed(-np.inf, {})
+        log_means = tilted.peaks + np.log(tilted.mean_weights)
+
+        def weighed(law: Callable[[Arrays], _Draw], count: int) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+            groups = self.rng.integers(len(log_means), size=count)
+            draws = [law(self._base(group)) for group in groups]
+            found = measure([draw.arrays for draw in draws])
+            log_z = np.maximum(found.pop("log_z"), -1e100)
+            logs = np.array([draw.log_ratio for draw in draws]) + draws[0].power * log_z - log_means[groups]
+            excess = -np.expm1(np.minimum(tilted.peaks[groups] - tilted.n * log_z, 0))
+            return logs, excess, found
+
+        # Together the laws add a fraction to the work.
+        count = int(np.clip(len(tilted.groups) // 8, _FIRST, _MOST))
+        for law in self.laws():
+            logs, excess, found = weighed(law, _FIRST)
+            if logs.max() > _PROMISING and count > _FIRST:
+                logs, excess, found = weighed(law, count)
+            if not (excess > 0).any():
+                continue
+            logs = np.where(excess > 0, logs + np.log(np.maximum(excess, 1e-300)), -np.inf)
+            if (log_share := logsumexp(logs) - np.log(len(logs))) > worst.log_share:
+                weights = np.exp(log_softmax(logs))
+                worst = Missed(log_share, {name: np.tensordot(weights, x, 1) for name, x in found.items()})
+        return worst
