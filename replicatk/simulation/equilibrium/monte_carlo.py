@@ -96,8 +96,7 @@ def monte_carlo(
             outcome = quenched.sample_quenched(runs, plan, judge, pool, sweeps, tempering)
         else:
             outcome = annealing.sample_annealed(runs, plan, judge, pool, tempering, separation, duration)
-        outcome.doubts = outcome.doubts or starts.doubts(runs, outcome)
-        return reported(judge, runs, samples, outcome)
+        return reported(judge, runs, samples, starts.checked(runs, outcome))
 
 
 def _moving(system: System, sweeps: int | None) -> Moving | None:

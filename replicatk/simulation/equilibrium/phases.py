@@ -14,7 +14,7 @@ from replicatk.simulation.equilibrium.ladder import ladder_at
 from replicatk.simulation.equilibrium.landscape import Landscape, Well
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.planting import with_rows
-from replicatk.simulation.equilibrium.runs import Run, nearest
+from replicatk.simulation.equilibrium.runs import Run, Stage, nearest
 from replicatk.simulation.equilibrium.sites import Sites
 from replicatk.simulation.equilibrium.structures import Ladder, Pace
 from replicatk.simulation.equilibrium.system import Arrays, System
@@ -80,6 +80,7 @@ class _Path:
         self.run.start_from(spins)
         records = _observed(self.run, ladder_at(self.system, [1.0])._replace(reflects=False))
         self.energy, self.noise = records[:, at.ENERGY].mean(), records[:, at.ENERGY].std()
+        self.quantities = Stage(records, np.empty(0), {}, np.empty(0)).quantities(self.system)
 
         size = self.system.size
         self.point = np.full(len(order.variables), float(size))
@@ -130,6 +131,8 @@ class _Weights:
     energies: np.ndarray
     # The thermal noise in those.
     noise: float
+    # The thermal averages in each phase.
+    quantities: dict[str, np.ndarray]
 
     def matter(self) -> np.ndarray:
         """For each phase: whether it may count, in these samples or in others that differ as they do."""
@@ -215,15 +218,30 @@ class Survey:
         paths = workers.map(lambda cell: _Path(self, with_fields, self.phases[cell[0]][0], cell[1]), cells, "weigh")
         holds = np.reshape([self._holds(k, path) for (k, _), path in zip(cells, paths, strict=True)], shape)
         energies, noise = np.reshape([path.energy for path in paths], shape), max(path.noise for path in paths)
+        means = {name: np.array([path.quantities[name].mean(axis=0) for path in paths]) for name in paths[0].quantities}
+        quantities = {name: x.reshape(*shape, *x.shape[1:]).mean(axis=1) for name, x in means.items()}
         for _ in range(_MOST_NODES):
             logs, errors = power * np.array([path.log_z() for path in paths]).T.reshape(2, *shape)
-            weights = _Weights(np.where(holds, logs, -np.inf), errors, energies, noise)
+            weights = _Weights(np.where(holds, logs, -np.inf), errors, energies, noise, quantities)
             matter = weights.matter()
             is_open = (matter[:, None] & holds & (errors > 0.5)).ravel()
             if matter.sum() < 2 or not is_open.any():
                 break
             workers.map(_Path.refine, [paths[k] for k in np.flatnonzero(is_open)], "weigh")
         return weights
+
+    def biases(self) -> dict[str, np.ndarray]:
+        """What the phases that were left out would add to each quantity."""
+        if self.weights is None or not np.isfinite(self.weights.logs).any():
+            return {}
+        # Replicas that evolving disorder does not tie together enter a phase one by one, at 1/n of the cost.
+        power = max(1, self.order.system.problem.n) if self.moving else 1
+        shares = softmax(np.maximum(self.weights.logs / power, -1e100), axis=0).mean(axis=1)
+        left_out = shares * ~self.weights.matter()
+        return {
+            name: np.tensordot(left_out, np.abs(values - values[shares.argmax()]), 1)
+            for name, values in self.weights.quantities.items()
+        }
 
     def doubts(self, energies: np.ndarray) -> list[str]:
         """Runs with these mean energies must mix the phases in their right shares.

@@ -1,6 +1,8 @@
 """The weight Zⁿ in samples that are too rare to be drawn, by importance sampling where H points to them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +21,10 @@ from replicatk.simulation.equilibrium.weights import Tilted
 _STREAM = 2**31 + 1
 # Each law is tried on a few samples. It gets more if one of them comes within e to this power of mattering.
 _FIRST, _MOST, _PROMISING = 2, 32, -12
+# At small N the samples of the greatest Zⁿ can count although they form no well. This multiple of n leads to them.
+_EXTREME = 16
+# In a draw, one of these shares of the sites keeps its own law, so that the way to an extreme sample is covered too.
+_UNTILTED = np.array([0.02, 0.15, 0.4])
 
 
 class Missed(NamedTuple):
@@ -46,33 +52,37 @@ class RareSamples:
 
     def laws(self) -> list[Callable[[Arrays], _Draw]]:
         system, n = self.system, self.system.problem.n
-        rows, laws = system.rows(self._base(0)), []
+        rows = system.rows(self._base(0))
+        laws: list[Callable[[Arrays], _Draw]] = []
         landscape = Landscape.of(self.order, rows, self.columns)
         if landscape.sites.columns:
-            laws += [lambda arrays, well=well: self._tilted(arrays, well.fields) for well in landscape.tilts()]
+            extreme = Landscape(replace(landscape.sites, n=_EXTREME * n), landscape.beta)
+            laws += [partial(self._tilted, well.fields, n) for well in landscape.tilts()]
+            laws += [partial(self._tilted, well.fields, _EXTREME * n) for well in extreme.tilts()[:2]]
         if can_plant(system, self.symbols):
             # One configuration with n times its energy is one replica at the temperature T/n.
             frozen = Landscape(Sites.of(self.order, rows, self.columns, 1.0), n * landscape.beta)
-            laws += [lambda arrays, well=well: self._planted(arrays, well.fields) for well in frozen.wells()[:2]]
-        return laws  # type: ignore[return-value]
+            laws += [partial(self._planted, well.fields) for well in frozen.wells()[:2]]
+        return laws
 
     def _base(self, group: int) -> Arrays:
         """A sample with the frozen disorder of this group."""
         first = int(self.rng.integers(len(self.tilted.groups)))
         return {symbol: batch[0] for symbol, batch in self.system.draw(first, first + 1, np.array([group])).items()}
 
-    def _tilted(self, arrays: Arrays, fields: np.ndarray) -> _Draw:
-        rows, n = self.system.rows(arrays), self.system.problem.n
-        sites = Sites.of(self.order, rows, self.columns, n)
-        # One site in two samples keeps its own law, so that the neighbours of an extreme sample are drawn too.
-        law = sites.laws(fields[None])[1][..., 0]
-        law += (np.exp(sites.log_prior)[:, None] - law) / (2 * len(rows))
-        _, option = sites.draw(law[None], self.rng)
+    def _tilted(self, fields: np.ndarray, power: float, arrays: Arrays) -> _Draw:
+        """The entries at each site get the weight of its trace in these fields, to this power."""
+        rows = self.system.rows(arrays)
+        sites = Sites.of(self.order, rows, self.columns, power)
+        law, prior = sites.laws(fields[None])[1][..., 0], np.exp(sites.log_prior)[:, None]
+        mixtures = law + _UNTILTED[:, None, None] * (prior - law)
+        _, option = sites.draw(self.rng.choice(mixtures)[None], self.rng)
         rows[:, sites.columns] = sites.entries[option]
-        log_ratio = (sites.log_prior[option] - np.log(law[option, np.arange(len(rows))])).sum()
-        return _Draw(with_rows(self.system, arrays, rows), log_ratio, n)
+        log_law = logsumexp(np.log(mixtures[:, option, np.arange(len(rows))]).sum(axis=1)) - np.log(len(mixtures))
+        log_ratio = sites.log_prior[option].sum() - log_law
+        return _Draw(with_rows(self.system, arrays, rows), log_ratio, self.system.problem.n)
 
-    def _planted(self, arrays: Arrays, fields: np.ndarray) -> _Draw:
+    def _planted(self, fields: np.ndarray, arrays: Arrays) -> _Draw:
         """Zⁿ = Σ_s Zⁿ⁻¹ exp(−H(s)/T), and one configuration s is drawn together with the sample."""
         system, problem, rows = self.system, self.system.problem, self.system.rows(arrays)
         sites = Sites.of(self.order, rows, self.columns, 1.0)

@@ -131,7 +131,7 @@ class Sites:
         """For each row of fields: ln Z of all sites, or (1/n) ln⟨Zⁿ⟩, and the mean point."""
         logs, options, spins = self.laws(fields)
         spins *= options * self.counts[:, None]
-        return self.counts @ logs, spins.reshape(-1, len(fields)).T @ self._flat
+        return self.counts @ logs, spins.reshape(self.log_spin.size, len(fields)).T @ self._flat
 
     def spreads(self) -> np.ndarray:
         """How far one site moves each order parameter without fields. It is 0 for one that nothing can move."""

@@ -1,6 +1,7 @@
 """Where the runs start: in every phase that may count, so that they can agree only by having crossed between them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -101,7 +102,14 @@ class Starts:
         """The kind of start of each run."""
         return np.arange(count) % len(self.kinds)
 
-    def doubts(self, runs: Sequence[Run], outcome: Outcome) -> list[str]:
+    def checked(self, runs: Sequence[Run], outcome: Outcome) -> Outcome:
+        """With what is known of the phases that the runs may have missed."""
+        biases = dict(outcome.biases)
+        for name, bias in (self.survey.biases() if self.survey else {}).items():
+            biases[name] = np.hypot(biases.get(name, 0), bias)
+        return replace(outcome, doubts=outcome.doubts or self._doubts(runs, outcome), biases=biases)
+
+    def _doubts(self, runs: Sequence[Run], outcome: Outcome) -> list[str]:
         """Whether finished runs have missed a phase. Disorder that has evolved may have opened a new one."""
         if self.survey is not None:
             return self.survey.doubts(outcome.stage.records[:, at.ENERGY])

@@ -27,7 +27,7 @@ class Outcome:
     # Why it has not equilibrated, if it has not.
     doubts: list[str]
     settings: dict[str, float]
-    # What the finite separation of timescales may add to each quantity.
+    # What the finite separation of timescales, and the phases that were left out, may add to each quantity.
     biases: Mapping[str, np.ndarray] = field(default_factory=dict)
 
 

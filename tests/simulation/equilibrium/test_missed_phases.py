@@ -78,6 +78,13 @@ def test_wells_that_share_the_weight_and_never_mix_are_not_equilibrated():
 
 
 @slow
+def test_a_phase_that_is_left_out_goes_into_the_error():
+    result = rk.monte_carlo(hamiltonian(narrow(1.015)), N=100, T=1, **SHORT)
+    miss = abs(result["energy"] - one_sample(narrow(1.015), 100, 50, 1)[1])
+    assert 1e-5 < miss < 3 * result["energy_error"] < 1e-3
+
+
+@slow
 def test_a_narrow_well_beside_couplings_against_enumeration():
     J = rk.RandomMatrix("J", "symmetric")
     model = rk.Hamiltonian(-(s @ J @ s) / 4 - N * (2 * M + 3.6 * sp.exp(-2500 * (M + 0.5) ** 2)))
@@ -170,7 +177,7 @@ def test_enumeration_refuses_where_undrawn_samples_carry_the_weight(energy, n):
 
 
 @slow
-@pytest.mark.parametrize("strength", [0.5, 0.6])
+@pytest.mark.parametrize("strength", [0.15, 0.3, 0.5, 0.6])
 def test_undrawn_samples_with_a_small_share_widen_the_errors(strength):
     result = rk.enumerate_states(hamiltonian(rare(strength)), N=14, T=1, n=3, rng=0, samples=300)
     f, energy = tilted(rare(strength), 14, 1, 3)
