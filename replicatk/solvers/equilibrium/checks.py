@@ -10,10 +10,12 @@ import sympy as sp
 from replicatk.errors import NoSolution
 from replicatk.language.nodes import family_of
 from replicatk.language.symbols import N, n
+from replicatk.replica.action import replicate
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.phase import Phase
 from replicatk.solvers.equilibrium.phases import Phases
 from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.saddle.site_energy import SiteEnergy
 from replicatk.solvers.saddle.system import described
 from replicatk.solvers.solution import Solution
 
@@ -58,11 +60,12 @@ def check_single_basin(phases: Phases, phase: Phase, solution: Solution) -> None
         )
 
 
-def has_tilted_sites(problem: Problem) -> bool:
+def has_tilted_sites(problem: Problem, values: Values) -> bool:
     """Whether the energy holds site disorder that the tilt can move, other than the entries of αN patterns."""
     h = problem.hamiltonian
     tilted = [entry for entry, family in h.entries.items() if not family.is_frozen and not family.period.has(N)]
-    return any(x.function.has(*tilted) and h.site_energy.has(x.symbol) for x in h.averages if tilted)
+    acts = SiteEnergy(replicate(h).theory, values).acts
+    return any(x.function.has(*tilted) and acts[k] for k, x in enumerate(h.averages) if tilted)
 
 
 def _retrieves_one_of_many(problem: Problem, values: Values, solution: Solution) -> bool:
@@ -80,7 +83,7 @@ def _has_close_rival(phases: Phases, phase: Phase, quenched: Phases) -> bool:
     If the tilt raises f by some shift, it raises the basin's own free energy by twice that, since f pays for the
     tilt. Tilted site disorder can lower a rival by as much again. Tilted couplings do not favour one.
     """
-    is_tilted = has_tilted_sites(phases.problem)
+    is_tilted = has_tilted_sites(phases.problem, phases.values)
     if len(quenched.roots(quenched.values)) < 2:
         # Two phases that only the tilt tells apart are not ranked by the lowest f.
         return is_tilted and len(phases.roots(phases.values)) > 1
@@ -96,7 +99,7 @@ def _has_close_rival(phases: Phases, phase: Phase, quenched: Phases) -> bool:
 def _hides_order(quenched: Phases, solution: Solution) -> bool:
     """Whether it lacks order that the quenched model has, which tilted fields can undo only in one direction."""
     averages = quenched.landscape.averages
-    if not (averages and has_tilted_sites(quenched.problem)) or (phase := quenched.best()) is None:
+    if not (averages and has_tilted_sites(quenched.problem, quenched.values)) or (phase := quenched.best()) is None:
         return False
     size, order = quenched.landscape.units(quenched.p[None]).square ** 0.5, quenched.mark(phase)[: len(averages)]
     own = np.sort([abs(solution[average]) for average in averages]) / size

@@ -48,7 +48,8 @@ class Ranking:
         self.energy = energy = SiteEnergy(self.system.ansatz.theory, values)
         h = problem.hamiltonian
         self.has_couplings = bool(h.terms.couplings)
-        is_random = self.has_couplings or bool(energy.theory.patterns) or has_tilted_sites(problem)
+        self._has_tilted_sites = has_tilted_sites(problem, values)
+        is_random = self.has_couplings or bool(energy.theory.patterns) or self._has_tilted_sites
         # Whether there can be several basins, and a tilt that tells them apart.
         self.is_needed = is_random and bool(energy.curved or (h.q_diag.is_Symbol and self.system.unknowns))
         self.applies = self.is_needed and bool(h.spins.values) and not energy.theory.patterns
@@ -85,7 +86,7 @@ class Ranking:
         seeds = [self._basin(root) for root in (*roots, *quenched.roots(quenched.values))]
         rivals = Rivals(self.equations(*_SEARCH), seeds[:1] if self._are_one(seeds, len(roots)) else seeds)
         uncoupled = None
-        if self.energy.curved and has_tilted_sites(self.problem):
+        if self.energy.curved and self._has_tilted_sites:
             uncoupled = WorstLaw(self.equations(*_SEARCH, with_couplings=False))
         has_one_maximum = uncoupled is None or uncoupled.is_concave
 
@@ -115,7 +116,7 @@ class Ranking:
 
     def best_root(self, roots: list[Root]) -> Root | None:
         """Of several roots with couplings, the highest that is the lowest basin under its own tilt."""
-        if len(roots) < 2 or not has_tilted_sites(self.problem):
+        if len(roots) < 2 or not self._has_tilted_sites:
             return None
         rivals = Rivals(self.equations(*_SEARCH), [self._basin(root) for root in roots])
         return next((root for root in sorted(roots, key=lambda root: -root.f) if self._holds(rivals, root)), None)

@@ -20,7 +20,7 @@ from replicatk.solvers.equilibrium.rotations import with_all_patterns
 from replicatk.solvers.equilibrium.units import EnergyUnit
 from replicatk.solvers.saddle.near import read_near
 from replicatk.solvers.saddle.search import candidates, chosen, enough_roots, find_roots
-from replicatk.solvers.saddle.survey import starts_in_wells
+from replicatk.solvers.saddle.survey import surveyed
 from replicatk.solvers.saddle.system import described, positive_first
 from replicatk.solvers.solution import Solution
 
@@ -147,7 +147,7 @@ def _branches(
         values[T] = 1.0
     if problem.has_no_steps(values):
         system = problem.symmetric(values)
-        wells = starts_in_wells(system, system.row(values), everywhere=True)
+        wells = surveyed(system, system.row(values), everywhere=True).starts
         (roots,) = find_roots(system, system.row(values)[None], unstable=True, thorough=True, wells=wells)
         order = np.lexsort([*positive_first(roots.x), np.round(roots.f, 11)])
         found = [Root(system, roots.at([k])).solution(digits) for k in order]

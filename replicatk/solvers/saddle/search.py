@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from replicatk.errors import NoSolution
 from replicatk.solvers.saddle.near import Near
 from replicatk.solvers.saddle.newton import converge, distinct
 from replicatk.solvers.saddle.starts import starts
-from replicatk.solvers.saddle.survey import starts_in_wells
+from replicatk.solvers.saddle.survey import surveyed
 from replicatk.solvers.saddle.system import MARGINAL, Points, System, positive_first
 
 # A root this close to what `near` asks for is taken without a wider search.
@@ -40,10 +41,17 @@ def find_roots(
 def enough_roots(system: System, p: np.ndarray, near: Near | None) -> Points:
     """The roots for one row of parameters. The search widens if it finds no stable one, or none close to `near`."""
     for thorough in (False, True):
-        wells = starts_in_wells(system, p, everywhere=thorough) if near is None or thorough else None
+        survey = surveyed(system, p, everywhere=thorough) if near is None or thorough else None
+        wells = None if survey is None else survey.starts
         (roots,) = find_roots(system, p[None], near, thorough or near is not None, thorough, wells)
         if (roots.is_stable if near is None else near.distances(system, roots) < _CLOSE).any():
             break
+    if near is None and survey is not None and roots.f.min(initial=np.inf) > survey.ceiling:
+        cause = " At T = 0 that is so where a share of the sites feels no field. Use a small T." if p[0] == 0 else ""
+        raise NoSolution(
+            f"at {system.described(p)} the lowest well has f = {survey.ceiling:.3g}, but no root of the equations was "
+            f"found in it.{cause} Pass `near=` for another phase."
+        )
     return roots
 
 

@@ -75,6 +75,12 @@ class SiteEnergy:
         return self(averages)
 
     @functools.cached_property
+    def acts(self) -> np.ndarray:
+        """For each average, whether it is curved or has a field at these values of the parameters."""
+        fields = self.at_curved(np.zeros((1, len(self.curved))))[1][0]
+        return np.isin(np.arange(self.size), self.curved) | (fields != 0)
+
+    @functools.cached_property
     def covariance(self) -> np.polynomial.Polynomial:
         """C(q) of the Gaussian couplings."""
         return np.polynomial.Polynomial(evaluated(self.code.covariance, self.p[None])[0])

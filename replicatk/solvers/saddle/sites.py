@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.statics.integrands import Integrands
-from replicatk.language.measures import Variable
+from replicatk.language.measures import Variable, derivative
 from replicatk.replica.entries import MAX_COMBINATIONS, by_kind, listed_values
 from replicatk.replica.theory import Theory
 from replicatk.solvers.saddle.site_energy import SiteEnergy, energy_code
@@ -59,21 +59,31 @@ def _table_code(theory: Theory) -> tuple[Integrands, Integrands]:
     return Integrands(code.parameters, listed), Integrands([h.spin, *frozen, *tilted, *code.parameters], code.functions)
 
 
+def _is_idle(energy: SiteEnergy, entry: Variable) -> bool:
+    """Whether it stands only in averages that are linear in it, and on which the parameters put no field."""
+    functions = {k: function for k, function in enumerate(energy.code.functions) if function.has(entry)}
+    return not energy.acts[list(functions)].any() and not any(
+        derivative(x, entry).has(entry) for x in functions.values()
+    )
+
+
 def site_table(energy: SiteEnergy, nodes: int, reach: float) -> SiteTable | None:
     """With up to this many nodes for a Gaussian entry, or None if even two make it too large. A sphere gets s = ±1."""
     tilted, frozen = entries_of(energy.theory)
-    counts = [len(listed_values(entry)) for entry in frozen + tilted]
+    lengths = [len(listed_values(entry)) for entry in frozen + tilted]
+    # Two nodes give the mean of a linear function, which is all that an entry without any effect is needed for.
+    counts = [length or 2 * _is_idle(energy, entry) for length, entry in zip(lengths, frozen + tilted, strict=True)]
     if gaussians := counts.count(0):
         room = MAX_COMBINATIONS / np.prod([count or 1 for count in counts], dtype=float)
         nodes = min(nodes, int(room ** (1 / gaussians) + 1e-9))
     if nodes < 2 or np.prod([count or nodes for count in counts], dtype=float) > MAX_COMBINATIONS:
         return None
     listing, code = _table_code(energy.theory)
-    lengths = [len(energy.theory.hamiltonian.spins.values) or 2, *counts]
+    lengths = [len(energy.theory.hamiltonian.spins.values) or 2, *lengths]
     spins, *lists = np.split(evaluated(listing, energy.p[None])[0], np.cumsum(lengths)[:-1])
     values, probabilities = [], []
-    for listed in lists:
-        own, weights = np.unique(listed, return_counts=True) if len(listed) else gaussian_nodes(nodes, reach)
+    for listed, count in zip(lists, counts, strict=True):
+        own, weights = np.unique(listed, return_counts=True) if len(listed) else gaussian_nodes(count or nodes, reach)
         values.append(own)
         probabilities.append(weights / weights.sum())
     grid = np.stack(np.meshgrid(spins, *values, indexing="ij"), axis=-1).reshape(-1, len(values) + 1)

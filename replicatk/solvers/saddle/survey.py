@@ -5,6 +5,7 @@ Its strength is not known beforehand, so the wells are sought at several, and al
 """
 
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +21,20 @@ _NOISE_SHARES = np.array([0, 0.4, 1])
 _NODES, _REACH, _COARSENESS = 48, 5.0, 0.03
 # The wells at T = 0 are sought at this share of a typical energy.
 COLDEST = 1e-4
+# In typical energies: more than rounding leaves of φ in the narrowest well.
+_ROUNDING = 1e-7
+
+
+class Survey(NamedTuple):
+    """A row for each start. Where the wells are the roots themselves, the equilibrium has no f above `ceiling`."""
+
+    starts: np.ndarray
+    ceiling: float = np.inf
+
+
+def _entropy_at_coldest(energy: SiteEnergy, table: SiteTable) -> float:
+    """The most that the spins and the tilted disorder add to φ at the T that stands for 0."""
+    return COLDEST * energy.scale * float(np.log(len(table.spins) / table.tilted.min()))
 
 
 def noisy_wells(energy: SiteEnergy, table: SiteTable, law: np.ndarray, margin: float = 0.0) -> WellSearch:
@@ -37,17 +52,17 @@ def noisy_wells(energy: SiteEnergy, table: SiteTable, law: np.ndarray, margin: f
     cold = COLDEST * energy.scale if temperature == 0 else 0.0
     # Noise lowers φ by no more than its own size, and a tilt moves φ by about n/T times its variance.
     margin += np.sqrt(variance * square) + abs(n) * variance * square / (temperature + cold)
-    margin += cold * np.log(len(table.spins)) * (1 + np.log(len(table.tilted)))
+    margin += _entropy_at_coldest(energy, table) if cold else 0
     margin += 0 if table.is_exact else _COARSENESS * energy.scale
     kind = ListedSites if theory.hamiltonian.spins.values else SphericalSites
     tilt = max(np.sign(n) if cold else n, 0)
     return WellSearch(energy, kind(table, np.array([law] * len(noise)), noise, temperature + cold, tilt), margin)
 
 
-def starts_in_wells(system: System, p: np.ndarray, everywhere: bool = False) -> np.ndarray:
-    """For one row of parameters, a row for each start. `everywhere` takes all stationary points, however high."""
+def surveyed(system: System, p: np.ndarray, everywhere: bool = False) -> Survey:
+    """For one row of parameters. `everywhere` takes all stationary points, however high."""
     energy = SiteEnergy(system.ansatz.theory, dict(zip(system.parameters, p, strict=True)))
-    none = np.empty((0, len(system.unknowns)))
+    none = Survey(np.empty((0, len(system.unknowns))))
     if not energy.curved or _is_plain_memory(energy):
         return none
     if (table := site_table(energy, _NODES, _REACH)) is None:
@@ -60,7 +75,11 @@ def starts_in_wells(system: System, p: np.ndarray, everywhere: bool = False) -> 
     if not (search.is_exhaustive or everywhere):
         warn_of_missed_phases(energy)
     wells = search.wells if everywhere else search.wells.at(search.wells.is_minimum)
-    return as_starts(system, energy, wells.averages, wells.overlap, p)
+    starts, h = as_starts(system, energy, wells.averages, wells.overlap, p), energy.theory.hamiltonian
+    if lacks_tilt or not (table.is_exact and h.spins.values) or h.terms.couplings or energy.theory.patterns:
+        return Survey(starts)
+    allowance = _ROUNDING * energy.scale + (_entropy_at_coldest(energy, table) if p[0] == 0 else 0)
+    return Survey(starts, wells.free_energy.min(initial=np.inf) + allowance)
 
 
 def as_starts(

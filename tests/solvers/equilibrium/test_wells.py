@@ -82,6 +82,13 @@ def test_a_phase_that_only_the_tilt_makes():
     )
 
 
+def test_a_ground_state_that_is_no_root_is_not_replaced_by_a_higher_one():
+    """M = 1 is a root at T = 0, but the energy is lowest at M = 0.886, where the spins feel no field."""
+    H = rk.Hamiltonian(N * (sp.cos(25 * M) / 20 - M**2 / 10 - M / 50))
+    with pytest.raises(rk.NoSolution, match="Use a small T"):
+        rk.solve(H, T=0)
+
+
 def test_branches_lists_every_well():
     f = np.cos(25 * GRID) / 20 - GRID / 10 - 0.3 * entropy(GRID)
     dips = f[1:-1][(f[1:-1] < f[:-2]) & (f[1:-1] < f[2:])]
