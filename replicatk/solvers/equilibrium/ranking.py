@@ -13,11 +13,11 @@ from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.checks import has_tilted_sites
+from replicatk.solvers.equilibrium.competing_basins import CompetingBasins
 from replicatk.solvers.equilibrium.mixtures import Basins, Mixture, MixtureEquations
 from replicatk.solvers.equilibrium.phase import Climb, Phase, Root
 from replicatk.solvers.equilibrium.phases import Phases
 from replicatk.solvers.equilibrium.problem import Problem
-from replicatk.solvers.equilibrium.rivals import Rivals
 from replicatk.solvers.equilibrium.worst_law import WorstLaw
 from replicatk.solvers.saddle.newton import converge
 from replicatk.solvers.saddle.site_energy import SiteEnergy
@@ -84,7 +84,7 @@ class Ranking:
         """`lowest` has the lowest f of all `phases`. None means that a glass takes part, which is not ranked here."""
         roots, quenched = phases.roots(self.values), phases.quenched(phases.tol)
         seeds = [self._basin(root) for root in (*roots, *quenched.roots(quenched.values))]
-        rivals = Rivals(self.equations(*_SEARCH), seeds[:1] if self._are_one(seeds, len(roots)) else seeds)
+        rivals = CompetingBasins(self.equations(*_SEARCH), seeds[:1] if self._are_one(seeds, len(roots)) else seeds)
         uncoupled = None
         if self.energy.curved and self._has_tilted_sites:
             uncoupled = WorstLaw(self.equations(*_SEARCH, with_couplings=False))
@@ -118,10 +118,10 @@ class Ranking:
         """Of several roots with couplings, the highest that is the lowest basin under its own tilt."""
         if len(roots) < 2 or not self._has_tilted_sites:
             return None
-        rivals = Rivals(self.equations(*_SEARCH), [self._basin(root) for root in roots])
+        rivals = CompetingBasins(self.equations(*_SEARCH), [self._basin(root) for root in roots])
         return next((root for root in sorted(roots, key=lambda root: -root.f) if self._holds(rivals, root)), None)
 
-    def _holds(self, rivals: Rivals, root: Root) -> bool:
+    def _holds(self, rivals: CompetingBasins, root: Root) -> bool:
         """Whether a root is the lowest basin under its own tilt."""
         alone = rivals.equations.solved(self._basin(root))
         return alone is not None and rivals.lower_rival(alone) is None

@@ -113,7 +113,7 @@ def test_the_energy_of_a_mixture_with_couplings_is_the_slope_of_its_free_energy(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [4, 8])
+@pytest.mark.parametrize("seed", [4, 5])
 def test_f_with_couplings_never_rises_with_n(seed):
     drawn = draw(seed)
     f = [solved(drawn, g=0.3, T=0.6, n=n).f for n in (-2, -1, -0.3, 0, 0.5)]

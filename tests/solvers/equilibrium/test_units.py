@@ -26,6 +26,7 @@ def test_the_curie_weiss_model(unit):
     )
 
 
+@pytest.mark.slow
 def test_transitions():
     search = {"vary": "T", "between": (0.5e-21, 3e-21)}
     found = rk.transition(CURIE_WEISS, "continuous", J=1.5e-21, **search)

@@ -21,7 +21,7 @@ _SAME_WELL, _SAME_WIDE_WELL = 0.02, 0.08
 _SHARES, _EXCHANGES = (0.3, 0.6, 0.05), 3
 
 
-class Rivals:
+class CompetingBasins:
     """`seeds` are single basins at which a test replica starts, besides the wells of the site averages."""
 
     def __init__(self, equations: MixtureEquations, seeds: list[Basins]) -> None:
