@@ -13,7 +13,7 @@ import sympy as sp
 import sympy.codegen.cfunctions
 
 from replicatk.errors import InvalidInput
-from replicatk.language import indices, nodes, spins, sums, symbols
+from replicatk.language import indices, memory, nodes, spins, sums, symbols
 
 _OURS: dict[str, type] = {
     "spins": symbols.SpinSymbol,
@@ -62,6 +62,8 @@ def _tree(expr: sp.Basic) -> Any:
         return expr.p if expr.q == 1 else ["Rational", expr.p, expr.q]
     if isinstance(expr, sp.Float):
         return ["Float", _tree(sp.Rational(expr)), expr._prec]
+    if isinstance(expr, memory.Delayed):  # the format writes its lag as the time
+        return [kind, _tree(expr.signal), _tree(expr.kernel)]
     return [kind, *map(_tree, expr.args)]
 
 

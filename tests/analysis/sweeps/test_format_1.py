@@ -3,14 +3,17 @@
 Each has run the program of its name at x = 1 and 2, with K = 2, and lacks x = 3.
 """
 
+import json
 import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import sympy as sp
 
 import replicatk as rk
+from replicatk.results.trees import as_json
 from tests.analysis.sweeps.programs import plain_loop, started
 
 STORES = Path(__file__).parents[2] / "results" / "format_1_half_finished"
@@ -60,6 +63,13 @@ def resumed(name, folder, k=2, **options):
         found = rk.sweep(script.f, script.grid, store="store", executor=executor, **options)
         assert found["value"].values.tolist() == rk.load("store")["value"].values.tolist() == plain_loop(script)
     return executor.count
+
+
+def test_a_kernel_is_recorded_as_a_function_of_the_time():
+    """As that release wrote it, so a store of a model with a memory resumes."""
+    signal, kernel = sp.Symbol("a"), rk.t * sp.exp(-rk.t)
+    signal_tree, kernel_tree = (json.loads(as_json(x)) for x in (signal, kernel))
+    assert json.loads(as_json(rk.delayed(signal, kernel))) == ["Delayed", signal_tree, kernel_tree]
 
 
 def test_it_resumes_with_the_same_function_only(tmp_path):
