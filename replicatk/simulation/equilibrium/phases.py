@@ -257,3 +257,15 @@ class Survey:
         if low - slack <= energy <= high + slack:
             return []
         return [f"the weights of the phases call for an energy near {np.clip(energy, low, high):.4g}, not {energy:.4g}"]
+
+    def stranded(self, energies: np.ndarray) -> list[str]:
+        """One chain in each sample has this energy. It must not be that of a phase which is negligible there."""
+        if self.weights is None:
+            return []
+        logs, errors = self.weights.logs, self.weights.errors
+        misses = np.where(np.isfinite(logs), np.abs(self.weights.energies - energies), np.inf)
+        is_heavy = logs + errors > (logs - errors).max(axis=0) - _NEGLIGIBLE
+        to_heavy, to_light = (np.where(which, misses, np.inf).min(axis=0) for which in (is_heavy, ~is_heavy))
+        if (np.isfinite(to_heavy) & (to_heavy > 2 * (to_light + self.weights.noise))).any():
+            return ["in the last disorder of a run, its spins stay in a well that another outweighs"]
+        return []

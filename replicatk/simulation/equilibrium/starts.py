@@ -115,7 +115,10 @@ class Starts:
             return self.survey.doubts(outcome.stage.records[:, at.ENERGY])
         if self.system.problem.start is not None or not self.order.is_nonlinear.any():
             return []
-        last = [run.branch() for run in runs[:_SURVEYED] if isinstance(run, EvolvingRun)]
+        # A run that is alone in a well shows in its energy.
+        ranked = np.argsort(outcome.stage.records[:, at.ENERGY])
+        extremes = [runs[k] for k in (*ranked[: _SURVEYED // 2], *ranked[-_SURVEYED // 2 :])]
+        last = [run.branch() for run in extremes if isinstance(run, EvolvingRun)]
         energies = self.workers.map(lambda run: run.records(outcome.ladder, 1, _SWEEPS)[0][0, at.ENERGY], last, "check")
         samples = [{**run.arrays(), **run.evolved()} for run in last]
-        return Survey(self.order, samples, None, self.workers).doubts(np.array(energies))
+        return Survey(self.order, samples, None, self.workers).stranded(np.array(energies))

@@ -8,6 +8,11 @@ import sympy as sp
 from scipy.special import gammaln, logsumexp, softmax
 
 import replicatk as rk
+from replicatk.runtime.workers import workers
+from replicatk.simulation.equilibrium.order_parameters import OrderParameters
+from replicatk.simulation.equilibrium.phases import Survey
+from replicatk.simulation.equilibrium.problem import read_problem
+from replicatk.simulation.equilibrium.system import System
 
 pytestmark = pytest.mark.filterwarnings("error::replicatk.SamplingWarning")
 
@@ -195,3 +200,13 @@ def test_enumeration_of_couplings_is_right_or_refuses(T):
         assert T < 0.5
     else:
         assert abs(result["f"] - two_replicas_of_p_spins(7, 12, T)) < 3.5 * result["f_error"]
+
+
+@slow
+def test_the_energy_of_a_light_well_fails_the_last_checks():
+    """The narrow well has the energy −1.3 and the weight e¹⁷¹, and the broad one −0.76 and e¹¹³."""
+    point = {"size": 100, "temperature": 1, "n": 0, "rng": 0, "disorder": None, "keywords": {}, "params": None}
+    with workers(1) as pool:
+        survey = Survey(OrderParameters(System(read_problem(hamiltonian(narrow(1.7)), **point))), [{}] * 2, None, pool)
+    for check in (survey.doubts, survey.stranded):
+        assert check(np.array([-0.76, -0.76])) and not check(np.array([-1.3, -1.3]))
