@@ -4,6 +4,7 @@ That leaves out the couplings and the uncondensed patterns. So it only says wher
 what they find with the whole Hamiltonian.
 """
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -29,7 +30,7 @@ _BARRIER = 1.0
 # Independent sites do not fluctuate by this many standard deviations.
 _FAR = 5
 # The weights here err by prefactors such as √N. A law that is lighter than the best by e to this power cannot matter.
-_NEGLIGIBLE = 20
+_NEGLIGIBLE = 12
 _MOST_LAWS = 7
 
 
@@ -154,9 +155,10 @@ class Landscape:
         rises = np.reshape(sides, (2, -1)).sum(axis=0) - 2 * centre if np.isfinite(centre) else np.zeros(1)
         return bool((self.beta * rises > 4).any()) and not self.order.is_spherical
 
+    @functools.cached_property
     @np.errstate(invalid="ignore", over="ignore")
-    def tilts(self) -> list[Well]:
-        """The wells whose laws of the tilted entries may carry ⟨⟨Zⁿ⟩⟩, from the heaviest down.
+    def _weighed_laws(self) -> list[tuple[float, Well]]:
+        """Wells with different laws of the tilted entries, each after the logarithm of its weight, heaviest first.
 
         At n < 0 the entries seek a low Z, and the spins a high one. So the candidates are saddles, and each law is
         weighed with the best well that the spins have under it.
@@ -182,6 +184,28 @@ class Landscape:
                 best = held._log_z(np.vstack([well.fields, held._summits(held._log_z)])).max()
                 weight = n * best - counts @ (xlogy(law, law) - law * log_prior).sum(axis=0)
             weighed.append((weight, well))
-        weighed.sort(key=lambda pair: -pair[0])
-        margin = np.inf if self.order.system.has_couplings else _NEGLIGIBLE * max(1, abs(n))
-        return [well for weight, well in weighed[:_MOST_LAWS] if weight > weighed[0][0] - margin]
+        return sorted(weighed, key=lambda pair: -pair[0])
+
+    def _may_count(self, weight: float) -> bool:
+        margin = _NEGLIGIBLE * max(1, abs(self.sites.n))
+        return self.order.system.has_couplings or weight > self._weighed_laws[0][0] - margin
+
+    def tilts(self) -> list[Well]:
+        """The wells whose laws of the tilted entries may carry ⟨⟨Zⁿ⟩⟩, from the heaviest down."""
+        return [well for weight, well in self._weighed_laws[:_MOST_LAWS] if self._may_count(weight)]
+
+    def needs_untilted_start(self) -> bool:
+        """At n < 0 the disorder may end where two wells of the spins tie, which is no well of its own.
+
+        Such a tie weighs no more than the saddle of either well. So the way from the untilted law matters only if the
+        saddle next to the spins' best well under that law does.
+        """
+        if self.sites.n > 0 or not self._weighed_laws:
+            return True
+        prior = np.exp(self.sites.log_prior)[:, None] * np.ones_like(self.sites.counts)
+        wells = Landscape(self.sites.held(prior), self.beta).wells()
+        if not wells:
+            return True
+        saddles = [well for _, well in self._weighed_laws]
+        nearest = min(saddles, key=lambda well: np.linalg.norm((well.point - wells[0].point) * self.reaches))
+        return self._may_count(self.sites.n * nearest.log_z)

@@ -14,8 +14,8 @@ from scipy.optimize import minimize
 
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 
-# The most combinations of tilted entries that a site chooses from.
-_OPTIONS = 256
+# The most combinations of tilted entries that a site chooses from. On the sphere each takes many values of the spin.
+_OPTIONS, _OPTIONS_ON_SPHERE = 256, 49
 # Gaussian entries lie on a grid out to here, where their weight is e⁻⁴⁰.
 _GAUSSIAN_REACH, _GAUSSIAN_POINTS = 9, 31
 # A point at the edge of what the spins can reach needs infinite fields. This price of λ² stops a tenth of a flip short.
@@ -41,16 +41,16 @@ def law_on_grid(values: Sequence[float], points: int = _GAUSSIAN_POINTS) -> tupl
     return grid, -(grid**2) / 2 - _normalised(-(grid**2) / 2)[0]
 
 
-def _options(laws: Sequence[Sequence[float]]) -> tuple[np.ndarray, np.ndarray]:
+def _options(laws: Sequence[Sequence[float]], most: int) -> tuple[np.ndarray, np.ndarray]:
     """Combinations of the tilted entries at one site, and ln P of each: all of them, or a fair choice of too many."""
     gaussians = sum(not len(law) for law in laws)
-    points = int(np.clip(_OPTIONS ** (1 / max(gaussians, 1)), 5, _GAUSSIAN_POINTS))
+    points = int(np.clip(most ** (1 / max(gaussians, 1)), 5, _GAUSSIAN_POINTS))
     grids = [law_on_grid(law, points) for law in laws]
     shape = [len(values) for values, _ in grids]
-    if math.prod(shape) <= _OPTIONS:
+    if math.prod(shape) <= most:
         places = np.indices(shape).reshape(len(shape), math.prod(shape))
     else:
-        places = np.random.default_rng(0).integers(np.array(shape)[:, None], size=(len(shape), _OPTIONS))
+        places = np.random.default_rng(0).integers(np.array(shape)[:, None], size=(len(shape), most))
     entries, logs = np.empty((places.shape[1], len(laws))), np.zeros(places.shape[1])
     for k, (values, log_prior) in enumerate(grids):
         entries[:, k] = values[places[k]]
@@ -81,7 +81,8 @@ class Sites:
         system = order.system
         used = {*map(system.column, system.terms.entries.values()), *order.columns}
         columns = [column for column in tilted if column in used]
-        entries, log_prior = _options([tilted[column] for column in columns])
+        most = _OPTIONS_ON_SPHERE if order.is_spherical else _OPTIONS
+        entries, log_prior = _options([tilted[column] for column in columns], most)
         terms = np.empty((len(order.values), len(entries), len(rows), len(order.variables)))
         rows = rows.copy()
         for option, chosen in enumerate(entries):

@@ -50,7 +50,7 @@ class Starts:
             if moving is not None:
                 landscape = Landscape.of(order, system.rows(arrays[0]), moving.laws)
                 tilts = landscape.tilts() if landscape.sites.columns else []
-                wells = [None, *tilts]
+                wells = [None, *tilts] if not tilts or landscape.needs_untilted_start() else tilts
                 if tilts:
                     arrays = [place(order, one, moving, tilts[0], self._rng(k))[0] for k, one in enumerate(arrays)]
             if has_wells:

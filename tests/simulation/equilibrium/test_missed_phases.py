@@ -130,7 +130,18 @@ def test_evolving_disorder_ends_in_the_heaviest_phase(strength, size):
 
 
 @slow
-def test_disorder_that_is_metastable_at_negative_n_is_not_equilibrated():
+def test_negative_n_ends_in_the_phase_that_the_tilt_prefers():
+    """Without the tilt M = 0 is the best well, and disorder that starts there stays for long."""
+
+    def energy(M, m, w, x):
+        return -(M**3) - 1.1 * m
+
+    result = rk.monte_carlo(hamiltonian(energy), N=150, T=0.5, n=-1, rng=0, duration=16)
+    assert abs(result["energy"] - tilted(energy, 150, 0.5, -1)[1]) < 4 * result["energy_error"] < 0.04
+
+
+@slow
+def test_disorder_that_stays_in_either_of_two_mirror_phases_is_not_equilibrated():
     def energy(M, m, w, x):
         return w**6 - M / 5
 
