@@ -25,6 +25,10 @@ TIE, _CLOSE = 1e-9, 0.04
 _SAMPLES, _MAX_STEPS = 160, 60
 # Wells that are less than this share of the range apart lead up to the same maximum.
 _SAME_WELL = 0.04
+# The spread of the second round of samples, as a share of the tilt.
+_STRETCH = 0.12
+# Where J has several maxima, a step moves at most this much probability, so that it does not leap to another one.
+_LONGEST_STEP = 0.03
 
 
 class _Law(NamedTuple):
@@ -102,6 +106,10 @@ class WorstLaw:
         tilts *= np.fmin(1, 1.2 * rng.exponential(size=count) / strength)[:, None, None]
         tilts[0] = 0
         samples = sorted(self._measured(_normalised(self._prior + tilts), 0), key=lambda law: -law.value)
+        # J has sharp peaks, so the gaps around the best laws are sampled again, by tilting a little more or less.
+        best = np.array([law.logs for law in samples[: count // 8]]).repeat(4, axis=0) - self._prior
+        stretched = best * rng.normal(1, _STRETCH, (len(best), 1, 1))
+        samples = sorted(samples + self._measured(_normalised(self._prior + stretched), 0), key=lambda law: -law.value)
         starts: list[_Law] = []
         for law in (law for law in samples if law.value > samples[0].value - _CLOSE * energy.scale / 2):
             apart = (np.abs(law.wells.averages[0] - x.wells.averages[0])[energy.curved] for x in starts)
@@ -121,6 +129,9 @@ class WorstLaw:
                     return other
                 if self._wells(found.law[None], 0).free_energy.min(initial=np.inf) >= found.free_energies[0] - tie:
                     return found
+            while not self.is_concave and np.abs(np.exp(logs) - np.exp(law.logs)).sum(axis=1).max() > 2 * _LONGEST_STEP:
+                share /= 2
+                logs = self._step(law, share)[1]
             (trial,) = self._measured(logs[None], _CLOSE)
             if trial.value > law.value:
                 law, share = trial, min(1, 2 * share)

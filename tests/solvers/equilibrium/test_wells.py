@@ -104,7 +104,9 @@ def test_a_search_that_cannot_be_complete_says_so():
         rk.solve(H, T=0.5)
 
 
-@pytest.mark.parametrize("seed", [*range(8, 15), *(pytest.param(k, marks=pytest.mark.slow) for k in range(15, 75))])
+@pytest.mark.parametrize(
+    "seed", [*range(8, 15), 950, *(pytest.param(k, marks=pytest.mark.slow) for k in range(15, 75))]
+)
 def test_random_hamiltonians_against_large_deviations(seed):
     drawn = draw(seed)
     solution = rk.solve(HAMILTONIANS[drawn.spins], **drawn.parameters)
