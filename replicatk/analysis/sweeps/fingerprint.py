@@ -20,7 +20,7 @@ from typing import Any
 from replicatk.analysis.sweeps import settings
 from replicatk.analysis.sweeps.grid import Label
 from replicatk.analysis.sweeps.hashing import Depth, Walk, digest
-from replicatk.analysis.sweeps.reduction import Variable
+from replicatk.analysis.sweeps.reduction import Reduction, Variable, as_views
 from replicatk.analysis.sweeps.user_code import (
     assigns_outside,
     global_names,
@@ -94,7 +94,7 @@ class Inventory:
 
     def lasting_state(self) -> dict[str, str]:
         """The hashes of all that one call can hand on to the next. That is no variable which is set before use."""
-        overwritten = {name for function in self.walk.functions for name in overwritten_names(function.__code__)}
+        overwritten = overwritten_names(self.walk.functions)
         state = {self.title(k): x for k, x in self.variables.items() if k.name not in overwritten}
         state |= {
             f"the value {k} of `{axis}`": x for axis, hashes in self.value_hashes.items() for k, x in hashes.items()
@@ -113,6 +113,10 @@ class Inventory:
         return [generator for generator, root in roots if root is None or root[0] != self.only_axis]
 
     @functools.cached_property
+    def views(self) -> dict[int, Reduction]:
+        return as_views(self.walk.arrays)
+
+    @functools.cached_property
     def only_axis(self) -> str | None:
         """That which has a value of its own for each point, if there is one."""
         size = math.prod(map(len, self.values.values()))
@@ -125,7 +129,8 @@ class Inventory:
 
     @functools.cached_property
     def draws_in_numba(self) -> bool:
-        return "numba" in self.walk.packages and any("random" in name for name in self.walk.names)
+        may_draw = self.walk.has_global_generator or any("random" in name for name in self.walk.names)
+        return "numba" in self.walk.packages and may_draw
 
     def _follow_names(self) -> None:
         """Add the variables that the code found so far names, which may bring more code, until nothing is new."""

@@ -19,7 +19,7 @@ import sys
 import threading
 import uuid
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import sympy as sp
@@ -60,7 +60,9 @@ class Walk:
         self.packages: set[str] = set()
         self.strings: set[str] = set()
         self.generators: list[Any] = []
+        self.has_global_generator = False
         self.caches: list[Any] = []
+        self.arrays: list[np.ndarray] = []
         # What two roots have in common, by id.
         self.shared: dict[int, Any] = {}
         # Each object, which must keep its id, with its hash and the root from which it was first reached.
@@ -116,6 +118,8 @@ class Walk:
         home = getattr(value if callable(value) else type(value), "__module__", None)
         if isinstance(value, ModuleType):
             self.modules[value], home = None, value.__name__
+        if type(value) is np.ndarray and not self._root:
+            self.arrays.append(value)
         if isinstance(home, str) and home in sys.modules:
             is_extension = not is_own_module(sys.modules[home]) and is_own_module(sys.modules.get(home.split(".")[0]))
             self.packages.add(home if is_extension else home.partition(".")[0])
@@ -162,6 +166,8 @@ class Walk:
                 return []
             case Variable():
                 return [value.name, value.value]
+            case TypeVar():  # cloudpickle gives it a number that is new in each process
+                return [value.__name__]
             case CodeType():
                 return _instructions(value)
             case sp.Dummy():  # its number is drawn anew in each process
@@ -182,6 +188,7 @@ class Walk:
 
     def _essential_reduction(self, value: Any, make: Any, arguments: Any, state: Any = None, *rest: Any) -> list[Any]:
         if make is pkgutil.resolve_name:
+            self.has_global_generator |= isinstance(value, GENERATORS)
             return list(arguments)
         if isinstance(value, GENERATORS):
             self.generators.append(value)

@@ -96,6 +96,7 @@ def unpacked_value(content: bytes, contents: Contents) -> Any:
 class _Sender(pickle.Pickler):
     def __init__(self, found: Inventory, variables: Collection[Variable] = ()) -> None:
         self._file, self._reduce, self._variables = io.BytesIO(), found.walk.reduce, dict.fromkeys(variables)
+        self._views = found.views
         super().__init__(self._file, PROTOCOL)
 
     def dumps(self, value: Any) -> bytes:
@@ -119,7 +120,7 @@ class _Sender(pickle.Pickler):
                 return _first, (namespace,), variables, None, None, _first
             case ModuleType():
                 return importlib.import_module, (value.__name__,)
-        reduced = self._reduce(value)
+        reduced = self._views.get(id(value)) or self._reduce(value)
         return NotImplemented if isinstance(reduced, str) else reduced
 
     def _described(self, namespace: Namespace) -> tuple[dict[str, Any], list[str]]:

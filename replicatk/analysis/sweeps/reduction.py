@@ -15,12 +15,14 @@ import sys
 import threading
 import uuid
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from replicatk.analysis.sweeps.user_code import global_names, is_own_module
 
@@ -144,6 +146,26 @@ class Reducer:
         # By its tracking number cloudpickle would overwrite the class that a worker has from another sweep.
         make, (*arguments, _, extra), *state = reduced
         return make, (*arguments, None, extra), *state
+
+
+def as_views(arrays: Iterable[np.ndarray]) -> dict[int, Reduction]:
+    """By id, for arrays that share their numbers, as `J` and `J.T` do. Pickling would give each its own copy."""
+    families: dict[int, list[np.ndarray]] = {}
+    for array in arrays:
+        if array.flags.writeable and array.size and not array.dtype.hasobject:
+            families.setdefault(id(array if array.base is None else array.base), []).append(array)
+    reductions = {}
+    for family in families.values():
+        largest = max(family, key=np.size)
+        owner = largest if largest.base is None else largest.base
+        views = [x for x in family if x is largest or np.shares_memory(x, largest)]
+        if len(views) > 1 and isinstance(owner, np.ndarray) and owner.flags.forc:
+            # Only the stretch that they cover is sent.
+            first, last = min(byte_bounds(x)[0] for x in views), max(byte_bounds(x)[1] for x in views)
+            memory = owner.ravel("K").view(np.uint8)[first - owner.ctypes.data : last - owner.ctypes.data]
+            for x in views:
+                reductions[id(x)] = np.ndarray, (x.shape, x.dtype, memory, x.ctypes.data - first, x.strides)
+    return reductions
 
 
 def _is_importable(function: Any) -> bool:

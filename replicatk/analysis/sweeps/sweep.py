@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import os
 import re
 import textwrap
 import uuid
@@ -158,7 +159,12 @@ def _source(function: Any) -> str:
     try:
         return textwrap.dedent(inspect.getsource(function)).strip()
     except (OSError, TypeError):  # typed at a prompt, or no plain function
-        return re.sub(r" at 0x\w+", "", repr(function))
+        text = re.sub(r" at 0x\w+", "", repr(function))
+    # That of a `partial` shows its arguments, which may be secrets. A very short value would match by accident.
+    for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
+        if len(value) >= 6:
+            text = text.replace(repr(value)[1:-1], f"${name}")
+    return text
 
 
 def _tell(grid: Grid, points: list[xr.Dataset]) -> None:

@@ -6,7 +6,7 @@ import glob
 import itertools
 import sys
 import sysconfig
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
@@ -108,13 +108,21 @@ def assigns_outside(code: CodeType) -> bool:
     return any(step.opname in stores and place in outside for step, place in places)
 
 
-def overwritten_names(code: CodeType) -> set[str]:
-    """The globals and attributes that the code sets before it reads them, so that their earlier values are lost."""
-    first: dict[str, str] = {}
-    for step in steps(code):
-        if step.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD", "STORE_GLOBAL", "STORE_ATTR"):
-            first.setdefault(step.argval, step.opname)
-    return {name for name, operation in first.items() if operation.startswith("STORE")}
+def overwritten_names(functions: Collection[FunctionType]) -> set[str]:
+    """The globals and attributes that each function which sets them sets in any case, and before they can be read."""
+    overwritten, kept, helpers = set[str](), set[str](), {function.__name__ for function in functions}
+    for code in (inner for function in functions for inner in nested_code(function.__code__)):
+        read, skipped_until = set(), 0
+        for before, step in itertools.pairwise(dis.get_instructions(code)):
+            if step.opcode in dis.hasjrel:
+                skipped_until = max(skipped_until, step.argval)
+            if step.opname in ("LOAD_GLOBAL", "LOAD_ATTR", "LOAD_METHOD"):
+                read.add(step.argval)
+            # `self.m = ...` says nothing about a global `m`.
+            elif step.opname == "STORE_GLOBAL" or (step.opname == "STORE_ATTR" and "FAST" not in before.opname):
+                is_sure = step.argval not in read and not read & helpers and step.offset >= skipped_until
+                (overwritten if is_sure else kept).add(step.argval)
+    return overwritten - kept
 
 
 def names_in(code: CodeType) -> set[str]:

@@ -173,6 +173,18 @@ PROGRAMS = {
             parameters["T"] = x
             return parameters["h"] / parameters["T"]
     """,
+    "views of one array": """
+        state = np.zeros((3, 4))[1:]
+        q, backwards, turned = state[0], state[1, ::-1], state.T
+        def f(x):
+            state[:] = K * x * np.arange(8).reshape(2, 4)
+            return q @ backwards + turned[3, 0]
+    """,
+    "annotations": """
+        import numpy.typing as npt, typing
+        Number = typing.TypeVar("Number")
+        def f(x: Number, J: npt.NDArray | npt.ArrayLike = K) -> Number: return J * x
+    """,
     "globals by a computed name": """
         h1, h2, h3 = 1, K, 5
         f = lambda x: globals()[f"h{x}"] + eval("h1 * 100")

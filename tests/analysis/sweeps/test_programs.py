@@ -65,6 +65,10 @@ HANDING_ON = {
     "last value": "last = 0\ndef f(x):\n    global last\n    step, last = x - last, x\n    return step",
     "array in place": "J = np.ones(2)\ndef f(x):\n    J[:] *= x\n    return J.sum()",
     "largest so far": "best = [0]\ndef f(x):\n    best[0] = max(best[0], 4 - x)\n    return best[0]",
+    "restart": "def f(x):\n    global m\n    if x == 1: m = 1\n    m = m + x\n    return m",
+    "read by a helper": "m = 1\ndef step(x): return m + x\ndef f(x):\n    global m\n    m = step(x)\n    return m",
+    "setting that stays": "h = 0\ndef f(x):\n    global h\n    if x == 1: h = 1\n    return h",
+    "name of an attribute": "m = [1]\ndef put(to): to.m = 0\ndef f(x):\n    m[0] += x\n    return put and m[0]",
     "iterator": "stream = iter([5, 6, 7])\nf = lambda x: next(stream)",
     "value of an axis": "grid = {'log': {'one': []}, 'x': [1, 2]}\nf = lambda log, x: log.append(x) or len(log)",
 }
@@ -170,9 +174,23 @@ def test_neither_a_task_nor_a_store_holds_what_it_need_not(tmp_path):
     assert not any(b"a secret" in file.read_bytes() for file in tmp_path.glob("store/**/*.*"))
 
 
+def test_the_text_of_a_partial_shows_no_value_from_the_environment(tmp_path):
+    program = """
+        import functools
+        os.environ["TOKEN"] = "a secret"
+        f = functools.partial(lambda x, T, key: x, T=2, key="key " + os.environ["TOKEN"])
+    """
+    with started(program, tmp_path) as script:
+        result = rk.sweep(script.f, script.grid, executor=ThreadPoolExecutor(1), store="store")
+    assert result.attrs["function"].endswith("T=2, key='key $TOKEN')")
+    assert not any(b"a secret" in file.read_bytes() for file in tmp_path.glob("store/**/*.*"))
+
+
 @pytest.mark.slow
-def test_compiled_code_draws_from_the_stream_of_its_point(process, tmp_path):
-    with started("import numba\nf = numba.njit(lambda x: np.random.random())", tmp_path) as script:
+@pytest.mark.parametrize("draw", ["np.random.random", "normal"])
+def test_compiled_code_draws_from_the_stream_of_its_point(draw, process, tmp_path):
+    program = f"import numba\nnormal = np.random.normal\nf = numba.njit(lambda x: {draw}())"
+    with started(program, tmp_path) as script:
         found = swept(script, process)
         assert found == swept(script, ThreadPoolExecutor(2))
     assert len(set(found)) == 3
