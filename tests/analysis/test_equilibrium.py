@@ -78,7 +78,7 @@ def test_a_broken_solution_meets_its_simulation():
     m, mu = rk.overlap("m", xi, s), xi.index("mu")
     glass, point = rk.Hamiltonian(-rk.N / 2 * rk.Sum(m[mu] ** 2 - 1 / rk.N, mu) - s.sum() / 2), {"T": 0.7}
     solution = rk.solve(rk.replicate(glass).ansatz(steps=2), **point)
-    results = [rk.monte_carlo(glass, N=size, rng=size, samples=200, sweeps=1024, **point) for size in (24, 64)]
+    results = [rk.monte_carlo(glass, N=size, rng=size, samples=200, sweeps=1024, **point) for size in (32, 96)]
     comparison = rk.compare(solution, results)
     assert abs(comparison.difference / comparison.error).to_array().max() < 3
     assert comparison.error["r"] < np.ptp(solution.r) / 6

@@ -94,7 +94,7 @@ class Inventory:
 
     def lasting_state(self) -> dict[str, str]:
         """The hashes of all that one call can hand on to the next. That is no variable which is set before use."""
-        overwritten = overwritten_names(self.walk.functions)
+        overwritten = overwritten_names(self.walk.functions, self.bare)
         state = {self.title(k): x for k, x in self.variables.items() if k.name not in overwritten}
         state |= {
             f"the value {k} of `{axis}`": x for axis, hashes in self.value_hashes.items() for k, x in hashes.items()
@@ -154,7 +154,7 @@ class Inventory:
         found, modules = [], list(self.walk.modules)
         for module in modules:
             namespace, is_library = self.walk.reduce.namespace(vars(module)), not is_own_module(module)
-            for name in sorted(self.walk.names & vars(module).keys()):
+            for name in sorted(self.walk.names & vars(module).keys() | _settable_numbers(module)):
                 variable = Variable(namespace, name)
                 if is_library and isinstance(variable.value, ModuleType):
                     if variable.value not in self.walk.modules:
@@ -207,6 +207,13 @@ def _is_input(name: str, value: Any) -> bool:
     home = type(value).__module__
     is_known = home.partition(".")[0] in ("builtins", "functools", "types", "pathlib", "fractions", *_OF_SCIENCE)
     return is_known or isinstance(value, type) or is_own_module(sys.modules.get(home))
+
+
+def _settable_numbers(module: ModuleType) -> set[str]:
+    """An installed package may be the user's own model, whose functions read numbers that the script has set."""
+    if is_own_module(module) or module.__name__.partition(".")[0] in (*sys.stdlib_module_names, *_OF_SCIENCE):
+        return set()
+    return {name for name, x in vars(module).items() if type(x) in (bool, int, float) and not name.startswith("_")}
 
 
 def _is_library_number(variable: Variable) -> bool:

@@ -108,9 +108,13 @@ def assigns_outside(code: CodeType) -> bool:
     return any(step.opname in stores and place in outside for step, place in places)
 
 
-def overwritten_names(functions: Collection[FunctionType]) -> set[str]:
-    """The globals and attributes that each function which sets them sets in any case, and before they can be read."""
+def overwritten_names(functions: Collection[FunctionType], swept: object) -> set[str]:
+    """The globals and attributes that each function which sets them sets in any case, and before they can be read.
+
+    Only the `swept` function can be sure of that, since a helper may be called after the reading.
+    """
     overwritten, kept, helpers = set[str](), set[str](), {function.__name__ for function in functions}
+    outermost = getattr(swept, "__code__", None)
     for code in (inner for function in functions for inner in nested_code(function.__code__)):
         read, skipped_until = set(), 0
         for before, step in itertools.pairwise(dis.get_instructions(code)):
@@ -121,7 +125,7 @@ def overwritten_names(functions: Collection[FunctionType]) -> set[str]:
             # `self.m = ...` says nothing about a global `m`.
             elif step.opname == "STORE_GLOBAL" or (step.opname == "STORE_ATTR" and "FAST" not in before.opname):
                 is_sure = step.argval not in read and not read & helpers and step.offset >= skipped_until
-                (overwritten if is_sure else kept).add(step.argval)
+                (overwritten if is_sure and code is outermost else kept).add(step.argval)
     return overwritten - kept
 
 

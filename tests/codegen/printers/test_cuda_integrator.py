@@ -54,8 +54,12 @@ class Case(NamedTuple):
 
 
 CASES = {
-    "driven, on a sphere": Case({sigma: DRIVEN + A @ sigma - g * sigma}, lambda run: run.method == EXPLICIT),
-    "stiff scalars": Case(PAIR, lambda run: run.method == COLLOCATION and run.held_count, 0, BOTH | {sigma: xi[0] / 2}),
+    "driven, on a sphere": Case(
+        {sigma: DRIVEN + A @ sigma - g * sigma}, lambda run: run.method == EXPLICIT, options={"tol": 1e-5}
+    ),
+    "stiff scalars": Case(
+        PAIR, lambda run: run.method == COLLOCATION and run.held_count, 0, BOTH | {sigma: xi[0] / 2}, {"tol": 1e-5}
+    ),
     "stiff modes": Case(
         FAST_MODES,
         lambda run: run.method == NEWTON,
