@@ -176,7 +176,9 @@ def test_a_seed_fixes_the_disorder(backend):
     assert not np.allclose(first, run(rng=8))
     np.testing.assert_array_equal(first, run(samples=3)[:2])
     np.testing.assert_array_equal(first, run(t=[0.1, 0.35, 1])[:, -1:])
-    np.testing.assert_allclose(first, run(backend=backend, observe={"x": rk.RandomVector("b") @ sigma}), atol=1e-8)
+    # A further observable may call for a finer run, so the two agree only as well as `tol` asks.
+    with_another = run(backend=backend, observe={"x": rk.RandomVector("b") @ sigma}, tol=1e-8)
+    np.testing.assert_allclose(run(tol=1e-8), with_another, atol=1e-8)
     np.testing.assert_array_equal(first[1], run(disorder=rk.draw_disorder(du.model, N=40, rng=7, sample=1, a=2))[0])
 
 
