@@ -42,6 +42,7 @@ def check_generated_rate(drawn, backend):
     return rate
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(dynamics(CLOSING + SITEWISE))
 def test_array_code_equals_the_explicit_drift(drawn):
@@ -55,6 +56,7 @@ def test_the_backends_agree(drawn):
     np.testing.assert_allclose(*(check_generated_rate(drawn, b) for b in ("numba", "numpy")), rtol=1e-10, atol=1e-11)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(dynamics())
 def test_code_for_a_truncation_evaluates_its_printed_equations(drawn):

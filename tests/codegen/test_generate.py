@@ -216,6 +216,7 @@ def test_an_exported_module_runs_on_its_own(tmp_path):
     np.testing.assert_allclose(rate, rk.generate(du.model)(0, x / 800, disorder=disorder, u=2))
 
 
+@pytest.mark.slow
 def test_models_and_code_work_in_another_process():
     disorder, exact = rk.draw_disorder(du.model, N=len(x), rng=0, a=2), rk.hierarchy(du.model)
     code, run = rk.generate(du.model), {"t": [1], "initial": du.initial, "a": 0.5, "u": 2, "backend": "numpy"}

@@ -9,6 +9,7 @@ from replicatk.solvers.saddle.symmetric import system_for
 from tests.statics import smooth_hamiltonians
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(smooth_hamiltonians)
 def test_the_free_energy_and_its_ansatz_on_explicit_matrices(drawn):
@@ -32,6 +33,7 @@ def test_the_equations_are_the_gradient_of_f(drawn):
     assert rk.verify.model(drawn.hamiltonian, checks=checks).passed == checks
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(smooth_hamiltonians)
 def test_without_replicas_the_anomalous_modes_are_the_longitudinal_ones(drawn):

@@ -99,6 +99,7 @@ def test_the_random_energy_model_freezes_where_its_entropy_vanishes():
     assert (found.parameters["T"], found.f) == pytest.approx((0.600561204393, -0.832554611158), abs=1e-10)
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     st.sampled_from([SK, SPHERE_3]),
@@ -250,6 +251,7 @@ def test_near_can_name_an_overlap_that_only_the_broken_solution_has():
     assert rk.solve(ISING_3, T=0.5, h=0, near={"q": 0.9}).kind == "one-step"
 
 
+@pytest.mark.slow
 def test_a_glass_whose_symmetric_root_is_of_no_use():
     H = models.hopfield(condensed=0)
     tilted, quenched = (rk.solve(H, T=0.5, n=n, alpha=0.5, tol=1e-6) for n in (-1, 0))

@@ -33,6 +33,7 @@ def test_sk_with_up_to_five_steps(h, n):
     np.testing.assert_allclose(found, SK_STEPS[h, n][2:], rtol=0, atol=1e-10)
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(st.booleans(), st.floats(0.15, 1.2), st.sampled_from([0, 0.05, 0.4]), st.sampled_from([-2, -0.3, 0, 0.1, 0.6]))
 def test_f_does_not_fall_as_steps_are_added(is_spherical, T, h, n):

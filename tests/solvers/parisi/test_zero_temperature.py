@@ -50,6 +50,7 @@ def test_the_spherical_three_spin_model():
     assert rk.solve(models.p_spin(3, spherical=True), T=0, h=0).f == pytest.approx(-1.17167477927, abs=1e-10)
 
 
+@pytest.mark.slow
 def test_the_capacity_of_the_hopfield_model():
     end = rk.transition(hopfield, "spinodal", vary="alpha", between=(0.1, 0.2), near=RETRIEVAL, T=0)
     assert [end.parameters["alpha"], end.m[0], end.f] == pytest.approx(
@@ -108,6 +109,7 @@ def test_least_squares_on_the_sphere():
     assert rk.solve(rk.Hamiltonian(loss(sphere, lambda u: u**2 / 2)), T=0, alpha=4).f == pytest.approx(0.5, abs=1e-12)
 
 
+@pytest.mark.slow
 def test_a_hinge_loss_beyond_the_capacity():
     """With I = E(κ − z)₊², the energy is (√(αI) − 1)²/2."""
     H = rk.Hamiltonian(loss(sphere, lambda u: sp.Piecewise(((u - 1) ** 2 / 2, u < 1), (0, True))))

@@ -100,6 +100,7 @@ def test_a_ferromagnet_jumps_at_zero_field():
     assert located(random_field, "first_order", "h", (-0.2, 0.2), T=0.8, J0=1.5, sigma=0) == close(0)
 
 
+@pytest.mark.slow
 def test_the_tricritical_point_of_three_state_spins():
     assert located(three_state, "continuous", "T", (0.5, 1.5), D=0, h=0) == close(0.790165897741)
     # On the continuous line one mode vanishes. The tricritical point is where the other does too.
@@ -120,6 +121,7 @@ def test_the_binary_perceptron_runs_out_of_entropy():
     assert (solution.parameters["alpha"], solution.q) == close((0.83307859974, 0.563949080085))
 
 
+@pytest.mark.slow
 def test_a_diagram_holds_each_line_and_draws_it():
     diagram = rk.phase_diagram(hopfield, vary="alpha", between=(0, 0.2), along={"T": [0.02, 0.1, 1.1, 1.2]})
     np.testing.assert_allclose(diagram["spinodal"][:, 0], [0.1381840572901, 0.1350491897736, np.nan, np.nan], atol=1e-9)
