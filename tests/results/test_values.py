@@ -62,7 +62,15 @@ def assert_entries(array, expected):
         (np.ma.array([2**60 + 1, 0], mask=[0, 1]), [2**60 + 1, nan]),
         (np.ma.array([1, 2], "m8[ns]", mask=[0, 1]), [np.timedelta64(1, "ns"), np.timedelta64("NaT", "ns")]),
         (2**70 + 1, [2**70 + 1]),
-        pytest.param(-(3**10_000), [-(3**10_000)], id="4772 digits"),
+        pytest.param(
+            -(3**10_000),
+            [-(3**10_000)],
+            id="4772 digits",
+            marks=pytest.mark.skipif(
+                int(pd.__version__.split(".")[0]) < 3,
+                reason="pandas 2 raises for an integer beyond the range of a double",
+            ),
+        ),
         (sp.factorial(23), [25852016738884976640000]),
         ([2**63 + 1, -1], [2**63 + 1, -1]),
         ([2**60 + 1, 0.5], [2**60 + 1, 0.5]),

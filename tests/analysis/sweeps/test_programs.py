@@ -197,7 +197,8 @@ def test_compiled_code_draws_from_the_stream_of_its_point(draw, process, tmp_pat
 
 
 @pytest.mark.slow
-def test_the_fingerprints_are_the_same_in_every_process(tmp_path):
+def test_the_fingerprints_are_the_same_in_every_process(tmp_path, pytestconfig, monkeypatch):
+    monkeypatch.chdir(pytestconfig.rootpath)  # the program imports from `tests`
     program = """if True:
         import json, pathlib, sys
         from replicatk.analysis.sweeps.fingerprint import fingerprints

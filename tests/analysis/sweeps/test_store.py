@@ -301,7 +301,8 @@ def test_an_extended_grid_keeps_its_points_and_its_seed(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_fingerprint_is_the_same_in_every_process_before_and_after_use():
+def test_a_fingerprint_is_the_same_in_every_process_before_and_after_use(pytestconfig, monkeypatch):
+    monkeypatch.chdir(pytestconfig.rootpath)  # the script imports from `tests`
     script = """
         import json, pickle, numba, numpy as np, sympy as sp, replicatk as rk
         from replicatk.analysis.sweeps.fingerprint import fingerprint
