@@ -197,7 +197,10 @@ class Walk:
         if isinstance(value, type) and state:
             arguments = [x for x in arguments if not (isinstance(x, dict) and "__module__" in x)]
         if isinstance(value, FunctionType | type) and state:
-            state = {name: x for name, x in state[0].items() if name not in _OF_NO_EFFECT}, state[1]
+            names = [name for name in state[0] if name not in _OF_NO_EFFECT]
+            if isinstance(value, type) and issubclass(value, sp.Basic):  # SymPy adds derived members in any order
+                names.sort()
+            state = {name: state[0][name] for name in names}, state[1]
         elif isinstance(state, dict):
             state = {name: x for name, x in state.items() if not _is_cached(value, name) and name != "__doc__"}
         members, items = (*rest, None, None)[:2]
