@@ -1,7 +1,7 @@
 """Families with a cyclic subscript, as the user writes them: patterns, their overlaps, and sums over them."""
 
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Generic, NoReturn, TypeVar
 
@@ -10,6 +10,7 @@ import sympy as sp
 from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language import words
 from replicatk.language.indices import Index, position_in, with_cyclic_deltas
+from replicatk.language.laws import Listed, listed_law
 from replicatk.language.nodes import Member, Overlap
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import (
@@ -21,7 +22,7 @@ from replicatk.language.symbols import (
     parameters_of,
     with_exact_decimals,
 )
-from replicatk.language.vectors import NonScalar, VectorExpr, as_state, base_of, listed_values, vector_of
+from replicatk.language.vectors import NonScalar, VectorExpr, as_state, base_of, vector_of
 
 Item = TypeVar("Item")
 
@@ -63,15 +64,21 @@ class Family(NonScalar, Generic[Item]):
 class Patterns(Family[VectorExpr]):
     """`count` independent random vectors with a cyclic subscript that starts at 0.
 
-    The entries are unit Gaussians, or equally likely `values`. `count` is an integer, a symbol or `alpha * N`.
-    In the last case only the first `condensed` patterns may have overlaps of order 1 in the statics. Zⁿ does not
-    tilt `frozen` patterns.
+    The entries are unit Gaussians, or `values` with the probabilities `weights`, by default equal. `count` is an
+    integer, a symbol or `alpha * N`. In the last case only the first `condensed` patterns may have overlaps of order 1
+    in the statics. Zⁿ does not tilt `frozen` patterns.
     """
 
     symbol: RandomSymbol
 
     def __init__(
-        self, name: str, count: Any, values: Sequence[Any] | None = None, condensed: int = 1, frozen: bool = False
+        self,
+        name: str,
+        count: Any,
+        values: Listed | None = None,
+        condensed: int = 1,
+        frozen: bool = False,
+        weights: Listed | None = None,
     ) -> None:
         size = as_scalar(count, f"the count of `{name}`")
         if size.is_number and not (size.is_real and size >= 1 and (size - int(size)).is_zero):
@@ -84,7 +91,7 @@ class Patterns(Family[VectorExpr]):
             raise InvalidInput(
                 f"only finitely many patterns can be frozen, not {count}. To quench them all, set n = 0."
             )
-        details = listed_values(values, name), int(bool(frozen)), int(condensed)
+        details = listed_law(values, weights, name), int(bool(frozen)), int(condensed)
         self.symbol = RandomSymbol(name, with_exact_decimals(size), *details)
 
     def _at(self, member: Member) -> VectorExpr:

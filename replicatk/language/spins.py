@@ -1,27 +1,31 @@
 """Spins, and Gaussian couplings between any number of sites."""
 
 import numbers
-from collections.abc import Sequence
 from typing import Any
 
 import sympy as sp
 
 from replicatk.errors import InvalidInput
 from replicatk.language import words
+from replicatk.language.laws import Listed, listed_law
 from replicatk.language.matrices import checked_scale
 from replicatk.language.nodes import Component, Leaf
 from replicatk.language.symbols import SpinSymbol, StateSymbol, TensorSymbol
-from replicatk.language.vectors import NonScalar, VectorExpr, as_state, listed_values
+from replicatk.language.vectors import NonScalar, VectorExpr, as_state
 
 
 class Spins(VectorExpr):
-    """N spins that each take one of `values`. The partition function is the plain sum over them."""
+    """N spins that each take one of `values`.
 
-    def __init__(self, name: str, values: Sequence[Any] = (-1, 1)) -> None:
-        listed = listed_values(values, name)
-        if len(listed) < 2 or len(set(listed)) < len(listed):
+    The partition function is the plain sum over them. With `weights`, which sum to 1, each of its terms is multiplied
+    by the weights of its N spins, as a prior.
+    """
+
+    def __init__(self, name: str, values: Listed = (-1, 1), weights: Listed | None = None) -> None:
+        symbol = SpinSymbol(name, 0, listed_law(values, weights, name, is_prior=True))
+        if len(symbol.values) < 2 or len(set(symbol.values)) < len(symbol.values):
             raise InvalidInput(f"the spins `{name}` need two or more different values, not {values}.")
-        super().__init__(Component(words.EMPTY, SpinSymbol(name, 0, listed)))
+        super().__init__(Component(words.EMPTY, symbol))
 
 
 class SphericalSpins(VectorExpr):

@@ -61,24 +61,50 @@ class StateSymbol(VectorSymbol):
     """A vector that evolves."""
 
 
-class SpinSymbol(StateSymbol):
-    """Spins that take the listed `values`. Without any they are real, with s·s = N."""
+class ListedSymbol(VectorSymbol):
+    """A vector whose entries take listed `values`, if there are any, each with one of the `weights`.
+
+    Its second detail lists the values, or pairs of a value and its weight.
+    """
+
+    @property
+    def is_weighted(self) -> bool:
+        """Whether it was declared with weights other than the default."""
+        return any(isinstance(entry, sp.Tuple) for entry in self.details[1][:1])
 
     @property
     def values(self) -> tuple[sp.Expr, ...]:
-        return tuple(self.details[1])
+        return tuple(pair[0] for pair in self.details[1]) if self.is_weighted else tuple(self.details[1])
+
+    @property
+    def weights(self) -> tuple[sp.Expr, ...]:
+        if self.is_weighted:
+            return tuple(pair[1] for pair in self.details[1])
+        return tuple(self._default_weight() for _ in self.values)
+
+    def _default_weight(self) -> sp.Expr:
+        return sp.Rational(1, len(self.details[1]))
+
+
+class SpinSymbol(StateSymbol, ListedSymbol):
+    """Spins that take the listed `values`. Without any they are real, with s·s = N. The `weights` are their prior."""
+
+    def _default_weight(self) -> sp.Expr:
+        return sp.S.One  # without a prior, Z is the plain sum
 
 
 class GivenSymbol(VectorSymbol):
     """A fixed vector whose entries are supplied as an array."""
 
 
-class RandomSymbol(VectorSymbol):
-    """Independent entries: unit Gaussians, or equally likely `values`."""
+class RandomSymbol(ListedSymbol):
+    """Independent entries: unit Gaussians, or `values` with the probabilities `weights`."""
 
-    @property
-    def values(self) -> tuple[sp.Expr, ...]:
-        return tuple(self.details[1])
+    def moment(self, order: int) -> sp.Expr:
+        """The mean of a power of one entry."""
+        if not self.values:
+            return sp.S.Zero if order % 2 else sp.factorial2(order - 1)
+        return sp.Add(*(weight * value**order for value, weight in zip(self.values, self.weights, strict=True)))
 
     @property
     def is_frozen(self) -> bool:
@@ -187,11 +213,17 @@ def declared(kind: Any, *expressions: sp.Basic) -> list[Any]:
 
 
 def parameters_of(*expressions: sp.Basic) -> set[sp.Symbol]:
-    """The user's own symbols, with those in the counts, values and scales of declarations."""
+    """The user's own symbols, with those in the counts, values, weights and scales of declarations."""
     found: set[sp.Symbol] = set()
     for symbol in frozenset().union(*map(free_symbols, expressions)):
         found |= parameters_of(*symbol.details) if isinstance(symbol, Declared) else {symbol}
     return found
+
+
+def refuse_weights(user: str, *expressions: sp.Basic) -> None:
+    for symbol in declared(ListedSymbol, *expressions):
+        if symbol.is_weighted:
+            raise UnsupportedModel(f"{user} cannot take the `weights=` of `{symbol}`. Repeat values instead.")
 
 
 def is_dynamic(expr: sp.Basic) -> bool:

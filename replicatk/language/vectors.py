@@ -1,15 +1,15 @@
 """Vectors, as the user writes them."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import sympy as sp
 
 from replicatk.errors import InvalidInput, NotAScalar, ShapeError
 from replicatk.language import algebra, words
-from replicatk.language.given import check_bare_numbers
 from replicatk.language.indices import Index
+from replicatk.language.laws import Listed, listed_law
 from replicatk.language.nodes import ONES, Component, as_uniform, unnamed
 from replicatk.language.printing import Printable, Verbatim
 from replicatk.language.symbols import (
@@ -20,7 +20,6 @@ from replicatk.language.symbols import (
     as_scalar,
     declared,
     kind_of,
-    with_exact_decimals,
 )
 
 
@@ -188,25 +187,16 @@ class Vector(VectorExpr):
         super().__init__(Component(words.EMPTY, StateSymbol(name, 0)))
 
 
-def listed_values(values: Sequence[Any] | None, name: str) -> sp.Tuple:
-    """The user's `values=`, exact and sorted. None, for Gaussian entries, gives no values."""
-    if values is None:
-        return sp.Tuple()
-    check_bare_numbers(values, f"`values` of `{name}`")
-    given = values if sp.utilities.iterables.iterable(values) else []
-    entries = [as_scalar(value, f"each value of `{name}`") for value in given]
-    if not entries or any(entry.is_real is False or entry is sp.nan for entry in entries):
-        raise InvalidInput(
-            f"`values={values}` of `{name}` must list real numbers, such as (-1, 1). Omit it for Gaussian entries."
-        )
-    return sp.Tuple(*sorted(map(with_exact_decimals, entries), key=sp.default_sort_key))
-
-
 class RandomVector(VectorExpr):
-    """A vector of independent entries: unit Gaussians, or equally likely `values`. Zⁿ does not tilt a `frozen` one."""
+    """A vector of independent entries: unit Gaussians, or `values` with the probabilities `weights`, by default equal.
 
-    def __init__(self, name: str, values: Sequence[Any] | None = None, frozen: bool = False) -> None:
-        symbol = RandomSymbol(name, 0, listed_values(values, name), int(bool(frozen)), 1)
+    Zⁿ does not tilt a `frozen` one.
+    """
+
+    def __init__(
+        self, name: str, values: Listed | None = None, frozen: bool = False, weights: Listed | None = None
+    ) -> None:
+        symbol = RandomSymbol(name, 0, listed_law(values, weights, name), int(bool(frozen)), 1)
         super().__init__(Component(words.EMPTY, symbol))
 
 

@@ -48,11 +48,11 @@ def exact_average(expr: sp.Expr) -> sp.Expr:
 
 
 @functools.cache
-def _cumulant(values: tuple[sp.Expr, ...], order: int) -> sp.Expr:
-    if not values:
+def _cumulant(family: RandomSymbol, order: int) -> sp.Expr:
+    if not family.values:
         return sp.Integer(order == 2)
-    moments = [sp.Add(*(value**k for value in values)) / len(values) for k in range(order + 1)]
-    lower = (sp.binomial(order - 1, k - 1) * _cumulant(values, k) * moments[order - k] for k in range(1, order))
+    moments = [family.moment(k) for k in range(order + 1)]
+    lower = (sp.binomial(order - 1, k - 1) * _cumulant(family, k) * moments[order - k] for k in range(1, order))
     return sp.expand(moments[order] - sp.Add(*lower))
 
 
@@ -106,7 +106,7 @@ class _Contraction:
         assert family is not None
         partners = Counter(entry for entry in others if self._same_member(first[0], entry[0]) != 0)
         for group, count in _groups(partners, family):
-            if (cumulant := _cumulant(family.values, len(group) + 1)) != 0:
+            if (cumulant := _cumulant(family, len(group) + 1)) != 0:
                 sites = [list(site) for site in graph.sites]
                 for factor, site in (first, *group):
                     sites[site].remove(factor)

@@ -77,6 +77,8 @@ class Theory:
     """nφ = `energy` − Σ couplings of the conjugates + the trace over one site. `absent` patterns are left out."""
 
     def __init__(self, hamiltonian: Hamiltonian, absent: Collection[PatternPotential] = ()) -> None:
+        if any(getattr(symbol, "is_weighted", False) for symbol in hamiltonian.expr.free_symbols):
+            raise InvalidInput("the replica theory cannot take `weights=`. Repeat values instead.")
         check_overlap_count(hamiltonian)
         self.hamiltonian = h = hamiltonian
         self.covariance = sp.Add(*(coupling.covariance(h.q) for coupling in h.terms.couplings))

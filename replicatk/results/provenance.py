@@ -8,7 +8,7 @@ from typing import Any
 
 import sympy as sp
 
-from replicatk.language.symbols import MatrixSymbol, RandomSymbol, SpinSymbol, TensorSymbol, declared
+from replicatk.language.symbols import ListedSymbol, MatrixSymbol, RandomSymbol, SpinSymbol, TensorSymbol, declared
 from replicatk.language.tables import tables_in
 
 # It rises when a release stores something that earlier ones would misread.
@@ -59,6 +59,8 @@ def _declarations(expressions: Sequence[sp.Basic]) -> Iterator[str]:
         else:
             options = {"count": x.period, "values": x.values or None, "condensed": x.condensed, "frozen": x.is_frozen}
             kind = "Patterns"
+        if isinstance(x, ListedSymbol) and x.is_weighted:
+            options["weights"] = x.weights
         yield f"{kind}({', '.join([repr(x.name), *(f'{name}={value}' for name, value in options.items())])})"
     for table in tables_in(*expressions):
         times = table.knots()

@@ -9,13 +9,14 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput
-from replicatk.language.symbols import Disorder, GivenSymbol, N, parameters_of, t
+from replicatk.language.symbols import Disorder, GivenSymbol, N, parameters_of, refuse_weights, t
 from replicatk.language.tables import knot_times
 from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import current_point
 from replicatk.semantics import parameters
 from replicatk.semantics.arrays import add_implied_counts, as_array, check_shapes, inferred_size, supplied_disorder
 from replicatk.semantics.idle import check_law_of_sweep, idle_parameter
+from replicatk.semantics.laws import check_weights
 from replicatk.semantics.model import Model
 from replicatk.semantics.observables import Observable, read_observables
 from replicatk.semantics.plan import Plan, cooled, plan_for
@@ -124,6 +125,8 @@ def read_values(
         values[N] = parameters.whole_number(shown, "`N`")
     add_implied_counts(arrays, values, is_size_given=size is not None)
     parameters.require(required, values, known)
+    check_weights(expressions, values)
+    refuse_weights("a run", *expressions)
     if arrays:
         check_shapes(arrays, values)
         if point := current_point.get():

@@ -31,6 +31,7 @@ from replicatk.language.symbols import (
     VectorSymbol,
     by_structure,
     parameters_of,
+    refuse_weights,
 )
 from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.names import check_names
@@ -81,6 +82,7 @@ class Scope:
         self.where, self.fixed, self.by_symbol = where, dict(fixed or {}), by_symbol
         self.whole = whole = sp.Tuple(*(part for item in items for part in scalars_in(item)), where)
         check_names(whole)
+        refuse_weights("rk.verify", whole)
         # The ends of the pieces of each Parisi matrix, which run from n to 1.
         self.chains = [(x.n, *x.breaks, sp.S.One) for x in items if isinstance(x, ParisiMatrix)]
         self.functions = {f.name: f for f in sorted(whole.atoms(AppliedUndef), key=by_structure)}
