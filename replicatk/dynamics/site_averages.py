@@ -1,7 +1,6 @@
 """Averages over the disorder at one site: sums over listed values, and one Gaussian for all that are Gaussian."""
 
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -16,7 +15,8 @@ from replicatk.language.monomials import monomials
 from replicatk.language.nodes import Component, Leaf, Sitewise, family_of, on_site
 from replicatk.language.symbols import GivenSymbol, N, RandomSymbol, declared
 from replicatk.runtime.memory import require_memory
-from replicatk.semantics.parameters import pattern_count, value_of
+from replicatk.semantics.laws import law_of
+from replicatk.semantics.parameters import pattern_count
 
 MAX_SITES = 2**22
 # The unit Gaussian that stands for the Gaussian part of a field, and the weight of each kind of site, of mean 1.
@@ -102,16 +102,16 @@ class Field:
         ratio = (self.listed + shift) / self.spread / sp.sqrt(2)
         return _average(constant * sp.erf(ratio)) + sp.sqrt(2 / sp.pi) * _average(slope * sp.exp(-(ratio**2)))
 
-    def mean_with_tanh(self, factor: sp.Expr, width: sp.Expr) -> sp.Expr:
-        """⟨factor · tanh(field/width)⟩, as an integral that is smooth at any width ≥ 0.
+    def mean_with_tanh(self, factor: sp.Expr, width: sp.Expr, bias: sp.Expr = sp.S.Zero) -> sp.Expr:
+        """⟨factor · tanh(field/width + bias)⟩, as an integral that is smooth at any width ≥ 0.
 
         tanh(h/w) is the mean of sign(h + wu) over a logistic u. Below the spread, the Gaussian integral is done
         and that over u is left.
         """
-        direct = self.mean(factor, lambda h: sp.tanh(h / width))
+        direct = self.mean(factor, lambda h: sp.tanh(h / width + bias))
         if self.gaussian == 0:
             return direct
-        sharp = self.mean_with_sign(factor, width * Component(words.EMPTY, LOGISTIC))
+        sharp = self.mean_with_sign(factor, width * (Component(words.EMPTY, LOGISTIC) + bias))
         return sp.Piecewise((sharp, width < self.spread), (direct, True))
 
     def mean_near_zero(self, factor: sp.Expr, response: Callable[[sp.Expr], sp.Expr], width: sp.Expr) -> sp.Expr:
@@ -130,10 +130,6 @@ class Field:
         return {self.spread: sp.sqrt(sp.Max(self.variance, sp.Float(1e-200), evaluate=False))}
 
 
-def _law(symbol: RandomSymbol, values: Mapping[sp.Symbol, float]) -> Counter[float]:
-    return Counter(value_of(value, values, "the value") for value in symbol.values)
-
-
 def _entries(symbol: RandomSymbol, values: Mapping[sp.Symbol, float]) -> int:
     return pattern_count(symbol.period, values) if symbol.period != 0 else 1
 
@@ -141,7 +137,7 @@ def _entries(symbol: RandomSymbol, values: Mapping[sp.Symbol, float]) -> int:
 def site_count(expressions: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]) -> int:
     """The number of combinations of listed values."""
     symbols = declared(RandomSymbol, *expressions)
-    count = math.prod(len(_law(symbol, values)) ** _entries(symbol, values) for symbol in symbols)
+    count = math.prod(len(law_of(symbol, values).merged().values) ** _entries(symbol, values) for symbol in symbols)
     if count > MAX_SITES:
         raise TooLarge(
             f"the entries of {', '.join(map(str, symbols))} at one site have 2^{math.log2(count):.0f} combinations, "
@@ -160,12 +156,12 @@ def enumerated(expressions: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]
     # The sites count through the combinations like an odometer. An entry keeps its value over `run` of them.
     weight, run = np.exp(-z * z / 2), nodes
     for symbol in symbols:
-        law, rows = _law(symbol, values), np.empty((_entries(symbol, values), count))
-        listed, multiplicities = np.array([list(law), list(law.values())])[:, :, None]
+        law, rows = law_of(symbol, values).merged(), np.empty((_entries(symbol, values), count))
+        length = len(law.values)
         for row in rows:
-            row.reshape(-1, len(law), run)[:] = listed
-            if len(law) < len(symbol.values):
-                weight.reshape(-1, len(law), run)[:] *= multiplicities
-            run *= len(law)
+            row.reshape(-1, length, run)[:] = law.values[:, None]
+            if not law.is_uniform:
+                weight.reshape(-1, length, run)[:] *= law.weights[:, None]
+            run *= length
         arrays[symbol] = rows if symbol.period != 0 else rows[0]
     return arrays | {WEIGHT: weight / weight.mean()}

@@ -34,6 +34,7 @@ from replicatk.language.symbols import (
 )
 from replicatk.language.text import unused_name
 from replicatk.semantics.equations import Equations, Updates
+from replicatk.semantics.laws import outcomes_at
 from replicatk.semantics.limit import Limit
 from replicatk.semantics.model import plain
 from replicatk.semantics.names import named, names_in, overlaps_of
@@ -41,7 +42,7 @@ from replicatk.semantics.observables import check_observable
 from replicatk.semantics.parameters import whole_number
 from replicatk.semantics.sources import generic_variable, refuse_tensors
 from replicatk.semantics.spin_dynamics import SpinDynamics
-from replicatk.semantics.system import System
+from replicatk.semantics.system import Pairs, System
 
 _SIMULATE = "rk.simulate() runs this model."
 
@@ -53,8 +54,14 @@ class SpinFlow(Printable):
     # Its own arrays say how many there are.
     sites = None
 
-    def __init__(self, model: SpinDynamics, spins: System | None = None, scalars: Iterable[sp.Expr] = ()) -> None:
-        """`spins` is the model's system as a run has it, and `scalars` are what else is to follow."""
+    def __init__(
+        self, model: SpinDynamics, spins: System | None = None, scalars: Iterable[sp.Expr] = (), prior: Pairs = ()
+    ) -> None:
+        """`spins` is the model's system as a run has it, and `scalars` are what else is to follow.
+
+        `prior` pairs the values of a spin with their weights, if some of the declared ones vanish in the run.
+        """
+        self._prior = dict(prior or model.spins.outcomes)
         self.model, self._spins = model, spins or model.system
         self._own = Component(words.EMPTY, model.spins)
         self._limit = Limit(self._spins, {}, ())
@@ -99,13 +106,17 @@ class SpinFlow(Printable):
 
     def _updated(self, term: Callable[[sp.Expr], sp.Expr], for_numbers: bool) -> sp.Expr:
         """The mean of term(spin) just after an update. For numbers, in a form that a quadrature resolves."""
-        field, values, temperature = self._field, self.model.spins.values, self._temperature
+        field, prior, temperature = self._field, self._prior, self._temperature
+        values = list(prior)
+        if len(values) == 1:
+            return field.mean(sp.expand(term(values[0])))
         ends = values if len(values) == 2 else (sp.Min(*values), sp.Max(*values))
         low, high = map(term, ends)
         middle, half, gap = sp.expand((high + low) / 2), sp.expand((high - low) / 2), ends[1] - ends[0]
 
         def cold() -> sp.Expr:
-            tied = sp.expand(sp.Add(*map(term, values)) / len(values) - middle) if field.gaussian == 0 else sp.S.Zero
+            free = sp.Add(*(weight * term(value) for value, weight in prior.items())) / sp.Add(*prior.values())
+            tied = sp.expand(free - middle) if field.gaussian == 0 else sp.S.Zero
             ties = field.mean(tied, lambda h: 1 - sp.sign(h) ** 2)
             return field.mean(middle) + sp.sign(gap) * field.mean_with_sign(half) + ties
 
@@ -115,9 +126,12 @@ class SpinFlow(Printable):
         warm = sp.Max(temperature, sp.Float(1e-300)) if may_vanish else temperature
         if len(values) > 2:
             return self._heat_bath(term, warm, (middle, half) if for_numbers and field.gaussian != 0 else None)
+        bias = sp.log(prior[values[1]] / prior[values[0]]) / 2
         if for_numbers:
-            return field.mean(middle) + sp.sign(gap) * field.mean_with_tanh(half, 2 * warm / abs(gap))
-        return field.mean(middle) + field.mean(half, lambda h: sp.tanh(gap / 2 * h / warm))
+            return field.mean(middle) + sp.sign(gap) * field.mean_with_tanh(
+                half, 2 * warm / abs(gap), sp.sign(gap) * bias
+            )
+        return field.mean(middle) + field.mean(half, lambda h: sp.tanh(gap / 2 * h / warm + bias))
 
     def _heat_bath(
         self, term: Callable[[sp.Expr], sp.Expr], temperature: sp.Expr, step: tuple[sp.Expr, sp.Expr] | None
@@ -127,12 +141,14 @@ class SpinFlow(Printable):
         With it, a response that is sharper than the Gaussian part of the field is taken as a tanh of that height, and a
         remainder that vanishes far from 0. Each has an integral that is smooth at any temperature.
         """
-        field, values = self._field, self.model.spins.values
+        field, prior, values = self._field, self._prior, list(self._prior)
         parts = {value: algebra.coefficients(term(value)) for value in values}
 
         def response(factor: sp.Expr, h: sp.Expr) -> sp.Expr:
             # Each probability is written so that no overflow meets another.
-            odds = {v: sp.Add(*(sp.exp((w - v) * h / temperature) for w in values)) for v in values}
+            odds = {
+                v: sp.Add(*(prior[w] / prior[v] * sp.exp((w - v) * h / temperature) for w in values)) for v in values
+            }
             return sp.Add(*(parts[v].get(factor, 0) / odds[v] for v in values))
 
         factors = dict.fromkeys(factor for found in parts.values() for factor in found)
@@ -157,7 +173,7 @@ class SpinFlow(Printable):
         """
         if self._temperature != 0 or self._is_exact or self._field.gaussian != 0:
             return []
-        own, found = self.model.spins.values, []
+        own, found = list(self._prior), []
         for product in self._products:
             steps = sp.Add(*((self._summand(product, v) - self._summand(product, own[0])) ** 2 for v in own))
             steps = steps.xreplace({entry: sp.S.One for entry in steps.atoms(Component) if gaussians(entry)})
@@ -258,6 +274,11 @@ class SpinFlow(Printable):
         return site_count(self.system.scalars, values)
 
     def own_arrays(self, values: Mapping[sp.Symbol, float], nodes: int = 2049) -> dict[sp.Symbol, Any]:
+        if len(outcomes_at(self.model.spins, values)) < len(self._prior):
+            raise UnsupportedModel(
+                f"a weight of `{self.model.spins}` is 0 at these parameters, and these equations divide by it. Use "
+                "rk.evolve(), or declare the spins without that value."
+            )
         return enumerated(self.system.scalars, values, nodes if self.needs_quadrature else 1)
 
     def _text(self, printer: Any) -> str:

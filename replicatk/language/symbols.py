@@ -82,6 +82,11 @@ class ListedSymbol(VectorSymbol):
             return tuple(pair[1] for pair in self.details[1])
         return tuple(self._default_weight() for _ in self.values)
 
+    @property
+    def outcomes(self) -> tuple[tuple[sp.Expr, sp.Expr], ...]:
+        """Pairs of a value and its weight, without those whose weight is 0 at any parameters."""
+        return tuple(pair for pair in zip(self.values, self.weights, strict=True) if pair[1] != 0)
+
     def _default_weight(self) -> sp.Expr:
         return sp.Rational(1, len(self.details[1]))
 
@@ -104,7 +109,7 @@ class RandomSymbol(ListedSymbol):
         """The mean of a power of one entry."""
         if not self.values:
             return sp.S.Zero if order % 2 else sp.factorial2(order - 1)
-        return sp.Add(*(weight * value**order for value, weight in zip(self.values, self.weights, strict=True)))
+        return sp.Add(*(weight * value**order for value, weight in self.outcomes))
 
     @property
     def is_frozen(self) -> bool:
@@ -218,12 +223,6 @@ def parameters_of(*expressions: sp.Basic) -> set[sp.Symbol]:
     for symbol in frozenset().union(*map(free_symbols, expressions)):
         found |= parameters_of(*symbol.details) if isinstance(symbol, Declared) else {symbol}
     return found
-
-
-def refuse_weights(user: str, *expressions: sp.Basic) -> None:
-    for symbol in declared(ListedSymbol, *expressions):
-        if symbol.is_weighted:
-            raise UnsupportedModel(f"{user} cannot take the `weights=` of `{symbol}`. Repeat values instead.")
 
 
 def is_dynamic(expr: sp.Basic) -> bool:

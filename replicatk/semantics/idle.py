@@ -7,10 +7,12 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol, parameters_of
+from replicatk.semantics.laws import law_of
 from replicatk.semantics.parameters import Values
 
-# The scale of an N × N Gaussian matrix shows to within about 1/N. This many times that is no chance.
-_SCALE_ERRORS = 6
+# The scale of an N × N Gaussian matrix shows to within about 1/N, and the count of a value to within its root. This
+# many times that is no chance.
+_NO_CHANCE = 6
 
 
 def idle_parameter(symbol: sp.Symbol, arrays: Mapping[sp.Symbol, np.ndarray]) -> InvalidInput:
@@ -33,8 +35,11 @@ def check_law_of_sweep(arrays: Mapping[sp.Symbol, np.ndarray], values: Values, s
 def _follows_law(owner: sp.Symbol, array: np.ndarray, values: Values) -> bool:
     if isinstance(owner, MatrixSymbol) and len(array) > 1:
         scale, found = abs(float(owner.scale.subs(values))), np.linalg.norm(array) / np.sqrt(len(array) - 1)
-        return bool(abs(found - scale) <= _SCALE_ERRORS / len(array) * max(found, scale))
+        return bool(abs(found - scale) <= _NO_CHANCE / len(array) * max(found, scale))
     if isinstance(owner, RandomSymbol) and owner.values:
-        allowed = [float(value.subs(values)) for value in owner.values]
-        return bool(np.isclose(np.unique(array)[:, None], allowed).any(axis=1).all())
+        law, (found, counts) = law_of(owner, values).merged(), np.unique(array, return_counts=True)
+        is_value = np.isclose(found[:, None], law.values)
+        expected = array.size * law.probabilities
+        misses = np.abs(counts @ is_value - expected) > _NO_CHANCE * np.sqrt(expected * (1 - law.probabilities) + 1)
+        return bool(is_value.any(axis=1).all() and not (parameters_of(*owner.weights) and misses.any()))
     return True

@@ -27,12 +27,38 @@ class Law(NamedTuple):
     def is_uniform(self) -> bool:
         return bool((self.weights == self.weights[:1]).all())
 
+    @property
+    def mean(self) -> float:
+        return float(self.probabilities @ self.values)
+
+    @property
+    def is_symmetric(self) -> bool:
+        """Whether a change of sign leaves it as it is."""
+        values, weights = self.merged()
+        return np.array_equal(values, -values[::-1]) and np.allclose(weights, weights[::-1], rtol=1e-14, atol=0)
+
+    def merged(self) -> "Law":
+        """With each value once, in rising order."""
+        different, places = np.unique(self.values, return_inverse=True)
+        return Law(different, np.bincount(places, self.weights))
+
+    def draw(self, rng: np.random.Generator, size: int) -> np.ndarray:
+        """Without values, from a unit Gaussian."""
+        if not len(self.values):
+            return rng.standard_normal(size)
+        return rng.choice(self.values, size, p=None if self.is_uniform else self.probabilities)
+
 
 def law_of(symbol: ListedSymbol, values: Values) -> Law:
     """A value of weight 0 is left out."""
     entries = np.array([value_of(value, values, "the value") for value in symbol.values])
     weights = np.array([value_of(weight, values, "the weight") for weight in symbol.weights])
     return Law(entries[weights > 0], weights[weights > 0])
+
+
+def outcomes_at(symbol: ListedSymbol, values: Values) -> tuple[tuple[sp.Expr, sp.Expr], ...]:
+    """Its `outcomes`, still in symbols, without those whose weight is 0 at these values."""
+    return tuple(pair for pair in symbol.outcomes if pair[1].is_number or value_of(pair[1], values, "the weight") > 0)
 
 
 def check_weights(expressions: Iterable[sp.Basic], values: Values) -> None:

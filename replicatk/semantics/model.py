@@ -23,7 +23,6 @@ from replicatk.language.symbols import (
     StateSymbol,
     as_scalar,
     declared,
-    refuse_weights,
 )
 from replicatk.language.vectors import VectorExpr, as_state, as_vector, vector_of
 from replicatk.semantics.equations import Equations, WhiteNoise
@@ -56,7 +55,6 @@ class Model(Printable):
         self._vectors, self._hidden, self._update = dict(vectors), dict(hidden), update
         self._temperatures = {state: value for state, value in temperatures.items() if not value.is_zero}
         check_names(*self.written)
-        refuse_weights("a motion", *self.written, *vectors)
         _check_complete({**vectors, **hidden})
         self.labels = overlap_labels(*self.written)
         self.system = self.realised([])[0]

@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput
-from replicatk.language.symbols import Disorder, GivenSymbol, N, parameters_of, refuse_weights, t
+from replicatk.language.symbols import Disorder, GivenSymbol, N, parameters_of, t
 from replicatk.language.tables import knot_times
 from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import current_point
@@ -126,7 +126,6 @@ def read_values(
     add_implied_counts(arrays, values, is_size_given=size is not None)
     parameters.require(required, values, known)
     check_weights(expressions, values)
-    refuse_weights("a run", *expressions)
     if arrays:
         check_shapes(arrays, values)
         if point := current_point.get():

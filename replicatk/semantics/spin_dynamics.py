@@ -24,8 +24,10 @@ _UPDATES = ("glauber", "parallel")
 class SpinDynamics(Model):
     """An updated spin takes the value v with a probability proportional to exp(v·field/temperature).
 
+    If the spins have `weights`, that of v is a further factor, as it is in the partition function.
+
     `update="glauber"` updates one random spin every 1/N units of time, and `"parallel"` all of them at each whole
-    time. At temperature 0 a spin follows the sign of its field, and is drawn at random if that vanishes.
+    time. At temperature 0 a spin follows the sign of its field, and is drawn by the weights if that vanishes.
 
     >>> import replicatk as rk
     >>> s, xi = rk.Spins("s"), rk.Patterns("xi", count=3, values=(-1, 1))

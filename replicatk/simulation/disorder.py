@@ -17,6 +17,7 @@ from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import current_point
 from replicatk.semantics.arrays import Links
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.laws import law_of
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.names import check_names
@@ -100,7 +101,7 @@ def draw(
         key = (sample, *kinds[position], kinds[:position].count(kinds[position]))
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
         if isinstance(symbol, RandomSymbol):
-            arrays[symbol] = _entries(rng, allowed_values(symbol, values), shape_of(symbol, values))
+            arrays[symbol] = _Entries(symbol, values).draw(rng, shape_of(symbol, values))
         elif isinstance(symbol, TensorSymbol):
             arrays[symbol] = _gaussian(rng, shape_of(symbol, values), deviation(symbol, values))
         elif tridiagonal:
@@ -127,7 +128,7 @@ class Ensemble:
     def __init__(self, symbol: sp.Symbol, position: int, values: Values, seed: int) -> None:
         self.symbol, self.position, self.seed = symbol, position, seed
         self.shape = shape_of(symbol, values)
-        self.law = allowed_values(symbol, values) if isinstance(symbol, RandomSymbol) else []
+        self.entries = _Entries(symbol, values)
         self.width = 1.0 if isinstance(symbol, RandomSymbol) else deviation(symbol, values)
 
     def samples(self, first: int, last: int) -> np.ndarray:
@@ -137,7 +138,7 @@ class Ensemble:
         blocks = []
         for block in range(first // shared, (last - 1) // shared + 1):
             rng = np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(self.position, block)))
-            blocks.append(_entries(rng, self.law, (min(shared, last - block * shared), count)))
+            blocks.append(self.entries.draw(rng, (min(shared, last - block * shared), count)))
         drawn = self.width * np.concatenate(blocks)[first % shared :]
         blocks.clear()
         if is_matrix:
@@ -184,18 +185,24 @@ def _symmetry(matrix: MatrixSymbol, values: Values) -> float:
     return eta
 
 
-def allowed_values(symbol: Any, values: Values) -> list[float]:
-    return [value_of(value, values) for value in symbol.values]
+class _Entries:
+    """Independent entries from a symbol's listed law, or else unit Gaussians."""
 
+    def __init__(self, symbol: sp.Symbol, values: Values) -> None:
+        self.law = law_of(symbol, values) if isinstance(symbol, RandomSymbol) and symbol.values else None
+        self.is_weighted = isinstance(symbol, RandomSymbol) and symbol.is_weighted
 
-def _entries(rng: np.random.Generator, law: list[float], shape: tuple[int, ...]) -> np.ndarray:
-    if not law:
-        return rng.standard_normal(shape)
-    array = np.empty(shape)
-    for first in range(0, array.size, _PIECE):  # all at once, the choices would take as much room again
-        piece = array.reshape(-1)[first : first + _PIECE]
-        piece[:] = rng.choice(law, len(piece))
-    return array
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        if self.law is None:
+            return rng.standard_normal(shape)
+        # With weights, each entry is a quantile of one uniform number, also where they happen to be equal. So one
+        # seed gives samples that change little with the weights.
+        probabilities = self.law.probabilities if self.is_weighted else None
+        array = np.empty(shape)
+        for first in range(0, array.size, _PIECE):  # all at once, the choices would take as much room again
+            piece = array.reshape(-1)[first : first + _PIECE]
+            piece[:] = rng.choice(self.law.values, len(piece), p=probabilities)
+        return array
 
 
 def _gaussian(rng: np.random.Generator, shape: tuple[int, ...], deviation: float) -> np.ndarray:

@@ -6,7 +6,7 @@ from scipy import sparse
 
 import replicatk as rk
 from replicatk.runtime import memory
-from replicatk.simulation.disorder import _entries
+from replicatk.simulation.disorder import _Entries
 from tests.limits import memory_left
 
 SK = rk.models.sherrington_kirkpatrick()
@@ -85,4 +85,5 @@ def test_room_that_the_system_does_not_grant_is_refused():
 
 def test_listed_values_that_are_drawn_in_pieces_are_those_of_one_draw():
     law, shape = [-1.0, 0.0, 2.0], (3, 50_001)
-    np.testing.assert_array_equal(_entries(default_rng(0), law, shape), default_rng(0).choice(law, shape))
+    entries = _Entries(rk.Patterns("xi", 3, values=law).symbol, {})
+    np.testing.assert_array_equal(entries.draw(default_rng(0), shape), default_rng(0).choice(law, shape))

@@ -75,17 +75,32 @@ def drawn(body: Lowering, system: System, threshold: Load) -> sp.Expr:
     (spins,) = system.states
     assert isinstance(spins, SpinSymbol)
     (field, coldness), values = _field_and_coldness(body, system), spins.values
+    prior = spins.weights
     if len(values) == 2:
-        gain = body.value((values[1] - values[0]) * field * coldness, SITE)
+        gain = body.value(_with_prior((values[1] - values[0]) * field * coldness, *prior), SITE)
         # A choice between just two values compiles to no branch, which the processor would guess wrong half the time.
         picked = body.value(sp.Piecewise((values[0], gain < threshold), (values[1], True)), SITE)
         return picked + body.value(sp.Piecewise((0, (gain < threshold) | (gain > _BELOW_ALL_THRESHOLDS))), SITE)
-    top = body.value(sp.Max(*(value * field for value in values), evaluate=False), SITE)
-    gaps = [body.value(value * field - top, SITE) for value in values]
-    weights = [body.value(sp.exp(gap * coldness), SITE) for gap in gaps]
+    # A value of weight 0 must not set the scale, or at a low temperature all others would underflow.
+    gains = [_if_possible(value * field, weight, -_INFINITE) for value, weight in zip(values, prior, strict=True)]
+    top = body.value(sp.Max(*gains, evaluate=False), SITE)
+    gaps = [body.value(gain - top, SITE) for gain in gains]
+    factors = zip(prior, gaps, strict=True)
+    weights = [body.value(_if_possible(w * sp.exp(gap * coldness), w, sp.S.Zero), SITE) for w, gap in factors]
     *bounds, last = [body.value(sp.Add(*weights[:k]) / sp.Add(*weights), SITE) for k in range(1, len(values))]
     pieces = [(value, threshold < bound) for value, bound in zip(values, [*bounds, last], strict=False)]
     return sp.Piecewise(*pieces, (values[-1], last >= 0))
+
+
+def _if_possible(expr: sp.Expr, weight: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
+    return sp.Piecewise((expr, weight > 0), (otherwise, True))
+
+
+def _with_prior(gain: sp.Expr, first: sp.Expr, second: sp.Expr) -> sp.Expr:
+    """The logarithm of the odds for the second of two values, which have these weights."""
+    if first == second:
+        return gain
+    return _if_possible(_if_possible(gain + sp.log(second) - sp.log(first), first, _COLDEST), second, -_COLDEST)
 
 
 def parallel_update(system: System, layout: Layout, setup: Setup) -> Function:

@@ -14,6 +14,7 @@ from replicatk.replica.landau.graphs import Counting, Graph, Marks, Series, coll
 from replicatk.replica.landau.line_integral import LineIntegral
 from replicatk.replica.theory import BETA
 from replicatk.semantics.hamiltonian import OrderSymbol
+from replicatk.semantics.system import Pairs
 
 Powers = tuple[int, ...]
 _LONG = 20
@@ -42,19 +43,21 @@ class Names:
 
 
 class Weight:
-    """exp(exponent), which is even in `variable`, on the listed `values` or else on the real line."""
+    """exp(exponent), which is even in `variable`, times a `prior` on listed values, or else on the real line."""
 
-    def __init__(self, exponent: sp.Expr, variable: Variable, values: Sequence[sp.Expr], names: Names) -> None:
-        self.variable, self.values, self.names = variable, values, names
+    def __init__(self, exponent: sp.Expr, variable: Variable, prior: Pairs, names: Names) -> None:
+        self.variable, self.prior, self.names = variable, dict(prior), names
+        self.values = list(self.prior)
         parts = monomials(exponent, [variable])
         self.constant = parts.pop(sp.S.One, sp.S.Zero)
-        self.precision = -2 * parts[variable**2] if set(parts) == {variable**2} and not values else None
+        self.precision = -2 * parts[variable**2] if set(parts) == {variable**2} and not prior else None
         self.exponent = exponent - self.constant
         names.positive += [] if self.precision is None else [self.precision]
 
     def _total(self, function: sp.Expr) -> sp.Expr:
         if self.values:
-            return sp.Add(*((function * sp.exp(self.exponent)).xreplace({self.variable: v}) for v in self.values))
+            term = function * sp.exp(self.exponent)
+            return sp.Add(*(weight * term.xreplace({self.variable: v}) for v, weight in self.prior.items()))
         beta = sp.Dummy(positive=True)  # so that an infinite energy gives the weight 0
         weight = sp.piecewise_fold(sp.exp(self.exponent.xreplace({BETA: beta}))).xreplace({beta: BETA})
         return LineIntegral(function * weight, self.variable)
@@ -64,7 +67,7 @@ class Weight:
         if self.precision is not None:
             return self.constant + (sp.log(2 * sp.pi) - sp.log(self.precision)) / 2
         if self.values and len(levels := {self.exponent.xreplace({self.variable: v}) for v in self.values}) == 1:
-            return self.constant + levels.pop() + sp.log(len(self.values))
+            return self.constant + levels.pop() + sp.log(sp.Add(*self.prior.values()))
         return self.constant + sp.log(self._total(sp.S.One))
 
     def explicit_mean(self, function: sp.Expr) -> sp.Expr:

@@ -30,6 +30,7 @@ from replicatk.replica.theory import BETA, Theory
 from replicatk.results.provenance import provenance
 from replicatk.semantics.equations import Relations, aligned
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.laws import check_weights
 from replicatk.semantics.parameters import checked, exact, match, require, whole_number
 
 MAX_ORDER = 8
@@ -291,6 +292,7 @@ class Landau(Printable):
         if self._origin is not None and (T in given) == (self.tau in given):
             raise InvalidInput(f"give either `T` or `{self.tau}` = {self._origin} − T.")
         require([*self._own, *[T] * (self.tau not in given or self._origin is None)], given, known)
+        check_weights([self.hamiltonian.expr], given)
         numbers = exact(given)
         if self._origin is not None:
             absent, present = (T, self.tau) if self.tau in given else (self.tau, T)

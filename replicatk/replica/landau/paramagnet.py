@@ -68,8 +68,9 @@ class Paramagnet:
         for average in (average for average in h.averages if single.has(average.symbol)):
             g = average.function
             even, odd = (sp.expand_mul((g + sign * g.xreplace({s: -s})) / 2) for sign in (1, -1))
-            if len(h.spins.values) == 2:  # the two values leave room for just a constant and a field
-                even, odd = even.xreplace({s: h.spins.values[0]}), s * (odd / s).xreplace({s: h.spins.values[0]})
+            if len(h.spins.outcomes) == 2:  # the two values leave room for just a constant and a field
+                first = {s: h.spins.outcomes[0][0]}
+                even, odd = even.xreplace(first), s * (odd / s).xreplace(first)
             if even == 0 or odd == 0:
                 found.append(OrderParameter(average.symbol, even + odd, even == 0))
             else:
@@ -109,7 +110,7 @@ class Paramagnet:
         """Guesses for the `unknowns`: their values when the spins have all sizes alike, or mostly one."""
         h, even = self.theory.hamiltonian, [x for x in self.locals if not x.is_odd][: len(self.unknowns)]
         ones = dict.fromkeys(h.entries, sp.S.One)
-        sizes = sorted({abs(value) for value in h.spins.values}, key=str) or [sp.S.One]
+        sizes = sorted({abs(value) for value, _ in h.spins.outcomes}, key=str) or [sp.S.One]
         functions = [sp.S.One if x.symbol is None else x.function.xreplace(ones) for x in even]
         pure = [[g.xreplace({h.spin: size}) for g in functions] for size in sizes]
         mean = [sp.Add(*column) / len(pure) for column in zip(*pure, strict=True)]
@@ -133,10 +134,16 @@ def _require_symmetry(theory: Theory) -> None:
         raise UnsupportedModel(
             "this Hamiltonian has no random couplings and no αN patterns, so f does not depend on Q. Use rk.solve()."
         )
-    if set(h.spins.values) != {-value for value in h.spins.values}:
+    prior = dict(h.spins.outcomes)
+    if set(prior) != {-value for value in prior}:
         raise UnsupportedModel(
             f"spins with the values {h.spins.values} have a mean that is not 0, so Q is never small and f has no "
             "Landau expansion. Use values that are symmetric about 0, or rk.solve()."
+        )
+    for value in (value for value in prior if sp.expand(prior[value] - prior[-value]) != 0):
+        raise UnsupportedModel(
+            f"the spins `{h.spins}` give the values {value} and {-value} different weights. That acts as a field of "
+            "order 1, so Q is never small and f has no Landau expansion. Write a weak field in H, or use rk.solve()."
         )
     for potential in (p for p in theory.potentials if not _is_even(p.potential, p.field)):
         raise UnsupportedModel(

@@ -11,7 +11,7 @@ from replicatk.errors import TooLarge, UnsupportedModel
 from replicatk.language.measures import Variable
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import n
-from replicatk.replica.entries import by_kind, choices
+from replicatk.replica.entries import by_kind
 from replicatk.replica.landau.cumulants import Cumulants, Names, Powers, Weight, gaussian_mean, log_trace
 from replicatk.replica.landau.graphs import Counting, Series, combined, mapped
 from replicatk.semantics.hamiltonian import Hamiltonian
@@ -22,10 +22,19 @@ MAX_KINDS = 16
 class Kind(NamedTuple):
     """The sites with given values of the disorder that shapes the paramagnet, and their share under the tilt."""
 
+    # Without the tilt.
+    probability: sp.Expr
     share: sp.Expr
     weight: Weight
     functions: list[sp.Expr]
     cumulants: Cumulants
+
+
+class _Choice(NamedTuple):
+    """Values for some entries at a site."""
+
+    values: dict[Variable, sp.Expr]
+    probability: sp.Expr
 
 
 class Site:
@@ -45,43 +54,52 @@ class Site:
                 f"the Gaussian disorder `{entry}` changes the weight of a spin even at Q = 0, so the Landau "
                 "coefficients are not its cumulants. Give it a few `values=`, or use rk.solve()."
             )
-        if (count := sp.prod(len(h.entries[entry].values) for entry in listed)) > MAX_KINDS:
+        if (count := sp.prod(len(h.entries[entry].outcomes) for entry in listed)) > MAX_KINDS:
             raise TooLarge(f"the paramagnet has {count} kinds of site, and the limit is {MAX_KINDS}. Use fewer values.")
         self._symbolic = [entry for entry in h.entries if entry not in listed and sp.Tuple(*functions).has(entry)]
-        tilted, frozen = map(choices, by_kind(listed))
-        # One list of kinds for each value of the frozen disorder.
-        self._groups = [self._kinds(exponent, [outer | inner for inner in tilted]) for outer in frozen]
+        tilted, frozen = map(self._choices, by_kind(listed))
+        # One list of kinds for each value of the frozen disorder, and the probability of that value.
+        self._groups = [self._kinds(exponent, outer.values, tilted) for outer in frozen]
+        self._probabilities = [outer.probability for outer in frozen]
 
-    def _kinds(self, exponent: sp.Expr, cases: list[dict[Variable, sp.Expr]]) -> list[Kind]:
-        s = self._h.spin
+    def _choices(self, entries: Sequence[Variable]) -> list[_Choice]:
+        return [
+            _Choice(dict(zip(entries, (value for value, _ in pairs), strict=True)), sp.Mul(*(p for _, p in pairs)))
+            for pairs in itertools.product(*(self._h.entries[entry].outcomes for entry in entries))
+        ]
+
+    def _kinds(self, exponent: sp.Expr, frozen: dict[Variable, sp.Expr], tilted: list[_Choice]) -> list[Kind]:
+        s, cases, priors = self._h.spin, [frozen | x.values for x in tilted], [x.probability for x in tilted]
         kinds: list[Kind] = []
-        weights = [Weight(exponent.xreplace(choice), s, self._h.spins.values, self._names) for choice in cases]
-        for choice, weight in zip(cases, weights, strict=True):
-            share = 1 / sp.Add(*(sp.exp(n * (other.log_total - weight.log_total)) for other in weights))
+        weights = [Weight(exponent.xreplace(choice), s, self._h.spins.outcomes, self._names) for choice in cases]
+        for choice, prior, weight in zip(cases, priors, weights, strict=True):
+            tilts = (sp.exp(n * (other.log_total - weight.log_total)) for other in weights)
+            share = sp.factor_terms(prior / sp.Add(*map(sp.Mul, priors, tilts)))
             functions = [g.xreplace(choice) for g in self._functions]
 
             def moment(powers: Powers, weight: Weight = weight, functions: list[sp.Expr] = functions) -> sp.Expr:
                 return weight.mean(sp.Mul(*map(sp.Pow, [s, *functions], powers)))
 
             share = self._names(share, "share") if weight is not weights[-1] else 1 - sp.Add(*(k.share for k in kinds))
-            kinds.append(Kind(share, weight, functions, Cumulants(moment, self._odd)))
+            kinds.append(Kind(prior, share, weight, functions, Cumulants(moment, self._odd)))
         return kinds
 
     @property
     def log_total(self) -> sp.Expr:
         """E_frozen (1/n) ln E_tilted zⁿ."""
         total = []
-        for logs in ([kind.weight.log_total for kind in kinds] for kinds in self._groups):
-            tilted = sp.log(sp.Add(*(sp.exp(n * x) for x in logs)) / len(logs)) / n
-            quenched = sp.Add(*logs) / len(logs)
-            total.append(quenched if len(set(logs)) == 1 else sp.Piecewise((quenched, sp.Eq(n, 0)), (tilted, True)))
+        for kinds in self._groups:
+            logs = {kind.weight.log_total for kind in kinds}
+            tilted = sp.log(sp.Add(*(kind.probability * sp.exp(n * kind.weight.log_total) for kind in kinds))) / n
+            quenched = sp.Add(*(kind.probability * kind.weight.log_total for kind in kinds))
+            total.append(logs.pop() if len(logs) == 1 else sp.Piecewise((quenched, sp.Eq(n, 0)), (tilted, True)))
         sphere = 0 if self._h.spins.values else (sp.log(2 * sp.pi) + 1) / 2
-        return sp.Add(*total) / len(total) - sphere
+        return sp.Add(*map(sp.Mul, self._probabilities, total)) - sphere
 
     def _averaged(self, expr: sp.Expr, frozen: bool) -> sp.Expr:
         for entry in (e for e in self._symbolic if self._h.entries[e].is_frozen == frozen and expr.has(e)):
-            if values := self._h.entries[entry].values:
-                expr = sp.Add(*(expr.xreplace({entry: value}) for value in values)) / len(values)
+            if outcomes := self._h.entries[entry].outcomes:
+                expr = sp.Add(*(probability * expr.xreplace({entry: value}) for value, probability in outcomes))
                 continue
             parts = monomials(expr, [entry]).items()
             normal = Weight(-(entry**2) / 2, entry, (), self._names)
@@ -94,7 +112,8 @@ class Site:
         return self._averaged(sp.Add(*(kind.share * quantity(kind) for kind in kinds)), frozen=False)
 
     def _frozen(self, quantity: Callable[[list[Kind]], sp.Expr]) -> sp.Expr:
-        return sp.factor(self._averaged(sp.Add(*map(quantity, self._groups)), frozen=True) / len(self._groups))
+        terms = map(sp.Mul, self._probabilities, map(quantity, self._groups))
+        return sp.factor(self._averaged(sp.Add(*terms), frozen=True))
 
     def mean(self, *sources: int) -> sp.Expr:
         """The disorder average of the joint cumulant of some functions."""
@@ -117,7 +136,7 @@ class Site:
     def series(self, sources: dict[int, int], counting: Counting, limit: int) -> Series:
         """E_frozen ln E_tilted Tr exp(…), less its value at 0."""
         logarithms = [self._logarithm(kinds, sources, counting, limit) for kinds in self._groups]
-        total = combined(*((sp.Rational(1, len(logarithms)), series) for series in logarithms))
+        total = combined(*zip(self._probabilities, logarithms, strict=True))
         return mapped(total, lambda c: sp.factor(self._averaged(c, frozen=True)))
 
     def _logarithm(self, kinds: list[Kind], sources: dict[int, int], counting: Counting, limit: int) -> Series:

@@ -108,7 +108,7 @@ def enumerate_states(
 
 
 def _check_states(problem: Problem) -> None:
-    base = len(problem.spin_values)
+    base = len(problem.prior.values)
     if not base:
         raise UnsupportedModel(
             f"`{problem.hamiltonian.spins}` lies on a sphere, whose states cannot be listed. Use rk.monte_carlo()."

@@ -1,6 +1,7 @@
 """A run whose disorder moves: which of it does, its layout for the kernels, and the way back to arrays."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +11,8 @@ from replicatk.errors import InvalidInput, NoSolution
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Member, family_of
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol, declared
-from replicatk.simulation.disorder import allowed_values, deviation, from_upper
+from replicatk.semantics.laws import Law, law_of
+from replicatk.simulation.disorder import deviation, from_upper
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.ladder import ladder_at
@@ -30,27 +32,16 @@ class Moving:
         self.system, values, size = system, system.problem.values, system.size
         self.drivers = int(np.clip(np.ceil(system.problem.n), 2, 8))
         held = _held_columns(system)
-        families = {c: symbol for symbol, own in system.columns.items() for c in own if not symbol.is_frozen}
-        columns = [column for column in families if column not in held]
-        laws = {symbol: allowed_values(symbol, values) for symbol in {families[column] for column in columns}}
-        # The values of the entries in each column that moves. Gaussian ones have none.
-        self.laws = {column: laws[families[column]] for column in columns}
-        table = np.zeros((len(columns), max(map(len, laws.values()), default=0)))
-        for row, column in zip(table, columns, strict=True):
-            row[: len(laws[families[column]])] = laws[families[column]]
-        in_sums = np.isin(columns, [system.column(base) for base in system.terms.entries.values()])
-        lengths = np.array([len(laws[families[column]]) for column in columns], dtype=np.int64)
-        self.entries = Entries(np.array(columns, dtype=np.int64), table, lengths, in_sums)
-        self.gaussian = self.entries.columns[lengths == 0]
-        for symbol in (symbol for symbol in laws if laws[symbol] and symbol in system.problem.arrays):
-            if not np.isclose(system.problem.arrays[symbol][..., None], laws[symbol], rtol=1e-6).any(axis=-1).all():
-                raise InvalidInput(
-                    f"at n ≠ 0 the array for `{symbol}` is where its entries start to evolve among {symbol.values}, "
-                    "but it holds other values. Declare those, or hold it fixed with `frozen=True` or n = 0."
-                )
+        vectors = [symbol for symbol, own in system.columns.items() if not symbol.is_frozen and set(own) - held]
+        # The law of the entries in each column that moves.
+        self.laws = {column: law for column, law in system.laws(vectors).items() if column not in held}
+        self.entries = _laid_out(system, self.laws)
+        self.gaussian = self.entries.columns[self.entries.lengths == 0]
+        for symbol in vectors:
+            _check_supplied(system, symbol)
         # Whether the runs differ in disorder that was drawn and then stays.
         self.has_fixed = any(
-            c not in columns for s, own in system.columns.items() if s in system.ensembles for c in own
+            c not in self.laws for s, own in system.columns.items() if s in system.ensembles for c in own
         )
 
         self.widths = {symbol: width for symbol in system.strengths if (width := deviation(symbol, values))}
@@ -66,7 +57,7 @@ class Moving:
             members.append(np.pad(sites, padding, constant_values=size))
             slots.append(np.pad(places, padding, constant_values=-1))
         self.amplitudes, self.members, self.slots = map(np.concatenate, (amplitudes, members, slots))
-        self.symbols = [symbol for symbol in system.disorder if symbol in self.widths or symbol in laws]
+        self.symbols = [symbol for symbol in system.disorder if symbol in self.widths or symbol in vectors]
 
     def _layout(self, symbol: Any) -> tuple[np.ndarray, np.ndarray]:
         """The sites of each coupling, and its places in the matrix and the table, laid end to end."""
@@ -93,6 +84,25 @@ class Moving:
             matrices = from_upper(found.get(symbol, np.zeros((len(x), math.comb(size, 2)))), size, 1)
             found[symbol] = matrices + np.diag(np.diag(self.system.problem.arrays.get(symbol, matrices[0])))
         return found
+
+
+def _laid_out(system: System, laws: Mapping[int, Law]) -> Entries:
+    lengths = np.array([len(law.values) for law in laws.values()], dtype=np.int64)
+    values, cumulative = np.zeros((2, len(laws), lengths.max(initial=0)))
+    for k, law in enumerate(laws.values()):
+        values[k, : lengths[k]], cumulative[k, : lengths[k]] = law.values, law.probabilities.cumsum()
+    in_sums = np.isin(list(laws), [system.column(base) for base in system.terms.entries.values()])
+    return Entries(np.array(list(laws), dtype=np.int64), values, cumulative, lengths, in_sums)
+
+
+def _check_supplied(system: System, symbol: RandomSymbol) -> None:
+    if symbol.values and symbol in system.problem.arrays:
+        allowed = law_of(symbol, system.problem.values).merged().values
+        if not np.isclose(system.problem.arrays[symbol][..., None], allowed, rtol=1e-6).any(axis=-1).all():
+            raise InvalidInput(
+                f"at n ≠ 0 the array for `{symbol}` is where its entries start to evolve among {allowed.tolist()}, "
+                "but it holds other values. Declare those, or hold it fixed with `frozen=True` or n = 0."
+            )
 
 
 def _held_columns(system: System) -> set[int]:
@@ -201,9 +211,9 @@ class EvolvingRun(Run):
             if not violations:
                 break
             k = attempt % len(entries.columns)
-            column, law = model.sites[:, entries.columns[k]], entries.laws[k, : entries.lengths[k]]
+            column, law = model.sites[:, entries.columns[k]], self.moving.laws[entries.columns[k]]
             old = column.copy()
-            column[:] = self.rng.choice(law, system.size) if len(law) else self.rng.standard_normal(system.size)
+            column[:] = law.draw(self.rng, system.size)
             if (count := system.states(model, spins[None])[0, at.VIOLATIONS]) < violations:
                 violations = count
             else:

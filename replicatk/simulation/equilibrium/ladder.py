@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 def ladder_at(system: System, levels: Sequence[float]) -> Ladder:
     """Level 0 is free spins, and level 1 the Hamiltonian. In between a violation has a finite price."""
     walls = [HARD if level == 1 else -np.log1p(-level) for level in levels]
-    reflects = system.problem.start is None and set(system.values) == set(-system.values)
+    reflects = system.problem.start is None and system.problem.prior.is_symmetric
     return Ladder(np.array(levels) / system.problem.temperature, np.array(walls), reflects, system.moves_pairs)
 
 

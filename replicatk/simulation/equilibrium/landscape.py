@@ -5,12 +5,13 @@ what they find with the whole Hamiltonian.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import xlogy
 
+from replicatk.semantics.laws import Law
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.sites import Sites
 
@@ -53,7 +54,7 @@ class Landscape:
         self.rng = np.random.default_rng(0)
 
     @classmethod
-    def of(cls, order: OrderParameters, rows: np.ndarray, tilted: Mapping[int, Sequence[float]]) -> "Landscape":
+    def of(cls, order: OrderParameters, rows: np.ndarray, tilted: Mapping[int, Law]) -> "Landscape":
         problem = order.system.problem
         return cls(Sites.of(order, rows, tilted, problem.n), 1 / problem.temperature)
 

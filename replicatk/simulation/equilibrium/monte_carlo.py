@@ -65,7 +65,7 @@ def monte_carlo(
     duration = None if duration is None else positive_number(duration, "`duration`")
     if tempering not in (None, True, False) or (tempering and initial is not None):
         raise InvalidInput("`tempering` is True, False or None. It would leave the basin that `initial` selects.")
-    if problem.size < 2 and not len(problem.spin_values):
+    if problem.size < 2 and not len(problem.prior.values):
         raise InvalidInput("spins on a sphere need N ≥ 2. Use `rk.Spins` for N = 1.")
     basin, tempering = real_number(basin, "`basin`"), None if tempering is None else bool(tempering)
     threads = cores() if threads is None else whole_number(threads, "`threads`")

@@ -11,6 +11,7 @@ from replicatk.codegen.statics.energy_terms import PROJECTION, SPIN, Walled
 from replicatk.language.measures import Variable
 from replicatk.language.nodes import Member
 from replicatk.language.symbols import RandomSymbol
+from replicatk.semantics.laws import law_of
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.system import System
 
@@ -30,6 +31,7 @@ class OrderParameters:
         self.system, terms = system, system.terms
         self.is_spherical = not len(system.values)
         self.values = _SPHERE if self.is_spherical else system.values
+        self.log_prior = -(_SPHERE**2) / 2 if self.is_spherical else system.log_prior
         self._model = system.model(np.empty((0, 0)), np.empty((0, 0)), np.empty((0, system.vectors)))
         self._sums = len(terms.sums)
         # Where s·s lies in a point, if it does.
@@ -63,6 +65,8 @@ class OrderParameters:
         system, potential = self.system, self.system.terms.potentials[family]
         if replace(system.terms, strengths={}, collective=_NO_ENERGY, potentials={family: potential}).is_quadratic:
             return False
+        if law_of(family, system.problem.values).mean:  # the overlap by chance then follows the magnetisation
+            return True
         overlaps = np.linspace(-1, 1, 8 * system.size + 1) * np.abs(system.values).max(initial=1)
         terms = self.pattern_energies(system.columns[family].start, system.size * overlaps)
         by_chance = np.abs(overlaps) < min(3 / np.sqrt(system.size), 0.3) * overlaps[-1]

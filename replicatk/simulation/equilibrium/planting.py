@@ -7,7 +7,8 @@ import sympy as sp
 from scipy.special import log_softmax
 
 from replicatk.language.symbols import MatrixSymbol
-from replicatk.simulation.disorder import allowed_values, deviation, from_upper
+from replicatk.semantics.laws import Law, law_of
+from replicatk.simulation.disorder import deviation, from_upper
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.sites import law_on_grid
@@ -16,13 +17,6 @@ from replicatk.simulation.equilibrium.tensors import combinations
 
 # The fields, in units of an entry and a spin, that may align a pattern with the spins.
 _ALIGNMENTS = np.sinh(np.linspace(-2.5, 2.5, 101))
-
-
-def laws_of(system: System, symbols: Collection[sp.Symbol]) -> dict[int, list[float]]:
-    """The values of the entries in each column of these random vectors. Gaussian ones have none."""
-    own = [symbol for symbol in system.columns if symbol in symbols]
-    laws = {symbol: allowed_values(symbol, system.problem.values) for symbol in own}
-    return {column: laws[symbol] for symbol in own for column in system.columns[symbol]}
 
 
 def with_rows(system: System, arrays: Arrays, rows: np.ndarray) -> dict[sp.Symbol, np.ndarray]:
@@ -44,7 +38,7 @@ def planted(
     for family in (family for family in system.terms.potentials if family in symbols):
         columns = [column for column in system.columns[family] if column not in in_sums]
         if columns:
-            law = allowed_values(family, problem.values)
+            law = law_of(family, problem.values)
             rows[:, columns], ratio = _aligned(order, columns, law, spins, rng)
             log_ratio += ratio
 
@@ -64,7 +58,7 @@ def planted(
 
 
 def _aligned(
-    order: OrderParameters, columns: Sequence[int], law: Sequence[float], spins: np.ndarray, rng: np.random.Generator
+    order: OrderParameters, columns: Sequence[int], law: Law, spins: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """Patterns with the overlap at which their gain most exceeds their rarity, and ln(old law/new law)."""
     problem, (values, log_prior) = order.system.problem, law_on_grid(law)

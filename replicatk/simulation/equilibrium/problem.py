@@ -16,13 +16,14 @@ from replicatk.language.vectors import NonScalar, VectorExpr, as_vector
 from replicatk.results.provenance import provenance
 from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.laws import Law, law_of
 from replicatk.semantics.misplaced import ENERGY, misplaced
 from replicatk.semantics.model import plain
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import Values, real_number
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
-from replicatk.simulation.disorder import FOR_STATICS, allowed_values, check_drawable, seed_of
+from replicatk.simulation.disorder import FOR_STATICS, check_drawable, seed_of
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,8 @@ class Problem:
     arrays: Mapping[sp.Symbol, np.ndarray]
     # The start's component.
     start: sp.Expr | None
-    # The values of one spin. There are none on the sphere.
-    spin_values: np.ndarray
+    # The values that one spin can take, with their weights in Z. There are none on the sphere.
+    prior: Law
 
     @property
     def size(self) -> int:
@@ -101,10 +102,10 @@ def read_problem(
         raise UnsupportedModel("T = 0 is a limit of its own, which cannot be sampled. Use a small positive T.")
     check_drawable([symbol for symbol in random if symbol not in arrays], values, cure=FOR_STATICS)
 
-    spin_values = np.array(allowed_values(hamiltonian.spins, values))
-    if len(set(spin_values)) < len(spin_values):
-        raise InvalidInput(f"the values of `{hamiltonian.spins}` come out as {spin_values}. Make them differ.")
-    return Problem(hamiltonian, values, n, seed_of(rng), random, arrays, start, spin_values)
+    prior = law_of(hamiltonian.spins, values)
+    if len(set(prior.values)) < len(prior.values):
+        raise InvalidInput(f"the values of `{hamiltonian.spins}` come out as {prior.values}. Make them differ.")
+    return Problem(hamiltonian, values, n, seed_of(rng), random, arrays, start, prior)
 
 
 def _with_reserved(keywords: Any, params: Any, temperature: Any, n: Any) -> tuple[dict[str, Any], Any, float]:

@@ -12,7 +12,7 @@ from replicatk.simulation.disorder import deviation
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.landscape import Landscape
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
-from replicatk.simulation.equilibrium.planting import can_plant, laws_of, planted, with_rows
+from replicatk.simulation.equilibrium.planting import can_plant, planted, with_rows
 from replicatk.simulation.equilibrium.sites import Sites
 from replicatk.simulation.equilibrium.system import Arrays, System
 from replicatk.simulation.equilibrium.weights import Tilted
@@ -47,7 +47,7 @@ class RareSamples:
     def __init__(self, system: System, tilted: Tilted) -> None:
         self.system, self.tilted, self.order = system, tilted, OrderParameters(system)
         self.symbols = [symbol for symbol in system.ensembles if not getattr(symbol, "is_frozen", False)]
-        self.columns = laws_of(system, self.symbols)
+        self.columns = system.laws(self.symbols)
         self.rng = np.random.default_rng(np.random.SeedSequence(system.problem.seed, spawn_key=(_STREAM,)))
 
     def laws(self) -> list[Callable[[Arrays], _Draw]]:
@@ -92,7 +92,9 @@ class RareSamples:
         value, option = sites.draw(np.exp(logs), self.rng)
         rows[:, sites.columns], spins = sites.entries[option], system.values[value]
         arrays, log_ratio = planted(self.order, with_rows(system, arrays, rows), self.symbols, spins, self.rng)
-        log_ratio += (sites.log_prior[option] - logs[value, option, np.arange(len(rows))]).sum()
+        log_ratio += (
+            sites.log_prior[option] + system.log_prior[value] - logs[value, option, np.arange(len(rows))]
+        ).sum()
         (state,) = system.states(system.model_of(arrays), spins[None])
         energy = np.inf if state[at.VIOLATIONS] else state[at.COUPLING] + state[at.REST]
         return _Draw(arrays, log_ratio - energy / problem.temperature, problem.n - 1)

@@ -9,6 +9,7 @@ import numpy as np
 from replicatk.codegen.flow import evaluate
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import GivenSymbol, declared
+from replicatk.semantics.laws import outcomes_at
 from replicatk.semantics.observables import Observable
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
@@ -64,6 +65,8 @@ def empty_histogram(system: System) -> Histogram:
     """Where q lies on a lattice, each bin holds the same number of its points: one, unless N is large."""
     products = np.unique(np.outer(system.values, system.values)) if len(system.values) else np.array([-1.0, 1.0])
     lowest, span = products[0], products[-1] - products[0]
+    if not span:  # the weights leave one value
+        return Histogram(np.zeros(1), lowest - 0.5, 1.0)
     fractions = np.outer(np.arange(1, 65), (products - lowest) / span)
     divisions = np.flatnonzero(np.abs(fractions - fractions.round()).max(axis=1) < 1e-9) + 1
     if not len(system.values) or not len(divisions):
@@ -104,8 +107,7 @@ class Run:
         return model
 
     def random_spins(self) -> np.ndarray:
-        values, size = self.system.values, self.system.size
-        return self.rng.choice(values, size) if len(values) else nearest(self.system, self.rng.standard_normal(size))
+        return nearest(self.system, self.system.problem.prior.draw(self.rng, self.system.size))
 
     def branch(self) -> Self:
         """A run that goes its own way from here, and leaves this one as it is."""
@@ -121,8 +123,9 @@ class Run:
         return self.system.states(model, spins)
 
     def marks(self) -> np.ndarray:
-        ones, start = np.ones(self.system.size), self.starts[1] - _middle(self.system)
-        return np.array([*self.spins[:2, 0], start / (np.linalg.norm(start) or 1), ones, _middle(self.system) * ones])
+        ones, middle = np.ones(self.system.size), self.system.problem.prior.mean
+        start = self.starts[1] - middle
+        return np.array([*self.spins[:2, 0], start / (np.linalg.norm(start) or 1), ones, middle * ones])
 
     def blank_records(self, count: int) -> np.ndarray:
         return np.zeros((count, at.RECORD_SUMS + len(self.system.terms.sums) + 3 * self.system.vectors))
@@ -142,10 +145,6 @@ class Run:
         mean = rows.mean(axis=0)
         mean[at.MEMORY] = rows[count // 2 :, at.MEMORY].mean()
         return Stage(mean, shares, {}, rows[:, [at.BASIN, at.BASIN2]].min())
-
-
-def _middle(system: System) -> float:
-    return float(system.values.mean()) if len(system.values) else 0.0
 
 
 def nearest(system: System, vectors: np.ndarray) -> np.ndarray:
@@ -173,12 +172,12 @@ def _given_start(system: System, arrays: Arrays) -> np.ndarray:
     start, spins = system.problem.start, system.problem.hamiltonian.spins
     used = {symbol: array.copy() for symbol, array in arrays.items() if start.has(symbol)}  # type: ignore[union-attr]
     (vector,) = evaluate([Observable(start, is_vector=True)], system.problem.values, used)
-    if not np.isfinite(vector).all() or (vector == _middle(system)).all():
+    if not np.isfinite(vector).all() or (vector == system.problem.prior.mean).all():
         raise InvalidInput(f"the start of `{spins}` is NaN, infinite or neutral, so it marks no basin. Choose another.")
     closest = nearest(system, vector)
     if declared(GivenSymbol, start) and len(system.values) and not np.allclose(closest, vector, rtol=1e-6):
         raise InvalidInput(
             f"the start of `{spins}` has the entry {vector[np.abs(closest - vector).argmax()]:g}, but each spin is one "
-            f"of {spins.values}. Use those."
+            f"of {tuple(value for value, _ in outcomes_at(spins, system.problem.values))}. Use those."
         )
     return closest

@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 from scipy.optimize import minimize
 
+from replicatk.semantics.laws import Law
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 
 # The most combinations of tilted entries that a site chooses from. On the sphere each takes many values of the spin.
@@ -32,25 +33,26 @@ def _normalised(logs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return peak + np.log(total), weights / total
 
 
-def law_on_grid(values: Sequence[float], points: int = _GAUSSIAN_POINTS) -> tuple[np.ndarray, np.ndarray]:
-    """The different values of an entry and the logarithms of their probabilities. No `values` means Gaussian."""
-    if len(values):
-        different, counts = np.unique(values, return_counts=True)
-        return different, np.log(counts / len(values))
+def law_on_grid(law: Law, points: int = _GAUSSIAN_POINTS) -> tuple[np.ndarray, np.ndarray]:
+    """The different values of an entry and the logarithms of their probabilities. A Gaussian one gets a grid."""
+    if len(law.values):
+        return law.merged().values, np.log(law.merged().probabilities)
     grid = np.linspace(-1, 1, points) * min(_GAUSSIAN_REACH, 0.65 * (points - 1))
     return grid, -(grid**2) / 2 - _normalised(-(grid**2) / 2)[0]
 
 
-def _options(laws: Sequence[Sequence[float]], most: int) -> tuple[np.ndarray, np.ndarray]:
+def _options(laws: Sequence[Law], most: int) -> tuple[np.ndarray, np.ndarray]:
     """Combinations of the tilted entries at one site, and ln P of each: all of them, or a fair choice of too many."""
-    gaussians = sum(not len(law) for law in laws)
+    gaussians = sum(not len(law.values) for law in laws)
     points = int(np.clip(most ** (1 / max(gaussians, 1)), 5, _GAUSSIAN_POINTS))
     grids = [law_on_grid(law, points) for law in laws]
     shape = [len(values) for values, _ in grids]
-    if math.prod(shape) <= most:
-        places = np.indices(shape).reshape(len(shape), math.prod(shape))
-    else:
-        places = np.random.default_rng(0).integers(np.array(shape)[:, None], size=(len(shape), most))
+    if math.prod(shape) > most:
+        # Each is drawn from its own law, so all count alike. Sparse entries would else leave all weight on a few.
+        rng = np.random.default_rng(0)
+        drawn = [rng.choice(values, most, p=np.exp(log_prior)) for values, log_prior in grids]
+        return np.transpose(drawn), np.full(most, -np.log(most))
+    places = np.indices(shape).reshape(len(shape), math.prod(shape))
     entries, logs = np.empty((places.shape[1], len(laws))), np.zeros(places.shape[1])
     for k, (values, log_prior) in enumerate(grids):
         entries[:, k] = values[places[k]]
@@ -76,7 +78,7 @@ class Sites:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, order: OrderParameters, rows: np.ndarray, tilted: Mapping[int, Sequence[float]], n: float) -> Self:
+    def of(cls, order: OrderParameters, rows: np.ndarray, tilted: Mapping[int, Law], n: float) -> Self:
         """`rows` has the entries at each site. Those in the `tilted` columns are replaced, and have the given laws."""
         system = order.system
         used = {*map(system.column, system.terms.entries.values()), *order.columns}
@@ -89,7 +91,7 @@ class Sites:
             rows[:, columns] = chosen
             terms[:, option] = order.site_terms(rows, order.values).transpose(1, 0, 2)
         is_allowed = np.isfinite(terms).all(axis=-1) & ~terms[..., order.counts_violations].any(axis=-1)
-        log_spin = np.where(is_allowed, -order.is_spherical * order.values[:, None, None] ** 2 / 2, -np.inf)
+        log_spin = np.where(is_allowed, order.log_prior[:, None, None], -np.inf)
         terms[~is_allowed] = 0
         return cls(order, n if columns else 1.0, terms, log_spin, columns, entries, log_prior, np.ones(len(rows)))
 

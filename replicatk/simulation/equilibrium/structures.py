@@ -52,6 +52,8 @@ class Model(NamedTuple):
     sites: np.ndarray
     # Empty on the sphere.
     values: np.ndarray
+    # The logarithms of their weights. Empty where those are all the same.
+    log_prior: np.ndarray
     constants: np.ndarray
     addresses: np.ndarray
     # REST, VIOLATIONS and the site sums after the move in hand.
@@ -64,7 +66,7 @@ class Model(NamedTuple):
 
 
 class Ladder(NamedTuple):
-    """The weight on rung k is exp(−betas[k]·energy − walls[k]·violations). Rung 0 is the one that is measured."""
+    """The weight on rung k is the prior times exp(−betas[k]·energy − walls[k]·violations). Rung 0 is measured."""
 
     betas: np.ndarray
     walls: np.ndarray
@@ -98,8 +100,9 @@ class Entries(NamedTuple):
     """The columns of `Model.sites` that evolve."""
 
     columns: np.ndarray
-    # The equally likely values of each, and how many there are: none for Gaussian entries.
-    laws: np.ndarray
+    # The values of each, their cumulative probabilities, and how many there are: none for Gaussian entries.
+    values: np.ndarray
+    cumulative: np.ndarray
     lengths: np.ndarray
     in_sums: np.ndarray
 

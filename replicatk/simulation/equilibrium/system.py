@@ -3,7 +3,7 @@
 import copy
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from replicatk.language.symbols import MatrixSymbol, RandomSymbol, TensorSymbol
 from replicatk.runtime.interrupts import cancellation, stop_if_cancelled
 from replicatk.runtime.memory import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.laws import Law, law_of
 from replicatk.semantics.parameters import exact
 from replicatk.semantics.plan import disorder_of
 from replicatk.simulation.disorder import Ensemble, vector_count
@@ -44,7 +45,8 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 class System:
     def __init__(self, problem: Problem, threads: int = 1) -> None:
-        self.problem, self.size, self.values = problem, problem.size, problem.spin_values
+        self.problem, self.size, self.values = problem, problem.size, problem.prior.values
+        self.log_prior = np.log(problem.prior.weights)
         self.terms, self.source = _lowered(problem.hamiltonian)
         self._exact = exact(problem.values)
         self.disorder = disorder_of([problem.hamiltonian.expr])
@@ -105,6 +107,11 @@ class System:
         columns = self.columns[family_of(base)]
         return columns[int(self.number(unreduced(base.position))) % len(columns) if isinstance(base, Member) else 0]
 
+    def laws(self, symbols: Collection[sp.Symbol]) -> dict[int, Law]:
+        """The law of the entries in each column of these random vectors."""
+        own = {symbol: law_of(symbol, self.problem.values) for symbol in self.columns if symbol in symbols}
+        return {column: law for symbol, law in own.items() for column in self.columns[symbol]}
+
     def _constant(self, constant: sp.Expr | Column) -> float:
         if not isinstance(constant, Column):
             return self.number(constant)
@@ -147,7 +154,8 @@ class System:
 
     def model(self, matrix: np.ndarray, table: np.ndarray, sites: np.ndarray) -> Model:
         scratch = np.zeros(2 + len(self.terms.sums)), np.zeros(self.size), np.zeros(1, np.int64)
-        return Model(matrix, table, sites, self.values, self.constants, self.addresses, *scratch, cancellation.get())
+        spins = self.values, np.empty(0) if self.problem.prior.is_uniform else self.log_prior
+        return Model(matrix, table, sites, *spins, self.constants, self.addresses, *scratch, cancellation.get())
 
     def model_of(self, arrays: Arrays) -> Model:
         """For one sample."""

@@ -81,13 +81,20 @@ def by_gray_code(system: System, parts: tuple[np.ndarray, ...]) -> Traces:
     arrivals = walked[np.arange(len(code)), moved]
     model, state = system.model(*(part[0] for part in parts)), np.zeros((1, system.state_width))
 
+    # The prior acts as the energy −T ln(weight), which is taken off the mean energy again.
+    penalties = -system.log_prior / beta
+    walked_penalty, penalty = penalties[code].sum(axis=1), np.zeros(count)
+
     # All sums are relative to the weight of the lowest energy so far. The moments have a last index for the number 1.
     lowest, excess = np.full(count, np.inf), np.zeros(count)
     moments, marginal = np.zeros((count, size + 1, size + 1)), np.zeros((count, len(code)))
     for first in range(0, rows, step):
-        fixed = values[_digits(np.arange(first, min(first + step, rows)), base, size - inner)]
+        digits = _digits(np.arange(first, min(first + step, rows)), base, size - inner)
+        fixed, fixed_penalty = values[digits], penalties[digits].sum(axis=1)
         energies = np.empty((count, len(fixed), len(code)))
         system.call("gray", "walk", model, *parts, state, fixed, moved, arrivals, np.empty(len(code)), energies)
+        if penalties.any():
+            energies += fixed_penalty[:, None] + walked_penalty
         least = energies.min(axis=(1, 2))
         system.check(not np.isnan(least).any() and (least > -np.inf).all())
         before, lowest = lowest, np.minimum(lowest, least)
@@ -103,8 +110,10 @@ def by_gray_code(system: System, parts: tuple[np.ndarray, ...]) -> Traces:
         weights = np.exp(-beta * energies)
         excess += np.einsum("srk,srk->s", weights, energies)
         outer = np.column_stack([fixed, np.ones(len(fixed))])
+        by_row = weights.sum(axis=2)
         marginal += weights.sum(axis=1)
-        moments[:, inner:, inner:] += outer.T @ (weights.sum(axis=2)[:, :, None] * outer)
+        penalty = shrink * penalty + by_row @ fixed_penalty
+        moments[:, inner:, inner:] += outer.T @ (by_row[:, :, None] * outer)
         moments[:, inner:, :inner] += outer.T @ (weights.reshape(-1, len(code)) @ walked).reshape(count, -1, inner)
     products = (walked[:, :, None] * walked[:, None, :]).reshape(len(code), -1)
     moments[:, :inner, :inner] = (marginal @ products).reshape(count, inner, inner)
@@ -112,7 +121,8 @@ def by_gray_code(system: System, parts: tuple[np.ndarray, ...]) -> Traces:
 
     z = np.where(np.isfinite(lowest), moments[:, -1, -1], 1)
     moments /= z[:, None, None]
-    return Traces(np.log(z) - beta * lowest, level + excess / z, moments[:, -1, :-1], moments[:, :-1, :-1])
+    energy = level + (excess - penalty - marginal @ walked_penalty) / z
+    return Traces(np.log(z) - beta * lowest, energy, moments[:, -1, :-1], moments[:, :-1, :-1])
 
 
 def by_tables(system: System, parts: tuple[np.ndarray, ...]) -> tuple[Traces, np.ndarray]:
@@ -126,6 +136,8 @@ def by_tables(system: System, parts: tuple[np.ndarray, ...]) -> tuple[Traces, np
     system.call("gray", "probe", model, *parts, state, constant, singles, couplings)
     system.check(np.isfinite(singles).all() and np.isfinite(constant).all())
     couplings += couplings.mT
+    penalties = -system.log_prior / beta  # as in `by_gray_code`
+    singles += penalties
 
     groups = [slice(*ends) for ends in itertools.pairwise(np.linspace(0, size, 4).round().astype(int))]
     sites = [np.arange(size)[group] for group in groups]
@@ -160,6 +172,7 @@ def by_tables(system: System, parts: tuple[np.ndarray, ...]) -> tuple[Traces, np
         z = np.maximum(marginal.sum(axis=1), _TINY)
         mean_energy += np.einsum("sab,sab->s", joint, energies[a]) / z
         marginal /= z[:, None]
+        mean_energy -= marginal @ penalties[digits[a]].sum(axis=1)
         means[:, groups[a]] = marginal @ spins[a]
         pairs[:, groups[a], groups[a]] = spins[a].T @ (marginal[:, :, None] * spins[a])
         pairs[:, groups[a], groups[b]] = spins[a].T @ joint @ spins[b] / z[:, None, None]

@@ -17,10 +17,12 @@ from replicatk.dynamics.spin_flow import SpinFlow
 from replicatk.errors import TooLarge, UnsupportedModel
 from replicatk.language.indices import Index
 from replicatk.language.symbols import N, declared
+from replicatk.semantics.laws import outcomes_at
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.plan import Plan
 from replicatk.semantics.run import Run
 from replicatk.semantics.spin_dynamics import SpinDynamics
+from replicatk.semantics.system import Pairs
 from replicatk.solvers.trajectory.problem import Instance, Problem, has_jump
 
 # Far above rounding and far below any tolerance: it stands for the fluctuations that decide a tie.
@@ -54,8 +56,8 @@ class _Equations(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)
-def _derived(plan: Plan, model: SpinDynamics) -> _Equations:
-    theory = SpinFlow(model, plan.system, [observable.expr for observable in plan.observables.values()])
+def _derived(plan: Plan, model: SpinDynamics, prior: Pairs) -> _Equations:
+    theory = SpinFlow(model, plan.system, [observable.expr for observable in plan.observables.values()], prior)
     observed = tuple(o.rewritten(theory.coded(theory.limit(o.expr))) for o in plan.observables.values())
     return _Equations(theory, observed, theory.undecided(), *theory.at_start(plan.start[model.spins]))
 
@@ -73,7 +75,7 @@ def _check_decided(shares: Sequence[sp.Expr], values: Mapping[sp.Symbol, float])
 
 
 def spin_problem(run: Run, model: SpinDynamics, backend: str) -> Problem:
-    theory, observed, undecided, overlaps, spins = _derived(run.plan, model)
+    theory, observed, undecided, overlaps, spins = _derived(run.plan, model, outcomes_at(model.spins, run.values))
     system = theory.system
     if system.update:
         kernel = kernel_for(system, observed, backend, "float64", "map")

@@ -21,11 +21,13 @@ from replicatk.verify.evaluation.arithmetic import DECIMALS
 from replicatk.verify.evaluation.balls import Ball, mp
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.evaluation.fock import FreeMatrix, words_up_to
-from replicatk.verify.examples.scope import listed_values
+from replicatk.verify.examples.scope import listed_law
 from replicatk.verify.subject import NotApplicable
 
 MAX_SITES = 12000
 _GAUSS_NODES = 7
+# Pairs of a value and its probability. Gaussian entries have none.
+_Law = Sequence[tuple[Decimal, Decimal]]
 
 
 class Infinite(Explicit):
@@ -35,7 +37,7 @@ class Infinite(Explicit):
         super().__init__({**finite.values, N: DECIMALS.number(size)}, DECIMALS)
         symbols, matrices = declared(RandomSymbol, *expressions), declared(MatrixSymbol, *expressions)
         owners = [symbol for symbol in symbols for _ in range(len(np.atleast_2d(finite[symbol])))]
-        laws, mapped = [listed_values(symbol, finite) for symbol in owners] + [[]] * fresh, _mapped(expressions)
+        laws, mapped = [listed_law(symbol, finite) for symbol in owners] + [[]] * fresh, _mapped(expressions)
         in_full = [symbol in mapped for symbol in owners] + [False] * fresh
         words = words_up_to(matrices, depth if len(matrices) ** depth < MAX_SITES else 0)
         width = math.prod(len(law) or _GAUSS_NODES for law in itertools.compress(laws, in_full))
@@ -80,9 +82,9 @@ def _mapped(expressions: Sequence[sp.Expr]) -> set[sp.Basic]:
     return {family_of(leaf.base) for part in parts for leaf in algebra.outermost(part, Component)}
 
 
-def _design(laws: Sequence[Sequence[Decimal]], in_full: Sequence[bool]) -> tuple[np.ndarray, np.ndarray]:
+def _design(laws: Sequence[_Law], in_full: Sequence[bool]) -> tuple[np.ndarray, np.ndarray]:
     """Entries and shares. The laws `in_full` take all combinations, and the others only keep two moments."""
-    rules = [[(x, 1 / Decimal(len(law))) for x in law] or _normal() for law in itertools.compress(laws, in_full)]
+    rules = [law or _normal() for law in itertools.compress(laws, in_full)]
     star = _star([law for law, is_full in zip(laws, in_full, strict=True) if not is_full])
     columns, shares = [], []
     for point, choice in itertools.product(star, itertools.product(*rules)):
@@ -99,11 +101,11 @@ def _normal() -> list[Any]:
     return [DECIMALS.number(np.array([Ball(x * mp.sqrt(2)), Ball(w / mp.sqrt(mp.pi))])) for x, w in rule]
 
 
-def _star(laws: Sequence[Sequence[Decimal]]) -> list[list[Decimal]]:
+def _star(laws: Sequence[_Law]) -> list[list[Decimal]]:
     """Equally likely points with the means and variances of independent laws: one step each way along each axis."""
-    arrays = [np.array(law or [Decimal(-1), Decimal(1)]) for law in laws]
-    means, points = [law.sum() / len(law) for law in arrays], []
-    for k, law in enumerate(arrays):
-        step = (((law - means[k]) ** 2).sum() * len(laws) / len(law)).sqrt()
+    means, points = [sum((p * x for x, p in law), Decimal(0)) for law in laws], []
+    for k, law in enumerate(laws):
+        variance = sum((p * (x - means[k]) ** 2 for x, p in law), Decimal(0)) if law else Decimal(1)
+        step = (variance * len(laws)).sqrt()
         points += [[*means[:k], means[k] + way * step, *means[k + 1 :]] for way in (1, -1)]
     return points or [[]]

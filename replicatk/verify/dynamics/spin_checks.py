@@ -20,7 +20,7 @@ from replicatk.verify.dynamics.quantities import members
 from replicatk.verify.evaluation.arithmetic import FLOATS
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.evaluation.integrals import ORDER, hermite
-from replicatk.verify.examples.scope import listed_values
+from replicatk.verify.examples.scope import listed_law, listed_values
 from replicatk.verify.subject import Subject
 
 _HUGE, _SITES = 1e30, 2**17
@@ -49,17 +49,21 @@ class Weighted(Explicit):
 def _sites(laws: list[Any], nodes: int) -> tuple[np.ndarray, np.ndarray, float]:
     """The entries at each kind of site, their shares, and how well they give an average."""
     if math.prod(len(law) or nodes for law in laws) <= _SITES:
-        rules = [(law, np.full(len(law), 1 / len(law))) if law else hermite(nodes) for law in laws]
+        rules = [np.transpose(law) if law else hermite(nodes) for law in laws]
         entries, shares = (np.array([*itertools.product(*side)]).T for side in zip(*rules, strict=True))
         return entries, shares.prod(axis=0), 1e-11 if all(laws) else 2e-7
     from scipy.stats import qmc  # slow to import
 
     uniform = qmc.Sobol(len(laws), seed=0).random(_SITES).T
-    rows = [
-        np.take(law, (u * len(law)).astype(int)) if law else special.ndtri(u)
-        for law, u in zip(laws, uniform, strict=True)
-    ]
+    rows = [_quantiles(law, u) for law, u in zip(laws, uniform, strict=True)]
     return np.array(rows), np.full(_SITES, 1 / _SITES), 1e-2
+
+
+def _quantiles(law: list[Any], uniform: np.ndarray) -> np.ndarray:
+    if not law:
+        return special.ndtri(uniform)
+    values, probabilities = np.transpose(law)
+    return values[np.searchsorted(probabilities.cumsum()[:-1], uniform, side="right")]
 
 
 def flow(subject: Subject) -> str:
@@ -75,7 +79,7 @@ def _population(subject: Subject, finite: Explicit, rng: np.random.Generator) ->
     model = subject.model
     symbols = declared(RandomSymbol, *model.written)
     owners = [symbol for symbol in symbols for _ in np.atleast_2d(finite[symbol])]
-    laws = [listed_values(s, finite) for s in owners] or [[0]]
+    laws = [listed_law(s, finite) for s in owners] or [[(0, 1)]]
     # No rule resolves a step in Gaussian entries, and after the first attempts it seems that none resolves this.
     is_smooth = finite(model.temperature) > 0 and subject.attempt < 3
     nodes = subject.nodes(32) if is_smooth and not all(laws) else _SITES + 1
@@ -92,11 +96,12 @@ def _population(subject: Subject, finite: Explicit, rng: np.random.Generator) ->
 
 
 def _updated(model: Any, now: Weighted) -> Weighted:
-    spins, temperature = np.array(listed_values(model.spins, now)), now(model.temperature)
+    (spins, prior), temperature = np.transpose(listed_law(model.spins, now)), now(model.temperature)
     shares = now.values[SHARES].reshape(len(spins), -1).sum(axis=0)
     field = now.vector(Motion.realised(model).rates[model.spins])[: len(shares)]
     gains = np.outer(spins, np.where(np.abs(field) < 1e-13, 0, field))
     odds = special.softmax(gains / temperature, axis=0) if temperature else gains == gains.max(axis=0)
+    odds = prior[:, None] * odds
     return now.changed({SHARES: (odds / odds.sum(axis=0) * shares).ravel()})
 
 

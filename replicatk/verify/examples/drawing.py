@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from replicatk.language.symbols import HiddenSymbol, MatrixSymbol, N, SpinSymbol, TensorSymbol
+from replicatk.language.symbols import HiddenSymbol, MatrixSymbol, N, SpinSymbol, TensorSymbol, parameters_of
 from replicatk.verify.evaluation import balls
 from replicatk.verify.evaluation.arithmetic import FLOATS
 from replicatk.verify.evaluation.explicit import Explicit
@@ -20,6 +20,8 @@ Choose = Callable[[Sequence[Any]], Any]
 
 _SCALARS = ("typical", "typical", "below 1", "simple", "typical", "below 1", "threshold", "extreme")
 _ARRAYS = ("typical", "typical", "simple", "aligned", "sparse", "uniform", "aligned", "extreme")
+# Enough to bring a dozen typical weights to a sum below 1.
+_HALVINGS = 6
 _SIMPLE = [Fraction(x) for x in ("0", "1", "-1", "2", "1/2", "3", "-2", "-1/2", "4")]
 _AMPLITUDES = [sp.Rational(x) for x in ("1", "-1", "1", "-1", "1", "-1", "1e-6", "-1e6", "1e12", "-1e12")]
 
@@ -57,6 +59,7 @@ def _values(
         for period, count in counts.items():
             _aim(scope, values, period, count if attempt < 3 else rng.choice(_counts(scope)))
         _order_breaks(scope, values, rng)
+        _make_probabilities(scope, values)
         is_filled = scope.allows_scalars(values) and _fill(scope, values, textures, rng)
         if is_filled and (allowed := scope.allowed(values)) is not None:
             return allowed
@@ -76,6 +79,7 @@ def completed(scope: Scope, values: dict[Any, Any], count: int, rng: random.Rand
     """Add typical arrays and functions to the parameters of a model, under their symbols. False if there are none."""
     for period in scope.periods:
         _aim(scope, values, period, count)
+    _make_probabilities(scope, values)
     if not scope.allows_scalars(values):
         return False
     arrays = dict(values)
@@ -115,6 +119,21 @@ def _aim(scope: Scope, values: Values, period: sp.Expr, count: int) -> None:
         at_0, at_1 = (Explicit(values | {symbol.name: Fraction(x)})(period) for x in (0, 1))
         if isinstance(at_1 - at_0, int | Fraction) and at_1 != at_0:
             values[symbol.name] = Fraction(count - at_0) / (at_1 - at_0)
+
+
+def _make_probabilities(scope: Scope, values: Values) -> None:
+    """Chance seldom gives weights that are positive and sum to 1. Halve their parameters, and solve for one of them."""
+    for weights in scope.weights:
+        free = sorted((s for s in parameters_of(*weights) if s.name not in scope.fixed), key=str)
+        total = sp.expand(sp.Add(*weights))
+        linear = [s for s in free if total.diff(s).is_Rational and total.diff(s) != 0]
+        for _ in range(_HALVINGS):
+            for symbol in linear[:1]:
+                rest = Explicit(values)(sp.expand(symbol + (1 - total) / total.diff(symbol)))
+                values[symbol.name] = rest if isinstance(rest, int | Fraction) else values[symbol.name]
+            if scope.are_probabilities(weights, values):
+                break
+            values |= {symbol.name: abs(Fraction(values[symbol.name])) / 2 for symbol in free}
 
 
 def _order_breaks(scope: Scope, values: Values, rng: random.Random) -> None:

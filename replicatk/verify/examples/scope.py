@@ -24,6 +24,7 @@ from replicatk.language.symbols import (
     Declared,
     HiddenSymbol,
     Label,
+    ListedSymbol,
     MatrixSymbol,
     N,
     SpinSymbol,
@@ -31,11 +32,11 @@ from replicatk.language.symbols import (
     VectorSymbol,
     by_structure,
     parameters_of,
-    refuse_weights,
 )
 from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.names import check_names
 from replicatk.verify.evaluation import balls
+from replicatk.verify.evaluation.arithmetic import FLOATS
 from replicatk.verify.evaluation.explicit import Explicit, Undefined
 
 _ARRAYS = VectorSymbol | MatrixSymbol | TensorSymbol | HiddenSymbol
@@ -82,7 +83,6 @@ class Scope:
         self.where, self.fixed, self.by_symbol = where, dict(fixed or {}), by_symbol
         self.whole = whole = sp.Tuple(*(part for item in items for part in scalars_in(item)), where)
         check_names(whole)
-        refuse_weights("rk.verify", whole)
         # The ends of the pieces of each Parisi matrix, which run from n to 1.
         self.chains = [(x.n, *x.breaks, sp.S.One) for x in items if isinstance(x, ParisiMatrix)]
         self.functions = {f.name: f for f in sorted(whole.atoms(AppliedUndef), key=by_structure)}
@@ -192,9 +192,23 @@ class Scope:
             return (*([explicit.count(symbol.period)] if symbol.period != 0 else []), explicit.sites)
         return (explicit.sites,) * 2 if isinstance(symbol, MatrixSymbol) else (math.comb(explicit.sites, symbol.order),)
 
+    @functools.cached_property
+    def weights(self) -> list[tuple[sp.Expr, ...]]:
+        """Those of each listed law that has parameters in them."""
+        return [s.weights for s in self.arrays if isinstance(s, ListedSymbol) and parameters_of(*s.weights)]
+
+    def are_probabilities(self, weights: Sequence[sp.Expr], values: Mapping[str, Any]) -> bool:
+        try:
+            numbers = [FLOATS.number(self.explicit(values)(weight)) for weight in weights]
+        except Undefined:
+            return False
+        return bool(min(numbers) >= 0 and math.isclose(sum(numbers), 1))
+
     def allows_scalars(self, values: Mapping[str, Any]) -> bool:
         pairs = ((s, values[name]) for name, symbols in self.scalars.items() for s in symbols)
         if not all(keeps_assumptions(s, x) for s, x in pairs):
+            return False
+        if not all(self.are_probabilities(weights, values) for weights in self.weights):
             return False
         explicit = self.explicit(values)
         try:
@@ -243,8 +257,14 @@ def mirror_sign(matrix: MatrixSymbol, explicit: Explicit) -> int:
     return next((sign for sign in (1, -1) if balls.sign(explicit(matrix.symmetry - sign)) == 0), 0)
 
 
+def listed_law(symbol: Declared, explicit: Explicit) -> list[tuple[Any, Any]]:
+    """Pairs of a value that can occur and its weight. Real entries have none."""
+    pairs = [(explicit(value), explicit(weight)) for value, weight in getattr(symbol, "outcomes", ())]
+    return [(value, weight) for value, weight in pairs if FLOATS.number(weight) > 0]
+
+
 def listed_values(symbol: Declared, explicit: Explicit) -> Sequence[Any]:
-    return [explicit(value) for value in getattr(symbol, "values", ())]
+    return [value for value, _ in listed_law(symbol, explicit)]
 
 
 @functools.lru_cache(maxsize=1 << 12)

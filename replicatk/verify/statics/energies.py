@@ -21,7 +21,7 @@ from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import N, RandomSymbol, declared
 from replicatk.verify.evaluation.arithmetic import DECIMALS, FLOATS, HUGE, STEP
 from replicatk.verify.evaluation.explicit import Explicit
-from replicatk.verify.examples.scope import listed_values
+from replicatk.verify.examples.scope import listed_law
 from replicatk.verify.subject import NoValue
 
 
@@ -57,8 +57,8 @@ class _Probe(Explicit):
         product = node.xreplace({index: sp.Integer(k) for index, k in self.indices.items()})
         family = product.left.family if isinstance(product.left, Member) else None
         if family is not None and family.period.has(N) and self.whole(product.left.position) >= family.condensed:
-            law = listed_values(family, self) or [Decimal(1)]
-            return self.values[_field(family)] * (self[N] * sum(x**2 for x in law) / len(law)).sqrt()
+            law = listed_law(family, self) or [(Decimal(1), Decimal(1))]
+            return self.values[_field(family)] * (self[N] * sum(p * x**2 for x, p in law)).sqrt()
         if product not in self.met:
             self.met[product] = 0 if product.word else summand(self.sample, product).sum() / self.sample[N]
         return self[N] * self.values.get(product, self.met[product])

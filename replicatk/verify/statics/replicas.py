@@ -15,7 +15,7 @@ from replicatk.language.nodes import Inner
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, declared
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.evaluation.integrals import hermite, panels
-from replicatk.verify.examples.scope import listed_values
+from replicatk.verify.examples.scope import listed_law
 from replicatk.verify.statics.energies import Energy, summand
 from replicatk.verify.statics.traces import Trace, traced
 from replicatk.verify.subject import NotApplicable, NoValue
@@ -32,7 +32,11 @@ class Replicas:
         (self.spins,), self.parameters = declared(SpinSymbol, expr), sample.in_floats()
         self.norm = Inner(self.spins, (), self.spins)
         self.is_spherical = not self.spins.values
-        self.points = np.array(listed_values(self.spins, self.parameters) or np.linspace(-10, 10, 7 * nodes))
+        if self.is_spherical:
+            self.points = np.linspace(-10, 10, 7 * nodes)
+            self._prior = (self.points[1] - self.points[0]) / np.sqrt(2 * math.pi * math.e)
+        else:
+            self.points, self._prior = np.transpose(listed_law(self.spins, self.parameters))
         self._patterns: dict[Any, tuple[Trace, np.ndarray]] = {}
         self._lay_out(declared(RandomSymbol, expr))
 
@@ -48,7 +52,7 @@ class Replicas:
         if most > 500 and not self.is_spherical:  # there is room to resolve corners at round values
             points, weights = panels(np.arange(-self.nodes - 2, self.nodes + 2.1, 0.5), self.nodes // 2 + 1)
             normal = points, weights * np.exp(-(points**2) / 2)
-        laws = [(listed_values(s, self.parameters), np.ones(len(s.values))) if s.values else normal for s in owners]
+        laws = [np.transpose(listed_law(s, self.parameters)) if s.values else normal for s in owners]
         shares: dict[bool, np.ndarray] = {True: np.ones(1), False: np.ones(1)}
         for symbol, (_, weights) in zip(owners, laws, strict=True):
             shares[symbol.is_frozen] = np.kron(shares[symbol.is_frozen], weights / weights.sum())
@@ -62,8 +66,7 @@ class Replicas:
     def site(self, exponents: np.ndarray, couplings: np.ndarray) -> Trace:
         """E_frozen ln E_tilted Tr exp(Σ_a exponent_a(s_a) + Σ_(a<b) coupling_ab s_a s_b), with its laws on the grid."""
         size = len(couplings)
-        cell = (self.points[1] - self.points[0]) / np.sqrt(2 * math.pi * math.e) if self.is_spherical else 1
-        log_weights = exponents.reshape(size, -1, len(self.points)).swapaxes(0, 1) + np.log(cell)
+        log_weights = exponents.reshape(size, -1, len(self.points)).swapaxes(0, 1) + np.log(self._prior)
         each = traced(self.points, log_weights, couplings)
         logs = each.log.reshape(len(self._frozen), -1) + np.log(self._tilted)
         totals = logsumexp(logs, axis=1, keepdims=True)

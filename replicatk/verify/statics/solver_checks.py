@@ -10,7 +10,7 @@ from replicatk.simulation.equilibrium.enumeration import enumerate_states
 from replicatk.solvers.parisi.landscape import landscape_for
 from replicatk.solvers.saddle.symmetric import system_for
 from replicatk.verify.evaluation.arithmetic import FLOATS
-from replicatk.verify.examples.scope import listed_values
+from replicatk.verify.examples.scope import listed_law
 from replicatk.verify.statics.ansatz_checks import levels_for
 from replicatk.verify.statics.case import Case
 from replicatk.verify.subject import NotApplicable, NoValue, Subject
@@ -64,9 +64,9 @@ def enumeration(subject: Subject) -> str:
         raise NotApplicable(f"N = {size} has over 5000 states")
     sample = subject.example(size, 2, FLOATS)
     sample = sample.changed({T.name: sample[T] or 1.0})
-    states = itertools.product(listed_values(h.spins, sample), repeat=size)
-    energies = np.array([sample.changed({h.spins: np.array(state)})(h.expr) for state in states])
-    if not np.isfinite(log_z := logsumexp(-energies / sample[T])):
+    states, weights = np.moveaxis(np.array([*itertools.product(listed_law(h.spins, sample), repeat=size)]), -1, 0)
+    energies = np.array([sample.changed({h.spins: state})(h.expr) for state in states])
+    if not np.isfinite(log_z := logsumexp(np.log(weights).sum(axis=1) - energies / sample[T])):
         raise NoValue
     disorder = subject.disorder(sample, declared(RandomSymbol | MatrixSymbol | TensorSymbol, h.expr))
     result = enumerate_states(

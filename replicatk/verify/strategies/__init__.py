@@ -118,8 +118,21 @@ def dynamics(draw: st.DrawFn, kinds: Sequence[str] = CLOSING) -> RandomDynamics:
 
 
 def hamiltonians(
-    values: Sequence[Any] = ((-1, 1), (0, 1), (-1, 0, 1), (-1, 0.5, 2)), terms: Sequence[str] = tuple(TERMS)
+    values: Sequence[Any] = ((-1, 1), (0, 1), (-1, 0, 1), (-1, 0.5, 2)),
+    terms: Sequence[str] = tuple(TERMS),
+    priors: bool = False,
 ) -> st.SearchStrategy[RandomHamiltonian]:
-    """Each is written twice: as `.hamiltonian`, and as `.energies` in NumPy. None among the `values` is the sphere."""
+    """Each is written twice: as `.hamiltonian`, and as `.energies` in NumPy. None among the `values` is the sphere.
+
+    With `priors` the listed values get random weights.
+    """
     chosen = st.lists(st.sampled_from(terms), min_size=2, max_size=4, unique=True).map(tuple)
-    return st.builds(RandomHamiltonian, st.sampled_from(values), chosen)
+    plain = st.builds(RandomHamiltonian, st.sampled_from(values), chosen)
+    return plain.flatmap(_with_prior) if priors else plain
+
+
+def _with_prior(drawn: RandomHamiltonian) -> st.SearchStrategy[RandomHamiltonian]:
+    if drawn.values is None:
+        return st.just(drawn)
+    counts = st.lists(st.integers(1, 9), min_size=len(drawn.values), max_size=len(drawn.values))
+    return counts.map(lambda own: RandomHamiltonian(drawn.values, drawn.terms, tuple(k / sum(own) for k in own)))

@@ -104,10 +104,12 @@ class RandomHamiltonian:
     # None on the sphere.
     values: Any
     terms: tuple[str, ...]
+    # The prior of the spins, if they have one.
+    weights: tuple[float, ...] | None = None
 
     @functools.cached_property
     def hamiltonian(self) -> Hamiltonian:
-        s = SphericalSpins("s") if self.values is None else Spins("s", self.values)
+        s = SphericalSpins("s") if self.values is None else Spins("s", self.values, self.weights)
         return Hamiltonian(sum(TERMS[term][0](s) for term in self.terms))
 
     @property
@@ -124,4 +126,9 @@ class RandomHamiltonian:
         """All states, their energies and their probabilities."""
         spins = self.states(size)
         energies = self.energies(spins, disorder)
-        return spins, energies, softmax(-energies / temperature)
+        return spins, energies, softmax(self.log_prior(size) - energies / temperature)
+
+    def log_prior(self, size: int) -> np.ndarray:
+        """The logarithm of the weight that each of the `states` has in Z."""
+        logs = np.log(self.weights or np.ones(len(self.values)))
+        return np.array(list(map(sum, itertools.product(logs, repeat=size))))

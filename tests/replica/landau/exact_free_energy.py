@@ -36,6 +36,8 @@ class Model:
     load: float = 0
     potential: Callable | None = None
     grid: np.ndarray | None = None
+    # The weight of a spin in Z.
+    prior: Callable = np.ones_like
 
     def _patterns(self, matrix, beta):
         if self.potential is None:  # V = −u²/2
@@ -47,7 +49,7 @@ class Model:
     def _site(self, pair, sources, spins, functions):
         """E ln E Tr, and the mean of each function in each replica."""
         total, means = 0, 0
-        base = (spins * (pair @ spins)).sum(0) / 2
+        base = (spins * (pair @ spins)).sum(0) / 2 + np.log(self.prior(spins)).sum(0)
         for outer, share in self.frozen:
             g = np.array([[g(spins, inner, outer) + 0 * spins for g in functions] for inner, _ in self.tilted])
             exponent = base + np.einsum("ka,tkas->ts", sources, g) + np.log([[p] for _, p in self.tilted])

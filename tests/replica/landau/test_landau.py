@@ -30,6 +30,10 @@ zeta, cold_coin = (
     rk.RandomVector("zeta", values=(-1, 2), frozen=True),
     rk.RandomVector("zeta", values=(0, 1), frozen=True),
 )
+sparse = rk.Spins("s", values=(-1, 0, 1, 2), weights=(0.15, 0.7, 0.15, 0))
+SPARSE = {"values": (-1, 0, 1), "prior": lambda s: 0.7 - 0.55 * s**2}
+bent = rk.RandomVector("eta", (0, 1), weights=(0.8, 0.2))
+cold_bent = rk.RandomVector("zeta", (0, 1), weights=(0.4, 0.6), frozen=True)
 xi = rk.Patterns("xi", 0.3 * N, values=(-1, 1))
 free = rk.Patterns("xi", 0.8 * N, condensed=0)
 
@@ -134,12 +138,31 @@ MODELS = {
             values=(-1, 0, 1), energy=lambda d, w: 2 * w, functions=[lambda s, a, b: b * s**2], frozen=equally(0, 1)
         ),
     ),
+    "tilted weights": (
+        glass(sparse) + 2 * bent @ squares(sparse),
+        lambda h: Model(
+            **SPARSE, energy=lambda d, w: 2 * w, functions=[lambda s, a, b: a * s**2], tilted=[(0, 0.8), (1, 0.2)]
+        ),
+    ),
+    "frozen weights": (
+        glass(sparse) + cold_bent @ squares(sparse),
+        lambda h: Model(
+            **SPARSE, energy=lambda d, w: w, functions=[lambda s, a, b: b * s**2], frozen=[(0, 0.4), (1, 0.6)]
+        ),
+    ),
+    "weights of a field": (
+        glass(s) - h * bent @ s,
+        lambda h: Model(energy=lambda d, w: -h * w, functions=[lambda s, a, b: a * s], tilted=[(0, 0.8), (1, 0.2)]),
+    ),
     "neither even nor odd": (
         glass(three) + h * three.map(sp.exp).sum(),
         lambda h: Model(values=(-1, 0, 1), energy=lambda d, w: h * w, functions=[lambda s, *_: np.exp(s)]),
     ),
 }
 LARGE = {"sphere", "quartic sphere", "soft patterns", "three-valued soft patterns"}
+
+
+NO_THEORY = pytest.mark.xfail(raises=rk.InvalidInput, reason="the replica theory refuses weights")
 
 
 def slow(*arguments):
@@ -159,6 +182,7 @@ def slow(*arguments):
         *(slow(name, 6, 2) for name in ("mixture", "sphere", "three values", "hopfield", "three-valued hopfield")),
         *(slow(name, 5, 1) for name in ("ferromagnet", "random fields", "three values", "three-valued soft patterns")),
         slow("sk", 8, 3),
+        *(pytest.param(name, 4, 3, marks=[pytest.mark.slow, NO_THEORY]) for name in MODELS if "weights" in name),
     ],
 )
 def test_the_error_is_of_the_next_order(name, order, field_order):
@@ -180,6 +204,17 @@ def test_the_error_is_of_the_next_order(name, order, field_order):
 @functools.cache
 def sk(order=4):
     return expanded(rk.models.sherrington_kirkpatrick(), order)
+
+
+@NO_THEORY
+@pytest.mark.slow
+def test_a_symbolic_prior_must_be_symmetric_and_may_have_a_weight_of_zero():
+    with pytest.raises(rk.UnsupportedModel, match="different weights"):
+        expanded(glass(rk.Spins("s", weights=(y, 1 - y))))
+    theory = expanded(glass(rk.Spins("s", values=(-1, 0, 1), weights=(y / 2, 1 - y, y / 2))))
+    assert theory.solve(T=0.95, y=1).q1 == pytest.approx(sk().solve(T=0.95, h=0).q1)
+    with pytest.raises(rk.InvalidInput, match="has the weight"):
+        theory.solve(T=0.95, y=1.5)
 
 
 def test_the_full_quartic_term():

@@ -4,7 +4,7 @@ import numpy as np
 
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.kernels import native
-from replicatk.simulation.equilibrium.kernels.moves import book, dot, move, parts_of, propose, recount
+from replicatk.simulation.equilibrium.kernels.moves import book, dot, move, parts_of, prior_cost, propose, recount
 from replicatk.simulation.equilibrium.kernels.native import inlined, kernel
 from replicatk.simulation.equilibrium.structures import COUPLING, REST, VIOLATIONS, Histogram, Ladder, Model
 
@@ -47,6 +47,7 @@ def _flip(
             drawn = values[np.uint64(rng.random() * (values.size - 1))]
         # Without a branch, which would be guessed wrong half of the time. One of the two terms is 0.
         new = spare * (drawn == spins[i]) + drawn * (drawn != spins[i])
+        limit -= prior_cost(model, spins[i], new)
         if _is_taken(model, state, propose(model, state, i, new, i, new), beta, wall, limit):
             move(model, state, i, new)
 
@@ -70,6 +71,7 @@ def _flip_pairs(model: Model, state: np.ndarray, beta: float, wall: float, rng: 
         _set(model, state, i, values[-1] if new == old else new)
         _set(model, state, j, values[-1] if new2 == old2 else new2)
         cost = beta * (state[COUPLING] + state[REST] - energy) + wall * (state[VIOLATIONS] - violations)
+        cost += prior_cost(model, old, spins[i]) + prior_cost(model, old2, spins[j])
         if not cost < allowance(False, rng):
             _set(model, state, j, old2)
             _set(model, state, i, old)

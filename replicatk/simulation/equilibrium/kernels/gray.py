@@ -2,24 +2,16 @@
 
 import numpy as np
 
+from replicatk.simulation.equilibrium.kernels import native
 from replicatk.simulation.equilibrium.kernels.moves import TRIAL, add, parts_of, propose, refresh, tensor_field
-from replicatk.simulation.equilibrium.kernels.native import (
-    INTEGERS,
-    MATRIX,
-    MODEL,
-    STACK,
-    VECTOR,
-    call_at,
-    inlined,
-    kernel,
-)
+from replicatk.simulation.equilibrium.kernels.native import call_at, inlined, kernel
 from replicatk.simulation.equilibrium.structures import COUPLING, REST, VIOLATIONS, Model
 
 
 @inlined
 def _sample(model: Model, matrix: np.ndarray, table: np.ndarray, sites: np.ndarray) -> Model:
-    shared = model.values, model.constants, model.addresses, model.trial, model.others, model.faults, model.stop
-    return Model(matrix, table, sites, *shared)
+    scratch = model.trial, model.others, model.faults, model.stop
+    return Model(matrix, table, sites, model.values, model.log_prior, model.constants, model.addresses, *scratch)
 
 
 @kernel
@@ -102,5 +94,7 @@ def probe(
                         singles[sample, i, k] = change
 
 
-WALK = MODEL, STACK, STACK, STACK, MATRIX, MATRIX, INTEGERS, VECTOR, VECTOR, STACK
-PROBE = MODEL, STACK, STACK, STACK, MATRIX, VECTOR, STACK, STACK
+# The model, the matrices, tables and sites of its samples, and room for a state.
+_BATCH = native.MODEL, native.STACK, native.STACK, native.STACK, native.MATRIX
+WALK = *_BATCH, native.MATRIX, native.INTEGERS, native.VECTOR, native.VECTOR, native.STACK
+PROBE = *_BATCH, native.VECTOR, native.STACK, native.STACK

@@ -51,6 +51,15 @@ def clear(target: np.ndarray) -> None:
         target[i] = 0.0
 
 
+@inlined
+def prior_cost(model: Model, old: float, new: float) -> float:
+    """ln(weight of the old value/weight of the new one)."""
+    cost = 0.0
+    for v in range(model.log_prior.size):
+        cost += model.log_prior[v] * (int(model.values[v] == old) - int(model.values[v] == new))
+    return cost
+
+
 @kernel
 def tensor_field(model: Model, spins: np.ndarray, site: int) -> float:
     i = np.int64(site)

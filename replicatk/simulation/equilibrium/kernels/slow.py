@@ -17,6 +17,7 @@ from replicatk.simulation.equilibrium.kernels.moves import (
     dot,
     move,
     parts_of,
+    prior_cost,
     propose,
     refresh,
 )
@@ -75,8 +76,8 @@ def langevin(model: Model, couplings: Couplings, scratch: Scratch, tilt: float, 
 
 
 @inlined
-def _boltzmann(beta: float, change: float) -> float:
-    return np.exp(min(max(-beta * change, -_LARGEST), _LARGEST))
+def _boltzmann(cost: float) -> float:
+    return np.exp(min(max(-cost, -_LARGEST), _LARGEST))
 
 
 @inlined
@@ -101,7 +102,9 @@ def _open_site(model: Model, scratch: Scratch, i: int, beta: float) -> None:
                 copy(case[CASE_SUMS:], sums)
             else:
                 change = propose(model, state, i, new, i, new)
-                case[_WEIGHT] = _boltzmann(beta, change + (model.trial[0] - state[REST]))
+                case[_WEIGHT] = _boltzmann(
+                    beta * (change + (model.trial[0] - state[REST])) + prior_cost(model, spins[i], new)
+                )
                 case[_VIOLATIONS] = model.trial[1]
                 copy(case[CASE_SUMS:], model.trial[2:])
             case[_COLLECTIVE] = call_at(model.addresses[COLLECTIVE], (case[CASE_SUMS:], model.constants, out))
@@ -139,7 +142,7 @@ def _try_entry(model: Model, scratch: Scratch, i: int, column: int, new: float, 
                 case[_VIOLATIONS] += out[0] - case[_COLLECTIVE_VIOLATIONS]
                 case[_COLLECTIVE], case[_COLLECTIVE_VIOLATIONS] = energy, out[0]
             model.faults[0] += np.isnan(change)
-            case[_WEIGHT] = min(max(case[_WEIGHT] * _boltzmann(beta, change), 1e-150), 1e150)
+            case[_WEIGHT] = min(max(case[_WEIGHT] * _boltzmann(beta * change), 1e-150), 1e150)
         weight = _allowed_weight(before[a])
         scratch.weights[1, a] = _allowed_weight(after[a]) / weight if weight > 0 else 0.0
 
@@ -197,6 +200,14 @@ def _close_site(model: Model, scratch: Scratch, i: int, rng: Generator) -> None:
             move(model, state, i, new)
 
 
+@inlined
+def _listed_entry(entries: Entries, k: int, quantile: float) -> float:
+    place = 0
+    while place < entries.lengths[k] - 1 and quantile >= entries.cumulative[k, place]:
+        place += 1
+    return entries.values[k, place]
+
+
 @kernel
 def flips(
     model: Model, entries: Entries, scratch: Scratch, drivers: int, beta: float, n: float, dt: float, rng: Generator
@@ -219,7 +230,7 @@ def flips(
                 continue
             old = model.sites[i, column]
             if length:
-                new = entries.laws[k, int(rng.random() * length)]
+                new = _listed_entry(entries, k, rng.random())
             elif n > 0 and entries.in_sums[k] and rng.random() < dt / 2:
                 new = -old
             else:

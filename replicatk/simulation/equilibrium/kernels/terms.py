@@ -2,17 +2,9 @@
 
 import numpy as np
 
+from replicatk.simulation.equilibrium.kernels import native
 from replicatk.simulation.equilibrium.kernels.moves import COLLECTIVE, POTENTIAL, SITE_TERMS
-from replicatk.simulation.equilibrium.kernels.native import (
-    BOOLEAN,
-    INTEGERS,
-    MATRIX,
-    MODEL,
-    STACK,
-    VECTOR,
-    call_at,
-    kernel,
-)
+from replicatk.simulation.equilibrium.kernels.native import call_at, kernel
 from replicatk.simulation.equilibrium.structures import Model
 
 
@@ -40,5 +32,5 @@ def energies(model: Model, points: np.ndarray, patterns: np.ndarray, has_sums: b
         out[a] = np.inf if count > 0 else energy
 
 
-SITE_TERMS_AT = MODEL, MATRIX, VECTOR, STACK
-ENERGIES = MODEL, MATRIX, INTEGERS, BOOLEAN, VECTOR
+SITE_TERMS_AT = native.MODEL, native.MATRIX, native.VECTOR, native.STACK
+ENERGIES = native.MODEL, native.MATRIX, native.INTEGERS, native.BOOLEAN, native.VECTOR
