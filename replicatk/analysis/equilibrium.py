@@ -181,6 +181,7 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> Equilibrium
         compared,
         temperature=along_line([solution.parameters["T"] for solution in simulated]),
         q_diag=along_line([solution["q_diag"] for solution in simulated]),
+        q_variance=along_line([solution.moment(2) - solution.moment(1) ** 2 for solution in simulated]),
         is_marginal=along_line([s.kind == CONTINUOUS or "replicon" in s.instabilities for s in simulated]),
     )
     curve, by_size, error_by_size = curve[compared], by_size[compared], error_by_size[compared]

@@ -13,6 +13,10 @@ GAUGES = ("f", "energy", "magnetization", "q", "q2", "q_diag")
 # In a + b/N + c/N² + d/N³, typical sizes of c/b, of c/B² and of d/c, where B is the steepest slope among the gauges.
 # They come from exact sums for mean-field magnets; docs/sampling.md says how often the error then holds.
 _CURVATURE, _LEAST_CURVATURE, _NEXT_ORDER = 3, 7, 6
+# Below this B the floor of c falls only in proportion to B, as it does for weakly coupled spins.
+_WEAK = 0.3
+# The typical c, over that of the variance of q. While N times that variance grows, most of its change lies ahead.
+_FALLING, _GROWING = 1, 4
 # The power of 1/N that leads in a marginal glass (Aspelmeier, Billoire, Marinari and Moore, J. Phys. A 41, 324008).
 _MARGINAL = 2 / 3
 
@@ -35,14 +39,24 @@ def _line(x: xr.DataArray, y: xr.Dataset | xr.DataArray, weights: xr.Dataset) ->
     return _Line(mean - slope * centre, slope, residuals, 1 / total + centre**2 / leverage, 1 / leverage)
 
 
+def _is_known(values: xr.Dataset, errors: xr.Dataset) -> xr.Dataset:
+    return (errors.notnull() | values.isnull()).all("N")
+
+
+def _weights(values: xr.Dataset, errors: xr.Dataset) -> xr.Dataset:
+    """Where an error is not known, all sizes count alike."""
+    weights = (1 / errors.clip(min=EXACT) ** 2).where(_is_known(values, errors), 1).where(values.notnull())
+    return weights.clip(max=1e8 * weights.min("N"))
+
+
 def _units(values: xr.Dataset, temperature: xr.DataArray, q_diag: xr.DataArray) -> xr.Dataset:
     """What one spin adds to N times each quantity. Where that is not known, its own size stands in."""
     known = (temperature, temperature, q_diag**0.5, q_diag, q_diag**2, q_diag)
     return abs(values).max("N").assign({name: unit for name, unit in zip(GAUGES, known, strict=True) if name in values})
 
 
-def _expected_curvature(fit: _Line, units: xr.Dataset, is_known: xr.Dataset) -> xr.Dataset:
-    """The size of c, from the slopes alone.
+def _expected_curvature(fit: _Line, units: xr.Dataset, is_known: xr.Dataset, floor: xr.DataArray) -> xr.Dataset:
+    """The size of c, from the slopes. It is no less than `floor`, in the `units`.
 
     A quantity's own slope may be small by accident, as where it changes sign, and its c is then no smaller for that.
     The slopes of all gauges do not vanish together, so the steepest of them sets a floor. It also grows towards a
@@ -56,7 +70,24 @@ def _expected_curvature(fit: _Line, units: xr.Dataset, is_known: xr.Dataset) -> 
     # Beyond B = 2 the slopes are no accident, and c is in proportion to them.
     limited = steepest.clip(max=2)
     own = _CURVATURE * fit.slope * (1.5 * limited).clip(min=1)
-    return (own**2 + (_LEAST_CURVATURE * units * steepest * limited) ** 2) ** 0.5
+    least = (_LEAST_CURVATURE * steepest * limited.clip(min=_WEAK)).clip(min=floor)
+    return (own**2 + (units * least) ** 2) ** 0.5
+
+
+def _curvature_of_variance(values: xr.Dataset, errors: xr.Dataset, limit: xr.DataArray) -> xr.DataArray | float:
+    """The size of c that the variance of q suggests, beyond its noise. `limit` is that variance at N = ∞.
+
+    Since its a is known, two sizes measure its own c. A second well that has not yet lost its weight shows here first,
+    while its effect on the slopes can cancel against the rest.
+    """
+    if "q" not in values or "q2" not in values:
+        return 0.0
+    sizes = values["N"]
+    excess = xr.Dataset({"q": sizes * (values["q2"] - values["q"] ** 2 - limit)})
+    noise = xr.Dataset({"q": sizes * (errors["q2"] ** 2 + (2 * values["q"] * errors["q"]) ** 2) ** 0.5})
+    fit = _line(1 / sizes, excess, _weights(excess, noise))
+    size = (fit.slope**2 - 4 * fit.slope_variance)["q"].fillna(0).clip(min=0) ** 0.5
+    return size * xr.where(fit.slope["q"] > 0, _FALLING, _GROWING)
 
 
 def extrapolated(
@@ -66,6 +97,7 @@ def extrapolated(
     *,
     temperature: xr.DataArray,
     q_diag: xr.DataArray,
+    q_variance: xr.DataArray,
     is_marginal: xr.DataArray,
 ) -> tuple[xr.Dataset, xr.Dataset]:
     """For `names`: the intercept of a weighted fit of a + b/N along the dimension N, and its error.
@@ -75,16 +107,15 @@ def extrapolated(
     """
     if values.sizes["N"] == 1:
         return values[list(names)].isel(N=0, drop=True), errors[list(names)].isel(N=0, drop=True)
-    x, is_known = 1 / values["N"], (errors.notnull() | values.isnull()).all("N")
-    weights = (1 / errors.clip(min=EXACT) ** 2).where(is_known, 1).where(values.notnull())
-    weights = weights.clip(max=1e8 * weights.min("N"))
+    x, is_known, weights = 1 / values["N"], _is_known(values, errors), _weights(values, errors)
     count, fit, square = weights.count("N"), _line(x, values, weights), _line(x, x**2, weights)
     misfit = (weights * fit.residuals**2).sum("N") / (count - 2).clip(min=1)
 
     # Three sizes measure c². The guess stands unless they rule it out, and a term in 1/N³ may hide some of c.
     precision = (weights * square.residuals**2).sum("N").where(count > 2)
     measured = ((weights * square.residuals * fit.residuals).sum("N") / precision) ** 2
-    guess = _expected_curvature(fit, _units(values, temperature, q_diag), is_known) ** 2
+    of_variance = _curvature_of_variance(values, errors, q_variance) / q_diag**2 * ~is_marginal
+    guess = _expected_curvature(fit, _units(values, temperature, q_diag), is_known, of_variance) ** 2
     least, most = (measured - 4 / precision).fillna(0), (measured + 4 / precision).fillna(np.inf)
     curvature = guess.clip(least, most + guess * (_NEXT_ORDER * x.mean()) ** 2)
     slower = (_line(x**_MARGINAL, values, weights).intercept - fit.intercept) * is_marginal

@@ -7,6 +7,7 @@ import xarray as xr
 
 import replicatk as rk
 from tests import statics
+from tests.analysis import magnets
 
 line = [rk.solve(statics.sk, T=1.5, h=0.5, n=n) for n in np.linspace(1, -1, 5)]
 
@@ -46,6 +47,17 @@ def test_the_error_holds_the_terms_that_the_fit_leaves_out(sizes, temperature):
     comparison = rk.compare(rk.solve(magnet, T=temperature), results)
     scores = abs(comparison.difference / comparison.error).to_array()
     assert 0.5 < scores.max() < 2.5
+
+
+@pytest.mark.slow
+def test_an_exact_theory_is_refuted_as_seldom_as_by_gaussian_noise():
+    """docs/sampling.md quotes this campaign. The constants of the extrapolation were set with another seed."""
+    by_choice, *limits = magnets.campaign(1000, magnets.TWO_SIZES + magnets.THREE_SIZES, seed=2)
+    for count in (2, 3):
+        found = [magnets.scores(sizes, sums, *limits)[0] for sizes, sums in by_choice.items() if len(sizes) == count]
+        worst = np.concatenate(found).max(axis=1)
+        print(f"{count} sizes: {np.mean(worst > 3):.2%} miss by over three errors, median {np.median(worst):.2f}")
+        assert np.mean(worst > 3) < 0.005 and np.median(worst) > 0.15
 
 
 def test_single_samples_are_extrapolated_without_an_error():

@@ -10,8 +10,8 @@ from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
 from replicatk.simulation.equilibrium.ladder import Plan, planned
 from replicatk.simulation.equilibrium.runs import Stage, joined, stacked
-from replicatk.simulation.equilibrium.structures import Pace
-from replicatk.simulation.equilibrium.verdicts import Judge, Outcome
+from replicatk.simulation.equilibrium.structures import LOST, Pace
+from replicatk.simulation.equilibrium.verdicts import Imbalance, Judge, Outcome
 
 # Nanoseconds for the measurement of a default run, and for all that its repeats may add.
 _BUDGET, _MAX_BUDGET = 5e9, 6e10
@@ -21,6 +21,9 @@ _SHORTEST, _LONGEST, _LONGEST_IN_BASIN = 8, 500, 16
 _STATES = 96
 # The share of the pool that one step may forbid under hard constraints.
 _LOST = 0.04
+# The pool grows to this many states, where a flip depends on states that are rare in it. Each step must leave at
+# most this share of the imbalance, or no pool that can be afforded will do.
+_LARGEST_POOL, _MENDED = 2048, 0.8
 
 
 def _multiple(number: float, factor: int) -> int:
@@ -85,9 +88,9 @@ def sample_annealed(
     moving, system = runs[0].moving, judge.system
     in_basin = system.problem.start is not None
 
-    def stage(length: float, description: str) -> tuple[Stage, float]:
+    def stage(length: float, description: str) -> tuple[Stage, np.ndarray]:
         done = workers.map(lambda run: run.anneal(plan.ladder, pace, length, _window(plan, pace)), runs, description)
-        return stacked([one for one, _ in done]), float(np.mean([lost for _, lost in done]))
+        return stacked([one for one, _ in done]), np.array([tally for _, tally in done])
 
     def hasty_stage(run: EvolvingRun) -> Stage:
         branch, hasty = run.branch(), _hasty(moving, pace)
@@ -101,7 +104,7 @@ def sample_annealed(
         plan = planned(system, runs, workers, tempering)
     # The tilt changes how fast the spins are, so they are timed again once it has built up.
     pace = first_pace(moving, plan, separation)
-    lost = stage(2, "warm-up")[1]
+    lost = stage(2, "warm-up")[1][:, LOST].mean() / pace.pool
     plan = planned(system, runs, workers, tempering)
     pace = first_pace(moving, plan, separation)
     if lost > _LOST and separation is None:
@@ -112,9 +115,10 @@ def sample_annealed(
     length = duration or int(np.clip(affordable, _SHORTEST, _LONGEST_IN_BASIN if in_basin else _LONGEST))
     stage(max(4, length / 4), "warm-up")
     allowance = max(_MAX_BUDGET, 4 * length * len(runs) * _cost(moving, plan, pace))
+    mendable = np.inf
     while True:
         before = float(np.mean([run.largest_gaussian() for run in runs]))
-        halves = [stage(length / 2, "measure")[0] for _ in range(2)]
+        halves, tallies = zip(*(stage(length / 2, "measure") for _ in range(2)), strict=True)
         _check_growth(runs, before)
         whole = joined(*halves)
         if judge.has_left(whole).mean() > 0.5:
@@ -123,15 +127,21 @@ def sample_annealed(
         hurried += judge.memory(whole, tolerated=0.02)
         unsettled = judge.drifts(*halves) + judge.marks_of_starts(whole)
         unsettled += [] if moving.has_fixed else judge.disagreements(*halves)
+        imbalance = Imbalance(np.sum(tallies, axis=0) * (system.problem.n < 0))
         next_pace, next_length = pace, length
         if hurried and separation is None:
             pool, gap = (2 * pace.pool, pace.gap) if pace.pool < 128 else (pace.pool, 2 * pace.gap)
             next_pace, next_length = Pace(2 * pace.steps, pool, gap), duration or max(_SHORTEST, length // 2)
-        if unsettled and duration is None and not judge.has_left(whole).any():
+        elif imbalance.is_sure and separation is None and pace.pool < _LARGEST_POOL and imbalance.share < mendable:
+            mendable = _MENDED * imbalance.share
+            next_pace, next_length = pace._replace(pool=4 * pace.pool), duration or max(_SHORTEST, length // 2)
+        if (unsettled or imbalance.is_open) and duration is None and not judge.has_left(whole).any():
             next_length = 2 * length
         allowance -= next_length * len(runs) * _cost(moving, plan, next_pace)
         if (next_pace, next_length) == (pace, length) or allowance < 0:
-            return Outcome(whole, plan.ladder, unsettled + hurried, _settings(pace, length), biases)
+            return Outcome(
+                whole, plan.ladder, imbalance.doubts() + unsettled + hurried, _settings(pace, length), biases
+            )
         pace, length = next_pace, next_length
         stage(max(2, length / 8), "warm-up")
 

@@ -164,12 +164,13 @@ class EvolvingRun(Run):
             np.zeros((2, pool, cases, CASE_SUMS + sums)),
             np.ones((2, size + 1, pool)),
             np.zeros((cases + 1, sums + 1)),
+            np.zeros(at.SWING + 1),
         )
 
-    def anneal(self, ladder: Ladder, pace: Pace, duration: float, window: int) -> tuple[Stage, float]:
+    def anneal(self, ladder: Ladder, pace: Pace, duration: float, window: int) -> tuple[Stage, np.ndarray]:
         """Twice in each relaxation time, hold the disorder and measure for `window` sweeps.
 
-        Also returns the share of the pool that one step of the disorder forbids.
+        Also returns the kernels' tally, for one step of the disorder.
         """
         system, moving, model = self.system, self.moving, self.model()
         states, marks = self.states(model, ladder, moving.drivers), self.marks()
@@ -177,19 +178,21 @@ class EvolvingRun(Run):
         histogram = self.histogram._replace(counts=np.zeros_like(self.histogram.counts))
         epochs = max(1, round(2 * duration))
         calls = math.ceil(epochs * (system.footprint + 50) / 2**18)  # so that the snapshots stay small
-        mean, lowest, lost = self.blank_records(1)[0], np.inf, 0.0
+        mean, lowest = self.blank_records(1)[0], np.inf
         loops: dict[str, Any] = {}
         for count in map(len, np.array_split(np.arange(epochs), min(epochs, calls))):
             rows, snapshots = self.blank_records(count), np.empty((count, len(self.couplings.x)))
             motion = self.couplings, moving.entries, scratch, pace, system.problem.n, pace.steps // 2
             measurement = marks, rows, window, histogram, snapshots
-            lost += count * system.call("slow", "anneal", model, ladder, states, *motion, *measurement, self.rng)
+            system.call("slow", "anneal", model, ladder, states, *motion, *measurement, self.rng)
             mean += rows.sum(axis=0) / (epochs * window)
             lowest = min(lowest, rows[:, [at.BASIN, at.BASIN2]].min() / window)
             for name, values in observables.loops(system, moving.couplings(snapshots)) if system.matrices else []:
                 loops[name] = loops.get(name, 0) + values.sum() / epochs
         self.spins = states[..., -system.size :].copy()
-        return Stage(mean, histogram.counts / (epochs * window), loops, np.array(lowest)), lost / epochs
+        return Stage(mean, histogram.counts / (epochs * window), loops, np.array(lowest)), scratch.tally / (
+            epochs * (pace.steps // 2)
+        )
 
     def adapt_patterns_to_start(self) -> None:
         """Let the other patterns settle with the spins pinned. Without that the spins may leave before they have."""

@@ -37,6 +37,10 @@ LINE = 8
 # While a site's entries flip, a *case* is a state of the pool with one value of that spin: four numbers, then the sums.
 CASE_SUMS = 4
 
+# The places in `Scratch.tally`: the states of the pool that a step forbade, and over the flips that were taken, the
+# sums of ln(Z′/Z)ⁿ and of its size.
+LOST, GAIN, SWING = range(3)
+
 # As the price of one violation, this acts as infinity, and still gives 0 for none.
 HARD = 1e30
 
@@ -125,3 +129,5 @@ class Scratch(NamedTuple):
     spins: np.ndarray
     # (values + 1, sums + 1): how a flip changes the site sums for each value, then room for results.
     terms: np.ndarray
+    # Summed over the run: see `LOST`.
+    tally: np.ndarray

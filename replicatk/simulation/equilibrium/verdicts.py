@@ -18,6 +18,8 @@ from replicatk.simulation.equilibrium.weights import standard_error
 _FALSE_ALARM = 1e-4
 # A change by less than this share of a quantity calls for no more work.
 _NEGLIGIBLE = 3e-4
+# The lag of the pool alone leaves an imbalance of up to 1%, which the runs at a smaller separation account for.
+_IMBALANCE = 0.02
 
 
 @dataclass
@@ -115,6 +117,29 @@ class Judge:
             if watched(self.system, name, (change > limit)[None]).any():
                 found.append(f"`{name}` depends on the separation of timescales, by {np.max(change) / 3:.2g}")
         return biases, found[:1]
+
+
+class Imbalance:
+    """Whether the pool misjudges the flips of entries at n < 0, from the tally of each run.
+
+    Z′/Z is a mean over states of the old disorder. Where the new one favours states that the pool lacks, it comes out
+    too small, for a flip and for its reverse alike. Each flip then seems to lower Z, although Z ends where it began.
+    No run at another separation shows this, because it may take a pool of any size. At n > 0 the cap on each term of
+    that mean keeps the balance exact.
+    """
+
+    def __init__(self, tallies: np.ndarray) -> None:
+        # The tilt is weakened by about this share of itself.
+        shares = tallies[:, at.GAIN] / (tallies[:, at.SWING].mean() or 1)
+        self.share = shares.mean()
+        self.is_sure = bool(self.share > _IMBALANCE and _is_significant(shares))
+        # Longer runs would decide.
+        self.is_open = bool(self.share > max(_IMBALANCE, 2 * standard_error(shares)) and not self.is_sure)
+
+    def doubts(self) -> list[str]:
+        if not self.is_sure:
+            return []
+        return [f"flips of the disorder depend on states too rare to be seen, which loses {self.share:.0%} of the tilt"]
 
 
 def _floor(values: np.ndarray) -> np.ndarray:

@@ -76,6 +76,34 @@ def test_a_separation_that_is_too_small_is_caught():
     assert not result["equilibrated"]
 
 
+def count_of_errors():
+    """At a low T, a flip that mends an error opens states which no chain has seen."""
+    xi = rk.Patterns("xi", rk.N / 2, values=(-1, 1), condensed=0)
+    mu = xi.index("mu")
+    return rk.Hamiltonian(rk.Sum(sp.Piecewise((0, xi[mu] @ s > 0.5), (1, True)), mu))
+
+
+def moving_well():
+    """Each flip of an entry moves a well that is narrower than the flip of a spin."""
+    eta = rk.RandomVector("eta", values=(-1, 1))
+    return rk.Hamiltonian(-(eta @ s) / 2 - 0.6 * rk.N * sp.exp(-900 * ((s + eta).sum() / rk.N - 0.4) ** 2))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("model", "size", "T", "n"), [(count_of_errors, 10, 0.15, -0.5), (moving_well, 20, 1, -1)])
+def test_flips_that_the_pool_misjudges_are_caught(model, size, T, n):
+    """The energies are off by 5 and by 18 errors, and the same at any separation that can be afforded."""
+    with pytest.warns(rk.SamplingWarning, match="too rare to be seen"):
+        rk.monte_carlo(model(), N=size, T=T, n=n, rng=0, duration=8, separation=2048)
+
+
+@pytest.mark.slow
+def test_a_larger_pool_mends_flips_that_depend_on_rare_states():
+    point = {"N": 8, "T": 0.27, "n": -1, "rng": 0}
+    result = rk.monte_carlo(count_of_errors(), duration=40, **point)
+    assert max(deviations(result, rk.enumerate_states(count_of_errors(), samples=100_000, **point)).values()) < 3.5
+
+
 def test_the_start_holds_its_pattern_and_threads_change_nothing():
     point = {"N": 60, "T": 0.1, "n": -1, "alpha": 0.1, "initial": {s: xi[0]}, "rng": 1, "samples": 8}
     one, three = (rk.monte_carlo(hopfield, threads=k, duration=4, separation=256, **point) for k in (1, 3))

@@ -24,7 +24,10 @@ from replicatk.simulation.equilibrium.kernels.moves import (
 from replicatk.simulation.equilibrium.kernels.native import call_at, inlined, kernel
 from replicatk.simulation.equilibrium.structures import (
     CASE_SUMS,
+    GAIN,
+    LOST,
     REST,
+    SWING,
     VIOLATIONS,
     Couplings,
     Entries,
@@ -172,6 +175,14 @@ def _acceptance(weights: np.ndarray, ratios: np.ndarray, drivers: int, n: float)
 
 
 @inlined
+def _count(tally: np.ndarray, acceptance: float) -> None:
+    """In equilibrium each flip is taken as often as its reverse, so their ln(Z′/Z)ⁿ add up to nothing."""
+    gain = min(np.log(acceptance), _LARGEST)
+    tally[GAIN] += gain
+    tally[SWING] += abs(gain)
+
+
+@inlined
 def _level(weights: np.ndarray) -> None:
     """In a large system many flips would leave all weight on one state. It is better to let the pool lag."""
     total = 0.0
@@ -241,7 +252,9 @@ def flips(
                 _open_site(model, scratch, i, beta)
                 is_open = True
             _try_entry(model, scratch, i, column, new, entries.in_sums[k], beta)
-            if rng.random() < _acceptance(weights, ratios, drivers, n):
+            acceptance = _acceptance(weights, ratios, drivers, n)
+            if rng.random() < acceptance:
+                _count(scratch.tally, acceptance)
                 model.sites[i, column], is_changed = new, True
                 for a in range(len(scratch.pool)):
                     _, projections, _, spins = parts_of(model, scratch.pool[a])
@@ -279,9 +292,9 @@ def evolve(
     n: float,
     steps: int,
     rng: Generator,
-) -> float:
-    """Move the disorder, driven by each replica of `states`. Returns the share of the pool that a step forbids."""
-    pool, drivers, beta, lost = scratch.pool, len(states), ladder.betas[0], 0
+) -> None:
+    """Move the disorder, driven by each replica of `states`."""
+    pool, drivers, beta = scratch.pool, len(states), ladder.betas[0]
     for _ in range(steps):
         if model.stop[0]:
             break
@@ -293,14 +306,13 @@ def evolve(
         if entries.columns.size:
             flips(model, entries, scratch, drivers, beta, n, 1 / pace.steps, rng)
             for a in range(len(pool)):
-                lost += pool[a, VIOLATIONS] > 0
+                scratch.tally[LOST] += pool[a, VIOLATIONS] > 0
             for driver in range(drivers):
                 copy(states[driver, 0], pool[_successor(scratch.weights[0], driver, drivers, rng)])
         if couplings.x.size:
             langevin(model, couplings, scratch, n * beta, 1 / pace.steps, rng)
         for driver in range(drivers):
             refresh(model, states[driver])
-    return lost / (steps * len(pool))
 
 
 @kernel
@@ -320,20 +332,20 @@ def anneal(
     histogram: Histogram,
     snapshots: np.ndarray,
     rng: Generator,
-) -> float:
+) -> None:
     """For each of `rows`: move the disorder for `steps` steps, hold it, let the spins catch up, and measure them."""
-    lost = 0.0
     for k in range(len(rows)):
-        lost += evolve(model, ladder, states, couplings, entries, scratch, pace, n, steps, rng)
+        evolve(model, ladder, states, couplings, entries, scratch, pace, n, steps, rng)
         copy(snapshots[k], couplings.x)
         for replica in range(2):
             copy(marks[replica], parts_of(model, states[replica, 0])[3])
         advance(model, ladder, states[:2], sweeps // 2, rng)
         measure(model, ladder, states, marks, rows[k : k + 1], sweeps, histogram, rng)
-    return lost / len(rows)
 
 
-_SCRATCH = native.named(Scratch, native.MATRIX, native.MATRIX, native.REAL[:, :, :, ::1], native.STACK, native.MATRIX)
+_SCRATCH = native.named(
+    Scratch, native.MATRIX, native.MATRIX, native.REAL[:, :, :, ::1], native.STACK, native.MATRIX, native.VECTOR
+)
 ANNEAL = (
     *(native.MODEL, native.LADDER, native.STACK, native.COUPLINGS, native.ENTRIES, _SCRATCH, native.PACE),
     *(native.REAL, native.INTEGER, native.MATRIX, native.MATRIX, native.INTEGER, native.HISTOGRAM, native.MATRIX),
