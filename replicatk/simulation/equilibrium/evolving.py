@@ -31,6 +31,8 @@ class Moving:
     def __init__(self, system: System) -> None:
         self.system, values, size = system, system.problem.values, system.size
         self.drivers = int(np.clip(np.ceil(system.problem.n), 2, 8))
+        # Set by the search for phases, if the couplings may freeze the spins. See `slow.gauge`.
+        self.is_gauged = False
         held = _held_columns(system)
         vectors = [symbol for symbol, own in system.columns.items() if not symbol.is_frozen and set(own) - held]
         # The law of the entries in each column that moves.
@@ -127,7 +129,7 @@ class EvolvingRun(Run):
         system, moving = self.system, self.moving
         matrix, table = np.split(storage, [(system.size + 1) * system.fields])
         self._model = system.model(matrix.reshape(system.size + 1, -1), table.reshape(system.size, -1), sites)
-        self.couplings = Couplings(x, moving.amplitudes, moving.members, moving.slots, storage, noise)
+        self.couplings = Couplings(x, moving.amplitudes, moving.members, moving.slots, storage, noise, moving.is_gauged)
 
     def branch(self) -> Self:
         other, own = super().branch(), self.couplings

@@ -20,7 +20,8 @@ from replicatk.simulation.equilibrium.starts import Starts
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.verdicts import Judge
 
-# Errors come from the spread of independent runs, so a few samples are each run several times.
+# Errors come from the spread of independent runs, so a few samples are each run several times. Each kind of start
+# needs two runs, to tell its mark from their noise.
 _FEWEST_RUNS = 8
 
 
@@ -74,7 +75,7 @@ def monte_carlo(
     has_fixed = any(s in system.ensembles for s in system.disorder) if moving is None else moving.has_fixed
 
     def make_runs(count: int) -> list[Any]:
-        total = count * math.ceil(_FEWEST_RUNS / count)
+        total = count * math.ceil(max(_FEWEST_RUNS, 2 * len(starts.kinds)) / count)
         kept = 4 * system.footprint if moving else min(system.footprint, MOST_KEPT)
         require_memory(
             total * (kept + 100 * system.size), f"{total:,} runs at N = {system.size:,}", "Use fewer `samples`."

@@ -19,6 +19,9 @@ from replicatk.simulation.equilibrium.system import System
 _PATTERNS = 3
 # Stands in for the values of a spin on the sphere. It resolves the spread of a spin up to q = 0.995.
 _SPHERE = np.linspace(-4, 4, 65)
+# The vector ζ of `weighing.py`, and what a site adds to each of its pins.
+SIGNS, _SIGN = RandomSymbol("(signs)", 0, sp.Tuple(-1, 1), 0, 1), Variable("sign")
+_PINS = {Variable("sign_pin"): _SIGN * SPIN, Variable("mean_pin"): SPIN, Variable("length_pin"): SPIN**2}
 
 
 class OrderParameters:
@@ -53,9 +56,10 @@ class OrderParameters:
         self.is_nonlinear = np.array([any(term.has(x) for term in self._nonlinear) for x in self.variables], dtype=bool)
         self.slopes = np.array([system.number(sum(c for term, c in parts if term == x)) for x in self.variables])
         # Some sums only count the sites that break a hard constraint.
-        self.counts_violations = np.array(
-            [x in terms.sums and x not in terms.products.values() for x in self.variables], dtype=bool
-        )
+        others = {*terms.products.values(), *_PINS}
+        self.counts_violations = np.array([x in terms.sums and x not in others for x in self.variables], dtype=bool)
+        self.is_pin = np.array([x in _PINS for x in self.variables], dtype=bool)
+        self.is_sign_pin = np.array([x in _PINS and _PINS[x].has(_SIGN) for x in self.variables], dtype=bool)
 
     def _may_hide_a_well(self, family: RandomSymbol) -> bool:
         """Whether one pattern can gain more than T at an overlap that chance does not give it.
@@ -106,6 +110,13 @@ class OrderParameters:
         squares = [sum(argument**2 for argument in group) for group in dict.fromkeys(groups) if group]
         functions = [sp.lambdify([self.variables], self.system.at_point(x), dummify=True) for x in squares]
         return [lambda points, function=function: function(points.T) for function in functions]  # type: ignore[misc]
+
+    def with_pins(self) -> "OrderParameters":
+        """With the pins as further site sums, which take no part in the energy. The sphere needs none for s·s."""
+        terms = self.system.terms
+        pins = {pin: g for pin, g in _PINS.items() if not (self.is_spherical and g == SPIN**2)}
+        terms = replace(terms, sums={**terms.sums, **pins}, entries={**terms.entries, _SIGN: SIGNS})
+        return OrderParameters(self.system.with_vector(SIGNS).with_terms(terms, [])[0])
 
     def with_fields(self) -> tuple[System, list[int]]:
         """The system with a field on each order parameter but s·s, and the places of those in its constants."""

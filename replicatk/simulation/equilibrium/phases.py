@@ -1,125 +1,57 @@
 """The phases that a Monte Carlo run could miss: which wells hold a chain, and what each of them weighs."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
 from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium import structures as at
-from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
+from replicatk.simulation.equilibrium.evolving import Moving
 from replicatk.simulation.equilibrium.ladder import ladder_at
 from replicatk.simulation.equilibrium.landscape import Landscape, Well
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
-from replicatk.simulation.equilibrium.planting import with_rows
-from replicatk.simulation.equilibrium.runs import Run, Stage, nearest
-from replicatk.simulation.equilibrium.sites import Sites
-from replicatk.simulation.equilibrium.structures import Ladder, Pace
-from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.placing import STRETCHES, Start, observed, place, planted_starts, trial_run
+from replicatk.simulation.equilibrium.system import Arrays
+from replicatk.simulation.equilibrium.weighing import Path
 
-# The number of the first trial run. Their random streams are apart from those of the measured runs.
-_TRIALS = 2**30
-# A trial run is recorded in this many stretches: of some sweeps, or of half a relaxation time of the disorder.
-_STRETCHES, _SWEEPS = 4, 8
 # A phase that is lighter than another by e to this power changes no result by more than its error.
 _NEGLIGIBLE = 6.0
-# The integration along t starts here, since a field of 1/t must be finite. It ends at so many nodes.
-_FIRST_NODE, _MOST_NODES = 1e-7, 32
-# The price of a violation at t = 1, for each site. No entropy makes up for it.
-_WALL = 100
+# The most nodes that are added to an integration. Those with pins take longer, and start with more.
+_MOST_NODES, _MOST_PINNED_NODES = 32, 8
+# Two runs whose q or energy differ by this many times their fluctuations are in different phases.
+_APART = 4
+# The error of ln Z where the integration has lost its phase.
+_UNKNOWN = 1e12
+# Above this q/q_diag, planted couplings may hold a spin for longer than a run.
+_RIGID = 0.9
 
 
-def place(
-    order: OrderParameters, arrays: Arrays, moving: Moving | None, well: Well, rng: np.random.Generator
-) -> tuple[Arrays, np.ndarray]:
-    """The sample with its evolving entries in the well, and the spins of two replicas there."""
-    system, rows = order.system, order.system.rows(arrays)
-    if moving is not None:
-        sites = Sites.of(order, rows, moving.laws, system.problem.n)
-        rows[:, sites.columns] = sites.steered(well.fields, well.point, rng)[1]
-    sites = Sites.of(order, rows, {}, 1.0)
-    spins = np.array([sites.steered(well.fields, well.point, rng)[0] for _ in range(2)])
-    return with_rows(system, arrays, rows), nearest(system, spins)
+class _Phase(NamedTuple):
+    """Where a trial run has ended."""
+
+    # If s → −s is cheap, its image follows.
+    wells: list[Well]
+    records: np.ndarray
+    # What leads here.
+    start: Start
 
 
-def _trial_run(system: System, moving: Moving | None, number: int, arrays: Arrays) -> Run:
-    return (
-        Run(system, _TRIALS + number, 0, arrays) if moving is None else EvolvingRun(moving, _TRIALS + number, 0, arrays)
-    )
+def _separation(first: np.ndarray, second: np.ndarray) -> float:
+    """Of two sets of records, in q or in the energy, as a multiple of the fluctuations."""
+    one, other = (records[:, [at.Q_ABS, at.ENERGY]] for records in (first, second))
+    noise = np.hypot(one.std(axis=0), other.std(axis=0)) + 0.01 * np.abs([*one, *other]).max(axis=0) + 1e-300
+    return float((np.abs(one.mean(axis=0) - other.mean(axis=0)) / noise).max())
 
 
-def _observed(run: Run, ladder: Ladder) -> np.ndarray:
-    """The records of a short run, after as long a time to settle."""
-    if not isinstance(run, EvolvingRun):
-        return run.records(ladder, 2 * _STRETCHES, _SWEEPS)[0][_STRETCHES:]
-    pace = Pace(16, 8 * run.moving.drivers, 1)
-    run.anneal(ladder, pace, _STRETCHES / 2, _SWEEPS)
-    return np.array([run.anneal(ladder, pace, 0.5, _SWEEPS)[0].records for _ in range(_STRETCHES)])
-
-
-class _Path:
-    """ln Z of one well in one sample, by thermodynamic integration from independent sites with the same mean point.
-
-    The weight exp(−tβH + (1 − t)λ·point) keeps the well in its place from t = 0 to 1, so no barrier is crossed. The
-    slope of ln Z rises with t. The sums over the left and the right ends of the intervals therefore bound it.
-    """
-
-    def __init__(self, survey: "Survey", with_fields: tuple[System, list[int]], well: Well, number: int) -> None:
-        order, arrays = survey.order, survey.samples[number]
-        self.system, self.places = copy.copy(with_fields[0]), with_fields[1]
-        self.system.constants = self.system.constants.copy()
-        self.beta, self.is_field = survey.landscape.beta, np.ones(len(order.variables), dtype=bool)
-        self.is_field[order.norm] = False
-        moving = survey.moving and Moving(self.system)
-        arrays, spins = place(
-            order, arrays, survey.moving, well, np.random.default_rng([self.system.problem.seed, number])
-        )
-        self.run = _trial_run(self.system, moving, number, arrays)
-        self.run.start_from(spins)
-        records = _observed(self.run, ladder_at(self.system, [1.0])._replace(reflects=False))
-        self.energy, self.noise = records[:, at.ENERGY].mean(), records[:, at.ENERGY].std()
-        self.quantities = Stage(records, np.empty(0), {}, np.empty(0)).quantities(self.system)
-
-        size = self.system.size
-        self.point = np.full(len(order.variables), float(size))
-        self.point[self.is_field] = self._sums(records)
-        sites = Sites.of(order, self.system.rows(arrays), moving.laws if moving else {}, self.system.problem.n)
-        self.fields = sites.fields_at(self.point)
-        self.start = sites.means(self.fields[None])[0][0] - size * self.fields[order.norm].sum()
-        self.slopes = {1.0: -self.beta * size * self.energy - self.fields[self.is_field] @ self._sums(records)}
-        self.slopes[_FIRST_NODE] = self._slope(_FIRST_NODE)
-        self.is_allowed = not records[:, at.ANY_VIOLATIONS].any()
-
-    def _sums(self, records: np.ndarray) -> np.ndarray:
-        return self.system.size * records[:, at.RECORD_SUMS : at.RECORD_SUMS + len(self.places)].mean(axis=0)
-
-    def _slope(self, t: float) -> float:
-        size, fields = self.system.size, self.fields[self.is_field]
-        self.system.constants[self.places] = added = -(1 - t) * fields / (t * self.beta)
-        ladder = Ladder(np.array([t * self.beta]), np.array([t * _WALL * size]), False, self.system.moves_pairs)
-        records = _observed(self.run.branch(), ladder)
-        energy = size * records[:, at.ENERGY].mean() - added @ self._sums(records)
-        violations = records[:, at.ANY_VIOLATIONS].mean() / 2
-        return -self.beta * energy - _WALL * size * violations - fields @ self._sums(records)
-
-    def _intervals(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The nodes, and the area between each two with its error."""
-        nodes, slopes = np.array(sorted(self.slopes.items())).T
-        return nodes, np.diff(nodes) * (slopes[1:] + slopes[:-1]) / 2, np.abs(np.diff(nodes) * np.diff(slopes)) / 2
-
-    def log_z(self) -> tuple[float, float]:
-        """With its error."""
-        _, areas, errors = self._intervals()
-        return self.start + areas.sum(), errors.sum()
-
-    def refine(self) -> None:
-        """Split the worst interval. A narrow well takes hold at a small t, which quarters reach sooner than halves."""
-        nodes, _, errors = self._intervals()
-        low, high = nodes[errors.argmax()], nodes[errors.argmax() + 1]
-        t = high / 4 if low < high / 8 else (low + high) / 2
-        self.slopes[t] = self._slope(t)
+def _pool_repeats(logs: np.ndarray, errors: np.ndarray, energies: np.ndarray, is_known: np.ndarray) -> None:
+    """Where all disorder evolves, the samples repeat one measurement. Each gets the mean of the good ones."""
+    for k in np.flatnonzero(is_known.any(axis=1)):
+        good = is_known[k]
+        logs[k], energies[k] = logs[k, good].mean(), energies[k, good].mean()
+        errors[k] = errors[k, good].mean() / np.sqrt(good.sum())
 
 
 @dataclass(frozen=True)
@@ -164,70 +96,102 @@ class Survey:
         self.landscape = Landscape.of(order, system.rows(samples[0]), moving.laws if moving else {})
         self.wells = self.landscape.wells()
         system.moves_pairs = any(map(self.landscape.is_narrow, self.wells))
-        starts = [*self.wells, 0, 1]
+        self.planted = planted_starts(order, samples[0], moving)
+        starts: list[Start | int] = [*map(Start, self.wells), 0, 1, *self.planted]
         ends = workers.map(lambda k: self._settled(k, starts[k]), range(len(starts)), "wells")
-        self.phases: list[list[Well]] = []
-        reached = [self._phase_of(end) if end else None for end in ends]
+        self.phases: list[_Phase] = []
+        reached = [None if end is None else self._phase_of(end) for end in ends]
+        # Whether some phase exists only through planted couplings or patterns.
+        self.is_pinned = any(phase.start.is_planted for phase in self.phases)
         self.weights = self._weighed(workers) if len(self.phases) > 1 else None
         matter = [True] * len(self.phases) if self.weights is None else self.weights.matter()
-        # A point in each phase that may count.
-        self.competing = [phase[0] for phase, counts in zip(self.phases, matter, strict=True) if counts]
+        counting = set(np.flatnonzero(matter))
+        # A start in each phase that may count.
+        self.competing = [self.phases[k].start for k in sorted(counting)]
         # Whether the random and the ordered start end in just those.
-        self.are_reached = set(reached[-2:]) == set(np.flatnonzero(matter))
-        system.moves_pairs = any(map(self.landscape.is_narrow, self.competing))
+        self.are_reached = set(reached[len(self.wells) :][:2]) == counting
+        # The other planted starts that lead there. They test what a short run cannot tell apart.
+        pairs = zip(self.planted, reached[len(self.wells) + 2 :], strict=True)
+        self.planted = [x for x, k in pairs if k is not None and k in counting and x is not self.phases[k].start]
+        if moving is not None:
+            overlaps = (self.phases[k].records[:, [at.Q_ABS, at.Q_DIAG]].mean(axis=0) for k in counting)
+            moving.is_gauged = len(system.values) > 0 and any(q > _RIGID * q_diag for q, q_diag in overlaps)
+        system.moves_pairs = any(self.landscape.is_narrow(start.well) for start in self.competing)
 
-    def _settled(self, number: int, start: Well | int) -> list[Well]:
-        """Where a chain ends from a well, or from the usual start of a replica. If s → −s is cheap, the image too."""
-        system, arrays = self.order.system, self.samples[0]
-        if isinstance(start, Well):
-            arrays, spins = place(
-                self.order, arrays, self.moving, start, np.random.default_rng([system.problem.seed, number])
-            )
-        run, ladder = _trial_run(system, self.moving, number, arrays), ladder_at(system, [1.0])
-        run.start_from(spins if isinstance(start, Well) else run.starts[[start, start]])
-        for _ in range(2):
-            _observed(run, ladder)
+    def _placed(self, start: Start, sample: int, number: int) -> tuple[Arrays, np.ndarray]:
+        rng = np.random.default_rng([self.order.system.problem.seed, number])
+        return place(self.order, self.samples[sample], self.moving, start, rng)
+
+    def _settled(self, number: int, start: Start | int) -> _Phase | None:
+        """Where a chain ends from a start, or from the usual start of a replica, unless that state is forbidden."""
+        system, ladder = self.order.system, ladder_at(self.order.system, [1.0])
+        if isinstance(start, Start):
+            arrays, spins = self._placed(start, 0, number)
+            run = trial_run(system, self.moving, number, arrays)
+        else:
+            run = trial_run(system, self.moving, number, self.samples[0])
+            spins = run.starts[[start, start]]
+        run.start_from(spins)
+        observed(run, ladder)
+        records = observed(run, ladder, 2 * STRETCHES if self.planted else STRETCHES)
         states = system.states(run.model(), np.array([run.spins[0, 0], -run.spins[0, 0]][: 1 + ladder.reflects]))
         energies = (states[:, at.COUPLING] + states[:, at.REST]) * self.landscape.beta
         if states[0, at.VIOLATIONS]:
-            return []
+            return None
         points = map(
             self.order.of_state, states[(energies < energies[0] + _NEGLIGIBLE) & ~(states[:, at.VIOLATIONS] > 0)]
         )
-        return [Well(self.landscape.sites.fields_at(point), point, np.nan) for point in points]
+        wells = [Well(self.landscape.sites.fields_at(point), point, np.nan) for point in points]
+        return _Phase(wells, records, start if isinstance(start, Start) and start.is_planted else Start(wells[0]))
 
-    def _phase_of(self, end: list[Well]) -> int:
-        """A new one is added to the list."""
+    def _phase_of(self, end: _Phase) -> int:
+        """A new one is added to the list. Planted couplings show in no order parameter, but in q and the energy."""
         for k, phase in enumerate(self.phases):
-            if not all(self.landscape.are_apart(one, other) for one in end for other in phase):
+            if end.start.is_planted and _separation(end.records, phase.records) > _APART:
+                continue
+            if not all(self.landscape.are_apart(one, other) for one in end.wells for other in phase.wells):
                 return k
         self.phases.append(end)
         return len(self.phases) - 1
 
-    def _holds(self, k: int, path: _Path) -> bool:
+    def _holds(self, k: int, path: Path) -> bool:
         """In another sample the well may be gone, and the chain has then moved on to another phase."""
-        scale = self.landscape.reaches * self.order.is_nonlinear
-        distances = [min(np.linalg.norm((path.point - x.point) * scale) for x in phase) for phase in self.phases]
-        return path.is_allowed and np.argmin(distances) == k
+        point = path.point[~path.order.is_pin]
+        scale = self.landscape.reaches * self.order.is_nonlinear / np.sqrt(self.order.system.size)
+        distances = np.array([min(np.linalg.norm((point - x.point) * scale) for x in own.wells) for own in self.phases])
+        if self.is_pinned:
+            distances += [_separation(path.records, phase.records) for phase in self.phases]
+        return bool(path.is_allowed and np.argmin(distances) == k)
 
     def _weighed(self, workers: Workers) -> _Weights:
         """The integrals are refined until they decide which phases count."""
-        with_fields, shape = self.order.with_fields(), (len(self.phases), len(self.samples))
+        order = self.order.with_pins() if self.is_pinned else self.order
+        with_fields, shape = order.with_fields(), (len(self.phases), len(self.samples))
         power = self.order.system.problem.n if self.moving else 1
         cells = list(np.ndindex(shape))
-        paths = workers.map(lambda cell: _Path(self, with_fields, self.phases[cell[0]][0], cell[1]), cells, "weigh")
+
+        def path_of(cell: tuple[int, ...]) -> Path:
+            arrays, spins = self._placed(self.phases[cell[0]].start, cell[1], cell[1])
+            return Path(order, with_fields, self.moving is not None, arrays, spins, cell[1])
+
+        paths = workers.map(path_of, cells, "weigh")
         holds = np.reshape([self._holds(k, path) for (k, _), path in zip(cells, paths, strict=True)], shape)
-        energies, noise = np.reshape([path.energy for path in paths], shape), max(path.noise for path in paths)
+        energies = np.reshape([path.records[:, at.ENERGY].mean() for path in paths], shape)
+        noise = max(path.records[:, at.ENERGY].std() for path in paths)
         means = {name: np.array([path.quantities[name].mean(axis=0) for path in paths]) for name in paths[0].quantities}
         quantities = {name: x.reshape(*shape, *x.shape[1:]).mean(axis=1) for name, x in means.items()}
-        for _ in range(_MOST_NODES):
+        for _ in range(_MOST_PINNED_NODES if self.is_pinned else _MOST_NODES):
             logs, errors = power * np.array([path.log_z() for path in paths]).T.reshape(2, *shape)
-            weights = _Weights(np.where(holds, logs, -np.inf), errors, energies, noise, quantities)
+            is_known = holds & ~np.reshape([path.is_lost for path in paths], shape)
+            logs, errors = np.where(holds, logs, -np.inf), np.where(is_known | ~holds, errors, _UNKNOWN)
+            if self.is_pinned and self.moving and not self.moving.has_fixed:
+                _pool_repeats(logs, errors, energies, is_known)
+            weights = _Weights(logs, errors, energies, noise, quantities)
             matter = weights.matter()
-            is_open = (matter[:, None] & holds & (errors > 0.5)).ravel()
+            is_open = (matter[:, None] & is_known & (errors > 0.5)).ravel()
             if matter.sum() < 2 or not is_open.any():
                 break
-            workers.map(_Path.refine, [paths[k] for k in np.flatnonzero(is_open)], "weigh")
+            workers.map(Path.refine, [paths[k] for k in np.flatnonzero(is_open)], "weigh")
         return weights
 
     def biases(self) -> dict[str, np.ndarray]:

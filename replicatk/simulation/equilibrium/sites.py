@@ -149,17 +149,29 @@ class Sites:
         spreads = self.spreads()
         return np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
 
-    def fields_at(self, point: np.ndarray) -> np.ndarray:
-        """Those that make it the mean. At n > 0, ln Z − λ·point is convex, and least there."""
-        reaches = self.reaches()
+    def overlap(self, fields: np.ndarray) -> float:
+        """q of two replicas in these fields."""
+        _, options, spins = self.laws(fields[None])
+        means = np.tensordot(self.order.values, spins[..., 0], 1)
+        return float(self.counts @ (options[..., 0] * means**2).sum(axis=0) / self.size)
+
+    def fields_at(
+        self, point: np.ndarray, given: np.ndarray | float = 0.0, is_free: np.ndarray | bool = True
+    ) -> np.ndarray:
+        """Those that make it the mean. At n > 0, ln Z − λ·point is convex, and least there.
+
+        The search starts from the `given` fields, and changes only those that are free.
+        """
+        reaches = self.reaches() * is_free
 
         def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-            (log_z,), (mean,) = self.means(x[None] * reaches)
+            (log_z,), (mean,) = self.means(given + x[None] * reaches)
             return log_z - x * reaches @ point + _RIDGE * x @ x, (mean - point) * reaches + 2 * _RIDGE * x
 
-        return (
-            minimize(objective, np.zeros(len(point)), jac=True, method="L-BFGS-B", options={"gtol": 0.01}).x * reaches
-        )
+        x = np.zeros(len(point))
+        if reaches.any():
+            x = minimize(objective, x, jac=True, method="L-BFGS-B", options={"gtol": 0.01}).x
+        return given + x * reaches
 
     def draw(self, law: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """A value and an option for each site, from their joint law."""

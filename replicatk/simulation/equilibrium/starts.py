@@ -8,10 +8,11 @@ import numpy as np
 from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
-from replicatk.simulation.equilibrium.landscape import Landscape, Well
+from replicatk.simulation.equilibrium.landscape import Landscape
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
-from replicatk.simulation.equilibrium.phases import Survey, place
-from replicatk.simulation.equilibrium.planting import can_plant, planted
+from replicatk.simulation.equilibrium.phases import Survey
+from replicatk.simulation.equilibrium.placing import Start, place, planted_starts
+from replicatk.simulation.equilibrium.planting import can_plant
 from replicatk.simulation.equilibrium.runs import Run
 from replicatk.simulation.equilibrium.system import Arrays, System
 from replicatk.simulation.equilibrium.verdicts import Outcome
@@ -30,36 +31,49 @@ class Starts:
     def __init__(self, system: System, moving: Moving | None, samples: int | None, workers: Workers) -> None:
         self.system, self.moving, self.workers = system, moving, workers
         self.survey: Survey | None = None
-        # For evolving disorder: the well in which it starts, if any, and whether it is planted. Runs take turns.
-        self.kinds: list[tuple[Well | None, bool]] = [(None, False)]
+        # For evolving disorder: where it starts, or None if as it is drawn. Runs take turns.
+        self.kinds: list[Start | None] = [None]
         # For the spins: the wells in which the replicas start, unless the usual starts will do.
-        self.spin_wells: list[Well] = []
+        self.spin_wells: list[Start] = []
         if system.problem.start is not None:
             return
-        self.order = order = OrderParameters(system)
-        has_wells = order.is_nonlinear.any()
-        if moving is None and not has_wells:
+        self.order = OrderParameters(system)
+        self.has_wells = self.order.is_nonlinear.any()
+        if moving is None and not self.has_wells:
             return
         arrays = [self._sample(k % (samples or _SURVEYED)) for k in range(_SURVEYED)]
-        wells: Sequence[Well | None] = [None]
-        if moving is not None and has_wells and system.problem.n > 0 and not system.terms.is_hard:
-            self.survey = Survey(order, arrays, moving, workers)
-            is_plain = len(self.survey.phases) < 2 or not self.survey.competing
-            wells = [None, *self.survey.wells[:1]] if is_plain else self.survey.competing
+        if moving is None:
+            self.survey = self._survey_of_spins(arrays)
+        elif (
+            system.problem.n > 0 and not system.terms.is_hard and (self.has_wells or can_plant(system, moving.symbols))
+        ):
+            self._weigh_with_disorder(arrays, moving)
         else:
-            if moving is not None:
-                landscape = Landscape.of(order, system.rows(arrays[0]), moving.laws)
-                tilts = landscape.tilts() if landscape.sites.columns else []
-                wells = [None, *tilts] if not tilts or landscape.needs_untilted_start() else tilts
-                if tilts:
-                    arrays = [place(order, one, moving, tilts[0], self._rng(k))[0] for k, one in enumerate(arrays)]
-            if has_wells:
-                survey = Survey(order, arrays, None, workers)
-                self.spin_wells = [] if survey.are_reached else survey.competing
-                self.survey = survey if moving is None else None
-        if moving is not None:
-            plantings = (False, True) if can_plant(system, moving.symbols) else (False,)
-            self.kinds = [(well, is_planted) for well in wells for is_planted in plantings]
+            self._take_turns(arrays, moving)
+
+    def _survey_of_spins(self, samples: Sequence[Arrays]) -> Survey:
+        survey = Survey(self.order, samples, None, self.workers)
+        self.spin_wells = [] if survey.are_reached else survey.competing
+        return survey
+
+    def _weigh_with_disorder(self, samples: Sequence[Arrays], moving: Moving) -> None:
+        self.survey = survey = Survey(self.order, samples, moving, self.workers)
+        if len(survey.phases) > 1 and survey.competing:
+            self.kinds = list(survey.competing)
+        elif self.has_wells or survey.landscape.sites.columns:
+            self.kinds += map(Start, survey.wells[:1])
+        self.kinds += survey.planted
+
+    def _take_turns(self, samples: Sequence[Arrays], moving: Moving) -> None:
+        """Where the laws of the disorder cannot be weighed, runs start in each that may count."""
+        landscape = Landscape.of(self.order, self.system.rows(samples[0]), moving.laws)
+        tilts = [Start(well) for well in landscape.tilts()] if landscape.sites.columns else []
+        self.kinds = [None, *tilts] if not tilts or landscape.needs_untilted_start() else [*tilts]
+        self.kinds += planted_starts(self.order, samples[0], moving)
+        if self.has_wells:
+            if tilts:
+                samples = [place(self.order, x, moving, tilts[0], self._rng(k))[0] for k, x in enumerate(samples)]
+            self._survey_of_spins(samples)
 
     def _rng(self, number: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.system.problem.seed, spawn_key=(_STREAM, number)))
@@ -68,21 +82,15 @@ class Starts:
         return {symbol: batch[0] for symbol, batch in self.system.draw(sample, sample + 1).items()}
 
     def run(self, number: int, sample: int) -> Run:
-        well, is_planted = self.kinds[number % len(self.kinds)]
-        rng, arrays, spins = self._rng(number), None, None
-        if self.moving is not None and (well is not None or is_planted):
-            arrays = self._sample(sample)
-            if well is not None:
-                arrays, spins = place(self.order, arrays, self.moving, well, rng)
-            if is_planted:
-                spins = np.array([self._longest(rng) if spins is None else spins[0]] * 2)
-                arrays, _ = planted(self.order, arrays, self.moving.symbols, spins[0], rng)
+        start, rng, arrays, spins = self.kinds[number % len(self.kinds)], self._rng(number), None, None
+        if start is not None:
+            arrays, spins = place(self.order, self._sample(sample), self.moving, start, rng)
         run = (
             Run(self.system, number, sample)
             if self.moving is None
             else EvolvingRun(self.moving, number, sample, arrays)
         )
-        if self.spin_wells and not is_planted:
+        if self.spin_wells and not (start and start.is_planted):
             own = [self.spin_wells[(number + replica) % len(self.spin_wells)] for replica in range(2)]
             arrays = arrays or self._sample(sample)
             spins = np.array([place(self.order, arrays, None, one, rng)[1][0] for one in own])
@@ -92,11 +100,6 @@ class Starts:
                 spins[0] = run.starts[0]
             run.start_from(spins)
         return run
-
-    def _longest(self, rng: np.random.Generator) -> np.ndarray:
-        """A random configuration of the greatest length, around which planted couplings gain most."""
-        values = self.system.values if len(self.system.values) else np.array([-1.0, 1.0])
-        return rng.choice(values[np.abs(values) == np.abs(values).max()], self.system.size)
 
     def labels(self, count: int) -> np.ndarray:
         """The kind of start of each run."""
@@ -113,7 +116,7 @@ class Starts:
         """Whether finished runs have missed a phase. Disorder that has evolved may have opened a new one."""
         if self.survey is not None:
             return self.survey.doubts(outcome.stage.records[:, at.ENERGY])
-        if self.system.problem.start is not None or not self.order.is_nonlinear.any():
+        if self.system.problem.start is not None or not self.has_wells:
             return []
         # A run that is alone in a well shows in its energy.
         ranked = np.argsort(outcome.stage.records[:, at.ENERGY])

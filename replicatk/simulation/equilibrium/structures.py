@@ -98,6 +98,8 @@ class Couplings(NamedTuple):
     storage: np.ndarray
     # The noise of the last step.
     noise: np.ndarray
+    # Whether those of one site also change their signs together.
+    is_gauged: bool
 
 
 class Entries(NamedTuple):

@@ -92,6 +92,13 @@ class System:
         other._link()
         return other, [other.source.constants.index(knob) for knob in knobs]
 
+    def with_vector(self, symbol: RandomSymbol) -> Self:
+        """With a column for one more random vector, which samples must then supply."""
+        other = copy.copy(self)
+        other.columns = {**self.columns, symbol: range(self.vectors, self.vectors + 1)}
+        other.disorder, other.vectors = (*self.disorder, symbol), self.vectors + 1
+        return other
+
     def at_point(self, expr: sp.Expr | int) -> sp.Expr:
         """With numbers for N, T and the parameters."""
         return sp.sympify(sp.sympify(expr).xreplace(self._exact)).evalf(20)

@@ -101,6 +101,7 @@ def test_flips_that_the_pool_misjudges_are_caught(model, size, T, n):
 def test_a_larger_pool_mends_flips_that_depend_on_rare_states():
     point = {"N": 8, "T": 0.27, "n": -1, "rng": 0}
     result = rk.monte_carlo(count_of_errors(), duration=40, **point)
+    assert result.attrs["separation"] >= 8192  # the first is 2048, at which the energy is 2.4 errors off
     assert max(deviations(result, rk.enumerate_states(count_of_errors(), samples=100_000, **point)).values()) < 3.5
 
 

@@ -9,6 +9,7 @@ from scipy.special import gammaln, logsumexp, softmax
 
 import replicatk as rk
 from replicatk.runtime.workers import workers
+from replicatk.simulation.equilibrium.evolving import Moving
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.phases import Survey
 from replicatk.simulation.equilibrium.problem import read_problem
@@ -161,20 +162,53 @@ def two_replicas_of_p_spins(order, size, T):
     return -T * (size * np.log(2) + logsumexp(logs)) / (2 * size)
 
 
+def crystal_glass(crystal):
+    u = rk.Spins("u", values=(-1, 0, 1))
+    return rk.Hamiltonian(-(u @ rk.RandomMatrix("J", "symmetric") @ u) / 2 + crystal * (u @ u))
+
+
+def two_replicas_of_crystal_glass(crystal, size, T):
+    """The energy, and ln⟨⟨Z²⟩⟩ of the empty and of the full phase, by the numbers of sites with each pair of spins."""
+    equal, opposite, first, second = np.meshgrid(*[np.arange(size + 1)] * 4, sparse=True)
+    counts = equal, opposite, first, second, size - equal - opposite - first - second
+    lengths = equal + opposite + first, equal + opposite + second
+    variance = (sum(x * (x - 1) for x in lengths) + 2 * ((equal - opposite) ** 2 - equal - opposite)) / (2 * size)
+    logs = gammaln(size + 1) - sum(gammaln(np.maximum(x + 1, 0)) for x in counts) + np.log(2) * (size - counts[-1])
+    logs += variance / (2 * T**2) - crystal * sum(lengths) / T
+    energy = (softmax(logs) * (crystal * sum(lengths) - variance / T)).sum() / (2 * size)
+    is_full = np.broadcast_to(sum(lengths) > size, logs.shape)
+    return energy, logsumexp(logs[~is_full]), logsumexp(logs[is_full])
+
+
 @slow
-def test_couplings_that_stay_out_of_their_planted_phase_are_not_equilibrated():
-    """At N = 24 and T = 0.62 the states with q = 1 outweigh those near q = 0."""
-    with pytest.warns(rk.SamplingWarning, match="different"):
-        rk.monte_carlo(
-            rk.Hamiltonian(-rk.RandomTensor("K", 4)(s)),
-            N=24,
-            T=0.62,
-            n=2,
-            rng=0,
-            duration=8,
-            separation=256,
-            tempering=False,
-        )
+@pytest.mark.parametrize("crystal", [1.5, 2], ids=["planted phase", "metastable planted phase"])
+def test_a_phase_of_planted_couplings_is_weighed(crystal):
+    """Both phases last for good, so no run could tell which is the heavier."""
+    energy, *weights = two_replicas_of_crystal_glass(crystal, 30, 0.3)
+    result = rk.monte_carlo(crystal_glass(crystal), N=30, T=0.3, n=2, rng=0, duration=16)
+    assert abs(result["energy"] - energy) < 3.5 * result["energy_error"] < 0.06
+
+    point = {"size": 30, "temperature": 0.3, "n": 2, "rng": 0, "disorder": None, "keywords": {}, "params": None}
+    system = System(read_problem(crystal_glass(crystal), **point))
+    samples = [{symbol: batch[0] for symbol, batch in system.draw(k, k + 1).items()} for k in range(4)]
+    with workers(1) as pool:
+        found = Survey(OrderParameters(system), samples, Moving(system), pool).weights
+    assert (abs(found.logs[:, 0] - weights) < np.minimum(found.errors[:, 0], 10)).all()
+
+
+@slow
+def test_a_planted_phase_that_ties_with_another_is_not_equilibrated():
+    _, empty, full = two_replicas_of_crystal_glass(1.72, 30, 0.3)
+    assert abs(empty - full) < 3
+    with pytest.warns(rk.SamplingWarning, match="different phases"):
+        rk.monte_carlo(crystal_glass(1.72), N=30, T=0.3, n=2, rng=0, duration=8)
+
+
+@slow
+def test_couplings_that_freeze_the_spins_still_explore_their_configurations():
+    """Both replicas share one configuration, which feels the field twice."""
+    result = rk.monte_carlo(rk.models.sherrington_kirkpatrick(), N=24, T=0.3, h=0.1, n=2, rng=0, duration=64)
+    assert abs(result["magnetization"] - np.tanh(0.2 / 0.3)) < 3.5 * result["magnetization_error"] < 0.05
 
 
 @pytest.mark.parametrize(

@@ -32,7 +32,7 @@ def named(kind: type, *members: Any) -> Any:
 MODEL = named(Model, MATRIX, MATRIX, MATRIX, VECTOR, VECTOR, VECTOR, INTEGERS, VECTOR, VECTOR, INTEGERS, INTEGERS)
 LADDER = named(Ladder, VECTOR, VECTOR, BOOLEAN, BOOLEAN)
 HISTOGRAM = named(Histogram, VECTOR, REAL, REAL)
-COUPLINGS = named(Couplings, VECTOR, VECTOR, types.int32[:, ::1], INTEGER[:, ::1], VECTOR, VECTOR)
+COUPLINGS = named(Couplings, VECTOR, VECTOR, types.int32[:, ::1], INTEGER[:, ::1], VECTOR, VECTOR, BOOLEAN)
 ENTRIES = named(Entries, INTEGERS, MATRIX, MATRIX, INTEGERS, types.boolean[::1])
 PACE = named(Pace, INTEGER, INTEGER, INTEGER)
 

@@ -46,6 +46,15 @@ _KEPT = 0.5
 _LARGEST = 300.0
 
 
+@inlined
+def _shift(couplings: Couplings, k: int, step: float) -> None:
+    couplings.x[k] += step
+    for position in range(couplings.slots.shape[1]):
+        slot = couplings.slots[k, position]
+        if slot >= 0:
+            couplings.storage[slot] += couplings.amplitudes[k] * step
+
+
 @kernel
 def langevin(model: Model, couplings: Couplings, scratch: Scratch, tilt: float, dt: float, rng: Generator) -> None:
     """One step of dx = (−x + n ∂ln Z/∂x) dt + √2 dW, with `tilt` = n/T.
@@ -70,12 +79,8 @@ def langevin(model: Model, couplings: Couplings, scratch: Scratch, tilt: float, 
         total = dot(first, spins[members[1]])
         noise = rng.standard_normal()
         step = -dt * couplings.x[k] - drive * couplings.amplitudes[k] * total + kick * (noise + couplings.noise[k])
-        couplings.x[k] += step
         couplings.noise[k] = noise
-        for position in range(members.size):
-            slot = couplings.slots[k, position]
-            if slot >= 0:
-                couplings.storage[slot] += couplings.amplitudes[k] * step
+        _shift(couplings, k, step)
 
 
 @inlined
@@ -267,6 +272,52 @@ def flips(
             _close_site(model, scratch, i, rng)
 
 
+@kernel
+def gauge(
+    model: Model,
+    states: np.ndarray,
+    couplings: Couplings,
+    scratch: Scratch,
+    beta: float,
+    n: float,
+    dt: float,
+    rng: Generator,
+) -> None:
+    """Try to reverse a spin in all states together with all its couplings, at each site with the probability dt.
+
+    That leaves the energy of the couplings as it is. Planted ones would else keep their configuration for good.
+    """
+    weights, ratios, signs, pool = scratch.weights[0], scratch.weights[1], scratch.spins[1, :, 0], scratch.pool
+    size = len(model.sites)
+    for i in range(size + 1):  # the last one stands for a factor 1
+        signs[i] = 1.0
+        if i == size or rng.random() > dt:
+            continue
+        for a in range(len(pool)):
+            reversed_spin = -parts_of(model, pool[a])[3][i]
+            propose(model, pool[a], i, reversed_spin, i, reversed_spin)
+            ratios[a] = _boltzmann(beta * (model.trial[0] - pool[a, REST]))
+        if rng.random() < _acceptance(weights, ratios, len(states), n):
+            signs[i] = -1.0
+            for a in range(len(pool)):
+                reversed_spin = -parts_of(model, pool[a])[3][i]
+                propose(model, pool[a], i, reversed_spin, i, reversed_spin)
+                book(model, pool[a], 0.0)
+                move(model, pool[a], i, reversed_spin)
+                weights[a] *= ratios[a]
+            _level(weights)
+            for driver in range(len(states)):
+                for rung in range(states.shape[1]):
+                    parts_of(model, states[driver, rung])[3][i] *= -1
+    for k in range(couplings.x.size):
+        sign = 1.0
+        for position in range(couplings.members.shape[1]):
+            sign *= signs[couplings.members[k, position]]
+        if sign < 0:
+            couplings.noise[k] *= -1
+            _shift(couplings, k, -2 * couplings.x[k])
+
+
 @inlined
 def _successor(weights: np.ndarray, driver: int, drivers: int, rng: Generator) -> int:
     """The state from which a driver goes on: one of its own, drawn by weight, or any if none of those is allowed."""
@@ -310,6 +361,8 @@ def evolve(
             for driver in range(drivers):
                 copy(states[driver, 0], pool[_successor(scratch.weights[0], driver, drivers, rng)])
         if couplings.x.size:
+            if couplings.is_gauged and ladder.reflects:
+                gauge(model, states, couplings, scratch, beta, n, 1 / pace.steps, rng)
             langevin(model, couplings, scratch, n * beta, 1 / pace.steps, rng)
         for driver in range(drivers):
             refresh(model, states[driver])
