@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from replicatk.analysis.extrapolation import EXACT, GAUGES, extrapolated
+from replicatk.analysis.extrapolation import GAUGES, extrapolated, least_error
 from replicatk.analysis.names import chosen
 from replicatk.analysis.predictions import breaks_symmetry, doubts, loop_length, prediction, shared_names
 from replicatk.analysis.sweeps.summary import finished_points, is_sweep
@@ -82,7 +82,8 @@ class EquilibriumComparison(Result):
                 yield f"{name}[{k}]" if patterns else name, name, dict.fromkeys(patterns, k)
 
     def _vanishes(self, name: str) -> bool:
-        return all(abs(data[name]).max() < _ROUNDING for data in (self.curve, self.by_size))
+        rounding = 0 if name in ("f", "energy") else _ROUNDING  # an energy may be small only by its unit
+        return all(abs(data[name]).max() <= rounding for data in (self.curve, self.by_size))
 
     def plot(self, ax: Any = None, names: Any = None, legend: bool = True) -> Any:
         """The theory over the simulations' error bars, along the varied parameter or else 1/N. Returns the axes.
@@ -222,9 +223,10 @@ def _line(solutions: list[Solution]) -> tuple[str | None, list[Solution]]:
 
 def _place(result: xr.Dataset, solutions: list[Solution]) -> int:
     point = json.loads(result.attrs["parameters"])
+    zero = 1e-12 * min(1, point["T"])  # in joules, all energies are smaller than the rounding of a pure number
     for place, solution in enumerate(solutions):
         shared = point.keys() & solution.parameters.keys()
-        if all(math.isclose(point[name], solution.parameters[name], rel_tol=1e-9, abs_tol=1e-12) for name in shared):
+        if all(math.isclose(point[name], solution.parameters[name], rel_tol=1e-9, abs_tol=zero) for name in shared):
             return place
     raise InvalidInput(
         f"a simulation was run at {', '.join(f'{name} = {value:g}' for name, value in point.items())}, but no solution "
@@ -237,8 +239,10 @@ def _pattern_axes(curve: xr.Dataset, name: str, shape: tuple[int, ...]) -> list[
 
 
 def _pooled(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The mean and the error of two results at one point and size, weighted by their precision."""
+    """The mean and the error of two results at one point and size, weighted by their precision if it is known."""
     if np.isnan(first[0]).all():
         return second
-    weights = 1 / np.maximum([first[1], second[1]], EXACT) ** 2
-    return np.array([(weights * [first[0], second[0]]).sum(axis=0) / weights.sum(axis=0), weights.sum(axis=0) ** -0.5])
+    means, errors = np.stack([first, second], axis=1)
+    weights = 1 / np.maximum(errors, least_error(np.abs(means).max(axis=0))) ** 2
+    total = weights.sum(axis=0)
+    return np.array([np.where(np.isnan(total), means.mean(axis=0), (weights * means).sum(axis=0) / total), total**-0.5])

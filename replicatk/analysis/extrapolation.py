@@ -1,13 +1,11 @@
 """From several sizes to N = ∞, with an error that allows for the terms that the fit leaves out."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import xarray as xr
 
-# Stands in for an error of 0.
-EXACT = 1e-15
 # The quantities whose slopes show how far a system is from N = ∞. Every model has them, in known units.
 GAUGES = ("f", "energy", "magnetization", "q", "q2", "q_diag")
 # In a + b/N + c/N² + d/N³, typical sizes of c/b, of c/B² and of d/c, where B is the steepest slope among the gauges.
@@ -19,6 +17,14 @@ _WEAK = 0.3
 _FALLING, _GROWING = 1, 4
 # The power of 1/N that leads in a marginal glass (Aspelmeier, Billoire, Marinari and Moore, J. Phys. A 41, 324008).
 _MARGINAL = 2 / 3
+
+
+_Size = TypeVar("_Size", np.ndarray, xr.Dataset)
+
+
+def least_error(size: _Size) -> _Size:
+    """What stands in for an error of 0 in a quantity of this size: its rounding."""
+    return 1e-15 * size + 1e-100
 
 
 class _Line(NamedTuple):
@@ -45,7 +51,11 @@ def _is_known(values: xr.Dataset, errors: xr.Dataset) -> xr.Dataset:
 
 def _weights(values: xr.Dataset, errors: xr.Dataset) -> xr.Dataset:
     """Where an error is not known, all sizes count alike."""
-    weights = (1 / errors.clip(min=EXACT) ** 2).where(_is_known(values, errors), 1).where(values.notnull())
+    weights = (
+        (1 / errors.clip(min=least_error(abs(values).max("N"))) ** 2)
+        .where(_is_known(values, errors), 1)
+        .where(values.notnull())
+    )
     return weights.clip(max=1e8 * weights.min("N"))
 
 

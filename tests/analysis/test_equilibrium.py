@@ -3,6 +3,7 @@ import json
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import sympy as sp
 import xarray as xr
 
 import replicatk as rk
@@ -58,6 +59,28 @@ def test_an_exact_theory_is_refuted_as_seldom_as_by_gaussian_noise():
         worst = np.concatenate(found).max(axis=1)
         print(f"{count} sizes: {np.mean(worst > 3):.2%} miss by over three errors, median {np.median(worst):.2f}")
         assert np.mean(worst > 3) < 0.005 and np.median(worst) > 0.15
+
+
+@pytest.mark.slow
+def test_a_comparison_does_not_depend_on_the_unit_of_energy():
+    unit, total = sp.Symbol("unit", positive=True), rk.Spins("s").sum()
+    magnet, found = rk.Hamiltonian(-unit * (total**2 / (2 * rk.N) + total / 2)), []
+    for joules in (1, 1e-21):
+        point = {"T": 1.5 * joules, "unit": joules}
+        results = [rk.enumerate_states(magnet, N=size, **point) for size in (8, 12)]
+        comparison = rk.compare(rk.solve(magnet, **point), results)
+        found.append([float(part["energy"]) / joules for part in (comparison.difference, comparison.error)])
+        assert "0 on both sides" not in repr(comparison)
+        assert not rk.monte_carlo(magnet, N=8, rng=0, samples=1, sweeps=256, **point).attrs["symmetric"]
+        with pytest.raises(rk.InvalidInput, match="no solution"):
+            rk.compare(rk.solve(magnet, T=3 * joules, unit=joules), results)
+    assert found[1] == pytest.approx(found[0])
+
+
+def test_single_samples_at_one_size_are_pooled_without_an_error():
+    results = [fake(line[0], 100, shift).assign(q_error=np.nan) for shift in (-0.02, 0)]
+    comparison = rk.compare(line[0], results, names="q")
+    assert comparison.max_error == pytest.approx(0.01) and np.isnan(comparison.error["q"])
 
 
 def test_single_samples_are_extrapolated_without_an_error():

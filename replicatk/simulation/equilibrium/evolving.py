@@ -89,12 +89,16 @@ class Moving:
 
 
 def _laid_out(system: System, laws: Mapping[int, Law]) -> Entries:
-    lengths = np.array([len(law.values) for law in laws.values()], dtype=np.int64)
-    values, cumulative = np.zeros((2, len(laws), lengths.max(initial=0)))
-    for k, law in enumerate(laws.values()):
-        values[k, : lengths[k]], cumulative[k, : lengths[k]] = law.values, law.probabilities.cumsum()
+    """Half of the proposals ignore the weights, because the tilt may make a rare value common."""
+    merged = [law.merged() for law in laws.values()]
+    lengths = np.array([len(law.values) for law in merged], dtype=np.int64)
+    values, cumulative, log_odds = np.zeros((3, len(laws), lengths.max(initial=0)))
+    for k, law in enumerate(merged):
+        own, proposal = slice(lengths[k]), (law.probabilities + 1 / max(lengths[k], 1)) / 2
+        values[k, own], cumulative[k, own] = law.values, proposal.cumsum()
+        log_odds[k, own] = np.log(law.probabilities / proposal)
     in_sums = np.isin(list(laws), [system.column(base) for base in system.terms.entries.values()])
-    return Entries(np.array(list(laws), dtype=np.int64), values, cumulative, lengths, in_sums)
+    return Entries(np.array(list(laws), dtype=np.int64), values, cumulative, log_odds, lengths, in_sums)
 
 
 def _check_supplied(system: System, symbol: RandomSymbol) -> None:

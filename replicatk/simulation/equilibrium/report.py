@@ -87,5 +87,6 @@ def _is_symmetric(system: System, run: Run) -> bool:
     """Whether H(−s) = H(s), so that whatever is odd in the spins averages to 0."""
     spins = np.array([*run.starts, *run.spins[:, 0], *(run.random_spins() for _ in range(16))])
     states = system.states(run.model(), np.array([spins, -spins]))
-    energies = states[..., at.COUPLING] + states[..., at.REST] + np.pi * states[..., at.VIOLATIONS]
+    energies = (states[..., at.COUPLING] + states[..., at.REST]) / system.problem.temperature
+    energies += np.pi * states[..., at.VIOLATIONS]
     return bool(np.allclose(energies[0], energies[1], rtol=1e-12, atol=1e-12))

@@ -106,9 +106,11 @@ class Entries(NamedTuple):
     """The columns of `Model.sites` that evolve."""
 
     columns: np.ndarray
-    # The values of each, their cumulative probabilities, and how many there are: none for Gaussian entries.
+    # The values of each, the cumulative probabilities with which they are proposed, ln(law/proposal) of each value, and
+    # how many there are: none for Gaussian entries.
     values: np.ndarray
     cumulative: np.ndarray
+    log_odds: np.ndarray
     lengths: np.ndarray
     in_sums: np.ndarray
 

@@ -51,6 +51,11 @@ class Judge:
         thermal = np.sqrt(by_group.var(axis=0, ddof=1).mean(axis=0) / len(values))
         return np.maximum(standard_error(by_group.mean(axis=0)), thermal)
 
+    def _floor(self, name: str, values: np.ndarray) -> np.ndarray:
+        """The least change in a quantity that matters."""
+        unit = self.system.problem.temperature if name == "energy" else 1
+        return _NEGLIGIBLE * np.abs(values).mean(axis=0) + 1e-13 * unit
+
     def has_left(self, stage: Stage) -> np.ndarray:
         return (stage.lowest < self.basin) & (self.system.problem.start is not None)
 
@@ -63,7 +68,7 @@ class Judge:
         found = []
         for name, before, after in self._pairs(early, late):
             change = (after - before).mean(axis=0)
-            matters = np.abs(change) > np.maximum(0.5 * self.error(after), _floor(after))
+            matters = np.abs(change) > np.maximum(0.5 * self.error(after), self._floor(name, after))
             if (is_drifting := matters & _is_significant(after - before)).any():
                 found.append(f"`{name}` still drifts, by {change[is_drifting][0]:+.2g}")
         return found[:1]
@@ -83,7 +88,7 @@ class Judge:
         for name, before, after in self._pairs(first, second):
             between, within = (before + after).var(axis=0, ddof=1), ((before - after) ** 2).mean(axis=0)
             limit = fdtri(len(after) - 1, len(after), 1 - _FALSE_ALARM)
-            if ((between > limit * within) & (np.sqrt(between) > 10 * _floor(after))).any():
+            if ((between > limit * within) & (np.sqrt(between) > 10 * self._floor(name, after))).any():
                 return [f"independent runs keep different values of `{name}`"]
         return []
 
@@ -98,7 +103,7 @@ class Judge:
             means = np.array([values[self.labels == kind].mean(axis=0) for kind in kinds])[self.labels]
             between = ((means - values.mean(axis=0)) ** 2).sum(axis=0) / (len(kinds) - 1)
             within = ((values - means) ** 2).sum(axis=0) / spare
-            if ((between > limit * within) & (np.ptp(means, axis=0) > 10 * _floor(values))).any():
+            if ((between > limit * within) & (np.ptp(means, axis=0) > 10 * self._floor(name, values))).any():
                 return [f"runs whose disorder started in different phases keep different values of `{name}`"]
         return []
 
@@ -113,7 +118,7 @@ class Judge:
             differences = (values - before[name])[kept]
             change, noise = np.abs(differences.mean(axis=0)), standard_error(differences)
             biases[name] = np.sqrt(np.maximum(change**2 - noise**2, 0)) / 3
-            limit = np.maximum(1.5 * self.error(values), 3 * _floor(values)) + 2.5 * noise
+            limit = np.maximum(1.5 * self.error(values), 3 * self._floor(name, values)) + 2.5 * noise
             if watched(self.system, name, (change > limit)[None]).any():
                 found.append(f"`{name}` depends on the separation of timescales, by {np.max(change) / 3:.2g}")
         return biases, found[:1]
@@ -140,10 +145,6 @@ class Imbalance:
         if not self.is_sure:
             return []
         return [f"flips of the disorder depend on states too rare to be seen, which loses {self.share:.0%} of the tilt"]
-
-
-def _floor(values: np.ndarray) -> np.ndarray:
-    return _NEGLIGIBLE * np.abs(values).mean(axis=0) + 1e-13
 
 
 def _is_significant(values: np.ndarray) -> np.ndarray:

@@ -156,16 +156,17 @@ def _try_entry(model: Model, scratch: Scratch, i: int, column: int, new: float, 
 
 
 @kernel
-def _acceptance(weights: np.ndarray, ratios: np.ndarray, drivers: int, n: float) -> float:
-    """(Z′/Z)ⁿ, from Z′/Z = ⟨e^(−βΔH)⟩.
+def _acceptance(weights: np.ndarray, ratios: np.ndarray, drivers: int, n: float, log_odds: float) -> float:
+    """exp(log_odds) (Z′/Z)ⁿ, from Z′/Z = ⟨e^(−βΔH)⟩.
 
     Noise of the relative variance σ² in that mean would raise its n-th power by n(n − 1)σ²/2. Taking that off restores
     detailed balance to this order, as in the penalty method of Ceperley and Dewing.
 
     At n > 0 each factor is capped at 1. Z times that mean is Σ min(w, w′), the same from either side, so the balance
     holds even under hard constraints, where the pool lacks the states that only the new disorder allows.
+    The odds of the proposal count as a factor of w′ in that.
     """
-    cap, norm, total = 1.0 if n > 0 else np.inf, 0.0, 0.0
+    cap, norm, total = _boltzmann(log_odds / n) if n > 0 else np.inf, 0.0, 0.0
     for a in range(weights.size):
         norm += weights[a]
         total += weights[a] * min(ratios[a], cap)
@@ -176,13 +177,13 @@ def _acceptance(weights: np.ndarray, ratios: np.ndarray, drivers: int, n: float)
         residual = weights[a] * (min(ratios[a], cap) - mean)
         previous = weights[a - drivers] * (min(ratios[a - drivers], cap) - mean) if a >= drivers else 0.0
         variance += (residual / total) * (residual + 2 * previous) / total
-    return np.exp(n * np.log(mean) - n * (n - 1) * max(variance, 0.0) / 2)
+    return np.exp(log_odds + n * np.log(mean) - n * (n - 1) * max(variance, 0.0) / 2)
 
 
 @inlined
-def _count(tally: np.ndarray, acceptance: float) -> None:
+def _count(tally: np.ndarray, log_tilt: float) -> None:
     """In equilibrium each flip is taken as often as its reverse, so their ln(Z′/Z)ⁿ add up to nothing."""
-    gain = min(np.log(acceptance), _LARGEST)
+    gain = min(log_tilt, _LARGEST)
     tally[GAIN] += gain
     tally[SWING] += abs(gain)
 
@@ -217,18 +218,22 @@ def _close_site(model: Model, scratch: Scratch, i: int, rng: Generator) -> None:
 
 
 @inlined
-def _listed_entry(entries: Entries, k: int, quantile: float) -> float:
-    place = 0
+def _listed_entry(entries: Entries, k: int, old: float, quantile: float) -> tuple[float, float]:
+    """A proposal, and the logarithm of its odds against the old value without the tilt."""
+    values, place, old_place = entries.values[k], 0, 0
     while place < entries.lengths[k] - 1 and quantile >= entries.cumulative[k, place]:
         place += 1
-    return entries.values[k, place]
+    for other in range(entries.lengths[k]):
+        if abs(values[other] - old) < abs(values[old_place] - old):
+            old_place = other
+    return values[place], entries.log_odds[k, place] - entries.log_odds[k, old_place]
 
 
 @kernel
 def flips(
     model: Model, entries: Entries, scratch: Scratch, drivers: int, beta: float, n: float, dt: float, rng: Generator
 ) -> None:
-    """Propose new entries from their own law, and accept each with the probability min(1, (Z′/Z)ⁿ).
+    """Propose new entries, and accept each with the probability min(1, (Z′/Z)ⁿ) if it comes from their own law.
 
     An entry of a pattern is tried with a probability of order dt. A Gaussian field makes an Ornstein-Uhlenbeck step
     of the length dt each time: with the test for acceptance, that is its Langevin dynamics without a gradient. At
@@ -244,9 +249,9 @@ def flips(
             kept = 0.0 if length else 1 - dt if entries.in_sums[k] else _KEPT
             if rng.random() * (1 - kept) > dt:
                 continue
-            old = model.sites[i, column]
+            old, log_odds = model.sites[i, column], 0.0
             if length:
-                new = _listed_entry(entries, k, rng.random())
+                new, log_odds = _listed_entry(entries, k, old, rng.random())
             elif n > 0 and entries.in_sums[k] and rng.random() < dt / 2:
                 new = -old
             else:
@@ -257,9 +262,9 @@ def flips(
                 _open_site(model, scratch, i, beta)
                 is_open = True
             _try_entry(model, scratch, i, column, new, entries.in_sums[k], beta)
-            acceptance = _acceptance(weights, ratios, drivers, n)
+            acceptance = _acceptance(weights, ratios, drivers, n, log_odds)
             if rng.random() < acceptance:
-                _count(scratch.tally, acceptance)
+                _count(scratch.tally, np.log(acceptance) - log_odds)
                 model.sites[i, column], is_changed = new, True
                 for a in range(len(scratch.pool)):
                     _, projections, _, spins = parts_of(model, scratch.pool[a])
@@ -297,7 +302,7 @@ def gauge(
             reversed_spin = -parts_of(model, pool[a])[3][i]
             propose(model, pool[a], i, reversed_spin, i, reversed_spin)
             ratios[a] = _boltzmann(beta * (model.trial[0] - pool[a, REST]))
-        if rng.random() < _acceptance(weights, ratios, len(states), n):
+        if rng.random() < _acceptance(weights, ratios, len(states), n, 0.0):
             signs[i] = -1.0
             for a in range(len(pool)):
                 reversed_spin = -parts_of(model, pool[a])[3][i]
