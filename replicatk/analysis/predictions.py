@@ -39,13 +39,13 @@ def prediction(solution: Solution, name: str) -> Any:
 
 
 def _is_r(solution: Solution, name: str) -> bool:
-    return name in ("r", *(f"r_{potential.family.name}" for potential in solution.ansatz.hamiltonian.terms.potentials))
+    return name in ("r", *(f"r_{potential.family.name}" for potential in solution.ansatz.hamiltonian.patterns))
 
 
 def breaks_symmetry(solution: Solution, name: str) -> bool:
     """Whether s → −s would make it vanish, and it does not: an uneven site average, or a product such as q and r."""
     h = solution.ansatz.hamiltonian
-    uneven = [x.name for x in h.averages if x.function.subs(h.spin, -h.spin) != x.function]
+    uneven = [x.name for x in h.averages if x.function.subs(h.sites.variable, -h.sites.variable) != x.function]
     is_odd = name == "q" or _is_r(solution, name) or name in uneven
     return is_odd and bool(np.max(np.abs(prediction(solution, name))) > _VANISHING)
 
@@ -68,7 +68,7 @@ def doubts(solutions: list[Solution], pairs: list[tuple[Solution, xr.Dataset]]) 
 
 def _is_rounded(solution: Solution, size: int) -> bool:
     values = {**solution.parameters, "N": size}
-    counts = (potential.family.period for potential in solution.ansatz.hamiltonian.terms.potentials)
+    counts = (potential.family.period for potential in solution.ansatz.hamiltonian.patterns)
     numbers = (float(count.subs({x: values[x.name] for x in count.free_symbols})) for count in counts)
     return any(not math.isclose(number, round(number)) for number in numbers)
 

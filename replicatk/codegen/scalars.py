@@ -25,7 +25,7 @@ SPECIAL = {sp.erf: "erf", sp.erfc: "erfc", sp.gamma: "gamma"}
 VECTORISED = (sp.exp, sp.log, log1p, sp.tanh, sp.erf, sp.sin, sp.cos)
 
 _x = sp.Dummy("x")
-_DERIVED = {
+DERIVED = {
     sp.sec: 1 / sp.cos(_x),
     sp.csc: 1 / sp.sin(_x),
     sp.cot: 1 / sp.tan(_x),
@@ -54,9 +54,14 @@ _CONTROL = (
 _STRUCTURE = (sp.Add, sp.Mul, sp.Pow, sp.Symbol, sp.Number, sp.NumberSymbol, BooleanAtom, Leaf, Position, CyclicDelta)
 
 
+def in_known_functions(expr: sp.Basic) -> sp.Expr:
+    """One of the `DERIVED` functions, written out."""
+    return DERIVED[type(expr)].xreplace({_x: expr.args[0]})
+
+
 def check_supported(*expressions: sp.Basic, also: tuple[type, ...] = ()) -> None:
     """Name what cannot be evaluated, before anything is compiled."""
-    functions = (*ELEMENTARY, *SPECIAL, *_DERIVED, *_CONTROL)
+    functions = (*ELEMENTARY, *SPECIAL, *DERIVED, *_CONTROL)
     for node in (node for expr in expressions for node in sp.preorder_traversal(expr)):
         if isinstance(node, AppliedUndef | sp.Subs | sp.Derivative):
             raise UnsupportedModel(
@@ -132,8 +137,8 @@ class ScalarPrinter:
             return f"({self.choose(f'({factor} == 0)', self.number(VANISHED), exponent)})"
         if name := ELEMENTARY.get(type(expr)) or SPECIAL.get(type(expr)):
             return self.call(name, *map(self.real, expr.args))
-        if type(expr) in _DERIVED:
-            return f"({self.real(_DERIVED[type(expr)].xreplace({_x: expr.args[0]}))})"
+        if type(expr) in DERIVED:
+            return f"({self.real(in_known_functions(expr))})"
         if isinstance(expr, sp.Max | sp.Min | Shift):
             first, *others = expr.args
             name = "minimum" if isinstance(expr, sp.Min) else "maximum"

@@ -10,6 +10,7 @@ Measures nest, with the LogMean of one as the ψ of the next. Gaussian integrals
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -123,12 +124,19 @@ def _free_symbols(measure: Measure) -> frozenset[sp.Basic]:
 
 
 class Discrete(Measure):
-    """Independent variables, each with the equally likely values that `law` lists for it."""
+    """Independent variables. For each, `law` lists pairs of a value and its probability."""
+
+    def combinations(self) -> list[tuple[dict[Variable, sp.Expr], sp.Expr]]:
+        """Each choice of values, with its probability."""
+        return [
+            (dict(zip(self.variables, (value for value, _ in pairs), strict=True)), sp.Mul(*(p for _, p in pairs)))
+            for pairs in itertools.product(*self.law)
+        ]
 
     def variance_change(self, symbol: sp.Symbol) -> sp.Expr:
         if symbol in self.law.free_symbols:
             raise UnsupportedModel(
-                f"cannot differentiate by `{symbol}`, which is among the values {self.law}. Give it a number."
+                f"cannot differentiate by `{symbol}`, which stands in the law {self.law}. Give it a number."
             )
         return sp.S.Zero
 

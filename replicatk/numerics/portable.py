@@ -1,11 +1,13 @@
-"""The small part of Python in which the integrator is written, so that one source serves NumPy, Numba and CUDA.
+"""The small part of Python in which the integrator and the machine are written, so that one source serves all backends.
 
-With NumPy the source runs as it stands, and this file gives its words their meaning. `codegen/printers/integrator/`
-prints the same source for the other two. These are the rules:
+With NumPy the source runs as it stands, and this file gives its words their meaning. `codegen/printers/portable/`
+prints the same source for Numba, and `codegen/printers/integrator/` that of the integrator for CUDA. These are the
+rules:
 
 - Every argument and result is annotated, with `float`, `int`, `bool`, one of the arrays below, or a `Struct`.
 - A local variable is first assigned in the outermost block that uses it, and keeps its type.
-- `max` and `min` take two numbers. Only `run` has members that change; in other structs only arrays' entries do.
+- `max` and `min` take two numbers. On a GPU only `run` has members that change; in other structs only arrays' entries
+  do.
 - `for i in each(n)` is a loop whose turns do not depend on one another, so its body has no `if`. NumPy takes it as one
   operation on whole arrays, and a GPU deals it out to its threads.
 - On a GPU all threads run everything else side by side, and wait for one another at each store into an array. A
@@ -30,7 +32,7 @@ sqrt, exp, log, floor, is_finite = np.sqrt, np.exp, np.log, np.floor, np.isfinit
 maximum, minimum = np.fmax, np.fmin
 INFINITE, NOT_A_NUMBER = np.inf, np.nan
 
-Function = TypeVar("Function", bound=Callable[..., None])
+Function = TypeVar("Function", bound=Callable[..., object])
 
 
 class Struct:
@@ -51,6 +53,11 @@ def numbered(count: int) -> Iterator[Any]:
 
 
 def serial(function: Function) -> Function:
+    return function
+
+
+def reordered(function: Function) -> Function:
+    """Its sums may be added up in any order, so that they can go in vector instructions."""
     return function
 
 

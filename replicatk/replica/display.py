@@ -28,6 +28,8 @@ def _averaged_over(expr: sp.Basic) -> Iterator[Measure]:
 
 def _weight_of(measure: Measure, measures: list[Measure], printer: Any) -> tuple[str, sp.Expr]:
     law = {Gaussian: "standard normal", Discrete: "listed values"}.get(type(measure), "real line")
+    if isinstance(measure, Discrete) and any(len({p for _, p in pairs}) > 1 for pairs in measure.law):
+        law = "listed values and weights"
     around = {m.variables: m for m in measures if not measure.psi.free_symbols.isdisjoint(m.variables)}.values()
     weight = measure.weight(printer, lambda psi: functools.reduce(lambda x, m: m.shown(x), around, psi))
     subscript, role = measure.subscript(printer), "all weight" if measure.tilt.is_infinite else "weight"

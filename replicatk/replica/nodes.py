@@ -83,7 +83,8 @@ class SiteTrace(Leaf):
     pair = property(lambda self: self.args[0])
     single = property(lambda self: self.args[1])
     spin = property(lambda self: self.args[2])
-    values = property(lambda self: self.args[3])
+    # The values of the spin, each with its weight in Tr.
+    outcomes = property(lambda self: self.args[3])
     tilted = property(lambda self: self.args[4])
     frozen = property(lambda self: self.args[5])
 

@@ -9,12 +9,14 @@ from replicatk.errors import InvalidInput
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import T, as_scalar
 from replicatk.semantics.equations import Relations
+from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import match
 
 
 class Ansatz(Printable):
     """A free energy with its equations."""
 
+    hamiltonian: Hamiltonian
     parameters: list[sp.Symbol]
     free_energy: sp.Expr
 

@@ -1,5 +1,6 @@
 """The exponent nφ of ⟨⟨Zⁿ⟩⟩, piece by piece."""
 
+import functools
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +14,9 @@ from replicatk.language.symbols import MatrixSymbol, N, T, as_scalar, n, paramet
 from replicatk.replica.entries import by_kind
 from replicatk.replica.nodes import PatternTrace, Replica, ReplicaSum, Replicated, SiteTrace, a, b, replicated
 from replicatk.replica.tidying import quotient
-from replicatk.semantics.hamiltonian import Hamiltonian, OrderSymbol
+from replicatk.semantics.channels import OrderSymbol, PatternChannel
+from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import match
-from replicatk.semantics.potentials import PatternPotential
 
 # 1/T in the Boltzmann weight, kept apart from any T that stands in the Hamiltonian itself.
 BETA = OrderSymbol("beta")
@@ -51,18 +52,20 @@ class Conjugate:
 
 @dataclass(frozen=True)
 class PatternTerm:
-    """load · trace. Its slope in Q_ab is load · (gain · response_ab + shift · δ_ab)/2.
+    """size · trace. Its slope in Q_ab is size · (gain · response_ab + shift · δ_ab)/2.
 
     A function of Q that is not algebraic, the response stays a variable. For the exponent c u²/2 it is scaled to
     be ⟨u_a u_b⟩, which is known as r.
     """
 
-    load: sp.Expr
+    channel: PatternChannel
     trace: PatternTrace
     response: OrderSymbol
     response_diag: OrderSymbol
     gain: sp.Expr
     shift: sp.Expr
+    # What the names of its quantities end in.
+    suffix: str
 
 
 def check_overlap_count(hamiltonian: Hamiltonian) -> None:
@@ -76,15 +79,13 @@ def check_overlap_count(hamiltonian: Hamiltonian) -> None:
 class Theory:
     """nφ = `energy` − Σ couplings of the conjugates + the trace over one site. `absent` patterns are left out."""
 
-    def __init__(self, hamiltonian: Hamiltonian, absent: Collection[PatternPotential] = ()) -> None:
-        if any(getattr(symbol, "is_weighted", False) for symbol in hamiltonian.expr.free_symbols):
-            raise InvalidInput("the replica theory cannot take `weights=`. Repeat values instead.")
+    def __init__(self, hamiltonian: Hamiltonian, absent: Collection[PatternChannel] = ()) -> None:
         check_overlap_count(hamiltonian)
         self.hamiltonian = h = hamiltonian
-        self.covariance = sp.Add(*(coupling.covariance(h.q) for coupling in h.terms.couplings))
-        self.potentials = [potential for potential in h.terms.potentials if potential not in absent]
-        self.patterns = [self._pattern_term(potential) for potential in self.potentials]
-        constants = (p.load * monomials(p.potential, [p.field]).get(1, 0) for p in self.potentials)
+        self.covariance = h.covariance
+        present = [channel for channel in h.patterns if channel not in absent]
+        self.patterns = [self._pattern_term(channel) for channel in present]
+        constants = (x.size * monomials(x.energy, [x.variable]).get(1, 0) for x in present)
         self.site_energy = h.site_energy + sp.Add(*constants)
         # What one replica, and what one pair of them, adds to the exponent.
         single = BETA**2 * self.covariance.xreplace({h.q: h.q_diag}) / 2 - BETA * self.site_energy
@@ -93,20 +94,22 @@ class Theory:
         self.energy = (
             ReplicaSum(replicated(single, own, a), a)
             + ReplicaSum(replicated(pair, [h.q], a, b), a, b)
-            + sp.Add(*(term.load * term.trace for term in self.patterns))
+            + sp.Add(*(term.channel.size * term.trace for term in self.patterns))
         )
 
         half = sp.S.Half
-        off_diagonal = 2 * derivative(pair, h.q) + sp.Add(*(t.load * t.gain * t.response for t in self.patterns))
+        off_diagonal = 2 * derivative(pair, h.q) + sp.Add(
+            *(t.channel.size * t.gain * t.response for t in self.patterns)
+        )
         responses = [term.response for term in self.patterns]
         self.pair = Conjugate(h.q, h.symbol("q_hat"), (a, b), half, replicated(off_diagonal, [h.q, *responses], a, b))
         # The conjugate of s·s/N: a multiplier on the sphere, and not needed where s² is fixed site by site.
-        self.multiplier = None if h.spins.values else h.symbol("lambda")
+        self.multiplier = h.symbol("lambda") if h.sites.is_spherical else None
         self.diagonal: Conjugate | None = None
         if self.multiplier is not None:
             self.diagonal = Conjugate(h.q_diag, h.symbol("q_diag_hat"), (a,), half, -Replicated(self.multiplier, a))
         elif h.q_diag.is_Symbol:
-            patterns = (term.load * (term.shift + term.gain * term.response_diag) for term in self.patterns)
+            patterns = (term.channel.size * (term.shift + term.gain * term.response_diag) for term in self.patterns)
             value = 2 * derivative(single, h.q_diag) + sp.Add(*patterns)
             responses = [term.response_diag for term in self.patterns]
             self.diagonal = Conjugate(
@@ -123,21 +126,17 @@ class Theory:
             for average in h.averages
         }
 
-    def _pattern_term(self, potential: PatternPotential) -> PatternTerm:
-        h, u = self.hamiltonian, potential.field
-        varying = sp.Add(*(c * x for x, c in monomials(potential.potential, [u]).items() if x != 1))
+    def _pattern_term(self, channel: PatternChannel) -> PatternTerm:
+        h, u = self.hamiltonian, channel.variable
+        varying = sp.Add(*(c * x for x, c in monomials(channel.energy, [u]).items() if x != 1))
         if not varying.is_polynomial(u) or sp.degree(varying, u) > 2:  # keep the user's form, which is stabler
-            varying = potential.potential - monomials(potential.potential, [u]).get(1, 0)
+            varying = channel.energy - monomials(channel.energy, [u]).get(1, 0)
         trace = PatternTrace(-BETA * varying, u, h.q, h.q_diag)
-        c, suffix = trace.curvature, self.suffix(potential)
+        c, suffix = trace.curvature, h.suffix(channel)
         stem = "r" if c is not None else "R"
         response, response_diag = h.symbol(stem + suffix), h.symbol(f"{stem}_diag{suffix}")
         gain, shift = (sp.S.One, sp.S.Zero) if c is None else (c**2, c)
-        return PatternTerm(potential.load, trace, response, response_diag, gain, shift)
-
-    def suffix(self, potential: PatternPotential) -> str:
-        """Where there are several families of αN patterns, the quantities of each carry its name."""
-        return f"_{potential.family.name}" if len(self.hamiltonian.terms.potentials) > 1 else ""
+        return PatternTerm(channel, trace, response, response_diag, gain, shift, suffix)
 
     def averages_by_name(self, value: Callable[[OrderSymbol], sp.Expr]) -> dict[str, Any]:
         """The value of each site average. A family of overlaps is a tuple."""
@@ -153,14 +152,16 @@ class Theory:
         return [c for c in (*self.sources.values(), self.pair, self.diagonal) if c is not None and c.value != 0]
 
     def site_trace(self, conjugates: list[Conjugate]) -> SiteTrace:
-        h, spin = self.hamiltonian, Replicated(self.hamiltonian.spin, a)
+        h, spin = self.hamiltonian, Replicated(self.hamiltonian.sites.variable, a)
         sources = ((c, average.function) for average, c in self.sources.items() if c in conjugates)
-        single = sp.Add(*(c.replicated_hat * function.xreplace({h.spin: spin}) for c, function in sources))
+        single = sp.Add(*(c.replicated_hat * function.xreplace({h.sites.variable: spin}) for c, function in sources))
         if self.diagonal in conjugates:
             single += self.diagonal.replicated_hat * spin**2 / 2
-        tilted, frozen = by_kind(entry for entry in h.entries if single.has(entry))
+        tilted, frozen = by_kind(entry for entry in h.sites.disorder if single.has(entry))
         pair = self.pair.replicated_hat if self.pair in conjugates else sp.S.Zero
-        return SiteTrace(pair, single, h.spin, sp.Tuple(*h.spins.values), sp.Tuple(*tilted), sp.Tuple(*frozen))
+        return SiteTrace(
+            pair, single, h.sites.variable, sp.Tuple(*h.sites.variable.outcomes), sp.Tuple(*tilted), sp.Tuple(*frozen)
+        )
 
     @property
     def exponent(self) -> sp.Expr:
@@ -176,11 +177,11 @@ class Theory:
 
     def parameters(self, *others: sp.Expr) -> list[sp.Symbol]:
         """T, n, and those of the Hamiltonian and of the other expressions."""
-        return [T, n, *sorted(parameters_of(self.hamiltonian.expr, *others) - {N, T, n}, key=str)]
+        return list(_parameters(self.hamiltonian.expr, *others))
 
     def loop_factor(self, matrix: Any) -> sp.Expr:
         """Integrating by parts, the tilt turns each J_ij into this times Σ_a s_i^a s_j^a/N."""
-        couplings = [c for c in self.hamiltonian.terms.couplings if isinstance(c.disorder, MatrixSymbol)]
+        couplings = [c for c in self.hamiltonian.couplings if isinstance(c.disorder, MatrixSymbol)]
         chosen = [
             c
             for c in couplings
@@ -192,6 +193,11 @@ class Theory:
                 f"{', '.join(str(c.disorder) for c in couplings) or 'it has none'}."
             )
         return -2 * chosen[0].strength * chosen[0].disorder.scale ** 2 / T
+
+
+@functools.lru_cache(maxsize=256)
+def _parameters(*expressions: sp.Expr) -> tuple[sp.Symbol, ...]:
+    return T, n, *sorted(parameters_of(*expressions) - {N, T, n}, key=str)
 
 
 def named_values(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: Any) -> dict[sp.Symbol, sp.Expr]:

@@ -5,24 +5,27 @@ is then the n-th power of the trace over one, whatever n is. Each step of Parisi
 which is shared by a block of x replicas.
 """
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import sympy as sp
 
 from replicatk.language.functions import Grouped
-from replicatk.language.measures import Discrete, Gaussian, Line, Measure, Variable, derivative, nested_mean
+from replicatk.language.measures import Gaussian, Line, Measure, Variable, derivative, nested_mean
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import n
 from replicatk.language.text import unused_name
-from replicatk.replica.entries import Kinks, averages_over, corners, listed_values
+from replicatk.replica.entries import Kinks, averages_over, corners, under_the_prior
 from replicatk.replica.nodes import PatternTrace, SiteTrace, symmetric
+from replicatk.semantics.channels import Entry
 from replicatk.semantics.names import names_in
 
 
-class Channel(NamedTuple):
+class Trace(NamedTuple):
     """A trace over n: ψ for one replica in the innermost `field`, and the averages around it from the inside out."""
 
     psi: sp.Expr
@@ -59,7 +62,8 @@ class Channel(NamedTuple):
         return nested_mean(slope**2, self.measures)
 
 
-class OneReplica(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class OneReplica:
     """The trace over one replica in a field, and the disorder that all replicas share."""
 
     # ψ for a field, and one more term in the exponent of the spin.
@@ -68,19 +72,25 @@ class OneReplica(NamedTuple):
     kinks: Kinks
     # The values between which ψ′ lies, if it is bounded.
     slopes: Sequence[sp.Expr] = ()
-    tilted: Sequence[Variable] = ()
-    frozen: Sequence[Variable] = ()
+    tilted: Sequence[Entry] = ()
+    frozen: Sequence[Entry] = ()
     # The Gaussian entries that are just more fields, with their strengths.
-    in_tilted: Mapping[Variable, sp.Expr] = {}
-    in_frozen: Mapping[Variable, sp.Expr] = {}
+    in_tilted: Mapping[Variable, sp.Expr] = dataclasses.field(default_factory=dict)
+    in_frozen: Mapping[Variable, sp.Expr] = dataclasses.field(default_factory=dict)
 
-    @property
+    @functools.cached_property
     def psi(self) -> sp.Expr:
         return self.at(self.field, sp.S.Zero)
 
-    @property
+    @functools.cached_property
     def is_quadratic(self) -> bool:
         return set(monomials(self.psi, [self.field])) <= {1, self.field, self.field**2}
+
+    @functools.cached_property
+    def coefficients(self) -> list[sp.Expr]:
+        """Those of 1, of the field and of its square, where ψ is quadratic."""
+        parts = monomials(self.psi, [self.field])
+        return [parts.get(power, sp.S.Zero) for power in (1, self.field, self.field**2)]
 
     @property
     def added_variances(self) -> tuple[sp.Expr, sp.Expr]:
@@ -90,14 +100,15 @@ class OneReplica(NamedTuple):
 
     def in_energy_units(self, unit: sp.Expr, field_unit: sp.Expr) -> "OneReplica":
         """With ψ multiplied by `unit`, and the field by `field_unit`."""
-        return self._replace(
+        return dataclasses.replace(
+            self,
             at=lambda field, source: unit * self.at(field / field_unit, source / unit),
             kinks=[(sp.expand_mul(position * field_unit), width * field_unit) for position, width in self.kinks],
             in_tilted={entry: x * field_unit for entry, x in self.in_tilted.items()},
             in_frozen={entry: x * field_unit for entry, x in self.in_frozen.items()},
         )
 
-    def channel(self, tilts: Sequence[sp.Expr], variances: Sequence[sp.Expr]) -> Channel:
+    def averaged(self, tilts: Sequence[sp.Expr], variances: Sequence[sp.Expr]) -> Trace:
         """The averages over a field for each level of blocks, which are listed from the largest down."""
         fields = [Variable(f"{self.field.name}{j}") for j in range(len(tilts))] if len(tilts) > 1 else [self.field]
         y, (tilted_variance, frozen_variance) = _fresh(["y"], self.psi), self.added_variances
@@ -111,12 +122,12 @@ class OneReplica(NamedTuple):
             measures.append(Gaussian.of([fields[j]], tilts[j] if law[0] != 0 else 0, inner, law, kinks))
         measures += averages_over(self.tilted, measures[-1].log_mean(), tilts[0])
         if outer:
-            kinks = _for_each_value(self.kinks, self.tilted)
+            kinks = for_each_value(self.kinks, self.tilted)
             measures.append(Gaussian.of([y], 0, measures[-1].log_mean(), [frozen_variance], kinks))
         measures += averages_over(self.frozen, measures[-1].log_mean(), 0)
         parts = ((fields[0], self.in_tilted), (y, self.in_frozen))
         merged = {entry: (field, x) for field, part in parts for entry, x in part.items()}
-        return Channel(psi, fields[-1], measures, merged, with_source, sp.Add(*fields, *outer))
+        return Trace(psi, fields[-1], measures, merged, with_source, sp.Add(*fields, *outer))
 
 
 def _by_parts(integrand: sp.Expr, entry: Variable, strength: sp.Expr, measure: Measure) -> sp.Expr:
@@ -143,10 +154,10 @@ def _fresh(choices: Sequence[str], *expressions: sp.Basic) -> Variable:
     )
 
 
-def site_channel(trace: SiteTrace) -> Channel:
+def symmetric_site(trace: SiteTrace) -> Trace:
     """Under replica symmetry."""
     variance = symmetric(trace.pair)
-    return one_site(trace, symmetric(trace.single) - variance * trace.spin**2 / 2).channel([n], [variance])
+    return one_site(trace, symmetric(trace.single) - variance * trace.spin**2 / 2).averaged([n], [variance])
 
 
 def one_site(trace: SiteTrace, exponent: sp.Expr, tilt: sp.Expr = sp.S.One, is_flat: bool = False) -> OneReplica:
@@ -157,10 +168,10 @@ def one_site(trace: SiteTrace, exponent: sp.Expr, tilt: sp.Expr = sp.S.One, is_f
         (exponent, list(trace.frozen), {}) if is_flat and tilted else _merged(exponent, trace.frozen, s)
     )
     return OneReplica(
-        at=lambda field, source: _one_spin(exponent + field * s + source, s, trace.values, tilt),
+        at=lambda field, source: _one_spin(exponent + field * s + source, s, tilt),
         field=_fresh(["z"], trace),
-        kinks=[(position, width / tilt) for position, width in _crossings(exponent, s, trace.values)],
-        slopes=trace.values,
+        kinks=[(position, width / tilt) for position, width in _crossings(exponent, s, s.values)],
+        slopes=s.values,
         tilted=tilted,
         frozen=frozen,
         in_tilted=in_tilted,
@@ -169,8 +180,8 @@ def one_site(trace: SiteTrace, exponent: sp.Expr, tilt: sp.Expr = sp.S.One, is_f
 
 
 def _merged(
-    exponent: sp.Expr, entries: Sequence[Variable], s: Variable
-) -> tuple[sp.Expr, list[Variable], dict[Variable, sp.Expr]]:
+    exponent: sp.Expr, entries: Sequence[Entry], s: Entry
+) -> tuple[sp.Expr, list[Entry], dict[Variable, sp.Expr]]:
     """A Gaussian entry that only multiplies the spin is one more Gaussian field: the variances add.
 
     Returns the exponent without such entries, the other entries, and the strength of each merged one.
@@ -179,26 +190,23 @@ def _merged(
     for entry in entries:
         strength = derivative(derivative(exponent, entry), s)
         rest = exponent.xreplace({entry: sp.S.Zero})
-        if (
-            listed_values(entry)
-            or strength.has(Variable)
-            or monomials(exponent - rest - strength * entry * s, [entry, s])
-        ):
+        if entry.values or strength.has(Variable) or monomials(exponent - rest - strength * entry * s, [entry, s]):
             others.append(entry)
         else:
             exponent, strengths[entry] = rest, strength
     return exponent, others, strengths
 
 
-def _one_spin(exponent: sp.Expr, s: Variable, values: Sequence[sp.Expr], tilt: sp.Expr) -> sp.Expr:
+def _one_spin(exponent: sp.Expr, s: Entry, tilt: sp.Expr) -> sp.Expr:
     """ψ = ln Tr exp(exponent), or the largest exponent for an infinite tilt."""
+    values, is_weighted = s.values, s.declaration.is_weighted
     if not values:
         line = Line.of([s], tilt, exponent, [0, 1], corners(exponent, s))
         return line.log_mean() - (sp.log(2 * sp.pi) + 1) / (2 * tilt)
-    if len(values) > 2 or tilt.is_infinite:
+    if len(values) > 2 or is_weighted or tilt.is_infinite:
         parts = monomials(exponent, [s]).items()
-        listed = Discrete.of([s], tilt, sp.Add(*(x * c for x, c in parts)), [values])
-        return listed.log_mean() + sp.log(len(values)) / tilt
+        listed = under_the_prior(s, tilt, sp.Add(*(x * c for x, c in parts)))
+        return listed.log_mean() + (0 if is_weighted else sp.log(len(values)) / tilt)
     low, high = ([c * x.xreplace({s: value}) for x, c in monomials(exponent, [s]).items()] for value in values)
     even, odd = (sp.Add(*((x + sign * y) / 2 for x, y in zip(high, low, strict=True))) for sign in (1, -1))
     return even + sp.log(2 * sp.cosh(odd, evaluate=False), evaluate=False)
@@ -214,16 +222,16 @@ def _crossings(exponent: sp.Expr, s: Variable, values: Sequence[sp.Expr]) -> Kin
     return [((exponent.xreplace({s: u}) - exponent.xreplace({s: v})) / (v - u), 2 / abs(v - u)) for u, v in pairs]
 
 
-def _for_each_value(kinks: Kinks, entries: Sequence[Variable]) -> Kinks:
+def for_each_value(kinks: Kinks, entries: Sequence[Entry]) -> Kinks:
     for entry in entries:
-        values = listed_values(entry) or [sp.S.Zero]
+        values = entry.values or [sp.S.Zero]
         kinks = list(dict.fromkeys((x.xreplace({entry: v}), width) for x, width in kinks for v in values))
     return kinks
 
 
-def pattern_channel(trace: PatternTrace) -> Channel:
+def symmetric_pattern(trace: PatternTrace) -> Trace:
     """Under replica symmetry."""
-    return one_pattern(trace.exponent, trace.field, trace.q_diag - trace.q).channel([n], [trace.q])
+    return one_pattern(trace.exponent, trace.field, trace.q_diag - trace.q).averaged([n], [trace.q])
 
 
 def one_pattern(exponent: sp.Expr, u: Variable, spread: sp.Expr, tilt: sp.Expr = sp.S.One) -> OneReplica:

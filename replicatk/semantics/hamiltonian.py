@@ -3,7 +3,7 @@
 import copy
 import functools
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import sympy as sp
@@ -12,11 +12,10 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.functions import corner_arguments
 from replicatk.language.indices import check_summed, unreduced
-from replicatk.language.measures import Variable, derivative
+from replicatk.language.measures import derivative
 from replicatk.language.nodes import ONES, Inner, Member, family_of
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import (
-    Declared,
     HiddenSymbol,
     MultiplierSymbol,
     N,
@@ -31,10 +30,11 @@ from replicatk.language.symbols import (
     with_exact_decimals,
 )
 from replicatk.language.tables import Tabulated
-from replicatk.language.text import latex_name, unused_name
+from replicatk.language.text import unused_name
+from replicatk.semantics.channels import Channel, Entry, Key, OrderSymbol, PatternChannel, SiteAverage, SiteChannel
 from replicatk.semantics.model import plain
 from replicatk.semantics.names import check_names, names_in, overlap_labels
-from replicatk.semantics.terms import Terms, check_written_out, classify, fixed_square, site_disorder, site_function
+from replicatk.semantics.terms import check_written_out, classify, fixed_square, site_disorder, site_function
 
 # What results call their own quantities.
 _RESERVED = (
@@ -56,32 +56,12 @@ _RESERVED = (
 _STEP = sp.Rational(1, 10**60)
 
 
-class OrderSymbol(Declared):
-    """An order parameter or a conjugate. It never equals a parameter of the user's."""
-
-    def _latex(self, printer: Any) -> str:
-        stem, bracket, position = self.name.partition("[")
-        text = latex_name(stem.replace("_hat", "").replace("_diag", ""))
-        text = rf"\hat{{{text}}}" if "_hat" in stem else text
-        subscripts = ["d"] if "_diag" in stem else []
-        if bracket:
-            subscripts.append(latex_name(position.replace("]", "")))
-        return f"{{{text}}}_{{{','.join(subscripts)}}}" if subscripts else text
-
-
-@dataclass(frozen=True)
-class SiteAverage:
-    """`symbol` = `product`/N = (1/N) Σᵢ `function`. Results call it `name`, or `name[position]` in a family."""
-
-    symbol: OrderSymbol
-    product: Inner
-    function: sp.Expr
-    name: str
-    position: int | None = None
-
-
 class Hamiltonian(Printable):
-    """The energy of one vector of `Spins` or `SphericalSpins`, as a function of them and of the disorder."""
+    """The energy of one vector of `Spins` or `SphericalSpins`, as a function of them and of the disorder.
+
+    The theory sees three things in it: the `covariance` of the Gaussian `couplings`, the `channels`, and the
+    `site_energy` E, which is a function of the site averages.
+    """
 
     def __init__(self, expr: Any) -> None:
         self.expr = as_scalar(expr, "a Hamiltonian")
@@ -93,22 +73,62 @@ class Hamiltonian(Printable):
         self.spins = _spins_of(self.expr)
         self.labels = overlap_labels(self.expr)
         self.check_free(*_RESERVED)
-        self.terms = classify(with_exact_decimals(plain(self.expr)), self.spins)
+        terms = classify(with_exact_decimals(plain(self.expr)), self.spins)
+        self.couplings, self.patterns = terms.couplings, terms.patterns
         self._taken = {symbol.name for symbol in parameters_of(self.expr)}
 
         norm = Inner(self.spins, words.EMPTY, self.spins)
-        present = algebra.outermost(self.terms.energy, Inner)
+        present = algebra.outermost(terms.energy, Inner)
         products = list(dict.fromkeys([*self._overlaps(), Inner(ONES, words.EMPTY, self.spins), *present]))
-        # One spin, and the disorder at its site.
-        self.spin = Variable(self.spins.name)
-        self.entries = {Variable(str(base), base): family_of(base) for base in site_disorder(*products)}
-        variables = {self.spins: self.spin} | {entry.details[0]: entry for entry in self.entries}
-        self.averages = tuple(self._average(p, site_function(p, variables)) for p in products if p != norm)
-        self.q, square = self.symbol("q"), fixed_square(self.spins)
-        self.q_diag = self.symbol("q_diag") if square is None else square
-        symbols = {average.product: N * average.symbol for average in self.averages} | {norm: N * self.q_diag}
-        # E: the energy per site, without the Gaussian couplings and the uncondensed patterns.
-        self.site_energy = self.terms.energy.xreplace(symbols).xreplace({N: sp.S.One})
+        spin = Entry(self.spins.name, self.spins)
+        disorder = tuple(Entry(str(vector), vector) for vector in site_disorder(*products))
+        entries = {entry.vector: entry for entry in (spin, *disorder)}
+        averages = tuple(self._average(p, site_function(p, entries), spin) for p in products if p != norm)
+        square = fixed_square(self.spins)
+        q_diag = self.symbol("q_diag") if square is None else square
+        self.sites = SiteChannel(sp.S.One, spin, disorder, averages, self.symbol("q"), q_diag)
+        symbols = {average.product: N * average.symbol for average in averages} | {norm: N * q_diag}
+        self.site_energy = terms.energy.xreplace(symbols).xreplace({N: sp.S.One})
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return self.sites, *self.patterns
+
+    @property
+    def averages(self) -> tuple[SiteAverage, ...]:
+        return self.sites.averages
+
+    @property
+    def q(self) -> OrderSymbol:
+        return self.sites.q
+
+    @property
+    def q_diag(self) -> sp.Expr:
+        return self.sites.q_diag
+
+    @property
+    def covariance(self) -> sp.Expr:
+        """C(q). Independent couplings add."""
+        return sp.Add(*(coupling.covariance(self.q) for coupling in self.couplings))
+
+    @functools.cached_property
+    def keys(self) -> list[Key]:
+        """The quantities that any solution has, with one value each."""
+        responses = ["r" + self.suffix(channel) for channel in self.patterns]
+        averages = [average.key for average in self.averages]
+        return [("q", None), ("q_diag", None), *averages, *((x, None) for x in (*responses, "energy", "entropy"))]
+
+    def suffix(self, patterns: PatternChannel) -> str:
+        """Where there are several families of αN patterns, the names of each one's quantities end in this."""
+        return f"_{patterns.family.name}" if len(self.patterns) > 1 else ""
+
+    def changed(self, **parts: object) -> "Hamiltonian":
+        """With other `couplings`, `sites`, `patterns` or `site_energy`. It still prints as the user wrote it."""
+        other = copy.copy(self)
+        vars(other).update(parts)
+        for remembered in ("constraints", "keys"):
+            vars(other).pop(remembered, None)
+        return other
 
     def check_free(self, *names: str) -> None:
         """Refuse an overlap that has one of these names."""
@@ -131,7 +151,7 @@ class Hamiltonian(Printable):
                 bases += [Member(family, k) for k in range(count)]
         return [Inner(base, words.EMPTY, self.spins) for base in bases]
 
-    def _average(self, product: Inner, function: sp.Expr) -> SiteAverage:
+    def _average(self, product: Inner, function: sp.Expr, spin: Entry) -> SiteAverage:
         label = next(
             (label for label, pair in self.labels.items() if pair == (family_of(product.left), product.right)), None
         )
@@ -139,7 +159,7 @@ class Hamiltonian(Printable):
             position = int(unreduced(product.left.position)) if isinstance(product.left, Member) else None
             symbol = self.symbol(label.name if position is None else f"{label.name}[{position}]")
             return SiteAverage(symbol, product, function, label.name, position)
-        is_magnetization = function == self.spin
+        is_magnetization = function == spin
         name = unused_name(["M"] if is_magnetization else ["w"], self._taken | names_in(self.expr))
         self._taken.add(name)
         return SiteAverage(OrderSymbol(name), product, function, "magnetization" if is_magnetization else name)
@@ -147,14 +167,12 @@ class Hamiltonian(Printable):
     @functools.cached_property
     def constraints(self) -> "Hamiltonian | None":
         """The hard constraints alone, if there are any."""
-        hard = [replace(p, potential=p.constraint, constant=sp.S.Zero) for p in self.terms.potentials if p.is_hard]
+        hard = tuple(replace(x, energy=x.constraint, constant=sp.S.Zero) for x in self.patterns if x.is_hard)
         if not hard:
             return None
-        if tuple(hard) == self.terms.potentials and not self.terms.couplings and self.site_energy == 0:
+        if hard == self.patterns and not self.couplings and self.site_energy == 0:
             return self
-        other = copy.copy(self)
-        other.terms, other.site_energy = Terms(self.spins, (), tuple(hard), sp.S.Zero), sp.S.Zero
-        return other
+        return self.changed(couplings=(), patterns=hard, site_energy=sp.S.Zero)
 
     def kink(self) -> sp.Expr | None:
         """A term of E whose value or slope jumps somewhere, if there is one."""
@@ -173,25 +191,20 @@ class Hamiltonian(Printable):
         print("\n".join(self._explanation()))
 
     def _explanation(self) -> list[str]:
-        values, terms = self.spins.values, self.terms
-        lines = [f"H = {self}", f"Spins: {self.spins}, " + (f"each one of {values}" if values else "on the sphere")]
-        lines += [
-            f"Gaussian couplings {c.disorder}: covariance N*C(q), C = {c.covariance(self.q)}" for c in terms.couplings
+        sites, *patterns = (channel.explanation() for channel in self.channels)
+        couplings = [
+            f"Gaussian couplings {c.disorder}: covariance N*C(q), C = {c.covariance(self.q)}" for c in self.couplings
         ]
-        lines += [
-            f"{p.load}*N uncondensed patterns {p.family}: {'hard constraint' if p.is_hard else 'potential'} "
-            f"V({p.field}) = {p.potential}, for fields with the covariance of the spins"
-            for p in terms.potentials
-        ]
+        lines = [f"H = {self}", sites, *couplings, *patterns]
         used = [average for average in self.averages if self.site_energy.has(average.symbol)]
         if self.site_energy != 0:
             lines.append(f"Site averages: energy N*({self.site_energy})")
         lines += [f"  {a.symbol} = {a.product / N}" for a in used]
         moving = [a.symbol for a in used if self.site_energy.diff(a.symbol).has(OrderSymbol)]
-        if terms.couplings or terms.potentials:
+        if self.couplings or self.patterns:
             moving += [x for x in (self.q, self.q_diag) if isinstance(x, OrderSymbol)]
         random = declared(RandomSymbol, self.expr)
-        tilted = [*(c.disorder for c in terms.couplings), *(symbol for symbol in random if not symbol.is_frozen)]
+        tilted = [*(c.disorder for c in self.couplings), *(symbol for symbol in random if not symbol.is_frozen)]
         groups = {
             "Order parameters": moving,
             "Tilted by Z**n": tilted,

@@ -1,8 +1,5 @@
 """A sum over αN patterns, split into a few condensed overlaps of order 1 and the rest, of order 1/√N."""
 
-from dataclasses import dataclass
-from typing import ClassVar
-
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
@@ -12,63 +9,23 @@ from replicatk.language.nodes import Inner, Member
 from replicatk.language.powers import finite_limit
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol
 from replicatk.language.text import unused_name
+from replicatk.semantics.channels import PatternChannel
 from replicatk.semantics.names import names_in
 
 
-@dataclass(frozen=True)
-class PatternPotential:
-    """The energy of a family of αN patterns, each of which acts through its own overlap alone."""
-
-    OVERLAP: ClassVar[Variable] = Variable("m")
-
-    family: RandomSymbol
-    # α, and the variance of one entry.
-    load: sp.Expr
-    variance: sp.Expr
-    # One pattern's energy is constant + summand(m). With m = u √(variance/N) the summand tends to V(u).
-    constant: sp.Expr
-    summand: sp.Expr
-    potential: sp.Expr
-    field: Variable
-
-    @property
-    def is_hard(self) -> bool:
-        return bool(self.potential.has(sp.oo))
-
-    @property
-    def constraint(self) -> sp.Expr:
-        """V with 0 wherever it is finite."""
-        pieces = sp.piecewise_fold(self.potential).args
-        return sp.Piecewise(*((sp.oo if value.has(sp.oo) else 0, condition) for value, condition in pieces))
-
-    def site_energy(self, spins: SpinSymbol) -> sp.Expr:
-        """The constants and the condensed patterns, per site."""
-        overlaps = (Inner(Member(self.family, k), words.EMPTY, spins) / N for k in range(self.family.condensed))
-        return self.load * self.constant + sp.Add(*(self._condensed().xreplace({self.OVERLAP: m}) for m in overlaps))
-
-    def _condensed(self) -> sp.Expr:
-        limit = None if self.is_hard else _limit(self.summand / N, self.OVERLAP)
-        if limit is None:
-            raise UnsupportedModel(
-                f"a pattern of `{self.family}` with an overlap m of order 1 has the energy `{self.summand}`, which is "
-                "not extensive. Declare the patterns with `condensed=0`, as for a perceptron."
-            )
-        return limit
-
-
-def pattern_potential(family: RandomSymbol, summand: sp.Expr) -> PatternPotential:
-    """Scale a summand in `PatternPotential.OVERLAP` to its limit. Raises unless the sum is extensive."""
-    m, u = PatternPotential.OVERLAP, Variable(unused_name(["u", "v"], names_in(summand)))
+def pattern_channel(family: RandomSymbol, summand: sp.Expr) -> PatternChannel:
+    """Scale a summand in `PatternChannel.OVERLAP` to its limit. Raises unless the sum is extensive."""
+    m, u = PatternChannel.OVERLAP, Variable(unused_name(["u", "v"], names_in(summand)))
     if not (load := finite_limit(family.period / N)):
         raise UnsupportedModel(
             f"`{family}` has {family.period} patterns. The count must be a number or `alpha * rk.N`."
         )
-    if sp.Add(*family.values).expand() != 0:
+    if sp.simplify(family.moment(1)) != 0:
         raise UnsupportedModel(
             f"the entries of `{family}` have a non-zero mean, so all αN patterns overlap with the magnetisation "
             "and their sum is not extensive. Subtract the mean from `values`."
         )
-    variance = sp.Add(*(value**2 for value in family.values)) / len(family.values) if family.values else sp.S.One
+    variance = family.moment(2)
     # What is of order N at m = 0, as in N cosh m, adds up to a constant that the user may have subtracted.
     at_zero = summand.xreplace({m: sp.S.Zero})
     constant = at_zero if at_zero.has(N) and not at_zero.has(sp.oo, sp.zoo, sp.nan) else sp.S.Zero
@@ -78,12 +35,29 @@ def pattern_potential(family: RandomSymbol, summand: sp.Expr) -> PatternPotentia
             f"the sum of `{summand}` over `{family}` is not extensive: it has no finite limit for overlaps m of "
             "order 1/√N. Write it as a function of `sqrt(rk.N) * m[mu]`, or as `rk.N` times one that starts with m²."
         )
-    result = PatternPotential(family, load, variance, constant, summand - constant, potential, u)
-    if potential == 0 and (not family.condensed or result._condensed() == 0):
+    result = PatternChannel(load, u, (), family, potential, variance, constant, summand - constant)
+    if potential == 0 and (not family.condensed or _condensed(result) == 0):
         raise UnsupportedModel(
             f"the sum of `{summand}` over `{family}` is not extensive: it vanishes. Scale it up with N."
         )
     return result
+
+
+def site_energy(patterns: PatternChannel, spins: SpinSymbol) -> sp.Expr:
+    """The constants and the condensed patterns, per site."""
+    overlaps = (Inner(Member(patterns.family, k), words.EMPTY, spins) / N for k in range(patterns.family.condensed))
+    condensed = (_condensed(patterns).xreplace({patterns.OVERLAP: m}) for m in overlaps)
+    return patterns.size * patterns.constant + sp.Add(*condensed)
+
+
+def _condensed(patterns: PatternChannel) -> sp.Expr:
+    limit = None if patterns.is_hard else _limit(patterns.summand / N, patterns.OVERLAP)
+    if limit is None:
+        raise UnsupportedModel(
+            f"a pattern of `{patterns.family}` with an overlap m of order 1 has the energy `{patterns.summand}`, which "
+            "is not extensive. Declare the patterns with `condensed=0`, as for a perceptron."
+        )
+    return limit
 
 
 def _limit(expr: sp.Expr, x: Variable) -> sp.Expr | None:

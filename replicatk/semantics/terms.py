@@ -22,7 +22,8 @@ from replicatk.language.powers import NoPowerLaw, finite_limit, leading
 from replicatk.language.spins import Contraction
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, SpinSymbol, TensorSymbol, declared
-from replicatk.semantics.potentials import PatternPotential, pattern_potential
+from replicatk.semantics import potentials
+from replicatk.semantics.channels import PatternChannel
 
 # Each pattern of a finite set, and each term of a sum over them, is written out, which takes about a millisecond.
 MAX_WRITTEN_OUT = 20_000
@@ -46,9 +47,8 @@ class Coupling:
 class Terms:
     """A Hamiltonian, sorted into the three kinds of term."""
 
-    spins: SpinSymbol
     couplings: tuple[Coupling, ...]
-    potentials: tuple[PatternPotential, ...]
+    patterns: tuple[PatternChannel, ...]
     # E, in terms of inner products over N.
     energy: sp.Expr
 
@@ -73,10 +73,10 @@ def classify(hamiltonian: sp.Expr, spins: SpinSymbol) -> Terms:
         else:
             strengths[term] += coefficient
 
-    potentials = [pattern_potential(family, summand) for family, summand in summands.items()]
-    energy = _energy_per_site(sp.Add(*rest, *(N * potential.site_energy(spins) for potential in potentials)))
+    patterns = [potentials.pattern_channel(family, summand) for family, summand in summands.items()]
+    energy = _energy_per_site(sp.Add(*rest, *(N * potentials.site_energy(x, spins) for x in patterns)))
     couplings = tuple(_coupling(term, strength, spins) for term, strength in strengths.items())
-    return Terms(spins, couplings, tuple(p for p in potentials if p.potential != 0), energy)
+    return Terms(couplings, tuple(x for x in patterns if x.energy != 0), energy)
 
 
 def fixed_square(spins: SpinSymbol) -> sp.Expr | None:
@@ -157,7 +157,7 @@ def _summand(total: PatternSum, spins: SpinSymbol) -> tuple[RandomSymbol, sp.Exp
     index, *others = total.indices
     own = products[0] if len(products) == 1 else None
     if isinstance(own, Inner) and isinstance(own.left, Member) and not own.word and own.right == spins and not others:
-        summand = total.body.xreplace({own: N * PatternPotential.OVERLAP})
+        summand = total.body.xreplace({own: N * PatternChannel.OVERLAP})
         if index not in summand.free_symbols:
             return own.left.family, summand
     raise UnsupportedModel(

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 
 import replicatk as rk
-from replicatk.solvers.saddle.symmetric import system_for
+from replicatk.codegen.statics.functions import Function
 from tests.statics import smooth_hamiltonians
 
 
@@ -37,11 +37,12 @@ def test_the_equations_are_the_gradient_of_f(drawn):
 @settings(max_examples=8)
 @given(smooth_hamiltonians)
 def test_without_replicas_the_anomalous_modes_are_the_longitudinal_ones(drawn):
-    system = system_for(drawn.hamiltonian, {})
-    x = np.array([[{"q": 0.25, "q_diag": 0.6}.get(unknown.name, 0.4) for unknown in system.unknowns]])
+    ansatz = rk.replicate(drawn.hamiltonian).ansatz()
+    point = [*({"q": 0.25, "q_diag": 0.6}.get(unknown.name, 0.4) for unknown in ansatz.unknowns), 1.3, 0]
     polynomials = []
-    for matrix in (system.ansatz.anomalous, system.ansatz.longitudinal):
-        values = system.run(system.compiled(list(matrix)), x, np.array([[1.3, 0]])).reshape(matrix.shape)
+    for matrix in (ansatz.anomalous, ansatz.longitudinal):
+        entries = Function.of([*ansatz.unknowns, *ansatz.parameters], list(matrix.xreplace(ansatz.responses)))
+        values = entries([point]).reshape(matrix.shape)
         # The modes of order parameters that are no unknowns are 1, and leave this unchanged.
         polynomials.append([np.linalg.det(np.eye(matrix.rows) * (1 - x) + values * x) for x in (0.5, 1, 2)])
     np.testing.assert_allclose(*polynomials, atol=1e-8)

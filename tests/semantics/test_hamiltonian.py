@@ -29,10 +29,10 @@ def test_any_spelling_of_the_hopfield_model(expr):
 
 
 def test_a_function_of_all_overlaps_splits_into_condensed_and_gaussian_parts():
-    terms = rk.Hamiltonian(-N * rk.Sum(sp.cosh(m[mu]) - 1, mu)).terms
-    (potential,) = terms.potentials
-    assert potential.potential == -(potential.field**2) / 2
-    assert sp.simplify(terms.energy - 1 + sp.cosh(m[0])) == 0
+    H = rk.Hamiltonian(-N * rk.Sum(sp.cosh(m[mu]) - 1, mu))
+    (potential,) = H.patterns
+    assert potential.energy == -(potential.variable**2) / 2
+    assert sp.simplify(H.site_energy - 1 + sp.cosh(H.averages[0].symbol)) == 0
 
 
 def test_couplings_of_one_matrix_add_in_strength_and_of_different_ones_in_variance():

@@ -8,6 +8,7 @@ import sympy as sp
 import replicatk as rk
 from replicatk import T, models, n
 from replicatk.codegen import flow
+from replicatk.codegen.statics import functions
 from replicatk.dynamics import closing, jacobi, lanczos, series, spin_flow
 from replicatk.language import averages, words
 from replicatk.language.indices import Index, reindex
@@ -18,7 +19,7 @@ from replicatk.replica.broken import tree
 from replicatk.replica.symmetric import ansatz as symmetric
 from replicatk.semantics import potentials, system, terms
 from replicatk.semantics.memory import filters
-from replicatk.solvers.saddle import symmetric as saddle
+from replicatk.solvers.equilibrium import problem
 from tests.cases import first_quick
 
 SLIGHTLY = 1 + sp.Rational(1, 10**6)
@@ -114,7 +115,7 @@ FAULTS = {
     "a condensed pattern": (
         models.hopfield,
         "disorder averages",
-        potentials.PatternPotential,
+        potentials,
         "site_energy",
         after(slightly),
     ),
@@ -168,7 +169,13 @@ FAULTS = {
         "free_energy",
         cached(lambda f: f * (1 + (abs(n) - n) / 10**4)),
     ),
-    "the solver's quadrature": (sk, "solver's code", saddle, "evaluated", after(lambda x: x * (1 + 1e-6))),
+    "the solver's quadrature": (
+        sk,
+        "solver's code",
+        functions.CompiledEquations,
+        "points",
+        after(lambda x: type(x)(x.table * (1 + 1e-6), x.size)),
+    ),
     "generated code": (du, "numpy backend", flow.Flow, "rates", after(lambda x: x * (1 + 1e-6))),
 }
 
@@ -176,7 +183,7 @@ FAULTS = {
 def forget():
     """Whatever was derived with or without the fault."""
     sp.core.cache.clear_cache()
-    for function in (action._action, saddle._systems, averages.site_average):
+    for function in (action._action, problem._theory, averages.site_average):
         getattr(function, "cache_clear", tuple)()
 
 

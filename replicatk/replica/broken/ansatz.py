@@ -17,8 +17,8 @@ from replicatk.replica.laplace.limit import Laplace
 from replicatk.replica.substitution import Ansatz
 from replicatk.replica.theory import Theory
 from replicatk.replica.tidying import by_coefficient, by_power_of_temperature
+from replicatk.semantics.channels import OrderSymbol
 from replicatk.semantics.equations import Relations
-from replicatk.semantics.hamiltonian import OrderSymbol
 
 MAX_STEPS = 40
 
@@ -37,6 +37,7 @@ class Broken(Ansatz):
         self.theory, self.hamiltonian, self.breaks, self.steps = theory, theory.hamiltonian, tuple(breaks), len(breaks)
         self.parameters = theory.parameters(*(x for x in breaks if x is not None))
         h, self._cold_n = self.hamiltonian, cold_n
+        h.check_free("chi", "beta_x", "replicons")
         self.q = self._each_level(h.q)
         self.x = self._each_level(h.symbol("x" if cold_n is None else "beta_x"))[:-1]
 
@@ -110,7 +111,7 @@ class Broken(Ansatz):
             y * change for y, change in zip(self._tilts, self._level_changes(tree.level), strict=True) if change != 0
         )
         algebraic = self._at_level(tree.own, self.steps) - tree.chi_hat * self.hamiltonian.q_diag / 2 + sp.Add(*steps)
-        traces = self._site.value + sp.Add(*(family.load * trace.value for family, trace in self._patterns))
+        traces = self._site.value + sp.Add(*(family.channel.size * trace.value for family, trace in self._patterns))
         return by_coefficient(-self._physical(algebraic), by_power_of_temperature) - self._physical(traces)
 
     @functools.cached_property
@@ -134,7 +135,9 @@ class Broken(Ansatz):
             zip(self.x, self.breaks, self._level_changes(tree.level)[1:], strict=True), 1
         ):
             if fixed is None:
-                slope = site.by_tilt(j) + sp.Add(*(family.load * trace.by_tilt(j) for family, trace in self._patterns))
+                slope = site.by_tilt(j) + sp.Add(
+                    *(family.channel.size * trace.by_tilt(j) for family, trace in self._patterns)
+                )
                 rows.append(
                     (x, sp.Add(*(x * term for term in sp.Add.make_args(slope))) / sp.factor(-self._physical(change)))
                 )

@@ -6,7 +6,6 @@ import sympy as sp
 
 from replicatk.language.functions import LogRatio
 from replicatk.language.measures import Gaussian, Measure, derivative, nested_mean
-from replicatk.language.monomials import monomials
 from replicatk.replica.broken.quadratic import QuadraticLevels
 from replicatk.replica.entries import averages_over
 from replicatk.replica.traces import OneReplica
@@ -17,37 +16,37 @@ class Nested:
 
     def __init__(self, replica: OneReplica, tilts: Sequence[sp.Expr], variances: Sequence[sp.Expr]) -> None:
         self.replica, self._count = replica, len(tilts)
-        self._channel = replica.channel(tilts, variances)
+        self._trace = replica.averaged(tilts, variances)
         self._tilts, self._variance = tilts, variances[-1] + replica.added_variances[0] * int(len(tilts) == 1)
 
     @property
     def value(self) -> sp.Expr:
-        return self._channel.value
+        return self._trace.value
 
     def mean(self, function: sp.Expr) -> sp.Expr:
-        return nested_mean(self._placed(function), self._channel.measures)
+        return nested_mean(self._placed(function), self._trace.measures)
 
     def _placed(self, function: sp.Expr) -> sp.Expr:
-        return function.xreplace({self.replica.field: self._channel.total})
+        return function.xreplace({self.replica.field: self._trace.total})
 
     def square(self, level: int) -> sp.Expr:
         """ψ′ is averaged within a block of this level, and then squared. Level −1 holds all the tilted disorder."""
-        measures = self._channel.measures
+        measures = self._trace.measures
         depth = self._count - 1 - level if level >= 0 else sum(m.tilt != 0 for m in measures)
-        slope = derivative(self._channel.psi, self._channel.field)
+        slope = derivative(self._trace.psi, self._trace.field)
         return nested_mean(nested_mean(slope, measures[:depth]) ** 2, measures[depth:])
 
     def curvature(self, is_cold: bool) -> sp.Expr:
         """The mean of ψ″. At T = 0 that has δ peaks, and is integrated by parts."""
-        z, measures = self._channel.field, self._channel.measures
-        slope = derivative(self._channel.psi, z)
+        z, measures = self._trace.field, self._trace.measures
+        slope = derivative(self._trace.psi, z)
         if not is_cold:
             return nested_mean(derivative(slope, z), measures)
         return nested_mean(z * slope, measures) / self._variance - self._tilts[-1] * self.square(self._count - 1)
 
     def by_tilt(self, level: int) -> sp.Expr:
         """∂Ψ/∂y at this level."""
-        measure, *outer = self._channel.measures[self._count - 1 - level :]
+        measure, *outer = self._trace.measures[self._count - 1 - level :]
         constant, varying = measure.psi.as_independent(*measure.variables, as_Add=True)
         whole = measure.log_mean() - constant
         return (nested_mean(varying, [measure, *outer]) - nested_mean(whole, outer)) / self._tilts[level]
@@ -57,8 +56,8 @@ class Closed:
     """The same for a quadratic ψ."""
 
     def __init__(self, replica: OneReplica, tilts: Sequence[sp.Expr], variances: Sequence[sp.Expr]) -> None:
-        self.replica, z = replica, replica.field
-        a, b, half = (monomials(replica.psi, [z]).get(x, sp.S.Zero) for x in (1, z, z**2))
+        self.replica = replica
+        a, b, half = replica.coefficients
         self._c, (tilted, frozen) = sp.factor(2 * half), replica.added_variances
         p, d = self._c.as_numer_denom()
         p, d = (-p, -d) if d.as_coeff_Add()[0] < 0 or d.is_Symbol else (p, d)  # only for the eye: 1 − χ, and λ

@@ -13,7 +13,7 @@ from replicatk.language.text import unused_name
 from replicatk.replica.landau.graphs import Counting, Graph, Marks, Series, collected, linked_clusters
 from replicatk.replica.landau.line_integral import LineIntegral
 from replicatk.replica.theory import BETA
-from replicatk.semantics.hamiltonian import OrderSymbol
+from replicatk.semantics.channels import OrderSymbol
 from replicatk.semantics.system import Pairs
 
 Powers = tuple[int, ...]

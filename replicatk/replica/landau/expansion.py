@@ -299,7 +299,7 @@ class Landau(Printable):
             numbers[absent] = (self._origin - present).xreplace(numbers)
         if numbers[T] <= 0:
             raise InvalidInput(f"a Landau expansion needs T > 0, not {float(numbers[T])}. Use rk.solve() at T = 0.")
-        if given[n] < 0 and any(potential.is_hard for potential in self.hamiltonian.terms.potentials):
+        if given[n] < 0 and any(potential.is_hard for potential in self.hamiltonian.patterns):
             raise UnsupportedModel("under hard constraints, samples without any state dominate at n < 0. Use n ≥ 0.")
         self._require_solvable()
         attributes = provenance(self.hamiltonian, [self.hamiltonian.expr], {x: float(y) for x, y in numbers.items()})

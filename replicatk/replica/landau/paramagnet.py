@@ -14,7 +14,7 @@ from replicatk.replica.landau.cumulants import Names, pattern_cumulants
 from replicatk.replica.landau.sites import Site
 from replicatk.replica.symmetric.ansatz import per_replica
 from replicatk.replica.theory import PatternTerm, Theory
-from replicatk.semantics.hamiltonian import OrderSymbol
+from replicatk.semantics.channels import OrderSymbol
 
 
 class OrderParameter(NamedTuple):
@@ -40,7 +40,7 @@ class Paramagnet:
             raise UnsupportedModel(f"the energy has no power series where `{argument}` vanishes. Use rk.solve().")
 
         self.patterns = [
-            (term.load, *pattern_cumulants(term.trace.exponent, term.trace.field, h.q_diag, self.names))
+            (term.channel.size, *pattern_cumulants(term.trace.exponent, term.trace.field, h.q_diag, self.names))
             for term in theory.patterns
         ]
         conjugates = {x: self.curvature(x) for x in candidates if not x.is_odd}
@@ -54,9 +54,9 @@ class Paramagnet:
         legendre = legendre.xreplace(dict.fromkeys((x.symbol for x in fixed), sp.S.Zero))
         if theory.multiplier is not None:
             multiplier = theory.multiplier if exponent != 0 else sp.S.One  # a bare Gaussian has ⟨s²⟩ = 1/λ
-            self.locals.append(OrderParameter(None, h.spin**2, False))
+            self.locals.append(OrderParameter(None, h.sites.variable**2, False))
             self.unknowns += [multiplier] * (exponent != 0)
-            exponent, legendre = exponent - multiplier * h.spin**2 / 2, legendre + multiplier / 2
+            exponent, legendre = exponent - multiplier * h.sites.variable**2 / 2, legendre + multiplier / 2
         self.site = Site(h, exponent, [x.function for x in self.locals], [x.is_odd for x in self.locals], self.names)
         self.equations = self._equations()
         self.phi = legendre + self.site.log_total + sp.Add(*(load * value for load, value, _ in self.patterns))
@@ -64,7 +64,7 @@ class Paramagnet:
     def _split(self, single: sp.Expr) -> tuple[sp.Expr, list[OrderParameter]]:
         """Each site average as the sum of an even and an odd one."""
         h = self.theory.hamiltonian
-        s, found = h.spin, [OrderParameter(h.q_diag, h.spin**2, False)] * h.q_diag.is_Symbol
+        s, found = h.sites.variable, [OrderParameter(h.q_diag, h.sites.variable**2, False)] * h.q_diag.is_Symbol
         for average in (average for average in h.averages if single.has(average.symbol)):
             g = average.function
             even, odd = (sp.expand_mul((g + sign * g.xreplace({s: -s})) / 2) for sign in (1, -1))
@@ -109,10 +109,10 @@ class Paramagnet:
     def starts(self) -> list[list[sp.Expr]]:
         """Guesses for the `unknowns`: their values when the spins have all sizes alike, or mostly one."""
         h, even = self.theory.hamiltonian, [x for x in self.locals if not x.is_odd][: len(self.unknowns)]
-        ones = dict.fromkeys(h.entries, sp.S.One)
+        ones = dict.fromkeys(h.sites.disorder, sp.S.One)
         sizes = sorted({abs(value) for value, _ in h.spins.outcomes}, key=str) or [sp.S.One]
         functions = [sp.S.One if x.symbol is None else x.function.xreplace(ones) for x in even]
-        pure = [[g.xreplace({h.spin: size}) for g in functions] for size in sizes]
+        pure = [[g.xreplace({h.sites.variable: size}) for g in functions] for size in sizes]
         mean = [sp.Add(*column) / len(pure) for column in zip(*pure, strict=True)]
         return [mean, *([(9 * x + y) / 10 for x, y in zip(row, mean, strict=True)] for row in pure if row != mean)]
 
@@ -145,10 +145,10 @@ def _require_symmetry(theory: Theory) -> None:
             f"the spins `{h.spins}` give the values {value} and {-value} different weights. That acts as a field of "
             "order 1, so Q is never small and f has no Landau expansion. Write a weak field in H, or use rk.solve()."
         )
-    for potential in (p for p in theory.potentials if not _is_even(p.potential, p.field)):
+    for potential in (p for p in theory.hamiltonian.patterns if not _is_even(p.energy, p.variable)):
         raise UnsupportedModel(
-            f"the potential `{potential.potential}` of the patterns `{potential.family}` is not even in "
-            f"{potential.field}. It acts as a random field of order 1, so Q is never small. Use rk.solve()."
+            f"the potential `{potential.energy}` of the patterns `{potential.family}` is not even in "
+            f"{potential.variable}. It acts as a random field of order 1, so Q is never small. Use rk.solve()."
         )
 
 

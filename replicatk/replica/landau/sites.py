@@ -47,16 +47,18 @@ class Site:
         self, h: Hamiltonian, exponent: sp.Expr, functions: Sequence[sp.Expr], odd: Sequence[bool], names: Names
     ) -> None:
         self._h, self._names, self._functions, self._odd = h, names, functions, odd
-        inside = sp.Tuple(exponent, *(part for g in functions for part in monomials(g, [h.spin])))
-        listed = [entry for entry in h.entries if inside.has(entry)]
-        for entry in (entry for entry in listed if not h.entries[entry].values):
+        inside = sp.Tuple(exponent, *(part for g in functions for part in monomials(g, [h.sites.variable])))
+        listed = [entry for entry in h.sites.disorder if inside.has(entry)]
+        for entry in (entry for entry in listed if not entry.values):
             raise UnsupportedModel(
                 f"the Gaussian disorder `{entry}` changes the weight of a spin even at Q = 0, so the Landau "
                 "coefficients are not its cumulants. Give it a few `values=`, or use rk.solve()."
             )
-        if (count := sp.prod(len(h.entries[entry].outcomes) for entry in listed)) > MAX_KINDS:
+        if (count := sp.prod(len(entry.outcomes) for entry in listed)) > MAX_KINDS:
             raise TooLarge(f"the paramagnet has {count} kinds of site, and the limit is {MAX_KINDS}. Use fewer values.")
-        self._symbolic = [entry for entry in h.entries if entry not in listed and sp.Tuple(*functions).has(entry)]
+        self._symbolic = [
+            entry for entry in h.sites.disorder if entry not in listed and sp.Tuple(*functions).has(entry)
+        ]
         tilted, frozen = map(self._choices, by_kind(listed))
         # One list of kinds for each value of the frozen disorder, and the probability of that value.
         self._groups = [self._kinds(exponent, outer.values, tilted) for outer in frozen]
@@ -65,11 +67,11 @@ class Site:
     def _choices(self, entries: Sequence[Variable]) -> list[_Choice]:
         return [
             _Choice(dict(zip(entries, (value for value, _ in pairs), strict=True)), sp.Mul(*(p for _, p in pairs)))
-            for pairs in itertools.product(*(self._h.entries[entry].outcomes for entry in entries))
+            for pairs in itertools.product(*(entry.outcomes for entry in entries))
         ]
 
     def _kinds(self, exponent: sp.Expr, frozen: dict[Variable, sp.Expr], tilted: list[_Choice]) -> list[Kind]:
-        s, cases, priors = self._h.spin, [frozen | x.values for x in tilted], [x.probability for x in tilted]
+        s, cases, priors = self._h.sites.variable, [frozen | x.values for x in tilted], [x.probability for x in tilted]
         kinds: list[Kind] = []
         weights = [Weight(exponent.xreplace(choice), s, self._h.spins.outcomes, self._names) for choice in cases]
         for choice, prior, weight in zip(cases, priors, weights, strict=True):
@@ -97,8 +99,8 @@ class Site:
         return sp.Add(*map(sp.Mul, self._probabilities, total)) - sphere
 
     def _averaged(self, expr: sp.Expr, frozen: bool) -> sp.Expr:
-        for entry in (e for e in self._symbolic if self._h.entries[e].is_frozen == frozen and expr.has(e)):
-            if outcomes := self._h.entries[entry].outcomes:
+        for entry in (e for e in self._symbolic if e.is_frozen == frozen and expr.has(e)):
+            if outcomes := entry.outcomes:
                 expr = sp.Add(*(probability * expr.xreplace({entry: value}) for value, probability in outcomes))
                 continue
             parts = monomials(expr, [entry]).items()
@@ -130,7 +132,7 @@ class Site:
     def name(self, source: int, symbol: sp.Symbol) -> None:
         """Where all sites are alike, the mean of a function goes by the name of its order parameter."""
         kinds, function = list(itertools.chain(*self._groups)), self._functions[source]
-        if len(kinds) == 1 and not function.has(*self._h.entries):
+        if len(kinds) == 1 and not function.has(*self._h.sites.disorder):
             self._names.symbols.setdefault(kinds[0].weight.explicit_mean(function), symbol)
 
     def series(self, sources: dict[int, int], counting: Counting, limit: int) -> Series:

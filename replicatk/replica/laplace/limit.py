@@ -21,12 +21,12 @@ from replicatk.language.monomials import monomials
 from replicatk.language.symbols import T, n
 from replicatk.language.text import is_latex
 from replicatk.replica.display import printed
-from replicatk.replica.entries import averages_over, by_kind, choices, corners, listed_values
+from replicatk.replica.entries import averages_over, by_kind, choices, corners, under_the_prior
 from replicatk.replica.laplace.activation import activation
 from replicatk.replica.substitution import Ansatz
 from replicatk.replica.theory import BETA, PatternTerm, Theory, named_values
+from replicatk.semantics.channels import OrderSymbol
 from replicatk.semantics.equations import Relations
-from replicatk.semantics.hamiltonian import OrderSymbol
 
 
 class Laplace(Ansatz):
@@ -41,25 +41,27 @@ class Laplace(Ansatz):
         h.check_free("margin", "beta_r")
         self._energy = theory.site_energy.xreplace({T: sp.S.Zero})
         self._functions = {average.symbol: average.function for average in h.averages}
-        self._functions |= {h.q_diag: h.spin**2} if h.q_diag.is_Symbol else {}
+        self._functions |= {h.q_diag: h.sites.variable**2} if h.q_diag.is_Symbol else {}
         self._sources = {x: -derivative(self._energy, x) for x in self._functions}
         self.unknowns = [x for x in self._functions if any(source.has(x) for source in self._sources.values())]
         self._exponent = sp.Add(*(self._sources[x] * function for x, function in self._functions.items()))
         self._peaks = [_peak(term) for term in theory.patterns]
 
-        self._measures: list[Measure] = [Discrete.of([h.spin], sp.oo, self._exponent, [h.spins.values])]
-        tilted, frozen = by_kind(filter(listed_values, h.entries))
+        self._measures: list[Measure] = [under_the_prior(h.sites.variable, sp.oo, self._exponent)]
+        tilted, frozen = by_kind(entry for entry in h.sites.disorder if entry.values)
         for entries, tilt in ((tilted, sign * sp.oo if sign else 0), (frozen, 0)):
             self._measures += averages_over(entries, self._measures[-1].log_mean(), tilt)
 
     def _average(self, x: OrderSymbol) -> sp.Expr:
         """A Gaussian entry is not in the exponent, so it is averaged first."""
-        gaussian = [entry for entry in self.hamiltonian.entries if not listed_values(entry)]
+        gaussian = [entry for entry in self.hamiltonian.sites.disorder if not entry.values]
         return nested_mean(self._functions[x], [*averages_over(gaussian, sp.S.Zero, 0), *self._measures])
 
     @functools.cached_property
     def free_energy(self) -> sp.Expr:
-        patterns = (term.load * peak.height for term, peak in zip(self.theory.patterns, self._peaks, strict=True))
+        patterns = (
+            term.channel.size * peak.height for term, peak in zip(self.theory.patterns, self._peaks, strict=True)
+        )
         couplings = (self._sources[x] * x for x in self._functions)
         return sp.expand_mul(self._energy + sp.Add(*couplings, *patterns), deep=False) - self._measures[-1].log_mean()
 
@@ -76,16 +78,20 @@ class Laplace(Ansatz):
     def shift(self) -> sp.Expr:
         """w."""
         return sp.Add(
-            *(term.load * peak.curvature for term, peak in zip(self.theory.patterns, self._peaks, strict=True))
+            *(term.channel.size * peak.curvature for term, peak in zip(self.theory.patterns, self._peaks, strict=True))
         )
 
     @functools.cached_property
     def margin(self) -> sp.Expr:
         """The least of e(s) − e(s′) − w (s − s′)²/2, over the other values s′ and the frozen disorder."""
-        h, other = self.hamiltonian, Variable(f"{self.hamiltonian.spin.name}'")
-        loss = self._exponent - self._exponent.xreplace({h.spin: other}) - self.shift * (h.spin - other) ** 2 / 2
+        h, other = self.hamiltonian, Variable(f"{self.hamiltonian.sites.variable.name}'")
+        loss = (
+            self._exponent
+            - self._exponent.xreplace({h.sites.variable: other})
+            - self.shift * (h.sites.variable - other) ** 2 / 2
+        )
         rivals = Discrete.of(
-            [other], -sp.oo, sp.Piecewise((sp.oo, sp.Eq(other, h.spin)), (loss, True)), [h.spins.values]
+            [other], -sp.oo, sp.Piecewise((sp.oo, sp.Eq(other, h.sites.variable)), (loss, True)), self._measures[0].law
         )
         margin = rivals.log_mean()
         for measure in self._measures:
@@ -104,9 +110,12 @@ class Laplace(Ansatz):
         if (replicas := values.get(n, n)).is_number and sp.sign(replicas) != self.sign:
             raise InvalidInput(f"this limit is for the other sign of n. Use `.zero_temperature(n={replicas})`.")
         exponent = self._exponent.xreplace(values)
-        tilted, frozen = map(choices, by_kind(entry for entry in h.entries if exponent.has(entry)))
+        tilted, frozen = map(choices, by_kind(entry for entry in h.sites.disorder if exponent.has(entry)))
         gains = [
-            [{s: exponent.xreplace({h.spin: s, **outer, **inner}) for s in h.spins.values} for inner in tilted]
+            [
+                {s: exponent.xreplace({h.sites.variable: s, **outer, **inner}) for s in h.sites.variable.values}
+                for inner in tilted
+            ]
             for outer in frozen
         ]
         return activation(gains, self.shift.xreplace(values), replicas, self.sign)
@@ -116,11 +125,11 @@ class Laplace(Ansatz):
         h = self.hamiltonian
         q = self._average(h.q_diag) if h.q_diag.is_Symbol else h.q_diag
         found = {"q": q, "q_diag": q, **self.theory.averages_by_name(self._average)}
-        for potential, peak in zip(self.theory.potentials, self._peaks, strict=True):
-            name = "r" + self.theory.suffix(potential)
+        for term, peak in zip(self.theory.patterns, self._peaks, strict=True):
+            name = "r" + term.suffix
             # Around the peak, the tilted weight of u is a Gaussian with the variance T/|n V″|.
-            found[name] = potential.variance * peak.square
-            found[f"beta_{name}"] = potential.variance / (-n * peak.curvature)
+            found[name] = term.channel.variance * peak.square
+            found[f"beta_{name}"] = term.channel.variance / (-n * peak.curvature)
         return found | {"energy": self.free_energy}
 
     def _text(self, printer: Any) -> str:
@@ -152,15 +161,15 @@ def continuous_variables(theory: Theory) -> list[Variable]:
     """Those in the energy of a site."""
     h = theory.hamiltonian
     used = sp.Tuple(*(average.function for average in h.averages if theory.site_energy.has(average.symbol)))
-    gaussian = [entry for entry in h.entries if not listed_values(entry) and used.has(entry)]
-    return gaussian if h.spins.values else [*gaussian, h.spin]
+    gaussian = [entry for entry in h.sites.disorder if not entry.values and used.has(entry)]
+    return gaussian if h.spins.values else [*gaussian, h.sites.variable]
 
 
 def _check(theory: Theory, sign: sp.Expr) -> None:
     h = theory.hamiltonian
-    if h.terms.couplings:
+    if h.couplings:
         raise UnsupportedModel(
-            f"at n {'<' if sign < 0 else '>'} 0 the tilt moves the Gaussian `{h.terms.couplings[0].disorder}` without "
+            f"at n {'<' if sign < 0 else '>'} 0 the tilt moves the Gaussian `{h.couplings[0].disorder}` without "
             "bound as T → 0, and the replica-symmetric f diverges as 1/T. Use T > 0"
             + ", or break the symmetry at x = 0 with `.ansatz(steps=1, breaks=[0])`" * bool(sign < 0)
             + "."

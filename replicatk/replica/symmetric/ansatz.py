@@ -19,9 +19,9 @@ from replicatk.replica.symmetric.anomalous import pattern_response, site_respons
 from replicatk.replica.symmetric.stability_line import Saddle, at_low_temperature, near_a_point
 from replicatk.replica.theory import BETA, Theory, named_values
 from replicatk.replica.tidying import by_coefficient, by_power_of_temperature, quotient, with_factored_logarithms
-from replicatk.replica.traces import pattern_channel, site_channel
+from replicatk.replica.traces import symmetric_pattern, symmetric_site
+from replicatk.semantics.channels import OrderSymbol
 from replicatk.semantics.equations import Relations
-from replicatk.semantics.hamiltonian import OrderSymbol
 
 
 def per_replica(exponent: sp.Expr) -> sp.Expr:
@@ -34,7 +34,7 @@ def per_replica(exponent: sp.Expr) -> sp.Expr:
 def _over_n(piece: sp.Expr) -> sp.Expr:
     if isinstance(piece, ReplicaSum):
         return (n - 1) ** (len(piece.replicas) - 1) * symmetric(piece.body)
-    return (site_channel(piece) if isinstance(piece, SiteTrace) else pattern_channel(piece)).value
+    return (symmetric_site(piece) if isinstance(piece, SiteTrace) else symmetric_pattern(piece)).value
 
 
 class ReplicaSymmetric(Ansatz):
@@ -46,8 +46,8 @@ class ReplicaSymmetric(Ansatz):
     def __init__(self, theory: Theory) -> None:
         self.theory, self.hamiltonian, self.parameters = theory, theory.hamiltonian, theory.parameters()
         conjugates = [*theory.sources.values(), theory.pair, *filter(None, [theory.diagonal])]
-        self._site = site_channel(theory.site_trace(conjugates))
-        self._patterns = [pattern_channel(term.trace) for term in theory.patterns]
+        self._site = symmetric_site(theory.site_trace(conjugates))
+        self._patterns = [symmetric_pattern(term.trace) for term in theory.patterns]
         self._hats = {c.hat: sp.expand_mul(symmetric(c.value).xreplace({BETA: 1 / T})) for c in conjugates}
         self._substitutions = {BETA: 1 / T}
         if theory.diagonal is not None and theory.multiplier is not None:
@@ -57,11 +57,11 @@ class ReplicaSymmetric(Ansatz):
         self._slopes = {c.order: quotient(derivative(self._site.value, c.hat), c.weight) for c in conjugates}
         self._averages = {x: self._physical(slope) for x, slope in self._slopes.items()}
         self.responses: dict[OrderSymbol, sp.Expr] = {}
-        for term, channel in zip(theory.patterns, self._patterns, strict=True):
-            slope = quotient(derivative(channel.value, self.hamiltonian.q), term.gain * (n - 1) / 2)
+        for term, trace in zip(theory.patterns, self._patterns, strict=True):
+            slope = quotient(derivative(trace.value, self.hamiltonian.q), term.gain * (n - 1) / 2)
             self.responses[term.response] = self._physical(slope)
             if (q_diag := self.hamiltonian.q_diag).is_Symbol:
-                slope = (2 * derivative(channel.value, q_diag) - term.shift) / term.gain
+                slope = (2 * derivative(trace.value, q_diag) - term.shift) / term.gain
                 self.responses[term.response_diag] = self._physical(slope)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -120,7 +120,7 @@ class ReplicaSymmetric(Ansatz):
         """
         theory, q = self.theory, self.hamiltonian.q
         patterns = (
-            term.load * channel.response(2) for term, channel in zip(theory.patterns, self._patterns, strict=True)
+            term.channel.size * trace.response(2) for term, trace in zip(theory.patterns, self._patterns, strict=True)
         )
         curvature = sp.Add(*map(self._physical, [BETA**2 * theory.covariance.diff(q, 2), *patterns]))
         return 1 - curvature * self._physical(self._site.response(2))
@@ -131,15 +131,15 @@ class ReplicaSymmetric(Ansatz):
         theory, h = self.theory, self.hamiltonian
         own = {c: average.function for average, c in theory.sources.items() if c.order in self.unknowns}
         diagonal = [theory.diagonal] if theory.diagonal and (theory.multiplier or h.q_diag in self.unknowns) else []
-        functions, conjugates = [*own.values(), *[h.spin**2] * len(diagonal)], [*own, *diagonal]
-        site = site_response(self._site, functions, h.spin, [c.share for c in conjugates])
+        functions, conjugates = [*own.values(), *[h.sites.variable**2] * len(diagonal)], [*own, *diagonal]
+        site = site_response(self._site, functions, h.sites.variable, [c.share for c in conjugates])
         if theory.multiplier:  # its own λ holds each replica on the sphere
             keep = [*range(len(own)), -1]
             site, conjugates = site[keep, keep] - site[keep, -2] * site[-2, keep] / site[-2, -2], list(own)
         conjugates.append(theory.pair)
         energy = sp.Matrix([[derivative(symmetric(c.value), other.order) for other in conjugates] for c in conjugates])
-        for term, channel in zip(theory.patterns, self._patterns, strict=True):
-            response = term.load * pattern_response(channel, has_diagonal=h.q_diag.is_Symbol)
+        for term, trace in zip(theory.patterns, self._patterns, strict=True):
+            response = term.channel.size * pattern_response(trace, has_diagonal=h.q_diag.is_Symbol)
             energy[-response.rows :, -response.rows :] += response
         site, energy = (matrix.applyfunc(lambda x: self._physical(x, sp.sympify)) for matrix in (site, energy))
         return sp.eye(len(conjugates)) - site * energy
@@ -171,11 +171,10 @@ class ReplicaSymmetric(Ansatz):
             return self._averages[x] if x.is_Symbol and x not in self.unknowns else x
 
         found = {"q": value(h.q), "q_diag": value(h.q_diag), **self.theory.averages_by_name(value)}
-        for potential, channel in zip(self.theory.potentials, self._patterns, strict=True):
+        for term, trace in zip(self.theory.patterns, self._patterns, strict=True):
             # By parts, the thermal mean of u is z + (q_diag − q) ψ′(z).
-            mean = channel.field + (h.q_diag - h.q) * derivative(channel.psi, channel.field)
-            name = "r" + self.theory.suffix(potential)
-            found[name] = self._physical(potential.variance * nested_mean(mean**2, channel.measures))
+            mean = trace.field + (h.q_diag - h.q) * derivative(trace.psi, trace.field)
+            found["r" + term.suffix] = self._physical(term.channel.variance * nested_mean(mean**2, trace.measures))
         return found | {"energy": self.energy, "entropy": self.entropy}
 
     def loop(self, k: Any, matrix: Any = None) -> sp.Expr:

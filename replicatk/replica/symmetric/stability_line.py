@@ -91,10 +91,10 @@ def _written_out(expr: sp.Expr) -> sp.Expr:
         measure = average.measure
         if not isinstance(measure, Discrete):
             raise UnsupportedModel(f"`{average}` has no closed form at this point. Use rk.transition() for the line.")
-        choices = [dict(zip(measure.variables, values, strict=True)) for values in itertools.product(*measure.law)]
-        weights = [sp.exp(measure.tilt * measure.psi.xreplace(choice)) for choice in choices]
+        choices = [choice for choice, _ in measure.combinations()]
+        weights = [p * sp.exp(measure.tilt * measure.psi.xreplace(choice)) for choice, p in measure.combinations()]
         if isinstance(average, LogMean):
-            return sp.log(sp.Add(*weights) / len(weights)) / measure.tilt
+            return sp.log(sp.Add(*weights)) / measure.tilt
         terms = (w * average.integrand.xreplace(choice) for w, choice in zip(weights, choices, strict=True))
         return sp.Add(*terms) / sp.Add(*weights)
 

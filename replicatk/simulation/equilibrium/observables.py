@@ -28,10 +28,10 @@ def pattern_observables(
     found = []
     for name, family in overlap_names(system).items():
         found += [(name, of_family(system, family, means)), (f"{name}_squared", of_family(system, family, squares))]
-    potentials = system.problem.hamiltonian.terms.potentials
-    for family in (potential.family for potential in potentials):
+    hamiltonian = system.problem.hamiltonian
+    for patterns in hamiltonian.patterns:
+        family, name = patterns.family, "r" + hamiltonian.suffix(patterns)
         own = of_family(system, family, products)
-        name = "r" + f"_{family.name}" * (len(potentials) > 1)
         found.append((name, own[..., family.condensed :].sum(axis=-1) * system.size / own.shape[-1]))
     return found
 

@@ -1,1 +1,1 @@
-"""`rk.solve` and `rk.branches`: the phases at one point, and the choice among them."""
+"""`rk.solve` goes one way: it poses the `problem`, finds its `phases`, makes a `choice` among them, and reports."""

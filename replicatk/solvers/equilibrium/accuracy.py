@@ -1,8 +1,6 @@
 """How good f must be for a solution to be returned."""
 
-from typing import Any
-
-from replicatk.codegen.statics.integrands import MAX_DIGITS
+from replicatk.codegen.statics.machine import MAX_DIGITS
 from replicatk.errors import NoSolution, TooLarge
 from replicatk.semantics.parameters import positive_number, whole_number
 from replicatk.solvers.saddle.system import described
@@ -12,7 +10,7 @@ from replicatk.solvers.solution import CONTINUOUS, WEAK, Solution
 _TOL, LIMIT_TOL = 1e-9, 1e-8
 
 
-def read_accuracy(tol: Any, digits: Any) -> tuple[float | None, int | None]:
+def read_accuracy(tol: float | None, digits: int | None) -> tuple[float | None, int | None]:
     if digits is not None and (digits := whole_number(digits, "`digits`")) > MAX_DIGITS:
         raise TooLarge(f"{digits} digits are over the limit of {MAX_DIGITS}. Ask for fewer.")
     if tol is not None:

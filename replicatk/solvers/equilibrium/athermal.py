@@ -1,4 +1,4 @@
-"""Hard constraints alone give the same states at every T, so they are solved at T = 1 and then cooled."""
+"""Hard constraints alone give the same states at every T, so they are solved at T = 1 and then taken to T = 0."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ def is_athermal(problem: Problem, values: Values) -> bool:
     return values.get(T) == 0 and problem.hamiltonian.constraints is problem.hamiltonian
 
 
-def cooled(solution: Solution) -> Solution:
+def at_zero_temperature(solution: Solution) -> Solution:
     """At T = 0, where f = −T · entropy vanishes."""
     if solution.steps:
         raise InvalidInput("hard constraints alone have the same states at every T. With steps, solve them at T = 1.")

@@ -25,14 +25,16 @@ _QUENCHED_TOL = 1e-5
 _MIRRORED = 0.15
 
 
-def check_equilibrium(problem: Problem, values: Values, near: object, solution: Solution) -> None:
+def check_equilibrium(problem: Problem, values: Values, solution: Solution) -> None:
     if not solution.stable:
         raise NoSolution(
-            f"the best solution{f' near {near}' * (near is not None)} within Parisi's ansatz is not an equilibrium:\n"
+            f"the best solution{problem.near_what} within Parisi's ansatz is not an equilibrium:\n"
             f"{solution}\nSolve an ansatz, such as `rk.replicate(H).ansatz(steps=0)`, to study it all the same."
         )
     is_counted = values[n] == 0 and problem.hamiltonian.spins.values and "entropy" in solution.values
-    if is_counted and solution.entropy < -solution.errors["entropy"] - 1e-9:
+    # A prior adds the mean logarithm of its weights to the entropy of the states.
+    of_states = [solution.values.get("entropy", 0), -solution.values.get("log_prior", 0)]
+    if is_counted and sum(of_states) < -solution.errors["entropy"] - solution.errors.get("log_prior", 0) - 1e-9:
         raise NoSolution(
             f"at {described(values)} the best solution that was found has a negative entropy, so the "
             "equilibrium is frozen. Move further from the point where that sets in."
@@ -63,15 +65,17 @@ def check_single_basin(phases: Phases, phase: Phase, solution: Solution) -> None
 def has_tilted_sites(problem: Problem, values: Values) -> bool:
     """Whether the energy holds site disorder that the tilt can move, other than the entries of αN patterns."""
     h = problem.hamiltonian
-    tilted = [entry for entry, family in h.entries.items() if not family.is_frozen and not family.period.has(N)]
+    tilted = [entry for entry in h.sites.disorder if not entry.is_frozen and not entry.declaration.period.has(N)]
+    if not tilted:
+        return False
     acts = SiteEnergy(replicate(h).theory, values).acts
-    return any(x.function.has(*tilted) and acts[k] for k, x in enumerate(h.averages) if tilted)
+    return any(acts[k] and not x.function.free_symbols.isdisjoint(tilted) for k, x in enumerate(h.averages))
 
 
 def _retrieves_one_of_many(problem: Problem, values: Values, solution: Solution) -> bool:
     """Whether it overlaps with one of αN patterns that no field singles out."""
     h = problem.hamiltonian
-    families = [potential.family for potential in solution.ansatz.theory.potentials]
+    families = [term.channel.family for term in solution.ansatz.theory.patterns]
     origin = {**values, **dict.fromkeys((x.symbol for x in h.averages), 0)}
     overlaps = (x.symbol for x in h.averages if x.position is not None and family_of(x.product.left) in families)
     return any(abs(solution[m]) > 1e-6 and h.site_energy.diff(m).subs(origin).is_zero for m in overlaps)
@@ -98,26 +102,27 @@ def _has_close_rival(phases: Phases, phase: Phase, quenched: Phases) -> bool:
 
 def _hides_order(quenched: Phases, solution: Solution) -> bool:
     """Whether it lacks order that the quenched model has, which tilted fields can undo only in one direction."""
-    averages = quenched.landscape.averages
+    averages = quenched.landscape.tree.unknown_averages
     if not (averages and has_tilted_sites(quenched.problem, quenched.values)) or (phase := quenched.best()) is None:
         return False
-    size, order = quenched.landscape.units(quenched.p[None]).square ** 0.5, quenched.mark(phase)[: len(averages)]
+    size, order = quenched.landscape.units.square**0.5, quenched.mark(phase)[: len(averages)]
     own = np.sort([abs(solution[average]) for average in averages]) / size
     return bool(((order > 0.3) & (own < order / 4)).any())
 
 
 def _has_even_couplings(problem: Problem) -> bool:
-    """Whether s → −s is a change of state that leaves the couplings and the αN patterns as they are."""
+    """Whether s → −s is a change of state that leaves the prior, the couplings and the αN patterns as they are."""
     h = problem.hamiltonian
-    pieces = [(x.covariance(h.q), h.q) for x in h.terms.couplings]
-    pieces += [(x.potential, x.field) for x in h.terms.potentials]
-    return set(h.spins.values) == {-x for x in h.spins.values} and all(_parity(*x) == 1 for x in pieces)
+    pieces = [(x.covariance(h.q), h.q) for x in h.couplings]
+    pieces += [(x.energy, x.variable) for x in h.patterns]
+    prior = dict(h.sites.variable.outcomes)
+    return prior == {-value: weight for value, weight in prior.items()} and all(_parity(*x) == 1 for x in pieces)
 
 
 def _mirror_is_lower(problem: Problem, values: Values, solution: Solution) -> bool:
     """Whether s → −s lowers the energy, where it changes only the signs of some site averages."""
     h = problem.hamiltonian
-    parities = [_parity(average.function, h.spin) for average in h.averages]
+    parities = [_parity(average.function, h.sites.variable) for average in h.averages]
     if 0 in parities or not _has_even_couplings(problem):
         return False
     energy, numbers = h.site_energy.xreplace({h.q_diag: solution.q_diag} if h.q_diag.is_Symbol else {}), dict(values)

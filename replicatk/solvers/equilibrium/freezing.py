@@ -18,8 +18,10 @@ from replicatk.solvers.solution import Solution
 def is_frozen(point: Point) -> bool:
     """Whether it has stopped just short of such a step, at n = 0."""
     landscape, h = point.landscape, point.landscape.theory.hamiltonian
-    is_single = point.steps == 1 and not point.fixed[1] and point.p[1] == 0
-    return is_single and bool(h.spins.values) and not h.expr.has(T) and landscape.is_unresolved(point.z, point.p)
+    is_single = point.steps == 1 and not point.fixed[1] and landscape.n == 0
+    # A prior, or a T in the energy, would not go to the temperature T/x with the rest.
+    is_plain = not (h.sites.is_spherical or h.spins.is_weighted or h.expr.has(T))
+    return is_single and is_plain and point.chi < 1.01 * landscape.units.least_chi
 
 
 def frozen(close: Solution, symmetric: Callable[[float], Solution]) -> Solution:

@@ -43,6 +43,7 @@ class Mixture(NamedTuple):
     basins: Basins
     f: float
     energy: float
+    log_prior: float
     free_energies: np.ndarray
     # The lowest mode that breaks the symmetry within a basin or between two.
     replicon: float
@@ -88,7 +89,7 @@ class MixtureEquations:
         nodes, node_weights = self._grid(count)
         noise = _cholesky(self._slope(overlaps)) @ nodes
         exponents = (fields @ table.functions)[..., None] + table.spins[:, None, None, None] * noise[:, None]
-        psi, probabilities = thermal(exponents, temperature)
+        psi, probabilities = thermal(exponents, temperature, table.prior)
         prior = np.outer(table.frozen, np.kron(table.tilted, node_weights))
         log_mean, law = tilted_by(prior, np.tensordot(weights, psi, 1).reshape(prior.shape), tilt)
         law = law.reshape(psi.shape[1:])
@@ -105,6 +106,7 @@ class MixtureEquations:
             basins=found,
             f=weights @ constants + tilt * weights @ self._theta(overlaps) @ weights / 2 - log_mean,
             energy=weights @ found_energies - tilt * weights @ covariance(overlaps) @ weights,
+            log_prior=weights @ np.tensordot(np.log(table.prior), probabilities, 1).reshape(count, -1) @ flat,
             free_energies=constants + tilt * self._theta(overlaps) @ weights - psi.reshape(count, -1) @ flat,
             replicon=(1 - self._bend(overlaps) * ((response * flat) @ response.T)).min(),
             law=law.sum(axis=1).reshape(table.law.shape),

@@ -3,33 +3,37 @@
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.statics.functions import Function
 from replicatk.errors import InvalidInput, TooLarge, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.replica.action import replicate
 from replicatk.replica.broken.ansatz import Broken
 from replicatk.replica.laplace.limit import Laplace, continuous_variables
-from replicatk.replica.substitution import Substituted
+from replicatk.replica.substitution import Ansatz, Substituted
 from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
 from replicatk.replica.theory import Theory, check_overlap_count
 from replicatk.semantics import parameters
+from replicatk.semantics.channels import PatternChannel
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.laws import check_weights
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.rotations import with_fewer_patterns
-from replicatk.solvers.parisi.system import ParisiSystem
+from replicatk.solvers.parisi.point import Landscape
+from replicatk.solvers.saddle.coordinates import Breaks
 from replicatk.solvers.saddle.existence import obstacle
-from replicatk.solvers.saddle.laplace import LaplaceSystem
-from replicatk.solvers.saddle.symmetric import system_for
-from replicatk.solvers.saddle.system import System
+from replicatk.solvers.saddle.system import LaplaceSystem, System, TreeSystem
+from replicatk.solvers.saddle.target import Near, Target, read_target
 
-Breaks = tuple[sp.Expr | None, ...]
+Model: TypeAlias = Hamiltonian | Ansatz
+Params: TypeAlias = Mapping[sp.Symbol | str, float] | None
 
-# The time grows as the cube of the number of overlaps, and this many take ten seconds or more.
+# The time grows as the cube of the number of overlaps, and this many take some seconds.
 MAX_UNKNOWN_OVERLAPS = 32
 
 
@@ -38,6 +42,8 @@ class Problem:
     hamiltonian: Hamiltonian
     # Those of the ansatz, or None for as many steps as equilibrium needs.
     breaks: Breaks | None
+    # What `near` asks for.
+    target: Target | None = None
     # The values that `.subs` on the ansatz has given to some parameters.
     substituted: tuple[tuple[sp.Symbol, float], ...] = ()
 
@@ -45,15 +51,25 @@ class Problem:
     def parameters(self) -> list[sp.Symbol]:
         return replicate(self.hamiltonian).theory.parameters(*filter(None, self.breaks or ()))
 
+    @property
+    def for_any_phase(self) -> "Problem":
+        return replace(self, target=None)
+
+    @property
+    def near_what(self) -> str:
+        """For a message."""
+        return "" if self.target is None else f" near {self.target.near}"
+
     def read(
         self,
-        keywords: Mapping[str, Any],
-        params: Any,
+        keywords: Mapping[str, object],
+        params: Params,
         varied: tuple[sp.Symbol, ...] = (),
         defaults: Values | None = None,
     ) -> dict[sp.Symbol, float]:
         """A value for each parameter that is not varied. n is 0 unless it is given."""
-        given = parameters.match(self.parameters, keywords, params)
+        symbols = self.parameters
+        given = parameters.match(symbols, keywords, params)
         for symbol, value in self.substituted:
             if symbol in given or symbol in varied:
                 raise InvalidInput(f"`.subs` has set `{symbol}` to {value:g} in this ansatz. Solve the original one.")
@@ -62,26 +78,37 @@ class Problem:
             raise InvalidInput(f"`{symbol}` is varied, so it cannot also have a fixed value. Leave that out.")
         values = {x: value for x, value in {n: 0.0, **(defaults or {})}.items() if x not in varied}
         values |= {symbol: parameters.checked(symbol, value) for symbol, value in given.items()}
-        parameters.require([x for x in self.parameters if x not in varied], values, self.parameters)
+        parameters.require([x for x in symbols if x not in varied], values, symbols)
+        check_weights([self.hamiltonian.expr], values)
         return values
+
+    def theory(self, values: Values) -> Theory:
+        """Patterns whose number is 0 at these values are left out, and their domain with them."""
+        h = self.hamiltonian
+        symbols, sizes = _sizes(h)
+        numbers = sizes.at(np.array([values.get(x, np.nan) for x in symbols])) if h.patterns else ()
+        return _theory(h, frozenset(channel for channel, size in zip(h.patterns, numbers, strict=True) if size == 0))
 
     def symmetric(self, values: Values) -> System:
         """The replica-symmetric equations. At T = 0 they depend on the sign of n."""
-        warm = system_for(self.hamiltonian, values)
+        theory = self.theory(values)
         if values.get(T) != 0:
-            return warm
+            return warm_system(theory)
         if n not in values:
             raise InvalidInput("at T = 0 the solution jumps at n = 0, and depends on n only through its sign. Fix n.")
-        theory = warm.ansatz.theory
-        is_quiet = not (theory.patterns or self.hamiltonian.terms.couplings or continuous_variables(theory))
-        return _laplace(theory, np.sign(values[n])) if values[n] or is_quiet else _parisi(theory, (), True)
+        is_quiet = not (theory.patterns or self.hamiltonian.couplings or continuous_variables(theory))
+        return _laplace(theory, np.sign(values[n])) if values[n] or is_quiet else _stepped(theory, (), True)
 
-    def stepped(self, values: Values, breaks: Breaks) -> ParisiSystem:
+    def stepped(self, values: Values, breaks: Breaks) -> TreeSystem:
         if values.get(T) == 0 and (n not in values or values[n] > 0):
             raise UnsupportedModel(
                 "at T = 0 the steps of Parisi's ansatz need one fixed n ≤ 0. For n > 0 use `steps=0`."
             )
-        return _parisi(system_for(self.hamiltonian, values).ansatz.theory, breaks, values.get(T) == 0)
+        return _stepped(self.theory(values), breaks, values.get(T) == 0)
+
+    def landscape(self, values: Values) -> Landscape:
+        theory = self.theory(values)
+        return Landscape(theory, np.array([values[symbol] for symbol in theory.parameters()]))
 
     def has_no_steps(self, values: Values) -> bool:
         """At T = 0 and n > 0 replica symmetry holds wherever f is finite."""
@@ -91,15 +118,16 @@ class Problem:
         return self.stepped(values, self.breaks) if self.breaks else self.symmetric(values)
 
     def check(self, values: Values) -> None:
-        system = system_for(self.hamiltonian, values)
+        """Refuse values at which f does not exist."""
+        system = warm_system(self.theory(values))
         if reason := obstacle(system, system.row(values)):
             raise UnsupportedModel(reason)
 
 
-def posed(model: Any, near: object = None) -> Problem:
+def pose(model: Model, near: Near | None = None) -> Problem:
     """It may have fewer overlaps than the model. `with_all_patterns` gives them back to a solution."""
     if isinstance(model, Substituted):
-        problem = posed(model.ansatz, near)
+        problem = pose(model.ansatz, near)
         for old, new in model.pairs:
             if old not in problem.parameters or not new.is_number:
                 raise UnsupportedModel(
@@ -114,18 +142,42 @@ def posed(model: Any, near: object = None) -> Problem:
     else:
         raise misplaced(model, "the replica solver", "an `rk.Hamiltonian` or an ansatz")
     check_overlap_count(hamiltonian)
-    hamiltonian = with_fewer_patterns(hamiltonian, near)
+    target = read_target(hamiltonian, near, len(breaks or ()))
+    hamiltonian, target = with_fewer_patterns(hamiltonian, target)
     if (count := sum(average.position is not None for average in hamiltonian.averages)) > MAX_UNKNOWN_OVERLAPS:
         raise TooLarge(
             f"{count} overlaps are unknowns here, and the limit is {MAX_UNKNOWN_OVERLAPS}. Patterns that do not "
             "condense change nothing, so declare fewer, and let the model and `near` single out the first ones."
         )
-    return Problem(hamiltonian, breaks)
+    return Problem(hamiltonian, breaks, target)
+
+
+@functools.lru_cache(maxsize=64)
+def _sizes(hamiltonian: Hamiltonian) -> tuple[list[sp.Symbol], Function]:
+    symbols = replicate(hamiltonian).theory.parameters()
+    return symbols, Function.of(symbols, [channel.size for channel in hamiltonian.patterns])
+
+
+@functools.lru_cache(maxsize=64)
+def _theory(hamiltonian: Hamiltonian, absent: frozenset[PatternChannel]) -> Theory:
+    if (kink := hamiltonian.kink()) is not None:
+        raise UnsupportedModel(
+            f"the energy `{kink}` has a jump or a corner in its order parameters, so its extrema need not be "
+            "stationary points. Smooth it, as with sqrt(m**2 + 1e-8) for Abs(m)."
+        )
+    return Theory(hamiltonian, absent) if absent else replicate(hamiltonian).theory
+
+
+@functools.lru_cache(maxsize=64)
+def warm_system(theory: Theory) -> TreeSystem:
+    """Replica symmetry at T > 0."""
+    action = replicate(theory.hamiltonian)
+    return TreeSystem(action.symmetric if action.theory is theory else ReplicaSymmetric(theory), is_cold=False)
 
 
 @functools.lru_cache(maxsize=256)
-def _parisi(theory: Theory, breaks: Breaks, is_cold: bool) -> ParisiSystem:
-    return ParisiSystem(Broken(theory, breaks), is_cold)
+def _stepped(theory: Theory, breaks: Breaks, is_cold: bool) -> TreeSystem:
+    return TreeSystem(Broken(theory, breaks), is_cold)
 
 
 @functools.lru_cache(maxsize=64)

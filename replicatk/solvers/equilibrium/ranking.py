@@ -4,6 +4,7 @@ The tilt picks the disorder that is worst for the spins, and they answer with th
 only if it is the lowest under its own tilt, and of those the highest f wins. Where none is, several basins tie.
 """
 
+import functools
 import itertools
 from dataclasses import dataclass
 
@@ -15,11 +16,10 @@ from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.checks import has_tilted_sites
 from replicatk.solvers.equilibrium.competing_basins import CompetingBasins
 from replicatk.solvers.equilibrium.mixtures import Basins, Mixture, MixtureEquations
-from replicatk.solvers.equilibrium.phase import Climb, Phase, Root
+from replicatk.solvers.equilibrium.phase import Phase, Root, SteppedPhase
 from replicatk.solvers.equilibrium.phases import Phases
 from replicatk.solvers.equilibrium.problem import Problem
 from replicatk.solvers.equilibrium.worst_law import WorstLaw
-from replicatk.solvers.saddle.newton import converge
 from replicatk.solvers.saddle.site_energy import SiteEnergy
 from replicatk.solvers.saddle.sites import site_table
 from replicatk.solvers.saddle.survey import COLDEST, as_starts
@@ -47,15 +47,18 @@ class Ranking:
         self.system = problem.symmetric({**values, T: values[T] or 1.0})
         self.energy = energy = SiteEnergy(self.system.ansatz.theory, values)
         h = problem.hamiltonian
-        self.has_couplings = bool(h.terms.couplings)
+        self.has_couplings = bool(h.couplings)
         self._has_tilted_sites = has_tilted_sites(problem, values)
         is_random = self.has_couplings or bool(energy.theory.patterns) or self._has_tilted_sites
         # Whether there can be several basins, and a tilt that tells them apart.
         self.is_needed = is_random and bool(energy.curved or (h.q_diag.is_Symbol and self.system.unknowns))
-        self.applies = self.is_needed and bool(h.spins.values) and not energy.theory.patterns
-        if self.applies:
-            is_resolved = not self.has_couplings or (values[T] > 0 and self._field_nodes(*_SEARCH) <= _MAX_FIELD_NODES)
-            self.applies = is_resolved and site_table(energy, 2, 1.0) is not None
+
+    @functools.cached_property
+    def applies(self) -> bool:
+        if not self.is_needed or self.problem.hamiltonian.sites.is_spherical or self.energy.theory.patterns:
+            return False
+        is_resolved = not self.has_couplings or (self.values[T] > 0 and self._field_nodes(*_SEARCH) <= _MAX_FIELD_NODES)
+        return is_resolved and site_table(self.energy, 2, 1.0) is not None
 
     def _nodes(self, field: float, spacing: float, reach: float) -> int:
         """The Gaussian itself needs a spacing below 1. The count is even, so that no node lies on a corner at 0."""
@@ -63,7 +66,7 @@ class Ranking:
         return 2 * int(np.ceil(reach / spacing * max(1, field / temperature)))
 
     def _field_nodes(self, spacing: float, reach: float) -> int:
-        square = self.system.largest_square(self.system.row(self.values)[None])[0]
+        square = self.system.largest_square(self.system.row(self.values)[None])[0, 0]
         return self._nodes(np.sqrt(square * self.energy.covariance.deriv()(square)), spacing, reach)
 
     def equations(self, spacing: float, reach: float, with_couplings: bool = True) -> MixtureEquations:
@@ -90,10 +93,10 @@ class Ranking:
             uncoupled = WorstLaw(self.equations(*_SEARCH, with_couplings=False))
         has_one_maximum = uncoupled is None or uncoupled.is_concave
 
-        symmetric = lowest.origin if isinstance(lowest, Climb) and not _has_steps(lowest) else None
+        symmetric = lowest.origin if isinstance(lowest, SteppedPhase) and not _has_steps(lowest) else None
         if symmetric is not None and has_one_maximum and self._holds(rivals, symmetric):
             return lowest
-        candidates = [phase for phase in quenched.symmetric() if isinstance(phase, Climb)]
+        candidates = [phase for phase in quenched.symmetric() if isinstance(phase, SteppedPhase)]
         ceiling = min((phase.f for phase in candidates), default=0) + _COMPETING * self.energy.scale
         if any(_has_steps(phase) for phase in candidates if phase.f < ceiling):
             return None
@@ -144,8 +147,8 @@ class Ranking:
         )
 
     def _basin(self, root: Root) -> Basins:
-        seen = dict(zip(root.system.names, root.system.observe(root.points.x, root.points.p)[0], strict=True))
-        averages = [*(seen[x.name, x.position] for x in self.problem.hamiltonian.averages), seen["q_diag", None]]
+        seen = {key: value for key, (value,) in root.system.observe(root.points).items()}
+        averages = [*(seen[x.key] for x in self.problem.hamiltonian.averages), seen["q_diag", None]]
         return Basins(np.array([averages]), np.array([[seen["q", None]]]), np.ones(1))
 
     def _phase(self, found: Mixture) -> "Root | Mixed | None":
@@ -155,10 +158,10 @@ class Ranking:
         system = self.problem.symmetric(self.values)
         p = system.row(self.values)
         (x,) = as_starts(system, self.energy, found.basins.averages, np.diag(found.basins.overlaps), p)
-        ordered = [k for k in system.averages if abs(x[k]) > 1e-9][:_MAX_SIGNS]
+        ordered = [k for k in system.columns.averages if abs(x[k]) > 1e-9][:_MAX_SIGNS]
         images = np.tile(x, (2 ** len(ordered), 1))
         images[:, ordered] *= np.reshape(list(itertools.product((1, -1), repeat=len(ordered))), (len(images), -1))
-        roots, origins = converge(system, images, np.tile(p, (len(images), 1)), seeks_stable=False)
+        roots, origins = system.roots(images, np.tile(p, (len(images), 1)), seeks_stable=False)
         own = roots.f[origins == 0]
         # At T = 0 the small T of the table adds its entropy.
         allowed = (_SAME_F + 10 * COLDEST * (self.values[T] == 0)) * self.energy.scale
@@ -168,10 +171,10 @@ class Ranking:
         return Root(system, roots.at(np.lexsort(positive_first(roots.x))[:1]))
 
 
-def _has_steps(phase: Climb) -> bool:
-    if not phase.ladder.top.steps and not phase.is_done:
-        phase.ladder.climb()
-    return phase.ladder.top.steps > 0 or phase.ladder.splits
+def _has_steps(phase: SteppedPhase) -> bool:
+    if not phase.sequence.last.steps and not phase.is_done:
+        phase.sequence.add_step()
+    return phase.sequence.last.steps > 0 or phase.sequence.splits
 
 
 @dataclass(frozen=True)
@@ -209,6 +212,8 @@ class Mixed:
         values = {"f": found.f, "q": (pairs * overlaps).sum(), "q_diag": means[symbols[-1]]}
         values |= theory.averages_by_name(means.__getitem__)
         values |= {"energy": found.energy, "entropy": (found.energy - found.f) / self.ranking.values[T]}
+        if self.ranking.problem.hamiltonian.spins.is_weighted:
+            values["log_prior"] = found.log_prior
         values |= {"replicon": found.replicon, BASIN + "weights": weights, BASIN + "q": np.diag(overlaps)}
         for average, column in zip(theory.hamiltonian.averages, averages.T, strict=False):
             values[BASIN + (average.name if average.position is None else f"{average.name}[{average.position}]")] = (

@@ -5,7 +5,6 @@ ten, together with T, and their solutions are converted back. A power of ten kee
 """
 
 import contextlib
-import copy
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -40,9 +39,9 @@ class EnergyUnit:
     def of(cls, problem: Problem, values: Values) -> "EnergyUnit":
         """From the size of the terms. A term that is huge or tiny in only a part of its range must not mislead."""
         sizes, temperature = SiteEnergy(replicate(problem.hamiltonian).theory, values).term_sizes, values[T]
-        largest, typical = max(sizes.max(), temperature), np.median(sizes, axis=1).max() or temperature
-        if 0 < largest < _SMALLEST:
+        if 0 < (largest := max(sizes.max(), temperature)) < _SMALLEST:
             return cls(problem, round(np.log10(largest)))
+        typical = (np.median(sizes, axis=1).max() or temperature) if largest > _LARGEST else largest
         if typical > _LARGEST and not _SMALLEST <= temperature <= _LARGEST:
             return cls(problem, round(np.log10(typical)))
         return cls(problem, 0)
@@ -104,20 +103,14 @@ def _shifted(value: float, places: int) -> float:
 @functools.lru_cache(maxsize=64)
 def _divided(hamiltonian: Hamiltonian, exponent: int) -> Hamiltonian:
     """H over the unit, as a function of T over the unit. Its spins, its disorder and its averages stay."""
-    unit, terms = sp.Integer(10) ** exponent, hamiltonian.terms
+    unit = sp.Integer(10) ** exponent
 
     def divided(energy: sp.Expr) -> sp.Expr:
         return energy.xreplace({T: unit * T}) / unit
 
-    couplings = (replace(x, strength=divided(x.strength)) for x in terms.couplings)
-    potentials = (
-        replace(x, constant=divided(x.constant), summand=divided(x.summand), potential=divided(x.potential))
-        for x in terms.potentials
+    couplings = tuple(replace(x, strength=divided(x.strength)) for x in hamiltonian.couplings)
+    patterns = tuple(
+        replace(x, constant=divided(x.constant), summand=divided(x.summand), energy=divided(x.energy))
+        for x in hamiltonian.patterns
     )
-    scaled = copy.copy(hamiltonian)
-    vars(scaled).pop("constraints", None)  # it is remembered, in the old unit
-    scaled.terms = replace(
-        terms, couplings=tuple(couplings), potentials=tuple(potentials), energy=divided(terms.energy)
-    )
-    scaled.site_energy = divided(hamiltonian.site_energy)
-    return scaled
+    return hamiltonian.changed(couplings=couplings, patterns=patterns, site_energy=divided(hamiltonian.site_energy))

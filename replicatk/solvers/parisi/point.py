@@ -1,119 +1,184 @@
-"""One point of the landscape, and the changes that can be made to its levels."""
+"""One point in the unknowns of Parisi's ansatz, and the changes that can be made to its levels."""
 
 import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from replicatk.solvers.parisi.landscape import Evaluation, Landscape
+from replicatk.replica.theory import Theory
+from replicatk.solvers.saddle.coordinates import DIFFERENCE
 from replicatk.solvers.saddle.system import described, named
+from replicatk.solvers.saddle.tree_code import Evaluation, TreeCode, code_for
 
-# In units of `scales`. A longer difference than usual, because the softest modes fall as a high power of the steps.
-DIFFERENCE = 2e-5
+
+class Landscape:
+    """f over the unknowns of any number of steps, at one row `p` of the theory's parameters.
+
+    A point is a row z: the site averages, q_diag if that is free, χ, the k outer overlaps, and the k tilts y = x/T.
+    """
+
+    def __init__(self, theory: Theory, p: np.ndarray) -> None:
+        self.theory, self.p, self.temperature, self.n = theory, p, float(p[0]), float(p[1])
+        without_steps = self.code(0)
+        self.tree, self.parameters = without_steps.tree, without_steps.coordinates.parameters
+        # The names of the columns up to χ.
+        self.leading = without_steps.coordinates.names
+        self.average_count, self.chi_column = len(without_steps.columns.averages), len(self.leading) - 1
+        self.units = without_steps.units(p)
+        # n/T and 1/T, between which the breaks lie.
+        beta = 1 / self.temperature if self.temperature else np.inf
+        self.end_tilts = (self.n * beta if not self.temperature else self.n / self.temperature) if self.n else 0.0, beta
+
+    def code(self, steps: int) -> TreeCode:
+        return code_for(self.theory, self.temperature == 0, (None,) * steps)
+
+    def steps(self, z: np.ndarray) -> int:
+        return (z.shape[-1] - len(self.leading)) // 2
+
+    def evaluate(self, z: np.ndarray) -> Evaluation:
+        """For one row, or for several."""
+        rows = np.empty((*z.shape[:-1], z.shape[-1] + len(self.p)))
+        rows[..., : z.shape[-1]], rows[..., z.shape[-1] :] = z, self.p
+        return self.code(self.steps(z)).evaluate(rows)
+
+    @property
+    def described(self) -> str:
+        return described(named(self.parameters, self.p))
 
 
 @dataclass(frozen=True, eq=False)
 class Point:
-    """A point of the landscape for one row of parameters. The unknowns in `held` have no equation."""
+    """The unknowns that are `held` have no equation."""
 
     landscape: Landscape
     z: np.ndarray
-    p: np.ndarray
     held: np.ndarray
 
     @classmethod
-    def at(cls, landscape: Landscape, z: np.ndarray, p: np.ndarray) -> "Point":
+    def at(cls, landscape: Landscape, z: np.ndarray) -> "Point":
         """With nothing held."""
-        return cls(landscape, z, p, np.zeros(len(z), dtype=bool))
+        return cls(landscape, z, np.zeros(len(z), dtype=bool))
 
     @property
     def steps(self) -> int:
         return self.landscape.steps(self.z)
 
     @property
-    def described(self) -> str:
-        return described(named(self.landscape.parameters, self.p))
-
-    @property
-    def energy_unit(self) -> float:
-        return float(self.landscape.units(self.p[None]).energy[0])
-
-    @property
     def averages(self) -> np.ndarray:
         """The site averages that are unknowns."""
-        return self.z[: len(self.landscape.averages)]
-
-    @functools.cached_property
-    def values(self) -> Evaluation:
-        return self.landscape.evaluate(self.z[None], self.p)
+        return self.z[: self.landscape.average_count]
 
     @property
-    def f(self) -> float:
-        return float(self.values.f[0])
+    def q_diag(self) -> float:
+        is_free = self.landscape.chi_column > self.landscape.average_count
+        return float(self.z[self.landscape.average_count]) if is_free else self.landscape.units.square
 
     @property
-    def rounding(self) -> float:
-        """That of f."""
-        return 2e-14 * float(self.values.magnitude[0])
+    def chi(self) -> float:
+        return float(self.z[self.landscape.chi_column])
+
+    @property
+    def outermost_column(self) -> int:
+        """That of q[0], if there are steps."""
+        return self.landscape.chi_column + 1
+
+    @property
+    def tilt_columns(self) -> slice:
+        return slice(len(self.z) - self.steps, len(self.z))
 
     @functools.cached_property
     def overlaps(self) -> np.ndarray:
-        return self.landscape.overlaps(self.z[None], self.p[None])[0]
+        innermost = self.q_diag - self.landscape.temperature * self.chi
+        if abs(innermost) < 1e-15 * self.landscape.units.square:
+            innermost = 0.0
+        return np.array([*self.z[self.outermost_column : self.tilt_columns.start].tolist(), innermost])
 
     @functools.cached_property
     def tilts(self) -> np.ndarray:
         """n/T, the breaks over T, and 1/T."""
-        return self.landscape.tilts(self.z[None], self.p[None])[0]
-
-    @property
-    def fixed(self) -> np.ndarray:
-        """Which of the `tilts` cannot move."""
-        return np.concatenate([[True], self.held[len(self.z) - self.steps :], [True]])
+        outermost, innermost = self.landscape.end_tilts
+        return np.array([outermost, *self.z[self.tilt_columns].tolist(), innermost])
 
     @functools.cached_property
+    def fixed(self) -> np.ndarray:
+        """Which of the `tilts` cannot move."""
+        return np.array([True, *self.held[self.tilt_columns].tolist(), True])
+
+    @functools.cached_property
+    def values(self) -> Evaluation:
+        return self.landscape.evaluate(self.z)
+
+    @functools.cached_property
+    def observables(self) -> Mapping[str, np.ndarray]:
+        return self.landscape.code(self.steps).observe(np.concatenate([self.z, self.landscape.p]))
+
+    @property
+    def f(self) -> float:
+        return float(self.values.f)
+
+    @property
+    def rounding(self) -> float:
+        """That of f."""
+        return 2e-14 * float(self.values.magnitude)
+
+    @functools.cached_property
+    def _sizes(self) -> np.ndarray:
+        return self.landscape.code(self.steps).sizes.at(np.concatenate([self.z, self.landscape.p]))
+
+    @property
     def scales(self) -> np.ndarray:
-        return self.landscape.scales(self.z[None], self.p[None])[0]
+        """The distance over which the residuals change with each unknown."""
+        return self._sizes[:-1]
+
+    @property
+    def chi_size(self) -> float:
+        """That of χ, however close the next level is."""
+        return float(self._sizes[-1])
 
     @property
     def is_pinned(self) -> bool:
         """Whether the outermost overlap is held at 0."""
-        return self.steps > 0 and bool(self.held[self.landscape.chi + 1])
+        return self.steps > 0 and bool(self.held[self.outermost_column])
 
-    def holding(self, columns: int | list[int] | slice, held: bool, value: float | np.ndarray | None = None) -> "Point":
+    def holding(self, columns: int | Sequence[int] | slice, held: bool, value: ArrayLike | None = None) -> "Point":
         z, mask = self.z.copy(), self.held.copy()
         z[columns], mask[columns] = z[columns] if value is None else value, held
-        return Point(self.landscape, z, self.p, mask)
+        return Point(self.landscape, z, mask)
 
     def moved(self, z: np.ndarray) -> "Point":
-        return Point(self.landscape, z, self.p, self.held)
+        return Point(self.landscape, z, self.held)
 
     def with_levels(
         self, overlaps: np.ndarray, breaks: np.ndarray, fixed: np.ndarray, chi: float | None = None
     ) -> "Point":
         """Other levels. χ follows from the innermost overlap, unless that is unchanged or χ is given."""
-        column, temperature = self.landscape.chi, self.p[0]
+        column, temperature = self.landscape.chi_column, self.landscape.temperature
         if chi is None:
-            chi = self.z[column] + ((self.overlaps[-1] - overlaps[-1]) / temperature if temperature else 0)
+            chi = self.chi + ((self.overlaps[-1] - overlaps[-1]) / temperature if temperature else 0)
         is_empty = (self.is_pinned and overlaps[0] == 0) & (np.arange(len(breaks)) == 0)
         held = np.concatenate([self.held[: column + 1], is_empty, fixed]).astype(bool)
-        return Point(self.landscape, np.concatenate([self.z[:column], [chi], overlaps[:-1], breaks]), self.p, held)
+        return Point(self.landscape, np.concatenate([self.z[:column], [chi], overlaps[:-1], breaks]), held)
 
     def without(self, level: int, break_: int) -> "Point":
         """With a level and one of its two breaks removed."""
         breaks, fixed = (np.delete(x[1:-1], break_) for x in (self.tilts, self.fixed))
         return self.with_levels(np.delete(self.overlaps, level), breaks, fixed)
 
-    @property
+    @functools.cached_property
     def gaps(self) -> np.ndarray:
         """Between the overlaps, and then between the tilts."""
-        widths = np.where(self.fixed[:-1] & self.fixed[1:], np.inf, np.diff(self.tilts))
-        return np.concatenate([np.diff(self.overlaps), widths])
+        overlaps, tilts = self.overlaps, self.tilts
+        widths = np.where(self.fixed[:-1] & self.fixed[1:], np.inf, tilts[1:] - tilts[:-1])
+        return np.concatenate([overlaps[1:] - overlaps[:-1], widths])
 
     def jacobian(self, free: np.ndarray) -> np.ndarray:
         """Of these residuals by these unknowns, each in its `scales`."""
         scales = self.scales[free]
         z = np.repeat(self.z[None], len(scales), axis=0)
         z[:, free] += np.diag(DIFFERENCE * scales)
-        changes = (self.landscape.evaluate(z, self.p).residual - self.values.residual)[:, free] / scales
+        beside = self.landscape.evaluate(z)
+        changes = (beside.residuals - self.values.residuals)[:, free] / scales
         # Where f ends right beside the point, as for a Gaussian entry under an infinite tilt, it holds the unknown.
         return np.where(np.isfinite(changes).all(axis=1), changes.T / DIFFERENCE, np.eye(len(scales)))

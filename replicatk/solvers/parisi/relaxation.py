@@ -4,6 +4,8 @@ The residuals define a flow that raises f in the overlaps and the breaks, and lo
 step is one of implicit Euler along that flow, as long as it can be, so that the last ones are Newton's.
 """
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -18,20 +20,19 @@ _SHORT = 2e-3
 
 def _length(point: Point, step: np.ndarray) -> float:
     """1 for a step that triples a gap or cuts it to a quarter, or moves a site average by a sixth of its range."""
-    landscape, gaps = point.landscape, point.gaps
-    with np.errstate(invalid="ignore"):
-        growth = np.nan_to_num(point.moved(point.z + step).gaps / gaps - 1)
-    leading, breaks = step[: landscape.chi + 1], slice(len(step) - point.steps, None)
-    square, energy = (x[0] for x in landscape.units(point.p[None]))
-    chi = landscape.chi_scale(point.z[None], point.p[None])[0]
-    growth = np.concatenate([growth, [leading[-1] / chi], step[breaks] / (np.abs(point.z[breaks]) + 1 / energy)])
-    sizes = np.append(point.scales[: len(landscape.averages)], square)[: landscape.chi]
-    return max(growth.max() / 2, -growth.min() / 0.75, 6 * np.abs(leading[:-1] / sizes).max(initial=0))
+    landscape, tilts = point.landscape, point.tilt_columns
+    gaps = (point.moved(point.z + step).gaps / point.gaps - 1).tolist()
+    growths = [growth for growth in gaps if not math.isnan(growth)]
+    growths.append(step[landscape.chi_column] / point.chi_size)
+    growths += (step[tilts] / (np.abs(point.z[tilts]) + 1 / landscape.units.energy)).tolist()
+    sizes = [*point.scales[: landscape.average_count], landscape.units.square]
+    moves = [abs(step[column] / sizes[column]) for column in range(landscape.chi_column)]
+    return max(max(growths) / 2, -min(growths) / 0.75, 6 * max(moves, default=0))
 
 
 def _stepped(point: Point, step: np.ndarray) -> Point:
     """χ and the outermost overlap stop at 0, which the overlap takes exactly."""
-    z, column = point.z + step, point.landscape.chi
+    z, column = point.z + step, point.landscape.chi_column
     z[column] = max(z[column], point.z[column] / 1e3)
     if point.steps and z[column + 1] < 1e-12 * point.scales[column + 1]:
         z[column + 1] = 0
@@ -68,7 +69,7 @@ class _Flow:
         """The longest step within the radius, and the inverse of the time that it takes."""
         shift = -2 * self.lowest if self.lowest < -_MARGINAL else 0.0
         for _ in range(200):
-            if _length(point, step := self.solved(point.values.residual[0], shift)) <= radius:
+            if _length(point, step := self.solved(point.values.residuals, shift)) <= radius:
                 break
             shift = max(1.6 * shift, 0.05 * abs(self.lowest), 1e-14)
         return step, shift
@@ -85,10 +86,10 @@ class _Flow:
         """The end of a step, corrected for a bend in the valley; and the first correction as a share of the step."""
         trial, lengths = _stepped(point, step), [max(_length(point, step), _length(point, -step))]
         # f rises along the flow while nothing moves in which it is a minimum, unless patterns tie the levels together.
-        is_resting = (np.abs(step) <= 1e-12 * self.scales)[: point.landscape.chi].all()
+        is_resting = (np.abs(step) <= 1e-12 * self.scales)[: point.landscape.chi_column].all()
         slack = point.rounding if is_resting and not point.landscape.tree.families else np.inf
         while np.isfinite(trial.f):
-            correction = self.solved(trial.values.residual[0] + shift * (trial.z - point.z), shift)
+            correction = self.solved(trial.values.residuals + shift * (trial.z - point.z), shift)
             lengths.append(max(_length(point, correction), _length(point, -correction)))
             is_useful = 0.02 * lengths[0] < lengths[-1] < lengths[-2] * (1 if len(lengths) == 2 else 0.6)
             corrected = _stepped(trial, correction)

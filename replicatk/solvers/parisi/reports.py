@@ -1,50 +1,37 @@
-"""Points of the landscape, and the limit of a ladder of them, as solutions."""
+"""Points with steps, and the limit of a sequence of them, as solutions."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from replicatk.solvers.parisi.extrapolation import limit
-from replicatk.solvers.parisi.ladder import Ladder, Template, matched
-from replicatk.solvers.parisi.measurement import ROUNDING, Measurement
+from replicatk.numerics.extrapolation import limit
 from replicatk.solvers.parisi.point import Point
-from replicatk.solvers.saddle.system import named
-from replicatk.solvers.solution import CONTINUOUS, SYMMETRIC, WEAK, Solution
+from replicatk.solvers.parisi.sequence import StepSequence, Template, matched
+from replicatk.solvers.saddle.report import TABLE_ROUNDING, Numbers, per_level, tree_solution
+from replicatk.solvers.saddle.system import TreeAnsatz
+from replicatk.solvers.solution import CONTINUOUS, WEAK, Solution
+
+# k steps approximate a smooth q(x) as a midpoint rule does, and f is stationary, so f_k approaches its limit as k⁻⁴.
+# With k shifted by a constant the next power drops out. The derivatives of f follow the same law.
+_POWERS = (4, 6, 7, 8)
 
 
-def _plain(value: np.ndarray) -> Any:
+def _plain(value: np.ndarray) -> np.ndarray | float:
     return float(value) + 0.0 if np.ndim(value) == 0 else value + 0.0
 
 
-def point_solution(point: Point, ansatz: Any) -> Solution:
-    """Without any step, what has an entry for each level is a number."""
-    measurement, landscape, steps = Measurement(point), point.landscape, point.steps
-    unused = ["x", "beta_x", "replicons"] * (not steps) + ["chi"] * (not landscape.has_noise)
-
-    def shown(found: dict[str, np.ndarray]) -> dict[str, Any]:
-        single = [] if steps else _per_level(ansatz, found)
-        return {name: _plain(x[0] if name in single else x) for name, x in found.items() if name not in unused}
-
-    values, errors = map(shown, measurement.results())
-    kind = {0: SYMMETRIC, 1: "one-step"}.get(steps, f"{steps}-step")
-    return Solution(
-        ansatz, named(landscape.parameters, point.p), values, errors, np.real_if_close(measurement.modes), kind
-    )
-
-
-def _per_level(ansatz: Any, values: Any) -> list[str]:
-    """q, and r for each family of patterns."""
-    names = ["q", *("r" + ansatz.theory.suffix(potential) for potential in ansatz.hamiltonian.terms.potentials)]
-    return [name for name in names if name in values]
+def point_solution(point: Point, ansatz: TreeAnsatz) -> Solution:
+    """A site average that was held at 0 counts for the stability."""
+    landscape, held = point.landscape, point.holding(slice(point.landscape.average_count), False).held
+    return tree_solution(landscape.code(point.steps), ansatz, point.z, landscape.p, held)
 
 
 def padded(solution: Solution, point: Point, template: Template) -> Solution:
     """With the steps of the template, where those that the point lacks have no height."""
     if point.steps == len(template):
         return solution
-    places, temperature = matched(point, template) or [], point.p[0]
+    places, temperature = matched(point, template) or [], point.landscape.temperature
     tilts = np.array([point.tilts[0], *template, point.tilts[-1]])
     tilts[1:-1][places] = point.tilts[1:-1]
     finite = tilts[np.isfinite(tilts)]
@@ -55,50 +42,51 @@ def padded(solution: Solution, point: Point, template: Template) -> Solution:
         found = {"replicons": found["replicon"], **found}
         breaks = np.where(is_value, tilts, 0)
         breaks[places] = found.get("beta_x", [])
-        spread = {
-            name: np.atleast_1d(found[name])[level] for name in [*_per_level(solution.ansatz, found), "replicons"]
-        }
+        spread = {name: np.atleast_1d(found[name])[level] for name in [*per_level(point.landscape.theory), "replicons"]}
         parts.append({"f": found["f"], "q": 0, "x": 0} | found | spread | {"x": temperature * breaks, "beta_x": breaks})
     return replace(solution, values=parts[0], errors=parts[1])
 
 
-def many_steps(ladder: Ladder, names: Sequence[str] = ()) -> tuple[dict[str, Any], dict[str, Any]]:
+def many_steps(sequence: StepSequence, names: Sequence[str] = ()) -> tuple[Numbers, Numbers]:
     """The limit of f and of some other derivatives of it, and a bound on the error of each."""
-    steps, top = ladder.top.steps, ladder.top.values
-    rungs = [x.values for j, x in enumerate(ladder.rungs) if x.steps == steps + 1 + j - len(ladder.rungs)]
+    last, energy = sequence.last, sequence.last.landscape.units.energy
+    in_a_row = [x for j, x in enumerate(sequence.points) if x.steps == last.steps + 1 + j - len(sequence.points)]
     values, errors = {}, {}
     for name in ["f", *names]:
-        table = np.array([[x.f[0], *np.ravel(x.observables.get(name, x.f))] for x in rungs])
-        value, error = limit(table, steps)
-        if ladder.unresolved is not None:  # a derivative of f is off by more than f is
-            energy = ladder.top.energy_unit
-            remainder = ladder.unresolved if name == "f" else max(energy, 1) * (ladder.unresolved / energy) ** (2 / 3)
+        own = [np.array(x.f if name == "f" else x.observables[name]) for x in in_a_row]
+        table = np.column_stack([[x.f for x in in_a_row], np.reshape(own, (len(own), -1))])
+        value, error = limit(table, last.steps, _POWERS)
+        if sequence.unresolved is not None:  # a derivative of f is off by more than f is
+            remainder = sequence.unresolved
+            if name != "f":
+                remainder = max(energy, 1) * (remainder / energy) ** (2 / 3)
             value, error = np.where(error < remainder, value, table[-1]), np.minimum(error, remainder)
-        shape = top.observables.get(name, top.f)[0].shape
-        values[name], errors[name] = _plain(value[1:].reshape(shape)), _plain(error[1:].reshape(shape))
+        values[name], errors[name] = _plain(value[1:].reshape(own[0].shape)), _plain(error[1:].reshape(own[0].shape))
     return values, errors
 
 
-def continuous_solution(ladder: Ladder, ansatz: Any) -> Solution:
+def continuous_solution(sequence: StepSequence, ansatz: TreeAnsatz) -> Solution:
     """The limit of many steps. Each level of a continuous part is marginal, as the slope in x of q(x) = ⟨ψ′²⟩ shows."""
-    top, solution = ladder.top, point_solution(ladder.top, ansatz)
-    averages = dict.fromkeys(x.name for x in ansatz.hamiltonian.averages)
-    names = [*averages, "q_diag", "energy"] + ["entropy"] * bool(top.p[0])
-    limits, bounds = many_steps(ladder, names)
+    last, solution = sequence.last, point_solution(sequence.last, ansatz)
+    names = [*dict.fromkeys(x.name for x in ansatz.hamiltonian.averages), "q_diag", "energy"]
+    if last.landscape.temperature:
+        names += [name for name in ("entropy", "log_prior") if name in solution.values]
+    limits, bounds = many_steps(sequence, names)
     values, errors = dict(solution.values) | limits, dict(solution.errors)
     errors |= {name: errors[name] + bound for name, bound in bounds.items()}
-    values |= {name: _plain(np.where(np.abs(values[name]) < ROUNDING, 0, values[name])) for name in names}
-    below = ladder.rungs[-2].values.observables if len(ladder.rungs) > 1 else {}
-    for name in {"chi", "entropy"} & (values.keys() - limits.keys()):
-        errors[name] += (top.steps + 1) * abs(values[name] - float(below.get(name, [0])[0]))
-    if not top.steps:  # the breaking is too weak to resolve. It gains the fifth power of its width, or more
-        solution = padded(replace(solution, values=values, errors=errors), top, np.full(1, np.nan))
+    values |= {name: _plain(np.where(np.abs(values[name]) < TABLE_ROUNDING, 0, values[name])) for name in names}
+    before = sequence.points[-2].observables if len(sequence.points) > 1 else {}
+    for name in {"chi", "entropy", "log_prior"} & (values.keys() - limits.keys()):
+        errors[name] += (last.steps + 1) * abs(values[name] - float(before.get(name, 0)))
+    of_levels = per_level(last.landscape.theory)
+    if not last.steps:  # the breaking is too weak to resolve. It gains the fifth power of its width, or more
+        solution = padded(replace(solution, values=values, errors=errors), last, np.full(1, np.nan))
         values = dict(solution.values)
-        errors = {**solution.errors, "x": np.ones(1), "beta_x": np.full(1, top.tilts[-1])}
-        errors |= {name: errors[name] + (ladder.unresolved or 0) ** 0.2 for name in _per_level(ansatz, values)}
+        errors = {**solution.errors, "x": np.ones(1), "beta_x": np.full(1, last.tilts[-1])}
+        errors |= {name: errors[name] + (sequence.unresolved or 0) ** 0.2 for name in of_levels}
     # Within a step, q(x) differs from the limit by less than the step to either side.
-    for name in (name for name in [*_per_level(ansatz, values), "x", "beta_x"] if np.size(values.get(name, 0)) > 1):
+    for name in (name for name in [*of_levels, "x", "beta_x"] if np.size(values.get(name, 0)) > 1):
         gaps = np.abs(np.diff(values[name]))
         errors[name] = errors[name] + np.maximum(np.append(gaps, 0), np.append(0, gaps))
     values |= {name: np.maximum(values[name], 0.0) for name in ("replicons", "replicon") if name in values}
-    return replace(solution, values=values, errors=errors, kind=CONTINUOUS if top.steps else WEAK)
+    return replace(solution, values=values, errors=errors, kind=CONTINUOUS if last.steps else WEAK)

@@ -34,7 +34,7 @@ class Cut(NamedTuple):
 
 def ends(point: Point) -> np.ndarray:
     """The plateaus lie between these overlaps."""
-    return np.concatenate([[0], point.overlaps, point.landscape.q_diag(point.z[None], point.p[None])])
+    return np.array([0, *point.overlaps, point.q_diag])
 
 
 def with_cuts(point: Point, cuts: list[Cut]) -> Point:
@@ -43,7 +43,7 @@ def with_cuts(point: Point, cuts: list[Cut]) -> Point:
     plateaus, limits = plateaus.astype(int), ends(point)
     overlaps = np.insert(point.overlaps, plateaus, limits[plateaus] + shares * np.diff(limits)[plateaus])
     tilts, fixed = np.insert(point.tilts, plateaus, point.tilts[plateaus]), np.insert(point.fixed, plateaus, False)
-    chi = point.z[point.landscape.chi] * (1 - shares[-1] if plateaus[-1] > point.steps else 1)
+    chi = point.chi * (1 - shares[-1] if plateaus[-1] > point.steps else 1)
     if plateaus[0] == 0:  # n/T stays outermost, and its copy is the new break
         fixed[: 1 + (plateaus == 0).sum()] = False
     return point.with_levels(overlaps, tilts[1:-1], fixed[1:-1], chi)
@@ -78,11 +78,13 @@ class Plateau:
 
 def _probes(cut: Point, first: int, count: int, rises: bool) -> list[Probe]:
     """For the `count` new levels on one plateau, of which `first` is the outermost."""
-    values, column = cut.values, cut.landscape.chi
-    residuals = np.append(values.residual[0, column + 1 :][: cut.steps], -cut.p[0] * values.residual[0, column])
-    slopes, levels = values.by_tilt[0], slice(first, first + count)
+    values, column = cut.values, cut.landscape.chi_column
+    residuals = np.append(
+        values.residuals[column + 1 :][: cut.steps], -cut.landscape.temperature * values.residuals[column]
+    )
+    slopes, levels = values.by_tilt, slice(first, first + count)
     gains = np.cumsum(slopes[first + count : first : -1])[::-1] if rises else -np.cumsum(slopes[levels])
-    return list(map(Probe, residuals[levels], values.replicons[0, levels], gains))
+    return list(map(Probe, residuals[levels], values.replicons[levels], gains))
 
 
 class Scan(NamedTuple):
@@ -96,17 +98,17 @@ class Scan(NamedTuple):
 
 def scanned(point: Point) -> Iterator[Scan]:
     k, limits = point.steps, ends(point)
-    widths = np.append(np.diff(limits)[:-1], point.p[0] * point.z[point.landscape.chi])
+    widths = np.append(np.diff(limits)[:-1], point.landscape.temperature * point.chi)
     is_open = (widths > 1e-13 * limits[-1]) & np.isfinite(point.tilts)
     last = np.flatnonzero(is_open)[-1:]
     shares = {j: _FINE if k < 2 or j in (0, *last) else _COARSE for j in np.flatnonzero(is_open).tolist()}
     if 0 in shares:
         shares[0] = np.append(0.0, shares[0])
     if k + 1 in shares:
-        least = 10 * point.landscape.least_chi(point.p[None])[0] / point.z[point.landscape.chi]
-        if any(potential.is_hard for potential in point.landscape.theory.potentials):
+        least = 10 * point.landscape.units.least_chi / point.chi
+        if any(term.channel.is_hard for term in point.landscape.theory.patterns):
             least = max(least, 2e-5 * limits[-1] / widths[-1])  # or most fields lie too many widths behind the wall
-        shares[k + 1] = np.append(_FINE[least < 1 - _FINE], [1.0] * int(point.landscape.allows_freezing))
+        shares[k + 1] = np.append(_FINE[least < 1 - _FINE], [1.0] * int(point.landscape.tree.allows_freezing))
     shares = {j: x for j, x in shares.items() if len(x)}
     if not shares:
         return
@@ -120,7 +122,7 @@ def scanned(point: Point) -> Iterator[Scan]:
 
 def least_gain(point: Point) -> float:
     """What rounding leaves of a slope of f in a tilt."""
-    return 3e-15 * float(point.values.magnitude[0] * point.energy_unit)
+    return 3e-15 * float(point.values.magnitude * point.landscape.units.energy)
 
 
 def upward_crossings(shares: np.ndarray, values: Sequence[float]) -> Iterator[tuple[float, float]]:
@@ -150,15 +152,15 @@ def gains(point: Point) -> list[Cut] | None:
 
 def split(point: Point, cut: Cut) -> Point:
     """With a step at the cut, as high as f keeps rising. The area under x(q), a stiff mode, stays if it can."""
-    flat, j, tilts, column = with_cuts(point, [cut]), cut.plateau, point.tilts, point.landscape.chi
-    reach = 3 * (abs(tilts[j]) + 1 / point.energy_unit) / max(1 - cut.share, 1e-9) ** 0.5
+    flat, j, tilts, column = with_cuts(point, [cut]), cut.plateau, point.tilts, point.landscape.chi_column
+    reach = 3 * (abs(tilts[j]) + 1 / point.landscape.units.energy) / max(1 - cut.share, 1e-9) ** 0.5
     below, above = np.concatenate([[0], np.diff(tilts), [0]])[j : j + 2]
     if not point.fixed[j]:
         height = min(min(below, reach) / (1 - cut.share), min(above, reach) / cut.share)
         changes, chi = height * np.array([cut.share - 1, cut.share]), 0.0
     elif not cut.rises:
         changes, chi = np.array([-min(below, max(tilts[j], reach / 3)), 0]), 0.0
-    elif point.p[0] or j < point.steps:
+    elif point.landscape.temperature or j < point.steps:
         changes, chi = np.array([0, above]), 0.0
     else:  # at T = 0 the last plateau has no width, and χ is its area
         chi = -point.z[column] * (not point.held[column])
@@ -167,7 +169,7 @@ def split(point: Point, cut: Cut) -> Point:
     heights[:, j : j + 2] += _AMPLITUDES[:, None] * changes
     z = np.column_stack([np.tile(flat.z[: -flat.steps], (len(heights), 1)), heights[:, 1:-1]])
     z[:, column] += _AMPLITUDES * chi
-    f = np.nan_to_num(point.landscape.evaluate(z, point.p).f, nan=-np.inf)
+    f = np.nan_to_num(point.landscape.evaluate(z).f, nan=-np.inf)
     best = np.append(f[1:] < f[:-1] - point.rounding, True).argmax()
     fixed = np.insert(point.fixed, j + 1 if cut.rises else j, False)
     return flat.with_levels(flat.overlaps, heights[best, 1:-1], fixed[1:-1], z[best, column])

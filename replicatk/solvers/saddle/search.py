@@ -1,52 +1,73 @@
 """Finding the roots without a guess from the user, and choosing among them."""
 
+import itertools
+
 import numpy as np
 
 from replicatk.errors import NoSolution
-from replicatk.solvers.saddle.near import Near
-from replicatk.solvers.saddle.newton import converge, distinct
+from replicatk.numerics.equations import largest
 from replicatk.solvers.saddle.starts import starts
 from replicatk.solvers.saddle.survey import surveyed
-from replicatk.solvers.saddle.system import MARGINAL, Points, System, positive_first
+from replicatk.solvers.saddle.system import MARGINAL, Saddles, System, positive_first
+from replicatk.solvers.saddle.target import Target
 
-# A root this close to what `near` asks for is taken without a wider search.
+# A root this close to the target is taken without a wider search.
 _CLOSE = 0.15
+# In natural units, roots that count as one.
+_SAME = 2e-7
 
 
 def find_roots(
     system: System,
     p: np.ndarray,
-    near: Near | None = None,
+    target: Target | None = None,
     unstable: bool = False,
     thorough: bool = False,
     wells: np.ndarray | None = None,
-) -> list[Points]:
-    """The distinct roots for each row of parameters. `unstable` ones are sought on a finer grid if `thorough`.
+) -> tuple[Saddles, np.ndarray]:
+    """The distinct roots for some rows of parameters, in their order, and the row of each.
 
-    `wells` are further starts, where there is only one row. They come first, since starts that meet count as one.
+    `unstable` ones are sought too, on a finer grid if `thorough`. `wells` are further starts, where there is only one
+    row. They come first, since starts that meet count as one.
     """
     first = [] if wells is None else [wells[None]]
-    stable = np.concatenate([*first, starts(system, p, False, near)], axis=1)
-    grid = np.concatenate([stable, *first, starts(system, p, thorough, near)], axis=1) if unstable else stable
-    groups, number = np.indices(grid.shape[:2]).reshape(2, -1)
-    x, seeks_stable = grid[groups, number], number < stable.shape[1]
-    if system.is_costly:  # most starts end at the same few roots, so they get there on a coarse quadrature
-        roots, rows = converge(system, x, p[groups], seeks_stable, groups, roughly=True)
-        kept = np.unique(np.column_stack([groups[rows], np.round(roots.x, 4)]), axis=0, return_index=True)[1]
-        x, groups, seeks_stable = roots.x[kept], groups[rows[kept]], seeks_stable[rows[kept]]
-    roots, origins = converge(system, x, p[groups], seeks_stable, groups)
-    return [distinct(system, roots.at((groups[origins] == row) & system.admits(roots))) for row in range(len(p))]
+    grid = np.concatenate([*first, starts(system, p, False, target)], axis=1)
+    stable_count = grid.shape[1]
+    if unstable:
+        grid = np.concatenate([grid, *first, starts(system, p, thorough, target)], axis=1)
+    rows, number = np.divmod(np.arange(len(p) * grid.shape[1]), grid.shape[1])
+    roots, origins = system.roots(grid[rows, number], p[rows], number < stable_count, rows)
+    is_admitted = system.admits(roots)
+    return _distinct(roots.at(is_admitted), rows[origins[is_admitted]])
 
 
-def enough_roots(system: System, p: np.ndarray, near: Near | None) -> Points:
-    """The roots for one row of parameters. The search widens if it finds no stable one, or none close to `near`."""
+def _distinct(roots: Saddles, rows: np.ndarray) -> tuple[Saddles, np.ndarray]:
+    """Of roots too close to tell apart, a stable one is kept."""
+    if len(roots) < 2 or np.diff(rows).all():
+        return roots, rows
+    order = np.lexsort([largest(roots.x), largest(roots.residual), roots.longitudinal < -1e-15, rows])
+    x, widths, rows = roots.x[order], _SAME * roots.scales[order], rows[order]
+    is_new = np.ones(len(x), dtype=bool)
+    for gap in range(1, np.bincount(rows).max()):
+        is_new[gap:] &= (rows[gap:] != rows[:-gap]) | (np.abs(x[gap:] - x[:-gap]) > widths[gap:]).any(axis=1)
+    return roots.at(order[is_new]), rows[is_new]
+
+
+def by_row(roots: Saddles, rows: np.ndarray, count: int) -> list[Saddles]:
+    """What `find_roots` gives, apart for each of the rows of parameters."""
+    ends = np.searchsorted(rows, np.arange(count + 1)).tolist()
+    return [Saddles(roots.table[first:last], roots.size) for first, last in itertools.pairwise(ends)]
+
+
+def enough_roots(system: System, p: np.ndarray, target: Target | None) -> Saddles:
+    """The roots for one row of parameters. The search widens if it finds no stable one, or none close to the target."""
     for thorough in (False, True):
-        survey = surveyed(system, p, everywhere=thorough) if near is None or thorough else None
+        survey = surveyed(system, p, everywhere=thorough) if target is None or thorough else None
         wells = None if survey is None else survey.starts
-        (roots,) = find_roots(system, p[None], near, thorough or near is not None, thorough, wells)
-        if (roots.is_stable if near is None else near.distances(system, roots) < _CLOSE).any():
+        roots, _ = find_roots(system, p[None], target, thorough or target is not None, thorough, wells)
+        if (roots.is_stable if target is None else target.distances(system.observe(roots)) < _CLOSE).any():
             break
-    if near is None and survey is not None and roots.f.min(initial=np.inf) > survey.ceiling:
+    if target is None and survey is not None and roots.f.min(initial=np.inf) > survey.ceiling:
         cause = " At T = 0 that is so where a share of the sites feels no field. Use a small T." if p[0] == 0 else ""
         raise NoSolution(
             f"at {system.described(p)} the lowest well has f = {survey.ceiling:.3g}, but no root of the equations was "
@@ -55,58 +76,70 @@ def enough_roots(system: System, p: np.ndarray, near: Near | None) -> Points:
     return roots
 
 
-def _extremal(system: System, roots: Points) -> tuple[np.ndarray, Points]:
-    """The rows that are extremal in q at fixed site averages, and the roots with an f that ranks them."""
-    rows = np.flatnonzero(roots.is_stable) if roots.is_stable.any() else np.arange(len(roots.x))
-    if len(rows) > 1 and abs(roots.p[0, 1] - 1) < 1e-6:  # f is flat in q, and picks the same root from either side
+def _extremal(system: System, roots: Saddles) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that are extremal in q at fixed site averages, and for each root an f that ranks it."""
+    (rows,), f, n = roots.is_stable.nonzero(), roots.f, roots.p[0, 1]
+    if not len(rows):
+        rows = np.arange(len(roots))
+    if len(rows) == 1:
+        return rows, f
+    if abs(n - 1) < 1e-6:  # f is flat in q, and picks the same root from either side
         beyond = roots.p.copy()
         beyond[:, 1] = 1 + 1e-5
-        roots = roots._replace(p=beyond, f=np.nan_to_num(system.points(roots.x, beyond).f, nan=np.inf))
-    elif roots.p[0, 1] < 1 and len(np.unique(np.round(roots.x[rows][:, system.q], 6))) > 1:
+        return rows, np.nan_to_num(system.points(roots.x, beyond).f, nan=np.inf)
+    if n < 1 and len(np.unique(np.round(roots.x[rows][:, system.columns.innermost], 6))) > 1:
         extremal = rows[_are_largest_in_q(system, roots.at(rows))]
-        rows = extremal if len(extremal) else rows[[np.argmax(roots.f[rows])]]
-    return rows, roots
+        rows = extremal if len(extremal) else rows[[np.argmax(f[rows])]]
+    return rows, f
 
 
-def candidates(system: System, roots: Points) -> list[int]:
+def candidates(system: System, roots: Saddles) -> list[int]:
     """The rows of the stable roots that could describe equilibrium, without those that a symmetry relates to them."""
     if not roots.is_stable.any():
         return []
     rows, _ = _extremal(system, roots)
-    rows = rows[np.lexsort(positive_first(roots.x[rows]))] if roots.x.size else rows
+    if len(rows) == 1:
+        return list(rows)
+    rows = rows[np.lexsort(positive_first(roots.x[rows]))]
     keys = np.column_stack([np.round(roots.f, 10), np.round(system.unsigned(roots), 6)])
     return list(rows[np.unique(keys[rows], axis=0, return_index=True)[1]])
 
 
-def physical(system: System, roots: Points) -> int:
+def physical(system: System, roots: Saddles) -> int:
     """The row of the root that describes equilibrium within the ansatz.
 
     At fixed site averages, f is largest in q for n < 1 and smallest for n > 1. Of the roots that are such an extremum
     the lowest f wins, and on a tie the one with positive overlaps.
     """
-    rows, roots = _extremal(system, roots)
-    lowest = roots.f[rows].min()
-    tied = rows[roots.f[rows] <= lowest + 1e-13 * abs(lowest)]
+    if len(roots) == 1:
+        return 0
+    rows, f = _extremal(system, roots)
+    lowest = f[rows].min()
+    tied = rows[f[rows] <= lowest + 1e-13 * abs(lowest)]
     return int(max(tied, key=lambda row: np.round(roots.x[row], 6).tolist()))
 
 
 @np.errstate(all="ignore")
-def _are_largest_in_q(system: System, roots: Points) -> np.ndarray:
+def _are_largest_in_q(system: System, roots: Saddles) -> np.ndarray:
     """Whether no other root's q leads to a higher maximum of f, when a root's other unknowns are held."""
-    overlaps = np.unique(np.round(roots.x[:, system.q] / (roots.x[:, system.q_diag] if system.q_diag else 1), 9))
-    row, other = np.indices((len(roots.x), len(overlaps))).reshape(2, -1)
+    columns = system.columns
+    (q,), q_diag = columns.innermost, roots.x[:, columns.q_diag[0]] if columns.q_diag else np.ones(len(roots))
+    shares = np.unique(np.round(roots.x[:, q] / q_diag, 9))
+    row, other = np.divmod(np.arange(len(roots) * len(shares)), len(shares))
     x = roots.x[row]
-    x[:, system.q] = overlaps[other, None] * (x[:, system.q_diag] if system.q_diag else 1)
-    rivals, origins = converge(system, x, roots.p[row], groups=row, held=system.averages + system.q_diag)
-    (q,), own = system.q, row[origins]
+    x[:, q] = shares[other] * q_diag[row]
+    rivals, origins = system.roots(x, roots.p[row], groups=row, held=columns.averages + columns.q_diag)
+    own = row[origins]
     is_higher = (rivals.jacobian[:, q, q] >= -MARGINAL) & (rivals.f > roots.f[own] + 1e-12 * np.abs(roots.f[own]))
-    return ~np.isin(np.arange(len(roots.x)), own[is_higher & (np.abs(rivals.x - roots.x[own])[:, q] > 1e-6)])
+    is_largest = np.ones(len(roots), dtype=bool)
+    is_largest[own[is_higher & (np.abs(rivals.x - roots.x[own])[:, q] > 1e-6)]] = False
+    return is_largest
 
 
-def chosen(system: System, roots: Points, near: Near | None) -> int | None:
+def chosen(system: System, roots: Saddles, target: Target | None) -> int | None:
     """The row of the root that the user asks for, if there is one."""
-    rows = np.arange(len(roots.x))
-    if near is not None:
-        distances = near.distances(system, roots)
+    rows = np.arange(len(roots))
+    if target is not None:
+        distances = target.distances(system.observe(roots))
         rows = rows[np.isfinite(distances) & (distances <= distances.min(initial=np.inf) + 1e-9)]
-    return rows[physical(system, roots.at(rows))] if len(rows) else None
+    return int(rows[physical(system, roots.at(rows))]) if len(rows) else None

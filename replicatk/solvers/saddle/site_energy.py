@@ -5,12 +5,13 @@ import functools
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.integrands import Integrands
+from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.translation import Translation
 from replicatk.language.measures import derivative
+from replicatk.numerics.formulas.graph import argument, is_finite, where
 from replicatk.numerics.intervals import Interval, bounds
 from replicatk.replica.theory import Theory
 from replicatk.semantics.parameters import Values
-from replicatk.solvers.saddle.system import evaluated, largest_square
 
 # Where the size of a term is probed, in units of the range of each average.
 _PROBES = np.linspace(-0.97, 0.97, 33)
@@ -23,12 +24,13 @@ class EnergyCode:
         h, energy = theory.hamiltonian, theory.site_energy
         self.parameters = theory.parameters()
         self.symbols = [*(x.symbol for x in h.averages), h.q_diag if h.q_diag.is_Symbol else sp.Dummy(real=True)]
-        self.functions = [*(x.function for x in h.averages), h.spin**2]
+        self.functions = [*(x.function for x in h.averages), h.sites.variable**2]
         fields = [-derivative(energy, x) for x in self.symbols]
         self.curved = [k for k, field in enumerate(fields) if field.has(*self.symbols)]
         self.variables = [self.symbols[k] for k in self.curved]
-        self.values = Integrands([*self.symbols, *self.parameters], [energy, *fields])
-        self.covariance = Integrands(self.parameters, sp.Poly(theory.covariance, h.q).all_coeffs()[::-1])
+        self.values = Function.of([*self.symbols, *self.parameters], [energy, *fields])
+        self.covariance = Function.of(self.parameters, sp.Poly(theory.covariance, h.q).all_coeffs()[::-1])
+        self.pattern_counts = Function.of(self.parameters, [term.channel.size for term in theory.patterns])
         self._fields = [fields[k] for k in self.curved]
         self.is_polynomial = bool(energy.is_polynomial(*self.symbols))
         self.is_separable = all(len(field.free_symbols & set(self.variables)) == 1 for field in self._fields)
@@ -36,7 +38,7 @@ class EnergyCode:
         self.has_one_family = len(families) == 1
 
     @functools.cached_property
-    def derivatives(self) -> tuple[list[sp.Expr], list[sp.Symbol], Integrands]:
+    def derivatives(self) -> tuple[list[sp.Expr], list[sp.Symbol], Function]:
         """The curved fields and then the Hessian of E, in terms of some constants; those; and code for them."""
         constants: dict[sp.Expr, sp.Symbol] = {}
 
@@ -47,7 +49,7 @@ class EnergyCode:
 
         hessian = [-derivative(field, x) for field in self._fields for x in self.variables]
         expressions = [shortened(expr) for expr in (*self._fields, *hessian)]
-        return expressions, list(constants.values()), Integrands(self.parameters, list(constants))
+        return expressions, list(constants.values()), Function.of(self.parameters, list(constants))
 
 
 energy_code = functools.lru_cache(maxsize=64)(EnergyCode)
@@ -65,7 +67,7 @@ class SiteEnergy:
         """E, and the field on each average."""
         arguments = np.empty((len(averages), self.size + len(self.p)))
         arguments[:, : self.size], arguments[:, self.size :] = averages, self.p
-        found = evaluated(self.code.values, arguments)
+        found = self.code.values(arguments)
         return found[:, 0], found[:, 1:]
 
     def at_curved(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -83,12 +85,12 @@ class SiteEnergy:
     @functools.cached_property
     def covariance(self) -> np.polynomial.Polynomial:
         """C(q) of the Gaussian couplings."""
-        return np.polynomial.Polynomial(evaluated(self.code.covariance, self.p[None])[0])
+        return np.polynomial.Polynomial(self.code.covariance.at(self.p))
 
     @functools.cached_property
     def _constants(self) -> dict[sp.Basic, Interval]:
         _, symbols, code = self.code.derivatives
-        return {x: Interval(value, value) for x, value in zip(symbols, evaluated(code, self.p[None])[0], strict=True)}
+        return {x: Interval(value, value) for x, value in zip(symbols, code.at(self.p), strict=True)}
 
     def bounds(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Of the curved fields and of the Hessian, in boxes of the curved averages. The first axis is (low, high)."""
@@ -110,27 +112,35 @@ class SiteEnergy:
     @functools.cached_property
     def term_sizes(self) -> np.ndarray:
         """How much each term of the Hamiltonian changes per site, with a column for each of some configurations."""
-        arguments = np.column_stack([[0, *_PROBES], np.tile(self.p, (len(_PROBES) + 1, 1))])
-        terms = evaluated(_term_code(self.theory), arguments)
-        origin = np.nan_to_num(terms[0], posinf=0, neginf=0)
-        return np.abs(np.nan_to_num(terms[1:] - origin, posinf=0, neginf=0)).T
+        arguments = np.empty((len(_PROBES), 1 + len(self.p)))
+        arguments[:, 0], arguments[:, 1:] = _PROBES, self.p
+        return _term_code(self.theory)(arguments).T
 
     @functools.cached_property
     def scale(self) -> float:
         """A typical energy per site, which is at least T."""
-        return float(max(np.quantile(self.term_sizes, 0.75, axis=1).max(), self.p[0])) or 1.0
+        return float(max(np.sort(self.term_sizes)[:, 3 * len(_PROBES) // 4].max(), self.p[0])) or 1.0
 
 
 @functools.lru_cache(maxsize=64)
-def _term_code(theory: Theory) -> Integrands:
-    """Each term with every average at a share of its range, and the strength of the couplings times that share."""
+def _term_code(theory: Theory) -> Function:
+    """The change of each term as every average, or the strength of the couplings, goes to a share of its range."""
     h, code, share = theory.hamiltonian, energy_code(theory), sp.Dummy(real=True)
     averages = {}
     for symbol, function in zip(code.symbols, code.functions, strict=True):
-        entries = [(x, max(family.values or [sp.S.One], key=sp.default_sort_key)) for x, family in h.entries.items()]
+        entries = [(x, max(x.values or [sp.S.One], key=sp.default_sort_key)) for x in h.sites.disorder]
         typical = function.xreplace({x: value or sp.S.One for x, value in entries})
-        averages[symbol] = share * sp.Max(*(sp.Abs(typical.xreplace({h.spin: s})) for s in h.spins.values or [1]))
+        averages[symbol] = share * sp.Max(
+            *(sp.Abs(typical.xreplace({h.sites.variable: s})) for s in h.spins.values or [1])
+        )
     terms = [term.xreplace(averages) for term in sp.Add.make_args(theory.site_energy)]
-    terms.append(share * sp.sqrt(2 * theory.covariance.xreplace({h.q: largest_square(h)})))
-    terms += [x.potential.xreplace({x.field: 2 * share * sp.sqrt(largest_square(h))}) for x in theory.potentials]
-    return Integrands([share, *code.parameters], [0 if term.has(sp.nan, sp.zoo) else term for term in terms])
+    terms.append(share * sp.sqrt(2 * theory.covariance.xreplace({h.q: h.sites.largest_square})))
+    field = 2 * share * sp.sqrt(h.sites.largest_square)
+    terms += [term.channel.energy.xreplace({term.channel.variable: field}) for term in theory.patterns]
+    arguments = [argument(x) for x in (share, *code.parameters)]
+    there = Translation(dict(zip((share, *code.parameters), arguments, strict=True)))
+    origin, sizes = there.extended({share: 0}), []
+    for term in (sp.S.Zero if term.has(sp.nan, sp.zoo) else term for term in terms):
+        change = abs(there(term) - where(is_finite(origin(term)), origin(term), 0))
+        sizes.append(where(is_finite(change), change, 0))
+    return Function(arguments, sizes)

@@ -1,17 +1,18 @@
 """Independent sites as a table, with a column for each combination of their disorder, and their response to fields."""
 
 import functools
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.integrands import Integrands
-from replicatk.language.measures import Variable, derivative
-from replicatk.replica.entries import MAX_COMBINATIONS, by_kind, listed_values
+from replicatk.codegen.statics.functions import Function
+from replicatk.language.measures import derivative
+from replicatk.replica.entries import MAX_COMBINATIONS, by_kind
 from replicatk.replica.theory import Theory
+from replicatk.semantics.channels import Entry
 from replicatk.solvers.saddle.site_energy import SiteEnergy, energy_code
-from replicatk.solvers.saddle.system import evaluated
 
 # With fewer nodes than this, even spacing no longer gives the low moments of a Gaussian.
 _FEW_NODES = 20
@@ -22,7 +23,9 @@ class SiteTable(NamedTuple):
 
     # The function of each average, with the axes (value of the spin, average, column).
     functions: np.ndarray
+    # The values of the spin, and their weights in Z.
     spins: np.ndarray
+    prior: np.ndarray
     # The probability of each frozen part, and that of each tilted part before the tilt.
     frozen: np.ndarray
     tilted: np.ndarray
@@ -34,6 +37,7 @@ class SiteTable(NamedTuple):
         return np.outer(self.frozen, self.tilted)
 
 
+@functools.lru_cache(maxsize=64)
 def gaussian_nodes(count: int, reach: float) -> tuple[np.ndarray, np.ndarray]:
     """Values and probabilities for a standard Gaussian. Even spacing converges fastest where a spin turns sharply."""
     if count < _FEW_NODES:
@@ -45,21 +49,22 @@ def gaussian_nodes(count: int, reach: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 @functools.lru_cache(maxsize=64)
-def entries_of(theory: Theory) -> tuple[list[Variable], list[Variable]]:
+def entries_of(theory: Theory) -> tuple[list[Entry], list[Entry]]:
     """The tilted and the frozen entries that stand in some average."""
     used = sp.Tuple(*energy_code(theory).functions).free_symbols
-    return by_kind(entry for entry in theory.hamiltonian.entries if entry in used)
+    return by_kind(entry for entry in theory.hamiltonian.sites.disorder if entry in used)
 
 
 @functools.lru_cache(maxsize=64)
-def _table_code(theory: Theory) -> tuple[Integrands, Integrands]:
-    """For the listed values of the spin and of each entry, one after the other; and for the functions."""
-    h, code, (tilted, frozen) = theory.hamiltonian, energy_code(theory), entries_of(theory)
-    listed = [*(h.spins.values or (-1, 1)), *(x for entry in frozen + tilted for x in listed_values(entry))]
-    return Integrands(code.parameters, listed), Integrands([h.spin, *frozen, *tilted, *code.parameters], code.functions)
+def _table_code(theory: Theory) -> tuple[Function, Function]:
+    """For the values of the spin and then of each entry, each with its weight; and for the functions."""
+    spin, code, (tilted, frozen) = theory.hamiltonian.sites.variable, energy_code(theory), entries_of(theory)
+    outcomes = [*(spin.outcomes or [(-1, 1), (1, 1)]), *(pair for entry in frozen + tilted for pair in entry.outcomes)]
+    listing = Function.of(code.parameters, [x for pair in outcomes for x in pair])
+    return listing, Function.of([spin, *frozen, *tilted, *code.parameters], code.functions)
 
 
-def _is_idle(energy: SiteEnergy, entry: Variable) -> bool:
+def _is_idle(energy: SiteEnergy, entry: Entry) -> bool:
     """Whether it stands only in averages that are linear in it, and on which the parameters put no field."""
     functions = {k: function for k, function in enumerate(energy.code.functions) if function.has(entry)}
     return not energy.acts[list(functions)].any() and not any(
@@ -67,40 +72,48 @@ def _is_idle(energy: SiteEnergy, entry: Variable) -> bool:
     )
 
 
-def site_table(energy: SiteEnergy, nodes: int, reach: float) -> SiteTable | None:
-    """With up to this many nodes for a Gaussian entry, or None if even two make it too large. A sphere gets s = ±1."""
+def site_table(energy: SiteEnergy, nodes: int, reach: float, left_out: Collection[Entry] = ()) -> SiteTable | None:
+    """With up to this many nodes for a Gaussian entry, or None if even two make it too large. A sphere gets s = ±1.
+
+    The Gaussian entries that are `left_out` are 0.
+    """
     tilted, frozen = entries_of(energy.theory)
-    lengths = [len(listed_values(entry)) for entry in frozen + tilted]
+    lengths = [len(entry.values) for entry in frozen + tilted]
     # Two nodes give the mean of a linear function, which is all that an entry without any effect is needed for.
-    counts = [length or 2 * _is_idle(energy, entry) for length, entry in zip(lengths, frozen + tilted, strict=True)]
+    counts = [
+        length or (1 if entry in left_out else 2 if _is_idle(energy, entry) else 0)
+        for length, entry in zip(lengths, frozen + tilted, strict=True)
+    ]
     if gaussians := counts.count(0):
         room = MAX_COMBINATIONS / np.prod([count or 1 for count in counts], dtype=float)
         nodes = min(nodes, int(room ** (1 / gaussians) + 1e-9))
     if nodes < 2 or np.prod([count or nodes for count in counts], dtype=float) > MAX_COMBINATIONS:
         return None
     listing, code = _table_code(energy.theory)
-    lengths = [len(energy.theory.hamiltonian.spins.values) or 2, *lengths]
-    spins, *lists = np.split(evaluated(listing, energy.p[None])[0], np.cumsum(lengths)[:-1])
+    lengths = [len(energy.theory.hamiltonian.sites.variable.values) or 2, *lengths]
+    laws = np.split(listing.at(energy.p).reshape(-1, 2), np.cumsum(lengths)[:-1])
+    (spins, prior), *lists = (law[law[:, 1] > 0].T for law in laws)
     values, probabilities = [], []
     for listed, count in zip(lists, counts, strict=True):
-        own, weights = np.unique(listed, return_counts=True) if len(listed) else gaussian_nodes(count or nodes, reach)
+        own, weights = listed if listed.size else gaussian_nodes(count or nodes, reach)
         values.append(own)
         probabilities.append(weights / weights.sum())
     grid = np.stack(np.meshgrid(spins, *values, indexing="ij"), axis=-1).reshape(-1, len(values) + 1)
-    functions = evaluated(code, np.column_stack([grid, np.tile(energy.p, (len(grid), 1))]))
+    functions = code(np.column_stack([grid, np.tile(energy.p, (len(grid), 1))]))
     return SiteTable(
         functions=np.ascontiguousarray(functions.reshape(len(spins), -1, energy.size).swapaxes(1, 2)),
         spins=spins,
+        prior=prior,
         frozen=functools.reduce(np.kron, probabilities[: len(frozen)], np.ones(1)),
         tilted=functools.reduce(np.kron, probabilities[len(frozen) :], np.ones(1)),
-        is_exact=not gaussians,
+        is_exact=not (gaussians or left_out),
     )
 
 
-def thermal(exponents: np.ndarray, temperature: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
-    """ψ = T ln Tr exp(exponent/T) over the first axis, and the probability of each term."""
+def thermal(exponents: np.ndarray, temperature: np.ndarray | float, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """ψ = T ln Σ prior · exp(exponent/T) over the first axis, and the probability of each term."""
     top = exponents.max(axis=0)
-    weights = np.exp((exponents - top) / temperature)
+    weights = np.exp((exponents - top) / temperature) * prior.reshape(-1, *[1] * top.ndim)
     total = weights.sum(axis=0)
     return top + temperature * np.log(total), weights / total
 
@@ -138,7 +151,7 @@ class ListedSites:
 
     def __init__(self, table: SiteTable, laws: np.ndarray, noise: np.ndarray, temperature: float, n: float = 0) -> None:
         nodes, weights = gaussian_nodes(*self._NOISE) if noise.any() else (np.zeros(1), np.ones(1))
-        self.spins, self.noise, self.n = table.spins, noise, n
+        self.spins, self.prior, self.noise, self.n = table.spins, table.prior, noise, n
         self.functions = np.repeat(table.functions, len(nodes), axis=2)
         self.laws = (laws[..., None] * weights).reshape(*laws.shape[:2], -1)
         self._nodes = np.tile(nodes, table.functions.shape[2])
@@ -159,7 +172,7 @@ class ListedSites:
         exponents = fields @ self.functions
         if self.noise.any():
             exponents += self.spins[:, None, None] * (self.noise[label, None] * self._nodes)
-        return thermal(exponents, self.temperatures[label, None])
+        return thermal(exponents, self.temperatures[label, None], self.prior)
 
     def respond(self, label: np.ndarray, fields: np.ndarray) -> Response:
         psi, probabilities = self.traces(label, fields)

@@ -6,17 +6,17 @@ import itertools
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.integrands import Integrands
+from replicatk.codegen.statics.functions import Function
 from replicatk.language.measures import Discrete
-from replicatk.solvers.saddle.near import Near
-from replicatk.solvers.saddle.system import System, evaluated
+from replicatk.solvers.saddle.system import System
+from replicatk.solvers.saddle.target import Target
 
 # Starts for q/q_diag. A negative entry −c stands for q = q_diag − cT, where solutions lie at low temperature.
-_OVERLAPS = [0, 0.3, 0.85, -0.5, -0.01]
-_MORE_OVERLAPS = [0.002, 0.02, 0.08, 0.17, 0.45, 0.6, 0.72, 0.94, 0.985, -3, -0.97, -0.8, -0.2, -0.05]
+_OVERLAPS = (0, 0.3, 0.85, -0.5, -0.01)
+_MORE_OVERLAPS = (0.002, 0.02, 0.08, 0.17, 0.45, 0.6, 0.72, 0.94, 0.985, -3, -0.97, -0.8, -0.2, -0.05)
 # Close to its end, a solution with frozen spins draws only starts with c below about √T.
 _COLD, _ALL_BUT_FROZEN = 1e-3, -1e-5
-_DIAGONALS, _MORE_DIAGONALS = [1, 0.5, 0.03], [0.8, 0.25, 0.1]
+_DIAGONALS, _MORE_DIAGONALS = (1, 0.5, 0.03), (0.8, 0.25, 0.1)
 # Starts for the site averages below their full size, by how many averages there are.
 _SIZES = {1: [0.8, 0.6, 0.4, 0.2], 2: [0.65, 0.3], 3: [0.5]}
 # Up to this many averages, every combination of signs is tried.
@@ -24,18 +24,16 @@ _MAX_SIGNED = 3
 
 
 @functools.lru_cache(maxsize=64)
-def average_ranges(system: System) -> Integrands:
-    """How far each site average can reach: the root mean square of its function, at the s that makes it largest."""
-    h = system.ansatz.hamiltonian
-    functions = {average.symbol: average.function for average in h.averages}
-    ranges = []
-    for k in system.averages:
-        square = sp.Max(*(functions[system.unknowns[k]].xreplace({h.spin: s}) ** 2 for s in h.spins.values or (-1, 1)))
-        laws = {entry: family.values or (-1, 1) for entry, family in h.entries.items() if square.has(entry)}
-        ranges.append(
-            sp.sqrt(Discrete.of(list(laws), 0, sp.S.Zero, laws.values()).whole_mean(square) if laws else square)
-        )
-    return Integrands(system.parameters, ranges)
+def average_ranges(system: System) -> Function:
+    """How far each site average can reach: the mean size of its function, at the s that makes it largest."""
+    sites = system.ansatz.hamiltonian.sites
+    functions, ranges = {average.symbol: average.function for average in sites.averages}, []
+    for function in (functions[system.unknowns[k]] for k in system.columns.averages):
+        square = sp.Max(*(function.xreplace({sites.variable: s}) ** 2 for s in sites.variable.values or (-1, 1)))
+        entries = [entry for entry in sites.disorder if square.has(entry)]
+        laws = [entry.outcomes or ((-1, sp.S.Half), (1, sp.S.Half)) for entry in entries]
+        ranges.append(sp.sqrt(Discrete.of(entries, 0, sp.S.Zero, laws).whole_mean(square) if entries else square))
+    return Function.of(system.parameters, ranges)
 
 
 def _mixture(signs: np.ndarray) -> np.ndarray:
@@ -51,46 +49,51 @@ def _directions(count: int) -> list[np.ndarray]:
     return [_mixture(signs) for signs in np.concatenate([np.zeros((1, count)), alone, -alone, mixed, -mixed])]
 
 
-def wanted_averages(system: System, near: Near) -> np.ndarray:
-    """What `near` says of each site average that is an unknown, with NaN for nothing."""
-    names = {average.symbol: (average.name, average.position) for average in system.ansatz.hamiltonian.averages}
-    targets = dict.fromkeys(near.vanishing, 0.0) | dict(zip(near.columns, near.targets, strict=True))
-    return np.array([targets.get(system.names.index(names[system.unknowns[k]]), np.nan) for k in system.averages])
+def wanted_averages(system: System, target: Target | None) -> np.ndarray:
+    """What the target says of each site average that is an unknown, with NaN for nothing."""
+    keys = {average.symbol: average.key for average in system.ansatz.hamiltonian.averages}
+    return np.array([target.of(keys[system.unknowns[k]]) if target else np.nan for k in system.columns.averages])
 
 
-def _aimed(system: System, near: Near, ranges: np.ndarray) -> list[np.ndarray]:
-    """Starts for the site averages around what `near` says of them, if it says anything."""
-    wanted = wanted_averages(system, near)
-    free, guess = np.isnan(wanted), np.nan_to_num(wanted)
-    if free.all():
-        return []
-    aimed = [np.broadcast_to(guess, ranges.shape), ranges * _mixture(np.sign(guess))]
-    sides = (0, 1, -1) if free.any() else (0,)
-    return [x + ranges * free * side for x in aimed for side in sides]
-
-
-def starts(system: System, p: np.ndarray, thorough: bool, near: Near | None) -> np.ndarray:
-    """An array with the axes (parameter set, start, unknown)."""
-    square, ranges = system.largest_square(p)[:, None], evaluated(average_ranges(system), p)
-    overlaps, diagonals = _OVERLAPS + _MORE_OVERLAPS * thorough, _DIAGONALS + _MORE_DIAGONALS * thorough
-    if ((p[:, 0] > 0) & (p[:, 0] < _COLD)).any():
-        overlaps.append(_ALL_BUT_FROZEN)
-    if near is not None and (column := system.names.index(("q", None))) in near.columns:
-        overlaps.append(float(np.clip(near.targets[near.columns.index(column)] / square.max(), 0, 0.999)))
-    aimed = _aimed(system, near, ranges) if near else []
-    full = aimed or [ranges * direction for direction in _directions(len(system.averages))]
+@functools.lru_cache(maxsize=256)
+def _grid(
+    wanted: tuple[float | None, ...], overlaps: tuple[float, ...], diagonals: tuple[float, ...], thorough: bool
+) -> np.ndarray:
+    """A row for each start: a value for each site average, a share of its range to add to that, q/q_diag and q_diag."""
+    count, is_free = len(wanted), np.array([value is None for value in wanted], dtype=bool)
+    guess, zero = np.array([value or 0.0 for value in wanted]), np.zeros(len(wanted))
+    if is_free.all():
+        full, smaller = [np.append(zero, direction) for direction in _directions(count)], _SIZES.get(count, [])
+    else:  # around what is wanted, and at the full size with its signs
+        sides = [side * is_free for side in ((0, 1, -1) if is_free.any() else (0,))]
+        full = [np.append(guess, side) for side in sides]
+        full, smaller = full + [np.append(zero, _mixture(np.sign(guess)) + side) for side in sides], []
     if thorough:
-        smaller = [0.93, *_SIZES.get(len(system.averages), [0.6])]
-    else:
-        smaller = [] if aimed else _SIZES.get(len(system.averages), [])
-    grid = [(average, overlap) for average in full for overlap in overlaps]
-    for average, size in itertools.product((average for average in full if average.any()), smaller):
-        grid += [(size * average, overlap) for overlap in (overlaps if thorough else [size**2, -0.5])]
+        smaller = [0.93, *_SIZES.get(count, [0.6])]
+    grid = [(averages, overlap) for averages in full for overlap in overlaps]
+    for averages, size in itertools.product((averages for averages in full if averages.any()), smaller):
+        own = overlaps if thorough or len(overlaps) == 1 else [size**2, -0.5]
+        grid += [(size * averages, overlap) for overlap in own]
+    return np.array([[*averages, overlap, diagonal] for averages, overlap in grid for diagonal in diagonals])
 
-    points = np.empty((len(p), len(grid) * len(diagonals), len(system.unknowns)))
-    for x, ((average, overlap), diagonal) in zip(
-        points.swapaxes(0, 1), itertools.product(grid, diagonals), strict=True
-    ):
-        size = square * (diagonal if system.q_diag else 1)
-        x[:, system.averages], x[:, system.q], x[:, system.q_diag] = average, system.overlap(overlap, size, p), size
-    return np.unique(points, axis=1) if points.size else points[:, :1]
+
+def starts(system: System, p: np.ndarray, thorough: bool, target: Target | None) -> np.ndarray:
+    """An array with the axes (row of parameters, start, unknown)."""
+    columns, square = system.columns, system.largest_square(p)
+    overlaps: tuple[float, ...] = _OVERLAPS + _MORE_OVERLAPS if thorough else _OVERLAPS
+    if p[:, 0].min() < _COLD and p[:, 0].any():
+        overlaps += (_ALL_BUT_FROZEN,)
+    if target is not None and ("q", None) in target.values:
+        overlaps += (float(np.clip(target.values["q", None] / square.max(), 0, 0.999)),)
+    diagonals = _DIAGONALS + _MORE_DIAGONALS if thorough else _DIAGONALS
+    wanted = tuple(None if np.isnan(value) else value for value in wanted_averages(system, target).tolist())
+    grid = _grid(wanted, overlaps if columns.innermost else (0,), diagonals if columns.q_diag else (1,), thorough)
+
+    points, count, q_diag = np.empty((len(p), len(grid), len(system.unknowns))), len(wanted), square * grid[:, -1]
+    if count:
+        points[:, :, columns.averages] = grid[:, :count] + grid[:, count:-2] * average_ranges(system)(p)[:, None]
+    for column in columns.q_diag:
+        points[:, :, column] = q_diag
+    for column in columns.innermost:
+        points[:, :, column] = system.innermost_for(grid[:, -2], q_diag, p)
+    return points

@@ -4,15 +4,21 @@ Without couplings the wells are the roots themselves. With them, the other spins
 Its strength is not known beforehand, so the wells are sought at several, and all that it could make the lowest count.
 """
 
+import functools
 import warnings
 from typing import NamedTuple
 
 import numpy as np
+import sympy as sp
 
+from replicatk.codegen.statics.functions import Function
 from replicatk.errors import SearchWarning
+from replicatk.replica.theory import Theory
+from replicatk.semantics.channels import Entry, OrderSymbol
 from replicatk.solvers.saddle.site_energy import SiteEnergy
 from replicatk.solvers.saddle.sites import ListedSites, SiteTable, SphericalSites, site_table
 from replicatk.solvers.saddle.system import System
+from replicatk.solvers.saddle.tree_code import tree_for
 from replicatk.solvers.saddle.wells import WellSearch
 
 # The variance of the noise, as shares of what it is when the spins are frozen.
@@ -34,20 +40,23 @@ class Survey(NamedTuple):
 
 def _entropy_at_coldest(energy: SiteEnergy, table: SiteTable) -> float:
     """The most that the spins and the tilted disorder add to φ at the T that stands for 0."""
-    return COLDEST * energy.scale * float(np.log(len(table.spins) / table.tilted.min()))
+    return COLDEST * energy.scale * float(np.log(len(table.spins) / table.tilted.min() / table.prior.min()))
 
 
-def noisy_wells(energy: SiteEnergy, table: SiteTable, law: np.ndarray, margin: float = 0.0) -> WellSearch:
-    """The wells for this law of the site disorder that lie within `margin` of the lowest, or that noise could lower."""
+def noisy_wells(
+    energy: SiteEnergy, table: SiteTable, law: np.ndarray, margin: float = 0.0, added: float = 0.0
+) -> WellSearch:
+    """The wells for this law of the site disorder that lie within `margin` of the lowest, or that noise could lower.
+
+    The variance `added` is that of Gaussian fields which the table has left out.
+    """
     theory, (temperature, n) = energy.theory, energy.p[:2]
     square = np.max(table.spins**2)
-    potentials = energy.term_sizes[len(energy.term_sizes) - len(theory.potentials) :].max(axis=1)
-    loads = [
-        float(x.load.xreplace(dict(zip(energy.code.parameters, energy.p, strict=True)))) for x in theory.potentials
-    ]
+    potentials = energy.term_sizes[len(energy.term_sizes) - len(theory.patterns) :].max(axis=1)
+    loads = energy.code.pattern_counts.at(energy.p)
     # A hard constraint has no energy of its own, and pushes with a force of the order of T.
     variance = energy.covariance.deriv()(square) + loads @ np.maximum(potentials, temperature) ** 2 / square
-    noise = np.sqrt(variance * _NOISE_SHARES) if variance else np.zeros(1)
+    noise = np.sqrt(added + variance * _NOISE_SHARES) if variance else np.sqrt([added])
 
     cold = COLDEST * energy.scale if temperature == 0 else 0.0
     # Noise lowers φ by no more than its own size, and a tilt moves φ by about n/T times its variance.
@@ -59,24 +68,37 @@ def noisy_wells(energy: SiteEnergy, table: SiteTable, law: np.ndarray, margin: f
     return WellSearch(energy, kind(table, np.array([law] * len(noise)), noise, temperature + cold, tilt), margin)
 
 
+@functools.lru_cache(maxsize=64)
+def _gaussian_fields(theory: Theory) -> tuple[list[Entry], Function]:
+    """The tilted Gaussian fields of a fixed strength, if there is a noise to add them to; and their variance."""
+    tree = tree_for(theory, False)
+    strengths = {entry: strength.xreplace(tree.sources) for entry, strength in tree.site.in_tilted.items()}
+    fixed = {entry: x for entry, x in strengths.items() if tree.has_noise and not x.has(OrderSymbol)}
+    return list(fixed), Function.of(theory.parameters(), [sp.Add(*(x**2 for x in fixed.values()))])
+
+
 def surveyed(system: System, p: np.ndarray, everywhere: bool = False) -> Survey:
     """For one row of parameters. `everywhere` takes all stationary points, however high."""
     energy = SiteEnergy(system.ansatz.theory, dict(zip(system.parameters, p, strict=True)))
     none = Survey(np.empty((0, len(system.unknowns))))
     if not energy.curved or _is_plain_memory(energy):
         return none
-    if (table := site_table(energy, _NODES, _REACH)) is None:
+    fields, variance = _gaussian_fields(energy.theory)
+    if (table := site_table(energy, _NODES, _REACH, fields)) is None:
         if not everywhere:
             warn_of_missed_phases(energy)
         return none
     # The wells hold no tilt at n < 0 or on the sphere. Site disorder can then put any of them first.
-    lacks_tilt = len(table.tilted) > 1 and (p[1] < 0 or (p[1] > 0 and not energy.theory.hamiltonian.spins.values))
-    search = noisy_wells(energy, table, table.law, np.inf if everywhere or lacks_tilt else 0.0)
+    is_tilted = len(table.tilted) > 1 or bool(fields)
+    lacks_tilt = is_tilted and (p[1] < 0 or (p[1] > 0 and energy.theory.hamiltonian.sites.is_spherical))
+    search = noisy_wells(
+        energy, table, table.law, np.inf if everywhere or lacks_tilt else 0.0, variance.at(energy.p)[0]
+    )
     if not (search.is_exhaustive or everywhere):
         warn_of_missed_phases(energy)
     wells = search.wells if everywhere else search.wells.at(search.wells.is_minimum)
     starts, h = as_starts(system, energy, wells.averages, wells.overlap, p), energy.theory.hamiltonian
-    if lacks_tilt or not (table.is_exact and h.spins.values) or h.terms.couplings or energy.theory.patterns:
+    if lacks_tilt or not (table.is_exact and h.spins.values) or h.couplings or energy.theory.patterns:
         return Survey(starts)
     allowance = _ROUNDING * energy.scale + (_entropy_at_coldest(energy, table) if p[0] == 0 else 0)
     return Survey(starts, wells.free_energy.min(initial=np.inf) + allowance)
@@ -87,11 +109,11 @@ def as_starts(
 ) -> np.ndarray:
     """The unknowns of a system, for some rows of all the site averages and their overlaps q."""
     x, square = np.empty((len(averages), len(system.unknowns))), averages[:, -1:]
-    x[:, system.averages] = averages[:, [energy.code.symbols.index(system.unknowns[k]) for k in system.averages]]
-    x[:, system.q_diag] = square
-    for row, overlap in enumerate(overlaps if system.q else []):
-        share = min(overlap / square[row, 0], 1) if square[row, 0] > 0 else 0
-        x[row, system.q] = system.overlap(share, square[row, None], p[None])
+    columns = system.columns
+    x[:, columns.averages] = averages[:, [energy.code.symbols.index(system.unknowns[k]) for k in columns.averages]]
+    x[:, columns.q_diag] = square
+    shares = np.minimum(overlaps / np.where(square[:, 0] > 0, square[:, 0], np.inf), 1)
+    x[:, columns.innermost] = system.innermost_for(shares, square.T, p[None]).T
     return x
 
 

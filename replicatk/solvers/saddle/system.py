@@ -1,59 +1,73 @@
-"""What any saddle-point equations offer as numbers, for a batch of points at once."""
+"""The equations of an ansatz, as Newton's method, the search for roots and the continuation of branches need them."""
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TypeVar
 
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.arithmetic import Doubles
-from replicatk.codegen.statics.integrands import Integrands
-from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.codegen.statics.functions import CompiledEquations, Function
+from replicatk.codegen.statics.machine import ROUGH, STANDARD
+from replicatk.codegen.statics.translation import Translation
+from replicatk.errors import InvalidInput
+from replicatk.numerics.equations import Points
+from replicatk.numerics.formulas.graph import (
+    INFINITE,
+    NOT_A_NUMBER,
+    Formula,
+    argument,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
+from replicatk.replica.broken.ansatz import Broken
+from replicatk.replica.laplace.limit import Laplace
+from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
+from replicatk.semantics.channels import Key
 from replicatk.semantics.parameters import Values
-from replicatk.solvers.saddle.quadrature import Quadrature
+from replicatk.solvers.saddle.coordinates import Columns
+from replicatk.solvers.saddle.tree_code import code_for
 
-ROUGH, STANDARD, STRICT = Quadrature(Doubles(8, digits=7)), Quadrature(Doubles(16)), Quadrature(Doubles(25))
 # A mode that is no further below zero than this counts as marginal.
 MARGINAL = 1e-9
+# The share of |f| + T by which f may leave its tangent in a step along a branch.
+_BEND_OF_F = 0.03
+# At T = 0 the replicon can be −∞, which no bracket could work with.
+_LOWEST_REPLICON = -1e9
 
 
-class Points(NamedTuple):
-    """Values of the unknowns `x` and of the parameters `p`, a row for each point, and what the equations say there."""
+TreeAnsatz = ReplicaSymmetric | Broken
+Value = TypeVar("Value")
 
-    x: np.ndarray
-    p: np.ndarray
-    f: np.ndarray
-    replicon: np.ndarray
-    residual: np.ndarray
-    jacobian: np.ndarray
-    # The Jacobian's eigenvalues, from the lowest real part up.
-    modes: np.ndarray
 
-    def at(self, rows: Any) -> "Points":
-        return Points(*(part[rows] for part in self))
+class Saddles(Points):
+    """Points of a system. The margin is that of Laplace's limit, and infinite elsewhere."""
 
-    def store(self, rows: np.ndarray, other: "Points") -> None:
-        for part, new in zip(self, other, strict=True):
-            part[rows] = new
+    FURTHER = 3
 
     @property
-    def is_valid(self) -> np.ndarray:
-        """A point outside the domain of the free energy takes the logarithm of a negative number."""
-        return np.isfinite(self.f)
+    def f(self) -> np.ndarray:
+        return self.further[:, 0]
+
+    @property
+    def replicon(self) -> np.ndarray:
+        return self.further[:, 1]
+
+    @property
+    def margin(self) -> np.ndarray:
+        return self.further[:, 2]
 
     @property
     def longitudinal(self) -> np.ndarray:
-        return self.modes[:, 0].real if self.modes.shape[1] else np.ones(len(self.x))
+        """The margin counts as one more mode, so that a branch is seen to end where that vanishes."""
+        return np.fmin(self.lowest_mode, self.margin)
 
     @property
     def is_stable(self) -> np.ndarray:
         """Within the ansatz."""
         return self.longitudinal >= -MARGINAL
-
-
-def concatenated(batches: Sequence[Points]) -> Points:
-    return Points(*map(np.concatenate, zip(*batches, strict=True)))
 
 
 def positive_first(x: np.ndarray) -> list[np.ndarray]:
@@ -62,59 +76,26 @@ def positive_first(x: np.ndarray) -> list[np.ndarray]:
 
 
 def named(symbols: Sequence[sp.Symbol], p: np.ndarray) -> dict[str, float]:
-    return {symbol.name: float(value) for symbol, value in zip(symbols, p, strict=True)}
+    return {symbol.name: value for symbol, value in zip(symbols, p.tolist(), strict=True)}
 
 
-def described(values: Mapping[Any, float]) -> str:
+def described(values: Mapping[str, float] | Values) -> str:
     return ", ".join(f"{name} = {value:.8g}" for name, value in values.items())
 
 
-def largest_square(hamiltonian: Hamiltonian) -> sp.Expr:
-    """The largest s², which is the unit of an overlap."""
-    return sp.Max(*(value**2 for value in hamiltonian.spins.values or [sp.S.One]))
-
-
 class System:
-    """What the search for roots and the continuation of branches need of some equations."""
+    """A subclass gives the `unknowns` with their `columns`, the `equations`, and the innermost `observables`."""
 
-    ansatz: Any
     unknowns: list[sp.Symbol]
-    # The columns of the overlap and of q_diag, each empty if that is no unknown, and those of the site averages.
-    q: list[int]
-    q_diag: list[int]
-    averages: list[int]
+    columns: Columns
+    equations: CompiledEquations[Saddles]
+    observables: dict[Key, Formula]
+    # Whether one quadrature stands inside another.
     is_costly = False
-    # What rounding leaves of a residual, in natural units.
-    rounding = 1e-15
 
-    def __init__(self, ansatz: Any) -> None:
+    def __init__(self, ansatz: TreeAnsatz | Laplace) -> None:
         self.ansatz, self.parameters = ansatz, ansatz.parameters
-        self._square = Integrands(self.parameters, [largest_square(ansatz.hamiltonian)])
-
-    def points(self, x: np.ndarray, p: np.ndarray, quadrature: Quadrature = STANDARD) -> Points:
-        raise NotImplementedError
-
-    def admits(self, roots: Points) -> np.ndarray:
-        """Which roots are solutions. A branch can go on beyond its end, so that the end is a crossing."""
-        return roots.is_valid
-
-    def residual(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return self.points(x, p).residual
-
-    @functools.cached_property
-    def names(self) -> list[tuple[str, int | None]]:
-        """The name of each column of `observe`, with its position if it belongs to a family."""
-        items = self.ansatz.observables.items()
-        return [(name, k) for name, x in items for k in (range(len(x)) if isinstance(x, tuple) else [None])]
-
-    @functools.cached_property
-    def observed(self) -> list[sp.Expr]:
-        return [
-            x for value in self.ansatz.observables.values() for x in (value if isinstance(value, tuple) else [value])
-        ]
-
-    def observe(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+        self._square = Function.of(self.parameters, [ansatz.hamiltonian.sites.largest_square])
 
     def row(self, values: Values) -> np.ndarray:
         return np.array([values[symbol] for symbol in self.parameters])
@@ -123,75 +104,167 @@ class System:
         return described(named(self.parameters, p))
 
     def largest_square(self, p: np.ndarray) -> np.ndarray:
-        return evaluated(self._square, p)[:, 0]
+        """A column, for rows of parameters."""
+        return self._square(p)
 
-    def scales(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        """The natural size of each unknown."""
-        square = self.largest_square(p)[:, None]
-        scales = np.maximum(np.abs(x), np.sqrt(square))
-        scales[:, self.q + self.q_diag] = square
-        return scales
+    def points(self, x: np.ndarray, p: np.ndarray, clipped: bool = False) -> Saddles:
+        return self.equations.points(x, p, clipped)
 
-    def clipped(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        """The nearest point with 0 ≤ q ≤ q_diag ≤ the largest s²."""
-        x, ceiling = x.copy(), self.largest_square(p)[:, None]
-        if self.q_diag:
-            ceiling = x[:, self.q_diag] = np.clip(x[:, self.q_diag], 0, ceiling)
-        x[:, self.q] = np.clip(x[:, self.q], 0, ceiling)
-        return x
+    def roots(
+        self,
+        x: np.ndarray,
+        p: np.ndarray,
+        seeks_stable: np.ndarray | bool = True,
+        groups: np.ndarray | None = None,
+        held: Sequence[int] = (),
+    ) -> tuple[Saddles, np.ndarray]:
+        """The roots that the starts lead to, and the row of the start of each. See `CompiledEquations.roots`."""
+        if groups is None:
+            return self.equations.roots(x, p, seeks_stable, held=held)
+        # Roots can be about T apart.
+        width = 0.005 * np.where(p[:, 0] > 0, np.minimum(p[:, 0], 1), 0.1) * seeks_stable
+        if not self.is_costly:
+            return self.equations.roots(x, p, seeks_stable, groups, width, held)
+        # Most starts end at the same few roots, so they get there on a coarse quadrature.
+        rough, rows = self.equations.roots(x, p, seeks_stable, groups, width, held, tolerance=1e-4, precision=ROUGH)
+        kept = np.sort(np.unique(np.column_stack([groups[rows], np.round(rough.x, 4)]), axis=0, return_index=True)[1])
+        rows = rows[kept]
+        seeks_stable = np.broadcast_to(seeks_stable, len(x))[rows]
+        roots, origins = self.equations.roots(rough.x[kept], p[rows], seeks_stable, held=held, precision=STANDARD)
+        return roots, rows[origins]
 
-    def overlap(self, share: float, q_diag: np.ndarray, p: np.ndarray) -> np.ndarray:
-        """The unknown for q = share · q_diag. A negative share −c stands for q = q_diag − cT."""
-        below = np.maximum(1 + share * p[:, :1] / self.largest_square(p)[:, None], 0.5 + share / 10)
-        return q_diag * (share if share >= 0 else below)
+    def admits(self, roots: Saddles) -> np.ndarray:
+        """Which roots are solutions. A branch can go on beyond its end, so that the end is a crossing."""
+        return roots.is_valid & (roots.margin >= -MARGINAL)
 
-    def unsigned(self, points: Points) -> np.ndarray:
+    def is_stable(self, points: Saddles) -> np.ndarray:
+        return points.is_stable
+
+    def watched(self, points: Saddles) -> np.ndarray:
+        """f is concave in a coupling, so whatever the spins do within a step shows as a bend in it."""
+        return np.column_stack([points.f, points.replicon, points.longitudinal])
+
+    def tolerated_bend(self, start: Saddles, end: Saddles) -> np.ndarray:
+        return _BEND_OF_F * ((np.abs(start.f) + np.abs(end.f)) / 2 + start.p[:, 0]) + 1e-300
+
+    @functools.cached_property
+    def _observed(self) -> Function:
+        return Function(list(map(argument, [*self.unknowns, *self.parameters])), list(self.observables.values()))
+
+    def observe(self, points: Saddles) -> dict[Key, np.ndarray]:
+        return dict(zip(self.observables, self._observed(points.arguments).T, strict=True))
+
+    def innermost_for(self, shares: np.ndarray, q_diag: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """That unknown for q = share · q_diag, with a row for each p. A share −c < 0 stands for q = q_diag − cT."""
+        below = np.maximum(1 + shares * p[:, :1] / self.largest_square(p), 0.5 + shares / 10)
+        return q_diag * np.where(shares >= 0, shares, below)
+
+    def unsigned(self, points: Saddles) -> np.ndarray:
         """x in natural units, without the signs and the order of the overlaps, in which equivalent solutions differ."""
-        x = np.abs(points.x) / System.scales(self, 0 * points.x, points.p)
-        x[:, self.averages] = np.sort(x[:, self.averages], axis=1)
+        averages, square = self.columns.averages, self.largest_square(points.p)
+        x = np.abs(points.x) / square
+        x[:, averages] = np.sort(x[:, averages] * np.sqrt(square), axis=1)
         return x
 
 
-class DifferencedSystem(System):
-    """Its Jacobian is differences: at T = 0 an average has kinks that move, which a derivative under it misses."""
+class TreeSystem(System):
+    """Parisi's ansatz with a given number of steps. With none it is replica symmetry."""
 
-    def values(self, x: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """f, the replicon and the residuals."""
-        raise NotImplementedError
+    ansatz: TreeAnsatz
 
-    def differences(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return 1e-6 * self.scales(x, p)
+    def __init__(self, ansatz: TreeAnsatz, is_cold: bool) -> None:
+        super().__init__(ansatz)
+        self.code = code_for(ansatz.theory, is_cold, ansatz.breaks, is_cold or ansatz.steps > 0)
+        self.unknowns, self.columns = self.code.coordinates.names, self.code.columns
+        self.is_costly = not self.code.coordinates.uses_chi and self.code.tree.nests_integrals
 
-    def residual(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return self.values(x, p)[2]
+    @functools.cached_property
+    def equations(self) -> CompiledEquations[Saddles]:  # type: ignore[override]
+        z, saddle = self.code.coordinates, self.code.equations
+        values = [*saddle.residuals, saddle.f, maximum(saddle.replicons[-1], _LOWEST_REPLICON), INFINITE]
+        if saddle.is_differentiable:
+            values += [entry for row in saddle.jacobian for entry in row]
+        rounding = 1e-12 if z.steps else 1e-14 if z.uses_chi else 1e-15
+        return CompiledEquations(Saddles, z.unknowns, z.arguments[len(z.unknowns) :], z.bounds, values, rounding)
 
-    @np.errstate(all="ignore")
-    def points(self, x: np.ndarray, p: np.ndarray, quadrature: Quadrature = STANDARD) -> Points:
-        """Differences are central, except at the edge of the domain."""
-        (count, size), steps = x.shape, self.differences(x, p)
-        width = 2 * size + 1
-        around = x[:, None] + np.concatenate([np.zeros((1, size)), np.eye(size), -np.eye(size)]) * steps[:, None]
-        f, replicon, residual = self.values(around.reshape(count * width, size), np.repeat(p, width, axis=0))
-        centre, above, below = np.split(residual.reshape(count, width, size), [1, size + 1], axis=1)
-        changes = np.where(np.isfinite(below), (above - below) / 2, above - centre)
-        jacobian = (np.where(np.isfinite(changes), changes, centre - below) / steps[:, :, None]).swapaxes(1, 2)
-        return linearised(x, p, f[::width], replicon[::width], centre[:, 0], jacobian)
+    @functools.cached_property
+    def observables(self) -> dict[Key, Formula]:  # type: ignore[override]
+        found = self.code.equations.observables
+        return {key: innermost(found, key) for key in self.ansatz.hamiltonian.keys if key[0] in found}
+
+    def levels(self, arguments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For rows of the unknowns and the parameters: the overlaps; and n/T, the breaks over T, and 1/T."""
+        found = self.code.levels(arguments)
+        return found[:, : self.ansatz.steps + 1], found[:, self.ansatz.steps + 1 :]
+
+    def fixed_tilts(self, p: np.ndarray) -> np.ndarray:
+        """Those of the breaks for one row of parameters, with NaN for the free ones."""
+        _, (tilts,) = self.levels(np.concatenate([np.full(len(self.unknowns), np.nan), p])[None])
+        ends, tilts = tilts[[0, -1]], tilts[1:-1]
+        for end in ends[np.isfinite(ends)]:
+            tilts[np.abs(tilts - end) <= 1e-14 * abs(end)] = end
+        fixed, side = tilts[[x is not None for x in self.ansatz.breaks]], 1 if p[1] <= 1 else -1
+        is_inside = np.isfinite(fixed) & (fixed >= ends.min()) & (fixed <= ends.max())
+        if not (is_inside.all() and (side * np.diff(fixed) > 0).all()):
+            cold = "" if p[0] else " At T = 0 a break is 0, or a multiple of `rk.T`."
+            raise InvalidInput(
+                f"the breaks {list(self.ansatz.breaks)} must run from n to 1 in order, but do not at "
+                f"{self.described(p)}.{cold}"
+            )
+        return tilts
+
+    def admits(self, roots: Saddles) -> np.ndarray:
+        """Those whose overlaps and breaks are in order and have not merged, and whose χ has not run off to infinity."""
+        if not self.code.coordinates.uses_chi:
+            return roots.is_valid
+        (overlaps, tilts), chi = self.levels(roots.arguments), roots.x[:, self.columns.innermost[0]]
+        is_free = np.array([*self.code.coordinates.is_free, False])
+        with np.errstate(invalid="ignore"):
+            least = 1e-4 * np.minimum(np.abs(tilts[:, 1:]), np.abs(tilts[:, :-1]))
+            are_apart = (np.diff(tilts) > least)[:, is_free[1:] | is_free[:-1]].all(axis=1)
+        are_apart &= (np.diff(overlaps) > 1e-7).all(axis=1)
+        if self.ansatz.steps:  # as all levels close up, the modes within the ansatz sink into the rounding
+            are_apart &= np.ptp(overlaps, axis=1) >= 5e-3 * roots.p[:, 0] * chi
+        units = self.code.units(roots.p)
+        return roots.is_valid & are_apart & (chi < 1e7 * units.square / units.energy)
+
+    def innermost_for(self, shares: np.ndarray, q_diag: np.ndarray, p: np.ndarray) -> np.ndarray:
+        if not self.code.coordinates.uses_chi:
+            return super().innermost_for(shares, q_diag, p)
+        chi = q_diag * np.where(shares >= 0, 2.2 * (1 - shares), -shares) / (2 * np.c_[self.code.units(p).energy])
+        return chi if self.code.tree.has_noise else 0 * chi
 
 
-def linearised(
-    x: np.ndarray, p: np.ndarray, f: np.ndarray, replicon: np.ndarray, residual: np.ndarray, jacobian: np.ndarray
-) -> Points:
-    is_valid = np.isfinite(f + residual.sum(axis=1) + jacobian.sum(axis=(1, 2)))
-    jacobian = np.where(is_valid[:, None, None], jacobian, np.eye(x.shape[1]))
-    modes = np.sort_complex(np.linalg.eigvals(jacobian))
-    return Points(x, p, np.where(is_valid, f, np.nan), replicon, residual, jacobian, modes)
+class LaplaceSystem(System):
+    """The limit T = 0 at n ≠ 0. It has no overlap among its unknowns."""
+
+    ansatz: Laplace
+
+    def __init__(self, ansatz: Laplace) -> None:
+        super().__init__(ansatz)
+        h, self.unknowns = ansatz.hamiltonian, list(ansatz.unknowns)
+        q_diag = [k for k, x in enumerate(self.unknowns) if x == h.q_diag]
+        self.columns = Columns([k for k in range(len(self.unknowns)) if k not in q_diag], q_diag, [], [], [])
+        formula = Translation({x: argument(x) for x in (*self.unknowns, *self.parameters)})
+        unknowns, square = formula.each(self.unknowns), formula(h.sites.largest_square)
+        allowed = [minimum(maximum(x, 0), square) if k in q_diag else x for k, x in enumerate(unknowns)]
+        sizes = [square if k in q_diag else maximum(abs(x), sqrt(square)) for k, x in enumerate(unknowns)]
+        # Each potential must have a peak.
+        has_peaks = minimum(1, *formula.each(ansatz.curvatures)) > 0
+        values = [formula(x - value) for x, value in ansatz.equations.items()]
+        values += [where(has_peaks, formula(ansatz.free_energy), NOT_A_NUMBER), formula(1)]
+        values.append(formula(ansatz.margin if ansatz.theory.patterns else 1))
+        bounds = [*allowed, *sizes, *(1e-6 * size for size in sizes)]
+        self.equations = CompiledEquations(Saddles, unknowns, formula.each(self.parameters), bounds, values, 1e-15)
+        self.observables = {
+            (name, position): formula(member)
+            for name, value in ansatz.observables.items()
+            for position, member in (enumerate(value) if isinstance(value, tuple) else [(None, value)])
+        }
 
 
-def evaluated(code: Integrands, arguments: np.ndarray, quadrature: Quadrature = STANDARD) -> np.ndarray:
-    """A row of outputs for each row of arguments."""
-    outputs = np.empty((len(arguments), code.size), dtype=arguments.dtype)
-    if len(outputs):
-        with np.errstate(all="ignore"):
-            for column, values in zip(outputs.T, quadrature.call(code.function, *arguments.T), strict=True):
-                column[...] = quadrature.xp.array(values)
-    return outputs
+def innermost(quantities: Mapping[str, Value | list[Value]], key: Key) -> Value:
+    """One member of a family, or the innermost value of what has one for each level."""
+    name, position = key
+    value = quantities[name]
+    return value[-1 if position is None else position] if isinstance(value, list) else value

@@ -2,46 +2,50 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from replicatk.errors import NoSolution, UnsupportedModel
-from replicatk.solvers.saddle.existence import obstacle
-from replicatk.solvers.saddle.laplace import LaplaceSystem
-from replicatk.solvers.saddle.near import Near
-from replicatk.solvers.saddle.newton import converge, largest
-from replicatk.solvers.saddle.search import physical
-from replicatk.solvers.saddle.system import Points, System, concatenated, positive_first
-from replicatk.solvers.transitions.axis import SAMPLE_PLACES, Axis
+from replicatk.numerics.axis import Axis
+from replicatk.numerics.continuation import Continuation, CrossingLost, Steps, joined
+from replicatk.numerics.equations import concatenated, largest
+from replicatk.solvers.saddle.existence import obstacle, obstructed
+from replicatk.solvers.saddle.search import by_row, physical
+from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, System, positive_first
+from replicatk.solvers.saddle.target import Target
 from replicatk.solvers.transitions.coexistence import equal_free_energies
-from replicatk.solvers.transitions.continuation import Continuation, Steps, joined
 
-# The roots for each row of parameters.
-RootSearch = Callable[[np.ndarray, Near | None], list[Points]]
+# The roots for some rows of parameters, and the row of each.
+RootSearch = Callable[[np.ndarray, Target | None], tuple[Saddles, np.ndarray]]
+# The values of s at which a line is searched. They are irregular, so that none sits on a transition at a round number.
+SAMPLE_PLACES = np.linspace(0, 1, 9) ** 1.0471
 # How far to either side of a crossing, in s, the phases are looked at. Close by, rounding may decide between them. Far
 # off, they may have changed or met another crossing. So these are tried in turn.
 _BESIDE = (1e-4, 1e-6, 1e-8)
 # In natural units, how far a branch may move over that distance and still be recognised.
 _SAME_BRANCH = 2e-3
+# A mode that stays above this at the ends of all steps has not touched 0 within one, or that step would be refused.
+_SOFT = 0.2
 # Relative changes of a few units in the last place, and how much they may move a mode that is 1 at high temperature.
 _NUDGES, _MOST_NOISE = 2.3e-16 * np.array([-7, -3, -1, 0, 2, 5]), 0.1
 
 
 class Crossings(NamedTuple):
     line: np.ndarray
-    points: Points
+    points: Saddles
     # The other phase of a first-order transition, or the stable solution just beyond the end of a branch.
-    others: Points
+    others: Saddles
 
     def at(self, rows: np.ndarray) -> "Crossings":
         return Crossings(self.line[rows], self.points.at(rows), self.others.at(rows))
 
 
 class Seeds(NamedTuple):
-    """Stable roots, each with its line and the number of its sample place."""
+    """Stable roots, each with its line and the number of its sample place, and in the order of those."""
 
-    points: Points
+    points: Saddles
     line: np.ndarray
     place: np.ndarray
 
@@ -61,8 +65,8 @@ class Branches:
     Branches are picked up at a few places on each line, and then wherever one of them ends and another takes over.
     """
 
-    def __init__(self, system: System, axis: Axis, p: np.ndarray, near: Near | None, search: RootSearch) -> None:
-        self.system, self.axis, self.p, self.near, self._search = system, axis, p, near, search
+    def __init__(self, system: System, axis: Axis, p: np.ndarray, target: Target | None, search: RootSearch) -> None:
+        self.system, self.axis, self.p, self.target, self._search = system, axis, p, target, search
         self.path = Continuation(system, axis)
         # The line and the row of parameters of each place where a stable branch could not be followed.
         self.lost: list[tuple[int, np.ndarray]] = []
@@ -70,9 +74,15 @@ class Branches:
 
     def crossings(self, kind: str) -> Crossings:
         """In the order of the lines, and along each in the order of the parameter."""
-        with np.errstate(all="ignore"):
-            found = ON_BRANCHES[kind](self)
-        found = found.at(np.array([obstacle(self.system, p) is None for p in found.points.p], dtype=bool))
+        try:
+            with np.errstate(all="ignore"):
+                found = ON_BRANCHES[kind](self)
+        except CrossingLost as lost:
+            raise NoSolution(
+                f"a crossing near {self.system.described(*lost.args)} could not be located on its branch. Use a "
+                "narrower range in `between`."
+            ) from None
+        found = found.at(~obstructed(self.system, found.points.p))
         # A crossing is met from both sides, and once more on each branch that a symmetry adds.
         s, x = self.axis.coordinate(found.points), np.round(found.points.x, 4).tolist()
         kept: list[int] = []
@@ -83,40 +93,43 @@ class Branches:
                 kept[-1] = row
         return found.at(np.array(kept, dtype=int))
 
-    def _steps(self, near: Near | None) -> Steps:
+    def _steps(self, target: Target | None) -> Steps[Saddles]:
         """The steps along all stable branches, or along those that `near` asks for."""
-        return self._traced(near)[0]
+        return self._traced(target)[0]
 
-    def _ends(self, near: Near | None) -> tuple[Crossings, np.ndarray]:
+    def _ends(self, target: Target | None) -> tuple[Crossings, np.ndarray]:
         """Where those branches end, and whether another grows out of each end."""
-        if isinstance(ends := self._traced(near)[1], NoSolution):
+        if isinstance(ends := self._traced(target)[1], Exception):
             raise ends
         lines, points, others = zip(*(each.crossings for each in ends), strict=True)
         crossings = Crossings(np.concatenate(lines), concatenated(points), concatenated(others))
         return crossings, np.concatenate([each.grows for each in ends])
 
-    def _trace(self, near: Near | None) -> tuple[Steps, list[Ends] | NoSolution]:
+    def _trace(self, target: Target | None) -> tuple[Steps[Saddles], list[Ends] | Exception]:
         """An end that cannot be located fails only the kinds of transition that ask for the ends."""
-        seeds = self._seeds(near)
-        # Both ways, since a branch that joins another passes the end of that one without a sign.
-        rows, sides = np.tile(np.arange(len(seeds.line)), 2), np.repeat([-1, 1], len(seeds.line))
-        steps = newest = self._walked(seeds.points.at(rows), seeds.line[rows], sides, seeds)
+        seeds = self._seeds(target)
+        upwards, reached = self._walked(seeds.points, seeds.line, np.ones(len(seeds.line), dtype=int), seeds)
+        rows = np.setdiff1d(np.arange(len(seeds.line)), reached)
+        downwards, _ = self._walked(seeds.points.at(rows), seeds.line[rows], np.full(len(rows), -1), seeds)
+        steps = newest = joined([upwards, replace(downwards, branch=downwards.branch + len(seeds.line))])
         found: list[Ends] = []
         while True:
             try:
                 found.append(ends := self._instabilities(newest))
-            except NoSolution as failure:
+            except (NoSolution, CrossingLost) as failure:
                 return steps, failure
-            is_new = self._is_new(ends, steps, found[:-1]) & (self._is_asked(ends.crossings.others) | (near is None))
+            is_new = self._is_new(ends, steps, found[:-1]) & (self._is_asked(ends.crossings.others) | (target is None))
             # One that is jumped to may go on in both directions.
             onwards, backwards = np.flatnonzero(is_new), np.flatnonzero(is_new & ~ends.grows)
             if not len(onwards):
                 return steps, found
             rows, sides = np.append(onwards, backwards), np.append(ends.onwards[onwards], -ends.onwards[backwards])
-            newest = self._walked(ends.crossings.others.at(rows), ends.crossings.line[rows], sides.astype(int), seeds)
-            steps = joined([steps, newest._replace(branch=newest.branch + steps.branch.max(initial=0) + 1)])
+            newest, _ = self._walked(
+                ends.crossings.others.at(rows), ends.crossings.line[rows], sides.astype(int), seeds
+            )
+            steps = joined([steps, replace(newest, branch=newest.branch + steps.branch.max(initial=0) + 1)])
 
-    def _is_new(self, ends: Ends, steps: Steps, earlier: list[Ends]) -> np.ndarray:
+    def _is_new(self, ends: Ends, steps: Steps[Saddles], earlier: list[Ends]) -> np.ndarray:
         """Whether the solution beyond each end lies on no branch that has been followed."""
         (line, points, beyond), unsigned = ends.crossings, self.system.unsigned
         s, shapes = self.axis.coordinate(beyond), unsigned(beyond)
@@ -134,57 +147,68 @@ class Branches:
             is_new[k] = not is_inside.all(axis=1).any() and obstacle(self.system, beyond.p[k]) is None
         return is_new
 
-    def _seeds(self, near: Near | None) -> Seeds:
+    def _seeds(self, target: Target | None) -> Seeds:
         """The stable roots at the sample places of each line."""
         line, place = np.indices((len(self.p), len(SAMPLE_PLACES))).reshape(2, -1)
         p = self.axis.placed(self.p[line], SAMPLE_PLACES[place])
-        reasons = [obstacle(self.system, row) for row in p]
-        if all(reasons):
-            raise UnsupportedModel(reasons[0])
-        allowed = np.flatnonzero([reason is None for reason in reasons])
-        found = self._search(p[allowed], near)
-        seeds, owner = concatenated(found), np.repeat(allowed, [len(roots.x) for roots in found])
-        is_asked = self._is_asked(seeds)
+        if not len(allowed := np.flatnonzero(~obstructed(self.system, p))):
+            raise UnsupportedModel(obstacle(self.system, p[0]))
+        seeds, rows = self._search(p[allowed], target)
+        owner, is_asked = allowed[rows], self._is_asked(seeds)
         # Of the seeds that a symmetry relates, one is followed: one that is asked for, with positive overlaps.
         order = np.lexsort([*positive_first(seeds.x), ~is_asked])
         keys = np.column_stack([owner, np.round(seeds.f, 11), np.round(self.system.unsigned(seeds), 6)])
         rows = order[np.unique(keys[order], axis=0, return_index=True)[1]]
-        rows = rows[seeds.is_stable[rows] & (is_asked[rows] | (near is None))]
+        rows = rows[seeds.is_stable[rows] & (is_asked[rows] | (target is None))]
         return Seeds(seeds.at(rows), line[owner[rows]], place[owner[rows]])
 
-    def _walked(self, points: Points, line: np.ndarray, side: np.ndarray, seeds: Seeds) -> Steps:
+    def _walked(
+        self, points: Saddles, line: np.ndarray, side: np.ndarray, seeds: Seeds
+    ) -> tuple[Steps[Saddles], np.ndarray]:
         """Follow each point to its side, until its branch ends or reaches a place where a seed takes it over.
 
         The search can miss a root, above all at low T, so a branch cannot count on a seed at the next place.
+        Returns the steps, and the seeds from which nothing new would be seen on the way back. That is not so where a
+        mode has come close to 0: a branch that joins another passes the end of that one without a sign.
         """
         after = np.searchsorted(SAMPLE_PLACES, self.axis.coordinate(points) + side * 1e-12)
-        branches, target = np.arange(len(line)), np.where(side > 0, after, after - 1)
-        batches, shapes = list[Steps](), self.system.unsigned(seeds.points)
+        branches, goal = np.arange(len(line)), np.where(side > 0, after, after - 1)
+        batches, reached = list[Steps[Saddles]](), []
         while len(branches) or not batches:
-            is_inside = (target[branches] >= 0) & (target[branches] < len(SAMPLE_PLACES))
+            is_inside = (goal[branches] >= 0) & (goal[branches] < len(SAMPLE_PLACES))
             branches, points = branches[is_inside], points.at(is_inside)
-            own_line, own_place = line[branches], target[branches]
+            own_line, own_place = line[branches], goal[branches]
             stops = np.clip(SAMPLE_PLACES[own_place] + side[branches] * _BESIDE[0], 0, 1)
             walk = self.path.followed(points, own_line, stops)
-            batches.append(walk.steps._replace(branch=branches[walk.steps.branch]))
+            batches.append(replace(walk.steps, branch=branches[walk.steps.branch]))
             self.lost += zip(own_line[walk.is_lost], walk.last.p[walk.is_lost], strict=True)
 
-            goes_on = walk.has_arrived.copy()
-            for k, shape in enumerate(self.system.unsigned(walk.last)):
-                there = (seeds.line == own_line[k]) & (seeds.place == own_place[k])
-                is_taken_over = (largest(shapes[there] - shape) < _SAME_BRANCH).any()
-                goes_on[k] &= not is_taken_over and obstacle(self.system, walk.last.p[k]) is None
-            target[branches] += side[branches]
+            seed = np.where(walk.has_arrived, self._seed_at(seeds, walk.last, own_line, own_place), -1)
+            is_soft = np.minimum(walk.steps.start.longitudinal, walk.steps.end.longitudinal) < _SOFT
+            reached.append(np.delete(seed, walk.steps.branch[is_soft]))
+            goes_on = walk.has_arrived & (seed < 0)
+            goes_on[goes_on] = ~obstructed(self.system, walk.last.p[goes_on])
+            goal[branches] += side[branches]
             branches, points = branches[goes_on], walk.last.at(goes_on)
-        return joined(batches)
+        return joined(batches), np.concatenate(reached)
 
-    def _is_asked(self, points: Points) -> np.ndarray:
+    def _seed_at(self, seeds: Seeds, points: Saddles, line: np.ndarray, place: np.ndarray) -> np.ndarray:
+        """For each point, a seed at that place of that line which lies on its branch, or else −1."""
+        owners, wanted = seeds.line * len(SAMPLE_PLACES) + seeds.place, line * len(SAMPLE_PLACES) + place
+        first, last = np.searchsorted(owners, wanted), np.searchsorted(owners, wanted, "right")
+        shapes, own, found = self.system.unsigned(seeds.points), self.system.unsigned(points), np.full(len(line), -1)
+        for number in range((last - first).max(initial=0)):
+            seed = np.minimum(first + number, len(owners) - 1)
+            found = np.where((first + number < last) & (largest(shapes[seed] - own) < _SAME_BRANCH), seed, found)
+        return found
+
+    def _is_asked(self, points: Saddles) -> np.ndarray:
         return np.isfinite(self._distances(points))
 
-    def _distances(self, points: Points) -> np.ndarray:
-        return np.zeros(len(points.x)) if self.near is None else self.near.distances(self.system, points)
+    def _distances(self, points: Saddles) -> np.ndarray:
+        return np.zeros(len(points.x)) if self.target is None else self.target.distances(self.system.observe(points))
 
-    def _confirmed(self, found: Crossings, holds: Callable[[Crossings, Points, Points], np.ndarray]) -> np.ndarray:
+    def _confirmed(self, found: Crossings, holds: Callable[[Crossings, Saddles, Saddles], np.ndarray]) -> np.ndarray:
         """Which crossings concern the physical solution. `holds` sees that solution below and above each."""
         is_confirmed = np.zeros(len(found.line), dtype=bool)
         for distance in _BESIDE:
@@ -192,42 +216,43 @@ class Branches:
             is_confirmed[~is_confirmed] = holds(doubtful, *self._physical_beside(doubtful.points, distance))
         return is_confirmed
 
-    def _physical_beside(self, points: Points, distance: float) -> list[Points]:
+    def _physical_beside(self, points: Saddles, distance: float) -> list[Saddles]:
         """The physical solution just below and just above each point, or the point itself where there is none."""
         sides = []
         for side in (-distance, distance):
             p = self.axis.placed(points.p, self.axis.coordinate(points) + side)
             sides.append(points.at(np.arange(len(p))))
-            for row, roots in enumerate(self._search(p, None) if len(p) else []):
-                if len(roots.x):
-                    sides[-1].store(np.array([row]), roots.at([physical(self.system, roots)]))
+            for row, roots in enumerate(by_row(*self._search(p, None), len(p)) if len(p) else []):
+                if len(roots):
+                    sides[-1].table[row] = roots.table[physical(self.system, roots)]
         return sides
 
-    def _are_close(self, first: Points, second: Points, within: float = 0.1) -> np.ndarray:
+    def _are_close(self, first: Saddles, second: Saddles, within: float = 0.1) -> np.ndarray:
         return largest(self.system.unsigned(first) - self.system.unsigned(second)) < within
 
     def _replicon(self) -> Crossings:
         return self._on_the_solution(lambda points: points.replicon)
 
     def _zero_entropy(self) -> Crossings:
-        system, column = self.system, self.system.names.index(("entropy", None))
-        return self._on_the_solution(lambda points: system.observe(points.x, points.p)[:, column])
+        return self._on_the_solution(
+            lambda points: self.system.observe(points).get(("entropy", None), np.nan * points.f)
+        )
 
-    def _on_the_solution(self, measure: Callable[[Points], np.ndarray]) -> Crossings:
+    def _on_the_solution(self, measure: Callable[[Saddles], np.ndarray]) -> Crossings:
         """The zeros on the branch that `near` names, or else where the physical solution changes the measure's sign."""
-        points, rows = self.path.zeros(self._steps(self.near), measure)
-        found = Crossings(self._steps(self.near).line[rows], points, points)
+        points, rows = self.path.zeros(self._steps(self.target), measure)
+        found = Crossings(self._steps(self.target).line[rows], points, points)
         found = found.at((points.longitudinal > -1e-6) & self._is_asked(points))
-        if self.near is not None:
+        if self.target is not None:
             return found
 
-        def changes_sign(found: Crossings, below: Points, above: Points) -> np.ndarray:
+        def changes_sign(found: Crossings, below: Saddles, above: Saddles) -> np.ndarray:
             is_there = self._are_close(below, found.points) | self._are_close(above, found.points)
             return is_there & ((measure(below) >= -1e-13) != (measure(above) >= -1e-13))
 
         return found.at(self._confirmed(found, changes_sign))
 
-    def _instabilities(self, steps: Steps) -> Ends:
+    def _instabilities(self, steps: Steps[Saddles]) -> Ends:
         """A transition is continuous if a stable solution beyond the point comes ever closer to it on the way there."""
         system = self.system
         points, rows = self.path.zeros(steps, lambda points: points.longitudinal)
@@ -249,7 +274,7 @@ class Branches:
             grows[origins[growing]] = True
         return Ends(Crossings(steps.line[rows], points, successors), grows, onwards)
 
-    def _descended(self, points: Points, p: np.ndarray, side: int) -> tuple[Points, np.ndarray]:
+    def _descended(self, points: Saddles, p: np.ndarray, side: int) -> tuple[Saddles, np.ndarray]:
         """The stable root at `p` that a push along its softest mode leads each point to, with the row of that point.
 
         Several modes may turn unstable at once. The first push then ends on a saddle, which gets a push of its own.
@@ -258,9 +283,9 @@ class Branches:
         found, origins = [points.at(rows[:0])], [rows[:0]]
         for _ in system.unknowns:
             shifted = points.jacobian - points.longitudinal[:, None, None] * np.eye(len(system.unknowns))
-            mode = np.linalg.svd(shifted)[2][:, -1] * system.scales(points.x, points.p)
+            mode = np.linalg.svd(shifted)[2][:, -1] * points.scales
             mode *= np.where(mode.sum(axis=1, keepdims=True) < 0, -1, 1)
-            roots, started = converge(system, points.x + side * 0.02 * mode, p[rows])
+            roots, started = system.roots(points.x + side * 0.02 * mode, p[rows])
             found.append(roots.at(roots.is_stable))
             origins.append(rows[started[roots.is_stable]])
             has_moved = largest(roots.x - points.x[started]) > 0
@@ -270,12 +295,12 @@ class Branches:
         return concatenated(found), np.concatenate(origins)
 
     def _at_jumps(
-        self, system: LaplaceSystem, points: Points, s: np.ndarray, onwards: np.ndarray
-    ) -> tuple[Points, np.ndarray]:
+        self, system: LaplaceSystem, points: Saddles, s: np.ndarray, onwards: np.ndarray
+    ) -> tuple[Saddles, np.ndarray]:
         """Without noise an average only jumps, and the Jacobian feels that one difference early. Bisect to the jump."""
 
         def holds(distance: np.ndarray) -> np.ndarray:
-            return largest(system.residual(points.x, self.axis.placed(points.p, s + onwards * distance))) < 1e-9
+            return largest(system.points(points.x, self.axis.placed(points.p, s + onwards * distance)).residual) < 1e-9
 
         inside, outside = np.zeros(len(s)), np.full(len(s), 2.0**-40)
         for _ in range(40):
@@ -285,15 +310,15 @@ class Branches:
             middle = (inside + outside) / 2
             inside, outside = np.where(holds(middle), [middle, outside], [inside, middle])
         p = self.axis.placed(points.p, s + onwards * inside)
-        return points._replace(p=p, f=system.values(points.x, p)[0]), s + onwards * inside
+        return system.points(points.x, p), s + onwards * inside
 
-    def _check_resolved(self, points: Points) -> None:
+    def _check_resolved(self, points: Saddles) -> None:
         """A mode is a difference of terms that grow with 1/T, so at very low T rounding can change its sign."""
         if not len((points := points.at(points.p[:, 0] > 0)).x):
             return
         x, p = (np.concatenate([part * (1 + nudge) for nudge in _NUDGES]) for part in (points.x, points.p))
         p[:, 1:] = np.tile(points.p[:, 1:], (len(_NUDGES), 1))  # of the parameters, only T is nudged
-        nudged = self.system.points(self.system.clipped(x, p), p)
+        nudged = self.system.points(x, p, clipped=True)
         modes = np.ma.array(nudged.longitudinal, mask=~nudged.is_valid).reshape(len(_NUDGES), -1)
         for row in np.flatnonzero(modes.ptp(axis=0).filled(0) > _MOST_NOISE):
             raise NoSolution(
@@ -302,30 +327,32 @@ class Branches:
             )
 
     def _spinodal(self) -> Crossings:
-        found, grows = self._ends(self.near)
+        found, grows = self._ends(self.target)
         return found.at(~grows & self._is_asked(found.points))
 
     def _continuous(self) -> Crossings:
         found, grows = self._ends(None)
         found = found.at(grows)
-        if self.near is not None:
+        if self.target is not None:
             # Several solutions may grow out of one point, such as one for each pattern.
             is_asked = self._is_asked(found.points) | self._is_asked(found.others)
             rows = np.flatnonzero(~is_asked)
             for row, roots in zip(
-                rows, self._search(found.others.p[rows], self.near) if len(rows) else [], strict=True
+                rows,
+                by_row(*self._search(found.others.p[rows], self.target), len(rows)) if len(rows) else [],
+                strict=True,
             ):
                 is_grown = roots.is_stable & self._are_close(roots, found.others.at([row]), _SAME_BRANCH)
                 is_asked[row] = (is_grown & self._is_asked(roots)).any()
             return found.at(is_asked)
 
-        def passes_through(found: Crossings, below: Points, above: Points) -> np.ndarray:
+        def passes_through(found: Crossings, below: Saddles, above: Saddles) -> np.ndarray:
             return self._are_close(below, found.points) & self._are_close(above, found.points)
 
         return found.at(self._confirmed(found, passes_through))
 
     def _first_order(self) -> Crossings:
-        # Near a tricritical point two phases coexist on a stretch so short that ordinary steps pass over it.
+        # Target a tricritical point two phases coexist on a stretch so short that ordinary steps pass over it.
         ends, grows = self._ends(None)
         weak = ends.at(
             ~grows & self._are_close(ends.points, ends.others, 0.3) & (ends.points.p != ends.others.p).any(axis=1)
@@ -334,14 +361,14 @@ class Branches:
         back = self.path.followed(
             weak.others, weak.line, np.clip(s + 0.1 * np.sign(s - beyond), 0, 1), beside=weak.points
         ).steps
-        batches = [back, *(self._steps(near) for near in [None, *filter(None, [self.near])])]
-        line, first, second = equal_free_energies(self.path, batches, self.p)
+        batches = [back, *(self._steps(target) for target in [None, *filter(None, [self.target])])]
+        line, first, second = equal_free_energies(self.system, self.path, batches, self.p)
 
         found = Crossings(np.tile(line, 2), concatenated([first, second]), concatenated([second, first]))
-        if self.near is not None:
+        if self.target is not None:
             return found.at(self._distances(found.points) < self._distances(found.others))
 
-        def switches(found: Crossings, below: Points, above: Points) -> np.ndarray:
+        def switches(found: Crossings, below: Saddles, above: Saddles) -> np.ndarray:
             upwards = self._are_close(below, found.points) & self._are_close(above, found.others)
             return upwards | (self._are_close(above, found.points) & self._are_close(below, found.others))
 

@@ -6,14 +6,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from replicatk.solvers.saddle.newton import converge, largest
-from replicatk.solvers.saddle.system import Points
-from replicatk.solvers.transitions.continuation import Continuation, Steps, bracketed
+from replicatk.numerics.brackets import bracketed
+from replicatk.numerics.continuation import Continuation, Steps
+from replicatk.numerics.equations import largest
+from replicatk.solvers.saddle.system import Saddles, System
 
 
 def equal_free_energies(
-    path: Continuation, batches: Sequence[Steps], p: np.ndarray
-) -> tuple[np.ndarray, Points, Points]:
+    system: System, path: Continuation[Saddles], batches: Sequence[Steps[Saddles]], p: np.ndarray
+) -> tuple[np.ndarray, Saddles, Saddles]:
     """The line of each such point, and the two solutions. `p` has the parameters of each line."""
     curves = defaultdict(list)
     for line, curve in (item for steps in batches for item in _curves(path, steps)):
@@ -24,7 +25,7 @@ def equal_free_energies(
         for pair in itertools.combinations(own, 2)
         for bracket in _brackets(*pair)
     ]
-    system, lines = path.system, np.array([line for line, _ in candidates], dtype=int)
+    lines = np.array([line for line, _ in candidates], dtype=int)
     # The axes are (branch, end of the bracket, candidate, x and then s).
     ends = (
         np.array([bracket for _, bracket in candidates])
@@ -36,10 +37,10 @@ def equal_free_energies(
     def difference(fraction: np.ndarray, rows: np.ndarray) -> np.ndarray:
         for (low, high), phase in zip(ends, phases, strict=True):
             guess = low[rows] + fraction[:, None] * (high - low)[rows]
-            roots, origins = converge(system, guess[:, :-1], path.axis.placed(p[lines[rows]], guess[:, -1]))
+            roots, origins = system.roots(guess[:, :-1], path.axis.placed(p[lines[rows]], guess[:, -1]))
             phase.f[rows] = np.nan
             phase.store(rows[origins], roots)
-        are_different = largest((phases[0].x - phases[1].x) / system.scales(phases[0].x, phases[0].p)) > 1e-5
+        are_different = largest((phases[0].x - phases[1].x) / phases[0].scales) > 1e-5
         coexist = are_different & phases[0].is_stable & phases[1].is_stable
         return np.where(coexist, phases[0].f - phases[1].f, np.nan)[rows]
 
@@ -51,7 +52,7 @@ def equal_free_energies(
     return lines[rows], phases[0].at(rows), phases[1].at(rows)
 
 
-def _curves(path: Continuation, steps: Steps) -> Iterator[tuple[int, np.ndarray]]:
+def _curves(path: Continuation[Saddles], steps: Steps[Saddles]) -> Iterator[tuple[int, np.ndarray]]:
     """Each branch as its line and an array of rows (x, s, f), up to its very end."""
     limits, rows = path.zeros(steps, lambda points: points.longitudinal)
     ends = steps.end.at(np.arange(len(steps.line)))

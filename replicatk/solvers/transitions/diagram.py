@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from replicatk.errors import InvalidInput
 from replicatk.plotting.phases import plot_lines
@@ -16,8 +17,9 @@ from replicatk.results.provenance import provenance
 from replicatk.runtime.progress import progress_bar
 from replicatk.semantics import parameters as arguments
 from replicatk.semantics.arrays import as_array
-from replicatk.solvers.equilibrium.problem import Problem, posed
+from replicatk.solvers.equilibrium.problem import Model, Params, Problem, pose
 from replicatk.solvers.equilibrium.units import EnergyUnit
+from replicatk.solvers.saddle.target import Near
 from replicatk.solvers.transitions.lines import KINDS, Crossing, Lines, read_kind
 
 
@@ -54,19 +56,19 @@ class PhaseDiagram(Result):
 
 
 def phase_diagram(
-    ansatz: Any,
+    ansatz: Model,
     kinds: Sequence[str] | str = KINDS[:4],
     *,
-    vary: Any,
+    vary: sp.Symbol | str,
     between: Sequence[float],
-    along: Mapping[Any, Any],
-    near: Any = None,
+    along: Mapping[sp.Symbol | str, ArrayLike],
+    near: Near | None = None,
     progress: bool | None = None,
-    params: Any = None,
-    **parameters: Any,
+    params: Params = None,
+    **parameters: float,
 ) -> PhaseDiagram:
     """Every transition of these kinds as `vary` runs over `between`, for each value in `along={"T": values}`."""
-    lines = Lines(problem := posed(ansatz, near), vary, between, near)
+    lines = Lines(problem := pose(ansatz, near), vary, between)
     kinds = [read_kind(kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)]
     second, grid = _second_axis(problem, along, lines.symbol)
     if second.name in (*kinds, "crossing"):
@@ -74,7 +76,7 @@ def phase_diagram(
     values = lines.read(parameters, params, kinds, second)
     largest = {lines.symbol: max(lines.low, lines.high, key=abs), second: max(grid, key=abs)}
     unit, found = EnergyUnit.of(problem, values | largest), {}
-    scaled = Lines(unit.scaled, vary, [unit.inside(lines.symbol, end) for end in (lines.low, lines.high)], near)
+    scaled = Lines(unit.scaled, vary, [unit.inside(lines.symbol, end) for end in (lines.low, lines.high)])
     with unit.named_in_errors(), progress_bar(len(kinds), "phase diagram", progress) as bar:
         for kind in kinds:
             crossings = scaled.crossings(kind, [unit.values(values | {second: value}) for value in grid])
@@ -96,7 +98,9 @@ def phase_diagram(
     return PhaseDiagram(data, lines.symbol.name, second.name)
 
 
-def _second_axis(problem: Problem, along: Any, varied: sp.Symbol) -> tuple[sp.Symbol, list[float]]:
+def _second_axis(
+    problem: Problem, along: Mapping[sp.Symbol | str, ArrayLike], varied: sp.Symbol
+) -> tuple[sp.Symbol, list[float]]:
     if not isinstance(along, Mapping) or len(along) != 1:
         raise InvalidInput("`along` must give the values of one parameter, such as {'T': np.linspace(0.05, 1, 40)}.")
     ((symbol, values),) = arguments.match(problem.parameters, {}, along).items()

@@ -9,29 +9,28 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
-from replicatk.language.symbols import T, n
+from replicatk.language.symbols import T, n, parameters_of
+from replicatk.numerics.axis import Axis
 from replicatk.semantics import parameters
 from replicatk.semantics.arrays import as_array
+from replicatk.semantics.laws import check_weights
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.accuracy import accurate
-from replicatk.solvers.equilibrium.athermal import cooled, is_athermal
-from replicatk.solvers.equilibrium.phase import Climb, Root
+from replicatk.solvers.equilibrium.athermal import at_zero_temperature, is_athermal
+from replicatk.solvers.equilibrium.phase import Root, SteppedPhase
 from replicatk.solvers.equilibrium.phases import Phases
-from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.equilibrium.problem import Params, Problem
 from replicatk.solvers.parisi.splitting import gains
-from replicatk.solvers.parisi.system import ParisiSystem
 from replicatk.solvers.saddle.existence import obstacle
-from replicatk.solvers.saddle.laplace import LaplaceSystem
-from replicatk.solvers.saddle.near import Near, read_near
 from replicatk.solvers.saddle.search import find_roots
-from replicatk.solvers.saddle.system import Points, System
+from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, System, TreeSystem
+from replicatk.solvers.saddle.target import Target
 from replicatk.solvers.solution import Solution
-from replicatk.solvers.transitions.axis import SAMPLE_PLACES, Axis
-from replicatk.solvers.transitions.branches import ON_BRANCHES, Branches
-from replicatk.solvers.transitions.readings import READINGS, needs_steps, zeros
-from replicatk.solvers.transitions.rivals import changes_of_phase
+from replicatk.solvers.transitions.branches import ON_BRANCHES, SAMPLE_PLACES, Branches
+from replicatk.solvers.transitions.criteria import CRITERIA, needs_steps, zeros
+from replicatk.solvers.transitions.phase_changes import changes_of_phase
 
-KINDS = tuple(ON_BRANCHES | READINGS)
+KINDS = tuple(ON_BRANCHES | CRITERIA)
 
 
 def read_kind(kind: str) -> str:
@@ -51,19 +50,19 @@ class Crossing(NamedTuple):
 class Lines:
     """Lines along which `symbol` runs between two values. Each has its own values of the other parameters."""
 
-    def __init__(self, problem: Problem, vary: Any, between: Any, near: Any) -> None:
+    def __init__(self, problem: Problem, vary: sp.Symbol | str, between: Sequence[float]) -> None:
         (self.symbol,) = parameters.match(problem.parameters, {}, {vary: None})
         ends = as_array(between, "`between`")
         if ends.shape != (2,) or ends[0] == ends[1]:
             raise InvalidInput(f"`between` must be two different values of `{self.symbol}`, not {between!r}.")
-        self.problem, self.near = problem, near
+        self.problem = problem
         self.low, self.high = sorted(parameters.checked(self.symbol, end) for end in ends)
         if self.symbol == T and self.low == 0:
             raise InvalidInput("T = 0 is a limit of its own, and no end of a range. Start `between` at a small T.")
         self._followed = functools.cache(self._follow)
 
     def read(
-        self, keywords: Mapping[str, Any], params: Any, kinds: Sequence[str], *varied: sp.Symbol
+        self, keywords: Mapping[str, float], params: Params, kinds: Sequence[str], *varied: sp.Symbol
     ) -> dict[sp.Symbol, float]:
         """The values of the other parameters. The capacity of hard constraints needs no temperature."""
         is_cold = set(kinds) == {"capacity"} and self.problem.hamiltonian.constraints is not None
@@ -71,22 +70,27 @@ class Lines:
 
     def _axis(self, column: int = 0) -> Axis:
         """A little more than the range, so that a transition at either end is crossed and differences stay accurate."""
-        asked, symbol = Axis(column, self.low, self.high), self.symbol
+        asked, symbol, sites = Axis(column, self.low, self.high), self.symbol, self.problem.hamiltonian.sites
         margin = max(1e-3, 1e-3 * max(abs(self.low), abs(self.high)) / (self.high - self.low))
         low, high = float(asked.value(-margin)), float(asked.value(1 + margin))
-        stays = symbol.is_nonnegative or any(p.load.has(symbol) for p in self.problem.hamiltonian.terms.potentials)
+        stays = symbol.is_nonnegative or any(p.size.has(symbol) for p in self.problem.hamiltonian.patterns)
         low = max(low, self.low / 2) if stays else low
         high = min(high, self.high / 2) if symbol.is_nonpositive else high
+        if symbol in parameters_of(*(x for entry in (sites.variable, *sites.disorder) for x in entry.weights)):
+            low, high = self.low, self.high  # beyond them a weight may be negative
         return Axis(column, low, high)
 
     def crossings(self, kind: str, lines: Sequence[Values]) -> list[Crossing]:
         """In the order of the lines, and along each in the order of the parameter."""
+        for values in lines:
+            for end in (self.low, self.high):
+                check_weights([self.problem.hamiltonian.expr], {**values, self.symbol: end})
         problem, kind = self._capacity(lines) if kind == "capacity" else (self.problem, kind)
         warmed = [k for k, values in enumerate(lines) if kind != "capacity" and is_athermal(problem, values)]
         lines = [{**values, T: 1.0} if k in warmed else values for k, values in enumerate(lines)]
         found, slack = list(self._found(problem, kind, lines)), 1e-9 * max(abs(self.low), abs(self.high))
         return [
-            x._replace(solution=functools.partial(_cooled, x.solution)) if x.line in warmed else x
+            x._replace(solution=functools.partial(_at_zero_temperature, x.solution)) if x.line in warmed else x
             for x in sorted(found, key=lambda x: x[:2])
             if self.low - slack <= x.value <= self.high + slack
         ]
@@ -97,10 +101,13 @@ class Lines:
             return self.problem, "spinodal"
         if self.symbol in (T, n) or any(values[n] for values in lines):
             raise UnsupportedModel("the capacity of hard constraints needs n = 0, and has no T. Vary their count.")
-        return Problem(constraints, self.problem.breaks), "zero_entropy" if constraints.spins.values else "capacity"
+        if constraints.spins.is_weighted:
+            raise UnsupportedModel("the capacity of hard constraints does not depend on a prior. Leave `weights=` out.")
+        kind = "capacity" if constraints.sites.is_spherical else "zero_entropy"
+        return replace(self.problem, hamiltonian=constraints), kind
 
     def _found(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
-        if kind in READINGS and (problem.breaks or kind not in ON_BRANCHES):
+        if kind in CRITERIA and (problem.breaks or kind not in ON_BRANCHES):
             is_onset = kind in ("static", "dynamic")
             unstable = self._replicon_crossings(problem, lines) if is_onset else []
             found = self._sampled(functools.partial(zeros, problem, kind), lines, unstable)
@@ -115,7 +122,7 @@ class Lines:
             yield from self._on_branches(problem, kind, lines)
         # Where the steps merge, a transition is that of the symmetric solution.
         symmetric = replace(problem, breaks=())
-        has_limit = not problem.hamiltonian.terms.couplings or all(x.get(T) != 0 or not x.get(n) for x in lines)
+        has_limit = not problem.hamiltonian.couplings or all(x.get(T) != 0 or not x.get(n) for x in lines)
         is_needed = kind != "first_order" or any(values.get(n, 1) >= 1 for values in lines)
         if not (is_needed and has_limit and self.symbol in symmetric.parameters):
             return
@@ -140,14 +147,14 @@ class Lines:
     def _if_symmetric(self, problem: Problem, kind: str, values: Values, crossing: Crossing) -> Iterator[Crossing]:
         root = crossing.root
         if root is not None and values[n] < 1 and not isinstance(root.system, LaplaceSystem):
-            point = Phases(replace(problem, breaks=None), values, None).point(root)
-            least_gain = 1e-9 * point.energy_unit**2
+            point = Phases(replace(problem, breaks=None, target=None), values).point(root)
+            least_gain = 1e-9 * point.landscape.units.energy**2
             if root.points.replicon[0] < -1e-7 or any(cut.gain > least_gain for cut in gains(point) or []):
                 if problem.breaks is None and kind not in ("replicon", "zero_entropy"):
-                    raise needs_steps(kind, point.described)
+                    raise needs_steps(kind, point.landscape.described)
                 return
         if root is not None and problem.breaks:
-            crossing = crossing._replace(solution=lambda: Phases(problem, values, None).solution(root))
+            crossing = crossing._replace(solution=lambda: Phases(problem.for_any_phase, values).solution(root))
         yield crossing
 
     def _sampled(
@@ -161,7 +168,7 @@ class Lines:
                 return {**values, self.symbol: float(axis.value(place))}
 
             marks = np.sort(axis.place_of(np.array([x.value for x in known if x.line == line])))
-            for place, solution in search(at, self.near, np.union1d(SAMPLE_PLACES, (marks[1:] + marks[:-1]) / 2)):
+            for place, solution in search(at, np.union1d(SAMPLE_PLACES, (marks[1:] + marks[:-1]) / 2)):
                 yield Crossing(line, float(axis.value(place)), solution)
 
     def _on_branches(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
@@ -192,26 +199,29 @@ class Lines:
                 )
 
     def _follow(self, problem: Problem, system: System, p: tuple[tuple[float, ...], ...]) -> Branches:
-        def search(p: np.ndarray, near: Near | None) -> list[Points]:
-            if isinstance(system, ParisiSystem) and problem.breaks:
-                return [_with_all_steps(problem, system, row, near and self.near) for row in p]
-            return find_roots(system, p, near)
+        def search(p: np.ndarray, target: Target | None) -> tuple[Saddles, np.ndarray]:
+            if isinstance(system, TreeSystem) and problem.breaks:
+                return _with_all_steps(replace(problem, target=target), system, p)
+            return find_roots(system, p, target)
 
         axis = self._axis(system.parameters.index(self.symbol))
-        return Branches(system, axis, np.array(p), read_near(system, self.near), search)
+        return Branches(system, axis, np.array(p), problem.target, search)
 
 
 def _solution(root: Root, other: Root | None) -> Solution:
     return replace(root.solution(), coexisting=None if other is None else accurate(other.solution()))
 
 
-def _cooled(solution: Callable[[], Solution]) -> Solution:
-    return cooled(solution())
+def _at_zero_temperature(solution: Callable[[], Solution]) -> Solution:
+    return at_zero_temperature(solution())
 
 
-def _with_all_steps(problem: Problem, system: ParisiSystem, p: np.ndarray, near: Any) -> Points:
-    """The phases whose steps do not merge."""
-    phases = Phases(problem, dict(zip(system.parameters, p, strict=True)), near)
-    tops = [x.ladder.top for x in phases.all() if isinstance(x, Climb) and x.ladder.top.steps == system.ansatz.steps]
-    x = np.reshape([system.unknowns_of(top) for top in tops], (len(tops), len(system.unknowns)))
-    return system.points(x, np.tile(p, (len(x), 1)))
+def _with_all_steps(problem: Problem, system: TreeSystem, p: np.ndarray) -> tuple[Saddles, np.ndarray]:
+    """For some rows of parameters, the phases whose steps do not merge, and the row of each."""
+    is_free, x, rows = system.code.coordinates.is_free[1:], [], []
+    for row, values in enumerate(p.tolist()):
+        for phase in Phases(problem, dict(zip(system.parameters, values, strict=True))).all():
+            if isinstance(phase, SteppedPhase) and (point := phase.sequence.last).steps == system.ansatz.steps:
+                x.append([*point.z[: point.tilt_columns.start], *point.z[point.tilt_columns][is_free]])
+                rows.append(row)
+    return system.points(np.reshape(x, (len(x), len(system.unknowns))), p[rows]), np.array(rows, dtype=int)

@@ -1,26 +1,28 @@
 """`rk.transition`."""
 
 from collections.abc import Sequence
-from typing import Any
+
+import sympy as sp
 
 from replicatk.errors import NoSolution
 from replicatk.solvers.equilibrium.accuracy import accurate
-from replicatk.solvers.equilibrium.problem import posed
+from replicatk.solvers.equilibrium.problem import Model, Params, pose
 from replicatk.solvers.equilibrium.rotations import with_all_patterns
 from replicatk.solvers.equilibrium.units import EnergyUnit
+from replicatk.solvers.saddle.target import Near
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.transitions.lines import Lines, read_kind
 
 
 def transition(
-    ansatz: Any,
+    ansatz: Model,
     kind: str,
     *,
-    vary: Any,
+    vary: sp.Symbol | str,
     between: Sequence[float],
-    near: Any = None,
-    params: Any = None,
-    **parameters: Any,
+    near: Near | None = None,
+    params: Params = None,
+    **parameters: float,
 ) -> Solution:
     """The solution at the one transition of this kind as `vary` runs over `between`. See its `.parameters`.
 
@@ -30,16 +32,16 @@ def transition(
     its states first exist, and at "gardner" one step stops being enough. "capacity" is where hard constraints can no
     longer be met, or else a spinodal. Without `near`, all but a spinodal concern the physical solution.
     """
-    lines = Lines(problem := posed(ansatz, near), vary, between, near)
+    lines = Lines(problem := pose(ansatz, near), vary, between)
     values = lines.read(parameters, params, [kind])
     unit = EnergyUnit.of(problem, {**values, lines.symbol: max(lines.low, lines.high, key=abs)})
-    scaled = Lines(unit.scaled, vary, [unit.inside(lines.symbol, end) for end in (lines.low, lines.high)], near)
+    scaled = Lines(unit.scaled, vary, [unit.inside(lines.symbol, end) for end in (lines.low, lines.high)])
     with unit.named_in_errors():
         found = scaled.crossings(read_kind(kind), [unit.values(values)])
     where = f"{lines.symbol} between {lines.low:.10g} and {lines.high:.10g}"
     if not found:
         raise NoSolution(
-            f"there is no {kind} point for {where}{f' near {near}' * (near is not None)}. Widen `between`, or "
+            f"there is no {kind} point for {where}{problem.near_what}. Widen `between`, or "
             "narrow it for a finer search."
         )
     if len(found) > 1:

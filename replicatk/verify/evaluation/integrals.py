@@ -90,7 +90,7 @@ def _weighed(explicit: Any, measure: Measure) -> tuple[Any, np.ndarray, Any, Any
     weights, psi = np.where(is_dropped, 0, weights), np.where(is_dropped, 0, psi)
     if np.isinf(tilt):
         best = np.sign(tilt) * (np.sign(tilt) * psi).max(axis=0)
-        log_mean, weights = best, (psi == best) / (psi == best).sum(axis=0)
+        log_mean, weights = best, (psi == best) * weights / ((psi == best) * weights).sum(axis=0)
     elif tilt:
         exponent = np.where(is_dropped, -np.inf, tilt * psi + logs)
         total = logsumexp(exponent, axis=0)
@@ -124,9 +124,9 @@ def _across(explicit: Any, rows: Any) -> np.ndarray:
 def _law(explicit: Any, measure: Measure) -> tuple[list[np.ndarray], np.ndarray]:
     """The values of each variable, and the logarithms of their weights."""
     if isinstance(measure, Discrete):
-        rows = list(itertools.product(*([explicit.of(x) for x in values] for values in measure.law)))
-        points = [_across(explicit, column) for column in zip(*rows, strict=True)]
-        return points, _across(explicit, [-np.log(len(rows))] * len(rows))
+        rows = [(choice, weight) for choice, p in measure.combinations() if np.any(weight := explicit.of(p))]
+        points = [_across(explicit, [explicit.of(choice[x]) for choice, _ in rows]) for x in measure.variables]
+        return points, _across(explicit, [np.log(weight) for _, weight in rows])
     if isinstance(measure, Gaussian):
         centre, width = 0, np.sqrt(explicit.of(measure.variance))
     else:

@@ -55,8 +55,8 @@ class _OnMatrix(Explicit):
         values = {n: len(point.Q), h.q: point.Q, h.q_diag: point.Q.diagonal()}
         values[theory.multiplier] = -point.hats.diagonal()
         values |= {x.symbol: [float(summand(sample, x.product).mean()) for sample in samples] for x in h.averages}
-        for term, potential in zip(theory.patterns, theory.potentials, strict=True):
-            gain, response = case.values(term.gain), point.responses[potential.family]
+        for term in theory.patterns:
+            gain, response = case.values(term.gain), point.responses[term.channel.family]
             values[term.response] = response / gain
             values[term.response_diag] = (response.diagonal() - case.values(term.shift)) / gain
         super().__init__(case.values.values | values, FLOATS)
@@ -78,7 +78,7 @@ class _OnMatrix(Explicit):
     def _site(self, node: SiteTrace) -> float:
         grid, size = self.replicas.grid, self[n]
         spins = grid[self.replicas.spins]
-        entries = {x: grid.of(Component((), x.details[0])) for x in (*node.tilted, *node.frozen)}
+        entries = {x: grid.of(Component((), x.vector)) for x in (*node.tilted, *node.frozen)}
         site = self.changed(entries | {node.spin: np.tile(spins, (size, 1))})
         exponents = np.array([site.at({a: j}).of(node.single) + 0 * spins for j in range(size)])
         couplings = np.zeros((size, size))

@@ -55,7 +55,7 @@ def levels_for(case: Case, steps: int) -> list[float]:
         raise NotApplicable("without couplings or αN patterns, nothing couples the replicas")
     if steps == 1:
         return [case.low, case.high]
-    if case.replicas.is_spherical or case.h.terms.potentials:
+    if case.replicas.is_spherical or case.h.patterns:
         raise NotApplicable("eight replicas are summed only for discrete spins without αN patterns")
     return [case.low, case.middle, case.high]
 
@@ -89,7 +89,7 @@ def _broken(subject: Subject, steps: int) -> str:
     point, printed = both(levels)
     _overlaps(case, ansatz, printed, point, dict(zip(ansatz.q, blocks, strict=True)), at)
     averages = [x for x in case.h.averages if x.symbol in ansatz.equations]
-    is_gaussian = any(not family.values for family in case.h.entries.values())
+    is_gaussian = any(not entry.values for entry in case.h.sites.disorder)
     other, there = both([levels[0] / 9, *levels[1:]]) if averages and is_gaussian else (point, printed)
     for x in averages:
         right, expected = ansatz.equations[x.symbol], point.means(x.product)[0]

@@ -30,7 +30,7 @@ class Case:
         floats = self.sample.in_floats()
         self.temperature, self.square = float(floats[T]), float(np.mean(floats[self.h.spins] ** 2))
         self.low, self.middle, self.high = (share * self.square for share in (0.14, 0.22, 0.31))
-        bends = [floats(x) for p in self.h.terms.potentials for x in integrals.corners_of(p.potential, p.field)]
+        bends = [floats(x) for p in self.h.patterns for x in integrals.corners_of(p.energy, p.variable)]
         self.replicas = Replicas(self.h.expr, self.sample, bends, 12 if subject.is_repeated else 10)
         self.tolerance = self._accuracy(Replicas(self.h.expr, self.sample, bends, 8))
         values: dict[Any, Any] = {x.symbol: summand(floats, x.product).mean() for x in self.h.averages}
@@ -69,7 +69,7 @@ class Case:
 
     @property
     def is_coupled(self) -> bool:
-        return bool(self.h.terms.couplings or self.h.terms.potentials)
+        return bool(self.h.couplings or self.h.patterns)
 
     def agree(self, what: str, derived: Any, expected: Any, factor: float = 1) -> None:
         __tracebackhide__ = True

@@ -7,8 +7,8 @@ from scipy.special import logsumexp
 
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol, T, TensorSymbol, declared, n
 from replicatk.simulation.equilibrium.enumeration import enumerate_states
-from replicatk.solvers.parisi.landscape import landscape_for
-from replicatk.solvers.saddle.symmetric import system_for
+from replicatk.solvers.equilibrium.problem import warm_system
+from replicatk.solvers.saddle.tree_code import code_for
 from replicatk.verify.evaluation.arithmetic import FLOATS
 from replicatk.verify.examples.scope import listed_law
 from replicatk.verify.statics.ansatz_checks import levels_for
@@ -18,17 +18,26 @@ from replicatk.verify.subject import NotApplicable, NoValue, Subject
 
 def solver_code(subject: Subject) -> str:
     case = Case(subject)
-    system, ansatz = system_for(case.h, {}), case.action.ansatz()
-    outputs = {"f": ansatz.free_energy, "the replicon": ansatz.replicon}
-    outputs |= {f"the residual of {x}": value for x, value in zip(ansatz.unknowns, ansatz.residuals, strict=True)}
-    code = system.compiled(list(outputs.values()))
+    ansatz, system = case.action.ansatz(), warm_system(case.action.theory)
     for size in (-0.7, 0, 2):
         printed = case.printed(ansatz, {n: size})
         x, p = (
-            np.array([[printed[s] for s in symbols]], dtype=float) for symbols in (ansatz.unknowns, ansatz.parameters)
+            np.array([[printed[s] for s in symbols]], dtype=float) for symbols in (system.unknowns, ansatz.parameters)
         )
-        for (name, expr), value in zip(outputs.items(), system.run(code, x, p)[0], strict=True):
-            case.agree(f"{name} at n = {size}, as the solver evaluates it,", value, printed(expr))
+        point = system.points(x, p)
+        if system.code.equations.multiplier is not None:  # the solver finds λ itself, in units of an energy
+            multiplier = system.code.function([system.code.equations.multiplier]).at(point.arguments[0])[0]
+            printed = printed.changed({ansatz.theory.multiplier: multiplier / printed[T]})
+        if not point.is_valid[0]:
+            raise NoValue
+        found = {"f": (point.f[0], ansatz.free_energy), "the replicon": (point.replicon[0], ansatz.replicon)}
+        for unknown, residual in zip(ansatz.unknowns, ansatz.residuals, strict=True):
+            if unknown in system.unknowns:
+                found[f"the residual of {unknown}"] = point.residual[0, system.unknowns.index(unknown)], residual
+        for name, (value, expr) in found.items():
+            case.agree(
+                f"{name} at n = {size}, as the solver evaluates it,", value, printed(expr.xreplace(ansatz.responses))
+            )
     return case.said("the solver's code and quadrature against the printed equations")
 
 
@@ -36,9 +45,8 @@ def recursion(subject: Subject) -> str:
     case = Case(subject)
     if case.replicas.is_spherical or not case.is_coupled:
         raise NotApplicable("it needs discrete spins with couplings or αN patterns")
-    landscape = landscape_for(case.action.theory, False)
     sizes: list[str] = []
-    for steps in (1,) if case.h.terms.potentials else (1, 2):
+    for steps in (1,) if case.h.patterns else (1, 2):
         levels, size = levels_for(case, steps), 2 ** (steps + 1)
         try:
             expected = case.in_steps(levels).f
@@ -46,11 +54,14 @@ def recursion(subject: Subject) -> str:
             if sizes:
                 break
             raise
-        known = case.values.changed({n: size, landscape.tree.chi: (case.square - case.high) / case.temperature})
-        leading, parameters = ([known[x] for x in symbols] for symbols in (landscape.leading, landscape.parameters))
-        tilts = [2**k / case.temperature for k in range(steps, 0, -1)]
-        found = landscape.evaluate(np.array([[*leading, *levels[:-1], *tilts]]), np.array([parameters], dtype=float))
-        case.agree(f"f from the recursion with {steps} steps at n = {size}", found.f[0], expected)
+        code = code_for(case.action.theory, False, (None,) * steps)
+        names, columns = code.coordinates.names, code.columns
+        known = {n: size, code.tree.chi: (case.square - case.high) / case.temperature}
+        known |= {names[column]: overlap for column, overlap in zip(columns.overlaps, levels, strict=False)}
+        known |= {names[column]: 2 ** (steps - j) / case.temperature for j, column in enumerate(columns.tilts)}
+        values = case.values.changed(known)
+        found = code.evaluate(np.array([values[x] for x in (*names, *code.coordinates.parameters)], dtype=float))
+        case.agree(f"f from the recursion with {steps} steps at n = {size}", found.f, expected)
         sizes.append(str(size))
     return case.said(f"f from the solver for broken symmetry against explicit matrices at n = {' and '.join(sizes)}")
 

@@ -11,6 +11,7 @@ import sympy as sp
 import replicatk as rk
 from replicatk import N, t
 from replicatk.codegen.printers.integrator import cuda_source, reading
+from replicatk.codegen.printers.portable.package import Source
 from replicatk.codegen.schemes import integration
 from replicatk.numerics.integrator.run import COLLOCATION, EXPLICIT, NEWTON, STEP_TOO_LONG, Run
 from replicatk.runtime import interrupts
@@ -173,7 +174,7 @@ def test_the_integrator_keeps_a_team_together(entry):
     ],
 )
 def test_source_that_would_part_a_team_is_refused(source, monkeypatch):
-    monkeypatch.setattr(cuda_source, "read", lambda _: reading.Source({}, {"f": ast.parse(source).body[0]}))
+    monkeypatch.setattr(cuda_source, "read", lambda _: Source({}, {"f": ast.parse(source).body[0]}))
     with pytest.raises(NotImplementedError, match="needs all threads"):
         cuda_source.cuda_source.__wrapped__("f", frozenset())
 

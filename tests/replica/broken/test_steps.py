@@ -8,11 +8,9 @@ from hypothesis import strategies as st
 
 import replicatk as rk
 from replicatk import N
-from replicatk.codegen.statics.integrands import Integrands
-from replicatk.solvers.parisi.landscape import landscape_for
-from replicatk.solvers.parisi.point import Point
+from replicatk.codegen.statics.functions import Function
+from replicatk.solvers.parisi.point import Landscape, Point
 from replicatk.solvers.parisi.splitting import Cut, with_cuts
-from replicatk.solvers.saddle.system import evaluated
 from replicatk.verify.strategies.random_hamiltonians import RandomHamiltonian
 from tests.statics import RETRIEVAL, smooth_hamiltonians
 
@@ -20,13 +18,11 @@ models, T = rk.models, 1.3
 
 
 def point_of(drawn, n, overlaps, breaks):
-    landscape, square = (
-        landscape_for(rk.replicate(drawn.hamiltonian).theory, False),
-        1 if drawn.values == (-1, 1) else 0.6,
-    )
+    landscape = Landscape(rk.replicate(drawn.hamiltonian).theory, np.array([T, n]))
+    square = 1 if drawn.values == (-1, 1) else 0.6
     known = {"q_diag": square, "chi": (square - overlaps[-1]) / T}
     z = np.array([*(known.get(x.name, 0.4) for x in landscape.leading), *overlaps[:-1], *np.divide(breaks, T)])
-    return Point(landscape, z, np.array([T, n]), np.zeros(len(z), dtype=bool))
+    return Point.at(landscape, z)
 
 
 def check_on_four_replicas(drawn):
@@ -61,10 +57,10 @@ def test_merged_steps_equal_fewer_steps(drawn, n, plateau, share):
 @given(smooth_hamiltonians, st.sampled_from([-1.5, 0, 0.2]), st.integers(0, 2))
 def test_the_replicon_of_a_level_is_the_slope_of_its_equation_along_a_plateau(drawn, n, level):
     point = point_of(drawn, n, [0.1, 0.25, 0.4], [0.3, 0.7])
-    column = point.landscape.chi + 1 + level
+    column = point.outermost_column + level
     near = with_cuts(point, [Cut(level, 1 - 2e-5), Cut(level, 1 - 1e-5)])
-    slope = np.diff(near.values.residual[0, column : column + 2]) / np.diff(near.overlaps[level : level + 2])
-    assert slope[0] == pytest.approx(point.values.replicons[0, level], abs=1e-5)
+    slope = np.diff(near.values.residuals[column : column + 2]) / np.diff(near.overlaps[level : level + 2])
+    assert slope[0] == pytest.approx(point.values.replicons[level], abs=1e-5)
 
 
 s, sphere, J = rk.Spins("s"), rk.SphericalSpins("s"), rk.RandomMatrix("J", "symmetric")
@@ -103,7 +99,7 @@ def test_a_solution_solves_the_printed_equations(case):
 
     def value(expr):
         symbols = list(sp.S(expr).free_symbols)
-        return evaluated(Integrands(symbols, [expr]), np.array([[known[x.name] for x in symbols]]))[0, 0]
+        return Function.of(symbols, [expr])([[known[x.name] for x in symbols]])[0, 0]
 
     known |= {x.name: value(y) for x, y in printed.equations.items() if x.is_Symbol and x.name not in known}
     assert value(printed.free_energy) == pytest.approx(solution.f, abs=1e-10)

@@ -162,9 +162,6 @@ MODELS = {
 LARGE = {"sphere", "quartic sphere", "soft patterns", "three-valued soft patterns"}
 
 
-NO_THEORY = pytest.mark.xfail(raises=rk.InvalidInput, reason="the replica theory refuses weights")
-
-
 def slow(*arguments):
     return pytest.param(*arguments, marks=pytest.mark.slow)
 
@@ -182,7 +179,7 @@ def slow(*arguments):
         *(slow(name, 6, 2) for name in ("mixture", "sphere", "three values", "hopfield", "three-valued hopfield")),
         *(slow(name, 5, 1) for name in ("ferromagnet", "random fields", "three values", "three-valued soft patterns")),
         slow("sk", 8, 3),
-        *(pytest.param(name, 4, 3, marks=[pytest.mark.slow, NO_THEORY]) for name in MODELS if "weights" in name),
+        *(pytest.param(name, 4, 3, marks=pytest.mark.slow) for name in MODELS if "weights" in name),
     ],
 )
 def test_the_error_is_of_the_next_order(name, order, field_order):

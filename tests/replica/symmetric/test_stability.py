@@ -50,6 +50,6 @@ def test_the_modes_of_a_solution_are_those_of_explicit_replicas():
 
 @pytest.mark.parametrize("model", [rk.models.spherical_hopfield(), rk.models.p_spin(3, spherical=True)])
 def test_on_the_sphere_too_the_two_kinds_agree_at_no_replicas(model):
-    point = {"alpha": 0.02, "u": 3, "near": {"m": 1}} if model.terms.potentials else {"h": 0.6}
+    point = {"alpha": 0.02, "u": 3, "near": {"m": 1}} if model.patterns else {"h": 0.6}
     solution = rk.solve(symmetric(model), T=0.4, **point)
     assert solution.anomalous == pytest.approx(solution.longitudinal, abs=1e-10)

@@ -4,8 +4,7 @@ import sympy as sp
 from scipy import integrate, optimize, stats
 
 import replicatk as rk
-from replicatk.solvers.equilibrium.problem import posed
-from replicatk.solvers.saddle.symmetric import SaddleSystem
+from replicatk.solvers.equilibrium.problem import pose, warm_system
 
 s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
 
@@ -41,8 +40,8 @@ def test_fewer_patterns_solve_the_equations_of_all():
     H = rk.Hamiltonian(-(s @ J @ s) / 8 - rk.N * (square / 2 - square**2 / 10 + m[1] / 10))
     ansatz = rk.replicate(H).ansatz(0)
     solution = rk.solve(ansatz, T=0.5, n=-0.5)
-    assert len(posed(H).hamiltonian.averages) == 4 + 1
-    whole = SaddleSystem(ansatz)
+    assert len(pose(H).hamiltonian.averages) == 4 + 1
+    whole = warm_system(ansatz.theory)
     point = whole.points(np.array([[*solution.m, solution.q]]), np.array([[0.5, -0.5]]))
     np.testing.assert_allclose(point.residual, 0, atol=1e-10)
     assert (point.f[0], point.longitudinal[0]) == pytest.approx((solution.f, solution.longitudinal), abs=1e-10)

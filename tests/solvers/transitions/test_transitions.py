@@ -5,9 +5,9 @@ import sympy as sp
 from scipy.optimize import minimize_scalar
 
 import replicatk as rk
+from replicatk.numerics.continuation import Continuation
 from replicatk.solvers.saddle import search
 from replicatk.solvers.transitions import lines
-from replicatk.solvers.transitions.continuation import Continuation
 from tests import replica_reference as reference
 from tests.statics import RETRIEVAL, hopfield, random_field, sk, symmetric, three_state
 
@@ -199,7 +199,8 @@ def test_a_spinodal_at_very_low_temperature_is_found_in_any_range(low):
 @pytest.mark.slow
 def test_a_branch_goes_on_where_the_search_misses_it(monkeypatch):
     def only_at_the_start(system, p, near):
-        return [roots.at(roots.p[:, 2] < 0.9) for roots in search.find_roots(system, p, near)]
+        roots, rows = search.find_roots(system, p, near)
+        return roots.at(roots.p[:, 2] < 0.9), rows[roots.p[:, 2] < 0.9]
 
     monkeypatch.setattr(lines, "find_roots", only_at_the_start)
     assert rk.transition(hopfield, "spinodal", between=(0.9, 1), **COLD_RETRIEVAL).parameters["alpha"] == COLD_CAPACITY

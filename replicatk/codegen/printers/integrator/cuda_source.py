@@ -12,7 +12,8 @@ import itertools
 from collections.abc import Iterable, Mapping, Sequence
 
 from replicatk.codegen.printers.cuda.cpp import Translator
-from replicatk.codegen.printers.integrator.reading import ARRAYS, STRUCTS, layout_of, model_function, read
+from replicatk.codegen.printers.integrator.reading import STRUCTS, layout_of, model_function, read
+from replicatk.codegen.printers.portable.package import ARRAYS
 from replicatk.codegen.printers.source import indented
 
 _NUMBERS = {"float": "double", "int": "long long", "bool": "bool", "None": "void"}

@@ -5,14 +5,17 @@ from collections.abc import Callable
 from importlib.resources import files
 
 from replicatk.codegen import cache
-from replicatk.codegen.printers.integrator.reading import module_texts
+from replicatk.codegen.printers.integrator.reading import INTEGRATOR
 from replicatk.codegen.printers.numba_library import library
-from replicatk.runtime.progress import progress_bar
+from replicatk.codegen.printers.portable.numba_source import compiling
 
 # All that the integrator's printed source follows from.
-_PACKAGES = ("replicatk.numerics", "replicatk.numerics.integrator", "replicatk.codegen.printers.integrator")
-# Numba works through the functions one by one. LLVM then takes this share of the whole time, and gives no sign.
-_SILENT_SHARE = 0.35
+_PACKAGES = (
+    "replicatk.numerics",
+    "replicatk.numerics.integrator",
+    "replicatk.codegen.printers.integrator",
+    "replicatk.codegen.printers.portable",
+)
 
 _ENTRY = '''\
 # Of the integrator whose files have the hash {digest}.
@@ -48,22 +51,8 @@ def compiled_integrator(dtype: str, progress: bool | None = None) -> Callable[[i
 
 
 def _loaded(dtype: str, shown: bool | None) -> Callable[[int, int], None]:
-    from numba.core import event
-
-    class Counting(event.Listener):
-        def on_start(self, started: event.Event) -> None:
-            pass
-
-        def on_end(self, ended: event.Event) -> None:
-            if ended.data["name"].startswith("native_lowering"):
-                bar.update(min(1, bar.total - bar.n))
-
     paths = (path for package in _PACKAGES for path in sorted(files(package).iterdir(), key=str))
     text = "".join(path.read_text("utf-8") for path in paths if path.name.endswith(".py"))
     source = _ENTRY.format(digest=hashlib.sha256(text.encode()).hexdigest(), dtype=dtype)
-    functions = "".join(module_texts()).count("\ndef ") + library(dtype).count("\n@compiled")
-    with (
-        progress_bar(round(functions / (1 - _SILENT_SHARE)), "compiling, once on this machine", shown) as bar,
-        event.install_listener("numba:run_pass", Counting()),
-    ):
+    with compiling(INTEGRATOR, dtype, shown):
         return cache.load(source, library(dtype)).launch

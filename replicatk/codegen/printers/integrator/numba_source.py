@@ -2,23 +2,10 @@
 
 import ast
 
-from replicatk.codegen.printers.integrator.reading import (
-    ARRAYS,
-    ENTRIES,
-    MODEL_FUNCTIONS,
-    STRUCTS,
-    layout_of,
-    model_function,
-    read,
-)
-from replicatk.codegen.printers.numba_library import text_of
-
-_NUMBERS = {"float": "types.float64", "int": "types.int64", "bool": "types.boolean", "None": "types.none"}
+from replicatk.codegen.printers.integrator.reading import ENTRIES, INTEGRATOR, MODEL_FUNCTIONS, model_function, read
+from replicatk.codegen.printers.portable.numba_source import numba_parts
 
 _SUMS = """\
-IN_ORDER = {"contract"}
-
-
 @compiled(types.float64, Vector, Vector)
 def plain_dot(x, y):
     total = 0.0
@@ -61,8 +48,8 @@ def take_turns(address, turns):
 }
 
 
-class _ForNumba(ast.NodeTransformer):
-    """The model is called through the addresses at the start of its data, and annotations become signatures."""
+class _ModelByAddress(ast.NodeTransformer):
+    """The model is called through the addresses at the start of its data."""
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         self.generic_visit(node)
@@ -72,32 +59,10 @@ class _ForNumba(ast.NodeTransformer):
         address = ast.Subscript(data, ast.Constant(MODEL_FUNCTIONS.index(name)))
         return ast.Call(ast.Name("call_at"), [address, ast.Tuple([*node.args, data])], [])
 
-    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.FunctionDef:
-        kinds = [node.returns, *(argument.annotation for argument in node.args.args)]
-        signature = ", ".join(_type(ast.unparse(kind)) for kind in kinds if kind)
-        for argument in node.args.args:
-            argument.annotation = None
-        node.returns, node.decorator_list = None, [ast.Name(f"compiled({signature}, fastmath=IN_ORDER)")]
-        self.generic_visit(node)
-        return node
-
-
-def _type(kind: str) -> str:
-    if kind in ARRAYS:
-        entry, rank = ARRAYS[kind]
-        return f"Span({'scalar' if entry == 'real' else _type(entry)}, {rank})"
-    return f"Pointer({kind!r})" if kind in STRUCTS else _NUMBERS.get(kind, f"types.{kind}")
-
 
 def numba_source(dtype: str) -> str:
     """It follows the library, and defines `take_turns(address of the run, turns)`. Float32 has only fixed steps."""
     source = read(*ENTRIES) if dtype == "float64" else read("integrate_in_steps")
-    parts = [text_of("integrator/numba_types.py"), _SUMS]
-    for name, members in STRUCTS.items():
-        described = (
-            f"{member!r}: ({_type(kind)}, {layout_of(name).places[member]})" for member, kind in members.items()
-        )
-        parts.append(f"MEMBERS[{name!r}] = {{{', '.join(described)}}}")
-    parts += [f"{name} = {value!r}" for name, value in source.constants.items()]
-    parts += [ast.unparse(_ForNumba().visit(function)) for function in source.functions.values()]
-    return "\n\n".join([*parts, _TAKE_TURNS[dtype]]) + "\n"
+    for function in source.functions.values():
+        _ModelByAddress().visit(function)
+    return "\n\n".join([*numba_parts(INTEGRATOR, source, _SUMS), _TAKE_TURNS[dtype]]) + "\n"
