@@ -1,4 +1,4 @@
-"""Priors on spins and laws of disorder, against models that spell the same law in another way, and against exact sums."""
+"""Priors on spins and laws of disorder, against the same law spelled in another way, and against exact formulas."""
 
 import numpy as np
 import pytest

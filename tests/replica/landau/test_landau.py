@@ -203,7 +203,6 @@ def sk(order=4):
     return expanded(rk.models.sherrington_kirkpatrick(), order)
 
 
-@NO_THEORY
 @pytest.mark.slow
 def test_a_symbolic_prior_must_be_symmetric_and_may_have_a_weight_of_zero():
     with pytest.raises(rk.UnsupportedModel, match="different weights"):
