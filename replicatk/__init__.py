@@ -7,8 +7,10 @@ from replicatk.analysis.comparison import compare
 from replicatk.analysis.cycles import cycle
 from replicatk.analysis.files import load, save
 from replicatk.analysis.sweeps.sweep import sweep
+from replicatk.analysis.two_times import plot_two_times
 from replicatk.codegen.generate import generate
 from replicatk.dynamics.hierarchy import hierarchy
+from replicatk.dynamics.mean_field.theory import mean_field
 from replicatk.errors import (
     BackendUnavailable,
     ConvergenceError,
@@ -42,6 +44,7 @@ from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.interpolation import interpolate
 from replicatk.semantics.model import Dynamics
 from replicatk.semantics.spin_dynamics import SpinDynamics
+from replicatk.semantics.two_times import correlation, response
 from replicatk.simulation.disorder import draw_disorder
 from replicatk.simulation.equilibrium.enumeration import enumerate_states
 from replicatk.simulation.equilibrium.monte_carlo import monte_carlo
@@ -89,6 +92,7 @@ __all__ = [
     "average",
     "branches",
     "compare",
+    "correlation",
     "cycle",
     "delayed",
     "delta",
@@ -100,13 +104,16 @@ __all__ = [
     "hierarchy",
     "interpolate",
     "load",
+    "mean_field",
     "models",
     "monte_carlo",
     "n",
     "normalize",
     "overlap",
     "phase_diagram",
+    "plot_two_times",
     "replicate",
+    "response",
     "save",
     "simulate",
     "solve",

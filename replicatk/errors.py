@@ -30,6 +30,10 @@ class UnsupportedModel(ReplicatkError):
     """The request is well formed, but lies outside what can be derived or computed."""
 
 
+class OverlapsDoNotClose(UnsupportedModel):
+    """No finite set of overlaps describes the motion, so `rk.evolve` turns to the theory of two times."""
+
+
 class TooLarge(ReplicatkError):
     """The job exceeds a stated size limit."""
 

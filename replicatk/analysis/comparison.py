@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from replicatk.analysis import two_times
 from replicatk.analysis.equilibrium import compare_equilibrium
 from replicatk.analysis.names import chosen
 from replicatk.errors import InvalidInput
@@ -22,7 +23,10 @@ _PARTS = ("theory", "mean", "error")
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result):
-    """Datasets with the same quantities and times. `error` is the standard error of `mean`, and NaN for one sample."""
+    """Datasets with the same quantities and times. `error` is the standard error of `mean`, and NaN for one sample.
+
+    Where the theory is sampled too, `error` includes its standard error, so it is always that of the difference.
+    """
 
     theory: xr.Dataset
     mean: xr.Dataset
@@ -52,14 +56,25 @@ class Comparison(Result):
         """The largest absolute difference, over all quantities, times and patterns."""
         return float(np.max([abs(values).max(skipna=False) for values in self.difference.values()]))
 
-    def plot(self, ax: Any = None, names: Any = None, legend: bool = True) -> Any:
-        """Draw the theory as lines over the simulation's means and standard errors, and return the axes."""
-        panels = {name: list(self._curves(name)) for name in chosen(names, list(map(str, self.theory)))}
-        size = self.mean.attrs.get("N")
-        source = (
-            "simulation" + (f", N = {size:,.0f}" if size else "") + f", {self.samples} samples" * (self.samples > 1)
-        )
-        return plot_panels(self.theory["t"].values, panels, source, ax, legend)
+    def plot(self, ax: Any = None, names: Any = None, legend: bool = True, t0: Any = None) -> Any:
+        """Draw the theory as lines over the simulation's means and standard errors, and return the (first) axes.
+
+        Functions of two times get a figure of their own, as in `rk.plot_two_times`, with the waiting times `t0`.
+        """
+        names = chosen(names, list(map(str, self.theory)))
+        tables = [name for name in names if "t0" in self.theory[name].dims]
+        panels = {name: list(self._curves(name)) for name in names if name not in tables}
+        source = "simulation"
+        if size := self.mean.attrs.get("N"):
+            source += f", N = {size:,.0f}"
+        if self.samples > 1:
+            source += f", {self.samples} samples"
+        if ax is not None and tables and panels:
+            raise InvalidInput(f"{tables} and {list(panels)} cannot share `ax`. Choose one kind with `names=`.")
+        first = plot_panels(self.theory["t"].values, panels, source, ax, legend) if panels else None
+        if tables:
+            return two_times.draw(self.theory, self.mean, self.error, tables, t0, source, ax, legend)[0]
+        return first
 
     def _curves(self, name: str) -> Iterator[Curve]:
         axes = [axis for axis in self.theory[name].dims if axis != "t"]
@@ -109,11 +124,14 @@ def compare(theory: Any, simulation: Any, names: Any = None) -> Any:
         raise InvalidInput(
             "the first argument of `rk.compare` has samples. Pass the theory first and the simulation second."
         )
+    simulation = two_times.as_in_theory(simulation, theory)
     held = [str(name) for name, x in theory.items() if "t" in x.dims and name in simulation]
     shared = chosen(names, held, "Pass the same `observe=` to rk.evolve() and rk.simulate().")
     if "sample" not in simulation.dims:
         simulation = simulation.expand_dims("sample")
-    theory, simulation = _at_shared_times(theory[shared], simulation[shared])
+    errors = {f"{name}_error": name for name in shared if f"{name}_error" in theory and "samples" in theory.attrs}
+    theory, simulation = _at_shared_times(theory[[*shared, *errors]], simulation[shared])
+    theory, own_errors = theory[shared], theory[list(errors)].rename(errors)
     for name in shared:
         if {**theory[name].sizes, "sample": simulation.sizes["sample"]} != dict(simulation[name].sizes):
             raise InvalidInput(
@@ -129,16 +147,20 @@ def compare(theory: Any, simulation: Any, names: Any = None) -> Any:
     error = (
         simulation.std("sample", ddof=1, skipna=False) / np.sqrt(samples) if samples > 1 else xr.full_like(mean, np.nan)
     )
+    error = error.assign({name: np.hypot(error[name], own) for name, own in own_errors.items()})
     return Comparison(theory, mean, error, samples)
 
 
 def _at_shared_times(theory: xr.Dataset, simulation: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
     """One result may have more times than the other. Nothing is interpolated."""
     fewer = min(theory["t"], simulation["t"], key=len)
+    shared = {axis: fewer.values for axis in ("t", "t0") if axis in theory.dims and axis in simulation.dims}
+    if "t0" in shared:  # which the user may have selected from
+        shared["t0"] = min(theory["t0"].values, simulation["t0"].values, key=len)
     try:
         first, second = (
-            d.sel(t=fewer, method="nearest", tolerance=1e-9 * float(fewer.max())) for d in (theory, simulation)
+            d.sel(shared, method="nearest", tolerance=1e-9 * float(fewer.max())) for d in (theory, simulation)
         )
     except KeyError as error:
         raise InvalidInput("the two results were recorded at different times. Pass the same `t=` to both.") from error
-    return first.assign_coords(t=fewer.values), second.assign_coords(t=fewer.values)
+    return first.assign_coords(shared), second.assign_coords(shared)

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 from scipy.special import log_ndtr
 
-from replicatk.errors import TooLarge, UnsupportedModel
+from replicatk.errors import OverlapsDoNotClose, TooLarge, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.averages import at_large_size
 from replicatk.language.monomials import monomials
@@ -55,7 +55,7 @@ def gaussians(expr: sp.Expr) -> list[RandomSymbol]:
 
 
 def _nonlinear(expr: sp.Basic) -> UnsupportedModel:
-    return UnsupportedModel(
+    return OverlapsDoNotClose(
         f"`{expr}` is not linear in its Gaussian entries, so it is not averaged. Give them listed `values`, or use "
         "rk.simulate()."
     )

@@ -14,7 +14,7 @@ import sympy as sp
 
 from replicatk.dynamics.closing import variables_in
 from replicatk.dynamics.site_averages import LOGISTIC, NORMAL, Field, enumerated, gaussians, over_sites, site_count
-from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.errors import InvalidInput, OverlapsDoNotClose, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.averages import at_large_size
 from replicatk.language.hidden import Neuron
@@ -70,7 +70,7 @@ class SpinFlow(Printable):
         check_finitely_many(written, *scalars)
         field = at_large_size(self._limit.vector(written))
         if self._own in algebra.outermost(field, Component):
-            raise UnsupportedModel(
+            raise OverlapsDoNotClose(
                 f"the overlaps do not close, because the field at a site depends on the spin `{model.spins}` at that "
                 f"site, by a term that does not vanish with 1/N. {_SIMULATE}"
             )
@@ -95,7 +95,7 @@ class SpinFlow(Printable):
             {self._own: spin}
         )
         if is_dynamic(term) or declared(Index, product.right):
-            raise UnsupportedModel(
+            raise OverlapsDoNotClose(
                 f"the overlaps do not close, because the terms of `{product}` depend on more than one spin. {_SIMULATE}"
             )
         return term
@@ -288,12 +288,12 @@ class SpinFlow(Printable):
 def check_finitely_many(*expressions: sp.Expr) -> None:
     refuse_tensors(*expressions)
     for matrix in declared(MatrixSymbol, *expressions):
-        raise UnsupportedModel(
+        raise OverlapsDoNotClose(
             f"the overlaps do not close, because the random matrix `{matrix}` meets discrete spins. {_SIMULATE}"
         )
     for family in declared(VectorSymbol, *expressions):
         if family.period.has(N):
-            raise UnsupportedModel(
+            raise OverlapsDoNotClose(
                 f"the overlaps do not close, because `{family}` has {family.period} patterns, which grows with N. "
                 f"Use a finite count; {_SIMULATE}"
             )

@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy as sp
 
-from replicatk.errors import UnsupportedModel
+from replicatk.errors import OverlapsDoNotClose, UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.diagrams import is_random
 from replicatk.language.indices import CyclicDelta
@@ -88,7 +88,7 @@ def site_average(left: sp.Basic, right: sp.Basic) -> sp.Expr:
     components = [at_large_size(Component(words.EMPTY, base)) for base in (left, right)]
     for base, component in zip((left, right), components, strict=True):
         if isinstance(base, Sitewise) and declared(MatrixSymbol, component):
-            raise UnsupportedModel(
+            raise OverlapsDoNotClose(
                 f"`{base}` is a nonlinear function of a vector that a random matrix has acted on, so it is "
                 "correlated with that matrix. rk.simulate() runs this model."
             )

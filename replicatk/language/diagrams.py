@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import sympy as sp
 
-from replicatk.errors import UnsupportedModel
+from replicatk.errors import OverlapsDoNotClose, UnsupportedModel
 from replicatk.language import words
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Component, Pairing, Sitewise, family_of, on_site
@@ -97,7 +97,7 @@ def _interpolated(function: sp.Expr) -> sp.Expr:
     laws = [dict.fromkeys(getattr(family_of(entry.base), "values", ())) for entry in entries]
     hidden = function.xreplace({entry: sp.Dummy() for entry in entries if not entry.word})
     if is_random(hidden) or function.has(PatternSum) or not 0 < sp.prod(map(len, laws)) <= _MAX_INTERPOLATED:
-        raise UnsupportedModel(
+        raise OverlapsDoNotClose(
             f"cannot average `{function}`: it is no polynomial in the disorder, nor a function of a few entries "
             "with listed `values`. Sample it with rk.simulate(..., observe=...) instead."
         )

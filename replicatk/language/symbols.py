@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 import sympy as sp
 
-from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
+from replicatk.errors import InvalidInput, OverlapsDoNotClose, ShapeError
 from replicatk.language.given import check_bare_numbers
 from replicatk.language.text import latex_name
 
@@ -154,7 +154,7 @@ class MatrixSymbol(Declared):
 
     def require_mirrored(self) -> None:
         if not self.is_mirrored:
-            raise UnsupportedModel(
+            raise OverlapsDoNotClose(
                 f"the theory takes only symmetric and antisymmetric matrices, and `{self}` has symmetry="
                 f"{self.symmetry}. Write it as sqrt((1 + eta)/2) * S + sqrt((1 - eta)/2) * A, with a symmetric S and "
                 "an antisymmetric A, which has the same law. rk.simulate() takes it as it is."

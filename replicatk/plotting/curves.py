@@ -9,8 +9,8 @@ from replicatk.plotting.labels import label
 
 _MAX_LEGEND = 12
 _MARKERS = 40
-_MARKER: dict[str, Any] = {"marker": "o", "markersize": 3, "markerfacecolor": "white", "markeredgewidth": 0.8}
-_LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderaxespad": 0.2, "handlelength": 1.4}
+MARKER: dict[str, Any] = {"marker": "o", "markersize": 3, "markerfacecolor": "white", "markeredgewidth": 0.8}
+LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderaxespad": 0.2, "handlelength": 1.4}
 
 
 class Curve(NamedTuple):
@@ -37,9 +37,9 @@ def plot_panels(times: np.ndarray, panels: Mapping[str, Sequence[Curve]], source
         panel.set(xlabel="$t$" if panel is axes[-1] else None, ylabel=name)
         if legend and 1 < len(curves) <= _MAX_LEGEND:
             labels = [label(curve.label) for curve in curves]
-            panel.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1), labelspacing=0.3, **_LEGEND)
+            panel.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1), labelspacing=0.3, **LEGEND)
     if legend:
-        _add_key(axes[0], source)
+        add_key(axes[0], source)
     return axes[0]
 
 
@@ -54,17 +54,17 @@ def _draw(ax: Any, times: np.ndarray, curves: Sequence[Curve]) -> list[Any]:
         ax.fill_between(times, curve.mean - curve.error, curve.mean + curve.error, color=colour, alpha=0.25, lw=0)
         shown = slice(number % stride, None, stride)
         errors = curve.error[shown] if np.isfinite(curve.error).any() else None
-        ax.errorbar(times[shown], curve.mean[shown], errors, color=colour, linestyle="", elinewidth=0.8, **_MARKER)
+        ax.errorbar(times[shown], curve.mean[shown], errors, color=colour, linestyle="", elinewidth=0.8, **MARKER)
         lines += ax.plot(times, curve.theory, color=colour, linewidth=1.2, zorder=1.5)
     ax.margins(x=0)
     ax.tick_params(direction="in", top=True, right=True)
     return lines
 
 
-def _add_key(ax: Any, source: str) -> None:
+def add_key(ax: Any, source: str) -> None:
     from matplotlib.legend import Legend
     from matplotlib.lines import Line2D
 
-    kinds = [Line2D([], [], color="0.2"), Line2D([], [], color="0.2", linestyle="", **_MARKER)]
-    key = Legend(ax, kinds, ["theory", source], loc="lower right", bbox_to_anchor=(1, 1), ncols=2, **_LEGEND)
+    kinds = [Line2D([], [], color="0.2"), Line2D([], [], color="0.2", linestyle="", **MARKER)]
+    key = Legend(ax, kinds, ["theory", source], loc="lower right", bbox_to_anchor=(1, 1), ncols=2, **LEGEND)
     ax.add_artist(key).set_clip_on(False)

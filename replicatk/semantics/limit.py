@@ -95,7 +95,7 @@ class Limit:
                 raise InvalidInput(f"the start of `{state}` is singular at N = ∞. Build it from vectors of length √N.")
         for g, _ in self.system.multipliers:
             if g in self.stiff:
-                _check_confined(g.state, _generic_number(self.stiff[g], values), rho[g.state], number(self.pushes[g]))
+                check_confined(g.state, _generic_number(self.stiff[g], values), rho[g.state], number(self.pushes[g]))
             elif abs(rho[g.state] - 1) > _ON_SPHERE:
                 raise off_sphere(g.state, float(rho[g.state]))
         for divisor in divisors:
@@ -223,7 +223,8 @@ def _confinement(state: StateSymbol, growing: sp.Expr, rho: sp.Expr, push: sp.Ex
     return is_stable, is_stable and all(far > 2 * near for near, far in forces)
 
 
-def _check_confined(state: StateSymbol, growing: sp.Expr, rho: sp.Expr, push: sp.Expr) -> None:
+def check_confined(state: StateSymbol, growing: sp.Expr, rho: sp.Expr, push: sp.Expr) -> None:
+    """Refuse a start that the growing coefficient does not hold. `push` is how it moves the norm there."""
     # A positive factor changes neither answer, so all strengths of a potential share them.
     is_stable, is_unbounded = _confinement(state, growing.as_content_primitive()[1], rho, push)
     if not is_stable:

@@ -66,6 +66,11 @@ class Model(Printable):
         return [*rates, *rates.values(), *self._temperatures.values()]
 
     @property
+    def as_written(self) -> tuple[dict[StateSymbol, sp.Expr], dict[Neuron, sp.Expr], dict[StateSymbol, sp.Expr]]:
+        """The rates of the vectors, those of the hidden variables, and the temperatures."""
+        return dict(self._vectors), dict(self._hidden), dict(self._temperatures)
+
+    @property
     def own_hidden(self) -> dict[str, Neuron]:
         """The general member of each family of hidden variables that the user wrote, by name."""
         return {x.symbol.name: x for x, _ in self.system.hidden if not x.symbol.is_automatic}

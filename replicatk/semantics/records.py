@@ -3,7 +3,7 @@
 import functools
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from replicatk.semantics.parameters import pattern_count
 from replicatk.semantics.plan import Plan
 from replicatk.semantics.probes import coarse_spacing, is_probed, without_probes
 from replicatk.semantics.run import Run
+from replicatk.semantics.two_times import TwoTime
 
 
 @functools.lru_cache(maxsize=64)
@@ -29,18 +30,26 @@ def _families(plan: Plan) -> tuple[RandomSymbol, ...]:
 
 def dimensions(run: Run) -> dict[str, dict[str, int]]:
     """The names and lengths of each observable's own axes."""
-    owners = {pattern_count(family.period, run.values): family.name for family in reversed(_families(run.plan))}
+    families = _families(run.plan)
+
+    def count_of(period: sp.Expr) -> int:
+        """At N = ∞ only the condensed ones of αN patterns are recorded."""
+        if period.has(N) and N not in run.values:
+            return max((family.condensed for family in families if family.period == period), default=0)
+        return pattern_count(period, run.values)
+
+    owners = {count_of(family.period): family.name for family in reversed(families)}
     if not owners:  # hidden variables without their patterns
-        owners = {pattern_count(i.period, run.values): "" for o in run.observables.values() for i in o.indices[:1]}
+        owners = {count_of(i.period): "" for o in run.observables.values() for i in o.indices[:1]}
     found: dict[str, dict[str, int]] = {}
     for name, observable in run.observables.items():
         axes = found[name] = {}
         for index in observable.indices:
-            length = pattern_count(index.period, run.values)
+            length = count_of(index.period)
             stem = "pattern" if list(owners) == [length] else f"pattern_{owners.get(length) or length}"
             axes[unused_name([stem, f"{stem}_2"], axes)] = length
         if observable.is_vector:
-            axes["site"] = int(run.values[N])
+            axes["site"] = int(run.values.get(N, 0))
     if taken := found.keys() & {"t", "sample"}.union(*found.values()):
         raise InvalidInput(
             f"'{min(taken)}' names a dimension of the result. Give the overlap or observable another name."
@@ -60,6 +69,8 @@ def dataset(
     variables, coordinates, spacings, size = {}, dict(leading), {}, run.values.get(N, np.inf)
     times = without_probes(run.times.copy(), run.probes, 0)
     for name, axes in dimensions(run).items():
+        if name not in records:
+            continue
         record, notes = records[name], {}
         is_whole = record.shape[len(leading)] == len(run.times)
         if is_probed(len(times)) and is_whole and len(axes) < 2 and "site" not in axes:
@@ -71,6 +82,7 @@ def dataset(
         variables[name] = xr.Variable((*leading, "t", *axes), record, notes, fastpath=True)
         coordinates["t"] = times[: record.shape[len(leading)]]
         coordinates |= {axis: np.arange(length) for axis, length in axes.items()}
+    coordinates.setdefault("t", times)
     model, starts = _printed(run.plan)
     starts += tuple(f"{x} = {start}" for x, start in run.hidden_start.items() if isinstance(start, np.ndarray))
     parameters = {s: run.values[s] for s in sorted(run.values.keys() - {N}, key=lambda symbol: symbol.name)}
@@ -84,6 +96,22 @@ def dataset(
         **method,
     }
     return _assembled(variables, coordinates, attributes)
+
+
+def with_two_times(
+    result: xr.Dataset, tables: Mapping[str, np.ndarray], pairs: Mapping[str, TwoTime], leading: Sequence[str]
+) -> xr.Dataset:
+    """With functions of two times. The attribute `two_time` of each says what it is."""
+    if not tables:
+        return result
+    if "t0" in result.variables:
+        raise InvalidInput("'t0' names the earlier of two times. Give the observable or the parameter another name.")
+    reached = slice(result.sizes["t"])
+    variables = {
+        name: ((*leading, "t", "t0"), table[..., reached, reached], {"two_time": str(pairs[name])})
+        for name, table in tables.items()
+    }
+    return result.assign_coords(t0=result["t"].values).assign(variables)
 
 
 @functools.lru_cache(maxsize=64)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import sympy as sp
 
-from replicatk.errors import UnsupportedModel
+from replicatk.errors import OverlapsDoNotClose
 from replicatk.language import algebra
 from replicatk.language.indices import Index, reindex
 from replicatk.language.nodes import Inner, Member, Sitewise
@@ -18,7 +18,7 @@ def generic(base: sp.Basic) -> tuple[sp.Basic, dict[Index, sp.Expr]]:
         return Member(base.family, mu), {mu: base.position}
     indices = declared(Index, base)
     if len(indices) > 1:
-        raise UnsupportedModel(f"`{base}` carries several pattern indices. rk.simulate() runs this model.")
+        raise OverlapsDoNotClose(f"`{base}` carries several pattern indices. rk.simulate() runs this model.")
     return reindex(base, {i: Index("mu", i.period) for i in indices}), {Index("mu", i.period): i for i in indices}
 
 
@@ -37,7 +37,7 @@ def bases_in(expr: sp.Expr, is_vector: bool = False) -> list[sp.Basic]:
 
 def refuse_tensors(*expressions: sp.Expr) -> None:
     for tensor in declared(TensorSymbol, *expressions):
-        raise UnsupportedModel(
+        raise OverlapsDoNotClose(
             f"the overlaps do not close, because the tensor `{tensor}` acts as a noise with memory. "
             "rk.simulate() runs this model."
         )
@@ -50,13 +50,13 @@ def sources(vectors: Iterable[sp.Expr], scalars: Iterable[sp.Expr] = ()) -> list
     bases = [b for v in vectors for b in bases_in(v, is_vector=True)] + [b for s in scalars for b in bases_in(s)]
     for base in bases:
         if isinstance(base, Sitewise) and is_dynamic(base):
-            raise UnsupportedModel(
+            raise OverlapsDoNotClose(
                 f"the overlaps do not close, because `{base}` is a nonlinear function, site by site, of something "
                 "that moves. rk.simulate() runs this model."
             )
         for family in declared(VectorSymbol, base):
             if family.period.has(N):
-                raise UnsupportedModel(
+                raise OverlapsDoNotClose(
                     f"the overlaps do not close, because `{family}` has {family.period} patterns, which grows "
                     "with N. Use a finite count; rk.simulate() runs this model."
                 )

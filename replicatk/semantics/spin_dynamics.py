@@ -10,7 +10,6 @@ from replicatk.language.printing import Verbatim
 from replicatk.language.symbols import (
     Moving,
     SpinSymbol,
-    TensorSymbol,
     declared,
 )
 from replicatk.language.text import is_latex
@@ -47,11 +46,11 @@ class SpinDynamics(Model):
         self.spins, self.update = state, update
         self.field, self.temperature = as_vector(field, "the field"), checked_temperature(temperature)
         component = self.field.component
-        for symbol in declared(Moving | TensorSymbol, component):
+        for symbol in declared(Moving, component):
             if symbol != state:
                 raise UnsupportedModel(
-                    f"the field refers to `{symbol}`. It may hold the spins `{state}`, patterns, random vectors and "
-                    "matrices. Write a linear hidden variable with `rk.delayed`."
+                    f"the field refers to `{symbol}`. It may hold the spins `{state}`, patterns, random vectors, "
+                    "matrices and tensors. Write a linear hidden variable with `rk.delayed`."
                 )
         check_summed(component, "the field")
         super().__init__({state: component}, {}, {state: self.temperature}, update)

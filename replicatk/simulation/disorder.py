@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import secrets
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -10,11 +9,9 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput
-from replicatk.language.given import check_bare_numbers
 from replicatk.language.symbols import Disorder, MatrixSymbol, N, RandomSymbol, TensorSymbol
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.runtime.memory import require_memory
-from replicatk.runtime.point import current_point
 from replicatk.semantics.arrays import Links
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.laws import law_of
@@ -24,6 +21,7 @@ from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import Values, pattern_count, value_of, whole_number
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
+from replicatk.semantics.seeds import seed_of
 from replicatk.semantics.start import read_start
 
 _BLOCK = 256
@@ -36,23 +34,6 @@ _WORKING_VECTORS = 30
 # What to do instead if a matrix is too large.
 _FOR_DYNAMICS = "One antisymmetric matrix with Gaussian patterns needs no N × N array, and rk.evolve() gives N = ∞."
 FOR_STATICS = "rk.solve() gives N = ∞."
-
-
-def seed_of(rng: Any) -> int:
-    """One integer that reproduces the run. A generator is advanced, so that its next run differs."""
-    if rng is None and (point := current_point.get()) is not None:
-        rng = point.rng
-    check_bare_numbers(rng, "the seed `rng`")
-    if rng is None:
-        return secrets.randbits(63)
-    if isinstance(rng, int | np.integer):
-        if rng < 0:
-            raise InvalidInput(f"the seed `rng` must not be negative; got {rng}.")
-        return int(rng)
-    try:
-        return int(np.random.default_rng(rng).integers(2**63))
-    except (TypeError, ValueError) as error:
-        raise InvalidInput(f"`rng` must be a seed or a NumPy generator, not {rng!r}.") from error
 
 
 def check_drawable(

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,16 @@ from replicatk.simulation.stepping import Stepping
 
 
 class Samples:
-    def __init__(self, stepping: Stepping, kernel: Kernel, seed: int, tridiagonal: bool) -> None:
+    def __init__(
+        self,
+        stepping: Stepping,
+        kernel: Kernel,
+        seed: int,
+        tridiagonal: bool,
+        condensed: Callable[[Trajectory], Trajectory] = lambda x: x,
+    ) -> None:
+        """`condensed` turns the records of a sample into what is kept of them."""
+        self._condensed = condensed
         self.run, self.stepping, self.kernel = stepping.run, stepping, kernel
         self.seed, self.tridiagonal = seed, tridiagonal
         self._values = with_present_weights(self.run.system.memories, self.run.values)
@@ -72,7 +81,7 @@ class Samples:
         """In order, up to the first that fails."""
 
         def task(number: int) -> Trajectory:
-            return self.alone(number, Share(bar))
+            return self._condensed(self.alone(number, Share(bar)))
 
         # All is compiled here, where Ctrl-C reaches it. Spins need no integrator, but a machine is to wait only once.
         if backend == "numba":
@@ -81,7 +90,7 @@ class Samples:
         with progress_bar(count, "simulate", progress) as bar, blas_threads(self.kernel.backend.blas_threads):
             if backend == "cupy":
                 with np.errstate(all="ignore"):
-                    return _up_to_failure(in_batches(self.together, count, bar))
+                    return _up_to_failure(map(self._condensed, in_batches(self.together, count, bar)))
             threads = min(threads or (cores() if backend == "numba" else 1), count)
             if threads == 1 or (threads := min(threads, self._fitting_memory())) == 1:
                 return _up_to_failure(map(task, range(count)))

@@ -1,6 +1,7 @@
 """When a tridiagonal matrix may stand in for a dense one."""
 
 import functools
+from collections.abc import Collection
 
 import sympy as sp
 
@@ -12,24 +13,26 @@ from replicatk.semantics.plan import Plan
 from replicatk.semantics.run import Run
 
 
-def is_tridiagonal(run: Run, matrix: str) -> bool:
+def is_tridiagonal(run: Run, matrix: str, contracted: Collection[str] = ()) -> bool:
+    """The `contracted` vectors are recorded only to take their inner products."""
     if matrix not in ("auto", "dense", "tridiagonal"):
         raise InvalidInput(f"`matrix` must be 'auto', 'dense' or 'tridiagonal', not {matrix!r}.")
-    obstacle = _obstacle_to_rotation(run.plan, tuple(run.arrays))
+    obstacle = _obstacle_to_rotation(run.plan, tuple(run.arrays), frozenset(contracted))
     if matrix == "tridiagonal" and obstacle:
         raise InvalidInput(f"a tridiagonal matrix would change this run, because {obstacle}. Use matrix='dense'.")
     return matrix != "dense" and not obstacle
 
 
 @functools.lru_cache(maxsize=64)
-def _obstacle_to_rotation(plan: Plan, supplied: tuple[sp.Symbol, ...]) -> str | None:
+def _obstacle_to_rotation(plan: Plan, supplied: tuple[sp.Symbol, ...], contracted: frozenset[str]) -> str | None:
     """Why the run would notice a rotation of all its vectors, or None if it would not.
 
     The rotation that makes an antisymmetric Gaussian matrix tridiagonal leaves Gaussian vectors Gaussian. So the
     exchange is exact in law at any N, as long as nothing singles out the sites.
     """
     matrices = [symbol for symbol in plan.disorder if isinstance(symbol, MatrixSymbol)]
-    vectors = [*plan.system.states.values(), *plan.start.values()]
+    recorded = {name: observable.expr for name, observable in plan.observables.items() if observable.is_vector}
+    vectors = [*plan.system.states.values(), *plan.start.values(), *recorded.values()]
     sitewise: list[sp.Basic] = [
         term.base for v in vectors for term in algebra.terms(v) if isinstance(term.base, Sitewise)
     ]
@@ -43,6 +46,6 @@ def _obstacle_to_rotation(plan: Plan, supplied: tuple[sp.Symbol, ...]) -> str | 
         *(f"`{v}` is not Gaussian" for v in plan.disorder if isinstance(v, RandomSymbol) and v.values),
         *(f"`{symbol}` is supplied as an array" for symbol in supplied),
         *(f"`{base}` is defined site by site" for base in sitewise),
-        *(f"'{name}' records the sites" for name, observable in plan.observables.items() if observable.is_vector),
+        *(f"'{name}' records the sites" for name in recorded if name not in contracted),
     ]
     return next(iter(reasons), None)

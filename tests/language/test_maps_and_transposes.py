@@ -87,27 +87,23 @@ run = {"t": [1], "eta": 0.5}
         lambda: rk.average(u @ J @ J @ u),
         lambda: rk.average(u @ J @ J.T @ u / rk.N, planar=True),
         lambda: rk.hierarchy(linear),
-        lambda: rk.evolve(linear, initial={x: u}, **run),
         lambda: rk.evolve(linear, initial={x: [1, 2]}, disorder={J: [[0, 1], [2, 0]]}, t=[1]),
-        lambda: rk.evolve(plain, initial={x: J @ u}, **run),
-        lambda: rk.evolve(plain, initial={x: u}, observe={"e": x @ J @ x / rk.N}, **run),
         lambda: rk.evolve(rk.hierarchy(plain).truncate(3), initial={x: J.T @ u}, **run),
         lambda: rk.hierarchy(plain).lanczos(4, {x: J @ u}),
         lambda: rk.hierarchy(plain).short_time(2, {x: J @ u})[x @ x / rk.N],
         lambda: rk.Hamiltonian(s @ J @ s),
     ],
 )
-def test_the_theory_refuses_a_matrix_without_a_sign(derive):
+def test_the_theory_of_overlaps_refuses_a_matrix_without_a_sign(derive):
     with pytest.raises(rk.UnsupportedModel, match="symmetric"):
         derive()
 
 
-def test_the_theory_refuses_a_tensor():
+def test_the_theory_of_overlaps_refuses_a_tensor():
     glass = rk.Dynamics({x: -rk.grad(K(x), x)})
     for derive in (
         lambda: rk.hierarchy(glass),
-        lambda: rk.evolve(glass, t=[1], initial={x: u}),
-        lambda: rk.evolve(plain, t=[1], initial={x: u}, observe={"e": K(x) / rk.N}),
+        lambda: rk.evolve(rk.hierarchy(plain).truncate(1), t=[1], initial={x: u}, observe={"e": K(x) / rk.N}),
     ):
         with pytest.raises(rk.UnsupportedModel, match=r"tensor `K`.*rk\.simulate"):
             derive()

@@ -29,7 +29,7 @@ from replicatk.runtime.point import current_point, warn
 from replicatk.runtime.progress import progress_bar
 from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.parameters import whole_number
-from replicatk.simulation.disorder import seed_of
+from replicatk.semantics.seeds import seed_of
 
 
 def sweep(

@@ -28,11 +28,12 @@ from replicatk.codegen.lowering.program import (
 )
 from replicatk.codegen.lowering.spins import drawn, threshold_of
 from replicatk.codegen.lowering.statements import Lowering, Setup
+from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Component, Inner, Member, Sitewise, on_site
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import MatrixSymbol, N, SpinSymbol, declared, is_dynamic, t
+from replicatk.language.symbols import MatrixSymbol, N, SpinSymbol, TensorSymbol, declared, is_dynamic, t
 from replicatk.semantics.sources import generic_variable
 from replicatk.semantics.system import System
 
@@ -99,6 +100,11 @@ def _is_hebbian(term: sp.Expr) -> bool:
 
 def single_update(system: System, layout: Layout, setup: Setup) -> dict[str, Function]:
     """The pieces that `printers/glauber.py` puts together."""
+    for tensor in declared(TensorSymbol, *system.expressions):
+        raise UnsupportedModel(
+            f"Glauber updates are not generated for the tensor `{tensor}`. Use update='parallel', rk.evolve() for "
+            "N = ∞, or rk.monte_carlo() for the equilibrium."
+        )
     tracked = _Tracked(system, layout)
     update = _SiteLowering(setup, tracked, "updated")
     update.write(_CHOSEN(SITE), drawn(update, system, _THRESHOLD(SITE)))

@@ -99,7 +99,7 @@ def lower(
     ]
     inlined = single_update(system, layout, setup) if loop == "glauber" else {}
     _fill_tables(layout, setup)
-    program = _assembled(system, layout, setup, functions, inlined, loop)
+    program = assembled(system, layout, setup, functions, inlined, loop)
     return replace(program, control=control, watched=tuple(watch for _, watch in watched))
 
 
@@ -190,7 +190,7 @@ def _fill_tables(layout: Layout, setup: Setup) -> None:
         setup.constant.add(element.array)
 
 
-def _assembled(
+def assembled(
     system: System,
     layout: Layout,
     setup: Setup,

@@ -154,7 +154,16 @@ class Stack:
     values: tuple[sp.Expr, ...]
 
 
-Statement = Assign | Contract | Apply | Gradient | Stack
+@dataclass(frozen=True)
+class Call:
+    """target = the product with this number, of its operands. Only a `Process` has these."""
+
+    target: Load
+    number: int
+    values: tuple[Load, ...]
+
+
+Statement = Assign | Contract | Apply | Gradient | Stack | Call
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,7 @@ class Lowering(Block):
             alone = list(algebra.terms(base.expr)) == [Term(1, words.EMPTY, base)]
             return self._piece_by_piece(base.expr) if alone else self.lower(base.expr)
         if isinstance(base, TensorGradient):
-            return self._gradient(base.tensor, self._base(base.state))
+            return self._gradient(base.tensor, self._array(self._base(base.state), SITE))
         if (value := self.stored(Component(words.EMPTY, base))) is not None:
             return value
         (array,) = self.setup.input(family_of(base))

@@ -23,7 +23,8 @@ from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import Values, real_number
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
-from replicatk.simulation.disorder import FOR_STATICS, check_drawable, seed_of
+from replicatk.semantics.seeds import seed_of
+from replicatk.simulation.disorder import FOR_STATICS, check_drawable
 
 
 @dataclass(frozen=True)

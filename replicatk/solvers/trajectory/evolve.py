@@ -14,17 +14,26 @@ from replicatk.dynamics.closing import longest_word
 from replicatk.dynamics.hierarchy import Hierarchy
 from replicatk.dynamics.lanczos import LanczosClosure
 from replicatk.dynamics.spin_flow import SpinFlow, check_finitely_many
-from replicatk.errors import IntegrationError, InvalidInput, ReplicatkError, TruncationError, UnsupportedModel
+from replicatk.errors import (
+    IntegrationError,
+    InvalidInput,
+    OverlapsDoNotClose,
+    ReplicatkError,
+    TruncationError,
+    UnsupportedModel,
+)
 from replicatk.language import symbols
 from replicatk.runtime.memory import require_memory, within_memory
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.model import Model
-from replicatk.semantics.parameters import tolerance
+from replicatk.semantics.parameters import positive_number, tolerance, whole_number
 from replicatk.semantics.plan import Plan
 from replicatk.semantics.records import dataset, dimensions, record_size
 from replicatk.semantics.run import Run, prepare_all
+from replicatk.semantics.seeds import seed_of
 from replicatk.semantics.sources import sources
 from replicatk.semantics.spin_dynamics import SpinDynamics
+from replicatk.semantics.two_times import split, vector_names
 from replicatk.solvers.trajectory.grid import Grid
 from replicatk.solvers.trajectory.lanczos import lanczos_problem
 from replicatk.solvers.trajectory.problem import Problem
@@ -32,6 +41,8 @@ from replicatk.solvers.trajectory.refinement import Solved, solve_all
 from replicatk.solvers.trajectory.sample import KrylovSpaces, sample_problem
 from replicatk.solvers.trajectory.spins import spin_problem
 from replicatk.solvers.trajectory.truncated import ADVICE, hierarchy_problem
+from replicatk.solvers.two_time.sampled import DEFAULT_SAMPLES
+from replicatk.solvers.two_time.solve import Options, solve_two_times
 
 Theory = Model | Hierarchy | LanczosClosure | SpinFlow
 
@@ -45,6 +56,9 @@ def evolve(
     observe: Any = None,
     disorder: Any = None,
     N: int | None = None,
+    samples: int = DEFAULT_SAMPLES,
+    rng: Any = None,
+    dt: float | None = None,
     backend: str = "numba",
     progress: bool | None = None,
     params: Any = None,
@@ -55,13 +69,47 @@ def evolve(
     N is infinite, unless `disorder` gives all the disorder of one sample. For a `Dynamics` the Lanczos closure is
     deepened until two depths agree to `tol`. A closed system is solved as it stands, with its steps held to `tol`.
     A parameter that is given as a list becomes a dimension of the result, and several lists make a grid.
+
+    A model whose overlaps do not close is solved by the theory of two times, `rk.mean_field`, and so is any that is
+    asked for `rk.correlation` or `rk.response`. That meets `tol` too, unless it must be sampled. It then follows
+    `samples` sites, with the seed `rng`, and gives each result a standard error as `["..._error"]`. The step is chosen
+    so that its bias stays below that error, unless `dt` is given.
     """
     dynamics = model.model if isinstance(model, Hierarchy | LanczosClosure | SpinFlow) else model
     if not isinstance(dynamics, Model):
         raise misplaced(model, "`rk.evolve`", "an `rk.Dynamics`, an `rk.SpinDynamics` or a closed system")
     grid = Grid(parameters, params)
+    observe, pairs = split(observe, dynamics)
     arguments = {"times": t, "initial": initial, "observe": observe, "disorder": disorder, "size": N}
     runs, tol = prepare_all(dynamics, grid.points, **arguments), tolerance(tol)
+    samples, dt = whole_number(samples, "`samples`"), None if dt is None else positive_number(dt, "`dt`")
+    for name, observable in runs[0].observables.items():
+        if observable.is_vector and name not in vector_names(pairs):
+            raise InvalidInput(
+                f"'{name}' is a vector, and the theory has only inner products. rk.simulate() records it."
+            )
+    if not runs[0].arrays and symbols.N in runs[0].values:
+        raise InvalidInput("the theory is at N = ∞, so leave `N` out. For a finite sample pass its `disorder=`.")
+    has_two_times = isinstance(model, Model) and not runs[0].arrays
+    if not pairs:
+        try:
+            return _by_overlaps(model, runs, grid, tol, backend, progress)
+        except OverlapsDoNotClose:
+            if not has_two_times:
+                raise
+    if not has_two_times:
+        raise UnsupportedModel(
+            "functions of two times need the model itself, at N = ∞: no closure of it, and no arrays. "
+            "rk.simulate() gives them for one sample."
+        )
+    axes, options = grid.axes(runs[0]), Options(tol, samples, seed_of(rng), dt, backend, progress)
+    with np.errstate(all="ignore"), within_memory("the theory of two times", "Use fewer `samples` or a shorter run."):
+        return solve_two_times(runs, axes, pairs, options, lambda run: _place(run, axes))
+
+
+def _by_overlaps(
+    model: Theory, runs: Sequence[Run], grid: Grid, tol: float, backend: str, progress: bool | None
+) -> xr.Dataset:
     for run in {run.plan: run for run in runs}.values():  # a temperature of 0 changes the system
         _check(run)
     axes = grid.axes(runs[0])
@@ -110,11 +158,6 @@ def _result(run: Run, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[So
 
 @functools.lru_cache(maxsize=64)
 def _check_closed(plan: Plan) -> None:
-    for name, observable in plan.observables.items():
-        if observable.is_vector:
-            raise InvalidInput(
-                f"'{name}' is a vector, and the theory has only inner products. rk.simulate() records it."
-            )
     if plan.system.update:
         check_finitely_many(*plan.expressions)
     else:
@@ -134,8 +177,6 @@ def _check(run: Run) -> None:
             f"arrays make this the theory of one sample, but `disorder=` lacks {missing}. "
             "rk.draw_disorder() makes a sample. For N = ∞, give no arrays and the start as an expression."
         )
-    if not run.arrays and symbols.N in run.values:
-        raise InvalidInput("the theory is at N = ∞, so leave `N` out. For a finite sample pass its `disorder=`.")
     dimensions(run)
 
 

@@ -10,7 +10,7 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, TooLarge
 from replicatk.language.indices import Index
-from replicatk.language.symbols import RandomSymbol, declared
+from replicatk.language.symbols import N, RandomSymbol, declared
 from replicatk.semantics.parameters import chosen, listed, match
 from replicatk.semantics.records import dimensions
 from replicatk.semantics.run import Run
@@ -40,7 +40,8 @@ class Grid:
         indices = (index for observable in run.observables.values() for index in observable.indices)
         counts = [sp.sympify(x.period) for x in [*declared(RandomSymbol | Index, *run.expressions), *indices]]
         for symbol in found:
-            if any(count.has(symbol) for count in counts):
+            # At N = ∞ the load of αN patterns sets no length.
+            if any(count.has(symbol) and (N in run.values or not count.has(N)) for count in counts):
                 raise InvalidInput(
                     f"`{symbol}` sets a pattern count, so it takes one value. Call rk.evolve() for each."
                 )

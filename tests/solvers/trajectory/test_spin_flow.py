@@ -201,9 +201,10 @@ def test_it_answers_the_calls_of_a_hierarchy():
         (hebbian, {"disorder": {xi: np.ones((3, 4))}}, "one finite sample"),
     ],
 )
-def test_what_has_no_theory_is_refused(field, arguments, reason):
+def test_what_has_no_flow_of_overlaps_is_refused(field, arguments, reason):
+    run = {"t": [1], "initial": {s: xi[0]}, **NUMPY, **arguments}
     with pytest.raises(rk.ReplicatkError, match=reason):
-        rk.evolve(rk.SpinDynamics(s, field, 1), **{"t": [1], "initial": {s: xi[0]}, **NUMPY, **arguments})
+        rk.evolve(rk.hierarchy(rk.SpinDynamics(s, field, 1)), **run)
 
 
 def test_the_code_of_a_flow_takes_a_temperature_of_zero():

@@ -190,7 +190,6 @@ def test_one_dense_sample_agrees_with_its_simulation():
         ({"initial": {sigma: np.ones(20)}}, "start as an expression"),
         ({"observe": {"state": sigma}}, "is a vector"),
         ({"observe": {"total": sigma @ sigma}}, "divide it by"),
-        ({"observe": {"kurtosis": sigma.map(lambda x: x**4).sum() / N}}, "do not close"),
         ({"tol": 0}, "between"),
     ],
 )

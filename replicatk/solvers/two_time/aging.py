@@ -1,0 +1,253 @@
+"""The equations for C and R on a sphere, in a number of steps that grows as ln t.
+
+A row holds C(t, θt) and R(t, θt) on Chebyshev nodes that are crowded towards both ends of θ, where the fast parts are.
+The rows are evenly spaced in ln(1 + t/t₁). Each follows from a backward difference, by Newton's method.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+import sympy as sp
+from numpy.polynomial import Polynomial, chebyshev
+from scipy.linalg import lu_factor, lu_solve
+from scipy.sparse import csr_array
+
+from replicatk.dynamics.mean_field.sphere import KEPT, Sphere, on_sphere, sphere_of
+from replicatk.errors import ConvergenceError
+from replicatk.language import algebra, words
+from replicatk.language.nodes import Component
+from replicatk.language.symbols import N, t
+from replicatk.runtime.interrupts import stop_if_cancelled
+from replicatk.semantics.parameters import value_of, with_values
+from replicatk.solvers.two_time.closed import Solved, error_of
+from replicatk.solvers.two_time.motion import Job, Records, horner, polynomial
+
+# The slope is Σ cⱼ ∇ʲ/step, with backward differences ∇. The first four terms make it of order 4. At fixed θ the rows
+# drift towards θ = 0, with modes that turn far faster than they decay. The last two terms widen the angle within which
+# such modes are stable from 73° to 82°, and a weak damping of the highest polynomials in θ takes care of the rest.
+_DIFFERENCES, _ORDER = (1, 1 / 2, 1 / 3, 1 / 4, -0.2, 0.16), 4
+_DAMPING, _DAMPING_POWER = 0.5, 16
+# An even grid is quicker for a run of fewer than 0.7/tol^(1/4) of the model's fastest times, unless so many output
+# times make its steps short.
+_SHORTEST, _MANY_OUTPUTS = 0.7, 150
+# Beyond this a step takes a fifth of a second, and the rounding of its derivatives in θ starts to show.
+_MAX_NODES = 160
+# Corrections below this that no longer shrink are rounding, which the derivative in θ magnifies.
+_ROUNDING = 1e-9
+# On a sphere neither |C| nor |R| exceeds 1, so a row beyond this has lost the solution.
+_DIVERGED = 10
+_CORRELATION, _RESPONSE = 0, 1
+
+
+class _NoConvergence(Exception):
+    pass
+
+
+class _Nodes:
+    """The nodes in θ, with their quadrature and derivative. They resolve lags and early times of order 1/`span`."""
+
+    def __init__(self, count: int, span: float) -> None:
+        self.count, self._crowding = count, math.log(4 + span) / 2
+        even = -np.cos(np.linspace(0, np.pi, count))
+        self.theta = (1 + np.tanh(self._crowding * even) / math.tanh(self._crowding)) / 2
+        stretch = self._crowding / np.cosh(self._crowding * even) ** 2 / math.tanh(self._crowding) / 2
+        self._to_series = np.linalg.inv(chebyshev.chebvander(even, count - 1))
+        self.weights = chebyshev.chebval(1, chebyshev.chebint(self._to_series, lbnd=-1)) * stretch
+        self.derivative = chebyshev.chebval(even, chebyshev.chebder(self._to_series)).T / stretch[:, None]
+        shares = _DAMPING * np.linspace(0, 1, count) ** _DAMPING_POWER
+        self.damping = chebyshev.chebvander(even, count - 1) * shares @ self._to_series
+
+    def interpolation(self, theta: np.ndarray) -> np.ndarray:
+        """The weight of each node, along a new last axis."""
+        even = np.arctanh((2 * np.clip(theta, 0, 1) - 1) * math.tanh(self._crowding)) / self._crowding
+        return chebyshev.chebvander(even, self.count - 1) @ self._to_series
+
+
+def _lagrange(places: np.ndarray, count: int) -> np.ndarray:
+    """The weights of the nodes 0, …, count − 1 at some places, along a new last axis."""
+    distances = [places - node for node in range(count)]
+    weights = [
+        math.prod(distances[:node] + distances[node + 1 :], start=np.ones_like(places))
+        / math.prod(node - other for other in range(count) if other != node)
+        for node in range(count)
+    ]
+    return np.stack(weights, axis=-1)
+
+
+def _depth(number: int) -> int:
+    """How many earlier rows give the slope at this one."""
+    return len(_DIFFERENCES) if number >= len(_DIFFERENCES) else min(number, _ORDER)
+
+
+@functools.cache
+def _backward(depth: int) -> np.ndarray:
+    """The weights of those rows, and last that of the row itself."""
+    return Polynomial([0, *_DIFFERENCES[:depth]])(Polynomial([1, -1])).coef[::-1]
+
+
+class _Quench:
+    def __init__(
+        self, kernels: tuple[Polynomial, Polynomial, float], nodes: _Nodes, first: float, step: float, end: float
+    ):
+        covariance, feedback, self.temperature = kernels
+        self.covariance, self.feedback = covariance.coef, feedback.coef
+        self.nodes, self.first = nodes, first
+        steps = max(math.ceil(math.log1p(end / first) / step), 2 * _ORDER)
+        self.step = math.log1p(end / first) / steps
+        self.times = first * np.expm1(self.step * np.arange(steps + 1))
+        self.rows = np.zeros((steps + 1, 2, nodes.count))
+        self.rows[0] = 1
+
+        # For each t′ = θt, the integrals run over s/t from θ to 1, which is `late`, and from 0 to θ, which is `early`.
+        theta = nodes.theta
+        self._late = theta[:, None] + np.outer(1 - theta, theta)
+        self._at_late = nodes.interpolation(self._late.ravel())
+        self._at_early = nodes.interpolation(np.outer(theta, theta).ravel())
+        self._at_ratio = nodes.interpolation((theta[:, None] / np.maximum(self._late, 1e-300)).ravel())
+        self._factors = None
+
+    def rows_at(self, times: np.ndarray, last: int, width: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows at any times, from `width` neighbours up to the `last`, and the weight of that one."""
+        places, width = np.log1p(times / self.first) / self.step, min(width, last + 1)
+        first = np.clip(np.floor(places).astype(int) - (width - 1) // 2, 0, last + 1 - width)
+        weights = _lagrange(places - first, width)
+        columns, starts = (first[:, None] + np.arange(width)).ravel(), width * np.arange(len(times) + 1)
+        spread = csr_array((weights.ravel(), columns, starts), shape=(len(times), last + 1))
+        rows = spread @ self.rows[: last + 1].reshape(last + 1, -1)
+        return rows.reshape(len(times), 2, -1), weights[:, -1] * (first + width - 1 == last)
+
+    def _equations(self, number: int) -> Callable[[np.ndarray], np.ndarray]:
+        """What must vanish for this row, which is still 0 in `rows`. Leading axes of its argument are a batch."""
+        nodes, time, depth, n = self.nodes, self.times[number], _depth(number), self.nodes.count
+        theta, weights = nodes.theta, nodes.weights
+        rows, own_late = self.rows_at(time * self._late.ravel(), number, _ORDER + 1)
+        known_late = (rows @ self._at_ratio[:, :, None])[:, :, 0].T.copy()
+        rows, own_early = self.rows_at(time * theta, number, _ORDER + 1)
+        known_early = rows.transpose(1, 0, 2)
+        length = self.step * (time + self.first)
+        slopes = _backward(depth) / length
+        linear = slopes[-1] * np.eye(n) + nodes.damping.T / length - nodes.derivative.T * theta / time  # at fixed t′
+        known_slope = np.tensordot(slopes[:-1], self.rows[number - depth : number], 1)
+
+        def residual(row: np.ndarray) -> np.ndarray:
+            C, R = row[..., _CORRELATION, :], row[..., _RESPONSE, :]
+            memory, noise = horner(self.feedback, C) * R, horner(self.covariance, C)
+            damping = self.temperature + time * (memory * C + noise * R) @ weights
+
+            late = known_late + own_late * (row.reshape(-1, n) @ self._at_ratio.T).reshape(*row.shape[:-1], -1)
+            late *= (memory @ self._at_late.T)[..., None, :]
+            integrals = time * (1 - theta) * (late.reshape(*row.shape, n) @ weights)
+            kernels = (np.stack([memory, noise], axis=-2).reshape(-1, n) @ self._at_early.T).reshape(*row.shape, n)
+            early = kernels * (known_early + own_early[:, None] * row[..., None, :])
+            integrals[..., _CORRELATION, :] += time * theta * (early @ weights).sum(axis=-2)
+
+            result = known_slope + row @ linear + np.asarray(damping)[..., None, None] * row - integrals
+            result[..., -1] = row[..., -1] - 1  # C(t, t) = R(t, t) = 1
+            return result
+
+        return residual
+
+    def advance(self, number: int, accuracy: float) -> None:
+        """The Jacobian of an earlier row serves until it converges slowly."""
+        residual, depth = self._equations(number), min(number, _ORDER + 1)
+        row = np.tensordot(_lagrange(np.array(float(depth)), depth), self.rows[number - depth : number], 1)
+        previous = math.inf
+        for _ in range(40):
+            value = residual(row)
+            if not np.abs(row).max() < _DIVERGED:
+                break
+            if self._factors is None:
+                nudges = 1e-8 * np.eye(row.size).reshape(-1, *row.shape)
+                moved = np.concatenate([residual(row + part) for part in np.array_split(nudges, 8)])
+                self._factors = lu_factor((moved - value).reshape(row.size, -1).T / 1e-8, check_finite=False)
+            change = lu_solve(self._factors, value.ravel(), check_finite=False).reshape(row.shape)
+            row, size = row - change, np.abs(change).max()
+            if size < accuracy or previous / 2 < size < _ROUNDING:
+                self.rows[number] = row
+                return
+            if size > previous / 3:
+                self._factors = None
+            previous = size
+        raise _NoConvergence
+
+    def two_times(self, times: np.ndarray, rows: np.ndarray, which: int) -> np.ndarray:
+        """For t0 up to t."""
+        table = np.zeros((len(times), len(times)))
+        for k, time in enumerate(times):
+            table[k, : k + 1] = self.nodes.interpolation(times[: k + 1] / (time or 1)) @ rows[k, which]
+        return table
+
+
+class Aging:
+    """A job that the growing grid can take, and is long enough to gain from it."""
+
+    def __init__(self, job: Job, sphere: Sphere, scalars: list[sp.Expr]) -> None:
+        self.job, self.sphere = job, sphere
+        covariance, feedback = (polynomial(kernel, job.values) for kernel in (sphere.covariance, sphere.feedback))
+        self.kernels = covariance, feedback, value_of(sphere.temperature, job.values)
+        self.rate = math.sqrt(covariance(1) + abs(feedback(1))) + self.kernels[2]
+        expressions = [with_values(scalar, job.values) for scalar in scalars]
+        self._scalars = sp.lambdify([t, KEPT, *sphere.works], expressions, ["scipy", "numpy"], dummify=True)
+
+    @classmethod
+    def of(cls, job: Job, tol: float) -> "Aging | None":
+        process = job.process
+        if (sphere := sphere_of(process)) is None:
+            return None
+        own = Component(words.EMPTY, sphere.state)
+        observed = [o.expr for o in process.observables.values() if not o.is_vector]
+        scalars = [on_sphere(x, sphere, process) for x in (*observed, *(push for _, push in process.stiff.values()))]
+        if None in scalars or any(o.expr != own for o in process.observables.values() if o.is_vector):
+            return None
+        if (kept := on_sphere(algebra.dot(process.start[own], own) / N, sphere, process)) is None:
+            return None
+        if abs(value_of(kept.xreplace({KEPT: sp.S.One}), job.values) - 1) > 1e-12:
+            return None
+        aging = cls(job, sphere, scalars)
+        shortest = 1 if len(job.knots.outputs) > _MANY_OUTPUTS else _SHORTEST / tol ** (1 / 4)
+        return aging if aging.rate * job.knots.end > shortest else None
+
+    def solve(self, tol: float, advance: Callable[[float], None]) -> Solved:
+        """With more nodes and shorter steps, until two runs agree."""
+        span, digits = self.rate * self.job.knots.end, max(-math.log10(tol), 3)
+        count, step = round((4 + 7 * math.log10(span)) * (digits / 5) ** 0.7) + 8, min(1.2 * tol ** (1 / _ORDER), 0.1)
+        # The first steps are of low order, with an error of about (rate × length)².
+        first, previous, error = min(5 * math.sqrt(tol), 0.1) / self.rate, None, math.inf
+        while count <= _MAX_NODES:
+            quench = _Quench(self.kernels, _Nodes(count, span), first, step, self.job.knots.end)
+            try:
+                for number in range(1, len(quench.times)):
+                    stop_if_cancelled()
+                    quench.advance(number, max(tol * step / 100, 1e-13))
+                    advance(number / len(quench.times))
+            except _NoConvergence:
+                previous = None
+            else:
+                records = self._records(quench)
+                if previous and (error := error_of(records.observed, previous.observed)) <= tol:
+                    return Solved(records, "two-time theory, closed route on a growing grid", number, error)
+                previous = records
+            count, step = count + max(6, count // 6), step / 1.4
+        raise ConvergenceError(
+            f"with {_MAX_NODES} nodes for each time the error is still {error:.0e}, above tol = {tol:g}. Raise `tol`, "
+            "or shorten the run."
+        )
+
+    def _records(self, quench: _Quench) -> Records:
+        job, times = self.job, self.job.knots.times[self.job.knots.outputs]
+        rows = quench.rows_at(times, len(quench.times) - 1, _ORDER + 2)[0]
+        C, R = rows[:, _CORRELATION], rows[:, _RESPONSE]
+        works = (
+            times * ((polynomial(w, job.values)(C) * R) @ quench.nodes.weights) for w in self.sphere.works.values()
+        )
+        scalars = [np.broadcast_to(x, times.shape).astype(float) for x in self._scalars(times, R[:, 0], *works)]
+        observed = dict(zip((n for n, o in job.process.observables.items() if not o.is_vector), scalars, strict=False))
+        watched = np.array(scalars[len(observed) :]).reshape(-1, len(times)).T
+        for name in job.pairs.correlations:
+            table = quench.two_times(times, rows, _CORRELATION)
+            observed[name] = table + np.tril(table, -1).T
+        for name in job.pairs.responses:
+            observed[name] = quench.two_times(times, rows, _RESPONSE)
+        return Records(observed, watched)
