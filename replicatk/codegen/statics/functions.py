@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from replicatk.codegen.statics.machine import (
     MAX_DIGITS,
+    ROUGH,
     STANDARD,
     Digits,
     Packed,
@@ -104,18 +105,19 @@ class CompiledEquations(Generic[Kind]):
         self._given = self.size + len(parameters)
         own = ROOM_PER_ENTRY * (self._given + 1) ** 2 + newton.MOST_VISITED * self.size
         self._memory = max(self.bounds.memory, self.values.memory) + own
-        self._packed = functools.cache(self._pack)
         self._allowance = Allowance(1)
 
-    def _pack(self, precision: Precision) -> Packed:
+    @functools.cached_property
+    def _packed(self) -> Packed:
         programs = newton.Programs(
             size=self.size,
             parameters=self._given - self.size,
             further=self.kind.FURTHER,
             has_jacobian=self.has_jacobian,
             rounding=self.rounding,
-            bounds=self.bounds.machine(precision),
-            values=self.values.machine(precision),
+            bounds=self.bounds.machine(STANDARD),
+            values=self.values.machine(STANDARD),
+            rough_values=self.values.machine(ROUGH),
         )
         return Packed(programs)
 
@@ -124,17 +126,17 @@ class CompiledEquations(Generic[Kind]):
         table[:, : self.size], table[:, self.size : self._given] = x, p
         return self.kind(table, self.size)
 
-    def _call(self, entry: Callable[..., None], precision: Precision, *arguments: object) -> None:
-        entry(self._packed(precision).address, *arguments, memory_of_thread(self._memory))
+    def _call(self, entry: Callable[..., None], *arguments: object) -> None:
+        entry(self._packed.address, *arguments, memory_of_thread(self._memory))
 
-    def points(self, x: np.ndarray, p: np.ndarray, clipped: bool = False, precision: Precision = STANDARD) -> Kind:
+    def points(self, x: np.ndarray, p: np.ndarray, clipped: bool = False) -> Kind:
         points = self._blank(x, p)
-        self._call(compiled_machine().linearise_all, precision, points.table, int(clipped))
+        self._call(compiled_machine().linearise_all, points.table, int(clipped))
         return points
 
     def slopes(self, roots: Points, varied: int, spans: np.ndarray) -> np.ndarray:
         found = np.empty((len(roots), self.size))
-        self._call(compiled_machine().slopes_of_all, STANDARD, roots.table, varied, np.array(spans, float), found)
+        self._call(compiled_machine().slopes_of_all, roots.table, varied, np.array(spans, float), found)
         return found
 
     def roots(
@@ -146,19 +148,21 @@ class CompiledEquations(Generic[Kind]):
         merging_width: np.ndarray | float = 0.0,
         held: Sequence[int] = (),
         tolerance: float = 1e-9,
-        precision: Precision = STANDARD,
+        rough_until: np.ndarray | float = np.inf,
     ) -> tuple[Kind, np.ndarray]:
         """The roots that the starts lead to, and the row of the start that led to each.
 
         Where `seeks_stable` is set, the iteration runs away from unstable roots. Starts with the same entry in `groups`
         stand together, and count as one once they come within the `merging_width`. The unknowns in the columns `held`
-        keep their values, and their equations are left out. A step shorter than `tolerance` is the last.
+        keep their values, and their equations are left out. A step shorter than `tolerance` is the last. Steps longer
+        than `rough_until` are taken on a rough quadrature.
         """
         options = np.zeros((len(x), newton.NORMAL))
         options[:, newton.SEEKS_STABLE], options[:, newton.MERGING_WIDTH] = seeks_stable, merging_width
         options[:, newton.GROUP] = np.arange(len(x)) if groups is None else groups
+        options[:, newton.ROUGH_UNTIL] = rough_until
         free = np.array([k for k in range(self.size) if k not in held], np.int64)
-        points = self._converged(x, p, options, precision, free, 0, _MAX_ITERATIONS, tolerance)
+        points = self._converged(x, p, options, free, 0, _MAX_ITERATIONS, tolerance)
         (rows,) = options[:, newton.HAS_CONVERGED].nonzero()
         return points.at(rows), rows
 
@@ -167,13 +171,11 @@ class CompiledEquations(Generic[Kind]):
     ) -> tuple[Kind, np.ndarray]:
         options = np.zeros((len(x), newton.NORMAL + self.size))
         options[:, newton.GROUP], options[:, newton.SPAN] = np.arange(len(x)), spans
-        options[:, newton.NORMAL :] = normals
-        points = self._converged(x, p, options, STANDARD, np.arange(self.size), varied, iterations, 0.0)
+        options[:, newton.ROUGH_UNTIL], options[:, newton.NORMAL :] = np.inf, normals
+        points = self._converged(x, p, options, np.arange(self.size), varied, iterations, 0.0)
         return points, options[:, newton.HAS_CONVERGED] != 0
 
-    def _converged(
-        self, x: np.ndarray, p: np.ndarray, options: np.ndarray, precision: Precision, *settings: object
-    ) -> Kind:
+    def _converged(self, x: np.ndarray, p: np.ndarray, options: np.ndarray, *settings: object) -> Kind:
         """In calls that are short enough for Ctrl-C to be seen. Each takes whole groups."""
         points, groups, first = self._blank(x, p), options[:, newton.GROUP], 0
         while first < len(x):
@@ -182,6 +184,6 @@ class CompiledEquations(Generic[Kind]):
             last = int(groups.searchsorted(groups[last - 1], "right")) if last < len(x) else len(x)
             with self._allowance.timing(last - first):
                 rows = points.table[first:last], options[first:last]
-                self._call(compiled_machine().converge_all, precision, *rows, *settings)
+                self._call(compiled_machine().converge_all, *rows, *settings)
             first = last
         return points

@@ -84,11 +84,11 @@ def memory_of_thread(size: int) -> np.ndarray:
 
 
 class Precision:
-    """Panels have `nodes` points, and aim at `digits`. Tables may err by `table_tolerance`, which a mean squares."""
+    """Panels have `nodes` points, and aim at `digits`. The `numbers` are the other members of a `Rule`."""
 
-    def __init__(self, nodes: int, digits: int, tolerance: float, table_tolerance: float, table_cutoff: float) -> None:
+    def __init__(self, nodes: int, digits: float, **numbers: float) -> None:
         self._nodes, self._digits = nodes, digits
-        self._numbers = {"tolerance": tolerance, "table_tolerance": table_tolerance, "table_cutoff": table_cutoff}
+        self._numbers = numbers
 
     @functools.cached_property
     def rule(self) -> Rule:
@@ -116,9 +116,9 @@ class Precision:
 
 
 # To get near a root; for all results; and for the second value from which their error follows.
-ROUGH = Precision(8, 7, 7e-4, table_tolerance=1e-3, table_cutoff=20)
-STANDARD = Precision(16, 16, 6e-8, table_tolerance=1e-7, table_cutoff=34)
-STRICT = Precision(24, 18, 2.5e-10, table_tolerance=1e-9, table_cutoff=40)
+ROUGH = Precision(16, 6.5, lattice=6, tolerance=1e-3, table_tolerance=1e-3, table_cutoff=20)
+STANDARD = Precision(16, 16, lattice=3, tolerance=6e-8, table_tolerance=1e-7, table_cutoff=34)
+STRICT = Precision(24, 18, lattice=3, tolerance=2.5e-10, table_tolerance=1e-9, table_cutoff=40)
 
 
 class Digits:
@@ -142,6 +142,7 @@ class Digits:
         return Rule(
             epsilon=self.context.eps * 1,
             cutoff=_cutoff(self.digits),
+            lattice=3,
             tolerance=10 ** (-0.45 * self.digits),
             log_root_two_pi=self.context.log(2 * self.context.pi) / 2,
             nodes=nodes,
@@ -150,7 +151,7 @@ class Digits:
         )
 
 
-def _cutoff(digits: int) -> float:
+def _cutoff(digits: float) -> float:
     return digits * math.log(10) + 3
 
 

@@ -11,10 +11,12 @@ from sympy.logic.boolalg import BooleanAtom
 from replicatk.codegen.scalars import DERIVED, check_supported, in_known_functions
 from replicatk.errors import UnsupportedModel
 from replicatk.language import measures
-from replicatk.language.functions import Grouped, LogRatio
+from replicatk.language.functions import Grouped, LogRatio, corner_arguments
+from replicatk.language.symbols import T
 from replicatk.numerics.formulas import averages, graph
 from replicatk.numerics.formulas.calculus import derivative
 from replicatk.numerics.formulas.graph import Formula, Operand, as_formula, formula, where
+from replicatk.numerics.formulas.pieces import GaussianPieces, Piecewise
 from replicatk.semantics.overflow.nodes import VANISHED, LogAddExp, Masked, Shift
 from replicatk.semantics.overflow.rewriting import stable
 
@@ -27,6 +29,8 @@ def _beside_one(x: Formula) -> Formula:
     return graph.sqrt((1 - x) * (1 + x))
 
 
+# With more corners than this, a quadrature is no slower than the closed form.
+_MOST_CORNERS = 4
 _OPERATIONS = ("exp", "log", "tanh", "sin", "cos", "erf", "erfc", "gamma", "atan2", "asinh", "acosh", "floor")
 _FUNCTIONS: dict[type, Callable[..., Operand]] = {
     **{getattr(sp, name): functools.partial(formula, name) for name in _OPERATIONS},
@@ -69,8 +73,9 @@ _FUNCTIONS: dict[type, Callable[..., Operand]] = {
 class Translation:
     """Gives the formula of an expression, in which each symbol stands for a `known` formula."""
 
-    def __init__(self, known: Mapping[sp.Basic, Operand]) -> None:
-        self._given = known
+    def __init__(self, known: Mapping[sp.Basic, Operand], conditions: "Translation | None" = None) -> None:
+        """`conditions` chooses among the cases of a `Piecewise`, if that is to happen at another place."""
+        self._given, self._conditions = known, conditions or self
         self._known = {symbol: as_formula(value) for symbol, value in known.items()}
 
     def extended(self, known: Mapping[sp.Basic, Operand]) -> "Translation":
@@ -95,6 +100,8 @@ class Translation:
             if expr is not sp.nan and not expr.is_extended_real:
                 raise UnsupportedModel(f"`{expr}` is not a real number. Write the model with real numbers.")
             return expr
+        if isinstance(expr, measures.Average) and _has_closed_form(expr):
+            return self._in_closed_form(expr)
         if isinstance(expr, measures.LogMean):
             return self._measure(expr.measure).log_mean()
         if isinstance(expr, measures.Mean):
@@ -110,7 +117,7 @@ class Translation:
         if isinstance(expr, sp.Piecewise):
             found = graph.NOT_A_NUMBER
             for value, condition in reversed(expr.args):
-                found = where(self(condition), self(value), found)
+                found = where(self._conditions(condition), self(value), found)
             return found
         if type(expr) in _FUNCTIONS:
             return _FUNCTIONS[type(expr)](*self.each(expr.args))
@@ -135,6 +142,16 @@ class Translation:
         rewritten = stable(expr)
         return graph.log(self(expr.args[0])) if rewritten == expr else self(rewritten)
 
+    def _in_closed_form(self, average: measures.Average) -> Formula:
+        measure = average.measure
+        (u,), corners = measure.variables, [self(place) for place, _ in measure.kinks]
+
+        def in_pieces(expr: sp.Expr) -> Piecewise:
+            return lambda x, inside: Translation({**self._given, u: x}, self.extended({u: inside}))(_as_cases(expr))
+
+        pieces = GaussianPieces(in_pieces(measure.psi), self(measure.law[0]), corners)
+        return pieces.mean(in_pieces(average.integrand)) if isinstance(average, measures.Mean) else pieces.log_mean()
+
     def _inside(self, measure: measures.Measure) -> "Translation":
         """Within an average, its variables are its own, whatever they stand for outside."""
         if self._given.keys().isdisjoint(measure.variables):
@@ -155,3 +172,40 @@ class Translation:
         if measure.tilt.is_infinite:
             return averages.peak(x, psi, derivative(psi, x), law[0], law[1], corners)
         return averages.line(x, psi, law[0], law[1], corners)
+
+
+@functools.lru_cache(maxsize=256)
+def _as_cases(expr: sp.Expr) -> sp.Expr:
+    """With each function that has a corner written as a `Piecewise`."""
+    return expr.replace(
+        lambda node: isinstance(node, sp.Abs | sp.sign | sp.Heaviside | sp.Max | sp.Min),
+        lambda node: node.rewrite(sp.Piecewise, deep=False),
+    )
+
+
+def _polynomials(expr: sp.Expr, u: sp.Symbol) -> list[sp.Expr] | None:
+    """The finite cases of an expression, if each is a polynomial in u."""
+    folded = sp.piecewise_fold(_as_cases(expr).replace(Grouped, lambda x: x))
+    cases = [value for value, _ in folded.args] if isinstance(folded, sp.Piecewise) else [folded]
+    finite = [case for case in cases if not case.has(sp.oo, -sp.oo)]
+    return finite if all(case.is_polynomial(u) for case in finite) else None
+
+
+@functools.lru_cache(maxsize=1024)
+def _has_closed_form(average: measures.Average) -> bool:
+    """Whether it is over a Gaussian, times a weight that is log-concave and Gaussian between a few known corners."""
+    measure = average.measure
+    if not isinstance(measure, measures.Line) or measure.tilt != 1 or not 0 < len(measure.kinks) <= _MOST_CORNERS:
+        return False
+    (u,), integrand = measure.variables, average.integrand if isinstance(average, measures.Mean) else sp.S.One
+    # A corner that is no root of a straight line may be missing from the list, or may not exist.
+    arguments = [x for x in corner_arguments(sp.Tuple(measure.psi, integrand)) if x.has(u)]
+    for argument in arguments:
+        lines = _polynomials(argument, u)
+        if lines is None or argument.atoms(measures.Variable) != {u} or any(sp.degree(x, u) > 1 for x in lines):
+            return False
+    if (cases := _polynomials(measure.psi, u)) is None or _polynomials(integrand, u) is None:
+        return False
+    # The exponent is that of the Gaussian, less a potential times 1/T.
+    bends = (sp.cancel(case.diff(u, 2) + 1 / measure.law[1] ** 2) for case in cases)
+    return all(bend.xreplace({T: sp.Dummy(positive=True)}).is_nonpositive and not bend.has(u) for bend in bends)

@@ -41,8 +41,10 @@ _SLOPES: dict[object, Callable[..., Sequence[Operand]]] = {
     # The first operand of these is the way in which they are computed.
     "log_two_cosh": lambda value, _, x: (0, formula("tanh", x)),
     "sech_squared": lambda value, _, x: (0, -2 * value * formula("tanh", x)),
-    "log_add_exp": lambda value, _, x, y: (0, graph.logistic(x - y), graph.logistic(y - x)),
+    "log_add_exp": lambda value, _, x, y: (0, graph.logistic(graph.gap(x, y)), graph.logistic(graph.gap(y, x))),
     "logistic": lambda value, _, x: (0, value * graph.logistic(-x)),
+    "log_normal_cdf": lambda value, _, x: (0, graph.normal_hazard(x)),
+    "normal_hazard": lambda value, _, x: (0, -value * (x + value)),
 }
 
 

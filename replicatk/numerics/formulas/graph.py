@@ -197,14 +197,32 @@ def sech_squared(x: Formula) -> Formula:
     return formula("same", 4 * small / (1 + small) ** 2, x, detail="sech_squared")
 
 
+def gap(x: Formula, y: Formula) -> Formula:
+    """x − y, which is 0 where both are the same infinity."""
+    return where(equal(x, y) * (1 - is_finite(x)), 0, x - y)
+
+
 def log_add_exp(x: Formula, y: Formula) -> Formula:
     """ln(eˣ + eʸ)."""
-    gap = where(equal(x, y), 0, abs(x - y))  # both may be infinite
-    return formula("same", maximum(x, y) + log1p(exp(-gap)), x, y, detail="log_add_exp")
+    return formula("same", maximum(x, y) + log1p(exp(-abs(gap(x, y)))), x, y, detail="log_add_exp")
 
 
 def logistic(x: Formula) -> Formula:
     return formula("same", 1 / (1 + exp(-x)), x, detail="logistic")
+
+
+def log_normal_cdf(x: Formula) -> Formula:
+    """ln Φ(x), for the standard normal distribution."""
+    scaled = formula("erfcx", abs(x) / sp.sqrt(2)) / 2
+    value = where(x < 0, log(scaled) - x**2 / 2, log1p(-scaled * exp(-(x**2) / 2)))
+    return formula("same", value, x, detail="log_normal_cdf")
+
+
+def normal_hazard(x: Formula) -> Formula:
+    """The slope of ln Φ(x)."""
+    scaled, density = formula("erfcx", abs(x) / sp.sqrt(2)) / 2, exp(-(x**2) / 2)
+    value = where(x < 0, 1 / scaled, density / (1 - scaled * density)) / sp.sqrt(2 * sp.pi)
+    return formula("same", value, x, detail="normal_hazard")
 
 
 def lowest_eigenvalue(rows: Iterable[Iterable[Operand]]) -> Formula:

@@ -13,6 +13,7 @@ from replicatk.numerics.machine.layout import (
     EQUAL,
     ERF,
     ERFC,
+    ERFCX,
     EXP,
     GAMMA,
     GAUSSIAN,
@@ -48,6 +49,7 @@ from replicatk.numerics.machine.words import (
     asinh,
     atan2,
     erfc,
+    erfcx,
     floor,
     gamma,
     power,
@@ -87,6 +89,9 @@ def run(machine: Machine, body: int, registers: Matrix, memory: Vector) -> None:
     lanes = len(registers[0]) if len(instructions) else 0
     for place in range(0, len(instructions), INSTRUCTION):
         operation = instructions[place]
+        if operation == DISCRETE:
+            discrete(machine, instructions[place : place + INSTRUCTION], registers, memory)
+            continue
         if operation >= LOWEST_EIGENVALUE:
             for lane in range(lanes):
                 run_in_one_lane(machine, instructions[place : place + INSTRUCTION], registers, lane, memory)
@@ -156,6 +161,8 @@ def apply_function(operation: int, x: Vector, y: Vector, out: Vector) -> None:
 def rare_function(operation: int, x: float, y: float) -> float:
     if operation == ERFC:
         return erfc(x)
+    if operation == ERFCX:
+        return erfcx(x)
     if operation == GAMMA:
         return gamma(x)
     if operation == POWER:
@@ -182,9 +189,7 @@ def run_in_one_lane(machine: Machine, instruction: Integers, registers: Matrix, 
     captured = gathered(listed(machine, instruction[3]), registers, lane, memory)
     places = listed(machine, instruction[4])
     results, memory = take(memory[len(captured) :], (places[0],))
-    if kind == DISCRETE:
-        discrete(machine, body, arguments, captured, results, memory)
-    elif kind == GAUSSIAN:
+    if kind == GAUSSIAN:
         gaussian(machine, body, arguments, captured, results, memory)
     elif kind == LINE:
         line(machine, body, arguments, captured, results, memory)

@@ -16,14 +16,16 @@ from replicatk.numerics.portable import Integers, Matrix, Struct, Vector
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE, WHERE, LESS, EQUAL, MAXIMUM, ABSOLUTE = range(9)
 SQRT, EXP, LOG, LOG1P, TANH, SIN, COS, ERF = range(9, 17)
-ERFC, GAMMA, POWER, ATAN2, ASINH, ACOSH, FLOOR = range(17, 24)
-LOWEST_EIGENVALUE, DISCRETE, GAUSSIAN, LINE, PEAK, ZERO, NESTED = range(24, 31)
+ERFC, ERFCX, GAMMA, POWER, ATAN2, ASINH, ACOSH, FLOOR = range(17, 25)
+LOWEST_EIGENVALUE, DISCRETE, GAUSSIAN, LINE, PEAK, ZERO, NESTED = range(25, 32)
 INSTRUCTION = 5
 # The words of a body: how many registers and variables it has, and the places of two lists.
 REGISTERS, VARIABLES, INSTRUCTIONS, OUTPUTS = range(4)
 
 # More than the nodes of a panel at the most digits, and than the places at which a peak is sought.
 MOST_LANES = 160
+# The values of a listed variable times the lanes that are taken at once, unless one lane has more.
+MOST_SLOTS = 256
 # An integral that needs more panels counts as divergent.
 MOST_PANELS = 2000
 # Memory, in numbers: what a routine may take for each of its arguments, and what the nested Gaussians take in all.
@@ -41,6 +43,8 @@ class Rule(Struct):
     # The share of an integral that the highest Legendre coefficients on a panel may have. Its error is their square.
     tolerance: float
     log_root_two_pi: float
+    # In standard deviations, the panel on which a Gaussian is resolved. Panels at a kink grow by this factor too.
+    lattice: float
     nodes: Vector
     weights: Vector
     # Its two rows take the values at the nodes to those coefficients.

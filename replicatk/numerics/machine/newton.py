@@ -16,7 +16,8 @@ from replicatk.numerics.portable import Integers, Matrix, Struct, Vector
 # What goes with each start. If it SEEKS_STABLE, it runs away from unstable roots. It ends once it comes within the
 # MERGING_WIDTH of where an earlier start of its GROUP has been. If SPAN is not 0, the varied parameter is one more
 # unknown of that size, and each step is at right angles to the NORMAL, whose entries come last.
-SEEKS_STABLE, GROUP, MERGING_WIDTH, SPAN, HAS_CONVERGED, NORMAL = range(6)
+# While its steps are longer than ROUGH_UNTIL, which may be infinite, it uses a rough quadrature.
+SEEKS_STABLE, GROUP, MERGING_WIDTH, ROUGH_UNTIL, SPAN, HAS_CONVERGED, NORMAL = range(7)
 # In natural units, the longest step.
 RADIUS = 0.15
 # An iteration is given up after this many steps without progress.
@@ -43,6 +44,7 @@ class Programs(Struct):
     rounding: float
     bounds: Machine
     values: Machine
+    rough_values: Machine
 
 
 def residual_of(equations: Programs, point: Vector) -> Vector:
@@ -69,9 +71,8 @@ def scales_of(equations: Programs, point: Vector) -> Vector:
 def linearise_all(equations: Programs, points: Matrix, clips: int, memory: Vector) -> None:
     """Fill in all that follows from x and p. If it `clips`, x first moves to the nearest place that is allowed."""
     for row in range(len(points)):
-        linearise(
-            equations, points[row], bounded(equations, points[row], clips != 0, memory), memory[3 * equations.size :]
-        )
+        steps = bounded(equations, points[row], clips != 0, memory)
+        linearise(equations, equations.values, points[row], steps, memory[3 * equations.size :])
 
 
 def bounded(equations: Programs, point: Vector, clips: bool, memory: Vector) -> Vector:
@@ -85,10 +86,10 @@ def bounded(equations: Programs, point: Vector, clips: bool, memory: Vector) -> 
     return found[2 * size :]
 
 
-def linearise(equations: Programs, point: Vector, steps: Vector, memory: Vector) -> None:
+def linearise(equations: Programs, values: Machine, point: Vector, steps: Vector, memory: Vector) -> None:
     size, given = equations.size, equations.size + equations.parameters
     jacobian, modes = jacobian_of(equations, point), modes_of(equations, point)
-    evaluate(equations.values, point.reshape((1, len(point))), point[given:].reshape((1, len(point) - given)), memory)
+    evaluate(values, point.reshape((1, len(point))), point[given:].reshape((1, len(point) - given)), memory)
     if not equations.has_jacobian and is_valid(equations, point):
         take_differences(equations, point, steps, memory)
     if not (is_valid(equations, point) and are_finite(residual_of(equations, point)) and are_finite(jacobian.ravel())):
@@ -197,13 +198,15 @@ def converge(search: Search, point: Vector, options: Vector, memory: Vector) -> 
     # A step has an entry for each unknown, in natural units, and one for the varied parameter.
     steps, memory = take(memory, (2, size + 1))
     step, previous, beyond = steps[0], steps[1], memory[3 * size :]
-    linearise(equations, point, bounded(equations, point, True, memory), beyond)
+    is_rough = options[ROUGH_UNTIL] < INFINITE
+    values = equations.rough_values if is_rough else equations.values
+    linearise(equations, values, point, bounded(equations, point, True, memory), beyond)
     fill(previous, 0.0)
     radius, best, stalled, visited_count = RADIUS, INFINITE, 0, search.visited_count
     for _ in range(search.iterations if is_valid(equations, point) else 0):
         shift = newton_step(search, point, options, step, memory)
         length, last, misfit = largest_size(step), largest_size(previous), misfit_of(search, point)
-        is_last = length < search.tolerance and misfit < 1e3 * search.tolerance
+        is_last = not is_rough and length < search.tolerance and misfit < 1e3 * search.tolerance
         # A step that turns back is halved, which amounts to bisection where a residual is all but a jump.
         bounces = plain_product(step, previous) < 0 and length > last / 2
         radius = last / 2 if bounces else min(1.5 * radius, RADIUS)
@@ -221,8 +224,12 @@ def converge(search: Search, point: Vector, options: Vector, memory: Vector) -> 
             taken, clipped = max(taken, abs(move)), max(clipped, abs(move - share * step[k]))
         if not is_last and was_visited(search, trial, min(options[MERGING_WIDTH], taken / 2), visited_count):
             return False
-        if taken > 0:
-            linearise(equations, trial, differences, beyond)
+        # The rough quadrature may also be what keeps the iteration from making progress.
+        leaves_rough = is_rough and (length < options[ROUGH_UNTIL] or stalled > 3 or not taken > 1e-13)
+        if leaves_rough:
+            is_rough, values = False, equations.values
+        if taken > 0 or leaves_rough:
+            linearise(equations, values, trial, differences, beyond)
         has_moved = is_valid(equations, trial)
         for k in range(size + 1):
             previous[k] = share * step[k] if has_moved else 0.0
@@ -244,7 +251,7 @@ def converge(search: Search, point: Vector, options: Vector, memory: Vector) -> 
             best, stalled = misfit, 0
         else:
             stalled += 1
-        if stalled >= PATIENCE or not taken > 1e-13:
+        if stalled >= PATIENCE or not (taken > 1e-13 or leaves_rough):
             break
     search.visited_count = visited_count  # no other start shall follow this one
     return False
@@ -309,6 +316,8 @@ def is_as_good_as_it_gets(
     # Where the residuals bend sharply, that is not yet so. They must have reached the rounding, or stopped near it.
     misfit = misfit_of(search, point)
     is_small = misfit < equations.rounding * stiffest * (300 if misfit > misfit_before / 2 else 10)
+    if not equations.has_jacobian:  # the noise of the differences limits what further steps could gain
+        is_small = misfit < 1e4 * equations.rounding * stiffest
     return length**2 <= equations.rounding * softest and is_small
 
 

@@ -11,20 +11,32 @@ from replicatk.numerics.machine.layout import (
     MOST_PANELS,
     ROOM_PER_ENTRY,
     Machine,
+    Rule,
     fill,
     outputs_of,
     registers_for,
     with_edge,
 )
-from replicatk.numerics.machine.sums import NO_WEIGHT, as_means, weigh
-from replicatk.numerics.machine.words import INFINITE, NOT_A_NUMBER, call_at, exp, floor, is_finite, log, sqrt, take
+from replicatk.numerics.machine.sums import NO_WEIGHT, WEAK_TILT, log_mean, softened
+from replicatk.numerics.machine.words import (
+    INFINITE,
+    NOT_A_NUMBER,
+    call_at,
+    exp,
+    floor,
+    is_finite,
+    log,
+    sqrt,
+    take,
+    vector_exp,
+)
 from replicatk.numerics.portable import Matrix, Struct, Vector, reordered
 
 # The record of a panel: its ends; its largest log-weight; a bound on the log-weight between its nodes; how far that
 # falls within it; and its values at the outermost nodes. Then come the integral and the tail of 1 and of each function.
 LEFT, RIGHT, TOP, BOUND, FALL, AT_LEFT, AT_RIGHT, INTEGRALS = range(8)
-# In standard deviations: the panel on which a Gaussian is resolved, and a kink too wide to need panels of its own.
-LATTICE, WIDE_KINK = 3.0, 2.0
+# A kink wider than this share of the lattice needs no panels of its own.
+WIDE_KINK = 0.5
 # Each pass can halve a panel, and a double has no more bits than this.
 MOST_PASSES = 50
 
@@ -61,20 +73,20 @@ def gaussian(machine: Machine, body: int, arguments: Vector, captured: Vector, r
         return
 
     edges, memory = take(memory, (ROOM_PER_ENTRY * len(arguments),))
-    reach = sqrt(2 * machine.rule.cutoff)
-    count = with_lattice(edges, 0, 0.0, reach)
+    reach, lattice = sqrt(2 * machine.rule.cutoff), machine.rule.lattice
+    count = with_lattice(machine.rule, edges, 0, 0.0)
     farthest = 0.0
     for k in range(slopes):
         shift = tilt * deviation * arguments[3 + k]
         if shift != 0 and is_finite(shift):
-            count = with_lattice(edges, count, shift, reach)
+            count = with_lattice(machine.rule, edges, count, shift)
             farthest = max(farthest, abs(shift))
     # If ψ′ is bounded, no weight lies far beyond the outermost peaks.
-    limit = farthest + reach + LATTICE if slopes > 0 else INFINITE
+    limit = farthest + reach + lattice if slopes > 0 else INFINITE
     for k in range(3 + slopes, len(arguments), 2):
         place, width = arguments[k] / deviation, abs(arguments[k + 1]) / deviation
-        if abs(place) < limit and width < WIDE_KINK:
-            count = with_graded_edges(edges, count, place, width)
+        if abs(place) < limit and width < WIDE_KINK * lattice:
+            count = with_graded_edges(lattice, edges, count, place, width)
 
     integral = Integral()
     integral.tilt, integral.centre, integral.width, integral.is_gaussian = tilt, 0.0, deviation, True
@@ -88,7 +100,7 @@ def line(machine: Machine, body: int, arguments: Vector, captured: Vector, resul
         fill(results, NOT_A_NUMBER)
         return
     edges, memory = take(memory, (ROOM_PER_ENTRY * len(arguments),))
-    count = with_lattice(edges, 0, 0.0, sqrt(2 * machine.rule.cutoff))
+    count = with_lattice(machine.rule, edges, 0, 0.0)
     for k in range(3, len(arguments)):
         if is_finite(arguments[k]):
             count = with_edge(edges, count, (arguments[k] - centre) / width)
@@ -104,22 +116,23 @@ def line(machine: Machine, body: int, arguments: Vector, captured: Vector, resul
     integrate(integral, machine, body, captured, edges[:count], results, memory)
 
 
-def with_lattice(edges: Vector, count: int, peak: float, reach: float) -> int:
+def with_lattice(rule: Rule, edges: Vector, count: int, peak: float) -> int:
     """Edges at the multiples of one spacing, so that those of neighbouring peaks coincide."""
-    first = floor((peak - reach) / LATTICE)
-    for k in range(int(min(-floor(-(peak + reach) / LATTICE) - first, 2 * reach / LATTICE + 2)) + 1):
-        count = with_edge(edges, count, LATTICE * (first + k))
+    reach = sqrt(2 * rule.cutoff) / rule.lattice
+    first = floor(peak / rule.lattice - reach)
+    for k in range(int(min(-floor(-peak / rule.lattice - reach) - first, 2 * reach + 2)) + 1):
+        count = with_edge(edges, count, rule.lattice * (first + k))
     return count
 
 
-def with_graded_edges(edges: Vector, count: int, place: float, width: float) -> int:
-    """Each panel is three times as far from the kink as the one before, up to the spacing of the lattice."""
+def with_graded_edges(lattice: float, edges: Vector, count: int, place: float, width: float) -> int:
+    """Each panel is further from the kink than the one before by one factor, up to the spacing of the lattice."""
     count = with_edge(edges, count, place)
-    offset = 1.5 * width
-    while 1e-20 < offset < LATTICE:
+    offset = lattice * width / 2
+    while 1e-20 < offset < lattice:
         count = with_edge(edges, count, place - offset)
         count = with_edge(edges, count, place + offset)
-        offset *= 3
+        offset *= lattice
     return count
 
 
@@ -147,9 +160,9 @@ def integrate(
         before, count = count, refine(integral, panels, count, totals[1])
         if count == before:
             for k in range(len(results)):
-                results[k] = totals[0, k + 1]
+                results[k] = totals[0, k + 1] / totals[0, 0]
             density = -machine.rule.log_root_two_pi if integral.is_gaussian else log(integral.width)
-            as_means(machine, integral.tilt, integral.top + density, totals[0, 0], results)
+            results[0] = log_mean(machine, integral.tilt, integral.top + density + log(totals[0, 0]), results[0])
             return
     fill(results, NOT_A_NUMBER)
 
@@ -157,7 +170,7 @@ def integrate(
 def sample(integral: Integral, left: float, right: float, panel: Vector) -> None:
     """Fill the record of a panel. Its integrals are relative to its largest weight."""
     machine, registers = integral.machine, integral.registers
-    logs, weights, softened = integral.rows[0], integral.rows[1], integral.rows[2]
+    logs, weights, own = integral.rows[0], integral.rows[1], integral.rows[2]
     nodes, half, centre, width = machine.rule.nodes, (right - left) / 2, integral.centre, integral.width
     curvature = -0.5 if integral.is_gaussian else 0.0
     for i in range(len(nodes)):
@@ -167,19 +180,30 @@ def sample(integral: Integral, left: float, right: float, panel: Vector) -> None
     call_at(machine.run, (machine, integral.body, registers, integral.memory))
 
     outputs = outputs_of(machine, integral.body)
-    top = weigh(registers[outputs[0]], integral.tilt, logs, weights, softened)
-    integral.top = max(integral.top, top)
-    panel[LEFT], panel[RIGHT], panel[TOP] = left, right, top
+    psi, tilt = registers[outputs[0]], integral.tilt
+    for i in range(len(nodes)):
+        logs[i] += tilt * psi[i]
+    panel[LEFT], panel[RIGHT] = left, right
     outline(logs, panel)
+    top = panel[TOP]
+    integral.top = max(integral.top, top)
     # No integrand makes up for twice the cutoff.
     if panel[BOUND] < integral.top - 2 * machine.rule.cutoff:
         fill(panel[INTEGRALS:], 0.0)
         return
     for i in range(len(nodes)):
-        weights[i] *= half * machine.rule.weights[i]
-        logs[i] = 1.0
-    project(weights, logs, machine.rule.tails, panel[INTEGRALS:])
-    project(weights, softened, machine.rule.tails, panel[INTEGRALS + 2 :])
+        weights[i] = logs[i] - top
+    vector_exp(weights, weights)
+    rule_weights = machine.rule.weights
+    for i in range(len(nodes)):
+        weights[i] *= half * rule_weights[i]
+        own[i] = 1.0
+    project(weights, own, machine.rule.tails, panel[INTEGRALS:])
+    if 0 < abs(tilt) < WEAK_TILT:
+        for i in range(len(nodes)):
+            own[i] = softened(psi[i], tilt)
+        psi = own
+    project(weights, psi, machine.rule.tails, panel[INTEGRALS + 2 :])
     for k in range(1, len(outputs)):
         project(weights, registers[outputs[k]], machine.rule.tails, panel[INTEGRALS + 2 + 2 * k :])
 
@@ -199,11 +223,12 @@ def project(weights: Vector, x: Vector, tails: Matrix, out: Vector) -> None:
 
 def outline(logs: Vector, panel: Vector) -> None:
     """The log-weight is smooth even where the weight is a spike, so its nodes bound what lies between them."""
-    last, best, lowest = len(logs) - 1, 0, logs[0]
+    last, best, lowest, top = len(logs) - 1, 0, logs[0], logs[0]
     for i in range(len(logs)):
         lowest = min(lowest, logs[i])
-        best = i if logs[i] == panel[TOP] else best
-    top = logs[best]
+        best = i if logs[i] > top else best
+        top = max(top, logs[i])
+    panel[TOP] = max(top, NO_WEIGHT)
     if top == -INFINITE:
         panel[BOUND] = top
     elif best == 0 or best == last:

@@ -43,6 +43,11 @@ vector_sin, vector_cos, vector_erf = map(_for_each, ["sin", "cos", "erf"])
 INFINITE, NOT_A_NUMBER = math.inf, math.nan
 
 
+def erfcx(x: float) -> float:
+    """exp(x²) erfc(x)."""
+    return exp(x * x) * erfc(x) if x < INFINITE else 0 * exp(0)
+
+
 def is_finite(x: float) -> bool:
     return abs(x) < INFINITE
 

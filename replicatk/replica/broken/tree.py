@@ -83,14 +83,6 @@ class Tree:
         return [size for size in sizes if not size.has(sp.nan, sp.zoo, sp.oo, -sp.oo, sp.I)]
 
     @functools.cached_property
-    def nests_integrals(self) -> bool:
-        """Whether one integral stands inside another, even without steps."""
-        site = self.site
-        fields = 0 if site.is_quadratic else bool(self.has_noise or site.in_tilted) + bool(site.in_frozen)
-        entries = sum(not entry.values for entry in (*site.tilted, *site.frozen))
-        return self.divides_by_chi or fields + entries + site.psi.has(Line) > 1
-
-    @functools.cached_property
     def log_prior(self) -> sp.Expr | None:
         """The thermal mean of the logarithm of a spin's weight, if it has a prior."""
         spin = self.hamiltonian.sites.variable

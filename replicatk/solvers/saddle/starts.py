@@ -96,4 +96,5 @@ def starts(system: System, p: np.ndarray, thorough: bool, target: Target | None)
         points[:, :, column] = q_diag
     for column in columns.innermost:
         points[:, :, column] = system.innermost_for(grid[:, -2], q_diag, p)
-    return points
+    different = {start.tobytes(): k for k, start in enumerate(points.swapaxes(0, 1))}
+    return points[:, list(different.values())]

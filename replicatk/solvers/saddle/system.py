@@ -8,7 +8,6 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.statics.functions import CompiledEquations, Function
-from replicatk.codegen.statics.machine import ROUGH, STANDARD
 from replicatk.codegen.statics.translation import Translation
 from replicatk.errors import InvalidInput
 from replicatk.numerics.equations import Points
@@ -32,6 +31,7 @@ from replicatk.solvers.saddle.tree_code import code_for
 
 # A mode that is no further below zero than this counts as marginal.
 MARGINAL = 1e-9
+_COLDEST_ROUGH = 3e-3
 # The share of |f| + T by which f may leave its tangent in a step along a branch.
 _BEND_OF_F = 0.03
 # At T = 0 the replicon can be −∞, which no bracket could work with.
@@ -90,8 +90,6 @@ class System:
     columns: Columns
     equations: CompiledEquations[Saddles]
     observables: dict[Key, Formula]
-    # Whether one quadrature stands inside another.
-    is_costly = False
 
     def __init__(self, ansatz: TreeAnsatz | Laplace) -> None:
         self.ansatz, self.parameters = ansatz, ansatz.parameters
@@ -122,16 +120,11 @@ class System:
         if groups is None:
             return self.equations.roots(x, p, seeks_stable, held=held)
         # Roots can be about T apart.
-        width = 0.005 * np.where(p[:, 0] > 0, np.minimum(p[:, 0], 1), 0.1) * seeks_stable
-        if not self.is_costly:
-            return self.equations.roots(x, p, seeks_stable, groups, width, held)
-        # Most starts end at the same few roots, so they get there on a coarse quadrature.
-        rough, rows = self.equations.roots(x, p, seeks_stable, groups, width, held, tolerance=1e-4, precision=ROUGH)
-        kept = np.sort(np.unique(np.column_stack([groups[rows], np.round(rough.x, 4)]), axis=0, return_index=True)[1])
-        rows = rows[kept]
-        seeks_stable = np.broadcast_to(seeks_stable, len(x))[rows]
-        roots, origins = self.equations.roots(rough.x[kept], p[rows], seeks_stable, held=held, precision=STANDARD)
-        return roots, rows[origins]
+        distance = 0.005 * np.where(p[:, 0] > 0, np.minimum(p[:, 0], 1), 0.1)
+        # Most starts end at the same few roots. At low T the Jacobian cancels too much for a rough quadrature.
+        is_rough = self.equations.has_jacobian & (p[:, 0] > _COLDEST_ROUGH)
+        rough_until = np.where(is_rough, 0.2 * distance, np.inf)
+        return self.equations.roots(x, p, seeks_stable, groups, distance * seeks_stable, held, rough_until=rough_until)
 
     def admits(self, roots: Saddles) -> np.ndarray:
         """Which roots are solutions. A branch can go on beyond its end, so that the end is a crossing."""
@@ -176,7 +169,6 @@ class TreeSystem(System):
         super().__init__(ansatz)
         self.code = code_for(ansatz.theory, is_cold, ansatz.breaks, is_cold or ansatz.steps > 0)
         self.unknowns, self.columns = self.code.coordinates.names, self.code.columns
-        self.is_costly = not self.code.coordinates.uses_chi and self.code.tree.nests_integrals
 
     @functools.cached_property
     def equations(self) -> CompiledEquations[Saddles]:  # type: ignore[override]

@@ -14,6 +14,17 @@ expm1, log1p, sinh, erfc, gamma, power = math.expm1, math.log1p, math.sinh, math
 atan2, asinh, acosh = math.atan2, math.asinh, math.acosh
 
 
+@compiled(types.float64, types.float64, fastmath=IN_ORDER)  # noqa: F821, since the library stands before this text
+def erfcx(x):
+    """Far out, the product would magnify the rounding of x². Laplace's continued fraction has all digits there."""
+    if x < 6:
+        return math.exp(x * x) * math.erfc(x)
+    fraction = x
+    for k in range(16, 0, -1):
+        fraction = x + k / 2 / fraction
+    return 1 / (math.sqrt(math.pi) * fraction)
+
+
 @intrinsic
 def call_fortran(typing, address, arguments):
     """Arrays go by their addresses. So do integers and letters, each from 32 bits of its own on the stack."""
