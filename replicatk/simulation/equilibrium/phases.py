@@ -26,7 +26,7 @@ _APART = 4
 # The error of ln Z where the integration has lost its phase.
 _UNKNOWN = 1e12
 # Above this q/q_diag, planted couplings may hold a spin for longer than a run.
-_RIGID = 0.9
+_RIGID = 0.8
 
 
 class _Phase(NamedTuple):
@@ -115,7 +115,7 @@ class Survey:
         self.planted = [x for x, k in pairs if k is not None and k in counting and x is not self.phases[k].start]
         if moving is not None:
             overlaps = (self.phases[k].records[:, [at.Q_ABS, at.Q_DIAG]].mean(axis=0) for k in counting)
-            moving.is_gauged = len(system.values) > 0 and any(q > _RIGID * q_diag for q, q_diag in overlaps)
+            moving.is_gauged = any(q > _RIGID * q_diag for q, q_diag in overlaps)
         system.moves_pairs = any(self.landscape.is_narrow(start.well) for start in self.competing)
 
     def _placed(self, start: Start, sample: int, number: int) -> tuple[Arrays, np.ndarray]:

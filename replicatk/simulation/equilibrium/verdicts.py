@@ -117,7 +117,8 @@ class Judge:
         for name, values in after.items():
             differences = (values - before[name])[kept]
             change, noise = np.abs(differences.mean(axis=0)), standard_error(differences)
-            biases[name] = np.sqrt(np.maximum(change**2 - noise**2, 0)) / 3
+            # No test looks for a change below the floor, such as that from a flip too rare to have happened.
+            biases[name] = np.sqrt(np.maximum(change**2 - noise**2, 0) + self._floor(name, values) ** 2) / 3
             limit = np.maximum(1.5 * self.error(values), 3 * self._floor(name, values)) + 2.5 * noise
             if watched(self.system, name, (change > limit)[None]).any():
                 found.append(f"`{name}` depends on the separation of timescales, by {np.max(change) / 3:.2g}")

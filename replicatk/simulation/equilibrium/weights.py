@@ -89,4 +89,6 @@ class Tilted:
         weights = self.weights.reshape(-1, *[1] * (values.ndim - 1))
         mean = self._sums(weights * values)
         residuals = weights * (values - mean[self.groups])
-        return self._pooled(mean + self._sums(weights * residuals), self._sums(residuals**2))
+        mean, error = self._pooled(mean + self._sums(weights * residuals), self._sums(residuals**2))
+        # Outliers that were drawn may all be light. One that is not, and was just missed, would shift the mean so far.
+        return mean, np.maximum(error, np.ptp(values[self.weights > 0], axis=0) / len(values))

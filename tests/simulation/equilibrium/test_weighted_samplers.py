@@ -7,6 +7,7 @@ import pytest
 import sympy as sp
 from hypothesis import given, settings
 from scipy.special import logsumexp, softmax
+from scipy.stats import binom
 
 import replicatk as rk
 from replicatk.verify.strategies import hamiltonians
@@ -123,6 +124,19 @@ def test_a_rare_value_that_the_tilt_makes_common(n, field):
     share = softmax(np.log([0.998, 0.002]) + n * np.log([2, traces.sum()]))[1]
     energy = -field * share * (traces @ [1, 2]) / traces.sum()
     assert abs(result["energy"] - energy) < 3.5 * result["energy_error"] < 0.1
+
+
+@slow
+def test_a_rare_sample_of_ordinary_weight_that_was_not_drawn_is_in_the_error():
+    """One rare entry makes a sample light. Two, which one sample in 4000 has, change the energy but not the weight."""
+    size, eta, spins = 12, rk.RandomVector("eta", (0, 1), weights=(0.998, 0.002)), rk.Spins("s")
+    fields = np.array([0, 1, *[0.125] * 11])
+    field = sp.Piecewise((0.125, eta.sum() / rk.N > 0.1), (1, eta.sum() / rk.N > 0.05), (0, True))
+    counts = np.arange(size + 1)
+    law = softmax(binom.logpmf(counts, size, 0.002) - 2 * size * np.log(np.cosh(fields)))
+    for seed in range(8):
+        result = rk.enumerate_states(rk.Hamiltonian(-field * spins.sum()), N=size, T=1, n=-2, rng=seed, samples=2000)
+        assert abs(result["magnetization"] - law @ np.tanh(fields)) < 3 * result["magnetization_error"] < 0.002
 
 
 @slow
