@@ -113,9 +113,10 @@ class Survey:
         # The other planted starts that lead there. They test what a short run cannot tell apart.
         pairs = zip(self.planted, reached[len(self.wells) + 2 :], strict=True)
         self.planted = [x for x, k in pairs if k is not None and k in counting and x is not self.phases[k].start]
-        if moving is not None:
-            overlaps = (self.phases[k].records[:, [at.Q_ABS, at.Q_DIAG]].mean(axis=0) for k in counting)
-            moving.is_gauged = any(q > _RIGID * q_diag for q, q_diag in overlaps)
+        for k in counting:
+            records = np.vstack([end.records for end, own in zip(ends, reached, strict=True) if end and own == k])
+            if moving is not None and records[:, at.Q_ABS].mean() > _RIGID * records[:, at.Q_DIAG].mean():
+                moving.is_gauged = True
         system.moves_pairs = any(self.landscape.is_narrow(start.well) for start in self.competing)
 
     def _placed(self, start: Start, sample: int, number: int) -> tuple[Arrays, np.ndarray]:
