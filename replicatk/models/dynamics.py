@@ -26,13 +26,15 @@ class Example(NamedTuple):
     observe: dict[str, sp.Expr]
 
 
-def transverse_force(count: Any = 10, phi: Callable[[sp.Expr], sp.Expr] = lambda y: y**3) -> Example:
+def transverse_force(
+    count: Any = 10, phi: Callable[[sp.Expr], sp.Expr] = lambda y: y**3, condensed: int = 1
+) -> Example:
     """Sequence recall with a transverse force of scale `a` and a confining potential of strength `u`.
 
     Du, Behera, Rao and Vaikuntanathan, "Sequential pattern retrieval", eqs. 7-10.
     """
     a, u = sp.symbols("a u", nonnegative=True)
-    sigma, xi = Vector("sigma"), Patterns("xi", count)
+    sigma, xi = Vector("sigma"), Patterns("xi", count, condensed=condensed)
     A = RandomMatrix("A", "antisymmetric", scale=a)
     m, mu = overlap("m", xi, sigma), xi.index("mu")
     force = Sum(xi[mu + 1] * phi(m[mu]), mu) - grad(u / 4 * (sigma @ sigma - N) ** 2, sigma)
@@ -47,14 +49,14 @@ def spherical_quench(temperature: Any = 0) -> Example:
     return Example(model, {s: normalize(RandomVector("eta"))}, {"energy": energy / N})
 
 
-def hidden_neurons(count: Any = 10, f: Callable[[sp.Expr], Any] = lambda x: 1) -> Example:
+def hidden_neurons(count: Any = 10, f: Callable[[sp.Expr], Any] = lambda x: 1, condensed: int = 1) -> Example:
     """Sequence recall on the sphere through hidden neurons, with parameters `lam`, `tau`, `u0` and `T`.
 
     Du et al., eqs. 4-6, with the sign of eq. 6 that retrieves. Their Fig. 1 has lam = 1, tau = 2 and T = 0.1, and
     u0 = 2 reproduces it.
     """
     (lam, u0), tau = sp.symbols("lam u0", real=True), sp.Symbol("tau", positive=True)
-    sigma, xi = Vector("sigma"), Patterns("xi", count, values=(-1, 1))
+    sigma, xi = Vector("sigma"), Patterns("xi", count, values=(-1, 1), condensed=condensed)
     m, x, mu = overlap("m", xi, sigma), Hidden("x", xi), xi.index("mu")
     force = Sum(xi[mu] * (m[mu] + u0 * m[mu] ** 3) + lam * xi[mu + 1] * x[mu] * (1 + x[mu] ** 2), mu)
     rates = {sigma: force - Multiplier("g", sigma) * sigma, x[mu]: (m[mu] - f(x[mu]) * x[mu]) / tau}
@@ -62,7 +64,7 @@ def hidden_neurons(count: Any = 10, f: Callable[[sp.Expr], Any] = lambda x: 1) -
 
 
 def delayed_sequence(
-    count: Any = 10, kernel: Any = "exponential", update: str = "parallel", temperature: Any = 0
+    count: Any = 10, kernel: Any = "exponential", update: str = "parallel", temperature: Any = 0, condensed: int = 1
 ) -> Example:
     """Sequence recall by discrete spins with a delayed coupling of strength `lam`: Du et al., eqs. 1-3.
 
@@ -72,7 +74,7 @@ def delayed_sequence(
     kernels = {"exponential": sp.exp(-t / tau) / tau, "box": sp.Piecewise((1 / tau, t < tau), (0, True))}
     if isinstance(kernel, str) and kernel not in kernels:
         raise InvalidInput(f"the kernel must be 'exponential', 'box' or an expression in `rk.t`, not {kernel!r}.")
-    s, xi = Spins("s"), Patterns("xi", count, values=(-1, 1))
+    s, xi = Spins("s"), Patterns("xi", count, values=(-1, 1), condensed=condensed)
     m, mu = overlap("m", xi, s), xi.index("mu")
     field = Sum(xi[mu] * m[mu] + lam * xi[mu + 1] * delayed(m[mu], kernels.get(kernel, kernel)), mu)
     return Example(SpinDynamics(s, field, temperature, update), {s: xi[0]}, {})

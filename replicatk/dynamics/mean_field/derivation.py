@@ -8,6 +8,13 @@ from dataclasses import replace
 import sympy as sp
 
 from replicatk.dynamics.mean_field.condensation import SIMULATE, Condensation, is_extensive, offset
+from replicatk.dynamics.mean_field.pattern_sums import (
+    check_only_subscripts,
+    disentangled,
+    pattern_factor,
+    power_outside,
+    projected,
+)
 from replicatk.dynamics.mean_field.scaling import leading_order
 from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra, words
@@ -15,7 +22,7 @@ from replicatk.language.algebra import Term
 from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Index, Position, reindex, rounded
 from replicatk.language.nodes import Component, Inner, Member, Sitewise, on_site
-from replicatk.language.powers import NoPowerLaw, finite_limit, leading
+from replicatk.language.powers import finite_limit, leading
 from replicatk.language.spins import Contraction, TensorGradient
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import (
@@ -158,7 +165,9 @@ class _Derivation:
             for position in range(self.condensed.asked[count], followed):
                 families = [self.condensed(f) for f in self.condensed.families if f.period == count]
                 guards += [Inner(Member(f, position), words.EMPTY, s) / N for f in families for s in self.system.states]
-                guards += [Neuron(self.condensed(x.symbol), position) for x in hidden if x.symbol.periods == (count,)]
+                # A hidden variable of order 1 is no sign that its pattern has condensed.
+                small = [x.symbol for x in hidden if x.symbol.periods == (count,) and self.scaled[x.symbol][1] < 0]
+                guards += [Neuron(self.condensed(symbol), position) for symbol in small]
         return tuple(map(Observable, guards))
 
     def _local(self, stem: str, space: int) -> Local:
@@ -240,7 +249,7 @@ class _Derivation:
                 total.append(PatternSum(weight * self._base(term.base), *(set(term.indices) - set(extensive))))
                 continue
             index, others = own[0], [i for i in term.indices if i != own[0]]
-            pattern, rest = _pattern_factor(Component(words.EMPTY, term.base), index, may_be_square=not others)
+            pattern, rest = pattern_factor(Component(words.EMPTY, term.base), index, may_be_square=not others)
             if pattern.is_Pow:  # Σ ξ², which is a self-coupling
                 variance = pattern.base.base.family.moment(2)
                 total.append(variance * self.scalar(PatternSum(term.coefficient, index)) * self.vector(rest))
@@ -283,7 +292,7 @@ class _Derivation:
         """A sum that is a factor of a product has left its power of N with that product."""
         if not isinstance(vector, PatternSum) or not any(map(is_extensive, vector.indices)):
             return self.vector(vector)
-        size = N ** _power_outside(next(algebra.terms(vector)).coefficient)
+        size = N ** power_outside(next(algebra.terms(vector)).coefficient)
         return size * self.vector(vector / size)
 
     def _argument_by_argument(self, node: sp.Basic) -> sp.Basic:
@@ -297,7 +306,7 @@ class _Derivation:
     def scalar(self, expr: sp.Basic, condensed: Sequence[Index] = ()) -> sp.Expr:
         """The free indices that are `condensed` run over those patterns."""
         if condensed:
-            _check_only_subscripts(expr, condensed)
+            check_only_subscripts(expr, condensed)
             return self.scalar(self._opened(expr, condensed))
         if isinstance(expr, Contraction):  # Euler's theorem
             return algebra.dot(self._base(expr.args[1]), self.vector(expr.gradient)) / expr.tensor.order
@@ -322,7 +331,7 @@ class _Derivation:
             return self.condensed(expr)
         if isinstance(expr, PatternSum):
             if any(map(is_extensive, expr.indices)):
-                return self._opened(_disentangled(expr), indices)
+                return self._opened(disentangled(expr), indices)
             body, summed = expr.opened()
             return PatternSum(self._opened(body, indices), *summed)
         return expr.func(*(self._opened(argument, indices) for argument in expr.args))
@@ -340,7 +349,7 @@ class _Derivation:
         if not extensive:
             return PatternSum(self.scalar(body), *indices)
         if len(indices) > 1 or declared(Index, node):
-            return self.scalar(_disentangled(node))
+            return self.scalar(disentangled(node))
         (mu,), total = indices, sp.S.Zero
         power, term = self._uncondensed(N * body, mu)
         if power >= 0:
@@ -363,7 +372,7 @@ class _Derivation:
 
     def _uncondensed(self, expr: sp.Expr, mu: Index) -> tuple[sp.Expr, sp.Expr]:
         """The leading power of N in a scalar that belongs to an uncondensed pattern, and its coefficient."""
-        _check_only_subscripts(expr, [mu])
+        check_only_subscripts(expr, [mu])
         space, hidden = 1 + self.counts.index(mu.period), dict[sp.Expr, sp.Dummy]()
 
         def of_order_one(value: sp.Expr) -> sp.Expr:
@@ -380,7 +389,7 @@ class _Derivation:
                 power, value = leading(self.scalar(node))
                 return N**power * of_order_one(value) if value != 0 else value
             if isinstance(node, Inner):
-                pattern, operand = _projected(node, mu)
+                pattern, operand = projected(node, mu)
                 parts = algebra.coefficients(self._product("projection", pattern.family, self.vector(operand), space))
                 pairs = ((leading(weight), shifted(part, pattern.position)) for part, weight in parts.items())
                 return sp.sqrt(N) * sp.Add(*(N**k * of_order_one(c) * of_order_one(y) for (k, c), y in pairs))
@@ -390,7 +399,7 @@ class _Derivation:
             if isinstance(node, CyclicDelta):
                 return sp.S.Zero
             if isinstance(node, PatternSum):
-                return scaled(_disentangled(node))
+                return scaled(disentangled(node))
             return node.func(*map(scaled, node.args)) if node.args else node
 
         power, coefficient = leading_order(sp.sympify(scaled(expr)))
@@ -433,65 +442,3 @@ class _Derivation:
             return kept
 
         return at_own_order(rates), at_own_order(starts)
-
-
-def _check_only_subscripts(expr: sp.Basic, indices: Sequence[Index]) -> None:
-    if expr in indices:
-        raise UnsupportedModel(
-            f"the index of αN patterns is used as a number, so no pattern is typical of the others. {SIMULATE}"
-        )
-    if not isinstance(expr, Member | Neuron | CyclicDelta):
-        for argument in expr.args:
-            _check_only_subscripts(argument, indices)
-
-
-def _pattern_factor(component: sp.Expr, index: Index, may_be_square: bool = False) -> tuple[sp.Expr, sp.Expr]:
-    """A product as the entry of a pattern, and the rest."""
-    pattern = sp.Mul(*(factor for factor in sp.Mul.make_args(component) if factor.has(index)))
-    is_square = may_be_square and pattern.is_Pow and pattern.exp == 2 and not pattern.has(MatrixSymbol)
-    entry = pattern.base if is_square else pattern
-    if not (isinstance(entry, Component) and isinstance(entry.base, Member)):
-        raise UnsupportedModel(f"`{component}` is not linear in the entries of one of αN patterns. {SIMULATE}")
-    return pattern, component / pattern
-
-
-def _projected(product: Inner, index: Index) -> tuple[Member, sp.Expr]:
-    """An inner product as ξ^μ·v, where v does not depend on μ."""
-    if product.left.has(index) and product.right.has(index):
-        raise UnsupportedModel(f"`{product}` holds one of αN patterns twice. Put in its limit. {SIMULATE}")
-    own, other = product.right, Component(product.word, product.left)
-    if product.left.has(index):
-        sign, reverse = words.transpose(product.word)
-        own, other = product.left, sign * Component(reverse, product.right)
-    pattern, rest = _pattern_factor(Component(words.EMPTY, own), index)
-    sign, reverse = words.transpose(pattern.word)
-    return pattern.base, sign * algebra.apply(reverse, rest * other)
-
-
-def _power_outside(weight: sp.Expr) -> sp.Expr:
-    """The power of N that makes Σ ξ^ν weight a vector of order 1. A sum has moved that factor out of itself."""
-    try:
-        return leading(weight)[0]
-    except NoPowerLaw:  # a function of ξ·v/√N
-        products = {x: sp.sqrt(N) * sp.Dummy(real=True) for x in algebra.outermost(weight, Inner) if x.has(Index)}
-        return leading_order(weight.xreplace(products))[0] + sp.S.Half
-
-
-def _disentangled(node: PatternSum) -> sp.Expr:
-    """A sum that meets another index, where that happens in one inner product: Σ_ν c_ν ξ^ν·v = (Σ_ν c_ν ξ^ν)·v."""
-    body, indices = node.opened()
-    for index in indices:
-        factors = [factor for factor in sp.Mul.make_args(body) if factor.has(index)]
-        links = [factor for factor in factors if declared(Index, factor) != [index]]
-        if len(links) != 1 or not isinstance(link := links[0], Inner):
-            continue
-        sign, reverse = words.transpose(link.word)
-        sides = [(1, link.left, link.word, link.right), (sign, link.right, reverse, link.left)]
-        for sign, own, word, other in sides:
-            if declared(Index, own) == [index] and not other.has(index):
-                weight = sp.Mul(*factors) / link
-                size = N ** _power_outside(weight)
-                summed = Sitewise(PatternSum(weight / size * Component(words.EMPTY, own), index))
-                rest = sign * size * body / sp.Mul(*factors) * Inner(summed, word, other)
-                return PatternSum(rest, *(i for i in indices if i != index))
-    raise UnsupportedModel(f"`{node}` couples αN patterns to other patterns, one by one. {SIMULATE}")

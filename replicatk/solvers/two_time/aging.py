@@ -206,6 +206,8 @@ class Aging:
         if abs(value_of(kept.xreplace({KEPT: sp.S.One}), job.values) - 1) > 1e-12:
             return None
         aging = cls(job, sphere, scalars)
+        if aging.kernels[1](0) < 0:  # C and R oscillate at all times, which no growing grid follows
+            return None
         shortest = 1 if len(job.knots.outputs) > _MANY_OUTPUTS else _SHORTEST / tol ** (1 / 4)
         return aging if aging.rate * job.knots.end > shortest else None
 

@@ -15,14 +15,14 @@ from replicatk.semantics.parameters import value_of
 from replicatk.solvers.two_time.budget import MAX_HOURS, MAX_WORK, PER_SECOND, Budget
 from replicatk.solvers.two_time.checks import check_guards
 from replicatk.solvers.two_time.coefficients import Coefficients, Resolution
-from replicatk.solvers.two_time.grid import Grid
+from replicatk.solvers.two_time.grid import Grid, Pace
 from replicatk.solvers.two_time.hermite import TooFewTerms
 from replicatk.solvers.two_time.motion import Job, Motion, Records
 from replicatk.solvers.two_time.spaces import Full
-from replicatk.solvers.two_time.stepping import Stepped, StepTooLong, integrate, longest_step, order_of
+from replicatk.solvers.two_time.stepping import Stepped, StepTooLong, integrate, longest_steps, order_of
 
 # The error of the first run, for a scheme of each order. It need only be within reach of the extrapolation.
-_COARSE = {2: 0.2, 4: 1e-2}
+_COARSE = {2: 0.2, 4: 2e-2}
 # With more runs than this in one extrapolation, their weights magnify rounding beyond what the order gains.
 _WINDOW = 8
 # The work of all runs, in units of that of the first, if they end at a third of its step.
@@ -88,7 +88,7 @@ class _Runs:
                 resolution.terms *= 2
                 if resolution.terms > _MAX_TERMS:
                     resolution.terms = _MAX_TERMS // 16
-                    raise StepTooLong(0.0, math.nan) from _too_steep()
+                    raise StepTooLong(0.0, np.diff(grid.times).max(initial=1e-300), math.nan) from _too_steep()
             else:
                 self._last = len(grid.times) - 1 or 1, [space.used for space in world.spaces]
                 return result
@@ -128,7 +128,7 @@ def solve_closed(job: Job, closure: Closure, tol: float, advance: Callable[[floa
     runs, knots, order = _Runs(job, closure, tol, advance), job.knots, order_of(job)
     steep = itertools.count()
 
-    def attempt(step: float) -> Stepped:
+    def attempt(step: Pace) -> Stepped:
         try:
             return runs.run(knots.grid(step), abort=1, runs=_LEAST_RUNS)
         except StepTooLong as failure:
@@ -136,7 +136,7 @@ def solve_closed(job: Job, closure: Closure, tol: float, advance: Callable[[floa
                 raise failure.__cause__ from None
             raise
 
-    step, first = longest_step(attempt, knots.end)
+    step, first = longest_steps(attempt, knots.end)
     check_guards(job, first.records, None, tol, slack=_COARSE[4])
     has_chain = any(product.kind == "shift" for product in closure.process.products.values())
     while has_chain:

@@ -26,6 +26,26 @@ class Grid(NamedTuple):
     margin: float
 
 
+class Pace(NamedTuple):
+    """The longest step between each two edges."""
+
+    edges: np.ndarray
+    steps: np.ndarray
+
+    @classmethod
+    def even(cls, step: float, end: float, octaves: int = 0) -> "Pace":
+        """With `octaves`, the start may get shorter steps than the rest: each half of what is left has its own."""
+        edges = np.append(0, (end or 1.0) * 0.5 ** np.arange(octaves, -1, -1))
+        return cls(edges, np.full(octaves + 1, float(step)))
+
+    def shortened(self, time: float, length: float, step: float) -> "Pace":
+        """With at most `step` for this stretch of time, and at most twice as much from each part to the next."""
+        is_met = (self.edges[1:] > time) & (self.edges[:-1] < time + length)
+        steps = np.where(is_met, np.minimum(self.steps, step), self.steps)
+        growth = 2.0 ** np.arange(len(steps))
+        return Pace(self.edges, np.minimum.accumulate(steps / growth) * growth)
+
+
 @dataclass(frozen=True)
 class Knots:
     """The output times, and those that resolve the drives and the corners of the kernels."""
@@ -55,12 +75,18 @@ class Knots:
     def end(self) -> float:
         return float(self.times[-1])
 
-    def grid(self, longest: float, parts: int = 1) -> Grid:
-        """Steps of at most `longest`, each cut into equal `parts`."""
-        counts = np.ceil(np.diff(self.times) / longest * (1 - 1e-9)) * parts
-        require_memory(100 * counts.sum(), "keeping the steps", "Shorten the run, or take longer steps.")
+    def grid(self, longest: float | Pace, parts: int = 1) -> Grid:
+        """Steps of about `longest` or less, each cut into equal `parts`."""
+        edges, steps = longest if isinstance(longest, Pace) else Pace.even(longest, self.end)
+        passed = np.append(0, np.cumsum(np.diff(edges) / steps))  # the number of steps up to each edge
+        at_knots = np.interp(self.times, edges, passed)
+        counts = np.maximum(np.ceil(np.diff(at_knots) * (1 - 1e-9)), 1)
+        require_memory(100 * parts * counts.sum(), "keeping the steps", "Shorten the run, or take longer steps.")
         rows = np.append(0, np.cumsum(counts)).astype(int)
-        return Grid(np.interp(np.arange(rows[-1] + 1), rows, self.times), rows[self.outputs], self.margin)
+        times = np.interp(np.interp(np.arange(rows[-1] + 1), rows, at_knots), passed, edges)
+        times[rows] = self.times
+        cut = np.interp(np.arange(rows[-1] * parts + 1) / parts, np.arange(len(times)), times)
+        return Grid(cut, rows[self.outputs] * parts, self.margin)
 
 
 def _kernels(process: Process, values: Values, end: float) -> dict[int, Weighting]:

@@ -130,7 +130,9 @@ class Motion:
         self.job, self.world, self.xp = job, world, world.backend.xp
         process, values = job.process, {**job.values, N: world.size}
         program, source = generated(process)
-        lengths = (world.length(SITES) if x == SITE_COUNT else pattern_count(x, values) for x in program.extents)
+        known = {program.inputs[key][0].extents[0]: len(rows) for key, rows in program.tables.items()}
+        known[SITE_COUNT] = world.length(SITES)
+        lengths = (known.get(extent) or pattern_count(extent, values) for extent in program.extents)
         inputs = (self.xp.asarray(program.tables[x]) if x in program.tables else world.fixed(x) for x in program.inputs)
         products = [world.product(local, product) for local, product in process.products.items()]
         parameters = (values[symbol] for symbol in program.parameters)

@@ -17,11 +17,11 @@ from replicatk.semantics.parameters import value_of, with_values
 from replicatk.semantics.process import space_of
 from replicatk.solvers.two_time.budget import Budget
 from replicatk.solvers.two_time.closed import Solved
-from replicatk.solvers.two_time.grid import Grid
+from replicatk.solvers.two_time.grid import Grid, Knots, Pace
 from replicatk.solvers.two_time.motion import Job, Motion, Records
 from replicatk.solvers.two_time.population import Population
 from replicatk.solvers.two_time.spins import update
-from replicatk.solvers.two_time.stepping import Stepped, StepTooLong, integrate, longest_step
+from replicatk.solvers.two_time.stepping import Stepped, StepTooLong, integrate, longest_steps
 
 DEFAULT_SAMPLES = 100_000
 # Fewer populations give too rough an error, and smaller ones too large a bias.
@@ -32,6 +32,8 @@ _BIAS = 0.3
 _PILOT = 1000
 # A step within this factor of the right one shows that by scaling, without another trial.
 _NEAR = 2
+# The steps may differ between so many halvings of the run, towards its start.
+_OCTAVES = 10
 # Fewer patterns than this in a population would let a sequence meet its own tail.
 _SHORTEST_CHAIN = 50
 # Under Glauber updates, one population in five takes steps that are this many times as long as those of the others.
@@ -69,7 +71,7 @@ def solve_sampled(
     def updated(numbers: range, grid: Grid) -> list[Records]:
         return [update(*motion(number), grid, share_of(number)) for number in numbers]
 
-    def attempt(step: float) -> Stepped:
+    def attempt(step: Pace) -> Stepped:
         return integrate(motion(count, min(size, _PILOT))[0], knots.grid(step), bias, _NEAR, lambda share: None)
 
     if job.process.system.update == "parallel":
@@ -82,11 +84,7 @@ def solve_sampled(
         fast = _mean_and_error(updated(range(count // 5, count), grid := knots.grid(coarse, _COARSER)))
         mean, error = _without_first_order(slow, fast)
     else:
-        if dt is None:
-            step, trial = longest_step(attempt, knots.end)
-            grid = knots.grid(np.diff(knots.grid(step).times).max(initial=step / 1e9) / max(trial.excess, 1))
-        else:
-            grid = knots.grid(dt)
+        grid = _chosen_grid(attempt, knots) if dt is None else knots.grid(dt)
         try:
             runs = [integrate(motion(k)[0], grid, bias, math.inf, share_of(k)) for k in range(count)]
         except StepTooLong as failure:
@@ -95,7 +93,7 @@ def solve_sampled(
                 "too, the model itself blows up.",
                 failure.time,
             ) from None
-        if dt and (excess := float(np.median([run.excess for run in runs]))) > 2:
+        if dt and (excess := float(np.median([run.excesses.max(initial=0) for run in runs]))) > 2:
             message = (
                 f"dt = {dt:g} may bias the results by more than their errors. Leave it out, or take {dt / excess:.2g}."
             )
@@ -104,6 +102,16 @@ def solve_sampled(
         _finish(asked, mean, error, bias)
     step = float(np.diff(grid.times).max(initial=0))
     return Solved(mean, f"two-time theory, sampled route, {count} populations", len(grid.times) - 1, 0.0, error, step)
+
+
+def _chosen_grid(attempt: Callable[[Pace], Stepped], knots: Knots) -> Grid:
+    """A random start has fast sites that soon settle, so the steps may grow. The lags of a kernel want them even."""
+    pace, trial = longest_steps(attempt, knots.end, 0 if knots.kernels else _OCTAVES)
+    grid = knots.grid(pace)
+    if not (trial.excesses > 1).any():
+        return grid
+    steps = np.diff(grid.times) / np.maximum(trial.excesses, 1)
+    return knots.grid(steps.min() if knots.kernels else Pace(grid.times, steps))
 
 
 def _check_size(job: Job, samples: int, size: int) -> None:

@@ -10,7 +10,7 @@ from replicatk.codegen.schemes.weighting import Weighting
 from replicatk.errors import IntegrationError, TooLarge
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.limit import off_sphere
-from replicatk.solvers.two_time.grid import Grid
+from replicatk.solvers.two_time.grid import Grid, Pace
 from replicatk.solvers.two_time.motion import Array, Job, Motion, Records
 
 # Changes below this share of the state are rounding, or dropped remainders. They say nothing about the step.
@@ -20,16 +20,16 @@ _MOST_STEPS_TO_A_FAILURE = 2000
 
 
 class StepTooLong(Exception):
-    """At `time` the step was too long by the factor `excess`, which is NaN if the state overflowed."""
+    """The step of this `length` from `time` was too long by the factor `excess`. That is NaN after an overflow."""
 
-    def __init__(self, time: float, excess: float) -> None:
-        self.time, self.excess = time, excess
+    def __init__(self, time: float, length: float, excess: float) -> None:
+        self.time, self.length, self.excess = time, length, excess
 
 
 class Stepped(NamedTuple):
     records: Records
-    # The longest step, as a multiple of the longest that the tolerance allows there.
-    excess: float
+    # Each step, as a multiple of the longest that the tolerance allows there.
+    excesses: np.ndarray
 
 
 class History:
@@ -67,7 +67,7 @@ def integrate(motion: Motion, grid: Grid, tolerance: float, abort: float, advanc
     radii = _radii(motion, y)
     histories = {k: History(motion, kernel, grid.times, y[k]) for k, kernel in motion.job.knots.kernels.items()}
     scheme = _Heun(motion, histories, grid) if order_of(motion.job) == 2 else _RungeKutta(motion, grid)
-    excess = 0.0
+    excesses = []
     for row, time in enumerate(times):
         stop_if_cancelled()
         for number, radius in radii.items():
@@ -83,13 +83,13 @@ def integrate(motion: Motion, grid: Grid, tolerance: float, abort: float, advanc
         if row:
             last = scheme.excess(y, first, tolerance)
             if not last <= abort:
-                raise StepTooLong(times[row - 1], last)
-            excess = max(excess, last)
+                raise StepTooLong(times[row - 1], time - times[row - 1], last)
+            excesses.append(last)
         if row + 1 < len(times):
             y = scheme.step(row, y, first)
             world.budget.review(row + 1, len(times) - 1, times[-1])
             advance((row + 1) / (len(times) - 1))
-    return Stepped(motion.records(), excess)
+    return Stepped(motion.records(), np.array(excesses))
 
 
 def _radii(motion: Motion, y: Sequence[Array]) -> dict[int, float]:
@@ -138,7 +138,8 @@ class _RungeKutta:
         error = self._step / 6 * _length(self.motion, _moved(self._fourth, -1, self._fifth or rates))
         size = _length(self.motion, y)
         self._largest = max(self._largest, size)
-        return (error / (tolerance * max(size, _AT_REST * self._largest, 1e-300))) ** (1 / 4)
+        # The errors of a few steps add up before they relax.
+        return (2 * error / (tolerance * max(size, _AT_REST * self._largest, 1e-300))) ** (1 / 4)
 
 
 class _Heun:
@@ -175,19 +176,20 @@ class _Heun:
         return self._bend / stride / (2 * math.sqrt(tolerance))
 
 
-def longest_step(attempt: Callable[[float], Stepped], end: float) -> tuple[float, Stepped]:
-    """A step that meets the tolerance, and the run with it. `attempt` raises `StepTooLong` for one that does not."""
-    step, failures = end / 2 or 1.0, list[float]()
+def longest_steps(attempt: Callable[[Pace], Stepped], end: float, octaves: int = 0) -> tuple[Pace, Stepped]:
+    """Steps that meet the tolerance, and the run with them. `attempt` raises `StepTooLong` for those that do not."""
+    pace, failures, step = Pace.even(end / 2 or 1.0, end, octaves), list[float](), end
     while True:
         # An unstable step fails after a few of its kind, so sooner if it is shorter. A singularity stays in place.
         is_stuck = len(failures) > 4 and min(failures[-4:]) > 0.95 * max(failures[-4:])
         if (is_stuck and failures[-1] > _MOST_STEPS_TO_A_FAILURE * step) or step < 1e-9 * end:
             raise _collapse(failures[-1])
         try:
-            return step, attempt(step)
+            return pace, attempt(pace)
         except StepTooLong as failure:
             failures.append(failure.time)
-            step /= min(max(1.1 * failure.excess, 1.25), 4) if math.isfinite(failure.excess) else 4
+            step = failure.length / (min(max(1.1 * failure.excess, 1.25), 4) if math.isfinite(failure.excess) else 4)
+            pace = pace.shortened(failure.time, failure.length, step)
         except TooLarge:
             if is_stuck:
                 raise _collapse(failures[-1]) from None

@@ -167,6 +167,13 @@ def test_a_pulse_between_two_outputs_is_not_passed_over():
     assert result["o"].item() == pytest.approx(100 * (np.exp(-1.29) - np.exp(-1.3)), abs=1e-6)
 
 
+def test_a_table_may_drive_the_rate_and_the_temperature():
+    table = rk.interpolate([0, 1, 2], [0, 1, 0])
+    model = rk.Dynamics({x: table * v}, temperature=table)
+    result = rk.evolve(model, t=[0.5, 3], initial={x: 0}, observe={"C": rk.correlation(x)}, backend="numpy")
+    assert_allclose(result["C"], [[1 / 64 + 1 / 4, 1 / 8 + 1 / 4], [1 / 8 + 1 / 4, 3]], rtol=0, atol=1e-8)
+
+
 def test_gradient_flow_follows_the_spectrum_of_the_data():
     def mean(function, time, load=2, ridge=0.05):
         low, high = (1 - np.sqrt(load)) ** 2, (1 + np.sqrt(load)) ** 2
