@@ -28,6 +28,13 @@ def test_a_linear_sample_has_the_correlation_and_response_of_its_matrix(backend)
     assert_allclose(result["R"].mean("sample"), expected, atol=0.08)  # each probe errs by about 0.05
 
 
+@pytest.mark.slow
+def test_a_gpu_gives_the_same_functions_of_two_times(cupy):
+    run = {"t": [0, 0.1, 0.2], "initial": {x: u}, "observe": both(x), "gain": 1, "eta": 0.5, "T": 0.1, "dt": 0.02}
+    found, expected = (rk.simulate(linear, N=16, samples=2, rng=0, backend=b, **run) for b in ("cupy", "numpy"))
+    assert_allclose(found.to_array(), expected.to_array(), atol=1e-10)
+
+
 def test_one_state_responds_to_an_impulse_in_another():
     model = rk.Dynamics({x: s, s: -x})
     observe, times = {"R": rk.response(x, s), "own": rk.response(s)}, np.array([0.5, 1, 3])

@@ -15,7 +15,7 @@ from scipy.linalg import lu_factor, lu_solve
 from scipy.sparse import csr_array
 
 from replicatk.dynamics.mean_field.sphere import KEPT, Sphere, on_sphere, sphere_of
-from replicatk.errors import ConvergenceError
+from replicatk.errors import ConvergenceError, TooLarge
 from replicatk.language import algebra, words
 from replicatk.language.nodes import Component
 from replicatk.language.symbols import N, t
@@ -180,6 +180,16 @@ class _Quench:
         return table
 
 
+def _first_count(span: float, tol: float) -> int:
+    """About the nodes that spherical glasses need. A poor guess costs only time."""
+    digits = max(-math.log10(tol), 3) / 5
+    return 8 + round((4 + 7 * math.log10(span)) * max(digits**0.7, digits**1.6))
+
+
+def _finer(count: int) -> int:
+    return count + max(6, count // 6)
+
+
 class Aging:
     """A job that the growing grid can take, and is long enough to gain from it."""
 
@@ -213,8 +223,15 @@ class Aging:
 
     def solve(self, tol: float, advance: Callable[[float], None]) -> Solved:
         """With more nodes and shorter steps, until two runs agree."""
-        span, digits = self.rate * self.job.knots.end, max(-math.log10(tol), 3)
-        count, step = round((4 + 7 * math.log10(span)) * (digits / 5) ** 0.7) + 8, min(1.2 * tol ** (1 / _ORDER), 0.1)
+        span, step = self.rate * self.job.knots.end, min(1.2 * tol ** (1 / _ORDER), 0.1)
+        if _finer(count := _first_count(span, tol)) > _MAX_NODES:
+            fitting = next(
+                10.0**k for k in range(-12, 1) if _finer(_finer(_first_count(span, 10.0**k))) <= _MAX_NODES or not k
+            )
+            raise TooLarge(
+                f"tol = {tol:g} up to t = {self.job.knots.end:g} needs more than the limit of {_MAX_NODES} nodes for "
+                f"each time. tol = {fitting:g} would fit."
+            )
         # The first steps are of low order, with an error of about (rate × length)².
         first, previous, error = min(5 * math.sqrt(tol), 0.1) / self.rate, None, math.inf
         while count <= _MAX_NODES:
@@ -231,7 +248,7 @@ class Aging:
                 if previous and (error := error_of(records.observed, previous.observed)) <= tol:
                     return Solved(records, "two-time theory, closed route on a growing grid", number, error)
                 previous = records
-            count, step = count + max(6, count // 6), step / 1.4
+            count, step = _finer(count), step / 1.4
         raise ConvergenceError(
             f"with {_MAX_NODES} nodes for each time the error is still {error:.0e}, above tol = {tol:g}. Raise `tol`, "
             "or shorten the run."

@@ -7,7 +7,24 @@ from numpy.testing import assert_allclose
 
 import replicatk as rk
 from replicatk.plotting.two_times import integrated
-from tests.two_time_models import J, alpha, both, linear, m, mu, network, s, spins, transverse, u, up, x, xi, z
+from tests.two_time_models import (
+    J,
+    alpha,
+    both,
+    linear,
+    m,
+    mu,
+    network,
+    s,
+    spins,
+    three_spin,
+    transverse,
+    u,
+    up,
+    x,
+    xi,
+    z,
+)
 
 biased = rk.Patterns("biased", alpha * rk.N, values=(0, 1))
 sequence = transverse(lambda y: y / 2 + y**3)
@@ -62,6 +79,11 @@ def test_a_request_that_cannot_be_met_says_why(changes, error, message):
 def test_a_sampled_request_that_cannot_be_met_says_why(changes, error, message):
     with pytest.raises(error, match=message):
         rk.evolve(network, **{"t": [1], "initial": {x: u}, "gain": 2, "eta": 0.5, "backend": "numpy"} | changes)
+
+
+def test_a_tolerance_beyond_the_growing_grid_is_refused_with_one_that_fits():
+    with pytest.raises(rk.TooLarge, match=r"tol = 1e-0\d would fit"):
+        rk.evolve(three_spin, t=[1e6], initial={s: u}, T=0, tol=1e-12)
 
 
 def test_a_step_that_is_too_long_warns():
