@@ -174,7 +174,8 @@ def _has_gaussian_arguments(process: Process, vanishing: frozenset[sp.Symbol]) -
     for local, product in products.items():
         inputs[local] = [product.operand]
         if product.kind in WITH_DISORDER:
-            has_memory = rule_for(product).feedback.xreplace(zeros) != 0
+            # What never moves, such as a teacher, responds to nothing.
+            has_memory = rule_for(product).feedback.xreplace(zeros) != 0 and is_dynamic(product.operand)
             remembered = (p for p in products.values() if (p.kind, p.by) == (remembered_kind(product), product.by))
             inputs[local] = [p.operand for p in remembered if has_memory]
     others = {local for local, product in products.items() if product.kind == "map"}

@@ -15,6 +15,7 @@ from tests.two_time_models import (
     J,
     alpha,
     both,
+    data,
     gain,
     linear,
     mixed,
@@ -189,6 +190,15 @@ def test_gradient_flow_follows_the_spectrum_of_the_data():
     result = rk.evolve(model, t=[1, 4], initial={x: 0}, observe=observe, alpha=2)
     assert_allclose(result["distance"], [mean(lambda y: 1, time) for time in (1, 4)], rtol=0, atol=1e-8)
     assert_allclose(result["loss"], [mean(lambda y: y / 2, time) for time in (1, 4)], rtol=0, atol=1e-8)
+
+
+def test_a_linear_student_of_a_nonlinear_teacher_needs_no_samples():
+    """It ends at the least squares: the linear part of the labels, and the rest as noise divided by α − 1."""
+    output, label = (data[mu] @ vector / sp.sqrt(rk.N) for vector in (x, u))
+    model = rk.Dynamics({x: -rk.grad(rk.Sum((output - sp.erf(label / sp.sqrt(2))) ** 2 / 2, mu), x)})
+    result = rk.evolve(model, t=[8], initial={x: 0}, observe={"o": x @ u / rk.N, "q": x @ x / rk.N}, alpha=5, tol=1e-5)
+    assert result.attrs["method"].endswith("Gaussian route")
+    assert_allclose([result["o"], result["q"]], [[np.pi**-0.5], [1 / np.pi + (1 / 3 - 1 / np.pi) / 4]], atol=1e-5)
 
 
 @pytest.mark.parametrize("confinement", [z * s, rk.grad((s @ s - rk.N) ** 2, s)], ids=["multiplier", "potential"])
