@@ -23,17 +23,15 @@ def shape(m, cos, c2, c3, c4, A, k, shift, **_):
     return c2 * m**2 + c3 * m**3 + c4 * m**4 + A * cos(k * m + shift)
 
 
-def _hamiltonian(values, coupling):
-    s, eta = rk.Spins("s", values), rk.RandomVector("eta", values=(-1, 1))
+def site_terms(s):
+    eta = rk.RandomVector("eta", values=(-1, 1))
     x, square = dict(zip(NAMES, sp.symbols(NAMES, real=True), strict=True)), s.map(lambda v: v**2)
     sites = x["D"] * (s @ s) - x["h"] * s.sum() - x["a"] * (eta @ s) + x["b"] * (eta @ square)
-    couplings = -coupling * (s @ rk.RandomMatrix("J", "symmetric") @ s) / 2
-    return rk.Hamiltonian(rk.N * shape(s.sum() / rk.N, sp.cos, **x) + sites + couplings)
+    return rk.N * shape(s.sum() / rk.N, sp.cos, **x) + sites
 
 
-# One for each kind of spin, so that each is derived once. The second has SK couplings of the strength `g` too.
-HAMILTONIANS = {values: _hamiltonian(values, 0) for values in SPINS}
-COUPLED = {values: _hamiltonian(values, sp.Symbol("g", real=True)) for values in SPINS}
+# One for each kind of spin, so that each is derived once.
+HAMILTONIANS = {values: rk.Hamiltonian(site_terms(rk.Spins("s", values))) for values in SPINS}
 
 
 class Drawn(NamedTuple):
@@ -82,7 +80,7 @@ def _lowest(function, grid, values):
     return best
 
 
-def _roughly_lowest(values):
+def roughly_lowest(values):
     """By a parabola through each dip."""
     left, middle, right = values[:-2], values[1:-1], values[2:]
     dips = (middle < left) & (middle < right)
@@ -116,5 +114,5 @@ def large_deviations(drawn):
     if n == 0:
         return f(0.5)
     shares, sign = (1 - np.cos(np.linspace(0, np.pi, 101))) / 2, np.sign(n)
-    rough = np.array([_roughly_lowest(phi(p, fields, *table)) + cost(p) for p in shares])
+    rough = np.array([roughly_lowest(phi(p, fields, *table)) + cost(p) for p in shares])
     return sign * _lowest(lambda p: sign * f(p), shares, sign * rough)
