@@ -10,7 +10,6 @@ With r = C′(q), it is minimised over λ and μ. For a whole n that is the exac
 
 import functools
 
-
 import numpy as np
 import sympy as sp
 from scipy.optimize import minimize, minimize_scalar
@@ -57,7 +56,9 @@ class Sites:
         x, n, T, eta = self.x, self.n, self.T, np.array([[1], [-1]])
         linear = lam[..., None, None] + x["h"] + x["a"] * eta + np.sqrt(r)[..., None, None] * self.z
         square = mu[..., None, None] - x["D"] - x["b"] * eta
-        exponents = np.array([(linear * s + square * s**2) / T + np.log(w) for s, w in zip(self.s, self.prior, strict=True)])
+        exponents = np.array(
+            [(linear * s + square * s**2) / T + np.log(w) for s, w in zip(self.s, self.prior, strict=True)]
+        )
         top = exponents.max(axis=0)
         terms = np.exp(exponents - top)
         total = terms.sum(axis=0)
@@ -108,7 +109,12 @@ def symmetric_f(drawn, n, p=0.5):
     for k in dips[np.unique(values[dips].round(9), return_index=True)[1][:3]]:
         start = np.array([lam[0, k], mu[column[k], 0]])[:size]
         options = {"initial_simplex": start + T / 16 * np.eye(size + 1, size, -1), "xatol": 1e-4 * T, "fatol": 1e-10}
-        found = minimize(lambda x: fine.f(x[:1], x[1:] if size > 1 else 0 * x, p, 12)[0], start, method="Nelder-Mead", options=options)
+        found = minimize(
+            lambda x: fine.f(x[:1], x[1:] if size > 1 else 0 * x, p, 12)[0],
+            start,
+            method="Nelder-Mead",
+            options=options,
+        )
         best = min(best, found.fun)
     return best
 

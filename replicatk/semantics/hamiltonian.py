@@ -51,6 +51,7 @@ _RESERVED = (
     "stable",
     "longitudinal",
     "anomalous",
+    "undercut",
 )
 # How far to either side of a corner `kink` looks.
 _STEP = sp.Rational(1, 10**60)

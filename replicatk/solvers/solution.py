@@ -22,6 +22,8 @@ from replicatk.solvers.records import fields_of, record_of
 SYMMETRIC, CONTINUOUS, WEAK = "replica symmetric", "continuous", "weakly broken"
 # The kind of a solution in which several basins tie, and the prefix of what it has for each of them.
 MIXTURE, BASIN = "mixture", "basin_"
+# The value that marks a single basin at n < 0 which is not the equilibrium, or may not be.
+UNDERCUT = "undercut"
 
 # What it means if each kind of mode is negative.
 _MODES = {
@@ -29,7 +31,11 @@ _MODES = {
     "longitudinal": "a longitudinal mode is negative, so this is not a physical extremum of f",
     "anomalous": "an anomalous mode is negative, so a replica gains by leaving the others",
 }
-_OUTER = {"replicons": "the replicon of an outer level is negative, so that level splits"}
+_FURTHER = {
+    "replicons": "the replicon of an outer level is negative, so that level splits",
+    UNDERCUT: "the tilted disorder is set against this basin and can leave another one lower, so the equilibrium is a "
+    "mixture outside this ansatz. Solve the Hamiltonian for that, or pass `near=` for this basin alone",
+}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -95,10 +101,11 @@ class Solution(Result):
 
     @property
     def instabilities(self) -> list[str]:
-        """The modes that are negative beyond their errors."""
+        """The modes that are negative beyond their errors, and "undercut" for a basin that another one may beat."""
         found = [mode for mode in _MODES if mode in self.values and self.values[mode] < -self.errors[mode]]
-        has_outer = "replicons" in self.values and (self.replicons < -self.errors["replicons"])[:-1].any()
-        return [*found, *_OUTER] if has_outer else found
+        if "replicons" in self.values and (self.replicons < -self.errors["replicons"])[:-1].any():
+            found.append("replicons")
+        return [*found, UNDERCUT] if UNDERCUT in self.values else found
 
     @property
     def stable(self) -> bool:
@@ -183,7 +190,7 @@ class Solution(Result):
 
     def _verdict(self) -> str:
         if self.instabilities:
-            return "UNSTABLE: " + "; ".join((_MODES | _OUTER)[mode] for mode in self.instabilities)
+            return "UNSTABLE: " + "; ".join((_MODES | _FURTHER)[mode] for mode in self.instabilities)
         if self.kind == MIXTURE:
             return f"{len(self.weights)} basins tie on the tilted disorder"
         if self.kind == CONTINUOUS:

@@ -4,6 +4,8 @@ At n < 0 the tilt picks the disorder that is worst for one basin. Another basin 
 disorder, and the true Z lies with both. Where `ranking.py` cannot compute that, the quenched phases estimate it.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import sympy as sp
 
@@ -23,6 +25,8 @@ from replicatk.solvers.solution import Solution
 _QUENCHED_TOL = 1e-5
 # A phase and its mirror image in a weak field differ by less than this share of the range, apart from their signs.
 _MIRRORED = 0.15
+# The share of f by which two phases that tie can differ.
+_ROUNDING = 1e-9
 
 
 def check_equilibrium(problem: Problem, values: Values, solution: Solution) -> None:
@@ -41,13 +45,13 @@ def check_equilibrium(problem: Problem, values: Values, solution: Solution) -> N
         )
 
 
-def check_single_basin(phases: Phases, phase: Phase, solution: Solution) -> None:
-    """Refuse a solution at n < 0 if another basin may be lower on the disorder that it has tilted."""
+def doubt_of_single_basin(phases: Phases, phase: Phase, solution: Solution) -> str | None:
+    """At n < 0, why another basin may be lower on the disorder that this one has tilted. None if none can be."""
     problem, values = phases.problem, phases.values
     if _retrieves_one_of_many(problem, values, solution):
-        raise NoSolution(
-            f"at {described(values)} the lowest phase retrieves a pattern. No tilt can be set against all αN of them, "
-            "so the equilibrium spreads over the others and has the f of n = 0. Pass `near=` for the retrieval of one."
+        return (
+            "the lowest phase retrieves a pattern. No tilt can be set against all αN of them, so the equilibrium "
+            "spreads over the others and has the f of n = 0."
         )
     quenched = phases.quenched(_QUENCHED_TOL)
     if (
@@ -55,11 +59,15 @@ def check_single_basin(phases: Phases, phase: Phase, solution: Solution) -> None
         or _hides_order(quenched, solution)
         or _has_close_rival(phases, phase, quenched)
     ):
-        raise NoSolution(
-            f"at {described(values)} the tilted disorder is set against one basin, and may leave another one lower. "
-            "The equilibrium then mixes them, which is not computed for this model. Pass `near=` for the solution in "
-            "one basin."
+        return (
+            "the tilted disorder is set against one basin, and may leave another one lower. The equilibrium then "
+            "mixes them, which is not computed for this model."
         )
+    return None
+
+
+def _within_the_ansatz(quenched: Phases) -> Sequence[Phase]:
+    return quenched.roots(quenched.values) if quenched.problem.breaks == () else quenched.all()
 
 
 def has_tilted_sites(problem: Problem, values: Values) -> bool:
@@ -92,18 +100,26 @@ def _has_close_rival(phases: Phases, phase: Phase, quenched: Phases) -> bool:
         # Two phases that only the tilt tells apart are not ranked by the lowest f.
         return is_tilted and len(phases.roots(phases.values)) > 1
     mark = phases.mark(phase)
-    own, *rivals = sorted(quenched.all(), key=lambda other: np.abs(quenched.mark(other) - mark).max() + 1e-3 * other.f)
+    own, *rivals = sorted(
+        _within_the_ansatz(quenched), key=lambda x: np.abs(quenched.mark(x) - mark).max() + 1e-3 * x.f
+    )
     if not is_tilted and _has_even_couplings(phases.problem):  # `_mirror_is_lower` has judged the mirror image
         mirrors = [x for x in (own, *rivals) if np.abs(quenched.mark(x) - quenched.mark(own)).max() < _MIRRORED]
         own, rivals = min(mirrors, key=lambda x: x.f), [x for x in rivals if x not in mirrors]
     shift = max(phase.f - own.f, 0)
-    return any(rival.f < phase.f + (3 if is_tilted else 1) * shift for rival in rivals)
+    return any(rival.f < phase.f - _ROUNDING * abs(phase.f) + (3 if is_tilted else 1) * shift for rival in rivals)
 
 
 def _hides_order(quenched: Phases, solution: Solution) -> bool:
     """Whether it lacks order that the quenched model has, which tilted fields can undo only in one direction."""
     averages = quenched.landscape.tree.unknown_averages
-    if not (averages and has_tilted_sites(quenched.problem, quenched.values)) or (phase := quenched.best()) is None:
+    if not (averages and has_tilted_sites(quenched.problem, quenched.values)):
+        return False
+    if quenched.problem.breaks == ():
+        phase = min(_within_the_ansatz(quenched), key=lambda x: x.f, default=None)
+    else:
+        phase = quenched.best()
+    if phase is None:
         return False
     size, order = quenched.landscape.units.square**0.5, quenched.mark(phase)[: len(averages)]
     own = np.sort([abs(solution[average]) for average in averages]) / size

@@ -101,9 +101,13 @@ class Phases:
         roots = self.roots(self.values)
         return [self._stepped_from(self.point(x), x) if self._can_break and not is_laplace else x for x in roots]
 
+    def stepped(self, root: Root) -> SteppedPhase:
+        """The phase of one root, before any step."""
+        return self._stepped_from(self.point(root), root)
+
     def finished(self, root: Root) -> Phase:
         """The phase of one root, with as many steps as it takes."""
-        phase = self._stepped_from(self.point(root), root)
+        phase = self.stepped(root)
         while not phase.is_done:
             phase.sequence.add_step()
         return phase

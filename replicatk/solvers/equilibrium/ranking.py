@@ -14,27 +14,24 @@ from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.checks import has_tilted_sites
-from replicatk.solvers.equilibrium.competing_basins import CompetingBasins
-from replicatk.solvers.equilibrium.mixtures import Basins, Mixture, MixtureEquations
-from replicatk.solvers.equilibrium.phase import Phase, Root, SteppedPhase
-from replicatk.solvers.equilibrium.phases import Phases
+from replicatk.solvers.equilibrium.competing_basins import TIE, CompetingBasins
+from replicatk.solvers.equilibrium.mixtures import SEARCH, STANDARD, STRICT, Basins, Mixture, MixtureEquations, Rule
+from replicatk.solvers.equilibrium.phase import Root
 from replicatk.solvers.equilibrium.problem import Problem
 from replicatk.solvers.equilibrium.worst_law import WorstLaw
+from replicatk.solvers.saddle.search import candidates, enough_roots
 from replicatk.solvers.saddle.site_energy import SiteEnergy
 from replicatk.solvers.saddle.sites import site_table
 from replicatk.solvers.saddle.survey import COLDEST, as_starts
 from replicatk.solvers.saddle.system import described, named, positive_first
 from replicatk.solvers.solution import BASIN, MIXTURE, Solution
 
-# Evenly spaced nodes miss a Gaussian average by exp(−π² T/(field · spacing)). These spacings, in units of T over the
-# field, and these reaches make that about 1e-7 for the search, and less than 1e-11 and 1e-14 for a mixture's values.
-_SEARCH, _STANDARD, _STRICT = (0.6, 6.0), (0.38, 8.0), (0.3, 9.0)
-# The most nodes of a Gaussian entry, and of a field from the couplings, of which two are nested.
-_MAX_ENTRY_NODES, _MAX_FIELD_NODES = 1200, 160
+# The most nodes of a Gaussian entry.
+_MAX_ENTRY_NODES = 1200
+# The strongest field from the couplings, in units of T. Its nodes are nested, once for each basin.
+_STRONGEST_FIELD = 8
 # A root of the derived equations is a basin of the table if its f is this close, in typical energies.
 _SAME_F = 1e-4
-# Phases at n = 0 that are this close to the lowest, in typical energies, are tested for being a glass.
-_COMPETING = 0.03
 # The signs of this many averages are tried. That only chooses among equivalent solutions.
 _MAX_SIGNS = 3
 
@@ -47,114 +44,112 @@ class Ranking:
         self.system = problem.symmetric({**values, T: values[T] or 1.0})
         self.energy = energy = SiteEnergy(self.system.ansatz.theory, values)
         h = problem.hamiltonian
-        self.has_couplings = bool(h.couplings)
+        self.has_couplings = bool(h.couplings) and bool(energy.covariance.any())
         self._has_tilted_sites = has_tilted_sites(problem, values)
-        is_random = self.has_couplings or bool(energy.theory.patterns) or self._has_tilted_sites
+        is_random = bool(h.couplings) or bool(energy.theory.patterns) or self._has_tilted_sites
         # Whether there can be several basins, and a tilt that tells them apart.
         self.is_needed = is_random and bool(energy.curved or (h.q_diag.is_Symbol and self.system.unknowns))
+        # Couplings of the strength 0 leave nothing to rank but the wells of E.
+        self.is_needed &= bool(energy.curved or self.has_couplings or energy.theory.patterns)
 
     @functools.cached_property
     def applies(self) -> bool:
         if not self.is_needed or self.problem.hamiltonian.sites.is_spherical or self.energy.theory.patterns:
             return False
-        is_resolved = not self.has_couplings or (self.values[T] > 0 and self._field_nodes(*_SEARCH) <= _MAX_FIELD_NODES)
-        return is_resolved and site_table(self.energy, 2, 1.0) is not None
+        if (table := site_table(self.energy, 2, 1.0)) is None:
+            return False
+        square = np.max(table.spins**2)
+        field = np.sqrt(square * self.energy.noise_variance(square))
+        return not self.has_couplings or 0 <= field < _STRONGEST_FIELD * self.values[T]
 
-    def _nodes(self, field: float, spacing: float, reach: float) -> int:
-        """The Gaussian itself needs a spacing below 1. The count is even, so that no node lies on a corner at 0."""
-        temperature = self.values[T] or COLDEST * self.energy.scale
-        return 2 * int(np.ceil(reach / spacing * max(1, field / temperature)))
-
-    def _field_nodes(self, spacing: float, reach: float) -> int:
-        square = self.system.largest_square(self.system.row(self.values)[None])[0, 0]
-        return self._nodes(np.sqrt(square * self.energy.covariance.deriv()(square)), spacing, reach)
-
-    def equations(self, spacing: float, reach: float, with_couplings: bool = True) -> MixtureEquations:
+    def equations(self, rule: Rule, with_couplings: bool = True) -> MixtureEquations:
         """T = 0 gets a small T, at which only the sign of n counts."""
-        nodes = min(self._nodes(self.energy.scale, spacing, reach), int(_MAX_ENTRY_NODES * _STRICT[0] / spacing))
-        table = site_table(self.energy, nodes, reach)
-        assert table is not None
         temperature, tilt = (self.values[T], self.values[n]) if self.values[T] else (COLDEST * self.energy.scale, -1.0)
-        if self.has_couplings and with_couplings:
-            return MixtureEquations(self.energy, table, temperature, tilt, self._field_nodes(spacing, reach), reach)
-        return MixtureEquations(self.energy, table, temperature, tilt)
+        # The Gaussian itself needs a spacing below 1. The count is even, so that no node lies on a corner at 0.
+        nodes = 2 * int(np.ceil(rule.reach / rule.spacing * max(1, self.energy.scale / temperature)))
+        table = site_table(self.energy, min(nodes, int(_MAX_ENTRY_NODES * STRICT.spacing / rule.spacing)), rule.reach)
+        assert table is not None
+        has_noise = self.has_couplings and with_couplings
+        return MixtureEquations(self.energy, table, temperature, tilt, rule if has_noise else None)
 
-    def without_couplings(self) -> "Root | Mixed | None":
-        found = WorstLaw(self.equations(*_SEARCH)).maximum()
-        return None if found is None else self._phase(found)
+    def roots(self, tilt: float) -> list[Root]:
+        """The stable replica-symmetric roots at this n, from the lowest f up."""
+        system = self.problem.symmetric(values := {**self.values, n: tilt})
+        roots = enough_roots(system, system.row(values), None)
+        return sorted((Root(system, roots.at([k])) for k in candidates(system, roots)), key=lambda root: root.f)
 
-    def with_couplings(self, phases: Phases, lowest: Phase | None) -> "Phase | Mixed | None":
-        """`lowest` has the lowest f of all `phases`. None means that a glass takes part, which is not ranked here."""
-        roots, quenched = phases.roots(self.values), phases.quenched(phases.tol)
-        seeds = [self._basin(root) for root in (*roots, *quenched.roots(quenched.values))]
-        rivals = CompetingBasins(self.equations(*_SEARCH), seeds[:1] if self._are_one(seeds, len(roots)) else seeds)
-        uncoupled = None
-        if self.energy.curved and self._has_tilted_sites:
-            uncoupled = WorstLaw(self.equations(*_SEARCH, with_couplings=False))
-        has_one_maximum = uncoupled is None or uncoupled.is_concave
+    @functools.cached_property
+    def tilted_roots(self) -> list[Root]:
+        return self.roots(self.values[n])
 
-        symmetric = lowest.origin if isinstance(lowest, SteppedPhase) and not _has_steps(lowest) else None
-        if symmetric is not None and has_one_maximum and self._holds(rivals, symmetric):
-            return lowest
-        candidates = [phase for phase in quenched.symmetric() if isinstance(phase, SteppedPhase)]
-        ceiling = min((phase.f for phase in candidates), default=0) + _COMPETING * self.energy.scale
-        if any(_has_steps(phase) for phase in candidates if phase.f < ceiling):
-            return None
-        # A mixture is sought from the maxima without couplings, and from the lowest root with the tilt and without.
-        maxima = [] if uncoupled is None else sorted(uncoupled.local_maxima(), key=lambda found: -found.f)
-        starts = [found.basins for found in maxima if len(found.basins.weights) <= 2]
-        starts += [
-            self._basin(min(some, key=lambda x: x.f)) for some in (quenched.roots(quenched.values), roots) if some
-        ]
-        best = None
-        for k, start in enumerate(starts + seeds[: len(roots)]):
-            best = rivals.settled(start, -np.inf if best is None else best.f, may_mix=k < len(starts)) or best
-            if best is not None and has_one_maximum:
+    @functools.cached_property
+    def quenched_roots(self) -> list[Root]:
+        return self.roots(0.0)
+
+    @functools.cached_property
+    def equilibrium(self) -> "Root | Mixed | None":
+        """With replica symmetry in each basin, whatever the replicon says. None if it is not found."""
+        if self.has_couplings and self._has_one_well():
+            return self.tilted_roots[0]
+        found = self._with_couplings() if self.has_couplings else WorstLaw(self.equations(SEARCH)).maximum()
+        return None if found is None else self.phase(found)
+
+    def _has_one_well(self) -> bool:
+        """Only the couplings bend f in q_diag, and neither with the tilt nor without it do they make a second well."""
+        return not self.energy.curved and len(self.tilted_roots) == len(self.quenched_roots) == 1
+
+    def _with_couplings(self) -> Mixture | None:
+        """The couplings are tilted linearly, so f has one maximum over them. Over the sites it can have more."""
+        equations = self.equations(SEARCH)
+        tilted, quenched = ([self.basin(root) for root in some] for some in (self.tilted_roots, self.quenched_roots))
+        rivals, starts = CompetingBasins(equations, tilted + quenched), tilted[:1] + quenched[:1]
+        uncoupled = WorstLaw(self.equations(SEARCH, False)) if self.energy.curved and self._has_tilted_sites else None
+        if uncoupled is None or uncoupled.is_concave:
+            found = next(filter(None, map(rivals.settled, starts)), None)
+            return found or next(map(rivals.followed_from_zero, quenched), None)
+
+        # The couplings can lower f by the annealed C/2T, and their tilt can raise it by |n| times that.
+        annealed = np.polynomial.polynomial.polyval(np.max(equations.table.spins**2), self.energy.covariance)
+        annealed /= 2 * self.values[T]
+        maxima = sorted(uncoupled.local_maxima((1 - self.values[n]) * annealed), key=lambda top: -top.f)
+        best, lower_bound = None, -np.inf
+        for top in maxima:
+            if best is not None and top.f - self.values[n] * annealed < best.f:
                 break
-        if best is not None and symmetric is not None and self._is_root(best, symmetric):
-            return lowest
-        if best is None or (phase := self._phase(best)) is None:
-            raise self.refusal()
-        return phase if isinstance(phase, Mixed) else phases.finished(phase)
+            # Any one law of the site disorder gives a lower bound on f.
+            frozen = CompetingBasins(equations.with_frozen(top.law), tilted + quenched).settled(
+                top.basins.at([0]).with_shares([1])
+            )
+            lower_bound = max(lower_bound, top.f - annealed if frozen is None else frozen.f - uncoupled.cost(top.law))
+            best = _higher(best, rivals.settled(top.basins) or (frozen and rivals.settled(frozen.basins)))
+        for start in starts:
+            best = _higher(best, rivals.settled(start))
+        for start in tilted[1:]:  # the couplings can make a maximum of their own
+            alone = equations.solved(start)
+            if alone is not None and _higher(best, alone) is alone and rivals.lower_rival(alone) is None:
+                best = alone
+        lower_bound -= TIE * self.energy.scale
+        if best is None or best.f < lower_bound:
+            best = next(map(rivals.followed_from_zero, quenched), None)
+        return best if best is not None and best.f >= lower_bound else None
 
-    def best_root(self, roots: list[Root]) -> Root | None:
-        """Of several roots with couplings, the highest that is the lowest basin under its own tilt."""
-        if len(roots) < 2 or not self._has_tilted_sites:
-            return None
-        rivals = CompetingBasins(self.equations(*_SEARCH), [self._basin(root) for root in roots])
-        return next((root for root in sorted(roots, key=lambda root: -root.f) if self._holds(rivals, root)), None)
-
-    def _holds(self, rivals: CompetingBasins, root: Root) -> bool:
-        """Whether a root is the lowest basin under its own tilt."""
-        alone = rivals.equations.solved(self._basin(root))
-        return alone is not None and rivals.lower_rival(alone) is None
-
-    @staticmethod
-    def _are_one(seeds: list[Basins], tilted: int) -> bool:
-        """Whether there is one root with the tilt and one without, which is then the same phase."""
-        return tilted == 1 and len(seeds) == 2
-
-    def _is_root(self, found: Mixture, root: Root) -> bool:
-        is_single = len(found.basins.weights) == 1
-        same = is_single and np.allclose(np.abs(found.basins.averages), np.abs(self._basin(root).averages), atol=1e-3)
-        return same and abs(found.f - root.f) < _SAME_F * self.energy.scale
-
-    def refusal(self) -> NoSolution:
+    def refusal(self, is_glass: bool = False) -> NoSolution:
+        reason = "one of them is a glass, for which that is not computed" if is_glass else "that mixture was not found"
         cure = "Use a small T, or pass" if self.values[T] == 0 else "Pass"
         return NoSolution(
             f"at {described(self.values)} the tilted disorder is set against one basin, and leaves another one lower. "
-            f"The equilibrium mixes them, but that mixture was not found. {cure} `near=` for the solution in one basin."
+            f"The equilibrium mixes them, but {reason}. {cure} `near=` for the solution in one basin."
         )
 
-    def _basin(self, root: Root) -> Basins:
+    def basin(self, root: Root) -> Basins:
         seen = {key: value for key, (value,) in root.system.observe(root.points).items()}
         averages = [*(seen[x.key] for x in self.problem.hamiltonian.averages), seen["q_diag", None]]
         return Basins(np.array([averages]), np.array([[seen["q", None]]]), np.ones(1))
 
-    def _phase(self, found: Mixture) -> "Root | Mixed | None":
+    def phase(self, found: Mixture) -> "Root | Mixed | None":
         """A single basin becomes a root of the derived equations. Of its images under a symmetry, the positive one."""
         if len(found.basins.weights) > 1:
-            return Mixed(self, found.basins) if self.values[T] else None
+            return Mixed(self, found) if self.values[T] else None
         system = self.problem.symmetric(self.values)
         p = system.row(self.values)
         (x,) = as_starts(system, self.energy, found.basins.averages, np.diag(found.basins.overlaps), p)
@@ -171,10 +166,8 @@ class Ranking:
         return Root(system, roots.at(np.lexsort(positive_first(roots.x))[:1]))
 
 
-def _has_steps(phase: SteppedPhase) -> bool:
-    if not phase.sequence.last.steps and not phase.is_done:
-        phase.sequence.add_step()
-    return phase.sequence.last.steps > 0 or phase.sequence.splits
+def _higher(first: Mixture | None, second: Mixture | None) -> Mixture | None:
+    return max(filter(None, (first, second)), key=lambda found: found.f, default=None)
 
 
 @dataclass(frozen=True)
@@ -182,16 +175,21 @@ class Mixed:
     """A phase in which several basins tie."""
 
     ranking: Ranking
-    basins: Basins
+    found: Mixture
+
+    @property
+    def f(self) -> float:
+        return self.found.f
 
     def solution(self, digits: int | None = None) -> Solution:
         """Its errors are the difference between two solutions, each with a quadrature and a start of its own."""
-        ranking, basins = self.ranking, self.basins.at(list(np.argsort(-np.round(self.basins.weights, 9), stable=True)))
+        ranking, basins = self.ranking, self.found.basins
+        basins = basins.at(list(np.argsort(-np.round(basins.weights, 9), stable=True)))
         if digits is not None:
             raise UnsupportedModel("`digits` needs a single basin, but this equilibrium mixes several. Leave it out.")
         nudged = basins._replace(averages=basins.averages * (1 + 1e-7), weights=basins.weights * (1 - 1e-7))
         nudged.weights[-1] += 1e-7
-        rough, fine = ranking.equations(*_STANDARD).solved(nudged), ranking.equations(*_STRICT).solved(basins)
+        rough, fine = ranking.equations(STANDARD).solved(nudged), ranking.equations(STRICT).solved(basins)
         if rough is None or fine is None or _has_one_table(ranking):
             raise ranking.refusal()
         values, others = self._values(fine), self._values(rough)
@@ -224,5 +222,5 @@ class Mixed:
 
 def _has_one_table(ranking: Ranking) -> bool:
     """Whether there are so many Gaussian entries that both quadratures have the same few nodes."""
-    rough, fine = (ranking.equations(*rule).table for rule in (_STANDARD, _STRICT))
+    rough, fine = (ranking.equations(rule).table for rule in (STANDARD, STRICT))
     return not fine.is_exact and np.array_equal(rough.functions, fine.functions)

@@ -6,12 +6,10 @@ from replicatk.language.symbols import T
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.accuracy import LIMIT_TOL, accurate, read_accuracy
 from replicatk.solvers.equilibrium.athermal import at_zero_temperature, is_athermal
-from replicatk.solvers.equilibrium.checks import check_equilibrium, check_single_basin
-from replicatk.solvers.equilibrium.choice import Choice, choose, no_solution
+from replicatk.solvers.equilibrium.choice import choose, no_solution, reported
 from replicatk.solvers.equilibrium.phase import Root
 from replicatk.solvers.equilibrium.phases import Phases
 from replicatk.solvers.equilibrium.problem import Model, Params, Problem, pose
-from replicatk.solvers.equilibrium.ranking import Mixed
 from replicatk.solvers.equilibrium.rotations import with_all_patterns
 from replicatk.solvers.equilibrium.units import EnergyUnit
 from replicatk.solvers.saddle.search import find_roots
@@ -35,6 +33,7 @@ def solve(
     For a Hamiltonian it is the equilibrium, with replica symmetry broken as far as needed. `.kind` says how far.
     Without `near` it is the physical extremum in q at each m, and of those the one with the lowest f. At n < 0 it is
     the highest of those that are the lowest basin under their own tilt, or else a mixture of basins that tie.
+    An ansatz holds no mixture, so it then gives its lowest root, which is not `.stable`.
     `near={m[0]: 1}` takes the closest solution in which what is named is non-zero with that sign, and the other
     overlaps vanish. With steps it can name a level, as "q[0]".
 
@@ -45,7 +44,7 @@ def solve(
     point = _Point(pose(ansatz, near), parameters, params)
     with point.unit.named_in_errors():
         choice = choose(point.problem, point.values, tol or LIMIT_TOL)
-        solution = accurate(_report(point.problem, point.values, choice, digits), tol)
+        solution = accurate(reported(point.problem, point.values, choice, digits), tol)
     return point.as_asked(solution, ansatz)
 
 
@@ -86,19 +85,6 @@ class _Point:
     def as_asked(self, solution: Solution, ansatz: Model) -> Solution:
         solution = at_zero_temperature(solution) if self._is_athermal else solution
         return with_all_patterns(self.unit.restored(solution), ansatz)
-
-
-def _report(problem: Problem, values: Values, choice: Choice, digits: int | None) -> Solution:
-    """A Hamiltonian stands for its equilibrium, so its solution must prove to be that."""
-    phase, among, is_unranked = choice
-    if isinstance(phase, Mixed):
-        return phase.solution(digits)
-    solution = phase.solution(digits) if among is None else among.solution(phase, digits)
-    if among is not None and is_unranked and solution.stable:
-        check_single_basin(among, phase, solution)
-    if problem.breaks is None and (among is not None or problem.has_no_steps(values)):
-        check_equilibrium(problem, values, solution)
-    return solution
 
 
 def _all_solutions(problem: Problem, values: Values, tol: float | None, digits: int | None) -> list[Solution]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import rel_entr
 
 from replicatk.solvers.equilibrium.mixtures import Basins, Mixture, MixtureEquations
 from replicatk.solvers.saddle.sites import ListedSites
@@ -57,13 +58,18 @@ class WorstLaw:
         best = max(self.local_maxima(), key=lambda found: found.f, default=None)
         return best if best is not None and best.f >= self._highest - TIE * self.energy.scale else None
 
-    def local_maxima(self) -> list[Mixture]:
+    def local_maxima(self, margin: float = 0.0) -> list[Mixture]:
+        """Those close to the top, or within this energy of it."""
         found: list[Mixture] = []
-        for logs in [self._prior] if self.is_concave else self._promising():
+        for logs in [self._prior] if self.is_concave else self._promising(margin):
             top = self._ascent(logs, found)
             if top is not None and not any(top is other for other in found):
                 found.append(top)
         return found
+
+    def cost(self, law: np.ndarray) -> float:
+        """(T/|n|) KL(P ‖ P₀)."""
+        return self._cost * rel_entr(law, self.table.law).sum()
 
     def _ensembles(self, laws: np.ndarray) -> ListedSites:
         return ListedSites(self.table, laws, np.zeros(len(laws)), self.equations.temperature)
@@ -76,9 +82,8 @@ class WorstLaw:
 
     def _measured(self, logs: np.ndarray, margin: float) -> list[_Law]:
         laws = self.table.frozen[:, None] * np.exp(logs)
-        wells, costs = self._wells(laws, margin), self._cost * (laws * (logs - self._prior)).sum(axis=(1, 2))
-        found = []
-        for label, cost in enumerate(costs):
+        wells, found = self._wells(laws, margin), []
+        for label, cost in enumerate(map(self.cost, laws)):
             own = wells.at(wells.label == label)
             found.append(_Law(logs[label], own.free_energy[0] - cost if len(own.label) else -np.inf, own))
         self._highest = max(self._highest, *(law.value for law in found))
@@ -90,7 +95,7 @@ class WorstLaw:
         return psi.reshape(len(fields), *self._prior.shape)
 
     @np.errstate(all="ignore")
-    def _promising(self) -> list[np.ndarray]:
+    def _promising(self, margin: float) -> list[np.ndarray]:
         """Of many tilts by two random wells, the best for each well that is the lowest under one of the best."""
         rng, energy, size = np.random.default_rng(0), self.energy, len(self._low)
         count = max(_SAMPLES // 3 ** (size - 1) // (1 + self._sites.size // 100), 16)
@@ -111,7 +116,7 @@ class WorstLaw:
         stretched = best * rng.normal(1, _STRETCH, (len(best), 1, 1))
         samples = sorted(samples + self._measured(_normalised(self._prior + stretched), 0), key=lambda law: -law.value)
         starts: list[_Law] = []
-        for law in (law for law in samples if law.value > samples[0].value - _CLOSE * energy.scale / 2):
+        for law in (law for law in samples if law.value > samples[0].value - _CLOSE * energy.scale / 2 - margin):
             apart = (np.abs(law.wells.averages[0] - x.wells.averages[0])[energy.curved] for x in starts)
             if all((distance > _SAME_WELL * (self._high - self._low)).any() for distance in apart):
                 starts.append(law)

@@ -83,9 +83,13 @@ class SiteEnergy:
         return np.isin(np.arange(self.size), self.curved) | (fields != 0)
 
     @functools.cached_property
-    def covariance(self) -> np.polynomial.Polynomial:
-        """C(q) of the Gaussian couplings."""
-        return np.polynomial.Polynomial(self.code.covariance.at(self.p))
+    def covariance(self) -> np.ndarray:
+        """The coefficients of C(q) of the Gaussian couplings, from the lowest power up."""
+        return self.code.covariance.at(self.p)
+
+    def noise_variance(self, q: float) -> float:
+        """C′(q), the variance of the field that the couplings put on a spin."""
+        return sum(power * x * q ** (power - 1) for power, x in enumerate(self.covariance.tolist()) if power)
 
     @functools.cached_property
     def _constants(self) -> dict[sp.Basic, Interval]:

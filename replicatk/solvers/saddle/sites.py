@@ -15,7 +15,7 @@ from replicatk.semantics.channels import Entry
 from replicatk.solvers.saddle.site_energy import SiteEnergy, energy_code
 
 # With fewer nodes than this, even spacing no longer gives the low moments of a Gaussian.
-_FEW_NODES = 20
+FEW_NODES = 20
 
 
 class SiteTable(NamedTuple):
@@ -34,13 +34,18 @@ class SiteTable(NamedTuple):
 
     @property
     def law(self) -> np.ndarray:
-        return np.outer(self.frozen, self.tilted)
+        return self.frozen[:, None] * self.tilted
+
+    @property
+    def size(self) -> int:
+        """The number of terms in a trace over the spin and the disorder."""
+        return self.functions[:, 0].size
 
 
 @functools.lru_cache(maxsize=64)
 def gaussian_nodes(count: int, reach: float) -> tuple[np.ndarray, np.ndarray]:
     """Values and probabilities for a standard Gaussian. Even spacing converges fastest where a spin turns sharply."""
-    if count < _FEW_NODES:
+    if count < FEW_NODES:
         nodes, weights = np.polynomial.hermite_e.hermegauss(count)
     else:
         nodes = reach * ((2 * np.arange(count) + 1) / count - 1)

@@ -55,7 +55,7 @@ def noisy_wells(
     potentials = energy.term_sizes[len(energy.term_sizes) - len(theory.patterns) :].max(axis=1)
     loads = energy.code.pattern_counts.at(energy.p)
     # A hard constraint has no energy of its own, and pushes with a force of the order of T.
-    variance = energy.covariance.deriv()(square) + loads @ np.maximum(potentials, temperature) ** 2 / square
+    variance = energy.noise_variance(square) + loads @ np.maximum(potentials, temperature) ** 2 / square
     noise = np.sqrt(added + variance * _NOISE_SHARES) if variance else np.sqrt([added])
 
     cold = COLDEST * energy.scale if temperature == 0 else 0.0

@@ -7,7 +7,8 @@ from scipy.special import gammaln, logsumexp, softmax
 
 import replicatk as rk
 from replicatk import N
-from tests.random_statics import COUPLED, HAMILTONIANS, NAMES, Drawn, draw, large_deviations
+from tests.random_couplings import hamiltonian
+from tests.random_statics import HAMILTONIANS, NAMES, Drawn, draw, large_deviations
 from tests.statics import symmetric
 
 ISING, THREE = (-1, 1), (-1, 0, 1)
@@ -24,7 +25,9 @@ FERROMAGNET = model(ISING, c2=-0.5, a=0.4, h=0.05, T=0.3, n=-1)
 
 
 def solved(drawn, **more):
-    return rk.solve((COUPLED if "g" in more else HAMILTONIANS)[drawn.spins], **drawn.parameters | more)
+    if "g" in more:
+        return rk.solve(hamiltonian(drawn.spins), g3=0, **drawn.parameters | more)
+    return rk.solve(HAMILTONIANS[drawn.spins], **drawn.parameters | more)
 
 
 def test_the_highest_root_that_is_lowest_under_its_own_tilt():
@@ -96,7 +99,7 @@ def test_weak_couplings_change_little(drawn):
 @pytest.mark.slow
 def test_a_mixture_with_couplings_against_enumeration():
     """The shift of f with n, in which most of the finite size cancels. A single basin would give far more."""
-    H, point = COUPLED[ISING], FERROMAGNET.parameters | {"c2": -0.75, "g": 0.5, "h": 0, "T": 0.6, "n": -0.5}
+    H, point = hamiltonian(ISING), FERROMAGNET.parameters | {"c2": -0.75, "g": 0.5, "g3": 0, "h": 0, "T": 0.6, "n": -0.5}
     mixture, single = rk.solve(H, **point), rk.solve(symmetric(H), near={"magnetization": 1}, **point)
     quenched = rk.solve(H, **point | {"n": 0})
     tilted, plain = (rk.enumerate_states(H, N=14, samples=3000, rng=1, **point | {"n": n})["f"] for n in (-0.5, 0))
