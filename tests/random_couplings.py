@@ -94,7 +94,7 @@ def _grid(drawn):
     """Of λ and μ. With two values of the spin, μ does nothing that λ does not."""
     T, most = drawn.parameters["T"], Sites(drawn, 0, 1).slope(1.0) / (2 * drawn.parameters["T"])
     fields = np.arange(-3.5 - 6 * T, 3.5 + 6 * T, T / 16)
-    return np.meshgrid(fields, np.linspace(0, most, 4) if len(drawn.spins) > 2 else [0.0])
+    return np.meshgrid(fields, np.linspace(0, most, 6) if len(drawn.spins) > 2 else [0.0])
 
 
 def symmetric_f(drawn, n, p=0.5):
@@ -106,7 +106,7 @@ def symmetric_f(drawn, n, p=0.5):
     padded = np.pad(values, 1, constant_values=np.inf)
     dips = np.flatnonzero((values <= padded[:-2]) & (values <= padded[2:]) & (values < values.min() + 0.01))
     best, size = np.inf, 1 + (len(lam) > 1)
-    for k in dips[np.unique(values[dips].round(9), return_index=True)[1][:3]]:
+    for k in dips[np.unique(values[dips].round(9), return_index=True)[1][:4]]:
         start = np.array([lam[0, k], mu[column[k], 0]])[:size]
         options = {"initial_simplex": start + T / 16 * np.eye(size + 1, size, -1), "xatol": 1e-4 * T, "fatol": 1e-10}
         found = minimize(

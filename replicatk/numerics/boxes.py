@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 # Fewer boxes than this take about as long as one, since the time goes into calling NumPy.
-_BATCH = 192
+_BATCH, _FIRST_CUT = 192, 16
 # Newton's method converges in a few steps within a box, but only linearly at a multiple root.
 _MAX_ITERATIONS = 12
-# In radii of a box: the step of a difference, a step that counts as none, and how far a root may lie from the centre.
-_DIFFERENCE, _CONVERGED, _REACH = 1e-4, 1e-7, 2.0
+# In radii of a box: the step of a difference, and how far a root may lie from the centre.
+_DIFFERENCE, _REACH = 1e-4, 2.0
 
 
 class Boxes(NamedTuple):
@@ -29,7 +29,8 @@ def subdivided(boxes: Boxes, examine: Callable[[Boxes], tuple[np.ndarray, np.nda
 
     `examine` says which boxes stay, and by what factor each of their sides is too long.
     """
-    finished = []
+    # A first look at whole ranges would rule nothing out.
+    finished, boxes = [], _cut(boxes, np.full(boxes.radius.shape, _FIRST_CUT))
     while len(boxes.label):
         if (limit := limit - len(boxes.label)) < 0:
             return None
@@ -53,10 +54,13 @@ def _cut(boxes: Boxes, excess: np.ndarray) -> Boxes:
     return parts
 
 
-def roots_in(boxes: Boxes, residual: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> tuple[Boxes, np.ndarray]:
+def roots_in(
+    boxes: Boxes, residual: Callable[[np.ndarray, np.ndarray], np.ndarray], tolerance: float
+) -> tuple[Boxes, np.ndarray]:
     """The boxes in or beside which `residual(label, x)` vanishes, each centred on its root; and the Jacobians there.
 
-    The residual must be close to linear within a box. Boxes that are neighbours can lead to the same root.
+    The residual must be close to linear within a box. Boxes that are neighbours can lead to the same root. A step
+    shorter than `tolerance`, in radii, is the last.
     """
     size = boxes.centre.shape[1]
     offsets = _DIFFERENCE * np.eye(size + 1, size, -1)
@@ -68,10 +72,12 @@ def roots_in(boxes: Boxes, residual: Callable[[np.ndarray, np.ndarray], np.ndarr
         radius = boxes.radius[rows]
         around = x[rows, None] + offsets * radius[:, None]
         values = residual(np.repeat(boxes.label[rows], size + 1), around.reshape(-1, size)).reshape(around.shape)
-        slopes = np.nan_to_num(values[:, 1:] - values[:, :1]).swapaxes(1, 2) / _DIFFERENCE
-        step = (np.linalg.pinv(slopes) @ values[:, 0, :, None])[:, :, 0]
+        slopes = (values[:, 1:] - values[:, :1]).swapaxes(1, 2) / _DIFFERENCE
+        # Where the residual is flat or has no value, the step leads out of the box.
+        slopes[~(np.abs(np.linalg.det(slopes)) > 0)] = 1e-30 * np.eye(size)
+        step = np.linalg.solve(slopes, values[:, 0, :, None])[:, :, 0]
         x[rows] -= step * radius
         jacobians[rows] = slopes / radius[:, None]
         has_root[rows] = (np.abs(x[rows] - boxes.centre[rows]) <= _REACH * radius).all(axis=1)
-        rows = rows[has_root[rows] & (np.abs(step).max(axis=1) > _CONVERGED)]
+        rows = rows[has_root[rows] & (np.abs(step).max(axis=1) > tolerance)]
     return boxes._replace(centre=x).at(has_root), jacobians[has_root]

@@ -86,15 +86,9 @@ class CompetingBasins:
         return bool((apart.max(axis=1) < _SAME_BASIN).any())
 
     def _admitted(self, tested: Basins, before: float) -> Mixture | None:
-        """A solution in which the test replica has a share: beside the others, or in the place of one of them."""
-        rows = list(range(len(tested.weights)))
-        for group in (tested, *(tested.at(rows[:k] + rows[k + 1 :]) for k in np.argsort(tested.weights[:-1]))):
-            others = group.weights[:-1]
-            for share in _SHARES if len(others) else [1]:
-                found = self._solved(group.with_shares([*(1 - share) * others / others.sum(), share]))
-                if found is not None and not self._ties(found.f, before):
-                    return found
-        return None
+        """A new solution in which the test replica has a share."""
+        solutions = filter(None, map(self._solved, _with_the_rival(tested)))
+        return next((found for found in solutions if not self._ties(found.f, before)), None)
 
     def lower_rival(self, found: Mixture) -> Basins | None:
         """The basins with a test replica after them that is lower than they are, if there is one."""
@@ -152,6 +146,19 @@ class CompetingBasins:
         # φ is stationary, so it changes by the square of the way that the averages still have to go.
         misfit = ((found.basins.averages - start.averages)[-1] / self._sizes)[[*self.energy.curved, -1]]
         return self._gap(found), self._gap(found) - 4 * misfit @ misfit, start
+
+
+def _with_the_rival(tested: Basins) -> Iterator[Basins]:
+    """Starts with the test replica beside the basins, and then in the place of each of them."""
+    rows = list(range(len(tested.weights)))
+    for group in (tested, *(tested.at(rows[:k] + rows[k + 1 :]) for k in np.argsort(tested.weights[:-1]))):
+        others = group.weights[:-1]
+        for share in _SHARES if len(others) else [1]:
+            yield group.with_shares([*(1 - share) * others / others.sum(), share])
+    # A single basin can also split into two, one towards the rival and one away from it.
+    for reach in (1, 2) if len(rows) == 2 else ():
+        parts = np.array([[1 - reach, reach], [1 + reach, -reach]])
+        yield Basins(parts @ tested.averages, parts @ tested.overlaps @ parts.T, np.full(2, 0.5))
 
 
 def _with_last(basins: Basins, test: Basins) -> Basins:

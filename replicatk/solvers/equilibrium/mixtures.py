@@ -104,8 +104,9 @@ class MixtureEquations:
         """Each basin adds the part of its field that the earlier ones leave open. A weak part needs few nodes."""
         if self.rule is None:
             return ((1, 0.0),) * len(basins.weights)
-        fields = np.abs(_cholesky(self._covariances(basins.overlaps)[1])).max(axis=0) * np.abs(self.table.spins).max()
-        return tuple(_nodes_for(self.rule, field / self.temperature, self.n) for field in fields)
+        factor = _cholesky(self._covariances(basins.overlaps)[1]) * np.abs(self.table.spins).max() / self.temperature
+        fields, tilts = np.abs(factor).max(axis=0), np.abs(self.n * basins.weights) @ np.abs(factor)
+        return tuple(_nodes_for(self.rule, field, tilt) for field, tilt in zip(fields, tilts, strict=True))
 
     @np.errstate(all="ignore")
     def __call__(self, basins: Basins, nodes: Nodes | None = None) -> Mixture:
@@ -206,15 +207,15 @@ def _with_derivatives(covariance: np.ndarray) -> np.ndarray:
     return np.array([covariance, slope, np.roll(powers * slope, -1), (powers - 1) * covariance])
 
 
-def _nodes_for(rule: Rule, field: float, n: float) -> tuple[int, float]:
+def _nodes_for(rule: Rule, field: float, tilt: float) -> tuple[int, float]:
     """For a Gaussian field of this strength, in units of T. The count is even where the nodes are evenly spaced."""
-    # A spin has its nearest pole at z = iπ/2·field, and the tilt varies as exp(n·field·z).
-    rate = 2 / np.pi * field * max(1, -n / 2)
+    # A spin has its nearest pole at z = iπ/2·field, and the tilt varies as exp(tilt·z).
+    rate = max(2 * field, tilt) / np.pi
     for count in range(2, FEW_NODES):  # Gauss and Hermite's rule then misses by about count!·rate^(2·count)
         if math.factorial(count) * rate ** (2 * count) < np.exp(-(np.pi**2) / rule.spacing):
             return count, 0.0
-    reach = rule.reach + min(-n * field, _MAX_SHIFT)
-    return max(2 * math.ceil(reach / rule.spacing * max(field, 0.7)), FEW_NODES), reach
+    reach = rule.reach + min(tilt, _MAX_SHIFT)
+    return max(2 * math.ceil(reach / rule.spacing * max(field, tilt / 2, 0.7)), FEW_NODES), reach
 
 
 @functools.lru_cache(maxsize=8)

@@ -18,6 +18,7 @@ from replicatk.solvers.equilibrium.competing_basins import TIE, CompetingBasins
 from replicatk.solvers.equilibrium.mixtures import SEARCH, STANDARD, STRICT, Basins, Mixture, MixtureEquations, Rule
 from replicatk.solvers.equilibrium.phase import Root
 from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.equilibrium.rotations import tilted_rotating
 from replicatk.solvers.equilibrium.worst_law import WorstLaw
 from replicatk.solvers.saddle.search import candidates, enough_roots
 from replicatk.solvers.saddle.site_energy import SiteEnergy
@@ -89,10 +90,20 @@ class Ranking:
     @functools.cached_property
     def equilibrium(self) -> "Root | Mixed | None":
         """With replica symmetry in each basin, whatever the replicon says. None if it is not found."""
+        if self._lies_on_a_ring():
+            return None
         if self.has_couplings and self._has_one_well():
             return self.tilted_roots[0]
         found = self._with_couplings() if self.has_couplings else WorstLaw(self.equations(SEARCH)).maximum()
         return None if found is None else self.phase(found)
+
+    def _lies_on_a_ring(self) -> bool:
+        """Rotations turn every root into a ring of wells. No tilt is set against all of them, or any finite number."""
+        ring = tilted_rotating(self.problem.hamiltonian)
+        solutions = (root.solution() for root in self.tilted_roots) if ring else ()
+        return bool(ring) and all(
+            "anomalous" in each.instabilities or any(abs(each[x.symbol]) > 1e-6 for x in ring) for each in solutions
+        )
 
     def _has_one_well(self) -> bool:
         """Only the couplings bend f in q_diag, and neither with the tilt nor without it do they make a second well."""
@@ -146,14 +157,14 @@ class Ranking:
         averages = [*(seen[x.key] for x in self.problem.hamiltonian.averages), seen["q_diag", None]]
         return Basins(np.array([averages]), np.array([[seen["q", None]]]), np.ones(1))
 
-    def phase(self, found: Mixture) -> "Root | Mixed | None":
-        """A single basin becomes a root of the derived equations. Of its images under a symmetry, the positive one."""
+    def phase(self, found: Mixture, may_turn: bool = True) -> "Root | Mixed | None":
+        """A single basin becomes a root of the derived equations. It `may_turn` into its positive mirror image."""
         if len(found.basins.weights) > 1:
             return Mixed(self, found) if self.values[T] else None
         system = self.problem.symmetric(self.values)
         p = system.row(self.values)
         (x,) = as_starts(system, self.energy, found.basins.averages, np.diag(found.basins.overlaps), p)
-        ordered = [k for k in system.columns.averages if abs(x[k]) > 1e-9][:_MAX_SIGNS]
+        ordered = [k for k in system.columns.averages if may_turn and abs(x[k]) > 1e-9][:_MAX_SIGNS]
         images = np.tile(x, (2 ** len(ordered), 1))
         images[:, ordered] *= np.reshape(list(itertools.product((1, -1), repeat=len(ordered))), (len(images), -1))
         roots, origins = system.roots(images, np.tile(p, (len(images), 1)), seeks_stable=False)
@@ -164,6 +175,13 @@ class Ranking:
             return None
         roots = roots.at(np.abs(roots.f - own[0]) <= 1e-13 * self.energy.scale)
         return Root(system, roots.at(np.lexsort(positive_first(roots.x))[:1]))
+
+
+def ranked_root(problem: Problem, values: Values) -> Root | None:
+    """The root that is the equilibrium at n < 0, where the basins can be ranked and a single one wins."""
+    if values[n] >= 0 or problem.target is not None or not (ranking := Ranking(problem, values)).applies:
+        return None
+    return ranking.equilibrium if isinstance(ranking.equilibrium, Root) else None
 
 
 def _higher(first: Mixture | None, second: Mixture | None) -> Mixture | None:

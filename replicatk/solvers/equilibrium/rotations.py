@@ -47,6 +47,15 @@ def _with_fewer_patterns(hamiltonian: Hamiltonian, named: int) -> Hamiltonian:
     return hamiltonian.changed(sites=replace(hamiltonian.sites, averages=kept), site_energy=energy)
 
 
+@functools.lru_cache(maxsize=64)
+def tilted_rotating(hamiltonian: Hamiltonian) -> list[SiteAverage]:
+    """The overlaps with patterns that the tilt can move, and that a rotation turns into one another."""
+    families = ([x for x in hamiltonian.averages if x.name == name] for name in _family_sizes(hamiltonian))
+    frozen = [entry for entry in hamiltonian.sites.disorder if entry.is_frozen]
+    rings = (_rotating(hamiltonian, family) for family in families if len(family) > 1)
+    return [x for ring in rings if len(ring) > 1 for x in ring if not x.function.has(*frozen)]
+
+
 def _family_sizes(hamiltonian: Hamiltonian) -> Counter[str]:
     return Counter(average.name for average in hamiltonian.averages if average.position is not None)
 

@@ -80,7 +80,9 @@ class SiteEnergy:
     def acts(self) -> np.ndarray:
         """For each average, whether it is curved or has a field at these values of the parameters."""
         fields = self.at_curved(np.zeros((1, len(self.curved))))[1][0]
-        return np.isin(np.arange(self.size), self.curved) | (fields != 0)
+        acts = fields != 0
+        acts[self.curved] = True
+        return acts
 
     @functools.cached_property
     def covariance(self) -> np.ndarray:

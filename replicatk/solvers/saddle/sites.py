@@ -69,12 +69,17 @@ def _table_code(theory: Theory) -> tuple[Function, Function]:
     return listing, Function.of([spin, *frozen, *tilted, *code.parameters], code.functions)
 
 
+@functools.lru_cache(maxsize=256)
+def _averages_with(theory: Theory, entry: Entry) -> tuple[list[int], bool]:
+    """The averages in which it stands, and whether they are all linear in it."""
+    functions = {k: function for k, function in enumerate(energy_code(theory).functions) if function.has(entry)}
+    return list(functions), not any(derivative(x, entry).has(entry) for x in functions.values())
+
+
 def _is_idle(energy: SiteEnergy, entry: Entry) -> bool:
     """Whether it stands only in averages that are linear in it, and on which the parameters put no field."""
-    functions = {k: function for k, function in enumerate(energy.code.functions) if function.has(entry)}
-    return not energy.acts[list(functions)].any() and not any(
-        derivative(x, entry).has(entry) for x in functions.values()
-    )
+    averages, are_linear = _averages_with(energy.theory, entry)
+    return are_linear and not energy.acts[averages].any()
 
 
 def site_table(energy: SiteEnergy, nodes: int, reach: float, left_out: Collection[Entry] = ()) -> SiteTable | None:
@@ -109,8 +114,8 @@ def site_table(energy: SiteEnergy, nodes: int, reach: float, left_out: Collectio
         functions=np.ascontiguousarray(functions.reshape(len(spins), -1, energy.size).swapaxes(1, 2)),
         spins=spins,
         prior=prior,
-        frozen=functools.reduce(np.kron, probabilities[: len(frozen)], np.ones(1)),
-        tilted=functools.reduce(np.kron, probabilities[len(frozen) :], np.ones(1)),
+        frozen=functools.reduce(np.multiply.outer, probabilities[: len(frozen)], np.ones(1)).ravel(),
+        tilted=functools.reduce(np.multiply.outer, probabilities[len(frozen) :], np.ones(1)).ravel(),
         is_exact=not (gaussians or left_out),
     )
 

@@ -52,6 +52,8 @@ class WellSearch:
     def __init__(self, energy: SiteEnergy, sites: ListedSites, margin: float) -> None:
         self.energy, self.sites, self.curved = energy, sites, energy.curved
         self.margin = margin + _NEGLIGIBLE * energy.scale
+        # In radii of a box. With a noise of a guessed strength the wells are only starts.
+        self._tolerance = 0.1 if sites.noise.any() else 1e-7
         low, high = (end[self.curved] for end in sites.ranges())
         self.middle, self.reach = (low + high) / 2, np.where(high > low, (high - low) / 2, 1)
         # For each ensemble, the lowest φ so far and the fields that gave it.
@@ -80,7 +82,7 @@ class WellSearch:
         whole = Boxes(labels, np.tile(self.middle, (len(labels), 1)), np.tile(self.reach, (len(labels), 1)))
         if (boxes := subdivided(whole, self._examine, int(_WORK / (self.sites.size + _OVERHEAD)))) is None:
             return None
-        roots, jacobians = roots_in(boxes, self._residual)
+        roots, jacobians = roots_in(boxes, self._residual, self._tolerance)
         found = self._measured(roots.label, self.energy.at_curved(roots.centre)[1])
         found.averages[:, self.curved] = roots.centre
         found.is_minimum[:] = np.linalg.eigvals(jacobians).real.min(axis=1) > -1e-3  # their differences are rough
@@ -143,7 +145,7 @@ class WellSearch:
         by_curvature = np.where(is_cause & matters, 2 * change.max(axis=1, keepdims=True) / (temperature + least), 0)
         excess = np.maximum(shares * _CELLS[len(self.curved)], np.maximum(by_fields, by_curvature))
         # Bounds that are far too wide say nothing of which side is to blame, so the longest is cut.
-        excess = np.minimum(np.nan_to_num(excess, nan=np.inf), shares / _SHORTEST)
+        excess = np.fmin(excess, shares / _SHORTEST)
         return excess * (1 - 1e-9)
 
     def _by_descent(self) -> Wells:
@@ -171,6 +173,10 @@ class WellSearch:
             np.isfinite(wells.free_energy) & (wells.free_energy <= self._lowest[wells.label] + self.margin)
         )
         wells = wells.at(np.argsort(wells.free_energy))
-        # A descent ends less exactly at its well than Newton's method does.
-        places = np.round(wells.averages[:, self.curved] / self.reach, 6 if self.is_exhaustive else 2) + 0.0
-        return wells.at(np.sort(np.unique(np.column_stack([wells.label, places]), axis=0, return_index=True)[1]))
+        # A descent ends less exactly at its well than Newton's method does, and that stops early with a noise.
+        digits = 2 if not self.is_exhaustive else 4 if self.sites.noise.any() else 6
+        places = np.round(wells.averages[:, self.curved] / self.reach, digits) + 0.0
+        firsts: dict[tuple[float, ...], int] = {}
+        for row, place in enumerate(np.column_stack([wells.label, places]).tolist()):
+            firsts.setdefault(tuple(place), row)
+        return wells.at(list(firsts.values()))

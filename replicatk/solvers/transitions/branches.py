@@ -12,13 +12,15 @@ from replicatk.numerics.axis import Axis
 from replicatk.numerics.continuation import Continuation, CrossingLost, Steps, joined
 from replicatk.numerics.equations import concatenated, largest
 from replicatk.solvers.saddle.existence import obstacle, obstructed
-from replicatk.solvers.saddle.search import by_row, physical
+from replicatk.solvers.saddle.search import by_row
 from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, System, positive_first
 from replicatk.solvers.saddle.target import Target
 from replicatk.solvers.transitions.coexistence import equal_free_energies
 
 # The roots for some rows of parameters, and the row of each.
 RootSearch = Callable[[np.ndarray, Target | None], tuple[Saddles, np.ndarray]]
+# Of all the roots for one row of parameters, the one that `rk.solve` returns.
+Physical = Callable[[Saddles], Saddles]
 # The values of s at which a line is searched. They are irregular, so that none sits on a transition at a round number.
 SAMPLE_PLACES = np.linspace(0, 1, 9) ** 1.0471
 # How far to either side of a crossing, in s, the phases are looked at. Close by, rounding may decide between them. Far
@@ -65,8 +67,11 @@ class Branches:
     Branches are picked up at a few places on each line, and then wherever one of them ends and another takes over.
     """
 
-    def __init__(self, system: System, axis: Axis, p: np.ndarray, target: Target | None, search: RootSearch) -> None:
+    def __init__(
+        self, system: System, axis: Axis, p: np.ndarray, target: Target | None, search: RootSearch, physical: Physical
+    ) -> None:
         self.system, self.axis, self.p, self.target, self._search = system, axis, p, target, search
+        self._physical = physical
         self.path = Continuation(system, axis)
         # The line and the row of parameters of each place where a stable branch could not be followed.
         self.lost: list[tuple[int, np.ndarray]] = []
@@ -224,7 +229,7 @@ class Branches:
             sides.append(points.at(np.arange(len(p))))
             for row, roots in enumerate(by_row(*self._search(p, None), len(p)) if len(p) else []):
                 if len(roots):
-                    sides[-1].table[row] = roots.table[physical(self.system, roots)]
+                    sides[-1].table[row] = self._physical(roots).table[0]
         return sides
 
     def _are_close(self, first: Saddles, second: Saddles, within: float = 0.1) -> np.ndarray:

@@ -15,6 +15,7 @@ from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.phase import SteppedPhase
 from replicatk.solvers.equilibrium.phases import Phases
 from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.equilibrium.ranking import ranked_root
 from replicatk.solvers.parisi.point import Point
 from replicatk.solvers.parisi.reports import padded, point_solution
 from replicatk.solvers.parisi.sequence import StepSequence
@@ -43,7 +44,7 @@ def _symmetric(problem: Problem, values: Values, measure: Callable[[Scan], Itera
     phases = Phases(replace(problem, breaks=None), values)
     if not (roots := phases.roots(values)):
         return Criterion(np.nan)
-    root = min(roots, key=lambda root: root.f)
+    root = ranked_root(problem, values) or min(roots, key=lambda root: root.f)
     point, own = phases.point(root), Criterion(max(root.points.replicon[0], -1) - _MARGINAL, root.solution)
     if own.value <= 0 or values[n] >= 1 or not point.landscape.tree.has_noise:
         return own

@@ -1,6 +1,7 @@
 """The transitions of one kind along some lines in parameter space, each by the method that suits the problem."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
+from replicatk.errors import InvalidInput, NoSolution, SearchWarning, UnsupportedModel
 from replicatk.language.symbols import T, n, parameters_of
 from replicatk.numerics.axis import Axis
 from replicatk.semantics import parameters
@@ -20,17 +21,21 @@ from replicatk.solvers.equilibrium.athermal import at_zero_temperature, is_ather
 from replicatk.solvers.equilibrium.phase import Root, SteppedPhase
 from replicatk.solvers.equilibrium.phases import Phases
 from replicatk.solvers.equilibrium.problem import Params, Problem
+from replicatk.solvers.equilibrium.ranking import ranked_root
 from replicatk.solvers.parisi.splitting import gains
 from replicatk.solvers.saddle.existence import obstacle
-from replicatk.solvers.saddle.search import find_roots
-from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, System, TreeSystem
+from replicatk.solvers.saddle.search import find_roots, physical
+from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, System, TreeSystem, described
 from replicatk.solvers.saddle.target import Target
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.transitions.branches import ON_BRANCHES, SAMPLE_PLACES, Branches
 from replicatk.solvers.transitions.criteria import CRITERIA, needs_steps, zeros
 from replicatk.solvers.transitions.phase_changes import changes_of_phase
+from replicatk.solvers.transitions.tilted import TiltedLine, tilted_line
 
 KINDS = tuple(ON_BRANCHES | CRITERIA)
+# As a share of the range: crossings that two methods find this close together are one.
+_SAME_PLACE = 1e-6
 
 
 def read_kind(kind: str) -> str:
@@ -60,6 +65,7 @@ class Lines:
         if self.symbol == T and self.low == 0:
             raise InvalidInput("T = 0 is a limit of its own, and no end of a range. Start `between` at a small T.")
         self._followed = functools.cache(self._follow)
+        self._tilted = functools.cache(self._tilted_line)
 
     def read(
         self, keywords: Mapping[str, float], params: Params, kinds: Sequence[str], *varied: sp.Symbol
@@ -89,11 +95,39 @@ class Lines:
         warmed = [k for k, values in enumerate(lines) if kind != "capacity" and is_athermal(problem, values)]
         lines = [{**values, T: 1.0} if k in warmed else values for k, values in enumerate(lines)]
         found, slack = list(self._found(problem, kind, lines)), 1e-9 * max(abs(self.low), abs(self.high))
+        if kind not in ("spinodal", "capacity") and any(values.get(n, self.low) < 0 for values in lines):
+            found = [x for k, values in enumerate(lines) for x in self._ranked(problem, kind, k, values, found)]
         return [
             x._replace(solution=functools.partial(_at_zero_temperature, x.solution)) if x.line in warmed else x
             for x in sorted(found, key=lambda x: x[:2])
             if self.low - slack <= x.value <= self.high + slack
         ]
+
+    def _tilted_line(self, problem: Problem, values: tuple[tuple[sp.Symbol, float], ...]) -> TiltedLine | None:
+        axis = Axis(0, self.low, self.high)
+        return tilted_line(problem, lambda x: {**dict(values), self.symbol: float(axis.value(x))}, SAMPLE_PLACES)
+
+    def _ranked(self, problem: Problem, kind: str, line: int, values: Values, found: list[Crossing]) -> list[Crossing]:
+        """At n < 0: those of a line that concern the equilibrium, and those that only its ranking shows."""
+        own, axis = [x for x in found if x.line == line], Axis(0, self.low, self.high)
+        if (tilted := self._tilted(problem, tuple(values.items()))) is None:
+            return own
+        kept = {}
+        for crossing, place in zip(own, axis.place_of(np.array([x.value for x in own])).tolist(), strict=True):
+            if not 0 <= place <= 1 or tilted.at(place)[n] >= 0 or tilted.confirms(place, crossing.solution()):
+                kept[place] = crossing
+        for change in tilted.changes:
+            if change.kind == kind and all(abs(change.place - place) > _SAME_PLACE for place in kept):
+                kept[change.place] = Crossing(line, float(axis.value(change.place)), change.solution)
+        if doubts := tilted.doubts(kind, list(kept)):
+            message = (
+                f"at {described(tilted.at(min(doubts)))} the equilibrium may be a mixture of basins whose {kind} "
+                "transitions cannot be computed. Narrow `between`, or pass `near=` for those of one basin."
+            )
+            if problem.breaks is None:
+                raise NoSolution(message)
+            warnings.warn(f"{message} That part of the line is left out.", SearchWarning, stacklevel=2)
+        return list(kept.values())
 
     def _capacity(self, lines: Sequence[Values]) -> tuple[Problem, str]:
         """Hard constraints run out of states, whatever else H holds. A memory's capacity is where retrieval ends."""
@@ -204,8 +238,13 @@ class Lines:
                 return _with_all_steps(replace(problem, target=target), system, p)
             return find_roots(system, p, target)
 
+        def solved(roots: Saddles) -> Saddles:
+            values = dict(zip(system.parameters, roots.p[0].tolist(), strict=True))
+            root = None if problem.breaks else ranked_root(problem, values)
+            return root.points if root and root.system is system else roots.at([physical(system, roots)])
+
         axis = self._axis(system.parameters.index(self.symbol))
-        return Branches(system, axis, np.array(p), problem.target, search)
+        return Branches(system, axis, np.array(p), problem.target, search, solved)
 
 
 def _solution(root: Root, other: Root | None) -> Solution:

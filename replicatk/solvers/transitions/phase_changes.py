@@ -1,4 +1,7 @@
-"""First-order transitions between phases that need not have the same number of steps."""
+"""First-order transitions between phases that need not have the same number of steps.
+
+The lowest f wins here. At n < 0, `tilted.py` decides which of them concern the equilibrium.
+"""
 
 import functools
 import itertools
@@ -14,9 +17,7 @@ from replicatk.solvers.equilibrium.phase import Phase
 from replicatk.solvers.equilibrium.phases import Phases
 from replicatk.solvers.equilibrium.problem import Problem
 from replicatk.solvers.solution import Solution
-
-# Phases are told apart if a site average or q_diag differs by this much of its range.
-_DIFFERENT = 0.03
+from replicatk.solvers.transitions.tilted import DIFFERENT
 
 
 class _PhasesAt:
@@ -48,7 +49,7 @@ def changes_of_phase(
     def jumps(low: float, high: float) -> Iterator[tuple[float, float]]:
         """Halve a stretch until it is no more than continuous, or both phases exist at both its ends."""
         ends = rough(low), rough(high)
-        if not all(end.phases for end in ends) or _apart(ends[0].marks[0], ends[1].marks[0]) < _DIFFERENT:
+        if not all(end.phases for end in ends) or _apart(ends[0].marks[0], ends[1].marks[0]) < DIFFERENT:
             return
         if ends[0].closest(ends[1].marks[0]) and ends[1].closest(ends[0].marks[0]):
             yield low, high

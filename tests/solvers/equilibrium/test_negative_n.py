@@ -99,7 +99,10 @@ def test_weak_couplings_change_little(drawn):
 @pytest.mark.slow
 def test_a_mixture_with_couplings_against_enumeration():
     """The shift of f with n, in which most of the finite size cancels. A single basin would give far more."""
-    H, point = hamiltonian(ISING), FERROMAGNET.parameters | {"c2": -0.75, "g": 0.5, "g3": 0, "h": 0, "T": 0.6, "n": -0.5}
+    H, point = (
+        hamiltonian(ISING),
+        FERROMAGNET.parameters | {"c2": -0.75, "g": 0.5, "g3": 0, "h": 0, "T": 0.6, "n": -0.5},
+    )
     mixture, single = rk.solve(H, **point), rk.solve(symmetric(H), near={"magnetization": 1}, **point)
     quenched = rk.solve(H, **point | {"n": 0})
     tilted, plain = (rk.enumerate_states(H, N=14, samples=3000, rng=1, **point | {"n": n})["f"] for n in (-0.5, 0))
