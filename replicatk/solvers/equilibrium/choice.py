@@ -41,7 +41,7 @@ def choose(problem: Problem, values: Values, tol: float) -> Choice:
     if not ranking.applies or (phases is not None and ranking.has_couplings and _has_glass(ranking, phases)):
         return Choice(_lowest(problem, values, phases), phases, is_unranked=True)
 
-    found = ranking.equilibrium
+    found = ranking.equilibrium if problem.breaks is None else ranking.root
     if isinstance(found, Root):
         if phases is None or not (ranking.has_couplings or problem.breaks):
             return Choice(found)
@@ -105,7 +105,7 @@ def _has_glass(ranking: Ranking, phases: Phases) -> bool:
     if not any(_is_glass_at_zero(root, phases) for root in ranking.quenched_roots if root.f < ceiling):
         return False
     # Steps only raise the f of a rival, so a symmetric basin that holds against symmetric rivals holds against all.
-    return not isinstance(ranking.equilibrium, Root) or _has_steps(phases.stepped(ranking.equilibrium))
+    return ranking.root is None or _has_steps(phases.stepped(ranking.root))
 
 
 def _mixes_a_glass(mixed: Mixed, phases: Phases) -> bool:

@@ -54,6 +54,11 @@ class CompetingBasins:
         self._outcomes += [(f, found) for f in passed]
         return found
 
+    def holding(self, basin: Basins) -> Mixture | None:
+        """A single basin, if it is the lowest under its own tilt."""
+        found = self.equations.solved(basin)
+        return found if found is not None and self.lower_rival(found) is None else None
+
     def followed_from_zero(self, quenched: Basins) -> Mixture | None:
         """From the lowest basin at n = 0. In small steps of n the rivals arrive one by one, and barely lower."""
         share, step, basins, found = 0.0, _FIRST_STEP, quenched, None
@@ -76,7 +81,7 @@ class CompetingBasins:
             if len(kept) == len(weights):
                 if weights.min() > 0:
                     return found
-                kept.remove(weights.argmin())
+                kept.remove(int(weights.argmin()))
             # A negative share moves the others, so they start again from where they were.
             start = start.at(kept).with_shares(start.weights[kept])
         return None

@@ -109,16 +109,42 @@ class Ranking:
         """Only the couplings bend f in q_diag, and neither with the tilt nor without it do they make a second well."""
         return not self.energy.curved and len(self.tilted_roots) == len(self.quenched_roots) == 1
 
-    def _with_couplings(self) -> Mixture | None:
-        """The couplings are tilted linearly, so f has one maximum over them. Over the sites it can have more."""
-        equations = self.equations(SEARCH)
-        tilted, quenched = ([self.basin(root) for root in some] for some in (self.tilted_roots, self.quenched_roots))
-        rivals, starts = CompetingBasins(equations, tilted + quenched), tilted[:1] + quenched[:1]
-        uncoupled = WorstLaw(self.equations(SEARCH, False)) if self.energy.curved and self._has_tilted_sites else None
-        if uncoupled is None or uncoupled.is_concave:
-            found = next(filter(None, map(rivals.settled, starts)), None)
-            return found or next(map(rivals.followed_from_zero, quenched), None)
+    @functools.cached_property
+    def root(self) -> Root | None:
+        """The equilibrium if it is a single basin. Where f has one maximum, no mixture need be found to tell."""
+        if not self.has_couplings or self._has_one_well() or self._lies_on_a_ring() or self._uncoupled is not None:
+            return self.equilibrium if isinstance(self.equilibrium, Root) else None
+        return next((root for root in self.tilted_roots if self._rivals.holding(self.basin(root))), None)
 
+    @functools.cached_property
+    def _rivals(self) -> CompetingBasins:
+        return CompetingBasins(self.equations(SEARCH), list(map(self.basin, self.tilted_roots + self.quenched_roots)))
+
+    @functools.cached_property
+    def _uncoupled(self) -> WorstLaw | None:
+        """The search without the couplings, if f can have several maxima. Over the couplings alone it has one."""
+        if not (self.energy.curved and self._has_tilted_sites):
+            return None
+        search = WorstLaw(self.equations(SEARCH, with_couplings=False))
+        return None if search.is_concave else search
+
+    def _with_couplings(self) -> Mixture | None:
+        rivals, starts = self._rivals, list(map(self.basin, self.tilted_roots[:1] + self.quenched_roots[:1]))
+        if self._uncoupled is None:
+            best, lower_bound = next(filter(None, map(rivals.settled, starts)), None), -np.inf
+        else:
+            best, lower_bound = self._from_maxima(self._uncoupled)
+            best = functools.reduce(_higher, map(rivals.settled, starts), best)
+            for root in self.tilted_roots[1:]:  # the couplings can make a maximum of their own
+                if best is None or root.f > best.f:
+                    best = _higher(best, rivals.holding(self.basin(root)))
+        if (best is None or best.f < lower_bound) and self.quenched_roots:
+            best = rivals.followed_from_zero(self.basin(self.quenched_roots[0]))
+        return best if best is not None and best.f >= lower_bound else None
+
+    def _from_maxima(self, uncoupled: WorstLaw) -> tuple[Mixture | None, float]:
+        """The highest solution that the maxima without couplings lead to, and a lower bound on f."""
+        rivals, equations = self._rivals, self._rivals.equations
         # The couplings can lower f by the annealed C/2T, and their tilt can raise it by |n| times that.
         annealed = np.polynomial.polynomial.polyval(np.max(equations.table.spins**2), self.energy.covariance)
         annealed /= 2 * self.values[T]
@@ -128,21 +154,11 @@ class Ranking:
             if best is not None and top.f - self.values[n] * annealed < best.f:
                 break
             # Any one law of the site disorder gives a lower bound on f.
-            frozen = CompetingBasins(equations.with_frozen(top.law), tilted + quenched).settled(
-                top.basins.at([0]).with_shares([1])
-            )
+            at_this_law = CompetingBasins(equations.with_frozen(top.law), rivals.seeds)
+            frozen = at_this_law.settled(top.basins.at([0]).with_shares([1]))
             lower_bound = max(lower_bound, top.f - annealed if frozen is None else frozen.f - uncoupled.cost(top.law))
             best = _higher(best, rivals.settled(top.basins) or (frozen and rivals.settled(frozen.basins)))
-        for start in starts:
-            best = _higher(best, rivals.settled(start))
-        for start in tilted[1:]:  # the couplings can make a maximum of their own
-            alone = equations.solved(start)
-            if alone is not None and _higher(best, alone) is alone and rivals.lower_rival(alone) is None:
-                best = alone
-        lower_bound -= TIE * self.energy.scale
-        if best is None or best.f < lower_bound:
-            best = next(map(rivals.followed_from_zero, quenched), None)
-        return best if best is not None and best.f >= lower_bound else None
+        return best, lower_bound - TIE * self.energy.scale
 
     def refusal(self, is_glass: bool = False) -> NoSolution:
         reason = "one of them is a glass, for which that is not computed" if is_glass else "that mixture was not found"
@@ -181,7 +197,7 @@ def ranked_root(problem: Problem, values: Values) -> Root | None:
     """The root that is the equilibrium at n < 0, where the basins can be ranked and a single one wins."""
     if values[n] >= 0 or problem.target is not None or not (ranking := Ranking(problem, values)).applies:
         return None
-    return ranking.equilibrium if isinstance(ranking.equilibrium, Root) else None
+    return ranking.root
 
 
 def _higher(first: Mixture | None, second: Mixture | None) -> Mixture | None:

@@ -55,7 +55,7 @@ class _State(NamedTuple):
     is_known: bool = True
 
     @property
-    def count(self) -> int:
+    def basin_count(self) -> int:
         return 1 if self.found is None else len(self.found.basins.weights)
 
 
@@ -104,7 +104,7 @@ class TiltedLine:
         self._unknown += [side for side, state in zip(sides, states, strict=True) if not state.is_known]
         allowed = _ROUGH_F * self._ranking(sides[0]).energy.scale
         # Without a stable root there is nothing to compare with, and the f of the state is NaN.
-        return all(x.is_known and x.count == 1 and not abs(x.f - solution.f) > allowed for x in states)
+        return all(x.is_known and x.basin_count == 1 and not abs(x.f - solution.f) > allowed for x in states)
 
     def _find_state(self, place: float) -> _State:
         ranking = self._ranking(place)
@@ -149,7 +149,7 @@ class TiltedLine:
         self._note(low, high)
         if first.mark is None or last.mark is None:
             return
-        is_close = first.count == last.count and np.abs(first.mark - last.mark).max(initial=0) < DIFFERENT
+        is_close = first.basin_count == last.basin_count and np.abs(first.mark - last.mark).max(initial=0) < DIFFERENT
         # The search can fail right beside a transition, so there are other places to cut at.
         cuts = [low + share * (high - low) for share in (0.5, 0.3, 0.7)]
         if first.found is not None and last.found is not None:
@@ -168,11 +168,11 @@ class TiltedLine:
                 if change is not None and low + _SHORTEST / 4 < change.place < high - _SHORTEST / 4:
                     cuts, is_close = [change.place, *cuts], False  # another phase lies there, however narrow it is
         elif first.found is not last.found:  # only one of the two has been ranked, and their marks differ in kind
-            is_close = first.count == last.count
+            is_close = first.basin_count == last.basin_count
         if is_close:
             return
         if high - low < _SHORTEST:
-            (self._jumps if first.count == last.count == 1 else self._unknown).append(low)
+            (self._jumps if first.basin_count == last.basin_count == 1 else self._unknown).append(low)
             return
         cut = next((place for place in cuts if self._state(place).is_known), cuts[0])
         yield from self._between(low, cut)
@@ -183,7 +183,7 @@ class TiltedLine:
             state = self._state(place)
             if not state.is_known:
                 self._unknown.append(place)
-            elif state.found is not None and state.count > 1:
+            elif state.found is not None and state.basin_count > 1:
                 self._mixed.append(place)
                 self._glassy += [place] if state.found.replicon < 0 else []
 
@@ -201,7 +201,7 @@ class TiltedLine:
     def _arrives(self, start: Mixture, place: float) -> bool:
         """Whether it is the equilibrium at that place, once it is continued there."""
         found, state = self._tried(start, place), self._state(place)
-        if found is None or len(found.basins.weights) != state.count or found.basins.weights.min() <= 0:
+        if found is None or len(found.basins.weights) != state.basin_count or found.basins.weights.min() <= 0:
             return False
         return abs(found.f - state.f) < self._tie(place)
 

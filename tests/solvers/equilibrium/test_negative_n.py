@@ -7,8 +7,8 @@ from scipy.special import gammaln, logsumexp, softmax
 
 import replicatk as rk
 from replicatk import N
-from tests.random_couplings import hamiltonian
-from tests.random_statics import HAMILTONIANS, NAMES, Drawn, draw, large_deviations
+from tests.random_couplings import bounds_at_negative_n, draw_coupled, hamiltonian, symmetric_f
+from tests.random_statics import HAMILTONIANS, NAMES, Drawn, large_deviations
 from tests.statics import symmetric
 
 ISING, THREE = (-1, 1), (-1, 0, 1)
@@ -119,16 +119,33 @@ def test_the_energy_of_a_mixture_with_couplings_is_the_slope_of_its_free_energy(
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", [4, 5])
-def test_f_with_couplings_never_rises_with_n(seed):
-    drawn = draw(seed)
-    f = [solved(drawn, g=0.3, T=0.6, n=n).f for n in (-2, -1, -0.3, 0, 0.5)]
+@pytest.mark.parametrize("seed", [8, 23, 35, 36, 38, 56])
+def test_a_sample_of_the_campaign_with_couplings(seed):
+    """In 36 and 38 a single basin holds under its own tilt, but a mixture is higher. In 35 the tilt is strong."""
+    drawn, f = draw_coupled(seed), []
+    for n in (-2, -0.5, 0, 1, 2):
+        f.append(rk.solve(hamiltonian(drawn.spins), **drawn.parameters | {"n": n}).f)
+        lower, upper = bounds_at_negative_n(drawn, n) if n < 0 else [symmetric_f(drawn, n)] * 2
+        assert lower - 1e-7 < f[-1] < upper + 1e-7
     assert (np.diff(f) < 1e-9).all()
+
+
+@pytest.mark.parametrize("steps", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_an_ansatz_marks_its_root_where_the_equilibrium_is_a_mixture(steps, tmp_path):
+    ansatz = rk.replicate(HAMILTONIANS[ISING]).ansatz(steps)
+    single = rk.solve(ansatz, **FERROMAGNET.parameters)
+    assert single.f > large_deviations(FERROMAGNET) + 0.01
+    assert (single.stable, single.instabilities) == (False, ["undercut"])
+    rk.save(single, tmp_path / "single.nc")
+    assert not rk.load(tmp_path / "single.nc").stable
+    assert rk.solve(ansatz, near={"magnetization": 1}, **FERROMAGNET.parameters).stable
+    assert rk.solve(ansatz, **CUBIC.parameters).f == pytest.approx(large_deviations(CUBIC), abs=1e-9)
 
 
 def test_one_of_many_patterns_is_no_equilibrium():
     with pytest.raises(rk.NoSolution, match="retrieves a pattern"):
         rk.solve(rk.models.hopfield(), T=0.4, alpha=0.01, n=-1)
+    assert not rk.solve(symmetric(rk.models.hopfield()), T=0.4, alpha=0.01, n=-1).stable
 
 
 def test_a_mixture_at_zero_temperature_is_refused():

@@ -222,7 +222,8 @@ def test_a_branch_that_cannot_be_followed_is_reported(monkeypatch):
 def test_a_branch_that_runs_into_the_edge_of_f_has_no_spinodal_there():
     """At n = −1 the symmetric spin glass reaches C = 1 at T = ½, and appears at T = 1 + √α."""
     loads = np.array([0.02, 0.5])
-    diagram = rk.phase_diagram(hopfield, vary="T", between=(0.005, 2), along={"alpha": loads}, n=-1)
+    with pytest.warns(rk.SearchWarning, match="mixture"):  # of the patterns, where one can be retrieved
+        diagram = rk.phase_diagram(hopfield, vary="T", between=(0.005, 2), along={"alpha": loads}, n=-1)
     np.testing.assert_allclose(diagram["continuous"].values.ravel(), 1 + np.sqrt(loads), atol=1e-7)
     assert (abs(diagram["spinodal"] - 0.5) > 0.2).all()
 
