@@ -68,7 +68,7 @@ def _lowest(function, grid, values):
     dips = np.flatnonzero((values <= padded[:-2]) & (values <= padded[2:]))
     best = np.inf
     # Where the spins are saturated, rounding makes many dips of one height.
-    for k in dips[np.unique(values[dips].round(12), return_index=True)[1][:3]]:
+    for k in dips[np.unique(values[dips].round(9), return_index=True)[1][:4]]:
         if values[k] < values.min() + 0.01:
             # From the lower end, since SciPy's tolerance is relative to x.
             low, width = grid[max(k - 1, 0)], grid[min(k + 1, len(grid) - 1)] - grid[max(k - 1, 0)]

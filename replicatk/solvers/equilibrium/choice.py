@@ -65,7 +65,7 @@ def reported(problem: Problem, values: Values, choice: Choice, digits: int | Non
         if doubt is not None and problem.breaks is None:
             raise NoSolution(f"at {described(values)} {doubt} Pass `near=` for the solution in one basin.")
         is_undercut = doubt is not None
-    if is_undercut:
+    if is_undercut and "anomalous" not in solution.instabilities:  # that says the same of a basin close by
         return replace(solution, values={**solution.values, UNDERCUT: 1.0}, errors={**solution.errors, UNDERCUT: 0.0})
     if problem.breaks is None and (among is not None or problem.has_no_steps(values)):
         check_equilibrium(problem, values, solution)

@@ -29,6 +29,8 @@ _SOLVED = 1e-8
 _MAX_TERMS = 2e7
 # The tilt moves the Gaussian fields until they cancel the mean field, which is rarely more deviations than this.
 _MAX_SHIFT = 6.0
+# A share that no finer quadrature would make positive.
+_CLEARLY_NEGATIVE = -0.05
 
 
 class Rule(NamedTuple):
@@ -160,7 +162,8 @@ class MixtureEquations:
         nodes = self._nodes(start)
         while (found := self._on_nodes(nodes, start, moves, shares)) is not None:
             enough = tuple(map(max, nodes, self._nodes(found.basins)))
-            if [count for count, _ in enough] == [count for count, _ in nodes]:
+            is_resolved = [count for count, _ in enough] == [count for count, _ in nodes]
+            if is_resolved or found.basins.weights.min() < _CLEARLY_NEGATIVE:
                 break
             nodes, start = enough, found.basins
         return found
