@@ -19,8 +19,6 @@ _CLOSE, _ROUGH_TIE = 0.03, 1e-3
 # Wells that are less than this share of the range apart lead a test replica to the same basin. The wells of a
 # polynomial are wider, and so are those of q_diag where it stands in the couplings only.
 _SAME_WELL, _SAME_WIDE_WELL, _SAME_DIAGONAL = 0.02, 0.08, 0.2
-# Solved basins that are less than this share of the range apart are one.
-_SAME_BASIN = 1e-3
 # The shares with which a rival starts in a mixture, and how many rivals may come in one after the other.
 _SHARES, _MAX_RIVALS = (0.05, 0.4), 6
 # As n is lowered from 0: the first step as a share of n, and the shortest.
@@ -77,7 +75,7 @@ class CompetingBasins:
         """Without the basins whose share turns negative, and without those that merge."""
         while (found := self.equations.tied(start)) is not None:
             weights = found.basins.weights
-            kept = [k for k in range(len(weights)) if not self._repeats(found.basins, k)]
+            kept = [k for k in range(len(weights)) if k not in self.equations.repeated(found.basins)]
             if len(kept) == len(weights):
                 if weights.min() > 0:
                     return found
@@ -85,10 +83,6 @@ class CompetingBasins:
             # A negative share moves the others, so they start again from where they were.
             start = start.at(kept).with_shares(start.weights[kept])
         return None
-
-    def _repeats(self, basins: Basins, row: int) -> bool:
-        apart = np.abs(basins.averages[:row] - basins.averages[row]) / self._sizes
-        return bool((apart.max(axis=1) < _SAME_BASIN).any())
 
     def _admitted(self, tested: Basins, before: float) -> Mixture | None:
         """A new solution in which the test replica has a share."""
@@ -100,7 +94,11 @@ class CompetingBasins:
         placed = sorted((self._placed(found.basins, seed) for seed in self._starts(found)), key=lambda x: x[0])
         for start in (start for _, low_estimate, start in placed if low_estimate < _CLOSE):
             test = self._rough.tested(start)
-            if test is None or self._gap(test) > _ROUGH_TIE or self._repeats(test.basins, len(found.basins.weights)):
+            if (
+                test is None
+                or self._gap(test) > _ROUGH_TIE
+                or len(found.basins.weights) in self.equations.repeated(test.basins)
+            ):
                 continue
             if self._gap(test) > -_ROUGH_TIE:
                 test = self.equations.tested(_with_last(found.basins, test.basins)) or test

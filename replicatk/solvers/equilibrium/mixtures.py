@@ -29,6 +29,8 @@ _SOLVED = 1e-8
 _MAX_TERMS = 2e7
 # The tilt moves the Gaussian fields until they cancel the mean field, which is rarely more deviations than this.
 _MAX_SHIFT = 6.0
+# Solved basins that are less than this share of the range apart are one.
+_SAME_BASIN = 1e-3
 # A share that no finer quadrature would make positive.
 _CLEARLY_NEGATIVE = -0.05
 
@@ -143,6 +145,11 @@ class MixtureEquations:
             replicon=(1 - bend * ((response * flat) @ response.T)).min(),
             law=law.sum(axis=1).reshape(table.law.shape),
         )
+
+    def repeated(self, basins: Basins) -> list[int]:
+        """The rows of the basins that are the same as an earlier one."""
+        places = basins.averages / self._sizes
+        return [k for k, x in enumerate(places) if (np.abs(places[:k] - x).max(axis=1) < _SAME_BASIN).any()]
 
     def solved(self, start: Basins) -> Mixture | None:
         """The solution close to a start, with positive shares that make its basins tie, or None if none is found."""

@@ -113,6 +113,8 @@ class TiltedLine:
             if not (ranking.applies and ranking.values[T] and (ranking.tilted_roots or not ranking.has_couplings)):
                 return self._unranked(self._symmetric, place)
             phase = ranking.equilibrium
+            if isinstance(phase, Root) and "anomalous" in phase.solution().instabilities:
+                return _UNKNOWN  # it has split, but gains too little by that for the search to see
             start = None if phase is None else ranking.basin(phase) if isinstance(phase, Root) else phase.found.basins
             found = None if start is None else ranking.equations(STANDARD).solved(start)
         except UnsupportedModel:  # f does not exist on this part of the line
@@ -191,7 +193,10 @@ class TiltedLine:
         return _SAME_F * self._ranking(place).energy.scale
 
     def _tried(self, found: Mixture, place: float) -> Mixture | None:
-        return self._ranking(place).equations(STANDARD).tied(found.basins)
+        """None also if two basins merge on the way, since they then tie at any shares."""
+        equations = self._ranking(place).equations(STANDARD)
+        there = equations.tied(found.basins)
+        return None if there is None or equations.repeated(there.basins) else there
 
     def _continued(self, found: Mixture, place: float) -> Mixture:
         if (there := self._tried(found, place)) is None:

@@ -56,6 +56,7 @@ def test_a_paramagnet_splits_where_it_would_without_the_tilt(g):
     )
     if g == 0:
         assert found.parameters["T"] == pytest.approx(brentq(lambda T: np.cosh(0.3 / T) ** -2 - T, 0.6, 1.3), abs=1e-8)
+    assert found.parameters["T"] == pytest.approx(1 - found.q, abs=1e-8)
     below, above = (
         rk.solve(hamiltonian(ISING), **found.parameters | {"T": found.parameters["T"] + x}) for x in (-3e-3, 3e-3)
     )
@@ -83,3 +84,12 @@ def test_what_cannot_be_ranked_is_refused_or_left_out():
     sphere = rk.Hamiltonian(-(s.sum() ** 2) / (2 * rk.N) - 0.3 * eta @ s)
     with pytest.raises(rk.NoSolution, match="mixture"):
         rk.transition(sphere, "continuous", vary="T", between=(0.2, 1.5), n=-1)
+
+
+@pytest.mark.slow
+def test_basins_that_merge_beyond_a_split_give_no_second_onset():
+    """With Gaussian fields and couplings, one replica orders where J0 (1 − q)/T = 1."""
+    found = rk.transition(
+        rk.models.random_field_sk(), "continuous", vary="T", between=(0.9, 2.5), J0=2, h=0, sigma=0.4, n=-1
+    )
+    assert found.parameters["T"] == pytest.approx(2 * (1 - found.q), abs=1e-8)
