@@ -6,6 +6,7 @@ from replicatk import models, verify
 from replicatk.analysis.comparison import compare
 from replicatk.analysis.cycles import cycle
 from replicatk.analysis.files import load, save
+from replicatk.analysis.lyapunov import lyapunov
 from replicatk.analysis.sweeps.sweep import sweep
 from replicatk.analysis.two_times import plot_two_times
 from replicatk.codegen.generate import generate
@@ -49,6 +50,9 @@ from replicatk.simulation.disorder import draw_disorder
 from replicatk.simulation.equilibrium.enumeration import enumerate_states
 from replicatk.simulation.equilibrium.monte_carlo import monte_carlo
 from replicatk.simulation.simulate import simulate
+from replicatk.solvers.attractors.cycles import limit_cycle
+from replicatk.solvers.attractors.diagram import bifurcation_diagram
+from replicatk.solvers.attractors.fixed_points import fixed_points
 from replicatk.solvers.equilibrium.solve import branches, solve
 from replicatk.solvers.trajectory.evolve import evolve
 from replicatk.solvers.transitions.diagram import phase_diagram
@@ -90,6 +94,7 @@ __all__ = [
     "UnsupportedModel",
     "Vector",
     "average",
+    "bifurcation_diagram",
     "branches",
     "compare",
     "correlation",
@@ -99,11 +104,14 @@ __all__ = [
     "draw_disorder",
     "enumerate_states",
     "evolve",
+    "fixed_points",
     "generate",
     "grad",
     "hierarchy",
     "interpolate",
+    "limit_cycle",
     "load",
+    "lyapunov",
     "mean_field",
     "models",
     "monte_carlo",

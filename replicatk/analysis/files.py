@@ -24,11 +24,13 @@ from replicatk.results.disk import as_path
 from replicatk.results.gathering import gathered, is_gap, scattered
 from replicatk.results.parts import joined, part
 from replicatk.results.values import only_entry
+from replicatk.solvers.attractors.results import BifurcationDiagram, FixedPoint, LimitCycle
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.transitions.diagram import PhaseDiagram
 
 _RESULTS = (Solution, LandauSolution, PhaseDiagram, Comparison, EquilibriumComparison, Cycle)
-_KINDS: dict[Any, type[netcdf.Result]] = {kind.tag: kind for kind in _RESULTS}
+_ATTRACTORS = (FixedPoint, LimitCycle, BifurcationDiagram)
+_KINDS: dict[Any, type[netcdf.Result]] = {kind.tag: kind for kind in (*_RESULTS, *_ATTRACTORS)}
 # Marks a dataset whose own attributes would be taken for those of another kind of result.
 _AS_IT_IS = "is_dataset"
 

@@ -221,6 +221,11 @@ class SpinFlow(Printable):
         return replace(others, hidden=(*overlaps, *others.hidden), update=update)
 
     @property
+    def overlap_rates(self) -> tuple[dict[Inner, sp.Expr], sp.Symbol, sp.Expr]:
+        """The rate of each inner product over N as it is printed, and the Gaussian part's spread with its variance."""
+        return self._rates, self._field.spread, self._field.variance
+
+    @property
     def variables(self) -> list[sp.Expr]:
         """What the state of the generated code holds."""
         return [*map(self._shown, (p / N for p in self._products)), *self._spins.scalar_variables]

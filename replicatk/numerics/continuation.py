@@ -210,6 +210,13 @@ class Continuation(Generic[Kind]):
 
     def zeros(self, steps: Steps[Kind], measure: Callable[[Kind], np.ndarray]) -> tuple[Kind, np.ndarray]:
         """Where `measure` changes sign within a step, and the row of that step."""
+        found, rows, is_located = self.located(steps, measure)
+        for lost in rows[~is_located]:
+            raise CrossingLost(steps.start.p[lost])
+        return found, rows
+
+    def located(self, steps: Steps[Kind], measure: Callable[[Kind], np.ndarray]) -> tuple[Kind, np.ndarray, np.ndarray]:
+        """The same, and which of those zeros could be located."""
         before, after = measure(steps.start), measure(steps.end)
         # A measure that only touches zero from below, or stays there, has no crossing.
         rows = np.flatnonzero((before > _POSITIVE) != (after > _POSITIVE))
@@ -226,6 +233,4 @@ class Continuation(Generic[Kind]):
             converged |= largest(points.residual) < 1e4 * self.equations.rounding
             return np.where(converged, measure(points), np.nan)
 
-        for lost in np.flatnonzero(~bracketed(at_fraction, before[rows], after[rows])):
-            raise CrossingLost(steps.start.p[lost])
-        return found, rows
+        return found, rows, bracketed(at_fraction, before[rows], after[rows])

@@ -156,6 +156,17 @@ def checked(symbol: sp.Symbol, value: Any) -> float:
     return number
 
 
+def varied(symbols: Collection[sp.Symbol], vary: sp.Symbol | str, between: Any) -> tuple[sp.Symbol, float, float]:
+    """The parameter that `vary` names, and the lower and the upper end of its range."""
+    (symbol,) = match(symbols, {}, {vary: None})
+    check_bare_numbers(between, "`between`")
+    ends = np.array(between, dtype=object)
+    if ends.shape != (2,) or ends[0] == ends[1]:
+        raise InvalidInput(f"`between` must be two different values of `{symbol}`, not {between!r}.")
+    low, high = sorted(checked(symbol, end) for end in ends)
+    return symbol, low, high
+
+
 _exact_decimal = functools.lru_cache(maxsize=1024)(exact_decimal)
 
 

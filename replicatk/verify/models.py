@@ -15,7 +15,7 @@ from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.model import Dynamics
 from replicatk.semantics.parameters import match, whole_number
 from replicatk.semantics.spin_dynamics import SpinDynamics
-from replicatk.verify.dynamics import closure_checks, code_checks, hierarchy_checks, spin_checks
+from replicatk.verify.dynamics import closure_checks, code_checks, hierarchy_checks, spin_checks, tangent_checks
 from replicatk.verify.evaluation.arithmetic import Decimals
 from replicatk.verify.evaluation.explicit import Undefined
 from replicatk.verify.examples.example import fixed_values
@@ -34,6 +34,8 @@ _HIERARCHY = (
 )
 _CODE: Sequence[tuple[str, Any]] = (
     ("kernels", code_checks.kernels),
+    ("Jacobian", tangent_checks.jacobian),
+    ("tangent dynamics", tangent_checks.tangent),
     *((f"{name} backend", functools.partial(code_checks.backend, name)) for name in ("numpy", "numba", "cupy")),
 )
 _STATICS: Sequence[tuple[str, Any]] = (

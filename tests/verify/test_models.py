@@ -178,7 +178,8 @@ def test_the_gpu_backend_is_checked_where_there_is_one(cupy):
 @pytest.mark.parametrize("temperature", [0, 0.1, 0.5])
 @pytest.mark.parametrize("name", ["sherrington_kirkpatrick", "hopfield", "nonreciprocal_hopfield"])
 def test_a_low_temperature_raises_no_false_alarm(name, temperature):
-    idle = {"kernels", "cupy backend"} | ({"two-step ansatz"} if name == "hopfield" else set())
+    idle = {"kernels", "cupy backend", "tangent dynamics"} | ({"Jacobian"} if temperature == 0 else set())
+    idle |= {"two-step ansatz"} if name == "hopfield" else set()
     assert set(rk.verify.model(CATALOGUE[name](), T=temperature).skipped) <= idle
 
 

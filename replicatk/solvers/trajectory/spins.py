@@ -62,7 +62,7 @@ def _derived(plan: Plan, model: SpinDynamics, prior: Pairs) -> _Equations:
     return _Equations(theory, observed, theory.undecided(), *theory.at_start(plan.start[model.spins]))
 
 
-def _check_decided(shares: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]) -> None:
+def check_decided(shares: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]) -> None:
     if not shares:
         return
     arrays = enumerated(shares, values, 1)
@@ -82,7 +82,7 @@ def spin_problem(run: Run, model: SpinDynamics, backend: str) -> Problem:
     else:
         kernel = adaptive_kernel(system, observed, backend)
     values = with_present_weights(system.memories, run.values)
-    _check_decided(undecided, values)
+    check_decided(undecided, values)
 
     arrays = enumerated([*overlaps, *spins], values, 1)
     at_start = {**values, N: len(arrays[WEIGHT])}

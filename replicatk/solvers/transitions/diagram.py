@@ -1,7 +1,7 @@
 """`rk.phase_diagram`."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,14 +13,20 @@ from numpy.typing import ArrayLike
 from replicatk.errors import InvalidInput
 from replicatk.plotting.phases import plot_lines
 from replicatk.results.netcdf import Result
-from replicatk.results.provenance import provenance
+from replicatk.results.provenance import provenance, with_versions
 from replicatk.runtime.progress import progress_bar
 from replicatk.semantics import parameters as arguments
 from replicatk.semantics.arrays import as_array
-from replicatk.solvers.equilibrium.problem import Model, Params, Problem, pose
+from replicatk.solvers.attractors import bifurcations
+from replicatk.solvers.attractors.problem import MOTIONS, Initial, Question
+from replicatk.solvers.equilibrium.problem import Model, Params, pose
 from replicatk.solvers.equilibrium.units import EnergyUnit
 from replicatk.solvers.saddle.target import Near
+from replicatk.solvers.trajectory.evolve import Theory
 from replicatk.solvers.transitions.lines import KINDS, Crossing, Lines, read_kind
+from replicatk.solvers.transitions.transition import refuse_start
+
+Crossings = Sequence[Crossing] | Sequence[bifurcations.Crossing]
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,61 +62,89 @@ class PhaseDiagram(Result):
 
 
 def phase_diagram(
-    ansatz: Model,
-    kinds: Sequence[str] | str = KINDS[:4],
+    ansatz: Model | Theory,
+    kinds: Sequence[str] | str | None = None,
     *,
     vary: sp.Symbol | str,
     between: Sequence[float],
     along: Mapping[sp.Symbol | str, ArrayLike],
     near: Near | None = None,
+    initial: Initial | None = None,
     progress: bool | None = None,
     params: Params = None,
     **parameters: float,
 ) -> PhaseDiagram:
-    """Every transition of these kinds as `vary` runs over `between`, for each value in `along={"T": values}`."""
+    """Every transition of these kinds as `vary` runs over `between`, for each value in `along={"T": values}`.
+
+    The kinds are those of `rk.transition`. For a motion the default is all that apply to it.
+    """
+    kinds = [kinds] if isinstance(kinds, str) else kinds
+    found: dict[str, Crossings] = {}
+    if isinstance(ansatz, MOTIONS):
+        question = Question(ansatz, "`rk.phase_diagram`", initial)
+        symbol = arguments.varied(question.parameters, vary, between)[0]
+        second, grid = _second_axis(question.parameters, along, symbol, kinds or bifurcations.KINDS)
+        motion = bifurcations.MotionLines(question, vary, between, {second: grid}, near, parameters, params)
+        kinds = motion.default_kinds() if kinds is None else kinds
+        for kind in kinds:
+            motion.check_kind(kind)
+        with progress_bar(len(kinds), "phase diagram", progress) as bar:
+            for kind in kinds:
+                found[kind] = motion.crossings(kind)
+                bar.update()
+        attributes = {**motion.problem.attributes, **with_versions(motion.values), "method": "attractors at N = ∞"}
+        return _diagram(found, symbol, second, grid, near, attributes)
+
+    refuse_start(initial)
     lines = Lines(problem := pose(ansatz, near), vary, between)
-    kinds = [read_kind(kind) for kind in ([kinds] if isinstance(kinds, str) else kinds)]
-    second, grid = _second_axis(problem, along, lines.symbol)
-    if second.name in (*kinds, "crossing"):
-        raise InvalidInput(f"the data of a phase diagram uses the name `{second}` itself. Rename that parameter.")
+    kinds = [read_kind(kind) for kind in (KINDS[:4] if kinds is None else kinds)]
+    second, grid = _second_axis(problem.parameters, along, lines.symbol, kinds)
     values = lines.read(parameters, params, kinds, second)
     largest = {lines.symbol: max(lines.low, lines.high, key=abs), second: max(grid, key=abs)}
-    unit, found = EnergyUnit.of(problem, values | largest), {}
+    unit = EnergyUnit.of(problem, values | largest)
     scaled = Lines(unit.scaled, vary, [unit.inside(lines.symbol, end) for end in (lines.low, lines.high)])
     with unit.named_in_errors(), progress_bar(len(kinds), "phase diagram", progress) as bar:
         for kind in kinds:
             crossings = scaled.crossings(kind, [unit.values(values | {second: value}) for value in grid])
             found[kind] = [x._replace(value=unit.outside(lines.symbol, x.value)) for x in crossings]
             bar.update()
+    attributes = provenance(problem.hamiltonian, [problem.hamiltonian.expr], values)
+    attributes["method"] = f"solutions with {len(problem.breaks or ())} steps of replica symmetry breaking"
+    return _diagram(found, lines.symbol, second, grid, near, attributes)
+
+
+def _diagram(
+    found: Mapping[str, Crossings],
+    varied: sp.Symbol,
+    second: sp.Symbol,
+    grid: Sequence[float],
+    near: Near | None,
+    attributes: Mapping[str, Any],
+) -> PhaseDiagram:
     width = max(Counter((kind, x.line) for kind, own in found.items() for x in own).values(), default=1)
     data = xr.Dataset(
         {kind: ((second.name, "crossing"), _table(own, len(grid), width)) for kind, own in found.items()},
         {second.name: grid},
-        {
-            **provenance(problem.hamiltonian, [problem.hamiltonian.expr], values),
-            "vary": lines.symbol.name,
-            "along": second.name,
-            "near": str(near or ""),
-            "method": f"solutions with {len(problem.breaks or ())} steps of replica symmetry breaking",
-            "result": PhaseDiagram.tag,
-        },
+        {**attributes, "vary": varied.name, "along": second.name, "near": str(near or ""), "result": PhaseDiagram.tag},
     )
-    return PhaseDiagram(data, lines.symbol.name, second.name)
+    return PhaseDiagram(data, varied.name, second.name)
 
 
 def _second_axis(
-    problem: Problem, along: Mapping[sp.Symbol | str, ArrayLike], varied: sp.Symbol
+    known: Collection[sp.Symbol], along: Mapping[sp.Symbol | str, ArrayLike], varied: sp.Symbol, kinds: Sequence[str]
 ) -> tuple[sp.Symbol, list[float]]:
     if not isinstance(along, Mapping) or len(along) != 1:
         raise InvalidInput("`along` must give the values of one parameter, such as {'T': np.linspace(0.05, 1, 40)}.")
-    ((symbol, values),) = arguments.match(problem.parameters, {}, along).items()
+    ((symbol, values),) = arguments.match(known, {}, along).items()
     grid = np.atleast_1d(as_array(values, "the values in `along`"))
     if symbol == varied or grid.ndim != 1 or not grid.size:
         raise InvalidInput(f"`along` must give a list of values for a parameter other than `{varied}`.")
+    if symbol.name in (*kinds, "crossing"):
+        raise InvalidInput(f"the data of a phase diagram uses the name `{symbol}` itself. Rename that parameter.")
     return symbol, [arguments.checked(symbol, value) for value in grid]
 
 
-def _table(found: list[Crossing], lines: int, width: int) -> np.ndarray:
+def _table(found: Crossings, lines: int, width: int) -> np.ndarray:
     table = np.full((lines, width), np.nan)
     for crossing in found:
         table[crossing.line, np.isnan(table[crossing.line]).argmax()] = crossing.value

@@ -13,7 +13,6 @@ from replicatk.errors import InvalidInput, NoSolution, SearchWarning, Unsupporte
 from replicatk.language.symbols import T, n, parameters_of
 from replicatk.numerics.axis import Axis
 from replicatk.semantics import parameters
-from replicatk.semantics.arrays import as_array
 from replicatk.semantics.laws import check_weights
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.accuracy import accurate
@@ -56,12 +55,8 @@ class Lines:
     """Lines along which `symbol` runs between two values. Each has its own values of the other parameters."""
 
     def __init__(self, problem: Problem, vary: sp.Symbol | str, between: Sequence[float]) -> None:
-        (self.symbol,) = parameters.match(problem.parameters, {}, {vary: None})
-        ends = as_array(between, "`between`")
-        if ends.shape != (2,) or ends[0] == ends[1]:
-            raise InvalidInput(f"`between` must be two different values of `{self.symbol}`, not {between!r}.")
         self.problem = problem
-        self.low, self.high = sorted(parameters.checked(self.symbol, end) for end in ends)
+        self.symbol, self.low, self.high = parameters.varied(problem.parameters, vary, between)
         if self.symbol == T and self.low == 0:
             raise InvalidInput("T = 0 is a limit of its own, and no end of a range. Start `between` at a small T.")
         self._followed = functools.cache(self._follow)

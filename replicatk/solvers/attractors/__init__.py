@@ -1,0 +1,1 @@
+"""Where the overlap equations settle: fixed points, cycles, their bifurcations, and Lyapunov exponents."""

@@ -1,0 +1,50 @@
+"""The growth of small volumes under the theory, by Benettin's method with the derived Jacobian."""
+
+import numpy as np
+
+from replicatk.errors import InvalidInput
+from replicatk.semantics.parameters import Values
+from replicatk.solvers.attractors.motion import Motion, integrated
+from replicatk.solvers.attractors.problem import Problem
+
+_TOLERANCE = 1e-8
+# The tangent vectors are made orthonormal again before one has grown or shrunk by more than about e to this power.
+_GROWTH = 3.0
+
+
+@np.errstate(all="ignore")
+def growth_of_theory(problem: Problem, values: Values, times: np.ndarray, count: int) -> np.ndarray:
+    """For each time, the logarithm of the factor by which each of `count` orthogonal directions has grown."""
+    equations, p, size = problem.equations, problem.equations.row(values), problem.equations.size
+    equations.require_smooth("a Lyapunov exponent")
+    if count > (most := size - len(equations.formulas.constraints)):
+        raise InvalidInput(f"the theory has {most} free variables, and so many exponents. `count` cannot be {count}.")
+    motion, x = Motion(equations, p), problem.start(values)
+
+    def orthonormal(x: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        allowed = equations.allowed_directions(x, p)
+        q, r = np.linalg.qr(allowed.T @ vectors)
+        return allowed @ q, np.log(np.abs(np.diag(r)))
+
+    def rate(y: np.ndarray, time: float) -> np.ndarray:
+        rates, jacobians = motion.linearised(y[None, :size])
+        return np.append(rates, jacobians[0] @ y[size:].reshape(size, count))
+
+    vectors, _ = orthonormal(x, np.random.default_rng(0).normal(size=(size, count)))
+    floors = _TOLERANCE * np.append(1e-3 * motion.units, np.full(size * count, 1e-2))
+    length = min(times[-1], 1 / np.abs(motion.linearised(x[None])[1]).sum(axis=2).max())
+    now, total, found = 0.0, np.zeros(count), []
+    for time in times:
+        while now < time:
+            if equations.is_map:
+                step, vectors = 1.0, motion.linearised(x[None])[1][0] @ vectors
+                x = motion.states(x, np.array([now, now + 1]))[1]
+            else:
+                step = time - now if time - now < 1.2 * length else length
+                y = integrated(rate, np.append(x, vectors), np.array([now, now + step]), _TOLERANCE, atol=floors)[1]
+                x, vectors = y[:size], y[size:].reshape(size, count)
+            vectors, growth = orthonormal(x, vectors)
+            length = min(1.5 * length, step * _GROWTH / np.abs(growth).max())
+            now, total = time if step == time - now else now + step, total + growth
+        found.append(total)
+    return np.array(found)

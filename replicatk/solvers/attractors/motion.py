@@ -1,0 +1,64 @@
+"""The theory in time from any state, as a search for an attractor needs it."""
+
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from scipy.integrate import ODEintWarning, odeint
+
+from replicatk.errors import IntegrationError
+from replicatk.runtime.interrupts import stop_if_cancelled
+from replicatk.solvers.attractors.equations import RateEquations
+
+_BLOWS_UP = "the solution blows up, or a rate turns NaN. Check the model's signs, and that something confines it."
+
+
+def integrated(
+    rate: Callable[[np.ndarray, float], np.ndarray],
+    y: np.ndarray,
+    times: np.ndarray,
+    tolerance: float,
+    **options: object,
+) -> np.ndarray:
+    """The state at each time, from `y` at the first. `options` are those of SciPy's LSODA."""
+    stop_if_cancelled()
+    with warnings.catch_warnings(action="ignore", category=ODEintWarning):
+        states, report = odeint(rate, y, times, rtol=tolerance, mxstep=20_000, full_output=True, **options)
+    if "successful" not in report["message"] or not np.isfinite(states).all():
+        raise IntegrationError(f"before t = {times[-1]:.4g} {_BLOWS_UP}", float(times[0]))
+    return states
+
+
+class Motion:
+    """The flow or the map at one row of parameters."""
+
+    def __init__(self, equations: RateEquations, p: np.ndarray) -> None:
+        self.equations, self.p = equations, p
+        self._row = equations.arguments(np.zeros((1, equations.size)), p)
+        self.units = equations.units(self._row)[0]
+        self.evaluations = 0
+
+    def rate(self, x: np.ndarray, time: float = 0.0) -> np.ndarray:
+        self._row[0, : len(x)] = x
+        self.evaluations += 1
+        return self.equations.rates(self._row)[0]
+
+    def linearised(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.equations.linearised(x, self.p)
+
+    def states(self, x: np.ndarray, times: np.ndarray, tolerance: float = 1e-6) -> np.ndarray:
+        """From x at the first of the times, which for a map follow each other."""
+        if not self.equations.is_map:
+
+            def jacobian(x: np.ndarray, time: float) -> np.ndarray:
+                return self.linearised(x[None])[1][0]
+
+            # A small overlap may grow, so its error is small beside itself.
+            return integrated(self.rate, x, times, tolerance, atol=1e-3 * tolerance * self.units, Dfun=jacobian)
+        stop_if_cancelled()
+        states = np.tile(x, (len(times), 1))
+        for k in range(1, len(times)):
+            states[k] = self.rate(states[k - 1])
+        if not np.isfinite(states).all():
+            raise IntegrationError(f"before t = {times[-1]:g} {_BLOWS_UP}", float(times[0]))
+        return states
