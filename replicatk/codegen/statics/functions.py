@@ -88,6 +88,8 @@ class CompiledEquations(Generic[Kind]):
 
     `bounds` are the nearest x that is allowed, the natural size of each unknown, and the step of its differences.
     `values` are the residuals, the further values that a point of this `kind` has, and the Jacobian if that is known.
+    `rounding` is what that leaves of a residual, and `difference` the step for its slope in a parameter, in natural
+    units.
     """
 
     def __init__(
@@ -97,12 +99,13 @@ class CompiledEquations(Generic[Kind]):
         parameters: Sequence[Formula],
         bounds: Sequence[Operand],
         values: Sequence[Operand],
-        rounding: float,
+        rounding: float = 1e-15,
+        difference: float = 3e-8,
     ) -> None:
         self.kind, self.size, self.rounding = kind, len(unknowns), rounding
         self.bounds, self.values = (Function([*unknowns, *parameters], outputs) for outputs in (bounds, values))
         self.has_jacobian = len(values) == self.size + kind.FURTHER + self.size**2
-        self._given = self.size + len(parameters)
+        self._given, self._difference = self.size + len(parameters), difference
         own = ROOM_PER_ENTRY * (self._given + 1) ** 2 + newton.MOST_VISITED * self.size
         self._memory = max(self.bounds.memory, self.values.memory) + own
         self._allowance = Allowance(1)
@@ -115,6 +118,7 @@ class CompiledEquations(Generic[Kind]):
             further=self.kind.FURTHER,
             has_jacobian=self.has_jacobian,
             rounding=self.rounding,
+            difference=self._difference,
             bounds=self.bounds.machine(STANDARD),
             values=self.values.machine(STANDARD),
             rough_values=self.values.machine(ROUGH),

@@ -42,6 +42,8 @@ class Programs(Struct):
     has_jacobian: bool
     # What rounding leaves of a residual, in natural units.
     rounding: float
+    # In spans, the first step of a difference in a parameter.
+    difference: float
     bounds: Machine
     values: Machine
     rough_values: Machine
@@ -126,7 +128,7 @@ def take_differences(equations: Programs, point: Vector, steps: Vector, memory: 
 
 def drift(equations: Programs, point: Vector, varied: int, span: float, out: Vector, memory: Vector) -> None:
     """The slope of the residuals in a parameter, times its `span`. The difference is taken towards the sign of that."""
-    size, residual, step = equations.size, residual_of(equations, point), sqrt(equations.rounding)
+    size, residual, step = equations.size, residual_of(equations, point), equations.difference
     moved, memory = take(memory, (1, size + equations.parameters))
     found, memory = take(memory, (1, size + equations.further + size * size))
     copy(point[: len(moved[0])], moved[0])

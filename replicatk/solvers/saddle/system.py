@@ -176,8 +176,9 @@ class TreeSystem(System):
         values = [*saddle.residuals, saddle.f, maximum(saddle.replicons[-1], _LOWEST_REPLICON), INFINITE]
         if saddle.is_differentiable:
             values += [entry for row in saddle.jacobian for entry in row]
-        rounding = 1e-12 if z.steps else 1e-14 if z.uses_chi else 1e-15
-        return CompiledEquations(Saddles, z.unknowns, z.arguments[len(z.unknowns) :], z.bounds, values, rounding)
+        # Tables are noisier than quadratures, and the residual of a break magnifies that as the levels close up.
+        noise = (1e-12, 1e-4) if z.steps else (1e-14, 1e-7) if z.uses_chi else ()
+        return CompiledEquations(Saddles, z.unknowns, z.arguments[len(z.unknowns) :], z.bounds, values, *noise)
 
     @functools.cached_property
     def observables(self) -> dict[Key, Formula]:  # type: ignore[override]
@@ -247,7 +248,7 @@ class LaplaceSystem(System):
         values += [where(has_peaks, formula(ansatz.free_energy), NOT_A_NUMBER), formula(1)]
         values.append(formula(ansatz.margin if ansatz.theory.patterns else 1))
         bounds = [*allowed, *sizes, *(1e-6 * size for size in sizes)]
-        self.equations = CompiledEquations(Saddles, unknowns, formula.each(self.parameters), bounds, values, 1e-15)
+        self.equations = CompiledEquations(Saddles, unknowns, formula.each(self.parameters), bounds, values)
         self.observables = {
             (name, position): formula(member)
             for name, value in ansatz.observables.items()
