@@ -110,8 +110,9 @@ class Continuation(Generic[Kind]):
 
     def _trends(self, points: Kind, slope: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """The derivatives along the branch of what is watched."""
+        step = max(1e-5, 3e9 * self.equations.rounding)  # a mode from differences is that much noisier than a residual
         ahead, watched = (
-            self._ahead(points, slope, direction * 1e-5 / np.maximum(1, largest(slope))),
+            self._ahead(points, slope, direction * step / np.maximum(1, largest(slope))),
             self.problem.watched,
         )
         return np.nan_to_num((watched(ahead) - watched(points)) / self._arc(points, ahead)[:, None], posinf=0, neginf=0)
