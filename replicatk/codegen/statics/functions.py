@@ -57,7 +57,8 @@ class Function:
         rows = np.array(arguments, dtype=float, order="C")
         assert rows.shape[1] == self._count
         outputs = np.empty((len(rows), self.size))
-        compiled_machine().evaluate(self._packed(precision).address, rows, outputs, memory_of_thread(self.memory))
+        packed = self._packed(precision)  # another thread may replace the cached one while this is being read
+        compiled_machine().evaluate(packed.address, rows, outputs, memory_of_thread(self.memory))
         return outputs
 
     def at(self, arguments: np.ndarray, precision: Precision = STANDARD) -> np.ndarray:
@@ -131,7 +132,8 @@ class CompiledEquations(Generic[Kind]):
         return self.kind(table, self.size)
 
     def _call(self, entry: Callable[..., None], *arguments: object) -> None:
-        entry(self._packed.address, *arguments, memory_of_thread(self._memory))
+        packed = self._packed
+        entry(packed.address, *arguments, memory_of_thread(self._memory))
 
     def points(self, x: np.ndarray, p: np.ndarray, clipped: bool = False) -> Kind:
         points = self._blank(x, p)
@@ -180,14 +182,15 @@ class CompiledEquations(Generic[Kind]):
         return points, options[:, newton.HAS_CONVERGED] != 0
 
     def _converged(self, x: np.ndarray, p: np.ndarray, options: np.ndarray, *settings: object) -> Kind:
-        """In calls that are short enough for Ctrl-C to be seen. Each takes whole groups."""
+        """In calls that are short enough for Ctrl-C to be seen. The thread's memory carries a group across two."""
         points, groups, first = self._blank(x, p), options[:, newton.GROUP], 0
         while first < len(x):
             stop_if_cancelled()
-            last = first + self._allowance.steps
-            last = int(groups.searchsorted(groups[last - 1], "right")) if last < len(x) else len(x)
+            last = min(first + self._allowance.steps, len(x))
+            goes_on = first > 0 and groups[first] == groups[first - 1]
+            visited_count = int(options[first - 1, newton.VISITED_COUNT]) if goes_on else 0
             with self._allowance.timing(last - first):
                 rows = points.table[first:last], options[first:last]
-                self._call(compiled_machine().converge_all, *rows, *settings)
+                self._call(compiled_machine().converge_all, *rows, visited_count, *settings)
             first = last
         return points

@@ -14,7 +14,7 @@ from replicatk.language import measures
 from replicatk.language.functions import Grouped, LogRatio, corner_arguments
 from replicatk.language.symbols import T
 from replicatk.numerics.formulas import averages, graph
-from replicatk.numerics.formulas.calculus import derivative
+from replicatk.numerics.formulas.calculus import NotDifferentiable, derivative
 from replicatk.numerics.formulas.graph import Formula, Operand, as_formula, formula, where
 from replicatk.numerics.formulas.pieces import GaussianPieces, Piecewise
 from replicatk.semantics.overflow.nodes import VANISHED, LogAddExp, Masked, Shift
@@ -169,9 +169,14 @@ class Translation:
         if isinstance(measure, measures.Gaussian):
             return averages.gaussian(x, psi, tilt, law[0], law[1:], kinks)
         corners = [place for place, _ in kinks]
-        if measure.tilt.is_infinite:
+        if not measure.tilt.is_infinite:
+            return averages.line(x, psi, law[0], law[1], corners)
+        try:
             return averages.peak(x, psi, derivative(psi, x), law[0], law[1], corners)
-        return averages.line(x, psi, law[0], law[1], corners)
+        except NotDifferentiable as error:
+            raise UnsupportedModel(
+                f"T = 0 needs the slope of each potential, and that of `{error}` is not known. Use a small T."
+            ) from None
 
 
 @functools.lru_cache(maxsize=256)

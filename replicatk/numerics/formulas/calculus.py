@@ -78,7 +78,11 @@ def _derived(value: Formula, x: Formula) -> Formula:
     changes = [derivative(operand, x) for operand in value.operands[skipped:]]
     if all(change is ZERO for change in changes):
         return ZERO
-    return total(change * slope for change, slope in zip(changes, _slopes(value)[skipped:], strict=True))
+    terms = [change * slope for change, slope in zip(changes, _slopes(value)[skipped:], strict=True)]
+    if value.operation in ("sqrt", "power") and not value.variables:
+        # The slope is infinite at 0. Where the base has a minimum there, as in m √(m² + m′²), that adds nothing.
+        terms[0] = where(graph.equal(changes[0], 0), 0, terms[0])
+    return total(terms)
 
 
 def _slopes(value: Formula) -> Sequence[Operand]:

@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import math
 import operator
+import threading
 import weakref
 from collections.abc import Hashable, Iterable
 from fractions import Fraction
@@ -16,6 +18,7 @@ Operand: TypeAlias = "Formula | Number"
 
 _known: "weakref.WeakValueDictionary[Hashable, Formula]" = weakref.WeakValueDictionary()
 _serials = itertools.count()
+_lock = threading.Lock()
 
 
 class Formula:
@@ -83,9 +86,12 @@ class Formula:
 
 
 def formula(operation: str, *operands: Operand, detail: Hashable = None) -> Formula:
-    key = operation, tuple(map(as_formula, operands)), detail
-    if (found := _known.get(key)) is None:
-        found = _known[key] = Formula(*key)
+    parts = tuple(map(as_formula, operands))
+    # A key that held the operands would keep them alive, and with them their derivatives.
+    key = operation, tuple(part.serial for part in parts), detail
+    with _lock:
+        if (found := _known.get(key)) is None:
+            found = _known[key] = Formula(operation, parts, detail)
     return found
 
 
@@ -95,6 +101,8 @@ def as_formula(value: Operand) -> Formula:
         return value
     if isinstance(value, sp.Rational):
         value = Fraction(value.p, value.q)
+    elif isinstance(value, float) and math.isfinite(value):
+        value = Fraction(value)  # 0.75 and 3/4 are one formula, and arithmetic on it must not be rounded
     return formula("constant", detail=value)
 
 

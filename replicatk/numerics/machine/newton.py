@@ -16,8 +16,9 @@ from replicatk.numerics.portable import Integers, Matrix, Struct, Vector
 # What goes with each start. If it SEEKS_STABLE, it runs away from unstable roots. It ends once it comes within the
 # MERGING_WIDTH of where an earlier start of its GROUP has been. If SPAN is not 0, the varied parameter is one more
 # unknown of that size, and each step is at right angles to the NORMAL, whose entries come last.
-# While its steps are longer than ROUGH_UNTIL, which may be infinite, it uses a rough quadrature.
-SEEKS_STABLE, GROUP, MERGING_WIDTH, ROUGH_UNTIL, SPAN, HAS_CONVERGED, NORMAL = range(7)
+# While its steps are longer than ROUGH_UNTIL, which may be infinite, it uses a rough quadrature. It gets back whether
+# it HAS_CONVERGED, and the VISITED_COUNT of the places that its group has been to so far.
+SEEKS_STABLE, GROUP, MERGING_WIDTH, ROUGH_UNTIL, SPAN, HAS_CONVERGED, VISITED_COUNT, NORMAL = range(8)
 # In natural units, the longest step.
 RADIUS = 0.15
 # An iteration is given up after this many steps without progress.
@@ -176,21 +177,26 @@ def converge_all(
     equations: Programs,
     points: Matrix,
     options: Matrix,
+    visited_count: int,
     free: Integers,
     varied: int,
     iterations: int,
     tolerance: float,
     memory: Vector,
 ) -> None:
-    """Each start becomes the point at which its iteration ends. The starts of one group stand together."""
+    """Each start becomes the point at which its iteration ends. The starts of one group stand together.
+
+    The first group may have begun in an earlier call, which left this many places at the start of the memory.
+    """
     search = Search()
     search.equations, search.free, search.varied = equations, free, varied
-    search.iterations, search.tolerance = iterations, tolerance
+    search.iterations, search.tolerance, search.visited_count = iterations, tolerance, visited_count
     search.visited, memory = take(memory, (MOST_VISITED, equations.size))
     for row in range(len(points)):
-        if row == 0 or options[row, GROUP] != options[row - 1, GROUP]:
+        if row > 0 and options[row, GROUP] != options[row - 1, GROUP]:
             search.visited_count = 0
         options[row, HAS_CONVERGED] = 1.0 if converge(search, points[row], options[row], memory) else 0.0
+        options[row, VISITED_COUNT] = search.visited_count
 
 
 def converge(search: Search, point: Vector, options: Vector, memory: Vector) -> bool:

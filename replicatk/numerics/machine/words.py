@@ -1,7 +1,7 @@
 """The functions that the machine is written with, for mpmath's numbers.
 
-`codegen/printers/machine_words.py` gives them their meaning in compiled code. LAPACK and the products of matrices exist
-only there, since nothing that uses them runs with many digits.
+`codegen/printers/portable/machine_words.py` gives them their meaning in compiled code. LAPACK and the products of
+matrices exist only there, since nothing that uses them runs with many digits.
 """
 
 import math

@@ -1,6 +1,7 @@
 """A root as a solution: its values, each with a bound on its numerical error."""
 
 import functools
+import math
 
 import numpy as np
 import sympy as sp
@@ -25,6 +26,8 @@ _ROUNDING, TABLE_ROUNDING = 4e-15, 2e-14
 _MODE_ROUNDINGS = 500
 # The least error of a mode that comes from differences.
 _DIFFERENCED_MODE = 1e-8
+# An overlap that changes no sum, and whose third power is still a double.
+_BESIDE_ZERO = 1e-100
 # The digits beyond those asked for with which the two quadratures work, and those that the errors count on.
 _ROUGH_GUARD, _FINE_GUARD, _COUNTED_GUARD = 10, 15, 9
 
@@ -52,6 +55,7 @@ class _Report:
         # A bound counts about four roundings for each number.
         noise = [floor + error / 4 for floor, error in zip(floors, roundings(self.named.formulas), strict=True)]
         self.values = code.function([*equations.residuals, *self.named.formulas])
+        self.anomalous = functools.cache(self._anomalous)
         self.at_the_root = code.function([*equations.residuals, *self.named.formulas, *noise, *z.sizes, *z.differences])
 
     def _quantities(self, fixed: tuple[bool, ...]) -> Quantities:
@@ -79,8 +83,7 @@ class _Report:
     def anomalous_of_averages(self) -> Function:
         return self.code.function(self.equations.anomalous_of_averages())
 
-    @functools.cache  # noqa: B019, since it lives as long as the ansatz does
-    def anomalous(self, ansatz: ReplicaSymmetric) -> Function:
+    def _anomalous(self, ansatz: ReplicaSymmetric) -> Function:
         """The lowest of the modes that the ansatz prints, and its rounding."""
         z, equations, multiplier = self.coordinates, self.equations, ansatz.theory.multiplier
         known: dict[sp.Basic, Formula] = dict(equations.order_parameters)
@@ -181,6 +184,10 @@ class _Measurement:
     def add_exact_modes(self, ansatz: ReplicaSymmetric) -> None:
         self.errors["longitudinal"] += _MODE_ROUNDINGS * _ROUNDING * np.abs(self.around.jacobian).max(initial=1)
         lowest, rounding = self.report.anomalous(ansatz).at(self.arguments).tolist()
+        if math.isnan(lowest):  # a mode such as m²/√(m² + m′²) has a limit at m = 0, but no value
+            beside = self.arguments.copy()
+            beside[self.code.columns.averages] += _BESIDE_ZERO
+            lowest, rounding = self.report.anomalous(ansatz).at(beside).tolist()
         self.errors["anomalous"] = error = self.errors["longitudinal"] + _MODE_ROUNDINGS * _ROUNDING * rounding
         self.values["anomalous"] = 0.0 if abs(lowest) < error / 10 else lowest
 

@@ -36,6 +36,9 @@ _COLDEST_ROUGH = 3e-3
 _BEND_OF_F = 0.03
 # At T = 0 the replicon can be −∞, which no bracket could work with.
 _LOWEST_REPLICON = -1e9
+# What a quadrature leaves of the residual of q, in units of s²; and the share of q_diag − q that a true root stays
+# below.
+_ROUNDING_OF_Q, _SHARE_OF_GAP = 4e-15, 1e-4
 
 
 TreeAnsatz = ReplicaSymmetric | Broken
@@ -209,7 +212,7 @@ class TreeSystem(System):
     def admits(self, roots: Saddles) -> np.ndarray:
         """Those whose overlaps and breaks are in order and have not merged, and whose χ has not run off to infinity."""
         if not self.code.coordinates.uses_chi:
-            return roots.is_valid
+            return roots.is_valid & self._resolves_gap(roots)
         (overlaps, tilts), chi = self.levels(roots.arguments), roots.x[:, self.columns.innermost[0]]
         is_free = np.array([*self.code.coordinates.is_free, False])
         with np.errstate(invalid="ignore"):
@@ -220,6 +223,18 @@ class TreeSystem(System):
             are_apart &= np.ptp(overlaps, axis=1) >= 5e-3 * roots.p[:, 0] * chi
         units = self.code.units(roots.p)
         return roots.is_valid & are_apart & (chi < 1e7 * units.square / units.energy)
+
+    def _resolves_gap(self, roots: Saddles) -> np.ndarray | bool:
+        """Near q = q_diag the residual of q can be small only because q_diag − q is, and that makes no root."""
+        if not self.columns.innermost:
+            return True
+        (q,) = self.columns.innermost
+        square, misfit = roots.scales[:, q], np.abs(roots.residual[:, q])
+        is_rounding = misfit <= _ROUNDING_OF_Q * square
+        if is_rounding.all():
+            return True
+        gap = self.code.gap(roots.arguments)[:, 0]
+        return is_rounding | (misfit <= _SHARE_OF_GAP * gap)
 
     def innermost_for(self, shares: np.ndarray, q_diag: np.ndarray, p: np.ndarray) -> np.ndarray:
         if not self.code.coordinates.uses_chi:

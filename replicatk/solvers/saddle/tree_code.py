@@ -89,6 +89,11 @@ class TreeCode:
         return self.function([*self.coordinates.sizes, self.coordinates.chi_size])
 
     @functools.cached_property
+    def gap(self) -> Function:
+        """q_diag less the innermost overlap."""
+        return self.function([self.coordinates.q_diag - self.coordinates.overlaps[-1]])
+
+    @functools.cached_property
     def levels(self) -> Function:
         """The overlaps, and then n/T, the breaks over T, and 1/T."""
         z = self.coordinates
