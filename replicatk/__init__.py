@@ -36,7 +36,7 @@ from replicatk.language.indices import delta
 from replicatk.language.matrices import Identity, RandomMatrix
 from replicatk.language.memory import delayed
 from replicatk.language.parisi import ParisiMatrix
-from replicatk.language.patterns import Patterns, Sum, overlap
+from replicatk.language.patterns import Labels, Patterns, Sum, overlap
 from replicatk.language.spins import RandomTensor, SphericalSpins, Spins
 from replicatk.language.symbols import N, T, n, t
 from replicatk.language.vectors import Multiplier, RandomVector, Vector, normalize
@@ -70,6 +70,7 @@ __all__ = [
     "IntegrationError",
     "Interrupted",
     "InvalidInput",
+    "Labels",
     "Multiplier",
     "N",
     "NoSolution",

@@ -22,7 +22,7 @@ from replicatk.language.text import is_latex
 from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.equations import Equations, aligned, displayed
 from replicatk.semantics.limit import at_infinite_size
-from replicatk.semantics.model import Dynamics, plain
+from replicatk.semantics.model import Dynamics, check_fit_for_motion, plain
 from replicatk.semantics.names import check_names, named, overlaps_of
 from replicatk.semantics.observables import check_observable
 from replicatk.semantics.sources import generic_variable, sources
@@ -49,6 +49,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
         if arrays or hidden_arrays:
             raise InvalidInput("a series at N = ∞ needs the start as an expression, such as rk.normalize(xi[0]).")
         check_names(*model.written, *written.values())
+        check_fit_for_motion(*written.values())
         self.model, self.order, self._truncation = model, order, truncation
         self._limit = at_infinite_size(model.system)
         vectors = {state: plain(component) for state, component in written.items()}

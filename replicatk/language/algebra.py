@@ -6,10 +6,10 @@ from typing import NamedTuple
 import sympy as sp
 
 from replicatk.language import words
-from replicatk.language.indices import Index
-from replicatk.language.nodes import ONES, Component, Inner, Pairing, Sitewise, on_site
+from replicatk.language.indices import Index, rounded
+from replicatk.language.nodes import ONES, Component, Inner, Pairing, Sitewise, on_site, size_of
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import is_dynamic
+from replicatk.language.symbols import N, is_dynamic
 
 
 class Term(NamedTuple):
@@ -64,28 +64,31 @@ def apply(word: words.Word, component: sp.Expr) -> sp.Expr:
     return sp.Add(*(term._replace(word=words.product(word, term.word)).component() for term in terms(component)))
 
 
-def dot(first: sp.Expr, second: sp.Expr) -> sp.Expr:
-    """u·v."""
+def dot(first: sp.Expr, second: sp.Expr, size: sp.Expr | None = None) -> sp.Expr:
+    """u·v. The `size` is needed only if both are constants, and is then N by default."""
+    size = size or size_of(first) or size_of(second) or N
     right = list(terms(second))
     return sp.Add(
         *(
-            PatternSum(u.coefficient * v.coefficient * _dot_of_bases(u, v), *u.indices, *v.indices)
+            PatternSum(u.coefficient * v.coefficient * _dot_of_bases(u, v, size), *u.indices, *v.indices)
             for u in terms(first)
             for v in right
         )
     )
 
 
-def _dot_of_bases(u: Term, v: Term) -> sp.Expr:
+def _dot_of_bases(u: Term, v: Term, size: sp.Expr) -> sp.Expr:
     sign, reverse = words.transpose(v.word)
     word = words.product(reverse, u.word)
     if word or not (isinstance(u.base, Sitewise) or isinstance(v.base, Sitewise)):
         return sign * Inner(u.base, word, v.base)
-    return _site_sum(Component(word, u.base) * Component(word, v.base))
+    return _site_sum(Component(word, u.base) * Component(word, v.base), size)
 
 
-def _site_sum(product: sp.Expr) -> sp.Expr:
+def _site_sum(product: sp.Expr, size: sp.Expr) -> sp.Expr:
     """Σᵢ of a product of components, as one inner product however the factors were grouped."""
+    if not on_site(product):
+        return product * rounded(size)
     factors = sp.Mul.make_args(product)
     fixed = sp.Mul(*(factor for factor in factors if not is_dynamic(factor)))
     sides = [fixed, sp.Mul(*(factor for factor in factors if is_dynamic(factor)))]

@@ -11,6 +11,7 @@ from replicatk.language.diagrams import is_random
 from replicatk.language.indices import CyclicDelta
 from replicatk.language.nodes import Component, Inner, Leaf, Pairing, Sitewise, on_site
 from replicatk.language.powers import NoPowerLaw, critical_arguments, leading, with_exact_exponents
+from replicatk.language.sizes import require_one_plain_species
 from replicatk.language.symbols import MatrixSymbol, N, TensorSymbol, as_scalar, declared, is_dynamic
 from replicatk.language.tensor_moments import over_tensors
 from replicatk.language.wick import exact_average
@@ -30,6 +31,7 @@ def average(expr: Any, planar: bool = False) -> sp.Expr:
     2
     """
     scalar = with_exact_exponents(as_scalar(expr, "what `rk.average` averages"))
+    require_one_plain_species([scalar], "`rk.average`")
     for matrix in declared(MatrixSymbol, scalar):
         matrix.require_mirrored()
     return _planar_average(scalar) if planar else sp.factor(exact_average(over_tensors(scalar)))

@@ -11,7 +11,7 @@ from replicatk.language import algebra, words
 from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.memory import Delayed
-from replicatk.language.nodes import Component, Leaf, Member, Pairing, Sitewise, on_site
+from replicatk.language.nodes import Component, Leaf, Member, Pairing, Sitewise, on_site, size_of
 from replicatk.language.primes import Prime, as_prime, slots_for
 from replicatk.language.spins import Contraction, TensorGradient
 from replicatk.language.sums import PatternSum
@@ -129,7 +129,7 @@ def _pull_back(base: sp.Basic, weight: sp.Expr, state: StateSymbol) -> sp.Expr:
             sign, reverse = words.transpose(leaf.word)
             pulled = _pull_back(leaf.base, sign * algebra.apply(reverse, slope * weight), state)
         else:
-            pulled = algebra.dot(slope, weight) * gradient(leaf, state)
+            pulled = algebra.dot(slope, weight, size_of(base)) * gradient(leaf, state)
         total.append(PatternSum(pulled, *indices))
     return sp.Add(*total)
 
@@ -144,7 +144,8 @@ def grad(scalar: Any, variable: Any) -> Any:
     """
     scalar = as_scalar(scalar, "what `rk.grad` differentiates")
     if isinstance(variable, VectorExpr):
-        return VectorExpr(gradient(scalar, as_state(variable, "the variable of `rk.grad`")))
+        state = as_state(variable, "the variable of `rk.grad`")
+        return VectorExpr(gradient(scalar, state), state.size)
     by_leaf = partials(scalar, _marker(variable))
     return sp.Add(*(PatternSum(p.slope * p.leaf.diff(variable), *p.indices) for p in by_leaf))
 

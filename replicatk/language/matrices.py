@@ -3,7 +3,7 @@
 import functools
 import numbers
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -13,6 +13,7 @@ from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language import algebra, words
 from replicatk.language.nodes import as_uniform
 from replicatk.language.printing import Verbatim
+from replicatk.language.sizes import read_size, size_details
 from replicatk.language.symbols import MatrixSymbol, N, as_scalar, kind_of, parameters_of, t, with_exact_decimals
 from replicatk.language.text import is_latex
 from replicatk.language.vectors import NonScalar, VectorExpr
@@ -21,7 +22,7 @@ _SIGNS = {"symmetric": 1, "antisymmetric": -1}
 
 
 class MatrixExpr(NonScalar):
-    """An immutable N × N matrix: a map from words of random matrices to scalar coefficients."""
+    """An immutable matrix: a map from words of random matrices to scalar coefficients."""
 
     kind = "matrix"
     hint = "Apply it to a vector with `@`."
@@ -38,9 +39,19 @@ class MatrixExpr(NonScalar):
     def terms(self) -> Mapping[words.Word, sp.Expr]:
         return MappingProxyType(self._terms)
 
+    @property
+    def shape(self) -> tuple[sp.Expr, sp.Expr] | tuple[None, None]:
+        """The sizes of its rows and columns. A multiple of `Identity` fits any species."""
+        return next((words.shape(word) for word in self.terms if word), (None, None))
+
+    def _can_be_added_to(self, other: "MatrixExpr") -> bool:
+        shapes = {matrix.shape for matrix in (self, other)} - {(None, None)}
+        has_identity = words.EMPTY in self.terms or words.EMPTY in other.terms
+        return len(shapes) <= 1 and not (has_identity and any(rows != columns for rows, columns in shapes))
+
     def __eq__(self, other: object) -> bool:
         if isinstance(other, MatrixExpr):
-            return not (self - other).terms
+            return self._can_be_added_to(other) and not (self - other).terms
         return not self.terms and isinstance(other, int) and other == 0
 
     def __hash__(self) -> int:
@@ -55,6 +66,12 @@ class MatrixExpr(NonScalar):
             raise ShapeError(
                 f"cannot add the {kind_of(other)} `{other}` to the matrix `{self}`. "
                 "A multiple of the unit matrix is `c * rk.Identity`."
+            )
+        if not self._can_be_added_to(other):
+            shapes = " and ".join("any square" if x.shape[0] is None else str(x.shape) for x in (self, other))
+            raise ShapeError(
+                f"cannot add the matrices `{self}` and `{other}`, whose shapes are {shapes}. Transpose one with `.T`, "
+                "or declare both with one `size=`."
             )
         shared = self._definiteness if self._definiteness == other._definiteness else 0
         return MatrixExpr([*self.terms.items(), *other.terms.items()], shared)
@@ -84,13 +101,22 @@ class MatrixExpr(NonScalar):
 
     def __matmul__(self, other: Any) -> Any:
         if isinstance(other, VectorExpr):
-            return VectorExpr(sp.Add(*(c * algebra.apply(w, other.component) for w, c in self.terms.items())))
+            self._check_columns(other.size, other)
+            parts = (c * algebra.apply(w, other.component) for w, c in self.terms.items())
+            return VectorExpr(sp.Add(*parts), self.shape[0] or other.size)
         if _is_parisi_matrix(other):
             return NotImplemented
         if not isinstance(other, MatrixExpr):
             raise ShapeError(f"`{self} @ {other}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")
+        self._check_columns(other.shape[0], other)
         products = ((words.product(v, w), c * d) for v, c in self.terms.items() for w, d in other.terms.items())
         return MatrixExpr(products, 1 if other == self.T else -1 if other == -self.T else 0)
+
+    def _check_columns(self, size: sp.Expr | None, operand: object) -> None:
+        rows, columns = self.shape
+        if size is not None and columns is not None and size != columns:
+            cure = "Transpose the matrix with `.T`" if size == rows else f"Declare it with `size=({rows}, {size})`"
+            raise ShapeError(f"the matrix `{self}` has {columns} columns, but `{operand}` has the size {size}. {cure}.")
 
     def __rmatmul__(self, other: Any) -> Any:
         raise ShapeError(f"`{other} @ {self}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")
@@ -103,6 +129,8 @@ class MatrixExpr(NonScalar):
                 f"the power `{power}` of `{self}` must be a whole number, or a symbol declared with "
                 "`integer=True, nonnegative=True`."
             )
+        if power != 1 and self.shape[0] != self.shape[1]:
+            raise ShapeError(f"`{self}` has the shape {self.shape}, and only a square has powers. Use `M.T @ M`.")
         if len(self.terms) == 1 and len(word := next(iter(self.terms))) <= 1:
             return MatrixExpr([(words.product((m, k * power) for m, k in word), self.terms[word] ** power)])
         if not power.is_Integer:
@@ -206,16 +234,27 @@ def _checked_symmetry(symmetry: str | float | sp.Expr, name: str) -> sp.Expr:
 
 
 class RandomMatrix(MatrixExpr):
-    """A Gaussian matrix with variance scale²/N and a zero diagonal.
+    """A Gaussian matrix with variance scale²/N, and `size` = (rows, columns). A square one has a zero diagonal.
 
     `symmetry` is the correlation η of the entries J_ij and J_ji: a number or a parameter from −1 to 1. At 0 they are
-    independent. "symmetric" stands for 1, and "antisymmetric" for −1.
+    independent. "symmetric" stands for 1, and "antisymmetric" for −1. A rectangle needs 0.
 
     >>> J = RandomMatrix("J", symmetry=sp.Symbol("eta"))
     >>> (J @ RandomMatrix("A", "antisymmetric")).T
     -A @ J.T
     """
 
-    def __init__(self, name: str, symmetry: str | float | sp.Expr, scale: Any = 1) -> None:
-        self.symbol = MatrixSymbol(name, _checked_symmetry(symmetry, name), checked_scale(scale, name))
+    def __init__(
+        self, name: str, symmetry: str | float | sp.Expr, scale: Any = 1, size: Sequence[sp.Expr] = (N, N)
+    ) -> None:
+        if not isinstance(size, Sequence) or len(size) != 2:
+            raise InvalidInput(
+                f"the size of the matrix `{name}` must be (rows, columns), such as (rk.N, gamma * rk.N), not {size!r}."
+            )
+        eta, (rows, columns) = _checked_symmetry(symmetry, name), (read_size(side, name) for side in size)
+        if rows != columns and eta != 0:
+            raise ShapeError(
+                f"`{name}` has {rows} rows and {columns} columns, so it has no mirrored entries. Give it `symmetry=0`."
+            )
+        self.symbol = MatrixSymbol(name, eta, checked_scale(scale, name), *size_details(rows, columns))
         super().__init__([(words.product([(self.symbol, 1)]), sp.S.One)])

@@ -11,8 +11,18 @@ import sympy as sp
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language import words
-from replicatk.language.indices import Bound, CyclicDelta, Position, unreduced
-from replicatk.language.symbols import Declared, Label, MatrixSymbol, N, VectorSymbol, as_scalar, declared, is_dynamic
+from replicatk.language.indices import Bound, CyclicDelta, Position, rounded, unreduced
+from replicatk.language.symbols import (
+    Declared,
+    Label,
+    LabelsSymbol,
+    MatrixSymbol,
+    N,
+    VectorSymbol,
+    as_scalar,
+    declared,
+    is_dynamic,
+)
 from replicatk.language.text import is_latex
 
 
@@ -27,7 +37,7 @@ class Leaf(sp.Expr):
 
     def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> sp.Expr | None:
         # SymPy probes an expression by putting numbers for its free symbols. A vector is no number.
-        vectorial = isinstance(old, VectorSymbol | MatrixSymbol | Label)
+        vectorial = isinstance(old, VectorSymbol | MatrixSymbol | Label | LabelsSymbol)
         return self if vectorial and not isinstance(new, Declared) else None
 
 
@@ -52,6 +62,30 @@ class Member(sp.Basic):
 
     def _latex(self, printer: Any) -> str:
         return f"{{{printer._print(self.family)}}}^{{{printer._print(unreduced(self.position))}}}"
+
+
+class LabelOf(Leaf):
+    """The label of one pattern."""
+
+    def __new__(cls, symbol: LabelsSymbol, position: Any) -> "LabelOf":
+        return sp.Expr.__new__(cls, symbol, Position(position, symbol.period))
+
+    @property
+    def symbol(self) -> LabelsSymbol:
+        return self.args[0]
+
+    @property
+    def position(self) -> sp.Expr:
+        return self.args[1]
+
+    def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr:
+        return sp.S.Zero
+
+    def _sympystr(self, printer: Any) -> str:
+        return f"{printer._print(self.symbol)}[{printer._print(unreduced(self.position))}]"
+
+    def _latex(self, printer: Any) -> str:
+        return f"{{{printer._print(self.symbol)}}}_{{{printer._print(unreduced(self.position))}}}"
 
 
 class Sitewise(sp.Basic):
@@ -123,7 +157,6 @@ def _order(left: sp.Basic, right: sp.Basic) -> int:
 class Pairing(Leaf):
     """(W left)·right, divided by `norm`."""
 
-    norm: sp.Expr
     # SymPy then leaves derivatives by it to `_eval_derivative`, and does not put a dummy in its place.
     is_symbol = True
 
@@ -138,6 +171,17 @@ class Pairing(Leaf):
     @property
     def right(self) -> sp.Basic:
         return self.args[2]
+
+    @property
+    def size(self) -> sp.Expr:
+        """The size of the species that it sums over."""
+        if self.word:
+            return words.shape(self.word)[0]
+        return size_of(self.left) or size_of(self.right) or N
+
+    @property
+    def norm(self) -> sp.Expr:
+        return sp.S.One
 
     @property
     def _diff_wrt(self) -> bool:
@@ -164,8 +208,6 @@ def coincidence(first: sp.Basic, second: sp.Basic) -> sp.Expr:
 class Inner(Pairing):
     """The inner product (W left)·right, in one of its two orientations."""
 
-    norm = sp.S.One
-
     def __new__(cls, left: sp.Basic, word: Any, right: sp.Basic) -> sp.Expr:
         word = words.product(word)
         if left == right == ONES and not word:
@@ -177,6 +219,23 @@ class Inner(Pairing):
         if order == 0 and sign == -1:  # v·Wv = v·Wᵀv = −v·Wv
             return sp.S.Zero
         return sp.Expr.__new__(cls, left, word, right)
+
+    def _xreplace(self, rule: dict[Any, Any]) -> tuple[sp.Expr, bool]:
+        if self in rule or self.word or self.size == N:
+            return super()._xreplace(rule)
+        sides = self.left.xreplace(rule), self.right.xreplace(rule)
+        return (self, False) if sides == (self.left, self.right) else (self._with_sides(*sides), True)
+
+    def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> sp.Expr | None:
+        if self.word or self.size == N or isinstance(old, Declared):
+            return super()._eval_subs(old, new)
+        return self._with_sides(self.left._subs(old, new), self.right._subs(old, new))
+
+    def _with_sides(self, left: sp.Basic, right: sp.Basic) -> sp.Expr:
+        """Two sides that have become constants no longer tell how many sites there are."""
+        if all(isinstance(side, Sitewise) and not on_site(side.expr) for side in (left, right)):
+            return left.expr * right.expr * rounded(self.size)
+        return Inner(left, self.word, right)
 
     def _eval_is_extended_nonnegative(self) -> bool | None:
         return True if self.left == self.right and not self.word else None
@@ -190,9 +249,7 @@ class Inner(Pairing):
 
 
 class Overlap(Pairing):
-    """(W pattern)·state/N under a name. `.doit()` spells it out."""
-
-    norm = N
+    """(W pattern)·vector, divided by their size, under a name. `.doit()` spells it out."""
 
     def __new__(cls, left: sp.Basic, word: Any, right: sp.Basic, label: Label) -> "Overlap":
         return sp.Expr.__new__(cls, left, words.product(word), right, label)
@@ -201,8 +258,18 @@ class Overlap(Pairing):
     def label(self) -> Label:
         return self.args[3]
 
+    @property
+    def norm(self) -> sp.Expr:
+        return rounded(self.size)
+
     def doit(self, **hints: Any) -> sp.Expr:
-        return Inner(self.left, self.word, self.right) / N
+        if not isinstance(self.right, Sitewise):
+            return Inner(self.left, self.word, self.right) / self.norm
+        total = sp.S.Zero
+        for term in sp.Add.make_args(self.right.expr):
+            varying, uniform = sp.sift(sp.Mul.make_args(term), on_site, binary=True)
+            total += sp.Mul(*uniform) * Inner(self.left, self.word, as_base(sp.Mul(*varying)))
+        return total / self.norm
 
     def _sympystr(self, printer: Any) -> str:
         level = f"_({words.text(self.word, printer)})" if self.word else ""
@@ -219,6 +286,21 @@ class Overlap(Pairing):
 def unnamed(expr: sp.Basic) -> sp.Basic:
     """Spell out every named overlap."""
     return expr.xreplace({node: node.doit() for node in expr.atoms(Overlap)})
+
+
+def as_base(component: sp.Expr) -> sp.Basic:
+    """The base that has this component."""
+    return component.base if isinstance(component, Component) and not component.word else Sitewise(component)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def size_of(vector: sp.Basic) -> sp.Expr | None:
+    """The size of a base, or of the vector with this component. None for a constant, which fits any species."""
+    if isinstance(vector, Component):
+        return words.shape(vector.word)[0] if vector.word else size_of(vector.base) or N
+    if isinstance(family := family_of(vector), VectorSymbol):
+        return family.size
+    return next((size_of(part) for part in vector.args if on_site(part)), None) if on_site(vector) else None
 
 
 def family_of(base: sp.Basic) -> sp.Basic:

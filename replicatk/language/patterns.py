@@ -8,21 +8,22 @@ from typing import Any, Generic, NoReturn, TypeVar
 import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError
-from replicatk.language import words
+from replicatk.language import algebra, words
 from replicatk.language.indices import Index, position_in, with_cyclic_deltas
 from replicatk.language.laws import Listed, listed_law
-from replicatk.language.nodes import Member, Overlap
+from replicatk.language.nodes import Component, LabelOf, Member, Overlap, Pairing, as_base
+from replicatk.language.sizes import common_size, read_size, size_details
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import (
     Label,
+    LabelsSymbol,
     N,
     RandomSymbol,
-    StateSymbol,
     as_scalar,
     parameters_of,
     with_exact_decimals,
 )
-from replicatk.language.vectors import NonScalar, VectorExpr, as_state, base_of, vector_of
+from replicatk.language.vectors import NonScalar, VectorExpr, as_vector, base_of, vector_of
 
 Item = TypeVar("Item")
 
@@ -32,7 +33,7 @@ class Family(NonScalar, Generic[Item]):
 
     kind = "family"
     hint = "Take one member with a subscript, or sum over an index with `rk.Sum`."
-    symbol: RandomSymbol
+    symbol: RandomSymbol | LabelsSymbol
 
     @property
     def count(self) -> sp.Expr:
@@ -48,11 +49,11 @@ class Family(NonScalar, Generic[Item]):
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _is_no_operand
     __pow__ = __neg__ = __matmul__ = __rmatmul__ = _is_no_operand
 
-    def _at(self, member: Member) -> Item:
+    def _at(self, position: sp.Expr) -> Item:
         raise NotImplementedError
 
     def __getitem__(self, subscript: Any) -> Item:
-        return self._at(Member(self.symbol, position_in(subscript, self.count, str(self))))
+        return self._at(position_in(subscript, self.count, str(self)))
 
     def __iter__(self) -> Iterator[Item]:
         if not self.count.is_Integer:
@@ -66,7 +67,7 @@ class Patterns(Family[VectorExpr]):
 
     The entries are unit Gaussians, or `values` with the probabilities `weights`, by default equal. `count` is an
     integer, a symbol or `alpha * N`. In the last case only the first `condensed` patterns may have overlaps of order 1
-    in the statics. Zⁿ does not tilt `frozen` patterns.
+    in the statics. Zⁿ does not tilt `frozen` patterns. Each has `size` entries.
     """
 
     symbol: RandomSymbol
@@ -79,23 +80,56 @@ class Patterns(Family[VectorExpr]):
         condensed: int = 1,
         frozen: bool = False,
         weights: Listed | None = None,
+        size: sp.Expr = N,
     ) -> None:
-        size = as_scalar(count, f"the count of `{name}`")
-        if size.is_number and not (size.is_real and size >= 1 and (size - int(size)).is_zero):
+        period = as_scalar(count, f"the count of `{name}`")
+        if period.is_number and not (period.is_real and period >= 1 and (period - int(period)).is_zero):
             raise InvalidInput(f"`{name}` cannot have {count} patterns. Give a whole number of at least 1.")
-        if size.free_symbols != parameters_of(size):
+        if period.free_symbols != parameters_of(period):
             raise InvalidInput(f"the count of `{name}` may hold only parameters and `rk.N`, not `{count}`.")
         if not isinstance(condensed, numbers.Integral) or condensed < 0:
             raise InvalidInput(f"`condensed` must be a whole number of patterns, not {condensed!r}.")
-        if frozen and size.has(N):
+        if frozen and period.has(N):
             raise InvalidInput(
                 f"only finitely many patterns can be frozen, not {count}. To quench them all, set n = 0."
             )
         details = listed_law(values, weights, name), int(bool(frozen)), int(condensed)
-        self.symbol = RandomSymbol(name, with_exact_decimals(size), *details)
+        self.symbol = RandomSymbol(name, with_exact_decimals(period), *details, *size_details(read_size(size, name)))
 
-    def _at(self, member: Member) -> VectorExpr:
-        return vector_of(member)
+    def _at(self, position: sp.Expr) -> VectorExpr:
+        return vector_of(Member(self.symbol, position))
+
+    def _text(self, printer: Any) -> str:
+        return printer._print(self.symbol)
+
+
+@dataclass(init=False, repr=False, unsafe_hash=True)
+class Labels(Family[sp.Expr]):
+    """One independent random number `eps[mu]` for each of the `patterns`, such as the noise on an example.
+
+    Each is a unit Gaussian, or one of `values` with the probabilities `weights`, by default equal. Zⁿ does not tilt
+    `frozen` labels.
+    """
+
+    symbol: LabelsSymbol
+
+    def __init__(
+        self,
+        name: str,
+        patterns: Patterns,
+        values: Listed | None = None,
+        weights: Listed | None = None,
+        frozen: bool = True,
+    ) -> None:
+        if not isinstance(patterns, Patterns):
+            raise ShapeError(
+                f"the labels `{name}` belong to a whole family of `rk.Patterns`, not to `{patterns}`. "
+                f"Write `rk.Labels('{name}', xi)`."
+            )
+        self.symbol = LabelsSymbol(name, patterns.symbol, listed_law(values, weights, name), int(bool(frozen)))
+
+    def _at(self, position: sp.Expr) -> sp.Expr:
+        return LabelOf(self.symbol, position)
 
     def _text(self, printer: Any) -> str:
         return printer._print(self.symbol)
@@ -103,31 +137,45 @@ class Patterns(Family[VectorExpr]):
 
 @dataclass(frozen=True, repr=False)
 class Overlaps(Family[sp.Expr]):
-    """The overlaps of a state with each pattern of a family."""
+    """The overlaps of a vector with each pattern of a family."""
 
     label: Label
     symbol: RandomSymbol
-    state: StateSymbol
+    base: sp.Basic
 
-    def _at(self, member: Member) -> sp.Expr:
-        return Overlap(member, words.EMPTY, self.state, self.label)
+    def _at(self, position: sp.Expr) -> sp.Expr:
+        return Overlap(Member(self.symbol, position), words.EMPTY, self.base, self.label)
 
     def _text(self, printer: Any) -> str:
         return printer._print(self.label)
 
 
 def overlap(name: str, patterns: Patterns | VectorExpr, state: VectorExpr) -> Any:
-    """Name the overlaps `m[mu]` = ξ^μ·σ/N. For one random vector the result is one scalar."""
-    moving = as_state(state, "the last argument of `rk.overlap(name, patterns, state)`")
-    if isinstance(patterns, Patterns):
-        return Overlaps(Label(name), patterns.symbol, moving)
-    fixed = base_of(patterns)
+    """Name the overlaps `m[mu]` = ξ^μ·σ/N. For one random vector the result is one scalar.
+
+    σ is any vector that is a function, site by site, of spins and random vectors: a student, a teacher, or a `map` of
+    several. N is its size.
+    """
+    role = "the last argument of `rk.overlap(name, patterns, state)`"
+    vector = as_vector(state, role)
+    leaves = algebra.outermost(vector.component, Component, Pairing, PatternSum)
+    if not leaves or not all(
+        isinstance(x, Component) and not x.word and not isinstance(x.base, Member) for x in leaves
+    ):
+        raise ShapeError(
+            f"{role} must be a vector of spins, a random vector, or a `map` of those, not `{state}`. "
+            "Write any other overlap as `xi[mu] @ v / rk.N`."
+        )
+    fixed = patterns.symbol if isinstance(patterns, Patterns) else base_of(patterns)
     if not isinstance(fixed, RandomSymbol):
         raise ShapeError(
             f"`rk.overlap` names the overlap with `Patterns` or a `RandomVector`, not with `{patterns}`. "
             "Write any other as `v @ state / rk.N`."
         )
-    return Overlap(fixed, words.EMPTY, moving, Label(name))
+    common_size(fixed.size, vector.size, "rk.overlap({!r}, {}, {})", name, patterns, vector)
+    if isinstance(patterns, Patterns):
+        return Overlaps(Label(name), fixed, as_base(vector.component))
+    return Overlap(fixed, words.EMPTY, as_base(vector.component), Label(name))
 
 
 def Sum(expr: Any, *indices: Index) -> Any:
@@ -146,5 +194,5 @@ def Sum(expr: Any, *indices: Index) -> Any:
     if len(set(indices)) < len(indices):
         raise ShapeError(f"`rk.Sum` got the same index twice in {indices}. Name each once.")
     if isinstance(expr, VectorExpr):
-        return VectorExpr(PatternSum(with_cyclic_deltas(expr.component), *indices))
+        return VectorExpr(PatternSum(with_cyclic_deltas(expr.component), *indices), expr.size)
     return PatternSum(with_cyclic_deltas(as_scalar(expr, "a summand that is no vector")), *indices)

@@ -46,6 +46,8 @@ def leading(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
     if isinstance(expr, sp.Abs | sp.sign | sp.Heaviside):
         power, coefficient = leading(expr.args[0])
         return power if isinstance(expr, sp.Abs) else sp.S.Zero, expr.func(coefficient, *expr.args[1:])
+    if isinstance(expr, sp.floor) and (grown := leading(expr.args[0]))[0] > 0:  # a size, rounded
+        return grown
     if isinstance(expr, sp.Max | sp.Min):
         parts = [leading(argument) for argument in expr.args]
         top = max(power for power, _ in parts)

@@ -5,34 +5,37 @@ from typing import Any
 
 import sympy as sp
 
-from replicatk.errors import InvalidInput
+from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import words
 from replicatk.language.laws import Listed, listed_law
 from replicatk.language.matrices import checked_scale
 from replicatk.language.nodes import Component, Leaf
-from replicatk.language.symbols import SpinSymbol, StateSymbol, TensorSymbol
+from replicatk.language.sizes import read_size, size_details
+from replicatk.language.symbols import N, SpinSymbol, StateSymbol, TensorSymbol
 from replicatk.language.vectors import NonScalar, VectorExpr, as_state
 
 
 class Spins(VectorExpr):
-    """N spins that each take one of `values`.
+    """`size` spins that each take one of `values`.
 
     The partition function is the plain sum over them. With `weights`, which sum to 1, each of its terms is multiplied
-    by the weights of its N spins, as a prior.
+    by the weights of its spins, as a prior.
     """
 
-    def __init__(self, name: str, values: Listed = (-1, 1), weights: Listed | None = None) -> None:
-        symbol = SpinSymbol(name, 0, listed_law(values, weights, name, is_prior=True))
+    def __init__(self, name: str, values: Listed = (-1, 1), weights: Listed | None = None, size: sp.Expr = N) -> None:
+        law = listed_law(values, weights, name, is_prior=True)
+        symbol = SpinSymbol(name, 0, law, *size_details(read_size(size, name)))
         if len(symbol.values) < 2 or len(set(symbol.values)) < len(symbol.values):
             raise InvalidInput(f"the spins `{name}` need two or more different values, not {values}.")
         super().__init__(Component(words.EMPTY, symbol))
 
 
 class SphericalSpins(VectorExpr):
-    """N real spins with s·s = N. The measure on the sphere is normalised to 1."""
+    """`size` real spins with s·s = size. The measure on the sphere is normalised to 1."""
 
-    def __init__(self, name: str) -> None:
-        super().__init__(Component(words.EMPTY, SpinSymbol(name, 0, sp.Tuple())))
+    def __init__(self, name: str, size: sp.Expr = N) -> None:
+        symbol = SpinSymbol(name, 0, sp.Tuple(), *size_details(read_size(size, name)))
+        super().__init__(Component(words.EMPTY, symbol))
 
 
 class Contraction(Leaf):
@@ -88,7 +91,13 @@ class RandomTensor(NonScalar):
         self.symbol = TensorSymbol(name, int(order), checked_scale(scale, name))
 
     def __call__(self, spins: VectorExpr) -> sp.Expr:
-        return Contraction(self.symbol, as_state(spins, f"the argument of `{self}`"))
+        state = as_state(spins, f"the argument of `{self}`")
+        if state.size != N:
+            raise UnsupportedModel(
+                f"the tensor `{self}` couples N sites, but `{state}` has {state.size}. Let `rk.N` be the size of "
+                f"`{state}`, and give the other vectors a `size=`."
+            )
+        return Contraction(self.symbol, state)
 
     def _text(self, printer: Any) -> str:
         return printer._print(self.symbol)

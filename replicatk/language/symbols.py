@@ -18,6 +18,14 @@ t = sp.Symbol("t", real=True)
 by_structure = functools.cmp_to_key(sp.Basic.compare)
 
 
+class Size(sp.Basic):
+    """The detail that gives the length of a vector, or the rows and columns of a matrix, where those are not N."""
+
+
+class Between(sp.Basic):
+    """The detail that gives the range of real spins, where that is not the whole line."""
+
+
 class Declared(sp.Symbol):
     """A name with its declared properties, which take part in equality.
 
@@ -45,6 +53,10 @@ class Declared(sp.Symbol):
     def _latex(self, printer: Any) -> str:
         return latex_name(self.name)
 
+    def _optional(self, kind: type[sp.Basic], *default: sp.Expr) -> tuple[sp.Expr, ...]:
+        """The entries of a detail that is left out where it has its default."""
+        return next((detail.args for detail in self.details if isinstance(detail, kind)), default)
+
 
 class VectorSymbol(Declared):
     """One vector, or a cyclic family of `period` vectors. The period of a single vector is 0."""
@@ -53,16 +65,27 @@ class VectorSymbol(Declared):
     def period(self) -> sp.Expr:
         return self.details[0]
 
+    @property
+    def size(self) -> sp.Expr:
+        """The number of sites, such as γN. At finite N it is `rounded`. Vectors of one size are one species."""
+        return self._optional(Size, N)[0]
+
     def _latex(self, printer: Any) -> str:
         return rf"\boldsymbol{{{latex_name(self.name)}}}"
 
 
 class StateSymbol(VectorSymbol):
-    """A vector that evolves."""
+    """A vector that evolves, or that a partition function sums over."""
+
+    @property
+    def between(self) -> tuple[sp.Expr, sp.Expr]:
+        """The range of each entry of an `rk.Vector`."""
+        low, high = self._optional(Between, -sp.oo, sp.oo)
+        return low, high
 
 
-class ListedSymbol(VectorSymbol):
-    """A vector whose entries take listed `values`, if there are any, each with one of the `weights`.
+class ListedSymbol(Declared):
+    """Entries that take listed `values`, if there are any, each with one of the `weights`.
 
     Its second detail lists the values, or pairs of a value and its weight.
     """
@@ -92,7 +115,7 @@ class ListedSymbol(VectorSymbol):
 
 
 class SpinSymbol(StateSymbol, ListedSymbol):
-    """Spins that take the listed `values`. Without any they are real, with s·s = N. The `weights` are their prior."""
+    """Spins that take the listed `values`. Without any they are real, with s·s = size. `weights` are a prior."""
 
     def _default_weight(self) -> sp.Expr:
         return sp.S.One  # without a prior, Z is the plain sum
@@ -102,7 +125,7 @@ class GivenSymbol(VectorSymbol):
     """A fixed vector whose entries are supplied as an array."""
 
 
-class RandomSymbol(ListedSymbol):
+class DrawnSymbol(ListedSymbol):
     """Independent entries: unit Gaussians, or `values` with the probabilities `weights`."""
 
     def moment(self, order: int) -> sp.Expr:
@@ -116,10 +139,26 @@ class RandomSymbol(ListedSymbol):
         """Whether it stays quenched when Zⁿ tilts the other disorder."""
         return bool(self.details[2])
 
+
+class RandomSymbol(VectorSymbol, DrawnSymbol):
+    """A random vector, or a family of patterns."""
+
     @property
     def condensed(self) -> int:
         """How many of αN patterns may have overlaps of order 1."""
         return int(self.details[3])
+
+
+class LabelsSymbol(DrawnSymbol):
+    """One random number for each pattern of a `family`."""
+
+    @property
+    def family(self) -> RandomSymbol:
+        return self.details[0]
+
+    @property
+    def period(self) -> sp.Expr:
+        return self.family.period
 
 
 class TensorSymbol(Declared):
@@ -135,7 +174,18 @@ class TensorSymbol(Declared):
 
 
 class MatrixSymbol(Declared):
-    """A Gaussian matrix with a zero diagonal, variance scale²/N, and ⟨M_ij M_ji⟩ = symmetry·scale²/N."""
+    """A Gaussian matrix of variance scale²/N. A square one has a zero diagonal and ⟨M_ij M_ji⟩ = symmetry·scale²/N."""
+
+    @property
+    def shape(self) -> tuple[sp.Expr, sp.Expr]:
+        """The sizes of the species of its rows and of its columns."""
+        rows, columns = self._optional(Size, N, N)
+        return rows, columns
+
+    @property
+    def is_square(self) -> bool:
+        """Whether it stays within one species. Two species stay apart even where their sizes come out equal."""
+        return bool(self.shape[0] == self.shape[1])
 
     @property
     def symmetry(self) -> sp.Expr:
@@ -200,7 +250,7 @@ class Level(Declared):
 
 
 # The declarations that are drawn once for each sample.
-Disorder = RandomSymbol | MatrixSymbol | TensorSymbol
+Disorder = RandomSymbol | MatrixSymbol | TensorSymbol | LabelsSymbol
 # The declarations whose values change during a trajectory.
 Moving = StateSymbol | MultiplierSymbol | HiddenSymbol
 

@@ -1,17 +1,18 @@
 """Vectors, as the user writes them."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import sympy as sp
 
 from replicatk.errors import InvalidInput, NotAScalar, ShapeError
 from replicatk.language import algebra, words
-from replicatk.language.indices import Index
+from replicatk.language.indices import Index, rounded
 from replicatk.language.laws import Listed, listed_law
-from replicatk.language.nodes import ONES, Component, as_uniform, unnamed
+from replicatk.language.nodes import ONES, Component, as_uniform, size_of, unnamed
 from replicatk.language.printing import Printable, Verbatim
+from replicatk.language.sizes import between_details, common_size, read_size, size_details
 from replicatk.language.symbols import (
     MultiplierSymbol,
     N,
@@ -35,13 +36,21 @@ class NonScalar(Printable):
 
 
 class VectorExpr(NonScalar):
-    """An immutable vector of N components, held as the expression for one of them."""
+    """An immutable vector, held as the expression for one of its components.
+
+    A constant component does not tell the `size`, so that is kept beside it. None fits any species.
+    """
 
     kind = "vector"
     hint = "Use `v.map(f)` for a function of each component, and `v @ w` or `v.sum()` for a scalar."
 
-    def __init__(self, component: sp.Expr) -> None:
+    def __init__(self, component: sp.Expr, size: sp.Expr | None = None) -> None:
         self._component = algebra.collected(component)
+        self._size = size
+
+    @property
+    def size(self) -> sp.Expr | None:
+        return self._size or size_of(self.component)
 
     @property
     def component(self) -> sp.Expr:
@@ -60,10 +69,12 @@ class VectorExpr(NonScalar):
         return hash(self._expanded)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return VectorExpr, (self.component,)
+        return VectorExpr, (self.component, self._size)
 
     def __add__(self, other: Any) -> "VectorExpr":
-        return VectorExpr(self.component + as_vector(other, f"what is added to the vector `{self}`").component)
+        other = as_vector(other, f"what is added to the vector `{self}`")
+        size = common_size(self.size, other.size, "({}) + ({})", self, other)
+        return VectorExpr(self.component + other.component, size)
 
     __radd__ = __add__
 
@@ -74,7 +85,7 @@ class VectorExpr(NonScalar):
         return -self + other
 
     def __neg__(self) -> "VectorExpr":
-        return VectorExpr(-self.component)
+        return VectorExpr(-self.component, self.size)
 
     def __pos__(self) -> "VectorExpr":
         return self
@@ -85,12 +96,12 @@ class VectorExpr(NonScalar):
             if isinstance(factor, VectorExpr):
                 cure = "Use `@` for the inner product, or `v.map(lambda x, y: x * y, w)` to multiply site by site."
             raise ShapeError(f"`*` cannot multiply the vector `{self}` by the {factor.kind} `{factor}`. {cure}")
-        return VectorExpr(as_uniform(factor, f"the factor of `{self}`") * self.component)
+        return VectorExpr(as_uniform(factor, f"the factor of `{self}`") * self.component, self.size)
 
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: Any) -> "VectorExpr":
-        return VectorExpr(self.component / as_uniform(divisor, f"the divisor of `{self}`"))
+        return VectorExpr(self.component / as_uniform(divisor, f"the divisor of `{self}`"), self.size)
 
     def __rtruediv__(self, other: Any) -> NoReturn:
         raise ShapeError(f"cannot divide by the vector `{self}`. Use `v.map(lambda x: 1 / x)`.")
@@ -103,7 +114,8 @@ class VectorExpr(NonScalar):
             return other.T @ self
         if not isinstance(other, VectorExpr):
             raise ShapeError(f"`{self} @ {other}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")
-        return algebra.dot(self.component, other.component)
+        size = common_size(self.size, other.size, "({}) @ ({})", self, other)
+        return algebra.dot(self.component, other.component, size)
 
     __rmatmul__ = __matmul__
 
@@ -117,6 +129,9 @@ class VectorExpr(NonScalar):
         tanh(x)*gate
         """
         vectors = [self, *(as_vector(other, "each argument of `map` after the function") for other in others)]
+        size = None
+        for vector in vectors:
+            size = common_size(size, vector.size, "({}).map(…, {})", self, vector)
         components = [vector.component for vector in vectors]
         # A sum in the function must not capture an index of these vectors.
         hidden = {index: index.fresh() for index in declared(Index, *components)}
@@ -125,7 +140,7 @@ class VectorExpr(NonScalar):
             # On plain symbols, whatever still varies over the sites has come from an enclosing `map`.
             as_uniform(function(*(sp.Dummy("y", real=True) for _ in vectors)), role)
             value = as_scalar(function(*(component.xreplace(hidden) for component in components)), role)
-            return VectorExpr(value.xreplace({fresh: index for index, fresh in hidden.items()}))
+            return VectorExpr(value.xreplace({fresh: index for index, fresh in hidden.items()}), size)
         except TypeError as error:
             raise ShapeError(
                 f"`map` could not apply `{function}` to symbolic components ({error}). Give a function that takes one "
@@ -135,11 +150,11 @@ class VectorExpr(NonScalar):
 
     def sum(self) -> sp.Expr:
         """The sum of the components."""
-        return algebra.dot(sp.S.One, self.component)
+        return algebra.dot(sp.S.One, self.component, self.size)
 
     def subs(self, *arguments: Any) -> "VectorExpr":
         """Substitute for scalars or indices, as `sympy.Expr.subs` does."""
-        return VectorExpr(self.component.subs(*arguments))
+        return VectorExpr(self.component.subs(*arguments), self.size)
 
     def _text(self, printer: Any) -> str:
         ones = Verbatim(printer._print(ONES))
@@ -181,10 +196,14 @@ def vector_of(base: sp.Basic) -> VectorExpr:
 
 
 class Vector(VectorExpr):
-    """A continuous state of N components."""
+    """A continuous state of `size` components.
 
-    def __init__(self, name: str) -> None:
-        super().__init__(Component(words.EMPTY, StateSymbol(name, 0)))
+    In a Hamiltonian these are real spins with the Lebesgue measure, on the line or `between` two bounds.
+    """
+
+    def __init__(self, name: str, between: Sequence[sp.Expr | float | None] | None = None, size: sp.Expr = N) -> None:
+        symbol = StateSymbol(name, 0, *size_details(read_size(size, name)), *between_details(between, name))
+        super().__init__(Component(words.EMPTY, symbol))
 
 
 class RandomVector(VectorExpr):
@@ -194,9 +213,15 @@ class RandomVector(VectorExpr):
     """
 
     def __init__(
-        self, name: str, values: Listed | None = None, frozen: bool = False, weights: Listed | None = None
+        self,
+        name: str,
+        values: Listed | None = None,
+        frozen: bool = False,
+        weights: Listed | None = None,
+        size: sp.Expr = N,
     ) -> None:
-        symbol = RandomSymbol(name, 0, listed_law(values, weights, name), int(bool(frozen)), 1)
+        law = listed_law(values, weights, name)
+        symbol = RandomSymbol(name, 0, law, int(bool(frozen)), 1, *size_details(read_size(size, name)))
         super().__init__(Component(words.EMPTY, symbol))
 
 
@@ -206,8 +231,8 @@ def Multiplier(name: str, state: VectorExpr) -> sp.Expr:
 
 
 def normalize(vector: VectorExpr) -> VectorExpr:
-    """√N v/‖v‖."""
+    """√N v/‖v‖, where N is the size of v."""
     vector = as_vector(vector, "the argument of `rk.normalize`")
     if vector == 0:
         raise InvalidInput("the zero vector has no direction. Give `rk.normalize` another vector.")
-    return vector * sp.sqrt(N) / sp.sqrt(vector @ vector)
+    return vector * sp.sqrt(rounded(vector.size or N)) / sp.sqrt(vector @ vector)

@@ -56,6 +56,16 @@ def _transposed(letter: MatrixSymbol | Transposed) -> MatrixSymbol | Transposed:
     return Transposed(letter)
 
 
+def shape(word: Word) -> tuple[sp.Expr, sp.Expr]:
+    """The rows and columns of a word that is not empty."""
+    return _shape(word[0][0])[0], _shape(word[-1][0])[1]
+
+
+def _shape(letter: MatrixSymbol | Transposed) -> tuple[sp.Expr, sp.Expr]:
+    rows, columns = matrix_of(letter).shape
+    return (columns, rows) if isinstance(letter, Transposed) else (rows, columns)
+
+
 def length(word: Word) -> sp.Expr:
     """The number of matrices, which may be symbolic."""
     return sp.Add(*(power for _, power in word))

@@ -8,7 +8,19 @@ from typing import Any
 
 import sympy as sp
 
-from replicatk.language.symbols import ListedSymbol, MatrixSymbol, RandomSymbol, SpinSymbol, TensorSymbol, declared
+from replicatk.language.symbols import (
+    Declared,
+    Disorder,
+    LabelsSymbol,
+    ListedSymbol,
+    MatrixSymbol,
+    N,
+    SpinSymbol,
+    StateSymbol,
+    TensorSymbol,
+    VectorSymbol,
+    declared,
+)
 from replicatk.language.tables import tables_in
 
 # It rises when a release stores something that earlier ones would misread.
@@ -46,22 +58,33 @@ def inherited(attributes: Mapping[str, Any], method: str) -> dict[str, Any]:
 
 def _declarations(expressions: Sequence[sp.Basic]) -> Iterator[str]:
     """The laws behind the names in a printed model, as the calls that declare them."""
-    for x in declared(SpinSymbol | RandomSymbol | MatrixSymbol | TensorSymbol, *expressions):
-        if isinstance(x, MatrixSymbol):
-            symmetry = {1: "'symmetric'", -1: "'antisymmetric'"}.get(x.symmetry, x.symmetry)
-            kind, options = "RandomMatrix", {"symmetry": symmetry, "scale": x.scale}
-        elif isinstance(x, TensorSymbol):
-            kind, options = "RandomTensor", {"order": x.order, "scale": x.scale}
-        elif isinstance(x, SpinSymbol):
-            kind, options = ("Spins", {"values": x.values}) if x.values else ("SphericalSpins", {})
-        elif x.period == 0:
-            kind, options = "RandomVector", {"values": x.values or None, "frozen": x.is_frozen}
-        else:
-            options = {"count": x.period, "values": x.values or None, "condensed": x.condensed, "frozen": x.is_frozen}
-            kind = "Patterns"
+    for x in declared(StateSymbol | Disorder, *expressions):
+        kind, options = _declaring_call(x)
         if isinstance(x, ListedSymbol) and x.is_weighted:
             options["weights"] = x.weights
-        yield f"{kind}({', '.join([repr(x.name), *(f'{name}={value}' for name, value in options.items())])})"
+        if isinstance(x, VectorSymbol) and x.size != N:
+            options["size"] = x.size
+        if isinstance(x, MatrixSymbol) and x.shape != (N, N):
+            options["size"] = x.shape
+        if kind != "Vector" or options:  # a plain vector has no law
+            yield f"{kind}({', '.join([repr(x.name), *(f'{name}={value}' for name, value in options.items())])})"
     for table in tables_in(*expressions):
         times = table.knots()
         yield f"{table.__name__} = interpolate({len(times)} times from {times[0]} to {times[-1]})"
+
+
+def _declaring_call(x: Declared) -> tuple[str, dict[str, object]]:
+    if isinstance(x, MatrixSymbol):
+        symmetry = {1: "'symmetric'", -1: "'antisymmetric'"}.get(x.symmetry, x.symmetry)
+        return "RandomMatrix", {"symmetry": symmetry, "scale": x.scale}
+    if isinstance(x, TensorSymbol):
+        return "RandomTensor", {"order": x.order, "scale": x.scale}
+    if isinstance(x, SpinSymbol):
+        return ("Spins", {"values": x.values}) if x.values else ("SphericalSpins", {})
+    if isinstance(x, StateSymbol):
+        return "Vector", {} if x.between == (-sp.oo, sp.oo) else {"between": x.between}
+    if isinstance(x, LabelsSymbol):
+        return "Labels", {"patterns": x.family, "values": x.values or None, "frozen": x.is_frozen}
+    if x.period == 0:
+        return "RandomVector", {"values": x.values or None, "frozen": x.is_frozen}
+    return "Patterns", {"count": x.period, "values": x.values or None, "condensed": x.condensed, "frozen": x.is_frozen}

@@ -13,12 +13,18 @@ import sympy as sp
 import sympy.codegen.cfunctions
 
 from replicatk.errors import InvalidInput
-from replicatk.language import indices, memory, nodes, spins, sums, symbols
+from replicatk.language import indices, memory, nodes, spins, sums, symbols, words
 
 _OURS: dict[str, type] = {
     "spins": symbols.SpinSymbol,
     "vectors": symbols.RandomSymbol,
     "matrix": symbols.MatrixSymbol,
+    "state": symbols.StateSymbol,
+    "labels": symbols.LabelsSymbol,
+    "label of": nodes.LabelOf,
+    "size": symbols.Size,
+    "between": symbols.Between,
+    "transposed": words.Transposed,
     "tensor": symbols.TensorSymbol,
     "label": symbols.Label,
     "index": indices.Bound,

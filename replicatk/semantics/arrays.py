@@ -10,12 +10,12 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput
 from replicatk.language.given import check_bare_numbers
-from replicatk.language.symbols import MatrixSymbol, N, TensorSymbol, VectorSymbol
+from replicatk.language.symbols import LabelsSymbol, MatrixSymbol, N, TensorSymbol, VectorSymbol
 from replicatk.language.vectors import VectorExpr, base_of
 from replicatk.results.values import on_host
 from replicatk.runtime.memory import require_memory
 from replicatk.semantics import tensors
-from replicatk.semantics.parameters import Values, pattern_count, with_values
+from replicatk.semantics.parameters import Values, pattern_count, site_count, with_values
 
 # Three squares with this side stay in the processor's cache while one of them is read by columns.
 _TILE = 128
@@ -64,6 +64,29 @@ def _finite(array: np.ndarray, role: str) -> np.ndarray:
     return array
 
 
+def axes_of(symbol: sp.Symbol) -> tuple[sp.Expr, ...]:
+    """The lengths of the axes of its array, in symbols. A tensor is a flat list, and has none."""
+    if isinstance(symbol, MatrixSymbol):
+        return symbol.shape
+    if isinstance(symbol, LabelsSymbol):
+        return (symbol.period,)
+    if isinstance(symbol, VectorSymbol):
+        return (symbol.size,) if symbol.period == 0 else (symbol.period, symbol.size)
+    return ()
+
+
+def array_shape(symbol: sp.Symbol, values: Values) -> tuple[int, ...]:
+    """Those lengths at these values."""
+    axes = axes_of(symbol)
+    if _is_family(symbol):
+        return pattern_count(axes[0], values), *(site_count(size, values) for size in axes[1:])
+    return tuple(site_count(size, values) for size in axes)
+
+
+def _is_family(symbol: sp.Symbol) -> bool:
+    return getattr(symbol, "period", 0) != 0
+
+
 def supplied_disorder(disorder: Any, symbols: Collection[sp.Symbol]) -> dict[sp.Symbol, np.ndarray]:
     """Pair the entries of `disorder=` with their declarations."""
     if not isinstance(disorder, Mapping | None):
@@ -80,6 +103,8 @@ def supplied_disorder(disorder: Any, symbols: Collection[sp.Symbol]) -> dict[sp.
         array = _as_matrix(data, symbol, role) if isinstance(symbol, MatrixSymbol) else as_array(data, role)
         if isinstance(symbol, TensorSymbol):
             array = tensors.packed(array, symbol)
+        elif isinstance(symbol, LabelsSymbol):
+            array = array[:, 0] if array.shape[1:] == (1,) else np.atleast_1d(array)
         elif getattr(symbol, "period", 0) == 1 and array.ndim == 1:
             array = array[None]
         _check_coding(array, symbol)
@@ -107,8 +132,8 @@ def symbol_of(key: Any, symbols: Collection[sp.Symbol]) -> sp.Basic | None:
 def _as_matrix(data: Any, symbol: MatrixSymbol, role: str) -> np.ndarray:
     """The user's own array if it has its symmetry exactly, and otherwise a copy that is freed of rounding."""
     array = _as_floats(data, role)
-    if array.ndim != 2 or len(array) != len(array.T) or not array.size:
-        raise InvalidInput(f"{role} has the shape {array.shape}, but must be N × N.")
+    if array.ndim != 2 or (symbol.is_square and len(array) != len(array.T)) or not array.size:
+        raise InvalidInput(f"{role} has the shape {array.shape}, but must be {symbol.shape[0]} × {symbol.shape[1]}.")
     if not symbol.is_mirrored:
         return as_array(array, role)
     if (defect := _asymmetry(array, symbol.sign)) == 0:
@@ -147,39 +172,50 @@ def _asymmetry(matrix: np.ndarray, sign: int) -> float:
 def add_implied_counts(
     arrays: Mapping[sp.Symbol, np.ndarray], values: dict[sp.Symbol, float], is_size_given: bool
 ) -> None:
-    """The rows of supplied patterns give a value to the one unknown in their count, such as p or the α of αN."""
-    patterns = {symbol: x for symbol, x in arrays.items() if getattr(symbol, "period", 0) != 0 and x.ndim == 2}
-    for symbol, array in patterns.items():
-        count = with_values(symbol.period, values)
-        if len(count.free_symbols) != 1 or (count / (unknown := min(count.free_symbols))).has(unknown):
-            continue
-        if symbol.period.has(N) and len(array) > len(array.T) and not is_size_given and len(patterns) == len(arrays):
-            raise InvalidInput(
-                f"the array for `{symbol}` has the shape {array.shape}, which is more patterns than sites. Patterns "
-                "are rows, so transpose it, or confirm it with `N=`."
-            )
-        if array.shape[1] != values[N]:
-            raise InvalidInput(
-                f"the array for `{symbol}` has the shape {array.shape}, but N = {values[N]}. Patterns are rows, of N "
-                "entries each."
-            )
-        number = len(array) * unknown / count
-        values[unknown] = int(number) if number.is_Integer else float(number)
+    """Each axis of a supplied array gives a value to the one unknown in its length, such as p or the α of αN."""
+    fitting = {symbol: x for symbol, x in arrays.items() if x.ndim == len(axes_of(symbol))}
+    patterns = {symbol for symbol, x in fitting.items() if _is_family(symbol) and x.ndim == 2}
+    for symbol, array in fitting.items():
+        for axis, length in zip(axes_of(symbol), array.shape, strict=True):
+            count = with_values(axis, values)
+            if len(count.free_symbols) != 1 or (count / (unknown := min(count.free_symbols))).has(unknown):
+                continue
+            if unknown == N:
+                continue
+            if symbol in patterns and symbol.size == N:
+                _check_rows(array, symbol, values, is_certain=is_size_given or len(patterns) < len(arrays))
+            number = length * unknown / count
+            values[unknown] = int(number) if number.is_Integer else float(number)
+
+
+def _check_rows(array: np.ndarray, family: VectorSymbol, values: Values, is_certain: bool) -> None:
+    """Patterns whose count is read from their array must not have come as its columns."""
+    if family.period.has(N) and len(array) > len(array.T) and not is_certain:
+        raise InvalidInput(
+            f"the array for `{family}` has the shape {array.shape}, which is more patterns than sites. Patterns "
+            "are rows, so transpose it, or confirm it with `N=`."
+        )
+    if array.shape[1] != values[N]:
+        raise InvalidInput(
+            f"the array for `{family}` has the shape {array.shape}, but N = {values[N]}. Patterns are rows, of N "
+            "entries each."
+        )
 
 
 def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None:
     """Refuse an array that does not fit N and its pattern count."""
+    if N not in values:
+        raise InvalidInput("none of the supplied arrays has an axis of length N. Pass `N=`.")
     size = int(values[N])
     for symbol, array in arrays.items():
         if isinstance(symbol, TensorSymbol):
             tensors.check_length(array, symbol, size)
             continue
-        expected: tuple[int, ...] = (size, size)
-        if isinstance(symbol, VectorSymbol):
-            expected = (size,) if symbol.period == 0 else (pattern_count(symbol.period, values), size)
-        if array.shape != expected:
-            hint = "Patterns are rows, so transpose it." if array.shape == expected[::-1] else "Make them agree."
-            hint += " Patterns are rows." * (array.shape != expected[::-1] and getattr(symbol, "period", 0) != 0)
+        if array.shape != (expected := array_shape(symbol, values)):
+            is_transposed = array.shape == expected[::-1]
+            hint = "Transpose it." if is_transposed else "Make them agree."
+            if isinstance(symbol, VectorSymbol) and _is_family(symbol):
+                hint = "Patterns are rows, so transpose it." if is_transposed else f"{hint} Patterns are rows."
             raise InvalidInput(
                 f"the array for `{symbol}` has the shape {array.shape}, but N = {size} asks for {expected}. {hint}"
             )
@@ -187,13 +223,17 @@ def check_shapes(arrays: Mapping[sp.Symbol, np.ndarray], values: Values) -> None
 
 def inferred_size(arrays: Mapping[sp.Symbol, np.ndarray]) -> int | None:
     """N, from the array that can least be misread."""
-    for symbol, array in sorted(arrays.items(), key=lambda item: getattr(item[0], "period", 0) != 0):
+    for symbol, array in sorted(arrays.items(), key=lambda item: _is_family(item[0])):
         if isinstance(symbol, TensorSymbol):
             if array.size:  # below N = order there are no entries
                 return tensors.size_shown(array, symbol)
             continue
+        if isinstance(symbol, LabelsSymbol) or N not in axes_of(symbol)[_is_family(symbol) :]:
+            continue
         if not array.ndim or not array.size:
             raise InvalidInput(f"the array for `{symbol}` has the shape {array.shape}. It needs N entries.")
-        transposed = isinstance(symbol, VectorSymbol) and array.ndim == 2 and array.shape[1] == symbol.period
+        if isinstance(symbol, MatrixSymbol):
+            return array.shape[symbol.shape.index(N)]
+        transposed = array.ndim == 2 and array.shape[1] == symbol.period
         return array.shape[0 if transposed else -1]
     return None

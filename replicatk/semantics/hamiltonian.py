@@ -13,15 +13,17 @@ from replicatk.language import algebra, words
 from replicatk.language.functions import corner_arguments
 from replicatk.language.indices import check_summed, unreduced
 from replicatk.language.measures import derivative
-from replicatk.language.nodes import ONES, Inner, Member, family_of
+from replicatk.language.nodes import ONES, Inner, Member, Overlap, Sitewise, family_of
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import (
     HiddenSymbol,
+    LabelsSymbol,
     MultiplierSymbol,
     N,
     RandomSymbol,
     SpinSymbol,
     StateSymbol,
+    VectorSymbol,
     as_scalar,
     declared,
     n,
@@ -33,7 +35,7 @@ from replicatk.language.tables import Tabulated
 from replicatk.language.text import unused_name
 from replicatk.semantics.channels import Channel, Entry, Key, OrderSymbol, PatternChannel, SiteAverage, SiteChannel
 from replicatk.semantics.model import plain
-from replicatk.semantics.names import check_names, names_in, overlap_labels
+from replicatk.semantics.names import check_names, names_in, overlap_labels, with_distinct_labels
 from replicatk.semantics.terms import check_written_out, classify, fixed_square, site_disorder, site_function
 
 # What results call their own quantities.
@@ -65,15 +67,19 @@ class Hamiltonian(Printable):
     """
 
     def __init__(self, expr: Any) -> None:
-        self.expr = as_scalar(expr, "a Hamiltonian")
+        self.expr = with_distinct_labels(as_scalar(expr, "a Hamiltonian"))
         check_names(self.expr)
         if self.expr.has(Tabulated):
             raise UnsupportedModel(
                 "a Hamiltonian cannot hold a table of `rk.interpolate`, which serves motions only. Write a formula."
             )
-        self.spins = _spins_of(self.expr)
+        self.states = _states_of(self.expr)
         self.labels = overlap_labels(self.expr)
         self.check_free(*_RESERVED)
+        self.is_plain = _is_plain(self.expr, self.states)
+        if not self.is_plain:
+            return
+        (self.spins,) = self.states
         terms = classify(with_exact_decimals(plain(self.expr)), self.spins)
         self.couplings, self.patterns = terms.couplings, terms.patterns
         self._taken = {symbol.name for symbol in parameters_of(self.expr)}
@@ -90,6 +96,14 @@ class Hamiltonian(Printable):
         self.sites = SiteChannel(sp.S.One, spin, disorder, averages, self.symbol("q"), q_diag)
         symbols = {average.product: N * average.symbol for average in averages} | {norm: N * q_diag}
         self.site_energy = terms.energy.xreplace(symbols).xreplace({N: sp.S.One})
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("spins", "couplings", "patterns", "sites", "site_energy"):
+            raise UnsupportedModel(
+                f"this needs exactly one vector of `rk.Spins` or `rk.SphericalSpins`, of size N, without teachers, "
+                f"labels or maps beside a matrix. `{self}` has more."
+            )
+        raise AttributeError(f"'Hamiltonian' object has no attribute {name!r}")
 
     @property
     def channels(self) -> tuple[Channel, ...]:
@@ -217,12 +231,23 @@ class Hamiltonian(Printable):
         return printer._print(self.expr)
 
 
-def _spins_of(expr: sp.Expr) -> SpinSymbol:
-    states = declared(StateSymbol, expr)
-    if len(states) != 1 or not isinstance(states[0], SpinSymbol):
+def _is_plain(expr: sp.Expr, states: tuple[StateSymbol, ...]) -> bool:
+    """Whether it has one vector of N discrete or spherical spins, which alone meets the matrices and patterns."""
+    if len(states) != 1 or not isinstance(states[0], SpinSymbol) or declared(LabelsSymbol, expr):
+        return False
+    if any(vector.size != N for vector in declared(VectorSymbol, expr)):
+        return False
+    sides = [side for node in expr.atoms(Inner) if node.word for side in (node.left, node.right)]
+    has_map = any(isinstance(side, Sitewise) and side != ONES for side in sides)
+    return not has_map and all(node.right == states[0] for node in expr.atoms(Overlap))
+
+
+def _states_of(expr: sp.Expr) -> tuple[StateSymbol, ...]:
+    states = tuple(declared(StateSymbol, expr))
+    if not states:
         raise UnsupportedModel(
-            f"a Hamiltonian needs exactly one vector of `rk.Spins` or `rk.SphericalSpins`, but `{expr}` has "
-            f"{' and '.join(f'`{state}`' for state in states) or 'none'}. Use one."
+            f"a Hamiltonian needs a vector of `rk.Spins`, `rk.SphericalSpins` or `rk.Vector`, but `{expr}` has none. "
+            "Use one."
         )
     check_summed(expr, "the Hamiltonian")
     if hidden := declared(HiddenSymbol, expr):
@@ -233,4 +258,4 @@ def _spins_of(expr: sp.Expr) -> SpinSymbol:
             f"`{foreign[0]}` cannot stand in a Hamiltonian: n is the number of replicas, and time and multipliers "
             "belong to dynamics. Use another name for a parameter."
         )
-    return states[0]
+    return states

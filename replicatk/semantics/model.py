@@ -11,10 +11,11 @@ from replicatk.language import algebra, words
 from replicatk.language.hidden import Neuron, as_neuron
 from replicatk.language.indices import Index, check_summed, reindex, with_cyclic_deltas
 from replicatk.language.memory import Delayed
-from replicatk.language.nodes import Component, unnamed
+from replicatk.language.nodes import Component, Overlap, unnamed
 from replicatk.language.powers import with_exact_exponents
 from replicatk.language.primes import with_primes
 from replicatk.language.printing import Printable
+from replicatk.language.sizes import require_one_plain_species
 from replicatk.language.symbols import (
     Declared,
     HiddenSymbol,
@@ -38,6 +39,17 @@ def plain(expr: sp.Expr) -> sp.Expr:
     return unnamed(with_cyclic_deltas(with_primes(with_exact_exponents(expr))))
 
 
+def check_fit_for_motion(*expressions: sp.Basic) -> None:
+    """Refuse the parts of the language that belong to the statics."""
+    require_one_plain_species(expressions, "a motion")
+    for node in sp.Tuple(*expressions).atoms(Overlap):
+        if not isinstance(node.right, StateSymbol):
+            raise UnsupportedModel(
+                f"a motion names only the overlaps of a plain state, but `{node.label}` is that of `{node.right}`. "
+                "Write it as `xi[mu] @ v / rk.N`."
+            )
+
+
 class Model(Printable):
     """What the models of a motion share. Memory kernels become variables of their `system`."""
 
@@ -55,6 +67,7 @@ class Model(Printable):
         self._vectors, self._hidden, self._update = dict(vectors), dict(hidden), update
         self._temperatures = {state: value for state, value in temperatures.items() if not value.is_zero}
         check_names(*self.written)
+        check_fit_for_motion(*self.written)
         _check_complete({**vectors, **hidden})
         self.labels = overlap_labels(*self.written)
         self.system = self.realised([])[0]

@@ -7,11 +7,12 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput
 from replicatk.language import words
-from replicatk.language.indices import Index
+from replicatk.language.indices import Index, rounded
 from replicatk.language.nodes import Inner, Member, Overlap, family_of
 from replicatk.language.symbols import (
     HiddenSymbol,
     Label,
+    LabelsSymbol,
     MatrixSymbol,
     MultiplierSymbol,
     N,
@@ -20,6 +21,7 @@ from replicatk.language.symbols import (
     T,
     TensorSymbol,
     VectorSymbol,
+    by_structure,
     declared,
     free_symbols,
     parameters_of,
@@ -27,8 +29,8 @@ from replicatk.language.symbols import (
 )
 from replicatk.language.text import unused_name
 
-# The patterns and the state that each name refers to.
-Labels = Mapping[Label, tuple[RandomSymbol, StateSymbol]]
+# The patterns and the vector that each name refers to. The vector is a base: a state, a teacher or a `Sitewise` map.
+Labels = Mapping[Label, tuple[RandomSymbol, sp.Basic]]
 
 
 def check_names(*expressions: sp.Basic) -> None:
@@ -44,9 +46,9 @@ def check_names(*expressions: sp.Basic) -> None:
         raise InvalidInput(
             f"two different symbols are named `{name}`; their assumptions differ. Create the symbol once and reuse it."
         )
-    if name := _repeated(declared(VectorSymbol | MatrixSymbol | TensorSymbol, *expressions)):
+    if name := _repeated(declared(VectorSymbol | MatrixSymbol | TensorSymbol | LabelsSymbol, *expressions)):
         raise InvalidInput(
-            f"two different vectors, patterns or matrices are named `{name}`. Rename one, or reuse the first."
+            f"two different vectors, patterns, labels or matrices are named `{name}`. Rename one, or reuse the first."
         )
     others = declared(MultiplierSymbol | Label | StateSymbol, *expressions)
     hidden = declared(HiddenSymbol, *expressions)
@@ -65,6 +67,23 @@ def names_in(*expressions: sp.Basic) -> set[str]:
     return {symbol.name for e in expressions for symbol in free_symbols(e) | parameters_of(e)}
 
 
+def with_distinct_labels(expr: sp.Expr) -> sp.Expr:
+    """Where one name serves the overlaps of the same patterns with several vectors, `u` becomes `u_a` and `u_b`."""
+    vectors = defaultdict(set)
+    for node in expr.atoms(Overlap):
+        vectors[node.label].add((family_of(node.left), node.right))
+    taken, renamed = names_in(expr), {}
+    for label in sorted(vectors, key=str):
+        if len(vectors[label]) > 1 and len({family for family, _ in vectors[label]}) == 1:
+            bases = sorted((base for _, base in vectors[label]), key=lambda base: (str(base), by_structure(base)))
+            for number, base in enumerate(bases, 1):
+                name = unused_name([f"{label.name}_{base.name if isinstance(base, VectorSymbol) else number}"], taken)
+                taken.add(name)
+                renamed[label, base] = Label(name)
+    shared = (node for node in expr.atoms(Overlap) if (node.label, node.right) in renamed)
+    return expr.xreplace({x: Overlap(x.left, x.word, x.right, renamed[x.label, x.right]) for x in shared})
+
+
 def overlap_labels(*expressions: sp.Basic, known: Labels | None = None) -> Labels:
     """The user's names for overlaps, and `m` or `m_xi_sigma` for the patterns that were given none."""
     meanings = defaultdict(set, {label: {pair} for label, pair in (known or {}).items()})
@@ -77,7 +96,8 @@ def overlap_labels(*expressions: sp.Basic, known: Labels | None = None) -> Label
     labels = {label: meanings[label].pop() for label in sorted(meanings, key=str)}
 
     families = [family for family in declared(RandomSymbol, *expressions) if family.period != 0]
-    pairs_present = [(family, state) for family in families for state in declared(StateSymbol, *expressions)]
+    states = declared(StateSymbol, *expressions)
+    pairs_present = [(family, state) for family in families for state in states if family.size == state.size]
     for family, state in pairs_present:
         if (family, state) not in labels.values():
             spelled = f"m_{family.name}_{state.name}"
@@ -89,7 +109,7 @@ def overlap_labels(*expressions: sp.Basic, known: Labels | None = None) -> Label
 def overlaps_of(labels: Labels) -> dict[str, sp.Expr]:
     """What each name stands for, with the free index `mu` if it is a family."""
     members = {label: f if f.period == 0 else Member(f, Index("mu", f.period)) for label, (f, _) in labels.items()}
-    return {label.name: Inner(members[label], words.EMPTY, state) / N for label, (_, state) in labels.items()}
+    return {label.name: Overlap(members[label], words.EMPTY, base, label).doit() for label, (_, base) in labels.items()}
 
 
 def named(expr: sp.Expr, labels: Labels) -> sp.Expr:
@@ -97,5 +117,9 @@ def named(expr: sp.Expr, labels: Labels) -> sp.Expr:
     by_pair = {pair: label for label, pair in reversed(list(labels.items()))}
     pairs = {node: (family_of(node.left), node.right) for node in expr.atoms(Inner)}
     return expr.xreplace(
-        {node: N * Overlap(node.left, node.word, node.right, by_pair[p]) for node, p in pairs.items() if p in by_pair}
+        {
+            node: rounded(node.size) * Overlap(node.left, node.word, node.right, by_pair[p])
+            for node, p in pairs.items()
+            if p in by_pair
+        }
     )

@@ -16,7 +16,7 @@ import sympy as sp
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.given import check_bare_numbers
 from replicatk.language.indices import rounded
-from replicatk.language.symbols import exact_decimal, free_symbols, t
+from replicatk.language.symbols import N, exact_decimal, free_symbols, t
 from replicatk.runtime.memory import require_memory
 from replicatk.semantics.overflow.rewriting import stable
 
@@ -224,14 +224,19 @@ def function_of_time(expr: sp.Expr, role: str) -> Callable[[np.ndarray], np.ndar
 _rounded = functools.lru_cache(maxsize=256)(rounded)
 
 
-def pattern_count(count: sp.Expr, values: Values) -> int:
+def pattern_count(count: sp.Expr, values: Values, role: str = "the pattern count") -> int:
     """The number of patterns at these values. The product αN is exact, so 0.29 · 100 is 29."""
     if count.is_Integer and count.p > 0:
         return count.p
     number = with_values(_rounded(count), values)
     if not number.is_Integer or number.p < 1:
         raise InvalidInput(
-            f"the pattern count `{count}` comes out as {float(with_values(count, values)):g}. "
+            f"{role} `{count}` comes out as {float(with_values(count, values)):g}. "
             "Choose values that make it a whole number of at least 1."
         )
     return int(number)
+
+
+def site_count(size: sp.Expr, values: Values) -> int:
+    """The number of sites of a species, which is rounded as a count of patterns is."""
+    return int(values[N]) if size == N else pattern_count(size, values, "the size")

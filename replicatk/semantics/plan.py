@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import sympy as sp
 
 from replicatk.language.hidden import Neuron
-from replicatk.language.symbols import Disorder, StateSymbol, declared
-from replicatk.semantics.model import Model, plain
+from replicatk.language.symbols import Disorder, LabelsSymbol, StateSymbol, declared
+from replicatk.semantics.model import Model, check_fit_for_motion, plain
 from replicatk.semantics.names import check_names
 from replicatk.semantics.observables import Observable, all_observables
 from replicatk.semantics.start import Start, at_start
@@ -63,6 +63,7 @@ def plan_for(model: Model, start: Pairs, hidden: Pairs, asked: tuple[tuple[str, 
     stages = [model.written, [value for _, value in start + hidden], [o.expr for _, o in asked]]
     written = tuple(expr for stage in stages for expr in stage)
     check_names(*written)
+    check_fit_for_motion(*written)
     vectors = {state: plain(component) for state, component in start}
     scalars = {variable: at_start(plain(value), vectors) for variable, value in hidden}
     return Plan(model, written, disorder_of(*stages), vectors, scalars, all_observables(model, written, dict(asked)))
@@ -75,5 +76,9 @@ def cooled(plan: Plan, cold: tuple[StateSymbol, ...]) -> Plan:
 
 
 def disorder_of(*stages: Sequence[sp.Basic]) -> tuple[Disorder, ...]:
-    """The disorder in order of drawing: stage by stage, and by name within a stage."""
-    return tuple(dict.fromkeys(s for stage in stages for s in declared(Disorder, *stage)))
+    """The disorder in order of drawing: stage by stage, and by name within a stage.
+
+    Labels come last in their stage, so that a model keeps its other disorder when it gets some.
+    """
+    ordered = (sorted(declared(Disorder, *stage), key=lambda s: isinstance(s, LabelsSymbol)) for stage in stages)
+    return tuple(dict.fromkeys(symbol for stage in ordered for symbol in stage))

@@ -14,7 +14,14 @@ from replicatk.language.tables import knot_times
 from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import current_point
 from replicatk.semantics import parameters
-from replicatk.semantics.arrays import add_implied_counts, as_array, check_shapes, inferred_size, supplied_disorder
+from replicatk.semantics.arrays import (
+    add_implied_counts,
+    as_array,
+    axes_of,
+    check_shapes,
+    inferred_size,
+    supplied_disorder,
+)
 from replicatk.semantics.idle import check_law_of_sweep, idle_parameter
 from replicatk.semantics.laws import check_weights
 from replicatk.semantics.model import Model
@@ -151,7 +158,7 @@ def _parameters(
 ) -> tuple[frozenset[sp.Symbol], frozenset[sp.Symbol]]:
     """The parameters that may have a value, and those that must."""
     # A supplied array is the disorder itself, so the scale or the values of its law play no part.
-    lawless = {s: GivenSymbol(s.name, getattr(s, "period", 0)) for s in supplied}
+    lawless = {s: GivenSymbol(s.name, sp.Tuple(*axes_of(s))) for s in supplied}
     used = {lawless.get(symbol, symbol) for expr in needed for symbol in expr.free_symbols}
     return frozenset(parameters_of(*expressions) - {N, t}), frozenset(parameters_of(*used) - {N, t})
 

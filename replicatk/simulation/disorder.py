@@ -9,16 +9,16 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput
-from replicatk.language.symbols import Disorder, MatrixSymbol, N, RandomSymbol, TensorSymbol
+from replicatk.language.symbols import Disorder, DrawnSymbol, MatrixSymbol, N, RandomSymbol, TensorSymbol
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.runtime.memory import require_memory
-from replicatk.semantics.arrays import Links
+from replicatk.semantics.arrays import Links, array_shape
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.laws import law_of
 from replicatk.semantics.misplaced import misplaced
-from replicatk.semantics.model import Model
+from replicatk.semantics.model import Model, check_fit_for_motion
 from replicatk.semantics.names import check_names
-from replicatk.semantics.parameters import Values, pattern_count, value_of, whole_number
+from replicatk.semantics.parameters import Values, value_of, whole_number
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
 from replicatk.semantics.seeds import seed_of
@@ -51,7 +51,7 @@ def check_drawable(
     size = int(values[N])
     matrices = [symbol for symbol in symbols if isinstance(symbol, MatrixSymbol) and not tridiagonal]
     dense = " and ".join(matrix.name for matrix in matrices)
-    numbers = len(matrices) * size**2
+    numbers = sum(math.prod(shape_of(matrix, values)) for matrix in matrices)
     require_memory(copies * numbers, f"N = {size:,} with the dense {dense}", f"Use a smaller N. {cure}")
     for matrix in matrices:
         _symmetry(matrix, values)
@@ -60,7 +60,7 @@ def check_drawable(
         numbers += sum(math.comb(size, k.order) + 2 * math.comb(size, k.order - 1) for k in tensors)
         names = " and ".join(f"`{symbol.name}`" for symbol in [*tensors, *matrices])
         require_memory(copies * numbers, f"N = {size:,} with {names}", "Use a smaller N.")
-    vectors = sum(vector_count(s, values) for s in symbols if isinstance(s, RandomSymbol))
+    vectors = sum(vector_count(s, values) for s in symbols if isinstance(s, DrawnSymbol))
     numbers = copies * (numbers + vectors * size) + _WORKING_VECTORS * states * size
     require_memory(numbers, f"N = {size:,} with {vectors:,} random vectors", "Use a smaller N.")
 
@@ -90,7 +90,8 @@ def draw(
         elif symbol.is_mirrored:
             arrays[symbol] = _mirrored(rng, size, deviation(symbol, values), symbol.sign)
         else:
-            arrays[symbol] = _correlated(rng, size, deviation(symbol, values), _symmetry(symbol, values))
+            arrays[symbol] = _gaussian(rng, (size, size), deviation(symbol, values))
+            _correlate(arrays[symbol], _symmetry(symbol, values))
     return arrays
 
 
@@ -110,11 +111,12 @@ class Ensemble:
         self.symbol, self.position, self.seed = symbol, position, seed
         self.shape = shape_of(symbol, values)
         self.entries = _Entries(symbol, values)
-        self.width = 1.0 if isinstance(symbol, RandomSymbol) else deviation(symbol, values)
+        self.width = 1.0 if isinstance(symbol, DrawnSymbol) else deviation(symbol, values)
+        self.symmetry = _symmetry(symbol, values) if isinstance(symbol, MatrixSymbol) and symbol.is_square else None
 
     def samples(self, first: int, last: int) -> np.ndarray:
-        is_matrix = isinstance(self.symbol, MatrixSymbol)
-        count = math.comb(self.shape[0], 2) if is_matrix else math.prod(self.shape)
+        is_mirrored = isinstance(self.symbol, MatrixSymbol) and self.symbol.is_mirrored
+        count = math.comb(self.shape[0], 2) if is_mirrored else math.prod(self.shape)
         shared = max(1, _STREAM // max(count, 1))
         blocks = []
         for block in range(first // shared, (last - 1) // shared + 1):
@@ -122,19 +124,20 @@ class Ensemble:
             blocks.append(self.entries.draw(rng, (min(shared, last - block * shared), count)))
         drawn = self.width * np.concatenate(blocks)[first % shared :]
         blocks.clear()
-        if is_matrix:
+        if is_mirrored:
             return from_upper(drawn, self.shape[0], self.symbol.sign)
-        return drawn.reshape(len(drawn), *self.shape)
+        drawn = drawn.reshape(len(drawn), *self.shape)
+        if self.symmetry is not None:
+            for matrix in drawn:
+                _correlate(matrix, self.symmetry)
+        return drawn
 
 
 def shape_of(symbol: sp.Symbol, values: Values) -> tuple[int, ...]:
     """A tensor is the list of its entries with i₁ < … < i_p, in lexicographic order."""
-    size = int(values[N])
     if isinstance(symbol, TensorSymbol):
-        return (math.comb(size, symbol.order),)
-    if isinstance(symbol, MatrixSymbol):
-        return size, size
-    return (pattern_count(symbol.period, values), size) if symbol.period else (size,)
+        return (math.comb(int(values[N]), symbol.order),)
+    return array_shape(symbol, values)
 
 
 def vector_count(symbol: Disorder, values: Values) -> int:
@@ -170,8 +173,8 @@ class _Entries:
     """Independent entries from a symbol's listed law, or else unit Gaussians."""
 
     def __init__(self, symbol: sp.Symbol, values: Values) -> None:
-        self.law = law_of(symbol, values) if isinstance(symbol, RandomSymbol) and symbol.values else None
-        self.is_weighted = isinstance(symbol, RandomSymbol) and symbol.is_weighted
+        self.law = law_of(symbol, values) if isinstance(symbol, DrawnSymbol) and symbol.values else None
+        self.is_weighted = isinstance(symbol, DrawnSymbol) and symbol.is_weighted
 
     def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
         if self.law is None:
@@ -195,17 +198,15 @@ def _gaussian(rng: np.random.Generator, shape: tuple[int, ...], deviation: float
     return array
 
 
-def _correlated(rng: np.random.Generator, size: int, deviation: float, eta: float) -> np.ndarray:
+def _correlate(matrix: np.ndarray, eta: float) -> None:
     """Below the diagonal, J_ji = η J_ij + √(1 − η²) z. So one seed gives a matrix that is continuous in η."""
-    matrix = _gaussian(rng, (size, size), deviation)
     fresh = math.sqrt(1 - eta**2)
-    tiles = [slice(first, first + _BLOCK) for first in range(0, size, _BLOCK)]
+    tiles = [slice(first, first + _BLOCK) for first in range(0, len(matrix), _BLOCK)]
     for rows, columns in itertools.combinations_with_replacement(tiles, 2):
         stop_if_cancelled()
         upper = matrix[rows, columns]
         lower = eta * upper.T + fresh * matrix[columns, rows]
         matrix[columns, rows] = np.triu(upper, 1) + np.tril(lower, -1) if rows == columns else lower
-    return matrix
 
 
 def _mirrored(rng: np.random.Generator, size: int, deviation: float, sign: int) -> np.ndarray:
@@ -253,6 +254,7 @@ def draw_disorder(
         raise misplaced(model, "`rk.draw_disorder`", "a model")
     start = [] if initial is None else list(read_start(model, initial)[0].values())
     check_names(*model.written, *start)
+    check_fit_for_motion(*start)
     symbols = disorder_of(model.written, start)
     values = read_values([*model.written, *start], {}, size, keywords, params, needed=symbols)
     check_drawable(symbols, values, states=0)

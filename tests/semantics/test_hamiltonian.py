@@ -61,7 +61,6 @@ few = rk.Patterns("xi", sp.Symbol("p"))
     [
         (eta @ A @ s, "asymmetric"),
         (s @ J @ J @ s, "not a Gaussian coupling"),
-        (s.map(lambda x: x**3) @ J @ s, "not a Gaussian coupling"),
         ((s @ J @ s) ** 2 / N, "not linear"),
         (K(s) * s.sum() / N, "not linear"),
         (N * K(s), "not extensive"),
@@ -75,8 +74,7 @@ few = rk.Patterns("xi", sp.Symbol("p"))
         (N * m[1] ** 2, "Raise `condensed=`"),
         (rk.Sum((biased[mu] @ s) ** 2, mu) / N, "non-zero mean"),
         (rk.Sum((few[few.index()] @ s) ** 2, few.index()) / N, "Give a number"),
-        (s @ rk.Spins("tau"), "exactly one vector"),
-        (rk.Vector("v").sum(), "exactly one vector"),
+        (eta.sum(), "has none"),
         (s.map(lambda x: sp.cos(x * m[0])).sum(), "Move that out"),
         (N * m[mu], "free index"),
         (sp.Symbol("n") * s.sum(), "number of replicas"),

@@ -59,7 +59,7 @@ class Infinite(Explicit):
     def sites(self) -> int:
         return len(self._shares)
 
-    def vector(self, component: sp.Expr) -> np.ndarray:
+    def vector(self, component: sp.Expr, size: sp.Expr = N) -> np.ndarray:
         """A uniform vector, like any function of the disorder, lies in the block of the empty word alone."""
         values = super().vector(component)
         return np.where(self._beyond, values - values[-1], values) if values[-1] else values

@@ -13,6 +13,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language import words
 from replicatk.language.averages import Moment
 from replicatk.language.functions import Grouped, LogRatio
 from replicatk.language.hidden import Neuron
@@ -20,7 +21,7 @@ from replicatk.language.indices import CyclicDelta, Position
 from replicatk.language.matrices import MatrixExpr
 from replicatk.language.measures import Average
 from replicatk.language.memory import Delayed
-from replicatk.language.nodes import Component, Leaf, Member, Pairing, Sitewise
+from replicatk.language.nodes import Component, LabelOf, Leaf, Member, Pairing, Sitewise
 from replicatk.language.precise import Precise
 from replicatk.language.spins import Contraction, TensorGradient
 from replicatk.language.sums import PatternSum
@@ -33,7 +34,6 @@ from replicatk.verify.evaluation.fock import vacuum_moment
 
 # The longest sum, and the highest power of a matrix, that is written out.
 MAX_TERMS = 3000
-_PER_SITE = 1 / N
 # In the past, the values hold the present under this key.
 _PRESENT = "the present"
 _TRUE_AT = {"==": (0,), "!=": (-1, 1), "<": (-1,), "<=": (-1, 0), ">": (1,), ">=": (0, 1)}
@@ -81,10 +81,12 @@ class Explicit:
         """A scalar, the entries of a vector, or those of a matrix."""
         with np.errstate(all="ignore"):
             if isinstance(expr, VectorExpr):
-                return self.vector(expr.component)
+                return self.vector(expr.component, expr.size or N)
             if isinstance(expr, MatrixExpr):
-                unit = self.arithmetic.number(np.eye(self.sites, dtype=int))
-                return sum((self.of(c) * self.times(word, unit) for word, c in expr.terms.items()), 0 * unit)
+                rows, columns = (self.count(size or N) for size in expr.shape)
+                unit = self.arithmetic.number(np.eye(columns, dtype=int))
+                zero = self.arithmetic.number(np.zeros((rows, columns), dtype=int))
+                return sum((self.of(c) * self.times(word, unit) for word, c in expr.terms.items()), zero)
             if isinstance(expr, sp.MatrixBase):
                 return np.array([*map(self.of, expr)], dtype=self.arithmetic.dtype).reshape(expr.shape)
             return self.of(sp.sympify(expr))
@@ -112,9 +114,11 @@ class Explicit:
     def sites(self) -> int:
         return int(self[N])
 
-    def vector(self, component: sp.Expr) -> np.ndarray:
+    def vector(self, component: sp.Expr, size: sp.Expr = N) -> np.ndarray:
+        """The `size` counts only for a constant."""
         value = self.of(component)
-        return value if np.ndim(value) else np.full(self.sites, value, dtype=self.arithmetic.dtype)
+        sites = self.sites if size == N else self.count(size)
+        return value if np.ndim(value) else np.full(sites, value, dtype=self.arithmetic.dtype)
 
     def dot(self, first: np.ndarray, second: np.ndarray) -> Any:
         return first @ second
@@ -145,19 +149,22 @@ class Explicit:
         offset = (self[t] - self.values.get(_PRESENT, self)[t]) % 1
         return [offset + k for k in range(math.ceil(end))]
 
-    def _base(self, base: sp.Basic) -> np.ndarray:
+    def _base(self, base: sp.Basic, size: sp.Expr = N) -> np.ndarray:
         if isinstance(base, Sitewise):
-            return self.vector(base.expr)
+            return self.vector(base.expr, size)
         if isinstance(base, TensorGradient):
             return self._tensor_gradient(base)
         return self[base.family][self.whole(base.position)] if isinstance(base, Member) else self[base]
 
     def _component(self, node: Component) -> np.ndarray:
-        return self.times(node.word, self._base(node.base))
+        return self.times(node.word, self._base(node.base, words.shape(node.word)[1] if node.word else N))
 
     def _pairing(self, node: Pairing) -> Any:
-        product = self.dot(self.vector(_component(node.word, node.left)), self._base(node.right))
-        return product if node.norm == 1 else product * self.of(_PER_SITE)
+        product = self.dot(self.vector(_component(node.word, node.left), node.size), self._base(node.right, node.size))
+        return product if node.norm == 1 else product * self.of(1 / node.norm)
+
+    def _label(self, node: LabelOf) -> Any:
+        return self[node.symbol][self.whole(node.position)]
 
     def _contraction(self, node: Contraction) -> Any:
         groups = itertools.combinations(self[node.args[1]], node.tensor.order)
@@ -269,6 +276,7 @@ class Explicit:
 _RULES: list[tuple[Any, str]] = [
     (Component, "_component"),
     (Pairing, "_pairing"),
+    (LabelOf, "_label"),
     (Contraction, "_contraction"),
     (PatternSum, "_pattern_sum"),
     (Position | CyclicDelta, "_position"),
