@@ -11,6 +11,12 @@ from replicatk.errors import InvalidInput
 from replicatk.language.symbols import TensorSymbol
 
 
+def combinations(size: int, order: int) -> np.ndarray:
+    """The sites of each entry, in lexicographic order."""
+    sites = itertools.chain.from_iterable(itertools.combinations(range(size), order))
+    return np.fromiter(sites, np.int32, order * math.comb(size, order)).reshape(-1, order)
+
+
 def packed(array: np.ndarray, symbol: TensorSymbol) -> np.ndarray:
     """From that list, or from a full array that is symmetric or holds nothing but those entries."""
     if array.ndim == 1:

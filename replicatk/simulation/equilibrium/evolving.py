@@ -12,6 +12,7 @@ from replicatk.language.indices import Index
 from replicatk.language.nodes import Member, family_of
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol, declared
 from replicatk.semantics.laws import Law, law_of
+from replicatk.semantics.tensors import combinations
 from replicatk.simulation.disorder import deviation, from_upper
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
@@ -19,7 +20,6 @@ from replicatk.simulation.equilibrium.ladder import ladder_at
 from replicatk.simulation.equilibrium.runs import Run, Stage
 from replicatk.simulation.equilibrium.structures import CASE_SUMS, Couplings, Entries, Ladder, Pace, Scratch
 from replicatk.simulation.equilibrium.system import Arrays, System
-from replicatk.simulation.equilibrium.tensors import combinations
 
 # By this factor a vector is stretched, to see how the energy grows with it.
 _FAR = 1e6

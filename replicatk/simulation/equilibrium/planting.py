@@ -8,12 +8,12 @@ from scipy.special import log_softmax
 
 from replicatk.language.symbols import MatrixSymbol
 from replicatk.semantics.laws import Law, law_of
+from replicatk.semantics.tensors import combinations
 from replicatk.simulation.disorder import deviation, from_upper
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.sites import law_on_grid
 from replicatk.simulation.equilibrium.system import Arrays, System
-from replicatk.simulation.equilibrium.tensors import combinations
 
 # The fields, in units of an entry and a spin, that may align a pattern with the spins.
 _ALIGNMENTS = np.sinh(np.linspace(-2.5, 2.5, 101))

@@ -22,11 +22,12 @@ from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.laws import Law, law_of
 from replicatk.semantics.parameters import exact
 from replicatk.semantics.plan import disorder_of
+from replicatk.semantics.tensors import combinations
 from replicatk.simulation.disorder import Ensemble, vector_count
 from replicatk.simulation.equilibrium import kernels
 from replicatk.simulation.equilibrium.problem import Problem
 from replicatk.simulation.equilibrium.structures import LINE, SUMS, Model
-from replicatk.simulation.equilibrium.tensors import by_site, combinations
+from replicatk.simulation.equilibrium.tensors import by_site
 
 Arrays = Mapping[sp.Symbol, np.ndarray]
 
