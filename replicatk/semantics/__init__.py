@@ -3,7 +3,7 @@
 - Motion: `model` and `spin_dynamics` come down, through `memory/`, to a `system`. `limit` takes that to N = ∞,
   `sources` says whether its overlaps close, and `equations` prints it.
   `process` is its form for one site, `tangent` its linearisation, and `two_times` has correlations and responses.
-- Statics: `hamiltonian` has `terms` and `potentials` sort its expression.
+- Statics: `hamiltonian` has `terms` sort its expression into `couplings`, `potentials` and `species`.
 - A verb's arguments: `parameters`, `laws`, `arrays`, `start` and `observables` check them. The symbolic ones make up a
   `plan`, which is cached, and the numbers make a `run` of it. `records` labels what the run returns.
 

@@ -9,21 +9,18 @@ from typing import Any
 import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
-from replicatk.language import algebra, words
 from replicatk.language.functions import corner_arguments
-from replicatk.language.indices import check_summed, unreduced
+from replicatk.language.indices import check_summed
 from replicatk.language.measures import derivative
-from replicatk.language.nodes import ONES, Inner, Member, Overlap, Sitewise, family_of
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import (
+    DrawnSymbol,
     HiddenSymbol,
-    LabelsSymbol,
+    MatrixSymbol,
     MultiplierSymbol,
     N,
-    RandomSymbol,
     SpinSymbol,
     StateSymbol,
-    VectorSymbol,
     as_scalar,
     declared,
     n,
@@ -32,11 +29,12 @@ from replicatk.language.symbols import (
     with_exact_decimals,
 )
 from replicatk.language.tables import Tabulated
-from replicatk.language.text import unused_name
-from replicatk.semantics.channels import Channel, Entry, Key, OrderSymbol, PatternChannel, SiteAverage, SiteChannel
+from replicatk.semantics.channels import Channel, Key, OrderSymbol, PatternChannel, SiteAverage, SiteChannel, SiteVector
+from replicatk.semantics.couplings import covariance_of
 from replicatk.semantics.model import plain
-from replicatk.semantics.names import check_names, names_in, overlap_labels, with_distinct_labels
-from replicatk.semantics.terms import check_written_out, classify, fixed_square, site_disorder, site_function
+from replicatk.semantics.names import check_names, overlap_labels, with_distinct_labels
+from replicatk.semantics.species import Species
+from replicatk.semantics.terms import classify
 
 # What results call their own quantities.
 _RESERVED = (
@@ -60,10 +58,10 @@ _STEP = sp.Rational(1, 10**60)
 
 
 class Hamiltonian(Printable):
-    """The energy of one vector of `Spins` or `SphericalSpins`, as a function of them and of the disorder.
+    """The energy of some vectors of spins, as a function of them and of the disorder.
 
-    The theory sees three things in it: the `covariance` of the Gaussian `couplings`, the `channels`, and the
-    `site_energy` E, which is a function of the site averages.
+    The theory sees three things in it: the Gaussian `couplings`, the `channels`, and the `site_energy` E, which is a
+    function of the site averages. The channels are the `species` of sites and the sets of αN `patterns`.
     """
 
     def __init__(self, expr: Any) -> None:
@@ -76,42 +74,42 @@ class Hamiltonian(Printable):
         self.states = _states_of(self.expr)
         self.labels = overlap_labels(self.expr)
         self.check_free(*_RESERVED)
-        self.is_plain = _is_plain(self.expr, self.states)
+        terms = classify(with_exact_decimals(plain(self.expr)))
+        species = Species(self.expr, self.labels, terms)
+        self.couplings, self.patterns, self.site_energy = terms.couplings, terms.patterns, species.energy
+        self.species, self.vectors, self._taken = species.channels, species.vectors, species.taken
+
+    @functools.cached_property
+    def is_plain(self) -> bool:
+        """Whether its overlap is that of one vector of N listed or spherical spins, which learns from no teacher."""
+        spins, *others = self.states
+        if others or not isinstance(spins, SpinSymbol) or self.vectors != (SiteVector(spins, N),):
+            return False
+        if any(matrix.symmetry != 1 for matrix in declared(MatrixSymbol, self.expr)):
+            return False
+        return all(len(x.fields) == len(x.variables) == 1 and not x.disorder for x in self.patterns)
+
+    @property
+    def channels(self) -> tuple[Channel, ...]:
+        return *self.species, *self.patterns
+
+    @property
+    def averages(self) -> tuple[SiteAverage, ...]:
+        return tuple(average for species in self.species for average in species.averages)
+
+    @property
+    def sites(self) -> SiteChannel:
+        """The one species of a plain Hamiltonian."""
         if not self.is_plain:
-            return
-        (self.spins,) = self.states
-        terms = classify(with_exact_decimals(plain(self.expr)), self.spins)
-        self.couplings, self.patterns = terms.couplings, terms.patterns
-        self._taken = {symbol.name for symbol in parameters_of(self.expr)}
-
-        norm = Inner(self.spins, words.EMPTY, self.spins)
-        present = algebra.outermost(terms.energy, Inner)
-        products = list(dict.fromkeys([*self._overlaps(), Inner(ONES, words.EMPTY, self.spins), *present]))
-        spin = Entry(self.spins.name, self.spins)
-        disorder = tuple(Entry(str(vector), vector) for vector in site_disorder(*products))
-        entries = {entry.vector: entry for entry in (spin, *disorder)}
-        averages = tuple(self._average(p, site_function(p, entries), spin) for p in products if p != norm)
-        square = fixed_square(self.spins)
-        q_diag = self.symbol("q_diag") if square is None else square
-        self.sites = SiteChannel(sp.S.One, spin, disorder, averages, self.symbol("q"), q_diag)
-        symbols = {average.product: N * average.symbol for average in averages} | {norm: N * q_diag}
-        self.site_energy = terms.energy.xreplace(symbols).xreplace({N: sp.S.One})
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("spins", "couplings", "patterns", "sites", "site_energy"):
             raise UnsupportedModel(
                 f"this needs exactly one vector of `rk.Spins` or `rk.SphericalSpins`, of size N, without teachers, "
                 f"labels or maps beside a matrix. `{self}` has more."
             )
-        raise AttributeError(f"'Hamiltonian' object has no attribute {name!r}")
+        return self.species[0]
 
     @property
-    def channels(self) -> tuple[Channel, ...]:
-        return self.sites, *self.patterns
-
-    @property
-    def averages(self) -> tuple[SiteAverage, ...]:
-        return self.sites.averages
+    def spins(self) -> SpinSymbol:
+        return self.sites.variable.vector
 
     @property
     def q(self) -> OrderSymbol:
@@ -126,10 +124,18 @@ class Hamiltonian(Printable):
         """C(q). Independent couplings add."""
         return sp.Add(*(coupling.covariance(self.q) for coupling in self.couplings))
 
+    def species_of(self, size: sp.Expr) -> SiteChannel:
+        return next(species for species in self.species if species.size * N == size)
+
+    def overlap(self, first: SiteVector, second: SiteVector) -> sp.Expr:
+        """That of two of the `vectors` in different replicas."""
+        species = self.species_of(first.size)
+        return species.overlaps[species.vectors.index(first), species.vectors.index(second)]
+
     @functools.cached_property
     def keys(self) -> list[Key]:
         """The quantities that any solution has, with one value each."""
-        responses = ["r" + self.suffix(channel) for channel in self.patterns]
+        responses = ["r" + self.suffix(channel) for channel in self.patterns if self.is_plain]
         averages = [average.key for average in self.averages]
         return [("q", None), ("q_diag", None), *averages, *((x, None) for x in (*responses, "energy", "entropy"))]
 
@@ -138,7 +144,7 @@ class Hamiltonian(Printable):
         return f"_{patterns.family.name}" if len(self.patterns) > 1 else ""
 
     def changed(self, **parts: object) -> "Hamiltonian":
-        """With other `couplings`, `sites`, `patterns` or `site_energy`. It still prints as the user wrote it."""
+        """With other `couplings`, `species`, `patterns` or `site_energy`. It still prints as the user wrote it."""
         other = copy.copy(self)
         vars(other).update(parts)
         for remembered in ("constraints", "keys"):
@@ -153,31 +159,6 @@ class Hamiltonian(Printable):
     def symbol(self, name: str) -> OrderSymbol:
         """A symbol of the theory, which gets a prime where the user has a parameter of that name."""
         return OrderSymbol(f"{name}'" if name in self._taken else name)
-
-    def _overlaps(self) -> list[Inner]:
-        """The inner products of the spins with each named vector, and with each pattern that may condense."""
-        bases: list[sp.Basic] = []
-        for family, _ in self.labels.values():
-            if family.period == 0:
-                bases.append(family)
-            elif family.period.has(N) or family.period.is_Integer:
-                count = family.condensed if family.period.has(N) else family.period
-                check_written_out(int(count), family)
-                bases += [Member(family, k) for k in range(count)]
-        return [Inner(base, words.EMPTY, self.spins) for base in bases]
-
-    def _average(self, product: Inner, function: sp.Expr, spin: Entry) -> SiteAverage:
-        label = next(
-            (label for label, pair in self.labels.items() if pair == (family_of(product.left), product.right)), None
-        )
-        if label is not None:
-            position = int(unreduced(product.left.position)) if isinstance(product.left, Member) else None
-            symbol = self.symbol(label.name if position is None else f"{label.name}[{position}]")
-            return SiteAverage(symbol, product, function, label.name, position)
-        is_magnetization = function == spin
-        name = unused_name(["M"] if is_magnetization else ["w"], self._taken | names_in(self.expr))
-        self._taken.add(name)
-        return SiteAverage(OrderSymbol(name), product, function, "magnetization" if is_magnetization else name)
 
     @functools.cached_property
     def constraints(self) -> "Hamiltonian | None":
@@ -206,40 +187,33 @@ class Hamiltonian(Printable):
         print("\n".join(self._explanation()))
 
     def _explanation(self) -> list[str]:
-        sites, *patterns = (channel.explanation() for channel in self.channels)
-        couplings = [
-            f"Gaussian couplings {c.disorder}: covariance N*C(q), C = {c.covariance(self.q)}" for c in self.couplings
-        ]
-        lines = [f"H = {self}", sites, *couplings, *patterns]
+        lines = [f"H = {self}", *(species.explanation() for species in self.species)]
+        if len(self.vectors) > 1:
+            lines.append("Vectors: " + ", ".join(f"{k} is {vector.name}" for k, vector in enumerate(self.vectors)))
+        names = dict.fromkeys(str(c.disorder) for c in self.couplings)
+        for name in names:
+            covariance = covariance_of([c for c in self.couplings if str(c.disorder) == name], self.overlap)
+            lines.append(f"Gaussian couplings {name}: covariance N*C(q), C = {covariance}")
+        lines += [patterns.explanation() for patterns in self.patterns]
         used = [average for average in self.averages if self.site_energy.has(average.symbol)]
         if self.site_energy != 0:
             lines.append(f"Site averages: energy N*({self.site_energy})")
-        lines += [f"  {a.symbol} = {a.product / N}" for a in used]
+        lines += [f"  {a.symbol} = {a.written}" for a in used]
         moving = [a.symbol for a in used if self.site_energy.diff(a.symbol).has(OrderSymbol)]
         if self.couplings or self.patterns:
-            moving += [x for x in (self.q, self.q_diag) if isinstance(x, OrderSymbol)]
-        random = declared(RandomSymbol, self.expr)
-        tilted = [*(c.disorder for c in self.couplings), *(symbol for symbol in random if not symbol.is_frozen)]
+            matrices = (matrix for species in self.species for matrix in (species.overlaps, species.self_overlaps))
+            moving += dict.fromkeys(x for matrix in matrices for x in matrix if isinstance(x, OrderSymbol))
+        random = declared(DrawnSymbol, self.expr)
+        tilted = dict.fromkeys([*names, *(str(symbol) for symbol in random if not symbol.is_frozen)])
         groups = {
             "Order parameters": moving,
-            "Tilted by Z**n": tilted,
+            "Tilted by Z**n": list(tilted),
             "Frozen": [s for s in random if s.is_frozen],
         }
         return lines + [f"{title}: {', '.join(map(str, members)) or 'none'}" for title, members in groups.items()]
 
     def _text(self, printer: Any) -> str:
         return printer._print(self.expr)
-
-
-def _is_plain(expr: sp.Expr, states: tuple[StateSymbol, ...]) -> bool:
-    """Whether it has one vector of N discrete or spherical spins, which alone meets the matrices and patterns."""
-    if len(states) != 1 or not isinstance(states[0], SpinSymbol) or declared(LabelsSymbol, expr):
-        return False
-    if any(vector.size != N for vector in declared(VectorSymbol, expr)):
-        return False
-    sides = [side for node in expr.atoms(Inner) if node.word for side in (node.left, node.right)]
-    has_map = any(isinstance(side, Sitewise) and side != ONES for side in sides)
-    return not has_map and all(node.right == states[0] for node in expr.atoms(Overlap))
 
 
 def _states_of(expr: sp.Expr) -> tuple[StateSymbol, ...]:

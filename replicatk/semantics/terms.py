@@ -1,46 +1,31 @@
 """The kinds of term in a mean-field Hamiltonian, recognised from its canonical form.
 
-    H = Σ Gaussian couplings + Σ_μ V(ξ^μ·s/√N) + N E(site averages)
+    H = Σ Gaussian couplings + Σ_μ V(the fields ξ^μ·v/√N, the labels) + N E(site averages)
 
-A site average is (1/N) Σᵢ g(sᵢ; ηᵢ) for any function g of a spin and of its site's disorder. Overlaps, the
+A site average is (1/N) Σᵢ g(sᵢ; ηᵢ) for any function g of the spins and the disorder of a site. Overlaps, the
 magnetisation, fields and site terms are all of that kind.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import sympy as sp
 
 from replicatk.errors import TooLarge, UnsupportedModel
-from replicatk.language import algebra, words
+from replicatk.language import words
 from replicatk.language.indices import reindex, rounded, unreduced
-from replicatk.language.measures import Variable
-from replicatk.language.nodes import Component, Inner, Leaf, Member, family_of
+from replicatk.language.nodes import Component, Inner, LabelOf, Leaf, Member
 from replicatk.language.powers import NoPowerLaw, finite_limit, leading
-from replicatk.language.spins import Contraction
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, SpinSymbol, TensorSymbol, declared
+from replicatk.language.symbols import MatrixSymbol, N, StateSymbol, TensorSymbol, VectorSymbol, declared
 from replicatk.semantics import potentials
-from replicatk.semantics.channels import PatternChannel
+from replicatk.semantics.channels import Entry, PatternChannel, in_entries
+from replicatk.semantics.couplings import Coupling, coupling, fixed_square, of_dense_patterns
 
 # Each pattern of a finite set, and each term of a sum over them, is written out, which takes about a millisecond.
 MAX_WRITTEN_OUT = 20_000
-
-
-@dataclass(frozen=True)
-class Coupling:
-    """The term strength · s·Js or strength · K(s)."""
-
-    disorder: MatrixSymbol | TensorSymbol
-    strength: sp.Expr
-
-    def covariance(self, q: sp.Expr) -> sp.Expr:
-        """C(q): the term has the covariance N C(s·s′/N) between two configurations."""
-        if isinstance(self.disorder, MatrixSymbol):  # s·Js = 2 Σ_(i<j) J s s, and that sum is a tensor of order 2
-            return (2 * self.strength * self.disorder.scale) ** 2 * q**2 / 2
-        return (self.strength * self.disorder.scale) ** 2 * q**self.disorder.order / 2
 
 
 @dataclass(frozen=True)
@@ -53,36 +38,40 @@ class Terms:
     energy: sp.Expr
 
 
-def classify(hamiltonian: sp.Expr, spins: SpinSymbol) -> Terms:
+def classify(hamiltonian: sp.Expr) -> Terms:
     """Sort the terms, and refuse any that is of no known kind or not extensive."""
-    counts = [family.period for family in declared(RandomSymbol, hamiltonian)]
-    expr = written_out(hamiltonian).xreplace({rounded(count): count for count in counts})
-    if (square := fixed_square(spins)) is not None:
-        expr = expr.xreplace({Inner(spins, words.EMPTY, spins): N * square})
-
     strengths: dict[sp.Expr, sp.Expr] = defaultdict(lambda: sp.S.Zero)
-    summands: dict[RandomSymbol, sp.Expr] = defaultdict(lambda: sp.S.Zero)
-    rest = []
-    for coefficient, term in _linear_parts(expr):
+    summands, rest = [], []
+    for coefficient, term in _linear_parts(for_large_sizes(hamiltonian)):
         if isinstance(term, PatternSum):
-            family, summand = _summand(term, spins)
-            check_written_out(int(family.condensed), family)
-            summands[family] += coefficient * summand
+            summands.append(coefficient * potentials.summand_of(term))
         elif term == 1:
             rest.append(coefficient)
         else:
             strengths[term] += coefficient
 
-    patterns = [potentials.pattern_channel(family, summand) for family, summand in summands.items()]
-    energy = _energy_per_site(sp.Add(*rest, *(N * potentials.site_energy(x, spins) for x in patterns)))
-    couplings = tuple(_coupling(term, strength, spins) for term, strength in strengths.items())
-    return Terms(couplings, tuple(x for x in patterns if x.energy != 0), energy)
+    couplings, patterns = [coupling(term, strength) for term, strength in strengths.items()], []
+    for summand in potentials.joined(summands):
+        families = potentials.families_in(summand)
+        for family in families:
+            check_written_out(family.condensed, family)
+        if finite_limit(families[0].period / N) is None:
+            gaussian, energy = of_dense_patterns(summand)
+            couplings += gaussian
+        else:
+            patterns.append(potentials.pattern_channel(summand))
+            energy = N * potentials.site_energy(patterns[-1])
+        rest.append(energy)
+    return Terms(tuple(couplings), tuple(x for x in patterns if x.energy != 0), _energy_per_site(sp.Add(*rest)))
 
 
-def fixed_square(spins: SpinSymbol) -> sp.Expr | None:
-    """s·s/N, if it is the same in every configuration."""
-    squares = {value**2 for value in spins.values} or {sp.S.One}
-    return squares.pop() if len(squares) == 1 else None
+def for_large_sizes(expr: sp.Expr) -> sp.Expr:
+    """With no size rounded, with finite sums written out, and with the value of each norm that is fixed."""
+    vectors = declared(VectorSymbol, expr)
+    counts = {count for vector in vectors for count in (vector.period, vector.size)}
+    expr = written_out(expr).xreplace({rounded(count): count for count in counts})
+    squares = {state: fixed_square(state) for state in declared(StateSymbol, expr)}
+    return expr.xreplace({Inner(s, words.EMPTY, s): s.size * x for s, x in squares.items() if x is not None})
 
 
 def check_written_out(count: int, what: object) -> None:
@@ -137,37 +126,13 @@ def _linear_parts(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
         yield from ((constant * coefficient, term) for coefficient, term in _linear_parts(collective[0]))
 
 
-def _coupling(term: sp.Expr, strength: sp.Expr, spins: SpinSymbol) -> Coupling:
-    asymmetric = any(matrix.symmetry != 1 for matrix in declared(MatrixSymbol, term))
-    is_pair = isinstance(term, Inner) and (term.left, words.length(term.word), term.right) == (spins, 1, spins)
-    if asymmetric or not (is_pair or isinstance(term, Contraction)):
-        reason = ": it has an asymmetric matrix" if asymmetric else ""
-        raise UnsupportedModel(
-            f"`{term}` is not a Gaussian coupling between spins{reason}. "
-            f"A matrix may appear only as `{spins} @ J @ {spins}`, with a symmetric J."
-        )
-    if not (limit := finite_limit(strength)):
-        raise UnsupportedModel(f"`{strength * term}` is not extensive. `{term}` is of order N as it stands.")
-    return Coupling(term.tensor if isinstance(term, Contraction) else term.word[0][0], limit)
-
-
-def _summand(total: PatternSum, spins: SpinSymbol) -> tuple[RandomSymbol, sp.Expr]:
-    """The family of a sum over αN patterns, and its summand in terms of that pattern's overlap."""
-    products = algebra.outermost(total.body, Inner, Contraction, PatternSum)
-    index, *others = total.indices
-    own = products[0] if len(products) == 1 else None
-    if isinstance(own, Inner) and isinstance(own.left, Member) and not own.word and own.right == spins and not others:
-        summand = total.body.xreplace({own: N * PatternChannel.OVERLAP})
-        if index not in summand.free_symbols:
-            return own.left.family, summand
-    raise UnsupportedModel(
-        f"`{total}` is not a sum of one function of each pattern's own overlap with `{spins}`. With αN patterns, "
-        "terms that couple different patterns, or a pattern to anything else, have no such replica theory."
-    )
-
-
 def _energy_per_site(expr: sp.Expr) -> sp.Expr:
     """Constants of lower order are dropped. Any other term must be of order N."""
+    for label in expr.atoms(LabelOf):
+        raise UnsupportedModel(
+            f"the label `{label}` stands outside a sum over αN patterns, so the energy does not average itself. "
+            "Declare the patterns with `count=alpha * rk.N`, and sum over them."
+        )
     groups: dict[sp.Expr, sp.Expr] = defaultdict(lambda: sp.S.Zero)
     for term in sp.Add.make_args(expr):
         constant, varying = term.as_independent(Inner, as_Add=False) if term.has(Inner) else (term, sp.S.One)
@@ -195,32 +160,22 @@ def _order_of(term: sp.Expr) -> str:
         return "no power of N"
 
 
-def site_function(product: Inner, variables: Mapping[sp.Basic, Variable]) -> sp.Expr:
-    """g for the site average `product`/N."""
+def site_function(product: Inner) -> sp.Expr:
+    """g, for the `product` Σᵢ g."""
     function = Component(words.EMPTY, product.left) * Component(words.EMPTY, product.right)
-    result = function.xreplace({component: variables[component.base] for component in function.atoms(Component)})
-    if function.has(Inner) or result.has(N):
+    if function.has(Inner) or (result := in_entries(function)).has(N):
         raise UnsupportedModel(
             f"in `{product}`, a function of each site depends on N or on an inner product. Move that out of `map`."
         )
-    return result
-
-
-def site_disorder(*products: Inner) -> list[sp.Basic]:
-    """The random vectors and single patterns in some inner products."""
-    sides = (Component(words.EMPTY, side) for product in products for side in (product.left, product.right))
-    bases = {component.base for side in sides for component in side.atoms(Component)}
-    for base in bases:
-        if not isinstance(base, Member):
-            continue
-        family = base.family
-        if family.period.has(N) and unreduced(base.position) not in range(family.condensed):
+    for pattern in (entry.vector for entry in result.atoms(Entry) if isinstance(entry.vector, Member)):
+        family = pattern.family
+        if family.period.has(N) and unreduced(pattern.position) not in range(family.condensed):
             raise UnsupportedModel(
-                f"`{base}` is singled out, but only the first {family.condensed} of `{family}` are condensed. "
+                f"`{pattern}` is singled out, but only the first {family.condensed} of `{family}` are condensed. "
                 "Raise `condensed=`."
             )
-        if not family.period.has(N) and not base.position.is_Integer:
+        if not family.period.has(N) and not pattern.position.is_Integer:
             raise UnsupportedModel(
-                f"`{base}` needs a numeric subscript and count. Give `{family}` a number of patterns."
+                f"`{pattern}` needs a numeric subscript and count. Give `{family}` a number of patterns."
             )
-    return sorted((base for base in bases if isinstance(family_of(base), RandomSymbol)), key=sp.default_sort_key)
+    return result

@@ -17,7 +17,7 @@ from replicatk.replica import action, nodes, theory
 from replicatk.replica.broken import ansatz as broken
 from replicatk.replica.broken import tree
 from replicatk.replica.symmetric import ansatz as symmetric
-from replicatk.semantics import potentials, system, terms
+from replicatk.semantics import couplings, potentials, system
 from replicatk.semantics.memory import filters
 from replicatk.solvers.equilibrium import problem
 from tests.cases import first_quick
@@ -111,7 +111,7 @@ FAULTS = {
         after(lambda x: x._replace(drive=slightly(x.drive))),
     ),
     "a flow of spins": (models.nonreciprocal_hopfield, "rates", spin_flow.SpinFlow, "_updated", after(slightly)),
-    "a coupling's variance": (sk, "disorder averages", terms.Coupling, "covariance", after(slightly)),
+    "a coupling's variance": (sk, "disorder averages", couplings.Coupling, "covariance", after(slightly)),
     "a condensed pattern": (
         models.hopfield,
         "disorder averages",

@@ -16,9 +16,10 @@ from replicatk.language.nodes import Component, Inner, Leaf, Member
 from replicatk.language.spins import Contraction
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, SpinSymbol, TensorSymbol, with_exact_decimals
+from replicatk.semantics.couplings import fixed_square
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import plain
-from replicatk.semantics.terms import fixed_square, written_out
+from replicatk.semantics.terms import written_out
 
 SPIN, PROJECTION = Variable("spin"), Variable("projection")
 _GRADES = 32

@@ -44,7 +44,7 @@ def _with_fewer_patterns(hamiltonian: Hamiltonian, named: int) -> Hamiltonian:
         return hamiltonian
     kept = tuple(average for average in hamiltonian.averages if average not in spare)
     energy = hamiltonian.site_energy.xreplace({average.symbol: sp.S.Zero for average in spare})
-    return hamiltonian.changed(sites=replace(hamiltonian.sites, averages=kept), site_energy=energy)
+    return hamiltonian.changed(species=(replace(hamiltonian.sites, averages=kept),), site_energy=energy)
 
 
 @functools.lru_cache(maxsize=64)
