@@ -7,7 +7,7 @@ import sympy as sp
 
 from replicatk.errors import ShapeError
 from replicatk.language.indices import CyclicDelta, Index, Position, unreduced
-from replicatk.language.nodes import Leaf, Member
+from replicatk.language.nodes import Leaf
 from replicatk.language.patterns import Family
 from replicatk.language.symbols import HiddenSymbol, RandomSymbol
 
@@ -74,8 +74,8 @@ class HiddenLayer(Family[sp.Expr]):
     hidden: HiddenSymbol
     symbol: RandomSymbol
 
-    def _at(self, member: Member) -> sp.Expr:
-        return Neuron(self.hidden, member.position)
+    def _at(self, position: sp.Expr) -> sp.Expr:
+        return Neuron(self.hidden, position)
 
     def _text(self, printer: Any) -> str:
         return printer._print(self.hidden)

@@ -39,7 +39,7 @@ class OrderSymbol(Declared):
 
 
 class Entry(Variable):
-    """The entry of a declared vector at one site, or a pattern's label. A spin carries its prior, and disorder its law."""
+    """A declared vector's entry at one site, or a pattern's label. A spin carries its prior, and disorder its law."""
 
     @classmethod
     def of(cls, vector: sp.Basic) -> "Entry":
