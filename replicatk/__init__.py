@@ -49,6 +49,7 @@ from replicatk.semantics.two_times import correlation, response
 from replicatk.simulation.disorder import draw_disorder
 from replicatk.simulation.equilibrium.enumeration import enumerate_states
 from replicatk.simulation.equilibrium.monte_carlo import monte_carlo
+from replicatk.simulation.minimum.minimize import minimize
 from replicatk.simulation.simulate import simulate
 from replicatk.solvers.attractors.cycles import limit_cycle
 from replicatk.solvers.attractors.diagram import bifurcation_diagram
@@ -114,6 +115,7 @@ __all__ = [
     "load",
     "lyapunov",
     "mean_field",
+    "minimize",
     "models",
     "monte_carlo",
     "n",

@@ -10,6 +10,7 @@ from scipy import special
 from replicatk.codegen.scalars import SPECIAL, ScalarPrinter, check_supported
 from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra, words
+from replicatk.language.functions import Grouped
 from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.nodes import Component, LabelOf, Leaf, Member, Overlap, Pairing, Sitewise
 from replicatk.language.spins import Contraction
@@ -56,7 +57,7 @@ class _Printer(ScalarPrinter):
 @functools.lru_cache(maxsize=1024)
 def elementwise(expr: sp.Expr, arguments: tuple[sp.Symbol, ...]) -> Callable[..., np.ndarray]:
     """A formula in plain symbols as a function of arrays, in which no exponential overflows without need."""
-    check_supported(expr)
+    check_supported(expr, also=(Grouped,))
     printer = _Printer({symbol: f"x{k}" for k, symbol in enumerate(arguments)})
     source = f"lambda {', '.join(printer.names.values())}: {printer.real(stable(expr))}"
     return eval(source, {"np": np, "special": special, "real": np.float64})  # the source holds no text of the user's

@@ -1,0 +1,294 @@
+"""`rk.minimize`: the lowest energy of each sample, and observables at that minimum."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import sympy as sp
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from replicatk.codegen.statics.on_arrays import Arrays, evaluate
+from replicatk.errors import InvalidInput, NoSolution
+from replicatk.language import symbols, words
+from replicatk.language.indices import Index, rounded
+from replicatk.language.nodes import Member, Overlap
+from replicatk.language.symbols import Disorder, StateSymbol, as_scalar, declared, is_dynamic
+from replicatk.language.vectors import NonScalar, as_vector, vector_of
+from replicatk.results.provenance import described, with_versions
+from replicatk.runtime.point import warn
+from replicatk.runtime.workers import blas_threads, cores, workers
+from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
+from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.laws import law_of
+from replicatk.semantics.misplaced import ENERGY, misplaced
+from replicatk.semantics.names import check_names
+from replicatk.semantics.parameters import Values, pattern_count, real_number, site_count, tolerance, whole_number
+from replicatk.semantics.plan import disorder_of
+from replicatk.semantics.run import read_values
+from replicatk.semantics.seeds import seed_of
+from replicatk.semantics.static_observables import read_scalars
+from replicatk.simulation.disorder import FOR_STATICS, Ensemble, check_drawable
+from replicatk.simulation.minimum.descent import Descent, Outcome, Spins
+from replicatk.simulation.minimum.graph import is_discrete
+
+# Enough for an error bar that is itself good to a fifth.
+_DEFAULT_SAMPLES = 16
+# The starts draw from a stream that no piece of disorder has.
+_STARTS = 2**31
+Start = sp.Expr | np.ndarray
+
+
+def minimize(
+    hamiltonian: Hamiltonian,
+    *,
+    N: int | None = None,
+    samples: int | None = None,
+    rng: int | np.random.Generator | None = None,
+    disorder: Mapping[object, ArrayLike] | None = None,
+    observe: Mapping[str, sp.Expr] | None = None,
+    initial: Mapping[object, object] | None = None,
+    tol: float = 1e-9,
+    threads: int | None = None,
+    progress: bool | None = None,
+    params: Mapping[sp.Symbol | str, float] | None = None,
+    **parameters: float,
+) -> xr.Dataset:
+    """The simulation at T = 0: the minimum of the energy in each of `samples` draws of the disorder.
+
+    The result has the `energy` over N, the overlaps and each entry of `observe`. Each is a mean over the samples, with
+    its `..._error` and its `..._samples`. The spins at each minimum are under their own names. `is_global` is True if
+    the energy is convex. Otherwise the minimum may be only local, and it is the one that descent reaches from a random
+    start, or from `initial={s: xi[0]}`. `tol` is the relative error of real spins.
+
+    >>> import replicatk as rk
+    >>> w, t = rk.Vector("w"), rk.RandomVector("t")
+    >>> H = rk.Hamiltonian((w - t) @ (w - t) / 2 + w.map(sp.Abs).sum())
+    >>> minimize(H, disorder={t: [3, 0.5, -2]})["w"].values
+    array([[ 2.,  0., -1.]])
+    """
+    if not isinstance(hamiltonian, Hamiltonian):
+        raise misplaced(hamiltonian, "`rk.minimize`", ENERGY)
+    starts = _read_starts(hamiltonian, initial)
+    asked = tuple(read_scalars(observe, hamiltonian.expr).items())
+    plan = _plan(hamiltonian, asked, tuple(x for x in starts.values() if isinstance(x, sp.Expr)))
+    arrays = supplied_disorder(disorder, plan.disorder)
+    values = read_values(plan.written, arrays, N, *_at_zero_temperature(parameters, params, plan))
+    if symbols.N not in values:
+        raise InvalidInput("the system size is missing. Pass `N=`, or use rk.solve() with T=0 for N = ∞.")
+    drawn = [symbol for symbol in plan.disorder if symbol not in arrays]
+    count = (_DEFAULT_SAMPLES if drawn else 1) if samples is None else whole_number(samples, "`samples`")
+    threads = min(count, cores() if threads is None else whole_number(threads, "`threads`"))
+    check_drawable(drawn, values, cure=FOR_STATICS, copies=2 * threads)
+    seed, accuracy = seed_of(rng), tolerance(tol)
+    ensembles = {symbol: Ensemble(symbol, plan.disorder.index(symbol), values, seed) for symbol in drawn}
+    quantities = _quantities(plan, values)
+
+    def one_sample(k: int) -> tuple[Outcome, dict[str, np.ndarray]]:
+        own = arrays | {symbol: ensemble.samples(k, k + 1)[0] for symbol, ensemble in ensembles.items()}
+        generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_STARTS, k)))
+        descent = Descent(hamiltonian.expr, hamiltonian.states, own, values, accuracy)
+        outcome = descent.run(_starts_in(starts, own, values), generator)
+        return outcome, {name: x.measured(own | outcome.spins, values) for name, x in quantities.items()}
+
+    # One sample takes all the threads of BLAS. Several take one each, so that their number changes no result.
+    with blas_threads(1 if count > 1 else None), workers(threads, progress) as pool:
+        outcomes, measured = zip(*pool.map(one_sample, range(count), "minimize"), strict=True)
+
+    complaints = _complaints(outcomes)
+    is_global = all(outcome.is_global and outcome.is_converged for outcome in outcomes)
+    kind = "a global minimum, since the energy is convex" if is_global else "a minimum that may be only local"
+    named = {s.name: value for s, value in sorted(values.items(), key=str) if s != symbols.N}
+    attributes = plan.description | with_versions(named | {"T": 0.0, "n": 0.0})
+    attributes |= {
+        "initial": ", ".join(f"{s}: {x if isinstance(x, sp.Expr) else 'an array'}" for s, x in starts.items()),
+        "supplied": ", ".join(symbol.name for symbol in arrays),
+        "N": int(values[symbols.N]),
+        "seed": seed if seed < 2**63 else str(seed),
+        "method": "minimisation",
+        "samples": count,
+        "tol": accuracy,
+        "status": " ".join(complaints) or kind,
+    }
+    result = _dataset(
+        outcomes, measured, quantities, int(values[symbols.N]), is_global, is_exact=not drawn and is_global
+    )
+    for complaint in complaints:
+        warn(complaint, stacklevel=2)
+    return result.assign_attrs(attributes)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What follows from the expressions alone."""
+
+    hamiltonian: Hamiltonian
+    asked: Mapping[str, sp.Expr]
+    written: tuple[sp.Expr, ...]
+    # First the Hamiltonian's, so that an observable or a start never changes its draw.
+    disorder: tuple[Disorder, ...]
+    description: dict[str, str]
+    # What is measured unasked, unless an observable has taken its name.
+    standard: Mapping[str, sp.Expr]
+
+
+@functools.lru_cache(maxsize=64)
+def _plan(hamiltonian: Hamiltonian, asked: tuple[tuple[str, sp.Expr], ...], starts: tuple[sp.Expr, ...]) -> _Plan:
+    stages = [[hamiltonian.expr], list(starts), [scalar for _, scalar in asked]]
+    written = tuple(expr for stage in stages for expr in stage)
+    check_names(*written)
+    standard = {}
+    for state in hamiltonian.states:
+        spins, suffix = vector_of(state), f"_{state.name}" if len(hamiltonian.states) > 1 else ""
+        standard[f"q{suffix}"] = spins @ spins / rounded(state.size)
+        standard[f"magnetization{suffix}"] = spins.sum() / rounded(state.size)
+    return _Plan(hamiltonian, dict(asked), written, disorder_of(*stages), described(hamiltonian, written), standard)
+
+
+@dataclass(frozen=True)
+class _Quantity:
+    """One scalar, or the overlaps with the first `kept` patterns along `axis`."""
+
+    expr: sp.Expr
+    axis: str | None = None
+    kept: int = 0
+
+    def measured(self, arrays: Arrays, values: Values) -> np.ndarray:
+        found = evaluate(self.expr, arrays, values, declared(Index, self.expr))
+        return found[: self.kept] if self.axis else found
+
+
+def _quantities(plan: _Plan, values: Values) -> dict[str, _Quantity]:
+    overlaps = {label: pair for label, pair in plan.hamiltonian.labels.items() if is_dynamic(pair[1])}
+    kept = {}
+    for family in (family for family, _ in overlaps.values() if family.period != 0):
+        count = pattern_count(family.period, values)
+        kept[family] = min(count, family.condensed) if family.period.has(symbols.N) else count
+    found = {name: _Quantity(expr) for name, expr in plan.standard.items()}
+    for label, (family, base) in overlaps.items():
+        if family.period == 0:
+            found[label.name] = _Quantity(Overlap(family, words.EMPTY, base, label))
+        elif kept[family]:
+            axis = "pattern" if len(set(kept.values()) - {0}) == 1 else f"pattern_{family.name}"
+            member = Member(family, Index("mu", family.period))
+            found[label.name] = _Quantity(Overlap(member, words.EMPTY, base, label), axis, kept[family])
+    return found | {name: _Quantity(expr) for name, expr in plan.asked.items()}
+
+
+def _at_zero_temperature(keywords: Mapping[str, float], params: object, plan: _Plan) -> tuple[dict[str, float], object]:
+    """The parameters without T = 0 and n = 0, so that one set of keywords serves `rk.solve` too."""
+    given = {**keywords, **({str(key): x for key, x in params.items()} if isinstance(params, Mapping) else {})}
+    for name in ("T", "n"):
+        if real_number(given.get(name, 0), f"`{name}`") != 0:
+            raise InvalidInput(f"`rk.minimize` works at {name} = 0, not {given[name]}. Use rk.monte_carlo() there.")
+    keywords = {name: value for name, value in keywords.items() if name not in ("T", "n")}
+    if isinstance(params, Mapping):
+        params = {key: value for key, value in params.items() if str(key) not in ("T", "n")}
+    has_temperature = any(symbols.T in symbols.free_symbols(expr) for expr in plan.written)
+    return keywords | ({"T": 0.0} if has_temperature else {}), params
+
+
+def _read_starts(hamiltonian: Hamiltonian, initial: Mapping[object, object] | None) -> dict[StateSymbol, Start]:
+    if not isinstance(initial, Mapping | None):
+        raise InvalidInput(f"`initial` must be a dict from spins to their starts: {{{hamiltonian.states[0]}: ...}}.")
+    starts: dict[StateSymbol, Start] = {}
+    for key, given in (initial or {}).items():
+        state, role = symbol_of(key, hamiltonian.states), f"the start of `{key}`"
+        if state not in hamiltonian.states:
+            raise InvalidInput(
+                f"`initial` has an entry for `{key}`, but the spins are {hamiltonian.states}. Use those."
+            )
+        if not isinstance(given, sp.Expr | int | float | NonScalar):
+            starts[state] = as_array(given, role)
+            continue
+        start = as_vector(given, role).component if isinstance(given, NonScalar) else as_scalar(given, role)
+        if is_dynamic(start) or declared(Index, start):
+            raise InvalidInput(f"{role}, `{given}`, may hold only disorder and parameters: no spins or free index.")
+        starts[state] = start
+    return starts
+
+
+def _starts_in(starts: Mapping[StateSymbol, Start], disorder: Arrays, values: Values) -> Spins:
+    """A discrete spin starts at the nearest of its values."""
+    spins = {}
+    for state, start in starts.items():
+        size = site_count(state.size, values)
+        array = evaluate(start, disorder, values) if isinstance(start, sp.Expr) else start
+        if array.shape not in ((), (size,)):
+            raise InvalidInput(f"the start of `{state}` has the shape {array.shape}. Give it {size} entries.")
+        spins[state] = np.full(size, array)
+        if is_discrete(state):
+            choices = law_of(state, values).values
+            spins[state] = choices[abs(spins[state][:, None] - choices).argmin(axis=1)]
+    return spins
+
+
+def _complaints(outcomes: Sequence[Outcome]) -> list[str]:
+    def share(count: int) -> str:
+        return f"In {count} of {len(outcomes)} samples"
+
+    complaints = []
+    if broken := [outcome for outcome in outcomes if outcome.broken is not None]:
+        cause = f"no spins {'exist' if broken[0].is_global else 'were found by descent'} that meet `{broken[0].broken}`"
+        if len(broken) == len(outcomes):
+            raise NoSolution(
+                f"{cause} together with any other constraints. Use fewer or weaker constraints, or a finite loss."
+            )
+        complaints.append(
+            f"{share(len(broken))} {cause}. Their energy is infinite, and the other means leave them out."
+        )
+    if count := sum(not outcome.is_converged for outcome in outcomes):
+        complaints.append(
+            f"{share(count)} the descent did not reach `tol`, and `converged_samples` says which. The energy may "
+            "have no minimum, or jumps. Add a small penalty on the spins, or raise `tol`."
+        )
+    if count := sum(outcome.is_flat for outcome in outcomes):
+        complaints.append(
+            f"{share(count)} many configurations share the lowest energy, so the overlaps and observables are those "
+            "of one among them. Add a small penalty on the spins to choose one."
+        )
+    return complaints
+
+
+def _dataset(
+    outcomes: Sequence[Outcome],
+    measured: Sequence[Mapping[str, np.ndarray]],
+    quantities: Mapping[str, _Quantity],
+    size: int,
+    is_global: bool,
+    is_exact: bool,
+) -> xr.Dataset:
+    """A result that `is_exact` has nothing random in it, and so no error."""
+    is_met = np.array([outcome.broken is None for outcome in outcomes])
+    energies = np.array([outcome.energy / size for outcome in outcomes])
+    variables = _estimate("energy", (), energies, energies, is_exact)
+    for name, quantity in quantities.items():
+        by_sample = np.array([one[name] for one in measured])
+        by_sample[~is_met] = np.nan
+        variables += _estimate(name, (quantity.axis,) if quantity.axis else (), by_sample, by_sample[is_met], is_exact)
+    variables.append(("is_global", ((), is_global)))
+    variables.append(("converged_samples", (("sample",), np.array([outcome.is_converged for outcome in outcomes]))))
+    for state in outcomes[0].spins:
+        name = f"{state.name}_spins" if state.name in dict(variables) else state.name
+        axis = "site" if state.size == symbols.N else f"site_{state.name}"
+        variables.append((name, (("sample", axis), np.array([outcome.spins[state] for outcome in outcomes]))))
+    lengths = {
+        axis: length for _, (axes, array) in variables for axis, length in zip(axes, np.shape(array), strict=True)
+    }
+    names = [*lengths, *(name for name, _ in variables)]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InvalidInput(f"results use the name `{repeated[0]}` for a quantity of their own. Rename yours.")
+    return xr.Dataset(dict(variables), {axis: np.arange(length) for axis, length in lengths.items()})
+
+
+def _estimate(
+    name: str, axes: tuple[str, ...], by_sample: np.ndarray, counted: np.ndarray, is_exact: bool
+) -> list[tuple[str, tuple[tuple[str, ...], ArrayLike]]]:
+    error = np.full(counted.shape[1:], 0 if is_exact else np.nan)
+    with np.errstate(invalid="ignore"):
+        mean = counted.mean(axis=0)
+        if len(counted) > 1:
+            error = counted.std(axis=0, ddof=1) / math.sqrt(len(counted))
+    return [(name, (axes, mean)), (f"{name}_error", (axes, error)), (f"{name}_samples", (("sample", *axes), by_sample))]

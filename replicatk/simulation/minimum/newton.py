@@ -1,0 +1,151 @@
+"""Newton's method for a smooth energy, with conjugate gradients while they serve and Cholesky's method after."""
+
+import math
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+
+from replicatk.runtime.interrupts import stop_if_cancelled
+from replicatk.simulation.minimum.energy import Energy, Point
+
+# No model has spins this large at a minimum, and their tenth power is still a double.
+_FAR = 1e30
+_MOST_STEPS = 300
+# The smallest relative residual that products in single precision can reach.
+_ROUGH = 1e-5
+
+
+class Runaway(Exception):
+    """The energy keeps falling as the spins grow. `x` is where that was seen."""
+
+    def __init__(self, x: np.ndarray) -> None:
+        self.x = x
+
+
+def norm(x: np.ndarray) -> float:
+    return math.sqrt(x @ x)
+
+
+class Newton:
+    """It remembers what it has learnt about the energy, since the corners call for one descent after another."""
+
+    def __init__(self, energy: Energy, start: np.ndarray, is_convex: bool) -> None:
+        self.energy, self.is_convex = energy, is_convex
+        # Errors are relative to this length, which does not shrink to nothing where the minimum is at 0.
+        self.scale = norm(start)
+        self._is_direct = False
+        # The Hessian gets damping·|gradient|/length on its diagonal, so a flat direction has a step of length/damping.
+        self._damping = 0.0
+
+    def descend(self, x: np.ndarray, tolerance: float) -> tuple[Point, bool]:
+        """The minimum, and whether its relative error is within the tolerance."""
+        point = self.energy.at(x)
+        first_slope, compliance = norm(point.gradient), 0.0
+        is_quadratic = self.energy.program.is_quadratic and not self.energy.cornered
+        for count in range(1, _MOST_STEPS):
+            stop_if_cancelled()
+            slope, allowed = norm(point.gradient), tolerance * max(self.scale, norm(point.x))
+            if slope == 0 or 0 < slope * compliance <= allowed:
+                return point, True
+            if not math.isfinite(slope):
+                break
+            needed = 0.3 * allowed / (slope * compliance) if compliance else 0
+            accuracy = _ROUGH if is_quadratic else min(0.1, math.sqrt(slope / first_slope))
+            step = self._step(point, max(accuracy, needed, _ROUGH))
+            # How far a unit of gradient moves x, which turns the next gradient into an error of x.
+            compliance = max(compliance, norm(step) / slope)
+            if norm(step) <= allowed:
+                return self.energy.at(point.x + step), True
+            reached, length = _line_search(point, step)
+            if length >= 0.5:
+                self._damping /= 4
+            elif self._is_direct and length < 0.1:
+                self._damping = max(4 * self._damping, 0.1)
+            if point.value - reached.value <= point.rounding and norm(reached.gradient) >= slope:
+                if self._is_direct:  # the gradient is nothing but rounding
+                    return point, -point.gradient @ step <= point.rounding
+                self._is_direct = True
+            point = reached
+            if count % 20 == 0:
+                self._is_direct |= self.is_convex
+                if (far := self.energy.at(1e6 * point.x)).value < point.value - point.rounding:
+                    raise Runaway(far.x)
+        return point, False
+
+    def _step(self, point: Point, accuracy: float) -> np.ndarray:
+        if not self._is_direct and (step := self._iterated(point, accuracy)) is not None:
+            return step
+        self._is_direct = True
+        hessian = point.hessian()
+        diagonal, unit = hessian.diagonal().copy(), norm(point.gradient) / (self.scale or math.sqrt(len(point.x)))
+        shift = self._damping * unit + 1e-14 * abs(diagonal).max()
+        while True:
+            np.fill_diagonal(hessian, diagonal + shift)
+            factor, failure = scipy.linalg.lapack.dpotrf(hessian.T, lower=True, clean=False)
+            if not failure and shift > 0:
+                return -scipy.linalg.lapack.dpotrs(factor, point.gradient, lower=True)[0]
+            shift = max(10 * shift, unit)
+            self._damping = shift / unit
+
+    def _iterated(self, point: Point, accuracy: float) -> np.ndarray | None:
+        """Conjugate gradients, for at most about the time of one factorisation. None if they do not get there."""
+        slope = norm(point.gradient)
+        step, residual = np.zeros(len(point.x)), -point.gradient / slope
+        direction, square = residual, 1.0
+        for count in range(max(10, len(step) // 10)):
+            image = point.hessian_times(direction)
+            if not (curvature := direction @ image) > 0:
+                return None if self.is_convex else slope * (step if count else direction)
+            step = step + square / curvature * direction
+            residual = residual - square / curvature * image
+            square, before = residual @ residual, square
+            if square <= accuracy**2:
+                return slope * step
+            direction = residual + square / before * direction
+        return None
+
+
+def _line_search(start: Point, step: np.ndarray) -> tuple[Point, float]:
+    """A lower point on the line at which the slope has fallen to a third, and its distance in steps.
+
+    It goes by the slope, which stays accurate near a minimum, where the energy no longer tells two points apart.
+    """
+    first = start.gradient @ step
+    best, low, low_slope, high, high_slope, length = start, 0.0, first, math.inf, math.nan, 1.0
+    for _ in range(120):
+        point = start.energy.at(start.x + length * step)
+        if point.value < start.value and (point.value == -math.inf or abs(point.x).max() > _FAR):
+            raise Runaway(point.x)
+        is_lower = point.value <= best.value + start.rounding
+        slope = point.gradient @ step if math.isfinite(point.value) else math.nan
+        if is_lower and abs(slope) <= -first / 3:
+            return point, length
+        if is_lower and slope < 0:
+            best, low, low_slope = point, length, slope
+        else:
+            high, high_slope = length, slope
+        if high == math.inf:
+            length *= min(4, first / (first - slope)) if slope > first else 4
+            continue
+        if high - low <= 1e-3 * low or high < 1e-20:
+            break
+        share = low_slope / (low_slope - high_slope) if high_slope > 0 else 0.25
+        length = low + min(max(share, 0.1), 0.9) * (high - low)
+    return best, low
+
+
+def slide(energy: Energy, x: np.ndarray, bounds: scipy.optimize.Bounds | None) -> np.ndarray:
+    """Into a well of an energy that is not convex, where Newton's method would take costly and arbitrary steps."""
+    first = energy.at(x).value
+
+    def value_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
+        stop_if_cancelled()
+        point = energy.at(x)
+        if point.value < first and (point.value == -math.inf or abs(x).max() > _FAR):
+            raise Runaway(x)
+        return point.value, point.gradient
+
+    options = {"maxiter": 5000, "ftol": 1e-12, "gtol": 0}
+    found = scipy.optimize.minimize(value_and_gradient, x, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return found.x if found.fun <= first else x
