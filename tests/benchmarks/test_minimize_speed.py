@@ -1,6 +1,6 @@
 """`rk.minimize` against each of scikit-learn's solvers, on the same arrays. Answers are asserted, and times printed.
 
-Each solver gets the loosest tolerance at which its weights are right to `ACCURACY`, and `rk.minimize` is asked for that.
+Each solver gets the loosest tolerance at which its weights are right to `ACCURACY`, which is our `tol`.
 """
 
 import functools

@@ -198,7 +198,7 @@ def test_derivatives_are_those_of_the_expression(name):
     x = rng.standard_normal((len(states), 5))
     x *= np.sqrt(5) / np.linalg.norm(x, axis=1, keepdims=True)
     program = program_for(expr, states)
-    energy = Energy(program, Sample(program.graph, arrays, values), x.ravel())
+    energy = Energy(program, Sample(program.graph, arrays, values))
     point = energy.at(x.ravel())
     assert point.value == pytest.approx(evaluate(expr, arrays | dict(zip(states, x, strict=True)), values))
     pairs = [(energy.at(point.x + step), energy.at(point.x - step)) for step in 1e-6 * np.eye(x.size)]

@@ -19,7 +19,7 @@ from replicatk.simulation.minimum.newton import norm
 
 _MOST_STEPS = 30
 # The sweeps over the free spins between two sweeps over all.
-_SWEEPS = 20
+_SWEEPS = 10
 # Each step lowers the change in a sweep by this much, which products in single precision still resolve.
 _REDUCTION = 1e-5
 
@@ -77,14 +77,15 @@ def serves(energy: Energy) -> bool:
     return len(arguments) == 1 and arguments == set(energy.sample.ranges) and not energy.program.is_rounded_off
 
 
-def minimum_of(energy: Energy, x: np.ndarray, tolerance: float) -> Minimum:
+def minimum_of(point: Point, tolerance: float) -> Minimum:
     """It gives up, unconverged, once it has spent about as long as the method of multipliers would."""
+    energy = point.energy
     ((z, corners),) = ((cornered.term.z, cornered.corners) for cornered in energy.cornered if cornered.corners)
     places, lows, highs = (np.array(rows) for rows in zip(*corners, strict=True))
     order = np.argsort(places, axis=0)
     places, lows, highs = (np.take_along_axis(rows, order, axis=0) for rows in (places, lows, highs))
     slopes = np.array([highs[:k].sum(axis=0) + lows[k:].sum(axis=0) for k in range(len(places) + 1)])
-    point, model, calls_left = energy.at(x), None, max(100, len(x) // 2)
+    model, rate, calls_left = None, 0.0, max(200, len(point.x))
     is_quadratic = energy.program.is_quadratic and not any(x.term.pieces.curvatures for x in energy.cornered)
     for _ in range(_MOST_STEPS):
         if (model := model if model and is_quadratic else _quadratic_model(point)) is None:
@@ -94,7 +95,7 @@ def minimum_of(energy: Energy, x: np.ndarray, tolerance: float) -> Minimum:
             stop_if_cancelled()
             changes.append(_compiled_sweeps()(*model, point.gradient, places, slopes, point.x, target, image, _SWEEPS))
             # The change in one sweep, times the number of sweeps that it takes to fall by a factor e, is the error.
-            rate = math.log(changes[-2] / changes[-1]) / _SWEEPS if len(changes) > 1 and changes[-1] else 0
+            rate = math.log(changes[-2] / changes[-1]) / _SWEEPS if len(changes) > 1 and changes[-1] else rate
             is_solved = changes[-1] <= tolerance * norm(target) * min(max(rate, 1e-4), 1)
             if is_solved or not changes[-1] > (_REDUCTION if is_quadratic else 1e-2) * changes[0]:
                 break
@@ -110,7 +111,7 @@ def minimum_of(energy: Energy, x: np.ndarray, tolerance: float) -> Minimum:
 
 
 def _quadratic_model(point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-    """For the Hessian BᵀB + diagonal: the columns of B, its whole diagonal, and that part. None if it has no such form."""
+    """If the Hessian is BᵀB + D with a diagonal D: the columns of B, the Hessian's diagonal, and D."""
     size = len(point.x)
     diagonal, parts = np.zeros(size), [np.zeros((size, 0), np.float32)]
     for first, second, weights in point.blocks:

@@ -69,7 +69,7 @@ def _multiplied_out(formula: sp.Expr, slot: sp.Symbol) -> sp.Expr:
 
 
 def _places(formula: sp.Expr, z: sp.Symbol) -> set[sp.Expr] | None:
-    """Every z at which there may be a corner, and perhaps more. None unless each solves a linear or quadratic equation."""
+    """Every z at which there may be a corner. None unless each solves a linear or quadratic equation."""
     if any(node.has(z) for node in formula.atoms(*_STAIRS)):
         return None
     places = set()
@@ -203,7 +203,8 @@ class Cornered:
     @classmethod
     def of(cls, term: CorneredTerm, fixed: SlotValues, count: int) -> "Cornered":
         places = _distinct(np.array([np.broadcast_to(place(fixed), count) for place in term.places]).reshape(-1, count))
-        probes, walls = _between(places), []
+        probes = _between(places)
+        walls: list[Corner] = []
         if term.forbidden is not None:
             is_allowed = np.broadcast_to(term.forbidden({**fixed, PROBE: probes}) == 0, probes.shape)
             probes, walls = _confined(term, places, probes, is_allowed)

@@ -14,7 +14,7 @@ from replicatk.semantics.laws import law_of
 from replicatk.semantics.parameters import Values, site_count, value_of
 from replicatk.simulation.minimum import coordinates, guarantees, multipliers
 from replicatk.simulation.minimum.corners import finite_part
-from replicatk.simulation.minimum.energy import Energy, Sample
+from replicatk.simulation.minimum.energy import Energy, Point, Sample
 from replicatk.simulation.minimum.flips import Flips, flip_program_for
 from replicatk.simulation.minimum.graph import is_discrete, is_spherical
 from replicatk.simulation.minimum.newton import Runaway
@@ -101,20 +101,16 @@ class Descent:
         sizes = [len(spins[state]) for state in self.real]
         low, high = np.repeat([self._range(state) for state in self.real], sizes, axis=0).T
         x = np.clip(np.concatenate([spins[state] for state in self.real]), low, high)
-        energy = Energy(program, sample, x)
+        energy = Energy(program, sample)
         is_convex = guarantees.is_convex(energy, x)
-        if is_convex and may_start_at_zero:
-            zero = np.clip(0, low, high)
-            x = zero if np.isfinite(energy.at(zero).gradient).all() and math.isfinite(energy.at(zero).value) else x
-        if not math.isfinite(energy.at(x).value):
+        start = energy.at(np.clip(0, low, high)) if is_convex and may_start_at_zero else None
+        if start is None or not np.isfinite(start.value + start.gradient).all():
+            start = energy.at(x)
+        if not math.isfinite(start.value):
             raise self._undefined(spins)
         try:
-            found = (
-                coordinates.minimum_of(energy, x, self.tolerance) if is_convex and coordinates.serves(energy) else None
-            )
-            if found is None or not found.is_converged:
-                bounds = scipy.optimize.Bounds(low, high) if np.isfinite([low, high]).any() else None
-                found = multipliers.minimum_of(energy, found.point.x if found else x, self.tolerance, is_convex, bounds)
+            bounds = scipy.optimize.Bounds(low, high) if np.isfinite([low, high]).any() else None
+            found = self._minimum(start, is_convex, bounds)
         except Runaway as runaway:
             raise self._unbounded(spins | self._spins_at(energy, runaway.x)) from None
 
@@ -132,6 +128,13 @@ class Descent:
             spins, value = self._sharpened(spins)
         is_flat = found.is_converged and guarantees.is_flat(point, held)
         return Outcome(spins, value, is_convex, found.is_converged, is_flat)
+
+    def _minimum(self, start: Point, is_convex: bool, bounds: scipy.optimize.Bounds | None) -> multipliers.Minimum:
+        if is_convex and coordinates.serves(start.energy):
+            if (found := coordinates.minimum_of(start, self.tolerance)).is_converged:
+                return found
+            start = found.point
+        return multipliers.minimum_of(start, self.tolerance, is_convex, bounds)
 
     def _spins_at(self, energy: Energy, x: np.ndarray) -> Spins:
         values = energy.forward(x)

@@ -44,7 +44,8 @@ class Sample:
 
     def applied(self, node: Product | Total | Tensor, operand: np.ndarray) -> np.ndarray:
         if isinstance(node, Product):
-            return self.matrix(node) @ operand
+            matrix = self.matrix(node)
+            return matrix @ operand if operand.any() else np.zeros(len(matrix))
         return operand.sum(keepdims=True) if isinstance(node, Total) else self.tensor_derivative(node, operand, 0)
 
     def tensor_derivative(self, node: Tensor, spins: np.ndarray, order: int) -> np.ndarray:
@@ -90,11 +91,11 @@ class Pull:
 class Energy:
     """The smooth part of the energy, and the `pulls` that stand for its corners."""
 
-    def __init__(self, program: Program, sample: Sample, start: np.ndarray) -> None:
+    def __init__(self, program: Program, sample: Sample) -> None:
         self.program, self.sample = program, sample
         self.width = 1.0
         self.pulls: list[Pull] = []
-        values = self.forward(start) if program.cornered else {}
+        values = self.forward(np.zeros(sample.size)) if program.cornered else {}
         self.cornered = [Cornered.of(term, sample.fixed, len(values[term.z])) for term in program.cornered]
 
     def forward(self, x: np.ndarray) -> BySlot:
@@ -248,7 +249,8 @@ class Point:
 
     def hessian_times(self, direction: np.ndarray) -> np.ndarray:
         """To single precision, which is enough to find a step."""
-        changes, totals = self.changes(direction, is_rough=True), {}
+        changes = self.changes(direction, is_rough=True)
+        totals: BySlot = {}
         for first, second, weights in self.blocks:
             self._add(totals, first, weights * changes[second] if weights.ndim == 1 else weights @ changes[second])
             if first != second:
@@ -334,7 +336,10 @@ def _sandwich(left: np.ndarray, weights: np.ndarray, right: np.ndarray) -> np.nd
     if not weights.all():
         rows = np.flatnonzero(weights)
         left, right, weights = left[rows], right if is_square else right[rows], weights[rows]
-    if is_square:  # BLAS takes half the time for a matrix times its own transpose
+    # BLAS takes half the time for a matrix times its own transpose.
+    if is_square and (weights == 1).all():
+        return left.T @ left
+    if is_square:
         root = _scaled(np.sqrt(weights), left)
         return root.T @ root
     return left.T @ _scaled(weights, right)

@@ -5,6 +5,7 @@ A *slot* is a plain symbol that stands for such an array. A scalar is an array o
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import sympy as sp
 
@@ -17,7 +18,7 @@ from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import MatrixSymbol, SpinSymbol, StateSymbol, TensorSymbol, declared, free_symbols
 from replicatk.semantics.model import plain
 
-Slot = sp.Dummy
+Slot: TypeAlias = sp.Dummy
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import sympy as sp
@@ -38,7 +39,9 @@ from replicatk.simulation.minimum.graph import is_discrete
 _DEFAULT_SAMPLES = 16
 # The starts draw from a stream that no piece of disorder has.
 _STARTS = 2**31
-Start = sp.Expr | np.ndarray
+Start: TypeAlias = sp.Expr | np.ndarray
+# A name with its axes and its numbers.
+Variable = tuple[str, tuple[tuple[str, ...], ArrayLike]]
 
 
 def minimize(
@@ -93,9 +96,12 @@ def minimize(
         outcome = descent.run(_starts_in(starts, own, values), generator)
         return outcome, {name: x.measured(own | outcome.spins, values) for name, x in quantities.items()}
 
-    # One sample takes all the threads of BLAS. Several take one each, so that their number changes no result.
-    with blas_threads(1 if count > 1 else None), workers(threads, progress) as pool:
-        outcomes, measured = zip(*pool.map(one_sample, range(count), "minimize"), strict=True)
+    if count == 1:  # it has all the threads of BLAS
+        results = [one_sample(0)]
+    else:  # they have one each, so that the number of threads changes no result
+        with blas_threads(1), workers(threads, progress) as pool:
+            results = pool.map(one_sample, range(count), "minimize")
+    outcomes, measured = zip(*results, strict=True)
 
     complaints = _complaints(outcomes)
     is_global = all(outcome.is_global and outcome.is_converged for outcome in outcomes)
@@ -112,12 +118,11 @@ def minimize(
         "tol": accuracy,
         "status": " ".join(complaints) or kind,
     }
-    result = _dataset(
-        outcomes, measured, quantities, int(values[symbols.N]), is_global, is_exact=not drawn and is_global
-    )
+    variables = _variables(outcomes, measured, quantities, int(values[symbols.N]), is_exact=is_global and not drawn)
+    result = _dataset([*variables, ("is_global", ((), is_global))], attributes)
     for complaint in complaints:
         warn(complaint, stacklevel=2)
-    return result.assign_attrs(attributes)
+    return result
 
 
 @dataclass(frozen=True)
@@ -252,14 +257,13 @@ def _complaints(outcomes: Sequence[Outcome]) -> list[str]:
     return complaints
 
 
-def _dataset(
+def _variables(
     outcomes: Sequence[Outcome],
     measured: Sequence[Mapping[str, np.ndarray]],
     quantities: Mapping[str, _Quantity],
     size: int,
-    is_global: bool,
     is_exact: bool,
-) -> xr.Dataset:
+) -> list[Variable]:
     """A result that `is_exact` has nothing random in it, and so no error."""
     is_met = np.array([outcome.broken is None for outcome in outcomes])
     energies = np.array([outcome.energy / size for outcome in outcomes])
@@ -268,24 +272,31 @@ def _dataset(
         by_sample = np.array([one[name] for one in measured])
         by_sample[~is_met] = np.nan
         variables += _estimate(name, (quantity.axis,) if quantity.axis else (), by_sample, by_sample[is_met], is_exact)
-    variables.append(("is_global", ((), is_global)))
     variables.append(("converged_samples", (("sample",), np.array([outcome.is_converged for outcome in outcomes]))))
     for state in outcomes[0].spins:
         name = f"{state.name}_spins" if state.name in dict(variables) else state.name
         axis = "site" if state.size == symbols.N else f"site_{state.name}"
         variables.append((name, (("sample", axis), np.array([outcome.spins[state] for outcome in outcomes]))))
+    return variables
+
+
+def _dataset(variables: Sequence[Variable], attributes: Mapping[str, object]) -> xr.Dataset:
     lengths = {
         axis: length for _, (axes, array) in variables for axis, length in zip(axes, np.shape(array), strict=True)
     }
     names = [*lengths, *(name for name, _ in variables)]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InvalidInput(f"results use the name `{repeated[0]}` for a quantity of their own. Rename yours.")
-    return xr.Dataset(dict(variables), {axis: np.arange(length) for axis, length in lengths.items()})
+    return xr.Dataset(
+        dict(variables),
+        {axis: np.arange(length) for axis, length in lengths.items() if not axis.startswith("site")},
+        attributes,
+    )
 
 
 def _estimate(
     name: str, axes: tuple[str, ...], by_sample: np.ndarray, counted: np.ndarray, is_exact: bool
-) -> list[tuple[str, tuple[tuple[str, ...], ArrayLike]]]:
+) -> list[Variable]:
     error = np.full(counted.shape[1:], 0 if is_exact else np.nan)
     with np.errstate(invalid="ignore"):
         mean = counted.mean(axis=0)

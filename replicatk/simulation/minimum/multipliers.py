@@ -29,21 +29,20 @@ class Minimum:
     held: dict[sp.Symbol, np.ndarray] | None = None
 
 
-def minimum_of(
-    energy: Energy, x: np.ndarray, tolerance: float, is_convex: bool, bounds: scipy.optimize.Bounds | None
-) -> Minimum:
+def minimum_of(start: Point, tolerance: float, is_convex: bool, bounds: scipy.optimize.Bounds | None) -> Minimum:
     """`bounds` are those of `between=`, which the energy has among its constraints too."""
+    energy, x = start.energy, start.x
     newton = Newton(energy, x, is_convex)
-    reach = _add_pulls(energy, x, is_convex)
+    reach = _add_pulls(start, is_convex)
     if not energy.pulls and not energy.program.is_rounded_off:
-        return Minimum(*newton.descend(x if is_convex else slide(energy, x, bounds), tolerance))
+        return Minimum(*newton.descend(start if is_convex else slide(start, bounds), tolerance))
     distance, growth = 1.0, 1.0
     for _ in range(_MOST_ROUNDS):
         is_sharp = not energy.program.is_rounded_off or energy.width <= _NARROWEST
         accuracy = max(tolerance, min(1e-3, 1e-2 * max(distance, 0 if is_sharp else energy.width)))
         try:
             is_rough = not is_convex and accuracy > 1e-4
-            point, is_converged = newton.descend(slide(energy, x, bounds) if is_rough else x, accuracy)
+            point, is_converged = newton.descend(slide(energy.at(x), bounds) if is_rough else energy.at(x), accuracy)
         except Runaway as runaway:
             if growth > _STIFFEST or not _breaks_a_wall(energy, runaway.x, reach):
                 raise
@@ -69,17 +68,18 @@ def minimum_of(
     return Minimum(point, False, _breaks_a_wall(energy, x, reach))
 
 
-def _add_pulls(energy: Energy, x: np.ndarray, is_convex: bool) -> dict[sp.Symbol, float]:
+def _add_pulls(start: Point, is_convex: bool) -> dict[sp.Symbol, float]:
     """Returns how far each argument moves, typically, when each spin moves by 1."""
+    energy, size = start.energy, len(start.x)
     if not any(cornered.corners for cornered in energy.cornered):
         return {}
-    changes = energy.at(x).changes(np.random.default_rng(0).standard_normal(len(x)))
+    changes = start.changes(np.random.default_rng(0).standard_normal(size))
     reach = {x.term.z: math.sqrt(np.mean(changes[x.term.z] ** 2)) or 1.0 for x in energy.cornered}
     for cornered in energy.cornered:
         for corner in cornered.corners:
             # A wall has no force of its own, and gets the one that costs an energy of 1 for each spin.
             jump, moved = float((corner.high - corner.low).max()), reach[cornered.term.z]
-            force = jump if math.isfinite(jump) else len(x) / len(corner.place) / moved
+            force = jump if math.isfinite(jump) else size / len(corner.place) / moved
             stiffness = force / moved * (1 if is_convex else 10)
             energy.pulls.append(Pull(cornered, corner, np.zeros(len(corner.place)), stiffness))
     return reach

@@ -14,6 +14,8 @@ _FAR = 1e30
 _MOST_STEPS = 300
 # The smallest relative residual that products in single precision can reach.
 _ROUGH = 1e-5
+# What conjugate gradients need for that if the condition number is about 20.
+_TYPICAL_ITERATIONS = 25
 
 
 class Runaway(Exception):
@@ -34,15 +36,16 @@ class Newton:
         self.energy, self.is_convex = energy, is_convex
         # Errors are relative to this length, which does not shrink to nothing where the minimum is at 0.
         self.scale = norm(start)
-        self._is_direct = False
+        # Conjugate gradients get about the time of one factorisation, which solves a quadratic energy at once.
+        self._patience = max(10, len(start) // 10)
+        self._is_quadratic = energy.program.is_quadratic and not energy.cornered
+        self._is_direct = self._is_quadratic and self._patience < _TYPICAL_ITERATIONS
         # The Hessian gets damping·|gradient|/length on its diagonal, so a flat direction has a step of length/damping.
         self._damping = 0.0
 
-    def descend(self, x: np.ndarray, tolerance: float) -> tuple[Point, bool]:
+    def descend(self, point: Point, tolerance: float) -> tuple[Point, bool]:
         """The minimum, and whether its relative error is within the tolerance."""
-        point = self.energy.at(x)
         first_slope, compliance = norm(point.gradient), 0.0
-        is_quadratic = self.energy.program.is_quadratic and not self.energy.cornered
         for count in range(1, _MOST_STEPS):
             stop_if_cancelled()
             slope, allowed = norm(point.gradient), tolerance * max(self.scale, norm(point.x))
@@ -51,7 +54,7 @@ class Newton:
             if not math.isfinite(slope):
                 break
             needed = 0.3 * allowed / (slope * compliance) if compliance else 0
-            accuracy = _ROUGH if is_quadratic else min(0.1, math.sqrt(slope / first_slope))
+            accuracy = _ROUGH if self._is_quadratic else min(0.1, math.sqrt(slope / first_slope))
             step = self._step(point, max(accuracy, needed, _ROUGH))
             # How far a unit of gradient moves x, which turns the next gradient into an error of x.
             compliance = max(compliance, norm(step) / slope)
@@ -89,11 +92,11 @@ class Newton:
             self._damping = shift / unit
 
     def _iterated(self, point: Point, accuracy: float) -> np.ndarray | None:
-        """Conjugate gradients, for at most about the time of one factorisation. None if they do not get there."""
+        """Conjugate gradients. None if they do not get there in time, or would not at their recent rate."""
         slope = norm(point.gradient)
         step, residual = np.zeros(len(point.x)), -point.gradient / slope
-        direction, square = residual, 1.0
-        for count in range(max(10, len(step) // 10)):
+        direction, square, lowest = residual, 1.0, [1.0]
+        for count in range(self._patience):
             image = point.hessian_times(direction)
             if not (curvature := direction @ image) > 0:
                 return None if self.is_convex else slope * (step if count else direction)
@@ -102,6 +105,9 @@ class Newton:
             square, before = residual @ residual, square
             if square <= accuracy**2:
                 return slope * step
+            lowest.append(min(lowest[-1], square))
+            if count >= 20 and lowest[-1] * (lowest[-1] / lowest[-11]) ** (self._patience / 10) > accuracy**2:
+                break
             direction = residual + square / before * direction
         return None
 
@@ -135,9 +141,9 @@ def _line_search(start: Point, step: np.ndarray) -> tuple[Point, float]:
     return best, low
 
 
-def slide(energy: Energy, x: np.ndarray, bounds: scipy.optimize.Bounds | None) -> np.ndarray:
+def slide(start: Point, bounds: scipy.optimize.Bounds | None) -> Point:
     """Into a well of an energy that is not convex, where Newton's method would take costly and arbitrary steps."""
-    first = energy.at(x).value
+    energy, first = start.energy, start.value
 
     def value_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
         stop_if_cancelled()
@@ -147,5 +153,7 @@ def slide(energy: Energy, x: np.ndarray, bounds: scipy.optimize.Bounds | None) -
         return point.value, point.gradient
 
     options = {"maxiter": 5000, "ftol": 1e-12, "gtol": 0}
-    found = scipy.optimize.minimize(value_and_gradient, x, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
-    return found.x if found.fun <= first else x
+    found = scipy.optimize.minimize(
+        value_and_gradient, start.x, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    )
+    return energy.at(found.x) if found.fun <= first else start
