@@ -120,8 +120,11 @@ def test_a_loss_with_two_kinks_is_the_linear_program():
 
 
 def test_a_scalar_may_have_a_corner_for_each_pattern():
-    one = One(rk.Sum(abs(eps[mu] - w.sum() / N), mu) + (w @ w - w.sum() ** 2 / N), 21, alpha=1)
-    assert one.w == pytest.approx(np.full(21, np.median(one.eps)), abs=1e-7)
+    """This has no replica theory, so it is passed as a bare expression."""
+    energy = rk.Sum(abs(eps[mu] - w.sum() / N), mu) + w @ w - w.sum() ** 2 / N
+    labels = np.random.default_rng(0).normal(size=21)
+    result = rk.minimize(energy, N=10, disorder={eps: labels}, rng=0)
+    assert result["w"].values[0] == pytest.approx(np.full(10, np.median(labels)), abs=1e-7)
 
 
 def test_the_hard_margin_is_the_shortest_solution():

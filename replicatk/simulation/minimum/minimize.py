@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from replicatk.codegen.statics.on_arrays import Arrays, evaluate
 from replicatk.errors import InvalidInput, NoSolution
 from replicatk.language import symbols, words
-from replicatk.language.indices import Index, rounded
+from replicatk.language.indices import Index, check_summed, rounded
 from replicatk.language.nodes import Member, Overlap
 from replicatk.language.symbols import Disorder, StateSymbol, as_scalar, declared, is_dynamic
 from replicatk.language.vectors import NonScalar, as_vector, vector_of
@@ -25,7 +25,7 @@ from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.laws import law_of
 from replicatk.semantics.misplaced import ENERGY, misplaced
-from replicatk.semantics.names import check_names
+from replicatk.semantics.names import Labels, check_names, overlap_labels, with_distinct_labels
 from replicatk.semantics.parameters import Values, pattern_count, real_number, site_count, tolerance, whole_number
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
@@ -45,7 +45,7 @@ Variable = tuple[str, tuple[tuple[str, ...], ArrayLike]]
 
 
 def minimize(
-    hamiltonian: Hamiltonian,
+    hamiltonian: Hamiltonian | sp.Expr,
     *,
     N: int | None = None,
     samples: int | None = None,
@@ -66,17 +66,21 @@ def minimize(
     the energy is convex. Otherwise the minimum may be only local, and it is the one that descent reaches from a random
     start, or from `initial={s: xi[0]}`. `tol` is the relative error of real spins.
 
+    An energy that `rk.Hamiltonian` refuses, because it has no replica theory, may be passed as a bare expression.
+
     >>> import replicatk as rk
     >>> w, t = rk.Vector("w"), rk.RandomVector("t")
     >>> H = rk.Hamiltonian((w - t) @ (w - t) / 2 + w.map(sp.Abs).sum())
     >>> minimize(H, disorder={t: [3, 0.5, -2]})["w"].values
     array([[ 2.,  0., -1.]])
     """
-    if not isinstance(hamiltonian, Hamiltonian):
+    if not isinstance(hamiltonian, Hamiltonian | sp.Expr):
         raise misplaced(hamiltonian, "`rk.minimize`", ENERGY)
-    starts = _read_starts(hamiltonian, initial)
-    asked = tuple(read_scalars(observe, hamiltonian.expr).items())
-    plan = _plan(hamiltonian, asked, tuple(x for x in starts.values() if isinstance(x, sp.Expr)))
+    energy = hamiltonian.expr if isinstance(hamiltonian, Hamiltonian) else _checked(hamiltonian)
+    states = tuple(declared(StateSymbol, energy))
+    starts = _read_starts(states, initial)
+    asked = tuple(read_scalars(observe, energy).items())
+    plan = _plan(energy, asked, tuple(x for x in starts.values() if isinstance(x, sp.Expr)))
     arrays = supplied_disorder(disorder, plan.disorder)
     values = read_values(plan.written, arrays, N, *_at_zero_temperature(parameters, params, plan))
     if symbols.N not in values:
@@ -92,7 +96,7 @@ def minimize(
     def one_sample(k: int) -> tuple[Outcome, dict[str, np.ndarray]]:
         own = arrays | {symbol: ensemble.samples(k, k + 1)[0] for symbol, ensemble in ensembles.items()}
         generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_STARTS, k)))
-        descent = Descent(hamiltonian.expr, hamiltonian.states, own, values, accuracy)
+        descent = Descent(energy, states, own, values, accuracy)
         outcome = descent.run(_starts_in(starts, own, values), generator)
         return outcome, {name: x.measured(own | outcome.spins, values) for name, x in quantities.items()}
 
@@ -125,11 +129,24 @@ def minimize(
     return result
 
 
+@functools.lru_cache(maxsize=64)
+def _checked(energy: sp.Expr) -> sp.Expr:
+    """A bare expression, which has not passed the checks of `rk.Hamiltonian`."""
+    check_summed(energy, "the energy")
+    moving = declared(symbols.Moving, energy)
+    if not moving or not all(isinstance(symbol, StateSymbol) for symbol in moving) or energy.has(symbols.t):
+        raise InvalidInput(
+            f"`{energy}` is no energy of spins. It needs an `rk.Vector`, `rk.Spins` or `rk.SphericalSpins`, and may "
+            "hold no time, multiplier or hidden variable."
+        )
+    return with_distinct_labels(energy)
+
+
 @dataclass(frozen=True)
 class _Plan:
     """What follows from the expressions alone."""
 
-    hamiltonian: Hamiltonian
+    labels: Labels
     asked: Mapping[str, sp.Expr]
     written: tuple[sp.Expr, ...]
     # First the Hamiltonian's, so that an observable or a start never changes its draw.
@@ -140,16 +157,18 @@ class _Plan:
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(hamiltonian: Hamiltonian, asked: tuple[tuple[str, sp.Expr], ...], starts: tuple[sp.Expr, ...]) -> _Plan:
-    stages = [[hamiltonian.expr], list(starts), [scalar for _, scalar in asked]]
+def _plan(energy: sp.Expr, asked: tuple[tuple[str, sp.Expr], ...], starts: tuple[sp.Expr, ...]) -> _Plan:
+    stages = [[energy], list(starts), [scalar for _, scalar in asked]]
     written = tuple(expr for stage in stages for expr in stage)
     check_names(*written)
-    standard = {}
-    for state in hamiltonian.states:
-        spins, suffix = vector_of(state), f"_{state.name}" if len(hamiltonian.states) > 1 else ""
+    standard, states = {}, declared(StateSymbol, energy)
+    for state in states:
+        spins, suffix = vector_of(state), f"_{state.name}" if len(states) > 1 else ""
         standard[f"q{suffix}"] = spins @ spins / rounded(state.size)
         standard[f"magnetization{suffix}"] = spins.sum() / rounded(state.size)
-    return _Plan(hamiltonian, dict(asked), written, disorder_of(*stages), described(hamiltonian, written), standard)
+    return _Plan(
+        overlap_labels(energy), dict(asked), written, disorder_of(*stages), described(energy, written), standard
+    )
 
 
 @dataclass(frozen=True)
@@ -166,7 +185,7 @@ class _Quantity:
 
 
 def _quantities(plan: _Plan, values: Values) -> dict[str, _Quantity]:
-    overlaps = {label: pair for label, pair in plan.hamiltonian.labels.items() if is_dynamic(pair[1])}
+    overlaps = {label: pair for label, pair in plan.labels.items() if is_dynamic(pair[1])}
     kept = {}
     for family in (family for family, _ in overlaps.values() if family.period != 0):
         count = pattern_count(family.period, values)
@@ -195,16 +214,14 @@ def _at_zero_temperature(keywords: Mapping[str, float], params: object, plan: _P
     return keywords | ({"T": 0.0} if has_temperature else {}), params
 
 
-def _read_starts(hamiltonian: Hamiltonian, initial: Mapping[object, object] | None) -> dict[StateSymbol, Start]:
+def _read_starts(states: Sequence[StateSymbol], initial: Mapping[object, object] | None) -> dict[StateSymbol, Start]:
     if not isinstance(initial, Mapping | None):
-        raise InvalidInput(f"`initial` must be a dict from spins to their starts: {{{hamiltonian.states[0]}: ...}}.")
+        raise InvalidInput(f"`initial` must be a dict from spins to their starts: {{{states[0]}: ...}}.")
     starts: dict[StateSymbol, Start] = {}
     for key, given in (initial or {}).items():
-        state, role = symbol_of(key, hamiltonian.states), f"the start of `{key}`"
-        if state not in hamiltonian.states:
-            raise InvalidInput(
-                f"`initial` has an entry for `{key}`, but the spins are {hamiltonian.states}. Use those."
-            )
+        state, role = symbol_of(key, states), f"the start of `{key}`"
+        if state is None or state not in states:
+            raise InvalidInput(f"`initial` has an entry for `{key}`, but the spins are {states}. Use those.")
         if not isinstance(given, sp.Expr | int | float | NonScalar):
             starts[state] = as_array(given, role)
             continue
