@@ -286,7 +286,13 @@ def derivative(expr: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
         )
     if isinstance(expr, Average):
         return _of_average(expr, symbol)
-    return expr.diff(symbol).replace(sp.DiracDelta, lambda *_: 0)
+    return expr.replace(sp.sinc, _sinc_with_slopes).diff(symbol).replace(sp.DiracDelta, lambda *_: 0)
+
+
+def _sinc_with_slopes(x: sp.Expr) -> sp.Expr:
+    """The slopes of sin(x)/x cancel near 0. There its series takes over, which is good to 35 digits."""
+    series = sp.Add(*((-(x**2)) ** k / sp.factorial(2 * k + 1) for k in range(8)))
+    return sp.Piecewise((series, abs(x) < sp.Rational(1, 32)), (sp.sin(x) / x, True))
 
 
 def _of_average(average: Average, symbol: sp.Symbol) -> sp.Expr:

@@ -101,9 +101,9 @@ class Solution(Result):
 
     @property
     def instabilities(self) -> list[str]:
-        """The modes that are negative beyond their errors, and "undercut" for a basin that another one may beat."""
-        found = [mode for mode in _MODES if mode in self.values and self.values[mode] < -self.errors[mode]]
-        if "replicons" in self.values and (self.replicons < -self.errors["replicons"])[:-1].any():
+        """The modes that are negative beyond their errors or NaN, and "undercut" for a basin that another may beat."""
+        found = [mode for mode in _MODES if mode in self.values and not self.values[mode] >= -self.errors[mode]]
+        if "replicons" in self.values and not (self.replicons >= -self.errors["replicons"])[:-1].all():
             found.append("replicons")
         return [*found, UNDERCUT] if UNDERCUT in self.values else found
 
@@ -189,6 +189,8 @@ class Solution(Result):
             raise UnsupportedModel(f"{wanted} is not computed for a mixture of basins. See `.weights` and `.basin_q`.")
 
     def _verdict(self) -> str:
+        if unknown := [mode for mode in self.instabilities if np.isnan(np.float64(self.values[mode])).any()]:
+            return f"NOT KNOWN TO BE STABLE: `{unknown[0]}` has no value here"
         if self.instabilities:
             return "UNSTABLE: " + "; ".join((_MODES | _FURTHER)[mode] for mode in self.instabilities)
         if self.kind == MIXTURE:

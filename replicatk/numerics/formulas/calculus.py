@@ -44,7 +44,8 @@ _SLOPES: dict[object, Callable[..., Sequence[Operand]]] = {
     "log_add_exp": lambda value, _, x, y: (0, graph.logistic(graph.gap(x, y)), graph.logistic(graph.gap(y, x))),
     "logistic": lambda value, _, x: (0, value * graph.logistic(-x)),
     "log_normal_cdf": lambda value, _, x: (0, graph.normal_hazard(x)),
-    "normal_hazard": lambda value, _, x: (0, -value * (x + value)),
+    "normal_hazard": lambda value, _, x: (0, -value * graph.tail_ratio(x, 1)),
+    "tail_ratio": lambda value, _, x, k: (0, value * (graph.tail_ratio(x, int(k.detail) + 1) - value), 0),
 }
 
 

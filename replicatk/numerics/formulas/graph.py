@@ -233,6 +233,16 @@ def normal_hazard(x: Formula) -> Formula:
     return formula("same", value, x, detail="normal_hazard")
 
 
+def tail_ratio(x: Formula, k: int) -> Formula:
+    """⟨tᵏ⟩/⟨tᵏ⁻¹⟩, where t is how far a standard Gaussian lies below x, given that it does. k starts at 1."""
+    direct = x + (normal_hazard(x) if k == 1 else (k - 1) / tail_ratio(x, k - 1).operands[0])
+    # Far below 0 that cancels, and ten terms of its continued fraction give all digits of a double. With more digits
+    # the two agree as far as that, and the direct value stays.
+    fraction = functools.reduce(lambda inner, j: j / (inner - x), range(k + 9, k - 1, -1), ZERO)
+    value = where((x < -25) * (1 - (abs(direct - fraction) < 1e-15 * fraction)), fraction, direct)
+    return formula("same", value, x, k, detail="tail_ratio")
+
+
 def lowest_eigenvalue(rows: Iterable[Iterable[Operand]]) -> Formula:
     """The least real part among the eigenvalues of a square matrix. It is 1 for a matrix without entries."""
     entries = [entry for row in rows for entry in row]

@@ -15,7 +15,7 @@ from replicatk.solvers.equilibrium.phases import Phases
 from replicatk.solvers.equilibrium.problem import Problem
 from replicatk.solvers.equilibrium.ranking import Mixed, Ranking
 from replicatk.solvers.saddle.search import chosen, enough_roots
-from replicatk.solvers.saddle.system import described
+from replicatk.solvers.saddle.system import at_low_temperature, described
 from replicatk.solvers.solution import UNDERCUT, Solution
 
 # Phases at n = 0 that are this close to the lowest, in typical energies, are tested for being a glass.
@@ -124,7 +124,11 @@ def no_solution(problem: Problem, values: Values) -> Exception:
         return UnsupportedModel(
             f"at {where} a field acts on the spins, or they order. The tilt n/T then has no such limit. Use a small T."
         )
+    if hint := at_low_temperature(values[T]):
+        return NoSolution(f"no solution{problem.near_what} was found at {where}.{hint}")
     message = f"there is no solution{problem.near_what} at {where}."
+    if problem.hamiltonian.constraints is not None:
+        message += " The constraints may be beyond their capacity."
     if values[T] == 0:
         message += (
             " At T = 0 it needs a finite (q_diag − q)/T, no share of sites without a field, and at n < 0 spins that "

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from replicatk.errors import NoSolution, UnsupportedModel
+from replicatk.solvers.equilibrium.problem import warm_system
 from replicatk.solvers.parisi.reports import continuous_solution, many_steps, point_solution
 from replicatk.solvers.parisi.sequence import StepSequence
 from replicatk.solvers.saddle.report import laplace_solution, tree_solution
-from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, System, TreeAnsatz, TreeSystem
+from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, System, TreeAnsatz, TreeSystem, at_low_temperature
 from replicatk.solvers.solution import Solution
 
 
@@ -32,12 +33,20 @@ class Root:
             return laplace_solution(system, points)
         assert isinstance(system, TreeSystem)
         (x,), (p,), held = points.x, points.p, np.zeros(points.size, dtype=bool)
+        if digits is not None and system.code.coordinates.uses_chi:
+            return self._with_q().solution(digits)
         if not system.code.coordinates.uses_chi:
             x = np.where(np.abs(x) < 1e-14 * points.scales[0], 0.0, x)  # what rounding leaves of a symmetry's 0
             return tree_solution(system.code, system.ansatz, x, p, jacobian=points.jacobian[0], digits=digits)
         for column in system.columns.overlaps[:1]:
             held[column] = p[1] < 0 and x[column] == 0
         return tree_solution(system.code, system.ansatz, x, p, held)
+
+    def _with_q(self) -> "Root":
+        """The same root with q in the place of χ. Only those equations have an exact Jacobian."""
+        warm, x = warm_system(self.system.ansatz.theory), self.points.x.copy()
+        x[:, warm.columns.innermost] = self.system.observe(self.points)["q", None]
+        return Root(warm, warm.points(x, self.points.p))
 
 
 @dataclass(eq=False)
@@ -79,6 +88,7 @@ class SteppedPhase:
         where = sequence.last.landscape.described
         if self.has_failed:
             hint = " The constraints may also be beyond their capacity." if self.ansatz.hamiltonian.constraints else ""
+            hint += at_low_temperature(sequence.last.landscape.temperature)
             raise NoSolution(
                 f"at {where} the solution with {sequence.last.steps} steps is not the best one, but the search for a "
                 f"better one did not converge. Move away from this point, or fix the breaks with `breaks=`.{hint}"

@@ -4,17 +4,15 @@ A phase starts from a replica-symmetric root. For n < 1 its f only rises as step
 lowest f so far is the only one that needs another step.
 """
 
-import functools
 from dataclasses import replace
 
 import numpy as np
 
-from replicatk.errors import NoSolution
 from replicatk.language.symbols import T, n
 from replicatk.runtime.progress import progress_bar
 from replicatk.semantics.parameters import Values
+from replicatk.solvers.equilibrium import freezing
 from replicatk.solvers.equilibrium.accuracy import LIMIT_TOL
-from replicatk.solvers.equilibrium.freezing import frozen, is_frozen
 from replicatk.solvers.equilibrium.phase import Phase, Root, SteppedPhase
 from replicatk.solvers.equilibrium.problem import Problem
 from replicatk.solvers.parisi.point import Point
@@ -198,6 +196,39 @@ class Phases:
         return others + (restarted or [phase])
 
     def best(self) -> Phase | None:
+        lowest = self._lowest()
+        if not (np.isnan(self.template).all() and freezing.can_freeze(self.landscape)):
+            return lowest
+        if isinstance(lowest, SteppedPhase) and lowest.has_failed and freezing.is_at_rest(lowest.sequence):
+            lowest = self._at_rest(lowest.sequence.last)
+        frozen = self._frozen_in_blocks(lowest) or self._frozen_as_one(lowest)
+        return frozen if frozen is not None and self._is_asked(frozen) else lowest
+
+    def _at_rest(self, point: Point) -> SteppedPhase:
+        phase = self._stepped_from(point)
+        phase.sequence.unresolved = 0.0
+        return phase
+
+    def _frozen_in_blocks(self, lowest: Phase | None) -> SteppedPhase | None:
+        """Just after the spins have lost their entropy, the step gains less than the recursion can resolve."""
+        if not isinstance(lowest, SteppedPhase) or lowest.sequence.last.steps or lowest.sequence.splits:
+            return None
+        warm = freezing.Blocks(lowest.sequence.last).without_entropy(self.values[T])
+        return None if warm is None else self._at_rest(freezing.as_one_step(warm, self.landscape))
+
+    def _frozen_as_one(self, lowest: Phase | None) -> SteppedPhase | None:
+        """All n replicas in one configuration. Their f is an upper bound for n > 1, and else a lower one."""
+        warm = freezing.annealed(self.landscape) if self.values[n] > 0 and self.target is None else None
+        if warm is None:
+            return None
+        if self.values[n] > 1:
+            is_better = lowest is None or warm.f < lowest.f
+        else:  # smaller blocks would do better if their spins had any entropy left
+            others = self.roots({**self.values, T: self.values[T] / self.values[n], n: 1.0})
+            is_better = all(freezing.thermal_entropy(root) <= 0 for root in others)
+        return self._at_rest(freezing.in_one_block(warm, self.landscape)) if is_better else None
+
+    def _lowest(self) -> Phase | None:
         found, has_looked = self.symmetric(), False
         found += self._quenched(found) if self.target is None or not found else []
         with progress_bar(len(self.template), "steps", None) as bar:
@@ -220,21 +251,10 @@ class Phases:
             found = self._with_another_step(phase, found)
         return list(filter(self._is_asked, found))
 
-    def _warmed(self, phase: SteppedPhase, temperature: float) -> Solution:
-        """The symmetric solution at another temperature, from the outer level of a phase."""
-        system, last = self.problem.symmetric(values := {**self.values, T: temperature}), phase.sequence.last
-        known = dict(zip(self.landscape.leading, last.z, strict=False)) | {self.problem.hamiltonian.q: last.overlaps[0]}
-        roots, _ = system.roots(np.array([[known[x] for x in system.unknowns]]), system.row(values)[None])
-        if not len(roots.x):
-            raise NoSolution(
-                f"the solution at {self.landscape.described} freezes, but its limit was not found. Raise `tol`."
-            )
-        return Root(system, roots).solution()
-
     def solution(self, phase: Phase, digits: int | None = None) -> Solution:
         solution = phase.solution(digits)
-        if isinstance(phase, SteppedPhase) and is_frozen(phase.sequence.last):
-            solution = frozen(solution, functools.cache(functools.partial(self._warmed, phase)))
+        if isinstance(phase, SteppedPhase) and freezing.is_frozen(phase.sequence.last):
+            solution = freezing.frozen(solution, phase.sequence.last)
         if self.problem.breaks:
             bare = Point.at(self.landscape, np.zeros(len(self.landscape.leading)))
             last = phase.sequence.last if isinstance(phase, SteppedPhase) else bare

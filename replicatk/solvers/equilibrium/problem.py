@@ -27,7 +27,7 @@ from replicatk.solvers.equilibrium.rotations import with_fewer_patterns
 from replicatk.solvers.parisi.point import Landscape
 from replicatk.solvers.saddle.coordinates import Breaks
 from replicatk.solvers.saddle.existence import obstacle
-from replicatk.solvers.saddle.system import LaplaceSystem, System, TreeSystem
+from replicatk.solvers.saddle.system import ALL_BUT_COLD, LaplaceSystem, System, TreeSystem
 from replicatk.solvers.saddle.target import Near, Target, read_target
 
 Model: TypeAlias = Hamiltonian | Ansatz
@@ -35,6 +35,8 @@ Params: TypeAlias = Mapping[sp.Symbol | str, float] | None
 
 # The time grows as the cube of the number of overlaps, and this many take some seconds.
 MAX_UNKNOWN_OVERLAPS = 32
+# Under a stronger tilt n/T, q_diag − q is either exponentially small or not small at all.
+_MILD_TILT = 100
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,8 @@ class Problem:
         """The replica-symmetric equations. At T = 0 they depend on the sign of n."""
         theory = self.theory(values)
         if values.get(T) != 0:
-            return warm_system(theory)
+            system = warm_system(theory)
+            return _with_chi(system) if _is_all_but_cold(system, values) else system
         if n not in values:
             raise InvalidInput("at T = 0 the solution jumps at n = 0, and depends on n only through its sign. Fix n.")
         is_quiet = not (theory.patterns or self.hamiltonian.couplings or continuous_variables(theory))
@@ -172,7 +175,20 @@ def _theory(hamiltonian: Hamiltonian, absent: frozenset[PatternChannel]) -> Theo
 def warm_system(theory: Theory) -> TreeSystem:
     """Replica symmetry at T > 0."""
     action = replicate(theory.hamiltonian)
-    return TreeSystem(action.symmetric if action.theory is theory else ReplicaSymmetric(theory), is_cold=False)
+    ansatz = action.symmetric if action.theory is theory else ReplicaSymmetric(theory)
+    return TreeSystem(ansatz, is_cold=False, uses_chi=False)
+
+
+@functools.lru_cache(maxsize=64)
+def _with_chi(warm: TreeSystem) -> TreeSystem:
+    return TreeSystem(warm.ansatz, is_cold=False)
+
+
+def _is_all_but_cold(warm: TreeSystem, values: Values) -> bool:
+    """Whether q_diag − q can be as small as a T that is too low for the digits of q."""
+    if not (warm.code.tree.has_noise and values.get(T, np.inf) < ALL_BUT_COLD and n in values):
+        return False
+    return abs(values[n]) < _MILD_TILT * values[T]
 
 
 @functools.lru_cache(maxsize=256)

@@ -25,7 +25,7 @@ from replicatk.solvers.solution import Solution
 # Energies in this range are left as they are, which saves deriving the theory a second time.
 _SMALLEST, _LARGEST = 1 / 16, 256
 # The power of an energy that each quantity of a solution is. All others are pure numbers.
-_DIMENSIONS = {"f": 1, "energy": 1, "margin": 1, "chi": -1, "beta_x": -1}
+_DIMENSIONS = {"f": 1, "state_f": 1, "energy": 1, "margin": 1, "chi": -1, "beta_x": -1}
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 from replicatk.numerics.extrapolation import limit
 from replicatk.solvers.parisi.point import Point
 from replicatk.solvers.parisi.sequence import StepSequence, Template, matched
-from replicatk.solvers.saddle.report import TABLE_ROUNDING, Numbers, per_level, tree_solution
+from replicatk.solvers.saddle.report import OF_THE_STATES, TABLE_ROUNDING, Numbers, per_level, tree_solution
 from replicatk.solvers.saddle.system import TreeAnsatz
 from replicatk.solvers.solution import CONTINUOUS, WEAK, Solution
 
@@ -27,10 +27,22 @@ def point_solution(point: Point, ansatz: TreeAnsatz) -> Solution:
     return tree_solution(landscape.code(point.steps), ansatz, point.z, landscape.p, held)
 
 
+def _with_states(solution: Solution, has_one_fixed_break: bool) -> Solution:
+    """Only one step at a fixed break selects states. If that step has no height, f does not depend on the break."""
+    values, errors = (
+        {k: x for k, x in part.items() if k not in OF_THE_STATES} for part in (solution.values, solution.errors)
+    )
+    if has_one_fixed_break:
+        values |= {"state_f": solution.f, "complexity": 0.0}
+        errors |= {"state_f": solution.error, "complexity": 0.0}
+    return replace(solution, values=values, errors=errors)
+
+
 def padded(solution: Solution, point: Point, template: Template) -> Solution:
     """With the steps of the template, where those that the point lacks have no height."""
     if point.steps == len(template):
         return solution
+    solution = _with_states(solution, len(template) == 1 and not np.isnan(template[0]))
     places, temperature = matched(point, template) or [], point.landscape.temperature
     tilts = np.array([point.tilts[0], *template, point.tilts[-1]])
     tilts[1:-1][places] = point.tilts[1:-1]

@@ -148,7 +148,10 @@ class Coordinates:
             allowed[k] = ceiling = minimum(maximum(allowed[k], 0), self.square)
         for k in columns.innermost:
             lowest = maximum(allowed[k], self.least_chi if self.uses_chi else 0)
-            allowed[k] = lowest if self.uses_chi else minimum(lowest, ceiling)
+            if not self.uses_chi:
+                allowed[k] = minimum(lowest, ceiling)
+            else:  # without steps, χ stops where q is 0
+                allowed[k] = lowest if self.steps or self.tree.is_cold else minimum(lowest, ceiling / self.temperature)
         for k in columns.overlaps:
             allowed[k] = maximum(allowed[k], 0)
         for k in columns.innermost + columns.overlaps + columns.tilts if self.uses_chi else []:

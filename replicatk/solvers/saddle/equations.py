@@ -12,6 +12,7 @@ import sympy as sp
 
 from replicatk.codegen.statics.translation import Translation
 from replicatk.language import measures
+from replicatk.language.symbols import T
 from replicatk.numerics.formulas import averages
 from replicatk.numerics.formulas.calculus import derivative
 from replicatk.numerics.formulas.graph import (
@@ -84,7 +85,9 @@ class SaddleEquations:
         z, multiplier = self.coordinates, averages.variable("multiplier")
         pole = self._tilted_sum(self.field_variances)
         guess = where(pole > 0, pole, 0) + 1 / maximum(z.chi, 1e-3 / z.energy)
-        return averages.zero_of(multiplier, 1 / self._norm(self._site(-multiplier)) - 1, guess)
+        site = self._site(-multiplier)
+        # The closed form of a Gaussian site goes on to λ < 0, where it means nothing.
+        return averages.zero_of(multiplier, where(site.curvature < 0, NOT_A_NUMBER, 1 / self._norm(site) - 1), guess)
 
     def _tilted_sum(self, changes: Sequence[Formula]) -> Formula:
         """Σ y Δ over the first levels. At T = 0 the outermost tilt is 0, or it is infinite and its level empty."""
@@ -250,7 +253,7 @@ class SaddleEquations:
             found[patterns.name] = [variance * trace.square(thermal_mean, level) for level in range(z.steps + 1)]
         prior = {} if tree.log_prior is None else {"log_prior": self.site.mean(self.site.formula(tree.log_prior))}
         if not tree.is_cold:
-            return found | self._thermal(known) | prior
+            return {**found, **self._thermal(known), **prior}
         if self.multiplier is not None or any(family.thermal is None for family in tree.families):
             return found | {"energy": self.f}
         # The entropy is the slope of f in the explicit T.
@@ -263,12 +266,27 @@ class SaddleEquations:
         pairs = zip(self.tree.families, self.patterns, strict=True)
         return self._over_patterns(trace.mean(trace.formula(family.thermal)) for family, trace in pairs)
 
-    def _thermal(self, known: Translation) -> Quantities:
+    def _thermal(self, known: Translation) -> dict[str, Formula]:
         """The energy is the slope of βf in the explicit β."""
-        tree = self.tree
+        z, tree = self.coordinates, self.tree
         couplings = self._innermost(tree.across) + self._tilted_sum(self._changes(tree.theory.covariance))
         energy = known(tree.theory.site_energy) + self._of_the_patterns() - couplings
-        return {"energy": energy, "entropy": (energy - self.f) / self.coordinates.temperature}
+        entropy = (energy - self.f) / z.temperature
+        if z.uses_chi and not (z.steps or tree.divides_by_chi or tree.hamiltonian.expr.has(T)):
+            # That difference magnifies the error of χ by 1/T. The slope of f at a fixed χ does not.
+            entropy = where(equal(z.tilts[0], 0), -derivative(self.f, z.temperature), entropy)
+        return {"energy": energy, "entropy": entropy}
+
+    @property
+    def thermal_entropy(self) -> Formula:
+        """That of the spins in a typical sample, without what its tilt costs. Only without steps, and at T > 0.
+
+        The free energy of that sample is ∂(y f)/∂y for the tilt y = n/T, in which each Ψ becomes the mean of its ψ.
+        """
+        own, diagonal, level, *_ = self._terms
+        traces = self._over_patterns(trace.mean(trace.psi) for trace in self.patterns) + self.site.mean(self.site.psi)
+        energy = self._thermal(self._given.extended(self.order_parameters))["energy"]
+        return (energy + own + diagonal + 2 * level + traces) / self.coordinates.temperature
 
 
 def _changes(values: Sequence[Formula]) -> list[Formula]:

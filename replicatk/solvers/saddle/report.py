@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -16,7 +17,7 @@ from replicatk.numerics.formulas.graph import Formula, lowest_eigenvalue, maximu
 from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
 from replicatk.replica.theory import Theory
 from replicatk.solvers.saddle.equations import Quantities
-from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, TreeAnsatz, described, named
+from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, TreeAnsatz, at_low_temperature, described, named
 from replicatk.solvers.saddle.tree_code import Named, TreeCode
 from replicatk.solvers.solution import SYMMETRIC, Solution
 
@@ -31,17 +32,23 @@ _BESIDE_ZERO = 1e-100
 # The digits beyond those asked for with which the two quadratures work, and those that the errors count on.
 _ROUGH_GUARD, _FINE_GUARD, _COUNTED_GUARD = 10, 15, 9
 
+# What one step at a fixed break tells of the states that it selects.
+OF_THE_STATES = ("state_f", "complexity")
+
 Numbers = dict[str, np.ndarray | float]
 
 
 class _Report:
-    """The functions behind the solutions of one tree. `fixed` says which of its breaks cannot move."""
+    """The functions behind the solutions of one tree.
 
-    def __init__(self, code: TreeCode, fixed: tuple[bool, ...]) -> None:
+    `fixed` has the levels whose breaks cannot move, and `has_tilt` says whether one of those is not 0.
+    """
+
+    def __init__(self, code: TreeCode, fixed: tuple[int, ...], has_tilt: bool) -> None:
         self.code, self.equations, self.coordinates = code, code.equations, code.coordinates
         z, equations = self.coordinates, self.equations
         self.rounding = TABLE_ROUNDING if z.uses_chi else _ROUNDING
-        self.size, quantities = len(z.unknowns), self._quantities(fixed)
+        self.size, quantities = len(z.unknowns), self._quantities(fixed, has_tilt)
         # Up to here they can be had to many digits.
         self.exact = Named(quantities).formulas
         if equations.is_differentiable:
@@ -56,18 +63,27 @@ class _Report:
         noise = [floor + error / 4 for floor, error in zip(floors, roundings(self.named.formulas), strict=True)]
         self.values = code.function([*equations.residuals, *self.named.formulas])
         self.anomalous = functools.cache(self._anomalous)
-        self.at_the_root = code.function([*equations.residuals, *self.named.formulas, *noise, *z.sizes, *z.differences])
+        self._with_noise = code.function([*equations.residuals, *self.named.formulas, *noise, *z.sizes, *z.differences])
 
-    def _quantities(self, fixed: tuple[bool, ...]) -> Quantities:
+    def at_the_root(self, arguments: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """The row of `values`; the rounding of each quantity; and the size and the difference of each unknown."""
+        row, count = self._with_noise.at(arguments), self.values.size
+        first = len(row) - 2 * self.size
+        return row[:count], self.rounding * row[count:first], row[first : first + self.size], row[first + self.size :]
+
+    def _quantities(self, fixed: tuple[int, ...], has_tilt: bool) -> Quantities:
         """Without any step, what has an entry for each level is a number."""
         z, tree, equations = self.coordinates, self.code.tree, self.equations
         found = {"f": equations.f, **equations.observables}
         found |= {"replicons": equations.replicons, "replicon": equations.replicons[-1]}
-        # The energy is the slope of βf at fixed x = T y. At T = 0 that is f only if f is stationary in every y.
-        if tree.is_cold and any(fixed):
-            levels = [level for level, is_fixed in enumerate(fixed, 1) if is_fixed]
-            found["energy"] = equations.f + total(z.tilts[level] * equations.by_tilt[level] for level in levels)
+        # The change of f as all fixed tilts y grow by the same share.
+        growth = total(z.tilts[level] * equations.by_tilt[level] for level in fixed)
+        if tree.is_cold and has_tilt:  # the energy is the slope of βf at fixed x = T y
+            found["energy"] = equations.f + growth
             found.pop("entropy", None)  # (energy − f)/T diverges
+        if z.steps == 1 and fixed:  # Monasson's ∂(y f)/∂y and y² ∂f/∂y
+            tree.hamiltonian.check_free(*OF_THE_STATES)
+            found |= {"state_f": equations.f + growth, "complexity": z.tilts[1] * growth}
         if not (z.uses_chi and tree.has_noise):
             del found["chi"]
         if not z.steps:
@@ -118,11 +134,23 @@ def tree_solution(
         root.add_exact_modes(ansatz)
     else:
         root.add_what_chi_hides()
-        root.add_modes_from_differences()
+        root.add_modes_from_differences(ansatz)
     steps = code.coordinates.steps
     kind = {0: SYMMETRIC, 1: "one-step"}.get(steps, f"{steps}-step")
     modes = root.modes if root.modes.imag.any() else root.modes.real
     return Solution(ansatz, named(code.coordinates.parameters, p), root.values, root.errors, modes, kind)
+
+
+class _Reading(NamedTuple):
+    """The residuals and the quantities at a root, from the finer of two quadratures."""
+
+    residuals: np.ndarray
+    values: np.ndarray
+    # How far the two quadratures differ in the residuals, and then in the quantities.
+    gaps: np.ndarray
+    # What rounding leaves of each quantity, and the factor by which the arithmetic is finer than that of doubles.
+    noise: np.ndarray
+    gain: float = 1.0
 
 
 class _Measurement:
@@ -138,43 +166,58 @@ class _Measurement:
         digits: int | None,
     ) -> None:
         self.code, self.x, self.p, self.free, self.arguments = code, x, p, free, np.concatenate([x, p])
-        self.report = report = _report(code, self._fixed_breaks())
-        size, count = len(x), len(report.named.formulas)
-        self._kept = np.concatenate([free, np.ones(count, dtype=bool)])
-
-        # A row has the residuals and then the quantities, of which f is the first.
-        at_the_root, strict = report.at_the_root.at(self.arguments), report.values.at(self.arguments, STRICT)
-        standard, noise = at_the_root[: size + count], report.rounding * at_the_root[size + count : size + 2 * count]
-        sizes, differences = at_the_root[size + 2 * count :].reshape(2, size)[:, free]
-        if not np.isfinite(standard[size] + strict[size]):
-            where = described(named(code.coordinates.parameters, p))
-            raise NoSolution(f"an average does not converge at {where}. Move away from this point.")
-        self.around = Sensitivity(Root(self._beside, x[free], standard[self._kept], sizes, differences), jacobian)
-        matrix = self.around.jacobian
-        self.modes = np.sort_complex(np.linalg.eigvals(matrix) if len(matrix) > 1 else matrix.ravel())
-
-        residuals, values, gaps, gain = strict[:size], strict[size:], np.abs(strict - standard), 1.0
+        self.report = _report(code, *self._fixed_breaks())
+        # A row has the residuals and then the quantities, of which f is the first. Held unknowns have no residual.
+        self._kept = np.concatenate([free, np.ones(len(self.report.named.formulas), dtype=bool)])
+        standard, noise, sizes, differences = self.report.at_the_root(self.arguments)
+        reading = self._in_doubles(standard, noise)
+        root = Root(self._beside, x[free], standard[self._kept], sizes[free], differences[free])
+        self.around = Sensitivity(root, jacobian)
         if digits is not None and jacobian is not None:
-            gain, values = 10.0 ** (15 - digits - _COUNTED_GUARD), values.astype(object)
-            rough, fine = _with_digits(report, self.arguments, jacobian, digits)
-            residuals, values[: len(report.exact)] = fine[:size].astype(float), fine[size:]
-            gaps[: len(fine)] = np.abs(fine - rough).astype(float)
-            noise[: len(report.exact)] *= gain
-        self.misfit = (np.abs(residuals) + 2 * gaps[:size])[free]
-        self.misfit += gain * report.rounding * np.maximum(np.abs(x[free]), sizes)
-        errors = 2 * (gaps[size:] + noise) + self.around.errors(self.misfit, gain)
-        errors[np.isinf(strict[size:])] = 0  # at T = 0 a replicon can be −∞
-        values = np.where(np.abs(values) < errors / 10, 0 * values, values) + 0.0
-        self.values, self.errors = _by_name(report.named, values), _by_name(report.named, errors)
+            reading = self._in_digits(reading, jacobian, digits)
 
-    def _fixed_breaks(self) -> tuple[bool, ...]:
-        """Those that the ansatz or the point holds. They matter only at T = 0, and not if they are 0."""
+        # How large the true residuals may be, and so how far the root may be off.
+        self.misfit = (np.abs(reading.residuals) + 2 * reading.gaps[: len(x)])[free]
+        self.misfit += reading.gain * self.report.rounding * np.maximum(np.abs(root.x), root.sizes)
+        errors = 2 * (reading.gaps[len(x) :] + reading.noise) + self.around.errors(self.misfit, reading.gain)
+        errors[np.abs(reading.values) == np.inf] = 0  # at T = 0 a replicon can be −∞
+        # A value that is lost in its error is 0, and adding 0.0 takes the sign off that.
+        values = np.where(np.abs(reading.values) < errors / 10, 0 * reading.values, reading.values) + 0.0
+        self.values, self.errors = _by_name(self.report.named, values), _by_name(self.report.named, errors)
+
+    @functools.cached_property
+    def modes(self) -> np.ndarray:
+        matrix = self.around.jacobian
+        return np.sort_complex(np.linalg.eigvals(matrix) if len(matrix) > 1 else matrix.ravel())
+
+    def _in_doubles(self, standard: np.ndarray, noise: np.ndarray) -> _Reading:
+        size, strict = len(self.x), self.report.values.at(self.arguments, STRICT)
+        if not np.isfinite(standard[size] + strict[size]):
+            where = described(named(self.code.coordinates.parameters, self.p))
+            cure = at_low_temperature(self.p[0]) or " Move away from this point."
+            raise NoSolution(f"an average does not converge at {where}.{cure}")
+        return _Reading(strict[:size], strict[size:], np.abs(strict - standard), noise)
+
+    def _in_digits(self, doubles: _Reading, jacobian: np.ndarray, digits: int) -> _Reading:
+        """The quantities that can be had only in doubles stay as they are."""
+        size, exact = len(self.x), slice(len(self.report.exact))
+        rough, fine = _with_digits(self.report, self.arguments, jacobian, digits)
+        gain = 10.0 ** (15 - digits - _COUNTED_GUARD)
+        values, gaps, noise = doubles.values.astype(object), doubles.gaps.copy(), doubles.noise.copy()
+        values[exact] = fine[size:]
+        gaps[: len(fine)] = np.abs(fine - rough).astype(float)
+        noise[exact] *= gain
+        return _Reading(fine[:size].astype(float), values, gaps, noise, gain)
+
+    def _fixed_breaks(self) -> tuple[tuple[int, ...], bool]:
+        """The levels whose breaks the ansatz or the point holds, and whether one of those is not 0."""
         code, steps = self.code, self.code.coordinates.steps
-        if not code.tree.is_cold:
-            return (False,) * steps
+        if not steps:
+            return (), False
         is_free = np.array(code.coordinates.is_free[1:], dtype=bool)
         is_free[is_free.copy()] = self.free[code.columns.tilts]
-        return tuple((~is_free & (code.levels.at(self.arguments)[steps + 2 : -1] != 0)).tolist())
+        tilts = code.levels.at(self.arguments)[steps + 2 : -1]
+        return tuple((1 + np.flatnonzero(~is_free)).tolist()), bool(tilts[~is_free].any())
 
     def _beside(self, unknowns: np.ndarray) -> np.ndarray:
         rows = np.repeat(self.arguments[None], len(unknowns), axis=0)
@@ -183,6 +226,15 @@ class _Measurement:
 
     def add_exact_modes(self, ansatz: ReplicaSymmetric) -> None:
         self.errors["longitudinal"] += _MODE_ROUNDINGS * _ROUNDING * np.abs(self.around.jacobian).max(initial=1)
+        self._add_anomalous(ansatz)
+
+    def _add_anomalous(self, ansatz: ReplicaSymmetric) -> None:
+        if self.p[1] == 0:  # the two kinds of mode agree
+            self.values["anomalous"], self.errors["anomalous"] = (
+                self.values["longitudinal"],
+                self.errors["longitudinal"],
+            )
+            return
         lowest, rounding = self.report.anomalous(ansatz).at(self.arguments).tolist()
         if math.isnan(lowest):  # a mode such as m²/√(m² + m′²) has a limit at m = 0, but no value
             beside = self.arguments.copy()
@@ -191,12 +243,14 @@ class _Measurement:
         self.errors["anomalous"] = error = self.errors["longitudinal"] + _MODE_ROUNDINGS * _ROUNDING * rounding
         self.values["anomalous"] = 0.0 if abs(lowest) < error / 10 else lowest
 
-    def add_modes_from_differences(self) -> None:
+    def add_modes_from_differences(self, ansatz: TreeAnsatz) -> None:
         self.values["longitudinal"] = float(self.modes.real.min()) if len(self.modes) else 1.0
         self.errors["longitudinal"] = self.around.mode_error(self.misfit) + _DIFFERENCED_MODE
-        # A negative n holds down the response of all replicas together, but not that of one block of them.
         (temperature, n), averages = self.p[:2], self.code.columns.averages
-        if n < 0 < temperature and len(vanishing := np.flatnonzero(np.abs(self.x[averages]) < 1e-9)):
+        if isinstance(ansatz, ReplicaSymmetric) and temperature:
+            self._add_anomalous(ansatz)
+        # A negative n holds down the response of all replicas together, but not that of one block of them.
+        elif n < 0 < temperature and len(vanishing := np.flatnonzero(np.abs(self.x[averages]) < 1e-9)):
             matrix = self.report.anomalous_of_averages.at(self.arguments, STRICT).reshape(len(averages), -1)
             self.values["anomalous"] = float(np.linalg.eigvals(matrix[np.ix_(vanishing, vanishing)]).real.min())
             self.errors["anomalous"] = _DIFFERENCED_MODE

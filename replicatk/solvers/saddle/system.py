@@ -31,6 +31,8 @@ from replicatk.solvers.saddle.tree_code import code_for
 
 # A mode that is no further below zero than this counts as marginal.
 MARGINAL = 1e-9
+# In the solvers' unit of energy. Below it q loses too many digits of q_diag − q, and χ takes its place.
+ALL_BUT_COLD = 1e-4
 _COLDEST_ROUGH = 3e-3
 # The share of |f| + T by which f may leave its tangent in a step along a branch.
 _BEND_OF_F = 0.03
@@ -84,6 +86,11 @@ def named(symbols: Sequence[sp.Symbol], p: np.ndarray) -> dict[str, float]:
 
 def described(values: Mapping[str, float] | Values) -> str:
     return ", ".join(f"{name} = {value:.8g}" for name, value in values.items())
+
+
+def at_low_temperature(temperature: float) -> str:
+    """For a message that says what was not found."""
+    return " At so low a T, rounding can be the cause. Use a higher T, or `T=0`." if 0 < temperature < ALL_BUT_COLD else ""
 
 
 class System:
@@ -168,9 +175,10 @@ class TreeSystem(System):
 
     ansatz: TreeAnsatz
 
-    def __init__(self, ansatz: TreeAnsatz, is_cold: bool) -> None:
+    def __init__(self, ansatz: TreeAnsatz, is_cold: bool, uses_chi: bool = True) -> None:
+        """Only replica symmetry at T > 0 can do without χ."""
         super().__init__(ansatz)
-        self.code = code_for(ansatz.theory, is_cold, ansatz.breaks, is_cold or ansatz.steps > 0)
+        self.code = code_for(ansatz.theory, is_cold, ansatz.breaks, uses_chi)
         self.unknowns, self.columns = self.code.coordinates.names, self.code.columns
 
     @functools.cached_property
@@ -222,7 +230,7 @@ class TreeSystem(System):
         if self.ansatz.steps:  # as all levels close up, the modes within the ansatz sink into the rounding
             are_apart &= np.ptp(overlaps, axis=1) >= 5e-3 * roots.p[:, 0] * chi
         units = self.code.units(roots.p)
-        return roots.is_valid & are_apart & (chi < 1e7 * units.square / units.energy)
+        return roots.is_valid & are_apart & ((chi < 1e7 * units.square / units.energy) | (roots.p[:, 0] > 0))
 
     def _resolves_gap(self, roots: Saddles) -> np.ndarray | bool:
         """Near q = q_diag the residual of q can be small only because q_diag − q is, and that makes no root."""
@@ -230,16 +238,19 @@ class TreeSystem(System):
             return True
         (q,) = self.columns.innermost
         square, misfit = roots.scales[:, q], np.abs(roots.residual[:, q])
-        is_rounding = misfit <= _ROUNDING_OF_Q * square
-        if is_rounding.all():
+        rounding = _ROUNDING_OF_Q * square
+        # Listed spins can freeze beyond the digits of q. On the sphere that is where hard constraints have jammed.
+        may_freeze = not (self.ansatz.hamiltonian.sites.is_spherical and self.code.tree.divides_by_chi)
+        if (is_rounding := may_freeze & (misfit <= rounding)).all():
             return True
-        gap = self.code.gap(roots.arguments)[:, 0]
-        return is_rounding | (misfit <= _SHARE_OF_GAP * gap)
+        return is_rounding | (np.maximum(misfit, rounding) <= _SHARE_OF_GAP * self.code.gap(roots.arguments)[:, 0])
 
     def innermost_for(self, shares: np.ndarray, q_diag: np.ndarray, p: np.ndarray) -> np.ndarray:
         if not self.code.coordinates.uses_chi:
             return super().innermost_for(shares, q_diag, p)
         chi = q_diag * np.where(shares >= 0, 2.2 * (1 - shares), -shares) / (2 * np.c_[self.code.units(p).energy])
+        if not self.code.tree.is_cold:  # q can be 0 at any T > 0, however low
+            chi = np.where(shares == 0, q_diag / p[:, :1], chi)
         return chi if self.code.tree.has_noise else 0 * chi
 
 

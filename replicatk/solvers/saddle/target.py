@@ -63,8 +63,7 @@ def read_target(hamiltonian: Hamiltonian, near: Near | None, steps: int) -> Targ
     values: dict[Key, float] = {}
     levels: dict[int, float] = {}
     for written, value in near.items():
-        given = np.asarray(value, dtype=object).tolist() if np.ndim(value) == 1 else [value]
-        numbers = [real_number(x, f"the value of `{written}` in `near`") for x in given]
+        numbers = _numbers(value, f"the value of `{written}` in `near`")
         name = getattr(written, "name", written)
         if level := isinstance(name, str) and re.fullmatch(r"q'?\[(\d+)\]", name):
             levels[int(level[1])] = real_number(value, f"the value of `{name}` in `near`")
@@ -85,6 +84,14 @@ def read_target(hamiltonian: Hamiltonian, near: Near | None, steps: int) -> Targ
     overlaps = [key for key in hamiltonian.keys if key[1] is not None]
     vanishing = [key for key in overlaps if not values.get(key)] if any(key in values for key in overlaps) else []
     return Target(values, tuple(vanishing), levels, near)
+
+
+def _numbers(value: ArrayLike, what: str) -> list[float]:
+    """One number, or a list of them."""
+    entries = list(value) if isinstance(value, list | tuple) or np.ndim(value) == 1 else [value]  # type: ignore[arg-type]
+    if not entries:
+        raise InvalidInput(f"{what} is empty. Give a number, or a list of them.")
+    return [real_number(entry, what) for entry in entries]
 
 
 def _keys_from(hamiltonian: Hamiltonian, written: sp.Expr | str) -> list[Key]:

@@ -89,6 +89,10 @@ class TreeCode:
         return self.function([*self.coordinates.sizes, self.coordinates.chi_size])
 
     @functools.cached_property
+    def thermal_entropy(self) -> Function:
+        return self.function([self.equations.thermal_entropy])
+
+    @functools.cached_property
     def gap(self) -> Function:
         """q_diag less the innermost overlap."""
         return self.function([self.coordinates.q_diag - self.coordinates.overlaps[-1]])

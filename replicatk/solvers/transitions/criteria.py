@@ -12,6 +12,7 @@ from scipy.optimize import brentq
 from replicatk.errors import UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.semantics.parameters import Values
+from replicatk.solvers.equilibrium.freezing import thermal_entropy
 from replicatk.solvers.equilibrium.phase import SteppedPhase
 from replicatk.solvers.equilibrium.phases import Phases
 from replicatk.solvers.equilibrium.problem import Problem
@@ -49,13 +50,9 @@ def _symmetric(problem: Problem, values: Values, measure: Callable[[Scan], Itera
     if own.value <= 0 or values[n] >= 1 or not point.landscape.tree.has_noise:
         return own
     value, cut = min((found for scan in scanned(point) for found in measure(scan)), default=(np.inf, None))
-    if measure is _gains and values[n] == 0 and values[T] and problem.hamiltonian.spins.values:
+    if measure is _gains and values[T] and problem.hamiltonian.spins.values:
         # The gain of a level whose states are single configurations, which the probes may not reach.
-        own = min(
-            own,
-            own._replace(value=point.observables["entropy"] - point.observables.get("log_prior", 0)),
-            key=lambda criterion: criterion.value,
-        )
+        own = own._replace(value=min(own.value, thermal_entropy(root) - point.observables.get("log_prior", 0)))
     if cut is None or value > own.value + 1e-9:
         return own
     split = with_cuts(point, [cut])
