@@ -79,6 +79,11 @@ class Entry(Variable):
         return isinstance(self.vector, SpinSymbol) and not self.values
 
     @property
+    def values_that_occur(self) -> tuple[sp.Expr, ...]:
+        """Each is 0 where the parameters give it no weight, so that it sets no natural size there."""
+        return tuple(value * sp.sign(weight) for value, weight in self.outcomes)
+
+    @property
     def is_frozen(self) -> bool:
         """Whether it is disorder that Zⁿ does not tilt."""
         return isinstance(self.declaration, DrawnSymbol) and self.declaration.is_frozen
@@ -210,7 +215,7 @@ class SiteChannel(Channel):
     @functools.cached_property
     def largest_square(self) -> sp.Expr:
         """The largest s², which is the unit of an overlap."""
-        return sp.Max(*(value**2 for value in self.variable.values or [sp.S.One]))
+        return sp.Max(*(value**2 for value in self.variable.values_that_occur or [sp.S.One]))
 
 
 class Field(NamedTuple):

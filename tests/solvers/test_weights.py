@@ -112,3 +112,58 @@ def test_the_printed_equations_carry_the_weights():
     H = rk.Hamiltonian(glass(SPARSE))
     assert "weights" in str(symmetric(H))
     assert rk.verify.model(H, checks=["symmetric ansatz", "solver's code"], rho=0.3).passed
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("T", [0, 0.5])
+def test_a_value_without_weight_changes_neither_a_result_nor_its_error(T):
+    def solved(values, weights, **parameters):
+        s, eta = rk.Spins("s", values, weights=weights), rk.RandomVector("eta", values, weights=weights)
+        return rk.solve(symmetric(-(s @ J @ s) / 2 - (eta @ s) ** 2 / N), T=T, **parameters)
+
+    plain, padded = solved((-1, 1), (0.5, 0.5)), solved((-1, 1, 1000), ((1 - rho) / 2, (1 - rho) / 2, rho), rho=0)
+    assert abs(padded.f - plain.f) < padded.error < 2 * plain.error
+
+
+def test_explain_gives_the_prior(capsys):
+    rk.Hamiltonian(glass(SPARSE)).explain()
+    assert "with the weights (rho/2, 1 - rho, rho/2)" in capsys.readouterr().out
+
+
+def test_the_sparse_network_of_tsodyks_and_feigelman():
+    """The values are from its equations at T = 0, solved on their own."""
+    a, alpha, theta = sp.symbols("a alpha theta", positive=True)
+    cell, code = rk.Spins("cell", (0, 1)), rk.Patterns("code", alpha * N, values=(-a, 1 - a), weights=(1 - a, a))
+    m, nu = rk.overlap("m", code, cell), code.index("nu")
+    ansatz = symmetric(-N * rk.Sum(m[nu] ** 2, nu) / (2 * a * (1 - a)) + (alpha / 2 + theta) * cell.sum())
+    point = {"T": 0, "a": 0.1, "theta": 0.35, "near": {m[0]: 0.09}}
+    solution = rk.solve(ansatz, alpha=0.2, **point)
+    right = [0.089901336462, 0.10091326112, 0.021513652833]
+    assert [solution.m[0], solution.q, solution.chi] == pytest.approx(right, abs=1e-9)
+    end = rk.transition(ansatz, "spinodal", vary=alpha, between=(0.1, 0.4), **point)
+    assert end.parameters["alpha"] == pytest.approx(0.23963965196, abs=1e-9)
+
+
+def spiked_wigner():
+    lam, law = sp.Symbol("lam", positive=True), {"values": (-1, 0, 1), "weights": (rho / 2, 1 - rho, rho / 2)}
+    x, planted = rk.Spins("x", **law), rk.RandomVector("x0", frozen=True, **law)
+    m = rk.overlap("m", planted, x)
+    return rk.Hamiltonian(-sp.sqrt(lam) * (x @ J @ x) / 2 - lam * ((N * m) ** 2 / 2 - (x @ x) ** 2 / 4) / N)
+
+
+def test_the_sparse_spiked_wigner_model():
+    """The values are from state evolution with m = q."""
+    solution = rk.solve(spiked_wigner(), T=1, rho=0.05, lam=600)
+    right = [-0.14669283282, 0.048633334447, 0.048633334447]
+    assert [solution.f, solution.m, solution.q] == pytest.approx(right, abs=1e-9)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "near", "right"),
+    [("spinodal", {"m": 0.05}, 288.56696195), ("first_order", None, 298.92372036), ("spinodal", {"m": 0}, 400)],
+)
+def test_the_thresholds_of_the_sparse_spiked_wigner_model(kind, near, right):
+    between = (200, 350) if right < 400 else (350, 410)
+    found = rk.transition(symmetric(spiked_wigner()), kind, vary="lam", between=between, near=near, T=1, rho=0.05)
+    assert found.parameters["lam"] == pytest.approx(right, abs=1e-7)

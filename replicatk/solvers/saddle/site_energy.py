@@ -11,6 +11,7 @@ from replicatk.language.measures import derivative
 from replicatk.numerics.formulas.graph import argument, is_finite, where
 from replicatk.numerics.intervals import Interval, bounds
 from replicatk.replica.theory import Theory
+from replicatk.semantics.channels import Entry
 from replicatk.semantics.parameters import Values
 
 # Where the size of a term is probed, in units of the range of each average.
@@ -128,17 +129,20 @@ class SiteEnergy:
         return float(max(np.sort(self.term_sizes)[:, 3 * len(_PROBES) // 4].max(), self.p[0])) or 1.0
 
 
+def _typical(entry: Entry) -> sp.Expr:
+    """Its largest value, unless that is 0."""
+    return sp.Max(*(entry.values_that_occur or [1])) or sp.S.One
+
+
 @functools.lru_cache(maxsize=64)
 def _term_code(theory: Theory) -> Function:
     """The change of each term as every average, or the strength of the couplings, goes to a share of its range."""
     h, code, share = theory.hamiltonian, energy_code(theory), sp.Dummy(real=True)
     averages = {}
     for symbol, function in zip(code.symbols, code.functions, strict=True):
-        entries = [(x, max(x.values or [sp.S.One], key=sp.default_sort_key)) for x in h.sites.disorder]
-        typical = function.xreplace({x: value or sp.S.One for x, value in entries})
-        averages[symbol] = share * sp.Max(
-            *(sp.Abs(typical.xreplace({h.sites.variable: s})) for s in h.spins.values or [1])
-        )
+        typical = function.xreplace({entry: _typical(entry) for entry in h.sites.disorder})
+        spins = h.sites.variable.values_that_occur or [1]
+        averages[symbol] = share * sp.Max(*(sp.Abs(typical.xreplace({h.sites.variable: s})) for s in spins))
     terms = [term.xreplace(averages) for term in sp.Add.make_args(theory.site_energy)]
     terms.append(share * sp.sqrt(2 * theory.covariance.xreplace({h.q: h.sites.largest_square})))
     field = 2 * share * sp.sqrt(h.sites.largest_square)

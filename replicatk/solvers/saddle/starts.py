@@ -29,7 +29,8 @@ def average_ranges(system: System) -> Function:
     sites = system.ansatz.hamiltonian.sites
     functions, ranges = {average.symbol: average.function for average in sites.averages}, []
     for function in (functions[system.unknowns[k]] for k in system.columns.averages):
-        square = sp.Max(*(function.xreplace({sites.variable: s}) ** 2 for s in sites.variable.values or (-1, 1)))
+        spins = sites.variable.values_that_occur or (-1, 1)
+        square = sp.Max(*(function.xreplace({sites.variable: s}) ** 2 for s in spins))
         entries = [entry for entry in sites.disorder if square.has(entry)]
         laws = [entry.outcomes or ((-1, sp.S.Half), (1, sp.S.Half)) for entry in entries]
         ranges.append(sp.sqrt(Discrete.of(entries, 0, sp.S.Zero, laws).whole_mean(square) if entries else square))

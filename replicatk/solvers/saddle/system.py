@@ -90,7 +90,9 @@ def described(values: Mapping[str, float] | Values) -> str:
 
 def at_low_temperature(temperature: float) -> str:
     """For a message that says what was not found."""
-    return " At so low a T, rounding can be the cause. Use a higher T, or `T=0`." if 0 < temperature < ALL_BUT_COLD else ""
+    return (
+        " At so low a T, rounding can be the cause. Use a higher T, or `T=0`." if 0 < temperature < ALL_BUT_COLD else ""
+    )
 
 
 class System:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import sympy as sp
-from scipy.optimize import brentq
+from scipy.optimize import brentq, minimize
 
 import replicatk as rk
 
@@ -28,3 +28,39 @@ def test_near_names_a_level():
     assert rk.solve(one, T=T, h=0, near={"q[0]": 0.5}).f == pytest.approx(rk.solve(one, T=T, h=0).f, abs=1e-12)
     with pytest.raises(rk.InvalidInput, match=r"q\[0\] to q\[1\]"):
         rk.solve(one, T=T, h=0, near={"q[2]": 0})
+
+
+@pytest.mark.parametrize(
+    ("T", "x", "right"),
+    [
+        (0.4, 0.45, {"f": -0.58237982243, "state_f": -0.57375177098, "complexity": 0.0097065578847}),
+        (0, 0.8 * rk.T, {"f": -1.1721066723, "state_f": -1.1638181697, "complexity": 0.006630802093}),
+    ],
+)
+def test_the_states_that_a_break_selects(T, x, right, tmp_path):
+    """From the closed free energy and its slope in x. A Kac-Rice count of the minima gives the same complexity."""
+    rk.save(rk.solve(ACTION.ansatz(steps=1, breaks=[x]), T=T, h=0), tmp_path / "states.nc")
+    solution = rk.load(tmp_path / "states.nc")
+    assert {name: solution[name] for name in right} == pytest.approx(right, abs=1e-9)
+    assert max(solution.errors[name] for name in right) < 1e-9
+
+
+def test_the_complexity_is_a_pure_number_and_a_paramagnet_has_none():
+    heavy = rk.replicate(rk.Hamiltonian(1000 * ACTION.hamiltonian.expr)).ansatz(steps=1, breaks=[0.45])
+    solution = rk.solve(heavy, T=400, h=0)
+    assert [solution.state_f / 1000, solution.complexity] == pytest.approx([-0.57375177098, 0.0097065578847], abs=1e-9)
+    paramagnet = rk.solve(ACTION.ansatz(steps=1, breaks=[0.45]), T=1, h=0)
+    assert (paramagnet.state_f, paramagnet.complexity) == (pytest.approx(-1 / 4), 0)
+
+
+@pytest.mark.parametrize("T", [0.03, 1e-5])
+def test_the_equilibrium_at_a_low_temperature(T):
+    """The multiplier of a probe lies far from its guess there."""
+
+    def minus_f(variables):
+        gap, x = T * np.exp(variables)
+        q = 1 - gap
+        return (1 - (1 - x) * q**3) / (4 * T) + T / 2 * (np.log(gap) + np.log1p(x * q / gap) / x)
+
+    right = -minimize(minus_f, [-0.5, -0.5], method="Nelder-Mead", options={"xatol": 1e-6, "fatol": 1e-11}).fun
+    assert rk.solve(ACTION.hamiltonian, T=T, h=0).f == pytest.approx(right, abs=1e-9)
