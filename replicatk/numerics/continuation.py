@@ -6,7 +6,7 @@ happened within it that its ends do not show.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, Protocol
 
 import numpy as np
@@ -17,7 +17,9 @@ from replicatk.numerics.equations import Equations, Kind, concatenated, largest
 
 # In the coordinate s of the axis, and in the natural units of the unknowns.
 _LONGEST_STEP, _SHORTEST_STEP = 1 / 24, 1e-11
-_LONGEST_MOVE = 0.08
+_LONGEST_MOVE, _FIRST_STEP_BESIDE = 0.08, 1e-6
+# A branch whose unknowns change more slowly with s is at rest. The sign of its slope may then be rounding.
+_AT_REST = 1e-3
 _MAX_STEPS = 1000
 # How far ahead, in s, the edge of the domain is looked for.
 _EDGE = 1e-4
@@ -85,6 +87,22 @@ class Walk(Generic[Kind]):
     is_lost: np.ndarray
 
 
+@dataclass(frozen=True)
+class _Front(Generic[Kind]):
+    """How far each branch has been followed, with a row for each. The arrays change as it goes on."""
+
+    points: Kind
+    # The derivatives of the unknowns by s, and those of what is watched by the length of the branch.
+    slopes: np.ndarray
+    trends: np.ndarray
+    # Whether s rises (1) or falls (−1), and to where.
+    direction: np.ndarray
+    stops: np.ndarray
+    # The length of the next step, and whether the first kind of step has just failed at that length.
+    lengths: np.ndarray
+    second_try: np.ndarray
+
+
 class CrossingLost(Exception):
     """Its argument is a row of parameters close to a zero that could not be located."""
 
@@ -143,48 +161,77 @@ class Continuation(Generic[Kind]):
 
         `beside` is a point on another branch close to each seed. Steps are then short compared with the gap to it.
         """
-        problem, axis, rows = self.problem, self.axis, np.arange(len(line))
-        current, slopes = seeds.at(rows), self._slope(seeds)
-        direction = np.sign(stops - axis.coordinate(seeds))
-        lengths = np.full(len(line), _LONGEST_STEP if beside is None else 1e-6)
-        trends = self._trends(seeds, slopes, direction)
-        second_try, has_arrived, is_lost = np.zeros((3, len(line)), dtype=bool)
+        rows, slopes = np.arange(len(line)), self._slope(seeds)
+        direction = np.sign(stops - self.axis.coordinate(seeds))
+        front = _Front(
+            points=seeds.at(rows),
+            slopes=slopes,
+            trends=self._trends(seeds, slopes, direction),
+            direction=direction,
+            stops=stops,
+            lengths=np.full(len(line), _LONGEST_STEP if beside is None else _FIRST_STEP_BESIDE),
+            second_try=np.zeros(len(line), dtype=bool),
+        )
+        has_arrived, is_lost = np.zeros((2, len(line)), dtype=bool)
         steps = [Steps(line, rows, seeds, seeds, seeds.x).at(rows[:0])]
         for _ in range(_MAX_STEPS):
             if not len(rows):
                 break
-            now = current.at(rows)
-            tangent, remaining = slopes[rows] / now.scales, np.abs(stops[rows] - axis.coordinate(now))
-            gap = np.inf if beside is None else largest((now.x - beside.x[rows]) / now.scales)
-            move = np.clip(0.15 * gap, 1e-4, _LONGEST_MOVE)
-            length = np.minimum(lengths[rows], move / (largest(tangent) + 1e-300))
-            # The last step may be a little longer, so that no sliver is left.
-            length = np.where(remaining < 1.2 * length, remaining, length)
-            new, new_slope, normal, accepted = self._step(now, slopes[rows], direction[rows], length, second_try[rows])
-            arc = self._arc(now, new)
-            # A branch that turns back within the step is longer than the chord.
-            aimed = np.maximum(arc, length * np.hypot(1, np.linalg.norm(tangent, axis=1)))
-            accepted &= ~self._may_hide_crossings(now, new, aimed[:, None] * trends[rows]) | (aimed < _JUMP)
+            start, length = front.points.at(rows), self._next_length(front, rows, beside)
+            end, normal, accepted = self._advance(front, rows, length)
+            steps.append(Steps(line[rows], rows, start, end, normal).at(accepted))
 
-            moved = accepted & (arc > _JUMP / 100)
-            trends[rows[moved]] = (problem.watched(new) - problem.watched(now))[moved] / arc[moved, None]
-            steps.append(Steps(line[rows], rows, now, new, normal).at(accepted))
-            current.store(rows[accepted], new.at(accepted))
-            slopes[rows[accepted]] = new_slope[accepted]
-            shorter = np.where(second_try[rows], length / 3, length)
-            lengths[rows] = np.where(accepted, np.minimum(2 * length, _LONGEST_STEP), shorter)
-            second_try[rows] = ~accepted & ~second_try[rows]
-
-            now = current.at(rows)
-            exists, is_slow = problem.is_stable(now) & problem.admits(now), ~accepted & (length < _EDGE / 10)
-            if is_slow.any():
-                slow = rows[is_slow]
-                exists[is_slow] &= ~self._leaves_the_domain(current.at(slow), slopes[slow], direction[slow])
+            exists = self._exists(front, rows, is_stuck=~accepted & (length < _EDGE / 10))
+            remaining = direction[rows] * (stops[rows] - self.axis.coordinate(front.points.at(rows)))
             # A branch can be singular at the end of the range, and is not chased all the way there.
-            is_there = direction[rows] * (stops[rows] - axis.coordinate(now)) <= np.where(accepted, 1e-12, 1e-6)
+            is_there = remaining <= np.where(accepted, 1e-12, 1e-6)
+            # Until it arrives or ends, a branch counts as lost.
             has_arrived[rows], is_lost[rows] = exists & is_there, exists & ~is_there
-            rows = rows[is_lost[rows] & (lengths[rows] > _SHORTEST_STEP)]
-        return Walk(joined(steps), current, has_arrived, is_lost)
+            rows = rows[is_lost[rows] & (front.lengths[rows] > _SHORTEST_STEP)]
+        return Walk(joined(steps), front.points, has_arrived, is_lost)
+
+    def _next_length(self, front: _Front[Kind], rows: np.ndarray, beside: Kind | None) -> np.ndarray:
+        """In s. The unknowns may move only so far, and by a small share of the gap to the branch `beside`."""
+        now = front.points.at(rows)
+        gap = np.inf if beside is None else largest((now.x - beside.x[rows]) / now.scales)
+        move = np.clip(0.15 * gap, 1e-4, _LONGEST_MOVE)
+        speed = largest(front.slopes[rows] / now.scales)
+        length = np.minimum(front.lengths[rows], move / (speed + 1e-300))
+        # The last step may be a little longer, so that no sliver is left.
+        remaining = np.abs(front.stops[rows] - self.axis.coordinate(now))
+        return np.where(remaining < 1.2 * length, remaining, length)
+
+    def _advance(
+        self, front: _Front[Kind], rows: np.ndarray, length: np.ndarray
+    ) -> tuple[Kind, np.ndarray, np.ndarray]:
+        """Try a step from these rows of the front. Returns its end, its normal, and which rows have taken it."""
+        now, slope, second_try = front.points.at(rows), front.slopes[rows], front.second_try[rows]
+        new, new_slope, normal, accepted = self._step(now, slope, front.direction[rows], length, second_try)
+        chord = self._arc(now, new)
+        # A branch that turns back within the step is longer than the chord.
+        arc = np.maximum(chord, length * np.hypot(1, np.linalg.norm(slope / now.scales, axis=1)))
+        accepted &= ~self._may_hide_crossings(now, new, arc[:, None] * front.trends[rows]) | (arc < _JUMP)
+
+        has_moved = accepted & (chord > _JUMP / 100)
+        changes = self.problem.watched(new) - self.problem.watched(now)
+        front.trends[rows[has_moved]] = changes[has_moved] / chord[has_moved, None]
+        front.points.store(rows[accepted], new.at(accepted))
+        front.slopes[rows[accepted]] = new_slope[accepted]
+        # After a failure the other kind of step is tried at the same length, and then both at a shorter one.
+        shorter = np.where(second_try, length / 3, length)
+        front.lengths[rows] = np.where(accepted, np.minimum(2 * length, _LONGEST_STEP), shorter)
+        front.second_try[rows] = ~accepted & ~second_try
+        return new, normal, accepted
+
+    def _exists(self, front: _Front[Kind], rows: np.ndarray, is_stuck: np.ndarray) -> np.ndarray:
+        """Whether each branch is still a stable solution. One that `is_stuck` may be at the edge of the domain."""
+        points = front.points.at(rows)
+        exists = self.problem.is_stable(points) & self.problem.admits(points)
+        if len(stuck := rows[is_stuck]):
+            exists[is_stuck] &= ~self._leaves_the_domain(
+                points.at(is_stuck), front.slopes[stuck], front.direction[stuck]
+            )
+        return exists
 
     def _step(
         self, now: Kind, slope: np.ndarray, direction: np.ndarray, length: np.ndarray, second_try: np.ndarray
@@ -192,7 +239,7 @@ class Continuation(Generic[Kind]):
         """The end of one step, the slope there, the normal that it held, and whether it stayed on its branch."""
         tangent, change = slope / now.scales, direction * length
         speed = largest(tangent)
-        along = second_try & (speed * length > 1e-12)
+        along = second_try & (speed > _AT_REST) & (speed * length > 1e-12)
         normal = np.where(along[:, None], tangent / speed[:, None], 0)
         x, s = now.x + change[:, None] * slope, self.axis.coordinate(now) + change
         new, accepted = self._corrected(x, s, now.p, normal, iterations=8)
@@ -201,9 +248,29 @@ class Continuation(Generic[Kind]):
         accepted &= largest((new.x - x) / now.scales) < (0.5 * speed + 0.1) * length + 1e-9
         accepted &= np.abs(self.axis.coordinate(new) - s) < 4 * length
         turned = (new_slope / now.scales * tangent).sum(axis=1) < 0
+        is_stable = self.problem.is_stable(new)
         # It turns rightly through a fold, which ends unstable, or at a fixed s where it joins another stable branch.
-        accepted &= ~turned | (along != self.problem.is_stable(new)) | (speed < 1e-3) | (length < 1e-9)
+        accepted &= ~turned | (along != is_stable) | (speed < _AT_REST) | (length < 1e-9)
+        # Only a fold leads back in s. A stable end there has been drawn to a bifurcation that was passed already.
+        went_back = direction * (self.axis.coordinate(new) - self.axis.coordinate(now)) < -length / 2
+        accepted &= ~(went_back & is_stable)
+        ahead, behind = change[:, None] * slope, change[:, None] * new_slope
+        accepted &= is_stable | (length < _JUMP) | ~self._has_hopped(now, new, ahead, behind, along)
         return new, new_slope, normal, accepted
+
+    def _has_hopped(self, now: Kind, new: Kind, ahead: np.ndarray, behind: np.ndarray, along: np.ndarray) -> np.ndarray:
+        """Beside a bifurcation a step can end on another branch that is unstable, which looks like a crossing.
+
+        `ahead` and `behind` are the changes of the unknowns on the tangents at its start and at its end.
+        """
+        length = np.abs(self.axis.coordinate(new) - self.axis.coordinate(now))
+        allowed = 0.5 * largest(ahead / now.scales) + _AT_REST * length + 1e-9
+        leads_back = largest((new.x - behind - now.x) / now.scales) < allowed
+        # A weak field parts two branches where an unknown is 0. Only a step in s that is aimed there may cross that.
+        noise = 100 * self.equations.rounding * now.scales / np.abs(new.lowest_mode[:, None])
+        changes_sign = (now.x * new.x < 0) & (np.minimum(np.abs(now.x), np.abs(new.x)) > noise)
+        is_aimed = (now.x * ahead < 0) & ~along[:, None]
+        return (changes_sign & ~is_aimed).any(axis=1) | ~(leads_back | along)
 
     def _leaves_the_domain(self, points: Kind, slope: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """Whether the equations end just ahead of a branch that is far from a fold. That end is no crossing."""
@@ -221,7 +288,18 @@ class Continuation(Generic[Kind]):
         before, after = measure(steps.start), measure(steps.end)
         # A measure that only touches zero from below, or stays there, has no crossing.
         rows = np.flatnonzero((before > _POSITIVE) != (after > _POSITIVE))
-        steps, found = steps.at(rows), steps.start.at(rows)
+        found, is_located = self._closed_in(steps.at(rows), measure)
+        # Where two branches cross, a guess at a fixed s can fall onto the other one. One at a fixed x cannot.
+        chords = (steps.end.x - steps.start.x)[rows] / steps.start.scales[rows]
+        if len(again := np.flatnonzero(~is_located & chords.any(axis=1))):
+            along = replace(steps.at(rows[again]), normal=chords[again] / largest(chords[again])[:, None])
+            points, is_located[again] = self._closed_in(along, measure)
+            found.store(again, points)
+        return found, rows, is_located
+
+    def _closed_in(self, steps: Steps[Kind], measure: Callable[[Kind], np.ndarray]) -> tuple[Kind, np.ndarray]:
+        """The zero within each of these steps, and whether it was located."""
+        found = steps.start.at(np.arange(len(steps.line)))
         start, end = (np.column_stack([side.x, self.axis.coordinate(side)]) for side in (steps.start, steps.end))
 
         def at_fraction(fraction: np.ndarray, active: np.ndarray) -> np.ndarray:
@@ -234,4 +312,4 @@ class Continuation(Generic[Kind]):
             converged |= largest(points.residual) < 1e4 * self.equations.rounding
             return np.where(converged, measure(points), np.nan)
 
-        return found, rows, bracketed(at_fraction, before[rows], after[rows])
+        return found, bracketed(at_fraction, measure(steps.start), measure(steps.end))

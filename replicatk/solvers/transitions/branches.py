@@ -28,6 +28,8 @@ SAMPLE_PLACES = np.linspace(0, 1, 9) ** 1.0471
 _BESIDE = (1e-4, 1e-6, 1e-8)
 # In natural units, how far a branch may move over that distance and still be recognised.
 _SAME_BRANCH = 2e-3
+# A stable solution that lies this close to the end of a branch, a little beyond it, has neither grown nor jumped.
+_UNMOVED = 1e-9
 # A mode that stays above this at the ends of all steps has not touched 0 within one, or that step would be refused.
 _SOFT = 0.2
 # Relative changes of a few units in the last place, and how much they may move a mode that is 1 at high temperature.
@@ -267,6 +269,7 @@ class Branches:
         if isinstance(system, LaplaceSystem) and not system.ansatz.theory.patterns and len(s):
             points, s = self._at_jumps(system, points, s, onwards)
         successors, grows = points.at(np.arange(len(s))), np.zeros(len(s), dtype=bool)
+        goes_on = np.zeros(len(s), dtype=bool)
         for side in (-1, 1):
             # A branch that grows out of the point is much closer to it at a much smaller distance.
             distances = np.full((2, len(s)), np.nan)
@@ -277,7 +280,10 @@ class Branches:
             better = np.where(grows[origins], growing & self._is_asked(roots), True)
             successors.store(origins[better], roots.at(better))
             grows[origins[growing]] = True
-        return Ends(Crossings(steps.line[rows], points, successors), grows, onwards)
+            # A branch that has run into a more symmetric one goes on as that, which finds the point from its own side.
+            goes_on |= distances[1] < _UNMOVED
+        goes_on &= ~grows
+        return Ends(Crossings(steps.line[rows], points, successors).at(~goes_on), grows[~goes_on], onwards[~goes_on])
 
     def _descended(self, points: Saddles, p: np.ndarray, side: int) -> tuple[Saddles, np.ndarray]:
         """The stable root at `p` that a push along its softest mode leads each point to, with the row of that point.
@@ -357,7 +363,7 @@ class Branches:
         return found.at(self._confirmed(found, passes_through))
 
     def _first_order(self) -> Crossings:
-        # Target a tricritical point two phases coexist on a stretch so short that ordinary steps pass over it.
+        # Near a tricritical point two phases coexist on a stretch so short that ordinary steps pass over it.
         ends, grows = self._ends(None)
         weak = ends.at(
             ~grows & self._are_close(ends.points, ends.others, 0.3) & (ends.points.p != ends.others.p).any(axis=1)

@@ -85,3 +85,34 @@ def test_each_pattern_condenses_at_the_same_onset(values, number):
     ansatz = symmetric(-rk.N * rk.Sum(m[mu] ** 2, mu) / 2)
     onset = rk.transition(ansatz, "continuous", vary="T", between=(0.5, 1.5), near={m[number]: 1})
     assert onset.parameters["T"] == pytest.approx(1, abs=1e-7)
+
+
+def ranges(count):
+    return np.random.default_rng(0).uniform([0.2, 1.2], [0.6, 4], (count, 2))
+
+
+def ferromagnet(power):
+    M = rk.Spins("s").sum() / rk.N
+    return symmetric(-rk.N * (M**2 / 2 + sp.Symbol("h", real=True) * M**power))
+
+
+def test_no_step_hops_between_the_branches_that_a_weak_field_parts():
+    """m = tanh((m + h)/T) has a fold where T = 1 − m² and h = T artanh(m) − m."""
+    ansatz = ferromagnet(1)
+    for between, m in zip(ranges(12), np.geomspace(0.002, 0.2, 12), strict=True):
+        found = rk.transition(ansatz, "spinodal", vary="T", between=between, h=m - (1 - m**2) * np.arctanh(m))
+        assert found.parameters["T"] == pytest.approx(1 - m**2, abs=1e-9)
+
+
+def test_a_branch_that_joins_the_paramagnet_has_no_spinodal():
+    for between, n in [((0.48859533607763267, 2.6709921029320323), 0.5894595635620157), ((0.5157, 2.759), 0.4227)]:
+        with pytest.raises(rk.NoSolution, match="there is no spinodal"):
+            rk.transition(sk, "spinodal", vary="T", between=between, h=0, n=n)
+
+
+def test_a_weak_jump_beside_two_branches_that_cross():
+    """f = (T − 1)m²/2 − h m³ + m⁴/12 + … has two equal wells at T = 1 + 6h²."""
+    ansatz = ferromagnet(3)
+    for between in [(0.20188774286400177, 2.345290200382816), *ranges(5)]:
+        found = rk.transition(ansatz, "first_order", vary="T", between=between, h=0.007393547764466289)
+        assert found.parameters["T"] - 1 == pytest.approx(6 * 0.007393547764466289**2, rel=2e-3)
