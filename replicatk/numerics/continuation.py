@@ -107,6 +107,13 @@ class CrossingLost(Exception):
     """Its argument is a row of parameters close to a zero that could not be located."""
 
 
+def _crosses_zero(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """A measure that only touches 0 from below, or stays there, does not. Nor does one that is small on both sides."""
+    low, high = np.minimum(before, after), np.maximum(before, after)
+    reaches_zero = (high > _POSITIVE) & (low <= np.minimum(_POSITIVE, high / 100))
+    return reaches_zero | ((high > _POSITIVE / 10) & (low < -_POSITIVE))
+
+
 class Continuation(Generic[Kind]):
     def __init__(self, problem: Problem[Kind], axis: Axis) -> None:
         self.problem, self.equations, self.axis = problem, problem.equations, axis
@@ -285,9 +292,7 @@ class Continuation(Generic[Kind]):
 
     def located(self, steps: Steps[Kind], measure: Callable[[Kind], np.ndarray]) -> tuple[Kind, np.ndarray, np.ndarray]:
         """The same, and which of those zeros could be located."""
-        before, after = measure(steps.start), measure(steps.end)
-        # A measure that only touches zero from below, or stays there, has no crossing.
-        rows = np.flatnonzero((before > _POSITIVE) != (after > _POSITIVE))
+        rows = np.flatnonzero(_crosses_zero(measure(steps.start), measure(steps.end)))
         found, is_located = self._closed_in(steps.at(rows), measure)
         # Where two branches cross, a guess at a fixed s can fall onto the other one. One at a fixed x cannot.
         chords = (steps.end.x - steps.start.x)[rows] / steps.start.scales[rows]

@@ -229,12 +229,6 @@ class _Measurement:
         self._add_anomalous(ansatz)
 
     def _add_anomalous(self, ansatz: ReplicaSymmetric) -> None:
-        if self.p[1] == 0:  # the two kinds of mode agree
-            self.values["anomalous"], self.errors["anomalous"] = (
-                self.values["longitudinal"],
-                self.errors["longitudinal"],
-            )
-            return
         lowest, rounding = self.report.anomalous(ansatz).at(self.arguments).tolist()
         if math.isnan(lowest):  # a mode such as m²/√(m² + m′²) has a limit at m = 0, but no value
             beside = self.arguments.copy()
@@ -249,6 +243,9 @@ class _Measurement:
         (temperature, n), averages = self.p[:2], self.code.columns.averages
         if isinstance(ansatz, ReplicaSymmetric) and temperature:
             self._add_anomalous(ansatz)
+            if n == 0:  # the two kinds of mode agree, and the printed one cancels at so low a T
+                self.values["anomalous"] = self.values["longitudinal"]
+                self.errors["anomalous"] = self.errors["longitudinal"]
         # A negative n holds down the response of all replicas together, but not that of one block of them.
         elif n < 0 < temperature and len(vanishing := np.flatnonzero(np.abs(self.x[averages]) < 1e-9)):
             matrix = self.report.anomalous_of_averages.at(self.arguments, STRICT).reshape(len(averages), -1)

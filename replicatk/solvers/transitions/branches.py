@@ -281,7 +281,7 @@ class Branches:
             successors.store(origins[better], roots.at(better))
             grows[origins[growing]] = True
             # A branch that has run into a more symmetric one goes on as that, which finds the point from its own side.
-            goes_on |= distances[1] < _UNMOVED
+            goes_on[origins] |= (distances[1, origins] < _UNMOVED) & (roots.longitudinal < _SOFT / 100)
         goes_on &= ~grows
         return Ends(Crossings(steps.line[rows], points, successors).at(~goes_on), grows[~goes_on], onwards[~goes_on])
 

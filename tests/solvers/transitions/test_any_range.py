@@ -6,6 +6,7 @@ import sympy as sp
 from scipy.optimize import fsolve
 
 import replicatk as rk
+from tests.statics import sk, symmetric
 
 s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
 h, J0 = sp.symbols("h J0", real=True)
@@ -13,10 +14,6 @@ M = s.sum() / rk.N
 Z, WEIGHTS = np.polynomial.hermite_e.hermegauss(200)
 WEIGHTS /= WEIGHTS.sum()
 RANGES = [(-150, 150), *(pytest.param(ends, marks=pytest.mark.slow) for ends in [(-2, 2.1), (-1e3, 1e3), (-1e6, 3e5)])]
-
-
-def symmetric(energy):
-    return rk.replicate(rk.Hamiltonian(energy)).ansatz(steps=0)
 
 
 def sk_averages(temperature, field, q):
@@ -92,8 +89,7 @@ def ranges(count):
 
 
 def ferromagnet(power):
-    M = rk.Spins("s").sum() / rk.N
-    return symmetric(-rk.N * (M**2 / 2 + sp.Symbol("h", real=True) * M**power))
+    return symmetric(-rk.N * (M**2 / 2 + h * M**power))
 
 
 def test_no_step_hops_between_the_branches_that_a_weak_field_parts():
