@@ -1,7 +1,8 @@
 """The λ–T diagram of the hidden neurons of Du, Behera, Rao and Vaikuntanathan (eqs. 4-6), for five patterns.
 
-The curves are bifurcations of the theory at N = ∞. Each dot is a simulation from the first pattern, and its colour is
-how far the overlaps still swing at late times. The couplings u0 = 2 and tau = 2 are those that reproduce their Fig. 1.
+The curves are bifurcations of the theory at N = ∞. Each square is a simulation from the first pattern. At late times,
+its size is the length of the vector of overlaps, and its colour is how far they still swing. The couplings u0 = 2 and
+tau = 2 are those that reproduce their Fig. 1.
 """
 
 from pathlib import Path
@@ -17,8 +18,11 @@ figure, ax = plt.subplots(figsize=(7.5, 5), layout="constrained")
 
 grid = np.array([(lam, T) for lam in np.linspace(0.1, 1.9, 10) for T in np.linspace(0.15, 2.85, 10)])
 run = {"t": np.linspace(40, 80, 41), "initial": initial, "N": 2000, "rng": 0, "method": "heun", "dt": 0.05, **fixed}
-swings = [rk.simulate(model, lam=lam, T=T, **run)["m"].std("t").mean().item() for lam, T in grid]
-dots = ax.scatter(*grid.T, c=swings, s=160, marker="s", cmap="Greys", vmin=0, edgecolors="lightgray")
+overlaps = [rk.simulate(model, lam=lam, T=T, **run)["m"] for lam, T in grid]
+swings = [m.std("t").mean().item() for m in overlaps]
+lengths = np.array([np.sqrt((m**2).sum("pattern")).mean().item() for m in overlaps])
+dots = ax.scatter(*grid.T, c=swings, s=(16 * lengths) ** 2, marker="s", cmap="Greys", vmin=0, edgecolors="gray")
+ax.set_title("Squares are simulations, with sides in proportion to $|m|$", loc="left", fontsize="medium")
 figure.colorbar(dots, label="standard deviation of an overlap over time, N = 2000")
 
 # The paramagnet gives way to the uniform mixture at T = 1 + λ. That turns into the cycle of recall at a Hopf point.
@@ -35,7 +39,7 @@ print(cycles["cycle"].to_pandas())
 cycles.plot(ax, color="C1", marker="o", linestyle="", markersize=5, label="end of the recall cycle")
 ax.set(xlabel=r"$\lambda$", ylabel="$T$", xlim=(0, 2), ylim=(0, 3))
 for name, place in {
-    "paramagnet": (0.75, 2.7),
+    "paramagnet": (0.85, 2.67),
     "mixture": (1.3, 1.8),
     "recall": (0.95, 0.57),
     "pattern": (0.03, 0.57),

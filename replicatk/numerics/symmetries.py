@@ -1,9 +1,12 @@
 """The continuous symmetries of a flow or a map that act linearly, apart from a shift."""
 
 import numpy as np
+import scipy.linalg
 
 # What rounding and quadratures leave of a singular value that is 0, as a share of the largest.
 _NULL = 1e-12
+# Any member of a family is as right as another, so the turn towards the plainest one need not be finished.
+_MOST_TURNS = 60
 
 
 def generators(x: np.ndarray, rates: np.ndarray, jacobians: np.ndarray, is_map: bool) -> np.ndarray:
@@ -26,3 +29,29 @@ def generators(x: np.ndarray, rates: np.ndarray, jacobians: np.ndarray, is_map: 
         return none
     found = np.linalg.svd(conditions)[2][-nullity:].reshape(nullity, size, size + 1)
     return np.where(np.abs(found) < _NULL, 0.0, found)
+
+
+def moves(symmetries: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """How each generator moves each row of x. The axes are row, generator and variable."""
+    return np.einsum("gij,rj->rgi", symmetries[:, :, :-1], x) + symmetries[:, :, -1]
+
+
+def representatives(symmetries: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """For each row, the member of its family that points most along the first variable that is turned."""
+    turns = symmetries[:, :, :-1]
+    if not turns.any() or not len(x):
+        return x
+    is_turned = turns.any(axis=(0, 2))
+    heading = np.eye(x.shape[1])[is_turned.argmax()]
+    for _ in range(_MOST_TURNS):
+        # A step of Gauss and Newton's method, towards the point on that axis that is as far from 0.
+        own = moves(symmetries, x)
+        gaps = np.linalg.norm(x[:, is_turned], axis=1, keepdims=True) * heading - x * is_turned
+        angles = (gaps[:, None] @ np.linalg.pinv(own, rcond=1e-6))[:, 0]
+        angles[np.abs(own).max(axis=(1, 2)) < 1e-6] = 0  # a point that no symmetry moves
+        if np.abs(angles).max() < 1e-13:
+            break
+        exponents = np.pad(np.tensordot(angles, symmetries, axes=1), [(0, 0), (0, 1), (0, 0)])
+        maps = scipy.linalg.expm(exponents)
+        x = np.einsum("rij,rj->ri", maps[:, :-1, :-1], x) + maps[:, :-1, -1]
+    return x

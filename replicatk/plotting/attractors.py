@@ -42,5 +42,5 @@ def plot_branches(
         named.add(kind)
     ax.set(xlabel=label(labels[0]), ylabel=label(labels[1]))
     if named:
-        ax.legend(frameon=False)
+        ax.legend(frameon=False, loc="center left", bbox_to_anchor=(1, 0.5))
     return ax

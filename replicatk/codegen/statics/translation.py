@@ -99,7 +99,8 @@ class Translation:
         if expr.is_Atom and expr.is_number:
             if expr is not sp.nan and not expr.is_extended_real:
                 raise UnsupportedModel(f"`{expr}` is not a real number. Write the model with real numbers.")
-            return expr
+            # A formula may outlive SymPy as Python shuts down, and a Float can then no longer be hashed.
+            return sp.Rational(expr) if expr.is_Float else expr
         if isinstance(expr, measures.Average) and _has_closed_form(expr):
             return self._in_closed_form(expr)
         if isinstance(expr, measures.LogMean):

@@ -133,6 +133,11 @@ class MotionLines:
             for x in self._branches.bifurcations
             if self.is_asked(value := x.point.p[0, self.axis.column])
         ]
+        others += [
+            f"a stable branch that breaks off at {value:.8g}, as it does at a corner of the rates"
+            for _, point in self._branches.lost[:1]
+            if self.is_asked(value := point.p[0, self.axis.column])
+        ]
         return f"There is: {'; '.join(dict.fromkeys(others))}." if others else "Widen `between`."
 
     def _at_point(self, line: int, point: Points, kind: str) -> FixedPoint:

@@ -12,17 +12,9 @@ import numpy as np
 from replicatk.numerics.axis import Axis
 from replicatk.numerics.continuation import Continuation, Steps
 from replicatk.numerics.equations import Points, concatenated, largest
-from replicatk.solvers.attractors.equations import RateEquations, Role
-from replicatk.solvers.attractors.fixed_points import (
-    FAR,
-    NEUTRAL,
-    distances,
-    first_count,
-    most_starts,
-    roots_from,
-    roots_near,
-    starts,
-)
+from replicatk.numerics.symmetries import representatives
+from replicatk.solvers.attractors import search
+from replicatk.solvers.attractors.equations import RateEquations
 
 # How far from a bifurcation, in the axis' coordinate s, the branches that leave it are picked up.
 _BESIDE = 1e-4
@@ -69,7 +61,7 @@ class _Watch:
         return self.margin(points) > 1e-11
 
     def admits(self, roots: Points) -> np.ndarray:
-        return self.rates.is_physical(roots) & (largest(roots.x / self.rates.units(roots.arguments)) < FAR)
+        return search.is_admitted(self.rates, roots)
 
     def tolerated_bend(self, start: Points, end: Points) -> np.ndarray:
         return np.ones(len(start))
@@ -95,7 +87,8 @@ class Branches:
         # They are irregular, so that none sits on a bifurcation at a round number.
         self.stations = np.linspace(0, 1, stations) ** 1.0471
         generic = axis.placed(p[np.linspace(0, len(p) - 1, 5).astype(int)], np.array([0.31, 0.87, 0.12, 0.55, 0.73]))
-        self._watch = _Watch(equations, equations.symmetries(generic))
+        self._symmetries = equations.symmetries(generic)
+        self._watch = _Watch(equations, self._symmetries)
         self._path, self._solver = Continuation(self._watch, axis), self._watch.equations
         self.bifurcations: list[Bifurcation] = []
         self.walks: list[Steps[Points]] = []
@@ -128,42 +121,48 @@ class Branches:
     def _search(self) -> None:
         """Double the starts on each line until they find no fixed point that the branches so far have not passed."""
         lines, rng, equations = np.arange(len(self.p)), np.random.default_rng(0), self.equations
-        # Many lines share the effort of a few, down to a floor.
-        count = total = max(first_count(equations) // min(len(lines), 4) // 4, 2)
+        # The stations share the starts of two searches, and many lines the effort of a few, down to a floor.
+        count = total = max(9 * search.first_count(equations) // (4 * len(self.stations) * min(len(lines), 4)), 2)
         is_first = True
         while len(lines):
             line, p = self._at_stations(lines)
             groups = np.repeat(np.arange(len(p)), count)
-            x = starts(equations, p[groups], rng)
+            x = search.starts(equations, len(groups), rng)
+            x *= equations.units(equations.arguments(x, p[groups]))
             if is_first:
-                x[::count] *= equations.roles == Role.NORM  # the most symmetric state
-            roots, found = roots_from(equations, self._solver, x, p[groups], groups)
-            seeds, line = self._new(roots, line[found])
+                x[::count] = search.most_symmetric(equations, x[::count])
+            roots, rows = search.explored(equations, self._solver, x, p[groups], groups)
+            seeds, line = self._new(roots, line[groups[rows]])
             self._follow(seeds, line)
             lines = lines if is_first else np.unique(line)
-            if len(lines) and not is_first and total * len(self.stations) >= most_starts(equations):
+            if len(lines) and not is_first and total * len(self.stations) >= search.most_starts(equations):
                 self.doubts.add(f"after {total * len(self.stations)} starts on a line, new fixed points still turn up")
                 break
             count, total, is_first = total, 2 * total, False
 
     def _start_near(self, near: Mapping[int, float]) -> None:
         line, p = self._at_stations(np.arange(len(self.p)))
-        roots, rows = roots_near(self.equations, self._solver, near, p)
-        order = np.lexsort([distances(roots, near), self._is_critical(roots), line[rows]])
+        roots, rows = search.roots_near(self.equations, self._solver, near, p)
+        order = np.lexsort([search.distances(roots, near), self._is_critical(roots), line[rows]])
         closest = order[np.unique(line[rows][order], return_index=True)[1]]
         if len(closest) < len(self.p):
             self.doubts.add("on some lines Newton's method finds no fixed point from `near`")
         self._follow(*self._new(roots.at(closest), line[rows][closest]))
 
     def _is_critical(self, points: Points) -> np.ndarray:
-        return np.abs(self._watch.growth(points)).min(axis=1) <= NEUTRAL * np.abs(points.modes).max(axis=1) + 1e-11
+        slowest, fastest = np.abs(self._watch.growth(points)).min(axis=1), np.abs(points.modes).max(axis=1)
+        return slowest <= search.NEUTRAL * fastest + 1e-11
+
+    def _marks(self, points: Points) -> np.ndarray:
+        """Numbers that only those points share which count as one."""
+        marks = search.invariants(self._symmetries, points.x)
+        return marks if self._keeps_copies else np.linalg.norm(marks, axis=1, keepdims=True)
 
     def _new(self, roots: Points, line: np.ndarray) -> tuple[Points, np.ndarray]:
         """Those that have not been met, each with its count of growing modes."""
         growth = self._watch.growth(roots)
-        roots.p[:, -1] = (growth > 0).sum(axis=1)
-        own = roots.x if self._keeps_copies else np.linalg.norm(roots.x, axis=1)
-        marks = np.column_stack([self.axis.coordinate(roots), own, growth, np.sort(np.abs(roots.modes.imag))])
+        roots.p[:, -1], frequencies = (growth > 0).sum(axis=1), np.sort(np.abs(roots.modes.imag))
+        marks = np.column_stack([self.axis.coordinate(roots), self._marks(roots), growth, frequencies])
         is_critical, kept = self._is_critical(roots), []
         if is_critical.any():
             self.doubts.add("fixed points with a neutral mode that no symmetry explains are not followed")
@@ -177,7 +176,10 @@ class Branches:
                 kept.append(row)
             else:
                 self.doubts.add("there are too many unstable fixed points to follow all")
-        return roots.at(kept), line[kept]
+        roots = roots.at(kept)
+        if self._keeps_copies and len(self._symmetries):  # the pieces of a drawn ring must meet
+            roots = self._solver.points(representatives(self._symmetries, roots.x), roots.p)
+        return roots, line[kept]
 
     def _follow(self, seeds: Points, line: np.ndarray) -> None:
         """From stations to both sides, and on from wherever that leads."""
@@ -246,11 +248,11 @@ class Branches:
         return bool(abs(left @ push) > 1e-3 * np.linalg.norm(push) + 1e-7)
 
     def _are_one(self, first: Bifurcation, second: Bifurcation) -> bool:
-        x, y, scale = first.point.x[0], second.point.x[0], first.point.scales.max()
-        gap = np.abs(x - y).max() if self._keeps_copies else abs(np.linalg.norm(x) - np.linalg.norm(y))
         is_alike = first.kind == second.kind or {first.kind, second.kind} == {"fold", "continuous"}
-        is_close = abs(first.place - second.place) < _SAME_PLACE and gap < _SAME_LENGTH * scale
-        return bool(is_alike and is_close and first.ends_stability == second.ends_stability)
+        if not is_alike or abs(first.place - second.place) > _SAME_PLACE:
+            return False
+        gap = np.abs(self._marks(first.point) - self._marks(second.point)).max()
+        return bool(gap < _SAME_LENGTH * first.point.scales.max() and first.ends_stability == second.ends_stability)
 
     def _leaving(self, found: list[Bifurcation], came_from: np.ndarray) -> tuple[Points, np.ndarray, np.ndarray]:
         """A point on each further branch beside these bifurcations, with its line and its side."""
@@ -269,7 +271,7 @@ class Branches:
                     p += [self.axis.placed(each.point.p, each.place + side * _BESIDE)[0]] * len(offsets)
                     rows, sides = rows + [row] * len(offsets), sides + [side] * len(offsets)
         beside = np.reshape(x, (-1, points.size)), np.reshape(p, (-1, self.p.shape[1]))
-        roots, kept = roots_from(self.equations, self._solver, *beside, np.arange(len(rows)))
+        roots, kept = search.roots_from(self.equations, self._solver, *beside, np.arange(len(rows)))
         row, side = np.array(rows, dtype=int)[kept], np.array(sides, dtype=int)[kept]
         is_back = (side == came_from[row]) & ((self._watch.growth(roots) > 0).sum(axis=1) == points.p[row, -1])
         is_close = largest((roots.x - points.x[row]) / points.scales[row]) < 2 * _OFFSETS.max()

@@ -131,8 +131,10 @@ class Closure:
     def _add_rates(self, products: Pairs, system: System, reported: Mapping[str, sp.Expr]) -> None:
         """The hidden variables come last. `reported` has each quantity of a result in the closure's terms."""
         self.unrolled.definitions |= dict(system.multipliers)
+        own = {x.symbol for x in self.model.own_hidden.values()}
         for x, _ in system.hidden:
-            self.hidden[x.symbol] = self._new_family(x.symbol, x.positions, Role.OTHER)
+            role = Role.HIDDEN if x.symbol in own else Role.OTHER
+            self.hidden[x.symbol] = self._new_family(x.symbol, x.positions, role)
         rates = [(rate, declared(Index, product)) for product, rate in products]
         for rate, indices in [*rates, *((rate, x.positions) for x, rate in system.hidden)]:
             self.formulas.rates += self.unrolled.each_member(rate, indices)

@@ -24,6 +24,10 @@ _CLOSE = 1e-3
 _STRETCH, _MOVE = 1.6, 0.4
 # At the last cycle before a loss of stability, a multiplier is this close to the unit circle.
 _CRITICAL = 0.02
+# As a share of its swing. A stable cycle passes a saddle within about the square root of its last step in s.
+_TOUCHING = 1e-3
+# How far in s beyond the last cycle the motion is run, if that shows no cause of its end.
+_BEYOND = 1e-6
 _MOST_STEPS = 1000
 
 
@@ -60,13 +64,7 @@ class CycleBranch:
         """The cycle beside the last one, if it is stable."""
         cycles = Cycles(self.equations, self.row(place), self.symmetries)
         cycle = cycles.beside(last.orbit, COARSE / 10)
-        if cycle is None or not cycle.largest_multiplier < 1:
-            return None
-        before, after = (np.array([x.orbit.points.min(axis=0), x.orbit.points.max(axis=0)]) for x in (last, cycle))
-        is_alike = 1 / _STRETCH < cycle.orbit.period / last.orbit.period < _STRETCH
-        if cycle.orbit.is_map:  # its points may merge into a cycle of a shorter period
-            is_alike = _least_gap(cycle) > _least_gap(last) / 4
-        return cycle if is_alike and np.abs(after - before).max() < _MOVE * max(last.swing, cycle.swing) else None
+        return cycle if cycle is not None and cycle.largest_multiplier < 1 and _are_alike(last, cycle) else None
 
     def _follow(self, stop: float) -> End | None:
         own = [self.steps[-1]]
@@ -97,10 +95,7 @@ class CycleBranch:
     def _bifurcations_near(self, cause: str) -> list[tuple[str, float, Points]]:
         """On the branch at the centre of a shrinking cycle, or on that beside the slowest point of a slowing one."""
         place, cycle = self._latest
-        x = cycle.orbit.points.mean(axis=0)
-        if cause == "slows":
-            rates = self.equations.rates(self.equations.arguments(cycle.orbit.points, self.row(place)))
-            x = cycle.orbit.points[np.abs(rates).max(axis=1).argmin()]
+        x = self._slowest_state(self._latest) if cause == "slows" else cycle.orbit.points.mean(axis=0)
         ends = [float(self.axis.value(np.clip(place + side * 3 * _CLOSE, 0, 1))) for side in (-1, 1)]
         local = Axis(self.axis.column, *ends)
         found = Branches(self.equations, local, self.p[None], dict(enumerate(x)), stations=3).bifurcations
@@ -114,15 +109,29 @@ class CycleBranch:
             critical = cycle.multipliers[np.abs(cycle.multipliers).argmax()]
             real = "period doubling" if critical.real < 0 else "fold or branch point of cycles"
             return End(place, "torus" if abs(critical.imag) > _CRITICAL else real, cycle)
-        # Beside a saddle the period grows as the logarithm of the distance to the end, by a like amount each decade.
-        periods = [
-            next((x.cycle.orbit.period for x in own[::-1] if abs(x.place - place) > gap), np.nan)
-            for gap in (1e-4, 1e-6)
-        ]
-        early, late = periods[1] - periods[0], cycle.orbit.period - periods[1]
-        if early > 1e-2 * periods[0] and late > early / 4:
+        if self._touches_a_saddle(own[-1]):
             return End(place, "infinite period", cycle)
+        if len(own) > 1 and self._is_left_behind(cycle, place + np.sign(place - own[0].place) * _BEYOND):
+            return End(place, "explosion", cycle)
         raise self._lost(own[-1])
+
+    def _slowest_state(self, step: Step) -> np.ndarray:
+        points = step.cycle.orbit.points
+        rates = self.equations.rates(self.equations.arguments(points, self.row(step.place)))
+        return points[np.abs(rates).max(axis=1).argmin()]
+
+    def _touches_a_saddle(self, step: Step) -> bool:
+        x, solver = self._slowest_state(step), self.equations.solver(self.symmetries)
+        roots, _ = solver.roots(x[None], self.row(step.place), seeks_stable=False)
+        return bool((np.abs(roots.x - x).max(axis=1) < _TOUCHING * step.cycle.swing).any())
+
+    def _is_left_behind(self, cycle: Cycle, place: float) -> bool:
+        """Whether the motion runs from this cycle to a fixed point, or to a cycle that is nothing like it.
+
+        With fast and slow variables, a cycle changes altogether within a range that no step resolves: a canard.
+        """
+        found = Cycles(self.equations, self.row(place), self.symmetries).approached_from(cycle.orbit.starts[0])
+        return not _are_alike(cycle, found) if isinstance(found, Cycle) else found is not None
 
     def _lost(self, last: Step) -> NoSolution:
         return NoSolution(
@@ -130,6 +139,14 @@ class CycleBranch:
             f"parameter, where its period is {last.cycle.orbit.period:.6g} and it is still stable. Let `between` end "
             "before that."
         )
+
+
+def _are_alike(last: Cycle, cycle: Cycle) -> bool:
+    before, after = (np.array([x.orbit.points.min(axis=0), x.orbit.points.max(axis=0)]) for x in (last, cycle))
+    is_as_long = 1 / _STRETCH < cycle.orbit.period / last.orbit.period < _STRETCH
+    if cycle.orbit.is_map:  # its points may merge into a cycle of a shorter period
+        is_as_long = _least_gap(cycle) > _least_gap(last) / 4
+    return bool(is_as_long and np.abs(after - before).max() < _MOVE * max(last.swing, cycle.swing))
 
 
 def _least_gap(cycle: Cycle) -> float:

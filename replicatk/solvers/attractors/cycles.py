@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
+import scipy.optimize
 import xarray as xr
 
 from replicatk.errors import IntegrationError, InvalidInput, NoSolution, UnsupportedModel
@@ -13,10 +14,11 @@ from replicatk.numerics.periodic import Orbit
 from replicatk.results.provenance import with_versions
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.attractors.equations import RateEquations
-from replicatk.solvers.attractors.fixed_points import fixed_point_at, roots_from
+from replicatk.solvers.attractors.fixed_points import fixed_point_at
 from replicatk.solvers.attractors.motion import Motion
 from replicatk.solvers.attractors.problem import Initial, Params, Problem, Question
 from replicatk.solvers.attractors.results import LimitCycle, as_variables
+from replicatk.solvers.attractors.search import roots_from
 from replicatk.solvers.trajectory.evolve import Theory
 
 # Each stretch of a run is looked at in this many states, and the rates are evaluated at most this often in all.
@@ -166,7 +168,10 @@ class Cycles:
         return list(dict.fromkeys([*ages[close[:1]], *ages[best[:1]]])), turns
 
     def _guesses(self, x: np.ndarray, period: float, scales: np.ndarray) -> Iterator[Orbit]:
-        """The next lap from x, on a mesh that follows the length of the path as much as time."""
+        """The next lap from x, on a mesh that follows the length of the path as much as time.
+
+        Even times miss the jumps of a relaxation oscillation, so the second mesh has the integrator's own steps.
+        """
         if self.equations.is_map:
             yield Orbit(np.ones(int(period)), self.motion.states(x, np.arange(period + 1))[1:, None])
             return
@@ -174,10 +179,17 @@ class Cycles:
         states = self.motion.states(x, times)
         path = np.append(0, np.cumsum(np.linalg.norm(np.diff(states / scales, axis=0), axis=1)))
         turns = path[-1] / np.ptp(states / scales, axis=0).max()
-        for count in (int(4 * turns) + 8, int(32 * turns) + 8):
-            edges = np.interp(np.linspace(0, 2, count + 1), path / path[-1] + times / period, times)
-            nodes = periodic.node_times(edges)
-            yield Orbit(np.diff(edges), self.motion.states(x, np.append(0, nodes))[1:].reshape(*nodes.shape, -1))
+        edges = np.interp(np.linspace(0, 2, int(4 * turns) + 9), path / path[-1] + times / period, times)
+        nodes = periodic.node_times(edges)
+        yield Orbit(np.diff(edges), self.motion.states(x, np.append(0, nodes))[1:].reshape(*nodes.shape, -1))
+        # A jump must fall where the mesh has it, which takes a far better period than even times give.
+        lap = self.motion.path(x, (1 + _RETURN) * period)
+        period *= 1 + scipy.optimize.fminbound(
+            lambda share: np.linalg.norm((lap((1 + share) * period) - x) / scales), -_RETURN, _RETURN, xtol=1e-10
+        )
+        edges = np.append(lap.ts[lap.ts < period][:-2:4], period)
+        nodes = periodic.node_times(edges)
+        yield Orbit(np.diff(edges), lap(nodes.ravel()).T.reshape(*nodes.shape, -1))
 
     def _cycle_through(self, x: np.ndarray, period: float, scales: np.ndarray) -> Cycle | None:
         """A stable cycle beside the next lap. An unstable one counts only if a symmetry holds the motion on it."""
@@ -215,8 +227,9 @@ def cycle_from_start(problem: Problem, values: Values, symmetries: np.ndarray) -
         raise NoSolution(f"this start reaches no cycle: {error}") from None
     if found is None:
         raise NoSolution(
-            "this start reaches no cycle, and no fixed point. The motion is chaotic or quasiperiodic, or it slows down "
-            "without end, or it is too close to a bifurcation to settle. rk.lyapunov() tells chaos from the others."
+            "this start reaches no cycle, and no fixed point. The motion is chaotic or quasiperiodic, or a variable "
+            "drifts without end, as an angle does, or the orbit is one of a neutral family, or "
+            "it is too close to a bifurcation to settle. rk.lyapunov() tells chaos from the others."
         )
     if isinstance(found, np.ndarray):
         (point,) = fixed_point_at(problem, values, equations.solver(symmetries).points(found[None], p))

@@ -27,7 +27,7 @@ _MOST_FOR_SYMMETRIES = 40
 class Role(enum.IntEnum):
     """It says what values a search tries for a variable."""
 
-    OVERLAP, NORM, OTHER = range(3)
+    OVERLAP, NORM, HIDDEN, OTHER = range(4)
 
 
 @dataclass
@@ -62,6 +62,8 @@ class RateEquations:
     def __init__(self, formulas: Formulas) -> None:
         self.formulas, self.is_map, self.size = formulas, formulas.is_map, len(formulas.variables)
         self.parameters, self.roles = list(formulas.parameters), np.array(formulas.roles)
+        # The variables whose size nothing foretells. Those of a kernel or of a chain follow the overlaps.
+        self.is_unbounded = (self.roles == Role.HIDDEN) | (not formulas.is_bounded)
         self._parameters = [*formulas.parameters.values(), graph.argument("growing modes")]
         self._arguments = [*formulas.variables, *self._parameters]
         try:
@@ -138,13 +140,13 @@ class RateEquations:
     def _symmetries_at(self, packed: bytes) -> np.ndarray:
         if self.size > _MOST_FOR_SYMMETRIES:
             return np.empty((0, self.size, self.size + 1))
-        p = np.resize(np.frombuffer(packed), (len(self._samples), len(self._parameters)))
-        x = self._samples * self.units(self.arguments(self._samples, p))
+        p = np.resize(np.frombuffer(packed), (len(self.generic_points), len(self._parameters)))
+        x = self.generic_points * self.units(self.arguments(self.generic_points, p))
         return generators(x, *self.linearised(x, p), self.is_map)
 
     @functools.cached_property
-    def _samples(self) -> np.ndarray:
-        """A generator has size + 1 entries for each variable, and each sample gives one equation for each."""
+    def generic_points(self) -> np.ndarray:
+        """In natural units. There are more of them than a generator has entries for each variable."""
         x = np.random.default_rng(0).uniform(-1, 1, (self.size + 6, self.size)) / math.sqrt(self.size)
         return np.where(self.roles == Role.NORM, 1 + x / 2, x)
 

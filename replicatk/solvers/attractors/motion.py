@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 
 import numpy as np
-from scipy.integrate import ODEintWarning, odeint
+from scipy.integrate import ODEintWarning, OdeSolution, odeint, solve_ivp
 
 from replicatk.errors import IntegrationError
 from replicatk.runtime.interrupts import stop_if_cancelled
@@ -45,6 +45,22 @@ class Motion:
 
     def linearised(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.equations.linearised(x, self.p)
+
+    def path(self, x: np.ndarray, duration: float, tolerance: float = 1e-8) -> OdeSolution:
+        """The flow from x as a function of time. Its `ts` are the steps, which crowd where the motion is fast."""
+        solution = solve_ivp(
+            lambda time, x: self.rate(x),
+            (0, duration),
+            x,
+            "LSODA",
+            dense_output=True,
+            rtol=tolerance,
+            atol=1e-3 * tolerance * self.units,
+            jac=lambda time, x: self.linearised(x[None])[1][0],
+        )
+        if not solution.success:
+            raise IntegrationError(_BLOWS_UP, 0.0)
+        return solution.sol
 
     def states(self, x: np.ndarray, times: np.ndarray, tolerance: float = 1e-6) -> np.ndarray:
         """From x at the first of the times, which for a map follow each other."""

@@ -1,6 +1,7 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import sympy as sp
 import xarray as xr
 
 import replicatk as rk
@@ -15,7 +16,9 @@ from tests.attractor_models import (
     Y,
     Z,
     g,
+    h,
     r,
+    rotor,
     s,
     tau,
     xi,
@@ -143,3 +146,16 @@ def test_results_come_back_from_their_files(tmp_path):
 def test_a_transition_that_cannot_be_had_is_refused(kind, arguments, error, words):
     with pytest.raises(error, match=words):
         rk.transition(FERROMAGNET, kind, **{"vary": "h", "between": (0, 1), "T": 0.5} | arguments)
+
+
+def test_a_ring_of_fixed_points_is_drawn_by_its_member_on_the_first_axis():
+    data = rk.bifurcation_diagram(rotor(h - X * X - Y * Y, 0), vary="h", between=(-1, 1)).data
+    ring = data.isel(point=(data["kind"] == "stable") & (data["h"] > 1e-6))
+    assert ring["h"].min() < 0.01 < 0.99 < ring["h"].max()
+    assert ring["X"].values == pytest.approx(np.sqrt(ring["h"].values), abs=1e-6)
+
+
+def test_a_branch_that_breaks_off_at_a_corner_is_named():
+    model = rk.Dynamics({X: sp.tanh(sp.Max(0, 2 * X + h)) - X})
+    with pytest.warns(rk.SearchWarning), pytest.raises(rk.NoSolution, match="corner"):
+        rk.transition(model, "fold", vary="h", between=(-0.3, 1))

@@ -126,3 +126,29 @@ def test_close_time_constants_lose_no_digits():
 def test_what_has_no_fixed_points_of_its_own_is_refused(model, arguments, error, words):
     with pytest.raises(error, match=words):
         rk.fixed_points(model, **arguments)
+
+
+def test_every_root_of_a_variable_that_nothing_bounds_is_found():
+    points = rk.fixed_points(rk.Dynamics({X: -(X - 1) * (X - 2) * (X - 3) * (X - 4) * (X - 50)}))
+    assert [(round(x["X"], 9), x.stable) for x in points] == [(50, True), (3, True), (1, True), (4, False), (2, False)]
+
+
+@pytest.mark.parametrize("capacity", [1e-7, 1e7])
+def test_the_units_of_a_hidden_variable_hide_no_root(capacity):
+    points = rk.fixed_points(rk.Dynamics({X: X * (1 - X / h)}), h=capacity)
+    assert [x["X"] / capacity for x in points] == pytest.approx([1, 0], abs=1e-3)
+
+
+def test_firing_rates_in_hertz_have_their_fixed_point():
+    def rates(x, y, exp):
+        return [100 / (1 + exp((28 - 1.2 * x + 0.4 * y) / 10)) - x, 100 / (1 + exp((40 - 1.3 * x + 1.1 * y) / 10)) - y]
+
+    (point,) = rk.fixed_points(rk.Dynamics(dict(zip([X, Y], rates(X, Y, sp.exp), strict=True))))
+    assert rates(point["X"], point["Y"], np.exp) == pytest.approx([0, 0], abs=1e-9)
+
+
+@pytest.mark.parametrize(("rate", "stable"), [(X**3, False), (-(X**3), True), (X * X, False), (X**3 - 2 * X * Y, True)])
+def test_terms_of_higher_order_decide_along_a_zero_mode(rate, stable):
+    # In the last case Y follows X², which makes the rate −X³ where it seems to be X³.
+    (point,) = rk.fixed_points(rk.Dynamics({X: rate, Y: X * X - Y}), near={"X": 0, "Y": 0})
+    assert (point.neutral, point.stable) == (1, stable)

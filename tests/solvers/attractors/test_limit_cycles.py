@@ -15,6 +15,7 @@ from tests.attractor_models import (
     Z,
     chase,
     g,
+    h,
     jacobian,
     neurons,
     r,
@@ -137,3 +138,24 @@ def test_a_cycle_ends_on_a_saddle_where_its_level_of_energy_meets_one():
 def test_the_cycle_of_a_map_ends_at_the_flip():
     end = rk.transition(PARALLEL, "cycle", vary=g, between=(-1, 0), initial={s: xi}, h=0, T=0.5)
     assert (end.parameters["g"], end.bifurcation) == (pytest.approx(-0.5, abs=1e-9), "flip")
+
+
+def test_jumps_a_million_times_faster_than_the_lap_are_resolved():
+    # The period is Dorodnitsyn's expansion, whose next term is of the order of 1e-4.
+    mu, airy_zero = 1000, 2.338107410459767
+    period = (3 - 2 * np.log(2)) * mu + 3 * airy_zero / mu ** (1 / 3) - (2 / 3 * np.log(mu) + 1.3233) / mu
+    cycle = rk.limit_cycle(rk.Dynamics({X: Y, Y: mu * (1 - X * X) * Y - X}), initial={X: 2, Y: 0})
+    assert cycle.period == pytest.approx(period, abs=3e-4)
+
+
+@pytest.mark.slow
+def test_a_canard_is_the_end_of_a_cycle():
+    def rates(t, y, drive):
+        return [y[0] - y[0] ** 3 / 3 - y[1] + drive, 0.08 * (y[0] + 0.7 - 0.8 * y[1])]
+
+    model = rk.Dynamics(dict(zip([X, Y], rates(0, [X, Y], h), strict=True)))
+    end = rk.transition(model, "cycle", vary="h", between=(0, 1), initial={X: 1, Y: 0})
+    assert end.bifurcation == "explosion"
+    drives = end.parameters["h"] + np.array([-1e-5, 1e-5])
+    runs = [solve_ivp(rates, (0, 600), [2, 0], args=(drive,), rtol=1e-10, atol=1e-12) for drive in drives]
+    assert [np.ptp(run.y[0, run.t > 400]) > 3 for run in runs] == [False, True]
