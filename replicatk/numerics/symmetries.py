@@ -48,6 +48,7 @@ def representatives(symmetries: np.ndarray, x: np.ndarray) -> np.ndarray:
         own = moves(symmetries, x)
         gaps = np.linalg.norm(x[:, is_turned], axis=1, keepdims=True) * heading - x * is_turned
         angles = (gaps[:, None] @ np.linalg.pinv(own, rcond=1e-6))[:, 0]
+        angles[x @ heading < 0] += 0.1  # a point that faces straight away would have no reason to turn
         angles[np.abs(own).max(axis=(1, 2)) < 1e-6] = 0  # a point that no symmetry moves
         if np.abs(angles).max() < 1e-13:
             break
