@@ -8,13 +8,15 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from replicatk.codegen.printers.numba_functions import compiled
 from replicatk.codegen.printers.numba_spans import Span, start_of
+from replicatk.codegen.printers.portable.numba_types import IN_ORDER
 
 expm1, log1p, sinh, erfc, gamma, power = math.expm1, math.log1p, math.sinh, math.erfc, math.gamma, math.pow
 atan2, asinh, acosh = math.atan2, math.asinh, math.acosh
 
 
-@compiled(types.float64, types.float64, fastmath=IN_ORDER)  # noqa: F821, since the library stands before this text
+@compiled(types.float64, types.float64, fastmath=IN_ORDER)
 def erfcx(x):
     """Far out, the product would magnify the rounding of x². Laplace's continued fraction has all digits there."""
     if x < 6:
