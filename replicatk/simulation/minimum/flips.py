@@ -14,7 +14,7 @@ from replicatk.simulation.minimum.energy import BySlot, Sample
 from replicatk.simulation.minimum.formulas import compiled
 from replicatk.simulation.minimum.graph import Graph, Map, Product, Slot, Tensor, Total
 
-# So many changes are tried at once. All after the first that is taken are tried again, so more would be wasted.
+# The most changes that are tried at once. Those after the first that is taken are wasted, so it is fewer where many are.
 _TRIALS = 32
 # A change is taken if it gains more than this share of the terms that it touches. Less may be rounding.
 _ROUNDING = 1e-12
@@ -50,6 +50,8 @@ class Flips:
         self.spins = {state: spins[state].copy() for state in program.graph.variables}
         self.values: BySlot = {}
         self._fields: BySlot = {}
+        products = {slot: node for slot, node in program.graph.operations.items() if isinstance(node, Product)}
+        self._columns = {slot: np.ascontiguousarray(sample.matrix(node).T) for slot, node in products.items()}
 
     def descend(self, choices: Mapping[StateSymbol, np.ndarray], rng: np.random.Generator) -> bool:
         """Until no spin can take another of its `choices` with a gain. Returns whether there was any gain."""
@@ -84,11 +86,11 @@ class Flips:
 
     def _sweep(self, state: StateSymbol, choices: np.ndarray, rng: np.random.Generator, wanders: bool) -> int:
         """The number of changes. One that `wanders` takes any that breaks no more constraints."""
-        spins, taken = self.spins[state], 0
+        spins, taken, count = self.spins[state], 0, 1
         waiting = rng.permutation(len(spins))
         while len(waiting):
             stop_if_cancelled()
-            batch = waiting[: max(1, _TRIALS // (len(choices) - 1))]
+            batch = waiting[: max(1, min(count, _TRIALS // (len(choices) - 1)))]
             rows, columns = np.nonzero(choices != spins[batch, None])
             sites = batch[rows]
             trial = self._tried(self.program.graph.variables[state], sites, choices[columns])
@@ -98,14 +100,14 @@ class Flips:
             )
             is_better = (broken < 0) | ((broken == 0) & (wanders | (gain[0] < -_ROUNDING * gain[1])))
             if not is_better.any():
-                waiting = waiting[len(batch) :]
+                waiting, count = waiting[len(batch) :], 2 * len(batch)
                 continue
             first = rows[is_better.argmax()]
             best = min(np.flatnonzero(is_better & (rows == first)), key=lambda k: (broken[k], gain[0][k]))
             for slot, new in trial.items():
                 self.values[slot][sites[best] if new.ndim == 1 else slice(None)] = new[best]
             self._fields.clear()
-            waiting, taken = waiting[first + 1 :], taken + 1
+            waiting, taken, count = waiting[first + 1 :], taken + 1, 2 * first + 4
         return taken
 
     def _tried(self, variable: Slot, sites: np.ndarray, new: np.ndarray) -> BySlot:
@@ -137,7 +139,7 @@ class Flips:
         spins = self.values[node.operand]
         change = (new - spins[sites])[:, None]
         if isinstance(node, Product):
-            return self.values[slot] + change * self.sample.matrix(node).T[sites]
+            return self.values[slot] + change * self._columns[slot][sites]
         if isinstance(node, Total):
             return self.values[slot] + change
         if slot not in self._fields:  # a tensor is linear in each single spin

@@ -9,7 +9,7 @@ from replicatk.simulation.minimum.energy import Energy, Point
 from replicatk.simulation.minimum.formulas import Formula, SlotValues
 
 # Each term is tested at so many values of its arguments, with sizes spread evenly over these powers of 10.
-_TESTS, _POWERS = 2000, (-3, 4)
+_TESTS, _POWERS = 4000, (-9, 9)
 
 
 def is_convex(energy: Energy, x: np.ndarray) -> bool:
@@ -60,7 +60,10 @@ def _curves_upwards(formula: Formula, values: SlotValues) -> bool:
         matrices[:, first, second] = matrices[:, second, first] = entry.ravel()
     matrices = matrices[np.isfinite(matrices).all(axis=(1, 2))]
     lowest = matrices[:, 0, 0] if len(formula.moving) == 1 else np.linalg.eigvalsh(matrices)[:, 0]
-    return bool((lowest >= -1e-10 * abs(matrices).max(initial=0)).all())
+    if lowest.min(initial=0) >= 0:
+        return True
+    sizes = abs(matrices).max(axis=(1, 2))
+    return bool((lowest >= -1e-12 * np.maximum(sizes, np.quantile(sizes, 0.75))).all())
 
 
 def is_flat(point: Point, held: dict[sp.Symbol, np.ndarray]) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
@@ -17,6 +18,10 @@ _GROWTH = 5
 _STIFFEST = 1e12
 # Where corners are rounded off, the last width. The spins are then right to about that much.
 _NARROWEST = 1e-9
+# Errors are relative to the spins, or to this share of their greatest length so far, since the minimum may be at 0.
+_VANISHED = 1e-4
+# The share of a typical force that may be left. Stiff corners magnify the rounding of the spins to nearly this.
+_BALANCE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -29,14 +34,25 @@ class Minimum:
     held: dict[sp.Symbol, np.ndarray] | None = None
 
 
+class Units(NamedTuple):
+    """Taken from the energy, so that no result depends on the units in which it was written."""
+
+    # A typical spin, and a typical norm of the gradient.
+    spin: float
+    force: float
+    # How far the argument of each corner moves, typically, when each spin moves by 1.
+    reach: dict[sp.Symbol, float]
+
+
 def minimum_of(start: Point, tolerance: float, is_convex: bool, bounds: scipy.optimize.Bounds | None) -> Minimum:
     """`bounds` are those of `between=`, which the energy has among its constraints too."""
     energy, x = start.energy, start.x
     newton = Newton(energy, x, is_convex)
-    reach = _add_pulls(start, is_convex)
-    if not energy.pulls and not energy.program.is_rounded_off:
+    if not any(cornered.corners for cornered in energy.cornered) and not energy.program.is_rounded_off:
         return Minimum(*newton.descend(start if is_convex else slide(start, bounds), tolerance))
-    distance, growth = 1.0, 1.0
+    units = _units(start)
+    _add_pulls(energy, units, is_convex)
+    distance, growth, longest, newton.stride = 1.0, 1.0, norm(x), units.spin * math.sqrt(len(x))
     for _ in range(_MOST_ROUNDS):
         is_sharp = not energy.program.is_rounded_off or energy.width <= _NARROWEST
         accuracy = max(tolerance, min(1e-3, 1e-2 * max(distance, 0 if is_sharp else energy.width)))
@@ -44,19 +60,23 @@ def minimum_of(start: Point, tolerance: float, is_convex: bool, bounds: scipy.op
             is_rough = not is_convex and accuracy > 1e-4
             point, is_converged = newton.descend(slide(energy.at(x), bounds) if is_rough else energy.at(x), accuracy)
         except Runaway as runaway:
-            if growth > _STIFFEST or not _breaks_a_wall(energy, runaway.x, reach):
+            if growth > _STIFFEST or not _breaks_a_wall(energy, runaway.x, units.reach):
                 raise
             growth *= _stiffen(energy, 100)  # the walls were too soft to hold the spins
             continue
-        x, newton.scale = point.x, max(newton.scale, norm(point.x))
-        spin = newton.scale / math.sqrt(len(x)) or 1.0
+        x, longest = point.x, max(longest, norm(point.x))
+        newton.scale = max(norm(x), _VANISHED * longest)
+        spin = newton.scale / math.sqrt(len(x)) or units.spin
         gaps = [
-            abs(force - pull.multiplier).max() / (pull.stiffness * reach[pull.z] * spin)
+            abs(force - pull.multiplier).max() / (pull.stiffness * units.reach[pull.z] * spin)
             for pull, force in zip(energy.pulls, point.forces, strict=True)
         ]
         distance, before = max(gaps, default=0.0), distance
         if distance <= tolerance and accuracy <= tolerance and is_sharp:
-            return Minimum(point, is_converged, held=_held(point, 10 * tolerance * spin, reach))
+            # Very stiff corners could hold the spins anywhere. At a minimum the forces cancel too.
+            is_balanced = norm(point.gradient) <= max(tolerance, _BALANCE) * units.force or not units.force
+            is_converged &= is_balanced or energy.program.is_rounded_off
+            return Minimum(point, is_converged, held=_held(point, 10 * tolerance * spin, units.reach))
         if growth > _STIFFEST:
             break
         for pull, force in zip(energy.pulls, point.forces, strict=True):
@@ -64,25 +84,34 @@ def minimum_of(start: Point, tolerance: float, is_convex: bool, bounds: scipy.op
         if distance > max(tolerance, before / _GROWTH):
             growth *= _stiffen(energy, _GROWTH)
         energy.width = max(energy.width / _GROWTH, _NARROWEST)
-    point = energy.at(x)
-    return Minimum(point, False, _breaks_a_wall(energy, x, reach))
+    return Minimum(energy.at(x), False, _breaks_a_wall(energy, x, units.reach))
 
 
-def _add_pulls(start: Point, is_convex: bool) -> dict[sp.Symbol, float]:
-    """Returns how far each argument moves, typically, when each spin moves by 1."""
+def _units(start: Point) -> Units:
+    """Where the estimates differ, the largest spin is taken. That makes the corners too soft, which is soon mended."""
     energy, size = start.energy, len(start.x)
-    if not any(cornered.corners for cornered in energy.cornered):
-        return {}
-    changes = start.changes(np.random.default_rng(0).standard_normal(size))
-    reach = {x.term.z: math.sqrt(np.mean(changes[x.term.z] ** 2)) or 1.0 for x in energy.cornered}
+    direction = np.random.default_rng(0).standard_normal(size)
+    changes = start.changes(direction)
+    reach = {x.term.z: norm(changes[x.term.z]) / math.sqrt(len(changes[x.term.z])) or 1.0 for x in energy.cornered}
+    corners = [(x.term.z, corner) for x in energy.cornered for corner in x.corners]
+    lengths = [abs(start.values[z] - corner.place).mean() / reach[z] for z, corner in corners]
+    if slope := norm(start.gradient):
+        downhill = start.gradient / slope
+        lengths.append(slope / math.sqrt(size) / (downhill @ start.hessian_times(downhill)))
+    spin = max((length for length in lengths if 0 < length < math.inf), default=1.0)
+    forces = [slope, norm(energy.at(start.x + spin * direction).gradient)]
+    forces += [norm(corner.high - corner.low) * reach[z] for z, corner in corners]
+    return Units(spin, max(force for force in [0.0, *forces] if force < math.inf), reach)
+
+
+def _add_pulls(energy: Energy, units: Units, is_convex: bool) -> None:
+    """A kink reaches its full slope within a typical spin. A wall there pushes back with a typical force."""
     for cornered in energy.cornered:
         for corner in cornered.corners:
-            # A wall has no force of its own, and gets the one that costs an energy of 1 for each spin.
-            jump, moved = float((corner.high - corner.low).max()), reach[cornered.term.z]
-            force = jump if math.isfinite(jump) else size / len(corner.place) / moved
-            stiffness = force / moved * (1 if is_convex else 10)
+            jump, reach = float((corner.high - corner.low).max()), units.reach[cornered.term.z]
+            force = jump if math.isfinite(jump) else (units.force or 1.0) / (reach * math.sqrt(len(corner.place)))
+            stiffness = force / (reach * units.spin) * (1 if is_convex else 10)
             energy.pulls.append(Pull(cornered, corner, np.zeros(len(corner.place)), stiffness))
-    return reach
 
 
 def _stiffen(energy: Energy, factor: float) -> float:

@@ -36,6 +36,8 @@ class Newton:
         self.energy, self.is_convex = energy, is_convex
         # Errors are relative to this length, which does not shrink to nothing where the minimum is at 0.
         self.scale = norm(start)
+        # What stands in for it while the spins are still 0.
+        self.stride = math.sqrt(len(start))
         # Conjugate gradients get about the time of one factorisation, which solves a quadratic energy at once.
         self._patience = max(10, len(start) // 10)
         self._is_quadratic = energy.program.is_quadratic and not energy.cornered
@@ -81,7 +83,7 @@ class Newton:
             return step
         self._is_direct = True
         hessian = point.hessian()
-        diagonal, unit = hessian.diagonal().copy(), norm(point.gradient) / (self.scale or math.sqrt(len(point.x)))
+        diagonal, unit = hessian.diagonal().copy(), norm(point.gradient) / (self.scale or self.stride)
         shift = self._damping * unit + 1e-14 * abs(diagonal).max()
         while True:
             np.fill_diagonal(hessian, diagonal + shift)
@@ -144,16 +146,19 @@ def _line_search(start: Point, step: np.ndarray) -> tuple[Point, float]:
 def slide(start: Point, bounds: scipy.optimize.Bounds | None) -> Point:
     """Into a well of an energy that is not convex, where Newton's method would take costly and arbitrary steps."""
     energy, first = start.energy, start.value
+    # SciPy's test for the end takes the energy to be of order 1.
+    if not (unit := norm(start.gradient) * norm(start.x)):
+        return start
 
     def value_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
         stop_if_cancelled()
         point = energy.at(x)
         if point.value < first and (point.value == -math.inf or abs(x).max() > _FAR):
             raise Runaway(x)
-        return point.value, point.gradient
+        return (point.value - first) / unit, point.gradient / unit
 
     options = {"maxiter": 5000, "ftol": 1e-12, "gtol": 0}
     found = scipy.optimize.minimize(
         value_and_gradient, start.x, jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )
-    return energy.at(found.x) if found.fun <= first else start
+    return energy.at(found.x) if found.fun <= 0 else start
