@@ -17,6 +17,26 @@ def combinations(size: int, order: int) -> np.ndarray:
     return np.fromiter(sites, np.int32, order * math.comb(size, order)).reshape(-1, order)
 
 
+class Contracted:
+    """K(s), for a tensor of this `order` with these `entries`."""
+
+    def __init__(self, entries: np.ndarray, size: int, order: int) -> None:
+        self._entries, self._sites = entries, combinations(size, order).T.astype(np.intp, order="C")
+
+    def derivative(self, spins: np.ndarray, order: int) -> np.ndarray:
+        """K(s) for the order 0, its gradient for 1, and its Hessian for 2."""
+        size, sites = len(spins), self._sites
+        factors, result = spins[sites], np.zeros(size**order)
+        for taken in itertools.combinations(range(len(sites)), order):
+            others = (factor for k, factor in enumerate(factors) if k not in taken)
+            weights = functools.reduce(np.multiply, others, self._entries)
+            if not order:
+                return weights.sum(keepdims=True)
+            places = sites[taken[0]] if order == 1 else size * sites[taken[0]] + sites[taken[1]]
+            result += np.bincount(places, weights, size**order)
+        return result if order == 1 else result.reshape(size, size) + result.reshape(size, size).T
+
+
 def packed(array: np.ndarray, symbol: TensorSymbol) -> np.ndarray:
     """From that list, or from a full array that is symmetric or holds nothing but those entries."""
     if array.ndim == 1:

@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.benchmark, pytest.mark.filterwarnings("ignore")]
 
 ACCURACY = 1e-6
 w, xi, mu, given = m.w, m.xi, m.mu, rk.Labels("given", m.xi)
-field = xi[mu] @ w
+field = xi[mu] @ w / sp.sqrt(rk.N)
 squares = rk.Sum((given[mu] - field) ** 2, mu) / 2
 MODELS = {
     "ridge": rk.Hamiltonian(squares + m.lam * (w @ w) / 2),
@@ -60,11 +60,10 @@ def solvers(name, lam, count):
 )
 def test_against_scikit_learn(name, alpha, lam, size, rounds, report):
     examples, labels = problem(name, size, alpha)
+    disorder = {xi: np.sqrt(size) * examples, given: labels}
 
     def ours(tol):
-        return rk.minimize(MODELS[name], disorder={xi: examples, given: labels}, N=size, lam=lam, tol=tol)["w"].values[
-            0
-        ]
+        return rk.minimize(MODELS[name], disorder=disorder, N=size, lam=lam, tol=tol)["w"].values[0]
 
     def theirs(solver, tol):
         return solver(tol=tol).fit(examples, labels).coef_.ravel()

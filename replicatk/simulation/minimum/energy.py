@@ -11,7 +11,7 @@ import numpy as np
 from replicatk.codegen.statics.on_arrays import Arrays, evaluate
 from replicatk.runtime.memory import require_memory
 from replicatk.semantics.parameters import Values, site_count
-from replicatk.semantics.tensors import combinations
+from replicatk.semantics.tensors import Contracted
 from replicatk.simulation.minimum.corners import WIDTH, Corner, Cornered
 from replicatk.simulation.minimum.graph import Graph, Map, Product, Slot, Tensor, Total
 from replicatk.simulation.minimum.program import Program
@@ -30,7 +30,7 @@ class Sample:
         self.ranges = dict(zip(graph.variables.values(), map(slice, ends, ends[1:]), strict=True))
         self.size = ends[-1]
         self._single: BySlot = {}
-        self._sites: dict[Slot, np.ndarray] = {}
+        self._tensors: dict[Slot, Contracted] = {}
 
     def matrix(self, product: Product, is_rough: bool = False) -> np.ndarray:
         """A rough one is in single precision, which halves the time of a product."""
@@ -50,20 +50,9 @@ class Sample:
 
     def tensor_derivative(self, node: Tensor, spins: np.ndarray, order: int) -> np.ndarray:
         """K(s) for the order 0, its gradient for 1, and its Hessian for 2."""
-        size = len(spins)
-        if node.tensor not in self._sites:
-            self._sites[node.tensor] = combinations(size, node.tensor.order).T.astype(np.intp, order="C")
-        sites = self._sites[node.tensor]
-        factors, result = spins[sites], np.zeros(size**order)
-        for taken in itertools.combinations(range(len(sites)), order):
-            others = (factor for k, factor in enumerate(factors) if k not in taken)
-            weights = functools.reduce(np.multiply, others, self.arrays[node.tensor])
-            if not order:
-                return weights.sum(keepdims=True)
-            result += np.bincount(
-                sites[taken[0]] if order == 1 else size * sites[taken[0]] + sites[taken[1]], weights, size**order
-            )
-        return result if order == 1 else result.reshape(size, size) + result.reshape(size, size).T
+        if node.tensor not in self._tensors:
+            self._tensors[node.tensor] = Contracted(self.arrays[node.tensor], len(spins), node.tensor.order)
+        return self._tensors[node.tensor].derivative(spins, order)
 
 
 @dataclass

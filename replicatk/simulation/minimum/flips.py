@@ -14,7 +14,7 @@ from replicatk.simulation.minimum.energy import BySlot, Sample
 from replicatk.simulation.minimum.formulas import compiled
 from replicatk.simulation.minimum.graph import Graph, Map, Product, Slot, Tensor, Total
 
-# The most changes that are tried at once. Those after the first that is taken are wasted, so it is fewer where many are.
+# The most changes that are tried at once. Those after the first that is taken are wasted, so often it is fewer.
 _TRIALS = 32
 # A change is taken if it gains more than this share of the terms that it touches. Less may be rounding.
 _ROUNDING = 1e-12

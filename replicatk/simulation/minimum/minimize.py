@@ -18,30 +18,22 @@ from replicatk.language.indices import Index, check_summed, rounded
 from replicatk.language.nodes import Member, Overlap
 from replicatk.language.symbols import Disorder, StateSymbol, as_scalar, declared, is_dynamic
 from replicatk.language.vectors import NonScalar, as_vector, vector_of
-from replicatk.results.provenance import described, with_versions
+from replicatk.results.provenance import described
 from replicatk.runtime.point import warn
-from replicatk.runtime.workers import blas_threads, cores, workers
 from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.laws import law_of
 from replicatk.semantics.misplaced import ENERGY, misplaced
 from replicatk.semantics.names import Labels, check_names, overlap_labels, with_distinct_labels
-from replicatk.semantics.parameters import Values, pattern_count, real_number, site_count, tolerance, whole_number
+from replicatk.semantics.parameters import Values, pattern_count, real_number, site_count, tolerance
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
-from replicatk.semantics.seeds import seed_of
 from replicatk.semantics.static_observables import read_scalars
-from replicatk.simulation.disorder import FOR_STATICS, Ensemble, check_drawable
+from replicatk.simulation.draws import Draws, Variable, by_site, dataset_of, without
 from replicatk.simulation.minimum.descent import Descent, Outcome, Spins
 from replicatk.simulation.minimum.graph import is_discrete
 
-# Enough for an error bar that is itself good to a fifth.
-_DEFAULT_SAMPLES = 16
-# The starts draw from a stream that no piece of disorder has.
-_STARTS = 2**31
 Start: TypeAlias = sp.Expr | np.ndarray
-# A name with its axes and its numbers.
-Variable = tuple[str, tuple[tuple[str, ...], ArrayLike]]
 
 
 def minimize(
@@ -83,47 +75,25 @@ def minimize(
     plan = _plan(energy, asked, tuple(x for x in starts.values() if isinstance(x, sp.Expr)))
     arrays = supplied_disorder(disorder, plan.disorder)
     values = read_values(plan.written, arrays, N, *_at_zero_temperature(parameters, params, plan))
-    if symbols.N not in values:
-        raise InvalidInput("the system size is missing. Pass `N=`, or use rk.solve() with T=0 for N = ∞.")
-    drawn = [symbol for symbol in plan.disorder if symbol not in arrays]
-    count = (_DEFAULT_SAMPLES if drawn else 1) if samples is None else whole_number(samples, "`samples`")
-    threads = min(count, cores() if threads is None else whole_number(threads, "`threads`"))
-    check_drawable(drawn, values, cure=FOR_STATICS, copies=2 * threads)
-    seed, accuracy = seed_of(rng), tolerance(tol)
-    ensembles = {symbol: Ensemble(symbol, plan.disorder.index(symbol), values, seed) for symbol in drawn}
+    draws, accuracy = Draws(plan.disorder, arrays, values, samples, rng, threads), tolerance(tol)
     quantities = _quantities(plan, values)
 
-    def one_sample(k: int) -> tuple[Outcome, dict[str, np.ndarray]]:
-        own = arrays | {symbol: ensemble.samples(k, k + 1)[0] for symbol, ensemble in ensembles.items()}
-        generator = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(_STARTS, k)))
-        descent = Descent(energy, states, own, values, accuracy)
-        outcome = descent.run(_starts_in(starts, own, values), generator)
-        return outcome, {name: x.measured(own | outcome.spins, values) for name, x in quantities.items()}
+    def one_sample(own: Arrays, generator: np.random.Generator) -> tuple[Outcome, dict[str, np.ndarray]]:
+        outcome = Descent(energy, states, own, values, accuracy).run(_starts_in(starts, own, values), generator)
+        return outcome, {name: x.measured({**own, **outcome.spins}, values) for name, x in quantities.items()}
 
-    if count == 1:  # it has all the threads of BLAS
-        results = [one_sample(0)]
-    else:  # they have one each, so that the number of threads changes no result
-        with blas_threads(1), workers(threads, progress) as pool:
-            results = pool.map(one_sample, range(count), "minimize")
-    outcomes, measured = zip(*results, strict=True)
-
+    outcomes, measured = zip(*draws.each(one_sample, "minimize", progress), strict=True)
     complaints = _complaints(outcomes)
     is_global = all(outcome.is_global and outcome.is_converged for outcome in outcomes)
     kind = "a global minimum, since the energy is convex" if is_global else "a minimum that may be only local"
-    named = {s.name: value for s, value in sorted(values.items(), key=str) if s != symbols.N}
-    attributes = plan.description | with_versions(named | {"T": 0.0, "n": 0.0})
+    attributes = plan.description | draws.attributes("minimisation", 0.0)
     attributes |= {
         "initial": ", ".join(f"{s}: {x if isinstance(x, sp.Expr) else 'an array'}" for s, x in starts.items()),
-        "supplied": ", ".join(symbol.name for symbol in arrays),
-        "N": int(values[symbols.N]),
-        "seed": seed if seed < 2**63 else str(seed),
-        "method": "minimisation",
-        "samples": count,
         "tol": accuracy,
         "status": " ".join(complaints) or kind,
     }
-    variables = _variables(outcomes, measured, quantities, int(values[symbols.N]), is_exact=is_global and not drawn)
-    result = _dataset([*variables, ("is_global", ((), is_global))], attributes)
+    variables = _variables(outcomes, measured, quantities, draws.size, is_exact=is_global and not draws.is_random)
+    result = dataset_of([*variables, ("is_global", ((), is_global))], attributes)
     for complaint in complaints:
         warn(complaint, stacklevel=2)
     return result
@@ -203,13 +173,10 @@ def _quantities(plan: _Plan, values: Values) -> dict[str, _Quantity]:
 
 def _at_zero_temperature(keywords: Mapping[str, float], params: object, plan: _Plan) -> tuple[dict[str, float], object]:
     """The parameters without T = 0 and n = 0, so that one set of keywords serves `rk.solve` too."""
-    given = {**keywords, **({str(key): x for key, x in params.items()} if isinstance(params, Mapping) else {})}
-    for name in ("T", "n"):
-        if real_number(given.get(name, 0), f"`{name}`") != 0:
-            raise InvalidInput(f"`rk.minimize` works at {name} = 0, not {given[name]}. Use rk.monte_carlo() there.")
-    keywords = {name: value for name, value in keywords.items() if name not in ("T", "n")}
-    if isinstance(params, Mapping):
-        params = {key: value for key, value in params.items() if str(key) not in ("T", "n")}
+    given, keywords, params = without(("T", "n"), keywords, params)
+    for name, value in given.items():
+        if real_number(value, f"`{name}`") != 0:
+            raise InvalidInput(f"`rk.minimize` works at {name} = 0, not {value}. Use rk.monte_carlo() there.")
     has_temperature = any(symbols.T in symbols.free_symbols(expr) for expr in plan.written)
     return keywords | ({"T": 0.0} if has_temperature else {}), params
 
@@ -291,24 +258,8 @@ def _variables(
         variables += _estimate(name, (quantity.axis,) if quantity.axis else (), by_sample, by_sample[is_met], is_exact)
     variables.append(("converged_samples", (("sample",), np.array([outcome.is_converged for outcome in outcomes]))))
     for state in outcomes[0].spins:
-        name = f"{state.name}_spins" if state.name in dict(variables) else state.name
-        axis = "site" if state.size == symbols.N else f"site_{state.name}"
-        variables.append((name, (("sample", axis), np.array([outcome.spins[state] for outcome in outcomes]))))
+        variables.append(by_site(state.name, state.size, [outcome.spins[state] for outcome in outcomes], variables))
     return variables
-
-
-def _dataset(variables: Sequence[Variable], attributes: Mapping[str, object]) -> xr.Dataset:
-    lengths = {
-        axis: length for _, (axes, array) in variables for axis, length in zip(axes, np.shape(array), strict=True)
-    }
-    names = [*lengths, *(name for name, _ in variables)]
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InvalidInput(f"results use the name `{repeated[0]}` for a quantity of their own. Rename yours.")
-    return xr.Dataset(
-        dict(variables),
-        {axis: np.arange(length) for axis, length in lengths.items() if not axis.startswith("site")},
-        attributes,
-    )
 
 
 def _estimate(
