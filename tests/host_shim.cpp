@@ -106,6 +106,8 @@ void run(int first, int count) {
 
 void __syncthreads() { wait(blocks[current / blockDim.x], blockDim.x); }
 
+void __syncwarp() { wait(warps[current / 32], 32); }
+
 // A block that waits for the others spins on a fence, so the others get their turn here.
 void __threadfence() {
     threads[current].fenced = true;

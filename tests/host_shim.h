@@ -11,6 +11,7 @@ struct Place { unsigned x; };
 extern Place threadIdx, blockIdx, blockDim, gridDim;
 
 void __syncthreads();
+void __syncwarp();
 void __threadfence();
 double shuffled(double value, int distance);
 [[noreturn]] void fail(const char* reason);

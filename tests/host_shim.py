@@ -1,4 +1,4 @@
-"""CuPy's `RawModule` without a GPU: g++ compiles the unchanged CUDA source, and host_shim.cpp runs its threads."""
+"""CuPy's `RawKernel` without a GPU: g++ compiles the unchanged CUDA source, and host_shim.cpp runs its threads."""
 
 import ctypes
 import functools
@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import types
 from pathlib import Path
 
 import numpy as np
@@ -56,30 +57,40 @@ def _types(code, name):
     return [kind.decode() for kind in itertools.takewhile(bool, map(type_at, itertools.count()))]
 
 
-class RawModule:
-    """Unlike CuPy, it checks each argument against the kernel's signature. `launches` logs what was launched."""
+def resident_blocks(function, threads, shared_bytes):
+    """For one multiprocessor, which as on an H100 holds 512 threads of 128 registers."""
+    assert isinstance(function, int)
+    assert shared_bytes == 0
+    return 512 // threads
 
-    launches = []  # noqa: RUF012
 
-    def __init__(self, *, code, options, enable_cooperative_groups):
+class RawKernel:
+    """Unlike CuPy, it checks each argument against the kernel's signature, and its device.
+
+    `launches` logs the function, the blocks and whether they cooperate. `grids` logs blocks, threads and team.
+    """
+
+    launches, grids, device = [], [], 0
+    kernel = types.SimpleNamespace(ptr=0)
+
+    def __init__(self, code, name, options, *, enable_cooperative_groups=False):
         assert isinstance(options, tuple)
         assert code.isascii()  # CuPy writes it to a file in the locale's encoding
-        self.code, self.is_cooperative = code, enable_cooperative_groups
+        self.code, self.name, self.is_cooperative = code, name, enable_cooperative_groups
 
-    def get_function(self, name):
-        return functools.partial(self._launch, name)
-
-    def _launch(self, name, grid, block, arguments):
+    def __call__(self, grid, block, arguments):
         assert not any(isinstance(x, np.ndarray | int | float) and not isinstance(x, np.generic) for x in arguments)
         given = [("" if isinstance(x, np.generic) else "*") + x.dtype.name for x in arguments]
-        assert given == _types(self.code, name)
+        assert given == _types(self.code, self.name)
+        assert all(isinstance(x, np.generic) or x.device.id == RawKernel.device or not x.size for x in arguments)
         assert all(type(x) is tuple for x in (grid, block, arguments))
         (blocks,), (threads,) = grid, block
-        assert blocks <= 2 * PROCESSORS or not self.is_cooperative  # all of them must be resident
+        assert blocks <= PROCESSORS * resident_blocks(0, threads, 0) or not self.is_cooperative
         assert threads <= int(re.search(r"__launch_bounds__\((\d+)", self.code)[1])
         cells = [np.array(x if isinstance(x, np.generic) else np.uint64(x.data.ptr)) for x in arguments]
         addresses = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
-        self.launches.append((name.removeprefix("launch_"), blocks, self.is_cooperative))
-        function = getattr(_library(self.code), f"call_{name}")
+        self.launches.append((self.name.removeprefix("launch_"), blocks, self.is_cooperative))
+        self.grids.append((blocks, threads, int(arguments[1])))
+        function = getattr(_library(self.code), f"call_{self.name}")
         if failure := _runtime().launch(function, addresses, blocks, threads, self.is_cooperative, next(_backwards)):
             raise RuntimeError(failure.decode())

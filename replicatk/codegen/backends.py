@@ -1,6 +1,7 @@
 """The backends: how each prints a program, and where it keeps its arrays."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from replicatk.codegen.printers.cuda.source import CudaPrinter
 from replicatk.codegen.printers.numba_source import NumbaPrinter
 from replicatk.codegen.printers.source import SourcePrinter
 from replicatk.errors import BackendUnavailable, InvalidInput
+from replicatk.runtime.device import within_device_memory
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,10 @@ class Backend:
     blas_threads: int | None = None
     # The first call of a time loop reads about this many numbers. The clock sets the length of the later ones.
     chunk: int = 10**6
+    # The device that is current now. Work that enters it later is done there.
+    device: Callable[[], AbstractContextManager] = nullcontext
+    # Turns running out of the device's memory into a refusal, given what was attempted and the cure.
+    within_memory: Callable[[str, str], AbstractContextManager] = lambda what, cure: nullcontext()
 
 
 def backend_named(name: str) -> Backend:
@@ -57,5 +63,13 @@ def _cupy() -> Backend:
             "`nvidia-smi`, or use backend='numba'."
         )
     return Backend(
-        "cupy", CudaPrinter, cupy, cupyx.scipy.special, cupy.asnumpy, lambda array: array.data.ptr, chunk=10**9
+        "cupy",
+        CudaPrinter,
+        cupy,
+        cupyx.scipy.special,
+        to_host=cupy.asnumpy,
+        address=lambda array: array.data.ptr,
+        chunk=10**9,
+        device=cupy.cuda.Device,
+        within_memory=within_device_memory,
     )

@@ -3,14 +3,14 @@
 import copy
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from replicatk.codegen.kernel import Kernel, kernel_for
-from replicatk.codegen.lowering.program import ONE, SITES, Array, IntegerArray
+from replicatk.codegen.lowering.program import ONE, SITES, Array, IntegerArray, Program
 from replicatk.language.symbols import N
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.arrays import Links
@@ -19,7 +19,32 @@ from replicatk.semantics.parameters import Values, pattern_count
 from replicatk.semantics.system import System
 
 
-class Flow:
+class Sizes:
+    """The sizes of a program's arrays at some values, which are known before any of them is made."""
+
+    def __init__(self, program: Program, values: Values, sites: int | None = None) -> None:
+        self.program = program
+        self.lengths = {SITES: int(values[N]) if sites is None else sites, **program.rows}
+        self.lengths |= {program.inputs[key][0].extents[0]: len(x) for key, x in program.tables.items()}
+        self.lengths |= {c: pattern_count(c, values) for c in program.extents if c not in self.lengths}
+        self.shapes = self._shapes(program.state)
+        self.size = sum(map(math.prod, self.shapes))
+        self.scalar_count = program.scalar_count
+        self._observed = self._shapes(program.functions["observe"].views["out"])
+        self.observed_size = sum(map(math.prod, self._observed))
+        self.memory_sizes = [math.prod(shape) for shape in self.shapes[len(self.shapes) - len(program.memories) :]]
+        watched = self._shapes(program.functions["rates"].views["out"][len(self.shapes) :])
+        self.watched_sizes = list(map(math.prod, watched))
+
+    def _shapes(self, arrays: Sequence[Array]) -> list[tuple[int, ...]]:
+        return [tuple(self.lengths[extent] for extent in array.extents if extent != ONE) for array in arrays]
+
+    def numbers_in(self, arrays: Iterable[Array]) -> int:
+        """An extent that has no length here is a number itself."""
+        return sum(math.prod(int(self.lengths.get(x, x)) for x in array.extents if x != ONE) for array in arrays)
+
+
+class Flow(Sizes):
     """A kernel with its data. `y` is the flat state."""
 
     # On a GPU a flow may hold many samples. All its arrays then have this leading shape.
@@ -28,12 +53,10 @@ class Flow:
     def __init__(
         self, kernel: Kernel, values: Values, arrays: Mapping[sp.Symbol, Any], sites: int | None = None
     ) -> None:
-        self.program, self.backend, self.dtype = kernel.program, kernel.backend, kernel.dtype
+        super().__init__(kernel.program, values, sites)
+        self.backend, self.dtype, self.signatures = kernel.backend, kernel.dtype, kernel.signatures
         self.xp, self.values = self.backend.xp, values
-        self.lengths = {SITES: int(values[N]) if sites is None else sites, **self.program.rows}
         arrays = {**arrays, **self.program.tables}
-        self.lengths |= {self.program.inputs[key][0].extents[0]: len(x) for key, x in self.program.tables.items()}
-        self.lengths |= {c: pattern_count(c, values) for c in self.program.extents if c not in self.lengths}
         inputs = [
             self.xp.asarray(part, dtype=np.int64 if isinstance(array, IntegerArray) else self.dtype)
             for symbol, parts in self.program.inputs.items()
@@ -47,17 +70,8 @@ class Flow:
             self.data = self.code["setup"](
                 self.xp, self.backend.special, *(values[s] for s in self.program.parameters), *lengths, *inputs
             )
-        self.shapes = self._shapes(self.program.state)
-        self.size = sum(map(math.prod, self.shapes))
-        self.scalar_count = self.program.scalar_count
-        self._observed = self._shapes(self.program.functions["observe"].views["out"])
         # About how many numbers one evaluation of the rates reads.
         self.work = 10 * self.size + sum(part.size for part in inputs)
-        self.observed_size = sum(map(math.prod, self._observed))
-        self.memory_sizes = [math.prod(shape) for shape in self.shapes[len(self.shapes) - len(self.program.memories) :]]
-        self.signatures = kernel.signatures
-        watched = self._shapes(self.program.functions["rates"].views["out"][len(self.shapes) :])
-        self.watched_sizes = list(map(math.prod, watched))
 
     @staticmethod
     def together(flows: Sequence["Flow"]) -> "Flow":
@@ -76,9 +90,6 @@ class Flow:
     def sum_count(self) -> int:
         """How many sums over the sites the Glauber loop keeps."""
         return sum(map(math.prod, self._shapes(self.program.inlined["enter"].views["q"])))
-
-    def _shapes(self, arrays: Sequence[Array]) -> list[tuple[int, ...]]:
-        return [tuple(self.lengths[extent] for extent in array.extents if extent != ONE) for array in arrays]
 
     def empty(self, *shape: int) -> Any:
         return self.xp.empty((*self.batch, *shape), dtype=self.dtype)

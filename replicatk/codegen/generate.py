@@ -23,12 +23,15 @@ from replicatk.language.nodes import Component, Inner
 from replicatk.language.symbols import N
 from replicatk.language.vectors import VectorExpr
 from replicatk.results.disk import place_to_write, replace
+from replicatk.runtime.device import require_device_memory
 from replicatk.semantics.arrays import inferred_size, supplied_disorder, symbol_of
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.parameters import chosen, listed, positive_number
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import check_not_idle, read_values
 from replicatk.semantics.system import Closed
+
+_SMALLER = "Use a smaller N, fewer parameter values, dtype='float32', or backend='numba'."
 
 
 @dataclass(frozen=True)
@@ -112,7 +115,11 @@ class Rates:
         self._batch, choices = _choices(keywords, params)
         self._samples = [_sample(code, arrays, size, *choice) for choice in choices]
         check_not_idle([values for values, _ in self._samples], closed.written, arrays)
-        self._flows = self._bound(code._kernel)
+        # Later calls run on the GPU that holds the disorder, whichever is current by then.
+        self._device, self._within_memory = code._kernel.backend.device(), code._kernel.backend.within_memory
+        with self._within_memory("this system", _SMALLER):
+            self._samples = _with_own_arrays(self._samples, code._kernel)
+            self._flows = self._bound(code._kernel)
         if self._batch and code.backend == "cupy":  # a GPU takes the whole batch as one flow
             self._flows = [Flow.together(self._flows)]
         self.size = self._flows[0].size
@@ -122,14 +129,8 @@ class Rates:
         return Rates, self._arguments
 
     def _bound(self, kernel: Kernel) -> list[Flow]:
-        """A flow for each entry of the batch. They share one copy of an array."""
-        xp, given = kernel.backend.xp, [array for _, arrays in self._samples for array in arrays.values()]
-        unique = {id(array): array for array in given if isinstance(array, np.ndarray)}
-        copies = {key: xp.asarray(array, dtype=kernel.dtype) for key, array in unique.items()}
-        flows = [
-            Flow(kernel, values, {s: copies.get(id(x), x) for s, x in arrays.items()}, self._code.closed.sites)
-            for values, arrays in self._samples
-        ]
+        """A flow for each entry of the batch."""
+        flows = [Flow(kernel, values, arrays, self._code.closed.sites) for values, arrays in self._samples]
         if len({flow.kind for flow in flows}) > 1:
             raise InvalidInput("the entries of a batch must have the same pattern counts. Bind each count on its own.")
         return flows
@@ -155,8 +156,8 @@ class Rates:
 
     def __call__(self, t: float, y: Any) -> Any:
         check_bare_numbers(t, "the time")
-        states, flows = self._states(y), self._flows
-        with self._lock, np.errstate(all="ignore"):
+        with self._lock, self._device, self._within_memory("this call", _SMALLER), np.errstate(all="ignore"):
+            states, flows = self._states(y), self._flows
             if flows[0].batch == self._batch:
                 return flows[0].rates(t, states)
             return np.stack([flow.rates(t, state) for flow, state in zip(flows, states, strict=True)])
@@ -166,17 +167,28 @@ class Rates:
         if self._code.closed.system.temperatures or self._code.closed.system.update:
             raise UnsupportedModel("`advance` is for rates without noise or discrete updates. Use rk.simulate().")
         end, step = positive_number(t, "`t`"), positive_number(dt, "`dt`")
-        states = self._states(y)
+        with self._lock, self._device, self._within_memory("this run", _SMALLER):
+            return self._advanced(self._states(y), end, step)
+
+    def _advanced(self, states: Any, end: float, step: float) -> Any:
         pairs = zip(self._stepping, states.reshape(-1, self.size), strict=True)
         tasks = [at_fixed_step(flow, state, np.array([end]), Stream(), step) for flow, state in pairs]
-        with self._lock:
-            done = (
-                finished_together(tasks, None) if self._code.backend == "cupy" else [finished(x, None) for x in tasks]
-            )
+        done = finished_together(tasks, None) if self._code.backend == "cupy" else [finished(x, None) for x in tasks]
         for trajectory in done:
             if trajectory.failure:
                 raise trajectory.failure
         return self._flows[0].xp.stack([trajectory.final for trajectory in done]).reshape(states.shape)
+
+
+def _with_own_arrays(samples: list[tuple[Any, Any]], kernel: Kernel) -> list[tuple[Any, Any]]:
+    """The arrays that the code reads, on its backend. All entries of a batch and all kernels share that one copy."""
+    read = (array for _, arrays in samples for symbol, array in arrays.items() if symbol in kernel.program.inputs)
+    unique = {id(array): array for array in read if isinstance(array, np.ndarray)}
+    if kernel.backend.name == "cupy":
+        needed = kernel.dtype.itemsize * sum(array.size for array in unique.values())
+        require_device_memory(needed, "the disorder", _SMALLER)
+    copies = {key: kernel.backend.xp.asarray(array, dtype=kernel.dtype) for key, array in unique.items()}
+    return [(values, {s: copies.get(id(x), x) for s, x in arrays.items()}) for values, arrays in samples]
 
 
 def _choices(keywords: dict[str, Any], params: Any) -> tuple[tuple[int, ...], list[tuple[Any, Any]]]:

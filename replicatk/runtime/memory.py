@@ -22,7 +22,9 @@ def require_memory(numbers: float, what: str, cure: str) -> None:
     available, reason = min(_rooms())
     if 8 * numbers > available:
         needed = 8 * min(numbers, 1e300)  # an int may be beyond any float
-        raise TooLarge(f"{what} needs {_size(needed)}, and the limit is the {_size(available)} {reason}. {cure}")
+        raise TooLarge(
+            f"{what} needs {size_text(needed)}, and the limit is the {size_text(available)} {reason}. {cure}"
+        )
 
 
 @contextlib.contextmanager
@@ -32,7 +34,9 @@ def within_memory(what: str, cure: str) -> Iterator[None]:
         yield
     except MemoryError as error:
         available, reason = min(_rooms())
-        raise TooLarge(f"{what} needs more than the limit, which is the {_size(available)} {reason}. {cure}") from error
+        raise TooLarge(
+            f"{what} needs more than the limit, which is the {size_text(available)} {reason}. {cure}"
+        ) from error
 
 
 def free_memory() -> int:
@@ -40,7 +44,7 @@ def free_memory() -> int:
     return max(0, min(_rooms())[0])
 
 
-def _size(count: float) -> str:
+def size_text(count: float) -> str:
     if count < 1e9:
         return f"{max(count, 0) / 1e6:.0f} MB"
     return f"{count / 1e9:,.1f} GB" if count < 1e21 else f"10^{math.log10(count / 1e9):.0f} GB"

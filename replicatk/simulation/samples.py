@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +11,16 @@ import sympy as sp
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.kernel import Kernel
 from replicatk.codegen.printers.integrator.numba_entry import compiled_integrator
-from replicatk.codegen.schemes.batches import in_batches
+from replicatk.codegen.schemes.batches import SMALLER, bytes_of_sample, in_batches
 from replicatk.codegen.schemes.fixed import Stream
 from replicatk.codegen.schemes.launching import finished, finished_together
 from replicatk.codegen.schemes.trajectory import Trajectory
 from replicatk.codegen.schemes.weighting import with_present_weights
 from replicatk.codegen.start import starting_scalars, starting_vectors
 from replicatk.language.symbols import MatrixSymbol, N
+from replicatk.runtime.device import require_device_memory, within_device_memory
 from replicatk.runtime.memory import free_memory
-from replicatk.runtime.progress import Share, progress_bar
+from replicatk.runtime.progress import Bar, Share, progress_bar
 from replicatk.runtime.workers import blas_threads, cores, workers
 from replicatk.simulation.disorder import draw, vector_count
 from replicatk.simulation.stepping import Stepping
@@ -90,12 +91,21 @@ class Samples:
         with progress_bar(count, "simulate", progress) as bar, blas_threads(self.kernel.backend.blas_threads):
             if backend == "cupy":
                 with np.errstate(all="ignore"):
-                    return _up_to_failure(map(self._condensed, in_batches(self.together, count, bar)))
+                    return _up_to_failure(map(self._condensed, self._in_batches(count, bar)))
             threads = min(threads or (cores() if backend == "numba" else 1), count)
             if threads == 1 or (threads := min(threads, self._fitting_memory())) == 1:
                 return _up_to_failure(map(task, range(count)))
             with workers(threads) as pool:
                 return _up_to_failure(pool.in_order(task, range(count)))
+
+    def _in_batches(self, count: int, bar: Bar) -> Iterator[Trajectory]:
+        run = self.run
+        shared = self.kernel.dtype.itemsize * sum(array.size for array in run.arrays.values())
+        own = bytes_of_sample(self.kernel, self._values, run.times, run.arrays)
+        require_device_memory(shared + own, "one sample", SMALLER)
+        with within_device_memory("the supplied disorder", SMALLER):
+            _ = self._supplied
+        return in_batches(self.together, count, bar, own)
 
     def _vectors_in(self, disorder: Iterable[sp.Symbol]) -> int:
         """How many arrays of N numbers some of the disorder takes."""

@@ -12,6 +12,7 @@ from typing import Any
 import loky
 import psutil
 
+from replicatk.runtime.device import visible_devices
 from replicatk.runtime.workers import allowed_blas_threads, cores
 
 THREAD_COUNTS = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
@@ -23,31 +24,34 @@ class LocalCores(ThreadPoolExecutor):
     def __init__(self, workers: int) -> None:
         super().__init__(workers)
         self._share = thread_counts(max(1, loky.cpu_count() // workers))
-        self._pools: list[loky.ProcessPoolExecutor] = []
-        self._idle: queue.SimpleQueue[loky.ProcessPoolExecutor] = queue.SimpleQueue()
+        self._devices = visible_devices() if workers > 1 else []
+        self._pools = [self._new_pool(number) for number in range(workers)]
+        self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._changing, self._is_closed = threading.Lock(), False
-        for _ in range(workers):
-            self._idle.put(self._new_pool())
+        for number in range(workers):
+            self._idle.put(number)
 
-    def _new_pool(self) -> loky.ProcessPoolExecutor:
-        self._pools.append(loky.ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=self._share))
-        return self._pools[-1]
+    def _new_pool(self, number: int) -> loky.ProcessPoolExecutor:
+        environment = self._share | device_order(self._devices, number)
+        return loky.ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=environment)
 
     def submit(self, task: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
         return super().submit(self._in_a_process, task, *arguments, **keywords)
 
     def _in_a_process(self, *call: Any, **keywords: Any) -> Any:
-        pool = self._idle.get()
+        number = self._idle.get()
         try:
             with self._changing:
-                future = pool.submit(*call, **keywords)
+                future = self._pools[number].submit(*call, **keywords)
             return future.result()
         except BrokenExecutor:
             with self._changing:
-                pool = pool if self._is_closed else self._new_pool()
+                if not self._is_closed:
+                    self._pools[number].shutdown(wait=False)
+                    self._pools[number] = self._new_pool(number)
             raise
         finally:
-            self._idle.put(pool)
+            self._idle.put(number)
 
     def __exit__(self, kind: Any, *error: Any) -> None:
         self.shutdown(wait=False, cancel_futures=True)
@@ -55,6 +59,14 @@ class LocalCores(ThreadPoolExecutor):
             self._is_closed = True
             for pool in self._pools:
                 pool.shutdown(kill_workers=kind is not None)
+
+
+def device_order(devices: list[str], worker: int) -> dict[str, str]:
+    """A program takes the first GPU that it sees. The workers get another first one in turn, and still see all."""
+    if len(devices) < 2:
+        return {}
+    first = worker % len(devices)
+    return {"CUDA_VISIBLE_DEVICES": ",".join(devices[first:] + devices[:first])}
 
 
 def thread_counts(share: int) -> dict[str, str]:

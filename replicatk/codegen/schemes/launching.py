@@ -39,7 +39,9 @@ def finished(task: Task[Result], share: Share | None) -> Result:
 def finished_together(tasks: Sequence[Task[Result]], share: Share | None) -> list[Result]:
     """The tasks go in rounds, so that a GPU can take their jobs in one launch."""
     results: dict[int, Result] = {}
-    while len(results) < len(tasks):
+
+    def one_round() -> None:
+        """Its jobs are let go as it returns, so that two rounds never take memory at once."""
         groups = defaultdict(list)
         for number, task in enumerate(tasks):
             if number not in results:
@@ -50,6 +52,9 @@ def finished_together(tasks: Sequence[Task[Result]], share: Share | None) -> lis
                     results[number] = end.value
         for jobs in groups.values():
             _run_to_end(jobs, share)
+
+    while len(results) < len(tasks):
+        one_round()
     return [results[number] for number in range(len(tasks))]
 
 

@@ -8,7 +8,7 @@ from types import ModuleType
 
 import numpy as np
 
-from replicatk.codegen.flow import Flow
+from replicatk.codegen.flow import Flow, Sizes
 from replicatk.codegen.lowering.program import Watch
 from replicatk.numerics.integrator import tableaux
 from replicatk.numerics.integrator.langevin import LEVELS
@@ -26,6 +26,8 @@ _TRAIL = 256
 _SLACK_OF_TIME, _SLACK_OF_STATE = 8.0**4, 8.0**17
 # Each array starts at a multiple of this many numbers, and so on a cache line of its own.
 _LINE = 16
+# What the drives keep for each watched argument.
+_DRIVE_ROWS = ("slack", "rounding", "diffusion", "noise_times", "low", "high", "first_point", "second_point", "load")
 
 # Where an array starts, and its shape.
 Place = tuple[int, tuple[int, ...]]
@@ -82,13 +84,23 @@ def _places(
     return dict(zip(shapes, zip(starts, shapes.values(), strict=False), strict=True))
 
 
+def _places_for(sizes: Sizes, parts: int, has_trail: bool) -> dict[str, Place]:
+    counts = parts, sizes.scalar_count, sum(sizes.watched_sizes), sizes.observed_size
+    return _places(sizes.size, *counts, sizes.program.loop is not None, has_trail)
+
+
+def numbers_of_run(sizes: Sizes, rows: int) -> int:
+    """How many a run takes that records at so many times, without its histories."""
+    room, _ = _places_for(sizes, len(_parts(sizes)) - 1, has_trail=False)["end"]
+    return room + len(_DRIVE_ROWS) * sum(sizes.watched_sizes) + rows * (sizes.observed_size + 1)
+
+
 def new_run(flow: Flow, y: np.ndarray, times: np.ndarray, has_trail: bool = False, **settings: object) -> Run:
     """`settings` are members of the run. Without a step of the model's own it needs a `tolerance`."""
     xp, program, size, parts = flow.xp, flow.program, flow.size, _parts(flow)
-    counts = len(parts) - 1, flow.scalar_count, sum(flow.watched_sizes), flow.observed_size
     run = CarvedRun(
         flow,
-        _places(size, *counts, program.loop is not None, has_trail),
+        _places_for(flow, len(parts) - 1, has_trail),
         size=size,
         moving=size - sum(flow.memory_sizes),
         parts=xp.asarray(parts, dtype=np.int64),
@@ -116,7 +128,7 @@ def new_run(flow: Flow, y: np.ndarray, times: np.ndarray, has_trail: bool = Fals
     return run
 
 
-def _parts(flow: Flow) -> list[int]:
+def _parts(flow: Sizes) -> list[int]:
     """Each vector and each hidden family is a part. So is each row of a stack of equations, as their sizes differ."""
     sizes = []
     for array, shape in zip(flow.program.state, flow.shapes, strict=True):
@@ -140,12 +152,11 @@ def _on_backend(method: Tableau, xp: ModuleType, dtype: np.dtype) -> Struct:
 
 def _drives(flow: Flow) -> Drives:
     watched, xp = flow.program.watched, flow.xp
-    names = ("slack", "rounding", "diffusion", "noise_times", "low", "high", "first_point", "second_point", "load")
-    room = xp.zeros((len(names), sum(flow.watched_sizes)), dtype=flow.dtype)
+    room = xp.zeros((len(_DRIVE_ROWS), sum(flow.watched_sizes)), dtype=flow.dtype)
     room[0] = 1
     kinds, depths, of_state, rooms, most_slack = _groups(watched)
     return Drives(
-        **dict(zip(names, room, strict=True)),
+        **dict(zip(_DRIVE_ROWS, room, strict=True)),
         starts=xp.asarray(list(itertools.accumulate(flow.watched_sizes, initial=0)), dtype=np.int64),
         has_state=any(watch.has_state for watch in watched),
         has_switch_of_state=any(watch.has_state and watch.kind != SMOOTH for watch in watched),

@@ -41,7 +41,11 @@ def solve_all(problems: Sequence[tuple[Problem, Run]], tol: float, backend: str,
         compiled_integrator("float64", progress)
     with progress_bar(len(problems), "evolve", progress) as bar, blas_threads(backend_named(backend).blas_threads):
         if backend == "cupy":
-            return list(in_batches(together, len(problems), bar))
+            # How deep a closure must be shows only as it runs. Its output is known.
+            output = max(8 * len(run.times) * record_size(run) for _, run in problems)
+            return list(
+                in_batches(together, len(problems), bar, output, "Ask for fewer times, or use backend='numba'.")
+            )
         return [finished(_solved(problem, run, tol), Share(bar)) for problem, run in problems]
 
 

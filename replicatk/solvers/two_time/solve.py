@@ -79,7 +79,9 @@ def _solved(run: Run, pairs: Mapping[str, TwoTime], options: Options, advance: C
     job, vanishing = job_of(run, pairs)
     closure = closure_of(job.process, vanishing)
     if closure is None:
-        solved = solve_sampled(job, options.samples, options.seed, options.dt, backend_named(options.backend), advance)
+        backend = backend_named(options.backend)
+        with backend.within_memory("this theory", "Use fewer `samples`, a shorter run, or backend='numba'."):
+            solved = solve_sampled(job, options.samples, options.seed, options.dt, backend, advance)
     elif aging := Aging.of(job, options.tol):
         solved = aging.solve(options.tol, advance)
     else:

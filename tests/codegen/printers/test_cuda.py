@@ -9,19 +9,20 @@ import hypothesis
 import numpy as np
 import pytest
 import sympy as sp
+from numpy.random import default_rng
 
 import replicatk as rk
 from replicatk.codegen.kernel import Kernel
 from replicatk.codegen.printers.cuda import launch as cuda_launch
 from replicatk.codegen.printers.cuda import source as cuda_source
 from replicatk.codegen.schemes.fixed import Stream
+from replicatk.runtime.device import STACK_BYTES
 from replicatk.verify.strategies import CLOSING, SITEWISE, dynamics
-from tests import du, fake_cupy
+from tests import du, fake_cupy, nvrtc
 from tests.codegen.test_generate import FUNCTIONS
 from tests.du import m, mu, sigma, xi
 from tests.fake_cupy import Memory, on_host
-from tests.host_shim import RawModule
-from tests.nvrtc import compile_for_sm_90
+from tests.host_shim import RawKernel
 from tests.test_random_models import TIME
 
 slow = pytest.mark.slow
@@ -94,10 +95,22 @@ def modules(monkeypatch):
     return used, hooks
 
 
+# Each kind of team, as blocks, threads and team. None of these grids divides three samples evenly among its teams.
+GRIDS = {
+    "warps that share a block": (1, 64, 32),
+    "a block each": (2, 128, 128),
+    "two blocks each": (4, 64, 128),
+    "the whole grid": (3, 256, 768),
+}
+
+
 @pytest.fixture
-def whole_grid(modules, monkeypatch):
-    """Barriers count as free, so that even a small system takes the whole grid."""
-    modules[1].append(lambda names: monkeypatch.setitem(names, "BARRIERS", -(10**12)))
+def use_grid(modules, monkeypatch):
+    def use(name):
+        grid = cuda_launch.Grid(*GRIDS[name])
+        modules[1].append(lambda names: monkeypatch.setitem(names, "planned", lambda *_: grid))
+
+    return use
 
 
 def test_every_motion_of_the_catalogue_is_covered():
@@ -106,14 +119,33 @@ def test_every_motion_of_the_catalogue_is_covered():
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_block_for_each_sample_agrees_with_numpy(name, cupy):
+def test_the_chosen_grid_agrees_with_numpy(name, cupy):
     assert_same(simulated(name, "cupy", N=150), simulated(name, "numpy", N=150))
 
 
+@pytest.mark.parametrize("grid", ["warps that share a block", "two blocks each"])
 @pytest.mark.parametrize("name", NAMES)
-def test_the_whole_grid_agrees_with_numpy(name, cupy, whole_grid):
+def test_teams_that_take_turns_agree_with_numpy(name, grid, cupy, use_grid):
+    use_grid(grid)
+    assert_same(simulated(name, "cupy"), simulated(name, "numpy"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_whole_grid_agrees_with_numpy(name, cupy, use_grid):
     """N is large enough for a sum to be split among warps."""
+    use_grid("the whole grid")
     assert_same(simulated(name, "cupy", N=523, samples=2), simulated(name, "numpy", N=523, samples=2), 1e-10)
+
+
+@pytest.mark.parametrize("grid", GRIDS)
+def test_a_matrix_and_its_transpose_at_sizes_around_those_of_the_loops(grid, cupy, use_grid):
+    use_grid(grid)
+    matrix = rk.RandomMatrix("J", symmetry=0)
+    code, rng = rk.generate(rk.Dynamics({sigma: matrix.T @ sigma.map(sp.sin) + matrix @ sigma}), "cupy"), default_rng(0)
+    for size in (1, 5, 31, 33, 64, 129, 257):
+        given, y = rng.normal(size=(size, size)), rng.normal(size=size)
+        found = on_host(code(0, y, disorder={"J": given}))
+        np.testing.assert_allclose(found, given.T @ np.sin(y) + given @ y, atol=1e-12)
 
 
 @slow
@@ -124,36 +156,46 @@ def test_single_precision_follows_the_same_noise(name, backend):
     assert abs(found["m"] - expected["m"]).max() > 1e-9
 
 
-# CuPy compiles a module as one unit, or for linking if its launches are cooperative. The second takes half as long.
-AS_ONE_UNIT, FOR_LINKING = [], ["--device-c"]
-
-
-def check_compiles(modules, ways=(FOR_LINKING,)):
+def compiled(modules):
     if sys.platform != "linux":
         pytest.skip("NVRTC is installed on Linux only")
     sources = {names["SOURCE"] for names in modules[0]}
     assert sources
-    for source in sources:
-        for linked in ways:
-            log = compile_for_sm_90(source, *cuda_launch.OPTIONS, *linked)
-            assert log.count("Compiling entry function") == source.count("__global__")
-            assert max(map(int, re.findall(r"Used (\d+) registers", log))) <= 128
-            assert "warning" not in log
-            # The driver keeps this much for each thread that the device can hold.
-            assert max(map(int, re.findall(r"(\d+) bytes (?:cumulative stack size|stack frame)", log))) <= 2048
+    return {source: nvrtc.compiled_for_sm_90(source, *cuda_launch.OPTIONS) for source in sources}
+
+
+def check_compiles(modules):
+    for source, (log, _) in compiled(modules).items():
+        assert log.count("Compiling entry function") == source.count("__global__")
+        assert max(map(int, re.findall(r"Used (\d+) registers", log))) <= 128
+        assert "warning" not in log
+        assert max(map(int, re.findall(r"(\d+) bytes (?:cumulative stack size|stack frame)", log))) <= STACK_BYTES
 
 
 class TestNvrtc:
-    def test_the_integrator_compiles(self, shim, modules):
-        simulated("transverse_force-default", "cupy", t=[0], samples=1)
+    def test_a_time_loop_compiles(self, shim, modules):
+        simulated("delayed_sequence-box", "cupy", t=[0], samples=1)
         check_compiles(modules)
+
+    @slow
+    def test_a_dense_product_starts_all_its_loads_before_it_waits_for_one(self, shim, modules):
+        """Inside the integrator, where registers are scarce. Sixteen are of the matrix, and four of the vector."""
+        simulated("transverse_force-default", "cupy", t=[0], samples=1, matrix="dense")
+        check_compiles(modules)
+        ((_, cubin),) = compiled(modules).values()
+        loops = nvrtc.inner_loops(cubin, "launch_integrate$_Z5rates")
+        products = [loop for loop in loops if loop.count("DFMA") == 16 and loop.count("LD") > 16]
+        assert len(products) == 2  # with the patterns, and with the matrix
+        for loop in products:
+            assert loop[: loop.index("DFMA")].count("LD") == loop.count("LD") == 20
+            assert "LDL" not in loop  # nothing is spilled
 
     @slow
     @pytest.mark.parametrize("name", RUNS)
     def test_each_run_compiles_in_each_precision(self, name, shim, modules):
         for dtype in ["float64", *["float32"] * ("dt" in RUNS[name][1])]:
             simulated(name, "cupy", dtype=dtype, samples=1)
-        check_compiles(modules, (AS_ONE_UNIT, FOR_LINKING) if name in QUICK else (FOR_LINKING,))
+        check_compiles(modules)
 
     @slow
     def test_the_theories_compile(self, shim, modules):
@@ -172,7 +214,7 @@ class TestNvrtc:
         rate = sigma.map(lambda y: sum(f(y) for f, _ in FUNCTIONS) + sp.acosh(y) + sp.asin(y) + y**y + sp.ceiling(y))
         for closed in (rk.Dynamics({sigma: rate}), rk.hierarchy(du.model).truncate(6)):
             _ = rk.generate(closed, "cupy", dtype)._kernel.namespace
-        check_compiles(modules, (AS_ONE_UNIT, FOR_LINKING))
+        check_compiles(modules)
 
 
 @slow
@@ -257,29 +299,24 @@ class TestLaunches:
     def test_launches_and_transfers_do_not_grow_with_the_steps_outputs_or_samples(self, shim):
         counts = []
         for steps, samples in ((4, 2), (40, 5)):
-            RawModule.launches.clear()
+            RawKernel.launches.clear()
             before = Memory.reads
             simulated("delayed_sequence-box", "cupy", t=np.arange(steps), samples=samples)
-            assert RawModule.launches == [("record", samples, False)]
+            assert RawKernel.launches == [("record", samples, False)]
             counts.append(Memory.reads - before)
         assert counts[0] == counts[1] <= 2
 
-    def test_a_large_system_takes_the_whole_grid_and_many_take_a_block_each(self, shim):
+    def test_the_samples_of_a_large_system_share_the_blocks(self, shim):
         f = rk.generate(du.model, "cupy")
-        disorder = rk.draw_disorder(du.model, N=523, rng=0, a=2)
-        for u in (1, [1, 2, 3]):
-            f(0, np.ones(523), disorder=disorder, u=u)
-        assert RawModule.launches == [("rates", 4, True), ("rates", 3, False)]
+        disorder = rk.draw_disorder(du.model, N=700, rng=0, a=2)
+        for u in (1, [1, 2], [1, 2, 3, 4]):
+            f(0, np.ones(700), disorder=disorder, u=u)
+        assert RawKernel.grids == [(4, 256, 1024), (4, 256, 512), (4, 256, 256)]
 
-    def test_batches_are_split_to_fit_the_memory(self, shim, monkeypatch):
-        expected = simulated("transverse_force-dense", "cupy", samples=9)
-        RawModule.launches.clear()
-        monkeypatch.setattr(Memory, "limit", Memory.used + 300_000)  # a sample takes about 65 kB
-        assert_same(simulated("transverse_force-dense", "cupy", samples=9), expected, 0)
-        assert 1 < max(blocks for _, blocks, _ in RawModule.launches) < 9
-        monkeypatch.setattr(Memory, "limit", Memory.used + 10_000)
-        with pytest.raises(rk.TooLarge, match="GPU's memory"):
-            simulated("transverse_force-dense", "cupy", samples=9)
+    def test_a_long_table_does_not_count_as_work(self, shim):
+        drive = rk.interpolate(np.arange(10**5), np.arange(10**5) % 7)
+        rk.generate(rk.Dynamics({sigma: drive * sigma}), "cupy")(0.5, np.ones(8))
+        assert RawKernel.grids == [(1, 32, 32)]
 
     @slow
     def test_the_shim_notices_missing_barriers(self, shim, monkeypatch):

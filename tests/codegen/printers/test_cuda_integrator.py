@@ -17,12 +17,12 @@ from replicatk.numerics.integrator.run import COLLOCATION, EXPLICIT, NEWTON, STE
 from replicatk.runtime import interrupts
 from tests import du
 from tests.codegen.printers import test_cuda
-from tests.codegen.printers.test_cuda import AS_ONE_UNIT, assert_same, check_compiles, simulated
+from tests.codegen.printers.test_cuda import assert_same, check_compiles, simulated
 from tests.du import excess, m, mu, sigma, xi
-from tests.host_shim import RawModule
+from tests.host_shim import RawKernel
 
 slow = pytest.mark.slow
-modules, shim, whole_grid = test_cuda.modules, test_cuda.shim, test_cuda.whole_grid  # its fixtures
+modules, shim, use_grid = test_cuda.modules, test_cuda.shim, test_cuda.use_grid  # its fixtures
 
 tau, z, g = rk.Vector("tau"), rk.Hidden("z"), rk.Multiplier("g", sigma)
 J, A = rk.RandomMatrix("J", "symmetric"), rk.RandomMatrix("A", "antisymmetric")
@@ -123,17 +123,20 @@ def test_the_kernel_takes_the_steps_of_the_cpu(name, cupy, runs):
 
 @slow
 @pytest.mark.parametrize("name", ["stiff modes", "delayed", "noise, held through a pulse"])
-def test_so_it_does_with_many_warps(name, cupy):
+def test_so_it_does_with_many_warps(name, cupy, use_grid):
     """Their sums go through memory."""
+    use_grid("a block each")
     agreeing(name, N=140, samples=1, t=[0.05, 0.5])
 
 
 @slow
 @pytest.mark.parametrize("name", ["stiff scalars", "delayed", "noise, held through a pulse"])
-def test_so_it_does_on_the_whole_grid_and_across_launches(name, cupy, whole_grid, monkeypatch):
+@pytest.mark.parametrize("grid", ["warps that share a block", "two blocks each"])
+def test_so_it_does_in_each_kind_of_team_and_across_launches(name, grid, cupy, use_grid, monkeypatch):
+    use_grid(grid)
     monkeypatch.setattr(interrupts, "_CALL", 0)
     monkeypatch.setattr(interrupts, "_FIRST_STEPS", 1)
-    agreeing(name, t=[0.0003, 0.001])
+    agreeing(name, t=[0.0003, 0.001], samples=3)
 
 
 @slow
@@ -141,8 +144,8 @@ def test_so_it_does_on_the_whole_grid_and_across_launches(name, cupy, whole_grid
 def test_all_samples_and_steps_of_a_run_are_one_launch_which_compiles(name, shim, modules, runs):
     agreeing(name, samples=5, t=[0.1, 0.2])
     on_device = [run for run in runs if isinstance(run.y, shim.ndarray)]
-    assert RawModule.launches == [("integrate", 5, False)] * (len(on_device) // 5)
-    check_compiles(modules, [AS_ONE_UNIT])
+    assert [name for name, *_ in RawKernel.launches] == ["integrate"] * (len(on_device) // 5)
+    check_compiles(modules)
 
 
 def test_the_time_that_the_host_spends_on_a_batch_does_not_shorten_its_launches(shim, monkeypatch):
@@ -156,7 +159,7 @@ def test_the_time_that_the_host_spends_on_a_batch_does_not_shorten_its_launches(
     monkeypatch.setattr(interrupts, "_FIRST_STEPS", 2)
     monkeypatch.setattr(reading, "unpack", slowly)
     assert_same(*(simulated("hidden_neurons-euler", backend) for backend in ("cupy", "numpy")))
-    assert len(RawModule.launches) == 2
+    assert len(RawKernel.launches) == 2
 
 
 @pytest.mark.parametrize("entry", reading.ENTRIES)
@@ -206,7 +209,7 @@ def test_a_failing_sample_is_reported_as_on_the_cpu(temperature, cupy):
 @slow
 def test_a_grid_of_parameters_is_one_launch_for_each_refinement(shim):
     rk.evolve(du.model, t=[1], initial=du.initial, tol=1e-4, backend="cupy", a=[0.2, 0.4, 0.6], u=[1, 2])
-    assert RawModule.launches == [("integrate", 6, False)] * 2
+    assert [name for name, *_ in RawKernel.launches] == ["integrate"] * 2
 
 
 @slow

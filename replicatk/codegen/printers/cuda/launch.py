@@ -1,40 +1,124 @@
 """Launching generated CUDA kernels. This file is also the head of every module that is generated for CuPy."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+WARP = 32
 # The kernels are compiled for at most this many threads to a block, and two such blocks to a multiprocessor.
 THREADS = 256
-# The barriers of one evaluation across the whole grid take about as long as a block needs to read so many numbers.
-BARRIERS = 100_000
-# That leaves a thread 128 registers. If CuPy links a module from parts, its functions must be told so too.
+# That leaves a thread 128 registers.
 OPTIONS = ("-std=c++17", "--maxrregcount=128")
+# Loops count in 32 bits, and their last stride may carry them this far past the end of an array.
+LONGEST = 2**31 - 2**24
+# A grid holds no more teams than this. Each then takes several samples in turn.
+MOST_TEAMS = 2**16
 
 
 class Kernels(NamedTuple):
     source: str
     # The members of the source's `struct Data`. A pointer stands as the type of its elements, in a list.
     members: dict[str, Any]
+    # The members that are tables. An evaluation reads only a few of their rows.
+    tables: list[str]
     # For each function: the name, type and rank of what it takes before the data.
     arguments: dict[str, list[tuple[str, Any, int]]]
 
 
+class Grid(NamedTuple):
+    """So many blocks of so many threads, of which each `team` in a row works on one sample at a time."""
+
+    blocks: int
+    threads: int
+    team: int
+
+    @property
+    def is_cooperative(self) -> bool:
+        """Blocks can wait for one another only if the driver promises to run them all at once."""
+        return self.team > self.threads
+
+
+def grids(count: int, processors: int, resident: Callable[[int], int]) -> Iterator[Grid]:
+    """The ways to run `count` samples. The device runs `resident(threads)` blocks of that size at once."""
+    teams = min(count, MOST_TEAMS)
+    # A multiprocessor holds few blocks, however small. So warps share one, as long as each multiprocessor gets two.
+    packed = max(n for n in (1, 2, 4) if n == 1 or teams >= 2 * n * processors)
+    yield Grid(math.ceil(teams / packed), packed * WARP, WARP)
+    for threads in (2 * WARP, 4 * WARP, THREADS):
+        yield Grid(teams, threads, threads)
+    for blocks in range(2, resident(THREADS) + 1):
+        yield Grid(blocks * min(teams, resident(THREADS) // blocks), THREADS, blocks * THREADS)
+
+
+def waiting(team: int) -> int:
+    """What the barriers of one evaluation cost, in the numbers that each thread could have read meanwhile.
+
+    These are estimates. One unit is about 30 ns, an evaluation has some ten to twenty barriers, and one across blocks
+    takes a microsecond. tests/benchmarks/test_gpu_speed.py sets the grid that they choose against the others.
+    """
+    if team == WARP:
+        return 60
+    if team <= THREADS:
+        return 80 + 10 * team // WARP
+    return 600 + team // THREADS
+
+
+def fastest_grid(count: int, numbers: int, processors: int, resident: Callable[[int], int]) -> Grid:
+    """For samples whose evaluation reads so many numbers. Those that do not fit at once come in further waves."""
+
+    def time(grid: Grid) -> float:
+        at_once = min(grid.blocks, resident(grid.threads)) * grid.threads // grid.team
+        return math.ceil(count / at_once) * (numbers / grid.team + waiting(grid.team))
+
+    return min(grids(count, processors, resident), key=time)
+
+
 @functools.cache
-def compiled(source: str, is_cooperative: bool, device: int) -> Any:
-    """CuPy keeps the machine code on disk, so a second process compiles nothing."""
+def compiled(source: str, name: str, is_cooperative: bool = False) -> Any:
+    """A kernel for any device. CuPy compiles a source once, for both kinds of launch, and keeps it on disk."""
     import cupy
 
-    return cupy.RawModule(code=source, options=OPTIONS, enable_cooperative_groups=is_cooperative)
+    return cupy.RawKernel(source, name, OPTIONS, enable_cooperative_groups=is_cooperative)
+
+
+@functools.lru_cache(maxsize=1024)
+def planned(source: str, name: str, count: int, numbers: int, device: int) -> Grid:
+    """`device` is the current one. Its driver knows how many blocks fit, from the registers that the kernel takes."""
+    import cupy
+
+    processors = cupy.cuda.Device(device).attributes["MultiProcessorCount"]
+    function = compiled(source, name).kernel.ptr
+
+    @functools.cache
+    def resident(threads: int) -> int:
+        return processors * cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0)
+
+    return fastest_grid(count, numbers, processors, resident)
+
+
+def launch_teams(source: str, name: str, count: int, numbers: int, *arguments: Any) -> None:
+    """On the current device. The kernel takes `count`, the size of a team and `meeting`, and then the `arguments`."""
+    import cupy
+
+    grid = planned(source, name, count, numbers, cupy.cuda.Device().id)
+    meeting = (cupy.zeros if grid.is_cooperative else cupy.empty)(grid.blocks * grid.threads, np.uint64)
+    kernel = compiled(source, name, grid.is_cooperative)
+    kernel((grid.blocks,), (grid.threads,), (np.int32(count), np.int32(grid.team), meeting, *arguments))
 
 
 class Samples:
-    """The data of one or more samples on the device. `rows` holds the members of each one's `Data`."""
+    """The data of one or more samples. `rows` holds the members of each one's `Data`.
+
+    Their kernels run on the device that was current at their set-up, whichever is current later.
+    """
 
     def __init__(self, kernels: Kernels, rows: Sequence[Sequence[Any]]) -> None:
         self.kernels, self.rows = kernels, rows
+        self._first = dict(zip(kernels.members, rows[0], strict=True))
+        self.device = self._first["scratch"].device
 
     @functools.cached_property
     def _table(self) -> Any:
@@ -45,51 +129,50 @@ class Samples:
         for column, (name, kind) in enumerate(self.kernels.members.items()):
             values = [row[column] for row in self.rows]
             if isinstance(kind, list):
-                table[name] = [_checked(name, array, kind[0]).data.ptr for array in values]
+                table[name] = [self._checked(name, array, kind[0]).data.ptr for array in values]
             else:
                 table[name] = [float(value) for value in values]
         return cupy.asarray(table.view(np.uint8))
 
     @functools.cached_property
-    def _plan(self) -> tuple[Any, int, int, bool, Any]:
-        """The module, blocks, threads, whether they all share each sample, and room for the warps' partial sums."""
-        import cupy
-
-        members, device = dict(zip(self.kernels.members, self.rows[0], strict=True)), cupy.cuda.Device()
-        processors, count = device.attributes["MultiProcessorCount"], len(self.rows)
-        sizes = [members[name].size for name, kind in self.kernels.members.items() if isinstance(kind, list)]
-        numbers = sum(sizes) + 10 * members["sites"]
-        if is_whole := count * (numbers / processors + BARRIERS) < numbers:
-            blocks, threads = 2 * processors, THREADS
-        else:  # about four entries of the longest loop to a thread
-            blocks, threads = count, min(THREADS, 32 * -(-max(members["sites"], members["room"] // 8) // 128))
-        partial = cupy.empty(blocks * threads // 32, np.float64)
-        return compiled(self.kernels.source, is_whole, device.id), blocks, threads, is_whole, partial
+    def _numbers(self) -> int:
+        """About how many one evaluation reads: all its data, and ten vectors of the scheme."""
+        arrays = [name for name, kind in self.kernels.members.items() if isinstance(kind, list)]
+        sizes = [self._first[name].size for name in arrays if name not in self.kernels.tables]
+        return sum(sizes) + 10 * self._first["sites"]
 
     def launch(self, function: str, *values: Any) -> None:
         """An array has one more axis in front if each sample has its own. CuPy checks nothing, so this does."""
-        import cupy
-
-        module, blocks, threads, is_whole, partial = self._plan
-        count = len(self.rows)
-        gate = cupy.zeros(1, np.uint64) if is_whole else cupy.empty(1, np.uint64)
-        passed = [self._table, np.int32(count), np.int32(is_whole), partial, gate]
+        count, passed = len(self.rows), []
         for (name, kind, rank), value in zip(self.kernels.arguments[function], values, strict=True):
             if not rank:
                 passed.append(kind(value))
                 continue
-            shape = _checked(name, value, kind).shape
-            if len(shape) < rank or shape[:-rank] not in ((), (count,)) or max(shape) >= 2**31:
+            shape = self._checked(name, value, kind).shape
+            if len(shape) < rank or shape[:-rank] not in ((), (count,)):
                 raise ValueError(f"`{name}` has the shape {shape}, but needs {rank} axes for each of {count} samples.")
+            check_lengths(*shape)
             stride = value.size // count if len(shape) > rank else 0
             passed += [value, np.int64(stride), *map(np.int32, shape[-rank:])]
-        module.get_function(f"launch_{function}")((blocks,), (threads,), tuple(passed))
+        with self.device:
+            launch_teams(self.kernels.source, f"launch_{function}", count, self._numbers, self._table, *passed)
+
+    def _checked(self, name: str, array: Any, kind: Any) -> Any:
+        import cupy
+
+        if not isinstance(array, cupy.ndarray) or array.dtype != kind or not array.flags.c_contiguous:
+            raise TypeError(f"`{name}` must be a C-contiguous CuPy array of {np.dtype(kind)}.")
+        if array.size and array.device.id != self.device.id:
+            raise ValueError(
+                f"`{name}` is on GPU {array.device.id}, but `setup` was called on GPU {self.device.id}. Make all "
+                f"arrays, and call `setup`, inside `with cupy.cuda.Device({self.device.id}):`."
+            )
+        return array
 
 
-def _checked(name: str, array: Any, kind: Any) -> Any:
-    if not hasattr(array, "__cuda_array_interface__") or array.dtype != kind or not array.flags.c_contiguous:
-        raise TypeError(f"`{name}` must be a C-contiguous CuPy array of {np.dtype(kind)}.")
-    return array
+def check_lengths(*lengths: int) -> None:
+    if max(lengths) > LONGEST:
+        raise MemoryError(f"an array of one sample has {max(lengths):,} entries, and a kernel's limit is {LONGEST:,}")
 
 
 def together(datas: Sequence[tuple[Samples]]) -> tuple[Samples]:

@@ -42,32 +42,44 @@ template <class... Sizes> __device__ auto take(Vector<real>& scratch, Sizes... s
     return array;
 }
 
-// ---- The threads that work on one sample: a block, or else the whole grid of a cooperative launch
+// ---- The threads that work on one sample: a warp, a block, or several blocks of a cooperative launch
 
 struct Team {
     int rank, size;
     double* partial;           // one number for each warp
-    unsigned long long* gate;  // counts the blocks that reach a barrier; null for a single block
+    unsigned long long* gate;  // counts the blocks that reach a barrier; null within a single block
 };
 
-__device__ inline Team team_of(int whole, double* partial, unsigned long long* gate) {
-    if (whole) return {int(blockIdx.x * blockDim.x + threadIdx.x), int(gridDim.x * blockDim.x), partial, gate};
-    return {int(threadIdx.x), int(blockDim.x), partial + blockIdx.x * (blockDim.x / 32), nullptr};
+// The threads of the grid form teams of `size` in their order. Team number n takes the samples n, n + teams, ...
+__device__ inline int team_number(int size) { return (blockIdx.x * blockDim.x + threadIdx.x) / size; }
+__device__ inline int team_count(int size) { return gridDim.x * blockDim.x / size; }
+
+// `meeting` has a word for each thread of the grid, and starts as zeros if a team has several blocks. A team uses the
+// first of its words as its gate, and keeps its partial sums a cache line further on.
+__device__ inline Team team_of(int size, unsigned long long* meeting) {
+    const int rank = (blockIdx.x * blockDim.x + threadIdx.x) % size;
+    unsigned long long* own = meeting + team_number(size) * size;
+    return {rank, size, reinterpret_cast<double*>(own + 16), size > blockDim.x ? own : nullptr};
 }
 
-__device__ __noinline__ void wait_for_grid(unsigned long long* gate) {
+// The gate only ever grows. No block can pass it twice before all have passed it once, so the count that a block finds
+// tells it which barrier this is. The fences publish the block's writes before it is counted, and the others' after.
+__device__ __noinline__ void wait_for_blocks(unsigned long long* gate, int team_size) {
     if (threadIdx.x == 0) {
+        const unsigned blocks = team_size / blockDim.x;
         __threadfence();
-        const unsigned long long goal = (atomicAdd(gate, 1ULL) / gridDim.x + 1) * gridDim.x;
+        const unsigned long long goal = (atomicAdd(gate, 1ULL) / blocks + 1) * blocks;
         do __threadfence(); while (*(volatile unsigned long long*)gate < goal);
         __threadfence();
     }
     __syncthreads();
 }
 
+// Teams of one warp share a block and go their own ways, so they must never wait for the block.
 __device__ inline void barrier(Team team) {
+    if (team.size == 32) return __syncwarp();
     __syncthreads();
-    if (team.gate) wait_for_grid(team.gate);
+    if (team.gate) wait_for_blocks(team.gate, team.size);
 }
 
 // What "sum" means below.
@@ -102,25 +114,48 @@ __device__ __noinline__ void gather(Team team, real* out, int count, int parts, 
     barrier(team);  // the next sum overwrites `partial`
 }
 
-// More sums than warps, as in a matrix product. A warp takes four at a time, which share their loads of the
-// vector, and a lane has 16 loads of the matrix in flight. That is what it takes to fill the memory's pipeline.
+// A term of a sum is given as two factors, so that they can be loaded long before they are multiplied.
+struct Factors {
+    real first, second;
+};
+
+__device__ inline Factors factors(real first, real second) { return {first, second}; }
+
+// Add term(rows[r], i) to totals[r], for i = offset, offset + stride, ... below `length`. A whole warp calls this.
+// Memory is slow to answer, so its speed is reached only with many loads in flight. Short of registers, the compiler
+// would wait for each load before it starts the next. No load may move past the barrier, which keeps it from that.
+template <class Sum, int DEPTH, int ROWS, class Term> __device__ void add_terms(
+    real (&totals)[ROWS], const int (&rows)[ROWS], int offset, int stride, int length, Term term) {
+#pragma unroll 1
+    for (int start = 0; start < length; start += DEPTH * stride) {
+        Factors loaded[DEPTH][ROWS];
+#pragma unroll
+        for (int d = 0; d < DEPTH; d++) {
+            const int i = start + offset + d * stride;
+#pragma unroll
+            for (int r = 0; r < ROWS; r++) loaded[d][r] = term(rows[r], i < length ? i : length - 1);
+        }
+        __syncwarp();
+#pragma unroll
+        for (int d = 0; d < DEPTH; d++)
+#pragma unroll
+            for (int r = 0; r < ROWS; r++)
+                if (start + offset + d * stride < length)
+                    Sum::join(totals[r], loaded[d][r].first * loaded[d][r].second);
+    }
+}
+
+// More sums than warps, as in a matrix product. A warp takes four at a time, which share their loads of the vector.
 template <class Sum, class Term>
 __device__ void many_sums(Team team, real* out, int count, int length, real divisor, Term term) {
     const int warps = team.size / 32;
 #pragma unroll 1
     for (int first = team.rank / 32; first < count; first += 4 * warps) {
-        int rows[4], i = threadIdx.x % 32;
+        int rows[4];
         real totals[4] = {Sum::none(), Sum::none(), Sum::none(), Sum::none()};
 #pragma unroll
         for (int r = 0; r < 4; r++) rows[r] = first + r * warps < count ? first + r * warps : first;
-#pragma unroll 1
-        for (; i < length - 96; i += 128)
-#pragma unroll
-            for (int j = 0; j < 16; j++) Sum::join(totals[j % 4], term(rows[j % 4], i + j / 4 * 32));
-#pragma unroll 1
-        for (; i < length; i += 32)
-#pragma unroll
-            for (int r = 0; r < 4; r++) Sum::join(totals[r], term(rows[r], i));
+        add_terms<Sum, 4>(totals, rows, threadIdx.x % 32, 32, length, term);
 #pragma unroll
         for (int r = 0; r < 4; r++) {
             const real total = warp_sum<Sum>(totals[r]);
@@ -136,17 +171,32 @@ __device__ void sums(Team team, Out out, int length, real divisor, Term term) {
     if (count > warps) return many_sums<Sum>(team, out.begin(), count, length, divisor, term);
     const int most = warps / count < length / 256 ? warps / count : length / 256, parts = most > 1 ? most : 1;
     if (const int task = team.rank / 32; task < count * parts) {
-        const int k = task / parts;
-        real total = Sum::none();
-#pragma unroll 8
-        for (int i = task % parts * 32 + threadIdx.x % 32; i < length; i += 32 * parts) Sum::join(total, term(k, i));
-        total = warp_sum<Sum>(total);
+        real totals[] = {Sum::none()};
+        add_terms<Sum, 8>(totals, {task / parts}, task % parts * 32 + threadIdx.x % 32, 32 * parts, length, term);
+        const real total = warp_sum<Sum>(totals[0]);
         if (threadIdx.x % 32 == 0) {
             if (parts > 1) team.partial[task] = total;
             else out.begin()[task] = total / divisor;
         }
     }
     if (parts > 1) gather<Sum>(team, out.begin(), count, parts, divisor);
+}
+
+// The same where neighbouring sums read neighbouring numbers, as with a transposed matrix. A warp takes `width` of them.
+// If threads are to spare, several lanes share each sum, down to the four doubles that memory delivers at once.
+template <class Out, class Term> __device__ void column_sums(Team team, Out out, int length, Term term) {
+    const int count = out.count(), lane = threadIdx.x % 32, warps = team.size / 32;
+    int width = 32;
+    while (width > 4 && count <= warps * (width / 2)) width /= 2;
+#pragma unroll 1
+    for (int first = team.rank / 32 * width; first < count; first += warps * width) {
+        const int k = first + lane % width;
+        real totals[] = {0};
+        add_terms<Plus, 8>(totals, {k < count ? k : first}, lane / width, 32 / width, length, term);
+        for (int distance = 16; distance >= width; distance /= 2)
+            totals[0] += __shfl_xor_sync(0xFFFFFFFFu, totals[0], distance);
+        if (lane < width && k < count) out.begin()[k] = totals[0];
+    }
 }
 
 template <class Out, class Term> __device__ void maxima(Team team, Out out, int length, Term term) {
@@ -319,9 +369,9 @@ template <class History, class Weights> __device__ void remember(
     for (int m = team.rank; m < history.size; m += team.size) history[m][slot] = signal[m];
     barrier(team);
     sums(team, out.slice(0, history.size), length + modes, 1, [&](int m, int k) {
-        if (k >= length) return history[m][k];
+        if (k >= length) return factors(history[m][k], 1);
         const real correction = k == 0 && step < length ? weights[1][m][step] : real(0);
-        return history[m][k] * (weights[0][m][k < slot ? k - slot + length : k - slot] + correction);
+        return factors(history[m][k], weights[0][m][k < slot ? k - slot + length : k - slot] + correction);
     });
     barrier(team);
 }

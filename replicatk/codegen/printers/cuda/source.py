@@ -1,8 +1,8 @@
 """The program as CUDA kernels, in a Python module that launches them.
 
-A team of threads runs a whole function, time loop and all. The team is one block for each of many small systems, or
-the whole grid for a large one, and the source is the same for both. Each statement is dealt out to the team, and a
-barrier stands wherever a thread needs what another wrote. Scalars are computed by every thread for itself.
+A team of threads runs a whole function, time loop and all. The team is a warp, a block or several blocks, as
+`launch.py` finds best, and the source is the same for all. Each statement is dealt out to the team, and a barrier
+stands wherever a thread needs what another wrote. Scalars are computed by every thread for itself.
 """
 
 import ast
@@ -51,10 +51,7 @@ class CudaPrinter(LoopPrinter):
     def returned(self, data: list[str]) -> list[str]:
         return [
             f"room = {self.scratch_size}",
-            "if room >= 2**31:",
-            '    raise MemoryError(f"one sample needs {room:,} temporary numbers, and the limit is 2**31")',
-            f"if max(0, {', '.join(self.program.extents.values())}) >= 2**31:",
-            '    raise MemoryError("a vector or a tensor has 2**31 entries or more, which is over the limit")',
+            f"check_lengths(room, {', '.join(self.program.extents.values())})",
             f"return (Samples(KERNELS, [({', '.join(data[1:])}, room, xp.empty(room, dtype=real))]),)",
         ]
 
@@ -100,10 +97,6 @@ class CudaPrinter(LoopPrinter):
                 if isinstance(statement, Largest):
                     first, step = "real(-np.inf)", f"{total} = maximum({total}, {term})"
                 body = [f"{total} = {first}", *self.loops([summed], [step]), *[f"{target} = total"] * (total != target)]
-            case Apply(matrix=(matrix,), source=source):  # transposed: neighbouring threads read neighbouring columns
-                vector = subscripted(source.array, [*(self.counters[axis] for axis in axes[:-1]), "j"])
-                added = ["for j in range(sites):", *indented([f"total += {matrix.name}[j, i] * {vector}"])]
-                body = ["total = real(0)", *added, f"{target} = total"]
             case Apply(matrix=(weights, targets), source=source):
                 vector = subscripted(source.array, [self.counters[axis] for axis in axes[:-1]])
                 terms = (f"{weights.name}[{k}, i] * {vector}[{targets.name}[{k}, i]]" for k in (0, 1))
@@ -118,15 +111,18 @@ class CudaPrinter(LoopPrinter):
         lengths = list(map(self.length, axes))
         places = [" // ".join(["k", *lengths[n + 1 :]]) for n in range(len(axes))]
         places[1:] = [f"wrapped({place}, {length})" for place, length in zip(places[1:], lengths[1:], strict=True)]
+        target = statement.target.array.name
         if isinstance(statement, Apply):
-            vector = subscripted(statement.source.array, [*places[:-1], "i"])
-            divisor, term = "1", f"{statement.matrix[0].name}[{places[-1]}, i] * {vector}"
-        else:
-            self.counters = dict(zip(axes, places, strict=True)) | {SITE: "i"}
-            divisor, term = "N", " * ".join(map(self.load, operands(statement)))
+            matrix, vector = statement.matrix[0].name, subscripted(statement.source.array, [*places[:-1], "i"])
+            if statement.is_transposed:
+                return f"column_sums(team, {target}, sites, lambda k, i: factors({matrix}[i, {places[-1]}], {vector}))"
+            return f"sums(team, {target}, sites, 1, lambda k, i: factors({matrix}[{places[-1]}, i], {vector}))"
+        self.counters = dict(zip(axes, places, strict=True)) | {SITE: "i"}
+        first, *others = map(self.load, operands(statement))
+        term = f"lambda k, i: factors({first}, {' * '.join(others) or 1})"
         if isinstance(statement, Largest):
-            return f"maxima(team, {statement.target.array.name}, sites, lambda k, i: {term})"
-        return f"sums(team, {statement.target.array.name}, sites, {divisor}, lambda k, i: {term})"
+            return f"maxima(team, {target}, sites, {term})"
+        return f"sums(team, {target}, sites, N, {term})"
 
     def _members(self) -> dict[str, tuple[str, list[str]]]:
         """The type and the lengths of each member of `struct Data`."""
@@ -184,6 +180,7 @@ class CudaPrinter(LoopPrinter):
         }
         tables = [
             f"members=dict({', '.join(f'{name}={kind}' for name, kind in kinds.items())}),",
+            f"tables={[self.program.inputs[key][0].name for key in self.program.tables]},",
             "arguments=dict(",
             *indented(f"{function}=[{text}]," for function, text in described.items()),
             "),",
@@ -205,7 +202,7 @@ def beside(module: str, name: str) -> str:
 
 def _is_site_sum(statement: Statement) -> bool:
     if isinstance(statement, Apply):
-        return len(statement.matrix) == 1 and not statement.is_transposed
+        return len(statement.matrix) == 1
     return isinstance(statement, Contract) and statement.summed == SITE
 
 
@@ -248,10 +245,10 @@ def _kernel(function: str, names: list[str]) -> list[str]:
             passed.append("sample + member" if name == "sample" else name)
     return [
         f'extern "C" __global__ void __launch_bounds__({launch.THREADS}, 2) launch_{function}(',
-        "    const Data* table, int count, int whole, double* partial, unsigned long long* gate,",
+        "    int count, int team_size, unsigned long long* meeting, const Data* table,",
         "    " + ",\n    ".join(taken) + ") {",
-        "    const Team team = team_of(whole, partial, gate);",
-        "    for (int member = whole ? 0 : blockIdx.x; member < count; member += whole ? 1 : gridDim.x)",
+        "    const Team team = team_of(team_size, meeting);",
+        "    for (int member = team_number(team_size); member < count; member += team_count(team_size))",
         f"        {function}(",
         *(f"            {argument}," for argument in passed),
         "            team, table[member]);",
