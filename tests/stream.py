@@ -13,12 +13,20 @@ def philox(counter, key):
     return counter
 
 
-def uniforms(seed, sample, draw, stream, size):
-    key = divmod(Stream.of(seed, sample).key, 2**32)[::-1]
+def uniforms_under(key, sample, draw, stream, size):
+    key = divmod(key, 2**32)[::-1]
     words = [philox([block, draw % 2**32, sample, stream + (draw >> 32 << 16)], key) for block in range(-(-size // 4))]
     return (np.ravel(words) + 0.5) / 2**32
 
 
-def normals(seed, sample, draw, stream, size):
-    u, v = uniforms(seed, sample, draw, stream, size).reshape(-1, 2).T
+def normals_under(key, sample, draw, stream, size):
+    u, v = uniforms_under(key, sample, draw, stream, size).reshape(-1, 2).T
     return (np.sqrt(-2 * np.log(u)) * [np.cos(2 * np.pi * v), np.sin(2 * np.pi * v)]).T.ravel()[:size]
+
+
+def uniforms(seed, sample, draw, stream, size):
+    return uniforms_under(Stream.of(seed, sample).key, sample, draw, stream, size)
+
+
+def normals(seed, sample, draw, stream, size):
+    return normals_under(Stream.of(seed, sample).key, sample, draw, stream, size)

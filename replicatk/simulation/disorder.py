@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.drawing import GaussianRows, correlate_on_device
+from replicatk.codegen.schemes.fixed import key_of
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import Disorder, DrawnSymbol, MatrixSymbol, N, RandomSymbol, TensorSymbol
 from replicatk.runtime.interrupts import stop_if_cancelled
@@ -27,6 +29,11 @@ from replicatk.semantics.start import read_start
 _BLOCK = 256
 # So many numbers are drawn at a time, which stay in the processor's cache and leave Ctrl-C its turn.
 _PIECE = 2**16
+# From so many entries on, a matrix or a tensor of a motion comes from the counter-based stream, which a GPU can draw
+# too. NumPy's generator would take 40 ms and more. This number decides what a seed draws, so it never changes.
+_LARGE = 2**22
+# A large tensor is drawn in rows of this length, which never changes either.
+_TENSOR_ROW = 2**16
 # Small samples of a Hamiltonian share a random stream, about this many numbers to each.
 _STREAM = 2**14
 # The stages of a step, and what else is kept of each state.
@@ -72,16 +79,23 @@ def draw(
     seed: int,
     sample: int,
     tridiagonal: bool,
+    on_device: Mapping[sp.Symbol, np.dtype] = {},
 ) -> dict[sp.Symbol, Any]:
-    """Complete `given`. Each piece of each sample has a stream of its own, whatever else is drawn or supplied."""
+    """Complete `given`. Each piece of each sample has a stream of its own, whatever else is drawn or supplied.
+
+    The large pieces in `on_device` are drawn on the GPU, in these precisions.
+    """
     arrays, size = dict(given), int(values[N])
     kinds = list(map(_kind, symbols))
     for position, symbol in enumerate(symbols):
         if symbol in arrays:
             continue
         key = (sample, *kinds[position], kinds[:position].count(kinds[position]))
-        rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=key))
-        if isinstance(symbol, RandomSymbol):
+        sequence = np.random.SeedSequence(seed, spawn_key=key)
+        rng = np.random.default_rng(sequence)
+        if is_large(symbol, values, tridiagonal):
+            arrays[symbol] = _from_stream(symbol, values, key_of(sequence), on_device.get(symbol))
+        elif isinstance(symbol, RandomSymbol):
             arrays[symbol] = _Entries(symbol, values).draw(rng, shape_of(symbol, values))
         elif isinstance(symbol, TensorSymbol):
             arrays[symbol] = _gaussian(rng, shape_of(symbol, values), deviation(symbol, values))
@@ -93,6 +107,25 @@ def draw(
             arrays[symbol] = _gaussian(rng, (size, size), deviation(symbol, values))
             _correlate(arrays[symbol], _symmetry(symbol, values))
     return arrays
+
+
+def is_large(symbol: sp.Symbol, values: Values, tridiagonal: bool) -> bool:
+    """Whether it is drawn from the counter-based stream."""
+    is_dense = isinstance(symbol, TensorSymbol) or (isinstance(symbol, MatrixSymbol) and not tridiagonal)
+    return is_dense and math.prod(shape_of(symbol, values)) >= _LARGE
+
+
+def _from_stream(symbol: MatrixSymbol | TensorSymbol, values: Values, key: int, on_device: np.dtype | None) -> Any:
+    """A matrix is drawn below its diagonal, and above it too unless one half fixes the other."""
+    shape, is_matrix = shape_of(symbol, values), isinstance(symbol, MatrixSymbol)
+    width, is_triangle = (shape[1], symbol.is_mirrored) if is_matrix else (_TENSOR_ROW, False)
+    rows = GaussianRows(math.prod(shape), width, is_triangle, key, deviation(symbol, values))
+    array = (rows.on_host() if on_device is None else rows.on_device(on_device)).reshape(shape)
+    if is_matrix and on_device is None:
+        _correlate(array.T, _symmetry(symbol, values))
+    elif is_matrix:
+        correlate_on_device(array, _symmetry(symbol, values))
+    return array
 
 
 def _kind(symbol: Disorder) -> tuple[int, int]:

@@ -22,7 +22,9 @@ from replicatk.runtime.device import require_device_memory, within_device_memory
 from replicatk.runtime.memory import free_memory
 from replicatk.runtime.progress import Bar, Share, progress_bar
 from replicatk.runtime.workers import blas_threads, cores, workers
-from replicatk.simulation.disorder import draw, vector_count
+from replicatk.semantics.plan import disorder_of
+from replicatk.semantics.run import Run
+from replicatk.simulation.disorder import draw, is_large, vector_count
 from replicatk.simulation.stepping import Stepping
 
 
@@ -42,6 +44,7 @@ class Samples:
         self._values = with_present_weights(self.run.system.memories, self.run.values)
         self._symbolic = threading.Lock()
         self._is_random = bool(self.run.system.temperatures or self.run.system.update)
+        self._on_device = dict.fromkeys(drawn_on_device(self.run, kernel.backend.name, tridiagonal), kernel.dtype)
 
     @functools.cached_property
     def _supplied(self) -> dict[Any, Any]:
@@ -51,7 +54,7 @@ class Samples:
 
     def start(self, number: int) -> tuple[Flow, Any]:
         run = self.run
-        arrays = draw(run.disorder, run.arrays, run.values, self.seed, number, self.tridiagonal)
+        arrays = draw(run.disorder, run.arrays, run.values, self.seed, number, self.tridiagonal, self._on_device)
         with self._symbolic:
             vectors = starting_vectors(run, arrays)
             scalars = starting_scalars(run.system, run.hidden_start, run.values, arrays)
@@ -120,6 +123,15 @@ class Samples:
         run = self.run
         vectors = 50 * len(run.system.states) + self._vectors_in(s for s in run.disorder if s not in run.arrays)
         return max(1, free_memory() // (16 * max(int(run.values[N]) * vectors, 1)))
+
+
+def drawn_on_device(run: Run, backend: str, tridiagonal: bool) -> list[sp.Symbol]:
+    """The large disorder that never has to be on the host. Starts are computed there, so theirs has."""
+    if backend != "cupy":
+        return []
+    starts = [start for start in (*run.start.values(), *run.hidden_start.values()) if isinstance(start, sp.Basic)]
+    on_host = {*run.arrays, *disorder_of(starts)}
+    return [symbol for symbol in run.disorder if symbol not in on_host and is_large(symbol, run.values, tridiagonal)]
 
 
 def _up_to_failure(trajectories: Iterable[Trajectory]) -> list[Trajectory]:

@@ -23,7 +23,7 @@ from replicatk.semantics.run import prepare
 from replicatk.semantics.seeds import seed_of
 from replicatk.semantics.two_times import split, vector_names
 from replicatk.simulation.disorder import check_drawable
-from replicatk.simulation.samples import Samples
+from replicatk.simulation.samples import Samples, drawn_on_device
 from replicatk.simulation.stepping import Stepping
 from replicatk.simulation.tridiagonal import is_tridiagonal
 from replicatk.simulation.two_times import TwoTimes
@@ -72,7 +72,8 @@ def simulate(
     two_times, dtype = TwoTimes(run, pairs), precision(dtype)
     stepping = Stepping(two_times.run, method, tol, dt, dtype)
     tridiagonal = is_tridiagonal(run, matrix, vector_names(pairs))
-    drawn = [symbol for symbol in run.disorder if symbol not in run.arrays]
+    elsewhere = {*run.arrays, *drawn_on_device(run, backend, tridiagonal)}
+    drawn = [symbol for symbol in run.disorder if symbol not in elsewhere]
     # Single precision is a copy of what is drawn. The output is compared with that of a finer run.
     check_drawable(drawn, run.values, tridiagonal, copies=1 + (dtype == "float32"), states=len(run.system.states))
     kept = sum(math.prod(axes.values()) for name, axes in dimensions(run).items() if name not in two_times.hidden)

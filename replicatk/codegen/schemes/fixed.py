@@ -27,7 +27,12 @@ class Stream(NamedTuple):
 
     @classmethod
     def of(cls, seed: int, sample: int) -> "Stream":
-        return cls(int(np.random.SeedSequence(seed).generate_state(1, np.uint64)[0]) >> 1, sample)
+        return cls(key_of(np.random.SeedSequence(seed)), sample)
+
+
+def key_of(sequence: np.random.SeedSequence) -> int:
+    """Of 63 bits, so that it is a signed integer on every backend."""
+    return int(sequence.generate_state(1, np.uint64)[0]) >> 1
 
 
 def check_clock(flow: Flow, steps: float) -> None:

@@ -1,17 +1,13 @@
 """The world of the sampled route: a population of sites, and one for each count of patterns."""
 
-import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen import cache
 from replicatk.codegen.backends import Backend
-from replicatk.codegen.printers.numba_library import library
-from replicatk.codegen.printers.routines import ARRAY
-from replicatk.codegen.printers.source import joined
+from replicatk.codegen.drawing import generators
 from replicatk.codegen.schemes.fixed import Stream
 from replicatk.dynamics.mean_field.derivation import load_of
 from replicatk.dynamics.mean_field.rule import WITH_DISORDER
@@ -23,17 +19,6 @@ from replicatk.solvers.two_time.operators import Matrix, Tensor
 
 # Each use has a random stream of its own, so that asking for a response leaves the disorder and the noise alone.
 _FIXED, _NOISE, _PROBES, _SOURCES = range(4)
-
-
-@functools.cache
-def _generators(backend: str) -> tuple[Callable[..., None], Callable[..., None]]:
-    """`uniforms` and `normals` of the simulators."""
-    if backend == "numba":
-        module = cache.load(library("float64"))
-        module.open_to_python(module.uniforms, module.normals)
-    else:
-        module = cache.load(joined([["import numpy as np"], *([source] for source in ARRAY["normals"])]))
-    return module.uniforms, module.normals
 
 
 class Population:
@@ -53,7 +38,7 @@ class Population:
     def _drawn(self, use: int, length: int, scale: float | None = None) -> Array:
         """Normal numbers of this scale, or else uniform ones."""
         self._draws[use] += 1
-        out, (uniforms, normals) = self.backend.xp.empty(-(-length // 4) * 4), _generators(self.backend.name)
+        out, (uniforms, normals) = self.backend.xp.empty(-(-length // 4) * 4), generators(self.backend.name)
         arguments = [*[self.backend.xp] * (self.backend.name != "numba"), *self._stream, self._draws[use], use]
         if scale is None:
             uniforms(*arguments, out)

@@ -20,7 +20,7 @@ import xarray as xr
 import replicatk as rk
 from replicatk.analysis.sweeps import cores, schedule
 from replicatk.runtime.progress import progress_bar
-from tests import du
+from tests import du, fake_cupy
 from tests.results.test_files import assert_same
 from tests.statics import sk
 
@@ -179,6 +179,38 @@ def test_a_worker_gets_no_more_threads_than_the_user_allows(environment, numba, 
     ):
         counts = cores.thread_counts(8)
     assert [int(counts[f"{name}_NUM_THREADS"]) for name in ("NUMBA", "OMP", "OPENBLAS")] == [numba, openmp, 1]
+
+
+@pytest.mark.parametrize(
+    ("listed", "count", "orders"),
+    [
+        (None, 3, ["0,1,2", "1,2,0", "2,0,1", "0,1,2"]),
+        ("5, GPU-f3", 2, ["5,GPU-f3", "GPU-f3,5"] * 2),
+        ("3,1,-1,2", 2, ["3,1", "1,3"] * 2),
+        ("2", 1, [None] * 4),
+        ("", 0, [None] * 4),
+    ],
+)
+def test_the_workers_take_the_gpus_in_turn(listed, count, orders, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if listed is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", listed)
+    with fake_cupy.installed(monkeypatch, lambda: count):
+        devices = cores.visible_devices()
+    assert [cores.device_order(devices, worker).get("CUDA_VISIBLE_DEVICES") for worker in range(4)] == orders
+
+
+@pytest.mark.slow
+def test_a_worker_that_replaces_a_dead_one_keeps_its_gpu(monkeypatch):
+    monkeypatch.setattr(cores, "visible_devices", lambda: ["4", "7"])
+    with cores.LocalCores(2) as executor:
+
+        def orders():
+            return {executor.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result() for _ in range(2)}
+
+        assert orders() == {"4,7", "7,4"}
+        assert executor.submit(os._exit, 1).exception()
+        assert orders() == {"4,7", "7,4"}
 
 
 def test_the_global_generators_of_a_worker_follow_the_point():

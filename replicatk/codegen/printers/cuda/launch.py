@@ -15,7 +15,7 @@ OPTIONS = ("-std=c++17", "--maxrregcount=128")
 # Loops count in 32 bits, and their last stride may carry them this far past the end of an array.
 LONGEST = 2**31 - 2**24
 # A grid holds no more teams than this. Each then takes several samples in turn.
-MOST_TEAMS = 2**16
+MOST_TEAMS = 2**13
 
 
 class Kernels(NamedTuple):

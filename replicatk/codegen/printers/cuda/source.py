@@ -165,8 +165,7 @@ class CudaPrinter(LoopPrinter):
         fields = [f"{_C_TYPES[kind]}{'*' * bool(lengths)} {name};" for name, (kind, lengths) in members.items()]
         source = joined(
             [
-                [f"typedef {'double' if dtype == 'float64' else 'float'} real;"],
-                [beside(__name__, "library.cuh")],
+                [library_source(dtype)],
                 ["// ---- The model", "", "struct Data {", *indented(fields), "};"],
                 *map(self._device_function, functions),
                 *integrator,
@@ -193,6 +192,11 @@ class CudaPrinter(LoopPrinter):
                 *(_caller(name, purposes[name], names) for name, names in arguments.items()),
             ]
         )
+
+
+def library_source(dtype: str) -> str:
+    """The head of every CUDA source."""
+    return f"typedef {'double' if dtype == 'float64' else 'float'} real;\n\n{beside(__name__, 'library.cuh')}"
 
 
 def beside(module: str, name: str) -> str:
