@@ -1,8 +1,10 @@
 """The backends: how each prints a program, and where it keeps its arrays."""
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,9 @@ from replicatk.codegen.printers.source import SourcePrinter
 from replicatk.errors import BackendUnavailable, InvalidInput
 from replicatk.runtime.device import within_device_memory
 
+# A constant of more bytes is not kept on the device between runs. Its upload is little beside the work on it.
+_LARGEST_CONSTANT = 2**14
+
 
 @dataclass(frozen=True)
 class Backend:
@@ -23,6 +28,8 @@ class Backend:
     xp: Any = np
     special: Any = scipy.special
     to_host: Callable[[Any], np.ndarray] = np.asarray
+    # Like `xp.asarray`, for an array that nothing will write to.
+    constant: Callable[..., Any] = np.asarray
     address: Callable[[Any], int] = lambda array: array.ctypes.data
     # Beside compiled loops, BLAS gets only a scheme's small products, where threads cost far more than they gain.
     blas_threads: int | None = None
@@ -68,8 +75,23 @@ def _cupy() -> Backend:
         cupy,
         cupyx.scipy.special,
         to_host=cupy.asnumpy,
+        constant=functools.partial(_constant_on_device, cupy),
         address=lambda array: array.data.ptr,
         chunk=10**9,
         device=cupy.cuda.Device,
         within_memory=within_device_memory,
     )
+
+
+def _constant_on_device(cupy: ModuleType, value: Any, dtype: Any = None) -> Any:
+    """A run has some twenty small tables. The thousands of runs of a batch share one upload of each."""
+    array = np.asarray(value, dtype)
+    if array.nbytes > _LARGEST_CONSTANT:
+        return cupy.asarray(array)
+    return _uploaded(cupy, cupy.cuda.Device().id, array.tobytes(), array.dtype, array.shape)
+
+
+@functools.lru_cache(maxsize=256)
+def _uploaded(cupy: ModuleType, device: int, content: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> Any:
+    """The copy is waited for, since a later run may be on another stream."""
+    return cupy.asarray(np.frombuffer(content, dtype).reshape(shape), blocking=True)

@@ -4,7 +4,6 @@ import functools
 import itertools
 import math
 from collections.abc import Mapping
-from types import ModuleType
 
 import numpy as np
 
@@ -97,14 +96,15 @@ def numbers_of_run(sizes: Sizes, rows: int) -> int:
 
 def new_run(flow: Flow, y: np.ndarray, times: np.ndarray, has_trail: bool = False, **settings: object) -> Run:
     """`settings` are members of the run. Without a step of the model's own it needs a `tolerance`."""
-    xp, program, size, parts = flow.xp, flow.program, flow.size, _parts(flow)
+    xp, constant = flow.xp, flow.backend.constant
+    program, size, parts = flow.program, flow.size, _parts(flow)
     run = CarvedRun(
         flow,
         _places_for(flow, len(parts) - 1, has_trail),
         size=size,
         moving=size - sum(flow.memory_sizes),
-        parts=xp.asarray(parts, dtype=np.int64),
-        noisy_parts=xp.asarray(program.noisy, dtype=np.int64),
+        parts=constant(parts, dtype=np.int64),
+        noisy_parts=constant(program.noisy, dtype=np.int64),
         pivots=xp.zeros(_SMALL, dtype=np.int64),
         epsilon=float(np.finfo(flow.dtype).eps),
         has_constraints="project" in program.functions,
@@ -112,7 +112,7 @@ def new_run(flow: Flow, y: np.ndarray, times: np.ndarray, has_trail: bool = Fals
         is_second_order=program.loop == "heun",
         drives=_drives(flow),
         memories=[],
-        times=xp.asarray(times, dtype=np.float64),
+        times=constant(times, dtype=np.float64),
         records=xp.empty((len(times), flow.observed_size), dtype=flow.dtype),
         **settings,
     )
@@ -120,9 +120,9 @@ def new_run(flow: Flow, y: np.ndarray, times: np.ndarray, has_trail: bool = Fals
         methods = {"pair": tableaux.explicit_pair(run.tolerance), "radau": tableaux.radau()}
     else:
         methods = {"trapezoid": tableaux.trapezoid(), "lookout": tableaux.lookout()}
-    vars(run).update({name: _on_backend(method, xp, flow.dtype) for name, method in methods.items()})
+    vars(run).update({name: _on_backend(method, flow) for name, method in methods.items()})
     run.y[...] = y
-    run.signs[...] = xp.asarray(_signs(size))
+    run.signs[...] = constant(_signs(size))
     run.gains[: run.moving] = 1
     run.q[...] = np.nan
     return run
@@ -143,28 +143,28 @@ def _signs(size: int) -> np.ndarray:
     return uniform + np.copysign(np.float32(0.74), uniform)  # the mean square is 1
 
 
-def _on_backend(method: Tableau, xp: ModuleType, dtype: np.dtype) -> Struct:
-    if xp is np and dtype == np.float64:
+def _on_backend(method: Tableau, flow: Flow) -> Struct:
+    if flow.xp is np and flow.dtype == np.float64:
         return method
-    members = vars(method).items()
-    return Tableau(**{key: xp.asarray(x, dtype=dtype) if isinstance(x, np.ndarray) else x for key, x in members})
+    members, constant = vars(method).items(), flow.backend.constant
+    return Tableau(**{key: constant(x, flow.dtype) if isinstance(x, np.ndarray) else x for key, x in members})
 
 
 def _drives(flow: Flow) -> Drives:
-    watched, xp = flow.program.watched, flow.xp
+    watched, xp, constant = flow.program.watched, flow.xp, flow.backend.constant
     room = xp.zeros((len(_DRIVE_ROWS), sum(flow.watched_sizes)), dtype=flow.dtype)
     room[0] = 1
     kinds, depths, of_state, rooms, most_slack = _groups(watched)
     return Drives(
         **dict(zip(_DRIVE_ROWS, room, strict=True)),
-        starts=xp.asarray(list(itertools.accumulate(flow.watched_sizes, initial=0)), dtype=np.int64),
+        starts=constant(list(itertools.accumulate(flow.watched_sizes, initial=0)), dtype=np.int64),
         has_state=any(watch.has_state for watch in watched),
         has_switch_of_state=any(watch.has_state and watch.kind != SMOOTH for watch in watched),
-        kinds=xp.asarray(kinds),
-        depths=xp.asarray(depths),
-        of_state=xp.asarray(of_state),
-        rooms=xp.asarray(rooms, dtype=flow.dtype),
-        most_slack=xp.asarray(most_slack, dtype=flow.dtype),
+        kinds=constant(kinds),
+        depths=constant(depths),
+        of_state=constant(of_state),
+        rooms=constant(rooms, dtype=flow.dtype),
+        most_slack=constant(most_slack, dtype=flow.dtype),
     )
 
 

@@ -306,6 +306,14 @@ class TestLaunches:
             counts.append(Memory.reads - before)
         assert counts[0] == counts[1] <= 2
 
+    def test_a_further_sample_uploads_only_its_disorder_and_its_start(self, shim):
+        counts = []
+        for samples in (1, 2, 7):  # the first run uploads what all share
+            before = Memory.uploads
+            simulated("hidden_neurons-euler", "cupy", t=[0.01], samples=samples)
+            counts.append(Memory.uploads - before)
+        assert counts[2] - counts[1] == 5 * 3  # the patterns, the vector and the hidden neurons
+
     def test_the_samples_of_a_large_system_share_the_blocks(self, shim):
         f = rk.generate(du.model, "cupy")
         disorder = rk.draw_disorder(du.model, N=700, rng=0, a=2)
