@@ -76,7 +76,7 @@ def test_what_would_not_fit_is_refused_before_it_is_allocated(call, tmp_path):
 
 
 def test_room_that_the_system_does_not_grant_is_refused():
-    many = rk.Patterns("xi", 200_000)
+    many = rk.Patterns("xi", 600_000)
     m, mu = rk.overlap("m", many, x), many.index()
     model = rk.Dynamics({x: rk.Sum(many[mu] * m[mu], mu) / 2 - x})
     with memory_left(200 * MB), pytest.raises(rk.TooLarge, match="ulimit -v"):
