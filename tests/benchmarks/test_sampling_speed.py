@@ -26,7 +26,7 @@ def generated_sweeps(matrix):
 
     def sweeps():
         rows = run.blank_records(1)
-        system.call("chains", "measure", model, ladder, states, run.marks(), rows, SWEEPS // 2, run.histogram, run.rng)
+        system.call("chains", "measure", model, ladder, states, run.watch(states), rows, SWEEPS // 2, run.rng)
         return rows[0, at.ENERGY] / (SWEEPS // 2)
 
     return sweeps

@@ -1,22 +1,28 @@
 """The pieces of a Hamiltonian as five small C functions, which the samplers call by address.
 
-The samplers are thus compiled once for all models, and a new model compiles only these. N, the parameters and the
-place of each pattern reach them through `constants`. A `row` holds the entries of all random vectors at one site.
+The samplers are thus compiled once for all models, and a new model compiles only these. N and the parameters reach
+them through `constants`, and all sizes and positions through `places`. A `state` is the row of numbers that a chain
+keeps, and `sites` has a row for each site with its entries of all random vectors.
 """
 
-from collections.abc import Mapping, Sequence
+import enum
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import sympy as sp
 
 from replicatk.codegen.printers.source import indented, joined
 from replicatk.codegen.scalars import ScalarPrinter, check_supported
-from replicatk.codegen.statics.energy_terms import PROJECTION, SPIN, EnergyTerms, Walled
+from replicatk.codegen.statics.energy_terms import EnergyTerms, Vector, Walled
 from replicatk.language.measures import Variable
-from replicatk.language.symbols import N, TensorSymbol
+from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, SpinSymbol, StateSymbol, TensorSymbol
 from replicatk.semantics.overflow.rewriting import stable
 
 FUNCTIONS = ("site_terms", "collective", "potential", "trial", "tensor_field")
+# Where the site sums start in a state.
+SUMS = 3
 
 _HEADER = """\
 import math
@@ -25,59 +31,92 @@ import numba
 import numpy as np
 
 real = np.float64
-scalar = numba.float64
-pointer = numba.types.CPointer(scalar)
+scalar, integer = numba.float64, numba.int64
+pointer, integers = numba.types.CPointer(scalar), numba.types.CPointer(integer)
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 options = dict(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})"""
 
+_TYPES = dict.fromkeys(("species", "which", "site", "site2", "column"), "integer")
+_TYPES |= {"places": "integers", "new": "scalar", "new2": "scalar"}
 
-@dataclass(frozen=True)
-class Column:
-    """The place in a row of a random vector or of one pattern. For a family: where it starts, or where it ends."""
 
-    base: sp.Basic
-    is_end: bool = False
+class Where(enum.Enum):
+    """What a place says, and of what."""
+
+    # In a row of `sites`: a random vector or one pattern, the start of a family, and its end.
+    COLUMN, END = enum.auto(), enum.auto()
+    # In `sites`: the length of a row, the first entry of a species, and that of some labels.
+    WIDTH, SPECIES, LABELS = enum.auto(), enum.auto(), enum.auto()
+    # In a state: a vector, its projections and its fields.
+    VECTOR, PROJECTIONS, FIELDS = enum.auto(), enum.auto(), enum.auto()
+    # In the matrix: the length of a row, the first row of a vector, and the diagonal of a vector.
+    RANK, ROW, DIAGONAL = enum.auto(), enum.auto(), enum.auto()
+    # The number of sites of a species, and the start of a coupling in a row of the table of tensors.
+    SIZE, TENSOR = enum.auto(), enum.auto()
+
+
+class Place(NamedTuple):
+    where: Where
+    of: Hashable = None
 
 
 @dataclass(frozen=True)
 class EnergySource:
     text: str
-    constants: tuple[sp.Expr | Column, ...]
+    constants: tuple[sp.Expr, ...]
+    places: tuple[Place, ...]
 
 
-def energy_source(terms: EnergyTerms, moves_pairs: bool) -> EnergySource:
-    """On the sphere a move changes two spins."""
+def is_spherical(state: StateSymbol) -> bool:
+    return isinstance(state, SpinSymbol) and not state.values
+
+
+def energy_source(terms: EnergyTerms) -> EnergySource:
     parts = [terms.collective, *terms.potentials.values()]
-    check_supported(*terms.sums.values(), *(x for part in parts for x in (part.finite, part.violations)))
+    functions = [*terms.vectors.values(), *(total.function for total in terms.sums.values())]
+    check_supported(*functions, *(x for part in parts for x in (part.finite, part.violations)))
     printer = _Printer(terms)
-    functions = [
-        printer.site_terms(),
-        printer.collective(),
-        printer.potential(),
-        printer.trial(["", "2"] if moves_pairs else [""]),
-        printer.tensor_field(),
-    ]
-    return EnergySource(joined([[_HEADER], *functions]), tuple(printer.constants))
+    text = joined([[_HEADER], *(getattr(printer, name)() for name in FUNCTIONS)])
+    return EnergySource(text, tuple(printer.constants), tuple(printer.places))
 
 
 def _function(name: str, arguments: str, summary: str, body: Sequence[str]) -> list[str]:
-    """An argument with a star is a pointer."""
-    types = ", ".join("pointer" if "*" in argument else "scalar" for argument in arguments.split(","))
-    head = [f"@numba.cfunc(scalar({types}), **options)", f"def {name}({arguments.replace('*', '')}):"]
+    types = ", ".join(_TYPES.get(argument, "pointer") for argument in arguments.split(", "))
+    head = [f"@numba.cfunc(scalar({types}), **options)", f"def {name}({arguments}):"]
     return head + indented([f'"""{summary}"""', *body])
+
+
+def _branches(variable: str, bodies: Sequence[list[str]], is_complete: bool = True) -> list[str]:
+    """The body whose number is in the variable."""
+    if len(bodies) == 1 and is_complete:
+        return bodies[0]
+    return [line for k, body in enumerate(bodies) if body for line in (f"if {variable} == {k}:", *indented(body))]
+
+
+class _Step(NamedTuple):
+    """The change of one vector at `site` or at `site2`, as the `suffix` says."""
+
+    vector: Vector
+    suffix: str
+    name: str
 
 
 class _Printer(ScalarPrinter):
     def __init__(self, terms: EnergyTerms) -> None:
         self.terms = terms
-        self.constants: dict[sp.Expr | Column, int] = {}
+        self.numbers = {vector: number for number, vector in enumerate(terms.vectors)}
+        self.constants: dict[sp.Expr, int] = {}
+        self.places: dict[Place, int] = {}
         self.names: Mapping[sp.Symbol, str] = {}
 
     def symbol(self, symbol: sp.Symbol) -> str:
         return self.names[symbol]
 
-    def constant(self, value: sp.Expr | Column) -> str:
+    def constant(self, value: sp.Expr) -> str:
         return f"constants[{self.constants.setdefault(value, len(self.constants))}]"
+
+    def place(self, where: Where, of: Hashable = None) -> str:
+        return f"places[{self.places.setdefault(Place(where, of), len(self.places))}]"
 
     def text(self, expr: sp.Expr, names: Mapping[sp.Symbol, str]) -> str:
         found = dict(names)
@@ -104,59 +143,128 @@ class _Printer(ScalarPrinter):
         self.names = found
         return self.real(lowered)
 
-    def _site(self, function: sp.Expr, spin: str, row: str) -> str:
+    def _site(self, function: sp.Expr, spins: Mapping[sp.Symbol, str], row: str) -> str:
+        """`row` has a {} for the column of an entry."""
         used = {entry: base for entry, base in self.terms.entries.items() if function.has(entry)}
-        names = {entry: f"{row}[int({self.constant(Column(base))})]" for entry, base in used.items()}
-        return self.text(function, {SPIN: spin, **names})
+        names = {entry: row.format(self.place(Where.COLUMN, base)) for entry, base in used.items()}
+        return self.text(function, {**spins, **names})
 
     def _added(self, part: Walled, names: Mapping[sp.Symbol, str]) -> list[str]:
         pairs = (("energy", part.finite), ("violations", part.violations))
         return [f"{total} += {self.text(value, names)}" for total, value in pairs if value != 0]
 
-    def _collective(self, array: str, first: int) -> list[str]:
-        names = {x: f"{array}[{first + k}]" for k, x in enumerate(self.terms.sums)}
-        return self._added(self.terms.collective, names)
+    def _ends(self, family: RandomSymbol) -> tuple[str, str]:
+        return self.place(Where.COLUMN, family), self.place(Where.END, family)
 
-    def _ends(self, family: sp.Symbol) -> list[str]:
-        return [self.constant(Column(family, is_end)) for is_end in (False, True)]
+    def _pattern(self, family: RandomSymbol, shifts: Mapping[Vector, str]) -> list[str]:
+        """Adds the energy of the pattern in `column`, with these terms added to its projections."""
+        terms, potential = self.terms, self.terms.potentials[family]
+        values = {}
+        for vector in terms.vectors_in(family):
+            stored = f"state[{self.place(Where.PROJECTIONS, vector)} + column]"
+            values[terms.projections[vector]] = stored + shifts.get(vector, "")
+        for symbol, label in terms.labels.items():
+            if potential.has(label):
+                values[label] = f"sites[{self.place(Where.LABELS, symbol)} + column]"
+        lines = [f"{variable.name} = {value}" for variable, value in values.items()]
+        return lines + self._added(potential, {variable: variable.name for variable in values}) or ["pass"]
 
     def site_terms(self) -> list[str]:
-        body = [f"out[{k}] = {self._site(g, 'spin', 'row')}" for k, g in enumerate(self.terms.sums.values())]
-        summary = "What one site adds to each site sum."
-        return _function("site_terms", "spin, *row, *constants, *out", summary, [*body, "return 0.0"])
+        terms, bodies = self.terms, []
+        spins = {spin: f"spins[{k}]" for k, spin in enumerate(terms.spins.values())}
+        for size in terms.species:
+            outputs = {f"out[{k}]": total.function for k, total in enumerate(terms.sums.values()) if total.size == size}
+            outputs |= {f"images[{self.numbers[x]}]": g for x, g in terms.vectors.items() if x.size == size}
+            bodies.append([f"{target} = {self._site(g, spins, 'row[{}]')}" for target, g in outputs.items()])
+        body = [f"out[{k}] = 0.0" for k in range(len(terms.sums))] + _branches("species", bodies, is_complete=False)
+        summary = "What one site adds to each site sum, and the components of its species' vectors."
+        arguments = "spins, row, places, constants, out, images, species"
+        return _function("site_terms", arguments, summary, [*body, "return 0.0"])
 
     def collective(self) -> list[str]:
-        body = ["energy = violations = 0.0", *self._collective("sums", 0), "out[0] = violations", "return energy"]
-        return _function("collective", "*sums, *constants, *out", "The energy of the site sums.", body)
+        names = {x: f"sums[{k}]" for k, x in enumerate(self.terms.sums)}
+        body = ["energy = violations = 0.0", *self._added(self.terms.collective, names)]
+        body += ["out[0] = violations", "return energy"]
+        return _function("collective", "sums, constants, out", "The energy of the site sums.", body)
 
     def potential(self) -> list[str]:
         body = ["energy = violations = 0.0"]
-        for family, potential in self.terms.potentials.items():
-            lines = self._added(potential, {PROJECTION: "projection"}) or ["pass"]
-            body += ["if {} <= column < {}:".format(*self._ends(family)), *indented(lines)]
+        shifts = {vector: f" + shifts[{number}]" for vector, number in self.numbers.items()}
+        for family in self.terms.potentials:
+            body += ["if {} <= column < {}:".format(*self._ends(family)), *indented(self._pattern(family, shifts))]
         body += ["out[0] = violations", "return energy"]
-        return _function("potential", "column, projection, *constants, *out", "The energy of one pattern.", body)
+        summary = "The energy of one pattern, with a shift of its projection on each vector."
+        return _function("potential", "state, sites, places, constants, out, shifts, column", summary, body)
 
-    def trial(self, moved: list[str]) -> list[str]:
-        body = ["energy = violations = 0.0"]
-        for k, function in enumerate(self.terms.sums.values()):
-            sides = ([self._site(function, f"{age}{i}", f"row{i}") for age in ("new", "old")] for i in moved)
-            body.append(f"out[{2 + k}] = sums[{k}]" + "".join(" + (({}) - ({}))".format(*pair) for pair in sides))
-        body += self._collective("out", 2)
-        for family, potential in self.terms.potentials.items():
-            shifts = "".join(f" + (new{i} - old{i}) * row{i}[k]" for i in moved)
-            lines = [f"projection = projections[k]{shifts}", *self._added(potential, {PROJECTION: "projection"})]
-            body += ["for k in range(int({}), int({})):".format(*self._ends(family)), *indented(lines)]
-        body += ["out[0] = energy", "out[1] = violations", "return 0.0"]
-        arguments = "*sums, *projections, *row, old, new, *row2, old2, new2, *constants, *out"
-        return _function("trial", arguments, "All but the couplings after a move: energy, violations, sums.", body)
+    def trial(self) -> list[str]:
+        body = ["energy = violations = change = 0.0", *_branches("which", [self._move(x) for x in self.terms.spins])]
+        body += ["out[0] = energy", "out[1] = violations", "return change"]
+        arguments = "state, matrix, sites, places, constants, out, images, which, site, new, site2, new2"
+        summary = "The change of the matrices' energy in a move. The rest of the energy, violations and sums go to out."
+        return _function("trial", arguments, summary, body)
+
+    def _move(self, moved: StateSymbol) -> list[str]:
+        """On the sphere a second spin moves too, unless its site is the first. Its images follow those of the first."""
+        terms, spin = self.terms, self.terms.spins[moved]
+        lines, steps, images = [], [], []
+        sums = {x: f"state[{SUMS + k}]" for k, x in enumerate(terms.sums)}
+        for suffix in ("", "2") if is_spherical(moved) else ("",):
+            old = {x: f"{x.name}_{suffix}" for state, x in terms.spins.items() if state.size == moved.size}
+            new, row = {**old, spin: f"new{suffix}"}, f"sites[row{suffix} + {{}}]"
+            first, width = self.place(Where.SPECIES, moved.size), self.place(Where.WIDTH)
+            lines.append(f"row{suffix} = {first} + site{suffix} * {width}")
+            for state in (state for state in terms.spins if state.size == moved.size):
+                lines.append(f"{old[terms.spins[state]]} = {self._component(Vector.of(state), suffix)}")
+            if suffix:
+                lines += ["if site2 == site:", f"    {old[spin]} = new2"]
+            for x, total in terms.sums.items():
+                if total.function.has(spin):
+                    sums[x] += " + (({}) - ({}))".format(*(self._site(total.function, age, row) for age in (new, old)))
+            for vector in (vector for vector in terms.vectors if vector.size == moved.size):
+                function, number = terms.vectors[vector], self.numbers[vector]
+                image = self._component(vector, suffix)
+                if function.has(spin):
+                    stored, image = image, f"image{number}_{suffix}"
+                    steps.append(_Step(vector, suffix, f"step{number}_{suffix}"))
+                    step = f"{image} - {stored}" + (" if site2 != site else 0.0" if suffix else "")
+                    lines += [f"{image} = {self._site(function, new, row)}", f"{steps[-1].name} = {step}"]
+                images.append(f"images[{number + (len(terms.vectors) if suffix else 0)}] = {image}")
+
+        lines += [f"change += {term}" for term in self._matrix_terms(steps)]
+        lines += [f"{x.name} = {value}" for x, value in sums.items()]
+        lines += self._added(terms.collective, {x: x.name for x in sums})
+        shifts = dict.fromkeys(terms.vectors, "")
+        for step in steps:
+            shifts[step.vector] += f" + {step.name} * sites[row{step.suffix} + column]"
+        for family in terms.potentials:
+            lines += ["for column in range({}, {}):".format(*self._ends(family))]
+            lines += indented(self._pattern(family, shifts))
+        return lines + images + [f"out[{2 + k}] = {x.name}" for k, x in enumerate(sums)]
+
+    def _component(self, vector: Vector, suffix: str) -> str:
+        return f"state[{self.place(Where.VECTOR, vector)} + site{suffix}]"
+
+    def _matrix_terms(self, steps: Sequence[_Step]) -> Iterator[str]:
+        """Of the change of x·Mx/2, where x has the vectors end to end and the fields are Mx."""
+        pairs = {frozenset(c[1:]) for c in self.terms.strengths if isinstance(c.disorder, MatrixSymbol)}
+        for step in (step for step in steps if any(step.vector in pair for pair in pairs)):
+            field = f"state[{self.place(Where.FIELDS, step.vector)} + site{step.suffix}]"
+            if frozenset([step.vector]) in pairs:
+                field += f" + 0.5 * {step.name} * matrix[{self.place(Where.DIAGONAL, step.vector)} + site{step.suffix}]"
+            yield f"{step.name} * ({field})"
+        for first, second in itertools.combinations(steps, 2):
+            if frozenset([first.vector, second.vector]) in pairs:
+                row, column = (f"{self.place(Where.ROW, step.vector)} + site{step.suffix}" for step in (first, second))
+                yield f"{first.name} * {second.name} * matrix[({row}) * {self.place(Where.RANK)} + {column}]"
 
     def tensor_field(self) -> list[str]:
-        body = [f"size = int({self.constant(N)}) - 1", "field, position = 0.0, 0"]
-        for order in (symbol.order for symbol in self.terms.strengths if isinstance(symbol, TensorSymbol)):
-            body += _contraction(order - 1)
+        bodies: dict[sp.Basic, list[str]] = {state: [] for state in self.terms.spins}
+        for coupling in (c for c in self.terms.strengths if isinstance(c.disorder, TensorSymbol)):
+            start = f"position = {self.place(Where.TENSOR, coupling)}"
+            bodies[coupling.rows.base] += [start, *_contraction(coupling.disorder.order - 1)]
+        body = [f"size, field = {self.place(Where.SIZE, N)} - 1, 0.0", *_branches("which", list(bodies.values()))]
         summary = "The coefficient of one spin in all tensors, from the other spins and that site's couplings."
-        return _function("tensor_field", "*others, *table, *constants", summary, [*body, "return field"])
+        return _function("tensor_field", "others, table, places, which", summary, [*body, "return field"])
 
 
 def _contraction(depth: int) -> list[str]:

@@ -1,28 +1,78 @@
 """A Hamiltonian at finite N, in the pieces that the move of one spin changes cheaply. Nothing is dropped.
 
-H = Σ strength · coupling + Σ_μ V(ξ^μ·s) + F(site sums),      site sum = Σᵢ g(sᵢ, entries at site i)
+    H = Σ strength · coupling + Σ_μ V(ξ^μ·x, ξ^μ·y, …, labels of μ) + F(site sums)
+
+A site sum is Σᵢ g(spins and entries at site i). The *vectors* x, y, … are functions of that kind too: the spins
+themselves, their maps, and teachers. A coupling is x·Wy or K(s).
 """
 
+import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra, words
+from replicatk.language.indices import Index, rounded
 from replicatk.language.measures import Variable
-from replicatk.language.nodes import Component, Inner, Leaf, Member
+from replicatk.language.nodes import Component, Inner, LabelOf, Leaf, Member, as_base
 from replicatk.language.spins import Contraction
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, SpinSymbol, TensorSymbol, with_exact_decimals
-from replicatk.semantics.couplings import fixed_square
+from replicatk.language.symbols import (
+    LabelsSymbol,
+    MatrixSymbol,
+    N,
+    RandomSymbol,
+    SpinSymbol,
+    StateSymbol,
+    TensorSymbol,
+    declared,
+    is_dynamic,
+    with_exact_decimals,
+)
+from replicatk.language.vectors import vector_of
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import plain
 from replicatk.semantics.terms import written_out
 
-SPIN, PROJECTION = Variable("spin"), Variable("projection")
 _GRADES = 32
+
+
+class Vector(NamedTuple):
+    """A state, a random vector or a function of those at each site. A constant does not tell its own size."""
+
+    base: sp.Basic
+    size: sp.Expr
+
+    @classmethod
+    def of(cls, state: StateSymbol) -> "Vector":
+        return cls(state, state.size)
+
+    @property
+    def name(self) -> str:
+        return str(vector_of(self.base))
+
+    @property
+    def moves(self) -> bool:
+        return is_dynamic(self.base)
+
+
+class Coupling(NamedTuple):
+    """rows·(W columns). For a tensor both are its state."""
+
+    disorder: MatrixSymbol | TensorSymbol
+    rows: Vector
+    columns: Vector
+
+
+class SiteSum(NamedTuple):
+    """Σᵢ function, over the sites of the species of this size."""
+
+    function: sp.Expr
+    size: sp.Expr
 
 
 @dataclass(frozen=True)
@@ -32,94 +82,211 @@ class Walled:
     finite: sp.Expr
     violations: sp.Expr
 
+    def has(self, variable: Variable) -> bool:
+        return bool(self.finite.has(variable) or self.violations.has(variable))
+
 
 @dataclass(frozen=True)
 class EnergyTerms:
-    # The factor of each s·Js and K(s).
-    strengths: Mapping[MatrixSymbol | TensorSymbol, sp.Expr]
-    # V of each family, as a function of PROJECTION = ξ^μ·s.
-    potentials: Mapping[RandomSymbol, Walled]
-    # g of each site sum, as a function of SPIN and the entries.
-    sums: Mapping[Variable, sp.Expr]
-    # The random vector or the single pattern behind each entry.
+    # The size of each species.
+    species: tuple[sp.Expr, ...]
+    # What stands for each state in the functions of a site. They come by species, with discrete ones first.
+    spins: Mapping[StateSymbol, Variable]
+    # The random vector or the single pattern behind each of their other variables.
     entries: Mapping[Variable, sp.Basic]
+    # The function behind each vector, by species.
+    vectors: Mapping[Vector, sp.Expr]
+    strengths: Mapping[Coupling, sp.Expr]
+    # V of each family. Its variables are the `projections` ξ^μ·x of some vectors, and the `labels`.
+    potentials: Mapping[RandomSymbol, Walled]
+    projections: Mapping[Vector, Variable]
+    labels: Mapping[LabelsSymbol, Variable]
+    sums: Mapping[Variable, SiteSum]
     # The inner product behind each site sum that stands in H.
     products: Mapping[Inner, Variable]
     # F.
     collective: Walled
 
-    @property
+    @functools.cached_property
     def is_hard(self) -> bool:
         return any(part.violations != 0 for part in (self.collective, *self.potentials.values()))
 
-    @property
-    def is_quadratic(self) -> bool:
-        """Whether H is a sum of terms of one spin each and of products of two spins."""
-        degrees = {x: 0 if not g.has(SPIN) else 1 if _degree(g, SPIN) == 1 else 2 for x, g in self.sums.items()}
-        scaled = self.collective.finite.xreplace({x: x * SPIN**degree for x, degree in degrees.items()})
-        orders = [
-            *(getattr(symbol, "order", 2) for symbol in self.strengths),
-            *(_degree(potential.finite, PROJECTION) for potential in self.potentials.values()),
-            _degree(scaled, SPIN),
-        ]
+    @functools.cached_property
+    def has_bare_spins(self) -> bool:
+        """Whether each site has one spin, and no vector is a map of it."""
+        is_alone = len({state.size for state in self.spins}) == len(self.spins)
+        return is_alone and all(vector.base in self.spins for vector in self.vectors if vector.moves)
+
+    @functools.cached_property
+    def is_simple(self) -> bool:
+        """Whether one vector of N discrete or spherical spins is all there is: no map, teacher or label."""
+        (base, size), *others = self.vectors
+        return isinstance(base, SpinSymbol) and size == N and not others and not self.labels and len(self.species) == 1
+
+    @functools.cached_property
+    def is_pairwise(self) -> bool:
+        """Whether H is a sum of terms of one site each and of two sites. Bare spins must meet as a plain product."""
+        unit, spins = sp.Dummy(), self.spins.values()
+
+        def degree(function: sp.Expr) -> float:
+            own = degree_in(function.xreplace(dict.fromkeys(spins, unit)), unit) if self.has_bare_spins else 1
+            return min(own, 2) if function.has(*spins) else 0
+
+        scaled = {x: x * unit ** degree(total.function) for x, total in self.sums.items()}
+        scaled |= {x: x * unit for vector, x in self.projections.items() if vector.moves}
+        parts = (self.collective, *self.potentials.values())
+        orders = [getattr(coupling.disorder, "order", 2) for coupling in self.strengths]
+        orders += [degree_in(part.finite.xreplace(scaled), unit) for part in parts]
         return not self.is_hard and max(orders) <= 2
 
+    def vectors_in(self, family: RandomSymbol) -> list[Vector]:
+        """Those whose projections stand in its potential."""
+        return [vector for vector, x in self.projections.items() if self.potentials[family].has(x)]
 
-def _degree(expr: sp.Expr, x: sp.Symbol) -> float:
+    @functools.cached_property
+    def replicated(self) -> list[Vector]:
+        """The vectors of the overlaps q: those that meet couplings or αN patterns, and if none does, the states."""
+        found = {vector for coupling in self.strengths for vector in coupling[1:]}
+        found |= {vector for family in self.potentials if family.period.has(N) for vector in self.vectors_in(family)}
+        moving = [vector for vector in found if vector.moves] or map(Vector.of, self.spins)
+        return sorted(moving, key=lambda vector: vector.name)
+
+
+def degree_in(expr: sp.Expr, x: sp.Symbol) -> float:
     """A bound on the degree in x. Nothing is expanded."""
     if not expr.has(x) or expr == x:
         return int(expr == x)
     if expr.is_Add or expr.is_Mul:
-        degrees = [_degree(argument, x) for argument in expr.args]
+        degrees = [degree_in(argument, x) for argument in expr.args]
         return max(degrees) if expr.is_Add else sum(degrees)
     is_power = expr.is_Pow and expr.exp.is_Integer and expr.exp > 0
-    return _degree(expr.base, x) * int(expr.exp) if is_power else float("inf")
+    return degree_in(expr.base, x) * int(expr.exp) if is_power else float("inf")
 
 
 def energy_terms(hamiltonian: Hamiltonian) -> EnergyTerms:
-    spins, expr = hamiltonian.spins, with_exact_decimals(plain(hamiltonian.expr))
-    if (square := fixed_square(spins)) is not None:
-        expr = expr.xreplace({Inner(spins, words.EMPTY, spins): N * square})
+    states = sorted(hamiltonian.states, key=lambda s: (_by_size(s.size), not getattr(s, "values", ()), s.name))
+    found = _Pieces(states)
+    expr = with_exact_decimals(plain(hamiltonian.expr)).xreplace(_fixed_norms(states))
+    # A sum that is no plain potential has finitely many terms, and becomes a function of site sums.
+    rest = found.take_linear_terms(written_out(found.take_linear_terms(expr)))
+    for family, base in hamiltonian.labels.values():
+        found.projection(Vector(base, family.size))
 
-    strengths: dict[MatrixSymbol | TensorSymbol, sp.Expr] = defaultdict(lambda: sp.S.Zero)
-    summands: dict[RandomSymbol, sp.Expr] = defaultdict(lambda: sp.S.Zero)
+    sums: dict[Variable, SiteSum] = {}
+    products: dict[Inner, Variable] = {}
+    site_violations = []
+    for product in sorted(algebra.outermost(rest, Leaf), key=sp.default_sort_key):
+        if not isinstance(product, Inner) or product.word:
+            raise _unsupported(product)
+        function = _walled(found.site_function(_summand(product), product))
+        products[product] = Variable(f"sum{len(sums)}")
+        sums[products[product]] = SiteSum(function.finite, product.size)
+        if function.violations != 0:
+            site_violations.append(Variable(f"sum{len(sums)}"))
+            sums[site_violations[-1]] = SiteSum(function.violations, product.size)
+    collective = _walled(rest.xreplace(products))
 
-    def take_linear_terms(whole: sp.Expr) -> sp.Expr:
+    coupled = [vector for coupling in found.strengths for vector in coupling[1:]]
+    vectors = sorted({*map(Vector.of, states), *coupled, *found.projections}, key=lambda x: (_by_size(x.size), x.name))
+    functions = {x: found.site_function(Component(words.EMPTY, x.base), x.base) for x in vectors}
+    sizes = {x.size for x in (*vectors, *sums.values(), *declared(RandomSymbol, hamiltonian.expr))}
+    moving = [x for vector, x in found.projections.items() if vector.moves]
+    return EnergyTerms(
+        species=tuple(sorted(sizes, key=_by_size)),
+        spins=found.spins,
+        entries={entry: base for base, entry in found.entries.items()},
+        vectors=functions,
+        strengths=dict(sorted(found.strengths.items(), key=lambda item: (item[0].disorder.name, str(item[0])))),
+        potentials={
+            family: _graded(_walled(found.summands[family]), moving) for family in sorted(found.summands, key=str)
+        },
+        projections=found.projections,
+        labels=found.labels,
+        sums=sums,
+        products=products,
+        collective=Walled(collective.finite, sp.Add(collective.violations, *site_violations)),
+    )
+
+
+def _by_size(size: sp.Expr) -> tuple[bool, str]:
+    return size != N, str(size)
+
+
+def _fixed_norms(states: Iterable[StateSymbol]) -> dict[sp.Expr, sp.Expr]:
+    """s·s, where it is the same in every configuration."""
+    norms = {}
+    for state in (state for state in states if isinstance(state, SpinSymbol)):
+        squares = {value**2 for value in state.values} or {sp.S.One}
+        if len(squares) == 1:
+            norms[Inner(state, words.EMPTY, state)] = rounded(state.size) * squares.pop()
+    return norms
+
+
+def _summand(product: Inner) -> sp.Expr:
+    """What one site adds to an inner product without a matrix."""
+    return Component(words.EMPTY, product.left) * Component(words.EMPTY, product.right)
+
+
+def _unsupported(part: sp.Basic) -> UnsupportedModel:
+    return UnsupportedModel(
+        f"no sampler can be generated for `{part}` as it stands in this Hamiltonian. Couplings and sums over αN "
+        "patterns must enter linearly, a term of such a sum may hold only the overlaps and labels of its own pattern, "
+        "and a function of each site only that site's spins and disorder."
+    )
+
+
+class _Pieces:
+    """Collects the couplings and the potentials, and names their variables."""
+
+    def __init__(self, states: Iterable[StateSymbol]) -> None:
+        self.spins = {state: Variable(f"spin{k}") for k, state in enumerate(states)}
+        self.entries: dict[sp.Basic, Variable] = {}
+        self.projections: dict[Vector, Variable] = {}
+        self.labels: dict[LabelsSymbol, Variable] = {}
+        self.strengths: dict[Coupling, sp.Expr] = defaultdict(lambda: sp.S.Zero)
+        self.summands: dict[RandomSymbol, sp.Expr] = defaultdict(lambda: sp.S.Zero)
+
+    def projection(self, vector: Vector) -> Variable:
+        return self.projections.setdefault(vector, Variable(f"projection{len(self.projections)}"))
+
+    def take_linear_terms(self, whole: sp.Expr) -> sp.Expr:
+        """Returns the other terms."""
         rest = []
         for constant, term in _linear_parts(whole):
-            if isinstance(term, Contraction):
-                strengths[term.tensor] += constant
-            elif isinstance(term, Inner) and (term.left, words.length(term.word), term.right) == (spins, 1, spins):
-                strengths[term.word[0][0]] += constant
-            elif isinstance(term, PatternSum) and (own := _own_projection(term, spins)) is not None:
-                summands[own.left.family] += constant * term.body.xreplace({own: PROJECTION})
+            if (coupling := _coupling(term)) is not None:
+                self.strengths[coupling] += constant
+            elif isinstance(term, PatternSum) and (potential := self._potential(term)) is not None:
+                self.summands[potential[0]] += constant * potential[1]
             else:
                 rest.append(constant * term)
         return sp.Add(*rest)
 
-    # A sum that is no plain potential has finitely many terms, and becomes a function of site sums.
-    rest = take_linear_terms(written_out(take_linear_terms(expr)))
+    def _potential(self, total: PatternSum) -> tuple[RandomSymbol, sp.Expr] | None:
+        """The family and the summand, if that holds nothing but the projections and labels of its own pattern."""
+        index, leaves = total.indices[0], sorted(algebra.outermost(total.body, Leaf), key=sp.default_sort_key)
+        owners = {leaf: _owner(leaf, index) for leaf in leaves}
+        families = {None if owner is None else owner[0] for owner in owners.values()}
+        if len(total.indices) > 1 or len(families) != 1 or None in families:
+            return None
+        if index in total.body.xreplace({leaf: sp.Dummy() for leaf in leaves}).free_symbols:
+            return None
+        variables = {}
+        for leaf, (_, what) in owners.items():  # type: ignore[misc]
+            if isinstance(what, Vector):
+                variables[leaf] = self.projection(what)
+            else:
+                variables[leaf] = self.labels.setdefault(what, Variable(f"label{len(self.labels)}"))
+        return families.pop(), total.body.xreplace(variables)
 
-    sums: dict[Variable, sp.Expr] = {}
-    entries: dict[sp.Basic, Variable] = {}
-    products: dict[Inner, Variable] = {}
-    site_violations = []
-    for product in sorted(algebra.outermost(rest, Leaf), key=sp.default_sort_key):
-        function = _walled(_site_function(product, spins, entries))
-        products[product] = Variable(f"sum{len(sums)}")
-        sums[products[product]] = function.finite
-        if function.violations != 0:
-            site_violations.append(Variable(f"sum{len(sums)}"))
-            sums[site_violations[-1]] = function.violations
-    collective = _walled(rest.xreplace(products))
-    return EnergyTerms(
-        dict(sorted(strengths.items(), key=lambda item: item[0].name)),
-        {family: _graded(_walled(summands[family])) for family in sorted(summands, key=str)},
-        sums,
-        {entry: base for base, entry in entries.items()},
-        products,
-        Walled(collective.finite, sp.Add(collective.violations, *site_violations)),
-    )
+    def site_function(self, component: sp.Expr, whole: sp.Basic) -> sp.Expr:
+        """In terms of the spins and the entries at one site."""
+        leaves = sorted(algebra.outermost(component, Leaf), key=sp.default_sort_key)
+        if not all(isinstance(leaf, Component) and not leaf.word for leaf in leaves):
+            raise _unsupported(whole)
+        for base in (leaf.base for leaf in leaves if leaf.base not in self.spins):
+            self.entries.setdefault(base, Variable(f"entry{len(self.entries)}"))
+        variables = {**self.spins, **self.entries}
+        return component.xreplace({leaf: variables[leaf.base] for leaf in leaves})
 
 
 def _linear_parts(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
@@ -131,41 +298,40 @@ def _linear_parts(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
         yield from ((constant * inner, part) for inner, part in parts)
 
 
-def _own_projection(total: PatternSum, spins: SpinSymbol) -> Inner | None:
-    """ξ^μ·s, if the summand depends on its index and on the spins through nothing else."""
-    own, *others = algebra.outermost(total.body, Leaf) or [None]
-    if others or len(total.indices) > 1 or not isinstance(own, Inner):
+def _coupling(term: sp.Expr) -> Coupling | None:
+    if isinstance(term, Contraction):
+        return Coupling(term.tensor, *[Vector.of(term.args[1])] * 2)
+    if not isinstance(term, Inner) or words.length(term.word) != 1:
         return None
-    is_plain = isinstance(own.left, Member) and not own.word and own.right == spins
-    is_own = is_plain and own.left.position == total.indices[0]
-    return own if is_own and total.indices[0] not in total.body.xreplace({own: PROJECTION}).free_symbols else None
+    letter = term.word[0][0]
+    matrix = words.matrix_of(letter)
+    rows, columns = (term.right, term.left) if letter == matrix else (term.left, term.right)
+    return Coupling(matrix, Vector(rows, matrix.shape[0]), Vector(columns, matrix.shape[1]))
 
 
-def _site_function(product: sp.Expr, spins: SpinSymbol, entries: dict[sp.Basic, Variable]) -> sp.Expr:
-    """g for one inner product. New entries are added to `entries`."""
-    if isinstance(product, Inner) and not product.word:
-        function = Component(words.EMPTY, product.left) * Component(words.EMPTY, product.right)
-        leaves = sorted(algebra.outermost(function, Leaf), key=sp.default_sort_key)
-        if all(isinstance(leaf, Component) and not leaf.word for leaf in leaves):
-            for base in (leaf.base for leaf in leaves if leaf.base != spins):
-                entries.setdefault(base, Variable(f"entry{len(entries)}"))
-            return function.xreplace({leaf: entries.get(leaf.base, SPIN) for leaf in leaves})
-    raise UnsupportedModel(
-        f"no sampler can be generated for `{product}` as it stands in this Hamiltonian. Couplings and sums over αN "
-        "patterns must enter linearly, and a function of each site may hold only that site's spin and disorder."
-    )
+def _owner(leaf: sp.Expr, index: Index) -> tuple[RandomSymbol, Vector | LabelsSymbol] | None:
+    """For ξ^μ·x or a label of the pattern μ = `index`: the family, and x or the labels."""
+    if isinstance(leaf, LabelOf):
+        return (leaf.symbol.family, leaf.symbol) if leaf.position == index else None
+    if not isinstance(leaf, Inner) or leaf.word:
+        return None
+    own, rest = sp.sift(sp.Mul.make_args(_summand(leaf)), lambda factor: factor.has(index), binary=True)
+    pattern = own[0].base if len(own) == 1 and isinstance(own[0], Component) and not own[0].word else None
+    if not isinstance(pattern, Member) or pattern.position != index:
+        return None
+    return pattern.family, Vector(as_base(sp.Mul(*rest)), pattern.family.size)
 
 
-def _graded(potential: Walled) -> Walled:
+def _graded(potential: Walled, projections: Iterable[Variable]) -> Walled:
     """Count a violation by its depth, so that a search for allowed states has a slope to follow.
 
     The depth is one Newton step to the nearest boundary, in a small fraction of the projection's spread.
     """
     gaps = [relation.lhs - relation.rhs for relation in sorted(potential.violations.atoms(sp.Rel), key=str)]
-    slopes = {gap: gap.diff(PROJECTION) for gap in gaps}
+    slopes = [(gap, gap.diff(x)) for gap in gaps for x in projections]
     depths = [
         _GRADES * sp.Abs(gap, evaluate=False) / (sp.sqrt(N) * sp.Abs(slope) + sp.Rational(1, 10**30))
-        for gap, slope in slopes.items()
+        for gap, slope in slopes
         if slope != 0 and not slope.has(sp.Derivative, sp.DiracDelta, sp.Subs)
     ]
     grade = sp.floor(sp.Min(*depths, 8 * _GRADES, evaluate=False), evaluate=False) if depths else 0

@@ -7,7 +7,7 @@ import numpy as np
 
 from replicatk.errors import UnsupportedModel
 from replicatk.runtime.workers import Workers
-from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
+from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving, case_count
 from replicatk.simulation.equilibrium.ladder import Plan, planned
 from replicatk.simulation.equilibrium.runs import Stage, joined, stacked
 from replicatk.simulation.equilibrium.structures import LOST, Pace
@@ -60,12 +60,13 @@ def _window(plan: Plan, pace: Pace) -> int:
 
 def _cost(moving: Moving, plan: Plan, pace: Pace) -> float:
     """Of one relaxation time of one run."""
-    system, entries = moving.system, moving.entries
-    sweep, cases = len(plan.ladder.betas) * system.sweep_cost, max(1, len(system.values))
-    langevin = moving.members.size * (6 + 0.1 * pace.pool)
-    tried = np.where(entries.lengths, 1, np.where(entries.in_sums, pace.steps, 2)).sum()
-    flips = pace.pool * cases * (25 * system.size * tried + min(tried, pace.steps) * system.sweep_cost)
-    measurement = 6 * _window(plan, pace) * sweep + (0.1 * system.size + 40) * system.size * system.fields
+    system, entries, rank = moving.system, moving.entries, moving.system.layout.rank
+    sweep, cases = len(plan.ladder.betas) * system.sweep_cost, case_count(system)
+    langevin = moving.unit.members.size * (6 + 0.1 * pace.pool)
+    tries = np.where(entries.lengths, 1, np.where(entries.is_strong, pace.steps, 2))
+    tried = tries @ np.array([own.rows.stop - own.rows.start for own in moving.columns])
+    flips = pace.pool * cases * (25 * tried + min(tries.sum(), pace.steps) * system.sweep_cost)
+    measurement = 6 * _window(plan, pace) * sweep + (0.1 * rank + 40) * rank**2
     return pace.steps * ((pace.pool * pace.gap + moving.drivers) * sweep + langevin) + flips + measurement
 
 

@@ -1,12 +1,15 @@
 """`rk.enumerate_states`: exact sums over the states of small samples."""
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import sympy as sp
 import xarray as xr
 
+from replicatk.codegen.statics.energy_terms import Vector
 from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
 from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import warn
@@ -14,6 +17,7 @@ from replicatk.runtime.workers import Workers, blas_threads, cores, workers
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
 from replicatk.simulation.equilibrium import kernels, observables, traces
+from replicatk.simulation.equilibrium.listing import Listing
 from replicatk.simulation.equilibrium.problem import Problem, check_backend, read_problem
 from replicatk.simulation.equilibrium.rare_samples import Missed, RareSamples
 from replicatk.simulation.equilibrium.system import Arrays, System
@@ -41,6 +45,7 @@ def enumerate_states(
     samples: int | None = None,
     rng: Any = None,
     disorder: Any = None,
+    observe: Mapping[str, sp.Expr] | None = None,
     backend: str = "numba",
     threads: int | None = None,
     progress: bool | None = None,
@@ -51,16 +56,16 @@ def enumerate_states(
 
     n is 0 unless given. Each sample draws all disorder that `disorder` does not supply. Without `samples`, their
     number grows until the weights Zⁿ leave enough of them. If they do not, or if a search finds that samples too rare
-    to be drawn carry the weight, this raises.
+    to be drawn carry the weight, this raises. `observe={"name": scalar}` adds the thermal average of any scalar.
     """
     check_backend(backend)
-    problem = read_problem(
-        hamiltonian, size=N, temperature=T, n=n, rng=rng, disorder=disorder, keywords=parameters, params=params
-    )
+    given = {"size": N, "temperature": T, "n": n, "rng": rng, "disorder": disorder, "observe": observe}
+    problem = read_problem(hamiltonian, **given, keywords=parameters, params=params)
     _check_states(problem)
     threads = cores() if threads is None else whole_number(threads, "`threads`")
     system = System(problem, threads)
-    frozen = [getattr(symbol, "is_frozen", False) for symbol in system.ensembles]
+    listing = Listing(system)
+    frozen = [system.is_frozen(symbol) for symbol in system.ensembles]
     is_tilted = problem.n != 0 and not all(frozen)
     if is_tilted:
         system.check_tilt()
@@ -68,14 +73,14 @@ def enumerate_states(
         count = limit = whole_number(samples, "`samples`", minimum=2 if is_tilted else 1)
         require_memory(32 * count, f"an enumeration of {count:,} samples", "Use fewer `samples`.")
     else:
-        count = int(np.clip(_BUDGET / traces.cost(system), 16, 2**14)) if system.ensembles else 1
-        limit = int(min(_MAX_BUDGET / traces.cost(system), _MAX_DEFAULT_SAMPLES))
+        count = int(np.clip(_BUDGET / traces.cost(listing), 16, 2**14)) if system.ensembles else 1
+        limit = int(min(_MAX_BUDGET / traces.cost(listing), _MAX_DEFAULT_SAMPLES))
 
-    kernels.compiled("gray", "probe" if traces.uses_tables(system) else "walk")
+    kernels.compiled("gray", "walk")
     with blas_threads(1), workers(threads, progress) as pool:  # BLAS sums in another order on several threads
         while True:
             groups = np.arange(count) * (max(2, math.isqrt(count) // 2) if any(frozen) else 1) // count
-            found = _enumerated(system, pool, count, groups if is_tilted else None)
+            found = _enumerated(listing, pool, count, groups if is_tilted else None)
             log_z = found.pop("log_z")
             tilted = Tilted(log_z, problem.n, groups) if is_tilted else None
             size = count if tilted is None else tilted.size
@@ -85,7 +90,7 @@ def enumerate_states(
                 break
             count = min(4 * count, limit)
         if tilted is not None and not tilted.is_collapsed:
-            missed = RareSamples(system, tilted).missed(lambda samples: _measured_each(system, pool, samples))
+            missed = RareSamples(system, tilted).missed(lambda samples: _measured_each(listing, pool, samples))
 
     if tilted is None:
         estimates = _plain_averages(system, log_z, found)
@@ -102,43 +107,47 @@ def enumerate_states(
     scale = problem.temperature / problem.size
     estimates["f"] = -scale * estimates["f"][0], scale * estimates["f"][1]
     variables = [("log_z", (("sample",), log_z)), ("effective_sample_size", ((), float(size)))]
-    method = "enumeration by " + ("product tables" if traces.uses_tables(system) else "Gray code")
+    method = "enumeration by " + ("product tables" if traces.uses_tables(listing) else "Gray code")
     attributes = problem.attributes(method=method, samples=count, symmetric=int(_is_symmetric(found)))
-    return observables.dataset(observables.with_errors(system, estimates) + variables, attributes)
+    return observables.dataset(system, observables.with_errors(system, estimates) + variables, attributes)
 
 
 def _check_states(problem: Problem) -> None:
-    base = len(problem.prior.values)
-    if not base:
-        raise UnsupportedModel(
-            f"`{problem.hamiltonian.spins}` lies on a sphere, whose states cannot be listed. Use rk.monte_carlo()."
-        )
-    if problem.size * math.log2(base) > math.log2(MAX_STATES):
+    for state, prior in problem.priors.items():
+        if not prior.is_discrete:
+            kind = "lies on a sphere" if prior.is_spherical else "has real spins"
+            raise UnsupportedModel(f"`{state}` {kind}, whose states cannot be listed. Use rk.monte_carlo().")
+    priors, most = problem.priors.values(), math.log2(MAX_STATES)
+    if (bits := sum(prior.size * math.log2(len(prior.law.values)) for prior in priors)) > most:
+        count = " × ".join(f"{len(prior.law.values)}^{prior.size}" for prior in priors)
         raise TooLarge(
-            f"N = {problem.size:,} has {base}^{problem.size} states, and the limit is 2^{math.log2(MAX_STATES):.0f}, "
-            f"which is N = {int(math.log2(MAX_STATES) / math.log2(base))}. Use rk.monte_carlo()."
+            f"N = {problem.size:,} has {count} states, and the limit is 2^{most:.0f}, which is N = "
+            f"{int(most * problem.size / bits + 1e-9)}. Use rk.monte_carlo()."
         )
 
 
 def _is_symmetric(found: dict[str, np.ndarray]) -> bool:
     """Whether ⟨s⟩ vanishes in every sample, as it does if H(−s) = H(s)."""
-    return bool((found["q"] <= 1e-20 * found["q_diag"]).all())
+    q, q_diag = (found[name].reshape(len(found[name]), -1).max(axis=1) for name in ("q", "q_diag"))
+    return bool((q <= 1e-20 * q_diag).all())
 
 
-def _enumerated(system: System, pool: Workers, count: int, groups: np.ndarray | None) -> dict[str, np.ndarray]:
-    batch = traces.batch_size(system)
-    require_memory(3 * count * (12 + 2 * system.vectors), f"the output of {count:,} samples", "Ask for fewer.")
+def _enumerated(listing: Listing, pool: Workers, count: int, groups: np.ndarray | None) -> dict[str, np.ndarray]:
+    system, batch = listing.system, traces.batch_size(listing)
+    numbers = 9 + 3 * len(system.terms.replicated) ** 2 + 2 * system.layout.projection_count
+    require_memory(3 * count * numbers, f"the output of {count:,} samples", "Ask for fewer.")
 
     def one_batch(first: int) -> dict[str, np.ndarray]:
         last = min(first + batch, count)
-        return _measured(system, system.draw(first, last, None if groups is None else groups[first:last]), last - first)
+        arrays = system.draw(first, last, None if groups is None else groups[first:last])
+        return _measured(listing, arrays, last - first)
 
     return _joined(pool.map(one_batch, range(0, count, batch), "enumerate"))
 
 
-def _measured_each(system: System, pool: Workers, samples: Sequence[Arrays]) -> dict[str, np.ndarray]:
+def _measured_each(listing: Listing, pool: Workers, samples: Sequence[Arrays]) -> dict[str, np.ndarray]:
     def one(sample: Arrays) -> dict[str, np.ndarray]:
-        return _measured(system, {symbol: array[None] for symbol, array in sample.items()}, 1)
+        return _measured(listing, {symbol: array[None] for symbol, array in sample.items()}, 1)
 
     return _joined(pool.map(one, samples, "rare samples"))
 
@@ -147,23 +156,69 @@ def _joined(batches: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     return {name: np.concatenate([one[name] for one in batches]) for name in batches[0]}
 
 
-def _measured(system: System, arrays: Arrays, count: int) -> dict[str, np.ndarray]:
+class _Moments:
+    """⟨xᵢ⟩ and ⟨xᵢyⱼ⟩ of the vectors in a batch of samples, from those of the listing's features."""
+
+    def __init__(self, listing: Listing, found: traces.Traces, sites: np.ndarray) -> None:
+        self.listing, self.found, self.layout, self.sites = listing, found, listing.system.layout, sites
+        self.are_bare = listing.system.terms.has_bare_spins
+        self.products = functools.cache(self._products)
+
+    @functools.cached_property
+    def _images(self) -> np.ndarray:
+        """By sample, site, digit and vector."""
+        rows = self.sites[:, : self.layout.site_count]
+        images = self.listing.values.terms(rows.reshape(len(rows) * rows.shape[1], -1))[1]
+        return images.reshape(*rows.shape[:2], *images.shape[1:])
+
+    def _of(self, vector: Vector) -> np.ndarray:
+        return self._images[:, self.layout.sites[vector.size], :, list(self.layout.terms.vectors).index(vector)]
+
+    def _applied(self, vector: Vector, moments: np.ndarray) -> np.ndarray:
+        """Turns the second axis from the features into the components of a vector that moves."""
+        own = moments[:, self.listing.moments.within(self.layout.sites[vector.size])]
+        if self.are_bare:
+            return own
+        own = own.reshape(len(own), self.layout.sizes[vector.size], -1, *own.shape[2:])
+        return np.einsum("siv,siv...->si...", self._of(vector)[..., : own.shape[2]], own)
+
+    def means(self, vector: Vector) -> np.ndarray:
+        return self._applied(vector, self.found.means) if vector.moves else self._of(vector)[..., 0]
+
+    def _products(self, first: Vector, second: Vector) -> np.ndarray:
+        if not first.moves:
+            return self.means(first)[:, :, None] * self.means(second)[:, None]
+        return self._applied(first, self._applied(second, self.found.pairs).mT)
+
+    def overlaps(self, vector: Vector) -> observables.Overlaps:
+        rows, size = self.sites[:, self.layout.sites[vector.size]], self.layout.sizes[vector.size]
+        means = np.einsum("si,sik->sk", self.means(vector), rows) / size
+        return means, np.einsum("sik,sik->sk", self.products(vector, vector) @ rows, rows) / size**2, means**2
+
+
+def _measured(listing: Listing, arrays: Arrays, count: int) -> dict[str, np.ndarray]:
     """ln Z and the thermal averages of a batch of samples."""
-    size, parts = system.size, system.laid_out(arrays, count)
-    log_z, energy, means, pairs = traces.traces(system, parts)
-    overlaps = np.einsum("si,sik->sk", means, parts[2]) / size
-    squares = np.einsum("sik,sik->sk", pairs @ parts[2], parts[2]) / size**2
-    found = [
-        ("log_z", log_z),
-        ("energy", energy / size),
-        ("q", np.einsum("si,si->s", means, means) / size),
-        ("q2", np.einsum("sij,sij->s", pairs, pairs) / size**2),
-        ("q_diag", np.einsum("sii->s", pairs) / size),
-        ("magnetization", np.einsum("si->s", means) / size),
-        ("magnetization_squared", np.einsum("sij->s", pairs) / size**2),
-    ]
-    patterns = observables.pattern_observables(system, overlaps, squares, overlaps**2)
-    return observables.by_name(found + patterns + observables.loops(system, arrays))
+    system, sizes = listing.system, listing.system.layout.sizes
+    parts = system.laid_out(arrays, count)
+    sums = traces.traces(listing, arrays, parts)
+    moments = _Moments(listing, sums, parts[2])
+    means, products = moments.means, moments.products
+    of_pairs = {
+        "q": lambda x, y: np.einsum("si,si->s", means(x), means(y)) / sizes[x.size],
+        "q2": lambda x, y: np.einsum("sij,sij->s", products(x, x), products(y, y)) / sizes[x.size] ** 2,
+        "q_diag": lambda x, y: np.einsum("sii->s", products(x, y)) / sizes[x.size],
+    }
+    of_vectors = {
+        "magnetization": lambda x: np.einsum("si->s", means(x)) / sizes[x.size],
+        "magnetization_squared": lambda x: np.einsum("sij->s", products(x, x)) / sizes[x.size] ** 2,
+    }
+    found = [("log_z", sums.log_z), ("energy", sums.energy / system.size)]
+    found += [(name, observables.by_pairs(system, value)) for name, value in of_pairs.items()]
+    found += [(name, observables.by_vectors(system, value)) for name, value in of_vectors.items()]
+    found += observables.pattern_observables(system, {x: moments.overlaps(x) for x in system.terms.projections})
+    found += [*observables.loops(system, arrays), *zip(system.problem.observed, sums.observed.T, strict=True)]
+    observables.by_name([*found, ("f", None)])
+    return dict(found)
 
 
 def _with_missed(problem: Problem, estimates: Estimates, missed: Missed, count: int) -> Estimates:

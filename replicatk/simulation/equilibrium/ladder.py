@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 
+from replicatk.errors import UnsupportedModel
 from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.runs import Run
@@ -18,35 +19,47 @@ _ALONE, _HOTTEST = 0.02, 0.005
 # The effective share of one rung's states under the next one's weight. About half of the exchanges then succeed.
 _OVERLAP = 0.4
 _MAX_RUNGS = 200
+# Spins without bounds are heated by these factors at most, and a record there takes so many sweeps.
+_HEATING, _HEATED_STRIDE = (2, 4, 8, 16, 32, 64), 4
 
 
 class Plan(NamedTuple):
     ladder: Ladder
     # The sweeps between independent states.
     time: float
+    # Whether tempering may still help a single rung.
+    may_temper: bool = True
 
 
 def ladder_at(system: System, levels: Sequence[float]) -> Ladder:
     """Level 0 is free spins, and level 1 the Hamiltonian. In between a violation has a finite price."""
     walls = [HARD if level == 1 else -np.log1p(-level) for level in levels]
-    reflects = system.problem.start is None and system.problem.prior.is_symmetric
+    reflects = system.problem.start is None and any(prior.is_symmetric for prior in system.problem.priors.values())
     return Ladder(np.array(levels) / system.problem.temperature, np.array(walls), reflects, system.moves_pairs)
 
 
-def planned(system: System, runs: Sequence[Run], workers: Workers, tempering: bool | None) -> Plan:
-    """Tempering is used where a single chain remembers its past, and where hard constraints can trap discrete spins."""
+def planned(
+    system: System, runs: Sequence[Run], workers: Workers, tempering: bool | None, is_slow: bool = False
+) -> Plan:
+    """Tempering is used where a single chain remembers its past, and where hard constraints can trap discrete spins.
+
+    A longer run may have shown already that a single chain `is_slow`.
+    """
     pilots, ladder = [run.branch() for run in runs[:_PILOTS]], ladder_at(system, [1.0])
-    is_forbidden, is_discrete = tempering is False or system.problem.start is not None, len(system.values) > 0
-    if is_forbidden or not (tempering or (system.terms.is_hard and is_discrete)):
-        # Spins on the sphere creep even where there is no barrier, so they get a second, longer look.
-        for stride in (1,) if is_discrete else (1, 16):
+    is_forbidden, time = tempering is False or system.problem.start is not None, 1.0
+    if is_forbidden or not (tempering or is_slow or (system.terms.is_hard and system.has_discrete_spins)):
+        # Continuous spins creep even where there is no barrier, so they get longer looks.
+        for stride in (1,) if system.is_discrete else (1, 4, 16) if system.has_real_spins else (1, 16):
             records = _piloted(pilots, ladder, workers, 4 * _SWEEPS if stride == 1 else 2 * _SWEEPS, stride)
-            if _memory(records) < _ALONE and not records[..., at.ANY_VIOLATIONS].any():
-                return Plan(ladder, stride * _time(records))
+            time = stride * _time(system, records)
+            if _memory(system, records) < _ALONE and not records[..., at.ANY_VIOLATIONS].any():
+                return Plan(ladder, time)
         if is_forbidden:
-            return Plan(ladder, stride * _time(records))
-    ladder = ladder_at(system, _levels(system, pilots, workers))
-    return Plan(ladder, _time(_piloted(pilots, ladder, workers, 2 * _SWEEPS)))
+            return Plan(ladder, time)
+    if (hottest := _hottest_level(system, pilots, workers)) is None and not tempering:
+        return Plan(ladder, time, may_temper=False)
+    ladder = ladder_at(system, _levels(system, pilots, workers, 1 / _HEATING[-1] if hottest is None else hottest))
+    return Plan(ladder, _time(system, _piloted(pilots, ladder, workers, 2 * _SWEEPS)))
 
 
 def _piloted(pilots: Sequence[Run], ladder: Ladder, workers: Workers, count: int, stride: int = 1) -> np.ndarray:
@@ -54,23 +67,30 @@ def _piloted(pilots: Sequence[Run], ladder: Ladder, workers: Workers, count: int
 
     def one(run: Run) -> np.ndarray:
         run.records(ladder, 1, count * stride // 2)
-        return run.records(ladder, count, stride)[0][:, : at.RECORD_SUMS]
+        return run.records(ladder, count, stride)[0][:, : run.system.layout.first_sum]
 
     return np.array(workers.map(one, pilots, "pilot"))
 
 
-def spread(records: np.ndarray) -> float:
-    """The memory of a chain that does not move. Where the spins barely fluctuate there is little to forget."""
-    return max(records[..., at.SPREAD].mean(), 0.01 * records[..., at.Q_DIAG].mean() ** 2, 1e-300)
+def spreads(system: System, records: np.ndarray) -> np.ndarray:
+    """For each vector, the memory of a chain that does not move. What barely fluctuates has little to forget."""
+    flat = records.reshape(-1, records.shape[-1])
+    spread, norm = (system.layout.own_blocks(flat, place).mean(axis=0) for place in (at.SPREAD, at.Q_DIAG))
+    return np.maximum(np.maximum(spread, 0.01 * norm**2), 1e-300)
 
 
-def _memory(records: np.ndarray) -> float:
-    return records[:, _SWEEPS // 4 : _SWEEPS, at.MEMORY].mean() / spread(records)
+def _memories(system: System, records: np.ndarray) -> np.ndarray:
+    """By time and vector, as a share of the most that there can be."""
+    return system.layout.own_blocks(records[:, :_SWEEPS], at.MEMORY).mean(axis=0) / spreads(system, records)
 
 
-def _time(records: np.ndarray) -> float:
-    """The longer of two integrated autocorrelation times: of the products sᵢsⱼ, and of the energy."""
-    of_pairs = 1 + 2 * records[:, :_SWEEPS, at.MEMORY].mean(axis=0).sum() / spread(records)
+def _memory(system: System, records: np.ndarray) -> float:
+    return _memories(system, records)[_SWEEPS // 4 :].mean(axis=0).max()
+
+
+def _time(system: System, records: np.ndarray) -> float:
+    """The longest of the integrated autocorrelation times: of the products sᵢsⱼ of each vector, and of the energy."""
+    of_pairs = 1 + 2 * _memories(system, records).sum(axis=0).max()
     energies = records[..., at.ENERGY]
     blocks = energies.reshape(len(energies), -1, 32).mean(axis=2)
     variance = energies.var(axis=1).mean()
@@ -78,14 +98,36 @@ def _time(records: np.ndarray) -> float:
     return float(max(1, of_pairs, of_energy))
 
 
-def _levels(system: System, pilots: Sequence[Run], workers: Workers) -> list[float]:
-    """Cool from infinite temperature, and keep the rungs from the last one that mixes fast."""
-    levels, hottest = [0.0], 0
+def _from_order(system: System, pilots: Sequence[Run], workers: Workers, level: float, stride: int = 1) -> np.ndarray:
+    """Records on one rung, which must also melt the ordered start."""
+    for run in pilots:
+        run.spins[1] = run.starts[1]
+    return _piloted(pilots, ladder_at(system, [level]), workers, _SWEEPS, stride)
+
+
+def _hottest_level(system: System, pilots: Sequence[Run], workers: Workers) -> float | None:
+    """Spins without bounds have no law at infinite temperature, so they are heated until they mix fast.
+
+    That may never happen: under a quadratic energy a chain is as slow at one temperature as at another.
+    """
+    if not any(prior.is_unbounded for prior in system.problem.priors.values()):
+        return 0.0
+    heated = [run.branch() for run in pilots]
+    for factor in _HEATING:
+        try:
+            if _memory(system, _from_order(system, heated, workers, 1 / factor, _HEATED_STRIDE)) < _ALONE:
+                return 1 / factor
+        except UnsupportedModel:  # they are no longer confined
+            break
+    return None
+
+
+def _levels(system: System, pilots: Sequence[Run], workers: Workers, first: float) -> list[float]:
+    """Cool from the `first` level, and keep the rungs from the last one that mixes fast."""
+    levels, hottest = [first], 0
     while levels[-1] < 1:
-        for run in pilots:  # a rung must also melt the ordered start
-            run.spins[1] = run.starts[1]
-        records = _piloted(pilots, ladder_at(system, levels[-1:]), workers, _SWEEPS)
-        if hottest >= len(levels) - 2 and _memory(records) < _HOTTEST and not system.terms.is_hard:
+        records = _from_order(system, pilots, workers, levels[-1])
+        if hottest >= len(levels) - 2 and _memory(system, records) < _HOTTEST and not system.terms.is_hard:
             hottest = len(levels) - 1
         levels.append(_next_level(system, records, levels[-1]) if len(levels) < _MAX_RUNGS else 1.0)
     return levels[hottest:][::-1]

@@ -60,7 +60,7 @@ class Landscape:
 
     def _on_shell(self, values: np.ndarray, points: np.ndarray) -> np.ndarray:
         """Off the sphere, all that counts is the way back to it."""
-        distance = np.abs(points[:, self.order.norm] / self.sites.size - 1).sum(axis=1)
+        distance = np.abs(points[:, self.order.norm] / self.order.norms - 1).sum(axis=1)
         return np.where(distance > _SHELL, -1e100 * distance, values)
 
     def _log_z(self, fields: np.ndarray, sign: int = 1) -> np.ndarray:
@@ -154,7 +154,7 @@ class Landscape:
         steps = 2 * np.diag(self.sites.spreads())
         centre, *sides = self.order.energies(np.vstack([well.point, well.point + steps, well.point - steps]))
         rises = np.reshape(sides, (2, -1)).sum(axis=0) - 2 * centre if np.isfinite(centre) else np.zeros(1)
-        return bool((self.beta * rises > 4).any()) and not self.order.is_spherical
+        return bool((self.beta * rises > 4).any()) and self.order.system.has_discrete_spins
 
     @functools.cached_property
     @np.errstate(invalid="ignore", over="ignore")

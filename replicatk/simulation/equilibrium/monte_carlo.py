@@ -1,8 +1,10 @@
 """`rk.monte_carlo`: thermal averages over many samples, with the disorder fixed or slowly evolving."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
+import sympy as sp
 import xarray as xr
 
 from replicatk.errors import InvalidInput
@@ -10,11 +12,13 @@ from replicatk.runtime.memory import require_memory
 from replicatk.runtime.workers import blas_threads, cores, workers
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import positive_number, real_number, whole_number
+from replicatk.semantics.plan import disorder_of
 from replicatk.simulation.equilibrium import annealing, kernels, quenched
+from replicatk.simulation.equilibrium.calibration import calibrate
 from replicatk.simulation.equilibrium.evolving import Moving
 from replicatk.simulation.equilibrium.ladder import planned
 from replicatk.simulation.equilibrium.problem import check_backend, read_problem
-from replicatk.simulation.equilibrium.report import reported
+from replicatk.simulation.equilibrium.report import check_names, reported
 from replicatk.simulation.equilibrium.runs import MOST_KEPT
 from replicatk.simulation.equilibrium.starts import Starts
 from replicatk.simulation.equilibrium.system import System
@@ -35,6 +39,7 @@ def monte_carlo(
     rng: Any = None,
     disorder: Any = None,
     initial: Any = None,
+    observe: Mapping[str, sp.Expr] | None = None,
     basin: float = 0.5,
     sweeps: int | None = None,
     tempering: bool | None = None,
@@ -48,6 +53,9 @@ def monte_carlo(
 ) -> xr.Dataset:
     """The energy, the order parameters, P(q) and the frustration loops, each with its `..._error`.
 
+    `observe={"name": scalar}` adds the thermal average of any scalar in one replica. With several vectors, q and
+    q_diag are matrices over them.
+
     n is 0 unless given. At other n the disorder evolves slowly to the law that Zⁿ tilts, starting from `disorder` if
     that is given, and is returned under its own names. `initial={s: xi[0]}` starts in one basin and holds that
     pattern fixed. A run has left once its cosine to the start falls below `basin`.
@@ -59,32 +67,37 @@ def monte_carlo(
     """
     check_backend(backend)
     given = {"size": N, "temperature": T, "n": n, "rng": rng, "disorder": disorder, "initial": initial}
-    problem = read_problem(hamiltonian, **given, keywords=parameters, params=params, evolves=True)
+    problem = read_problem(hamiltonian, **given, observe=observe, keywords=parameters, params=params, evolves=True)
     samples = None if samples is None else whole_number(samples, "`samples`")
     sweeps = None if sweeps is None else whole_number(sweeps, "`sweeps`")
     separation = None if separation is None else positive_number(separation, "`separation`")
     duration = None if duration is None else positive_number(duration, "`duration`")
     if tempering not in (None, True, False) or (tempering and initial is not None):
         raise InvalidInput("`tempering` is True, False or None. It would leave the basin that `initial` selects.")
-    if problem.size < 2 and not len(problem.prior.values):
+    if any(prior.is_spherical and prior.size < 2 for prior in problem.priors.values()):
         raise InvalidInput("spins on a sphere need N ≥ 2. Use `rk.Spins` for N = 1.")
     basin, tempering = real_number(basin, "`basin`"), None if tempering is None else bool(tempering)
     threads = cores() if threads is None else whole_number(threads, "`threads`")
     system = System(problem, threads)
+    check_names(system)
     moving = _moving(system, sweeps)
-    has_fixed = any(s in system.ensembles for s in system.disorder) if moving is None else moving.has_fixed
+    measured = disorder_of([hamiltonian.expr, *problem.observed.values()])
+    has_fixed = bool(system.ensembles.keys() & measured) if moving is None else moving.has_fixed
 
     def make_runs(count: int) -> list[Any]:
         total = count * math.ceil(max(_FEWEST_RUNS, 2 * len(starts.kinds)) / count)
         kept = 4 * system.footprint if moving else min(system.footprint, MOST_KEPT)
         require_memory(
-            total * (kept + 100 * system.size), f"{total:,} runs at N = {system.size:,}", "Use fewer `samples`."
+            total * (kept + 100 * system.layout.spin_count),
+            f"{total:,} runs at N = {system.size:,}",
+            "Use fewer `samples`.",
         )
         return pool.map(lambda k: starts.run(k, k % count), range(total), "start")
 
     for kernel in [("moves", "refresh"), ("chains", "measure"), *[("slow", "anneal")] * (moving is not None)]:
         kernels.compiled(*kernel)
     with blas_threads(1), workers(threads, progress) as pool:  # BLAS sums in another order on several threads
+        calibrate(system)
         starts = Starts(system, moving, samples, pool)
         plan = planned(system, make_runs(min(samples or _FEWEST_RUNS, _FEWEST_RUNS)), pool, tempering)
         if samples is None and moving is not None:

@@ -1,47 +1,88 @@
 """What both methods measure, under the names that the theory uses, and the dataset that holds it."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from replicatk.codegen.statics.energy_terms import Vector
+from replicatk.codegen.statics.on_arrays import evaluate
 from replicatk.errors import InvalidInput
-from replicatk.language.symbols import N, RandomSymbol, parameters_of
+from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, parameters_of
 from replicatk.simulation.disorder import deviation
 from replicatk.simulation.equilibrium.system import Arrays, System
 
+# The quantities that have an entry for each pair of vectors, or for each vector, where there are several.
+_OF_PAIRS, _OF_VECTORS = ("q", "q2", "q_abs", "q_diag"), ("magnetization", "magnetization_squared")
+_VECTOR_AXES = ("vector", "vector2")
 
-def overlap_names(system: System) -> dict[str, RandomSymbol]:
-    return {label.name: family for label, (family, _) in system.problem.hamiltonian.labels.items()}
+# ⟨m⟩, ⟨m²⟩ and ⟨m⟩² of a vector with all random vectors, along the last axis.
+Overlaps = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def of_family(system: System, family: RandomSymbol, by_column: np.ndarray) -> np.ndarray:
-    columns = system.columns[family]
+def by_vectors(system: System, value: Callable[[Vector], np.ndarray]) -> np.ndarray:
+    """With a last axis over the vectors, if there are several."""
+    values = [value(vector) for vector in system.terms.replicated]
+    return np.stack(values, axis=-1) if len(values) > 1 else values[0]
+
+
+def by_pairs(system: System, value: Callable[[Vector, Vector], np.ndarray]) -> np.ndarray:
+    """A symmetric matrix over the vectors, if there are several, with zeros between species."""
+    vectors = system.terms.replicated
+    if len(vectors) == 1:
+        return value(vectors[0], vectors[0])
+    pairs = itertools.combinations_with_replacement(enumerate(vectors), 2)
+    values = {(a, b): value(x, y) for (a, x), (b, y) in pairs if x.size == y.size}
+    matrix = np.zeros((len(values[0, 0]), len(vectors), len(vectors)))
+    for (a, b), entry in values.items():
+        matrix[:, a, b] = matrix[:, b, a] = entry
+    return matrix
+
+
+def overlap_names(system: System) -> dict[str, tuple[RandomSymbol, Vector]]:
+    labels = system.problem.hamiltonian.labels
+    return {label.name: (family, Vector(base, family.size)) for label, (family, base) in labels.items()}
+
+
+def _of_family(system: System, family: RandomSymbol, by_column: np.ndarray) -> np.ndarray:
+    columns = system.layout.columns[family]
     return by_column[..., columns.start : columns.stop] if family.period != 0 else by_column[..., columns.start]
 
 
-def pattern_observables(
-    system: System, means: np.ndarray, squares: np.ndarray, products: np.ndarray
-) -> list[tuple[str, np.ndarray]]:
-    """From ⟨m⟩, ⟨m²⟩ and ⟨m⟩² for all random vectors, along the last axis."""
-    found = []
-    for name, family in overlap_names(system).items():
-        found += [(name, of_family(system, family, means)), (f"{name}_squared", of_family(system, family, squares))]
-    hamiltonian = system.problem.hamiltonian
-    for patterns in hamiltonian.patterns:
-        family, name = patterns.family, "r" + hamiltonian.suffix(patterns)
-        own = of_family(system, family, products)
-        found.append((name, own[..., family.condensed :].sum(axis=-1) * system.size / own.shape[-1]))
+def pattern_observables(system: System, overlaps: Mapping[Vector, Overlaps]) -> list[tuple[str, np.ndarray]]:
+    found, terms = [], system.terms
+    for name, (family, vector) in overlap_names(system).items():
+        means, squares, _ = (_of_family(system, family, part) for part in overlaps[vector])
+        found += [(name, means), (f"{name}_squared", squares)]
+    families = [family for family in terms.potentials if family.period.has(N)]
+    for family in families:
+        moving = [vector for vector in terms.vectors_in(family) if vector.moves]
+        if len(moving) == 1:
+            own, size = _of_family(system, family, overlaps[moving[0]][2]), system.layout.sizes[family.size]
+            name = f"r_{family.name}" if len(families) > 1 else "r"
+            found.append((name, own[..., family.condensed :].sum(axis=-1) * size / own.shape[-1]))
     return found
+
+
+def asked(system: System, arrays: Arrays, spins: np.ndarray) -> dict[str, np.ndarray]:
+    """The user's observables in each configuration. The leading axes of the `arrays` and of the `spins` broadcast."""
+    problem, given = system.problem, {**arrays, **system.layout.by_state(spins)}
+    return {name: evaluate(expr, given, problem.values) for name, expr in problem.observed.items()}
+
+
+def symmetric_matrices(system: System) -> list[MatrixSymbol]:
+    return list(dict.fromkeys(x.disorder for x in system.layout.matrices if x.disorder.symmetry == 1))
 
 
 def loops(system: System, arrays: Arrays) -> list[tuple[str, np.ndarray]]:
     """Tr′Jᵏ for k = 2, 3, 4, for a batch of samples. At k = 2 it is the excess over the untilted mean."""
-    found, size, values = [], system.size, system.problem.values
-    for symbol in system.matrices:
+    found, matrices, values = [], symmetric_matrices(system), system.problem.values
+    for symbol in (symbol for symbol in matrices if symbol in arrays):
+        size = system.layout.sizes[symbol.shape[0]]
         matrix = arrays[symbol] * ~np.eye(size, dtype=bool)
-        square, suffix = matrix @ matrix, f"_{symbol.name}" * (len(system.matrices) > 1)
+        square, suffix = matrix @ matrix, f"_{symbol.name}" * (len(matrices) > 1)
         returns = np.einsum("sii->si", square)
         if parameters_of(symbol.scale) <= values.keys():
             found.append((f"loop2{suffix}", returns.sum(axis=1) - size * (size - 1) * deviation(symbol, values) ** 2))
@@ -56,21 +97,29 @@ def loops(system: System, arrays: Arrays) -> list[tuple[str, np.ndarray]]:
 def by_name(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     names = [name for name, _ in pairs]
     for name in (name for name in names if names.count(name) > 1):
-        raise InvalidInput(f"results use the name `{name}` for a quantity of their own. Rename that overlap.")
+        raise InvalidInput(
+            f"results use the name `{name}` for a quantity of their own. Rename that overlap or observable."
+        )
     return dict(pairs)
 
 
 def pattern_axis(system: System, family: RandomSymbol) -> tuple[str, ...]:
-    counts = {len(columns) for symbol, columns in system.columns.items() if symbol.period != 0}
+    counts = {len(columns) for symbol, columns in system.layout.columns.items() if symbol.period != 0}
     return () if family.period == 0 else ("pattern" if len(counts) == 1 else f"pattern_{family.name}",)
 
 
 def _family_behind(system: System, name: str) -> RandomSymbol | None:
-    families = overlap_names(system)
-    return families.get(name, families.get(name.removesuffix("_squared")))
+    families = {label: family for label, (family, _) in overlap_names(system).items()}
+    return None if name in system.problem.observed else families.get(name, families.get(name.removesuffix("_squared")))
+
+
+def vector_axes(system: System, count: int) -> tuple[str, ...]:
+    return _VECTOR_AXES[:count] if len(system.terms.replicated) > 1 else ()
 
 
 def axes_of(system: System, name: str) -> tuple[str, ...]:
+    if name in (*_OF_PAIRS, *_OF_VECTORS) and name not in system.problem.observed:
+        return vector_axes(system, 2 if name in _OF_PAIRS else 1)
     family = _family_behind(system, name)
     return () if family is None else pattern_axis(system, family)
 
@@ -89,8 +138,9 @@ def with_errors(system: System, estimates: Mapping[str, tuple[Any, Any]]) -> lis
     ]
 
 
-def dataset(variables: list[tuple[str, Any]], attributes: Mapping[str, Any]) -> xr.Dataset:
+def dataset(system: System, variables: list[tuple[str, Any]], attributes: Mapping[str, Any]) -> xr.Dataset:
     axes = {axis for _, (own, _) in variables for axis in own}
     by_name([*variables, *((axis, None) for axis in axes)])
     data = xr.Dataset(dict(variables), attrs=dict(attributes))
-    return data.assign_coords({axis: np.arange(size) for axis, size in data.sizes.items()})
+    names = [vector.name for vector in system.terms.replicated]
+    return data.assign_coords({x: names if x in _VECTOR_AXES else np.arange(size) for x, size in data.sizes.items()})

@@ -1,103 +1,171 @@
 """The order parameters that a Hamiltonian shows, and the part of its energy that is a function of them."""
 
+import copy
 import functools
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.energy_terms import PROJECTION, SPIN, Walled
+from replicatk.codegen.statics.energy_terms import SiteSum, Vector, Walled
 from replicatk.language.measures import Variable
 from replicatk.language.nodes import Member
-from replicatk.language.symbols import RandomSymbol
+from replicatk.language.symbols import N, RandomSymbol
 from replicatk.semantics.laws import law_of
 from replicatk.simulation.equilibrium import structures as at
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.configurations import random_spins
+from replicatk.simulation.equilibrium.site_values import SiteValues
+from replicatk.simulation.equilibrium.structures import Model
+from replicatk.simulation.equilibrium.system import Arrays, System
 
 # Of each family so many patterns are followed. Three make the simplest mixture.
 _PATTERNS = 3
-# Stands in for the values of a spin on the sphere. It resolves the spread of a spin up to q = 0.995.
-_SPHERE = np.linspace(-4, 4, 65)
-# The vector ζ of `weighing.py`, and what a site adds to each of its pins.
+# So many patterns are looked at for a hidden well, if they differ by their labels or teachers.
+_PROBED = 8
+# The vector ζ of `weighing.py`, its entry, and its pins: the site sums of ζs, s and s².
 SIGNS, _SIGN = RandomSymbol("(signs)", 0, sp.Tuple(-1, 1), 0, 1), Variable("sign")
-_PINS = {Variable("sign_pin"): _SIGN * SPIN, Variable("mean_pin"): SPIN, Variable("length_pin"): SPIN**2}
+_SIGN_PIN, _MEAN_PIN, _LENGTH_PIN = _PINS = tuple(map(Variable, ("sign_pin", "mean_pin", "length_pin")))
 
 
 class OrderParameters:
-    """The site sums, then the projections on the first patterns. A *point* has a value for each of them.
+    """The site sums, s·s of each sphere, and the projections on the first patterns. A *point* has a value for each.
 
-    On the sphere a point has s·s between the two. It takes no part in the energy.
+    s·s takes no part in the energy.
     """
 
     def __init__(self, system: System) -> None:
-        self.system, terms = system, system.terms
-        self.is_spherical = not len(system.values)
-        self.values = _SPHERE if self.is_spherical else system.values
-        self.log_prior = -(_SPHERE**2) / 2 if self.is_spherical else system.log_prior
-        self._model = system.model(np.empty((0, 0)), np.empty((0, 0)), np.empty((0, system.vectors)))
+        self.system, terms, layout = system, system.terms, system.layout
+        self.values = SiteValues(system)
         self._sums = len(terms.sums)
-        # Where s·s lies in a point, if it does.
-        self.norm = slice(self._sums, self._sums + self.is_spherical)
+        self._spheres = [k for k, prior in enumerate(layout.priors.values()) if prior.is_spherical]
+        # Where those s·s lie in a point, and what they must be.
+        self.norm = slice(self._sums, self._sums + len(self._spheres))
+        self.norms = np.array([prior.size for prior in layout.priors.values() if prior.is_spherical])
+        self._model, self._state = self._with_teachers(None)
+
         families = [family for family in terms.potentials if self._may_hide_a_well(family)]
-        self.patterns = [
-            Member(family, k) for family in families for k in range(len(system.columns[family]))[:_PATTERNS]
-        ]
-        self.has_all_patterns = all(len(system.columns[family]) <= _PATTERNS for family in families)
-        self.columns = np.array([system.column(pattern) for pattern in self.patterns], dtype=np.int64)
-        self._projections = [Variable(f"projection{k}") for k in range(len(self.patterns))]
-        self.variables = [*terms.sums, *[Variable("norm")] * self.is_spherical, *self._projections]
+        self.has_all_patterns = all(len(layout.columns[family]) <= _PATTERNS for family in families)
+        patterns = [Member(family, k) for family in families for k in range(len(layout.columns[family]))[:_PATTERNS]]
+        self._patterns = np.array([system.column(pattern) for pattern in patterns], dtype=np.int64)
+        pairs = [(pattern, vector) for pattern in patterns for vector in self.moving_in(pattern.family)]
+        self._projections = {pair: Variable(f"followed{k}") for k, pair in enumerate(pairs)}
+        self.columns = np.array([system.column(pattern) for pattern, _ in pairs], dtype=np.int64)
+        self._places = np.array([self._place(system.column(pattern), x) for pattern, x in pairs], dtype=np.int64)
+        self.variables = [*terms.sums, *(Variable(f"norm{k}") for k in self._spheres), *self._projections.values()]
 
         parts = [(term, factor) for factor, term in _linear_parts(terms.collective.finite)]
         self._nonlinear = [term for term, _ in parts if not isinstance(term, Variable)] + [terms.collective.violations]
-        for pattern, projection in zip(self.patterns, self._projections, strict=True):
-            potential = terms.potentials[pattern.family].finite.xreplace({PROJECTION: projection})
-            self._nonlinear += [term for _, term in _linear_parts(potential)]
+        for pattern in patterns:
+            self._nonlinear += [term for _, term in _linear_parts(self._potential_of(pattern))]
         self.is_nonlinear = np.array([any(term.has(x) for term in self._nonlinear) for x in self.variables], dtype=bool)
         self.slopes = np.array([system.number(sum(c for term, c in parts if term == x)) for x in self.variables])
         # Some sums only count the sites that break a hard constraint.
         others = {*terms.products.values(), *_PINS}
         self.counts_violations = np.array([x in terms.sums and x not in others for x in self.variables], dtype=bool)
         self.is_pin = np.array([x in _PINS for x in self.variables], dtype=bool)
-        self.is_sign_pin = np.array([x in _PINS and _PINS[x].has(_SIGN) for x in self.variables], dtype=bool)
+        self.is_sign_pin = np.array([x == _SIGN_PIN for x in self.variables], dtype=bool)
+
+    def _with_teachers(self, sample: Arrays | None) -> tuple[Model, np.ndarray]:
+        """A model with the labels, and a state with the projections of the teachers, if the patterns have any."""
+        system = self.system
+        if not any(map(self.has_teachers, system.terms.potentials)):
+            return system.model(*[np.empty((0, 0))] * 3), np.zeros(system.layout.state_width)
+        model = system.model_of(system.sample(0) if sample is None else sample)
+        return model, system.states(model, random_spins(system, np.random.default_rng(0))[None])[0]
+
+    def in_sample(self, sample: Arrays) -> "OrderParameters":
+        """With the labels and the teachers of another sample than the first."""
+        other = copy.copy(self)
+        other._model, other._state = self._with_teachers(sample)
+        return other
+
+    def has_teachers(self, family: RandomSymbol) -> bool:
+        """Whether its potential holds labels or fixed vectors."""
+        terms = self.system.terms
+        return any(x.family == family for x in terms.labels) or not all(x.moves for x in terms.vectors_in(family))
+
+    def moving_in(self, family: RandomSymbol) -> list[Vector]:
+        return [vector for vector in self.system.terms.vectors_in(family) if vector.moves]
+
+    def _place(self, column: int, vector: Vector) -> int:
+        """Of a projection, in a state."""
+        return self.system.layout.parts.projections + self.system.layout.projections[vector].start + column
+
+    def _potential_of(self, pattern: Member) -> sp.Expr:
+        """As a function of its order parameters."""
+        terms, column = self.system.terms, self.system.column(pattern)
+        values = {}
+        for vector in terms.vectors_in(pattern.family):
+            known = sp.Float(self._state[self._place(column, vector)])
+            values[terms.projections[vector]] = self._projections.get((pattern, vector), known)
+        for symbol, label in terms.labels.items():
+            values[label] = sp.Float(self._model.sites[self.system.layout.labels[symbol], column])
+        return terms.potentials[pattern.family].finite.xreplace(values)
 
     def _may_hide_a_well(self, family: RandomSymbol) -> bool:
         """Whether one pattern can gain more than T at an overlap that chance does not give it.
 
-        Under a quadratic potential the gain is greatest at the pattern itself, where one replica starts anyway.
+        Under a quadratic potential the gain is greatest at the pattern itself, where one replica starts anyway. A
+        convex one, as most losses are, makes no well at all.
         """
-        system, potential = self.system, self.system.terms.potentials[family]
-        if replace(system.terms, strengths={}, collective=_NO_ENERGY, potentials={family: potential}).is_quadratic:
+        system, vectors = self.system, self.moving_in(family)
+        if replace(
+            system.terms, strengths={}, collective=_NO_ENERGY, potentials={family: system.terms.potentials[family]}
+        ).is_pairwise:
             return False
-        if law_of(family, system.problem.values).mean:  # the overlap by chance then follows the magnetisation
-            return True
-        overlaps = np.linspace(-1, 1, 8 * system.size + 1) * np.abs(system.values).max(initial=1)
-        terms = self.pattern_energies(system.columns[family].start, system.size * overlaps)
-        by_chance = np.abs(overlaps) < min(3 / np.sqrt(system.size), 0.3) * overlaps[-1]
-        return bool(terms.min() < terms[by_chance].min() - system.problem.temperature)
+        size, steps = system.layout.sizes[family.size], np.linspace(-1, 1, 8 * system.layout.sizes[family.size] + 1)
+        by_chance = np.abs(steps) < min(3 / np.sqrt(size), 0.3)
+        is_biased = bool(law_of(family, system.problem.values).mean)  # chance then follows the magnetisation
+        # Along each vector, and along each two of them together and against each other.
+        axes = np.diag([size * self._reach(vector) for vector in vectors])
+        lines = [*axes, *(x + sign * y for x, y in itertools.combinations(axes, 2) for sign in (1, -1))]
+        for column in system.layout.columns[family][: _PROBED if self.has_teachers(family) else 1]:
+            for line in lines:
+                terms = self.pattern_energies(column, dict(zip(vectors, np.outer(line, steps), strict=True)))
+                if np.isfinite(terms).all() and (np.diff(terms, 2) >= -1e-12 * np.abs(terms).max()).all():
+                    continue
+                if is_biased or terms.min() < terms[by_chance].min() - system.problem.temperature:
+                    return True
+        return False
 
-    def pattern_energies(self, column: int, projections: np.ndarray) -> np.ndarray:
-        return self._energies(projections[:, None], np.array([column], dtype=np.int64), has_sums=False)
+    def _reach(self, vector: Vector) -> float:
+        """About the largest overlap that it can have with a pattern."""
+        prior = self.system.problem.priors.get(vector.base)
+        if prior is not None and not prior.is_real:
+            return float(np.abs(prior.law.values).max(initial=1))
+        sites = self.system.layout.sites[vector.size]
+        images = self.values.terms(self.system.rows(self.system.sample(0)))[1][
+            sites, :, list(self.system.terms.vectors).index(vector)
+        ]
+        return float(np.abs(images[np.isfinite(images)]).max(initial=0)) or 1
 
-    def _energies(self, points: np.ndarray, columns: np.ndarray, has_sums: bool = True) -> np.ndarray:
-        out = np.empty(len(points))
-        self.system.call("terms", "energies", self._model, np.ascontiguousarray(points), columns, has_sums, out)
+    def pattern_energies(self, column: int, projections: Mapping[Vector, np.ndarray]) -> np.ndarray:
+        """Of one pattern, for many values of these projections."""
+        places = np.array([self._place(column, vector) for vector in projections], dtype=np.int64)
+        points = np.column_stack(list(projections.values()))
+        return self._energies(points, places, np.array([column], dtype=np.int64), has_sums=False)
+
+    def _energies(self, points: np.ndarray, places: np.ndarray, columns: np.ndarray, has_sums: bool) -> np.ndarray:
+        out, points = np.empty(len(points)), np.ascontiguousarray(points)
+        model = self._model._replace(trial=self._model.trial.copy(), images=self._model.images.copy())
+        self.system.call("terms", "energies", model, self._state.copy(), points, places, columns, has_sums, out)
         return np.where(np.isfinite(out), out, np.inf)
 
     def energies(self, points: np.ndarray) -> np.ndarray:
         """For points along the first axis. It is infinite where a point is forbidden, or out of the spins' reach."""
-        return self._energies(points, self.columns)
+        return self._energies(points, self._places, self._patterns, has_sums=True)
 
-    def site_terms(self, rows: np.ndarray, spins: np.ndarray) -> np.ndarray:
-        """What a site adds to a point, by row of entries and by spin."""
-        sums = np.empty((len(rows), len(spins), self._sums))
-        self.system.call("terms", "site_terms_at", self._model, np.ascontiguousarray(rows), spins, sums)
-        norm = np.broadcast_to(spins[:, None] ** 2, (len(rows), len(spins), int(self.is_spherical)))
-        return np.concatenate([sums, norm, rows[:, None, self.columns] * spins[:, None]], axis=2)
+    def site_terms(self, rows: np.ndarray) -> np.ndarray:
+        """What a site adds to a point, by site and by joint value of its spins."""
+        sums, images = self.values.terms(rows)
+        norms = self.values.at_sites().transpose(1, 0, 2)[..., self._spheres] ** 2
+        numbers = [list(self.system.terms.vectors).index(vector) for _, vector in self._projections]
+        return np.concatenate([sums, norms, rows[:, None, self.columns] * images[..., numbers]], axis=2)
 
     def of_state(self, state: np.ndarray) -> np.ndarray:
-        sums, projections = state[at.SUMS : at.SUMS + self._sums], state[at.SUMS + self._sums :]
-        return np.concatenate([sums, [self.system.size] * self.is_spherical, projections[self.columns]])
+        return np.concatenate([state[at.SUMS : at.SUMS + self._sums], self.norms, state[self._places]])
 
     @functools.cached_property
     def arguments(self) -> list[Callable[[np.ndarray], np.ndarray]]:
@@ -114,17 +182,19 @@ class OrderParameters:
     def with_pins(self) -> "OrderParameters":
         """With the pins as further site sums, which take no part in the energy. The sphere needs none for s·s."""
         terms = self.system.terms
-        pins = {pin: g for pin, g in _PINS.items() if not (self.is_spherical and g == SPIN**2)}
-        terms = replace(terms, sums={**terms.sums, **pins}, entries={**terms.entries, _SIGN: SIGNS})
-        return OrderParameters(self.system.with_vector(SIGNS).with_terms(terms, [])[0])
+        (spin,) = terms.spins.values()
+        pins = {_SIGN_PIN: _SIGN * spin, _MEAN_PIN: spin} | ({} if self._spheres else {_LENGTH_PIN: spin**2})
+        sums = {**terms.sums, **{pin: SiteSum(function, N) for pin, function in pins.items()}}
+        terms = replace(terms, sums=sums, entries={**terms.entries, _SIGN: SIGNS})
+        return OrderParameters(self.system.with_vector(SIGNS, terms))
 
     def with_fields(self) -> tuple[System, list[int]]:
         """The system with a field on each order parameter but s·s, and the places of those in its constants."""
         terms = self.system.terms
         sums, entries = dict(terms.sums), dict(terms.entries)
-        for k, (pattern, projection) in enumerate(zip(self.patterns, self._projections, strict=True)):
+        for k, ((pattern, vector), projection) in enumerate(self._projections.items()):
             entries[Variable(f"pattern{k}")] = pattern
-            sums[projection] = Variable(f"pattern{k}") * SPIN
+            sums[projection] = SiteSum(Variable(f"pattern{k}") * terms.vectors[vector], vector.size)
         fields = [sp.Dummy(f"field{k}") for k in range(len(sums))]
         energy = terms.collective.finite + sum(field * x for field, x in zip(fields, sums, strict=True))
         collective = Walled(energy, terms.collective.violations)

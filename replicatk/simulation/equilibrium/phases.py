@@ -14,7 +14,7 @@ from replicatk.simulation.equilibrium.ladder import ladder_at
 from replicatk.simulation.equilibrium.landscape import Landscape, Well
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.placing import STRETCHES, Start, observed, place, planted_starts, trial_run
-from replicatk.simulation.equilibrium.system import Arrays
+from replicatk.simulation.equilibrium.system import Arrays, System
 from replicatk.simulation.equilibrium.weighing import Path
 
 # A phase that is lighter than another by e to this power changes no result by more than its error.
@@ -27,12 +27,13 @@ _APART = 4
 _UNKNOWN = 1e12
 # Above this q/q_diag, planted couplings may hold a spin for longer than a run.
 _RIGID = 0.8
+_UNWEIGHED = "there are several wells, which cannot be weighed for these spins, so choose one with `initial=`"
 
 
 class _Phase(NamedTuple):
     """Where a trial run has ended."""
 
-    # If s → −s is cheap, its image follows.
+    # Its mirror images follow, where they cost little.
     wells: list[Well]
     records: np.ndarray
     # What leads here.
@@ -44,6 +45,17 @@ def _separation(first: np.ndarray, second: np.ndarray) -> float:
     one, other = (records[:, [at.Q_ABS, at.ENERGY]] for records in (first, second))
     noise = np.hypot(one.std(axis=0), other.std(axis=0)) + 0.01 * np.abs([*one, *other]).max(axis=0) + 1e-300
     return float((np.abs(one.mean(axis=0) - other.mean(axis=0)) / noise).max())
+
+
+def _mirror_images(system: System, spins: np.ndarray) -> np.ndarray:
+    """The spins, and what the reflections of a chain can make of them in one move."""
+    symmetric = [system.layout.spins[state] for state, prior in system.layout.priors.items() if prior.is_symmetric]
+    choices = [[], *([own] for own in symmetric)] + ([symmetric] if len(symmetric) > 1 else [])
+    images = np.tile(spins, (len(choices), 1))
+    for image, chosen in zip(images, choices, strict=True):
+        for own in chosen:
+            image[own] *= -1
+    return images
 
 
 def _pool_repeats(logs: np.ndarray, errors: np.ndarray, energies: np.ndarray, is_known: np.ndarray) -> None:
@@ -103,7 +115,7 @@ class Survey:
         reached = [None if end is None else self._phase_of(end) for end in ends]
         # Whether some phase exists only through planted couplings or patterns.
         self.is_pinned = any(phase.start.is_planted for phase in self.phases)
-        self.weights = self._weighed(workers) if len(self.phases) > 1 else None
+        self.weights = self._weighed(workers) if len(self.phases) > 1 and order.values.are_faithful else None
         matter = [True] * len(self.phases) if self.weights is None else self.weights.matter()
         counting = set(np.flatnonzero(matter))
         # A start in each phase that may count.
@@ -135,7 +147,7 @@ class Survey:
         run.start_from(spins)
         observed(run, ladder)
         records = observed(run, ladder, 2 * STRETCHES if self.planted else STRETCHES)
-        states = system.states(run.model(), np.array([run.spins[0, 0], -run.spins[0, 0]][: 1 + ladder.reflects]))
+        states = system.states(run.model(), _mirror_images(system, run.spins[0, 0]))
         energies = (states[:, at.COUPLING] + states[:, at.REST]) * self.landscape.beta
         if states[0, at.VIOLATIONS]:
             return None
@@ -208,11 +220,13 @@ class Survey:
             for name, values in self.weights.quantities.items()
         }
 
-    def doubts(self, energies: np.ndarray) -> list[str]:
+    def doubts(self, energies: np.ndarray, is_tempered: bool) -> list[str]:
         """Runs with these mean energies must mix the phases in their right shares.
 
         Tempering alone does not ensure that: it hands the measured rung to the phase of the lowest energy.
         """
+        if self.weights is None and len(self.phases) > 1 and is_tempered:
+            return [_UNWEIGHED]
         if self.weights is None or not np.isfinite(self.weights.logs).any():
             return []
         known, (low, high) = self.weights.energies[np.isfinite(self.weights.logs)], self.weights.energy_range()
@@ -226,7 +240,7 @@ class Survey:
     def stranded(self, energies: np.ndarray) -> list[str]:
         """One chain in each sample has this energy. It must not be that of a phase which is negligible there."""
         if self.weights is None:
-            return []
+            return [_UNWEIGHED] if len(self.phases) > 1 else []
         logs, errors = self.weights.logs, self.weights.errors
         misses = np.where(np.isfinite(logs), np.abs(self.weights.energies - energies), np.inf)
         is_heavy = logs + errors > (logs - errors).max(axis=0) - _NEGLIGIBLE

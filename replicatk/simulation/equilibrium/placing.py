@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replicatk.simulation.equilibrium.configurations import nearest
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
 from replicatk.simulation.equilibrium.landscape import Landscape, Well
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.planting import can_plant, planted, with_rows
-from replicatk.simulation.equilibrium.runs import Run, nearest
+from replicatk.simulation.equilibrium.runs import Run
 from replicatk.simulation.equilibrium.sites import Sites
 from replicatk.simulation.equilibrium.structures import Ladder, Pace
 from replicatk.simulation.equilibrium.system import Arrays, System
@@ -34,16 +35,20 @@ def planted_starts(order: OrderParameters, arrays: Arrays, moving: Moving | None
     if moving is None or not can_plant(system, moving.symbols):
         return []
     starts, beta = [], system.problem.n / system.problem.temperature
-    for is_longest in (False, True) if len(set(np.abs(system.values))) > 1 else (False,):
+    has_lengths = system.is_discrete and np.ptp(order.values.lengths(), axis=0).any()
+    for is_longest in (False, True) if has_lengths else (False,):
         wells = Landscape(_shared_sites(order, system.rows(arrays), moving, is_longest), beta).wells()
         starts += [Start(well, True, is_longest) for well in wells[: 1 if is_longest else 2]]
     return starts
 
 
 def _shared_sites(order: OrderParameters, rows: np.ndarray, moving: Moving, is_longest: bool) -> Sites:
-    sites, lengths = Sites.of(order, rows, moving.laws, 1.0), np.abs(order.values)[:, None, None]
-    log_spin = sites.log_spin + (order.system.problem.n - 1) * order.log_prior[:, None, None] * (not order.is_spherical)
-    return replace(sites, log_spin=np.where(is_longest & (lengths < lengths.max()), -np.inf, log_spin))
+    sites, lengths = Sites.of(order, rows, moving.laws, 1.0), order.values.lengths()[:, None]
+    log_spin = sites.log_spin
+    if order.system.is_discrete:  # each replica brings the weight of its prior
+        log_prior = order.values.log_prior[:, None]
+        log_spin = log_spin + (order.system.problem.n - 1) * np.where(np.isfinite(log_prior), log_prior, 0)
+    return replace(sites, log_spin=np.where(is_longest & (lengths < lengths.max(axis=0)), -np.inf, log_spin))
 
 
 def place(

@@ -1,31 +1,32 @@
 """Samples that are built around one configuration, as those are that carry ⟨⟨Zⁿ⟩⟩ in a condensed phase at n > 0."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import sympy as sp
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
 
-from replicatk.language.symbols import MatrixSymbol
+from replicatk.codegen.statics.energy_terms import Vector
 from replicatk.semantics.laws import Law, law_of
-from replicatk.semantics.tensors import combinations
-from replicatk.simulation.disorder import deviation, from_upper
-from replicatk.simulation.equilibrium import observables
+from replicatk.simulation.equilibrium.couplings import UnitCouplings
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.sites import law_on_grid
 from replicatk.simulation.equilibrium.system import Arrays, System
 
 # The fields, in units of an entry and a spin, that may align a pattern with the spins.
 _ALIGNMENTS = np.sinh(np.linspace(-2.5, 2.5, 101))
+# A pattern with several fields or with labels is chosen from so many candidates.
+_CANDIDATES = 64
 
 
 def with_rows(system: System, arrays: Arrays, rows: np.ndarray) -> dict[sp.Symbol, np.ndarray]:
     """The sample with these entries at its sites."""
-    return {**arrays, **{symbol: observables.of_family(system, symbol, rows).T for symbol in system.columns}}
+    return {**arrays, **system.arrays_in(rows)}
 
 
 def can_plant(system: System, symbols: Collection[sp.Symbol]) -> bool:
-    return system.problem.n > 0 and any(s in symbols for s in (*system.strengths, *system.terms.potentials))
+    disorder = (*(coupling.disorder for coupling in system.strengths), *system.terms.potentials)
+    return system.problem.n > 0 and any(symbol in symbols for symbol in disorder)
 
 
 def planted(
@@ -34,31 +35,55 @@ def planted(
     """Tilt the couplings and patterns among `symbols` by exp(−nH(spins)/T). Also returns ln(old law/new law)."""
     system, problem = order.system, order.system.problem
     tilt, rows, log_ratio = problem.n / problem.temperature, system.rows(arrays), 0.0
-    in_sums = {*map(system.column, system.terms.entries.values())}
+    layout, in_sums = system.layout, {*map(system.column, system.terms.entries.values())}
+    components = system.states(system.model_of(arrays), spins[None])[0, layout.parts.vectors :]
     for family in (family for family in system.terms.potentials if family in symbols):
-        columns = [column for column in system.columns[family] if column not in in_sums]
-        if columns:
+        columns = [column for column in layout.columns[family] if column not in in_sums]
+        vectors = {vector: components[layout.components[vector]] for vector in system.terms.vectors_in(family)}
+        if columns and vectors:
             law = law_of(family, problem.values)
-            rows[:, columns], ratio = _aligned(order, columns, law, spins, rng)
+            if len(vectors) == 1 and not order.has_teachers(family):
+                patterns, ratio = _aligned(order, columns, law, *vectors.popitem(), rng)
+            else:
+                patterns, ratio = _chosen(order.in_sample(arrays), columns, law, vectors, rng)
+            rows[layout.sites[family.size], columns] = patterns
             log_ratio += ratio
 
-    found = with_rows(system, arrays, rows)
-    for symbol in (symbol for symbol in system.strengths if symbol in symbols):
-        is_matrix, width = isinstance(symbol, MatrixSymbol), deviation(symbol, problem.values)
-        members = combinations(system.size, 2) if is_matrix else system.members[symbol]
-        # In units of its standard deviation, each coupling gets a mean.
-        means = -tilt * (1 + is_matrix) * system.strengths[symbol] * width * spins[members].prod(axis=1)
-        noise = rng.standard_normal(len(means))
-        log_ratio -= means @ (noise + means / 2)
-        couplings = width * (means + noise)
-        found[symbol] = couplings
-        if is_matrix:
-            found[symbol] = from_upper(couplings[None], system.size, 1)[0] + np.diag(np.diag(arrays[symbol]))
-    return found, log_ratio
+    # In units of its standard deviation, each coupling gets a mean.
+    unit = UnitCouplings(system, symbols)
+    means = -tilt * unit.slopes(components)
+    noise = rng.standard_normal(len(means))
+    couplings = {symbol: batch[0] for symbol, batch in unit.arrays((means + noise)[None]).items()}
+    return with_rows(system, arrays, rows) | couplings, log_ratio - means @ (noise + means / 2)
+
+
+def _chosen(
+    order: OrderParameters,
+    columns: Sequence[int],
+    law: Law,
+    vectors: Mapping[Vector, np.ndarray],
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, float]:
+    """Each pattern is one of some candidates, chosen by its tilt. Also returns the logarithm of their weight."""
+    problem, size = order.system.problem, order.system.layout.sizes[next(iter(vectors)).size]
+    patterns, log_ratio = [], 0.0
+    for column in columns:
+        candidates = law.draw(rng, _CANDIDATES * size).reshape(_CANDIDATES, size)
+        energies = order.pattern_energies(column, {vector: candidates @ x for vector, x in vectors.items()})
+        logs = np.maximum(-problem.n * energies / problem.temperature, -1e100)
+        chosen = np.argmax(logs + rng.gumbel(size=_CANDIDATES))
+        patterns.append(candidates[chosen])
+        log_ratio += logsumexp(logs - logs[chosen]) - np.log(_CANDIDATES)
+    return np.transpose(patterns), log_ratio
 
 
 def _aligned(
-    order: OrderParameters, columns: Sequence[int], law: Law, spins: np.ndarray, rng: np.random.Generator
+    order: OrderParameters,
+    columns: Sequence[int],
+    law: Law,
+    vector: Vector,
+    spins: np.ndarray,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, float]:
     """Patterns with the overlap at which their gain most exceeds their rarity, and ln(old law/new law)."""
     problem, (values, log_prior) = order.system.problem, law_on_grid(law)
@@ -66,7 +91,7 @@ def _aligned(
     unit = np.sqrt(np.mean(products**2 @ np.exp(log_prior))) or 1
     logs = log_softmax(log_prior + _ALIGNMENTS[:, None, None] * products / unit, axis=-1)
     laws = np.exp(logs)
-    energies = order.pattern_energies(columns[0], (laws * products).sum(axis=(1, 2)))
+    energies = order.pattern_energies(columns[0], {vector: (laws * products).sum(axis=(1, 2))})
     best = np.argmin(problem.n * energies / problem.temperature + (laws * (logs - log_prior)).sum(axis=(1, 2)))
     cumulative = laws[best].cumsum(axis=1)[:, None, :-1]
     chosen = (cumulative < rng.random((len(spins), len(columns), 1))).sum(axis=-1)

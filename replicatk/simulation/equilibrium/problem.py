@@ -11,12 +11,12 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import symbols, words
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Component
-from replicatk.language.symbols import GivenSymbol, as_scalar, declared, is_dynamic, parameters_of
+from replicatk.language.sizes import common_size, size_details
+from replicatk.language.symbols import GivenSymbol, StateSymbol, as_scalar, declared, is_dynamic, parameters_of
 from replicatk.language.vectors import NonScalar, VectorExpr, as_vector
 from replicatk.results.provenance import provenance
 from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
 from replicatk.semantics.hamiltonian import Hamiltonian
-from replicatk.semantics.laws import Law, law_of
 from replicatk.semantics.misplaced import ENERGY, misplaced
 from replicatk.semantics.model import plain
 from replicatk.semantics.names import check_names
@@ -24,7 +24,9 @@ from replicatk.semantics.parameters import Values, real_number
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
 from replicatk.semantics.seeds import seed_of
+from replicatk.semantics.static_observables import read_scalars
 from replicatk.simulation.disorder import FOR_STATICS, check_drawable
+from replicatk.simulation.equilibrium.priors import Prior, prior_of
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,11 @@ class Problem:
     disorder: tuple[sp.Symbol, ...]
     # What the user supplied, the start included.
     arrays: Mapping[sp.Symbol, np.ndarray]
-    # The start's component.
-    start: sp.Expr | None
-    # The values that one spin can take, with their weights in Z. There are none on the sphere.
-    prior: Law
+    # The component of the start of each vector of spins that has one.
+    start: Mapping[StateSymbol, sp.Expr] | None
+    priors: Mapping[StateSymbol, Prior]
+    # What `observe=` asks for.
+    observed: Mapping[str, sp.Expr]
 
     @property
     def size(self) -> int:
@@ -55,7 +58,7 @@ class Problem:
         parameters = {s.name: v for s, v in sorted(self.values.items(), key=str) if s != symbols.N}
         return {
             **provenance(self.hamiltonian, [self.hamiltonian.expr, *self.disorder], parameters | {"n": self.n}),
-            "initial": "" if self.start is None else str(VectorExpr(self.start)),
+            "initial": ", ".join(str(VectorExpr(start)) for start in (self.start or {}).values()),
             "supplied": ", ".join(symbol.name for symbol in self.arrays),
             "N": self.size,
             "seed": self.seed if self.seed < 2**63 else str(self.seed),
@@ -82,6 +85,7 @@ def read_problem(
     keywords: Mapping[str, Any],
     params: Any,
     initial: Any = None,
+    observe: Any = None,
     evolves: bool = False,
 ) -> Problem:
     """Where supplied disorder `evolves` at n ≠ 0, the parameters of its law are needed too."""
@@ -89,8 +93,9 @@ def read_problem(
         raise misplaced(hamiltonian, "a sampler", ENERGY)
     keywords, params, n = _with_reserved(keywords, params, temperature, n)
     start, start_arrays = _read_start(hamiltonian, initial)
-    stages = [[hamiltonian.expr], [] if start is None else [start]]
-    written = [*stages[0], *stages[1], symbols.T]
+    observed = read_scalars(observe, hamiltonian.expr)
+    stages = [[hamiltonian.expr], [*(start or {}).values()], [*observed.values()]]
+    written = [*(expr for stage in stages for expr in stage), symbols.T]
     check_names(*written)
     random = disorder_of(*stages)
 
@@ -100,13 +105,12 @@ def read_problem(
     if symbols.N not in values:
         raise InvalidInput("the system size is missing. Pass `N=`, or use rk.solve() for N = ∞.")
     if values[symbols.T] == 0:
-        raise UnsupportedModel("T = 0 is a limit of its own, which cannot be sampled. Use a small positive T.")
+        raise UnsupportedModel(
+            "T = 0 is a limit of its own, which cannot be sampled. Use rk.minimize(), or a small positive T."
+        )
     check_drawable([symbol for symbol in random if symbol not in arrays], values, cure=FOR_STATICS)
-
-    prior = law_of(hamiltonian.spins, values)
-    if len(set(prior.values)) < len(prior.values):
-        raise InvalidInput(f"the values of `{hamiltonian.spins}` come out as {prior.values}. Make them differ.")
-    return Problem(hamiltonian, values, n, seed_of(rng), random, arrays, start, prior)
+    priors = {state: prior_of(state, values) for state in hamiltonian.states}
+    return Problem(hamiltonian, values, n, seed_of(rng), random, arrays, start, priors, observed)
 
 
 def _with_reserved(keywords: Any, params: Any, temperature: Any, n: Any) -> tuple[dict[str, Any], Any, float]:
@@ -119,20 +123,28 @@ def _with_reserved(keywords: Any, params: Any, temperature: Any, n: Any) -> tupl
     return {**keywords, **given}, params, 0.0 if n is None else real_number(n, "`n`")
 
 
-def _read_start(hamiltonian: Hamiltonian, initial: Any) -> tuple[sp.Expr | None, dict[sp.Symbol, np.ndarray]]:
+def _read_start(
+    hamiltonian: Hamiltonian, initial: Any
+) -> tuple[dict[StateSymbol, sp.Expr] | None, dict[sp.Symbol, np.ndarray]]:
     if initial is None:
         return None, {}
-    spins = hamiltonian.spins
-    if not isinstance(initial, Mapping) or [symbol_of(key, [spins]) for key in initial] != [spins]:
-        raise InvalidInput(f"`initial` must be a dict with the start of the spins and nothing else: {{{spins}: ...}}.")
-    (given,), role = initial.values(), f"the start of `{spins}`"
-    if isinstance(given, sp.Expr | int | float):
-        start = as_scalar(given, role)
-    elif isinstance(given, NonScalar):
-        start = as_vector(given, role).component
-    else:
-        symbol = GivenSymbol(f"{spins.name}(0)", 0)
-        return Component(words.EMPTY, symbol), {symbol: as_array(given, role)}
-    if is_dynamic(start) or declared(Index, start):
-        raise InvalidInput(f"{role}, `{given}`, may hold only disorder and parameters: no spins or free index.")
-    return plain(start), {}
+    states = [symbol_of(key, hamiltonian.states) for key in initial] if isinstance(initial, Mapping) else []
+    if not states or len(set(states)) < len(states) or not set(states) <= set(hamiltonian.states):
+        example = ", ".join(f"{state}: ..." for state in hamiltonian.states)
+        raise InvalidInput(f"`initial` must be a dict with the start of the spins and nothing else: {{{example}}}.")
+    starts, arrays = {}, {}
+    for state, given in zip(states, initial.values(), strict=True):
+        role = f"the start of `{state}`"
+        if isinstance(given, sp.Expr | int | float):
+            start = as_scalar(given, role)
+        elif isinstance(given, NonScalar):
+            vector = as_vector(given, role)
+            common_size(state.size, vector.size, "initial={{{}: {}}}", state, given)
+            start = vector.component
+        else:
+            symbol = GivenSymbol(f"{state.name}(0)", 0, *size_details(state.size))
+            start, arrays[symbol] = Component(words.EMPTY, symbol), as_array(given, role)
+        if is_dynamic(start) or declared(Index, start):
+            raise InvalidInput(f"{role}, `{given}`, may hold only disorder and parameters: no spins or free index.")
+        starts[state] = plain(start)
+    return starts, arrays

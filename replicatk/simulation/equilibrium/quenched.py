@@ -21,7 +21,7 @@ _SWEEPS, _MAX_SWEEPS = 512, 2**16
 
 def _cost(system: System, plan: Plan) -> float:
     """Of one sweep of a run."""
-    return 2 * len(plan.ladder.betas) * system.sweep_cost + 100 + 3 * system.size
+    return 2 * len(plan.ladder.betas) * system.sweep_cost + 100 + 3 * system.layout.block_count * system.size
 
 
 def _shortest(plan: Plan) -> int:
@@ -52,9 +52,11 @@ def sample_quenched(
         is_last = length > 2 * first and 2 * length * len(runs) * _cost(system, plan) > _MAX_BUDGET
         if sweeps or is_last or (judge.has_left(late).any() and not len(trapped)) or not (doubts or len(trapped)):
             break
-        may_temper = tempering is None and len(plan.ladder.betas) == 1 and system.problem.start is None
+        may_temper = (
+            plan.may_temper and tempering is None and len(plan.ladder.betas) == 1 and system.problem.start is None
+        )
         if may_temper and (memory or len(trapped)):
-            plan = planned(system, runs, workers, tempering=True)
+            plan = planned(system, runs, workers, tempering, is_slow=True)
             stage(length // 2)
         else:
             length *= 2
@@ -66,10 +68,12 @@ def sample_quenched(
             "Lower the load, pass more `sweeps`, or use n > 0, where such samples have the weight 0."
         )
 
+    has_loops = bool(observables.symmetric_matrices(system))
+
     @functools.cache
     def loops(sample: int) -> dict[str, np.ndarray]:
-        return dict(observables.loops(system, system.draw(sample, sample + 1))) if system.matrices else {}
+        return dict(observables.loops(system, system.draw(sample, sample + 1))) if has_loops else {}
 
     each = workers.map(loops, [run.sample if system.ensembles else 0 for run in runs], "loops")
-    late = late._replace(loops={name: np.concatenate([one[name] for one in each]) for name in each[0]})
+    late = late._replace(extras=late.extras | {name: np.concatenate([one[name] for one in each]) for name in each[0]})
     return Outcome(late, plan.ladder, doubts, {"sweeps": length})

@@ -1,15 +1,15 @@
 """The weight Zⁿ in samples that are too rare to be drawn, by importance sampling where H points to them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_softmax, logsumexp
 
-from replicatk.simulation.disorder import deviation
 from replicatk.simulation.equilibrium import structures as at
+from replicatk.simulation.equilibrium.couplings import UnitCouplings
 from replicatk.simulation.equilibrium.landscape import Landscape
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.planting import can_plant, planted, with_rows
@@ -46,7 +46,7 @@ class RareSamples:
 
     def __init__(self, system: System, tilted: Tilted) -> None:
         self.system, self.tilted, self.order = system, tilted, OrderParameters(system)
-        self.symbols = [symbol for symbol in system.ensembles if not getattr(symbol, "is_frozen", False)]
+        self.symbols = [x for x in system.disorder if x in system.ensembles and not getattr(x, "is_frozen", False)]
         self.columns = system.laws(self.symbols)
         self.rng = np.random.default_rng(np.random.SeedSequence(system.problem.seed, spawn_key=(_STREAM,)))
 
@@ -57,12 +57,12 @@ class RareSamples:
         landscape = Landscape.of(self.order, rows, self.columns)
         if landscape.sites.columns:
             extreme = Landscape(replace(landscape.sites, n=_EXTREME * n), landscape.beta)
-            laws += [partial(self._tilted, well.fields, n) for well in landscape.tilts()]
-            laws += [partial(self._tilted, well.fields, _EXTREME * n) for well in extreme.tilts()[:2]]
+            laws += [functools.partial(self._tilted, well.fields, n) for well in landscape.tilts()]
+            laws += [functools.partial(self._tilted, well.fields, _EXTREME * n) for well in extreme.tilts()[:2]]
         if can_plant(system, self.symbols):
             # One configuration with n times its energy is one replica at the temperature T/n.
             frozen = Landscape(Sites.of(self.order, rows, self.columns, 1.0), n * landscape.beta)
-            laws += [partial(self._planted, well.fields) for well in frozen.wells()[:2]]
+            laws += [functools.partial(self._planted, well.fields) for well in frozen.wells()[:2]]
         return laws
 
     def _base(self, group: int) -> Arrays:
@@ -85,29 +85,27 @@ class RareSamples:
     def _planted(self, fields: np.ndarray, arrays: Arrays) -> _Draw:
         """Zⁿ = Σ_s Zⁿ⁻¹ exp(−H(s)/T), and one configuration s is drawn together with the sample."""
         system, problem, rows = self.system, self.system.problem, self.system.rows(arrays)
-        sites = Sites.of(self.order, rows, self.columns, 1.0)
+        sites, values = Sites.of(self.order, rows, self.columns, 1.0), self.order.values
         exponents = sites.terms @ fields + sites.log_spin + sites.log_prior[:, None]
-        exponents += self._reward_of_length() * system.values[:, None, None] ** 2
+        exponents += self._reward_of_length * values.lengths()[:, None]
         logs = log_softmax(np.maximum(exponents, -1e100), axis=(0, 1))
         value, option = sites.draw(np.exp(logs), self.rng)
-        rows[:, sites.columns], spins = sites.entries[option], system.values[value]
+        rows[:, sites.columns], spins = sites.entries[option], values.configuration(value)
         arrays, log_ratio = planted(self.order, with_rows(system, arrays, rows), self.symbols, spins, self.rng)
-        log_ratio += (
-            sites.log_prior[option] + system.log_prior[value] - logs[value, option, np.arange(len(rows))]
-        ).sum()
+        each = np.arange(len(rows))
+        log_ratio += (sites.log_prior[option] + values.log_prior[value, each] - logs[value, option, each]).sum()
         (state,) = system.states(system.model_of(arrays), spins[None])
         energy = np.inf if state[at.VIOLATIONS] else state[at.COUPLING] + state[at.REST]
         return _Draw(arrays, log_ratio - energy / problem.temperature, problem.n - 1)
 
+    @functools.cached_property
     def _reward_of_length(self) -> float:
         """Long spins let planted couplings gain more: (n/T)² Var H/2, per unit of s·s, at the longest spins."""
-        system, problem, longest = self.system, self.system.problem, (self.system.values**2).max()
-        variance = 0.0
-        for symbol in (symbol for symbol in system.strengths if symbol in self.symbols):
-            count = len(system.members[symbol]) if symbol in system.members else 2 * system.size * (system.size - 1)
-            amplitude = system.strengths[symbol] * deviation(symbol, problem.values)
-            variance += count * amplitude**2 * longest ** getattr(symbol, "order", 2)
-        return (problem.n / problem.temperature) ** 2 * variance / (2 * system.size * longest)
+        system, problem, lengths = self.system, self.system.problem, self.order.values.lengths()
+        spins = self.order.values.configuration(lengths.argmax(axis=0))
+        (state,) = system.states(system.model_of(system.sample(0)), spins[None])
+        variance = (UnitCouplings(system, self.symbols).slopes(state[system.layout.parts.vectors :]) ** 2).sum()
+        return (problem.n / problem.temperature) ** 2 * variance / (2 * (spins @ spins))
 
     def missed(self, measure: Callable[[Sequence[Arrays]], dict[str, np.ndarray]]) -> Missed:
         """The greatest estimate, over the laws, of the mean excess of Zⁿ over the largest that was drawn."""

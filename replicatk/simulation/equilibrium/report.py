@@ -4,16 +4,29 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import sympy as sp
 import xarray as xr
 
-from replicatk.language.symbols import MatrixSymbol, RandomSymbol
+from replicatk.language.symbols import LabelsSymbol, MatrixSymbol, N, RandomSymbol
 from replicatk.runtime.point import warn
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
+from replicatk.simulation.equilibrium.configurations import random_spins
 from replicatk.simulation.equilibrium.evolving import EvolvingRun
-from replicatk.simulation.equilibrium.runs import Run
+from replicatk.simulation.equilibrium.runs import Run, Stage
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.verdicts import Judge, Outcome
+
+# The names in a result beside those of the quantities.
+_OTHER_NAMES = ("P_q", "overlap", "sample", "equilibrated", "left_basin", "loop2", "loop3", "loop4")
+
+
+def check_names(system: System) -> None:
+    """Refuse an observable with a name that is taken, before the work is done."""
+    extras = {name: np.zeros(1) for name in system.problem.observed}
+    quantities = Stage(np.zeros((1, system.layout.record_width)), np.empty(0), extras, np.empty(0)).quantities(system)
+    names = [name + suffix for name in quantities for suffix in ("", "_error", "_samples")]
+    observables.by_name([(name, None) for name in (*names, *(x for x in _OTHER_NAMES if x in extras))])
 
 
 def reported(judge: Judge, runs: Sequence[Run], samples: int, outcome: Outcome) -> xr.Dataset:
@@ -24,8 +37,9 @@ def reported(judge: Judge, runs: Sequence[Run], samples: int, outcome: Outcome) 
         for name, values in quantities.items()
     }
     variables = observables.with_errors(system, estimates)
-    variables += [("P_q", (("overlap",), stage.shares.mean(axis=0)))]
-    variables += [("P_q_error", (("overlap",), judge.error(stage.shares)))]
+    axes = (*observables.vector_axes(system, 1), "overlap")
+    shares = stage.shares if len(axes) > 1 else stage.shares[:, 0]
+    variables += [("P_q", (axes, shares.mean(axis=0))), ("P_q_error", (axes, judge.error(shares)))]
     for name, values in quantities.items():
         by_sample = values.reshape(-1, samples, *values.shape[1:]).mean(axis=0)
         variables.append((f"{name}_samples", (("sample", *observables.axes_of(system, name)), by_sample)))
@@ -59,14 +73,10 @@ def reported(judge: Judge, runs: Sequence[Run], samples: int, outcome: Outcome) 
         status=" ".join(complaints) or "equilibrated",
         **outcome.settings,
     )
-    result = observables.dataset(variables, attributes)
+    result = observables.dataset(system, variables, attributes)
     for complaint in complaints:
         warn(complaint, stacklevel=3)
-    return result.assign_coords(overlap=_centres(runs[0].histogram))
-
-
-def _centres(histogram: at.Histogram) -> np.ndarray:
-    return (histogram.lowest + histogram.width * (np.arange(len(histogram.counts)) + 0.5)).round(12)
+    return result.assign_coords(overlap=system.bins.centres)
 
 
 def _evolved(system: System, runs: Sequence[Run], taken: set[str]) -> list[tuple[str, Any]]:
@@ -74,18 +84,33 @@ def _evolved(system: System, runs: Sequence[Run], taken: set[str]) -> list[tuple
     samples = [run.evolved() for run in runs if isinstance(run, EvolvingRun)]
     variables = []
     for symbol in samples[0] if samples else ():
-        axes: tuple[str, ...] = ("site", "site_2") if isinstance(symbol, MatrixSymbol) else (f"{symbol.name}_entry",)
-        if isinstance(symbol, RandomSymbol):
-            axes = (*observables.pattern_axis(system, symbol), "site")
-        is_taken = symbol.name in {*taken, "sample", "overlap", "pattern", "site", "site_2"}
+        axes = _axes_of_disorder(system, symbol)
+        is_taken = symbol.name in {*taken, "sample", "overlap", "pattern", "site", "site_2", "vector", "vector2"}
         array = np.array([sample[symbol] for sample in samples])
         variables.append((symbol.name + "_disorder" * is_taken, (("sample", *axes), array)))
     return variables
 
 
+def _axes_of_disorder(system: System, symbol: sp.Symbol) -> tuple[str, ...]:
+    def sites(size: sp.Expr) -> str:
+        """Other species than that of N sites are numbered."""
+        return "site" if size == N else f"site_of_species_{system.terms.species.index(size)}"
+
+    if isinstance(symbol, MatrixSymbol):
+        rows, columns = map(sites, symbol.shape)
+        return rows, f"{columns}_2" if symbol.is_square else columns
+    if isinstance(symbol, RandomSymbol):
+        return *observables.pattern_axis(system, symbol), sites(symbol.size)
+    if isinstance(symbol, LabelsSymbol):
+        return observables.pattern_axis(system, symbol.family)
+    return (f"{symbol.name}_entry",)
+
+
 def _is_symmetric(system: System, run: Run) -> bool:
     """Whether H(−s) = H(s), so that whatever is odd in the spins averages to 0."""
-    spins = np.array([*run.starts, *run.spins[:, 0], *(run.random_spins() for _ in range(16))])
+    if not all(prior.is_symmetric for prior in system.problem.priors.values()):
+        return False
+    spins = np.array([*run.starts, *run.spins[:, 0], *(random_spins(system, run.rng) for _ in range(16))])
     states = system.states(run.model(), np.array([spins, -spins]))
     energies = (states[..., at.COUPLING] + states[..., at.REST]) / system.problem.temperature
     energies += np.pi * states[..., at.VIOLATIONS]

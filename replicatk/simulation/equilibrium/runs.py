@@ -1,79 +1,81 @@
-"""Independent runs of two or more replicas on one sample, their starts, and what their records mean."""
+"""Independent runs of two or more replicas on one sample, and what their records mean."""
 
 import copy
-import math
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from replicatk.codegen.flow import evaluate
-from replicatk.errors import InvalidInput
-from replicatk.language.symbols import GivenSymbol, declared
-from replicatk.semantics.laws import outcomes_at
-from replicatk.semantics.observables import Observable
+from replicatk.codegen.statics.energy_terms import Vector
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
-from replicatk.simulation.equilibrium.structures import Histogram, Ladder, Model
+from replicatk.simulation.equilibrium.configurations import given_spins, ordered_spins, random_spins
+from replicatk.simulation.equilibrium.confinement import check_rays
+from replicatk.simulation.equilibrium.structures import Ladder, Model, Watch
 from replicatk.simulation.equilibrium.system import Arrays, System
 
 # Sets the streams of the chains apart from those of the disorder.
 _CHAINS = 2**31
 # A sample with more numbers than this is drawn again whenever it is needed, so that memory does not grow with them.
 MOST_KEPT = 2**15
-_MAX_BINS = 401
+# The sweeps in which the steps of real spins adapt: to a new ladder, and before each later stretch.
+_FIRST_TUNING, _TUNING = 32, 4
+# The configurations of each replica in a stretch on which observables are evaluated, and the most numbers in them.
+_SNAPSHOTS, _SNAPSHOT_NUMBERS = 512, 2**20
 
 
 class Stage(NamedTuple):
     """The means over a stretch of time, with a first axis over the runs."""
 
     records: np.ndarray
-    # The share of each bin of q.
+    # The share of each bin of q, for each vector.
     shares: np.ndarray
-    # The frustration loops.
-    loops: dict[str, np.ndarray]
+    # What the kernels do not record: the frustration loops, and the user's observables.
+    extras: dict[str, np.ndarray]
     # The lowest cosine to the start, over replicas and shorter stretches.
     lowest: np.ndarray
 
+    def _recorded(self, system: System, place: int, first: Vector, second: Vector) -> np.ndarray:
+        return self.records[:, place + at.BLOCK * system.layout.blocks[first, second]]
+
     def quantities(self, system: System) -> dict[str, np.ndarray]:
-        names = ("energy", "q", "q2", "q_abs", "q_diag", "magnetization", "magnetization_squared")
-        places = (at.ENERGY, at.Q, at.Q2, at.Q_ABS, at.Q_DIAG, at.MAGNETIZATION, at.MAGNETIZATION2)
-        found = [(name, self.records[:, place]) for name, place in zip(names, places, strict=True)]
-        sums, terms = self.records[:, at.RECORD_SUMS :], system.terms
-        found += observables.pattern_observables(system, *np.split(sums[:, len(terms.sums) :], 3, axis=1))
+        terms, layout = system.terms, system.layout
+        found = [("energy", self.records[:, at.ENERGY])]
+        for name, place in (("q", at.Q), ("q2", at.Q2), ("q_abs", at.Q_ABS), ("q_diag", at.Q_DIAG)):
+            found.append((name, observables.by_pairs(system, lambda x, y, k=place: self._recorded(system, k, x, y))))
+        for name, place in (("magnetization", at.MAGNETIZATION), ("magnetization_squared", at.MAGNETIZATION2)):
+            found.append((name, observables.by_vectors(system, lambda x, k=place: self._recorded(system, k, x, x))))
+
+        sums = self.records[:, layout.first_sum :]
+        means, squares, products = np.split(sums[:, len(terms.sums) :], 3, axis=1)
+        overlaps = {}
+        for vector, own in layout.projections.items():
+            ratio = system.size / layout.sizes[vector.size]
+            overlaps[vector] = ratio * means[:, own], ratio**2 * squares[:, own], ratio**2 * products[:, own]
+        found += observables.pattern_observables(system, overlaps)
         named = {"magnetization", *observables.overlap_names(system)}
-        for average in system.problem.hamiltonian.averages:
-            if average.name not in named and average.product in terms.products:
+        for average in system.problem.hamiltonian.averages if terms.is_simple else ():
+            if average.name not in named | self.extras.keys() and average.product in terms.products:
                 found.append((average.name, sums[:, list(terms.sums).index(terms.products[average.product])]))
-        return observables.by_name(found + list(self.loops.items()))
+        return observables.by_name(found + list(self.extras.items()))
+
+    def hidden_norms(self, system: System) -> dict[str, np.ndarray]:
+        """Of the spins that enter q only through a map, or not at all. They must not drift either."""
+        hidden = [x for x in map(Vector.of, system.terms.spins) if x not in system.terms.replicated]
+        return {f"{x.name} @ {x.name}": self._recorded(system, at.Q_DIAG, x, x) for x in hidden}
 
 
 def stacked(stages: list[Stage]) -> Stage:
     """The stages of single runs, side by side."""
-    loops = {name: np.array([stage.loops[name] for stage in stages]) for name in stages[0].loops}
+    extras = {name: np.array([stage.extras[name] for stage in stages]) for name in stages[0].extras}
     records, shares, lowest = (np.array([getattr(s, name) for s in stages]) for name in ("records", "shares", "lowest"))
-    return Stage(records, shares, loops, lowest)
+    return Stage(records, shares, extras, lowest)
 
 
 def joined(first: Stage, second: Stage) -> Stage:
     """Two stretches of the same length as one."""
-    loops = {name: (values + second.loops[name]) / 2 for name, values in first.loops.items()}
+    extras = {name: (values + second.extras[name]) / 2 for name, values in first.extras.items()}
     records, shares = (first.records + second.records) / 2, (first.shares + second.shares) / 2
-    return Stage(records, shares, loops, np.minimum(first.lowest, second.lowest))
-
-
-def empty_histogram(system: System) -> Histogram:
-    """Where q lies on a lattice, each bin holds the same number of its points: one, unless N is large."""
-    products = np.unique(np.outer(system.values, system.values)) if len(system.values) else np.array([-1.0, 1.0])
-    lowest, span = products[0], products[-1] - products[0]
-    if not span:  # the weights leave one value
-        return Histogram(np.zeros(1), lowest - 0.5, 1.0)
-    fractions = np.outer(np.arange(1, 65), (products - lowest) / span)
-    divisions = np.flatnonzero(np.abs(fractions - fractions.round()).max(axis=1) < 1e-9) + 1
-    if not len(system.values) or not len(divisions):
-        return Histogram(np.zeros(100), lowest, span / 100)
-    points = system.size * divisions[0] + 1
-    shared, spacing = math.ceil(points / _MAX_BINS), span / (points - 1)
-    return Histogram(np.zeros(math.ceil(points / shared)), lowest - spacing / 2, shared * spacing)
+    return Stage(records, shares, extras, np.minimum(first.lowest, second.lowest))
 
 
 class Run:
@@ -83,31 +85,30 @@ class Run:
         self.system, self.sample = system, sample
         self.rng = np.random.default_rng(np.random.SeedSequence(system.problem.seed, spawn_key=(_CHAINS, number)))
         self._model = None if arrays is None else system.model_of(arrays)
-        self.histogram = empty_histogram(system)
+        # The ladder to which the steps of real spins were last tuned.
+        self.tuned: Ladder | None = None
         arrays = self.arrays() if arrays is None else arrays
         model = self.model(arrays)
         # The replicas start far apart, so that they can agree only by having moved.
+        spins = random_spins(system, self.rng)
         if system.problem.start is None:
-            self.start_from(np.array([self.random_spins(), _ordered(system, model)]))
+            self.start_from(np.array([spins, ordered_spins(system, model, spins)]))
         else:
-            self.start_from(np.array([_given_start(system, arrays)] * 2))
+            self.start_from(np.array([given_spins(system, arrays, spins)] * 2))
 
     def start_from(self, starts: np.ndarray) -> None:
         self.starts = starts
-        # By replica, rung and site.
+        # By replica, rung and spin.
         self.spins = self.starts[:, None].copy()
 
     def arrays(self) -> Arrays:
-        return {symbol: batch[0] for symbol, batch in self.system.draw(self.sample, self.sample + 1).items()}
+        return self.system.sample(self.sample)
 
     def model(self, arrays: Arrays | None = None) -> Model:
         model = self._model or self.system.model_of(arrays or self.arrays())
         if self.system.footprint <= MOST_KEPT:
             self._model = model
         return model
-
-    def random_spins(self) -> np.ndarray:
-        return nearest(self.system, self.system.problem.prior.draw(self.rng, self.system.size))
 
     def branch(self) -> Self:
         """A run that goes its own way from here, and leaves this one as it is."""
@@ -122,62 +123,62 @@ class Run:
             spins = spins[:, :1].repeat(len(ladder.betas), axis=1)
         return self.system.states(model, spins)
 
-    def marks(self) -> np.ndarray:
-        ones, middle = np.ones(self.system.size), self.system.problem.prior.mean
-        start = self.starts[1] - middle
-        return np.array([*self.spins[:2, 0], start / (np.linalg.norm(start) or 1), ones, middle * ones])
+    def with_widths(self, model: Model, ladder: Ladder, states: np.ndarray) -> Ladder:
+        """Let the steps of real spins adapt while the states move on. They then stay fixed, which keeps the balance."""
+        if not self.system.has_real_spins:
+            return ladder
+        if self.tuned is not None and np.array_equal(self.tuned.betas, ladder.betas):
+            widths, sweeps = self.tuned.widths.copy(), _TUNING
+        else:
+            widths, sweeps = np.tile(self.system.widths, (len(ladder.betas), 1)), _FIRST_TUNING
+        self.tuned = ladder._replace(widths=widths)
+        tuning = self.tuned._replace(is_tuning=True)
+        self.system.call(
+            "chains", "measure", model, tuning, states, self.watch(states), self.blank_records(1), sweeps, self.rng
+        )
+        return self.tuned
+
+    def watch(self, states: np.ndarray, snapshots: int = 0) -> Watch:
+        """From these states on."""
+        system, layout = self.system, self.system.layout
+        basin = np.zeros((3, layout.spin_count if system.problem.start else 0))
+        for state in system.problem.start or ():
+            own, middle = layout.spins[state], layout.priors[state].middle
+            basin[0, own], basin[1, own], basin[2, own] = self.starts[1, own] - middle, 1, middle
+        basin[0] /= np.linalg.norm(basin[0]) or 1
+        past, (number, lowest, width) = states[:2, 0, layout.parts.vectors :].copy(), system.bins
+        counts = np.zeros((len(system.terms.replicated), number))
+        snapshots = min(snapshots, _SNAPSHOTS, 1 + _SNAPSHOT_NUMBERS // (layout.spin_count + layout.width))
+        room = np.empty((snapshots if system.problem.observed else 0, 2, layout.spin_count))
+        return Watch(layout.pairs, past, basin, counts, float(lowest), float(width), float(system.size), room)
 
     def blank_records(self, count: int) -> np.ndarray:
-        return np.zeros((count, at.RECORD_SUMS + len(self.system.terms.sums) + 3 * self.system.vectors))
+        return np.zeros((count, self.system.layout.record_width))
 
-    def records(self, ladder: Ladder, count: int, sweeps: int) -> tuple[np.ndarray, np.ndarray]:
-        """At fixed disorder: the mean record of each of `count` stretches of `sweeps` sweeps, and P(q) over all."""
+    def records(self, ladder: Ladder, count: int, sweeps: int, snapshots: int = 0) -> tuple[np.ndarray, Watch]:
+        """At fixed disorder: the mean record of each of `count` stretches of `sweeps` sweeps."""
         model, rows = self.model(), self.blank_records(count)
-        states, marks = self.states(model, ladder), self.marks()
-        histogram = self.histogram._replace(counts=np.zeros_like(self.histogram.counts))
-        self.system.call("chains", "measure", model, ladder, states, marks, rows, sweeps, histogram, self.rng)
-        self.spins = states[..., -self.system.size :].copy()
-        return rows / sweeps, histogram.counts / (count * sweeps)
+        states = self.states(model, ladder)
+        ladder = self.with_widths(model, ladder, states)
+        watch = self.watch(states, snapshots)
+        self.system.call("chains", "measure", model, ladder, states, watch, rows, sweeps, self.rng)
+        self.finish(model, ladder, states)
+        return rows / sweeps, watch
+
+    def finish(self, model: Model, ladder: Ladder, states: np.ndarray) -> None:
+        self.spins = self.system.spins_in(states)
+        check_rays(self.system, model, self.spins[0, 0], ladder.betas[0])
+
+    def observe(self, arrays: Arrays, watch: Watch) -> dict[str, np.ndarray]:
+        """The mean of each of the user's observables over the snapshots."""
+        spins = watch.snapshots.reshape(-1, self.system.layout.spin_count)
+        return {name: values.mean() for name, values in observables.asked(self.system, arrays, spins).items()}
 
     def stage(self, ladder: Ladder, sweeps: int) -> Stage:
         count = max(part for part in (1, 2, 4, 8, 16) if sweeps % part == 0)
-        rows, shares = self.records(ladder, count, sweeps // count)
+        rows, watch = self.records(ladder, count, sweeps // count, snapshots=sweeps)
         mean = rows.mean(axis=0)
-        mean[at.MEMORY] = rows[count // 2 :, at.MEMORY].mean()
-        return Stage(mean, shares, {}, rows[:, [at.BASIN, at.BASIN2]].min())
-
-
-def nearest(system: System, vectors: np.ndarray) -> np.ndarray:
-    """The closest configurations that the spins can take."""
-    if len(system.values):
-        return system.values[np.abs(vectors[..., None] - system.values).argmin(axis=-1)]
-    return vectors * np.sqrt(system.size) / np.linalg.norm(vectors, axis=-1, keepdims=True)
-
-
-def _ordered(system: System, model: Model) -> np.ndarray:
-    """The lowest in energy of the uniform states and of those along a random vector or the first few patterns."""
-    columns = [column for own in system.columns.values() for column in own[:4]]
-    directions = np.array([np.ones(system.size), *(v for v in model.sites.T[columns] if v.any())])
-    reach = 1e6 * np.abs(system.values).max(initial=0) or 1
-    candidates = [
-        *nearest(system, reach * np.vstack([directions, -directions])),
-        *np.outer(system.values, directions[0]),
-    ]
-    states: Any = system.states(model, np.array(candidates))
-    return candidates[np.lexsort([states[:, at.COUPLING] + states[:, at.REST], states[:, at.VIOLATIONS]])[0]]
-
-
-def _given_start(system: System, arrays: Arrays) -> np.ndarray:
-    """An expression is moved to the closest configuration. An array must be one, up to its length on the sphere."""
-    start, spins = system.problem.start, system.problem.hamiltonian.spins
-    used = {symbol: array.copy() for symbol, array in arrays.items() if start.has(symbol)}  # type: ignore[union-attr]
-    (vector,) = evaluate([Observable(start, is_vector=True)], system.problem.values, used)
-    if not np.isfinite(vector).all() or (vector == system.problem.prior.mean).all():
-        raise InvalidInput(f"the start of `{spins}` is NaN, infinite or neutral, so it marks no basin. Choose another.")
-    closest = nearest(system, vector)
-    if declared(GivenSymbol, start) and len(system.values) and not np.allclose(closest, vector, rtol=1e-6):
-        raise InvalidInput(
-            f"the start of `{spins}` has the entry {vector[np.abs(closest - vector).argmax()]:g}, but each spin is one "
-            f"of {tuple(value for value, _ in outcomes_at(spins, system.problem.values))}. Use those."
-        )
-    return closest
+        memories = slice(at.MEMORY, self.system.layout.first_sum, at.BLOCK)
+        mean[memories] = rows[count // 2 :, memories].mean(axis=0)
+        extras = self.observe(self.arrays(), watch) if self.system.problem.observed else {}
+        return Stage(mean, watch.counts / sweeps, extras, rows[:, [at.BASIN, at.BASIN2]].min())

@@ -15,8 +15,8 @@ from scipy.optimize import minimize
 from replicatk.semantics.laws import Law
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 
-# The most combinations of tilted entries that a site chooses from. On the sphere each takes many values of the spin.
-_OPTIONS, _OPTIONS_ON_SPHERE = 256, 49
+# The most combinations of tilted entries that a site chooses from. With a grid, each takes many values of the spins.
+_OPTIONS, _OPTIONS_ON_GRID = 256, 49
 # Gaussian entries lie on a grid out to here, where their weight is e⁻⁴⁰.
 _GAUSSIAN_REACH, _GAUSSIAN_POINTS = 9, 31
 # A point at the edge of what the spins can reach needs infinite fields. This price of λ² stops a tenth of a flip short.
@@ -62,14 +62,15 @@ def _options(laws: Sequence[Law], most: int) -> tuple[np.ndarray, np.ndarray]:
 
 @dataclass(frozen=True)
 class Sites:
-    """Arrays run over the values of the spin, the *options* for the tilted entries, and the sites, in that order."""
+    """Arrays run over the joint values of a site's spins, the *options* for the tilted entries, and the sites."""
 
     order: OrderParameters
     n: float
     # g, with a last axis over the order parameters.
     terms: np.ndarray
-    # ln of the weight of each value without fields.
+    # ln of the weight of each value without fields, and of a factor that keeps real spins at their typical size.
     log_spin: np.ndarray
+    log_typical: np.ndarray
     # The tilted columns, their entries in each option, and ln P of it.
     columns: list[int]
     entries: np.ndarray
@@ -83,17 +84,18 @@ class Sites:
         system = order.system
         used = {*map(system.column, system.terms.entries.values()), *order.columns}
         columns = [column for column in tilted if column in used]
-        most = _OPTIONS_ON_SPHERE if order.is_spherical else _OPTIONS
+        most = _OPTIONS if system.is_discrete else _OPTIONS_ON_GRID
         entries, log_prior = _options([tilted[column] for column in columns], most)
-        terms = np.empty((len(order.values), len(entries), len(rows), len(order.variables)))
+        terms = np.empty((len(order.values.log_prior), len(entries), len(rows), len(order.variables)))
         rows = rows.copy()
         for option, chosen in enumerate(entries):
             rows[:, columns] = chosen
-            terms[:, option] = order.site_terms(rows, order.values).transpose(1, 0, 2)
+            terms[:, option] = order.site_terms(rows).transpose(1, 0, 2)
         is_allowed = np.isfinite(terms).all(axis=-1) & ~terms[..., order.counts_violations].any(axis=-1)
-        log_spin = np.where(is_allowed, order.log_prior[:, None, None], -np.inf)
+        log_spin = np.where(is_allowed, order.values.log_prior[:, None], -np.inf)
         terms[~is_allowed] = 0
-        return cls(order, n if columns else 1.0, terms, log_spin, columns, entries, log_prior, np.ones(len(rows)))
+        logs = log_spin, np.broadcast_to(order.values.log_typical()[:, None], log_spin.shape)
+        return cls(order, n if columns else 1.0, terms, *logs, columns, entries, log_prior, np.ones(len(rows)))
 
     def thinned(self, most: int) -> Self:
         """Sites that are alike count once. Of more than `most` kinds, evenly spaced ones stand in for the rest."""
@@ -103,15 +105,15 @@ class Sites:
         if len(first) > most:
             first = first[np.searchsorted(counts.cumsum(), (np.arange(most) + 0.5) * counts.sum() / most)]
             counts = np.full(most, counts.sum() / most)
-        return replace(self, terms=self.terms[:, :, first], log_spin=self.log_spin[:, :, first], counts=counts)
+        terms, log_spin, log_typical = (x[:, :, first] for x in (self.terms, self.log_spin, self.log_typical))
+        return replace(self, terms=terms, log_spin=log_spin, log_typical=log_typical, counts=counts)
 
     def held(self, law: np.ndarray) -> Self:
         """With the tilted entries fixed in these shares, by option and site."""
         values = len(self.terms)
-        terms, log_spin = self.terms.reshape(values, 1, law.size, -1), self.log_spin.reshape(values, 1, law.size)
-        return type(self)(
-            self.order, 1.0, terms, log_spin, [], np.empty((1, 0)), np.zeros(1), (law * self.counts).ravel()
-        )
+        terms = self.terms.reshape(values, 1, law.size, -1)
+        logs = (x.reshape(values, 1, law.size) for x in (self.log_spin, self.log_typical))
+        return type(self)(self.order, 1.0, terms, *logs, [], np.empty((1, 0)), np.zeros(1), (law * self.counts).ravel())
 
     @property
     def size(self) -> float:
@@ -138,7 +140,8 @@ class Sites:
 
     def spreads(self) -> np.ndarray:
         """How far one site moves each order parameter without fields. It is 0 for one that nothing can move."""
-        _, options, spins = self.laws(np.zeros((1, self.terms.shape[-1])))
+        typical = replace(self, log_spin=self.log_spin + self.log_typical)
+        _, options, spins = typical.laws(np.zeros((1, self.terms.shape[-1])))
         weights = options * spins
         deviations = self.terms - (weights * self.terms).sum(axis=(0, 1))
         spreads = np.sqrt(self.counts @ (weights * deviations**2).sum(axis=(0, 1)) / self.size)
@@ -150,9 +153,9 @@ class Sites:
         return np.divide(1, spreads, out=np.zeros_like(spreads), where=spreads > 0)
 
     def overlap(self, fields: np.ndarray) -> float:
-        """q of two replicas in these fields."""
+        """q of two replicas in these fields, for a single vector of spins."""
         _, options, spins = self.laws(fields[None])
-        means = np.tensordot(self.order.values, spins[..., 0], 1)
+        means = np.tensordot(self.order.values.spins[0, :, 0], spins[..., 0], 1)
         return float(self.counts @ (options[..., 0] * means**2).sum(axis=0) / self.size)
 
     def fields_at(
@@ -198,4 +201,4 @@ class Sites:
             if not distances[best] < ((miss * reaches) ** 2).sum() - 1e-6:
                 break
             value[tried[best[2]]], option[tried[best[2]]], miss = best[0], best[1], misses[best]
-        return self.order.values[value], self.entries[option]
+        return self.order.values.configuration(value), self.entries[option]

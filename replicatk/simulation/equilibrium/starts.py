@@ -25,6 +25,10 @@ _STREAM = 2**31 + 2
 _SWEEPS = 256
 
 
+def _can_weigh_disorder(system: System) -> bool:
+    return system.problem.n > 0 and system.terms.is_simple and not system.terms.is_hard
+
+
 class Starts:
     """With `initial` the user has chosen the basin, and nothing is searched."""
 
@@ -41,12 +45,10 @@ class Starts:
         self.has_wells = self.order.is_nonlinear.any()
         if moving is None and not self.has_wells:
             return
-        arrays = [self._sample(k % (samples or _SURVEYED)) for k in range(_SURVEYED)]
+        arrays = [system.sample(k % (samples or _SURVEYED)) for k in range(_SURVEYED)]
         if moving is None:
             self.survey = self._survey_of_spins(arrays)
-        elif (
-            system.problem.n > 0 and not system.terms.is_hard and (self.has_wells or can_plant(system, moving.symbols))
-        ):
+        elif _can_weigh_disorder(system) and (self.has_wells or can_plant(system, moving.symbols)):
             self._weigh_with_disorder(arrays, moving)
         else:
             self._take_turns(arrays, moving)
@@ -78,13 +80,10 @@ class Starts:
     def _rng(self, number: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.system.problem.seed, spawn_key=(_STREAM, number)))
 
-    def _sample(self, sample: int) -> Arrays:
-        return {symbol: batch[0] for symbol, batch in self.system.draw(sample, sample + 1).items()}
-
     def run(self, number: int, sample: int) -> Run:
         start, rng, arrays, spins = self.kinds[number % len(self.kinds)], self._rng(number), None, None
         if start is not None:
-            arrays, spins = place(self.order, self._sample(sample), self.moving, start, rng)
+            arrays, spins = place(self.order, self.system.sample(sample), self.moving, start, rng)
         run = (
             Run(self.system, number, sample)
             if self.moving is None
@@ -92,7 +91,7 @@ class Starts:
         )
         if self.spin_wells and not (start and start.is_planted):
             own = [self.spin_wells[(number + replica) % len(self.spin_wells)] for replica in range(2)]
-            arrays = arrays or self._sample(sample)
+            arrays = arrays or self.system.sample(sample)
             spins = np.array([place(self.order, arrays, None, one, rng)[1][0] for one in own])
         if spins is not None:
             # Patterns that were not followed have the same wells, and only a replica from outside can show those.
@@ -115,7 +114,7 @@ class Starts:
     def _doubts(self, runs: Sequence[Run], outcome: Outcome) -> list[str]:
         """Whether finished runs have missed a phase. Disorder that has evolved may have opened a new one."""
         if self.survey is not None:
-            return self.survey.doubts(outcome.stage.records[:, at.ENERGY])
+            return self.survey.doubts(outcome.stage.records[:, at.ENERGY], len(outcome.ladder.betas) > 1)
         if self.system.problem.start is not None or not self.has_wells:
             return []
         # A run that is alone in a well shows in its energy.

@@ -10,12 +10,13 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.cache import load
-from replicatk.codegen.statics.energy_source import FUNCTIONS, Column, EnergySource, energy_source
+from replicatk.codegen.scalars import DERIVED, ELEMENTARY, SPECIAL
+from replicatk.codegen.statics.energy_source import FUNCTIONS, EnergySource, Place, Where, energy_source
 from replicatk.codegen.statics.energy_terms import EnergyTerms, energy_terms
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.indices import unreduced
 from replicatk.language.nodes import Member, family_of
-from replicatk.language.symbols import MatrixSymbol, RandomSymbol, TensorSymbol
+from replicatk.language.symbols import RandomSymbol
 from replicatk.runtime.interrupts import cancellation, stop_if_cancelled
 from replicatk.runtime.memory import require_memory
 from replicatk.semantics.hamiltonian import Hamiltonian
@@ -23,19 +24,22 @@ from replicatk.semantics.laws import Law, law_of
 from replicatk.semantics.parameters import exact
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.tensors import combinations
-from replicatk.simulation.disorder import Ensemble, vector_count
+from replicatk.simulation.disorder import Ensemble
 from replicatk.simulation.equilibrium import kernels
+from replicatk.simulation.equilibrium.layout import Layout
 from replicatk.simulation.equilibrium.problem import Problem
-from replicatk.simulation.equilibrium.structures import LINE, SUMS, Model
+from replicatk.simulation.equilibrium.structures import LINE, Bins, Model
 from replicatk.simulation.equilibrium.tensors import by_site
 
 Arrays = Mapping[sp.Symbol, np.ndarray]
+# The functions that take several times as long as a sum or a comparison.
+_COSTLY = (*(set(ELEMENTARY) - {sp.Abs, sp.sign, sp.floor, sp.ceiling}), *SPECIAL, *DERIVED)
 
 
 @functools.lru_cache(maxsize=64)
 def _lowered(hamiltonian: Hamiltonian) -> tuple[EnergyTerms, EnergySource]:
     terms = energy_terms(hamiltonian)
-    return terms, energy_source(terms, moves_pairs=not hamiltonian.spins.values)
+    return terms, energy_source(terms)
 
 
 def aligned_zeros(*shape: int) -> np.ndarray:
@@ -46,8 +50,7 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 class System:
     def __init__(self, problem: Problem, threads: int = 1) -> None:
-        self.problem, self.size, self.values = problem, problem.size, problem.prior.values
-        self.log_prior = np.log(problem.prior.weights)
+        self.problem, self.size = problem, problem.size
         self.terms, self.source = _lowered(problem.hamiltonian)
         self._exact = exact(problem.values)
         self.disorder = disorder_of([problem.hamiltonian.expr])
@@ -56,49 +59,82 @@ class System:
             for position, symbol in enumerate(problem.disorder)
             if symbol not in problem.arrays
         }
-        # Where each random vector or family lies in a row of `Model.sites`.
-        self.columns: dict[RandomSymbol, range] = {}
-        self.vectors = 0
-        for symbol in (symbol for symbol in self.disorder if isinstance(symbol, RandomSymbol)):
-            count = vector_count(symbol, problem.values)
-            self.columns[symbol], self.vectors = range(self.vectors, self.vectors + count), self.vectors + count
-        self.strengths = {symbol: self.number(strength) for symbol, strength in self.terms.strengths.items()}
-        self.matrices = [symbol for symbol in self.strengths if isinstance(symbol, MatrixSymbol)]
-        tensors = [symbol for symbol in self.strengths if isinstance(symbol, TensorSymbol)]
-        self.fields = self.size * bool(self.matrices)
-        self.table_width = sum(math.comb(self.size - 1, tensor.order - 1) for tensor in tensors)
+        self._link()
+        self._check_equalities()
+        layout = self.layout
+        self.strengths = {coupling: self.number(strength) for coupling, strength in self.terms.strengths.items()}
         # How many numbers the disorder of one sample takes.
-        self.footprint = self.size * (self.fields * (1 + len(self.matrices)) + self.table_width + 2 * self.vectors)
+        self.footprint = layout.rank**2 * (1 + len({coupling.disorder for coupling in layout.matrices}))
+        self.footprint += self.size * layout.table_width + 2 * layout.site_count * layout.width
         require_memory(
             (3 + 2 * threads) * self.footprint,
             f"the disorder at N = {self.size:,}, on {threads} threads,",
             "Use a smaller N, or fewer `threads`.",
         )
-        self.members = {tensor: combinations(self.size, tensor.order) for tensor in tensors}
-        self.places = {tensor: by_site(members, self.size) for tensor, members in self.members.items()}
+        # The sites of each entry of a tensor, and the places in that array of each site.
+        self.members = {x.disorder: combinations(self.size, x.disorder.order) for x in layout.tensors}
+        self.mentions = {tensor: by_site(members, self.size) for tensor, members in self.members.items()}
         # Set by the search for wells, if one is narrower than the flip of a spin.
         self.moves_pairs = False
-        self._link()
+        # The typical size of each real spin and of its step, and the bins of q. `calibration.py` sets them.
+        self.units = {state: min(1, (prior.high - prior.low) / 3) for state, prior in layout.priors.items()}
+        self.widths = np.array(list(self.units.values()), dtype=float)
+        self.bins = Bins(1, 0.0, 1.0)
 
     def _link(self) -> None:
-        self.constants = np.array([self._constant(constant) for constant in self.source.constants])
+        self.layout = Layout(self.problem, self.terms, [x for x in self.disorder if isinstance(x, RandomSymbol)])
+        self.constants = np.array([self.number(constant) for constant in self.source.constants])
+        self._places = np.array([self._place(place) for place in self.source.places], dtype=np.int64)
         module = load(self.source.text)
-        self.addresses = np.array([getattr(module, name).address for name in FUNCTIONS], dtype=np.int64)
+        self._addresses = tuple(getattr(module, name).address for name in FUNCTIONS)
+
+    def _place(self, place: Place) -> int:
+        layout, of = self.layout, place.of
+        return {
+            Where.COLUMN: lambda: self.column(of),
+            Where.END: lambda: layout.columns[of].stop,
+            Where.WIDTH: lambda: layout.width,
+            Where.SPECIES: lambda: layout.sites[of].start * layout.width,
+            Where.LABELS: lambda: layout.labels[of] * layout.width,
+            Where.VECTOR: lambda: layout.parts.vectors + layout.components[of].start,
+            Where.PROJECTIONS: lambda: layout.parts.projections + layout.projections[of].start,
+            Where.FIELDS: lambda: layout.parts.fields + layout.rows[of].start,
+            Where.RANK: lambda: layout.rank,
+            Where.ROW: lambda: layout.rows[of].start,
+            Where.DIAGONAL: lambda: layout.rank**2 + layout.rows[of].start,
+            Where.SIZE: lambda: self.size,
+            Where.TENSOR: lambda: layout.tensors[of].start,
+        }[place.where]()
+
+    def _check_equalities(self) -> None:
+        """Only sums of whole numbers come out the same in any order."""
+        for family, potential in self.terms.potentials.items():
+            if not potential.violations.has(sp.Eq, sp.Ne):
+                continue
+            functions = sp.Tuple(*(self.terms.vectors[vector] for vector in self.terms.vectors_in(family)))
+            symbols = [family, *(family_of(base) for entry, base in self.terms.entries.items() if functions.has(entry))]
+            laws = [law_of(symbol, self.problem.values) for symbol in symbols if symbol not in self.problem.arrays]
+            laws += [self.problem.priors[state].law for state, spin in self.terms.spins.items() if functions.has(spin)]
+            numbers = [law.values for law in laws] + [x for s, x in self.problem.arrays.items() if s in symbols]
+            if not all(x.size and (x * 2**10 % 1 == 0).all() for x in numbers):
+                raise UnsupportedModel(
+                    f"the constraints on `{family}` are equalities between real numbers, which no sampler can hit. "
+                    "Allow a tolerance, as in `sp.Abs(u - y) < 0.01`, or use a steep loss such as (u - y)**2 / 1e-4."
+                )
 
     def with_terms(self, terms: EnergyTerms, knobs: Sequence[sp.Symbol]) -> tuple[Self, list[int]]:
         """The same disorder under another energy, and where its `knobs` lie in `constants`. They start at 0."""
         other = copy.copy(self)
-        other.terms, other.source = terms, energy_source(terms, moves_pairs=not len(self.values))
+        other.terms, other.source = terms, energy_source(terms)
         other._exact = {**self._exact, **dict.fromkeys(knobs, sp.S.Zero)}
         other._link()
         return other, [other.source.constants.index(knob) for knob in knobs]
 
-    def with_vector(self, symbol: RandomSymbol) -> Self:
-        """With a column for one more random vector, which samples must then supply."""
+    def with_vector(self, symbol: RandomSymbol, terms: EnergyTerms) -> Self:
+        """Under terms with one more random vector, which samples must then supply."""
         other = copy.copy(self)
-        other.columns = {**self.columns, symbol: range(self.vectors, self.vectors + 1)}
-        other.disorder, other.vectors = (*self.disorder, symbol), self.vectors + 1
-        return other
+        other.disorder = (*self.disorder, symbol)
+        return other.with_terms(terms, [])[0]
 
     def at_point(self, expr: sp.Expr | int) -> sp.Expr:
         """With numbers for N, T and the parameters."""
@@ -111,75 +147,124 @@ class System:
         return float(value)
 
     def column(self, base: sp.Basic) -> int:
-        """Of a random vector or of one pattern."""
-        columns = self.columns[family_of(base)]
+        """Of a random vector or of one pattern. For a family, the first."""
+        columns = self.layout.columns[family_of(base)]
         return columns[int(self.number(unreduced(base.position))) % len(columns) if isinstance(base, Member) else 0]
 
     def laws(self, symbols: Collection[sp.Symbol]) -> dict[int, Law]:
         """The law of the entries in each column of these random vectors."""
-        own = {symbol: law_of(symbol, self.problem.values) for symbol in self.columns if symbol in symbols}
-        return {column: law for symbol, law in own.items() for column in self.columns[symbol]}
+        own = {symbol: law_of(symbol, self.problem.values) for symbol in self.layout.columns if symbol in symbols}
+        return {column: law for symbol, law in own.items() for column in self.layout.columns[symbol]}
 
-    def _constant(self, constant: sp.Expr | Column) -> float:
-        if not isinstance(constant, Column):
-            return self.number(constant)
-        return self.columns[constant.base].stop if constant.is_end else self.column(constant.base)
+    def is_frozen(self, symbol: sp.Symbol) -> bool:
+        """Whether it stays outside the tilt by its declaration."""
+        return bool(getattr(symbol, "is_frozen", False))
 
     def draw(self, first: int, last: int, frozen: np.ndarray | None = None) -> dict[sp.Symbol, np.ndarray]:
         """A range of samples, along a first axis. `frozen` says which sample of the frozen disorder each one gets."""
         arrays = {s: np.broadcast_to(array, (last - first, *array.shape)) for s, array in self.problem.arrays.items()}
         for symbol, ensemble in self.ensembles.items():
-            if frozen is not None and getattr(symbol, "is_frozen", False):
+            if frozen is not None and self.is_frozen(symbol):
                 arrays[symbol] = ensemble.samples(frozen[0], frozen[-1] + 1)[frozen - frozen[0]]
             else:
                 arrays[symbol] = ensemble.samples(first, last)
         return arrays
 
+    def sample(self, number: int) -> dict[sp.Symbol, np.ndarray]:
+        return {symbol: batch[0] for symbol, batch in self.draw(number, number + 1).items()}
+
     def laid_out(self, arrays: Arrays, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The matrix, the table and the sites of `Model`, for each of `count` samples."""
-        matrix = aligned_zeros(count, self.size + 1, self.fields)
-        for symbol in self.matrices:
-            matrix[:, :-1] += 2 * self.strengths[symbol] * arrays[symbol]
+        layout = self.layout
+        matrix = aligned_zeros(count, layout.rank + 1, layout.rank)
+        for coupling in layout.matrices:
+            rows, columns, strength = (
+                layout.rows[coupling.rows],
+                layout.rows[coupling.columns],
+                self.strengths[coupling],
+            )
+            if rows == columns and coupling.disorder.symmetry == 1:
+                matrix[:, rows, columns] += 2 * strength * arrays[coupling.disorder]
+            else:
+                matrix[:, rows, columns] += strength * arrays[coupling.disorder]
+                matrix[:, columns, rows] += strength * arrays[coupling.disorder].mT
         matrix[:, -1] = matrix.diagonal(axis1=1, axis2=2)
-        tables = [self.strengths[s] * arrays[s][:, places // s.order] for s, places in self.places.items()]
-        table = np.concatenate([np.empty((count, self.size, 0)), *tables], axis=2)
-        return matrix, np.ascontiguousarray(table), self._sites(arrays, count)
+        table = np.empty((count, self.size, layout.table_width))
+        for coupling, own in layout.tensors.items():
+            tensor = coupling.disorder
+            table[..., own] = self.strengths[coupling] * arrays[tensor][:, self.mentions[tensor] // tensor.order]
+        return matrix, table, self._sites(arrays, count)
 
     def _sites(self, arrays: Arrays, count: int) -> np.ndarray:
-        sites = np.empty((count, self.size, self.vectors))
-        for symbol, columns in self.columns.items():
-            sites[:, :, columns.start : columns.stop] = arrays[symbol].reshape(count, -1, self.size).mT
+        layout = self.layout
+        sites = np.zeros((count, layout.site_count + len(layout.labels), layout.width))
+        for symbol, columns in layout.columns.items():
+            entries = arrays[symbol].reshape(count, len(columns), -1).mT
+            sites[:, layout.sites[symbol.size], columns.start : columns.stop] = entries
+        for symbol, row in layout.labels.items():
+            sites[:, row, layout.columns[symbol.family]] = arrays[symbol]
         return sites
 
     def rows(self, arrays: Arrays) -> np.ndarray:
         """The entries of all random vectors at each site of one sample."""
-        return self._sites(arrays, 1)[0]
+        return self._sites(arrays, 1)[0, : self.layout.site_count]
+
+    def arrays_in(self, rows: np.ndarray) -> dict[sp.Symbol, np.ndarray]:
+        """The random vectors in these rows, and the labels if their rows follow."""
+        layout, arrays = self.layout, {}
+        for symbol, columns in layout.columns.items():
+            entries = rows[layout.sites[symbol.size], columns.start : columns.stop].T
+            arrays[symbol] = entries if symbol.period != 0 else entries[0]
+        labels = {x: rows[row, layout.columns[x.family]] for x, row in layout.labels.items() if row < len(rows)}
+        return arrays | labels
 
     @property
     def has_couplings(self) -> bool:
         """Whether H has terms that are no function of the site sums: matrices, tensors or sums over patterns."""
         return bool(self.strengths or self.terms.potentials)
 
+    @property
+    def is_discrete(self) -> bool:
+        return all(prior.is_discrete for prior in self.problem.priors.values())
+
+    @property
+    def has_discrete_spins(self) -> bool:
+        return any(prior.is_discrete for prior in self.problem.priors.values())
+
+    @property
+    def has_real_spins(self) -> bool:
+        return any(prior.is_real for prior in self.problem.priors.values())
+
     def model(self, matrix: np.ndarray, table: np.ndarray, sites: np.ndarray) -> Model:
-        scratch = np.zeros(2 + len(self.terms.sums)), np.zeros(self.size), np.zeros(1, np.int64)
-        spins = self.values, np.empty(0) if self.problem.prior.is_uniform else self.log_prior
-        return Model(matrix, table, sites, *spins, self.constants, self.addresses, *scratch, cancellation.get())
+        layout, terms = self.layout, self.terms
+        code = self._places, self.constants, layout.parts, self._addresses
+        lengths = 2 + len(terms.sums), 2 * len(terms.vectors), max(self.size, len(terms.spins))
+        scratch = *map(np.zeros, lengths), np.zeros(1, np.int64), cancellation.get()
+        return Model(matrix, table, sites, *layout.tables, *code, *scratch)
 
     def model_of(self, arrays: Arrays) -> Model:
         """For one sample."""
         return self.model(*(part[0] for part in self.laid_out({s: a[None] for s, a in arrays.items()}, 1)))
 
-    @property
-    def state_width(self) -> int:
-        parts = SUMS + len(self.terms.sums) + self.vectors, self.fields + self.size
-        return LINE * sum(math.ceil(part / LINE) for part in parts)
-
     def states(self, model: Model, spins: np.ndarray) -> np.ndarray:
         """The state for each configuration along the last axis of `spins`."""
-        states = aligned_zeros(*spins.shape[:-1], self.state_width)
-        states[..., -self.size :] = spins
-        self.call("moves", "refresh", model, states.reshape(-1, self.state_width))
+        states = aligned_zeros(*spins.shape[:-1], self.layout.state_width)
+        states[..., self.layout.parts.spins :] = spins
+        self.call("moves", "refresh", model, states.reshape(-1, self.layout.state_width))
         return states
+
+    def spins_in(self, states: np.ndarray) -> np.ndarray:
+        return states[..., self.layout.parts.spins :].copy()
+
+    def site_terms(self, rows: np.ndarray, species: np.ndarray, spins: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What a site adds to each site sum, and its component of each vector, which is 0 for other species.
+
+        Both are by row of entries and by joint value. `spins` lists those by species, with a last axis over the states.
+        """
+        sums, images = (np.zeros((len(rows), spins.shape[1], len(x))) for x in (self.terms.sums, self.terms.vectors))
+        model = self.model(*[np.empty((0, 0))] * 3)
+        self.call("terms", "site_terms_at", model, species, np.ascontiguousarray(rows), spins, sums, images)
+        return sums, images
 
     def call(self, module: str, name: str, model: Model, *arguments: Any) -> Any:
         result = kernels.compiled(module, name)(model, *arguments)
@@ -198,14 +283,19 @@ class System:
         if self.problem.n < 0 and self.terms.is_hard:
             raise UnsupportedModel("hard constraints need n ≥ 0: at n < 0 a sample without states has infinite weight.")
 
+    @functools.cached_property
+    def move_cost(self) -> float:
+        """A rough figure in nanoseconds. Default lengths follow from it, so that no result depends on a clock."""
+        layout, parts = self.layout, self.terms.potentials.values()
+        functions = sum(len(part.finite.atoms(*_COSTLY)) for part in parts)
+        per_pattern = 0.3 * max(1, len(layout.projections)) + 8 * functions
+        order = max([1, *(tensor.order for tensor in self.members)])
+        tensors = 0.12 * layout.table_width + 1.5 * layout.table_width / self.size * order
+        return 20 + 2 * len(self.terms.sums) + 0.03 * layout.rank + per_pattern * layout.width + tensors
+
     @property
     def sweep_cost(self) -> float:
-        """A rough figure in nanoseconds. Default lengths follow from it, so that no result depends on a clock."""
-        parts = self.terms.potentials.values()
-        functions = sum(len(part.finite.atoms(sp.Function) - part.finite.atoms(sp.Piecewise)) for part in parts)
-        per_site = 20 + 2 * len(self.terms.sums) + 0.03 * self.fields + (0.3 + 8 * functions) * self.vectors
-        tensors = 0.12 * self.table_width + 1.5 * self.table_width / self.size * max(
-            [1, *(s.order for s in self.places)]
-        )
-        moves = 3 if self.moves_pairs else 1 if len(self.values) else 2
-        return 60 + self.size * (per_site + tensors) * moves
+        moves = 0
+        for prior in self.problem.priors.values():
+            moves += prior.size * (3 if self.moves_pairs and prior.is_discrete else 2 if prior.is_spherical else 1)
+        return 60 + moves * self.move_cost

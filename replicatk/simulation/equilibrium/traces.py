@@ -1,16 +1,17 @@
-"""Sums over all states, for a batch of samples: by Gray code, or for a quadratic Hamiltonian by product tables."""
+"""Sums over all states, for a batch of samples: by Gray code, or for a pairwise Hamiltonian by product tables."""
 
-import functools
-import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from replicatk.runtime.interrupts import stop_if_cancelled
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium import observables
+from replicatk.simulation.equilibrium.listing import Listing, Walk
+from replicatk.simulation.equilibrium.system import Arrays, System
 
-# The states of one walk along the Gray code, and those that are held at once.
-_WALK, _CHUNK = 2**10, 2**16
+# The states that are held at once. An observable needs room for all spins and projections of each.
+_CHUNK, _OBSERVED_CHUNK = 2**16, 2**13
 # Below this many states the walk is the faster.
 _SMALL = 2**9
 # The rows of a product of tables between two looks for Ctrl-C.
@@ -18,82 +19,87 @@ _ROWS = 512
 # A scaled Z below this may have lost terms to underflow.
 _TINY = 1e-200
 
+# The matrices, tables and sites of a batch.
+Parts = tuple[np.ndarray, ...]
+
 
 class Traces(NamedTuple):
     """For each sample. One without any allowed state has ln Z = −∞, and zeros for the rest."""
 
     log_z: np.ndarray
     energy: np.ndarray
-    # ⟨sᵢ⟩ and ⟨sᵢsⱼ⟩.
+    # The thermal averages of the features `Listing.moments`, and of their products.
     means: np.ndarray
     pairs: np.ndarray
+    # Those of the user's observables, along a last axis.
+    observed: np.ndarray
 
 
-def uses_tables(system: System) -> bool:
-    return system.terms.is_quadratic and system.size >= 3 and len(system.values) ** system.size > _SMALL
+def uses_tables(listing: Listing) -> bool:
+    system = listing.system
+    return (
+        system.terms.is_pairwise and not system.problem.observed and len(listing.bases) >= 3 and listing.count > _SMALL
+    )
 
 
-def batch_size(system: System) -> int:
-    states = len(system.values) ** system.size
-    held = 8 * states ** (2 / 3) if uses_tables(system) else states
-    return int(max(1, 4 * _CHUNK // (held + system.footprint + 2 * system.size**2)))
+def _chunk(system: System) -> int:
+    return _OBSERVED_CHUNK if system.problem.observed else _CHUNK
 
 
-def cost(system: System) -> float:
+def batch_size(listing: Listing) -> int:
+    held = 8 * listing.count ** (2 / 3) if uses_tables(listing) else listing.count
+    system = listing.system
+    return int(max(1, 4 * _chunk(system) // (held + system.footprint + 2 * len(listing.moments.sites) ** 2)))
+
+
+def cost(listing: Listing) -> float:
     """Of one sample: a rough figure in nanoseconds."""
-    states, overhead = len(system.values) ** system.size, 500 + 20 * system.footprint
-    if uses_tables(system):
-        return overhead + 40 * states ** (2 / 3) + 0.1 * states + 20 * system.size**3
-    return overhead + states * (system.sweep_cost / system.size - 15)
+    system, states = listing.system, listing.count
+    overhead = 500 + 20 * system.footprint
+    if uses_tables(listing):
+        return overhead + 40 * states ** (2 / 3) + 0.1 * states + 20 * len(listing.basis.sites) ** 3
+    observing = 2 * len(system.problem.observed) * (system.layout.spin_count + 2 * system.layout.width)
+    return overhead + states * (system.move_cost - 15 + 60 / system.size + observing)
 
 
-def traces(system: System, parts: tuple[np.ndarray, ...]) -> Traces:
+def traces(listing: Listing, arrays: Arrays, parts: Parts) -> Traces:
     """`parts` is the laid-out disorder of the batch."""
-    if not uses_tables(system):
-        return by_gray_code(system, parts)
-    found, is_safe = by_tables(system, parts)
+    if not uses_tables(listing):
+        return by_gray_code(listing, arrays, parts)
+    found, is_safe = by_tables(listing, parts)
     if not is_safe.all():
-        for array, mended in zip(found, by_gray_code(system, tuple(part[~is_safe] for part in parts)), strict=True):
-            array[~is_safe] = mended
+        mended = by_gray_code(listing, {}, tuple(part[~is_safe] for part in parts))
+        for array, own in zip(found, mended, strict=True):
+            array[~is_safe] = own
     return found
 
 
-def _digits(numbers: np.ndarray, base: int, places: int) -> np.ndarray:
-    return numbers[:, None] // base ** np.arange(places) % base
+def _energies(system: System, parts: Parts, starts: np.ndarray, walk: Walk) -> np.ndarray:
+    """By sample, start and step."""
+    model, state = system.model(*(part[0] for part in parts)), np.zeros(system.layout.state_width)
+    energies = np.empty((len(parts[0]), len(starts), len(walk.arrivals)))
+    system.call("gray", "walk", model, *parts, state, starts, *walk, np.empty(len(walk.arrivals)), energies)
+    return energies
 
 
-@functools.cache
-def _gray_code(base: int, places: int) -> tuple[np.ndarray, np.ndarray]:
-    """All strings of digits in an order in which one digit changes at a time, and the place that does."""
-    numbers = np.arange(base**places)
-    digits = _digits(numbers, base, places)
-    is_reflected = numbers[:, None] // base ** np.arange(1, places + 1) % 2 == 1
-    code = np.where(is_reflected, base - 1 - digits, digits)
-    return code, np.append(0, np.abs(np.diff(code, axis=0)).argmax(axis=1))
-
-
-def by_gray_code(system: System, parts: tuple[np.ndarray, ...]) -> Traces:
-    size, values, count, beta = system.size, system.values, len(parts[0]), 1 / system.problem.temperature
-    base = len(values)
-    inner = max(places for places in range(1, size + 1) if places == 1 or base**places <= _WALK)
-    code, moved = _gray_code(base, inner)
-    walked, rows, step = values[code], base ** (size - inner), max(1, _CHUNK // len(code))
-    arrivals = walked[np.arange(len(code)), moved]
-    model, state = system.model(*(part[0] for part in parts)), np.zeros((1, system.state_width))
-
-    # The prior acts as the energy −T ln(weight), which is taken off the mean energy again.
-    penalties = -system.log_prior / beta
-    walked_penalty, penalty = penalties[code].sum(axis=1), np.zeros(count)
+def by_gray_code(listing: Listing, arrays: Arrays, parts: Parts) -> Traces:
+    """The first sites walk along a Gray code, once for each state of the others."""
+    system, count, beta = listing.system, len(parts[0]), 1 / listing.system.problem.temperature
+    inner, code, walk = listing.gray
+    others, walked = slice(inner.stop, len(listing.bases)), listing.moments.at(code, inner)
+    rows, step = math.prod(listing.bases[others]), max(1, _chunk(system) // len(code))
+    size, split = len(listing.moments.sites), walked.shape[1]
+    # The penalties of the prior are taken off the mean energy again.
+    walked_penalty, penalty = listing.penalty(code, inner), np.zeros(count)
 
     # All sums are relative to the weight of the lowest energy so far. The moments have a last index for the number 1.
-    lowest, excess = np.full(count, np.inf), np.zeros(count)
+    lowest, excess, observed = np.full(count, np.inf), np.zeros(count), np.zeros((count, len(system.problem.observed)))
     moments, marginal = np.zeros((count, size + 1, size + 1)), np.zeros((count, len(code)))
     for first in range(0, rows, step):
-        digits = _digits(np.arange(first, min(first + step, rows)), base, size - inner)
-        fixed, fixed_penalty = values[digits], penalties[digits].sum(axis=1)
-        energies = np.empty((count, len(fixed), len(code)))
-        system.call("gray", "walk", model, *parts, state, fixed, moved, arrivals, np.empty(len(code)), energies)
-        if penalties.any():
+        digits = listing.digits(np.arange(first, min(first + step, rows)), others)
+        starts, fixed_penalty = listing.spins(digits, others), listing.penalty(digits, others)
+        energies = _energies(system, parts, starts, walk)
+        if listing.penalties.any():
             energies += fixed_penalty[:, None] + walked_penalty
         least = energies.min(axis=(1, 2))
         system.check(not np.isnan(least).any() and (least > -np.inf).all())
@@ -109,51 +115,70 @@ def by_gray_code(system: System, parts: tuple[np.ndarray, ...]) -> Traces:
         np.minimum(energies, 1e3 / beta, out=energies)  # which has the weight 0, as has infinity
         weights = np.exp(-beta * energies)
         excess += np.einsum("srk,srk->s", weights, energies)
-        outer = np.column_stack([fixed, np.ones(len(fixed))])
+        outer = np.column_stack([listing.moments.at(digits, others), np.ones(len(digits))])
         by_row = weights.sum(axis=2)
         marginal += weights.sum(axis=1)
         penalty = shrink * penalty + by_row @ fixed_penalty
-        moments[:, inner:, inner:] += outer.T @ (by_row[:, :, None] * outer)
-        moments[:, inner:, :inner] += outer.T @ (weights.reshape(-1, len(code)) @ walked).reshape(count, -1, inner)
+        moments[:, split:, split:] += outer.T @ (by_row[:, :, None] * outer)
+        moments[:, split:, :split] += outer.T @ (weights.reshape(-1, len(code)) @ walked).reshape(count, -1, split)
+        if system.problem.observed:
+            observed = shrink[:, None] * observed + _weighted_observables(listing, arrays, digits, weights)
     products = (walked[:, :, None] * walked[:, None, :]).reshape(len(code), -1)
-    moments[:, :inner, :inner] = (marginal @ products).reshape(count, inner, inner)
-    moments[:, :inner, inner:] = moments[:, inner:, :inner].mT
+    moments[:, :split, :split] = (marginal @ products).reshape(count, split, split)
+    moments[:, :split, split:] = moments[:, split:, :split].mT
 
     z = np.where(np.isfinite(lowest), moments[:, -1, -1], 1)
     moments /= z[:, None, None]
     energy = level + (excess - penalty - marginal @ walked_penalty) / z
-    return Traces(np.log(z) - beta * lowest, energy, moments[:, -1, :-1], moments[:, :-1, :-1])
+    return Traces(np.log(z) - beta * lowest, energy, moments[:, -1, :-1], moments[:, :-1, :-1], observed / z[:, None])
 
 
-def by_tables(system: System, parts: tuple[np.ndarray, ...]) -> tuple[Traces, np.ndarray]:
-    """With the spins in three groups, Z = Σ W_ab W_bc W_ca: a product of matrices, with no exponential per state.
+def _weighted_observables(listing: Listing, arrays: Arrays, outer: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Their sums with these weights, over the walks from the states with the `outer` digits."""
+    code = listing.gray[1]
+    digits = np.column_stack([np.tile(code, (len(outer), 1)), outer.repeat(len(code), axis=0)])
+    batch = {symbol: array[:, None] for symbol, array in arrays.items()}
+    found = observables.asked(listing.system, batch, listing.values.configuration(digits))
+    weights = weights.reshape(len(weights), -1)
+    # A state that is forbidden need not give an observable any value.
+    return np.transpose([(weights * np.where(weights > 0, values, 0)).sum(axis=1) for values in found.values()])
+
+
+def _pairwise_energy(listing: Listing, parts: Parts) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """H = constant + Σᵢ singles[i, digitᵢ] + ψ·couplings ψ/2, where ψ is `Listing.basis`."""
+    probes, count, size = listing.probes, len(parts[0]), len(listing.basis.sites)
+    start = listing.spins(np.zeros((1, 0), dtype=int), slice(0, 0))
+    energies = _energies(listing.system, parts, start, probes.walk)[:, 0]
+    listing.system.check(np.isfinite(energies).all())
+    singles, couplings = np.zeros((count, *listing.penalties.shape)), np.zeros((count, size, size))
+    site, digit, before, after = probes.singles
+    singles[:, site, digit] = energies[:, after] - energies[:, before]
+    first, site, digit, second, before, after = probes.pairs
+    couplings[:, first, second] = energies[:, after] - energies[:, before] - singles[:, site, digit]
+    return energies[:, 0].copy(), singles, couplings + couplings.mT
+
+
+def by_tables(listing: Listing, parts: Parts) -> tuple[Traces, np.ndarray]:
+    """With the sites in three groups, Z = Σ W_ab W_bc W_ca: a product of matrices, with no exponential per state.
 
     Each table is scaled by its largest entry. Also returns the samples in which Z then stays clear of underflow.
     """
-    size, values, count, beta = system.size, system.values, len(parts[0]), 1 / system.problem.temperature
-    constant, singles, couplings = np.zeros(count), np.zeros((count, size, len(values))), np.zeros((count, size, size))
-    model, state = system.model(*(part[0] for part in parts)), np.zeros((1, system.state_width))
-    system.call("gray", "probe", model, *parts, state, constant, singles, couplings)
-    system.check(np.isfinite(singles).all() and np.isfinite(constant).all())
-    couplings += couplings.mT
-    penalties = -system.log_prior / beta  # as in `by_gray_code`
-    singles += penalties
+    count, beta, thirds = len(parts[0]), 1 / listing.system.problem.temperature, listing.thirds
+    constant, singles, couplings = _pairwise_energy(listing, parts)
+    singles += listing.penalties
 
-    groups = [slice(*ends) for ends in itertools.pairwise(np.linspace(0, size, 4).round().astype(int))]
-    sites = [np.arange(size)[group] for group in groups]
-    digits = [_digits(np.arange(len(values) ** len(own)), len(values), len(own)) for own in sites]
-    spins = [values[own] for own in digits]
-    # Measured from the middle of their values, the spins leave no large terms that cancel between the tables.
-    middle = values.mean()
-    offset, fields = middle - values[0], couplings.sum(axis=2)
-    singles += offset * fields[:, :, None] * (values - middle)
-    constant += offset**2 * fields.sum(axis=1) / 2
+    # Measured from their means, the features leave no large terms that cancel between the tables.
+    bases = [listing.basis.at(digits, group) for group, digits in thirds]
+    middle = np.concatenate([basis.mean(axis=0) for basis in bases])
+    bases, ranges = [basis - basis.mean(axis=0) for basis in bases], [listing.basis.within(x) for x, _ in thirds]
+    fields = couplings @ middle
+    constant += fields @ middle / 2
     energies, tables = [], []
     for a, b in ((0, 1), (1, 2), (2, 0)):  # the table of a and b also holds all that is within a
-        here, there = spins[a] - middle, spins[b] - middle
-        within = singles[:, sites[a], digits[a]].sum(axis=2)
-        within += (here @ couplings[:, groups[a], groups[a]] * here).sum(axis=2) / 2
-        energy = here @ couplings[:, groups[a], groups[b]] @ there.T
+        (group, digits), here, there = thirds[a], bases[a], bases[b]
+        within = singles[:, np.arange(group.start, group.stop), digits].sum(axis=2) + fields[:, ranges[a]] @ here.T
+        within += (here @ couplings[:, ranges[a], ranges[a]] * here).sum(axis=2) / 2
+        energy = here @ couplings[:, ranges[a], ranges[b]] @ there.T
         energy += within[:, :, None]
         least = energy.min(axis=(1, 2))
         energy -= least[:, None, None]
@@ -161,6 +186,8 @@ def by_tables(system: System, parts: tuple[np.ndarray, ...]) -> tuple[Traces, np
         energies.append(energy)
         tables.append(np.exp(-beta * energy))
 
+    size, groups = len(listing.moments.sites), [listing.moments.within(group) for group, _ in thirds]
+    features = [listing.moments.at(digits, group) for group, digits in thirds]
     means, pairs, mean_energy = np.empty((count, size)), np.empty((count, size, size)), constant.copy()
     for a, b, c in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
         joint = np.empty_like(tables[a])
@@ -172,9 +199,9 @@ def by_tables(system: System, parts: tuple[np.ndarray, ...]) -> tuple[Traces, np
         z = np.maximum(marginal.sum(axis=1), _TINY)
         mean_energy += np.einsum("sab,sab->s", joint, energies[a]) / z
         marginal /= z[:, None]
-        mean_energy -= marginal @ penalties[digits[a]].sum(axis=1)
-        means[:, groups[a]] = marginal @ spins[a]
-        pairs[:, groups[a], groups[a]] = spins[a].T @ (marginal[:, :, None] * spins[a])
-        pairs[:, groups[a], groups[b]] = spins[a].T @ joint @ spins[b] / z[:, None, None]
+        mean_energy -= marginal @ listing.penalty(thirds[a][1], thirds[a][0])
+        means[:, groups[a]] = marginal @ features[a]
+        pairs[:, groups[a], groups[a]] = features[a].T @ (marginal[:, :, None] * features[a])
+        pairs[:, groups[a], groups[b]] = features[a].T @ joint @ features[b] / z[:, None, None]
         pairs[:, groups[b], groups[a]] = pairs[:, groups[a], groups[b]].mT
-    return Traces(np.log(z) - beta * constant, mean_energy, means, pairs), z > _TINY
+    return Traces(np.log(z) - beta * constant, mean_energy, means, pairs, np.empty((count, 0))), z > _TINY

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import fdtri, stdtrit
 
 from replicatk.simulation.equilibrium import structures as at
-from replicatk.simulation.equilibrium.ladder import spread
+from replicatk.simulation.equilibrium.ladder import spreads
 from replicatk.simulation.equilibrium.observables import watched
 from replicatk.simulation.equilibrium.runs import Stage
 from replicatk.simulation.equilibrium.structures import Ladder
@@ -60,7 +60,7 @@ class Judge:
         return (stage.lowest < self.basin) & (self.system.problem.start is not None)
 
     def _pairs(self, first: Stage, second: Stage) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-        before, after = first.quantities(self.system), second.quantities(self.system)
+        before, after = (x.quantities(self.system) | x.hidden_norms(self.system) for x in (first, second))
         for name in after:
             yield name, watched(self.system, name, before[name]), watched(self.system, name, after[name])
 
@@ -75,12 +75,12 @@ class Judge:
 
     def memory(self, stage: Stage, tolerated: float = 0.0) -> list[str]:
         """In equilibrium a replica is no closer to its own past than to that of the other."""
-        memory, scale = stage.records[:, at.MEMORY], spread(stage.records)
-        excess, error = memory.mean(), standard_error(memory)
-        is_sure = _is_significant(memory) or (excess > 0.05 * scale and excess > 2 * error)
-        matters = excess > max(0.5 * self.error(stage.records[:, at.Q2]), (tolerated + _NEGLIGIBLE) * scale)
-        if is_sure and matters:
-            return [f"a replica's q² with its own past is {excess:.2g} above that with the other"]
+        memories, squares = (self.system.layout.own_blocks(stage.records, place).T for place in (at.MEMORY, at.Q2))
+        for memory, square, scale in zip(memories, squares, spreads(self.system, stage.records), strict=True):
+            excess, error = memory.mean(), standard_error(memory)
+            is_sure = _is_significant(memory) or (excess > 0.05 * scale and excess > 2 * error)
+            if is_sure and excess > max(0.5 * self.error(square), (tolerated + _NEGLIGIBLE) * scale):
+                return [f"a replica's q² with its own past is {excess:.2g} above that with the other"]
         return []
 
     def disagreements(self, first: Stage, second: Stage) -> list[str]:

@@ -67,11 +67,12 @@ class Path:
         self.quantities = Stage(records, np.empty(0), {}, np.empty(0)).quantities(self.system)
         self.is_allowed, self.is_lost = not records[:, at.ANY_VIOLATIONS].any(), False
 
-        self.point = np.full(len(order.variables), float(size))
+        self.point = np.empty(len(order.variables))
+        self.point[order.norm] = order.norms
         self.point[self.is_field] = self._sums(records).mean(axis=0)
         sites = Sites.of(order, self.system.rows(arrays), moving.laws if moving else {}, self.system.problem.n)
         self.fields = self._pinning(sites) if self.is_pinned else sites.fields_at(self.point)
-        self.start = sites.means(self.fields[None])[0][0] - size * self.fields[order.norm].sum()
+        self.start = sites.means(self.fields[None])[0][0] - order.norms @ self.fields[order.norm]
         # In each stretch at each node.
         self.slopes = {1.0: self._slopes(1.0, records, np.zeros(len(self.places)))}
         # With pins the slope may fall too, so that its ends alone say too little.
@@ -84,7 +85,7 @@ class Path:
         self.run.model().sites[:, self.system.column(SIGNS)] = np.where(spins > spins.mean(), 1, -1)
         own = -self.beta * order.slopes * ~order.is_nonlinear
         is_free = (order.is_nonlinear | order.is_pin | ~self.is_field) & ~order.is_sign_pin
-        kinds, unit = sites.thinned(_KINDS), 1 if order.is_spherical else np.abs(order.values).max()
+        kinds, unit = sites.thinned(_KINDS), np.abs(order.values.spins).max() if self.system.is_discrete else 1
 
         def fields(strength: float) -> np.ndarray:
             return kinds.fields_at(self.point, own + strength / unit * order.is_sign_pin, is_free)
@@ -97,7 +98,7 @@ class Path:
         return fields(_STRONGEST if excess(_STRONGEST) <= 0 else brentq(excess, 0, _STRONGEST, xtol=0.05))
 
     def _sums(self, records: np.ndarray) -> np.ndarray:
-        return self.system.size * records[:, at.RECORD_SUMS : at.RECORD_SUMS + len(self.places)]
+        return self.system.size * records[:, self.system.layout.first_sum :][:, : len(self.places)]
 
     def _add_node(self, t: float) -> None:
         self.system.constants[self.places] = added = (

@@ -190,7 +190,7 @@ def test_a_phase_of_planted_couplings_is_weighed(crystal):
 
     point = {"size": 30, "temperature": 0.3, "n": 2, "rng": 0, "disorder": None, "keywords": {}, "params": None}
     system = System(read_problem(crystal_glass(crystal), **point))
-    samples = [{symbol: batch[0] for symbol, batch in system.draw(k, k + 1).items()} for k in range(4)]
+    samples = [system.sample(k) for k in range(4)]
     with workers(1) as pool:
         found = Survey(OrderParameters(system), samples, Moving(system), pool).weights
     assert (abs(found.logs[:, 0] - weights) < np.minimum(found.errors[:, 0], 10)).all()

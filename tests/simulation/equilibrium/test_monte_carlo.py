@@ -34,9 +34,7 @@ def test_energy_changes_equal_those_of_the_hamiltonian(drawn):
     model, visited = run.model(), set()
     states = run.states(model, ladder)
     for _ in range(20):
-        system.call(
-            "chains", "measure", model, ladder, states, run.marks(), run.blank_records(1), 1, run.histogram, run.rng
-        )
+        system.call("chains", "measure", model, ladder, states, run.watch(states), run.blank_records(1), 1, run.rng)
         flat = states.reshape(4, -1)
         tracked = np.where(flat[:, at.VIOLATIONS], np.inf, flat[:, at.COUPLING] + flat[:, at.REST])
         np.testing.assert_allclose(tracked, drawn.energies(flat[:, -6:], disorder), atol=1e-11)
@@ -117,7 +115,7 @@ def test_hebbian_couplings_are_never_formed():
     start = {s: rk.Patterns("xi", 3, values=(-1, 1))[1]}
     point = {"size": 200_000, "temperature": 0.5, "n": 0, "rng": 0, "disorder": None, "keywords": {}, "params": None}
     system = System(read_problem(rk.models.hopfield(3), initial=start, **point))
-    m = Run(system, 0, 0).records(ladder_at(system, [1.0]), 2, 8)[0][1, at.RECORD_SUMS + 1]
+    m = Run(system, 0, 0).records(ladder_at(system, [1.0]), 2, 8)[0][1, system.layout.first_sum + 1]
     assert m == pytest.approx(np.tanh(m / 0.5), abs=1e-3) and m > 0.9
 
 

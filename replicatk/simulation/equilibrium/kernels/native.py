@@ -7,7 +7,8 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic
 
-from replicatk.simulation.equilibrium.structures import Couplings, Entries, Histogram, Ladder, Model, Pace
+from replicatk.codegen.statics.energy_source import FUNCTIONS
+from replicatk.simulation.equilibrium.structures import Couplings, Entries, Ladder, Model, Pace, Parts, Watch
 
 _OPTIONS: dict[str, Any] = {
     "error_model": "numpy",
@@ -21,7 +22,8 @@ kernel: Any = numba.njit(**_OPTIONS)
 inlined: Any = numba.njit(forceinline=True, **_OPTIONS)
 
 REAL, INTEGER, BOOLEAN = types.float64, types.int64, types.boolean
-VECTOR, MATRIX, STACK, INTEGERS = REAL[::1], REAL[:, ::1], REAL[:, :, ::1], INTEGER[::1]
+VECTOR, MATRIX, STACK = REAL[::1], REAL[:, ::1], REAL[:, :, ::1]
+INTEGERS, TABLE = INTEGER[::1], INTEGER[:, ::1]
 GENERATOR = numba.typeof(np.random.default_rng(0))
 
 
@@ -29,11 +31,16 @@ def named(kind: type, *members: Any) -> Any:
     return types.BaseTuple.from_types(members, kind)
 
 
-MODEL = named(Model, MATRIX, MATRIX, MATRIX, VECTOR, VECTOR, VECTOR, INTEGERS, VECTOR, VECTOR, INTEGERS, INTEGERS)
-LADDER = named(Ladder, VECTOR, VECTOR, BOOLEAN, BOOLEAN)
-HISTOGRAM = named(Histogram, VECTOR, REAL, REAL)
-COUPLINGS = named(Couplings, VECTOR, VECTOR, types.int32[:, ::1], INTEGER[:, ::1], VECTOR, VECTOR, BOOLEAN)
-ENTRIES = named(Entries, INTEGERS, MATRIX, MATRIX, MATRIX, INTEGERS, types.boolean[::1])
+MODEL = named(
+    Model,
+    *(MATRIX, MATRIX, MATRIX, TABLE, TABLE, TABLE, MATRIX, MATRIX, INTEGERS, VECTOR),
+    *(named(Parts, *[INTEGER] * len(Parts._fields)), types.UniTuple(INTEGER, len(FUNCTIONS))),
+    *(VECTOR, VECTOR, VECTOR, INTEGERS, INTEGERS),
+)
+LADDER = named(Ladder, VECTOR, VECTOR, BOOLEAN, BOOLEAN, MATRIX, BOOLEAN)
+WATCH = named(Watch, TABLE, MATRIX, MATRIX, MATRIX, REAL, REAL, REAL, STACK)
+COUPLINGS = named(Couplings, VECTOR, INTEGERS, VECTOR, types.int32[:, ::1], TABLE, VECTOR, VECTOR, BOOLEAN)
+ENTRIES = named(Entries, INTEGERS, INTEGERS, MATRIX, MATRIX, MATRIX, INTEGERS, types.boolean[::1])
 PACE = named(Pace, INTEGER, INTEGER, INTEGER)
 
 
@@ -47,7 +54,7 @@ def _call_at(typing: Any, address: Any, arguments: Any) -> Any:
             value = builder.extract_value(values[1], position)
             is_array = isinstance(kind, types.Array)
             passed.append(context.make_array(kind)(context, builder, value).data if is_array else value)
-            kinds.append(types.CPointer(REAL) if is_array else REAL)
+            kinds.append(types.CPointer(kind.dtype) if is_array else kind)
         pointer = context.get_function_pointer_type(types.ExternalFunctionPointer(REAL(*kinds), id))
         return builder.call(builder.inttoptr(values[0], pointer), passed)
 
