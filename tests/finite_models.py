@@ -3,10 +3,10 @@
 import numpy as np
 
 
-def deviations(result, expected):
+def deviations(result, expected, names=None):
     """How many error bars each quantity lies from its value, or from that of another result with errors."""
     found = {}
-    for name in expected if isinstance(expected, dict) else ("energy", "q", "q2", "q_diag", "magnetization"):
+    for name in names or (expected if isinstance(expected, dict) else ("energy", "q", "q2", "q_diag", "magnetization")):
         error = np.hypot(result[f"{name}_error"].values, np.asarray(expected.get(f"{name}_error", 0)))
         found[name] = float(np.max(np.abs(result[name].values - np.asarray(expected[name])) / (error + 1e-12)))
     return found

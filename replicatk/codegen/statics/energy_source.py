@@ -6,8 +6,9 @@ keeps, and `sites` has a row for each site with its entries of all random vector
 """
 
 import enum
+import functools
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,9 +16,10 @@ import sympy as sp
 
 from replicatk.codegen.printers.source import indented, joined
 from replicatk.codegen.scalars import ScalarPrinter, check_supported
-from replicatk.codegen.statics.energy_terms import EnergyTerms, Vector, Walled
+from replicatk.codegen.statics.energy_terms import EnergyTerms, Projection, Walled, site_vector
 from replicatk.language.measures import Variable
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, SpinSymbol, StateSymbol, TensorSymbol
+from replicatk.semantics.channels import SiteVector
 from replicatk.semantics.overflow.rewriting import stable
 
 FUNCTIONS = ("site_terms", "collective", "potential", "trial", "tensor_field")
@@ -96,7 +98,7 @@ def _branches(variable: str, bodies: Sequence[list[str]], is_complete: bool = Tr
 class _Step(NamedTuple):
     """The change of one vector at `site` or at `site2`, as the `suffix` says."""
 
-    vector: Vector
+    vector: SiteVector
     suffix: str
     name: str
 
@@ -156,16 +158,22 @@ class _Printer(ScalarPrinter):
     def _ends(self, family: RandomSymbol) -> tuple[str, str]:
         return self.place(Where.COLUMN, family), self.place(Where.END, family)
 
-    def _pattern(self, family: RandomSymbol, shifts: Mapping[Vector, str]) -> list[str]:
-        """Adds the energy of the pattern in `column`, with these terms added to its projections."""
-        terms, potential = self.terms, self.terms.potentials[family]
-        values = {}
-        for vector in terms.vectors_in(family):
-            stored = f"state[{self.place(Where.PROJECTIONS, vector)} + column]"
-            values[terms.projections[vector]] = stored + shifts.get(vector, "")
-        for symbol, label in terms.labels.items():
-            if potential.has(label):
-                values[label] = f"sites[{self.place(Where.LABELS, symbol)} + column]"
+    def _pattern(self, first: RandomSymbol, family: RandomSymbol, shift: Callable[[Projection, str], str]) -> list[str]:
+        """Adds the potential of `first`, for the pattern of `family` that lies in `column`.
+
+        `shift` gives what is added to a projection, from its column.
+        """
+        terms, potential, values = self.terms, self.terms.potentials[first], {}
+
+        def column(own: RandomSymbol) -> str:
+            offset = f" + {self.place(Where.COLUMN, own)} - {self.place(Where.COLUMN, family)}" if own != family else ""
+            return "column" + offset
+
+        for x in terms.projections_in(first):
+            stored = f"state[{self.place(Where.PROJECTIONS, x.vector)} + {column(x.family)}]"
+            values[terms.projections[x]] = stored + shift(x, column(x.family))
+        for x in terms.labels_in(first):
+            values[terms.labels[x]] = f"sites[{self.place(Where.LABELS, x)} + {column(x.family)}]"
         lines = [f"{variable.name} = {value}" for variable, value in values.items()]
         return lines + self._added(potential, {variable: variable.name for variable in values}) or ["pass"]
 
@@ -189,12 +197,16 @@ class _Printer(ScalarPrinter):
 
     def potential(self) -> list[str]:
         body = ["energy = violations = 0.0"]
-        shifts = {vector: f" + shifts[{number}]" for vector, number in self.numbers.items()}
-        for family in self.terms.potentials:
-            body += ["if {} <= column < {}:".format(*self._ends(family)), *indented(self._pattern(family, shifts))]
+        for first in self.terms.potentials:
+            for family in self.terms.families_with(first):
+                lines = self._pattern(first, family, functools.partial(self._given_shift, family))
+                body += ["if {} <= column < {}:".format(*self._ends(family)), *indented(lines)]
         body += ["out[0] = violations", "return energy"]
         summary = "The energy of one pattern, with a shift of its projection on each vector."
         return _function("potential", "state, sites, places, constants, out, shifts, column", summary, body)
+
+    def _given_shift(self, family: RandomSymbol, projection: Projection, column: str) -> str:
+        return f" + shifts[{self.numbers[projection.vector]}]" if projection.family == family else ""
 
     def trial(self) -> list[str]:
         body = ["energy = violations = change = 0.0", *_branches("which", [self._move(x) for x in self.terms.spins])]
@@ -214,7 +226,7 @@ class _Printer(ScalarPrinter):
             first, width = self.place(Where.SPECIES, moved.size), self.place(Where.WIDTH)
             lines.append(f"row{suffix} = {first} + site{suffix} * {width}")
             for state in (state for state in terms.spins if state.size == moved.size):
-                lines.append(f"{old[terms.spins[state]]} = {self._component(Vector.of(state), suffix)}")
+                lines.append(f"{old[terms.spins[state]]} = {self._component(site_vector(state), suffix)}")
             if suffix:
                 lines += ["if site2 == site:", f"    {old[spin]} = new2"]
             for x, total in terms.sums.items():
@@ -233,15 +245,17 @@ class _Printer(ScalarPrinter):
         lines += [f"change += {term}" for term in self._matrix_terms(steps)]
         lines += [f"{x.name} = {value}" for x, value in sums.items()]
         lines += self._added(terms.collective, {x: x.name for x in sums})
-        shifts = dict.fromkeys(terms.vectors, "")
-        for step in steps:
-            shifts[step.vector] += f" + {step.name} * sites[row{step.suffix} + column]"
+
+        def shift(projection: Projection, column: str) -> str:
+            own = (step for step in steps if step.vector == projection.vector)
+            return "".join(f" + {step.name} * sites[row{step.suffix} + {column}]" for step in own)
+
         for family in terms.potentials:
             lines += ["for column in range({}, {}):".format(*self._ends(family))]
-            lines += indented(self._pattern(family, shifts))
+            lines += indented(self._pattern(family, family, shift))
         return lines + images + [f"out[{2 + k}] = {x.name}" for k, x in enumerate(sums)]
 
-    def _component(self, vector: Vector, suffix: str) -> str:
+    def _component(self, vector: SiteVector, suffix: str) -> str:
         return f"state[{self.place(Where.VECTOR, vector)} + site{suffix}]"
 
     def _matrix_terms(self, steps: Sequence[_Step]) -> Iterator[str]:

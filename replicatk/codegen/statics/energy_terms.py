@@ -30,10 +30,10 @@ from replicatk.language.symbols import (
     StateSymbol,
     TensorSymbol,
     declared,
-    is_dynamic,
     with_exact_decimals,
 )
-from replicatk.language.vectors import vector_of
+from replicatk.semantics.channels import SiteVector
+from replicatk.semantics.couplings import fixed_square
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import plain
 from replicatk.semantics.terms import written_out
@@ -41,31 +41,23 @@ from replicatk.semantics.terms import written_out
 _GRADES = 32
 
 
-class Vector(NamedTuple):
-    """A state, a random vector or a function of those at each site. A constant does not tell its own size."""
+def site_vector(state: StateSymbol) -> SiteVector:
+    return SiteVector(state, state.size)
 
-    base: sp.Basic
-    size: sp.Expr
 
-    @classmethod
-    def of(cls, state: StateSymbol) -> "Vector":
-        return cls(state, state.size)
+class Projection(NamedTuple):
+    """ξ^μ·vector for each pattern of the family."""
 
-    @property
-    def name(self) -> str:
-        return str(vector_of(self.base))
-
-    @property
-    def moves(self) -> bool:
-        return is_dynamic(self.base)
+    family: RandomSymbol
+    vector: SiteVector
 
 
 class Coupling(NamedTuple):
     """rows·(W columns). For a tensor both are its state."""
 
     disorder: MatrixSymbol | TensorSymbol
-    rows: Vector
-    columns: Vector
+    rows: SiteVector
+    columns: SiteVector
 
 
 class SiteSum(NamedTuple):
@@ -95,17 +87,20 @@ class EnergyTerms:
     # The random vector or the single pattern behind each of their other variables.
     entries: Mapping[Variable, sp.Basic]
     # The function behind each vector, by species.
-    vectors: Mapping[Vector, sp.Expr]
+    vectors: Mapping[SiteVector, sp.Expr]
     strengths: Mapping[Coupling, sp.Expr]
-    # V of each family. Its variables are the `projections` ξ^μ·x of some vectors, and the `labels`.
+    # V of each family, or of several with one index, under the first. Its variables are `projections` and `labels`.
     potentials: Mapping[RandomSymbol, Walled]
-    projections: Mapping[Vector, Variable]
+    projections: Mapping[Projection, Variable]
     labels: Mapping[LabelsSymbol, Variable]
     sums: Mapping[Variable, SiteSum]
     # The inner product behind each site sum that stands in H.
     products: Mapping[Inner, Variable]
     # F.
     collective: Walled
+    # What results report: the vectors of the overlaps q, and the site sums with a name of their own.
+    replicated: tuple[SiteVector, ...]
+    averages: Mapping[str, Variable]
 
     @functools.cached_property
     def is_hard(self) -> bool:
@@ -115,7 +110,7 @@ class EnergyTerms:
     def has_bare_spins(self) -> bool:
         """Whether each site has one spin, and no vector is a map of it."""
         is_alone = len({state.size for state in self.spins}) == len(self.spins)
-        return is_alone and all(vector.base in self.spins for vector in self.vectors if vector.moves)
+        return is_alone and all(vector.base in self.spins for vector in self.vectors if not vector.is_fixed)
 
     @functools.cached_property
     def is_simple(self) -> bool:
@@ -133,23 +128,23 @@ class EnergyTerms:
             return min(own, 2) if function.has(*spins) else 0
 
         scaled = {x: x * unit ** degree(total.function) for x, total in self.sums.items()}
-        scaled |= {x: x * unit for vector, x in self.projections.items() if vector.moves}
+        scaled |= {x: x * unit for (_, vector), x in self.projections.items() if not vector.is_fixed}
         parts = (self.collective, *self.potentials.values())
         orders = [getattr(coupling.disorder, "order", 2) for coupling in self.strengths]
         orders += [degree_in(part.finite.xreplace(scaled), unit) for part in parts]
         return not self.is_hard and max(orders) <= 2
 
-    def vectors_in(self, family: RandomSymbol) -> list[Vector]:
-        """Those whose projections stand in its potential."""
-        return [vector for vector, x in self.projections.items() if self.potentials[family].has(x)]
+    def projections_in(self, family: RandomSymbol) -> list[Projection]:
+        """Those that stand in its potential."""
+        return [projection for projection, x in self.projections.items() if self.potentials[family].has(x)]
 
-    @functools.cached_property
-    def replicated(self) -> list[Vector]:
-        """The vectors of the overlaps q: those that meet couplings or αN patterns, and if none does, the states."""
-        found = {vector for coupling in self.strengths for vector in coupling[1:]}
-        found |= {vector for family in self.potentials if family.period.has(N) for vector in self.vectors_in(family)}
-        moving = [vector for vector in found if vector.moves] or map(Vector.of, self.spins)
-        return sorted(moving, key=lambda vector: vector.name)
+    def labels_in(self, family: RandomSymbol) -> list[LabelsSymbol]:
+        return [symbol for symbol, x in self.labels.items() if self.potentials[family].has(x)]
+
+    def families_with(self, family: RandomSymbol) -> list[RandomSymbol]:
+        """It and the others that share its potential."""
+        others = (x.family for x in (*self.projections_in(family), *self.labels_in(family)))
+        return list(dict.fromkeys([family, *others]))
 
 
 def degree_in(expr: sp.Expr, x: sp.Symbol) -> float:
@@ -170,7 +165,7 @@ def energy_terms(hamiltonian: Hamiltonian) -> EnergyTerms:
     # A sum that is no plain potential has finitely many terms, and becomes a function of site sums.
     rest = found.take_linear_terms(written_out(found.take_linear_terms(expr)))
     for family, base in hamiltonian.labels.values():
-        found.projection(Vector(base, family.size))
+        found.projection(Projection(family, SiteVector(base, family.size)))
 
     sums: dict[Variable, SiteSum] = {}
     products: dict[Inner, Variable] = {}
@@ -184,27 +179,34 @@ def energy_terms(hamiltonian: Hamiltonian) -> EnergyTerms:
         if function.violations != 0:
             site_violations.append(Variable(f"sum{len(sums)}"))
             sums[site_violations[-1]] = SiteSum(function.violations, product.size)
+    # Results have the site averages of the theory under its names, such as the overlap with a teacher.
+    named = {label.name for label in hamiltonian.labels}
+    averages = [x for x in hamiltonian.averages if x.name not in named and not x.name.startswith("magnetization")]
+    for product in (average.product for average in averages if average.product not in products):
+        products[product] = Variable(f"sum{len(sums)}")
+        sums[products[product]] = SiteSum(_walled(found.site_function(_summand(product), product)).finite, product.size)
     collective = _walled(rest.xreplace(products))
 
     coupled = [vector for coupling in found.strengths for vector in coupling[1:]]
-    vectors = sorted({*map(Vector.of, states), *coupled, *found.projections}, key=lambda x: (_by_size(x.size), x.name))
+    met = {*map(site_vector, states), *coupled, *(x.vector for x in found.projections), *hamiltonian.vectors}
+    vectors = sorted(met, key=lambda x: (_by_size(x.size), x.name))
     functions = {x: found.site_function(Component(words.EMPTY, x.base), x.base) for x in vectors}
     sizes = {x.size for x in (*vectors, *sums.values(), *declared(RandomSymbol, hamiltonian.expr))}
-    moving = [x for vector, x in found.projections.items() if vector.moves]
+    moving = [x for (_, vector), x in found.projections.items() if not vector.is_fixed]
     return EnergyTerms(
         species=tuple(sorted(sizes, key=_by_size)),
         spins=found.spins,
         entries={entry: base for base, entry in found.entries.items()},
         vectors=functions,
         strengths=dict(sorted(found.strengths.items(), key=lambda item: (item[0].disorder.name, str(item[0])))),
-        potentials={
-            family: _graded(_walled(found.summands[family]), moving) for family in sorted(found.summands, key=str)
-        },
+        potentials={family: _graded(_walled(summand), moving) for family, summand in found.potentials()},
         projections=found.projections,
         labels=found.labels,
         sums=sums,
         products=products,
         collective=Walled(collective.finite, sp.Add(collective.violations, *site_violations)),
+        replicated=hamiltonian.vectors,
+        averages={average.name: products[average.product] for average in averages},
     )
 
 
@@ -214,12 +216,8 @@ def _by_size(size: sp.Expr) -> tuple[bool, str]:
 
 def _fixed_norms(states: Iterable[StateSymbol]) -> dict[sp.Expr, sp.Expr]:
     """s·s, where it is the same in every configuration."""
-    norms = {}
-    for state in (state for state in states if isinstance(state, SpinSymbol)):
-        squares = {value**2 for value in state.values} or {sp.S.One}
-        if len(squares) == 1:
-            norms[Inner(state, words.EMPTY, state)] = rounded(state.size) * squares.pop()
-    return norms
+    squares = {state: square for state in states if (square := fixed_square(state)) is not None}
+    return {Inner(state, words.EMPTY, state): rounded(state.size) * square for state, square in squares.items()}
 
 
 def _summand(product: Inner) -> sp.Expr:
@@ -241,13 +239,21 @@ class _Pieces:
     def __init__(self, states: Iterable[StateSymbol]) -> None:
         self.spins = {state: Variable(f"spin{k}") for k, state in enumerate(states)}
         self.entries: dict[sp.Basic, Variable] = {}
-        self.projections: dict[Vector, Variable] = {}
+        self.projections: dict[Projection, Variable] = {}
         self.labels: dict[LabelsSymbol, Variable] = {}
         self.strengths: dict[Coupling, sp.Expr] = defaultdict(lambda: sp.S.Zero)
-        self.summands: dict[RandomSymbol, sp.Expr] = defaultdict(lambda: sp.S.Zero)
+        self.summands: dict[frozenset[RandomSymbol], sp.Expr] = defaultdict(lambda: sp.S.Zero)
 
-    def projection(self, vector: Vector) -> Variable:
-        return self.projections.setdefault(vector, Variable(f"projection{len(self.projections)}"))
+    def projection(self, projection: Projection) -> Variable:
+        return self.projections.setdefault(projection, Variable(f"projection{len(self.projections)}"))
+
+    def potentials(self) -> list[tuple[RandomSymbol, sp.Expr]]:
+        """Sums that have a family in common are joined, under the first of their families."""
+        groups: dict[frozenset[RandomSymbol], sp.Expr] = {}
+        for families, summand in self.summands.items():
+            linked = [group for group in groups if group & families]
+            groups[families.union(*linked)] = sp.Add(summand, *map(groups.pop, linked))
+        return sorted(((min(group, key=str), summand) for group, summand in groups.items()), key=lambda x: str(x[0]))
 
     def take_linear_terms(self, whole: sp.Expr) -> sp.Expr:
         """Returns the other terms."""
@@ -261,22 +267,21 @@ class _Pieces:
                 rest.append(constant * term)
         return sp.Add(*rest)
 
-    def _potential(self, total: PatternSum) -> tuple[RandomSymbol, sp.Expr] | None:
-        """The family and the summand, if that holds nothing but the projections and labels of its own pattern."""
+    def _potential(self, total: PatternSum) -> tuple[frozenset[RandomSymbol], sp.Expr] | None:
+        """The families and the summand, if that holds nothing but the projections and labels of its own patterns."""
         index, leaves = total.indices[0], sorted(algebra.outermost(total.body, Leaf), key=sp.default_sort_key)
-        owners = {leaf: _owner(leaf, index) for leaf in leaves}
-        families = {None if owner is None else owner[0] for owner in owners.values()}
-        if len(total.indices) > 1 or len(families) != 1 or None in families:
+        owners = {leaf: owner for leaf in leaves if (owner := _owner(leaf, index)) is not None}
+        if len(total.indices) > 1 or not leaves or len(owners) < len(leaves):
             return None
         if index in total.body.xreplace({leaf: sp.Dummy() for leaf in leaves}).free_symbols:
             return None
         variables = {}
-        for leaf, (_, what) in owners.items():  # type: ignore[misc]
-            if isinstance(what, Vector):
-                variables[leaf] = self.projection(what)
+        for leaf, owner in owners.items():
+            if isinstance(owner, Projection):
+                variables[leaf] = self.projection(owner)
             else:
-                variables[leaf] = self.labels.setdefault(what, Variable(f"label{len(self.labels)}"))
-        return families.pop(), total.body.xreplace(variables)
+                variables[leaf] = self.labels.setdefault(owner, Variable(f"label{len(self.labels)}"))
+        return frozenset(owner.family for owner in owners.values()), total.body.xreplace(variables)
 
     def site_function(self, component: sp.Expr, whole: sp.Basic) -> sp.Expr:
         """In terms of the spins and the entries at one site."""
@@ -300,26 +305,26 @@ def _linear_parts(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
 
 def _coupling(term: sp.Expr) -> Coupling | None:
     if isinstance(term, Contraction):
-        return Coupling(term.tensor, *[Vector.of(term.args[1])] * 2)
+        return Coupling(term.tensor, *[site_vector(term.args[1])] * 2)
     if not isinstance(term, Inner) or words.length(term.word) != 1:
         return None
     letter = term.word[0][0]
     matrix = words.matrix_of(letter)
     rows, columns = (term.right, term.left) if letter == matrix else (term.left, term.right)
-    return Coupling(matrix, Vector(rows, matrix.shape[0]), Vector(columns, matrix.shape[1]))
+    return Coupling(matrix, SiteVector(rows, matrix.shape[0]), SiteVector(columns, matrix.shape[1]))
 
 
-def _owner(leaf: sp.Expr, index: Index) -> tuple[RandomSymbol, Vector | LabelsSymbol] | None:
-    """For ξ^μ·x or a label of the pattern μ = `index`: the family, and x or the labels."""
+def _owner(leaf: sp.Expr, index: Index) -> Projection | LabelsSymbol | None:
+    """What a leaf is a member of, if it is ξ^μ·x or a label for μ = `index`."""
     if isinstance(leaf, LabelOf):
-        return (leaf.symbol.family, leaf.symbol) if leaf.position == index else None
+        return leaf.symbol if leaf.position == index else None
     if not isinstance(leaf, Inner) or leaf.word:
         return None
     own, rest = sp.sift(sp.Mul.make_args(_summand(leaf)), lambda factor: factor.has(index), binary=True)
     pattern = own[0].base if len(own) == 1 and isinstance(own[0], Component) and not own[0].word else None
     if not isinstance(pattern, Member) or pattern.position != index:
         return None
-    return pattern.family, Vector(as_base(sp.Mul(*rest)), pattern.family.size)
+    return Projection(pattern.family, SiteVector(as_base(sp.Mul(*rest)), pattern.family.size))
 
 
 def _graded(potential: Walled, projections: Iterable[Variable]) -> Walled:

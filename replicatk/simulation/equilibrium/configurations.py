@@ -62,7 +62,7 @@ def _directions(system: System, model: Model, state: StateSymbol) -> np.ndarray:
 def _copies_of_teachers(system: System, model: Model, spins: np.ndarray) -> list[np.ndarray]:
     """For each fixed vector: the spins at which one moving vector, or each of them, comes closest to it."""
     layout, vectors = system.layout, list(system.terms.vectors)
-    teachers = [vector for vector in vectors if not vector.moves]
+    teachers = [vector for vector in vectors if vector.is_fixed]
     if not teachers:
         return []
     values, copies = SiteValues(system), []

@@ -31,7 +31,8 @@ def check_count(system: System) -> None:
         if prior.low > -np.inf or prior.high < np.inf or not prior.is_real or is_coupled or has_penalty:
             continue
         holds = sum(total.function.has(spin) for total in terms.sums.values())
-        holds += sum(len(system.layout.columns[x]) for x in terms.potentials for y in own if y in terms.vectors_in(x))
+        projections = [x for family in terms.potentials for x in terms.projections_in(family) if x.vector in own]
+        holds += sum(len(system.layout.columns[x.family]) for x in projections)
         if holds < prior.size:
             raise _refusal(system, state, f"the energy depends on only {holds} of their {prior.size} directions")
 

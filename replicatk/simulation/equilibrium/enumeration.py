@@ -1,6 +1,5 @@
 """`rk.enumerate_states`: exact sums over the states of small samples."""
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +8,6 @@ import numpy as np
 import sympy as sp
 import xarray as xr
 
-from replicatk.codegen.statics.energy_terms import Vector
 from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
 from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import warn
@@ -18,6 +16,7 @@ from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
 from replicatk.simulation.equilibrium import kernels, observables, traces
 from replicatk.simulation.equilibrium.listing import Listing
+from replicatk.simulation.equilibrium.moments import measured
 from replicatk.simulation.equilibrium.problem import Problem, check_backend, read_problem
 from replicatk.simulation.equilibrium.rare_samples import Missed, RareSamples
 from replicatk.simulation.equilibrium.system import Arrays, System
@@ -140,85 +139,20 @@ def _enumerated(listing: Listing, pool: Workers, count: int, groups: np.ndarray 
     def one_batch(first: int) -> dict[str, np.ndarray]:
         last = min(first + batch, count)
         arrays = system.draw(first, last, None if groups is None else groups[first:last])
-        return _measured(listing, arrays, last - first)
+        return measured(listing, arrays, last - first)
 
     return _joined(pool.map(one_batch, range(0, count, batch), "enumerate"))
 
 
 def _measured_each(listing: Listing, pool: Workers, samples: Sequence[Arrays]) -> dict[str, np.ndarray]:
     def one(sample: Arrays) -> dict[str, np.ndarray]:
-        return _measured(listing, {symbol: array[None] for symbol, array in sample.items()}, 1)
+        return measured(listing, {symbol: array[None] for symbol, array in sample.items()}, 1)
 
     return _joined(pool.map(one, samples, "rare samples"))
 
 
 def _joined(batches: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     return {name: np.concatenate([one[name] for one in batches]) for name in batches[0]}
-
-
-class _Moments:
-    """⟨xᵢ⟩ and ⟨xᵢyⱼ⟩ of the vectors in a batch of samples, from those of the listing's features."""
-
-    def __init__(self, listing: Listing, found: traces.Traces, sites: np.ndarray) -> None:
-        self.listing, self.found, self.layout, self.sites = listing, found, listing.system.layout, sites
-        self.are_bare = listing.system.terms.has_bare_spins
-        self.products = functools.cache(self._products)
-
-    @functools.cached_property
-    def _images(self) -> np.ndarray:
-        """By sample, site, digit and vector."""
-        rows = self.sites[:, : self.layout.site_count]
-        images = self.listing.values.terms(rows.reshape(len(rows) * rows.shape[1], -1))[1]
-        return images.reshape(*rows.shape[:2], *images.shape[1:])
-
-    def _of(self, vector: Vector) -> np.ndarray:
-        return self._images[:, self.layout.sites[vector.size], :, list(self.layout.terms.vectors).index(vector)]
-
-    def _applied(self, vector: Vector, moments: np.ndarray) -> np.ndarray:
-        """Turns the second axis from the features into the components of a vector that moves."""
-        own = moments[:, self.listing.moments.within(self.layout.sites[vector.size])]
-        if self.are_bare:
-            return own
-        own = own.reshape(len(own), self.layout.sizes[vector.size], -1, *own.shape[2:])
-        return np.einsum("siv,siv...->si...", self._of(vector)[..., : own.shape[2]], own)
-
-    def means(self, vector: Vector) -> np.ndarray:
-        return self._applied(vector, self.found.means) if vector.moves else self._of(vector)[..., 0]
-
-    def _products(self, first: Vector, second: Vector) -> np.ndarray:
-        if not first.moves:
-            return self.means(first)[:, :, None] * self.means(second)[:, None]
-        return self._applied(first, self._applied(second, self.found.pairs).mT)
-
-    def overlaps(self, vector: Vector) -> observables.Overlaps:
-        rows, size = self.sites[:, self.layout.sites[vector.size]], self.layout.sizes[vector.size]
-        means = np.einsum("si,sik->sk", self.means(vector), rows) / size
-        return means, np.einsum("sik,sik->sk", self.products(vector, vector) @ rows, rows) / size**2, means**2
-
-
-def _measured(listing: Listing, arrays: Arrays, count: int) -> dict[str, np.ndarray]:
-    """ln Z and the thermal averages of a batch of samples."""
-    system, sizes = listing.system, listing.system.layout.sizes
-    parts = system.laid_out(arrays, count)
-    sums = traces.traces(listing, arrays, parts)
-    moments = _Moments(listing, sums, parts[2])
-    means, products = moments.means, moments.products
-    of_pairs = {
-        "q": lambda x, y: np.einsum("si,si->s", means(x), means(y)) / sizes[x.size],
-        "q2": lambda x, y: np.einsum("sij,sij->s", products(x, x), products(y, y)) / sizes[x.size] ** 2,
-        "q_diag": lambda x, y: np.einsum("sii->s", products(x, y)) / sizes[x.size],
-    }
-    of_vectors = {
-        "magnetization": lambda x: np.einsum("si->s", means(x)) / sizes[x.size],
-        "magnetization_squared": lambda x: np.einsum("sij->s", products(x, x)) / sizes[x.size] ** 2,
-    }
-    found = [("log_z", sums.log_z), ("energy", sums.energy / system.size)]
-    found += [(name, observables.by_pairs(system, value)) for name, value in of_pairs.items()]
-    found += [(name, observables.by_vectors(system, value)) for name, value in of_vectors.items()]
-    found += observables.pattern_observables(system, {x: moments.overlaps(x) for x in system.terms.projections})
-    found += [*observables.loops(system, arrays), *zip(system.problem.observed, sums.observed.T, strict=True)]
-    observables.by_name([*found, ("f", None)])
-    return dict(found)
 
 
 def _with_missed(problem: Problem, estimates: Estimates, missed: Missed, count: int) -> Estimates:

@@ -8,8 +8,9 @@ from typing import TypeVar
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.energy_terms import Coupling, EnergyTerms, Vector
+from replicatk.codegen.statics.energy_terms import Coupling, EnergyTerms, site_vector
 from replicatk.language.symbols import LabelsSymbol, MatrixSymbol, RandomSymbol, StateSymbol, TensorSymbol
+from replicatk.semantics.channels import SiteVector
 from replicatk.semantics.parameters import pattern_count, site_count
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.problem import Problem
@@ -46,7 +47,7 @@ class Layout:
         self.columns = {symbol: range(own.start, own.stop) for symbol, own in columns.items()}
 
         # Among the vectors of a state, and among its spins.
-        states = [Vector.of(state) for state in terms.spins]
+        states = [site_vector(state) for state in terms.spins]
         maps = [vector for vector in terms.vectors if vector not in states]
         self.components, self.component_count = _end_to_end((x, self.sizes[x.size]) for x in (*maps, *states))
         self.spins, self.spin_count = _end_to_end((x, self.sizes[x.size]) for x in terms.spins)
@@ -62,7 +63,8 @@ class Layout:
         )
 
         # Among the projections, and in a state.
-        self.projections, self.projection_count = _end_to_end((x, self.width) for x in terms.projections)
+        projected = dict.fromkeys(projection.vector for projection in terms.projections)
+        self.projections, self.projection_count = _end_to_end((x, self.width) for x in projected)
         first = SUMS + len(terms.sums)
         fields = _whole_lines(first + self.projection_count)
         self.state_width = fields + _whole_lines(self.rank + self.component_count)
@@ -83,7 +85,7 @@ class Layout:
         self.pairs = self._pairs()
 
     def _species(self) -> np.ndarray:
-        def among(members: Iterable[StateSymbol | Vector], size: sp.Expr) -> tuple[int, int]:
+        def among(members: Iterable[StateSymbol | SiteVector], size: sp.Expr) -> tuple[int, int]:
             own = [k for k, member in enumerate(members) if member.size == size]
             return (own[0], own[-1] + 1) if own else (0, 0)
 

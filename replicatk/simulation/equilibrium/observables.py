@@ -1,34 +1,40 @@
 """What both methods measure, under the names that the theory uses, and the dataset that holds it."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from replicatk.codegen.statics.energy_terms import Vector
+from replicatk.codegen.statics.energy_terms import site_vector
 from replicatk.codegen.statics.on_arrays import evaluate
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, parameters_of
+from replicatk.semantics.channels import SiteVector
 from replicatk.simulation.disorder import deviation
 from replicatk.simulation.equilibrium.system import Arrays, System
 
-# The quantities that have an entry for each pair of vectors, or for each vector, where there are several.
-_OF_PAIRS, _OF_VECTORS = ("q", "q2", "q_abs", "q_diag"), ("magnetization", "magnetization_squared")
+# The quantities that have an entry for each pair of vectors, where there are several.
+_OF_PAIRS = ("q", "q2", "q_abs", "q_diag")
 _VECTOR_AXES = ("vector", "vector2")
 
 # ⟨m⟩, ⟨m²⟩ and ⟨m⟩² of a vector with all random vectors, along the last axis.
 Overlaps = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def by_vectors(system: System, value: Callable[[Vector], np.ndarray]) -> np.ndarray:
-    """With a last axis over the vectors, if there are several."""
-    values = [value(vector) for vector in system.terms.replicated]
-    return np.stack(values, axis=-1) if len(values) > 1 else values[0]
+def magnetizations(
+    system: System, moments: Callable[[SiteVector], Sequence[np.ndarray]]
+) -> list[tuple[str, np.ndarray]]:
+    """From the mean of Σs/size and of its square, for each vector of spins."""
+    found = []
+    for state in system.terms.spins:
+        name = f"magnetization_{state.name}" if len(system.terms.spins) > 1 else "magnetization"
+        found += zip((name, f"{name}_squared"), moments(site_vector(state)), strict=True)
+    return found
 
 
-def by_pairs(system: System, value: Callable[[Vector, Vector], np.ndarray]) -> np.ndarray:
+def by_pairs(system: System, value: Callable[[SiteVector, SiteVector], np.ndarray]) -> np.ndarray:
     """A symmetric matrix over the vectors, if there are several, with zeros between species."""
     vectors = system.terms.replicated
     if len(vectors) == 1:
@@ -41,9 +47,9 @@ def by_pairs(system: System, value: Callable[[Vector, Vector], np.ndarray]) -> n
     return matrix
 
 
-def overlap_names(system: System) -> dict[str, tuple[RandomSymbol, Vector]]:
+def overlap_names(system: System) -> dict[str, tuple[RandomSymbol, SiteVector]]:
     labels = system.problem.hamiltonian.labels
-    return {label.name: (family, Vector(base, family.size)) for label, (family, base) in labels.items()}
+    return {label.name: (family, SiteVector(base, family.size)) for label, (family, base) in labels.items()}
 
 
 def _of_family(system: System, family: RandomSymbol, by_column: np.ndarray) -> np.ndarray:
@@ -51,15 +57,15 @@ def _of_family(system: System, family: RandomSymbol, by_column: np.ndarray) -> n
     return by_column[..., columns.start : columns.stop] if family.period != 0 else by_column[..., columns.start]
 
 
-def pattern_observables(system: System, overlaps: Mapping[Vector, Overlaps]) -> list[tuple[str, np.ndarray]]:
+def pattern_observables(system: System, overlaps: Mapping[SiteVector, Overlaps]) -> list[tuple[str, np.ndarray]]:
     found, terms = [], system.terms
     for name, (family, vector) in overlap_names(system).items():
         means, squares, _ = (_of_family(system, family, part) for part in overlaps[vector])
         found += [(name, means), (f"{name}_squared", squares)]
     families = [family for family in terms.potentials if family.period.has(N)]
     for family in families:
-        moving = [vector for vector in terms.vectors_in(family) if vector.moves]
-        if len(moving) == 1:
+        moving = [x.vector for x in terms.projections_in(family) if not x.vector.is_fixed]
+        if len(moving) == len(terms.families_with(family)) == 1:
             own, size = _of_family(system, family, overlaps[moving[0]][2]), system.layout.sizes[family.size]
             name = f"r_{family.name}" if len(families) > 1 else "r"
             found.append((name, own[..., family.condensed :].sum(axis=-1) * size / own.shape[-1]))
@@ -118,8 +124,8 @@ def vector_axes(system: System, count: int) -> tuple[str, ...]:
 
 
 def axes_of(system: System, name: str) -> tuple[str, ...]:
-    if name in (*_OF_PAIRS, *_OF_VECTORS) and name not in system.problem.observed:
-        return vector_axes(system, 2 if name in _OF_PAIRS else 1)
+    if name in _OF_PAIRS and name not in system.problem.observed:
+        return vector_axes(system, 2)
     family = _family_behind(system, name)
     return () if family is None else pattern_axis(system, family)
 

@@ -9,10 +9,11 @@ from dataclasses import replace
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.energy_terms import SiteSum, Vector, Walled
+from replicatk.codegen.statics.energy_terms import Projection, SiteSum, Walled
 from replicatk.language.measures import Variable
 from replicatk.language.nodes import Member
 from replicatk.language.symbols import N, RandomSymbol
+from replicatk.semantics.channels import SiteVector
 from replicatk.semantics.laws import law_of
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.configurations import random_spins
@@ -47,18 +48,18 @@ class OrderParameters:
 
         families = [family for family in terms.potentials if self._may_hide_a_well(family)]
         self.has_all_patterns = all(len(layout.columns[family]) <= _PATTERNS for family in families)
-        patterns = [Member(family, k) for family in families for k in range(len(layout.columns[family]))[:_PATTERNS]]
-        self._patterns = np.array([system.column(pattern) for pattern in patterns], dtype=np.int64)
-        pairs = [(pattern, vector) for pattern in patterns for vector in self.moving_in(pattern.family)]
-        self._projections = {pair: Variable(f"followed{k}") for k, pair in enumerate(pairs)}
-        self.columns = np.array([system.column(pattern) for pattern, _ in pairs], dtype=np.int64)
-        self._places = np.array([self._place(system.column(pattern), x) for pattern, x in pairs], dtype=np.int64)
+        patterns = [(family, k) for family in families for k in range(len(layout.columns[family]))[:_PATTERNS]]
+        self._patterns = np.array([layout.columns[family][k] for family, k in patterns], dtype=np.int64)
+        followed = [(projection, k) for family, k in patterns for projection in self._moving_in(family)]
+        self._projections = {pair: Variable(f"followed{k}") for k, pair in enumerate(followed)}
+        self.columns = np.array([layout.columns[x.family][k] for x, k in followed], dtype=np.int64)
+        self._places = np.array([self._place(*pair) for pair in followed], dtype=np.int64)
         self.variables = [*terms.sums, *(Variable(f"norm{k}") for k in self._spheres), *self._projections.values()]
 
         parts = [(term, factor) for factor, term in _linear_parts(terms.collective.finite)]
         self._nonlinear = [term for term, _ in parts if not isinstance(term, Variable)] + [terms.collective.violations]
-        for pattern in patterns:
-            self._nonlinear += [term for _, term in _linear_parts(self._potential_of(pattern))]
+        for family, k in patterns:
+            self._nonlinear += [term for _, term in _linear_parts(self._potential_of(family, k))]
         self.is_nonlinear = np.array([any(term.has(x) for term in self._nonlinear) for x in self.variables], dtype=bool)
         self.slopes = np.array([system.number(sum(c for term, c in parts if term == x)) for x in self.variables])
         # Some sums only count the sites that break a hard constraint.
@@ -84,25 +85,28 @@ class OrderParameters:
     def has_teachers(self, family: RandomSymbol) -> bool:
         """Whether its potential holds labels or fixed vectors."""
         terms = self.system.terms
-        return any(x.family == family for x in terms.labels) or not all(x.moves for x in terms.vectors_in(family))
+        return bool(terms.labels_in(family)) or any(x.vector.is_fixed for x in terms.projections_in(family))
 
-    def moving_in(self, family: RandomSymbol) -> list[Vector]:
-        return [vector for vector in self.system.terms.vectors_in(family) if vector.moves]
+    def _moving_in(self, family: RandomSymbol) -> list[Projection]:
+        return [projection for projection in self.system.terms.projections_in(family) if not projection.vector.is_fixed]
 
-    def _place(self, column: int, vector: Vector) -> int:
-        """Of a projection, in a state."""
-        return self.system.layout.parts.projections + self.system.layout.projections[vector].start + column
+    def _place(self, projection: Projection, k: int) -> int:
+        """In a state, for the pattern k."""
+        layout = self.system.layout
+        return (
+            layout.parts.projections
+            + layout.projections[projection.vector].start
+            + layout.columns[projection.family][k]
+        )
 
-    def _potential_of(self, pattern: Member) -> sp.Expr:
-        """As a function of its order parameters."""
-        terms, column = self.system.terms, self.system.column(pattern)
-        values = {}
-        for vector in terms.vectors_in(pattern.family):
-            known = sp.Float(self._state[self._place(column, vector)])
-            values[terms.projections[vector]] = self._projections.get((pattern, vector), known)
-        for symbol, label in terms.labels.items():
-            values[label] = sp.Float(self._model.sites[self.system.layout.labels[symbol], column])
-        return terms.potentials[pattern.family].finite.xreplace(values)
+    def _potential_of(self, family: RandomSymbol, k: int) -> sp.Expr:
+        """Of the pattern k, as a function of its order parameters."""
+        terms, layout, values = self.system.terms, self.system.layout, {}
+        for x in terms.projections_in(family):
+            values[terms.projections[x]] = self._projections.get((x, k), sp.Float(self._state[self._place(x, k)]))
+        for x in terms.labels_in(family):
+            values[terms.labels[x]] = sp.Float(self._model.sites[layout.labels[x], layout.columns[x.family][k]])
+        return terms.potentials[family].finite.xreplace(values)
 
     def _may_hide_a_well(self, family: RandomSymbol) -> bool:
         """Whether one pattern can gain more than T at an overlap that chance does not give it.
@@ -110,7 +114,7 @@ class OrderParameters:
         Under a quadratic potential the gain is greatest at the pattern itself, where one replica starts anyway. A
         convex one, as most losses are, makes no well at all.
         """
-        system, vectors = self.system, self.moving_in(family)
+        system, moving = self.system, self._moving_in(family)
         if replace(
             system.terms, strengths={}, collective=_NO_ENERGY, potentials={family: system.terms.potentials[family]}
         ).is_pairwise:
@@ -119,18 +123,18 @@ class OrderParameters:
         by_chance = np.abs(steps) < min(3 / np.sqrt(size), 0.3)
         is_biased = bool(law_of(family, system.problem.values).mean)  # chance then follows the magnetisation
         # Along each vector, and along each two of them together and against each other.
-        axes = np.diag([size * self._reach(vector) for vector in vectors])
+        axes = np.diag([system.layout.sizes[x.vector.size] * self._reach(x.vector) for x in moving])
         lines = [*axes, *(x + sign * y for x, y in itertools.combinations(axes, 2) for sign in (1, -1))]
-        for column in system.layout.columns[family][: _PROBED if self.has_teachers(family) else 1]:
+        for k in range(len(system.layout.columns[family]))[: _PROBED if self.has_teachers(family) else 1]:
             for line in lines:
-                terms = self.pattern_energies(column, dict(zip(vectors, np.outer(line, steps), strict=True)))
+                terms = self.pattern_energies(family, k, dict(zip(moving, np.outer(line, steps), strict=True)))
                 if np.isfinite(terms).all() and (np.diff(terms, 2) >= -1e-12 * np.abs(terms).max()).all():
                     continue
                 if is_biased or terms.min() < terms[by_chance].min() - system.problem.temperature:
                     return True
         return False
 
-    def _reach(self, vector: Vector) -> float:
+    def _reach(self, vector: SiteVector) -> float:
         """About the largest overlap that it can have with a pattern."""
         prior = self.system.problem.priors.get(vector.base)
         if prior is not None and not prior.is_real:
@@ -141,10 +145,12 @@ class OrderParameters:
         ]
         return float(np.abs(images[np.isfinite(images)]).max(initial=0)) or 1
 
-    def pattern_energies(self, column: int, projections: Mapping[Vector, np.ndarray]) -> np.ndarray:
-        """Of one pattern, for many values of these projections."""
-        places = np.array([self._place(column, vector) for vector in projections], dtype=np.int64)
-        points = np.column_stack(list(projections.values()))
+    def pattern_energies(
+        self, family: RandomSymbol, k: int, projections: Mapping[Projection, np.ndarray]
+    ) -> np.ndarray:
+        """Of the pattern k, for many values of these projections."""
+        places = np.array([self._place(projection, k) for projection in projections], dtype=np.int64)
+        points, column = np.column_stack(list(projections.values())), self.system.layout.columns[family][k]
         return self._energies(points, places, np.array([column], dtype=np.int64), has_sums=False)
 
     def _energies(self, points: np.ndarray, places: np.ndarray, columns: np.ndarray, has_sums: bool) -> np.ndarray:
@@ -161,7 +167,7 @@ class OrderParameters:
         """What a site adds to a point, by site and by joint value of its spins."""
         sums, images = self.values.terms(rows)
         norms = self.values.at_sites().transpose(1, 0, 2)[..., self._spheres] ** 2
-        numbers = [list(self.system.terms.vectors).index(vector) for _, vector in self._projections]
+        numbers = [list(self.system.terms.vectors).index(x.vector) for x, _ in self._projections]
         return np.concatenate([sums, norms, rows[:, None, self.columns] * images[..., numbers]], axis=2)
 
     def of_state(self, state: np.ndarray) -> np.ndarray:
@@ -192,8 +198,8 @@ class OrderParameters:
         """The system with a field on each order parameter but s·s, and the places of those in its constants."""
         terms = self.system.terms
         sums, entries = dict(terms.sums), dict(terms.entries)
-        for k, ((pattern, vector), projection) in enumerate(self._projections.items()):
-            entries[Variable(f"pattern{k}")] = pattern
+        for k, (((family, vector), position), projection) in enumerate(self._projections.items()):
+            entries[Variable(f"pattern{k}")] = Member(family, position)
             sums[projection] = SiteSum(Variable(f"pattern{k}") * terms.vectors[vector], vector.size)
         fields = [sp.Dummy(f"field{k}") for k in range(len(sums))]
         energy = terms.collective.finite + sum(field * x for field, x in zip(fields, sums, strict=True))

@@ -6,7 +6,8 @@ import numpy as np
 import sympy as sp
 from scipy.special import log_softmax, logsumexp
 
-from replicatk.codegen.statics.energy_terms import Vector
+from replicatk.codegen.statics.energy_terms import Projection
+from replicatk.language.symbols import RandomSymbol
 from replicatk.semantics.laws import Law, law_of
 from replicatk.simulation.equilibrium.couplings import UnitCouplings
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
@@ -38,15 +39,18 @@ def planted(
     layout, in_sums = system.layout, {*map(system.column, system.terms.entries.values())}
     components = system.states(system.model_of(arrays), spins[None])[0, layout.parts.vectors :]
     for family in (family for family in system.terms.potentials if family in symbols):
-        columns = [column for column in layout.columns[family] if column not in in_sums]
-        vectors = {vector: components[layout.components[vector]] for vector in system.terms.vectors_in(family)}
-        if columns and vectors:
+        positions = [k for k, column in enumerate(layout.columns[family]) if column not in in_sums]
+        vectors = {x: components[layout.components[x.vector]] for x in system.terms.projections_in(family)}
+        # Where several families share a potential, the first is tilted, and the others stay as they are.
+        own = {projection: vector for projection, vector in vectors.items() if projection.family == family}
+        if positions and own:
             law = law_of(family, problem.values)
             if len(vectors) == 1 and not order.has_teachers(family):
-                patterns, ratio = _aligned(order, columns, law, *vectors.popitem(), rng)
+                patterns, ratio = _aligned(order, positions, law, *own.popitem(), rng)
             else:
-                patterns, ratio = _chosen(order.in_sample(arrays), columns, law, vectors, rng)
-            rows[layout.sites[family.size], columns] = patterns
+                others = {x: arrays[x.family] @ vector for x, vector in vectors.items() if x not in own}
+                patterns, ratio = _chosen(order.in_sample(arrays), family, positions, own, others, rng)
+            rows[layout.sites[family.size], [layout.columns[family][k] for k in positions]] = patterns
             log_ratio += ratio
 
     # In units of its standard deviation, each coupling gets a mean.
@@ -59,17 +63,23 @@ def planted(
 
 def _chosen(
     order: OrderParameters,
-    columns: Sequence[int],
-    law: Law,
-    vectors: Mapping[Vector, np.ndarray],
+    family: RandomSymbol,
+    positions: Sequence[int],
+    vectors: Mapping[Projection, np.ndarray],
+    others: Mapping[Projection, np.ndarray],
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, float]:
-    """Each pattern is one of some candidates, chosen by its tilt. Also returns the logarithm of their weight."""
-    problem, size = order.system.problem, order.system.layout.sizes[next(iter(vectors)).size]
-    patterns, log_ratio = [], 0.0
-    for column in columns:
+    """Each pattern is one of some candidates, chosen by its tilt. Also returns the logarithm of their weight.
+
+    The patterns are projected on the `vectors`. The `others` are the projections of other families.
+    """
+    problem, size = order.system.problem, order.system.layout.sizes[family.size]
+    law, patterns, log_ratio = law_of(family, problem.values), [], 0.0
+    for k in positions:
         candidates = law.draw(rng, _CANDIDATES * size).reshape(_CANDIDATES, size)
-        energies = order.pattern_energies(column, {vector: candidates @ x for vector, x in vectors.items()})
+        projections = {projection: candidates @ vector for projection, vector in vectors.items()}
+        projections |= {projection: np.full(_CANDIDATES, values[k]) for projection, values in others.items()}
+        energies = order.pattern_energies(family, k, projections)
         logs = np.maximum(-problem.n * energies / problem.temperature, -1e100)
         chosen = np.argmax(logs + rng.gumbel(size=_CANDIDATES))
         patterns.append(candidates[chosen])
@@ -79,9 +89,9 @@ def _chosen(
 
 def _aligned(
     order: OrderParameters,
-    columns: Sequence[int],
+    positions: Sequence[int],
     law: Law,
-    vector: Vector,
+    projection: Projection,
     spins: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, float]:
@@ -91,8 +101,8 @@ def _aligned(
     unit = np.sqrt(np.mean(products**2 @ np.exp(log_prior))) or 1
     logs = log_softmax(log_prior + _ALIGNMENTS[:, None, None] * products / unit, axis=-1)
     laws = np.exp(logs)
-    energies = order.pattern_energies(columns[0], {vector: (laws * products).sum(axis=(1, 2))})
+    energies = order.pattern_energies(projection.family, 0, {projection: (laws * products).sum(axis=(1, 2))})
     best = np.argmin(problem.n * energies / problem.temperature + (laws * (logs - log_prior)).sum(axis=(1, 2)))
     cumulative = laws[best].cumsum(axis=1)[:, None, :-1]
-    chosen = (cumulative < rng.random((len(spins), len(columns), 1))).sum(axis=-1)
+    chosen = (cumulative < rng.random((len(spins), len(positions), 1))).sum(axis=-1)
     return values[chosen], float(np.take_along_axis(log_prior - logs[best], chosen, axis=1).sum())

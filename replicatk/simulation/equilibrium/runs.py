@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from replicatk.codegen.statics.energy_terms import Vector
+from replicatk.codegen.statics.energy_terms import site_vector
+from replicatk.semantics.channels import SiteVector
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.configurations import given_spins, ordered_spins, random_spins
@@ -34,7 +35,7 @@ class Stage(NamedTuple):
     # The lowest cosine to the start, over replicas and shorter stretches.
     lowest: np.ndarray
 
-    def _recorded(self, system: System, place: int, first: Vector, second: Vector) -> np.ndarray:
+    def _recorded(self, system: System, place: int, first: SiteVector, second: SiteVector) -> np.ndarray:
         return self.records[:, place + at.BLOCK * system.layout.blocks[first, second]]
 
     def quantities(self, system: System) -> dict[str, np.ndarray]:
@@ -42,8 +43,8 @@ class Stage(NamedTuple):
         found = [("energy", self.records[:, at.ENERGY])]
         for name, place in (("q", at.Q), ("q2", at.Q2), ("q_abs", at.Q_ABS), ("q_diag", at.Q_DIAG)):
             found.append((name, observables.by_pairs(system, lambda x, y, k=place: self._recorded(system, k, x, y))))
-        for name, place in (("magnetization", at.MAGNETIZATION), ("magnetization_squared", at.MAGNETIZATION2)):
-            found.append((name, observables.by_vectors(system, lambda x, k=place: self._recorded(system, k, x, x))))
+        places = at.MAGNETIZATION, at.MAGNETIZATION2
+        found += observables.magnetizations(system, lambda x: [self._recorded(system, k, x, x) for k in places])
 
         sums = self.records[:, layout.first_sum :]
         means, squares, products = np.split(sums[:, len(terms.sums) :], 3, axis=1)
@@ -52,15 +53,15 @@ class Stage(NamedTuple):
             ratio = system.size / layout.sizes[vector.size]
             overlaps[vector] = ratio * means[:, own], ratio**2 * squares[:, own], ratio**2 * products[:, own]
         found += observables.pattern_observables(system, overlaps)
-        named = {"magnetization", *observables.overlap_names(system)}
-        for average in system.problem.hamiltonian.averages if terms.is_simple else ():
-            if average.name not in named | self.extras.keys() and average.product in terms.products:
-                found.append((average.name, sums[:, list(terms.sums).index(terms.products[average.product])]))
+        for name, total in terms.averages.items():
+            if name not in system.problem.observed:
+                ratio = system.size / layout.sizes[terms.sums[total].size]
+                found.append((name, ratio * sums[:, list(terms.sums).index(total)]))
         return observables.by_name(found + list(self.extras.items()))
 
     def hidden_norms(self, system: System) -> dict[str, np.ndarray]:
         """Of the spins that enter q only through a map, or not at all. They must not drift either."""
-        hidden = [x for x in map(Vector.of, system.terms.spins) if x not in system.terms.replicated]
+        hidden = [x for x in map(site_vector, system.terms.spins) if x not in system.terms.replicated]
         return {f"{x.name} @ {x.name}": self._recorded(system, at.Q_DIAG, x, x) for x in hidden}
 
 

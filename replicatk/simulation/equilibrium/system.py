@@ -111,8 +111,9 @@ class System:
         for family, potential in self.terms.potentials.items():
             if not potential.violations.has(sp.Eq, sp.Ne):
                 continue
-            functions = sp.Tuple(*(self.terms.vectors[vector] for vector in self.terms.vectors_in(family)))
-            symbols = [family, *(family_of(base) for entry, base in self.terms.entries.items() if functions.has(entry))]
+            functions = sp.Tuple(*(self.terms.vectors[x.vector] for x in self.terms.projections_in(family)))
+            symbols = self.terms.families_with(family)
+            symbols += [family_of(base) for entry, base in self.terms.entries.items() if functions.has(entry)]
             laws = [law_of(symbol, self.problem.values) for symbol in symbols if symbol not in self.problem.arrays]
             laws += [self.problem.priors[state].law for state, spin in self.terms.spins.items() if functions.has(spin)]
             numbers = [law.values for law in laws] + [x for s, x in self.problem.arrays.items() if s in symbols]

@@ -13,6 +13,7 @@ from replicatk.simulation.equilibrium.kernels.moves import (
     POTENTIAL,
     SITE_TERMS,
     add,
+    clear,
     copy,
     dot,
     gather,
@@ -142,6 +143,7 @@ def _try_entry(
     """e^(−βΔH) in each state of the pool if this entry changes, with the first spin at its site summed over."""
     before, after, out, kind = scratch.cases[0], scratch.cases[1], scratch.terms[-1], model.species[species]
     row, count, shifts = model.sites[kind[at.FIRST_SITE] + i], _case_count(model, kind), model.images
+    clear(shifts)  # a label shifts no projection
     old, first_image = row[column], CASE_SUMS + model.parts.projections - SUMS
     # Then what the site adds to the sums is the same in all states of the pool.
     is_shared = count > 1 and kind[at.END_OF_SPINS] - kind[at.FIRST_SPIN] == 1
