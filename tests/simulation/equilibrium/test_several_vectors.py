@@ -13,7 +13,7 @@ import replicatk as rk
 from replicatk import N
 from tests import learning_models as lm
 from tests.finite_models import deviations
-from tests.learning_models import J, W, c, d, eps, hidden, mu, s, s0, u, y
+from tests.learning_models import J, W, c, d, eps, hidden, mu, s, s0, u, xi, y
 
 pytestmark = pytest.mark.filterwarnings("error::replicatk.SamplingWarning")
 slow = pytest.mark.slow
