@@ -23,14 +23,16 @@ def _refusal(system: System, state: StateSymbol, cause: str) -> UnsupportedModel
 def check_count(system: System) -> None:
     """Spins that only patterns hold need a pattern for each of their directions."""
     terms = system.terms
+    # Other sums are only reported, such as the overlap with a teacher.
+    sums = [total for variable, total in terms.sums.items() if terms.collective.has(variable)]
     for state, spin in terms.spins.items():
         prior, own = system.problem.priors[state], [x for x, function in terms.vectors.items() if function.has(spin)]
         is_coupled = any(vector in coupling[1:] for coupling in terms.strengths for vector in own)
-        has_penalty = any(degree_in(total.function, spin) > 1 for total in terms.sums.values())
+        has_penalty = any(degree_in(total.function, spin) > 1 for total in sums)
         # Spins with one bound are held by a linear term too.
         if prior.low > -np.inf or prior.high < np.inf or not prior.is_real or is_coupled or has_penalty:
             continue
-        holds = sum(total.function.has(spin) for total in terms.sums.values())
+        holds = sum(total.function.has(spin) for total in sums)
         projections = [x for family in terms.potentials for x in terms.projections_in(family) if x.vector in own]
         holds += sum(len(system.layout.columns[x.family]) for x in projections)
         if holds < prior.size:

@@ -77,6 +77,50 @@ def test_two_soft_spins_against_quadrature(between, reach):
     assert max(deviations(result, expected).values()) < 4 and result["magnetization_error"] < 0.02
 
 
+def margins(x, weights):
+    return np.sign(x["xi"] @ x["t"]) * (weights @ x["xi"].T) / np.sqrt(2)
+
+
+def sparse_errors(x, weights):
+    return (x["t"] * x["mask"] - weights) @ x["xi"].T / np.sqrt(2) + x["eps"] / 2
+
+
+# The energy of each row of weights at N = 2, and the parameters other than α and λ = 1.5.
+LOSSES = {
+    "logistic": (lambda x, v: np.logaddexp(0, -margins(x, v)).sum(1) + 0.75 * (v**2).sum(1), {}),
+    "hinge": (lambda x, v: np.maximum(0, 1 - margins(x, v)).sum(1) + 0.75 * (v**2).sum(1), {}),
+    "lasso": (lambda x, v: (sparse_errors(x, v) ** 2).sum(1) / 2 + 1.5 * abs(v).sum(1), {"delta": 0.25, "rho": 0.7}),
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_losses_and_penalties_against_quadrature(name):
+    hamiltonian, point = rk.Hamiltonian(lm.MODELS[name]), {"N": 2, "alpha": 3, "lam": 1.5, **LOSSES[name][1]}
+    x = rk.draw_disorder(hamiltonian, rng=1, **point)
+    grid = np.array(np.meshgrid(*[np.linspace(-5, 5, 500)] * 2)).reshape(2, -1).T
+    energies = LOSSES[name][0](x, grid)
+    p, cosines = softmax(-energies / 0.7), grid @ x["t"] / np.linalg.norm(grid, axis=1) / np.linalg.norm(x["t"])
+    expected = {"energy": p @ energies / 2, "q": np.mean((p @ grid) ** 2), "q_diag": np.mean(p @ grid**2)}
+    expected["error"] = p @ np.arccos(cosines) / np.pi
+    observe = {"error": sp.acos(t @ w / sp.sqrt((w @ w) * (t @ t))) / sp.pi}
+    result = rk.monte_carlo(hamiltonian, T=0.7, disorder=x, observe=observe, sweeps=8192, rng=0, **point)
+    assert max(deviations(result, expected).values()) < 4 and result["error_error"] < 0.005
+
+
+def test_two_students_have_their_joint_gaussian_posterior():
+    hamiltonian, size = rk.Hamiltonian(lm.two_students), 6
+    x = rk.draw_disorder(hamiltonian, N=size, alpha=2, rng=0)
+    design = x["xi"] / np.sqrt(size)
+    hessian = np.kron([[2, -1], [-1, 1]], design.T @ design) + np.kron(np.diag([0.1, 2]), np.eye(size))
+    field = np.append((design @ x["t"] + x["eps"] / 2) @ design, np.zeros(size))
+    means, covariance = np.linalg.solve(hessian, field).reshape(2, size), 0.5 * np.linalg.inv(hessian)
+    q = means @ means.T / size
+    expected = {"q": q, "q_diag": q + np.einsum("aibi", covariance.reshape(2, size, 2, size)) / size}
+    result = rk.monte_carlo(hamiltonian, T=0.5, disorder=x, N=size, alpha=2, sweeps=8192, rng=0)
+    assert result["q"].dims == ("vector", "vector2") and list(result["vector"].values) == ["a", "b"]
+    assert max(deviations(result, expected).values()) < 4 and (result["q_error"] < 0.03 * abs(q)).all()
+
+
 def test_the_energy_that_chains_add_up_is_that_of_the_hamiltonian():
     """Spheres, real and discrete spins together. The observable is evaluated afresh on each configuration."""
     ball, small = rk.SphericalSpins("ball"), rk.SphericalSpins("small", size=lm.gamma * N)
@@ -114,11 +158,11 @@ def test_real_spins_cannot_be_enumerated_nor_start_outside_their_range():
 
 
 def test_a_far_and_narrow_well_is_not_passed_over():
-    """It has all the weight, at five standard deviations of one spin."""
+    """It has all the weight, at five standard deviations of one spin. Its walls allow only short steps."""
     hamiltonian = rk.Hamiltonian(w @ w / 2 - 20 * N * sp.exp(-200 * (w.sum() / N - 5) ** 2))
     with pytest.warns(rk.SamplingWarning, match="not equilibrated"):
         assert not rk.monte_carlo(hamiltonian, N=20, T=1, sweeps=128, rng=0)["equilibrated"]
-    chosen = rk.monte_carlo(hamiltonian, N=20, T=1, sweeps=512, rng=0, initial={w: 5})
+    chosen = rk.monte_carlo(hamiltonian, N=20, T=1, sweeps=16384, rng=0, initial={w: 5})
     assert chosen["equilibrated"] and chosen["magnetization"] == pytest.approx(5, abs=0.01)
 
 

@@ -87,6 +87,27 @@ def tree(x, s, b):
     return (errors**2).sum(1) / 2 - 0.3 * s.sum(1), {"hidden": b, "s": s}
 
 
+LAW = {"values": (-1, 0, 1), "weights": (lm.rho / 2, 1 - lm.rho, lm.rho / 2)}
+spike, signal = rk.Spins("spike", **LAW), rk.RandomVector("signal", frozen=True, **LAW)
+SPIKED = (
+    -sp.sqrt(lm.lam) * (spike @ J @ spike) / 2 - lm.lam * ((signal @ spike) ** 2 / 2 - (spike @ spike) ** 2 / 4) / N
+)
+
+
+def spiked(x, v):
+    return -form(v, x["J"], v) - 4 * ((v @ x["signal"]) ** 2 / 2 - (v**2).sum(1) ** 2 / 4) / v.shape[1], {"spike": v}
+
+
+active = sp.Symbol("active", positive=True)
+cell = rk.Spins("cell", values=(0, 1))
+code = rk.Patterns("code", lm.alpha * N, values=(-active, 1 - active), weights=(1 - active, active))
+SPARSE = -N * rk.Sum(rk.overlap("m", code, cell)[mu] ** 2, mu) / (2 * active * (1 - active)) + 0.6 * cell.sum()
+
+
+def sparse(x, v):
+    return -((v @ x["code"].T) ** 2).sum(1) / (0.42 * v.shape[1]) + 0.6 * v.sum(1), {"cell": v}
+
+
 memories = rk.Patterns("memories", lm.alpha * N**2, values=(-1, 1))
 overlap, nu = rk.overlap("m", memories, s), memories.index("nu")
 SIGNS = (-1, 1)
@@ -104,6 +125,8 @@ CASES = {
         mixed,
     ),
     "dense": Case(-N * rk.Sum(overlap[nu] ** 3, nu), {"N": 8, "alpha": 0.1}, {"s": (SIGNS, 8, 1)}, dense),
+    "spiked": Case(SPIKED, {"N": 7, "lam": 4, "rho": 0.6}, {"spike": ((-1, 0, 1), 7, (0.3, 0.4, 0.3))}, spiked),
+    "sparse": Case(SPARSE, {"N": 10, "alpha": 0.3, "active": 0.3}, {"cell": ((0, 1), 10, 1)}, sparse),
     "tree": Case(TREE, {"N": 8, "alpha": 0.75, "gamma": 0.5}, {"s": (SIGNS, 8, 1), "hidden": (SIGNS, 4, 1)}, tree),
 }
 
@@ -142,7 +165,7 @@ def test_enumeration_equals_brute_force(name):
     hamiltonian, disorder = sample_of(case := CASES[name])
     log_z, expected, _, _ = brute_force(case, disorder, 0.9)
     result = rk.enumerate_states(hamiltonian, T=0.9, samples=1, rng=3, **case.point)
-    assert ("tables" in result.attrs["method"]) == (name in ("bipartite", "potts", "student"))
+    assert ("tables" in result.attrs["method"]) == (name in ("bipartite", "potts", "student", "sparse"))
     np.testing.assert_allclose(result["log_z"], log_z, rtol=1e-12)
     for quantity, value in expected.items():
         np.testing.assert_allclose(result[quantity], value, atol=1e-11, err_msg=quantity)
@@ -194,8 +217,8 @@ def test_an_observable_cannot_take_a_name_in_use(verb, name):
 def test_two_copies_are_one_model_at_twice_the_n():
     a, b = rk.Spins("a"), rk.Spins("b")
     point = {"N": 5, "T": 1.5, "h": 0.5, "samples": 2000, "rng": 0}
-    two = rk.enumerate_states(rk.Hamiltonian(-(a @ J @ a + b @ J @ b) / 2 - h * (a + b).sum()), n=-0.5, **point)
-    one = rk.enumerate_states(rk.Hamiltonian(-(a @ J @ a) / 2 - h * a.sum()), n=-1, **point)
+    two = rk.enumerate_states(rk.Hamiltonian(-(a @ J @ a + b @ J @ b) / 2 - lm.h * (a + b).sum()), n=-0.5, **point)
+    one = rk.enumerate_states(rk.Hamiltonian(-(a @ J @ a) / 2 - lm.h * a.sum()), n=-1, **point)
     np.testing.assert_allclose(two["f"], 2 * one["f"], rtol=1e-11)
     np.testing.assert_allclose(two["q"], np.full((2, 2), one["q"]), rtol=1e-10)
     np.testing.assert_allclose(two["q_diag"], [[1, one["q"]], [one["q"], 1]], rtol=1e-10)
@@ -256,6 +279,7 @@ def test_evolving_disorder_reaches_the_law_that_enumeration_weighs(name):
     assert deviations(result, untilted, ["energy"])["energy"] > 6
 
 
+@slow
 def test_evolved_disorder_comes_back_in_the_shapes_that_it_is_given_in():
     hamiltonian = rk.Hamiltonian(TILTED["two families"][0] + lm.bipartite)
     point = {"N": 4, "T": 2, "h": 0, "alpha": 0.75, "gamma": 0.5, "samples": 1, "rng": 0}
