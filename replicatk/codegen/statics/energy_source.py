@@ -10,7 +10,7 @@ import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sympy as sp
 
@@ -59,7 +59,8 @@ class Where(enum.Enum):
 
 class Place(NamedTuple):
     where: Where
-    of: Hashable = None
+    # A symbol, a vector, a coupling or a size, as `where` asks.
+    of: Any = None
 
 
 @dataclass(frozen=True)

@@ -143,7 +143,7 @@ class EnergyTerms:
 
     def families_with(self, family: RandomSymbol) -> list[RandomSymbol]:
         """It and the others that share its potential."""
-        others = (x.family for x in (*self.projections_in(family), *self.labels_in(family)))
+        others = [x.family for x in self.projections_in(family)] + [x.family for x in self.labels_in(family)]
         return list(dict.fromkeys([family, *others]))
 
 
@@ -191,7 +191,8 @@ def energy_terms(hamiltonian: Hamiltonian) -> EnergyTerms:
     met = {*map(site_vector, states), *coupled, *(x.vector for x in found.projections), *hamiltonian.vectors}
     vectors = sorted(met, key=lambda x: (_by_size(x.size), x.name))
     functions = {x: found.site_function(Component(words.EMPTY, x.base), x.base) for x in vectors}
-    sizes = {x.size for x in (*vectors, *sums.values(), *declared(RandomSymbol, hamiltonian.expr))}
+    sizes = {x.size for x in vectors} | {x.size for x in sums.values()}
+    sizes |= {x.size for x in declared(RandomSymbol, hamiltonian.expr)}
     moving = [x for (_, vector), x in found.projections.items() if not vector.is_fixed]
     return EnergyTerms(
         species=tuple(sorted(sizes, key=_by_size)),

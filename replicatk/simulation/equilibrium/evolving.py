@@ -201,7 +201,8 @@ class EvolvingRun(Run):
         calls = epochs if system.problem.observed else math.ceil(epochs * (system.footprint + 50) / 2**18)
         fixed = self.arrays() if system.problem.observed else {}
         has_loops = bool(observables.symmetric_matrices(system))
-        mean, lowest, extras = self.blank_records(1)[0], np.inf, collections.defaultdict(float)
+        mean, lowest = self.blank_records(1)[0], np.inf
+        extras: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(()))
         for count in map(len, np.array_split(np.arange(epochs), min(epochs, calls))):
             rows, copies = self.blank_records(count), np.empty((count, len(self.couplings.x)))
             motion = self.couplings, moving.entries, scratch, pace, system.problem.n, pace.steps // 2

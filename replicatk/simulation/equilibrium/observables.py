@@ -27,7 +27,7 @@ def magnetizations(
     system: System, moments: Callable[[SiteVector], Sequence[np.ndarray]]
 ) -> list[tuple[str, np.ndarray]]:
     """From the mean of Σs/size and of its square, for each vector of spins."""
-    found = []
+    found: list[tuple[str, np.ndarray]] = []
     for state in system.terms.spins:
         name = f"magnetization_{state.name}" if len(system.terms.spins) > 1 else "magnetization"
         found += zip((name, f"{name}_squared"), moments(site_vector(state)), strict=True)

@@ -128,11 +128,13 @@ def _read_start(
 ) -> tuple[dict[StateSymbol, sp.Expr] | None, dict[sp.Symbol, np.ndarray]]:
     if initial is None:
         return None, {}
-    states = [symbol_of(key, hamiltonian.states) for key in initial] if isinstance(initial, Mapping) else []
-    if not states or len(set(states)) < len(states) or not set(states) <= set(hamiltonian.states):
+    keys = list(initial) if isinstance(initial, Mapping) else []
+    states = [state for key in keys for state in hamiltonian.states if state == symbol_of(key, hamiltonian.states)]
+    if not keys or len(set(states)) < len(keys):
         example = ", ".join(f"{state}: ..." for state in hamiltonian.states)
         raise InvalidInput(f"`initial` must be a dict with the start of the spins and nothing else: {{{example}}}.")
-    starts, arrays = {}, {}
+    starts: dict[StateSymbol, sp.Expr] = {}
+    arrays: dict[sp.Symbol, np.ndarray] = {}
     for state, given in zip(states, initial.values(), strict=True):
         role = f"the start of `{state}`"
         if isinstance(given, sp.Expr | int | float):

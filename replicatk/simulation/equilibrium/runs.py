@@ -1,6 +1,7 @@
 """Independent runs of two or more replicas on one sample, and what their records mean."""
 
 import copy
+import functools
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -42,7 +43,7 @@ class Stage(NamedTuple):
         terms, layout = system.terms, system.layout
         found = [("energy", self.records[:, at.ENERGY])]
         for name, place in (("q", at.Q), ("q2", at.Q2), ("q_abs", at.Q_ABS), ("q_diag", at.Q_DIAG)):
-            found.append((name, observables.by_pairs(system, lambda x, y, k=place: self._recorded(system, k, x, y))))
+            found.append((name, observables.by_pairs(system, functools.partial(self._recorded, system, place))))
         places = at.MAGNETIZATION, at.MAGNETIZATION2
         found += observables.magnetizations(system, lambda x: [self._recorded(system, k, x, x) for k in places])
 

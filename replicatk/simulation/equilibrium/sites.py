@@ -112,8 +112,9 @@ class Sites:
         """With the tilted entries fixed in these shares, by option and site."""
         values = len(self.terms)
         terms = self.terms.reshape(values, 1, law.size, -1)
-        logs = (x.reshape(values, 1, law.size) for x in (self.log_spin, self.log_typical))
-        return type(self)(self.order, 1.0, terms, *logs, [], np.empty((1, 0)), np.zeros(1), (law * self.counts).ravel())
+        log_spin, log_typical = (x.reshape(values, 1, law.size) for x in (self.log_spin, self.log_typical))
+        counts = (law * self.counts).ravel()
+        return type(self)(self.order, 1.0, terms, log_spin, log_typical, [], np.empty((1, 0)), np.zeros(1), counts)
 
     @property
     def size(self) -> float:

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import sympy as sp
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 import replicatk as rk
 from replicatk import N
@@ -167,13 +167,29 @@ def test_a_far_and_narrow_well_is_not_passed_over():
 
 
 @slow
-@pytest.mark.parametrize("n", [-0.3, 2])
-def test_examples_that_evolve_reach_the_law_that_the_gaussian_integral_weighs(n):
+def test_examples_that_evolve_reach_the_law_that_the_gaussian_integral_weighs():
     rng, fixed = np.random.default_rng(0), {"t": np.array([1.0, -0.5, 0.8]), "eps": np.linspace(-1.5, 1, 6)}
     log_z, exact = ridge_posterior(fixed | {"xi": rng.standard_normal((200_000, 6, 3))}, 0.5)
-    result = rk.monte_carlo(ridge, N=3, T=0.5, n=n, disorder=fixed, observe=MSE, duration=100, rng=0, **RIDGE)
-    assert max(deviations(result, {name: softmax(n * log_z) @ x for name, x in exact.items()}).values()) < 4
+    point = {"N": 3, "T": 0.5, "disorder": fixed, "observe": MSE, "duration": 100, "rng": 0, **RIDGE}
+    result = rk.monte_carlo(ridge, n=2, **point)
+    assert max(deviations(result, {name: softmax(2 * log_z) @ x for name, x in exact.items()}).values()) < 4
     assert deviations(result, {"mse": exact["mse"].mean()})["mse"] > 5
+    # With three spins one entry moves the whole posterior, so the pool lacks the states that a flip favours.
+    with pytest.warns(rk.SamplingWarning, match="too rare"):
+        rk.monte_carlo(ridge, n=-0.3, separation=2048, **point)
+
+
+@slow
+def test_the_coupling_of_two_soft_spins_evolves_to_the_law_that_quadrature_weighs():
+    x, couplings = np.linspace(-2.5, 2.5, 101), np.linspace(-4, 4, 81)
+    own = (x**2 - 1) ** 2 - x / 2
+    energies = own[:, None] + own - couplings[:, None, None] * np.outer(x, x)
+    # The variance of a coupling is 1/N, and n = −1.
+    p, log_z = softmax(-energies, axis=(1, 2)), logsumexp(-energies, axis=(1, 2))
+    thermal = {"energy": (p * energies).sum((1, 2)) / 2, "q": (p.sum(2) @ x) ** 2, "q_diag": p.sum(2) @ x**2}
+    tilted, untilted = ({k: softmax(n * log_z - couplings**2) @ v for k, v in thermal.items()} for n in (-1, 0))
+    result = rk.monte_carlo(rk.Hamiltonian(lm.soft_spins), N=2, T=1, h=0.5, n=-1, duration=100, rng=0)
+    assert max(deviations(result, tilted).values()) < 4 and deviations(result, untilted)["energy"] > 6
 
 
 @slow

@@ -259,7 +259,7 @@ gain = rk.Labels("gain", xi, values=(-1, 2), weights=(0.7, 0.3), frozen=False)
 TILTED = {
     "rectangle": (lm.bipartite, {"h": 0.2, "gamma": 0.5, "n": -1.5}),
     "shared matrix": (lm.potts, {"h": 0.3, "n": 2}),
-    "partly symmetric": (gated @ A @ s + (s @ A @ s) / 2 - 0.3 * s.sum(), {"n": 1}),
+    "partly symmetric": (gated @ A @ s + (s @ A @ s) / 2 - 0.3 * s.sum(), {"n": 1, "T": 2}),
     "tilted labels": (noisy_student(False).expr, {"alpha": 1, "n": -0.4, "disorder": {s0: np.ones(4)}}),
     "two families": (
         TREE + rk.Sum(gain[mu] * u(s) / 2, mu),
