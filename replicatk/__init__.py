@@ -54,7 +54,7 @@ from replicatk.simulation.simulate import simulate
 from replicatk.solvers.attractors.cycles import limit_cycle
 from replicatk.solvers.attractors.diagram import bifurcation_diagram
 from replicatk.solvers.attractors.fixed_points import fixed_points
-from replicatk.solvers.equilibrium.solve import branches, solve
+from replicatk.solvers.solve import branches, solve
 from replicatk.solvers.trajectory.evolve import evolve
 from replicatk.solvers.transitions.diagram import phase_diagram
 from replicatk.solvers.transitions.transition import transition

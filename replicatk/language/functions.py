@@ -1,5 +1,6 @@
 """Scalar functions: two that keep an expression numerically stable, and where any function has its corners."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -50,6 +51,17 @@ class LogRatio(sp.Function):
         return printer._print(Grouped(-sp.log(1 - x * y) / x), **({"exp": exp} if exp else {}))
 
     _sympystr = _latex = _shown
+
+
+@functools.lru_cache(maxsize=1024)
+def as_cases(expr: sp.Expr, *variables: sp.Symbol) -> sp.Expr:
+    """With each function that has a corner written as a `Piecewise`. Given `variables`, only the functions of those."""
+
+    def has_corner(node: sp.Basic) -> bool:
+        is_cornered = isinstance(node, sp.Abs | sp.sign | sp.Heaviside | sp.Max | sp.Min)
+        return is_cornered and (not variables or node.has(*variables))
+
+    return expr.replace(has_corner, lambda node: node.rewrite(sp.Piecewise, deep=False))
 
 
 def corner_arguments(function: sp.Expr) -> set[sp.Expr]:

@@ -9,26 +9,24 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
-from replicatk.errors import InvalidInput, TooLarge
 from replicatk.language.functions import Grouped
 from replicatk.language.indices import rounded
 from replicatk.language.nodes import Inner, unnamed
 from replicatk.language.printing import Printable
-from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, as_scalar, declared, with_exact_decimals
+from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, declared
 from replicatk.language.text import is_latex, latex_name
-from replicatk.replica.broken.ansatz import MAX_STEPS, Broken
+from replicatk.replica.broken.ansatz import Broken, read_breaks
 from replicatk.replica.landau.expansion import Landau, landau
+from replicatk.replica.matrix.action import MatrixAction
+from replicatk.replica.matrix.theory import matrix_theory
 from replicatk.replica.nodes import ReplicaSum, Replicated, TracePower, a, b
 from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
 from replicatk.replica.theory import BETA, Theory
 from replicatk.semantics.equations import Relations, aligned
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.misplaced import ENERGY, misplaced
-from replicatk.semantics.names import check_names
-from replicatk.semantics.parameters import whole_number
 
 _FORMULAS = {
     "Z**n = Tr exp(S)": r"Z^n = \operatorname{Tr} e^S",
@@ -122,14 +120,8 @@ class ReplicaAction(Printable):
 
         `breaks` fixes the break points: a number or an expression for each step, or None for one that stays free.
         """
-        if (steps := whole_number(steps, "`steps`", minimum=0)) > MAX_STEPS:
-            raise TooLarge(f"{steps} steps are over the limit of {MAX_STEPS}. `rk.solve(H)` extrapolates in the steps.")
-        given = [None] * steps if breaks is None else list(breaks) if np.iterable(breaks) else [breaks]
-        if len(given) != steps:
-            raise InvalidInput(f"{steps} steps have {steps} breaks, not {breaks!r}. Write None for each free one.")
-        fixed = [x if x is None else with_exact_decimals(as_scalar(x, "a break")) for x in given]
-        check_names(sp.Tuple(self.hamiltonian.expr, *(x for x in fixed if x is not None)))
-        return Broken(self.theory, fixed) if steps else self.symmetric
+        fixed = read_breaks(self.hamiltonian, steps, breaks)
+        return Broken(self.theory, fixed) if fixed else self.symmetric
 
     def landau(self, order: int = 4, field_order: int | None = None) -> Landau:
         """f[Q] up to Q^order, as a sum of invariants. The square of a field counts as Q^field_order."""
@@ -162,4 +154,6 @@ def replicate(hamiltonian: Hamiltonian) -> ReplicaAction:
 
 @functools.lru_cache(maxsize=64)
 def _action(hamiltonian: Hamiltonian) -> ReplicaAction:
+    if not hamiltonian.is_plain:
+        return MatrixAction(matrix_theory(hamiltonian))  # type: ignore[return-value]
     return ReplicaAction(Theory(hamiltonian))

@@ -3,6 +3,7 @@
 import copy
 import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,9 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.functions import corner_arguments
 from replicatk.language.indices import check_summed
 from replicatk.language.measures import derivative
+from replicatk.language.nodes import unnamed
 from replicatk.language.printing import Printable
+from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import (
     DrawnSymbol,
     HiddenSymbol,
@@ -34,7 +37,7 @@ from replicatk.semantics.couplings import covariance_of
 from replicatk.semantics.model import plain
 from replicatk.semantics.names import check_names, overlap_labels, with_distinct_labels
 from replicatk.semantics.species import Species
-from replicatk.semantics.terms import classify
+from replicatk.semantics.terms import as_site_mean, classify
 
 # What results call their own quantities.
 _RESERVED = (
@@ -127,6 +130,25 @@ class Hamiltonian(Printable):
     def species_of(self, size: sp.Expr) -> SiteChannel:
         return next(species for species in self.species if species.size * N == size)
 
+    def average_called(self, key: sp.Expr | str) -> SiteAverage | None:
+        """The one with this symbol or this name, or which equals this expression."""
+        if isinstance(key, str | sp.Symbol):
+            name = key if isinstance(key, str) else key.name
+            names = (
+                {x.symbol.name, x.name if x.position is None else f"{x.name}[{x.position}]"} for x in self.averages
+            )
+            return next((x for x, own in zip(self.averages, names, strict=True) if name in own), None)
+        if not isinstance(key, sp.Expr) or key.has(PatternSum):
+            return None
+        written = unnamed(key)
+        if (found := next((x for x in self.averages if x.written == written), None)) is not None:
+            return found
+        try:
+            mean = as_site_mean(key)
+        except UnsupportedModel:  # such as the overlap with a pattern that has not condensed
+            return None
+        return next((x for x in self.averages if (x.product.size, x.function) == mean), None)
+
     def overlap(self, first: SiteVector, second: SiteVector) -> sp.Expr:
         """That of two of the `vectors` in different replicas."""
         species = self.species_of(first.size)
@@ -205,7 +227,7 @@ class Hamiltonian(Printable):
             moving += dict.fromkeys(x for matrix in matrices for x in matrix if isinstance(x, OrderSymbol))
         random = declared(DrawnSymbol, self.expr)
         tilted = dict.fromkeys([*names, *(str(symbol) for symbol in random if not symbol.is_frozen)])
-        groups = {
+        groups: dict[str, Sequence[object]] = {
             "Order parameters": moving,
             "Tilted by Z**n": list(tilted),
             "Frozen": [s for s in random if s.is_frozen],

@@ -106,7 +106,7 @@ def pattern_channel(written: sp.Expr) -> PatternChannel:
     # What is of order N at m = 0, as in N cosh m, adds up to a constant that the user may have subtracted.
     at_zero = summand.xreplace({field.overlap: sp.S.Zero for field in fields})
     constant = at_zero if at_zero.has(N) and not at_zero.has(sp.oo, sp.zoo, sp.nan, Entry) else sp.S.Zero
-    potential = _limit(uncondensed(summand - constant, fields), [field.variable for field in fields])
+    potential = large_size_limit(uncondensed(summand - constant, fields), [field.variable for field in fields])
     if potential is None or potential.has(-sp.oo):
         raise UnsupportedModel(
             f"the sum of `{summand}` over `{family}` is not extensive: it has no finite limit for overlaps m of "
@@ -129,7 +129,7 @@ def site_energy(patterns: PatternChannel) -> sp.Expr:
         return energy
     are_examples = patterns.disorder or len(patterns.variables) < len(patterns.fields)
     overlaps = [field.overlap for field in patterns.fields]
-    limit = None if patterns.is_hard or are_examples else _limit(patterns.summand / N, overlaps)
+    limit = None if patterns.is_hard or are_examples else large_size_limit(patterns.summand / N, overlaps)
     if limit is None:
         fault = "belongs to examples with a teacher or labels" if are_examples else "is not extensive"
         raise UnsupportedModel(
@@ -153,7 +153,7 @@ def over_condensed(summand: sp.Expr, fields: Sequence[Field]) -> sp.Expr:
     return sp.Add(*terms)
 
 
-def _limit(expr: sp.Expr, variables: Sequence[Variable]) -> sp.Expr | None:
+def large_size_limit(expr: sp.Expr, variables: Sequence[Variable]) -> sp.Expr | None:
     """The limit N → ∞ at fixed variables, or None if it is not finite. Counting powers settles nearly every case."""
     limits = {term: term if not term.has(N) else finite_limit(term) for term in sp.Add.make_args(expr)}
     known = sp.Add(*(limit for limit in limits.values() if limit is not None))

@@ -76,7 +76,7 @@ class Species:
             if k == j and (square := fixed_square(first.base)) is not None:
                 self_overlaps[k, k] = square
             known[first.function * second.function] = self_overlaps[k, j]
-        averages = []
+        averages: list[SiteAverage] = []
         for product, function in functions.items():
             if function not in known or function in learnt or self._label_of(product) or isinstance(function, Entry):
                 if all(average.function != function for average in averages):

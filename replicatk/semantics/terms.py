@@ -6,6 +6,7 @@ A site average is (1/N) Σᵢ g(sᵢ; ηᵢ) for any function g of the spins and
 magnetisation, fields and site terms are all of that kind.
 """
 
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from replicatk.language.symbols import MatrixSymbol, N, StateSymbol, TensorSymbo
 from replicatk.semantics import potentials
 from replicatk.semantics.channels import Entry, PatternChannel, in_entries
 from replicatk.semantics.couplings import Coupling, coupling, fixed_square, of_dense_patterns
+from replicatk.semantics.model import plain
 
 # Each pattern of a finite set, and each term of a sum over them, is written out, which takes about a millisecond.
 MAX_WRITTEN_OUT = 20_000
@@ -158,6 +160,15 @@ def _order_of(term: sp.Expr) -> str:
         return f"of order {N ** leading(term)[0]}"
     except NoPowerLaw:
         return "no power of N"
+
+
+@functools.lru_cache(maxsize=256)
+def as_site_mean(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
+    """If it is an inner product over its number of sites: that number, and the function of one site."""
+    share, product = for_large_sizes(plain(expr)).as_independent(Inner, as_Add=False)
+    if isinstance(product, Inner) and not product.word and share * product.size == 1:
+        return product.size, site_function(product)
+    return None
 
 
 def site_function(product: Inner) -> sp.Expr:

@@ -13,33 +13,64 @@ import xarray as xr
 
 from replicatk.errors import InvalidInput
 from replicatk.replica.action import replicate
-from replicatk.results.provenance import provenance
+from replicatk.results.provenance import described, with_versions
 from replicatk.results.trees import as_json, from_json
 from replicatk.semantics.hamiltonian import Hamiltonian
 
-_ERROR = "_error"
+ERROR, OF_A_MATRIX = "_error", ("vector", "vector2")
+
+
+def axes_of(solution: Any) -> dict[str, tuple[str, ...]]:
+    """Those of each quantity: `level`, `break`, `pattern` or `basin`, and for a matrix `vector` and `vector2`."""
+    h = solution.ansatz.hamiltonian
+    families = {x.name: np.size(solution.values[x.name]) for x in h.averages if x.position is not None}
+    are_alike = len(set(families.values())) < 2
+    own = {name: "pattern" if are_alike else f"pattern_{name}" for name in families}
+    if "basin_weights" in solution.values:
+        own |= {name: "basin" for name in solution.values if name.startswith("basin_")}
+    axes = {}
+    for name, value in solution.values.items():
+        of_matrix = OF_A_MATRIX if name in ("q", "q_diag", "chi") and len(h.vectors) > 1 else ()
+        if np.ndim(value) > len(of_matrix):
+            axes[name] = (own.get(name, "level" if len(value) > solution.steps else "break"), *of_matrix)
+        else:
+            axes[name] = of_matrix
+    return axes
+
+
+def attributes_of(solution: Any, parameters: Mapping[str, float]) -> dict[str, Any]:
+    h = solution.ansatz.hamiltonian
+    return _of_the_model(h) | with_versions(parameters)
+
+
+@functools.lru_cache(maxsize=64)
+def _of_the_model(h: Hamiltonian) -> dict[str, str]:
+    return described(h, [h.expr]) | {"method": "saddle point of the replica free energy", "definition": as_json(h.expr)}
 
 
 def record_of(solution: Any) -> xr.Dataset:
-    """Each quantity with its error, over `level`, `break` or `pattern`. The parameters are scalar coordinates."""
-    h, breaks = solution.ansatz.hamiltonian, solution.ansatz.breaks
-    families = {x.name: np.size(solution.values[x.name]) for x in h.averages if x.position is not None}
-    axes = {name: "pattern" + f"_{name}" * (len(set(families.values())) > 1) for name in families}
-    if "basin_weights" in solution.values:
-        axes |= {name: "basin" for name in solution.values if name.startswith("basin_")}
+    """Each quantity with its error. The parameters are scalar coordinates."""
+    breaks, axes = solution.ansatz.breaks, axes_of(solution)
     variables: list[tuple[str, Any]] = []
     for name, value in solution.values.items():
-        axis = [axes.get(name, "level" if np.size(value) > solution.steps else "break")] * np.ndim(value)
-        variables += [(name, (axis, np.array(value, dtype=float))), (name + _ERROR, (axis, solution.errors[name]))]
+        variables += [
+            (name, (axes[name], np.array(value, dtype=float))),
+            (name + ERROR, (axes[name], solution.errors[name])),
+        ]
     variables += [("stable", solution.stable), ("kind", solution.kind), ("steps", solution.steps)]
     variables += [("modes", ("mode", solution.modes.real)), ("modes_imaginary", ("mode", solution.modes.imag))]
-    names = [*(name for name, _ in variables), "level", "break", "mode", *set(axes.values())]
-    for name in (name for name in families.keys() | solution.values.keys() if names.count(name) > 1):
+    names = [*(name for name, _ in variables), *{"level", "break", "mode"}.union(*axes.values())]
+    for name in (name for name in solution.values if names.count(name) > 1):
         raise InvalidInput(f"the dataset of a solution uses the name `{name}` itself. Rename that overlap.")
-    coordinates = {axes[name]: np.arange(size) for name, size in families.items()}
-    coordinates |= {name + "_parameter" * (name in names): value for name, value in solution.parameters.items()}
-    attributes = provenance(h, [h.expr], solution.parameters)
-    attributes |= {"method": "saddle point of the replica free energy", "definition": as_json(h.expr)}
+    coordinates: dict[str, Any] = {
+        own[0]: np.arange(len(solution.values[name]))
+        for name, own in axes.items()
+        if own and own[0].startswith("pattern")
+    }
+    if len(solution.vectors) > 1:
+        coordinates |= {axis: [str(vector) for vector in solution.vectors] for axis in OF_A_MATRIX}
+    coordinates |= {f"{name}_parameter" if name in names else name: x for name, x in solution.parameters.items()}
+    attributes = attributes_of(solution, solution.parameters)
     if any(x is not None for x in breaks):
         attributes["breaks"] = as_json(sp.Tuple(*(sp.nan if x is None else x for x in breaks)))
     if not isinstance(solution.f, float):
@@ -53,10 +84,10 @@ def fields_of(data: xr.Dataset) -> dict[str, Any]:
     """It may have been one of many, and then has NaN for the levels and the quantities that it lacks."""
     steps, modes = int(data["steps"]), data["modes"].values + 1j * data["modes_imaginary"].values
     data = data.isel({"level": slice(steps + 1) if steps else 0, "break": slice(steps)}, missing_dims="ignore")
-    names = [name for name in map(str, data) if name + _ERROR in data and not name.startswith("coexisting.")]
-    found = {name: (data[name].values, data[name + _ERROR].values) for name in names}
+    names = [name for name in map(str, data) if name + ERROR in data and not name.startswith("coexisting.")]
+    found = {name: (data[name].values, data[name + ERROR].values) for name in names}
     _check_quantities(data, found, steps)
-    kept = {name: np.flatnonzero(~np.isnan(value)) for name, (value, _) in found.items() if not np.isnan(value).all()}
+    kept = {name: _present(value) for name, (value, _) in found.items() if not np.isnan(value).all()}
     values, errors = (
         {name: found[name][k][where] if found[name][k].ndim else float(found[name][k]) for name, where in kept.items()}
         for k in range(2)
@@ -79,16 +110,26 @@ def fields_of(data: xr.Dataset) -> dict[str, Any]:
     }
 
 
+def _present(value: np.ndarray) -> np.ndarray:
+    """The entries along the first axis that are not NaN."""
+    return np.flatnonzero(~np.isnan(value).all(axis=tuple(range(1, value.ndim))))
+
+
 def _check_quantities(data: xr.Dataset, found: Mapping[str, tuple[np.ndarray, np.ndarray]], steps: int) -> None:
     """Each has an error of its own shape, and q and x have an entry for each level and each break."""
     for name in map(str, data):
-        if name.endswith(_ERROR) and name not in found and name.removesuffix(_ERROR) not in data:
+        if name.endswith(ERROR) and name not in found and name.removesuffix(ERROR) not in data:
             raise InvalidInput(f"`{name}` is there without its value")
     for name, (value, error) in found.items():
-        if value.shape != error.shape or value.ndim > 1 or (value.dtype.kind, error.dtype.kind) != ("f", "f"):
+        if (
+            value.shape != error.shape
+            or len(set(data[name].dims) - {*OF_A_MATRIX}) > 1
+            or (value.dtype.kind, error.dtype.kind) != ("f", "f")
+        ):
             raise InvalidInput(f"`{name}` and its error are not numbers of one shape")
     for name, count in {"f": 1, "q": steps + 1, "x": steps}.items():
-        if np.count_nonzero(~np.isnan(found[name][0]) if name in found else []) != count:
+        entries = data.get(name, xr.DataArray([])).isel(dict.fromkeys(OF_A_MATRIX, 0), missing_dims="ignore")
+        if (entries.count() if name in found else 0) != count:
             raise InvalidInput(f"with {steps} steps `{name}` should have {count} entries")
 
 

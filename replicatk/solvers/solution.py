@@ -9,13 +9,14 @@ import sympy as sp
 import xarray as xr
 
 from replicatk.errors import InvalidInput, UnsupportedModel
-from replicatk.language.nodes import unnamed
 from replicatk.language.parisi import ParisiMatrix
-from replicatk.language.symbols import N, T, n
+from replicatk.language.symbols import T, n
+from replicatk.language.vectors import VectorExpr
 from replicatk.plotting.phases import plot_overlap, plot_peaks
 from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined, part
 from replicatk.semantics.arrays import as_array
+from replicatk.semantics.channels import entries_in, in_entries
 from replicatk.semantics.parameters import whole_number
 from replicatk.solvers.records import fields_of, record_of
 
@@ -75,10 +76,9 @@ class Solution(Result):
         return super().__reduce_ex__(protocol) if is_plain else (Solution.from_dataset, (self.to_dataset(),))
 
     def __getitem__(self, key: Any) -> Any:
-        for average in self.ansatz.hamiltonian.averages if isinstance(key, sp.Expr) else ():
-            if key == average.symbol or unnamed(key) == average.product / N:
-                value = self.values[average.name]
-                return value if average.position is None else value[average.position]
+        if isinstance(key, sp.Expr) and (average := self.ansatz.hamiltonian.average_called(key)) is not None:
+            value = self.values[average.name]
+            return value if average.position is None else value[average.position]
         if str(key) == "x":
             return self.x
         if str(key) not in self.values:
@@ -93,6 +93,30 @@ class Solution(Result):
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self.values]
+
+    @property
+    def vectors(self) -> list[VectorExpr]:
+        """Those that q, q_diag and chi are matrices over, if there are several."""
+        return [vector.written for vector in self.ansatz.hamiltonian.vectors]
+
+    def overlap(self, first: VectorExpr, second: VectorExpr) -> np.ndarray | float:
+        """The mean over the sites of ⟨vᵢ⟩⟨wᵢ⟩. For two of the `vectors` it has an entry for each level of the steps.
+
+        With a teacher it is M.
+        """
+        if not isinstance(first, VectorExpr) or not isinstance(second, VectorExpr):
+            raise InvalidInput(f"an overlap is that of two vectors, and not of {first!r} and {second!r}.")
+        h, functions = self.ansatz.hamiltonian, [in_entries(vector.component) for vector in (first, second)]
+        known = [vector.function for vector in h.vectors]
+        if all(function in known for function in functions):
+            return self.q if len(known) == 1 else self.q[(..., *map(known.index, functions))][()]
+        is_fixed = [not any(entry.is_spin for entry in entries_in(function)) for function in functions]
+        for average in (x for x in h.averages if any(is_fixed) and x.function == functions[0] * functions[1]):
+            return self[average.symbol]
+        raise InvalidInput(
+            f"this solution has the overlaps of {', '.join(f'`{x}`' for x in self.vectors)} with each other and with "
+            f"their teachers, but not that of `{first}` and `{second}`. Ask for an inner product with `observe=`."
+        )
 
     @property
     def error(self) -> float:
@@ -121,6 +145,11 @@ class Solution(Result):
     def steps(self) -> int:
         return len(self.x)
 
+    @property
+    def _levels(self) -> np.ndarray:
+        """q, with an axis for the levels even where there is one."""
+        return np.asarray(self.q) if self.steps else np.array([self.q])
+
     def q_at(self, x: Any) -> Any:
         """q(x), for numbers between n and 1."""
         self._require_one_basin("q(x)")
@@ -128,7 +157,7 @@ class Solution(Result):
         if ((x < min(n, 1)) | (x > max(n, 1))).any():
             raise InvalidInput(f"q(x) is defined between n = {n:g} and 1. Pass values in that range.")
         side = 1 if n <= 1 else -1
-        return np.atleast_1d(self.q)[np.searchsorted(side * self.x, side * x, side="right")]
+        return self._levels[np.searchsorted(side * self.x, side * x, side="right")]
 
     @property
     def weights(self) -> np.ndarray:
@@ -144,7 +173,7 @@ class Solution(Result):
     def distribution(self) -> tuple[np.ndarray, np.ndarray]:
         """P(q), as its different values and their probabilities."""
         self._require_one_basin("P(q)")
-        values, level = np.unique(np.atleast_1d(self.q), return_inverse=True)
+        values, level = np.unique(self._levels, return_inverse=True, axis=0 if self._levels.ndim > 1 else None)
         return values, np.bincount(level, self.weights)
 
     def moment(self, power: int = 1) -> Any:
@@ -152,11 +181,12 @@ class Solution(Result):
         if power not in (0, 1):
             self._require_one_basin("P(q)")
         powers = self.q ** whole_number(power, "the power", minimum=0)
-        return float(self.weights @ powers) if self.steps else powers
+        return np.tensordot(self.weights, powers, 1)[()] if self.steps else powers
 
     def loop(self, k: int, matrix: Any = None) -> Any:
         """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted one."""
         self._require_one_basin("a loop")
+        self._require_one_vector("a loop")
         k, theory = whole_number(k, "the length of a loop", minimum=2), self.ansatz.theory
         numbers = {x: sp.Rational(repr(self.parameters[x.name])) for x in self.ansatz.parameters}
         factor = theory.loop_factor(matrix)
@@ -172,17 +202,26 @@ class Solution(Result):
     def plot(self, ax: Any = None, **style: Any) -> Any:
         """Draw q(x) between n and 1, or against x/T at T = 0. Returns the axes."""
         self._require_one_basin("q(x)")
-        label, q = self.kind + ", unstable" * (not self.stable), np.atleast_1d(self.q).astype(float)
+        label = self.kind if self.stable else f"{self.kind}, unstable"
         if self.parameters["T"] == 0 and self.steps:
             last = max(1.3 * self.beta_x[-1], 1)
             edges, name = [-0.2 * last * (self.parameters["n"] < 0), *self.beta_x, last], r"\beta x"
         else:
             edges, name = [self.parameters["n"], *self.x, 1], "x"
-        return plot_overlap(np.array(edges), q, name, self.stable, ax, **{"label": label} | style)
+        for k, vector in enumerate(self.vectors):
+            q, own = (self._levels, label) if self._levels.ndim == 1 else (self._levels[:, k, k], f"{vector}: {label}")
+            ax = plot_overlap(np.array(edges), q.astype(float), name, self.stable, ax, **{"label": own} | style)
+        return ax
 
     def plot_distribution(self, ax: Any = None, **style: Any) -> Any:
         """Draw the peaks of P(q), each as high as its probability. Returns the axes."""
+        if len(self.vectors) > 1:
+            raise UnsupportedModel("P(q) is drawn for one vector. For several, see `.plot()` and `.distribution()`.")
         return plot_peaks(*self.distribution(), ax, **style)
+
+    def _require_one_vector(self, wanted: str) -> None:
+        if not self.ansatz.hamiltonian.is_plain:
+            raise UnsupportedModel(f"{wanted} is computed only for one vector of spins without a teacher.")
 
     def _require_one_basin(self, wanted: str) -> None:
         if self.kind == MIXTURE:
@@ -207,13 +246,15 @@ class Solution(Result):
         point = ", ".join(f"{name} = {value:.10g}" for name, value in self.parameters.items())
         title = "Replica-symmetric" if self.kind == SYMMETRIC else self.kind.capitalize()
         lines = [f"{title} solution at {point}", self._verdict()]
+        if len(self.vectors) > 1:
+            lines.append(f"  vectors: {', '.join(map(str, self.vectors))}")
         for name, value in self.values.items():
             digits = 12 if not np.ndim(value) or self.kind == SYMMETRIC else 6
             # Rounding leaves such traces where a symmetry gives 0.
             noise = min(np.max(self.errors.get(name, 0), initial=0), 1e-15)
             numbers = [0.0 if isinstance(x, float) and abs(x) < noise else x for x in np.ravel(value).tolist()]
             texts = [f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in numbers]
-            shown = f"[{', '.join(texts)}]" if np.ndim(value) else texts[0]
+            shown = str(np.reshape(texts, np.shape(value)).tolist()).replace("'", "")
             error = np.max(self.errors.get(name, 0), initial=0)
             is_shown = name == "f" or (self.kind in (CONTINUOUS, WEAK) and error > 1e-9 and np.size(value) == 1)
             lines.append(f"  {name} = {shown}" + f" ± {error:.1e}" * bool(is_shown))

@@ -163,14 +163,29 @@ class CompiledEquations(Generic[Kind]):
         keep their values, and their equations are left out. A step shorter than `tolerance` is the last. Steps longer
         than `rough_until` are taken on a rough quadrature.
         """
+        points, has_converged = self.iterated(x, p, seeks_stable, groups, merging_width, held, tolerance, rough_until)
+        (rows,) = has_converged.nonzero()
+        return points.at(rows), rows
+
+    def iterated(
+        self,
+        x: np.ndarray,
+        p: np.ndarray,
+        seeks_stable: np.ndarray | bool = True,
+        groups: np.ndarray | None = None,
+        merging_width: np.ndarray | float = 0.0,
+        held: Sequence[int] = (),
+        tolerance: float = 1e-9,
+        rough_until: np.ndarray | float = np.inf,
+    ) -> tuple[Kind, np.ndarray]:
+        """The same iteration. Returns where each start ends, and whether that is a root."""
         options = np.zeros((len(x), newton.NORMAL))
         options[:, newton.SEEKS_STABLE], options[:, newton.MERGING_WIDTH] = seeks_stable, merging_width
         options[:, newton.GROUP] = np.arange(len(x)) if groups is None else groups
         options[:, newton.ROUGH_UNTIL] = rough_until
         free = np.array([k for k in range(self.size) if k not in held], np.int64)
         points = self._converged(x, p, options, free, 0, _MAX_ITERATIONS, tolerance)
-        (rows,) = options[:, newton.HAS_CONVERGED].nonzero()
-        return points.at(rows), rows
+        return points, options[:, newton.HAS_CONVERGED] != 0
 
     def corrected(
         self, x: np.ndarray, p: np.ndarray, varied: int, spans: np.ndarray, normals: np.ndarray, iterations: int

@@ -11,7 +11,7 @@ from sympy.logic.boolalg import BooleanAtom
 from replicatk.codegen.scalars import DERIVED, check_supported, in_known_functions
 from replicatk.errors import UnsupportedModel
 from replicatk.language import measures
-from replicatk.language.functions import Grouped, LogRatio, corner_arguments
+from replicatk.language.functions import Grouped, LogRatio, as_cases, corner_arguments
 from replicatk.language.symbols import T
 from replicatk.numerics.formulas import averages, graph
 from replicatk.numerics.formulas.calculus import NotDifferentiable, derivative
@@ -81,6 +81,10 @@ class Translation:
     def extended(self, known: Mapping[sp.Basic, Operand]) -> "Translation":
         return Translation({**self._given, **known})
 
+    def in_piece(self, places: Mapping[sp.Basic, Operand], insides: Mapping[sp.Basic, Operand]) -> "Translation":
+        """With some variables at these places, in the cases of each `Piecewise` that hold at the `insides`."""
+        return Translation({**self._given, **places}, self.extended(insides))
+
     def __call__(self, expr: sp.Basic | float) -> Formula:
         if not isinstance(expr, sp.Basic):
             return as_formula(expr)
@@ -148,7 +152,7 @@ class Translation:
         (u,), corners = measure.variables, [self(place) for place, _ in measure.kinks]
 
         def in_pieces(expr: sp.Expr) -> Piecewise:
-            return lambda x, inside: Translation({**self._given, u: x}, self.extended({u: inside}))(_as_cases(expr))
+            return lambda x, inside: self.in_piece({u: x}, {u: inside})(as_cases(expr))
 
         pieces = GaussianPieces(in_pieces(measure.psi), self(measure.law[0]), corners)
         return pieces.mean(in_pieces(average.integrand)) if isinstance(average, measures.Mean) else pieces.log_mean()
@@ -180,18 +184,9 @@ class Translation:
             ) from None
 
 
-@functools.lru_cache(maxsize=256)
-def _as_cases(expr: sp.Expr) -> sp.Expr:
-    """With each function that has a corner written as a `Piecewise`."""
-    return expr.replace(
-        lambda node: isinstance(node, sp.Abs | sp.sign | sp.Heaviside | sp.Max | sp.Min),
-        lambda node: node.rewrite(sp.Piecewise, deep=False),
-    )
-
-
 def _polynomials(expr: sp.Expr, u: sp.Symbol) -> list[sp.Expr] | None:
     """The finite cases of an expression, if each is a polynomial in u."""
-    folded = sp.piecewise_fold(_as_cases(expr).replace(Grouped, lambda x: x))
+    folded = sp.piecewise_fold(as_cases(expr).replace(Grouped, lambda x: x))
     cases = [value for value, _ in folded.args] if isinstance(folded, sp.Piecewise) else [folded]
     finite = [case for case in cases if not case.has(sp.oo, -sp.oo)]
     return finite if all(case.is_polynomial(u) for case in finite) else None

@@ -97,6 +97,11 @@ def zero_of(x: Formula, function: Operand, guess: Operand) -> Formula:
     return _measure("zero", [x], [function], guess).log_mean()
 
 
+def root_of(x: Formula, function: Operand, slope: Operand, low: Operand, high: Operand, guess: Operand) -> Formula:
+    """The same between two bounds, to 12 digits, for a function with a known slope. It is faster within an average."""
+    return _measure("root", [x], [function, slope], low, high, guess).log_mean()
+
+
 class NestedGaussians:
     """A field that is a sum of Gaussians, one for each level. From the innermost level out, each gives a new ψ:
 
@@ -132,6 +137,10 @@ class NestedGaussians:
         For ψ″ it is ψ″ of this level that is squared.
         """
         return self._measure.result(function, 1 + level) if function.variables else function**2
+
+    def squared_curvature(self, slope: Formula, curvature: Formula, level: int) -> Formula:
+        """The tables know ψ′ already."""
+        return self.square(curvature, level)
 
     def by_tilt(self, level: int) -> Formula:
         """The slope of the log-mean in the tilt of this level."""

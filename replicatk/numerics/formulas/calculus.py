@@ -99,7 +99,7 @@ def _of_average(average: Formula, entry: Entry, x: Formula) -> Formula:
     The tilt and the other properties of a law must not depend on x.
     """
     measure, integrand = entry.measure, entry.integrand
-    if measure.kind == "zero":
+    if measure.kind in ("zero", "root"):
         return ZERO
     if measure.kind == "nested":
         if x in _parts([average], within_averages=True):

@@ -135,6 +135,11 @@ def marked(value: Operand, mark: Hashable = None) -> Formula:
     return formula("same", value, detail=mark)
 
 
+def held(value: Operand) -> Formula:
+    """The same value, which derivatives treat as a constant."""
+    return formula("same", value, ONE, detail="held")
+
+
 def total(terms: Iterable[Operand]) -> Formula:
     """The sum, by halves."""
     terms = list(terms)

@@ -35,14 +35,22 @@ from replicatk.numerics.formulas.graph import (
 Piecewise = Callable[[Formula, Formula], Formula]
 
 
+def pieces_between(corners: Sequence[Formula]) -> list[tuple[Formula | None, Formula | None]]:
+    """The two ends of each piece of the line. None stands for no end."""
+    return list(itertools.pairwise([None, *_in_order(corners), None]))
+
+
+def inside_of(low: Formula | None, high: Formula | None) -> Formula:
+    if low is None:
+        return ZERO if high is None else high - 1 - abs(high)
+    return low + 1 + abs(low) if high is None else (low + high) / 2
+
+
 class _Piece:
     """The weight exp(ψ) between `low` and `high`, of which one may be None. All is counted from the `centre`."""
 
     def __init__(self, psi: Piecewise, centre: Formula, low: Formula | None, high: Formula | None) -> None:
-        if low is not None and high is not None:
-            self.inside = (low + high) / 2
-        else:
-            self.inside = high - 1 - abs(high) if low is None else low + 1 + abs(low)  # type: ignore[operator, arg-type]
+        self.inside = inside_of(low, high)
         self.x = marked(centre, "expanded")
         value, slope, bend = [*_taylor(psi(self.x, self.inside), self.x), ZERO, ZERO][:3]
         self.is_allowed = where(value > -INFINITE, 1, 0)
@@ -88,8 +96,7 @@ class GaussianPieces:
     """The measure exp(ψ) dx, for a ψ that has at least one corner, and whose weight lies around the `centre`."""
 
     def __init__(self, psi: Piecewise, centre: Formula, corners: Sequence[Formula]) -> None:
-        ends = [None, *_in_order(corners), None]
-        self._pieces = [_Piece(psi, centre, low, high) for low, high in itertools.pairwise(ends)]
+        self._pieces = [_Piece(psi, centre, low, high) for low, high in pieces_between(corners)]
 
     def log_mean(self) -> Formula:
         return functools.reduce(log_add_exp, (piece.log_weight for piece in self._pieces))

@@ -154,6 +154,8 @@ def _memory(step: Formula | _Pass) -> int:
     own = layout.ROOM_PER_ENTRY * (len(measure.arguments) + len(body.captured) + step.table_size)
     if measure.kind == "discrete":
         lanes = max(_combinations(measure.arguments), layout.MOST_SLOTS)
+    elif measure.kind == "root":
+        lanes = layout.MOST_SLOTS
     elif measure.kind in ("gaussian", "line"):
         own += (layout.MOST_PANELS + layout.ROOM_PER_ENTRY * len(measure.arguments)) * (12 + 2 * step.table_size)
     elif measure.kind == "nested":

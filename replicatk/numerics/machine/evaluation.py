@@ -1,6 +1,6 @@
 """Running a program. Each instruction works on all lanes at once, so the time to read it is shared among them."""
 
-from replicatk.numerics.machine.extrema import peak, zero
+from replicatk.numerics.machine.extrema import peak, roots, zero
 from replicatk.numerics.machine.layout import (
     ABSOLUTE,
     ACOSH,
@@ -28,6 +28,7 @@ from replicatk.numerics.machine.layout import (
     MULTIPLY,
     PEAK,
     POWER,
+    ROOT,
     SIN,
     SQRT,
     SUBTRACT,
@@ -91,6 +92,9 @@ def run(machine: Machine, body: int, registers: Matrix, memory: Vector) -> None:
         operation = instructions[place]
         if operation == DISCRETE:
             discrete(machine, instructions[place : place + INSTRUCTION], registers, memory)
+            continue
+        if operation == ROOT:
+            roots(machine, instructions[place : place + INSTRUCTION], registers, memory)
             continue
         if operation >= LOWEST_EIGENVALUE:
             for lane in range(lanes):

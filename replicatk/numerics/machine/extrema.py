@@ -1,8 +1,18 @@
 """The zero of a rising function of one variable, and with it the highest point of a function on the real line."""
 
-from replicatk.numerics.machine.layout import Machine, fill, outputs_of, registers_for, with_edge
+from replicatk.numerics.machine.layout import (
+    MOST_SLOTS,
+    REGISTERS,
+    Machine,
+    copy,
+    fill,
+    listed,
+    outputs_of,
+    registers_for,
+    with_edge,
+)
 from replicatk.numerics.machine.words import INFINITE, NOT_A_NUMBER, call_at, is_finite, power, sinh, take
-from replicatk.numerics.portable import Matrix, Vector
+from replicatk.numerics.portable import Integers, Matrix, Vector
 
 # Enough to close any bracket by bisection alone, even with many digits.
 MOST_TRIALS = 800
@@ -10,6 +20,10 @@ MOST_TRIALS = 800
 PLACES = 36
 # A function that is further from 0 than this where its bracket closes has jumped.
 JUMP = 1e-4
+# After a Newton step of this relative length the error is its square. The formula then takes one more step.
+LAST_STEP = 1e-6
+# A function that has not changed its sign this far out never does.
+FARTHEST = 1e100
 
 
 def zero(machine: Machine, body: int, guess: float, captured: Vector, memory: Vector) -> float:
@@ -63,6 +77,62 @@ def crossing(
         else:
             break
     return NOT_A_NUMBER
+
+
+def roots(machine: Machine, instruction: Integers, outer: Matrix, memory: Vector) -> None:
+    """The zero of a rising function in each lane. The arguments are a bracket, which may be infinite, and a guess.
+
+    The outputs are the function and its slope. All lanes take their steps side by side.
+    """
+    for first in range(0, len(outer[0]), MOST_SLOTS):
+        roots_of_group(machine, instruction, outer, first, min(MOST_SLOTS, len(outer[0]) - first), memory)
+
+
+def roots_of_group(
+    machine: Machine, instruction: Integers, outer: Matrix, first: int, lanes: int, memory: Vector
+) -> None:
+    body, arguments, captured = instruction[1], listed(machine, instruction[2]), listed(machine, instruction[3])
+    rows, memory = take(memory, (3, lanes))
+    registers, memory = take(memory, (machine.code[body + REGISTERS], lanes))
+    for k in range(len(captured)):
+        copy(outer[captured[k]][first : first + lanes], registers[1 + k])
+    x, lows, highs, moves = registers[0], rows[0], rows[1], rows[2]
+    for i in range(lanes):
+        lows[i], highs[i], moves[i] = outer[arguments[0], first + i], outer[arguments[1], first + i], INFINITE
+        x[i] = min(max(outer[arguments[2], first + i], lows[i]), highs[i])
+    values, slopes = registers[outputs_of(machine, body)[0]], registers[outputs_of(machine, body)[1]]
+    for _ in range(MOST_TRIALS):
+        call_at(machine.run, (machine, body, registers, memory))
+        open_lanes = 0
+        for i in range(lanes):
+            if moves[i] != 0:
+                if values[i] > 0:
+                    highs[i] = x[i]
+                else:
+                    lows[i] = x[i]
+                moved = safe_step(x[i], values[i], slopes[i], lows[i], highs[i], moves[i])
+                moves[i] = abs(moved - x[i]) if abs(moved - x[i]) > LAST_STEP * abs(moved) else 0.0
+                x[i] = moved
+                open_lanes += 1 if moves[i] != 0 else 0
+        if open_lanes == 0:
+            break
+    out = outer[listed(machine, instruction[4])[2]][first : first + lanes]
+    for i in range(lanes):
+        out[i] = x[i] if moves[i] == 0 else NOT_A_NUMBER
+
+
+def safe_step(x: float, value: float, slope: float, low: float, high: float, last_move: float) -> float:
+    """Newton's, unless that leaves the bracket or is slower than bisection."""
+    if value == 0 or low == high:
+        return x
+    if value != value or abs(x) > FARTHEST:
+        return NOT_A_NUMBER
+    moved = x - value / slope
+    if high - low < INFINITE:
+        return moved if low <= moved <= high and abs(moved - x) < 0.7 * last_move else (low + high) / 2
+    if low <= moved <= high and is_finite(moved):
+        return moved
+    return x - (1 + 3 * abs(x)) if value > 0 else x + (1 + 3 * abs(x))
 
 
 def peak(machine: Machine, body: int, arguments: Vector, captured: Vector, results: Vector, memory: Vector) -> None:

@@ -17,7 +17,7 @@ from replicatk.numerics.portable import Integers, Matrix, Struct, Vector
 ADD, SUBTRACT, MULTIPLY, DIVIDE, WHERE, LESS, EQUAL, MAXIMUM, ABSOLUTE = range(9)
 SQRT, EXP, LOG, LOG1P, TANH, SIN, COS, ERF = range(9, 17)
 ERFC, ERFCX, GAMMA, POWER, ATAN2, ASINH, ACOSH, FLOOR = range(17, 25)
-LOWEST_EIGENVALUE, DISCRETE, GAUSSIAN, LINE, PEAK, ZERO, NESTED = range(25, 32)
+LOWEST_EIGENVALUE, DISCRETE, GAUSSIAN, LINE, PEAK, ZERO, NESTED, ROOT = range(25, 33)
 INSTRUCTION = 5
 # The words of a body: how many registers and variables it has, and the places of two lists.
 REGISTERS, VARIABLES, INSTRUCTIONS, OUTPUTS = range(4)

@@ -5,11 +5,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
-from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.errors import InvalidInput, TooLarge, UnsupportedModel
 from replicatk.language.measures import derivative
-from replicatk.language.symbols import T, as_scalar, n
+from replicatk.language.symbols import T, as_scalar, n, with_exact_decimals
 from replicatk.replica.broken.levels import Closed, Nested, levels
 from replicatk.replica.broken.tree import Family, Tree
 from replicatk.replica.display import printed
@@ -19,8 +20,25 @@ from replicatk.replica.theory import Theory
 from replicatk.replica.tidying import by_coefficient, by_power_of_temperature
 from replicatk.semantics.channels import OrderSymbol
 from replicatk.semantics.equations import Relations
+from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.semantics.names import check_names
+from replicatk.semantics.parameters import whole_number
 
 MAX_STEPS = 40
+
+
+def read_breaks(
+    hamiltonian: Hamiltonian, steps: int, breaks: Sequence[sp.Expr | float | None] | None
+) -> list[sp.Expr | None]:
+    """An entry for each step: its break as an expression, or None for a free one."""
+    if (steps := whole_number(steps, "`steps`", minimum=0)) > MAX_STEPS:
+        raise TooLarge(f"{steps} steps are over the limit of {MAX_STEPS}. `rk.solve(H)` extrapolates in the steps.")
+    given = [None] * steps if breaks is None else list(breaks) if np.iterable(breaks) else [breaks]
+    if len(given) != steps:
+        raise InvalidInput(f"{steps} steps have {steps} breaks, not {breaks!r}. Write None for each free one.")
+    fixed = [x if x is None else with_exact_decimals(as_scalar(x, "a break")) for x in given]
+    check_names(sp.Tuple(hamiltonian.expr, *(x for x in fixed if x is not None)))
+    return fixed
 
 
 def _changes(values: Sequence[sp.Expr]) -> list[sp.Expr]:

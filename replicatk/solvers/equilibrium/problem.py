@@ -14,6 +14,7 @@ from replicatk.language.symbols import T, n
 from replicatk.replica.action import replicate
 from replicatk.replica.broken.ansatz import Broken
 from replicatk.replica.laplace.limit import Laplace, continuous_variables
+from replicatk.replica.matrix.ansatz import MatrixAnsatz
 from replicatk.replica.substitution import Ansatz, Substituted
 from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
 from replicatk.replica.theory import Theory, check_overlap_count
@@ -127,10 +128,10 @@ class Problem:
             raise UnsupportedModel(reason)
 
 
-def pose(model: Model, near: Near | None = None) -> Problem:
-    """It may have fewer overlaps than the model. `with_all_patterns` gives them back to a solution."""
+def opened(model: Model) -> Problem:
+    """The Hamiltonian of a model, with its breaks and what has been substituted in it."""
     if isinstance(model, Substituted):
-        problem = pose(model.ansatz, near)
+        problem = opened(model.ansatz)
         for old, new in model.pairs:
             if old not in problem.parameters or not new.is_number:
                 raise UnsupportedModel(
@@ -139,11 +140,16 @@ def pose(model: Model, near: Near | None = None) -> Problem:
                 )
         return replace(problem, substituted=tuple((old, float(new)) for old, new in dict(model.pairs[::-1]).items()))
     if isinstance(model, Hamiltonian):
-        hamiltonian, breaks = model, None
-    elif isinstance(model, ReplicaSymmetric | Broken | Laplace):
-        hamiltonian, breaks = model.hamiltonian, model.breaks
-    else:
-        raise misplaced(model, "the replica solver", "an `rk.Hamiltonian` or an ansatz")
+        return Problem(model, None)
+    if isinstance(model, ReplicaSymmetric | Broken | Laplace | MatrixAnsatz):
+        return Problem(model.hamiltonian, model.breaks)
+    raise misplaced(model, "the replica solver", "an `rk.Hamiltonian` or an ansatz")
+
+
+def pose(model: Model, near: Near | None = None) -> Problem:
+    """For one vector. It may have fewer overlaps than the model, and `with_all_patterns` gives them back."""
+    problem = opened(model)
+    hamiltonian, breaks = problem.hamiltonian, problem.breaks
     check_overlap_count(hamiltonian)
     target = read_target(hamiltonian, near, len(breaks or ()))
     hamiltonian, target = with_fewer_patterns(hamiltonian, target)
@@ -152,7 +158,7 @@ def pose(model: Model, near: Near | None = None) -> Problem:
             f"{count} overlaps are unknowns here, and the limit is {MAX_UNKNOWN_OVERLAPS}. Patterns that do not "
             "condense change nothing, so declare fewer, and let the model and `near` single out the first ones."
         )
-    return Problem(hamiltonian, breaks, target)
+    return Problem(hamiltonian, breaks, target, problem.substituted)
 
 
 @functools.lru_cache(maxsize=64)
@@ -161,13 +167,17 @@ def _sizes(hamiltonian: Hamiltonian) -> tuple[list[sp.Symbol], Function]:
     return symbols, Function.of(symbols, [channel.size for channel in hamiltonian.patterns])
 
 
-@functools.lru_cache(maxsize=64)
-def _theory(hamiltonian: Hamiltonian, absent: frozenset[PatternChannel]) -> Theory:
+def check_smooth(hamiltonian: Hamiltonian) -> None:
     if (kink := hamiltonian.kink()) is not None:
         raise UnsupportedModel(
             f"the energy `{kink}` has a jump or a corner in its order parameters, so its extrema need not be "
             "stationary points. Smooth it, as with sqrt(m**2 + 1e-8) for Abs(m)."
         )
+
+
+@functools.lru_cache(maxsize=64)
+def _theory(hamiltonian: Hamiltonian, absent: frozenset[PatternChannel]) -> Theory:
+    check_smooth(hamiltonian)
     return Theory(hamiltonian, absent) if absent else replicate(hamiltonian).theory
 
 

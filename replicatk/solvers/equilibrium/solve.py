@@ -1,10 +1,12 @@
-"""`rk.solve` and `rk.branches`."""
+"""`rk.solve` and `rk.branches` for one vector of spins."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
 from replicatk.language.symbols import T
 from replicatk.semantics.parameters import Values
-from replicatk.solvers.equilibrium.accuracy import LIMIT_TOL, accurate, read_accuracy
+from replicatk.solvers.equilibrium.accuracy import LIMIT_TOL, accurate
 from replicatk.solvers.equilibrium.athermal import at_zero_temperature, is_athermal
 from replicatk.solvers.equilibrium.choice import choose, no_solution, reported
 from replicatk.solvers.equilibrium.phase import Root
@@ -21,26 +23,12 @@ from replicatk.solvers.solution import Solution
 
 def solve(
     ansatz: Model,
-    *,
-    near: Near | None = None,
-    tol: float | None = None,
-    digits: int | None = None,
-    params: Params = None,
-    **parameters: float,
+    near: Near | None,
+    tol: float | None,
+    digits: int | None,
+    parameters: Mapping[str, float],
+    params: Params,
 ) -> Solution:
-    """The solution of a Hamiltonian or of an ansatz at `T=`, `n=` (0 unless given) and the model's parameters.
-
-    For a Hamiltonian it is the equilibrium, with replica symmetry broken as far as needed. `.kind` says how far.
-    Without `near` it is the physical extremum in q at each m, and of those the one with the lowest f. At n < 0 it is
-    the highest of those that are the lowest basin under their own tilt, or else a mixture of basins that tie.
-    An ansatz holds no mixture, so it then gives its lowest root, which is not `.stable`.
-    `near={m[0]: 1}` takes the closest solution in which what is named is non-zero with that sign, and the other
-    overlaps vanish. With steps it can name a level, as "q[0]".
-
-    It raises unless f is good to `tol`, which is relative where |f| > 1. That is 1e-9 by default,
-    and 1e-8 for a continuous solution. `digits=30` evaluates a replica-symmetric one with mpmath.
-    """
-    tol, digits = read_accuracy(tol, digits)
     point = _Point(pose(ansatz, near), parameters, params)
     with point.unit.named_in_errors():
         choice = choose(point.problem, point.values, tol or LIMIT_TOL)
@@ -49,18 +37,8 @@ def solve(
 
 
 def branches(
-    ansatz: Model,
-    *,
-    tol: float | None = None,
-    digits: int | None = None,
-    params: Params = None,
-    **parameters: float,
+    ansatz: Model, tol: float | None, digits: int | None, parameters: Mapping[str, float], params: Params
 ) -> list[Solution]:
-    """Every solution that a wide search finds, from the lowest f up.
-
-    Under replica symmetry that includes the unstable ones. Otherwise it is the best solution of each phase.
-    """
-    tol, digits = read_accuracy(tol, digits)
     point = _Point(pose(ansatz), parameters, params)
     with point.unit.named_in_errors():
         found = [accurate(solution, tol) for solution in _all_solutions(point.problem, point.values, tol, digits)]
@@ -72,7 +50,7 @@ def branches(
 class _Point:
     """A `problem` and its `values` as the solvers take them: in a suitable unit, and at T = 1 if T does not matter."""
 
-    def __init__(self, problem: Problem, keywords: dict[str, float], params: Params) -> None:
+    def __init__(self, problem: Problem, keywords: Mapping[str, float], params: Params) -> None:
         values = problem.read(keywords, params)
         self.unit = EnergyUnit.of(problem, values)
         self.problem, self.values = self.unit.scaled, self.unit.values(values)

@@ -1,6 +1,7 @@
 """One point in the unknowns of Parisi's ansatz, and the changes that can be made to its levels."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -182,3 +183,38 @@ class Point:
         changes = (beside.residuals - self.values.residuals)[:, free] / scales
         # Where f ends right beside the point, as for a Gaussian entry under an infinite tilt, it holds the unknown.
         return np.where(np.isfinite(changes).all(axis=1), changes.T / DIFFERENCE, np.eye(len(scales)))
+
+    def length(self, step: np.ndarray) -> float:
+        """1 for a step that triples a gap or cuts it to a quarter, or moves a site average by a sixth of its range."""
+        landscape, tilts = self.landscape, self.tilt_columns
+        gaps = (self.moved(self.z + step).gaps / self.gaps - 1).tolist()
+        growths = [growth for growth in gaps if not math.isnan(growth)]
+        growths.append(step[landscape.chi_column] / self.chi_size)
+        growths += (step[tilts] / (np.abs(self.z[tilts]) + 1 / landscape.units.energy)).tolist()
+        sizes = [*self.scales[: landscape.average_count], landscape.units.square]
+        moves = [abs(step[column] / sizes[column]) for column in range(landscape.chi_column)]
+        return max(max(growths) / 2, -min(growths) / 0.75, 6 * max(moves, default=0))
+
+    def slack(self, step: np.ndarray) -> float:
+        """How far f may fall in a step of the relaxation.
+
+        It rises while nothing moves in which it is a minimum, unless patterns tie the levels together.
+        """
+        is_resting = (np.abs(step) <= 1e-12 * self.scales)[: self.landscape.chi_column].all()
+        return self.rounding if is_resting and not self.landscape.tree.families else np.inf
+
+    def stepped(self, step: np.ndarray) -> "Point":
+        """χ and the outermost overlap stop at 0, which the overlap takes exactly."""
+        z, column = self.z + step, self.landscape.chi_column
+        z[column] = max(z[column], self.z[column] / 1e3)
+        if self.steps and z[column + 1] < 1e-12 * self.scales[column + 1]:
+            z[column + 1] = 0
+        return self.moved(z)
+
+    def merged(self, gap: int) -> "Point":
+        """With one of the `gaps` closed."""
+        k = self.steps
+        if gap < k:  # the innermost of the two stays, and with it χ
+            return self.without(gap, gap)
+        level = gap - k
+        return self.without(level, level - 1 if level == k or (level > 0 and not self.fixed[level]) else level)

@@ -4,12 +4,10 @@ The residuals define a flow that raises f in the overlaps and the breaks, and lo
 step is one of implicit Euler along that flow, as long as it can be, so that the last ones are Newton's.
 """
 
-import math
+from typing import Protocol, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
-
-from replicatk.solvers.parisi.point import Point
 
 _MAX_ITERATIONS = 80
 # A gap that has fallen to this share of its largest value counts as closed.
@@ -18,39 +16,45 @@ _MARGINAL = 1e-7
 _SHORT = 2e-3
 
 
-def _length(point: Point, step: np.ndarray) -> float:
-    """1 for a step that triples a gap or cuts it to a quarter, or moves a site average by a sixth of its range."""
-    landscape, tilts = point.landscape, point.tilt_columns
-    gaps = (point.moved(point.z + step).gaps / point.gaps - 1).tolist()
-    growths = [growth for growth in gaps if not math.isnan(growth)]
-    growths.append(step[landscape.chi_column] / point.chi_size)
-    growths += (step[tilts] / (np.abs(point.z[tilts]) + 1 / landscape.units.energy)).tolist()
-    sizes = [*point.scales[: landscape.average_count], landscape.units.square]
-    moves = [abs(step[column] / sizes[column]) for column in range(landscape.chi_column)]
-    return max(max(growths) / 2, -min(growths) / 0.75, 6 * max(moves, default=0))
+class Residuals(Protocol):
+    @property
+    def residuals(self) -> np.ndarray: ...
 
 
-def _stepped(point: Point, step: np.ndarray) -> Point:
-    """χ and the outermost overlap stop at 0, which the overlap takes exactly."""
-    z, column = point.z + step, point.landscape.chi_column
-    z[column] = max(z[column], point.z[column] / 1e3)
-    if point.steps and z[column + 1] < 1e-12 * point.scales[column + 1]:
-        z[column + 1] = 0
-    return point.moved(z)
+class Movable(Protocol):
+    """A point with steps. `parisi.point.Point` says what each member means."""
+
+    @property
+    def z(self) -> np.ndarray: ...
+    @property
+    def held(self) -> np.ndarray: ...
+    @property
+    def fixed(self) -> np.ndarray: ...
+    @property
+    def gaps(self) -> np.ndarray: ...
+    @property
+    def scales(self) -> np.ndarray: ...
+    @property
+    def values(self) -> Residuals: ...
+    @property
+    def f(self) -> float: ...
+    @property
+    def rounding(self) -> float: ...
+
+    def jacobian(self, free: np.ndarray) -> np.ndarray: ...
+    def length(self, step: np.ndarray) -> float: ...
+    def slack(self, step: np.ndarray) -> float: ...
+    def stepped(self, step: np.ndarray) -> Self: ...
+    def merged(self, gap: int) -> Self: ...
 
 
-def _merged(point: Point, gap: int) -> Point:
-    k = point.steps
-    if gap < k:  # the innermost of the two stays, and with it χ
-        return point.without(gap, gap)
-    level = gap - k
-    return point.without(level, level - 1 if level == k or (level > 0 and not point.fixed[level]) else level)
+Point = TypeVar("Point", bound=Movable)
 
 
 class _Flow:
     """The flow, linearised at a point."""
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: Movable) -> None:
         self.free, self.scales = ~point.held, point.scales
         self.matrix = point.jacobian(self.free)
         modes, vectors = np.linalg.eig(self.matrix)
@@ -65,34 +69,32 @@ class _Flow:
         step[self.free] = -np.linalg.lstsq(matrix, residual[self.free] / scales, rcond=1e-15)[0] * scales
         return step
 
-    def step(self, point: Point, radius: float) -> tuple[np.ndarray, float]:
+    def step(self, point: Movable, radius: float) -> tuple[np.ndarray, float]:
         """The longest step within the radius, and the inverse of the time that it takes."""
         shift = -2 * self.lowest if self.lowest < -_MARGINAL else 0.0
         for _ in range(200):
-            if _length(point, step := self.solved(point.values.residuals, shift)) <= radius:
+            if point.length(step := self.solved(point.values.residuals, shift)) <= radius:
                 break
             shift = max(1.6 * shift, 0.05 * abs(self.lowest), 1e-14)
         return step, shift
 
-    def kick(self, point: Point, step: np.ndarray, radius: float, direction: np.ndarray) -> np.ndarray | None:
+    def kick(self, point: Movable, step: np.ndarray, radius: float, direction: np.ndarray) -> np.ndarray | None:
         """A step in `direction` off an unstable solution, if a symmetry holds the flow on one."""
         column = np.abs(self.softest / self.scales).argmax()
         if self.lowest >= -_MARGINAL or abs(step[column]) > 1e-8 * self.scales[column]:
             return None
         kick = 1e-3 * self.softest * np.sign(direction[column] * self.softest[column])
-        return kick * radius / 2 / _length(point, kick)
+        return kick * radius / 2 / point.length(kick)
 
     def advanced(self, point: Point, step: np.ndarray, shift: float) -> tuple[Point, float]:
         """The end of a step, corrected for a bend in the valley; and the first correction as a share of the step."""
-        trial, lengths = _stepped(point, step), [max(_length(point, step), _length(point, -step))]
-        # f rises along the flow while nothing moves in which it is a minimum, unless patterns tie the levels together.
-        is_resting = (np.abs(step) <= 1e-12 * self.scales)[: point.landscape.chi_column].all()
-        slack = point.rounding if is_resting and not point.landscape.tree.families else np.inf
+        trial, lengths = point.stepped(step), [max(point.length(step), point.length(-step))]
+        slack = point.slack(step)
         while np.isfinite(trial.f):
             correction = self.solved(trial.values.residuals + shift * (trial.z - point.z), shift)
-            lengths.append(max(_length(point, correction), _length(point, -correction)))
+            lengths.append(max(point.length(correction), point.length(-correction)))
             is_useful = 0.02 * lengths[0] < lengths[-1] < lengths[-2] * (1 if len(lengths) == 2 else 0.6)
-            corrected = _stepped(trial, correction)
+            corrected = trial.stepped(correction)
             if not (is_useful and (corrected.gaps >= trial.gaps / 4).all() and corrected.f >= trial.f - slack):
                 bend = lengths[1] / max(lengths[0], 1e-300)
                 return trial, np.inf if trial.f < point.f - slack else bend if np.isinf(slack) else min(bend, 1)
@@ -111,12 +113,12 @@ def relaxed(point: Point, signs: ArrayLike = (), roughly: bool = False) -> Point
     for _ in range(_MAX_ITERATIONS):
         is_fresh, flow = flow is None, flow or _Flow(point)
         step, shift = flow.step(point, radius)
-        length = _length(point, step)
+        length = point.length(step)
         # Newton's steps shrink fast until all that is left of them is rounding.
         if shift == 0 and (length < (1e-3 if roughly else 1e-9) or (is_fresh and previous / 3 < length < _SHORT)):
-            return _stepped(point, step)
+            return point.stepped(step)
         kick = flow.kick(point, step, radius, direction)
-        trial, bend = flow.advanced(point, step, shift) if kick is None else (_stepped(point, step + kick), 0.5)
+        trial, bend = flow.advanced(point, step, shift) if kick is None else (point.stepped(step + kick), 0.5)
         if not np.isfinite(trial.f) or (bend > 1 and length > _SHORT):
             radius, flow = min(radius, length or radius) / 2.5, flow if is_fresh else None
             if radius < _SHORT / 20:
@@ -129,5 +131,5 @@ def relaxed(point: Point, signs: ArrayLike = (), roughly: bool = False) -> Point
         previous, flow = length if shift == 0 else np.inf, flow if shift == 0 and bend < 0.1 else None
         point, widest = trial, np.maximum(widest, trial.gaps)
         for gap in np.flatnonzero(point.gaps < _CLOSED * widest).tolist():
-            return relaxed(_merged(point, gap), signs, roughly)
+            return relaxed(point.merged(gap), signs, roughly)
     return None

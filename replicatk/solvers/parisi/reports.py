@@ -14,7 +14,7 @@ from replicatk.solvers.solution import CONTINUOUS, WEAK, Solution
 
 # k steps approximate a smooth q(x) as a midpoint rule does, and f is stationary, so f_k approaches its limit as k⁻⁴.
 # With k shifted by a constant the next power drops out. The derivatives of f follow the same law.
-_POWERS = (4, 6, 7, 8)
+POWERS = (4, 6, 7, 8)
 
 
 def _plain(value: np.ndarray) -> np.ndarray | float:
@@ -67,7 +67,7 @@ def many_steps(sequence: StepSequence, names: Sequence[str] = ()) -> tuple[Numbe
     for name in ["f", *names]:
         own = [np.array(x.f if name == "f" else x.observables[name]) for x in in_a_row]
         table = np.column_stack([[x.f for x in in_a_row], np.reshape(own, (len(own), -1))])
-        value, error = limit(table, last.steps, _POWERS)
+        value, error = limit(table, last.steps, POWERS)
         if sequence.unresolved is not None:  # a derivative of f is off by more than f is
             remainder = sequence.unresolved
             if name != "f":

@@ -23,7 +23,7 @@ Test = Callable[[np.ndarray], str | None]
 
 def obstacle(system: System, p: np.ndarray) -> str | None:
     """Why ln⟨⟨Zⁿ⟩⟩ is not of order N for this row of parameters, or None if it is."""
-    for test in _tests(system):
+    for test in tests_of(system):
         if reason := test(p):
             return reason
     return None
@@ -31,13 +31,15 @@ def obstacle(system: System, p: np.ndarray) -> str | None:
 
 def obstructed(system: System, p: np.ndarray) -> np.ndarray:
     """Whether there is an obstacle, for each of some rows of parameters."""
-    if not _tests(system):
+    if not tests_of(system):
         return np.zeros(len(p), dtype=bool)
     return np.array([obstacle(system, row) is not None for row in p], dtype=bool)
 
 
+@functools.singledispatch
 @functools.lru_cache(maxsize=256)
-def _tests(system: System) -> list[Test]:
+def tests_of(system: System) -> list[Test]:
+    """Those for one vector of spins. Another kind of system registers its own."""
     h = system.ansatz.hamiltonian
     tests = [_of_patterns(system, channel) for channel in h.patterns]
     if h.sites.is_spherical:

@@ -37,7 +37,7 @@ _COLDEST_ROUGH = 3e-3
 # The share of |f| + T by which f may leave its tangent in a step along a branch.
 _BEND_OF_F = 0.03
 # At T = 0 the replicon can be −∞, which no bracket could work with.
-_LOWEST_REPLICON = -1e9
+LOWEST_REPLICON = -1e9
 # What a quadrature leaves of the residual of q, in units of s²; and the share of q_diag − q that a true root stays
 # below.
 _ROUNDING_OF_Q, _SHARE_OF_GAP = 4e-15, 1e-4
@@ -186,7 +186,7 @@ class TreeSystem(System):
     @functools.cached_property
     def equations(self) -> CompiledEquations[Saddles]:  # type: ignore[override]
         z, saddle = self.code.coordinates, self.code.equations
-        values = [*saddle.residuals, saddle.f, maximum(saddle.replicons[-1], _LOWEST_REPLICON), INFINITE]
+        values = [*saddle.residuals, saddle.f, maximum(saddle.replicons[-1], LOWEST_REPLICON), INFINITE]
         if saddle.is_differentiable:
             values += [entry for row in saddle.jacobian for entry in row]
         # Tables are noisier than quadratures, and the residual of a break magnifies that as the levels close up.

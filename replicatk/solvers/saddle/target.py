@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from replicatk.errors import InvalidInput
 from replicatk.language.nodes import unnamed
-from replicatk.language.symbols import N
 from replicatk.semantics.channels import Key
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import real_number
@@ -99,7 +98,7 @@ def _keys_from(hamiltonian: Hamiltonian, written: sp.Expr | str) -> list[Key]:
     spelled = written.name if isinstance(written, sp.Symbol) else written
     spelled = unnamed(spelled) if isinstance(spelled, sp.Expr) else str(spelled)
     if isinstance(spelled, sp.Expr):
-        matches = [x.key for x in hamiltonian.averages if x.product / N == spelled]
+        matches = [x.key for x in hamiltonian.averages if x == hamiltonian.average_called(spelled)]
     else:
         matches = [x.key for x in hamiltonian.averages if x.symbol.name == spelled]
         matches += [key for key in hamiltonian.keys if spelled in (key[0], _shown(key))]

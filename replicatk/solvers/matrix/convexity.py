@@ -1,0 +1,122 @@
+"""Whether each channel of a Hamiltonian is convex, and whether a potential jumps, at given parameters.
+
+A convex Hamiltonian has one phase and keeps replica symmetry, and its proximal maps are roots. A loss may be written
+with any functions, so it is probed along many lines, at scales from 0.001 to 1000.
+"""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+import sympy as sp
+
+from replicatk.codegen.statics.functions import Function
+from replicatk.language.measures import derivative
+from replicatk.language.symbols import parameters_of
+from replicatk.semantics.channels import Entry, OrderSymbol, entries_in
+from replicatk.semantics.hamiltonian import Hamiltonian
+
+_LINES, _PLACES = 96, np.linspace(-2, 2, 41)
+# A second difference below this share of the values is no rounding.
+_BENT = 1e-10
+# After this many halvings a cell is a rounding wide. What is left of the change across it is a jump.
+_HALVINGS, _JUMP = 45, 1e-5
+
+
+def with_numbered_values(expr: sp.Basic) -> sp.Basic:
+    """Each listed entry then stands for the number of its value, as a share of how many it has."""
+    chosen = {}
+    for entry in (entry for entry in expr.atoms(Entry) if entry.values):
+        cases = [(value, entry < sp.Rational(k, len(entry.values))) for k, value in enumerate(entry.values, 1)]
+        chosen[entry] = sp.Piecewise(*cases[:-1], (entry.values[-1], True))
+    return expr.xreplace(chosen)
+
+
+def drawn(variables: Sequence[sp.Symbol], rng: np.random.Generator, count: int) -> np.ndarray:
+    """A column for each: unit Gaussians, or for a listed entry the shares that `with_numbered_values` reads."""
+    columns = [rng.random(count) if isinstance(x, Entry) and x.values else rng.normal(size=count) for x in variables]
+    return np.reshape(columns, (len(variables), count)).T
+
+
+class Potential:
+    """An energy as a function of the `moving` variables. `parameters` are those of the rows that it is given."""
+
+    def __init__(self, energy: sp.Expr, moving: Sequence[sp.Symbol], parameters: Sequence[sp.Symbol]) -> None:
+        # No line hits a single value at which the energy is another. If all others are forbidden, that is convex.
+        singled_out = any(x.has(*moving) for x in energy.atoms(sp.Eq, sp.Ne, sp.KroneckerDelta))
+        self._has_spikes = singled_out and not energy.has(sp.oo)
+        energy = with_numbered_values(energy)
+        self._columns = [k for k, x in enumerate(parameters) if x in parameters_of(energy)]
+        own = [parameters[k] for k in self._columns]
+        others = sorted(energy.free_symbols - {*moving, *own}, key=str)
+        self._function = Function.of([*moving, *others, *own], [energy])
+        rng, scales = np.random.default_rng(0), np.geomspace(1e-3, 1e3, _LINES)[:, None]
+        still = np.zeros((_LINES, len(others)))
+        self._centres = np.hstack([scales * rng.normal(size=(_LINES, len(moving))), drawn(others, rng, _LINES)])
+        self._directions = np.hstack([scales * rng.normal(size=(_LINES, len(moving))), still])
+        self._is_convex = functools.lru_cache(maxsize=1024)(self._is_convex_at)
+
+    def _along(self, places: np.ndarray, values: Sequence[float]) -> np.ndarray:
+        """A row for each line. `places` has one such row, or one for each."""
+        points = self._centres[:, None] + places[..., None] * self._directions[:, None]
+        rows = np.concatenate([points, np.broadcast_to(values, (*points.shape[:2], len(values)))], axis=2)
+        return self._function(rows.reshape(-1, rows.shape[2])).reshape(points.shape[:2])
+
+    def is_convex(self, p: np.ndarray) -> np.ndarray:
+        """For each of some rows of parameters."""
+        return np.array([self._is_convex(*row) for row in p[:, self._columns].tolist()], dtype=bool)
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def _is_convex_at(self, *values: float) -> bool:
+        found = self._along(_PLACES, values)
+        left, middle, right = found[:, :-2], found[:, 1:-1], found[:, 2:]
+        size = np.abs(left) + np.abs(right) + np.abs(found[:, [0]]).clip(max=1)
+        return not self._has_spikes and not (2 * middle - left - right > _BENT * size).any()
+
+    @np.errstate(invalid="ignore")
+    def has_jumps(self, p: np.ndarray) -> bool:
+        """For one row. On each line, the cell with the largest change is halved again and again."""
+        places, values = np.tile(_PLACES, (_LINES, 1)), p[self._columns].tolist()
+        changes = []
+        for _ in range(_HALVINGS):
+            across = np.nan_to_num(np.abs(np.diff(self._along(places, values))), posinf=1e300)
+            changes.append(across.max(axis=1))
+            low, high = np.take_along_axis(places, across.argmax(axis=1)[:, None] + [0, 1], axis=1).T
+            places = np.column_stack([low, (low + high) / 2, high])
+        return bool((changes[-1] > _JUMP * changes[0] + _BENT).any())
+
+
+class Convexity:
+    """`fixed` are the site functions whose averages are held."""
+
+    def __init__(self, hamiltonian: Hamiltonian, parameters: Sequence[sp.Symbol], fixed: Sequence[sp.Expr]) -> None:
+        self.patterns = [Potential(x.energy, x.variables, parameters) for x in hamiltonian.patterns]
+        self._sites = _of_the_sites(hamiltonian, parameters, fixed)
+
+    def of(self, p: np.ndarray) -> np.ndarray:
+        """For each row of parameters: whether H is convex, and then whether each potential V is."""
+        of_sites = np.zeros(len(p), dtype=bool) if self._sites is None else self._sites.is_convex(p)
+        found = np.column_stack([of_sites, *(patterns.is_convex(p) for patterns in self.patterns)])
+        found[:, 0] = found.all(axis=1)
+        return found
+
+
+def _of_the_sites(h: Hamiltonian, parameters: Sequence[sp.Symbol], fixed: Sequence[sp.Expr]) -> Potential | None:
+    """E, as a function of one site's spins and of the averages that are linear in those. None if H cannot be convex."""
+    spins = [spin for species in h.species for spin in species.variables]
+
+    def is_linear(function: sp.Expr) -> bool:
+        return not any(function.diff(spin).has(*spins) for spin in entries_in(function) if spin in spins)
+
+    if h.couplings or any(spin.values or spin.is_spherical for spin in spins):
+        return None
+    if not all(is_linear(x) and not x.has(sp.Piecewise) for x in (*fixed, *(vector.function for vector in h.vectors))):
+        return None
+    linear = [x.symbol for x in h.averages if is_linear(x.function) and not x.function.has(sp.Piecewise)]
+    functions = {x.symbol: x.function for x in h.averages if x.symbol not in linear}
+    for species in h.species:
+        column = sp.Matrix([vector.function for vector in species.vectors])
+        functions |= dict(zip(species.self_overlaps, column * column.T, strict=True))
+    if any(derivative(h.site_energy, symbol).has(OrderSymbol) for symbol in functions):
+        return None
+    return Potential(h.site_energy.xreplace(functions), [*spins, *linear], parameters)

@@ -1,0 +1,205 @@
+"""Breaking the replica symmetry of one phase: with the steps of an ansatz, or with as many as equilibrium needs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import sympy as sp
+
+from replicatk.codegen.statics.functions import Function
+from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
+from replicatk.language.symbols import T
+from replicatk.numerics.extrapolation import limit
+from replicatk.replica.matrix.ansatz import check_breakable
+from replicatk.runtime.progress import progress_bar
+from replicatk.solvers.matrix.freezing import frozen, has_negative_entropy, may_freeze
+from replicatk.solvers.matrix.phase import stepped_solutions, with_empty_steps
+from replicatk.solvers.matrix.request import Request
+from replicatk.solvers.matrix.steps import Levels
+from replicatk.solvers.matrix.system import MatrixSystem
+from replicatk.solvers.parisi.relaxation import relaxed
+from replicatk.solvers.parisi.reports import POWERS
+from replicatk.solvers.saddle.system import MARGINAL, Saddles
+from replicatk.solvers.solution import CONTINUOUS, WEAK, Solution
+
+# The limit of many steps is taken from at most this many.
+_MOST_STEPS = 14
+# Overlaps that agree to this share lie on the Nishimori line.
+_MATCHED = 1e-7
+# The shares of the way to the next level by which a new one starts: for a step that grows from nothing, and a jump.
+_GENTLE, _SUDDEN = 0.3, 0.95
+# A break at x = 1 is held this share below it.
+_BELOW_ONE = 1e-9
+# The gain of f from a replicon −λ that is too weak to resolve goes as λ^(5/2) without a field, and is less in one.
+_WEAK_POWER = 2.5
+
+
+def is_symmetric(system: MatrixSystem, solution: Solution) -> bool:
+    """Whether replica symmetry is known to hold: for a convex energy, without any noise, and for a matched posterior.
+
+    In that the teacher is one more replica, so M = q and q_diag = ρ.
+    """
+    h = system.hamiltonian
+    if system.regime.is_convex or not (h.couplings or h.patterns):
+        return True
+    if not all(len(species.teachers) == len(species.vectors) for species in h.species):
+        return False
+    learnt = [solution.overlap(t.written, v.written) for x in h.species for t in x.teachers for v in x.vectors]
+    blocks = [[h.vectors.index(vector) for vector in species.vectors] for species in h.species]
+    q, q_diag = (
+        [x for own in blocks for x in np.atleast_2d(solution[name])[np.ix_(own, own)].flat] for name in ("q", "q_diag")
+    )
+    rho = system.teacher_overlaps.at(np.append(list(solution.parameters.values()), 0))
+    pairs = (np.sort(np.abs(np.array(pair))) for pair in ((learnt, q), (rho, q_diag)))
+    return max(q) > _MATCHED * max(q_diag) and all(np.abs(a - b).max() < _MATCHED * max(q_diag) for a, b in pairs)
+
+
+def broken(request: Request, system: MatrixSystem, root: Saddles, symmetric: Solution, tol: float) -> Solution:
+    """The phase of this root. `symmetric` is its solution without steps."""
+    is_final = is_symmetric(system, symmetric) or system.on_floor(root).any()
+    if request.breaks:
+        template = _template(request, system, root.p[0])
+        point = Levels.of(system, root) if is_final else _with_template(Levels.of(system, root), template)
+        return with_empty_steps(
+            _solution(request, point) if point.steps else symmetric, point.tilts, point.fixed, template
+        )
+    if is_final:
+        return symmetric
+    try:
+        check_breakable(request.setting.theory)
+    except UnsupportedModel as refusal:
+        if "replicon" not in symmetric.instabilities and not has_negative_entropy(system, symmetric):
+            return symmetric
+        raise UnsupportedModel(
+            f"at {system.described(root.p[0])} the symmetric solution is not the true one: {refusal}"
+        ) from None
+    if may_freeze(system, root.p[0]):
+        if has_negative_entropy(system, symmetric) or not root.p[0, 0]:
+            return frozen(request, system, root)
+        if "replicon" not in symmetric.instabilities:
+            return symmetric
+    found = _with_all_steps(request, Levels.of(system, root), symmetric, tol)
+    if has_negative_entropy(system, found):
+        raise NoSolution(
+            f"at {system.described(root.p[0])} the best solution that was found has a negative entropy, so the "
+            "equilibrium is frozen. Move further from the point where that sets in."
+        )
+    return found
+
+
+def _solution(request: Request, point: Levels) -> Solution:
+    fixed = (1 + np.flatnonzero(point.fixed[1:-1])).tolist()
+    (found,) = stepped_solutions(request, point.system, point.root, fixed)
+    if not isinstance(found, Solution):
+        raise found
+    return found
+
+
+def _template(request: Request, system: MatrixSystem, p: np.ndarray) -> np.ndarray:
+    """The tilt of each break of the ansatz, with NaN for a free one."""
+    breaks, (temperature, n) = request.breaks or (), p[:2]
+    tilts = Function.of(system.parameters, [sp.nan if x is None else sp.cancel(x / T) for x in breaks]).at(p)
+    fixed = tilts[[x is not None for x in breaks]]
+    low, high = (n / temperature, 1 / temperature) if temperature else (0, np.inf)
+    if n >= 1 or not (np.isfinite(fixed).all() and (np.diff([low - 1e-300, *fixed, high * (1 + 1e-14)]) >= 0).all()):
+        cold = "" if temperature else " At T = 0 a break is a multiple of `rk.T`."
+        raise InvalidInput(
+            f"the breaks {list(breaks)} must rise from n to 1, but do not at {system.described(p)}.{cold}"
+        )
+    return tilts
+
+
+def _gains(found: Levels | None, last: Levels) -> bool:
+    """f cannot fall as a step is added."""
+    return found is not None and found.steps > last.steps and found.f > last.f - last.rounding
+
+
+def _with_template(point: Levels, template: np.ndarray) -> Levels:
+    """The fixed breaks are added first. Steps that gain nothing are left out."""
+    for tilt in template[~np.isnan(template)].clip(max=point.tilts[-1] * (1 - _BELOW_ONE)):
+        if tilt > point.tilts[0]:
+            level = int(np.searchsorted(point.tilts, tilt)) - 1
+            found = [relaxed(point.split(level, tilt, share)) for share in (_GENTLE, _SUDDEN)]
+            point = max((x for x in found if x and _gains(x, point)), key=lambda x: x.f, default=point)
+    for _ in range(np.count_nonzero(np.isnan(template))):
+        if (better := with_free_step(point)) is None:
+            if point.replicons.min() < -1e-4:
+                raise _lost(point)
+            break
+        point = better
+    return point
+
+
+def _lost(point: Levels) -> NoSolution:
+    return NoSolution(
+        f"at {point.system.described(point.p)} the solution with {point.steps} steps is unstable, but none with a "
+        f"further step was found. Solve `rk.replicate(H).ansatz(steps={point.steps})`, or fix the breaks."
+    )
+
+
+def with_free_step(point: Levels) -> Levels | None:
+    """None if no further step raises f."""
+    return next((found for found in map(relaxed, _free_starts(point)) if _gains(found, point)), None)
+
+
+def _free_starts(point: Levels) -> Iterator[Levels]:
+    """A new level settles at a break that is held, before that break is set free."""
+    unstable = [level for level in np.argsort(point.replicons).tolist() if point.replicons[level] < -MARGINAL]
+    if point.steps > 1 and len(unstable) > 1 and not point.fixed[1:-1].any():
+        yield point.resampled()
+    if not point.steps and (glass := at_unit_break(point)) is not None and glass.by_tilt[0] < 0:
+        yield glass.released(1, point.tilts[0] + 0.9 * (point.tilts[-1] - point.tilts[0]))
+    trials = [(level, tilt, _GENTLE) for level in unstable[:2] for tilt in point.tilts_within(level)]
+    if not point.steps and not point.p[0]:  # at T = 0 there is no x = 1 at which a sudden glass would show
+        trials += [(0, tilt, _SUDDEN) for tilt in point.tilts_within(0)]
+    for level, tilt, share in trials:
+        if _gains(found := relaxed(point.split(level, tilt, share), roughly=True), point):
+            assert found is not None
+            yield found.released(level + 1, tilt)
+
+
+def at_unit_break(point: Levels) -> Levels | None:
+    """The root with one step at x = 1, which exists below the dynamic transition. It leaves f as it is."""
+    if not point.p[0] or point.p[1] >= 1:
+        return None
+    found = relaxed(point.split(0, point.tilts[-1] * (1 - _BELOW_ONE), _SUDDEN))
+    return found if found is not None and found.steps else None
+
+
+def _with_all_steps(request: Request, point: Levels, symmetric: Solution, tol: float) -> Solution:
+    """Steps are added until all levels are stable, or the limit of many is known well enough."""
+    found = [symmetric]
+    with progress_bar(_MOST_STEPS, "steps", None) as bar:
+        while point.steps < _MOST_STEPS and point.p[1] < 1 and (better := with_free_step(point)) is not None:
+            found.append(_solution(request, point := better))
+            bar.update()
+            if point.replicons.min() >= -MARGINAL or _limit(found).error < tol * max(1, abs(point.f)):
+                break
+    if point.replicons.min() >= -MARGINAL or found[-1].stable:
+        return found[-1]
+    if point.steps:
+        return _limit(found)
+    if not np.isfinite(gain := point.energy * abs(symmetric.replicon) ** _WEAK_POWER) or point.p[1] >= 1:
+        raise _lost(point)
+    errors = {name: error + (gain if name == "f" else gain**0.4) for name, error in symmetric.errors.items()}
+    weak = replace(symmetric, values={**symmetric.values, "replicon": 0.0}, errors=errors, kind=WEAK)
+    return with_empty_steps(replace(weak, ansatz=request.ansatz(1)), point.tilts, point.fixed, np.full(1, np.nan))
+
+
+def _limit(sequence: Sequence[Solution]) -> Solution:
+    """From the solutions with 0, 1, 2, … steps. Each level of a continuous part is marginal."""
+    last = sequence[-1]
+    values, errors = dict(last.values), dict(last.errors)
+    of_levels = ("q", "x", "beta_x", "replicons", "replicon", "longitudinal")
+    for name in (name for name in values if name not in of_levels):
+        table = np.array([[solution.f, *np.ravel(solution[name])] for solution in sequence])
+        value, error = (x[1:].reshape(np.shape(last[name]))[()] for x in limit(table, last.steps, POWERS))
+        if name == "chi":  # it is no derivative of f, and converges more slowly
+            value, error = last.chi, (last.steps + 1) * np.abs(last.chi - sequence[-2].chi)
+        values[name], errors[name] = value, errors[name] + error
+    # Within a step, q(x) differs from the limit by less than the step to either side.
+    for name in (name for name in ("q", "x", "beta_x") if len(values[name]) > 1):
+        gaps = np.abs(np.diff(values[name], axis=0, prepend=values[name][:1], append=values[name][-1:]))
+        errors[name] = errors[name] + np.maximum(gaps[1:], gaps[:-1])
+    values |= {name: np.maximum(values[name], 0.0) for name in ("replicons", "replicon")}
+    return replace(last, values=values, errors=errors, kind=CONTINUOUS)

@@ -1,0 +1,155 @@
+"""Thermal averages in one replica, as formulas: the site averages, the energy, and whatever the user observes."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import sympy as sp
+
+from replicatk.errors import UnsupportedModel
+from replicatk.language import algebra
+from replicatk.language.functions import corner_arguments
+from replicatk.language.measures import Variable
+from replicatk.language.nodes import Inner, LabelOf
+from replicatk.language.powers import NoPowerLaw, finite_limit, leading
+from replicatk.language.spins import Contraction
+from replicatk.language.sums import PatternSum
+from replicatk.language.symbols import N, with_exact_decimals
+from replicatk.numerics.formulas.graph import ZERO, Formula, total
+from replicatk.semantics import potentials
+from replicatk.semantics.channels import Field, PatternChannel, SiteAverage, SiteVector, entries_in
+from replicatk.semantics.couplings import coupling
+from replicatk.semantics.model import plain
+from replicatk.semantics.terms import for_large_sizes, site_function
+from replicatk.solvers.matrix.equations import MatrixEquations, PatternTrace
+
+
+class Observables:
+    def __init__(self, saddle: MatrixEquations) -> None:
+        self._saddle, self._z, self._hamiltonian = saddle, saddle.coordinates, saddle.theory.hamiltonian
+
+    @functools.cached_property
+    def averages(self) -> dict[SiteAverage, Formula]:
+        return {
+            average: self._z.formula(average.symbol) if average.symbol in self._z.names else site.mean(average.function)
+            for species, site in zip(self._hamiltonian.species, self._saddle.sites, strict=True)
+            for average in species.averages
+        }
+
+    def _by_parts(self, covariance: sp.Expr) -> Formula:
+        """The mean of a Gaussian term over N, from its covariance with H."""
+        saddle = self._saddle
+        return -(saddle.levels[-1](saddle.theory.across(covariance)) + saddle.tilted_sum(covariance))
+
+    @functools.cached_property
+    def energy(self) -> Formula:
+        """⟨H⟩/N. What a hard constraint forbids has no weight."""
+        with_averages = self._z.formula.extended({x.symbol: value for x, value in self.averages.items()})
+        terms = [with_averages(self._hamiltonian.site_energy), self._by_parts(self._saddle.theory.covariance)]
+        for patterns in self._saddle.patterns:
+            finite = patterns.member.exponent.xreplace({sp.oo: sp.S.Zero, -sp.oo: sp.S.Zero})
+            terms.append(-patterns.size * patterns.trace.mean(finite))
+        return total(terms)
+
+    @property
+    def entropy(self) -> Formula:
+        return (self.energy - self._saddle.f) / self._z.temperature
+
+    @property
+    def log_prior(self) -> Formula:
+        """The mean logarithm of the weights of the spins. It is a part of the entropy."""
+        terms = []
+        for species, site in zip(self._hamiltonian.species, self._saddle.sites, strict=True):
+            for spin in (spin for spin in species.variables if spin.values and spin.declaration.is_weighted):
+                cases = [(sp.log(weight), sp.Eq(spin, value) & (weight > 0)) for value, weight in spin.outcomes]
+                terms.append(self._z.formula(species.size) * site.mean(sp.Piecewise(*cases, (0, True))))
+        return total(terms)
+
+    def of(self, name: str, scalar: sp.Expr) -> Formula:
+        """Each sum in it averages itself, so a function of sums is that function of their means."""
+        means: dict[sp.Basic, Formula] = {}
+
+        def symbol_for(mean: Formula) -> sp.Expr:
+            means[symbol := sp.Dummy(real=True)] = mean
+            return symbol
+
+        expr = for_large_sizes(with_exact_decimals(plain(scalar)))
+        for total_ in algebra.outermost(expr, PatternSum):
+            summand, fields = potentials.with_fields(potentials.summand_of(total_))
+            power, mean = self._over_patterns(
+                name, summand, fields, potentials.families_in(potentials.summand_of(total_))[0].period
+            )
+            expr = expr.xreplace({total_: N**power * symbol_for(mean) + potentials.over_condensed(summand, fields)})
+        products = algebra.outermost(expr, Inner, Contraction)
+        expr = expr.xreplace({product: N * symbol_for(self._over_sites(name, product)) for product in products})
+        if expr.has(LabelOf) or (limit := finite_limit(expr)) is None:
+            raise UnsupportedModel(
+                f"the observable '{name}' has no limit as N grows: `{scalar}` is not intensive. Divide its inner "
+                "products and its sums by `rk.N`."
+            )
+        return self._z.formula.extended(means)(limit)
+
+    def _over_sites(self, name: str, product: Inner | Contraction) -> Formula:
+        """Over N."""
+        h = self._hamiltonian
+        if isinstance(product, Contraction) or product.word:
+            own = coupling(product, sp.S.One)
+            self._require_known(name, own.sides)
+            return self._by_parts(sp.Add(*(own.covariance_with(other, h.overlap) for other in h.couplings)))
+        sizes = [species.size * N for species in h.species]
+        if product.size not in sizes:
+            raise UnsupportedModel(f"the observable '{name}' sums over {product.size} sites, which hold no spins of H.")
+        return self._z.formula(product.size / N) * self.site_mean(sizes.index(product.size), site_function(product))
+
+    def site_mean(self, species: int, function: sp.Expr) -> Formula:
+        """A trace need not be told of a smooth function, and then has fewer dimensions."""
+        is_told = bool(corner_arguments(function)) or self._saddle.sites[species].member.stepwise is not None
+        trace = self._saddle.site_trace(species, entries_in(function), observed=[function] if is_told else [])
+        return trace.mean(trace.member.reduced(function) if is_told else function)
+
+    def _require_known(self, name: str, vectors: Sequence[SiteVector]) -> None:
+        known = [x for species in self._hamiltonian.species for x in (*species.vectors, *species.teachers)]
+        for vector in (vector for vector in vectors if vector not in known):
+            raise UnsupportedModel(
+                f"the observable '{name}' applies patterns or a matrix to `{vector.name}`, but the theory knows the "
+                f"overlaps only of {', '.join(f'`{x.name}`' for x in known)}. Use one of those."
+            )
+
+    def _over_patterns(
+        self, name: str, summand: sp.Expr, fields: Sequence[Field], count: sp.Expr
+    ) -> tuple[sp.Expr, Formula]:
+        """The power of N that the sum over the uncondensed patterns goes as, and its coefficient.
+
+        Patterns that are no part of H are a test set.
+        """
+        self._require_known(name, [field.vector for field in fields])
+        families = {field.family for field in fields} | {x.vector.family for x in entries_in(summand)}
+        channels = [x for x in self._hamiltonian.patterns if not families.isdisjoint(x.families)]
+        load, scaled = finite_limit(count / N), potentials.uncondensed(summand, fields)
+        try:
+            power, function = leading(scaled)
+        except NoPowerLaw:
+            power, function = sp.S.Zero, None
+        if function == 0:  # its first terms cancel, as in cosh(m) − 1
+            power, function = sp.S.NegativeOne, potentials.large_size_limit(N * scaled, [x.variable for x in fields])
+        if load is None or function is None or len(channels) > 1:
+            raise UnsupportedModel(
+                f"the observable '{name}' sums `{summand}`, which must be a function of the fields "
+                "`sqrt(rk.N) * m[mu]` on one set of αN patterns, times a power of N."
+            )
+        zero = sp.S.Zero
+        channel = channels[0] if channels else PatternChannel(load, (), (), (), (), zero, zero, zero)
+        known = {(x.family, x.vector): x for x in channel.fields}
+        own = [
+            known.get((x.family, x.vector), x._replace(variable=Variable(x.variable.name, sp.Symbol("observed"))))
+            for x in fields
+        ]
+        function = function.xreplace({old.variable: new.variable for old, new in zip(fields, own, strict=True)})
+        all_fields = tuple(dict.fromkeys([*channel.fields, *own]))
+        channel = replace(
+            channel, fields=all_fields, families=tuple(dict.fromkeys([*channel.families, *sorted(families, key=str)]))
+        )
+        is_convex = self._z.regime.convex_patterns[self._hamiltonian.patterns.index(channels[0])] if channels else True
+        patterns = PatternTrace(channel, self._z, is_convex, [function])
+        mean = patterns.trace.mean(patterns.member.reduced(function)) if function != 0 else ZERO
+        return power + 1, self._z.formula(load) * mean

@@ -1,0 +1,237 @@
+"""Finding the roots with matrix overlaps: a few steps of state evolution from each start, and then Newton's method."""
+
+import functools
+import itertools
+import warnings
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import numpy as np
+from scipy.stats import qmc
+
+from replicatk.codegen.statics.functions import Function
+from replicatk.errors import SearchWarning
+from replicatk.language.measures import derivative
+from replicatk.numerics.equations import concatenated, largest
+from replicatk.numerics.formulas.graph import Formula, sqrt
+from replicatk.semantics.channels import OrderSymbol
+from replicatk.solvers.matrix.coordinates import LOWEST_FLOOR
+from replicatk.solvers.matrix.system import MatrixSystem
+from replicatk.solvers.saddle.system import Saddles
+from replicatk.solvers.saddle.target import Target
+
+Start: TypeAlias = Literal["uninformed", "informed"]
+STARTS = ("uninformed", "informed")
+
+# The share of a step of state evolution that is taken. A whole one can oscillate.
+_DAMPING = 0.7
+# State evolution hands over to Newton's method once no unknown changes by more than this share, or after these steps.
+_SLOW, _MOST_STEPS = 0.05, 30
+# Newton's method gives up where a variance falls by decades, and is then given a few more turns.
+_ROUNDS = 4
+# In natural units, the overlap from which an uninformed student starts.
+_INFINITESIMAL = 1e-7
+# The susceptibilities that are tried in turn, until the equations have a value.
+_SUSCEPTIBILITIES = (1.0, 1e-2, 1e2, 1e-4, 1e4, 1e-7, 1e7)
+# The starts for each average in which E is not linear, and the most such averages whose wells they can be sure to meet.
+_STARTS_PER_AVERAGE, _MOST_AVERAGES = 16, 3
+# In natural units, roots that count as one.
+_SAME = 1e-6
+
+
+def evolved(system: MatrixSystem, x: np.ndarray, p: np.ndarray, steps: int, held: Sequence[int] = ()) -> np.ndarray:
+    """Damped state evolution. A step that leaves the domain of the equations is halved."""
+    x, before, rows = x.copy(), x.copy(), np.arange(len(x))
+    for _ in range(steps):
+        found = system.residuals(np.hstack([x[rows], p[rows]]))
+        residuals, is_valid = found[:, :-1], np.isfinite(found[:, -1])
+        residuals[:, held] = 0
+        outside, rows, residuals = rows[~is_valid], rows[is_valid], residuals[is_valid]
+        x[outside] = (x[outside] + before[outside]) / 2
+        before[rows] = x[rows]
+        x[rows] -= _DAMPING * residuals
+        size = np.abs(before[rows])
+        is_moving = (np.abs(residuals) > _SLOW * size + 1e-14 * size.max(axis=1, keepdims=True)).any(axis=1)
+        if not len(rows := np.concatenate([rows[is_moving], outside[(x[outside] != before[outside]).any(axis=1)]])):
+            break
+    return before
+
+
+def settled(
+    system: MatrixSystem, x: np.ndarray, p: np.ndarray, steps: int = _MOST_STEPS, seeks_stable: bool = True
+) -> tuple[Saddles, np.ndarray]:
+    """The root that each start leads to, and the row of that start."""
+    rows, found, origins = np.arange(len(x)), [], []
+    for _ in range(_ROUNDS if seeks_stable else 1):
+        points, has_converged = system.equations.iterated(evolved(system, x, p[rows], steps), p[rows], seeks_stable)
+        found.append(points.at(has_converged))
+        origins.append(rows[has_converged])
+        goes_on = ~has_converged & points.is_valid
+        if not goes_on.any():
+            break
+        x, rows, steps = points.x[goes_on], rows[goes_on], _MOST_STEPS
+    order = np.argsort(np.concatenate(origins))
+    return concatenated(found).at(order), np.concatenate(origins)[order]
+
+
+class Starts:
+    """Each method gives a start for each row of parameters."""
+
+    def __init__(self, system: MatrixSystem) -> None:
+        self.system, z = system, system.coordinates
+        self._spread, self._chi = system.diagonal("spread"), system.diagonal("chi")
+        # The k-th vector of a species is compared with its k-th teacher, in turn if there are fewer of those.
+        overlaps, norms = dict[int, Formula](), []
+        for state in z.species:
+            for k in range(len(state.lengths)):
+                own = k % max(len(state.rho), 1)
+                overlaps |= {
+                    z.names.index(row[k].symbol): rho[own]
+                    for row, rho in zip(state.terms.learnt, state.rho, strict=True)
+                }
+                norms.append(state.rho[own, own] if len(state.rho) else 1)
+        self._learnt = list(overlaps)
+        self._teachers = Function(z.arguments[len(z.unknowns) :], [*overlaps.values(), *norms])
+        energy = system.hamiltonian.site_energy
+        self.curved = [k for k in system.average_columns if derivative(energy, z.names[k]).has(OrderSymbol)]
+
+    def _valid(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """With another χ wherever the equations have no value."""
+        rows = np.arange(len(x))
+        for chi in _SUSCEPTIBILITIES:
+            if not len(rows := rows[np.isnan(self.system.residuals(np.hstack([x[rows], p[rows]]))[:, -1])]):
+                break
+            x[np.ix_(rows, self._chi)] = chi * self._teachers(p[rows])[:, len(self._learnt) :]
+        return x
+
+    def partly_informed(self, p: np.ndarray, share: float, noise: float) -> np.ndarray:
+        """With this share of its teacher, and this share of the teacher's norm in its spread and in Tχ."""
+        overlaps, norms = np.split(self._teachers(p), [len(self._learnt)], axis=1)
+        x = np.zeros((len(p), len(self.system.unknowns)))
+        x[:, self.system.average_columns] = _INFINITESIMAL
+        x[:, self._learnt], x[:, self._spread] = share * overlaps, noise * norms
+        x[:, self._chi] = noise * norms / np.where(p[:, :1] > 0, p[:, :1], 1)
+        return self._valid(x, p)
+
+    def informed(self, p: np.ndarray) -> np.ndarray:
+        return self.partly_informed(p, 1, LOWEST_FLOOR)
+
+    def uninformed(self, p: np.ndarray) -> np.ndarray:
+        """The spins as their prior alone would have them. At T = 0, or without a prior, they are random."""
+        x = self.partly_informed(p, _INFINITESIMAL, 1)
+        if self.system.regime.is_cold:
+            return x
+        bare = x - self.system.bare_residuals(np.hstack([x, p]))
+        bare[:, self._spread] = bare[:, self._spread].clip(min=0) + _INFINITESIMAL**2 * x[:, self._spread]
+        is_valid = np.isfinite(self.system.residuals(np.hstack([bare, p]))[:, -1])
+        bare[:, self.system.average_columns] += x[:, self.system.average_columns]
+        return np.where(is_valid[:, None], bare, x)
+
+    def frozen(self, p: np.ndarray) -> np.ndarray:
+        """Uninformed, but with q close to q_diag."""
+        x = self.uninformed(p)
+        inside = 0.9 * x[:, self._chi] * (p[:, :1] > 0)
+        x[:, self._chi] -= inside
+        x[:, self._spread] += inside * p[:, :1]
+        return self._valid(x, p)
+
+    @functools.cached_property
+    def _ranges(self) -> Function:
+        """The root mean square of the function behind each curved average."""
+        names, found = self.system.unknowns, {}
+        for k, species in enumerate(self.system.hamiltonian.species):
+            for average in (x for x in species.averages if x.symbol in names):
+                found[names.index(average.symbol)] = sqrt(self.system.measured.site_mean(k, average.function**2))
+        return self.system.function([found[column] for column in self.curved])
+
+    def wide(self, p: np.ndarray) -> list[np.ndarray]:
+        """The curved averages take each sign alone, and then values that fill their range evenly."""
+        if not (count := len(self.curved)):
+            return []
+        if count > _MOST_AVERAGES:
+            warnings.warn(
+                f"the wells of the free energy over {count} site averages are too many to go through, so the search "
+                "started from a sample of them and may have missed a lower phase. Pass `near=` for a phase that you "
+                "know of.",
+                SearchWarning,
+                stacklevel=2,
+            )
+        x = self.uninformed(p)
+        ranges = np.nan_to_num(self._ranges(np.hstack([x, p])), nan=1.0)
+        evenly = 2 * qmc.Halton(count, scramble=False).random(_STARTS_PER_AVERAGE * min(count, _MOST_AVERAGES) ** 2) - 1
+        corners = list(itertools.product((1, -1), repeat=count)) if 1 < count <= _MOST_AVERAGES else [np.ones(count)]
+        shares = np.vstack([np.eye(count), -np.eye(count), corners, 3 * np.eye(count), -3 * np.eye(count), evenly[2:]])
+        return [self.with_averages(x, p, self.curved, share * ranges) for share in shares]
+
+    def with_averages(self, x: np.ndarray, p: np.ndarray, columns: list[int], values: np.ndarray) -> np.ndarray:
+        """The overlaps are given a few steps to follow."""
+        x = x.copy()
+        x[:, columns] = values
+        return evolved(self.system, self._valid(x, p), p, 3, held=columns)
+
+    def near(self, p: np.ndarray, target: Target) -> list[np.ndarray]:
+        averages = self.system.setting.theory.unknown_averages
+        wanted = np.array([target.of(average.key) for average in averages])
+        columns = np.flatnonzero(~np.isnan(wanted)).tolist()
+        return [self.with_averages(x, p, columns, wanted[columns]) for x in (self.frozen(p), self.uninformed(p))]
+
+    def everywhere(self, p: np.ndarray) -> list[np.ndarray]:
+        found = [self.uninformed(p), self.frozen(p)]
+        if self._learnt:
+            found += [self.informed(p), *(self.partly_informed(p, share, 0.1) for share in (0.9, -0.9))]
+        return found + self.wide(p)
+
+
+starts_of = functools.lru_cache(maxsize=256)(Starts)
+
+
+def reached(system: MatrixSystem, p: np.ndarray, start: Start) -> tuple[Saddles, np.ndarray]:
+    """For some rows of parameters, the fixed point that state evolution reaches from a start, and its row."""
+    if system.regime.is_convex and not system.regime.is_tilted:
+        return _only_root(system, p)
+    return settled(system, getattr(starts_of(system), start)(p), p)
+
+
+def _only_root(system: MatrixSystem, p: np.ndarray) -> tuple[Saddles, np.ndarray]:
+    """A convex energy has one, so any start will do that leads to it."""
+    starts, rows, found, origins = starts_of(system), np.arange(len(p)), [], []
+    for start in (functools.partial(starts.partly_informed, share=0.7, noise=0.3), starts.informed, starts.uninformed):
+        roots, own = settled(system, start(p[rows]), p[rows], steps=4)
+        found.append(roots)
+        origins.append(rows[own])
+        if not len(rows := np.delete(rows, own)):
+            break
+    order = np.argsort(np.concatenate(origins))
+    return concatenated(found).at(order), np.concatenate(origins)[order]
+
+
+def find_roots(
+    system: MatrixSystem, p: np.ndarray, target: Target | None = None, unstable: bool = False
+) -> tuple[Saddles, np.ndarray]:
+    """The distinct roots for some rows of parameters, in their order, and the row of each."""
+    if system.regime.is_convex and not system.regime.is_tilted:
+        return _only_root(system, p)
+    starts = starts_of(system)
+    grid = np.stack([*(starts.near(p, target) if target else []), *starts.everywhere(p)], axis=1)
+    x, rows = grid.reshape(-1, grid.shape[2]), np.repeat(np.arange(len(p)), grid.shape[1])
+    roots, origins = settled(system, x, p[rows])
+    roots, owners = _distinct(roots, rows[origins])
+    if unstable or target is not None:
+        # An unstable root lies between two stable ones.
+        pairs = [pair for pair in itertools.combinations(range(len(roots)), 2) if owners[pair[0]] == owners[pair[1]]]
+        between = [(1 - t) * roots.x[a] + t * roots.x[b] for a, b in pairs for t in (0.2, 0.4, 0.6, 0.8)]
+        x, rows = np.vstack([x, *between]), np.append(rows, [owners[a] for a, _ in pairs for _ in range(4)]).astype(int)
+        others, origins = settled(system, x, p[rows], steps=1, seeks_stable=False)
+        roots, owners = _distinct(concatenated([roots, others]), np.append(owners, rows[origins]))
+    return roots, owners
+
+
+def _distinct(roots: Saddles, rows: np.ndarray) -> tuple[Saddles, np.ndarray]:
+    """Of roots too close to tell apart, a stable one is kept."""
+    kept: dict[int, list[int]] = {}
+    for k in np.lexsort([largest(roots.residual / roots.scales), ~roots.is_stable, rows]).tolist():
+        own = kept.setdefault(rows[k], [])
+        if (largest((roots.x[own] - roots.x[k]) / np.maximum(roots.scales[own], roots.scales[k])) > _SAME).all():
+            own.append(k)
+    order = np.array([k for own in kept.values() for k in own], dtype=int)
+    return roots.at(order), rows[order]
