@@ -7,7 +7,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from replicatk.errors import ShapeError, UnsupportedModel
-from replicatk.language import algebra, words
+from replicatk.language import algebra, spelling, words
 from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.memory import Delayed
@@ -145,7 +145,7 @@ def grad(scalar: Any, variable: Any) -> Any:
     scalar = as_scalar(scalar, "what `rk.grad` differentiates")
     if isinstance(variable, VectorExpr):
         state = as_state(variable, "the variable of `rk.grad`")
-        return VectorExpr(gradient(scalar, state), state.size)
+        return VectorExpr(gradient(scalar, state), state.size, spelling.operation(spelling.GRADIENT, (state, scalar)))
     by_leaf = partials(scalar, _marker(variable))
     return sp.Add(*(PatternSum(p.slope * p.leaf.diff(variable), *p.indices) for p in by_leaf))
 

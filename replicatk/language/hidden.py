@@ -88,7 +88,7 @@ def Hidden(name: str, patterns: Any = None) -> Any:
     >>> sigma, xi = rk.Vector("sigma"), rk.Patterns("xi", count=10)
     >>> x, m, mu = Hidden("x", xi), rk.overlap("m", xi, sigma), xi.index("mu")
     >>> rk.Dynamics({sigma: rk.Sum(xi[mu + 1] * x[mu], mu) - sigma, x[mu]: m[mu] - x[mu]})
-    d/dt sigma = -sigma + Sum(xi[nu + 1]*x[nu], nu)
+    d/dt sigma = Sum(x[mu]*xi[mu + 1], mu) - sigma
     d/dt x[mu] = -x[mu] + m[mu]
     """
     if patterns is None:

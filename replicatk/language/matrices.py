@@ -10,7 +10,7 @@ from typing import Any
 import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError
-from replicatk.language import algebra, words
+from replicatk.language import algebra, spelling, words
 from replicatk.language.nodes import as_uniform
 from replicatk.language.printing import Verbatim
 from replicatk.language.sizes import read_size, size_details
@@ -103,7 +103,9 @@ class MatrixExpr(NonScalar):
         if isinstance(other, VectorExpr):
             self._check_columns(other.size, other)
             parts = (c * algebra.apply(w, other.component) for w, c in self.terms.items())
-            return VectorExpr(sp.Add(*parts), self.shape[0] or other.size)
+            form = spelling.APPLIED if list(self.terms.values()) == [1] else spelling.COMPOUND_APPLIED
+            written = spelling.operation(form, [self], other.written)
+            return VectorExpr(sp.Add(*parts), self.shape[0] or other.size, written)
         if _is_parisi_matrix(other):
             return NotImplemented
         if not isinstance(other, MatrixExpr):

@@ -8,7 +8,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError
-from replicatk.language import algebra, words
+from replicatk.language import algebra, spelling, words
 from replicatk.language.indices import Index, position_in, with_cyclic_deltas
 from replicatk.language.laws import Listed, listed_law
 from replicatk.language.nodes import Component, LabelOf, Member, Overlap, Pairing, as_base
@@ -194,5 +194,6 @@ def Sum(expr: Any, *indices: Index) -> Any:
     if len(set(indices)) < len(indices):
         raise ShapeError(f"`rk.Sum` got the same index twice in {indices}. Name each once.")
     if isinstance(expr, VectorExpr):
-        return VectorExpr(PatternSum(with_cyclic_deltas(expr.component), *indices), expr.size)
+        written = spelling.operation(spelling.SUMMED, indices, expr.written)
+        return VectorExpr(PatternSum(with_cyclic_deltas(expr.component), *indices), expr.size, written)
     return PatternSum(with_cyclic_deltas(as_scalar(expr, "a summand that is no vector")), *indices)

@@ -17,6 +17,7 @@ _MATHEMATICAL = re.compile(rf"{_WORD}(?:[_^](?:{_WORD}|\{{{_WORD}\}}))*'*")
 
 def latex_name(name: str) -> str:
     """Typeset `sigma` or `u_0` as mathematics, and anything else as the text that it is."""
+    name = re.sub(r"^lam(?=$|[_\d'])", "lambda", name)  # how Python users spell the keyword
     if _MATHEMATICAL.fullmatch(name):
         stem = name.rstrip("'")
         return sp.latex(sp.Symbol(stem)) if stem == name else f"{{{sp.latex(sp.Symbol(stem))}{name[len(stem) :]}}}"

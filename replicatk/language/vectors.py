@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import sympy as sp
 
 from replicatk.errors import InvalidInput, NotAScalar, ShapeError
-from replicatk.language import algebra, words
+from replicatk.language import algebra, spelling, words
 from replicatk.language.indices import Index, rounded
 from replicatk.language.laws import Listed, listed_law
 from replicatk.language.nodes import ONES, Component, as_uniform, size_of, unnamed
@@ -38,15 +38,24 @@ class NonScalar(Printable):
 class VectorExpr(NonScalar):
     """An immutable vector, held as the expression for one of its components.
 
-    A constant component does not tell the `size`, so that is kept beside it. None fits any species.
+    A constant component does not tell the `size`, so that is kept beside it. None fits any species. `written` is
+    how it was put together, which a model prints.
     """
 
     kind = "vector"
     hint = "Use `v.map(f)` for a function of each component, and `v @ w` or `v.sum()` for a scalar."
 
-    def __init__(self, component: sp.Expr, size: sp.Expr | None = None) -> None:
+    def __init__(self, component: sp.Expr, size: sp.Expr | None = None, written: spelling.Spelling = ()) -> None:
         self._component = algebra.collected(component)
         self._size = size
+        self._written = written if spelling.is_short(written) else ()
+
+    @property
+    def written(self) -> spelling.Spelling:
+        if self._written:
+            return self._written
+        parts = algebra.coefficients(self.component).items()
+        return tuple(spelling.Piece(weight, spelling.PLAIN, (ONES if part == 1 else part,)) for part, weight in parts)
 
     @property
     def size(self) -> sp.Expr | None:
@@ -74,7 +83,7 @@ class VectorExpr(NonScalar):
     def __add__(self, other: Any) -> "VectorExpr":
         other = as_vector(other, f"what is added to the vector `{self}`")
         size = common_size(self.size, other.size, "({}) + ({})", self, other)
-        return VectorExpr(self.component + other.component, size)
+        return VectorExpr(self.component + other.component, size, self.written + other.written)
 
     __radd__ = __add__
 
@@ -85,7 +94,7 @@ class VectorExpr(NonScalar):
         return -self + other
 
     def __neg__(self) -> "VectorExpr":
-        return VectorExpr(-self.component, self.size)
+        return self._times(sp.S.NegativeOne)
 
     def __pos__(self) -> "VectorExpr":
         return self
@@ -96,12 +105,15 @@ class VectorExpr(NonScalar):
             if isinstance(factor, VectorExpr):
                 cure = "Use `@` for the inner product, or `v.map(lambda x, y: x * y, w)` to multiply site by site."
             raise ShapeError(f"`*` cannot multiply the vector `{self}` by the {factor.kind} `{factor}`. {cure}")
-        return VectorExpr(as_uniform(factor, f"the factor of `{self}`") * self.component, self.size)
+        return self._times(as_uniform(factor, f"the factor of `{self}`"))
 
     __rmul__ = __mul__
 
+    def _times(self, factor: sp.Expr) -> "VectorExpr":
+        return VectorExpr(factor * self.component, self.size, spelling.scaled(factor, self.written))
+
     def __truediv__(self, divisor: Any) -> "VectorExpr":
-        return VectorExpr(self.component / as_uniform(divisor, f"the divisor of `{self}`"), self.size)
+        return self._times(1 / as_uniform(divisor, f"the divisor of `{self}`"))
 
     def __rtruediv__(self, other: Any) -> NoReturn:
         raise ShapeError(f"cannot divide by the vector `{self}`. Use `v.map(lambda x: 1 / x)`.")
@@ -160,6 +172,16 @@ class VectorExpr(NonScalar):
         ones = Verbatim(printer._print(ONES))
         parts = algebra.coefficients(self.component).items()
         return printer._print(sp.Add(*(weight * (ones if part == 1 else part) for part, weight in parts)))
+
+
+class AsWritten(Printable):
+    """Prints a vector as it was put together."""
+
+    def __init__(self, vector: VectorExpr) -> None:
+        self._vector = vector
+
+    def _text(self, printer: Any) -> str:
+        return spelling.spelled(self._vector.written, printer)
 
 
 def _is_zero(value: Any) -> bool:
@@ -235,4 +257,5 @@ def normalize(vector: VectorExpr) -> VectorExpr:
     vector = as_vector(vector, "the argument of `rk.normalize`")
     if vector == 0:
         raise InvalidInput("the zero vector has no direction. Give `rk.normalize` another vector.")
-    return vector * sp.sqrt(rounded(vector.size or N)) / sp.sqrt(vector @ vector)
+    result = vector * sp.sqrt(rounded(vector.size or N)) / sp.sqrt(vector @ vector)
+    return VectorExpr(result.component, result.size, spelling.operation(spelling.NORMALIZED, (), vector.written))

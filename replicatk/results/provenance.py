@@ -41,7 +41,8 @@ def provenance(model: Any, expressions: Sequence[sp.Basic], parameters: Mapping[
 
 def described(model: Any, expressions: Sequence[sp.Basic]) -> dict[str, str]:
     """The part of the provenance that holds no parameter value."""
-    return {"model": str(model), "declarations": "\n".join(_declarations(expressions))}
+    text = model.expanded_text() if hasattr(model, "expanded_text") else str(model)
+    return {"model": text, "declarations": "\n".join(_declarations(expressions))}
 
 
 def with_versions(parameters: Mapping[Any, float]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any
 
 import sympy as sp
@@ -20,12 +21,13 @@ from replicatk.language.symbols import (
     Declared,
     HiddenSymbol,
     MultiplierSymbol,
+    N,
     SpinSymbol,
     StateSymbol,
     as_scalar,
     declared,
 )
-from replicatk.language.vectors import VectorExpr, as_state, as_vector, vector_of
+from replicatk.language.vectors import AsWritten, VectorExpr, as_state, as_vector, vector_of
 from replicatk.semantics.equations import Equations, WhiteNoise
 from replicatk.semantics.hidden_keys import by_family
 from replicatk.semantics.memory.realisation import Realisation
@@ -109,6 +111,10 @@ class Model(Printable):
                 raise UnsupportedModel(f"`{g}` moves no vector, so it holds no norm. Add a term such as `-g * sigma`.")
         return system.with_multipliers_solved(), seen
 
+    def expanded_text(self) -> str:
+        """The same for equal models, however they were written. Results carry it."""
+        raise NotImplementedError
+
     def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
         """None: the user supplies all of a model's arrays. See `Closed`."""
         return {}
@@ -123,18 +129,25 @@ class Dynamics(Model):
     >>> sigma, J = rk.Vector("sigma"), rk.RandomMatrix("J", "symmetric")
     >>> g = rk.Multiplier("g", sigma)
     >>> Dynamics({sigma: J @ sigma - g * sigma}, temperature=rk.T)
+    d/dt sigma = J @ sigma - g*sigma + noise(T)
+    (sigma @ sigma) = N
+    >>> _.equations
     d/dt sigma = -g*sigma + (J @ sigma) + noise(T)
     g = (N*T + ((J @ sigma) @ sigma))/(sigma @ sigma)
     """
 
+    # The rates as they were put together, for printing. A pickle leaves them out, since they do not change the model.
+    _given: Mapping[StateSymbol, VectorExpr] = MappingProxyType({})
+
     def __init__(self, rates: Mapping[Any, Any], temperature: Any = 0) -> None:
         if not isinstance(rates, Mapping) or not rates:
             raise InvalidInput(f"`rk.Dynamics` takes a dict such as {{sigma: rate}}, not {rates!r}.")
-        vectors = {}
+        self._given = given = {}
         for key, rate in rates.items():
             if as_neuron(key) is None:
                 state = as_state(key, "a key of `rk.Dynamics` that is no hidden variable")
-                vectors[state] = as_vector(rate, f"the rate of `{key}`").component
+                given[state] = as_vector(rate, f"the rate of `{key}`")
+        vectors = {state: rate.component for state, rate in given.items()}
         hidden = by_family(((key, rate) for key, rate in rates.items() if as_neuron(key) is not None), "rate")
         if spins := declared(SpinSymbol, *vectors, *vectors.values(), *hidden.values()):
             raise UnsupportedModel(
@@ -143,9 +156,12 @@ class Dynamics(Model):
             )
         super().__init__(vectors, hidden, _temperatures(temperature, list(vectors)))
 
+    def __getstate__(self) -> dict[str, object]:
+        return {name: value for name, value in vars(self).items() if name != "_given"}
+
     @property
     def equations(self) -> Equations:
-        """The rates as the user wrote them, with the noise, and with the value of each multiplier."""
+        """The rates multiplied out, with the noise, and with the value of each multiplier."""
         multipliers = self.system.multipliers
         if sp.Tuple(*self.written).has(Delayed):  # the system's own hold variables that the user never wrote
             rates = tuple((Component(words.EMPTY, state), plain(rate)) for state, rate in self._vectors.items())
@@ -190,8 +206,15 @@ class Dynamics(Model):
         rates: dict[Any, Any] = {vector_of(state): VectorExpr(rate) for state, rate in vectors.items()}
         return Dynamics(rates | dict(hidden), {vector_of(s): self._temperatures.get(s, 0) for s in vectors})
 
+    def expanded_text(self) -> str:
+        return str(self.equations)
+
     def _text(self, printer: Any) -> str:
-        return self.equations._text(printer)
+        rates = [(vector_of(s), AsWritten(self._given.get(s, VectorExpr(rate)))) for s, rate in self._vectors.items()]
+        held = [vector_of(g.state) for g in declared(MultiplierSymbol, *self._vectors.values())]
+        norms = [(state @ state, N) for state in held]
+        noise = {vector_of(state): WhiteNoise(value) for state, value in self._temperatures.items()}
+        return Equations([*rates, *self._hidden.items()], norms, noise)._text(printer)
 
 
 def checked_temperature(value: Any) -> sp.Expr:

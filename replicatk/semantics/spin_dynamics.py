@@ -6,14 +6,14 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.indices import check_summed
-from replicatk.language.printing import Verbatim
+from replicatk.language.printing import Printable, Verbatim
 from replicatk.language.symbols import (
     Moving,
     SpinSymbol,
     declared,
 )
 from replicatk.language.text import is_latex
-from replicatk.language.vectors import as_state, as_vector
+from replicatk.language.vectors import AsWritten, as_state, as_vector
 from replicatk.semantics.equations import aligned
 from replicatk.semantics.model import Model, checked_temperature
 
@@ -32,7 +32,7 @@ class SpinDynamics(Model):
     >>> s, xi = rk.Spins("s"), rk.Patterns("xi", count=3, values=(-1, 1))
     >>> m, mu = rk.overlap("m", xi, s), xi.index("mu")
     >>> SpinDynamics(s, rk.Sum(xi[mu] * m[mu], mu), temperature=rk.T)
-    field(s) = Sum(xi[nu]*m[nu], nu)
+    field(s) = Sum(m[mu]*xi[mu], mu)
     temperature = T
     update = glauber
     """
@@ -55,10 +55,16 @@ class SpinDynamics(Model):
         check_summed(component, "the field")
         super().__init__({state: component}, {}, {state: self.temperature}, update)
 
+    def expanded_text(self) -> str:
+        return self._rows(self.field, sp.StrPrinter())
+
     def _text(self, printer: Any) -> str:
+        return self._rows(AsWritten(self.field), printer)
+
+    def _rows(self, field: Printable, printer: Any) -> str:
         word = r"\mathrm{{{}}}" if is_latex(printer) else "{}"
         rows: list[tuple[str, sp.Basic | Any]] = [
-            (f"{word.format('field')}({printer._print(self.spins)})", self.field),
+            (f"{word.format('field')}({printer._print(self.spins)})", field),
             (word.format("temperature"), self.temperature),
             (word.format("update"), Verbatim(word.format(self.update))),
         ]
