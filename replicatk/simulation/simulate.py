@@ -69,7 +69,7 @@ def simulate(
         raise InvalidInput("`rk.simulate` needs the system size. Pass `N=`, or use rk.evolve() for N = ∞.")
     samples, seed = whole_number(samples, "`samples`"), seed_of(rng)
     threads = None if threads is None else whole_number(threads, "`threads`")
-    two_times, dtype = TwoTimes(run, pairs), precision(dtype)
+    two_times, dtype = TwoTimes(run, pairs, samples), precision(dtype)
     stepping = Stepping(two_times.run, method, tol, dt, dtype)
     tridiagonal = is_tridiagonal(run, matrix, vector_names(pairs))
     elsewhere = {*run.arrays, *drawn_on_device(run, backend, tridiagonal)}

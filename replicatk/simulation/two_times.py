@@ -8,7 +8,6 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.schemes.trajectory import Trajectory
-from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra
 from replicatk.language.symbols import N, StateSymbol, t
 from replicatk.language.text import unused_name
@@ -16,11 +15,11 @@ from replicatk.language.vectors import RandomVector, vector_of
 from replicatk.semantics.model import Model, plain
 from replicatk.semantics.names import names_in
 from replicatk.semantics.observables import Observable
-from replicatk.semantics.parameters import function_of_time, value_of, with_values
 from replicatk.semantics.plan import Plan
 from replicatk.semantics.run import Run
 from replicatk.semantics.tangent import Tangent
 from replicatk.semantics.two_times import Correlation, Response, TwoTime, sides, vector_name, vector_names
+from replicatk.simulation.spin_response import SpinResponse
 
 # What the response of spins is made of. No name of a user's has a space at its start.
 _FIELD = " field"
@@ -29,31 +28,17 @@ _FIELD = " field"
 class TwoTimes:
     """`run` records what the functions of two times need, and `tables` makes them of it, one sample at a time."""
 
-    def __init__(self, run: Run, pairs: Mapping[str, TwoTime]) -> None:
+    def __init__(self, run: Run, pairs: Mapping[str, TwoTime], samples: int) -> None:
         self.asked, self.pairs, self.times = run, pairs, np.delete(run.times, run.probes)
         self.responses = {name: x for name, x in pairs.items() if isinstance(x, Response)}
         self.run, self.hidden = run, vector_names(pairs) | {_FIELD}
         if run.system.update and self.responses:
-            self._check_spins()
-            # An update's outcome is seen one unit of time later.
-            times = np.union1d(run.times, self.times[:-1] + 1)
+            self._of_spins = SpinResponse(run, self.times, samples)
+            times = self._of_spins.times
             self.run = replace(run, plan=_with_field(run.plan), times=times, probes=np.empty(0, int))
         elif self.responses:
             unused = frozenset(vector_name(name, True) for name in self.responses)
             self.run = replace(run, plan=_without(run.plan, unused))
-
-    def _check_spins(self) -> None:
-        schedule = with_values(dict(self.asked.system.temperatures).get(self._spins, sp.S.Zero), self.asked.values)
-        self._temperatures = function_of_time(schedule, "the temperature")(self.times)
-        if self.asked.system.update != "parallel" or (self._temperatures <= 0).any():
-            raise UnsupportedModel(
-                "a simulation gives the response of spins only under parallel updates at T > 0. rk.evolve() also gives "
-                "it under Glauber updates."
-            )
-
-    @property
-    def _spins(self) -> StateSymbol:
-        return next(iter(self.asked.system.states))
 
     @property
     def names(self) -> list[str]:
@@ -74,25 +59,11 @@ class TwoTimes:
                 later, earlier = (records[side][rows].astype(float) for side in sides(name, records))
                 found[name] = self._padded(later @ earlier.T / later.shape[1])
             elif self.asked.system.update:
-                found[name] = self._padded(self._of_spins(records[vector_name(name, True)], records[_FIELD], rows))
+                found[name] = self._padded(self._of_spins.table(records[vector_name(name, True)], records[_FIELD]))
         return trajectory._replace(records=list(found.values()))
 
     def _padded(self, table: np.ndarray) -> np.ndarray:
         return np.pad(table, (0, len(self.times) - len(table)), constant_values=np.nan)
-
-    def _of_spins(self, spins: np.ndarray, fields: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """The correlation with the derivative of the log-probability of an update by its field, (s − ⟨s⟩)/T."""
-        values, priors = (
-            np.array([value_of(x, self.asked.values) for x in listed])
-            for listed in (self._spins.values, self._spins.weights)
-        )
-        values, priors, table = values[priors > 0], priors[priors > 0], np.zeros((len(rows), len(rows)))
-        for column, (row, temperature) in enumerate(zip(rows[:-1], self._temperatures, strict=False)):
-            exponents = np.outer(values, fields[row]) / temperature
-            chances = priors[:, None] * np.exp(exponents - exponents.max(axis=0))
-            surprise = (spins[row + 1] - values @ chances / chances.sum(axis=0)) / temperature
-            table[column + 1 :, column] = spins[rows[column + 1 :]] @ surprise / len(surprise)
-        return table
 
     def kicks(self) -> dict[StateSymbol, list[str]]:
         """The responses that need tangent dynamics, by the state that is kicked."""

@@ -162,3 +162,30 @@ def test_a_high_power_of_an_overlap_does_not_overflow():
     s = rk.Spins("s")
     model = rk.SpinDynamics(s, rk.Sum(xi[mu] * rk.overlap("m", xi, s)[mu] ** 201, mu))
     assert rk.simulate(model, t=[1], initial={s: xi[0]}, N=100, rng=0, backend="numpy")["m"][0, 0, 0] == 1
+
+
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("orders", [(1, 3), (2, 4), (9, 3)])
+def test_glauber_updates_with_tensors(orders, backend):
+    """The energy of the second tensor stands in the field too, so that one is needed at all sites."""
+    s, size, values = rk.Spins("s", (-1, 0, 2)), 10, (-1, 0, 2)
+    first, second = (rk.RandomTensor(name, order) for name, order in zip("KL", orders, strict=True))
+    model = rk.SpinDynamics(s, rk.grad(first(s) + second(s) + second(s) ** 2 / N, s), 0.9)
+    arrays, spins = rk.draw_disorder(model, N=size, rng=0), np.random.default_rng(0).choice([-1.0, 2.0], size)
+    run = {"t": [1, 2, 3], "initial": {s: spins.copy()}, "disorder": arrays, "observe": {"s": s}, "backend": backend}
+    found = rk.simulate(model, rng=5, **run)["s"].values[0]
+
+    def energy(name, order, state):
+        return arrays[name] @ state[np.array(list(itertools.combinations(range(size), order)))].prod(axis=1)
+
+    for index in range(3 * size):
+        where, chance = stream.uniforms(5, 0, index // size, 0, 2 * size)[2 * (index % size) :][:2]
+        is_updated = np.arange(size) == int(where * size)
+        slopes = [
+            energy(name, order, np.where(is_updated, 1, spins)) - energy(name, order, np.where(is_updated, 0, spins))
+            for name, order in zip("KL", orders, strict=True)
+        ]
+        field = slopes[0] + slopes[1] * (1 + 2 * energy("L", orders[1], spins) / size)
+        spins[is_updated] = heat_bath(values, field, 0.9, chance)
+        if (index + 1) % size == 0:
+            np.testing.assert_array_equal(found[index // size], spins)

@@ -5,11 +5,12 @@ import pytest
 import sympy as sp
 from numpy.testing import assert_allclose
 from scipy.linalg import expm
+from scipy.special import softmax
 
 import replicatk as rk
 from replicatk.language.vectors import vector_of
 from replicatk.semantics.tangent import Tangent
-from tests.two_time_models import K3, K4, A, J, both, linear, s, spins, u, up, v, x, z
+from tests.two_time_models import K3, K4, A, J, assert_agree, both, linear, s, spins, u, up, v, x, z
 
 
 @pytest.mark.parametrize("backend", ["numpy", pytest.param("numba", marks=pytest.mark.slow)])
@@ -84,9 +85,39 @@ def test_the_tangent_is_the_difference_of_two_trajectories():
     [
         (rk.Dynamics({x: J @ x.map(sp.sign)}), {x: u}, "may jump"),
         (rk.Dynamics({x: J @ x.map(lambda a: sp.Piecewise((a, a > 1), (0, True)))}), {x: u}, "may jump"),
-        (rk.SpinDynamics(spins, J @ spins, 1), {spins: up}, "only under parallel updates"),
+        (rk.SpinDynamics(spins, J @ spins), {spins: up}, "only at T > 0"),
     ],
 )
 def test_a_response_that_has_no_tangent_is_refused(model, initial, message):
     with pytest.raises(rk.UnsupportedModel, match=message):
         rk.simulate(model, t=[0, 1], initial=initial, observe=both(*initial), N=10, eta=0)
+
+
+@pytest.mark.parametrize("is_driven", [False, True])
+def test_free_spins_respond_by_their_variance_under_glauber_updates(is_driven):
+    """The impulse acts on the spins that have their turn, and each later turn forgets it. The drive switches at t0."""
+    three, times, T = rk.Spins("three", values=(-1, 0, 2)), np.array([0, 0.5, 0.6, 1.5]), 0.8
+    field = sp.Piecewise((0.3, rk.t < 0.5), (-0.4, True)) if is_driven else 0.3
+    model, ones = rk.SpinDynamics(three, three.map(lambda _: field), T), three.map(lambda _: 1)
+    run = {"t": times, "initial": {three: -ones}, "observe": {"R": rk.response(three)}, "backend": "numpy"}
+    found = rk.simulate(model, N=2000, samples=12, rng=0, **run)["R"]
+    values = np.array([-1, 0, 2])
+    chances = softmax(np.outer(np.where(is_driven & (times >= 0.5), -0.4, 0.3), values) / T, axis=1)
+    expected = np.tril(np.exp(times - times[:, None]) * (chances @ values**2 - (chances @ values) ** 2) / T)
+    errors = found.std("sample", ddof=1) / np.sqrt(12)
+    assert (abs(found.mean("sample") - expected) <= 4 * errors + 1e-9).all()
+    assert errors.max() < 0.15
+
+
+@pytest.mark.slow
+def test_the_response_under_glauber_updates_is_that_of_the_theory():
+    model = rk.SpinDynamics(spins, J @ spins + spins / 3 + up / 3, 0.6)
+    run = {"t": [0, 0.3, 1, 1.5], "initial": {spins: u.map(sp.sign)}, "observe": both(spins), "eta": 1, "rng": 0}
+    assert_agree(rk.evolve(model, samples=400_000, **run), rk.simulate(model, N=1000, samples=100, **run), 0.005)
+
+
+def test_outputs_too_close_for_a_glauber_response_are_refused():
+    with pytest.raises(rk.InvalidInput, match="space them by 2/N"):
+        rk.simulate(
+            rk.SpinDynamics(spins, J @ spins, 1), t=[0, 0.1], initial={spins: up}, observe=both(spins), N=10, eta=0
+        )

@@ -1,7 +1,7 @@
 """The update of one spin as statements.
 
 Sums over the sites, and each matrix times the spins, are kept in `q` and follow every flip. So an update that flips
-nothing costs no more at a larger N.
+nothing costs no more at a larger N, unless it reads the entries of a tensor that hold its site.
 """
 
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ from replicatk.codegen.lowering.program import (
     Assign,
     Contract,
     Function,
+    Gradient,
     Load,
     Statement,
     axes_of,
@@ -28,12 +29,11 @@ from replicatk.codegen.lowering.program import (
 )
 from replicatk.codegen.lowering.spins import drawn, threshold_of
 from replicatk.codegen.lowering.statements import Lowering, Setup
-from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra, words
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Component, Inner, Member, Sitewise, on_site
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import MatrixSymbol, N, SpinSymbol, TensorSymbol, declared, is_dynamic, t
+from replicatk.language.symbols import MatrixSymbol, N, SpinSymbol, declared, is_dynamic, t
 from replicatk.semantics.sources import generic_variable
 from replicatk.semantics.system import System
 
@@ -41,6 +41,9 @@ _Letter = MatrixSymbol | words.Transposed
 # Runs over the sites where `SITE` would be taken for the one that is updated.
 _OTHER = Index("other", SITES)
 _THRESHOLD, _CHOSEN = Array("threshold", SITES), Array("chosen", SITES)
+# One component of a gradient takes a nest of loops as deep as the tensor's order. A tensor of higher order fits into
+# the memory only with so few sites that the whole gradient costs little more.
+_DEEPEST_NEST = 8
 
 
 class _Tracked:
@@ -100,11 +103,6 @@ def _is_hebbian(term: sp.Expr) -> bool:
 
 def single_update(system: System, layout: Layout, setup: Setup) -> dict[str, Function]:
     """The pieces that `printers/glauber.py` puts together."""
-    for tensor in declared(TensorSymbol, *system.expressions):
-        raise UnsupportedModel(
-            f"Glauber updates are not generated for the tensor `{tensor}`. Use update='parallel', rk.evolve() for "
-            "N = ∞, or rk.monte_carlo() for the equilibrium."
-        )
     tracked = _Tracked(system, layout)
     update = _SiteLowering(setup, tracked, "updated")
     update.write(_CHOSEN(SITE), drawn(update, system, _THRESHOLD(SITE)))
@@ -215,10 +213,10 @@ def _is_trackable(product: Inner) -> bool:
 
 
 def _at_one_site(statements: Sequence[Statement], local: set[Array]) -> tuple[Statement, ...]:
-    """The same statements at the site `SPOT`. Only what a matrix or a sum over the sites reads stays whole."""
-    whole: set[Array] = set()
+    """The same statements at the site `SPOT`. Only what disorder or a sum over the sites reads stays whole."""
+    whole = {s.target.array for s in statements if isinstance(s, Gradient) and s.order > _DEEPEST_NEST}
     for statement in reversed(statements):
-        reads_all = isinstance(statement, Apply) or (isinstance(statement, Contract) and statement.summed == SITE)
+        reads_all = isinstance(statement, Apply | Gradient) or getattr(statement, "summed", None) == SITE
         if reads_all or statement.target.array in whole:
             whole.update(*(operand.atoms(Array) for operand in operands(statement)))
     local = local | {s.target.array for s in statements if SITE in s.target.subscripts} - whole
@@ -241,4 +239,6 @@ def _at_one_site(statements: Sequence[Statement], local: set[Array]) -> tuple[St
             case Apply(matrix=(matrix,), source=source):
                 row = matrix(SITE, SPOT) if statement.is_transposed else matrix(SPOT, SITE)
                 found += [Contract(target, (row, source), SITE), Assign(target, N * target)]
+            case Gradient():
+                found.append(replace(statement, target=target, site=SPOT))
     return tuple(found)

@@ -136,7 +136,8 @@ class Apply:
 class Gradient:
     """target = ∂K(source)/∂source, for a tensor that is listed by its entries with i₁ < … < i_order.
 
-    `room` is the general element of a temporary that only this statement uses.
+    `room` is the general element of a temporary that only this statement uses. With a `site`, the target is only that
+    one component.
     """
 
     target: Load
@@ -144,6 +145,7 @@ class Gradient:
     order: int
     source: Load
     room: Load
+    site: sp.Expr | None = None
 
 
 @dataclass(frozen=True)
@@ -250,5 +252,6 @@ def operands(statement: Statement) -> list[sp.Basic]:
         case Apply():
             return [*statement.matrix, statement.source]
         case Gradient():
-            return [statement.tensor, statement.source, statement.room]
+            sites = [] if statement.site is None else [statement.site]
+            return [statement.tensor, statement.source, statement.room, *sites]
     return list(statement.values)

@@ -101,8 +101,9 @@ class ArrayPrinter(SourcePrinter):
             case Apply(matrix=(weights, targets), source=source):
                 terms = (f"{weights.name}[{k}] * {source.array.name}[..., {targets.name}[{k}]]" for k in (0, 1))
                 return [f"{array.name} = {' + '.join(terms)}"]
-            case Gradient(tensor=tensor, order=order, source=source):
-                return [f"{array.name} = tensor_gradient(xp, {tensor.name}, {order}, {source.array.name})"]
+            case Gradient(tensor=tensor, order=order, source=source, site=site):
+                component = "" if site is None else f"[{self.integer(site)}]"
+                return [f"{array.name} = tensor_gradient(xp, {tensor.name}, {order}, {source.array.name}){component}"]
         assert isinstance(statement, Stack)
         self.axes = self.axes[1:]
         values = ", ".join(map(self.integer if isinstance(array, IntegerArray) else self.real, statement.values))

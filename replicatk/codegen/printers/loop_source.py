@@ -47,7 +47,7 @@ class LoopPrinter(SourcePrinter):
     def temporaries(self, function: Function) -> list[Array]:
         viewed = {array for arrays in function.views.values() for array in arrays}
         results = [s.target.array for s in function.body if self.is_stored(s) and s.target.array not in viewed]
-        rooms = [s.room.array for s in function.body if isinstance(s, Gradient)]
+        rooms = [s.room.array for s in function.body if isinstance(s, Gradient) and s.site is None]
         return list(dict.fromkeys(results + rooms))
 
     def gradient_arguments(self, statement: Gradient) -> str:

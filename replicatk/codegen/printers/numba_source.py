@@ -24,6 +24,7 @@ from replicatk.codegen.printers.integrator.reading import MODEL_FUNCTIONS
 from replicatk.codegen.printers.loop_source import LoopPrinter, subscripted
 from replicatk.codegen.printers.numba_library import entry_of, library
 from replicatk.codegen.printers.source import ARGUMENTS, indented, joined
+from replicatk.codegen.printers.tensors import one_component
 from replicatk.codegen.scalars import VECTORISED
 from replicatk.language.indices import Index
 
@@ -138,6 +139,8 @@ class NumbaPrinter(LoopPrinter):
                 return self._largest(axes, target, self.load(factor), statement.summed)
             case Contract():
                 return self._by_rows(statement) or self._contraction(statement, axes, target)
+            case Gradient(tensor=tensor, order=order, source=source, site=site) if site is not None:
+                return one_component(target, tensor.name, order, source.array.name, self.integer(site))
             case Gradient():
                 return [f"tensor_gradient({self.gradient_arguments(statement)})"]
         assert isinstance(statement, Apply)

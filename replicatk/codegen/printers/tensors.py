@@ -14,6 +14,8 @@ N − p + 1 blocks, and its first block is as long as the whole level below. The
 and have C(N, p − 1) entries together.
 """
 
+import math
+
 from replicatk.codegen.printers.routines import for_each
 
 _ARRAY_GRADIENT = '''\
@@ -130,3 +132,26 @@ def tensor_gradient(entries, order, x, room, out):
         by_last_sites[j] += entries[j]'''
 
 NUMBA = [_NEXT_LENGTH, _ONE_LEVEL, _NUMBA_GRADIENT]
+
+
+def one_component(target: str, entries: str, order: int, x: str, site: str) -> list[str]:
+    """Loops over the C(N − 1, p − 1) entries that hold one site, with a nest for each place that it has in a tuple.
+
+    The number of tuples that come after i₁ < … < i_p is Σ_k C(N − 1 − i_k, p + 1 − k).
+    """
+    lines = ["tensor_total = 0.0"]
+    for place in range(order):
+        members = [site if k == place else f"member{k}" for k in range(order)]
+        indent, position, factor = "", f"{entries}.size - 1", "1.0"
+        for k, member in enumerate(members):
+            if k != place:
+                first, end = f"{members[k - 1]} + 1" if k else "0", site if k < place else f"{x}.size"
+                lines.append(f"{indent}for {member} in range({first}, {end}):")
+                indent += "    "
+                lines.append(f"{indent}factor{k} = {factor} * {x}[{member}]")
+                factor = f"factor{k}"
+            falling = " * ".join(f"({x}.size - {1 + j} - {member})" for j in range(order - k))
+            lines.append(f"{indent}position{k} = {position} - {falling} // {math.factorial(order - k)}")
+            position = f"position{k}"
+        lines.append(f"{indent}tensor_total += {factor} * {entries}[{position}]")
+    return [*lines, f"{target} = real(tensor_total)"]
