@@ -7,23 +7,46 @@ from scipy.integrate import simpson
 from scipy.interpolate import CubicSpline
 
 import replicatk as rk
-from replicatk.dynamics.mean_field.notation import BETWEEN, EARLIER, At, Past, Rate
+from replicatk.dynamics.mean_field.notation import BETWEEN, EARLIER, At, Average, Past, Rate
 from replicatk.dynamics.mean_field.scaling import leading_order
-from tests.two_time_models import J, alpha, both, mixed, mu, network, s, spins, squared_loss, transverse, u, x
+from tests.two_time_models import (
+    K3,
+    K4,
+    J,
+    alpha,
+    both,
+    mixed,
+    mu,
+    network,
+    s,
+    spherical,
+    spins,
+    squared_loss,
+    transverse,
+    u,
+    v,
+    x,
+    z,
+)
 
 C, R = sp.symbols("C R")
 
 
-def test_the_printed_equations_of_a_spherical_glass_hold_for_the_computed_c_and_r():
-    times = np.linspace(0, 1, 161)
-    result = rk.evolve(mixed, t=times, initial={s: u}, observe=both(s), T=0.3, tol=1e-6)
-    equations, later, earlier = rk.mean_field(mixed).equations, 120, 40
+@pytest.mark.parametrize("field", [0, sp.Rational(1, 2)])
+def test_the_printed_equations_of_a_spherical_glass_hold_for_the_computed_c_and_r(field):
+    model = spherical(-K3(s) - K4(s) - field * (v @ s + (v @ s) ** 2 / rk.N))
+    times, observe = np.linspace(0, 1, 161), {"m": v @ s / rk.N, "z": z, **both(s)}
+    result = rk.evolve(model, t=times, initial={s: u}, observe=observe, T=0.3, tol=1e-6)
+    equations, later, earlier = rk.mean_field(model).equations, 120, 40
     rows = {rk.t: later, EARLIER: earlier, sp.S.Zero: 0}
 
     def value(expr, between=None):
         if isinstance(expr, Past):
             span = np.arange(rows[expr.args[2]], rows[expr.args[3]] + 1)
             return simpson(value(expr.args[0], span), x=times[span])
+        if isinstance(expr, Average):  # of v², or of v times the state at some time
+            when = [node.args[1] for node in expr.atoms(At)]
+            return result["m"].values[{**rows, BETWEEN: between}[when[0]]] if when else 1.0
         if isinstance(expr, At):
             return result[expr.args[0].name].values[tuple({**rows, BETWEEN: between}[a] for a in expr.args[1:])]
         if not expr.args:
@@ -40,7 +63,10 @@ def test_the_printed_equations_of_a_spherical_glass_hold_for_the_computed_c_and_
     for kernel in C, R:
         slope = CubicSpline(times[earlier:], result[kernel.name][earlier:, earlier])(times[later], 1)
         assert value(equations[Rate(At(kernel, rk.t, EARLIER))]) == pytest.approx(slope, abs=1e-5)
-    multiplier = At(rk.Multiplier("z", s), rk.t)
+    if field:
+        (left,) = (side for side in equations if isinstance(side, Rate) and isinstance(side.args[0], Average))
+        assert value(equations[left]) == pytest.approx(CubicSpline(times, result["m"])(times[later], 1), abs=1e-5)
+    multiplier = At(z, rk.t)
     assert value(equations[multiplier]) == pytest.approx(value(multiplier), abs=1e-5)
 
 

@@ -1,9 +1,13 @@
-"""One state on a sphere whose only forces are products with itself. Then C and R obey equations of their own.
+"""One state on a sphere whose forces are products with itself, and fields. Then C and R obey equations of their own.
 
-With the sum of the sources' covariances D(C) and that of their feedbacks M(C), for t > t′:
+A *field* is a fixed vector u with a strength b, which may depend on overlaps such as m = u·s/N. With the sum of the
+sources' covariances D(C) and that of their feedbacks M(C), for t > t′:
 
-    ∂C/∂t = −μ C + ∫₀ᵗ M(C) R (t, s) C(s, t′) ds + ∫₀ᵗ′ D(C)(t, s) R(t′, s) ds
-    ∂R/∂t = −μ R + ∫ M(C) R (t, s) R(s, t′) ds,      μ = T + ∫₀ᵗ [M(C) C + D(C)] R ds
+    ∂C/∂t = −μ C + ∫₀ᵗ M(C) R (t, s) C(s, t′) ds + ∫₀ᵗ′ D(C)(t, s) R(t′, s) ds + Σ b(t) m(t′)
+    ∂R/∂t = −μ R + ∫ M(C) R (t, s) R(s, t′) ds,      μ = T + ∫₀ᵗ [M(C) C + D(C)] R ds + Σ b m
+
+Apart from the sources, the state is R(t, 0) times its start, plus each u times its *amplitude* ∫₀ᵗ R(t, s) b(s) ds.
+That gives every overlap.
 """
 
 import functools
@@ -19,11 +23,17 @@ from replicatk.language.averages import at_large_size
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Component, Inner
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import N, StateSymbol, declared, is_dynamic, t
+from replicatk.language.symbols import MultiplierSymbol, N, StateSymbol, declared, is_dynamic, t
 from replicatk.semantics.process import Local, Process
 
 # It stands for R(t, 0), which is also the share of the start that is left in the state.
 KEPT = sp.Dummy("kept")
+
+
+class Field(NamedTuple):
+    vector: sp.Expr
+    strength: sp.Expr
+    amplitude: sp.Dummy
 
 
 class Sphere(NamedTuple):
@@ -37,6 +47,7 @@ class Sphere(NamedTuple):
     damping: sp.Expr
     # For each product h, the kernel W in ⟨s h⟩ = ∫ W(C) R ds.
     works: Mapping[Local, sp.Expr]
+    fields: tuple[Field, ...]
 
 
 @functools.lru_cache(maxsize=32)
@@ -47,7 +58,13 @@ def sphere_of(process: Process) -> Sphere | None:
     ((own, rate),) = system.rates
     forces = algebra.coefficients(rate)
     damping, covariance, feedback, works = -forces.pop(own, sp.S.Zero), sp.S.Zero, sp.S.Zero, {}
+    fields = []
     for force, weight in forces.items():
+        if not is_dynamic(force):
+            if force.has(PatternSum) or weight.has(PatternSum) or declared(Local | MultiplierSymbol, weight):
+                return None
+            fields.append(Field(force, weight, sp.Dummy("amplitude")))
+            continue
         product = process.products.get(force.base) if isinstance(force, Component) else None
         if product is None or product.kind not in ("matrix", "tensor") or product.operand != own:
             return None
@@ -57,16 +74,16 @@ def sphere_of(process: Process) -> Sphere | None:
         covariance, feedback = covariance + weight**2 * rule.covariance, feedback + weight**2 * rule.feedback
         works[force.base] = weight * (rule.covariance + q * rule.feedback)
     temperature = dict(system.temperatures).get(own.base, sp.S.Zero)
-    return Sphere(own.base, temperature, covariance, feedback, damping, works) if works else None
+    return Sphere(own.base, temperature, covariance, feedback, damping, works, tuple(fields)) if works else None
 
 
 def on_sphere(scalar: sp.Expr, sphere: Sphere, process: Process) -> sp.Expr | None:
-    """In terms of t, `KEPT`, and each product's own symbol for its mean with the state. None if that fails."""
+    """In terms of t, `KEPT`, the amplitudes, and each product's own symbol for its mean with the state, or None."""
     start = process.start[Component(words.EMPTY, sphere.state)]
     scalar = scalar.xreplace(dict(process.system.multipliers))
     if declared(Local, start) or declared(Index, scalar) or scalar.has(PatternSum, *process.means):
         return None
-    values = {}
+    values, fixed_part = {}, KEPT * start + sp.Add(*(field.amplitude * field.vector for field in sphere.fields))
     for product in algebra.outermost(scalar, Inner):
         other = product.left if product.right == sphere.state else product.right
         if not is_dynamic(product):
@@ -78,7 +95,7 @@ def on_sphere(scalar: sp.Expr, sphere: Sphere, process: Process) -> sp.Expr | No
         elif is_dynamic(other):
             return None
         else:
-            values[product] = KEPT * algebra.dot(Component(words.EMPTY, other), start)
+            values[product] = algebra.dot(Component(words.EMPTY, other), fixed_part)
     try:
         return at_large_size(scalar.xreplace(values)).xreplace({N: sp.S.One})
     except UnsupportedModel:

@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy as sp
 
-from replicatk.dynamics.mean_field.closure import closure_of
+from replicatk.dynamics.mean_field.closure import closure_of, operand_space
 from replicatk.dynamics.mean_field.condensation import is_extensive
 from replicatk.dynamics.mean_field.derivation import derive
 from replicatk.dynamics.mean_field.notation import (
@@ -24,7 +24,7 @@ from replicatk.dynamics.mean_field.notation import (
 from replicatk.dynamics.mean_field.rule import WITH_DISORDER, q, remembered_kind, rule_for
 from replicatk.dynamics.mean_field.sphere import Sphere, sphere_of
 from replicatk.errors import UnsupportedModel
-from replicatk.language import words
+from replicatk.language import algebra, words
 from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Position
 from replicatk.language.nodes import Component, Inner, Member, Overlap, family_of
@@ -41,6 +41,8 @@ from replicatk.semantics.observables import Observable
 from replicatk.semantics.process import SITES, Local, Process, space_of
 
 _PLACE = sp.Symbol("mu", integer=True)
+# An operand with fewer operations than this, such as tanh(g*x), reads better than a name for it.
+_BRIEF = 4
 Row = tuple[sp.Expr, sp.Expr]
 
 
@@ -63,8 +65,9 @@ class MeanField(Printable):
     """`site`, `pattern`, `kernels` and all `equations` map each left side to its right side.
 
     `pattern` is None without αN patterns. `is_closed` says whether `rk.evolve` needs no sampling at general values of
-    the parameters, from a Gaussian start. Each zeta is a centred Gaussian source, and those of different disorder are
-    independent. A response may hold a part at equal times, which an integral up to t takes in whole.
+    the parameters, from a Gaussian start. Each zeta is a centred Gaussian source on the sites, and each omega one on
+    the patterns. Those of different disorder are independent. A response may hold a part at equal times, which an
+    integral up to t takes in whole.
     """
 
     def __init__(self, model: Model) -> None:
@@ -105,8 +108,10 @@ class _Writer:
         needed = set(process.needed_by(*process.system.expressions))
         self.products = {x: p for x, p in process.products.items() if x in needed and p.kind in WITH_DISORDER}
         self.sources = {
-            x: self._name(f"zeta_{x.name.partition('_')[2]}{'_y' * (space_of(x) > 0)}") for x in self.products
+            x: self._name(f"{'zeta' if space_of(x) == SITES else 'omega'}_{x.name.partition('_')[2]}")
+            for x in self.products
         }
+        self._operand_names: dict[sp.Expr, sp.Symbol] = {}
         # Without a memory a product is its source.
         self.bare = {x for x in self.products if not self._remembered(x)}
 
@@ -126,10 +131,29 @@ class _Writer:
         return At(name if space == SITES else OfPattern(name, _PLACE + shift), time)
 
     def _source(self, local: Local, time: sp.Expr) -> sp.Expr:
-        return self._of_member(self.sources[local], space_of(local), time)
+        """That of a fixed vector, such as a teacher, has no time."""
+        source = self._of_member(self.sources[local], space_of(local), time)
+        return source if self._moves(local) else source.args[0]
+
+    def _moves(self, local: Local) -> bool:
+        return is_dynamic(self.products[local].operand)
+
+    def _operand(self, local: Local, time: sp.Expr) -> sp.Expr:
+        """One that is made of several variables gets a name, and its definition appears once."""
+        product = self.products[local]
+        value, space = self.shown(product.operand, t), operand_space(product)
+        if len(value.atoms(At, OfPattern) - {x.args[0] for x in value.atoms(At)}) < 2 and sp.count_ops(value) < _BRIEF:
+            return self.shown(product.operand, time)
+        if product.operand not in self._operand_names:
+            name = self._name(f"{'v' if space == SITES else 'F'}_{product.by.name}")
+            self._operand_names[product.operand] = name
+            self.rows[space].append((self._of_member(name, space, t), value))
+        return self._of_member(self._operand_names[product.operand], space, time)
 
     def shown(self, expr: sp.Basic, time: sp.Expr, shift: int = 0) -> sp.Expr:
-        """An expression of the process at one time."""
+        """An expression of the process at one time. N cancels from each, so 1 stands in its place."""
+        if expr == N:
+            return sp.S.One
         if isinstance(expr, Component):
             base, product = expr.base, self.process.products.get(expr.base)
             if product and product.kind not in WITH_DISORDER:
@@ -138,14 +162,18 @@ class _Writer:
                 )
             if isinstance(base, StateSymbol):
                 name = self.sources[base] if base in self.bare else sp.Symbol(base.name)
-                return self._of_member(name, space_of(base), time, shift)
+                member = self._of_member(name, space_of(base), time, shift)
+                return member.args[0] if base in self.bare and not self._moves(base) else member
             name = sp.Symbol(family_of(base).name)
             return OfPattern(name, getattr(base.position, "value", base.position)) if isinstance(base, Member) else name
         if isinstance(expr, Inner):
             if label := self.labels.get((getattr(family_of(expr.left), "name", None), expr.right)):
-                return N * At(Overlap(expr.left, expr.word, expr.right, label), time)
+                return At(Overlap(expr.left, expr.word, expr.right, label), time)
+            held = [g.state for g, _ in self.process.system.multipliers if g not in self.process.stiff]
+            if expr.left == expr.right and expr.left in held:
+                return sp.S.One
             left, right = (self.shown(Component(words.EMPTY, side), time) for side in (expr.left, expr.right))
-            return N * Average(left * right)
+            return Average(left * right)
         if expr in self.process.means:
             return self.shown(self.process.means[expr], time)
         if isinstance(expr, Neuron | MultiplierSymbol):
@@ -181,7 +209,8 @@ class _Writer:
         elif temperature == 0:
             rows.append((Rate(now), right))
         else:
-            noise = self._name("noise" if len(system.temperatures) == 1 else f"noise_{base.name}")
+            suffix = "" if len(system.temperatures) == 1 else f"_{base.name}"
+            noise = self._name(unused_name([stem + suffix for stem in ("eta", "epsilon", "noise")], self.taken))
             rows.append((Rate(now), right + At(noise, t)))
             rows.append((Average(At(noise, t) * At(noise, EARLIER)), 2 * temperature * sp.DiracDelta(t - EARLIER)))
 
@@ -204,12 +233,17 @@ class _Writer:
     def _overlap(self, later: Local, earlier: Local) -> sp.Expr:
         first, second = self.products[later], self.products[earlier]
         stem = f"{'D' if first.kind == 'combination' else 'C'}_{first.by.name}"
-        definition = Average(self.shown(first.operand, t) * self.shown(second.operand, EARLIER))
-        return self._kernel("C" if self.sphere else stem, definition)
+        definition = Average(self._operand(later, t) * self._operand(earlier, EARLIER))
+        if not (self._moves(later) and self._moves(earlier)):
+            return definition
+        states = [state for state in self.process.system.states if space_of(state) == SITES]
+        if first.operand == second.operand and getattr(first.operand, "base", None) in states:
+            stem = "C" if len(states) == 1 else f"C_{first.operand.base.name}"
+        return self._kernel(stem, definition)
 
     def _response(self, local: Local, other: Local) -> sp.Expr:
         product = self.products[local]
-        operand = self.shown(product.operand, t)
+        operand = self._operand(local, t)
         if self.sphere:  # the source enters the rate as a plain term
             weight = self.process.system.rates[0][1].coeff(other.component)
             return weight * self._kernel("R", MeanResponse(operand, At(self._impulse, EARLIER)))
@@ -225,7 +259,11 @@ class _Writer:
         rule, memories = rule_for(product), []
         for other in self._remembered(local):
             weight = rule.feedback.xreplace({q: self._overlap(local, other)}) if rule.feedback.has(q) else rule.feedback
-            past = weight * self._response(local, other) * self.shown(self.products[other].operand, EARLIER)
+            if not self._moves(other):  # its source is the same at all times
+                response = MeanResponse(self._operand(local, t), self._source(other, t))
+                memories.append(weight * response * self._operand(other, t))
+                continue
+            past = weight * self._response(local, other) * self._operand(other, EARLIER)
             memories.append((PastSteps if self.is_parallel else Past)(past, EARLIER, 0, t))
         if memories:
             rows.append((self.shown(local.component, t), self._source(local, t) + sp.Add(*memories)))
@@ -249,8 +287,23 @@ class _Writer:
         of_correlation += integral(noise * At(response, EARLIER, BETWEEN), 0, EARLIER)
         of_response = integral(memory * R * At(response, BETWEEN, EARLIER), EARLIER, t)
         work = sp.expand(q * sphere.feedback + sphere.covariance).xreplace({q: C})
+        strengths = [(field.vector, self.shown(field.strength, t)) for field in sphere.fields]
+
+        def push(vector: sp.Expr, time: sp.Expr) -> sp.Expr:
+            """The mean product of the fields with a vector."""
+            return sp.Add(*(b * self.shown(algebra.dot(u, vector) / N, time) for u, b in strengths))
+
+        # The fields close on their own overlaps, and on those that their strengths hold.
+        products = [x for field in sphere.fields for x in algebra.outermost(field.strength, Inner) if is_dynamic(x)]
+        others = [Component(words.EMPTY, side) for x in products for side in (x.left, x.right) if side != sphere.state]
+        of_overlaps = []
+        for vector in dict.fromkeys([*(u for u, _ in strengths), *others]):
+            now, before = (self.shown(algebra.dot(vector, state) / N, time) for time in (t, BETWEEN))
+            of_overlaps.append((Rate(now), integral(memory * R * before, 0, t) - damping * now + push(vector, t)))
+        of_correlation += push(state, EARLIER)
         return [
             (Rate(At(correlation, t, EARLIER)), of_correlation - damping * At(correlation, t, EARLIER)),
             (Rate(At(response, t, EARLIER)), of_response - damping * At(response, t, EARLIER)),
-            (damping, sphere.temperature + integral(work * R, 0, t)),
+            *of_overlaps,
+            (damping, sphere.temperature + integral(work * R, 0, t) + push(state, t)),
         ]

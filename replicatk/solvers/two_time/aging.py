@@ -1,12 +1,14 @@
 """The equations for C and R on a sphere, in a number of steps that grows as ln t.
 
-A row holds C(t, θt) and R(t, θt) on Chebyshev nodes that are crowded towards both ends of θ, where the fast parts are.
-The rows are evenly spaced in ln(1 + t/t₁). Each follows from a backward difference, by Newton's method.
+A row holds C(t, θt) and R(t, θt) on Chebyshev nodes that are crowded towards both ends of θ, where the fast parts are,
+and then the amplitudes of the fields. The rows are evenly spaced in ln(1 + t/t₁). Each follows from a backward
+difference, by Newton's method.
 """
 
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -38,11 +40,24 @@ _MAX_NODES = 160
 _ROUNDING = 1e-9
 # On a sphere neither |C| nor |R| exceeds 1, so a row beyond this has lost the solution.
 _DIVERGED = 10
+# Where the grid suits the motion, each finer one cuts the error by 1.4⁴ or more. Half of that shows that it does not.
+_LEAST_GAIN = 2
 _CORRELATION, _RESPONSE = 0, 1
 
 
 class _NoConvergence(Exception):
     pass
+
+
+class _Forces(NamedTuple):
+    """The numbers of a `Sphere`."""
+
+    covariance: Polynomial
+    feedback: Polynomial
+    temperature: float
+    field_count: int
+    # From R(t, 0) and the amplitudes, a strength and an overlap for each field.
+    fields: Callable[..., list[tuple[np.ndarray, np.ndarray]]]
 
 
 class _Nodes:
@@ -88,17 +103,13 @@ def _backward(depth: int) -> np.ndarray:
 
 
 class _Quench:
-    def __init__(
-        self, kernels: tuple[Polynomial, Polynomial, float], nodes: _Nodes, first: float, step: float, end: float
-    ):
-        covariance, feedback, self.temperature = kernels
-        self.covariance, self.feedback = covariance.coef, feedback.coef
-        self.nodes, self.first = nodes, first
+    def __init__(self, forces: _Forces, nodes: _Nodes, first: float, step: float, end: float) -> None:
+        self.forces, self.nodes, self.first = forces, nodes, first
         steps = max(math.ceil(math.log1p(end / first) / step), 2 * _ORDER)
         self.step = math.log1p(end / first) / steps
         self.times = first * np.expm1(self.step * np.arange(steps + 1))
-        self.rows = np.zeros((steps + 1, 2, nodes.count))
-        self.rows[0] = 1
+        self.rows = np.zeros((steps + 1, 2 * nodes.count + forces.field_count))
+        self.rows[0, : 2 * nodes.count] = 1
 
         # For each t′ = θt, the integrals run over s/t from θ to 1, which is `late`, and from 0 to θ, which is `early`.
         theta = nodes.theta
@@ -108,6 +119,11 @@ class _Quench:
         self._at_ratio = nodes.interpolation((theta[:, None] / np.maximum(self._late, 1e-300)).ravel())
         self._factors = None
 
+    def parts(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """C and R, along the last axis but one, and the amplitudes."""
+        n = self.nodes.count
+        return rows[..., : 2 * n].reshape(*rows.shape[:-1], 2, n), rows[..., 2 * n :]
+
     def rows_at(self, times: np.ndarray, last: int, width: int) -> tuple[np.ndarray, np.ndarray]:
         """The rows at any times, from `width` neighbours up to the `last`, and the weight of that one."""
         places, width = np.log1p(times / self.first) / self.step, min(width, last + 1)
@@ -115,26 +131,26 @@ class _Quench:
         weights = _lagrange(places - first, width)
         columns, starts = (first[:, None] + np.arange(width)).ravel(), width * np.arange(len(times) + 1)
         spread = csr_array((weights.ravel(), columns, starts), shape=(len(times), last + 1))
-        rows = spread @ self.rows[: last + 1].reshape(last + 1, -1)
-        return rows.reshape(len(times), 2, -1), weights[:, -1] * (first + width - 1 == last)
+        return spread @ self.rows[: last + 1], weights[:, -1] * (first + width - 1 == last)
 
     def _equations(self, number: int) -> Callable[[np.ndarray], np.ndarray]:
         """What must vanish for this row, which is still 0 in `rows`. Leading axes of its argument are a batch."""
         nodes, time, depth, n = self.nodes, self.times[number], _depth(number), self.nodes.count
-        theta, weights = nodes.theta, nodes.weights
+        theta, weights, forces = nodes.theta, nodes.weights, self.forces
         rows, own_late = self.rows_at(time * self._late.ravel(), number, _ORDER + 1)
-        known_late = (rows @ self._at_ratio[:, :, None])[:, :, 0].T.copy()
+        known_late = (self.parts(rows)[0] @ self._at_ratio[:, :, None])[:, :, 0].T.copy()
         rows, own_early = self.rows_at(time * theta, number, _ORDER + 1)
-        known_early = rows.transpose(1, 0, 2)
+        known_early, known_amplitudes = self.parts(rows)[0].transpose(1, 0, 2), self.parts(rows)[1].T
         length = self.step * (time + self.first)
         slopes = _backward(depth) / length
         linear = slopes[-1] * np.eye(n) + nodes.damping.T / length - nodes.derivative.T * theta / time  # at fixed t′
-        known_slope = np.tensordot(slopes[:-1], self.rows[number - depth : number], 1)
+        known_slope = self.parts(slopes[:-1] @ self.rows[number - depth : number])[0]
 
-        def residual(row: np.ndarray) -> np.ndarray:
+        def residual(unknowns: np.ndarray) -> np.ndarray:
+            row, amplitudes = self.parts(unknowns)
             C, R = row[..., _CORRELATION, :], row[..., _RESPONSE, :]
-            memory, noise = horner(self.feedback, C) * R, horner(self.covariance, C)
-            damping = self.temperature + time * (memory * C + noise * R) @ weights
+            memory, noise = horner(forces.feedback.coef, C) * R, horner(forces.covariance.coef, C)
+            damping = forces.temperature + time * (memory * C + noise * R) @ weights
 
             late = known_late + own_late * (row.reshape(-1, n) @ self._at_ratio.T).reshape(*row.shape[:-1], -1)
             late *= (memory @ self._at_late.T)[..., None, :]
@@ -143,26 +159,36 @@ class _Quench:
             early = kernels * (known_early + own_early[:, None] * row[..., None, :])
             integrals[..., _CORRELATION, :] += time * theta * (early @ weights).sum(axis=-2)
 
+            gaps = amplitudes.copy()
+            if forces.field_count:
+                kept = known_early[_RESPONSE, :, 0] + own_early * R[..., :1]
+                past = known_amplitudes + own_early * amplitudes[..., None]
+                for k, (strength, overlap) in enumerate(forces.fields(kept, *np.moveaxis(past, -2, 0))):
+                    push = np.broadcast_to(strength, R.shape)[..., -1:] * overlap
+                    integrals[..., _CORRELATION, :] += push
+                    damping = damping + push[..., -1]
+                    gaps[..., k] -= time * (R * strength) @ weights
+
             result = known_slope + row @ linear + np.asarray(damping)[..., None, None] * row - integrals
             result[..., -1] = row[..., -1] - 1  # C(t, t) = R(t, t) = 1
-            return result
+            return np.concatenate([result.reshape(*gaps.shape[:-1], 2 * n), gaps], axis=-1)
 
         return residual
 
     def advance(self, number: int, accuracy: float) -> None:
         """The Jacobian of an earlier row serves until it converges slowly."""
         residual, depth = self._equations(number), min(number, _ORDER + 1)
-        row = np.tensordot(_lagrange(np.array(float(depth)), depth), self.rows[number - depth : number], 1)
+        row = _lagrange(np.array(float(depth)), depth) @ self.rows[number - depth : number]
         previous = math.inf
         for _ in range(40):
             value = residual(row)
-            if not np.abs(row).max() < _DIVERGED:
+            if not np.abs(self.parts(row)[0]).max() < _DIVERGED:
                 break
             if self._factors is None:
-                nudges = 1e-8 * np.eye(row.size).reshape(-1, *row.shape)
+                nudges = 1e-8 * np.eye(row.size)
                 moved = np.concatenate([residual(row + part) for part in np.array_split(nudges, 8)])
-                self._factors = lu_factor((moved - value).reshape(row.size, -1).T / 1e-8, check_finite=False)
-            change = lu_solve(self._factors, value.ravel(), check_finite=False).reshape(row.shape)
+                self._factors = lu_factor((moved - value).T / 1e-8, check_finite=False)
+            change = lu_solve(self._factors, value, check_finite=False)
             row, size = row - change, np.abs(change).max()
             if size < accuracy or previous / 2 < size < _ROUNDING:
                 self.rows[number] = row
@@ -193,13 +219,23 @@ def _finer(count: int) -> int:
 class Aging:
     """A job that the growing grid can take, and is long enough to gain from it."""
 
-    def __init__(self, job: Job, sphere: Sphere, scalars: list[sp.Expr]) -> None:
+    def __init__(self, job: Job, sphere: Sphere, scalars: list[sp.Expr], fields: list[sp.Expr]) -> None:
+        """`fields` lists the strength and the overlap of each in turn."""
         self.job, self.sphere = job, sphere
+        shares = [KEPT, *(field.amplitude for field in sphere.fields)]
+        scalars, fields = ([with_values(x, job.values) for x in listed] for listed in (scalars, fields))
+        self._scalars = sp.lambdify([t, *shares, *sphere.works], scalars, ["scipy", "numpy"], dummify=True)
+        strengths, overlaps = fields[::2], fields[1::2]
+        if all(x.xreplace(dict.fromkeys(shares[1:], sp.S.Zero)) == 0 for x in strengths):
+            strengths = [sp.S.Zero] * len(strengths)  # nothing seeds them, and rounding must not
+        # An overlap that feeds itself may leave 0 late and suddenly, which a grid that has grown cannot follow.
+        self._may_escape = any(x.free_symbols for x in strengths)
+        of_fields = sp.lambdify(shares, list(zip(strengths, overlaps, strict=True)), ["scipy", "numpy"])
         covariance, feedback = (polynomial(kernel, job.values) for kernel in (sphere.covariance, sphere.feedback))
-        self.kernels = covariance, feedback, value_of(sphere.temperature, job.values)
-        self.rate = math.sqrt(covariance(1) + abs(feedback(1))) + self.kernels[2]
-        expressions = [with_values(scalar, job.values) for scalar in scalars]
-        self._scalars = sp.lambdify([t, KEPT, *sphere.works], expressions, ["scipy", "numpy"], dummify=True)
+        temperature = value_of(sphere.temperature, job.values)
+        self.forces = _Forces(covariance, feedback, temperature, len(sphere.fields), of_fields)
+        at_start = sum(abs(float(strength)) for strength, _ in of_fields(1.0, *[0.0] * len(sphere.fields)))
+        self.rate = math.sqrt(covariance(1) + abs(feedback(1))) + temperature + at_start
 
     @classmethod
     def of(cls, job: Job, tol: float) -> "Aging | None":
@@ -213,16 +249,20 @@ class Aging:
             return None
         if (kept := on_sphere(algebra.dot(process.start[own], own) / N, sphere, process)) is None:
             return None
-        if abs(value_of(kept.xreplace({KEPT: sp.S.One}), job.values) - 1) > 1e-12:
+        at_start = {KEPT: sp.S.One} | {field.amplitude: sp.S.Zero for field in sphere.fields}
+        if abs(value_of(kept.xreplace(at_start), job.values) - 1) > 1e-12:
             return None
-        aging = cls(job, sphere, scalars)
-        if aging.kernels[1](0) < 0:  # C and R oscillate at all times, which no growing grid follows
+        pairs = [x for field in sphere.fields for x in (field.strength, algebra.dot(field.vector, own) / N)]
+        if None in (fields := [on_sphere(x, sphere, process) for x in pairs]):
+            return None
+        aging = cls(job, sphere, scalars, fields)
+        if aging.forces.feedback(0) < 0:  # C and R oscillate at all times, which no growing grid follows
             return None
         shortest = 1 if len(job.knots.outputs) > _MANY_OUTPUTS else _SHORTEST / tol ** (1 / 4)
         return aging if aging.rate * job.knots.end > shortest else None
 
-    def solve(self, tol: float, advance: Callable[[float], None]) -> Solved:
-        """With more nodes and shorter steps, until two runs agree."""
+    def solve(self, tol: float, advance: Callable[[float], None]) -> Solved | None:
+        """With more nodes and shorter steps, until two runs agree. None if the motion needs an even grid."""
         span, step = self.rate * self.job.knots.end, min(1.2 * tol ** (1 / _ORDER), 0.1)
         if _finer(count := _first_count(span, tol)) > _MAX_NODES:
             fitting = next(
@@ -234,34 +274,46 @@ class Aging:
             )
         # The first steps are of low order, with an error of about (rate × length)².
         first, previous, error = min(5 * math.sqrt(tol), 0.1) / self.rate, None, math.inf
+        errors = []
         while count <= _MAX_NODES:
-            quench = _Quench(self.kernels, _Nodes(count, span), first, step, self.job.knots.end)
+            quench = _Quench(self.forces, _Nodes(count, span), first, step, self.job.knots.end)
             try:
                 for number in range(1, len(quench.times)):
                     stop_if_cancelled()
                     quench.advance(number, max(tol * step / 100, 1e-13))
                     advance(number / len(quench.times))
             except _NoConvergence:
-                previous = None
+                previous, error = None, math.inf
             else:
                 records = self._records(quench)
-                if previous and (error := error_of(records.observed, previous.observed)) <= tol:
+                compared = records.observed | self._seeds(quench)
+                if previous and (error := error_of(compared, previous)) <= tol:
                     return Solved(records, "two-time theory, closed route on a growing grid", number, error)
-                previous = records
+                previous = compared
+            errors.append(error)
+            if self._may_escape and len(errors) > 2 and not error < errors[-2] / _LEAST_GAIN:
+                return None
             count, step = _finer(count), step / 1.4
         raise ConvergenceError(
             f"with {_MAX_NODES} nodes for each time the error is still {error:.0e}, above tol = {tol:g}. Raise `tol`, "
             "or shorten the run."
         )
 
+    def _seeds(self, quench: _Quench) -> dict[str, np.ndarray]:
+        """The amplitudes, in units of their peaks. Long implicit steps would hide that a tiny one is about to grow."""
+        peaks = np.abs(quench.parts(quench.rows)[1]).max(axis=0)
+        amplitudes = quench.parts(quench.rows[-1])[1] / np.where(peaks > 0, peaks, 1)
+        return {" seeds": np.append(amplitudes, 1.0)} if self._may_escape else {}
+
     def _records(self, quench: _Quench) -> Records:
         job, times = self.job, self.job.knots.times[self.job.knots.outputs]
-        rows = quench.rows_at(times, len(quench.times) - 1, _ORDER + 2)[0]
+        rows, amplitudes = quench.parts(quench.rows_at(times, len(quench.times) - 1, _ORDER + 2)[0])
         C, R = rows[:, _CORRELATION], rows[:, _RESPONSE]
         works = (
             times * ((polynomial(w, job.values)(C) * R) @ quench.nodes.weights) for w in self.sphere.works.values()
         )
-        scalars = [np.broadcast_to(x, times.shape).astype(float) for x in self._scalars(times, R[:, 0], *works)]
+        scalars = self._scalars(times, R[:, 0], *amplitudes.T, *works)
+        scalars = [np.broadcast_to(x, times.shape).astype(float) for x in scalars]
         observed = dict(zip((n for n, o in job.process.observables.items() if not o.is_vector), scalars, strict=False))
         watched = np.array(scalars[len(observed) :]).reshape(-1, len(times)).T
         for name in job.pairs.correlations:

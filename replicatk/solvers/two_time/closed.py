@@ -28,6 +28,8 @@ _WINDOW = 8
 # The work of all runs, in units of that of the first, if they end at a third of its step.
 _LEAST_RUNS = 1 + 2**3 + 3**3
 _MAX_TERMS = 2**14
+# Of the rates, until the error of the first step is known: its four stages, a fifth after a jump, and the next first.
+_FIRST_EVALUATIONS = 6
 # At a smaller load a pattern's source is so weak that dropped remainders would hide the response to it.
 _LEAST_COMPRESSED_LOAD = 1e-3
 # An observable that stays below this is held to `tol` times this, since it may be 0 but for rounding.
@@ -80,15 +82,19 @@ class _Runs:
         while True:
             self.budget = Budget(runs, cure=_CURE)
             world = Coefficients(self.closure, self.job.values, resolution, self.budget)
+            motion = Motion(self.job, world)
             try:
-                result = integrate(Motion(self.job, world), grid, _COARSE[order_of(self.job)], abort, self.advance)
+                result = integrate(motion, grid, _COARSE[order_of(self.job)], abort, self.advance)
             except Full as full:
                 resolution.capacities[world.spaces.index(full.space)] *= 2
             except TooFewTerms:
                 resolution.terms *= 2
                 if resolution.terms > _MAX_TERMS:
                     resolution.terms = _MAX_TERMS // 16
-                    raise StepTooLong(0.0, np.diff(grid.times).max(initial=1e-300), math.nan) from _too_steep()
+                    failure = StepTooLong(0.0, np.diff(grid.times).max(initial=1e-300), math.nan)
+                    # Within the first step, which nothing has checked yet, it may only be that this is far too long.
+                    is_in_first_step = 1 < motion.evaluations <= _FIRST_EVALUATIONS
+                    raise failure from None if is_in_first_step else _too_steep()
             else:
                 self._last = len(grid.times) - 1 or 1, [space.used for space in world.spaces]
                 return result

@@ -141,7 +141,7 @@ class Motion:
         )
         self.variables = list(process.variables)
         self.numbers = {x.base: number for number, x in enumerate(self.variables) if on_site(x)}
-        self._watched_count = len(watched(process))
+        self.evaluations, self._watched_count = 0, len(watched(process))
         self._watched: list[list[Array]] = []
         self._observed: dict[str, list[Array]] = {name: [] for name in process.observables}
         self._vectors = {name for name, observable in process.observables.items() if observable.is_vector}
@@ -172,6 +172,7 @@ class Motion:
 
     def rates(self, time: float, y: Sequence[Array], is_watched: bool = False, is_output: bool = False) -> list[Array]:
         """At an output time the observables are recorded too."""
+        self.evaluations += 1
         self.world.budget.work += PER_EVALUATION + 30 * sum(part.size for part in y)
         found = (self._observe if is_output else self._rates)(np.float64(time), *y)
         end = len(y) + self._watched_count

@@ -82,10 +82,10 @@ def _solved(run: Run, pairs: Mapping[str, TwoTime], options: Options, advance: C
         backend = backend_named(options.backend)
         with backend.within_memory("this theory", "Use fewer `samples`, a shorter run, or backend='numba'."):
             solved = solve_sampled(job, options.samples, options.seed, options.dt, backend, advance)
-    elif aging := Aging.of(job, options.tol):
-        solved = aging.solve(options.tol, advance)
     else:
-        solved = solve_closed(job, closure, options.tol, advance)
+        aging = Aging.of(job, options.tol)
+        on_growing_grid = aging.solve(options.tol, advance) if aging else None
+        solved = on_growing_grid or solve_closed(job, closure, options.tol, advance)
     check_guards(job, solved.records, solved.errors, options.tol)
     check_confinement(job, solved.records)
     return solved

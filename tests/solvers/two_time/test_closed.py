@@ -242,3 +242,48 @@ def test_a_delay_of_all_overlaps_follows_the_spectrum_of_the_patterns():
     result = rk.evolve(model, t=[1, 2, 3], initial={x: u}, observe={"o": u @ x / rk.N}, alpha=0.5, tol=1e-7)
     assert_allclose(result["o"], [1, 1 - 0.5, 1 - 2 * 0.5 + (0.5 + 0.5**2) / 2], rtol=0, atol=1e-7)
     assert (result["m"] == 0).all()
+
+
+def in_a_field(linear, quadratic):
+    return spherical(-K3(s) - linear * (u @ s) - quadratic * (u @ s) ** 2 / (2 * rk.N))
+
+
+@pytest.mark.slow
+def test_a_glass_in_a_field_is_the_same_on_both_grids():
+    observe = {"e": K3(s) / rk.N, "m": u @ s / rk.N, "start": v @ s / rk.N, "z": z, **both(s)}
+    run = {"initial": {s: rk.normalize(v + u / 5)}, "observe": observe, "T": 0.3, "tol": 1e-5}
+    even, growing = (rk.evolve(in_a_field(0.3, 0.5), t=times, **run) for times in ([1, 2, 5], [1, 2, 5, 100]))
+    assert [result.attrs["method"].endswith("growing grid") for result in (even, growing)] == [False, True]
+    for name in observe:
+        early = growing[name].sel(dict.fromkeys(even[name].dims, even["t"].values))
+        assert_allclose(early, even[name], rtol=0, atol=2e-5)
+
+
+@pytest.mark.slow
+def test_a_strong_field_brings_the_glass_to_its_replica_symmetric_state():
+    """There q/(1 − q)² = β²(3q²/2 + h²), m = βh(1 − q), and K/N = β(1 − q³)/2 (Crisanti and Sommers)."""
+    T, h, observe = 0.3, 2, {"e": K3(s) / rk.N, "m": u @ s / rk.N, "C": rk.correlation(s)}
+    result = rk.evolve(in_a_field(h, 0), t=[500, 1000], initial={s: v}, observe=observe, T=T, tol=1e-4)
+    q = brentq(lambda q: q * T**2 - (1 - q) ** 2 * (1.5 * q**2 + h**2), 0, 1)
+    found = [result["C"][1, 0], result["m"][1], result["e"][1]]
+    assert_allclose(found, [q, h * (1 - q) / T, (1 - q**3) / (2 * T)], rtol=0, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [0, sp.Rational(1, 10**9)])
+def test_a_planted_vector_is_found_late_or_never(seed):
+    """A spike θ beside pair couplings is found with m² = 1 − 1/θ², from any overlap but 0."""
+    S = rk.RandomMatrix("S", "symmetric")
+    model = spherical(-(s @ S @ s) / 2 - 3 * (u @ s) ** 2 / (2 * rk.N))
+    run = {"initial": {s: rk.normalize(v + seed * u)}, "observe": {"m": u @ s / rk.N, "C": rk.correlation(s)}}
+    result = rk.evolve(model, t=[30], T=0, tol=1e-3, **run)
+    assert result["m"].item() == pytest.approx(np.sqrt(8 / 9) if seed else 0, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_a_long_run_on_the_gaussian_route_finds_its_step():
+    """The first trial steps are so long that the state blows up. The network is linear once it is nearly silent."""
+    result = rk.evolve(network, t=[2, 400], initial={x: u / 1000}, gain=0.5, eta=0, tol=1e-3)
+    assert result["x_norm"][0] == pytest.approx(1e-6 * ive(0, 2) * np.exp(-2), rel=1e-2)
+    with pytest.raises(rk.TooLarge, match="would fit"):
+        rk.evolve(network, t=[1e6], initial={x: u}, gain=2, eta=0)
