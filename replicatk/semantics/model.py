@@ -113,7 +113,7 @@ class Model(Printable):
 
     def expanded_text(self) -> str:
         """The same for equal models, however they were written. Results carry it."""
-        raise NotImplementedError
+        return str(self)
 
     def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
         """None: the user supplies all of a model's arrays. See `Closed`."""

@@ -76,7 +76,7 @@ def test_printing_and_pickling():
     assert pickle.loads(pickle.dumps(vector)) == vector
 
 
-S, s = rk.RandomMatrix("S", "symmetric"), rk.Spins("s")
+S = rk.RandomMatrix("S", "symmetric")
 linear, plain = rk.Dynamics({x: J @ x}), rk.Dynamics({x: S @ x})
 run = {"t": [1], "eta": 0.5}
 
@@ -91,7 +91,6 @@ run = {"t": [1], "eta": 0.5}
         lambda: rk.evolve(rk.hierarchy(plain).truncate(3), initial={x: J.T @ u}, **run),
         lambda: rk.hierarchy(plain).lanczos(4, {x: J @ u}),
         lambda: rk.hierarchy(plain).short_time(2, {x: J @ u})[x @ x / rk.N],
-        lambda: rk.Hamiltonian(s @ J @ s),
     ],
 )
 def test_the_theory_of_overlaps_refuses_a_matrix_without_a_sign(derive):

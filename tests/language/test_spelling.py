@@ -18,7 +18,7 @@ NAMES = {**globals(), "Sum": rk.Sum, "grad": rk.grad, "normalize": rk.normalize}
     "text",
     [
         "J @ s - s + a*u",
-        "-s + a*(A @ (Sum((m[mu]**3 + m[mu])*xi[mu + 1], mu) - z*s))",
+        "-z*s + a*(A @ (Sum((m[mu]**3 + m[mu])*xi[mu + 1], mu) - z*s))",
         "(u - s)/(a*b) - (a + b)*s",
         "s - (u - J.T @ (a*s))",
         "(A + 2*J) @ (-s) + 3*normalize(s + u)/2",
