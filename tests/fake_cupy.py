@@ -57,6 +57,10 @@ class Device:
     def __init__(self, number=None):
         self.id, self._before = RawKernel.device if number is None else number, []
 
+    def use(self):
+        RawKernel.device = self.id
+        return self
+
     def __enter__(self):
         self._before.append(RawKernel.device)
         RawKernel.device = self.id
@@ -131,7 +135,7 @@ for _name in ("copy", "dot", "ravel", "reshape", "all", "max", "sum", "mean"):
 
 # Besides NumPy's ufuncs of real numbers. Each of these is in CuPy too, which many others of NumPy are not.
 _FUNCTIONS = """arange ascontiguousarray concatenate copyto einsum empty_like max nan_to_num ones roll searchsorted
-stack sum tile where zeros zeros_like standard_normal""".split()  # noqa: SIM905
+stack sum tile where zeros zeros_like standard_normal seed""".split()  # noqa: SIM905
 _TAKE_LISTS = ("concatenate", "stack", "ones", "zeros", "standard_normal")
 
 
@@ -187,6 +191,7 @@ def installed(monkeypatch, device_count=lambda: 1):
             occupancyMaxActiveBlocksPerMultiprocessor=resident_blocks, CUDADriverError=CUDADriverError
         ),
         Device=Device,
+        using_allocator=contextlib.nullcontext,
     )
     cupyx.scipy = types.SimpleNamespace(special=_module("cupyx.scipy.special", scipy.special))
     modules = {"cupy": cupy, "cupyx": cupyx, "cupyx.scipy": cupyx.scipy, "cupyx.scipy.special": cupyx.scipy.special}

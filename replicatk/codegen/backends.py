@@ -93,5 +93,9 @@ def _constant_on_device(cupy: ModuleType, value: Any, dtype: Any = None) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _uploaded(cupy: ModuleType, device: int, content: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> Any:
-    """The copy is waited for, since a later run may be on another stream."""
-    return cupy.asarray(np.frombuffer(content, dtype).reshape(shape), blocking=True)
+    """The copy is waited for, since a later run may be on another stream.
+
+    It stays out of CuPy's pool, where it could be cut from a large idle block and keep all of that from being freed.
+    """
+    with cupy.cuda.using_allocator(None):
+        return cupy.asarray(np.frombuffer(content, dtype).reshape(shape), blocking=True)

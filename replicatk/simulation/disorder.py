@@ -238,7 +238,9 @@ def _correlate(matrix: np.ndarray, eta: float) -> None:
     for rows, columns in itertools.combinations_with_replacement(tiles, 2):
         stop_if_cancelled()
         upper = matrix[rows, columns]
-        lower = eta * upper.T + fresh * matrix[columns, rows]
+        lower = eta * upper.T
+        if fresh:
+            lower += fresh * matrix[columns, rows]
         matrix[columns, rows] = np.triu(upper, 1) + np.tril(lower, -1) if rows == columns else lower
 
 

@@ -74,7 +74,8 @@ class Samples:
         streams = [Stream.of(self.seed, number) for number in numbers]
         if not self.run.system.update:
             tasks = [self.stepping.integrated(*pair, stream) for pair, stream in zip(started, streams, strict=True)]
-            return finished_together(tasks, share)
+            # Their last states would stay on the device through all later batches.
+            return [trajectory._replace(final=None) for trajectory in finished_together(tasks, share)]
         flows, states = zip(*started, strict=True)
         batch = self.stepping.updated(Flow.together(flows), flows[0].xp.stack(states), streams[0], share)
         if batch.failure:  # only on their own do the samples show which one fails

@@ -8,6 +8,7 @@ import pytest
 import sympy as sp
 
 import replicatk as rk
+from replicatk.simulation import disorder
 from tests.benchmarks.peers import race, table
 
 pytestmark = pytest.mark.benchmark
@@ -53,3 +54,18 @@ def test_a_tensor(order, size, steps, rounds, report):
 
     times = compare(model, disorder, product, np.random.default_rng(0).normal(size=size), steps, rounds)
     report(table(f"A step with a tensor of order {order} at N = {size}. Target: 2× NumPy", times, "µs", 1e6))
+
+
+@pytest.mark.parametrize("symmetry", ["symmetric", 0])
+def test_drawing_a_large_matrix(symmetry, rounds, report, monkeypatch):
+    """Against NumPy's generator, which draws the smaller ones."""
+    size, x = 4096 if rounds > 1 else 2048, rk.Vector("x")
+    model = rk.Dynamics({x: rk.RandomMatrix("J", symmetry=symmetry) @ x})
+
+    def variance(large):
+        monkeypatch.setattr(disorder, "_LARGE", large)
+        return size * rk.draw_disorder(model, N=size, rng=0)["J"][::8].var()
+
+    answers, seconds = race({"the stream": lambda: variance(1), "NumPy": lambda: variance(np.inf)}, rounds)
+    np.testing.assert_allclose(list(answers.values()), 1, rtol=0.01)
+    report(table(f"Drawing a matrix of the symmetry {symmetry}, N = {size}", seconds, "ms", 1e3))

@@ -149,6 +149,19 @@ def test_a_matrix_and_its_transpose_at_sizes_around_those_of_the_loops(grid, cup
 
 
 @slow
+@pytest.mark.parametrize("grid", ["warps that share a block", "the whole grid"])
+def test_a_transposed_matrix_on_a_vector_for_each_pattern(grid, cupy, use_grid):
+    use_grid(grid)
+    matrix = rk.RandomMatrix("J", symmetry=0)
+    products = matrix.T @ xi[mu].map(lambda entry, y: entry * y, sigma)
+    model = rk.Dynamics({sigma: rk.Sum(m[mu] * products.map(sp.tanh), mu)})
+    given = rk.draw_disorder(model, N=21, rng=0)
+    y, code = given["xi"].sum(axis=0), rk.generate(model, "cupy")
+    expected = given["xi"] @ y / 21 @ np.tanh((given["xi"] * y) @ given["J"])
+    np.testing.assert_allclose(on_host(code(0, y, disorder=given)), expected, atol=1e-13)
+
+
+@slow
 @pytest.mark.parametrize("name", ["hidden_neurons-euler", "own"])
 def test_single_precision_follows_the_same_noise(name, backend):
     found, expected = simulated(name, backend, dtype="float32"), simulated(name, "numpy")

@@ -101,6 +101,13 @@ class TestMemory:
         assert_same(simulated("transverse_force-dense", "cupy", samples=9), expected)
         assert batches == [3, 3, 3]
 
+    def test_a_finished_batch_leaves_nothing_on_the_device(self, shim, monkeypatch):
+        used, together = [], samples.Samples.together
+        monkeypatch.setattr(samples.Samples, "together", lambda *given: used.append(Memory.used) or together(*given))
+        limit_memory(monkeypatch, 500_000)
+        simulated("transverse_force-dense", "cupy", samples=9)
+        assert used[1] == used[2]
+
     def test_what_cannot_fit_is_refused_before_anything_is_allocated(self, shim, monkeypatch):
         disorder = rk.draw_disorder(du.model, N=500, rng=0, a=2)
         before = limit_memory(monkeypatch, 10**6)
@@ -152,15 +159,15 @@ class TestMemory:
         assert 1 < (Memory.peak - before) / (600**2 * np.dtype(dtype).itemsize) < 1.3
 
     @pytest.mark.gpu
-    def test_a_real_device_refuses_too(self, gpu):
-        pool = gpu.get_default_memory_pool()
-        pool.set_limit(pool.used_bytes() + 10**7)
-        try:
+    def test_a_real_device_refuses_too(self, gpu, batches, monkeypatch):
+        pool = gpu.cuda.MemoryPool()
+        pool.set_limit(size=10**7)
+        monkeypatch.setattr(gpu, "get_default_memory_pool", lambda: pool)
+        with gpu.cuda.using_allocator(pool.malloc):
             with pytest.raises(rk.TooLarge, match="GPU's memory"):
                 simulated("transverse_force-dense", "cupy", N=2000)
             assert_same(*(simulated("transverse_force-dense", x, N=500, samples=9) for x in ("cupy", "numpy")), 1e-10)
-        finally:
-            pool.set_limit(0)
+        assert batches == [3, 3, 3]
 
 
 class TestSeveralDevices:

@@ -89,7 +89,8 @@ def planned(source: str, name: str, count: int, numbers: int, device: int) -> Gr
     """`device` is the current one. Its driver knows how many blocks fit, from the registers that the kernel takes."""
     import cupy
 
-    processors = cupy.cuda.Device(device).attributes["MultiProcessorCount"]
+    # A new thread has no context to ask the driver in, until it uses the device.
+    processors = cupy.cuda.Device(device).use().attributes["MultiProcessorCount"]
     function = compiled(source, name).kernel.ptr
 
     @functools.cache
