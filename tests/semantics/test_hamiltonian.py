@@ -59,7 +59,7 @@ few = rk.Patterns("xi", sp.Symbol("p"))
 @pytest.mark.parametrize(
     ("expr", "reason"),
     [
-        (eta @ A @ s, "asymmetric"),
+        (eta @ A @ J @ s, "not a Gaussian coupling"),
         (s @ J @ J @ s, "not a Gaussian coupling"),
         ((s @ J @ s) ** 2 / N, "not linear"),
         (K(s) * s.sum() / N, "not linear"),

@@ -25,6 +25,7 @@ import sympy as sp
 import xarray as xr
 
 from replicatk.analysis.sweeps.fingerprint import CODE, Inventory
+from replicatk.analysis.sweeps.format_1_statics import as_released
 from replicatk.analysis.sweeps.user_code import global_names, imported_names, is_own, is_own_module, names_in
 from replicatk.results.trees import as_json
 
@@ -87,11 +88,11 @@ class Format1:
         if id(value) not in self._seen:
             self._seen[id(value)] = value, "itself"
             self._objects.add(id(value))
-            parts = self._parts(value)
+            parts = self._parts(released := as_released(value))
             if isinstance(parts, list):
                 members = list(map(self._hash, parts))
                 parts = repr(sorted(members) if isinstance(value, set | frozenset) else members).encode()
-            self._seen[id(value)] = value, f"{type(value).__name__} {hashlib.sha256(parts).hexdigest()}"
+            self._seen[id(value)] = value, f"{type(released).__name__} {hashlib.sha256(parts).hexdigest()}"
         return self._seen[id(value)][1]
 
     def _parts(self, value: Any) -> Any:

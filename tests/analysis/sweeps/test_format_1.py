@@ -27,6 +27,21 @@ PROGRAMS = {
         h = K
         def field(T): return h / T
     """,
+    "statics": """
+        s, three, J = rk.Spins("s"), rk.Spins("s", (-1, 0, 1)), rk.RandomMatrix("J", "symmetric")
+        eta, zeta = rk.RandomVector("eta"), rk.RandomVector("zeta", values=(-1, 2), frozen=True)
+        xi, many = rk.Patterns("xi", count=2), rk.Patterns("u", count=rk.N / 5, condensed=2)
+        m, w, mu = rk.overlap("m", xi, s), rk.overlap("w", many, three), many.index("mu")
+        tensor = rk.RandomTensor("B", 3, scale=sp.Symbol("b"))
+        fields = rk.Hamiltonian(-(s @ J @ s) / 2 - tensor(s) - 0.3 * eta @ s - zeta @ s - K * rk.N * m[0] * m[1])
+        squares = three.map(lambda x: x**2)
+        sites = rk.Hamiltonian(-rk.N * rk.Sum(w[mu] ** 2, mu) / 2 + eta @ squares + squares.sum() ** 2 / rk.N)
+        catalogue = [rk.models.random_field_sk(), rk.models.spherical_hopfield(), rk.models.perceptron()]
+        actions = [rk.replicate(H) for H in (fields, sites, *catalogue)]
+        symmetric, broken = actions[1].ansatz(steps=0), actions[0].ansatz(steps=2)
+        cold = rk.replicate(rk.models.hopfield()).ansatz(steps=0).zero_temperature()
+        f = lambda x: x + len([fields, sites, catalogue, actions, symmetric, broken, cold])
+    """,
     "handed_on": """
         import config
         def field(settings, T): return settings.h / T
@@ -77,6 +92,13 @@ def test_it_resumes_with_the_same_function_only(tmp_path):
         with pytest.raises(rk.InvalidInput, match=r"What differs: `model\.(field|h)`"):
             resumed("recorded", tmp_path, k=3)
         assert resumed("recorded", tmp_path) == count
+
+
+def test_hamiltonians_and_ansatzes_are_recognised_although_their_classes_have_changed(tmp_path):
+    with pytest.raises(rk.InvalidInput, match=r"What differs: `\w+`, `\w+`, `\w+`\. ") as refusal:
+        resumed("statics", tmp_path, k=3)
+    assert all(f"`{name}`" in str(refusal.value) for name in ("fields", "actions", "broken"))
+    assert resumed("statics", tmp_path) == 1
 
 
 @pytest.mark.parametrize(("name", "named"), [("handed_on", r"`config\.h`"), ("reading", r"the file one\.txt")])
