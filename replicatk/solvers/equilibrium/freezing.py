@@ -83,7 +83,7 @@ class Blocks:
     def warmed(self, temperature: float) -> Root | None:
         p = _warmer(self.landscape, temperature)
         roots, _ = self.system.roots(self._start[None], p[None])
-        if not self.system.admits(roots).any():
+        if not (self.system.admits(roots) & self.system.resolves(roots)).any():
             return None
         self._start = roots.x[0]
         return Root(self.system, roots)

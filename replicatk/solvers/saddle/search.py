@@ -37,7 +37,7 @@ def find_roots(
         grid = np.concatenate([grid, *first, starts(system, p, thorough, target)], axis=1)
     rows, number = np.divmod(np.arange(len(p) * grid.shape[1]), grid.shape[1])
     roots, origins = system.roots(grid[rows, number], p[rows], number < stable_count, rows)
-    is_admitted = system.admits(roots)
+    is_admitted = system.admits(roots) & system.resolves(roots)
     return _distinct(roots.at(is_admitted), rows[origins[is_admitted]])
 
 

@@ -142,6 +142,10 @@ class System:
         """Which roots are solutions. A branch can go on beyond its end, so that the end is a crossing."""
         return roots.is_valid & (roots.margin >= -MARGINAL)
 
+    def resolves(self, roots: Saddles) -> np.ndarray:
+        """Which of the points that a search has ended at are roots to the digits that matter."""
+        return roots.is_valid
+
     def is_stable(self, points: Saddles) -> np.ndarray:
         return points.is_stable
 
@@ -222,7 +226,7 @@ class TreeSystem(System):
     def admits(self, roots: Saddles) -> np.ndarray:
         """Those whose overlaps and breaks are in order and have not merged, and whose χ has not run off to infinity."""
         if not self.code.coordinates.uses_chi:
-            return roots.is_valid & self._resolves_gap(roots)
+            return self.resolves(roots) if self._can_jam else roots.is_valid
         (overlaps, tilts), chi = self.levels(roots.arguments), roots.x[:, self.columns.innermost[0]]
         is_free = np.array([*self.code.coordinates.is_free, False])
         with np.errstate(invalid="ignore"):
@@ -234,18 +238,22 @@ class TreeSystem(System):
         units = self.code.units(roots.p)
         return roots.is_valid & are_apart & ((chi < 1e7 * units.square / units.energy) | (roots.p[:, 0] > 0))
 
-    def _resolves_gap(self, roots: Saddles) -> np.ndarray | bool:
+    @property
+    def _can_jam(self) -> bool:
+        """On the sphere a branch ends where q reaches q_diag. Listed spins can freeze beyond the digits of q."""
+        return self.ansatz.hamiltonian.sites.is_spherical and self.code.tree.divides_by_chi
+
+    def resolves(self, roots: Saddles) -> np.ndarray:
         """Near q = q_diag the residual of q can be small only because q_diag − q is, and that makes no root."""
-        if not self.columns.innermost:
-            return True
+        if self.code.coordinates.uses_chi or not self.columns.innermost:
+            return roots.is_valid
         (q,) = self.columns.innermost
         square, misfit = roots.scales[:, q], np.abs(roots.residual[:, q])
         rounding = _ROUNDING_OF_Q * square
-        # Listed spins can freeze beyond the digits of q. On the sphere that is where hard constraints have jammed.
-        may_freeze = not (self.ansatz.hamiltonian.sites.is_spherical and self.code.tree.divides_by_chi)
-        if (is_rounding := may_freeze & (misfit <= rounding)).all():
-            return True
-        return is_rounding | (np.maximum(misfit, rounding) <= _SHARE_OF_GAP * self.code.gap(roots.arguments)[:, 0])
+        is_root = (misfit <= rounding) & (not self._can_jam)
+        if not is_root.all():
+            is_root |= np.maximum(misfit, rounding) <= _SHARE_OF_GAP * self.code.gap(roots.arguments)[:, 0]
+        return roots.is_valid & is_root
 
     def innermost_for(self, shares: np.ndarray, q_diag: np.ndarray, p: np.ndarray) -> np.ndarray:
         if not self.code.coordinates.uses_chi:

@@ -297,8 +297,9 @@ class Branches:
             mode = np.linalg.svd(shifted)[2][:, -1] * points.scales
             mode *= np.where(mode.sum(axis=1, keepdims=True) < 0, -1, 1)
             roots, started = system.roots(points.x + side * 0.02 * mode, p[rows])
-            found.append(roots.at(roots.is_stable))
-            origins.append(rows[started[roots.is_stable]])
+            is_found = roots.is_stable & system.resolves(roots)
+            found.append(roots.at(is_found))
+            origins.append(rows[started[is_found]])
             has_moved = largest(roots.x - points.x[started]) > 0
             points, rows = roots.at(~roots.is_stable & has_moved), rows[started[~roots.is_stable & has_moved]]
             if not len(rows):

@@ -191,7 +191,7 @@ COLD_CAPACITY = pytest.approx(0.99443, abs=3e-5)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("low", [0.5, 0.9, 0.99])
+@pytest.mark.parametrize("low", [0.3, 0.5, 0.9, 0.97, 0.99])
 def test_a_spinodal_at_very_low_temperature_is_found_in_any_range(low):
     assert rk.transition(hopfield, "spinodal", between=(low, 1), **COLD_RETRIEVAL).parameters["alpha"] == COLD_CAPACITY
 
