@@ -54,6 +54,6 @@ def test_every_quantity_scales_by_its_dimension(energy, breaks, point):
     scaled_breaks = [None if x is None else x / J for x in breaks]
     ansatz, unit = rk.replicate(rk.Hamiltonian(J * energy)).ansatz(len(breaks), scaled_breaks), 3e-20
     plain, small = (rk.solve(ansatz, J=J, **point | {"T": point["T"] * J}) for J in (1, unit))
-    powers = {"f": 1, "energy": 1, "margin": 1, "chi": -1, "beta_x": -1, "beta_r": -1}
+    powers = {"f": 1, "state_f": 1, "energy": 1, "margin": 1, "chi": -1, "beta_x": -1, "beta_r": -1}
     for name in plain.values.keys() - {"longitudinal"}:
         assert small[name] / unit ** powers.get(name, 0) == pytest.approx(plain[name], rel=1e-6, abs=1e-9), name
