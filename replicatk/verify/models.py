@@ -21,10 +21,17 @@ from replicatk.verify.evaluation.explicit import Undefined
 from replicatk.verify.examples.example import fixed_values
 from replicatk.verify.failures import Counterexample, Inconclusive
 from replicatk.verify.model_report import Check, ModelReport
-from replicatk.verify.statics import action_checks, ansatz_checks, solver_checks, stability_checks
-from replicatk.verify.subject import NotApplicable, NoValue, Subject
+from replicatk.verify.statics import (
+    action_checks,
+    ansatz_checks,
+    cold_checks,
+    landau_checks,
+    sampler_checks,
+    solver_checks,
+    stability_checks,
+)
+from replicatk.verify.subject import ATTEMPTS, NotApplicable, NoValue, Subject
 
-_ATTEMPTS = 6
 _HIERARCHY = (
     ("rates", hierarchy_checks.rates),
     ("truncation", hierarchy_checks.truncation),
@@ -44,12 +51,17 @@ _STATICS: Sequence[tuple[str, Any]] = (
     ("symmetric ansatz", ansatz_checks.symmetric_ansatz),
     ("replicon", stability_checks.replicon),
     ("anomalous modes", stability_checks.anomalous),
-    ("one-step ansatz", ansatz_checks.one_step),
-    ("two-step ansatz", ansatz_checks.two_steps),
+    ("one-step ansatz", functools.partial(ansatz_checks.broken_ansatz, 1)),
+    ("two-step ansatz", functools.partial(ansatz_checks.broken_ansatz, 2)),
+    ("three-step ansatz", functools.partial(ansatz_checks.broken_ansatz, 3)),
     ("gradients", ansatz_checks.gradients),
     ("solver's code", solver_checks.solver_code),
     ("Parisi's recursion", solver_checks.recursion),
-    ("enumeration", solver_checks.enumeration),
+    ("zero temperature", cold_checks.zero_temperature),
+    ("Laplace's limit", cold_checks.laplace),
+    ("Landau expansion", landau_checks.expansion),
+    ("enumeration", sampler_checks.enumeration),
+    ("Monte Carlo", sampler_checks.sampling),
 )
 
 
@@ -116,7 +128,7 @@ def _confirmed(check: Callable[[Subject], str], subject: Subject) -> str:
 
 def _run(name: str, check: Callable[[Subject], str], subject: Subject) -> Check:
     __tracebackhide__ = True
-    for attempt in range(_ATTEMPTS):
+    for attempt in range(ATTEMPTS):
         subject.attempt = attempt
         try:
             with decimal.localcontext(Decimals.CONTEXT), np.errstate(all="ignore"):

@@ -17,6 +17,9 @@ from replicatk.verify.examples.example import Example
 from replicatk.verify.examples.scope import Scope, keeps_assumptions
 from replicatk.verify.failures import Counterexample, indented
 
+# A check gets this many examples, each warmer than the one before, until brute force has a value at one.
+ATTEMPTS = 6
+
 
 class NotApplicable(Exception):
     """Why a check has nothing to check in this model."""

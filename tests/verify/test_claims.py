@@ -253,7 +253,7 @@ def test_parameters_keep_their_assumptions():
         lambda: identity(1 / (sigma @ A @ sigma), 1 / (sigma @ A @ sigma), examples=8),
         pytest.param(lambda: identity(1 / (s @ s - N), 1 / (s @ s - N), examples=8), marks=pytest.mark.slow),
         lambda: nonnegative(sp.sqrt(-a), examples=8),
-        lambda: identity(sp.Integral(sp.exp(-(10**9) * (sp.cos(z) - 0.3) ** 2), (z, 0, 3)), 0, examples=8),
+        lambda: identity(sp.Integral(sp.sin(z), (z, 0, sp.oo)), 0, examples=8),
         lambda: identity(x, 0, where=x**2 + sp.cos(x) < 0, examples=8),
     ],
 )

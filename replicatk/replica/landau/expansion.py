@@ -1,6 +1,8 @@
 """`rk.replicate(H).landau(order)`: f[Q] near Q = 0, and all that follows from it."""
 
 import functools
+import math
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -149,6 +151,15 @@ class Landau(Printable):
             per_replica = functools.cache(lambda edges: sp.sympify(Invariant(edges).of_array(matrix)) / size)
         terms = self._coefficients.items()
         return sp.Add(*(c.subs(n, size) * size ** max(len(p) - 1, 0) * sp.Mul(*map(per_replica, p)) for p, c in terms))
+
+    def in_numbers(self, Q: np.ndarray, point: Mapping[sp.Symbol, float]) -> dict[tuple[int, int], float]:
+        """The parts of f at an array, by their powers of Q and of the fields. `point` has T and the parameters."""
+        size, matrix = _off_diagonal(Q)
+        numbers, parts = self._constants.at(exact({**point, n: int(size)})), defaultdict[tuple[int, int], float](float)
+        for term, c in self._terms.items():
+            invariants = math.prod(Invariant(edges).of_array(matrix) for edges in term.product)
+            parts[term.degree, term.fields] += value(c, numbers) * (invariants / len(matrix) if term.product else 1)
+        return dict(parts)
 
     def _mass(self) -> sp.Expr:
         """The coefficient of Tr Q². Without one, what needs a continuous transition is refused."""

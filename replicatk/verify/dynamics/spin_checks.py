@@ -19,7 +19,7 @@ from replicatk.verify.dynamics.motion import Motion
 from replicatk.verify.dynamics.quantities import members
 from replicatk.verify.evaluation.arithmetic import FLOATS
 from replicatk.verify.evaluation.explicit import Explicit
-from replicatk.verify.evaluation.integrals import ORDER, hermite
+from replicatk.verify.evaluation.grids import ORDER, hermite
 from replicatk.verify.examples.scope import listed_law, listed_values
 from replicatk.verify.subject import Subject
 

@@ -180,8 +180,7 @@ class Explicit:
         return gradient
 
     def _pattern_sum(self, node: PatternSum) -> Any:
-        choices = itertools.product(*(range(self.count(index.period)) for index in node.indices))
-        return sum(self.at(dict(zip(node.indices, choice, strict=True))).of(node.body) for choice in choices)
+        return sum(inner.of(body) for inner, body in self.opened(node))
 
     def _position(self, node: Position | CyclicDelta) -> Any:
         remainder = self.whole(node.args[0]) % self.count(node.period)
@@ -215,28 +214,38 @@ class Explicit:
         x, y = node.args
         return self.of(y if np.all(self.arithmetic.sign(self.of(x)) == 0) else -sp.log(1 - x * y) / x)
 
-    def _with(self, variables: Any, points: Any, body: sp.Expr) -> Any:
-        inner = self.changed(dict(zip(variables, map(self.of, points), strict=True)))
-        return inner.of(body)
+    def _with(self, variables: Any, points: Any) -> "Explicit":
+        return self.changed(dict(zip(variables, map(self.of, points), strict=True)))
 
     def _undefined_function(self, node: AppliedUndef) -> Any:
-        return self._with(self[node.func].variables, node.args, self[node.func].expr)
+        return self._with(self[node.func].variables, node.args).of(self[node.func].expr)
 
-    def _subs(self, node: sp.Subs) -> Any:
-        return self._with(node.variables, node.point, node.expr)
-
-    def _derivative(self, node: sp.Derivative) -> Any:
-        return self.of(_differentiated(node, *((f.func, self[f.func]) for f in node.atoms(AppliedUndef))))
-
-    def _series(self, node: sp.Sum | sp.Product) -> Any:
+    def opened(self, node: sp.Basic) -> list[tuple["Explicit", sp.Basic]]:
+        """The terms or the factors of a node that binds variables or stands for a formula, each with its evaluator."""
+        if isinstance(node, sp.Subs):
+            return [(self._with(node.variables, node.point), node.expr)]
+        if isinstance(node, sp.Derivative):
+            return [(self, _differentiated(node, *((f.func, self[f.func]) for f in node.atoms(AppliedUndef))))]
+        if isinstance(node, Precise):
+            return [(self, node.formula)]
+        if isinstance(node, PatternSum):
+            choices = itertools.product(*(range(self.count(index.period)) for index in node.indices))
+            return [(self.at(dict(zip(node.indices, choice, strict=True))), node.body) for choice in choices]
         *inner, (index, first, last) = node.limits
         if sp.Tuple(first, last).has(sp.oo, -sp.oo):
-            return self.of(_closed_form(node))
+            return [(self, _closed_form(node))]
         if not 0 <= self.whole(last + 1 - first) <= MAX_TERMS:
             raise Undefined(f"`{node}` runs backwards, or has too many terms.")
         body = node.func(node.function, *inner) if inner else node.function
         steps = range(self.whole(first), self.whole(last) + 1)
-        terms = [self.changed({index: self.arithmetic.number(k)}).of(body) for k in steps]
+        return [(self.changed({index: self.arithmetic.number(k)}), body) for k in steps]
+
+    def _formula(self, node: sp.Subs | sp.Derivative | Precise) -> Any:
+        ((inner, formula),) = self.opened(node)
+        return inner.of(formula)
+
+    def _series(self, node: sp.Sum | sp.Product) -> Any:
+        terms = [inner.of(body) for inner, body in self.opened(node)]
         return self.arithmetic.number(0) + (sum(terms) if isinstance(node, sp.Sum) else math.prod(terms))
 
     def _piecewise(self, node: sp.Piecewise) -> Any:
@@ -265,9 +274,6 @@ class Explicit:
     def _integral(self, node: Average | sp.Integral | Delayed) -> Any:
         return integrals.value(self, node)
 
-    def _precise(self, node: Precise) -> Any:
-        return self.of(node.formula)
-
     def other(self, node: sp.Basic) -> Any:
         """A node without a rule. A subclass may know it."""
         raise UnsupportedModel(f"`{node}` has no value on explicit arrays, so it cannot be tested. Try `.doit()`.")
@@ -283,7 +289,7 @@ _RULES: list[tuple[Any, str]] = [
     (Neuron, "_neuron"),
     (Moment, "_moment"),
     (Average | sp.Integral | Delayed, "_integral"),
-    (Precise, "_precise"),
+    (Precise, "_formula"),
     (Leaf, "other"),
     (sp.Add, "_add"),
     (sp.Mul, "_mul"),
@@ -292,8 +298,7 @@ _RULES: list[tuple[Any, str]] = [
     (sp.logic.boolalg.Boolean, "_condition"),
     (Grouped | LogRatio, "_rewritten"),
     (AppliedUndef, "_undefined_function"),
-    (sp.Subs, "_subs"),
-    (sp.Derivative, "_derivative"),
+    (sp.Subs | sp.Derivative, "_formula"),
     (sp.Sum | sp.Product, "_series"),
     (sp.Function | sp.Max | sp.Min, "_function"),
     (sp.AtomicExpr, "_number"),

@@ -10,7 +10,7 @@ import sympy as sp
 from replicatk.errors import TooLarge
 from replicatk.language.symbols import T, n
 from replicatk.replica.nodes import symmetric
-from replicatk.verify.evaluation import integrals
+from replicatk.verify.evaluation import grids
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.statics.case import STIFFNESS, Case
 from replicatk.verify.statics.replicas import Point
@@ -50,25 +50,17 @@ def symmetric_ansatz(subject: Subject) -> str:
 
 
 def levels_for(case: Case, steps: int) -> list[float]:
-    """The overlaps of one step or two, from the outermost level in. Two steps take eight replicas."""
+    """The overlaps from the outermost level in, unevenly spaced. k steps take 2^(k + 1) replicas."""
     if not case.is_coupled:
         raise NotApplicable("without couplings or αN patterns, nothing couples the replicas")
-    if steps == 1:
-        return [case.low, case.high]
-    if case.replicas.is_spherical or case.h.patterns:
-        raise NotApplicable("eight replicas are summed only for discrete spins without αN patterns")
-    return [case.low, case.middle, case.high]
+    return [case.low + (case.high - case.low) * (level / steps) ** 1.2 for level in range(steps + 1)]
 
 
-def one_step(subject: Subject) -> str:
-    return _broken(subject, 1)
-
-
-def two_steps(subject: Subject) -> str:
+def broken_ansatz(steps: int, subject: Subject) -> str:
     try:
-        return _broken(subject, 2)
+        return _broken(subject, steps)
     except TooLarge:
-        # At a low temperature, three integrals inside each other need too many panels. The next attempt is warmer.
+        # At a low temperature, integrals inside each other need too many panels. The next attempt is warmer.
         if subject.attempt == 0 and subject.fixed.get(T.name):
             raise NoValue from None
         raise
@@ -79,9 +71,11 @@ def _broken(subject: Subject, steps: int) -> str:
     levels, ansatz = levels_for(case, steps), case.action.ansatz(steps=steps)
     # Replica 2^k is the first outside the block of 2^k.
     size, *blocks = (2**k for k in range(steps + 1, -1, -1))
-    at = f"n = {size} with blocks of {' and '.join(map(str, blocks[:-1]))}"
+    at = f"n = {size} with blocks of {', '.join(map(str, blocks[:-1]))}"
     values = {n: size, case.action.theory.multiplier: STIFFNESS * case.temperature}
-    values |= dict(zip(ansatz.x, blocks, strict=False)) | {integrals.ORDER: subject.nodes(12 - 2 * steps)}
+    values |= dict(zip(ansatz.x, blocks, strict=False)) | {grids.ORDER: subject.nodes(10)}
+    if steps > 1:  # panels inside each other would take too many points
+        values[grids.HERMITE] = subject.nodes(26)
 
     def both(overlaps: list[float]) -> tuple[Point, Explicit]:
         return case.in_steps(overlaps), case.printed(ansatz, values | dict(zip(ansatz.q, overlaps, strict=True)))

@@ -10,7 +10,7 @@ import sympy as sp
 from replicatk.language.symbols import RandomSymbol, T, declared
 from replicatk.replica.action import replicate
 from replicatk.replica.theory import BETA
-from replicatk.verify.evaluation import integrals
+from replicatk.verify.evaluation import grids, lines
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.statics.energies import Energy, summand
 from replicatk.verify.statics.replicas import Point, Replicas
@@ -30,12 +30,12 @@ class Case:
         floats = self.sample.in_floats()
         self.temperature, self.square = float(floats[T]), float(np.mean(floats[self.h.spins] ** 2))
         self.low, self.middle, self.high = (share * self.square for share in (0.14, 0.22, 0.31))
-        bends = [floats(x) for p in self.h.patterns for x in integrals.corners_of(p.energy, p.variable)]
+        bends = [floats(x) for p in self.h.patterns for x in lines.corners_of(p.energy, p.variable)]
         self.replicas = Replicas(self.h.expr, self.sample, bends, 12 if subject.is_repeated else 10)
         self.tolerance = self._accuracy(Replicas(self.h.expr, self.sample, bends, 8))
         values: dict[Any, Any] = {x.symbol: summand(floats, x.product).mean() for x in self.h.averages}
         values |= {self.h.q: self.high, self.h.q_diag: self.square, self.action.theory.multiplier: STIFFNESS}
-        self.values = floats.changed(values | {BETA: 1 / self.temperature, integrals.ORDER: subject.nodes(14)})
+        self.values = floats.changed(values | {BETA: 1 / self.temperature, grids.ORDER: subject.nodes(14)})
 
     def _accuracy(self, rough: Replicas) -> float:
         fine = self.alike(self.high)
@@ -48,18 +48,18 @@ class Case:
     def at(self, Q: np.ndarray, energies: Sequence[Energy] = (), stiffness: Any = STIFFNESS) -> Point:
         return Point(self.replicas, Q, self.temperature, stiffness, energies)
 
-    def alike(self, *overlaps: float) -> Point:
+    def alike(self, *overlaps: float, stiffness: float = STIFFNESS) -> Point:
         """With these overlaps of the first replica, and a Q_ab that depends on a XOR b alone.
 
         That covers replica symmetry, steps with blocks of 2, 4, …, and the replicon.
         """
         row = np.array([self.square, *overlaps])
         labels = np.arange(len(row))
-        return self.at(row[np.minimum(labels[:, None] ^ labels, len(overlaps))])
+        return self.at(row[np.minimum(labels[:, None] ^ labels, len(overlaps))], stiffness=stiffness)
 
-    def in_steps(self, levels: Sequence[float]) -> Point:
+    def in_steps(self, levels: Sequence[float], stiffness: float = STIFFNESS) -> Point:
         """With the overlaps from the outermost level in, and two blocks in each block."""
-        return self.alike(*np.repeat(levels[::-1], 2 ** np.arange(len(levels))))
+        return self.alike(*np.repeat(levels[::-1], 2 ** np.arange(len(levels))), stiffness=stiffness)
 
     def printed(self, ansatz: Any, values: Mapping[Any, float]) -> Explicit:
         """With the responses of the patterns, which are the remaining left sides, at their definitions."""

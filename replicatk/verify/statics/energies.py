@@ -98,7 +98,7 @@ class Energy:
         self.averages = {x: float(self._probe.values[x]) for x in self._probe.met if x in self._probe.values}
         self.slopes = {x: self._slope(x) for x in self.averages}
 
-    def _moved(self, averages: Mapping[Inner, Decimal]) -> "Energy":
+    def at(self, averages: Mapping[Inner, Decimal]) -> "Energy":
         other = copy.copy(self)
         other._potentials = {}
         other._move_to(averages)
@@ -106,10 +106,10 @@ class Energy:
 
     def in_sample(self, sample: Explicit) -> "Energy":
         """With the averages of another sample."""
-        return self._moved({x: summand(sample, x).sum() / sample[N] for x in self.averages})
+        return self.at({x: summand(sample, x).sum() / sample[N] for x in self.averages})
 
     def shifted(self, product: Inner, shift: float) -> "Energy":
-        return self._moved({product: self._probe.values[product] + Decimal(shift)})
+        return self.at({product: self._probe.values[product] + Decimal(shift)})
 
     def _slope(self, product: sp.Expr) -> float:
         middle = self._probe.values.get(product, 0)

@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 from replicatk.language.nodes import Inner
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, declared
 from replicatk.verify.evaluation.explicit import Explicit
-from replicatk.verify.evaluation.integrals import hermite, panels
+from replicatk.verify.evaluation.grids import hermite, panels
 from replicatk.verify.examples.scope import listed_law
 from replicatk.verify.statics.energies import Energy, summand
 from replicatk.verify.statics.traces import Trace, traced
@@ -81,6 +81,11 @@ class Replicas:
         ends = _ENDS * np.sqrt(Q.max())
         marks = np.clip(np.nan_to_num([*ends, *self.corners]), ends[0], ends[-1])
         points, weights = panels(np.unique(marks), self.nodes)
+        if len(Q) > 4:  # only evenly spaced points have few enough sums
+            if self.corners:
+                raise NotApplicable("more than four replicas are not summed for a potential with corners")
+            points = np.linspace(ends[0], ends[-1], 7 * self.nodes)
+            weights = np.full(len(points), points[1] - points[0])
         values, inverse = exponent(points), np.linalg.inv(Q)
         points, weights, values = (x[values > -np.inf] for x in (points, weights, values))
         logs = values + np.log(weights) - np.outer(inverse.diagonal(), points**2) / 2
@@ -100,11 +105,18 @@ class Point:
     """nφ = G(Q, averages) − ½ Σ Q̂ Q − Σ (conjugate · average) + the trace over a site, where G is `averaged`.
 
     Each conjugate is the slope of G. On the sphere, Q̂_aa is Q̂_01 less the `stiffness`. `energies` holds the site
-    averages of each replica, which are those of the sample by default.
+    averages of each replica, which are those of the sample by default. `added` is a further energy of a site, on the
+    grid.
     """
 
     def __init__(
-        self, replicas: Replicas, Q: np.ndarray, temperature: float, stiffness: Any, energies: Sequence[Energy] = ()
+        self,
+        replicas: Replicas,
+        Q: np.ndarray,
+        temperature: float,
+        stiffness: Any,
+        energies: Sequence[Energy] = (),
+        added: np.ndarray | float = 0.0,
     ) -> None:
         if not Q.diagonal().all():
             raise NoValue
@@ -130,7 +142,7 @@ class Point:
             sources = np.array([-beta * x.slopes[product] for x in energies])
             exponents += np.outer(sources, summand(replicas.grid, product))
             coupled += sources @ [x.averages[product] for x in energies]
-        self.site = replicas.site(exponents, self.hats)
+        self.site = replicas.site(exponents - beta * added, self.hats)
         self.f = -temperature * (self.averaged + self.site.log - coupled) / size
 
     def means(self, product: Inner) -> np.ndarray:

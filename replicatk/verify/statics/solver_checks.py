@@ -1,19 +1,18 @@
-"""The code that solves or samples a Hamiltonian, against its printed equations and against brute force."""
+"""The code that solves a Hamiltonian, against its printed equations and against brute force."""
 
-import itertools
+import contextlib
 
 import numpy as np
-from scipy.special import logsumexp
 
-from replicatk.language.symbols import MatrixSymbol, RandomSymbol, T, TensorSymbol, declared, n
-from replicatk.simulation.equilibrium.enumeration import enumerate_states
+from replicatk.language.symbols import T, n
 from replicatk.solvers.equilibrium.problem import warm_system
 from replicatk.solvers.saddle.tree_code import code_for
-from replicatk.verify.evaluation.arithmetic import FLOATS
-from replicatk.verify.examples.scope import listed_law
 from replicatk.verify.statics.ansatz_checks import levels_for
-from replicatk.verify.statics.case import Case
-from replicatk.verify.subject import NotApplicable, NoValue, Subject
+from replicatk.verify.statics.case import STIFFNESS, Case
+from replicatk.verify.subject import ATTEMPTS, NotApplicable, NoValue, Subject
+
+# They take 32 replicas. The recursion treats every further level as it does the third and the fourth.
+_MOST_STEPS = 4
 
 
 def solver_code(subject: Subject) -> str:
@@ -42,46 +41,45 @@ def solver_code(subject: Subject) -> str:
 
 
 def recursion(subject: Subject) -> str:
-    case = Case(subject)
-    if case.replicas.is_spherical or not case.is_coupled:
-        raise NotApplicable("it needs discrete spins with couplings or αN patterns")
-    sizes: list[str] = []
-    for steps in (1,) if case.h.patterns else (1, 2):
-        levels, size = levels_for(case, steps), 2 ** (steps + 1)
+    done = 0
+    for steps in range(1, _MOST_STEPS + 1):
         try:
-            expected = case.in_steps(levels).f
-        except NotApplicable:
-            if sizes:
-                break
-            raise
-        code = code_for(case.action.theory, False, (None,) * steps)
-        names, columns = code.coordinates.names, code.columns
-        known = {n: size, code.tree.chi: (case.square - case.high) / case.temperature}
-        known |= {names[column]: overlap for column, overlap in zip(columns.overlaps, levels, strict=False)}
-        known |= {names[column]: 2 ** (steps - j) / case.temperature for j, column in enumerate(columns.tilts)}
-        values = case.values.changed(known)
-        found = code.evaluate(np.array([values[x] for x in (*names, *code.coordinates.parameters)], dtype=float))
-        case.agree(f"f from the recursion with {steps} steps at n = {size}", found.f, expected)
-        sizes.append(str(size))
-    return case.said(f"f from the solver for broken symmetry against explicit matrices at n = {' and '.join(sizes)}")
+            case = _warm_enough(subject, steps)
+        except (NotApplicable, NoValue):
+            if not done:
+                raise
+            break
+        done = steps
+    return case.said(f"f and the overlaps from the solver, with up to {done} steps, against explicit matrices")
 
 
-def enumeration(subject: Subject) -> str:
-    h = subject.model
-    if not h.spins.values:
-        raise NotApplicable("spherical spins have no states to list")
-    size = max([int(np.log(250) / np.log(len(h.spins.values))), 2, *(x.order for x in declared(TensorSymbol, h.expr))])
-    if len(h.spins.values) ** size > 5000:
-        raise NotApplicable(f"N = {size} has over 5000 states")
-    sample = subject.example(size, 2, FLOATS)
-    sample = sample.changed({T.name: sample[T] or 1.0})
-    states, weights = np.moveaxis(np.array([*itertools.product(listed_law(h.spins, sample), repeat=size)]), -1, 0)
-    energies = np.array([sample.changed({h.spins: state})(h.expr) for state in states])
-    if not np.isfinite(log_z := logsumexp(np.log(weights).sum(axis=1) - energies / sample[T])):
+def _warm_enough(subject: Subject, steps: int) -> Case:
+    """Each step doubles the number of replicas, whose sum may then converge only at a higher temperature."""
+    for attempt in range(subject.attempt, ATTEMPTS):
+        subject.attempt = attempt
+        with contextlib.suppress(NoValue):
+            _compare_with_steps(case := Case(subject), steps)
+            return case
+    raise NoValue
+
+
+def _compare_with_steps(case: Case, steps: int) -> None:
+    levels, size, code = levels_for(case, steps), 2 ** (steps + 1), code_for(case.action.theory, False, (None,) * steps)
+    names, columns, temperature = code.coordinates.names, code.columns, case.temperature
+    known = {n: size, code.tree.chi: (case.square - case.high) / temperature}
+    known |= {names[column]: overlap for column, overlap in zip(columns.overlaps, levels, strict=False)}
+    known |= {names[column]: 2 ** (steps - j) / temperature for j, column in enumerate(columns.tilts)}
+    values = case.values.changed(known)
+    row = np.array([values[x] for x in (*names, *code.coordinates.parameters)], dtype=float)
+    # On the sphere the solver finds λ itself, in units of an energy.
+    multiplier = code.equations.multiplier
+    stiffness = STIFFNESS if multiplier is None else code.function([multiplier]).at(row)[0] / temperature
+    if not np.isfinite(stiffness):
         raise NoValue
-    disorder = subject.disorder(sample, declared(RandomSymbol | MatrixSymbol | TensorSymbol, h.expr))
-    result = enumerate_states(
-        h, N=size, disorder=disorder or None, params=subject.parameters(h.expr) | {T: sample[T]}, progress=False
-    )
-    subject.agree("ln Z", result["log_z"].item(), log_z, 1e-10)
-    return f"ln Z from the samplers' code against H at each state of N = {size}"
+    expected, found = case.in_steps(levels, stiffness), code.evaluate(row)
+    where = f"from the recursion with {steps} steps at n = {size}"
+    case.agree(f"f {where}", found.f, expected.f)
+    # Replica 2^k is the first outside the block of 2^k.
+    diagonal, innermost, *outer = expected.site.moments[0, [0, *2 ** np.arange(steps + 1)]]
+    averages = (row[: len(names)] - found.residuals)[columns.innermost + columns.overlaps]
+    case.agree(f"χ and the overlaps {where}", averages, np.array([(diagonal - innermost) / temperature, *outer[::-1]]))

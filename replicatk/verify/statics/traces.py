@@ -26,6 +26,8 @@ def traced(points: np.ndarray, log_weights: np.ndarray, couplings: np.ndarray) -
     Each field of the result keeps the axis of the disorder.
     """
     size = len(couplings)
+    if _have_few_sums(points) and _is_a_tree(log_weights, couplings):
+        return _in_blocks(points, log_weights[:, 0], couplings)
     # Three triples hold every pair of four replicas. The fourth one is summed in a product of matrices.
     groups = [(0, 1, 2), (0, 1, 3), (0, 2, 3)] if size == 4 else [tuple(range(size))]
     if len(log_weights) * len(points) ** len(groups[0]) > MAX_TERMS:
@@ -57,3 +59,49 @@ def _joint(weights: np.ndarray, kernels: np.ndarray, group: Sequence[int]) -> np
         a, b, c = group
         joint *= (kernels[a, other][:, None] * kernels[b, other] * weights[:, other, None, None]) @ kernels[other, c]
     return joint
+
+
+def _have_few_sums(points: np.ndarray) -> bool:
+    """Listed spins do, and so do points that are evenly spaced. The nodes of panels do not."""
+    return len(points) < 10 or np.allclose(np.diff(points), points[1] - points[0])
+
+
+def _levels(size: int) -> np.ndarray:
+    """For each pair of replicas, how many times blocks are joined in pairs until one holds them both."""
+    labels = np.arange(size)
+    return np.frexp(labels[:, None] ^ labels)[1]
+
+
+def _is_a_tree(log_weights: np.ndarray, couplings: np.ndarray) -> bool:
+    """Whether more than two replicas are alike, and their couplings those of blocks of 2, 4, 8 and so on."""
+    size = len(couplings)
+    if size < 4 or size & (size - 1) or not np.allclose(log_weights, log_weights[:, :1], rtol=1e-13, atol=1e-13):
+        return False
+    by_level = couplings[0, [0, *2 ** np.arange(size.bit_length() - 1)]]
+    return np.allclose(couplings, by_level[_levels(size)], rtol=0, atol=1e-12 * np.abs(couplings).max())
+
+
+def _in_blocks(points: np.ndarray, log_weights: np.ndarray, couplings: np.ndarray) -> Trace:
+    """Two blocks are coupled only through the sum of the variables in each, so the terms with one sum are added up."""
+    size, sums, joins = len(couplings), points, []
+    for coupling in couplings[0, 2 ** np.arange(size.bit_length() - 1)]:
+        if len(log_weights) * len(sums) ** 2 > MAX_TERMS / 4:
+            raise NotApplicable(f"{size} replicas and the disorder at a site take over {MAX_TERMS // 4} terms")
+        joint = log_weights[:, :, None] + log_weights[:, None] + coupling * np.outer(sums, sums)
+        both = np.add.outer(sums, sums).ravel()
+        order = np.argsort(both)
+        is_new = np.diff(both[order], prepend=-np.inf) > 1e-11 * np.abs(sums).max()
+        log_weights = np.logaddexp.reduceat(joint.reshape(len(joint), -1)[:, order], np.flatnonzero(is_new), axis=1)
+        places = (np.cumsum(is_new) - 1)[np.argsort(order)].reshape(joint.shape[1:])
+        # The law of the two sums, given that of the joined block.
+        joins.append((sums, np.nan_to_num(np.exp(joint - log_weights[:, places])), places))
+        sums = both[order][is_new]
+
+    log = np.logaddexp.reduce(log_weights, axis=1)
+    law, moments = np.exp(log_weights - log[:, None]), []
+    for level, (sums, given, places) in reversed(list(enumerate(joins))):
+        pair = given * law[:, places]
+        law = pair.sum(axis=2)
+        moments.append(pair @ sums @ sums / 4**level)
+    by_level = np.column_stack([law @ points**2, *moments[::-1]])
+    return Trace(log, np.repeat(law[:, None], size, axis=1), by_level[:, _levels(size)])
