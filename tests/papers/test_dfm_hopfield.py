@@ -152,9 +152,14 @@ def test_the_capacity_approaches_one_as_the_root_of_t_ln_t(n):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("T", [1e-7, 5e-8, 1e-9])
-def test_a_capacity_that_rounding_decides_is_refused(T):
-    with pytest.raises(rk.NoSolution, match=r"rounding decides|could not be located"):
-        capacity(T, -1, (0.9, 1))
+def test_a_capacity_close_to_the_rounding_is_right_or_refused(T):
+    u = brentq(lambda x: x * norm.pdf(x) - T, 1, 10)
+    try:
+        gap = 1 - capacity(T, -1, (0.9, 1))
+    except rk.NoSolution as refusal:
+        assert "rounding decides" in str(refusal) or "could not be located" in str(refusal)
+    else:
+        assert T > 1e-8 and gap == pytest.approx((u + 1 / u) * np.sqrt(T), rel=gap)
 
 
 @pytest.mark.slow

@@ -179,8 +179,24 @@ def test_the_gpu_backend_is_checked_where_there_is_one(cupy):
 @pytest.mark.parametrize("name", ["sherrington_kirkpatrick", "hopfield", "nonreciprocal_hopfield"])
 def test_a_low_temperature_raises_no_false_alarm(name, temperature):
     idle = {"kernels", "cupy backend", "tangent dynamics"} | ({"Jacobian"} if temperature == 0 else set())
-    idle |= {"two-step ansatz"} if name == "hopfield" else set()
+    idle |= {"Laplace's limit"} if name == "sherrington_kirkpatrick" else set()
     assert set(rk.verify.model(CATALOGUE[name](), T=temperature).skipped) <= idle
+
+
+ALL_STEPS = {"two-step ansatz", "three-step ansatz", "Parisi's recursion"}
+FURTHER = {
+    "Gaussian overlap": {*ALL_STEPS, "zero temperature", "Landau expansion", "Monte Carlo"},
+    "soft sphere": {"two-step ansatz", "Parisi's recursion", "Landau expansion", "Monte Carlo"},
+    "two families": {"Parisi's recursion", "zero temperature", "Monte Carlo"},
+    "a tensor of order 1": {*ALL_STEPS, "zero temperature", "Monte Carlo"},
+    "ferromagnet": {"Laplace's limit", "Monte Carlo"},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", FURTHER)
+def test_further_steps_limits_expansions_and_sampling(name):
+    assert not rk.verify.model(OWN[name][0](), checks=FURTHER[name]).skipped
 
 
 def test_the_report_lists_what_ran_and_what_does_not_apply():

@@ -15,11 +15,15 @@ from replicatk.language.indices import Index, reindex
 from replicatk.language.symbols import declared
 from replicatk.replica import action, nodes, theory
 from replicatk.replica.broken import ansatz as broken
-from replicatk.replica.broken import tree
+from replicatk.replica.broken import levels, tree
+from replicatk.replica.landau import derivation
+from replicatk.replica.laplace import limit
 from replicatk.replica.symmetric import ansatz as symmetric
 from replicatk.semantics import couplings, potentials, system
 from replicatk.semantics.memory import filters
 from replicatk.solvers.equilibrium import problem
+from replicatk.solvers.saddle import equations as saddle
+from replicatk.verify.statics import sampler_checks
 from tests.cases import first_quick
 
 SLIGHTLY = 1 + sp.Rational(1, 10**6)
@@ -152,6 +156,50 @@ FAULTS = {
         cached(slightly),
     ),
     "a second step": (sk, "two-step ansatz", broken, "_changes", after(lambda x: [*x[:2], *map(slightly, x[2:])])),
+    "a third step": (
+        sk,
+        "three-step ansatz",
+        broken,
+        "_changes",
+        after(lambda x: [*x[:3], *(1.0001 * y for y in x[3:])]),
+    ),
+    "a fourth step in the solver": (
+        sk,
+        "Parisi's recursion",
+        saddle,
+        "_variances",
+        after(lambda x: [*x[:4], *(1.0001 * y for y in x[4:])]),
+    ),
+    "a field at T = 0": (
+        sk,
+        "zero temperature",
+        tree,
+        "one_site",
+        lambda f: lambda trace, x, tilt=1, **rest: f(trace, slightly(x) if tilt == sp.oo else x, sp.S(tilt), **rest),
+    ),
+    "a printed χ": (sk, "zero temperature", levels.Nested, "curvature", after(lambda x: x * 1.0001)),
+    "Laplace's f": (models.hopfield, "Laplace's limit", limit.Laplace, "free_energy", cached(lambda f: f * 1.0001)),
+    "a Landau coefficient": (
+        models.hopfield,
+        "Landau expansion",
+        derivation.Derivation,
+        "exponent",
+        after(lambda x: {graph: c * (1.01 if len(graph.edges) == 4 else 1) for graph, c in x.items()}),
+    ),
+    "a Landau field": (
+        sk,
+        "Landau expansion",
+        derivation.Derivation,
+        "exponent",
+        after(lambda x: {graph: c * (1.01 if graph.fields and graph.edges else 1) for graph, c in x.items()}),
+    ),
+    "a sampler's temperature": (
+        sk,
+        "Monte Carlo",
+        sampler_checks,
+        "monte_carlo",
+        lambda f: lambda H, params, **rest: f(H, params=params | {T: 1.05 * params[T]}, **rest),
+    ),
     "a step": (sk, "one-step ansatz", tree.Tree, "_across", after(slightly)),
     "a Gaussian overlap": (
         models.spherical_hopfield,

@@ -28,6 +28,8 @@ _MARGINAL = 1e-11
 # Each dip of a criterion is looked into a few times, and then for as long as it is not flat: a neighbour is this many
 # times further from 0. Even a cusp then stays well clear of 0. The last halving leaves 1e-7 of the range.
 _FIRST_HALVINGS, _FLAT, _MOST_HALVINGS = 3, 1.2, 20
+# Spins whose q is this close to q_diag have frozen already. Their entropy is all but 0 on a whole stretch.
+_FROZEN = 1e-3
 # A criterion is not known better than this.
 _ZERO = 1e-8
 
@@ -52,7 +54,9 @@ def _symmetric(problem: Problem, values: Values, measure: Callable[[Scan], Itera
     value, cut = min((found for scan in scanned(point) for found in measure(scan)), default=(np.inf, None))
     if measure is _gains and values[T] and problem.hamiltonian.spins.values:
         # The gain of a level whose states are single configurations, which the probes may not reach.
-        own = own._replace(value=min(own.value, thermal_entropy(root) - point.observables.get("log_prior", 0)))
+        entropy = thermal_entropy(root) - point.observables.get("log_prior", 0)
+        if entropy < -_ZERO or values[T] * point.chi > _FROZEN * point.q_diag:
+            own = own._replace(value=min(own.value, entropy))
     if cut is None or value > own.value + 1e-9:
         return own
     split = with_cuts(point, [cut])

@@ -131,6 +131,8 @@ def _law(explicit: Any, measure: Measure) -> tuple[list[np.ndarray], np.ndarray]
         peak = explicit.of(measure.tilt) * explicit.of(slope) * width
         ends += [peak + end for end in _PANELS] if np.max(np.abs(peak)) > 3 else []
     limits = np.min([*map(np.min, ends)]), np.max([*map(np.max, ends)])
+    if np.any(np.isinf(explicit.of(measure.tilt))):  # a maximum may lie on a corner, however far off
+        limits = -np.inf, np.inf
     smooth_count = len(ends)
     for position, spread in measure.kinks:
         corner, sharpness = (explicit.of(position) - centre) / width, np.min(explicit.of(spread) / width)
@@ -158,7 +160,8 @@ def _memory(explicit: Any, node: Delayed) -> float:
         weight = explicit.changed({t: lag}).of((node.kernel.xreplace(off | {pulse: sp.S.One}) - kernel) / abs(slope))
         total += weight * explicit.earlier(lag).of(node.signal) if 0 <= lag < end else 0
     corners = [*explicit.jumps(end), *map(explicit.of, corners_of(kernel, t))]
-    if (edges := around_peaks(explicit, kernel, t, 0, end) if end else []) is None:
+    edges = around_peaks(explicit, kernel, t, 0, end) if end else np.empty(0)
+    if edges is None:
         return np.nan
     for first, last in itertools.pairwise(sorted({0, end, *(x for x in (*corners, *edges) if 0 < x < end)})):
         # A signal without t is constant between whole lags.

@@ -14,7 +14,7 @@ from replicatk.verify.evaluation import grids
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.statics.case import STIFFNESS, Case
 from replicatk.verify.statics.replicas import Point
-from replicatk.verify.subject import NotApplicable, NoValue, Subject
+from replicatk.verify.subject import ATTEMPTS, NotApplicable, NoValue, Subject
 
 
 def _overlaps(case: Case, ansatz: Any, printed: Explicit, point: Point, levels: Mapping[Any, int], at: str) -> None:
@@ -61,7 +61,7 @@ def broken_ansatz(steps: int, subject: Subject) -> str:
         return _broken(subject, steps)
     except TooLarge:
         # At a low temperature, integrals inside each other need too many panels. The next attempt is warmer.
-        if subject.attempt == 0 and subject.fixed.get(T.name):
+        if subject.attempt < ATTEMPTS - 1:
             raise NoValue from None
         raise
 

@@ -35,9 +35,10 @@ def _limit(function: Callable[[float], np.ndarray], energy: float) -> tuple[np.n
 
 
 def _evaluated(case: Case, code: TreeCode, values: Mapping[sp.Symbol, float]) -> np.ndarray:
-    """f, the residuals and then, on the sphere, λ."""
+    """f, a residual for each unknown and then, on the sphere, λ. For a break it is the slope of f."""
     known, z, equations = case.values.changed(values), code.coordinates, code.equations
-    outputs = [equations.f, *equations.residuals, *([] if equations.multiplier is None else [equations.multiplier])]
+    outputs = [equations.f, *equations.residuals[: len(z.names) - z.steps], *equations.by_tilt[1:]]
+    outputs += [] if equations.multiplier is None else [equations.multiplier]
     return code.function(outputs).at(np.array([known[x] for x in (*z.names, *z.parameters)], dtype=float))
 
 
@@ -45,9 +46,10 @@ def zero_temperature(subject: Subject) -> str:
     case = Case(subject)
     if not case.is_coupled and case.h.spins.values and all(entry.values for entry in case.h.sites.disorder):
         raise NotApplicable("the sites are independent and take listed values, which Laplace's limit covers")
-    most = 2 if case.is_coupled else 0
+    # Couplings that are linear in the spins put the same field on all replicas, so no step has a height.
+    most = 2 if case.h.patterns or case.h.covariance.diff(case.h.q, 2) != 0 else 0
     errors = [_with_steps(case, steps) for steps in range(most + 1)]
-    return f"f and its equations at n = 0, with 0 to {most} steps, against the limit from T > 0, to {max(errors):.0e}"
+    return f"f and its equations at n = 0, with up to {most} steps, against the limit from T > 0, to {max(errors):.0e}"
 
 
 def _with_steps(case: Case, steps: int) -> float:
@@ -105,7 +107,8 @@ def _at_infinite_tilt(case: Case, ansatz: Laplace, size: float) -> None:
     for growth in (0, 1, 4):
         values = {x: case.values[x] + growth * (1 + k / 7) for k, x in enumerate(unknowns)} | {n: size, T: 0.0}
         known = case.values.changed(values)
-        point = system.points(*(np.array([[known[x] for x in row]]) for row in (system.unknowns, system.parameters)))
+        row, p = (np.array([[known[x] for x in symbols]]) for symbols in (system.unknowns, system.parameters))
+        point = system.points(row, p)
         if point.is_valid[0] and point.margin[0] > 0.01:
             break
     else:

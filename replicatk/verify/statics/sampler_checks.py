@@ -62,8 +62,8 @@ class _Sample:
         sample = subject.example(self.size, 2, FLOATS)
         self._sample: Explicit = sample.changed({T.name: sample[T] or 1.0})
         disorder = subject.disorder(sample, declared(RandomSymbol | MatrixSymbol | TensorSymbol, self._h.expr))
-        params = subject.parameters(self._h.expr) | {T: self._sample[T]}
-        self.arguments = {"N": self.size, "disorder": disorder or None, "params": params, "progress": False}
+        self.params = subject.parameters(self._h.expr) | {T: self._sample[T]}
+        self.disorder = disorder or None
 
     def _weighed(self, spins: np.ndarray, log_weights: np.ndarray) -> _States:
         energies = np.array([self._sample.changed({self._h.spins: state})(self._h.expr) for state in spins])
@@ -90,7 +90,10 @@ def enumeration(subject: Subject) -> str:
         raise NotApplicable("spherical spins have no states to list")
     sample = _Sample(subject)
     log_z = logsumexp(sample.listed().logs)
-    subject.agree("ln Z", enumerate_states(subject.model, **sample.arguments)["log_z"].item(), log_z, 1e-10)
+    found = enumerate_states(
+        subject.model, N=sample.size, disorder=sample.disorder, params=sample.params, progress=False
+    )
+    subject.agree("ln Z", found["log_z"].item(), log_z, 1e-10)
     return f"ln Z from the samplers' code against H at each state of N = {sample.size}"
 
 
@@ -105,7 +108,16 @@ def sampling(subject: Subject) -> str:
     quadrature = 3 * max(abs(exact[name] - rough[name]) / max(1, abs(exact[name])) for name in exact)
     try:
         with warnings.catch_warnings(action="ignore", category=SamplingWarning):
-            found = monte_carlo(subject.model, samples=_RUNS, sweeps=_SWEEPS, rng=subject.seed, **sample.arguments)
+            found = monte_carlo(
+                subject.model,
+                samples=_RUNS,
+                sweeps=_SWEEPS,
+                rng=subject.seed,
+                N=sample.size,
+                disorder=sample.disorder,
+                params=sample.params,
+                progress=False,
+            )
     except NoSolution:
         raise NoValue from None
     if not found["equilibrated"].item() or quadrature > _USELESS:
