@@ -7,6 +7,7 @@ from replicatk.analysis.comparison import compare
 from replicatk.analysis.cycles import cycle
 from replicatk.analysis.files import load, save
 from replicatk.analysis.lyapunov import lyapunov
+from replicatk.analysis.message_passing import amp
 from replicatk.analysis.sweeps.sweep import sweep
 from replicatk.analysis.two_times import plot_two_times
 from replicatk.codegen.generate import generate
@@ -95,6 +96,7 @@ __all__ = [
     "TruncationError",
     "UnsupportedModel",
     "Vector",
+    "amp",
     "average",
     "bifurcation_diagram",
     "branches",
