@@ -10,7 +10,9 @@ import numpy as np
 import xarray as xr
 
 from replicatk.analysis import two_times
-from replicatk.analysis.equilibrium import compare_equilibrium
+from replicatk.analysis.equilibrium import compare_equilibrium, mean_and_error
+from replicatk.analysis.message_passing import is_message_passing
+from replicatk.analysis.sweeps.summary import is_sweep
 from replicatk.analysis.names import chosen
 from replicatk.errors import InvalidInput
 from replicatk.plotting.curves import Curve, plot_panels
@@ -23,7 +25,7 @@ _PARTS = ("theory", "mean", "error")
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result):
-    """Datasets with the same quantities and times. `error` is the standard error of `mean`, and NaN for one sample.
+    """Datasets with the same quantities and times, or iterations. `error` is the standard error of `mean`, and NaN for one sample.
 
     Where the theory is sampled too, `error` includes its standard error, so it is always that of the difference.
     """
@@ -45,6 +47,10 @@ class Comparison(Result):
         if not set(theory) == set(mean) == set(error):
             raise InvalidInput("the theory, the mean and the error do not hold the same quantities")
         return cls(theory, mean, error, int(data.attrs["samples"]))
+
+    @property
+    def _axis(self) -> str:
+        return "t" if "t" in self.theory.dims else "iteration"
 
     @property
     def difference(self) -> xr.Dataset:
@@ -71,13 +77,13 @@ class Comparison(Result):
             source += f", {self.samples} samples"
         if ax is not None and tables and panels:
             raise InvalidInput(f"{tables} and {list(panels)} cannot share `ax`. Choose one kind with `names=`.")
-        first = plot_panels(self.theory["t"].values, panels, source, ax, legend) if panels else None
+        first = plot_panels(self._axis, self.theory[self._axis].values, panels, source, ax, legend) if panels else None
         if tables:
             return two_times.draw(self.theory, self.mean, self.error, tables, t0, source, ax, legend)[0]
         return first
 
     def _curves(self, name: str) -> Iterator[Curve]:
-        axes = [axis for axis in self.theory[name].dims if axis != "t"]
+        axes = [axis for axis in self.theory[name].dims if axis != self._axis]
         for position in np.ndindex(*(self.theory.sizes[axis] for axis in axes)):
             theory, mean, error = (
                 d[name].isel(dict(zip(axes, position, strict=True))) for d in (self.theory, self.mean, self.error)
@@ -110,13 +116,16 @@ def _point(data: xr.Dataset) -> dict[str, float]:
     return selected | json.loads(data.attrs.get("parameters", "{}"))
 
 
-def compare(theory: Any, simulation: Any, names: Any = None) -> Any:
+def compare(theory: Any, simulation: Any = None, names: Any = None) -> Any:
     """Compare the quantities that both sides hold, or only `names`.
 
-    Two trajectories are compared at the times that both have. A solution, or a list of them along one parameter, is
-    compared with one or many results of `rk.monte_carlo` or `rk.enumerate_states`; several N are extrapolated in 1/N.
-    Either side may be a sweep of such results.
+    Two trajectories are compared at the times that both have. A solution, a list of them along one parameter, or the
+    curve of `rk.solve(..., along=)` is compared with one or many results of `rk.minimize`, `rk.monte_carlo`,
+    `rk.enumerate_states` or `rk.amp`; several N are extrapolated in 1/N. Either side may be a sweep of such results.
+    One result of `rk.amp` alone is compared with its own state evolution, iteration by iteration.
     """
+    if is_message_passing(theory) and not is_sweep(theory) and (simulation is None or simulation is theory):
+        return _with_state_evolution(theory, names)
     theory, simulation = (x.to_dataset() if isinstance(x, xr.DataArray) and x.name else x for x in (theory, simulation))
     if not all(isinstance(side, xr.Dataset) and "t" in side.dims for side in (theory, simulation)):
         return compare_equilibrium(theory, simulation, names)
@@ -142,13 +151,20 @@ def compare(theory: Any, simulation: Any, names: Any = None) -> Any:
         raise InvalidInput(
             f"the two results have different values of `{axis}`. Run both with the same, or select them."
         )
-    samples = simulation.sizes["sample"]
-    mean = simulation.mean("sample", skipna=False, keep_attrs=True)
-    error = (
-        simulation.std("sample", ddof=1, skipna=False) / np.sqrt(samples) if samples > 1 else xr.full_like(mean, np.nan)
-    )
+    mean, error = mean_and_error(simulation)
     error = error.assign({name: np.hypot(error[name], own) for name, own in own_errors.items()})
-    return Comparison(theory, mean, error, samples)
+    return Comparison(theory, mean, error, simulation.sizes["sample"])
+
+
+def _with_state_evolution(result: xr.Dataset, names: Any) -> Comparison:
+    """What the theory knows only at the fixed point is compared if it is asked for, and then only there."""
+    held = [name for name in map(str, result) if f"{name}_theory" in result]
+    whole = [name for name in held if result[f"{name}_theory"].notnull().all()]
+    wanted = chosen(whole if names is None else names, held)
+    theory = xr.Dataset({name: result[f"{name}_theory"] for name in wanted}, attrs=result.attrs).dropna("iteration")
+    if not theory.sizes["iteration"]:
+        raise InvalidInput(f"the state evolution of {wanted} has reached no fixed point. Pass more `iterations`.")
+    return Comparison(theory, *mean_and_error(result[wanted].sel(iteration=theory["iteration"])), result.sizes["sample"])
 
 
 def _at_shared_times(theory: xr.Dataset, simulation: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:

@@ -11,8 +11,11 @@ import xarray as xr
 
 from replicatk.analysis.extrapolation import GAUGES, extrapolated, least_error
 from replicatk.analysis.names import chosen
-from replicatk.analysis.predictions import breaks_symmetry, doubts, loop_length, prediction, shared_names
+from replicatk.analysis.predictions import breaks_symmetry, doubts, loop_length, moment, prediction, shared_names
 from replicatk.analysis.sweeps.summary import finished_points, is_sweep
+from replicatk.analysis.curves import is_curve, solutions_along
+from replicatk.analysis.message_passing import is_message_passing
+from replicatk.simulation.draws import VECTOR_AXES
 from replicatk.errors import InvalidInput
 from replicatk.plotting.equilibrium import Panel, plot_against_parameter, plot_against_size
 from replicatk.results.conversion import BRANCH
@@ -76,10 +79,13 @@ class EquilibriumComparison(Result):
         return next(map(str, self.theory.indexes), None)
 
     def _members(self, names: Iterable[str]) -> Iterable[tuple[str, str, dict[str, int]]]:
+        """The label, the name and the position of each entry. Of a symmetric matrix it is the upper half."""
         for name in names:
-            patterns = [str(axis) for axis in self.theory[name].dims if axis != self._axis]
-            for k in range(self.theory.sizes[patterns[0]]) if patterns else [0]:
-                yield f"{name}[{k}]" if patterns else name, name, dict.fromkeys(patterns, k)
+            axes = [str(axis) for axis in self.theory[name].dims if axis != self._axis]
+            for position in np.ndindex(*(self.theory.sizes[axis] for axis in axes)):
+                if list(position) == sorted(position):
+                    label = f"{name}[{', '.join(map(str, position))}]" if axes else name
+                    yield label, name, dict(zip(axes, position, strict=True))
 
     def _vanishes(self, name: str) -> bool:
         rounding = 0 if name in ("f", "energy") else _ROUNDING  # an energy may be small only by its unit
@@ -119,23 +125,27 @@ class EquilibriumComparison(Result):
 
 
 def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> EquilibriumComparison:
-    solutions, results = _flattened(theory), _flattened(simulation)
+    results = [_averaged(x) if is_message_passing(x) else x for x in _flattened(simulation)]
     are_results = all(
         isinstance(r, xr.Dataset)
-        and "q2_error" in r
-        and not r["q2_error"].ndim
         and r.attrs.keys() >= {"parameters", "N"}
+        and (is_message_passing(r) or ("energy_error" in r and not r["energy_error"].ndim))
         for r in results
     )
+    solutions, blurred = _flattened(theory), set[float]()
+    if are_results and len(solutions) == 1 and is_curve(solutions[0]):
+        solutions, blurred = solutions_along(solutions[0], [json.loads(r.attrs["parameters"]) for r in results])
     if not solutions or not results or not are_results or not all(isinstance(s, Solution) for s in solutions):
         raise InvalidInput(
             "`rk.compare` takes the theory first and the simulation second: what rk.evolve() and rk.simulate() "
-            "return, or solutions of rk.solve() and results of rk.monte_carlo() or rk.enumerate_states()."
+            "return, or what rk.solve() returns and results of rk.minimize(), rk.monte_carlo(), "
+            "rk.enumerate_states() or rk.amp()."
         )
     varied, solutions = _line(solutions)
     places = [_place(result, solutions) for result in results]
     points, sizes = sorted(set(places)), sorted({int(result.attrs["N"]) for result in results})
     available = shared_names(solutions, results)
+    left_out = [name for r in results for name in json.loads(r.attrs.get("not_thermal", "[]"))]
     by_default = [name for name in available if loop_length(name, solutions[0]) not in (2, 4)]
     wanted = chosen(by_default if names is None else names, available)
     if "N" in wanted:
@@ -147,6 +157,10 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> Equilibrium
     grid = {"N": sizes} | {name: [values[k] for k in points] for name, values in whole.items()}
     simulated, pairs = [solutions[k] for k in points], [(solutions[k], r) for k, r in zip(places, results, strict=True)]
     notes, curve, measured = doubts(simulated, pairs), xr.Dataset(coords=whole), {}
+    notes += [
+        f"`{name}` is left out. Message passing measures it on the thermal mean, and the solution in one thermal sample."
+        for name in left_out
+    ]
     # The error of the extrapolation draws on the gauges, whichever names were asked for.
     for name in dict.fromkeys([*wanted, *(name for name in GAUGES if name in available)]):
         predicted = np.array([prediction(solution, name) for solution in solutions], dtype=float)
@@ -160,7 +174,7 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> Equilibrium
             values = np.array([result[name + suffix].values for suffix in ("", "_error")])
             cell[...] = _pooled(cell, values[:, : predicted.shape[1]] if predicted.ndim > 1 else values)
         if not np.isnan(table[0]).all():
-            axes = [*whole, *_pattern_axes(curve, name, predicted.shape[1:])]
+            axes = [*whole, *_own_axes(curve, name, predicted.shape[1:])]
             curve[name] = axes, predicted if axis else predicted[0]
             measured[name] = ["N", *axes], table if axis else table[:, :, 0]
     compared = [name for name in wanted if name in measured]
@@ -180,18 +194,25 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> Equilibrium
         by_size,
         error_by_size,
         compared,
-        temperature=along_line([solution.parameters["T"] for solution in simulated]),
-        q_diag=along_line([solution["q_diag"] for solution in simulated]),
-        q_variance=along_line([solution.moment(2) - solution.moment(1) ** 2 for solution in simulated]),
+        # At T = 0 the energy of one spin stands in.
+        temperature=along_line([s.parameters["T"] or abs(s["energy"]) or 1 for s in simulated]),
+        q_diag=along_line([np.max(solution["q_diag"]) or 1 for solution in simulated]),
+        q_variance=along_line([np.max(moment(solution, 2) - moment(solution, 1) ** 2) for solution in simulated]),
         is_marginal=along_line([s.kind == CONTINUOUS or "replicon" in s.instabilities for s in simulated]),
     )
+    mean, error = fit
+    if blurred:
+        notes.append(f"The theory was interpolated at {len(blurred)} of {len(points)} points, and the errors allow for it.")
+        for name in (name for name in compared if name in simulated[0].errors and axis):
+            bounds = [np.max(x.errors[name]) * (x.parameters[varied] in blurred) for x in simulated]
+            error[name] = np.hypot(error[name], along_line(bounds))
     curve, by_size, error_by_size = curve[compared], by_size[compared], error_by_size[compared]
     at_points = curve.isel(dict.fromkeys(whole, points))
     shared = {name: x for name, x in results[0].attrs.items() if all(r.attrs.get(name) == x for r in results)}
     own = [{name: x for name, x in result.attrs.items() if name not in shared} for result in results]
     attributes = shared | inherited(shared, "theory against simulation") | {"simulations": json.dumps(own, default=str)}
     return EquilibriumComparison(
-        at_points, *fit, by_size, error_by_size, curve, tuple(dict.fromkeys(notes)), counted, attributes
+        at_points, mean, error, by_size, error_by_size, curve, tuple(dict.fromkeys(notes)), counted, attributes
     )
 
 
@@ -205,6 +226,25 @@ def _flattened(given: Any) -> list[Any]:
     if isinstance(given, xr.Dataset | xr.DataArray | Solution | str) or not isinstance(given, Iterable):
         return [given]
     return [item for one in (given.values() if isinstance(given, Mapping) else given) for item in _flattened(one)]
+
+
+def mean_and_error(samples: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:
+    """The standard error of one sample is NaN."""
+    count, mean = samples.sizes["sample"], samples.mean("sample", skipna=False, keep_attrs=True)
+    if count == 1:
+        return mean, xr.full_like(mean, np.nan)
+    return mean, samples.std("sample", ddof=1, skipna=False) / math.sqrt(count)
+
+
+def _averaged(result: xr.Dataset) -> xr.Dataset:
+    """The last iteration of message passing, as means with their errors. Samples that diverged are left out."""
+    skipped = json.loads(result.attrs["not_thermal"])
+    names = [name for name in map(str, result) if f"{name}_theory" in result and name not in skipped]
+    # A sweep fills its shorter runs up with NaN.
+    last = result[names].dropna("iteration", how="all").isel(iteration=-1, drop=True).dropna("sample", how="all")
+    mean, error = mean_and_error(last)
+    parts = [mean, error.rename({name: f"{name}_error" for name in names})]
+    return xr.merge(parts).assign(converged_samples=result["converged_samples"].all()).assign_attrs(result.attrs)
 
 
 def _line(solutions: list[Solution]) -> tuple[str | None, list[Solution]]:
@@ -234,7 +274,9 @@ def _place(result: xr.Dataset, solutions: list[Solution]) -> int:
     )
 
 
-def _pattern_axes(curve: xr.Dataset, name: str, shape: tuple[int, ...]) -> list[str]:
+def _own_axes(curve: xr.Dataset, name: str, shape: tuple[int, ...]) -> list[str]:
+    if len(shape) == 2:
+        return list(VECTOR_AXES)
     return ["pattern" if curve.sizes.get("pattern", size) == size else f"pattern_{name}" for size in shape]
 
 

@@ -75,7 +75,9 @@ def _expected_curvature(fit: _Line, units: xr.Dataset, is_known: xr.Dataset, flo
     slopes, noise = fit.slope / units, (fit.slope_variance / units**2).where(is_known, 0)
     if "q2" in slopes:  # the terms i = j of q² give it a slope even in free spins, and no curvature
         slopes["q2"] = slopes["q2"] - (1 - fit.intercept["q2"] / units["q2"])
+    # With several vectors, the overlaps are matrices, and each one's steepest entry counts.
     gauges = (slopes**2 - noise)[[name for name in GAUGES if name in slopes]]
+    gauges = gauges.max([axis for axis in gauges.dims if axis not in floor.dims])
     steepest = gauges.to_dataarray().fillna(0).max("variable").clip(min=0) ** 0.5
     # Beyond B = 2 the slopes are no accident, and c is in proportion to them.
     limited = steepest.clip(max=2)
@@ -90,7 +92,7 @@ def _curvature_of_variance(values: xr.Dataset, errors: xr.Dataset, limit: xr.Dat
     Since its a is known, two sizes measure its own c. A second well that has not yet lost its weight shows here first,
     while its effect on the slopes can cancel against the rest.
     """
-    if "q" not in values or "q2" not in values:
+    if "q" not in values or "q2" not in values or "vector" in values["q"].dims:
         return 0.0
     sizes = values["N"]
     excess = xr.Dataset({"q": sizes * (values["q2"] - values["q"] ** 2 - limit)})

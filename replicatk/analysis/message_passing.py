@@ -1,6 +1,9 @@
 """`rk.amp`: message passing on samples, beside its state evolution."""
 
+import copy
 import itertools
+import json
+from collections import Counter
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
@@ -25,21 +28,25 @@ from replicatk.semantics.misplaced import ENERGY, misplaced
 from replicatk.semantics.parameters import Values, real_number, require, tolerance, value_of, whole_number
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
-from replicatk.semantics.static_observables import read_scalars
+from replicatk.semantics.static_observables import read_scalars, self_overlaps, teacher_overlaps
 from replicatk.simulation.disorder import deviation
-from replicatk.simulation.draws import Draws, Variable, by_site, dataset_of, without
+from replicatk.simulation.draws import VECTOR_AXES, Draws, Variable, by_site, dataset_of, without
 from replicatk.solvers.matrix.coordinates import LOWEST_FLOOR, Regime
-from replicatk.solvers.messages.estimates import on_estimate, prediction_of, symbol_of_estimate
-from replicatk.solvers.messages.evolution import Prior, StateEvolution, Step, state_evolution
+from replicatk.solvers.messages.estimates import is_thermal_mean, on_estimate, prediction_of, symbol_of_estimate
+from replicatk.solvers.messages.evolution import Prior, StateEvolution, Step, state_evolution, until_still
+from replicatk.solvers.matrix.request import read_request
+from replicatk.solvers.matrix.system import MatrixSystem, matrix_system
+from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.messages.passing import Algorithm, Estimate, Sample, algorithm_of
 
-Moved = TypeVar("Moved", Estimate, Step)
 METHOD = "message passing"
 _MOST_ITERATIONS = 1000
 # The estimates of so many iterations are measured at once.
 _BATCH = 64
-# The state evolution of a nudge of order 1/N starts so slowly that it is followed for at least this many steps.
-_LEAST_STEPS = 10
+# The state evolution goes on to this share of `tol`, since a slow one ends many of its steps away from its limit.
+_FINER = 0.01
+# Once its steps are this short, it has no more to say of a sample than the fixed point, and damping may set in.
+_SETTLED = 1e-3
 
 
 def amp(
@@ -80,42 +87,57 @@ def amp(
     draws, accuracy = Draws(pieces, arrays, values, samples, rng, threads), tolerance(tol)
     most = _MOST_ITERATIONS if iterations is None else whole_number(iterations, "`iterations`")
     quantities = _quantities(hamiltonian, asked)
-    require_memory(3 * most * draws.count * len(quantities), f"{most:,} iterations", "Ask for fewer.")
+    scalars = [(x.name, scalar) for x in quantities for scalar in x.scalars]
+    require_memory(3 * most * draws.count * len(scalars), f"{most:,} iterations", "Ask for fewer.")
 
-    theory, regime = matrix_theory(hamiltonian), _regime(hamiltonian, values)
-    extra = sorted(parameters_of(*written) - {symbols.N, *theory.parameters()}, key=str)
-    evolution = state_evolution(theory, regime, tuple(extra))
-    algorithm = algorithm_of(theory, regime, tuple(theory.parameters()))
-    # The theory needs the laws of supplied arrays too.
     values = {**values, symbols.n: 0.0}
-    require([*theory.parameters(), *extra], values, parameters_of(*written) - {symbols.N})
+    system, point = _equations(hamiltonian, asked, values)
     _check_variances(hamiltonian, arrays, values)
-    point = np.array([*(values[symbol] for symbol in evolution.coordinates.parameters[:-1]), LOWEST_FLOOR])
+    algorithm, evolution = algorithm_of(system.setting.theory, system.regime), state_evolution(system)
     prior = evolution.prior(point)
+    course = evolution.course(prior, point, draws.size, max(_FINER * accuracy, 1e-13), most)
+    predicted = np.stack([_predicted(system, *pair, course.steps, point, accuracy) for pair in scalars], axis=1)
+    undamped = sum(step.change > _SETTLED for step in course.steps)
+    on_estimates = [on_estimate(scalar, hamiltonian) for _, scalar in scalars]
+    is_signed = np.array([x.is_signed for x in quantities for _ in x.scalars])
+
+    def from_start(own: Arrays, generator: np.random.Generator, sign: int) -> _History:
+        with np.errstate(all="ignore"):
+            sample = Sample(algorithm, own, values, prior, lambda shape: sign * generator.standard_normal(shape))
+            return _measured(until_still(sample.steps(undamped), accuracy, most), algorithm, on_estimates, own, values)
 
     def one_sample(own: Arrays, generator: np.random.Generator) -> _History:
-        with np.errstate(all="ignore"):
-            steps = _until_still(Sample(algorithm, own, values, prior, generator).steps(), accuracy, most)
-            return _measured(steps, algorithm, [x.measured for x in quantities], own, values)
+        history = from_start(own, copy.deepcopy(generator), 1)
+        # No data tell a vector from its negative. Of two mirrored starts, the one on the side of the theory counts.
+        if course.breaks_symmetry and history.values[-1, is_signed] @ predicted[-1, is_signed] < 0:
+            return from_start(own, generator, -1)
+        return history
 
     histories = draws.each(one_sample, "amp", progress)
-    steps = _evolved(evolution, prior, point, draws.size, accuracy, most)
-    count = iterations or max(len(steps), *(len(history.values) for history in histories))
+    count = iterations or max(len(course.steps), *(len(history.values) for history in histories))
     is_converged = np.array([history.change <= accuracy for history in histories])
-    complaints = _complaints(histories, steps, accuracy, iterations is None)
+    complaints = _complaints(histories, course.steps, accuracy, iterations is None)
 
     measured = np.array([_continued(history.values, count) for history in histories])
-    predicted = np.stack([_predicted(evolution, x.predicted, steps, point, accuracy) for x in quantities], axis=1)
     variables = _variables(quantities, measured, _continued(predicted, count))
     variables.append(("converged_samples", (("sample",), is_converged)))
     for symbol in histories[0].estimates:
         variables.append(by_site(symbol.name, symbol.size, [x.estimates[symbol] for x in histories], variables))
-    status = " ".join(complaints) or ("converged" if is_converged.all() else f"stopped after {count} iterations")
     attributes = described(hamiltonian.expr, written) | draws.attributes(METHOD, temperature)
-    result = dataset_of(variables, attributes | {"tol": accuracy, "status": status})
+    attributes |= {
+        "tol": accuracy,
+        "status": " ".join(complaints) or ("converged" if is_converged.all() else f"stopped after {count} iterations"),
+        # A solution has the thermal means of these, which are something else.
+        "not_thermal": json.dumps([x for x in asked if temperature and not is_thermal_mean(asked[x], hamiltonian)]),
+    }
+    result = dataset_of(variables, [vector.name for vector in hamiltonian.vectors], attributes)
     for complaint in complaints:
         warn(complaint, stacklevel=2)
     return result
+
+
+def is_message_passing(result: object) -> bool:
+    return isinstance(result, xr.Dataset) and result.attrs.get("method") == METHOD
 
 
 def _temperature(keywords: Mapping[str, float], params: object) -> tuple[float, dict[str, float], object]:
@@ -128,14 +150,20 @@ def _temperature(keywords: Mapping[str, float], params: object) -> tuple[float, 
     return float(given["T"]), keywords, params
 
 
-def _regime(hamiltonian: Hamiltonian, values: Values) -> Regime:
-    is_cold = values[symbols.T] == 0
-    for spin in (x for species in hamiltonian.species for x in species.variables if x.values and is_cold):
+def _equations(hamiltonian: Hamiltonian, asked: Mapping[str, sp.Expr], values: Values) -> tuple[MatrixSystem, np.ndarray]:
+    """Those of the theory, and their row of parameters. They need the laws of supplied arrays too."""
+    setting = read_request(hamiltonian, None, observe=asked).setting
+    require(setting.parameters, values, setting.parameters)
+    rows = setting.rows([values])
+    system = matrix_system(setting, setting.regimes(rows)[0], 0)
+    for spin in (x for species in hamiltonian.species for x in species.variables if x.values and system.regime.is_cold):
         raise UnsupportedModel(
             f"at T = 0 the spins `{spin}` jump between their values, so their reaction has no slope from which "
             "`rk.amp` could take it. Use a small T."
         )
-    return Regime(is_cold, False, True)
+    if reason := obstacle(system, rows[0]):
+        raise UnsupportedModel(reason)
+    return system, rows[0]
 
 
 def _check_variances(hamiltonian: Hamiltonian, supplied: Arrays, values: Values) -> None:
@@ -147,33 +175,32 @@ def _check_variances(hamiltonian: Hamiltonian, supplied: Arrays, values: Values)
         found = np.vdot(array, array) / array.size
         if abs(found - declared) > declared * (0.1 + 3 / math.sqrt(min(array.shape))):
             raise InvalidInput(
-                f"the entries of `{symbol}` have the mean square {found:.3g}, but their declaration says {declared:.3g},"
-                " on which message passing relies. Rescale the array."
+                f"the entries of `{symbol}` have the mean square {found:.3g}, but their declaration says "
+                f"{declared:.3g}, on which message passing relies. Rescale the array."
             )
 
 
 class _Quantity(NamedTuple):
-    """It is `measured` on the symbols of the estimates, and `predicted` from the model's own."""
+    """The `scalars` fill an array with these `axes`. It `is_signed` if it is an overlap or a magnetisation."""
 
     name: str
-    position: int | None
-    measured: sp.Expr
-    predicted: sp.Expr
+    scalars: Sequence[sp.Expr]
+    axes: Mapping[str, int]
+    is_signed: bool = False
 
 
 def _quantities(hamiltonian: Hamiltonian, asked: Mapping[str, sp.Expr]) -> list[_Quantity]:
     """An observable takes the place of any other quantity with its name."""
-    standard = []
-    for vector in (vector for vector in hamiltonian.vectors if not vector.is_fixed):
-        name = "q" if len(hamiltonian.vectors) == 1 else f"q_{vector.name}"
-        standard.append((name, None, vector.written @ vector.written / rounded(vector.size)))
-    learnt = [x for terms in matrix_theory(hamiltonian).species for row in terms.learnt for x in row]
-    named = [label.name for label in hamiltonian.labels]
-    for average in hamiltonian.averages:
-        if average in learnt or average.name in named or average.name.startswith("magnetization"):
-            standard.append((average.name, average.position, average.written))
-    chosen = [*(x for x in standard if x[0] not in asked), *((name, None, x) for name, x in asked.items())]
-    return [_Quantity(name, position, on_estimate(x, hamiltonian), x) for name, position, x in chosen]
+    q = self_overlaps(hamiltonian.vectors)
+    found = {"q": _Quantity("q", list(q), dict.fromkeys(VECTOR_AXES, q.rows)) if q.is_Matrix else _Quantity("q", [q], {})}
+    names = {x.name for x in (*teacher_overlaps(hamiltonian), *hamiltonian.labels)}
+    averages = [x for x in hamiltonian.averages if x.name in names or x.name.startswith("magnetization")]
+    counts = Counter(x.name for x in averages if x.position is not None)
+    for name in dict.fromkeys(x.name for x in averages):
+        axis = "pattern" if len(set(counts.values())) == 1 else f"pattern_{name}"
+        axes = {axis: counts[name]} if name in counts else {}
+        found[name] = _Quantity(name, [x.written for x in averages if x.name == name], axes, True)
+    return list((found | {name: _Quantity(name, [scalar], {}) for name, scalar in asked.items()}).values())
 
 
 class _History(NamedTuple):
@@ -184,29 +211,14 @@ class _History(NamedTuple):
     change: float
 
 
-def _until_still(steps: Iterator[Moved], accuracy: float, most: int, least: int = 1) -> Iterator[Moved]:
-    """Or until the change is NaN."""
-    for count, step in enumerate(itertools.islice(steps, most), 1):
-        yield step
-        if math.isnan(step.change) or (step.change <= accuracy and count >= least):
-            return
-
-
 def _measured(
     steps: Iterator[Estimate], algorithm: Algorithm, scalars: Sequence[sp.Expr], disorder: Arrays, values: Values
 ) -> _History:
-    names = [
-        [
-            *(None if x.is_fixed else symbol_of_estimate(x) for x in site.terms.channel.vectors),
-            *(x.vector for x in site.spins),
-        ]
-        for site in algorithm.sites
-    ]
     rows, last = [], {}
     while batch := list(itertools.islice(steps, _BATCH)):
         estimates = {
             symbol: np.array([step.columns[species][:, k] for step in batch])
-            for species, own in enumerate(names)
+            for species, own in enumerate(algorithm.estimated)
             for k, symbol in enumerate(own)
             if symbol is not None
         }
@@ -216,24 +228,10 @@ def _measured(
     return _History(np.concatenate(rows), last, change)
 
 
-def _evolved(
-    evolution: StateEvolution, prior: Prior, point: np.ndarray, size: int, accuracy: float, most: int
-) -> list[Step]:
-    """From the prior. The nudge of the samples counts only if it grows, so that they break a symmetry."""
-    with np.errstate(all="ignore"):
-        plain, nudged = (
-            list(_until_still(evolution.steps(start, point), accuracy, most, _LEAST_STEPS))
-            for start in (prior.x, evolution.nudged(prior, size))
-        )
-    # Otherwise the two differ by a share of order 1/N.
-    scale = max(abs(nudged[-1].x).max(), abs(prior.x).max())
-    return plain if abs(plain[-1].x - nudged[-1].x).max() <= scale / math.sqrt(size) else nudged
-
-
 def _predicted(
-    evolution: StateEvolution, scalar: sp.Expr, steps: Sequence[Step], point: np.ndarray, accuracy: float
+    system: MatrixSystem, name: str, scalar: sp.Expr, steps: Sequence[Step], point: np.ndarray, accuracy: float
 ) -> np.ndarray:
-    prediction, found = prediction_of(evolution.equations, scalar), np.full(len(steps), np.nan)
+    prediction, found = prediction_of(system, name, scalar), np.full(len(steps), np.nan)
     rows = [k for k, step in enumerate(steps) if step.change <= accuracy or not prediction.needs_fixed_point]
     if rows:
         found[rows] = prediction.function([np.append(steps[k].x, point) for k in rows])[:, 0]
@@ -246,15 +244,13 @@ def _continued(rows: np.ndarray, count: int) -> np.ndarray:
 
 
 def _variables(quantities: Sequence[_Quantity], measured: np.ndarray, predicted: np.ndarray) -> list[Variable]:
-    """Their last axis runs over the quantities. The overlaps with a family of patterns share a name."""
-    columns = {x.name: [k for k, other in enumerate(quantities) if other.name == x.name] for x in quantities}
-    families = {x.name: len(columns[x.name]) for x in quantities if x.position is not None}
+    """Their last axis runs over the scalars of all quantities."""
     variables: list[Variable] = []
-    for name, own in columns.items():
-        axes = ("pattern" if len(set(families.values())) == 1 else f"pattern_{name}",) if name in families else ()
-        chosen = own if axes else own[0]
-        variables.append((name, (("sample", "iteration", *axes), measured[..., chosen])))
-        variables.append((f"{name}_theory", (("iteration", *axes), predicted[..., chosen])))
+    ends = itertools.accumulate((len(x.scalars) for x in quantities), initial=0)
+    for quantity, (first, last) in zip(quantities, itertools.pairwise(ends), strict=True):
+        for suffix, axes, table in (("", ("sample", "iteration"), measured), ("_theory", ("iteration",), predicted)):
+            numbers = table[..., first:last].reshape(*table.shape[:-1], *quantity.axes.values())
+            variables.append((quantity.name + suffix, ((*axes, *quantity.axes), numbers)))
     return variables
 
 

@@ -16,10 +16,12 @@ _LOOP = re.compile(r"loop(\d)(?:_.+)?", re.S)
 
 
 def shared_names(solutions: list[Solution], results: list[xr.Dataset]) -> list[str]:
-    """What every solution predicts and every simulation has measured."""
-    skipped = {"q"} if solutions[0].ansatz.hamiltonian.q_diag.is_Symbol else {"q", "q_diag"}
+    """What every solution predicts and every simulation has measured. A norm that is fixed says nothing."""
+    is_fixed = not any(species.self_overlaps.free_symbols for species in solutions[0].ansatz.hamiltonian.species)
+    skipped = {"q", "q_diag"} if is_fixed else {"q"}
     own = [name for name in solutions[0].values if name not in skipped and all(name in s.values for s in solutions)]
     loops = [str(name) for name in results[0] if loop_length(str(name), solutions[0])]
+    loops = loops if solutions[0].ansatz.hamiltonian.is_plain else []
     return [name for name in ("q", "q2", *own, *loops) if all(f"{name}_error" in result for result in results)]
 
 
@@ -29,9 +31,18 @@ def loop_length(name: str, solution: Solution) -> int:
     return int(loop[1]) if loop and name.partition("_")[0] not in solution.values else 0
 
 
+def moment(solution: Solution, power: int) -> np.ndarray | float:
+    """That of the overlap between two replicas, for each pair of vectors. At T = 0 a minimum meets only itself."""
+    if solution.parameters["T"] == 0:
+        return solution["q_diag"] ** power
+    if len(solution.ansatz.hamiltonian.vectors) == 1:
+        return solution.moment(power)
+    return np.tensordot(solution.weights, solution.q**power, 1) if solution.steps else solution.q**power
+
+
 def prediction(solution: Solution, name: str) -> Any:
     if name in ("q", "q2"):
-        return solution.moment(2 if name == "q2" else 1)
+        return moment(solution, 2 if name == "q2" else 1)
     if length := loop_length(name, solution):
         return solution.loop(length, name.partition("_")[2] or None)
     # Like q, r belongs to a pair of replicas, and has a value for each level at which they may meet.
@@ -39,13 +50,15 @@ def prediction(solution: Solution, name: str) -> Any:
 
 
 def _is_r(solution: Solution, name: str) -> bool:
-    return name in ("r", *(f"r_{potential.family.name}" for potential in solution.ansatz.hamiltonian.patterns))
+    h = solution.ansatz.hamiltonian
+    return h.is_plain and name in ("r", *(f"r_{potential.family.name}" for potential in h.patterns))
 
 
 def breaks_symmetry(solution: Solution, name: str) -> bool:
     """Whether s → −s would make it vanish, and it does not: an uneven site average, or a product such as q and r."""
     h = solution.ansatz.hamiltonian
-    uneven = [x.name for x in h.averages if x.function.subs(h.sites.variable, -h.sites.variable) != x.function]
+    mirrored = {spin: -spin for species in h.species for spin in species.variables}
+    uneven = [x.name for x in h.averages if x.function.xreplace(mirrored) != x.function]
     is_odd = name == "q" or _is_r(solution, name) or name in uneven
     return is_odd and bool(np.max(np.abs(prediction(solution, name))) > _VANISHING)
 
@@ -53,11 +66,15 @@ def breaks_symmetry(solution: Solution, name: str) -> bool:
 def doubts(solutions: list[Solution], pairs: list[tuple[Solution, xr.Dataset]]) -> list[str]:
     unstable = sum(not solution.stable for solution in solutions)
     doubtful = sum(not result.get("equilibrated", True) for _, result in pairs)
-    unguided = sum(_recalls(solution) and not result.attrs.get("initial") for solution, result in pairs)
+    local = sum(not result.get("is_global", True) for _, result in pairs)
+    unfinished = sum(not np.all(result.get("converged_samples", True)) for _, result in pairs)
+    unguided = sum(_recalls(solution) and "q2" in x and not x.attrs.get("initial") for solution, x in pairs)
     uneven = sum(_is_rounded(solution, int(result.attrs["N"])) for solution, result in pairs)
     counts = {
         f"The theory is unstable at {unstable} of {len(solutions)} points.": unstable,
         f"{doubtful} of {len(pairs)} simulations have not equilibrated, or have left their basin.": doubtful,
+        f"{local} of {len(pairs)} minimisations may have found only local minima.": local,
+        f"In {unfinished} of {len(pairs)} simulations some samples have not converged.": unfinished,
         f"The theory recalls one of several patterns, but {unguided} of {len(pairs)} simulations average over all "
         "basins. Select that one with `initial=` in rk.monte_carlo().": unguided,
         f"In {uneven} of {len(pairs)} simulations the number of patterns was rounded, so their load is not the "

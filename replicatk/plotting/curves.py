@@ -21,7 +21,7 @@ class Curve(NamedTuple):
     error: np.ndarray
 
 
-def plot_panels(times: np.ndarray, panels: Mapping[str, Sequence[Curve]], source: str, ax: Any, legend: bool) -> Any:
+def plot_panels(axis: str, times: np.ndarray, panels: Mapping[str, Sequence[Curve]], source: str, ax: Any, legend: bool) -> Any:
     """One panel for each quantity, or all of them in `ax`. Returns the axes of the first."""
     import matplotlib.pyplot as plt
 
@@ -34,7 +34,7 @@ def plot_panels(times: np.ndarray, panels: Mapping[str, Sequence[Curve]], source
         axes, titled = [ax], [(", ".join(map(label, panels)), [curve for _, curves in titled for curve in curves])]
     for panel, (name, curves) in zip(axes, titled, strict=True):
         lines = _draw(panel, times, curves)
-        panel.set(xlabel="$t$" if panel is axes[-1] else None, ylabel=name)
+        panel.set(xlabel=label(axis) if panel is axes[-1] else None, ylabel=name)
         if legend and 1 < len(curves) <= _MAX_LEGEND:
             labels = [label(curve.label) for curve in curves]
             panel.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1), labelspacing=0.3, **LEGEND)

@@ -1,14 +1,16 @@
-"""The argument `observe=` of the statics."""
+"""The argument `observe=` of the statics, and what is measured in one configuration without being asked for."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError
-from replicatk.language.indices import check_summed
+from replicatk.language.indices import check_summed, rounded
 from replicatk.language.memory import Delayed
 from replicatk.language.symbols import Moving, as_scalar, declared, t
+from replicatk.semantics.channels import SiteAverage, SiteVector
+from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.names import check_names
 
 
@@ -33,3 +35,19 @@ def _check(scalars: tuple[tuple[str, sp.Expr], ...], energy: sp.Expr) -> None:
             )
         if scalar.has(t, Delayed):
             raise InvalidInput(f"the observable '{name}' depends on time, which the statics lack. Leave that out.")
+
+
+def self_overlaps(vectors: Sequence[SiteVector]) -> sp.Expr | sp.ImmutableMatrix:
+    """A matrix with zeros between species, or a scalar for one vector."""
+    rows = [[v.written @ w.written / rounded(v.size) if v.size == w.size else 0 for w in vectors] for v in vectors]
+    return sp.ImmutableMatrix(rows) if len(vectors) > 1 else rows[0][0]
+
+
+def teacher_overlaps(hamiltonian: Hamiltonian) -> list[SiteAverage]:
+    """Those of each teacher with each vector of its species."""
+    return [
+        species.average_of(teacher.function * vector.function)
+        for species in hamiltonian.species
+        for teacher in species.teachers
+        for vector in species.vectors
+    ]

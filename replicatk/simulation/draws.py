@@ -21,6 +21,7 @@ from replicatk.simulation.disorder import FOR_STATICS, Ensemble, check_drawable
 _DEFAULT_SAMPLES = 16
 # The starts draw from a stream that no piece of disorder has.
 _STARTS = 2**31
+VECTOR_AXES = ("vector", "vector2")
 # A name with its axes and its numbers.
 Variable: TypeAlias = tuple[str, tuple[tuple[str, ...], ArrayLike]]
 Outcome = TypeVar("Outcome")
@@ -92,8 +93,8 @@ def by_site(name: str, size: sp.Expr, vectors: Sequence[np.ndarray], others: Seq
     return name, (("sample", "site" if size == N else f"site_{name}"), np.array(vectors))
 
 
-def dataset_of(variables: Sequence[Variable], attributes: Mapping[str, object]) -> xr.Dataset:
-    """Iterations are counted from 1, and samples and patterns from 0."""
+def dataset_of(variables: Sequence[Variable], vectors: Sequence[str], attributes: Mapping[str, object]) -> xr.Dataset:
+    """Iterations are counted from 1, and samples and patterns from 0. `vectors` has the names along the VECTOR_AXES."""
     lengths = {
         axis: length for _, (axes, array) in variables for axis, length in zip(axes, np.shape(array), strict=True)
     }
@@ -101,5 +102,8 @@ def dataset_of(variables: Sequence[Variable], attributes: Mapping[str, object]) 
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InvalidInput(f"results use the name `{repeated[0]}` for a quantity of their own. Rename yours.")
     counted = {axis: length for axis, length in lengths.items() if not axis.startswith("site")}
-    coordinates = {axis: np.arange(length) + int(axis == "iteration") for axis, length in counted.items()}
+    coordinates = {
+        axis: list(vectors) if axis in VECTOR_AXES else np.arange(length) + int(axis == "iteration")
+        for axis, length in counted.items()
+    }
     return xr.Dataset(dict(variables), coordinates, attributes)

@@ -28,8 +28,9 @@ from replicatk.semantics.names import Labels, check_names, overlap_labels, with_
 from replicatk.semantics.parameters import Values, pattern_count, real_number, site_count, tolerance
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
-from replicatk.semantics.static_observables import read_scalars
-from replicatk.simulation.draws import Draws, Variable, by_site, dataset_of, without
+from replicatk.semantics.static_observables import read_scalars, self_overlaps, teacher_overlaps
+from replicatk.semantics.channels import SiteVector
+from replicatk.simulation.draws import VECTOR_AXES, Draws, Variable, by_site, dataset_of, without
 from replicatk.simulation.minimum.descent import Descent, Outcome, Spins
 from replicatk.simulation.minimum.graph import is_discrete
 
@@ -72,7 +73,7 @@ def minimize(
     states = tuple(declared(StateSymbol, energy))
     starts = _read_starts(states, initial)
     asked = tuple(read_scalars(observe, energy).items())
-    plan = _plan(energy, asked, tuple(x for x in starts.values() if isinstance(x, sp.Expr)))
+    plan = _plan(hamiltonian if isinstance(hamiltonian, Hamiltonian) else energy, asked, tuple(x for x in starts.values() if isinstance(x, sp.Expr)))
     arrays = supplied_disorder(disorder, plan.disorder)
     values = read_values(plan.written, arrays, N, *_at_zero_temperature(parameters, params, plan))
     draws, accuracy = Draws(plan.disorder, arrays, values, samples, rng, threads), tolerance(tol)
@@ -93,7 +94,7 @@ def minimize(
         "status": " ".join(complaints) or kind,
     }
     variables = _variables(outcomes, measured, quantities, draws.size, is_exact=is_global and not draws.is_random)
-    result = dataset_of([*variables, ("is_global", ((), is_global))], attributes)
+    result = dataset_of([*variables, ("is_global", ((), is_global))], plan.vectors, attributes)
     for complaint in complaints:
         warn(complaint, stacklevel=2)
     return result
@@ -124,34 +125,40 @@ class _Plan:
     description: dict[str, str]
     # What is measured unasked, unless an observable has taken its name.
     standard: Mapping[str, sp.Expr]
+    vectors: Sequence[str]
 
 
 @functools.lru_cache(maxsize=64)
-def _plan(energy: sp.Expr, asked: tuple[tuple[str, sp.Expr], ...], starts: tuple[sp.Expr, ...]) -> _Plan:
+def _plan(model: Hamiltonian | sp.Expr, asked: tuple[tuple[str, sp.Expr], ...], starts: tuple[sp.Expr, ...]) -> _Plan:
+    energy = model.expr if isinstance(model, Hamiltonian) else model
     stages = [[energy], list(starts), [scalar for _, scalar in asked]]
     written = tuple(expr for stage in stages for expr in stage)
     check_names(*written)
-    standard, states = {}, declared(StateSymbol, energy)
+    states = declared(StateSymbol, energy)
+    vectors = model.vectors if isinstance(model, Hamiltonian) else [SiteVector(state, state.size) for state in states]
+    standard = {"q": self_overlaps(vectors)}
     for state in states:
-        spins, suffix = vector_of(state), f"_{state.name}" if len(states) > 1 else ""
-        standard[f"q{suffix}"] = spins @ spins / rounded(state.size)
-        standard[f"magnetization{suffix}"] = spins.sum() / rounded(state.size)
-    return _Plan(
-        overlap_labels(energy), dict(asked), written, disorder_of(*stages), described(energy, written), standard
-    )
+        name = f"magnetization_{state.name}" if len(states) > 1 else "magnetization"
+        standard[name] = vector_of(state).sum() / rounded(state.size)
+    if isinstance(model, Hamiltonian):
+        standard |= {x.name: x.written for x in teacher_overlaps(model) if x.position is None}
+    description, names = described(energy, written), [vector.name for vector in vectors]
+    return _Plan(overlap_labels(energy), dict(asked), written, disorder_of(*stages), description, standard, names)
 
 
 @dataclass(frozen=True)
 class _Quantity:
-    """One scalar, or the overlaps with the first `kept` patterns along `axis`."""
+    """A scalar, a matrix of scalars, or the overlaps with the first `kept` patterns."""
 
     expr: sp.Expr
-    axis: str | None = None
+    axes: tuple[str, ...] = ()
     kept: int = 0
 
     def measured(self, arrays: Arrays, values: Values) -> np.ndarray:
+        if self.expr.is_Matrix:
+            return np.array([[evaluate(x, arrays, values) for x in row] for row in self.expr.tolist()])
         found = evaluate(self.expr, arrays, values, declared(Index, self.expr))
-        return found[: self.kept] if self.axis else found
+        return found[: self.kept] if self.kept else found
 
 
 def _quantities(plan: _Plan, values: Values) -> dict[str, _Quantity]:
@@ -160,14 +167,14 @@ def _quantities(plan: _Plan, values: Values) -> dict[str, _Quantity]:
     for family in (family for family, _ in overlaps.values() if family.period != 0):
         count = pattern_count(family.period, values)
         kept[family] = min(count, family.condensed) if family.period.has(symbols.N) else count
-    found = {name: _Quantity(expr) for name, expr in plan.standard.items()}
+    found = {name: _Quantity(x, VECTOR_AXES if x.is_Matrix else ()) for name, x in plan.standard.items()}
     for label, (family, base) in overlaps.items():
         if family.period == 0:
             found[label.name] = _Quantity(Overlap(family, words.EMPTY, base, label))
         elif kept[family]:
             axis = "pattern" if len(set(kept.values()) - {0}) == 1 else f"pattern_{family.name}"
             member = Member(family, Index("mu", family.period))
-            found[label.name] = _Quantity(Overlap(member, words.EMPTY, base, label), axis, kept[family])
+            found[label.name] = _Quantity(Overlap(member, words.EMPTY, base, label), (axis,), kept[family])
     return found | {name: _Quantity(expr) for name, expr in plan.asked.items()}
 
 
@@ -255,7 +262,7 @@ def _variables(
     for name, quantity in quantities.items():
         by_sample = np.array([one[name] for one in measured])
         by_sample[~is_met] = np.nan
-        variables += _estimate(name, (quantity.axis,) if quantity.axis else (), by_sample, by_sample[is_met], is_exact)
+        variables += _estimate(name, quantity.axes, by_sample, by_sample[is_met], is_exact)
     variables.append(("converged_samples", (("sample",), np.array([outcome.is_converged for outcome in outcomes]))))
     for state in outcomes[0].spins:
         variables.append(by_site(state.name, state.size, [outcome.spins[state] for outcome in outcomes], variables))

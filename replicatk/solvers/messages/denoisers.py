@@ -39,13 +39,14 @@ class Denoiser:
         member: Member,
         entries: Sequence[sp.Symbol],
         shared: Sequence[sp.Symbol],
-        regime: Regime,
+        is_cold: bool,
+        is_convex: bool,
         chi: sp.MatrixBase | None = None,
         means: Sequence[sp.Expr] = (),
     ) -> None:
         symbols, self._count = [*member.fields, *entries, *shared], len(member.fields)
         arguments = [argument(k) for k in range(len(symbols))]
-        given = Translation(dict(zip(symbols, arguments, strict=True)) | ({T: ZERO} if regime.is_cold else {}))
+        given = Translation(dict(zip(symbols, arguments, strict=True)) | ({T: ZERO} if is_cold else {}))
         variables = given.each([*member.fields, *member.gaussians])
         forms = {
             form: total(weight * x for weight, x in zip(given.each(row), variables, strict=True))
@@ -56,7 +57,7 @@ class Denoiser:
             given.extended(forms),
             [forms[form] for form in member.field_forms],
             None if chi is None else matrix(map(given.each, chi.tolist())),
-            regime.is_convex,
+            is_convex,
         )
         slopes = product(np.array(thermal.slopes, object), thermal.mixing)
         curvatures = product(thermal.mixing.T, thermal.curvatures, thermal.mixing)
@@ -71,13 +72,13 @@ class Denoiser:
 class PatternDenoiser:
     """From the centres ω of a pattern's fields to the forces F = ψ′ on them."""
 
-    def __init__(self, channel: PatternChannel, parameters: Sequence[sp.Symbol], regime: Regime) -> None:
+    def __init__(self, channel: PatternChannel, parameters: Sequence[sp.Symbol], is_cold: bool, is_convex: bool) -> None:
         self.channel = channel
         self.teachers, self.students = sp.sift(channel.fields, lambda field: field.vector.is_fixed, binary=True)
         teachers, count = [field.variable for field in self.teachers], len(self.students)
         member = Member(-channel.energy, channel.variables, teachers)
         chi = sp.Matrix(count, count, lambda k, j: OrderSymbol(f"chi[{k},{j}]"))
-        self._denoiser = Denoiser(member, [*teachers, *channel.disorder], [*parameters, *chi], regime, chi)
+        self._denoiser = Denoiser(member, [*teachers, *channel.disorder], [*parameters, *chi], is_cold, is_convex, chi)
 
     def __call__(self, centres: np.ndarray, labels: np.ndarray, chi: np.ndarray, parameters: np.ndarray) -> Denoised:
         """`labels` has the fields of the teachers first."""
@@ -100,10 +101,9 @@ class SiteDenoiser:
         self.spins = [spin for spin in channel.variables if all(spin != x.function for x in channel.vectors)]
         means = [*(average.function for average in self.averages), *self.spins, *(x**2 for x in terms.multipliers)]
         self.entries: list[Entry] = [entry for entry in entries_in(exponent, *means) if not entry.is_spin]
-        self.stiffness_symbols = list(dict.fromkeys(terms.chi_hat))
-        shared = [*parameters, *self.stiffness_symbols, *self.sources, *terms.multipliers.values()]
+        shared = [*parameters, *dict.fromkeys(terms.chi_hat), *self.sources, *terms.multipliers.values()]
         member = Member(exponent, terms.fields, spins=channel.variables)
-        self._denoiser = Denoiser(member, self.entries, shared, regime, means=means)
+        self._denoiser = Denoiser(member, self.entries, shared, regime.is_cold, regime.is_convex, means=means)
 
     def __call__(
         self,

@@ -1,6 +1,7 @@
 """Observables on the estimate. It is the thermal mean of each vector, which may be a `map` of several spins."""
 
 import functools
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -21,14 +22,18 @@ from replicatk.semantics.couplings import coupling
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import plain
 from replicatk.semantics.terms import site_function, written_out
+from replicatk.solvers.matrix.observables import Observables
+from replicatk.solvers.matrix.system import MatrixSystem
 from replicatk.solvers.matrix.equations import MatrixEquations, PatternTrace
 
 
 def symbol_of_estimate(vector: SiteVector) -> sp.Symbol:
     """A `map` gets a symbol of its own, under its printed name."""
-    return (
-        vector.base if isinstance(vector.base, StateSymbol) else StateSymbol(vector.name, 0, *size_details(vector.size))
-    )
+    return vector.base if isinstance(vector.base, StateSymbol) else _real_vector(vector.name, vector.size)
+
+
+def _real_vector(name: str, size: sp.Expr) -> StateSymbol:
+    return StateSymbol(name, 0, *size_details(size))
 
 
 @functools.lru_cache(maxsize=256)
@@ -54,68 +59,62 @@ def on_estimate(scalar: sp.Expr, hamiltonian: Hamiltonian) -> sp.Expr:
     return plain(scalar).replace(lambda x: isinstance(x, Inner), rewritten) if maps else scalar
 
 
-class Prediction:
-    """The value of a `scalar` on the estimate that follows from given unknowns, at N = ∞. NaN if it is not known.
+def is_thermal_mean(scalar: sp.Expr, hamiltonian: Hamiltonian) -> bool:
+    """Whether its value on the estimate is its thermal mean at any T. So it is if its sums are linear in the spins."""
+    sums = algebra.outermost(plain(on_estimate(scalar, hamiltonian)), Inner, PatternSum, Contraction)
+    if not all(isinstance(x, Inner) and not x.word for x in sums):
+        return False
+    functions = [site_function(product) for product in sums]
+    spins = [entry for entry in entries_in(*functions) if entry.is_spin]
+    return not any(function.diff(spin).has(*spins) for function in functions for spin in spins)
+
+
+class _OnEstimate(Observables):
+    """Where a thermal average takes the mean of a function, this takes the function of the mean."""
+
+    def __init__(self, saddle: MatrixEquations) -> None:
+        super().__init__(saddle)
+        self.needs_fixed_point = False
+        # The estimate of spins ±1 is shorter than they are, so its norm passes for that of a real vector.
+        self._twins = {_real_vector(state.name, state.size): state for state in self._hamiltonian.states}
+
+    def of(self, name: str, scalar: sp.Expr) -> Formula:
+        norms = {Inner(s, words.EMPTY, s): Inner(twin, words.EMPTY, twin) for twin, s in self._twins.items()}
+        return super().of(name, plain(scalar).xreplace(norms))
+
+    def _over_sites(self, name: str, product: Inner | Contraction) -> Formula:
+        h, sizes = self._hamiltonian, [species.size * N for species in self._hamiltonian.species]
+        if isinstance(product, Contraction) or product.word or product.size not in sizes:
+            return super()._over_sites(name, product)
+        function, species = site_function(on_estimate(product.xreplace(self._twins), h)), sizes.index(product.size)
+        trace, channel = self._saddle.site_trace(species, entries_in(function)), h.species[species]
+        estimates = {spin: trace.thermal.mean(spin) for spin in channel.variables}
+        for vector, slope in zip(channel.vectors, trace.slopes, strict=True):
+            estimates[Entry.of(symbol_of_estimate(vector))] = slope
+        return self._z.formula(channel.size) * trace.over_outermost(trace.formula.extended(estimates)(function))
+
+    def _by_parts(self, covariance: sp.Expr) -> Formula:
+        self.needs_fixed_point = True
+        return -self._saddle.levels[-1](self._saddle.theory.across(covariance).xreplace({T: sp.S.Zero}))
+
+    def _mean_on(self, patterns: PatternTrace, function: sp.Expr) -> Formula:
+        self.needs_fixed_point = True
+        trace, member = patterns.trace, patterns.member
+        fields = {form: trace.thermal.mean(form) for form in member.field_forms}
+        return trace.over_outermost(trace.formula.extended(fields)(member.reduced(function)))
+
+
+class Prediction(NamedTuple):
+    """An observable at N = ∞, on the estimate that a step from given unknowns leads to.
 
     A sum over patterns or couplings depends on two estimates in a row. It `needs_fixed_point`, where they are the same.
     """
 
-    def __init__(self, equations: MatrixEquations, scalar: sp.Expr) -> None:
-        self._equations, z = equations, equations.coordinates
-        counts = {count for vector in declared(VectorSymbol, scalar) for count in (vector.period, vector.size)}
-        try:
-            scalar = written_out(plain(scalar)).xreplace({rounded(count): count for count in counts})
-            sums = {leaf: sp.Dummy(real=True) for leaf in algebra.outermost(scalar, Inner, PatternSum, Contraction)}
-            limit = finite_limit(scalar.xreplace({leaf: N * mean for leaf, mean in sums.items()}))
-            means = {mean: self._over_size(leaf) for leaf, mean in sums.items()}
-            value = NOT_A_NUMBER if limit is None else z.of_parameters.extended(means)(limit)
-        except UnsupportedModel:
-            sums, value = {}, NOT_A_NUMBER
-        self.needs_fixed_point = any(not isinstance(leaf, Inner) or leaf.word for leaf in sums)
-        self.function = Function(z.arguments, [value])
-
-    def _over_size(self, leaf: sp.Expr) -> Formula:
-        """The sum over N."""
-        if isinstance(leaf, PatternSum):
-            return self._of_patterns(leaf)
-        return self._of_sites(leaf) if isinstance(leaf, Inner) and not leaf.word else self._of_couplings(leaf)
-
-    def _of_sites(self, product: Inner) -> Formula:
-        equations, h = self._equations, self._equations.theory.hamiltonian
-        species = next((k for k, x in enumerate(h.species) if x.size * N == product.size), None)
-        if species is None:
-            raise UnsupportedModel(f"`{product}` belongs to no species.")
-        channel = h.species[species]
-        function = site_function(on_estimate(product, h))
-        others = [x for x in entries_in(function) if not x.is_spin and x not in channel.disorder]
-        trace = equations.site_trace(species, others) if others else equations.sites[species]
-        estimates = {spin: trace.thermal.mean(spin) for spin in channel.variables}
-        for vector, slope in zip(channel.vectors, trace.slopes, strict=True):
-            estimates[Entry.of(symbol_of_estimate(vector))] = slope
-        mean = trace.over_outermost(trace.formula.extended(estimates)(function))
-        return mean * equations.coordinates.formula(channel.size)
-
-    def _of_patterns(self, total: PatternSum) -> Formula:
-        """The field of the estimate is the thermal mean of the field."""
-        summand, fields = potentials.with_fields(potentials.summand_of(total))
-        function = finite_limit(potentials.uncondensed(summand, fields))
-        for channel in self._equations.theory.hamiltonian.patterns:
-            own = {(x.family, x.vector): x.variable for x in channel.fields}
-            if function is not None and fields and all((x.family, x.vector) in own for x in fields):
-                function = function.xreplace({x.variable: own[x.family, x.vector] for x in fields})
-                patterns = PatternTrace(channel, self._equations.coordinates, [function])
-                trace, member = patterns.trace, patterns.member
-                centres = {form: trace.thermal.mean(form) for form in member.field_forms}
-                return patterns.size * trace.over_outermost(trace.formula.extended(centres)(member.reduced(function)))
-        raise UnsupportedModel(f"`{total}` has a field that the Hamiltonian lacks.")
-
-    def _of_couplings(self, term: sp.Expr) -> Formula:
-        """By parts in the Gaussian couplings: minus the slope along χ of its covariance with the energy."""
-        theory, own = self._equations.theory, coupling(term, sp.S.One)
-        if not set(own.sides) <= set(theory.hamiltonian.vectors):
-            raise UnsupportedModel(f"`{term}` has a vector that the Hamiltonian lacks.")
-        covariances = (own.covariance_with(x, theory.hamiltonian.overlap) for x in theory.hamiltonian.couplings)
-        return -self._equations.levels[-1](theory.across(sp.Add(*covariances)).xreplace({T: sp.S.Zero}))
+    function: Function
+    needs_fixed_point: bool
 
 
-prediction_of = functools.lru_cache(maxsize=256)(Prediction)
+@functools.lru_cache(maxsize=256)
+def prediction_of(system: MatrixSystem, name: str, scalar: sp.Expr) -> Prediction:
+    observables = _OnEstimate(system.saddle)
+    return Prediction(system.function([observables.of(name, scalar)]), observables.needs_fixed_point)

@@ -1,8 +1,10 @@
 """State evolution: the order parameters of the estimate at N = ∞, one step of the theory's equations at a time."""
 
 import functools
+import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import sympy as sp
@@ -11,7 +13,8 @@ from replicatk.codegen.statics.functions import Function
 from replicatk.numerics.formulas.graph import total
 from replicatk.replica.matrix.theory import MatrixTheory
 from replicatk.solvers.matrix.coordinates import LOWEST_FLOOR, Coordinates, Regime
-from replicatk.solvers.matrix.equations import MatrixEquations
+from replicatk.runtime.interrupts import stop_if_cancelled
+from replicatk.solvers.matrix.system import MatrixSystem
 
 # A sample has few patterns within a narrow width of a corner, and none may be left to hold the spins if that width
 # collapses. So once the variance Tχ is below the share `_NARROW` of q, χ falls by no more than `_FALL` in a step.
@@ -48,26 +51,44 @@ class Step(NamedTuple):
     has_jumps: bool
 
 
-class StateEvolution:
-    """`extra` are the parameters of the observables."""
+class Course(NamedTuple):
+    steps: Sequence[Step]
+    # Whether it rests on a symmetric point unless it is nudged.
+    breaks_symmetry: bool
 
-    def __init__(self, theory: MatrixTheory, regime: Regime, extra: Sequence[sp.Symbol]) -> None:
-        self.coordinates = z = Coordinates(theory, regime, (), extra)
-        self.equations = MatrixEquations(z)
-        traces = [*self.equations.sites, *(x.trace for x in self.equations.patterns)]
-        self._residuals = Function(z.arguments, [*self.equations.residuals, total(x.has_jumps for x in traces)])
-        self._bare = Function(z.arguments, MatrixEquations(z, is_bare=True).residuals)
-        self._overlaps = [Function(z.arguments, state.overlaps[0].ravel()) for state in z.species]
+
+class Moved(Protocol):
+    @property
+    def change(self) -> float: ...
+
+
+Kind = TypeVar("Kind", bound=Moved)
+
+
+def until_still(steps: Iterator[Kind], accuracy: float, most: int) -> Iterator[Kind]:
+    """Or until the change is NaN."""
+    for step in itertools.islice(steps, most):
+        yield step
+        if not step.change > accuracy:
+            return
+
+
+class StateEvolution:
+    def __init__(self, system: MatrixSystem) -> None:
+        self.system, z, saddle = system, system.coordinates, system.saddle
+        jumps = total(trace.has_jumps for trace in (*saddle.sites, *(x.trace for x in saddle.patterns)))
+        self._residuals = system.function([*saddle.residuals, jumps])
+        self._overlaps = [system.function(list(state.overlaps[0].ravel())) for state in z.species]
         self._spreads, self._chis = z.columns("spread"), z.columns("chi")
-        self._averages = [average.symbol for average in theory.unknown_averages]
+        self._averages = [average.symbol for average in z.theory.unknown_averages]
 
     def _q(self, x: np.ndarray, p: np.ndarray) -> list[np.ndarray]:
         return [q.at(np.append(x, p)).reshape(chi.shape) for q, chi in zip(self._overlaps, self._chis, strict=True)]
 
     def prior(self, p: np.ndarray) -> Prior:
         """Where the sites alone have no χ that is finite and positive, it starts at 1."""
-        x = np.zeros(len(self.coordinates.names))
-        bare = -self._bare.at(np.append(x, p))
+        x = np.zeros(len(self.system.unknowns))
+        bare = -self.system.bare_residuals.at(np.append(x, p))
         has_mean = bool(np.isfinite(bare).all())
         x, lengths = bare if has_mean else x, []
         for columns, q in zip(self._chis, self._q(x, p), strict=True):
@@ -79,7 +100,7 @@ class StateEvolution:
         averages = dict(zip(self._averages, x, strict=False))
         return Prior(has_mean, x, averages, [x[columns] for columns in self._chis], lengths)
 
-    def nudged(self, prior: Prior, size: int) -> np.ndarray:
+    def _nudged(self, prior: Prior, size: int) -> np.ndarray:
         """The start of a typical sample of this size. Its nudge gives each overlap another small value."""
         x, count = prior.x.copy(), len(self._averages)
         x[:count] += np.concatenate(prior.lengths).max() / size / np.arange(1, count + 1)
@@ -87,10 +108,22 @@ class StateEvolution:
             x[columns.diagonal()] += lengths**2 / size
         return x
 
-    def steps(self, x: np.ndarray, p: np.ndarray) -> Iterator[Step]:
+    @np.errstate(all="ignore")
+    def course(self, prior: Prior, p: np.ndarray, size: int, accuracy: float, most: int) -> Course:
+        """The nudge of the samples counts only if it grows. Otherwise it changes the end by a share of order 1/N."""
+        plain, nudged = (
+            list(until_still(self._steps(start, p), accuracy, most)) for start in (prior.x, self._nudged(prior, size))
+        )
+        scale = max(abs(nudged[-1].x).max(), abs(prior.x).max())
+        if abs(plain[-1].x - nudged[-1].x).max() <= scale / math.sqrt(size):
+            return Course(plain, False)
+        return Course(nudged, plain[-1].change <= accuracy)
+
+    def _steps(self, x: np.ndarray, p: np.ndarray) -> Iterator[Step]:
         """Without end. The estimate that a step gives follows from the unknowns before it."""
         largest = np.zeros(len(x))
         while True:
+            stop_if_cancelled()
             *residuals, has_jumps = self._residuals.at(np.append(x, p))
             new = x - residuals
             for columns, q in zip(self._chis, self._q(new, p), strict=True):

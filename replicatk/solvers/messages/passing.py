@@ -7,8 +7,9 @@ out each member's reaction on itself, which leaves Gaussian fields.
 """
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -27,22 +28,35 @@ from replicatk.semantics.parameters import Values, site_count, value_of
 from replicatk.semantics.tensors import Contracted
 from replicatk.solvers.matrix.coordinates import Regime
 from replicatk.solvers.messages.denoisers import PatternDenoiser, SiteDenoiser
+from replicatk.solvers.messages.estimates import symbol_of_estimate
 from replicatk.solvers.messages.evolution import Prior, next_chi
+
+# For a shape, the unit Gaussians of a start.
+Nudge = Callable[[tuple[int, ...]], np.ndarray]
+# The share of the last fields that damped ones keep. It tames a mode that a step multiplies by as little as −5/3, and
+# slows the slowest one by a quarter.
+_DAMPING = 0.25
 
 
 class Algorithm:
     """All of message passing that holds no number. The `parameters` start with T."""
 
-    def __init__(self, theory: MatrixTheory, regime: Regime, parameters: Sequence[sp.Symbol]) -> None:
-        self.theory, self.parameters, h = theory, parameters, theory.hamiltonian
+    def __init__(self, theory: MatrixTheory, regime: Regime) -> None:
+        h, parameters = theory.hamiltonian, theory.parameters()
+        self.theory, self.parameters = theory, parameters
         for coupling in (x for x in h.couplings if x.disorder not in declared(type(x.disorder), h.expr)):
             raise UnsupportedModel(
                 f"`rk.amp` takes no more than `alpha * rk.N` patterns, but `{coupling.disorder}` has many more. Use "
                 "rk.monte_carlo() or rk.minimize()."
             )
         self.sites = [SiteDenoiser(theory, terms, parameters, regime) for terms in theory.species]
-        self.patterns = [PatternDenoiser(channel, parameters, regime) for channel in h.patterns if channel.variables]
+        self.patterns = [PatternDenoiser(channel, parameters, regime.is_cold, is_convex) for channel, is_convex in zip(h.patterns, regime.convex_patterns, strict=True) if channel.variables]
         self.averages = [average.symbol for site in self.sites for average in site.averages]
+        # What each column of an estimate belongs to. A fixed vector needs none.
+        self.estimated = [
+            [*(None if x.is_fixed else symbol_of_estimate(x) for x in species.vectors), *(x.vector for x in site.spins)]
+            for species, site in zip(h.species, self.sites, strict=True)
+        ]
         # The species of each vector, and its column there.
         self.places = {v: (k, j) for k, x in enumerate(h.species) for j, v in enumerate(x.vectors)}
 
@@ -120,7 +134,7 @@ class Sample:
     """`responses` are the mean ψ″ of each species, and `chis` what `next_chi` has made of them."""
 
     def __init__(
-        self, algorithm: Algorithm, arrays: Arrays, values: Values, prior: Prior, rng: np.random.Generator
+        self, algorithm: Algorithm, arrays: Arrays, values: Values, prior: Prior, nudge: Nudge
     ) -> None:
         self._algorithm, self._arrays, h = algorithm, arrays, algorithm.theory.hamiltonian
         self.parameters = np.array([values[symbol] for symbol in algorithm.parameters])
@@ -137,9 +151,9 @@ class Sample:
             if isinstance(x.disorder, TensorSymbol)
         }
         self._before = [np.zeros((size, len(x.vectors))) for x, size in zip(h.species, sizes, strict=True)]
-        self._start(prior, rng)
+        self._start(prior, nudge)
 
-    def _start(self, prior: Prior, rng: np.random.Generator) -> None:
+    def _start(self, prior: Prior, nudge: Nudge) -> None:
         """At the mean of the prior, and a nudge. Without one the estimate could never break a symmetry.
 
         The nudge has the length 1 in all, so that its square is as large as its overlap with a teacher: 1/N.
@@ -150,10 +164,10 @@ class Sample:
             self._denoise(self._before, *self._of_site_energy())
         self.responses = self.chis = list(prior.chis)
         self.estimates = [
-            mean + lengths * rng.standard_normal(mean.shape) / math.sqrt(len(mean))
+            mean + lengths * nudge(mean.shape) / math.sqrt(len(mean))
             for mean, lengths in zip(self.estimates, prior.lengths, strict=True)
         ]
-        nudges = np.concatenate(prior.lengths).max() * rng.standard_normal(len(self._averages))
+        nudges = np.concatenate(prior.lengths).max() * nudge(self._averages.shape)
         self._averages = np.array([prior.averages[x] for x in self._algorithm.averages])
         self._averages += nudges / len(self.estimates[0])
 
@@ -215,16 +229,20 @@ class Sample:
         self._averages = np.concatenate(averages)
         return spins
 
-    def steps(self) -> Iterator[Estimate]:
-        """Without end."""
+    def steps(self, undamped: int) -> Iterator[Estimate]:
+        """Without end. Damping keeps the fixed point, but state evolution describes only the `undamped` steps."""
         temperature, longest = self.parameters[0], [0.0] * len(self.estimates)
-        while True:
+        messages: list[list[np.ndarray]] = []
+        for count in itertools.count():
             stop_if_cancelled()
             fields, (stiffness, sources) = self._of_couplings(), self._of_site_energy()
             for examples in self._examples:
                 examples.add_messages(self, fields, stiffness)
-            self._before, chis = self.estimates, self.chis
-            spins = self._denoise(fields, stiffness, sources)
+            if messages and count >= undamped:
+                for new, old in zip([*fields, *stiffness, *sources], itertools.chain(*messages), strict=True):
+                    new += _DAMPING * (old - new)
+            self._before, chis, messages = self.estimates, self.chis, [fields, stiffness, sources]
+            spins = self._denoise(*messages)
             given = zip(self.responses, chis, self._overlaps(self.estimates), strict=True)
             self.chis = [next_chi(*arguments, temperature) for arguments in given]
 
