@@ -17,7 +17,7 @@ from replicatk.analysis.curves import is_curve, solutions_along
 from replicatk.analysis.message_passing import is_message_passing
 from replicatk.simulation.draws import VECTOR_AXES
 from replicatk.errors import InvalidInput
-from replicatk.plotting.equilibrium import Panel, plot_against_parameter, plot_against_size
+from replicatk.plotting.equilibrium import Panel, Style, plot_against_parameter, plot_against_size
 from replicatk.results.conversion import BRANCH
 from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined, part
@@ -91,23 +91,24 @@ class EquilibriumComparison(Result):
         rounding = 0 if name in ("f", "energy") else _ROUNDING  # an energy may be small only by its unit
         return all(abs(data[name]).max() <= rounding for data in (self.curve, self.by_size))
 
-    def plot(self, ax: Any = None, names: Any = None, legend: bool = True) -> Any:
+    def plot(self, ax: Any = None, names: Any = None, legend: bool = True, color: str | None = None, label: str | None = None) -> Any:
         """The theory over the simulations' error bars, along the varied parameter or else 1/N. Returns the axes.
 
-        What is 0 on both sides is drawn only if `names` has it.
+        What is 0 on both sides is drawn only if `names` has it. A `color` and a `label` tell this comparison from
+        others in the same `ax`.
         """
         parts = self.curve, self.by_size, self.error_by_size, self.mean, self.error
         held = list(map(str, self.theory))
         names = [name for name in held if not self._vanishes(name)] or held if names is None else names
         panels = [
-            Panel(label, *(one[name].isel(position).values for one in parts))
-            for label, name, position in self._members(chosen(names, held))
+            Panel(title, *(one[name].isel(position).values for one in parts))
+            for title, name, position in self._members(chosen(names, held))
         ]
-        sizes = self.by_size["N"].values
+        sizes, style = self.by_size["N"].values, Style(color, label, legend)
         if self._axis is None:
-            return plot_against_size(panels, sizes, ax, legend)
+            return plot_against_size(panels, sizes, ax, style)
         points = self.curve[self._axis].values, self.mean[self._axis].values
-        return plot_against_parameter(panels, sizes, self._axis.removesuffix(_PARAMETER), *points, ax, legend)
+        return plot_against_parameter(panels, sizes, self._axis.removesuffix(_PARAMETER), *points, ax, style)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{size:,}" for size in self.by_size["N"].values)

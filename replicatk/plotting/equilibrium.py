@@ -31,6 +31,14 @@ class Panel(NamedTuple):
     limit_error: np.ndarray
 
 
+class Style(NamedTuple):
+    """What tells one comparison from others in the same axes, and whether to draw a legend."""
+
+    color: str | None
+    label: str | None
+    legend: bool
+
+
 def _axes(panels: Sequence[Panel], ax: Any, xlabel: str) -> list[Any]:
     """One for each panel. A given one serves them all."""
     import matplotlib.pyplot as plt
@@ -49,10 +57,10 @@ def _axes(panels: Sequence[Panel], ax: Any, xlabel: str) -> list[Any]:
     return axes
 
 
-def _draw_theory(ax: Any, x: Any, y: Any, panel: Panel, number: int | None) -> Any:
+def _draw_theory(ax: Any, x: Any, y: Any, panel: Panel, number: int | None, style: Style) -> Any:
     """Quantities that share their axes are told apart by `number`. Returns the colour of this one, if it has one."""
-    colour = None if number is None else f"C{number}"
-    name = "theory" if number is None else thermal_label(panel.label)
+    colour = style.color or (None if number is None else f"C{number}")
+    name = style.label or ("theory" if number is None else thermal_label(panel.label))
     ax.plot(x, y, color=colour or "0.15", linewidth=1.2, label=name, zorder=1.5)
     return colour
 
@@ -65,11 +73,11 @@ def _finished(ax: Any, legend: bool) -> Any:
     return ax
 
 
-def plot_against_size(panels: Sequence[Panel], sizes: np.ndarray, ax: Any, legend: bool) -> Any:
+def plot_against_size(panels: Sequence[Panel], sizes: np.ndarray, ax: Any, style: Style) -> Any:
     axes, is_shared = _axes(panels, ax, "$1/N$"), ax is not None and len(panels) > 1
     ends = np.array([0, 1.12 / sizes.min()])
     for number, (own, panel) in enumerate(zip(axes, panels, strict=True)):
-        colour = _draw_theory(own, ends, [panel.theory] * 2, panel, number if is_shared else None) or "C0"
+        colour = _draw_theory(own, ends, [panel.theory] * 2, panel, number if is_shared else None, style) or "C0"
         own.errorbar(1 / sizes, panel.values, panel.errors, color=colour, label="simulation", **_OPEN)
         if len(sizes) > 1:
             weights = np.nan_to_num(1 / (np.maximum(panel.errors, 1e-15) * sizes) ** 2)
@@ -78,11 +86,11 @@ def plot_against_size(panels: Sequence[Panel], sizes: np.ndarray, ax: Any, legen
             own.errorbar([0], [panel.limit], [panel.limit_error], **_LIMIT)
         own.set_xlim(*ends)
         own.locator_params(axis="x", nbins=4)
-    return _finished(axes[0], legend)
+    return _finished(axes[0], style.legend)
 
 
 def plot_against_parameter(
-    panels: Sequence[Panel], sizes: np.ndarray, name: str, line: np.ndarray, points: np.ndarray, ax: Any, legend: bool
+    panels: Sequence[Panel], sizes: np.ndarray, name: str, line: np.ndarray, points: np.ndarray, ax: Any, style: Style
 ) -> Any:
     """The theory is known along `line`, and the simulations at `points`."""
     from matplotlib import colormaps
@@ -90,9 +98,9 @@ def plot_against_parameter(
     axes, is_shared = _axes(panels, ax, label(name)), ax is not None and len(panels) > 1
     shades = colormaps["Blues"](np.linspace(0.95, 0.5, len(sizes))[::-1])
     for number, (own, panel) in enumerate(zip(axes, panels, strict=True)):
-        colour = _draw_theory(own, line, panel.theory, panel, number if is_shared else None)
+        colour = _draw_theory(own, line, panel.theory, panel, number if is_shared else None, style)
         for size, values, errors, shade in zip(sizes, panel.values, panel.errors, shades, strict=True):
             own.errorbar(points, values, errors, color=colour or shade, label=f"N = {size:,}", **_OPEN)
         if len(sizes) > 1:
             own.errorbar(points, panel.limit, panel.limit_error, **_LIMIT)
-    return _finished(axes[0], legend)
+    return _finished(axes[0], style.legend)
