@@ -32,7 +32,7 @@ for number, penalty in enumerate((0.001, 0.02, 0.25)):
         comparison.plot(ax, names=name, color=f"C{number}", label=rf"$\lambda = {penalty}$", legend=ax is axes[0])
     at_one = theory["test error"].sel(alpha=1, method="nearest")
     misses = abs(comparison.difference["test error"] / comparison.error["test error"])
-    print(f"lambda = {penalty}: the test error at alpha = 1 is {at_one:.4f}. N = 200 is within {misses.max():.1f} errors.")
+    print(f"lambda = {penalty}: test error {at_one:.4f} at alpha = 1. N = 200 is within {misses.max():.1f} errors.")
 axes[0].set(xlim=(0, 3), ylim=(0, 5))
 axes[1].set(xlim=(0, 3))
 

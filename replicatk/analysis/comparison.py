@@ -12,8 +12,8 @@ import xarray as xr
 from replicatk.analysis import two_times
 from replicatk.analysis.equilibrium import compare_equilibrium, mean_and_error
 from replicatk.analysis.message_passing import is_message_passing
-from replicatk.analysis.sweeps.summary import is_sweep
 from replicatk.analysis.names import chosen
+from replicatk.analysis.sweeps.summary import is_sweep
 from replicatk.errors import InvalidInput
 from replicatk.plotting.curves import Curve, plot_panels
 from replicatk.results.netcdf import Result
@@ -25,9 +25,10 @@ _PARTS = ("theory", "mean", "error")
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Result):
-    """Datasets with the same quantities and times, or iterations. `error` is the standard error of `mean`, and NaN for one sample.
+    """Datasets with the same quantities and times, or iterations.
 
-    Where the theory is sampled too, `error` includes its standard error, so it is always that of the difference.
+    `error` is the standard error of `mean`, and NaN for one sample. Where the theory is sampled too, it includes that
+    one's standard error, so it is always that of the difference.
     """
 
     theory: xr.Dataset
@@ -164,7 +165,9 @@ def _with_state_evolution(result: xr.Dataset, names: Any) -> Comparison:
     theory = xr.Dataset({name: result[f"{name}_theory"] for name in wanted}, attrs=result.attrs).dropna("iteration")
     if not theory.sizes["iteration"]:
         raise InvalidInput(f"the state evolution of {wanted} has reached no fixed point. Pass more `iterations`.")
-    return Comparison(theory, *mean_and_error(result[wanted].sel(iteration=theory["iteration"])), result.sizes["sample"])
+    return Comparison(
+        theory, *mean_and_error(result[wanted].sel(iteration=theory["iteration"])), result.sizes["sample"]
+    )
 
 
 def _at_shared_times(theory: xr.Dataset, simulation: xr.Dataset) -> tuple[xr.Dataset, xr.Dataset]:

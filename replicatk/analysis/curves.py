@@ -37,7 +37,8 @@ def _interpolated(curve: xr.Dataset, axis: str, value: float, is_solved: np.ndar
     """By a cubic through the nearest points. Its error is how far the parabolas through three of them lie from it."""
     grid = curve[axis].values
     above = int(np.searchsorted(grid, value))
-    rows = [row for row in range(above - 2, above + 2) if 0 <= row < len(grid) and is_solved[row]]
+    first = max(min(above - 2, len(grid) - 4), 0)
+    rows = [row for row in range(len(grid))[first : first + 4] if is_solved[row]]
     if not {above - 1, above} <= set(rows) or len(set(curve["steps"].values[rows])) > 1:
         raise InvalidInput(
             f"a simulation was run at {axis} = {value:g}, but the curve has no solutions of one kind on both sides of "

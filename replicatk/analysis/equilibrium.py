@@ -9,19 +9,27 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from replicatk.analysis.extrapolation import GAUGES, extrapolated, least_error
-from replicatk.analysis.names import chosen
-from replicatk.analysis.predictions import breaks_symmetry, doubts, loop_length, moment, prediction, shared_names
-from replicatk.analysis.sweeps.summary import finished_points, is_sweep
 from replicatk.analysis.curves import is_curve, solutions_along
+from replicatk.analysis.extrapolation import GAUGES, extrapolated, least_error
 from replicatk.analysis.message_passing import is_message_passing
-from replicatk.simulation.draws import VECTOR_AXES
+from replicatk.analysis.names import chosen
+from replicatk.analysis.predictions import (
+    breaks_symmetry,
+    doubts,
+    free_slope,
+    loop_length,
+    moment,
+    prediction,
+    shared_names,
+)
+from replicatk.analysis.sweeps.summary import finished_points, is_sweep
 from replicatk.errors import InvalidInput
 from replicatk.plotting.equilibrium import Panel, Style, plot_against_parameter, plot_against_size
 from replicatk.results.conversion import BRANCH
 from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined, part
 from replicatk.results.provenance import inherited
+from replicatk.simulation.draws import VECTOR_AXES
 from replicatk.solvers.solution import CONTINUOUS, Solution
 
 _ROUNDING = 1e-13
@@ -76,7 +84,7 @@ class EquilibriumComparison(Result):
 
     @property
     def _axis(self) -> str | None:
-        return next(map(str, self.theory.indexes), None)
+        return next((str(axis) for axis in self.theory.indexes if axis not in VECTOR_AXES), None)
 
     def _members(self, names: Iterable[str]) -> Iterable[tuple[str, str, dict[str, int]]]:
         """The label, the name and the position of each entry. Of a symmetric matrix it is the upper half."""
@@ -84,14 +92,17 @@ class EquilibriumComparison(Result):
             axes = [str(axis) for axis in self.theory[name].dims if axis != self._axis]
             for position in np.ndindex(*(self.theory.sizes[axis] for axis in axes)):
                 if list(position) == sorted(position):
-                    label = f"{name}[{', '.join(map(str, position))}]" if axes else name
-                    yield label, name, dict(zip(axes, position, strict=True))
+                    place = dict(zip(axes, position, strict=True))
+                    subscripts = ", ".join(str(self.theory[axis].values[k]) for axis, k in place.items())
+                    yield f"{name}[{subscripts}]" if axes else name, name, place
 
-    def _vanishes(self, name: str) -> bool:
+    def _vanishes(self, name: str, position: Mapping[str, int]) -> bool:
         rounding = 0 if name in ("f", "energy") else _ROUNDING  # an energy may be small only by its unit
-        return all(abs(data[name]).max() <= rounding for data in (self.curve, self.by_size))
+        return all(abs(data[name].isel(position)).max() <= rounding for data in (self.curve, self.by_size))
 
-    def plot(self, ax: Any = None, names: Any = None, legend: bool = True, color: str | None = None, label: str | None = None) -> Any:
+    def plot(
+        self, ax: Any = None, names: Any = None, legend: bool = True, color: str | None = None, label: str | None = None
+    ) -> Any:
         """The theory over the simulations' error bars, along the varied parameter or else 1/N. Returns the axes.
 
         What is 0 on both sides is drawn only if `names` has it. A `color` and a `label` tell this comparison from
@@ -99,10 +110,11 @@ class EquilibriumComparison(Result):
         """
         parts = self.curve, self.by_size, self.error_by_size, self.mean, self.error
         held = list(map(str, self.theory))
-        names = [name for name in held if not self._vanishes(name)] or held if names is None else names
+        members = list(self._members(chosen(names, held)))
+        if names is None:
+            members = [x for x in members if not self._vanishes(*x[1:])] or members
         panels = [
-            Panel(title, *(one[name].isel(position).values for one in parts))
-            for title, name, position in self._members(chosen(names, held))
+            Panel(title, *(one[name].isel(position).values for one in parts)) for title, name, position in members
         ]
         sizes, style = self.by_size["N"].values, Style(color, label, legend)
         if self._axis is None:
@@ -113,13 +125,13 @@ class EquilibriumComparison(Result):
     def __repr__(self) -> str:
         sizes = ", ".join(f"{size:,}" for size in self.by_size["N"].values)
         source = f"extrapolated in 1/N from N = {sizes}" if self.by_size.sizes["N"] > 1 else f"at N = {sizes}"
-        lines = [f"Simulation {source} minus theory{', where they differ most' * bool(self._axis)}:"]
+        lines = [f"Simulation {source} minus theory{', where they differ most' if self._axis else ''}:"]
         for label, name, position in self._members(map(str, self.theory)):
             difference, error = (np.ravel(d[name].isel(position)) for d in (self.difference, self.error))
             worst = int(np.nan_to_num(np.abs(difference), nan=-1).argmax())
             place = f" at {self._axis} = {self.mean[self._axis].values[worst]:g}" if self._axis else ""
             found = f"{difference[worst]:+.3g} ± {error[worst]:.2g}{place}"
-            lines.append(f"  {label}: {'0 on both sides' if self._vanishes(name) else found}")
+            lines.append(f"  {label}: {'0 on both sides' if self._vanishes(name, position) else found}")
         if self.by_size.sizes["N"] == 1:
             lines.append("The errors leave out the effect of finite N. Pass several sizes to extrapolate it away.")
         return "\n".join([*lines, *self.notes])
@@ -153,13 +165,13 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> Equilibrium
         raise InvalidInput("a comparison uses the name `N` for the sizes. Rename that overlap.")
 
     is_taken = varied in (*available, "pattern", *(f"pattern_{name}" for name in available))
-    axis = varied and varied + _PARAMETER * is_taken
+    axis = f"{varied}{_PARAMETER}" if is_taken else varied
     whole = {axis: [solution.parameters[varied] for solution in solutions]} if varied and axis else {}
     grid = {"N": sizes} | {name: [values[k] for k in points] for name, values in whole.items()}
     simulated, pairs = [solutions[k] for k in points], [(solutions[k], r) for k, r in zip(places, results, strict=True)]
     notes, curve, measured = doubts(simulated, pairs), xr.Dataset(coords=whole), {}
     notes += [
-        f"`{name}` is left out. Message passing measures it on the thermal mean, and the solution in one thermal sample."
+        f"`{name}` is left out: message passing has it on the thermal mean, and the solution in a thermal sample."
         for name in left_out
     ]
     # The error of the extrapolation draws on the gauges, whichever names were asked for.
@@ -188,8 +200,8 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> Equilibrium
     # Loops are finite for each sample and not divided by N, so they are far noisier than the rest.
     counted = tuple(name for name in compared if names is not None or not loop_length(name, solutions[0]))
 
-    def along_line(values: Sequence[float]) -> xr.DataArray:
-        return xr.DataArray(values if axis else values[0], dims=list(whole))
+    def along_line(values: Sequence[float | np.ndarray]) -> xr.DataArray:
+        return xr.DataArray(values if axis else values[0], dims=[*whole, *VECTOR_AXES[: np.ndim(values[0])]])
 
     fit = extrapolated(
         by_size,
@@ -200,14 +212,19 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> Equilibrium
         q_diag=along_line([np.max(solution["q_diag"]) or 1 for solution in simulated]),
         q_variance=along_line([np.max(moment(solution, 2) - moment(solution, 1) ** 2) for solution in simulated]),
         is_marginal=along_line([s.kind == CONTINUOUS or "replicon" in s.instabilities for s in simulated]),
+        free_slope=along_line([free_slope(solution) for solution in simulated]),
     )
     mean, error = fit
-    if blurred:
-        notes.append(f"The theory was interpolated at {len(blurred)} of {len(points)} points, and the errors allow for it.")
-        for name in (name for name in compared if name in simulated[0].errors and axis):
-            bounds = [np.max(x.errors[name]) * (x.parameters[varied] in blurred) for x in simulated]
+    if blurred and varied:
+        notes.append(f"The theory was interpolated at {len(blurred)} of {len(points)} points. The errors include that.")
+        for name in (name for name in compared if name in simulated[0].errors):
+            bounds = [np.max(x.errors[name]) if x.parameters[varied] in blurred else 0 for x in simulated]
             error[name] = np.hypot(error[name], along_line(bounds))
     curve, by_size, error_by_size = curve[compared], by_size[compared], error_by_size[compared]
+    vectors = {name: list(map(str, solutions[0].vectors)) for name in VECTOR_AXES if name in curve.dims}
+    curve, by_size, error_by_size, mean, error = (
+        x.assign_coords(vectors) for x in (curve, by_size, error_by_size, mean, error)
+    )
     at_points = curve.isel(dict.fromkeys(whole, points))
     shared = {name: x for name, x in results[0].attrs.items() if all(r.attrs.get(name) == x for r in results)}
     own = [{name: x for name, x in result.attrs.items() if name not in shared} for result in results]

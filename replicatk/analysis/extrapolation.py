@@ -65,7 +65,9 @@ def _units(values: xr.Dataset, temperature: xr.DataArray, q_diag: xr.DataArray) 
     return abs(values).max("N").assign({name: unit for name, unit in zip(GAUGES, known, strict=True) if name in values})
 
 
-def _expected_curvature(fit: _Line, units: xr.Dataset, is_known: xr.Dataset, floor: xr.DataArray) -> xr.Dataset:
+def _expected_curvature(
+    fit: _Line, units: xr.Dataset, is_known: xr.Dataset, floor: xr.DataArray, free_slope: xr.DataArray
+) -> xr.Dataset:
     """The size of c, from the slopes. It is no less than `floor`, in the `units`.
 
     A quantity's own slope may be small by accident, as where it changes sign, and its c is then no smaller for that.
@@ -74,7 +76,7 @@ def _expected_curvature(fit: _Line, units: xr.Dataset, is_known: xr.Dataset, flo
     """
     slopes, noise = fit.slope / units, (fit.slope_variance / units**2).where(is_known, 0)
     if "q2" in slopes:  # the terms i = j of q² give it a slope even in free spins, and no curvature
-        slopes["q2"] = slopes["q2"] - (1 - fit.intercept["q2"] / units["q2"])
+        slopes["q2"] = slopes["q2"] - free_slope / units["q2"]
     # With several vectors, the overlaps are matrices, and each one's steepest entry counts.
     gauges = (slopes**2 - noise)[[name for name in GAUGES if name in slopes]]
     gauges = gauges.max([axis for axis in gauges.dims if axis not in floor.dims])
@@ -111,11 +113,13 @@ def extrapolated(
     q_diag: xr.DataArray,
     q_variance: xr.DataArray,
     is_marginal: xr.DataArray,
+    free_slope: xr.DataArray,
 ) -> tuple[xr.Dataset, xr.Dataset]:
     """For `names`: the intercept of a weighted fit of a + b/N along the dimension N, and its error.
 
     The statistical error grows with χ² where the fit is poor. To it comes the shift that a term c/N² would cause, and
     where `is_marginal` the shift from the slower power of a glass. `values` also holds the gauges that were measured.
+    `free_slope` is the b that the terms i = j give q².
     """
     if values.sizes["N"] == 1:
         return values[list(names)].isel(N=0, drop=True), errors[list(names)].isel(N=0, drop=True)
@@ -127,7 +131,7 @@ def extrapolated(
     precision = (weights * square.residuals**2).sum("N").where(count > 2)
     measured = ((weights * square.residuals * fit.residuals).sum("N") / precision) ** 2
     of_variance = _curvature_of_variance(values, errors, q_variance) / q_diag**2 * ~is_marginal
-    guess = _expected_curvature(fit, _units(values, temperature, q_diag), is_known, of_variance) ** 2
+    guess = _expected_curvature(fit, _units(values, temperature, q_diag), is_known, of_variance, free_slope) ** 2
     least, most = (measured - 4 / precision).fillna(0), (measured + 4 / precision).fillna(np.inf)
     curvature = guess.clip(least, most + guess * (_NEXT_ORDER * x.mean()) ** 2)
     slower = (_line(x**_MARGINAL, values, weights).intercept - fit.intercept) * is_marginal

@@ -3,10 +3,10 @@
 import copy
 import itertools
 import json
-from collections import Counter
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -16,9 +16,7 @@ from numpy.typing import ArrayLike
 from replicatk.codegen.statics.on_arrays import Arrays, evaluate
 from replicatk.errors import ConvergenceError, InvalidInput, UnsupportedModel
 from replicatk.language import symbols
-from replicatk.language.indices import rounded
-from replicatk.language.symbols import MatrixSymbol, TensorSymbol, parameters_of
-from replicatk.replica.matrix.theory import matrix_theory
+from replicatk.language.symbols import MatrixSymbol, TensorSymbol
 from replicatk.results.provenance import described
 from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import warn
@@ -31,13 +29,12 @@ from replicatk.semantics.run import read_values
 from replicatk.semantics.static_observables import read_scalars, self_overlaps, teacher_overlaps
 from replicatk.simulation.disorder import deviation
 from replicatk.simulation.draws import VECTOR_AXES, Draws, Variable, by_site, dataset_of, without
-from replicatk.solvers.matrix.coordinates import LOWEST_FLOOR, Regime
-from replicatk.solvers.messages.estimates import is_thermal_mean, on_estimate, prediction_of, symbol_of_estimate
-from replicatk.solvers.messages.evolution import Prior, StateEvolution, Step, state_evolution, until_still
 from replicatk.solvers.matrix.request import read_request
 from replicatk.solvers.matrix.system import MatrixSystem, matrix_system
-from replicatk.solvers.saddle.existence import obstacle
+from replicatk.solvers.messages.estimates import is_thermal_mean, on_estimate, prediction_of
+from replicatk.solvers.messages.evolution import Step, state_evolution, until_still
 from replicatk.solvers.messages.passing import Algorithm, Estimate, Sample, algorithm_of
+from replicatk.solvers.saddle.existence import obstacle
 
 METHOD = "message passing"
 _MOST_ITERATIONS = 1000
@@ -75,15 +72,15 @@ def amp(
     >>> s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
     >>> last = amp(rk.Hamiltonian(-(s @ J @ s) / 2 - s.sum()), N=500, T=1, rng=0).isel(iteration=-1)
     >>> print(f"{last['q'].mean():.2f} {last['q_theory']:.4f}")
-    0.51 0.5112
+    0.54 0.5319
     """
     if not isinstance(hamiltonian, Hamiltonian):
         raise misplaced(hamiltonian, "`rk.amp`", ENERGY)
     asked = read_scalars(observe, hamiltonian.expr)
     written, pieces = (hamiltonian.expr, *asked.values()), disorder_of([hamiltonian.expr], list(asked.values()))
     arrays = supplied_disorder(disorder, pieces)
-    temperature, keywords, params = _temperature(parameters, params)
-    values = read_values((*written, symbols.T), arrays, N, keywords | {"T": temperature}, params)
+    temperature, keywords, others = _temperature(parameters, params)
+    values = read_values((*written, symbols.T), arrays, N, keywords | {"T": temperature}, others)
     draws, accuracy = Draws(pieces, arrays, values, samples, rng, threads), tolerance(tol)
     most = _MOST_ITERATIONS if iterations is None else whole_number(iterations, "`iterations`")
     quantities = _quantities(hamiltonian, asked)
@@ -150,7 +147,9 @@ def _temperature(keywords: Mapping[str, float], params: object) -> tuple[float, 
     return float(given["T"]), keywords, params
 
 
-def _equations(hamiltonian: Hamiltonian, asked: Mapping[str, sp.Expr], values: Values) -> tuple[MatrixSystem, np.ndarray]:
+def _equations(
+    hamiltonian: Hamiltonian, asked: Mapping[str, sp.Expr], values: Values
+) -> tuple[MatrixSystem, np.ndarray]:
     """Those of the theory, and their row of parameters. They need the laws of supplied arrays too."""
     setting = read_request(hamiltonian, None, observe=asked).setting
     require(setting.parameters, values, setting.parameters)
@@ -192,8 +191,10 @@ class _Quantity(NamedTuple):
 def _quantities(hamiltonian: Hamiltonian, asked: Mapping[str, sp.Expr]) -> list[_Quantity]:
     """An observable takes the place of any other quantity with its name."""
     q = self_overlaps(hamiltonian.vectors)
-    found = {"q": _Quantity("q", list(q), dict.fromkeys(VECTOR_AXES, q.rows)) if q.is_Matrix else _Quantity("q", [q], {})}
-    names = {x.name for x in (*teacher_overlaps(hamiltonian), *hamiltonian.labels)}
+    found = {
+        "q": _Quantity("q", list(q), dict.fromkeys(VECTOR_AXES, q.rows)) if q.is_Matrix else _Quantity("q", [q], {})
+    }
+    names = {x.name for x in teacher_overlaps(hamiltonian)} | {x.name for x in hamiltonian.labels}
     averages = [x for x in hamiltonian.averages if x.name in names or x.name.startswith("magnetization")]
     counts = Counter(x.name for x in averages if x.position is not None)
     for name in dict.fromkeys(x.name for x in averages):

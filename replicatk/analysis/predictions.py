@@ -2,9 +2,10 @@
 
 import math
 import re
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
+import sympy as sp
 import xarray as xr
 
 from replicatk.solvers.solution import Solution
@@ -40,7 +41,21 @@ def moment(solution: Solution, power: int) -> np.ndarray | float:
     return np.tensordot(solution.weights, solution.q**power, 1) if solution.steps else solution.q**power
 
 
-def prediction(solution: Solution, name: str) -> Any:
+def free_slope(solution: Solution) -> np.ndarray:
+    """N times what the terms i = j add to q², for each pair of vectors. Two species share no site."""
+    h = solution.ansatz.hamiltonian
+    norms, shares = np.atleast_2d(solution["q_diag"]).diagonal(), np.zeros((len(h.vectors),) * 2)
+    for species in h.species:
+        rows = [k for k, vector in enumerate(h.vectors) if vector in species.vectors]
+        shares[np.ix_(rows, rows)] = 1 / _number(species.size, solution.parameters)
+    return np.squeeze(shares * (np.outer(norms, norms) - moment(solution, 2)))
+
+
+def _number(expr: sp.Expr, values: Mapping[str, float]) -> float:
+    return float(expr.subs({x: values[x.name] for x in expr.free_symbols}))
+
+
+def prediction(solution: Solution, name: str) -> np.ndarray | float:
     if name in ("q", "q2"):
         return moment(solution, 2 if name == "q2" else 1)
     if length := loop_length(name, solution):
@@ -86,7 +101,7 @@ def doubts(solutions: list[Solution], pairs: list[tuple[Solution, xr.Dataset]]) 
 def _is_rounded(solution: Solution, size: int) -> bool:
     values = {**solution.parameters, "N": size}
     counts = (potential.family.period for potential in solution.ansatz.hamiltonian.patterns)
-    numbers = (float(count.subs({x: values[x.name] for x in count.free_symbols})) for count in counts)
+    numbers = (_number(count, values) for count in counts)
     return any(not math.isclose(number, round(number)) for number in numbers)
 
 

@@ -21,7 +21,9 @@ class Curve(NamedTuple):
     error: np.ndarray
 
 
-def plot_panels(axis: str, times: np.ndarray, panels: Mapping[str, Sequence[Curve]], source: str, ax: Any, legend: bool) -> Any:
+def plot_panels(
+    axis: str, times: np.ndarray, panels: Mapping[str, Sequence[Curve]], source: str, ax: Any, legend: bool
+) -> Any:
     """One panel for each quantity, or all of them in `ax`. Returns the axes of the first."""
     import matplotlib.pyplot as plt
 

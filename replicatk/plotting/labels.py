@@ -27,4 +27,7 @@ def label(name: str) -> str:
 
 def thermal_label(name: str) -> str:
     """The same, for what a sampler measures."""
+    stem, _, members = name.removesuffix("]").partition("[")
+    if stem in _QUANTITIES and members:
+        return f"{_QUANTITIES[stem]} of {' and '.join(map(label, dict.fromkeys(members.split(', '))))}"
     return _QUANTITIES.get(name) or label(name)

@@ -77,6 +77,7 @@ def scores(sizes, sums, limits, temperatures):
         "q_diag": limits[:, -1],
         "q_variance": 0 * temperatures,
         "is_marginal": temperatures < 0,
+        "free_slope": limits[:, -1] ** 2 - limits[:, NAMES.index("q2")],
     }
     fit = extrapolated(values, 0 * values, NAMES, **{name: xr.DataArray(x, dims="T") for name, x in gauges.items()})
     mean, error = (part.to_dataarray().transpose("T", ...).values for part in fit)

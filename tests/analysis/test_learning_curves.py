@@ -55,12 +55,16 @@ def test_a_learning_curve_is_one_call(curve, simulate, tmp_path):
     xr.testing.assert_equal(rk.load(tmp_path / "curve.nc").mean, comparison.mean)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("simulate", [rk.minimize, rk.amp])
 def test_a_sweep_serves_as_a_list_does(curve, simulate):
     def run(alpha):
         return simulate(RIDGE, N=60, samples=4, rng=0, alpha=alpha, **POINT)
 
-    swept, listed = rk.compare(curve, rk.sweep(run, alpha=[0.5, 2.0], workers=1)), rk.compare(curve, [run(0.5), run(2)])
+    swept, listed = (
+        rk.compare(curve, rk.sweep(run, {"alpha": [0.5, 2.0]}, workers=1)),
+        rk.compare(curve, [run(0.5), run(2)]),
+    )
     xr.testing.assert_allclose(swept.mean, listed.mean)
     xr.testing.assert_allclose(swept.error, listed.error)
 
@@ -111,11 +115,13 @@ def test_message_passing_is_compared_with_its_state_evolution():
 @pytest.mark.slow
 def test_monte_carlo_of_real_spins():
     point = POINT | {"T": 0.5}
-    theory = rk.solve(RIDGE, along={m.alpha: [1, 1.5, 2]}, **point)
-    comparison = rk.compare(theory, [rk.monte_carlo(RIDGE, N=60, rng=0, alpha=alpha, **point) for alpha in (1, 2)])
-    assert comparison.theory["mse"][-1] == pytest.approx(0.61480893159)
+    theory = rk.solve(RIDGE, along={m.alpha: [2, 2.5, 3]}, **point)
+    runs = [rk.monte_carlo(RIDGE, N=size, rng=size, alpha=2, **point) for size in (15, 30)]
+    comparison = rk.compare(theory, runs)
+    assert comparison.theory["mse"][0] == pytest.approx(0.61480893159)
     assert {"energy", "q", "q_diag"} <= set(comparison.theory)
-    assert agrees(comparison, 0.05)
+    assert agrees(comparison, 0)
+    assert comparison.error["mse"].max() < 0.05
 
 
 @pytest.mark.slow
@@ -128,4 +134,5 @@ def test_enumeration_of_two_species():
     assert comparison.theory["q"].shape == (2, 2, 2)
     assert agrees(comparison, 1e-12)
     assert comparison.error["f"].max() < 0.03
-    comparison.plot()
+    assert "q[hidden, s]: 0 on both sides" in repr(comparison)
+    assert comparison.plot().get_ylabel() == r"$\langle q\rangle$ of hidden"

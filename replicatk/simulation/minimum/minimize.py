@@ -21,6 +21,7 @@ from replicatk.language.vectors import NonScalar, as_vector, vector_of
 from replicatk.results.provenance import described
 from replicatk.runtime.point import warn
 from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
+from replicatk.semantics.channels import SiteVector
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.laws import law_of
 from replicatk.semantics.misplaced import ENERGY, misplaced
@@ -29,7 +30,6 @@ from replicatk.semantics.parameters import Values, pattern_count, real_number, s
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
 from replicatk.semantics.static_observables import read_scalars, self_overlaps, teacher_overlaps
-from replicatk.semantics.channels import SiteVector
 from replicatk.simulation.draws import VECTOR_AXES, Draws, Variable, by_site, dataset_of, without
 from replicatk.simulation.minimum.descent import Descent, Outcome, Spins
 from replicatk.simulation.minimum.graph import is_discrete
@@ -69,11 +69,16 @@ def minimize(
     """
     if not isinstance(hamiltonian, Hamiltonian | sp.Expr):
         raise misplaced(hamiltonian, "`rk.minimize`", ENERGY)
-    energy = hamiltonian.expr if isinstance(hamiltonian, Hamiltonian) else _checked(hamiltonian)
+    model = hamiltonian if isinstance(hamiltonian, Hamiltonian) else _checked(hamiltonian)
+    energy = model.expr if isinstance(model, Hamiltonian) else model
     states = tuple(declared(StateSymbol, energy))
     starts = _read_starts(states, initial)
     asked = tuple(read_scalars(observe, energy).items())
-    plan = _plan(hamiltonian if isinstance(hamiltonian, Hamiltonian) else energy, asked, tuple(x for x in starts.values() if isinstance(x, sp.Expr)))
+    plan = _plan(
+        hamiltonian if isinstance(hamiltonian, Hamiltonian) else energy,
+        asked,
+        tuple(x for x in starts.values() if isinstance(x, sp.Expr)),
+    )
     arrays = supplied_disorder(disorder, plan.disorder)
     values = read_values(plan.written, arrays, N, *_at_zero_temperature(parameters, params, plan))
     draws, accuracy = Draws(plan.disorder, arrays, values, samples, rng, threads), tolerance(tol)

@@ -151,5 +151,8 @@ class Observables:
         )
         is_convex = self._z.regime.convex_patterns[self._hamiltonian.patterns.index(channels[0])] if channels else True
         patterns = PatternTrace(channel, self._z, is_convex, [function])
-        mean = patterns.trace.mean(patterns.member.reduced(function)) if function != 0 else ZERO
+        mean = self._mean_on(patterns, function) if function != 0 else ZERO
         return power + 1, self._z.formula(load) * mean
+
+    def _mean_on(self, patterns: PatternTrace, function: sp.Expr) -> Formula:
+        return patterns.trace.mean(patterns.member.reduced(function))

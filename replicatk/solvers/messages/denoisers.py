@@ -72,7 +72,9 @@ class Denoiser:
 class PatternDenoiser:
     """From the centres ω of a pattern's fields to the forces F = ψ′ on them."""
 
-    def __init__(self, channel: PatternChannel, parameters: Sequence[sp.Symbol], is_cold: bool, is_convex: bool) -> None:
+    def __init__(
+        self, channel: PatternChannel, parameters: Sequence[sp.Symbol], is_cold: bool, is_convex: bool
+    ) -> None:
         self.channel = channel
         self.teachers, self.students = sp.sift(channel.fields, lambda field: field.vector.is_fixed, binary=True)
         teachers, count = [field.variable for field in self.teachers], len(self.students)

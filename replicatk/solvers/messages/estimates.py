@@ -6,25 +6,20 @@ from typing import NamedTuple
 import sympy as sp
 
 from replicatk.codegen.statics.functions import Function
-from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra, words
-from replicatk.language.indices import rounded
 from replicatk.language.nodes import Component, Inner, as_base
-from replicatk.language.powers import finite_limit
 from replicatk.language.sizes import size_details
 from replicatk.language.spins import Contraction
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import N, StateSymbol, T, VectorSymbol, declared
-from replicatk.numerics.formulas.graph import NOT_A_NUMBER, Formula
-from replicatk.semantics import potentials
+from replicatk.language.symbols import N, StateSymbol, T
+from replicatk.numerics.formulas.graph import Formula
 from replicatk.semantics.channels import Entry, SiteVector, entries_in
-from replicatk.semantics.couplings import coupling
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import plain
-from replicatk.semantics.terms import site_function, written_out
+from replicatk.semantics.terms import site_function
+from replicatk.solvers.matrix.equations import MatrixEquations, PatternTrace
 from replicatk.solvers.matrix.observables import Observables
 from replicatk.solvers.matrix.system import MatrixSystem
-from replicatk.solvers.matrix.equations import MatrixEquations, PatternTrace
 
 
 def symbol_of_estimate(vector: SiteVector) -> sp.Symbol:

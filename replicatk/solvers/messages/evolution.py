@@ -9,11 +9,9 @@ from typing import NamedTuple, Protocol, TypeVar
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
 from replicatk.numerics.formulas.graph import total
-from replicatk.replica.matrix.theory import MatrixTheory
-from replicatk.solvers.matrix.coordinates import LOWEST_FLOOR, Coordinates, Regime
 from replicatk.runtime.interrupts import stop_if_cancelled
+from replicatk.solvers.matrix.coordinates import LOWEST_FLOOR
 from replicatk.solvers.matrix.system import MatrixSystem
 
 # A sample has few patterns within a narrow width of a corner, and none may be left to hold the spins if that width

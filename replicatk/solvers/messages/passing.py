@@ -50,7 +50,11 @@ class Algorithm:
                 "rk.monte_carlo() or rk.minimize()."
             )
         self.sites = [SiteDenoiser(theory, terms, parameters, regime) for terms in theory.species]
-        self.patterns = [PatternDenoiser(channel, parameters, regime.is_cold, is_convex) for channel, is_convex in zip(h.patterns, regime.convex_patterns, strict=True) if channel.variables]
+        self.patterns = [
+            PatternDenoiser(channel, parameters, regime.is_cold, is_convex)
+            for channel, is_convex in zip(h.patterns, regime.convex_patterns, strict=True)
+            if channel.variables
+        ]
         self.averages = [average.symbol for site in self.sites for average in site.averages]
         # What each column of an estimate belongs to. A fixed vector needs none.
         self.estimated = [
@@ -133,9 +137,7 @@ class _Examples:
 class Sample:
     """`responses` are the mean ψ″ of each species, and `chis` what `next_chi` has made of them."""
 
-    def __init__(
-        self, algorithm: Algorithm, arrays: Arrays, values: Values, prior: Prior, nudge: Nudge
-    ) -> None:
+    def __init__(self, algorithm: Algorithm, arrays: Arrays, values: Values, prior: Prior, nudge: Nudge) -> None:
         self._algorithm, self._arrays, h = algorithm, arrays, algorithm.theory.hamiltonian
         self.parameters = np.array([values[symbol] for symbol in algorithm.parameters])
         sizes = [site_count(species.vectors[0].size, values) for species in h.species]
@@ -219,7 +221,7 @@ class Sample:
         """Returns the means of the spins that are none of the vectors."""
         sites = self._algorithm.sites
         given = zip(sites, fields, self._entries, stiffness, sources, strict=True)
-        found = [site(*arguments, self.parameters) for site, *arguments in given]
+        found = [site(h, entries, chi_hat, hats, self.parameters) for site, h, entries, chi_hat, hats in given]
         self.estimates = [x.slopes for x in found]
         self.responses = [x.curvature / len(x.slopes) for x in found]
         averages, spins = [], []
@@ -248,7 +250,7 @@ class Sample:
 
             changes = [0.0]
             for k, (new, old) in enumerate(zip(self.estimates, self._before, strict=True)):
-                longest[k] = max(longest[k], np.linalg.norm(new))
+                longest[k] = max(longest[k], float(np.linalg.norm(new)))
                 changes.append(np.linalg.norm(new - old) / (longest[k] or 1))
                 # At T = 0 all spins can rest on corners for some steps, until a smaller χ frees them.
                 if not temperature and (self.chis[k].diagonal() < chis[k].diagonal() / 2).any():
