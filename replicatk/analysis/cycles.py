@@ -13,10 +13,12 @@ from replicatk.analysis.laps import final_mixture, longest_repetition, obstacle,
 from replicatk.analysis.sweeps.summary import finished_points, is_sweep
 from replicatk.analysis.visits import Visit, visits
 from replicatk.errors import InvalidInput
+from replicatk.language.vectors import NonScalar
 from replicatk.results.gathering import gathered, scattered
 from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined, part
 from replicatk.results.provenance import inherited
+from replicatk.semantics.arguments import Numeric
 from replicatk.semantics.arrays import as_array
 from replicatk.semantics.probes import chance_overlap
 
@@ -71,21 +73,43 @@ class Cycle(Result):
     def __repr__(self) -> str:
         if not self.cycles:
             return f"Does not cycle: {self.reason}."
-        lap = [f"{'-' * (sign < 0)}{pattern}" for pattern, sign in zip(self.order, self.signs, strict=True)]
-        bar = f" ± {self.error:.1g}" * math.isfinite(self.error)
+        lap = [
+            f"-{pattern}" if sign < 0 else f"{pattern}" for pattern, sign in zip(self.order, self.signs, strict=True)
+        ]
+        bar = f" ± {self.error:.1g}" if math.isfinite(self.error) else ""
+        scope = f" in all {len(self.samples)} samples" if len(self.samples) > 1 else ""
         return (
-            f"Cycles through {' → '.join(lap)}{f' in all {len(self.samples)} samples' * (len(self.samples) > 1)}.\n"
+            f"Cycles through {' → '.join(lap)}{scope}.\n"
             f"  time per pattern {self.time_per_pattern:.6g}{bar}, period {self.period:.6g}\n"
             f"  peak overlap {self.peak:.4g}, sharpness {self.sharpness:.3g}"
         )
 
 
-def cycle(result: Any, name: Any = None, *, t: Any = None) -> Cycle:
-    """The cycle of a result of `rk.evolve` or `rk.simulate`, or of an array (t, pattern) with its times `t`.
+def cycle(
+    result: xr.Dataset | xr.DataArray | Numeric, name: str | NonScalar | None = None, *, t: Numeric | None = None
+) -> Cycle:
+    """Find the order and the pace in which a trajectory visits its patterns.
 
-    `name` picks the overlap if there are several. A theory is measured on its last lap. Each sample of a simulation
-    is measured on all its laps but the first, and the result cycles only if all samples do so in the same order.
+    A theory is measured on its last lap, and each sample of a simulation on all its laps but the first. A simulation
+    cycles only if all its samples do so in the same order.
 
+    Parameters
+    ----------
+    result : xarray.Dataset or array
+        A result of `rk.evolve` or `rk.simulate`, or overlaps with the axes time and pattern.
+    name : str, optional
+        The overlap to look at, if there are several.
+    t : array, optional
+        The times of a bare array.
+
+    Returns
+    -------
+    Cycle
+        It is true if the trajectory cycles, and then has the `.order` of the patterns, their `.signs`, the `.period`
+        and the `.time_per_pattern`. Otherwise `.reason` says why not.
+
+    Examples
+    --------
     >>> times = np.linspace(0, 30, 301)
     >>> found = cycle(np.stack([np.cos(times), np.sin(times)], axis=1), t=times)
     >>> found.order, found.signs, round(found.period, 6)
@@ -93,7 +117,7 @@ def cycle(result: Any, name: Any = None, *, t: Any = None) -> Cycle:
     >>> cycle(np.stack([1 + 0 * times, np.exp(-times)], axis=1), t=times)
     Does not cycle: it stays at pattern 0.
     """
-    if is_sweep(result):
+    if isinstance(result, xr.Dataset) and is_sweep(result):
         if len(points := finished_points(result)) != 1:
             raise InvalidInput("`rk.cycle` takes one point of a sweep. Select it, or call `rk.cycle` in the function.")
         (result,) = points
@@ -110,7 +134,7 @@ def cycle(result: Any, name: Any = None, *, t: Any = None) -> Cycle:
 
 def _of_all(found: list[Cycle], is_sampled: bool) -> Cycle:
     if len(found) == 1:
-        return replace(found[0], samples=tuple(found) * is_sampled)
+        return replace(found[0], samples=tuple(found) if is_sampled else ())
     cycling = [one for one in found if one]
     orders = {(one.order, tuple(sign * one.signs[0] for sign in one.signs)) for one in cycling}
     if len(cycling) < len(found):

@@ -29,7 +29,8 @@ def swings_of(times: np.ndarray, overlaps: np.ndarray, seen: list[Visit], length
     for k, visit in enumerate(seen):
         low = max(k - length, 0)
         lap = overlaps[rows[low] : rows[min(low + length + 1, len(seen))] + 1, visit.pattern]
-        swings.append(visit.peak - max((visit.sign * lap).min(), 0) * bool(length))
+        trough = max((visit.sign * lap).min(), 0) if length else 0
+        swings.append(visit.peak - trough)
     return np.array(swings)
 
 
@@ -38,7 +39,7 @@ def final_mixture(overlaps: np.ndarray, chance: float) -> str:
     heights = late.mean(axis=0)
     shared = np.flatnonzero(heights > max(0.8 * heights.max(), min(chance, 0.5)))
     is_steady = (late[:, shared].std(axis=0) < 0.2 * heights[shared]).all()
-    return f"it ends in a mixture of the patterns {shared.tolist()}" * bool(len(shared) > 1 and is_steady)
+    return f"it ends in a mixture of the patterns {shared.tolist()}" if len(shared) > 1 and is_steady else ""
 
 
 def obstacle(

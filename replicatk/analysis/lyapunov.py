@@ -1,6 +1,5 @@
 """`rk.lyapunov`: the exponents of the theory or of samples, with their errors."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import xarray as xr
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
 from replicatk.results.provenance import provenance, with_versions
+from replicatk.semantics.arguments import Initial, Params, Seed, SuppliedDisorder
 from replicatk.semantics.misplaced import MOTION, misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import positive_number, whole_number
@@ -16,7 +16,7 @@ from replicatk.semantics.run import prepare
 from replicatk.semantics.seeds import seed_of
 from replicatk.simulation.exponents import growth_of_samples
 from replicatk.solvers.attractors.exponents import growth_of_theory
-from replicatk.solvers.attractors.problem import Initial, Params, Problem, Question
+from replicatk.solvers.attractors.problem import Problem, Question
 from replicatk.solvers.trajectory.evolve import Theory
 
 # The run is cut into equal blocks. The first few let the state and the tangent vectors settle, and are left out.
@@ -31,18 +31,59 @@ def lyapunov(
     count: int = 1,
     N: int | None = None,
     samples: int = 1,
-    rng: int | np.random.Generator | None = None,
-    disorder: Mapping[Any, Any] | None = None,
+    rng: Seed = None,
+    disorder: SuppliedDisorder | None = None,
     backend: str = "numba",
     threads: int | None = None,
     progress: bool | None = None,
     params: Params = None,
     **parameters: float,
 ) -> xr.Dataset:
-    """The `count` largest Lyapunov exponents, as `["exponent"]` with `["exponent_error"]`, from the tangent dynamics.
+    """Measure the largest Lyapunov exponents of the theory or of samples, from the derived tangent dynamics.
 
-    They are the mean rates of growth over the last four fifths of a run of duration `t` from `initial`. With `N` or
-    `disorder` they are those of samples of the microscopic model, and otherwise those of the theory at N = ∞.
+    Parameters
+    ----------
+    model : Dynamics, SpinDynamics or closed system
+        Samples need an `rk.Dynamics`, and the theory needs finitely many closed equations.
+    t : float
+        The duration of the run. The exponents are mean rates of growth over its last four fifths.
+    initial : dict
+        The start of each vector, as an expression such as `xi[0]` or as an array. A hidden variable starts at 0 unless
+        it is named too.
+    count : int
+        The number of exponents.
+    N : int, optional
+        The size of the samples. Without `N` or `disorder` the exponents are those of the theory at N = ∞.
+    samples : int
+        The number of independent samples.
+    rng : int or numpy.random.Generator, optional
+        The seed of the disorder and the noise.
+    disorder : dict, optional
+        Your own arrays for pieces of the disorder.
+    backend : {"numba", "numpy", "cupy"}
+        Where the generated code runs: compiled on the CPU, as plain NumPy, or on a GPU.
+    threads : int, optional
+        How many samples run at once, by default one on each core. The result does not depend on it.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
+    params : dict, optional
+        Values of parameters by symbol or name, for those that cannot be keywords.
+    **parameters : float
+        The value of each parameter of the model, by name.
+
+    Returns
+    -------
+    xarray.Dataset
+        `["exponent"]`, largest first and averaged over the samples, with its standard error `["exponent_error"]`, and
+        each sample's own as `["sample_exponent"]`.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> s, xi = rk.Spins("s"), rk.RandomVector("xi", values=(-1, 1))
+    >>> paramagnet = rk.SpinDynamics(s, xi * rk.overlap("m", xi, s), temperature=2)
+    >>> rk.lyapunov(paramagnet, t=100, initial={s: xi})["exponent"].values.round(4).tolist()
+    [-0.5]
     """
     end, count = positive_number(t, "`t`, the duration of the run,"), whole_number(count, "`count`")
     samples, times = whole_number(samples, "`samples`"), np.linspace(0, end, _BLOCKS + 1)[_LEFT_OUT:]

@@ -1,7 +1,8 @@
 """`rk.plot_two_times`, and what a comparison needs for results of the theory of two times."""
 
 import json
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -9,7 +10,11 @@ import xarray as xr
 from replicatk.analysis.names import chosen
 from replicatk.errors import InvalidInput
 from replicatk.plotting import two_times as plots
+from replicatk.semantics.arguments import Numeric
 from replicatk.semantics.arrays import as_array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def functions_of_two_times(data: xr.Dataset) -> list[str]:
@@ -30,11 +35,44 @@ def as_in_theory(simulation: xr.Dataset, theory: xr.Dataset) -> xr.Dataset:
     return simulation.isel(ends)
 
 
-def plot_two_times(result: xr.Dataset, names: Any = None, t0: Any = None, ax: Any = None, legend: bool = True) -> Any:
-    """Draw each correlation and response against the lag, for the waiting times `t0`. Returns the axes.
+def plot_two_times(
+    result: xr.Dataset,
+    names: str | Sequence[str] | None = None,
+    t0: Numeric | None = None,
+    ax: "Axes | Sequence[Axes] | None" = None,
+    legend: bool = True,
+) -> Any:
+    """Draw each correlation and response against the lag t − t0.
 
-    If the result has both for one state, a last panel has the integrated response against the correlation. Samples are
-    averaged. `ax` may be one axis or several. A comparison has a `.plot` of its own, which draws the same.
+    If the result has both for one state, a last panel shows the integrated response against the correlation.
+
+    Parameters
+    ----------
+    result : xarray.Dataset
+        A result of `rk.evolve` or `rk.simulate` with `rk.correlation` or `rk.response`. Samples are averaged.
+    names : str or list of str, optional
+        The functions to draw, by default all.
+    t0 : float or list of float, optional
+        The waiting times, which must be output times. By default a few are picked.
+    ax : matplotlib Axes, or a list of them, optional
+        Where to draw the panels.
+    legend : bool
+        Whether to add a key to the waiting times.
+
+    Returns
+    -------
+    array of matplotlib Axes
+        The panels.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> x = rk.Vector("x")
+    >>> run = {"t": [0, 1], "initial": {x: rk.RandomVector("u")}}
+    >>> result = rk.evolve(rk.Dynamics({x: -x}), observe={"C": rk.correlation(x)}, **run)
+    >>> (panel,) = rk.plot_two_times(result)
+    >>> panel.get_xlabel()
+    '$t - t_0$'
     """
     if not isinstance(result, xr.Dataset) or not functions_of_two_times(result):
         raise InvalidInput(

@@ -24,6 +24,7 @@ from replicatk.language.symbols import N
 from replicatk.language.vectors import VectorExpr
 from replicatk.results.disk import place_to_write, replace
 from replicatk.runtime.device import require_device_memory
+from replicatk.semantics.arguments import GridParams, Numeric, Precision, SuppliedDisorder
 from replicatk.semantics.arrays import inferred_size, supplied_disorder, symbol_of
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.parameters import chosen, listed, positive_number
@@ -69,7 +70,14 @@ class Generated:
         replace(place_to_write(path), self.source.encode())
         return Path(path).expanduser()
 
-    def bind(self, *, disorder: Any = None, N: Any = None, params: Any = None, **keywords: Any) -> "Rates":
+    def bind(
+        self,
+        *,
+        disorder: SuppliedDisorder | None = None,
+        N: int | None = None,
+        params: GridParams = None,
+        **keywords: Numeric,
+    ) -> "Rates":
         """`f(t, y)` with the disorder and the parameters fixed, as SciPy's solvers take it.
 
         Parameters given as lists of one length make a batch, whose `y` and rates have a row for each entry.
@@ -103,7 +111,14 @@ class Generated:
 class Rates:
     """`f(t, y)`, for one set of parameters or for a batch of them. One `y` has `size` entries."""
 
-    def __init__(self, code: Generated, disorder: Any, size: Any, keywords: dict[str, Any], params: Any) -> None:
+    def __init__(
+        self,
+        code: Generated,
+        disorder: SuppliedDisorder | None,
+        size: int | None,
+        keywords: dict[str, Numeric],
+        params: GridParams,
+    ) -> None:
         self._arguments = (code, disorder, size, keywords, params)
         self._code, closed = code, code.closed
         for memory in closed.system.memories:
@@ -220,8 +235,33 @@ def _sample(code: Generated, given: dict[Any, Any], size: Any, keywords: Any, pa
     return values, arrays
 
 
-def generate(model: Closed, backend: str = "numba", dtype: Any = "float64") -> Generated:
-    """Code for the rates of a `Dynamics`, the field of a `SpinDynamics`, or a closed system of derived equations."""
+def generate(model: Closed, backend: str = "numba", dtype: Precision = "float64") -> Generated:
+    """Generate code for the right-hand side of a model, to call from a solver of your own or to export.
+
+    Parameters
+    ----------
+    model : Dynamics, SpinDynamics or closed system
+        For a `Dynamics` the code gives the rates without the noise, and for a `SpinDynamics` the field. A closed system
+        comes from `rk.hierarchy`.
+    backend : {"numba", "numpy", "cupy"}
+        Where the generated code runs: compiled on the CPU, as plain NumPy, or on a GPU.
+    dtype : {"float64", "float32"}
+        The precision of all its arithmetic.
+
+    Returns
+    -------
+    Generated
+        A function `code(t, y, disorder=..., **parameters)`. `.bind(...)` fixes all but `t` and `y`, `.source` is the
+        text, and `.export(path)` writes that as a module.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> x = rk.Vector("x")
+    >>> code = rk.generate(rk.Dynamics({x: x - x.map(lambda a: a**3)}), backend="numpy")
+    >>> code(0.0, [0.5, 2.0]).tolist()
+    [0.375, -6.0]
+    """
     if not hasattr(model, "system"):
         raise misplaced(model, "`rk.generate`", "an `rk.Dynamics`, an `rk.SpinDynamics` or a closed system")
     code = Generated(model, backend, precision(dtype))

@@ -89,7 +89,8 @@ class ScalarPrinter:
             return "real(np.nan)"
         if not value.is_extended_real:
             raise UnsupportedModel(f"`{value}` is not a real number. Write the model with real numbers.")
-        return "-" * bool(value < 0) + (f"real({self.digits(abs(value))})" if value.is_finite else "real(np.inf)")
+        size = f"real({self.digits(abs(value))})" if value.is_finite else "real(np.inf)"
+        return f"-{size}" if value < 0 else size
 
     def digits(self, value: sp.Expr) -> str:
         return repr(float(value.evalf(30))).replace("inf", "np.inf")
@@ -119,7 +120,8 @@ class ScalarPrinter:
                 below.append(self._tight(sp.Pow(factor.base, -factor.exp)))
             else:
                 above.append(self._tight(factor))
-        return "-" * bool(number < 0) + " / ".join([" * ".join(above) or self.number(sp.S.One), *below])
+        quotient = " / ".join([" * ".join(above) or self.number(sp.S.One), *below])
+        return f"-{quotient}" if number < 0 else quotient
 
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> str:
         if exponent == sp.S.Half:

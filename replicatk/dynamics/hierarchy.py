@@ -18,6 +18,7 @@ from replicatk.language.nodes import Component, Inner
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import Level, MatrixSymbol, as_scalar, declared, is_dynamic
 from replicatk.language.text import is_latex, unused_name
+from replicatk.semantics.arguments import Initial
 from replicatk.semantics.equations import Equations, displayed, gathered
 from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.misplaced import MOTION, misplaced
@@ -81,7 +82,7 @@ class Hierarchy(Printable):
     def _averaged(self, expr: sp.Expr) -> sp.Expr:
         return at_large_size(expr) if self.averaged else expr
 
-    def rate(self, scalar: Any) -> sp.Expr:
+    def rate(self, scalar: sp.Expr) -> sp.Expr:
         """The time derivative of any scalar of the model, truncated and averaged like `equations`."""
         expr = plain(as_scalar(scalar, "the argument of `rate`"))
         check_observable(self.model, expr)
@@ -114,7 +115,7 @@ class Hierarchy(Printable):
             at_infinite_size(system)  # raises if a power of N magnifies their fluctuations
         return replace(self, averaged=True)
 
-    def lanczos(self, depth: int, initial: Any = None) -> LanczosClosure:
+    def lanczos(self, depth: int, initial: Initial | None = None) -> LanczosClosure:
         """The closure at N = ∞ on the Lanczos vectors with at most `depth` matrices. It converges at any scale.
 
         `initial` is needed only if the start holds vectors that the model does not.
@@ -124,7 +125,7 @@ class Hierarchy(Printable):
         vectors = [limit.vector(plain(component)) for component in start.values()]
         return LanczosClosure.of(self.model, limit.system, whole_number(depth, "the depth", minimum=0), vectors)
 
-    def short_time(self, order: int, initial: Any) -> ShortTime:
+    def short_time(self, order: int, initial: Initial) -> ShortTime:
         """The Taylor series at N = ∞ up to t**order, and the equations that act during that time."""
         return ShortTime(self.model, self.order, whole_number(order, "the order of a series", minimum=0), initial)
 
@@ -143,10 +144,23 @@ class Hierarchy(Printable):
 
 
 def hierarchy(model: Dynamics | SpinDynamics) -> Any:
-    """The exact equations for the overlaps of a model: a `Hierarchy`, or for discrete spins a `SpinFlow`.
+    """Derive the exact equations of motion of the overlaps.
 
-    Under noise they are the drifts by Itô's rule. What they leave out is of order 1/√N.
+    Under noise they are the drifts by Itô's rule, which leave out fluctuations of order 1/√N.
 
+    Parameters
+    ----------
+    model : Dynamics or SpinDynamics
+        The equations of motion.
+
+    Returns
+    -------
+    Hierarchy or SpinFlow
+        The `.equations`. With a random matrix each calls for the next, and `.lanczos(depth)` or `.truncate(order)`
+        closes them. For discrete spins they are closed, and hold at N = ∞.
+
+    Examples
+    --------
     >>> import replicatk as rk
     >>> sigma, eta, A = rk.Vector("sigma"), rk.RandomVector("eta"), rk.RandomMatrix("A", "antisymmetric")
     >>> m = rk.overlap("m", eta, sigma)

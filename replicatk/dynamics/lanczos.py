@@ -104,7 +104,8 @@ class LanczosClosure(Printable):
     @functools.cached_property
     def covariances(self) -> dict[tuple[StateSymbol, StateSymbol], StateSymbol]:
         """The chain of ⟨a bᵀ⟩ for the noisy parts of each two states."""
-        states, taken = list(self.limit.states) * bool(self.limit.temperatures), names_in(*self.written)
+        states = list(self.limit.states) if self.limit.temperatures else []
+        taken = names_in(*self.written)
         found = {}
         for first, second in itertools.product(states, states):
             taken.add(name := unused_name(["C" if len(states) == 1 else f"C_{first.name}_{second.name}"], taken))
@@ -135,8 +136,9 @@ class LanczosClosure(Printable):
         pairs = [(state, source) for state in self.limit.states for source in self.sources]
         taken, found = names_in(*self.written), {}
         for state, source in pairs:
-            parts = [state.name] * (len(self.limit.states) > 1) + [getattr(family_of(source), "name", "f")]
-            name = unused_name(["c"] * (len(pairs) == 1) + ["_".join(["c", *parts])], taken)
+            stem = f"c_{state.name}" if len(self.limit.states) > 1 else "c"
+            full_name = f"{stem}_{getattr(family_of(source), 'name', 'f')}"
+            name = unused_name(["c", full_name] if len(pairs) == 1 else [full_name], taken)
             taken.add(name)
             indices = declared(Index, source)
             found[state, source] = (

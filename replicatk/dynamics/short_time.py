@@ -91,7 +91,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
         if system != self.model.system:
             raise UnsupportedModel(f"`{quantity}` has a memory that the model has not. Make it an `rk.Hidden`.")
         sources([], [expr])
-        self._series.include([expr] * expr.has(PatternSum))
+        self._series.include([expr] if expr.has(PatternSum) else [])
         return self._series.polynomial(self._limit.scalar(expr))
 
     @property

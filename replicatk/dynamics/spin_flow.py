@@ -234,7 +234,7 @@ class SpinFlow(Printable):
     def equations(self) -> Equations:
         rates = [(product / N, rate) for product, rate in self._rates.items()]
         rates += [(variable, self.limit(rate)) for variable, rate in self._spins.hidden]
-        spread = [(self._field.spread, sp.sqrt(self._field.variance))] * (self._field.gaussian != 0)
+        spread = [(self._field.spread, sp.sqrt(self._field.variance))] if self._field.gaussian != 0 else []
         kind = Updates if self.model.update == "parallel" else Equations
         rates, spread = ([(self._shown(x), self._shown(y)) for x, y in rows] for rows in (rates, spread))
         return kind(rates, spread)

@@ -17,12 +17,24 @@ from replicatk.language.tensor_moments import over_tensors
 from replicatk.language.wick import exact_average
 
 
-def average(expr: Any, planar: bool = False) -> sp.Expr:
-    """The average of a polynomial over all its disorder, exactly in N. States are held fixed.
+def average(expr: sp.Expr | float, planar: bool = False) -> sp.Expr:
+    """The average of a scalar over all its disorder, with the states held fixed.
 
-    With `planar=True` it is the leading order at large N, where inner products of the disorder stop
-    fluctuating. Then `expr` may be any function of them.
+    Parameters
+    ----------
+    expr : sympy.Expr
+        A polynomial in the disorder. With `planar` it may be any function of inner products.
+    planar : bool
+        Whether to keep only the leading order at large N, where inner products of the disorder stop fluctuating.
+        Otherwise the result is exact in N.
 
+    Returns
+    -------
+    sympy.Expr
+        The average.
+
+    Examples
+    --------
     >>> import replicatk as rk
     >>> xi, A = rk.RandomVector("xi"), rk.RandomMatrix("A", "antisymmetric")
     >>> average(xi @ A**4 @ xi / N)

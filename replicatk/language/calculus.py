@@ -134,9 +134,23 @@ def _pull_back(base: sp.Basic, weight: sp.Expr, state: StateSymbol) -> sp.Expr:
     return sp.Add(*total)
 
 
-def grad(scalar: Any, variable: Any) -> Any:
-    """The gradient of a scalar by a state vector, or its derivative by an overlap, a hidden variable or a symbol.
+def grad(scalar: sp.Expr | float, variable: VectorExpr | sp.Expr) -> Any:
+    """The gradient of a scalar.
 
+    Parameters
+    ----------
+    scalar : sympy.Expr
+        Any scalar of the language, such as an energy.
+    variable : Vector or sympy.Expr
+        A state vector, an overlap, a hidden variable or a symbol.
+
+    Returns
+    -------
+    vector or sympy.Expr
+        A vector for a state vector, and otherwise the scalar derivative.
+
+    Examples
+    --------
     >>> import replicatk as rk
     >>> sigma, J = rk.Vector("sigma"), rk.RandomMatrix("J", "symmetric")
     >>> grad(sigma @ J @ sigma / 2 + sigma.map(sp.cosh).sum(), sigma)
@@ -150,7 +164,7 @@ def grad(scalar: Any, variable: Any) -> Any:
     return sp.Add(*(PatternSum(p.slope * p.leaf.diff(variable), *p.indices) for p in by_leaf))
 
 
-def _marker(variable: Any) -> sp.Symbol:
+def _marker(variable: sp.Expr) -> sp.Symbol:
     """A symbol that stands in every leaf that depends on the variable."""
     if isinstance(variable, sp.Symbol):
         return variable

@@ -81,9 +81,23 @@ class HiddenLayer(Family[sp.Expr]):
         return printer._print(self.hidden)
 
 
-def Hidden(name: str, patterns: Any = None) -> Any:
-    """One scalar variable `x[mu]` for each pattern. Without patterns it is a single scalar.
+def Hidden(name: str, patterns: Family | None = None) -> Any:
+    """Scalar variables that move along with the vectors, such as hidden neurons or the fatigue of a pattern.
 
+    Parameters
+    ----------
+    name : str
+        The name under which it prints and is recorded.
+    patterns : Patterns, optional
+        With patterns there is one variable `x[mu]` for each. Otherwise there is a single one.
+
+    Returns
+    -------
+    family of sympy.Expr, or sympy.Expr
+        The variables, which need a rate in `rk.Dynamics`.
+
+    Examples
+    --------
     >>> import replicatk as rk
     >>> sigma, xi = rk.Vector("sigma"), rk.Patterns("xi", count=10)
     >>> x, m, mu = Hidden("x", xi), rk.overlap("m", xi, sigma), xi.index("mu")
@@ -101,7 +115,7 @@ def Hidden(name: str, patterns: Any = None) -> Any:
     return HiddenLayer(HiddenSymbol(name, sp.Tuple(patterns.count), 0), patterns.symbol)
 
 
-def as_neuron(value: Any) -> Neuron | None:
+def as_neuron(value: object) -> Neuron | None:
     """A hidden variable as it is, and a whole layer as its general member."""
     if isinstance(value, HiddenLayer):
         return Neuron.general(value.hidden)

@@ -167,8 +167,27 @@ def position_in(subscript: Any, count: sp.Expr, family: str) -> sp.Expr:
     return Position(value, count)
 
 
-def delta(first: Any, second: Any) -> sp.Expr:
-    """The Kronecker delta of two pattern indices, which are equal if they are so around the cycle."""
+def delta(first: sp.Expr | int, second: sp.Expr | int) -> sp.Expr:
+    """The Kronecker delta of two pattern indices, which are compared around the cycle.
+
+    Parameters
+    ----------
+    first, second : sympy.Expr or int
+        Subscripts, at least one of which holds an index.
+
+    Returns
+    -------
+    sympy.Expr
+        1 where they name the same pattern, and otherwise 0.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> xi = rk.Patterns("xi", count=3)
+    >>> mu = xi.index("mu")
+    >>> rk.Sum(rk.delta(mu, 4) * xi[mu], mu)
+    xi[1]
+    """
     difference = as_scalar(first, "an index") - as_scalar(second, "an index")
     indices = declared(Index, sp.Tuple(first, second))
     if not indices:

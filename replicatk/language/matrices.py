@@ -87,7 +87,7 @@ class MatrixExpr(NonScalar):
     def __rsub__(self, other: Any) -> "MatrixExpr":
         return -self + other
 
-    def __mul__(self, factor: Any) -> "MatrixExpr":
+    def __mul__(self, factor: sp.Expr | float) -> "MatrixExpr":
         if isinstance(factor, NonScalar):
             raise ShapeError(f"`*` cannot multiply the matrix `{self}` by the {factor.kind} `{factor}`. Use `@`.")
         scalar = as_uniform(factor, f"the factor of `{self}`")
@@ -96,7 +96,7 @@ class MatrixExpr(NonScalar):
 
     __rmul__ = __mul__
 
-    def __truediv__(self, divisor: Any) -> "MatrixExpr":
+    def __truediv__(self, divisor: sp.Expr | float) -> "MatrixExpr":
         return self * (1 / as_scalar(divisor, f"the divisor of `{self}`"))
 
     def __matmul__(self, other: Any) -> Any:
@@ -189,7 +189,7 @@ class MatrixExpr(NonScalar):
         return printer._print(sp.Add(*shown))
 
 
-def _is_parisi_matrix(operand: Any) -> bool:
+def _is_parisi_matrix(operand: object) -> bool:
     """A Parisi matrix knows how it meets a multiple of `Identity`, and refuses the rest."""
     return kind_of(operand) == "Parisi matrix"
 
@@ -212,7 +212,7 @@ def _is_constant(scalar: sp.Expr) -> bool:
     return scalar.free_symbols == parameters_of(scalar) and not scalar.has(N, t, sp.nan) and scalar.is_real is not False
 
 
-def checked_scale(scale: Any, name: str) -> sp.Expr:
+def checked_scale(scale: sp.Expr | float, name: str) -> sp.Expr:
     """The scale of a random matrix or tensor: real parameters only, with exact decimals."""
     size = as_scalar(scale, f"the scale of `{name}`")
     if not _is_constant(size):
@@ -236,18 +236,29 @@ def _checked_symmetry(symmetry: str | float | sp.Expr, name: str) -> sp.Expr:
 
 
 class RandomMatrix(MatrixExpr):
-    """A Gaussian matrix with variance scale²/N, and `size` = (rows, columns). A square one has a zero diagonal.
+    """A Gaussian matrix whose entries have the variance scale²/N. A square one has a zero diagonal.
 
-    `symmetry` is the correlation η of the entries J_ij and J_ji: a number or a parameter from −1 to 1. At 0 they are
-    independent. "symmetric" stands for 1, and "antisymmetric" for −1. A rectangle needs 0.
+    Parameters
+    ----------
+    name : str
+        The name under which it prints and is recorded.
+    symmetry : str, float or sympy.Expr
+        The correlation η of the entries J_ij and J_ji, from −1 to 1. At 0 they are independent. "symmetric" stands for
+        1, and "antisymmetric" for −1. A rectangle needs 0.
+    scale : float or sympy.Expr
+        A factor of every entry, which may hold parameters.
+    size : pair of sympy.Expr
+        The numbers of rows and of columns, as multiples of `rk.N`.
 
+    Examples
+    --------
     >>> J = RandomMatrix("J", symmetry=sp.Symbol("eta"))
     >>> (J @ RandomMatrix("A", "antisymmetric")).T
     -A @ J.T
     """
 
     def __init__(
-        self, name: str, symmetry: str | float | sp.Expr, scale: Any = 1, size: Sequence[sp.Expr] = (N, N)
+        self, name: str, symmetry: str | float | sp.Expr, scale: sp.Expr | float = 1, size: Sequence[sp.Expr] = (N, N)
     ) -> None:
         if not isinstance(size, Sequence) or len(size) != 2:
             raise InvalidInput(

@@ -73,9 +73,24 @@ class Delayed(Leaf):
         )
 
 
-def delayed(signal: Any, kernel: Any) -> sp.Expr:
-    """∫ kernel(t − t′) signal(t′) dt′ from an empty history. The kernel is an expression in `rk.t`.
+def delayed(signal: sp.Expr | float, kernel: sp.Expr | float) -> sp.Expr:
+    """The memory ∫₀ᵗ kernel(t − t′) signal(t′) dt′ of a scalar, which starts from an empty history.
 
+    Parameters
+    ----------
+    signal : sympy.Expr
+        Any scalar of the model, such as an overlap.
+    kernel : sympy.Expr
+        An expression in parameters and in `rk.t`, which here stands for the lag. `DiracDelta(rk.t - tau)` gives a pure
+        delay.
+
+    Returns
+    -------
+    sympy.Expr
+        A scalar for use in a rate, in a field or in `observe=`.
+
+    Examples
+    --------
     >>> import replicatk as rk
     >>> xi = rk.Patterns("xi", count=10)
     >>> delayed(rk.overlap("m", xi, rk.Vector("sigma"))[0], sp.exp(-t))

@@ -40,10 +40,27 @@ class Family(NonScalar, Generic[Item]):
         return self.symbol.period
 
     def index(self, name: str = "mu") -> Index:
-        """An index that runs over the family, and over any other of the same count."""
+        """An index that runs over the family, and over any other of the same count.
+
+        Parameters
+        ----------
+        name : str
+            The name under which it prints.
+
+        Returns
+        -------
+        sympy.Symbol
+            A subscript for `rk.Sum` to run over. It is cyclic, so the last pattern is followed by the first.
+
+        Examples
+        --------
+        >>> xi = Patterns("xi", count=3)
+        >>> xi[xi.index("mu") + 4]
+        xi[mu + 1]
+        """
         return Index(name, self.count)
 
-    def _is_no_operand(self, *operands: Any) -> NoReturn:
+    def _is_no_operand(self, *operands: object) -> NoReturn:
         raise ShapeError(f"`{self}` is a whole family, so it takes part in no arithmetic. {self.hint}")
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _is_no_operand
@@ -52,7 +69,7 @@ class Family(NonScalar, Generic[Item]):
     def _at(self, position: sp.Expr) -> Item:
         raise NotImplementedError
 
-    def __getitem__(self, subscript: Any) -> Item:
+    def __getitem__(self, subscript: int | sp.Expr) -> Item:
         return self._at(position_in(subscript, self.count, str(self)))
 
     def __iter__(self) -> Iterator[Item]:
@@ -63,11 +80,30 @@ class Family(NonScalar, Generic[Item]):
 
 @dataclass(init=False, repr=False, unsafe_hash=True)
 class Patterns(Family[VectorExpr]):
-    """`count` independent random vectors with a cyclic subscript that starts at 0.
+    """Independent random vectors `xi[0]`, `xi[1]`, …, with a cyclic subscript.
 
-    The entries are unit Gaussians, or `values` with the probabilities `weights`, by default equal. `count` is an
-    integer, a symbol or `alpha * N`. In the last case only the first `condensed` patterns may have overlaps of order 1
-    in the statics. Zⁿ does not tilt `frozen` patterns. Each has `size` entries.
+    Parameters
+    ----------
+    name : str
+        The name under which it prints and is recorded.
+    count : int or sympy.Expr
+        The number of patterns: a whole number, a symbol, or `alpha * rk.N`.
+    values : sequence of numbers, optional
+        The values that an entry can take. By default the entries are unit Gaussians.
+    condensed : int
+        With αN patterns, the theory lets only the first `condensed` ones have overlaps of order 1.
+    frozen : bool
+        Whether they stay quenched at every n. Otherwise the weight Zⁿ tilts the law in the statics.
+    weights : sequence of numbers, optional
+        The probability of each of the `values`. By default they are equal.
+    size : sympy.Expr
+        The number of components: `rk.N`, or a multiple of it for another species of sites.
+
+    Examples
+    --------
+    >>> xi = Patterns("xi", count=3, values=(-1, 1))
+    >>> list(xi), xi[-1]
+    ([xi[0], xi[1], xi[2]], xi[2])
     """
 
     symbol: RandomSymbol
@@ -75,7 +111,7 @@ class Patterns(Family[VectorExpr]):
     def __init__(
         self,
         name: str,
-        count: Any,
+        count: int | sp.Expr,
         values: Listed | None = None,
         condensed: int = 1,
         frozen: bool = False,
@@ -105,10 +141,27 @@ class Patterns(Family[VectorExpr]):
 
 @dataclass(init=False, repr=False, unsafe_hash=True)
 class Labels(Family[sp.Expr]):
-    """One independent random number `eps[mu]` for each of the `patterns`, such as the noise on an example.
+    """One independent random number `eps[mu]` for each pattern, such as the noise on an example.
 
-    Each is a unit Gaussian, or one of `values` with the probabilities `weights`, by default equal. Zⁿ does not tilt
-    `frozen` labels.
+    Parameters
+    ----------
+    name : str
+        The name under which it prints and is recorded.
+    patterns : Patterns
+        The family that they belong to.
+    values : sequence of numbers, optional
+        The values that an entry can take. By default the entries are unit Gaussians.
+    weights : sequence of numbers, optional
+        The probability of each of the `values`. By default they are equal.
+    frozen : bool
+        Whether they stay quenched at every n. Otherwise the weight Zⁿ tilts the law in the statics.
+
+    Examples
+    --------
+    >>> xi = Patterns("xi", count=sp.Symbol("alpha") * N, condensed=0)
+    >>> flips = Labels("flips", xi, values=(1, -1), weights=(0.9, 0.1))
+    >>> flips[xi.index("mu")]
+    flips[mu]
     """
 
     symbol: LabelsSymbol
@@ -151,10 +204,30 @@ class Overlaps(Family[sp.Expr]):
 
 
 def overlap(name: str, patterns: Patterns | VectorExpr, state: VectorExpr) -> Any:
-    """Name the overlaps `m[mu]` = ξ^μ·σ/N. For one random vector the result is one scalar.
+    """Give a name to the overlaps m[mu] = ξ^μ·σ/N, under which they print and are recorded.
 
-    σ is any vector that is a function, site by site, of spins and random vectors: a student, a teacher, or a `map` of
-    several. N is its size.
+    Parameters
+    ----------
+    name : str
+        The name under which it prints and is recorded.
+    patterns : Patterns or RandomVector
+        The vectors ξ.
+    state : vector
+        σ is any function, site by site, of spins and random vectors: a student, a teacher, or a `map` of several. N is
+        its size.
+
+    Returns
+    -------
+    family of sympy.Expr, or sympy.Expr
+        One overlap for each pattern, or a single scalar for a `RandomVector`.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> s, xi = rk.Vector("s"), rk.Patterns("xi", count=3)
+    >>> m = rk.overlap("m", xi, s)
+    >>> rk.grad(rk.N * m[0] ** 2 / 2, s)
+    xi[0]*m[0]
     """
     role = "the last argument of `rk.overlap(name, patterns, state)`"
     vector = as_vector(state, role)
@@ -178,9 +251,23 @@ def overlap(name: str, patterns: Patterns | VectorExpr, state: VectorExpr) -> An
     return Overlap(fixed, words.EMPTY, as_base(vector.component), Label(name))
 
 
-def Sum(expr: Any, *indices: Index) -> Any:
+def Sum(expr: VectorExpr | sp.Expr | float, *indices: Index) -> Any:
     """The sum of a scalar or a vector over one or more pattern indices.
 
+    Parameters
+    ----------
+    expr : sympy.Expr or vector
+        The summand.
+    *indices : sympy.Symbol
+        Indices from `Patterns.index`. Each runs over all the patterns.
+
+    Returns
+    -------
+    sympy.Expr or vector
+        The sum, of the same kind as the summand.
+
+    Examples
+    --------
     >>> import replicatk as rk
     >>> xi = Patterns("xi", count=10)
     >>> m, mu = overlap("m", xi, rk.Vector("sigma")), xi.index("mu")

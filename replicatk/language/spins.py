@@ -16,10 +16,25 @@ from replicatk.language.vectors import NonScalar, VectorExpr, as_state
 
 
 class Spins(VectorExpr):
-    """`size` spins that each take one of `values`.
+    """Spins that each take one of a list of values.
 
-    The partition function is the plain sum over them. With `weights`, which sum to 1, each of its terms is multiplied
-    by the weights of its spins, as a prior.
+    Parameters
+    ----------
+    name : str
+        The name under which it prints and is recorded.
+    values : sequence of numbers
+        Two or more different values, which may hold parameters.
+    weights : sequence of numbers, optional
+        A prior on the values, which sums to 1. Each term of the partition function is then multiplied by the weights of
+        its spins. By default it is the plain sum.
+    size : sympy.Expr
+        The number of components: `rk.N`, or a multiple of it for another species of sites.
+
+    Examples
+    --------
+    >>> s = Spins("s", values=(-1, 0, 1))
+    >>> s @ s / N
+    (s @ s)/N
     """
 
     def __init__(self, name: str, values: Listed = (-1, 1), weights: Listed | None = None, size: sp.Expr = N) -> None:
@@ -31,7 +46,22 @@ class Spins(VectorExpr):
 
 
 class SphericalSpins(VectorExpr):
-    """`size` real spins with s·s = size. The measure on the sphere is normalised to 1."""
+    """Real spins on the sphere s·s = N, whose measure is normalised to 1.
+
+    Parameters
+    ----------
+    name : str
+        The name under which it prints and is recorded.
+    size : sympy.Expr
+        The number of components: `rk.N`, or a multiple of it for another species of sites.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> s, J = rk.SphericalSpins("s"), rk.RandomMatrix("J", "symmetric")
+    >>> rk.grad(s @ J @ s / 2, s)
+    (J @ s)
+    """
 
     def __init__(self, name: str, size: sp.Expr = N) -> None:
         symbol = SpinSymbol(name, 0, sp.Tuple(), *size_details(read_size(size, name)))
@@ -80,12 +110,31 @@ class TensorGradient(sp.Basic):
 
 
 class RandomTensor(NonScalar):
-    """Gaussian couplings between `order` sites, with variance scale² order!/(2 N^(order − 1)). Use it as `K(s)`."""
+    """Gaussian couplings between p sites, with the variance scale² p!/(2 N^(p − 1)).
+
+    `K(s)` is the sum of K s_i₁ … s_ip over all i₁ < … < i_p.
+
+    Parameters
+    ----------
+    name : str
+        The name under which it prints and is recorded.
+    order : int
+        The number p of sites that each coupling joins.
+    scale : float or sympy.Expr
+        A factor of every entry, which may hold parameters.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> s, K = rk.SphericalSpins("s"), rk.RandomTensor("K", order=3)
+    >>> rk.Hamiltonian(-K(s))
+    -K(s)
+    """
 
     kind = "tensor"
     hint = "Call it on a state: `K(s)`."
 
-    def __init__(self, name: str, order: int, scale: Any = 1) -> None:
+    def __init__(self, name: str, order: int, scale: sp.Expr | float = 1) -> None:
         if not isinstance(order, numbers.Integral | sp.Integer) or order < 1:
             raise InvalidInput(f"the order of `{name}` must be a whole number of at least 1, not {order!r}.")
         self.symbol = TensorSymbol(name, int(order), checked_scale(scale, name))

@@ -1,6 +1,7 @@
 """The reserved symbols, and the declarations that stand behind vectors, matrices and multipliers."""
 
 import functools
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import sympy as sp
@@ -250,6 +251,8 @@ class Level(Declared):
 
 
 # The declarations that are drawn once for each sample.
+# One argument of `.subs`: an old or a new expression, or several pairs of those.
+Substitution = sp.Basic | float | Mapping[sp.Basic, sp.Basic | float] | Sequence[tuple[sp.Basic, sp.Basic | float]]
 Disorder = RandomSymbol | MatrixSymbol | TensorSymbol | LabelsSymbol
 # The declarations whose values change during a trajectory.
 Moving = StateSymbol | MultiplierSymbol | HiddenSymbol
@@ -280,7 +283,7 @@ def is_dynamic(expr: sp.Basic) -> bool:
     return any(s == t or isinstance(s, Moving) for s in free_symbols(expr))
 
 
-def as_scalar(value: Any, role: str) -> sp.Expr:
+def as_scalar(value: object, role: str) -> sp.Expr:
     """A number or SymPy expression as a SymPy scalar."""
     if not isinstance(value, sp.Basic):
         check_bare_numbers(value, role)
@@ -304,6 +307,6 @@ def with_exact_decimals(expr: sp.Basic) -> sp.Basic:
     return expr.xreplace({number: exact_decimal(number) for number in expr.atoms(sp.Float)})
 
 
-def kind_of(value: Any) -> str:
+def kind_of(value: object) -> str:
     """What to call an operand in an error message."""
     return "scalar" if isinstance(value, sp.Expr | int | float) else getattr(value, "kind", type(value).__name__)

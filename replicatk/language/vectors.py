@@ -18,6 +18,7 @@ from replicatk.language.symbols import (
     N,
     RandomSymbol,
     StateSymbol,
+    Substitution,
     as_scalar,
     declared,
     kind_of,
@@ -77,20 +78,20 @@ class VectorExpr(NonScalar):
     def __hash__(self) -> int:
         return hash(self._expanded)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return VectorExpr, (self.component, self._size)
 
-    def __add__(self, other: Any) -> "VectorExpr":
+    def __add__(self, other: "VectorExpr | float") -> "VectorExpr":
         other = as_vector(other, f"what is added to the vector `{self}`")
         size = common_size(self.size, other.size, "({}) + ({})", self, other)
         return VectorExpr(self.component + other.component, size, self.written + other.written)
 
     __radd__ = __add__
 
-    def __sub__(self, other: Any) -> "VectorExpr":
+    def __sub__(self, other: "VectorExpr | float") -> "VectorExpr":
         return self + -as_vector(other, f"what is subtracted from the vector `{self}`")
 
-    def __rsub__(self, other: Any) -> "VectorExpr":
+    def __rsub__(self, other: "VectorExpr | float") -> "VectorExpr":
         return -self + other
 
     def __neg__(self) -> "VectorExpr":
@@ -99,7 +100,7 @@ class VectorExpr(NonScalar):
     def __pos__(self) -> "VectorExpr":
         return self
 
-    def __mul__(self, factor: Any) -> "VectorExpr":
+    def __mul__(self, factor: sp.Expr | float) -> "VectorExpr":
         if isinstance(factor, NonScalar):
             cure = "Use `@`."
             if isinstance(factor, VectorExpr):
@@ -112,13 +113,13 @@ class VectorExpr(NonScalar):
     def _times(self, factor: sp.Expr) -> "VectorExpr":
         return VectorExpr(factor * self.component, self.size, spelling.scaled(factor, self.written))
 
-    def __truediv__(self, divisor: Any) -> "VectorExpr":
+    def __truediv__(self, divisor: sp.Expr | float) -> "VectorExpr":
         return self._times(1 / as_uniform(divisor, f"the divisor of `{self}`"))
 
-    def __rtruediv__(self, other: Any) -> NoReturn:
+    def __rtruediv__(self, other: object) -> NoReturn:
         raise ShapeError(f"cannot divide by the vector `{self}`. Use `v.map(lambda x: 1 / x)`.")
 
-    def __pow__(self, exponent: Any) -> NoReturn:
+    def __pow__(self, exponent: object) -> NoReturn:
         raise ShapeError(f"the vector `{self}` has no power. Use `v @ v`, or `v.map(lambda x: x**{exponent})`.")
 
     def __matmul__(self, other: Any) -> Any:
@@ -131,11 +132,23 @@ class VectorExpr(NonScalar):
 
     __rmatmul__ = __matmul__
 
-    def map(self, function: Callable[..., Any], *others: "VectorExpr") -> "VectorExpr":
-        """Apply a SymPy function, or a Python function of SymPy expressions, to each component.
+    def map(self, function: Callable[..., sp.Expr | float], *others: "VectorExpr") -> "VectorExpr":
+        """Apply a function to each component.
 
-        With `others` the function takes one more argument for each: their components at the same site.
+        Parameters
+        ----------
+        function : callable
+            A SymPy function, or a Python function that builds a SymPy expression.
+        *others : vector
+            More vectors. The function takes one more argument for each: its component at the same site.
 
+        Returns
+        -------
+        vector
+            The values of the function, site by site.
+
+        Examples
+        --------
         >>> x, gate = Vector("x"), Vector("gate")
         >>> x.map(lambda a, b: sp.tanh(a) * b, gate)
         tanh(x)*gate
@@ -161,11 +174,40 @@ class VectorExpr(NonScalar):
             ) from error
 
     def sum(self) -> sp.Expr:
-        """The sum of the components."""
+        """The sum of the components.
+
+        Returns
+        -------
+        sympy.Expr
+            A scalar, of order N.
+
+        Examples
+        --------
+        >>> x = Vector("x")
+        >>> x.map(lambda a: a**2).sum()
+        (x @ x)
+        """
         return algebra.dot(sp.S.One, self.component, self.size)
 
-    def subs(self, *arguments: Any) -> "VectorExpr":
-        """Substitute for scalars or indices, as `sympy.Expr.subs` does."""
+    def subs(self, *arguments: Substitution) -> "VectorExpr":
+        """Substitute for scalars or indices.
+
+        Parameters
+        ----------
+        *arguments : expressions, or a mapping
+            The old and the new expression, or several such pairs, as `sympy.Expr.subs` takes them.
+
+        Returns
+        -------
+        vector
+            A new vector.
+
+        Examples
+        --------
+        >>> x, gain = Vector("x"), sp.Symbol("gain")
+        >>> (gain * x).subs(gain, 2)
+        2*x
+        """
         return VectorExpr(self.component.subs(*arguments), self.size)
 
     def _text(self, printer: Any) -> str:
@@ -184,11 +226,11 @@ class AsWritten(Printable):
         return spelling.spelled(self._vector.written, printer)
 
 
-def _is_zero(value: Any) -> bool:
+def _is_zero(value: object) -> bool:
     return isinstance(value, int | float | sp.Number) and bool(sp.sympify(value).is_zero)
 
 
-def as_vector(value: Any, role: str) -> VectorExpr:
+def as_vector(value: object, role: str) -> VectorExpr:
     """A vector. The number 0 stands for the zero vector."""
     if _is_zero(value):
         return VectorExpr(sp.S.Zero)
@@ -198,7 +240,7 @@ def as_vector(value: Any, role: str) -> VectorExpr:
     return value
 
 
-def as_state(value: Any, role: str) -> StateSymbol:
+def as_state(value: object, role: str) -> StateSymbol:
     """The declaration behind a plain `Vector`."""
     base = base_of(as_vector(value, role))
     if not isinstance(base, StateSymbol):
@@ -206,7 +248,7 @@ def as_state(value: Any, role: str) -> StateSymbol:
     return base
 
 
-def base_of(value: Any) -> sp.Basic | None:
+def base_of(value: object) -> sp.Basic | None:
     """The declaration or the pattern that a vector consists of. None for a compound vector, and for anything else."""
     component = value.component if isinstance(value, VectorExpr) else None
     return component.base if isinstance(component, Component) and not component.word else None
@@ -218,9 +260,24 @@ def vector_of(base: sp.Basic) -> VectorExpr:
 
 
 class Vector(VectorExpr):
-    """A continuous state of `size` components.
+    """A state with continuous components.
 
-    In a Hamiltonian these are real spins with the Lebesgue measure, on the line or `between` two bounds.
+    In a Hamiltonian its components are real spins with the Lebesgue measure.
+
+    Parameters
+    ----------
+    name : str
+        The name under which it prints and is recorded.
+    between : pair of numbers, optional
+        In a Hamiltonian, the bounds of each component. `None` leaves that side open.
+    size : sympy.Expr
+        The number of components: `rk.N`, or a multiple of it for another species of sites.
+
+    Examples
+    --------
+    >>> x = Vector("x")
+    >>> 2 * x + x.map(sp.tanh)
+    tanh(x) + 2*x
     """
 
     def __init__(self, name: str, between: Sequence[sp.Expr | float | None] | None = None, size: sp.Expr = N) -> None:
@@ -229,9 +286,27 @@ class Vector(VectorExpr):
 
 
 class RandomVector(VectorExpr):
-    """A vector of independent entries: unit Gaussians, or `values` with the probabilities `weights`, by default equal.
+    """A vector of independent random entries, such as a field, a teacher or a random start.
 
-    Zⁿ does not tilt a `frozen` one.
+    Parameters
+    ----------
+    name : str
+        The name under which it prints and is recorded.
+    values : sequence of numbers, optional
+        The values that an entry can take. By default the entries are unit Gaussians.
+    frozen : bool
+        Whether it stays quenched at every n. Otherwise the weight Zⁿ tilts the law in the statics.
+    weights : sequence of numbers, optional
+        The probability of each of the `values`. By default they are equal.
+    size : sympy.Expr
+        The number of components: `rk.N`, or a multiple of it for another species of sites.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> mask = rk.RandomVector("mask", values=(0, 1), weights=(sp.Rational(3, 4), sp.Rational(1, 4)))
+    >>> rk.average(mask.sum())
+    N/4
     """
 
     def __init__(
@@ -248,12 +323,50 @@ class RandomVector(VectorExpr):
 
 
 def Multiplier(name: str, state: VectorExpr) -> sp.Expr:
-    """The Lagrange multiplier that keeps state·state = N, wherever it stands in the rates."""
+    """The Lagrange multiplier that keeps state·state = N, wherever it stands in the rates.
+
+    Parameters
+    ----------
+    name : str
+        The name under which it prints and is recorded.
+    state : Vector
+        The vector whose norm it holds.
+
+    Returns
+    -------
+    sympy.Expr
+        A scalar, whose value `rk.Dynamics` solves for.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> s, J = rk.Vector("s"), rk.RandomMatrix("J", "symmetric")
+    >>> z = rk.Multiplier("z", s)
+    >>> rk.Dynamics({s: J @ s - z * s}).equations.definitions[z]
+    ((J @ s) @ s)/(s @ s)
+    """
     return MultiplierSymbol(name, as_state(state, f"the vector that `{name}` constrains"))
 
 
 def normalize(vector: VectorExpr) -> VectorExpr:
-    """√N v/‖v‖, where N is the size of v."""
+    """Scale a vector onto the sphere v·v = N.
+
+    Parameters
+    ----------
+    vector : vector
+        Any vector but 0. N is its size.
+
+    Returns
+    -------
+    vector
+        √N v/‖v‖.
+
+    Examples
+    --------
+    >>> u = normalize(RandomVector("u"))
+    >>> u @ u
+    N
+    """
     vector = as_vector(vector, "the argument of `rk.normalize`")
     if vector == 0:
         raise InvalidInput("the zero vector has no direction. Give `rk.normalize` another vector.")

@@ -164,7 +164,7 @@ def _decoded_attributes(stored: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
 
 def _escaped(name: Hashable, is_coordinate: bool) -> str:
     def code(match: re.Match[str]) -> str:
-        return "_" * (match.start() == 0) + f"%{ord(match[0]):02X}"
+        return ("_%" if match.start() == 0 else "%") + f"{ord(match[0]):02X}"
 
-    text = re.sub(_ILLEGAL + r"|\s" * is_coordinate, code, str(name)) or "unnamed"
+    text = re.sub(rf"{_ILLEGAL}|\s" if is_coordinate else _ILLEGAL, code, str(name)) or "unnamed"
     return text if len(text.encode()) < 256 else f"{text[:50]}%{hashlib.sha256(text.encode()).hexdigest()[:16]}"

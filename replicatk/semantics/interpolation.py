@@ -12,12 +12,25 @@ from replicatk.semantics.arrays import as_array
 
 
 def interpolate(times: ArrayLike, values: ArrayLike) -> sp.Expr:
-    """An expression in `rk.t` that takes the `values` at the increasing `times`, and is linear between them.
+    """A function of time from a table, such as a recorded stimulus or a schedule.
 
-    Before the first time and after the last it keeps the value that it has there, as `numpy.interp` does. The table
-    is copied, and reaches generated code as data, so another table compiles nothing. `.subs(rk.t, x)` gives the same
-    function of any other scalar.
+    It is linear between the times. Before the first and after the last it keeps the value that it has there, as
+    `numpy.interp` does. The table is copied, and reaches generated code as data, so another table compiles nothing.
 
+    Parameters
+    ----------
+    times : array
+        Two or more increasing times.
+    values : array
+        The value at each of them.
+
+    Returns
+    -------
+    sympy.Expr
+        An expression in `rk.t`. `.subs(rk.t, x)` gives the same function of any other scalar.
+
+    Examples
+    --------
     >>> ramp = interpolate([0, 2, 3], [0, 1, 0.5])
     >>> [ramp.subs(t, time) for time in (-1, 1, sp.Rational(5, 2), 10)]
     [0, 1/2, 3/4, 1/2]

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeAlias
 
 import sympy as sp
 
@@ -27,13 +27,16 @@ from replicatk.language.symbols import (
     as_scalar,
     declared,
 )
-from replicatk.language.vectors import AsWritten, VectorExpr, as_state, as_vector, vector_of
+from replicatk.language.vectors import AsWritten, NonScalar, VectorExpr, as_state, as_vector, vector_of
 from replicatk.semantics.equations import Equations, WhiteNoise
 from replicatk.semantics.hidden_keys import by_family
 from replicatk.semantics.memory.realisation import Realisation
 from replicatk.semantics.memory.response import as_memory
 from replicatk.semantics.names import Labels, check_names, named, names_in, overlap_labels
 from replicatk.semantics.system import System
+
+# One temperature for all vectors, or one for each.
+Temperatures: TypeAlias = sp.Expr | float | Mapping[VectorExpr, sp.Expr | float]
 
 
 def plain(expr: sp.Expr) -> sp.Expr:
@@ -121,10 +124,18 @@ class Model(Printable):
 
 
 class Dynamics(Model):
-    """d state/dt = rate, for each entry of `rates`. The keys are vectors and hidden variables.
+    """Equations of motion for continuous vectors and hidden variables.
 
-    Vectors get Itô noise of variance 2·temperature. A dict gives each vector a temperature of its own.
+    Parameters
+    ----------
+    rates : dict
+        The time derivative of each `rk.Vector` and of each hidden variable, as `{state: rate}`.
+    temperature : float, sympy.Expr or dict
+        Each component of a vector gets white noise of variance 2·temperature, in Itô's sense. It may hold parameters
+        and `rk.t`. A dict gives each vector its own.
 
+    Examples
+    --------
     >>> import replicatk as rk
     >>> sigma, J = rk.Vector("sigma"), rk.RandomMatrix("J", "symmetric")
     >>> g = rk.Multiplier("g", sigma)
@@ -139,7 +150,9 @@ class Dynamics(Model):
     # The rates as they were put together, for printing. A pickle leaves them out, since they do not change the model.
     _given: Mapping[StateSymbol, VectorExpr] = MappingProxyType({})
 
-    def __init__(self, rates: Mapping[Any, Any], temperature: Any = 0) -> None:
+    def __init__(
+        self, rates: Mapping[NonScalar | sp.Expr, VectorExpr | sp.Expr | float], temperature: Temperatures = 0
+    ) -> None:
         if not isinstance(rates, Mapping) or not rates:
             raise InvalidInput(f"`rk.Dynamics` takes a dict such as {{sigma: rate}}, not {rates!r}.")
         self._given = given = {}
@@ -173,7 +186,22 @@ class Dynamics(Model):
         )
 
     def with_hidden(self) -> "Dynamics":
-        """The same model with hidden variables for each kernel that is a sum of polynomials times exponentials."""
+        """Replace each kernel that is a sum of polynomials times exponentials by hidden variables.
+
+        Returns
+        -------
+        Dynamics
+            An equivalent model.
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> s, xi = rk.Vector("s"), rk.RandomVector("xi")
+        >>> m = rk.overlap("m", xi, s)
+        >>> rk.Dynamics({s: rk.delayed(m, sp.exp(-rk.t)) * xi - s}).with_hidden()
+        d/dt s = -s + x*xi
+        d/dt x = -x + m
+        """
         system = self.system
         own = {x.symbol: HiddenSymbol(x.symbol.name, x.symbol.details[0], 0) for x, _ in system.hidden}
 
@@ -185,7 +213,21 @@ class Dynamics(Model):
         )
 
     def with_kernels(self) -> "Dynamics":
-        """The same model with each hidden variable, which must be linear and start at 0, as a memory."""
+        """Replace each hidden variable by a memory. It must have a linear rate, and start at 0.
+
+        Returns
+        -------
+        Dynamics
+            An equivalent model without hidden variables.
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> s, xi, x = rk.Vector("s"), rk.RandomVector("xi"), rk.Hidden("x")
+        >>> m = rk.overlap("m", xi, s)
+        >>> rk.Dynamics({s: x * xi - s, x: m - 2 * x}).with_kernels()
+        d/dt s = -s + delayed(m, exp(-2*t))*xi
+        """
         memories = {variable.symbol: as_memory(variable, self._hidden) for variable in self._hidden}
 
         def eliminated(rate: sp.Expr) -> sp.Expr:
@@ -193,8 +235,27 @@ class Dynamics(Model):
 
         return self._changed({state: eliminated(rate) for state, rate in self._vectors.items()}, {})
 
-    def kernel(self, hidden: Any) -> sp.Expr:
-        """The w(t) for which a linear hidden variable is `rk.delayed(signal, w)`, where one signal drives it."""
+    def kernel(self, hidden: NonScalar | sp.Expr) -> sp.Expr:
+        """The kernel through which a linear hidden variable remembers the one signal that drives it.
+
+        Parameters
+        ----------
+        hidden : hidden variable
+            What `rk.Hidden` returned, or a member of it.
+
+        Returns
+        -------
+        sympy.Expr
+            The w(t) for which the variable is `rk.delayed(signal, w)`.
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> s, xi, x = rk.Vector("s"), rk.RandomVector("xi"), rk.Hidden("x")
+        >>> m = rk.overlap("m", xi, s)
+        >>> rk.Dynamics({s: x * xi - s, x: m - 2 * x}).kernel(x)
+        exp(-2*t)
+        """
         variable = as_neuron(hidden)
         if variable is None or (general := Neuron.general(variable.symbol)) not in self._hidden:
             raise InvalidInput(f"`{hidden}` is no hidden variable of this model, which has {list(self._hidden)}.")
@@ -217,7 +278,7 @@ class Dynamics(Model):
         return Equations([*rates, *self._hidden.items()], norms, noise)._text(printer)
 
 
-def checked_temperature(value: Any) -> sp.Expr:
+def checked_temperature(value: sp.Expr | float) -> sp.Expr:
     """A temperature, which may hold parameters and time, and is not known to be negative."""
     temperature = as_scalar(value, "the temperature")
     if declared(Declared, temperature) or temperature.has(Delayed):
@@ -227,7 +288,7 @@ def checked_temperature(value: Any) -> sp.Expr:
     return temperature
 
 
-def _temperatures(temperature: Any, states: list[StateSymbol]) -> dict[StateSymbol, sp.Expr]:
+def _temperatures(temperature: Temperatures, states: list[StateSymbol]) -> dict[StateSymbol, sp.Expr]:
     if not isinstance(temperature, Mapping):
         if not checked_temperature(temperature).is_zero and not states:
             raise InvalidInput("only vectors get noise, and this model has none. Leave the temperature out.")

@@ -118,7 +118,8 @@ def real_number(value: Any, role: str) -> float:
     if isinstance(value, int | Fraction) and not -sys.float_info.max <= value <= sys.float_info.max:
         raise InvalidInput(f"{role} is beyond the range of a double, which ends at 1.8e308. Use a smaller one.")
     if not (is_real or isinstance(value, numbers.Real | Decimal)) or not math.isfinite(value):
-        cure = " rk.sweep() runs a call for each of several values." * isinstance(value, list | range | np.ndarray)
+        is_several = isinstance(value, list | range | np.ndarray)
+        cure = " rk.sweep() runs a call for each of several values." if is_several else ""
         raise InvalidInput(f"{role} must be one finite real number, not {value!r}.{cure}")
     return float(value)
 

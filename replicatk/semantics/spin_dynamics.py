@@ -13,7 +13,7 @@ from replicatk.language.symbols import (
     declared,
 )
 from replicatk.language.text import is_latex
-from replicatk.language.vectors import AsWritten, as_state, as_vector
+from replicatk.language.vectors import AsWritten, VectorExpr, as_state, as_vector
 from replicatk.semantics.equations import aligned
 from replicatk.semantics.model import Model, checked_temperature
 
@@ -21,13 +21,25 @@ _UPDATES = ("glauber", "parallel")
 
 
 class SpinDynamics(Model):
-    """An updated spin takes the value v with a probability proportional to exp(v·field/temperature).
+    """Random updates of discrete spins in a local field.
 
-    If the spins have `weights`, that of v is a further factor, as it is in the partition function.
+    An updated spin takes the value v with a probability proportional to exp(v·field/temperature). If the spins have
+    `weights`, that of v is a further factor, as it is in the partition function.
 
-    `update="glauber"` updates one random spin every 1/N units of time, and `"parallel"` all of them at each whole
-    time. At temperature 0 a spin follows the sign of its field, and is drawn by the weights if that vanishes.
+    Parameters
+    ----------
+    spins : Spins
+        The spins that move.
+    field : vector
+        The local field of each spin.
+    temperature : float or sympy.Expr
+        It may hold parameters and `rk.t`. At 0 a spin follows the sign of its field, and is drawn by the weights if
+        that vanishes.
+    update : {"glauber", "parallel"}
+        Whether one random spin is updated every 1/N units of time, or all of them at each whole time.
 
+    Examples
+    --------
     >>> import replicatk as rk
     >>> s, xi = rk.Spins("s"), rk.Patterns("xi", count=3, values=(-1, 1))
     >>> m, mu = rk.overlap("m", xi, s), xi.index("mu")
@@ -37,7 +49,9 @@ class SpinDynamics(Model):
     update = glauber
     """
 
-    def __init__(self, spins: Any, field: Any, temperature: Any = 0, update: str = "glauber") -> None:
+    def __init__(
+        self, spins: VectorExpr, field: VectorExpr, temperature: sp.Expr | float = 0, update: str = "glauber"
+    ) -> None:
         state = as_state(spins, "the first argument of `rk.SpinDynamics`")
         if not isinstance(state, SpinSymbol) or not state.values:
             raise InvalidInput(f"`rk.SpinDynamics` updates `rk.Spins`, but `{state}` is continuous. Use `rk.Dynamics`.")

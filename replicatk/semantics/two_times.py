@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
+
+import sympy as sp
 
 from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language.indices import check_summed
@@ -34,14 +36,34 @@ class Response(TwoTime):
         return f"response({', '.join(map(printer._print, dict.fromkeys([self.state, self.kicked])))})"
 
 
+# What `observe=` records, by name.
+Observe: TypeAlias = Mapping[str, sp.Expr | VectorExpr | Correlation | Response]
+
+
 def correlation(vector: VectorExpr, earlier: VectorExpr | None = None) -> Correlation:
-    """For `observe=`: vector(t)·vector(t0)/N, over all pairs of output times.
+    """Ask for the correlation vector(t)·vector(t0)/N between all pairs of output times.
 
-    With a second vector it is vector(t)·earlier(t0)/N. Either may be any vector expression.
+    Parameters
+    ----------
+    vector : vector
+        Any vector expression.
+    earlier : vector, optional
+        Another vector to take at the time t0.
 
+    Returns
+    -------
+    object
+        A value for `observe=` in `rk.evolve` and `rk.simulate`. It is recorded with the dimensions `t` and `t0`, which
+        both run over the output times.
+
+    Examples
+    --------
     >>> import replicatk as rk
-    >>> correlation(rk.Vector("x").map(abs))
-    correlation(Abs(x))
+    >>> x = rk.Vector("x")
+    >>> run = {"t": [0, 1], "initial": {x: rk.RandomVector("u")}}
+    >>> result = rk.evolve(rk.Dynamics({x: -x}), observe={"C": rk.correlation(x)}, **run)
+    >>> result["C"].values.round(3).tolist()
+    [[1.0, 0.368], [0.368, 0.135]]
     """
     role = "each argument of `rk.correlation`"
     vectors = [as_vector(x, role) for x in (vector, vector if earlier is None else earlier)]
@@ -51,14 +73,31 @@ def correlation(vector: VectorExpr, earlier: VectorExpr | None = None) -> Correl
 
 
 def response(state: VectorExpr, kicked: VectorExpr | None = None) -> Response:
-    """For `observe=`: the mean response of a component at t to an impulse at t0, over all pairs of output times.
+    """Ask for the mean response of a component at t to an impulse at t0, for all pairs of output times.
 
-    The impulse is added to the component's own rate, or to the same component of the rate of `kicked`. For a spin it is
-    added to its field. The response is 0 for t < t0.
+    The impulse is added to the component's own rate, or for a spin to its field. The response is 0 for t < t0.
 
+    Parameters
+    ----------
+    state : Vector or Spins
+        The state that responds.
+    kicked : Vector, optional
+        Another state, whose rate gets the impulse instead, at the same site.
+
+    Returns
+    -------
+    object
+        A value for `observe=` in `rk.evolve` and `rk.simulate`. It is recorded with the dimensions `t` and `t0`, which
+        both run over the output times.
+
+    Examples
+    --------
     >>> import replicatk as rk
-    >>> response(rk.Vector("x"))
-    response(x)
+    >>> x = rk.Vector("x")
+    >>> run = {"t": [0, 1], "initial": {x: rk.RandomVector("u")}}
+    >>> result = rk.evolve(rk.Dynamics({x: -x}), observe={"R": rk.response(x)}, **run)
+    >>> result["R"].values.round(3).tolist()
+    [[1.0, 0.0], [0.368, 1.0]]
     """
     role = "each argument of `rk.response`"
     return Response(as_state(state, role), as_state(state if kicked is None else kicked, role))

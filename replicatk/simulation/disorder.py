@@ -14,6 +14,7 @@ from replicatk.errors import InvalidInput
 from replicatk.language.symbols import Disorder, DrawnSymbol, MatrixSymbol, N, RandomSymbol, TensorSymbol
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.runtime.memory import require_memory
+from replicatk.semantics.arguments import Initial, Params, Seed
 from replicatk.semantics.arrays import Links, array_shape
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.laws import law_of
@@ -268,16 +269,46 @@ def draw_disorder(
     model: Model | Hamiltonian,
     *,
     N: int,
-    rng: Any = None,
+    rng: Seed = None,
     sample: int = 0,
-    initial: Any = None,
-    params: Any = None,
-    **keywords: Any,
+    initial: Initial | None = None,
+    params: Params = None,
+    **keywords: float,
 ) -> dict[str, np.ndarray]:
-    """The disorder that `rk.simulate(..., matrix="dense")` draws for one sample, by name, to pass as `disorder=`.
+    """Draw one sample of the disorder as arrays, to inspect or to pass as `disorder=`.
 
-    `initial` is needed only if the start holds disorder that the model does not. For a Hamiltonian it is the sample
-    of `rk.enumerate_states` and `rk.monte_carlo` with the same seed.
+    With the same seed it is the sample that `rk.simulate(..., matrix="dense")`, `rk.enumerate_states` and
+    `rk.monte_carlo` draw.
+
+    Parameters
+    ----------
+    model : Dynamics, SpinDynamics or Hamiltonian
+        The model whose disorder is drawn.
+    N : int
+        The number of sites.
+    rng : int or numpy.random.Generator, optional
+        The seed.
+    sample : int
+        The number of the sample, counted from 0.
+    initial : dict, optional
+        The start, if it holds disorder that the model does not.
+    params : dict, optional
+        Values of parameters by symbol or name, for those that cannot be keywords.
+    **keywords : float
+        The values of the parameters that the law of the disorder holds.
+
+    Returns
+    -------
+    dict
+        An array under the name of each piece of disorder. Patterns are rows.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> x, xi, J = rk.Vector("x"), rk.Patterns("xi", count=3), rk.RandomMatrix("J", "symmetric")
+    >>> sample = rk.draw_disorder(rk.Dynamics({x: J @ x + xi[0]}), N=50, rng=0)
+    >>> sample["J"].shape, sample["xi"].shape
+    ((50, 50), (3, 50))
     """
     seed, sample, size = seed_of(rng), whole_number(sample, "`sample`", minimum=0), whole_number(N, "`N`")
     if isinstance(model, Hamiltonian):

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,13 +14,14 @@ from replicatk.errors import InvalidInput
 from replicatk.language import symbols
 from replicatk.runtime.memory import require_memory, within_memory
 from replicatk.runtime.point import warn
+from replicatk.semantics.arguments import Initial, Numeric, Params, Precision, Seed, SuppliedDisorder
 from replicatk.semantics.misplaced import MOTION, misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import whole_number
 from replicatk.semantics.records import dataset, dimensions, record_size, with_two_times
 from replicatk.semantics.run import prepare
 from replicatk.semantics.seeds import seed_of
-from replicatk.semantics.two_times import split, vector_names
+from replicatk.semantics.two_times import Observe, split, vector_names
 from replicatk.simulation.disorder import check_drawable
 from replicatk.simulation.samples import Samples, drawn_on_device
 from replicatk.simulation.stepping import Stepping
@@ -32,32 +32,82 @@ from replicatk.simulation.two_times import TwoTimes
 def simulate(
     model: Model,
     *,
-    t: Any = None,
-    initial: Any = None,
+    t: Numeric | None = None,
+    initial: Initial | None = None,
     N: int | None = None,
     samples: int = 1,
-    rng: Any = None,
-    disorder: Any = None,
-    observe: Any = None,
+    rng: Seed = None,
+    disorder: SuppliedDisorder | None = None,
+    observe: Observe | None = None,
     backend: str = "numba",
     matrix: str = "auto",
     tol: float | None = None,
     method: str = "adaptive",
     dt: float | None = None,
-    dtype: Any = "float64",
+    dtype: Precision = "float64",
     threads: int | None = None,
     progress: bool | None = None,
-    params: Any = None,
-    **parameters: Any,
+    params: Params = None,
+    **parameters: float,
 ) -> xr.Dataset:
-    """Integrate the model from time 0, and record its overlaps, multipliers and `observe` at the times `t`.
+    """Integrate the microscopic model at a finite size N, for one or more samples of the disorder and the noise.
 
-    Each sample draws its own noise, and all disorder that `disorder` does not supply. The default method keeps the
-    error of all that it records below `tol`, and in chaos says up to which time. That is 1e-4 unless given, or a bias
-    of 1e-3 under noise. `method="euler"` takes fixed steps `dt`, and so does `"heun"`, which is of second order.
-    `matrix="auto"` uses a tridiagonal matrix where that is exact in law; `"dense"` never does.
-    Samples run on all cores, or on `threads`, with the same result. Fixed steps may take `dtype="float32"`.
-    `rk.response` in `observe` takes one more run, of the tangent dynamics, for each output time.
+    Parameters
+    ----------
+    model : Dynamics or SpinDynamics
+        The equations of motion.
+    t : array
+        The output times, in increasing order. The motion starts at time 0.
+    initial : dict
+        The start of each vector, as an expression such as `xi[0]` or as an array. A hidden variable starts at 0 unless
+        it is named too.
+    N : int
+        The number of sites. Arrays in `disorder` or `initial` can imply it.
+    samples : int
+        The number of independent samples.
+    rng : int or numpy.random.Generator, optional
+        The seed of the disorder and the noise.
+    disorder : dict, optional
+        Your own arrays for patterns, vectors, matrices or tensors. All else is drawn for each sample.
+    observe : dict, optional
+        What else to record, by name: scalars, vectors, `rk.correlation` and `rk.response`. Overlaps, multipliers and
+        hidden variables are always recorded.
+    backend : {"numba", "numpy", "cupy"}
+        Where the generated code runs: compiled on the CPU, as plain NumPy, or on a GPU.
+    matrix : {"auto", "dense", "tridiagonal"}
+        By default a random matrix is tridiagonal where that gives the same law, which is far faster.
+    tol : float, optional
+        The error allowed in all that is recorded, 1e-4 by default. In chaos a warning says up to which time it holds.
+        Under noise it is the relative bias of averages, 1e-3 by default.
+    method : {"adaptive", "euler", "heun"}
+        The last two take fixed steps `dt`, of first and of second order, with no control of the error.
+    dt : float, optional
+        The length of a fixed step.
+    dtype : {"float64", "float32"}
+        Single precision needs fixed steps.
+    threads : int, optional
+        How many samples run at once, by default one on each core. The result does not depend on it.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
+    params : dict, optional
+        Values of parameters by symbol or name, for those that cannot be keywords.
+    **parameters : float
+        The value of each parameter of the model, by name.
+
+    Returns
+    -------
+    xarray.Dataset
+        Each recorded quantity over `sample` and `t`. Its attributes hold the model, the parameters, the seed and the
+        method.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> x, u = rk.Vector("x"), rk.RandomVector("u", values=(-1, 1))
+    >>> model = rk.Dynamics({x: -rk.overlap("m", u, x) * u})
+    >>> result = rk.simulate(model, t=[0, 1], initial={x: u}, N=100, samples=2, rng=0, backend="numpy")
+    >>> result["m"].values.round(3).tolist()
+    [[1.0, 0.368], [1.0, 0.368]]
     """
     if not isinstance(model, Model):
         raise misplaced(model, "`rk.simulate`", MOTION)

@@ -31,6 +31,10 @@ def _obstacle_to_rotation(plan: Plan, supplied: tuple[sp.Symbol, ...], contracte
     exchange is exact in law at any N, as long as nothing singles out the sites.
     """
     matrices = [symbol for symbol in plan.disorder if isinstance(symbol, MatrixSymbol)]
+    if plan.system.update:
+        return "its spins are discrete"
+    if len(matrices) != 1:
+        return f"it has {len(matrices)} matrices, not one"
     recorded = {name: observable.expr for name, observable in plan.observables.items() if observable.is_vector}
     vectors = [*plan.system.states.values(), *plan.start.values(), *recorded.values()]
     sitewise: list[sp.Basic] = [
@@ -38,8 +42,6 @@ def _obstacle_to_rotation(plan: Plan, supplied: tuple[sp.Symbol, ...], contracte
     ]
     sitewise += [node for expr in plan.expressions for node in expr.atoms(Sitewise)]
     reasons = [
-        *["its spins are discrete"] * bool(plan.system.update),
-        *[f"it has {len(matrices)} matrices, not one"] * (len(matrices) != 1),
         *(f"`{m}` is symmetric, and its zero diagonal singles out the sites" for m in matrices if m.symmetry == 1),
         *(f"`{m}` is not antisymmetric" for m in matrices if m.symmetry != -1),
         *(f"the entries of `{k}` single out the sites" for k in plan.disorder if isinstance(k, TensorSymbol)),

@@ -22,7 +22,8 @@ def summary(points: Sequence[xr.Dataset | None], grid: Grid, attributes: Mapping
     shape = [len(labels) for labels in grid.labels.values()]
     result["failed"] = list(grid.labels), np.reshape([data is None for data in good], shape)
     for name in REPORTS:
-        texts = [_UNFINISHED * (name == FAILURE) if data is None else report(data, name) for data in points]
+        unfinished = _UNFINISHED if name == FAILURE else ""
+        texts = [unfinished if data is None else report(data, name) for data in points]
         if any(texts):
             result[name] = list(grid.labels), np.array(texts, dtype=object).reshape(shape)
     result = result.isel(dict.fromkeys(grid.fixed, 0))

@@ -80,7 +80,7 @@ def lower(
         return Function(name, purpose, views, tuple((body or lowered(outputs)).statements))
 
     collected = {output(k, []): leaf / _scale(leaf) for k, leaf in enumerate(scalars)}
-    observed = {output(k, [*o.indices, *[SITE] * o.is_vector]): o.expr for k, o in enumerate(observables)}
+    observed = {output_for(k, o): o.expr for k, o in enumerate(observables)}
     rates = _numbered(layout.rates)
     rates_body = lowered(rates, scalars)
     watched = _watched(system, layout, observables, rates_body, control)
@@ -170,7 +170,7 @@ def _collective(system: System) -> list[sp.Expr]:
     ]
     norms = [leaf for leaf in free if all(_is_norm(product) for product in algebra.outermost(leaf, Inner))]
     is_vectorial = bool(rates) and all(isinstance(variable, Component) for variable, _ in system.rates)
-    return list(dict.fromkeys(norms + free * is_vectorial))[:_MAX_COLLECTIVE]
+    return list(dict.fromkeys(norms + free if is_vectorial else norms))[:_MAX_COLLECTIVE]
 
 
 def _is_norm(product: Inner) -> bool:
@@ -188,6 +188,11 @@ def _fill_tables(layout: Layout, setup: Setup) -> None:
         lowered = tuple(lowering.lower(lowering.stabiliser.stable(value)) for value in values)
         setup.statements.append(Stack(element, lowered))
         setup.constant.add(element.array)
+
+
+def output_for(number: int, observable: Observable) -> Load:
+    """The general element of the output that holds an observable. The site is the last axis of a vector."""
+    return output(number, [*observable.indices, SITE] if observable.is_vector else observable.indices)
 
 
 def assembled(

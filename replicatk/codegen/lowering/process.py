@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import sympy as sp
 
 from replicatk.codegen.lowering.layout import Layout, lay_out
-from replicatk.codegen.lowering.pipeline import assembled
-from replicatk.codegen.lowering.program import SITE, Call, Function, Program, axes_of, output
+from replicatk.codegen.lowering.pipeline import assembled, output_for
+from replicatk.codegen.lowering.program import SITE, Call, Function, Program, axes_of
 from replicatk.codegen.lowering.statements import Lowering, Setup
 from replicatk.codegen.scalars import check_supported
 from replicatk.semantics.observables import Observable
@@ -56,7 +56,7 @@ def lower_process(process: Process) -> Program:
 
     def function(name: str, purpose: str, outputs: Sequence[Observable]) -> Function:
         body = _WithProducts(process, layout, setup)
-        targets = [output(k, [*o.indices, *[SITE] * o.is_vector]) for k, o in enumerate(outputs)]
+        targets = [output_for(k, o) for k, o in enumerate(outputs)]
         for target, observable in zip(targets, outputs, strict=True):
             body.write(target, observable.expr)
         views = {"y": layout.arrays, "out": tuple(target.array for target in targets)}

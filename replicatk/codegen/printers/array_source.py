@@ -89,12 +89,13 @@ class ArrayPrinter(SourcePrinter):
             case Assign(value=value) if is_new and set(axes_of(value)) == set(self.axes):
                 return [f"{array.name} = {self.real(value)}"]
             case Assign(value=value):
-                return [*[allocation] * is_new, f"{array.name}[...] = {self.real(value)}"]
+                filling = f"{array.name}[...] = {self.real(value)}"
+                return [allocation, filling] if is_new else [filling]
             case Largest(factors=(factor,)):
                 operand = _subscripted(factor, [":" if axes_of(s) else self.integer(s) for s in factor.subscripts])
                 return [f"{array.name} = xp.max({operand}, axis={axes_of(factor).index(statement.summed)})"]
             case Contract():
-                return [f"{array.name} = {self._contraction(statement)}{' / N' * (statement.summed == SITE)}"]
+                return [f"{array.name} = {self._contraction(statement)}{' / N' if statement.summed == SITE else ''}"]
             case Apply(matrix=(matrix,), source=source):
                 from_the_right = matrix.name if statement.is_transposed else f"{matrix.name}.T"
                 return [f"{array.name} = {source.array.name} @ {from_the_right}"]
@@ -119,7 +120,9 @@ class ArrayPrinter(SourcePrinter):
         if len(names) == 2 and max(map(len, labels)) <= 2:  # a matrix product, which BLAS does fastest
             left, right = (label.replace(summed, "") for label in labels)
             if left + right == result:
-                return f"{names[0]}{'.T' * (labels[0][-1] != summed)} @ {names[1]}{'.T' * (labels[1][0] != summed)}"
+                first = names[0] if labels[0][-1] == summed else f"{names[0]}.T"
+                second = names[1] if labels[1][0] == summed else f"{names[1]}.T"
+                return f"{first} @ {second}"
         return f'xp.einsum("{",".join(labels)}->{result}", {", ".join(names)})'
 
     def setup(self, backend: SourcePrinter) -> list[str]:

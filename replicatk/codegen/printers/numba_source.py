@@ -167,7 +167,9 @@ class NumbaPrinter(LoopPrinter):
         member = axes[-1] if summed == SITE else summed
         for rows, other in (statement.factors, statement.factors[::-1]):
             if rows.subscripts[-2:] == (member, SITE) and other.subscripts[-1] == summed and not other.has(axes[-1]):
-                parts = [self._leading(rows, 2), self._leading(other, 1), *["N"] * (summed == SITE)]
+                parts = [self._leading(rows, 2), self._leading(other, 1)]
+                if summed == SITE:
+                    parts.append("N")
                 name = "projections" if summed == SITE else "combination"
                 return self.loops(axes[:-1], [f"{name}({', '.join(parts)}, {self._leading(statement.target, 1)})"])
         return []
@@ -188,7 +190,7 @@ class NumbaPrinter(LoopPrinter):
             cleared = self.loops([SITE], [f"{target} = 0"])
             return self.loops(axes[:-1], cleared + self.loops([statement.summed, SITE], [f"{target} += {product}"]))
         total = ["total = real(0)", *self.loops([statement.summed], [f"total += {product}"])]
-        return self.loops(axes, [*total, f"{target} = total{' / N' * (statement.summed == SITE)}"])
+        return self.loops(axes, [*total, f"{target} = total{' / N' if statement.summed == SITE else ''}"])
 
     def decorator(self, arguments: Sequence[str]) -> list[str]:
         leading_types = ", ".join(_TYPES[ARGUMENTS[name]] for name in arguments)

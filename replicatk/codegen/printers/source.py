@@ -132,7 +132,7 @@ class SourcePrinter(ScalarPrinter):
         return [self.program.extents.get(extent) or str(extent) for extent in array.extents]
 
     def shape(self, array: Array) -> str:
-        return f"({', '.join(self.lengths(array))}{',' * (len(array.extents) == 1)})"
+        return f"({', '.join(self.lengths(array))}{',' if len(array.extents) == 1 else ''})"
 
     def function(self, function: Function) -> list[str]:
         body = self.body(function.body, function.views["out"])

@@ -127,7 +127,7 @@ class Loops:
             f"memory, change = y[{self.moving} :], kick[{self.moving} :]",
             *self.printer.each("change[i] = (trial[i] - memory[i]) / block", "memory.size"),
         ]
-        return ["if index % block == 0:", *indented(body)] * bool(self.program.memories)
+        return ["if index % block == 0:", *indented(body)] if self.program.memories else []
 
     def _kicked(self) -> list[str]:
         return self.printer.each("y[i] += kick[i]", "y.size") if self.program.noisy or self.program.memories else []
@@ -164,11 +164,11 @@ class Loops:
         """The rates, continued off the spheres in the way that keeps the second order at any N."""
         is_stretched = "stretch" in self.program.functions
         on = "spare" if is_stretched and state != "y" else state
-        return [
-            *[self._call("project", "t", state, "q", on)] * (on != state),
-            self._call("rates", "t", on, "q", out),
-            *[self._call("stretch", "t", state, "q", out)] * is_stretched,
-        ]
+        lines = [] if on == state else [self._call("project", "t", state, "q", on)]
+        lines.append(self._call("rates", "t", on, "q", out))
+        if is_stretched:
+            lines.append(self._call("stretch", "t", state, "q", out))
+        return lines
 
     def _settled(self, value: str = "y[i]") -> list[str]:
         """y = value, on the spheres. Noise that has left them returns along the multipliers, by the midpoint rule."""
@@ -182,7 +182,7 @@ class Loops:
             *each("y[i] += spare[i]", "y.size"),
         ]
         functions = self.program.functions
-        moved = each(f"y[i] = {value}", "y.size") * (value != "y[i]")
+        moved = [] if value == "y[i]" else each(f"y[i] = {value}", "y.size")
         if "project" not in functions:
             return moved
         # A loop from one buffer into the same one would not vectorise.
@@ -197,7 +197,8 @@ class Loops:
             *self.printer.each("trial[i] = chances[i]", "sites"),
             self._call("updated", "t", "y", "trial", "slope"),
             *self.printer.each("y[i] = slope[i]", self.moving),
-            *self.printer.each("y[i] += kick[i]", "y.size") * bool(self.program.memories),
         ]
+        if self.program.memories:
+            step += self.printer.each("y[i] += kick[i]", "y.size")
         loop = ["for index in range(first, first + steps):", *indented(step)]
         return self._function("advance", "Update all spins at once, `steps` times.", loop)

@@ -168,7 +168,8 @@ def _split(kernel: sp.Expr, end: float) -> tuple[sp.Expr, np.ndarray]:
                 f"`{delta}` is no delay. Write one as `DiracDelta(rk.t - tau)` with tau > 0, and the present value "
                 "without `rk.delayed`."
             )
-        atoms += [(float(lag), float(factor.xreplace({t: lag}) / abs(slope)))] * bool(lag <= end)
+        if lag <= end:
+            atoms.append((float(lag), float(factor.xreplace({t: lag}) / abs(slope))))
     return sp.Add(*smooth), np.array(atoms).reshape(-1, 2)
 
 

@@ -138,7 +138,8 @@ class _Printer(ScalarPrinter):
                 return node
             if is_outermost and (node.is_Add or node.is_Mul):
                 fixed, varying = node.as_independent(Variable, as_Add=node.is_Add)
-                grouped = [fixed] * (fixed != node.func.identity) + list(node.func.make_args(varying))
+                grouped = [] if fixed == node.func.identity else [fixed]
+                grouped += node.func.make_args(varying)
                 return node.func(*(hoisted(argument, True) for argument in grouped))
             return node.func(*(hoisted(argument, False) for argument in node.args))
 

@@ -47,8 +47,21 @@ Row = tuple[sp.Expr, sp.Expr]
 
 
 def mean_field(model: Model) -> "MeanField":
-    """The dynamical mean-field theory of a model: the motion of one typical site, and pattern, at N = ∞.
+    """Derive the dynamical mean-field theory: the motion of one typical site, and of one pattern, at N = ∞.
 
+    Parameters
+    ----------
+    model : Dynamics or SpinDynamics
+        The equations of motion.
+
+    Returns
+    -------
+    MeanField
+        The processes `.site` and `.pattern`, the correlations and responses that they need as `.kernels`, and all of
+        those as `.equations`. `.is_closed` says whether `rk.evolve` can solve them without sampling.
+
+    Examples
+    --------
     >>> import replicatk as rk
     >>> x, J = rk.Vector("x"), rk.RandomMatrix("J", symmetry=0)
     >>> mean_field(rk.Dynamics({x: J @ x.map(sp.tanh) - x}))

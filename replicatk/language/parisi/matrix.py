@@ -3,9 +3,9 @@
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy as sp
@@ -25,15 +25,31 @@ from replicatk.language.text import is_latex
 from replicatk.language.vectors import NonScalar
 
 MAX_EXPLICIT = 2048
+Entry: TypeAlias = sp.Expr | float
+# The value of q(x) between two breaks.
+Profile: TypeAlias = Entry | Callable[[sp.Expr], Entry]
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
 class ParisiMatrix(NonScalar):
-    """The n × n matrix with `diagonal` on its diagonal and the function q(x) on [n, 1] off it.
+    """The n × n matrix of Parisi's ansatz, for any real n: a diagonal, and a function q(x) on [n, 1] off it.
 
-    `values` are the k + 1 values of q between the k `breaks`, listed from n to 1. A value may be an expression in a
-    symbol called x, or in the one passed as `x=`, or a function.
+    Parameters
+    ----------
+    diagonal : float or sympy.Expr
+        The entry on the diagonal.
+    values : sympy.Expr, callable, or a sequence of those
+        The k + 1 values of q between the k breaks, listed from n to 1. Each may be a number, an expression in x, or a
+        function.
+    breaks : sequence of numbers or expressions
+        The k places at which q passes from one value to the next.
+    n : float or sympy.Expr
+        The number of replicas.
+    x : sympy.Symbol, optional
+        The variable of the values, if it is not called x.
 
+    Examples
+    --------
     >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
     >>> A.as_explicit().tolist()
     [[5, 2, 1, 1], [2, 5, 1, 1], [1, 1, 5, 2], [1, 1, 2, 5]]
@@ -51,7 +67,14 @@ class ParisiMatrix(NonScalar):
     kind = "Parisi matrix"
     hint = "Use `.applyfunc(f)` for a function of each entry, and `.trace()` or `.sum()` for a scalar."
 
-    def __init__(self, diagonal: Any, values: Any = 0, breaks: Any = (), n: Any = symbols.n, x: Any = None) -> None:
+    def __init__(
+        self,
+        diagonal: Entry,
+        values: Profile | Sequence[Profile] | np.ndarray = 0,
+        breaks: Sequence[Entry] | np.ndarray = (),
+        n: Entry = symbols.n,
+        x: sp.Symbol | None = None,
+    ) -> None:
         object.__setattr__(self, "diagonal", entry(diagonal, "the diagonal, which comes first,"))
         object.__setattr__(self, "_pieces", read(self.diagonal, values, breaks, n, x))
         object.__setattr__(self, "_is_written", not np.iterable(values) and not isinstance(values, sp.MatrixBase))
@@ -63,7 +86,7 @@ class ParisiMatrix(NonScalar):
         return matrix
 
     @classmethod
-    def identity(cls, n: Any = symbols.n) -> "ParisiMatrix":
+    def identity(cls, n: Entry = symbols.n) -> "ParisiMatrix":
         """The unit matrix of n replicas."""
         return cls(1, 0, n=n)
 
@@ -128,8 +151,27 @@ class ParisiMatrix(NonScalar):
         if (product := (point - self.n) * (1 - point)).is_number and product < -1e-14:
             raise InvalidInput(f"x = {point} lies outside the interval from n = {self.n} to 1.")
 
-    def subs(self, *args: Any, **options: Any) -> "ParisiMatrix":
-        """As in SymPy. It reaches n and the breaks, and an undefined function, but not the variable x."""
+    def subs(self, *args: symbols.Substitution, **options: bool) -> "ParisiMatrix":
+        """Substitute as SymPy does. This reaches n, the breaks and undefined functions, but not the variable x.
+
+        Parameters
+        ----------
+        *args : expressions, or a mapping
+            The old and the new expression, or several such pairs.
+        **options : bool
+            Those of `sympy.Expr.subs`.
+
+        Returns
+        -------
+        ParisiMatrix
+            A new matrix.
+
+        Examples
+        --------
+        >>> q = sp.Symbol("q")
+        >>> ParisiMatrix(1, q).subs({q: 0.5, symbols.n: 3})
+        ParisiMatrix(1, 0.500000000000000, n=3)
+        """
         functions, others = replacements(args, self.x)
         if self._pieces.is_continuous and any(old == self.x for old, _ in others):
             raise InvalidInput(
@@ -153,8 +195,25 @@ class ParisiMatrix(NonScalar):
             raise InvalidInput(f"this matrix was built for {self.conditions}. Build it anew with these values.")
         return self._of(entry(diagonal, "the diagonal"), split(pieces))
 
-    def applyfunc(self, function: Callable[[sp.Expr], Any]) -> "ParisiMatrix":
-        """The function of each entry, the diagonal included."""
+    def applyfunc(self, function: Callable[[sp.Expr], Entry]) -> "ParisiMatrix":
+        """Apply a function to each entry, the diagonal included.
+
+        Parameters
+        ----------
+        function : callable
+            It takes and returns a SymPy expression.
+
+        Returns
+        -------
+        ParisiMatrix
+            The matrix of its values.
+
+        Examples
+        --------
+        >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
+        >>> A.applyfunc(lambda q: q**2)
+        ParisiMatrix(25, [1, 4], [2], n=4)
+        """
         if not callable(function):
             raise ShapeError(
                 f"`.applyfunc` takes a function, such as `sympy.tanh` or `lambda q: q**3`; got {function}."
@@ -166,7 +225,18 @@ class ParisiMatrix(NonScalar):
     map = applyfunc
 
     def simplify(self) -> "ParisiMatrix":
-        """With simplified entries, and without empty steps or breaks at which nothing changes."""
+        """Simplify the entries, and drop empty steps and breaks at which nothing changes.
+
+        Returns
+        -------
+        ParisiMatrix
+            The same matrix.
+
+        Examples
+        --------
+        >>> ParisiMatrix(5, [1, 1], [2], n=4).simplify()
+        ParisiMatrix(5, 1, n=4)
+        """
         return self._of(sp.simplify(self.diagonal), self._pieces.mapped(sp.simplify).merged())
 
     def _in(self, x: sp.Symbol) -> "ParisiMatrix":
@@ -216,7 +286,7 @@ class ParisiMatrix(NonScalar):
     def __neg__(self) -> "ParisiMatrix":
         return self * -1
 
-    def __mul__(self, factor: Any) -> "ParisiMatrix":
+    def __mul__(self, factor: Entry) -> "ParisiMatrix":
         if isinstance(factor, ParisiMatrix):
             raise ShapeError("write `A @ B` for the matrix product, or `A.hadamard(B)` for the product of the entries.")
         factor = entry(factor, "a factor of a Parisi matrix")
@@ -225,13 +295,30 @@ class ParisiMatrix(NonScalar):
 
     __rmul__ = __mul__
 
-    def __truediv__(self, divisor: Any) -> "ParisiMatrix":
+    def __truediv__(self, divisor: Entry) -> "ParisiMatrix":
         if isinstance(divisor, ParisiMatrix):
             raise ShapeError("write `A @ B.inverse()` to divide by a Parisi matrix.")
         return self * (1 / entry(divisor, "a divisor of a Parisi matrix"))
 
     def hadamard(self, other: "ParisiMatrix") -> "ParisiMatrix":
-        """The product entry by entry."""
+        """Multiply two matrices entry by entry.
+
+        Parameters
+        ----------
+        other : ParisiMatrix
+            A matrix with the same n. Its breaks may differ.
+
+        Returns
+        -------
+        ParisiMatrix
+            The product.
+
+        Examples
+        --------
+        >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
+        >>> A.hadamard(A)
+        ParisiMatrix(25, [1, 4], [2], n=4)
+        """
         return self._entrywise(other, operator.mul, "multiply")
 
     def __matmul__(self, other: Any) -> "ParisiMatrix":
@@ -247,7 +334,7 @@ class ParisiMatrix(NonScalar):
 
     __rmatmul__ = __matmul__
 
-    def __pow__(self, power: Any) -> "ParisiMatrix":
+    def __pow__(self, power: Entry) -> "ParisiMatrix":
         """The matrix power, for any exponent. That of the entries is `.applyfunc(lambda q: q**p)`."""
         power = entry(power, "the power")
         if power.is_Float and float(power).is_integer():
@@ -260,7 +347,19 @@ class ParisiMatrix(NonScalar):
         return self._of(*spectrum.function_of(lambda y: y**power, matrix.diagonal, matrix._pieces))
 
     def inverse(self) -> "ParisiMatrix":
-        """A⁻¹, again a Parisi matrix. One with the eigenvalue 0 is refused."""
+        """The inverse matrix. One with the eigenvalue 0 is refused.
+
+        Returns
+        -------
+        ParisiMatrix
+            A⁻¹.
+
+        Examples
+        --------
+        >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
+        >>> A.inverse()
+        ParisiMatrix(11/45, [-1/45, -4/45], [2], n=4)
+        """
         return self**-1
 
     inv = inverse
@@ -269,37 +368,170 @@ class ParisiMatrix(NonScalar):
         return self._conditional(value if per_replica else self.n * value)
 
     def trace(self, per_replica: bool = False) -> sp.Expr:
-        """Tr A. With `per_replica`, here and below, the result is divided by n, and n = 0 is its limit."""
+        """The sum of the diagonal.
+
+        Parameters
+        ----------
+        per_replica : bool
+            Whether to divide by n. At n = 0 the result is then the limit.
+
+        Returns
+        -------
+        sympy.Expr
+            Tr A.
+
+        Examples
+        --------
+        >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
+        >>> (A @ A).trace()
+        124
+        """
         if self._is_written:  # its diagonal does not depend on the corners
             return self.diagonal if per_replica else self.n * self.diagonal
         return self._extensive(self.diagonal, per_replica)
 
     def sum(self, per_replica: bool = False) -> sp.Expr:
-        """The sum of all the entries, the diagonal included."""
+        """The sum of all the entries, the diagonal included.
+
+        Parameters
+        ----------
+        per_replica : bool
+            Whether to divide by n. At n = 0 the result is then the limit.
+
+        Returns
+        -------
+        sympy.Expr
+            Σ A_ab.
+
+        Examples
+        --------
+        >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
+        >>> A.sum()
+        36
+        """
         return self._summed(lambda pieces: self.diagonal - pieces.total, per_replica)
 
     def log_det(self, per_replica: bool = False) -> sp.Expr:
-        """ln det A, the trace of the matrix logarithm."""
+        """The logarithm of the determinant.
+
+        Parameters
+        ----------
+        per_replica : bool
+            Whether to divide by n. At n = 0 the result is then the limit.
+
+        Returns
+        -------
+        sympy.Expr
+            ln det A, which is the trace of the matrix logarithm.
+
+        Examples
+        --------
+        >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
+        >>> sp.exp(A.log_det()).simplify()
+        405
+        """
         return self._extensive(spectrum.function_of(sp.log, self.diagonal, self._pieces)[0], per_replica)
 
     def invariant(self, indices: str, per_replica: bool = False) -> sp.Expr:
-        """The sum over all indices of a product of entries: "ab,ab,ac,ac" is Σ A_ab² A_ac²."""
+        """The sum over all replica indices of a product of entries.
+
+        Parameters
+        ----------
+        indices : str
+            Two letters for each factor, so that "ab,ab,ac,ac" is Σ A_ab² A_ac².
+        per_replica : bool
+            Whether to divide by n. At n = 0 the result is then the limit.
+
+        Returns
+        -------
+        sympy.Expr
+            The sum.
+
+        Examples
+        --------
+        >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
+        >>> A.invariant("ab,bc,ca")
+        908
+        """
         return self._summed(functools.partial(tree_sum, edges_of(indices), self.diagonal), per_replica)
 
-    def loop(self, k: Any, coupling: Any = 1, per_replica: bool = False) -> sp.Expr:
-        """⟨Tr′Jᵏ⟩ = (coupling/T)ᵏ Tr Aᵏ, if A holds the overlaps of spins with the energy −coupling · s·Js/2."""
+    def loop(self, k: Entry, coupling: Entry = 1, per_replica: bool = False) -> sp.Expr:
+        """The mean ⟨Tr′Jᵏ⟩ of a loop of couplings, if A holds the overlaps of spins with the energy −coupling·s·Js/2.
+
+        Parameters
+        ----------
+        k : int or sympy.Expr
+            The length of the loop.
+        coupling : float or sympy.Expr
+            The factor of J in the energy.
+        per_replica : bool
+            Whether to divide by n. At n = 0 the result is then the limit.
+
+        Returns
+        -------
+        sympy.Expr
+            (coupling/T)ᵏ Tr Aᵏ.
+
+        Examples
+        --------
+        >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
+        >>> A.loop(3)
+        908/T**3
+        """
         return (entry(coupling, "`coupling`") / T) ** entry(k, "`k`") * (self**k).trace(per_replica)
 
     def eigenvalues(self) -> list[spectrum.Eigenvalue]:
-        """Pairs (value, multiplicity): the sum of a row, and then one for each piece of q(x)."""
+        """The spectrum.
+
+        Returns
+        -------
+        list of pairs
+            Each value with its multiplicity: first the sum of a row, and then one for each piece of q(x).
+
+        Examples
+        --------
+        >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
+        >>> A.eigenvalues()
+        [(9, 1), (5, 1), (3, 2)]
+        """
         return [replace(x, value=self._conditional(x.value)) for x in spectrum.eigenvalues(self.diagonal, self._pieces)]
 
     def peaks(self) -> dict[sp.Expr, sp.Expr]:
-        """The δ functions of P(q), as a map from position to weight."""
+        """The δ functions in P(q), the distribution of the entries off the diagonal.
+
+        Returns
+        -------
+        dict
+            The weight at each position.
+
+        Examples
+        --------
+        >>> x = sp.Symbol("x")
+        >>> Q = ParisiMatrix(1, [x, sp.S.Half], [sp.S.Half], n=0)
+        >>> Q.peaks()
+        {1/2: 1/2}
+        """
         return {position: self._conditional(weight) for position, weight in peaks(self._pieces).items()}
 
     def distribution(self, q: sp.Symbol) -> sp.Expr:
-        """P(q), the distribution of the entries off the diagonal, as an expression in the symbol `q`."""
+        """P(q), the distribution of the entries off the diagonal, as a formula.
+
+        Parameters
+        ----------
+        q : sympy.Symbol
+            Its variable, which the matrix must not contain.
+
+        Returns
+        -------
+        sympy.Expr
+            The density with its δ functions.
+
+        Examples
+        --------
+        >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
+        >>> A.distribution(sp.Symbol("q"))
+        DiracDelta(q - 2)/3 + 2*DiracDelta(q - 1)/3
+        """
         if not isinstance(q, sp.Symbol) or q in self.free_symbols:
             raise InvalidInput(
                 f"`.distribution` takes a symbol that the matrix does not contain, not {q!r}. "
@@ -307,8 +539,26 @@ class ParisiMatrix(NonScalar):
             )
         return self._conditional(distribution(self._avoiding({q})._pieces, q))
 
-    def density(self, q: Any) -> np.ndarray:
-        """P(q) without its peaks, at a number or an array."""
+    def density(self, q: float | Sequence[float] | np.ndarray) -> np.ndarray:
+        """P(q) without its δ functions, in numbers.
+
+        Parameters
+        ----------
+        q : float or array
+            Where to evaluate it.
+
+        Returns
+        -------
+        numpy.ndarray
+            The density, in the shape of `q`.
+
+        Examples
+        --------
+        >>> x = sp.Symbol("x")
+        >>> Q = ParisiMatrix(1, [x, sp.S.Half], [sp.S.Half], n=0)
+        >>> Q.density([0.25, 0.75]).tolist()
+        [1.0, 0.0]
+        """
         _require_numbers("`.density`", self._pieces.parameters)
         check_bare_numbers(q, "q")
         return density(self._pieces.merged(), np.asarray(q, dtype=float))
@@ -330,7 +580,19 @@ class ParisiMatrix(NonScalar):
         return [*self.values, self.diagonal], functools.reduce(np.add, (1 * (b[:, None] == b) for b in blocks))
 
     def as_explicit(self) -> sp.ImmutableMatrix:
-        """The SymPy matrix. The breaks are the sizes of the nested blocks. `numpy.asarray(A)` gives floats."""
+        """Write out all entries, where n and the breaks are the whole sizes of nested blocks.
+
+        Returns
+        -------
+        sympy.ImmutableMatrix
+            The n × n matrix. `numpy.asarray(A)` gives it in floats.
+
+        Examples
+        --------
+        >>> A = ParisiMatrix(5, [1, 2], [2], n=4)
+        >>> A.as_explicit()[0, :]
+        Matrix([[5, 2, 1, 1]])
+        """
         entries, levels = self._levels()
         return sp.ImmutableMatrix([[entries[level] for level in row] for row in levels])
 

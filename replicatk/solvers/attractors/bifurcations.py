@@ -14,12 +14,13 @@ from replicatk.numerics.axis import Axis
 from replicatk.numerics.equations import Points
 from replicatk.runtime.point import warn
 from replicatk.semantics import parameters
+from replicatk.semantics.arguments import Initial, Params
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.attractors.branches import Bifurcation, Branches
 from replicatk.solvers.attractors.cycle_branch import CycleBranch, End, Step
 from replicatk.solvers.attractors.cycles import as_limit_cycle, cycle_from_start
 from replicatk.solvers.attractors.fixed_points import fixed_point_at
-from replicatk.solvers.attractors.problem import Initial, Near, Params, Problem, Question
+from replicatk.solvers.attractors.problem import Near, Problem, Question
 from replicatk.solvers.attractors.results import FixedPoint, LimitCycle
 from replicatk.solvers.trajectory.evolve import Theory
 

@@ -12,11 +12,12 @@ from replicatk.errors import IntegrationError, InvalidInput, NoSolution, Unsuppo
 from replicatk.numerics import periodic
 from replicatk.numerics.periodic import Orbit
 from replicatk.results.provenance import with_versions
+from replicatk.semantics.arguments import Initial, Params
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.attractors.equations import RateEquations
 from replicatk.solvers.attractors.fixed_points import fixed_point_at
 from replicatk.solvers.attractors.motion import Motion
-from replicatk.solvers.attractors.problem import Initial, Params, Problem, Question
+from replicatk.solvers.attractors.problem import Problem, Question
 from replicatk.solvers.attractors.results import LimitCycle, as_variables
 from replicatk.solvers.attractors.search import roots_from
 from replicatk.solvers.trajectory.evolve import Theory
@@ -268,10 +269,37 @@ def as_limit_cycle(problem: Problem, values: Values, p: np.ndarray, cycle: Cycle
 def limit_cycle(
     model: Theory, *, initial: Initial | None = None, params: Params = None, **parameters: float
 ) -> LimitCycle:
-    """The periodic orbit that the theory at N = ∞ approaches from `initial`, with its period to 1e-9.
+    """Find the periodic orbit that the theory at N = ∞ approaches from a start, with its period to 1e-9.
 
-    It has `.period`, the Floquet `.multipliers`, `.stable`, one lap as `.trajectory`, and `.plot()`. The period of a
-    map is a whole number. A start that reaches no cycle raises `rk.NoSolution`, which says where it goes instead.
+    If the start reaches no cycle, `rk.NoSolution` says where it goes instead.
+
+    Parameters
+    ----------
+    model : Dynamics, SpinDynamics or closed system
+        A model whose overlaps obey finitely many equations, or such equations from `rk.hierarchy`.
+    initial : dict
+        The start of each vector, as an expression such as `xi[0]`. A hidden variable starts at 0 unless it is named
+        too.
+    params : dict, optional
+        Values of parameters by symbol or name, for those that cannot be keywords.
+    **parameters : float
+        The value of each parameter of the model, by name.
+
+    Returns
+    -------
+    LimitCycle
+        It has the `.period`, which for a map is a whole number, the Floquet `.multipliers`, `.stable`, one lap as
+        `.trajectory`, and `.plot()`.
+
+    Examples
+    --------
+    >>> import sympy as sp
+    >>> import replicatk as rk
+    >>> s, xi, x = rk.Vector("s"), rk.RandomVector("xi"), rk.Hidden("x")
+    >>> m, gain = rk.overlap("m", xi, s), sp.Symbol("gain")
+    >>> model = rk.Dynamics({s: (sp.tanh(gain * m) - x) * xi - s, x: m})
+    >>> round(rk.limit_cycle(model, initial={s: xi}, gain=2).period, 6)
+    6.426563
     """
     question = Question(model, "`rk.limit_cycle`", initial)
     if initial is None:

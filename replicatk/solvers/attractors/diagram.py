@@ -8,10 +8,11 @@ import xarray as xr
 
 from replicatk.numerics.equations import Points, concatenated
 from replicatk.results.provenance import with_versions
+from replicatk.semantics.arguments import Initial, Params
 from replicatk.solvers.attractors.bifurcations import MotionLines
 from replicatk.solvers.attractors.branches import Branches
 from replicatk.solvers.attractors.cycle_branch import CycleBranch
-from replicatk.solvers.attractors.problem import Initial, Near, Params, Question
+from replicatk.solvers.attractors.problem import Near, Question
 from replicatk.solvers.attractors.results import BifurcationDiagram, as_variables
 from replicatk.solvers.trajectory.evolve import Theory
 
@@ -34,9 +35,40 @@ def bifurcation_diagram(
     params: Params = None,
     **parameters: float,
 ) -> BifurcationDiagram:
-    """The branches of fixed points as `vary` runs over `between`, with their `.bifurcations` and a `.plot()`.
+    """Follow the fixed points of the theory, stable or not, as one parameter changes.
 
-    With `near` it has only that branch. With `initial` it also has the stable cycle that this start reaches.
+    Parameters
+    ----------
+    model : Dynamics, SpinDynamics or closed system
+        A model whose overlaps obey finitely many equations, or such equations from `rk.hierarchy`.
+    vary : sympy.Symbol or str
+        The parameter that changes.
+    between : pair of float
+        Its range.
+    near : dict or FixedPoint, optional
+        A guess such as `{"m": 1}`, for overlaps and hidden variables. Only that branch is then followed.
+    initial : dict, optional
+        A start. The stable cycle that it reaches is then followed too.
+    params : dict, optional
+        Values of parameters by symbol or name, for those that cannot be keywords.
+    **parameters : float
+        The value of each other parameter, by name.
+
+    Returns
+    -------
+    BifurcationDiagram
+        It has the branches in `.data`, their `.bifurcations`, and `.plot()`.
+
+    Examples
+    --------
+    >>> import sympy as sp
+    >>> import replicatk as rk
+    >>> s, xi, x = rk.Vector("s"), rk.RandomVector("xi"), rk.Hidden("x")
+    >>> m, gain = rk.overlap("m", xi, s), sp.Symbol("gain")
+    >>> model = rk.Dynamics({s: (sp.tanh(gain * m) - x) * xi - s, x: m})
+    >>> print(rk.bifurcation_diagram(model, vary="gain", between=(0.5, 2)))
+    Bifurcation diagram in gain
+    hopf at gain = 1
     """
     lines = MotionLines(
         Question(model, "`rk.bifurcation_diagram`", initial), vary, between, {}, near, parameters, params

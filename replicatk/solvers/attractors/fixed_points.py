@@ -6,9 +6,10 @@ import scipy.linalg
 from replicatk.errors import NoSolution, SearchWarning
 from replicatk.numerics.equations import Points
 from replicatk.runtime.point import warn
+from replicatk.semantics.arguments import Params
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.attractors.equations import RateEquations
-from replicatk.solvers.attractors.problem import Near, Params, Problem, Question
+from replicatk.solvers.attractors.problem import Near, Problem, Question
 from replicatk.solvers.attractors.results import FixedPoint, FixedPoints
 from replicatk.solvers.attractors.search import Search, distances, is_degenerate, roots_near
 from replicatk.solvers.trajectory.evolve import Theory
@@ -73,11 +74,31 @@ def _escapes(equations: RateEquations, root: Points) -> bool:
 def fixed_points(
     model: Theory, *, near: Near | None = None, params: Params = None, **parameters: float
 ) -> list[FixedPoint]:
-    """The fixed points of the theory at N = ∞, the stable ones first, each with its `.eigenvalues` and `.stable`.
+    """Find the fixed points of the theory at N = ∞, and their stability.
 
-    With `near={"m": ...}` the list has only the one that Newton's method finds from there. Otherwise the number of
-    starts is doubled until that finds nothing new, and an `rk.SearchWarning` says if points may be missing.
+    Newton's method runs from random starts, whose number is doubled until that finds nothing new. An `rk.SearchWarning`
+    says if points may be missing.
 
+    Parameters
+    ----------
+    model : Dynamics, SpinDynamics or closed system
+        A model whose overlaps obey finitely many equations, or such equations from `rk.hierarchy`.
+    near : dict or FixedPoint, optional
+        A guess such as `{"m": 1}`, for overlaps and hidden variables. Only the point that Newton's method finds from
+        there is then returned.
+    params : dict, optional
+        Values of parameters by symbol or name, for those that cannot be keywords.
+    **parameters : float
+        The value of each parameter of the model, by name.
+
+    Returns
+    -------
+    list of FixedPoint
+        The stable ones come first. Each has its values by name, as `point["m"]`, the `.eigenvalues` of the Jacobian,
+        and `.stable`.
+
+    Examples
+    --------
     >>> import replicatk as rk
     >>> s, xi = rk.Spins("s"), rk.RandomVector("xi", values=(-1, 1))
     >>> model = rk.SpinDynamics(s, xi * rk.overlap("m", xi, s), temperature=rk.T)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -16,8 +15,10 @@ from replicatk.errors import InvalidInput
 from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.precise import Precise
 from replicatk.language.symbols import HiddenSymbol, N, VectorSymbol, declared, parameters_of, t
+from replicatk.language.vectors import NonScalar
 from replicatk.results.provenance import described
 from replicatk.semantics import parameters
+from replicatk.semantics.arguments import Initial, Params
 from replicatk.semantics.arrays import as_array
 from replicatk.semantics.laws import check_weights, outcomes_at
 from replicatk.semantics.limit import check_confined
@@ -34,9 +35,8 @@ from replicatk.solvers.trajectory.evolve import Theory, evolve
 from replicatk.solvers.trajectory.spins import check_decided
 
 MOTIONS = (Model, Hierarchy, LanczosClosure, SpinFlow)
-Params = Mapping[sp.Symbol | str, float] | None
-Near = Mapping[Any, ArrayLike]
-Initial = Mapping[Any, Any]
+# A guess for overlaps and hidden variables, each under its object or its name.
+Near = Mapping[NonScalar | sp.Expr | str, ArrayLike]
 
 
 @functools.lru_cache(maxsize=64)

@@ -24,6 +24,7 @@ from replicatk.errors import (
 )
 from replicatk.language import symbols
 from replicatk.runtime.memory import require_memory, within_memory
+from replicatk.semantics.arguments import GridParams, Initial, Numeric, Seed, SuppliedDisorder
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.model import Model
 from replicatk.semantics.parameters import positive_number, tolerance, whole_number
@@ -33,7 +34,7 @@ from replicatk.semantics.run import Run, prepare_all
 from replicatk.semantics.seeds import seed_of
 from replicatk.semantics.sources import sources
 from replicatk.semantics.spin_dynamics import SpinDynamics
-from replicatk.semantics.two_times import split, vector_names
+from replicatk.semantics.two_times import Observe, split, vector_names
 from replicatk.solvers.trajectory.grid import Grid
 from replicatk.solvers.trajectory.lanczos import lanczos_problem
 from replicatk.solvers.trajectory.problem import Problem
@@ -50,30 +51,73 @@ Theory = Model | Hierarchy | LanczosClosure | SpinFlow
 def evolve(
     model: Theory,
     *,
-    t: Any = None,
-    initial: Any = None,
+    t: Numeric | None = None,
+    initial: Initial | None = None,
     tol: float = 1e-8,
-    observe: Any = None,
-    disorder: Any = None,
+    observe: Observe | None = None,
+    disorder: SuppliedDisorder | None = None,
     N: int | None = None,
     samples: int = DEFAULT_SAMPLES,
-    rng: Any = None,
+    rng: Seed = None,
     dt: float | None = None,
     backend: str = "numba",
     progress: bool | None = None,
-    params: Any = None,
-    **parameters: Any,
+    params: GridParams = None,
+    **parameters: Numeric,
 ) -> xr.Dataset:
-    """Solve the overlap equations from time 0, and record overlaps, multipliers, hidden variables and `observe`.
+    """Solve the theory of a motion at N = ∞.
 
-    N is infinite, unless `disorder` gives all the disorder of one sample. For a `Dynamics` the Lanczos closure is
-    deepened until two depths agree to `tol`. A closed system is solved as it stands, with its steps held to `tol`.
-    A parameter that is given as a list becomes a dimension of the result, and several lists make a grid.
+    Where the overlaps obey closed equations, those are solved. Any other model, and any that is asked for
+    `rk.correlation` or `rk.response`, is solved by the theory of two times, which `rk.mean_field` prints. Some of those
+    theories must be sampled, and each result then has its standard error as `["..._error"]`.
 
-    A model whose overlaps do not close is solved by the theory of two times, `rk.mean_field`, and so is any that is
-    asked for `rk.correlation` or `rk.response`. That meets `tol` too, unless it must be sampled. It then follows
-    `samples` sites, with the seed `rng`, and gives each result a standard error as `["..._error"]`. The step is chosen
-    so that its bias stays below that error, unless `dt` is given.
+    Parameters
+    ----------
+    model : Dynamics, SpinDynamics or closed system
+        The equations of motion, or a closure of their `rk.hierarchy`, which is solved as it stands.
+    t : array
+        The output times, in increasing order. The motion starts at time 0.
+    initial : dict
+        The start of each vector, as an expression such as `xi[0]`. A hidden variable starts at 0 unless it is named
+        too.
+    tol : float
+        The error allowed in all that is recorded, unless the theory is sampled.
+    observe : dict, optional
+        What else to record, by name: scalars, `rk.correlation` and `rk.response`. Overlaps, multipliers and hidden
+        variables are always recorded.
+    disorder : dict, optional
+        Arrays for all the disorder of one finite sample. The result is then the theory of that sample, and the start
+        may be an array.
+    N : int, optional
+        The size of that sample, where its arrays leave it open.
+    samples : int
+        The number of sites that a sampled theory follows.
+    rng : int or numpy.random.Generator, optional
+        The seed of a sampled theory.
+    dt : float, optional
+        The step of a sampled theory. By default it keeps the bias below the standard error.
+    backend : {"numba", "numpy", "cupy"}
+        Where the generated code runs: compiled on the CPU, as plain NumPy, or on a GPU.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
+    params : dict, optional
+        Values of parameters by symbol or name, for those that cannot be keywords.
+    **parameters : float or list of float
+        The value of each parameter of the model, by name. A list becomes a dimension of the result, and several lists
+        make a grid.
+
+    Returns
+    -------
+    xarray.Dataset
+        Each recorded quantity over `t`. The attribute `method` says how it was solved.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> x, u, A = rk.Vector("x"), rk.RandomVector("u"), rk.RandomMatrix("A", "antisymmetric")
+    >>> run = {"t": [0, 1, 2], "initial": {x: u}, "observe": {"m": u @ x / rk.N}, "backend": "numpy"}
+    >>> rk.evolve(rk.Dynamics({x: A @ x}), **run)["m"].values.round(4).tolist()  # the Bessel function J₁(2t)/t
+    [1.0, 0.5767, -0.033]
     """
     dynamics = model.model if isinstance(model, Hierarchy | LanczosClosure | SpinFlow) else model
     if not isinstance(dynamics, Model):

@@ -39,7 +39,9 @@ class Population:
         """Normal numbers of this scale, or else uniform ones."""
         self._draws[use] += 1
         out, (uniforms, normals) = self.backend.xp.empty(-(-length // 4) * 4), generators(self.backend.name)
-        arguments = [*[self.backend.xp] * (self.backend.name != "numba"), *self._stream, self._draws[use], use]
+        arguments = [*self._stream, self._draws[use], use]
+        if self.backend.name != "numba":
+            arguments.insert(0, self.backend.xp)
         if scale is None:
             uniforms(*arguments, out)
         else:
