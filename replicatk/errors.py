@@ -1,7 +1,6 @@
 """Every error and warning that replicatk raises."""
 
-from typing import Any
-
+import xarray as xr
 from sympy import SympifyError
 
 
@@ -47,9 +46,19 @@ class NoSolution(ReplicatkError):
 
 
 class Interrupted(ReplicatkError):
-    """A trajectory ends early. It is good up to `time`, and `partial` holds it as a dataset."""
+    """A trajectory ends early.
 
-    def __init__(self, message: str, time: float = 0.0, partial: Any = None) -> None:
+    Parameters
+    ----------
+    message : str
+        The cause, and what to do.
+    time : float
+        The trajectory is good up to this time. The error keeps it as `.time`.
+    partial : xarray.Dataset, optional
+        The trajectory up to there. The error keeps it as `.partial`.
+    """
+
+    def __init__(self, message: str, time: float = 0.0, partial: xr.Dataset | None = None) -> None:
         super().__init__(message)
         self.time = time
         self.partial = partial

@@ -3,12 +3,13 @@
 import json
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import sympy as sp
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from replicatk.analysis.comparison import Comparison
 from replicatk.analysis.cycles import Cycle
@@ -35,18 +36,54 @@ _KINDS: dict[Any, type[netcdf.Result]] = {kind.tag: kind for kind in (*_RESULTS,
 _AS_IT_IS = "is_dataset"
 
 
-def save(result: Any, path: Any) -> None:
-    """Write any numeric result, or a list or a dict of them, as a netCDF file.
+def save(result: netcdf.Result | xr.Dataset | ArrayLike | Collection[object], path: str | os.PathLike[str]) -> None:
+    """Write a result, or a list or a dict of results, to a netCDF file.
 
-    An older file is replaced only once the new one is whole.
+    Parameters
+    ----------
+    result : result, array, list or dict
+        Anything numeric that replicatk returns, such as a solution, a dataset or a sample of the disorder.
+    path : str or path
+        The file to write. An older one is replaced only once the new one is complete.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import xarray as xr
+    >>> import replicatk as rk
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     rk.save({"energy": [-0.5, -0.7]}, f"{folder}/run.nc")
+    ...     xr.load_dataset(f"{folder}/run.nc")["energy"].values
+    array([-0.5, -0.7])
     """
     if isinstance(result, str | os.PathLike) and not isinstance(path, str | os.PathLike):
         raise InvalidInput(f"`rk.save` takes the result first and the path second, but the first is {result!r}.")
     netcdf.write(_recorded(result), path)
 
 
-def load(path: Any) -> Any:
-    """What `rk.save` wrote, as the kind of result that it was. The store of a sweep gives its dataset so far."""
+def load(path: str | os.PathLike[str]) -> Any:
+    """Read what `rk.save` wrote, or the store of a sweep. No code from the file is run.
+
+    Parameters
+    ----------
+    path : str or path
+        The file, or the folder of a sweep's store.
+
+    Returns
+    -------
+    result
+        The same kind of result that was saved. A store gives the dataset of the points that are finished so far.
+
+    Examples
+    --------
+    >>> import tempfile
+    >>> import replicatk as rk
+    >>> solution = rk.solve(rk.models.sherrington_kirkpatrick(), T=1.5, h=0.5)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     rk.save(solution, f"{folder}/sk.nc")
+    ...     round(rk.load(f"{folder}/sk.nc").q, 4)
+    0.1396
+    """
     path = as_path(path, "what `rk.load` reads")
     if path.is_dir():
         store = Store.at(path)

@@ -8,10 +8,12 @@ import textwrap
 import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
+from types import EllipsisType
 from typing import Any
 
 import loky
 import numpy as np
+import sympy as sp
 import xarray as xr
 
 from replicatk.analysis.sweeps.cores import LocalCores
@@ -33,30 +35,54 @@ from replicatk.semantics.seeds import seed_of
 
 
 def sweep(
-    function: Callable[..., Any],
-    grid: Mapping[Any, Any],
+    function: Callable[..., object],
+    grid: Mapping[str, object] | Mapping[sp.Symbol | str, object],
     *,
     executor: Executor | None = None,
-    store: Any = None,
+    store: str | os.PathLike[str] | None = None,
     extend: bool = False,
     trust: bool = False,
-    rng: Any = ...,
+    rng: int | np.random.Generator | EllipsisType | None = ...,
     workers: int | None = None,
     progress: bool | None = None,
 ) -> xr.Dataset:
-    """`function(**point)` at every point of a grid of named values, as one dataset with a dimension for each name.
+    """Call a function at every point of a grid, in parallel, and gather the results in one dataset.
 
-    The function may return numbers, arrays, results of replicatk or a dict of those. It runs in a process on each
-    core, in as many as `workers`, or on any `concurrent.futures` executor. A point that fails is NaN, and `failed`,
-    `failure` and `traceback` say where and why.
+    Parameters
+    ----------
+    function : callable
+        It takes the names of the grid as keywords. It returns numbers, arrays, results or a dict of those.
+        A parameter `rng` gets the point's random stream as a generator, and a parameter `seed` gets an integer.
+    grid : dict
+        The values of each parameter. If they are a dict, its keys label the result and its values go to the function.
+    executor : concurrent.futures.Executor, optional
+        Where the points run. The default is a process on each core.
+    store : str or path, optional
+        A folder that keeps each finished point. The same call then runs only those that are missing or have failed.
+    extend : bool
+        Let the store serve a grid with other values on the same axes.
+    trust : bool
+        Resume even if something that the stored points have used is different now.
+    rng : int, numpy.random.Generator or None, optional
+        With a point's own values it fixes that point's random stream, from which simulations without a seed draw too.
+        The default is 0, or within another sweep the stream of that point. None draws a new seed.
+    workers : int, optional
+        The number of local processes, if there is no `executor`.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears in a long run.
 
-    Each point has a random stream that follows from `rng` and from its own values. A parameter `rng` of the function
-    gets it as a generator, a parameter `seed` gets an integer, and simulations without a seed draw from it. By default
-    `rng` is 0, or within another sweep the stream of that point.
+    Returns
+    -------
+    xarray.Dataset
+        It has a dimension for each name of the grid. A point that fails is NaN, and the variables `failed`, `failure`
+        and `traceback` say where and why.
 
-    `store` is a folder that keeps each finished point. The same call then runs only those that are missing or have
-    failed. `extend=True` lets a store serve a grid with other values. A store is refused if anything that its points
-    have used is different now, unless you vouch for them with `trust=True`.
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> rk.sweep(lambda T, h: h / T, {"T": [1, 2], "h": [1, 3]}, workers=1)["value"].values
+    array([[1. , 3. ],
+           [0.5, 1.5]])
     """
     axes, values = read_grid(grid)
     seeded = _seeded_parameters(function, axes)
