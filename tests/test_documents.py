@@ -1,6 +1,7 @@
 """The code in the README and the manual runs, and so do the scripts."""
 
 import contextlib
+import json
 import os
 import re
 import runpy
@@ -16,7 +17,9 @@ import pytest
 import replicatk as rk
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# These only tell the site where to put the README, the changelog and the docstrings.
+SITE_ONLY = {"index.md", "CHANGELOG.md", "docstrings.md"}
+PAGES = [ROOT / "README.md", *sorted(page for page in ROOT.glob("docs/*.md") if page.name not in SITE_ONLY)]
 
 
 def blocks(page, kinds):
@@ -55,6 +58,23 @@ def test_a_page_runs_and_prints_what_it_shows(page, tmp_path, monkeypatch, capsy
         else:
             assert block == printed
     plt.close("all")
+
+
+@pytest.mark.slow
+def test_the_site_builds_without_a_warning_and_has_each_tutorial_as_a_notebook(tmp_path):
+    """The test above runs the tutorials, so this build does not."""
+    site = tmp_path / "html"
+    strict = ["--fail-on-warning", "--quiet", "--define", "nb_execution_mode=off"]
+    subprocess.run([sys.executable, "-m", "sphinx", *strict, ROOT / "docs", site], check=True)
+    docstrings = (site / "docstrings.html").read_text(encoding="utf-8")
+    assert [name for name in rk.__all__ if name[1:] and f"replicatk.{name}" not in docstrings] == []
+    for page in site.glob("*.html"):
+        assert not re.search(r'<(script|link)[^>]*"(https?:)?//', page.read_text(encoding="utf-8")), page.name
+    for page in ROOT.glob("docs/tutorial-*.md"):
+        [notebook] = site.glob(f"_downloads/*/{page.stem}.ipynb")
+        cells = json.loads(notebook.read_text(encoding="utf-8"))["cells"]
+        code = ["".join(cell["source"]).rstrip(";") for cell in cells if cell["cell_type"] == "code"]
+        assert code == [block.strip() for _, block in blocks(page, "python")]
 
 
 @pytest.mark.slow
