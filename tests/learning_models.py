@@ -48,6 +48,30 @@ c, d = colour.map(lambda k: sp.cos(2 * sp.pi * k / 3)), colour.map(lambda k: sp.
 potts = -(c @ J @ c + d @ J @ d) / 2 - h * c.sum()
 soft_spins = -(w @ J @ w) / 2 + w.map(lambda v: (v**2 - 1) ** 2 - h * v).sum()
 
+outlier = rk.Labels("outlier", xi, values=(sp.Rational(1, 2), 3), weights=(sp.Rational(9, 10), sp.Rational(1, 10)))
+residual = y(t) + outlier[mu] * eps[mu] - u(w)
+huber = rk.Sum(sp.Piecewise((residual**2 / 2, abs(residual) < 1), (abs(residual) - 0.5, True)), mu) + lam * (w @ w) / 2
+
+# The posterior of compressed sensing. Each weight is a Gaussian that a spin switches on or off.
+g, on = rk.Vector("g"), rk.Spins("on", values=(0, 1), weights=(1 - rho, rho))
+switched = g.map(lambda value, switch: value * switch, on)
+bayes_sensing = squares(sparse, switched) / delta + g @ g / 2
+noiseless_sensing = rk.Sum(sp.Piecewise((0, sp.Eq(u(switched), y(sparse))), (sp.oo, True)), mu) + g @ g / 2
+
+three_states = {"values": (-1, 0, 1), "weights": (rho / 2, 1 - rho, rho / 2)}
+x, x0 = rk.Spins("x", **three_states), rk.RandomVector("x0", frozen=True, **three_states)
+spiked_wigner = -sp.sqrt(lam) * (x @ J @ x) / 2 - lam * ((x0 @ x) ** 2 / 2 - (x @ x) ** 2 / 4) / N
+
+sphere, p_spin_tensor = rk.SphericalSpins("sphere"), rk.RandomTensor("K", order=3)
+p_spin = -p_spin_tensor(sphere)
+coin, kappa = rk.Labels("coin", xi, values=(-1, 1)), sp.Symbol("kappa", real=True)
+
+
+def storage(student):
+    """Random labels, each to be met with the margin κ."""
+    return rk.Sum(sp.Piecewise((0, coin[mu] * u(student) >= kappa), (sp.oo, True)), mu)
+
+
 MODELS = {
     "ridge": ridge,
     "logistic": logistic,

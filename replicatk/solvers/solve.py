@@ -88,7 +88,7 @@ def solve(
         Hold these averages. f is then the constrained free energy.
     tol : float, optional
         It raises unless f is good to this, which is relative where |f| > 1. The default is 1e-9, and 1e-8 for a
-        continuous solution.
+        continuous solution. Beside a recovery it allows for the rounding of the large conjugates, up to 1e-5.
     digits : int, optional
         Evaluate a replica-symmetric solution of one vector of spins to this many digits, with mpmath.
     params : dict of symbol to float, optional

@@ -4,15 +4,30 @@
 largest ψ and a mean is taken there.
 """
 
+import functools
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, Protocol
 
 import sympy as sp
 
 from replicatk.numerics.formulas import averages, maxima
-from replicatk.numerics.formulas.graph import NOT_A_NUMBER, ONE, ZERO, Formula, is_finite, log, marked, sqrt, where
+from replicatk.numerics.formulas.graph import (
+    NOT_A_NUMBER,
+    ONE,
+    ZERO,
+    Formula,
+    is_finite,
+    log,
+    log_add_exp,
+    marked,
+    sqrt,
+    where,
+)
 from replicatk.numerics.formulas.pieces import GaussianPieces, Piecewise
 from replicatk.numerics.formulas.polynomials import TiltedParabola, coefficients, gaussian_mean, parabola
+
+# So few terms are added one by one. The second derivative of that keeps its digits where one term has all the weight.
+_FEW_OUTCOMES = 3
 
 
 class Law(Protocol):
@@ -107,7 +122,11 @@ class _Listed:
     ) -> None:
         self._x = x = averages.variable(name)
         self._measure = averages.discrete([x], psi(x, x) / temperature, 1, [outcomes])
-        self.value = temperature * self._measure.log_mean()
+        if len(outcomes) > _FEW_OUTCOMES:
+            self.value = temperature * self._measure.log_mean()
+        else:
+            terms = (psi(value, value) / temperature + log(weight) for value, weight in outcomes)
+            self.value = temperature * functools.reduce(log_add_exp, terms)
 
     def mean(self, function: Piecewise) -> Formula:
         return self._measure.mean(function(self._x, self._x))

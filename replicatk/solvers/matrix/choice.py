@@ -25,10 +25,11 @@ def candidates(request: Request, system: MatrixSystem, p: np.ndarray) -> list[Sa
         found = find_roots(system, p, request.target)
     roots, rows = found
     is_open = ~system.is_jammed(roots)
-    return [_ranked(request, system, own) for own in by_row(roots.at(is_open), rows[is_open], len(p))]
+    return [ranked(request, system, own) for own in by_row(roots.at(is_open), rows[is_open], len(p))]
 
 
-def _ranked(request: Request, system: MatrixSystem, roots: Saddles) -> Saddles:
+def ranked(request: Request, system: MatrixSystem, roots: Saddles) -> Saddles:
+    """Of the roots at one point, those that may be the answer, from the lowest f up."""
     if request.target is not None:
         distances = request.target.distances(system.observe(roots))
         roots = roots.at(np.isfinite(distances) & (distances <= distances.min(initial=np.inf) + 1e-9))

@@ -160,8 +160,13 @@ class Coordinates:
         return [self._bounds[name][1] for name in self.names]
 
     @property
+    def fine_sizes(self) -> list[Formula]:
+        """Those over which the residuals are straight."""
+        return [self._bounds[name][2] for name in self.names]
+
+    @property
     def differences(self) -> list[Formula]:
-        return [(DIFFERENCE if self.steps else _DIFFERENCE) * self._bounds[name][2] for name in self.names]
+        return [(DIFFERENCE if self.steps else _DIFFERENCE) * size for size in self.fine_sizes]
 
     @property
     def bounds(self) -> list[Operand]:

@@ -202,14 +202,16 @@ class MatrixEquations:
         """`others` are entries that an observable brings with it, and `observed` is as for a `Member`."""
         z, state, own = self.coordinates, self.coordinates.species[species], self.conjugates[species]
         terms, channel = state.terms, state.terms.channel
-        exponent = terms.exponent + sp.Add(*(x.multiplier * (x.function - x.value) for x in self._fixed_in(species)))
+        exponent = terms.exponent - sp.Add(*(x.multiplier * (x.function - x.value) for x in self._fixed_in(species)))
         entries = tuple(entries_in(*channel.disorder, *others))
         member = _site_member(
             exponent, tuple(terms.fields), channel.variables, z.regime.is_tilted, tuple(observed), entries
         )
         covariance = block_diagonal(own.noises[0], identity(len(member.gaussians)))
         gaps = [np.vectorize(_not_negative, [object])(gap) for gap in changes(own.noises)[1:]]
-        fields = Fields(identity(len(covariance)), covariance, z.tilts, gaps, None, state.lengths[0] / 10)
+        # Rounding leaves the root of the thermal share of q_diag.
+        unit = ONE if z.regime.is_cold else sqrt(abs(state.chi[0, 0]) * z.temperature) / state.lengths[0] + 1e-9
+        fields = Fields(identity(len(covariance)), covariance, z.tilts, gaps, None, state.lengths[0] / 10, unit)
         given = self.levels[-1].extended(self._multipliers[species] if multipliers is None else multipliers)
         return Trace(member, given, fields, z.regime.is_convex)
 
@@ -228,7 +230,7 @@ class MatrixEquations:
         scale = total(map(abs, [*own.stiffness.ravel(), *own.sources.values(), *known.values()])) + sqrt(noise)
         scale += z.temperature + noise * abs(z.tilts[-1])
         if fixed:
-            misfit = (trace.mean(fixed[0].function) - z.formula(fixed[0].value)) / maximum(*state.lengths)
+            misfit = (z.formula(fixed[0].value) - trace.mean(fixed[0].function)) / maximum(*state.lengths)
         else:  # 1/⟨s²⟩ rises with the multiplier, almost linearly
             misfit = 1 / trace.mean(spheres[0][0] ** 2) - 1
         root = averages.zero_of(trial, misfit, where(scale > 0, scale, 1))

@@ -28,6 +28,8 @@ _MOST_STEPS = 14
 _MATCHED = 1e-7
 # The shares of the way to the next level by which a new one starts: for a step that grows from nothing, and a jump.
 _GENTLE, _SUDDEN = 0.3, 0.95
+# A gap at x = 1 that has closed to the first share is none. One that keeps the second share in a step may have a root.
+_NO_JUMP, _ALL_BUT_AT_REST = 0.02, 0.9
 # A break at x = 1 is held this share below it.
 _BELOW_ONE = 1e-9
 # The gain of f from a replicon −λ that is too weak to resolve goes as λ^(5/2) without a field, and is less in one.
@@ -61,20 +63,20 @@ def broken(request: Request, system: MatrixSystem, root: Saddles, symmetric: Sol
         template = _template(request, system, root.p[0])
         point = Levels.of(system, root) if is_final else _with_template(Levels.of(system, root), template)
         return with_empty_steps(
-            _solution(request, point) if point.steps else symmetric, point.tilts, point.fixed, template
+            solution_of(request, point) if point.steps else symmetric, point.tilts, point.fixed, template
         )
     if is_final:
         return symmetric
     try:
         check_breakable(request.setting.theory)
     except UnsupportedModel as refusal:
-        if "replicon" not in symmetric.instabilities and not has_negative_entropy(system, symmetric):
+        if "replicon" not in symmetric.instabilities and not has_negative_entropy(system, symmetric, root):
             return symmetric
         raise UnsupportedModel(
             f"at {system.described(root.p[0])} the symmetric solution is not the true one: {refusal}"
         ) from None
     if may_freeze(system, root.p[0]):
-        if has_negative_entropy(system, symmetric) or not root.p[0, 0]:
+        if has_negative_entropy(system, symmetric, root) or not root.p[0, 0]:
             return frozen(request, system, root)
         if "replicon" not in symmetric.instabilities:
             return symmetric
@@ -87,7 +89,7 @@ def broken(request: Request, system: MatrixSystem, root: Saddles, symmetric: Sol
     return found
 
 
-def _solution(request: Request, point: Levels) -> Solution:
+def solution_of(request: Request, point: Levels) -> Solution:
     fixed = (1 + np.flatnonzero(point.fixed[1:-1])).tolist()
     (found,) = stepped_solutions(request, point.system, point.root, fixed)
     if not isinstance(found, Solution):
@@ -116,7 +118,7 @@ def _gains(found: Levels | None, last: Levels) -> bool:
 
 def _with_template(point: Levels, template: np.ndarray) -> Levels:
     """The fixed breaks are added first. Steps that gain nothing are left out."""
-    for tilt in template[~np.isnan(template)].clip(max=point.tilts[-1] * (1 - _BELOW_ONE)):
+    for tilt in template[~np.isnan(template)].clip(max=unit_tilt(point)):
         if tilt > point.tilts[0]:
             level = int(np.searchsorted(point.tilts, tilt)) - 1
             found = [relaxed(point.split(level, tilt, share)) for share in (_GENTLE, _SUDDEN)]
@@ -158,12 +160,26 @@ def _free_starts(point: Levels) -> Iterator[Levels]:
             yield found.released(level + 1, tilt)
 
 
+def unit_tilt(point: Levels) -> float:
+    """That of a break at x = 1."""
+    return point.tilts[-1] * (1 - _BELOW_ONE)
+
+
 def at_unit_break(point: Levels) -> Levels | None:
     """The root with one step at x = 1, which exists below the dynamic transition. It leaves f as it is."""
     if not point.p[0] or point.p[1] >= 1:
         return None
-    found = relaxed(point.split(0, point.tilts[-1] * (1 - _BELOW_ONE), _SUDDEN))
-    return found if found is not None and found.steps else None
+    # So only its gap is unknown. State evolution closes that from the widest, and stops at the first root.
+    share = np.full(point.variances.shape[1], _SUDDEN)
+    while share.max() > _NO_JUMP:
+        trial = point.split(0, unit_tilt(point), share)
+        column = trial.system.diagonal("gap1")
+        ratios = np.nan_to_num(1 - trial.values.residuals[column] / trial.z[column], nan=1)
+        if ratios.max() > _ALL_BUT_AT_REST:
+            found = relaxed(trial)
+            return found if found is not None and found.steps else None
+        share *= ratios.clip(min=0)
+    return None
 
 
 def _with_all_steps(request: Request, point: Levels, symmetric: Solution, tol: float) -> Solution:
@@ -171,7 +187,7 @@ def _with_all_steps(request: Request, point: Levels, symmetric: Solution, tol: f
     found = [symmetric]
     with progress_bar(_MOST_STEPS, "steps", None) as bar:
         while point.steps < _MOST_STEPS and point.p[1] < 1 and (better := with_free_step(point)) is not None:
-            found.append(_solution(request, point := better))
+            found.append(solution_of(request, point := better))
             bar.update()
             if point.replicons.min() >= -MARGINAL or _limit(found).error < tol * max(1, abs(point.f)):
                 break

@@ -17,6 +17,21 @@ def symmetric_solutions(request: Request, system: MatrixSystem, roots: Saddles) 
     return stepped_solutions(request, system, roots, ())
 
 
+def symmetric_solution(request: Request, system: MatrixSystem, root: Saddles) -> Solution:
+    (found,) = symmetric_solutions(request, system, root)
+    if not isinstance(found, Solution):
+        raise found
+    return found
+
+
+def limit_solution(request: Request, system: MatrixSystem, rungs: Saddles, column: int, p: np.ndarray) -> Solution:
+    """The limit, at the parameters `p`, of some roots on which the variance in this column goes to 0."""
+    found = report_of(system, request.observed, ()).limit(rungs, column)
+    if not isinstance(found, Measurement):
+        raise found
+    return Solution(request.ansatz(0), named(system.parameters[:-1], p[:-1]), *found, SYMMETRIC)
+
+
 def stepped_solutions(
     request: Request, system: MatrixSystem, roots: Saddles, fixed: Sequence[int]
 ) -> list[Solution | NoSolution]:

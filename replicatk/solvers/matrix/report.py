@@ -14,7 +14,7 @@ from replicatk.numerics.errors import Root, Sensitivity
 from replicatk.numerics.formulas.calculus import roundings
 from replicatk.numerics.formulas.correlated import zeros
 from replicatk.numerics.formulas.graph import total
-from replicatk.solvers.matrix.floor import HEIGHTS, ladder, vanishing_floor
+from replicatk.solvers.matrix.floor import at_the_floor, vanishing_floor
 from replicatk.solvers.matrix.system import MatrixSystem
 from replicatk.solvers.saddle.report import TABLE_ROUNDING, Numbers
 from replicatk.solvers.saddle.system import Saddles
@@ -25,8 +25,6 @@ Observed = tuple[tuple[str, sp.Expr], ...]
 _ROUNDING = 4e-15
 # The error of a mode that comes from differences, on top of what rounding does to it.
 _DIFFERENCED_MODE = 1e-7
-# On the floor, an error of f above this is a reason to try the next ladder.
-_GOOD_ENOUGH = 3e-10
 # What a solution and its dataset call their own, beyond the quantities here.
 _RESERVED = (
     "stable",
@@ -109,10 +107,17 @@ class Report:
         inside = np.flatnonzero(~on_floor.any(axis=1))
         found = dict(zip(inside.tolist(), zip(*self._read(roots.at(inside), self._held), strict=True), strict=True))
         for row in np.flatnonzero(on_floor.any(axis=1)).tolist():
-            found[row] = self._at_the_floor(roots.at([row]), np.flatnonzero(on_floor[row]).tolist())
+            read = functools.partial(self._read, held=[*np.flatnonzero(on_floor[row]).tolist(), *self._held])
+            found[row] = at_the_floor(self.system, roots.at([row]), read, self._held) or (np.full(1, np.nan),) * 2
         free = [k for k in range(roots.size) if k not in self._held]
         modes = np.sort_complex(np.linalg.eigvals(roots.jacobian[:, free][:, :, free]))
         return [self._measurement(*found[row], modes[row], roots.p[row]) for row in range(len(roots))]
+
+    @np.errstate(all="ignore")
+    def limit(self, rungs: Saddles, column: int) -> Measurement | NoSolution:
+        """From a ladder of true roots, on which the variance in this column vanishes."""
+        modes = np.sort_complex(np.linalg.eigvals(rungs.jacobian[0]))
+        return self._measurement(*vanishing_floor(*self._read(rungs, [column])), modes, rungs.p[0])
 
     def _read(self, roots: Saddles, held: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """A row of values and a row of errors for each root. The `held` unknowns have no equation."""
@@ -142,19 +147,6 @@ class Report:
             )
         errors[np.abs(strict[:, size:]) == np.inf] = 0  # at T = 0 a replicon can be −∞
         return strict[:, size:], errors
-
-    def _at_the_floor(self, root: Saddles, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The limit as the variances in these columns vanish."""
-        attempts = [(np.full(self._values.size - root.size, np.nan), np.full(self._values.size - root.size, np.inf))]
-        for height in HEIGHTS:
-            if (rungs := ladder(self.system, root, columns, height, self._held)) is not None:
-                attempts.append(vanishing_floor(*self._read(rungs, [*columns, *self._held])))
-                if attempts[-1][1][0] < _GOOD_ENOUGH * max(1, abs(attempts[-1][0][0])) < np.inf:
-                    break
-        # Only a hard constraint can make f infinite. Otherwise it changes at a scale that lies below the floor.
-        may_diverge = self.system.hamiltonian.constraints is not None
-        usable = [pair for pair in attempts if may_diverge or not np.isinf(pair[0][0])]
-        return min(usable, key=lambda pair: np.nan_to_num(pair[1][0], nan=np.inf))
 
     def _measurement(
         self, row: np.ndarray, bounds: np.ndarray, modes: np.ndarray, p: np.ndarray

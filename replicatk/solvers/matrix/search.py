@@ -1,16 +1,18 @@
 """Finding the roots with matrix overlaps: a few steps of state evolution from each start, and then Newton's method."""
 
+import contextlib
 import functools
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.stats import qmc
 
 from replicatk.codegen.statics.functions import Function
-from replicatk.errors import SearchWarning
+from replicatk.errors import NoSolution, SearchWarning
 from replicatk.language.measures import derivative
 from replicatk.numerics.equations import concatenated, largest
 from replicatk.numerics.formulas.graph import Formula, sqrt
@@ -22,6 +24,8 @@ from replicatk.solvers.saddle.target import Target
 
 Start: TypeAlias = Literal["uninformed", "informed"]
 STARTS = ("uninformed", "informed")
+# For some rows of parameters: roots, and the row of each.
+Method: TypeAlias = Callable[[np.ndarray], tuple[Saddles, np.ndarray]]
 
 # The share of a step of state evolution that is taken. A whole one can oscillate.
 _DAMPING = 0.7
@@ -29,6 +33,8 @@ _DAMPING = 0.7
 _SLOW, _MOST_STEPS = 0.05, 30
 # Newton's method gives up where a variance falls by decades, and is then given a few more turns.
 _ROUNDS = 4
+# The factor by which a held spread moves, and how often: that spans the decades between 1 and the floor.
+_MOVE, _MOST_MOVES = 4.0, 24
 # In natural units, the overlap from which an uninformed student starts.
 _INFINITESIMAL = 1e-7
 # The susceptibilities that are tried in turn, until the equations have a value.
@@ -58,11 +64,16 @@ def evolved(system: MatrixSystem, x: np.ndarray, p: np.ndarray, steps: int, held
 
 
 def settled(
-    system: MatrixSystem, x: np.ndarray, p: np.ndarray, steps: int = _MOST_STEPS, seeks_stable: bool = True
+    system: MatrixSystem,
+    x: np.ndarray,
+    p: np.ndarray,
+    steps: int = _MOST_STEPS,
+    seeks_stable: bool = True,
+    rounds: int = _ROUNDS,
 ) -> tuple[Saddles, np.ndarray]:
     """The root that each start leads to, and the row of that start."""
     rows, found, origins = np.arange(len(x)), [], []
-    for _ in range(_ROUNDS if seeks_stable else 1):
+    for _ in range(rounds if seeks_stable else 1):
         points, has_converged = system.equations.iterated(evolved(system, x, p[rows], steps), p[rows], seeks_stable)
         found.append(points.at(has_converged))
         origins.append(rows[has_converged])
@@ -189,14 +200,66 @@ def reached(system: MatrixSystem, p: np.ndarray, start: Start) -> tuple[Saddles,
     """For some rows of parameters, the fixed point that state evolution reaches from a start, and its row."""
     if system.regime.is_convex and not system.regime.is_tilted:
         return _only_root(system, p)
-    return settled(system, getattr(starts_of(system), start)(p), p)
+    made = getattr(starts_of(system), start)
+    return _first_found(p, [lambda p: settled(system, made(p), p), lambda p: _by_the_spread(system, made(p), p)])
 
 
 def _only_root(system: MatrixSystem, p: np.ndarray) -> tuple[Saddles, np.ndarray]:
     """A convex energy has one, so any start will do that leads to it."""
-    starts, rows, found, origins = starts_of(system), np.arange(len(p)), [], []
-    for start in (functools.partial(starts.partly_informed, share=0.7, noise=0.3), starts.informed, starts.uninformed):
-        roots, own = settled(system, start(p[rows]), p[rows], steps=4)
+    starts = starts_of(system)
+    methods: list[Method] = [
+        lambda p: settled(system, starts.partly_informed(p, 0.7, 0.3), p, steps=4, rounds=2),
+        lambda p: _by_the_spread(system, starts.partly_informed(p, 0.7, 0.3), p),
+    ]
+    return _first_found(p, methods)
+
+
+def _by_the_spread(system: MatrixSystem, x: np.ndarray, p: np.ndarray) -> tuple[Saddles, np.ndarray]:
+    """Beside a recovery the spread drifts through many decades, too slowly for state evolution and too far for Newton.
+
+    So it is held while the rest settles, and moved by a fixed factor the way it drifts, until that turns or it is on
+    its floor.
+    """
+    found = {row: _with_held_spread(system, x[[row]], p[[row]]) for row in range(len(x))}
+    roots = {row: root for row, root in found.items() if root is not None}
+    return concatenated([system.points(x[:0], p[:0]), *roots.values()]), np.array(list(roots), dtype=int)
+
+
+def _with_held_spread(system: MatrixSystem, x: np.ndarray, p: np.ndarray) -> Saddles | None:
+    column, point = system.diagonal("spread")[0], system.points(evolved(system, x, p, 4), p)
+
+    def drift(log_spread: float) -> float:
+        """The share by which a step of state evolution would change it."""
+        nonlocal point
+        guess = point.x.copy()
+        guess[0, column] = np.exp(log_spread)
+        point, _ = system.equations.roots(guess, p, held=[column], tolerance=1e-11)
+        if not len(point):
+            raise NoSolution("the other unknowns have no root at this spread")
+        return -float(point.residual[0, column] / point.x[0, column])
+
+    if not point.x[0, column] > 0:
+        return None
+    with contextlib.suppress(NoSolution):
+        place = np.log(point.x[0, column])
+        direction = np.sign(drift(place))
+        for _ in range(_MOST_MOVES):
+            before, place = place, place + direction * np.log(_MOVE)
+            goes_on = direction * drift(place) > 0
+            if system.on_floor(point)[0, column] and direction <= 0:
+                roots, _ = system.equations.roots(point.x, p)
+                return roots if len(roots) else None
+            if not goes_on:
+                drift(brentq(drift, before, place, xtol=1e-11))
+                return point
+    return None
+
+
+def _first_found(p: np.ndarray, methods: Sequence[Method]) -> tuple[Saddles, np.ndarray]:
+    """Each method is given the rows for which those before it found no root."""
+    rows, found, origins = np.arange(len(p)), [], []
+    for method in methods:
+        roots, own = method(p[rows])
         found.append(roots)
         origins.append(rows[own])
         if not len(rows := np.delete(rows, own)):

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -54,17 +53,23 @@ def _solutions(request: Request, system: MatrixSystem, p: np.ndarray, tol: float
     found: list[Outcome] = []
     for row, own in enumerate(roots):
         outcome = next(reports) if len(own) else no_solution(request, system, p[row])
-        try:
-            found.append(_equilibrium(request, system, own, outcome, tol) if isinstance(outcome, Solution) else outcome)
-        except (NoSolution, UnsupportedModel) as refusal:
-            found.append(refusal)
+        if isinstance(outcome, Solution):
+            try:
+                check_single_basin(request, system, own)
+                outcome = _equilibrium(request, system, own, outcome, tol)
+            except (NoSolution, UnsupportedModel) as refusal:
+                outcome = refusal
+        found.append(outcome)
     return found
 
 
 def _equilibrium(request: Request, system: MatrixSystem, roots: Saddles, lowest: Solution, tol: float) -> Solution:
     """Steps only raise f. So a phase need not be broken if its symmetric f already lies above the best so far."""
-    check_single_basin(request, system, roots)
     if request.breaks == () or (request.breaks is None and is_symmetric(system, lowest)):
+        return lowest
+    # A start asks where state evolution ends. That stays there while it is stable, whatever glass lies elsewhere.
+    has_teachers = any(species.teachers for species in system.hamiltonian.species)
+    if request.breaks is None and request.start and has_teachers and lowest.stable:
         return lowest
     best = broken(request, system, roots.at([0]), lowest, tol)
     for row in range(1, len(roots) if roots.p[0, 1] >= 0 else 1):
@@ -88,7 +93,7 @@ def all_solutions(request: Request, values: Values, tol: float) -> list[Solution
     for row, solution in enumerate(symmetric_solutions(request, system, roots)):
         if isinstance(solution, Solution):
             try:
-                found.append(_equilibrium(replace(request, start="uninformed"), system, roots.at([row]), solution, tol))
+                found.append(_equilibrium(request, system, roots.at([row]), solution, tol))
             except (NoSolution, UnsupportedModel):  # a phase that cannot be broken is listed as it is, and unstable
                 found.append(solution)
     if not found:

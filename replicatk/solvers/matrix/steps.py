@@ -174,7 +174,7 @@ class Levels:
         breaks, fixed = (np.delete(x, step)[1:-1] for x in (self.tilts, self.fixed))
         return self.rebuilt(np.delete(variances, step, axis=0), breaks, fixed)
 
-    def split(self, level: int, tilt: float, share: float) -> "Levels":
+    def split(self, level: int, tilt: float, share: float | np.ndarray) -> "Levels":
         """With a break at this tilt within one level, and held there.
 
         The inner part of the level rises by this share of the way to the next. The outer part falls so that the area

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.statics.functions import CompiledEquations, Function
-from replicatk.numerics.formulas.graph import INFINITE, ZERO, Formula, argument, log, maximum, sqrt, total
+from replicatk.numerics.formulas.graph import INFINITE, ZERO, Formula, argument, log, maximum, sqrt, total, where
 from replicatk.replica.matrix.theory import MatrixTheory
 from replicatk.semantics.channels import Key
 from replicatk.semantics.parameters import Values
@@ -91,6 +91,10 @@ class MatrixSystem(System):
         return self.function([*self.saddle.residuals, self.saddle.f])
 
     @functools.cached_property
+    def fine_sizes(self) -> Function:
+        return self.function(self.coordinates.fine_sizes)
+
+    @functools.cached_property
     def bare_residuals(self) -> Function:
         """Those of spins that feel neither couplings nor patterns."""
         return self.function(MatrixEquations(self.coordinates, self.setting.fixed, is_bare=True).residuals)
@@ -113,26 +117,26 @@ class MatrixSystem(System):
 
     @functools.cached_property
     def _floors(self) -> Function:
-        """The floor under each unknown, which is 0 for most. Then the signal of each vector, as a share of ρ."""
-        z, floors, signals = self.coordinates, dict[sp.Basic, Formula](), []
+        """The floor under each unknown, which is 0 for most. A spread has none where there is no signal."""
+        z, floors = self.coordinates, dict[sp.Basic, Formula]()
         for state in z.species:
-            floors |= dict(zip(state.names["spread"].diagonal(), state.least_spread, strict=True))
+            none = _NO_SIGNAL * total(state.rho.diagonal()) * argument(FLOOR)
+            least_spread = [where(x > none, x, ZERO) for x in state.least_spread]
+            floors |= dict(zip(state.names["spread"].diagonal(), least_spread, strict=True))
             floors |= dict(zip(state.names["chi"].diagonal(), state.least_chi, strict=True))
-            norm = total(state.rho.diagonal()) * argument(FLOOR)
-            signals += [x / norm if len(state.rho) else ZERO for x in state.least_spread]
-        return self.function([*(floors.get(name, ZERO) for name in z.names), *signals])
+        return self.function([floors.get(name, ZERO) for name in z.names])
 
     def on_floor(self, points: Saddles) -> np.ndarray:
         """Which unknowns of each point have stopped at their floor. Where it can, such a variance vanishes."""
-        floors = self._floors(points.arguments)[:, : points.size]
+        floors = self._floors(points.arguments)
         return (floors > 0) & (points.x <= 1.001 * floors)
 
     def is_recovered(self, points: Saddles) -> np.ndarray:
         """Whether each vector with teachers is a combination of those, in every configuration."""
-        on_floor, signals = self.on_floor(points), self._floors(points.arguments)[:, points.size :]
+        on_floor = self.on_floor(points)
         has_teachers = [len(state.rho) > 0 for state in self.coordinates.species for _ in state.least_spread]
         is_exact = on_floor[:, self.diagonal("spread")] & (on_floor[:, self.diagonal("chi")] | self.regime.is_cold)
-        return np.logical_and((is_exact & (signals > _NO_SIGNAL))[:, has_teachers].all(axis=1), any(has_teachers))
+        return np.logical_and(is_exact[:, has_teachers].all(axis=1), any(has_teachers))
 
     def is_jammed(self, points: Saddles) -> np.ndarray:
         """Whether hard constraints have left no room, although the student is not its teacher."""

@@ -57,6 +57,8 @@ class Fields(NamedTuple):
     chi: np.ndarray | None = None
     # A size of ψ′ that is well above its rounding.
     least_slope: Formula = ONE
+    # A quadrature takes a mean that is far below 1 to be negligible, and χ beside a recovery is not.
+    unit_of_curvature: Formula = ONE
 
 
 class Trace:
@@ -254,7 +256,8 @@ class Trace:
         """The mean of ψ″."""
         if self._levels is not None:
             return self.each(self._of_own_fields(matrix([[self._levels.mean(self._curvature)]])))
-        return self.each(self._of_own_fields(self._by_parts() if self._may_jump else self.thermal.curvatures))
+        curvatures = self._of_own_fields(self._by_parts() if self._may_jump else self.thermal.curvatures)
+        return self.each(curvatures / self._fields.unit_of_curvature) * self._fields.unit_of_curvature
 
     def _by_parts(self) -> np.ndarray:
         """What has the mean of ψ″ even where ψ′ jumps: for a Gaussian x, ⟨∂F/∂x⟩ = ⟨x F⟩/⟨x²⟩."""

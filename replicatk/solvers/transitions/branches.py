@@ -91,7 +91,9 @@ class Branches:
             ) from None
         found = found.at(~obstructed(self.system, found.points.p))
         # A crossing is met from both sides, and once more on each branch that a symmetry adds.
-        s, x = self.axis.coordinate(found.points), np.round(found.points.x, 4).tolist()
+        # Of two that are alike, that on the more symmetric branch is the better located.
+        s = self.axis.coordinate(found.points)
+        x = np.column_stack([np.round(found.points.x, 4), (np.abs(found.points.x) < 1e-12).sum(axis=1)]).tolist()
         kept: list[int] = []
         for row in np.lexsort([s, found.line]):
             if not kept or found.line[row] != found.line[kept[-1]] or s[row] - s[kept[-1]] > 1e-6:

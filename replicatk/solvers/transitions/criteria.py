@@ -24,7 +24,7 @@ from replicatk.solvers.parisi.splitting import Cut, Scan, peaks, scanned, upward
 from replicatk.solvers.solution import Solution
 
 # A replicon that stays at 0, as in a spherical model with pair couplings, counts as negative.
-_MARGINAL = 1e-11
+MARGINAL_REPLICON = 1e-11
 # Each dip of a criterion is looked into a few times, and then for as long as it is not flat: a neighbour is this many
 # times further from 0. Even a cusp then stays well clear of 0. The last halving leaves 1e-7 of the range.
 _FIRST_HALVINGS, _FLAT, _MOST_HALVINGS = 3, 1.2, 20
@@ -48,7 +48,7 @@ def _symmetric(problem: Problem, values: Values, measure: Callable[[Scan], Itera
     if not (roots := phases.roots(values)):
         return Criterion(np.nan)
     root = ranked_root(problem, values) or min(roots, key=lambda root: root.f)
-    point, own = phases.point(root), Criterion(max(root.points.replicon[0], -1) - _MARGINAL, root.solution)
+    point, own = phases.point(root), Criterion(max(root.points.replicon[0], -1) - MARGINAL_REPLICON, root.solution)
     if own.value <= 0 or values[n] >= 1 or not point.landscape.tree.has_noise:
         return own
     value, cut = min((found for scan in scanned(point) for found in measure(scan)), default=(np.inf, None))
@@ -129,21 +129,28 @@ CRITERIA: dict[str, Callable[[Problem, Values], Criterion]] = {
 }
 
 
+def criterion_of(problem: Problem, kind: str, values: Values) -> Criterion:
+    problem.check(values)
+    return CRITERIA[kind](problem, values)
+
+
 @np.errstate(divide="ignore", invalid="ignore")
 def zeros(
-    problem: Problem, kind: str, at: Callable[[float], Values], places: np.ndarray
+    criterion_at: Callable[[Values], Criterion], at: Callable[[float], Values], places: np.ndarray
 ) -> list[tuple[float, Callable[[], Solution]]]:
-    """The places between 0 and 1 at which the criterion for the values `at` that place passes through zero."""
+    """The places between 0 and 1 at which the criterion for the values `at` that place passes through zero.
+
+    Where it is refused, f does not exist. That is an error only if it is so everywhere.
+    """
     refusals = []
 
     @functools.cache
     def criterion(place: float) -> Criterion:
         try:
-            problem.check(at(place))
+            return criterion_at(at(place))
         except UnsupportedModel as refusal:
             refusals.append(refusal)
             return Criterion(np.nan)
-        return CRITERIA[kind](problem, at(place))
 
     samples = list(places)
     if all(np.isnan(criterion(place).value) for place in samples) and len(refusals) == len(samples):
@@ -162,7 +169,7 @@ def zeros(
     def rises_from(place: float) -> bool:
         """An entropy that dies out exponentially, as in a strong field, reaches 0 only by rounding."""
         around = np.clip(place + np.array([-1e-5, 1e-5, -1e-3, 1e-3]), 0, 1)
-        return any(criterion(x).value > 10 * _MARGINAL for x in around)
+        return any(criterion(x).value > 10 * MARGINAL_REPLICON for x in around)
 
     found = []
     for low, high in itertools.pairwise(samples):

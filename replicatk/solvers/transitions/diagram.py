@@ -19,12 +19,11 @@ from replicatk.semantics import parameters as arguments
 from replicatk.semantics.arrays import as_array
 from replicatk.solvers.attractors import bifurcations
 from replicatk.solvers.attractors.problem import MOTIONS, Initial, Question
-from replicatk.solvers.equilibrium.problem import Model, Params, pose
-from replicatk.solvers.equilibrium.units import EnergyUnit
+from replicatk.solvers.equilibrium.problem import Model, Params
 from replicatk.solvers.saddle.target import Near
 from replicatk.solvers.trajectory.evolve import Theory
-from replicatk.solvers.transitions.lines import KINDS, Crossing, Lines, read_kind
-from replicatk.solvers.transitions.transition import refuse_start
+from replicatk.solvers.transitions.lines import KINDS, Crossing, read_kind
+from replicatk.solvers.transitions.transition import lines_of, of_a_motion, refuse_start
 
 Crossings = Sequence[Crossing] | Sequence[bifurcations.Crossing]
 
@@ -68,7 +67,7 @@ def phase_diagram(
     vary: sp.Symbol | str,
     between: Sequence[float],
     along: Mapping[sp.Symbol | str, ArrayLike],
-    near: Near | None = None,
+    near: Near | str | None = None,
     initial: Initial | None = None,
     progress: bool | None = None,
     params: Params = None,
@@ -84,7 +83,9 @@ def phase_diagram(
         question = Question(ansatz, "`rk.phase_diagram`", initial)
         symbol = arguments.varied(question.parameters, vary, between)[0]
         second, grid = _second_axis(question.parameters, along, symbol, kinds or bifurcations.KINDS)
-        motion = bifurcations.MotionLines(question, vary, between, {second: grid}, near, parameters, params)
+        motion = bifurcations.MotionLines(
+            question, vary, between, {second: grid}, of_a_motion(near), parameters, params
+        )
         kinds = motion.default_kinds() if kinds is None else kinds
         for kind in kinds:
             motion.check_kind(kind)
@@ -96,17 +97,15 @@ def phase_diagram(
         return _diagram(found, symbol, second, grid, near, attributes)
 
     refuse_start(initial)
-    lines = Lines(problem := pose(ansatz, near), vary, between)
     kinds = [read_kind(kind) for kind in (KINDS[:4] if kinds is None else kinds)]
+    lines = lines_of(ansatz, kinds, near, vary, between)
+    problem = lines.problem
     second, grid = _second_axis(problem.parameters, along, lines.symbol, kinds)
     values = lines.read(parameters, params, kinds, second)
-    largest = {lines.symbol: max(lines.low, lines.high, key=abs), second: max(grid, key=abs)}
-    unit = EnergyUnit.of(problem, values | largest)
-    scaled = Lines(unit.scaled, vary, [unit.inside(lines.symbol, end) for end in (lines.low, lines.high)])
-    with unit.named_in_errors(), progress_bar(len(kinds), "phase diagram", progress) as bar:
+    crossings = lines.finder([values | {second: value} for value in grid])
+    with progress_bar(len(kinds), "phase diagram", progress) as bar:
         for kind in kinds:
-            crossings = scaled.crossings(kind, [unit.values(values | {second: value}) for value in grid])
-            found[kind] = [x._replace(value=unit.outside(lines.symbol, x.value)) for x in crossings]
+            found[kind] = crossings(kind)
             bar.update()
     attributes = provenance(problem.hamiltonian, [problem.hamiltonian.expr], values)
     attributes["method"] = f"solutions with {len(problem.breaks or ())} steps of replica symmetry breaking"
@@ -118,7 +117,7 @@ def _diagram(
     varied: sp.Symbol,
     second: sp.Symbol,
     grid: Sequence[float],
-    near: Near | None,
+    near: Near | str | None,
     attributes: Mapping[str, Any],
 ) -> PhaseDiagram:
     width = max(Counter((kind, x.line) for kind, own in found.items() for x in own).values(), default=1)

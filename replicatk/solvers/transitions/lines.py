@@ -10,9 +10,10 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput, NoSolution, SearchWarning, UnsupportedModel
-from replicatk.language.symbols import T, n, parameters_of
+from replicatk.language.symbols import ListedSymbol, T, declared, n, parameters_of
 from replicatk.numerics.axis import Axis
 from replicatk.semantics import parameters
+from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.laws import check_weights
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.accuracy import accurate
@@ -21,6 +22,7 @@ from replicatk.solvers.equilibrium.phase import Root, SteppedPhase
 from replicatk.solvers.equilibrium.phases import Phases
 from replicatk.solvers.equilibrium.problem import Params, Problem
 from replicatk.solvers.equilibrium.ranking import ranked_root
+from replicatk.solvers.equilibrium.units import EnergyUnit
 from replicatk.solvers.parisi.splitting import gains
 from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.search import find_roots, physical
@@ -28,11 +30,11 @@ from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, System, Tree
 from replicatk.solvers.saddle.target import Target
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.transitions.branches import ON_BRANCHES, SAMPLE_PLACES, Branches
-from replicatk.solvers.transitions.criteria import CRITERIA, needs_steps, zeros
+from replicatk.solvers.transitions.criteria import CRITERIA, criterion_of, needs_steps, zeros
 from replicatk.solvers.transitions.phase_changes import changes_of_phase
 from replicatk.solvers.transitions.tilted import TiltedLine, tilted_line
 
-KINDS = tuple(ON_BRANCHES | CRITERIA)
+KINDS = (*(ON_BRANCHES | CRITERIA), "recovery")
 # As a share of the range: crossings that two methods find this close together are one.
 _SAME_PLACE = 1e-6
 
@@ -71,15 +73,31 @@ class Lines:
 
     def _axis(self, column: int = 0) -> Axis:
         """A little more than the range, so that a transition at either end is crossed and differences stay accurate."""
-        asked, symbol, sites = Axis(column, self.low, self.high), self.symbol, self.problem.hamiltonian.sites
+        asked, symbol, h = Axis(column, self.low, self.high), self.symbol, self.problem.hamiltonian
         margin = max(1e-3, 1e-3 * max(abs(self.low), abs(self.high)) / (self.high - self.low))
         low, high = float(asked.value(-margin)), float(asked.value(1 + margin))
-        stays = symbol.is_nonnegative or any(p.size.has(symbol) for p in self.problem.hamiltonian.patterns)
+        stays = symbol.is_nonnegative or any(channel.size.has(symbol) for channel in h.channels)
         low = max(low, self.low / 2) if stays else low
         high = min(high, self.high / 2) if symbol.is_nonpositive else high
-        if symbol in parameters_of(*(x for entry in (sites.variable, *sites.disorder) for x in entry.weights)):
+        if symbol in parameters_of(*(x for listed in declared(ListedSymbol, h.expr) for x in listed.weights)):
             low, high = self.low, self.high  # beyond them a weight may be negative
         return Axis(column, low, high)
+
+    def finder(self, lines: Sequence[Values]) -> Callable[[str], list[Crossing]]:
+        """A function that gives the crossings of a kind. They are looked for in a unit of energy that suits them."""
+        largest = {x: max((values[x] for values in lines), key=abs) for x in lines[0]}
+        unit = EnergyUnit.of(self.problem, largest | {self.symbol: max(self.low, self.high, key=abs)})
+        scaled = Lines(unit.scaled, self.symbol, [unit.inside(self.symbol, end) for end in (self.low, self.high)])
+
+        def restored(crossing: Crossing) -> Crossing:
+            value = unit.outside(self.symbol, crossing.value)
+            return Crossing(crossing.line, value, lambda: unit.restored(accurate(crossing.solution())))
+
+        def crossings(kind: str) -> list[Crossing]:
+            with unit.named_in_errors():
+                return [restored(x) for x in scaled.crossings(kind, [unit.values(values) for values in lines])]
+
+        return crossings
 
     def crossings(self, kind: str, lines: Sequence[Values]) -> list[Crossing]:
         """In the order of the lines, and along each in the order of the parameter."""
@@ -90,7 +108,7 @@ class Lines:
         warmed = [k for k, values in enumerate(lines) if kind != "capacity" and is_athermal(problem, values)]
         lines = [{**values, T: 1.0} if k in warmed else values for k, values in enumerate(lines)]
         found, slack = list(self._found(problem, kind, lines)), 1e-9 * max(abs(self.low), abs(self.high))
-        if kind not in ("spinodal", "capacity") and any(values.get(n, self.low) < 0 for values in lines):
+        if kind not in ("spinodal", "capacity", "jamming") and any(values.get(n, self.low) < 0 for values in lines):
             found = [x for k, values in enumerate(lines) for x in self._ranked(problem, kind, k, values, found)]
         return [
             x._replace(solution=functools.partial(_at_zero_temperature, x.solution)) if x.line in warmed else x
@@ -126,20 +144,26 @@ class Lines:
 
     def _capacity(self, lines: Sequence[Values]) -> tuple[Problem, str]:
         """Hard constraints run out of states, whatever else H holds. A memory's capacity is where retrieval ends."""
-        if (constraints := self.problem.hamiltonian.constraints) is None:
+        if (constraints := self._constraints(lines)) is None:
             return self.problem, "spinodal"
-        if self.symbol in (T, n) or any(values[n] for values in lines):
-            raise UnsupportedModel("the capacity of hard constraints needs n = 0, and has no T. Vary their count.")
-        if constraints.spins.is_weighted:
-            raise UnsupportedModel("the capacity of hard constraints does not depend on a prior. Leave `weights=` out.")
         kind = "capacity" if constraints.sites.is_spherical else "zero_entropy"
         return replace(self.problem, hamiltonian=constraints), kind
 
+    def _constraints(self, lines: Sequence[Values]) -> Hamiltonian | None:
+        """The hard constraints whose capacity is asked for, if H has any."""
+        if (constraints := self.problem.hamiltonian.constraints) is None:
+            return None
+        if self.symbol in (T, n) or any(values[n] for values in lines):
+            raise UnsupportedModel("the capacity of hard constraints needs n = 0, and has no T. Vary their count.")
+        if any(x.values and x.declaration.is_weighted for species in constraints.species for x in species.variables):
+            raise UnsupportedModel("the capacity of hard constraints does not depend on a prior. Leave `weights=` out.")
+        return constraints
+
     def _found(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
         if kind in CRITERIA and (problem.breaks or kind not in ON_BRANCHES):
-            is_onset = kind in ("static", "dynamic")
+            is_onset, criterion = kind in ("static", "dynamic"), functools.partial(criterion_of, problem, kind)
             unstable = self._replicon_crossings(problem, lines) if is_onset else []
-            found = self._sampled(functools.partial(zeros, problem, kind), lines, unstable)
+            found = self._sampled(functools.partial(zeros, criterion), lines, unstable)
             yield from (self._sharpened(crossing, unstable) for crossing in found)
             return
         if problem.breaks == ():
