@@ -25,7 +25,7 @@ import sympy as sp
 import xarray as xr
 
 from replicatk.analysis.sweeps.fingerprint import CODE, Inventory
-from replicatk.analysis.sweeps.format_1_statics import as_released
+from replicatk.analysis.sweeps.format_1_models import as_released
 from replicatk.analysis.sweeps.user_code import global_names, imported_names, is_own, is_own_module, names_in
 from replicatk.results.trees import as_json
 
@@ -104,7 +104,8 @@ class Format1:
             case xr.Dataset() | xr.DataArray():
                 return [value.to_dict(data="array")]
             case sp.Basic():
-                return [as_json(value), {type(x) for x in value.atoms(sp.Function)}]
+                text = as_json(value).replace('["state",', '["StateSymbol",')  # that release's name for this node
+                return [text, {type(x) for x in value.atoms(sp.Function)}]
             case set() | frozenset():
                 return list(value)
             case list() | tuple() | KeysView() | ValuesView() | ItemsView():

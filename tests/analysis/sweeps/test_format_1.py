@@ -42,6 +42,14 @@ PROGRAMS = {
         cold = rk.replicate(rk.models.hopfield()).ansatz(steps=0).zero_temperature()
         f = lambda x: x + len([fields, sites, catalogue, actions, symmetric, broken, cold])
     """,
+    "dynamics": """
+        x, s, xi = rk.Vector("x"), rk.Spins("s"), rk.Patterns("xi", count=3)
+        m, mu, J = rk.overlap("m", xi, x), xi.index("mu"), rk.RandomMatrix("J", "symmetric")
+        model = rk.Dynamics({x: K * J @ x - x + rk.Sum(xi[mu + 1] * m[mu], mu)}, temperature=rk.T)
+        parts, exact = [x, s, xi, m, mu, J, {x: xi[0]}], rk.hierarchy(model)
+        catalogue = [rk.models.hidden_neurons(), rk.models.transverse_force(), rk.models.nonreciprocal_hopfield()]
+        f = lambda x: x + len([model, parts, exact, catalogue])
+    """,
     "handed_on": """
         import config
         def field(settings, T): return settings.h / T
@@ -99,6 +107,12 @@ def test_hamiltonians_and_ansatzes_are_recognised_although_their_classes_have_ch
         resumed("statics", tmp_path, k=3)
     assert all(f"`{name}`" in str(refusal.value) for name in ("fields", "actions", "broken"))
     assert resumed("statics", tmp_path) == 1
+
+
+def test_vectors_and_equations_of_motion_are_recognised_too(tmp_path):
+    with pytest.raises(rk.InvalidInput, match=r"What differs: `(model|exact)`, `(model|exact)`\. "):
+        resumed("dynamics", tmp_path, k=3)
+    assert resumed("dynamics", tmp_path) == 1
 
 
 @pytest.mark.parametrize(("name", "named"), [("handed_on", r"`config\.h`"), ("reading", r"the file one\.txt")])

@@ -1,4 +1,4 @@
-"""A Hamiltonian and its replica theory as release 0.3.0 laid them out, which is what its stores have hashed.
+"""Models, their parts and their replica theory as release 0.3.0 laid them out, which is what its stores have hashed.
 
 The names and the order of the attributes are part of that format, and must not change.
 """
@@ -8,7 +8,9 @@ import functools
 import sympy as sp
 
 from replicatk.language.measures import Variable
+from replicatk.language.patterns import Overlaps
 from replicatk.language.symbols import with_exact_decimals
+from replicatk.language.vectors import VectorExpr
 from replicatk.replica.theory import PatternTerm, Theory
 from replicatk.semantics.channels import Entry, PatternChannel, SiteAverage
 from replicatk.semantics.couplings import Coupling
@@ -42,6 +44,11 @@ def as_released(value: object) -> object:
         case PatternTerm():
             kept = {name: getattr(value, name) for name in ("trace", "response", "response_diag", "gain", "shift")}
             return _object("replica.theory.PatternTerm", load=value.channel.size, **kept)
+        case VectorExpr():
+            # A vector was hashed as it was pickled, which was without its size.
+            return _like(value, {"__reduce_ex__": lambda protocol: (VectorExpr, (value.component,))})
+        case Overlaps():
+            return _like(value, {"state" if name == "base" else name: x for name, x in vars(value).items()})
         case sp.Basic():
             return value.xreplace({entry: _variable(entry) for entry in value.atoms(Entry)})
     return value
@@ -79,6 +86,12 @@ def _theory(theory: Theory) -> object:
 
 def _variable(entry: Entry) -> Variable:
     return Variable(entry.name) if entry.is_spin else Variable(entry.name, entry.vector)
+
+
+def _like(value: object, attributes: dict[str, object]) -> object:
+    """An object with these attributes, whose class has the name of that of `value`."""
+    kind = type(value)
+    return _object(f"{kind.__module__.removeprefix('replicatk.')}.{kind.__name__}", **attributes)
 
 
 def _object(path: str, /, **attributes: object) -> object:
