@@ -17,6 +17,8 @@ _WEAK = 0.3
 _FALLING, _GROWING = 1, 4
 # The power of 1/N that leads in a marginal glass (Aspelmeier, Billoire, Marinari and Moore, J. Phys. A 41, 324008).
 _MARGINAL = 2 / 3
+# No size weighs more than so many times another, or the lighter ones would drown in the rounding of the fit.
+_WEIGHT_RATIO = 1e8
 
 
 _Size = TypeVar("_Size", np.ndarray, xr.Dataset)
@@ -56,7 +58,7 @@ def _weights(values: xr.Dataset, errors: xr.Dataset) -> xr.Dataset:
         .where(_is_known(values, errors), 1)
         .where(values.notnull())
     )
-    return weights.clip(max=1e8 * weights.min("N"))
+    return weights.clip(max=_WEIGHT_RATIO * weights.min("N"))
 
 
 def _units(values: xr.Dataset, temperature: xr.DataArray, q_diag: xr.DataArray) -> xr.Dataset:

@@ -9,7 +9,10 @@ from numpy.polynomial import Polynomial
 _LEAD = 0.2
 # No pattern is recalled while the largest overlap is below this share of its usual height.
 _FAINT = 0.3
-_DEGREES = (11, 7)
+# The degrees of an interpolating polynomial, each with the relative roughness of the points that it can bear.
+_DEGREES = {11: 1e-6, 7: 1e-3}
+# A leading coefficient below this share of the largest is rounding, and would spoil the other roots.
+_ROUNDING = 1e-14
 
 
 class Visit(NamedTuple):
@@ -78,7 +81,7 @@ def _without_mixtures(stays: list[_Stay], signed: np.ndarray) -> list[_Stay]:
 
 def _interpolant(times: np.ndarray, values: np.ndarray, row: int) -> Polynomial | None:
     """The polynomial through the points around a row, if they are smooth enough to have one."""
-    for degree, roughness in zip(_DEGREES, (1e-6, 1e-3), strict=True):
+    for degree, roughness in _DEGREES.items():
         first = min(max(row - degree // 2, 0), len(times) - degree - 1)
         x, y = times[first : first + degree + 1], values[first : first + degree + 1]
         if first >= 0 and np.ptp(np.log(np.diff(x))) < 1:  # uneven points magnify any roughness
@@ -89,7 +92,7 @@ def _interpolant(times: np.ndarray, values: np.ndarray, row: int) -> Polynomial 
 
 
 def _roots(polynomial: Polynomial, low: float, high: float) -> np.ndarray:
-    roots = polynomial.trim(1e-14 * np.abs(polynomial.coef).max()).roots()
+    roots = polynomial.trim(_ROUNDING * np.abs(polynomial.coef).max()).roots()
     return roots.real[(roots.imag == 0) & (roots.real >= low) & (roots.real <= high)]
 
 

@@ -17,11 +17,20 @@ from replicatk.simulation.minimum.energy import Energy, Point
 from replicatk.simulation.minimum.multipliers import Minimum
 from replicatk.simulation.minimum.newton import norm
 
-_MOST_STEPS = 30
+# Steps converge quadratically, and so many halvings leave nothing of one. Beyond, the method of multipliers takes over.
+_MOST_STEPS = _MOST_HALVINGS = 30
 # The sweeps over the free spins between two sweeps over all.
 _SWEEPS = 10
 # Each step lowers the change in a sweep by this much, which products in single precision still resolve.
 _REDUCTION = 1e-5
+# Where the model is not exact, it is not worth solving better than this.
+_ROUGH_REDUCTION = 1e-2
+# A slower rate of convergence in a sweep cannot be told from the noise of single precision.
+_SLOWEST = 1e-4
+# Small problems get at least so many calls of the sweeps, which then take less time than the set-up of another method.
+_FEWEST_CALLS = 200
+# A spin that no term curves gets this share of the largest curvature, so that its step is finite.
+_FLAT = 1e-12
 
 
 def sweeps(
@@ -85,7 +94,7 @@ def minimum_of(point: Point, tolerance: float) -> Minimum:
     order = np.argsort(places, axis=0)
     places, lows, highs = (np.take_along_axis(rows, order, axis=0) for rows in (places, lows, highs))
     slopes = np.array([highs[:k].sum(axis=0) + lows[k:].sum(axis=0) for k in range(len(places) + 1)])
-    model, rate, calls_left = None, 0.0, max(200, len(point.x))
+    model, rate, calls_left = None, 0.0, max(_FEWEST_CALLS, len(point.x))
     is_quadratic = energy.program.is_quadratic and not any(x.term.pieces.curvatures for x in energy.cornered)
     for _ in range(_MOST_STEPS):
         if (model := model if model and is_quadratic else _quadratic_model(point)) is None:
@@ -96,8 +105,8 @@ def minimum_of(point: Point, tolerance: float) -> Minimum:
             changes.append(_compiled_sweeps()(*model, point.gradient, places, slopes, point.x, target, image, _SWEEPS))
             # The change in one sweep, times the number of sweeps that it takes to fall by a factor e, is the error.
             rate = math.log(changes[-2] / changes[-1]) / _SWEEPS if len(changes) > 1 and changes[-1] else rate
-            is_solved = changes[-1] <= tolerance * norm(target) * min(max(rate, 1e-4), 1)
-            if is_solved or not changes[-1] > (_REDUCTION if is_quadratic else 1e-2) * changes[0]:
+            is_solved = changes[-1] <= tolerance * norm(target) * min(max(rate, _SLOWEST), 1)
+            if is_solved or not changes[-1] > (_REDUCTION if is_quadratic else _ROUGH_REDUCTION) * changes[0]:
                 break
         if not calls_left or not np.isfinite(target).all():
             break
@@ -125,11 +134,11 @@ def _quadratic_model(point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray] 
             parts.append(np.multiply(rows.T, np.sqrt(weights), dtype=np.float32, order="C"))
     columns = parts[-1] if len(parts) <= 2 else np.hstack(parts)
     curvatures = diagonal + np.vecdot(columns, columns)
-    return (columns, np.maximum(curvatures, 1e-12 * curvatures.max()), diagonal) if curvatures.any() else None
+    return (columns, np.maximum(curvatures, _FLAT * curvatures.max()), diagonal) if curvatures.any() else None
 
 
 def _backtracked(start: Point, target: np.ndarray) -> Point | None:
-    for _ in range(30):
+    for _ in range(_MOST_HALVINGS):
         if (point := start.energy.at(target)).exact_value <= start.exact_value + start.rounding:
             return point
         target = (start.x + target) / 2

@@ -26,6 +26,8 @@ _SWITCHES = (sp.Abs, sp.sign, sp.Heaviside, sp.Max, sp.Min, sp.Piecewise)
 _STAIRS = (sp.floor, sp.ceiling, sp.Mod, sp.KroneckerDelta)
 # Two values or slopes count as equal within this share of their size, which is far above their rounding.
 _SAME = 1e-9
+# The relative rounding of a formula or a sum: some hundreds of the last bit.
+ROUNDING = 1e-13
 
 
 def has_corners(formula: sp.Expr, moving: Sequence[sp.Symbol]) -> bool:
@@ -246,7 +248,7 @@ def _distinct(places: np.ndarray) -> np.ndarray:
     """Rising along the first axis. A place that does not exist, or that comes twice, moves to +∞."""
     places = np.sort(np.where(np.isfinite(places), places, np.inf), axis=0) if len(places) > 1 else places.copy()
     places[~np.isfinite(places)] = np.inf
-    places[1:][np.diff(places, axis=0) <= 1e-13 * abs(places[:-1])] = np.inf
+    places[1:][np.diff(places, axis=0) <= ROUNDING * abs(places[:-1])] = np.inf
     return np.sort(places, axis=0) if len(places) > 1 else places
 
 

@@ -13,7 +13,7 @@ from replicatk.language.symbols import StateSymbol
 from replicatk.semantics.laws import law_of
 from replicatk.semantics.parameters import Values, site_count, value_of
 from replicatk.simulation.minimum import coordinates, guarantees, multipliers
-from replicatk.simulation.minimum.corners import finite_part
+from replicatk.simulation.minimum.corners import ROUNDING, finite_part
 from replicatk.simulation.minimum.energy import Energy, Point, Sample
 from replicatk.simulation.minimum.flips import Flips, flip_program_for
 from replicatk.simulation.minimum.graph import is_discrete, is_spherical
@@ -23,6 +23,8 @@ from replicatk.simulation.minimum.program import program_for
 Spins = dict[StateSymbol, np.ndarray]
 # Where corners were rounded off, an entry below this share of the typical spin is tried as an exact 0.
 _NEARLY_ZERO = 1e-6
+# At these multiples of the spins, only the term that grows fastest counts.
+_FAR_AWAY = (1e4, 1e8)
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ class Descent:
         zeros = {s: np.where(abs(spins[s]) < _NEARLY_ZERO * spins[s].std(), 0, spins[s]) for s in self.real}
         terms = finite_part(self.expr)
         before, after = (sum(self._by_term(x, terms).values()) for x in (spins, spins | zeros))
-        return (spins | zeros, after) if after <= before + 1e-13 * abs(before) else (spins, before)
+        return (spins | zeros, after) if after <= before + ROUNDING * abs(before) else (spins, before)
 
     def _check_far_away(self, spins: Spins, lowest: float) -> None:
         """A well may lie beside a slope without end. Look for one along the spins, a uniform vector and one site."""
@@ -154,7 +156,7 @@ class Descent:
                 continue
             own = spins[state]
             rays = np.array([own, np.ones(len(own)), np.arange(len(own)) == 0]) * (1 + abs(own).max())
-            far = np.clip(np.multiply.outer([1e4, 1e8], np.concatenate([rays, -rays])), *ends)
+            far = np.clip(np.multiply.outer(_FAR_AWAY, np.concatenate([rays, -rays])), *ends)
             near, farther = evaluate(self.expr, {**self.disorder, **spins, state: far}, self.values)
             falls = (near < lowest) & (farther - lowest <= 2 * (near - lowest))
             if falls.any():

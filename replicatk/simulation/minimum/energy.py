@@ -12,7 +12,7 @@ from replicatk.codegen.statics.on_arrays import Arrays, evaluate
 from replicatk.runtime.memory import require_memory
 from replicatk.semantics.parameters import Values, site_count
 from replicatk.semantics.tensors import Contracted
-from replicatk.simulation.minimum.corners import WIDTH, Corner, Cornered
+from replicatk.simulation.minimum.corners import ROUNDING, WIDTH, Corner, Cornered
 from replicatk.simulation.minimum.graph import Graph, Map, Product, Slot, Tensor, Total
 from replicatk.simulation.minimum.program import Program
 
@@ -142,7 +142,7 @@ class Point:
     @functools.cached_property
     def rounding(self) -> float:
         """A generous bound on the error of `value`."""
-        return 1e-13 * float(sum(abs(part).sum() for part in self._parts))
+        return ROUNDING * float(sum(abs(part).sum() for part in self._parts))
 
     @functools.cached_property
     def _slopes(self) -> dict[Slot, BySlot]:

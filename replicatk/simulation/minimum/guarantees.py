@@ -10,6 +10,10 @@ from replicatk.simulation.minimum.formulas import Formula, SlotValues
 
 # Each term is tested at so many values of its arguments, with sizes spread evenly over these powers of 10.
 _TESTS, _POWERS = 4000, (-9, 9)
+# Convexity does not depend on the width of rounded corners. This one lies well among the tested sizes.
+_TESTED_WIDTH = 1e-3
+# Slopes and curvatures may fall short by these shares of their size. A difference of slopes rounds more.
+_SLOPE_ROUNDING, _CURVATURE_ROUNDING = 1e-10, 1e-12
 
 
 def is_convex(energy: Energy, x: np.ndarray) -> bool:
@@ -40,7 +44,7 @@ def _is_convex_formula(formula: Formula, fixed: SlotValues, rng: np.random.Gener
         return _curves_upwards(formula, fixed)
     count = max((fixed[slot].size for slot in formula.expr.free_symbols if slot in fixed), default=1)
     anywhere = {slot: _anywhere(rng, (2 + _TESTS // count, count)) for slot in formula.moving}
-    values = {**fixed, WIDTH: np.array(1e-3), **anywhere}
+    values = {**fixed, WIDTH: np.array(_TESTED_WIDTH), **anywhere}
     is_undefined = np.isnan(formula.value(values))
     values |= {x: np.where(is_undefined, np.nan, z) for x, z in anywhere.items()}
     # A pole can part two wells that each curve upwards. The slope then falls between two points.
@@ -48,7 +52,7 @@ def _is_convex_formula(formula: Formula, fixed: SlotValues, rng: np.random.Gener
     for slot, slope in formula.slopes.items():
         slopes, step = slope(values) + 0 * values[slot], np.diff(values[slot], axis=0)
         rise, size = rise + np.diff(slopes, axis=0) * step, size + abs(slopes[1:] * step)
-    return not (rise < -1e-10 * size).any() and _curves_upwards(formula, values)
+    return not (rise < -_SLOPE_ROUNDING * size).any() and _curves_upwards(formula, values)
 
 
 def _curves_upwards(formula: Formula, values: SlotValues) -> bool:
@@ -63,7 +67,7 @@ def _curves_upwards(formula: Formula, values: SlotValues) -> bool:
     if lowest.min(initial=0) >= 0:
         return True
     sizes = abs(matrices).max(axis=(1, 2))
-    return bool((lowest >= -1e-12 * np.maximum(sizes, np.quantile(sizes, 0.75))).all())
+    return bool((lowest >= -_CURVATURE_ROUNDING * np.maximum(sizes, np.quantile(sizes, 0.75))).all())
 
 
 def is_flat(point: Point, held: dict[sp.Symbol, np.ndarray]) -> bool:

@@ -9,7 +9,6 @@ from typing import TypeAlias
 import numpy as np
 import sympy as sp
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from replicatk.codegen.statics.on_arrays import Arrays, evaluate
 from replicatk.errors import InvalidInput, NoSolution
@@ -20,6 +19,7 @@ from replicatk.language.symbols import Disorder, StateSymbol, as_scalar, declare
 from replicatk.language.vectors import NonScalar, as_vector, vector_of
 from replicatk.results.provenance import described
 from replicatk.runtime.point import warn
+from replicatk.semantics.arguments import Numeric
 from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
 from replicatk.semantics.channels import SiteVector
 from replicatk.semantics.hamiltonian import Hamiltonian
@@ -43,7 +43,7 @@ def minimize(
     N: int | None = None,
     samples: int | None = None,
     rng: int | np.random.Generator | None = None,
-    disorder: Mapping[object, ArrayLike] | None = None,
+    disorder: Mapping[object, Numeric] | None = None,
     observe: Mapping[str, sp.Expr] | None = None,
     initial: Mapping[object, object] | None = None,
     tol: float = 1e-9,
@@ -52,19 +52,49 @@ def minimize(
     params: Mapping[sp.Symbol | str, float] | None = None,
     **parameters: float,
 ) -> xr.Dataset:
-    """The simulation at T = 0: the minimum of the energy in each of `samples` draws of the disorder.
+    """The simulation at T = 0: the minimum of the energy in each draw of the disorder.
 
-    The result has the `energy` over N, the overlaps and each entry of `observe`. Each is a mean over the samples, with
-    its `..._error` and its `..._samples`. The spins at each minimum are under their own names. `is_global` is True if
-    the energy is convex. Otherwise the minimum may be only local, and it is the one that descent reaches from a random
-    start, or from `initial={s: xi[0]}`. `tol` is the relative error of real spins.
+    If the energy is not convex, the minimum may be only local. It is then the one that descent reaches from the start.
 
-    An energy that `rk.Hamiltonian` refuses, because it has no replica theory, may be passed as a bare expression.
+    Parameters
+    ----------
+    hamiltonian : Hamiltonian or expression
+        The energy. One that `rk.Hamiltonian` refuses, because it has no replica theory, may be a bare expression.
+    N : int, optional
+        The size. It may be left out if `disorder` shows it.
+    samples : int, optional
+        The number of draws of the disorder: by default 16, or 1 if all of it is supplied.
+    rng : int or numpy.random.Generator, optional
+        The seed of the disorder and of the start.
+    disorder : dict of symbol to array_like, optional
+        Arrays to use in every sample, in the place of drawn ones.
+    observe : dict of str to expression, optional
+        Scalars to measure at each minimum.
+    initial : dict of vector to expression or array_like, optional
+        Where the descent starts, as in `{s: xi[0]}`. By default at random.
+    tol : float
+        The relative error of real spins.
+    threads : int, optional
+        How many samples run at once. By default one for each core.
+    progress : bool, optional
+        Whether to show a progress bar. By default only for long runs.
+    params : dict of symbol to float, optional
+        Values of parameters whose names are no keywords.
+    **parameters : float
+        The parameters of the model.
 
+    Returns
+    -------
+    xarray.Dataset
+        The `energy` over N, the overlaps and the observables. Each is a mean over the samples, with its `..._error`
+        and its `..._samples`. The spins are under their own names, and `is_global` is True for a convex energy.
+
+    Examples
+    --------
     >>> import replicatk as rk
     >>> w, t = rk.Vector("w"), rk.RandomVector("t")
     >>> H = rk.Hamiltonian((w - t) @ (w - t) / 2 + w.map(sp.Abs).sum())
-    >>> minimize(H, disorder={t: [3, 0.5, -2]})["w"].values
+    >>> rk.minimize(H, disorder={t: [3, 0.5, -2]})["w"].values
     array([[ 2.,  0., -1.]])
     """
     if not isinstance(hamiltonian, Hamiltonian | sp.Expr):

@@ -11,6 +11,7 @@ import sympy as sp
 from replicatk.simulation.minimum.energy import Energy, Point, Pull
 from replicatk.simulation.minimum.newton import Newton, Runaway, norm, slide
 
+# Enough for the stiffness to reach its limit, and then for the distance to fall to the rounding.
 _MOST_ROUNDS = 60
 # The stiffness grows by this factor in each round in which the distance from the corners does not fall as much.
 _GROWTH = 5
@@ -22,6 +23,16 @@ _NARROWEST = 1e-9
 _VANISHED = 1e-4
 # The share of a typical force that may be left. Stiff corners magnify the rounding of the spins to nearly this.
 _BALANCE = 1e-5
+# A round is solved to this share of the distance from the corners, since the next one moves its minimum by that much.
+_SHARE, _LOOSEST = 1e-2, 1e-3
+# Rounds that are looser than this may still change wells, if the energy is not convex.
+_IN_A_WELL = 1e-4
+# Walls through which the spins have run away were far too soft, so they stiffen by much more than `_GROWTH`.
+_AFTER_RUNAWAY = 100
+# Walls must outweigh the negative curvature of an energy that is not convex, so they start so many times stiffer.
+_NOT_CONVEX = 10
+# A constraint counts as broken beyond this share of a typical spin, which is far above any tolerance.
+_BROKEN = 1e-6
 
 
 @dataclass(frozen=True)
@@ -55,14 +66,14 @@ def minimum_of(start: Point, tolerance: float, is_convex: bool, bounds: scipy.op
     distance, growth, longest, newton.stride = 1.0, 1.0, norm(x), units.spin * math.sqrt(len(x))
     for _ in range(_MOST_ROUNDS):
         is_sharp = not energy.program.is_rounded_off or energy.width <= _NARROWEST
-        accuracy = max(tolerance, min(1e-3, 1e-2 * max(distance, 0 if is_sharp else energy.width)))
+        accuracy = max(tolerance, min(_LOOSEST, _SHARE * max(distance, 0 if is_sharp else energy.width)))
         try:
-            is_rough = not is_convex and accuracy > 1e-4
+            is_rough = not is_convex and accuracy > _IN_A_WELL
             point, is_converged = newton.descend(slide(energy.at(x), bounds) if is_rough else energy.at(x), accuracy)
         except Runaway as runaway:
             if growth > _STIFFEST or not _breaks_a_wall(energy, runaway.x, units.reach):
                 raise
-            growth *= _stiffen(energy, 100)  # the walls were too soft to hold the spins
+            growth *= _stiffen(energy, _AFTER_RUNAWAY)
             continue
         x, longest = point.x, max(longest, norm(point.x))
         newton.scale = max(norm(x), _VANISHED * longest)
@@ -110,7 +121,7 @@ def _add_pulls(energy: Energy, units: Units, is_convex: bool) -> None:
         for corner in cornered.corners:
             jump, reach = float((corner.high - corner.low).max()), units.reach[cornered.term.z]
             force = jump if math.isfinite(jump) else (units.force or 1.0) / (reach * math.sqrt(len(corner.place)))
-            stiffness = force / (reach * units.spin) * (1 if is_convex else 10)
+            stiffness = force / (reach * units.spin) * (1 if is_convex else _NOT_CONVEX)
             energy.pulls.append(Pull(cornered, corner, np.zeros(len(corner.place)), stiffness))
 
 
@@ -121,8 +132,8 @@ def _stiffen(energy: Energy, factor: float) -> float:
 
 
 def _breaks_a_wall(energy: Energy, x: np.ndarray, reach: dict[sp.Symbol, float]) -> sp.Expr | None:
-    """The term whose constraint is broken most, if one is by more than a millionth of the spins' size."""
-    values, worst, culprit = energy.forward(x), 1e-6 * norm(x) / math.sqrt(len(x)), None
+    """The term whose constraint is broken most, if any is."""
+    values, worst, culprit = energy.forward(x), _BROKEN * norm(x) / math.sqrt(len(x)), None
     for pull in energy.pulls:
         gap = (values[pull.z] - pull.corner.place) / reach[pull.z]
         beyond = np.where(np.isinf(np.where(gap > 0, pull.corner.high, pull.corner.low)), abs(gap), 0).max()

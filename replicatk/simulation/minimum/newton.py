@@ -11,11 +11,32 @@ from replicatk.simulation.minimum.energy import Energy, Point
 
 # No model has spins this large at a minimum, and their tenth power is still a double.
 _FAR = 1e30
+# Newton's method needs tens of steps. Ten times as many mean that it does not converge.
 _MOST_STEPS = 300
 # The smallest relative residual that products in single precision can reach.
 _ROUGH = 1e-5
 # What conjugate gradients need for that if the condition number is about 20.
 _TYPICAL_ITERATIONS = 25
+# Far from the minimum a step is solved only to this share, since the quadratic model is no better (Eisenstat, Walker).
+_ROUGHEST = 0.1
+# The last step is solved so well that it leaves this share of the error that is allowed.
+_MARGIN = 0.3
+# The model is trusted more if the line search takes the long share of a step, and less if not even the short one.
+_LONG, _SHORT = 0.5, 0.1
+# After each so many steps, the energy is tried at so many times the spins, where a slope without end would show.
+_CHECKED, _AHEAD = 20, 1e6
+# This share of the largest curvature lifts the rounding of a singular Hessian above 0.
+_LIFT = 1e-14
+# The rate of conjugate gradients is measured over so many iterations, once they have made twice as many.
+_WINDOW = 10
+# A line search can quadruple its length from 1 to `_FAR` in 50 trials, and then has as many to narrow its bracket.
+_MOST_TRIALS = 120
+# It ends at a bracket of this relative width, or at a length that moves no spin.
+_BRACKET, _NO_LENGTH = 1e-3, 1e-20
+# A trial keeps this share of the bracket away from both ends, so that the bracket shrinks.
+_INSIDE = 0.1
+# L-BFGS only has to reach a well. It stops where the energy falls by little more than its rounding.
+_SLIDE = {"maxiter": 5000, "ftol": 1e-12, "gtol": 0}
 
 
 class Runaway(Exception):
@@ -55,26 +76,26 @@ class Newton:
                 return point, True
             if not math.isfinite(slope):
                 break
-            needed = 0.3 * allowed / (slope * compliance) if compliance else 0
-            accuracy = _ROUGH if self._is_quadratic else min(0.1, math.sqrt(slope / first_slope))
+            needed = _MARGIN * allowed / (slope * compliance) if compliance else 0
+            accuracy = _ROUGH if self._is_quadratic else min(_ROUGHEST, math.sqrt(slope / first_slope))
             step = self._step(point, max(accuracy, needed, _ROUGH))
             # How far a unit of gradient moves x, which turns the next gradient into an error of x.
             compliance = max(compliance, norm(step) / slope)
             if norm(step) <= allowed:
                 return self.energy.at(point.x + step), True
             reached, length = _line_search(point, step)
-            if length >= 0.5:
+            if length >= _LONG:
                 self._damping /= 4
-            elif self._is_direct and length < 0.1:
-                self._damping = max(4 * self._damping, 0.1)
+            elif self._is_direct and length < _SHORT:
+                self._damping = max(4 * self._damping, _SHORT)
             if point.value - reached.value <= point.rounding and norm(reached.gradient) >= slope:
                 if self._is_direct:  # the gradient is nothing but rounding
                     return point, -point.gradient @ step <= point.rounding
                 self._is_direct = True
             point = reached
-            if count % 20 == 0:
+            if count % _CHECKED == 0:
                 self._is_direct |= self.is_convex
-                if (far := self.energy.at(1e6 * point.x)).value < point.value - point.rounding:
+                if (far := self.energy.at(_AHEAD * point.x)).value < point.value - point.rounding:
                     raise Runaway(far.x)
         return point, False
 
@@ -84,7 +105,7 @@ class Newton:
         self._is_direct = True
         hessian = point.hessian()
         diagonal, unit = hessian.diagonal().copy(), norm(point.gradient) / (self.scale or self.stride)
-        shift = self._damping * unit + 1e-14 * abs(diagonal).max()
+        shift = self._damping * unit + _LIFT * abs(diagonal).max()
         while True:
             np.fill_diagonal(hessian, diagonal + shift)
             factor, failure = scipy.linalg.lapack.dpotrf(hessian.T, lower=True, clean=False)
@@ -108,8 +129,10 @@ class Newton:
             if square <= accuracy**2:
                 return slope * step
             lowest.append(min(lowest[-1], square))
-            if count >= 20 and lowest[-1] * (lowest[-1] / lowest[-11]) ** (self._patience / 10) > accuracy**2:
-                break
+            if count >= 2 * _WINDOW:
+                fall = lowest[-1] / lowest[-1 - _WINDOW]
+                if lowest[-1] * fall ** (self._patience / _WINDOW) > accuracy**2:
+                    break
             direction = residual + square / before * direction
         return None
 
@@ -121,7 +144,7 @@ def _line_search(start: Point, step: np.ndarray) -> tuple[Point, float]:
     """
     first = start.gradient @ step
     best, low, low_slope, high, high_slope, length = start, 0.0, first, math.inf, math.nan, 1.0
-    for _ in range(120):
+    for _ in range(_MOST_TRIALS):
         point = start.energy.at(start.x + length * step)
         if point.value < start.value and (point.value == -math.inf or abs(point.x).max() > _FAR):
             raise Runaway(point.x)
@@ -136,10 +159,10 @@ def _line_search(start: Point, step: np.ndarray) -> tuple[Point, float]:
         if high == math.inf:
             length *= min(4, first / (first - slope)) if slope > first else 4
             continue
-        if high - low <= 1e-3 * low or high < 1e-20:
+        if high - low <= _BRACKET * low or high < _NO_LENGTH:
             break
         share = low_slope / (low_slope - high_slope) if high_slope > 0 else 0.25
-        length = low + min(max(share, 0.1), 0.9) * (high - low)
+        length = low + min(max(share, _INSIDE), 1 - _INSIDE) * (high - low)
     return best, low
 
 
@@ -157,8 +180,7 @@ def slide(start: Point, bounds: scipy.optimize.Bounds | None) -> Point:
             raise Runaway(x)
         return (point.value - first) / unit, point.gradient / unit
 
-    options = {"maxiter": 5000, "ftol": 1e-12, "gtol": 0}
     found = scipy.optimize.minimize(
-        value_and_gradient, start.x, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        value_and_gradient, start.x, jac=True, method="L-BFGS-B", bounds=bounds, options=dict(_SLIDE)
     )
     return energy.at(found.x) if found.fun <= 0 else start
