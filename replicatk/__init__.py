@@ -4,6 +4,7 @@ from importlib.metadata import version
 
 from replicatk import models, verify
 from replicatk.analysis.comparison import compare
+from replicatk.analysis.cycle_maps import plot_cycles
 from replicatk.analysis.cycles import cycle
 from replicatk.analysis.files import load, save
 from replicatk.analysis.lyapunov import lyapunov
@@ -124,6 +125,7 @@ __all__ = [
     "normalize",
     "overlap",
     "phase_diagram",
+    "plot_cycles",
     "plot_two_times",
     "replicate",
     "response",

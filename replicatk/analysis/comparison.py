@@ -4,23 +4,29 @@ import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 import xarray as xr
 
 from replicatk.analysis import two_times
-from replicatk.analysis.equilibrium import compare_equilibrium, mean_and_error
+from replicatk.analysis.equilibrium import EquilibriumComparison, Side, compare_equilibrium, mean_and_error
 from replicatk.analysis.message_passing import is_message_passing
-from replicatk.analysis.names import chosen
+from replicatk.analysis.names import Names, chosen
 from replicatk.analysis.sweeps.summary import is_sweep
 from replicatk.errors import InvalidInput
 from replicatk.plotting.curves import Curve, plot_panels
 from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined, part
 from replicatk.results.provenance import inherited
+from replicatk.semantics.arguments import Numeric
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _PARTS = ("theory", "mean", "error")
+# Times that differ by less than this share of the last one differ by rounding.
+_SAME_TIME = 1e-9
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,10 +69,36 @@ class Comparison(Result):
         """The largest absolute difference, over all quantities, times and patterns."""
         return float(np.max([abs(values).max(skipna=False) for values in self.difference.values()]))
 
-    def plot(self, ax: Any = None, names: Any = None, legend: bool = True, t0: Any = None) -> Any:
-        """Draw the theory as lines over the simulation's means and standard errors, and return the (first) axes.
+    def plot(
+        self, ax: "Axes | None" = None, names: Names = None, legend: bool = True, t0: Numeric | None = None
+    ) -> "Axes":
+        """Draw the theory as lines over the simulation's means and standard errors.
 
-        Functions of two times get a figure of their own, as in `rk.plot_two_times`, with the waiting times `t0`.
+        Functions of two times get a figure of their own, as in `rk.plot_two_times`.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw all quantities. By default a new figure, with a panel for each.
+        names : str or list of str, optional
+            The quantities to draw. By default all.
+        legend : bool
+            Whether to add the keys.
+        t0 : array_like, optional
+            The waiting times, for functions of two times.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            Those of the first panel.
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
+        >>> passed = rk.amp(rk.Hamiltonian(-(s @ J @ s) / 2 - s.sum()), N=200, T=1, rng=0)
+        >>> rk.compare(passed).plot(names="q").get_xlabel()
+        'iteration'
         """
         names = chosen(names, list(map(str, self.theory)))
         tables = [name for name in names if "t0" in self.theory[name].dims]
@@ -78,9 +110,10 @@ class Comparison(Result):
             source += f", {self.samples} samples"
         if ax is not None and tables and panels:
             raise InvalidInput(f"{tables} and {list(panels)} cannot share `ax`. Choose one kind with `names=`.")
-        first = plot_panels(self._axis, self.theory[self._axis].values, panels, source, ax, legend) if panels else None
+        if panels:
+            first = plot_panels(self._axis, self.theory[self._axis].values, panels, source, ax, legend)
         if tables:
-            return two_times.draw(self.theory, self.mean, self.error, tables, t0, source, ax, legend)[0]
+            first = two_times.draw(self.theory, self.mean, self.error, tables, t0, source, ax, legend)[0]
         return first
 
     def _curves(self, name: str) -> Iterator[Curve]:
@@ -93,11 +126,12 @@ class Comparison(Result):
             yield Curve(f"{name}[{subscripts}]" if axes else name, theory.values, mean.values, error.values)
 
     def __repr__(self) -> str:
-        lines = [f"Simulation ({self.samples} sample{'s' * (self.samples > 1)}) minus theory, where they differ most:"]
+        count = f"{self.samples} samples" if self.samples > 1 else "1 sample"
+        lines = [f"Simulation ({count}) minus theory, where they differ most:"]
         for name, values in self.difference.items():
             worst = abs(values).fillna(np.inf).argmax(...)
             at = values.isel(worst)
-            bar = f" ± {float(self.error[name].isel(worst)):.2g}" * (self.samples > 1)
+            bar = f" ± {float(self.error[name].isel(worst)):.2g}" if self.samples > 1 else ""
             lines.append(
                 f"  {name}: {float(at):+.3g}{bar} at "
                 + ", ".join(f"{axis} = {float(values[axis][worst[axis]]):g}" for axis in values.dims)
@@ -117,19 +151,52 @@ def _point(data: xr.Dataset) -> dict[str, float]:
     return selected | json.loads(data.attrs.get("parameters", "{}"))
 
 
-def compare(theory: Any, simulation: Any = None, names: Any = None) -> Any:
-    """Compare the quantities that both sides hold, or only `names`.
+def compare(theory: Side, simulation: Side | None = None, names: Names = None) -> Comparison | EquilibriumComparison:
+    """Set a theory against a simulation, with error bars.
 
-    Two trajectories are compared at the times that both have. A solution, a list of them along one parameter, or the
-    curve of `rk.solve(..., along=)` is compared with one or many results of `rk.minimize`, `rk.monte_carlo`,
-    `rk.enumerate_states` or `rk.amp`; several N are extrapolated in 1/N. Either side may be a sweep of such results.
-    One result of `rk.amp` alone is compared with its own state evolution, iteration by iteration.
+    Two trajectories are compared at the times that both have. Equilibria at several N are extrapolated in 1/N. One
+    result of `rk.amp` alone is compared with its own state evolution, iteration by iteration.
+
+    Parameters
+    ----------
+    theory : xarray.Dataset, Solution or a list of solutions
+        A result of `rk.evolve`, a solution, solutions along one parameter, or the curve of `rk.solve(..., along=)`.
+    simulation : xarray.Dataset or a list of them, optional
+        A result of `rk.simulate`, or results of `rk.minimize`, `rk.monte_carlo`, `rk.enumerate_states` or `rk.amp`.
+        For equilibria either side may be a sweep.
+    names : str or list of str, optional
+        The quantities to compare. By default all that both sides hold.
+
+    Returns
+    -------
+    Comparison or EquilibriumComparison
+        With the datasets `.theory`, `.mean`, `.error` and `.difference`, and with `.max_error` and `.plot()`.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> import sympy as sp
+    >>> w, t, lam = rk.Vector("w"), rk.RandomVector("t"), sp.Symbol("lam", positive=True)
+    >>> H = rk.Hamiltonian((w - t) @ (w - t) / 2 + lam * w.map(sp.Abs).sum())
+    >>> curve = rk.solve(H, T=0, along={lam: np.linspace(0.25, 2, 8)})
+    >>> comparison = rk.compare(curve, [rk.minimize(H, N=1000, rng=0, lam=x) for x in (0.5, 1)], names="energy")
+    >>> comparison.theory["energy"].values.round(3), comparison.mean["energy"].values.round(2)
+    (array([0.29 , 0.425]), array([0.29, 0.43]))
     """
-    if is_message_passing(theory) and not is_sweep(theory) and (simulation is None or simulation is theory):
+    is_alone = simulation is None or simulation is theory
+    if isinstance(theory, xr.Dataset) and is_message_passing(theory) and not is_sweep(theory) and is_alone:
         return _with_state_evolution(theory, names)
-    theory, simulation = (x.to_dataset() if isinstance(x, xr.DataArray) and x.name else x for x in (theory, simulation))
-    if not all(isinstance(side, xr.Dataset) and "t" in side.dims for side in (theory, simulation)):
-        return compare_equilibrium(theory, simulation, names)
+    first, second = (x.to_dataset() if isinstance(x, xr.DataArray) and x.name else x for x in (theory, simulation))
+    if _is_trajectory(first) and _is_trajectory(second):
+        return _compare_trajectories(first, second, names)
+    return compare_equilibrium(theory, simulation, names)
+
+
+def _is_trajectory(side: object) -> TypeGuard[xr.Dataset]:
+    return isinstance(side, xr.Dataset) and "t" in side.dims
+
+
+def _compare_trajectories(theory: xr.Dataset, simulation: xr.Dataset, names: Names) -> Comparison:
     if "sample" in theory.dims:
         raise InvalidInput(
             "the first argument of `rk.compare` has samples. Pass the theory first and the simulation second."
@@ -157,7 +224,7 @@ def compare(theory: Any, simulation: Any = None, names: Any = None) -> Any:
     return Comparison(theory, mean, error, simulation.sizes["sample"])
 
 
-def _with_state_evolution(result: xr.Dataset, names: Any) -> Comparison:
+def _with_state_evolution(result: xr.Dataset, names: Names) -> Comparison:
     """What the theory knows only at the fixed point is compared if it is asked for, and then only there."""
     held = [name for name in map(str, result) if f"{name}_theory" in result]
     whole = [name for name in held if result[f"{name}_theory"].notnull().all()]
@@ -178,7 +245,7 @@ def _at_shared_times(theory: xr.Dataset, simulation: xr.Dataset) -> tuple[xr.Dat
         shared["t0"] = min(theory["t0"].values, simulation["t0"].values, key=len)
     try:
         first, second = (
-            d.sel(shared, method="nearest", tolerance=1e-9 * float(fewer.max())) for d in (theory, simulation)
+            d.sel(shared, method="nearest", tolerance=_SAME_TIME * float(fewer.max())) for d in (theory, simulation)
         )
     except KeyError as error:
         raise InvalidInput("the two results were recorded at different times. Pass the same `t=` to both.") from error

@@ -2,18 +2,18 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from replicatk.analysis.laps import final_mixture, longest_repetition, obstacle, swings_of
+from replicatk.analysis.laps import HIGHEST_CHANCE, final_mixture, longest_repetition, obstacle, swings_of
+from replicatk.analysis.names import Name
 from replicatk.analysis.sweeps.summary import finished_points, is_sweep
 from replicatk.analysis.visits import Visit, visits
 from replicatk.errors import InvalidInput
-from replicatk.language.vectors import NonScalar
 from replicatk.results.gathering import gathered, scattered
 from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined, part
@@ -22,7 +22,12 @@ from replicatk.semantics.arguments import Numeric
 from replicatk.semantics.arrays import as_array
 from replicatk.semantics.probes import chance_overlap
 
-_MEASURES = ("time_per_pattern", "period", "peak", "sharpness")
+MEASURES = ("time_per_pattern", "period", "peak", "sharpness")
+Trajectory = xr.Dataset | xr.DataArray | Numeric
+# A run is undersampled if a new visit starts at this share of its output times, of which it takes a few to tell.
+_EVERY_TIME, _FEWEST_TIMES = 0.85, 8
+# Visits that are less sharp than this are the flicker of a mixture, which no finer record would resolve.
+_FLICKER = 0.3
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,7 +54,7 @@ class Cycle(Result):
     tag = "cycle"
 
     def _dataset(self) -> xr.Dataset:
-        variables = {name: getattr(self, name) for name in ("cycles", "reason", *_MEASURES, "error")}
+        variables = {name: getattr(self, name) for name in ("cycles", "reason", *MEASURES, "error")}
         variables |= {name: ("lap", np.array(getattr(self, name), dtype=int)) for name in ("order", "signs")}
         variables |= {f"visit_{name}": ("visit", [getattr(x, name) for x in self.visits]) for name in Visit._fields}
         parts = {"": xr.Dataset(variables, attrs=self.attrs)}
@@ -59,7 +64,7 @@ class Cycle(Result):
 
     @classmethod
     def from_dataset(cls, data: xr.Dataset) -> "Cycle":
-        fields: dict[str, Any] = {name: float(data[name]) for name in (*_MEASURES, "error")}
+        fields: dict[str, Any] = {name: float(data[name]) for name in (*MEASURES, "error")}
         fields |= {name: tuple(map(int, data[name].dropna("lap").values)) for name in ("order", "signs")}
         rows = zip(*(data[f"visit_{name}"].values.tolist() for name in Visit._fields), strict=True)
         fields["visits"] = tuple(Visit(int(k), int(sign), *rest) for k, sign, *rest in rows if not math.isnan(k))
@@ -73,53 +78,52 @@ class Cycle(Result):
     def __repr__(self) -> str:
         if not self.cycles:
             return f"Does not cycle: {self.reason}."
-        lap = [
-            f"-{pattern}" if sign < 0 else f"{pattern}" for pattern, sign in zip(self.order, self.signs, strict=True)
-        ]
+        lap = [f"-{k}" if sign < 0 else str(k) for k, sign in zip(self.order, self.signs, strict=True)]
         bar = f" ± {self.error:.1g}" if math.isfinite(self.error) else ""
-        scope = f" in all {len(self.samples)} samples" if len(self.samples) > 1 else ""
+        samples = f" in all {len(self.samples)} samples" if len(self.samples) > 1 else ""
         return (
-            f"Cycles through {' → '.join(lap)}{scope}.\n"
+            f"Cycles through {' → '.join(lap)}{samples}.\n"
             f"  time per pattern {self.time_per_pattern:.6g}{bar}, period {self.period:.6g}\n"
             f"  peak overlap {self.peak:.4g}, sharpness {self.sharpness:.3g}"
         )
 
 
-def cycle(
-    result: xr.Dataset | xr.DataArray | Numeric, name: str | NonScalar | None = None, *, t: Numeric | None = None
-) -> Cycle:
-    """Find the order and the pace in which a trajectory visits its patterns.
+def cycle(result: Trajectory, name: Name | None = None, *, t: Numeric | None = None) -> Cycle:
+    """Find whether a trajectory recalls its patterns in a cycle, in which order, and how fast.
 
-    A theory is measured on its last lap, and each sample of a simulation on all its laps but the first. A simulation
-    cycles only if all its samples do so in the same order.
+    A theory is measured on its last lap. Each sample of a simulation is measured on all its laps but the first, and
+    the result cycles only if all samples do so in the same order.
 
     Parameters
     ----------
-    result : xarray.Dataset or array
-        A result of `rk.evolve` or `rk.simulate`, or overlaps with the axes time and pattern.
-    name : str, optional
-        The overlap to look at, if there are several.
-    t : array, optional
+    result : xarray.Dataset, xarray.DataArray or array_like
+        A result of `rk.evolve` or `rk.simulate`, one of its overlaps, or an array with the axes (t, pattern).
+    name : str or overlap, optional
+        The overlap to follow, if there are several.
+    t : array_like, optional
         The times of a bare array.
 
     Returns
     -------
     Cycle
-        It is true if the trajectory cycles, and then has the `.order` of the patterns, their `.signs`, the `.period`
-        and the `.time_per_pattern`. Otherwise `.reason` says why not.
+        True if it cycles, with `.order`, `.period`, `.time_per_pattern`, `.peak` and `.sharpness`. Otherwise `.reason`
+        says why not.
 
     Examples
     --------
+    >>> import replicatk as rk
     >>> times = np.linspace(0, 30, 301)
-    >>> found = cycle(np.stack([np.cos(times), np.sin(times)], axis=1), t=times)
+    >>> found = rk.cycle(np.stack([np.cos(times), np.sin(times)], axis=1), t=times)
     >>> found.order, found.signs, round(found.period, 6)
     ((0, 1, 0, 1), (1, 1, -1, -1), 6.283185)
-    >>> cycle(np.stack([1 + 0 * times, np.exp(-times)], axis=1), t=times)
+    >>> rk.cycle(np.stack([1 + 0 * times, np.exp(-times)], axis=1), t=times)
     Does not cycle: it stays at pattern 0.
     """
     if isinstance(result, xr.Dataset) and is_sweep(result):
         if len(points := finished_points(result)) != 1:
-            raise InvalidInput("`rk.cycle` takes one point of a sweep. Select it, or call `rk.cycle` in the function.")
+            raise InvalidInput(
+                "`rk.cycle` takes one point of a sweep. Select it, or draw them all with `rk.plot_cycles`."
+            )
         (result,) = points
     attributes = getattr(result, "attrs", {})
     size = float(attributes.get("N", math.inf))
@@ -145,7 +149,7 @@ def _of_all(found: list[Cycle], is_sampled: bool) -> Cycle:
         return Cycle(
             False, f"the samples cycle in {len(orders)} different orders (see `.samples`)", samples=tuple(found)
         )
-    means: dict[str, Any] = {key: float(np.mean([getattr(one, key) for one in found])) for key in _MEASURES}
+    means: dict[str, Any] = {key: float(np.mean([getattr(one, key) for one in found])) for key in MEASURES}
     error = _standard_error([one.time_per_pattern for one in found])
     return replace(found[0], error=error, visits=(), samples=tuple(found), **means)
 
@@ -162,21 +166,22 @@ def _check_spacing(times: np.ndarray, coarse: float) -> None:
 
 def _check_resolved(method: str, times: np.ndarray, found: list[Cycle]) -> None:
     """A run that is at another pattern at each output time may pass any number between them, unless it is a map."""
-    if len(times) < 8 or (("map" in method or "parallel" in method) and np.diff(times).max() <= 1):
+    if len(times) < _FEWEST_TIMES or (("map" in method or "parallel" in method) and np.diff(times).max() <= 1):
         return
     for one in found:
-        if len(one.visits) > 0.85 * len(times) and np.median([visit.sharpness for visit in one.visits[1:]]) > 0.3:
+        is_hurried = len(one.visits) > _EVERY_TIME * len(times)
+        if is_hurried and np.median([visit.sharpness for visit in one.visits[1:]]) > _FLICKER:
             raise InvalidInput(
                 f"the pattern changes at almost every output time, so some may be missed. Record `t` more finely "
                 f"than every {np.median(np.diff(times)):.4g}."
             )
 
 
-def _standard_error(values: Any) -> float:
+def _standard_error(values: Sequence[float] | np.ndarray) -> float:
     return float(np.std(values, ddof=1) / math.sqrt(len(values))) if len(values) > 1 else math.nan
 
 
-def _chosen(result: Any, name: str | None) -> tuple[Any, float]:
+def _chosen(result: Trajectory, name: str | None) -> tuple[xr.DataArray | Numeric, float]:
     """The overlap to follow, and the spacing of output times that is known to be too coarse for it."""
     if isinstance(result, xr.Dataset):
         timed = [str(key) for key, x in result.items() if "t" in x.dims and "site" not in x.dims]
@@ -189,7 +194,7 @@ def _chosen(result: Any, name: str | None) -> tuple[Any, float]:
     return result, getattr(result, "attrs", {}).get("coarse_spacing", math.inf)
 
 
-def _read(result: Any, t: Any) -> tuple[np.ndarray, np.ndarray, bool]:
+def _read(result: Trajectory, t: Numeric | xr.DataArray | None) -> tuple[np.ndarray, np.ndarray, bool]:
     """The times, the overlaps as (sample, t, pattern), and whether they are samples."""
     if isinstance(result, xr.DataArray) and "t" in result.coords:
         t, is_sampled = result["t"] if t is None else t, "sample" in result.coords or "sample" in result.dims
@@ -213,8 +218,7 @@ def _read(result: Any, t: Any) -> tuple[np.ndarray, np.ndarray, bool]:
 
 
 def _of_one(times: np.ndarray, overlaps: np.ndarray, chance: float, is_sampled: bool) -> Cycle:
-    # A small system is recalled by any overlap that is near 1.
-    seen = visits(times, overlaps, min(chance, 0.5))
+    seen = visits(times, overlaps, min(chance, HIGHEST_CHANCE))
     none = Cycle(False, "", tuple(v.pattern for v in seen), tuple(v.sign for v in seen), visits=tuple(seen))
     length, first, last = longest_repetition([visit[:2] for visit in seen])
     swings = swings_of(times, overlaps, seen, length)

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
@@ -12,7 +12,7 @@ import xarray as xr
 from replicatk.analysis.curves import is_curve, solutions_along
 from replicatk.analysis.extrapolation import GAUGES, extrapolated, least_error
 from replicatk.analysis.message_passing import is_message_passing
-from replicatk.analysis.names import chosen
+from replicatk.analysis.names import Names, chosen
 from replicatk.analysis.predictions import (
     breaks_symmetry,
     doubts,
@@ -32,7 +32,16 @@ from replicatk.results.provenance import inherited
 from replicatk.simulation.draws import VECTOR_AXES
 from replicatk.solvers.solution import CONTINUOUS, Solution
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# One side of a comparison: a result, or lists and dicts of results.
+Side = Solution | xr.Dataset | xr.DataArray | Iterable["Side"] | Mapping[object, "Side"]
+
+# A pure number below this is 0.
 _ROUNDING = 1e-13
+# Two values of a parameter are the same within this share, or near 0 within that share of T, which has their unit.
+_SAME, _SAME_AS_ZERO = 1e-9, 1e-12
 # After the name of a parameter that a quantity or an axis has too, as in the dataset of a solution.
 _PARAMETER = "_parameter"
 _PARTS = ("theory", "mean", "error", "by_size", "error_by_size", "curve")
@@ -101,12 +110,41 @@ class EquilibriumComparison(Result):
         return all(abs(data[name].isel(position)).max() <= rounding for data in (self.curve, self.by_size))
 
     def plot(
-        self, ax: Any = None, names: Any = None, legend: bool = True, color: str | None = None, label: str | None = None
-    ) -> Any:
-        """The theory over the simulations' error bars, along the varied parameter or else 1/N. Returns the axes.
+        self,
+        ax: "Axes | None" = None,
+        names: Names = None,
+        legend: bool = True,
+        color: str | None = None,
+        label: str | None = None,
+    ) -> "Axes":
+        """Draw the theory over the simulations' error bars, along the varied parameter or else 1/N.
 
-        What is 0 on both sides is drawn only if `names` has it. A `color` and a `label` tell this comparison from
-        others in the same `ax`.
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw all quantities. By default a new figure, with a panel for each.
+        names : str or list of str, optional
+            The quantities to draw. By default all but those that are 0 on both sides.
+        legend : bool
+            Whether to add the key.
+        color, label : str, optional
+            They tell this comparison from others in the same `ax`.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            Those of the first panel.
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> import sympy as sp
+        >>> w, t, lam = rk.Vector("w"), rk.RandomVector("t"), sp.Symbol("lam", positive=True)
+        >>> H = rk.Hamiltonian((w - t) @ (w - t) / 2 + lam * w.map(sp.Abs).sum())
+        >>> curve = rk.solve(H, T=0, along={lam: np.linspace(0.25, 2, 8)})
+        >>> comparison = rk.compare(curve, [rk.minimize(H, N=1000, rng=0, lam=x) for x in (0.5, 1)], names="energy")
+        >>> comparison.plot().get_ylabel()
+        'energy'
         """
         parts = self.curve, self.by_size, self.error_by_size, self.mean, self.error
         held = list(map(str, self.theory))
@@ -137,7 +175,7 @@ class EquilibriumComparison(Result):
         return "\n".join([*lines, *self.notes])
 
 
-def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> EquilibriumComparison:
+def compare_equilibrium(theory: Side, simulation: Side | None, names: Names) -> EquilibriumComparison:
     results = [_averaged(x) if is_message_passing(x) else x for x in _flattened(simulation)]
     are_results = all(
         isinstance(r, xr.Dataset)
@@ -234,8 +272,9 @@ def compare_equilibrium(theory: Any, simulation: Any, names: Any) -> Equilibrium
     )
 
 
-def _flattened(given: Any) -> list[Any]:
-    if is_sweep(given):
+def _flattened(given: object) -> list[Any]:
+    """Whatever the lists, dicts and sweeps hold. The caller checks its kind."""
+    if isinstance(given, xr.Dataset) and is_sweep(given):
         if BRANCH in given.dims and BRANCH not in json.loads(given.attrs["grid"]):
             raise InvalidInput(f"this sweep has several solutions at a point. Select one, as with `.isel({BRANCH}=0)`.")
         return [
@@ -281,10 +320,10 @@ def _line(solutions: list[Solution]) -> tuple[str | None, list[Solution]]:
 
 def _place(result: xr.Dataset, solutions: list[Solution]) -> int:
     point = json.loads(result.attrs["parameters"])
-    zero = 1e-12 * min(1, point["T"])  # in joules, all energies are smaller than the rounding of a pure number
+    zero = _SAME_AS_ZERO * min(1, point["T"])
     for place, solution in enumerate(solutions):
         shared = point.keys() & solution.parameters.keys()
-        if all(math.isclose(point[name], solution.parameters[name], rel_tol=1e-9, abs_tol=zero) for name in shared):
+        if all(math.isclose(point[name], solution.parameters[name], rel_tol=_SAME, abs_tol=zero) for name in shared):
             return place
     raise InvalidInput(
         f"a simulation was run at {', '.join(f'{name} = {value:g}' for name, value in point.items())}, but no solution "

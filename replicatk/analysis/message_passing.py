@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from replicatk.codegen.statics.on_arrays import Arrays, evaluate
 from replicatk.errors import ConvergenceError, InvalidInput, UnsupportedModel
@@ -20,6 +19,7 @@ from replicatk.language.symbols import MatrixSymbol, TensorSymbol
 from replicatk.results.provenance import described
 from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import warn
+from replicatk.semantics.arguments import Numeric
 from replicatk.semantics.arrays import supplied_disorder
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.misplaced import ENERGY, misplaced
@@ -44,6 +44,10 @@ _BATCH = 64
 _FINER = 0.01
 # Once its steps are this short, it has no more to say of a sample than the fixed point, and damping may set in.
 _SETTLED = 1e-3
+# Steps of the state evolution below this are the rounding of its integrals.
+_FINEST = 1e-13
+# Reactions serve for supplied entries whose variance is within this share of the declared one, and three errors.
+_VARIANCE_SLACK = 0.1
 
 
 def amp(
@@ -52,7 +56,7 @@ def amp(
     N: int | None = None,
     samples: int | None = None,
     rng: int | np.random.Generator | None = None,
-    disorder: Mapping[object, ArrayLike] | None = None,
+    disorder: Mapping[object, Numeric] | None = None,
     observe: Mapping[str, sp.Expr] | None = None,
     iterations: int | None = None,
     tol: float = 1e-8,
@@ -61,16 +65,48 @@ def amp(
     params: Mapping[sp.Symbol | str, float] | None = None,
     **parameters: float,
 ) -> xr.Dataset:
-    """Approximate message passing at the temperature `T`, from an uninformed start, in `samples` draws of the disorder.
+    """Approximate message passing on samples, from an uninformed start, beside its state evolution.
 
-    Its estimate tends to the thermal mean of each vector, and at T = 0 to the minimum. The overlaps and each entry of
-    `observe` are measured on that estimate, along (sample, iteration), and `..._theory` is their state evolution. The
-    last estimates are under the names of their vectors. A sample stops once a step moves it by less than the share
-    `tol`, and keeps its values from there on. `iterations` fixes their number, which is otherwise at most 1000.
+    Its estimate tends to the thermal mean of each vector, and at T = 0 to the minimum.
 
+    Parameters
+    ----------
+    hamiltonian : Hamiltonian
+        The energy. For a posterior it is minus the logarithm, at T = 1.
+    N : int, optional
+        The size. It may be left out if `disorder` shows it.
+    samples : int, optional
+        The number of draws of the disorder: by default 16, or 1 if all of it is supplied.
+    rng : int or numpy.random.Generator, optional
+        The seed of the disorder and of the start.
+    disorder : dict of symbol to array_like, optional
+        Arrays to use in every sample, in the place of drawn ones.
+    observe : dict of str to expression, optional
+        Intensive scalars. They are measured on the estimate, and are no thermal averages.
+    iterations : int, optional
+        Their number. By default the run ends once all samples have stopped, or after 1000.
+    tol : float
+        A sample stops once a step moves it by less than this share, and keeps its values from there on.
+    threads : int, optional
+        How many samples run at once. By default one for each core.
+    progress : bool, optional
+        Whether to show a progress bar. By default only for long runs.
+    params : dict of symbol to float, optional
+        Values of parameters whose names are no keywords.
+    **parameters : float
+        `T` and the parameters of the model.
+
+    Returns
+    -------
+    xarray.Dataset
+        The overlaps and observables along (sample, iteration), with their state evolution as `..._theory`. The last
+        estimates are under the names of their vectors.
+
+    Examples
+    --------
     >>> import replicatk as rk
     >>> s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
-    >>> last = amp(rk.Hamiltonian(-(s @ J @ s) / 2 - s.sum()), N=500, T=1, rng=0).isel(iteration=-1)
+    >>> last = rk.amp(rk.Hamiltonian(-(s @ J @ s) / 2 - s.sum()), N=500, T=1, rng=0).isel(iteration=-1)
     >>> print(f"{last['q'].mean():.2f} {last['q_theory']:.4f}")
     0.54 0.5319
     """
@@ -92,7 +128,7 @@ def amp(
     _check_variances(hamiltonian, arrays, values)
     algorithm, evolution = algorithm_of(system.setting.theory, system.regime), state_evolution(system)
     prior = evolution.prior(point)
-    course = evolution.course(prior, point, draws.size, max(_FINER * accuracy, 1e-13), most)
+    course = evolution.course(prior, point, draws.size, max(_FINER * accuracy, _FINEST), most)
     predicted = np.stack([_predicted(system, *pair, course.steps, point, accuracy) for pair in scalars], axis=1)
     undamped = sum(step.change > _SETTLED for step in course.steps)
     on_estimates = [on_estimate(scalar, hamiltonian) for _, scalar in scalars]
@@ -166,13 +202,13 @@ def _equations(
 
 
 def _check_variances(hamiltonian: Hamiltonian, supplied: Arrays, values: Values) -> None:
-    """The reactions are those of the declared law. Within a tenth of its variance, and its noise, they still serve."""
+    """The reactions are those of the declared law."""
     families = [family for channel in hamiltonian.patterns for family in channel.families]
     for symbol in (x for x in [*families, *(coupling.disorder for coupling in hamiltonian.couplings)] if x in supplied):
         array, is_coupling = supplied[symbol], isinstance(symbol, MatrixSymbol | TensorSymbol)
         declared = deviation(symbol, values) ** 2 if is_coupling else value_of(symbol.moment(2), values)
         found = np.vdot(array, array) / array.size
-        if abs(found - declared) > declared * (0.1 + 3 / math.sqrt(min(array.shape))):
+        if abs(found - declared) > declared * (_VARIANCE_SLACK + 3 / math.sqrt(min(array.shape))):
             raise InvalidInput(
                 f"the entries of `{symbol}` have the mean square {found:.3g}, but their declaration says "
                 f"{declared:.3g}, on which message passing relies. Rescale the array."

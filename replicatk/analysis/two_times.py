@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
 
-from replicatk.analysis.names import chosen
+from replicatk.analysis.names import Names, chosen
 from replicatk.errors import InvalidInput
 from replicatk.plotting import two_times as plots
 from replicatk.semantics.arguments import Numeric
@@ -37,42 +37,42 @@ def as_in_theory(simulation: xr.Dataset, theory: xr.Dataset) -> xr.Dataset:
 
 def plot_two_times(
     result: xr.Dataset,
-    names: str | Sequence[str] | None = None,
+    names: Names = None,
     t0: Numeric | None = None,
     ax: "Axes | Sequence[Axes] | None" = None,
     legend: bool = True,
-) -> Any:
-    """Draw each correlation and response against the lag t − t0.
+) -> np.ndarray:
+    """Draw each correlation and response against the lag, for a few waiting times.
 
-    If the result has both for one state, a last panel shows the integrated response against the correlation.
+    If the result has both for one state, a last panel has the integrated response against the correlation. Samples are
+    averaged. A comparison has a `.plot` of its own, which draws the same.
 
     Parameters
     ----------
     result : xarray.Dataset
-        A result of `rk.evolve` or `rk.simulate` with `rk.correlation` or `rk.response`. Samples are averaged.
+        A result of `rk.evolve` or `rk.simulate` that observes `rk.correlation` or `rk.response`.
     names : str or list of str, optional
-        The functions to draw, by default all.
-    t0 : float or list of float, optional
-        The waiting times, which must be output times. By default a few are picked.
-    ax : matplotlib Axes, or a list of them, optional
-        Where to draw the panels.
+        The functions to draw. By default all.
+    t0 : array_like, optional
+        The waiting times, each rounded to the nearest output time. By default five.
+    ax : matplotlib.axes.Axes or a sequence of them, optional
+        Where to draw, one for each panel. By default a new figure.
     legend : bool
-        Whether to add a key to the waiting times.
+        Whether to name the curves.
 
     Returns
     -------
-    array of matplotlib Axes
-        The panels.
+    numpy.ndarray of matplotlib.axes.Axes
+        One for each panel.
 
     Examples
     --------
     >>> import replicatk as rk
-    >>> x = rk.Vector("x")
-    >>> run = {"t": [0, 1], "initial": {x: rk.RandomVector("u")}}
-    >>> result = rk.evolve(rk.Dynamics({x: -x}), observe={"C": rk.correlation(x)}, **run)
-    >>> (panel,) = rk.plot_two_times(result)
-    >>> panel.get_xlabel()
-    '$t - t_0$'
+    >>> times = np.linspace(0, 4, 9)
+    >>> decay = np.exp(-abs(times[:, None] - times))
+    >>> (ax,) = rk.plot_two_times(xr.Dataset({"C": (("t", "t0"), decay)}, {"t": times, "t0": times}), t0=[0, 2])
+    >>> [line.get_label() for line in ax.lines]
+    ['$t_0 = 0$', '$t_0 = 2$']
     """
     if not isinstance(result, xr.Dataset) or not functions_of_two_times(result):
         raise InvalidInput(
@@ -87,11 +87,11 @@ def draw(
     mean: xr.Dataset | None,
     error: xr.Dataset | None,
     names: list[str],
-    t0: Any,
+    t0: Numeric | None,
     source: str | None,
-    ax: Any,
+    ax: "Axes | Sequence[Axes] | None",
     legend: bool,
-) -> Any:
+) -> np.ndarray:
     times = theory["t"].values
     for name in names:
         if theory[name].dims != ("t", "t0") or not np.array_equal(theory["t0"], times):
@@ -107,5 +107,5 @@ def draw(
     pairs = ((name, kinds.get(kind.replace("correlation", "response", 1), name)) for kind, name in kinds.items())
     conjugate = next((pair for pair in pairs if pair[0] != pair[1]), None)
     is_discrete = "update = parallel" in theory.attrs.get("model", "")
-    axes = None if ax is None else np.ravel(ax)
+    axes = None if ax is None else np.array(ax, dtype=object).ravel()
     return plots.plot_two_times(times, tables, conjugate, waits, is_discrete, source, axes, legend)

@@ -1,13 +1,21 @@
 """Curves of a theory over the means and errors of a simulation."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from replicatk.plotting.labels import label
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.lines import Line2D
+
+# A legend with more entries is taller than its panel. A colour bar is then the key.
 _MAX_LEGEND = 12
+# About so many points of a simulation are marked, so that they do not hide the theory.
 _MARKERS = 40
 MARKER: dict[str, Any] = {"marker": "o", "markersize": 3, "markerfacecolor": "white", "markeredgewidth": 0.8}
 LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderaxespad": 0.2, "handlelength": 1.4}
@@ -22,12 +30,12 @@ class Curve(NamedTuple):
 
 
 def plot_panels(
-    axis: str, times: np.ndarray, panels: Mapping[str, Sequence[Curve]], source: str, ax: Any, legend: bool
-) -> Any:
+    axis: str, times: np.ndarray, panels: Mapping[str, Sequence[Curve]], source: str, ax: Axes | None, legend: bool
+) -> Axes:
     """One panel for each quantity, or all of them in `ax`. Returns the axes of the first."""
     import matplotlib.pyplot as plt
 
-    axes: Any
+    axes: Sequence[Axes] | np.ndarray
     titled = [(label(name), curves) for name, curves in panels.items()]
     if ax is None:
         size = (7.0, 1.2 + 2.2 * len(panels))
@@ -37,19 +45,35 @@ def plot_panels(
     for panel, (name, curves) in zip(axes, titled, strict=True):
         lines = _draw(panel, times, curves)
         panel.set(xlabel=label(axis) if panel is axes[-1] else None, ylabel=name)
-        if legend and 1 < len(curves) <= _MAX_LEGEND:
-            labels = [label(curve.label) for curve in curves]
-            panel.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1), labelspacing=0.3, **LEGEND)
+        if legend:
+            add_key_to_colours(panel, lines, [label(curve.label) for curve in curves])
     if legend:
         add_key(axes[0], source)
     return axes[0]
 
 
-def _draw(ax: Any, times: np.ndarray, curves: Sequence[Curve]) -> list[Any]:
+def distinct_colours(count: int) -> np.ndarray:
+    """Beyond matplotlib's ten, they follow a rainbow."""
     from matplotlib import colormaps
 
-    shades = np.linspace(0.05, 0.95, len(curves))
-    colours = colormaps["turbo"](shades) if len(curves) > 10 else colormaps["tab10"](range(len(curves)))
+    return colormaps["turbo"](np.linspace(0.05, 0.95, count)) if count > 10 else colormaps["tab10"](range(count))
+
+
+def add_key_to_colours(ax: Axes, lines: Sequence[Line2D], labels: Sequence[str]) -> None:
+    """A legend beside the axes, or a colour bar if there are too many for that."""
+    from matplotlib.cm import ScalarMappable
+    from matplotlib.colors import ListedColormap, Normalize
+
+    if len(lines) > _MAX_LEGEND:
+        colours = ScalarMappable(Normalize(-0.5, len(lines) - 0.5), ListedColormap([x.get_color() for x in lines]))
+        ticks = np.linspace(0, len(lines) - 1, 5).round().astype(int).tolist()
+        ax.figure.colorbar(colours, ax=ax, pad=0.01).set_ticks(ticks, labels=[labels[k] for k in ticks])
+    elif len(lines) > 1:
+        ax.legend(lines, labels, loc="upper left", bbox_to_anchor=(1.01, 1), labelspacing=0.3, **LEGEND)
+
+
+def _draw(ax: Axes, times: np.ndarray, curves: Sequence[Curve]) -> list[Line2D]:
+    colours = distinct_colours(len(curves))
     stride = max(1, len(times) // _MARKERS)
     lines = []
     for number, (curve, colour) in enumerate(zip(curves, colours, strict=True)):
@@ -63,7 +87,7 @@ def _draw(ax: Any, times: np.ndarray, curves: Sequence[Curve]) -> list[Any]:
     return lines
 
 
-def add_key(ax: Any, source: str) -> None:
+def add_key(ax: Axes, source: str) -> None:
     from matplotlib.legend import Legend
     from matplotlib.lines import Line2D
 

@@ -1,12 +1,18 @@
 """A theory over the error bars of simulations at several sizes."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from replicatk.plotting.labels import label, thermal_label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _BARS: dict[str, Any] = {"linestyle": "", "markersize": 4, "elinewidth": 0.9, "capsize": 1.5}
 _OPEN: dict[str, Any] = {"marker": "o", "markerfacecolor": "white", **_BARS}
@@ -39,7 +45,7 @@ class Style(NamedTuple):
     legend: bool
 
 
-def _axes(panels: Sequence[Panel], ax: Any, xlabel: str) -> list[Any]:
+def _axes(panels: Sequence[Panel], ax: Axes | None, xlabel: str) -> list[Axes]:
     """One for each panel. A given one serves them all."""
     import matplotlib.pyplot as plt
 
@@ -57,7 +63,7 @@ def _axes(panels: Sequence[Panel], ax: Any, xlabel: str) -> list[Any]:
     return axes
 
 
-def _draw_theory(ax: Any, x: Any, y: Any, panel: Panel, number: int | None, style: Style) -> Any:
+def _draw_theory(ax: Axes, x: ArrayLike, y: ArrayLike, panel: Panel, number: int | None, style: Style) -> str | None:
     """Quantities that share their axes are told apart by `number`. Returns the colour of this one, if it has one."""
     colour = style.color or (None if number is None else f"C{number}")
     name = style.label or ("theory" if number is None else thermal_label(panel.label))
@@ -65,7 +71,7 @@ def _draw_theory(ax: Any, x: Any, y: Any, panel: Panel, number: int | None, styl
     return colour
 
 
-def _finished(ax: Any, legend: bool) -> Any:
+def _finished(ax: Axes, legend: bool) -> Axes:
     if legend:
         handles, labels = ax.get_legend_handles_labels()
         entries = dict(zip(labels, handles, strict=True))
@@ -73,7 +79,7 @@ def _finished(ax: Any, legend: bool) -> Any:
     return ax
 
 
-def plot_against_size(panels: Sequence[Panel], sizes: np.ndarray, ax: Any, style: Style) -> Any:
+def plot_against_size(panels: Sequence[Panel], sizes: np.ndarray, ax: Axes | None, style: Style) -> Axes:
     axes, is_shared = _axes(panels, ax, "$1/N$"), ax is not None and len(panels) > 1
     ends = np.array([0, 1.12 / sizes.min()])
     for number, (own, panel) in enumerate(zip(axes, panels, strict=True)):
@@ -90,8 +96,14 @@ def plot_against_size(panels: Sequence[Panel], sizes: np.ndarray, ax: Any, style
 
 
 def plot_against_parameter(
-    panels: Sequence[Panel], sizes: np.ndarray, name: str, line: np.ndarray, points: np.ndarray, ax: Any, style: Style
-) -> Any:
+    panels: Sequence[Panel],
+    sizes: np.ndarray,
+    name: str,
+    line: np.ndarray,
+    points: np.ndarray,
+    ax: Axes | None,
+    style: Style,
+) -> Axes:
     """The theory is known along `line`, and the simulations at `points`."""
     from matplotlib import colormaps
 
@@ -100,7 +112,17 @@ def plot_against_parameter(
     for number, (own, panel) in enumerate(zip(axes, panels, strict=True)):
         colour = _draw_theory(own, line, panel.theory, panel, number if is_shared else None, style)
         for size, values, errors, shade in zip(sizes, panel.values, panel.errors, shades, strict=True):
-            own.errorbar(points, values, errors, color=colour or shade, label=f"N = {size:,}", **_OPEN)
+            own.errorbar(
+                points,
+                values,
+                errors,
+                color=colour or shade,
+                label=None if style.label and len(sizes) == 1 else f"N = {size:,}",
+                **_OPEN,
+            )
+        if style.label and len(sizes) == 1:  # one key serves the points of all colours
+            own.errorbar([], [], [], color="0.3", label=f"N = {sizes[0]:,}", **_OPEN)
         if len(sizes) > 1:
-            own.errorbar(points, panel.limit, panel.limit_error, **_LIMIT)
+            limit: dict[str, Any] = {**_LIMIT, "color": colour} if colour else _LIMIT
+            own.errorbar(points, panel.limit, panel.limit_error, **limit)
     return _finished(axes[0], style.legend)

@@ -5,7 +5,9 @@ import re
 from sympy.core.alphabets import greeks
 
 _CAPITALS = ["Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma", "Upsilon", "Phi", "Psi", "Omega"]
-_GREEK = "|".join([*(name for name in greeks if name != "omicron"), *_CAPITALS])
+# Python reserves the word lambda, so users spell it otherwise.
+_SPELLINGS = {"lam": "lambda", "lamda": "lambda", "eps": "epsilon"}
+_GREEK = "|".join([*(name for name in greeks if name != "omicron"), *_CAPITALS, *_SPELLINGS])
 # One letter, with a subscript as in `J0` or `tau_s`, and with positions as in `m[0]`.
 _SYMBOL = re.compile(rf"(?:\\?({_GREEK})|([A-Za-z]))(?:(\d+)|_([A-Za-z\d]+))?(?:\[([\d, ]+)\])?", re.ASCII)
 _QUANTITIES = {"q2": r"$\langle q^2\rangle$", "q": r"$\langle q\rangle$", "q_diag": "$q_d$"}
@@ -21,7 +23,7 @@ def label(name: str) -> str:
     if not (match := _SYMBOL.fullmatch(name)):
         return name.replace("$", r"\$")
     greek, latin, *subscripts = match.groups()
-    letter, subscript = latin or rf"\{greek}", ",".join(filter(None, subscripts))
+    letter, subscript = latin or rf"\{_SPELLINGS.get(greek, greek)}", ",".join(filter(None, subscripts))
     return f"${letter}_{{{subscript}}}$" if subscript else f"${letter}$"
 
 

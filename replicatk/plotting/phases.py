@@ -1,15 +1,8 @@
-"""Phase diagrams and order parameters."""
+"""The order parameter q(x) and its distribution."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-
-from replicatk.plotting.labels import label
-
-_STYLES = {"spinodal": "--", "replicon": "-.", "first_order": "-", "continuous": "-", "zero_entropy": ":"}
-_STYLES |= {"static": "-", "dynamic": "--", "gardner": "-.", "capacity": "-"}
-_STYLES |= {"fold": "--", "hopf": "-", "flip": "-.", "cycle": ":"}
 
 
 def new_axes(ax: Any) -> Any:
@@ -35,22 +28,4 @@ def plot_peaks(values: np.ndarray, weights: np.ndarray, ax: Any = None, **style:
     (heads,) = ax.plot(values, weights, **{"linestyle": "", "marker": "o", "markersize": 4} | style)
     ax.vlines(values, 0, weights, color=heads.get_color())
     ax.set(xlabel="$q$", ylabel="weight in $P(q)$")
-    return ax
-
-
-def plot_lines(lines: Mapping[str, list[np.ndarray]], labels: tuple[str, str], ax: Any = None, **style: Any) -> Any:
-    """Each kind has some pieces, and each piece is an array of (x, y) rows."""
-    ax = new_axes(ax)
-    for kind, pieces in lines.items():
-        own = {
-            "linestyle": _STYLES[kind],
-            "color": f"C{list(_STYLES).index(kind)}",
-            "label": kind.replace("_", " "),
-        } | style
-        for piece in pieces:
-            ax.plot(*piece.T, **({"marker": "."} if len(piece) == 1 else {}) | own)
-            own["label"] = None
-    ax.set(xlabel=label(labels[0]), ylabel=label(labels[1]))
-    if any(lines.values()):
-        ax.legend(frameon=False)
     return ax

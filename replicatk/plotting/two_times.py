@@ -1,13 +1,19 @@
 """Functions of two times, with one curve for each of a few waiting times."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from replicatk.plotting.curves import LEGEND, MARKER, add_key
 from replicatk.plotting.labels import label
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# So many waiting times, and so many simulated points on each curve, can be told apart in one panel.
 _WAITS, _MARKERS = 5, 16
 # Lags or times that span more than this factor are taken to be logarithmic.
 _WIDE = 300
@@ -29,7 +35,7 @@ def default_waits(times: np.ndarray) -> list[int]:
     return np.unique(np.linspace(0, last, _WAITS).round().astype(int)).tolist()
 
 
-def plot_against_lag(ax: Any, times: np.ndarray, name: str, table: Table, waits: list[int]) -> None:
+def plot_against_lag(ax: Axes, times: np.ndarray, name: str, table: Table, waits: list[int]) -> None:
     for colour, wait in enumerate(waits):
         lags = times[wait:] - times[wait]
         curve = Table(table.theory[wait:, wait], *(None if x is None else x[wait:, wait] for x in table[1:]))
@@ -47,7 +53,7 @@ def integrated(times: np.ndarray, response: np.ndarray, is_discrete: bool) -> np
     return np.pad(np.cumsum(pieces[:, ::-1], axis=1)[:, ::-1], [(0, 0), (0, 1)])
 
 
-def plot_against_correlation(ax: Any, times: np.ndarray, C: Table, R: Table, is_discrete: bool) -> None:
+def plot_against_correlation(ax: Axes, times: np.ndarray, C: Table, R: Table, is_discrete: bool) -> None:
     """At fixed t, so that the slope is −1/T where the fluctuation-dissipation theorem holds."""
     theory = integrated(times, R.theory, is_discrete)
     mean = None if R.mean is None else integrated(times, R.mean, is_discrete)
@@ -70,9 +76,9 @@ def plot_against_correlation(ax: Any, times: np.ndarray, C: Table, R: Table, is_
     ax.set(xlabel="$C(t, t_0)$", ylabel=r"$\chi(t, t_0)$")
 
 
-def _draw(ax: Any, x: Any, x_simulated: Any, curve: Table, colour: str, name: str) -> None:
+def _draw(ax: Axes, x: np.ndarray, x_simulated: np.ndarray | None, curve: Table, colour: str, name: str) -> None:
     ax.plot(x, curve.theory, color=colour, linewidth=1.2, label=name)
-    if curve.mean is not None:
+    if curve.mean is not None and x_simulated is not None:
         shown = slice(None, None, max(1, len(x) // _MARKERS))
         errors = curve.error[shown] if curve.error is not None and np.isfinite(curve.error).any() else None
         ax.errorbar(x_simulated[shown], curve.mean[shown], errors, color=colour, linestyle="", elinewidth=0.8, **MARKER)
@@ -86,9 +92,9 @@ def plot_two_times(
     waits: list[int],
     is_discrete: bool,
     source: str | None,
-    axes: Any,
+    axes: np.ndarray | None,
     legend: bool,
-) -> Any:
+) -> np.ndarray:
     """A panel for each table, and one more for a `conjugate` correlation and response. Returns the axes."""
     import matplotlib.pyplot as plt
 

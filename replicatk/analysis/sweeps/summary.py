@@ -22,15 +22,15 @@ def summary(points: Sequence[xr.Dataset | None], grid: Grid, attributes: Mapping
     shape = [len(labels) for labels in grid.labels.values()]
     result["failed"] = list(grid.labels), np.reshape([data is None for data in good], shape)
     for name in REPORTS:
-        unfinished = _UNFINISHED if name == FAILURE else ""
-        texts = [unfinished if data is None else report(data, name) for data in points]
+        missing = _UNFINISHED if name == FAILURE else ""
+        texts = [missing if data is None else report(data, name) for data in points]
         if any(texts):
             result[name] = list(grid.labels), np.array(texts, dtype=object).reshape(shape)
     result = result.isel(dict.fromkeys(grid.fixed, 0))
     return result.assign_attrs(attributes, grid=json.dumps(list(grid.labels)))
 
 
-def is_sweep(data: Any) -> bool:
+def is_sweep(data: object) -> bool:
     return isinstance(data, xr.Dataset) and "grid" in data.attrs and "failed" in data
 
 

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from replicatk.errors import InvalidInput
-from replicatk.plotting.phases import plot_lines
+from replicatk.plotting.diagrams import Place, Regions, plot_lines
 from replicatk.results.netcdf import Result
 from replicatk.results.provenance import provenance, with_versions
 from replicatk.runtime.progress import progress_bar
@@ -23,9 +23,24 @@ from replicatk.solvers.equilibrium.problem import Model, Params
 from replicatk.solvers.saddle.target import Near
 from replicatk.solvers.trajectory.evolve import Theory
 from replicatk.solvers.transitions.lines import KINDS, Crossing, read_kind
+from replicatk.solvers.transitions.naming import region_names
+from replicatk.solvers.transitions.tracing import CrossingsByHeight, joined, traced
 from replicatk.solvers.transitions.transition import lines_of, of_a_motion, refuse_start
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
 Crossings = Sequence[Crossing] | Sequence[bifurcations.Crossing]
+
+
+class DiagramQuestion(NamedTuple):
+    """What `rk.phase_diagram` was asked, so that a plot can ask for more."""
+
+    model: Model | Theory
+    near: Near | str | None
+    initial: Initial | None
+    fixed: Mapping[sp.Symbol | str, float]
+    between: tuple[float, float]
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,6 +50,7 @@ class PhaseDiagram(Result):
     data: xr.Dataset
     vary: str
     along: str
+    question: DiagramQuestion | None = field(default=None, compare=False)
 
     tag = "phase diagram"
 
@@ -53,11 +69,82 @@ class PhaseDiagram(Result):
     def __repr__(self) -> str:
         return f"Phase diagram: {self.vary} against {self.along}\n{self.data}"
 
-    def plot(self, ax: Any = None, transpose: bool = False, **style: Any) -> Any:
-        """Draw the lines, with the varied parameter on the horizontal axis unless `transpose`. Returns the axes."""
-        order, labels = ([1, 0], (self.along, self.vary)) if transpose else ([0, 1], (self.vary, self.along))
-        lines = {str(kind): [piece[:, order] for piece in _pieces(values)] for kind, values in self.data.items()}
-        return plot_lines(lines, labels, ax, **style)
+    def plot(
+        self,
+        ax: "Axes | None" = None,
+        transpose: bool = False,
+        regions: Mapping[str, Place] | None = None,
+        trace: bool = True,
+        **style: object,
+    ) -> "Axes":
+        """Draw the lines, and name the regions between them.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+            Where to draw. By default a new figure.
+        transpose : bool
+            Whether the varied parameter goes on the vertical axis.
+        regions : mapping from str to (float, float), optional
+            Names, each with a point (x, y) of its region, which is then tinted. The lines of all diagrams in `ax`
+            bound it. In a new figure the default is to name each region by what the solver finds in its middle.
+        trace : bool
+            Whether to search further values of the parameter in `along`, where a line bends or ends. A diagram that
+            was loaded from a file has no model to search, and joins the points of its grid.
+        **style
+            Options of `matplotlib.axes.Axes.plot` for the lines.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+            The axes.
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> import sympy as sp
+        >>> s, h = rk.Spins("s"), sp.Symbol("h")
+        >>> H = rk.Hamiltonian(-(s.sum() ** 2) / (2 * rk.N) - h * s.sum())
+        >>> diagram = rk.phase_diagram(H, "spinodal", vary=h, between=(0.01, 1), along={"T": [0.2, 0.5, 0.8]})
+        >>> diagram.plot(regions={"two wells": (0.1, 0.3), "one well": (0.7, 0.6)}, trace=False).get_xlabel()
+        '$h$'
+        """
+        order = slice(None, None, -1 if transpose else 1)
+        x_name, y_name = [self.vary, self.along][order]
+        lines = {str(kind): [x[:, order] for x in self._curves(str(kind), trace)] for kind in self.data}
+        is_new, is_alone = ax is None, ax is None or not ax.lines
+        ax = plot_lines(lines, (x_name, y_name), ax, **style)
+        window = ax.get_xlim(), ax.get_ylim()
+        if self.question and is_alone and self.data.sizes[self.along] > 1:
+            heights = self.data[self.along].values
+            ranges = {self.vary: self.question.between, self.along: (heights.min(), heights.max())}
+            window = ranges[x_name], ranges[y_name]
+            if regions is None and is_new:
+                parts, (model, near, _, fixed, _) = Regions(ax, window), self.question
+                places = parts.middles()
+                names = region_names(model, list(lines), near, [{**fixed, x_name: x, y_name: y} for x, y in places])
+                if any(names):
+                    parts.name([(name, place) for name, place in zip(names, places, strict=True) if name])
+        if regions:
+            Regions(ax, window).name(list(regions.items()))
+        return ax
+
+    def _curves(self, kind: str, trace: bool) -> list[np.ndarray]:
+        if self.question is None or not trace:
+            return joined(_by_height(self[kind]))
+        model, near, initial, fixed, between = self.question
+
+        def search(heights: list[float]) -> CrossingsByHeight:
+            where: dict[str, Any] = {
+                "vary": self.vary,
+                "between": between,
+                "along": {self.along: heights},
+                "near": near,
+            }
+            found = phase_diagram(model, kind, **where, initial=initial, progress=False, params=fixed)
+            return _by_height(found[kind])
+
+        return traced(_by_height(self[kind]), search, between[1] - between[0])
 
 
 def phase_diagram(
@@ -79,6 +166,11 @@ def phase_diagram(
     """
     kinds = [kinds] if isinstance(kinds, str) else kinds
     found: dict[str, Crossings] = {}
+
+    def asked() -> DiagramQuestion:
+        low, high = sorted(map(float, between))
+        return DiagramQuestion(ansatz, near, initial, {**(params or {}), **parameters}, (low, high))
+
     if isinstance(ansatz, MOTIONS):
         question = Question(ansatz, "`rk.phase_diagram`", initial)
         symbol = arguments.varied(question.parameters, vary, between)[0]
@@ -94,7 +186,7 @@ def phase_diagram(
                 found[kind] = motion.crossings(kind)
                 bar.update()
         attributes = {**motion.problem.attributes, **with_versions(motion.values), "method": "attractors at N = ∞"}
-        return _diagram(found, symbol, second, grid, near, attributes)
+        return _diagram(found, symbol, second, grid, asked(), attributes)
 
     refuse_start(initial)
     kinds = [read_kind(kind) for kind in (KINDS[:4] if kinds is None else kinds)]
@@ -109,7 +201,7 @@ def phase_diagram(
             bar.update()
     attributes = provenance(problem.hamiltonian, [problem.hamiltonian.expr], values)
     attributes["method"] = f"solutions with {len(problem.breaks or ())} steps of replica symmetry breaking"
-    return _diagram(found, lines.symbol, second, grid, near, attributes)
+    return _diagram(found, lines.symbol, second, grid, asked(), attributes)
 
 
 def _diagram(
@@ -117,16 +209,17 @@ def _diagram(
     varied: sp.Symbol,
     second: sp.Symbol,
     grid: Sequence[float],
-    near: Near | str | None,
+    question: DiagramQuestion,
     attributes: Mapping[str, Any],
 ) -> PhaseDiagram:
+    near = question.near
     width = max(Counter((kind, x.line) for kind, own in found.items() for x in own).values(), default=1)
     data = xr.Dataset(
         {kind: ((second.name, "crossing"), _table(own, len(grid), width)) for kind, own in found.items()},
         {second.name: grid},
         {**attributes, "vary": varied.name, "along": second.name, "near": str(near or ""), "result": PhaseDiagram.tag},
     )
-    return PhaseDiagram(data, varied.name, second.name)
+    return PhaseDiagram(data, varied.name, second.name, question)
 
 
 def _second_axis(
@@ -150,16 +243,6 @@ def _table(found: Crossings, lines: int, width: int) -> np.ndarray:
     return table
 
 
-def _pieces(table: xr.DataArray) -> list[np.ndarray]:
-    """Join the crossings of neighbouring lines, closest first, into curves of rows (varied, along)."""
-    table = table.sortby(table.dims[0])
-    finished: list[list[tuple[float, float]]] = []
-    growing: list[list[tuple[float, float]]] = []
-    for height, row in zip(table[table.dims[0]].values, table.values, strict=True):
-        values, continued = list(row[np.isfinite(row)]), []
-        while values and growing:
-            _, piece, value = min((abs(p[-1][0] - v), k, v) for k, p in enumerate(growing) for v in values)
-            continued.append([*growing.pop(piece), (value, height)])
-            values.remove(value)
-        finished, growing = finished + growing, continued + [[(value, height)] for value in values]
-    return [np.array(piece) for piece in finished + growing]
+def _by_height(table: xr.DataArray) -> CrossingsByHeight:
+    heights = table[table.dims[0]].values.tolist()
+    return {height: row[np.isfinite(row)].tolist() for height, row in zip(heights, table.values, strict=True)}

@@ -126,7 +126,7 @@ def test_a_diagram_holds_each_line_and_draws_it():
     diagram = rk.phase_diagram(hopfield, vary="alpha", between=(0, 0.2), along={"T": [0.02, 0.1, 1.1, 1.2]})
     np.testing.assert_allclose(diagram["spinodal"][:, 0], [0.1381840572901, 0.1350491897736, np.nan, np.nan], atol=1e-9)
     np.testing.assert_allclose(diagram["continuous"][:, 0], [np.nan, np.nan, 0.01, 0.04], atol=1e-9)
-    ax = diagram.plot()
+    ax = diagram.plot(regions={}, trace=False)
     (drawn,) = [line for line in ax.lines if line.get_label() == "continuous"]
     np.testing.assert_allclose(drawn.get_xydata(), [[0.01, 1.1], [0.04, 1.2]])
     plt.close("all")
