@@ -3,7 +3,7 @@
 import functools
 import json
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import mpmath
@@ -16,8 +16,11 @@ from replicatk.replica.action import replicate
 from replicatk.results.provenance import described, with_versions
 from replicatk.results.trees import as_json, from_json
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.solvers.overlap_curve import OverlapCurve
 
 ERROR, OF_A_MATRIX = "_error", ("vector", "vector2")
+# The smooth q(x) of a continuous solution, as points along the axis `node`.
+_CURVE_TILTS, _CURVE, _CURVE_ERROR = "smooth_beta_x", "smooth_q", "smooth_q_bound"
 
 
 def axes_of(solution: Any) -> dict[str, tuple[str, ...]]:
@@ -59,6 +62,10 @@ def record_of(solution: Any) -> xr.Dataset:
         ]
     variables += [("stable", solution.stable), ("kind", solution.kind), ("steps", solution.steps)]
     variables += [("modes", ("mode", solution.modes.real)), ("modes_imaginary", ("mode", solution.modes.imag))]
+    if solution.smoothing is not None:
+        curve = solution.smoothing()
+        variables += [(_CURVE_TILTS, ("node", curve.tilts)), (_CURVE, ("node", curve.overlaps))]
+        variables += [(_CURVE_ERROR, curve.error)]
     names = [*(name for name, _ in variables), *{"level", "break", "mode"}.union(*axes.values())]
     for name in (name for name in solution.values if names.count(name) > 1):
         raise InvalidInput(f"the dataset of a solution uses the name `{name}` itself. Rename that overlap.")
@@ -107,7 +114,16 @@ def fields_of(data: xr.Dataset) -> dict[str, Any]:
         "errors": errors,
         "modes": np.real_if_close(modes[~np.isnan(modes)]),
         "kind": str(data["kind"].item()),
+        "smoothing": _smoothing(data),
     }
+
+
+def _smoothing(data: xr.Dataset) -> Callable[[], OverlapCurve] | None:
+    if not {_CURVE_TILTS, _CURVE, _CURVE_ERROR} <= set(data) or not data[_CURVE].count():
+        return None
+    nodes = _present(data[_CURVE].values)
+    tilts, overlaps = data[_CURVE_TILTS].values[nodes], data[_CURVE].values[nodes]
+    return functools.partial(OverlapCurve, tilts, overlaps, float(data[_CURVE_ERROR]))
 
 
 def _present(value: np.ndarray) -> np.ndarray:

@@ -1,24 +1,30 @@
 """A saddle point as the user sees it, with an error for each number, whichever method found it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 import sympy as sp
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.matrices import RandomMatrix
 from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.symbols import T, n
 from replicatk.language.vectors import VectorExpr
-from replicatk.plotting.phases import plot_overlap, plot_peaks
+from replicatk.plotting.phases import plot_distribution, plot_overlap
 from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined, part
 from replicatk.semantics.arrays import as_array
 from replicatk.semantics.channels import entries_in, in_entries
 from replicatk.semantics.parameters import whole_number
+from replicatk.solvers.overlap_curve import OverlapCurve
 from replicatk.solvers.records import fields_of, record_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 SYMMETRIC, CONTINUOUS, WEAK = "replica symmetric", "continuous", "weakly broken"
 # The kind of a solution in which several basins tie, and the prefix of what it has for each of them.
@@ -44,6 +50,12 @@ class Solution(Result):
     """Each quantity is an attribute and an item: `solution.q`, `solution["m"][0]`, `solution[m[0]]`.
 
     With broken replica symmetry, `q` and `r` have an entry for each level, and `x` one for each break between them.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> solution = rk.solve(rk.models.sherrington_kirkpatrick(), T=1.5, h=0.5)
+    >>> solution.kind, round(solution.q, 6), round(solution["energy"], 6)
     """
 
     ansatz: Any
@@ -57,6 +69,8 @@ class Solution(Result):
     kind: str = SYMMETRIC
     # At a first-order transition, the other solution.
     coexisting: "Solution | None" = None
+    # For a continuous solution, what gives the smooth q(x). That takes further steps, so it waits until it is needed.
+    smoothing: Callable[[], OverlapCurve] | None = None
 
     tag = "solution"
 
@@ -70,12 +84,12 @@ class Solution(Result):
         other = cls(**fields_of(part(data, "coexisting"))) if has_other else None
         return cls(**fields_of(data), coexisting=other)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        # The numbers of a private mpmath context do not pickle.
-        is_plain = isinstance(self.f, float)
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        # The numbers of a private mpmath context do not pickle, and neither do the solver's steps.
+        is_plain = isinstance(self.f, float) and self.smoothing is None
         return super().__reduce_ex__(protocol) if is_plain else (Solution.from_dataset, (self.to_dataset(),))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: sp.Expr | str) -> Any:
         if isinstance(key, sp.Expr) and (average := self.ansatz.hamiltonian.average_called(key)) is not None:
             value = self.values[average.name]
             return value if average.position is None else value[average.position]
@@ -102,7 +116,21 @@ class Solution(Result):
     def overlap(self, first: VectorExpr, second: VectorExpr) -> np.ndarray | float:
         """The mean over the sites of ⟨vᵢ⟩⟨wᵢ⟩. For two of the `vectors` it has an entry for each level of the steps.
 
-        With a teacher it is M.
+        Parameters
+        ----------
+        first, second : vector
+            Vectors of the Hamiltonian. If one is a teacher, the result is the overlap M with it.
+
+        Returns
+        -------
+        float or numpy.ndarray
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
+        >>> round(rk.solve(rk.Hamiltonian(-(s @ J @ s) / 2 - s.sum() / 2), T=1.5).overlap(s, s), 6)
+        0.139618
         """
         if not isinstance(first, VectorExpr) or not isinstance(second, VectorExpr):
             raise InvalidInput(f"an overlap is that of two vectors, and not of {first!r} and {second!r}.")
@@ -150,14 +178,43 @@ class Solution(Result):
         """q, with an axis for the levels even where there is one."""
         return np.asarray(self.q) if self.steps else np.array([self.q])
 
-    def q_at(self, x: Any) -> Any:
-        """q(x), for numbers between n and 1."""
+    @property
+    def _curve(self) -> OverlapCurve | None:
+        return None if self.smoothing is None else self.smoothing()
+
+    def q_at(self, x: ArrayLike) -> np.ndarray | float:
+        """Parisi's function q(x). For a continuous solution of one vector of spins it is the smooth limit.
+
+        Parameters
+        ----------
+        x : float or array_like
+            Between n and 1.
+
+        Returns
+        -------
+        float or numpy.ndarray
+            q at each x. `.q_at_error` says how far it may be off.
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> glass = rk.solve(rk.models.sherrington_kirkpatrick(), T=0.9, h=0)
+        >>> glass.q_at([0.05, 0.1, 1]).round(3)
+        array([0.03 , 0.059, 0.109])
+        """
         self._require_one_basin("q(x)")
-        x, n = as_array(x, "`x`"), self.parameters["n"]
+        x, n, temperature = as_array(x, "`x`"), self.parameters["n"], self.parameters["T"]
         if ((x < min(n, 1)) | (x > max(n, 1))).any():
             raise InvalidInput(f"q(x) is defined between n = {n:g} and 1. Pass values in that range.")
+        if (curve := self._curve) is not None and temperature > 0:
+            return curve.at(x / temperature)
         side = 1 if n <= 1 else -1
         return self._levels[np.searchsorted(side * self.x, side * x, side="right")]
+
+    @property
+    def q_at_error(self) -> float:
+        """How far `q_at` may be off, except right at a jump."""
+        return float(np.max(self.errors["q"]) if (curve := self._curve) is None else curve.error)
 
     @property
     def weights(self) -> np.ndarray:
@@ -171,20 +228,108 @@ class Solution(Result):
         return np.diff([n, *self.x, 1]) / (1 - n) if n != 1 else np.eye(self.steps + 1)[-1]
 
     def distribution(self) -> tuple[np.ndarray, np.ndarray]:
-        """P(q), as its different values and their probabilities."""
+        """P(q) of the steps, as a list of values. For a continuous solution, `peaks` and `density` give its limit.
+
+        Returns
+        -------
+        values, probabilities : numpy.ndarray
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> values, probabilities = rk.solve(rk.models.p_spin(3, spherical=True), T=0.5, h=0).distribution()
+        >>> values.round(4), probabilities.round(4)
+        """
         self._require_one_basin("P(q)")
         values, level = np.unique(self._levels, return_inverse=True, axis=0 if self._levels.ndim > 1 else None)
         return values, np.bincount(level, self.weights)
 
-    def moment(self, power: int = 1) -> Any:
-        """The mean of this power of the overlap between two replicas: ∫P(q) q^power dq."""
+    def peaks(self) -> dict[float, float]:
+        """The δ functions in P(q), which are the plateaus of q(x).
+
+        Returns
+        -------
+        dict of float to float
+            The position of each, and its weight.
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> glass = rk.solve(rk.models.sherrington_kirkpatrick(), T=0.9, h=0)
+        >>> {round(q, 3): round(weight, 2) for q, weight in glass.peaks().items()}
+        """
+        self._require_one_overlap()
+        n, temperature = self.parameters["n"], self.parameters["T"]
+        if (curve := self._curve) is None or temperature == 0:
+            return {float(q): float(weight) for q, weight in zip(*self.distribution(), strict=True) if weight > 0}
+        widths = curve.plateaus(temperature, n)
+        # Where q(x) rises from its very start, the error of the curve alone can leave a short plateau.
+        return {q: width / (1 - n) for q, width in widths.items() if width > temperature * curve.error_in_tilts}
+
+    def density(self, q: ArrayLike) -> np.ndarray | float:
+        """P(q) without its δ functions: the slope dx/dq over 1 − n. It is 0 unless the solution is continuous.
+
+        Parameters
+        ----------
+        q : float or array_like
+
+        Returns
+        -------
+        float or numpy.ndarray
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> rk.solve(rk.models.sherrington_kirkpatrick(), T=0.9, h=0).density([0.05, 0.2]).round(1)
+        """
+        self._require_one_overlap()
+        q = as_array(q, "`q`")
+        if (curve := self._curve) is None:
+            return np.zeros_like(q)[()]
+        return self.parameters["T"] * curve.slope(q) / (1 - self.parameters["n"])
+
+    def moment(self, power: int = 1) -> np.ndarray | float:
+        """The mean of a power of the overlap between two replicas, ∫P(q) q^power dq.
+
+        Parameters
+        ----------
+        power : int
+
+        Returns
+        -------
+        float or numpy.ndarray
+            For several vectors it is a matrix.
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> print(f"{rk.solve(rk.models.p_spin(3, spherical=True), T=0.5, h=0).moment(3):.6f}")
+        """
         if power not in (0, 1):
             self._require_one_basin("P(q)")
         powers = self.q ** whole_number(power, "the power", minimum=0)
         return np.tensordot(self.weights, powers, 1)[()] if self.steps else powers
 
-    def loop(self, k: int, matrix: Any = None) -> Any:
-        """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted one."""
+    def loop(self, k: int, matrix: RandomMatrix | None = None) -> float:
+        """The frustration loops ⟨Tr′Jᵏ⟩: the sum of J…J over all loops of k different sites.
+
+        Parameters
+        ----------
+        k : int
+            The length of the loops. At 2, the result is the excess of Tr J² over its value without the tilt.
+        matrix : RandomMatrix, optional
+            J, if the Hamiltonian has several matrices.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> print(f"{rk.solve(rk.models.sherrington_kirkpatrick(), T=2, h=0, n=-1).loop(3):.3f}")
+        -0.125
+        """
         self._require_one_basin("a loop")
         self._require_one_vector("a loop")
         k, theory = whole_number(k, "the length of a loop", minimum=2), self.ansatz.theory
@@ -199,25 +344,76 @@ class Solution(Result):
         value = (factor.xreplace(numbers) ** k * (overlaps**k).trace()).evalf(130)
         return float(value) if isinstance(self.f, float) else type(self.f)(str(value))
 
-    def plot(self, ax: Any = None, **style: Any) -> Any:
-        """Draw q(x) between n and 1, or against x/T at T = 0. Returns the axes."""
+    def plot(self, ax: "Axes | None" = None, **style: object) -> "Axes":
+        """Draw q(x) between n and 1, or against x/T at T = 0.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+        **style
+            Passed to Matplotlib's `plot`.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> rk.solve(rk.models.p_spin(3, spherical=True), T=0.5, h=0).plot().get_ylabel()
+        '$q(x)$'
+        """
         self._require_one_basin("q(x)")
         label = self.kind if self.stable else f"{self.kind}, unstable"
-        if self.parameters["T"] == 0 and self.steps:
-            last = max(1.3 * self.beta_x[-1], 1)
-            edges, name = [-0.2 * last * (self.parameters["n"] < 0), *self.beta_x, last], r"\beta x"
+        n, temperature = self.parameters["n"], self.parameters["T"]
+        if (curve := self._curve) is None:
+            x, tilts = np.repeat(self.x, 2), np.repeat(self.values.get("beta_x", []), 2)
+            q = np.repeat(self._levels, 2, axis=0).astype(float)
         else:
-            edges, name = [self.parameters["n"], *self.x, 1], "x"
+            x, tilts, q = temperature * curve.tilts, curve.tilts, np.pad(curve.overlaps, 1, mode="edge")
+        if temperature == 0 and self.steps:
+            last = max(1.3 * tilts[-1], 1)
+            x, name = np.array([-0.2 * last if n < 0 else 0, *tilts, last]), r"\beta x"
+        else:
+            x, name = np.array([n, *x, 1]), "x"
+        if q.ndim == 1:
+            return plot_overlap(x, q, name, self.stable, ax, **{"label": label} | style)
         for k, vector in enumerate(self.vectors):
-            q, own = (self._levels, label) if self._levels.ndim == 1 else (self._levels[:, k, k], f"{vector}: {label}")
-            ax = plot_overlap(np.array(edges), q.astype(float), name, self.stable, ax, **{"label": own} | style)
+            ax = plot_overlap(x, q[:, k, k], name, self.stable, ax, **{"label": f"{vector}: {label}"} | style)
+        assert ax is not None
         return ax
 
-    def plot_distribution(self, ax: Any = None, **style: Any) -> Any:
-        """Draw the peaks of P(q), each as high as its probability. Returns the axes."""
+    def plot_distribution(self, ax: "Axes | None" = None, **style: object) -> "Axes":
+        """Draw P(q). Each δ function is a stem as high as its weight, and the density is a shaded curve.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, optional
+        **style
+            Passed to Matplotlib's `plot` for the heads of the stems.
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> rk.solve(rk.models.p_spin(3, spherical=True), T=0.5, h=0).plot_distribution().get_xlabel()
+        '$q$'
+        """
         if len(self.vectors) > 1:
             raise UnsupportedModel("P(q) is drawn for one vector. For several, see `.plot()` and `.distribution()`.")
-        return plot_peaks(*self.distribution(), ax, **style)
+        if (curve := self._curve) is None or self.parameters["T"] == 0:
+            return plot_distribution(*self.distribution(), None, ax, **style)
+        peaks, ends = self.peaks(), np.unique(curve.overlaps)
+        density = ends, np.asarray(self.density((ends[1:] + ends[:-1]) / 2))
+        return plot_distribution(np.array(list(peaks)), np.array(list(peaks.values())), density, ax, **style)
+
+    def _require_one_overlap(self) -> None:
+        self._require_one_basin("P(q)")
+        if len(self.vectors) > 1 or (self.kind == CONTINUOUS and self.smoothing is None):
+            raise UnsupportedModel("this solution has P(q) only as the list of its steps. Use `.distribution()`.")
 
     def _require_one_vector(self, wanted: str) -> None:
         if not self.ansatz.hamiltonian.is_plain:
@@ -235,7 +431,7 @@ class Solution(Result):
         if self.kind == MIXTURE:
             return f"{len(self.weights)} basins tie on the tilted disorder"
         if self.kind == CONTINUOUS:
-            return f"marginally stable; the limit of many steps, with q(x) shown for {self.steps}"
+            return f"marginally stable; the limit of many steps, with q and x shown for {self.steps}"
         return (
             "the symmetry is broken by less than double precision can resolve"
             if self.kind == WEAK
@@ -257,5 +453,5 @@ class Solution(Result):
             shown = str(np.reshape(texts, np.shape(value)).tolist()).replace("'", "")
             error = np.max(self.errors.get(name, 0), initial=0)
             is_shown = name == "f" or (self.kind in (CONTINUOUS, WEAK) and error > 1e-9 and np.size(value) == 1)
-            lines.append(f"  {name} = {shown}" + f" ± {error:.1e}" * bool(is_shown))
+            lines.append(f"  {name} = {shown} ± {error:.1e}" if is_shown else f"  {name} = {shown}")
         return "\n".join(lines)

@@ -6,7 +6,7 @@ ten, together with T, and their solutions are converted back. A power of ten kee
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
 
@@ -19,6 +19,7 @@ from replicatk.replica.action import replicate
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.overlap_curve import OverlapCurve
 from replicatk.solvers.saddle.site_energy import SiteEnergy
 from replicatk.solvers.solution import Solution
 
@@ -92,8 +93,13 @@ class EnergyUnit:
             parameters={**solution.parameters, "T": self.outside(T, solution.parameters["T"])},
             values=values,
             errors=errors,
+            smoothing=solution.smoothing and functools.partial(self._restored_curve, solution.smoothing),
             coexisting=solution.coexisting and self.restored(solution.coexisting),
         )
+
+    def _restored_curve(self, smoothing: Callable[[], OverlapCurve]) -> OverlapCurve:
+        curve = smoothing()
+        return curve._replace(tilts=curve.tilts / 10.0**self.exponent)
 
 
 def _shifted(value: float, places: int) -> float:

@@ -1,5 +1,6 @@
 """Points with steps, and the limit of a sequence of them, as solutions."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from replicatk.numerics.extrapolation import limit
 from replicatk.solvers.parisi.point import Point
 from replicatk.solvers.parisi.sequence import StepSequence, Template, matched
+from replicatk.solvers.parisi.smoothing import limit_curve
 from replicatk.solvers.saddle.report import OF_THE_STATES, TABLE_ROUNDING, Numbers, per_level, tree_solution
 from replicatk.solvers.saddle.system import TreeAnsatz
 from replicatk.solvers.solution import CONTINUOUS, WEAK, Solution
@@ -101,4 +103,7 @@ def continuous_solution(sequence: StepSequence, ansatz: TreeAnsatz) -> Solution:
         gaps = np.abs(np.diff(values[name]))
         errors[name] = errors[name] + np.maximum(np.append(gaps, 0), np.append(0, gaps))
     values |= {name: np.maximum(values[name], 0.0) for name in ("replicons", "replicon") if name in values}
-    return replace(solution, values=values, errors=errors, kind=CONTINUOUS if last.steps else WEAK)
+    if not last.steps:
+        return replace(solution, values=values, errors=errors, kind=WEAK)
+    smoothing = functools.cache(functools.partial(limit_curve, sequence))
+    return replace(solution, values=values, errors=errors, kind=CONTINUOUS, smoothing=smoothing)

@@ -16,10 +16,14 @@ from scipy.optimize import brentq
 
 from replicatk.solvers.parisi.point import Point
 
+# Where a plateau is probed, as shares of its width. Weak breaking gains only very close to an end.
 _NEAR_AN_END = np.array([1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.005, 0.02, 0.05, 0.1, 0.17, 0.25, 0.33, 0.42])
 _FINE = np.concatenate([_NEAR_AN_END, [0.5], 1 - _NEAR_AN_END[::-1]])
 _COARSE = np.array([0.25, 0.5, 0.75])
+# The heights that are tried for a new step, as shares of the largest that fits.
 _AMPLITUDES = np.array([1e-7, 1e-5, 3e-4, 3e-3, 0.02, 0.1, 0.3, 0.6, 0.9])
+# A squared field below this is what rounding leaves of none.
+_NO_FIELD = 1e-20
 
 
 class Cut(NamedTuple):
@@ -68,7 +72,7 @@ class Plateau:
 
     def peak(self, low: float, high: float) -> Cut | None:
         """The best cut between two shares. There the level solves its own equation."""
-        if low == 0 and self.probe(0).residual > -1e-20:  # without a field, a level can lie at q = 0
+        if low == 0 and self.probe(0).residual > -_NO_FIELD:  # without a field, a level can lie at q = 0
             return Cut(self.index, 0.0, self.probe(0).gain, True)
         if not self.probe(low).residual < 0 <= self.probe(high).residual:
             return None
@@ -123,6 +127,21 @@ def scanned(point: Point) -> Iterator[Scan]:
 def least_gain(point: Point) -> float:
     """What rounding leaves of a slope of f in a tilt."""
     return 3e-15 * float(point.values.magnitude * point.landscape.units.energy)
+
+
+def are_splitting(point: Point) -> np.ndarray:
+    """For each step, whether f would rise if it were cut in the middle, as it does in a continuous part."""
+    if not point.steps:
+        return np.zeros(0, dtype=bool)
+    steps = range(1, point.steps + 1)
+    cut = with_cuts(point, [Cut(step, 0.5) for step in steps])
+    slopes = np.array([_probes(cut, 2 * step - 1, 1, rises=True)[0].gain for step in steps])
+    return (slopes > -least_gain(point)) & ~point.fixed[1:-1]
+
+
+def has_field(point: Point) -> bool:
+    """Without one, a level can lie at q = 0."""
+    return bool(point.overlaps[0] > 0 and Plateau(point, 0).probe(0).residual <= -_NO_FIELD)
 
 
 def upward_crossings(shares: np.ndarray, values: Sequence[float]) -> Iterator[tuple[float, float]]:
