@@ -98,7 +98,7 @@ def _design(laws: Sequence[_Law], in_full: Sequence[bool]) -> tuple[np.ndarray, 
 def _normal() -> list[Any]:
     """The pairs of a point and a weight in Gauss and Hermite's rule."""
     rule = zip(*mp.gauss_quadrature(_GAUSS_NODES, "hermite"), strict=True)
-    return [DECIMALS.number(np.array([Ball(x * mp.sqrt(2)), Ball(w / mp.sqrt(mp.pi))])) for x, w in rule]
+    return [DECIMALS.number(np.array([Ball.around(x * mp.sqrt(2)), Ball.around(w / mp.sqrt(mp.pi))])) for x, w in rule]
 
 
 def _star(laws: Sequence[_Law]) -> list[list[Decimal]]:

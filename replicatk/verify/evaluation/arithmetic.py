@@ -39,7 +39,7 @@ class Exact:
         if isinstance(x, sp.Basic):
             return balls.from_sympy(x)
         if isinstance(x, decimal.Decimal):
-            return Ball(mp.mpf(str(x)) if x.is_finite() else mp.mpf(float(x)))
+            return Ball.around(mp.mpf(str(x)) if x.is_finite() else mp.mpf(float(x)))
         return Fraction(*float(x).as_integer_ratio())
 
     def power(self, base: Any, exponent: Any) -> Any:

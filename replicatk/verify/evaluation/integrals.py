@@ -43,7 +43,7 @@ def value(explicit: Any, node: Average | sp.Integral | Delayed) -> Any:
     if np.ndim(fine):
         raise UnsupportedModel(f"the integral `{node}` differs from site to site, so it cannot be tested.")
     error += 1e-11 * (1 + abs(fine))
-    return explicit.arithmetic.number(Ball(mp.mpf(fine), error) if np.isfinite(error) else UNDEFINED)
+    return explicit.arithmetic.number(Ball.around(mp.mpf(fine), error) if np.isfinite(error) else UNDEFINED)
 
 
 def _is_single(explicit: Any, node: sp.Basic) -> bool:
