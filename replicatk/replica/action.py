@@ -146,7 +146,27 @@ class _Copy(SpinSymbol):
 
 
 def replicate(hamiltonian: Hamiltonian) -> ReplicaAction:
-    """Average Zⁿ over the disorder, for symbolic n."""
+    """Average Zⁿ over the disorder, for a symbolic number n of replicas.
+
+    Parameters
+    ----------
+    hamiltonian : Hamiltonian
+        The model.
+
+    Returns
+    -------
+    ReplicaAction
+        It has the `.free_energy` and the `.steps` that lead to it. `.ansatz(steps)` gives equations that `rk.solve`
+        takes, and `.landau(order)` expands f.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
+    >>> symmetric = rk.replicate(rk.Hamiltonian(-(s @ J @ s) / 2)).ansatz(steps=0)
+    >>> round(rk.solve(symmetric, T=0.5).q, 6)
+    0.530368
+    """
     if not isinstance(hamiltonian, Hamiltonian):
         raise misplaced(hamiltonian, "`rk.replicate`", ENERGY)
     return _action(hamiltonian)

@@ -56,6 +56,7 @@ class Solution(Result):
     >>> import replicatk as rk
     >>> solution = rk.solve(rk.models.sherrington_kirkpatrick(), T=1.5, h=0.5)
     >>> solution.kind, round(solution.q, 6), round(solution["energy"], 6)
+    ('replica symmetric', 0.139618, -0.479474)
     """
 
     ansatz: Any
@@ -200,7 +201,7 @@ class Solution(Result):
         >>> import replicatk as rk
         >>> glass = rk.solve(rk.models.sherrington_kirkpatrick(), T=0.9, h=0)
         >>> glass.q_at([0.05, 0.1, 1]).round(3)
-        array([0.03 , 0.059, 0.109])
+        array([0.033, 0.065, 0.109])
         """
         self._require_one_basin("q(x)")
         x, n, temperature = as_array(x, "`x`"), self.parameters["n"], self.parameters["T"]
@@ -239,6 +240,7 @@ class Solution(Result):
         >>> import replicatk as rk
         >>> values, probabilities = rk.solve(rk.models.p_spin(3, spherical=True), T=0.5, h=0).distribution()
         >>> values.round(4), probabilities.round(4)
+        (array([0.    , 0.7117]), array([0.7361, 0.2639]))
         """
         self._require_one_basin("P(q)")
         values, level = np.unique(self._levels, return_inverse=True, axis=0 if self._levels.ndim > 1 else None)
@@ -257,6 +259,7 @@ class Solution(Result):
         >>> import replicatk as rk
         >>> glass = rk.solve(rk.models.sherrington_kirkpatrick(), T=0.9, h=0)
         >>> {round(q, 3): round(weight, 2) for q, weight in glass.peaks().items()}
+        {0.109: 0.83}
         """
         self._require_one_overlap()
         n, temperature = self.parameters["n"], self.parameters["T"]
@@ -281,6 +284,7 @@ class Solution(Result):
         --------
         >>> import replicatk as rk
         >>> rk.solve(rk.models.sherrington_kirkpatrick(), T=0.9, h=0).density([0.05, 0.2]).round(1)
+        array([1.5, 0. ])
         """
         self._require_one_overlap()
         q = as_array(q, "`q`")
@@ -304,6 +308,7 @@ class Solution(Result):
         --------
         >>> import replicatk as rk
         >>> print(f"{rk.solve(rk.models.p_spin(3, spherical=True), T=0.5, h=0).moment(3):.6f}")
+        0.095102
         """
         if power not in (0, 1):
             self._require_one_basin("P(q)")

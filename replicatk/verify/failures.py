@@ -3,18 +3,51 @@
 import textwrap
 from typing import Any
 
+import sympy as sp
+
 from replicatk.errors import ReplicatkError
 from replicatk.verify.examples.example import Example
 
 
 class Inconclusive(ReplicatkError):
-    """Nothing was shown: no allowed example could be drawn, or the claim has a value at none."""
+    """Nothing was shown: no allowed example could be drawn, or the claim has a value at none.
+
+    Examples
+    --------
+    >>> import sympy as sp
+    >>> import replicatk as rk
+    >>> q = sp.Symbol("q", real=True)
+    >>> rk.verify.identity(1 / q, 1, example={"q": 0})  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    replicatk.verify.failures.Inconclusive: ... has no value at this example.
+    """
 
 
 class Counterexample(ReplicatkError, AssertionError):
-    """A claim fails at `example`, where its sides are `left` and `right`. For a model, `check` names what failed."""
+    """A claim fails, or a check of a model does. For a model, `.check` names what failed.
 
-    def __init__(self, message: str, example: Example, left: Any, right: Any) -> None:
+    Parameters
+    ----------
+    message : str
+        What failed, and where.
+    example : Example
+        The values at which it fails.
+    left, right : number
+        The two sides at that example.
+
+    Examples
+    --------
+    >>> import sympy as sp
+    >>> import replicatk as rk
+    >>> q = sp.Symbol("q", real=True)
+    >>> try:
+    ...     rk.verify.identity((q + 1) ** 2, q**2 + 1, q=3)
+    ... except rk.verify.Counterexample as error:
+    ...     print(error.left, error.right)
+    16 10
+    """
+
+    def __init__(self, message: str, example: Example, left: sp.Expr | float, right: sp.Expr | float) -> None:
         super().__init__(message)
         self.example, self.left, self.right = example, left, right
         self.check: str | None = None
@@ -25,7 +58,25 @@ class Counterexample(ReplicatkError, AssertionError):
         return Counterexample, (str(self), self.example, self.left, self.right), self.__dict__
 
     def replay(self) -> Any:
-        """Evaluate the claim at the example again, which raises again. For a model, run the failed check again."""
+        """Evaluate the claim at the example again, or run the failed check of a model again.
+
+        Returns
+        -------
+        Report or ModelReport
+            Only if the cause has been mended since. Otherwise it raises again.
+
+        Examples
+        --------
+        >>> import sympy as sp
+        >>> import replicatk as rk
+        >>> q = sp.Symbol("q", real=True)
+        >>> try:
+        ...     rk.verify.identity((q + 1) ** 2, q**2 + 1, q=3)
+        ... except rk.verify.Counterexample as error:
+        ...     error.replay()  # doctest: +ELLIPSIS
+        Traceback (most recent call last):
+        replicatk.verify.failures.Counterexample: ... The left side is 16 and the right side 10, ...
+        """
         return self.rerun()
 
 

@@ -15,7 +15,21 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class ModelReport:
-    """Every check of a model that ran has passed."""
+    """The checks of a model. Every one that ran has passed, and `.skipped` gives the reason for each other one.
+
+    Parameters
+    ----------
+    checks : tuple of Check
+        The name of each, whether it ran, and what it compared.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> s = rk.Spins("s")
+    >>> magnet = rk.Hamiltonian(-s.sum() ** 2 / (2 * rk.N))
+    >>> rk.verify.model(magnet, checks=["free energy"]).passed
+    ['free energy']
+    """
 
     checks: tuple[Check, ...]
     proved = False

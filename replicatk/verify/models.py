@@ -2,7 +2,7 @@
 
 import decimal
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -66,12 +66,41 @@ _STATICS: Sequence[tuple[str, Any]] = (
 
 
 def model(
-    model: Any, /, *, checks: Collection[str] | None = None, seed: int = 0, params: Any = None, **keywords: Any
+    model: Dynamics | SpinDynamics | Hamiltonian,
+    /,
+    *,
+    checks: Collection[str] | None = None,
+    seed: int = 0,
+    params: Mapping[sp.Symbol | str, float] | None = None,
+    **keywords: float,
 ) -> ModelReport:
-    """Check what is derived from a `Dynamics`, a `SpinDynamics` or a `Hamiltonian` against brute force.
+    """Check what is derived from a model against brute force.
 
-    A disagreement raises `Counterexample`. `checks` names some to run alone. Parameters get typical values, unless
-    keywords or `params=` fix them.
+    Parameters
+    ----------
+    model : Dynamics, SpinDynamics or Hamiltonian
+        The model, which may be an entry of `rk.models`.
+    checks : list of str, optional
+        The names of some checks to run alone.
+    seed : int
+        Chooses the disorder, the states and the typical values of the parameters.
+    params : dict of symbol to float, optional
+        Values of parameters whose names are no keywords.
+    **keywords : float
+        Values of parameters. The others get typical positive values.
+
+    Returns
+    -------
+    ModelReport
+        A line for each check. A disagreement raises `Counterexample`.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> s = rk.Spins("s")
+    >>> magnet = rk.Hamiltonian(-s.sum() ** 2 / (2 * rk.N))
+    >>> rk.verify.model(magnet, checks=["symmetric ansatz"], T=2).passed
+    ['symmetric ansatz']
     """
     __tracebackhide__ = True
     model = getattr(model, "model", model)

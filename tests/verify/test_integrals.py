@@ -62,6 +62,11 @@ def test_a_peak_that_the_nodes_cannot_resolve_refutes_nothing(name):
         identity(*UNRESOLVED[name], examples=4)
 
 
+def test_a_peak_is_found_wherever_it_lies_among_the_nodes():
+    for centre in range(1000, 1100):
+        assert identity(Integral(K * exp(-((K * (x - y)) ** 2)), LINE), sqrt(pi), example={"y": centre / 100}).examples
+
+
 def test_a_memory_with_a_narrow_kernel():
     lag = rk.t - Rational(1, 7)
     memory = rk.delayed(sp.Symbol("a", positive=True), 10**4 * exp(-((10**4 * lag) ** 2)))

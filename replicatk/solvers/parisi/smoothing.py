@@ -28,7 +28,7 @@ _POINTS = 64
 _DEGREE = 5
 # The error in q that is aimed at, as a share of the largest s², and the most steps that are added for it.
 _GOAL, _EXTRA_STEPS = 5e-4, 8
-# A jump has an error in x. Two curves are compared after a shift by up to this share of x.
+# A jump has an error in x, so two curves are compared beside their points, by this share of x.
 _SHIFT = 1e-4
 
 
@@ -52,8 +52,8 @@ def _with_error(sequence: StepSequence) -> OverlapCurve:
         return curve._replace(error=float(np.ptp(curve.overlaps)))
     before = smoothed(sequence.points[-2])
     tilts = np.union1d(curve.tilts, before.tilts)
-    low, high = tilts - _SHIFT * np.abs(tilts), tilts + _SHIFT * np.abs(tilts)
-    change = np.max([curve.at(low) - before.at(high), before.at(low) - curve.at(high)], initial=0)
+    beside = np.outer(tilts, [1 - _SHIFT, 1 + _SHIFT])
+    change = np.abs(curve.at(beside) - before.at(beside)).max()
     return curve._replace(error=float(change) * max(1, sequence.last.steps / 4))
 
 

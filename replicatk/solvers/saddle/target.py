@@ -1,13 +1,12 @@
 """What `near=` asks for."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
 import sympy as sp
-from numpy.typing import ArrayLike
 
 from replicatk.errors import InvalidInput
 from replicatk.language.nodes import unnamed
@@ -15,7 +14,7 @@ from replicatk.semantics.channels import Key
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import real_number
 
-Near: TypeAlias = Mapping[sp.Expr | str, ArrayLike]
+Near: TypeAlias = Mapping[sp.Expr | str, float | Sequence[float] | np.ndarray]
 
 # Below this share of the largest target, an order parameter counts as zero.
 _ZERO = 1e-6
@@ -85,7 +84,7 @@ def read_target(hamiltonian: Hamiltonian, near: Near | None, steps: int) -> Targ
     return Target(values, tuple(vanishing), levels, near)
 
 
-def _numbers(value: ArrayLike, what: str) -> list[float]:
+def _numbers(value: float | Sequence[float] | np.ndarray, what: str) -> list[float]:
     """One number, or a list of them."""
     entries = list(value) if isinstance(value, list | tuple) or np.ndim(value) == 1 else [value]  # type: ignore[arg-type]
     if not entries:

@@ -36,15 +36,38 @@ def _shown(x: balls.Number) -> str:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    """A claim that stands. `proof` names the rule that proves it, and is None if it was only tested."""
+    """A claim that stands. Its `.status` is "proved" or "tested".
+
+    Parameters
+    ----------
+    claim : Claim
+        What was checked.
+    proof : str or None
+        The rule that proves it, or None if it was only tested.
+    examples : int
+        The number of examples at which it held.
+    undefined : int
+        The number of further examples at which it had no value.
+    sizes : tuple of int
+        The values of N among the examples.
+    rounding : float
+        The largest relative error that rounding could have hidden. It is 0 if all examples were exact.
+
+    Examples
+    --------
+    >>> import sympy as sp
+    >>> import replicatk as rk
+    >>> q = sp.Symbol("q", real=True)
+    >>> report = rk.verify.identity((q + 1) ** 2, q**2 + 2 * q + 1)
+    >>> report.status, report.rounding
+    ('proved', 0)
+    """
 
     claim: Claim
     proof: str | None
-    # How many examples it held at, at how many more it had no value, and the N among the first.
     examples: int
     undefined: int = 0
     sizes: tuple[int, ...] = ()
-    # The largest relative error that rounding could have hidden at an example. It is 0 if all were exact.
     rounding: float = 0
 
     @property

@@ -1,8 +1,9 @@
 """The claims that a user can state, from their arguments to a report or a counterexample."""
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy as sp
@@ -20,18 +21,34 @@ from replicatk.verify.claims.report import Report, tested
 from replicatk.verify.claims.trial import settled
 from replicatk.verify.examples.example import Example, fixed_values
 
+Matrix: TypeAlias = MatrixExpr | ParisiMatrix | sp.MatrixBase | np.ndarray | Sequence[Sequence[sp.Expr | float]]
+Side: TypeAlias = sp.Expr | float | VectorExpr | Matrix
+
 _MISSING: Any = object()
 
 
-def identity(lhs: Any, rhs: Any = _MISSING, **options: Any) -> Report:
+def identity(lhs: Side, rhs: Side = _MISSING, **options: object) -> Report:
     """Check that two scalars, vectors or matrices are equal, for all sizes, parameters, disorder and states.
 
-    A false claim raises `Counterexample`. `where=` is a condition on the examples, and keywords or `params=` fix
-    parameters. `examples=` and `seed=` steer the search, and `example=` evaluates the claim at that one alone.
+    Parameters
+    ----------
+    lhs, rhs : expression, vector, matrix or array
+        The two sides. 0 stands for any kind. A `sympy.Eq` may be passed alone.
+    **options
+        `where=` is a condition on the examples, or a list of them. `examples=200` and `seed=0` set the length of the
+        search and choose it, and `example=` evaluates the claim at that example alone. Other keywords, or `params=`,
+        fix parameters and N.
 
+    Returns
+    -------
+    Report
+        It says whether the claim was proved or only tested. A false claim raises `Counterexample`.
+
+    Examples
+    --------
     >>> import replicatk as rk
     >>> sigma, A = rk.Vector("sigma"), rk.RandomMatrix("A", "antisymmetric")
-    >>> identity((A @ sigma) @ (A @ sigma), -sigma @ A**2 @ sigma).status
+    >>> rk.verify.identity((A @ sigma) @ (A @ sigma), -sigma @ A**2 @ sigma).status
     'proved'
     """
     if rhs is _MISSING:
@@ -47,23 +64,102 @@ def identity(lhs: Any, rhs: Any = _MISSING, **options: Any) -> Report:
     return _settled(Claim(left, "==", right), **options)
 
 
-def nonnegative(expr: Any, **options: Any) -> Report:
-    """Check that a scalar, or each component of a vector, is at least 0. The options are those of `identity`."""
+def nonnegative(expr: sp.Expr | float | VectorExpr, **options: object) -> Report:
+    """Check that a scalar, or each component of a vector, is at least 0.
+
+    Parameters
+    ----------
+    expr : expression or vector
+        What the claim is about.
+    **options
+        Those of `identity`.
+
+    Returns
+    -------
+    Report
+        It says whether the claim was proved or only tested. A false claim raises `Counterexample`.
+
+    Examples
+    --------
+    >>> import sympy as sp
+    >>> import replicatk as rk
+    >>> q = sp.Symbol("q", real=True)
+    >>> rk.verify.nonnegative(q - sp.tanh(q), where=q > 0, examples=20).status
+    'tested'
+    """
     return _settled(Claim(_signed(expr), ">=", sp.S.Zero), **options)
 
 
-def nonpositive(expr: Any, **options: Any) -> Report:
-    """Check that a scalar, or each component of a vector, is at most 0. The options are those of `identity`."""
+def nonpositive(expr: sp.Expr | float | VectorExpr, **options: object) -> Report:
+    """Check that a scalar, or each component of a vector, is at most 0.
+
+    Parameters
+    ----------
+    expr : expression or vector
+        What the claim is about.
+    **options
+        Those of `identity`.
+
+    Returns
+    -------
+    Report
+        It says whether the claim was proved or only tested. A false claim raises `Counterexample`.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> sigma = rk.Vector("sigma")
+    >>> rk.verify.nonpositive(-(sigma @ sigma)).status
+    'proved'
+    """
     return _settled(Claim(_signed(expr), "<=", sp.S.Zero), **options)
 
 
-def negative_semidefinite(matrix: Any, **options: Any) -> Report:
-    """Check that v·Mv ≤ 0 for all v. For a Parisi matrix at any n, that no eigenvalue is positive."""
+def negative_semidefinite(matrix: Matrix, **options: object) -> Report:
+    """Check that v·Mv ≤ 0 for all real vectors v.
+
+    Parameters
+    ----------
+    matrix : matrix or array
+        A square matrix M. For a Parisi matrix, at any n, the claim is about the sign of each eigenvalue.
+    **options
+        Those of `identity`.
+
+    Returns
+    -------
+    Report
+        It says whether the claim was proved or only tested. A false claim raises `Counterexample`.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> rk.verify.negative_semidefinite(rk.RandomMatrix("A", "antisymmetric") ** 2).status
+    'proved'
+    """
     return _settled(Claim(_square(matrix), "<=", sp.S.Zero, is_form=True), **options)
 
 
-def positive_semidefinite(matrix: Any, **options: Any) -> Report:
-    """Check that v·Mv ≥ 0 for all v. For a Parisi matrix at any n, that no eigenvalue is negative."""
+def positive_semidefinite(matrix: Matrix, **options: object) -> Report:
+    """Check that v·Mv ≥ 0 for all real vectors v.
+
+    Parameters
+    ----------
+    matrix : matrix or array
+        A square matrix M. For a Parisi matrix, at any n, the claim is about the sign of each eigenvalue.
+    **options
+        Those of `identity`.
+
+    Returns
+    -------
+    Report
+        It says whether the claim was proved or only tested. A false claim raises `Counterexample`.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> rk.verify.positive_semidefinite(rk.RandomMatrix("J", "symmetric") ** 2).status
+    'proved'
+    """
     return _settled(Claim(_square(matrix), ">=", sp.S.Zero, is_form=True), **options)
 
 
@@ -154,8 +250,8 @@ def _settled(
     claim: Claim,
     /,
     where: Any = True,
-    examples: int = 200,
-    seed: int = 0,
+    examples: object = 200,
+    seed: object = 0,
     example: Any = None,
     params: Any = None,
     **keywords: Any,

@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 # Near its smallest size, an argument may change from one node to the next by this much, and by this many times that
 # size. Next to a parabola's vertex that lies between two nodes, it changes by at least eight times.
 _STEP, _RATIO = 8.0, 3.0
+# From its vertex, a parabola rises this many times as much over two gaps as over one.
+_TWO_GAPS = 4
 # A factor below this leaves nothing of any peak in the others.
 _NEGLIGIBLE = 1e-40
 # A higher power is an exponential of a logarithm, and as narrow.
@@ -92,7 +94,12 @@ class Gaps:
         is_least = np.concatenate([end, falls]) & np.concatenate([rises, end])
         least = np.minimum(sizes[1:], sizes[:-1])
         is_steep = crosses | ((is_least[1:] | is_least[:-1]) & (change > step + _RATIO * least))
-        return is_steep & (change > step) & np.isfinite(change), crosses, least / change
+        # The nodes are unevenly spaced, so the gap next to the smallest value may be too short to show the change.
+        beyond = np.pad(sizes, [(2, 2), *[(0, 0)] * (sizes.ndim - 1)], mode="edge")
+        rise = np.nan_to_num(np.maximum(beyond[4:], beyond[:-4]) - sizes, posinf=0)
+        is_narrow = is_least & (rise > _TWO_GAPS * step + _RATIO * sizes)
+        is_steep = (is_steep & (change > step)) | is_narrow[1:] | is_narrow[:-1]
+        return is_steep & np.isfinite(change), crosses, least / change
 
     def _turn(self, argument: np.ndarray) -> np.ndarray:
         return self._steep(argument, _STEP)[0]

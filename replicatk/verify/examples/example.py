@@ -11,6 +11,7 @@ from replicatk.errors import InvalidInput
 from replicatk.language.given import check_bare_numbers
 from replicatk.language.nodes import Component
 from replicatk.language.symbols import N
+from replicatk.language.vectors import NonScalar
 from replicatk.verify.evaluation import balls
 from replicatk.verify.evaluation.arithmetic import FLOATS
 from replicatk.verify.examples.scope import Scope, keeps_assumptions
@@ -37,15 +38,24 @@ def fixed_values(given: Mapping[sp.Symbol, Any]) -> dict[str, Any]:
 
 
 class Example(Mapping[str, Any]):
-    """Exact values, by name. Patterns are rows, and a tensor lists its entries for i₁ < … < i_p in order.
+    """Exact values of sizes, parameters, disorder and states, at which an expression can be evaluated.
 
+    Parameters
+    ----------
+    values : dict
+        A number or an array for each name. A text such as "1/3" is that fraction. Patterns are rows, and a tensor lists
+        its entries for i₁ < … < i_p in order.
+
+    Examples
+    --------
     >>> import replicatk as rk
     >>> v = rk.Vector("v")
-    >>> Example({"N": 2, "v": [1, "1/2"]}).value(v @ v / rk.N)
-    5/8
+    >>> example = rk.verify.Example({"N": 2, "v": [1, "1/2"]})
+    >>> example[v].tolist()
+    [Fraction(1, 1), Fraction(1, 2)]
     """
 
-    def __init__(self, values: Mapping[Any, Any]) -> None:
+    def __init__(self, values: Mapping[str, object]) -> None:
         self._values = {_name(key): _read(value) for key, value in values.items()}
 
     def __getitem__(self, key: Any) -> Any:
@@ -64,15 +74,46 @@ class Example(Mapping[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return Example, ({name: _plain(value) for name, value in self.items()},)
 
-    def value(self, expr: Any) -> Any:
-        """A scalar as a SymPy number, exact if it is rational, and a vector or a matrix as a SymPy matrix."""
+    def value(self, expr: sp.Expr | NonScalar) -> sp.Expr | sp.Matrix:
+        """Evaluate an expression at this example.
+
+        Parameters
+        ----------
+        expr : expression, vector or matrix
+            The example must have a value for everything in it.
+
+        Returns
+        -------
+        sympy.Expr or sympy.Matrix
+            It is exact if it is rational, and has 50 digits otherwise.
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> v = rk.Vector("v")
+        >>> example = rk.verify.Example({"N": 2, "v": [1, "1/2"]})
+        >>> example.value(v @ v / rk.N)
+        5/8
+        """
         result = Scope([expr]).explicit(self)(expr)
         if not np.ndim(result):
             return balls.as_sympy(result, 50)
         return sp.Matrix(np.frompyfunc(lambda x: balls.as_sympy(x, 50), 1, 1)(result))
 
     def floats(self) -> dict[str, Any]:
-        """The same values as floats and NumPy arrays, to pass to a simulation."""
+        """The same values in floating point, to pass to a simulation.
+
+        Returns
+        -------
+        dict of str to float or numpy.ndarray
+            The values by name.
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> rk.verify.Example({"N": 2, "v": [1, "1/2"]}).floats()["v"]
+        array([1. , 0.5])
+        """
         return {name: FLOATS.number(x) for name, x in self.items() if not isinstance(x, sp.Lambda)}
 
     def __repr__(self) -> str:
