@@ -98,9 +98,10 @@ class SiteTrace(Leaf):
         frozen, tilted = (",".join(map(printer._print, entries)) for entries in (self.frozen, self.tilted))
         spin = printer._print(self.spin)
         if not is_latex(printer):
-            inside = f"log({f'E_{{{tilted}}} ' * bool(tilted)}Tr_{spin} exp({exponent}))"
+            average = f"E_{{{tilted}}} " if tilted else ""
+            inside = f"log({average}Tr_{spin} exp({exponent}))"
             return f"E_{{{frozen}}}[{inside}]" if frozen else inside
-        outer, inner = (rf"\mathbb{{E}}_{{{entries}}}" * bool(entries) for entries in (frozen, tilted))
+        outer, inner = (rf"\mathbb{{E}}_{{{entries}}}" if entries else "" for entries in (frozen, tilted))
         return rf"{outer} \ln {inner} \mathrm{{Tr}}_{{{spin}}} \exp\left({exponent}\right)"
 
     _sympystr = _latex = _shown

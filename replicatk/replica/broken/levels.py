@@ -17,7 +17,7 @@ class Nested:
     def __init__(self, replica: OneReplica, tilts: Sequence[sp.Expr], variances: Sequence[sp.Expr]) -> None:
         self.replica, self._count = replica, len(tilts)
         self._trace = replica.averaged(tilts, variances)
-        self._tilts, self._variance = tilts, variances[-1] + replica.added_variances[0] * int(len(tilts) == 1)
+        self._tilts, self._variance = tilts, variances[-1] + (replica.added_variances[0] if len(tilts) == 1 else 0)
 
     @property
     def value(self) -> sp.Expr:

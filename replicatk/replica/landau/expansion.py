@@ -296,13 +296,14 @@ class Landau(Printable):
             raise UnsupportedModel("this Hamiltonian has no field. `.solution.leading` has its plateaus.")
         return Asymptotes(*(sp.root(factored(-parts[sp.S.One] / parts[rising.q0**k]), k) for k in (2, 3)))
 
-    def solve(self, params: Any = None, **point: Any) -> LandauSolution:
+    def solve(self, params: Mapping[sp.Symbol | str, float] | None = None, **point: float) -> LandauSolution:
         """The stationary point of this polynomial that grows out of Q = 0, at numbers for `T` or `tau` and the rest."""
-        known = [T, n, *self._own, *[self.tau] * (self._origin is not None)]
+        known = [T, n, *self._own] if self._origin is None else [T, n, *self._own, self.tau]
         given = {n: 0.0} | {x: checked(x, number) for x, number in match(known, point, params).items()}
         if self._origin is not None and (T in given) == (self.tau in given):
             raise InvalidInput(f"give either `T` or `{self.tau}` = {self._origin} − T.")
-        require([*self._own, *[T] * (self.tau not in given or self._origin is None)], given, known)
+        needs_temperature = self._origin is None or self.tau not in given
+        require([*self._own, T] if needs_temperature else [*self._own], given, known)
         check_weights([self.hamiltonian.expr], given)
         numbers = exact(given)
         if self._origin is not None:

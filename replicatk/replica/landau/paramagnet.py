@@ -55,7 +55,8 @@ class Paramagnet:
         if theory.multiplier is not None:
             multiplier = theory.multiplier if exponent != 0 else sp.S.One  # a bare Gaussian has ⟨s²⟩ = 1/λ
             self.locals.append(OrderParameter(None, h.sites.variable**2, False))
-            self.unknowns += [multiplier] * (exponent != 0)
+            if exponent != 0:
+                self.unknowns.append(multiplier)
             exponent, legendre = exponent - multiplier * h.sites.variable**2 / 2, legendre + multiplier / 2
         self.site = Site(h, exponent, [x.function for x in self.locals], [x.is_odd for x in self.locals], self.names)
         self.equations = self._equations()
@@ -64,7 +65,8 @@ class Paramagnet:
     def _split(self, single: sp.Expr) -> tuple[sp.Expr, list[OrderParameter]]:
         """Each site average as the sum of an even and an odd one."""
         h = self.theory.hamiltonian
-        s, found = h.sites.variable, [OrderParameter(h.q_diag, h.sites.variable**2, False)] * h.q_diag.is_Symbol
+        s = h.sites.variable
+        found = [OrderParameter(h.q_diag, s**2, False)] if h.q_diag.is_Symbol else []
         for average in (average for average in h.averages if single.has(average.symbol)):
             g = average.function
             even, odd = (sp.expand_mul((g + sign * g.xreplace({s: -s})) / 2) for sign in (1, -1))

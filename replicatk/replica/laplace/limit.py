@@ -168,11 +168,10 @@ def continuous_variables(theory: Theory) -> list[Variable]:
 def _check(theory: Theory, sign: sp.Expr) -> None:
     h = theory.hamiltonian
     if h.couplings:
+        other_cure = ", or break the symmetry at x = 0 with `.ansatz(steps=1, breaks=[0])`" if sign < 0 else ""
         raise UnsupportedModel(
             f"at n {'<' if sign < 0 else '>'} 0 the tilt moves the Gaussian `{h.couplings[0].disorder}` without "
-            "bound as T → 0, and the replica-symmetric f diverges as 1/T. Use T > 0"
-            + ", or break the symmetry at x = 0 with `.ansatz(steps=1, breaks=[0])`" * bool(sign < 0)
-            + "."
+            f"bound as T → 0, and the replica-symmetric f diverges as 1/T. Use T > 0{other_cure}."
         )
     if theory.patterns and sign > 0:
         raise UnsupportedModel(

@@ -112,7 +112,9 @@ def scanned(point: Point) -> Iterator[Scan]:
         least = 10 * point.landscape.units.least_chi / point.chi
         if any(term.channel.is_hard for term in point.landscape.theory.patterns):
             least = max(least, 2e-5 * limits[-1] / widths[-1])  # or most fields lie too many widths behind the wall
-        shares[k + 1] = np.append(_FINE[least < 1 - _FINE], [1.0] * int(point.landscape.tree.allows_freezing))
+        shares[k + 1] = _FINE[least < 1 - _FINE]
+        if point.landscape.tree.allows_freezing:
+            shares[k + 1] = np.append(shares[k + 1], 1.0)
     shares = {j: x for j, x in shares.items() if len(x)}
     if not shares:
         return
@@ -182,7 +184,7 @@ def split(point: Point, cut: Cut) -> Point:
     elif point.landscape.temperature or j < point.steps:
         changes, chi = np.array([0, above]), 0.0
     else:  # at T = 0 the last plateau has no width, and χ is its area
-        chi = -point.z[column] * (not point.held[column])
+        chi = 0.0 if point.held[column] else -point.z[column]
         changes = np.array([0, point.z[column] / (flat.overlaps[-1] - flat.overlaps[-2])])
     heights = np.repeat(flat.tilts[None], len(_AMPLITUDES), axis=0)
     heights[:, j : j + 2] += _AMPLITUDES[:, None] * changes

@@ -162,7 +162,7 @@ def _printed(subject: Subject, closed: Any, point: Explicit) -> None:
     values = {matrix: FreeMatrix(matrix, point(matrix.scale), words_up_to([matrix], length), 1), N: length + 2}
     values |= {s: DECIMALS.number(np.eye(1, length + 2)[0]) for s in declared(GivenSymbol, *system.expressions)}
     for chain in (family_of(variable.base) for variable, _ in system.rates):
-        shape = [point.count(chain.period)] * (chain.period != 0)
+        shape = [point.count(chain.period)] if chain.period != 0 else []
         values[chain] = DECIMALS.number(rng.uniform(-1, 1, (*shape, length + 2)) * (np.arange(length + 2) < 6))
     chains = _Coordinates(point.values | values | {g: Decimal("0.7") for g, _ in system.multipliers}, DECIMALS)
     for (_, rate), (left, right) in zip(system.rates, closed.equations.items(), strict=False):

@@ -137,7 +137,8 @@ def _law(explicit: Any, measure: Measure) -> tuple[list[np.ndarray], np.ndarray]
     for position, spread in measure.kinks:
         corner, sharpness = (explicit.of(position) - centre) / width, np.min(explicit.of(spread) / width)
         steps = [0.5] if sharpness == 0 else [x for x in sharpness * 2.5 ** np.arange(5) if sharpness < 1 and x < 2]
-        ends += [corner + way * step for step in steps for way in (-1, 1)] + [corner] * bool(steps)
+        if steps:
+            ends += [*(corner + way * step for step in steps for way in (-1, 1)), corner]
     if isinstance(measure, Gaussian) and HERMITE in explicit.values and len(ends) == smooth_count:
         z, weights = (across(explicit, row) for row in hermite(explicit.values[HERMITE]))
         return [width * z], np.log(weights)
