@@ -315,15 +315,15 @@ class Solution(Result):
         powers = self.q ** whole_number(power, "the power", minimum=0)
         return np.tensordot(self.weights, powers, 1)[()] if self.steps else powers
 
-    def loop(self, k: int, matrix: RandomMatrix | None = None) -> float:
+    def loop(self, k: int, matrix: RandomMatrix | str | None = None) -> float:
         """The frustration loops ⟨Tr′Jᵏ⟩: the sum of J…J over all loops of k different sites.
 
         Parameters
         ----------
         k : int
             The length of the loops. At 2, the result is the excess of Tr J² over its value without the tilt.
-        matrix : RandomMatrix, optional
-            J, if the Hamiltonian has several matrices.
+        matrix : RandomMatrix or str, optional
+            J or its name, if the Hamiltonian has several matrices.
 
         Returns
         -------
@@ -410,7 +410,8 @@ class Solution(Result):
         if len(self.vectors) > 1:
             raise UnsupportedModel("P(q) is drawn for one vector. For several, see `.plot()` and `.distribution()`.")
         if (curve := self._curve) is None or self.parameters["T"] == 0:
-            return plot_distribution(*self.distribution(), None, ax, **style)
+            values, probabilities = self.distribution()
+            return plot_distribution(values, probabilities, None, ax, **style)
         peaks, ends = self.peaks(), np.unique(curve.overlaps)
         density = ends, np.asarray(self.density((ends[1:] + ends[:-1]) / 2))
         return plot_distribution(np.array(list(peaks)), np.array(list(peaks.values())), density, ax, **style)

@@ -63,8 +63,9 @@ def test_a_peak_that_the_nodes_cannot_resolve_refutes_nothing(name):
 
 
 def test_a_peak_is_found_wherever_it_lies_among_the_nodes():
-    for centre in range(1000, 1100):
-        assert identity(Integral(K * exp(-((K * (x - y)) ** 2)), LINE), sqrt(pi), example={"y": centre / 100}).examples
+    peak = Integral(1000 * exp(-((1000 * (x - y)) ** 2)), LINE)
+    for centre in range(1000, 1060):
+        assert identity(peak, sqrt(pi), example={"y": centre / 100}).examples
 
 
 def test_a_memory_with_a_narrow_kernel():

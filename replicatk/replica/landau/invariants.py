@@ -50,7 +50,7 @@ class Invariant(Leaf):
         if is_latex(printer):
             product = " ".join(f"Q_{{{pair}}}^{{{k}}}" if k > 1 else f"Q_{{{pair}}}" for pair, k in factors.items())
             return rf"\left[\sum_{{{''.join(sorted(letters))}}} {product}\right]"
-        product = "*".join(f"Q[{a}, {b}]**{k}" if k > 1 else f"Q[{a}, {b}]" for (a, b), k in factors.items())
+        product = "*".join(f"Q[{p[0]}, {p[1]}]**{k}" if k > 1 else f"Q[{p[0]}, {p[1]}]" for p, k in factors.items())
         return f"Sum({product})"
 
     _sympystr = _latex = _shown

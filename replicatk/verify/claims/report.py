@@ -60,7 +60,7 @@ class Report:
     >>> q = sp.Symbol("q", real=True)
     >>> report = rk.verify.identity((q + 1) ** 2, q**2 + 2 * q + 1)
     >>> report.status, report.rounding
-    ('proved', 0)
+    ('proved', 0.0)
     """
 
     claim: Claim

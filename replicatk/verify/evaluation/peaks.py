@@ -97,7 +97,7 @@ class Gaps:
         # The nodes are unevenly spaced, so the gap next to the smallest value may be too short to show the change.
         beyond = np.pad(sizes, [(2, 2), *[(0, 0)] * (sizes.ndim - 1)], mode="edge")
         rise = np.nan_to_num(np.maximum(beyond[4:], beyond[:-4]) - sizes, posinf=0)
-        is_narrow = is_least & (rise > _TWO_GAPS * step + _RATIO * sizes)
+        is_narrow = is_least & (rise > _TWO_GAPS * (step + _RATIO * sizes))
         is_steep = (is_steep & (change > step)) | is_narrow[1:] | is_narrow[:-1]
         return is_steep & np.isfinite(change), crosses, least / change
 
