@@ -24,6 +24,8 @@ def read_accuracy(tol: float | None, digits: int | None) -> tuple[float | None, 
 
 
 def accurate(solution: Solution, tol: float | None = None) -> Solution:
+    if tol is None and solution.error <= _TOL:
+        return solution
     tol = tol or _default_tol(solution)
     if not solution.error <= tol * max(1, abs(solution.f)):
         where = described(solution.parameters)

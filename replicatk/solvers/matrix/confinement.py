@@ -1,13 +1,15 @@
 """Whether Z is finite. Real spins are scaled up along a few directions, on a small sample of sites and patterns."""
 
+import functools
 import itertools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from replicatk.codegen.statics.functions import Function
-from replicatk.language.symbols import T, n
+from replicatk.language.symbols import N, T, n
 from replicatk.replica.matrix.theory import MatrixTheory
 from replicatk.semantics.channels import Entry, PatternChannel, entries_in
 from replicatk.solvers.matrix.convexity import drawn, with_numbered_values
@@ -17,6 +19,16 @@ _SAMPLES = 64
 _RADII = (1e3, 1e6)
 # The sample gives each term only roughly. So the energy falls only if its gains are this many times its losses.
 _CLEARLY = 2
+
+
+class Trials(NamedTuple):
+    """Configurations that lie far out. Each direction scales one group of spins to both radii in turn."""
+
+    groups: list[list[Entry]]
+    # The sites of all configurations, one below the other; the patterns; and the labels of each channel.
+    sites: np.ndarray
+    patterns: np.ndarray
+    labels: list[np.ndarray]
 
 
 class Confinement:
@@ -41,7 +53,10 @@ class Confinement:
         self._of_sites = Function.of([*self._spins, *self._disorder, *parameters], of_sites)
 
         written = {average.symbol: average.written for average in h.averages}
-        terms = {f"`{term.xreplace(written)}`": term for term in sp.Add.make_args(sp.expand(h.site_energy))}
+        for species in h.species:
+            pairs = zip(species.self_overlaps, itertools.product(species.vectors, repeat=2), strict=True)
+            written |= {x: a.written @ b.written / a.size for x, (a, b) in pairs if x.is_Symbol}
+        terms = {f"`{N * term.xreplace(written)}`": term for term in sp.Add.make_args(sp.expand(h.site_energy))}
         if h.couplings:  # the best configuration gains more than one standard deviation, and Zⁿ rewards the variance
             names = " and ".join(dict.fromkeys(f"`{x.disorder}`" for x in h.couplings))
             tilted = sp.Piecewise((n * theory.covariance / (2 * T), n > 0), (0, True))
@@ -50,10 +65,8 @@ class Confinement:
         self._terms = Function.of([*functions, *parameters], list(terms.values()))
         self._potentials = [_potential(channel, parameters) for channel in h.patterns]
 
-    def reason(self, p: np.ndarray) -> str | None:
-        """Why Z is infinite at this row of parameters, if it can be seen to be."""
-        if not self._free:
-            return None
+    @functools.cached_property
+    def _trials(self) -> Trials:
         rng = np.random.default_rng(0)
         sites, patterns = drawn([*self._spins, *self._disorder], rng, _SAMPLES), rng.normal(size=(_SAMPLES, _SAMPLES))
         for k, spin in enumerate(self._spins):
@@ -61,23 +74,29 @@ class Confinement:
                 sites[:, k] = np.mean([float(end) if end.is_number else 0.0 for end in spin.vector.between])
         shapes = [np.ones(_SAMPLES), rng.normal(size=_SAMPLES), *sites[:, len(self._spins) :].T]
         groups = [self._free, *([spin] for spin in self._free if len(self._free) > 1)]
-        for group, shape, sign in itertools.product(groups, shapes, (1, -1)):
-            near, far = (self._energies(self._scaled(sites, group, sign * x * shape), patterns, p) for x in _RADII)
-            with np.errstate(invalid="ignore"):
-                changes = far - near
-            gain, loss = -changes.clip(max=0).sum(), changes.clip(min=0).sum()
-            entropy = p[0] * np.log(_RADII[1] / _RADII[0]) * min(len(group), 1) / 100
-            if gain + entropy > _CLEARLY * loss + 1e-9 * np.abs(far).sum() and (p[0] or gain > 10 * np.abs(near).sum()):
-                names = " and ".join(f"`{spin}`" for spin in group)
-                cause = (
-                    f"{self._names[changes.argmin()]} lowers the energy without end"
-                    if gain > entropy
-                    else "the energy levels off"
-                )
-                return (
-                    f"nothing confines {names}: as the spins grow, {cause}, so Z is infinite. Add a penalty that grows "
-                    "faster, such as a multiple of the squared norm, or declare them with `between=`."
-                )
+        directions = list(itertools.product(groups, shapes, (1, -1)))
+        scaled = [self._scaled(sites, group, sign * x * shape) for group, shape, sign in directions for x in _RADII]
+        labels = [np.tile(drawn(x.disorder, rng, _SAMPLES), (len(scaled), 1)) for x in self._hamiltonian.patterns]
+        return Trials([group for group, _, _ in directions], np.vstack(scaled), patterns / _SAMPLES**0.5, labels)
+
+    @np.errstate(invalid="ignore")
+    def reason(self, p: np.ndarray) -> str | None:
+        """Why Z is infinite at this row of parameters, if it can be seen to be."""
+        if not self._free:
+            return None
+        energies = self._energies(p)
+        near, far = energies[::2], energies[1::2]
+        gain, loss = -(far - near).clip(max=0).sum(axis=1), (far - near).clip(min=0).sum(axis=1)
+        entropy = p[0] * np.log(_RADII[1] / _RADII[0]) / 100
+        falls = gain + entropy > _CLEARLY * loss + 1e-9 * np.abs(far).sum(axis=1)
+        for k in np.flatnonzero(falls & ((p[0] > 0) | (gain > 10 * np.abs(near).sum(axis=1)))):
+            names, cause = " and ".join(f"`{spin}`" for spin in self._trials.groups[k]), "the energy levels off"
+            if gain[k] > entropy:
+                cause = f"{self._names[(far - near)[k].argmin()]} lowers the energy without end"
+            return (
+                f"nothing confines {names}: as the spins grow, {cause}, so Z is infinite. Add a penalty that grows "
+                "faster, such as a multiple of the squared norm, or declare them with `between=`."
+            )
         return None
 
     def _scaled(self, sites: np.ndarray, group: Sequence[Entry], values: np.ndarray) -> np.ndarray:
@@ -90,16 +109,18 @@ class Confinement:
             )
         return sites
 
-    def _energies(self, sites: np.ndarray, patterns: np.ndarray, p: np.ndarray) -> np.ndarray:
-        """Each term's part of H/N, for one configuration."""
-        rows = np.tile(p, (_SAMPLES, 1))
-        vectors, functions = np.split(self._of_sites(np.hstack([sites, rows])), [len(self._vectors)], axis=1)
-        found, fields = list(self._terms.at(np.append(functions.mean(axis=0), p))), patterns @ vectors / _SAMPLES**0.5
-        for channel, potential in zip(self._hamiltonian.patterns, self._potentials, strict=True):
+    def _energies(self, p: np.ndarray) -> np.ndarray:
+        """A row for each configuration, with each term's part of H/N."""
+        trials = self._trials
+        rows = np.tile(p, (len(trials.sites), 1))
+        of_sites = self._of_sites(np.hstack([trials.sites, rows])).reshape(len(rows) // _SAMPLES, _SAMPLES, -1)
+        vectors, functions = np.split(of_sites, [len(self._vectors)], axis=2)
+        found = [self._terms(np.hstack([functions.mean(axis=1), rows[::_SAMPLES]]))]
+        fields = (trials.patterns @ vectors).reshape(len(rows), -1)
+        for channel, potential, labels in zip(self._hamiltonian.patterns, self._potentials, trials.labels, strict=True):
             own = fields[:, [self._vectors.index(x.vector) for x in channel.fields]]
-            labels = drawn(channel.disorder, np.random.default_rng(1), _SAMPLES)
-            found.append(potential(np.hstack([own, labels, rows])).mean())
-        return np.array(found)
+            found.append(potential(np.hstack([own, labels, rows])).reshape(-1, _SAMPLES).mean(axis=1))
+        return np.column_stack(found)
 
     def condensing(self, p: np.ndarray) -> str | None:
         """At n > 0 the tilt draws a pattern towards a potential that falls as fast as its Gaussian law does."""

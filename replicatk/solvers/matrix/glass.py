@@ -46,7 +46,7 @@ def is_symmetric(system: MatrixSystem, solution: Solution) -> bool:
         return True
     if not all(len(species.teachers) == len(species.vectors) for species in h.species):
         return False
-    learnt = [solution.overlap(t.written, v.written) for x in h.species for t in x.teachers for v in x.vectors]
+    learnt = [solution[average.symbol] for x in system.setting.theory.species for row in x.learnt for average in row]
     blocks = [[h.vectors.index(vector) for vector in species.vectors] for species in h.species]
     q, q_diag = (
         [x for own in blocks for x in np.atleast_2d(solution[name])[np.ix_(own, own)].flat] for name in ("q", "q_diag")

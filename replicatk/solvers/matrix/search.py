@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
+from scipy.interpolate import CubicSpline
 from scipy.optimize import brentq
 from scipy.stats import qmc
 
@@ -35,6 +36,8 @@ _SLOW, _MOST_STEPS = 0.05, 30
 _ROUNDS = 4
 # The factor by which a held spread moves, and how often: that spans the decades between 1 and the floor.
 _MOVE, _MOST_MOVES = 4.0, 24
+# Of the points on a curve, one in so many is solved from scratch.
+_ANCHOR_SPACING = 5
 # In natural units, the overlap from which an uninformed student starts.
 _INFINITESIMAL = 1e-7
 # The susceptibilities that are tried in turn, until the equations have a value.
@@ -211,7 +214,32 @@ def _only_root(system: MatrixSystem, p: np.ndarray) -> tuple[Saddles, np.ndarray
         lambda p: settled(system, starts.partly_informed(p, 0.7, 0.3), p, steps=4, rounds=2),
         lambda p: _by_the_spread(system, starts.partly_informed(p, 0.7, 0.3), p),
     ]
-    return _first_found(p, methods)
+    return _along_a_curve(system, p, functools.partial(_first_found, methods=methods))
+
+
+def _along_a_curve(system: MatrixSystem, p: np.ndarray, method: Method) -> tuple[Saddles, np.ndarray]:
+    """Where one parameter takes many values, a few are solved and the others start from a spline through those."""
+    varied = np.flatnonzero(np.ptp(p, axis=0))
+    if len(varied) != 1 or len(order := np.unique(p[:, varied[0]], return_index=True)[1]) < 3 * _ANCHOR_SPACING:
+        return method(p)
+    anchors = order[np.linspace(0, len(order) - 1, len(order) // _ANCHOR_SPACING + 1).round().astype(int)]
+    known, rows = method(p[anchors])
+    variances = [*system.diagonal("spread"), *system.diagonal("chi")]
+    if len(known) < len(anchors) or not (known.x[:, variances] > 0).all():
+        return method(p)
+    table = known.x.copy()
+    table[:, variances] = np.log(table[:, variances])
+    spline = CubicSpline(p[anchors, varied[0]], table)
+
+    def from_the_spline(p: np.ndarray) -> tuple[Saddles, np.ndarray]:
+        x = spline(p[:, varied[0]]).clip(table.min(axis=0) - 1, table.max(axis=0) + 1)
+        x[:, variances] = np.exp(x[:, variances])
+        return system.equations.roots(x, p)
+
+    others = np.delete(np.arange(len(p)), anchors)
+    roots, own = _first_found(p[others], [from_the_spline, method])
+    origins = np.append(anchors[rows], others[own])
+    return concatenated([known, roots]).at(np.argsort(origins)), np.sort(origins)
 
 
 def _by_the_spread(system: MatrixSystem, x: np.ndarray, p: np.ndarray) -> tuple[Saddles, np.ndarray]:
