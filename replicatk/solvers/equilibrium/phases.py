@@ -25,6 +25,7 @@ from replicatk.solvers.solution import Solution
 
 # For the equilibrium. The limit is extrapolated long before, unless `tol` is close to the rounding.
 _MOST_STEPS = 24
+# The shares of their full size to which held site averages are lowered in turn, until the symmetry breaks.
 _SHARES = (1, 0.985, 0.97, 0.94, 0.9, 0.8, 0.65, 0.5, 0.3, 0.1)
 
 
@@ -174,13 +175,12 @@ class Phases:
     def _is_asked(self, phase: Phase) -> bool:
         return bool(np.isfinite(self.distance(phase)))
 
-    def mark(self, phase: Phase) -> np.ndarray:
-        """The order parameters that tell phases apart, without the signs and the order that a symmetry changes."""
+    def mark(self, phase: Phase, signed: bool = False) -> np.ndarray:
+        """The order parameters that tell phases apart. Only `signed` ones keep what a symmetry may change."""
         point = phase.sequence.last if isinstance(phase, SteppedPhase) else self.point(phase)
         square, size = self.landscape.units.square, len(self.wanted)
-        return np.append(
-            np.sort(np.abs(point.z[:size])) / square**0.5, point.z[size : self.landscape.chi_column] / square
-        )
+        averages = point.z[:size] if signed else np.sort(np.abs(point.z[:size]))
+        return np.append(averages / square**0.5, point.z[size : self.landscape.chi_column] / square)
 
     def _are_one(self, first: Phase, second: Phase) -> bool:
         return abs(first.f - second.f) <= 1e-12 * abs(first.f) and np.allclose(

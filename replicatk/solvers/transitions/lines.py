@@ -37,6 +37,8 @@ from replicatk.solvers.transitions.tilted import TiltedLine, tilted_line
 KINDS = (*(ON_BRANCHES | CRITERIA), "recovery")
 # As a share of the range: crossings that two methods find this close together are one.
 _SAME_PLACE = 1e-6
+# On a line where the symmetry just breaks, rounding leaves this much of the replicon, and of the gain from a step.
+_MARGINAL, _LEAST_GAIN = 1e-7, 1e-9
 
 
 def read_kind(kind: str) -> str:
@@ -49,8 +51,9 @@ class Crossing(NamedTuple):
     line: int
     value: float
     solution: Callable[[], Solution]
-    # Its root, if it was found on a branch.
+    # Its root, if it was found on a branch; and that of the other phase at a first-order transition.
     root: Root | None = None
+    other: Root | None = None
 
 
 class Lines:
@@ -170,19 +173,36 @@ class Lines:
             yield from self._on_branches(problem, kind, lines)
             return
         if kind == "first_order":
-            yield from self._sampled(functools.partial(changes_of_phase, problem), lines)
-        elif problem.breaks:
+            yield from self._first_order(problem, lines)
+            return
+        if problem.breaks:
             yield from self._on_branches(problem, kind, lines)
-        # Where the steps merge, a transition is that of the symmetric solution.
+        yield from self._without_steps(problem, kind, lines)
+
+    def _first_order(self, problem: Problem, lines: Sequence[Values]) -> list[Crossing]:
+        """Following the symmetric branches finds even a small jump, and comparing samples finds those of a glass."""
+        try:
+            followed = list(self._without_steps(problem, "first_order", lines))
+        except (NoSolution, UnsupportedModel):
+            if any(values.get(n, self.high) >= 1 for values in lines):
+                raise
+            followed = []  # where the symmetric branches cannot be followed, steps may still have a solution
+        reach = _SAME_PLACE * (self.high - self.low)
+        return followed + [
+            crossing
+            for crossing in self._sampled(functools.partial(changes_of_phase, problem), lines)
+            if not any(x.line == crossing.line and abs(x.value - crossing.value) < reach for x in followed)
+        ]
+
+    def _without_steps(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
+        """Where the steps merge, a transition is that of the symmetric solution."""
         symmetric = replace(problem, breaks=())
         has_limit = not problem.hamiltonian.couplings or all(x.get(T) != 0 or not x.get(n) for x in lines)
-        is_needed = kind != "first_order" or any(values.get(n, 1) >= 1 for values in lines)
-        if not (is_needed and has_limit and self.symbol in symmetric.parameters):
+        if not (has_limit and self.symbol in symmetric.parameters):
             return
         for crossing in self._on_branches(symmetric, kind, lines):
             values = {**lines[crossing.line], self.symbol: crossing.value}
-            if kind != "first_order" or values[n] >= 1:
-                yield from self._if_symmetric(problem, kind, values, crossing)
+            yield from self._if_symmetric(problem, kind, values, crossing)
 
     def _replicon_crossings(self, problem: Problem, lines: Sequence[Values]) -> list[Crossing]:
         """Those of the symmetric solution, as far as they can be had. They only guide another search."""
@@ -199,15 +219,20 @@ class Lines:
 
     def _if_symmetric(self, problem: Problem, kind: str, values: Values, crossing: Crossing) -> Iterator[Crossing]:
         root = crossing.root
-        if root is not None and values[n] < 1 and not isinstance(root.system, LaplaceSystem):
-            point = Phases(replace(problem, breaks=None, target=None), values).point(root)
-            least_gain = 1e-9 * point.landscape.units.energy**2
-            if root.points.replicon[0] < -1e-7 or any(cut.gain > least_gain for cut in gains(point) or []):
-                if problem.breaks is None and kind not in ("replicon", "zero_entropy"):
+        for each in filter(None, (root, crossing.other)):
+            if values[n] >= 1 or isinstance(each.system, LaplaceSystem):
+                break
+            point = Phases(replace(problem, breaks=None, target=None), values).point(each)
+            least_gain = _LEAST_GAIN * point.landscape.units.energy**2
+            if each.points.replicon[0] < -_MARGINAL or any(cut.gain > least_gain for cut in gains(point) or []):
+                if problem.breaks is None and kind not in ("replicon", "zero_entropy", "first_order"):
                     raise needs_steps(kind, point.landscape.described)
                 return
         if root is not None and problem.breaks:
-            crossing = crossing._replace(solution=lambda: Phases(problem.for_any_phase, values).solution(root))
+            phases, other = Phases(problem.for_any_phase, values), crossing.other
+            crossing = crossing._replace(
+                solution=lambda: replace(phases.solution(root), coexisting=phases.solution(other) if other else None)
+            )
         yield crossing
 
     def _sampled(
@@ -239,7 +264,7 @@ class Lines:
                 root = Root(system, found.points.at([k]))
                 other = Root(system, found.others.at([k])) if kind == "first_order" else None
                 value = root.points.p[0, system.parameters.index(self.symbol)]
-                yield Crossing(rows[line], value, functools.partial(_solution, root, other), root)
+                yield Crossing(rows[line], value, functools.partial(_solution, root, other), root, other)
 
     def _require_followed(self, followed: Branches, with_crossings: np.ndarray) -> None:
         """A line is said to have no transition only if each of its stable branches was followed to its end."""

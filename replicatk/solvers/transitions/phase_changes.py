@@ -19,6 +19,15 @@ from replicatk.solvers.equilibrium.problem import Problem
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.transitions.tilted import DIFFERENT
 
+# The accuracy of f while a jump is sought, and while it is located.
+_ROUGH, _FINE = 1e-4, 1e-8
+# As a share of the range: a change within so short a stretch, without two phases on it, is continuous.
+_SHORTEST = 1e-4
+# Where two mirror images have the same f, the search lists only one. It lists both at one of these distances.
+_NUDGES = (0, 1e-10, 1e-9, 1e-8)
+
+Change = tuple[float, Callable[[], Solution]]
+
 
 class _PhasesAt:
     """The phases at one point, from the lowest f up."""
@@ -30,49 +39,73 @@ class _PhasesAt:
             self.phases = sorted(self.search.all(), key=lambda phase: phase.f)
         except UnsupportedModel:  # f does not exist on this part of the line
             self.phases = []
-        self.marks = [self.search.mark(phase) for phase in self.phases]
 
-    def closest(self, mark: np.ndarray) -> int:
-        return int(np.argmin([_apart(mark, other) for other in self.marks]))
+    def lowest(self, signed: bool) -> np.ndarray:
+        return self.search.mark(self.phases[0], signed)
+
+    def closest(self, mark: np.ndarray, signed: bool) -> int:
+        return int(np.argmin([_apart(mark, self.search.mark(phase, signed)) for phase in self.phases]))
 
 
 def _apart(first: np.ndarray, second: np.ndarray) -> float:
     return float(np.abs(first - second).max(initial=0))
 
 
-def changes_of_phase(
-    problem: Problem, at: Callable[[float], Values], places: np.ndarray
-) -> Iterator[tuple[float, Callable[[], Solution]]]:
-    """Where the best phase gives way to another with the same f. One of the two must be what `near` asks for."""
-    rough, fine = (functools.cache(lambda place, tol=tol: _PhasesAt(problem, at(place), tol)) for tol in (1e-4, 1e-8))
+class _Changes:
+    """`signed` says whether phases count as different if only the signs or the order of their averages are."""
 
-    def jumps(low: float, high: float) -> Iterator[tuple[float, float]]:
+    def __init__(self, problem: Problem, at: Callable[[float], Values]) -> None:
+        self.problem, self.at = problem, at
+        self.rough = functools.cache(lambda place: _PhasesAt(problem, at(place), _ROUGH))
+        self.fine = functools.cache(lambda place: _PhasesAt(problem, at(place), _FINE))
+
+    def between(self, low: float, high: float) -> Change | None:
+        """Signs come second, since the search may pick either of two phases that a symmetry relates."""
+        for signed in (False, True):
+            if (jump := self._jump(low, high, signed)) and (change := self._located(*jump, signed)):
+                return change
+        return None
+
+    def _size(self, low: float, high: float, signed: bool) -> float:
+        return _apart(self.rough(low).lowest(signed), self.rough(high).lowest(signed))
+
+    def _jump(self, low: float, high: float, signed: bool) -> tuple[float, float] | None:
         """Halve a stretch until it is no more than continuous, or both phases exist at both its ends."""
-        ends = rough(low), rough(high)
-        if not all(end.phases for end in ends) or _apart(ends[0].marks[0], ends[1].marks[0]) < DIFFERENT:
-            return
-        if ends[0].closest(ends[1].marks[0]) and ends[1].closest(ends[0].marks[0]):
-            yield low, high
-        elif high - low > 1e-4 and rough(middle := (low + high) / 2).phases:
-            halves = [(low, middle), (middle, high)]
-            yield from jumps(*max(halves, key=lambda half: _apart(*(rough(end).marks[0] for end in half))))
+        first, last = self.rough(low), self.rough(high)
+        if not (first.phases and last.phases) or self._size(low, high, signed) < DIFFERENT:
+            return None
+        if first.closest(last.lowest(signed), signed) and last.closest(first.lowest(signed), signed):
+            return low, high
+        if high - low < _SHORTEST or not self.rough(middle := (low + high) / 2).phases:
+            return None
+        if self._size(low, middle, signed) >= self._size(middle, high, signed):
+            return self._jump(low, middle, signed)
+        return self._jump(middle, high, signed)
 
-    def crossing(low: float, high: float) -> Iterator[tuple[float, Callable[[], Solution]]]:
+    def _located(self, low: float, high: float, signed: bool) -> Change | None:
+        marks = [self.rough(end).lowest(signed) for end in (low, high)]
+
         def both(place: float) -> list[Phase]:
-            return [fine(place).phases[fine(place).closest(rough(end).marks[0])] for end in (low, high)]
+            return [self.fine(place).phases[self.fine(place).closest(mark, signed)] for mark in marks]
 
         def difference(place: float) -> float:
             first, second = both(place)
             return 0.0 if abs(first.f - second.f) < 1e-11 * abs(first.f) else first.f - second.f
 
-        if difference(low) * difference(high) <= 0:
-            place = brentq(difference, low, high, xtol=1e-10 if problem.breaks else 1e-8)
-            asked = Phases(problem, at(place))
-            first, second = sorted(both(place), key=asked.distance)
+        if difference(low) * difference(high) > 0:
+            return None
+        place = brentq(difference, low, high, xtol=1e-10 if self.problem.breaks else _FINE)
+        for nudge in _NUDGES if signed else _NUDGES[:1]:
+            asked = Phases(self.problem, self.at(place + nudge))
+            first, second = sorted(both(place + nudge), key=asked.distance)
             if first is not second and np.isfinite(asked.distance(first)):
-                yield place, functools.partial(_coexisting, asked, first, second)
+                return place, functools.partial(_coexisting, asked, first, second)
+        return None
 
-    return (found for pair in itertools.pairwise(places) for jump in jumps(*pair) for found in crossing(*jump))
+
+def changes_of_phase(problem: Problem, at: Callable[[float], Values], places: np.ndarray) -> Iterator[Change]:
+    """Where the best phase gives way to another with the same f. One of the two must be what `near` asks for."""
+    return filter(None, itertools.starmap(_Changes(problem, at).between, itertools.pairwise(places)))
 
 
 def _coexisting(phases: Phases, first: Phase, second: Phase) -> Solution:

@@ -89,10 +89,11 @@ def _in_blocks(points: np.ndarray, log_weights: np.ndarray, couplings: np.ndarra
             raise NotApplicable(f"{size} replicas and the disorder at a site take over {MAX_TERMS // 4} terms")
         joint = log_weights[:, :, None] + log_weights[:, None] + coupling * np.outer(sums, sums)
         both = np.add.outer(sums, sums).ravel()
-        order = np.argsort(both)
+        order = np.argsort(both, kind="stable")  # it merges the rows, which are in order already
         is_new = np.diff(both[order], prepend=-np.inf) > 1e-11 * np.abs(sums).max()
         log_weights = np.logaddexp.reduceat(joint.reshape(len(joint), -1)[:, order], np.flatnonzero(is_new), axis=1)
-        places = (np.cumsum(is_new) - 1)[np.argsort(order)].reshape(joint.shape[1:])
+        places = np.empty(joint.shape[1:], dtype=int)
+        places.reshape(-1)[order] = np.cumsum(is_new) - 1
         # The law of the two sums, given that of the joined block.
         joins.append((sums, np.nan_to_num(np.exp(joint - log_weights[:, places])), places))
         sums = both[order][is_new]

@@ -29,9 +29,10 @@ def check_on_four_replicas(drawn):
     assert rk.verify.model(drawn.hamiltonian, checks="Parisi's recursion").passed
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(smooth_hamiltonians)
-def test_one_step_is_the_free_energy_on_its_matrix(drawn):
+def test_one_to_four_steps_are_the_free_energy_on_their_matrix(drawn):
     check_on_four_replicas(drawn)
 
 

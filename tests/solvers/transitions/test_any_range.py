@@ -112,3 +112,34 @@ def test_a_weak_jump_beside_two_branches_that_cross():
     for between in [(0.20188774286400177, 2.345290200382816), *ranges(5)]:
         found = rk.transition(ansatz, "first_order", vary="T", between=between, h=0.007393547764466289)
         assert found.parameters["T"] - 1 == pytest.approx(6 * 0.007393547764466289**2, rel=2e-3)
+
+
+@pytest.mark.parametrize("steps", [None, 1])
+def test_a_hamiltonian_jumps_where_its_magnetisation_only_changes_sign(steps):
+    spins, field = rk.Spins("s"), sp.Symbol("h", real=True)
+    glass = spins @ rk.RandomMatrix("J", "symmetric") @ spins
+    H = rk.Hamiltonian(-(spins.sum() ** 2) / rk.N - glass / 4 - (field - 0.1) * spins.sum())
+    model = H if steps is None else rk.replicate(H).ansatz(steps)
+    jump = rk.transition(model, "first_order", vary=field, between=(-0.8, 0.9), T=0.8)
+    assert jump.parameters["h"] == pytest.approx(0.1, abs=1e-10)
+    assert jump.magnetization == pytest.approx(-jump.coexisting.magnetization, abs=1e-9)
+    assert jump.magnetization > 0.9
+
+
+@pytest.mark.slow
+def test_a_glass_jumps_where_its_magnetisation_only_changes_sign():
+    one = rk.replicate(rk.models.random_field_sk()).ansatz(1)
+    jump = rk.transition(one, "first_order", vary="h", between=(-0.1, 0.13), T=0.2, J0=1.4, sigma=0)
+    assert (jump.kind, jump.parameters["h"]) == ("one-step", pytest.approx(0, abs=1e-8))
+    assert jump.magnetization == pytest.approx(-jump.coexisting.magnetization, abs=1e-6)
+    assert abs(jump.magnetization) > 0.5
+
+
+def test_a_hamiltonian_has_a_small_jump_next_to_its_tricritical_point():
+    """In the Blume-Capel model that point has T = 1/3 and D = (2/3) ln 2, and the line passes it smoothly."""
+    spins, D = rk.Spins("s", (-1, 0, 1)), sp.Symbol("D", real=True)
+    H = rk.Hamiltonian(-(spins.sum() ** 2) / (2 * rk.N) + D * (spins @ spins))
+    T = 0.333
+    jump = rk.transition(H, "first_order", vary=D, between=(-20, 30), T=T)
+    assert jump.parameters["D"] == pytest.approx(T * np.log(2 * (1 - T) / T), abs=1e-5)
+    assert 0 < abs(jump.magnetization - jump.coexisting.magnetization) < 0.1
