@@ -27,6 +27,9 @@ _QUENCHED_TOL = 1e-5
 _MIRRORED = 0.15
 # The share of f by which two phases that tie can differ.
 _ROUNDING = 1e-9
+# An average above this share of its range is order, and not the response to a weak field. The tilt has undone that
+# order if it leaves less than the second share of it.
+_ORDERED, _UNDONE = 0.3, 0.25
 
 
 def check_equilibrium(problem: Problem, values: Values, solution: Solution) -> None:
@@ -123,7 +126,7 @@ def _hides_order(quenched: Phases, solution: Solution) -> bool:
         return False
     size, order = quenched.landscape.units.square**0.5, quenched.mark(phase)[: len(averages)]
     own = np.sort([abs(solution[average]) for average in averages]) / size
-    return bool(((order > 0.3) & (own < order / 4)).any())
+    return bool(((order > _ORDERED) & (own < _UNDONE * order)).any())
 
 
 def _has_even_couplings(problem: Problem) -> bool:

@@ -27,6 +27,8 @@ from replicatk.solvers.solution import Solution
 _MOST_STEPS = 24
 # The shares of their full size to which held site averages are lowered in turn, until the symmetry breaks.
 _SHARES = (1, 0.985, 0.97, 0.94, 0.9, 0.8, 0.65, 0.5, 0.3, 0.1)
+# A start whose site averages are within this share of their range of a known phase would only lead to it again.
+_KNOWN = 0.3
 
 
 class Phases:
@@ -113,7 +115,7 @@ class Phases:
 
     def _is_new(self, point: Point, found: list[Phase]) -> bool:
         others, size = (x.sequence.last for x in found if isinstance(x, SteppedPhase)), len(point.averages)
-        return not any((np.abs(x.averages - point.averages) < 0.3 * x.scales[:size]).all() for x in others)
+        return not any((np.abs(x.averages - point.averages) < _KNOWN * x.scales[:size]).all() for x in others)
 
     def _quenched(self, found: list[Phase]) -> list[Phase]:
         """At n < 0 a phase may have no symmetric root. It starts from that at n = 0, with q = 0 on [n, 0]."""

@@ -12,8 +12,21 @@ from numpy.typing import ArrayLike
 _MAX_ITERATIONS = 80
 # A gap that has fallen to this share of its largest value counts as closed.
 _CLOSED = 1e-3
+# A mode that comes from differences is not known to be negative above minus this.
 _MARGINAL = 1e-7
-_SHORT = 2e-3
+# Lengths of steps, in the units of `Movable.length`. Below the first the flow is linear, so a step that fails there is
+# lost in rounding. The others end the search, as the error after one more step of Newton's is their square.
+_SHORT, _ROUGH, _CONVERGED = 2e-3, 1e-3, 1e-9
+# A step's bend is its first correction as a share of its length. Below these the next step may be much longer, and the
+# Jacobian may be used again.
+_STRAIGHT, _LINEAR = 0.4, 0.1
+# The factors by which the radius of a step changes after a failure or a straight step, and after a bent one.
+_FAST, _SLOW = 2.5, 1.2
+# A correction below the first share of its step is not worth an evaluation. One that has not shrunk to the second
+# share of the correction before does not converge.
+_NEGLIGIBLE, _CONTRACTING = 0.02, 0.6
+# After this many steps that leave f as it is, the breaks only wander in its rounding.
+_MAX_LEVEL_STEPS = 12
 
 
 class Residuals(Protocol):
@@ -93,7 +106,8 @@ class _Flow:
         while np.isfinite(trial.f):
             correction = self.solved(trial.values.residuals + shift * (trial.z - point.z), shift)
             lengths.append(max(point.length(correction), point.length(-correction)))
-            is_useful = 0.02 * lengths[0] < lengths[-1] < lengths[-2] * (1 if len(lengths) == 2 else 0.6)
+            longest = lengths[0] if len(lengths) == 2 else _CONTRACTING * lengths[-2]
+            is_useful = _NEGLIGIBLE * lengths[0] < lengths[-1] < longest
             corrected = trial.stepped(correction)
             if not (is_useful and (corrected.gaps >= trial.gaps / 4).all() and corrected.f >= trial.f - slack):
                 bend = lengths[1] / max(lengths[0], 1e-300)
@@ -115,20 +129,21 @@ def relaxed(point: Point, signs: ArrayLike = (), roughly: bool = False) -> Point
         step, shift = flow.step(point, radius)
         length = point.length(step)
         # Newton's steps shrink fast until all that is left of them is rounding.
-        if shift == 0 and (length < (1e-3 if roughly else 1e-9) or (is_fresh and previous / 3 < length < _SHORT)):
+        has_stalled = is_fresh and previous / 3 < length < _SHORT
+        if shift == 0 and (has_stalled or length < (_ROUGH if roughly else _CONVERGED)):
             return point.stepped(step)
         kick = flow.kick(point, step, radius, direction)
         trial, bend = flow.advanced(point, step, shift) if kick is None else (point.stepped(step + kick), 0.5)
         if not np.isfinite(trial.f) or (bend > 1 and length > _SHORT):
-            radius, flow = min(radius, length or radius) / 2.5, flow if is_fresh else None
+            radius, flow = min(radius, length or radius) / _FAST, flow if is_fresh else None
             if radius < _SHORT / 20:
                 return None
             continue
         level_steps += abs(trial.f - point.f) < point.rounding / 10 and not point.fixed.all()
-        if level_steps > 12:  # the breaks wander in the rounding of f
+        if level_steps > _MAX_LEVEL_STEPS:
             return None
-        radius = min(1.0, radius * (2.5 if bend < 0.4 else 1.2))
-        previous, flow = length if shift == 0 else np.inf, flow if shift == 0 and bend < 0.1 else None
+        radius = min(1.0, radius * (_FAST if bend < _STRAIGHT else _SLOW))
+        previous, flow = length if shift == 0 else np.inf, flow if shift == 0 and bend < _LINEAR else None
         point, widest = trial, np.maximum(widest, trial.gaps)
         for gap in np.flatnonzero(point.gaps < _CLOSED * widest).tolist():
             return relaxed(point.merged(gap), signs, roughly)

@@ -8,10 +8,19 @@ from numpy.typing import ArrayLike
 
 from replicatk.solvers.parisi.point import Point
 from replicatk.solvers.parisi.relaxation import relaxed
-from replicatk.solvers.parisi.splitting import Cut, gains, least_gain, resampled, split, with_break
+from replicatk.solvers.parisi.splitting import NO_FIELD, Cut, gains, least_gain, resampled, split, with_break
 
 # The tilt of each break that is wanted, with NaN for a free one.
 Template = np.ndarray
+
+# What rounding leaves of a site average that a symmetry makes 0, and of a replicon that is marginal.
+_ZERO = 1e-9
+# A step moves the site averages of its own phase by much less than this share of their range.
+_OTHER_PHASE = 0.05
+# A new step is tried at this many cuts, from the largest gain down. Each costs a whole relaxation.
+_CUTS_TRIED = 3
+# At T = 0 the tilts have no upper end. No break that matters lies beyond this, in units of a typical energy.
+_LARGEST_TILT = 1e4
 
 
 def matched(point: Point, template: Template) -> list[int] | None:
@@ -46,13 +55,13 @@ def settled(start: Point, signs: ArrayLike = ()) -> Point | None:
 
 def _in_turn(start: Point, signs: ArrayLike) -> Point | None:
     """The site averages wait for the overlaps, whose first steps could throw them over a nearby barrier."""
-    waiting = np.flatnonzero(~start.held[: len(start.averages)] & (np.abs(start.averages) > 1e-9)).tolist()
+    waiting = np.flatnonzero(~start.held[: len(start.averages)] & (np.abs(start.averages) > _ZERO)).tolist()
     found = relaxed(start.holding(waiting, True), signs, roughly=True) if waiting else start
     return found and relaxed(found.holding(waiting, False), signs)
 
 
 def _is_empty(point: Point) -> bool:
-    return bool(abs(point.values.residuals[point.outermost_column]) < 1e-20 * point.overlaps[-1])
+    return bool(abs(point.values.residuals[point.outermost_column]) < NO_FIELD * point.overlaps[-1])
 
 
 class StepSequence:
@@ -75,7 +84,7 @@ class StepSequence:
     @property
     def splits(self) -> bool:
         """Whether a level of the last point is unstable, so that it would go on to split into more and more."""
-        return bool(self.last.values.replicons.min() < -1e-9)
+        return bool(self.last.values.replicons.min() < -_ZERO)
 
     def cuts(self) -> list[Cut] | None:
         return gains(self.last)
@@ -102,7 +111,7 @@ class StepSequence:
         """With one more free break. The phase is left only if no start stays in it."""
         cuts, left = self.cuts() or [], None
         starts = itertools.chain(
-            filter(None, [resampled(self.last, cuts)]), (split(self.last, cut) for cut in cuts[:3])
+            filter(None, [resampled(self.last, cuts)]), (split(self.last, cut) for cut in cuts[:_CUTS_TRIED])
         )
         for found in self._better(starts):
             if not self._has_left(found):
@@ -112,7 +121,7 @@ class StepSequence:
 
     def _has_left(self, found: Point) -> bool:
         change = np.abs(found.averages - self.last.averages)
-        return bool((change > 0.05 * self.last.scales[: len(change)]).any())
+        return bool((change > _OTHER_PHASE * self.last.scales[: len(change)]).any())
 
     def _better(self, starts: Iterator[Point]) -> Iterator[Point]:
         """f cannot fall as a step is added, unless the site averages run off to another phase."""
@@ -140,4 +149,4 @@ class StepSequence:
             return 0.0
         # By concavity f gains at most its slope times the range of the tilt, which weak breaking does not exceed.
         slope = cuts[0].gain if cuts else least_gain(last)
-        return slope * min(last.tilts[-1] - max(last.tilts[0], 0), 1e4 / last.landscape.units.energy)
+        return slope * min(last.tilts[-1] - max(last.tilts[0], 0), _LARGEST_TILT / last.landscape.units.energy)

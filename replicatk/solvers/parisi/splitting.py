@@ -23,7 +23,7 @@ _COARSE = np.array([0.25, 0.5, 0.75])
 # The heights that are tried for a new step, as shares of the largest that fits.
 _AMPLITUDES = np.array([1e-7, 1e-5, 3e-4, 3e-3, 0.02, 0.1, 0.3, 0.6, 0.9])
 # A squared field below this is what rounding leaves of none.
-_NO_FIELD = 1e-20
+NO_FIELD = 1e-20
 
 
 class Cut(NamedTuple):
@@ -72,7 +72,7 @@ class Plateau:
 
     def peak(self, low: float, high: float) -> Cut | None:
         """The best cut between two shares. There the level solves its own equation."""
-        if low == 0 and self.probe(0).residual > -_NO_FIELD:  # without a field, a level can lie at q = 0
+        if low == 0 and self.probe(0).residual > -NO_FIELD:  # without a field, a level can lie at q = 0
             return Cut(self.index, 0.0, self.probe(0).gain, True)
         if not self.probe(low).residual < 0 <= self.probe(high).residual:
             return None
@@ -143,7 +143,7 @@ def are_splitting(point: Point) -> np.ndarray:
 
 def has_field(point: Point) -> bool:
     """Without one, a level can lie at q = 0."""
-    return bool(point.overlaps[0] > 0 and Plateau(point, 0).probe(0).residual <= -_NO_FIELD)
+    return bool(point.overlaps[0] > 0 and Plateau(point, 0).probe(0).residual <= -NO_FIELD)
 
 
 def upward_crossings(shares: np.ndarray, values: Sequence[float]) -> Iterator[tuple[float, float]]:

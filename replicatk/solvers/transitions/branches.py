@@ -34,6 +34,14 @@ _UNMOVED = 1e-9
 _SOFT = 0.2
 # Relative changes of a few units in the last place, and how much they may move a mode that is 1 at high temperature.
 _NUDGES, _MOST_NOISE = 2.3e-16 * np.array([-7, -3, -1, 0, 2, 5]), 0.1
+# In natural units: a solution this close to a crossing is the one that crosses, even where it grows as a square root.
+_CLOSE = 0.1
+# A jump below this is weak, and the phase beyond it is followed back over this stretch of s.
+_WEAK_JUMP, _BACK = 0.3, 0.1
+# In s, a crossing is located much better than this, so two that lie this close are one.
+_SAME_PLACE = 1e-6
+# In natural units, a push along a soft mode that leaves an unstable root behind and stays short of the next phase.
+_PUSH = 0.02
 
 
 class Crossings(NamedTuple):
@@ -96,7 +104,7 @@ class Branches:
         x = np.column_stack([np.round(found.points.x, 4), (np.abs(found.points.x) < 1e-12).sum(axis=1)]).tolist()
         kept: list[int] = []
         for row in np.lexsort([s, found.line]):
-            if not kept or found.line[row] != found.line[kept[-1]] or s[row] - s[kept[-1]] > 1e-6:
+            if not kept or found.line[row] != found.line[kept[-1]] or s[row] - s[kept[-1]] > _SAME_PLACE:
                 kept.append(row)
             elif x[row] > x[kept[-1]]:
                 kept[-1] = row
@@ -144,7 +152,9 @@ class Branches:
         s, shapes = self.axis.coordinate(beyond), unsigned(beyond)
         is_new = (beyond.p != points.p).any(axis=1) & (s > 0) & (s < 1)
         for known in (each.crossings for each in earlier):
-            is_same = (known.line == line[:, None]) & (np.abs(self.axis.coordinate(known.others) - s[:, None]) < 1e-6)
+            is_same = (known.line == line[:, None]) & (
+                np.abs(self.axis.coordinate(known.others) - s[:, None]) < _SAME_PLACE
+            )
             is_new &= ~is_same.any(axis=1)
         # A branch that ends within a step shows on the side that it came from, which is not where the other grows.
         first, last = self.axis.coordinate(steps.start), self.axis.coordinate(steps.end)
@@ -236,7 +246,7 @@ class Branches:
                     sides[-1].table[row] = self._physical(roots).table[0]
         return sides
 
-    def _are_close(self, first: Saddles, second: Saddles, within: float = 0.1) -> np.ndarray:
+    def _are_close(self, first: Saddles, second: Saddles, within: float = _CLOSE) -> np.ndarray:
         return largest(self.system.unsigned(first) - self.system.unsigned(second)) < within
 
     def _replicon(self) -> Crossings:
@@ -298,7 +308,7 @@ class Branches:
             shifted = points.jacobian - points.longitudinal[:, None, None] * np.eye(len(system.unknowns))
             mode = np.linalg.svd(shifted)[2][:, -1] * points.scales
             mode *= np.where(mode.sum(axis=1, keepdims=True) < 0, -1, 1)
-            roots, started = system.roots(points.x + side * 0.02 * mode, p[rows])
+            roots, started = system.roots(points.x + side * _PUSH * mode, p[rows])
             is_found = roots.is_stable & system.resolves(roots)
             found.append(roots.at(is_found))
             origins.append(rows[started[is_found]])
@@ -369,11 +379,13 @@ class Branches:
         # Near a tricritical point two phases coexist on a stretch so short that ordinary steps pass over it.
         ends, grows = self._ends(None)
         weak = ends.at(
-            ~grows & self._are_close(ends.points, ends.others, 0.3) & (ends.points.p != ends.others.p).any(axis=1)
+            ~grows
+            & self._are_close(ends.points, ends.others, _WEAK_JUMP)
+            & (ends.points.p != ends.others.p).any(axis=1)
         )
         s, beyond = self.axis.coordinate(weak.points), self.axis.coordinate(weak.others)
         back = self.path.followed(
-            weak.others, weak.line, np.clip(s + 0.1 * np.sign(s - beyond), 0, 1), beside=weak.points
+            weak.others, weak.line, np.clip(s + _BACK * np.sign(s - beyond), 0, 1), beside=weak.points
         ).steps
         batches = [back, *(self._steps(target) for target in [None, *filter(None, [self.target])])]
         line, first, second = equal_free_energies(self.system, self.path, batches, self.p)

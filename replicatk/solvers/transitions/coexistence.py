@@ -11,6 +11,12 @@ from replicatk.numerics.continuation import Continuation, Steps
 from replicatk.numerics.equations import largest
 from replicatk.solvers.saddle.system import Saddles, System
 
+# In natural units, roots that are closer than this are one. Curves are only interpolated, and need a wider margin.
+_SAME_ROOT, _SAME_CURVE = 1e-5, 1e-4
+# As shares of f: what rounding leaves of a difference, and what a located crossing leaves. More than that is a jump
+# from one root to another.
+_ROUNDING, _LOCATED = 1e-14, 1e-10
+
 
 def equal_free_energies(
     system: System, path: Continuation[Saddles], batches: Sequence[Steps[Saddles]], p: np.ndarray
@@ -40,15 +46,15 @@ def equal_free_energies(
             roots, origins = system.roots(guess[:, :-1], path.axis.placed(p[lines[rows]], guess[:, -1]))
             phase.f[rows] = np.nan
             phase.store(rows[origins], roots)
-        are_different = largest((phases[0].x - phases[1].x) / phases[0].scales) > 1e-5
+        are_different = largest((phases[0].x - phases[1].x) / phases[0].scales) > _SAME_ROOT
         coexist = are_different & phases[0].is_stable & phases[1].is_stable
         return np.where(coexist, phases[0].f - phases[1].f, np.nan)[rows]
 
     before, after = (difference(np.full(len(lines), end), np.arange(len(lines))) for end in (0.0, 1.0))
     size = np.abs(phases[0].f) + np.abs(phases[0].p[:, 0])
-    rows = np.flatnonzero((before * after < 0) & (np.abs(before - after) > 1e-14 * size))
+    rows = np.flatnonzero((before * after < 0) & (np.abs(before - after) > _ROUNDING * size))
     rows = rows[bracketed(lambda fraction, active: difference(fraction, rows[active]), before[rows], after[rows])]
-    rows = rows[np.abs(phases[0].f - phases[1].f)[rows] < 1e-10 * size[rows]]
+    rows = rows[np.abs(phases[0].f - phases[1].f)[rows] < _LOCATED * size[rows]]
     return lines[rows], phases[0].at(rows), phases[1].at(rows)
 
 
@@ -76,7 +82,7 @@ def _brackets(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
     one, other = (
         np.column_stack([np.interp(s, curve[:, -2], column) for column in curve.T]) for curve in (first, second)
     )
-    apart = np.flatnonzero(largest(one[:, :-2] - other[:, :-2]) > 1e-4 * np.abs(one[:, :-2]).max(initial=1e-3))
+    apart = np.flatnonzero(largest(one[:, :-2] - other[:, :-2]) > _SAME_CURVE * np.abs(one[:, :-2]).max(initial=1e-3))
     if len(apart) < 2:
         return []
     # Interpolation can misplace a crossing by a step, or miss one where the two barely differ.

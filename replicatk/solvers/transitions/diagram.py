@@ -153,16 +153,51 @@ def phase_diagram(
     *,
     vary: sp.Symbol | str,
     between: Sequence[float],
-    along: Mapping[sp.Symbol | str, ArrayLike],
+    along: Mapping[sp.Symbol | str, Sequence[float] | np.ndarray],
     near: Near | str | None = None,
     initial: Initial | None = None,
     progress: bool | None = None,
     params: Params = None,
     **parameters: float,
 ) -> PhaseDiagram:
-    """Every transition of these kinds as `vary` runs over `between`, for each value in `along={"T": values}`.
+    """Every transition of some kinds along one parameter, for each value of a second one.
 
-    The kinds are those of `rk.transition`. For a motion the default is all that apply to it.
+    Parameters
+    ----------
+    ansatz : Hamiltonian, ansatz or model of a motion
+        A Hamiltonian stands for its equilibrium.
+    kinds : str or list of str, optional
+        Kinds of `rk.transition`. The default is "spinodal", "replicon", "continuous" and "first_order", and for a
+        motion all that apply to it.
+    vary : symbol or str
+        The parameter along which transitions are sought.
+    between : pair of float
+        The ends of its range.
+    along : dict of one parameter to an array
+        The values of the second parameter.
+    near : dict or {"informed", "uninformed"}, optional
+        The solution that is meant, as in `rk.solve`.
+    initial : dict, optional
+        For the kind "cycle", the start that reaches the cycle.
+    progress : bool, optional
+        Whether to show a progress bar. By default it appears for a long call.
+    params : dict of symbol to float, optional
+        Values of parameters whose names are no keywords.
+    **parameters : float
+        `T`, `n` and the other parameters of the model.
+
+    Returns
+    -------
+    PhaseDiagram
+        `diagram[kind]` has the varied parameter at each crossing, with NaN where there is none. `.plot()` draws it.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> sk = rk.replicate(rk.models.sherrington_kirkpatrick()).ansatz(steps=0)
+    >>> diagram = rk.phase_diagram(sk, "replicon", vary="T", between=(0.1, 1), along={"h": [0.5, 1]})
+    >>> diagram["replicon"].values.round(4).tolist()
+    [[0.5351], [0.3212]]
     """
     kinds = [kinds] if isinstance(kinds, str) else kinds
     found: dict[str, Crossings] = {}
