@@ -6,7 +6,6 @@ from typing import overload
 import numpy as np
 import sympy as sp
 import xarray as xr
-from numpy.typing import ArrayLike
 
 from replicatk.errors import InvalidInput, NoSolution, ReplicatkError, UnsupportedModel
 from replicatk.runtime.progress import progress_bar
@@ -24,7 +23,7 @@ from replicatk.solvers.matrix.visiting import with_observables
 from replicatk.solvers.saddle.target import Near
 from replicatk.solvers.solution import Solution
 
-Along = Mapping[sp.Expr | str, ArrayLike]
+Along = Mapping[sp.Expr | str, Sequence[float] | np.ndarray]
 Observe = Mapping[str, sp.Expr] | None
 
 
@@ -144,13 +143,19 @@ def branches(
     Parameters
     ----------
     ansatz : Hamiltonian or ansatz
+        A Hamiltonian gives each phase as many steps as it needs.
     observe : dict of str to expression, optional
+        Further quantities to average, as in `rk.solve`.
     fix : dict of site average to float, optional
+        Hold these averages.
     tol : float, optional
+        The accuracy that each f must have.
     digits : int, optional
+        Evaluate replica-symmetric solutions to this many digits.
     params : dict of symbol to float, optional
+        Values of parameters whose names are no keywords.
     **parameters : float
-        All are as in `rk.solve`.
+        `T`, `n` and the parameters of the model.
 
     Returns
     -------
