@@ -34,8 +34,10 @@ def assert_same(first, second):
         assert (first.diagonal, first.values, first.breaks) == (second.diagonal, second.values, second.breaks)
     elif dataclasses.is_dataclass(first):
         assert type(first) is type(second)
-        for name in {field.name for field in dataclasses.fields(first)} - {"ansatz", "attrs"}:
+        for name in {field.name for field in dataclasses.fields(first) if field.compare} - {"ansatz", "attrs"}:
             assert_same(getattr(first, name), getattr(second, name))
+    elif callable(first):  # the smooth q(x), which is computed when it is needed
+        assert_same(first(), second())
     else:
         assert np.shape(first) == np.shape(second)
         np.testing.assert_array_equal(first, second)

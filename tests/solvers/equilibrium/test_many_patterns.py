@@ -4,6 +4,7 @@ import sympy as sp
 from scipy import integrate, optimize, stats
 
 import replicatk as rk
+from replicatk.solvers.equilibrium import rotations
 from replicatk.solvers.equilibrium.problem import pose, warm_system
 
 s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
@@ -34,9 +35,10 @@ def test_a_hundred_gaussian_patterns_give_the_free_energy_of_one(tmp_path):
 
 
 @pytest.mark.slow
-def test_fewer_patterns_solve_the_equations_of_all():
+def test_fewer_patterns_solve_the_equations_of_all(monkeypatch):
     """With couplings, a tilt, a field on one pattern and a term that is not quadratic."""
-    _, m, _, square = declared(13)
+    monkeypatch.setattr(rotations, "_FEW", 5)  # the equations of 13 patterns take half a minute to derive
+    _, m, _, square = declared(6)
     H = rk.Hamiltonian(-(s @ J @ s) / 8 - rk.N * (square / 2 - square**2 / 10 + m[1] / 10))
     ansatz = rk.replicate(H).ansatz(0)
     solution = rk.solve(ansatz, T=0.5, n=-0.5)
