@@ -129,13 +129,13 @@ for _name in "add sub mul truediv pow mod matmul and or xor rshift".split():  # 
         setattr(DeviceArray, f"__{_prefix}{_name}__", _on_device(getattr(np.ndarray, f"__{_prefix}{_name}__")))
 for _name in "neg abs lt le gt ge eq ne getitem setitem len bool float int".split():  # noqa: SIM905
     setattr(DeviceArray, f"__{_name}__", _on_device(getattr(np.ndarray, f"__{_name}__")))
-for _name in ("copy", "dot", "ravel", "reshape", "all", "max", "sum", "mean"):
+for _name in ("copy", "dot", "ravel", "reshape", "swapaxes", "all", "max", "min", "sum", "mean"):
     setattr(DeviceArray, _name, _on_device(getattr(np.ndarray, _name)))
 
 
 # Besides NumPy's ufuncs of real numbers. Each of these is in CuPy too, which many others of NumPy are not.
-_FUNCTIONS = """arange ascontiguousarray concatenate copyto einsum empty_like max nan_to_num ones roll searchsorted
-stack sum tile where zeros zeros_like standard_normal seed""".split()  # noqa: SIM905
+_FUNCTIONS = """arange ascontiguousarray concatenate copyto einsum empty_like matmul max nan_to_num ones roll
+searchsorted stack sum tile where zeros zeros_like standard_normal seed""".split()  # noqa: SIM905
 _TAKE_LISTS = ("concatenate", "stack", "ones", "zeros", "standard_normal")
 
 
@@ -191,6 +191,7 @@ def installed(monkeypatch, device_count=lambda: 1):
             occupancyMaxActiveBlocksPerMultiprocessor=resident_blocks, CUDADriverError=CUDADriverError
         ),
         Device=Device,
+        get_current_stream=lambda: types.SimpleNamespace(synchronize=lambda: None),
         using_allocator=contextlib.nullcontext,
     )
     cupyx.scipy = types.SimpleNamespace(special=_module("cupyx.scipy.special", scipy.special))

@@ -1,8 +1,7 @@
-"""The small part of Python in which the integrator and the machine are written, so that one source serves all backends.
+"""The small part of Python in which the integrator, the machine and the samplers are written for all backends.
 
-With NumPy the source runs as it stands, and this file gives its words their meaning. `codegen/printers/portable/`
-prints the same source for Numba, and `codegen/printers/integrator/` that of the integrator for CUDA. These are the
-rules:
+With NumPy the first two run as they stand, and this file gives their words a meaning. `codegen/printers/portable/`
+prints the same source for Numba and for CUDA. These are the rules:
 
 - Every argument and result is annotated, with `float`, `int`, `bool`, one of the arrays below, or a `Struct`.
 - A local variable is first assigned in the outermost block that uses it, and keeps its type.
@@ -13,8 +12,13 @@ rules:
 - On a GPU all threads run everything else side by side, and wait for one another at each store into an array. A
   `@serial` function is run by one thread alone, which suits small matrices. It returns nothing, takes no `run`, and
   calls only functions of plain numbers.
+- The turns of `warp_by_warp(n)` and `thread_by_thread(n)` do not depend on one another either, but may hold any code.
+  On a GPU each turn goes to one warp or one thread, which then counts as all threads. So the first cannot stand
+  inside the second.
+- The body of `for i in summed(n)` only adds to numbers from outside it. A GPU shares the turns and adds up the parts.
 """
 
+import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias, TypeVar
 
@@ -26,6 +30,8 @@ Matrix: TypeAlias = np.ndarray
 Cube: TypeAlias = np.ndarray
 Doubles: TypeAlias = np.ndarray
 Integers: TypeAlias = np.ndarray
+# Whole numbers along two axes.
+IntegerTable: TypeAlias = np.ndarray
 
 # Unlike those of `math`, these raise no exception, and they work inside `each`.
 sqrt, exp, log, floor, is_finite = np.sqrt, np.exp, np.log, np.floor, np.isfinite
@@ -50,6 +56,16 @@ def each(count: int) -> Iterator[Any]:
 def numbered(count: int) -> Iterator[Any]:
     """As `each`, for a loop that computes with its subscript."""
     yield np.arange(count)
+
+
+summed = warp_by_warp = thread_by_thread = range
+# A copy of a struct with some other members. It stands alone on the right of an assignment.
+replaced = dataclasses.replace
+
+
+def inlined(function: Function) -> Function:
+    """Its code is copied into each caller. That is faster to run, and slower to compile."""
+    return function
 
 
 def serial(function: Function) -> Function:

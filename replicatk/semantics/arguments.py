@@ -13,7 +13,7 @@ Numeric: TypeAlias = float | Sequence[float] | Sequence[Sequence[float]] | np.nd
 # The start of each vector and hidden variable, as an expression or as numbers.
 Initial: TypeAlias = Mapping[NonScalar | sp.Expr | str, VectorExpr | sp.Expr | Numeric]
 # Arrays for pieces of disorder, each under its object or its name.
-SuppliedDisorder: TypeAlias = Mapping[NonScalar | str, Numeric]
+SuppliedDisorder: TypeAlias = Mapping[NonScalar | str, Numeric] | Mapping[str, Numeric]
 Seed: TypeAlias = int | np.random.Generator | None
 Precision: TypeAlias = str | type[np.floating] | np.dtype
 # Values for the parameters whose names are no keywords. Where a verb takes a grid, a value may be a list.

@@ -185,6 +185,47 @@ def test_one_large_dense_system(cupy, bench):
     bench.row(work, each["own"], "A CuPy loop with cuBLAS", each["CuPy"])
 
 
+@pytest.mark.filterwarnings("ignore::replicatk.SamplingWarning")
+def test_many_sk_chains_against_jax(jax_beside, bench):
+    """One matrix, and two chains in each run. replicatk also takes its pilot runs, and measures far more."""
+    jax, (size, runs, sweeps), temperature = jax_beside, bench.sized((1024, 1024, 256), (6, 8, 64)), 1.5
+    model, jnp = rk.models.sherrington_kirkpatrick(), jax_beside.numpy
+    matrix = rk.draw_disorder(model, N=size, rng=0)["J"]
+    options = {"T": temperature, "h": 0, "disorder": {"J": matrix}, "samples": runs, "sweeps": sweeps, "rng": 0}
+
+    @jax.jit
+    def mean_energies(couplings, key):
+        """Of each chain, over the second half of its Metropolis sweeps."""
+
+        def sweep(spins, key):
+            limits = temperature * jax.random.exponential(key, spins.shape, np.float32)
+
+            def flip(i, spins):
+                cost = 2 * spins[i] * (couplings[i] @ spins)
+                return spins.at[i].multiply(jnp.where(cost < limits[i], -1.0, 1.0))
+
+            spins = jax.lax.fori_loop(0, size, flip, spins, unroll=4)
+            return spins, -(spins * (couplings @ spins)).sum(axis=0) / (2 * size)
+
+        keys = jax.random.split(key, 2 * sweeps + 1)
+        start = jax.random.rademacher(keys[0], (size, 2 * runs), float)
+        return jax.lax.scan(sweep, start, keys[1:])[1][sweeps:].mean(axis=0)
+
+    on_device = jnp.asarray(matrix)
+    codes = {
+        "own": lambda: rk.monte_carlo(model, tempering=False, backend="cupy", **options),
+        "JAX": lambda: np.asarray(mean_energies(on_device, jax.random.key(0))),
+        "CPU": lambda: rk.monte_carlo(model, tempering=False, **options),
+    }
+    answers, seconds = bench.race(codes, 1)
+    energy, error = (float(answers["own"][name]) for name in ("energy", "energy_error"))
+    assert abs(energy - answers["JAX"].mean()) < 5 * np.hypot(error, answers["JAX"].std() / np.sqrt(2 * runs))
+    assert abs(energy - answers["CPU"]["energy"]) < error
+    work = f"{2 * runs:,} SK chains, N = {size:,}, {2 * sweeps} sweeps"
+    bench.row(work, seconds["own"], "Metropolis in JAX", seconds["JAX"], target=2)
+    bench.row(work, seconds["own"], on_all_cores(), seconds["CPU"])
+
+
 def test_the_example_of_the_readme(bench):
     (size, end), (model, initial, _) = bench.sized((4000, 20), (40, 0.05)), rk.models.transverse_force()
     run = {"t": np.linspace(0, end, 201), "initial": initial, "a": 2, "u": 2, "N": size, "samples": 8, "rng": 0}

@@ -1,5 +1,10 @@
 """Timings. Run with `uv run --group peers pytest -m benchmark`; each group puts replicatk beside its peer."""
 
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
@@ -7,53 +12,83 @@ from threadpoolctl import threadpool_limits
 import replicatk as rk
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.ladder import ladder_at
+from replicatk.simulation.equilibrium.launching.on_cpu import finished
 from replicatk.simulation.equilibrium.problem import read_problem
 from replicatk.simulation.equilibrium.runs import Run
 from replicatk.simulation.equilibrium.system import System
+from tests.benchmarks.peers import race, table
 
 SWEEPS, SAMPLES = 4000, 32
 s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
 sk = rk.Hamiltonian(-(s @ J @ s) / 2)
 
 
-def generated_sweeps(matrix):
-    """Two replicas, with all that is measured after each sweep. As in the peer, only single spins flip."""
+def generated_sweeps(matrix, temperatures, sweeps):
+    """Two replicas, with all that is measured after each sweep. As in the peer, only single spins flip.
+
+    Each call goes on from the last, and gives the last energy at each temperature.
+    """
     point = {"size": None, "temperature": 1, "n": 0, "rng": 0, "keywords": {}, "params": None}
     system = System(read_problem(sk, disorder={J: matrix}, **point))
-    run, ladder = Run(system, 0, 0), ladder_at(system, [1.0])._replace(reflects=False)
-    model = run.model()
+    run, ladder = Run(system, 0, 0), replace(ladder_at(system, [1.0] * len(temperatures)), reflects=False)
+    ladder, model = replace(ladder, betas=1 / temperatures), run.model()
     states = run.states(model, ladder)
 
-    def sweeps():
-        rows = run.blank_records(1)
-        system.call("chains", "measure", model, ladder, states, run.watch(states), rows, SWEEPS // 2, run.rng)
-        return rows[0, at.ENERGY] / (SWEEPS // 2)
+    def energies():
+        finished(run.measuring(model, ladder, states, run.watch(states), 1, sweeps))
+        return states[..., at.COUPLING].mean(axis=0) / len(matrix)
 
-    return sweeps
+    return energies
 
 
-def openjij_sweeps(matrix):
-    """Its compiled loop alone, without the conversion of the model."""
+def openjij_sweeps(matrix, temperatures, sweeps):
+    """Its compiled loop alone, without the conversion of the model. It has no exchanges, so the chains take turns."""
     core, size = pytest.importorskip("openjij").cxxjij, len(matrix)
     graph, padded = core.graph.Dense(size), np.pad(-matrix, (0, 1))
     padded[-1, -1] = 1
     graph.set_interaction_matrix(padded)
-    system = core.system.make_classical_ising(graph.gen_spin(0), graph)
+    systems = [core.system.make_classical_ising(graph.gen_spin(k), graph) for k in range(len(temperatures))]
 
-    def sweeps():
-        core.algorithm.Algorithm_SingleSpinFlip_run(system, 0, [(1.0, SWEEPS)])
-        spins = np.array(system.spin)[:-1]
-        return -spins @ matrix @ spins / (2 * size)
+    def energies():
+        for system, temperature in zip(systems, temperatures, strict=True):
+            core.algorithm.Algorithm_SingleSpinFlip_run(system, 0, [(1 / temperature, 2 * sweeps)])
+        spins = np.array([np.array(system.spin)[:-1] for system in systems])
+        return -((spins @ matrix) * spins).sum(axis=1) / (2 * size)
 
-    return sweeps
+    return energies
 
 
-@pytest.mark.benchmark(group=f"SK at N = 1024 and T = 1, {SWEEPS} sweeps")
-@pytest.mark.parametrize("code", [generated_sweeps, openjij_sweeps], ids=["replicatk", "OpenJij"])
-def test_metropolis(benchmark, code):
+@pytest.mark.benchmark
+@pytest.mark.parametrize(
+    ("temperatures", "target"), [([1.0], 2), (np.geomspace(0.6, 2, 16), 4)], ids=["T = 1", "16 rungs"]
+)
+def test_metropolis(temperatures, target, rounds, report):
+    matrix, sweeps = rk.draw_disorder(sk, N=1024, rng=0)["J"], SWEEPS // (2 * len(temperatures))
+    codes = {"replicatk": generated_sweeps, "OpenJij": openjij_sweeps}
     with threadpool_limits(1):
-        energy = benchmark.pedantic(code(rk.draw_disorder(sk, N=1024, rng=0)["J"]), rounds=9, warmup_rounds=1)
-    assert energy == pytest.approx(-0.5, abs=0.08)
+        answers, seconds = race({x: code(matrix, np.array(temperatures), sweeps) for x, code in codes.items()}, rounds)
+    np.testing.assert_allclose(*answers.values(), atol=0.1)  # one state's energy fluctuates by 0.02
+    assert np.mean(answers["replicatk"]) == pytest.approx(
+        np.mean(answers["OpenJij"]), abs=0.1 / len(temperatures) ** 0.5
+    )
+    title = f"A sweep of one SK chain at N = 1024, among {len(temperatures)} temperatures. Target: {target}× OpenJij"
+    report(table(title, seconds, "µs", 1e6 / (2 * sweeps * len(temperatures))))
+
+
+@pytest.mark.benchmark
+def test_the_first_compilation(tmp_path, report):
+    """Each is the whole first call on a machine, by the time of the processor."""
+    script = (
+        "import time, warnings, replicatk as rk; warnings.simplefilter('ignore'); start = time.process_time(); "
+        "energy = rk.monte_carlo(rk.models.sherrington_kirkpatrick(), N=4, T=2, h=0, samples=8, rng=0, {})['energy']; "
+        "print(time.process_time() - start, float(energy))"
+    )
+    for name, options in {"fixed": "sweeps=64", "evolving": "n=1, separation=32, duration=4"}.items():
+        environment = os.environ | {"REPLICATK_CACHE": str(tmp_path / name)}
+        printed = subprocess.check_output([sys.executable, "-c", script.format(options)], env=environment, text=True)
+        seconds, energy = map(float, printed.split())
+        assert energy == pytest.approx(-3 / 16, abs=0.1)  # −(N − 1)/(2NT) at a high temperature
+        report(f"\nThe first rk.monte_carlo with {name} disorder takes {seconds:.1f} s. Target: 10 s")
 
 
 @pytest.mark.benchmark(group=f"ln Z of {SAMPLES} samples of SK at N = 20")

@@ -272,10 +272,10 @@ def _vector_function(name: str) -> str:
     )
 
 
-def text_of(path: str) -> str:
-    """A file of this package as a part of one module, in which the others stand before it."""
-    text = files(__package__).joinpath(path).read_text("utf-8").split('"""\n', 1)[1]
-    return re.sub(r"^(from replicatk|# mypy).*\n", "", text, flags=re.MULTILINE).strip()
+def text_of(path: str, package: str = __package__) -> str:
+    """A file of a package as a part of one module, in which the others stand before it."""
+    text = files(package).joinpath(path).read_text("utf-8").split('"""\n', 1)[1]
+    return re.sub(r"^(from replicatk|# mypy|# ruff).*\n", "", text, flags=re.MULTILINE).strip()
 
 
 def entry_of(names: list[str]) -> list[str]:

@@ -23,6 +23,7 @@ from replicatk.semantics.channels import SiteVector
 from replicatk.semantics.overflow.rewriting import stable
 
 FUNCTIONS = ("site_terms", "collective", "potential", "trial", "tensor_field")
+SITE_TERMS, COLLECTIVE, POTENTIAL, TRIAL, TENSOR_FIELD = range(len(FUNCTIONS))
 # Where the site sums start in a state.
 SUMS = 3
 
@@ -38,8 +39,9 @@ pointer, integers = numba.types.CPointer(scalar), numba.types.CPointer(integer)
 # Sums may be reordered, so that they vectorise. NaN and infinity keep their meaning.
 options = dict(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})"""
 
-_TYPES = dict.fromkeys(("species", "which", "site", "site2", "column"), "integer")
-_TYPES |= {"places": "integers", "new": "scalar", "new2": "scalar"}
+# The type of each argument that is no pointer to doubles.
+TYPES = dict.fromkeys(("species", "which", "site", "site2", "column"), "integer")
+TYPES |= {"places": "integers", "new": "scalar", "new2": "scalar"}
 
 
 class Where(enum.Enum):
@@ -84,7 +86,7 @@ def energy_source(terms: EnergyTerms) -> EnergySource:
 
 
 def _function(name: str, arguments: str, summary: str, body: Sequence[str]) -> list[str]:
-    types = ", ".join(_TYPES.get(argument, "pointer") for argument in arguments.split(", "))
+    types = ", ".join(TYPES.get(argument, "pointer") for argument in arguments.split(", "))
     head = [f"@numba.cfunc(scalar({types}), **options)", f"def {name}({arguments}):"]
     return head + indented([f'"""{summary}"""', *body])
 

@@ -9,6 +9,7 @@ from replicatk.errors import UnsupportedModel
 from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving, case_count
 from replicatk.simulation.equilibrium.ladder import Plan, planned
+from replicatk.simulation.equilibrium.launching.calls import Task
 from replicatk.simulation.equilibrium.runs import Stage, joined, stacked
 from replicatk.simulation.equilibrium.structures import LOST, Pace
 from replicatk.simulation.equilibrium.verdicts import Imbalance, Judge, Outcome
@@ -90,13 +91,14 @@ def sample_annealed(
     in_basin = system.problem.start is not None
 
     def stage(length: float, description: str) -> tuple[Stage, np.ndarray]:
-        done = workers.map(lambda run: run.anneal(plan.ladder, pace, length, _window(plan, pace)), runs, description)
+        tasks = [run.annealing(plan.ladder, pace, length, _window(plan, pace)) for run in runs]
+        done = system.finish(tasks, workers, description)
         return stacked([one for one, _ in done]), np.array([tally for _, tally in done])
 
-    def hasty_stage(run: EvolvingRun) -> Stage:
+    def hasty_stage(run: EvolvingRun) -> Task[Stage]:
         branch, hasty = run.branch(), _hasty(moving, pace)
-        branch.anneal(plan.ladder, hasty, max(2, length / 8), _window(plan, pace))
-        return branch.anneal(plan.ladder, hasty, length, _window(plan, pace))[0]
+        yield from branch.annealing(plan.ladder, hasty, max(2, length / 8), _window(plan, pace))
+        return (yield from branch.annealing(plan.ladder, hasty, length, _window(plan, pace)))[0]
 
     if system.terms.is_hard:
         workers.map(lambda run: run.meet_constraints(plan.ladder), runs, "start")
@@ -124,7 +126,8 @@ def sample_annealed(
         whole = joined(*halves)
         if judge.has_left(whole).mean() > 0.5:
             return Outcome(whole, plan.ladder, [], _settings(pace, length))
-        biases, hurried = judge.biases(stacked(workers.map(hasty_stage, runs, "check")), whole)
+        hasty = stacked(system.finish([hasty_stage(run) for run in runs], workers, "check"))
+        biases, hurried = judge.biases(hasty, whole)
         hurried += judge.memory(whole, tolerated=0.02)
         unsettled = judge.drifts(*halves) + judge.marks_of_starts(whole)
         unsettled += [] if moving.has_fixed else judge.disagreements(*halves)

@@ -1,10 +1,12 @@
 """Gaussian matrices and tensors as lists of independent unit variables, which can evolve or be planted."""
 
+import functools
 import itertools
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 import sympy as sp
 
 from replicatk.codegen.statics.energy_terms import Coupling
@@ -29,7 +31,10 @@ class _Part(NamedTuple):
 
 
 class _Term(NamedTuple):
-    """What each variable of a part adds to the energy through one coupling, as in `structures.Couplings`."""
+    """What each variable of a part adds to the energy through one coupling, as in `structures.Couplings`.
+
+    The `slots` are its places in the storage there.
+    """
 
     amplitude: float
     members: np.ndarray
@@ -49,11 +54,11 @@ class UnitCouplings:
 
         order = max([2, *(part.sites.shape[1] for part in self.parts)])
         counts, amplitudes = [np.zeros(1, np.int64)], [np.empty(0)]
-        members, slots = [np.empty((0, order), np.int32)], [np.empty((0, order), np.int64)]
+        members, slots = [np.empty((0, order), np.int64)], [np.empty((0, order), np.int64)]
         for part in self.parts:
             terms = [term for x in system.strengths if x.disorder == part.symbol for term in self._terms(part, x)]
             shape, width = (len(part.sites), len(terms), order), part.sites.shape[1]
-            own_members, own_slots = np.full(shape, system.layout.component_count, np.int32), np.full(shape, -1)
+            own_members, own_slots = np.full(shape, system.layout.component_count), np.full(shape, -1)
             for k, term in enumerate(terms):
                 own_members[:, k, :width], own_slots[:, k, :width] = term.members, term.slots
             counts.append(np.full(len(part.sites), len(terms)))
@@ -62,6 +67,16 @@ class UnitCouplings:
             slots.append(own_slots.reshape(-1, order))
         self.firsts = np.concatenate(counts).cumsum()
         self.amplitudes, self.members, self.slots = map(np.concatenate, (amplitudes, members, slots))
+
+    @functools.cached_property
+    def by_slot(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The `starts`, `sources` and `shares` of `structures.Couplings`."""
+        layout, count = self.system.layout, len(self.firsts) - 1
+        length = (layout.rank + 1) * layout.rank + self.system.size * layout.table_width
+        terms, positions = np.nonzero(self.slots >= 0)
+        places = self.slots[terms, positions], np.repeat(np.arange(count), np.diff(self.firsts))[terms]
+        matrix = scipy.sparse.csr_array((self.amplitudes[terms], places), shape=(length, count))
+        return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data
 
     def _parts(self, symbol: MatrixSymbol | TensorSymbol) -> list[_Part]:
         system, width = self.system, deviation(symbol, self.system.problem.values)

@@ -1,23 +1,28 @@
 """`rk.enumerate_states`: exact sums over the states of small samples."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import sympy as sp
 import xarray as xr
 
 from replicatk.errors import NoSolution, TooLarge, UnsupportedModel
+from replicatk.runtime.device import within_device_memory
 from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import warn
+from replicatk.runtime.progress import progress_bar
 from replicatk.runtime.workers import Workers, blas_threads, cores, workers
+from replicatk.semantics.arguments import Params, Seed, SuppliedDisorder
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import whole_number
-from replicatk.simulation.equilibrium import kernels, observables, traces
+from replicatk.simulation.equilibrium import observables, traces
+from replicatk.simulation.equilibrium.launching.on_cpu import compile_kernels
+from replicatk.simulation.equilibrium.launching.on_gpu import CURE
 from replicatk.simulation.equilibrium.listing import Listing
 from replicatk.simulation.equilibrium.moments import measured
-from replicatk.simulation.equilibrium.problem import Problem, check_backend, read_problem
+from replicatk.simulation.equilibrium.problem import Problem, read_backend, read_problem
 from replicatk.simulation.equilibrium.rare_samples import Missed, RareSamples
 from replicatk.simulation.equilibrium.system import Arrays, System
 from replicatk.simulation.equilibrium.weights import LEAST, Tilted, standard_error
@@ -31,6 +36,9 @@ _MAX_DEFAULT_SAMPLES = 2**22
 # Samples that were not drawn may add this much to ln⟨⟨Zⁿ⟩⟩. Their weight is known too roughly to allow for more.
 _MOST_MISSED = 0.25
 
+Batch = TypeVar("Batch")
+# Each quantity, with a first axis over the samples.
+Found = dict[str, np.ndarray]
 # The mean and the error of each quantity.
 Estimates = dict[str, tuple[Any, Any]]
 
@@ -42,27 +50,78 @@ def enumerate_states(
     T: float | None = None,
     n: float | None = None,
     samples: int | None = None,
-    rng: Any = None,
-    disorder: Any = None,
+    rng: Seed = None,
+    disorder: SuppliedDisorder | None = None,
     observe: Mapping[str, sp.Expr] | None = None,
     backend: str = "numba",
     threads: int | None = None,
     progress: bool | None = None,
-    params: Any = None,
-    **parameters: Any,
+    params: Params = None,
+    **parameters: float,
 ) -> xr.Dataset:
-    """ln Z of each sample by a sum over all states, and f = −T ln⟨⟨Zⁿ⟩⟩/(nN) and thermal averages by weighting.
+    """Exact sums over all states of small samples, and their averages under the weights Zⁿ.
 
-    n is 0 unless given. Each sample draws all disorder that `disorder` does not supply. Without `samples`, their
-    number grows until the weights Zⁿ leave enough of them. If they do not, or if a search finds that samples too rare
-    to be drawn carry the weight, this raises. `observe={"name": scalar}` adds the thermal average of any scalar.
+    If the weights leave too few samples, or if a search finds that samples too rare to be drawn carry them, this
+    raises `NoSolution`.
+
+    Parameters
+    ----------
+    hamiltonian : Hamiltonian
+        The energy, of discrete spins with up to 2³⁶ states.
+    N : int
+        The number of sites. Arrays in `disorder` can imply it.
+    T : float
+        The temperature, which must be positive.
+    n : float, optional
+        Each sample gets the weight Zⁿ. The default is 0.
+    samples : int, optional
+        The number of samples of the disorder. By default it grows until the weights leave enough of them.
+    rng : int or numpy.random.Generator, optional
+        The seed of the disorder.
+    disorder : dict, optional
+        Your own arrays for patterns, vectors, matrices or tensors. All else is drawn for each sample.
+    observe : dict of str to expression, optional
+        Further scalars whose thermal averages are wanted.
+    backend : {"numba", "cupy"}
+        Whether the states are summed on the CPU or on a GPU. Both give the same result up to rounding.
+    threads : int, optional
+        How many of the CPU's cores are used, by default all. The result does not depend on it.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
+    params : dict, optional
+        Values of parameters by symbol or name, for those that cannot be keywords.
+    **parameters : float
+        The value of each parameter of the Hamiltonian, by name.
+
+    Returns
+    -------
+    xarray.Dataset
+        `log_z` for each sample. Also f = −T ln⟨⟨Zⁿ⟩⟩/(nN), the energy and the order parameters, each with its
+        `..._error`.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
+    >>> result = rk.enumerate_states(rk.Hamiltonian(-(s @ J @ s) / 2), T=1, disorder={J: [[0, 1], [1, 0]]})
+    >>> result["log_z"].values.round(4)  # ln(4 cosh 1)
+    array([1.8201])
     """
-    check_backend(backend)
-    given = {"size": N, "temperature": T, "n": n, "rng": rng, "disorder": disorder, "observe": observe}
-    problem = read_problem(hamiltonian, **given, keywords=parameters, params=params)
+    chosen_backend = read_backend(backend)
+    problem = read_problem(
+        hamiltonian,
+        size=N,
+        temperature=T,
+        n=n,
+        rng=rng,
+        disorder=disorder,
+        observe=observe,
+        keywords=parameters,
+        params=params,
+    )
     _check_states(problem)
     threads = cores() if threads is None else whole_number(threads, "`threads`")
-    system = System(problem, threads)
+    system = System(problem, threads, chosen_backend)
     listing = Listing(system)
     frozen = [system.is_frozen(symbol) for symbol in system.ensembles]
     is_tilted = problem.n != 0 and not all(frozen)
@@ -75,7 +134,7 @@ def enumerate_states(
         count = int(np.clip(_BUDGET / traces.cost(listing), 16, 2**14)) if system.ensembles else 1
         limit = int(min(_MAX_BUDGET / traces.cost(listing), _MAX_DEFAULT_SAMPLES))
 
-    kernels.compiled("gray", "walk")
+    compile_kernels("walk", progress)
     with blas_threads(1), workers(threads, progress) as pool:  # BLAS sums in another order on several threads
         while True:
             groups = np.arange(count) * (max(2, math.isqrt(count) // 2) if any(frozen) else 1) // count
@@ -94,10 +153,10 @@ def enumerate_states(
     if tilted is None:
         estimates = _plain_averages(system, log_z, found)
     elif tilted.is_collapsed:
+        least = f", and {tilted.effective.min():.3g} for one draw of the frozen disorder" if any(frozen) else ""
         raise NoSolution(
-            f"the weights Zⁿ leave an effective sample size of {size:.3g} among {count:,} samples"
-            + f", and {tilted.effective.min():.3g} for one draw of the frozen disorder" * any(frozen)
-            + f". Error bars need {LEAST}, and more where the largest weights dominate. Use rk.monte_carlo(), which "
+            f"the weights Zⁿ leave an effective sample size of {size:.3g} among {count:,} samples{least}. "
+            f"Error bars need {LEAST}, and more where the largest weights dominate. Use rk.monte_carlo(), which "
             "lets the disorder evolve to the tilted law, or more `samples`, a smaller N, a smaller |n| or a higher T."
         )
     else:
@@ -141,14 +200,29 @@ def _enumerated(listing: Listing, pool: Workers, count: int, groups: np.ndarray 
         arrays = system.draw(first, last, None if groups is None else groups[first:last])
         return measured(listing, arrays, last - first)
 
-    return _joined(pool.map(one_batch, range(0, count, batch), "enumerate"))
+    return _joined(_mapped(system, pool, one_batch, range(0, count, batch), "enumerate"))
 
 
 def _measured_each(listing: Listing, pool: Workers, samples: Sequence[Arrays]) -> dict[str, np.ndarray]:
     def one(sample: Arrays) -> dict[str, np.ndarray]:
         return measured(listing, {symbol: array[None] for symbol, array in sample.items()}, 1)
 
-    return _joined(pool.map(one, samples, "rare samples"))
+    return _joined(_mapped(listing.system, pool, one, samples, "rare samples"))
+
+
+def _mapped(
+    system: System, pool: Workers, function: Callable[[Batch], Found], batches: Sequence[Batch], description: str
+) -> list[Found]:
+    """A batch fills a GPU, so there they take turns. They stay in this thread, whose device is the chosen one."""
+    if not system.is_on_gpu:
+        return pool.map(function, batches, description)
+    found = []
+    what = f"an enumeration at N = {system.size}"
+    with within_device_memory(what, CURE), progress_bar(len(batches), description, pool.progress) as bar:
+        for batch in batches:
+            found.append(function(batch))
+            bar.update()
+    return found
 
 
 def _joined(batches: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:

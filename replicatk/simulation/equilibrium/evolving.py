@@ -4,11 +4,13 @@ import collections
 import functools
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.printers.cuda.launch import THREADS, WARP
 from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
 from replicatk.language.indices import Index
 from replicatk.language.nodes import Member, family_of
@@ -19,8 +21,19 @@ from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.couplings import UnitCouplings
 from replicatk.simulation.equilibrium.ladder import ladder_at
+from replicatk.simulation.equilibrium.launching.calls import Task
+from replicatk.simulation.equilibrium.launching.on_cpu import finished
 from replicatk.simulation.equilibrium.runs import Run, Stage
-from replicatk.simulation.equilibrium.structures import CASE_SUMS, Couplings, Entries, Ladder, Pace, Scratch
+from replicatk.simulation.equilibrium.structures import (
+    CASE_SUMS,
+    Couplings,
+    Entries,
+    Evolution,
+    Ladder,
+    Pace,
+    Pool,
+    Watch,
+)
 from replicatk.simulation.equilibrium.system import Arrays, System
 
 # By this factor a vector is stretched, to see how the energy grows with it.
@@ -45,7 +58,7 @@ class Moving:
     def __init__(self, system: System) -> None:
         self.system, layout = system, system.layout
         self.drivers = int(np.clip(np.ceil(system.problem.n), 2, 8))
-        # Set by the search for phases, if the couplings may freeze the spins. See `slow.gauge`.
+        # Set by the search for phases, if the couplings may freeze the spins. See `_gauge` in kernels/slow.py.
         self.is_gauged = False
         held = _held_columns(system)
         vectors = [symbol for symbol, own in layout.columns.items() if not symbol.is_frozen and set(own) - held]
@@ -94,7 +107,7 @@ def _laid_out(columns: Sequence[_Column]) -> Entries:
         values[k, own], cumulative[k, own] = law.values, proposal.cumsum()
         log_odds[k, own] = np.log(law.probabilities / proposal)
     species, places = (np.array([getattr(x, name) for x in columns], dtype=np.int64) for name in ("species", "column"))
-    is_strong = np.array([own.is_strong for own in columns], dtype=bool)
+    is_strong = np.array([own.is_strong for own in columns], dtype=np.int64)
     return Entries(species, places, values, cumulative, log_odds, lengths, is_strong)
 
 
@@ -146,8 +159,8 @@ class EvolvingRun(Run):
         system, unit, rank = self.system, self.moving.unit, self.system.layout.rank
         matrix, table = np.split(storage, [(rank + 1) * rank])
         self._model = system.model(matrix.reshape(rank + 1, -1), table.reshape(system.size, -1), sites)
-        terms = unit.firsts, unit.amplitudes, unit.members, unit.slots
-        self.couplings = Couplings(x, *terms, storage, noise, self.moving.is_gauged)
+        terms = unit.firsts, unit.amplitudes, unit.members
+        self.couplings = Couplings(x, noise, np.zeros(len(x)), *terms, storage, *unit.by_slot, self.moving.is_gauged)
 
     def branch(self) -> Self:
         other, own = super().branch(), self.couplings
@@ -177,24 +190,48 @@ class EvolvingRun(Run):
         gain = -problem.n * states[:, at.REST].min() / problem.temperature
         return bool(gain > (sites[gaussian] ** 2).sum() / 2)
 
-    def _scratch(self, pool: int) -> Scratch:
-        layout, sums, cases = self.system.layout, len(self.system.terms.sums), case_count(self.system)
-        return Scratch(
-            np.zeros((pool, layout.state_width)),
-            np.ones((2, pool)),
-            np.zeros((2, pool, cases, CASE_SUMS + sums + len(self.system.terms.vectors))),
-            np.ones((2, layout.component_count + 1, pool)),
-            np.zeros((cases + 1, sums + 1)),
-            np.zeros(at.SWING + 1),
+    def _evolution(self, pace: Pace) -> Evolution:
+        system, layout = self.system, self.system.layout
+        cases = pace.pool, case_count(system), CASE_SUMS + len(system.terms.sums) + len(system.terms.vectors)
+        pool = Pool(
+            states=np.zeros((pace.pool, layout.state_width)),
+            weights=np.ones(pace.pool),
+            ratios=np.ones(pace.pool),
+            cases=np.zeros(cases),
+            tried=np.zeros(cases),
+            components=np.zeros((layout.component_count + 1, pace.pool)),
+            weighted=np.zeros((layout.component_count + 1, pace.pool)),
+            signs=np.ones(layout.component_count + 1),
+            tally=np.zeros(at.SWING + 1),
         )
+        return Evolution(self.couplings, self.moving.entries, pool, system.problem.n, 1 / pace.steps, pace.gap)
 
-    def anneal(self, ladder: Ladder, pace: Pace, duration: float, window: int) -> tuple[Stage, np.ndarray]:
+    def _epochs(
+        self,
+        ladder: Ladder,
+        states: np.ndarray,
+        evolution: Evolution,
+        steps: int,
+        watch: Watch,
+        count: int,
+        window: int,
+    ) -> Task[tuple[np.ndarray, np.ndarray]]:
+        """So many times, take `steps` steps and measure. Gives the summed records and the couplings of each time."""
+        rows, copies = self.blank_records(count), np.empty((count, len(evolution.couplings.x)))
+        chains, turns = self.chains(states), count * (steps + window // 2 + window)
+        # The couplings all step at once, which can keep a whole block busy.
+        threads = max(WARP * len(chains.states), min(len(evolution.couplings.x), THREADS))
+        arguments = self.model(), ladder, chains, evolution, steps, watch, rows, window, copies
+        yield from self.system.calling("anneal", *arguments, turns=turns, threads=threads)
+        return rows, copies
+
+    def annealing(self, ladder: Ladder, pace: Pace, duration: float, window: int) -> Task[tuple[Stage, np.ndarray]]:
         """Twice in each relaxation time, hold the disorder and measure for `window` sweeps.
 
         Also returns the kernels' tally, for one step of the disorder.
         """
         system, moving, model = self.system, self.moving, self.model()
-        states, scratch = self.states(model, ladder, moving.drivers), self._scratch(pace.pool)
+        states, evolution = self.states(model, ladder, moving.drivers), self._evolution(pace)
         ladder = self.with_widths(model, ladder, states)
         watch, epochs = self.watch(states, min(window, _SNAPSHOTS)), max(1, round(2 * duration))
         # The copies of the couplings must stay small, and observables need all the disorder of each measurement.
@@ -204,9 +241,7 @@ class EvolvingRun(Run):
         mean, lowest = self.blank_records(1)[0], np.inf
         extras: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(()))
         for count in map(len, np.array_split(np.arange(epochs), min(epochs, calls))):
-            rows, copies = self.blank_records(count), np.empty((count, len(self.couplings.x)))
-            motion = self.couplings, moving.entries, scratch, pace, system.problem.n, pace.steps // 2
-            system.call("slow", "anneal", model, ladder, states, *motion, watch, rows, window, copies, self.rng)
+            rows, copies = yield from self._epochs(ladder, states, evolution, pace.steps // 2, watch, count, window)
             mean += rows.sum(axis=0) / (epochs * window)
             lowest = min(lowest, rows[:, [at.BASIN, at.BASIN2]].min() / window)
             found = observables.loops(system, moving.unit.arrays(copies)) if has_loops else []
@@ -216,17 +251,16 @@ class EvolvingRun(Run):
                 extras[name] += values.sum() / epochs
         self.finish(model, ladder, states)
         stage = Stage(mean, watch.counts / (epochs * window), dict(extras), np.array(lowest))
-        return stage, scratch.tally / (epochs * (pace.steps // 2))
+        return stage, evolution.pool.tally / (epochs * (pace.steps // 2))
 
     def adapt_patterns_to_start(self) -> None:
         """Let the other patterns settle with the spins pinned. Without that the spins may leave before they have."""
         system, model, entries = self.system, self.model(), self.moving.entries
-        patterns = Entries(*(part[~entries.is_strong] for part in entries))
-        ladder, still = ladder_at(system, [1.0]), self.couplings._replace(x=np.empty(0))
-        motion = still, patterns, self._scratch(2), Pace(4, 2, 0), system.problem.n, 32
+        patterns = Entries(**{name: part[entries.is_strong == 0] for name, part in vars(entries).items()})
+        still = replace(self.couplings, x=np.empty(0))
+        evolution = replace(self._evolution(Pace(steps=4, pool=2, gap=0)), couplings=still, entries=patterns)
         states = system.states(model, self.starts[:, None])
-        measurement = self.watch(states), self.blank_records(1), 0, np.empty((1, 0))
-        system.call("slow", "anneal", model, ladder, states, *motion, *measurement, self.rng)
+        finished(self._epochs(ladder_at(system, [1.0]), states, evolution, 32, self.watch(states), count=1, window=0))
 
     def meet_constraints(self, ladder: Ladder) -> None:
         """Zⁿ gives no weight to a sample without states, so redraw patterns until one configuration is allowed."""

@@ -14,9 +14,11 @@ from replicatk.semantics.channels import SiteVector
 from replicatk.semantics.parameters import pattern_count, site_count
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.problem import Problem
-from replicatk.simulation.equilibrium.structures import LINE, SUMS, Parts
+from replicatk.simulation.equilibrium.structures import LINE, SITE_BLOCK, SUMS, Parts
 
 Key = TypeVar("Key", bound=Hashable)
+# From this size of the matrix on, it pays to sweep by blocks of sites, and to add their rows to the fields in one go.
+_DEFERRING_RANK = 4 * SITE_BLOCK
 
 
 def _end_to_end(lengths: Iterable[tuple[Key, int]]) -> tuple[dict[Key, slice], int]:
@@ -66,10 +68,14 @@ class Layout:
         projected = dict.fromkeys(projection.vector for projection in terms.projections)
         self.projections, self.projection_count = _end_to_end((x, self.width) for x in projected)
         first = SUMS + len(terms.sums)
-        fields = _whole_lines(first + self.projection_count)
+        trial = first + self.projection_count
+        images = trial + 2 + len(terms.sums)
+        others = images + 2 * len(terms.vectors)
+        pending = others + max(len(terms.spins), problem.size if tensors else 0)
+        fields = _whole_lines(pending + (1 + 2 * SITE_BLOCK if any(map(self._defers, self.priors)) else 0))
         self.state_width = fields + _whole_lines(self.rank + self.component_count)
         vectors, spins = (self.state_width - count for count in (self.component_count, self.spin_count))
-        self.parts = Parts(first, first + self.projection_count, fields, vectors, spins)
+        self.parts = Parts(first, trial, images, others, pending, fields, vectors, spins)
 
         # In a record. The first block is that of all spins, which serves a single vector of them too.
         pairs = [(x, y) for x, y in itertools.combinations_with_replacement(terms.replicated, 2) if x.size == y.size]
@@ -83,6 +89,11 @@ class Layout:
         self.species_of_sites = np.repeat(np.arange(len(self.sizes)), list(self.sizes.values()))
         self.tables = self._species(), self._spins(), self._vectors(), *self._values()
         self.pairs = self._pairs()
+
+    def _defers(self, state: StateSymbol) -> bool:
+        """A block of sites has only its own fields to mind if one vector meets the matrix, and one site moves."""
+        is_alone = [vector.size for vector in self.rows] == [state.size]
+        return is_alone and self.rank >= _DEFERRING_RANK and not self.priors[state].is_spherical
 
     def _species(self) -> np.ndarray:
         def among(members: Iterable[StateSymbol | SiteVector], size: sp.Expr) -> tuple[int, int]:
@@ -100,7 +111,8 @@ class Layout:
         for state, prior in self.priors.items():
             has_tensor = any(coupling.rows.base == state for coupling in self.tensors)
             own = self.parts.spins + self.spins[state].start, len(prior.law.values)
-            rows.append((*species[state.size], *own, prior.is_spherical, has_tensor, prior.is_symmetric))
+            flags = prior.is_spherical, has_tensor, prior.is_symmetric, self._defers(state)
+            rows.append((*species[state.size], *own, *flags))
         return np.array(rows, dtype=np.int64)
 
     def _vectors(self) -> np.ndarray:

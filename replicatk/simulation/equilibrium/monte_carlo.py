@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import cast
 
 import sympy as sp
 import xarray as xr
@@ -10,16 +10,18 @@ import xarray as xr
 from replicatk.errors import InvalidInput
 from replicatk.runtime.memory import require_memory
 from replicatk.runtime.workers import blas_threads, cores, workers
+from replicatk.semantics.arguments import Initial, Params, Seed, SuppliedDisorder
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import positive_number, real_number, whole_number
 from replicatk.semantics.plan import disorder_of
-from replicatk.simulation.equilibrium import annealing, kernels, quenched
+from replicatk.simulation.equilibrium import annealing, quenched
 from replicatk.simulation.equilibrium.calibration import calibrate
-from replicatk.simulation.equilibrium.evolving import Moving
+from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
 from replicatk.simulation.equilibrium.ladder import planned
-from replicatk.simulation.equilibrium.problem import check_backend, read_problem
+from replicatk.simulation.equilibrium.launching.on_cpu import compile_kernels
+from replicatk.simulation.equilibrium.problem import read_backend, read_problem
 from replicatk.simulation.equilibrium.report import check_names, reported
-from replicatk.simulation.equilibrium.runs import MOST_KEPT
+from replicatk.simulation.equilibrium.runs import MOST_KEPT, Run
 from replicatk.simulation.equilibrium.starts import Starts
 from replicatk.simulation.equilibrium.system import System
 from replicatk.simulation.equilibrium.verdicts import Judge
@@ -36,9 +38,9 @@ def monte_carlo(
     T: float | None = None,
     n: float | None = None,
     samples: int | None = None,
-    rng: Any = None,
-    disorder: Any = None,
-    initial: Any = None,
+    rng: Seed = None,
+    disorder: SuppliedDisorder | None = None,
+    initial: Initial | None = None,
     observe: Mapping[str, sp.Expr] | None = None,
     basin: float = 0.5,
     sweeps: int | None = None,
@@ -48,26 +50,85 @@ def monte_carlo(
     backend: str = "numba",
     threads: int | None = None,
     progress: bool | None = None,
-    params: Any = None,
-    **parameters: Any,
+    params: Params = None,
+    **parameters: float,
 ) -> xr.Dataset:
-    """The energy, the order parameters, P(q) and the frustration loops, each with its `..._error`.
+    """Thermal averages at a finite size N by Markov chains, with the disorder fixed or, at n ≠ 0, slowly evolving.
 
-    `observe={"name": scalar}` adds the thermal average of any scalar in one replica. With several vectors, q and
-    q_diag are matrices over them.
+    The lengths are chosen from short pilot runs, and grow until the tests of equilibrium pass. If they do not, or if
+    a run has left its basin, there is a `SamplingWarning`.
 
-    n is 0 unless given. At other n the disorder evolves slowly to the law that Zⁿ tilts, starting from `disorder` if
-    that is given, and is returned under its own names. `initial={s: xi[0]}` starts in one basin and holds that
-    pattern fixed. A run has left once its cosine to the start falls below `basin`.
+    Parameters
+    ----------
+    hamiltonian : Hamiltonian
+        The energy, of discrete, spherical or real spins.
+    N : int
+        The number of sites. Arrays in `disorder` can imply it.
+    T : float
+        The temperature, which must be positive.
+    n : float, optional
+        The disorder evolves to the law P(disorder) Zⁿ. The default is 0, at which it stays fixed.
+    samples : int, optional
+        The number of samples of the disorder. The default is 16 to 512, by their cost.
+    rng : int or numpy.random.Generator, optional
+        The seed of the disorder and of the chains.
+    disorder : dict, optional
+        Your own arrays for patterns, vectors, matrices or tensors. At n ≠ 0 they are where the disorder starts.
+    initial : dict, optional
+        The start of the spins, as an array or as an expression such as `xi[0]`, whose patterns then stay fixed. It
+        selects one basin, so there is no tempering.
+    observe : dict of str to expression, optional
+        Further scalars, each of which is averaged in one replica.
+    basin : float
+        A run has left its basin once its cosine to the start falls below this.
+    sweeps : int, optional
+        At fixed disorder, the length of the measurement. As many sweeps come before it.
+    tempering : bool, optional
+        Forces or forbids parallel tempering. By default the pilot runs decide.
+    separation : float, optional
+        At n ≠ 0, the number of sweeps in one relaxation time of the disorder.
+    duration : float, optional
+        At n ≠ 0, the length of the measurement in such relaxation times.
+    backend : {"numba", "cupy"}
+        Whether the long runs are on the CPU or on a GPU. Both give the same result up to rounding.
+    threads : int, optional
+        How many of the CPU's cores are used, by default all. The result does not depend on it.
+    progress : bool, optional
+        Whether to show a progress bar. By default one appears after a second, on a terminal or in a notebook.
+    params : dict, optional
+        Values of parameters by symbol or name, for those that cannot be keywords.
+    **parameters : float
+        The value of each parameter of the Hamiltonian, by name.
 
-    The lengths are chosen from pilot runs, and grow until the run has equilibrated. If it has not, or has left its
-    basin, it warns. `sweeps` fixes the length at fixed disorder. At n ≠ 0, `separation` fixes the sweeps in one
-    relaxation time of the disorder, and `duration` the number of those times. `tempering` forces or forbids
-    parallel tempering.
+    Returns
+    -------
+    xarray.Dataset
+        The energy, the order parameters, P(q) and the frustration loops, each with its `..._error`, and
+        `equilibrated`. With several vectors, q and q_diag are matrices over them. Disorder that has evolved is returned
+        under its own names.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> s = rk.Spins("s")
+    >>> result = rk.monte_carlo(rk.Hamiltonian(-s.sum() / 2), N=50, T=1, sweeps=2048, rng=0)
+    >>> round(float(result["magnetization"]), 2)  # tanh(1/2)
+    0.46
     """
-    check_backend(backend)
-    given = {"size": N, "temperature": T, "n": n, "rng": rng, "disorder": disorder, "initial": initial}
-    problem = read_problem(hamiltonian, **given, observe=observe, keywords=parameters, params=params, evolves=True)
+    chosen_backend = read_backend(backend)
+    problem = read_problem(
+        hamiltonian,
+        size=N,
+        temperature=T,
+        n=n,
+        rng=rng,
+        disorder=disorder,
+        initial=initial,
+        observe=observe,
+        keywords=parameters,
+        params=params,
+        evolves=True,
+    )
     samples = None if samples is None else whole_number(samples, "`samples`")
     sweeps = None if sweeps is None else whole_number(sweeps, "`sweeps`")
     separation = None if separation is None else positive_number(separation, "`separation`")
@@ -78,13 +139,13 @@ def monte_carlo(
         raise InvalidInput("spins on a sphere need N ≥ 2. Use `rk.Spins` for N = 1.")
     basin, tempering = real_number(basin, "`basin`"), None if tempering is None else bool(tempering)
     threads = cores() if threads is None else whole_number(threads, "`threads`")
-    system = System(problem, threads)
+    system = System(problem, threads, chosen_backend)
     check_names(system)
     moving = _moving(system, sweeps)
     measured = disorder_of([hamiltonian.expr, *problem.observed.values()])
     has_fixed = bool(system.ensembles.keys() & measured) if moving is None else moving.has_fixed
 
-    def make_runs(count: int) -> list[Any]:
+    def make_runs(count: int) -> list[Run]:
         total = count * math.ceil(max(_FEWEST_RUNS, 2 * len(starts.kinds)) / count)
         kept = 4 * system.footprint if moving else min(system.footprint, MOST_KEPT)
         require_memory(
@@ -94,8 +155,7 @@ def monte_carlo(
         )
         return pool.map(lambda k: starts.run(k, k % count), range(total), "start")
 
-    for kernel in [("moves", "refresh"), ("chains", "measure"), *[("slow", "anneal")] * (moving is not None)]:
-        kernels.compiled(*kernel)
+    compile_kernels("measure" if moving is None else "anneal", progress)
     with blas_threads(1), workers(threads, progress) as pool:  # BLAS sums in another order on several threads
         calibrate(system)
         starts = Starts(system, moving, samples, pool)
@@ -109,7 +169,8 @@ def monte_carlo(
         if moving is None:
             outcome = quenched.sample_quenched(runs, plan, judge, pool, sweeps, tempering)
         else:
-            outcome = annealing.sample_annealed(runs, plan, judge, pool, tempering, separation, duration)
+            evolving = cast("list[EvolvingRun]", runs)
+            outcome = annealing.sample_annealed(evolving, plan, judge, pool, tempering, separation, duration)
         return reported(judge, runs, samples, starts.checked(runs, outcome))
 
 

@@ -155,8 +155,7 @@ class OrderParameters:
 
     def _energies(self, points: np.ndarray, places: np.ndarray, columns: np.ndarray, has_sums: bool) -> np.ndarray:
         out, points = np.empty(len(points)), np.ascontiguousarray(points)
-        model = self._model._replace(trial=self._model.trial.copy(), images=self._model.images.copy())
-        self.system.call("terms", "energies", model, self._state.copy(), points, places, columns, has_sums, out)
+        self.system.call("energies_at", self._model, self._state.copy(), points, places, columns, has_sums, out)
         return np.where(np.isfinite(out), out, np.inf)
 
     def energies(self, points: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from replicatk.simulation.equilibrium.configurations import nearest
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
 from replicatk.simulation.equilibrium.landscape import Landscape, Well
+from replicatk.simulation.equilibrium.launching.on_cpu import finished
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.planting import can_plant, planted, with_rows
 from replicatk.simulation.equilibrium.runs import Run
@@ -80,5 +81,5 @@ def observed(run: Run, ladder: Ladder, stretches: int = STRETCHES) -> np.ndarray
     if not isinstance(run, EvolvingRun):
         return run.records(ladder, 2 * stretches, _SWEEPS)[0][stretches:]
     pace = Pace(16, 8 * run.moving.drivers, 1)
-    run.anneal(ladder, pace, stretches / 2, _SWEEPS)
-    return np.array([run.anneal(ladder, pace, 0.5, _SWEEPS)[0].records for _ in range(stretches)])
+    finished(run.annealing(ladder, pace, stretches / 2, _SWEEPS))
+    return np.array([finished(run.annealing(ladder, pace, 0.5, _SWEEPS))[0].records for _ in range(stretches)])

@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.backends import Backend, backend_named
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import symbols, words
 from replicatk.language.indices import Index
@@ -15,6 +15,7 @@ from replicatk.language.sizes import common_size, size_details
 from replicatk.language.symbols import GivenSymbol, StateSymbol, as_scalar, declared, is_dynamic, parameters_of
 from replicatk.language.vectors import NonScalar, VectorExpr, as_vector
 from replicatk.results.provenance import provenance
+from replicatk.semantics.arguments import Initial, Params, Seed, SuppliedDisorder
 from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.misplaced import ENERGY, misplaced
@@ -54,7 +55,7 @@ class Problem:
     def temperature(self) -> float:
         return self.values[symbols.T]
 
-    def attributes(self, **method: Any) -> dict[str, Any]:
+    def attributes(self, **method: str | float) -> dict[str, object]:
         parameters = {s.name: v for s, v in sorted(self.values.items(), key=str) if s != symbols.N}
         return {
             **provenance(self.hamiltonian, [self.hamiltonian.expr, *self.disorder], parameters | {"n": self.n}),
@@ -66,26 +67,27 @@ class Problem:
         }
 
 
-def check_backend(backend: Any) -> None:
-    if backend != "numba":
+def read_backend(name: str) -> Backend:
+    if name == "numpy":
         raise UnsupportedModel(
-            f"enumeration and Monte Carlo change one spin after another, so they run on the CPU, compiled by Numba. "
-            f"Leave out backend={backend!r}."
+            "enumeration and Monte Carlo change one spin after another, which NumPy would do far too slowly. "
+            "Use backend='numba' on the CPU, or backend='cupy' on a GPU."
         )
+    return backend_named(name)
 
 
 def read_problem(
     hamiltonian: Hamiltonian,
     *,
-    size: Any,
-    temperature: Any,
-    n: Any,
-    rng: Any,
-    disorder: Any,
-    keywords: Mapping[str, Any],
-    params: Any,
-    initial: Any = None,
-    observe: Any = None,
+    size: int | None,
+    temperature: float | None,
+    n: float | None,
+    rng: Seed,
+    disorder: SuppliedDisorder | None,
+    keywords: Mapping[str, float],
+    params: Params,
+    initial: Initial | None = None,
+    observe: Mapping[str, sp.Expr] | None = None,
     evolves: bool = False,
 ) -> Problem:
     """Where supplied disorder `evolves` at n ≠ 0, the parameters of its law are needed too."""
@@ -113,7 +115,9 @@ def read_problem(
     return Problem(hamiltonian, values, n, seed_of(rng), random, arrays, start, priors, observed)
 
 
-def _with_reserved(keywords: Any, params: Any, temperature: Any, n: Any) -> tuple[dict[str, Any], Any, float]:
+def _with_reserved(
+    keywords: Mapping[str, float], params: Params, temperature: float | None, n: float | None
+) -> tuple[dict[str, float], Params, float]:
     """T joins the parameters, and n leaves them. As in `rk.solve`, both may come through `params`."""
     if isinstance(params, Mapping) and (keys := [key for key in params if str(key) == symbols.n.name]):
         if n is not None:
@@ -124,7 +128,7 @@ def _with_reserved(keywords: Any, params: Any, temperature: Any, n: Any) -> tupl
 
 
 def _read_start(
-    hamiltonian: Hamiltonian, initial: Any
+    hamiltonian: Hamiltonian, initial: Initial | None
 ) -> tuple[dict[StateSymbol, sp.Expr] | None, dict[sp.Symbol, np.ndarray]]:
     if initial is None:
         return None, {}

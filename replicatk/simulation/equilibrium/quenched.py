@@ -38,7 +38,7 @@ def sample_quenched(
     system = judge.system
 
     def stage(length: int) -> Stage:
-        return stacked(workers.map(lambda run: run.stage(plan.ladder, length), runs, f"{length:,} sweeps"))
+        return stacked(system.finish([run.stage(plan.ladder, length) for run in runs], workers, f"{length:,} sweeps"))
 
     affordable = 2 ** np.floor(np.log2(_BUDGET / (len(runs) * _cost(system, plan))))
     length = first = sweeps or int(max(_shortest(plan), min(affordable, _MAX_SWEEPS)))

@@ -2,21 +2,27 @@
 
 import copy
 import functools
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
+from replicatk.codegen.printers.cuda.launch import WARP
 from replicatk.codegen.statics.energy_terms import site_vector
 from replicatk.semantics.channels import SiteVector
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.configurations import given_spins, ordered_spins, random_spins
 from replicatk.simulation.equilibrium.confinement import check_rays
-from replicatk.simulation.equilibrium.structures import Ladder, Model, Watch
+from replicatk.simulation.equilibrium.launching.calls import Task
+from replicatk.simulation.equilibrium.launching.on_cpu import finished
+from replicatk.simulation.equilibrium.structures import Chains, Ladder, Model, Watch
 from replicatk.simulation.equilibrium.system import Arrays, System
 
 # Sets the streams of the chains apart from those of the disorder.
 _CHAINS = 2**31
+# The key of a stream is below this, so that a double holds it.
+_KEYS = 2**53
 # A sample with more numbers than this is drawn again whenever it is needed, so that memory does not grow with them.
 MOST_KEPT = 2**15
 # The sweeps in which the steps of real spins adapt: to a new ladder, and before each later stretch.
@@ -125,6 +131,22 @@ class Run:
             spins = spins[:, :1].repeat(len(ladder.betas), axis=1)
         return self.system.states(model, spins)
 
+    def chains(self, states: np.ndarray) -> Chains:
+        """These states, by replica and rung, with new random streams."""
+        flat = states.reshape(-1, states.shape[-1])
+        streams = np.zeros((len(flat) + 1, at.LOGARITHMS + at.SUPPLY))
+        streams[:, at.KEY], streams[:, at.CHAIN] = self.rng.integers(_KEYS), np.arange(len(streams))
+        return Chains(flat, streams[:-1], streams[-1])
+
+    def measuring(
+        self, model: Model, ladder: Ladder, states: np.ndarray, watch: Watch, count: int, sweeps: int
+    ) -> Task[np.ndarray]:
+        """Move the states on. Gives the mean record of each of `count` stretches of `sweeps` sweeps."""
+        rows, chains = self.blank_records(count), self.chains(states)
+        arguments = model, ladder, chains, watch, rows, sweeps
+        yield from self.system.calling("measure", *arguments, turns=count * sweeps, threads=WARP * len(chains.states))
+        return rows / sweeps
+
     def with_widths(self, model: Model, ladder: Ladder, states: np.ndarray) -> Ladder:
         """Let the steps of real spins adapt while the states move on. They then stay fixed, which keeps the balance."""
         if not self.system.has_real_spins:
@@ -133,11 +155,8 @@ class Run:
             widths, sweeps = self.tuned.widths.copy(), _TUNING
         else:
             widths, sweeps = np.tile(self.system.widths, (len(ladder.betas), 1)), _FIRST_TUNING
-        self.tuned = ladder._replace(widths=widths)
-        tuning = self.tuned._replace(is_tuning=True)
-        self.system.call(
-            "chains", "measure", model, tuning, states, self.watch(states), self.blank_records(1), sweeps, self.rng
-        )
+        self.tuned = replace(ladder, widths=widths)
+        finished(self.measuring(model, replace(self.tuned, is_tuning=True), states, self.watch(states), 1, sweeps))
         return self.tuned
 
     def watch(self, states: np.ndarray, snapshots: int = 0) -> Watch:
@@ -157,15 +176,18 @@ class Run:
     def blank_records(self, count: int) -> np.ndarray:
         return np.zeros((count, self.system.layout.record_width))
 
-    def records(self, ladder: Ladder, count: int, sweeps: int, snapshots: int = 0) -> tuple[np.ndarray, Watch]:
-        """At fixed disorder: the mean record of each of `count` stretches of `sweeps` sweeps."""
-        model, rows = self.model(), self.blank_records(count)
+    def records(self, ladder: Ladder, count: int, sweeps: int) -> tuple[np.ndarray, Watch]:
+        """At fixed disorder and on the CPU: the mean record of each of `count` stretches of `sweeps` sweeps."""
+        return finished(self._recording(ladder, count, sweeps, snapshots=0))
+
+    def _recording(self, ladder: Ladder, count: int, sweeps: int, snapshots: int) -> Task[tuple[np.ndarray, Watch]]:
+        model = self.model()
         states = self.states(model, ladder)
         ladder = self.with_widths(model, ladder, states)
         watch = self.watch(states, snapshots)
-        self.system.call("chains", "measure", model, ladder, states, watch, rows, sweeps, self.rng)
+        rows = yield from self.measuring(model, ladder, states, watch, count, sweeps)
         self.finish(model, ladder, states)
-        return rows / sweeps, watch
+        return rows, watch
 
     def finish(self, model: Model, ladder: Ladder, states: np.ndarray) -> None:
         self.spins = self.system.spins_in(states)
@@ -176,9 +198,9 @@ class Run:
         spins = watch.snapshots.reshape(-1, self.system.layout.spin_count)
         return {name: values.mean() for name, values in observables.asked(self.system, arrays, spins).items()}
 
-    def stage(self, ladder: Ladder, sweeps: int) -> Stage:
+    def stage(self, ladder: Ladder, sweeps: int) -> Task[Stage]:
         count = max(part for part in (1, 2, 4, 8, 16) if sweeps % part == 0)
-        rows, watch = self.records(ladder, count, sweeps // count, snapshots=sweeps)
+        rows, watch = yield from self._recording(ladder, count, sweeps // count, snapshots=sweeps)
         mean = rows.mean(axis=0)
         memories = slice(at.MEMORY, self.system.layout.first_sum, at.BLOCK)
         mean[memories] = rows[count // 2 :, memories].mean(axis=0)

@@ -4,11 +4,12 @@ import copy
 import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.backends import Backend, backend_named
 from replicatk.codegen.cache import load
 from replicatk.codegen.scalars import DERIVED, ELEMENTARY, SPECIAL
 from replicatk.codegen.statics.energy_source import FUNCTIONS, EnergySource, Place, Where, energy_source
@@ -19,13 +20,15 @@ from replicatk.language.nodes import Member, family_of
 from replicatk.language.symbols import RandomSymbol
 from replicatk.runtime.interrupts import cancellation, stop_if_cancelled
 from replicatk.runtime.memory import require_memory
+from replicatk.runtime.workers import Workers
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.laws import Law, law_of
 from replicatk.semantics.parameters import exact
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.tensors import combinations
 from replicatk.simulation.disorder import Ensemble
-from replicatk.simulation.equilibrium import kernels
+from replicatk.simulation.equilibrium.launching import on_cpu, on_gpu
+from replicatk.simulation.equilibrium.launching.calls import Argument, KernelCall, Result, Task
 from replicatk.simulation.equilibrium.layout import Layout
 from replicatk.simulation.equilibrium.problem import Problem
 from replicatk.simulation.equilibrium.structures import LINE, Bins, Model
@@ -49,8 +52,8 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 
 class System:
-    def __init__(self, problem: Problem, threads: int = 1) -> None:
-        self.problem, self.size = problem, problem.size
+    def __init__(self, problem: Problem, threads: int = 1, backend: Backend | None = None) -> None:
+        self.problem, self.size, self.backend = problem, problem.size, backend or backend_named("numba")
         self.terms, self.source = _lowered(problem.hamiltonian)
         self._exact = exact(problem.values)
         self.disorder = disorder_of([problem.hamiltonian.expr])
@@ -85,8 +88,10 @@ class System:
         self.layout = Layout(self.problem, self.terms, [x for x in self.disorder if isinstance(x, RandomSymbol)])
         self.constants = np.array([self.number(constant) for constant in self.source.constants])
         self._places = np.array([self._place(place) for place in self.source.places], dtype=np.int64)
+        # The matrix and the table of couplings that the user supplied. All runs share one copy.
+        self._supplied_couplings: tuple[np.ndarray, np.ndarray] | None = None
         module = load(self.source.text)
-        self._addresses = tuple(getattr(module, name).address for name in FUNCTIONS)
+        self._addresses = np.array([getattr(module, name).address for name in FUNCTIONS], dtype=np.int64)
 
     def _place(self, place: Place) -> int:
         layout, of = self.layout, place.of
@@ -237,21 +242,27 @@ class System:
         return any(prior.is_real for prior in self.problem.priors.values())
 
     def model(self, matrix: np.ndarray, table: np.ndarray, sites: np.ndarray) -> Model:
-        layout, terms = self.layout, self.terms
-        code = self._places, self.constants, layout.parts, self._addresses
-        lengths = 2 + len(terms.sums), 2 * len(terms.vectors), max(self.size, len(terms.spins))
-        scratch = *map(np.zeros, lengths), np.zeros(1, np.int64), cancellation.get()
-        return Model(matrix, table, sites, *layout.tables, *code, *scratch)
+        code = self._places, self.constants, self._addresses, self.layout.parts
+        return Model(matrix, table, sites, *self.layout.tables, *code, np.zeros(1, np.int64), cancellation.get())
 
     def model_of(self, arrays: Arrays) -> Model:
         """For one sample."""
-        return self.model(*(part[0] for part in self.laid_out({s: a[None] for s, a in arrays.items()}, 1)))
+        batch, supplied = {symbol: array[None] for symbol, array in arrays.items()}, self.problem.arrays
+        symbols = [coupling.disorder for coupling in self.strengths]
+        are_supplied = all(x in supplied and np.may_share_memory(arrays[x], supplied[x]) for x in symbols)
+        if are_supplied and self._supplied_couplings:
+            return self.model(*self._supplied_couplings, self._sites(batch, 1)[0])
+        matrix, table, sites = (part[0] for part in self.laid_out(batch, 1))
+        matrix.flags.writeable = table.flags.writeable = False  # so they need not be fetched back from a GPU
+        if are_supplied:
+            self._supplied_couplings = matrix, table
+        return self.model(matrix, table, sites)
 
     def states(self, model: Model, spins: np.ndarray) -> np.ndarray:
         """The state for each configuration along the last axis of `spins`."""
         states = aligned_zeros(*spins.shape[:-1], self.layout.state_width)
         states[..., self.layout.parts.spins :] = spins
-        self.call("moves", "refresh", model, states.reshape(-1, self.layout.state_width))
+        self.call("refresh", model, states.reshape(-1, self.layout.state_width))
         return states
 
     def spins_in(self, states: np.ndarray) -> np.ndarray:
@@ -264,16 +275,30 @@ class System:
         """
         sums, images = (np.zeros((len(rows), spins.shape[1], len(x))) for x in (self.terms.sums, self.terms.vectors))
         model = self.model(*[np.empty((0, 0))] * 3)
-        self.call("terms", "site_terms_at", model, species, np.ascontiguousarray(rows), spins, sums, images)
+        self.call("site_terms_at", model, *map(np.ascontiguousarray, (species, rows, spins)), sums, images)
         return sums, images
 
-    def call(self, module: str, name: str, model: Model, *arguments: Any) -> Any:
-        result = kernels.compiled(module, name)(model, *arguments)
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.backend.name == "cupy"
+
+    def calling(self, name: str, model: Model, *arguments: Argument, turns: int = 1, threads: int = 1) -> Task[None]:
+        """The call of a kernel, as a task that either backend can finish."""
+        yield KernelCall(name, (model, *arguments), turns, threads, self.source.text)
         stop_if_cancelled()
         self.check(not model.faults[0])
-        return result
 
-    def check(self, is_finite: Any) -> None:
+    def call(self, name: str, model: Model, *arguments: Argument) -> None:
+        """Call a kernel on the CPU."""
+        on_cpu.finished(self.calling(name, model, *arguments))
+
+    def finish(self, tasks: Sequence[Task[Result]], workers: Workers, description: str) -> list[Result]:
+        """The results of tasks that make the same kind of calls, from the chosen backend."""
+        if self.is_on_gpu:
+            return on_gpu.finished_together(tasks, workers, description)
+        return workers.map(on_cpu.finished, tasks, description)
+
+    def check(self, is_finite: bool | np.bool_) -> None:
         if not is_finite:
             raise InvalidInput(
                 f"the energy `{self.problem.hamiltonian}` is NaN or infinite in some state at N = {self.size}. Make it "

@@ -10,6 +10,7 @@ does so only in second order, so its factor is 1 − t⁴.
 """
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 from scipy.optimize import brentq
@@ -62,7 +63,7 @@ class Path:
         self.run = trial_run(self.system, moving, number, arrays)
         self.run.start_from(spins)
         self.records = records = observed(
-            self.run, ladder_at(self.system, [1.0])._replace(reflects=False), self.stretches
+            self.run, replace(ladder_at(self.system, [1.0]), reflects=False), self.stretches
         )
         self.quantities = Stage(records, np.empty(0), {}, np.empty(0)).quantities(self.system)
         self.is_allowed, self.is_lost = not records[:, at.ANY_VIOLATIONS].any(), False

@@ -183,9 +183,3 @@ def test_error_bars_cover_the_truth(row, samples):
     assert len(scores) > 70
     assert 0.55 < np.mean(np.array(scores) < 1) < (0.82 if temperature > 1 else 0.95)
     assert np.mean(np.array(scores) < 2) > 0.89
-
-
-@pytest.mark.parametrize("sampler", [rk.enumerate_states, rk.monte_carlo])
-def test_the_samplers_say_that_they_stay_on_the_cpu(sampler):
-    with pytest.raises(rk.UnsupportedModel, match="run on the CPU"):
-        sampler(rk.models.p_spin(), N=4, T=1, h=0, backend="cupy")

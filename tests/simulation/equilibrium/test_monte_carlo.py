@@ -1,5 +1,7 @@
 """Fixed disorder."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -9,6 +11,7 @@ from scipy import integrate
 import replicatk as rk
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.ladder import ladder_at
+from replicatk.simulation.equilibrium.launching.on_cpu import finished
 from replicatk.simulation.equilibrium.problem import read_problem
 from replicatk.simulation.equilibrium.runs import Run
 from replicatk.simulation.equilibrium.system import System
@@ -30,11 +33,11 @@ def test_energy_changes_equal_those_of_the_hamiltonian(drawn):
     point = {"size": 6, "temperature": 5, "n": 0, "rng": 1, "disorder": None, "params": None}
     system = System(read_problem(drawn.hamiltonian, keywords=drawn.parameters, **point))
     disorder = rk.draw_disorder(drawn.hamiltonian, N=6, rng=1, **drawn.parameters)
-    run, ladder = Run(system, 0, 0), ladder_at(system, [0.6, 0.1])._replace(reflects=False)
+    run, ladder = Run(system, 0, 0), replace(ladder_at(system, [0.6, 0.1]), reflects=False)
     model, visited = run.model(), set()
     states = run.states(model, ladder)
     for _ in range(20):
-        system.call("chains", "measure", model, ladder, states, run.watch(states), run.blank_records(1), 1, run.rng)
+        finished(run.measuring(model, ladder, states, run.watch(states), 1, 1))
         flat = states.reshape(4, -1)
         tracked = np.where(flat[:, at.VIOLATIONS], np.inf, flat[:, at.COUPLING] + flat[:, at.REST])
         np.testing.assert_allclose(tracked, drawn.energies(flat[:, -6:], disorder), atol=1e-11)
@@ -42,6 +45,19 @@ def test_energy_changes_equal_those_of_the_hamiltonian(drawn):
     assert len(visited) > 15
     if drawn.values is None:
         np.testing.assert_allclose((flat[:, -6:] ** 2).sum(axis=1), 6)
+
+
+@pytest.mark.parametrize(("size", "rungs"), [(128, 1), (139, 1), (160, 4), (139, 5)])
+def test_fields_that_are_updated_by_blocks_of_sites_equal_the_product_with_the_matrix(size, rungs):
+    point = {"size": size, "temperature": 1, "n": 0, "rng": 1, "disorder": None, "params": None}
+    system, matrix = System(read_problem(sk, keywords={"h": 0.1}, **point)), rk.draw_disorder(sk, N=size, rng=1)["J"]
+    run, ladder = Run(system, 0, 0), replace(ladder_at(system, np.linspace(0.9, 0.3, rungs)), reflects=False)
+    states = run.states(run.model(), ladder)
+    finished(run.measuring(run.model(), ladder, states, run.watch(states), 1, 5))
+    spins = system.spins_in(states)
+    assert run.model().spins[0, at.DEFERS] and (spins != run.spins).mean() > 0.2
+    np.testing.assert_allclose(states[..., system.layout.parts.fields :][..., :size], -spins @ matrix, atol=1e-12)
+    np.testing.assert_allclose(states[..., at.COUPLING], -((spins @ matrix) * spins).sum(axis=-1) / 2, atol=1e-10)
 
 
 @settings(max_examples=4)

@@ -73,7 +73,7 @@ def test_two_soft_spins_against_quadrature(between, reach):
     p = softmax(np.log(np.outer(weights, weights)) - energies / 0.5)
     mean = p.sum(0) @ x
     expected = {"energy": (p * energies).sum() / 2, "magnetization": mean, "q": mean**2, "q_diag": p.sum(0) @ x**2}
-    result = rk.monte_carlo(hamiltonian, T=0.5, disorder={J: [[0, -0.4], [-0.4, 0]]}, sweeps=16384, rng=0)
+    result = rk.monte_carlo(hamiltonian, T=0.5, disorder={J: [[0, -0.4], [-0.4, 0]]}, samples=64, sweeps=8192, rng=0)
     assert max(deviations(result, expected).values()) < 4 and result["magnetization_error"] < 0.02
 
 

@@ -24,7 +24,7 @@ class Translator:
         text = self.expression
         match node:
             case ast.Name(name):
-                return name
+                return "new_" if name == "new" else name
             case ast.Constant(value):
                 return repr(value).lower()
             case ast.Attribute(ast.Name("np" | "math"), name):

@@ -84,9 +84,11 @@ def compiled(source: str, name: str, is_cooperative: bool = False) -> Any:
     return cupy.RawKernel(source, name, OPTIONS, enable_cooperative_groups=is_cooperative)
 
 
-@functools.lru_cache(maxsize=1024)
-def planned(source: str, name: str, count: int, numbers: int, device: int) -> Grid:
-    """`device` is the current one. Its driver knows how many blocks fit, from the registers that the kernel takes."""
+def capacity(source: str, name: str, device: int) -> tuple[int, Callable[[int], int]]:
+    """The multiprocessors of the current `device`, and how many blocks of so many threads it runs at once.
+
+    Its driver knows that from the registers that the kernel takes.
+    """
     import cupy
 
     # A new thread has no context to ask the driver in, until it uses the device.
@@ -97,14 +99,25 @@ def planned(source: str, name: str, count: int, numbers: int, device: int) -> Gr
     def resident(threads: int) -> int:
         return processors * cupy.cuda.driver.occupancyMaxActiveBlocksPerMultiprocessor(function, threads, 0)
 
-    return fastest_grid(count, numbers, processors, resident)
+    return processors, resident
+
+
+@functools.lru_cache(maxsize=1024)
+def planned(source: str, name: str, count: int, numbers: int, device: int) -> Grid:
+    return fastest_grid(count, numbers, *capacity(source, name, device))
 
 
 def launch_teams(source: str, name: str, count: int, numbers: int, *arguments: Any) -> None:
-    """On the current device. The kernel takes `count`, the size of a team and `meeting`, and then the `arguments`."""
+    """On the current device, with the grid that suits samples of so many `numbers`."""
     import cupy
 
-    grid = planned(source, name, count, numbers, cupy.cuda.Device().id)
+    launch_on(planned(source, name, count, numbers, cupy.cuda.Device().id), source, name, count, *arguments)
+
+
+def launch_on(grid: Grid, source: str, name: str, count: int, *arguments: Any) -> None:
+    """The kernel takes `count`, the size of a team and `meeting`, and then the `arguments`."""
+    import cupy
+
     meeting = (cupy.zeros if grid.is_cooperative else cupy.empty)(grid.blocks * grid.threads, np.uint64)
     kernel = compiled(source, name, grid.is_cooperative)
     kernel((grid.blocks,), (grid.threads,), (np.int32(count), np.int32(grid.team), meeting, *arguments))

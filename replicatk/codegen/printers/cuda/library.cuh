@@ -22,6 +22,10 @@ template <class Row> struct Rows {
     Row first;
     int size;
     __device__ Row operator[](long long k) const { IN_RANGE(k, size); return first.shifted(k * first.count()); }
+    __device__ Rows slice(int start, int end) const {
+        IN_RANGE(end, size + 1);
+        return {first.shifted(start * first.count()), end - start};
+    }
     __device__ Rows shifted(long long offset) const { return {first.shifted(offset), size}; }
     __device__ long long count() const { return size * first.count(); }
     __device__ auto begin() const { return first.begin(); }
@@ -62,6 +66,9 @@ __device__ inline Team team_of(int size, unsigned long long* meeting) {
     return {rank, size, reinterpret_cast<double*>(own + 16), size > blockDim.x ? own : nullptr};
 }
 
+// A warp or a single thread, as a team of its own.
+__device__ inline Team part_of_team(int size) { return {int(threadIdx.x % size), size, nullptr, nullptr}; }
+
 // The gate only ever grows. No block can pass it twice before all have passed it once, so the count that a block finds
 // tells it which barrier this is. The fences publish the block's writes before it is counted, and the others' after.
 __device__ __noinline__ void wait_for_blocks(unsigned long long* gate, int team_size) {
@@ -78,6 +85,7 @@ __device__ __noinline__ void wait_for_blocks(unsigned long long* gate, int team_
 // Teams of one warp share a block and go their own ways, so they must never wait for the block.
 __device__ inline void barrier(Team team) {
     if (team.size == 32) return __syncwarp();
+    if (team.size == 1) return;
     __syncthreads();
     if (team.gate) wait_for_blocks(team.gate, team.size);
 }
@@ -376,7 +384,7 @@ template <class History, class Weights> __device__ void remember(
     barrier(team);
 }
 
-// ---- What numerics/portable.py gives the integrator
+// ---- What numerics/portable.py gives the integrator and the samplers
 
 struct Data;
 
@@ -400,6 +408,7 @@ __device__ __noinline__ double across_team(const Team& team, double value, bool 
         for (int distance = 16; distance; distance /= 2) x = joined(x, __shfl_xor_sync(0xFFFFFFFFu, x, distance));
         return x;
     };
+    if (team.size == 1) return value;
     value = across_warp(value);
     if (team.size == 32) return value;
     if (threadIdx.x % 32 == 0) team.partial[team.rank / 32] = value;

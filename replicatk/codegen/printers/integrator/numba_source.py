@@ -36,7 +36,7 @@ _TAKE_TURNS = {
     "float64": """\
 @compiled(None, integer, integer)
 def take_turns(address, turns):
-    run = run_at(address)
+    run = struct_at(address, Run())
     if len(run.kick) == 0:
         integrate(run, turns)
     else:
@@ -44,7 +44,7 @@ def take_turns(address, turns):
     "float32": """\
 @compiled(None, integer, integer)
 def take_turns(address, turns):
-    integrate_in_steps(run_at(address), turns)""",
+    integrate_in_steps(struct_at(address, Run()), turns)""",
 }
 
 

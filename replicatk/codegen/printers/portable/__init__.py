@@ -1,1 +1,1 @@
-"""Source that follows `numerics/portable.py`, as syntax trees and as a module for Numba."""
+"""Source that follows `numerics/portable.py`, as syntax trees, as a module for Numba and as CUDA source."""

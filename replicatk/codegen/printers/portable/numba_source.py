@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterator
 
 from replicatk.codegen.printers.numba_library import library, text_of
-from replicatk.codegen.printers.portable.package import ARRAYS, Package, Source
+from replicatk.codegen.printers.portable.package import ARRAYS, Package, Source, decorators
 from replicatk.runtime.progress import progress_bar
 
 _NUMBERS = {"float": "types.float64", "int": "types.int64", "bool": "types.boolean", "None": "types.none"}
@@ -19,20 +19,34 @@ def numba_parts(package: Package, source: Source, words: str) -> list[str]:
     for name, members in package.structs.items():
         layout = package.layout_of(name)
         described = (f"{x!r}: ({_type(package, kind)}, {layout.places[x]})" for x, kind in members.items())
-        parts.append(f"MEMBERS[{name!r}] = {{{', '.join(described)}}}\n{name} = on_the_stack({name!r}, {layout.size})")
+        parts.append(f"MEMBERS[{name!r}] = {{{', '.join(described)}}}")
+        parts.append(f"SIZES[{name!r}] = {layout.size}\n{name} = on_the_stack({name!r})")
     parts += [f"{name} = {value!r}" for name, value in source.constants.items()]
     return parts + [_declared(package, function) for function in source.functions.values()]
+
+
+class _WithCopies(ast.NodeTransformer):
+    """`x = replaced(y, member=...)` becomes a copy on the stack, and an assignment to each of those members."""
+
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt | list[ast.stmt]:
+        match node:
+            case ast.Assign([ast.Name(name)], ast.Call(ast.Name("replaced"), [original], members)):
+                lines = [f"{name} = copy_on_the_stack({ast.unparse(original)})"]
+                lines += [f"{name}.{member.arg} = {ast.unparse(member.value)}" for member in members]
+                return ast.parse("\n".join(lines)).body
+        return node
 
 
 def _declared(package: Package, function: ast.FunctionDef) -> str:
     """Its annotations become a signature."""
     kinds = [function.returns, *(argument.annotation for argument in function.args.args)]
     signature = ", ".join(_type(package, ast.unparse(kind)) for kind in kinds if kind)
-    flags = "IN_ANY_ORDER" if "reordered" in map(ast.unparse, function.decorator_list) else "IN_ORDER"
+    flags = "IN_ANY_ORDER" if "reordered" in decorators(function) else "IN_ORDER"
+    options = f"fastmath={flags}, inline={'inlined' in decorators(function)}"
     for argument in function.args.args:
         argument.annotation = None
-    function.returns, function.decorator_list = None, [ast.Name(f"compiled({signature}, fastmath={flags})")]
-    return ast.unparse(function)
+    function.returns, function.decorator_list = None, [ast.Name(f"compiled({signature}, {options})")]
+    return ast.unparse(_WithCopies().visit(function))
 
 
 def _type(package: Package, kind: str) -> str:

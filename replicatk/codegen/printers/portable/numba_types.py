@@ -12,8 +12,8 @@ from numba.extending import intrinsic, lower_getattr_generic, lower_setattr_gene
 from replicatk.codegen.printers.numba_builtins import BUILTINS
 from replicatk.codegen.printers.numba_spans import WORD
 
-# For each struct, the type and the first word of each member. The printed source fills it.
-MEMBERS = {}
+# For each struct: the type and the first word of each member, and its number of words. The printed source fills them.
+MEMBERS, SIZES = {}, {}
 
 
 class Pointer(types.Type):
@@ -50,23 +50,34 @@ def set_member(context, builder, signature, values, name):
     context.pack_value(builder, kind, context.cast(builder, values[1], signature.args[1], kind), address)
 
 
-@intrinsic
-def run_at(typing, address):
-    return Pointer("Run")(types.int64), lambda _, builder, __, values: builder.inttoptr(values[0], WORD.as_pointer())
-
-
-def on_the_stack(name, words):
+def on_the_stack(name):
     """A function that gives a new struct, which lasts until its caller returns."""
 
     def new(typing):
-        return Pointer(name)(), lambda _, builder, __, ___: cgutils.alloca_once(builder, WORD, words)
+        return Pointer(name)(), lambda _, builder, __, ___: cgutils.alloca_once(builder, WORD, SIZES[name])
 
     return intrinsic(new)
 
 
+@intrinsic
+def copy_on_the_stack(typing, pointer):
+    def emit(context, builder, signature, values):
+        copy = cgutils.alloca_once(builder, WORD, SIZES[pointer.name])
+        cgutils.memcpy(builder, copy, values[0], WORD(SIZES[pointer.name]))
+        return copy
+
+    return pointer(pointer), emit
+
+
+@intrinsic
+def struct_at(typing, address, example):
+    """The struct at this address, which is of the kind of the example."""
+    return example(types.int64, example), lambda _, builder, __, values: builder.inttoptr(values[0], WORD.as_pointer())
+
+
 IN_ORDER, IN_ANY_ORDER = {"contract"}, {"contract", "reassoc"}
 maximum, minimum = BUILTINS["max"], BUILTINS["min"]
-each = numbered = BUILTINS["counted"]
+each = numbered = summed = warp_by_warp = thread_by_thread = BUILTINS["counted"]
 sqrt, exp, log, is_finite = math.sqrt, math.exp, math.log, math.isfinite
 INFINITE, NOT_A_NUMBER = math.inf, math.nan
 

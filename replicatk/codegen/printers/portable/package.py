@@ -15,7 +15,7 @@ from replicatk.numerics.portable import Struct
 # The entries and the rank of each kind of array. It is stored as its address and its lengths, the last axis first.
 ARRAYS = {"Vector": ("real", 1), "Matrix": ("real", 2), "Cube": ("real", 3)}
 ARRAYS |= {"Doubles": ("float64", 1), "Integers": ("int64", 1), "Equations": ("int64", 1)}
-ARRAYS |= {"list[Memory]": ("Memory", 1)}
+ARRAYS |= {"IntegerTable": ("int64", 2), "list[Memory]": ("Memory", 1)}
 
 
 class Source(NamedTuple):
@@ -31,6 +31,10 @@ class Layout(NamedTuple):
     numbers: tuple[str, ...]
     codec: struct.Struct
     others: dict[str, str]
+
+
+def decorators(function: ast.FunctionDef) -> list[str]:
+    return [ast.unparse(decorator) for decorator in function.decorator_list]
 
 
 class Package:
@@ -109,9 +113,9 @@ class Package:
                 elif (member := members.get(member_name)) is None:
                     continue
                 elif kind in self.structs:
-                    words[first] = place(member, kind)
+                    words[first] = place(member, kind)  # noqa: F821
                 elif isinstance(member, list):
-                    pointers = [place(item, ARRAYS[kind][0]) for item in member]
+                    pointers = [place(item, ARRAYS[kind][0]) for item in member]  # noqa: F821
                     words[first : first + 2] = base + 8 * len(words), len(pointers)
                     words.extend(pointers)
                 else:
@@ -119,4 +123,5 @@ class Package:
             return base + 8 * start
 
         place(outermost, name)
+        del place  # it refers to itself, and would keep what `address` holds until the next garbage collection
         return words

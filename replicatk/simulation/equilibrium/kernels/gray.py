@@ -1,60 +1,80 @@
-"""The energies along a walk through many states, for a batch of samples."""
+"""The energies along a walk through many states, for a batch of samples. On a GPU each walk gets one thread."""
 
-import numpy as np
+from replicatk.numerics.portable import INFINITE, Cube, IntegerTable, Matrix, Vector, replaced, thread_by_thread
+from replicatk.simulation.equilibrium.kernels.moves import (
+    ALL_FIELDS,
+    NO_FIELDS,
+    book,
+    copy,
+    energy_of,
+    move,
+    propose,
+    recount,
+)
+from replicatk.simulation.equilibrium.structures import VIOLATIONS, Model
 
-from replicatk.simulation.equilibrium.kernels import native
-from replicatk.simulation.equilibrium.kernels.moves import book, copy, index, move, propose, recount
-from replicatk.simulation.equilibrium.kernels.native import inlined, kernel
-from replicatk.simulation.equilibrium.structures import COUPLING, REST, VIOLATIONS, Model
+# A walk keeps its fields up to date; or it does, and notes its changes of the energy; or it does not, and notes by how
+# much its changes differ from those; or it does not, and adds that difference.
+_PLAIN, _NOTING, _COMPARING, _CORRECTED = range(4)
 
 
-@inlined
-def _sample(model: Model, matrix: np.ndarray, table: np.ndarray, sites: np.ndarray) -> Model:
-    layout = model.species, model.spins, model.vectors, model.values, model.log_prior, model.places, model.constants
-    scratch = model.trial, model.images, model.others, model.faults, model.stop
-    return Model(matrix, table, sites, *layout, model.parts, model.addresses, *scratch)
+def _allowed_energy(state: Vector) -> float:
+    return INFINITE if state[VIOLATIONS] != 0 else energy_of(state)
 
 
-@kernel
+def _walk_from(
+    model: Model,
+    state: Vector,
+    start: Vector,
+    moved: IntegerTable,
+    arrivals: Vector,
+    manner: int,
+    within: Vector,
+    energies: Vector,
+) -> None:
+    copy(state[model.parts.spins :], start)
+    recount(model, state, False)
+    energies[0] = _allowed_energy(state)
+    for k in range(1, len(energies)):
+        which, site, new = moved[k, 0], moved[k, 1], arrivals[k]
+        change = propose(model, state, which, site, new, site, new)
+        if manner == _NOTING:
+            within[k] = change
+        elif manner == _COMPARING:
+            within[k] -= change
+        if manner >= _COMPARING:
+            change += within[k]
+        book(model, state, change)
+        move(model, state, model.spins[which], site, False, NO_FIELDS if manner >= _COMPARING else ALL_FIELDS)
+        energies[k] = _allowed_energy(state)
+
+
 def walk(
     shared: Model,
-    matrices: np.ndarray,
-    tables: np.ndarray,
-    sites: np.ndarray,
-    state: np.ndarray,
-    starts: np.ndarray,
-    moved: np.ndarray,
-    arrivals: np.ndarray,
-    within: np.ndarray,
-    out: np.ndarray,
+    matrices: Cube,
+    tables: Cube,
+    sites: Cube,
+    states: Cube,
+    starts: Matrix,
+    moved: IntegerTable,
+    arrivals: Vector,
+    within: Matrix,
+    out: Cube,
 ) -> None:
     """From each of the `starts`, take the steps in which the spin `moved[k]` gets the value `arrivals[k]`.
 
-    Each row starts afresh, so no rounding builds up. The starts differ only at sites that do not walk. So what the
-    walking ones add to each other's fields is the same in every row. The first row is taken twice to find that, with
-    and without those fields, and it is kept in `within`.
+    Each walk starts afresh, so no rounding builds up. The starts differ only at sites that do not walk. So what the
+    walking ones add to each other's fields is the same from every start. The first is taken twice to find that, with
+    and without those fields, and it is kept in `within`. `states` and `out` are by sample and start.
     """
-    is_repeated = len(starts) > 1 and matrices.shape[2] > 0
-    for sample in range(len(out)):
-        model = _sample(shared, matrices[sample], tables[sample], sites[sample])
-        for row in range(-1 if is_repeated else 0, len(starts)):
-            copy(state[model.parts.spins :], starts[max(row, 0)])
-            recount(model, state, np.bool_(False))
-            energies = out[sample, max(row, 0)]
-            energies[0] = np.inf if state[VIOLATIONS] else state[COUPLING] + state[REST]
-            for k in range(index(1), index(energies.size)):
-                which, site, new = moved[k, 0], moved[k, 1], arrivals[k]
-                change = propose(model, state, which, site, new, site, new)
-                if is_repeated:
-                    if row <= 0:
-                        within[k] = change if row < 0 else within[k] - change
-                    change += within[k]
-                book(model, state, change)
-                move(model, state, model.spins[index(which)], site, False, row < 0 or not is_repeated)
-                energies[k] = np.inf if state[VIOLATIONS] else state[COUPLING] + state[REST]
-
-
-WALK = (
-    *(native.MODEL, native.STACK, native.STACK, native.STACK, native.VECTOR),
-    *(native.MATRIX, native.TABLE, native.VECTOR, native.VECTOR, native.STACK),
-)
+    is_repeated = len(starts) > 1 and len(shared.matrix[0]) > 0
+    for sample in thread_by_thread(len(out) if is_repeated else 0):
+        model = replaced(shared, matrix=matrices[sample], table=tables[sample], sites=sites[sample])
+        for manner in range(_NOTING, _CORRECTED):
+            _walk_from(model, states[sample, 0], starts[0], moved, arrivals, manner, within[sample], out[sample, 0])
+    done = int(is_repeated)
+    left, manner = len(starts) - done, _CORRECTED if is_repeated else _PLAIN
+    for number in thread_by_thread(len(out) * left):
+        sample, row = number // left, done + number % left
+        model = replaced(shared, matrix=matrices[sample], table=tables[sample], sites=sites[sample])
+        _walk_from(model, states[sample, row], starts[row], moved, arrivals, manner, within[sample], out[sample, row])

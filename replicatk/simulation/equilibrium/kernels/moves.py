@@ -1,197 +1,226 @@
 """The energy of a state, and its change when one spin moves, or two on the sphere.
 
-A spin is named by `which` vector of spins it belongs to, and by its site within its species.
+A spin is named by `which` vector of spins it belongs to, and by its site within its species. A `kind` is a row of
+`Model.spins` or of `Model.species`.
 """
 
-import numpy as np
-
-from replicatk.codegen.statics.energy_source import FUNCTIONS
+from replicatk.codegen.statics.energy_source import SITE_TERMS, TENSOR_FIELD, TRIAL
+from replicatk.numerics.portable import Integers, Matrix, Vector, each, inlined, reordered, summed, warp_by_warp
 from replicatk.simulation.equilibrium import structures as at
-from replicatk.simulation.equilibrium.kernels.native import MATRIX, MODEL, call_at, inlined, kernel
-from replicatk.simulation.equilibrium.structures import COUPLING, REST, SUMS, Model
+from replicatk.simulation.equilibrium.kernels.words import call_at
+from replicatk.simulation.equilibrium.structures import COUPLING, REST, SITE_BLOCK, SUMS, Model
 
-SITE_TERMS, COLLECTIVE, POTENTIAL, TRIAL, TENSOR_FIELD = map(
-    FUNCTIONS.index, ("site_terms", "collective", "potential", "trial", "tensor_field")
-)
-
-# An unsigned subscript needs no test for a negative one, which would keep a loop from being vectorised.
-index = np.uint64
+# The fields that a move brings up to date. With those of its own block of sites, it leaves the others pending.
+NO_FIELDS, BLOCK_FIELDS, ALL_FIELDS = range(3)
 
 
-@inlined
-def dot(x: np.ndarray, y: np.ndarray) -> float:
+@reordered
+def dot(x: Vector, y: Vector) -> float:
     total = 0.0
-    for i in range(x.size):
+    for i in summed(len(x)):
         total += x[i] * y[i]
     return total
 
 
 @inlined
-def add(target: np.ndarray, factor: float, x: np.ndarray) -> None:
-    for i in range(target.size):
+def add(target: Vector, factor: float, x: Vector) -> None:
+    """Over the length of x."""
+    for i in each(len(x)):
         target[i] += factor * x[i]
 
 
-@inlined
-def add_at(target: np.ndarray, start: int, factor: float, x: np.ndarray, low: int, high: int) -> None:
-    """target[start + low : start + high] += factor · x[low:high], without the cost of slices."""
-    for i in range(low, high):
-        target[index(start + i)] += factor * x[index(i)]
-
-
-@inlined
-def copy(target: np.ndarray, x: np.ndarray) -> None:
-    for i in range(target.size):
+def copy(target: Vector, x: Vector) -> None:
+    """Over the length of the target."""
+    for i in each(len(target)):
         target[i] = x[i]
 
 
-@inlined
-def clear(target: np.ndarray) -> None:
-    for i in range(target.size):
-        target[i] = 0.0
+def fill(target: Vector, value: float) -> None:
+    for i in each(len(target)):
+        target[i] = value
 
 
 @inlined
-def spins_of(kind: np.ndarray) -> slice:
-    """Where they lie in a state. `kind` is a row of `Model.spins`."""
-    return slice(kind[at.SPIN_START], kind[at.SPIN_START] + kind[at.SIZE])
+def spins_of(state: Vector, kind: Integers) -> Vector:
+    return state[kind[at.SPIN_START] : kind[at.SPIN_START] + kind[at.SIZE]]
 
 
 @inlined
-def prior_cost(values: np.ndarray, log_prior: np.ndarray, old: float, new: float) -> float:
+def trial_of(model: Model, state: Vector) -> Vector:
+    """REST, VIOLATIONS and the site sums after the move in hand."""
+    return state[model.parts.trial : model.parts.images]
+
+
+@inlined
+def images_of(model: Model, state: Vector) -> Vector:
+    """The component of each vector at the site of the move in hand, and then at its second site."""
+    return state[model.parts.images : model.parts.others]
+
+
+@inlined
+def others_of(model: Model, state: Vector) -> Vector:
+    """Room for the spins that a generated function takes."""
+    return state[model.parts.others : model.parts.pending]
+
+
+def energy_of(state: Vector) -> float:
+    return state[COUPLING] + state[REST]
+
+
+def note_if_nan(model: Model, energy: float) -> None:
+    if energy != energy:
+        model.faults[0] = 1
+
+
+def prior_cost(model: Model, which: int, old: float, new: float) -> float:
     """ln(weight of the old value/weight of the new one)."""
-    cost = 0.0
-    for v in range(log_prior.size):
+    values, log_prior, cost = model.values[which], model.log_prior[which], 0.0
+    for v in range(len(log_prior)):
         cost += log_prior[v] * (int(values[v] == old) - int(values[v] == new))
     return cost
 
 
-@kernel
-def _tensor_change(model: Model, state: np.ndarray, which: int, i: int, new: float, j: int, new2: float) -> float:
-    spins, change = state[spins_of(model.spins[which])], 0.0
-    old = spins[i]
-    for site in (i, j):
-        copy(model.others[:site], spins)
-        copy(model.others[site : spins.size - 1], spins[site + 1 :])
-        field = call_at(model.addresses[TENSOR_FIELD], (model.others, model.table[site], model.places, which))
-        change += ((new if site == i else new2) - spins[site]) * field
-        if j == i:
-            return change
+def _tensor_field(model: Model, state: Vector, which: int, i: int) -> float:
+    spins, others = spins_of(state, model.spins[which]), others_of(model, state)
+    copy(others[:i], spins)
+    copy(others[i : len(spins) - 1], spins[i + 1 :])
+    return call_at(model.addresses[TENSOR_FIELD], (others, model.table[i], model.offsets, which))
+
+
+def _tensor_change(model: Model, state: Vector, which: int, i: int, new: float, j: int, new2: float) -> float:
+    spins = spins_of(state, model.spins[which])
+    old, old2 = spins[i], spins[j]
+    change = (new - old) * _tensor_field(model, state, which, i)
+    if j != i:
         spins[i] = new
-    spins[i] = old
+        change += (new2 - old2) * _tensor_field(model, state, which, j)
+        spins[i] = old
     return change
 
 
 @inlined
-def propose(model: Model, state: np.ndarray, which: int, i: int, new: float, j: int, new2: float) -> float:
+def propose(model: Model, state: Vector, which: int, i: int, new: float, j: int, new2: float) -> float:
     """The change of the couplings' energy if sites i and j take new values. With j = i only one site moves.
 
-    The rest goes to `model.trial` and `model.images`.
+    The rest goes to the state's trial and images.
     """
-    arrays = state, model.matrix, model.sites, model.places, model.constants, model.trial, model.images
-    change = call_at(model.addresses[TRIAL], (*arrays, which, i, new, j, new2))
-    if model.table.shape[1] and model.spins[which, at.HAS_TENSOR]:
+    trial, images = state[model.parts.trial :], state[model.parts.images :]
+    change = call_at(
+        model.addresses[TRIAL],
+        (state, model.matrix, model.sites, model.offsets, model.constants, trial, images, which, i, new, j, new2),
+    )
+    if model.spins[which, at.HAS_TENSOR]:
         change += _tensor_change(model, state, which, i, new, j, new2)
     return change
 
 
 @inlined
-def book(model: Model, state: np.ndarray, change: float) -> None:
+def book(model: Model, state: Vector, change: float) -> None:
     """Take over the energies of the move that was last proposed."""
     state[COUPLING] += change
-    for k in range(model.trial.size):
-        state[index(REST + k)] = model.trial[k]
+    trial = model.parts.trial
+    for k in range(model.parts.images - trial):
+        state[REST + k] = state[trial + k]
 
 
 @inlined
-def move(model: Model, state: np.ndarray, kind: np.ndarray, i: int, is_second: bool, has_fields: bool) -> None:
-    """Take over the vectors at its first or second site, with their projections, and with their fields or not."""
+def move(model: Model, state: Vector, kind: Integers, i: int, is_second: bool, fields: int) -> None:
+    """Take over the vectors at the first or the second site of that move, with their projections and some `fields`."""
+    parts = model.parts
     for a in range(kind[at.FIRST_VECTOR], kind[at.END_OF_VECTORS]):
-        vector, image = model.vectors[index(a)], model.images[index(a + is_second * len(model.vectors))]
-        step = image - state[index(vector[at.START] + i)]
-        state[index(vector[at.START] + i)] = image
-        if step != 0 and vector[at.PROJECTIONS]:
-            row = model.sites[index(kind[at.FIRST_SITE] + i)]
-            add_at(state, vector[at.PROJECTIONS], step, row, 0, row.size)
-        if step != 0 and has_fields and vector[at.FIELDS]:
-            row = model.matrix[index(vector[at.FIRST_ROW] + i)]
-            add_at(state, model.parts.fields, step, row, vector[at.LOW], vector[at.HIGH])
+        vector, image = model.vectors[a], state[parts.images + a + is_second * len(model.vectors)]
+        step = image - state[vector[at.START] + i]
+        state[vector[at.START] + i] = image
+        if step != 0 and vector[at.PROJECTIONS] > 0:
+            add(state[vector[at.PROJECTIONS] :], step, model.sites[kind[at.FIRST_SITE] + i])
+        if step != 0 and vector[at.FIELDS] > 0 and fields != NO_FIELDS:
+            low, high = vector[at.LOW], vector[at.HIGH]
+            if fields == BLOCK_FIELDS:
+                low = i - i % SITE_BLOCK
+                high = min(low + SITE_BLOCK, high)
+                last = parts.pending + 2 * int(state[parts.pending])
+                state[last + 1], state[last + 2] = i, step
+                state[parts.pending] += 1
+            add(state[parts.fields + low :], step, model.matrix[vector[at.FIRST_ROW] + i][low:high])
 
 
-@kernel
-def set_spin(model: Model, state: np.ndarray, which: int, i: int, new: float) -> None:
+def set_spin(model: Model, state: Vector, which: int, i: int, new: float) -> None:
     book(model, state, propose(model, state, which, i, new, i, new))
-    move(model, state, model.spins[which], i, False, True)
+    move(model, state, model.spins[which], i, False, ALL_FIELDS)
 
 
-@inlined
-def gather(model: Model, state: np.ndarray, kind: np.ndarray, i: int) -> None:
-    """The spins at one site go to `model.others`, as the generated `site_terms` takes them."""
+def gather(model: Model, state: Vector, kind: Integers, i: int) -> Vector:
+    """The spins at one site, as the generated `site_terms` takes them."""
+    spins = others_of(model, state)
     for which in range(kind[at.FIRST_SPIN], kind[at.END_OF_SPINS]):
-        model.others[which] = state[model.spins[which, at.SPIN_START] + i]
+        spins[which] = state[model.spins[which, at.SPIN_START] + i]
+    return spins
 
 
-@kernel
-def _tally(model: Model, state: np.ndarray) -> None:
+def site_terms(model: Model, spins: Vector, row: Vector, species: int, sums: Vector, images: Vector) -> None:
+    call_at(model.addresses[SITE_TERMS], (spins, row, model.offsets, model.constants, sums, images, species))
+
+
+def _tally(model: Model, state: Vector) -> None:
     """The site sums and the vectors, from the spins."""
-    sums = state[SUMS : model.parts.projections]
-    clear(sums)
+    sums, images = state[SUMS : model.parts.projections], images_of(model, state)
+    terms = trial_of(model, state)[: len(sums)]
+    fill(sums, 0.0)
     for species in range(len(model.species)):
         kind = model.species[species]
         for i in range(kind[at.SIZE]):
-            gather(model, state, kind, i)
-            arrays = model.others, model.sites[kind[at.FIRST_SITE] + i], model.places, model.constants
-            call_at(model.addresses[SITE_TERMS], (*arrays, model.trial, model.images, species))
-            add(sums, 1.0, model.trial)
+            spins = gather(model, state, kind, i)
+            site_terms(model, spins, model.sites[kind[at.FIRST_SITE] + i], species, terms, images)
+            add(sums, 1.0, terms)
             for a in range(kind[at.FIRST_VECTOR], kind[at.END_OF_VECTORS]):
-                state[model.vectors[a, at.START] + i] = model.images[a]
+                state[model.vectors[a, at.START] + i] = images[a]
 
 
-@kernel
-def _project(model: Model, state: np.ndarray) -> None:
+def _project(model: Model, state: Vector) -> None:
     """The projections and the fields, from the vectors."""
-    clear(state[model.parts.projections : model.parts.vectors])
-    for kind in model.species:
-        for vector in model.vectors[kind[at.FIRST_VECTOR] : kind[at.END_OF_VECTORS]]:
+    fill(state[model.parts.projections : model.parts.vectors], 0.0)
+    for species in range(len(model.species)):
+        kind = model.species[species]
+        for a in range(kind[at.FIRST_VECTOR], kind[at.END_OF_VECTORS]):
+            vector = model.vectors[a]
             for i in range(kind[at.SIZE]):
-                component = state[vector[at.START] + i]
+                component, low = state[vector[at.START] + i], vector[at.LOW]
                 if vector[at.PROJECTIONS]:
-                    row = model.sites[kind[at.FIRST_SITE] + i]
-                    add_at(state, vector[at.PROJECTIONS], component, row, 0, row.size)
+                    add(state[vector[at.PROJECTIONS] :], component, model.sites[kind[at.FIRST_SITE] + i])
                 if vector[at.FIELDS]:
                     row = model.matrix[vector[at.FIRST_ROW] + i]
-                    add_at(state, model.parts.fields, component, row, vector[at.LOW], vector[at.HIGH])
+                    add(state[model.parts.fields + low :], component, row[low : vector[at.HIGH]])
 
 
-@kernel
-def recount(model: Model, state: np.ndarray, is_projected: bool) -> None:
+def _coupling_energy(model: Model, state: Vector) -> float:
+    energy, others = 0.0, others_of(model, state)
+    for species in range(len(model.species)):
+        kind = model.species[species]
+        for a in range(kind[at.FIRST_VECTOR], kind[at.END_OF_VECTORS]):
+            start, fields = model.vectors[a, at.START], model.vectors[a, at.FIELDS]
+            if fields:
+                energy += 0.5 * dot(state[start : start + kind[at.SIZE]], state[fields:])
+    for which in range(len(model.spins)):
+        if model.spins[which, at.HAS_TENSOR]:  # each coupling counts at its last site
+            spins = spins_of(state, model.spins[which])
+            fill(others, 0.0)
+            for i in range(len(spins)):
+                field = call_at(model.addresses[TENSOR_FIELD], (others, model.table[i], model.offsets, which))
+                energy += spins[i] * field
+                others[i] = spins[i]
+    return energy
+
+
+def recount(model: Model, state: Vector, is_projected: bool) -> None:
     """Everything in a state, from its spins. The projections and the fields may be known already."""
     _tally(model, state)
     if not is_projected:
         _project(model, state)
-    state[COUPLING] = 0.0
-    for kind in model.species:
-        for vector in model.vectors[kind[at.FIRST_VECTOR] : kind[at.END_OF_VECTORS]]:
-            if vector[at.FIELDS]:
-                components = state[vector[at.START] : vector[at.START] + kind[at.SIZE]]
-                state[COUPLING] += 0.5 * dot(components, state[vector[at.FIELDS] :])
-    for which in range(len(model.spins)):
-        if model.spins[which, at.HAS_TENSOR]:  # each coupling counts at its last site
-            spins = state[spins_of(model.spins[which])]
-            clear(model.others)
-            for i in range(spins.size):
-                field = call_at(model.addresses[TENSOR_FIELD], (model.others, model.table[i], model.places, which))
-                state[COUPLING] += spins[i] * field
-                model.others[i] = spins[i]
-    first = np.int64(0)
-    set_spin(model, state, first, first, state[model.parts.spins])
-    model.faults[0] += np.isnan(state[COUPLING] + state[REST])
+    state[COUPLING] = _coupling_energy(model, state)
+    set_spin(model, state, 0, 0, state[model.parts.spins])  # a move that changes nothing finds the rest of the energy
+    note_if_nan(model, energy_of(state))
 
 
-@kernel
-def refresh(model: Model, states: np.ndarray) -> None:
-    for k in range(len(states)):
-        recount(model, states[k], np.bool_(False))
-
-
-REFRESH = MODEL, MATRIX
+def refresh(model: Model, states: Matrix) -> None:
+    for k in warp_by_warp(len(states)):
+        recount(model, states[k], False)

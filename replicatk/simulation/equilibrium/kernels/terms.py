@@ -1,53 +1,48 @@
 """The generated functions of a model at many points."""
 
-import numpy as np
-
-from replicatk.simulation.equilibrium.kernels import native
-from replicatk.simulation.equilibrium.kernels.moves import COLLECTIVE, POTENTIAL, SITE_TERMS, clear
-from replicatk.simulation.equilibrium.kernels.native import call_at, kernel
+from replicatk.codegen.statics.energy_source import COLLECTIVE, POTENTIAL
+from replicatk.numerics.portable import INFINITE, Cube, Integers, Matrix, Vector
+from replicatk.simulation.equilibrium.kernels.moves import fill, images_of, site_terms, trial_of
+from replicatk.simulation.equilibrium.kernels.words import call_at
 from replicatk.simulation.equilibrium.structures import Model
 
 
-@kernel
-def site_terms_at(
-    model: Model, species: np.ndarray, rows: np.ndarray, spins: np.ndarray, sums: np.ndarray, images: np.ndarray
-) -> None:
+def collective(model: Model, sums: Vector, violations: Vector) -> float:
+    """The energy of the site sums. The number of their violations goes to the first entry of `violations`."""
+    return call_at(model.addresses[COLLECTIVE], (sums, model.constants, violations))
+
+
+def potential(model: Model, state: Vector, shifts: Vector, column: int, violations: Vector) -> float:
+    """The same for one pattern, with a shift of its projection on each vector."""
+    return call_at(
+        model.addresses[POTENTIAL], (state, model.sites, model.offsets, model.constants, violations, shifts, column)
+    )
+
+
+def site_terms_at(model: Model, species: Integers, rows: Matrix, spins: Cube, sums: Cube, images: Cube) -> None:
     """What a site adds to each site sum, and its vectors: for each row of entries and each of its species' `spins`."""
     for a in range(len(rows)):
-        for v in range(spins.shape[1]):
-            arrays = spins[species[a], v], rows[a], model.places, model.constants, sums[a, v], images[a, v]
-            call_at(model.addresses[SITE_TERMS], (*arrays, species[a]))
+        for v in range(len(spins[0])):
+            site_terms(model, spins[species[a], v], rows[a], species[a], sums[a, v], images[a, v])
 
 
-@kernel
-def energies(
-    model: Model,
-    state: np.ndarray,
-    points: np.ndarray,
-    places: np.ndarray,
-    patterns: np.ndarray,
-    has_sums: bool,
-    out: np.ndarray,
+def energies_at(
+    model: Model, state: Vector, points: Matrix, targets: Integers, patterns: Integers, has_sums: bool, out: Vector
 ) -> None:
     """The energy of the site sums and of the patterns in these columns.
 
-    A point ends with the projections that go to the `places` of the state. The others stay as they are there.
+    A point ends with the projections that go to the places `targets` of the state. The others stay as they are there.
     """
-    violations, first = model.trial, points.shape[1] - places.size
-    clear(model.images)
+    violations, shifts = trial_of(model, state), images_of(model, state)
+    fill(shifts, 0.0)
     for a in range(len(points)):
-        energy, count = 0.0, 0.0
+        point, energy, count = points[a], 0.0, 0.0
         if has_sums:
-            energy = call_at(model.addresses[COLLECTIVE], (points[a], model.constants, violations))
+            energy = collective(model, point, violations)
             count = violations[0]
-        for k in range(places.size):
-            state[places[k]] = points[a, first + k]
-        for column in patterns:
-            arrays = state, model.sites, model.places, model.constants, violations, model.images
-            energy += call_at(model.addresses[POTENTIAL], (*arrays, column))
+        for k in range(len(targets)):
+            state[targets[k]] = point[len(point) - len(targets) + k]
+        for k in range(len(patterns)):
+            energy += potential(model, state, shifts, patterns[k], violations)
             count += violations[0]
-        out[a] = np.inf if count > 0 else energy
-
-
-SITE_TERMS_AT = native.MODEL, native.INTEGERS, native.MATRIX, native.STACK, native.STACK, native.STACK
-ENERGIES = native.MODEL, native.VECTOR, native.MATRIX, native.INTEGERS, native.INTEGERS, native.BOOLEAN, native.VECTOR
+        out[a] = INFINITE if count > 0 else energy
