@@ -31,6 +31,8 @@ from replicatk.errors import (
     TruncationError,
     UnsupportedModel,
 )
+from replicatk.export.appendix import appendix
+from replicatk.export.plain import to_sympy
 from replicatk.language.averages import average
 from replicatk.language.calculus import grad
 from replicatk.language.hidden import Hidden
@@ -98,6 +100,7 @@ __all__ = [
     "UnsupportedModel",
     "Vector",
     "amp",
+    "appendix",
     "average",
     "bifurcation_diagram",
     "branches",
@@ -134,6 +137,7 @@ __all__ = [
     "solve",
     "sweep",
     "t",
+    "to_sympy",
     "transition",
     "verify",
 ]

@@ -73,6 +73,7 @@ def test_trajectories_are_compared_by_an_overlap_or_as_arrays_and_say_if_their_p
 def test_a_notebook_shows_the_steps_of_a_derivation_with_their_titles():
     action = rk.replicate(rk.models.hopfield())
     shown = action.steps._repr_latex_()
-    assert all(step.title.partition(":")[0] in shown and sp.latex(step.expr) in shown for step in action.steps)
+    assert all(step.title.partition(":")[0] in shown for step in action.steps)
+    assert shown.count("&=") == sum(1 + len(step.definitions) for step in action.steps) + 1  # and that of β
     assert action.steps[0].expr.subs(rk.T, 2) == action.steps[0].expr * rk.T / 2
     assert r"{\xi}^{0}" in shown and "xi[0]" not in shown + sp.latex(action.ansatz(steps=0))

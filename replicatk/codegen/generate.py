@@ -7,7 +7,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from replicatk.codegen.kernel import Kernel, kernel_for, precision
 from replicatk.codegen.schemes.fixed import Stream
 from replicatk.codegen.schemes.integration import at_fixed_step
 from replicatk.codegen.schemes.launching import finished, finished_together
+from replicatk.codegen.statics.script import HasSaddlePoint, Script
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.given import check_bare_numbers
 from replicatk.language.hidden import Neuron, as_neuron
@@ -235,24 +236,31 @@ def _sample(code: Generated, given: dict[Any, Any], size: Any, keywords: Any, pa
     return values, arrays
 
 
-def generate(model: Closed, backend: str = "numba", dtype: Precision = "float64") -> Generated:
-    """Generate code for the right-hand side of a model, to call from a solver of your own or to export.
+@overload
+def generate(model: Closed, backend: str = ..., dtype: Precision = ...) -> Generated: ...
+@overload
+def generate(model: HasSaddlePoint, backend: str = ..., dtype: Precision = ...) -> Script: ...
+def generate(
+    model: Closed | HasSaddlePoint, backend: str | None = None, dtype: Precision = "float64"
+) -> Generated | Script:
+    """Generate code for the right-hand side of a motion, or a script that solves the equations of an ansatz.
 
     Parameters
     ----------
-    model : Dynamics, SpinDynamics or closed system
+    model : Dynamics, SpinDynamics, closed system or ansatz
         For a `Dynamics` the code gives the rates without the noise, and for a `SpinDynamics` the field. A closed system
-        comes from `rk.hierarchy`.
-    backend : {"numba", "numpy", "cupy"}
-        Where the generated code runs: compiled on the CPU, as plain NumPy, or on a GPU.
+        comes from `rk.hierarchy`, and an ansatz from `rk.replicate`.
+    backend : {"numba", "numpy", "cupy"}, optional
+        Where the code of a motion runs: compiled on the CPU, which is the default, as plain NumPy, or on a GPU. The
+        script of an ansatz needs only NumPy and SciPy.
     dtype : {"float64", "float32"}
-        The precision of all its arithmetic.
+        The precision of all the arithmetic of a motion.
 
     Returns
     -------
-    Generated
-        A function `code(t, y, disorder=..., **parameters)`. `.bind(...)` fixes all but `t` and `y`, `.source` is the
-        text, and `.export(path)` writes that as a module.
+    Generated or Script
+        `.source` is the text, and `.export(path)` writes that as a module. For a motion it is also a function
+        `code(t, y, disorder=..., **parameters)`, and `.bind(...)` fixes all but `t` and `y`.
 
     Examples
     --------
@@ -261,9 +269,15 @@ def generate(model: Closed, backend: str = "numba", dtype: Precision = "float64"
     >>> code = rk.generate(rk.Dynamics({x: x - x.map(lambda a: a**3)}), backend="numpy")
     >>> code(0.0, [0.5, 2.0]).tolist()
     [0.375, -6.0]
+    >>> rk.generate(rk.replicate(rk.models.hopfield()).ansatz()).variables
+    [m[0], q, r]
     """
+    if isinstance(model, HasSaddlePoint):
+        if backend not in (None, "numpy") or precision(dtype) != "float64":
+            raise InvalidInput("the script of an ansatz is for NumPy, in doubles. Leave out `backend` and `dtype`.")
+        return Script(model)
     if not hasattr(model, "system"):
-        raise misplaced(model, "`rk.generate`", "an `rk.Dynamics`, an `rk.SpinDynamics` or a closed system")
-    code = Generated(model, backend, precision(dtype))
+        raise misplaced(model, "`rk.generate`", "an `rk.Dynamics`, an `rk.SpinDynamics`, a closed system or an ansatz")
+    code = Generated(model, "numba" if backend is None else backend, precision(dtype))
     _ = code.source  # what cannot be generated is refused now
     return code

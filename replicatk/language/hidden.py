@@ -103,7 +103,7 @@ def Hidden(name: str, patterns: Family | None = None) -> Any:
     >>> x, m, mu = Hidden("x", xi), rk.overlap("m", xi, sigma), xi.index("mu")
     >>> rk.Dynamics({sigma: rk.Sum(xi[mu + 1] * x[mu], mu) - sigma, x[mu]: m[mu] - x[mu]})
     d/dt sigma = Sum(x[mu]*xi[mu + 1], mu) - sigma
-    d/dt x[mu] = -x[mu] + m[mu]
+    d/dt x[mu] = m[mu] - x[mu]
     """
     if patterns is None:
         return Neuron(HiddenSymbol(name, sp.Tuple(), 0))

@@ -9,7 +9,7 @@ from replicatk.language.symbols import Declared
 from replicatk.language.text import latex_name
 
 
-class _Latex(LatexPrinter):
+class NameSafeLatex(LatexPrinter):
     def _print_Symbol(self, symbol: sp.Symbol, style: str = "plain") -> str:
         return latex_name(symbol.name)
 
@@ -31,7 +31,7 @@ class Printable:
         return self._text(printer)
 
     def _latex(self, printer: Any) -> str:
-        return self._text(_Latex())
+        return self._text(NameSafeLatex())
 
     def __repr__(self) -> str:
         return self._text(sp.StrPrinter())

@@ -7,6 +7,8 @@ import sympy as sp
 from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.printer import Printer
 
+from replicatk.language.functions import Grouped
+from replicatk.language.nodes import Inner
 from replicatk.language.text import is_latex
 
 # A loop such as `v = v + A @ v` doubles the text at each turn. Beyond this many pieces the canonical form is shorter.
@@ -86,7 +88,8 @@ def _term(piece: Piece, printer: Printer) -> str:
     if piece.factor == 1:
         return body
     if is_latex(printer):
-        return f"{printer.parenthesize(piece.factor, PRECEDENCE['Add'])} \\, {body}"
+        needs_brackets = piece.factor.is_Add or any(isinstance(x, Inner) for x in sp.Mul.make_args(piece.factor))
+        return f"{printer._print(Grouped(piece.factor) if needs_brackets else piece.factor)} \\, {body}"
     above, below = sp.fraction(piece.factor)
     body = _bracketed(body, printer) if is_applied else body
     if above != 1:

@@ -65,20 +65,21 @@ class PatternSum(Leaf):
     def _eval_expand_basic(self, **hints: Any) -> sp.Expr:
         return PatternSum(self.body.expand(**hints), *self.indices)
 
-    def _displayed(self) -> tuple[sp.Expr, list[Bound]]:
+    def displayed(self, *preferred: str) -> tuple[sp.Expr, list[Bound]]:
+        """The body and the indices, under names that are free."""
         taken = {symbol.name for symbol in self.free_symbols}
         shown = []
         for index in self.indices:
-            shown.append(Bound(unused_name(_INDEX_NAMES, taken), *index.details))
+            shown.append(Bound(unused_name([*preferred, *_INDEX_NAMES], taken), *index.details))
             taken.add(shown[-1].name)
         return self.body.xreplace(dict(zip(self.indices, shown, strict=True))), shown
 
     def _sympystr(self, printer: Any) -> str:
-        body, indices = self._displayed()
+        body, indices = self.displayed()
         return f"Sum({', '.join(map(printer._print, [body, *indices]))})"
 
     def _latex(self, printer: Any) -> str:
-        body, indices = self._displayed()
+        body, indices = self.displayed()
         return rf"\left[\sum_{{{','.join(map(printer._print, indices))}}} {printer._print(body)}\right]"
 
 

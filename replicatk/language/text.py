@@ -1,27 +1,61 @@
 """Users' names as text: safe LaTeX, and names that are still free."""
 
+import functools
 import itertools
 import re
+import unicodedata
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import sympy as sp
 from sympy.printing.latex import greek_letters_set, tex_greek_dictionary
 
-_ESCAPES = {"\\": r"\backslash{}", "^": r"\wedge{}", "~": r"\sim{}", "\n": r"\ ", "\r": r"\ ", " ": r"\ "}
+_ESCAPES = {"\\": r"\backslash{}", "^": r"\wedge{}", "~": r"\sim{}", "'": "{}'"}
 _ESCAPES |= {character: "\\" + character for character in "#$%&_{}"}
-_GREEK = "|".join(sorted({*greek_letters_set, *tex_greek_dictionary, "varphi", "varepsilon", "vartheta"}))
-_WORD = rf"(?:[^\W_]+|\\(?:{_GREEK}))"
+_GREEK = {*greek_letters_set, *tex_greek_dictionary, "varphi", "varepsilon", "vartheta"}
+_WORD = rf"(?:[A-Za-z0-9]+|\\(?:{'|'.join(sorted(_GREEK))}))"
 _MATHEMATICAL = re.compile(rf"{_WORD}(?:[_^](?:{_WORD}|\{{{_WORD}\}}))*'*")
+_ACCENTS = ("hat", "tilde", "bar", "dot")
 
 
+@functools.lru_cache(maxsize=4096)
 def latex_name(name: str) -> str:
-    """Typeset `sigma` or `u_0` as mathematics, and anything else as the text that it is."""
-    name = re.sub(r"^lam(?=$|[_\d'])", "lambda", name)  # how Python users spell the keyword
-    if _MATHEMATICAL.fullmatch(name):
-        stem = name.rstrip("'")
-        return sp.latex(sp.Symbol(stem)) if stem == name else f"{{{sp.latex(sp.Symbol(stem))}{name[len(stem) :]}}}"
-    return r"\mathrm{" + "".join(_ESCAPES.get(character, character) for character in name) + "}"
+    """Typeset `sigma`, `σ` or `u_0` as mathematics, and anything else as the text that it is."""
+    spelled = re.sub(r"[^\W\d_]+", lambda word: _greek_name(word[0]) or word[0], name)
+    if not _MATHEMATICAL.fullmatch(spelled):
+        return r"\mathrm{" + "".join(map(_character, name)) + "}"
+    stem = spelled.rstrip("'")
+    first, *others = re.split(r"(?=[_^])", re.sub(r"[\\{}]", "", stem))
+    letters, digits = re.fullmatch(r"(\d+|.*?)(\d*)", first).groups()  # type: ignore[union-attr]
+    text, others = _word(letters), [f"_{digits}", *others] if digits else others
+    for mark in "^_":
+        if words := [_word(other[1:]) for other in others if other[0] == mark]:
+            text += f"{mark}{{{','.join(words)}}}"
+    return text if stem == spelled else f"{{{text}{spelled[len(stem) :]}}}"
+
+
+def _greek_name(letter: str) -> str | None:
+    """`beta` for β, and `Gamma` for Γ."""
+    described = unicodedata.name(unicodedata.normalize("NFKC", letter)[0], "") if len(letter) == 1 else ""
+    found = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", described)
+    return None if found is None else found[2].lower() if found[1] == "SMALL" else found[2].capitalize()
+
+
+def _word(word: str) -> str:
+    """A word of several letters is upright, so that it does not read as a product."""
+    stems = (word.removesuffix(accent) for accent in _ACCENTS if word.endswith(accent))
+    if word in _GREEK or any(len(stem) == 1 or stem in _GREEK for stem in stems):
+        return sp.latex(sp.Symbol(word))
+    return word if len(word) == 1 or word.isdigit() else rf"\mathrm{{{word}}}"
+
+
+def _character(character: str) -> str:
+    if character.isspace() or not character.isprintable():
+        return r"\ "
+    if character.isascii():
+        return _ESCAPES.get(character, character)
+    greek = _greek_name(character)
+    return f"{{{_word(greek)}}}" if greek else rf"\text{{{character}}}"
 
 
 def unused_name(choices: Sequence[str], taken: Collection[str]) -> str:

@@ -8,6 +8,7 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, NotAScalar, ShapeError
 from replicatk.language import algebra, spelling, words
+from replicatk.language.formulas.written import written_printer
 from replicatk.language.indices import Index, rounded
 from replicatk.language.laws import Listed, listed_law
 from replicatk.language.nodes import ONES, Component, as_uniform, size_of, unnamed
@@ -79,7 +80,7 @@ class VectorExpr(NonScalar):
         return hash(self._expanded)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return VectorExpr, (self.component, self._size)
+        return VectorExpr, (self.component, self._size, self._written)
 
     def __add__(self, other: "VectorExpr | float") -> "VectorExpr":
         other = as_vector(other, f"what is added to the vector `{self}`")
@@ -223,7 +224,7 @@ class AsWritten(Printable):
         self._vector = vector
 
     def _text(self, printer: Any) -> str:
-        return spelling.spelled(self._vector.written, printer)
+        return spelling.spelled(self._vector.written, written_printer(printer))
 
 
 def _is_zero(value: object) -> bool:

@@ -10,7 +10,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
+from replicatk.language.formulas.formula import Formula
+from replicatk.language.formulas.sheet import Sheet, with_legend
+from replicatk.language.formulas.signs import Name
+from replicatk.language.formulas.written import written_printer
 from replicatk.language.functions import Grouped
 from replicatk.language.indices import rounded
 from replicatk.language.nodes import Inner, unnamed
@@ -18,13 +23,13 @@ from replicatk.language.printing import Printable
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, declared
 from replicatk.language.text import is_latex, latex_name
 from replicatk.replica.broken.ansatz import Broken, read_breaks
+from replicatk.replica.display import FREE_ENERGY, Formulas
 from replicatk.replica.landau.expansion import Landau, landau
 from replicatk.replica.matrix.action import MatrixAction
 from replicatk.replica.matrix.theory import matrix_theory
 from replicatk.replica.nodes import ReplicaSum, Replicated, TracePower, a, b
 from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
 from replicatk.replica.theory import BETA, Theory
-from replicatk.semantics.equations import Relations, aligned
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.misplaced import ENERGY, misplaced
 
@@ -43,25 +48,32 @@ class Step(Printable):
     expr: sp.Expr
     definitions: tuple[tuple[sp.Expr, sp.Expr], ...] = ()
 
-    def _text(self, printer: Any) -> str:
-        rows = aligned(
-            [(self.name, self.expr), *((printer._print(x), value) for x, value in self.definitions)], printer
-        )
-        if not is_latex(printer):
-            return f"{self.title}:\n{rows}"
+    @property
+    def sheet(self) -> Sheet:
+        return Sheet([(Name(self.name), self.expr), *self.definitions])
+
+    def heading(self, printer: Printer) -> str:
         words, _, formula = self.title.partition(": ")
-        title = rf"\text{{{words}: }}{_FORMULAS.get(formula, '')}"
-        return rf"\begin{{aligned}} & {title} \\ & \quad {rows} \end{{aligned}}"
+        return rf"\text{{{words}: }}{_FORMULAS.get(formula, '')}" if is_latex(printer) else f"{self.title}:"
+
+    def _text(self, printer: Printer) -> str:
+        return Steps([self])._text(printer)
 
 
 class Steps(Printable, list[Step]):
     """A list that a notebook shows as the whole derivation."""
 
-    def _text(self, printer: Any) -> str:
-        texts = [step._text(printer) for step in self]
+    def _text(self, printer: Printer) -> str:
+        sheets = [step.sheet for step in self]
+        legend = list(dict.fromkeys(line for sheet in sheets for line in sheet.legend(printer)))
+        texts = [
+            with_legend(x.lines(written_printer(printer)), legend if x is sheets[-1] else [], printer) for x in sheets
+        ]
+        pairs = zip((step.heading(printer) for step in self), texts, strict=True)
         if not is_latex(printer):
-            return "\n\n".join(texts)
-        return r"\begin{aligned} & " + r" \\[1em] & ".join(texts) + r" \end{aligned}"
+            return "\n\n".join(f"{heading}\n{text}" for heading, text in pairs)
+        blocks = (rf"{heading} \\ & \quad {text}" for heading, text in pairs)
+        return r"\begin{aligned} & " + r" \\[1em] & ".join(blocks) + r" \end{aligned}"
 
 
 @dataclass(frozen=True, repr=False)
@@ -77,12 +89,12 @@ class ReplicaAction(Printable):
     @functools.cached_property
     def free_energy(self) -> sp.Expr:
         """f[Q] = −T ln⟨⟨Zⁿ⟩⟩/(nN) at its saddle point, with the conjugates eliminated where that is algebraic."""
-        return self.theory.free_energy(self.theory.eliminated(self.theory.exponent))
+        return Formula(self.theory.free_energy(self.theory.eliminated(self.theory.exponent)))
 
     @property
-    def conjugates(self) -> Relations:
+    def conjugates(self) -> Formulas:
         """What each conjugate equals at the saddle point."""
-        return Relations(
+        return Formulas(
             (c.replicated_hat, sp.expand_mul(c.value.xreplace({BETA: 1 / T}))) for c in self.theory.conjugates
         )
 
@@ -132,7 +144,7 @@ class ReplicaAction(Printable):
         return ReplicaSymmetric(self.theory)
 
     def _text(self, printer: Any) -> str:
-        return aligned([("f", self.free_energy)], printer)
+        return Sheet([(FREE_ENERGY, self.free_energy)]).text(printer)
 
 
 class _Copy(SpinSymbol):

@@ -1,38 +1,37 @@
-"""Printed equations, with a line that explains each kind of bracket in them."""
+"""How derived equations print: with the local field named, β for 1/T, and a legend."""
 
-import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
-from replicatk.language.measures import Discrete, Gaussian, Mean, Measure
-from replicatk.language.printing import Verbatim
-from replicatk.language.text import is_latex
-from replicatk.semantics.equations import aligned
+from replicatk.language.formulas.formula import Formula
+from replicatk.language.formulas.sheet import Row, Sheet, Text
+from replicatk.language.formulas.signs import Name
+from replicatk.semantics.equations import Relations
 
-
-def printed(ansatz: Any, printer: Any, *more: tuple[str, sp.Expr]) -> str:
-    """f, the equations, any more rows, and then the weights."""
-    rows = [("f", ansatz.free_energy), *((printer._print(x), value) for x, value in ansatz.equations.items()), *more]
-    measures = list(dict.fromkeys(measure for _, expr in rows for measure in _averaged_over(expr)))
-    return aligned([*rows, *dict.fromkeys(_weight_of(measure, measures, printer) for measure in measures)], printer)
+FREE_ENERGY, REPLICON = Name("f"), Name("replicon")
 
 
-def _averaged_over(expr: sp.Basic) -> Iterator[Measure]:
-    if isinstance(expr, Mean):
-        yield expr.measure
-    for argument in expr.args[:1] if isinstance(expr, Mean) else expr.args:
-        yield from () if isinstance(argument, Measure) else _averaged_over(argument)
+class Layout(NamedTuple):
+    """The printed lines of an ansatz."""
+
+    free_energy: list[Text]
+    equations: list[Text]
+    stability: list[Text]
+    legend: list[Text]
 
 
-def _weight_of(measure: Measure, measures: list[Measure], printer: Any) -> tuple[str, sp.Expr]:
-    law = {Gaussian: "standard normal", Discrete: "listed values"}.get(type(measure), "real line")
-    if isinstance(measure, Discrete) and any(len({p for _, p in pairs}) > 1 for pairs in measure.law):
-        law = "listed values and weights"
-    around = {m.variables: m for m in measures if not measure.psi.free_symbols.isdisjoint(m.variables)}.values()
-    weight = measure.weight(printer, lambda psi: functools.reduce(lambda x, m: m.shown(x), around, psi))
-    subscript, role = measure.subscript(printer), "all weight" if measure.tilt.is_infinite else "weight"
-    if is_latex(printer):
-        return rf"\text{{{role} in }} \langle \cdot \rangle_{{{subscript}}} \text{{ ({law})}}", Verbatim(weight)
-    return f"{role} in <.>_{subscript} ({law})", Verbatim(weight)
+class Formulas(Relations):
+    """Maps each quantity to what it equals. All print with one set of abbreviations."""
+
+    def __init__(self, rows: Iterable[Row]) -> None:
+        super().__init__((left, Formula(right)) for left, right in rows)
+
+    def subs(self, *arguments: sp.Expr | float | Mapping[sp.Expr, sp.Expr | float]) -> "Formulas":
+        """As in SymPy, on each right side."""
+        return Formulas((left, right.subs(*arguments)) for left, right in self.items())
+
+    def _text(self, printer: Printer) -> str:
+        return Sheet(self.items()).text(printer)

@@ -3,7 +3,10 @@
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
+from replicatk.language.formulas.signs import Sign
+from replicatk.language.functions import Grouped
 from replicatk.language.measures import Variable
 from replicatk.language.monomials import monomials
 from replicatk.language.nodes import Leaf
@@ -125,12 +128,12 @@ class PatternTrace(Leaf):
         parts = monomials(self.exponent, [self.field])
         return 2 * parts[self.field**2] if set(parts) == {self.field**2} else None
 
+    def spelled_out(self) -> sp.Expr:
+        return self if self.curvature is None else -LogDeterminant(1 - self.curvature * type(self.q)("Q")) / 2
+
     def _shown(self, printer: Any) -> str:
         if self.curvature is not None:
-            inside = printer._print(1 - self.curvature * type(self.q)("Q"))
-            if is_latex(printer):
-                return rf"\left(-\frac{{1}}{{2}} \ln \det\left({inside}\right)\right)"
-            return f"(-log(det({inside}))/2)"
+            return printer._print(Grouped(self.spelled_out()))
         inside = printer._print(ReplicaSum(replicated(self.exponent, [self.field], a), a))
         u = printer._print(self.field)
         if is_latex(printer):
@@ -138,6 +141,12 @@ class PatternTrace(Leaf):
         return f"log(E_{{{u} ~ Normal(0, Q)}} exp({inside}))"
 
     _sympystr = _latex = _shown
+
+
+class LogDeterminant(Sign):
+    def _shown(self, printer: Printer) -> str:
+        inside = printer._print(self.args[0])
+        return rf"\ln \det\left({inside}\right)" if is_latex(printer) else f"log(det({inside}))"
 
 
 class TracePower(Leaf):

@@ -1,13 +1,17 @@
 """`.subs` on an ansatz: the same ansatz, with the substitution made in every expression that it gives."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput
+from replicatk.language.formulas.sheet import Row, Sheet, with_legend
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import T, as_scalar
+from replicatk.replica.display import FREE_ENERGY, Formulas, Layout
+from replicatk.replica.matrix.notation import Expected
 from replicatk.semantics.equations import Relations
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import match
@@ -19,6 +23,33 @@ class Ansatz(Printable):
     hamiltonian: Hamiltonian
     parameters: list[sp.Symbol]
     free_energy: sp.Expr
+    steps: int
+    breaks: tuple[sp.Expr | None, ...]
+    is_cold: bool
+
+    if TYPE_CHECKING:  # at run time these would hide the members that `Substituted` passes on
+
+        @property
+        def equations(self) -> Formulas: ...
+
+        @property
+        def stability(self) -> list[Row]:
+            """What must be positive at a stable solution, as far as it is derived in closed form."""
+
+    def explicit(self) -> list[Row]:
+        """f and the equations, with every average written out as a `Measure`."""
+        return [(FREE_ENERGY, self.free_energy), *self.equations.items()]
+
+    def layout(self, printer: Printer) -> Layout:
+        """The lines of f, of the equations and of the stability, and their legend."""
+        rows = [(FREE_ENERGY, self.free_energy), *self.equations.items()]
+        sheet = Sheet([*rows, *self.stability], self.parameters)
+        lines = sheet.lines(printer)
+        return Layout(lines[:1], lines[1 : len(rows)], lines[len(rows) :], sheet.legend(printer))
+
+    def _text(self, printer: Printer) -> str:
+        free_energy, equations, stability, legend = self.layout(printer)
+        return with_legend([*free_energy, *equations, *stability], legend, printer)
 
     def subs(self, *arguments: Any) -> "Substituted":
         """As in SymPy, in every member. A symbol may be given by its name. n = 0 and n = 1 are true limits."""
@@ -42,7 +73,7 @@ class Substituted(Ansatz):
     """The members of `ansatz` after the substitution of some `pairs` (old, new), in their order."""
 
     def __init__(self, ansatz: Ansatz, pairs: tuple[tuple[sp.Basic, sp.Expr], ...]) -> None:
-        self.ansatz, self.pairs = ansatz, pairs
+        self.ansatz, self.pairs, self.hamiltonian = ansatz, pairs, ansatz.hamiltonian
         remaining = self._replaced(sp.Tuple(*ansatz.parameters)).free_symbols
         added = sorted(remaining - set(ansatz.parameters), key=str)
         self.parameters = [*(x for x in ansatz.parameters if x in remaining), *added]
@@ -74,8 +105,13 @@ class Substituted(Ansatz):
             return member.subs(list(self.pairs))
         if isinstance(member, Mapping):
             items = [(key, self._replaced(value)) for key, value in member.items()]
+            if isinstance(member, Formulas):  # a left side can be an average too
+                return Formulas((self._replaced(x) if x.has(Expected) else x, value) for x, value in items)
             return Relations(items) if isinstance(member, Relations) else dict(items)
         return type(member)(map(self._replaced, member)) if type(member) in (list, tuple) else member
 
-    def _text(self, printer: Any) -> str:
-        return type(self.ansatz)._text(self, printer)
+    def explicit(self) -> list[Row]:
+        return self._replaced(self.ansatz.explicit())
+
+    def layout(self, printer: Printer) -> Layout:
+        return type(self.ansatz).layout(self, printer)

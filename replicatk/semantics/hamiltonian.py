@@ -10,6 +10,7 @@ from typing import Any
 import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.formulas.written import written_printer
 from replicatk.language.functions import corner_arguments
 from replicatk.language.indices import check_summed
 from replicatk.language.measures import derivative
@@ -220,7 +221,7 @@ class Hamiltonian(Printable):
         used = [average for average in self.averages if self.site_energy.has(average.symbol)]
         if self.site_energy != 0:
             lines.append(f"Site averages: energy N*({self.site_energy})")
-        lines += [f"  {a.symbol} = {a.written}" for a in used]
+        lines += [f"  {a.symbol} = {written_printer(sp.StrPrinter()).doprint(a.written)}" for a in used]
         moving = [a.symbol for a in used if self.site_energy.diff(a.symbol).has(OrderSymbol)]
         if self.couplings or self.patterns:
             matrices = (matrix for species in self.species for matrix in (species.overlaps, species.self_overlaps))
@@ -234,8 +235,12 @@ class Hamiltonian(Printable):
         }
         return lines + [f"{title}: {', '.join(map(str, members)) or 'none'}" for title, members in groups.items()]
 
+    def expanded_text(self) -> str:
+        """The canonical form, by which saved results tell whether they belong to the same model."""
+        return str(self.expr)
+
     def _text(self, printer: Any) -> str:
-        return printer._print(self.expr)
+        return written_printer(printer)._print(self.expr)
 
 
 def _states_of(expr: sp.Expr) -> tuple[StateSymbol, ...]:

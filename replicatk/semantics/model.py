@@ -9,6 +9,7 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import algebra, words
+from replicatk.language.formulas.written import written_printer
 from replicatk.language.hidden import Neuron, as_neuron
 from replicatk.language.indices import Index, check_summed, reindex, with_cyclic_deltas
 from replicatk.language.memory import Delayed
@@ -147,7 +148,7 @@ class Dynamics(Model):
     g = (N*T + ((J @ sigma) @ sigma))/(sigma @ sigma)
     """
 
-    # The rates as they were put together, for printing. A pickle leaves them out, since they do not change the model.
+    # The rates as they were put together, for printing.
     _given: Mapping[StateSymbol, VectorExpr] = MappingProxyType({})
 
     def __init__(
@@ -168,9 +169,6 @@ class Dynamics(Model):
                 "`rk.Dynamics` moves an `rk.Vector`."
             )
         super().__init__(vectors, hidden, _temperatures(temperature, list(vectors)))
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "_given"}
 
     @property
     def equations(self) -> Equations:
@@ -200,7 +198,7 @@ class Dynamics(Model):
         >>> m = rk.overlap("m", xi, s)
         >>> rk.Dynamics({s: rk.delayed(m, sp.exp(-rk.t)) * xi - s}).with_hidden()
         d/dt s = -s + x*xi
-        d/dt x = -x + m
+        d/dt x = m - x
         """
         system = self.system
         own = {x.symbol: HiddenSymbol(x.symbol.name, x.symbol.details[0], 0) for x, _ in system.hidden}
@@ -275,7 +273,7 @@ class Dynamics(Model):
         held = [vector_of(g.state) for g in declared(MultiplierSymbol, *self._vectors.values())]
         norms = [(state @ state, N) for state in held]
         noise = {vector_of(state): WhiteNoise(value) for state, value in self._temperatures.items()}
-        return Equations([*rates, *self._hidden.items()], norms, noise)._text(printer)
+        return Equations([*rates, *self._hidden.items()], norms, noise)._text(written_printer(printer))
 
 
 def checked_temperature(value: sp.Expr | float) -> sp.Expr:

@@ -18,7 +18,7 @@ NAMES = {**globals(), "Sum": rk.Sum, "grad": rk.grad, "normalize": rk.normalize}
     "text",
     [
         "J @ s - s + a*u",
-        "-z*s + a*(A @ (Sum((m[mu]**3 + m[mu])*xi[mu + 1], mu) - z*s))",
+        "-z*s + a*(A @ (Sum((m[mu] + m[mu]**3)*xi[mu + 1], mu) - z*s))",
         "(u - s)/(a*b) - (a + b)*s",
         "s - (u - J.T @ (a*s))",
         "(A + 2*J) @ (-s) + 3*normalize(s + u)/2",
@@ -32,10 +32,10 @@ def test_the_printed_rate_is_the_text_that_made_it(text):
     assert (latex.count("{"), latex.count(r"\left")) == (latex.count("}"), latex.count(r"\right"))
 
 
-def test_the_spelling_changes_neither_a_pickle_nor_a_result():
+def test_the_spelling_survives_a_pickle_and_changes_no_result():
     models = [rk.Dynamics({s: rate}) for rate in (a * (u - s), -a * s + a * u)]
     assert str(models[0]) != str(models[1])
-    assert len({str(pickle.loads(pickle.dumps(model))) for model in models}) == 1
+    assert [str(pickle.loads(pickle.dumps(model))) for model in models] == list(map(str, models))
     run = {"t": [1], "initial": {s: u}, "N": 3, "a": 1, "backend": "numpy"}
     assert len({rk.simulate(model, **run).attrs["model"] for model in models}) == 1
 

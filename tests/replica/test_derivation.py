@@ -29,7 +29,7 @@ def test_a_sum_over_pairs_at_any_n(replicas):
 
 
 def test_the_hopfield_equations():
-    (m, magnet), (q, square), (r, response) = hopfield.equations.items()
+    (m, magnet), (q, square), (r, response) = ((x, value.doit()) for x, value in hopfield.equations.items())
     alpha, C = hopfield.parameters[2], (1 - q) / T
     assert sp.cancel(response - q / ((1 - C) * (1 - C - n * q / T))) == 0  # 52
     (xi,), inner = magnet.measure.variables, square.integrand

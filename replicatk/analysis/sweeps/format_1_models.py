@@ -3,19 +3,23 @@
 The names and the order of the attributes are part of that format, and must not change.
 """
 
+import copy
 import functools
 
 import sympy as sp
 
+from replicatk.language.formulas.formula import bare
 from replicatk.language.measures import Variable
 from replicatk.language.patterns import Overlaps
 from replicatk.language.symbols import with_exact_decimals
 from replicatk.language.vectors import VectorExpr
+from replicatk.replica.display import Formulas
 from replicatk.replica.theory import PatternTerm, Theory
 from replicatk.semantics.channels import Entry, PatternChannel, SiteAverage
 from replicatk.semantics.couplings import Coupling
+from replicatk.semantics.equations import Relations
 from replicatk.semantics.hamiltonian import Hamiltonian
-from replicatk.semantics.model import plain
+from replicatk.semantics.model import Dynamics, plain
 from replicatk.semantics.terms import classify
 
 
@@ -47,10 +51,16 @@ def as_released(value: object) -> object:
         case VectorExpr():
             # A vector was hashed as it was pickled, which was without its size.
             return _like(value, {"__reduce_ex__": lambda protocol: (VectorExpr, (value.component,))})
+        case Dynamics() if "_given" in vars(value):
+            unspelled = copy.copy(value)
+            del unspelled._given
+            return unspelled
+        case Formulas():
+            return Relations((left, bare(right)) for left, right in value.items())
         case Overlaps():
             return _like(value, {"state" if name == "base" else name: x for name, x in vars(value).items()})
         case sp.Basic():
-            return value.xreplace({entry: _variable(entry) for entry in value.atoms(Entry)})
+            return bare(value).xreplace({entry: _variable(entry) for entry in value.atoms(Entry)})
     return value
 
 

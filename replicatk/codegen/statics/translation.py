@@ -11,6 +11,7 @@ from sympy.logic.boolalg import BooleanAtom
 from replicatk.codegen.scalars import DERIVED, check_supported, in_known_functions
 from replicatk.errors import UnsupportedModel
 from replicatk.language import measures
+from replicatk.language.formulas.formula import bare
 from replicatk.language.functions import Grouped, LogRatio, as_cases, corner_arguments
 from replicatk.language.symbols import T
 from replicatk.numerics.formulas import averages, graph
@@ -89,7 +90,7 @@ class Translation:
         if not isinstance(expr, sp.Basic):
             return as_formula(expr)
         if expr not in self._known:
-            self._known[expr] = as_formula(self._translated(expr))
+            self._known[expr] = as_formula(self._translated(bare(expr)))
         return self._known[expr]
 
     def each(self, expressions: Sequence[sp.Basic | float]) -> list[Formula]:

@@ -9,17 +9,18 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput, TooLarge, UnsupportedModel
+from replicatk.language.formulas.formula import Formula
+from replicatk.language.formulas.sheet import Row
 from replicatk.language.measures import derivative
 from replicatk.language.symbols import T, as_scalar, n, with_exact_decimals
 from replicatk.replica.broken.levels import Closed, Nested, levels
 from replicatk.replica.broken.tree import Family, Tree
-from replicatk.replica.display import printed
+from replicatk.replica.display import REPLICON, Formulas
 from replicatk.replica.laplace.limit import Laplace
 from replicatk.replica.substitution import Ansatz
 from replicatk.replica.theory import Theory
 from replicatk.replica.tidying import by_coefficient, by_power_of_temperature
 from replicatk.semantics.channels import OrderSymbol
-from replicatk.semantics.equations import Relations
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import whole_number
@@ -55,6 +56,7 @@ class Broken(Ansatz):
         self.theory, self.hamiltonian, self.breaks, self.steps = theory, theory.hamiltonian, tuple(breaks), len(breaks)
         self.parameters = theory.parameters(*(x for x in breaks if x is not None))
         h, self._cold_n = self.hamiltonian, cold_n
+        self.is_cold = cold_n is not None
         h.check_free("chi", "beta_x", "replicons")
         self.q = self._each_level(h.q)
         self.x = self._each_level(h.symbol("x" if cold_n is None else "beta_x"))[:-1]
@@ -130,10 +132,10 @@ class Broken(Ansatz):
         )
         algebraic = self._at_level(tree.own, self.steps) - tree.chi_hat * self.hamiltonian.q_diag / 2 + sp.Add(*steps)
         traces = self._site.value + sp.Add(*(family.channel.size * trace.value for family, trace in self._patterns))
-        return by_coefficient(-self._physical(algebraic), by_power_of_temperature) - self._physical(traces)
+        return Formula(by_coefficient(-self._physical(algebraic), by_power_of_temperature) - self._physical(traces))
 
     @functools.cached_property
-    def equations(self) -> Relations:
+    def equations(self) -> Formulas:
         """Each order parameter equals its average. The equation of a free break makes f stationary in it."""
         tree, h, site, is_cold = self._tree, self.hamiltonian, self._site, self._cold_n is not None
         rows = [
@@ -159,7 +161,7 @@ class Broken(Ansatz):
                 rows.append(
                     (x, sp.Add(*(x * term for term in sp.Add.make_args(slope))) / sp.factor(-self._physical(change)))
                 )
-        return Relations((left, self._physical(right)) for left, right in rows)
+        return Formulas((left, self._physical(right)) for left, right in rows)
 
     def _average(self, hat: OrderSymbol) -> sp.Expr:
         """A site average, as the slope of Ψ in its source. A Gaussian entry acts through the variance of a field."""
@@ -169,5 +171,13 @@ class Broken(Ansatz):
         total = site.mean(derivative(tree.site.psi, hat)) + (tilted + frozen) * (tree.chi + sp.Add(*inside))
         return total - frozen * self._tilts[0] * site.square(-1) if frozen != 0 and self._overlaps[0] != 0 else total
 
-    def _text(self, printer: Any) -> str:
-        return printed(self, printer)
+    @functools.cached_property
+    def stability(self) -> list[Row]:
+        """The replicon of the innermost level. At T = 0 it needs a quadratic ψ, since ψ″ has δ peaks otherwise."""
+        traces = [self._site, *(trace for _, trace in self._patterns)]
+        if self._cold_n is not None and not all(isinstance(trace, Closed) for trace in traces):
+            return []
+        site, *patterns = (trace.squared_curvature() for trace in traces)
+        loads = (family.channel.size * x for (family, _), x in zip(self._patterns, patterns, strict=True))
+        curvature = self._at_level(self._tree.bend, self.steps) + sp.Add(*loads)
+        return [(REPLICON, Formula(1 - self._physical(curvature * site)))]

@@ -44,6 +44,11 @@ class Nested:
             return nested_mean(derivative(slope, z), measures)
         return nested_mean(z * slope, measures) / self._variance - self._tilts[-1] * self.square(self._count - 1)
 
+    def squared_curvature(self) -> sp.Expr:
+        """The mean of ψ″², at T > 0."""
+        z = self._trace.field
+        return nested_mean(derivative(derivative(self._trace.psi, z), z) ** 2, self._trace.measures)
+
     def by_tilt(self, level: int) -> sp.Expr:
         """∂Ψ/∂y at this level."""
         measure, *outer = self._trace.measures[self._count - 1 - level :]
@@ -80,6 +85,9 @@ class Closed:
 
     def curvature(self, is_cold: bool) -> sp.Expr:
         return nested_mean(self._c, self._measures)
+
+    def squared_curvature(self) -> sp.Expr:
+        return nested_mean(self._c**2, self._measures)
 
     def by_tilt(self, level: int) -> sp.Expr:
         slope = self._levels.by_tilt(level + 1, lambda y, u: (u / (1 - y * u) - LogRatio(y, u)) / y)

@@ -16,23 +16,24 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.language.formulas.formula import Formula, bare
+from replicatk.language.formulas.sheet import Row
+from replicatk.language.formulas.signs import Name
 from replicatk.language.measures import Discrete, Line, Measure, Variable, derivative, nested_mean
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import T, n
-from replicatk.language.text import is_latex
-from replicatk.replica.display import printed
+from replicatk.replica.display import Formulas
 from replicatk.replica.entries import averages_over, by_kind, choices, corners, under_the_prior
 from replicatk.replica.laplace.activation import activation
 from replicatk.replica.substitution import Ansatz
 from replicatk.replica.theory import BETA, PatternTerm, Theory, named_values
 from replicatk.semantics.channels import OrderSymbol
-from replicatk.semantics.equations import Relations
 
 
 class Laplace(Ansatz):
     """A solution exists while its `margin` is positive."""
 
-    steps, breaks = 0, ()
+    steps, breaks, is_cold = 0, (), True
 
     def __init__(self, theory: Theory, sign: sp.Expr) -> None:
         self.theory, self.hamiltonian, self.parameters = theory, theory.hamiltonian, theory.parameters()
@@ -63,11 +64,12 @@ class Laplace(Ansatz):
             term.channel.size * peak.height for term, peak in zip(self.theory.patterns, self._peaks, strict=True)
         )
         couplings = (self._sources[x] * x for x in self._functions)
-        return sp.expand_mul(self._energy + sp.Add(*couplings, *patterns), deep=False) - self._measures[-1].log_mean()
+        algebraic = sp.expand_mul(self._energy + sp.Add(*couplings, *patterns), deep=False)
+        return Formula(algebraic - self._measures[-1].log_mean())
 
     @functools.cached_property
-    def equations(self) -> Relations:
-        return Relations((x, self._average(x)) for x in self.unknowns)
+    def equations(self) -> Formulas:
+        return Formulas((x, self._average(x)) for x in self.unknowns)
 
     @property
     def curvatures(self) -> list[sp.Expr]:
@@ -130,11 +132,11 @@ class Laplace(Ansatz):
             # Around the peak, the tilted weight of u is a Gaussian with the variance T/|n V″|.
             found[name] = term.channel.variance * peak.square
             found[f"beta_{name}"] = term.channel.variance / (-n * peak.curvature)
-        return found | {"energy": self.free_energy}
+        return found | {"energy": bare(self.free_energy)}
 
-    def _text(self, printer: Any) -> str:
-        name = r"0 < \mathrm{margin}" if is_latex(printer) else "0 < margin"
-        return printed(self, printer, (name, self.margin)) if self._peaks else printed(self, printer)
+    @property
+    def stability(self) -> list[Row]:
+        return [(Name("margin"), self.margin)] if self._peaks else []
 
 
 class _Peak(NamedTuple):

@@ -9,6 +9,7 @@ import sympy as sp
 from sympy.printing.printer import Printer
 
 from replicatk.errors import UnsupportedModel
+from replicatk.language.formulas.written import written_printer
 from replicatk.language.printing import Printable, Verbatim
 from replicatk.language.text import is_latex
 from replicatk.replica.broken.ansatz import read_breaks
@@ -71,4 +72,4 @@ class MatrixAction(Printable):
         for patterns in h.patterns:
             rows += [(r"\alpha_V" if form else "alpha_V", patterns.size), ("V", patterns.energy)]
         rows += [(printer._print(x.symbol), x.written) for x in h.averages if h.site_energy.has(x.symbol)]
-        return aligned(rows, printer)
+        return aligned(rows, written_printer(printer))

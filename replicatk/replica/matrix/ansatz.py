@@ -8,14 +8,19 @@ import sympy as sp
 from sympy.printing.printer import Printer
 
 from replicatk.errors import UnsupportedModel
+from replicatk.language.formulas.formula import Formula
+from replicatk.language.formulas.printers import paper_printer
+from replicatk.language.formulas.sheet import Row, Sheet, Text, listed_law
 from replicatk.language.symbols import T, as_scalar
 from replicatk.language.text import is_latex
-from replicatk.replica.matrix.channels import Levels, Row, ShownChannel, ShownPattern, ShownSite
-from replicatk.replica.matrix.notation import Laws, Normal
+from replicatk.replica.display import FREE_ENERGY, REPLICON, Formulas, Layout
+from replicatk.replica.entries import by_kind
+from replicatk.replica.matrix.channels import Levels, ShownChannel, ShownPattern, ShownSite
+from replicatk.replica.matrix.integrals import written_out
+from replicatk.replica.matrix.notation import Block, Laws, Slope
 from replicatk.replica.matrix.theory import MatrixTheory, SpeciesTerms
 from replicatk.replica.substitution import Ansatz
-from replicatk.semantics.channels import OrderSymbol
-from replicatk.semantics.equations import Relations, aligned
+from replicatk.semantics.channels import Entry, OrderSymbol
 
 
 def check_breakable(theory: MatrixTheory) -> None:
@@ -43,10 +48,10 @@ class MatrixAnsatz(Ansatz):
             check_breakable(theory)
         self.theory, self.hamiltonian, self.breaks, self.steps = theory, theory.hamiltonian, tuple(breaks), len(breaks)
         self.parameters = theory.parameters(*(x for x in breaks if x is not None))
-        self._is_cold = is_cold
+        self.is_cold = is_cold
 
     def __reduce__(self) -> tuple[object, ...]:
-        return MatrixAnsatz, (self.theory, self.breaks, self._is_cold)
+        return MatrixAnsatz, (self.theory, self.breaks, self.is_cold)
 
     def zero_temperature(self, n: float | sp.Expr = 0) -> "MatrixAnsatz":
         """The limit T → 0, in which each channel is a proximal map."""
@@ -56,7 +61,7 @@ class MatrixAnsatz(Ansatz):
 
     @functools.cached_property
     def _levels(self) -> Levels:
-        return Levels(self.theory, self.breaks, self._is_cold)
+        return Levels(self.theory, self.breaks, self.is_cold)
 
     @functools.cached_property
     def _constants(self) -> dict[sp.Basic, sp.Expr]:
@@ -87,7 +92,7 @@ class MatrixAnsatz(Ansatz):
         for terms in self.theory.species:
             pairs = zip(terms.channel.self_overlaps, terms.q + T * terms.chi, strict=True)
             whole |= {q_diag: value for q_diag, value in pairs if q_diag.is_Symbol}
-        expr = expr.xreplace(whole).xreplace(self._constants | ({T: sp.S.Zero} if self._is_cold else {}))
+        expr = expr.xreplace(whole).xreplace(self._constants | ({T: sp.S.Zero} if self.is_cold else {}))
         return self._levels.at(level, expr, [x for terms in self.theory.species for x in (*terms.q, *terms.q_hat)])
 
     @functools.cached_property
@@ -98,14 +103,17 @@ class MatrixAnsatz(Ansatz):
         tilted = sp.Add(*(tilt * change for tilt, change in zip(self._levels.tilts, changes, strict=True)))
         of_sites = (terms.size * site.value for terms, site in zip(self.theory.species, self._sites, strict=True))
         of_patterns = (patterns.channel.size * patterns.value for patterns in self._patterns)
-        return -sp.expand(self._at(self.steps, self.theory.own_terms)) - tilted - sp.Add(*of_sites, *of_patterns)
+        own = sp.expand(self._at(self.steps, self.theory.own_terms))
+        return Formula(-own - tilted - sp.Add(*of_sites, *of_patterns))
 
     @functools.cached_property
-    def equations(self) -> Relations:
+    def equations(self) -> Formulas:
         """Each order parameter equals its average over a site, and each conjugate follows from the energy."""
         pairs = list(zip(self.theory.species, self._sites, strict=True))
         rows = [row for pair in pairs for row in self._of_order_parameters(*pair)]
-        return Relations([*rows, *(row for terms in self.theory.species for row in self._of_conjugates(terms))])
+        rows += [row for terms in self.theory.species for row in self._of_conjugates(terms)]
+        free = (x for x, fixed in zip(self._levels.x, self.breaks, strict=True) if fixed is None)
+        return Formulas([*rows, *((Slope(FREE_ENERGY, x), sp.S.Zero) for x in free)])
 
     def _of_order_parameters(self, terms: SpeciesTerms, site: ShownSite) -> Iterator[Row]:
         for average in terms.channel.averages:
@@ -118,7 +126,7 @@ class MatrixAnsatz(Ansatz):
                 yield self._at(level, terms.q[k, j]), site.product(k, j, level)
             yield terms.chi[k, j], site.expected(site.response(k, terms.fields[j]))
         for spin in terms.multipliers:
-            yield sp.S.One, site.expected(site.thermal(spin**2))
+            yield site.expected(site.thermal(spin**2)), sp.S.One
 
     def _of_conjugates(self, terms: SpeciesTerms) -> Iterator[Row]:
         channel, noise = terms.channel, self.theory.noise(terms)
@@ -144,17 +152,62 @@ class MatrixAnsatz(Ansatz):
         return [*self._sites, *self._patterns]
 
     @property
-    def definitions(self) -> Relations:
-        return Relations(row for channel in self._channels for row in channel.definitions)
+    def definitions(self) -> Formulas:
+        return Formulas(row for channel in self._channels for row in channel.definitions)
 
     @property
     def laws(self) -> Laws:
         return {names: covariance for channel in self._channels for names, covariance in channel.laws.items()}
 
-    def _text(self, printer: Printer) -> str:
-        rows = [(printer._print(x), value) for x, value in (*self.equations.items(), *self.definitions.items())]
-        law = r"\text{{law of }} {}" if is_latex(printer) else "law of {}"
-        for names, covariance in self.laws.items():
-            normal = Normal(covariance[0] if len(covariance) == 1 else covariance)
-            rows.append((law.format(", ".join(map(printer._print, names))), normal))
-        return aligned([("f", self.free_energy), *rows], printer)
+    @functools.cached_property
+    def stability(self) -> list[Row]:
+        """The replicon of the innermost level, where there is one vector. Otherwise it is an eigenvalue."""
+        if len(self.hamiltonian.vectors) > 1 or any(len(x.centres) > 1 for x in self._patterns):
+            return []
+        site, *patterns = (x.expected(x.response(0, x.centres[0]) ** 2) for x in self._channels)
+        loads = (channel.channel.size * x for channel, x in zip(self._patterns, patterns, strict=True))
+        curvature = self._at(self.steps, self.theory.bend[0, 0]) + sp.Add(*loads)
+        return [(REPLICON, 1 - curvature * site / self.theory.species[0].size)]
+
+    def explicit(self) -> list[Row]:
+        return written_out(super().explicit(), self._channels)
+
+    @property
+    def tilts(self) -> list[sp.Expr]:
+        return self._levels.tilts
+
+    def layout(self, printer: Printer) -> Layout:
+        rows = [(FREE_ENERGY, self.free_energy), *self.equations.items()]
+        sheet = Sheet([*rows, *self.stability, *self.definitions.items()], self.parameters)
+        lines, end = sheet.lines(printer), len(rows) + len(self.stability)
+        laws = _laws(self._channels, self.laws, [sheet.form(x) for x in self.tilts], paper_printer(printer))
+        legend = dict.fromkeys([*lines[end:], *laws, *sheet.legend(printer)])
+        return Layout(lines[:1], lines[1 : len(rows)], lines[len(rows) : end], list(legend))
+
+
+def _laws(channels: Sequence[ShownChannel], laws: Laws, tilts: Sequence[sp.Expr], printer: Printer) -> Iterator[Text]:
+    """What E averages over, and with which weight."""
+
+    def listed(*expressions: sp.Basic) -> str:
+        return ", ".join(map(printer._print, expressions))
+
+    normal = r"\sim \mathcal{{N}}\left(0, {}\right)" if is_latex(printer) else "~ Normal(0, {})"
+    for names, covariance in laws.items():
+        yield Text(listed(*names), normal.format(listed(covariance[0] if len(covariance) == 1 else Block(covariance))))
+    for channel in channels:
+        for x in [*channel.disorder, *([channel.levels.gaussian] if channel.levels.steps else [])]:
+            yield Text(listed(x), listed_law(x.outcomes, printer) if getattr(x, "values", ()) else normal.format(1))
+        for x in (x for x in channel.variables if isinstance(x, Entry)):
+            if x.values and channel.levels.is_cold:
+                yield Text(listed(x), listed_law([(value, 1) for value in x.values], printer))
+            elif not all(end.is_infinite for end in x.vector.between):
+                yield Text(listed(x), (r"\in" if is_latex(printer) else "in") + f" [{listed(*x.vector.between)}]")
+        weights = [sp.exp(tilt * psi) for tilt, psi in zip(tilts, channel.psis, strict=True) if tilt != 0]
+        if weights:
+            form = (
+                r"\text{{ over }} {} \text{{ has the weight }} {}" if is_latex(printer) else "over {} has the weight {}"
+            )
+            text = form.format(listed(*channel.centres), listed(*weights))
+            if frozen := by_kind(channel.disorder)[1]:
+                text += (r"\text{ at fixed }" if is_latex(printer) else " at fixed ") + listed(*frozen)
+            yield Text(r"\mathbb{E}[\cdot]" if is_latex(printer) else "E[.]", text)

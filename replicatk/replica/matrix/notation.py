@@ -7,8 +7,9 @@ from typing import ClassVar
 import sympy as sp
 from sympy.printing.printer import Printer
 
+from replicatk.language.formulas.signs import Sign
+from replicatk.language.functions import Grouped
 from replicatk.language.measures import Variable
-from replicatk.language.nodes import Leaf
 from replicatk.language.text import is_latex
 from replicatk.semantics.channels import Entry
 
@@ -26,7 +27,7 @@ class Force(Variable):
     """F = ψ′ of a pattern, which is a function of its fields."""
 
 
-class Notation(Leaf):
+class Notation(Sign):
     """Its arguments go into the two formats. Those that are tuples are printed as lists."""
 
     plain: ClassVar[str]
@@ -35,63 +36,54 @@ class Notation(Leaf):
     def _parts(self, printer: Printer) -> list[str]:
         return [_printed(argument, printer) for argument in self.args]
 
-    def _sympystr(self, printer: Printer) -> str:
-        return self.plain.format(*self._parts(printer))
-
-    def _latex(self, printer: Printer) -> str:
-        return "{" + self.latex.format(*self._parts(printer)) + "}"
+    def _shown(self, printer: Printer) -> str:
+        return (self.latex if is_latex(printer) else self.plain).format(*self._parts(printer))
 
 
 class Expected(Notation):
-    """The mean over the fields and the disorder of one site or pattern. At n ≠ 0 it is tilted by exp(nψ/T)."""
+    """The mean over one site or pattern, whose ψ is the second argument. At n ≠ 0 it is tilted by exp(nψ/T)."""
 
     plain, latex = "E[{0}]", r"\mathbb{{E}}\left[{0}\right]"
+    is_self_contained = True
 
     def _parts(self, printer: Printer) -> list[str]:
         """A derivative that stands alone needs no brackets of its own."""
-        (text,) = super()._parts(printer)
-        if isinstance(self.args[0], Slope):
-            return [text[len(r"{\left(") : -len(r"\right)}")] if is_latex(printer) else text[1:-1]]
-        return [text]
+        text = printer._print(self.args[0])
+        return [text[1:-1] if isinstance(self.args[0], Slope) and not is_latex(printer) else text]
 
 
 class LogExpected(Notation):
-    """(1/y) ln E exp(yψ), for ψ and the tilt y. Frozen disorder is averaged outside the logarithm."""
+    """(1/y) ln E exp(yψ). Its arguments are ψ, the tilt y, the variables of E, and the frozen disorder outside."""
 
-    plain, latex = "log(E[exp(({1})*{0})])/({1})", r"\frac{{1}}{{{1}}} \ln \mathbb{{E}}\, e^{{{1} {0}}}"
+    def __new__(cls, psi: sp.Expr, tilt: sp.Expr, inside: sp.Tuple, frozen: sp.Tuple) -> sp.Expr:
+        return Expected(psi, psi) if tilt == 0 else sp.Expr.__new__(cls, psi, tilt, inside, frozen)
 
-    def __new__(cls, psi: sp.Expr, tilt: sp.Expr) -> sp.Expr:
-        return Expected(psi) if tilt == 0 else sp.Expr.__new__(cls, psi, tilt)
+    def spelled_out(self) -> sp.Expr:
+        psi, tilt, inside, frozen = self.args
+        logarithm = sp.log(MeanOver(sp.exp(tilt * psi), inside))
+        return (MeanOver(logarithm, frozen) if frozen else logarithm) / tilt
+
+    def _shown(self, printer: Printer) -> str:
+        return printer._print(Grouped(self.spelled_out()))
 
 
-class Smoothed(Notation):
-    """The same over one level, which adds a Gaussian of some variance to the field. Its arguments are ψ, y and that."""
+class MeanOver(Notation):
+    """The mean without any tilt, over the variables in its second argument."""
 
-    plain = "log(E_z[exp(({1})*{0}(. + sqrt({2})*z))])/({1})"
-    latex = r"\frac{{1}}{{{1}}} \ln \mathbb{{E}}_z\, e^{{{1} {0}\left(\cdot + \sqrt{{{2}}}\, z\right)}}"
+    plain, latex = "E_{{{1}}}[{0}]", r"\mathbb{{E}}_{{{1}}}\left[{0}\right]"
+    is_self_contained = True
 
 
-class ThermalMean(Notation):
-    plain, latex = "<{0}>", r"\left\langle {0} \right\rangle"
+class Shifted(Notation):
+    """A function of a field, at another value of that."""
+
+    plain, latex = "{0}({1})", r"{0}\left({1}\right)"
 
 
 class Slope(Notation):
     """A partial derivative."""
 
-    plain, latex = "(d {0}/d {1})", r"\left(\frac{{\partial {0}}}{{\partial {1}}}\right)"
-
-
-class Traced(Notation):
-    """The sum or the integral of a weight over the spins of one site, with their prior."""
-
-    plain, latex = "Tr_({1})[{0}]", r"\operatorname{{Tr}}_{{{1}}} {0}"
-
-
-class Blurred(Notation):
-    """The mean of a weight over Gaussian fields, for which their centres and their covariance follow."""
-
-    plain = "E_({1} ~ Normal({2}; {3}))[{0}]"
-    latex = r"\mathbb{{E}}_{{{1} \sim \mathcal{{N}}({2};\, {3})}}\, {0}"
+    plain, latex = "(d {0}/d {1})", r"\frac{{\partial {0}}}{{\partial {1}}}"
 
 
 class Prox(Notation):
@@ -110,7 +102,8 @@ class SolvedProx(Notation):
 class Optimum(Notation):
     """The value of a variable at that place."""
 
-    plain, latex = "{0}_star", r"{{{0}}}^\star"
+    plain, latex = "{0}_star", r"{{{{{0}}}^\star}}"
+    is_self_contained = True
 
 
 class Block(Notation):
@@ -123,11 +116,7 @@ class Inverse(Notation):
     plain, latex = "inverse({0})", "{0}^{{-1}}"
 
 
-class Normal(Notation):
-    plain, latex = "Normal(0; {0})", r"\mathcal{{N}}\left(0;\, {0}\right)"
-
-
-def expected(expr: sp.Expr, laws: Laws) -> sp.Expr:
+def expected(expr: sp.Expr, laws: Laws, psi: sp.Expr = sp.S.Zero) -> sp.Expr:
     """The mean without any tilt. That of a polynomial in Gaussians and in entries of the disorder is worked out."""
     covariance = {
         (first, second): matrix[k, j]
@@ -139,7 +128,7 @@ def expected(expr: sp.Expr, laws: Laws) -> sp.Expr:
     if not variables and not expr.has(Notation, Force):
         return expr
     if expr.has(Notation, Force) or not expr.is_polynomial(*variables):
-        return Expected(expr)
+        return Expected(expr, psi)
 
     @functools.cache
     def wick(*factors: sp.Symbol) -> sp.Expr:

@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
+from replicatk.language.formulas.formula import Formula
+from replicatk.language.formulas.sheet import Row
 from replicatk.language.measures import derivative, nested_mean
 from replicatk.language.symbols import T, n
-from replicatk.language.text import is_latex
 from replicatk.replica.broken.ansatz import Broken
-from replicatk.replica.display import printed
+from replicatk.replica.display import REPLICON, Formulas
 from replicatk.replica.laplace.limit import Laplace
 from replicatk.replica.nodes import PatternTrace, ReplicaSum, SiteTrace, symmetric
 from replicatk.replica.substitution import Ansatz
@@ -21,7 +22,6 @@ from replicatk.replica.theory import BETA, Theory, named_values
 from replicatk.replica.tidying import by_coefficient, by_power_of_temperature, quotient, with_factored_logarithms
 from replicatk.replica.traces import symmetric_pattern, symmetric_site
 from replicatk.semantics.channels import OrderSymbol
-from replicatk.semantics.equations import Relations
 
 
 def per_replica(exponent: sp.Expr) -> sp.Expr:
@@ -40,8 +40,7 @@ def _over_n(piece: sp.Expr) -> sp.Expr:
 class ReplicaSymmetric(Ansatz):
     """All replicas are alike: Q_ab = q for a ≠ b. `rk.solve` evaluates exactly these expressions."""
 
-    steps: ClassVar[int] = 0
-    breaks: ClassVar[tuple[sp.Expr | None, ...]] = ()
+    steps, breaks, is_cold = 0, (), False
 
     def __init__(self, theory: Theory) -> None:
         self.theory, self.hamiltonian, self.parameters = theory, theory.hamiltonian, theory.parameters()
@@ -76,7 +75,7 @@ class ReplicaSymmetric(Ansatz):
         """f = −T ln⟨⟨Zⁿ⟩⟩/(nN) at the solutions of `equations`, which make it stationary."""
         couplings = sp.Add(*(c.weight * c.hat * c.order for c in self.theory.conjugates))
         phi = self._physical(per_replica(self.theory.energy) - couplings + self._site.value, with_factored_logarithms)
-        return by_coefficient(sp.Add(*(-T * term for term in sp.Add.make_args(phi))), by_power_of_temperature)
+        return Formula(by_coefficient(sp.Add(*(-T * term for term in sp.Add.make_args(phi))), by_power_of_temperature))
 
     @functools.cached_property
     def unknowns(self) -> list[OrderSymbol]:
@@ -85,7 +84,7 @@ class ReplicaSymmetric(Ansatz):
         return [x for x in [*self._averages, self.theory.multiplier] if isinstance(x, OrderSymbol) and x in used]
 
     @functools.cached_property
-    def equations(self) -> Relations:
+    def equations(self) -> Formulas:
         """Each order parameter equals its average. On the sphere, one more equation fixes λ."""
         h = self.hamiltonian
         rows: list[tuple[sp.Expr, sp.Expr]] = [
@@ -94,7 +93,7 @@ class ReplicaSymmetric(Ansatz):
         if self.theory.multiplier is not None:
             known = h.q if h.q in self.unknowns else 0
             rows.append((1 - known, self._physical(self._slopes[h.q_diag] - self._slopes.get(known, 0))))
-        return Relations([*rows, *self.responses.items()])
+        return Formulas([*rows, *self.responses.items()])
 
     @functools.cached_property
     def residuals(self) -> list[sp.Expr]:
@@ -123,7 +122,7 @@ class ReplicaSymmetric(Ansatz):
             term.channel.size * trace.response(2) for term, trace in zip(theory.patterns, self._patterns, strict=True)
         )
         curvature = sp.Add(*map(self._physical, [BETA**2 * theory.covariance.diff(q, 2), *patterns]))
-        return 1 - curvature * self._physical(self._site.response(2))
+        return Formula(1 - curvature * self._physical(self._site.response(2)))
 
     @functools.cached_property
     def anomalous(self) -> sp.Matrix:
@@ -202,5 +201,6 @@ class ReplicaSymmetric(Ansatz):
             return at_low_temperature(saddle).subs({x: value for x, value in values.items() if x != T})
         return near_a_point(saddle, values)
 
-    def _text(self, printer: Any) -> str:
-        return printed(self, printer, (r"\mathrm{replicon}" if is_latex(printer) else "replicon", self.replicon))
+    @property
+    def stability(self) -> list[Row]:
+        return [(REPLICON, self.replicon)]

@@ -117,7 +117,7 @@ def test_the_equations_cover_every_unknown_and_print(name, steps):
         unknowns = used.free_symbols - set(printed.parameters)
         assert len(printed.equations) == len(unknowns)
         assert len(str(printed).splitlines()) > len(unknowns)
-    assert sp.latex(ansatz).count("&=") == len(str(ansatz).splitlines())
+    assert sp.latex(ansatz).count("&") == len(str(ansatz).replace("\nwhere", "").splitlines())
 
 
 def test_a_break_at_zero_gives_the_quenched_spin_glass():

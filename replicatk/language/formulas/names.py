@@ -1,0 +1,25 @@
+"""Names that look like no other in a formula."""
+
+import itertools
+from collections.abc import Iterable
+
+import sympy as sp
+
+from replicatk.language.text import latex_name
+
+
+class Names:
+    """Two names clash if they are typeset alike, as `beta`, `β` and `\\beta` are."""
+
+    def __init__(self, symbols: Iterable[sp.Basic]) -> None:
+        self._taken = {latex_name(symbol.name) for symbol in symbols if isinstance(symbol, sp.Symbol)}
+
+    def is_free(self, name: str) -> bool:
+        return latex_name(name) not in self._taken
+
+    def new(self, *choices: str) -> str:
+        """The first of the choices that is free, or else the first with primes."""
+        primed = (choices[0] + "'" * count for count in itertools.count(1))
+        name = next(filter(self.is_free, itertools.chain(choices, primed)))
+        self._taken.add(latex_name(name))
+        return name
