@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from replicatk.errors import TooLarge
 from replicatk.runtime.memory import free_memory
 
@@ -12,6 +14,8 @@ MAX_HOURS = 2
 MAX_WORK = MAX_HOURS * 3600 * PER_SECOND
 # Less work than this is over in a moment, and says little about how the rest grows.
 _TRIFLE = PER_SECOND / 4
+# The work grows at most as the cube of the number of steps, and the memory as its square.
+_STEEPEST = np.array([3, 2])
 
 
 class Budget:
@@ -29,24 +33,20 @@ class Budget:
         (work, stored), self._earlier = self._earlier, (self.work, self.bytes)
         if step < 8 or self.work * self._runs * self._size < _TRIFLE:
             return
-        powers = [_power(self.work, work, 3), _power(self.bytes, stored, 2)]
-        needs = [self.work * self._runs * self._size, self.bytes * self._size]
-        needs = [need * (steps / step) ** power for need, power in zip(needs, powers, strict=True)]
-        check_affordable(needs, powers, end, self._cure)
+        spent = np.array([self.work * self._runs * self._size, self.bytes * self._size])
+        powers = np.clip([_power(self.work, work), _power(self.bytes, stored)], 1, _STEEPEST)
+        needs, limits = spent * (steps / step) ** powers, np.array([MAX_WORK, max(free_memory(), 1)])
+        if (needs <= limits).all():
+            return
+        # The first steps show a slower growth than the later ones, so the advice assumes the steepest.
+        reach = end * step / steps * ((limits / np.maximum(spent, 1)) ** (1 / _STEEPEST)).min()
+        raise TooLarge(
+            f"this theory would take at least {needs[0] / PER_SECOND / 3600:.2g} hours and {needs[1] / 1e9:.2g} GB "
+            f"to reach t = {end:g}, and the limits are {MAX_HOURS} hours and the {limits[1] / 1e9:.2g} GB that are "
+            f"free. A run to t = {reach / 2:.2g} would fit. {self._cure}"
+        )
 
 
-def _power(now: float, before: float, most: int) -> float:
-    return min(max(math.log2(now / before), 1), most) if before else 1
-
-
-def check_affordable(needs: list[float], powers: list[float], end: float, cure: str) -> None:
-    """`needs` are the work and the bytes, which grow with these powers of the last time."""
-    limits = [MAX_WORK, max(free_memory(), 1)]
-    shares = [(limit / need) ** (1 / power) for need, power, limit in zip(needs, powers, limits, strict=True) if need]
-    if min(shares, default=1) >= 1:
-        return
-    raise TooLarge(
-        f"this theory would take about {needs[0] / PER_SECOND / 3600:.2g} hours and {needs[1] / 1e9:.2g} GB "
-        f"to reach t = {end:g}, and the limits are {MAX_HOURS} hours and the {limits[1] / 1e9:.2g} GB that are free. "
-        f"A run to t = {end * min(shares) / 2:.2g} would fit. {cure}"
-    )
+def _power(now: float, before: float) -> float:
+    """Of the number of steps, which has doubled since `before`."""
+    return math.log2(now / before) if before else 1

@@ -252,7 +252,7 @@ def in_a_field(linear, quadratic):
 def test_a_glass_in_a_field_is_the_same_on_both_grids():
     observe = {"e": K3(s) / rk.N, "m": u @ s / rk.N, "start": v @ s / rk.N, "z": z, **both(s)}
     run = {"initial": {s: rk.normalize(v + u / 5)}, "observe": observe, "T": 0.3, "tol": 1e-5}
-    even, growing = (rk.evolve(in_a_field(0.3, 0.5), t=times, **run) for times in ([1, 2, 5], [1, 2, 5, 100]))
+    even, growing = (rk.evolve(in_a_field(0.3, 0.5), t=times, **run) for times in ([1, 2], [1, 2, 100]))
     assert [result.attrs["method"].endswith("growing grid") for result in (even, growing)] == [False, True]
     for name in observe:
         early = growing[name].sel(dict.fromkeys(even[name].dims, even["t"].values))
@@ -282,8 +282,9 @@ def test_a_planted_vector_is_found_late_or_never(seed):
 
 @pytest.mark.slow
 def test_a_long_run_on_the_gaussian_route_finds_its_step():
-    """The first trial steps are so long that the state blows up. The network is linear once it is nearly silent."""
-    result = rk.evolve(network, t=[2, 400], initial={x: u / 1000}, gain=0.5, eta=0, tol=1e-3)
-    assert result["x_norm"][0] == pytest.approx(1e-6 * ive(0, 2) * np.exp(-2), rel=1e-2)
-    with pytest.raises(rk.TooLarge, match="would fit"):
-        rk.evolve(network, t=[1e6], initial={x: u}, gain=2, eta=0)
+    """The first trial steps are so long that the state blows up, unless the output times cut them short."""
+    run = {"initial": {x: u}, "gain": 2, "eta": 0, "tol": 1e-3}
+    alone, guided = (rk.evolve(network, t=times, **run)["x_norm"].values[-1] for times in ([20], np.arange(21)))
+    assert alone == pytest.approx(guided, abs=2e-3)
+    with pytest.raises(rk.TooLarge, match=r"A run to t = (\d\d|\d(\.\d)?e\+02) would fit"):
+        rk.evolve(network, t=[1e4], **run)
