@@ -12,6 +12,7 @@ from replicatk.codegen.printers.array_source import ArrayPrinter
 from replicatk.codegen.printers.source import joined
 from replicatk.codegen.printers.time_loops import Loops, signatures
 from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.semantics.arguments import Precision
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.system import System
 
@@ -55,7 +56,7 @@ class Kernel:
         return namespace
 
 
-def precision(dtype: Any) -> str:
+def precision(dtype: Precision) -> str:
     if dtype not in ("float64", "float32", np.float64, np.float32, float):
         raise InvalidInput(f"`dtype` must be 'float64' or 'float32', not {dtype!r}.")
     return np.dtype(dtype).name

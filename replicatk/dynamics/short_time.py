@@ -20,6 +20,7 @@ from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import N, RandomSymbol, as_scalar, declared, is_dynamic, t
 from replicatk.language.text import is_latex
 from replicatk.language.vectors import VectorExpr
+from replicatk.semantics.arguments import Initial
 from replicatk.semantics.equations import Equations, aligned, displayed
 from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.model import Dynamics, check_fit_for_motion, plain
@@ -37,7 +38,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
     It lists the overlaps that move and the multipliers. A symbolic pattern count must meet `.conditions`.
     """
 
-    def __init__(self, model: Dynamics, truncation: int | None, order: int, initial: Any) -> None:
+    def __init__(self, model: Dynamics, truncation: int | None, order: int, initial: Initial) -> None:
         if order > MAX_ORDER:
             raise TooLarge(f"order {order} is over the limit of {MAX_ORDER} for a series. rk.evolve() goes further.")
         written, arrays = read_start(model, initial)

@@ -33,6 +33,7 @@ from replicatk.language.symbols import (
     t,
 )
 from replicatk.language.text import unused_name
+from replicatk.semantics.arguments import Initial
 from replicatk.semantics.equations import Equations, Updates
 from replicatk.semantics.laws import outcomes_at
 from replicatk.semantics.limit import Limit
@@ -243,7 +244,7 @@ class SpinFlow(Printable):
         normal = GivenSymbol(unused_name([NORMAL.name], names_in(*self.written) | set(map(str, self.model.labels))), 0)
         return named(self._spins.recalled(expr), self.model.labels).xreplace({NORMAL: normal})
 
-    def rate(self, scalar: Any) -> sp.Expr:
+    def rate(self, scalar: sp.Expr) -> sp.Expr:
         """The time derivative of an inner product with the spins, or under parallel updates its next value."""
         expr = plain(as_scalar(scalar, "the argument of `rate`"))
         check_observable(self.model, expr)
@@ -262,7 +263,7 @@ class SpinFlow(Printable):
         whole_number(order, "the order of a truncation", minimum=0)
         return self
 
-    def short_time(self, order: int, initial: Any) -> NoReturn:
+    def short_time(self, order: int, initial: Initial) -> NoReturn:
         raise UnsupportedModel(
             "no short-time series is derived for discrete spins. rk.evolve() solves these equations."
         )

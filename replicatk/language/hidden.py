@@ -26,7 +26,7 @@ class Neuron(Leaf):
 
     is_symbol = True  # see `Pairing`
 
-    def __new__(cls, symbol: HiddenSymbol, *positions: Any) -> "Neuron":
+    def __new__(cls, symbol: HiddenSymbol, *positions: sp.Expr | int) -> "Neuron":
         return sp.Expr.__new__(cls, symbol, *map(Position, positions, symbol.periods))
 
     @classmethod

@@ -64,7 +64,7 @@ class Position(sp.Expr):
     is_commutative = True
     is_Atom = True  # see `Leaf`
 
-    def __new__(cls, value: Any, count: Any) -> sp.Expr:
+    def __new__(cls, value: sp.Expr | int, count: sp.Expr | int) -> sp.Expr:
         count = sp.sympify(count)
         value = _reduce(sp.sympify(value), count)
         if value.is_Integer and (count.is_Integer or value == 0):
@@ -109,7 +109,7 @@ class CyclicDelta(sp.Expr):
     is_commutative = True
     is_Atom = True  # see `Leaf`
 
-    def __new__(cls, difference: Any, count: Any) -> sp.Expr:
+    def __new__(cls, difference: sp.Expr | int, count: sp.Expr | int) -> sp.Expr:
         count = sp.sympify(count)
         difference = _reduce(sp.sympify(difference), count)
         if difference == 0 or count == 1:
@@ -150,7 +150,7 @@ class CyclicDelta(sp.Expr):
         return r"\delta_{{{},\,{}}}".format(*self._sides(printer))
 
 
-def position_in(subscript: Any, count: sp.Expr, family: str) -> sp.Expr:
+def position_in(subscript: sp.Expr | int, count: sp.Expr, family: str) -> sp.Expr:
     """Check a subscript as the user wrote it, and reduce it."""
     value = _reduce(as_scalar(subscript, f"the subscript of `{family}`"), count)
     if not value.is_integer:

@@ -46,7 +46,7 @@ class Member(sp.Basic):
 
     is_commutative = True
 
-    def __new__(cls, family: VectorSymbol, position: Any) -> "Member":
+    def __new__(cls, family: VectorSymbol, position: sp.Expr | int) -> "Member":
         return sp.Basic.__new__(cls, family, Position(position, family.period))
 
     @property
@@ -67,7 +67,7 @@ class Member(sp.Basic):
 class LabelOf(Leaf):
     """The label of one pattern."""
 
-    def __new__(cls, symbol: LabelsSymbol, position: Any) -> "LabelOf":
+    def __new__(cls, symbol: LabelsSymbol, position: sp.Expr | int) -> "LabelOf":
         return sp.Expr.__new__(cls, symbol, Position(position, symbol.period))
 
     @property
@@ -314,7 +314,7 @@ def on_site(expr: sp.Basic) -> bool:
     return isinstance(expr, Component) or (not isinstance(expr, Pairing) and any(map(on_site, expr.args)))
 
 
-def as_uniform(value: Any, role: str) -> sp.Expr:
+def as_uniform(value: object, role: str) -> sp.Expr:
     """A scalar that is the same at every site. There is only one unnamed site, so a second vector would capture it."""
     scalar = as_scalar(value, role)
     if on_site(scalar):

@@ -25,7 +25,7 @@ def _holds_only_parameters(expr: sp.Expr) -> bool:
     return bool(expr.free_symbols == parameters_of(expr) and not expr.has(N, n, t, sp.nan))
 
 
-def read_size(size: Any, name: str) -> sp.Expr:
+def read_size(size: sp.Expr, name: str) -> sp.Expr:
     """γN, in one spelling, so that equal sizes are equal as expressions."""
     ratio = sp.cancel(with_exact_decimals(as_scalar(size, f"the size of `{name}`")) / N)
     if not _holds_only_parameters(ratio) or ratio.is_positive is False:

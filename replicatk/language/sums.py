@@ -26,7 +26,7 @@ class PatternSum(Leaf):
 
     is_real = None
 
-    def __new__(cls, body: Any, *indices: Index) -> sp.Expr:
+    def __new__(cls, body: sp.Expr | float, *indices: Index) -> sp.Expr:
         return _canonical(with_primes(sp.sympify(body)), indices)
 
     @property
@@ -62,7 +62,7 @@ class PatternSum(Leaf):
         body, indices = self.opened()
         return PatternSum(body.diff(variable), *indices)
 
-    def _eval_expand_basic(self, **hints: Any) -> sp.Expr:
+    def _eval_expand_basic(self, **hints: bool) -> sp.Expr:
         return PatternSum(self.body.expand(**hints), *self.indices)
 
     def displayed(self, *preferred: str) -> tuple[sp.Expr, list[Bound]]:

@@ -15,6 +15,7 @@ from replicatk.language.vectors import VectorExpr, base_of
 from replicatk.results.values import on_host
 from replicatk.runtime.memory import require_memory
 from replicatk.semantics import tensors
+from replicatk.semantics.arguments import SuppliedDisorder
 from replicatk.semantics.parameters import Values, pattern_count, site_count, with_values
 
 # Three squares with this side stay in the processor's cache while one of them is read by columns.
@@ -87,7 +88,7 @@ def _is_family(symbol: sp.Symbol) -> bool:
     return getattr(symbol, "period", 0) != 0
 
 
-def supplied_disorder(disorder: Any, symbols: Collection[sp.Symbol]) -> dict[sp.Symbol, np.ndarray]:
+def supplied_disorder(disorder: SuppliedDisorder | None, symbols: Collection[sp.Symbol]) -> dict[sp.Symbol, np.ndarray]:
     """Pair the entries of `disorder=` with their declarations."""
     if not isinstance(disorder, Mapping | None):
         raise InvalidInput("`disorder` must be a dict such as {xi: patterns, A: matrix}.")
@@ -122,7 +123,7 @@ def _check_coding(array: np.ndarray, symbol: sp.Symbol) -> None:
         )
 
 
-def symbol_of(key: Any, symbols: Collection[sp.Symbol]) -> sp.Basic | None:
+def symbol_of(key: object, symbols: Collection[sp.Symbol]) -> sp.Basic | None:
     """The declaration that a dict key stands for: a vector, patterns, a matrix, or the name of one."""
     if isinstance(key, str):
         return next((symbol for symbol in symbols if symbol.name == key), None)

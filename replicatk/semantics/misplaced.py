@@ -1,6 +1,5 @@
 """The error for a verb that is given the wrong kind of thing."""
 
-from typing import Any
 
 import sympy as sp
 
@@ -12,11 +11,11 @@ MOTION = "an `rk.Dynamics` or an `rk.SpinDynamics`"
 ENERGY = "an `rk.Hamiltonian`"
 
 
-def misplaced(given: Any, verb: str, wanted: str) -> InvalidInput:
+def misplaced(given: object, verb: str, wanted: str) -> InvalidInput:
     return InvalidInput(f"{verb} takes {wanted}, not {_described(given)}")
 
 
-def _described(given: Any) -> str:
+def _described(given: object) -> str:
     """What it is, and the way on from there."""
     if isinstance(given, Hamiltonian):
         return "a Hamiltonian. For its equilibrium use rk.solve(), rk.monte_carlo() or rk.enumerate_states()."

@@ -14,6 +14,7 @@ from replicatk.language.tables import knot_times
 from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import current_point
 from replicatk.semantics import parameters
+from replicatk.semantics.arguments import Initial, Numeric, SuppliedDisorder
 from replicatk.semantics.arrays import (
     add_implied_counts,
     as_array,
@@ -73,7 +74,15 @@ class Run:
 
 
 def prepare(
-    model: Model, *, times: Any, initial: Any, observe: Any, disorder: Any, size: Any, keywords: Any, params: Any
+    model: Model,
+    *,
+    times: Numeric | None,
+    initial: Initial | None,
+    observe: Any,
+    disorder: SuppliedDisorder | None,
+    size: int | None,
+    keywords: Any,
+    params: Any,
 ) -> Run:
     """The run for one set of parameter values."""
     points = [(keywords, params)]
@@ -81,7 +90,14 @@ def prepare(
 
 
 def prepare_all(
-    model: Model, points: Sequence[tuple[Any, Any]], *, times: Any, initial: Any, observe: Any, disorder: Any, size: Any
+    model: Model,
+    points: Sequence[tuple[Any, Any]],
+    *,
+    times: Numeric | None,
+    initial: Initial | None,
+    observe: Any,
+    disorder: SuppliedDisorder | None,
+    size: int | None,
 ) -> list[Run]:
     """A run for each pair of keywords and `params`. They share their arrays."""
     start, start_arrays = read_start(model, initial)
@@ -119,7 +135,7 @@ def _is_cold(temperature: sp.Expr, values: parameters.Values, times: np.ndarray)
 def read_values(
     expressions: Sequence[sp.Basic],
     arrays: Mapping[sp.Symbol, np.ndarray],
-    size: Any,
+    size: int | None,
     keywords: Any,
     params: Any,
     needed: Sequence[sp.Basic] | None = None,
@@ -163,7 +179,7 @@ def _parameters(
     return frozenset(parameters_of(*expressions) - {N, t}), frozenset(parameters_of(*used) - {N, t})
 
 
-def _read_times(times: Any, system: System) -> np.ndarray:
+def _read_times(times: Numeric | None, system: System) -> np.ndarray:
     array = np.atleast_1d(as_array([] if times is None else times, "`t`"))
     require_memory(6 * array.size, "keeping the output times", "Ask for fewer.")
     array = array.copy()

@@ -1,16 +1,16 @@
 """The option `rng`."""
 
 import secrets
-from typing import Any
 
 import numpy as np
 
 from replicatk.errors import InvalidInput
 from replicatk.language.given import check_bare_numbers
 from replicatk.runtime.point import current_point
+from replicatk.semantics.arguments import Seed
 
 
-def seed_of(rng: Any) -> int:
+def seed_of(rng: Seed) -> int:
     """One integer that reproduces the run. A generator is advanced, so that its next run differs."""
     if rng is None and (point := current_point.get()) is not None:
         rng = point.rng

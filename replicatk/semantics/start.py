@@ -36,7 +36,7 @@ Start = Mapping[StateSymbol, sp.Expr]
 HiddenStart = Mapping[Neuron, sp.Expr | np.ndarray]
 
 
-def _hidden_key(model: Model, key: Any) -> Neuron | None:
+def _hidden_key(model: Model, key: object) -> Neuron | None:
     if not (own := model.own_hidden):
         return None
     neuron = own.get(key) if isinstance(key, str) else as_neuron(key)

@@ -25,7 +25,7 @@ from replicatk.semantics.system import System
 
 
 class Stepping:
-    def __init__(self, run: Run, method: str, tol: Any, dt: Any, dtype: str) -> None:
+    def __init__(self, run: Run, method: str, tol: float | None, dt: float | None, dtype: str) -> None:
         self.run, self._end, self._dtype = run, float(run.times[-1]), dtype
         self._is_noisy = bool(run.system.temperatures) and not run.system.update
         self.settings = _spin_settings(run, method, tol, dt) if run.system.update else self._read(method, tol, dt)
@@ -38,7 +38,7 @@ class Stepping:
         self.loop: str | None = None if self.settings["method"] == "adaptive" else self.settings["method"]
         self._found_switches: np.ndarray | None = None
 
-    def _read(self, method: str, tol: Any, dt: Any) -> dict[str, Any]:
+    def _read(self, method: str, tol: float | None, dt: float | None) -> dict[str, Any]:
         # One call must serve a sweep through T = 0, so the model decides, not the value of its temperature.
         is_heun = method == "heun" or (method == "adaptive" and self.run.model.system.temperatures)
         if dt is None and (method == "adaptive" or (is_heun and self._is_noisy)):
@@ -103,7 +103,7 @@ def _is_intensive(expr: sp.Expr) -> bool:
         return False
 
 
-def _spin_settings(run: Run, method: str, tol: Any, dt: Any) -> dict[str, Any]:
+def _spin_settings(run: Run, method: str, tol: float | None, dt: float | None) -> dict[str, Any]:
     if method != "adaptive" or tol is not None or dt is not None:
         raise InvalidInput("spins are updated exactly as their model says, so leave `method`, `tol` and `dt` out.")
     return {"method": run.system.update}

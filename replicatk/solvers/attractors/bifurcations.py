@@ -27,6 +27,10 @@ from replicatk.solvers.trajectory.evolve import Theory
 KINDS = ("fold", "hopf", "continuous", "flip", "cycle")
 # The places at which the start is run to find a cycle, as shares of the range.
 _TRIED = (0.0, 1.0, 0.52, 0.26, 0.77, 0.13, 0.39, 0.64, 0.89)
+# Copies of a point under a symmetry have their bifurcations this close in s, and make one transition.
+_SAME_TRANSITION = 1e-7
+# A multiplier this close to the unit circle may lie on it, given the mesh on which a cycle is first found.
+_NEUTRAL = 1e-6
 
 
 class Crossing(NamedTuple):
@@ -118,7 +122,7 @@ class MotionLines:
         ]
         wanted, kept = [x for x in own if x.ends_stability], list[Bifurcation]()
         for each in wanted if wanted or self.near is None else own:
-            if not (kept and kept[-1].line == each.line and each.place - kept[-1].place < 1e-7):
+            if not (kept and kept[-1].line == each.line and each.place - kept[-1].place < _SAME_TRANSITION):
                 kept.append(each)
         return [
             Crossing(x.line, x.point.p[0, self.axis.column], functools.partial(self._at_point, x.line, x.point, kind))
@@ -165,7 +169,7 @@ class MotionLines:
                 _, cycle = cycle_from_start(self.problem, values, symmetries)
             except NoSolution:
                 continue
-            if cycle.largest_multiplier < 1 - 1e-6:
+            if cycle.largest_multiplier < 1 - _NEUTRAL:
                 return [CycleBranch(equations, self.asked, p, symmetries, Step(place, cycle))]
         return []
 

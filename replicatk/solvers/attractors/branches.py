@@ -26,6 +26,14 @@ _SAME_PLACE, _SAME_LENGTH = 1e-6, 1e-2
 _CRITICAL = 1e-3
 # More different fixed points than this on one line are not followed: those with the fewest growing modes come first.
 _MOST_SEEDS = 400
+# A diagram keeps all the copies that a symmetry makes of a point, so it needs room for more.
+_MOST_DRAWN_SEEDS = 4400
+# A rate of growth below the first is rounding. One below the second is what locating a bifurcation leaves of 0.
+_ROUNDING, _AT_BIFURCATION = 1e-11, 1e-7
+# Rounding splits a double eigenvalue by its square root, so only a larger share of the spectrum makes a complex pair.
+_COMPLEX = 1e-6
+# A point this close to a station in s lies on it.
+_ON_STATION = 1e-9
 
 
 class Bifurcation(NamedTuple):
@@ -58,7 +66,7 @@ class _Watch:
         return self.watched(points)[:, 1:].min(axis=1)
 
     def is_stable(self, points: Points) -> np.ndarray:
-        return self.margin(points) > 1e-11
+        return self.margin(points) > _ROUNDING
 
     def admits(self, roots: Points) -> np.ndarray:
         return search.is_admitted(self.rates, roots)
@@ -151,7 +159,7 @@ class Branches:
 
     def _is_critical(self, points: Points) -> np.ndarray:
         slowest, fastest = np.abs(self._watch.growth(points)).min(axis=1), np.abs(points.modes).max(axis=1)
-        return slowest <= search.NEUTRAL * fastest + 1e-11
+        return slowest <= search.NEUTRAL * fastest + _ROUNDING
 
     def _marks(self, points: Points) -> np.ndarray:
         """Numbers that only those points share which count as one."""
@@ -171,7 +179,7 @@ class Branches:
             met = self._met[line[row]]
             if is_critical[row] or keys[row] in met:
                 continue
-            if len(met) < _MOST_SEEDS * (1 + self._keeps_copies * 10) or roots.p[row, -1] == 0:
+            if len(met) < (_MOST_DRAWN_SEEDS if self._keeps_copies else _MOST_SEEDS) or roots.p[row, -1] == 0:
                 met.add(keys[row])
                 kept.append(row)
             else:
@@ -186,8 +194,14 @@ class Branches:
         side = np.zeros(len(line), dtype=int)
         while len(line):
             s = self.axis.coordinate(seeds)
-            up, down = np.flatnonzero((side >= 0) & (s < 1 - 1e-9)), np.flatnonzero((side <= 0) & (s > 1e-9))
-            above, below = np.searchsorted(self.stations, s[up] + 1e-9), np.searchsorted(self.stations, s[down] - 1e-9)
+            up, down = (
+                np.flatnonzero((side >= 0) & (s < 1 - _ON_STATION)),
+                np.flatnonzero((side <= 0) & (s > _ON_STATION)),
+            )
+            above, below = (
+                np.searchsorted(self.stations, s[up] + _ON_STATION),
+                np.searchsorted(self.stations, s[down] - _ON_STATION),
+            )
             rows = np.append(up, down)
             line = line[rows]
             walk = self._path.followed(seeds.at(rows), line, self.stations[np.append(above, below - 1)])
@@ -230,13 +244,13 @@ class Branches:
         growth, count = self.equations.growth(eigenvalues), int(point.p[0, -1])
         candidates = np.argsort(-growth)[max(count - 1, 0) : count + 1]
         critical = eigenvalues[min(candidates, key=lambda k: abs(growth[k]))]
-        if abs(critical.imag) > 1e-6 * np.abs(eigenvalues).max():
+        if abs(critical.imag) > _COMPLEX * np.abs(eigenvalues).max():
             kind = "hopf"
         elif self.equations.is_map and critical.real < 0:
             kind = "flip"
         else:
             kind = "fold" if turns and self._pushes_the_zero_mode(point, place) else "continuous"
-        ends_stability = bool(growth.max() <= 2 * abs(self.equations.growth(critical)) + min(least, 1e-7))
+        ends_stability = bool(growth.max() <= 2 * abs(self.equations.growth(critical)) + min(least, _AT_BIFURCATION))
         return Bifurcation(line, kind, float(place), point, ends_stability or count == 0)
 
     def _pushes_the_zero_mode(self, point: Points, place: float) -> bool:
@@ -245,7 +259,7 @@ class Branches:
         moved = self._solver.points(point.x, self.axis.placed(point.p, place + change))
         push = (moved.residual - point.residual)[0] / change
         left = np.linalg.svd(point.jacobian[0])[0][:, -1]
-        return bool(abs(left @ push) > 1e-3 * np.linalg.norm(push) + 1e-7)
+        return bool(abs(left @ push) > _CRITICAL * np.linalg.norm(push) + _AT_BIFURCATION)
 
     def _are_one(self, first: Bifurcation, second: Bifurcation) -> bool:
         is_alike = first.kind == second.kind or {first.kind, second.kind} == {"fold", "continuous"}

@@ -20,6 +20,11 @@ from replicatk.solvers.attractors.equations import RateEquations
 _LONGEST_STEP, _SHORTEST_STEP = 1 / 24, 1e-9
 # A bifurcation of fixed points is looked for once the cycles point to an end that is this close in s.
 _CLOSE = 1e-3
+# That bifurcation is the end if its distance is the foreseen one within this share, which leaves room for curvature,
+# and if the cycle passes it this closely in natural units.
+_FORESIGHT, _NEARBY = 0.2, 0.2
+# A smaller relative change from one cycle to the next may come from the mesh, and points to no end.
+_LEAST_TREND = 1e-6
 # A step may change the period by this factor, and each state by this share of the swing. More may be another cycle.
 _STRETCH, _MOVE = 1.6, 0.4
 # At the last cycle before a loss of stability, a multiplier is this close to the unit circle.
@@ -81,7 +86,9 @@ class CycleBranch:
                 if ahead < _CLOSE:
                     self._latest = now
                     for kind, place, point in nearby(cause):
-                        if abs(direction * (place - now.place) - ahead) < 0.2 * ahead and _passes(now.cycle, point):
+                        if abs(direction * (place - now.place) - ahead) < _FORESIGHT * ahead and _passes(
+                            now.cycle, point
+                        ):
                             return End(place, kind if cause == "shrinks" else "infinite period", point)
             place = now.place + direction * min(length, abs(stop - now.place))
             if (cycle := self._next(place, now.cycle)) is None:
@@ -163,9 +170,11 @@ def _foreseen(own: list[Step], direction: float) -> dict[str, float]:
         return {}
     (before, first), (now, second) = own[-2:]
     ratios = {"shrinks": (first.swing / second.swing) ** 2, "slows": (second.orbit.period / first.orbit.period) ** 2}
-    return {cause: direction * (now - before) / (ratio - 1) for cause, ratio in ratios.items() if ratio > 1 + 1e-6}
+    return {
+        cause: direction * (now - before) / (ratio - 1) for cause, ratio in ratios.items() if ratio > 1 + _LEAST_TREND
+    }
 
 
 def _passes(cycle: Cycle, point: Points) -> bool:
     """Whether the cycle is close to this fixed point, as it must be shortly before it ends there."""
-    return bool(np.abs((cycle.orbit.points - point.x) / point.scales).max(axis=1).min() < 0.2)
+    return bool(np.abs((cycle.orbit.points - point.x) / point.scales).max(axis=1).min() < _NEARBY)

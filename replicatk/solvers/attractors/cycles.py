@@ -28,6 +28,16 @@ _STATES, _MOST_EVALUATIONS = 1024, 300_000
 _RETURN = 0.02
 # In natural units, a motion this small is a fixed point.
 _STILL = 1e-6
+# A motion this small may be on its way to a fixed point, so Newton's method looks for one. The second is no motion.
+_SETTLING, _ROUNDING = 100 * _STILL, 1e-13
+# A stable cycle this close to the lap, as a share of the swing, is the one that the motion approaches.
+_APPROACHED = 5 * _RETURN
+# As shares of the swing, what an orbit on its first mesh cannot tell apart, and what the exact points of a map cannot.
+_SAME_ORBIT, _SAME_POINTS = 1e-4, 1e-7
+# The first stretch has this many iterations of a map, or radians of the fastest mode of a flow: a few laps of either.
+_FIRST_ITERATIONS, _FIRST_TURNS = 64, 30
+# Stretches grow until they hold enough laps for a cycle that has doubled a few times, with each lap still resolved.
+_LAPS, _MOST_ITERATIONS = 20, 2**14
 # The mesh on which a cycle is first solved for has highest coefficients of this share of its swing.
 COARSE = 3e-4
 # The period is refined to this relative change, and the multipliers to this absolute one.
@@ -82,11 +92,11 @@ class Cycles:
         x = found.orbit.starts[0]
         allowed = self.equations.allowed_directions(x, self.p)
         moves = self.symmetries[:, :, :-1] @ x + self.symmetries[:, :, -1]
-        moves = moves[np.abs(moves / sizes).max(axis=1, initial=0) > 1e-4]
+        moves = moves[np.abs(moves / sizes).max(axis=1, initial=0) > _SAME_ORBIT]
         if not guess.is_map:
             moves = np.vstack([moves, self.motion.rate(x)])
         moves /= np.linalg.norm(moves, axis=1, keepdims=True)
-        across = allowed @ scipy.linalg.null_space(moves @ allowed, rcond=1e-4) if len(moves) else allowed
+        across = allowed @ scipy.linalg.null_space(moves @ allowed, rcond=_SAME_ORBIT) if len(moves) else allowed
         headings = self.equations.rates(self.equations.arguments(found.orbit.starts, self.p))
         monodromy = periodic.monodromy(found.transfers, None if guess.is_map else headings)
         if not np.isfinite(monodromy).all():
@@ -121,7 +131,7 @@ class Cycles:
         """The cycle that this start approaches, or else its fixed point, or else None."""
         motion, time = self.motion, 0.0
         pace = np.abs(np.linalg.eigvals(np.nan_to_num(motion.linearised(x[None])[1][0]))).max()
-        length = 64 if self.equations.is_map else 30 / (pace if pace > 1e-6 else 1)
+        length = _FIRST_ITERATIONS if self.equations.is_map else _FIRST_TURNS / (pace if pace > _STILL else 1)
         for _ in range(200):
             times = time + (np.arange(length + 1) if self.equations.is_map else np.linspace(0, length, _STATES))
             states = motion.states(x, times)
@@ -135,19 +145,19 @@ class Cycles:
                     return cycle
             if motion.evaluations > _MOST_EVALUATIONS:
                 break
-            # Enough laps for a cycle that has doubled a few times, and each of them resolved.
-            length = length * 2 if crossings < 20 and (not self.equations.is_map or length < 2**14) else length
+            if crossings < _LAPS and (not self.equations.is_map or length < _MOST_ITERATIONS):
+                length *= 2
         return None
 
     def _resting(self, states: np.ndarray, scales: np.ndarray) -> np.ndarray | None:
         """The stable fixed point that the last states are close to, or any on which they lie."""
         recent, equations = states[-max(len(states) // 8, 2) :], self.equations
-        if (swing := (np.ptp(recent, axis=0) / scales).max()) > 100 * _STILL:
+        if (swing := (np.ptp(recent, axis=0) / scales).max()) > _SETTLING:
             return None
-        if swing < 1e-13 and np.abs(recent[-1] - recent[0]).max() <= 1e-13 * np.abs(recent[-1]).max():
+        if swing < _ROUNDING and np.abs(recent[-1] - recent[0]).max() <= _ROUNDING * np.abs(recent[-1]).max():
             return states[-1]
         roots, _ = roots_from(equations, equations.solver(self.symmetries), states[-1:], self.p, np.zeros(1))
-        is_close = len(roots) and np.abs((roots.x - states[-1]) / scales).max() < 100 * _STILL
+        is_close = len(roots) and np.abs((roots.x - states[-1]) / scales).max() < _SETTLING
         return roots.x[0] if is_close and equations.growth(equations.eigenvalues(roots)).max() < 0 else None
 
     def _returns(self, times: np.ndarray, states: np.ndarray) -> tuple[list[float], int]:
@@ -198,7 +208,7 @@ class Cycles:
             if (cycle := self.beside(guess)) is None:
                 continue
             gap = np.abs((cycle.orbit.states - guess.states) / self._sizes(guess)).max()
-            if gap > (5 * _RETURN if cycle.largest_multiplier < 1 else 1e-4):
+            if gap > (_APPROACHED if cycle.largest_multiplier < 1 else _SAME_ORBIT):
                 return None
             if (cycle := self._shortest(cycle)) is not None and not guess.is_map:
                 return self.beside(cycle.orbit, COARSE)
@@ -211,7 +221,7 @@ class Cycles:
         count = len(orbit.durations)
         laps = np.array([k for k in range(count, 1, -1) if (count % k == 0 if orbit.is_map else 4 * k <= count)], int)
         gaps = np.abs((orbit.at(orbit.period / laps) - orbit.starts[0]) / sizes).max(axis=1, initial=0)
-        for number in laps[gaps < (1e-7 if orbit.is_map else 1e-4)]:
+        for number in laps[gaps < (_SAME_POINTS if orbit.is_map else _SAME_ORBIT)]:
             return self.beside(periodic.first_lap(orbit, number)) if number < count else None
         return cycle
 

@@ -12,8 +12,8 @@ from replicatk.runtime.memory import free_memory
 PER_SECOND, PER_EVALUATION = 3e9, 3e5
 MAX_HOURS = 2
 MAX_WORK = MAX_HOURS * 3600 * PER_SECOND
-# Less work than this is over in a moment, and says little about how the rest grows.
-_TRIFLE = PER_SECOND / 4
+# Less work than this is over in a moment, and so few steps say little about how the rest grows.
+_TRIFLE, _FEWEST_STEPS = PER_SECOND / 4, 8
 # The work grows at most as the cube of the number of steps, and the memory as its square.
 _STEEPEST = np.array([3, 2])
 
@@ -31,7 +31,7 @@ class Budget:
         if step & (step - 1):
             return
         (work, stored), self._earlier = self._earlier, (self.work, self.bytes)
-        if step < 8 or self.work * self._runs * self._size < _TRIFLE:
+        if step < _FEWEST_STEPS or self.work * self._runs * self._size < _TRIFLE:
             return
         spent = np.array([self.work * self._runs * self._size, self.bytes * self._size])
         powers = np.clip([_power(self.work, work), _power(self.bytes, stored)], 1, _STEEPEST)

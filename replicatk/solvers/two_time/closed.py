@@ -15,7 +15,7 @@ from replicatk.semantics.parameters import value_of
 from replicatk.solvers.two_time.budget import MAX_HOURS, MAX_WORK, PER_SECOND, Budget
 from replicatk.solvers.two_time.checks import check_guards
 from replicatk.solvers.two_time.coefficients import Coefficients, Resolution
-from replicatk.solvers.two_time.grid import Grid, Pace
+from replicatk.solvers.two_time.grid import Grid, StepLimits
 from replicatk.solvers.two_time.hermite import TooFewTerms
 from replicatk.solvers.two_time.motion import Job, Motion, Records
 from replicatk.solvers.two_time.spaces import Full
@@ -34,6 +34,17 @@ _FIRST_EVALUATIONS = 6
 _LEAST_COMPRESSED_LOAD = 1e-3
 # An observable that stays below this is held to `tol` times this, since it may be 0 but for rounding.
 _SMALL = 1e-3
+# Cutting the chain of patterns short may use up this share of `tol`, which leaves nearly all of it to the step.
+_CHAIN_SHARE = 1 / 30
+# Two extrapolations may agree by chance. That is unlikely if the two before them were within the first multiple of
+# `tol`, or if they agree within the second.
+_CLOSE, _SURE = 1e3, 1 / 20
+# If this many further runs do not halve the error, it is not that of the step.
+_PATIENCE = 6
+# After a run with less work than this, trying the next is cheaper than a wrong refusal.
+_BRIEF = 5 * PER_SECOND
+# Each run has 1.25 times the steps of the last, and its memory goes as their square.
+_MEMORY_GROWTH = 1.6
 _CURE = "A larger `tol` and fewer output times help too."
 
 
@@ -81,12 +92,12 @@ class _Runs:
             )
         while True:
             self.budget = Budget(runs, cure=_CURE)
-            world = Coefficients(self.closure, self.job.values, resolution, self.budget)
-            motion = Motion(self.job, world)
+            representation = Coefficients(self.closure, self.job.values, resolution, self.budget)
+            motion = Motion(self.job, representation)
             try:
                 result = integrate(motion, grid, _COARSE[order_of(self.job)], abort, self.advance)
             except Full as full:
-                resolution.capacities[world.spaces.index(full.space)] *= 2
+                resolution.capacities[representation.spaces.index(full.space)] *= 2
             except TooFewTerms:
                 resolution.terms *= 2
                 if resolution.terms > _MAX_TERMS:
@@ -96,7 +107,7 @@ class _Runs:
                     is_in_first_step = 1 < motion.evaluations <= _FIRST_EVALUATIONS
                     raise failure from None if is_in_first_step else _too_steep()
             else:
-                self._last = len(grid.times) - 1 or 1, [space.used for space in world.spaces]
+                self._last = len(grid.times) - 1 or 1, [space.used for space in representation.spaces]
                 return result
 
 
@@ -134,7 +145,7 @@ def solve_closed(job: Job, closure: Closure, tol: float, advance: Callable[[floa
     runs, knots, order = _Runs(job, closure, tol, advance), job.knots, order_of(job)
     steep = itertools.count()
 
-    def attempt(step: Pace) -> Stepped:
+    def attempt(step: StepLimits) -> Stepped:
         try:
             return runs.run(knots.grid(step), abort=1, runs=_LEAST_RUNS)
         except StepTooLong as failure:
@@ -149,7 +160,7 @@ def solve_closed(job: Job, closure: Closure, tol: float, advance: Callable[[floa
         places = runs.resolution.places
         runs.resolution.places += places // 2
         shorter, first = first, runs.run(knots.grid(step), runs=_LEAST_RUNS)
-        if error_of(first.records.observed, shorter.records.observed) < tol / 30:
+        if error_of(first.records.observed, shorter.records.observed) < tol * _CHAIN_SHARE:
             runs.resolution.places, first, has_chain = places, shorter, False
 
     done, all_parts, errors, sequence = [first.records], [1], [math.inf], _parts()
@@ -167,8 +178,7 @@ def solve_closed(job: Job, closure: Closure, tol: float, advance: Callable[[floa
             candidates.append((error_of(best, previous), best))
         error, best = min(candidates, key=lambda candidate: candidate[0])
         errors.append(error)
-        # Two runs may agree by chance, but hardly after two others have come close.
-        if error <= tol and (errors[-2] <= 1e3 * tol or error <= tol / 20):
+        if error <= tol and (errors[-2] <= _CLOSE * tol or error <= _SURE * tol):
             method = f"two-time theory, {closure.route} route"
             return Solved(Records(best, done[-1].watched), method, len(grid.times) - 1, error)
         _check_within_reach(errors, tol, runs.budget)
@@ -184,15 +194,15 @@ def _stalled(tol: float, error: float) -> ConvergenceError:
 
 def _check_within_reach(errors: Sequence[float], tol: float, last: Budget) -> None:
     """Each further run takes twice the work, and is taken to gain as much as the best of the last three."""
-    if len(errors) > 12 and not min(errors[-6:]) < min(errors[:-6]) / 2:
+    if len(errors) > 2 * _PATIENCE and not min(errors[-_PATIENCE:]) < min(errors[:-_PATIENCE]) / 2:
         raise _stalled(tol, min(errors))
-    if len(errors) < 4 or last.work < 5 * PER_SECOND:
+    if len(errors) < 4 or last.work < _BRIEF:
         return
     gain = max(2, *(earlier / later for earlier, later in itertools.pairwise(errors[1:][-4:])))
     further = min(max(math.ceil(math.log(errors[-1] / tol, gain)), 1), 100)
-    if 2 ** (further + 1) * last.work > MAX_WORK or 1.6**further * last.bytes > free_memory():
+    if 2 ** (further + 1) * last.work > MAX_WORK or _MEMORY_GROWTH**further * last.bytes > free_memory():
         raise TooLarge(
             f"tol = {tol:g} would take about {2 ** (further + 1) * last.work / PER_SECOND / 3600:.2g} hours and "
-            f"{1.6**further * last.bytes / 1e9:.2g} GB, and the limits are {MAX_HOURS} hours and the free memory. "
-            f"tol = {10 ** math.ceil(math.log10(errors[-1])):g} would fit, and so may a shorter run."
+            f"{_MEMORY_GROWTH**further * last.bytes / 1e9:.2g} GB, and the limits are {MAX_HOURS} hours and the free "
+            f"memory. tol = {10 ** math.ceil(math.log10(errors[-1])):g} would fit, and so may a shorter run."
         )

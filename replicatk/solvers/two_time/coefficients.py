@@ -1,4 +1,4 @@
-"""The world of the routes without sampling. A response is a coefficient, and a mean is a quadratic form."""
+"""Vectors on the routes without sampling. A response is a coefficient, and a mean is a quadratic form."""
 
 import functools
 import math
@@ -81,7 +81,7 @@ class NewDirections:
 
 
 class Coefficients:
-    """See `World`."""
+    """See `Representation`."""
 
     size = 1
 

@@ -26,24 +26,24 @@ class Grid(NamedTuple):
     margin: float
 
 
-class Pace(NamedTuple):
+class StepLimits(NamedTuple):
     """The longest step between each two edges."""
 
     edges: np.ndarray
     steps: np.ndarray
 
     @classmethod
-    def even(cls, step: float, end: float, octaves: int = 0) -> "Pace":
+    def even(cls, step: float, end: float, octaves: int = 0) -> "StepLimits":
         """With `octaves`, the start may get shorter steps than the rest: each half of what is left has its own."""
         edges = np.append(0, (end or 1.0) * 0.5 ** np.arange(octaves, -1, -1))
         return cls(edges, np.full(octaves + 1, float(step)))
 
-    def shortened(self, time: float, length: float, step: float) -> "Pace":
+    def shortened(self, time: float, length: float, step: float) -> "StepLimits":
         """With at most `step` for this stretch of time, and at most twice as much from each part to the next."""
         is_met = (self.edges[1:] > time) & (self.edges[:-1] < time + length)
         steps = np.where(is_met, np.minimum(self.steps, step), self.steps)
         growth = 2.0 ** np.arange(len(steps))
-        return Pace(self.edges, np.minimum.accumulate(steps / growth) * growth)
+        return StepLimits(self.edges, np.minimum.accumulate(steps / growth) * growth)
 
 
 @dataclass(frozen=True)
@@ -75,9 +75,9 @@ class Knots:
     def end(self) -> float:
         return float(self.times[-1])
 
-    def grid(self, longest: float | Pace, parts: int = 1) -> Grid:
+    def grid(self, longest: float | StepLimits, parts: int = 1) -> Grid:
         """Steps of about `longest` or less, each cut into equal `parts`."""
-        edges, steps = longest if isinstance(longest, Pace) else Pace.even(longest, self.end)
+        edges, steps = longest if isinstance(longest, StepLimits) else StepLimits.even(longest, self.end)
         passed = np.append(0, np.cumsum(np.diff(edges) / steps))  # the number of steps up to each edge
         at_knots = np.interp(self.times, edges, passed)
         counts = np.maximum(np.ceil(np.diff(at_knots) * (1 - 1e-9)), 1)

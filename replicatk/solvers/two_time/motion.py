@@ -1,4 +1,4 @@
-"""The generated code of a process, bound to a world and to the values of the parameters."""
+"""The generated code of a process, bound to a representation of its vectors and to the values of the parameters."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -15,12 +15,12 @@ from replicatk.codegen.lowering.process import lower_process, watched
 from replicatk.codegen.lowering.program import SITES as SITE_COUNT
 from replicatk.codegen.lowering.program import Program
 from replicatk.codegen.printers.process import ProcessPrinter
-from replicatk.dynamics.mean_field.rule import q, rule_for
+from replicatk.dynamics.mean_field.rule import Rule, q, rule_for
 from replicatk.errors import InvalidInput
 from replicatk.language.nodes import on_site
 from replicatk.language.symbols import N, StateSymbol
 from replicatk.semantics.parameters import Values, function_of_time, pattern_count, value_of, with_values
-from replicatk.semantics.process import SITES, Local, Process, Product, space_of
+from replicatk.semantics.process import SITES, Kind, Local, Process, Product, space_of
 from replicatk.solvers.two_time.budget import PER_EVALUATION, Budget
 from replicatk.solvers.two_time.grid import Knots
 
@@ -28,7 +28,7 @@ from replicatk.solvers.two_time.grid import Knots
 Array: TypeAlias = Any
 
 
-class World(Protocol):
+class Representation(Protocol):
     """What a vector is. The plain product of two site vectors, over `size`, is what the code takes for v·w/N."""
 
     backend: Backend
@@ -119,25 +119,28 @@ def numerical_rule(product: Product, values: Values) -> tuple[Polynomial, Polyno
 
 
 @functools.lru_cache(maxsize=256)
-def _rule(kind: Any, by: sp.Basic) -> Any:
+def _rule(kind: Kind, by: sp.Basic) -> Rule:
     return rule_for(Product(kind, by, sp.S.Zero))
 
 
 class Motion:
     """One run. `y` lists the variables, in the order of `Process.variables`."""
 
-    def __init__(self, job: Job, world: World) -> None:
-        self.job, self.world, self.xp = job, world, world.backend.xp
-        process, values = job.process, {**job.values, N: world.size}
+    def __init__(self, job: Job, representation: Representation) -> None:
+        self.job, self.representation, self.xp = job, representation, representation.backend.xp
+        process, values = job.process, {**job.values, N: representation.size}
         program, source = generated(process)
         known = {program.inputs[key][0].extents[0]: len(rows) for key, rows in program.tables.items()}
-        known[SITE_COUNT] = world.length(SITES)
+        known[SITE_COUNT] = representation.length(SITES)
         lengths = (known.get(extent) or pattern_count(extent, values) for extent in program.extents)
-        inputs = (self.xp.asarray(program.tables[x]) if x in program.tables else world.fixed(x) for x in program.inputs)
-        products = [world.product(local, product) for local, product in process.products.items()]
+        inputs = (
+            self.xp.asarray(program.tables[x]) if x in program.tables else representation.fixed(x)
+            for x in program.inputs
+        )
+        products = [representation.product(local, product) for local, product in process.products.items()]
         parameters = (values[symbol] for symbol in program.parameters)
         self._start, self._rates, self._observe = cache.load(source).bind(
-            self.xp, world.backend.special, products, *parameters, *lengths, *inputs
+            self.xp, representation.backend.special, products, *parameters, *lengths, *inputs
         )
         self.variables = list(process.variables)
         self.numbers = {x.base: number for number, x in enumerate(self.variables) if on_site(x)}
@@ -156,7 +159,7 @@ class Motion:
         y = []
         for variable, value in zip(self.variables, self._start(np.float64(0)), strict=True):
             if on_site(variable):
-                shape = [self.world.length(space_of(variable.base))]
+                shape = [self.representation.length(space_of(variable.base))]
             else:
                 shape = [pattern_count(period, self.job.values) for period in variable.symbol.periods] or [1]
             if variable in self.job.arrays:
@@ -173,7 +176,7 @@ class Motion:
     def rates(self, time: float, y: Sequence[Array], is_watched: bool = False, is_output: bool = False) -> list[Array]:
         """At an output time the observables are recorded too."""
         self.evaluations += 1
-        self.world.budget.work += PER_EVALUATION + 30 * sum(part.size for part in y)
+        self.representation.budget.work += PER_EVALUATION + 30 * sum(part.size for part in y)
         found = (self._observe if is_output else self._rates)(np.float64(time), *y)
         end = len(y) + self._watched_count
         if is_watched:
@@ -187,19 +190,19 @@ class Motion:
         variable = self.variables[number]
         if not on_site(variable) or not getattr(value, "ndim", 0):
             return float((self.xp.asarray(value) * value).max())
-        return abs(float(self.world.means(value, value, space_of(variable.base))))
+        return abs(float(self.representation.means(value, value, space_of(variable.base))))
 
     def records(self) -> Records:
-        xp, world = self.xp, self.world
+        xp, representation = self.xp, self.representation
 
         def on_host(rows: Sequence[Array]) -> np.ndarray:
-            return world.backend.to_host(xp.stack([xp.asarray(row) for row in rows]))
+            return representation.backend.to_host(xp.stack([xp.asarray(row) for row in rows]))
 
         observed = {name: on_host(rows) for name, rows in self._observed.items() if name not in self._vectors}
         vectors = {name: xp.stack(self._observed[name]) for name in self._vectors}
         for name, (later, earlier) in self.job.pairs.correlations.items():
-            observed[name] = world.backend.to_host(world.means(vectors[later], vectors[earlier]))
+            observed[name] = representation.backend.to_host(representation.means(vectors[later], vectors[earlier]))
         for name, (vector, kicked) in self.job.pairs.responses.items():
-            observed[name] = np.tril(world.backend.to_host(vectors[vector] @ xp.stack(self.readers[kicked]).T))
+            observed[name] = np.tril(representation.backend.to_host(vectors[vector] @ xp.stack(self.readers[kicked]).T))
         steps = [[float(value) for value in row] for row in self._watched]
         return Records(observed, np.array(steps).reshape(len(steps), self._watched_count))

@@ -1,4 +1,4 @@
-"""The world of the sampled route: a population of sites, and one for each count of patterns."""
+"""Vectors on the sampled route: a population of sites, and one for each count of patterns."""
 
 import math
 from collections.abc import Callable
@@ -22,7 +22,7 @@ _FIXED, _NOISE, _PROBES, _SOURCES = range(4)
 
 
 class Population:
-    """See `World`. A direction is dropped if an operand has less than the share `cut` of its length along it."""
+    """See `Representation`. A direction that holds less than the share `cut` of an operand's length is dropped."""
 
     def __init__(self, job: Job, size: int, cut: float, stream: Stream, backend: Backend, budget: Budget) -> None:
         self.size, self.cut, self.backend, self.budget = size, cut, backend, budget

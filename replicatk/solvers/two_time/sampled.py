@@ -17,7 +17,7 @@ from replicatk.semantics.parameters import value_of, with_values
 from replicatk.semantics.process import space_of
 from replicatk.solvers.two_time.budget import Budget
 from replicatk.solvers.two_time.closed import Solved
-from replicatk.solvers.two_time.grid import Grid, Knots, Pace
+from replicatk.solvers.two_time.grid import Grid, Knots, StepLimits
 from replicatk.solvers.two_time.motion import Job, Motion, Records
 from replicatk.solvers.two_time.population import Population
 from replicatk.solvers.two_time.spins import update
@@ -29,7 +29,7 @@ _FEWEST_POPULATIONS, _FEWEST_SAMPLES = 10, 2000
 # A mean over all samples errs by about 1/√samples of its size. The step and the dropped directions may add this share.
 _BIAS = 0.3
 # The size of the population on which the step is chosen.
-_PILOT = 1000
+_TRIAL_SIZE = 1000
 # A step within this factor of the right one shows that by scaling, without another trial.
 _NEAR = 2
 # The steps may differ between so many halvings of the run, towards its start.
@@ -62,8 +62,8 @@ def solve_sampled(
 
     def motion(number: int, members: int = size) -> tuple[Motion, Population]:
         budget = Budget(count, size / members, _CURE)
-        world = Population(job, members, bias, Stream.of(seed, number), backend, budget)
-        return Motion(job, world), world
+        representation = Population(job, members, bias, Stream.of(seed, number), backend, budget)
+        return Motion(job, representation), representation
 
     def share_of(number: int) -> Callable[[float], None]:
         return lambda share: advance((number + share) / count)
@@ -71,8 +71,8 @@ def solve_sampled(
     def updated(numbers: range, grid: Grid) -> list[Records]:
         return [update(*motion(number), grid, share_of(number)) for number in numbers]
 
-    def attempt(step: Pace) -> Stepped:
-        return integrate(motion(count, min(size, _PILOT))[0], knots.grid(step), bias, _NEAR, lambda share: None)
+    def attempt(step: StepLimits) -> Stepped:
+        return integrate(motion(count, min(size, _TRIAL_SIZE))[0], knots.grid(step), bias, _NEAR, lambda share: None)
 
     if job.process.system.update == "parallel":
         if dt is not None:
@@ -104,14 +104,14 @@ def solve_sampled(
     return Solved(mean, f"two-time theory, sampled route, {count} populations", len(grid.times) - 1, 0.0, error, step)
 
 
-def _chosen_grid(attempt: Callable[[Pace], Stepped], knots: Knots) -> Grid:
+def _chosen_grid(attempt: Callable[[StepLimits], Stepped], knots: Knots) -> Grid:
     """A random start has fast sites that soon settle, so the steps may grow. The lags of a kernel want them even."""
-    pace, trial = longest_steps(attempt, knots.end, 0 if knots.kernels else _OCTAVES)
-    grid = knots.grid(pace)
+    limits, trial = longest_steps(attempt, knots.end, 0 if knots.kernels else _OCTAVES)
+    grid = knots.grid(limits)
     if not (trial.excesses > 1).any():
         return grid
     steps = np.diff(grid.times) / np.maximum(trial.excesses, 1)
-    return knots.grid(steps.min() if knots.kernels else Pace(grid.times, steps))
+    return knots.grid(steps.min() if knots.kernels else StepLimits(grid.times, steps))
 
 
 def _check_size(job: Job, samples: int, size: int) -> None:

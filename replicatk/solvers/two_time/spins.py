@@ -46,11 +46,11 @@ class _HeatBath:
         return spins
 
 
-def update(motion: Motion, world: Population, grid: Grid, advance: Callable[[float], None]) -> Records:
+def update(motion: Motion, representation: Population, grid: Grid, advance: Callable[[float], None]) -> Records:
     """Under Glauber updates, all spins whose turn comes during a step see the field at its start."""
     xp, job, times, outputs = motion.xp, motion.job, grid.times.tolist(), set(grid.outputs.tolist())
     is_parallel, spins, y = job.process.system.update == "parallel", motion.variables[0].base, motion.start()
-    y[0] = xp.asarray(on_values(world.backend.to_host(y[0]), spins, job.values))
+    y[0] = xp.asarray(on_values(representation.backend.to_host(y[0]), spins, job.values))
     histories = {k: History(motion, kernel, grid.times, y[k]) for k, kernel in job.knots.kernels.items()}
     temperatures = motion.temperatures[0](grid.times + grid.margin) if motion.temperatures else 0 * grid.times
     at_once = []
@@ -60,18 +60,20 @@ def update(motion: Motion, world: Population, grid: Grid, advance: Callable[[flo
             # A parallel update remembers the unit of time that it ends. The generated code adds that unit's signal.
             y[number] = history.value(time + 1 if is_parallel else time + grid.margin, row, is_held=True)
         field, *rates = motion.rates(time + grid.margin, y, is_watched=True, is_output=row in outputs)
-        field = xp.zeros(world.size) + field
+        field = xp.zeros(representation.size) + field
         if not np.isfinite(float(field.sum())):
             raise IntegrationError(f"the field is NaN or infinite at t = {time:.6g}. Check the model there.", time)
         bath, step = _HeatBath(motion, field, temperature), times[row + 1] - time if row + 1 < len(times) else 1.0
         share = 1.0 if is_parallel else -np.expm1(-step)
-        uniform = world.uniforms() / share
+        uniform = representation.uniforms() / share
         drawn, has_turn = bath.drawn(uniform), uniform < 1
         if row in outputs and motion.readers:
             if temperature <= 0:
                 raise UnsupportedModel("the response of spins is computed only at T > 0. Take a small T.")
             # The response to a field is the correlation with the derivative of the log-probability of the update.
-            motion.readers[spins].append(has_turn * (drawn - bath.moment(1)) / (temperature * step * world.size))
+            motion.readers[spins].append(
+                has_turn * (drawn - bath.moment(1)) / (temperature * step * representation.size)
+            )
             at_once.append(0.0 if is_parallel else float((bath.moment(2) - bath.moment(1) ** 2).mean()) / temperature)
         y[0] = xp.where(has_turn, drawn, y[0])
         for number, rate in enumerate(rates, start=1):
@@ -79,7 +81,7 @@ def update(motion: Motion, world: Population, grid: Grid, advance: Callable[[flo
                 histories[number].note(row, rate)
             else:
                 y[number] = 0 * y[number] + rate if is_parallel else y[number] + step * rate
-        world.budget.review(row + 1, len(times), times[-1])
+        representation.budget.review(row + 1, len(times), times[-1])
         advance((row + 1) / len(times))
     records = motion.records()
     for name in job.pairs.responses:

@@ -10,13 +10,19 @@ from replicatk.codegen.schemes.weighting import Weighting
 from replicatk.errors import IntegrationError, TooLarge
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.limit import off_sphere
-from replicatk.solvers.two_time.grid import Grid, Pace
+from replicatk.solvers.two_time.grid import Grid, StepLimits
 from replicatk.solvers.two_time.motion import Array, Job, Motion, Records
 
 # Changes below this share of the state are rounding, or dropped remainders. They say nothing about the step.
 _AT_REST = 1e-2
 # Steps this much shorter than the time at which they keep failing resolve anything but a singularity.
 _MOST_STEPS_TO_A_FAILURE = 2000
+# Failures stay in place if the times of the last few are all within this ratio.
+_REPEATS, _SAME_TIME = 4, 0.95
+# As a share of the run. A billion steps would never end.
+_SHORTEST = 1e-9
+# A start may miss the sphere by rounding, or in a population by about eight standard deviations of a Gaussian's norm.
+_OFF_SPHERE, _FLUCTUATION = 1e-9, 12
 
 
 class StepTooLong(Exception):
@@ -51,7 +57,7 @@ class History:
         far = np.where((owners == 0) | is_held, 1.0, far)
         total = np.bincount(row - owners, weights * far, row + 2)
         total += np.bincount(row + 1 - owners, weights * (1 - far), row + 2)
-        self._motion.world.budget.work += (row + 1) * (self._signals.shape[1] + 1000)
+        self._motion.representation.budget.work += (row + 1) * (self._signals.shape[1] + 1000)
         return (self._motion.xp.asarray(total[: row + 1]) @ self._signals[: row + 1]).reshape(self._shape)
 
 
@@ -62,7 +68,7 @@ def order_of(job: Job) -> int:
 
 def integrate(motion: Motion, grid: Grid, tolerance: float, abort: float, advance: Callable[[float], None]) -> Stepped:
     """Stops once a step is `abort` times as long as `tolerance` allows. `advance` is told the share that is done."""
-    world, times, outputs = motion.world, grid.times.tolist(), set(grid.outputs.tolist())
+    representation, times, outputs = motion.representation, grid.times.tolist(), set(grid.outputs.tolist())
     y = motion.start()
     radii = _radii(motion, y)
     histories = {k: History(motion, kernel, grid.times, y[k]) for k, kernel in motion.job.knots.kernels.items()}
@@ -74,7 +80,7 @@ def integrate(motion: Motion, grid: Grid, tolerance: float, abort: float, advanc
             y[number] = y[number] * np.sqrt(radius / np.float64(motion.mean_square(number, y[number])))
         if row in outputs:
             for kicked, readers in motion.readers.items():
-                impulse, reader = world.probe()
+                impulse, reader = representation.probe()
                 y[motion.numbers[kicked]] = y[motion.numbers[kicked]] + impulse
                 readers.append(reader)
         for number, history in histories.items():
@@ -87,7 +93,7 @@ def integrate(motion: Motion, grid: Grid, tolerance: float, abort: float, advanc
             excesses.append(last)
         if row + 1 < len(times):
             y = scheme.step(row, y, first)
-            world.budget.review(row + 1, len(times) - 1, times[-1])
+            representation.budget.review(row + 1, len(times) - 1, times[-1])
             advance((row + 1) / (len(times) - 1))
     return Stepped(motion.records(), np.array(excesses))
 
@@ -100,7 +106,9 @@ def _radii(motion: Motion, y: Sequence[Array]) -> dict[int, float]:
         radii[number] = found = motion.mean_square(number, y[number])
         if g not in process.stiff:
             # The norm of a random start fluctuates in a population.
-            if abs(found - 1) > (1e-9 if motion.world.size == 1 else 12 / math.sqrt(motion.world.size)):
+            if abs(found - 1) > (
+                _OFF_SPHERE if motion.representation.size == 1 else _FLUCTUATION / math.sqrt(motion.representation.size)
+            ):
                 raise off_sphere(g.state, found)
             radii[number] = 1.0
     return radii
@@ -155,7 +163,7 @@ class _Heun:
         motion, (start, end) = self.motion, self.grid.times[row : row + 2].tolist()
         predicted = _moved(y, end - start, first)
         for number, sizes in self._kicks.items():
-            predicted[number] = predicted[number] + sizes[row] * motion.world.noise()
+            predicted[number] = predicted[number] + sizes[row] * motion.representation.noise()
         for number, history in self.histories.items():
             history.note(row, first[number])
             predicted[number] = history.value(end - self.grid.margin, row)
@@ -176,20 +184,20 @@ class _Heun:
         return self._bend / stride / (2 * math.sqrt(tolerance))
 
 
-def longest_steps(attempt: Callable[[Pace], Stepped], end: float, octaves: int = 0) -> tuple[Pace, Stepped]:
+def longest_steps(attempt: Callable[[StepLimits], Stepped], end: float, octaves: int = 0) -> tuple[StepLimits, Stepped]:
     """Steps that meet the tolerance, and the run with them. `attempt` raises `StepTooLong` for those that do not."""
-    pace, failures, step = Pace.even(end / 2 or 1.0, end, octaves), list[float](), end
+    limits, failures, step = StepLimits.even(end / 2 or 1.0, end, octaves), list[float](), end
     while True:
         # An unstable step fails after a few of its kind, so sooner if it is shorter. A singularity stays in place.
-        is_stuck = len(failures) > 4 and min(failures[-4:]) > 0.95 * max(failures[-4:])
-        if (is_stuck and failures[-1] > _MOST_STEPS_TO_A_FAILURE * step) or step < 1e-9 * end:
+        is_stuck = len(failures) > _REPEATS and min(failures[-_REPEATS:]) > _SAME_TIME * max(failures[-_REPEATS:])
+        if (is_stuck and failures[-1] > _MOST_STEPS_TO_A_FAILURE * step) or step < _SHORTEST * end:
             raise _collapse(failures[-1])
         try:
-            return pace, attempt(pace)
+            return limits, attempt(limits)
         except StepTooLong as failure:
             failures.append(failure.time)
             step = failure.length / (min(max(1.1 * failure.excess, 1.25), 4) if math.isfinite(failure.excess) else 4)
-            pace = pace.shortened(failure.time, failure.length, step)
+            limits = limits.shortened(failure.time, failure.length, step)
         except TooLarge:
             if is_stuck:
                 raise _collapse(failures[-1]) from None
