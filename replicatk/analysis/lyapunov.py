@@ -104,8 +104,17 @@ def lyapunov(
             raise misplaced(model, "`rk.lyapunov` with `N` or `disorder`", MOTION)
         if model.system.update:  # spins are refused below, whatever their times
             times = times[-1:].round()
-        given = {"initial": initial, "disorder": disorder, "size": N, "keywords": parameters, "params": params}
-        run, seed = prepare(model, times=times, observe=None, **given), seed_of(rng)
+        run = prepare(
+            model,
+            times=times,
+            initial=initial,
+            observe=None,
+            disorder=disorder,
+            size=N,
+            keywords=parameters,
+            params=params,
+        )
+        seed = seed_of(rng)
         if symbols.N not in run.values:
             raise InvalidInput("samples need the system size. Pass `N=`, or leave `disorder` out for the theory.")
         threads = None if threads is None else whole_number(threads, "`threads`")

@@ -1,6 +1,7 @@
 """What NumPy drops without a word when it turns a user's value into numbers: a mask, or a unit."""
 
 import datetime
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from replicatk.errors import InvalidInput
 _PLAIN = {float, int, bool, np.float64, np.int64}
 
 
-def check_bare_numbers(value: object, role: str) -> None:
+def check_bare_numbers(value: Any, role: str) -> None:
     """Refuse a number, an array or nested lists with a masked entry, a date, a duration or a unit anywhere."""
     if type(value) in _PLAIN or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
         return
@@ -29,7 +30,7 @@ def check_bare_numbers(value: object, role: str) -> None:
             check_bare_numbers(entry, role)
 
 
-def check_no_unit(value: object, role: str) -> None:
+def check_no_unit(value: Any, role: str) -> None:
     """The quantities of Astropy, Pint and unyt pass for arrays, so that 3 ms and 3 s would both be 3."""
     if not hasattr(value, "to") or not hasattr(value, "__array_function__"):  # each converts with `.to(unit)`
         return

@@ -15,7 +15,6 @@ from replicatk.language.vectors import VectorExpr, base_of
 from replicatk.results.values import on_host
 from replicatk.runtime.memory import require_memory
 from replicatk.semantics import tensors
-from replicatk.semantics.arguments import SuppliedDisorder
 from replicatk.semantics.parameters import Values, pattern_count, site_count, with_values
 
 # Three squares with this side stay in the processor's cache while one of them is read by columns.
@@ -88,7 +87,7 @@ def _is_family(symbol: sp.Symbol) -> bool:
     return getattr(symbol, "period", 0) != 0
 
 
-def supplied_disorder(disorder: SuppliedDisorder | None, symbols: Collection[sp.Symbol]) -> dict[sp.Symbol, np.ndarray]:
+def supplied_disorder(disorder: object, symbols: Collection[sp.Symbol]) -> dict[sp.Symbol, np.ndarray]:
     """Pair the entries of `disorder=` with their declarations."""
     if not isinstance(disorder, Mapping | None):
         raise InvalidInput("`disorder` must be a dict such as {xi: patterns, A: matrix}.")

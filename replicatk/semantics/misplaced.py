@@ -1,6 +1,5 @@
 """The error for a verb that is given the wrong kind of thing."""
 
-
 import sympy as sp
 
 from replicatk.errors import InvalidInput

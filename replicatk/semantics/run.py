@@ -101,7 +101,7 @@ def prepare_all(
 ) -> list[Run]:
     """A run for each pair of keywords and `params`. They share their arrays."""
     start, start_arrays = read_start(model, initial)
-    hidden, hidden_arrays = read_hidden_start(model, initial)
+    hidden, hidden_arrays = read_hidden_start(model, initial or {})
     plan = plan_for(model, tuple(start.items()), hidden, tuple(read_observables(model, observe).items()))
     arrays = supplied_disorder(disorder, plan.disorder) | start_arrays
     times, hidden_start = _read_times(times, model.system), {**plan.hidden_start, **hidden_arrays}
