@@ -168,6 +168,8 @@ def _action(action: ReplicaAction | MatrixAction) -> Iterator[str]:
     for sentence, sheet in zip(_STEPS, sheets, strict=True):
         yield sentence
         yield displayed(sheet.lines(written_printer(_LATEX)))
+    if action.hamiltonian.sites.is_spherical:
+        yield r"The trace over one spin is the integral with the measure $ds/\sqrt{2\pi e}$."
     for term in action.theory.patterns:
         response, u = latex(Replicated(term.response, a, b)), latex(term.trace.field)
         if term.trace.curvature is None:
@@ -192,6 +194,8 @@ def _ansatz(ansatz: Ansatz) -> Iterator[str]:
     yield f"The diagonal is $Q_{{aa}} = {diagonal}$, and no site average depends on the replica."
     if isinstance(whole, MatrixAnsatz):
         yield from _matrices(h)
+        if steps:
+            yield r"The last index of an overlap, of its conjugate and of $\psi$ is the level $j$."
     if any(spin.is_spherical for species in h.species for spin in species.variables):
         yield rf"The multiplier ${latex(h.symbol('lambda'))}$ holds the spins on the sphere."
     if isinstance(whole, Laplace):

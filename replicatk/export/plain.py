@@ -50,7 +50,7 @@ def to_sympy(theory: Printable | sp.Expr) -> list[sp.Eq] | sp.Expr:
     if isinstance(theory, Ansatz):
         return _of_statics(theory.explicit())
     if isinstance(theory, Formulas):
-        return _of_statics(list(theory.items()))
+        return _of_statics(list(theory.items()) if theory.owner is None else theory.owner.explicit()[1:])
     equations = getattr(theory, "equations", None) if hasattr(theory, "model") else theory
     if not isinstance(equations, Equations):
         raise misplaced(theory, "`rk.to_sympy`", "an ansatz, an expression or the derived equations of a motion")

@@ -9,7 +9,7 @@ from sympy.printing.printer import Printer
 from replicatk.errors import InvalidInput
 from replicatk.language.formulas.sheet import Row, Sheet, with_legend
 from replicatk.language.printing import Printable
-from replicatk.language.symbols import T, as_scalar
+from replicatk.language.symbols import MatrixSymbol, T, VectorSymbol, as_scalar, declared
 from replicatk.replica.display import FREE_ENERGY, Formulas, Layout
 from replicatk.replica.matrix.notation import Expected
 from replicatk.semantics.equations import Relations
@@ -36,6 +36,11 @@ class Ansatz(Printable):
         def stability(self) -> list[Row]:
             """What must be positive at a stable solution, as far as it is derived in closed form."""
 
+    @property
+    def own_symbols(self) -> list[sp.Symbol]:
+        """The user's, whose names no abbreviation takes."""
+        return [*self.parameters, *declared(VectorSymbol | MatrixSymbol, self.hamiltonian.expr)]
+
     def explicit(self) -> list[Row]:
         """f and the equations, with every average written out as a `Measure`."""
         return [(FREE_ENERGY, self.free_energy), *self.equations.items()]
@@ -43,7 +48,7 @@ class Ansatz(Printable):
     def layout(self, printer: Printer) -> Layout:
         """The lines of f, of the equations and of the stability, and their legend."""
         rows = [(FREE_ENERGY, self.free_energy), *self.equations.items()]
-        sheet = Sheet([*rows, *self.stability], self.parameters)
+        sheet = Sheet([*rows, *self.stability], self.own_symbols)
         lines = sheet.lines(printer)
         return Layout(lines[:1], lines[1 : len(rows)], lines[len(rows) :], sheet.legend(printer))
 
@@ -106,7 +111,8 @@ class Substituted(Ansatz):
         if isinstance(member, Mapping):
             items = [(key, self._replaced(value)) for key, value in member.items()]
             if isinstance(member, Formulas):  # a left side can be an average too
-                return Formulas((self._replaced(x) if x.has(Expected) else x, value) for x, value in items)
+                rows = ((self._replaced(x) if x.has(Expected) else x, value) for x, value in items)
+                return Formulas(rows, None if member.owner is None else self)
             return Relations(items) if isinstance(member, Relations) else dict(items)
         return type(member)(map(self._replaced, member)) if type(member) in (list, tuple) else member
 

@@ -134,6 +134,13 @@ def test_no_abbreviation_takes_the_name_of_a_users_symbol(names):
     }
 
 
+def test_the_equations_of_a_learning_model_name_the_proximal_map():
+    equations = ansatz_of("logistic").equations.subs(learning.lam, 2)
+    assert "u_star = prox(omega) = argmin" in str(equations)
+    assert "lam" not in str(equations)
+    assert [x.lhs.name for x in rk.to_sympy(equations)] == [x.name for x in equations]
+
+
 def test_a_free_energy_is_its_plain_self_in_sympy():
     ansatz = rk.replicate(rk.models.p_spin(2, spherical=True)).ansatz().subs(n, 0)
     f, (q, multiplier), h = ansatz.free_energy, ansatz.unknowns, ansatz.parameters[-1]

@@ -7,10 +7,13 @@ import sys
 import numpy as np
 import pytest
 import sympy as sp
+from hypothesis import assume, given, settings
 
 import replicatk as rk
+from replicatk.codegen.statics.functions import Function
 from tests import learning_models as learning
 from tests.export.theories import THEORIES, ansatz_of, values_of
+from tests.statics import smooth_hamiltonians
 
 slow = pytest.mark.slow
 
@@ -34,6 +37,29 @@ def test_a_script_finds_the_solution_of_rk_solve(name, tmp_path):
     shared = set(found) & set(right)
     assert len(shared) > 1
     assert {x: found[x] for x in shared} == pytest.approx({x: right[x] for x in shared}, abs=2e-6, rel=2e-6)
+
+
+@slow
+@settings(max_examples=4, deadline=None)
+@given(smooth_hamiltonians)
+def test_any_theory_prints_and_its_script_has_the_values_of_its_expressions(drawn):
+    ansatz = rk.replicate(drawn.hamiltonian).ansatz()
+    assert rk.appendix(ansatz).count("subsection") == 6
+    script = {"__name__": "script"}
+    try:
+        exec(rk.generate(ansatz).source, script)
+    except rk.TooLarge:
+        assume(False)
+    # No saddle point, so that nothing cancels.
+    point = {"T": 2.5, "n": -0.3, "q": 0.2, "q_diag": 0.6, "lambda": 3}
+    y = [point.get(name, 0.25) for name in script["variables"]]
+    parameters = {name: point.get(name, 0.25) for name in script["equations"].defaults}
+    derived = sp.Tuple(ansatz.free_energy, *(left - right for left, right in ansatz.equations.items()))
+    symbols = list(derived.free_symbols)
+    right = Function.of(symbols, derived)([[point.get(x.name, 0.25) for x in symbols]])[0]
+    assume(np.isfinite(right).all())
+    found = [script["free_energy"](y, **parameters), *script["residuals"](y, **parameters)]
+    assert found == pytest.approx(right, abs=1e-7, rel=1e-7)
 
 
 def test_a_script_runs_where_replicatk_and_sympy_cannot_be_imported(tmp_path):

@@ -29,6 +29,10 @@ def with_potential(potential):
     return lambda: rk.Hamiltonian(rk.Sum(potential(xi[mu] @ s / sp.sqrt(N)), mu))
 
 
+exact_fit = rk.Sum(
+    sp.Piecewise((0, sp.Eq(2 * learning.u(learning.w), learning.y(learning.t))), (sp.oo, True)), learning.mu
+)
+exact_fit += learning.w @ learning.w
 models, sk = rk.models, rk.models.sherrington_kirkpatrick
 THEORIES = {
     "sk": Theory(sk, {"T": 0.6, "h": 0.4, "n": -0.5}),
@@ -53,6 +57,8 @@ THEORIES = {
     "thermal logistic": Theory(of(learning.logistic), {"T": 0.7, "alpha": 2, "lam": 0.5}),
     "hinge": Theory(of(learning.hinge), {"T": 0, "alpha": 2, "lam": 0.5}),
     "lasso": Theory(of(learning.lasso), {"T": 0, "alpha": 0.8, "lam": 0.2, "delta": 0.1, "rho": 0.3}),
+    "basis pursuit": Theory(of(learning.basis_pursuit), {"T": 0, "alpha": 0.4, "rho": 0.3}),
+    "exact fit": Theory(of(exact_fit), {"T": 0.7, "alpha": 0.5}),
     "binary student": Theory(of(learning.binary_perceptron), {"T": 1, "alpha": 0.7, "n": 0.5}),
     "two students": Theory(of(learning.two_students), {"T": 0, "alpha": 1.5}),
     "bipartite": Theory(of(learning.bipartite), {"T": 0.9, "gamma": 0.5, "h": 0.4, "n": 0.3}),

@@ -17,7 +17,7 @@ from replicatk.language.text import is_latex
 
 # The places of the factors in a product.
 _NUMBER, _PARAMETER, _ORDER_PARAMETER, _ROOT, _VARIABLE, _BRACKET, _FUNCTION, _AVERAGE = range(8)
-_WORD = re.compile(r"\{*\\mathrm")
+_WORD = re.compile(r"(\{|\\boldsymbol)*\\mathrm")
 # A whole number, or one letter with a subscript, such as m_μ.
 _SUBSCRIPTED = re.compile(r"\d+|\{\\?[A-Za-z]+\}_\{[^{}^]*\}")
 

@@ -18,7 +18,7 @@ from replicatk.language.functions import Grouped, LogRatio
 from replicatk.language.measures import Variable
 from replicatk.language.monomials import monomials
 from replicatk.language.nodes import Leaf
-from replicatk.language.symbols import T
+from replicatk.language.symbols import MatrixSymbol, T, VectorSymbol
 from replicatk.language.text import is_latex
 
 Row = tuple[sp.Basic, sp.Basic]
@@ -43,7 +43,9 @@ class Sheet:
 
     def __init__(self, rows: Iterable[Row], taken: Iterable[sp.Basic] = (), keeps_limits: bool = False) -> None:
         given = sp.Tuple(*(sp.Tuple(*row) for row in rows))
-        self._names = Names([*given.free_symbols, *taken])
+        vectors, others = sp.sift(taken, lambda x: isinstance(x, VectorSymbol | MatrixSymbol), binary=True)
+        entries = (x for x in given.atoms(Variable) if x.details)
+        self._names = Names([*given.free_symbols, *others], [*vectors, *entries])
         self.form = StandardForm(self._names)
         self._named: dict[sp.Expr, Name] = {}
         standard = self.form(given)

@@ -205,7 +205,9 @@ def distributed(expr: sp.Expr) -> list[sp.Expr]:
     """The terms of a sum, with the brackets opened that hold a logarithm or an average."""
     terms = []
     for term in sp.Add.make_args(expr):
-        sums = [x for x in sp.Mul.make_args(term) if x.is_Add and x.has(sp.log, Over)]
+        # The norm of a Gaussian cancels only term by term.
+        is_norm = any(isinstance(x, sp.log) and x.has(sp.pi) for x in sp.Mul.make_args(term))
+        sums = [x for x in sp.Mul.make_args(term) if x.is_Add and (is_norm or x.has(sp.log, Over))]
         if len(sums) == 1:
             rest = sp.Mul(*(x for x in term.args if x is not sums[0]))
             terms += [rest * inner for inner in distributed(sums[0])]

@@ -12,7 +12,7 @@ import sympy as sp
 from replicatk.language.formulas import signs
 from replicatk.language.formulas.names import Names
 from replicatk.language.formulas.signs import Abbreviation, Listed, ListedSpin, Name, PlainMean, RealSpin, UnitGaussian
-from replicatk.language.formulas.tails import Plateau, partial_moment, plateaus
+from replicatk.language.formulas.tails import Plateau, partial_moment, pin, plateaus
 from replicatk.language.functions import Grouped, as_cases
 from replicatk.language.measures import Average, Discrete, Gaussian, Mean, Measure, Variable
 from replicatk.language.monomials import monomials
@@ -71,7 +71,8 @@ class StandardForm:
         """Without a tilt only the law matters."""
         key = kind, names[0], _in_context(measure.law if measure.tilt == 0 else measure, bound)
         if key not in self._variables:
-            self._variables[key] = kind(self.names.new(*names), *details)
+            is_entry = any(x.details and x.name == names[0] for x in measure.variables)
+            self._variables[key] = kind(self.names.of_entry(names[0]) if is_entry else self.names.new(*names), *details)
         return self._variables[key]
 
     def _note_corners(self, x: Variable, measure: Measure, bound: Bindings, centre: sp.Expr, unit: sp.Expr) -> None:
@@ -145,6 +146,10 @@ class StandardForm:
         else:
             return self._on_the_line(measure, bound, psi, body, u)
 
+        if (pinned := pin(rest, u)) is not None:
+            place, value = pinned
+            weight = value - (place - centre) ** 2 / (2 * variance)
+            return weight if body is None else body.xreplace({u: place})
         norm = 0 if is_cold or body is not None else sp.log(sp.factor(2 * sp.pi * variance)) / 2
         if (closed := self._closed(rest, body, u, centre, variance, is_cold)) is not None:
             return closed + norm

@@ -49,6 +49,18 @@ def plateaus(exponent: sp.Expr, u: sp.Symbol) -> list[Plateau] | None:
     return found
 
 
+def pin(exponent: sp.Expr, u: sp.Symbol) -> tuple[sp.Expr, sp.Expr] | None:
+    """If a linear equation must hold, which means δ(u − its solution): that solution, and the exponent there."""
+    for equation in exponent.atoms(sp.Eq, sp.Ne):
+        parts, holds = monomials(equation.lhs - equation.rhs, [u]), sp.S(isinstance(equation, sp.Eq))
+        elsewhere = sp.Add.make_args(exponent.xreplace({equation: ~holds}))
+        is_required = any(term.has(sp.oo, -sp.oo) and not term.has(sp.Piecewise) for term in elsewhere)
+        if is_required and u in parts and set(parts) <= {1, u}:
+            place = -parts.get(1, 0) / parts[u]
+            return place, exponent.xreplace({equation: holds}).xreplace({u: place})
+    return None
+
+
 def _compared(first: sp.Expr, second: sp.Expr) -> int:
     return 1 if first - second >= 0 else -1
 

@@ -81,7 +81,7 @@ class _LatexWritten(_Written, LatexPaper):
         return text
 
     def _between(self, left: str, matrices: list[str], right: str) -> str:
-        return rf"{left} \cdot {' '.join([*matrices, right])}"
+        return rf"{left} \cdot " + r" \, ".join([*matrices, right])
 
     def _arranged(self, factors: list[sp.Expr]) -> list[sp.Expr]:
         """An inner product needs brackets unless it is the last factor and the only one of its kind."""

@@ -113,7 +113,7 @@ class MatrixAnsatz(Ansatz):
         rows = [row for pair in pairs for row in self._of_order_parameters(*pair)]
         rows += [row for terms in self.theory.species for row in self._of_conjugates(terms)]
         free = (x for x, fixed in zip(self._levels.x, self.breaks, strict=True) if fixed is None)
-        return Formulas([*rows, *((Slope(FREE_ENERGY, x), sp.S.Zero) for x in free)])
+        return Formulas([*rows, *((Slope(FREE_ENERGY, x), sp.S.Zero) for x in free)], self)
 
     def _of_order_parameters(self, terms: SpeciesTerms, site: ShownSite) -> Iterator[Row]:
         for average in terms.channel.averages:
@@ -178,7 +178,7 @@ class MatrixAnsatz(Ansatz):
 
     def layout(self, printer: Printer) -> Layout:
         rows = [(FREE_ENERGY, self.free_energy), *self.equations.items()]
-        sheet = Sheet([*rows, *self.stability, *self.definitions.items()], self.parameters)
+        sheet = Sheet([*rows, *self.stability, *self.definitions.items()], self.own_symbols)
         lines, end = sheet.lines(printer), len(rows) + len(self.stability)
         laws = _laws(self._channels, self.laws, [sheet.form(x) for x in self.tilts], paper_printer(printer))
         legend = dict.fromkeys([*lines[end:], *laws, *sheet.legend(printer)])

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import sympy as sp
 
 from replicatk.language.formulas.sheet import Row
+from replicatk.language.formulas.tails import pin
 from replicatk.language.functions import Grouped, corner_arguments
 from replicatk.language.measures import Average, Line, Measure, Variable, derivative, nested_mean
 from replicatk.language.symbols import T, n
@@ -112,10 +113,10 @@ class ShownChannel:
             self.definitions.append((self.psis[level - 1], outer))
 
     def lowest(self, energy: sp.Expr, variables: Sequence[sp.Symbol], is_free: bool) -> dict[sp.Basic, sp.Expr]:
-        """The proximal map, which sets ψ. A parabola in variables that are free on the line is solved."""
-        if is_free and len(variables) == 1 and energy.is_polynomial(*variables) and sp.degree(energy, *variables) == 2:
-            (x,) = variables
-            places = {x: sp.factor(-energy.diff(x).xreplace({x: sp.S.Zero}) / energy.diff(x, 2))}
+        """The proximal map, which sets ψ. It is solved if one variable is free on the line, and that is simple."""
+        x = variables[0]
+        if is_free and len(variables) == 1 and (place := _solved(energy, x)) is not None:
+            places = {x: place}
             self.definitions.append((Optimum(x), SolvedProx(energy, x, sp.Tuple(*self.centres), places[x])))
             self.psi = -sp.factor(energy.xreplace(places))
         else:
@@ -224,6 +225,14 @@ class ShownPattern(ShownChannel):
         forces = self.slopes if not self.levels.steps else [Slope(psi, x) for x in self.centres]
         terms = (Slope(forces[k], y.variable) + tilt * forces[k] * Slope(psi, y.variable) for k, y in pairs)
         return sp.Add(*(Expected(term, psi) for term in terms))
+
+
+def _solved(energy: sp.Expr, x: sp.Symbol) -> sp.Expr | None:
+    """Where it is lowest, if it is a parabola or allows one value only."""
+    if energy.is_polynomial(x) and sp.degree(energy, x) == 2:
+        return sp.factor(-energy.diff(x).xreplace({x: sp.S.Zero}) / energy.diff(x, 2))
+    pinned = pin(-energy, x)
+    return None if pinned is None else pinned[0]
 
 
 def _walls(x: Variable) -> sp.Expr:

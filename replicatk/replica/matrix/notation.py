@@ -85,6 +85,11 @@ class Slope(Notation):
 
     plain, latex = "(d {0}/d {1})", r"\frac{{\partial {0}}}{{\partial {1}}}"
 
+    def _parts(self, printer: Printer) -> list[str]:
+        function, variable = self.args
+        is_compound = function.is_Add or function.is_Mul or function.is_Pow
+        return [printer._print(Grouped(function) if is_compound else function), printer._print(variable)]
+
 
 class Prox(Notation):
     """The proximal map of a centre: the place at which an energy is lowest in some variables."""

@@ -7,7 +7,7 @@ from typing import Any
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
-from replicatk.language.formulas.formula import Formula
+from replicatk.language.formulas.formula import Formula, bare
 from replicatk.language.formulas.sheet import Row
 from replicatk.language.measures import derivative, nested_mean
 from replicatk.language.symbols import T, n
@@ -148,18 +148,17 @@ class ReplicaSymmetric(Ansatz):
         """⟨H⟩/N = −∂φ/∂β. Only the explicit β counts, because φ is stationary."""
         slope = derivative(per_replica(self.theory.energy), BETA)
         energy = sp.Add(*(self._physical(-term) for term in sp.Add.make_args(slope)))
-        return energy.xreplace(
-            {x: value for x, value in self._averages.items() if x.is_Symbol and x not in self.unknowns}
-        )
+        known = {x: value for x, value in self._averages.items() if x.is_Symbol and x not in self.unknowns}
+        return Formula(energy.xreplace(known))
 
     @property
     def entropy(self) -> sp.Expr:
         """(energy − f)/T, which is −∂f/∂T at fixed n."""
-        return (self.energy - self.free_energy) / T
+        return Formula((self.energy - self.free_energy) / T)
 
     @property
     def magnetization(self) -> sp.Expr:
-        return self.observables["magnetization"]
+        return Formula(self.observables["magnetization"])
 
     @functools.cached_property
     def observables(self) -> Mapping[str, sp.Expr | tuple[sp.Expr, ...]]:
@@ -174,7 +173,7 @@ class ReplicaSymmetric(Ansatz):
             # By parts, the thermal mean of u is z + (q_diag − q) ψ′(z).
             mean = trace.field + (h.q_diag - h.q) * derivative(trace.psi, trace.field)
             found["r" + term.suffix] = self._physical(term.channel.variance * nested_mean(mean**2, trace.measures))
-        return found | {"energy": self.energy, "entropy": self.entropy}
+        return found | {"energy": bare(self.energy), "entropy": bare(self.entropy)}
 
     def loop(self, k: Any, matrix: Any = None) -> sp.Expr:
         """⟨Tr′Jᵏ⟩, from the two eigenvalues of Q. At k = 2, its excess over the untilted value."""
