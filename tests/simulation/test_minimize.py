@@ -338,3 +338,11 @@ def test_samples_that_cannot_meet_a_constraint_are_left_out():
 def test_bad_arguments(options, message):
     with pytest.raises(rk.ReplicatkError, match=message):
         rk.minimize(rk.Hamiltonian(m.logistic), **({"N": 10, "alpha": 1, "lam": 1, "samples": 1} | options))
+
+
+def test_a_loose_tolerance_converges_as_a_tight_one_does():
+    """Stiff corners magnify the error of the spins into a force, which must not pass for a failure."""
+    H, run = rk.Hamiltonian(m.basis_pursuit), {"N": 200, "alpha": 0.6, "rho": 0.3, "samples": 3, "rng": 5}
+    loose, tight = (rk.minimize(H, tol=tol, **run) for tol in (1e-6, 1e-9))
+    assert loose["converged_samples"].all()
+    np.testing.assert_allclose(loose["w"], tight["w"], atol=1e-5)

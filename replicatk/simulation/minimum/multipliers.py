@@ -23,6 +23,8 @@ _NARROWEST = 1e-9
 _VANISHED = 1e-4
 # The share of a typical force that may be left. Stiff corners magnify the rounding of the spins to nearly this.
 _BALANCE = 1e-5
+# They magnify a loose tolerance too. So until the forces cancel, rounds are solved more finely, down to this.
+_FINEST = 1e-9
 # A round is solved to this share of the distance from the corners, since the next one moves its minimum by that much.
 _SHARE, _LOOSEST = 1e-2, 1e-3
 # Rounds that are looser than this may still change wells, if the energy is not convex.
@@ -64,9 +66,10 @@ def minimum_of(start: Point, tolerance: float, is_convex: bool, bounds: scipy.op
     units = _units(start)
     _add_pulls(energy, units, is_convex)
     distance, growth, longest, newton.stride = 1.0, 1.0, norm(x), units.spin * math.sqrt(len(x))
+    finest = tolerance
     for _ in range(_MOST_ROUNDS):
         is_sharp = not energy.program.is_rounded_off or energy.width <= _NARROWEST
-        accuracy = max(tolerance, min(_LOOSEST, _SHARE * max(distance, 0 if is_sharp else energy.width)))
+        accuracy = max(finest, min(_LOOSEST, _SHARE * max(distance, 0 if is_sharp else energy.width)))
         try:
             is_rough = not is_convex and accuracy > _IN_A_WELL
             point, is_converged = newton.descend(slide(energy.at(x), bounds) if is_rough else energy.at(x), accuracy)
@@ -86,8 +89,11 @@ def minimum_of(start: Point, tolerance: float, is_convex: bool, bounds: scipy.op
         if distance <= tolerance and accuracy <= tolerance and is_sharp:
             # Very stiff corners could hold the spins anywhere. At a minimum the forces cancel too.
             is_balanced = norm(point.gradient) <= max(tolerance, _BALANCE) * units.force or not units.force
-            is_converged &= is_balanced or energy.program.is_rounded_off
-            return Minimum(point, is_converged, held=_held(point, 10 * tolerance * spin, units.reach))
+            is_balanced |= energy.program.is_rounded_off
+            if is_balanced or finest <= _FINEST:
+                held = _held(point, 10 * tolerance * spin, units.reach)
+                return Minimum(point, is_converged and is_balanced, held=held)
+            finest *= _SHARE
         if growth > _STIFFEST:
             break
         for pull, force in zip(energy.pulls, point.forces, strict=True):
