@@ -1,11 +1,16 @@
 """The order parameter q(x) and its distribution."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
-def new_axes(ax: Any) -> Any:
+
+def new_axes(ax: Axes | None) -> Axes:
     import matplotlib.pyplot as plt
 
     ax = plt.subplots(figsize=(5.0, 3.8), layout="constrained")[1] if ax is None else ax
@@ -13,9 +18,12 @@ def new_axes(ax: Any) -> Any:
     return ax
 
 
-def plot_overlap(x: np.ndarray, q: np.ndarray, name: str, is_stable: bool, ax: Any = None, **style: Any) -> Any:
+def plot_overlap(
+    x: np.ndarray, q: np.ndarray, name: str, is_stable: bool, ax: Axes | None = None, **style: object
+) -> Axes:
     ax = new_axes(ax)
-    ax.plot(x, q, **{"linestyle": "-" if is_stable else "--"} | style)
+    own: dict[str, Any] = {"linestyle": "-" if is_stable else "--", **style}
+    ax.plot(x, q, **own)
     ax.set(xlabel=f"${name}$", ylabel="$q(x)$")
     ax.update_datalim([(x[0], 0)])
     ax.legend(frameon=False)
@@ -23,11 +31,16 @@ def plot_overlap(x: np.ndarray, q: np.ndarray, name: str, is_stable: bool, ax: A
 
 
 def plot_distribution(
-    values: np.ndarray, weights: np.ndarray, density: tuple[np.ndarray, np.ndarray] | None, ax: Any = None, **style: Any
-) -> Any:
+    values: np.ndarray,
+    weights: np.ndarray,
+    density: tuple[np.ndarray, np.ndarray] | None,
+    ax: Axes | None = None,
+    **style: object,
+) -> Axes:
     """The δ functions of P(q), and its density between some edges."""
     ax = new_axes(ax)
-    (heads,) = ax.plot(values, weights, **{"linestyle": "", "marker": "o", "markersize": 4} | style)
+    own: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 4, **style}
+    (heads,) = ax.plot(values, weights, **own)
     ax.vlines(values, 0, weights, color=heads.get_color())
     ax.set(xlabel="$q$", ylabel="weight in $P(q)$" if density is None else "$P(q)$")
     if density is not None:
