@@ -63,12 +63,13 @@ figure, (left, right) = plt.subplots(1, 2, figsize=(11, 3.2), width_ratios=(1, 2
 lags = np.linspace(1e-6, 4, 400)
 for value in (1e-6, 1, 2):
     left.plot(lags, sp.lambdify(t, w.subs(a, value))(lags), label=f"a = {value:.0f}")
-left.set(xlabel="G", ylabel="−K′(G)")
+left.set(xlabel="$G$", ylabel="$-K'(G)$")
 left.legend(frameon=False)
-right.plot(s, overlaps, linewidth=1.2)
+right.plot(s, overlaps, linewidth=1.2, label=[f"$m_{k}$" for k in range(10)])
+right.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), labelspacing=0.3)
 right.set_prop_cycle(None)
 right.plot(s[rows], summed, "o", markersize=3, markerfacecolor="white")
-right.set(xlabel="t", ylabel="m")
+right.set(xlabel="$t$", ylabel="$m$")
 right.set_title("a = 2: the hierarchy (lines) and the memory integral (circles)", loc="left", fontsize="medium")
 
 path = Path(__file__).parent / "figures" / "bessel_memory.png"

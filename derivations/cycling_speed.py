@@ -23,7 +23,7 @@ for ax, name in zip(axes, ("time_per_pattern", "peak", "sharpness"), strict=True
     ax.plot(scales, [getattr(found, name) for found in theory], ".-", label="N = ∞")
     errors = samples.std(axis=1, ddof=1) / np.sqrt(samples.shape[1])
     ax.errorbar(scales[::2], samples.mean(axis=1), errors, fmt="o", markerfacecolor="white", label="N = 2000")
-    ax.set(xlabel="a", ylabel=name.replace("_", " "))
+    ax.set(xlabel="$a$", ylabel=name.replace("_", " "))
 axes[0].legend(frameon=False)
 
 path = Path(__file__).parent / "figures" / "cycling_speed.png"

@@ -31,15 +31,16 @@ for (name, kernel), (left, right) in zip(kernels.items(), axes, strict=True):
         theory.append(infinite.time_per_pattern)
         simulated.append(np.mean([one.time_per_pattern for one in cycling]) if cycling else np.nan)
         print(f"lam = {value:4}: {theory[-1]:5.1f} at N = oo, {simulated[-1]:5.1f} at N = 400 ({len(cycling)} of 8)")
-    right.plot(strengths[name], theory, "s-", markersize=3, label="N = ∞")
+    right.plot(strengths[name], theory, "s", markersize=4, label="N = ∞")
     right.plot(strengths[name], simulated, "o", markerfacecolor="white", label="N = 400")
-    right.set(xlabel="λ", ylabel="steps per pattern")
+    right.set(xlabel=r"$\lambda$", ylabel="steps per pattern")
     right.legend(frameon=False)
+    right.set_title("Crosstalk shortens the visits", loc="left", fontsize="medium")
 
     # The memory nears its threshold slowly, so a crosstalk of order 1/√N brings a transition well forward.
     run |= {"t": np.arange(61), "lam": 1.2}
-    rk.compare(rk.evolve(model, **run), rk.simulate(model, N=10**6, rng=0, **run)).plot(left, legend=False)
-    left.set_title(f"{name} kernel, λ = 1.2: theory (lines) and N = 10⁶", loc="left", fontsize="medium")
+    rk.compare(rk.evolve(model, **run), rk.simulate(model, N=10**6, rng=0, **run)).plot(left)
+    left.set_title(f"{name} kernel, λ = 1.2", loc="left", fontsize="medium")
 
 path = Path(__file__).parent / "figures" / "delayed_spins.png"
 path.parent.mkdir(exist_ok=True)

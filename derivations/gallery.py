@@ -22,9 +22,16 @@ recall.set(title="Sequence recall", ylabel="overlaps")
 
 # The phases of the Hopfield model under replica symmetry.
 hopfield = rk.replicate(rk.models.hopfield()).ansatz(steps=0)
-kinds, temperatures = ["spinodal", "first_order", "continuous"], np.linspace(0.02, 1.39, 36)
-rk.phase_diagram(hopfield, kinds, vary="alpha", between=(0, 0.16), along={"T": temperatures}).plot(phases)
-phases.set(title="Phases of the Hopfield model", xlim=(0, 0.16), ylim=(0, 1.45))
+kinds, temperatures = ["spinodal", "first_order", "continuous"], np.linspace(0.02, 1.5, 24)
+diagram = rk.phase_diagram(hopfield, kinds, vary="alpha", between=(0, 0.16), along={"T": temperatures})
+regions = {
+    "paramagnet": (0.03, 1.38),
+    "spin glass": (0.06, 0.95),
+    "metastable": (0.08, 0.17),
+    "retrieval": (0.02, 0.25),
+}
+diagram.plot(phases, regions=regions).set(title="Phases of the Hopfield model")
+phases.legend(frameon=False, fontsize="small", loc="center right")
 
 # Ridge regression on noisy labels. With a weak penalty the error peaks where the student can just fit all examples.
 alpha, lam = sp.symbols("alpha lam", positive=True)

@@ -45,7 +45,7 @@ show("N = 400, with the paper's step", rk.cycle(paper))
 
 figure, axes = plt.subplots(3, figsize=(10, 7.5), sharey=True, layout="constrained")
 axes[0].plot(paper["t"], paper["m"][0], linewidth=0.9)
-axes[0].set(xlim=(0, 200), ylabel="m")
+axes[0].set(xlim=(0, 200), xlabel="$t$", ylabel="$m$")
 rk.compare(theory, paper.isel(sample=[0], t=slice(601)), "m").plot(axes[1], legend=False)
 rk.compare(theory, large, "m").plot(axes[2])
 titles = [

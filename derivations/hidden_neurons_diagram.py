@@ -26,24 +26,20 @@ ax.set_title("Squares are simulations, with sides in proportion to $|m|$", loc="
 figure.colorbar(dots, label="standard deviation of an overlap over time, N = 2000")
 
 # The paramagnet gives way to the uniform mixture at T = 1 + λ. That turns into the cycle of recall at a Hopf point.
-heating = {"vary": "T", "between": (0.05, 3.1), "along": {"lam": np.linspace(0.1, 2, 30)}, **fixed}
+heating = {"vary": "T", "between": (0.05, 3.1), "along": {"lam": np.linspace(0.01, 2, 12)}, **fixed}
 rk.phase_diagram(model, "continuous", near={"m": 0}, **heating).plot(ax, transpose=True)
 rk.phase_diagram(model, "hopf", near={"m": [0.4] * 5}, **heating).plot(ax, transpose=True)
 # A single pattern holds up to a fold, which is where the cycle ends with an infinite period.
-driving = {"vary": "lam", "between": (0, 0.6), "along": {"T": np.linspace(0.02, 1.1, 28)}, **fixed}
+driving = {"vary": "lam", "between": (0, 0.6), "along": {"T": np.linspace(0.02, 1.1, 14)}, **fixed}
 rk.phase_diagram(model, "fold", near={"m": 0.9}, **driving).plot(ax)
 cycles = rk.phase_diagram(
     model, "cycle", vary="lam", between=(0.05, 2), along={"T": [0.1, 0.5, 0.95]}, initial=initial, **fixed
 )
 print(cycles["cycle"].to_pandas())
-cycles.plot(ax, color="C1", marker="o", linestyle="", markersize=5, label="end of the recall cycle")
+cycles.plot(ax, trace=False, color="C1", marker="o", linestyle="", markersize=5, label="end of the recall cycle")
 ax.set(xlabel=r"$\lambda$", ylabel="$T$", xlim=(0, 2), ylim=(0, 3))
-for name, place in {
-    "paramagnet": (0.85, 2.67),
-    "mixture": (1.3, 1.8),
-    "recall": (0.95, 0.57),
-    "pattern": (0.03, 0.57),
-}.items():
+regions = {"paramagnet": (0.85, 2.67), "mixture": (1.3, 1.77), "recall": (0.95, 0.57), "pattern": (0.03, 0.57)}
+for name, place in regions.items():
     ax.text(*place, name)
 ax.legend(loc="upper left", framealpha=0.95)
 

@@ -1,6 +1,6 @@
 """Dotsenko, Franz and Mézard, "Partial annealing and overfrustration in disordered systems", section 4.1.
 
-With n < 0 the Hopfield model's capacity rises from 0.138 towards 1. The figure goes to derivations/figures/.
+With n < 0 the Hopfield model's capacity rises from 0.138 towards 1.
 """
 
 from pathlib import Path
@@ -25,18 +25,20 @@ figure, (capacity, quenched) = plt.subplots(1, 2, figsize=(10, 4), layout="const
 temperatures = np.concatenate([np.geomspace(0.001, 0.1, 20), np.linspace(0.13, 0.97, 20)])
 for n, colour in zip((0, -0.1, -0.5, -1, -2), plt.colormaps["viridis"](np.linspace(0, 0.9, 5)), strict=True):
     line = rk.phase_diagram(rs, "spinodal", vary=alpha, between=(0, 1), along={"T": temperatures}, n=n, near={m[0]: 1})
-    line.plot(capacity, transpose=True, color=colour, linestyle="-", label=f"n = {n}")
+    line.plot(capacity, transpose=True, trace=False, color=colour, linestyle="-", label=f"$n = {n}$")
     print(f"n = {n}: retrieval exists up to alpha = {line['spinodal'].values[0, 0]:.6f} at T = 0.001")
-capacity.set(title="Capacity", xscale="log", xlim=(0.001, 1), ylim=(0, 1))
+capacity.set(title="Retrieval exists below each line", xscale="log", xlim=(0.001, 1), ylim=(0, 1))
 
-rk.phase_diagram(
-    rs,
-    ["spinodal", "first_order", "continuous"],
-    vary=alpha,
-    between=(0, 0.16),
-    along={"T": np.linspace(0.02, 1.39, 36)},
-).plot(quenched)
-quenched.set(title="The quenched model, n = 0", xlim=(0, 0.16), ylim=(0, 1.45))
+kinds, along = ["spinodal", "first_order", "continuous"], {"T": np.linspace(0.02, 1.5, 24)}
+regions = {
+    "paramagnet": (0.035, 1.36),
+    "spin glass": (0.09, 0.9),
+    "metastable\nretrieval": (0.085, 0.17),
+    "retrieval": (0.02, 0.25),
+}
+rk.phase_diagram(rs, kinds, vary=alpha, between=(0, 0.16), along=along).plot(quenched, regions=regions)
+quenched.set(title="The quenched model, $n = 0$")
+quenched.legend(frameon=False, fontsize="small", loc="center right")
 
 path = Path(__file__).parent / "figures" / "hopfield_capacity.png"
 path.parent.mkdir(exist_ok=True)

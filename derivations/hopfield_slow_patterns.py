@@ -2,7 +2,7 @@
 
 A Hopfield network at α = 0.3, twice its quenched capacity, is started on its first pattern. If the other patterns
 drift at n = −1, it stays there. The paper proposes that the patterns become mutually orthogonal. They become orthogonal
-to the retrieved one only, and none of them can be recalled. The figure goes to derivations/figures/.
+to the retrieved one only, and none of them can be recalled.
 """
 
 import warnings

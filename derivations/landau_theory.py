@@ -1,7 +1,7 @@
 """Dotsenko, Franz and Mézard, "Partial annealing and overfrustration in disordered systems", eqs. 25-33.
 
 The Landau theory of the SK model at finite n, from its Hamiltonian: the paper's truncated model, the full quartic
-term beside it, and the same steps for the Hopfield model. The figure goes to derivations/figures/.
+term beside it, and the same steps for the Hopfield model.
 """
 
 from pathlib import Path
@@ -42,8 +42,8 @@ for ax, (n, field) in zip(axes, ((0.02, 0), (-0.1, 0), (-0.1, 0.005)), strict=Tr
     x = np.linspace(n, 0.2, 400)
     for label, (theory, style) in theories.items():
         ax.plot(x, theory.solve(tau=tau, n=n, h=field).q(x), style, label=label)
-    ax.set(title=f"τ = {tau}, n = {n}, h = {field}", xlabel="x")
-axes[0].set(ylabel="q(x)")
+    ax.set(title=rf"$\tau = {tau}$, $n = {n}$, $h = {field}$", xlabel="$x$")
+axes[0].set(ylabel="$q(x)$")
 axes[0].legend(frameon=False, loc="lower right")
 
 path = Path(__file__).parent / "figures" / "landau_theory.png"

@@ -30,8 +30,9 @@ for ax, (name, (term, error)) in zip(axes, tasks.items(), strict=True):
     run = {"t": np.geomspace(0.05, 30, 16), "initial": {w: rk.RandomVector("start") / 10}, "observe": observe}
     theory = rk.evolve(flow, alpha=1.2, tol=1e-5, samples=20_000, rng=0, **run)
     simulation = rk.simulate(flow, alpha=1.2, N=500, samples=8, rng=0, **run)
-    rk.compare(theory, simulation, names=list(observe)).plot(ax=ax)
-    ax.set(xscale="log", ylabel=name)
+    rk.compare(theory, simulation, names=list(observe)).plot(ax=ax, legend=ax is axes[1])
+    ax.set(xscale="log", ylabel="loss and error")
+    ax.text(0.5, 0.95, name, transform=ax.transAxes, ha="center", va="top")
     best = theory.isel(t=theory["test error"].argmin("t"))
     print(f"{theory.attrs['method']}: the least test error is at t = {best['t']:.2g}: {best['test error']:.3f}")
 

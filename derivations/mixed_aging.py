@@ -25,12 +25,13 @@ figure, axes = plt.subplots(1, 4, figsize=(14, 3.3), layout="constrained")
 rk.plot_two_times(theory, t0=waits, ax=axes[1:])
 axes[2].set(yscale="log")
 axes[0].semilogx(times[1:], theory["energy"][1:], color="k", label="N = ∞")
-for size in 24, 48:
+for size, shade in zip((12, 24, 48), plt.colormaps["Blues"]([0.45, 0.7, 0.95]), strict=True):
     early = rk.simulate(glass, t=[0.1, 0.3, 1, 3], observe={"energy": energy / rk.N}, N=size, samples=16, rng=0, **run)
     mean, error = early["energy"].mean("sample"), early["energy"].std("sample", ddof=1) / 4
-    axes[0].errorbar(early["t"], mean, error, fmt="o", markerfacecolor="white", label=f"N = {size}")
+    axes[0].errorbar(early["t"], mean, error, fmt="o", color=shade, markerfacecolor="white", label=f"N = {size}")
 axes[0].set(xlabel="$t$", ylabel="energy")
 axes[0].legend(frameon=False)
+axes[0].set_title("Small samples lag behind, less so as N grows", loc="left", fontsize="medium")
 
 path = Path(__file__).parent / "figures" / "mixed_aging.png"
 path.parent.mkdir(exist_ok=True)

@@ -20,13 +20,13 @@ end = rk.transition(model, "cycle", vary="k", between=(0.05, 1), initial=initial
 print(birth, end, sep="\n")
 
 figure, ((phases, branches), (periods, lap)) = plt.subplots(2, 2, figsize=(10, 7.5), layout="constrained")
-couplings = {"k": np.linspace(0.02, 0.9, 45)}
-rk.phase_diagram(model, ["fold", "hopf"], vary="T", between=(0.02, 1.3), along=couplings, j=1).plot(
-    phases, transpose=True
-)
-for name, place in {"paramagnet": (0.35, 1.08), "cycle": (0.55, 0.6), "retrieval": (0.05, 0.2)}.items():
+grid = {"k": np.linspace(0.05, 0.85, 9), "T": np.linspace(0.075, 1.275, 9)}
+rk.plot_cycles(rk.evolve(model, t=np.linspace(0, 250, 1001), initial=initial, j=1, tol=1e-5, **grid), ax=phases)
+couplings = {"k": np.linspace(0.001, 0.9, 16)}
+lines = rk.phase_diagram(model, ["fold", "hopf"], vary="T", between=(0.02, 1.3), along=couplings, j=1)
+lines.plot(phases, transpose=True, linewidth=2)
+for name, place in {"paramagnet": (0.2, 1.17), "retrieval": (0.05, 0.2)}.items():
     phases.text(*place, name)
-phases.set(ylim=(0, 1.2))
 rk.bifurcation_diagram(model, vary="k", between=(0, 0.6), initial=initial, j=1, T=0.5).plot(branches)
 
 gaps = np.logspace(-4, -0.5, 8)
@@ -38,7 +38,7 @@ periods.loglog(gaps, lengths[0] * np.sqrt(gaps[0] / gaps), label="$(k - k_c)^{-1
 periods.set(xlabel="$k - k_c$", ylabel="period")
 periods.legend(frameon=False)
 cycles[4].plot(lap)
-titles = ["Phases", "Branches at T = 0.5", "The end of the cycle", "One lap at $k - k_c$ = 0.01"]
+titles = ["Runs and lines", "Branches at T = 0.5", "The end of the cycle", "One lap at $k - k_c$ = 0.01"]
 for ax, title in zip([phases, branches, periods, lap], titles, strict=True):
     ax.set_title(title, loc="left", fontsize="medium")
 

@@ -2,7 +2,7 @@
 
 The paper expects other antisymmetric matrices and other regularisations to speed up cycling too. Most do. A matrix of
 low rank does nothing, and a strong A³ slows it down. Each matrix here has Tr AᵀA/N = a², except that of rank 2, whose
-eigenvalues are ±2ia. A missing point does not cycle within the run. The figure goes to derivations/figures/.
+eigenvalues are ±2ia. A missing point does not cycle within the run.
 """
 
 from pathlib import Path
@@ -55,7 +55,7 @@ for ax, (title, curves) in zip(axes, panels.items(), strict=True):
     for label, found in curves.items():
         print(f"{label:>22}", found.round(2))
         ax.plot(scales, found, ".-", label=label)
-    ax.set(title=title, xlabel="a", ylim=(0, 3.3))
+    ax.set(title=title, xlabel="$a$", ylim=(0, 3.3))
     ax.legend(frameon=False, fontsize="small", loc="lower left", ncols=2)
 axes[0].set_ylabel(f"time per pattern, N = {size}")
 

@@ -1,8 +1,7 @@
 """Dotsenko, Franz and Mézard, "Partial annealing and overfrustration in disordered systems", after eq. 37.
 
 Couplings between p spins make the energies of different states independent as p → ∞, which is the random energy model.
-There a negative n cannot raise f, and a positive one lowers it only beyond T/T_c. The figure goes to
-derivations/figures/.
+There a negative n cannot raise f, and a positive one lowers it only beyond T/T_c.
 """
 
 from pathlib import Path
@@ -26,35 +25,29 @@ print(f"It freezes at T_c = {freezing.parameters['T']:.12f}, with f = {freezing.
 print(f"At T = {T}, f stays there up to n = {threshold:.12f}.\n\n{rk.solve(limit, T=T, n=-1)}")
 
 figure, (curve, approach, phases) = plt.subplots(1, 3, figsize=(12, 3.8), layout="constrained")
-replicas = [-1, -0.5, 0, 0.25, *np.linspace(0.5, 1.1, 19)]
+replicas = [-1, -0.5, 0, 0.25, *np.linspace(0.5, 1.1, 13)]
 for order, style in ((3, "C0-"), (4, "C1-"), (6, "C2-"), (60, "k--")):
     curve.plot(replicas, [rk.solve(coupled(order), T=T, n=n).f for n in replicas], style, label=f"p = {order}")
 curve.axvline(threshold, color="0.7", linewidth=0.8, zorder=0)
-curve.set(title=f"T = {T}: f is flat up to n = $T/T_c$", xlabel="n", ylabel="f")
+curve.set(title=f"T = {T}: f is flat up to n = $T/T_c$", xlabel="$n$", ylabel="$f$")
 curve.legend(frameon=False)
 
 orders = np.arange(4, 37, 4)
 for n, style in ((-1, "o"), (0.5, "x")):
     gaps = np.array([rk.solve(coupled(p), T=T, n=n).f for p in orders.tolist()]) - rk.solve(limit, T=T, n=n).f
-    approach.semilogy(orders, gaps, style, mfc="none", label=f"n = {n}")
+    approach.semilogy(orders, gaps, style, mfc="none", label=f"$n = {n}$")
 approach.semilogy(orders, 2.0**-orders, "0.6", zorder=0, label="$2^{-p}$")
-approach.set(title="The approach to the limit", xlabel="p", ylabel="f(p) − f(60)")
+approach.set(title="The approach to the limit", xlabel="$p$", ylabel="$f(p) - f(60)$")
 approach.legend(frameon=False)
 
-lines = [
-    ("static", "T", (0.4, 0.9), {"n": [-1, 0, 0.99]}),
-    ("static", "n", (0.05, 0.999), {"T": np.linspace(0.05, 0.595, 4)}),
-    ("first_order", "T", (0.55, 1.2), {"n": np.linspace(1.02, 2, 6)}),
-]
-for kind, vary, between, along in lines:
-    ((other, values),) = along.items()
-    crossing = rk.phase_diagram(limit, kind, vary=vary, between=between, along=along)[kind].max("crossing")
-    place = {other: values, vary: crossing}
-    phases.plot(place["n"], place["T"], "k-" if kind == "static" else "k--")
-labels = {"paramagnet": (0, 0.78), "frozen, as at n = 0": (-0.3, 0.33), "one deep level": (1.35, 0.33)}
-for label, place in labels.items():
-    phases.text(*place, label, ha="center")
-phases.set(title="Phases at p = 60 (dashed: first order)", xlabel="n", ylabel="T", xlim=(-1, 2), ylim=(0, 0.95))
+phases.set(title="Phases at p = 60", xlim=(-1, 2), ylim=(0.035, 0.95))
+upper = rk.phase_diagram(limit, "static", vary="T", between=(0.598, 0.9), along={"n": [-1, 0, 0.99]})
+lower = rk.phase_diagram(limit, "static", vary="n", between=(0.05, 0.999), along={"T": np.linspace(0.035, 0.595, 4)})
+jump = rk.phase_diagram(limit, "first_order", vary="T", between=(0.55, 1.2), along={"n": np.linspace(1.02, 2, 6)})
+upper.plot(phases, transpose=True, trace=False)
+lower.plot(phases, trace=False, label=None)
+regions = {"paramagnet": (0.6, 0.78), "frozen, as at n = 0": (-0.3, 0.33), "one deep level": (1.35, 0.33)}
+jump.plot(phases, transpose=True, trace=False, regions=regions)
 
 path = Path(__file__).parent / "figures" / "random_energy_model.png"
 path.parent.mkdir(exist_ok=True)

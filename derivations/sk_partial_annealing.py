@@ -1,7 +1,7 @@
 """Dotsenko, Franz and Mézard, "Partial annealing and overfrustration in disordered systems", section 3.
 
 The SK model at finite n: the replica calculation, the surface in (T, h, n) below which replica symmetry breaks, and
-the first-order transition at n = 3. The figure goes to derivations/figures/.
+the first-order transition at n = 3.
 """
 
 from pathlib import Path
@@ -27,11 +27,12 @@ print(f"\nThe stability surface near T = 1 (eq. 33): {near_critical.lhs} = 0")
 print(f"and at h = 0 and low T: {cold.lhs} = {cold.rhs}")
 
 figure, (surface, zero_field, jump) = plt.subplots(1, 3, figsize=(12, 3.9), layout="constrained")
-temperatures = 0.02 + 0.975 * np.sin(np.linspace(0, np.pi / 2, 60)) ** 2
+temperatures = 0.02 + 0.975 * np.sin(np.linspace(0, np.pi / 2, 30)) ** 2
 for n, colour in zip((-2, -1, -0.5, 0, 0.1, 0.2), plt.colormaps["viridis"](np.linspace(0, 0.9, 6)), strict=True):
     line = rk.phase_diagram(rs, "replicon", vary="h", between=(1e-4, 2.5), along={"T": temperatures}, n=n)
-    line.plot(surface, color=colour, linestyle="-", label=f"n = {n}")
+    line.plot(surface, color=colour, linestyle="-", label=f"$n = {n}$")
 surface.set(title="Replica symmetry is broken on the left", xlim=(0, 2.5), ylim=(0, 1))
+surface.legend(frameon=False, fontsize="small", loc="upper right")
 
 rk.phase_diagram(rs, "replicon", vary="n", between=(0, 1), along={"T": temperatures}, h=0).plot(
     zero_field, transpose=True, color="k", linestyle="-", label="replicon = 0"
@@ -56,7 +57,7 @@ for is_stable, label, face in ((True, "stable", "C0"), (False, "unstable", "whit
     chosen = [root for root in roots if root.stable == is_stable]
     jump.plot([x.parameters["T"] for x in chosen], [x.q for x in chosen], "oC0", ms=4, mfc=face, label=label)
 jump.plot([first_order.parameters["T"]] * 2, [first_order.coexisting.q, first_order.q], "C3", label="first order")
-jump.set(title="n = 3, h = 0", xlabel="T", ylabel="q")
+jump.set(title="n = 3, h = 0", xlabel="$T$", ylabel="$q$")
 jump.legend(frameon=False, loc="center left")
 
 path = Path(__file__).parent / "figures" / "sk_partial_annealing.png"

@@ -1,7 +1,7 @@
 """Dotsenko, Franz and Mézard, "Partial annealing and overfrustration in disordered systems", eqs. 3-6 and 35.
 
 The couplings of the SK model follow a slow Langevin dynamics at the temperature T/n. The overlap and the frustration of
-triangles, simulated without any replicas, against the replica theory. The figure goes to derivations/figures/.
+triangles, simulated without any replicas, against the replica theory.
 """
 
 from pathlib import Path
@@ -21,7 +21,7 @@ rs = rk.replicate(H).ansatz(steps=0)
 theory = [rk.solve(rs, n=n, **point) for n in np.linspace(-2, 2, 41)]
 simulations = [
     rk.monte_carlo(H, N=N, n=n, rng=seed, duration=80, **point)
-    for seed, (n, N) in enumerate((n, N) for n in range(-2, 3) for N in (16, 64))
+    for seed, (n, N) in enumerate((n, N) for n in range(-2, 3) for N in (16, 48))
 ]
 comparison = rk.compare(theory, simulations, names=["q", "loop3"])
 print(comparison)

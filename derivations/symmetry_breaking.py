@@ -1,7 +1,7 @@
 """Dotsenko, Franz and Mézard, "Partial annealing and overfrustration in disordered systems", Fig. 1 and eqs. 36-38.
 
 q(x) of the SK model at finite n: the Landau theory of the paper, and the full free energy with many steps over it.
-Then the peak that P(q) gains at q = 0 for n < 0. The figure goes to derivations/figures/.
+Then the peak that P(q) gains at q = 0 for n < 0.
 """
 
 from pathlib import Path
@@ -39,9 +39,9 @@ for ax, n in zip(axes[1], (0, -0.25, -1), strict=True):
         f"n = {n:5}: {solution.kind}, f = {solution.f:.9f} ± {solution.error:.0e}, <Tr' J**3> = {solution.loop(3):.4f}"
     )
     solution.plot_distribution(ax)
-    ax.axhline(-n / (1 - n), color="k", linestyle=":", label="−n/(1 − n), eq. 38")
-    ax.set(title=f"P(q) at T = 0.5, n = {n}, in {solution.steps} steps", xlim=(-0.03, 0.7), ylim=(-0.01, 0.62))
-    ax.legend(frameon=False, loc="upper center")
+    ax.plot(0, -n / (1 - n), "kx", markersize=9)
+    ax.set(title=f"$T = 0.5$, $n = {n}$", xlim=(-0.03, 0.7), ylim=(-0.03, 1.7))
+axes[1, 1].annotate("$-n/(1 - n)$, eq. 38", (0.01, 0.21), (0.1, 0.9), arrowprops={"arrowstyle": "->"})
 
 path = Path(__file__).parent / "figures" / "symmetry_breaking.png"
 path.parent.mkdir(exist_ok=True)

@@ -1,6 +1,6 @@
 """Du, Behera, Rao and Vaikuntanathan, "Sequential pattern retrieval": appendices A to D, and Fig. 2b-c.
 
-Every equation below is derived from the one equation of motion. The figure goes to derivations/figures/.
+Every equation below is derived from the one equation of motion.
 """
 
 from pathlib import Path

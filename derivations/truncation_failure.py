@@ -1,7 +1,4 @@
-"""At a = 2 every truncation fails, and a higher order only postpones that. The Lanczos closure converges.
-
-The figure goes to derivations/figures/.
-"""
+"""At a = 2 every truncation fails, and a higher order only postpones that. The Lanczos closure converges."""
 
 from pathlib import Path
 
@@ -34,7 +31,9 @@ for (top, bottom), title, close in zip(axes.T, titles, (exact.truncate, exact.la
         verdict = (
             f"off by 0.05 at t = {wrong[0]:.1f}" if wrong.size else f"within {float(difference.max()):.0e} throughout"
         )
-        print(f"{title} = {order}: {verdict}" + f"; leaves its bounds after t = {float(m['t'][-1]):.1f}" * failed)
+        if failed:
+            verdict += f"; leaves its bounds after t = {float(m['t'][-1]):.1f}"
+        print(f"{title} = {order}: {verdict}")
     top.set_title(title + (" (×: leaves its physical bounds)" if close == exact.truncate else ""), fontsize="medium")
     bottom.set(xlabel="$t$", xlim=(0, 25), ylim=(1e-9, 2))
 axes[0, 0].set_ylabel("overlap with the first pattern")

@@ -1,7 +1,4 @@
-"""A² is negative semidefinite for any antisymmetric A, but −A²ξ is not parallel to ξ: the cosine tends to 1/√2.
-
-The figure goes to derivations/figures/.
-"""
+"""A² is negative semidefinite for any antisymmetric A, but −A²ξ is not parallel to ξ: the cosine tends to 1/√2."""
 
 from pathlib import Path
 
