@@ -2,7 +2,8 @@
 
 A student with weights ±1 learns the labels of a frozen teacher, at the cost of 1 for each error. The examples drift
 slowly at the temperature T/n, so their law is tilted by Zⁿ. At n > 0 they move to where the student gets them right,
-and at n < 0 to where it fails. The simulation lets them drift, and uses no replicas.
+and at n < 0 to where it fails. The simulation lets them drift, and uses no replicas. At N = 32 the overlaps
+still lie about 0.01 above the theory, at n = 0 too.
 """
 
 from pathlib import Path

@@ -52,7 +52,8 @@ def plot_lines(
         dashes, colour = _LINES[kind]
         own: dict[str, Any] = {"linestyle": dashes, "color": colour, "label": kind.replace("_", " "), **style}
         for piece in pieces:
-            ax.plot(*piece.T, gid=_BOUNDARY, **({"marker": "."} if len(piece) == 1 else {}) | own)
+            options: dict[str, Any] = {"marker": ".", **own} if len(piece) == 1 else own
+            ax.plot(*piece.T, gid=_BOUNDARY, **options)
             own["label"] = None
     ax.set(xlabel=label(names[0]), ylabel=label(names[1]))
     if any(lines.values()):
