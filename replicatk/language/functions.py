@@ -61,7 +61,18 @@ def as_cases(expr: sp.Expr, *variables: sp.Symbol) -> sp.Expr:
         is_cornered = isinstance(node, sp.Abs | sp.sign | sp.Heaviside | sp.Max | sp.Min)
         return is_cornered and (not variables or node.has(*variables))
 
-    return expr.replace(has_corner, lambda node: node.rewrite(sp.Piecewise, deep=False))
+    return expr.replace(has_corner, _cases_of)
+
+
+def _cases_of(node: sp.Expr) -> sp.Expr:
+    """SymPy finds no canonical form for a comparison of two multiples of one sum, so such sides are subtracted."""
+    if not isinstance(node, sp.Max | sp.Min) or sum(not x.is_number for x in node.args) < 2:
+        return node.rewrite(sp.Piecewise, deep=False)
+    sign = 1 if isinstance(node, sp.Max) else -1
+    cases = []
+    for k, value in enumerate(node.args):
+        cases.append((value, sp.And(*(sign * (value - other) >= 0 for other in node.args[k + 1 :]))))
+    return sp.Piecewise(*cases)
 
 
 def corner_arguments(function: sp.Expr) -> set[sp.Expr]:

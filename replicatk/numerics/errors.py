@@ -101,6 +101,6 @@ class Sensitivity:
         while True:
             changes = root.evaluate(root.x + np.outer([length, -length], direction * root.sizes)) - root.values
             is_exceeded = (np.abs(changes[:, :size] / root.sizes @ projection) > allowed).any()
-            if is_exceeded or length >= min(linear, _FARTHEST):
+            if is_exceeded or not 0 < length < min(linear, _FARTHEST):
                 return length, np.nan_to_num(np.abs(changes[:, size:]), posinf=0).max(axis=0)
             length = min(3 * length, linear)

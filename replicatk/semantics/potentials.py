@@ -47,7 +47,8 @@ def summand_of(total: PatternSum) -> sp.Expr:
     if others or len(positions) != 1 or index in summand.free_symbols or summand.has(Inner, Contraction, PatternSum):
         raise UnsupportedModel(
             f"`{total}` is not a sum of one function of each pattern's own overlaps and labels. With αN patterns, "
-            "terms that couple different patterns, or a pattern to anything else, have no such replica theory."
+            "terms that couple different patterns, or a pattern to another inner product, are not derived. "
+            "`rk.minimize` takes them as a bare expression."
         )
     return summand
 

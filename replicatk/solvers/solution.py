@@ -140,8 +140,12 @@ class Solution(Result):
         if all(function in known for function in functions):
             return self.q if len(known) == 1 else self.q[(..., *map(known.index, functions))][()]
         is_fixed = [not any(entry.is_spin for entry in entries_in(function)) for function in functions]
-        for average in (x for x in h.averages if any(is_fixed) and x.function == functions[0] * functions[1]):
-            return self[average.symbol]
+        # A teacher may be a sum of several, such as one with a mean.
+        averages = {sp.expand(x.function): self[x.symbol] for x in h.averages if any(is_fixed)}
+        product = sp.expand(functions[0] * functions[1])
+        terms = {product: 1} if product in averages else product.as_coefficients_dict()
+        if terms.keys() <= averages.keys():
+            return sum(float(factor) * averages[term] for term, factor in terms.items())
         raise InvalidInput(
             f"this solution has the overlaps of {', '.join(f'`{x}`' for x in self.vectors)} with each other and with "
             f"their teachers, but not that of `{first}` and `{second}`. Ask for an inner product with `observe=`."

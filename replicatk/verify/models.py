@@ -26,6 +26,7 @@ from replicatk.verify.statics import (
     ansatz_checks,
     cold_checks,
     landau_checks,
+    matrix_checks,
     sampler_checks,
     solver_checks,
     stability_checks,
@@ -62,6 +63,12 @@ _STATICS: Sequence[tuple[str, Any]] = (
     ("Landau expansion", landau_checks.expansion),
     ("enumeration", sampler_checks.enumeration),
     ("Monte Carlo", sampler_checks.sampling),
+)
+# For several vectors, real spins and teachers.
+_MATRICES = (
+    ("two replicas", matrix_checks.two_replicas),
+    ("minimisation", matrix_checks.minimisation),
+    ("Monte Carlo", matrix_checks.sampling),
 )
 
 
@@ -130,7 +137,7 @@ def _again(subject: Any, name: str, seed: int, params: Any) -> ModelReport:
 
 def _checks_of(model: Any) -> tuple[Sequence[tuple[str, Callable[[Subject], str]]], list[sp.Expr]]:
     if isinstance(model, Hamiltonian):
-        return _STATICS, [model.expr, T]
+        return _STATICS if model.is_plain else _MATRICES, [model.expr, T]
     if not isinstance(model, Dynamics | SpinDynamics):
         raise misplaced(model, "`rk.verify.model`", "an `rk.Dynamics`, an `rk.SpinDynamics` or an `rk.Hamiltonian`")
     theory = _HIERARCHY if isinstance(model, Dynamics) else [("rates", spin_checks.flow)]

@@ -177,6 +177,7 @@ class CompiledEquations(Generic[Kind]):
         held: Sequence[int] = (),
         tolerance: float = 1e-9,
         rough_until: np.ndarray | float = np.inf,
+        iterations: int = _MAX_ITERATIONS,
     ) -> tuple[Kind, np.ndarray]:
         """The same iteration. Returns where each start ends, and whether that is a root."""
         options = np.zeros((len(x), newton.NORMAL))
@@ -184,7 +185,7 @@ class CompiledEquations(Generic[Kind]):
         options[:, newton.GROUP] = np.arange(len(x)) if groups is None else groups
         options[:, newton.ROUGH_UNTIL] = rough_until
         free = np.array([k for k in range(self.size) if k not in held], np.int64)
-        points = self._converged(x, p, options, free, 0, _MAX_ITERATIONS, tolerance)
+        points = self._converged(x, p, options, free, 0, iterations, tolerance)
         return points, options[:, newton.HAS_CONVERGED] != 0
 
     def corrected(

@@ -141,10 +141,12 @@ class Translation:
         return formula("power", self(base), self(exponent))
 
     def _logarithm(self, expr: sp.log) -> Formula:
-        """That of an exponential does not overflow."""
+        """That of an exponential does not overflow, and that of a Gaussian tail does not underflow."""
         factor, rest = expr.args[0].as_coeff_Mul()
         if isinstance(rest, sp.cosh):
             return graph.log_two_cosh(self(rest.args[0])) + self(sp.log(factor / 2))
+        if (tail := _gaussian_tail(expr.args[0])) is not None:
+            return self(sp.log(tail[0])) + graph.log_normal_cdf(self(tail[1]))
         rewritten = stable(expr)
         return graph.log(self(expr.args[0])) if rewritten == expr else self(rewritten)
 
@@ -183,6 +185,18 @@ class Translation:
             raise UnsupportedModel(
                 f"T = 0 needs the slope of each potential, and that of `{error}` is not known. Use a small T."
             ) from None
+
+
+def _gaussian_tail(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
+    """c and x, if the expression is c Φ(x) with the normal distribution function Φ."""
+    if len(functions := expr.atoms(sp.erf, sp.erfc)) != 1:
+        return None
+    (function,), erf = functions, sp.Dummy()
+    line = expr.xreplace({function: erf if isinstance(function, sp.erf) else 1 - erf})
+    middle, slope = line.xreplace({erf: sp.S.Zero}), line.diff(erf)
+    if not (middle.is_number and slope.is_number and middle.is_positive and (middle - abs(slope)).is_zero):
+        return None
+    return 2 * middle, sp.sign(slope) * sp.sqrt(2) * function.args[0]
 
 
 def _polynomials(expr: sp.Expr, u: sp.Symbol) -> list[sp.Expr] | None:

@@ -146,7 +146,10 @@ def _zeros(argument: sp.Expr, x: Variable) -> tuple[sp.Expr, ...]:
         return (-argument.xreplace({x: sp.S.Zero}) / argument.diff(x),)
     found = sp.solveset(argument, x, sp.S.Reals)
     if found.has(sp.ImageSet, sp.ConditionSet, sp.Interval):
-        raise UnsupportedModel(f"cannot list the corners at `{argument} = 0`. State each in terms of `{x}` itself.")
+        raise UnsupportedModel(
+            f"cannot list the corners at `{argument} = 0`. State each in terms of `{x}` itself, or round them off, as "
+            "with sqrt(x**2 + 1e-8) for Abs(x)."
+        )
     return tuple(root for roots in found.atoms(sp.FiniteSet) for root in roots if not root.has(sp.I))
 
 
@@ -163,8 +166,14 @@ def _without_delta(
     """If a linear equation must hold: the exponent where it does, and its solution and its slope."""
     for equation in sorted(exponent.atoms(sp.Eq, sp.Ne), key=sp.default_sort_key):
         argument, holds = equation.lhs - equation.rhs, sp.S(isinstance(equation, sp.Eq))
-        if argument.is_polynomial(x) and sp.degree(argument, x) == 1 and not argument.has(*inner):
-            elsewhere = sp.Add.make_args(exponent.xreplace({equation: ~holds}))
-            if any(term.has(sp.oo, -sp.oo) and not term.has(sp.Piecewise) for term in elsewhere):
-                return exponent.xreplace({equation: holds}), (*_zeros(argument, x), argument.diff(x))
+        if not argument.has(x) or argument.has(*inner):
+            continue
+        elsewhere = sp.Add.make_args(exponent.xreplace({equation: ~holds}))
+        if any(term.has(sp.oo, -sp.oo) and not term.has(sp.Piecewise) for term in elsewhere):
+            if not argument.is_polynomial(x) or sp.degree(argument, x) != 1:
+                raise UnsupportedModel(
+                    f"a hard constraint that is an equation must be linear, and `{argument} = 0` is not. Write a "
+                    "squared loss with a small noise in its place."
+                )
+            return exponent.xreplace({equation: holds}), (*_zeros(argument, x), argument.diff(x))
     return exponent, None

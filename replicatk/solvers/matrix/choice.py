@@ -105,6 +105,9 @@ def no_solution(request: Request, system: MatrixSystem, p: np.ndarray) -> Replic
         message += " The constraints may be beyond their capacity."
     if request.fixed:
         message += " The value in `fix` may be out of reach."
-    if not system.regime.is_convex and any(not x.values for own in system.hamiltonian.species for x in own.variables):
+    spins = [x for own in system.hamiltonian.species for x in own.variables if not x.values]
+    if spins and system.regime.is_cold:
+        message += " At T = 0 there is none where many states share the lowest energy. A small T then has one."
+    if not system.regime.is_convex and any(not x.is_spherical for x in spins):
         message += " Real spins have none where their susceptibility is infinite, and then need a stronger penalty."
     return NoSolution(f"{message} rk.branches() lists those that exist, and rk.transition() finds where one ends.")

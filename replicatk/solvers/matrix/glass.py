@@ -184,7 +184,7 @@ def at_unit_break(point: Levels) -> Levels | None:
 
 def _with_all_steps(request: Request, point: Levels, symmetric: Solution, tol: float) -> Solution:
     """Steps are added until all levels are stable, or the limit of many is known well enough."""
-    found = [symmetric]
+    found, better = [symmetric], None
     with progress_bar(_MOST_STEPS, "steps", None) as bar:
         while point.steps < _MOST_STEPS and point.p[1] < 1 and (better := with_free_step(point)) is not None:
             found.append(solution_of(request, point := better))
@@ -193,24 +193,32 @@ def _with_all_steps(request: Request, point: Levels, symmetric: Solution, tol: f
                 break
     if point.replicons.min() >= -MARGINAL or found[-1].stable:
         return found[-1]
+    # What further steps would gain, if they are too weak to be resolved.
+    gain = point.energy * abs(point.replicons.min()) ** _WEAK_POWER
     if point.steps:
-        return _limit(found)
-    if not np.isfinite(gain := point.energy * abs(symmetric.replicon) ** _WEAK_POWER) or point.p[1] >= 1:
+        extrapolated = _limit(found)
+        return _limit(found, gain) if better is None and gain < extrapolated.error else extrapolated
+    if not np.isfinite(gain) or point.p[1] >= 1:
         raise _lost(point)
     errors = {name: error + (gain if name == "f" else gain**0.4) for name, error in symmetric.errors.items()}
     weak = replace(symmetric, values={**symmetric.values, "replicon": 0.0}, errors=errors, kind=WEAK)
     return with_empty_steps(replace(weak, ansatz=request.ansatz(1)), point.tilts, point.fixed, np.full(1, np.nan))
 
 
-def _limit(sequence: Sequence[Solution]) -> Solution:
-    """From the solutions with 0, 1, 2, … steps. Each level of a continuous part is marginal."""
+def _limit(sequence: Sequence[Solution], gain: float | None = None) -> Solution:
+    """From the solutions with 0, 1, 2, … steps, or from the last of them and a bound on what more steps `gain`.
+
+    Each level of a continuous part is marginal.
+    """
     last = sequence[-1]
     values, errors = dict(last.values), dict(last.errors)
     of_levels = ("q", "x", "beta_x", "replicons", "replicon", "longitudinal")
     for name in (name for name in values if name not in of_levels):
         table = np.array([[solution.f, *np.ravel(solution[name])] for solution in sequence])
         value, error = (x[1:].reshape(np.shape(last[name]))[()] for x in limit(table, last.steps, POWERS))
-        if name == "chi":  # it is no derivative of f, and converges more slowly
+        if gain is not None:
+            value, error = last[name], np.abs(gain if name == "f" else last[name] - sequence[-2][name])
+        elif name == "chi":  # it is no derivative of f, and converges more slowly
             value, error = last.chi, (last.steps + 1) * np.abs(last.chi - sequence[-2].chi)
         values[name], errors[name] = value, errors[name] + error
     # Within a step, q(x) differs from the limit by less than the step to either side.

@@ -16,6 +16,7 @@ from replicatk.numerics.formulas.correlated import zeros
 from replicatk.numerics.formulas.graph import total
 from replicatk.solvers.matrix.floor import at_the_floor, vanishing_floor
 from replicatk.solvers.matrix.system import MatrixSystem
+from replicatk.solvers.matrix.wells import Norm
 from replicatk.solvers.saddle.report import TABLE_ROUNDING, Numbers
 from replicatk.solvers.saddle.system import Saddles
 
@@ -78,6 +79,8 @@ class Report:
         found["chi"] = self._over_vectors([state.chi for state in z.species])
         system.hamiltonian.check_free("chi", "beta_x", "replicons", "log_prior", "state_f", "complexity")
         for average, value in system.measured.averages.items():
+            if isinstance(average, Norm):  # it is in q_diag
+                continue
             found[average.name] = value if average.position is None else [*found.get(average.name, []), value]  # type: ignore[misc]
         found["energy"] = system.measured.energy
         if not system.regime.is_cold:

@@ -21,6 +21,7 @@ from replicatk.solvers.matrix.equations import Fixed, HeldValue
 from replicatk.solvers.matrix.report import Observed
 from replicatk.solvers.matrix.search import STARTS, Start
 from replicatk.solvers.matrix.system import Setting
+from replicatk.solvers.matrix.wells import with_free_norms
 from replicatk.solvers.saddle.target import Near, read_target
 
 Fix: TypeAlias = Mapping[sp.Expr | str, float]
@@ -52,7 +53,7 @@ class Request(Problem):
 @functools.lru_cache(maxsize=256)
 def _setting(hamiltonian: Hamiltonian, fixed: tuple[Fixed, ...], others: tuple[sp.Expr, ...]) -> Setting:
     check_smooth(hamiltonian)
-    theory = matrix_theory(hamiltonian)
+    theory = matrix_theory(with_free_norms(hamiltonian))
     own = theory.parameters()
     extra = sorted(parameters_of(*others, *(x.function for x in fixed)) - {N, *own}, key=str)
     return Setting(theory, fixed, (*own, *extra, *(x.value for x in fixed)))

@@ -20,6 +20,7 @@ from replicatk.numerics.formulas.graph import Formula, sqrt
 from replicatk.semantics.channels import OrderSymbol
 from replicatk.solvers.matrix.coordinates import LOWEST_FLOOR
 from replicatk.solvers.matrix.system import MatrixSystem
+from replicatk.solvers.matrix.wells import Norm, Wells
 from replicatk.solvers.saddle.system import Saddles
 from replicatk.solvers.saddle.target import Target
 
@@ -33,9 +34,9 @@ _DAMPING = 0.7
 # State evolution hands over to Newton's method once no unknown changes by more than this share, or after these steps.
 _SLOW, _MOST_STEPS = 0.05, 30
 # Newton's method gives up where a variance falls by decades, and is then given a few more turns.
-_ROUNDS = 4
-# The factor by which a held spread moves, and how often: that spans the decades between 1 and the floor.
-_MOVE, _MOST_MOVES = 4.0, 24
+_ROUNDS, _NEWTON_STEPS = 4, 20
+# The factors by which a held spread moves. They span the decades between 1 and the floor.
+_MOVES = (4, 4, 10, 30, 100, 100, 1000, 1000, 1000)
 # Of the points on a curve, one in so many is solved from scratch.
 _ANCHOR_SPACING = 5
 # In natural units, the overlap from which an uninformed student starts.
@@ -72,12 +73,12 @@ def settled(
     p: np.ndarray,
     steps: int = _MOST_STEPS,
     seeks_stable: bool = True,
-    rounds: int = _ROUNDS,
 ) -> tuple[Saddles, np.ndarray]:
     """The root that each start leads to, and the row of that start."""
     rows, found, origins = np.arange(len(x)), [], []
-    for _ in range(rounds if seeks_stable else 1):
-        points, has_converged = system.equations.iterated(evolved(system, x, p[rows], steps), p[rows], seeks_stable)
+    for _ in range(_ROUNDS if seeks_stable else 1):
+        x = evolved(system, x, p[rows], steps)
+        points, has_converged = system.equations.iterated(x, p[rows], seeks_stable, iterations=_NEWTON_STEPS)
         found.append(points.at(has_converged))
         origins.append(rows[has_converged])
         goes_on = ~has_converged & points.is_valid
@@ -107,12 +108,14 @@ class Starts:
         self._learnt = list(overlaps)
         self._teachers = Function(z.arguments[len(z.unknowns) :], [*overlaps.values(), *norms])
         energy = system.hamiltonian.site_energy
+        norms_of = (x for x in system.hamiltonian.averages if isinstance(x, Norm) and x.product.left == x.product.right)
+        self._norms = [z.names.index(x.symbol) for x in norms_of]
         self.curved = [k for k in system.average_columns if derivative(energy, z.names[k]).has(OrderSymbol)]
 
     def _valid(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:
         """With another χ wherever the equations have no value."""
         rows = np.arange(len(x))
-        for chi in _SUSCEPTIBILITIES:
+        for chi in (*_SUSCEPTIBILITIES, 1.0):  # where none helps, a later change of the averages may
             if not len(rows := rows[np.isnan(self.system.residuals(np.hstack([x[rows], p[rows]]))[:, -1])]):
                 break
             x[np.ix_(rows, self._chi)] = chi * self._teachers(p[rows])[:, len(self._learnt) :]
@@ -124,6 +127,7 @@ class Starts:
         x = np.zeros((len(p), len(self.system.unknowns)))
         x[:, self.system.average_columns] = _INFINITESIMAL
         x[:, self._learnt], x[:, self._spread] = share * overlaps, noise * norms
+        x[:, self._norms] = 1
         x[:, self._chi] = noise * norms / np.where(p[:, :1] > 0, p[:, :1], 1)
         return self._valid(x, p)
 
@@ -177,6 +181,23 @@ class Starts:
         shares = np.vstack([np.eye(count), -np.eye(count), corners, 3 * np.eye(count), -3 * np.eye(count), evenly[2:]])
         return [self.with_averages(x, p, self.curved, share * ranges) for share in shares]
 
+    @functools.cached_property
+    def _wells(self) -> Wells:
+        curved = [self.system.unknowns[column] for column in self.curved]
+        return Wells(self.system.hamiltonian.site_energy, curved, self.system.parameters)
+
+    def in_wells(self, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A start in each well of E, and the row of parameters that it belongs to."""
+        if not self.curved:
+            return np.zeros((0, len(self.system.unknowns))), np.zeros(0, dtype=int)
+        x = self.uninformed(p)
+        ranges = np.nan_to_num(self._ranges(np.hstack([x, p])), nan=1.0).clip(min=1e-100)
+        # A shift of one range costs about q_diag/χ.
+        stiffness = x[:, self._spread[0]] / x[:, self._chi[0]] + p[:, 0]
+        wells = [self._wells(p[k], x[k, self.curved], ranges[k], stiffness[k]) for k in range(len(p))]
+        rows = np.repeat(np.arange(len(p)), [len(own) for own in wells])
+        return self.with_averages(x[rows], p[rows], self.curved, np.vstack(wells)), rows
+
     def with_averages(self, x: np.ndarray, p: np.ndarray, columns: list[int], values: np.ndarray) -> np.ndarray:
         """The overlaps are given a few steps to follow."""
         x = x.copy()
@@ -211,10 +232,23 @@ def _only_root(system: MatrixSystem, p: np.ndarray) -> tuple[Saddles, np.ndarray
     """A convex energy has one, so any start will do that leads to it."""
     starts = starts_of(system)
     methods: list[Method] = [
-        lambda p: settled(system, starts.partly_informed(p, 0.7, 0.3), p, steps=4, rounds=2),
+        lambda p: settled(system, starts.partly_informed(p, 0.7, 0.3), p, steps=4),
         lambda p: _by_the_spread(system, starts.partly_informed(p, 0.7, 0.3), p),
+        lambda p: _first_of_each(*_from_wells(system, p)),
     ]
     return _along_a_curve(system, p, functools.partial(_first_found, methods=methods))
+
+
+def _from_wells(system: MatrixSystem, p: np.ndarray) -> tuple[Saddles, np.ndarray]:
+    """State evolution would leave a steep well, so Newton's method starts at once."""
+    x, rows = starts_of(system).in_wells(p)
+    roots, origins = system.equations.roots(x, p[rows])
+    return roots, rows[origins]
+
+
+def _first_of_each(roots: Saddles, rows: np.ndarray) -> tuple[Saddles, np.ndarray]:
+    rows, firsts = np.unique(rows, return_index=True)
+    return roots.at(firsts), rows
 
 
 def _along_a_curve(system: MatrixSystem, p: np.ndarray, method: Method) -> tuple[Saddles, np.ndarray]:
@@ -245,7 +279,7 @@ def _along_a_curve(system: MatrixSystem, p: np.ndarray, method: Method) -> tuple
 def _by_the_spread(system: MatrixSystem, x: np.ndarray, p: np.ndarray) -> tuple[Saddles, np.ndarray]:
     """Beside a recovery the spread drifts through many decades, too slowly for state evolution and too far for Newton.
 
-    So it is held while the rest settles, and moved by a fixed factor the way it drifts, until that turns or it is on
+    So it is held while the rest settles, and moved the way it drifts, until that turns or it is on
     its floor.
     """
     found = {row: _with_held_spread(system, x[[row]], p[[row]]) for row in range(len(x))}
@@ -253,17 +287,25 @@ def _by_the_spread(system: MatrixSystem, x: np.ndarray, p: np.ndarray) -> tuple[
     return concatenated([system.points(x[:0], p[:0]), *roots.values()]), np.array(list(roots), dtype=int)
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def _with_held_spread(system: MatrixSystem, x: np.ndarray, p: np.ndarray) -> Saddles | None:
-    column, point = system.diagonal("spread")[0], system.points(evolved(system, x, p, 4), p)
+    variances, point = [*system.diagonal("spread"), *system.diagonal("chi")], system.points(evolved(system, x, p, 4), p)
+    # Each other variance goes as a power of the one that is held.
+    column, powers = variances[0], np.eye(len(variances))[0]
 
     def drift(log_spread: float) -> float:
         """The share by which a step of state evolution would change it."""
-        nonlocal point
-        guess = point.x.copy()
-        guess[0, column] = np.exp(log_spread)
-        point, _ = system.equations.roots(guess, p, held=[column], tolerance=1e-11)
-        if not len(point):
+        nonlocal point, powers
+        guess, before = point.x.copy(), point.x[0, variances]
+        guess[0, variances] *= np.exp(powers * (change := log_spread - np.log(guess[0, column])))
+        point, has_converged = system.equations.iterated(
+            guess, p, held=[column], tolerance=1e-10, iterations=2 * _NEWTON_STEPS
+        )
+        if not has_converged[0]:
             raise NoSolution("the other unknowns have no root at this spread")
+        if abs(change) > 0.1:
+            powers = np.nan_to_num(np.log(point.x[0, variances] / before) / change).clip(-1, 1)
+            powers[0] = 1
         return -float(point.residual[0, column] / point.x[0, column])
 
     if not point.x[0, column] > 0:
@@ -271,8 +313,8 @@ def _with_held_spread(system: MatrixSystem, x: np.ndarray, p: np.ndarray) -> Sad
     with contextlib.suppress(NoSolution):
         place = np.log(point.x[0, column])
         direction = np.sign(drift(place))
-        for _ in range(_MOST_MOVES):
-            before, place = place, place + direction * np.log(_MOVE)
+        for move in _MOVES:
+            before, place = place, place + direction * np.log(move)
             goes_on = direction * drift(place) > 0
             if system.on_floor(point)[0, column] and direction <= 0:
                 roots, _ = system.equations.roots(point.x, p)
@@ -306,7 +348,8 @@ def find_roots(
     grid = np.stack([*(starts.near(p, target) if target else []), *starts.everywhere(p)], axis=1)
     x, rows = grid.reshape(-1, grid.shape[2]), np.repeat(np.arange(len(p)), grid.shape[1])
     roots, origins = settled(system, x, p[rows])
-    roots, owners = _distinct(roots, rows[origins])
+    in_wells, their_rows = _from_wells(system, p)
+    roots, owners = _distinct(concatenated([roots, in_wells]), np.append(rows[origins], their_rows))
     if unstable or target is not None:
         # An unstable root lies between two stable ones.
         pairs = [pair for pair in itertools.combinations(range(len(roots)), 2) if owners[pair[0]] == owners[pair[1]]]

@@ -1,6 +1,7 @@
 """The transitions of a problem with matrix overlaps, or of the solution that state evolution reaches from a start."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -13,13 +14,14 @@ from replicatk.numerics.equations import largest
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.accuracy import accurate
 from replicatk.solvers.equilibrium.problem import Problem
-from replicatk.solvers.matrix.choice import candidates, check_single_basin, ranked
+from replicatk.solvers.matrix.choice import candidates, check_single_basin, no_solution, ranked
 from replicatk.solvers.matrix.coordinates import Regime
 from replicatk.solvers.matrix.glass import is_symmetric
 from replicatk.solvers.matrix.phase import limit_solution, symmetric_solution
 from replicatk.solvers.matrix.request import Request
 from replicatk.solvers.matrix.search import find_roots, reached
 from replicatk.solvers.matrix.system import MatrixSystem, matrix_system
+from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.system import Saddles, described
 from replicatk.solvers.saddle.target import Target
 from replicatk.solvers.solution import Solution
@@ -90,10 +92,20 @@ class MatrixLines(Lines):
                 "`rk.RandomVector(..., frozen=True)` whose overlap with the spins it holds."
             )
         for system, numbers, rows in self._by_system(problem, lines):
-            for crossing in self._of_system(problem, system, kind, rows):
+            if not (found := list(self._of_system(problem, system, kind, rows))):
+                self._require_solutions(problem, system, rows)
+            for crossing in found:
                 if problem.breaks is None and kind not in ("replicon", "zero_entropy"):
                     _require_symmetry(system, "capacity" if kind == "jamming" else kind, crossing.solution())
                 yield crossing._replace(line=numbers[crossing.line])
+
+    def _require_solutions(self, request: Request, system: MatrixSystem, rows: Rows) -> None:
+        """Lines are said to have no transition only if they have solutions."""
+        for row, place in itertools.product(rows, (0.5, 0.0, 1.0)):
+            p = self._axis(self._column(system)).placed(np.array([row]), place)
+            if obstacle(system, p[0]) is None and len(candidates(replace(request, target=None), system, p)[0]):
+                return
+        raise no_solution(request, system, p[0])
 
     def _column(self, system: MatrixSystem) -> int:
         return system.parameters.index(self.symbol)

@@ -72,6 +72,15 @@ def test_a_solution_with_steps_is_saved_whole(tmp_path):
     assert solution.f > rk.solve(rk.replicate(ansatz.hamiltonian).ansatz(), T=0.5, h=0.2, gamma=0.5).f
 
 
+@pytest.mark.slow
+def test_a_second_step_that_is_too_weak_to_resolve():
+    hidden = rk.Vector("hidden", size=m.gamma * rk.N)
+    H = rk.Hamiltonian(-(m.s @ m.W @ hidden) + hidden @ hidden / 2 - 0.3 * m.s.sum())
+    one_step, whole = (rk.solve(x, T=1.5, gamma=0.5, n=-1) for x in (rk.replicate(H).ansatz(1), H))
+    assert whole.f == pytest.approx(one_step.f, abs=1e-10)
+    assert whole.error < 1e-9
+
+
 def test_several_vectors_of_one_species_are_refused():
     with pytest.raises(rk.UnsupportedModel, match="share their sites"):
         rk.replicate(rk.Hamiltonian(m.potts)).ansatz(steps=1)

@@ -53,6 +53,27 @@ def test_convex_losses(energy, point, expected):
     assert solution.stable and solution.error < 1e-11
 
 
+@pytest.mark.parametrize(
+    ("loss", "same"),
+    [
+        (lambda r: sp.Max(0.8 * r, -0.2 * r), lambda r: abs(r) / 2 + 0.3 * r),
+        (lambda r: -sp.log(sp.erfc(r) / 2), lambda r: sp.log(2) - sp.log(1 - sp.erf(r))),
+    ],
+    ids=["quantile", "probit"],
+)
+def test_a_loss_may_be_written_in_any_way(loss, same):
+    residual = m.y(m.t) + m.eps[m.mu] / 2 - m.u(m.w)
+    energies = (rk.Sum(own(residual), m.mu) + m.w @ m.w / 10 for own in (loss, same))
+    close(*(rk.solve(rk.Hamiltonian(energy), T=0, alpha=2).f for energy in energies))
+
+
+def test_the_overlap_with_a_teacher_that_has_a_mean():
+    """Ridge regression is linear, so M is 1 − λχ times the teacher's norm."""
+    teacher = m.t.map(lambda x: 2 * x + 1)
+    solution = rk.solve(rk.Hamiltonian(m.squares(teacher) + m.w @ m.w / 2), T=0, alpha=2, delta=1)
+    close(solution.overlap(teacher, m.w), 5 * (2 - np.sqrt(2)))
+
+
 def test_lasso():
     nonzero = m.w.map(lambda x: sp.Piecewise((0, sp.Eq(x, 0)), (1, True))).sum() / N
     observe = {"mse": squared_error(m.w, m.sparse), "nonzero": nonzero}

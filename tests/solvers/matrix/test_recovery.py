@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import sympy as sp
 from scipy import optimize, stats
 
 import replicatk as rk
@@ -13,12 +14,12 @@ def place(energy, kind, vary, between, **options):
     return rk.transition(model, kind, vary=vary, between=between, **options).parameters[vary]
 
 
-def donoho_tanner(rho):
+def donoho_tanner(rho, signs=2):
     """The statistical dimension of the descent cone of the 1-norm."""
 
     def dimension(k):
         tail = (1 + k**2) * stats.norm.sf(k) - k * stats.norm.pdf(k)
-        return rho * (1 + k**2) + 2 * (1 - rho) * tail
+        return rho * (1 + k**2) + signs * (1 - rho) * tail
 
     return optimize.minimize_scalar(dimension, bracket=(0, 3), tol=1e-12).fun
 
@@ -31,6 +32,14 @@ def test_basis_pursuit_recovers_on_the_line_of_donoho_and_tanner():
     )
     for kind in ("recovery", "continuous"):
         np.testing.assert_allclose(diagram[kind].values[:, 0], [donoho_tanner(rho) for rho in grid], atol=1e-9, rtol=0)
+
+
+@pytest.mark.slow
+def test_a_signal_that_is_known_to_be_positive():
+    v = rk.Vector("v", between=(0, sp.oo))
+    teacher = rk.RandomVector("signal", values=(0, 1), weights=(0.8, 0.2), frozen=True)
+    energy = rk.Sum(sp.Piecewise((0, sp.Eq(m.u(v), m.y(teacher))), (sp.oo, True)), m.mu) + v.sum()
+    assert place(energy, "recovery", "alpha", (0.1, 0.9), T=0) == pytest.approx(donoho_tanner(0.2, signs=1), abs=1e-9)
 
 
 def test_both_sides_of_a_recovery_are_solved():

@@ -9,6 +9,7 @@ from replicatk import N
 from tests import learning_models as m
 
 RIDGE = rk.Hamiltonian(m.ridge)
+MODULI = rk.Sum(sp.Piecewise((0, sp.Eq(m.u(m.w) ** 2, m.y(m.t) ** 2)), (sp.oo, True)), m.mu) + m.w @ m.w / 2
 SEPARABLE = m.logistic - m.lam * (m.w @ m.w) / 2
 
 
@@ -76,6 +77,7 @@ def test_a_point_without_a_solution_holds_nan():
     [
         (m.squares(m.t), {"T": 0, "alpha": 0.5, "delta": 1}, rk.UnsupportedModel, "susceptibility χ is infinite"),
         pytest.param(SEPARABLE, {"T": 0, "alpha": 2}, rk.UnsupportedModel, "Add a penalty", marks=pytest.mark.slow),
+        (MODULI, {"T": 1, "alpha": 0.8}, rk.UnsupportedModel, "must be linear"),
         (-(m.w @ m.J @ m.w) - m.w @ m.w, {"T": 1}, rk.UnsupportedModel, "confine"),
         (m.bipartite, {"T": 1, "h": 0, "gamma": 1, "near": "informed"}, rk.UnsupportedModel, "teacher"),
         (m.bipartite, {"T": 1, "h": 0, "gamma": 1, "near": "wise"}, rk.InvalidInput, "informed"),
