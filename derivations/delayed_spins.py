@@ -35,12 +35,12 @@ for (name, kernel), (left, right) in zip(kernels.items(), axes, strict=True):
     right.plot(strengths[name], simulated, "o", markerfacecolor="white", label="N = 400")
     right.set(xlabel=r"$\lambda$", ylabel="steps per pattern")
     right.legend(frameon=False)
-    right.set_title("Crosstalk shortens the visits", loc="left", fontsize="medium")
 
     # The memory nears its threshold slowly, so a crosstalk of order 1/√N brings a transition well forward.
     run |= {"t": np.arange(61), "lam": 1.2}
     rk.compare(rk.evolve(model, **run), rk.simulate(model, N=10**6, rng=0, **run)).plot(left)
     left.set_title(f"{name} kernel, λ = 1.2", loc="left", fontsize="medium")
+axes[0, 1].set_title("Crosstalk shortens the visits", loc="left", fontsize="medium")
 
 path = Path(__file__).parent / "figures" / "delayed_spins.png"
 path.parent.mkdir(exist_ok=True)
