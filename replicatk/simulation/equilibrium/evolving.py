@@ -199,6 +199,7 @@ class EvolvingRun(Run):
             ratios=np.ones(pace.pool),
             cases=np.zeros(cases),
             tried=np.zeros(cases),
+            terms=np.zeros((case_count(system), len(system.terms.sums))),
             components=np.zeros((layout.component_count + 1, pace.pool)),
             weighted=np.zeros((layout.component_count + 1, pace.pool)),
             signs=np.ones(layout.component_count + 1),

@@ -234,6 +234,8 @@ class Pool(Struct):
     # By state and value: the cases as they are, and as they would be after a flip.
     cases: Cube
     tried: Cube
+    # By value: what the site in hand adds to the site sums.
+    terms: Matrix
     # By component and state: the vectors and then ones, and those times the weights.
     components: Matrix
     weighted: Matrix

@@ -11,6 +11,7 @@ from replicatk.numerics.portable import (
     Vector,
     each,
     exp,
+    inlined,
     log,
     reordered,
     sqrt,
@@ -91,12 +92,25 @@ def _open_site(model: Model, pool: Pool, kind: Integers, i: int, beta: float) ->
             case[_COLLECTIVE_VIOLATIONS] = trial[0]
 
 
+def _terms_of_case(model: Model, state: Vector, species: int, i: int, v: int, out: Vector) -> None:
+    """What site i adds to the site sums, with the value number v of its first spin."""
+    kind = model.species[species]
+    spins = gather(model, state, kind, i)
+    if _case_count(model, kind) > 1:
+        spins[kind[at.FIRST_SPIN]] = model.values[kind[at.FIRST_SPIN], v]
+    site_terms(model, spins, model.sites[kind[at.FIRST_SITE] + i], species, out, images_of(model, state))
+
+
 def _count_entry(
     model: Model, pool: Pool, species: int, i: int, column: int, old: float, is_strong: bool, sign: float
 ) -> None:
     """Add what the present entry gives to each tried case, times `sign`. The projections are those of the `old` one."""
     kind = model.species[species]
     row, count, sums = model.sites[kind[at.FIRST_SITE] + i], _case_count(model, kind), model.parts.projections - SUMS
+    # Then what the site adds to the sums is the same in all states of the pool.
+    is_shared = is_strong and count > 1 and kind[at.END_OF_SPINS] - kind[at.FIRST_SPIN] == 1
+    for v in range(count if is_shared else 0):
+        _terms_of_case(model, pool.states[0], species, i, v, pool.terms[v])
     for a in thread_by_thread(len(pool.states)):
         state = pool.states[a]
         out, shifts = trial_of(model, state), images_of(model, state)
@@ -109,14 +123,14 @@ def _count_entry(
                     shifts[b] = case[CASE_SUMS + sums + b] * row[column] - state[model.vectors[b, at.START] + i] * old
             case[_CHANGE] += sign * potential(model, state, shifts, column, out)
             case[_VIOLATIONS] += sign * out[0]
-            if is_strong:
-                spins = gather(model, state, kind, i)
-                if count > 1:
-                    spins[kind[at.FIRST_SPIN]] = model.values[kind[at.FIRST_SPIN], v]
-                site_terms(model, spins, row, species, out, shifts)
+            if is_shared:
+                add(case[CASE_SUMS:], sign, pool.terms[v])
+            elif is_strong:
+                _terms_of_case(model, state, species, i, v, out)
                 add(case[CASE_SUMS:], sign, out[:sums])
 
 
+@inlined
 def _copy_cases(target: Matrix, cases: Matrix) -> None:
     for v in range(len(cases)):
         for k in range(len(cases[v])):

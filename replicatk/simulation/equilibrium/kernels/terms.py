@@ -1,7 +1,7 @@
 """The generated functions of a model at many points."""
 
 from replicatk.codegen.statics.energy_source import COLLECTIVE, POTENTIAL
-from replicatk.numerics.portable import INFINITE, Cube, Integers, Matrix, Vector
+from replicatk.numerics.portable import INFINITE, Cube, Integers, Matrix, Vector, inlined
 from replicatk.simulation.equilibrium.kernels.moves import fill, images_of, site_terms, trial_of
 from replicatk.simulation.equilibrium.kernels.words import call_at
 from replicatk.simulation.equilibrium.structures import Model
@@ -12,6 +12,7 @@ def collective(model: Model, sums: Vector, violations: Vector) -> float:
     return call_at(model.addresses[COLLECTIVE], (sums, model.constants, violations))
 
 
+@inlined
 def potential(model: Model, state: Vector, shifts: Vector, column: int, violations: Vector) -> float:
     """The same for one pattern, with a shift of its projection on each vector."""
     return call_at(

@@ -15,8 +15,8 @@ from replicatk.codegen.printers.numba_spans import Span, span_of, start_of
 cos = math.cos
 # The rows that may be pending, which is `SITE_BLOCK`, and as many columns. Their sums fill the registers.
 TILE = 32
-# From so many chains on, it pays to copy each tile of the matrix into the fastest cache.
-MANY_CHAINS = 8
+# If the chains together need so many rows, it pays to copy each tile of the matrix into the fastest cache.
+MANY_ROWS = 4 * TILE
 
 
 @intrinsic
@@ -89,8 +89,10 @@ def add_by_rows(matrix, listed, fields, low, high):
 
 @compiled(None, Matrix, Matrix, integer, integer, integer)
 def add_rows(matrix, states, pending, fields, skipped):
-    rank, done = len(matrix[0]), 0
-    if len(states) >= MANY_CHAINS:
+    rank, done, needed = len(matrix[0]), 0, 0.0
+    for chain in range(len(states)):
+        needed += states[chain, pending]
+    if needed >= MANY_ROWS:
         add_by_tiles(matrix, states, pending, fields, skipped)
         done = rank - rank % TILE
     if done == rank:
