@@ -14,9 +14,8 @@ sk, hopfield = rk.models.sherrington_kirkpatrick(), rk.models.hopfield()
 s, xi = rk.Spins("s"), rk.Patterns("xi", sp.Symbol("alpha", nonnegative=True) * rk.N, values=(-1, 1))
 
 
-@pytest.mark.parametrize(
-    "row", [pytest.param(row, marks=[pytest.mark.slow] * (row[:2] != (4, 0.8)), id=str(row[:4])) for row in EXACT_SK]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("row", EXACT_SK, ids=lambda row: str(row[:4]))
 def test_exact_moments_at_integer_n(row):
     size, temperature, h, n, _, q2, loop3 = row
     result = rk.monte_carlo(sk, N=size, T=temperature, h=h, n=n, rng=0)
@@ -24,20 +23,16 @@ def test_exact_moments_at_integer_n(row):
     assert result["q2_error"] < 0.015 and result["loop3_error"] < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("drawn", "size", "n"),
     [
         (RandomHamiltonian((-1, 1), ("matrix", "fields")), 4, -1),
         (RandomHamiltonian((-1, 1), ("Hebb",)), 6, -2),
-        pytest.param(
-            RandomHamiltonian((-1, 0, 1), ("matrix", "tensor 1", "tensor 3", "tensor 4")),
-            5,
-            -1.5,
-            marks=pytest.mark.slow,
-        ),
-        pytest.param(RandomHamiltonian((0, 1), ("site term", "sequence", "hinge")), 6, -1, marks=pytest.mark.slow),
-        pytest.param(RandomHamiltonian((-1, 1), ("wall", "hinge", "fields")), 4, 0.6, marks=pytest.mark.slow),
-        pytest.param(RandomHamiltonian((-1, 1), ("wall",)), 6, 3, marks=pytest.mark.slow),
+        (RandomHamiltonian((-1, 0, 1), ("matrix", "tensor 1", "tensor 3", "tensor 4")), 5, -1.5),
+        (RandomHamiltonian((0, 1), ("site term", "sequence", "hinge")), 6, -1),
+        (RandomHamiltonian((-1, 1), ("wall", "hinge", "fields")), 4, 0.6),
+        (RandomHamiltonian((-1, 1), ("wall",)), 6, 3),
     ],
     ids=str,
 )
@@ -52,6 +47,7 @@ def test_the_two_methods_agree(drawn, size, n):
     assert max(deviations(result, untilted).values()) > 6
 
 
+@pytest.mark.slow
 def test_frozen_disorder_stays_and_the_rest_is_returned():
     frozen, tilted = rk.RandomVector("a", frozen=True), rk.RandomVector("b")
     J, K = rk.RandomMatrix("J", "symmetric"), rk.RandomTensor("K", 3)
@@ -114,7 +110,8 @@ def test_the_start_holds_its_pattern_and_threads_change_nothing():
     assert changed[0] == 0 and changed[1:].min() > 0.25 and set(np.unique(one["xi"])) == {-1, 1}
 
 
-@pytest.mark.parametrize("temperature", [0.5, pytest.param(0.2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("temperature", [0.5, 0.2])
 def test_a_gaussian_field_that_the_tilt_splits_into_two_wells(temperature):
     """At n = 2 the field is a mixture of three Gaussians, about 0 and ±2/T. It grows large, but Zⁿ stays finite."""
     x = np.linspace(-20, 20, 4001)
@@ -132,11 +129,15 @@ def test_a_field_on_its_way_to_a_distant_well_is_not_called_infinite():
         rk.monte_carlo(hamiltonian, N=20, T=0.05, n=2, rng=0, duration=4, separation=1024)
 
 
+@pytest.mark.slow
+def test_patterns_that_run_away_are_refused():
+    with pytest.raises(rk.UnsupportedModel, match="infinite"):
+        rk.monte_carlo(rk.Hamiltonian(-((rk.RandomVector("g") @ s) ** 2) / rk.N), N=6, T=1, n=2, rng=0, duration=20)
+
+
 def test_refusals():
     with pytest.raises(rk.UnsupportedModel, match="n ≥ 0"):
         rk.monte_carlo(rk.models.perceptron(), N=6, T=1, n=-1, alpha=0.5, kappa=0)
-    with pytest.raises(rk.UnsupportedModel, match="infinite"):
-        rk.monte_carlo(rk.Hamiltonian(-((rk.RandomVector("g") @ s) ** 2) / rk.N), N=6, T=1, n=2, rng=0, duration=20)
     with pytest.raises(rk.InvalidInput, match="other values"):
         rk.monte_carlo(hopfield, T=1, n=-1, alpha=0.5, disorder={xi: [[0, 1, -1, 0], [1, 1, 0, 0]]})
 

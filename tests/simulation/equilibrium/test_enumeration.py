@@ -15,9 +15,14 @@ sk = rk.models.sherrington_kirkpatrick()
 s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
 
 
+def test_one_sum_over_states_equals_brute_force():
+    drawn = RandomHamiltonian((-1, 0.5, 2), ("matrix", "tensor 2", "site term", "Hebb", "sequence"))
+    test_sums_over_states_equal_brute_force.hypothesis.inner_test(drawn)
+
+
+@pytest.mark.slow
 @settings(max_examples=5)
 @given(hamiltonians())
-@example(RandomHamiltonian((-1, 0.5, 2), ("matrix", "tensor 2", "site term", "Hebb", "sequence")))
 @example(RandomHamiltonian((0, 1), ("tensor 1", "tensor 3", "tensor 4", "wall")))
 def test_sums_over_states_equal_brute_force(drawn):
     size, temperature = (12, 0.7) if len(drawn.values) == 2 else (8, 1.1)
@@ -87,6 +92,7 @@ def test_collapsed_weights_raise(row):
         rk.enumerate_states(sk, N=12, T=row[1], h=row[2], n=row[3], rng=0, samples=20_000)
 
 
+@pytest.mark.slow
 def test_a_rare_sample_with_all_the_weight_calls_for_more_samples():
     """One sample in 256 has both patterns along the field. At n = 1 the sum over them is the same for each state."""
     m = rk.overlap("m", rk.Patterns("xi", 2, values=(-1, 1)), s)

@@ -59,7 +59,7 @@ def rare(strength):
 @pytest.mark.parametrize(
     ("energy", "size", "T"),
     [
-        pytest.param(narrow(1.7), 100, 1, id="narrow well"),
+        pytest.param(narrow(1.7), 100, 1, id="narrow well", marks=slow),
         pytest.param(narrow(0.85), 100, 1, id="metastable narrow well", marks=slow),
         pytest.param(lambda M, m, w, x: x.cos(25 * M) / 10 - M / 10, 1000, 0.3, id="many wells", marks=slow),
         pytest.param(

@@ -25,9 +25,14 @@ sk, hopfield = rk.models.sherrington_kirkpatrick(), rk.models.hopfield()
 s, xi = rk.Spins("s"), rk.Patterns("xi", sp.Symbol("alpha", nonnegative=True) * rk.N, values=(-1, 1))
 
 
+def test_energy_changes_on_the_sphere_equal_those_of_the_hamiltonian():
+    drawn = RandomHamiltonian(None, ("matrix", "tensor 2", "tensor 4", "site term", "quartic", "sequence", "wall"))
+    test_energy_changes_equal_those_of_the_hamiltonian.hypothesis.inner_test(drawn)
+
+
+@pytest.mark.slow
 @settings(max_examples=7)
 @given(hamiltonians(values=((-1, 1), (-1, 0.5, 2), None)))
-@example(RandomHamiltonian(None, ("matrix", "tensor 2", "tensor 4", "site term", "quartic", "sequence", "wall")))
 def test_energy_changes_equal_those_of_the_hamiltonian(drawn):
     """A chain adds up the changes of its moves, and is never told its energy again."""
     point = {"size": 6, "temperature": 5, "n": 0, "rng": 1, "disorder": None, "params": None}
@@ -60,6 +65,7 @@ def test_fields_that_are_updated_by_blocks_of_sites_equal_the_product_with_the_m
     np.testing.assert_allclose(states[..., at.COUPLING], -((spins @ matrix) * spins).sum(axis=-1) / 2, atol=1e-10)
 
 
+@pytest.mark.slow
 @settings(max_examples=4)
 @given(hamiltonians())
 @example(RandomHamiltonian((-1, 1), ("wall",)))

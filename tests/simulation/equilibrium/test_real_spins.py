@@ -121,6 +121,7 @@ def test_two_students_have_their_joint_gaussian_posterior():
     assert max(deviations(result, expected).values()) < 4 and (result["q_error"] < 0.03 * abs(q)).all()
 
 
+@pytest.mark.slow
 def test_the_energy_that_chains_add_up_is_that_of_the_hamiltonian():
     """Spheres, real and discrete spins together. The observable is evaluated afresh on each configuration."""
     ball, small = rk.SphericalSpins("ball"), rk.SphericalSpins("small", size=lm.gamma * N)
@@ -157,6 +158,7 @@ def test_real_spins_cannot_be_enumerated_nor_start_outside_their_range():
         rk.monte_carlo(rk.Hamiltonian(-v.sum()), T=1, initial={v: [0.5, 2, 0.5]})
 
 
+@pytest.mark.slow
 def test_a_far_and_narrow_well_is_not_passed_over():
     """It has all the weight, at five standard deviations of one spin. Its walls allow only short steps."""
     hamiltonian = rk.Hamiltonian(w @ w / 2 - 20 * N * sp.exp(-200 * (w.sum() / N - 5) ** 2))
