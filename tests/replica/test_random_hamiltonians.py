@@ -10,17 +10,9 @@ from tests.statics import smooth_hamiltonians
 
 
 @pytest.mark.slow
-@settings(max_examples=8)
-@given(smooth_hamiltonians)
-def test_the_free_energy_and_its_ansatz_on_explicit_matrices(drawn):
-    checks = ["free energy", "symmetric ansatz"]
-    assert rk.verify.model(drawn.hamiltonian, checks=checks).passed == checks
-
-
-@pytest.mark.slow
 @settings(max_examples=40)
 @given(smooth_hamiltonians)
-def test_unlike_replicas_and_the_modes_that_part_them(drawn):
+def test_the_free_energy_its_ansatz_and_its_modes_on_explicit_matrices(drawn):
     checks = ["disorder averages", "free energy", "symmetric ansatz", "replicon", "anomalous modes"]
     assert rk.verify.model(drawn.hamiltonian, checks=checks).passed == checks
 
