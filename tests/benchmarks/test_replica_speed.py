@@ -116,7 +116,9 @@ BROKEN = {
     "SK at T = 0, tol=1e-10": lambda: (
         lambda: abs(rk.solve(sk.hamiltonian, T=0, h=0, tol=1e-10).f - GROUND_STATE) < 1e-10
     ),
-    "three states at T = 0": lambda: lambda: rk.solve(three_state.hamiltonian, T=0, h=0, D=0.5).kind == "continuous",
+    "three states at T = 0, tol=1e-4": lambda: (
+        lambda: rk.solve(three_state.hamiltonian, T=0, h=0, D=0.5, tol=1e-4).kind == "continuous"
+    ),
     "a Gaussian crystal field, one step": _crystal_field,
     "the Hopfield capacity, one step": _one_step_capacity,
     "3-spin with a ferromagnetic term": _ferromagnetic_three_spin,

@@ -17,6 +17,8 @@ from replicatk.solvers.solution import CONTINUOUS, WEAK, Solution
 # k steps approximate a smooth q(x) as a midpoint rule does, and f is stationary, so f_k approaches its limit as k⁻⁴.
 # With k shifted by a constant the next power drops out. The derivatives of f follow the same law.
 POWERS = (4, 6, 7, 8)
+# Every bound has a margin for a law that has not set in yet. After this many steps f needs none.
+_MANY = 16
 
 
 def _plain(value: np.ndarray) -> np.ndarray | float:
@@ -70,6 +72,8 @@ def many_steps(sequence: StepSequence, names: Sequence[str] = ()) -> tuple[Numbe
         own = [np.array(x.f if name == "f" else x.observables[name]) for x in in_a_row]
         table = np.column_stack([[x.f for x in in_a_row], np.reshape(own, (len(own), -1))])
         value, error = limit(table, last.steps, POWERS)
+        if name == "f" and len(in_a_row) >= _MANY:
+            error[1] = error[0]
         if sequence.unresolved is not None:  # a derivative of f is off by more than f is
             remainder = sequence.unresolved
             if name != "f":
