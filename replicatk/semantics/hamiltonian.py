@@ -64,11 +64,27 @@ _STEP = sp.Rational(1, 10**60)
 class Hamiltonian(Printable):
     """The energy of some vectors of spins, as a function of them and of the disorder.
 
+    Parameters
+    ----------
+    expr : expression
+        The total energy, which is of order N. It may hold Gaussian couplings, sums over patterns, and any function of
+        averages over the sites. Each symbol of your own is a parameter.
+
+    Notes
+    -----
     The theory sees three things in it: the Gaussian `couplings`, the `channels`, and the `site_energy` E, which is a
     function of the site averages. The channels are the `species` of sites and the sets of αN `patterns`.
+
+    Examples
+    --------
+    >>> import replicatk as rk
+    >>> s, J = rk.Spins("s"), rk.RandomMatrix("J", "symmetric")
+    >>> H = rk.Hamiltonian(-(s @ J @ s) / 2)
+    >>> round(rk.solve(H, T=2).f, 4)  # −T ln 2 − 1/(4T)
+    -1.5113
     """
 
-    def __init__(self, expr: Any) -> None:
+    def __init__(self, expr: sp.Expr) -> None:
         self.expr = with_distinct_labels(as_scalar(expr, "a Hamiltonian"))
         check_names(self.expr)
         if self.expr.has(Tabulated):
@@ -129,10 +145,17 @@ class Hamiltonian(Printable):
         return sp.Add(*(coupling.covariance(self.q) for coupling in self.couplings))
 
     def species_of(self, size: sp.Expr) -> SiteChannel:
+        """The species with this number of sites.
+
+        :meta private:
+        """
         return next(species for species in self.species if species.size * N == size)
 
     def average_called(self, key: sp.Expr | str) -> SiteAverage | None:
-        """The one with this symbol or this name, or which equals this expression."""
+        """The one with this symbol or this name, or which equals this expression.
+
+        :meta private:
+        """
         if isinstance(key, str | sp.Symbol):
             name = key if isinstance(key, str) else key.name
             names = (
@@ -151,7 +174,10 @@ class Hamiltonian(Printable):
         return next((x for x in self.averages if (x.product.size, x.function) == mean), None)
 
     def overlap(self, first: SiteVector, second: SiteVector) -> sp.Expr:
-        """That of two of the `vectors` in different replicas."""
+        """That of two of the `vectors` in different replicas.
+
+        :meta private:
+        """
         species = self.species_of(first.size)
         return species.overlaps[species.vectors.index(first), species.vectors.index(second)]
 
@@ -163,11 +189,17 @@ class Hamiltonian(Printable):
         return [("q", None), ("q_diag", None), *averages, *((x, None) for x in (*responses, "energy", "entropy"))]
 
     def suffix(self, patterns: PatternChannel) -> str:
-        """Where there are several families of αN patterns, the names of each one's quantities end in this."""
+        """Where there are several families of αN patterns, the names of each one's quantities end in this.
+
+        :meta private:
+        """
         return f"_{patterns.family.name}" if len(self.patterns) > 1 else ""
 
     def changed(self, **parts: object) -> "Hamiltonian":
-        """With other `couplings`, `species`, `patterns` or `site_energy`. It still prints as the user wrote it."""
+        """With other `couplings`, `species`, `patterns` or `site_energy`. It still prints as the user wrote it.
+
+        :meta private:
+        """
         other = copy.copy(self)
         vars(other).update(parts)
         for remembered in ("constraints", "keys"):
@@ -175,12 +207,18 @@ class Hamiltonian(Printable):
         return other
 
     def check_free(self, *names: str) -> None:
-        """Refuse an overlap that has one of these names."""
+        """Refuse an overlap that has one of these names.
+
+        :meta private:
+        """
         if taken := [label for label in self.labels if label.name in names]:
             raise InvalidInput(f"results use the name `{taken[0]}` for a quantity of their own. Rename that overlap.")
 
     def symbol(self, name: str) -> OrderSymbol:
-        """A symbol of the theory, which gets a prime where the user has a parameter of that name."""
+        """A symbol of the theory, which gets a prime where the user has a parameter of that name.
+
+        :meta private:
+        """
         return OrderSymbol(f"{name}'" if name in self._taken else name)
 
     @functools.cached_property
@@ -194,7 +232,10 @@ class Hamiltonian(Printable):
         return self.changed(couplings=(), patterns=hard, site_energy=sp.S.Zero)
 
     def kink(self) -> sp.Expr | None:
-        """A term of E whose value or slope jumps somewhere, if there is one."""
+        """A term of E whose value or slope jumps somewhere, if there is one.
+
+        :meta private:
+        """
         for term in sp.Add.make_args(self.site_energy):
             for x, argument in itertools.product(term.atoms(OrderSymbol), corner_arguments(term)):
                 for corner in sp.solve(argument, x) if argument.has(x) else []:
@@ -206,7 +247,20 @@ class Hamiltonian(Printable):
         return None
 
     def explain(self) -> None:
-        """Print what was understood: the kind of each term, the order parameters, and which disorder is tilted."""
+        """Print what was understood: the kind of each term, the order parameters, and which disorder is tilted.
+
+        Examples
+        --------
+        >>> import replicatk as rk
+        >>> s = rk.Spins("s")
+        >>> rk.Hamiltonian(-rk.RandomTensor("K", order=3)(s)).explain()
+        H = -K(s)
+        Spins: s, each one of (-1, 1)
+        Gaussian couplings K: covariance N*C(q), C = q**3/2
+        Order parameters: q
+        Tilted by Z**n: K
+        Frozen: none
+        """
         print("\n".join(self._explanation()))
 
     def _explanation(self) -> list[str]:
@@ -236,7 +290,10 @@ class Hamiltonian(Printable):
         return lines + [f"{title}: {', '.join(map(str, members)) or 'none'}" for title, members in groups.items()]
 
     def expanded_text(self) -> str:
-        """The canonical form, by which saved results tell whether they belong to the same model."""
+        """The canonical form, by which saved results tell whether they belong to the same model.
+
+        :meta private:
+        """
         return str(self.expr)
 
     def _text(self, printer: Any) -> str:

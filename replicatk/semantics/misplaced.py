@@ -31,7 +31,9 @@ def _described(given: object) -> str:
     if hasattr(given, "truncated"):
         return "a Landau expansion. It has a `.solve()` of its own."
     if hasattr(given, "hamiltonian"):
-        return f"a replica theory. Pass its `.hamiltonian`{' or `.ansatz(steps=0)`' * hasattr(given, 'ansatz')}."
+        if hasattr(given, "ansatz"):
+            return "a replica theory. Pass its `.hamiltonian` or `.ansatz(steps=0)`."
+        return "a replica theory. Pass its `.hamiltonian`."
     if callable(given):
         return "a function. Call it, and pass the model that it returns."
     return f"an object of the type {type(given).__name__}."

@@ -97,7 +97,10 @@ class Model(Printable):
     def realised(
         self, observables: Sequence[sp.Expr], cold: Iterable[StateSymbol] = ()
     ) -> tuple[System, list[sp.Expr]]:
-        """The system with the memory that some observables need too, and those. The `cold` states get no noise."""
+        """The system with the memory that some observables need too, and those. The `cold` states get no noise.
+
+        :meta private:
+        """
         realise = Realisation(names_in(*self.written) | set(map(str, self.labels)), self._update == "parallel")
         rates = [(Component(words.EMPTY, s), algebra.collected(realise(plain(x)))) for s, x in self._vectors.items()]
         hidden = [(variable, realise(plain(rate))) for variable, rate in self._hidden.items()]
@@ -116,11 +119,17 @@ class Model(Printable):
         return system.with_multipliers_solved(), seen
 
     def expanded_text(self) -> str:
-        """The same for equal models, however they were written. Results carry it."""
+        """The same for equal models, however they were written. Results carry it.
+
+        :meta private:
+        """
         return str(self)
 
     def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
-        """None: the user supplies all of a model's arrays. See `Closed`."""
+        """None: the user supplies all of a model's arrays. See `Closed`.
+
+        :meta private:
+        """
         return {}
 
 

@@ -88,7 +88,8 @@ def loops(system: System, arrays: Arrays) -> list[tuple[str, np.ndarray]]:
     for symbol in (symbol for symbol in matrices if symbol in arrays):
         size = system.layout.sizes[symbol.shape[0]]
         matrix = arrays[symbol] * ~np.eye(size, dtype=bool)
-        square, suffix = matrix @ matrix, f"_{symbol.name}" * (len(matrices) > 1)
+        square = matrix @ matrix
+        suffix = f"_{symbol.name}" if len(matrices) > 1 else ""
         returns = np.einsum("sii->si", square)
         if parameters_of(symbol.scale) <= values.keys():
             found.append((f"loop2{suffix}", returns.sum(axis=1) - size * (size - 1) * deviation(symbol, values) ** 2))

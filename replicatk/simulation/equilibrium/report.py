@@ -87,7 +87,8 @@ def _evolved(system: System, runs: Sequence[Run], taken: set[str]) -> list[tuple
         axes = _axes_of_disorder(system, symbol)
         is_taken = symbol.name in {*taken, "sample", "overlap", "pattern", "site", "site_2", "vector", "vector2"}
         array = np.array([sample[symbol] for sample in samples])
-        variables.append((symbol.name + "_disorder" * is_taken, (("sample", *axes), array)))
+        name = f"{symbol.name}_disorder" if is_taken else symbol.name
+        variables.append((name, (("sample", *axes), array)))
     return variables
 
 

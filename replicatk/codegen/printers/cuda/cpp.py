@@ -134,4 +134,6 @@ def _shared(counters: list[str], lengths: list[str]) -> list[str]:
     flat = "flat" if counters[1:] else counters[0]
     head = f"for (int {flat} = team.rank; {flat} < {' * '.join(lengths)}; {flat} += team.size) {{"
     places = [f"{name} = {' / '.join([flat, *lengths[k + 1 :]])} % {lengths[k]}" for k, name in enumerate(counters)]
-    return [head, *[f"    const int {', '.join(places)};"] * (len(counters) > 1)]
+    if len(counters) == 1:
+        return [head]
+    return [head, f"    const int {', '.join(places)};"]

@@ -62,7 +62,8 @@ class CudaPrinter(LoopPrinter):
         return [f"{array.name} = take(scratch, {', '.join(self.lengths(array)) or 1})" for array in arrays]
 
     def load(self, element: Load) -> str:
-        return super().load(element) + "[0]" * (element.array in self._summed)
+        text = super().load(element)
+        return f"{text}[0]" if element.array in self._summed else text
 
     def each(self, assignment: str, count: str) -> list[str]:
         return [f"for i in shared({count}):", *indented([assignment]), _BARRIER]
@@ -78,7 +79,7 @@ class CudaPrinter(LoopPrinter):
                 lines, written, read = [*lines, _BARRIER], set(), set()
             lines += self._statement(statement)
             written, read = written | writes, read | reads
-        return lines + [_BARRIER] * bool(lines)
+        return [*lines, _BARRIER] if lines else []
 
     def _statement(self, statement: Statement) -> list[str]:
         self.name_counters(statement)
@@ -96,7 +97,9 @@ class CudaPrinter(LoopPrinter):
                 first, step = "real(0)", f"{total} += {term}"
                 if isinstance(statement, Largest):
                     first, step = "real(-np.inf)", f"{total} = maximum({total}, {term})"
-                body = [f"{total} = {first}", *self.loops([summed], [step]), *[f"{target} = total"] * (total != target)]
+                body = [f"{total} = {first}", *self.loops([summed], [step])]
+                if total != target:
+                    body.append(f"{target} = total")
             case Apply(matrix=(weights, targets), source=source):
                 vector = subscripted(source.array, [self.counters[axis] for axis in axes[:-1]])
                 terms = (f"{weights.name}[{k}, i] * {vector}[{targets.name}[{k}, i]]" for k in (0, 1))
@@ -162,7 +165,7 @@ class CudaPrinter(LoopPrinter):
             arguments = {"observe": arguments["observe"], "integrate": ["steps", "words"]}
             purposes["integrate"] = "Go on with the runs in `words` for up to `steps` turns."
         members = self._members()
-        fields = [f"{_C_TYPES[kind]}{'*' * bool(lengths)} {name};" for name, (kind, lengths) in members.items()]
+        fields = [f"{_C_TYPES[kind]}{'*' if lengths else ''} {name};" for name, (kind, lengths) in members.items()]
         source = joined(
             [
                 [library_source(dtype)],
