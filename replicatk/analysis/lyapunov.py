@@ -10,13 +10,13 @@ from replicatk.language import symbols
 from replicatk.results.provenance import provenance, with_versions
 from replicatk.semantics.arguments import Initial, Params, Seed, SuppliedDisorder
 from replicatk.semantics.misplaced import MOTION, misplaced
-from replicatk.semantics.model import Model
+from replicatk.semantics.model import MotionModel
 from replicatk.semantics.parameters import positive_number, whole_number
 from replicatk.semantics.run import prepare
 from replicatk.semantics.seeds import seed_of
 from replicatk.simulation.exponents import growth_of_samples
 from replicatk.solvers.attractors.exponents import growth_of_theory
-from replicatk.solvers.attractors.problem import Problem, Question
+from replicatk.solvers.attractors.problem import AttractorProblem, Question
 from replicatk.solvers.trajectory.evolve import Theory
 
 # The run is cut into equal blocks. The first few let the state and the tangent vectors settle, and are left out.
@@ -92,7 +92,7 @@ def lyapunov(
         if samples > 1:
             raise InvalidInput("the theory has no samples. Pass `N=` too, or leave `samples` out.")
         values = question.read(parameters, params)
-        problem = Problem(question, [values])
+        problem = AttractorProblem(question, [values])
         if problem.equations.is_map:
             whole_number(t, "for parallel updates `t`", minimum=_BLOCKS)
             times = times.round()
@@ -100,7 +100,7 @@ def lyapunov(
         named = problem.named(values, problem.equations.row(values))
         attributes: dict[str, Any] = {**problem.attributes, **with_versions(named), "N": np.inf}
     else:
-        if not isinstance(model, Model):
+        if not isinstance(model, MotionModel):
             raise misplaced(model, "`rk.lyapunov` with `N` or `disorder`", MOTION)
         if model.system.update:  # spins are refused below, whatever their times
             times = times[-1:].round()

@@ -32,8 +32,8 @@ from replicatk.simulation.draws import VECTOR_AXES, Draws, Variable, by_site, da
 from replicatk.solvers.matrix.request import read_request
 from replicatk.solvers.matrix.system import MatrixSystem, matrix_system
 from replicatk.solvers.messages.estimates import is_thermal_mean, on_estimate, prediction_of
-from replicatk.solvers.messages.evolution import Step, state_evolution, until_still
-from replicatk.solvers.messages.passing import Algorithm, Estimate, Sample, algorithm_of
+from replicatk.solvers.messages.evolution import EvolutionStep, state_evolution, until_still
+from replicatk.solvers.messages.passing import Algorithm, Estimate, MessagePassing, algorithm_of
 from replicatk.solvers.saddle.existence import obstacle
 
 METHOD = "message passing"
@@ -136,7 +136,9 @@ def amp(
 
     def from_start(own: Arrays, generator: np.random.Generator, sign: int) -> _History:
         with np.errstate(all="ignore"):
-            sample = Sample(algorithm, own, values, prior, lambda shape: sign * generator.standard_normal(shape))
+            sample = MessagePassing(
+                algorithm, own, values, prior, lambda shape: sign * generator.standard_normal(shape)
+            )
             return _measured(until_still(sample.steps(undamped), accuracy, most), algorithm, on_estimates, own, values)
 
     def one_sample(own: Arrays, generator: np.random.Generator) -> _History:
@@ -215,7 +217,7 @@ def _check_variances(hamiltonian: Hamiltonian, supplied: Arrays, values: Values)
             )
 
 
-class _Quantity(NamedTuple):
+class _EstimatedQuantity(NamedTuple):
     """The `scalars` fill an array with these `axes`. It `is_signed` if it is an overlap or a magnetisation."""
 
     name: str
@@ -224,11 +226,13 @@ class _Quantity(NamedTuple):
     is_signed: bool = False
 
 
-def _quantities(hamiltonian: Hamiltonian, asked: Mapping[str, sp.Expr]) -> list[_Quantity]:
+def _quantities(hamiltonian: Hamiltonian, asked: Mapping[str, sp.Expr]) -> list[_EstimatedQuantity]:
     """An observable takes the place of any other quantity with its name."""
     q = self_overlaps(hamiltonian.vectors)
     found = {
-        "q": _Quantity("q", list(q), dict.fromkeys(VECTOR_AXES, q.rows)) if q.is_Matrix else _Quantity("q", [q], {})
+        "q": _EstimatedQuantity("q", list(q), dict.fromkeys(VECTOR_AXES, q.rows))
+        if q.is_Matrix
+        else _EstimatedQuantity("q", [q], {})
     }
     names = {x.name for x in teacher_overlaps(hamiltonian)} | {x.name for x in hamiltonian.labels}
     averages = [x for x in hamiltonian.averages if x.name in names or x.name.startswith("magnetization")]
@@ -236,8 +240,8 @@ def _quantities(hamiltonian: Hamiltonian, asked: Mapping[str, sp.Expr]) -> list[
     for name in dict.fromkeys(x.name for x in averages):
         axis = "pattern" if len(set(counts.values())) == 1 else f"pattern_{name}"
         axes = {axis: counts[name]} if name in counts else {}
-        found[name] = _Quantity(name, [x.written for x in averages if x.name == name], axes, True)
-    return list((found | {name: _Quantity(name, [scalar], {}) for name, scalar in asked.items()}).values())
+        found[name] = _EstimatedQuantity(name, [x.written for x in averages if x.name == name], axes, True)
+    return list((found | {name: _EstimatedQuantity(name, [scalar], {}) for name, scalar in asked.items()}).values())
 
 
 class _History(NamedTuple):
@@ -266,7 +270,7 @@ def _measured(
 
 
 def _predicted(
-    system: MatrixSystem, name: str, scalar: sp.Expr, steps: Sequence[Step], point: np.ndarray, accuracy: float
+    system: MatrixSystem, name: str, scalar: sp.Expr, steps: Sequence[EvolutionStep], point: np.ndarray, accuracy: float
 ) -> np.ndarray:
     prediction, found = prediction_of(system, name, scalar), np.full(len(steps), np.nan)
     rows = [k for k, step in enumerate(steps) if step.change <= accuracy or not prediction.needs_fixed_point]
@@ -280,7 +284,7 @@ def _continued(rows: np.ndarray, count: int) -> np.ndarray:
     return rows[np.minimum(np.arange(count), len(rows) - 1)]
 
 
-def _variables(quantities: Sequence[_Quantity], measured: np.ndarray, predicted: np.ndarray) -> list[Variable]:
+def _variables(quantities: Sequence[_EstimatedQuantity], measured: np.ndarray, predicted: np.ndarray) -> list[Variable]:
     """Their last axis runs over the scalars of all quantities."""
     variables: list[Variable] = []
     ends = itertools.accumulate((len(x.scalars) for x in quantities), initial=0)
@@ -291,7 +295,9 @@ def _variables(quantities: Sequence[_Quantity], measured: np.ndarray, predicted:
     return variables
 
 
-def _complaints(histories: Sequence[_History], steps: Sequence[Step], accuracy: float, should_end: bool) -> list[str]:
+def _complaints(
+    histories: Sequence[_History], steps: Sequence[EvolutionStep], accuracy: float, should_end: bool
+) -> list[str]:
     cause = (
         "A site or a pattern then has no finite mean in the fields that reach it, as where nothing confines the spins, "
         "or supplied entries are far from independent. Add a penalty on the spins, or raise T."

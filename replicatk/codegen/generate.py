@@ -31,7 +31,7 @@ from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.parameters import chosen, listed, positive_number
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import check_not_idle, read_values
-from replicatk.semantics.system import Closed
+from replicatk.semantics.system import Generatable
 
 _SMALLER = "Use a smaller N, fewer parameter values, dtype='float32', or backend='numba'."
 
@@ -40,7 +40,7 @@ _SMALLER = "Use a smaller N, fewer parameter values, dtype='float32', or backend
 class Generated:
     """`code(t, y, disorder=..., **parameters)` is dy/dt. `y` holds the `variables` one after another."""
 
-    closed: Closed
+    closed: Generatable
     backend: str
     dtype: str
 
@@ -237,11 +237,11 @@ def _sample(code: Generated, given: dict[Any, Any], size: Any, keywords: Any, pa
 
 
 @overload
-def generate(model: Closed, backend: str = ..., dtype: Precision = ...) -> Generated: ...
+def generate(model: Generatable, backend: str = ..., dtype: Precision = ...) -> Generated: ...
 @overload
 def generate(model: HasSaddlePoint, backend: str = ..., dtype: Precision = ...) -> Script: ...
 def generate(
-    model: Closed | HasSaddlePoint, backend: str | None = None, dtype: Precision = "float64"
+    model: Generatable | HasSaddlePoint, backend: str | None = None, dtype: Precision = "float64"
 ) -> Generated | Script:
     """Generate code for the right-hand side of a motion, or a script that solves the equations of an ansatz.
 

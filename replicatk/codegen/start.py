@@ -16,7 +16,7 @@ from replicatk.language.symbols import GivenSymbol, N, SpinSymbol, StateSymbol, 
 from replicatk.semantics.limit import off_sphere
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import Values, pattern_count, value_of, with_values
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 from replicatk.semantics.start import HiddenStart
 from replicatk.semantics.system import System
 
@@ -24,7 +24,7 @@ from replicatk.semantics.system import System
 _ROUNDING = 1e-5
 
 
-def starting_vectors(run: Run, arrays: Mapping[sp.Symbol, Any]) -> dict[StateSymbol, np.ndarray]:
+def starting_vectors(run: PreparedRun, arrays: Mapping[sp.Symbol, Any]) -> dict[StateSymbol, np.ndarray]:
     """Each start as an array.
 
     Under a multiplier it must lie on the sphere, up to rounding or to the fluctuations of a random vector, and is

@@ -30,7 +30,7 @@ from replicatk.language.symbols import GivenSymbol, Level, MatrixSymbol, N, Stat
 from replicatk.language.text import unused_name
 from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.equations import Equations, gathered
-from replicatk.semantics.model import Model
+from replicatk.semantics.model import MotionModel
 from replicatk.semantics.names import names_in, overlaps_of
 from replicatk.semantics.sources import generic, sources
 from replicatk.semantics.system import System
@@ -45,7 +45,7 @@ _ORIGIN = GivenSymbol("e_0", 0)
 
 @dataclass(frozen=True, repr=False)
 class LanczosClosure(Printable):
-    model: Model
+    model: MotionModel
     # The model at N = ∞, its fixed vectors, and the matrices of both and of the start and the observables.
     limit: System
     sources: tuple[sp.Basic, ...]
@@ -59,7 +59,7 @@ class LanczosClosure(Printable):
     @classmethod
     def of(
         cls,
-        model: Model,
+        model: MotionModel,
         limit: System,
         depth: int,
         vectors: Iterable[sp.Expr] = (),

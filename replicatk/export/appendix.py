@@ -23,7 +23,7 @@ from replicatk.replica.substitution import Ansatz, Substituted
 from replicatk.results.disk import place_to_write, replace
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.misplaced import misplaced
-from replicatk.semantics.model import Dynamics, Model
+from replicatk.semantics.model import Dynamics, MotionModel
 from replicatk.semantics.spin_dynamics import SpinDynamics
 
 _LATEX = NameSafeLatex()
@@ -93,12 +93,12 @@ def _paragraphs(theory: object) -> Iterator[str]:
             return _of_motion(theory, derived := hierarchy(theory), lines_of(derived))
         except UnsupportedModel:
             theory = mean_field(theory)
-    if isinstance(theory, Printable) and isinstance(model := getattr(theory, "model", None), Model):
+    if isinstance(theory, Printable) and isinstance(model := getattr(theory, "model", None), MotionModel):
         return _of_motion(model, theory, lines_of(theory))
     raise misplaced(theory, "`rk.appendix`", "a model, an ansatz or the derived equations of a motion")
 
 
-def _of_motion(model: Model, derived: Printable, equations: list[Text]) -> Iterator[str]:
+def _of_motion(model: MotionModel, derived: Printable, equations: list[Text]) -> Iterator[str]:
     yield r"\section{The dynamical equations}"
     yield r"\subsection{The model}"
     yield "The motion is given by"

@@ -88,7 +88,7 @@ def _plain(expr: object) -> sp.Basic:
 # These stay undefined functions.
 _OPERATORS: dict[type, str] = {
     site_averages.Average: "mean",
-    notation.Average: "mean",
+    notation.ProcessAverage: "mean",
     notation.MeanResponse: "response",
     notation.Probability: "P",
 }

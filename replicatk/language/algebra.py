@@ -12,7 +12,7 @@ from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import N, is_dynamic
 
 
-class Term(NamedTuple):
+class VectorTerm(NamedTuple):
     """The vector Σ_indices coefficient · word · base."""
 
     coefficient: sp.Expr
@@ -42,15 +42,15 @@ def collected(component: sp.Expr) -> sp.Expr:
     return sp.Add(*(weight * part for part, weight in coefficients(component).items()))
 
 
-def terms(component: sp.Expr) -> Iterator[Term]:
+def terms(component: sp.Expr) -> Iterator[VectorTerm]:
     """The terms of a vector, with its sums opened."""
     for part, weight in coefficients(component).items():
         if isinstance(part, PatternSum):
             body, indices = part.opened()
             for term in terms(body):
-                yield Term(weight * term.coefficient, term.word, term.base, indices + term.indices)
+                yield VectorTerm(weight * term.coefficient, term.word, term.base, indices + term.indices)
         else:
-            yield Term(weight, *_word_and_base(part))
+            yield VectorTerm(weight, *_word_and_base(part))
 
 
 def _word_and_base(part: sp.Expr) -> tuple[words.Word, sp.Basic]:
@@ -77,7 +77,7 @@ def dot(first: sp.Expr, second: sp.Expr, size: sp.Expr | None = None) -> sp.Expr
     )
 
 
-def _dot_of_bases(u: Term, v: Term, size: sp.Expr) -> sp.Expr:
+def _dot_of_bases(u: VectorTerm, v: VectorTerm, size: sp.Expr) -> sp.Expr:
     sign, reverse = words.transpose(v.word)
     word = words.product(reverse, u.word)
     if word or not (isinstance(u.base, Sitewise) or isinstance(v.base, Sitewise)):
@@ -104,7 +104,7 @@ def _site_sum(product: sp.Expr, size: sp.Expr) -> sp.Expr:
     return sign * Inner(left, words.product(reverse, left_word), right)
 
 
-def _total(term: Term) -> sp.Expr:
+def _total(term: VectorTerm) -> sp.Expr:
     return PatternSum(term.coefficient * Inner(term.base, term.word, ONES), *term.indices)
 
 

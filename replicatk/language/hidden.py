@@ -8,7 +8,7 @@ import sympy as sp
 from replicatk.errors import ShapeError
 from replicatk.language.indices import CyclicDelta, Index, Position, unreduced
 from replicatk.language.nodes import Leaf
-from replicatk.language.patterns import Family
+from replicatk.language.patterns import Subscripted
 from replicatk.language.symbols import HiddenSymbol, RandomSymbol
 
 _INDEX_NAMES = ("mu", "nu", "rho", "kappa")
@@ -68,7 +68,7 @@ class Neuron(Leaf):
 
 
 @dataclass(frozen=True, repr=False)
-class HiddenLayer(Family[sp.Expr]):
+class HiddenLayer(Subscripted[sp.Expr]):
     """One hidden variable for each pattern of a family."""
 
     hidden: HiddenSymbol
@@ -81,7 +81,7 @@ class HiddenLayer(Family[sp.Expr]):
         return printer._print(self.hidden)
 
 
-def Hidden(name: str, patterns: Family | None = None) -> Any:
+def Hidden(name: str, patterns: Subscripted | None = None) -> Any:
     """Scalar variables that move along with the vectors, such as hidden neurons or the fatigue of a pattern.
 
     Parameters
@@ -107,7 +107,7 @@ def Hidden(name: str, patterns: Family | None = None) -> Any:
     """
     if patterns is None:
         return Neuron(HiddenSymbol(name, sp.Tuple(), 0))
-    if not isinstance(patterns, Family):
+    if not isinstance(patterns, Subscripted):
         raise ShapeError(
             f"`rk.Hidden` makes one variable for each of some `Patterns`, not for `{patterns}`. "
             f"A single variable is `rk.Hidden({name!r})`."

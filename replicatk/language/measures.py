@@ -201,7 +201,7 @@ class Line(Measure):
         return rf"\int d{self.subscript(printer)}\,"
 
 
-class Average(Leaf):
+class MeasureAverage(Leaf):
     """A mean or a log-mean."""
 
     measure = property(lambda self: self.args[-1])
@@ -231,7 +231,7 @@ def _collapsed(expr: sp.Expr, measure: Measure) -> sp.Expr | None:
     return None
 
 
-class LogMean(Average):
+class LogMean(MeasureAverage):
     """(1/x) ln E exp(x ψ). `Measure.log_mean` builds it."""
 
     def __new__(cls, measure: Measure) -> sp.Expr:
@@ -249,7 +249,7 @@ class LogMean(Average):
     _sympystr = _latex = _shown
 
 
-class Mean(Average):
+class Mean(MeasureAverage):
     """E[F exp(x ψ)] / E exp(x ψ). `Measure.mean` builds it."""
 
     integrand = property(lambda self: self.args[0])
@@ -284,7 +284,7 @@ def derivative(expr: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
         return sp.Add(
             *(expr.fdiff(k + 1) * derivative(x, symbol) for k, x in enumerate(expr.args) if symbol in x.free_symbols)
         )
-    if isinstance(expr, Average):
+    if isinstance(expr, MeasureAverage):
         return _of_average(expr, symbol)
     return expr.replace(sp.sinc, _sinc_with_slopes).diff(symbol).replace(sp.DiracDelta, lambda *_: 0)
 
@@ -295,7 +295,7 @@ def _sinc_with_slopes(x: sp.Expr) -> sp.Expr:
     return sp.Piecewise((series, abs(x) < sp.Rational(1, 32)), (sp.sin(x) / x, True))
 
 
-def _of_average(average: Average, symbol: sp.Symbol) -> sp.Expr:
+def _of_average(average: MeasureAverage, symbol: sp.Symbol) -> sp.Expr:
     """LogMean changes by the mean change of ψ. Mean(F) changes by that of F, and by its covariance with that of xψ."""
     measure = average.measure
     x, psi, h = measure.tilt, measure.psi, measure.variables[0]

@@ -28,7 +28,7 @@ from replicatk.language.vectors import NonScalar, VectorExpr, as_vector, base_of
 Item = TypeVar("Item")
 
 
-class Family(NonScalar, Generic[Item]):
+class Subscripted(NonScalar, Generic[Item]):
     """Things with a cyclic subscript."""
 
     kind = "family"
@@ -79,7 +79,7 @@ class Family(NonScalar, Generic[Item]):
 
 
 @dataclass(init=False, repr=False, unsafe_hash=True)
-class Patterns(Family[VectorExpr]):
+class Patterns(Subscripted[VectorExpr]):
     """Independent random vectors `xi[0]`, `xi[1]`, …, with a cyclic subscript.
 
     Parameters
@@ -140,7 +140,7 @@ class Patterns(Family[VectorExpr]):
 
 
 @dataclass(init=False, repr=False, unsafe_hash=True)
-class Labels(Family[sp.Expr]):
+class Labels(Subscripted[sp.Expr]):
     """One independent random number `eps[mu]` for each pattern, such as the noise on an example.
 
     Parameters
@@ -189,7 +189,7 @@ class Labels(Family[sp.Expr]):
 
 
 @dataclass(frozen=True, repr=False)
-class Overlaps(Family[sp.Expr]):
+class Overlaps(Subscripted[sp.Expr]):
     """The overlaps of a vector with each pattern of a family."""
 
     label: Label

@@ -1,7 +1,7 @@
 """Models from the literature. Each is a few lines of the language, and nothing else knows them."""
 
 from replicatk.models.dynamics import (
-    Example,
+    CatalogueEntry,
     delayed_sequence,
     hidden_neurons,
     nonreciprocal_hopfield,
@@ -19,7 +19,7 @@ from replicatk.models.statics import (
 )
 
 __all__ = [
-    "Example",
+    "CatalogueEntry",
     "delayed_sequence",
     "ghatak_sherrington",
     "hidden_neurons",

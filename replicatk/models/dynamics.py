@@ -18,7 +18,7 @@ from replicatk.semantics.model import Dynamics
 from replicatk.semantics.spin_dynamics import SpinDynamics
 
 
-class Example(NamedTuple):
+class CatalogueEntry(NamedTuple):
     """A model with its usual start, and the observables that go with it.
 
     Parameters
@@ -45,7 +45,7 @@ class Example(NamedTuple):
 
 def transverse_force(
     count: int | sp.Expr = 10, phi: Callable[[sp.Expr], sp.Expr] = lambda y: y**3, condensed: int = 1
-) -> Example:
+) -> CatalogueEntry:
     """Sequence recall with a transverse force of scale `a` and a confining potential of strength `u`.
 
     Du, Behera, Rao and Vaikuntanathan, "Sequential pattern retrieval", eqs. 7-10.
@@ -61,7 +61,7 @@ def transverse_force(
 
     Returns
     -------
-    Example
+    CatalogueEntry
         The model, which starts in the first pattern.
 
     Examples
@@ -76,10 +76,10 @@ def transverse_force(
     A = RandomMatrix("A", "antisymmetric", scale=a)
     m, mu = overlap("m", xi, sigma), xi.index("mu")
     force = Sum(xi[mu + 1] * phi(m[mu]), mu) - grad(u / 4 * (sigma @ sigma - N) ** 2, sigma)
-    return Example(Dynamics({sigma: force + A @ force}), {sigma: normalize(xi[0])}, {})
+    return CatalogueEntry(Dynamics({sigma: force + A @ force}), {sigma: normalize(xi[0])}, {})
 
 
-def spherical_quench(temperature: float | sp.Expr = 0) -> Example:
+def spherical_quench(temperature: float | sp.Expr = 0) -> CatalogueEntry:
     """Relaxation of the spherical spin glass with pair couplings, from a random start.
 
     Parameters
@@ -89,7 +89,7 @@ def spherical_quench(temperature: float | sp.Expr = 0) -> Example:
 
     Returns
     -------
-    Example
+    CatalogueEntry
         The model, with the observable "energy".
 
     Examples
@@ -102,12 +102,12 @@ def spherical_quench(temperature: float | sp.Expr = 0) -> Example:
     s, J = Vector("s"), RandomMatrix("J", "symmetric")
     energy = -(s @ J @ s) / 2
     model = Dynamics({s: -grad(energy, s) - Multiplier("z", s) * s}, temperature)
-    return Example(model, {s: normalize(RandomVector("eta"))}, {"energy": energy / N})
+    return CatalogueEntry(model, {s: normalize(RandomVector("eta"))}, {"energy": energy / N})
 
 
 def hidden_neurons(
     count: int | sp.Expr = 10, f: Callable[[sp.Expr], sp.Expr | float] = lambda x: 1, condensed: int = 1
-) -> Example:
+) -> CatalogueEntry:
     """Sequence recall on the sphere through hidden neurons, with parameters `lam`, `tau`, `u0` and `T`.
 
     Du et al., eqs. 4-6, with the sign of eq. 6 that retrieves. Their Fig. 1 has lam = 1, tau = 2 and T = 0.1, and
@@ -124,7 +124,7 @@ def hidden_neurons(
 
     Returns
     -------
-    Example
+    CatalogueEntry
         The model, which starts in the first pattern.
 
     Examples
@@ -139,7 +139,7 @@ def hidden_neurons(
     m, x, mu = overlap("m", xi, sigma), Hidden("x", xi), xi.index("mu")
     force = Sum(xi[mu] * (m[mu] + u0 * m[mu] ** 3) + lam * xi[mu + 1] * x[mu] * (1 + x[mu] ** 2), mu)
     rates = {sigma: force - Multiplier("g", sigma) * sigma, x[mu]: (m[mu] - f(x[mu]) * x[mu]) / tau}
-    return Example(Dynamics(rates, temperature=T), {sigma: xi[0]}, {})
+    return CatalogueEntry(Dynamics(rates, temperature=T), {sigma: xi[0]}, {})
 
 
 def delayed_sequence(
@@ -148,7 +148,7 @@ def delayed_sequence(
     update: str = "parallel",
     temperature: float | sp.Expr = 0,
     condensed: int = 1,
-) -> Example:
+) -> CatalogueEntry:
     """Sequence recall by discrete spins with a delayed coupling of strength `lam`: Du et al., eqs. 1-3.
 
     Parameters
@@ -166,7 +166,7 @@ def delayed_sequence(
 
     Returns
     -------
-    Example
+    CatalogueEntry
         The model, which starts in the first pattern.
 
     Examples
@@ -184,15 +184,15 @@ def delayed_sequence(
     s, xi = Spins("s"), Patterns("xi", count, values=(-1, 1), condensed=condensed)
     m, mu = overlap("m", xi, s), xi.index("mu")
     field = Sum(xi[mu] * m[mu] + lam * xi[mu + 1] * delayed(m[mu], kernels.get(kernel, kernel)), mu)
-    return Example(SpinDynamics(s, field, temperature, update), {s: xi[0]}, {})
+    return CatalogueEntry(SpinDynamics(s, field, temperature, update), {s: xi[0]}, {})
 
 
-def nonreciprocal_hopfield() -> Example:
+def nonreciprocal_hopfield() -> CatalogueEntry:
     """Glauber spins with two patterns, a Hebbian coupling `j` and a coupling `k` that turns one into the other.
 
     Returns
     -------
-    Example
+    CatalogueEntry
         The model, which starts in the first pattern. Its parameters are `j`, `k` and `T`.
 
     Examples
@@ -206,4 +206,4 @@ def nonreciprocal_hopfield() -> Example:
     s, xi = Spins("s"), Patterns("xi", 2, values=(-1, 1))
     m = overlap("m", xi, s)
     field = xi[0] * (j * m[0] - k * m[1]) + xi[1] * (k * m[0] + j * m[1])
-    return Example(SpinDynamics(s, field, temperature=T), {s: xi[0]}, {})
+    return CatalogueEntry(SpinDynamics(s, field, temperature=T), {s: xi[0]}, {})

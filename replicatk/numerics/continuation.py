@@ -13,7 +13,7 @@ import numpy as np
 
 from replicatk.numerics.axis import Axis
 from replicatk.numerics.brackets import bracketed
-from replicatk.numerics.equations import Equations, Kind, concatenated, largest
+from replicatk.numerics.equations import BranchEquations, Kind, concatenated, largest
 
 # In the coordinate s of the axis, and in the natural units of the unknowns.
 _LONGEST_STEP, _SHORTEST_STEP = 1 / 24, 1e-11
@@ -31,11 +31,11 @@ _MARGINAL, _JUMP = 1e6, 1e-7
 _ALL_BUT_JOINED = 1e-4
 
 
-class Problem(Protocol[Kind]):
+class ContinuationProblem(Protocol[Kind]):
     """Some equations, and what is watched along their branches."""
 
     @property
-    def equations(self) -> Equations[Kind]: ...
+    def equations(self) -> BranchEquations[Kind]: ...
 
     def is_stable(self, points: Kind) -> np.ndarray: ...
 
@@ -50,7 +50,7 @@ class Problem(Protocol[Kind]):
 
 
 @dataclass(frozen=True)
-class Steps(Generic[Kind]):
+class BranchSteps(Generic[Kind]):
     """Steps along numbered branches that lie on numbered lines.
 
     Each held x · `normal` fixed, with x in its natural units. Where the normal is 0 it held the parameter.
@@ -62,12 +62,14 @@ class Steps(Generic[Kind]):
     end: Kind
     normal: np.ndarray
 
-    def at(self, rows: np.ndarray) -> "Steps[Kind]":
-        return Steps(self.line[rows], self.branch[rows], self.start.at(rows), self.end.at(rows), self.normal[rows])
+    def at(self, rows: np.ndarray) -> "BranchSteps[Kind]":
+        return BranchSteps(
+            self.line[rows], self.branch[rows], self.start.at(rows), self.end.at(rows), self.normal[rows]
+        )
 
 
-def joined(batches: Sequence[Steps[Kind]]) -> Steps[Kind]:
-    return Steps(
+def joined(batches: Sequence[BranchSteps[Kind]]) -> BranchSteps[Kind]:
+    return BranchSteps(
         line=np.concatenate([steps.line for steps in batches]),
         branch=np.concatenate([steps.branch for steps in batches]),
         start=concatenated([steps.start for steps in batches]),
@@ -77,10 +79,10 @@ def joined(batches: Sequence[Steps[Kind]]) -> Steps[Kind]:
 
 
 @dataclass(frozen=True)
-class Walk(Generic[Kind]):
+class BranchWalk(Generic[Kind]):
     """The steps along some branches, and the last point of each. One that has ended has not arrived, nor is it lost."""
 
-    steps: Steps[Kind]
+    steps: BranchSteps[Kind]
     last: Kind
     has_arrived: np.ndarray
     # No step succeeds from there, although it is a stable solution.
@@ -115,7 +117,7 @@ def _crosses_zero(before: np.ndarray, after: np.ndarray) -> np.ndarray:
 
 
 class Continuation(Generic[Kind]):
-    def __init__(self, problem: Problem[Kind], axis: Axis) -> None:
+    def __init__(self, problem: ContinuationProblem[Kind], axis: Axis) -> None:
         self.problem, self.equations, self.axis = problem, problem.equations, axis
 
     def _slope(self, points: Kind) -> np.ndarray:
@@ -163,7 +165,9 @@ class Continuation(Generic[Kind]):
         may_dip[(np.abs(end.x) < 1e-6 * np.abs(start.x)).any(axis=1) & (start.lowest_mode < _ALL_BUT_JOINED)] = False
         return (np.abs(bends[:, 0]) > self.problem.tolerated_bend(start, end)) | may_dip[:, 1:].any(axis=1)
 
-    def followed(self, seeds: Kind, line: np.ndarray, stops: np.ndarray, beside: Kind | None = None) -> Walk[Kind]:
+    def followed(
+        self, seeds: Kind, line: np.ndarray, stops: np.ndarray, beside: Kind | None = None
+    ) -> BranchWalk[Kind]:
         """Follow each stable seed towards s = its stop, and one step past the point where it turns unstable.
 
         `beside` is a point on another branch close to each seed. Steps are then short compared with the gap to it.
@@ -180,13 +184,13 @@ class Continuation(Generic[Kind]):
             second_try=np.zeros(len(line), dtype=bool),
         )
         has_arrived, is_lost = np.zeros((2, len(line)), dtype=bool)
-        steps = [Steps(line, rows, seeds, seeds, seeds.x).at(rows[:0])]
+        steps = [BranchSteps(line, rows, seeds, seeds, seeds.x).at(rows[:0])]
         for _ in range(_MAX_STEPS):
             if not len(rows):
                 break
             start, length = front.points.at(rows), self._next_length(front, rows, beside)
             end, normal, accepted = self._advance(front, rows, length)
-            steps.append(Steps(line[rows], rows, start, end, normal).at(accepted))
+            steps.append(BranchSteps(line[rows], rows, start, end, normal).at(accepted))
 
             exists = self._exists(front, rows, is_stuck=~accepted & (length < _EDGE / 10))
             remaining = direction[rows] * (stops[rows] - self.axis.coordinate(front.points.at(rows)))
@@ -195,7 +199,7 @@ class Continuation(Generic[Kind]):
             # Until it arrives or ends, a branch counts as lost.
             has_arrived[rows], is_lost[rows] = exists & is_there, exists & ~is_there
             rows = rows[is_lost[rows] & (front.lengths[rows] > _SHORTEST_STEP)]
-        return Walk(joined(steps), front.points, has_arrived, is_lost)
+        return BranchWalk(joined(steps), front.points, has_arrived, is_lost)
 
     def _next_length(self, front: _Front[Kind], rows: np.ndarray, beside: Kind | None) -> np.ndarray:
         """In s. The unknowns may move only so far, and by a small share of the gap to the branch `beside`."""
@@ -283,14 +287,16 @@ class Continuation(Generic[Kind]):
         """Whether the equations end just ahead of a branch that is far from a fold. That end is no crossing."""
         return ~self._ahead(points, slope, direction * _EDGE).is_valid & (points.lowest_mode > 0.5)
 
-    def zeros(self, steps: Steps[Kind], measure: Callable[[Kind], np.ndarray]) -> tuple[Kind, np.ndarray]:
+    def zeros(self, steps: BranchSteps[Kind], measure: Callable[[Kind], np.ndarray]) -> tuple[Kind, np.ndarray]:
         """Where `measure` changes sign within a step, and the row of that step."""
         found, rows, is_located = self.located(steps, measure)
         for lost in rows[~is_located]:
             raise CrossingLost(steps.start.p[lost])
         return found, rows
 
-    def located(self, steps: Steps[Kind], measure: Callable[[Kind], np.ndarray]) -> tuple[Kind, np.ndarray, np.ndarray]:
+    def located(
+        self, steps: BranchSteps[Kind], measure: Callable[[Kind], np.ndarray]
+    ) -> tuple[Kind, np.ndarray, np.ndarray]:
         """The same, and which of those zeros could be located."""
         rows = np.flatnonzero(_crosses_zero(measure(steps.start), measure(steps.end)))
         found, is_located = self._closed_in(steps.at(rows), measure)
@@ -302,7 +308,7 @@ class Continuation(Generic[Kind]):
             found.store(again, points)
         return found, rows, is_located
 
-    def _closed_in(self, steps: Steps[Kind], measure: Callable[[Kind], np.ndarray]) -> tuple[Kind, np.ndarray]:
+    def _closed_in(self, steps: BranchSteps[Kind], measure: Callable[[Kind], np.ndarray]) -> tuple[Kind, np.ndarray]:
         """The zero within each of these steps, and whether it was located."""
         found = steps.start.at(np.arange(len(steps.line)))
         start, end = (np.column_stack([side.x, self.axis.coordinate(side)]) for side in (steps.start, steps.end))

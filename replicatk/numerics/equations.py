@@ -89,7 +89,7 @@ def largest(rows: np.ndarray) -> np.ndarray:
     return np.abs(rows).max(axis=1, initial=0)
 
 
-class Equations(Protocol[Kind]):
+class BranchEquations(Protocol[Kind]):
     """What the continuation of branches needs. `varied` is a column of p, and a span is its natural size."""
 
     # What rounding leaves of a residual, in natural units.

@@ -15,7 +15,7 @@ _INPUT_ROUNDING = 1e-15
 _FARTHEST = 1e-2
 
 
-class Root(NamedTuple):
+class EstimatedRoot(NamedTuple):
     """`evaluate` takes rows of the unknowns. It gives their residuals, a quantity that is stationary at the root and is
     NaN outside the domain, and then any others. `values` is its row at the root `x`.
     """
@@ -34,7 +34,7 @@ class Sensitivity:
     With the `jacobian` known, one side of each unknown is enough.
     """
 
-    def __init__(self, root: Root, jacobian: np.ndarray | None = None) -> None:
+    def __init__(self, root: EstimatedRoot, jacobian: np.ndarray | None = None) -> None:
         self.root, size = root, len(root.x)
         above = self._slopes(1)
         is_missing = np.isnan(above[:, size])

@@ -97,13 +97,13 @@ def node_times(edges: np.ndarray) -> np.ndarray:
     return edges[:-1, None] + np.diff(edges)[:, None] * NODES
 
 
-class Solved(NamedTuple):
+class CollocatedOrbit(NamedTuple):
     orbit: Orbit
     # For each interval, the matrix that carries a small change across it.
     transfers: np.ndarray
 
 
-def solved(orbit: Orbit, linearised: Linearised, sizes: np.ndarray, symmetries: np.ndarray) -> Solved | None:
+def solved(orbit: Orbit, linearised: Linearised, sizes: np.ndarray, symmetries: np.ndarray) -> CollocatedOrbit | None:
     """The periodic orbit beside a guess, on the same number of intervals, or None if Newton's method finds none.
 
     The start of a flow moves at right angles to the orbit, and any start at right angles to the `symmetries`.
@@ -127,7 +127,7 @@ def solved(orbit: Orbit, linearised: Linearised, sizes: np.ndarray, symmetries: 
         orbit = Orbit(orbit.durations * np.exp(share * stretches), orbit.states + share * step)
         # The transfers are those before this step. Close to a bifurcation, rounding ends the progress early.
         if length < 1e-10 or before / 2 < length < 1e-7:
-            return Solved(orbit, changes[:, -size:, :size]) if drift < 1e-9 * sizes.max() else None
+            return CollocatedOrbit(orbit, changes[:, -size:, :size]) if drift < 1e-9 * sizes.max() else None
         before = length
     return None
 

@@ -12,7 +12,7 @@ from typing import Any
 import sympy as sp
 from sympy.printing.printer import Printer
 
-from replicatk.language.formulas.formula import Formula
+from replicatk.language.formulas.formula import PrintedFormula
 from replicatk.language.formulas.sheet import Sheet, with_legend
 from replicatk.language.formulas.signs import Name
 from replicatk.language.formulas.written import written_printer
@@ -89,7 +89,7 @@ class ReplicaAction(Printable):
     @functools.cached_property
     def free_energy(self) -> sp.Expr:
         """f[Q] = −T ln⟨⟨Zⁿ⟩⟩/(nN) at its saddle point, with the conjugates eliminated where that is algebraic."""
-        return Formula(self.theory.free_energy(self.theory.eliminated(self.theory.exponent)))
+        return PrintedFormula(self.theory.free_energy(self.theory.eliminated(self.theory.exponent)))
 
     @property
     def conjugates(self) -> Formulas:

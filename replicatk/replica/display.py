@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import sympy as sp
 from sympy.printing.printer import Printer
 
-from replicatk.language.formulas.formula import Formula
+from replicatk.language.formulas.formula import PrintedFormula
 from replicatk.language.formulas.sheet import Row, Sheet, Text, with_legend
 from replicatk.language.formulas.signs import Name
 from replicatk.semantics.equations import Relations
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 FREE_ENERGY, REPLICON = Name("f"), Name("replicon")
 
 
-class Layout(NamedTuple):
+class AnsatzLines(NamedTuple):
     """The printed lines of an ansatz."""
 
     free_energy: list[Text]
@@ -33,7 +33,7 @@ class Formulas(Relations):
     """
 
     def __init__(self, rows: Iterable[Row], owner: "Ansatz | None" = None) -> None:
-        super().__init__((left, Formula(right)) for left, right in rows)
+        super().__init__((left, PrintedFormula(right)) for left, right in rows)
         self.owner = owner
 
     def subs(self, *arguments: sp.Expr | float | Mapping[sp.Expr, sp.Expr | float]) -> "Formulas":

@@ -10,7 +10,7 @@ from replicatk.errors import InvalidInput
 from replicatk.language.formulas.sheet import Row, Sheet, with_legend
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import MatrixSymbol, T, VectorSymbol, as_scalar, declared
-from replicatk.replica.display import FREE_ENERGY, Formulas, Layout
+from replicatk.replica.display import FREE_ENERGY, AnsatzLines, Formulas
 from replicatk.replica.matrix.notation import Expected
 from replicatk.semantics.equations import Relations
 from replicatk.semantics.hamiltonian import Hamiltonian
@@ -45,12 +45,12 @@ class Ansatz(Printable):
         """f and the equations, with every average written out as a `Measure`."""
         return [(FREE_ENERGY, self.free_energy), *self.equations.items()]
 
-    def layout(self, printer: Printer) -> Layout:
+    def layout(self, printer: Printer) -> AnsatzLines:
         """The lines of f, of the equations and of the stability, and their legend."""
         rows = [(FREE_ENERGY, self.free_energy), *self.equations.items()]
         sheet = Sheet([*rows, *self.stability], self.own_symbols)
         lines = sheet.lines(printer)
-        return Layout(lines[:1], lines[1 : len(rows)], lines[len(rows) :], sheet.legend(printer))
+        return AnsatzLines(lines[:1], lines[1 : len(rows)], lines[len(rows) :], sheet.legend(printer))
 
     def _text(self, printer: Printer) -> str:
         free_energy, equations, stability, legend = self.layout(printer)
@@ -119,5 +119,5 @@ class Substituted(Ansatz):
     def explicit(self) -> list[Row]:
         return self._replaced(self.ansatz.explicit())
 
-    def layout(self, printer: Printer) -> Layout:
+    def layout(self, printer: Printer) -> AnsatzLines:
         return type(self.ansatz).layout(self, printer)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import sympy as sp
 
 from replicatk.language.functions import LogRatio
-from replicatk.language.measures import Average
+from replicatk.language.measures import MeasureAverage
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import T
 from replicatk.replica.nodes import PatternTrace, ReplicaSum, SiteTrace
 
-_OPAQUE = (Average, sp.Function, sp.Derivative, ReplicaSum, SiteTrace, PatternTrace)
+_OPAQUE = (MeasureAverage, sp.Function, sp.Derivative, ReplicaSum, SiteTrace, PatternTrace)
 
 
 def _opaque_parts(expr: sp.Expr) -> set[sp.Expr]:

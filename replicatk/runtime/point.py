@@ -10,14 +10,14 @@ from replicatk.errors import SamplingWarning
 
 
 @dataclass(frozen=True)
-class Point:
+class SweepPoint:
     rng: np.random.Generator
     warnings: list[str] = field(default_factory=list)
     # The names of the parameters that the sweep varies.
     axes: tuple[str, ...] = ()
 
 
-current_point: ContextVar[Point | None] = ContextVar("current_point", default=None)
+current_point: ContextVar[SweepPoint | None] = ContextVar("current_point", default=None)
 
 
 def warn(message: str, stacklevel: int, category: type[Warning] = SamplingWarning) -> None:

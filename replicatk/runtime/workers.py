@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from replicatk.runtime.interrupts import cancellation
-from replicatk.runtime.point import Point, current_point
+from replicatk.runtime.point import SweepPoint, current_point
 from replicatk.runtime.progress import progress_bar
 
 Result = TypeVar("Result")
@@ -87,7 +87,7 @@ class Workers:
 
         def run(task: Any) -> tuple[Result, list[str]]:
             warnings: list[str] = []
-            current_point.set(point and Point(point.rng, warnings))
+            current_point.set(point and SweepPoint(point.rng, warnings))
             return function(task), warnings
 
         for result, warnings in self.executor.map(run, tasks):

@@ -218,7 +218,7 @@ class SiteChannel(Channel):
         return sp.Max(*(value**2 for value in self.variable.values_that_occur or [sp.S.One]))
 
 
-class Field(NamedTuple):
+class PatternField(NamedTuple):
     """The Gaussian `variable` ξ·v/√(variance · size), for a pattern ξ of the `family` and this `vector` v."""
 
     variable: Variable
@@ -239,7 +239,7 @@ class PatternChannel(Channel):
     # The overlap, where there is one field.
     OVERLAP: ClassVar[Variable] = Variable("m")
 
-    fields: tuple[Field, ...]
+    fields: tuple[PatternField, ...]
     families: tuple[RandomSymbol, ...]
     energy: sp.Expr
     constant: sp.Expr

@@ -13,7 +13,7 @@ from replicatk.language.powers import finite_limit, leading
 from replicatk.language.spins import Contraction
 from replicatk.language.symbols import MatrixSymbol, N, SpinSymbol, StateSymbol, TensorSymbol
 from replicatk.semantics import potentials
-from replicatk.semantics.channels import Entry, Field, SiteVector
+from replicatk.semantics.channels import Entry, PatternField, SiteVector
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def of_dense_patterns(written: sp.Expr) -> tuple[list[Coupling], sp.Expr]:
     return couplings, sp.expand(family.period * mean) + potentials.over_condensed(summand, fields)
 
 
-def _mean_of(summand: sp.Expr, field: Field, square: sp.Expr) -> sp.Expr:
+def _mean_of(summand: sp.Expr, field: PatternField, square: sp.Expr) -> sp.Expr:
     """Its exact mean over one pattern. The k-th cumulant of the overlap is that of an entry times Σ s^k/size^k."""
     family, spin = field.family, Component(words.EMPTY, field.vector.base)
     polynomial = sp.Poly(summand, field.overlap)

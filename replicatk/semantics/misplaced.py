@@ -4,7 +4,7 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput
 from replicatk.semantics.hamiltonian import Hamiltonian
-from replicatk.semantics.model import Model
+from replicatk.semantics.model import MotionModel
 
 MOTION = "an `rk.Dynamics` or an `rk.SpinDynamics`"
 ENERGY = "an `rk.Hamiltonian`"
@@ -18,7 +18,7 @@ def _described(given: object) -> str:
     """What it is, and the way on from there."""
     if isinstance(given, Hamiltonian):
         return "a Hamiltonian. For its equilibrium use rk.solve(), rk.monte_carlo() or rk.enumerate_states()."
-    if isinstance(given, Model):
+    if isinstance(given, MotionModel):
         return "an equation of motion. Use rk.evolve() for its theory, or rk.simulate()."
     if isinstance(given, sp.Expr):
         return "a bare expression. Wrap an energy in `rk.Hamiltonian(...)`."

@@ -56,10 +56,10 @@ def check_fit_for_motion(*expressions: sp.Basic) -> None:
             )
 
 
-class Model(Printable):
+class MotionModel(Printable):
     """What the models of a motion share. Memory kernels become variables of their `system`."""
 
-    sites = None  # see `Closed`
+    sites = None  # see `Generatable`
     labels: Labels
     system: System
 
@@ -126,14 +126,14 @@ class Model(Printable):
         return str(self)
 
     def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
-        """None: the user supplies all of a model's arrays. See `Closed`.
+        """None: the user supplies all of a model's arrays. See `Generatable`.
 
         :meta private:
         """
         return {}
 
 
-class Dynamics(Model):
+class Dynamics(MotionModel):
     """Equations of motion for continuous vectors and hidden variables.
 
     Parameters

@@ -18,7 +18,7 @@ from replicatk.language.symbols import (
     declared,
 )
 from replicatk.language.vectors import VectorExpr, vector_of
-from replicatk.semantics.model import Model, plain
+from replicatk.semantics.model import MotionModel, plain
 from replicatk.semantics.names import overlap_labels, overlaps_of
 from replicatk.semantics.system import norm_of
 
@@ -38,7 +38,7 @@ class Observable:
         return replace(self, expr=expr)
 
 
-def read_observables(model: Model, observe: Any) -> dict[str, Observable]:
+def read_observables(model: MotionModel, observe: Any) -> dict[str, Observable]:
     """The entries of `observe=`. A whole family gets an axis."""
     if not isinstance(observe, Mapping | None) or not all(isinstance(name, str) for name in observe or {}):
         raise InvalidInput(
@@ -56,14 +56,16 @@ def read_observables(model: Model, observe: Any) -> dict[str, Observable]:
 
 
 @functools.lru_cache(maxsize=256)
-def check_observable(model: Model, expr: sp.Expr) -> None:
+def check_observable(model: MotionModel, expr: sp.Expr) -> None:
     """Refuse an expression that refers to a moving quantity of another model."""
     for symbol in declared(Moving, expr):
         if symbol not in declared(Moving, *model.system.expressions):
             raise ShapeError(f"`{expr}` refers to `{symbol}`, which is no part of this model. Use the model's own.")
 
 
-def all_observables(model: Model, written: Sequence[sp.Expr], asked: Mapping[str, Observable]) -> dict[str, Observable]:
+def all_observables(
+    model: MotionModel, written: Sequence[sp.Expr], asked: Mapping[str, Observable]
+) -> dict[str, Observable]:
     """Every overlap, multiplier and hidden variable, then what was asked for.
 
     If that is nothing, the norms, or the magnetization of spins.

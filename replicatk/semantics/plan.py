@@ -8,7 +8,7 @@ import sympy as sp
 
 from replicatk.language.hidden import Neuron
 from replicatk.language.symbols import Disorder, LabelsSymbol, StateSymbol, declared
-from replicatk.semantics.model import Model, check_fit_for_motion, plain
+from replicatk.semantics.model import MotionModel, check_fit_for_motion, plain
 from replicatk.semantics.names import check_names
 from replicatk.semantics.observables import Observable, all_observables
 from replicatk.semantics.start import Start, at_start
@@ -22,7 +22,7 @@ class Plan:
     So whatever follows from a plan alone may be cached under it. Plans are compared by identity, which costs nothing.
     """
 
-    model: Model
+    model: MotionModel
     # The model, the starts and the entries of `observe=`, with the user's own names.
     written: tuple[sp.Expr, ...]
     # All disorder of the run: first the model's, so that a start or an observable never changes its draw.
@@ -58,7 +58,7 @@ class Plan:
 
 
 @functools.lru_cache(maxsize=64)
-def plan_for(model: Model, start: Pairs, hidden: Pairs, asked: tuple[tuple[str, Observable], ...]) -> Plan:
+def plan_for(model: MotionModel, start: Pairs, hidden: Pairs, asked: tuple[tuple[str, Observable], ...]) -> Plan:
     """The arguments are the entries of the user's dicts, so a dict that has changed gets another plan."""
     stages = [model.written, [value for _, value in start + hidden], [o.expr for _, o in asked]]
     written = tuple(expr for stage in stages for expr in stage)

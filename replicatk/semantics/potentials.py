@@ -13,7 +13,7 @@ from replicatk.language.spins import Contraction
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import N, RandomSymbol, declared
 from replicatk.language.text import unused_name
-from replicatk.semantics.channels import Entry, Field, PatternChannel, SiteVector, entries_in
+from replicatk.semantics.channels import Entry, PatternChannel, PatternField, SiteVector, entries_in
 from replicatk.semantics.names import names_in
 
 
@@ -71,7 +71,7 @@ def _share_patterns(first: sp.Expr, second: sp.Expr) -> bool:
     return not set(families_in(first)).isdisjoint(families_in(second))
 
 
-def with_fields(summand: sp.Expr, taken: Collection[str] = ()) -> tuple[sp.Expr, tuple[Field, ...]]:
+def with_fields(summand: sp.Expr, taken: Collection[str] = ()) -> tuple[sp.Expr, tuple[PatternField, ...]]:
     """The summand in the overlaps of its fields. Those of spins are called u, and those of teachers y."""
     overlaps = sorted(summand.atoms(_OwnOverlap), key=lambda x: (x.vector.is_fixed, x.vector.name, x.family.name))
     taken, fields = {*taken, *names_in(summand)}, []
@@ -81,11 +81,11 @@ def with_fields(summand: sp.Expr, taken: Collection[str] = ()) -> tuple[sp.Expr,
         name = unused_name([stem, "v"], taken) if is_alone else unused_name([stem], {*taken, stem})
         taken.add(name)
         own = PatternChannel.OVERLAP if len(overlaps) == 1 else Variable(f"m_{name}")
-        fields.append(Field(Variable(name), overlap.family, overlap.vector, own))
+        fields.append(PatternField(Variable(name), overlap.family, overlap.vector, own))
     return summand.xreplace({x: field.overlap for x, field in zip(overlaps, fields, strict=True)}), tuple(fields)
 
 
-def uncondensed(summand: sp.Expr, fields: Sequence[Field]) -> sp.Expr:
+def uncondensed(summand: sp.Expr, fields: Sequence[PatternField]) -> sp.Expr:
     """With each overlap written as its field, which is of order 1."""
     for family in {field.family for field in fields if sp.simplify(field.family.moment(1)) != 0}:
         raise UnsupportedModel(
@@ -140,7 +140,7 @@ def site_energy(patterns: PatternChannel) -> sp.Expr:
     return energy + over_condensed(limit, patterns.fields)
 
 
-def over_condensed(summand: sp.Expr, fields: Sequence[Field]) -> sp.Expr:
+def over_condensed(summand: sp.Expr, fields: Sequence[PatternField]) -> sp.Expr:
     """The sum over the condensed patterns, in inner products."""
     terms = []
     for k in range(max((field.family.condensed for field in fields), default=0)):

@@ -1,8 +1,8 @@
 """The motion of one typical site, and of one typical pattern, at N = ∞.
 
-It is a `System` without large disorder. Each product with a matrix, a tensor or αN patterns has become a `Local`
-variable, and `products` says of which. A variable belongs to a *space*: number 0 holds the sites, and each further one
-the uncondensed patterns of one count. In any space, v·w/N stands for the average of v w over its members.
+It is a `System` without large disorder. Each product with a matrix, a tensor or αN patterns has become a
+`ProcessVariable`, and `products` says of which. A variable belongs to a *space*: number 0 holds the sites, and each
+further one the uncondensed patterns of one count. In any space, v·w/N stands for the average of v w over its members.
 """
 
 from collections.abc import Iterator, Mapping
@@ -20,11 +20,11 @@ from replicatk.semantics.system import System
 SITES = 0
 
 
-class Local(StateSymbol):
+class ProcessVariable(StateSymbol):
     """A random number that each member of a space has, and that the user did not declare."""
 
     @classmethod
-    def of(cls, name: str, space: int) -> "Local":
+    def of(cls, name: str, space: int) -> "ProcessVariable":
         return cls(name, 0, space)
 
     @property
@@ -32,19 +32,19 @@ class Local(StateSymbol):
         return Component(words.EMPTY, self)
 
 
-class Mean(HiddenSymbol):
+class PatternMean(HiddenSymbol):
     """An average over the uncondensed patterns. It has a name so that no two of them cancel at leading order."""
 
 
 def space_of(vector: sp.Basic) -> int:
-    return int(vector.details[1]) if isinstance(vector, Local) else SITES
+    return int(vector.details[1]) if isinstance(vector, ProcessVariable) else SITES
 
 
 Kind = Literal["matrix", "tensor", "projection", "combination", "shift", "ones", "weighted", "nodes", "map"]
 
 
 class Product(NamedTuple):
-    """What a `Local` variable is, in terms of its `operand` v.
+    """What a `ProcessVariable` variable is, in terms of its `operand` v.
 
     | kind        | `by`      | value                                                                  |
     |-------------|-----------|------------------------------------------------------------------------|
@@ -70,15 +70,15 @@ class Process:
 
     system: System
     # Each after those that its operand holds.
-    products: Mapping[Local, Product]
+    products: Mapping[ProcessVariable, Product]
     # In terms of v·w/N.
-    means: Mapping[Mean, sp.Expr]
+    means: Mapping[PatternMean, sp.Expr]
     # The number of patterns for each site, in the spaces 1, 2, …
     loads: tuple[sp.Expr, ...]
     # How many of each are followed one by one instead.
     followed: tuple[int, ...]
     # The variables of the pattern spaces that are memories. In `system` their signals stand in the place of rates.
-    kernels: Mapping[Local, sp.Expr]
+    kernels: Mapping[ProcessVariable, sp.Expr]
     # What has no entry starts at 0.
     start: Mapping[sp.Expr, sp.Expr]
     observables: Mapping[str, Observable]

@@ -19,7 +19,7 @@ from replicatk.results.provenance import described, with_versions
 from replicatk.semantics.parameters import pattern_count
 from replicatk.semantics.plan import Plan
 from replicatk.semantics.probes import coarse_spacing, is_probed, without_probes
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 from replicatk.semantics.two_times import TwoTime
 
 
@@ -28,7 +28,7 @@ def _families(plan: Plan) -> tuple[RandomSymbol, ...]:
     return tuple(family for family in declared(RandomSymbol, *plan.expressions) if family.period != 0)
 
 
-def dimensions(run: Run) -> dict[str, dict[str, int]]:
+def dimensions(run: PreparedRun) -> dict[str, dict[str, int]]:
     """The names and lengths of each observable's own axes."""
     families = _families(run.plan)
 
@@ -57,13 +57,13 @@ def dimensions(run: Run) -> dict[str, dict[str, int]]:
     return found
 
 
-def record_size(run: Run) -> int:
+def record_size(run: PreparedRun) -> int:
     """How many numbers are recorded at each output time."""
     return sum(math.prod(axes.values()) for axes in dimensions(run).values())
 
 
 def dataset(
-    run: Run, records: Mapping[str, np.ndarray], leading: Mapping[str, np.ndarray], **method: Any
+    run: PreparedRun, records: Mapping[str, np.ndarray], leading: Mapping[str, np.ndarray], **method: Any
 ) -> xr.Dataset:
     """`records`, which are not copied, have the axes with the coordinates `leading`, then time, and then their own."""
     variables, coordinates, spacings, size = {}, dict(leading), {}, run.values.get(N, np.inf)

@@ -25,7 +25,7 @@ from replicatk.semantics.arrays import (
 )
 from replicatk.semantics.idle import check_law_of_sweep, idle_parameter
 from replicatk.semantics.laws import check_weights
-from replicatk.semantics.model import Model
+from replicatk.semantics.model import MotionModel
 from replicatk.semantics.observables import Observable, read_observables
 from replicatk.semantics.plan import Plan, cooled, plan_for
 from replicatk.semantics.probes import with_probes
@@ -34,7 +34,7 @@ from replicatk.semantics.system import System
 
 
 @dataclass(frozen=True)
-class Run:
+class PreparedRun:
     """A model with all that one trajectory of it needs: the `plan`, which is symbolic, and the numbers."""
 
     plan: Plan
@@ -49,7 +49,7 @@ class Run:
     values: parameters.Values
 
     @property
-    def model(self) -> Model:
+    def model(self) -> MotionModel:
         return self.plan.model
 
     @property
@@ -74,7 +74,7 @@ class Run:
 
 
 def prepare(
-    model: Model,
+    model: MotionModel,
     *,
     times: Numeric | None,
     initial: Initial | None,
@@ -83,14 +83,14 @@ def prepare(
     size: int | None,
     keywords: Any,
     params: Any,
-) -> Run:
+) -> PreparedRun:
     """The run for one set of parameter values."""
     points = [(keywords, params)]
     return prepare_all(model, points, times=times, initial=initial, observe=observe, disorder=disorder, size=size)[0]
 
 
 def prepare_all(
-    model: Model,
+    model: MotionModel,
     points: Sequence[tuple[Any, Any]],
     *,
     times: Numeric | None,
@@ -98,7 +98,7 @@ def prepare_all(
     observe: Any,
     disorder: SuppliedDisorder | None,
     size: int | None,
-) -> list[Run]:
+) -> list[PreparedRun]:
     """A run for each pair of keywords and `params`. They share their arrays."""
     start, start_arrays = read_start(model, initial)
     hidden, hidden_arrays = read_hidden_start(model, initial or {})
@@ -110,7 +110,7 @@ def prepare_all(
     for keywords, params in points:
         values = read_values(plan.written, arrays, size, keywords, params)
         cold = tuple(state for state, x in model.system.temperatures if _is_cold(x, values, times))
-        runs.append(Run(cooled(plan, cold), times, probes, hidden_start, arrays, values))
+        runs.append(PreparedRun(cooled(plan, cold), times, probes, hidden_start, arrays, values))
     check_not_idle([run.values for run in runs], plan.written, arrays)
     return runs
 

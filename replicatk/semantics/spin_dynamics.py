@@ -15,12 +15,12 @@ from replicatk.language.symbols import (
 from replicatk.language.text import is_latex
 from replicatk.language.vectors import AsWritten, VectorExpr, as_state, as_vector
 from replicatk.semantics.equations import aligned
-from replicatk.semantics.model import Model, checked_temperature
+from replicatk.semantics.model import MotionModel, checked_temperature
 
 _UPDATES = ("glauber", "parallel")
 
 
-class SpinDynamics(Model):
+class SpinDynamics(MotionModel):
     """Random updates of discrete spins in a local field.
 
     An updated spin takes the value v with a probability proportional to exp(v·field/temperature). If the spins have

@@ -28,7 +28,7 @@ from replicatk.language.symbols import (
 from replicatk.language.vectors import NonScalar, as_vector
 from replicatk.semantics.arrays import as_array, symbol_of
 from replicatk.semantics.hidden_keys import by_family
-from replicatk.semantics.model import Model
+from replicatk.semantics.model import MotionModel
 from replicatk.semantics.system import Pairs
 
 Start = Mapping[StateSymbol, sp.Expr]
@@ -36,14 +36,14 @@ Start = Mapping[StateSymbol, sp.Expr]
 HiddenStart = Mapping[Neuron, sp.Expr | np.ndarray]
 
 
-def _hidden_key(model: Model, key: object) -> Neuron | None:
+def _hidden_key(model: MotionModel, key: object) -> Neuron | None:
     if not (own := model.own_hidden):
         return None
     neuron = own.get(key) if isinstance(key, str) else as_neuron(key)
     return neuron if neuron is not None and Neuron.general(neuron.symbol) in own.values() else None
 
 
-def read_start(model: Model, initial: Any) -> tuple[Start, dict[sp.Symbol, np.ndarray]]:
+def read_start(model: MotionModel, initial: Any) -> tuple[Start, dict[sp.Symbol, np.ndarray]]:
     """The start of each vector as an expression, and the arrays that stand behind those."""
     states = list(model.system.states)
     entries = initial.items() if isinstance(initial, Mapping) else []
@@ -75,7 +75,7 @@ def given_start(state: StateSymbol) -> Component:
     return Component(words.EMPTY, GivenSymbol(f"{state.name}(0)", 0))
 
 
-def read_hidden_start(model: Model, initial: Mapping[Any, Any]) -> tuple[Pairs, dict[Neuron, np.ndarray]]:
+def read_hidden_start(model: MotionModel, initial: Mapping[Any, Any]) -> tuple[Pairs, dict[Neuron, np.ndarray]]:
     """The families that start from an expression, and from an array. Overlaps stand for their values at the start."""
     written, arrays = [], {}
     for key, value in initial.items():
@@ -94,7 +94,7 @@ def read_hidden_start(model: Model, initial: Mapping[Any, Any]) -> tuple[Pairs, 
 
 
 @functools.lru_cache(maxsize=64)
-def _hidden_expressions(model: Model, written: Pairs, from_arrays: tuple[Neuron, ...]) -> Pairs:
+def _hidden_expressions(model: MotionModel, written: Pairs, from_arrays: tuple[Neuron, ...]) -> Pairs:
     expressions = by_family(written, "start")
     for variable, expr in expressions.items():
         foreign = set(declared(Moving, expr)) - set(model.system.states)

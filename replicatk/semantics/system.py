@@ -150,7 +150,7 @@ def norm_of(state: StateSymbol) -> sp.Expr:
     return Inner(state, words.EMPTY, state)
 
 
-class Closed(Protocol):
+class Generatable(Protocol):
     """Anything that code can be generated for."""
 
     @property

@@ -20,7 +20,7 @@ from replicatk.language.symbols import HiddenSymbol, Moving, StateSymbol, declar
 from replicatk.language.text import unused_name
 from replicatk.language.vectors import VectorExpr, vector_of
 from replicatk.semantics.equations import Equations
-from replicatk.semantics.model import Model, plain
+from replicatk.semantics.model import MotionModel, plain
 from replicatk.semantics.names import names_in
 
 
@@ -73,13 +73,13 @@ def difference_weights(degree: int) -> dict[int, sp.Rational]:
     return dict(zip(points, sp.finite_diff_weights(1, points, 0)[1][-1], strict=True)) if points else {}
 
 
-class Tangent(Model):
+class Tangent(MotionModel):
     """A model with `count` tangent vectors, each of which has a partner for every state and hidden variable.
 
     The noise is the same on both trajectories, so the partners get none. They move only where `gate` is 1.
     """
 
-    def __init__(self, model: Model, count: int = 1, gate: sp.Expr = sp.S.One) -> None:
+    def __init__(self, model: MotionModel, count: int = 1, gate: sp.Expr = sp.S.One) -> None:
         if model.system.update:
             raise UnsupportedModel("discrete spins have no tangent dynamics, because they cannot differ by little.")
         vectors, hidden, temperatures = model.as_written

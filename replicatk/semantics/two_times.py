@@ -10,7 +10,7 @@ from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language.indices import check_summed
 from replicatk.language.symbols import StateSymbol
 from replicatk.language.vectors import NonScalar, VectorExpr, as_state, as_vector, vector_of
-from replicatk.semantics.model import Model
+from replicatk.semantics.model import MotionModel
 
 
 class TwoTime(NonScalar):
@@ -108,7 +108,7 @@ def vector_name(name: str, is_later: bool) -> str:
     return f"{name} at {'t' if is_later else 't0'}"
 
 
-def split(observe: Any, model: Model) -> tuple[Any, dict[str, TwoTime]]:
+def split(observe: Any, model: MotionModel) -> tuple[Any, dict[str, TwoTime]]:
     """What a run must record at each time, and the functions of two times that are made of it."""
     if not isinstance(observe, Mapping):
         return observe, {}

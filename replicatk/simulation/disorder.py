@@ -19,7 +19,7 @@ from replicatk.semantics.arrays import Links, array_shape
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.laws import law_of
 from replicatk.semantics.misplaced import misplaced
-from replicatk.semantics.model import Model, check_fit_for_motion
+from replicatk.semantics.model import MotionModel, check_fit_for_motion
 from replicatk.semantics.names import check_names
 from replicatk.semantics.parameters import Values, value_of, whole_number
 from replicatk.semantics.plan import disorder_of
@@ -266,7 +266,7 @@ def _tridiagonal(rng: np.random.Generator, size: int, deviation: float) -> Links
 
 
 def draw_disorder(
-    model: Model | Hamiltonian,
+    model: MotionModel | Hamiltonian,
     *,
     N: int,
     rng: Seed = None,
@@ -316,7 +316,7 @@ def draw_disorder(
         values = read_values([model.expr], {}, size, keywords, params, needed=pieces)
         check_drawable(pieces, values, cure=FOR_STATICS, copies=3, states=0)
         return {s.name: Ensemble(s, k, values, seed).samples(sample, sample + 1)[0] for k, s in enumerate(pieces)}
-    if not isinstance(model, Model):
+    if not isinstance(model, MotionModel):
         raise misplaced(model, "`rk.draw_disorder`", "a model")
     start = [] if initial is None else list(read_start(model, initial)[0].values())
     check_names(*model.written, *start)

@@ -24,15 +24,15 @@ from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import HiddenSymbol, N
 from replicatk.language.text import unused_name
 from replicatk.runtime.memory import within_memory
-from replicatk.semantics.model import Dynamics, Model
+from replicatk.semantics.model import Dynamics, MotionModel
 from replicatk.semantics.names import names_in
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import pattern_count
 from replicatk.semantics.plan import Plan
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 from replicatk.semantics.tangent import Tangent
 from replicatk.simulation.disorder import check_drawable
-from replicatk.simulation.samples import Samples
+from replicatk.simulation.samples import SimulatedSamples
 from replicatk.simulation.stepping import Stepping
 
 # The generated code has an inner product for each two tangent vectors.
@@ -42,7 +42,7 @@ _RELAXATIONS = 100
 _EFFORT = Effort(tolerance=1e-6, reach=1.0)
 
 
-class _Frame(Model):
+class _Frame(MotionModel):
     """A model with its tangent vectors, and the `growth` of each as a hidden variable."""
 
     def __init__(self, model: Dynamics, count: int) -> None:
@@ -127,7 +127,7 @@ class _FrameStepping(Stepping):
 
 
 def growth_of_samples(
-    run: Run, count: int, samples: int, seed: int, backend: str, threads: int | None, progress: bool | None
+    run: PreparedRun, count: int, samples: int, seed: int, backend: str, threads: int | None, progress: bool | None
 ) -> np.ndarray:
     """For each sample and each of the run's times, the logarithm of the growth of `count` orthogonal directions."""
     if not isinstance(run.model, Dynamics):
@@ -154,7 +154,7 @@ def growth_of_samples(
     check_drawable(drawn, run.values, False, copies=1, states=len(run.system.states))
     stepping = _FrameStepping(run, "adaptive", None, None, "float64")
     with within_memory("these samples", "Use a smaller N, `count` or `threads`."):
-        runs = Samples(stepping, stepping.kernel(run.system, backend), seed, tridiagonal=False)
+        runs = SimulatedSamples(stepping, stepping.kernel(run.system, backend), seed, tridiagonal=False)
         done = runs.run_all(samples, backend, threads, progress)
     if failure := done[-1].failure:
         failure.args = (f"in sample {len(done) - 1}, {failure}",)

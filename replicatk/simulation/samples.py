@@ -23,12 +23,12 @@ from replicatk.runtime.memory import free_memory
 from replicatk.runtime.progress import Bar, Share, progress_bar
 from replicatk.runtime.workers import blas_threads, cores, workers
 from replicatk.semantics.plan import disorder_of
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 from replicatk.simulation.disorder import draw, is_large, vector_count
 from replicatk.simulation.stepping import Stepping
 
 
-class Samples:
+class SimulatedSamples:
     def __init__(
         self,
         stepping: Stepping,
@@ -126,7 +126,7 @@ class Samples:
         return max(1, free_memory() // (16 * max(int(run.values[N]) * vectors, 1)))
 
 
-def drawn_on_device(run: Run, backend: str, tridiagonal: bool) -> list[sp.Symbol]:
+def drawn_on_device(run: PreparedRun, backend: str, tridiagonal: bool) -> list[sp.Symbol]:
     """The large disorder that never has to be on the host. Starts are computed there, so theirs has."""
     if backend != "cupy":
         return []

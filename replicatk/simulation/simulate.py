@@ -16,21 +16,21 @@ from replicatk.runtime.memory import require_memory, within_memory
 from replicatk.runtime.point import warn
 from replicatk.semantics.arguments import Initial, Numeric, Params, Precision, Seed, SuppliedDisorder
 from replicatk.semantics.misplaced import MOTION, misplaced
-from replicatk.semantics.model import Model
+from replicatk.semantics.model import MotionModel
 from replicatk.semantics.parameters import whole_number
 from replicatk.semantics.records import dataset, dimensions, record_size, with_two_times
 from replicatk.semantics.run import prepare
 from replicatk.semantics.seeds import seed_of
 from replicatk.semantics.two_times import Observe, split, vector_names
 from replicatk.simulation.disorder import check_drawable
-from replicatk.simulation.samples import Samples, drawn_on_device
+from replicatk.simulation.samples import SimulatedSamples, drawn_on_device
 from replicatk.simulation.stepping import Stepping
 from replicatk.simulation.tridiagonal import is_tridiagonal
 from replicatk.simulation.two_times import TwoTimes
 
 
 def simulate(
-    model: Model,
+    model: MotionModel,
     *,
     t: Numeric | None = None,
     initial: Initial | None = None,
@@ -109,7 +109,7 @@ def simulate(
     >>> result["m"].values.round(3).tolist()
     [[1.0, 0.368], [1.0, 0.368]]
     """
-    if not isinstance(model, Model):
+    if not isinstance(model, MotionModel):
         raise misplaced(model, "`rk.simulate`", MOTION)
     observe, pairs = split(observe, model)
     run = prepare(
@@ -139,7 +139,7 @@ def simulate(
     ) -> list[Trajectory]:
         system = replace(stepping.run.system, linked=matrices) if tridiagonal else stepping.run.system
         with within_memory("this simulation", "Use a smaller N, or fewer patterns, times or `threads`."):
-            runs = Samples(stepping, stepping.kernel(system, backend), seed, tridiagonal, condensed)
+            runs = SimulatedSamples(stepping, stepping.kernel(system, backend), seed, tridiagonal, condensed)
             return runs.run_all(samples, backend, threads, progress)
 
     tangent_runs = {kicked: two_times.tangent_runs(kicked, x, tridiagonal) for kicked, x in two_times.kicks().items()}

@@ -15,7 +15,7 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.symbols import N, t
 from replicatk.runtime.memory import require_memory
 from replicatk.semantics.parameters import function_of_time, value_of, with_values
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 
 
 def _glauber_windows(times: np.ndarray, size: float, samples: int, is_driven: bool) -> list[np.ndarray]:
@@ -41,7 +41,7 @@ def _glauber_windows(times: np.ndarray, size: float, samples: int, is_driven: bo
 class SpinResponse:
     """`table` needs the spins and their fields at the `times`, which are those of the run and some more."""
 
-    def __init__(self, run: Run, outputs: np.ndarray, samples: int) -> None:
+    def __init__(self, run: PreparedRun, outputs: np.ndarray, samples: int) -> None:
         (spins,), system = run.system.states, run.system
         self._outputs, self._size, self._is_parallel = outputs, run.values[N], system.update == "parallel"
         if self._is_parallel:

@@ -20,12 +20,12 @@ from replicatk.language.nodes import Inner
 from replicatk.language.powers import finite_limit
 from replicatk.runtime.progress import Share
 from replicatk.semantics.parameters import positive_number, tolerance
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 from replicatk.semantics.system import System
 
 
 class Stepping:
-    def __init__(self, run: Run, method: str, tol: float | None, dt: float | None, dtype: str) -> None:
+    def __init__(self, run: PreparedRun, method: str, tol: float | None, dt: float | None, dtype: str) -> None:
         self.run, self._end, self._dtype = run, float(run.times[-1]), dtype
         self._is_noisy = bool(run.system.temperatures) and not run.system.update
         self.settings = _spin_settings(run, method, tol, dt) if run.system.update else self._read(method, tol, dt)
@@ -103,7 +103,7 @@ def _is_intensive(expr: sp.Expr) -> bool:
         return False
 
 
-def _spin_settings(run: Run, method: str, tol: float | None, dt: float | None) -> dict[str, Any]:
+def _spin_settings(run: PreparedRun, method: str, tol: float | None, dt: float | None) -> dict[str, Any]:
     if method != "adaptive" or tol is not None or dt is not None:
         raise InvalidInput("spins are updated exactly as their model says, so leave `method`, `tol` and `dt` out.")
     return {"method": run.system.update}

@@ -10,10 +10,10 @@ from replicatk.language import algebra
 from replicatk.language.nodes import Sitewise
 from replicatk.language.symbols import MatrixSymbol, RandomSymbol, TensorSymbol
 from replicatk.semantics.plan import Plan
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 
 
-def is_tridiagonal(run: Run, matrix: str, contracted: Collection[str] = ()) -> bool:
+def is_tridiagonal(run: PreparedRun, matrix: str, contracted: Collection[str] = ()) -> bool:
     """The `contracted` vectors are recorded only to take their inner products."""
     if matrix not in ("auto", "dense", "tridiagonal"):
         raise InvalidInput(f"`matrix` must be 'auto', 'dense' or 'tridiagonal', not {matrix!r}.")

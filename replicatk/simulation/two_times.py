@@ -12,11 +12,11 @@ from replicatk.language import algebra
 from replicatk.language.symbols import N, StateSymbol, t
 from replicatk.language.text import unused_name
 from replicatk.language.vectors import RandomVector, vector_of
-from replicatk.semantics.model import Model, plain
+from replicatk.semantics.model import MotionModel, plain
 from replicatk.semantics.names import names_in
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.plan import Plan
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 from replicatk.semantics.tangent import Tangent
 from replicatk.semantics.two_times import Correlation, Response, TwoTime, sides, vector_name, vector_names
 from replicatk.simulation.spin_response import SpinResponse
@@ -28,7 +28,7 @@ _FIELD = " field"
 class TwoTimes:
     """`run` records what the functions of two times need, and `tables` makes them of it, one sample at a time."""
 
-    def __init__(self, run: Run, pairs: Mapping[str, TwoTime], samples: int) -> None:
+    def __init__(self, run: PreparedRun, pairs: Mapping[str, TwoTime], samples: int) -> None:
         self.asked, self.pairs, self.times = run, pairs, np.delete(run.times, run.probes)
         self.responses = {name: x for name, x in pairs.items() if isinstance(x, Response)}
         self.run, self.hidden = run, vector_names(pairs) | {_FIELD}
@@ -72,7 +72,7 @@ class TwoTimes:
             found.setdefault(response.kicked, []).append(name)
         return found
 
-    def tangent_runs(self, kicked: StateSymbol, names: Sequence[str], is_gaussian: bool) -> list[Run]:
+    def tangent_runs(self, kicked: StateSymbol, names: Sequence[str], is_gaussian: bool) -> list[PreparedRun]:
         """For each output time but the last, a run whose tangent vector waits until then. They share their code.
 
         It starts as a random probe, and probe·tangent/N is the mean response, up to an error of order 1/√N.
@@ -115,7 +115,7 @@ def _with_field(plan: Plan) -> Plan:
 
 
 @functools.lru_cache(maxsize=16)
-def _tangent(model: Model, onset: sp.Symbol) -> Tangent:
+def _tangent(model: MotionModel, onset: sp.Symbol) -> Tangent:
     return Tangent(model, gate=sp.Piecewise((0, t < onset), (1, True)))
 
 

@@ -145,7 +145,7 @@ def _checks_of(model: Any) -> tuple[Sequence[tuple[str, Callable[[Subject], str]
 
 
 def _confirmed(check: Callable[[Subject], str], subject: Subject) -> str:
-    """A disagreement counts only if finer quadratures leave it as it is."""
+    """A disagreement counts only if finer quadratures leave it is."""
     __tracebackhide__ = True
     subject.is_approximate = subject.is_repeated = False
     try:

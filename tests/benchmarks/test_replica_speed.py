@@ -9,7 +9,7 @@ import pytest
 import sympy as sp
 
 import replicatk as rk
-from replicatk.solvers.parisi.point import Landscape
+from replicatk.solvers.parisi.point import StepLandscape
 from tests.benchmarks import by_hand
 from tests.benchmarks.peers import race
 from tests.statics import RETRIEVAL, hopfield, sk, symmetric, three_state
@@ -72,7 +72,7 @@ def test_a_line_of_100_points_against_scipy(name, rounds, report):
 def test_an_evaluation_with_steps_against_nested_rules(steps, rounds, report):
     """The peer gives f alone, with one Gauss-Hermite rule inside the other. Its cost is exponential in the steps."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(80)
-    places, landscape = np.arange(1, steps + 1) / (steps + 1), Landscape(sk.theory, np.array([0.5, 0, 0]))
+    places, landscape = np.arange(1, steps + 1) / (steps + 1), StepLandscape(sk.theory, np.array([0.5, 0, 0]))
     q, x = np.append(0.64 * places, 0.64), np.append(0, places / 2)
 
     def peer():

@@ -14,8 +14,8 @@ from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.ladder import ladder_at
 from replicatk.simulation.equilibrium.launching.on_cpu import finished
 from replicatk.simulation.equilibrium.problem import read_problem
-from replicatk.simulation.equilibrium.runs import Run
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.runs import SamplerRun
+from replicatk.simulation.equilibrium.system import SampledSystem
 from tests.benchmarks.peers import race, table
 
 SWEEPS, SAMPLES = 4000, 32
@@ -29,8 +29,8 @@ def generated_sweeps(matrix, temperatures, sweeps):
     Each call goes on from the last, and gives the last energy at each temperature.
     """
     point = {"size": None, "temperature": 1, "n": 0, "rng": 0, "keywords": {}, "params": None}
-    system = System(read_problem(sk, disorder={J: matrix}, **point))
-    run, ladder = Run(system, 0, 0), replace(ladder_at(system, [1.0] * len(temperatures)), reflects=False)
+    system = SampledSystem(read_problem(sk, disorder={J: matrix}, **point))
+    run, ladder = SamplerRun(system, 0, 0), replace(ladder_at(system, [1.0] * len(temperatures)), reflects=False)
     ladder, model = replace(ladder, betas=1 / temperatures), run.model()
     states = run.states(model, ladder)
 

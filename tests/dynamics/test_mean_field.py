@@ -7,7 +7,7 @@ from scipy.integrate import simpson
 from scipy.interpolate import CubicSpline
 
 import replicatk as rk
-from replicatk.dynamics.mean_field.notation import BETWEEN, EARLIER, At, Average, Past, Rate
+from replicatk.dynamics.mean_field.notation import BETWEEN, EARLIER, At, Past, ProcessAverage, Rate
 from replicatk.dynamics.mean_field.scaling import leading_order
 from tests.two_time_models import (
     K3,
@@ -44,7 +44,7 @@ def test_the_printed_equations_of_a_spherical_glass_hold_for_the_computed_c_and_
         if isinstance(expr, Past):
             span = np.arange(rows[expr.args[2]], rows[expr.args[3]] + 1)
             return simpson(value(expr.args[0], span), x=times[span])
-        if isinstance(expr, Average):  # of v², or of v times the state at some time
+        if isinstance(expr, ProcessAverage):  # of v², or of v times the state at some time
             when = [node.args[1] for node in expr.atoms(At)]
             return result["m"].values[{**rows, BETWEEN: between}[when[0]]] if when else 1.0
         if isinstance(expr, At):
@@ -64,7 +64,7 @@ def test_the_printed_equations_of_a_spherical_glass_hold_for_the_computed_c_and_
         slope = CubicSpline(times[earlier:], result[kernel.name][earlier:, earlier])(times[later], 1)
         assert value(equations[Rate(At(kernel, rk.t, EARLIER))]) == pytest.approx(slope, abs=1e-5)
     if field:
-        (left,) = (side for side in equations if isinstance(side, Rate) and isinstance(side.args[0], Average))
+        (left,) = (side for side in equations if isinstance(side, Rate) and isinstance(side.args[0], ProcessAverage))
         assert value(equations[left]) == pytest.approx(CubicSpline(times, result["m"])(times[later], 1), abs=1e-5)
     multiplier = At(z, rk.t)
     assert value(equations[multiplier]) == pytest.approx(value(multiplier), abs=1e-5)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import replicatk as rk
 from replicatk import N, T, n
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.language.formulas.sheet import Sheet
 from tests import learning_models as learning
 from tests.export.theories import THEORIES, ansatz_of, values_of
@@ -51,7 +51,7 @@ def test_with_its_definitions_put_back_a_printed_expression_has_the_value_of_the
     for derived in [ansatz.free_energy, *ansatz.equations.values(), *(value for _, value in ansatz.stability)]:
         symbols, printed = list(derived.free_symbols), rk.to_sympy(derived)
         assert is_plain_sympy(printed)
-        right = Function.of(symbols, [derived])([[ANYWHERE.get(x.name, 0.3) for x in symbols]])[0, 0]
+        right = RowFunction.of(symbols, [derived])([[ANYWHERE.get(x.name, 0.3) for x in symbols]])[0, 0]
         found = integrated(printed, {x: ANYWHERE.get(x.name, 0.3) for x in printed.free_symbols})
         # A corner costs the trapezoidal rule its accuracy.
         has_corner = printed.has(sp.Abs, sp.sign, sp.Max)

@@ -10,7 +10,7 @@ import sympy as sp
 from hypothesis import assume, given, settings
 
 import replicatk as rk
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from tests import learning_models as learning
 from tests.export.theories import THEORIES, ansatz_of, values_of
 from tests.statics import smooth_hamiltonians
@@ -56,7 +56,7 @@ def test_any_theory_prints_and_its_script_has_the_values_of_its_expressions(draw
     parameters = {name: point.get(name, 0.25) for name in script["equations"].defaults}
     derived = sp.Tuple(ansatz.free_energy, *(left - right for left, right in ansatz.equations.items()))
     symbols = list(derived.free_symbols)
-    right = Function.of(symbols, derived)([[point.get(x.name, 0.25) for x in symbols]])[0]
+    right = RowFunction.of(symbols, derived)([[point.get(x.name, 0.25) for x in symbols]])[0]
     assume(np.isfinite(right).all())
     found = [script["free_energy"](y, **parameters), *script["residuals"](y, **parameters)]
     assert found == pytest.approx(right, abs=1e-7, rel=1e-7)

@@ -6,9 +6,9 @@ import sympy as sp
 from hypothesis import given
 
 import replicatk as rk
-from replicatk.verify.strategies.random_dynamics import World
+from replicatk.verify.strategies.random_dynamics import Ingredients
 
-w = World(count=4)
+w = Ingredients(count=4)
 sigma, eta, xi, m, mu, nu, A, B, J = w.sigma, w.eta, w.xi, w.m, w.mu, w.nu, w.A, w.B, w.J
 k = sp.Symbol("k", integer=True, nonnegative=True)
 

@@ -3,9 +3,9 @@ import pytest
 import sympy as sp
 
 import replicatk as rk
-from replicatk.verify.strategies.random_dynamics import World
+from replicatk.verify.strategies.random_dynamics import Ingredients
 
-w = World(count=4)
+w = Ingredients(count=4)
 sigma, eta, xi, m, mu, A, J = w.sigma, w.eta, w.xi, w.m, w.mu, w.A, w.J
 
 

@@ -3,10 +3,10 @@ import sympy as sp
 from matplotlib.mathtext import MathTextParser
 
 import replicatk as rk
-from replicatk.verify.strategies.random_dynamics import World
+from replicatk.verify.strategies.random_dynamics import Ingredients
 from tests import du
 
-w = World(count=5)
+w = Ingredients(count=5)
 
 
 @pytest.mark.parametrize(

@@ -4,10 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import replicatk as rk
-from replicatk.verify.strategies.random_dynamics import World
+from replicatk.verify.strategies.random_dynamics import Ingredients
 
 f = sp.Function("f")
-worlds = pytest.mark.parametrize("w", [World(1), World(2), World(5), World(3, symbolic=True)], ids=["1", "2", "5", "p"])
+worlds = pytest.mark.parametrize(
+    "w", [Ingredients(1), Ingredients(2), Ingredients(5), Ingredients(3, symbolic=True)], ids=["1", "2", "5", "p"]
+)
 
 
 @worlds
@@ -41,7 +43,7 @@ def test_substitution_does_not_capture_the_index(w):
 
 
 def test_cse_lifts_nothing_out_of_a_sum():
-    w = World(4)
+    w = Ingredients(4)
     repeated = sp.tanh(w.m[w.mu] + 1)
     total = rk.Sum(repeated**2 * sp.exp(repeated), w.mu) + rk.Sum(sp.sin(repeated), w.mu)
     replacements, (reduced,) = sp.cse(total)
@@ -50,7 +52,7 @@ def test_cse_lifts_nothing_out_of_a_sum():
 
 @given(st.integers(1, 5), st.booleans(), st.lists(st.integers(-6, 6), min_size=4, max_size=4))
 def test_canonical_form_keeps_the_value(count, symbolic, shifts):
-    w, (i, j, k, shift) = World(count, symbolic=symbolic), shifts
+    w, (i, j, k, shift) = Ingredients(count, symbolic=symbolic), shifts
 
     def body(mu, nu, delta):
         return (w.m[mu + i] + mu) * (w.xi[mu + j] @ w.A @ w.xi[nu]) * (sp.sin(w.m[nu + k]) + delta)

@@ -5,7 +5,7 @@ import sympy as sp
 
 import replicatk as rk
 from replicatk import T, n
-from replicatk.language.measures import Average, Mean
+from replicatk.language.measures import Mean, MeasureAverage
 from replicatk.replica.nodes import ReplicaSum, Replicated, SiteTrace, a, b
 from replicatk.replica.symmetric.ansatz import per_replica
 from tests.language.test_printing import typeset
@@ -38,7 +38,7 @@ def test_the_hopfield_equations():
     assert inner.integrand == sp.tanh(m * xi / T + z) ** 2  # 51
     assert magnet.integrand == xi * Mean(sp.tanh(m * xi / T + z), inner.measure)  # 50
 
-    algebraic = hopfield.free_energy.xreplace(dict.fromkeys(hopfield.free_energy.atoms(Average), 0))
+    algebraic = hopfield.free_energy.xreplace(dict.fromkeys(hopfield.free_energy.atoms(MeasureAverage), 0))
     logarithms = sp.log(1 - C) + sp.log(1 - n * q / T / (1 - C)) / n
     paper = m**2 / 2 + alpha * r * (1 - q + n * q) / (2 * T) + alpha * T * logarithms / 2  # 48
     point = {m: 0.9, q: 0.8, r: 1.3, alpha: 0.1, T: 0.5, n: -0.7}

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 
 import replicatk as rk
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from tests.statics import smooth_hamiltonians
 
 
@@ -33,7 +33,7 @@ def test_without_replicas_the_anomalous_modes_are_the_longitudinal_ones(drawn):
     point = [*({"q": 0.25, "q_diag": 0.6}.get(unknown.name, 0.4) for unknown in ansatz.unknowns), 1.3, 0]
     polynomials = []
     for matrix in (ansatz.anomalous, ansatz.longitudinal):
-        entries = Function.of([*ansatz.unknowns, *ansatz.parameters], list(matrix.xreplace(ansatz.responses)))
+        entries = RowFunction.of([*ansatz.unknowns, *ansatz.parameters], list(matrix.xreplace(ansatz.responses)))
         values = entries([point]).reshape(matrix.shape)
         # The modes of order parameters that are no unknowns are 1, and leave this unchanged.
         polynomials.append([np.linalg.det(np.eye(matrix.rows) * (1 - x) + values * x) for x in (0.5, 1, 2)])

@@ -11,7 +11,7 @@ import replicatk as rk
 from replicatk import N
 from replicatk.codegen.statics.on_arrays import evaluate
 from replicatk.language.symbols import Disorder, declared
-from replicatk.simulation.minimum.energy import Energy, Sample
+from replicatk.simulation.minimum.energy import SampleArrays, SmoothEnergy
 from replicatk.simulation.minimum.program import program_for
 from tests import learning_models as m
 from tests.learning_models import J, a, b, eps, mu, s, t, u, w, xi, y
@@ -201,7 +201,7 @@ def test_derivatives_are_those_of_the_expression(name):
     x = rng.standard_normal((len(states), 5))
     x *= np.sqrt(5) / np.linalg.norm(x, axis=1, keepdims=True)
     program = program_for(expr, states)
-    energy = Energy(program, Sample(program.graph, arrays, values))
+    energy = SmoothEnergy(program, SampleArrays(program.graph, arrays, values))
     point = energy.at(x.ravel())
     assert point.value == pytest.approx(evaluate(expr, arrays | dict(zip(states, x, strict=True)), values))
     pairs = [(energy.at(point.x + step), energy.at(point.x - step)) for step in 1e-6 * np.eye(x.size)]

@@ -110,7 +110,7 @@ def test_the_order_of_the_default_methods_without_noise(method, name, tolerance,
         run = new_run(flow, np.zeros(1), np.ones(1), tolerance=tolerance, reach=np.inf)
         tableau = getattr(run, name)
         setattr(run, name, Tableau(**vars(tableau) | {"errors": 0 * tableau.errors}))
-        launch = launching._with_numpy([launching.Job(flow, run)])
+        launch = launching._with_numpy([launching.IntegrationJob(flow, run)])
         launch(0, contextlib.nullcontext())
         run.method = run.method_before = method
         while run.status == RUNNING:

@@ -39,8 +39,8 @@ def test_whole_reports(name, passed):
 
 @pytest.mark.parametrize("check", ["two replicas", "minimisation", pytest.param("Monte Carlo", marks=pytest.mark.slow)])
 def test_a_wrong_pull_of_the_teacher_is_found(check, monkeypatch):
-    pull = equations.PatternTrace.pull
-    monkeypatch.setattr(equations.PatternTrace, "pull", lambda self, state: pull(self, state) * sp.Rational(3, 4))
+    pull = equations.PlacedPatternTrace.pull
+    monkeypatch.setattr(equations.PlacedPatternTrace, "pull", lambda self, state: pull(self, state) * sp.Rational(3, 4))
     # The equations are remembered, so the model is one of its own.
     H = rk.Hamiltonian(m.squares(m.t) + m.w @ m.w / 7)
     try:

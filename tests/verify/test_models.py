@@ -8,7 +8,7 @@ import replicatk as rk
 from replicatk import N, T, models, t
 
 CATALOGUE = {
-    **{name: getattr(models, name) for name in models.__all__ if name != "Example"},
+    **{name: getattr(models, name) for name in models.__all__ if name != "CatalogueEntry"},
     "noisy quench": lambda: models.spherical_quench(T),
     "nonlinear filter": lambda: models.hidden_neurons(f=lambda x: 1 + x**2),
     "box kernel": lambda: models.delayed_sequence(kernel="box"),

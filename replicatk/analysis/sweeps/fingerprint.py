@@ -19,8 +19,8 @@ from typing import Any
 
 from replicatk.analysis.sweeps import settings
 from replicatk.analysis.sweeps.grid import Label
-from replicatk.analysis.sweeps.hashing import Depth, Walk, digest
-from replicatk.analysis.sweeps.reduction import Reduction, Variable, as_views
+from replicatk.analysis.sweeps.hashing import Depth, ObjectWalk, digest
+from replicatk.analysis.sweeps.reduction import ModuleVariable, Reduction, as_views
 from replicatk.analysis.sweeps.user_code import (
     assigns_outside,
     global_names,
@@ -44,10 +44,10 @@ _OF_SCIENCE = "numpy", "scipy", "sympy", "mpmath", "pandas", "xarray", "numba", 
 
 class Inventory:
     def __init__(self, function: Any, values: Mapping[str, Mapping[Label, Any]], depth: Depth = "files") -> None:
-        self.function, self.values, self.walk = function, values, Walk(depth)
-        self.variables: dict[Variable, str] = {}
+        self.function, self.values, self.walk = function, values, ObjectWalk(depth)
+        self.variables: dict[ModuleVariable, str] = {}
         # Those which only a computed name could reach. They stay at home if they cannot be sent.
-        self.optional: set[Variable] = set()
+        self.optional: set[ModuleVariable] = set()
         self.walk.strings.update(label for labelled in values.values() for label in labelled if isinstance(label, str))
 
         self.bare = function
@@ -101,7 +101,7 @@ class Inventory:
         }
         return state | {"what it encloses": self._code}
 
-    def title(self, variable: Variable) -> str:
+    def title(self, variable: ModuleVariable) -> str:
         is_near = variable.namespace.variables is getattr(self.bare, "__globals__", None)
         if is_near or variable.namespace.name in ("__main__", "__mp_main__"):
             return f"`{variable.name}`"
@@ -140,7 +140,7 @@ class Inventory:
         while self._add([*self._named_variables(), *self._unnamed_variables()]):
             self.optional |= self.variables.keys() - required
 
-    def _add(self, variables: list[Variable]) -> bool:
+    def _add(self, variables: list[ModuleVariable]) -> bool:
         new, self.walk.pending = (
             [x for x in dict.fromkeys([*self.walk.pending, *variables]) if x not in self.variables],
             [],
@@ -149,13 +149,13 @@ class Inventory:
             self.variables[variable] = self.walk.hash(variable.value)
         return bool(new)
 
-    def _named_variables(self) -> list[Variable]:
+    def _named_variables(self) -> list[ModuleVariable]:
         """Any name in any code may be that of a variable in any module, since modules are passed around."""
         found, modules = [], list(self.walk.modules)
         for module in modules:
             namespace, is_library = self.walk.reduce.namespace(vars(module)), not is_own_module(module)
             for name in sorted(self.walk.names & vars(module).keys() | _settable_numbers(module)):
-                variable = Variable(namespace, name)
+                variable = ModuleVariable(namespace, name)
                 if is_library and isinstance(variable.value, ModuleType):
                     if variable.value not in self.walk.modules:
                         self.walk.hash(variable.value)
@@ -164,7 +164,7 @@ class Inventory:
                     found.append(variable)
         return found
 
-    def _unnamed_variables(self) -> list[Variable]:
+    def _unnamed_variables(self) -> list[ModuleVariable]:
         """All of those in which the code can look up a name that it computes."""
         if self.walk.names & _FINDS_MODULES:
             for name, module in list(sys.modules.items()):
@@ -185,7 +185,7 @@ class Inventory:
         spaces += [vars(module) for module in self.walk.modules if module in whole and is_own_module(module)]
         words = {word for text in self.walk.strings for word in re.findall(r"\w+", text)} if spaces else set()
         return [
-            Variable(namespace, name)
+            ModuleVariable(namespace, name)
             for namespace in map(self.walk.reduce.namespace, spaces)
             for name, value in list(namespace.variables.items())
             if not name.startswith("__") and (namespace.name != "__main__" or name in words or _is_input(name, value))
@@ -216,7 +216,7 @@ def _settable_numbers(module: ModuleType) -> set[str]:
     return {name for name, x in vars(module).items() if type(x) in (bool, int, float) and not name.startswith("_")}
 
 
-def _is_library_number(variable: Variable) -> bool:
+def _is_library_number(variable: ModuleVariable) -> bool:
     """The user may have set it."""
     module = variable.namespace.module
     is_standard = variable.namespace.name.partition(".")[0] in sys.stdlib_module_names

@@ -5,6 +5,7 @@ The names and the order of the attributes are part of that format, and must not 
 
 import copy
 import functools
+from collections import namedtuple
 
 import sympy as sp
 
@@ -13,6 +14,7 @@ from replicatk.language.measures import Variable
 from replicatk.language.patterns import Overlaps
 from replicatk.language.symbols import with_exact_decimals
 from replicatk.language.vectors import VectorExpr
+from replicatk.models import CatalogueEntry
 from replicatk.replica.display import Formulas
 from replicatk.replica.theory import PatternTerm, Theory
 from replicatk.semantics.channels import Entry, PatternChannel, SiteAverage
@@ -21,6 +23,8 @@ from replicatk.semantics.equations import Relations
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import Dynamics, plain
 from replicatk.semantics.terms import classify
+
+_Example = namedtuple("Example", "model initial observe", module="replicatk.models.dynamics")  # type: ignore[name-match]
 
 
 def as_released(value: object) -> object:
@@ -59,6 +63,8 @@ def as_released(value: object) -> object:
             return Relations((left, bare(right)) for left, right in value.items())
         case Overlaps():
             return _like(value, {"state" if name == "base" else name: x for name, x in vars(value).items()})
+        case CatalogueEntry():
+            return _Example(*value)
         case sp.Basic():
             return bare(value).xreplace({entry: _variable(entry) for entry in value.atoms(Entry)})
     return value

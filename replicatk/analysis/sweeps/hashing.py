@@ -26,7 +26,7 @@ import sympy as sp
 import xarray as xr
 
 from replicatk.analysis.sweeps.grid import Label
-from replicatk.analysis.sweeps.reduction import Namespace, Reducer, Variable
+from replicatk.analysis.sweeps.reduction import ModuleVariable, Namespace, Reducer
 from replicatk.analysis.sweeps.user_code import (
     imported_names,
     is_own_function,
@@ -44,7 +44,7 @@ _NUMBERS = {np.bool_, np.int8, np.int32, np.int64, np.float32, np.float64, np.co
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 
 
-class Walk:
+class ObjectWalk:
     """A root is where one descent begins: None for the function and any variable, or the axis and label of a value."""
 
     def __init__(self, depth: Depth) -> None:
@@ -53,7 +53,7 @@ class Walk:
         # The user's functions, the names in their code, and the variables that they need and that are still to hash.
         self.functions: list[FunctionType] = []
         self.names = {"__getattr__"}
-        self.pending: list[Variable] = []
+        self.pending: list[ModuleVariable] = []
         # All modules, in the order in which they were met, and those which are not just the value of a variable.
         self.modules: dict[ModuleType, None] = {}
         self.modules_in_objects: set[ModuleType] = set()
@@ -98,7 +98,7 @@ class Walk:
             return hex(value) if type(value) is int else repr(value)
         if type(value) in _NUMBERS:  # lists hold millions
             return f"{type(value).__name__} {value.item()!r}"
-        if type(value) is Variable and value.namespace.name:  # it has a hash of its own
+        if type(value) is ModuleVariable and value.namespace.name:  # it has a hash of its own
             self.pending.append(value)
             return value.name
         if id(value) not in self._seen:
@@ -124,7 +124,7 @@ class Walk:
             is_extension = not is_own_module(sys.modules[home]) and is_own_module(sys.modules.get(home.split(".")[0]))
             self.packages.add(home if is_extension else home.partition(".")[0])
             if isinstance(value, type) and is_own_module(sys.modules[home]):
-                variable = Variable(self.reduce.namespace(vars(sys.modules[home])), value.__name__)
+                variable = ModuleVariable(self.reduce.namespace(vars(sys.modules[home])), value.__name__)
                 if variable.namespace.variables.get(variable.name) is value:  # where `pickle` looks for a class
                     self.pending.append(variable)
         if type(value) is Namespace and (package := sys.modules.get(value.name.rpartition(".")[0])):
@@ -164,7 +164,7 @@ class Walk:
                 return [value.__name__]
             case Namespace():
                 return []
-            case Variable():
+            case ModuleVariable():
                 return [value.name, value.value]
             case TypeVar():  # cloudpickle gives it a number that is new in each process
                 return [value.__name__]

@@ -23,7 +23,7 @@ import numpy as np
 from replicatk.analysis.sweeps import settings
 from replicatk.analysis.sweeps.fingerprint import Inventory
 from replicatk.analysis.sweeps.grid import Label
-from replicatk.analysis.sweeps.reduction import PROTOCOL, Namespace, Variable
+from replicatk.analysis.sweeps.reduction import PROTOCOL, ModuleVariable, Namespace
 from replicatk.analysis.sweeps.user_code import is_own_module
 from replicatk.errors import InvalidInput
 
@@ -94,7 +94,7 @@ def unpacked_value(content: bytes, contents: Contents) -> Any:
 
 
 class _Sender(pickle.Pickler):
-    def __init__(self, found: Inventory, variables: Collection[Variable] = ()) -> None:
+    def __init__(self, found: Inventory, variables: Collection[ModuleVariable] = ()) -> None:
         self._file, self._reduce, self._variables = io.BytesIO(), found.walk.reduce, dict.fromkeys(variables)
         self._views = found.views
         super().__init__(self._file, PROTOCOL)
@@ -108,9 +108,9 @@ class _Sender(pickle.Pickler):
         if isinstance(value, np.number):  # lists hold millions, and they need nothing of ours
             return NotImplemented
         match value:
-            case Variable() if value in self._variables or not value.namespace.name:
+            case ModuleVariable() if value in self._variables or not value.namespace.name:
                 return setattr, (value.namespace, value.name, value.value)
-            case Variable():
+            case ModuleVariable():
                 return tuple, ()
             case Namespace():
                 return _module, (value.name, value.module is not None, *self._described(value))
@@ -129,7 +129,7 @@ class _Sender(pickle.Pickler):
         known: dict[str, Any] = {name: variables[name] for name in ("__file__", "__package__") if name in variables}
         if "__path__" in variables:
             known["__path__"] = list(variables["__path__"])
-        left = [name for name in variables if Variable(namespace, name) not in self._variables]
+        left = [name for name in variables if ModuleVariable(namespace, name) not in self._variables]
         return known, [name for name in left if namespace.name and not name.startswith("__")]
 
 

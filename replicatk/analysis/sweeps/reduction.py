@@ -61,7 +61,7 @@ class Namespace:
 
 
 @dataclass(frozen=True)
-class Variable:
+class ModuleVariable:
     namespace: Namespace
     name: str
 
@@ -123,7 +123,7 @@ class Reducer:
             module, variables = namespace.module, []
         else:
             names = [name for name in global_names(function.__code__) if name in function.__globals__]
-            module, variables = namespace, [Variable(namespace, name) for name in names]  # type: ignore[assignment]
+            module, variables = namespace, [ModuleVariable(namespace, name) for name in names]  # type: ignore[assignment]
         arguments = function.__code__, module, function.__name__, function.__closure__
         attributes = {name: getattr(function, name) for name in (*_FUNCTION_ATTRIBUTES, *_FUNCTION_LABELS)}
         return _function, arguments, (attributes, variables), None, None, _complete

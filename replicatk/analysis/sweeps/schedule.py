@@ -4,10 +4,10 @@ from collections.abc import Collection, Generator, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed
 from dataclasses import replace
 
-from replicatk.analysis.sweeps.task import Outcome, Task
+from replicatk.analysis.sweeps.task import PointOutcome, Task
 from replicatk.errors import InvalidInput
 
-Ended = tuple[int, Outcome]
+Ended = tuple[int, PointOutcome]
 
 
 def outcomes(executor: Executor, tasks: Mapping[int, Task]) -> Generator[Ended, None, None]:
@@ -60,7 +60,7 @@ def _round(executor: Executor, tasks: Mapping[int, Task]) -> Generator[Ended, No
     return suspects
 
 
-def _ended(futures: Collection[Future[Outcome]]) -> Iterator[Future[Outcome]]:
+def _ended(futures: Collection[Future[PointOutcome]]) -> Iterator[Future[PointOutcome]]:
     """The caller removes each. A cluster that closes cancels some, and Dask may leave others open for ever."""
     for future in as_completed(futures):
         yield future

@@ -22,7 +22,7 @@ from replicatk.errors import InvalidInput
 from replicatk.results import netcdf
 from replicatk.results.conversion import as_dataset
 from replicatk.results.provenance import versions
-from replicatk.runtime.point import Point, current_point
+from replicatk.runtime.point import SweepPoint, current_point
 
 # What a sweep reports of each point beside its result. The dataset of a point has them as attributes, with a prefix.
 FAILURE, TRACEBACK, WARNING = REPORTS = ("failure", "traceback", "warning")
@@ -62,12 +62,12 @@ def stored(file: Path) -> xr.Dataset | None:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class PointOutcome:
     data: xr.Dataset
     uses: Mapping[Use, str] = field(default_factory=dict)
     is_stored: bool = False
 
-    def agrees_with(self, other: "Outcome") -> bool:
+    def agrees_with(self, other: "PointOutcome") -> bool:
         return self.data.equals(other.data) and report(self.data, FAILURE) == report(other.data, FAILURE)
 
 
@@ -99,7 +99,7 @@ class Task:
         arguments = {axis: (x, values[axis][x]) if x in values[axis] else x for axis, x in self.arguments.items()}
         return vars(self) | {"source": parcel, "arguments": arguments}
 
-    def __call__(self) -> Outcome:
+    def __call__(self) -> PointOutcome:
         """The worker stores the point if it can, so that it is safe at once."""
         if earlier := self._earlier():
             return earlier
@@ -108,33 +108,33 @@ class Task:
             return self._stored(outcome)
         return outcome
 
-    def collected(self, outcome: Outcome) -> xr.Dataset:
+    def collected(self, outcome: PointOutcome) -> xr.Dataset:
         """The point as it comes back, now stored in any case."""
         if self.file and not (outcome.is_stored and self.file.exists()):  # the worker's folder may be one of its own
             try:
                 self._stored(outcome)
             except InvalidInput as error:
-                return self._stored(Outcome(failed(error))).data
+                return self._stored(PointOutcome(failed(error))).data
         return outcome.data
 
-    def lost(self, error: BaseException) -> Outcome:
+    def lost(self, error: BaseException) -> PointOutcome:
         """The worker died, perhaps after it had stored the point."""
-        return self._earlier() or Outcome(failed(error))
+        return self._earlier() or PointOutcome(failed(error))
 
-    def _earlier(self) -> Outcome | None:
+    def _earlier(self) -> PointOutcome | None:
         """What was stored since the sweep began, perhaps by another job."""
         if self.file is None or (data := stored(self.file)) is None or report(data, FAILURE):
             return None
-        return None if changed_uses(self.file.parent.parent, self.token) else Outcome(data, is_stored=True)
+        return None if changed_uses(self.file.parent.parent, self.token) else PointOutcome(data, is_stored=True)
 
-    def _stored(self, outcome: Outcome) -> Outcome:
+    def _stored(self, outcome: PointOutcome) -> PointOutcome:
         if self.file is None:
             return outcome
         write_uses(self.file.parent.parent, outcome.uses)  # first, so that no point is ever without them
         netcdf.write(outcome.data, self.file)
         return replace(outcome, is_stored=True)
 
-    def _at_home(self, home: Home) -> Outcome:
+    def _at_home(self, home: Home) -> PointOutcome:
         try:
             outcome = self._run(home)
         except Disturbed:
@@ -142,20 +142,20 @@ class Task:
         if report(outcome.data, FAILURE) and outcome.uses:
             home.clear_caches()
             # What a failure has read may be mended, unless the function can have kept it for other points.
-            return Outcome(outcome.data, files_among(outcome.uses) if home.inventory.assigns else {})
+            return PointOutcome(outcome.data, files_among(outcome.uses) if home.inventory.assigns else {})
         return outcome
 
-    def _on_a_worker(self, parcel: Parcel) -> Outcome:
+    def _on_a_worker(self, parcel: Parcel) -> PointOutcome:
         with worker_copy(parcel) as copy, self._counted_try() as deaths:
             if deaths >= _MOST_DEATHS:
-                return Outcome(failed(BrokenExecutor(f"its worker has died {deaths} times while it ran")))
+                return PointOutcome(failed(BrokenExecutor(f"its worker has died {deaths} times while it ran")))
             # Hashing all that the function holds takes time, so only the points 1, 2, 4, 8, … of a worker are checked.
             copy.points += 1
             is_checked = not self.is_in_order and copy.points.bit_count() == 1
             outcome = self._checked_run(copy) if is_checked else self._run(copy)
             if report(outcome.data, FAILURE) and outcome.uses:
                 copy.start_over()  # or later points might use what this one has read, and not say so
-                return Outcome(outcome.data)
+                return PointOutcome(outcome.data)
         return outcome
 
     @contextlib.contextmanager
@@ -177,7 +177,7 @@ class Task:
             with contextlib.suppress(OSError):
                 marks.unlink()
 
-    def _checked_run(self, copy: Copy) -> Outcome:
+    def _checked_run(self, copy: Copy) -> PointOutcome:
         """Refuse a function that hands something on from point to point, such as a count or its last solution.
 
         A cache is handed on too, and does no harm. The two are told apart by running the point with another history.
@@ -204,9 +204,9 @@ class Task:
             )
         return outcome
 
-    def _run(self, place: Home | Copy) -> Outcome:
+    def _run(self, place: Home | Copy) -> PointOutcome:
         # The function may seed a generator of its own with `seed`, so this one is another.
-        point = Point(np.random.default_rng([self.seed, 1]), axes=tuple(self.arguments))
+        point = SweepPoint(np.random.default_rng([self.seed, 1]), axes=tuple(self.arguments))
         seeds = {name: point.rng if name == "rng" else self.seed for name in self.seeded}
         record = Record(self.token)
 
@@ -222,6 +222,6 @@ class Task:
         except Disturbed:
             raise
         except (Exception, SystemExit) as error:
-            return Outcome(failed(error), record.uses)
+            return PointOutcome(failed(error), record.uses)
         warning = " ".join(dict.fromkeys(point.warnings))
-        return Outcome(with_reports(data.assign_attrs(versions()), warning=warning), record.uses)
+        return PointOutcome(with_reports(data.assign_attrs(versions()), warning=warning), record.uses)

@@ -13,6 +13,7 @@ from replicatk.codegen.lowering.program import (
     ONE,
     SITE,
     SITES,
+    ArgumentWatch,
     Array,
     Assign,
     Extent,
@@ -22,7 +23,6 @@ from replicatk.codegen.lowering.program import (
     Program,
     Stack,
     Statement,
-    Watch,
     axes_of,
     operands,
     output,
@@ -105,7 +105,7 @@ def lower(
 
 def _watched(
     system: System, layout: Layout, observables: Sequence[Observable], body: _Holding, control: str | None
-) -> list[tuple[sp.Expr, Watch]]:
+) -> list[tuple[sp.Expr, ArgumentWatch]]:
     """The arguments that the integrator watches, from the innermost on."""
     if control is None or (control == "fixed" and not system.temperatures):
         return []
@@ -115,7 +115,7 @@ def _watched(
     norms = [body.value(norm_of(state) / N).array for state in system.spheres]
     found = watched_arguments(body.statements, [*layout.arrays, body.q], norms)
 
-    def is_wanted(watch: Watch) -> bool:
+    def is_wanted(watch: ArgumentWatch) -> bool:
         if control == "fixed":  # where they only decide when the step is reviewed
             return not watch.has_state
         if watch.has_own_site:

@@ -10,14 +10,14 @@ from replicatk.codegen.lowering.program import SITE, Call, Function, Program, ax
 from replicatk.codegen.lowering.statements import Lowering, Setup
 from replicatk.codegen.scalars import check_supported
 from replicatk.semantics.observables import Observable
-from replicatk.semantics.process import Local, Process
+from replicatk.semantics.process import Process, ProcessVariable
 
 
 class _WithProducts(Lowering):
     def __init__(self, process: Process, layout: Layout, setup: Setup) -> None:
         super().__init__(setup, layout.stored, dict(process.system.multipliers))
         self._process, self._numbers = process, {local: k for k, local in enumerate(process.products)}
-        self._made: dict[Local, sp.Expr] = {}
+        self._made: dict[ProcessVariable, sp.Expr] = {}
 
     def lower(self, expr: sp.Basic) -> sp.Basic:
         if expr in self._process.means:

@@ -69,8 +69,8 @@ class Load(Leaf):
         return isinstance(self.array, IntegerArray) or None
 
 
-class Place(sp.Function):
-    """`Place(x, table)` is the fractional row number of x in a table: continuous, and increasing with x.
+class TableRow(sp.Function):
+    """`TableRow(x, table)` is the fractional row number of x in a table: continuous, and increasing with x.
 
     Its floor is the row that holds x, so it passes a whole number at each knot.
     """
@@ -178,7 +178,7 @@ class Function:
     body: tuple[Statement, ...]
 
 
-class Watch(NamedTuple):
+class ArgumentWatch(NamedTuple):
     """How the integrator watches one array of arguments. See `lowering/watch.py`."""
 
     kind: int
@@ -212,7 +212,7 @@ class Program:
     # "fixed" or "adaptive" if the integrator takes the steps. Otherwise the program has a time loop of its own.
     control: str | None
     # `rates` gives these arguments after the rates.
-    watched: tuple[Watch, ...]
+    watched: tuple[ArgumentWatch, ...]
     # The statements that stand inside the Glauber loop.
     inlined: dict[str, Function]
     # The numbers of the arrays of the state that get noise. Each is also the number of its random stream.

@@ -24,14 +24,14 @@ from replicatk.codegen.lowering.program import (
     IntegerArray,
     Largest,
     Load,
-    Place,
     Statement,
+    TableRow,
     axes_of,
     operands,
 )
 from replicatk.codegen.scalars import VECTORISED
 from replicatk.language import algebra, words
-from replicatk.language.algebra import Term
+from replicatk.language.algebra import VectorTerm
 from replicatk.language.functions import Grouped
 from replicatk.language.indices import CyclicDelta, Index, Position, reindex, rounded, unreduced
 from replicatk.language.nodes import Component, Inner, Member, Sitewise, family_of, on_site
@@ -49,7 +49,7 @@ def identifier(prefix: str, name: str) -> str:
     return "_".join([prefix, *re.findall(r"[A-Za-z0-9]+", name)])[:24]
 
 
-class Block:
+class StatementBlock:
     """Statements in order, each computing a value that no earlier one did."""
 
     def __init__(self, prefix: str) -> None:
@@ -58,7 +58,7 @@ class Block:
         self.prefix = prefix
 
 
-class Setup(Block):
+class Setup(StatementBlock):
     """What does not change along a trajectory: the inputs, and all that follows from them alone."""
 
     def __init__(self, linked: Iterable[MatrixSymbol]) -> None:
@@ -94,7 +94,7 @@ class Setup(Block):
         return t not in symbols and all(s in self.constant for s in symbols if isinstance(s, Array))
 
 
-class Lowering(Block):
+class Lowering(StatementBlock):
     """Builds the body of one function. `stored` gives the lowered form of what the buffers hold, or None."""
 
     def __init__(
@@ -153,12 +153,12 @@ class Lowering(Block):
     def _looked_up(self, table: Array, argument: sp.Expr) -> Load:
         """The `floor` stands in a statement of its own, where step control finds the knots like any other switch."""
         x = self._array(argument)
-        row = self._array(sp.floor(self._array(Place(x, table))))
+        row = self._array(sp.floor(self._array(TableRow(x, table))))
         return self._array(table(row, VALUE) + table(row, SLOPE) * (x - table(row, START)))
 
     def _base(self, base: sp.Basic) -> sp.Expr:
         if isinstance(base, Sitewise):
-            alone = list(algebra.terms(base.expr)) == [Term(1, words.EMPTY, base)]
+            alone = list(algebra.terms(base.expr)) == [VectorTerm(1, words.EMPTY, base)]
             return self._piece_by_piece(base.expr) if alone else self.lower(base.expr)
         if isinstance(base, TensorGradient):
             return self._gradient(base.tensor, self._array(self._base(base.state), SITE))
@@ -175,8 +175,8 @@ class Lowering(Block):
 
     def _vector(self, component: sp.Expr) -> sp.Expr:
         """Horner's rule over the matrices: v = v₀ + Σ_A A·v_A."""
-        bare: list[Term] = []
-        under: dict[MatrixSymbol, list[Term]] = defaultdict(list)
+        bare: list[VectorTerm] = []
+        under: dict[MatrixSymbol, list[VectorTerm]] = defaultdict(list)
         for term in algebra.terms(component):
             (under[words.letters(term.word)[0]] if term.word else bare).append(term)
         applied = []
@@ -188,7 +188,7 @@ class Lowering(Block):
         rest = self._combination(bare)
         return sp.Add(self._array(rest) if _standard(rest)[0] in self.arrays else rest, *applied)
 
-    def _combination(self, terms: list[Term]) -> sp.Expr:
+    def _combination(self, terms: list[VectorTerm]) -> sp.Expr:
         """Terms without a matrix. All sums over one family share a single pass through its vectors."""
         weights: dict[Member, sp.Expr] = defaultdict(lambda: sp.S.Zero)
         axes: dict[sp.Expr, Index] = {}

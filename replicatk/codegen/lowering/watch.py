@@ -12,7 +12,17 @@ from typing import NamedTuple
 import sympy as sp
 from sympy.codegen.cfunctions import log1p
 
-from replicatk.codegen.lowering.program import SITE, SITES, Array, Assign, Load, Statement, Watch, axes_of, operands
+from replicatk.codegen.lowering.program import (
+    SITE,
+    SITES,
+    ArgumentWatch,
+    Array,
+    Assign,
+    Load,
+    Statement,
+    axes_of,
+    operands,
+)
 from replicatk.language.symbols import t
 from replicatk.numerics.integrator.run import FLOOR, SMOOTH, SWITCH, UNLOCATED
 
@@ -51,15 +61,15 @@ class _Origin(NamedTuple):
     has_own_site: bool = False
     depth: int = 0
     is_exponential: bool = False
-    waiting: tuple[tuple[sp.Expr, Watch], ...] = ()
+    waiting: tuple[tuple[sp.Expr, ArgumentWatch], ...] = ()
 
 
 def watched_arguments(
     statements: Sequence[Statement], moving: Collection[Array], constant: Collection[Array]
-) -> dict[sp.Expr, list[Watch]]:
+) -> dict[sp.Expr, list[ArgumentWatch]]:
     """Each argument that changes, with the ways in which it is watched. `constant` holds what only seems to change."""
     origins = {array: _Origin(has_state=True, has_own_site=SITES in array.extents) for array in moving}
-    found: dict[sp.Expr, list[Watch]] = {}
+    found: dict[sp.Expr, list[ArgumentWatch]] = {}
 
     def traced(expr: sp.Basic) -> _Origin:
         if isinstance(expr, Load):
@@ -67,9 +77,11 @@ def watched_arguments(
         origin = _joined([_Origin(has_time=expr == t), *map(traced, expr.args)])
         if not (origin.has_time or origin.has_state) or not (ways := list(_arguments(expr, origin.is_exponential))):
             return origin
-        waiting: list[tuple[sp.Expr, Watch]] = []
+        waiting: list[tuple[sp.Expr, ArgumentWatch]] = []
         for kind, argument, room in _over_sites(expr, ways, origin.has_own_site):
-            watch = Watch(kind, origin.depth, room, origin.has_state, SITE in axes_of(argument), origin.has_own_site)
+            watch = ArgumentWatch(
+                kind, origin.depth, room, origin.has_state, SITE in axes_of(argument), origin.has_own_site
+            )
             if origin.has_own_site and not _can_be_narrow(expr):
                 waiting.append((argument, watch))
             else:
@@ -81,7 +93,7 @@ def watched_arguments(
             depth=origin.depth + 1, is_exponential=is_exponential, waiting=(*origin.waiting, *waiting)
         )
 
-    def add(argument: sp.Expr, watch: Watch) -> None:
+    def add(argument: sp.Expr, watch: ArgumentWatch) -> None:
         if watch not in found.setdefault(argument, []):
             found[argument].append(watch)
 

@@ -15,9 +15,9 @@ from replicatk.codegen.lowering.program import (
     IntegerArray,
     Largest,
     Load,
-    Place,
     Stack,
     Statement,
+    TableRow,
     axes_of,
     operands,
 )
@@ -132,7 +132,7 @@ class ArrayPrinter(SourcePrinter):
         inputs = [array.name for arrays in program.inputs.values() for array in arrays]
         kept = map(backend.kept, program.data)
         # The module around it may be another backend's, whose routine of this name takes no arrays.
-        has_place = any(operand.has(Place) for statement in program.setup for operand in operands(statement))
+        has_place = any(operand.has(TableRow) for statement in program.setup for operand in operands(statement))
         routines = tables.ARRAY_PLACE.splitlines() if has_place else []
         body = [
             '"""The arguments that the other functions take after `out`."""',

@@ -17,29 +17,29 @@ from numba.extending import intrinsic, lower_builtin, models, register_model
 from replicatk.codegen.printers.numba_spans import WORD
 
 
-class Counter(types.SimpleIteratorType):
+class LoopCursor(types.SimpleIteratorType):
     """The address of a loop's next subscript, its stop and its step. It serves one loop only."""
 
 
-counter = Counter("counter", types.intp)
+counter = LoopCursor("counter", types.intp)
 COUNTER = ir.LiteralStructType([WORD.as_pointer(), WORD, WORD])
-register_model(Counter)(lambda manager, kind: models.PrimitiveModel(manager, kind, COUNTER))
+register_model(LoopCursor)(lambda manager, kind: models.PrimitiveModel(manager, kind, COUNTER))
 
 
-class Range:
+class LoopRange:
     _numba_type_ = types.Function(
-        make_concrete_template("range", Counter, [counter(*[types.intp] * count) for count in (1, 2, 3)])
+        make_concrete_template("range", LoopCursor, [counter(*[types.intp] * count) for count in (1, 2, 3)])
     )
 
 
-@lower_builtin(Counter, types.VarArg(types.intp))
+@lower_builtin(LoopCursor, types.VarArg(types.intp))
 def new_counter(context, builder, signature, values):
     start, stop = values[:2] if len(values) > 1 else (WORD(0), values[0])
     step = values[2] if len(values) > 2 else WORD(1)
     return cgutils.make_anonymous_struct(builder, [cgutils.alloca_once_value(builder, start), stop, step])
 
 
-@lower_builtin("iternext", Counter)
+@lower_builtin("iternext", LoopCursor)
 @iternext_impl(RefType.UNTRACKED)
 def next_count(context, builder, signature, values, result):
     address, stop, step = cgutils.unpack_tuple(builder, values[0], 3)
@@ -65,7 +65,7 @@ def chooser(comparison):
     return choose
 
 
-BUILTINS = {"counted": Range(), "max": chooser(">"), "min": chooser("<"), "int": np.int64}
+BUILTINS = {"counted": LoopRange(), "max": chooser(">"), "min": chooser("<"), "int": np.int64}
 
 
 def with_own_builtins(function):

@@ -61,7 +61,7 @@ def remembering_context(library):
     return context
 
 
-class Compiled:
+class CompiledFunction:
     """A function with one signature. It is compiled into each entry that reaches it, unless it is shared."""
 
     def __init__(self, function, signature, fastmath, is_inlined):
@@ -107,7 +107,7 @@ def compiled(result, *arguments, fastmath=("reassoc", "contract"), inline=False)
 
     def declare(function):
         is_inlined = inline or len(function.__code__.co_code) <= SHORT_CODE
-        return Compiled(function, (result or types.none)(*arguments), fastmath, is_inlined)
+        return CompiledFunction(function, (result or types.none)(*arguments), fastmath, is_inlined)
 
     return declare
 

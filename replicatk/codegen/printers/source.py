@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import sympy as sp
 
-from replicatk.codegen.lowering.program import SPOT, Array, Function, Held, Load, Place, Program, Statement, operands
+from replicatk.codegen.lowering.program import SPOT, Array, Function, Held, Load, Program, Statement, TableRow, operands
 from replicatk.codegen.scalars import ScalarPrinter
 from replicatk.errors import UnsupportedModel
 from replicatk.language.indices import CyclicDelta, Index, Position
@@ -85,7 +85,7 @@ class SourcePrinter(ScalarPrinter):
     def real(self, expr: sp.Basic) -> str:
         if isinstance(expr, Load):
             return self.load(expr)
-        if isinstance(expr, Place):
+        if isinstance(expr, TableRow):
             return self.place(expr.args[1], self.real(expr.args[0]))
         if isinstance(expr, Index | Position):
             return self.to_real(self.integer(expr))

@@ -1,4 +1,4 @@
-"""`Place`, the fractional row number of x in a table, as source for NumPy and Numba. library.cuh has it for CUDA.
+"""`TableRow`, the fractional row of x in a table, as source for NumPy and Numba. library.cuh has it for CUDA.
 
 Between two knots it is linear. At a distance d beyond the first or the last knot it has moved on by d/(d + span), so it
 increases everywhere and still stays within the first or the last row. Its floor is always a row of the table, and

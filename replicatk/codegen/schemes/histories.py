@@ -10,7 +10,7 @@ from replicatk.codegen.flow import Flow
 from replicatk.codegen.schemes.ring import ring
 from replicatk.codegen.schemes.weighting import Weighting, weightings
 from replicatk.numerics.integrator.history import STORED
-from replicatk.numerics.integrator.run import Memory, Run
+from replicatk.numerics.integrator.run import MemoryIntegral, Run
 from replicatk.runtime.memory import require_memory
 
 # A jump comes back after each delay, one derivative smoother. Steps end on this many of its returns, or on the first
@@ -63,7 +63,7 @@ def _add_memories(flow: Flow, run: Run, kernels: Sequence[Weighting], accuracy: 
         terms = len(tables["nodes"])
         shapes = {"known": (6, size), "own": (6, 6), "transfer": (terms, 2 * terms)}
         run.memories.append(
-            Memory(
+            MemoryIntegral(
                 **{name: xp.asarray(table, dtype=flow.dtype) for name, table in tables.items()},
                 **{name: xp.zeros(shape, dtype=flow.dtype) for name, shape in shapes.items()},
                 counts=xp.zeros(4, dtype=np.int64),
@@ -76,7 +76,7 @@ def _add_memories(flow: Flow, run: Run, kernels: Sequence[Weighting], accuracy: 
         start += size
 
 
-def _make_room(flow: Flow, memory: Memory, knots: int) -> None:
+def _make_room(flow: Flow, memory: MemoryIntegral, knots: int) -> None:
     pieces, terms, zeros = knots + len(memory.edges), memory.terms, flow.xp.zeros
     require_memory(
         (memory.size * knots + 2 * pieces) * terms, "the history of a memory", "Use a shorter kernel or run."

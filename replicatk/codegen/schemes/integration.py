@@ -8,7 +8,7 @@ import numpy as np
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.schemes.fixed import Stream, check_clock
 from replicatk.codegen.schemes.histories import add_histories, add_ring, enlarge_histories
-from replicatk.codegen.schemes.launching import Job, Task
+from replicatk.codegen.schemes.launching import IntegrationJob, Task
 from replicatk.codegen.schemes.runs import new_run
 from replicatk.codegen.schemes.trajectory import Check, Trajectory
 from replicatk.errors import IntegrationError, Interrupted
@@ -46,7 +46,7 @@ def without_noise(
         run.floors[...] = flow.xp.asarray(expected_sizes)
     add_histories(flow, run, times[-1])
     checker = _Checker(flow, run, times, check)
-    yield Job(flow, run, checker.attend)
+    yield IntegrationJob(flow, run, checker.attend)
 
     to_host, memories = flow.backend.to_host, len(run.memories)
     peaks = to_host(run.peaks).copy()
@@ -117,7 +117,7 @@ def with_noise(
             flow, y, times, False, may_hold=may_hold and flow.scalar_count > 0, **settings, **stream._asdict()
         )
         add_histories(flow, run, end)
-        yield Job(flow, run, _Checker(flow, run, times, None).attend)
+        yield IntegrationJob(flow, run, _Checker(flow, run, times, None).attend)
 
         durations = flow.backend.to_host(run.durations).copy()
         durations[run.level] += run.t - run.level_start
@@ -146,7 +146,7 @@ def at_fixed_step(
     settings = {"is_fixed": True, "longest_dt": dt, "longest_gap": _GAPS[0], "tolerance": 1e-3, "may_hold": may_hold}
     run = new_run(flow, y, times, False, **settings, **stream._asdict())
     add_ring(flow, run, end)
-    yield Job(flow, run)
+    yield IntegrationJob(flow, run)
 
     if run.bias:
         warn(

@@ -19,7 +19,7 @@ from replicatk.runtime.progress import Share
 Result = TypeVar("Result")
 
 
-class Job(NamedTuple):
+class IntegrationJob(NamedTuple):
     flow: Flow
     run: Run
     # Is called after each launch. It gives the run more room if that is needed, and may end it.
@@ -27,7 +27,7 @@ class Job(NamedTuple):
 
 
 # A computation that hands out its jobs one by one, and goes on once each has been run.
-Task = Generator[Job, None, Result]
+Task = Generator[IntegrationJob, None, Result]
 # Takes some turns, and times them. Handing over thousands of runs takes long, and must not count as their time.
 Launch = Callable[[int, AbstractContextManager], None]
 
@@ -58,7 +58,7 @@ def finished_together(tasks: Sequence[Task[Result]], share: Share | None) -> lis
     return [results[number] for number in range(len(tasks))]
 
 
-def _run_to_end(jobs: Sequence[Job], share: Share | None) -> None:
+def _run_to_end(jobs: Sequence[IntegrationJob], share: Share | None) -> None:
     flow = jobs[0].flow
     launch = _LAUNCHERS[flow.backend.name](jobs)
     allowance = Allowance(flow.backend.chunk // (flow.work * len(jobs)))
@@ -79,11 +79,11 @@ def _run_to_end(jobs: Sequence[Job], share: Share | None) -> None:
         share.reach(1)
 
 
-def _has_stopped(job: Job) -> bool:
+def _has_stopped(job: IntegrationJob) -> bool:
     return job.run.status != RUNNING or 0 < job.run.trail_count == len(job.run.trail)
 
 
-def _with_numpy(jobs: Sequence[Job]) -> Launch:
+def _with_numpy(jobs: Sequence[IntegrationJob]) -> Launch:
     ((flow, run, _),) = jobs
 
     def bound(function: Callable[..., None]) -> Callable[..., None]:
@@ -104,7 +104,7 @@ def _with_numpy(jobs: Sequence[Job]) -> Launch:
     return launch
 
 
-def _with_numba(jobs: Sequence[Job]) -> Launch:
+def _with_numba(jobs: Sequence[IntegrationJob]) -> Launch:
     ((flow, run, _),) = jobs
     (run.model,) = flow.data
     entry = compiled_integrator(flow.dtype.name)
@@ -120,7 +120,7 @@ def _with_numba(jobs: Sequence[Job]) -> Launch:
     return launch
 
 
-def _with_cupy(jobs: Sequence[Job]) -> Launch:
+def _with_cupy(jobs: Sequence[IntegrationJob]) -> Launch:
     flow = Flow.together([job.flow for job in jobs])
     size, address = reading.words_needed(jobs[0].run), flow.backend.address
     rows = np.zeros((len(jobs), size), np.int64)

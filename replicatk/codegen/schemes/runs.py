@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from replicatk.codegen.flow import Flow, Sizes
-from replicatk.codegen.lowering.program import Watch
+from replicatk.codegen.lowering.program import ArgumentWatch
 from replicatk.numerics.integrator import tableaux
 from replicatk.numerics.integrator.langevin import LEVELS
 from replicatk.numerics.integrator.run import SMOOTH, Drives, Run, Tableau
@@ -169,7 +169,7 @@ def _drives(flow: Flow) -> Drives:
 
 
 @functools.lru_cache(maxsize=64)
-def _groups(watched: tuple[Watch, ...]) -> tuple[np.ndarray, ...]:
+def _groups(watched: tuple[ArgumentWatch, ...]) -> tuple[np.ndarray, ...]:
     return (
         np.array([watch.kind for watch in watched], np.int64),
         np.array([watch.depth for watch in watched], np.int64),

@@ -12,7 +12,7 @@ import sympy as sp
 
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.kernel import adaptive_kernel
-from replicatk.codegen.schemes.launching import Job, Task, finished
+from replicatk.codegen.schemes.launching import IntegrationJob, Task, finished
 from replicatk.codegen.schemes.runs import new_run
 from replicatk.errors import TooLarge
 from replicatk.language.hidden import Neuron
@@ -43,7 +43,7 @@ def resolving_times(expressions: Sequence[sp.Expr], values: Values, end: float, 
             run.status = FINISHED
 
     def task() -> Task[None]:
-        yield Job(flow, run, attend)
+        yield IntegrationJob(flow, run, attend)
 
     finished(task(), None)
     if run.t < end:

@@ -80,7 +80,7 @@ def energy_source(terms: EnergyTerms) -> EnergySource:
     parts = [terms.collective, *terms.potentials.values()]
     functions = [*terms.vectors.values(), *(total.function for total in terms.sums.values())]
     check_supported(*functions, *(x for part in parts for x in (part.finite, part.violations)))
-    printer = _Printer(terms)
+    printer = _EnergyPrinter(terms)
     text = joined([[_HEADER], *(getattr(printer, name)() for name in FUNCTIONS)])
     return EnergySource(text, tuple(printer.constants), tuple(printer.places))
 
@@ -106,7 +106,7 @@ class _Step(NamedTuple):
     name: str
 
 
-class _Printer(ScalarPrinter):
+class _EnergyPrinter(ScalarPrinter):
     def __init__(self, terms: EnergyTerms) -> None:
         self.terms = terms
         self.numbers = {vector: number for number, vector in enumerate(terms.vectors)}

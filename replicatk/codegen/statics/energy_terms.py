@@ -52,7 +52,7 @@ class Projection(NamedTuple):
     vector: SiteVector
 
 
-class Coupling(NamedTuple):
+class CouplingTerm(NamedTuple):
     """rows·(W columns). For a tensor both are its state."""
 
     disorder: MatrixSymbol | TensorSymbol
@@ -88,7 +88,7 @@ class EnergyTerms:
     entries: Mapping[Variable, sp.Basic]
     # The function behind each vector, by species.
     vectors: Mapping[SiteVector, sp.Expr]
-    strengths: Mapping[Coupling, sp.Expr]
+    strengths: Mapping[CouplingTerm, sp.Expr]
     # V of each family, or of several with one index, under the first. Its variables are `projections` and `labels`.
     potentials: Mapping[RandomSymbol, Walled]
     projections: Mapping[Projection, Variable]
@@ -242,7 +242,7 @@ class _Pieces:
         self.entries: dict[sp.Basic, Variable] = {}
         self.projections: dict[Projection, Variable] = {}
         self.labels: dict[LabelsSymbol, Variable] = {}
-        self.strengths: dict[Coupling, sp.Expr] = defaultdict(lambda: sp.S.Zero)
+        self.strengths: dict[CouplingTerm, sp.Expr] = defaultdict(lambda: sp.S.Zero)
         self.summands: dict[frozenset[RandomSymbol], sp.Expr] = defaultdict(lambda: sp.S.Zero)
 
     def projection(self, projection: Projection) -> Variable:
@@ -304,15 +304,15 @@ def _linear_parts(expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
         yield from ((constant * inner, part) for inner, part in parts)
 
 
-def _coupling(term: sp.Expr) -> Coupling | None:
+def _coupling(term: sp.Expr) -> CouplingTerm | None:
     if isinstance(term, Contraction):
-        return Coupling(term.tensor, *[site_vector(term.args[1])] * 2)
+        return CouplingTerm(term.tensor, *[site_vector(term.args[1])] * 2)
     if not isinstance(term, Inner) or words.length(term.word) != 1:
         return None
     letter = term.word[0][0]
     matrix = words.matrix_of(letter)
     rows, columns = (term.right, term.left) if letter == matrix else (term.left, term.right)
-    return Coupling(matrix, SiteVector(rows, matrix.shape[0]), SiteVector(columns, matrix.shape[1]))
+    return CouplingTerm(matrix, SiteVector(rows, matrix.shape[0]), SiteVector(columns, matrix.shape[1]))
 
 
 def _owner(leaf: sp.Expr, index: Index) -> Projection | LabelsSymbol | None:

@@ -21,7 +21,7 @@ from replicatk.codegen.statics.machine import (
 from replicatk.codegen.statics.translation import Translation
 from replicatk.numerics.equations import Points
 from replicatk.numerics.formulas.graph import Formula, Operand, argument, as_formula
-from replicatk.numerics.formulas.program import Program
+from replicatk.numerics.formulas.program import FormulaProgram
 from replicatk.numerics.machine import evaluation, newton, words
 from replicatk.numerics.machine.layout import ROOM_PER_ENTRY, Machine
 from replicatk.runtime.interrupts import Allowance, stop_if_cancelled
@@ -32,17 +32,17 @@ _MAX_ITERATIONS = 200
 Kind = TypeVar("Kind", bound=Points)
 
 
-class Function:
+class RowFunction:
     """It gives a row of `outputs` for each row of `arguments`."""
 
     def __init__(self, arguments: Sequence[Formula], outputs: Sequence[Operand]) -> None:
         self.size, self._count = len(outputs), len(arguments)
-        self._program = Program(arguments, [as_formula(output) for output in outputs])
+        self._program = FormulaProgram(arguments, [as_formula(output) for output in outputs])
         self.memory = self._program.registers * evaluation.ROWS_AT_ONCE + self._program.inner_memory
         self._packed = functools.cache(lambda precision: Packed(self.machine(precision)))
 
     @classmethod
-    def of(cls, symbols: Sequence[sp.Symbol], expressions: Sequence[sp.Expr | float]) -> "Function":
+    def of(cls, symbols: Sequence[sp.Symbol], expressions: Sequence[sp.Expr | float]) -> "RowFunction":
         """From SymPy's expressions."""
         arguments = [argument(k) for k in range(len(symbols))]
         return cls(arguments, Translation(dict(zip(symbols, arguments, strict=True))).each(expressions))
@@ -85,7 +85,7 @@ def _run_exactly(machine: Machine, body: int, registers: np.ndarray, memory: np.
 
 
 class CompiledEquations(Generic[Kind]):
-    """Equations for the `unknowns` x, with the parameters p. They are `numerics.equations.Equations`.
+    """Equations for the `unknowns` x, with the parameters p. They are `numerics.equations.BranchEquations`.
 
     `bounds` are the nearest x that is allowed, the natural size of each unknown, and the step of its differences.
     `values` are the residuals, the further values that a point of this `kind` has, and the Jacobian if that is known.
@@ -104,7 +104,7 @@ class CompiledEquations(Generic[Kind]):
         difference: float = 3e-8,
     ) -> None:
         self.kind, self.size, self.rounding = kind, len(unknowns), rounding
-        self.bounds, self.values = (Function([*unknowns, *parameters], outputs) for outputs in (bounds, values))
+        self.bounds, self.values = (RowFunction([*unknowns, *parameters], outputs) for outputs in (bounds, values))
         self.has_jacobian = len(values) == self.size + kind.FURTHER + self.size**2
         self._given, self._difference = self.size + len(parameters), difference
         own = ROOM_PER_ENTRY * (self._given + 1) ** 2 + newton.MOST_VISITED * self.size

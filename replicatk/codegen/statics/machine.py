@@ -38,7 +38,7 @@ for function in FUNCTIONS[1:]:
     function.from_python = functools.partial(caller(tuple(kinds)), function.address)"""
 
 
-class Compiled(NamedTuple):
+class CompiledMachine(NamedTuple):
     """The machine's entries. Each takes the address of a `Packed` struct in the place of that struct."""
 
     evaluate: Callable[..., None]
@@ -50,7 +50,7 @@ class Compiled(NamedTuple):
 
 
 @functools.cache
-def compiled_machine() -> Compiled:
+def compiled_machine() -> CompiledMachine:
     from numba.extending import get_cython_function_address
 
     parts = numba_parts(_PACKAGE, _PACKAGE.read(*_ENTRIES), text_of("portable/machine_words.py"))
@@ -59,7 +59,7 @@ def compiled_machine() -> Compiled:
         module = cache.load(source, library("float64"))
     lapack = {name: get_cython_function_address("scipy.linalg.cython_lapack", name) for name in ("dgeev", "dgesvd")}
     entries = (getattr(module, name).from_python for name in _ENTRIES)
-    return Compiled(*entries, {"run": module.run.address, **lapack})  # type: ignore[call-arg]
+    return CompiledMachine(*entries, {"run": module.run.address, **lapack})  # type: ignore[call-arg]
 
 
 class Packed:

@@ -40,7 +40,7 @@ def evaluate(expr: sp.Expr, arrays: Arrays, values: Values, indices: Sequence[In
     return found.reshape((*batch, *own[: len(indices)], *sites))
 
 
-class _Printer(ScalarPrinter):
+class _OnArraysPrinter(ScalarPrinter):
     def __init__(self, names: Mapping[sp.Symbol, str]) -> None:
         self.names = names
 
@@ -58,7 +58,7 @@ class _Printer(ScalarPrinter):
 def elementwise(expr: sp.Expr, arguments: tuple[sp.Symbol, ...]) -> Callable[..., np.ndarray]:
     """A formula in plain symbols as a function of arrays, in which no exponential overflows without need."""
     check_supported(expr, also=(Grouped,))
-    printer = _Printer({symbol: f"x{k}" for k, symbol in enumerate(arguments)})
+    printer = _OnArraysPrinter({symbol: f"x{k}" for k, symbol in enumerate(arguments)})
     source = f"lambda {', '.join(printer.names.values())}: {printer.real(stable(expr))}"
     return eval(source, {"np": np, "special": special, "real": np.float64})  # the source holds no text of the user's
 

@@ -106,7 +106,7 @@ class Translation:
                 raise UnsupportedModel(f"`{expr}` is not a real number. Write the model with real numbers.")
             # A formula may outlive SymPy as Python shuts down, and a Float can then no longer be hashed.
             return sp.Rational(expr) if expr.is_Float else expr
-        if isinstance(expr, measures.Average) and _has_closed_form(expr):
+        if isinstance(expr, measures.MeasureAverage) and _has_closed_form(expr):
             return self._in_closed_form(expr)
         if isinstance(expr, measures.LogMean):
             return self._measure(expr.measure).log_mean()
@@ -150,7 +150,7 @@ class Translation:
         rewritten = stable(expr)
         return graph.log(self(expr.args[0])) if rewritten == expr else self(rewritten)
 
-    def _in_closed_form(self, average: measures.Average) -> Formula:
+    def _in_closed_form(self, average: measures.MeasureAverage) -> Formula:
         measure = average.measure
         (u,), corners = measure.variables, [self(place) for place, _ in measure.kinks]
 
@@ -166,7 +166,7 @@ class Translation:
             return self
         return Translation({symbol: x for symbol, x in self._given.items() if symbol not in measure.variables})
 
-    def _measure(self, measure: measures.Measure) -> averages.Measure:
+    def _measure(self, measure: measures.Measure) -> averages.QuadratureMeasure:
         variables = [averages.variable(x) for x in measure.variables]
         psi, tilt = self._inside(measure)(measure.psi), self(measure.tilt)
         if isinstance(measure, measures.Discrete):
@@ -208,7 +208,7 @@ def _polynomials(expr: sp.Expr, u: sp.Symbol) -> list[sp.Expr] | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _has_closed_form(average: measures.Average) -> bool:
+def _has_closed_form(average: measures.MeasureAverage) -> bool:
     """Whether it is over a Gaussian, times a weight that is log-concave and Gaussian between a few known corners."""
     measure = average.measure
     if not isinstance(measure, measures.Line) or measure.tilt != 1 or not 0 < len(measure.kinks) <= _MOST_CORNERS:

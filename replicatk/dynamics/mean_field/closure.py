@@ -18,11 +18,11 @@ from replicatk.language.indices import Index
 from replicatk.language.nodes import ONES, Component, Inner, Sitewise, family_of, on_site
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import GivenSymbol, RandomSymbol, StateSymbol, declared, is_dynamic
-from replicatk.semantics.process import SITES, Kind, Local, Process, Product, space_of
+from replicatk.semantics.process import SITES, Kind, Process, ProcessVariable, Product, space_of
 
 
 @dataclass(frozen=True, eq=False)
-class Closure:
+class LinearClosure:
     process: Process
     # The functions of listed disorder, which never change, under the symbols that they have in the process.
     fixed: Mapping[GivenSymbol, Sitewise]
@@ -37,13 +37,13 @@ class _NeedsSamples(Exception):
 
 
 @functools.lru_cache(maxsize=32)
-def closure_of(process: Process, vanishing: frozenset[sp.Symbol] = frozenset()) -> Closure | None:
+def closure_of(process: Process, vanishing: frozenset[sp.Symbol] = frozenset()) -> LinearClosure | None:
     """None if the process must be sampled. The `vanishing` parameters are 0."""
     if process.system.update:
         return None
     linear = _Linearisation(process, vanishing)
     try:
-        closure = Closure(linear.process(), {symbol: base for base, symbol in linear.fixed.items()})
+        closure = LinearClosure(linear.process(), {symbol: base for base, symbol in linear.fixed.items()})
     except _NeedsSamples:
         return None
     return closure if _has_gaussian_arguments(closure.process, vanishing) else None
@@ -52,7 +52,7 @@ def closure_of(process: Process, vanishing: frozenset[sp.Symbol] = frozenset()) 
 class _Linearisation:
     def __init__(self, process: Process, vanishing: frozenset[sp.Symbol]) -> None:
         self.original, self.zeros = process, dict.fromkeys(vanishing, sp.S.Zero)
-        self.products: dict[Local, Product] = {}
+        self.products: dict[ProcessVariable, Product] = {}
         self.fixed: dict[Sitewise, GivenSymbol] = {}
 
     def process(self) -> Process:
@@ -74,7 +74,7 @@ class _Linearisation:
         for local, known in self.products.items():
             if known == product:
                 return local.component
-        self.products[local := Local(f"{kind}{len(self.products)}", 0, space, 1)] = product
+        self.products[local := ProcessVariable(f"{kind}{len(self.products)}", 0, space, 1)] = product
         return local.component
 
     def _ones(self, space: int) -> sp.Expr:
@@ -103,7 +103,7 @@ class _Linearisation:
     def _function(self, expr: sp.Expr, space: int) -> sp.Expr:
         entries = algebra.outermost(expr, Component)
         plain = expr.xreplace({entry: sp.S.One for entry in entries if self._is_ones(entry.base)})
-        if plain != expr or list(algebra.terms(expr)) != [algebra.Term(1, words.EMPTY, Sitewise(expr))]:
+        if plain != expr or list(algebra.terms(expr)) != [algebra.VectorTerm(1, words.EMPTY, Sitewise(expr))]:
             return self.vector(plain, space)
         if declared(Index, expr):
             raise _NeedsSamples
@@ -160,7 +160,7 @@ class _Linearisation:
 def operand_space(product: Product) -> int:
     if product.kind in ("matrix", "tensor", "projection"):
         return SITES
-    return space_of(next(local for local in declared(Local, product.operand) if space_of(local) != SITES))
+    return space_of(next(local for local in declared(ProcessVariable, product.operand) if space_of(local) != SITES))
 
 
 def _has_gaussian_arguments(process: Process, vanishing: frozenset[sp.Symbol]) -> bool:

@@ -18,7 +18,7 @@ from replicatk.dynamics.mean_field.pattern_sums import (
 from replicatk.dynamics.mean_field.scaling import leading_order
 from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra, words
-from replicatk.language.algebra import Term
+from replicatk.language.algebra import VectorTerm
 from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Index, Position, reindex, rounded
 from replicatk.language.nodes import Component, Inner, Member, Sitewise, on_site
@@ -39,7 +39,7 @@ from replicatk.language.words import Transposed
 from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.names import names_in
 from replicatk.semantics.observables import Observable
-from replicatk.semantics.process import SITES, Kind, Local, Mean, Process, Product
+from replicatk.semantics.process import SITES, Kind, PatternMean, Process, ProcessVariable, Product
 from replicatk.semantics.system import Pairs, System
 
 _STEMS = {"matrix": "h", "tensor": "h", "combination": "h", "projection": "y"}
@@ -93,11 +93,11 @@ class _Derivation:
         self.condensed = Condensation([*written, *system.scalar_variables])
         self.counts = list(self.condensed.asked)
         self.taken = names_in(*system.expressions, *written) | set(observables)
-        self.products: dict[Product, Local] = {}
-        self.means: dict[sp.Expr, tuple[Mean, sp.Expr]] = {}
+        self.products: dict[Product, ProcessVariable] = {}
+        self.means: dict[sp.Expr, tuple[PatternMean, sp.Expr]] = {}
         self.letters: set[sp.Basic] = set()
         # For each family of hidden variables of αN patterns, the variable of an uncondensed one and its power of N.
-        self.scaled: dict[HiddenSymbol, tuple[Local, sp.Expr]] = {}
+        self.scaled: dict[HiddenSymbol, tuple[ProcessVariable, sp.Expr]] = {}
         for family in self.condensed.families:
             if family.moment(1).expand() != 0:
                 raise UnsupportedModel(
@@ -170,9 +170,9 @@ class _Derivation:
                 guards += [Neuron(self.condensed(symbol), position) for symbol in small]
         return tuple(map(Observable, guards))
 
-    def _local(self, stem: str, space: int) -> Local:
+    def _local(self, stem: str, space: int) -> ProcessVariable:
         self.taken.add(name := unused_name([stem], self.taken))
-        return Local.of(name, space)
+        return ProcessVariable.of(name, space)
 
     def _product(self, kind: Kind, by: sp.Basic, operand: sp.Expr, space: int = SITES) -> sp.Expr:
         """A product that is linear gives up the scalar factor of its operand, so that multiples share one."""
@@ -211,13 +211,13 @@ class _Derivation:
 
     def vector(self, component: sp.Expr) -> sp.Expr:
         """Each matrix acts once on all that it meets, but for the terms of a multiplier, which is not yet known."""
-        groups: dict[tuple[sp.Basic | None, sp.Expr], list[Term]] = defaultdict(list)
+        groups: dict[tuple[sp.Basic | None, sp.Expr], list[VectorTerm]] = defaultdict(list)
         for term in algebra.terms(component):
             letter = words.letters(term.word)[0] if term.word else None
             word = words.product([(letter, -1)], term.word) if letter else term.word
             for part in sp.Add.make_args(term.coefficient):
                 rest, outside = self._without_multipliers(part, term)
-                groups[letter, outside].append(Term(rest, word, term.base, term.indices))
+                groups[letter, outside].append(VectorTerm(rest, word, term.base, term.indices))
         total = []
         for (letter, outside), terms in groups.items():
             if letter is None:
@@ -227,7 +227,7 @@ class _Derivation:
                 total.append(self.scalar(outside) * self._applied(letter, operand))
         return algebra.collected(sp.Add(*total))
 
-    def _without_multipliers(self, coefficient: sp.Expr, term: Term) -> tuple[sp.Expr, sp.Expr]:
+    def _without_multipliers(self, coefficient: sp.Expr, term: VectorTerm) -> tuple[sp.Expr, sp.Expr]:
         """A coefficient that grows with N becomes a multiplier too."""
         factors = sp.Mul.make_args(coefficient)
         outside = sp.Mul(*(x for x in factors if declared(MultiplierSymbol, x) and not declared(Index, x)))
@@ -235,7 +235,7 @@ class _Derivation:
             return sp.S.One, coefficient
         return coefficient / outside, outside
 
-    def _combination(self, terms: Sequence[Term]) -> sp.Expr:
+    def _combination(self, terms: Sequence[VectorTerm]) -> sp.Expr:
         """Terms without a matrix. All sums over one family of αN patterns make one product."""
         total, weights = [], defaultdict(list)
         for term in terms:
@@ -284,7 +284,7 @@ class _Derivation:
             return self._product("tensor", base.tensor, self._base(base.state))
         if not isinstance(base, Sitewise):
             return Component(words.EMPTY, self.condensed(base))
-        if list(algebra.terms(base.expr)) != [Term(1, words.EMPTY, base)]:
+        if list(algebra.terms(base.expr)) != [VectorTerm(1, words.EMPTY, base)]:
             return self._on_its_own(base.expr)
         return self._argument_by_argument(base.expr)
 
@@ -356,7 +356,7 @@ class _Derivation:
             if node not in self.means:
                 self.taken.add(name := unused_name(["a"], self.taken))
                 mean = sp.Add(*(self._mean(part, mu.period) for part in sp.Add.make_args(term)))
-                self.means[node] = Mean(name, sp.Tuple(), 1), mean
+                self.means[node] = PatternMean(name, sp.Tuple(), 1), mean
             total += load_of(mu.period) * self.means[node][0] * N**power
         if self.condensed.has_condensed(mu):
             total += PatternSum(self.scalar(body, [mu]), self.condensed(mu))

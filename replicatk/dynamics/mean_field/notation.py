@@ -42,7 +42,7 @@ class OfPattern(_Sign):
     plain, latex = "{}[{}]", "{{{}}}^{{{}}}"
 
 
-class Average(_Sign):
+class ProcessAverage(_Sign):
     plain, latex = "<{}>", r"\left\langle {} \right\rangle"
 
 

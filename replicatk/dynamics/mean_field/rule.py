@@ -16,22 +16,22 @@ q = sp.Dummy("q", real=True)
 WITH_DISORDER = ("matrix", "tensor", "projection", "combination")
 
 
-class Rule(NamedTuple):
+class ProductRule(NamedTuple):
     """Both are polynomials in `q`."""
 
     covariance: sp.Expr
     feedback: sp.Expr
 
 
-def rule_for(product: Product) -> Rule:
+def rule_for(product: Product) -> ProductRule:
     disorder = product.by
     if product.kind == "matrix":
-        return Rule(disorder.scale**2 * q, disorder.scale**2 * disorder.symmetry)
+        return ProductRule(disorder.scale**2 * q, disorder.scale**2 * disorder.symmetry)
     if product.kind == "tensor":
         energy = disorder.scale**2 * q**disorder.order / 2  # its covariance
-        return Rule(energy.diff(q), energy.diff(q, 2))
+        return ProductRule(energy.diff(q), energy.diff(q, 2))
     weight = disorder.moment(2) * (load_of(disorder.period) if product.kind == "combination" else 1)
-    return Rule(weight * q, weight)
+    return ProductRule(weight * q, weight)
 
 
 def remembered_kind(product: Product) -> str:

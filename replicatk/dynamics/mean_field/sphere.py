@@ -24,13 +24,13 @@ from replicatk.language.indices import Index
 from replicatk.language.nodes import Component, Inner
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import MultiplierSymbol, N, StateSymbol, declared, is_dynamic, t
-from replicatk.semantics.process import Local, Process
+from replicatk.semantics.process import Process, ProcessVariable
 
 # It stands for R(t, 0), which is also the share of the start that is left in the state.
 KEPT = sp.Dummy("kept")
 
 
-class Field(NamedTuple):
+class SphereField(NamedTuple):
     vector: sp.Expr
     strength: sp.Expr
     amplitude: sp.Dummy
@@ -46,8 +46,8 @@ class Sphere(NamedTuple):
     # The coefficient of the state in its own rate, with the opposite sign: μ in terms of the multiplier.
     damping: sp.Expr
     # For each product h, the kernel W in ⟨s h⟩ = ∫ W(C) R ds.
-    works: Mapping[Local, sp.Expr]
-    fields: tuple[Field, ...]
+    works: Mapping[ProcessVariable, sp.Expr]
+    fields: tuple[SphereField, ...]
 
 
 @functools.lru_cache(maxsize=32)
@@ -61,9 +61,9 @@ def sphere_of(process: Process) -> Sphere | None:
     fields = []
     for force, weight in forces.items():
         if not is_dynamic(force):
-            if force.has(PatternSum) or weight.has(PatternSum) or declared(Local | MultiplierSymbol, weight):
+            if force.has(PatternSum) or weight.has(PatternSum) or declared(ProcessVariable | MultiplierSymbol, weight):
                 return None
-            fields.append(Field(force, weight, sp.Dummy("amplitude")))
+            fields.append(SphereField(force, weight, sp.Dummy("amplitude")))
             continue
         product = process.products.get(force.base) if isinstance(force, Component) else None
         if product is None or product.kind not in ("matrix", "tensor") or product.operand != own:
@@ -81,7 +81,7 @@ def on_sphere(scalar: sp.Expr, sphere: Sphere, process: Process) -> sp.Expr | No
     """In terms of t, `KEPT`, the amplitudes, and each product's own symbol for its mean with the state, or None."""
     start = process.start[Component(words.EMPTY, sphere.state)]
     scalar = scalar.xreplace(dict(process.system.multipliers))
-    if declared(Local, start) or declared(Index, scalar) or scalar.has(PatternSum, *process.means):
+    if declared(ProcessVariable, start) or declared(Index, scalar) or scalar.has(PatternSum, *process.means):
         return None
     values, fixed_part = {}, KEPT * start + sp.Add(*(field.amplitude * field.vector for field in sphere.fields))
     for product in algebra.outermost(scalar, Inner):

@@ -13,15 +13,15 @@ from replicatk.language import algebra, words
 from replicatk.language.hidden import Neuron
 from replicatk.language.nodes import Component, Inner
 from replicatk.language.symbols import HiddenSymbol, N, StateSymbol
-from replicatk.semantics.process import SITES, Local, Process, space_of
+from replicatk.semantics.process import SITES, Process, ProcessVariable, space_of
 from replicatk.semantics.tangent import difference_weights, variation
 
 # A further detail of a symbol, which tells it from any that a user or the derivation has made.
 _PARTNER, _DISPLACED = 2, 3
 
 
-def partner(variable: StateSymbol) -> Local:
-    return Local(f"delta_{variable.name}", 0, space_of(variable), _PARTNER)
+def partner(variable: StateSymbol) -> ProcessVariable:
+    return ProcessVariable(f"delta_{variable.name}", 0, space_of(variable), _PARTNER)
 
 
 def _hidden_partner(neuron: Neuron) -> Neuron:
@@ -56,7 +56,7 @@ def with_tangent(process: Process, varied: tuple[str, ...]) -> Process:
         # Differences of the gradient are exact at any step. This one keeps what their operands drop small.
         total, step = sp.S.Zero, 1 / sp.sqrt(4 + 4 * algebra.dot(direction, direction) / N)
         for k, weight in difference_weights(product.by.order - 1).items():
-            displaced = Local(leaf.base.name, 0, SITES, _DISPLACED, k)
+            displaced = ProcessVariable(leaf.base.name, 0, SITES, _DISPLACED, k)
             products[displaced] = product._replace(operand=product.operand + k * step * direction)
             total += weight / step * displaced.component
         return total

@@ -13,12 +13,12 @@ from replicatk.dynamics.mean_field.notation import (
     BETWEEN,
     EARLIER,
     At,
-    Average,
     MeanResponse,
     OfPattern,
     Past,
     PastSteps,
     Probability,
+    ProcessAverage,
     Rate,
 )
 from replicatk.dynamics.mean_field.rule import WITH_DISORDER, q, remembered_kind, rule_for
@@ -35,10 +35,10 @@ from replicatk.language.symbols import MultiplierSymbol, N, RandomSymbol, StateS
 from replicatk.language.text import unused_name
 from replicatk.semantics.equations import Relations
 from replicatk.semantics.misplaced import MOTION, misplaced
-from replicatk.semantics.model import Model
+from replicatk.semantics.model import MotionModel
 from replicatk.semantics.names import names_in
 from replicatk.semantics.observables import Observable
-from replicatk.semantics.process import SITES, Local, Process, space_of
+from replicatk.semantics.process import SITES, Process, ProcessVariable, space_of
 
 _PLACE = sp.Symbol("mu", integer=True)
 # An operand with fewer operations than this, such as tanh(g*x), reads better than a name for it.
@@ -46,7 +46,7 @@ _BRIEF = 4
 Row = tuple[sp.Expr, sp.Expr]
 
 
-def mean_field(model: Model) -> "MeanField":
+def mean_field(model: MotionModel) -> "MeanField":
     """Derive the dynamical mean-field theory: the motion of one typical site, and of one pattern, at N = ∞.
 
     Parameters
@@ -69,7 +69,7 @@ def mean_field(model: Model) -> "MeanField":
     <zeta_J(t')*zeta_J(t)> = C_J(t, t')
     C_J(t, t') = <tanh(x(t'))*tanh(x(t))>
     """
-    if not isinstance(model, Model):
+    if not isinstance(model, MotionModel):
         raise misplaced(model, "`rk.mean_field`", MOTION)
     return MeanField(model)
 
@@ -83,7 +83,7 @@ class MeanField(Printable):
     integral up to t takes in whole.
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: MotionModel) -> None:
         self.model, self.process = model, _with_condensed(model)
         self.is_closed = closure_of(self.process) is not None
         writer = _Writer(model, self.process)
@@ -98,7 +98,7 @@ class MeanField(Printable):
         return self.equations._text(printer)
 
 
-def _with_condensed(model: Model) -> Process:
+def _with_condensed(model: MotionModel) -> Process:
     """No start singles out a pattern here, so each that may condense is taken to, unless it would have no limit."""
     state = next(iter(model.system.states), None)
     families = [x for x in declared(RandomSymbol, *model.written) if is_extensive(x) and x.condensed and state]
@@ -110,7 +110,7 @@ def _with_condensed(model: Model) -> Process:
 
 
 class _Writer:
-    def __init__(self, model: Model, process: Process) -> None:
+    def __init__(self, model: MotionModel, process: Process) -> None:
         self.process, self.sphere = process, sphere_of(process)
         self.is_parallel = process.system.update == "parallel"
         self.taken = names_in(*process.expressions, *model.written) | set(map(str, model.labels))
@@ -143,15 +143,15 @@ class _Writer:
     def _of_member(self, name: sp.Symbol, space: int, time: sp.Expr, shift: int = 0) -> sp.Expr:
         return At(name if space == SITES else OfPattern(name, _PLACE + shift), time)
 
-    def _source(self, local: Local, time: sp.Expr) -> sp.Expr:
+    def _source(self, local: ProcessVariable, time: sp.Expr) -> sp.Expr:
         """That of a fixed vector, such as a teacher, has no time."""
         source = self._of_member(self.sources[local], space_of(local), time)
         return source if self._moves(local) else source.args[0]
 
-    def _moves(self, local: Local) -> bool:
+    def _moves(self, local: ProcessVariable) -> bool:
         return is_dynamic(self.products[local].operand)
 
-    def _operand(self, local: Local, time: sp.Expr) -> sp.Expr:
+    def _operand(self, local: ProcessVariable, time: sp.Expr) -> sp.Expr:
         """One that is made of several variables gets a name, and its definition appears once."""
         product = self.products[local]
         value, space = self.shown(product.operand, t), operand_space(product)
@@ -186,7 +186,7 @@ class _Writer:
             if expr.left == expr.right and expr.left in held:
                 return sp.S.One
             left, right = (self.shown(Component(words.EMPTY, side), time) for side in (expr.left, expr.right))
-            return Average(left * right)
+            return ProcessAverage(left * right)
         if expr in self.process.means:
             return self.shown(self.process.means[expr], time)
         if isinstance(expr, Neuron | MultiplierSymbol):
@@ -225,12 +225,14 @@ class _Writer:
             suffix = "" if len(system.temperatures) == 1 else f"_{base.name}"
             noise = self._name(unused_name([stem + suffix for stem in ("eta", "epsilon", "noise")], self.taken))
             rows.append((Rate(now), right + At(noise, t)))
-            rows.append((Average(At(noise, t) * At(noise, EARLIER)), 2 * temperature * sp.DiracDelta(t - EARLIER)))
+            rows.append(
+                (ProcessAverage(At(noise, t) * At(noise, EARLIER)), 2 * temperature * sp.DiracDelta(t - EARLIER))
+            )
 
-    def _alike(self, local: Local, kind: str) -> list[Local]:
+    def _alike(self, local: ProcessVariable, kind: str) -> list[ProcessVariable]:
         return [x for x, p in self.products.items() if (p.kind, p.by) == (kind, self.products[local].by)]
 
-    def _remembered(self, local: Local) -> list[Local]:
+    def _remembered(self, local: ProcessVariable) -> list[ProcessVariable]:
         """Those whose operands stand in its memory. What never moves responds to nothing."""
         product = self.products[local]
         if rule_for(product).feedback == 0 or not is_dynamic(product.operand):
@@ -243,10 +245,10 @@ class _Writer:
             self.kernels.append((At(name, t, EARLIER), definition))
         return At(self._kernel_names[definition], t, EARLIER)
 
-    def _overlap(self, later: Local, earlier: Local) -> sp.Expr:
+    def _overlap(self, later: ProcessVariable, earlier: ProcessVariable) -> sp.Expr:
         first, second = self.products[later], self.products[earlier]
         stem = f"{'D' if first.kind == 'combination' else 'C'}_{first.by.name}"
-        definition = Average(self._operand(later, t) * self._operand(earlier, EARLIER))
+        definition = ProcessAverage(self._operand(later, t) * self._operand(earlier, EARLIER))
         if not (self._moves(later) and self._moves(earlier)):
             return definition
         states = [state for state in self.process.system.states if space_of(state) == SITES]
@@ -254,7 +256,7 @@ class _Writer:
             stem = "C" if len(states) == 1 else f"C_{first.operand.base.name}"
         return self._kernel(stem, definition)
 
-    def _response(self, local: Local, other: Local) -> sp.Expr:
+    def _response(self, local: ProcessVariable, other: ProcessVariable) -> sp.Expr:
         product = self.products[local]
         operand = self._operand(local, t)
         if self.sphere:  # the source enters the rate as a plain term
@@ -267,7 +269,7 @@ class _Writer:
     def _impulse(self) -> sp.Symbol:
         return sp.Symbol(unused_name(["h"], self.taken))
 
-    def _add_product(self, local: Local) -> None:
+    def _add_product(self, local: ProcessVariable) -> None:
         product, rows = self.products[local], self.rows[space_of(local)]
         rule, memories = rule_for(product), []
         for other in self._remembered(local):
@@ -282,7 +284,7 @@ class _Writer:
             rows.append((self.shown(local.component, t), self._source(local, t) + sp.Add(*memories)))
         for other in itertools.dropwhile(lambda x: x != local, self._alike(local, product.kind)):
             covariance = rule.covariance.xreplace({q: self._overlap(local, other)})
-            rows.append((Average(self._source(local, t) * self._source(other, EARLIER)), covariance))
+            rows.append((ProcessAverage(self._source(local, t) * self._source(other, EARLIER)), covariance))
 
     def _on_sphere(self, sphere: Sphere) -> list[Row]:
         """The equations of C and R themselves."""

@@ -7,7 +7,7 @@ from sympy.printing.printer import Printer
 
 from replicatk.language.formulas.sheet import Sheet, Text, with_legend
 from replicatk.language.functions import Grouped
-from replicatk.language.measures import Average
+from replicatk.language.measures import MeasureAverage
 from replicatk.language.symbols import T
 from replicatk.language.text import is_latex
 
@@ -16,12 +16,12 @@ def _of_the_content(name: str) -> Callable[..., object]:
     return lambda self, *arguments, **keywords: getattr(self.args[0], name)(*arguments, **keywords)
 
 
-class Formula(Grouped):
+class PrintedFormula(Grouped):
     """`.subs` and `.xreplace` keep the abbreviations. Arithmetic, `.expand()` and `.doit()` drop them."""
 
     @classmethod
     def eval(cls, expr: sp.Expr) -> sp.Expr | None:
-        has_nothing_to_shorten = isinstance(expr, Formula) or not expr.has(T, Average)
+        has_nothing_to_shorten = isinstance(expr, PrintedFormula) or not expr.has(T, MeasureAverage)
         return expr if has_nothing_to_shorten else None
 
     def __eq__(self, other: object) -> bool:
@@ -69,13 +69,13 @@ class Formula(Grouped):
 
 
 def bare(expr: sp.Expr) -> sp.Expr:
-    return expr.args[0] if isinstance(expr, Formula) else expr
+    return expr.args[0] if isinstance(expr, PrintedFormula) else expr
 
 
 def _unwrapped(expr: sp.Expr) -> sp.Expr:
-    has_formula = (expr.is_Add or expr.is_Mul or expr.is_Pow) and any(isinstance(x, Formula) for x in expr.args)
+    has_formula = (expr.is_Add or expr.is_Mul or expr.is_Pow) and any(isinstance(x, PrintedFormula) for x in expr.args)
     return expr.func(*map(bare, expr.args)) if has_formula else expr
 
 
 # SymPy's hook for classes that take part in its arithmetic without subclassing it.
-sp.Basic._constructor_postprocessor_mapping[Formula] = {name: [_unwrapped] for name in ("Add", "Mul", "Pow")}
+sp.Basic._constructor_postprocessor_mapping[PrintedFormula] = {name: [_unwrapped] for name in ("Add", "Mul", "Pow")}

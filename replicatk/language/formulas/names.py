@@ -8,7 +8,7 @@ import sympy as sp
 from replicatk.language.text import latex_name
 
 
-class Names:
+class NameTable:
     """Two names clash if they are typeset alike, as `beta`, `β` and `\\beta` are.
 
     The name of one of the `vectors` is free only for an entry of that vector.

@@ -9,7 +9,7 @@ import sympy as sp
 from sympy.printing.printer import Printer
 
 from replicatk.language.formulas import signs
-from replicatk.language.formulas.names import Names
+from replicatk.language.formulas.names import NameTable
 from replicatk.language.formulas.printers import paper_printer
 from replicatk.language.formulas.signs import Listed, Name, TiltedLog, TiltedMean, UnitGaussian
 from replicatk.language.formulas.standard_form import StandardForm
@@ -45,7 +45,7 @@ class Sheet:
         given = sp.Tuple(*(sp.Tuple(*row) for row in rows))
         vectors, others = sp.sift(taken, lambda x: isinstance(x, VectorSymbol | MatrixSymbol), binary=True)
         entries = (x for x in given.atoms(Variable) if x.details)
-        self._names = Names([*given.free_symbols, *others], [*vectors, *entries])
+        self._names = NameTable([*given.free_symbols, *others], [*vectors, *entries])
         self.form = StandardForm(self._names)
         self._named: dict[sp.Expr, Name] = {}
         standard = self.form(given)

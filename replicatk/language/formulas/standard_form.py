@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 import sympy as sp
 
 from replicatk.language.formulas import signs
-from replicatk.language.formulas.names import Names
+from replicatk.language.formulas.names import NameTable
 from replicatk.language.formulas.signs import Abbreviation, Listed, ListedSpin, Name, PlainMean, RealSpin, UnitGaussian
-from replicatk.language.formulas.tails import Plateau, partial_moment, pin, plateaus
+from replicatk.language.formulas.tails import FlatInterval, partial_moment, pin, plateaus
 from replicatk.language.functions import Grouped, as_cases
-from replicatk.language.measures import Average, Discrete, Gaussian, Mean, Measure, Variable
+from replicatk.language.measures import Discrete, Gaussian, Mean, Measure, MeasureAverage, Variable
 from replicatk.language.monomials import monomials
 from replicatk.language.nodes import Leaf
 from replicatk.language.symbols import T, free_symbols
@@ -26,7 +26,7 @@ Bindings = Mapping[sp.Basic, sp.Expr]
 class StandardForm:
     """Call it on each expression of a set. `corners` has the place and the width of each sharp turn in a variable."""
 
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: NameTable) -> None:
         self.names, self.has_beta = names, names.is_free("beta")
         self.scale = signs.Scale(names.new("beta") if self.has_beta else "T")
         self.corners: dict[Variable, set[tuple[sp.Expr, sp.Expr]]] = defaultdict(set)
@@ -49,7 +49,7 @@ class StandardForm:
         return self._known[key]
 
     def _rebuilt(self, expr: sp.Basic, bound: Bindings) -> sp.Basic:
-        if isinstance(expr, Average):
+        if isinstance(expr, MeasureAverage):
             integrand = expr.integrand if isinstance(expr, Mean) else None
             if isinstance(expr.measure, Gaussian):
                 return self._gaussian(expr.measure, integrand, bound)
@@ -181,7 +181,7 @@ class StandardForm:
                 return rest
             centred = body.xreplace({u: centre if is_cold else centre + u})
             closed = Gaussian.of([u], 0, sp.S.Zero, [variance]).whole_mean(centred)
-            return None if closed.has(Average) else closed
+            return None if closed.has(MeasureAverage) else closed
         # A label of ±1 that multiplies u is moved to the centre.
         for label in (x for x in rest.atoms(sp.sign) if not x.has(u)):
             if not (flipped := rest.xreplace({u: u / label})).has(label):
@@ -199,12 +199,12 @@ class StandardForm:
         return value - shift**2 / (2 * variance) if body is None else body.xreplace({u: centre + shift})
 
     def _with_tails(
-        self, steps: Sequence[Plateau], body: sp.Expr | None, u: sp.Dummy, centre: sp.Expr, deviation: sp.Expr
+        self, steps: Sequence[FlatInterval], body: sp.Expr | None, u: sp.Dummy, centre: sp.Expr, deviation: sp.Expr
     ) -> sp.Expr | None:
         def scaled(edge: sp.Expr) -> sp.Expr:
             return edge if edge.is_infinite else Abbreviation((edge - centre) / deviation, Name("y"))
 
-        def moment(power: int, step: Plateau) -> sp.Expr:
+        def moment(power: int, step: FlatInterval) -> sp.Expr:
             part = partial_moment(power, scaled(step.low), scaled(step.high), self.tail, self.density)
             return sp.exp(step.value) * part
 
@@ -250,7 +250,7 @@ def _plain_mean(body: sp.Expr, variables: Sequence[Variable]) -> sp.Expr:
     z = variables[0]
     if isinstance(z, UnitGaussian) and all(x == 1 or x.as_base_exp()[0] == z for x in monomials(body, [z])):
         closed = Gaussian.of([z], 0, sp.S.Zero, [1]).whole_mean(body)
-        if not closed.has(Average):
+        if not closed.has(MeasureAverage):
             return closed
     return PlainMean.of(body, variables)
 

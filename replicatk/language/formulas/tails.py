@@ -10,7 +10,7 @@ from replicatk.language.functions import as_cases, corner_arguments
 from replicatk.language.monomials import monomials
 
 
-class Plateau(NamedTuple):
+class FlatInterval(NamedTuple):
     """An interval on which the exponent has one finite `value`. `cases` says which conditions hold on it."""
 
     low: sp.Expr
@@ -19,7 +19,7 @@ class Plateau(NamedTuple):
     cases: dict[sp.Basic, sp.Basic]
 
 
-def plateaus(exponent: sp.Expr, u: sp.Symbol) -> list[Plateau] | None:
+def plateaus(exponent: sp.Expr, u: sp.Symbol) -> list[FlatInterval] | None:
     """None unless it is constant between corners whose order is known."""
     exponent = as_cases(exponent, u)
     conditions = [x for x in exponent.atoms(sp.Rel) if x.has(u)]
@@ -45,7 +45,7 @@ def plateaus(exponent: sp.Expr, u: sp.Symbol) -> list[Plateau] | None:
         if value.has(u) or not all(isinstance(x, sp.logic.boolalg.BooleanAtom) for x in cases.values()):
             return None
         if not value.has(sp.oo, -sp.oo):
-            found.append(Plateau(low, high, value, cases))
+            found.append(FlatInterval(low, high, value, cases))
     return found
 
 

@@ -19,7 +19,7 @@ def variable(name: Hashable) -> Formula:
     return found
 
 
-class Measure(NamedTuple):
+class QuadratureMeasure(NamedTuple):
     """`kind` names a routine of the machine, which reads the `arguments` and always needs the `functions`."""
 
     kind: str
@@ -41,22 +41,26 @@ class Measure(NamedTuple):
     def result(self, integrand: Formula | None, row: int) -> Formula:
         """An entry of the routine's table, which has a first column for ψ and a further one for each integrand."""
         operands = [*self.functions, *self.arguments, *([] if integrand is None else [integrand])]
-        found = formula("average", *operands, detail=Entry(self, integrand, row))
+        found = formula("average", *operands, detail=AverageDetail(self, integrand, row))
         found.variables = found.variables.difference(self.variables)
         found.depth = 1 + max(x.depth for x in operands)
         return found
 
 
-class Entry(NamedTuple):
+class AverageDetail(NamedTuple):
     """The detail of an average."""
 
-    measure: Measure
+    measure: QuadratureMeasure
     integrand: Formula | None
     row: int
 
 
-def _measure(kind: str, variables: Sequence[Formula], functions: Sequence[Operand], *arguments: Operand) -> Measure:
-    return Measure(kind, tuple(variables), tuple(map(as_formula, functions)), tuple(map(as_formula, arguments)))
+def _measure(
+    kind: str, variables: Sequence[Formula], functions: Sequence[Operand], *arguments: Operand
+) -> QuadratureMeasure:
+    return QuadratureMeasure(
+        kind, tuple(variables), tuple(map(as_formula, functions)), tuple(map(as_formula, arguments))
+    )
 
 
 def _flat(pairs: Sequence[tuple[Operand, Operand]]) -> list[Operand]:
@@ -65,26 +69,26 @@ def _flat(pairs: Sequence[tuple[Operand, Operand]]) -> list[Operand]:
 
 def discrete(
     variables: Sequence[Formula], psi: Operand, tilt: Operand, laws: Sequence[Sequence[tuple[Operand, Operand]]]
-) -> Measure:
+) -> QuadratureMeasure:
     """Independent variables. The law of each lists its values, each with its probability."""
     return _measure("discrete", variables, [psi], tilt, *(x for law in laws for x in (len(law), *_flat(law))))
 
 
 def gaussian(
     x: Formula, psi: Operand, tilt: Operand, variance: Operand, slopes: Sequence[Operand], kinks: Kinks
-) -> Measure:
+) -> QuadratureMeasure:
     """With the mean 0. ψ′ lies between the `slopes`, if there are any, and so the tilt has its peaks there."""
     return _measure("gaussian", [x], [psi], tilt, variance, len(slopes), *slopes, *_flat(kinks))
 
 
-def line(x: Formula, psi: Operand, centre: Operand, width: Operand, corners: Sequence[Operand]) -> Measure:
+def line(x: Formula, psi: Operand, centre: Operand, width: Operand, corners: Sequence[Operand]) -> QuadratureMeasure:
     """The Lebesgue measure with the tilt 1. The weight is sought around the centre first."""
     return _measure("line", [x], [psi], 1, centre, width, *corners)
 
 
 def peak(
     x: Formula, psi: Operand, slope: Operand, centre: Operand, width: Operand, corners: Sequence[Operand]
-) -> Measure:
+) -> QuadratureMeasure:
     """The real line with an infinite tilt. The log-mean is the largest ψ, and a mean is the value there."""
     return _measure("peak", [x], [psi, slope], float("inf"), centre, width, *corners)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import sympy as sp
 
 from replicatk.numerics.formulas import graph
-from replicatk.numerics.formulas.averages import Entry, Measure
+from replicatk.numerics.formulas.averages import AverageDetail, QuadratureMeasure
 from replicatk.numerics.formulas.graph import ONE, ZERO, Formula, Operand, formula, total, where
 
 _ERF_SLOPE = 2 / sp.sqrt(sp.pi)
@@ -65,7 +65,7 @@ def derivative(value: Formula, x: Formula) -> Formula:
 
 
 def _derived(value: Formula, x: Formula) -> Formula:
-    if isinstance(value.detail, Entry):
+    if isinstance(value.detail, AverageDetail):
         return _of_average(value, value.detail, x)
     if value.operation == "where":
         condition, chosen, otherwise = value.operands
@@ -93,7 +93,7 @@ def _slopes(value: Formula) -> Sequence[Operand]:
     return _SLOPES[name](value, *value.operands)
 
 
-def _of_average(average: Formula, entry: Entry, x: Formula) -> Formula:
+def _of_average(average: Formula, entry: AverageDetail, x: Formula) -> Formula:
     """The log-mean changes by the mean change of ψ. A mean changes by that of its integrand F, and by the covariance of
     F with the change of tilt · ψ. A change of a Gaussian's variance acts as half the second derivative by its variable.
     The tilt and the other properties of a law must not depend on x.
@@ -124,7 +124,7 @@ def _of_average(average: Formula, entry: Entry, x: Formula) -> Formula:
     return _mean_by_terms(measure, own + integrand * score) - average * _mean_by_terms(measure, score)
 
 
-def _mean_by_terms(measure: Measure, integrand: Formula) -> Formula:
+def _mean_by_terms(measure: QuadratureMeasure, integrand: Formula) -> Formula:
     """The derivatives by all unknowns consist of the same few terms, so each term is averaged on its own."""
     terms = _terms(integrand, measure.variables)
     return total(coefficient * measure.mean(_product(factors)) for factors, coefficient in terms.items())

@@ -30,7 +30,7 @@ from replicatk.numerics.formulas.polynomials import TiltedParabola, coefficients
 _FEW_OUTCOMES = 3
 
 
-class Law(Protocol):
+class IntegrationLaw(Protocol):
     @property
     def value(self) -> Formula: ...
 
@@ -82,20 +82,22 @@ class Real(NamedTuple):
         return centre, sqrt(unit / (abs(bend) + unit))
 
 
-def listed(name: Hashable, psi: Piecewise, temperature: Formula, outcomes: Sequence[tuple[Formula, Formula]]) -> Law:
+def listed(
+    name: Hashable, psi: Piecewise, temperature: Formula, outcomes: Sequence[tuple[Formula, Formula]]
+) -> IntegrationLaw:
     """`outcomes` are the values, each with its weight."""
     if temperature is not ZERO:
         return _Listed(name, psi, temperature, outcomes)
-    return maxima.highest([maxima.Point(where(weight > 0, psi(x, x), -sp.oo), x, x) for x, weight in outcomes])
+    return maxima.highest([maxima.Extremum(where(weight > 0, psi(x, x), -sp.oo), x, x) for x, weight in outcomes])
 
 
-def pinned(variable: Real, place: Formula, slope: Formula) -> Law:
+def pinned(variable: Real, place: Formula, slope: Formula) -> IntegrationLaw:
     """With the further weight δ(slope · (x − place))."""
     value = variable.exponent(place, place) + variable.log_density - variable.temperature * log(abs(slope))
-    return maxima.Point(value, place, place)
+    return maxima.Extremum(value, place, place)
 
 
-def real(variable: Real) -> Law:
+def real(variable: Real) -> IntegrationLaw:
     x, inside = averages.variable((variable.name, "shape")), averages.variable((variable.name, "case"))
     origin = ZERO if variable.spread is None else variable.spread.centre
     if (quadratic := parabola(variable.psi(origin + x, origin + x), x)) is not None:
@@ -112,7 +114,7 @@ def real(variable: Real) -> Law:
     return maxima.anywhere(variable.exponent, variable.corners, centre, width, variable.name)
 
 
-def needs_quadrature(law: Law) -> bool:
+def needs_quadrature(law: IntegrationLaw) -> bool:
     return isinstance(law, _Integral) and law.pieces is None
 
 

@@ -25,7 +25,7 @@ _JUMP = 1e-9
 _AT_A_CORNER = 1e-8
 
 
-class Point(NamedTuple):
+class Extremum(NamedTuple):
     """A function has this `value` at the `place`, in the cases that hold at the place `inside`."""
 
     value: Formula
@@ -36,12 +36,12 @@ class Point(NamedTuple):
         return function(self.place, self.inside)
 
 
-def highest(points: Sequence[Point]) -> Point:
+def highest(points: Sequence[Extremum]) -> Extremum:
     """A value that is NaN wins, so that it is not lost."""
     best, *others = points
     for point in others:
         is_higher = (point.value > best.value) + (1 - equal(point.value, point.value))
-        best = Point(*(where(is_higher, new, old) for new, old in zip(point, best, strict=True)))
+        best = Extremum(*(where(is_higher, new, old) for new, old in zip(point, best, strict=True)))
     return best
 
 
@@ -51,10 +51,12 @@ def slope_and_bend(psi: Piecewise, place: Formula, inside: Formula, name: Hashab
     return slope, derivative(slope, x)
 
 
-def over_pieces(psi: Piecewise, corners: Sequence[Formula], guess: Formula, name: Hashable, has_spikes: bool) -> Point:
+def over_pieces(
+    psi: Piecewise, corners: Sequence[Formula], guess: Formula, name: Hashable, has_spikes: bool
+) -> Extremum:
     """Between its corners ψ must be concave, or a parabola. With spikes, a corner may have a value of its own."""
     points = [_within(psi, low, high, guess, name) for low, high in pieces_between(corners)]
-    best = highest(points + [Point(psi(x, x), x, x) for x in corners if has_spikes])
+    best = highest(points + [Extremum(psi(x, x), x, x) for x in corners if has_spikes])
     if not corners:
         return best
     # At a jump the higher side counts. Elsewhere an average is taken in the cases of the place itself.
@@ -62,7 +64,7 @@ def over_pieces(psi: Piecewise, corners: Sequence[Formula], guess: Formula, name
     return best._replace(inside=where(has_jumped, best.inside, best.place))
 
 
-def _within(psi: Piecewise, low: Formula | None, high: Formula | None, guess: Formula, name: Hashable) -> Point:
+def _within(psi: Piecewise, low: Formula | None, high: Formula | None, guess: Formula, name: Hashable) -> Extremum:
     x, inside = averages.variable((name, "sought")), inside_of(low, high)
     lowest, highest = -INFINITE if low is None else low, INFINITE if high is None else high
     is_allowed = psi(inside, inside) > -INFINITE if low or high else None
@@ -87,7 +89,7 @@ def _within(psi: Piecewise, low: Formula | None, high: Formula | None, guess: Fo
     place = place if low is None else maximum(place, low)
     place = place if high is None else minimum(place, high)
     place = place if is_allowed is None else where(is_allowed, place, inside)
-    return Point(psi(place, inside), place, inside)
+    return Extremum(psi(place, inside), place, inside)
 
 
 def _newton_step(psi: Piecewise, place: Formula, inside: Formula, name: Hashable) -> Formula:
@@ -96,10 +98,10 @@ def _newton_step(psi: Piecewise, place: Formula, inside: Formula, name: Hashable
     return -slope / bend
 
 
-def anywhere(psi: Piecewise, corners: Sequence[Formula], centre: Formula, width: Formula, name: Hashable) -> Point:
+def anywhere(psi: Piecewise, corners: Sequence[Formula], centre: Formula, width: Formula, name: Hashable) -> Extremum:
     """For any ψ, by a search around the centre."""
     x = averages.variable((name, "sought"))
     found = held(averages.peak(x, psi(x, x), derivative(psi(x, x), x), centre, width, corners).mean(x))
     step = _newton_step(psi, found, found, name)
     place = where(abs(step) < _AT_A_CORNER * (width + abs(found)), found + step, found)
-    return Point(psi(place, found), place, found)
+    return Extremum(psi(place, found), place, found)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from replicatk.numerics.formulas.averages import Entry, Measure
+from replicatk.numerics.formulas.averages import AverageDetail, QuadratureMeasure
 from replicatk.numerics.formulas.graph import Formula
 from replicatk.numerics.machine import layout
 
@@ -25,7 +25,7 @@ class _Body(NamedTuple):
 class _Pass(NamedTuple):
     """The averages that one pass over a measure gives, each with its place in the table of results."""
 
-    measure: Measure
+    measure: QuadratureMeasure
     body: _Body
     results: dict[Formula, int]
     table_size: int
@@ -37,12 +37,12 @@ def _plain(value: Formula) -> Formula:
     return value
 
 
-def _entry(average: Formula) -> Entry:
-    assert isinstance(average.detail, Entry)
+def _entry(average: Formula) -> AverageDetail:
+    assert isinstance(average.detail, AverageDetail)
     return average.detail
 
 
-class Program:
+class FormulaProgram:
     """The outermost body takes the `arguments`, and after them the `constants`."""
 
     def __init__(self, arguments: Sequence[Formula], outputs: Sequence[Formula]) -> None:
@@ -88,7 +88,7 @@ class Program:
         """What a body computes, in order, and what it takes from outside. `own` are the variables of its measure."""
         seen, pending = set(given), list(outputs)
         plain, captured, passes = [], [], []
-        waiting: dict[int, dict[Measure, list[Formula]]] = defaultdict(lambda: defaultdict(list))
+        waiting: dict[int, dict[QuadratureMeasure, list[Formula]]] = defaultdict(lambda: defaultdict(list))
         while pending or waiting:
             if not pending:
                 # No average that is still to be found waits for as long a chain as these do, so their passes are whole.
@@ -106,7 +106,7 @@ class Program:
                     pending += _operands(value)
         return sorted([*plain, *passes], key=_order), captured
 
-    def _pass(self, measure: Measure, averages: Sequence[Formula]) -> _Pass:
+    def _pass(self, measure: QuadratureMeasure, averages: Sequence[Formula]) -> _Pass:
         entries = [_entry(average) for average in averages]
         columns = {function: k for k, function in enumerate(measure.functions) if k}
         functions = list(measure.functions)

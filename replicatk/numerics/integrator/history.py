@@ -3,11 +3,11 @@
 The past is as long as the kernel, and coarse where that is smooth, so a power law costs O(log t) intervals.
 """
 
-from replicatk.numerics.integrator.run import EPSILON, Memory, Run, Tableau
+from replicatk.numerics.integrator.run import EPSILON, MemoryIntegral, Run, Tableau
 from replicatk.numerics.integrator.vectors import add, copy, fill
 from replicatk.numerics.portable import Matrix, Vector, dot, each, numbered, serial
 
-# The entries of `Memory.counts`.
+# The entries of `MemoryIntegral.counts`.
 STORED, PIECES, OLDEST, NEWEST = range(4)
 # A step ends as soon as the echo of more than this many whole old steps has passed.
 _OLD_STEPS = 1.5
@@ -30,7 +30,7 @@ def next_legendre(degree: int, x: float, present: float, previous: float) -> flo
 
 
 @serial
-def list_pieces(memory: Memory, count: int, start: float, offset: float) -> None:
+def list_pieces(memory: MemoryIntegral, count: int, start: float, offset: float) -> None:
     """Cut the first `count` intervals wherever a panel of the kernel ends, as seen from the time start + offset."""
     pieces, interval, panel, low = 0, count - 1, 0, 0.0
     while interval >= 0 and panel < len(memory.coefficients):
@@ -48,7 +48,7 @@ def list_pieces(memory: Memory, count: int, start: float, offset: float) -> None
     memory.counts[PIECES] = pieces
 
 
-def integrate_pieces(memory: Memory, start: float, offset: float) -> None:
+def integrate_pieces(memory: MemoryIntegral, start: float, offset: float) -> None:
     """∫ kernel·P_d over each piece, for the Legendre polynomials P_d of its interval."""
     moments, edges, knots, coefficients = memory.piece_moments, memory.edges, memory.knots, memory.coefficients
     highest = len(coefficients[0]) - 1
@@ -77,7 +77,7 @@ def integrate_pieces(memory: Memory, start: float, offset: float) -> None:
 
 
 @serial
-def gather_moments(memory: Memory, count: int, start: float, offset: float) -> None:
+def gather_moments(memory: MemoryIntegral, count: int, start: float, offset: float) -> None:
     """Add up the pieces and the deltas in `moments`, from the interval OLDEST to NEWEST."""
     terms, pieces, knots, moments = memory.terms, memory.counts[PIECES], memory.knots, memory.moments
     oldest, newest = count, -1
@@ -109,7 +109,7 @@ def gather_moments(memory: Memory, count: int, start: float, offset: float) -> N
                 present = following
 
 
-def remember(memory: Memory, count: int, start: float, offset: float, out: Vector) -> None:
+def remember(memory: MemoryIntegral, count: int, start: float, offset: float, out: Vector) -> None:
     """The memories at start + offset, from the stored intervals. `count` may take in one more, the step in hand."""
     list_pieces(memory, count, start, offset)
     if memory.counts[PIECES] > 0:
@@ -161,7 +161,7 @@ def has_room(run: Run) -> bool:
 
 
 @serial
-def remove_knots(memory: Memory, first: int, number: int) -> None:
+def remove_knots(memory: MemoryIntegral, first: int, number: int) -> None:
     """Remove `number` knots from `first` on, each with the interval that it starts."""
     stored, terms = memory.counts[STORED] - number, memory.terms
     for knot in range(first, stored + 1):
@@ -175,7 +175,7 @@ def remove_knots(memory: Memory, first: int, number: int) -> None:
 
 
 @serial
-def weigh_merger(memory: Memory, first: int) -> None:
+def weigh_merger(memory: MemoryIntegral, first: int) -> None:
     """`transfer` takes the series on two neighbouring intervals to one series with the same moments."""
     terms, knots = memory.terms, memory.knots
     middle = 2 * (knots[first + 1] - knots[first]) / (knots[first + 2] - knots[first]) - 1
@@ -197,7 +197,7 @@ def weigh_merger(memory: Memory, first: int) -> None:
                 present = following
 
 
-def merge_intervals(memory: Memory, first: int) -> None:
+def merge_intervals(memory: MemoryIntegral, first: int) -> None:
     """A kernel that is a polynomial over two intervals sees only their joint moments."""
     terms = memory.terms
     weigh_merger(memory, first)
@@ -209,7 +209,7 @@ def merge_intervals(memory: Memory, first: int) -> None:
     remove_knots(memory, first + 1, 1)
 
 
-def thin_out(memory: Memory, time: float) -> None:
+def thin_out(memory: MemoryIntegral, time: float) -> None:
     """Forget or merge what no moment from `time` on can tell apart."""
     stored = memory.counts[STORED]
     expired = place_in(memory.knots, stored, time - memory.window * (1 + 1e-9)) - 1

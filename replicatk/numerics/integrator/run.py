@@ -16,7 +16,7 @@ SMOOTH, UNLOCATED, SWITCH, FLOOR = range(4)
 EPSILON = 2.0**-52
 
 
-class Equations(Protocol):
+class ModelFunctions(Protocol):
     """The functions of a model. Each writes into its last argument, or in place.
 
     `q` holds a few *collective scalars*, which are functions of the whole of y, such as its norm. Where an entry of
@@ -108,7 +108,7 @@ class Drives(Struct):
     load: Vector
 
 
-class Memory(Struct):
+class MemoryIntegral(Struct):
     """The entries of y from `start` on are ∫ kernel(t − t′) signal(t′) dt′, for `size` signals."""
 
     start: int
@@ -154,7 +154,7 @@ class Memory(Struct):
 
 
 class Run(Struct):
-    model: Equations
+    model: ModelFunctions
     status: int = 0
     has_started: bool = False
 
@@ -169,7 +169,7 @@ class Run(Struct):
     has_constraints: bool = False
     is_autonomous: bool = False
     drives: Drives
-    memories: list[Memory]
+    memories: list[MemoryIntegral]
     # How many times a jump is followed through the kernels.
     echoes: int = 0
     tolerance: float = 0.0

@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.errors import InvalidInput, TooLarge, UnsupportedModel
-from replicatk.language.formulas.formula import Formula
+from replicatk.language.formulas.formula import PrintedFormula
 from replicatk.language.formulas.sheet import Row
 from replicatk.language.measures import derivative
 from replicatk.language.symbols import T, as_scalar, n, with_exact_decimals
@@ -132,7 +132,9 @@ class Broken(Ansatz):
         )
         algebraic = self._at_level(tree.own, self.steps) - tree.chi_hat * self.hamiltonian.q_diag / 2 + sp.Add(*steps)
         traces = self._site.value + sp.Add(*(family.channel.size * trace.value for family, trace in self._patterns))
-        return Formula(by_coefficient(-self._physical(algebraic), by_power_of_temperature) - self._physical(traces))
+        return PrintedFormula(
+            by_coefficient(-self._physical(algebraic), by_power_of_temperature) - self._physical(traces)
+        )
 
     @functools.cached_property
     def equations(self) -> Formulas:
@@ -180,4 +182,4 @@ class Broken(Ansatz):
         site, *patterns = (trace.squared_curvature() for trace in traces)
         loads = (family.channel.size * x for (family, _), x in zip(self._patterns, patterns, strict=True))
         curvature = self._at_level(self._tree.bend, self.steps) + sp.Add(*loads)
-        return [(REPLICON, Formula(1 - self._physical(curvature * site)))]
+        return [(REPLICON, PrintedFormula(1 - self._physical(curvature * site)))]

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
-from replicatk.language.formulas.formula import Formula, bare
+from replicatk.language.formulas.formula import PrintedFormula, bare
 from replicatk.language.formulas.sheet import Row
 from replicatk.language.formulas.signs import Name
 from replicatk.language.measures import Discrete, Line, Measure, Variable, derivative, nested_mean
@@ -65,7 +65,7 @@ class Laplace(Ansatz):
         )
         couplings = (self._sources[x] * x for x in self._functions)
         algebraic = sp.expand_mul(self._energy + sp.Add(*couplings, *patterns), deep=False)
-        return Formula(algebraic - self._measures[-1].log_mean())
+        return PrintedFormula(algebraic - self._measures[-1].log_mean())
 
     @functools.cached_property
     def equations(self) -> Formulas:

@@ -8,16 +8,16 @@ import sympy as sp
 from sympy.printing.printer import Printer
 
 from replicatk.errors import UnsupportedModel
-from replicatk.language.formulas.formula import Formula
+from replicatk.language.formulas.formula import PrintedFormula
 from replicatk.language.formulas.printers import paper_printer
 from replicatk.language.formulas.sheet import Row, Sheet, Text, listed_law
 from replicatk.language.symbols import T, as_scalar
 from replicatk.language.text import is_latex
-from replicatk.replica.display import FREE_ENERGY, REPLICON, Formulas, Layout
+from replicatk.replica.display import FREE_ENERGY, REPLICON, AnsatzLines, Formulas
 from replicatk.replica.entries import by_kind
-from replicatk.replica.matrix.channels import Levels, ShownChannel, ShownPattern, ShownSite
+from replicatk.replica.matrix.channels import LevelTilts, ShownChannel, ShownPattern, ShownSite
 from replicatk.replica.matrix.integrals import written_out
-from replicatk.replica.matrix.notation import Block, Laws, Slope
+from replicatk.replica.matrix.notation import InlineMatrix, Laws, Slope
 from replicatk.replica.matrix.theory import MatrixTheory, SpeciesTerms
 from replicatk.replica.substitution import Ansatz
 from replicatk.semantics.channels import Entry, OrderSymbol
@@ -60,8 +60,8 @@ class MatrixAnsatz(Ansatz):
         return MatrixAnsatz(self.theory, self.breaks, is_cold=True)
 
     @functools.cached_property
-    def _levels(self) -> Levels:
-        return Levels(self.theory, self.breaks, self.is_cold)
+    def _levels(self) -> LevelTilts:
+        return LevelTilts(self.theory, self.breaks, self.is_cold)
 
     @functools.cached_property
     def _constants(self) -> dict[sp.Basic, sp.Expr]:
@@ -104,7 +104,7 @@ class MatrixAnsatz(Ansatz):
         of_sites = (terms.size * site.value for terms, site in zip(self.theory.species, self._sites, strict=True))
         of_patterns = (patterns.channel.size * patterns.value for patterns in self._patterns)
         own = sp.expand(self._at(self.steps, self.theory.own_terms))
-        return Formula(-own - tilted - sp.Add(*of_sites, *of_patterns))
+        return PrintedFormula(-own - tilted - sp.Add(*of_sites, *of_patterns))
 
     @functools.cached_property
     def equations(self) -> Formulas:
@@ -176,13 +176,13 @@ class MatrixAnsatz(Ansatz):
     def tilts(self) -> list[sp.Expr]:
         return self._levels.tilts
 
-    def layout(self, printer: Printer) -> Layout:
+    def layout(self, printer: Printer) -> AnsatzLines:
         rows = [(FREE_ENERGY, self.free_energy), *self.equations.items()]
         sheet = Sheet([*rows, *self.stability, *self.definitions.items()], self.own_symbols)
         lines, end = sheet.lines(printer), len(rows) + len(self.stability)
         laws = _laws(self._channels, self.laws, [sheet.form(x) for x in self.tilts], paper_printer(printer))
         legend = dict.fromkeys([*lines[end:], *laws, *sheet.legend(printer)])
-        return Layout(lines[:1], lines[1 : len(rows)], lines[len(rows) : end], list(legend))
+        return AnsatzLines(lines[:1], lines[1 : len(rows)], lines[len(rows) : end], list(legend))
 
 
 def _laws(channels: Sequence[ShownChannel], laws: Laws, tilts: Sequence[sp.Expr], printer: Printer) -> Iterator[Text]:
@@ -193,7 +193,9 @@ def _laws(channels: Sequence[ShownChannel], laws: Laws, tilts: Sequence[sp.Expr]
 
     normal = r"\sim \mathcal{{N}}\left(0, {}\right)" if is_latex(printer) else "~ Normal(0, {})"
     for names, covariance in laws.items():
-        yield Text(listed(*names), normal.format(listed(covariance[0] if len(covariance) == 1 else Block(covariance))))
+        yield Text(
+            listed(*names), normal.format(listed(covariance[0] if len(covariance) == 1 else InlineMatrix(covariance)))
+        )
     for channel in channels:
         for x in [*channel.disorder, *([channel.levels.gaussian] if channel.levels.steps else [])]:
             yield Text(listed(x), listed_law(x.outcomes, printer) if getattr(x, "values", ()) else normal.format(1))

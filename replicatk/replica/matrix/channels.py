@@ -8,17 +8,17 @@ import sympy as sp
 from replicatk.language.formulas.sheet import Row
 from replicatk.language.formulas.tails import pin
 from replicatk.language.functions import Grouped, corner_arguments
-from replicatk.language.measures import Average, Line, Measure, Variable, derivative, nested_mean
+from replicatk.language.measures import Line, Measure, MeasureAverage, Variable, derivative, nested_mean
 from replicatk.language.symbols import T, n
 from replicatk.replica.entries import by_kind, under_the_prior
 from replicatk.replica.matrix import notation
 from replicatk.replica.matrix.members import corners_of
 from replicatk.replica.matrix.notation import Expected, Force, Optimum, Prox, Slope, SolvedProx
 from replicatk.replica.matrix.theory import MatrixTheory, SpeciesTerms
-from replicatk.semantics.channels import Entry, Field, OrderSymbol, PatternChannel, entries_in
+from replicatk.semantics.channels import Entry, OrderSymbol, PatternChannel, PatternField, entries_in
 
 
-class Levels:
+class LevelTilts:
     """The tilt y = x/T of each level. The first is that of all n replicas."""
 
     def __init__(self, theory: MatrixTheory, breaks: Sequence[sp.Expr | None], is_cold: bool) -> None:
@@ -48,7 +48,7 @@ class ShownChannel:
     # The variance of the field at each level.
     variances: list[sp.Expr]
 
-    def __init__(self, name: str, centres: Sequence[sp.Symbol], levels: Levels) -> None:
+    def __init__(self, name: str, centres: Sequence[sp.Symbol], levels: LevelTilts) -> None:
         self.centres, self.levels, self.definitions, self.laws = list(centres), levels, [], {}
         symbol = OrderSymbol(name)
         self.psis = [levels.at(level, symbol, [symbol]) for level in range(levels.steps + 1)]
@@ -132,7 +132,7 @@ class ShownChannel:
 class ShownSite(ShownChannel):
     """`constants` are the conjugates that are known outright."""
 
-    def __init__(self, terms: SpeciesTerms, name: str, levels: Levels, constants: dict[sp.Basic, sp.Expr]) -> None:
+    def __init__(self, terms: SpeciesTerms, name: str, levels: LevelTilts, constants: dict[sp.Basic, sp.Expr]) -> None:
         super().__init__(name, terms.fields, levels)
         noises = [levels.at(level, terms.q_hat, list(terms.q_hat)) for level in range(levels.steps + 1)]
         self.laws[tuple(terms.fields)] = noises[0]
@@ -145,7 +145,7 @@ class ShownSite(ShownChannel):
         else:
             self.definitions.append((self.psis[-1], self.trace))
         self.slopes = [self.thermal(vector.function) for vector in terms.channel.vectors]
-        if not levels.is_cold and not self.trace.has(Average):  # ψ is a parabola
+        if not levels.is_cold and not self.trace.has(MeasureAverage):  # ψ is a parabola
             self.slopes = [sp.factor(derivative(self.trace, field)) for field in self.centres]
         self.add_levels([noise[0, 0] for noise in noises])
 
@@ -156,7 +156,7 @@ class ShownSite(ShownChannel):
 
 
 class ShownPattern(ShownChannel):
-    def __init__(self, theory: MatrixTheory, channel: PatternChannel, suffix: str, levels: Levels) -> None:
+    def __init__(self, theory: MatrixTheory, channel: PatternChannel, suffix: str, levels: LevelTilts) -> None:
         self.channel, self._theory = channel, theory
         self.students, self.teachers = sp.sift(channel.fields, lambda x: not x.vector.is_fixed, binary=True)
         names = [x.variable.name.lstrip("uv") + suffix for x in self.students]
@@ -193,10 +193,10 @@ class ShownPattern(ShownChannel):
             return sp.diag(*(1 / x for x in chi.diagonal()))
         stem = self._theory.hamiltonian.symbol("kappa" + suffix).name
         inverse = sp.Matrix(*chi.shape, lambda k, j: OrderSymbol(f"{stem}[{min(k, j)},{max(k, j)}]"))
-        self.definitions.append((notation.Block(sp.ImmutableMatrix(inverse)), notation.Inverse(chi)))
+        self.definitions.append((notation.InlineMatrix(sp.ImmutableMatrix(inverse)), notation.Inverse(chi)))
         return inverse
 
-    def _covariance(self, first: Field, second: Field, kind: str = "q") -> sp.Expr:
+    def _covariance(self, first: PatternField, second: PatternField, kind: str = "q") -> sp.Expr:
         """ρ, M, and q or χ."""
         if first.family != second.family:
             return sp.S.Zero

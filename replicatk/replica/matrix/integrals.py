@@ -13,7 +13,7 @@ from replicatk.language.monomials import monomials
 from replicatk.language.symbols import T
 from replicatk.replica.entries import Kinks, averages_over, by_kind
 from replicatk.replica.matrix.channels import ShownChannel
-from replicatk.replica.matrix.notation import Block, Expected, Force, LogExpected, Optimum, Slope
+from replicatk.replica.matrix.notation import Expected, Force, InlineMatrix, LogExpected, Optimum, Slope
 from replicatk.semantics.channels import entries_in
 
 
@@ -45,7 +45,7 @@ class ChannelIntegrals:
         self._inverses = {
             symbol: entry
             for name, value in channel.definitions
-            if isinstance(name, Block)
+            if isinstance(name, InlineMatrix)
             for symbol, entry in zip(name.args[0], value.args[0].inv(), strict=True)
         }
         self.units = [Variable(f"z_{x.name}") for x in self.gaussians]

@@ -17,7 +17,7 @@ from replicatk.language.monomials import monomials
 from replicatk.semantics.channels import Entry, OrderSymbol, entries_in
 
 
-class Shape(NamedTuple):
+class ExponentShape(NamedTuple):
     """How the exponent depends on one real variable."""
 
     corners: tuple[sp.Expr, ...]
@@ -29,7 +29,7 @@ class Shape(NamedTuple):
     pin: tuple[sp.Expr, sp.Expr] | None
 
 
-class Member:
+class ChannelMember:
     """The `exponent` is in units of energy. It holds `fields`, the fields of `teachers`, `spins` and disorder.
 
     A site sums over its spins. A pattern has none, and sums over its fields, which fluctuate around their centres.
@@ -87,12 +87,12 @@ class Member:
             self.field_forms = real
         # From the outermost in.
         self.thermal: list[Variable] = [*listed, *real]
-        self.shapes: dict[Variable, Shape] = {}
+        self.shapes: dict[Variable, ExponentShape] = {}
         exponent = as_cases(exponent, *real) if real else exponent
         for k, x in enumerate(real):
             exponent, pin = _without_delta(exponent, x, real[k + 1 :])
             arguments = [argument for argument in corner_arguments(exponent) if argument.has(x)]
-            self.shapes[x] = Shape(
+            self.shapes[x] = ExponentShape(
                 corners=corners_of(sp.Tuple(exponent, *observed), x, real[k + 1 :]),
                 has_known_corners=not any(argument.has(*real[k + 1 :]) for argument in arguments),
                 has_spikes=any(equation.has(x) for equation in exponent.atoms(sp.Eq, sp.Ne)),

@@ -111,7 +111,7 @@ class Optimum(Notation):
     is_self_contained = True
 
 
-class Block(Notation):
+class InlineMatrix(Notation):
     """A matrix, on one line."""
 
     plain = latex = "{0}"

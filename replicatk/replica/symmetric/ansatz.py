@@ -7,7 +7,7 @@ from typing import Any
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
-from replicatk.language.formulas.formula import Formula, bare
+from replicatk.language.formulas.formula import PrintedFormula, bare
 from replicatk.language.formulas.sheet import Row
 from replicatk.language.measures import derivative, nested_mean
 from replicatk.language.symbols import T, n
@@ -75,7 +75,9 @@ class ReplicaSymmetric(Ansatz):
         """f = −T ln⟨⟨Zⁿ⟩⟩/(nN) at the solutions of `equations`, which make it stationary."""
         couplings = sp.Add(*(c.weight * c.hat * c.order for c in self.theory.conjugates))
         phi = self._physical(per_replica(self.theory.energy) - couplings + self._site.value, with_factored_logarithms)
-        return Formula(by_coefficient(sp.Add(*(-T * term for term in sp.Add.make_args(phi))), by_power_of_temperature))
+        return PrintedFormula(
+            by_coefficient(sp.Add(*(-T * term for term in sp.Add.make_args(phi))), by_power_of_temperature)
+        )
 
     @functools.cached_property
     def unknowns(self) -> list[OrderSymbol]:
@@ -122,7 +124,7 @@ class ReplicaSymmetric(Ansatz):
             term.channel.size * trace.response(2) for term, trace in zip(theory.patterns, self._patterns, strict=True)
         )
         curvature = sp.Add(*map(self._physical, [BETA**2 * theory.covariance.diff(q, 2), *patterns]))
-        return Formula(1 - curvature * self._physical(self._site.response(2)))
+        return PrintedFormula(1 - curvature * self._physical(self._site.response(2)))
 
     @functools.cached_property
     def anomalous(self) -> sp.Matrix:
@@ -149,16 +151,16 @@ class ReplicaSymmetric(Ansatz):
         slope = derivative(per_replica(self.theory.energy), BETA)
         energy = sp.Add(*(self._physical(-term) for term in sp.Add.make_args(slope)))
         known = {x: value for x, value in self._averages.items() if x.is_Symbol and x not in self.unknowns}
-        return Formula(energy.xreplace(known))
+        return PrintedFormula(energy.xreplace(known))
 
     @property
     def entropy(self) -> sp.Expr:
         """(energy − f)/T, which is −∂f/∂T at fixed n."""
-        return Formula((self.energy - self.free_energy) / T)
+        return PrintedFormula((self.energy - self.free_energy) / T)
 
     @property
     def magnetization(self) -> sp.Expr:
-        return Formula(self.observables["magnetization"])
+        return PrintedFormula(self.observables["magnetization"])
 
     @functools.cached_property
     def observables(self) -> Mapping[str, sp.Expr | tuple[sp.Expr, ...]]:

@@ -8,7 +8,7 @@ import sympy as sp
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.functions import LogRatio
-from replicatk.language.measures import Average, Discrete, Gaussian, LogMean, Mean, derivative
+from replicatk.language.measures import Discrete, Gaussian, LogMean, Mean, MeasureAverage, derivative
 from replicatk.language.symbols import T, n
 
 _DEGREE = 3
@@ -87,7 +87,7 @@ def _taylor(expr: sp.Expr, base: Mapping[sp.Symbol, sp.Expr], steps: Mapping[sp.
 def _written_out(expr: sp.Expr) -> sp.Expr:
     """At q = 0 the Gaussian averages are gone, and those over listed values are finite sums."""
 
-    def summed(average: Average) -> sp.Expr:
+    def summed(average: MeasureAverage) -> sp.Expr:
         measure = average.measure
         if not isinstance(measure, Discrete):
             raise UnsupportedModel(f"`{average}` has no closed form at this point. Use rk.transition() for the line.")
@@ -98,7 +98,7 @@ def _written_out(expr: sp.Expr) -> sp.Expr:
         terms = (w * average.integrand.xreplace(choice) for w, choice in zip(weights, choices, strict=True))
         return sp.Add(*terms) / sp.Add(*weights)
 
-    return expr.replace(lambda node: isinstance(node, Average), summed)
+    return expr.replace(lambda node: isinstance(node, MeasureAverage), summed)
 
 
 def at_low_temperature(saddle: Saddle) -> sp.Eq:

@@ -8,11 +8,11 @@ import numpy as np
 from replicatk.errors import UnsupportedModel
 from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving, case_count
-from replicatk.simulation.equilibrium.ladder import Plan, planned
+from replicatk.simulation.equilibrium.ladder import SamplingPlan, planned
 from replicatk.simulation.equilibrium.launching.calls import Task
 from replicatk.simulation.equilibrium.runs import Stage, joined, stacked
 from replicatk.simulation.equilibrium.structures import LOST, Pace
-from replicatk.simulation.equilibrium.verdicts import Imbalance, Judge, Outcome
+from replicatk.simulation.equilibrium.verdicts import Imbalance, Judge, SamplingOutcome
 
 # Nanoseconds for the measurement of a default run, and for all that its repeats may add.
 _BUDGET, _MAX_BUDGET = 5e9, 6e10
@@ -31,7 +31,7 @@ def _multiple(number: float, factor: int) -> int:
     return factor * math.ceil(number / factor)
 
 
-def first_pace(moving: Moving, plan: Plan, separation: float | None) -> Pace:
+def first_pace(moving: Moving, plan: SamplingPlan, separation: float | None) -> Pace:
     """k drivers of the weight n/k bias the couplings by n(n/k − 1) times the ratio of the two timescales.
 
     That vanishes at n = k, where they are the replicas themselves. Flips of entries have no such cancellation.
@@ -55,11 +55,11 @@ def _hasty(moving: Moving, pace: Pace) -> Pace:
     return Pace(pace.steps // fewer, pace.pool * fewer // 8, pace.gap)
 
 
-def _window(plan: Plan, pace: Pace) -> int:
+def _window(plan: SamplingPlan, pace: Pace) -> int:
     return int(max(16, 4 * plan.time, math.prod(pace) / 32))
 
 
-def _cost(moving: Moving, plan: Plan, pace: Pace) -> float:
+def _cost(moving: Moving, plan: SamplingPlan, pace: Pace) -> float:
     """Of one relaxation time of one run."""
     system, entries, rank = moving.system, moving.entries, moving.system.layout.rank
     sweep, cases = len(plan.ladder.betas) * system.sweep_cost, case_count(system)
@@ -71,7 +71,7 @@ def _cost(moving: Moving, plan: Plan, pace: Pace) -> float:
     return pace.steps * ((pace.pool * pace.gap + moving.drivers) * sweep + langevin) + flips + measurement
 
 
-def default_samples(moving: Moving, plan: Plan, separation: float | None, duration: float | None) -> int:
+def default_samples(moving: Moving, plan: SamplingPlan, separation: float | None, duration: float | None) -> int:
     if not moving.has_fixed and moving.system.problem.start is None:
         return 16
     cost = _cost(moving, plan, first_pace(moving, plan, separation))
@@ -80,13 +80,13 @@ def default_samples(moving: Moving, plan: Plan, separation: float | None, durati
 
 def sample_annealed(
     runs: Sequence[EvolvingRun],
-    plan: Plan,
+    plan: SamplingPlan,
     judge: Judge,
     workers: Workers,
     tempering: bool | None,
     separation: float | None,
     duration: float | None,
-) -> Outcome:
+) -> SamplingOutcome:
     moving, system = runs[0].moving, judge.system
     in_basin = system.problem.start is not None
 
@@ -125,7 +125,7 @@ def sample_annealed(
         _check_growth(runs, before)
         whole = joined(*halves)
         if judge.has_left(whole).mean() > 0.5:
-            return Outcome(whole, plan.ladder, [], _settings(pace, length))
+            return SamplingOutcome(whole, plan.ladder, [], _settings(pace, length))
         hasty = stacked(system.finish([hasty_stage(run) for run in runs], workers, "check"))
         biases, hurried = judge.biases(hasty, whole)
         hurried += judge.memory(whole, tolerated=0.02)
@@ -143,7 +143,7 @@ def sample_annealed(
             next_length = 2 * length
         allowance -= next_length * len(runs) * _cost(moving, plan, next_pace)
         if (next_pace, next_length) == (pace, length) or allowance < 0:
-            return Outcome(
+            return SamplingOutcome(
                 whole, plan.ladder, imbalance.doubts() + unsettled + hurried, _settings(pace, length), biases
             )
         pace, length = next_pace, next_length

@@ -6,10 +6,10 @@ import numpy as np
 
 from replicatk.simulation.equilibrium.confinement import check_count
 from replicatk.simulation.equilibrium.ladder import ladder_at
-from replicatk.simulation.equilibrium.runs import Run, Stage
+from replicatk.simulation.equilibrium.runs import SamplerRun, Stage
 from replicatk.simulation.equilibrium.site_values import SiteValues
 from replicatk.simulation.equilibrium.structures import Bins
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.system import SampledSystem
 
 # The number of that run. Its random stream is apart from all others.
 _NUMBER = 2**31
@@ -18,7 +18,7 @@ _ROUNDS = 12
 _MAX_BINS, _BINS = 401, 100
 
 
-def calibrate(system: System) -> None:
+def calibrate(system: SampledSystem) -> None:
     terms, vectors = system.terms, system.terms.replicated
     functions = [terms.vectors[vector] for vector in vectors]
     priors = [system.problem.priors[x] for x, spin in terms.spins.items() if any(g.has(spin) for g in functions)]
@@ -33,10 +33,10 @@ def calibrate(system: System) -> None:
         system.bins = Bins(_BINS, -reach, 2 * reach / _BINS)
 
 
-def _measured(system: System) -> float:
+def _measured(system: SampledSystem) -> float:
     """Sets the units and the widths. Returns the largest q_diag."""
     check_count(system)
-    run, ladder = Run(system, _NUMBER, 0), ladder_at(system, [1.0])
+    run, ladder = SamplerRun(system, _NUMBER, 0), ladder_at(system, [1.0])
     for _ in range(_ROUNDS):
         run.tuned, before = None, dict(system.units)
         records = run.records(ladder, 2, 8)[0][1:]
@@ -50,7 +50,7 @@ def _measured(system: System) -> float:
     return float(Stage(records, np.empty(0), {}, np.empty(0)).quantities(system)["q_diag"].max())
 
 
-def _lattice(system: System) -> Bins:
+def _lattice(system: SampledSystem) -> Bins:
     """Where q lies on a lattice, each bin holds the same number of its points: one, unless N is large."""
     terms, vectors, species = system.terms, system.terms.replicated, np.arange(len(system.layout.sizes))
     images = system.site_terms(np.zeros((len(species), system.layout.width)), species, SiteValues(system).spins)[1]

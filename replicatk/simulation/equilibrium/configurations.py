@@ -11,28 +11,28 @@ from replicatk.semantics.laws import outcomes_at
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.site_values import SiteValues
 from replicatk.simulation.equilibrium.structures import Model
-from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
 
 # So many patterns of each family are tried as directions.
 _DIRECTIONS = 4
 
 
-def nearest(system: System, vectors: np.ndarray) -> np.ndarray:
+def nearest(system: SampledSystem, vectors: np.ndarray) -> np.ndarray:
     """The closest configurations that the spins can take."""
     parts = system.layout.by_state(vectors).items()
     return np.concatenate([system.problem.priors[x].nearest(part, system.units[x]) for x, part in parts], axis=-1)
 
 
-def random_spins(system: System, rng: np.random.Generator) -> np.ndarray:
+def random_spins(system: SampledSystem, rng: np.random.Generator) -> np.ndarray:
     return np.concatenate([prior.draw(rng, system.units[state]) for state, prior in system.layout.priors.items()])
 
 
-def _lowest(system: System, model: Model, candidates: np.ndarray) -> np.ndarray:
+def _lowest(system: SampledSystem, model: Model, candidates: np.ndarray) -> np.ndarray:
     states = system.states(model, candidates)
     return candidates[np.lexsort([states[:, at.COUPLING] + states[:, at.REST], states[:, at.VIOLATIONS]])[0]]
 
 
-def ordered_spins(system: System, model: Model, spins: np.ndarray) -> np.ndarray:
+def ordered_spins(system: SampledSystem, model: Model, spins: np.ndarray) -> np.ndarray:
     """The lowest in energy of the uniform states, of those along a few random vectors, and of copies of a teacher.
 
     Several vectors of spins take turns to choose, from the given `spins` on.
@@ -47,7 +47,7 @@ def ordered_spins(system: System, model: Model, spins: np.ndarray) -> np.ndarray
     return _lowest(system, model, np.array([spins, *copies])) if copies else spins
 
 
-def _directions(system: System, model: Model, state: StateSymbol) -> np.ndarray:
+def _directions(system: SampledSystem, model: Model, state: StateSymbol) -> np.ndarray:
     layout, prior, unit = system.layout, system.problem.priors[state], system.units[state]
     columns = [column for own in layout.columns.values() for column in own[:_DIRECTIONS]]
     random = model.sites[layout.sites[state.size]].T[columns]
@@ -59,7 +59,7 @@ def _directions(system: System, model: Model, state: StateSymbol) -> np.ndarray:
     return np.vstack([prior.nearest(reach * directions, unit), np.outer(prior.law.values, directions[0])])
 
 
-def _copies_of_teachers(system: System, model: Model, spins: np.ndarray) -> list[np.ndarray]:
+def _copies_of_teachers(system: SampledSystem, model: Model, spins: np.ndarray) -> list[np.ndarray]:
     """For each fixed vector: the spins at which one moving vector, or each of them, comes closest to it."""
     layout, vectors = system.layout, list(system.terms.vectors)
     teachers = [vector for vector in vectors if vector.is_fixed]
@@ -81,7 +81,7 @@ def _copies_of_teachers(system: System, model: Model, spins: np.ndarray) -> list
     return copies
 
 
-def given_spins(system: System, arrays: Arrays, spins: np.ndarray) -> np.ndarray:
+def given_spins(system: SampledSystem, arrays: Arrays, spins: np.ndarray) -> np.ndarray:
     """The `spins` with the starts in their places.
 
     An expression is moved to the closest configuration. An array must be one, up to its length on the sphere.

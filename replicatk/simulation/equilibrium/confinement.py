@@ -7,20 +7,20 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.symbols import StateSymbol
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.structures import Model
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.system import SampledSystem
 
 # A ray is followed out to this multiple of its start, which lets even a very weak penalty show.
 _FAR = 1e12
 
 
-def _refusal(system: System, state: StateSymbol, cause: str) -> UnsupportedModel:
+def _refusal(system: SampledSystem, state: StateSymbol, cause: str) -> UnsupportedModel:
     return UnsupportedModel(
         f"nothing confines the real spins `{state}` at N = {system.size}: {cause}. So Z is infinite. Add a penalty "
         f"such as `lam * ({state} @ {state}) / 2` with a large enough lam, or declare them with `between=`."
     )
 
 
-def check_count(system: System) -> None:
+def check_count(system: SampledSystem) -> None:
     """Spins that only patterns hold need a pattern for each of their directions."""
     terms = system.terms
     # Other sums are only reported, such as the overlap with a teacher.
@@ -39,7 +39,7 @@ def check_count(system: System) -> None:
             raise _refusal(system, state, f"the energy depends on only {holds} of their {prior.size} directions")
 
 
-def check_rays(system: System, model: Model, spins: np.ndarray, beta: float) -> None:
+def check_rays(system: SampledSystem, model: Model, spins: np.ndarray, beta: float) -> None:
     """Along the way out from these spins, or from one of them, the weight must fall faster than the volume grows."""
     unbounded = [state for state, prior in system.problem.priors.items() if prior.is_unbounded]
     for state in unbounded:

@@ -9,12 +9,12 @@ import numpy as np
 import scipy.sparse
 import sympy as sp
 
-from replicatk.codegen.statics.energy_terms import Coupling
+from replicatk.codegen.statics.energy_terms import CouplingTerm
 from replicatk.language.symbols import MatrixSymbol, TensorSymbol
 from replicatk.semantics.parameters import value_of
 from replicatk.semantics.tensors import combinations
 from replicatk.simulation.disorder import deviation, from_upper
-from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
 
 
 class _Part(NamedTuple):
@@ -44,7 +44,7 @@ class _Term(NamedTuple):
 class UnitCouplings:
     """Of the matrices and tensors among `symbols`. The arrays are those of `structures.Couplings`."""
 
-    def __init__(self, system: System, symbols: Collection[sp.Symbol]) -> None:
+    def __init__(self, system: SampledSystem, symbols: Collection[sp.Symbol]) -> None:
         self.system = system
         present = dict.fromkeys(coupling.disorder for coupling in system.strengths if coupling.disorder in symbols)
         self.parts = [part for symbol in present for part in self._parts(symbol) if part.width]
@@ -88,7 +88,7 @@ class UnitCouplings:
         eta, pairs = value_of(symbol.symmetry, system.problem.values), combinations(shape[0], 2)
         return [_Part(symbol, width * np.sqrt((1 + sign * eta) / 2), sign, pairs) for sign in (1, -1)]
 
-    def _terms(self, part: _Part, coupling: Coupling) -> Iterator[_Term]:
+    def _terms(self, part: _Part, coupling: CouplingTerm) -> Iterator[_Term]:
         layout, amplitude = self.system.layout, self.system.strengths[coupling] * part.width
         if isinstance(part.symbol, TensorSymbol):
             mentions, slots = self.system.mentions[part.symbol], np.empty(part.sites.size, np.int64)

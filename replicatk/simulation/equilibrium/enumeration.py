@@ -22,10 +22,10 @@ from replicatk.simulation.equilibrium.launching.on_cpu import compile_kernels
 from replicatk.simulation.equilibrium.launching.on_gpu import CURE
 from replicatk.simulation.equilibrium.listing import Listing
 from replicatk.simulation.equilibrium.moments import measured
-from replicatk.simulation.equilibrium.problem import Problem, read_backend, read_problem
+from replicatk.simulation.equilibrium.problem import SamplingProblem, read_backend, read_problem
 from replicatk.simulation.equilibrium.rare_samples import Missed, RareSamples
-from replicatk.simulation.equilibrium.system import Arrays, System
-from replicatk.simulation.equilibrium.weights import LEAST, Tilted, standard_error
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
+from replicatk.simulation.equilibrium.weights import LEAST, TiltedSamples, standard_error
 
 MAX_STATES = 2**36
 # The effective sample size that the default number of samples aims at.
@@ -121,7 +121,7 @@ def enumerate_states(
     )
     _check_states(problem)
     threads = cores() if threads is None else whole_number(threads, "`threads`")
-    system = System(problem, threads, chosen_backend)
+    system = SampledSystem(problem, threads, chosen_backend)
     listing = Listing(system)
     frozen = [system.is_frozen(symbol) for symbol in system.ensembles]
     is_tilted = problem.n != 0 and not all(frozen)
@@ -140,7 +140,7 @@ def enumerate_states(
             groups = np.arange(count) * (max(2, math.isqrt(count) // 2) if any(frozen) else 1) // count
             found = _enumerated(listing, pool, count, groups if is_tilted else None)
             log_z = found.pop("log_z")
-            tilted = Tilted(log_z, problem.n, groups) if is_tilted else None
+            tilted = TiltedSamples(log_z, problem.n, groups) if is_tilted else None
             size = count if tilted is None else tilted.size
             is_enough = tilted is None or (size >= min(_WANTED, 0.9 * count) and not tilted.is_collapsed)
             is_hopeless = tilted is not None and max(size, tilted.smoothed) * limit < 4 * LEAST * count
@@ -170,7 +170,7 @@ def enumerate_states(
     return observables.dataset(system, observables.with_errors(system, estimates) + variables, attributes)
 
 
-def _check_states(problem: Problem) -> None:
+def _check_states(problem: SamplingProblem) -> None:
     for state, prior in problem.priors.items():
         if not prior.is_discrete:
             kind = "lies on a sphere" if prior.is_spherical else "has real spins"
@@ -211,7 +211,7 @@ def _measured_each(listing: Listing, pool: Workers, samples: Sequence[Arrays]) -
 
 
 def _mapped(
-    system: System, pool: Workers, function: Callable[[Batch], Found], batches: Sequence[Batch], description: str
+    system: SampledSystem, pool: Workers, function: Callable[[Batch], Found], batches: Sequence[Batch], description: str
 ) -> list[Found]:
     """A batch fills a GPU, so there they take turns. They stay in this thread, whose device is the chosen one."""
     if not system.is_on_gpu:
@@ -229,7 +229,7 @@ def _joined(batches: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
     return {name: np.concatenate([one[name] for one in batches]) for name in batches[0]}
 
 
-def _with_missed(problem: Problem, estimates: Estimates, missed: Missed, count: int) -> Estimates:
+def _with_missed(problem: SamplingProblem, estimates: Estimates, missed: Missed, count: int) -> Estimates:
     """Add to each error the shift that the missed samples would cause. Raise if they are more than a correction."""
     shift = np.logaddexp(0, missed.log_share)
     log_moment, error = estimates["f"]
@@ -247,7 +247,7 @@ def _with_missed(problem: Problem, estimates: Estimates, missed: Missed, count: 
     return estimates | widened
 
 
-def _plain_averages(system: System, log_z: np.ndarray, found: dict[str, np.ndarray]) -> Estimates:
+def _plain_averages(system: SampledSystem, log_z: np.ndarray, found: dict[str, np.ndarray]) -> Estimates:
     """Supplied disorder has no error. The error of a single drawn sample is unknown."""
 
     def estimate(values: np.ndarray) -> tuple[Any, Any]:

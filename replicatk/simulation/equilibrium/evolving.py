@@ -23,7 +23,7 @@ from replicatk.simulation.equilibrium.couplings import UnitCouplings
 from replicatk.simulation.equilibrium.ladder import ladder_at
 from replicatk.simulation.equilibrium.launching.calls import Task
 from replicatk.simulation.equilibrium.launching.on_cpu import finished
-from replicatk.simulation.equilibrium.runs import Run, Stage
+from replicatk.simulation.equilibrium.runs import SamplerRun, Stage
 from replicatk.simulation.equilibrium.structures import (
     CASE_SUMS,
     Couplings,
@@ -34,7 +34,7 @@ from replicatk.simulation.equilibrium.structures import (
     Pool,
     Watch,
 )
-from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
 
 # By this factor a vector is stretched, to see how the energy grows with it.
 _FAR = 1e6
@@ -55,7 +55,7 @@ class _Column(NamedTuple):
 class Moving:
     """All disorder of the Hamiltonian moves, unless it is frozen or the start is made of it."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: SampledSystem) -> None:
         self.system, layout = system, system.layout
         self.drivers = int(np.clip(np.ceil(system.problem.n), 2, 8))
         # Set by the search for phases, if the couplings may freeze the spins. See `_gauge` in kernels/slow.py.
@@ -111,7 +111,7 @@ def _laid_out(columns: Sequence[_Column]) -> Entries:
     return Entries(species, places, values, cumulative, log_odds, lengths, is_strong)
 
 
-def _check_maps(system: System, columns: Collection[int]) -> None:
+def _check_maps(system: SampledSystem, columns: Collection[int]) -> None:
     """The flip of an entry may change the site sums and its own pattern, but no vector."""
     for vector, function in system.terms.vectors.items():
         for base in (base for entry, base in system.terms.entries.items() if function.has(entry)):
@@ -122,7 +122,7 @@ def _check_maps(system: System, columns: Collection[int]) -> None:
                 )
 
 
-def _check_supplied(system: System, symbol: DrawnSymbol) -> None:
+def _check_supplied(system: SampledSystem, symbol: DrawnSymbol) -> None:
     if symbol.values and symbol in system.problem.arrays:
         allowed = law_of(symbol, system.problem.values).merged().values
         if not np.isclose(system.problem.arrays[symbol][..., None], allowed, rtol=1e-6).any(axis=-1).all():
@@ -132,7 +132,7 @@ def _check_supplied(system: System, symbol: DrawnSymbol) -> None:
             )
 
 
-def _held_columns(system: System) -> set[int]:
+def _held_columns(system: SampledSystem) -> set[int]:
     """The random vectors and the patterns that the start is made of."""
     start = sp.Tuple(*(system.problem.start or {}).values())
     bases = start.atoms(Member) | {symbol for symbol in declared(RandomSymbol, start) if symbol.period == 0}
@@ -142,12 +142,12 @@ def _held_columns(system: System) -> set[int]:
     return held
 
 
-def case_count(system: System) -> int:
+def case_count(system: SampledSystem) -> int:
     """The most values over which a flip sums."""
     return max(1, *(len(prior.law.values) for prior in system.problem.priors.values()))
 
 
-class EvolvingRun(Run):
+class EvolvingRun(SamplerRun):
     def __init__(self, moving: Moving, number: int, sample: int, arrays: Arrays | None = None) -> None:
         super().__init__(moving.system, number, sample, arrays)
         self.moving, arrays = moving, self.arrays() if arrays is None else arrays

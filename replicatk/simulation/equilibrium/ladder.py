@@ -9,9 +9,9 @@ from scipy.optimize import brentq
 from replicatk.errors import UnsupportedModel
 from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium import structures as at
-from replicatk.simulation.equilibrium.runs import Run
+from replicatk.simulation.equilibrium.runs import SamplerRun
 from replicatk.simulation.equilibrium.structures import HARD, Ladder
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.system import SampledSystem
 
 _PILOTS, _SWEEPS = 8, 64
 # What may be left of a replica's memory after some tens of sweeps: without tempering, and on the hottest rung.
@@ -23,7 +23,7 @@ _MAX_RUNGS = 200
 _HEATING, _HEATED_STRIDE = (2, 4, 8, 16, 32, 64), 4
 
 
-class Plan(NamedTuple):
+class SamplingPlan(NamedTuple):
     ladder: Ladder
     # The sweeps between independent states.
     time: float
@@ -31,7 +31,7 @@ class Plan(NamedTuple):
     may_temper: bool = True
 
 
-def ladder_at(system: System, levels: Sequence[float]) -> Ladder:
+def ladder_at(system: SampledSystem, levels: Sequence[float]) -> Ladder:
     """Level 0 is free spins, and level 1 the Hamiltonian. In between a violation has a finite price."""
     walls = [HARD if level == 1 else -np.log1p(-level) for level in levels]
     reflects = system.problem.start is None and any(prior.is_symmetric for prior in system.problem.priors.values())
@@ -39,8 +39,8 @@ def ladder_at(system: System, levels: Sequence[float]) -> Ladder:
 
 
 def planned(
-    system: System, runs: Sequence[Run], workers: Workers, tempering: bool | None, is_slow: bool = False
-) -> Plan:
+    system: SampledSystem, runs: Sequence[SamplerRun], workers: Workers, tempering: bool | None, is_slow: bool = False
+) -> SamplingPlan:
     """Tempering is used where a single chain remembers its past, and where hard constraints can trap discrete spins.
 
     A longer run may have shown already that a single chain `is_slow`.
@@ -53,42 +53,42 @@ def planned(
             records = _piloted(pilots, ladder, workers, 4 * _SWEEPS if stride == 1 else 2 * _SWEEPS, stride)
             time = stride * _time(system, records)
             if _memory(system, records) < _ALONE and not records[..., at.ANY_VIOLATIONS].any():
-                return Plan(ladder, time)
+                return SamplingPlan(ladder, time)
         if is_forbidden:
-            return Plan(ladder, time)
+            return SamplingPlan(ladder, time)
     if (hottest := _hottest_level(system, pilots, workers)) is None and not tempering:
-        return Plan(ladder, time, may_temper=False)
+        return SamplingPlan(ladder, time, may_temper=False)
     ladder = ladder_at(system, _levels(system, pilots, workers, 1 / _HEATING[-1] if hottest is None else hottest))
-    return Plan(ladder, _time(system, _piloted(pilots, ladder, workers, 2 * _SWEEPS)))
+    return SamplingPlan(ladder, _time(system, _piloted(pilots, ladder, workers, 2 * _SWEEPS)))
 
 
-def _piloted(pilots: Sequence[Run], ladder: Ladder, workers: Workers, count: int, stride: int = 1) -> np.ndarray:
+def _piloted(pilots: Sequence[SamplerRun], ladder: Ladder, workers: Workers, count: int, stride: int = 1) -> np.ndarray:
     """`count` records of each run, each the mean over `stride` sweeps."""
 
-    def one(run: Run) -> np.ndarray:
+    def one(run: SamplerRun) -> np.ndarray:
         run.records(ladder, 1, count * stride // 2)
         return run.records(ladder, count, stride)[0][:, : run.system.layout.first_sum]
 
     return np.array(workers.map(one, pilots, "pilot"))
 
 
-def spreads(system: System, records: np.ndarray) -> np.ndarray:
+def spreads(system: SampledSystem, records: np.ndarray) -> np.ndarray:
     """For each vector, the memory of a chain that does not move. What barely fluctuates has little to forget."""
     flat = records.reshape(-1, records.shape[-1])
     spread, norm = (system.layout.own_blocks(flat, place).mean(axis=0) for place in (at.SPREAD, at.Q_DIAG))
     return np.maximum(np.maximum(spread, 0.01 * norm**2), 1e-300)
 
 
-def _memories(system: System, records: np.ndarray) -> np.ndarray:
+def _memories(system: SampledSystem, records: np.ndarray) -> np.ndarray:
     """By time and vector, as a share of the most that there can be."""
     return system.layout.own_blocks(records[:, :_SWEEPS], at.MEMORY).mean(axis=0) / spreads(system, records)
 
 
-def _memory(system: System, records: np.ndarray) -> float:
+def _memory(system: SampledSystem, records: np.ndarray) -> float:
     return _memories(system, records)[_SWEEPS // 4 :].mean(axis=0).max()
 
 
-def _time(system: System, records: np.ndarray) -> float:
+def _time(system: SampledSystem, records: np.ndarray) -> float:
     """The longest of the integrated autocorrelation times: of the products sᵢsⱼ of each vector, and of the energy."""
     of_pairs = 1 + 2 * _memories(system, records).sum(axis=0).max()
     energies = records[..., at.ENERGY]
@@ -98,14 +98,16 @@ def _time(system: System, records: np.ndarray) -> float:
     return float(max(1, of_pairs, of_energy))
 
 
-def _from_order(system: System, pilots: Sequence[Run], workers: Workers, level: float, stride: int = 1) -> np.ndarray:
+def _from_order(
+    system: SampledSystem, pilots: Sequence[SamplerRun], workers: Workers, level: float, stride: int = 1
+) -> np.ndarray:
     """Records on one rung, which must also melt the ordered start."""
     for run in pilots:
         run.spins[1] = run.starts[1]
     return _piloted(pilots, ladder_at(system, [level]), workers, _SWEEPS, stride)
 
 
-def _hottest_level(system: System, pilots: Sequence[Run], workers: Workers) -> float | None:
+def _hottest_level(system: SampledSystem, pilots: Sequence[SamplerRun], workers: Workers) -> float | None:
     """Spins without bounds have no law at infinite temperature, so they are heated until they mix fast.
 
     That may never happen: under a quadratic energy a chain is as slow at one temperature as at another.
@@ -122,7 +124,7 @@ def _hottest_level(system: System, pilots: Sequence[Run], workers: Workers) -> f
     return None
 
 
-def _levels(system: System, pilots: Sequence[Run], workers: Workers, first: float) -> list[float]:
+def _levels(system: SampledSystem, pilots: Sequence[SamplerRun], workers: Workers, first: float) -> list[float]:
     """Cool from the `first` level, and keep the rungs from the last one that mixes fast."""
     levels, hottest = [first], 0
     while levels[-1] < 1:
@@ -133,7 +135,7 @@ def _levels(system: System, pilots: Sequence[Run], workers: Workers, first: floa
     return levels[hottest:][::-1]
 
 
-def _next_level(system: System, records: np.ndarray, level: float) -> float:
+def _next_level(system: SampledSystem, records: np.ndarray, level: float) -> float:
     def surplus(trial: float) -> float:
         ladder = ladder_at(system, [level, trial])
         violations = records[..., at.OWN_VIOLATIONS]

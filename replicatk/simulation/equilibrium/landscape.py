@@ -42,7 +42,7 @@ class Well(NamedTuple):
     log_z: float
 
 
-class Landscape:
+class OrderLandscape:
     def __init__(self, sites: Sites, beta: float) -> None:
         self.order, self.beta = sites.order, beta
         self.sites = sites.thinned(max(_FEWEST_KINDS, _WEIGHTS // sites.log_spin[:, :, 0].size))
@@ -54,7 +54,7 @@ class Landscape:
         self.rng = np.random.default_rng(0)
 
     @classmethod
-    def of(cls, order: OrderParameters, rows: np.ndarray, tilted: Mapping[int, Law]) -> "Landscape":
+    def of(cls, order: OrderParameters, rows: np.ndarray, tilted: Mapping[int, Law]) -> "OrderLandscape":
         problem = order.system.problem
         return cls(Sites.of(order, rows, tilted, problem.n), 1 / problem.temperature)
 
@@ -141,7 +141,7 @@ class Landscape:
         """The local maxima of the weight, from the heaviest down."""
         found = self._at(self._summits(self._log_z))
         if self.order.system.has_couplings and self.order.is_nonlinear.any():
-            colder = Landscape(self.sites, _COLDER * self.beta)
+            colder = OrderLandscape(self.sites, _COLDER * self.beta)
             found += self._at(colder._summits(colder._log_z))
         wells: list[Well] = []
         for well in found:
@@ -181,7 +181,7 @@ class Landscape:
             laws.append(law)
             weight = n * well.log_z
             if n < 0:
-                held = Landscape(self.sites.held(law), self.beta)
+                held = OrderLandscape(self.sites.held(law), self.beta)
                 best = held._log_z(np.vstack([well.fields, held._summits(held._log_z)])).max()
                 weight = n * best - counts @ (xlogy(law, law) - law * log_prior).sum(axis=0)
             weighed.append((weight, well))
@@ -204,7 +204,7 @@ class Landscape:
         if self.sites.n > 0 or not self._weighed_laws:
             return True
         prior = np.exp(self.sites.log_prior)[:, None] * np.ones_like(self.sites.counts)
-        wells = Landscape(self.sites.held(prior), self.beta).wells()
+        wells = OrderLandscape(self.sites.held(prior), self.beta).wells()
         if not wells:
             return True
         saddles = [well for _, well in self._weighed_laws]

@@ -8,12 +8,12 @@ from typing import TypeVar
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.energy_terms import Coupling, EnergyTerms, site_vector
+from replicatk.codegen.statics.energy_terms import CouplingTerm, EnergyTerms, site_vector
 from replicatk.language.symbols import LabelsSymbol, MatrixSymbol, RandomSymbol, StateSymbol, TensorSymbol
 from replicatk.semantics.channels import SiteVector
 from replicatk.semantics.parameters import pattern_count, site_count
 from replicatk.simulation.equilibrium import structures as at
-from replicatk.simulation.equilibrium.problem import Problem
+from replicatk.simulation.equilibrium.problem import SamplingProblem
 from replicatk.simulation.equilibrium.structures import LINE, SITE_BLOCK, SUMS, Parts
 
 Key = TypeVar("Key", bound=Hashable)
@@ -33,10 +33,10 @@ def _whole_lines(length: int) -> int:
     return LINE * math.ceil(length / LINE)
 
 
-class Layout:
+class SampleLayout:
     """`random` lists the random vectors and families that get columns."""
 
-    def __init__(self, problem: Problem, terms: EnergyTerms, random: Sequence[RandomSymbol]) -> None:
+    def __init__(self, problem: SamplingProblem, terms: EnergyTerms, random: Sequence[RandomSymbol]) -> None:
         self.terms, values = terms, problem.values
         self.priors = {state: problem.priors[state] for state in terms.spins}
         self.sizes = {size: site_count(size, values) for size in terms.species}
@@ -59,7 +59,7 @@ class Layout:
         coupled = [x for x in terms.vectors if any(x in coupling[1:] for coupling in self.matrices)]
         self.rows, self.rank = _end_to_end((x, self.sizes[x.size]) for x in coupled)
         tensors = [coupling for coupling in terms.strengths if isinstance(coupling.disorder, TensorSymbol)]
-        self.tensors: dict[Coupling, slice]
+        self.tensors: dict[CouplingTerm, slice]
         self.tensors, self.table_width = _end_to_end(
             (x, math.comb(problem.size - 1, x.disorder.order - 1)) for x in tensors
         )

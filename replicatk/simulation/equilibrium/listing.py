@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replicatk.simulation.equilibrium.site_values import SiteValues, gray_code
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.system import SampledSystem
 
 # The most states in one walk along the Gray code.
 _WALK = 2**10
@@ -31,7 +31,7 @@ class Features(NamedTuple):
         return self.table[own, digits[:, self.sites[own] - group.start]]
 
 
-class Walk(NamedTuple):
+class StateWalk(NamedTuple):
     """Steps that each move one spin. The first entry stands for the start, and is no step."""
 
     # The vector of spins and its site.
@@ -42,7 +42,7 @@ class Walk(NamedTuple):
 class Probes(NamedTuple):
     """A walk from which a pairwise energy is read. Each reading is the change from one of its states to a later one."""
 
-    walk: Walk
+    walk: StateWalk
     # The site, its digit, and the two states, with all other digits at 0.
     singles: np.ndarray
     # A feature of the basis that is 1, the site and digit of a second one, that feature, and the two states.
@@ -50,7 +50,7 @@ class Probes(NamedTuple):
 
 
 class Listing:
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: SampledSystem) -> None:
         self.system, self.values = system, SiteValues(system, most=math.inf)
         self.bases = tuple(self.values.counts[system.layout.species_of_sites].tolist())
         self.count = math.prod(self.bases)
@@ -87,15 +87,15 @@ class Listing:
         """The configurations with these digits at a range of sites, and the digit 0 elsewhere."""
         return self.values.configuration(np.pad(digits, ((0, 0), (group.start, len(self.bases) - group.stop))))
 
-    def _walk(self, path: np.ndarray) -> Walk:
+    def _walk(self, path: np.ndarray) -> StateWalk:
         """Along configurations of which each differs from the last in one spin."""
         changed = np.append(0, (np.diff(path, axis=0) != 0).argmax(axis=1))
         sizes = [prior.size for prior in self.system.layout.priors.values()]
         names = np.array([(which, site) for which, size in enumerate(sizes) for site in range(size)], dtype=np.int64)
-        return Walk(names[changed], path[np.arange(len(path)), changed])
+        return StateWalk(names[changed], path[np.arange(len(path)), changed])
 
     @functools.cached_property
-    def gray(self) -> tuple[slice, np.ndarray, Walk]:
+    def gray(self) -> tuple[slice, np.ndarray, StateWalk]:
         """The first sites, all their digits in the order of a Gray code, and the walk along it."""
         count = max(k for k in range(1, len(self.bases) + 1) if k == 1 or math.prod(self.bases[:k]) <= _WALK)
         inner, code = slice(0, count), gray_code(self.bases[:count])

@@ -21,9 +21,9 @@ from replicatk.simulation.equilibrium.ladder import planned
 from replicatk.simulation.equilibrium.launching.on_cpu import compile_kernels
 from replicatk.simulation.equilibrium.problem import read_backend, read_problem
 from replicatk.simulation.equilibrium.report import check_names, reported
-from replicatk.simulation.equilibrium.runs import MOST_KEPT, Run
-from replicatk.simulation.equilibrium.starts import Starts
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.runs import MOST_KEPT, SamplerRun
+from replicatk.simulation.equilibrium.starts import SamplerStarts
+from replicatk.simulation.equilibrium.system import SampledSystem
 from replicatk.simulation.equilibrium.verdicts import Judge
 
 # Errors come from the spread of independent runs, so a few samples are each run several times. Each kind of start
@@ -139,13 +139,13 @@ def monte_carlo(
         raise InvalidInput("spins on a sphere need N ≥ 2. Use `rk.Spins` for N = 1.")
     basin, tempering = real_number(basin, "`basin`"), None if tempering is None else bool(tempering)
     threads = cores() if threads is None else whole_number(threads, "`threads`")
-    system = System(problem, threads, chosen_backend)
+    system = SampledSystem(problem, threads, chosen_backend)
     check_names(system)
     moving = _moving(system, sweeps)
     measured = disorder_of([hamiltonian.expr, *problem.observed.values()])
     has_fixed = bool(system.ensembles.keys() & measured) if moving is None else moving.has_fixed
 
-    def make_runs(count: int) -> list[Run]:
+    def make_runs(count: int) -> list[SamplerRun]:
         total = count * math.ceil(max(_FEWEST_RUNS, 2 * len(starts.kinds)) / count)
         kept = 4 * system.footprint if moving else min(system.footprint, MOST_KEPT)
         require_memory(
@@ -158,7 +158,7 @@ def monte_carlo(
     compile_kernels("measure" if moving is None else "anneal", progress)
     with blas_threads(1), workers(threads, progress) as pool:  # BLAS sums in another order on several threads
         calibrate(system)
-        starts = Starts(system, moving, samples, pool)
+        starts = SamplerStarts(system, moving, samples, pool)
         plan = planned(system, make_runs(min(samples or _FEWEST_RUNS, _FEWEST_RUNS)), pool, tempering)
         if samples is None and moving is not None:
             samples = annealing.default_samples(moving, plan, separation, duration)
@@ -174,7 +174,7 @@ def monte_carlo(
         return reported(judge, runs, samples, starts.checked(runs, outcome))
 
 
-def _moving(system: System, sweeps: int | None) -> Moving | None:
+def _moving(system: SampledSystem, sweeps: int | None) -> Moving | None:
     """None at n = 0, and where all disorder is frozen or held."""
     if not system.problem.n or not (moving := Moving(system)).symbols:
         return None

@@ -13,7 +13,7 @@ from replicatk.errors import InvalidInput
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, parameters_of
 from replicatk.semantics.channels import SiteVector
 from replicatk.simulation.disorder import deviation
-from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
 
 # The quantities that have an entry for each pair of vectors, where there are several.
 _OF_PAIRS = ("q", "q2", "q_abs", "q_diag")
@@ -24,7 +24,7 @@ Overlaps = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def magnetizations(
-    system: System, moments: Callable[[SiteVector], Sequence[np.ndarray]]
+    system: SampledSystem, moments: Callable[[SiteVector], Sequence[np.ndarray]]
 ) -> list[tuple[str, np.ndarray]]:
     """From the mean of Σs/size and of its square, for each vector of spins."""
     found: list[tuple[str, np.ndarray]] = []
@@ -34,7 +34,7 @@ def magnetizations(
     return found
 
 
-def by_pairs(system: System, value: Callable[[SiteVector, SiteVector], np.ndarray]) -> np.ndarray:
+def by_pairs(system: SampledSystem, value: Callable[[SiteVector, SiteVector], np.ndarray]) -> np.ndarray:
     """A symmetric matrix over the vectors, if there are several, with zeros between species."""
     vectors = system.terms.replicated
     if len(vectors) == 1:
@@ -47,17 +47,17 @@ def by_pairs(system: System, value: Callable[[SiteVector, SiteVector], np.ndarra
     return matrix
 
 
-def overlap_names(system: System) -> dict[str, tuple[RandomSymbol, SiteVector]]:
+def overlap_names(system: SampledSystem) -> dict[str, tuple[RandomSymbol, SiteVector]]:
     labels = system.problem.hamiltonian.labels
     return {label.name: (family, SiteVector(base, family.size)) for label, (family, base) in labels.items()}
 
 
-def _of_family(system: System, family: RandomSymbol, by_column: np.ndarray) -> np.ndarray:
+def _of_family(system: SampledSystem, family: RandomSymbol, by_column: np.ndarray) -> np.ndarray:
     columns = system.layout.columns[family]
     return by_column[..., columns.start : columns.stop] if family.period != 0 else by_column[..., columns.start]
 
 
-def pattern_observables(system: System, overlaps: Mapping[SiteVector, Overlaps]) -> list[tuple[str, np.ndarray]]:
+def pattern_observables(system: SampledSystem, overlaps: Mapping[SiteVector, Overlaps]) -> list[tuple[str, np.ndarray]]:
     found, terms = [], system.terms
     for name, (family, vector) in overlap_names(system).items():
         means, squares, _ = (_of_family(system, family, part) for part in overlaps[vector])
@@ -72,17 +72,17 @@ def pattern_observables(system: System, overlaps: Mapping[SiteVector, Overlaps])
     return found
 
 
-def asked(system: System, arrays: Arrays, spins: np.ndarray) -> dict[str, np.ndarray]:
+def asked(system: SampledSystem, arrays: Arrays, spins: np.ndarray) -> dict[str, np.ndarray]:
     """The user's observables in each configuration. The leading axes of the `arrays` and of the `spins` broadcast."""
     problem, given = system.problem, {**arrays, **system.layout.by_state(spins)}
     return {name: evaluate(expr, given, problem.values) for name, expr in problem.observed.items()}
 
 
-def symmetric_matrices(system: System) -> list[MatrixSymbol]:
+def symmetric_matrices(system: SampledSystem) -> list[MatrixSymbol]:
     return list(dict.fromkeys(x.disorder for x in system.layout.matrices if x.disorder.symmetry == 1))
 
 
-def loops(system: System, arrays: Arrays) -> list[tuple[str, np.ndarray]]:
+def loops(system: SampledSystem, arrays: Arrays) -> list[tuple[str, np.ndarray]]:
     """Tr′Jᵏ for k = 2, 3, 4, for a batch of samples. At k = 2 it is the excess over the untilted mean."""
     found, matrices, values = [], symmetric_matrices(system), system.problem.values
     for symbol in (symbol for symbol in matrices if symbol in arrays):
@@ -110,34 +110,34 @@ def by_name(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def pattern_axis(system: System, family: RandomSymbol) -> tuple[str, ...]:
+def pattern_axis(system: SampledSystem, family: RandomSymbol) -> tuple[str, ...]:
     counts = {len(columns) for symbol, columns in system.layout.columns.items() if symbol.period != 0}
     return () if family.period == 0 else ("pattern" if len(counts) == 1 else f"pattern_{family.name}",)
 
 
-def _family_behind(system: System, name: str) -> RandomSymbol | None:
+def _family_behind(system: SampledSystem, name: str) -> RandomSymbol | None:
     families = {label: family for label, (family, _) in overlap_names(system).items()}
     return None if name in system.problem.observed else families.get(name, families.get(name.removesuffix("_squared")))
 
 
-def vector_axes(system: System, count: int) -> tuple[str, ...]:
+def vector_axes(system: SampledSystem, count: int) -> tuple[str, ...]:
     return _VECTOR_AXES[:count] if len(system.terms.replicated) > 1 else ()
 
 
-def axes_of(system: System, name: str) -> tuple[str, ...]:
+def axes_of(system: SampledSystem, name: str) -> tuple[str, ...]:
     if name in _OF_PAIRS and name not in system.problem.observed:
         return vector_axes(system, 2)
     family = _family_behind(system, name)
     return () if family is None else pattern_axis(system, family)
 
 
-def watched(system: System, name: str, values: np.ndarray) -> np.ndarray:
+def watched(system: SampledSystem, name: str, values: np.ndarray) -> np.ndarray:
     """A quantity with an axis for its members, of which αN patterns keep only the condensed ones."""
     family, members = _family_behind(system, name), values.reshape(len(values), -1)
     return members[:, : family.condensed] if family is not None and family.period.has(N) else members
 
 
-def with_errors(system: System, estimates: Mapping[str, tuple[Any, Any]]) -> list[tuple[str, Any]]:
+def with_errors(system: SampledSystem, estimates: Mapping[str, tuple[Any, Any]]) -> list[tuple[str, Any]]:
     return [
         (name + suffix, (axes_of(system, name), number))
         for name, pair in estimates.items()
@@ -145,7 +145,7 @@ def with_errors(system: System, estimates: Mapping[str, tuple[Any, Any]]) -> lis
     ]
 
 
-def dataset(system: System, variables: list[tuple[str, Any]], attributes: Mapping[str, Any]) -> xr.Dataset:
+def dataset(system: SampledSystem, variables: list[tuple[str, Any]], attributes: Mapping[str, Any]) -> xr.Dataset:
     axes = {axis for _, (own, _) in variables for axis in own}
     by_name([*variables, *((axis, None) for axis in axes)])
     data = xr.Dataset(dict(variables), attrs=dict(attributes))

@@ -19,7 +19,7 @@ from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.configurations import random_spins
 from replicatk.simulation.equilibrium.site_values import SiteValues
 from replicatk.simulation.equilibrium.structures import Model
-from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
 
 # Of each family so many patterns are followed. Three make the simplest mixture.
 _PATTERNS = 3
@@ -36,7 +36,7 @@ class OrderParameters:
     s·s takes no part in the energy.
     """
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: SampledSystem) -> None:
         self.system, terms, layout = system, system.terms, system.layout
         self.values = SiteValues(system)
         self._sums = len(terms.sums)
@@ -193,7 +193,7 @@ class OrderParameters:
         terms = replace(terms, sums=sums, entries={**terms.entries, _SIGN: SIGNS})
         return OrderParameters(self.system.with_vector(SIGNS, terms))
 
-    def with_fields(self) -> tuple[System, list[int]]:
+    def with_fields(self) -> tuple[SampledSystem, list[int]]:
         """The system with a field on each order parameter but s·s, and the places of those in its constants."""
         terms = self.system.terms
         sums, entries = dict(terms.sums), dict(terms.entries)

@@ -11,11 +11,11 @@ from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.evolving import Moving
 from replicatk.simulation.equilibrium.ladder import ladder_at
-from replicatk.simulation.equilibrium.landscape import Landscape, Well
+from replicatk.simulation.equilibrium.landscape import OrderLandscape, Well
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.placing import STRETCHES, Start, observed, place, planted_starts, trial_run
-from replicatk.simulation.equilibrium.system import Arrays, System
-from replicatk.simulation.equilibrium.weighing import Path
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
+from replicatk.simulation.equilibrium.weighing import IntegrationPath
 
 # A phase that is lighter than another by e to this power changes no result by more than its error.
 _NEGLIGIBLE = 6.0
@@ -47,7 +47,7 @@ def _separation(first: np.ndarray, second: np.ndarray) -> float:
     return float((np.abs(one.mean(axis=0) - other.mean(axis=0)) / noise).max())
 
 
-def _mirror_images(system: System, spins: np.ndarray) -> np.ndarray:
+def _mirror_images(system: SampledSystem, spins: np.ndarray) -> np.ndarray:
     """The spins, and what the reflections of a chain can make of them in one move."""
     symmetric = [system.layout.spins[state] for state, prior in system.layout.priors.items() if prior.is_symmetric]
     choices = [[], *([own] for own in symmetric)] + ([symmetric] if len(symmetric) > 1 else [])
@@ -98,14 +98,14 @@ class _Weights:
         return mixtures.min(axis=0).mean(), mixtures.max(axis=0).mean()
 
 
-class Survey:
+class PhaseSurvey:
     """The phases in a few samples. Their disorder may be `moving` at n > 0, if there is no hard constraint."""
 
     def __init__(
         self, order: OrderParameters, samples: Sequence[Arrays], moving: Moving | None, workers: Workers
     ) -> None:
         self.order, self.samples, self.moving, system = order, samples, moving, order.system
-        self.landscape = Landscape.of(order, system.rows(samples[0]), moving.laws if moving else {})
+        self.landscape = OrderLandscape.of(order, system.rows(samples[0]), moving.laws if moving else {})
         self.wells = self.landscape.wells()
         system.moves_pairs = any(map(self.landscape.is_narrow, self.wells))
         self.planted = planted_starts(order, samples[0], moving)
@@ -167,7 +167,7 @@ class Survey:
         self.phases.append(end)
         return len(self.phases) - 1
 
-    def _holds(self, k: int, path: Path) -> bool:
+    def _holds(self, k: int, path: IntegrationPath) -> bool:
         """In another sample the well may be gone, and the chain has then moved on to another phase."""
         point = path.point[~path.order.is_pin]
         scale = self.landscape.reaches * self.order.is_nonlinear / np.sqrt(self.order.system.size)
@@ -183,9 +183,9 @@ class Survey:
         power = self.order.system.problem.n if self.moving else 1
         cells = list(np.ndindex(shape))
 
-        def path_of(cell: tuple[int, ...]) -> Path:
+        def path_of(cell: tuple[int, ...]) -> IntegrationPath:
             arrays, spins = self._placed(self.phases[cell[0]].start, cell[1], cell[1])
-            return Path(order, with_fields, self.moving is not None, arrays, spins, cell[1])
+            return IntegrationPath(order, with_fields, self.moving is not None, arrays, spins, cell[1])
 
         paths = workers.map(path_of, cells, "weigh")
         holds = np.reshape([self._holds(k, path) for (k, _), path in zip(cells, paths, strict=True)], shape)
@@ -204,7 +204,7 @@ class Survey:
             is_open = (matter[:, None] & is_known & (errors > 0.5)).ravel()
             if matter.sum() < 2 or not is_open.any():
                 break
-            workers.map(Path.refine, [paths[k] for k in np.flatnonzero(is_open)], "weigh")
+            workers.map(IntegrationPath.refine, [paths[k] for k in np.flatnonzero(is_open)], "weigh")
         return weights
 
     def biases(self) -> dict[str, np.ndarray]:

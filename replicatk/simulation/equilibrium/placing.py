@@ -7,14 +7,14 @@ import numpy as np
 
 from replicatk.simulation.equilibrium.configurations import nearest
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
-from replicatk.simulation.equilibrium.landscape import Landscape, Well
+from replicatk.simulation.equilibrium.landscape import OrderLandscape, Well
 from replicatk.simulation.equilibrium.launching.on_cpu import finished
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.planting import can_plant, planted, with_rows
-from replicatk.simulation.equilibrium.runs import Run
+from replicatk.simulation.equilibrium.runs import SamplerRun
 from replicatk.simulation.equilibrium.sites import Sites
 from replicatk.simulation.equilibrium.structures import Ladder, Pace
-from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
 
 # The number of the first trial run. Their random streams are apart from those of the measured runs.
 _TRIALS = 2**30
@@ -38,7 +38,7 @@ def planted_starts(order: OrderParameters, arrays: Arrays, moving: Moving | None
     starts, beta = [], system.problem.n / system.problem.temperature
     has_lengths = system.is_discrete and np.ptp(order.values.lengths(), axis=0).any()
     for is_longest in (False, True) if has_lengths else (False,):
-        wells = Landscape(_shared_sites(order, system.rows(arrays), moving, is_longest), beta).wells()
+        wells = OrderLandscape(_shared_sites(order, system.rows(arrays), moving, is_longest), beta).wells()
         starts += [Start(well, True, is_longest) for well in wells[: 1 if is_longest else 2]]
     return starts
 
@@ -70,13 +70,13 @@ def place(
     return with_rows(system, arrays, rows), nearest(system, spins)
 
 
-def trial_run(system: System, moving: Moving | None, number: int, arrays: Arrays) -> Run:
+def trial_run(system: SampledSystem, moving: Moving | None, number: int, arrays: Arrays) -> SamplerRun:
     if moving is None:
-        return Run(system, _TRIALS + number, 0, arrays)
+        return SamplerRun(system, _TRIALS + number, 0, arrays)
     return EvolvingRun(moving, _TRIALS + number, 0, arrays)
 
 
-def observed(run: Run, ladder: Ladder, stretches: int = STRETCHES) -> np.ndarray:
+def observed(run: SamplerRun, ladder: Ladder, stretches: int = STRETCHES) -> np.ndarray:
     """The records of a short run, after as long a time to settle."""
     if not isinstance(run, EvolvingRun):
         return run.records(ladder, 2 * stretches, _SWEEPS)[0][stretches:]

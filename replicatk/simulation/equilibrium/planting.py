@@ -12,7 +12,7 @@ from replicatk.semantics.laws import Law, law_of
 from replicatk.simulation.equilibrium.couplings import UnitCouplings
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.sites import law_on_grid
-from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
 
 # The fields, in units of an entry and a spin, that may align a pattern with the spins.
 _ALIGNMENTS = np.sinh(np.linspace(-2.5, 2.5, 101))
@@ -20,12 +20,12 @@ _ALIGNMENTS = np.sinh(np.linspace(-2.5, 2.5, 101))
 _CANDIDATES = 64
 
 
-def with_rows(system: System, arrays: Arrays, rows: np.ndarray) -> dict[sp.Symbol, np.ndarray]:
+def with_rows(system: SampledSystem, arrays: Arrays, rows: np.ndarray) -> dict[sp.Symbol, np.ndarray]:
     """The sample with these entries at its sites."""
     return {**arrays, **system.arrays_in(rows)}
 
 
-def can_plant(system: System, symbols: Collection[sp.Symbol]) -> bool:
+def can_plant(system: SampledSystem, symbols: Collection[sp.Symbol]) -> bool:
     disorder = (*(coupling.disorder for coupling in system.strengths), *system.terms.potentials)
     return system.problem.n > 0 and any(symbol in symbols for symbol in disorder)
 

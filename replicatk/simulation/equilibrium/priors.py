@@ -14,7 +14,7 @@ from replicatk.semantics.parameters import Values, site_count, value_of
 _MARGIN = 1e-6
 
 
-class Prior(NamedTuple):
+class SpinPrior(NamedTuple):
     """Discrete spins have a `law`. The others lie on a sphere, or have the Lebesgue measure from `low` to `high`."""
 
     size: int
@@ -63,7 +63,7 @@ class Prior(NamedTuple):
         return self.nearest(self.middle + np.where(is_outside, -steps, steps), unit)
 
 
-def prior_of(state: StateSymbol, values: Values) -> Prior:
+def prior_of(state: StateSymbol, values: Values) -> SpinPrior:
     size = site_count(state.size, values)
     law = law_of(state, values) if isinstance(state, SpinSymbol) else Law(np.empty(0), np.empty(0))
     if len(set(law.values)) < len(law.values):
@@ -71,4 +71,4 @@ def prior_of(state: StateSymbol, values: Values) -> Prior:
     low, high = (float(end) if end.is_infinite else value_of(end, values, "the bound") for end in state.between)
     if not low < high:
         raise InvalidInput(f"the range of `{state}` comes out as ({low:g}, {high:g}). Make the first bound the lower.")
-    return Prior(size, law, is_spherical(state), low, high)
+    return SpinPrior(size, law, is_spherical(state), low, high)

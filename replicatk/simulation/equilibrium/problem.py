@@ -27,11 +27,11 @@ from replicatk.semantics.run import read_values
 from replicatk.semantics.seeds import seed_of
 from replicatk.semantics.static_observables import read_scalars
 from replicatk.simulation.disorder import FOR_STATICS, check_drawable
-from replicatk.simulation.equilibrium.priors import Prior, prior_of
+from replicatk.simulation.equilibrium.priors import SpinPrior, prior_of
 
 
 @dataclass(frozen=True)
-class Problem:
+class SamplingProblem:
     hamiltonian: Hamiltonian
     # Of the parameters, N and T.
     values: Values
@@ -43,7 +43,7 @@ class Problem:
     arrays: Mapping[sp.Symbol, np.ndarray]
     # The component of the start of each vector of spins that has one.
     start: Mapping[StateSymbol, sp.Expr] | None
-    priors: Mapping[StateSymbol, Prior]
+    priors: Mapping[StateSymbol, SpinPrior]
     # What `observe=` asks for.
     observed: Mapping[str, sp.Expr]
 
@@ -89,7 +89,7 @@ def read_problem(
     initial: Initial | None = None,
     observe: Mapping[str, sp.Expr] | None = None,
     evolves: bool = False,
-) -> Problem:
+) -> SamplingProblem:
     """Where supplied disorder `evolves` at n ≠ 0, the parameters of its law are needed too."""
     if not isinstance(hamiltonian, Hamiltonian):
         raise misplaced(hamiltonian, "a sampler", ENERGY)
@@ -112,7 +112,7 @@ def read_problem(
         )
     check_drawable([symbol for symbol in random if symbol not in arrays], values, cure=FOR_STATICS)
     priors = {state: prior_of(state, values) for state in hamiltonian.states}
-    return Problem(hamiltonian, values, n, seed_of(rng), random, arrays, start, priors, observed)
+    return SamplingProblem(hamiltonian, values, n, seed_of(rng), random, arrays, start, priors, observed)
 
 
 def _with_reserved(

@@ -9,32 +9,37 @@ from replicatk.errors import NoSolution
 from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
-from replicatk.simulation.equilibrium.ladder import Plan, planned
-from replicatk.simulation.equilibrium.runs import Run, Stage, stacked
-from replicatk.simulation.equilibrium.system import System
-from replicatk.simulation.equilibrium.verdicts import Judge, Outcome
+from replicatk.simulation.equilibrium.ladder import SamplingPlan, planned
+from replicatk.simulation.equilibrium.runs import SamplerRun, Stage, stacked
+from replicatk.simulation.equilibrium.system import SampledSystem
+from replicatk.simulation.equilibrium.verdicts import Judge, SamplingOutcome
 
 # Nanoseconds for the measurement of a default run, and for the longest that it grows to.
 _BUDGET, _MAX_BUDGET = 2e9, 3e10
 _SWEEPS, _MAX_SWEEPS = 512, 2**16
 
 
-def _cost(system: System, plan: Plan) -> float:
+def _cost(system: SampledSystem, plan: SamplingPlan) -> float:
     """Of one sweep of a run."""
     return 2 * len(plan.ladder.betas) * system.sweep_cost + 100 + 3 * system.layout.block_count * system.size
 
 
-def _shortest(plan: Plan) -> int:
+def _shortest(plan: SamplingPlan) -> int:
     return int(max(_SWEEPS, 2 ** np.ceil(np.log2(32 * plan.time))))
 
 
-def default_samples(system: System, plan: Plan, sweeps: int | None) -> int:
+def default_samples(system: SampledSystem, plan: SamplingPlan, sweeps: int | None) -> int:
     return int(np.clip(_BUDGET / (_cost(system, plan) * (sweeps or _shortest(plan)) + 1e6), 16, 512))
 
 
 def sample_quenched(
-    runs: Sequence[Run], plan: Plan, judge: Judge, workers: Workers, sweeps: int | None, tempering: bool | None
-) -> Outcome:
+    runs: Sequence[SamplerRun],
+    plan: SamplingPlan,
+    judge: Judge,
+    workers: Workers,
+    sweeps: int | None,
+    tempering: bool | None,
+) -> SamplingOutcome:
     system = judge.system
 
     def stage(length: int) -> Stage:
@@ -76,4 +81,4 @@ def sample_quenched(
 
     each = workers.map(loops, [run.sample if system.ensembles else 0 for run in runs], "loops")
     late = late._replace(extras=late.extras | {name: np.concatenate([one[name] for one in each]) for name in each[0]})
-    return Outcome(late, plan.ladder, doubts, {"sweeps": length})
+    return SamplingOutcome(late, plan.ladder, doubts, {"sweeps": length})

@@ -10,12 +10,12 @@ from scipy.special import log_softmax, logsumexp
 
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.couplings import UnitCouplings
-from replicatk.simulation.equilibrium.landscape import Landscape
+from replicatk.simulation.equilibrium.landscape import OrderLandscape
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
 from replicatk.simulation.equilibrium.planting import can_plant, planted, with_rows
 from replicatk.simulation.equilibrium.sites import Sites
-from replicatk.simulation.equilibrium.system import Arrays, System
-from replicatk.simulation.equilibrium.weights import Tilted
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
+from replicatk.simulation.equilibrium.weights import TiltedSamples
 
 # Sets this stream apart from those of the disorder and of the chains.
 _STREAM = 2**31 + 1
@@ -44,7 +44,7 @@ class _Draw(NamedTuple):
 class RareSamples:
     """The laws that may carry the weight: those of the wells of the order parameters, and one of planted samples."""
 
-    def __init__(self, system: System, tilted: Tilted) -> None:
+    def __init__(self, system: SampledSystem, tilted: TiltedSamples) -> None:
         self.system, self.tilted, self.order = system, tilted, OrderParameters(system)
         self.symbols = [x for x in system.disorder if x in system.ensembles and not getattr(x, "is_frozen", False)]
         self.columns = system.laws(self.symbols)
@@ -54,14 +54,14 @@ class RareSamples:
         system, n = self.system, self.system.problem.n
         rows = system.rows(self._base(0))
         laws: list[Callable[[Arrays], _Draw]] = []
-        landscape = Landscape.of(self.order, rows, self.columns)
+        landscape = OrderLandscape.of(self.order, rows, self.columns)
         if landscape.sites.columns:
-            extreme = Landscape(replace(landscape.sites, n=_EXTREME * n), landscape.beta)
+            extreme = OrderLandscape(replace(landscape.sites, n=_EXTREME * n), landscape.beta)
             laws += [functools.partial(self._tilted, well.fields, n) for well in landscape.tilts()]
             laws += [functools.partial(self._tilted, well.fields, _EXTREME * n) for well in extreme.tilts()[:2]]
         if can_plant(system, self.symbols):
             # One configuration with n times its energy is one replica at the temperature T/n.
-            frozen = Landscape(Sites.of(self.order, rows, self.columns, 1.0), n * landscape.beta)
+            frozen = OrderLandscape(Sites.of(self.order, rows, self.columns, 1.0), n * landscape.beta)
             laws += [functools.partial(self._planted, well.fields) for well in frozen.wells()[:2]]
         return laws
 

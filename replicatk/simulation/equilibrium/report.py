@@ -13,15 +13,15 @@ from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.configurations import random_spins
 from replicatk.simulation.equilibrium.evolving import EvolvingRun
-from replicatk.simulation.equilibrium.runs import Run, Stage
-from replicatk.simulation.equilibrium.system import System
-from replicatk.simulation.equilibrium.verdicts import Judge, Outcome
+from replicatk.simulation.equilibrium.runs import SamplerRun, Stage
+from replicatk.simulation.equilibrium.system import SampledSystem
+from replicatk.simulation.equilibrium.verdicts import Judge, SamplingOutcome
 
 # The names in a result beside those of the quantities.
 _OTHER_NAMES = ("P_q", "overlap", "sample", "equilibrated", "left_basin", "loop2", "loop3", "loop4")
 
 
-def check_names(system: System) -> None:
+def check_names(system: SampledSystem) -> None:
     """Refuse an observable with a name that is taken, before the work is done."""
     extras = {name: np.zeros(1) for name in system.problem.observed}
     quantities = Stage(np.zeros((1, system.layout.record_width)), np.empty(0), extras, np.empty(0)).quantities(system)
@@ -29,7 +29,7 @@ def check_names(system: System) -> None:
     observables.by_name([(name, None) for name in (*names, *(x for x in _OTHER_NAMES if x in extras))])
 
 
-def reported(judge: Judge, runs: Sequence[Run], samples: int, outcome: Outcome) -> xr.Dataset:
+def reported(judge: Judge, runs: Sequence[SamplerRun], samples: int, outcome: SamplingOutcome) -> xr.Dataset:
     system, stage = judge.system, outcome.stage
     quantities = stage.quantities(system)
     estimates = {
@@ -79,7 +79,7 @@ def reported(judge: Judge, runs: Sequence[Run], samples: int, outcome: Outcome) 
     return result.assign_coords(overlap=system.bins.centres)
 
 
-def _evolved(system: System, runs: Sequence[Run], taken: set[str]) -> list[tuple[str, Any]]:
+def _evolved(system: SampledSystem, runs: Sequence[SamplerRun], taken: set[str]) -> list[tuple[str, Any]]:
     """The last disorder of each sample, in the shapes that `disorder=` takes."""
     samples = [run.evolved() for run in runs if isinstance(run, EvolvingRun)]
     variables = []
@@ -92,7 +92,7 @@ def _evolved(system: System, runs: Sequence[Run], taken: set[str]) -> list[tuple
     return variables
 
 
-def _axes_of_disorder(system: System, symbol: sp.Symbol) -> tuple[str, ...]:
+def _axes_of_disorder(system: SampledSystem, symbol: sp.Symbol) -> tuple[str, ...]:
     def sites(size: sp.Expr) -> str:
         """Other species than that of N sites are numbered."""
         return "site" if size == N else f"site_of_species_{system.terms.species.index(size)}"
@@ -107,7 +107,7 @@ def _axes_of_disorder(system: System, symbol: sp.Symbol) -> tuple[str, ...]:
     return (f"{symbol.name}_entry",)
 
 
-def _is_symmetric(system: System, run: Run) -> bool:
+def _is_symmetric(system: SampledSystem, run: SamplerRun) -> bool:
     """Whether H(−s) = H(s), so that whatever is odd in the spins averages to 0."""
     if not all(prior.is_symmetric for prior in system.problem.priors.values()):
         return False

@@ -17,7 +17,7 @@ from replicatk.simulation.equilibrium.confinement import check_rays
 from replicatk.simulation.equilibrium.launching.calls import Task
 from replicatk.simulation.equilibrium.launching.on_cpu import finished
 from replicatk.simulation.equilibrium.structures import Chains, Ladder, Model, Watch
-from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
 
 # Sets the streams of the chains apart from those of the disorder.
 _CHAINS = 2**31
@@ -42,10 +42,10 @@ class Stage(NamedTuple):
     # The lowest cosine to the start, over replicas and shorter stretches.
     lowest: np.ndarray
 
-    def _recorded(self, system: System, place: int, first: SiteVector, second: SiteVector) -> np.ndarray:
+    def _recorded(self, system: SampledSystem, place: int, first: SiteVector, second: SiteVector) -> np.ndarray:
         return self.records[:, place + at.BLOCK * system.layout.blocks[first, second]]
 
-    def quantities(self, system: System) -> dict[str, np.ndarray]:
+    def quantities(self, system: SampledSystem) -> dict[str, np.ndarray]:
         terms, layout = system.terms, system.layout
         found = [("energy", self.records[:, at.ENERGY])]
         for name, place in (("q", at.Q), ("q2", at.Q2), ("q_abs", at.Q_ABS), ("q_diag", at.Q_DIAG)):
@@ -66,7 +66,7 @@ class Stage(NamedTuple):
                 found.append((name, ratio * sums[:, list(terms.sums).index(total)]))
         return observables.by_name(found + list(self.extras.items()))
 
-    def hidden_norms(self, system: System) -> dict[str, np.ndarray]:
+    def hidden_norms(self, system: SampledSystem) -> dict[str, np.ndarray]:
         """Of the spins that enter q only through a map, or not at all. They must not drift either."""
         hidden = [x for x in map(site_vector, system.terms.spins) if x not in system.terms.replicated]
         return {f"{x.name} @ {x.name}": self._recorded(system, at.Q_DIAG, x, x) for x in hidden}
@@ -86,10 +86,10 @@ def joined(first: Stage, second: Stage) -> Stage:
     return Stage(records, shares, extras, np.minimum(first.lowest, second.lowest))
 
 
-class Run:
+class SamplerRun:
     """Its random stream is its own, and depends on the seed and on `number` alone. `arrays` replace its sample."""
 
-    def __init__(self, system: System, number: int, sample: int, arrays: Arrays | None = None) -> None:
+    def __init__(self, system: SampledSystem, number: int, sample: int, arrays: Arrays | None = None) -> None:
         self.system, self.sample = system, sample
         self.rng = np.random.default_rng(np.random.SeedSequence(system.problem.seed, spawn_key=(_CHAINS, number)))
         self._model = None if arrays is None else system.model_of(arrays)

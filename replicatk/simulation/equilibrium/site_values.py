@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from replicatk.language.symbols import StateSymbol
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.system import SampledSystem
 
 # The grid of a spin on the sphere resolves its spread up to q = 0.995. That of a real spin covers a wider range.
 _POINTS_ON_SPHERE, _POINTS_ON_LINE, _SPHERE = 65, 129, 4
@@ -25,7 +25,7 @@ def gray_code(bases: tuple[int, ...]) -> np.ndarray:
 class SiteValues:
     """The joint values of each species, in the order of a Gray code. Of more than `most`, a fair choice is taken."""
 
-    def __init__(self, system: System, most: float = MOST) -> None:
+    def __init__(self, system: SampledSystem, most: float = MOST) -> None:
         self.system, layout = system, system.layout
         # Whether sums over them are those over the spins, up to the error of a fine grid on a sphere.
         self.are_faithful = not system.has_real_spins
@@ -92,7 +92,7 @@ class SiteValues:
         return logs[self.system.layout.species_of_sites].T
 
     def terms(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """`System.site_terms` for the rows of one sample, or of several end to end."""
+        """`SampledSystem.site_terms` for the rows of one sample, or of several end to end."""
         species = self.system.layout.species_of_sites
         return self.system.site_terms(rows, np.tile(species, len(rows) // len(species)), self.spins)
 

@@ -8,14 +8,14 @@ import numpy as np
 from replicatk.runtime.workers import Workers
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.evolving import EvolvingRun, Moving
-from replicatk.simulation.equilibrium.landscape import Landscape
+from replicatk.simulation.equilibrium.landscape import OrderLandscape
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
-from replicatk.simulation.equilibrium.phases import Survey
+from replicatk.simulation.equilibrium.phases import PhaseSurvey
 from replicatk.simulation.equilibrium.placing import Start, place, planted_starts
 from replicatk.simulation.equilibrium.planting import can_plant
-from replicatk.simulation.equilibrium.runs import Run
-from replicatk.simulation.equilibrium.system import Arrays, System
-from replicatk.simulation.equilibrium.verdicts import Outcome
+from replicatk.simulation.equilibrium.runs import SamplerRun
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
+from replicatk.simulation.equilibrium.verdicts import SamplingOutcome
 
 # The samples in which the phases are weighed.
 _SURVEYED = 4
@@ -25,16 +25,16 @@ _STREAM = 2**31 + 2
 _SWEEPS = 256
 
 
-def _can_weigh_disorder(system: System) -> bool:
+def _can_weigh_disorder(system: SampledSystem) -> bool:
     return system.problem.n > 0 and system.terms.is_simple and not system.terms.is_hard
 
 
-class Starts:
+class SamplerStarts:
     """With `initial` the user has chosen the basin, and nothing is searched."""
 
-    def __init__(self, system: System, moving: Moving | None, samples: int | None, workers: Workers) -> None:
+    def __init__(self, system: SampledSystem, moving: Moving | None, samples: int | None, workers: Workers) -> None:
         self.system, self.moving, self.workers = system, moving, workers
-        self.survey: Survey | None = None
+        self.survey: PhaseSurvey | None = None
         # For evolving disorder: where it starts, or None if as it is drawn. Runs take turns.
         self.kinds: list[Start | None] = [None]
         # For the spins: the wells in which the replicas start, unless the usual starts will do.
@@ -53,13 +53,13 @@ class Starts:
         else:
             self._take_turns(arrays, moving)
 
-    def _survey_of_spins(self, samples: Sequence[Arrays]) -> Survey:
-        survey = Survey(self.order, samples, None, self.workers)
+    def _survey_of_spins(self, samples: Sequence[Arrays]) -> PhaseSurvey:
+        survey = PhaseSurvey(self.order, samples, None, self.workers)
         self.spin_wells = [] if survey.are_reached else survey.competing
         return survey
 
     def _weigh_with_disorder(self, samples: Sequence[Arrays], moving: Moving) -> None:
-        self.survey = survey = Survey(self.order, samples, moving, self.workers)
+        self.survey = survey = PhaseSurvey(self.order, samples, moving, self.workers)
         if len(survey.phases) > 1 and survey.competing:
             self.kinds = list(survey.competing)
         elif self.has_wells or survey.landscape.sites.columns:
@@ -68,7 +68,7 @@ class Starts:
 
     def _take_turns(self, samples: Sequence[Arrays], moving: Moving) -> None:
         """Where the laws of the disorder cannot be weighed, runs start in each that may count."""
-        landscape = Landscape.of(self.order, self.system.rows(samples[0]), moving.laws)
+        landscape = OrderLandscape.of(self.order, self.system.rows(samples[0]), moving.laws)
         tilts = [Start(well) for well in landscape.tilts()] if landscape.sites.columns else []
         self.kinds = [None, *tilts] if not tilts or landscape.needs_untilted_start() else [*tilts]
         self.kinds += planted_starts(self.order, samples[0], moving)
@@ -80,12 +80,12 @@ class Starts:
     def _rng(self, number: int) -> np.random.Generator:
         return np.random.default_rng(np.random.SeedSequence(self.system.problem.seed, spawn_key=(_STREAM, number)))
 
-    def run(self, number: int, sample: int) -> Run:
+    def run(self, number: int, sample: int) -> SamplerRun:
         start, rng, arrays, spins = self.kinds[number % len(self.kinds)], self._rng(number), None, None
         if start is not None:
             arrays, spins = place(self.order, self.system.sample(sample), self.moving, start, rng)
         run = (
-            Run(self.system, number, sample)
+            SamplerRun(self.system, number, sample)
             if self.moving is None
             else EvolvingRun(self.moving, number, sample, arrays)
         )
@@ -104,14 +104,14 @@ class Starts:
         """The kind of start of each run."""
         return np.arange(count) % len(self.kinds)
 
-    def checked(self, runs: Sequence[Run], outcome: Outcome) -> Outcome:
+    def checked(self, runs: Sequence[SamplerRun], outcome: SamplingOutcome) -> SamplingOutcome:
         """With what is known of the phases that the runs may have missed."""
         biases = dict(outcome.biases)
         for name, bias in (self.survey.biases() if self.survey else {}).items():
             biases[name] = np.hypot(biases.get(name, 0), bias)
         return replace(outcome, doubts=outcome.doubts or self._doubts(runs, outcome), biases=biases)
 
-    def _doubts(self, runs: Sequence[Run], outcome: Outcome) -> list[str]:
+    def _doubts(self, runs: Sequence[SamplerRun], outcome: SamplingOutcome) -> list[str]:
         """Whether finished runs have missed a phase. Disorder that has evolved may have opened a new one."""
         if self.survey is not None:
             return self.survey.doubts(outcome.stage.records[:, at.ENERGY], len(outcome.ladder.betas) > 1)
@@ -123,4 +123,4 @@ class Starts:
         last = [run.branch() for run in extremes if isinstance(run, EvolvingRun)]
         energies = self.workers.map(lambda run: run.records(outcome.ladder, 1, _SWEEPS)[0][0, at.ENERGY], last, "check")
         samples = [{**run.arrays(), **run.evolved()} for run in last]
-        return Survey(self.order, samples, None, self.workers).stranded(np.array(energies))
+        return PhaseSurvey(self.order, samples, None, self.workers).stranded(np.array(energies))

@@ -29,8 +29,8 @@ from replicatk.semantics.tensors import combinations
 from replicatk.simulation.disorder import Ensemble
 from replicatk.simulation.equilibrium.launching import on_cpu, on_gpu
 from replicatk.simulation.equilibrium.launching.calls import Argument, KernelCall, Result, Task
-from replicatk.simulation.equilibrium.layout import Layout
-from replicatk.simulation.equilibrium.problem import Problem
+from replicatk.simulation.equilibrium.layout import SampleLayout
+from replicatk.simulation.equilibrium.problem import SamplingProblem
 from replicatk.simulation.equilibrium.structures import LINE, Bins, Model
 from replicatk.simulation.equilibrium.tensors import by_site
 
@@ -51,8 +51,8 @@ def aligned_zeros(*shape: int) -> np.ndarray:
     return buffer[first : first + math.prod(shape)].reshape(shape)
 
 
-class System:
-    def __init__(self, problem: Problem, threads: int = 1, backend: Backend | None = None) -> None:
+class SampledSystem:
+    def __init__(self, problem: SamplingProblem, threads: int = 1, backend: Backend | None = None) -> None:
         self.problem, self.size, self.backend = problem, problem.size, backend or backend_named("numba")
         self.terms, self.source = _lowered(problem.hamiltonian)
         self._exact = exact(problem.values)
@@ -85,7 +85,7 @@ class System:
         self.bins = Bins(1, 0.0, 1.0)
 
     def _link(self) -> None:
-        self.layout = Layout(self.problem, self.terms, [x for x in self.disorder if isinstance(x, RandomSymbol)])
+        self.layout = SampleLayout(self.problem, self.terms, [x for x in self.disorder if isinstance(x, RandomSymbol)])
         self.constants = np.array([self.number(constant) for constant in self.source.constants])
         self._places = np.array([self._place(place) for place in self.source.places], dtype=np.int64)
         # The matrix and the table of couplings that the user supplied. All runs share one copy.

@@ -10,8 +10,8 @@ from replicatk.runtime.device import free_device_memory
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.simulation.equilibrium import observables
 from replicatk.simulation.equilibrium.launching import on_cpu, on_gpu
-from replicatk.simulation.equilibrium.listing import Listing, Walk
-from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.listing import Listing, StateWalk
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
 
 # The states that are held at once. An observable needs room for all spins and projections of each.
 _CHUNK, _OBSERVED_CHUNK = 2**16, 2**13
@@ -49,7 +49,7 @@ def uses_tables(listing: Listing) -> bool:
     )
 
 
-def _chunk(system: System) -> int:
+def _chunk(system: SampledSystem) -> int:
     if system.problem.observed:
         return _OBSERVED_CHUNK
     if system.is_on_gpu:
@@ -86,7 +86,7 @@ def traces(listing: Listing, arrays: Arrays, parts: Parts) -> Traces:
     return found
 
 
-def _energies(system: System, parts: Parts, starts: np.ndarray, walk: Walk, backend: Backend) -> np.ndarray:
+def _energies(system: SampledSystem, parts: Parts, starts: np.ndarray, walk: StateWalk, backend: Backend) -> np.ndarray:
     """By sample, start and step. They are computed and stay on this backend."""
     model, xp, count = system.model(*(part[0] for part in parts)), backend.xp, len(parts[0])
     states = xp.zeros((count, len(starts), system.layout.state_width))

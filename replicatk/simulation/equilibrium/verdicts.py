@@ -11,7 +11,7 @@ from replicatk.simulation.equilibrium.ladder import spreads
 from replicatk.simulation.equilibrium.observables import watched
 from replicatk.simulation.equilibrium.runs import Stage
 from replicatk.simulation.equilibrium.structures import Ladder
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.system import SampledSystem
 from replicatk.simulation.equilibrium.weights import standard_error
 
 # How often one test fails by chance.
@@ -23,7 +23,7 @@ _IMBALANCE = 0.02
 
 
 @dataclass
-class Outcome:
+class SamplingOutcome:
     stage: Stage
     ladder: Ladder
     # Why it has not equilibrated, if it has not.
@@ -35,7 +35,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Judge:
-    system: System
+    system: SampledSystem
     # Run k is on the sample k mod `groups` of the disorder that stays fixed. With none of that, each run is its own.
     groups: int
     # The cosine to the start below which a run has left its basin.

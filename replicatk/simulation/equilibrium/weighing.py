@@ -23,7 +23,7 @@ from replicatk.simulation.equilibrium.placing import STRETCHES, observed, trial_
 from replicatk.simulation.equilibrium.runs import Stage
 from replicatk.simulation.equilibrium.sites import Sites
 from replicatk.simulation.equilibrium.structures import Ladder
-from replicatk.simulation.equilibrium.system import Arrays, System
+from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
 
 # The integration along t starts here, since a field of 1/t must be finite.
 _FIRST_NODE = 1e-7
@@ -37,13 +37,13 @@ _LOST = 0.4
 _STRONGEST, _KINDS = 4, 64
 
 
-class Path:
+class IntegrationPath:
     """`with_fields` is that of `order`, and the `spins` of two replicas lie in the phase."""
 
     def __init__(
         self,
         order: OrderParameters,
-        with_fields: tuple[System, list[int]],
+        with_fields: tuple[SampledSystem, list[int]],
         evolves: bool,
         arrays: Arrays,
         spins: np.ndarray,

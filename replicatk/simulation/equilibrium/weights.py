@@ -30,7 +30,7 @@ def _tail(weights: np.ndarray) -> tuple[float, float]:
     return index, float(ordered.sum() ** 2 / (ordered**2).sum())
 
 
-class Tilted:
+class TiltedSamples:
     """Samples in groups that share their frozen disorder. Zⁿ weights them within a group, and all groups count alike.
 
     The logarithm and the ratios in a group are biased by the inverse of its effective size. That order is taken off.

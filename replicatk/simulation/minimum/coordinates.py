@@ -13,7 +13,7 @@ import numpy as np
 
 from replicatk.codegen.cache import load
 from replicatk.runtime.interrupts import stop_if_cancelled
-from replicatk.simulation.minimum.energy import Energy, Point
+from replicatk.simulation.minimum.energy import EnergyAtPoint, SmoothEnergy
 from replicatk.simulation.minimum.multipliers import Minimum
 from replicatk.simulation.minimum.newton import norm
 
@@ -80,13 +80,13 @@ def _compiled_sweeps() -> Callable[..., float]:
     return load(f"import numba\nimport numpy as np\n\n@numba.njit({options})\n{inspect.getsource(sweeps)}").sweeps
 
 
-def serves(energy: Energy) -> bool:
+def serves(energy: SmoothEnergy) -> bool:
     """Whether there is one vector of real spins, and all corners are in its single entries."""
     arguments = {cornered.term.z for cornered in energy.cornered if cornered.corners}
     return len(arguments) == 1 and arguments == set(energy.sample.ranges) and not energy.program.is_rounded_off
 
 
-def minimum_of(point: Point, tolerance: float) -> Minimum:
+def minimum_of(point: EnergyAtPoint, tolerance: float) -> Minimum:
     """It gives up, unconverged, once it has spent about as long as the method of multipliers would."""
     energy = point.energy
     ((z, corners),) = ((cornered.term.z, cornered.corners) for cornered in energy.cornered if cornered.corners)
@@ -119,7 +119,7 @@ def minimum_of(point: Point, tolerance: float) -> Minimum:
     return Minimum(point, False)
 
 
-def _quadratic_model(point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+def _quadratic_model(point: EnergyAtPoint) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
     """If the Hessian is BᵀB + D with a diagonal D: the columns of B, the Hessian's diagonal, and D."""
     size = len(point.x)
     diagonal, parts = np.zeros(size), [np.zeros((size, 0), np.float32)]
@@ -137,7 +137,7 @@ def _quadratic_model(point: Point) -> tuple[np.ndarray, np.ndarray, np.ndarray] 
     return (columns, np.maximum(curvatures, _FLAT * curvatures.max()), diagonal) if curvatures.any() else None
 
 
-def _backtracked(start: Point, target: np.ndarray) -> Point | None:
+def _backtracked(start: EnergyAtPoint, target: np.ndarray) -> EnergyAtPoint | None:
     for _ in range(_MOST_HALVINGS):
         if (point := start.energy.at(target)).exact_value <= start.exact_value + start.rounding:
             return point

@@ -16,7 +16,7 @@ import sympy as sp
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language.functions import Grouped, corner_arguments
-from replicatk.simulation.minimum.formulas import Formula, SlotValues, compiled
+from replicatk.simulation.minimum.formulas import SlotFormula, SlotValues, compiled
 
 # The point that decides which piece of a function applies, wherever the piece is then evaluated.
 PROBE = sp.Dummy("probe", real=True)
@@ -186,7 +186,7 @@ class CorneredTerm:
 
     def __init__(self, formula: sp.Expr, z: sp.Symbol, written: sp.Expr) -> None:
         self.z, self.written = z, written
-        self.pieces = Formula(_at_probe(finite_part(formula), z), [z])
+        self.pieces = SlotFormula(_at_probe(finite_part(formula), z), [z])
         self.forbidden = compiled(violations(formula).xreplace({z: PROBE})) if formula.has(sp.oo) else None
         self.places = [compiled(x) for x in sorted(_places(formula, z) or (), key=sp.default_sort_key)]
 

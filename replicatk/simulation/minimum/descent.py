@@ -14,7 +14,7 @@ from replicatk.semantics.laws import law_of
 from replicatk.semantics.parameters import Values, site_count, value_of
 from replicatk.simulation.minimum import coordinates, guarantees, multipliers
 from replicatk.simulation.minimum.corners import ROUNDING, finite_part
-from replicatk.simulation.minimum.energy import Energy, Point, Sample
+from replicatk.simulation.minimum.energy import EnergyAtPoint, SampleArrays, SmoothEnergy
 from replicatk.simulation.minimum.flips import Flips, flip_program_for
 from replicatk.simulation.minimum.graph import is_discrete, is_spherical
 from replicatk.simulation.minimum.newton import Runaway
@@ -28,7 +28,7 @@ _FAR_AWAY = (1e4, 1e8)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DescentOutcome:
     spins: Spins
     # Infinite if a constraint is `broken`.
     energy: float
@@ -49,7 +49,7 @@ class Descent:
         self.discrete = tuple(state for state in states if is_discrete(state))
         self.real = tuple(state for state in states if not is_discrete(state))
 
-    def run(self, given: Spins, rng: np.random.Generator) -> Outcome:
+    def run(self, given: Spins, rng: np.random.Generator) -> DescentOutcome:
         spins = {state: self._random(state, rng) for state in (*self.discrete, *self.real)} | given
         with np.errstate(all="ignore"):
             if not self.discrete:
@@ -87,23 +87,23 @@ class Descent:
 
     def _flips(self, spins: Spins) -> Flips:
         program = flip_program_for(self.expr, self.discrete)
-        return Flips(program, Sample(program.graph, {**self.disorder, **spins}, self.values), spins)
+        return Flips(program, SampleArrays(program.graph, {**self.disorder, **spins}, self.values), spins)
 
     def _by_term(self, spins: Spins, expr: sp.Expr) -> dict[sp.Expr, float]:
         return {x: float(evaluate(x, {**self.disorder, **spins}, self.values)) for x in sp.Add.make_args(expr)}
 
-    def _of_discrete(self, spins: Spins) -> Outcome:
+    def _of_discrete(self, spins: Spins) -> DescentOutcome:
         terms = self._by_term(spins, self.expr)
         broken = next((term for term, value in terms.items() if value == math.inf), None)
-        return Outcome(spins, sum(terms.values()), broken=broken)
+        return DescentOutcome(spins, sum(terms.values()), broken=broken)
 
-    def _lower_real(self, spins: Spins, may_start_at_zero: bool) -> Outcome:
+    def _lower_real(self, spins: Spins, may_start_at_zero: bool) -> DescentOutcome:
         program = program_for(self.expr, self.real)
-        sample = Sample(program.graph, {**self.disorder, **spins}, self.values)
+        sample = SampleArrays(program.graph, {**self.disorder, **spins}, self.values)
         sizes = [len(spins[state]) for state in self.real]
         low, high = np.repeat([self._range(state) for state in self.real], sizes, axis=0).T
         x = np.clip(np.concatenate([spins[state] for state in self.real]), low, high)
-        energy = Energy(program, sample)
+        energy = SmoothEnergy(program, sample)
         is_convex = guarantees.is_convex(energy, x)
         start = energy.at(np.clip(0, low, high)) if is_convex and may_start_at_zero else None
         if start is None or not np.isfinite(start.value + start.gradient).all():
@@ -122,23 +122,25 @@ class Descent:
             if slot in held:  # exactly on their corners, so that zeros can be counted
                 spins[state] = np.where(np.isnan(held[slot]), spins[state], held[slot])
         if found.broken is not None:
-            return Outcome(spins, math.inf, is_convex, broken=found.broken)
+            return DescentOutcome(spins, math.inf, is_convex, broken=found.broken)
         if not is_convex:
             self._check_far_away(spins, point.exact_value)
         value = point.exact_value
         if program.is_rounded_off:
             spins, value = self._sharpened(spins)
         is_flat = found.is_converged and guarantees.is_flat(point, held)
-        return Outcome(spins, value, is_convex, found.is_converged, is_flat)
+        return DescentOutcome(spins, value, is_convex, found.is_converged, is_flat)
 
-    def _minimum(self, start: Point, is_convex: bool, bounds: scipy.optimize.Bounds | None) -> multipliers.Minimum:
+    def _minimum(
+        self, start: EnergyAtPoint, is_convex: bool, bounds: scipy.optimize.Bounds | None
+    ) -> multipliers.Minimum:
         if is_convex and coordinates.serves(start.energy):
             if (found := coordinates.minimum_of(start, self.tolerance)).is_converged:
                 return found
             start = found.point
         return multipliers.minimum_of(start, self.tolerance, is_convex, bounds)
 
-    def _spins_at(self, energy: Energy, x: np.ndarray) -> Spins:
+    def _spins_at(self, energy: SmoothEnergy, x: np.ndarray) -> Spins:
         values = energy.forward(x)
         return {state: values[slot] for state, slot in energy.program.graph.spins.items()}
 

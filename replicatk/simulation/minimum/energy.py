@@ -13,16 +13,16 @@ from replicatk.runtime.memory import require_memory
 from replicatk.semantics.parameters import Values, site_count
 from replicatk.semantics.tensors import Contracted
 from replicatk.simulation.minimum.corners import ROUNDING, WIDTH, Corner, Cornered
-from replicatk.simulation.minimum.graph import Graph, Map, Product, Slot, Tensor, Total
-from replicatk.simulation.minimum.program import Program
+from replicatk.simulation.minimum.graph import EnergyGraph, Map, MatrixProduct, Slot, TensorContraction, Total
+from replicatk.simulation.minimum.program import DescentProgram
 
 BySlot = dict[Slot, np.ndarray]
 
 
-class Sample:
+class SampleArrays:
     """The numbers that a graph needs in one sample. The variables lie one after another in a single array."""
 
-    def __init__(self, graph: Graph, arrays: Arrays, values: Values) -> None:
+    def __init__(self, graph: EnergyGraph, arrays: Arrays, values: Values) -> None:
         self.graph, self.arrays = graph, arrays
         self.fixed = {slot: evaluate(x.expr, arrays, values, x.indices) for slot, x in graph.fixed.items()}
         sizes = [site_count(state.size, values) for state in graph.variables]
@@ -32,7 +32,7 @@ class Sample:
         self._single: BySlot = {}
         self._tensors: dict[Slot, Contracted] = {}
 
-    def matrix(self, product: Product, is_rough: bool = False) -> np.ndarray:
+    def matrix(self, product: MatrixProduct, is_rough: bool = False) -> np.ndarray:
         """A rough one is in single precision, which halves the time of a product."""
         key = product.matrix
         matrix = self.fixed[key] if key in self.fixed else self.arrays[key]
@@ -42,13 +42,13 @@ class Sample:
             matrix = self._single[key]
         return matrix.T if product.is_transposed else matrix
 
-    def applied(self, node: Product | Total | Tensor, operand: np.ndarray) -> np.ndarray:
-        if isinstance(node, Product):
+    def applied(self, node: MatrixProduct | Total | TensorContraction, operand: np.ndarray) -> np.ndarray:
+        if isinstance(node, MatrixProduct):
             matrix = self.matrix(node)
             return matrix @ operand if operand.any() else np.zeros(len(matrix))
         return operand.sum(keepdims=True) if isinstance(node, Total) else self.tensor_derivative(node, operand, 0)
 
-    def tensor_derivative(self, node: Tensor, spins: np.ndarray, order: int) -> np.ndarray:
+    def tensor_derivative(self, node: TensorContraction, spins: np.ndarray, order: int) -> np.ndarray:
         """K(s) for the order 0, its gradient for 1, and its Hessian for 2."""
         if node.tensor not in self._tensors:
             self._tensors[node.tensor] = Contracted(self.arrays[node.tensor], len(spins), node.tensor.order)
@@ -77,10 +77,10 @@ class Pull:
         return (self.corner.low < force) & (force < self.corner.high)
 
 
-class Energy:
+class SmoothEnergy:
     """The smooth part of the energy, and the `pulls` that stand for its corners."""
 
-    def __init__(self, program: Program, sample: Sample) -> None:
+    def __init__(self, program: DescentProgram, sample: SampleArrays) -> None:
         self.program, self.sample = program, sample
         self.width = 1.0
         self.pulls: list[Pull] = []
@@ -102,11 +102,11 @@ class Energy:
                 values[slot] = sample.applied(node, values[node.operand])
         return values
 
-    def at(self, x: np.ndarray) -> "Point":
-        return Point(self, x)
+    def at(self, x: np.ndarray) -> "EnergyAtPoint":
+        return EnergyAtPoint(self, x)
 
 
-class Block(NamedTuple):
+class HessianBlock(NamedTuple):
     """The part J_firstᵀ·weights·J_second of the Hessian, with its transpose if the two slots differ.
 
     J is the Jacobian of a slot. The weights are a diagonal, or a whole matrix.
@@ -117,10 +117,10 @@ class Block(NamedTuple):
     weights: np.ndarray
 
 
-class Point:
+class EnergyAtPoint:
     """The energy at one x. Derivatives are computed when they are first asked for."""
 
-    def __init__(self, energy: Energy, x: np.ndarray) -> None:
+    def __init__(self, energy: SmoothEnergy, x: np.ndarray) -> None:
         self.energy, self.x, self.sample = energy, x, energy.sample
         self.values = values = energy.forward(x)
         self._pieces = [cornered.on_piece(values) for cornered in energy.cornered]
@@ -150,7 +150,7 @@ class Point:
         maps = self.energy.program.maps.items()
         slopes = {slot: {x: slope(self.values) for x, slope in formula.slopes.items()} for slot, formula in maps}
         for slot, node in self.sample.graph.operations.items():
-            if isinstance(node, Tensor):
+            if isinstance(node, TensorContraction):
                 slopes[slot] = {node.operand: self.sample.tensor_derivative(node, self.values[node.operand], 1)}
         return slopes
 
@@ -165,7 +165,7 @@ class Point:
         for slot, node in reversed(self.sample.graph.operations.items()):
             if slot not in totals:
                 continue
-            if isinstance(node, Product):
+            if isinstance(node, MatrixProduct):
                 self._add(totals, node.operand, _times(self.sample.matrix(node, is_rough).T, totals[slot]))
             elif isinstance(node, Total):
                 self._add(totals, node.operand, np.full(len(self.values[node.operand]), totals[slot][0]))
@@ -195,44 +195,46 @@ class Point:
         return self._derivatives[0]
 
     @functools.cached_property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[HessianBlock]:
         """The Hessian, as a sum. An infinite curvature, as of |x|^(3/2) at 0, is left to the line search."""
         merged: dict[tuple[Slot, Slot, tuple[int, ...]], np.ndarray] = {}
         for first, second, weights in self._curvatures():
             key = first, second, weights.shape
             merged[key] = merged.get(key, 0) + np.where(np.isfinite(weights), weights, 0)
-        return [Block(first, second, weights) for (first, second, _), weights in merged.items() if weights.any()]
+        return [HessianBlock(first, second, weights) for (first, second, _), weights in merged.items() if weights.any()]
 
-    def _curvatures(self) -> Iterator[Block]:
+    def _curvatures(self) -> Iterator[HessianBlock]:
         program, totals = self.energy.program, self._derivatives[1]
         for formula, entries in zip(program.smooth, self._entries, strict=True):
             for pair, curvature in formula.curvatures.items():
-                yield Block(*pair, _spread(curvature(self.values), entries))
+                yield HessianBlock(*pair, _spread(curvature(self.values), entries))
         for cornered, (probed, kinks, _) in zip(self.energy.cornered, self._pieces, strict=True):
             for pair, curvature in cornered.term.pieces.curvatures.items():
-                yield Block(*pair, _spread(curvature(probed), kinks))
+                yield HessianBlock(*pair, _spread(curvature(probed), kinks))
         for pull, force in zip(self.energy.pulls, self.forces, strict=True):
-            yield Block(pull.z, pull.z, pull.stiffness * pull.holds(force))
+            yield HessianBlock(pull.z, pull.z, pull.stiffness * pull.holds(force))
         for slot, node in self.sample.graph.operations.items():
             if isinstance(node, Map) and slot in totals:
                 for pair, curvature in program.maps[slot].curvatures.items():
-                    yield Block(*pair, totals[slot] * curvature(self.values))
-            elif isinstance(node, Tensor) and slot in totals:
+                    yield HessianBlock(*pair, totals[slot] * curvature(self.values))
+            elif isinstance(node, TensorContraction) and slot in totals:
                 hessian = self.sample.tensor_derivative(node, self.values[node.operand], 2)
-                yield Block(node.operand, node.operand, totals[slot] * hessian)
+                yield HessianBlock(node.operand, node.operand, totals[slot] * hessian)
 
     def changes(self, direction: np.ndarray, is_rough: bool = False) -> BySlot:
         """How fast each moving slot changes as x moves in this direction."""
         found = {slot: direction[part] for slot, part in self.sample.ranges.items()}
         for slot, node in self.sample.graph.operations.items():
-            if isinstance(node, Product):
+            if isinstance(node, MatrixProduct):
                 found[slot] = _times(self.sample.matrix(node, is_rough), found[node.operand])
             elif isinstance(node, Total):
                 found[slot] = found[node.operand].sum(keepdims=True)
             else:
                 change = sum((slope * found[x] for x, slope in self._slopes[slot].items()), np.zeros(1))
                 found[slot] = (
-                    change.sum(keepdims=True) if isinstance(node, Tensor) else _spread(change, self.values[slot])
+                    change.sum(keepdims=True)
+                    if isinstance(node, TensorContraction)
+                    else _spread(change, self.values[slot])
                 )
         return found
 
@@ -251,7 +253,7 @@ class Point:
         if slot in self.sample.ranges:
             return {slot: np.ones(len(self.values[slot]))}
         node = self.sample.graph.operations[slot]
-        if isinstance(node, Product):
+        if isinstance(node, MatrixProduct):
             matrix = self.sample.matrix(node)
             if node.operand in self.sample.ranges:
                 return {node.operand: matrix}
@@ -260,11 +262,11 @@ class Point:
             return {x: _summed(j) for x, j in self.jacobian(node.operand).items()}
         found: BySlot = {}
         for operand, slope in self._slopes[slot].items():
-            slope = _spread(slope, self.values[operand if isinstance(node, Tensor) else slot])
+            slope = _spread(slope, self.values[operand if isinstance(node, TensorContraction) else slot])
             for x, j in self.jacobian(operand).items():
                 part = _scaled(slope, j)
                 found[x] = _sum(found[x], part) if x in found else part
-        return {x: _summed(j) for x, j in found.items()} if isinstance(node, Tensor) else found
+        return {x: _summed(j) for x, j in found.items()} if isinstance(node, TensorContraction) else found
 
     def hessian(self) -> np.ndarray:
         """The whole matrix, in double precision."""

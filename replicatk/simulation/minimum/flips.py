@@ -10,9 +10,9 @@ import sympy as sp
 from replicatk.language.symbols import StateSymbol
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.simulation.minimum.corners import violations
-from replicatk.simulation.minimum.energy import BySlot, Sample
+from replicatk.simulation.minimum.energy import BySlot, SampleArrays
 from replicatk.simulation.minimum.formulas import compiled
-from replicatk.simulation.minimum.graph import Graph, Map, Product, Slot, Tensor, Total
+from replicatk.simulation.minimum.graph import EnergyGraph, Map, MatrixProduct, Slot, TensorContraction, Total
 
 # The most changes that are tried at once. Those after the first that is taken are wasted, so often it is fewer.
 _TRIALS = 32
@@ -26,7 +26,7 @@ class FlipProgram:
     """The graph in the discrete spins. Each axis has the energy of its entries, and their broken constraints."""
 
     def __init__(self, energy: sp.Expr, moving: tuple[StateSymbol, ...]) -> None:
-        self.graph = graph = Graph(energy, moving)
+        self.graph = graph = EnergyGraph(energy, moving)
         by_axis: dict[object, sp.Expr] = defaultdict(lambda: sp.S.Zero)
         for term in graph.terms:
             by_axis[term.axis] += term.formula
@@ -45,12 +45,12 @@ def flip_program_for(energy: sp.Expr, moving: tuple[StateSymbol, ...]) -> FlipPr
 class Flips:
     """A trial changes a slot either at its own site, which is one number, or in all of its entries, which is a row."""
 
-    def __init__(self, program: FlipProgram, sample: Sample, spins: Mapping[StateSymbol, np.ndarray]) -> None:
+    def __init__(self, program: FlipProgram, sample: SampleArrays, spins: Mapping[StateSymbol, np.ndarray]) -> None:
         self.program, self.sample = program, sample
         self.spins = {state: spins[state].copy() for state in program.graph.variables}
         self.values: BySlot = {}
         self._fields: BySlot = {}
-        products = {slot: node for slot, node in program.graph.operations.items() if isinstance(node, Product)}
+        products = {slot: node for slot, node in program.graph.operations.items() if isinstance(node, MatrixProduct)}
         self._columns = {slot: np.ascontiguousarray(sample.matrix(node).T) for slot, node in products.items()}
 
     def descend(self, choices: Mapping[StateSymbol, np.ndarray], rng: np.random.Generator) -> bool:
@@ -133,12 +133,16 @@ class Flips:
         rows[np.arange(len(sites)), sites] = new
         return rows
 
-    def _after(self, slot: Slot, node: Product | Total | Tensor, new: np.ndarray, sites: np.ndarray) -> np.ndarray:
+    def _after(
+        self, slot: Slot, node: MatrixProduct | Total | TensorContraction, new: np.ndarray, sites: np.ndarray
+    ) -> np.ndarray:
         if new.ndim == 2:
-            return new @ self.sample.matrix(node).T if isinstance(node, Product) else new.sum(axis=1, keepdims=True)
+            return (
+                new @ self.sample.matrix(node).T if isinstance(node, MatrixProduct) else new.sum(axis=1, keepdims=True)
+            )
         spins = self.values[node.operand]
         change = (new - spins[sites])[:, None]
-        if isinstance(node, Product):
+        if isinstance(node, MatrixProduct):
             return self.values[slot] + change * self._columns[slot][sites]
         if isinstance(node, Total):
             return self.values[slot] + change

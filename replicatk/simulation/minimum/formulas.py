@@ -29,7 +29,7 @@ def derivative(expr: sp.Expr, slot: sp.Symbol) -> sp.Expr:
     return signed.xreplace(steps).diff(slot).xreplace({dummy: node for node, dummy in steps.items()})
 
 
-class Formula:
+class SlotFormula:
     """Derivatives are by the `moving` slots. Those that vanish are left out."""
 
     def __init__(self, expr: sp.Expr, moving: Sequence[sp.Symbol]) -> None:

@@ -22,7 +22,7 @@ Slot: TypeAlias = sp.Dummy
 
 
 @dataclass(frozen=True)
-class Fixed:
+class FixedSlot:
     """What holds no moving spin. It is computed once for each sample, with an axis for each of `indices`."""
 
     expr: sp.Expr
@@ -37,7 +37,7 @@ class Map:
 
 
 @dataclass(frozen=True)
-class Product:
+class MatrixProduct:
     """A coupling matrix, or a fixed slot with patterns as its rows, applied to a vector."""
 
     matrix: MatrixSymbol | Slot
@@ -53,18 +53,18 @@ class Total:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorContraction:
     """K(s)."""
 
     tensor: TensorSymbol
     operand: Slot
 
 
-Operation = Map | Product | Total | Tensor
+Operation = Map | MatrixProduct | Total | TensorContraction
 
 
 @dataclass(frozen=True)
-class Term:
+class EnergyTerm:
     """The sum of a formula over an axis. Terms with equal `axis` have equally many entries."""
 
     formula: sp.Expr
@@ -73,16 +73,16 @@ class Term:
     written: sp.Expr
 
 
-class Graph:
+class EnergyGraph:
     """The energy is the sum of the `terms`, as a function of the `variables`, which stand for the `moving` spins."""
 
     def __init__(self, energy: sp.Expr, moving: tuple[StateSymbol, ...]) -> None:
         self.variables = {state: Slot(real=True) for state in moving}
-        self.fixed: dict[Slot, Fixed] = {}
+        self.fixed: dict[Slot, FixedSlot] = {}
         # Each comes after its operands.
         self.operations: dict[Slot, Operation] = {}
-        self._slots: dict[Fixed | Operation, Slot] = {}
-        self.terms: list[Term] = []
+        self._slots: dict[FixedSlot | Operation, Slot] = {}
+        self.terms: list[EnergyTerm] = []
         # The spins themselves. On a sphere they are the variables, normalised.
         self.spins = {state: self._spins(state) for state in moving}
         for term in sp.Add.make_args(plain(energy)):
@@ -102,19 +102,23 @@ class Graph:
             return not self.fixed[expr].indices and not on_site(self.fixed[expr].expr)
         if isinstance(operation := self.operations.get(expr), Map):
             return self.is_scalar(operation.formula)
-        return isinstance(operation, Total | Tensor) if expr.is_Symbol else all(map(self.is_scalar, expr.free_symbols))
+        return (
+            isinstance(operation, Total | TensorContraction)
+            if expr.is_Symbol
+            else all(map(self.is_scalar, expr.free_symbols))
+        )
 
-    def _define(self, meaning: Fixed | Operation) -> Slot:
+    def _define(self, meaning: FixedSlot | Operation) -> Slot:
         if meaning not in self._slots:
             slot = self._slots[meaning] = Slot(real=True)
-            if isinstance(meaning, Fixed):
+            if isinstance(meaning, FixedSlot):
                 self.fixed[slot] = meaning
             else:
                 self.operations[slot] = meaning
         return self._slots[meaning]
 
     def _fix(self, expr: sp.Expr) -> Slot:
-        return self._define(Fixed(expr, tuple(declared(Index, expr))))
+        return self._define(FixedSlot(expr, tuple(declared(Index, expr))))
 
     def _moves(self, expr: sp.Basic) -> bool:
         return not free_symbols(expr).isdisjoint(self.variables)
@@ -125,7 +129,7 @@ class Graph:
             return variable
         size, square = self._fix(rounded(state.size)), self._define(Total(self.slot(variable**2)))
         # The energy does not depend on the length of the variable. This term picks one, and is 0 at any minimum.
-        self.terms.append(Term((square - size) ** 2 / (4 * size), None, sp.S.Zero))
+        self.terms.append(EnergyTerm((square - size) ** 2 / (4 * size), None, sp.S.Zero))
         return self.slot(variable * sp.sqrt(size) / sp.sqrt(square))
 
     def _add_term(self, factor: sp.Expr, expr: sp.Expr) -> None:
@@ -138,12 +142,12 @@ class Graph:
             self._add_term(factor, _written_out(moving))
         elif isinstance(moving, PatternSum):
             axis = "patterns", moving.indices[0].period
-            self.terms.append(Term(self._formula(factor * _body(moving)), axis, factor * moving))
+            self.terms.append(EnergyTerm(self._formula(factor * _body(moving)), axis, factor * moving))
         elif isinstance(moving, Inner):
             axis = "sites", moving.size
-            self.terms.append(Term(self._formula(factor * _summand(moving)), axis, factor * moving))
+            self.terms.append(EnergyTerm(self._formula(factor * _summand(moving)), axis, factor * moving))
         else:
-            self.terms.append(Term(self._formula(factor * moving), None, factor * moving))
+            self.terms.append(EnergyTerm(self._formula(factor * moving), None, factor * moving))
 
     def _formula(self, expr: sp.Basic) -> sp.Basic:
         """The same in slots. Each part that does not move becomes one slot."""
@@ -162,14 +166,14 @@ class Graph:
         if isinstance(node, Component):
             return self._vector(node)
         if isinstance(node, Contraction):
-            return self._define(Tensor(node.tensor, self.spins[node.args[1]]))
+            return self._define(TensorContraction(node.tensor, self.spins[node.args[1]]))
         if isinstance(node, Inner) and not declared(Index, node):
             return self._define(Total(self.slot(self._formula(_summand(node)))))
         if isinstance(node, Inner):
             rows, vector = _split(_summand(node), self._moves)
             if declared(Index, vector) or not on_site(vector):
                 raise self._unsupported(node)
-            return self._define(Product(self._fix(rows), False, self.slot(self._formula(vector))))
+            return self._define(MatrixProduct(self._fix(rows), False, self.slot(self._formula(vector))))
         if not isinstance(node, PatternSum):
             raise self._unsupported(node)
         if not self._has_one_axis(node):
@@ -177,14 +181,14 @@ class Graph:
         if not on_site(node):
             return self._define(Total(self.slot(self._formula(_body(node)))))
         rows, weights = _split(_body(node), self._moves)
-        return self._define(Product(self._fix(rows), True, self.slot(self._formula(weights))))
+        return self._define(MatrixProduct(self._fix(rows), True, self.slot(self._formula(weights))))
 
     def _vector(self, node: Component) -> sp.Expr:
         if not isinstance(node.base, Sitewise | StateSymbol) or declared(Index, node):
             raise self._unsupported(node)
         vector = self.slot(self._formula(node.base.expr)) if isinstance(node.base, Sitewise) else self.spins[node.base]
         for letter in reversed(words.letters(node.word)):
-            vector = self._define(Product(words.matrix_of(letter), isinstance(letter, words.Transposed), vector))
+            vector = self._define(MatrixProduct(words.matrix_of(letter), isinstance(letter, words.Transposed), vector))
         return vector
 
     def _has_one_axis(self, total: PatternSum) -> bool:

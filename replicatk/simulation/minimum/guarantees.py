@@ -5,8 +5,8 @@ import scipy.linalg
 import sympy as sp
 
 from replicatk.simulation.minimum.corners import WIDTH
-from replicatk.simulation.minimum.energy import Energy, Point
-from replicatk.simulation.minimum.formulas import Formula, SlotValues
+from replicatk.simulation.minimum.energy import EnergyAtPoint, SmoothEnergy
+from replicatk.simulation.minimum.formulas import SlotFormula, SlotValues
 
 # Each term is tested at so many values of its arguments, with sizes spread evenly over these powers of 10.
 _TESTS, _POWERS = 4000, (-9, 9)
@@ -16,7 +16,7 @@ _TESTED_WIDTH = 1e-3
 _SLOPE_ROUNDING, _CURVATURE_ROUNDING = 1e-10, 1e-12
 
 
-def is_convex(energy: Energy, x: np.ndarray) -> bool:
+def is_convex(energy: SmoothEnergy, x: np.ndarray) -> bool:
     """Whether each term is a convex function of linear functions of the spins, or else the quadratic ones in sum."""
     if not energy.program.has_linear_arguments or any((cornered.rises < 0).any() for cornered in energy.cornered):
         return False
@@ -39,7 +39,7 @@ def _anywhere(rng: np.random.Generator, shape: int | tuple[int, ...]) -> np.ndar
     return np.copysign(10 ** rng.uniform(*_POWERS, shape), rng.uniform(-1, 1, shape))
 
 
-def _is_convex_formula(formula: Formula, fixed: SlotValues, rng: np.random.Generator) -> bool:
+def _is_convex_formula(formula: SlotFormula, fixed: SlotValues, rng: np.random.Generator) -> bool:
     if formula.is_quadratic:
         return _curves_upwards(formula, fixed)
     count = max((fixed[slot].size for slot in formula.expr.free_symbols if slot in fixed), default=1)
@@ -55,7 +55,7 @@ def _is_convex_formula(formula: Formula, fixed: SlotValues, rng: np.random.Gener
     return not (rise < -_SLOPE_ROUNDING * size).any() and _curves_upwards(formula, values)
 
 
-def _curves_upwards(formula: Formula, values: SlotValues) -> bool:
+def _curves_upwards(formula: SlotFormula, values: SlotValues) -> bool:
     """Where it is defined. Its matrices of second derivatives may have negative eigenvalues only by rounding."""
     entries = np.broadcast_arrays(*(curvature(values) for curvature in formula.curvatures.values()))
     matrices = np.zeros((entries[0].size, len(formula.moving), len(formula.moving)))
@@ -70,7 +70,7 @@ def _curves_upwards(formula: Formula, values: SlotValues) -> bool:
     return bool((lowest >= -_CURVATURE_ROUNDING * np.maximum(sizes, np.quantile(sizes, 0.75))).all())
 
 
-def is_flat(point: Point, held: dict[sp.Symbol, np.ndarray]) -> bool:
+def is_flat(point: EnergyAtPoint, held: dict[sp.Symbol, np.ndarray]) -> bool:
     """Whether fewer terms curve, or hold their argument on a corner, than there are spins to fix."""
     fixing = {z: ~np.isnan(places) for z, places in held.items()}
     for first, second, weights in point.blocks:

@@ -31,7 +31,7 @@ from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
 from replicatk.semantics.static_observables import read_scalars, self_overlaps, teacher_overlaps
 from replicatk.simulation.draws import VECTOR_AXES, Draws, Variable, by_site, dataset_of, without
-from replicatk.simulation.minimum.descent import Descent, Outcome, Spins
+from replicatk.simulation.minimum.descent import Descent, DescentOutcome, Spins
 from replicatk.simulation.minimum.graph import is_discrete
 
 Start: TypeAlias = sp.Expr | np.ndarray
@@ -114,7 +114,7 @@ def minimize(
     draws, accuracy = Draws(plan.disorder, arrays, values, samples, rng, threads), tolerance(tol)
     quantities = _quantities(plan, values)
 
-    def one_sample(own: Arrays, generator: np.random.Generator) -> tuple[Outcome, dict[str, np.ndarray]]:
+    def one_sample(own: Arrays, generator: np.random.Generator) -> tuple[DescentOutcome, dict[str, np.ndarray]]:
         outcome = Descent(energy, states, own, values, accuracy).run(_starts_in(starts, own, values), generator)
         return outcome, {name: x.measured({**own, **outcome.spins}, values) for name, x in quantities.items()}
 
@@ -182,7 +182,7 @@ def _plan(model: Hamiltonian | sp.Expr, asked: tuple[tuple[str, sp.Expr], ...], 
 
 
 @dataclass(frozen=True)
-class _Quantity:
+class _MeasuredQuantity:
     """A scalar, a matrix of scalars, or the overlaps with the first `kept` patterns."""
 
     expr: sp.Expr
@@ -196,21 +196,21 @@ class _Quantity:
         return found[: self.kept] if self.kept else found
 
 
-def _quantities(plan: _Plan, values: Values) -> dict[str, _Quantity]:
+def _quantities(plan: _Plan, values: Values) -> dict[str, _MeasuredQuantity]:
     overlaps = {label: pair for label, pair in plan.labels.items() if is_dynamic(pair[1])}
     kept = {}
     for family in (family for family, _ in overlaps.values() if family.period != 0):
         count = pattern_count(family.period, values)
         kept[family] = min(count, family.condensed) if family.period.has(symbols.N) else count
-    found = {name: _Quantity(x, VECTOR_AXES if x.is_Matrix else ()) for name, x in plan.standard.items()}
+    found = {name: _MeasuredQuantity(x, VECTOR_AXES if x.is_Matrix else ()) for name, x in plan.standard.items()}
     for label, (family, base) in overlaps.items():
         if family.period == 0:
-            found[label.name] = _Quantity(Overlap(family, words.EMPTY, base, label))
+            found[label.name] = _MeasuredQuantity(Overlap(family, words.EMPTY, base, label))
         elif kept[family]:
             axis = "pattern" if len(set(kept.values()) - {0}) == 1 else f"pattern_{family.name}"
             member = Member(family, Index("mu", family.period))
-            found[label.name] = _Quantity(Overlap(member, words.EMPTY, base, label), (axis,), kept[family])
-    return found | {name: _Quantity(expr) for name, expr in plan.asked.items()}
+            found[label.name] = _MeasuredQuantity(Overlap(member, words.EMPTY, base, label), (axis,), kept[family])
+    return found | {name: _MeasuredQuantity(expr) for name, expr in plan.asked.items()}
 
 
 def _at_zero_temperature(keywords: Mapping[str, float], params: object, plan: _Plan) -> tuple[dict[str, float], object]:
@@ -256,7 +256,7 @@ def _starts_in(starts: Mapping[StateSymbol, Start], disorder: Arrays, values: Va
     return spins
 
 
-def _complaints(outcomes: Sequence[Outcome]) -> list[str]:
+def _complaints(outcomes: Sequence[DescentOutcome]) -> list[str]:
     def share(count: int) -> str:
         return f"In {count} of {len(outcomes)} samples"
 
@@ -284,9 +284,9 @@ def _complaints(outcomes: Sequence[Outcome]) -> list[str]:
 
 
 def _variables(
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[DescentOutcome],
     measured: Sequence[Mapping[str, np.ndarray]],
-    quantities: Mapping[str, _Quantity],
+    quantities: Mapping[str, _MeasuredQuantity],
     size: int,
     is_exact: bool,
 ) -> list[Variable]:

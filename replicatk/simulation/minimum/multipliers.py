@@ -8,7 +8,7 @@ import numpy as np
 import scipy.optimize
 import sympy as sp
 
-from replicatk.simulation.minimum.energy import Energy, Point, Pull
+from replicatk.simulation.minimum.energy import EnergyAtPoint, Pull, SmoothEnergy
 from replicatk.simulation.minimum.newton import Newton, Runaway, norm, slide
 
 # Enough for the stiffness to reach its limit, and then for the distance to fall to the rounding.
@@ -39,7 +39,7 @@ _BROKEN = 1e-6
 
 @dataclass(frozen=True)
 class Minimum:
-    point: Point
+    point: EnergyAtPoint
     is_converged: bool
     # The constraint that could not be met, if any.
     broken: sp.Expr | None = None
@@ -47,7 +47,7 @@ class Minimum:
     held: dict[sp.Symbol, np.ndarray] | None = None
 
 
-class Units(NamedTuple):
+class DescentUnits(NamedTuple):
     """Taken from the energy, so that no result depends on the units in which it was written."""
 
     # A typical spin, and a typical norm of the gradient.
@@ -57,7 +57,9 @@ class Units(NamedTuple):
     reach: dict[sp.Symbol, float]
 
 
-def minimum_of(start: Point, tolerance: float, is_convex: bool, bounds: scipy.optimize.Bounds | None) -> Minimum:
+def minimum_of(
+    start: EnergyAtPoint, tolerance: float, is_convex: bool, bounds: scipy.optimize.Bounds | None
+) -> Minimum:
     """`bounds` are those of `between=`, which the energy has among its constraints too."""
     energy, x = start.energy, start.x
     newton = Newton(energy, x, is_convex)
@@ -104,7 +106,7 @@ def minimum_of(start: Point, tolerance: float, is_convex: bool, bounds: scipy.op
     return Minimum(energy.at(x), False, _breaks_a_wall(energy, x, units.reach))
 
 
-def _units(start: Point) -> Units:
+def _units(start: EnergyAtPoint) -> DescentUnits:
     """Where the estimates differ, the largest spin is taken. That makes the corners too soft, which is soon mended."""
     energy, size = start.energy, len(start.x)
     direction = np.random.default_rng(0).standard_normal(size)
@@ -118,10 +120,10 @@ def _units(start: Point) -> Units:
     spin = max((length for length in lengths if 0 < length < math.inf), default=1.0)
     forces = [slope, norm(energy.at(start.x + spin * direction).gradient)]
     forces += [norm(corner.high - corner.low) * reach[z] for z, corner in corners]
-    return Units(spin, max(force for force in [0.0, *forces] if force < math.inf), reach)
+    return DescentUnits(spin, max(force for force in [0.0, *forces] if force < math.inf), reach)
 
 
-def _add_pulls(energy: Energy, units: Units, is_convex: bool) -> None:
+def _add_pulls(energy: SmoothEnergy, units: DescentUnits, is_convex: bool) -> None:
     """A kink reaches its full slope within a typical spin. A wall there pushes back with a typical force."""
     for cornered in energy.cornered:
         for corner in cornered.corners:
@@ -131,13 +133,13 @@ def _add_pulls(energy: Energy, units: Units, is_convex: bool) -> None:
             energy.pulls.append(Pull(cornered, corner, np.zeros(len(corner.place)), stiffness))
 
 
-def _stiffen(energy: Energy, factor: float) -> float:
+def _stiffen(energy: SmoothEnergy, factor: float) -> float:
     for pull in energy.pulls:
         pull.stiffness *= factor
     return factor
 
 
-def _breaks_a_wall(energy: Energy, x: np.ndarray, reach: dict[sp.Symbol, float]) -> sp.Expr | None:
+def _breaks_a_wall(energy: SmoothEnergy, x: np.ndarray, reach: dict[sp.Symbol, float]) -> sp.Expr | None:
     """The term whose constraint is broken most, if any is."""
     values, worst, culprit = energy.forward(x), _BROKEN * norm(x) / math.sqrt(len(x)), None
     for pull in energy.pulls:
@@ -148,7 +150,7 @@ def _breaks_a_wall(energy: Energy, x: np.ndarray, reach: dict[sp.Symbol, float])
     return culprit
 
 
-def _held(point: Point, within: float, reach: dict[sp.Symbol, float]) -> dict[sp.Symbol, np.ndarray]:
+def _held(point: EnergyAtPoint, within: float, reach: dict[sp.Symbol, float]) -> dict[sp.Symbol, np.ndarray]:
     held: dict[sp.Symbol, np.ndarray] = {}
     for pull in point.energy.pulls:
         corner = pull.corner

@@ -7,7 +7,7 @@ import scipy.linalg
 import scipy.optimize
 
 from replicatk.runtime.interrupts import stop_if_cancelled
-from replicatk.simulation.minimum.energy import Energy, Point
+from replicatk.simulation.minimum.energy import EnergyAtPoint, SmoothEnergy
 
 # No model has spins this large at a minimum, and their tenth power is still a double.
 _FAR = 1e30
@@ -53,7 +53,7 @@ def norm(x: np.ndarray) -> float:
 class Newton:
     """It remembers what it has learnt about the energy, since the corners call for one descent after another."""
 
-    def __init__(self, energy: Energy, start: np.ndarray, is_convex: bool) -> None:
+    def __init__(self, energy: SmoothEnergy, start: np.ndarray, is_convex: bool) -> None:
         self.energy, self.is_convex = energy, is_convex
         # Errors are relative to this length, which does not shrink to nothing where the minimum is at 0.
         self.scale = norm(start)
@@ -66,7 +66,7 @@ class Newton:
         # The Hessian gets damping·|gradient|/length on its diagonal, so a flat direction has a step of length/damping.
         self._damping = 0.0
 
-    def descend(self, point: Point, tolerance: float) -> tuple[Point, bool]:
+    def descend(self, point: EnergyAtPoint, tolerance: float) -> tuple[EnergyAtPoint, bool]:
         """The minimum, and whether its relative error is within the tolerance."""
         first_slope, compliance = norm(point.gradient), 0.0
         for count in range(1, _MOST_STEPS):
@@ -99,7 +99,7 @@ class Newton:
                     raise Runaway(far.x)
         return point, False
 
-    def _step(self, point: Point, accuracy: float) -> np.ndarray:
+    def _step(self, point: EnergyAtPoint, accuracy: float) -> np.ndarray:
         if not self._is_direct and (step := self._iterated(point, accuracy)) is not None:
             return step
         self._is_direct = True
@@ -114,7 +114,7 @@ class Newton:
             shift = max(10 * shift, unit)
             self._damping = shift / unit
 
-    def _iterated(self, point: Point, accuracy: float) -> np.ndarray | None:
+    def _iterated(self, point: EnergyAtPoint, accuracy: float) -> np.ndarray | None:
         """Conjugate gradients. None if they do not get there in time, or would not at their recent rate."""
         slope = norm(point.gradient)
         step, residual = np.zeros(len(point.x)), -point.gradient / slope
@@ -137,7 +137,7 @@ class Newton:
         return None
 
 
-def _line_search(start: Point, step: np.ndarray) -> tuple[Point, float]:
+def _line_search(start: EnergyAtPoint, step: np.ndarray) -> tuple[EnergyAtPoint, float]:
     """A lower point on the line at which the slope has fallen to a third, and its distance in steps.
 
     It goes by the slope, which stays accurate near a minimum, where the energy no longer tells two points apart.
@@ -166,7 +166,7 @@ def _line_search(start: Point, step: np.ndarray) -> tuple[Point, float]:
     return best, low
 
 
-def slide(start: Point, bounds: scipy.optimize.Bounds | None) -> Point:
+def slide(start: EnergyAtPoint, bounds: scipy.optimize.Bounds | None) -> EnergyAtPoint:
     """Into a well of an energy that is not convex, where Newton's method would take costly and arbitrary steps."""
     energy, first = start.energy, start.value
     # SciPy's test for the end takes the energy to be of order 1.

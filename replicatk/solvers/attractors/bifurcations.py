@@ -16,11 +16,11 @@ from replicatk.runtime.point import warn
 from replicatk.semantics import parameters
 from replicatk.semantics.arguments import Initial, Params
 from replicatk.semantics.parameters import Values
-from replicatk.solvers.attractors.branches import Bifurcation, Branches
-from replicatk.solvers.attractors.cycle_branch import CycleBranch, End, Step
+from replicatk.solvers.attractors.branches import Bifurcation, FixedPointBranches
+from replicatk.solvers.attractors.cycle_branch import CycleBranch, CycleStep, End
 from replicatk.solvers.attractors.cycles import as_limit_cycle, cycle_from_start
 from replicatk.solvers.attractors.fixed_points import fixed_point_at
-from replicatk.solvers.attractors.problem import Near, Problem, Question
+from replicatk.solvers.attractors.problem import AttractorProblem, Near, Question
 from replicatk.solvers.attractors.results import FixedPoint, LimitCycle
 from replicatk.solvers.trajectory.evolve import Theory
 
@@ -33,7 +33,7 @@ _SAME_TRANSITION = 1e-7
 _NEUTRAL = 1e-6
 
 
-class Crossing(NamedTuple):
+class BifurcationPoint(NamedTuple):
     line: int
     value: float
     result: Callable[[], FixedPoint | LimitCycle]
@@ -58,7 +58,7 @@ class MotionLines:
         self.lines: list[Values] = [{**self.values, x: value} for x, grid in along.items() for value in grid]
         self.lines = self.lines or [self.values]
         corners = [{**values, self.symbol: end} for values in self.lines for end in (self.low, self.high)]
-        self.problem = Problem(question, corners, varied)
+        self.problem = AttractorProblem(question, corners, varied)
         self.equations = equations = self.problem.equations
         equations.require_smooth("a bifurcation")
         if self.symbol not in equations.parameters:
@@ -91,12 +91,12 @@ class MotionLines:
         return bool(self.low - slack <= value <= self.high + slack)
 
     @functools.cached_property
-    def _branches(self) -> Branches:
+    def _branches(self) -> FixedPointBranches:
         return self.branches()
 
-    def branches(self, stations: int = 9, keeps_copies: bool = False) -> Branches:
+    def branches(self, stations: int = 9, keeps_copies: bool = False) -> FixedPointBranches:
         """Warns if any may be missing."""
-        found = Branches(self.equations, self.axis, self.p, self.near, stations, keeps_copies)
+        found = FixedPointBranches(self.equations, self.axis, self.p, self.near, stations, keeps_copies)
         doubts = sorted(found.doubts)
         for line, point in found.lost:
             if self.low < point.p[0, self.axis.column] < self.high:
@@ -107,13 +107,13 @@ class MotionLines:
             warn(f"Bifurcations may be missing: {'; '.join(doubts)}. `near=` follows one branch.", 5, SearchWarning)
         return found
 
-    def crossings(self, kind: str) -> list[Crossing]:
+    def crossings(self, kind: str) -> list[BifurcationPoint]:
         """In the order of the lines, and along each in the order of the parameter."""
         self.check_kind(kind)
         if kind == "cycle":
             ends = [(line, end) for line in range(len(self.p)) for branch in self.cycles(line) for end in branch.ends]
             found = [
-                Crossing(line, float(self.asked.value(end.place)), functools.partial(self._at_end, line, end))
+                BifurcationPoint(line, float(self.asked.value(end.place)), functools.partial(self._at_end, line, end))
                 for line, end in ends
             ]
             return sorted(found, key=lambda crossing: crossing[:2])
@@ -125,7 +125,9 @@ class MotionLines:
             if not (kept and kept[-1].line == each.line and each.place - kept[-1].place < _SAME_TRANSITION):
                 kept.append(each)
         return [
-            Crossing(x.line, x.point.p[0, self.axis.column], functools.partial(self._at_point, x.line, x.point, kind))
+            BifurcationPoint(
+                x.line, x.point.p[0, self.axis.column], functools.partial(self._at_point, x.line, x.point, kind)
+            )
             for x in kept
         ]
 
@@ -170,7 +172,7 @@ class MotionLines:
             except NoSolution:
                 continue
             if cycle.largest_multiplier < 1 - _NEUTRAL:
-                return [CycleBranch(equations, self.asked, p, symmetries, Step(place, cycle))]
+                return [CycleBranch(equations, self.asked, p, symmetries, CycleStep(place, cycle))]
         return []
 
 

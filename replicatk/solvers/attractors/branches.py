@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replicatk.numerics.axis import Axis
-from replicatk.numerics.continuation import Continuation, Steps
+from replicatk.numerics.continuation import BranchSteps, Continuation
 from replicatk.numerics.equations import Points, concatenated, largest
 from replicatk.numerics.symmetries import representatives
 from replicatk.solvers.attractors import search
@@ -75,7 +75,7 @@ class _Watch:
         return np.ones(len(start))
 
 
-class Branches:
+class FixedPointBranches:
     """Each row of `p` is a line, along which `axis` varies.
 
     With `near`, only the branch through the fixed point closest to that is followed. Of the copies that a symmetry
@@ -99,7 +99,7 @@ class Branches:
         self._watch = _Watch(equations, self._symmetries)
         self._path, self._solver = Continuation(self._watch, axis), self._watch.equations
         self.bifurcations: list[Bifurcation] = []
-        self.walks: list[Steps[Points]] = []
+        self.walks: list[BranchSteps[Points]] = []
         # The last point of each stable branch that could not be followed, with its line; and other reasons for doubt.
         self.lost: list[tuple[int, Points]] = []
         self.doubts: set[str] = set()
@@ -213,7 +213,7 @@ class Branches:
             seeds, line = concatenated([arrived, leaving]), np.append(their_line, own_line)
             side = np.append(np.zeros(len(arrived), dtype=int), own_side)
 
-    def _add_bifurcations(self, steps: Steps[Points]) -> tuple[list[Bifurcation], np.ndarray]:
+    def _add_bifurcations(self, steps: BranchSteps[Points]) -> tuple[list[Bifurcation], np.ndarray]:
         """Returns the new ones, and the side from which each was reached."""
         points, rows, is_located = self._path.located(steps, self._watch.margin)
         steps, place = steps.at(rows), self.axis.coordinate(points)

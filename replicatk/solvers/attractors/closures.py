@@ -25,12 +25,12 @@ from replicatk.language.text import unused_name
 from replicatk.numerics.formulas import graph
 from replicatk.numerics.formulas.graph import Formula
 from replicatk.semantics.limit import Limit, at_infinite_size
-from replicatk.semantics.model import Dynamics, Model
+from replicatk.semantics.model import Dynamics, MotionModel
 from replicatk.semantics.observables import all_observables
 from replicatk.semantics.sources import sources
 from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.semantics.system import Pairs, System, norm_of
-from replicatk.solvers.attractors.equations import Formulas, RateEquations, Role
+from replicatk.solvers.attractors.equations import ClosureFormulas, RateEquations, Role
 from replicatk.solvers.attractors.unrolling import Unrolling, with_gaussian_field
 from replicatk.solvers.trajectory.evolve import Theory
 
@@ -39,7 +39,7 @@ MAX_VARIABLES = 256
 _EVOLVE = "rk.evolve() and rk.simulate() run it in time, and rk.lyapunov() takes its samples."
 
 
-class Shape(NamedTuple):
+class ClosureShape(NamedTuple):
     """What the equations take from the values of the parameters. All else is an argument."""
 
     # Pattern counts and shifts, and coefficients that need many digits.
@@ -52,8 +52,8 @@ class Shape(NamedTuple):
     vanishing: frozenset[sp.Symbol]
 
 
-def model_of(theory: Theory) -> Model:
-    return theory if isinstance(theory, Model) else theory.model
+def model_of(theory: Theory) -> MotionModel:
+    return theory if isinstance(theory, MotionModel) else theory.model
 
 
 @functools.lru_cache(maxsize=64)
@@ -80,13 +80,13 @@ def check_closed(theory: Theory) -> None:
         )
 
 
-class Closure:
+class FiniteClosure:
     """`products` are the families of inner products that are variables, each with its columns in x."""
 
-    def __init__(self, theory: Theory, shape: Shape) -> None:
+    def __init__(self, theory: Theory, shape: ClosureShape) -> None:
         self.model, fixed = model_of(theory), dict(shape.fixed)
         symbols = sorted(parameters_of(*self.model.written) - {N, t} - fixed.keys(), key=str)
-        self.formulas = Formulas({x: graph.argument(("parameter", k)) for k, x in enumerate(symbols)})
+        self.formulas = ClosureFormulas({x: graph.argument(("parameter", k)) for k, x in enumerate(symbols)})
         self.unrolled = Unrolling({N: 1, **fixed, **self.formulas.parameters}, fixed)
         self.products: dict[Inner, range] = {}
         self.hidden: dict[sp.Symbol, range] = {}
@@ -146,7 +146,7 @@ class Closure:
         steps |= {x for x in whole.atoms(sp.Piecewise) if any(is_dynamic(condition) for _, condition in x.args)}
         self.formulas.jump = min(filter(is_dynamic, steps), key=str, default=None)
 
-    def _of_spins(self, model: SpinDynamics, shape: Shape) -> None:
+    def _of_spins(self, model: SpinDynamics, shape: ClosureShape) -> None:
         system = replace(model.system, temperatures=()) if shape.is_cold else model.system
         self.flow = flow = SpinFlow(model, system, [x.expr for x in self._observables.values()], shape.prior)
         rates, spread, variance = flow.overlap_rates
@@ -173,7 +173,7 @@ class Closure:
                 reported[unused_name([f"{state.name}_norm"], reported)] = norm_of(state) / N
         return reported
 
-    def _of_hierarchy(self, hierarchy: Hierarchy, shape: Shape) -> None:
+    def _of_hierarchy(self, hierarchy: Hierarchy, shape: ClosureShape) -> None:
         reported = self._take_limit(shape.vanishing)
         assert self.limit is not None
         system = hierarchy.system_for(self.limit.system, reported.values())
@@ -239,7 +239,7 @@ class Closure:
         return found
 
 
-closure_of = functools.lru_cache(maxsize=32)(Closure)
+closure_of = functools.lru_cache(maxsize=32)(FiniteClosure)
 
 
 def _length(base: sp.Basic) -> sp.Expr:

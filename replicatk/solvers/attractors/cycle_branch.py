@@ -12,8 +12,8 @@ import numpy as np
 from replicatk.errors import NoSolution
 from replicatk.numerics.axis import Axis
 from replicatk.numerics.equations import Points
-from replicatk.solvers.attractors.branches import Branches
-from replicatk.solvers.attractors.cycles import COARSE, Cycle, Cycles
+from replicatk.solvers.attractors.branches import FixedPointBranches
+from replicatk.solvers.attractors.cycles import COARSE, Cycles, PeriodicSolution
 from replicatk.solvers.attractors.equations import RateEquations
 
 # In the axis' coordinate s.
@@ -36,9 +36,9 @@ _BEYOND = 1e-6
 _MOST_STEPS = 1000
 
 
-class Step(NamedTuple):
+class CycleStep(NamedTuple):
     place: float
-    cycle: Cycle
+    cycle: PeriodicSolution
 
 
 class End(NamedTuple):
@@ -46,14 +46,14 @@ class End(NamedTuple):
 
     place: float
     cause: str
-    last: Points | Cycle
+    last: Points | PeriodicSolution
 
 
 class CycleBranch:
     """The cycle of `first`, followed to both sides along the line `p`."""
 
     def __init__(
-        self, equations: RateEquations, axis: Axis, p: np.ndarray, symmetries: np.ndarray, first: Step
+        self, equations: RateEquations, axis: Axis, p: np.ndarray, symmetries: np.ndarray, first: CycleStep
     ) -> None:
         self.equations, self.axis, self.p, self.symmetries = equations, axis, p, symmetries
         self.steps, self.ends = [first], list[End]()
@@ -65,7 +65,7 @@ class CycleBranch:
     def row(self, place: float) -> np.ndarray:
         return self.axis.placed(self.p[None], place)[0]
 
-    def _next(self, place: float, last: Cycle) -> Cycle | None:
+    def _next(self, place: float, last: PeriodicSolution) -> PeriodicSolution | None:
         """The cycle beside the last one, if it is stable."""
         cycles = Cycles(self.equations, self.row(place), self.symmetries)
         cycle = cycles.beside(last.orbit, COARSE / 10)
@@ -94,7 +94,7 @@ class CycleBranch:
             if (cycle := self._next(place, now.cycle)) is None:
                 length, has_failed = length / 2, True
                 continue
-            own.append(Step(place, cycle))
+            own.append(CycleStep(place, cycle))
             self.steps.append(own[-1])
             length, has_failed = length / 2 if has_failed else min(2 * length, _LONGEST_STEP), False
         raise self._lost(own[-1])
@@ -105,11 +105,11 @@ class CycleBranch:
         x = self._slowest_state(self._latest) if cause == "slows" else cycle.orbit.points.mean(axis=0)
         ends = [float(self.axis.value(np.clip(place + side * 3 * _CLOSE, 0, 1))) for side in (-1, 1)]
         local = Axis(self.axis.column, *ends)
-        found = Branches(self.equations, local, self.p[None], dict(enumerate(x)), stations=3).bifurcations
+        found = FixedPointBranches(self.equations, local, self.p[None], dict(enumerate(x)), stations=3).bifurcations
         kinds = ("fold", "continuous") if cause == "slows" else ("hopf", "flip")
         return [(x.kind, float(self.axis.coordinate(x.point)[0]), x.point) for x in found if x.kind in kinds]
 
-    def _end_at(self, own: list[Step]) -> End:
+    def _end_at(self, own: list[CycleStep]) -> End:
         """No step succeeds from the last of these."""
         place, cycle = own[-1]
         if cycle.largest_multiplier > 1 - _CRITICAL:
@@ -122,25 +122,25 @@ class CycleBranch:
             return End(place, "explosion", cycle)
         raise self._lost(own[-1])
 
-    def _slowest_state(self, step: Step) -> np.ndarray:
+    def _slowest_state(self, step: CycleStep) -> np.ndarray:
         points = step.cycle.orbit.points
         rates = self.equations.rates(self.equations.arguments(points, self.row(step.place)))
         return points[np.abs(rates).max(axis=1).argmin()]
 
-    def _touches_a_saddle(self, step: Step) -> bool:
+    def _touches_a_saddle(self, step: CycleStep) -> bool:
         x, solver = self._slowest_state(step), self.equations.solver(self.symmetries)
         roots, _ = solver.roots(x[None], self.row(step.place), seeks_stable=False)
         return bool((np.abs(roots.x - x).max(axis=1) < _TOUCHING * step.cycle.swing).any())
 
-    def _is_left_behind(self, cycle: Cycle, place: float) -> bool:
+    def _is_left_behind(self, cycle: PeriodicSolution, place: float) -> bool:
         """Whether the motion runs from this cycle to a fixed point, or to a cycle that is nothing like it.
 
         With fast and slow variables, a cycle changes altogether within a range that no step resolves: a canard.
         """
         found = Cycles(self.equations, self.row(place), self.symmetries).approached_from(cycle.orbit.starts[0])
-        return not _are_alike(cycle, found) if isinstance(found, Cycle) else found is not None
+        return not _are_alike(cycle, found) if isinstance(found, PeriodicSolution) else found is not None
 
-    def _lost(self, last: Step) -> NoSolution:
+    def _lost(self, last: CycleStep) -> NoSolution:
         return NoSolution(
             f"the cycle could not be followed beyond the value {self.axis.value(last.place):.8g} of the varied "
             f"parameter, where its period is {last.cycle.orbit.period:.6g} and it is still stable. Let `between` end "
@@ -148,7 +148,7 @@ class CycleBranch:
         )
 
 
-def _are_alike(last: Cycle, cycle: Cycle) -> bool:
+def _are_alike(last: PeriodicSolution, cycle: PeriodicSolution) -> bool:
     before, after = (np.array([x.orbit.points.min(axis=0), x.orbit.points.max(axis=0)]) for x in (last, cycle))
     is_as_long = 1 / _STRETCH < cycle.orbit.period / last.orbit.period < _STRETCH
     if cycle.orbit.is_map:  # its points may merge into a cycle of a shorter period
@@ -156,12 +156,12 @@ def _are_alike(last: Cycle, cycle: Cycle) -> bool:
     return bool(is_as_long and np.abs(after - before).max() < _MOVE * max(last.swing, cycle.swing))
 
 
-def _least_gap(cycle: Cycle) -> float:
+def _least_gap(cycle: PeriodicSolution) -> float:
     points = cycle.orbit.points
     return float(np.abs(points[1:] - points[0]).max(axis=1).min())
 
 
-def _foreseen(own: list[Step], direction: float) -> dict[str, float]:
+def _foreseen(own: list[CycleStep], direction: float) -> dict[str, float]:
     """How far ahead the square of the swing or of the frequency would vanish, if it went on as in the last step.
 
     The first does so linearly at a Hopf point or a flip, and the second where a fold appears on the cycle.
@@ -175,6 +175,6 @@ def _foreseen(own: list[Step], direction: float) -> dict[str, float]:
     }
 
 
-def _passes(cycle: Cycle, point: Points) -> bool:
+def _passes(cycle: PeriodicSolution, point: Points) -> bool:
     """Whether the cycle is close to this fixed point, as it must be shortly before it ends there."""
     return bool(np.abs((cycle.orbit.points - point.x) / point.scales).max(axis=1).min() < _NEARBY)

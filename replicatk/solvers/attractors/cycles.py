@@ -16,8 +16,8 @@ from replicatk.semantics.arguments import Initial, Params
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.attractors.equations import RateEquations
 from replicatk.solvers.attractors.fixed_points import fixed_point_at
-from replicatk.solvers.attractors.motion import Motion
-from replicatk.solvers.attractors.problem import Problem, Question
+from replicatk.solvers.attractors.motion import FlowOrMap
+from replicatk.solvers.attractors.problem import AttractorProblem, Question
 from replicatk.solvers.attractors.results import LimitCycle, as_variables
 from replicatk.solvers.attractors.search import roots_from
 from replicatk.solvers.trajectory.evolve import Theory
@@ -46,7 +46,7 @@ _PERIOD_TOLERANCE, _MULTIPLIER_TOLERANCE = 1e-10, 1e-7
 _MOST_ENTRIES = 5e7
 
 
-class Cycle(NamedTuple):
+class PeriodicSolution(NamedTuple):
     """`multipliers` leaves out those that are 1 by a shift along the orbit or by a symmetry, `neutral` in number."""
 
     orbit: Orbit
@@ -68,14 +68,14 @@ class Cycles:
 
     def __init__(self, equations: RateEquations, p: np.ndarray, symmetries: np.ndarray) -> None:
         self.equations, self.p, self.symmetries = equations, p, symmetries
-        self.motion = Motion(equations, p)
+        self.motion = FlowOrMap(equations, p)
 
     def _sizes(self, orbit: Orbit) -> np.ndarray:
         """What an error in each variable is measured against: its share of the orbit's swing."""
         scales = np.maximum(self.motion.units, np.abs(orbit.points).max(axis=0))
         return scales * max((np.ptp(orbit.points, axis=0) / scales).max(), _STILL)
 
-    def beside(self, guess: Orbit, tolerance: float | None = None, least: int = 8) -> Cycle | None:
+    def beside(self, guess: Orbit, tolerance: float | None = None, least: int = 8) -> PeriodicSolution | None:
         """The cycle that Newton's method finds from a guess, which is first put on a mesh for this `tolerance`."""
         sizes = self._sizes(guess)
         if tolerance is not None and not guess.is_map:
@@ -102,9 +102,9 @@ class Cycles:
         if not np.isfinite(monodromy).all():
             return None
         multipliers = np.linalg.eigvals(across.T @ monodromy @ across).astype(complex)
-        return Cycle(found.orbit, multipliers, allowed.shape[1] - across.shape[1])
+        return PeriodicSolution(found.orbit, multipliers, allowed.shape[1] - across.shape[1])
 
-    def refined(self, cycle: Cycle) -> Cycle:
+    def refined(self, cycle: PeriodicSolution) -> PeriodicSolution:
         """On finer meshes, until two agree."""
         if cycle.orbit.is_map:
             return cycle._replace(period_error=0.0)
@@ -127,7 +127,7 @@ class Cycles:
             "close to a bifurcation, or one of a family, or a rate has a corner on it. rk.evolve() shows the motion."
         )
 
-    def approached_from(self, x: np.ndarray) -> Cycle | np.ndarray | None:
+    def approached_from(self, x: np.ndarray) -> PeriodicSolution | np.ndarray | None:
         """The cycle that this start approaches, or else its fixed point, or else None."""
         motion, time = self.motion, 0.0
         pace = np.abs(np.linalg.eigvals(np.nan_to_num(motion.linearised(x[None])[1][0]))).max()
@@ -202,7 +202,7 @@ class Cycles:
         nodes = periodic.node_times(edges)
         yield Orbit(np.diff(edges), lap(nodes.ravel()).T.reshape(*nodes.shape, -1))
 
-    def _cycle_through(self, x: np.ndarray, period: float, scales: np.ndarray) -> Cycle | None:
+    def _cycle_through(self, x: np.ndarray, period: float, scales: np.ndarray) -> PeriodicSolution | None:
         """A stable cycle beside the next lap. An unstable one counts only if a symmetry holds the motion on it."""
         for guess in self._guesses(x, period, scales):
             if (cycle := self.beside(guess)) is None:
@@ -215,7 +215,7 @@ class Cycles:
             return cycle
         return None
 
-    def _shortest(self, cycle: Cycle) -> Cycle | None:
+    def _shortest(self, cycle: PeriodicSolution) -> PeriodicSolution | None:
         """A motion that closes in on a cycle by turns may seem to repeat only after several laps."""
         orbit, sizes = cycle.orbit, self._sizes(cycle.orbit)
         count = len(orbit.durations)
@@ -226,7 +226,9 @@ class Cycles:
         return cycle
 
 
-def cycle_from_start(problem: Problem, values: Values, symmetries: np.ndarray) -> tuple[Cycles, Cycle]:
+def cycle_from_start(
+    problem: AttractorProblem, values: Values, symmetries: np.ndarray
+) -> tuple[Cycles, PeriodicSolution]:
     """Raises `NoSolution` if the start reaches none."""
     equations, p = problem.equations, problem.equations.row(values)
     if not equations.is_map:
@@ -255,7 +257,9 @@ def cycle_from_start(problem: Problem, values: Values, symmetries: np.ndarray) -
     return cycles, found
 
 
-def as_limit_cycle(problem: Problem, values: Values, p: np.ndarray, cycle: Cycle, bifurcation: str = "") -> LimitCycle:
+def as_limit_cycle(
+    problem: AttractorProblem, values: Values, p: np.ndarray, cycle: PeriodicSolution, bifurcation: str = ""
+) -> LimitCycle:
     orbit, parameters = cycle.orbit, problem.named(values, p)
     period = len(orbit.durations) if orbit.is_map else orbit.period
     # Even times, and enough of them for the fastest part of the lap.
@@ -315,7 +319,7 @@ def limit_cycle(
     if initial is None:
         raise InvalidInput("`rk.limit_cycle` needs a start, such as `initial={s: xi[0]}`.")
     values = question.read(parameters, params)
-    problem = Problem(question, [values])
+    problem = AttractorProblem(question, [values])
     with np.errstate(all="ignore"):
         cycles, cycle = cycle_from_start(problem, values, problem.equations.symmetries(problem.equations.row(values)))
         cycle = cycles.refined(cycle)

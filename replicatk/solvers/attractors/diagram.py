@@ -10,7 +10,7 @@ from replicatk.numerics.equations import Points, concatenated
 from replicatk.results.provenance import with_versions
 from replicatk.semantics.arguments import Initial, Params
 from replicatk.solvers.attractors.bifurcations import MotionLines
-from replicatk.solvers.attractors.branches import Branches
+from replicatk.solvers.attractors.branches import FixedPointBranches
 from replicatk.solvers.attractors.cycle_branch import CycleBranch
 from replicatk.solvers.attractors.problem import Near, Question
 from replicatk.solvers.attractors.results import BifurcationDiagram, as_variables
@@ -96,7 +96,7 @@ def bifurcation_diagram(
     return BifurcationDiagram(xr.Dataset(variables | {key: ("point", x) for key, x in own.items()}, attrs=attributes))
 
 
-def _curves(branches: Branches) -> list[Points]:
+def _curves(branches: FixedPointBranches) -> list[Points]:
     """The steps, each once, joined into curves. Each curve has one count of growing modes, up to its bifurcation."""
     axis = branches.axis
 

@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 import sympy as sp
 
-from replicatk.codegen.statics.functions import CompiledEquations, Function
+from replicatk.codegen.statics.functions import CompiledEquations, RowFunction
 from replicatk.errors import UnsupportedModel
 from replicatk.numerics.equations import Points
 from replicatk.numerics.formulas import graph
@@ -31,7 +31,7 @@ class Role(enum.IntEnum):
 
 
 @dataclass
-class Formulas:
+class ClosureFormulas:
     """What a closure comes down to. All are formulas in the `variables` and the `parameters`."""
 
     parameters: dict[sp.Symbol, Formula]
@@ -59,7 +59,7 @@ class RateEquations:
     The last parameter is none of the model's. Along a branch it holds the number of modes that grow.
     """
 
-    def __init__(self, formulas: Formulas) -> None:
+    def __init__(self, formulas: ClosureFormulas) -> None:
         self.formulas, self.is_map, self.size = formulas, formulas.is_map, len(formulas.variables)
         self.parameters, self.roles = list(formulas.parameters), np.array(formulas.roles)
         # The variables whose size nothing foretells. Those of a kernel or of a chain follow the overlaps.
@@ -79,8 +79,8 @@ class RateEquations:
         self._solver = functools.lru_cache(maxsize=8)(self._solver_with)
         self._symmetries = functools.lru_cache(maxsize=256)(self._symmetries_at)
 
-    def function(self, outputs: Sequence[Formula]) -> Function:
-        return Function(self._arguments, outputs)
+    def function(self, outputs: Sequence[Formula]) -> RowFunction:
+        return RowFunction(self._arguments, outputs)
 
     def _restored(self, rates: Sequence[Formula]) -> list[Formula]:
         """With a pull that makes each constraint decay at the rate 1. Where they hold, nothing changes."""
@@ -116,7 +116,7 @@ class RateEquations:
         return found
 
     @functools.cached_property
-    def _constraint_slopes(self) -> Function:
+    def _constraint_slopes(self) -> RowFunction:
         return self.function([x for normal in self._normals for x in normal])
 
     def allowed_directions(self, x: np.ndarray, p: np.ndarray) -> np.ndarray:

@@ -4,8 +4,8 @@ import numpy as np
 
 from replicatk.errors import InvalidInput
 from replicatk.semantics.parameters import Values
-from replicatk.solvers.attractors.motion import Motion, integrated
-from replicatk.solvers.attractors.problem import Problem
+from replicatk.solvers.attractors.motion import FlowOrMap, integrated
+from replicatk.solvers.attractors.problem import AttractorProblem
 
 _TOLERANCE = 1e-8
 # The tangent vectors are made orthonormal again before one has grown or shrunk by more than about e to this power.
@@ -13,13 +13,13 @@ _GROWTH = 3.0
 
 
 @np.errstate(all="ignore")
-def growth_of_theory(problem: Problem, values: Values, times: np.ndarray, count: int) -> np.ndarray:
+def growth_of_theory(problem: AttractorProblem, values: Values, times: np.ndarray, count: int) -> np.ndarray:
     """For each time, the logarithm of the factor by which each of `count` orthogonal directions has grown."""
     equations, p, size = problem.equations, problem.equations.row(values), problem.equations.size
     equations.require_smooth("a Lyapunov exponent")
     if count > (most := size - len(equations.formulas.constraints)):
         raise InvalidInput(f"the theory has {most} free variables, and so many exponents. `count` cannot be {count}.")
-    motion, x = Motion(equations, p), problem.start(values)
+    motion, x = FlowOrMap(equations, p), problem.start(values)
 
     def orthonormal(x: np.ndarray, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         allowed = equations.allowed_directions(x, p)

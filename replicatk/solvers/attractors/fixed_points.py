@@ -9,16 +9,16 @@ from replicatk.runtime.point import warn
 from replicatk.semantics.arguments import Params
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.attractors.equations import RateEquations
-from replicatk.solvers.attractors.problem import Near, Problem, Question
+from replicatk.solvers.attractors.problem import AttractorProblem, Near, Question
 from replicatk.solvers.attractors.results import FixedPoint, FixedPoints
-from replicatk.solvers.attractors.search import Search, distances, is_degenerate, roots_near
+from replicatk.solvers.attractors.search import FixedPointSearch, distances, is_degenerate, roots_near
 from replicatk.solvers.trajectory.evolve import Theory
 
 # In natural units, how far along a zero mode the rate is looked at. A fifth power of this is well above the rounding.
 _ALONG_ZERO_MODE = 1e-2
 
 
-def fixed_point_at(problem: Problem, values: Values, roots: Points, bifurcation: str = "") -> list[FixedPoint]:
+def fixed_point_at(problem: AttractorProblem, values: Values, roots: Points, bifurcation: str = "") -> list[FixedPoint]:
     """The roots, which share their parameters, as results."""
     if not len(roots):
         return []
@@ -107,12 +107,12 @@ def fixed_points(
     """
     question = Question(model, "`rk.fixed_points`")
     values = question.read(parameters, params)
-    problem = Problem(question, [values])
+    problem = AttractorProblem(question, [values])
     equations, p = problem.equations, problem.equations.row(values)
     with np.errstate(all="ignore"):
         if near is not None:
             return FixedPoints(fixed_point_at(problem, values, _nearest(problem, near, p)), "Searched from `near`.")
-        search = Search(equations, p)
+        search = FixedPointSearch(equations, p)
     roots = search.roots
     points = fixed_point_at(problem, values, roots)
     order = np.lexsort([*-roots.x.round(6).T[::-1], [not point.stable for point in points]])
@@ -123,14 +123,14 @@ def fixed_points(
     return FixedPoints([points[k] for k in order], note)
 
 
-def _nearest(problem: Problem, near: Near, p: np.ndarray) -> Points:
+def _nearest(problem: AttractorProblem, near: Near, p: np.ndarray) -> Points:
     equations, place = problem.equations, problem.place(near)
     roots, _ = roots_near(equations, equations.solver(np.empty(0)), place, p[None])
     # Symmetries take longer to find than the root, and matter only if that has a zero mode.
     if (not len(roots) or is_degenerate(roots).any()) and len(symmetries := equations.symmetries(p)):
         roots, _ = roots_near(equations, equations.solver(symmetries), place, p[None])
     if not len(roots) or equations.is_on_a_jump(roots.x, p).any():
-        roots = Search(equations, p).roots
+        roots = FixedPointSearch(equations, p).roots
     if not len(roots):
         raise NoSolution(f"no fixed point was found, near {near} or elsewhere. rk.limit_cycle() looks for a cycle.")
     return roots if len(roots) == 1 else roots.at([distances(roots, place).argmin()])

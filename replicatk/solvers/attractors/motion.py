@@ -29,7 +29,7 @@ def integrated(
     return states
 
 
-class Motion:
+class FlowOrMap:
     """The flow or the map at one row of parameters."""
 
     def __init__(self, equations: RateEquations, p: np.ndarray) -> None:

@@ -23,24 +23,24 @@ from replicatk.semantics.arrays import as_array
 from replicatk.semantics.laws import check_weights, outcomes_at
 from replicatk.semantics.limit import check_confined
 from replicatk.semantics.misplaced import misplaced
-from replicatk.semantics.model import Model, plain
+from replicatk.semantics.model import MotionModel, plain
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import Values
 from replicatk.semantics.sources import sources
 from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.semantics.start import read_hidden_start, read_start
 from replicatk.semantics.system import Pairs, norm_of
-from replicatk.solvers.attractors.closures import Shape, check_closed, closure_of, model_of
+from replicatk.solvers.attractors.closures import ClosureShape, check_closed, closure_of, model_of
 from replicatk.solvers.trajectory.evolve import Theory, evolve
 from replicatk.solvers.trajectory.spins import check_decided
 
-MOTIONS = (Model, Hierarchy, LanczosClosure, SpinFlow)
+MOTIONS = (MotionModel, Hierarchy, LanczosClosure, SpinFlow)
 # A guess for overlaps and hidden variables, each under its object or its name.
 Near = Mapping[NonScalar | sp.Expr | str, ArrayLike]
 
 
 @functools.lru_cache(maxsize=64)
-def _structure(model: Model) -> tuple[frozenset[sp.Symbol], list[sp.Symbol], list[Precise], bool]:
+def _structure(model: MotionModel) -> tuple[frozenset[sp.Symbol], list[sp.Symbol], list[Precise], bool]:
     """Its parameters, those that count or shift patterns, its precise coefficients, and whether it holds N."""
     whole = sp.Tuple(*model.system.expressions, *model.written)
     counting = [x.period for x in declared(VectorSymbol, whole)] + [x.period for x in whole.atoms(Index)]
@@ -94,7 +94,7 @@ class Question:
         return {symbol: parameters.checked(symbol, value) for symbol, value in given.items()}
 
 
-class Problem:
+class AttractorProblem:
     """The equations that hold for all of some sets of values, between which only the `varied` parameters differ."""
 
     def __init__(self, question: Question, points: Sequence[Values], varied: Collection[sp.Symbol] = ()) -> None:
@@ -115,7 +115,7 @@ class Problem:
                 push = limit.pushes[g].xreplace({norm_of(g.state): N * rho})
                 check_confined(g.state, *(parameters.with_values(x, values) for x in (limit.stiff[g], rho, push)))
 
-    def _shape(self, values: Values, varied: Collection[sp.Symbol]) -> Shape:
+    def _shape(self, values: Values, varied: Collection[sp.Symbol]) -> ClosureShape:
         model, (_, counts, precise, holds_size) = self.model, _structure(self.model)
         for symbol in set(counts).intersection(varied):
             raise InvalidInput(f"`{symbol}` counts or shifts patterns, so it cannot vary. rk.sweep() takes a list.")
@@ -128,10 +128,10 @@ class Problem:
             if node.free_symbols.isdisjoint(varied):
                 fixed.append((node, float(evaluate([Observable(node)], {**values, N: 1}, {})[0])))
         if isinstance(model, SpinDynamics):
-            return Shape(tuple(fixed), _prior(model, values), not any(temperatures), frozenset())
+            return ClosureShape(tuple(fixed), _prior(model, values), not any(temperatures), frozenset())
         vanishing = (symbol for symbol, value in values.items() if holds_size and value == 0 and symbol not in varied)
         is_cold = isinstance(self.question.theory, LanczosClosure) and not any(temperatures)
-        return Shape(tuple(fixed), (), is_cold, frozenset(vanishing))
+        return ClosureShape(tuple(fixed), (), is_cold, frozenset(vanishing))
 
     def named(self, values: Values, p: np.ndarray) -> dict[str, float]:
         """The parameters of a result, with those that the row p holds taken from there."""

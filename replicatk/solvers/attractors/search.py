@@ -140,7 +140,7 @@ def invariants(symmetries: np.ndarray, x: np.ndarray) -> np.ndarray:
     return np.column_stack([own, np.linalg.norm(x[:, ~is_shifted], axis=1)])
 
 
-class Search:
+class FixedPointSearch:
     """The different roots at one row of parameters. Of a continuous family it keeps one member."""
 
     def __init__(self, equations: RateEquations, p: np.ndarray) -> None:

@@ -5,11 +5,11 @@ from dataclasses import replace
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import T
 from replicatk.semantics.parameters import Values
-from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.solution import Solution
 
 
-def is_athermal(problem: Problem, values: Values) -> bool:
+def is_athermal(problem: EquilibriumProblem, values: Values) -> bool:
     """Whether T = 0 is asked of hard constraints alone."""
     return values.get(T) == 0 and problem.hamiltonian.constraints is problem.hamiltonian
 

@@ -16,7 +16,7 @@ from replicatk.replica.action import replicate
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.phase import Phase
 from replicatk.solvers.equilibrium.phases import Phases
-from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.saddle.site_energy import SiteEnergy
 from replicatk.solvers.saddle.system import described
 from replicatk.solvers.solution import Solution
@@ -32,7 +32,7 @@ _ROUNDING = 1e-9
 _ORDERED, _UNDONE = 0.3, 0.25
 
 
-def check_equilibrium(problem: Problem, values: Values, solution: Solution) -> None:
+def check_equilibrium(problem: EquilibriumProblem, values: Values, solution: Solution) -> None:
     if not solution.stable:
         raise NoSolution(
             f"the best solution{problem.near_what} within Parisi's ansatz is not an equilibrium:\n"
@@ -73,7 +73,7 @@ def _within_the_ansatz(quenched: Phases) -> Sequence[Phase]:
     return quenched.roots(quenched.values) if quenched.problem.breaks == () else quenched.all()
 
 
-def has_tilted_sites(problem: Problem, values: Values) -> bool:
+def has_tilted_sites(problem: EquilibriumProblem, values: Values) -> bool:
     """Whether the energy holds site disorder that the tilt can move, other than the entries of αN patterns."""
     h = problem.hamiltonian
     tilted = [entry for entry in h.sites.disorder if not entry.is_frozen and not entry.declaration.period.has(N)]
@@ -83,7 +83,7 @@ def has_tilted_sites(problem: Problem, values: Values) -> bool:
     return any(acts[k] and not x.function.free_symbols.isdisjoint(tilted) for k, x in enumerate(h.averages))
 
 
-def _retrieves_one_of_many(problem: Problem, values: Values, solution: Solution) -> bool:
+def _retrieves_one_of_many(problem: EquilibriumProblem, values: Values, solution: Solution) -> bool:
     """Whether it overlaps with one of αN patterns that no field singles out."""
     h = problem.hamiltonian
     families = [term.channel.family for term in solution.ansatz.theory.patterns]
@@ -129,7 +129,7 @@ def _hides_order(quenched: Phases, solution: Solution) -> bool:
     return bool(((order > _ORDERED) & (own < _UNDONE * order)).any())
 
 
-def _has_even_couplings(problem: Problem) -> bool:
+def _has_even_couplings(problem: EquilibriumProblem) -> bool:
     """Whether s → −s is a change of state that leaves the prior, the couplings and the αN patterns as they are."""
     h = problem.hamiltonian
     pieces = [(x.covariance(h.q), h.q) for x in h.couplings]
@@ -138,7 +138,7 @@ def _has_even_couplings(problem: Problem) -> bool:
     return prior == {-value: weight for value, weight in prior.items()} and all(_parity(*x) == 1 for x in pieces)
 
 
-def _mirror_is_lower(problem: Problem, values: Values, solution: Solution) -> bool:
+def _mirror_is_lower(problem: EquilibriumProblem, values: Values, solution: Solution) -> bool:
     """Whether s → −s lowers the energy, where it changes only the signs of some site averages."""
     h = problem.hamiltonian
     parities = [_parity(average.function, h.sites.variable) for average in h.averages]

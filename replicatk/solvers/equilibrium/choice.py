@@ -10,9 +10,9 @@ from replicatk.language.symbols import T, n
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.checks import check_equilibrium, doubt_of_single_basin
 from replicatk.solvers.equilibrium.levels import closest_in_levels
-from replicatk.solvers.equilibrium.phase import Phase, Root, SteppedPhase
+from replicatk.solvers.equilibrium.phase import Phase, SteppedPhase, SymmetricPhase
 from replicatk.solvers.equilibrium.phases import Phases
-from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.equilibrium.ranking import Mixed, Ranking
 from replicatk.solvers.saddle.search import chosen, enough_roots
 from replicatk.solvers.saddle.system import at_low_temperature, described
@@ -32,7 +32,7 @@ class Choice(NamedTuple):
     is_undercut: bool = False
 
 
-def choose(problem: Problem, values: Values, tol: float) -> Choice:
+def choose(problem: EquilibriumProblem, values: Values, tol: float) -> Choice:
     """`tol` says how far to go in the number of steps."""
     phases = None if problem.has_no_steps(values) else Phases(problem, values, tol)
     ranking = Ranking(problem, values) if values[n] < 0 and problem.target is None else None
@@ -42,7 +42,7 @@ def choose(problem: Problem, values: Values, tol: float) -> Choice:
         return Choice(_lowest(problem, values, phases), phases, is_unranked=True)
 
     found = ranking.equilibrium if problem.breaks is None else ranking.root
-    if isinstance(found, Root):
+    if isinstance(found, SymmetricPhase):
         if phases is None or not (ranking.has_couplings or problem.breaks):
             return Choice(found)
         phase = phases.finished(found)
@@ -54,7 +54,7 @@ def choose(problem: Problem, values: Values, tol: float) -> Choice:
     return Choice(found)
 
 
-def reported(problem: Problem, values: Values, choice: Choice, digits: int | None = None) -> Solution:
+def reported(problem: EquilibriumProblem, values: Values, choice: Choice, digits: int | None = None) -> Solution:
     """A Hamiltonian stands for its equilibrium, so its solution must prove to be that. That of an ansatz is marked."""
     phase, among, is_unranked, is_undercut = choice
     if isinstance(phase, Mixed):
@@ -72,14 +72,14 @@ def reported(problem: Problem, values: Values, choice: Choice, digits: int | Non
     return solution
 
 
-def _lowest(problem: Problem, values: Values, phases: Phases | None) -> Phase:
+def _lowest(problem: EquilibriumProblem, values: Values, phases: Phases | None) -> Phase:
     if phases is not None:
         lowest = closest_in_levels(phases) if problem.target and problem.target.levels else phases.best()
     else:
         system = problem.symmetric(values)
         roots = enough_roots(system, system.row(values), problem.target)
         row = chosen(system, roots, problem.target)
-        lowest = None if row is None else Root(system, roots.at([row]))
+        lowest = None if row is None else SymmetricPhase(system, roots.at([row]))
     if lowest is None:
         raise no_solution(problem, values)
     return lowest
@@ -93,7 +93,7 @@ def _has_steps(phase: Phase) -> bool:
     return phase.sequence.last.steps > 0 or phase.sequence.splits
 
 
-def _is_glass_at_zero(root: Root, phases: Phases) -> bool:
+def _is_glass_at_zero(root: SymmetricPhase, phases: Phases) -> bool:
     return _has_steps(phases.quenched(phases.tol).stepped(root))
 
 
@@ -118,7 +118,7 @@ def _mixes_a_glass(mixed: Mixed, phases: Phases) -> bool:
     return any(_is_glass_at_zero(ranking.quenched_roots[k], phases) for k in closest)
 
 
-def no_solution(problem: Problem, values: Values) -> Exception:
+def no_solution(problem: EquilibriumProblem, values: Values) -> Exception:
     where = described(values)
     if values[T] == 0 and values[n] < 0 and problem.hamiltonian.couplings:
         return UnsupportedModel(

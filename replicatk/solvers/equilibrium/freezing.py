@@ -11,15 +11,15 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import brentq
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.codegen.statics.translation import Translation
 from replicatk.language.symbols import T
 from replicatk.numerics.formulas.graph import argument
 from replicatk.replica.entries import corners
 from replicatk.replica.theory import Theory
-from replicatk.solvers.equilibrium.phase import Root
+from replicatk.solvers.equilibrium.phase import SymmetricPhase
 from replicatk.solvers.equilibrium.problem import warm_system
-from replicatk.solvers.parisi.point import Landscape, Point
+from replicatk.solvers.parisi.point import StepLandscape, StepPoint
 from replicatk.solvers.parisi.sequence import StepSequence
 from replicatk.solvers.saddle.report import tree_solution
 from replicatk.solvers.saddle.starts import starts
@@ -34,7 +34,7 @@ _ACROSS, _JUMP = 1e-12, 1e-6
 _NOISE = 1e-6
 
 
-def can_freeze(landscape: Landscape) -> bool:
+def can_freeze(landscape: StepLandscape) -> bool:
     """A prior, or a T in the energy, would not go to the temperature T/x with the rest."""
     h = landscape.theory.hamiltonian
     is_plain = not (h.sites.is_spherical or h.spins.is_weighted or h.expr.has(T))
@@ -45,7 +45,7 @@ def can_freeze(landscape: Landscape) -> bool:
 
 
 @functools.lru_cache(maxsize=64)
-def _changes_at_corners(theory: Theory) -> Function:
+def _changes_at_corners(theory: Theory) -> RowFunction:
     """That of each potential across each of its corners."""
     arguments, changes = [argument(x) for x in theory.parameters()], []
     formula = Translation(dict(zip(theory.parameters(), arguments, strict=True)))
@@ -53,10 +53,10 @@ def _changes_at_corners(theory: Theory) -> Function:
         for place, _ in corners(channel.energy, channel.variable):
             below, above = (formula.extended({channel.variable: formula(place) + x}) for x in (-_ACROSS, _ACROSS))
             changes.append(above(channel.energy) - below(channel.energy))
-    return Function(arguments, changes)
+    return RowFunction(arguments, changes)
 
 
-def is_frozen(point: Point) -> bool:
+def is_frozen(point: StepPoint) -> bool:
     """Whether it has stopped just short of χ = 0, with one step or none."""
     is_at_the_end = point.chi < 1.01 * point.landscape.units.least_chi
     return point.steps < 2 and is_at_the_end and can_freeze(point.landscape)
@@ -68,7 +68,7 @@ def is_at_rest(sequence: StepSequence) -> bool:
     return is_frozen(sequence.last) and not sequence.splits and (sequence.unresolved or 0) < noise
 
 
-def thermal_entropy(root: Root) -> float:
+def thermal_entropy(root: SymmetricPhase) -> float:
     assert isinstance(root.system, TreeSystem)
     return float(root.system.code.thermal_entropy(root.points.arguments)[0, 0])
 
@@ -76,23 +76,23 @@ def thermal_entropy(root: Root) -> float:
 class Blocks:
     """The symmetric solutions in which each replica stands for a block of equal ones, close to a `point`."""
 
-    def __init__(self, point: Point) -> None:
+    def __init__(self, point: StepPoint) -> None:
         self.landscape, self.system = point.landscape, warm_system(point.landscape.theory)
         self._start = np.append(point.z[: self.landscape.chi_column], point.overlaps[0])
 
-    def warmed(self, temperature: float) -> Root | None:
+    def warmed(self, temperature: float) -> SymmetricPhase | None:
         p = _warmer(self.landscape, temperature)
         roots, _ = self.system.roots(self._start[None], p[None])
         if not (self.system.admits(roots) & self.system.resolves(roots)).any():
             return None
         self._start = roots.x[0]
-        return Root(self.system, roots)
+        return SymmetricPhase(self.system, roots)
 
     def _entropy(self, temperature: float) -> float:
         root = self.warmed(temperature)
         return np.nan if root is None else thermal_entropy(root)
 
-    def without_entropy(self, guess: float) -> Root | None:
+    def without_entropy(self, guess: float) -> SymmetricPhase | None:
         """None unless its blocks have between n replicas and 1."""
         coldest = self.landscape.temperature
         warmest = coldest / self.landscape.n if self.landscape.n > 0 else np.inf
@@ -104,33 +104,33 @@ class Blocks:
         return self.warmed(brentq(self._entropy, low, high, xtol=1e-14))
 
 
-def _warmer(landscape: Landscape, temperature: float) -> np.ndarray:
+def _warmer(landscape: StepLandscape, temperature: float) -> np.ndarray:
     """The row of parameters at another T, with the same tilt."""
     return np.array([temperature, landscape.n * temperature / landscape.temperature, *landscape.p[2:]])
 
 
-def as_one_step(warm: Root, landscape: Landscape) -> Point:
+def as_one_step(warm: SymmetricPhase, landscape: StepLandscape) -> StepPoint:
     """The point that is frozen into the blocks for which this root stands."""
     (*leading, q), temperature = warm.points.x[0], warm.points.p[0, 0]
-    return Point.at(landscape, np.array([*leading, landscape.units.least_chi, q, 1 / temperature]))
+    return StepPoint.at(landscape, np.array([*leading, landscape.units.least_chi, q, 1 / temperature]))
 
 
-def annealed(landscape: Landscape, near: Point | None = None) -> Root | None:
+def annealed(landscape: StepLandscape, near: StepPoint | None = None) -> SymmetricPhase | None:
     """At n > 0, one replica that stands for all n. Its f does not depend on q, which is held at 0."""
     system, p = warm_system(landscape.theory), _warmer(landscape, landscape.temperature / landscape.n)[None]
     x = starts(system, p, False, None)[0] if near is None else near.z[None].copy()
     x[:, system.columns.innermost] = 0
     roots, _ = system.roots(x, np.repeat(p, len(x), axis=0), held=system.columns.innermost)
     order = np.lexsort([*positive_first(roots.x), np.round(roots.f, 11)])
-    return Root(system, roots.at(order[:1])) if len(roots) else None
+    return SymmetricPhase(system, roots.at(order[:1])) if len(roots) else None
 
 
-def in_one_block(warm: Root, landscape: Landscape) -> Point:
+def in_one_block(warm: SymmetricPhase, landscape: StepLandscape) -> StepPoint:
     """The point at which all replicas are the one of `annealed`."""
-    return Point.at(landscape, np.append(warm.points.x[0, :-1], landscape.units.least_chi))
+    return StepPoint.at(landscape, np.append(warm.points.x[0, :-1], landscape.units.least_chi))
 
 
-def frozen(close: Solution, point: Point) -> Solution:
+def frozen(close: Solution, point: StepPoint) -> Solution:
     """The limit χ → 0 of the solution that is `close` to it at this point."""
     landscape = point.landscape
     if not point.steps:
@@ -161,7 +161,7 @@ def frozen(close: Solution, point: Point) -> Solution:
     return replace(close, values={**close.values, **values}, errors={**close.errors, **errors})
 
 
-def _with_q_held(root: Root) -> Solution:
+def _with_q_held(root: SymmetricPhase) -> Solution:
     system, points = root.system, root.points
     assert isinstance(system, TreeSystem)
     is_held = np.isin(np.arange(points.size), system.columns.innermost)

@@ -10,7 +10,7 @@ import numpy as np
 
 from replicatk.solvers.equilibrium.phase import Phase, SteppedPhase
 from replicatk.solvers.equilibrium.phases import Phases
-from replicatk.solvers.parisi.point import Point
+from replicatk.solvers.parisi.point import StepPoint
 from replicatk.solvers.parisi.relaxation import relaxed
 from replicatk.solvers.parisi.sequence import StepSequence
 
@@ -44,7 +44,7 @@ def closest_in_levels(phases: Phases) -> Phase | None:
     return min(found, key=rank)
 
 
-def _starts(last: Point, template: np.ndarray, levels: Mapping[int, float]) -> Iterator[Point]:
+def _starts(last: StepPoint, template: np.ndarray, levels: Mapping[int, float]) -> Iterator[StepPoint]:
     """With the site averages of `last`. Levels and breaks that are not given lie evenly between those that are."""
     steps, temperature, q_diag = len(template), last.landscape.temperature, last.q_diag
     lowest = max(last.tilts[0], 0)

@@ -35,7 +35,7 @@ _SAME_BASIN = 1e-3
 _CLEARLY_NEGATIVE = -0.05
 
 
-class Rule(NamedTuple):
+class GaussianRule(NamedTuple):
     """Evenly spaced nodes miss a Gaussian average by exp(−π²/spacing), where the spacing is in units of T/field."""
 
     spacing: float
@@ -43,7 +43,12 @@ class Rule(NamedTuple):
 
 
 # They miss it by about 1e-4, 1e-7, 1e-11 and 1e-14.
-ROUGH, SEARCH, STANDARD, STRICT = Rule(1.0, 4.5), Rule(0.6, 6.0), Rule(0.38, 8.0), Rule(0.3, 9.0)
+ROUGH, SEARCH, STANDARD, STRICT = (
+    GaussianRule(1.0, 4.5),
+    GaussianRule(0.6, 6.0),
+    GaussianRule(0.38, 8.0),
+    GaussianRule(0.3, 9.0),
+)
 # The count and the reach of the nodes, for each independent Gaussian.
 Nodes = tuple[tuple[int, float], ...]
 
@@ -81,7 +86,7 @@ class MixtureEquations:
     """For listed spins without αN patterns, at T > 0 and n < 0. Without a `rule` the couplings are left out."""
 
     def __init__(
-        self, energy: SiteEnergy, table: SiteTable, temperature: float, n: float, rule: Rule | None = None
+        self, energy: SiteEnergy, table: SiteTable, temperature: float, n: float, rule: GaussianRule | None = None
     ) -> None:
         self.energy, self.table, self.temperature, self.n, self.rule = energy, table, temperature, n, rule
         self.has_couplings = rule is not None
@@ -91,7 +96,7 @@ class MixtureEquations:
         self._unknown[-1] |= self.has_couplings
         self._sizes = np.abs(table.functions).max(axis=0) @ table.law.ravel() + 1e-300
 
-    def changed(self, n: float | None = None, rule: Rule | None = None) -> "MixtureEquations":
+    def changed(self, n: float | None = None, rule: GaussianRule | None = None) -> "MixtureEquations":
         return MixtureEquations(self.energy, self.table, self.temperature, n or self.n, rule or self.rule)
 
     def with_frozen(self, law: np.ndarray) -> "MixtureEquations":
@@ -217,7 +222,7 @@ def _with_derivatives(covariance: np.ndarray) -> np.ndarray:
     return np.array([covariance, slope, np.roll(powers * slope, -1), (powers - 1) * covariance])
 
 
-def _nodes_for(rule: Rule, field: float, tilt: float) -> tuple[int, float]:
+def _nodes_for(rule: GaussianRule, field: float, tilt: float) -> tuple[int, float]:
     """For a Gaussian field of this strength, in units of T. The count is even where the nodes are evenly spaced."""
     # A spin has its nearest pole at z = iπ/2·field, and the tilt varies as exp(tilt·z).
     rate = max(2 * field, tilt) / np.pi

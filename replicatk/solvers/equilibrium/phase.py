@@ -9,15 +9,22 @@ from replicatk.solvers.equilibrium.problem import warm_system
 from replicatk.solvers.parisi.reports import continuous_solution, many_steps, point_solution
 from replicatk.solvers.parisi.sequence import StepSequence
 from replicatk.solvers.saddle.report import laplace_solution, tree_solution
-from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, System, TreeAnsatz, TreeSystem, at_low_temperature
+from replicatk.solvers.saddle.system import (
+    LaplaceSystem,
+    Saddles,
+    SaddleSystem,
+    TreeAnsatz,
+    TreeSystem,
+    at_low_temperature,
+)
 from replicatk.solvers.solution import Solution
 
 
 @dataclass(eq=False)
-class Root:
+class SymmetricPhase:
     """A phase that takes no steps."""
 
-    system: System
+    system: SaddleSystem
     points: Saddles
     is_done = True
 
@@ -42,11 +49,11 @@ class Root:
             held[column] = p[1] < 0 and x[column] == 0
         return tree_solution(system.code, system.ansatz, x, p, held)
 
-    def _with_q(self) -> "Root":
+    def _with_q(self) -> "SymmetricPhase":
         """The same root with q in the place of χ. Only those equations have an exact Jacobian."""
         warm, x = warm_system(self.system.ansatz.theory), self.points.x.copy()
         x[:, warm.columns.innermost] = self.system.observe(self.points)["q", None]
-        return Root(warm, warm.points(x, self.points.p))
+        return SymmetricPhase(warm, warm.points(x, self.points.p))
 
 
 @dataclass(eq=False)
@@ -56,7 +63,7 @@ class SteppedPhase:
     sequence: StepSequence
     ansatz: TreeAnsatz
     tol: float
-    origin: Root | None = None
+    origin: SymmetricPhase | None = None
 
     @property
     def _is_continuous(self) -> bool:
@@ -106,4 +113,4 @@ class SteppedPhase:
         return replace(solution, errors={**solution.errors, "f": solution.error + remainder})
 
 
-Phase = Root | SteppedPhase
+Phase = SymmetricPhase | SteppedPhase

@@ -13,14 +13,14 @@ from replicatk.runtime.progress import progress_bar
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium import freezing
 from replicatk.solvers.equilibrium.accuracy import LIMIT_TOL
-from replicatk.solvers.equilibrium.phase import Phase, Root, SteppedPhase
-from replicatk.solvers.equilibrium.problem import Problem
-from replicatk.solvers.parisi.point import Point
+from replicatk.solvers.equilibrium.phase import Phase, SteppedPhase, SymmetricPhase
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem
+from replicatk.solvers.parisi.point import StepPoint
 from replicatk.solvers.parisi.reports import padded
 from replicatk.solvers.parisi.sequence import StepSequence, settled
 from replicatk.solvers.saddle.search import candidates, chosen, enough_roots
 from replicatk.solvers.saddle.starts import average_ranges, starts, wanted_averages
-from replicatk.solvers.saddle.system import MARGINAL, Saddles, System, innermost, named
+from replicatk.solvers.saddle.system import MARGINAL, Saddles, SaddleSystem, innermost, named
 from replicatk.solvers.solution import Solution
 
 # For the equilibrium. The limit is extrapolated long before, unless `tol` is close to the rounding.
@@ -32,7 +32,7 @@ _KNOWN = 0.3
 
 
 class Phases:
-    def __init__(self, problem: Problem, values: Values, tol: float = LIMIT_TOL) -> None:
+    def __init__(self, problem: EquilibriumProblem, values: Values, tol: float = LIMIT_TOL) -> None:
         self.problem, self.values, self.tol = problem, values, tol
         self.system = system = problem.stepped(values, problem.breaks or ())
         self.landscape = problem.landscape(values)
@@ -42,7 +42,7 @@ class Phases:
         self.wanted = wanted_averages(system, self.target)
         # For n ≥ 1, f is lowest without any step, or flat.
         self._can_break = values[n] < 1 and self.landscape.tree.has_noise
-        self._roots: dict[tuple[tuple[object, float], ...], list[Root]] = {}
+        self._roots: dict[tuple[tuple[object, float], ...], list[SymmetricPhase]] = {}
 
     def quenched(self, tol: float) -> "Phases":
         """The phases at n = 0. Roots that either has found are not sought again."""
@@ -50,22 +50,22 @@ class Phases:
         other._roots = self._roots
         return other
 
-    def roots(self, values: Values) -> list[Root]:
+    def roots(self, values: Values) -> list[SymmetricPhase]:
         key = tuple(values.items())
         if key not in self._roots:
             self._roots[key] = self._found_roots(values)
         return self._roots[key]
 
-    def _found_roots(self, values: Values) -> list[Root]:
+    def _found_roots(self, values: Values) -> list[SymmetricPhase]:
         system, target = self.problem.symmetric(values), self.target
         roots = enough_roots(system, system.row(values), target)
         roots = roots.at(self._are_stable(system, roots))
         if target is not None and chosen(system, roots, target) is None:  # q may be 0 until the symmetry breaks
             target = target.on_averages(self.problem.hamiltonian)
         rows = candidates(system, roots) if target is None and values[n] < 1 else [chosen(system, roots, target)]
-        return [Root(system, roots.at([k])) for k in rows if k is not None]
+        return [SymmetricPhase(system, roots.at([k])) for k in rows if k is not None]
 
-    def _are_stable(self, system: System, roots: Saddles) -> np.ndarray:
+    def _are_stable(self, system: SaddleSystem, roots: Saddles) -> np.ndarray:
         """What `near` wants to vanish may be unstable."""
         zero = [k for k, x in zip(system.columns.averages, self.wanted, strict=True) if x == 0]
         vanishes = (np.abs(roots.x[:, zero]) < 1e-9).all(axis=1)
@@ -75,7 +75,7 @@ class Phases:
         modes = np.linalg.eigvals(roots.jacobian[:, others][:, :, others]).real
         return vanishes & (modes >= -MARGINAL).all(axis=1)
 
-    def point(self, root: Root) -> Point:
+    def point(self, root: SymmetricPhase) -> StepPoint:
         """A replica-symmetric root as a point of the landscape. What `near` wants to vanish is held at 0."""
         system, x, h = root.system, root.points.x, self.problem.hamiltonian
         known = dict(zip(system.unknowns, x[0], strict=True))
@@ -86,10 +86,10 @@ class Phases:
             known[self.landscape.tree.chi] = max(q_diag - q, 0) / (self.values[T] or 1)
         z = np.array([known[x] for x in self.landscape.leading])
         z[: len(self.wanted)][np.abs(z[: len(self.wanted)]) < 1e-9 * (self.wanted == 0) + 1e-13] = 0
-        point = Point.at(self.landscape, z)
+        point = StepPoint.at(self.landscape, z)
         return point.holding(np.flatnonzero((self.wanted == 0) & (z[: len(self.wanted)] == 0)).tolist(), True)
 
-    def _stepped_from(self, first: Point, origin: Root | None = None) -> SteppedPhase:
+    def _stepped_from(self, first: StepPoint, origin: SymmetricPhase | None = None) -> SteppedPhase:
         sequence = StepSequence(first, self.template, signs=np.where(self.wanted < 0, -1, 1))
         return SteppedPhase(sequence, self.system.ansatz, self.tol, origin)
 
@@ -102,18 +102,18 @@ class Phases:
         roots = self.roots(self.values)
         return [self._stepped_from(self.point(x), x) if self._can_break and not is_laplace else x for x in roots]
 
-    def stepped(self, root: Root) -> SteppedPhase:
+    def stepped(self, root: SymmetricPhase) -> SteppedPhase:
         """The phase of one root, before any step."""
         return self._stepped_from(self.point(root), root)
 
-    def finished(self, root: Root) -> Phase:
+    def finished(self, root: SymmetricPhase) -> Phase:
         """The phase of one root, with as many steps as it takes."""
         phase = self.stepped(root)
         while not phase.is_done:
             phase.sequence.add_step()
         return phase
 
-    def _is_new(self, point: Point, found: list[Phase]) -> bool:
+    def _is_new(self, point: StepPoint, found: list[Phase]) -> bool:
         others, size = (x.sequence.last for x in found if isinstance(x, SteppedPhase)), len(point.averages)
         return not any((np.abs(x.averages - point.averages) < _KNOWN * x.scales[:size]).all() for x in others)
 
@@ -138,7 +138,7 @@ class Phases:
                 added.append(self._stepped_from(released))
         return added
 
-    def _released(self, start: Point) -> Point | None:
+    def _released(self, start: StepPoint) -> StepPoint | None:
         """The site averages are held, and lowered until the symmetry breaks. With that step they are let go."""
         averages = slice(len(self.wanted))
         point = start.holding(averages, True)
@@ -150,9 +150,9 @@ class Phases:
                 return settled(sequence.last.holding(np.flatnonzero(self.wanted != 0).tolist(), False), sequence.signs)
         return None
 
-    def _held_roots(self) -> list[Root]:
+    def _held_roots(self) -> list[SymmetricPhase]:
         """With the site averages where `near` puts them, or else with each alone at its full size."""
-        system, roots = self.problem.symmetric(self.values), dict[float, Root]()
+        system, roots = self.problem.symmetric(self.values), dict[float, SymmetricPhase]()
         p = system.row(self.values)[None]
         alone = [aim for size in np.diag(average_ranges(system)(p)[0]) for aim in (size, -size)]
         for aim in filter(np.any, alone if self.target is None else [np.nan_to_num(self.wanted)]):
@@ -161,7 +161,7 @@ class Phases:
             x = np.unique(x, axis=0)
             held, _ = system.roots(x, np.repeat(p, len(x), axis=0), held=system.columns.averages)
             if len(held.x):
-                roots.setdefault(round(held.f.max(), 9), Root(system, held.at([held.f.argmax()])))
+                roots.setdefault(round(held.f.max(), 9), SymmetricPhase(system, held.at([held.f.argmax()])))
         return list(roots.values())
 
     def distance(self, phase: Phase) -> float:
@@ -206,7 +206,7 @@ class Phases:
         frozen = self._frozen_in_blocks(lowest) or self._frozen_as_one(lowest)
         return frozen if frozen is not None and self._is_asked(frozen) else lowest
 
-    def _at_rest(self, point: Point) -> SteppedPhase:
+    def _at_rest(self, point: StepPoint) -> SteppedPhase:
         phase = self._stepped_from(point)
         phase.sequence.unresolved = 0.0
         return phase
@@ -258,7 +258,7 @@ class Phases:
         if isinstance(phase, SteppedPhase) and freezing.is_frozen(phase.sequence.last):
             solution = freezing.frozen(solution, phase.sequence.last)
         if self.problem.breaks:
-            bare = Point.at(self.landscape, np.zeros(len(self.landscape.leading)))
+            bare = StepPoint.at(self.landscape, np.zeros(len(self.landscape.leading)))
             last = phase.sequence.last if isinstance(phase, SteppedPhase) else bare
             solution = replace(padded(solution, last, self.template), ansatz=self.system.ansatz)
         return replace(solution, parameters=named(self.system.parameters, self.system.row(self.values)))

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.errors import InvalidInput, TooLarge, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.replica.action import replicate
@@ -25,10 +25,10 @@ from replicatk.semantics.laws import check_weights
 from replicatk.semantics.misplaced import misplaced
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.rotations import with_fewer_patterns
-from replicatk.solvers.parisi.point import Landscape
+from replicatk.solvers.parisi.point import StepLandscape
 from replicatk.solvers.saddle.coordinates import Breaks
 from replicatk.solvers.saddle.existence import obstacle
-from replicatk.solvers.saddle.system import ALL_BUT_COLD, LaplaceSystem, System, TreeSystem
+from replicatk.solvers.saddle.system import ALL_BUT_COLD, LaplaceSystem, SaddleSystem, TreeSystem
 from replicatk.solvers.saddle.target import Near, Target, read_target
 
 Model: TypeAlias = Hamiltonian | Ansatz
@@ -41,7 +41,7 @@ _MILD_TILT = 100
 
 
 @dataclass(frozen=True)
-class Problem:
+class EquilibriumProblem:
     hamiltonian: Hamiltonian
     # Those of the ansatz, or None for as many steps as equilibrium needs.
     breaks: Breaks | None
@@ -55,7 +55,7 @@ class Problem:
         return replicate(self.hamiltonian).theory.parameters(*filter(None, self.breaks or ()))
 
     @property
-    def for_any_phase(self) -> "Problem":
+    def for_any_phase(self) -> "EquilibriumProblem":
         return replace(self, target=None)
 
     @property
@@ -92,7 +92,7 @@ class Problem:
         numbers = sizes.at(np.array([values.get(x, np.nan) for x in symbols])) if h.patterns else ()
         return _theory(h, frozenset(channel for channel, size in zip(h.patterns, numbers, strict=True) if size == 0))
 
-    def symmetric(self, values: Values) -> System:
+    def symmetric(self, values: Values) -> SaddleSystem:
         """The replica-symmetric equations. At T = 0 they depend on the sign of n."""
         theory = self.theory(values)
         if values.get(T) != 0:
@@ -110,15 +110,15 @@ class Problem:
             )
         return _stepped(self.theory(values), breaks, values.get(T) == 0)
 
-    def landscape(self, values: Values) -> Landscape:
+    def landscape(self, values: Values) -> StepLandscape:
         theory = self.theory(values)
-        return Landscape(theory, np.array([values[symbol] for symbol in theory.parameters()]))
+        return StepLandscape(theory, np.array([values[symbol] for symbol in theory.parameters()]))
 
     def has_no_steps(self, values: Values) -> bool:
         """At T = 0 and n > 0 replica symmetry holds wherever f is finite."""
         return self.breaks == () or (values[T] == 0 and values[n] > 0)
 
-    def system(self, values: Values) -> System:
+    def system(self, values: Values) -> SaddleSystem:
         return self.stepped(values, self.breaks) if self.breaks else self.symmetric(values)
 
     def check(self, values: Values) -> None:
@@ -128,7 +128,7 @@ class Problem:
             raise UnsupportedModel(reason)
 
 
-def opened(model: Model) -> Problem:
+def opened(model: Model) -> EquilibriumProblem:
     """The Hamiltonian of a model, with its breaks and what has been substituted in it."""
     if isinstance(model, Substituted):
         problem = opened(model.ansatz)
@@ -140,13 +140,13 @@ def opened(model: Model) -> Problem:
                 )
         return replace(problem, substituted=tuple((old, float(new)) for old, new in dict(model.pairs[::-1]).items()))
     if isinstance(model, Hamiltonian):
-        return Problem(model, None)
+        return EquilibriumProblem(model, None)
     if isinstance(model, ReplicaSymmetric | Broken | Laplace | MatrixAnsatz):
-        return Problem(model.hamiltonian, model.breaks)
+        return EquilibriumProblem(model.hamiltonian, model.breaks)
     raise misplaced(model, "the replica solver", "an `rk.Hamiltonian` or an ansatz")
 
 
-def pose(model: Model, near: Near | None = None) -> Problem:
+def pose(model: Model, near: Near | None = None) -> EquilibriumProblem:
     """For one vector. It may have fewer overlaps than the model, and `with_all_patterns` gives them back."""
     problem = opened(model)
     hamiltonian, breaks = problem.hamiltonian, problem.breaks
@@ -158,13 +158,13 @@ def pose(model: Model, near: Near | None = None) -> Problem:
             f"{count} overlaps are unknowns here, and the limit is {MAX_UNKNOWN_OVERLAPS}. Patterns that do not "
             "condense change nothing, so declare fewer, and let the model and `near` single out the first ones."
         )
-    return Problem(hamiltonian, breaks, target, problem.substituted)
+    return EquilibriumProblem(hamiltonian, breaks, target, problem.substituted)
 
 
 @functools.lru_cache(maxsize=64)
-def _sizes(hamiltonian: Hamiltonian) -> tuple[list[sp.Symbol], Function]:
+def _sizes(hamiltonian: Hamiltonian) -> tuple[list[sp.Symbol], RowFunction]:
     symbols = replicate(hamiltonian).theory.parameters()
-    return symbols, Function.of(symbols, [channel.size for channel in hamiltonian.patterns])
+    return symbols, RowFunction.of(symbols, [channel.size for channel in hamiltonian.patterns])
 
 
 def check_smooth(hamiltonian: Hamiltonian) -> None:

@@ -15,9 +15,17 @@ from replicatk.language.symbols import T, n
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.checks import has_tilted_sites
 from replicatk.solvers.equilibrium.competing_basins import TIE, CompetingBasins
-from replicatk.solvers.equilibrium.mixtures import SEARCH, STANDARD, STRICT, Basins, Mixture, MixtureEquations, Rule
-from replicatk.solvers.equilibrium.phase import Root
-from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.equilibrium.mixtures import (
+    SEARCH,
+    STANDARD,
+    STRICT,
+    Basins,
+    GaussianRule,
+    Mixture,
+    MixtureEquations,
+)
+from replicatk.solvers.equilibrium.phase import SymmetricPhase
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.equilibrium.rotations import tilted_rotating
 from replicatk.solvers.equilibrium.worst_law import WorstLaw
 from replicatk.solvers.saddle.search import candidates, enough_roots
@@ -40,7 +48,7 @@ _MAX_SIGNS = 3
 class Ranking:
     """For one point at n < 0. It `applies` to listed spins without αN patterns, and with couplings not at low T."""
 
-    def __init__(self, problem: Problem, values: Values) -> None:
+    def __init__(self, problem: EquilibriumProblem, values: Values) -> None:
         self.problem, self.values = problem, values
         self.system = problem.symmetric({**values, T: values[T] or 1.0})
         self.energy = energy = SiteEnergy(self.system.ansatz.theory, values)
@@ -63,7 +71,7 @@ class Ranking:
         field = np.sqrt(square * self.energy.noise_variance(square))
         return not self.has_couplings or 0 <= field < _STRONGEST_FIELD * self.values[T]
 
-    def equations(self, rule: Rule, with_couplings: bool = True) -> MixtureEquations:
+    def equations(self, rule: GaussianRule, with_couplings: bool = True) -> MixtureEquations:
         """T = 0 gets a small T, at which only the sign of n counts."""
         temperature, tilt = (self.values[T], self.values[n]) if self.values[T] else (COLDEST * self.energy.scale, -1.0)
         # The Gaussian itself needs a spacing below 1. The count is even, so that no node lies on a corner at 0.
@@ -73,22 +81,24 @@ class Ranking:
         has_noise = self.has_couplings and with_couplings
         return MixtureEquations(self.energy, table, temperature, tilt, rule if has_noise else None)
 
-    def roots(self, tilt: float) -> list[Root]:
+    def roots(self, tilt: float) -> list[SymmetricPhase]:
         """The stable replica-symmetric roots at this n, from the lowest f up."""
         system = self.problem.symmetric(values := {**self.values, n: tilt})
         roots = enough_roots(system, system.row(values), None)
-        return sorted((Root(system, roots.at([k])) for k in candidates(system, roots)), key=lambda root: root.f)
+        return sorted(
+            (SymmetricPhase(system, roots.at([k])) for k in candidates(system, roots)), key=lambda root: root.f
+        )
 
     @functools.cached_property
-    def tilted_roots(self) -> list[Root]:
+    def tilted_roots(self) -> list[SymmetricPhase]:
         return self.roots(self.values[n])
 
     @functools.cached_property
-    def quenched_roots(self) -> list[Root]:
+    def quenched_roots(self) -> list[SymmetricPhase]:
         return self.roots(0.0)
 
     @functools.cached_property
-    def equilibrium(self) -> "Root | Mixed | None":
+    def equilibrium(self) -> "SymmetricPhase | Mixed | None":
         """With replica symmetry in each basin, whatever the replicon says. None if it is not found."""
         if self._lies_on_a_ring():
             return None
@@ -110,10 +120,10 @@ class Ranking:
         return not self.energy.curved and len(self.tilted_roots) == len(self.quenched_roots) == 1
 
     @functools.cached_property
-    def root(self) -> Root | None:
+    def root(self) -> SymmetricPhase | None:
         """The equilibrium if it is a single basin. Where f has one maximum, no mixture need be found to tell."""
         if not self.has_couplings or self._has_one_well() or self._lies_on_a_ring() or self._uncoupled is not None:
-            return self.equilibrium if isinstance(self.equilibrium, Root) else None
+            return self.equilibrium if isinstance(self.equilibrium, SymmetricPhase) else None
         return next((root for root in self.tilted_roots if self._rivals.holding(self.basin(root))), None)
 
     @functools.cached_property
@@ -168,12 +178,12 @@ class Ranking:
             f"The equilibrium mixes them, but {reason}. {cure} `near=` for the solution in one basin."
         )
 
-    def basin(self, root: Root) -> Basins:
+    def basin(self, root: SymmetricPhase) -> Basins:
         seen = {key: value for key, (value,) in root.system.observe(root.points).items()}
         averages = [*(seen[x.key] for x in self.problem.hamiltonian.averages), seen["q_diag", None]]
         return Basins(np.array([averages]), np.array([[seen["q", None]]]), np.ones(1))
 
-    def phase(self, found: Mixture, may_turn: bool = True) -> "Root | Mixed | None":
+    def phase(self, found: Mixture, may_turn: bool = True) -> "SymmetricPhase | Mixed | None":
         """A single basin becomes a root of the derived equations. It `may_turn` into its positive mirror image."""
         if len(found.basins.weights) > 1:
             return Mixed(self, found) if self.values[T] else None
@@ -190,10 +200,10 @@ class Ranking:
         if not len(own) or (abs(own[0] - found.f) > allowed and not _has_one_table(self)):
             return None
         roots = roots.at(np.abs(roots.f - own[0]) <= 1e-13 * self.energy.scale)
-        return Root(system, roots.at(np.lexsort(positive_first(roots.x))[:1]))
+        return SymmetricPhase(system, roots.at(np.lexsort(positive_first(roots.x))[:1]))
 
 
-def ranked_root(problem: Problem, values: Values) -> Root | None:
+def ranked_root(problem: EquilibriumProblem, values: Values) -> SymmetricPhase | None:
     """The root that is the equilibrium at n < 0, where the basins can be ranked and a single one wins."""
     if values[n] >= 0 or problem.target is not None or not (ranking := Ranking(problem, values)).applies:
         return None

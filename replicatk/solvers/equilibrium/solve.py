@@ -9,9 +9,9 @@ from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.accuracy import LIMIT_TOL, accurate
 from replicatk.solvers.equilibrium.athermal import at_zero_temperature, is_athermal
 from replicatk.solvers.equilibrium.choice import choose, no_solution, reported
-from replicatk.solvers.equilibrium.phase import Root
+from replicatk.solvers.equilibrium.phase import SymmetricPhase
 from replicatk.solvers.equilibrium.phases import Phases
-from replicatk.solvers.equilibrium.problem import Model, Params, Problem, pose
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem, Model, Params, pose
 from replicatk.solvers.equilibrium.rotations import with_all_patterns
 from replicatk.solvers.equilibrium.units import EnergyUnit
 from replicatk.solvers.saddle.search import find_roots
@@ -50,7 +50,7 @@ def branches(
 class _Point:
     """A `problem` and its `values` as the solvers take them: in a suitable unit, and at T = 1 if T does not matter."""
 
-    def __init__(self, problem: Problem, keywords: Mapping[str, float], params: Params) -> None:
+    def __init__(self, problem: EquilibriumProblem, keywords: Mapping[str, float], params: Params) -> None:
         values = problem.read(keywords, params)
         self.unit = EnergyUnit.of(problem, values)
         self.problem, self.values = self.unit.scaled, self.unit.values(values)
@@ -65,7 +65,9 @@ class _Point:
         return with_all_patterns(self.unit.restored(solution), ansatz)
 
 
-def _all_solutions(problem: Problem, values: Values, tol: float | None, digits: int | None) -> list[Solution]:
+def _all_solutions(
+    problem: EquilibriumProblem, values: Values, tol: float | None, digits: int | None
+) -> list[Solution]:
     if not problem.has_no_steps(values):
         phases = Phases(problem, values, tol or LIMIT_TOL)
         return sorted((phases.solution(phase, digits) for phase in phases.all()), key=lambda solution: solution.f)
@@ -73,4 +75,4 @@ def _all_solutions(problem: Problem, values: Values, tol: float | None, digits: 
     wells = surveyed(system, system.row(values), everywhere=True).starts
     roots, _ = find_roots(system, system.row(values)[None], unstable=True, thorough=True, wells=wells)
     order = np.lexsort([*positive_first(roots.x), np.round(roots.f, 11)])
-    return [Root(system, roots.at([k])).solution(digits) for k in order]
+    return [SymmetricPhase(system, roots.at([k])).solution(digits) for k in order]

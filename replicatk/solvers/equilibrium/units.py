@@ -18,7 +18,7 @@ from replicatk.language.symbols import T
 from replicatk.replica.action import replicate
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import Values
-from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.overlap_curve import OverlapCurve
 from replicatk.solvers.saddle.site_energy import SiteEnergy
 from replicatk.solvers.solution import Solution
@@ -33,11 +33,11 @@ _DIMENSIONS = {"f": 1, "state_f": 1, "energy": 1, "margin": 1, "chi": -1, "beta_
 class EnergyUnit:
     """The unit 10^`exponent` for a `problem` as the user posed it."""
 
-    problem: Problem
+    problem: EquilibriumProblem
     exponent: int
 
     @classmethod
-    def of(cls, problem: Problem, values: Values) -> "EnergyUnit":
+    def of(cls, problem: EquilibriumProblem, values: Values) -> "EnergyUnit":
         """From the size of the terms. A term that is huge or tiny in only a part of its range must not mislead."""
         sizes, temperature = SiteEnergy(replicate(problem.hamiltonian).theory, values).term_sizes, values[T]
         if 0 < (largest := max(sizes.max(), temperature)) < _SMALLEST:
@@ -48,7 +48,7 @@ class EnergyUnit:
         return cls(problem, 0)
 
     @property
-    def scaled(self) -> Problem:
+    def scaled(self) -> EquilibriumProblem:
         if not self.exponent:
             return self.problem
         warmer = {T: T * sp.Integer(10) ** self.exponent}

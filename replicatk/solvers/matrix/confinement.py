@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.language.symbols import N, T, n
 from replicatk.replica.matrix.theory import MatrixTheory
 from replicatk.semantics.channels import Entry, PatternChannel, entries_in
@@ -50,7 +50,7 @@ class Confinement:
             for matrix in (species.overlaps, species.self_overlaps):
                 functions |= {x: own for x, own in zip(matrix, column * column.T, strict=True) if x.is_Symbol}
         of_sites = with_numbered_values(sp.Tuple(*(vector.function for vector in self._vectors), *functions.values()))
-        self._of_sites = Function.of([*self._spins, *self._disorder, *parameters], of_sites)
+        self._of_sites = RowFunction.of([*self._spins, *self._disorder, *parameters], of_sites)
 
         written = {average.symbol: average.written for average in h.averages}
         for species in h.species:
@@ -62,7 +62,7 @@ class Confinement:
             tilted = sp.Piecewise((n * theory.covariance / (2 * T), n > 0), (0, True))
             terms[f"the term with {names}"] = -sp.sqrt(theory.covariance) - tilted
         self._names = [*terms, *(f"the potential `{x.energy}`" for x in h.patterns)]
-        self._terms = Function.of([*functions, *parameters], list(terms.values()))
+        self._terms = RowFunction.of([*functions, *parameters], list(terms.values()))
         self._potentials = [_potential(channel, parameters) for channel in h.patterns]
 
     @functools.cached_property
@@ -136,7 +136,7 @@ class Confinement:
         return None
 
 
-def _potential(channel: PatternChannel, parameters: Sequence[sp.Symbol]) -> Function:
+def _potential(channel: PatternChannel, parameters: Sequence[sp.Symbol]) -> RowFunction:
     """αV."""
     variables = [*(field.variable for field in channel.fields), *channel.disorder, *parameters]
-    return Function.of(variables, [channel.size * with_numbered_values(channel.energy)])
+    return RowFunction.of(variables, [channel.size * with_numbered_values(channel.energy)])

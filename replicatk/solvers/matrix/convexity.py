@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.language.measures import derivative
 from replicatk.language.symbols import parameters_of
 from replicatk.semantics.channels import Entry, OrderSymbol, entries_in
@@ -49,7 +49,7 @@ class Potential:
         self._columns = [k for k, x in enumerate(parameters) if x in parameters_of(energy)]
         own = [parameters[k] for k in self._columns]
         others = sorted(energy.free_symbols - {*moving, *own}, key=str)
-        self._function = Function.of([*moving, *others, *own], [energy])
+        self._function = RowFunction.of([*moving, *others, *own], [energy])
         rng, scales = np.random.default_rng(0), np.geomspace(1e-3, 1e3, _LINES)[:, None]
         still = np.zeros((_LINES, len(others)))
         self._centres = np.hstack([scales * rng.normal(size=(_LINES, len(moving))), drawn(others, rng, _LINES)])

@@ -17,10 +17,10 @@ from replicatk.codegen.statics.translation import Translation
 from replicatk.language.symbols import T, n
 from replicatk.numerics.formulas.correlated import identity, matrix, product, pseudo_inverse, zeros
 from replicatk.numerics.formulas.graph import ONE, ZERO, Formula, Operand, argument, maximum, sqrt, total
-from replicatk.replica.matrix.members import Member
+from replicatk.replica.matrix.members import ChannelMember
 from replicatk.replica.matrix.theory import MatrixTheory, SpeciesTerms
 from replicatk.semantics.channels import OrderSymbol
-from replicatk.solvers.matrix.traces import Fields, Trace
+from replicatk.solvers.matrix.traces import Fields, MatrixTrace
 from replicatk.solvers.saddle.coordinates import DIFFERENCE
 
 # The share of q below which neither the spread nor Tχ may fall. Perfect recovery has infinite conjugates, so it is no
@@ -90,13 +90,13 @@ def _teacher_overlaps(terms: SpeciesTerms, formula: Translation) -> np.ndarray:
     teachers = [teacher.function for teacher in terms.channel.teachers]
     if not teachers:
         return zeros(0, 0)
-    member = Member(sp.S.Zero, [], observed=teachers)
+    member = ChannelMember(sp.S.Zero, [], observed=teachers)
     unit = identity(len(member.gaussians))
-    trace = Trace(member, formula, Fields(unit, unit, [ZERO]), is_convex=True)
+    trace = MatrixTrace(member, formula, Fields(unit, unit, [ZERO]), is_convex=True)
     return matrix([trace.mean(member.reduced(a * b)) for b in teachers] for a in teachers)
 
 
-class Coordinates:
+class MatrixCoordinates:
     """Each member that is no list of names or of columns holds formulas."""
 
     def __init__(self, theory: MatrixTheory, regime: Regime, steps: int, parameters: Sequence[sp.Symbol]) -> None:

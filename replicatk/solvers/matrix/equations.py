@@ -31,10 +31,10 @@ from replicatk.numerics.formulas.graph import (
     total,
     where,
 )
-from replicatk.replica.matrix.members import Member
+from replicatk.replica.matrix.members import ChannelMember
 from replicatk.semantics.channels import Entry, OrderSymbol, PatternChannel, entries_in
-from replicatk.solvers.matrix.coordinates import Coordinates, SpeciesState, named
-from replicatk.solvers.matrix.traces import Fields, Trace
+from replicatk.solvers.matrix.coordinates import MatrixCoordinates, SpeciesState, named
+from replicatk.solvers.matrix.traces import Fields, MatrixTrace
 
 Value = TypeVar("Value", Formula, np.ndarray)
 
@@ -43,7 +43,7 @@ class HeldValue(Declared):
     """The parameter at which an average is held. It has the name of that."""
 
 
-class Fixed(NamedTuple):
+class FixedAverage(NamedTuple):
     """The mean of `function` over the species of this `size` is held at the parameter `value`."""
 
     size: sp.Expr
@@ -63,16 +63,16 @@ class Conjugates(NamedTuple):
     sources: dict[sp.Basic, Formula]
 
 
-class PatternTrace:
+class PlacedPatternTrace:
     """The `trace` over one pattern, and where its fields stand among the vectors and teachers of each species."""
 
     def __init__(
-        self, channel: PatternChannel, z: Coordinates, is_convex: bool, observed: Sequence[sp.Expr] = ()
+        self, channel: PatternChannel, z: MatrixCoordinates, is_convex: bool, observed: Sequence[sp.Expr] = ()
     ) -> None:
         self.channel, self.size = channel, z.formula(channel.size)
         students, teachers = sp.sift(channel.fields, lambda field: not field.vector.is_fixed, binary=True)
         own_fields, their_fields = ([field.variable for field in fields] for fields in (students, teachers))
-        self.member = Member(-channel.energy, own_fields, their_fields, (), z.regime.is_tilted, observed)
+        self.member = ChannelMember(-channel.energy, own_fields, their_fields, (), z.regime.is_tilted, observed)
         self._coordinates, self._students, self._teachers = z, students, teachers
         # Each family of patterns has the fields of all its species' teachers, and the rest of each vector's field.
         pairs = itertools.product(channel.families, z.species)
@@ -91,7 +91,7 @@ class PatternTrace:
         least_slope = 1e-7 / maximum(1e-300, *chi.diagonal())  # ψ′ is a difference over χ
         covariance = block_diagonal(*covariances, identity(labels))
         fields = Fields(np.vstack([of_fields, of_labels]), covariance, z.tilts, gaps, chi, least_slope)
-        self.trace = Trace(self.member, z.formula, fields, is_convex)
+        self.trace = MatrixTrace(self.member, z.formula, fields, is_convex)
 
     def selection(self, family: sp.Basic, state: SpeciesState) -> np.ndarray:
         """A row for each of the channel's variables, with a 1 for its vector if it belongs to this family."""
@@ -152,11 +152,13 @@ def changes(values: Sequence[Value]) -> list[Value]:
 class MatrixEquations:
     """Outside the domain of f it is NaN. If `is_bare`, the couplings and the patterns are left out."""
 
-    def __init__(self, coordinates: Coordinates, fixed: Sequence[Fixed] = (), is_bare: bool = False) -> None:
+    def __init__(
+        self, coordinates: MatrixCoordinates, fixed: Sequence[FixedAverage] = (), is_bare: bool = False
+    ) -> None:
         self.coordinates = z = coordinates
         self.theory, self._fixed, self._is_bare = z.theory, fixed, is_bare
         channels = zip(z.theory.hamiltonian.patterns, z.regime.convex_patterns, strict=True)
-        self.patterns = [PatternTrace(channel, z, is_convex) for channel, is_convex in channels if not is_bare]
+        self.patterns = [PlacedPatternTrace(channel, z, is_convex) for channel, is_convex in channels if not is_bare]
         self._with_overlaps = [
             z.formula.extended({k: x for s in z.species for k, x in named(s.terms.q, s.overlaps[level]).items()})
             for level in range(z.steps + 1)
@@ -188,7 +190,7 @@ class MatrixEquations:
             known |= own.sources
         return self._with_overlaps[level].extended(known)
 
-    def _fixed_in(self, species: int) -> list[Fixed]:
+    def _fixed_in(self, species: int) -> list[FixedAverage]:
         size = self.theory.species[species].channel.vectors[0].size
         return [fixed for fixed in self._fixed if fixed.size == size]
 
@@ -198,8 +200,8 @@ class MatrixEquations:
         others: Sequence[Entry] = (),
         observed: Sequence[sp.Expr] = (),
         multipliers: dict[sp.Basic, Formula] | None = None,
-    ) -> Trace:
-        """`others` are entries that an observable brings with it, and `observed` is as for a `Member`."""
+    ) -> MatrixTrace:
+        """`others` are entries that an observable brings with it, and `observed` is as for a `ChannelMember`."""
         z, state, own = self.coordinates, self.coordinates.species[species], self.conjugates[species]
         terms, channel = state.terms, state.terms.channel
         exponent = terms.exponent - sp.Add(*(x.multiplier * (x.function - x.value) for x in self._fixed_in(species)))
@@ -213,7 +215,7 @@ class MatrixEquations:
         unit = ONE if z.regime.is_cold else sqrt(abs(state.chi[0, 0]) * z.temperature) / state.lengths[0] + 1e-9
         fields = Fields(identity(len(covariance)), covariance, z.tilts, gaps, None, state.lengths[0] / 10, unit)
         given = self.levels[-1].extended(self._multipliers[species] if multipliers is None else multipliers)
-        return Trace(member, given, fields, z.regime.is_convex)
+        return MatrixTrace(member, given, fields, z.regime.is_convex)
 
     def _solve_multipliers(self, species: int, known: dict[sp.Basic, Formula]) -> dict[sp.Basic, Formula]:
         """Those that hold the fixed averages and then the norms of the spheres, each solved within the one before."""
@@ -280,7 +282,7 @@ class MatrixEquations:
             found[z.names[column]] = -where(weight > 0, size / weight, 0) * self.by_tilt(level)
         return [found[name] for name in z.names]
 
-    def _of_overlaps(self, state: SpeciesState, site: Trace) -> dict[sp.Basic, Formula]:
+    def _of_overlaps(self, state: SpeciesState, site: MatrixTrace) -> dict[sp.Basic, Formula]:
         """The residuals of M, the spread, χ and the gaps. The first two are taken from what the teachers miss."""
         overlaps, found = [site.overlaps(level) for level in range(len(state.overlaps))], {}
         spread = overlaps[0]
@@ -325,8 +327,8 @@ def _site_member(
     is_tilted: bool,
     observed: tuple[sp.Expr, ...],
     others: tuple[Entry, ...],
-) -> Member:
-    return Member(exponent, fields, spins=spins, is_tilted=is_tilted, observed=observed, others=others)
+) -> ChannelMember:
+    return ChannelMember(exponent, fields, spins=spins, is_tilted=is_tilted, observed=observed, others=others)
 
 
 def _not_negative(variance: Formula) -> Formula:

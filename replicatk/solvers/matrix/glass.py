@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
 from replicatk.language.symbols import T
 from replicatk.numerics.extrapolation import limit
@@ -15,7 +15,7 @@ from replicatk.runtime.progress import progress_bar
 from replicatk.solvers.matrix.freezing import frozen, has_negative_entropy, may_freeze
 from replicatk.solvers.matrix.phase import stepped_solutions, with_empty_steps
 from replicatk.solvers.matrix.request import Request
-from replicatk.solvers.matrix.steps import Levels
+from replicatk.solvers.matrix.steps import LevelUnknowns
 from replicatk.solvers.matrix.system import MatrixSystem
 from replicatk.solvers.parisi.relaxation import relaxed
 from replicatk.solvers.parisi.reports import POWERS
@@ -61,7 +61,7 @@ def broken(request: Request, system: MatrixSystem, root: Saddles, symmetric: Sol
     is_final = is_symmetric(system, symmetric) or system.on_floor(root).any()
     if request.breaks:
         template = _template(request, system, root.p[0])
-        point = Levels.of(system, root) if is_final else _with_template(Levels.of(system, root), template)
+        point = LevelUnknowns.of(system, root) if is_final else _with_template(LevelUnknowns.of(system, root), template)
         return with_empty_steps(
             solution_of(request, point) if point.steps else symmetric, point.tilts, point.fixed, template
         )
@@ -80,7 +80,7 @@ def broken(request: Request, system: MatrixSystem, root: Saddles, symmetric: Sol
             return frozen(request, system, root)
         if "replicon" not in symmetric.instabilities:
             return symmetric
-    found = _with_all_steps(request, Levels.of(system, root), symmetric, tol)
+    found = _with_all_steps(request, LevelUnknowns.of(system, root), symmetric, tol)
     if has_negative_entropy(system, found):
         raise NoSolution(
             f"at {system.described(root.p[0])} the best solution that was found has a negative entropy, so the "
@@ -89,7 +89,7 @@ def broken(request: Request, system: MatrixSystem, root: Saddles, symmetric: Sol
     return found
 
 
-def solution_of(request: Request, point: Levels) -> Solution:
+def solution_of(request: Request, point: LevelUnknowns) -> Solution:
     fixed = (1 + np.flatnonzero(point.fixed[1:-1])).tolist()
     (found,) = stepped_solutions(request, point.system, point.root, fixed)
     if not isinstance(found, Solution):
@@ -100,7 +100,7 @@ def solution_of(request: Request, point: Levels) -> Solution:
 def _template(request: Request, system: MatrixSystem, p: np.ndarray) -> np.ndarray:
     """The tilt of each break of the ansatz, with NaN for a free one."""
     breaks, (temperature, n) = request.breaks or (), p[:2]
-    tilts = Function.of(system.parameters, [sp.nan if x is None else sp.cancel(x / T) for x in breaks]).at(p)
+    tilts = RowFunction.of(system.parameters, [sp.nan if x is None else sp.cancel(x / T) for x in breaks]).at(p)
     fixed = tilts[[x is not None for x in breaks]]
     low, high = (n / temperature, 1 / temperature) if temperature else (0, np.inf)
     if n >= 1 or not (np.isfinite(fixed).all() and (np.diff([low - 1e-300, *fixed, high * (1 + 1e-14)]) >= 0).all()):
@@ -111,12 +111,12 @@ def _template(request: Request, system: MatrixSystem, p: np.ndarray) -> np.ndarr
     return tilts
 
 
-def _gains(found: Levels | None, last: Levels) -> bool:
+def _gains(found: LevelUnknowns | None, last: LevelUnknowns) -> bool:
     """f cannot fall as a step is added."""
     return found is not None and found.steps > last.steps and found.f > last.f - last.rounding
 
 
-def _with_template(point: Levels, template: np.ndarray) -> Levels:
+def _with_template(point: LevelUnknowns, template: np.ndarray) -> LevelUnknowns:
     """The fixed breaks are added first. Steps that gain nothing are left out."""
     for tilt in template[~np.isnan(template)].clip(max=unit_tilt(point)):
         if tilt > point.tilts[0]:
@@ -132,19 +132,19 @@ def _with_template(point: Levels, template: np.ndarray) -> Levels:
     return point
 
 
-def _lost(point: Levels) -> NoSolution:
+def _lost(point: LevelUnknowns) -> NoSolution:
     return NoSolution(
         f"at {point.system.described(point.p)} the solution with {point.steps} steps is unstable, but none with a "
         f"further step was found. Solve `rk.replicate(H).ansatz(steps={point.steps})`, or fix the breaks."
     )
 
 
-def with_free_step(point: Levels) -> Levels | None:
+def with_free_step(point: LevelUnknowns) -> LevelUnknowns | None:
     """None if no further step raises f."""
     return next((found for found in map(relaxed, _free_starts(point)) if _gains(found, point)), None)
 
 
-def _free_starts(point: Levels) -> Iterator[Levels]:
+def _free_starts(point: LevelUnknowns) -> Iterator[LevelUnknowns]:
     """A new level settles at a break that is held, before that break is set free."""
     unstable = [level for level in np.argsort(point.replicons).tolist() if point.replicons[level] < -MARGINAL]
     if point.steps > 1 and len(unstable) > 1 and not point.fixed[1:-1].any():
@@ -160,12 +160,12 @@ def _free_starts(point: Levels) -> Iterator[Levels]:
             yield found.released(level + 1, tilt)
 
 
-def unit_tilt(point: Levels) -> float:
+def unit_tilt(point: LevelUnknowns) -> float:
     """That of a break at x = 1."""
     return point.tilts[-1] * (1 - _BELOW_ONE)
 
 
-def at_unit_break(point: Levels) -> Levels | None:
+def at_unit_break(point: LevelUnknowns) -> LevelUnknowns | None:
     """The root with one step at x = 1, which exists below the dynamic transition. It leaves f as it is."""
     if not point.p[0] or point.p[1] >= 1:
         return None
@@ -182,7 +182,7 @@ def at_unit_break(point: Levels) -> Levels | None:
     return None
 
 
-def _with_all_steps(request: Request, point: Levels, symmetric: Solution, tol: float) -> Solution:
+def _with_all_steps(request: Request, point: LevelUnknowns, symmetric: Solution, tol: float) -> Solution:
     """Steps are added until all levels are stable, or the limit of many is known well enough."""
     found, better = [symmetric], None
     with progress_bar(_MOST_STEPS, "steps", None) as bar:

@@ -17,11 +17,11 @@ from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import N, with_exact_decimals
 from replicatk.numerics.formulas.graph import ZERO, Formula, total
 from replicatk.semantics import potentials
-from replicatk.semantics.channels import Field, PatternChannel, SiteAverage, SiteVector, entries_in
+from replicatk.semantics.channels import PatternChannel, PatternField, SiteAverage, SiteVector, entries_in
 from replicatk.semantics.couplings import coupling
 from replicatk.semantics.model import plain
 from replicatk.semantics.terms import for_large_sizes, site_function
-from replicatk.solvers.matrix.equations import MatrixEquations, PatternTrace
+from replicatk.solvers.matrix.equations import MatrixEquations, PlacedPatternTrace
 
 
 class Observables:
@@ -116,7 +116,7 @@ class Observables:
             )
 
     def _over_patterns(
-        self, name: str, summand: sp.Expr, fields: Sequence[Field], count: sp.Expr
+        self, name: str, summand: sp.Expr, fields: Sequence[PatternField], count: sp.Expr
     ) -> tuple[sp.Expr, Formula]:
         """The power of N that the sum over the uncondensed patterns goes as, and its coefficient.
 
@@ -150,9 +150,9 @@ class Observables:
             channel, fields=all_fields, families=tuple(dict.fromkeys([*channel.families, *sorted(families, key=str)]))
         )
         is_convex = self._z.regime.convex_patterns[self._hamiltonian.patterns.index(channels[0])] if channels else True
-        patterns = PatternTrace(channel, self._z, is_convex, [function])
+        patterns = PlacedPatternTrace(channel, self._z, is_convex, [function])
         mean = self._mean_on(patterns, function) if function != 0 else ZERO
         return power + 1, self._z.formula(load) * mean
 
-    def _mean_on(self, patterns: PatternTrace, function: sp.Expr) -> Formula:
+    def _mean_on(self, patterns: PlacedPatternTrace, function: sp.Expr) -> Formula:
         return patterns.trace.mean(patterns.member.reduced(function))

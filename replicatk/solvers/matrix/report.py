@@ -10,7 +10,7 @@ import sympy as sp
 
 from replicatk.codegen.statics.machine import STRICT
 from replicatk.errors import InvalidInput, NoSolution
-from replicatk.numerics.errors import Root, Sensitivity
+from replicatk.numerics.errors import EstimatedRoot, Sensitivity
 from replicatk.numerics.formulas.calculus import roundings
 from replicatk.numerics.formulas.correlated import zeros
 from replicatk.numerics.formulas.graph import total
@@ -48,7 +48,7 @@ class Measurement(NamedTuple):
     modes: np.ndarray
 
 
-class Report:
+class RootReport:
     """The quantities at the roots of one system. `fixed` has the levels whose breaks cannot move."""
 
     def __init__(self, system: MatrixSystem, observed: Observed, fixed: tuple[int, ...]) -> None:
@@ -144,7 +144,9 @@ class Report:
                 rows[:, :size][:, is_free] = unknowns
                 return self._values(rows)[:, kept]
 
-            root = Root(beside, roots.x[row, is_free], standard[row, kept], sizes[row, is_free], steps[row, is_free])
+            root = EstimatedRoot(
+                beside, roots.x[row, is_free], standard[row, kept], sizes[row, is_free], steps[row, is_free]
+            )
             errors[row] += Sensitivity(root, roots.jacobian[row][np.ix_(is_free, is_free)]).errors(
                 misfits[row, is_free]
             )
@@ -181,4 +183,4 @@ def check_name(name: str, taken: Sequence[str]) -> None:
         )
 
 
-report_of = functools.lru_cache(maxsize=256)(Report)
+report_of = functools.lru_cache(maxsize=256)(RootReport)

@@ -16,11 +16,11 @@ from replicatk.replica.substitution import Ansatz
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.static_observables import read_scalars
 from replicatk.semantics.terms import as_site_mean
-from replicatk.solvers.equilibrium.problem import Model, Problem, check_smooth, opened
-from replicatk.solvers.matrix.equations import Fixed, HeldValue
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem, Model, check_smooth, opened
+from replicatk.solvers.matrix.equations import FixedAverage, HeldValue
 from replicatk.solvers.matrix.report import Observed
 from replicatk.solvers.matrix.search import STARTS, Start
-from replicatk.solvers.matrix.system import Setting
+from replicatk.solvers.matrix.system import MatrixSetting
 from replicatk.solvers.matrix.wells import with_free_norms
 from replicatk.solvers.saddle.target import Near, read_target
 
@@ -28,9 +28,9 @@ Fix: TypeAlias = Mapping[sp.Expr | str, float]
 
 
 @dataclass(frozen=True)
-class Request(Problem):
+class Request(EquilibriumProblem):
     start: Start | None = None
-    fixed: tuple[Fixed, ...] = ()
+    fixed: tuple[FixedAverage, ...] = ()
     observed: Observed = ()
 
     @property
@@ -38,7 +38,7 @@ class Request(Problem):
         return list(self.setting.parameters)
 
     @property
-    def setting(self) -> Setting:
+    def setting(self) -> MatrixSetting:
         others = (*(x for x in self.breaks or () if x is not None), *(scalar for _, scalar in self.observed))
         return _setting(self.hamiltonian, self.fixed, others)
 
@@ -51,12 +51,12 @@ class Request(Problem):
 
 
 @functools.lru_cache(maxsize=256)
-def _setting(hamiltonian: Hamiltonian, fixed: tuple[Fixed, ...], others: tuple[sp.Expr, ...]) -> Setting:
+def _setting(hamiltonian: Hamiltonian, fixed: tuple[FixedAverage, ...], others: tuple[sp.Expr, ...]) -> MatrixSetting:
     check_smooth(hamiltonian)
     theory = matrix_theory(with_free_norms(hamiltonian))
     own = theory.parameters()
     extra = sorted(parameters_of(*others, *(x.function for x in fixed)) - {N, *own}, key=str)
-    return Setting(theory, fixed, (*own, *extra, *(x.value for x in fixed)))
+    return MatrixSetting(theory, fixed, (*own, *extra, *(x.value for x in fixed)))
 
 
 def needs_matrices(model: Model, near: Near | str | None, fix: Sequence[object] = ()) -> bool:
@@ -91,7 +91,7 @@ def read_request(
     return replace(request, start=near)  # type: ignore[arg-type]
 
 
-def _fixed(hamiltonian: Hamiltonian, written: sp.Expr | str) -> Fixed:
+def _fixed(hamiltonian: Hamiltonian, written: sp.Expr | str) -> FixedAverage:
     """Its value is a parameter, under the name of the average."""
     if (average := hamiltonian.average_called(written)) is not None:
         size, function, name = average.product.size, average.function, average.name
@@ -107,4 +107,4 @@ def _fixed(hamiltonian: Hamiltonian, written: sp.Expr | str) -> Fixed:
     spins = [x for species in hamiltonian.species if species.size * N == size for x in species.variables]
     if not function.has(*spins):
         raise InvalidInput(f"`{written}` holds no spins of this Hamiltonian, so it cannot be held. Use its own spins.")
-    return Fixed(size, function, HeldValue(name))
+    return FixedAverage(size, function, HeldValue(name))

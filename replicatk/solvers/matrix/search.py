@@ -12,7 +12,7 @@ from scipy.interpolate import CubicSpline
 from scipy.optimize import brentq
 from scipy.stats import qmc
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.errors import NoSolution, SearchWarning
 from replicatk.language.measures import derivative
 from replicatk.numerics.equations import concatenated, largest
@@ -20,7 +20,7 @@ from replicatk.numerics.formulas.graph import Formula, sqrt
 from replicatk.semantics.channels import OrderSymbol
 from replicatk.solvers.matrix.coordinates import LOWEST_FLOOR
 from replicatk.solvers.matrix.system import MatrixSystem
-from replicatk.solvers.matrix.wells import Norm, Wells
+from replicatk.solvers.matrix.wells import EnergyWells, Norm
 from replicatk.solvers.saddle.system import Saddles
 from replicatk.solvers.saddle.target import Target
 
@@ -89,7 +89,7 @@ def settled(
     return concatenated(found).at(order), np.concatenate(origins)[order]
 
 
-class Starts:
+class MatrixStarts:
     """Each method gives a start for each row of parameters."""
 
     def __init__(self, system: MatrixSystem) -> None:
@@ -106,7 +106,7 @@ class Starts:
                 }
                 norms.append(state.rho[own, own] if len(state.rho) else 1)
         self._learnt = list(overlaps)
-        self._teachers = Function(z.arguments[len(z.unknowns) :], [*overlaps.values(), *norms])
+        self._teachers = RowFunction(z.arguments[len(z.unknowns) :], [*overlaps.values(), *norms])
         energy = system.hamiltonian.site_energy
         norms_of = (x for x in system.hamiltonian.averages if isinstance(x, Norm) and x.product.left == x.product.right)
         self._norms = [z.names.index(x.symbol) for x in norms_of]
@@ -154,7 +154,7 @@ class Starts:
         return self._valid(x, p)
 
     @functools.cached_property
-    def _ranges(self) -> Function:
+    def _ranges(self) -> RowFunction:
         """The root mean square of the function behind each curved average."""
         names, found = self.system.unknowns, {}
         for k, species in enumerate(self.system.hamiltonian.species):
@@ -182,9 +182,9 @@ class Starts:
         return [self.with_averages(x, p, self.curved, share * ranges) for share in shares]
 
     @functools.cached_property
-    def _wells(self) -> Wells:
+    def _wells(self) -> EnergyWells:
         curved = [self.system.unknowns[column] for column in self.curved]
-        return Wells(self.system.hamiltonian.site_energy, curved, self.system.parameters)
+        return EnergyWells(self.system.hamiltonian.site_energy, curved, self.system.parameters)
 
     def in_wells(self, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """A start in each well of E, and the row of parameters that it belongs to."""
@@ -217,7 +217,7 @@ class Starts:
         return found + self.wide(p)
 
 
-starts_of = functools.lru_cache(maxsize=256)(Starts)
+starts_of = functools.lru_cache(maxsize=256)(MatrixStarts)
 
 
 def reached(system: MatrixSystem, p: np.ndarray, start: Start) -> tuple[Saddles, np.ndarray]:

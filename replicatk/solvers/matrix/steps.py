@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.numerics.formulas.graph import sqrt, total
 from replicatk.solvers.matrix.coordinates import LOWEST_FLOOR, STRETCH
 from replicatk.solvers.matrix.system import MatrixSystem
@@ -26,7 +26,7 @@ class Values(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _functions(system: MatrixSystem) -> tuple[Function, Function]:
+def _functions(system: MatrixSystem) -> tuple[RowFunction, RowFunction]:
     """The natural sizes; and the energy of a spin in its field, with the replicon and ∂f/∂y of each level."""
     z, saddle, levels = system.coordinates, system.saddle, range(system.steps + 1)
     pairs = zip(z.species, saddle.conjugates, strict=True)
@@ -36,7 +36,7 @@ def _functions(system: MatrixSystem) -> tuple[Function, Function]:
 
 
 @dataclass(frozen=True, eq=False)
-class Levels:
+class LevelUnknowns:
     """The unknowns z of a system at one row of parameters, as `parisi.relaxation` needs them. Some breaks are held."""
 
     system: MatrixSystem
@@ -45,11 +45,11 @@ class Levels:
     held: np.ndarray
 
     @classmethod
-    def of(cls, system: MatrixSystem, root: Saddles) -> "Levels":
+    def of(cls, system: MatrixSystem, root: Saddles) -> "LevelUnknowns":
         return cls(system, root.x[0], root.p[0], np.zeros(root.size, dtype=bool))
 
-    def moved(self, z: np.ndarray) -> "Levels":
-        return Levels(self.system, z, self.p, self.held)
+    def moved(self, z: np.ndarray) -> "LevelUnknowns":
+        return LevelUnknowns(self.system, z, self.p, self.held)
 
     @property
     def root(self) -> Saddles:
@@ -138,7 +138,7 @@ class Levels:
         others = [*self.system.average_columns, *self._columns[0]]
         return max(growths.max() / 2, -growths.min() / 0.75, 1.5 * np.abs(step / self.scales)[others].max())
 
-    def stepped(self, step: np.ndarray) -> "Levels":
+    def stepped(self, step: np.ndarray) -> "LevelUnknowns":
         """The spread and the gap of a single species can stop at 0."""
         z = self.z + step
         z[self._columns] = z[self._columns].clip(min=0)
@@ -149,21 +149,23 @@ class Levels:
         """f is a saddle in the unknowns, so it may fall in any step."""
         return np.inf
 
-    def rebuilt(self, variances: np.ndarray, breaks: np.ndarray, fixed: np.ndarray) -> "Levels":
+    def rebuilt(self, variances: np.ndarray, breaks: np.ndarray, fixed: np.ndarray) -> "LevelUnknowns":
         """With other levels."""
         system = self.system.with_steps(len(breaks))
-        found = Levels(system, np.zeros(len(system.unknowns)), self.p, np.zeros(len(system.unknowns), dtype=bool))
+        found = LevelUnknowns(
+            system, np.zeros(len(system.unknowns)), self.p, np.zeros(len(system.unknowns), dtype=bool)
+        )
         found.z[system.average_columns], found.z[found._columns] = self.z[system.average_columns], variances
         found.z[system.coordinates.tilt_columns], found.held[system.coordinates.tilt_columns] = breaks, fixed
         return found
 
-    def released(self, level: int, tilt: float) -> "Levels":
+    def released(self, level: int, tilt: float) -> "LevelUnknowns":
         """With the break of this level free, and starting at this tilt."""
         breaks, fixed = self.tilts.copy(), self.fixed
         breaks[level], fixed[level] = tilt, False
         return self.rebuilt(self.variances, breaks[1:-1], fixed[1:-1])
 
-    def merged(self, gap: int) -> "Levels":
+    def merged(self, gap: int) -> "LevelUnknowns":
         """Without the step that goes with one of the `gaps`. Its variance joins that of a neighbour."""
         k, variances, width = self.steps, self.variances, gap - self.steps
         if gap < k:
@@ -174,7 +176,7 @@ class Levels:
         breaks, fixed = (np.delete(x, step)[1:-1] for x in (self.tilts, self.fixed))
         return self.rebuilt(np.delete(variances, step, axis=0), breaks, fixed)
 
-    def split(self, level: int, tilt: float, share: float | np.ndarray) -> "Levels":
+    def split(self, level: int, tilt: float, share: float | np.ndarray) -> "LevelUnknowns":
         """With a break at this tilt within one level, and held there.
 
         The inner part of the level rises by this share of the way to the next. The outer part falls so that the area
@@ -196,7 +198,7 @@ class Levels:
         low = max(low, 0) if high > 0 else low
         return (low + min(share * (high - low), reach * (low + 1 / self.energy)) for share, reach in _PLACES)
 
-    def resampled(self) -> "Levels":
+    def resampled(self) -> "LevelUnknowns":
         """With one more free break, by interpolation along a q(x) that rises smoothly. It needs two steps."""
         k, variances = self.steps, self.variances
         places = np.linspace(0, k, k + 2)

@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import CompiledEquations, Function
+from replicatk.codegen.statics.functions import CompiledEquations, RowFunction
 from replicatk.numerics.formulas.graph import INFINITE, ZERO, Formula, argument, log, maximum, sqrt, total, where
 from replicatk.replica.matrix.theory import MatrixTheory
 from replicatk.semantics.channels import Key
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.matrix.confinement import Confinement
 from replicatk.solvers.matrix.convexity import Convexity
-from replicatk.solvers.matrix.coordinates import FLOOR, LOWEST_FLOOR, Coordinates, Regime
-from replicatk.solvers.matrix.equations import Fixed, MatrixEquations
+from replicatk.solvers.matrix.coordinates import FLOOR, LOWEST_FLOOR, MatrixCoordinates, Regime
+from replicatk.solvers.matrix.equations import FixedAverage, MatrixEquations
 from replicatk.solvers.matrix.observables import Observables
 from replicatk.solvers.saddle.existence import Test, tests_of
-from replicatk.solvers.saddle.system import LOWEST_REPLICON, Saddles, System, described, named
+from replicatk.solvers.saddle.system import LOWEST_REPLICON, Saddles, SaddleSystem, described, named
 
 # Starts that come this close, in natural units, end at the same root.
 _MERGING_WIDTH = 2e-3
@@ -26,11 +26,11 @@ _MERGING_WIDTH = 2e-3
 _NO_SIGNAL = 1e-9
 
 
-class Setting(NamedTuple):
+class MatrixSetting(NamedTuple):
     """All that the equations depend on, other than the regime and the number of steps."""
 
     theory: MatrixTheory
-    fixed: tuple[Fixed, ...]
+    fixed: tuple[FixedAverage, ...]
     # Those of the Hamiltonian come first.
     parameters: tuple[sp.Symbol, ...]
 
@@ -45,21 +45,21 @@ class Setting(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def convexity(setting: Setting) -> Convexity:
+def convexity(setting: MatrixSetting) -> Convexity:
     return Convexity(setting.theory.hamiltonian, setting.parameters, [fixed.function for fixed in setting.fixed])
 
 
 @functools.lru_cache(maxsize=64)
-def confinement(setting: Setting) -> Confinement:
+def confinement(setting: MatrixSetting) -> Confinement:
     return Confinement(setting.theory, [*setting.parameters, FLOOR])
 
 
-class MatrixSystem(System):
+class MatrixSystem(SaddleSystem):
     """With a number of steps whose tilts are all among the unknowns. A fixed break is one that is held."""
 
-    def __init__(self, setting: Setting, regime: Regime, steps: int) -> None:
+    def __init__(self, setting: MatrixSetting, regime: Regime, steps: int) -> None:
         self.setting, self.regime, self.steps, self.hamiltonian = setting, regime, steps, setting.theory.hamiltonian
-        self.coordinates = z = Coordinates(setting.theory, regime, steps, setting.parameters)
+        self.coordinates = z = MatrixCoordinates(setting.theory, regime, steps, setting.parameters)
         self.saddle = MatrixEquations(z, setting.fixed)
         self.unknowns, self.parameters = z.names, z.parameters
         self.average_columns = list(range(len(setting.theory.unknown_averages)))
@@ -67,9 +67,9 @@ class MatrixSystem(System):
     def with_steps(self, steps: int) -> "MatrixSystem":
         return matrix_system(self.setting, self.regime, steps)
 
-    def function(self, outputs: Sequence[Formula]) -> Function:
+    def function(self, outputs: Sequence[Formula]) -> RowFunction:
         """Of the unknowns and the parameters."""
-        return Function(self.coordinates.arguments, outputs)
+        return RowFunction(self.coordinates.arguments, outputs)
 
     def diagonal(self, kind: str) -> list[int]:
         """The columns of the diagonals of "spread", "chi", "gap1" and so on."""
@@ -86,24 +86,24 @@ class MatrixSystem(System):
         return CompiledEquations(Saddles, z.unknowns, z.arguments[len(z.unknowns) :], z.bounds, values, *noise)
 
     @functools.cached_property
-    def residuals(self) -> Function:
+    def residuals(self) -> RowFunction:
         """With f after them."""
         return self.function([*self.saddle.residuals, self.saddle.f])
 
     @functools.cached_property
-    def fine_sizes(self) -> Function:
+    def fine_sizes(self) -> RowFunction:
         return self.function(self.coordinates.fine_sizes)
 
     @functools.cached_property
-    def bare_residuals(self) -> Function:
+    def bare_residuals(self) -> RowFunction:
         """Those of spins that feel neither couplings nor patterns."""
         return self.function(MatrixEquations(self.coordinates, self.setting.fixed, is_bare=True).residuals)
 
     @functools.cached_property
-    def teacher_overlaps(self) -> Function:
+    def teacher_overlaps(self) -> RowFunction:
         """The entries of ρ for each species, as a function of the parameters."""
         z = self.coordinates
-        return Function(z.arguments[len(z.unknowns) :], [x for state in z.species for x in state.rho.ravel()])
+        return RowFunction(z.arguments[len(z.unknowns) :], [x for state in z.species for x in state.rho.ravel()])
 
     def roots(
         self,
@@ -116,7 +116,7 @@ class MatrixSystem(System):
         return self.equations.roots(x, p, seeks_stable, groups, _MERGING_WIDTH * seeks_stable, held)
 
     @functools.cached_property
-    def _floors(self) -> Function:
+    def _floors(self) -> RowFunction:
         """The floor under each unknown, which is 0 for most. A spread has none where there is no signal."""
         z, floors = self.coordinates, dict[sp.Basic, Formula]()
         for state in z.species:
@@ -166,7 +166,7 @@ class MatrixSystem(System):
         return found
 
     @functools.cached_property
-    def _shapes(self) -> Function:
+    def _shapes(self) -> RowFunction:
         """The site averages and the overlaps, in units that change only with the length of the spins."""
         z, lengths = self.coordinates, dict[sp.Basic, Formula]()
         for state in z.species:
@@ -192,7 +192,7 @@ matrix_system = functools.lru_cache(maxsize=256)(MatrixSystem)
 @functools.lru_cache(maxsize=256)
 def _tests(system: MatrixSystem) -> list[Test]:
     h = system.hamiltonian
-    sizes = Function.of(system.parameters, [channel.size for channel in h.channels])
+    sizes = RowFunction.of(system.parameters, [channel.size for channel in h.channels])
 
     def of_sizes(p: np.ndarray) -> str | None:
         for channel, size in zip(h.channels, sizes.at(p).tolist(), strict=True):

@@ -18,7 +18,7 @@ from replicatk.numerics.formulas.correlated import Independent, matrix
 from replicatk.numerics.formulas.graph import ZERO, Formula, is_finite, marked, sqrt, total, where
 from replicatk.numerics.formulas.maxima import slope_and_bend
 from replicatk.numerics.formulas.pieces import inside_of, pieces_between
-from replicatk.replica.matrix.members import Member, corners_of
+from replicatk.replica.matrix.members import ChannelMember, corners_of
 from replicatk.semantics.channels import Entry
 
 # For each of the outermost variables, its value and a place that tells which case of a `Piecewise` holds.
@@ -42,7 +42,12 @@ class Thermal:
     """
 
     def __init__(
-        self, member: Member, given: Translation, fields: Sequence[Formula], chi: np.ndarray | None, is_convex: bool
+        self,
+        member: ChannelMember,
+        given: Translation,
+        fields: Sequence[Formula],
+        chi: np.ndarray | None,
+        is_convex: bool,
     ) -> None:
         self.member, self.is_convex, self.temperature = member, is_convex, given(T)
         self.fields = [marked(field, form) for field, form in zip(fields, member.field_forms, strict=True)]
@@ -83,7 +88,7 @@ class Thermal:
             return self._law(place).value
         return self._at(place)(self.member.exponent)
 
-    def _law_of_next(self, place: Place) -> laws.Law:
+    def _law_of_next(self, place: Place) -> laws.IntegrationLaw:
         variable, formula = self.member.thermal[len(place)], self._at(place)
         if isinstance(variable, Entry) and variable.values:
             outcomes = [(formula(value), formula(weight)) for value, weight in variable.outcomes]

@@ -35,7 +35,7 @@ from replicatk.numerics.formulas.graph import (
 from replicatk.numerics.formulas.pieces import inside_of, pieces_between
 from replicatk.numerics.formulas.polynomials import GaussianAverage, NestedAverages, coefficients, parabola
 from replicatk.replica.entries import check_combinations
-from replicatk.replica.matrix.members import Member, corners_of
+from replicatk.replica.matrix.members import ChannelMember, corners_of
 from replicatk.semantics.channels import Entry
 from replicatk.solvers.matrix.thermal import Kink, Thermal
 
@@ -61,7 +61,7 @@ class Fields(NamedTuple):
     unit_of_curvature: Formula = ONE
 
 
-class Trace:
+class MatrixTrace:
     """Ψ is its `value`. `given` has the formula of each symbol in the exponent."""
 
     # Each form and each Gaussian entry, in the independent variables.
@@ -72,7 +72,7 @@ class Trace:
     # What each level adds to the variance of the field.
     _inner_variances: list[Formula]
 
-    def __init__(self, member: Member, given: Translation, fields: Fields, is_convex: bool) -> None:
+    def __init__(self, member: ChannelMember, given: Translation, fields: Fields, is_convex: bool) -> None:
         self.member, self._fields, self._tilt = member, fields, fields.tilts[0]
         self._is_cold = given(T) is ZERO
         self._may_jump = self._is_cold and not is_convex
@@ -104,7 +104,7 @@ class Trace:
         kinks = [kink for case in self._cases for kink in (thermal(case) if stepwise else self.thermal).kinks()]
         self._levels = self._inner_levels(kinks) if fields.gaps else None
         self.value = self.thermal.psi if self._levels is None else self._levels.log_mean()
-        self._measures: list[averages.Measure | GaussianAverage] = []
+        self._measures: list[averages.QuadratureMeasure | GaussianAverage] = []
         # The variables that have been averaged out so far, with their variances.
         self._done: dict[Formula, Formula] = {}
         if fields.gaps:
@@ -211,7 +211,7 @@ class Trace:
             outcomes = [[(given(value), given(weight)) for value, weight in entry.outcomes] for entry in entries]
             self._add(averages.discrete(given.each(entries), self.value, tilt, outcomes))
 
-    def _add(self, measure: averages.Measure | GaussianAverage) -> None:
+    def _add(self, measure: averages.QuadratureMeasure | GaussianAverage) -> None:
         self._measures.append(measure)
         self.value = measure.log_mean()
 

@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 from scipy.stats import qmc
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.language import words
 from replicatk.language.measures import derivative
 from replicatk.language.nodes import Inner
@@ -49,12 +49,12 @@ def with_free_norms(h: Hamiltonian) -> Hamiltonian:
     return h.changed(species=tuple(species), site_energy=h.site_energy.xreplace(replaced)) if replaced else h
 
 
-class Wells:
+class EnergyWells:
     """`curved` are those of the `arguments` in which E is not linear."""
 
     def __init__(self, energy: sp.Expr, curved: Sequence[sp.Symbol], parameters: Sequence[sp.Symbol]) -> None:
         others = dict.fromkeys(energy.atoms(OrderSymbol) - set(curved), sp.S.Zero)
-        self._energy = Function.of([*curved, *parameters], [energy.xreplace(others)])
+        self._energy = RowFunction.of([*curved, *parameters], [energy.xreplace(others)])
         shares = 2 * qmc.Halton(len(curved), scramble=False).random(_PLACES) - 1
         self._places = shares * np.arcsinh(_FARTHEST) * np.where(np.arange(_PLACES) % 3, 0.3, 1)[:, None]
         # A valley may run along a diagonal.

@@ -8,12 +8,12 @@ import numpy as np
 import scipy.optimize
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.codegen.statics.translation import Translation
 from replicatk.language.symbols import T
 from replicatk.numerics.formulas.correlated import matrix, product
 from replicatk.numerics.formulas.graph import ZERO, argument, total
-from replicatk.replica.matrix.members import Member
+from replicatk.replica.matrix.members import ChannelMember
 from replicatk.replica.matrix.theory import MatrixTheory, SpeciesTerms
 from replicatk.semantics.channels import Entry, OrderSymbol, PatternChannel, entries_in
 from replicatk.solvers.matrix.coordinates import Regime
@@ -36,7 +36,7 @@ class Denoiser:
 
     def __init__(
         self,
-        member: Member,
+        member: ChannelMember,
         entries: Sequence[sp.Symbol],
         shared: Sequence[sp.Symbol],
         is_cold: bool,
@@ -61,7 +61,7 @@ class Denoiser:
         )
         slopes = product(np.array(thermal.slopes, object), thermal.mixing)
         curvatures = product(thermal.mixing.T, thermal.curvatures, thermal.mixing)
-        self._function = Function(arguments, [*slopes, *curvatures.ravel(), *map(thermal.mean, means)])
+        self._function = RowFunction(arguments, [*slopes, *curvatures.ravel(), *map(thermal.mean, means)])
 
     def __call__(self, fields: np.ndarray, entries: np.ndarray, shared: np.ndarray) -> Denoised:
         found = self._function(np.hstack([fields, entries, np.broadcast_to(shared, (len(fields), len(shared)))]))
@@ -78,7 +78,7 @@ class PatternDenoiser:
         self.channel = channel
         self.teachers, self.students = sp.sift(channel.fields, lambda field: field.vector.is_fixed, binary=True)
         teachers, count = [field.variable for field in self.teachers], len(self.students)
-        member = Member(-channel.energy, channel.variables, teachers)
+        member = ChannelMember(-channel.energy, channel.variables, teachers)
         chi = sp.Matrix(count, count, lambda k, j: OrderSymbol(f"chi[{k},{j}]"))
         self._denoiser = Denoiser(member, [*teachers, *channel.disorder], [*parameters, *chi], is_cold, is_convex, chi)
 
@@ -104,7 +104,7 @@ class SiteDenoiser:
         means = [*(average.function for average in self.averages), *self.spins, *(x**2 for x in terms.multipliers)]
         self.entries: list[Entry] = [entry for entry in entries_in(exponent, *means) if not entry.is_spin]
         shared = [*parameters, *dict.fromkeys(terms.chi_hat), *self.sources, *terms.multipliers.values()]
-        member = Member(exponent, terms.fields, spins=channel.variables)
+        member = ChannelMember(exponent, terms.fields, spins=channel.variables)
         self._denoiser = Denoiser(member, self.entries, shared, regime.is_cold, regime.is_convex, means=means)
 
     def __call__(

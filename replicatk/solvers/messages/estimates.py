@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.language import algebra, words
 from replicatk.language.nodes import Component, Inner, as_base
 from replicatk.language.sizes import size_details
@@ -17,7 +17,7 @@ from replicatk.semantics.channels import Entry, SiteVector, entries_in
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.model import plain
 from replicatk.semantics.terms import site_function
-from replicatk.solvers.matrix.equations import MatrixEquations, PatternTrace
+from replicatk.solvers.matrix.equations import MatrixEquations, PlacedPatternTrace
 from replicatk.solvers.matrix.observables import Observables
 from replicatk.solvers.matrix.system import MatrixSystem
 
@@ -92,7 +92,7 @@ class _OnEstimate(Observables):
         self.needs_fixed_point = True
         return -self._saddle.levels[-1](self._saddle.theory.across(covariance).xreplace({T: sp.S.Zero}))
 
-    def _mean_on(self, patterns: PatternTrace, function: sp.Expr) -> Formula:
+    def _mean_on(self, patterns: PlacedPatternTrace, function: sp.Expr) -> Formula:
         self.needs_fixed_point = True
         trace, member = patterns.trace, patterns.member
         fields = {form: trace.thermal.mean(form) for form in member.field_forms}
@@ -105,7 +105,7 @@ class Prediction(NamedTuple):
     A sum over patterns or couplings depends on two estimates in a row. It `needs_fixed_point`, where they are the same.
     """
 
-    function: Function
+    function: RowFunction
     needs_fixed_point: bool
 
 

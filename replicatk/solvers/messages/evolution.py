@@ -30,7 +30,7 @@ def next_chi(found: np.ndarray, before: np.ndarray, q: np.ndarray, temperature: 
     return found + np.diag(np.maximum(least - found.diagonal(), 0))
 
 
-class Prior(NamedTuple):
+class PriorEstimate(NamedTuple):
     """What is known before any coupling or pattern is seen. If the sites alone have no mean, their estimate is 0."""
 
     has_mean: bool
@@ -41,7 +41,7 @@ class Prior(NamedTuple):
     lengths: Sequence[np.ndarray]
 
 
-class Step(NamedTuple):
+class EvolutionStep(NamedTuple):
     """The unknowns before a step, how far it moves them in their natural sizes, and whether a denoiser has jumps."""
 
     x: np.ndarray
@@ -50,7 +50,7 @@ class Step(NamedTuple):
 
 
 class Course(NamedTuple):
-    steps: Sequence[Step]
+    steps: Sequence[EvolutionStep]
     # Whether it rests on a symmetric point unless it is nudged.
     breaks_symmetry: bool
 
@@ -83,7 +83,7 @@ class StateEvolution:
     def _q(self, x: np.ndarray, p: np.ndarray) -> list[np.ndarray]:
         return [q.at(np.append(x, p)).reshape(chi.shape) for q, chi in zip(self._overlaps, self._chis, strict=True)]
 
-    def prior(self, p: np.ndarray) -> Prior:
+    def prior(self, p: np.ndarray) -> PriorEstimate:
         """Where the sites alone have no χ that is finite and positive, it starts at 1."""
         x = np.zeros(len(self.system.unknowns))
         bare = -self.system.bare_residuals.at(np.append(x, p))
@@ -96,9 +96,9 @@ class StateEvolution:
             squares = q.diagonal() + p[0] * x[diagonal]
             lengths.append(np.sqrt(np.where(squares > 0, squares, 1)))
         averages = dict(zip(self._averages, x, strict=False))
-        return Prior(has_mean, x, averages, [x[columns] for columns in self._chis], lengths)
+        return PriorEstimate(has_mean, x, averages, [x[columns] for columns in self._chis], lengths)
 
-    def _nudged(self, prior: Prior, size: int) -> np.ndarray:
+    def _nudged(self, prior: PriorEstimate, size: int) -> np.ndarray:
         """The start of a typical sample of this size. Its nudge gives each overlap another small value."""
         x, count = prior.x.copy(), len(self._averages)
         x[:count] += np.concatenate(prior.lengths).max() / size / np.arange(1, count + 1)
@@ -107,7 +107,7 @@ class StateEvolution:
         return x
 
     @np.errstate(all="ignore")
-    def course(self, prior: Prior, p: np.ndarray, size: int, accuracy: float, most: int) -> Course:
+    def course(self, prior: PriorEstimate, p: np.ndarray, size: int, accuracy: float, most: int) -> Course:
         """The nudge of the samples counts only if it grows. Otherwise it changes the end by a share of order 1/N."""
         plain, nudged = (
             list(until_still(self._steps(start, p), accuracy, most)) for start in (prior.x, self._nudged(prior, size))
@@ -117,7 +117,7 @@ class StateEvolution:
             return Course(plain, False)
         return Course(nudged, plain[-1].change <= accuracy)
 
-    def _steps(self, x: np.ndarray, p: np.ndarray) -> Iterator[Step]:
+    def _steps(self, x: np.ndarray, p: np.ndarray) -> Iterator[EvolutionStep]:
         """Without end. The estimate that a step gives follows from the unknowns before it."""
         largest = np.zeros(len(x))
         while True:
@@ -129,7 +129,7 @@ class StateEvolution:
             largest = np.maximum(largest, abs(new))
             # Each unknown is measured against itself, so that the growth of a small nudge is seen.
             sizes = np.maximum(largest, _ROUNDING * abs(new).max())
-            yield Step(x, (abs(new - x) / np.where(sizes > 0, sizes, 1)).max(), has_jumps > 0)
+            yield EvolutionStep(x, (abs(new - x) / np.where(sizes > 0, sizes, 1)).max(), has_jumps > 0)
             x = new
 
 

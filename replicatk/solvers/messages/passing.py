@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.codegen.statics.on_arrays import Arrays, evaluate
 from replicatk.errors import UnsupportedModel
 from replicatk.language import words
@@ -23,13 +23,13 @@ from replicatk.language.nodes import Component
 from replicatk.language.symbols import T, TensorSymbol, declared
 from replicatk.replica.matrix.theory import MatrixTheory
 from replicatk.runtime.interrupts import stop_if_cancelled
-from replicatk.semantics.channels import Field, SiteVector
+from replicatk.semantics.channels import PatternField, SiteVector
 from replicatk.semantics.parameters import Values, site_count, value_of
 from replicatk.semantics.tensors import Contracted
 from replicatk.solvers.matrix.coordinates import Regime
 from replicatk.solvers.messages.denoisers import PatternDenoiser, SiteDenoiser
 from replicatk.solvers.messages.estimates import symbol_of_estimate
-from replicatk.solvers.messages.evolution import Prior, next_chi
+from replicatk.solvers.messages.evolution import PriorEstimate, next_chi
 
 # For a shape, the unit Gaussians of a start.
 Nudge = Callable[[tuple[int, ...]], np.ndarray]
@@ -73,8 +73,8 @@ class Algorithm:
         for site in self.sites:
             across = theory.noise(site.terms).applyfunc(theory.across)
             conjugates = sp.Tuple(*(site.terms.stiffness - across), *site.sources.values())
-            self.conjugates.append(Function.of(symbols, conjugates.xreplace(diagonal)))
-            self.reactions.append(Function.of(symbols, list(across.xreplace({T: sp.S.Zero}))))
+            self.conjugates.append(RowFunction.of(symbols, conjugates.xreplace(diagonal)))
+            self.reactions.append(RowFunction.of(symbols, list(across.xreplace({T: sp.S.Zero}))))
 
 
 algorithm_of = functools.lru_cache(maxsize=64)(Algorithm)
@@ -95,7 +95,7 @@ class _Examples:
         channel, self._denoiser = denoiser.channel, denoiser
         first = max(family.condensed for family in channel.families)
 
-        def rows_and_unit(field: Field) -> tuple[np.ndarray, float]:
+        def rows_and_unit(field: PatternField) -> tuple[np.ndarray, float]:
             rows = arrays[field.family][first:]
             return rows, 1 / math.sqrt(value_of(field.family.moment(2), values) * rows.shape[1])
 
@@ -121,7 +121,7 @@ class _Examples:
             found[a, b] = chis[species][k, j]
         return found
 
-    def add_messages(self, sample: "Sample", fields: list[np.ndarray], stiffness: list[np.ndarray]) -> None:
+    def add_messages(self, sample: "MessagePassing", fields: list[np.ndarray], stiffness: list[np.ndarray]) -> None:
         estimates = sample.estimates
         centres = [rows @ (estimates[species][:, k] * unit) for rows, unit, species, k in self._students]
         centres = np.stack(centres, axis=1) - self._forces @ self._seen(sample.responses)
@@ -134,10 +134,12 @@ class _Examples:
             fields[species][:, k] += own * estimates[species][:, j]
 
 
-class Sample:
+class MessagePassing:
     """`responses` are the mean ψ″ of each species, and `chis` what `next_chi` has made of them."""
 
-    def __init__(self, algorithm: Algorithm, arrays: Arrays, values: Values, prior: Prior, nudge: Nudge) -> None:
+    def __init__(
+        self, algorithm: Algorithm, arrays: Arrays, values: Values, prior: PriorEstimate, nudge: Nudge
+    ) -> None:
         self._algorithm, self._arrays, h = algorithm, arrays, algorithm.theory.hamiltonian
         self.parameters = np.array([values[symbol] for symbol in algorithm.parameters])
         sizes = [site_count(species.vectors[0].size, values) for species in h.species]
@@ -155,7 +157,7 @@ class Sample:
         self._before = [np.zeros((size, len(x.vectors))) for x, size in zip(h.species, sizes, strict=True)]
         self._start(prior, nudge)
 
-    def _start(self, prior: Prior, nudge: Nudge) -> None:
+    def _start(self, prior: PriorEstimate, nudge: Nudge) -> None:
         """At the mean of the prior, and a nudge. Without one the estimate could never break a symmetry.
 
         The nudge has the length 1 in all, so that its square is as large as its overlap with a teacher: 1/N.

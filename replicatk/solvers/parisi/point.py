@@ -14,7 +14,7 @@ from replicatk.solvers.saddle.system import described, named
 from replicatk.solvers.saddle.tree_code import Evaluation, TreeCode, code_for
 
 
-class Landscape:
+class StepLandscape:
     """f over the unknowns of any number of steps, at one row `p` of the theory's parameters.
 
     A point is a row z: the site averages, q_diag if that is free, χ, the k outer overlaps, and the k tilts y = x/T.
@@ -50,15 +50,15 @@ class Landscape:
 
 
 @dataclass(frozen=True, eq=False)
-class Point:
+class StepPoint:
     """The unknowns that are `held` have no equation."""
 
-    landscape: Landscape
+    landscape: StepLandscape
     z: np.ndarray
     held: np.ndarray
 
     @classmethod
-    def at(cls, landscape: Landscape, z: np.ndarray) -> "Point":
+    def at(cls, landscape: StepLandscape, z: np.ndarray) -> "StepPoint":
         """With nothing held."""
         return cls(landscape, z, np.zeros(len(z), dtype=bool))
 
@@ -143,26 +143,26 @@ class Point:
         """Whether the outermost overlap is held at 0."""
         return self.steps > 0 and bool(self.held[self.outermost_column])
 
-    def holding(self, columns: int | Sequence[int] | slice, held: bool, value: ArrayLike | None = None) -> "Point":
+    def holding(self, columns: int | Sequence[int] | slice, held: bool, value: ArrayLike | None = None) -> "StepPoint":
         z, mask = self.z.copy(), self.held.copy()
         z[columns], mask[columns] = z[columns] if value is None else value, held
-        return Point(self.landscape, z, mask)
+        return StepPoint(self.landscape, z, mask)
 
-    def moved(self, z: np.ndarray) -> "Point":
-        return Point(self.landscape, z, self.held)
+    def moved(self, z: np.ndarray) -> "StepPoint":
+        return StepPoint(self.landscape, z, self.held)
 
     def with_levels(
         self, overlaps: np.ndarray, breaks: np.ndarray, fixed: np.ndarray, chi: float | None = None
-    ) -> "Point":
+    ) -> "StepPoint":
         """Other levels. χ follows from the innermost overlap, unless that is unchanged or χ is given."""
         column, temperature = self.landscape.chi_column, self.landscape.temperature
         if chi is None:
             chi = self.chi + ((self.overlaps[-1] - overlaps[-1]) / temperature if temperature else 0)
         is_empty = (self.is_pinned and overlaps[0] == 0) & (np.arange(len(breaks)) == 0)
         held = np.concatenate([self.held[: column + 1], is_empty, fixed]).astype(bool)
-        return Point(self.landscape, np.concatenate([self.z[:column], [chi], overlaps[:-1], breaks]), held)
+        return StepPoint(self.landscape, np.concatenate([self.z[:column], [chi], overlaps[:-1], breaks]), held)
 
-    def without(self, level: int, break_: int) -> "Point":
+    def without(self, level: int, break_: int) -> "StepPoint":
         """With a level and one of its two breaks removed."""
         breaks, fixed = (np.delete(x[1:-1], break_) for x in (self.tilts, self.fixed))
         return self.with_levels(np.delete(self.overlaps, level), breaks, fixed)
@@ -203,7 +203,7 @@ class Point:
         is_resting = (np.abs(step) <= 1e-12 * self.scales)[: self.landscape.chi_column].all()
         return self.rounding if is_resting and not self.landscape.tree.families else np.inf
 
-    def stepped(self, step: np.ndarray) -> "Point":
+    def stepped(self, step: np.ndarray) -> "StepPoint":
         """χ and the outermost overlap stop at 0, which the overlap takes exactly."""
         z, column = self.z + step, self.landscape.chi_column
         z[column] = max(z[column], self.z[column] / 1e3)
@@ -211,7 +211,7 @@ class Point:
             z[column + 1] = 0
         return self.moved(z)
 
-    def merged(self, gap: int) -> "Point":
+    def merged(self, gap: int) -> "StepPoint":
         """With one of the `gaps` closed."""
         k = self.steps
         if gap < k:  # the innermost of the two stays, and with it χ

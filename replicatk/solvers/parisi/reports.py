@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from replicatk.numerics.extrapolation import limit
-from replicatk.solvers.parisi.point import Point
+from replicatk.solvers.parisi.point import StepPoint
 from replicatk.solvers.parisi.sequence import StepSequence, Template, matched
 from replicatk.solvers.parisi.smoothing import limit_curve
 from replicatk.solvers.saddle.report import OF_THE_STATES, TABLE_ROUNDING, Numbers, per_level, tree_solution
@@ -25,7 +25,7 @@ def _plain(value: np.ndarray) -> np.ndarray | float:
     return float(value) + 0.0 if np.ndim(value) == 0 else value + 0.0
 
 
-def point_solution(point: Point, ansatz: TreeAnsatz) -> Solution:
+def point_solution(point: StepPoint, ansatz: TreeAnsatz) -> Solution:
     """A site average that was held at 0 counts for the stability."""
     landscape, held = point.landscape, point.holding(slice(point.landscape.average_count), False).held
     return tree_solution(landscape.code(point.steps), ansatz, point.z, landscape.p, held)
@@ -42,7 +42,7 @@ def _with_states(solution: Solution, has_one_fixed_break: bool) -> Solution:
     return replace(solution, values=values, errors=errors)
 
 
-def padded(solution: Solution, point: Point, template: Template) -> Solution:
+def padded(solution: Solution, point: StepPoint, template: Template) -> Solution:
     """With the steps of the template, where those that the point lacks have no height."""
     if point.steps == len(template):
         return solution

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from replicatk.solvers.parisi.point import Point
+from replicatk.solvers.parisi.point import StepPoint
 from replicatk.solvers.parisi.relaxation import relaxed
 from replicatk.solvers.parisi.splitting import NO_FIELD, Cut, gains, least_gain, resampled, split, with_break
 
@@ -23,7 +23,7 @@ _CUTS_TRIED = 3
 _LARGEST_TILT = 1e4
 
 
-def matched(point: Point, template: Template) -> list[int] | None:
+def matched(point: StepPoint, template: Template) -> list[int] | None:
     """The place in the template of each break of the point, if they fit in that order."""
     places, remaining = [], iter(enumerate(template))
     for tilt, is_fixed in zip(point.tilts[1:-1], point.fixed[1:-1], strict=True):
@@ -36,7 +36,7 @@ def matched(point: Point, template: Template) -> list[int] | None:
     return places if len(places) == point.steps else None
 
 
-def settled(start: Point, signs: ArrayLike = ()) -> Point | None:
+def settled(start: StepPoint, signs: ArrayLike = ()) -> StepPoint | None:
     """Relax a start. At n < 0 the outermost overlap is held at 0 for as long as that solves its equation.
 
     Without a field, the limit of many steps has q = 0 on all of [n, 0]. A few steps could gain a little by lifting
@@ -53,28 +53,28 @@ def settled(start: Point, signs: ArrayLike = ()) -> Point | None:
     return _in_turn(start, signs) if np.isfinite(start.tilts[0]) else None
 
 
-def _in_turn(start: Point, signs: ArrayLike) -> Point | None:
+def _in_turn(start: StepPoint, signs: ArrayLike) -> StepPoint | None:
     """The site averages wait for the overlaps, whose first steps could throw them over a nearby barrier."""
     waiting = np.flatnonzero(~start.held[: len(start.averages)] & (np.abs(start.averages) > _ZERO)).tolist()
     found = relaxed(start.holding(waiting, True), signs, roughly=True) if waiting else start
     return found and relaxed(found.holding(waiting, False), signs)
 
 
-def _is_empty(point: Point) -> bool:
+def _is_empty(point: StepPoint) -> bool:
     return bool(abs(point.values.residuals[point.outermost_column]) < NO_FIELD * point.overlaps[-1])
 
 
 class StepSequence:
     """It ends when it has the steps of the template, or when no further step raises f."""
 
-    def __init__(self, first: Point, template: Template, signs: ArrayLike = ()) -> None:
+    def __init__(self, first: StepPoint, template: Template, signs: ArrayLike = ()) -> None:
         self.first, self.points, self.template, self.signs = first, [first], template, signs
         # What a step that could not be resolved may still add to f. It is infinite if the search broke down.
         self.unresolved: float | None = None
         self._attempts = 0
 
     @property
-    def last(self) -> Point:
+    def last(self) -> StepPoint:
         return self.points[-1]
 
     @property
@@ -107,7 +107,7 @@ class StepSequence:
             ]
             self.points = [*below, found]
 
-    def _stepped(self) -> Point | None:
+    def _stepped(self) -> StepPoint | None:
         """With one more free break. The phase is left only if no start stays in it."""
         cuts, left = self.cuts() or [], None
         starts = itertools.chain(
@@ -119,11 +119,11 @@ class StepSequence:
             left = left or found
         return left
 
-    def _has_left(self, found: Point) -> bool:
+    def _has_left(self, found: StepPoint) -> bool:
         change = np.abs(found.averages - self.last.averages)
         return bool((change > _OTHER_PHASE * self.last.scales[: len(change)]).any())
 
-    def _better(self, starts: Iterator[Point]) -> Iterator[Point]:
+    def _better(self, starts: Iterator[StepPoint]) -> Iterator[StepPoint]:
         """f cannot fall as a step is added, unless the site averages run off to another phase."""
         last = self.last
         for found in filter(None, (settled(start, self.signs) for start in starts)):

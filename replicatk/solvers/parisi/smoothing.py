@@ -18,7 +18,7 @@ from scipy.integrate import cumulative_trapezoid
 from scipy.interpolate import make_interp_spline
 
 from replicatk.solvers.overlap_curve import OverlapCurve
-from replicatk.solvers.parisi.point import Point
+from replicatk.solvers.parisi.point import StepPoint
 from replicatk.solvers.parisi.sequence import StepSequence
 from replicatk.solvers.parisi.splitting import are_splitting, ends, has_field
 
@@ -57,7 +57,7 @@ def _with_error(sequence: StepSequence) -> OverlapCurve:
     return curve._replace(error=float(change) * max(1, sequence.last.steps / 4))
 
 
-def smoothed(point: Point) -> OverlapCurve:
+def smoothed(point: StepPoint) -> OverlapCurve:
     """Steps that would go on splitting become continuous parts. All others stay jumps."""
     tilts, overlaps = point.tilts, point.overlaps
     # Each piece is a row of tilts over a row of overlaps.
@@ -85,7 +85,7 @@ def _runs(splits: np.ndarray) -> list[tuple[int, int]]:
     return runs
 
 
-def _continuous_part(point: Point, first: int, last: int) -> np.ndarray:
+def _continuous_part(point: StepPoint, first: int, last: int) -> np.ndarray:
     count = last - first + 1
     level = make_interp_spline(np.arange(count + 1), point.overlaps[first - 1 : last + 1], min(count, _DEGREE))
     tilt = make_interp_spline(np.arange(count) + 0.5, point.tilts[first : last + 1], min(count - 1, _DEGREE))

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 from scipy.optimize import brentq
 
-from replicatk.solvers.parisi.point import Point
+from replicatk.solvers.parisi.point import StepPoint
 
 # Where a plateau is probed, as shares of its width. Weak breaking gains only very close to an end.
 _NEAR_AN_END = np.array([1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 0.005, 0.02, 0.05, 0.1, 0.17, 0.25, 0.33, 0.42])
@@ -36,12 +36,12 @@ class Cut(NamedTuple):
     rises: bool = False
 
 
-def ends(point: Point) -> np.ndarray:
+def ends(point: StepPoint) -> np.ndarray:
     """The plateaus lie between these overlaps."""
     return np.array([0, *point.overlaps, point.q_diag])
 
 
-def with_cuts(point: Point, cuts: list[Cut]) -> Point:
+def with_cuts(point: StepPoint, cuts: list[Cut]) -> StepPoint:
     """The same x(q), with a level without weight at each cut. These are listed in the order of their overlaps."""
     plateaus, shares = np.array([cut[:2] for cut in cuts]).T
     plateaus, limits = plateaus.astype(int), ends(point)
@@ -62,7 +62,7 @@ class Probe(NamedTuple):
 
 
 class Plateau:
-    def __init__(self, point: Point, index: int) -> None:
+    def __init__(self, point: StepPoint, index: int) -> None:
         self.point, self.index = point, index
         self.probe = functools.cache(self._probe)
 
@@ -80,7 +80,7 @@ class Plateau:
         return Cut(self.index, share, self.probe(share).gain, self.index == 0)
 
 
-def _probes(cut: Point, first: int, count: int, rises: bool) -> list[Probe]:
+def _probes(cut: StepPoint, first: int, count: int, rises: bool) -> list[Probe]:
     """For the `count` new levels on one plateau, of which `first` is the outermost."""
     values, column = cut.values, cut.landscape.chi_column
     residuals = np.append(
@@ -100,7 +100,7 @@ class Scan(NamedTuple):
     rises: bool
 
 
-def scanned(point: Point) -> Iterator[Scan]:
+def scanned(point: StepPoint) -> Iterator[Scan]:
     k, limits = point.steps, ends(point)
     widths = np.append(np.diff(limits)[:-1], point.landscape.temperature * point.chi)
     is_open = (widths > 1e-13 * limits[-1]) & np.isfinite(point.tilts)
@@ -126,12 +126,12 @@ def scanned(point: Point) -> Iterator[Scan]:
         before += len(own)
 
 
-def least_gain(point: Point) -> float:
+def least_gain(point: StepPoint) -> float:
     """What rounding leaves of a slope of f in a tilt."""
     return 3e-15 * float(point.values.magnitude * point.landscape.units.energy)
 
 
-def are_splitting(point: Point) -> np.ndarray:
+def are_splitting(point: StepPoint) -> np.ndarray:
     """For each step, whether f would rise if it were cut in the middle, as it does in a continuous part."""
     if not point.steps:
         return np.zeros(0, dtype=bool)
@@ -141,7 +141,7 @@ def are_splitting(point: Point) -> np.ndarray:
     return (slopes > -least_gain(point)) & ~point.fixed[1:-1]
 
 
-def has_field(point: Point) -> bool:
+def has_field(point: StepPoint) -> bool:
     """Without one, a level can lie at q = 0."""
     return bool(point.overlaps[0] > 0 and Plateau(point, 0).probe(0).residual <= -NO_FIELD)
 
@@ -159,7 +159,7 @@ def peaks(scan: Scan) -> Iterator[Cut]:
 
 
 @functools.lru_cache(maxsize=16)
-def gains(point: Point) -> list[Cut] | None:
+def gains(point: StepPoint) -> list[Cut] | None:
     """The best cut of each plateau on which f can rise, the best first. None if the recursion fails."""
     found, scans = [], list(scanned(point))
     for plateau, shares, probes, rises in scans:
@@ -171,7 +171,7 @@ def gains(point: Point) -> list[Cut] | None:
     return sorted((cut for cut in found if cut.gain > least_gain(point)), key=lambda cut: -cut.gain)
 
 
-def split(point: Point, cut: Cut) -> Point:
+def split(point: StepPoint, cut: Cut) -> StepPoint:
     """With a step at the cut, as high as f keeps rising. The area under x(q), a stiff mode, stays if it can."""
     flat, j, tilts, column = with_cuts(point, [cut]), cut.plateau, point.tilts, point.landscape.chi_column
     reach = 3 * (abs(tilts[j]) + 1 / point.landscape.units.energy) / max(1 - cut.share, 1e-9) ** 0.5
@@ -196,7 +196,7 @@ def split(point: Point, cut: Cut) -> Point:
     return flat.with_levels(flat.overlaps, heights[best, 1:-1], fixed[1:-1], z[best, column])
 
 
-def resampled(point: Point, cuts: list[Cut]) -> Point | None:
+def resampled(point: StepPoint, cuts: list[Cut]) -> StepPoint | None:
     """With one more step, by interpolation along a run of plateaus that all gain, as in a continuous part."""
     open_ = {cut.plateau for cut in cuts if not point.fixed[cut.plateau]}
     runs = [run for run in np.split(sorted(open_), 1 + np.flatnonzero(np.diff(sorted(open_)) > 1)) if len(run) > 1]
@@ -216,7 +216,7 @@ def resampled(point: Point, cuts: list[Cut]) -> Point | None:
     )
 
 
-def with_break(point: Point, tilt: float) -> Iterator[Point]:
+def with_break(point: StepPoint, tilt: float) -> Iterator[StepPoint]:
     """Starts with one more break, which is fixed at this tilt."""
     level = min(max(int(np.searchsorted(point.tilts, tilt)) - 1, 0), point.steps)
     low, middle, high = ends(point)[level : level + 3]

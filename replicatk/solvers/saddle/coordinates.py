@@ -57,7 +57,7 @@ def smaller(first: Formula, second: Formula) -> Formula:
     return where(second < first, second, first)
 
 
-class Coordinates:
+class TreeCoordinates:
     """Each member that is no list of names or of columns holds formulas in the unknowns and the parameters."""
 
     def __init__(self, tree: Tree, breaks: Breaks, uses_chi: bool) -> None:

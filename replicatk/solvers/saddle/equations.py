@@ -27,8 +27,8 @@ from replicatk.numerics.formulas.graph import (
     where,
 )
 from replicatk.replica.broken.tree import Family
-from replicatk.solvers.saddle.coordinates import Coordinates
-from replicatk.solvers.saddle.traces import Level, Trace
+from replicatk.solvers.saddle.coordinates import TreeCoordinates
+from replicatk.solvers.saddle.traces import ChannelTrace, TraceLevel
 
 # A quantity has one formula, or one for each level or each pattern.
 Quantities = dict[str, Formula | list[Formula]]
@@ -37,7 +37,7 @@ Quantities = dict[str, Formula | list[Formula]]
 class SaddleEquations:
     """Outside the domain of f, all that follows from the traces is NaN."""
 
-    def __init__(self, coordinates: Coordinates) -> None:
+    def __init__(self, coordinates: TreeCoordinates) -> None:
         self.coordinates = z = coordinates
         self.tree = tree = coordinates.tree
         self._given = z.formula.extended({tree.chi: z.chi})
@@ -55,10 +55,10 @@ class SaddleEquations:
         """With steps the averages come from tables, and at T = 0 they have kinks that move."""
         return not self.coordinates.uses_chi
 
-    def _pattern(self, family: Family) -> Trace:
-        levels = list(map(Level, self.coordinates.tilts, self._variances))
+    def _pattern(self, family: Family) -> ChannelTrace:
+        levels = list(map(TraceLevel, self.coordinates.tilts, self._variances))
         least_slope = 1e-7 / maximum(self.coordinates.chi, 1e-300)  # ψ′ is a difference over χ
-        return Trace(family.replica, self._given, [], levels, least_slope, self.tree.is_cold)
+        return ChannelTrace(family.replica, self._given, [], levels, least_slope, self.tree.is_cold)
 
     def _at_level(self, level: int) -> Translation:
         """The formulas of the tree's pieces there."""
@@ -69,14 +69,14 @@ class SaddleEquations:
         found = self._given.extended(known)
         return found.extended({self.tree.q_hat: found(self.tree.q_hat_value)})
 
-    def _site(self, chi_hat: Formula) -> Trace:
+    def _site(self, chi_hat: Formula) -> ChannelTrace:
         z, tree = self.coordinates, self.tree
         sources = {hat: self._given(value) for hat, value in tree.sources.items()}
-        levels = list(map(Level, z.tilts, self.field_variances))
+        levels = list(map(TraceLevel, z.tilts, self.field_variances))
         given = self._given.extended({**sources, tree.chi_hat: chi_hat})
-        return Trace(tree.site, given, list(sources), levels, sqrt(abs(z.q_diag)) / 10, tree.is_cold)
+        return ChannelTrace(tree.site, given, list(sources), levels, sqrt(abs(z.q_diag)) / 10, tree.is_cold)
 
-    def _norm(self, site: Trace) -> Formula:
+    def _norm(self, site: ChannelTrace) -> Formula:
         """⟨s²⟩."""
         return site.overlaps[-1] + self.coordinates.temperature * site.curvature
 

@@ -7,12 +7,12 @@ import numpy as np
 import sympy as sp
 from scipy.special import logsumexp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.language.nodes import family_of
 from replicatk.language.symbols import N, RandomSymbol
 from replicatk.semantics.channels import PatternChannel, SiteAverage
 from replicatk.semantics.laws import law_of
-from replicatk.solvers.saddle.system import System
+from replicatk.solvers.saddle.system import SaddleSystem
 
 # The strengths k of the tilts exp(k ξ s) that are tried on one pattern.
 _TILTS = np.concatenate([sign * np.geomspace(1e-3, 1e5, 161) for sign in (1, -1)])
@@ -21,7 +21,7 @@ _TILTS = np.concatenate([sign * np.geomspace(1e-3, 1e5, 161) for sign in (1, -1)
 Test = Callable[[np.ndarray], str | None]
 
 
-def obstacle(system: System, p: np.ndarray) -> str | None:
+def obstacle(system: SaddleSystem, p: np.ndarray) -> str | None:
     """Why ln⟨⟨Zⁿ⟩⟩ is not of order N for this row of parameters, or None if it is."""
     for test in tests_of(system):
         if reason := test(p):
@@ -29,7 +29,7 @@ def obstacle(system: System, p: np.ndarray) -> str | None:
     return None
 
 
-def obstructed(system: System, p: np.ndarray) -> np.ndarray:
+def obstructed(system: SaddleSystem, p: np.ndarray) -> np.ndarray:
     """Whether there is an obstacle, for each of some rows of parameters."""
     if not tests_of(system):
         return np.zeros(len(p), dtype=bool)
@@ -38,7 +38,7 @@ def obstructed(system: System, p: np.ndarray) -> np.ndarray:
 
 @functools.singledispatch
 @functools.lru_cache(maxsize=256)
-def tests_of(system: System) -> list[Test]:
+def tests_of(system: SaddleSystem) -> list[Test]:
     """Those for one vector of spins. Another kind of system registers its own."""
     h = system.ansatz.hamiltonian
     tests = [_of_patterns(system, channel) for channel in h.patterns]
@@ -51,8 +51,8 @@ def tests_of(system: System) -> list[Test]:
     return tests
 
 
-def _of_patterns(system: System, patterns: PatternChannel) -> Test:
-    size = Function.of(system.parameters, [patterns.size])
+def _of_patterns(system: SaddleSystem, patterns: PatternChannel) -> Test:
+    size = RowFunction.of(system.parameters, [patterns.size])
 
     def test(p: np.ndarray) -> str | None:
         (load,), (temperature, n) = size.at(p), p[:2]
@@ -70,7 +70,7 @@ def _of_patterns(system: System, patterns: PatternChannel) -> Test:
     return test
 
 
-def _of_the_sphere(system: System) -> Test:
+def _of_the_sphere(system: SaddleSystem) -> Test:
     """It compares the lowest energy with the whole length of the spins on one site in 10⁴, and on one in 10⁸."""
     h = system.ansatz.hamiltonian
     ones = dict.fromkeys(h.sites.disorder, sp.S.One)
@@ -81,7 +81,7 @@ def _of_the_sphere(system: System) -> Test:
         )
         return h.site_energy.xreplace({x: elsewhere[x] + there[x] / s**2 for x in there})
 
-    lowest = Function.of(system.parameters, [sp.Min(energy(s), energy(-s), evaluate=False) for s in (10**2, 10**4)])
+    lowest = RowFunction.of(system.parameters, [sp.Min(energy(s), energy(-s), evaluate=False) for s in (10**2, 10**4)])
 
     def test(p: np.ndarray) -> str | None:
         on_few, on_fewer = lowest.at(p)
@@ -92,7 +92,7 @@ def _of_the_sphere(system: System) -> Test:
     return test
 
 
-def _of_a_gaussian_entry(system: System, average: SiteAverage, family: RandomSymbol) -> Test:
+def _of_a_gaussian_entry(system: SaddleSystem, average: SiteAverage, family: RandomSymbol) -> Test:
     energy = system.ansatz.hamiltonian.site_energy
     others = energy.free_symbols - {average.symbol, *system.parameters}
     alone = energy.xreplace(dict.fromkeys(others, sp.S.Zero))
@@ -112,14 +112,14 @@ def _of_a_gaussian_entry(system: System, average: SiteAverage, family: RandomSym
 
 
 @functools.lru_cache(maxsize=256)
-def _energy_code(system: System, energy: sp.Expr, overlap: sp.Symbol) -> Function:
+def _energy_code(system: SaddleSystem, energy: sp.Expr, overlap: sp.Symbol) -> RowFunction:
     """The energy of an overlap of order 1, at a size so large that nothing else is left of it."""
     excess = energy if energy.has(sp.oo) else energy - energy.xreplace({overlap: sp.S.Zero})
-    return Function.of([overlap, *system.parameters], [excess.xreplace({N: sp.Integer(10**16)})])
+    return RowFunction.of([overlap, *system.parameters], [excess.xreplace({N: sp.Integer(10**16)})])
 
 
 @np.errstate(all="ignore")
-def _gain(system: System, family: RandomSymbol, energy: sp.Expr, overlap: sp.Symbol, p: np.ndarray) -> np.ndarray:
+def _gain(system: SaddleSystem, family: RandomSymbol, energy: sp.Expr, overlap: sp.Symbol, p: np.ndarray) -> np.ndarray:
     """−nβ·energy(m) − I(m) along the overlaps m that a tilt exp(k ξ s) of one pattern gives. I is its rate function."""
     values = dict(zip(system.parameters, p.tolist(), strict=True))
     spins = law_of(system.ansatz.hamiltonian.spins, values).values

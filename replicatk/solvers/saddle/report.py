@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.codegen.statics.machine import STRICT, Digits
 from replicatk.errors import NoSolution
 from replicatk.language.symbols import T
-from replicatk.numerics.errors import Root, Sensitivity
+from replicatk.numerics.errors import EstimatedRoot, Sensitivity
 from replicatk.numerics.formulas.calculus import roundings
 from replicatk.numerics.formulas.graph import Formula, lowest_eigenvalue, maximum, sqrt, total
 from replicatk.replica.symmetric.ansatz import ReplicaSymmetric
@@ -92,14 +92,14 @@ class _Report:
         return found
 
     @functools.cached_property
-    def in_digits(self) -> tuple[Function, Function]:
+    def in_digits(self) -> tuple[RowFunction, RowFunction]:
         return self.code.function(self.equations.residuals), self.code.function(self.exact)
 
     @functools.cached_property
-    def anomalous_of_averages(self) -> Function:
+    def anomalous_of_averages(self) -> RowFunction:
         return self.code.function(self.equations.anomalous_of_averages())
 
-    def _anomalous(self, ansatz: ReplicaSymmetric) -> Function:
+    def _anomalous(self, ansatz: ReplicaSymmetric) -> RowFunction:
         """The lowest of the modes that the ansatz prints, and its rounding."""
         z, equations, multiplier = self.coordinates, self.equations, ansatz.theory.multiplier
         known: dict[sp.Basic, Formula] = dict(equations.order_parameters)
@@ -171,7 +171,7 @@ class _Measurement:
         self._kept = np.concatenate([free, np.ones(len(self.report.named.formulas), dtype=bool)])
         standard, noise, sizes, differences = self.report.at_the_root(self.arguments)
         reading = self._in_doubles(standard, noise)
-        root = Root(self._beside, x[free], standard[self._kept], sizes[free], differences[free])
+        root = EstimatedRoot(self._beside, x[free], standard[self._kept], sizes[free], differences[free])
         self.around = Sensitivity(root, jacobian)
         if digits is not None and jacobian is not None:
             reading = self._in_digits(reading, jacobian, digits)

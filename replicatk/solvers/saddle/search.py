@@ -8,7 +8,7 @@ from replicatk.errors import NoSolution
 from replicatk.numerics.equations import largest
 from replicatk.solvers.saddle.starts import starts
 from replicatk.solvers.saddle.survey import surveyed
-from replicatk.solvers.saddle.system import MARGINAL, Saddles, System, positive_first
+from replicatk.solvers.saddle.system import MARGINAL, Saddles, SaddleSystem, positive_first
 from replicatk.solvers.saddle.target import Target
 
 # A root this close to the target is taken without a wider search.
@@ -18,7 +18,7 @@ _SAME = 2e-7
 
 
 def find_roots(
-    system: System,
+    system: SaddleSystem,
     p: np.ndarray,
     target: Target | None = None,
     unstable: bool = False,
@@ -59,7 +59,7 @@ def by_row(roots: Saddles, rows: np.ndarray, count: int) -> list[Saddles]:
     return [Saddles(roots.table[first:last], roots.size) for first, last in itertools.pairwise(ends)]
 
 
-def enough_roots(system: System, p: np.ndarray, target: Target | None) -> Saddles:
+def enough_roots(system: SaddleSystem, p: np.ndarray, target: Target | None) -> Saddles:
     """The roots for one row of parameters. The search widens if it finds no stable one, or none close to the target."""
     for thorough in (False, True):
         survey = surveyed(system, p, everywhere=thorough) if target is None or thorough else None
@@ -76,7 +76,7 @@ def enough_roots(system: System, p: np.ndarray, target: Target | None) -> Saddle
     return roots
 
 
-def _extremal(system: System, roots: Saddles) -> tuple[np.ndarray, np.ndarray]:
+def _extremal(system: SaddleSystem, roots: Saddles) -> tuple[np.ndarray, np.ndarray]:
     """The rows that are extremal in q at fixed site averages, and for each root an f that ranks it."""
     (rows,), f, n = roots.is_stable.nonzero(), roots.f, roots.p[0, 1]
     if not len(rows):
@@ -93,7 +93,7 @@ def _extremal(system: System, roots: Saddles) -> tuple[np.ndarray, np.ndarray]:
     return rows, f
 
 
-def candidates(system: System, roots: Saddles) -> list[int]:
+def candidates(system: SaddleSystem, roots: Saddles) -> list[int]:
     """The rows of the stable roots that could describe equilibrium, without those that a symmetry relates to them."""
     if not roots.is_stable.any():
         return []
@@ -105,7 +105,7 @@ def candidates(system: System, roots: Saddles) -> list[int]:
     return list(rows[np.unique(keys[rows], axis=0, return_index=True)[1]])
 
 
-def physical(system: System, roots: Saddles) -> int:
+def physical(system: SaddleSystem, roots: Saddles) -> int:
     """The row of the root that describes equilibrium within the ansatz.
 
     At fixed site averages, f is largest in q for n < 1 and smallest for n > 1. Of the roots that are such an extremum
@@ -120,7 +120,7 @@ def physical(system: System, roots: Saddles) -> int:
 
 
 @np.errstate(all="ignore")
-def _are_largest_in_q(system: System, roots: Saddles) -> np.ndarray:
+def _are_largest_in_q(system: SaddleSystem, roots: Saddles) -> np.ndarray:
     """Whether no other root's q leads to a higher maximum of f, when a root's other unknowns are held."""
     columns = system.columns
     (q,), q_diag = columns.innermost, roots.x[:, columns.q_diag[0]] if columns.q_diag else np.ones(len(roots))
@@ -136,7 +136,7 @@ def _are_largest_in_q(system: System, roots: Saddles) -> np.ndarray:
     return is_largest
 
 
-def chosen(system: System, roots: Saddles, target: Target | None) -> int | None:
+def chosen(system: SaddleSystem, roots: Saddles, target: Target | None) -> int | None:
     """The row of the root that the user asks for, if there is one."""
     rows = np.arange(len(roots))
     if target is not None:

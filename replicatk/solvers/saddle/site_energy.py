@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.codegen.statics.translation import Translation
 from replicatk.language.measures import derivative
 from replicatk.numerics.formulas.graph import argument, is_finite, where
@@ -29,9 +29,9 @@ class EnergyCode:
         fields = [-derivative(energy, x) for x in self.symbols]
         self.curved = [k for k, field in enumerate(fields) if field.has(*self.symbols)]
         self.variables = [self.symbols[k] for k in self.curved]
-        self.values = Function.of([*self.symbols, *self.parameters], [energy, *fields])
-        self.covariance = Function.of(self.parameters, sp.Poly(theory.covariance, h.q).all_coeffs()[::-1])
-        self.pattern_counts = Function.of(self.parameters, [term.channel.size for term in theory.patterns])
+        self.values = RowFunction.of([*self.symbols, *self.parameters], [energy, *fields])
+        self.covariance = RowFunction.of(self.parameters, sp.Poly(theory.covariance, h.q).all_coeffs()[::-1])
+        self.pattern_counts = RowFunction.of(self.parameters, [term.channel.size for term in theory.patterns])
         self._fields = [fields[k] for k in self.curved]
         self.is_polynomial = bool(energy.is_polynomial(*self.symbols))
         self.is_separable = all(len(field.free_symbols & set(self.variables)) == 1 for field in self._fields)
@@ -39,7 +39,7 @@ class EnergyCode:
         self.has_one_family = len(families) == 1
 
     @functools.cached_property
-    def derivatives(self) -> tuple[list[sp.Expr], list[sp.Symbol], Function]:
+    def derivatives(self) -> tuple[list[sp.Expr], list[sp.Symbol], RowFunction]:
         """The curved fields and then the Hessian of E, in terms of some constants; those; and code for them."""
         constants: dict[sp.Expr, sp.Symbol] = {}
 
@@ -50,7 +50,7 @@ class EnergyCode:
 
         hessian = [-derivative(field, x) for field in self._fields for x in self.variables]
         expressions = [shortened(expr) for expr in (*self._fields, *hessian)]
-        return expressions, list(constants.values()), Function.of(self.parameters, list(constants))
+        return expressions, list(constants.values()), RowFunction.of(self.parameters, list(constants))
 
 
 energy_code = functools.lru_cache(maxsize=64)(EnergyCode)
@@ -135,7 +135,7 @@ def _typical(entry: Entry) -> sp.Expr:
 
 
 @functools.lru_cache(maxsize=64)
-def _term_code(theory: Theory) -> Function:
+def _term_code(theory: Theory) -> RowFunction:
     """The change of each term as every average, or the strength of the couplings, goes to a share of its range."""
     h, code, share = theory.hamiltonian, energy_code(theory), sp.Dummy(real=True)
     averages = {}
@@ -153,4 +153,4 @@ def _term_code(theory: Theory) -> Function:
     for term in (sp.S.Zero if term.has(sp.nan, sp.zoo) else term for term in terms):
         change = abs(there(term) - where(is_finite(origin(term)), origin(term), 0))
         sizes.append(where(is_finite(change), change, 0))
-    return Function(arguments, sizes)
+    return RowFunction(arguments, sizes)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.language.measures import derivative
 from replicatk.replica.entries import MAX_COMBINATIONS, by_kind
 from replicatk.replica.theory import Theory
@@ -61,12 +61,12 @@ def entries_of(theory: Theory) -> tuple[list[Entry], list[Entry]]:
 
 
 @functools.lru_cache(maxsize=64)
-def _table_code(theory: Theory) -> tuple[Function, Function]:
+def _table_code(theory: Theory) -> tuple[RowFunction, RowFunction]:
     """For the values of the spin and then of each entry, each with its weight; and for the functions."""
     spin, code, (tilted, frozen) = theory.hamiltonian.sites.variable, energy_code(theory), entries_of(theory)
     outcomes = [*(spin.outcomes or [(-1, 1), (1, 1)]), *(pair for entry in frozen + tilted for pair in entry.outcomes)]
-    listing = Function.of(code.parameters, [x for pair in outcomes for x in pair])
-    return listing, Function.of([spin, *frozen, *tilted, *code.parameters], code.functions)
+    listing = RowFunction.of(code.parameters, [x for pair in outcomes for x in pair])
+    return listing, RowFunction.of([spin, *frozen, *tilted, *code.parameters], code.functions)
 
 
 @functools.lru_cache(maxsize=256)
@@ -141,7 +141,7 @@ def tilted_by(law: np.ndarray, psi: np.ndarray, tilt: np.ndarray | float) -> tup
     return (frozen * (top + log_mean) / tilt).sum(axis=(-2, -1)), weights / mean
 
 
-class Response(NamedTuple):
+class SiteResponse(NamedTuple):
     """A row for each set of fields: Ψ, which is convex in them, its slopes, and the mean of ⟨s⟩²."""
 
     psi: np.ndarray
@@ -184,7 +184,7 @@ class ListedSites:
             exponents += self.spins[:, None, None] * (self.noise[label, None] * self._nodes)
         return thermal(exponents, self.temperatures[label, None], self.prior)
 
-    def respond(self, label: np.ndarray, fields: np.ndarray) -> Response:
+    def respond(self, label: np.ndarray, fields: np.ndarray) -> SiteResponse:
         psi, probabilities = self.traces(label, fields)
         law = self.laws[label]
         if self.n:
@@ -192,7 +192,7 @@ class ListedSites:
         law = law.reshape(psi.shape)
         averages = ((probabilities * law) @ self.functions.swapaxes(1, 2)).sum(axis=0)
         spin = (self.spins @ probabilities.reshape(len(self.spins), -1)).reshape(psi.shape)
-        return Response(total if self.n else (law * psi).sum(axis=1), averages, (law * spin**2).sum(axis=1))
+        return SiteResponse(total if self.n else (law * psi).sum(axis=1), averages, (law * spin**2).sum(axis=1))
 
 
 class SphericalSites(ListedSites):
@@ -211,11 +211,11 @@ class SphericalSites(ListedSites):
         reach = np.sqrt(self.laws @ self._slopes.T**2)
         return (self._offsets - reach).min(axis=0), (self._offsets + reach).max(axis=0)
 
-    def respond(self, label: np.ndarray, fields: np.ndarray) -> Response:
+    def respond(self, label: np.ndarray, fields: np.ndarray) -> SiteResponse:
         local, temperature = fields @ self._slopes + self.noise[label, None] * self._nodes, self.temperatures[label]
         square = (self.laws[label] * local**2).sum(axis=1)
         # A spin has the mean local/μ and the variance T/μ, and μ makes its mean square 1.
         mu = (temperature + np.sqrt(temperature**2 + 4 * square)) / 2
         psi = (square / mu + mu - temperature * np.log(mu)) / 2 + (fields * self._offsets[label]).sum(axis=1)
         averages = self._offsets[label] + (self.laws[label] * local) @ self._slopes.T / mu[:, None]
-        return Response(psi, averages, square / mu**2)
+        return SiteResponse(psi, averages, square / mu**2)

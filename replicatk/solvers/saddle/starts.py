@@ -6,9 +6,9 @@ import itertools
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.language.measures import Discrete
-from replicatk.solvers.saddle.system import System
+from replicatk.solvers.saddle.system import SaddleSystem
 from replicatk.solvers.saddle.target import Target
 
 # Starts for q/q_diag. A negative entry −c stands for q = q_diag − cT, where solutions lie at low temperature.
@@ -24,7 +24,7 @@ _MAX_SIGNED = 3
 
 
 @functools.lru_cache(maxsize=64)
-def average_ranges(system: System) -> Function:
+def average_ranges(system: SaddleSystem) -> RowFunction:
     """How far each site average can reach: the mean size of its function, at the s that makes it largest."""
     sites = system.ansatz.hamiltonian.sites
     functions, ranges = {average.symbol: average.function for average in sites.averages}, []
@@ -34,7 +34,7 @@ def average_ranges(system: System) -> Function:
         entries = [entry for entry in sites.disorder if square.has(entry)]
         laws = [entry.outcomes or ((-1, sp.S.Half), (1, sp.S.Half)) for entry in entries]
         ranges.append(sp.sqrt(Discrete.of(entries, 0, sp.S.Zero, laws).whole_mean(square) if entries else square))
-    return Function.of(system.parameters, ranges)
+    return RowFunction.of(system.parameters, ranges)
 
 
 def _mixture(signs: np.ndarray) -> np.ndarray:
@@ -50,7 +50,7 @@ def _directions(count: int) -> list[np.ndarray]:
     return [_mixture(signs) for signs in np.concatenate([np.zeros((1, count)), alone, -alone, mixed, -mixed])]
 
 
-def wanted_averages(system: System, target: Target | None) -> np.ndarray:
+def wanted_averages(system: SaddleSystem, target: Target | None) -> np.ndarray:
     """What the target says of each site average that is an unknown, with NaN for nothing."""
     keys = {average.symbol: average.key for average in system.ansatz.hamiltonian.averages}
     return np.array([target.of(keys[system.unknowns[k]]) if target else np.nan for k in system.columns.averages])
@@ -78,7 +78,7 @@ def _grid(
     return np.array([[*averages, overlap, diagonal] for averages, overlap in grid for diagonal in diagonals])
 
 
-def starts(system: System, p: np.ndarray, thorough: bool, target: Target | None) -> np.ndarray:
+def starts(system: SaddleSystem, p: np.ndarray, thorough: bool, target: Target | None) -> np.ndarray:
     """An array with the axes (row of parameters, start, unknown)."""
     columns, square = system.columns, system.largest_square(p)
     overlaps: tuple[float, ...] = _OVERLAPS + _MORE_OVERLAPS if thorough else _OVERLAPS

@@ -11,13 +11,13 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.errors import SearchWarning
 from replicatk.replica.theory import Theory
 from replicatk.semantics.channels import Entry, OrderSymbol
 from replicatk.solvers.saddle.site_energy import SiteEnergy
 from replicatk.solvers.saddle.sites import ListedSites, SiteTable, SphericalSites, site_table
-from replicatk.solvers.saddle.system import System
+from replicatk.solvers.saddle.system import SaddleSystem
 from replicatk.solvers.saddle.tree_code import tree_for
 from replicatk.solvers.saddle.wells import WellSearch
 
@@ -31,7 +31,7 @@ COLDEST = 1e-4
 _ROUNDING = 1e-7
 
 
-class Survey(NamedTuple):
+class WellSurvey(NamedTuple):
     """A row for each start. Where the wells are the roots themselves, the equilibrium has no f above `ceiling`."""
 
     starts: np.ndarray
@@ -69,18 +69,18 @@ def noisy_wells(
 
 
 @functools.lru_cache(maxsize=64)
-def _gaussian_fields(theory: Theory) -> tuple[list[Entry], Function]:
+def _gaussian_fields(theory: Theory) -> tuple[list[Entry], RowFunction]:
     """The tilted Gaussian fields of a fixed strength, if there is a noise to add them to; and their variance."""
     tree = tree_for(theory, False)
     strengths = {entry: strength.xreplace(tree.sources) for entry, strength in tree.site.in_tilted.items()}
     fixed = {entry: x for entry, x in strengths.items() if tree.has_noise and not x.has(OrderSymbol)}
-    return list(fixed), Function.of(theory.parameters(), [sp.Add(*(x**2 for x in fixed.values()))])
+    return list(fixed), RowFunction.of(theory.parameters(), [sp.Add(*(x**2 for x in fixed.values()))])
 
 
-def surveyed(system: System, p: np.ndarray, everywhere: bool = False) -> Survey:
+def surveyed(system: SaddleSystem, p: np.ndarray, everywhere: bool = False) -> WellSurvey:
     """For one row of parameters. `everywhere` takes all stationary points, however high."""
     energy = SiteEnergy(system.ansatz.theory, dict(zip(system.parameters, p, strict=True)))
-    none = Survey(np.empty((0, len(system.unknowns))))
+    none = WellSurvey(np.empty((0, len(system.unknowns))))
     if not energy.curved or _is_plain_memory(energy):
         return none
     fields, variance = _gaussian_fields(energy.theory)
@@ -99,13 +99,13 @@ def surveyed(system: System, p: np.ndarray, everywhere: bool = False) -> Survey:
     wells = search.wells if everywhere else search.wells.at(search.wells.is_minimum)
     starts, h = as_starts(system, energy, wells.averages, wells.overlap, p), energy.theory.hamiltonian
     if lacks_tilt or not (table.is_exact and h.spins.values) or h.couplings or energy.theory.patterns:
-        return Survey(starts)
+        return WellSurvey(starts)
     allowance = _ROUNDING * energy.scale + (_entropy_at_coldest(energy, table) if p[0] == 0 else 0)
-    return Survey(starts, wells.free_energy.min(initial=np.inf) + allowance)
+    return WellSurvey(starts, wells.free_energy.min(initial=np.inf) + allowance)
 
 
 def as_starts(
-    system: System, energy: SiteEnergy, averages: np.ndarray, overlaps: np.ndarray, p: np.ndarray
+    system: SaddleSystem, energy: SiteEnergy, averages: np.ndarray, overlaps: np.ndarray, p: np.ndarray
 ) -> np.ndarray:
     """The unknowns of a system, for some rows of all the site averages and their overlaps q."""
     x, square = np.empty((len(averages), len(system.unknowns))), averages[:, -1:]

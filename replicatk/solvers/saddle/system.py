@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.statics.functions import CompiledEquations, Function
+from replicatk.codegen.statics.functions import CompiledEquations, RowFunction
 from replicatk.codegen.statics.translation import Translation
 from replicatk.errors import InvalidInput
 from replicatk.numerics.equations import Points
@@ -95,7 +95,7 @@ def at_low_temperature(temperature: float) -> str:
     )
 
 
-class System:
+class SaddleSystem:
     """A subclass gives the `unknowns` with their `columns`, the `equations`, and the innermost `observables`."""
 
     unknowns: list[sp.Symbol]
@@ -105,7 +105,7 @@ class System:
 
     def __init__(self, ansatz: TreeAnsatz | Laplace) -> None:
         self.ansatz, self.parameters = ansatz, ansatz.parameters
-        self._square = Function.of(self.parameters, [ansatz.hamiltonian.sites.largest_square])
+        self._square = RowFunction.of(self.parameters, [ansatz.hamiltonian.sites.largest_square])
 
     def row(self, values: Values) -> np.ndarray:
         return np.array([values[symbol] for symbol in self.parameters])
@@ -157,8 +157,8 @@ class System:
         return _BEND_OF_F * ((np.abs(start.f) + np.abs(end.f)) / 2 + start.p[:, 0]) + 1e-300
 
     @functools.cached_property
-    def _observed(self) -> Function:
-        return Function(list(map(argument, [*self.unknowns, *self.parameters])), list(self.observables.values()))
+    def _observed(self) -> RowFunction:
+        return RowFunction(list(map(argument, [*self.unknowns, *self.parameters])), list(self.observables.values()))
 
     def observe(self, points: Saddles) -> dict[Key, np.ndarray]:
         return dict(zip(self.observables, self._observed(points.arguments).T, strict=True))
@@ -176,7 +176,7 @@ class System:
         return x
 
 
-class TreeSystem(System):
+class TreeSystem(SaddleSystem):
     """Parisi's ansatz with a given number of steps. With none it is replica symmetry."""
 
     ansatz: TreeAnsatz
@@ -264,7 +264,7 @@ class TreeSystem(System):
         return chi if self.code.tree.has_noise else 0 * chi
 
 
-class LaplaceSystem(System):
+class LaplaceSystem(SaddleSystem):
     """The limit T = 0 at n ≠ 0. It has no overlap among its unknowns."""
 
     ansatz: Laplace

@@ -37,7 +37,7 @@ from replicatk.replica.traces import OneReplica, for_each_value
 from replicatk.semantics.channels import Entry
 
 
-class Level(NamedTuple):
+class TraceLevel(NamedTuple):
     tilt: Formula
     variance: Formula
 
@@ -82,7 +82,9 @@ class _Levels:
 class _Closed(_Levels):
     """The innermost field is then Gaussian. Other functions are at most quadratic, and linear if they are squared."""
 
-    def __init__(self, replica: OneReplica, given: Translation, levels: Sequence[Level], plain: Translation) -> None:
+    def __init__(
+        self, replica: OneReplica, given: Translation, levels: Sequence[TraceLevel], plain: Translation
+    ) -> None:
         constant, linear, half = replica.coefficients
         self._bend = plain(2 * half)
         tilts, variances = zip(*levels, strict=True)
@@ -118,10 +120,10 @@ def _log_ratio_slope(y: Formula, u: Formula) -> Formula:
 class _Quadratures(_Levels):
     """Their cost is exponential in the number of levels, but they have derivatives, and take any number of digits."""
 
-    def __init__(self, replica: OneReplica, given: Translation, levels: Sequence[Level]) -> None:
+    def __init__(self, replica: OneReplica, given: Translation, levels: Sequence[TraceLevel]) -> None:
         fields = {j: averages.variable((replica.field, j)) for j, x in enumerate(levels) if x.variance is not ZERO}
         super().__init__(replica, given, marked(total(fields.values()), replica.field))
-        self.value, self._measures = self.psi, dict[int, averages.Measure]()
+        self.value, self._measures = self.psi, dict[int, averages.QuadratureMeasure]()
         for j in reversed(fields):
             outside = total(field for level, field in fields.items() if level < j)
             kinks = [(place - outside, width) for place, width in self.kinks]
@@ -144,7 +146,7 @@ class _Quadratures(_Levels):
 
 class _Tabulated(_Levels):
     def __init__(
-        self, replica: OneReplica, given: Translation, levels: Sequence[Level], least_slope: Formula, is_cold: bool
+        self, replica: OneReplica, given: Translation, levels: Sequence[TraceLevel], least_slope: Formula, is_cold: bool
     ) -> None:
         super().__init__(replica, given, averages.variable(replica.field))
         # At T = 0 the recursion finds ψ″ from ψ′, and this only stands for it.
@@ -176,7 +178,7 @@ class _Tabulated(_Levels):
         return self._jumps
 
 
-class Trace:
+class ChannelTrace:
     """Ψ of a channel as its `value`, and averages of functions of one replica, which `formula` gives.
 
     `given` has the formula of each symbol in ψ. Ψ has a slope in each of the `sources`, which are marked there.
@@ -188,7 +190,7 @@ class Trace:
         replica: OneReplica,
         given: Translation,
         sources: Sequence[sp.Symbol],
-        levels: Sequence[Level],
+        levels: Sequence[TraceLevel],
         least_slope: Formula,
         is_cold: bool,
     ) -> None:
@@ -197,10 +199,10 @@ class Trace:
         # Gaussian entries that only multiply the spin add to its fields. Frozen ones make a level outside all tilts.
         tilted, frozen = plain.each(replica.added_variances)
         self._first = 1 if replica.in_frozen else 0
-        levels = [Level(outermost_tilt, levels[0].variance + tilted), *levels[1:]]
+        levels = [TraceLevel(outermost_tilt, levels[0].variance + tilted), *levels[1:]]
         if is_cold:  # an infinite tilt belongs to an empty level
-            levels = [Level(where(equal(variance, 0), 0, tilt), variance) for tilt, variance in levels]
-        levels = [Level(ZERO, frozen), *levels] if replica.in_frozen else levels
+            levels = [TraceLevel(where(equal(variance, 0), 0, tilt), variance) for tilt, variance in levels]
+        levels = [TraceLevel(ZERO, frozen), *levels] if replica.in_frozen else levels
 
         self._levels: _Levels
         if replica.is_quadratic:
@@ -211,7 +213,7 @@ class Trace:
             self._levels = _Tabulated(replica, given, levels, least_slope, is_cold)
         self.formula, self.field, self.slope = self._levels.formula, self._levels.field, self._levels.slope
 
-        self.value, self._measures = self._levels.value, list[averages.Measure]()
+        self.value, self._measures = self._levels.value, list[averages.QuadratureMeasure]()
         # The innermost levels smooth each kink, unless a tilt makes it sharp again.
         smoothing = ZERO if self._count == 1 else where(equal(outermost_tilt, 0), levels[self._first].variance, 0)
         inner: list[Entry] = []
@@ -226,7 +228,7 @@ class Trace:
                 self._average_over(averages.discrete(plain.each(listed), self.value, tilt, laws))
                 inner += listed
 
-    def _average_over(self, measure: averages.Measure) -> None:
+    def _average_over(self, measure: averages.QuadratureMeasure) -> None:
         self._measures.append(measure)
         self.value = measure.log_mean()
 

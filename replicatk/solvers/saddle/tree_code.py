@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.numerics.formulas.graph import Formula
 from replicatk.replica.broken.tree import Tree
 from replicatk.replica.theory import Theory
-from replicatk.solvers.saddle.coordinates import Breaks, Coordinates
+from replicatk.solvers.saddle.coordinates import Breaks, TreeCoordinates
 from replicatk.solvers.saddle.equations import Quantities, SaddleEquations
 
 
@@ -41,7 +41,7 @@ class Evaluation(NamedTuple):
     replicons: np.ndarray
 
 
-class Units(NamedTuple):
+class TreeUnits(NamedTuple):
     """The largest s², a typical energy, and the least χ that can be resolved."""
 
     square: float
@@ -53,18 +53,18 @@ class TreeCode:
     """Each function takes rows of the unknowns and then the parameters."""
 
     def __init__(self, tree: Tree, breaks: Breaks, uses_chi: bool) -> None:
-        self.tree, self.coordinates = tree, Coordinates(tree, breaks, uses_chi)
+        self.tree, self.coordinates = tree, TreeCoordinates(tree, breaks, uses_chi)
         self.columns = self.coordinates.columns
 
     @functools.cached_property
     def equations(self) -> SaddleEquations:
         return SaddleEquations(self.coordinates)
 
-    def function(self, outputs: list[Formula]) -> Function:
-        return Function(self.coordinates.arguments, outputs)
+    def function(self, outputs: list[Formula]) -> RowFunction:
+        return RowFunction(self.coordinates.arguments, outputs)
 
     @functools.cached_property
-    def _evaluation(self) -> tuple[Named, Function]:
+    def _evaluation(self) -> tuple[Named, RowFunction]:
         named = Named({name: getattr(self.equations, name) for name in Evaluation._fields})
         return named, self.function(named.formulas)
 
@@ -75,7 +75,7 @@ class TreeCode:
         return Evaluation(*(value.T for value in named.of(found).values()))
 
     @functools.cached_property
-    def _observables(self) -> tuple[Named, Function]:
+    def _observables(self) -> tuple[Named, RowFunction]:
         named = Named(self.equations.observables)
         return named, self.function(named.formulas)
 
@@ -84,33 +84,33 @@ class TreeCode:
         return named.of(function.at(row))
 
     @functools.cached_property
-    def sizes(self) -> Function:
+    def sizes(self) -> RowFunction:
         """That of each unknown, and last that of χ alone."""
         return self.function([*self.coordinates.sizes, self.coordinates.chi_size])
 
     @functools.cached_property
-    def thermal_entropy(self) -> Function:
+    def thermal_entropy(self) -> RowFunction:
         return self.function([self.equations.thermal_entropy])
 
     @functools.cached_property
-    def gap(self) -> Function:
+    def gap(self) -> RowFunction:
         """q_diag less the innermost overlap."""
         return self.function([self.coordinates.q_diag - self.coordinates.overlaps[-1]])
 
     @functools.cached_property
-    def levels(self) -> Function:
+    def levels(self) -> RowFunction:
         """The overlaps, and then n/T, the breaks over T, and 1/T."""
         z = self.coordinates
         return self.function([*z.overlaps, *z.tilts, 1 / z.temperature])
 
     @functools.cached_property
-    def _units(self) -> Function:
+    def _units(self) -> RowFunction:
         z = self.coordinates
-        return Function(z.arguments[len(z.unknowns) :], [z.square, z.energy, z.least_chi])
+        return RowFunction(z.arguments[len(z.unknowns) :], [z.square, z.energy, z.least_chi])
 
-    def units(self, p: np.ndarray) -> Units:
+    def units(self, p: np.ndarray) -> TreeUnits:
         """For one row of parameters, or for several."""
-        return Units(*(self._units(p).T if p.ndim == 2 else self._units.at(p).tolist()))
+        return TreeUnits(*(self._units(p).T if p.ndim == 2 else self._units.at(p).tolist()))
 
 
 tree_for = functools.lru_cache(maxsize=128)(Tree)

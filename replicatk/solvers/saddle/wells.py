@@ -15,7 +15,7 @@ import numpy as np
 
 from replicatk.numerics.boxes import Boxes, roots_in, subdivided
 from replicatk.solvers.saddle.site_energy import SiteEnergy
-from replicatk.solvers.saddle.sites import ListedSites, Response
+from replicatk.solvers.saddle.sites import ListedSites, SiteResponse
 
 # By the number of curved averages: the least number of boxes along each. With more averages there would be too many.
 _CELLS = {1: 128, 2: 32, 3: 16, 4: 8}
@@ -64,7 +64,7 @@ class WellSearch:
             self.is_exhaustive = found is not None
             self.wells = self._distinct(self._by_descent() if found is None else found)
 
-    def _free_energy(self, fields: np.ndarray, response: Response) -> np.ndarray:
+    def _free_energy(self, fields: np.ndarray, response: SiteResponse) -> np.ndarray:
         """φ at the averages that these fields produce."""
         x = response.averages[:, self.curved]
         found = self.energy.at_curved(x)[0] + (fields[:, self.curved] * x).sum(axis=1) - response.psi

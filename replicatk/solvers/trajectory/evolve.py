@@ -26,26 +26,26 @@ from replicatk.language import symbols
 from replicatk.runtime.memory import require_memory, within_memory
 from replicatk.semantics.arguments import GridParams, Initial, Numeric, Seed, SuppliedDisorder
 from replicatk.semantics.misplaced import misplaced
-from replicatk.semantics.model import Model
+from replicatk.semantics.model import MotionModel
 from replicatk.semantics.parameters import positive_number, tolerance, whole_number
 from replicatk.semantics.plan import Plan
 from replicatk.semantics.records import dataset, dimensions, record_size
-from replicatk.semantics.run import Run, prepare_all
+from replicatk.semantics.run import PreparedRun, prepare_all
 from replicatk.semantics.seeds import seed_of
 from replicatk.semantics.sources import sources
 from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.semantics.two_times import Observe, split, vector_names
-from replicatk.solvers.trajectory.grid import Grid
+from replicatk.solvers.trajectory.grid import ParameterGrid
 from replicatk.solvers.trajectory.lanczos import lanczos_problem
-from replicatk.solvers.trajectory.problem import Problem
-from replicatk.solvers.trajectory.refinement import Solved, solve_all
+from replicatk.solvers.trajectory.problem import TrajectoryProblem
+from replicatk.solvers.trajectory.refinement import SolvedTrajectory, solve_all
 from replicatk.solvers.trajectory.sample import KrylovSpaces, sample_problem
 from replicatk.solvers.trajectory.spins import spin_problem
 from replicatk.solvers.trajectory.truncated import ADVICE, hierarchy_problem
 from replicatk.solvers.two_time.sampled import DEFAULT_SAMPLES
 from replicatk.solvers.two_time.solve import Options, solve_two_times
 
-Theory = Model | Hierarchy | LanczosClosure | SpinFlow
+Theory = MotionModel | Hierarchy | LanczosClosure | SpinFlow
 
 
 def evolve(
@@ -120,9 +120,9 @@ def evolve(
     [1.0, 0.5767, -0.033]
     """
     dynamics = model.model if isinstance(model, Hierarchy | LanczosClosure | SpinFlow) else model
-    if not isinstance(dynamics, Model):
+    if not isinstance(dynamics, MotionModel):
         raise misplaced(model, "`rk.evolve`", "an `rk.Dynamics`, an `rk.SpinDynamics` or a closed system")
-    grid = Grid(parameters, params)
+    grid = ParameterGrid(parameters, params)
     observe, pairs = split(observe, dynamics)
     arguments = {"times": t, "initial": initial, "observe": observe, "disorder": disorder, "size": N}
     runs, tol = prepare_all(dynamics, grid.points, **arguments), tolerance(tol)
@@ -134,7 +134,7 @@ def evolve(
             )
     if not runs[0].arrays and symbols.N in runs[0].values:
         raise InvalidInput("the theory is at N = ∞, so leave `N` out. For a finite sample pass its `disorder=`.")
-    has_two_times = isinstance(model, Model) and not runs[0].arrays
+    has_two_times = isinstance(model, MotionModel) and not runs[0].arrays
     if not pairs:
         try:
             return _by_overlaps(model, runs, grid, tol, backend, progress)
@@ -152,7 +152,7 @@ def evolve(
 
 
 def _by_overlaps(
-    model: Theory, runs: Sequence[Run], grid: Grid, tol: float, backend: str, progress: bool | None
+    model: Theory, runs: Sequence[PreparedRun], grid: ParameterGrid, tol: float, backend: str, progress: bool | None
 ) -> xr.Dataset:
     for run in {run.plan: run for run in runs}.values():  # a temperature of 0 changes the system
         _check(run)
@@ -180,11 +180,13 @@ def _by_overlaps(
     return result
 
 
-def _place(run: Run, axes: Iterable[sp.Symbol]) -> str:
+def _place(run: PreparedRun, axes: Iterable[sp.Symbol]) -> str:
     return "".join(f"at {symbol.name} = {run.values[symbol]:g}, " for symbol in axes)
 
 
-def _result(run: Run, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[Solved], **options: Any) -> xr.Dataset:
+def _result(
+    run: PreparedRun, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[SolvedTrajectory], **options: Any
+) -> xr.Dataset:
     """The parameters that vary are coordinates, and the attributes give the deepest closure and the largest error."""
     shape, coordinates = tuple(map(len, axes.values())), {symbol.name: values for symbol, values in axes.items()}
     records = (x.reshape(shape + x.shape[1:]) for x in stacked([each.trajectory for each in refined]))
@@ -208,7 +210,7 @@ def _check_closed(plan: Plan) -> None:
         sources(plan.system.states.values(), [*plan.system.scalars, *(o.expr for o in plan.observables.values())])
 
 
-def _check(run: Run) -> None:
+def _check(run: PreparedRun) -> None:
     _check_closed(run.plan)
     if run.arrays and (run.system.temperatures or run.system.update):
         raise UnsupportedModel(
@@ -224,7 +226,7 @@ def _check(run: Run) -> None:
     dimensions(run)
 
 
-def _problem(model: Theory, run: Run, backend: str, spaces: KrylovSpaces) -> Problem:
+def _problem(model: Theory, run: PreparedRun, backend: str, spaces: KrylovSpaces) -> TrajectoryProblem:
     if isinstance(run.model, SpinDynamics):
         return spin_problem(run, run.model, backend)
     if isinstance(model, Hierarchy):

@@ -13,12 +13,12 @@ from replicatk.language.indices import Index
 from replicatk.language.symbols import N, RandomSymbol, declared
 from replicatk.semantics.parameters import chosen, listed, match
 from replicatk.semantics.records import dimensions
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 
 MAX_POINTS = 10**5
 
 
-class Grid:
+class ParameterGrid:
     """`points` has the keywords and `params` of each point, with the last list running fastest."""
 
     def __init__(self, keywords: Mapping[str, Any], params: Any) -> None:
@@ -31,7 +31,7 @@ class Grid:
         combinations = itertools.product(*self._lists.values())
         self.points = [chosen(keywords, params, zip(self._lists, values, strict=True)) for values in combinations]
 
-    def axes(self, run: Run) -> dict[sp.Symbol, np.ndarray]:
+    def axes(self, run: PreparedRun) -> dict[sp.Symbol, np.ndarray]:
         """The values along each dimension. `run` is that of any point."""
         if not self._lists:
             return {}

@@ -16,7 +16,7 @@ from replicatk.language.symbols import MultiplierSymbol, N, is_dynamic
 from replicatk.semantics.limit import Limit, at_infinite_size
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import Values, exact
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 from replicatk.semantics.start import HiddenStart, Start, selector
 from replicatk.semantics.system import System, norm_of
 
@@ -48,7 +48,7 @@ def _fixed_scalar(limit: Limit, scalar: sp.Expr) -> sp.Expr:
     return at_large_size(limit.scalar(scalar))
 
 
-def taken_to_infinity(run: Run) -> InfiniteRun:
+def taken_to_infinity(run: PreparedRun) -> InfiniteRun:
     vanishing = frozenset(symbol for symbol, value in run.values.items() if value == 0)
     limit, observables, pushes = _limit(run.system, vanishing, tuple(run.observables.values()))
     hidden = {x: _fixed_scalar(limit, v) if isinstance(v, sp.Expr) else v for x, v in run.hidden_start.items()}

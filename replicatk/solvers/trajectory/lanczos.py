@@ -14,19 +14,19 @@ from replicatk.dynamics.lanczos import LanczosClosure
 from replicatk.errors import InvalidInput
 from replicatk.language.indices import Index
 from replicatk.language.symbols import declared
-from replicatk.semantics.model import Model
+from replicatk.semantics.model import MotionModel
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import pattern_count
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 from replicatk.semantics.system import Pairs, System
 from replicatk.solvers.trajectory.infinite import taken_to_infinity
-from replicatk.solvers.trajectory.problem import AT_REST, Instance, Problem, growing
+from replicatk.solvers.trajectory.problem import AT_REST, Instance, TrajectoryProblem, growing
 
 
 # Many parameter values share it.
 @functools.lru_cache(maxsize=16)
 def _closed(
-    model: Model, system: System, depth: int, start: Pairs, observables: tuple[Observable, ...]
+    model: MotionModel, system: System, depth: int, start: Pairs, observables: tuple[Observable, ...]
 ) -> tuple[LanczosClosure, tuple[Observable, ...], list[Observable]]:
     """The closure, and the observables and the start in its coordinates."""
     closure = LanczosClosure.of(model, system, depth, dict(start).values(), [o.expr for o in observables])
@@ -43,7 +43,7 @@ def _cut(closure: LanczosClosure, depth: int) -> LanczosClosure:
     return replace(closure, depth=depth)
 
 
-def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
+def lanczos_problem(run: PreparedRun, depth: int | None, backend: str) -> TrajectoryProblem:
     """At the user's `depth`, or at all depths up to the limit."""
     system, start, hidden, observables, values, watch = taken_to_infinity(run)
     scalars = [observable.expr for observable in observables]
@@ -67,4 +67,4 @@ def lanczos_problem(run: Run, depth: int | None, backend: str) -> Problem:
         depths = growing(12 + longest, deepest)
     else:
         depths = list(range(deepest, min(longest + 2, deepest - 3), -2))[::-1]
-    return Problem("Lanczos closure at N = ∞", depths, at_depth)
+    return TrajectoryProblem("Lanczos closure at N = ∞", depths, at_depth)

@@ -20,7 +20,7 @@ class Instance(NamedTuple):
     check: Check | None = None
 
 
-class Problem(NamedTuple):
+class TrajectoryProblem(NamedTuple):
     method: str
     # Increasing. There is only one if the equations are exact, or if the user chose the closure.
     depths: Sequence[int]

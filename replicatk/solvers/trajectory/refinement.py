@@ -16,13 +16,13 @@ from replicatk.errors import ConvergenceError
 from replicatk.runtime.progress import Share, progress_bar
 from replicatk.runtime.workers import blas_threads
 from replicatk.semantics.records import record_size
-from replicatk.semantics.run import Run
-from replicatk.solvers.trajectory.problem import Problem, has_jump
+from replicatk.semantics.run import PreparedRun
+from replicatk.solvers.trajectory.problem import TrajectoryProblem, has_jump
 
 _NUDGE = 1e-100
 
 
-class Solved(NamedTuple):
+class SolvedTrajectory(NamedTuple):
     """The trajectory has the run's own observables, without those that its problem watches."""
 
     trajectory: Trajectory
@@ -31,10 +31,12 @@ class Solved(NamedTuple):
     error: float
 
 
-def solve_all(problems: Sequence[tuple[Problem, Run]], tol: float, backend: str, progress: bool | None) -> list[Solved]:
+def solve_all(
+    problems: Sequence[tuple[TrajectoryProblem, PreparedRun]], tol: float, backend: str, progress: bool | None
+) -> list[SolvedTrajectory]:
     """Each problem is refined as far as it needs. A GPU takes their runs together."""
 
-    def together(numbers: range, share: Share) -> list[Solved]:
+    def together(numbers: range, share: Share) -> list[SolvedTrajectory]:
         return finished_together([_solved(*problems[number], tol) for number in numbers], share)
 
     if backend == "numba":
@@ -49,7 +51,7 @@ def solve_all(problems: Sequence[tuple[Problem, Run]], tol: float, backend: str,
         return [finished(_solved(problem, run, tol), Share(bar)) for problem, run in problems]
 
 
-def _solved(problem: Problem, run: Run, tol: float) -> Task[Solved]:
+def _solved(problem: TrajectoryProblem, run: PreparedRun, tol: float) -> Task[SolvedTrajectory]:
     """The last run, cut off where it fails or where it still differs from the one before by more than `tol`.
 
     If the model has a jump, successive runs at N = ∞ move the start's zeros ever so slightly to opposite sides, as
@@ -81,7 +83,7 @@ def _solved(problem: Problem, run: Run, tol: float) -> Task[Solved]:
     records = [record[:rows] for record in trajectory.records[: len(run.observables)]]
     if trace:
         records = [np.where(np.abs(record) < trace, 0.0, record) for record in records]
-    return Solved(trajectory._replace(records=records), problem.method, depth_at(level), error)
+    return SolvedTrajectory(trajectory._replace(records=records), problem.method, depth_at(level), error)
 
 
 def _unconverged(time: float, tol: float, depth: int | None) -> ConvergenceError:

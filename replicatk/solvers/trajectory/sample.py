@@ -19,10 +19,10 @@ from replicatk.language.nodes import Component, Inner, Member, Sitewise, family_
 from replicatk.language.symbols import GivenSymbol, MatrixSymbol, N, declared
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.plan import Plan
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 from replicatk.semantics.sources import generic, sources
 from replicatk.semantics.system import System
-from replicatk.solvers.trajectory.problem import AT_REST, Instance, Problem, growing
+from replicatk.solvers.trajectory.problem import AT_REST, Instance, TrajectoryProblem, growing
 
 MAX_DIMENSION = 4096
 # A direction is new if it keeps this much of its length after the known ones are taken out.
@@ -79,7 +79,7 @@ class KrylovSpaces:
         return self._last
 
 
-class _Equations(NamedTuple):
+class _BasisFreeEquations(NamedTuple):
     """The model in terms of its fixed vectors, which makes it the same in any orthonormal basis."""
 
     system: System
@@ -91,7 +91,7 @@ class _Equations(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)
-def _derived(plan: Plan) -> _Equations:
+def _derived(plan: Plan) -> _BasisFreeEquations:
     model = plan.system
     scalars = [*(observable.expr for observable in plan.observables.values()), *model.scalars]
     fixed = sources(model.states.values(), scalars)
@@ -99,7 +99,7 @@ def _derived(plan: Plan) -> _Equations:
     # A function of the sites cannot be taken in the new basis, so it goes in as an array like any pattern.
     symbols = {s: _stand_in(s, number) if isinstance(s, Sitewise) else family_of(s) for number, s in enumerate(fixed)}
     rates = tuple((state, _vector_with(symbols, rate)) for state, rate in model.rates)
-    return _Equations(
+    return _BasisFreeEquations(
         model.rewritten(rates, functools.partial(_scalar_with, symbols), spheres=model.spheres),
         tuple(o.rewritten(_scalar_with(symbols, o.expr)) for o in plan.observables.values()),
         dict(zip(symbols.values(), general, strict=True)),
@@ -108,7 +108,7 @@ def _derived(plan: Plan) -> _Equations:
     )
 
 
-def sample_problem(run: Run, depth: int | None, backend: str, spaces: KrylovSpaces) -> Problem:
+def sample_problem(run: PreparedRun, depth: int | None, backend: str, spaces: KrylovSpaces) -> TrajectoryProblem:
     system, observed, fixed, matrix_symbols, longest = _derived(run.plan)
     vectors = dict(zip(fixed, evaluate(list(fixed.values()), run.values, run.arrays), strict=True))
     starts = list(starting_vectors(run, run.arrays).values())
@@ -134,7 +134,9 @@ def sample_problem(run: Run, depth: int | None, backend: str, spaces: KrylovSpac
 
     depths = _depths(block, len(matrices), int(run.values[N]), longest)
     depths = depths if depth is None else [depth]
-    return Problem("Lanczos closure for one sample", depths, at_depth, is_last_exact=run.values[N] <= MAX_DIMENSION)
+    return TrajectoryProblem(
+        "Lanczos closure for one sample", depths, at_depth, is_last_exact=run.values[N] <= MAX_DIMENSION
+    )
 
 
 def _depths(block: int, matrices: int, size: int, longest: int) -> list[int]:

@@ -20,10 +20,10 @@ from replicatk.language.symbols import N, declared
 from replicatk.semantics.laws import outcomes_at
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.plan import Plan
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.semantics.system import Pairs
-from replicatk.solvers.trajectory.problem import Instance, Problem, has_jump
+from replicatk.solvers.trajectory.problem import Instance, TrajectoryProblem, has_jump
 
 # Far above rounding and far below any tolerance: it stands for the fluctuations that decide a tie.
 _TIE_BREAKER = 1e-13
@@ -45,7 +45,7 @@ class Iteration(FixedStep):
         super()._run(count)
 
 
-class _Equations(NamedTuple):
+class _SpinEquations(NamedTuple):
     theory: SpinFlow
     # In the variables of the theory's system.
     observables: tuple[Observable, ...]
@@ -56,10 +56,10 @@ class _Equations(NamedTuple):
 
 
 @functools.lru_cache(maxsize=16)
-def _derived(plan: Plan, model: SpinDynamics, prior: Pairs) -> _Equations:
+def _derived(plan: Plan, model: SpinDynamics, prior: Pairs) -> _SpinEquations:
     theory = SpinFlow(model, plan.system, [observable.expr for observable in plan.observables.values()], prior)
     observed = tuple(o.rewritten(theory.coded(theory.limit(o.expr))) for o in plan.observables.values())
-    return _Equations(theory, observed, theory.undecided(), *theory.at_start(plan.start[model.spins]))
+    return _SpinEquations(theory, observed, theory.undecided(), *theory.at_start(plan.start[model.spins]))
 
 
 def check_decided(shares: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]) -> None:
@@ -74,7 +74,7 @@ def check_decided(shares: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]) 
         )
 
 
-def spin_problem(run: Run, model: SpinDynamics, backend: str) -> Problem:
+def spin_problem(run: PreparedRun, model: SpinDynamics, backend: str) -> TrajectoryProblem:
     theory, observed, undecided, overlaps, spins = _derived(run.plan, model, outcomes_at(model.spins, run.values))
     system = theory.system
     if system.update:
@@ -103,6 +103,6 @@ def spin_problem(run: Run, model: SpinDynamics, backend: str) -> Problem:
         raise TooLarge("with Gaussian entries too, the average over a site is too long. Use fewer listed patterns.")
     nudge = _TIE_BREAKER * any(map(has_jump, [*system.scalars, *(o.expr for o in observed)]))
     method = f"overlap {'map' if system.update else 'flow'} at N = ∞"
-    return Problem(
+    return TrajectoryProblem(
         method, depths if theory.needs_quadrature else [0], at_depth, nudge, Iteration if system.update else None
     )

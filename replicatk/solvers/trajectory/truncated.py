@@ -21,11 +21,11 @@ from replicatk.language.indices import Index, reindex
 from replicatk.language.nodes import Inner
 from replicatk.language.symbols import N, StateSymbol, declared, is_dynamic
 from replicatk.semantics.observables import Observable
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 from replicatk.semantics.start import at_start, given_start
 from replicatk.semantics.system import Pairs, System, norm_of
 from replicatk.solvers.trajectory.infinite import taken_to_infinity
-from replicatk.solvers.trajectory.problem import Instance, Problem
+from replicatk.solvers.trajectory.problem import Instance, TrajectoryProblem
 
 ADVICE = "rk.evolve(model) uses the Lanczos closure, which stays within the bounds and converges at any scale."
 # The share by which a bound may be passed. A start along a pattern sits exactly on it.
@@ -65,7 +65,7 @@ def _derived(
     return system, tuple(map(averaged, observables)), starts, bounds
 
 
-def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
+def hierarchy_problem(run: PreparedRun, hierarchy: Hierarchy, backend: str) -> TrajectoryProblem:
     arrays: dict[sp.Symbol, Any] = dict(run.arrays)
     watch, hidden = None, run.hidden_start
     if arrays and hierarchy.averaged:
@@ -110,7 +110,7 @@ def hierarchy_problem(run: Run, hierarchy: Hierarchy, backend: str) -> Problem:
                 )
 
     method = "exact hierarchy" if hierarchy.order is None else f"hierarchy truncated at order {hierarchy.order}"
-    return Problem(method, [hierarchy.order or 0], lambda _: Instance(flow, y.copy(), check))
+    return TrajectoryProblem(method, [hierarchy.order or 0], lambda _: Instance(flow, y.copy(), check))
 
 
 def _over_size(product: Inner) -> Observable:

@@ -9,11 +9,11 @@ import numpy as np
 
 from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.numerics.axis import Axis
-from replicatk.numerics.continuation import Continuation, CrossingLost, Steps, joined
+from replicatk.numerics.continuation import BranchSteps, Continuation, CrossingLost, joined
 from replicatk.numerics.equations import concatenated, largest
 from replicatk.solvers.saddle.existence import obstacle, obstructed
 from replicatk.solvers.saddle.search import by_row
-from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, System, positive_first
+from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, SaddleSystem, positive_first
 from replicatk.solvers.saddle.target import Target
 from replicatk.solvers.transitions.coexistence import equal_free_energies
 
@@ -71,14 +71,20 @@ class Ends(NamedTuple):
     onwards: np.ndarray
 
 
-class Branches:
+class SaddleBranches:
     """Each row of `p` is a line, along which `axis` varies.
 
     Branches are picked up at a few places on each line, and then wherever one of them ends and another takes over.
     """
 
     def __init__(
-        self, system: System, axis: Axis, p: np.ndarray, target: Target | None, search: RootSearch, physical: Physical
+        self,
+        system: SaddleSystem,
+        axis: Axis,
+        p: np.ndarray,
+        target: Target | None,
+        search: RootSearch,
+        physical: Physical,
     ) -> None:
         self.system, self.axis, self.p, self.target, self._search = system, axis, p, target, search
         self._physical = physical
@@ -110,7 +116,7 @@ class Branches:
                 kept[-1] = row
         return found.at(np.array(kept, dtype=int))
 
-    def _steps(self, target: Target | None) -> Steps[Saddles]:
+    def _steps(self, target: Target | None) -> BranchSteps[Saddles]:
         """The steps along all stable branches, or along those that `near` asks for."""
         return self._traced(target)[0]
 
@@ -122,7 +128,7 @@ class Branches:
         crossings = Crossings(np.concatenate(lines), concatenated(points), concatenated(others))
         return crossings, np.concatenate([each.grows for each in ends])
 
-    def _trace(self, target: Target | None) -> tuple[Steps[Saddles], list[Ends] | Exception]:
+    def _trace(self, target: Target | None) -> tuple[BranchSteps[Saddles], list[Ends] | Exception]:
         """An end that cannot be located fails only the kinds of transition that ask for the ends."""
         seeds = self._seeds(target)
         upwards, reached = self._walked(seeds.points, seeds.line, np.ones(len(seeds.line), dtype=int), seeds)
@@ -146,7 +152,7 @@ class Branches:
             )
             steps = joined([steps, replace(newest, branch=newest.branch + steps.branch.max(initial=0) + 1)])
 
-    def _is_new(self, ends: Ends, steps: Steps[Saddles], earlier: list[Ends]) -> np.ndarray:
+    def _is_new(self, ends: Ends, steps: BranchSteps[Saddles], earlier: list[Ends]) -> np.ndarray:
         """Whether the solution beyond each end lies on no branch that has been followed."""
         (line, points, beyond), unsigned = ends.crossings, self.system.unsigned
         s, shapes = self.axis.coordinate(beyond), unsigned(beyond)
@@ -183,7 +189,7 @@ class Branches:
 
     def _walked(
         self, points: Saddles, line: np.ndarray, side: np.ndarray, seeds: Seeds
-    ) -> tuple[Steps[Saddles], np.ndarray]:
+    ) -> tuple[BranchSteps[Saddles], np.ndarray]:
         """Follow each point to its side, until its branch ends or reaches a place where a seed takes it over.
 
         The search can miss a root, above all at low T, so a branch cannot count on a seed at the next place.
@@ -192,7 +198,7 @@ class Branches:
         """
         after = np.searchsorted(SAMPLE_PLACES, self.axis.coordinate(points) + side * 1e-12)
         branches, goal = np.arange(len(line)), np.where(side > 0, after, after - 1)
-        batches, reached = list[Steps[Saddles]](), []
+        batches, reached = list[BranchSteps[Saddles]](), []
         while len(branches) or not batches:
             is_inside = (goal[branches] >= 0) & (goal[branches] < len(SAMPLE_PLACES))
             branches, points = branches[is_inside], points.at(is_inside)
@@ -271,7 +277,7 @@ class Branches:
 
         return found.at(self._confirmed(found, changes_sign))
 
-    def _instabilities(self, steps: Steps[Saddles]) -> Ends:
+    def _instabilities(self, steps: BranchSteps[Saddles]) -> Ends:
         """A transition is continuous if a stable solution beyond the point comes ever closer to it on the way there."""
         system = self.system
         points, rows = self.path.zeros(steps, lambda points: points.longitudinal)
@@ -401,10 +407,10 @@ class Branches:
         return found.at(np.tile(self._confirmed(Crossings(line, first, second), switches), 2))
 
 
-ON_BRANCHES: dict[str, Callable[[Branches], Crossings]] = {
-    "spinodal": Branches._spinodal,
-    "replicon": Branches._replicon,
-    "continuous": Branches._continuous,
-    "first_order": Branches._first_order,
-    "zero_entropy": Branches._zero_entropy,
+ON_BRANCHES: dict[str, Callable[[SaddleBranches], Crossings]] = {
+    "spinodal": SaddleBranches._spinodal,
+    "replicon": SaddleBranches._replicon,
+    "continuous": SaddleBranches._continuous,
+    "first_order": SaddleBranches._first_order,
+    "zero_entropy": SaddleBranches._zero_entropy,
 }

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from replicatk.numerics.brackets import bracketed
-from replicatk.numerics.continuation import Continuation, Steps
+from replicatk.numerics.continuation import BranchSteps, Continuation
 from replicatk.numerics.equations import largest
-from replicatk.solvers.saddle.system import Saddles, System
+from replicatk.solvers.saddle.system import Saddles, SaddleSystem
 
 # In natural units, roots that are closer than this are one. Curves are only interpolated, and need a wider margin.
 _SAME_ROOT, _SAME_CURVE = 1e-5, 1e-4
@@ -19,7 +19,7 @@ _ROUNDING, _LOCATED = 1e-14, 1e-10
 
 
 def equal_free_energies(
-    system: System, path: Continuation[Saddles], batches: Sequence[Steps[Saddles]], p: np.ndarray
+    system: SaddleSystem, path: Continuation[Saddles], batches: Sequence[BranchSteps[Saddles]], p: np.ndarray
 ) -> tuple[np.ndarray, Saddles, Saddles]:
     """The line of each such point, and the two solutions. `p` has the parameters of each line."""
     curves = defaultdict(list)
@@ -58,7 +58,7 @@ def equal_free_energies(
     return lines[rows], phases[0].at(rows), phases[1].at(rows)
 
 
-def _curves(path: Continuation[Saddles], steps: Steps[Saddles]) -> Iterator[tuple[int, np.ndarray]]:
+def _curves(path: Continuation[Saddles], steps: BranchSteps[Saddles]) -> Iterator[tuple[int, np.ndarray]]:
     """Each branch as its line and an array of rows (x, s, f), up to its very end."""
     limits, rows = path.zeros(steps, lambda points: points.longitudinal)
     ends = steps.end.at(np.arange(len(steps.line)))

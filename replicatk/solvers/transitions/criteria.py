@@ -15,9 +15,9 @@ from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.freezing import thermal_entropy
 from replicatk.solvers.equilibrium.phase import SteppedPhase
 from replicatk.solvers.equilibrium.phases import Phases
-from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.equilibrium.ranking import ranked_root
-from replicatk.solvers.parisi.point import Point
+from replicatk.solvers.parisi.point import StepPoint
 from replicatk.solvers.parisi.reports import padded, point_solution
 from replicatk.solvers.parisi.sequence import StepSequence
 from replicatk.solvers.parisi.splitting import Cut, Scan, peaks, scanned, upward_crossings, with_cuts
@@ -42,7 +42,9 @@ class Criterion(NamedTuple):
     solution: Callable[[], Solution] | None = None
 
 
-def _symmetric(problem: Problem, values: Values, measure: Callable[[Scan], Iterator[tuple[float, Cut]]]) -> Criterion:
+def _symmetric(
+    problem: EquilibriumProblem, values: Values, measure: Callable[[Scan], Iterator[tuple[float, Cut]]]
+) -> Criterion:
     """The replicon of the symmetric solution, or the lowest value that `measure` finds for a new level."""
     phases = Phases(replace(problem, breaks=None), values)
     if not (roots := phases.roots(values)):
@@ -80,7 +82,7 @@ def _folds(scan: Scan) -> Iterator[tuple[float, Cut]]:
         yield plateau.probe(share).residual, Cut(plateau.index, share)
 
 
-def _stepped(problem: Problem, values: Values, quantity: str) -> Criterion:
+def _stepped(problem: EquilibriumProblem, values: Values, quantity: str) -> Criterion:
     """The innermost replicon, or the entropy, of the solution with the steps of the ansatz or else with one."""
     phases = Phases(replace(problem, breaks=problem.breaks or (None,)), values)
     if not isinstance(phase := phases.best(), SteppedPhase):
@@ -92,11 +94,11 @@ def _stepped(problem: Problem, values: Values, quantity: str) -> Criterion:
     return Criterion(max(value, -1), lambda: phases.solution(phase))
 
 
-def _jamming(problem: Problem, values: Values) -> Criterion:
+def _jamming(problem: EquilibriumProblem, values: Values) -> Criterion:
     """Hard constraints on the sphere. At T = 0 all their terms of f go as 1/χ, so χ can vanish only where f does."""
     system = problem.stepped(values := {**values, T: 0.0}, problem.breaks or ())
     template = system.fixed_tilts(system.row(values))
-    sequence = StepSequence(Point(problem.landscape(values), np.ones(1), np.ones(1, dtype=bool)), template)
+    sequence = StepSequence(StepPoint(problem.landscape(values), np.ones(1), np.ones(1, dtype=bool)), template)
     while not sequence.is_finished:
         sequence.add_step()
 
@@ -119,7 +121,7 @@ def needs_steps(kind: str, where: str) -> UnsupportedModel:
     )
 
 
-CRITERIA: dict[str, Callable[[Problem, Values], Criterion]] = {
+CRITERIA: dict[str, Callable[[EquilibriumProblem, Values], Criterion]] = {
     "static": functools.partial(_symmetric, measure=_gains),
     "dynamic": functools.partial(_symmetric, measure=_folds),
     "gardner": functools.partial(_stepped, quantity="replicon"),
@@ -129,7 +131,7 @@ CRITERIA: dict[str, Callable[[Problem, Values], Criterion]] = {
 }
 
 
-def criterion_of(problem: Problem, kind: str, values: Values) -> Criterion:
+def criterion_of(problem: EquilibriumProblem, kind: str, values: Values) -> Criterion:
     problem.check(values)
     return CRITERIA[kind](problem, values)
 

@@ -30,7 +30,7 @@ from replicatk.solvers.transitions.transition import lines_of, of_a_motion, refu
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Crossings = Sequence[Crossing] | Sequence[bifurcations.Crossing]
+Crossings = Sequence[Crossing] | Sequence[bifurcations.BifurcationPoint]
 
 
 class DiagramQuestion(NamedTuple):

@@ -18,18 +18,18 @@ from replicatk.semantics.laws import check_weights
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.accuracy import accurate
 from replicatk.solvers.equilibrium.athermal import at_zero_temperature, is_athermal
-from replicatk.solvers.equilibrium.phase import Root, SteppedPhase
+from replicatk.solvers.equilibrium.phase import SteppedPhase, SymmetricPhase
 from replicatk.solvers.equilibrium.phases import Phases
-from replicatk.solvers.equilibrium.problem import Params, Problem
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem, Params
 from replicatk.solvers.equilibrium.ranking import ranked_root
 from replicatk.solvers.equilibrium.units import EnergyUnit
 from replicatk.solvers.parisi.splitting import gains
 from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.search import find_roots, physical
-from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, System, TreeSystem, described
+from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, SaddleSystem, TreeSystem, described
 from replicatk.solvers.saddle.target import Target
 from replicatk.solvers.solution import Solution
-from replicatk.solvers.transitions.branches import ON_BRANCHES, SAMPLE_PLACES, Branches
+from replicatk.solvers.transitions.branches import ON_BRANCHES, SAMPLE_PLACES, SaddleBranches
 from replicatk.solvers.transitions.criteria import CRITERIA, criterion_of, needs_steps, zeros
 from replicatk.solvers.transitions.phase_changes import changes_of_phase
 from replicatk.solvers.transitions.tilted import TiltedLine, tilted_line
@@ -52,14 +52,14 @@ class Crossing(NamedTuple):
     value: float
     solution: Callable[[], Solution]
     # Its root, if it was found on a branch; and that of the other phase at a first-order transition.
-    root: Root | None = None
-    other: Root | None = None
+    root: SymmetricPhase | None = None
+    other: SymmetricPhase | None = None
 
 
 class Lines:
     """Lines along which `symbol` runs between two values. Each has its own values of the other parameters."""
 
-    def __init__(self, problem: Problem, vary: sp.Symbol | str, between: Sequence[float]) -> None:
+    def __init__(self, problem: EquilibriumProblem, vary: sp.Symbol | str, between: Sequence[float]) -> None:
         self.problem = problem
         self.symbol, self.low, self.high = parameters.varied(problem.parameters, vary, between)
         if self.symbol == T and self.low == 0:
@@ -119,11 +119,15 @@ class Lines:
             if self.low - slack <= x.value <= self.high + slack
         ]
 
-    def _tilted_line(self, problem: Problem, values: tuple[tuple[sp.Symbol, float], ...]) -> TiltedLine | None:
+    def _tilted_line(
+        self, problem: EquilibriumProblem, values: tuple[tuple[sp.Symbol, float], ...]
+    ) -> TiltedLine | None:
         axis = Axis(0, self.low, self.high)
         return tilted_line(problem, lambda x: {**dict(values), self.symbol: float(axis.value(x))}, SAMPLE_PLACES)
 
-    def _ranked(self, problem: Problem, kind: str, line: int, values: Values, found: list[Crossing]) -> list[Crossing]:
+    def _ranked(
+        self, problem: EquilibriumProblem, kind: str, line: int, values: Values, found: list[Crossing]
+    ) -> list[Crossing]:
         """At n < 0: those of a line that concern the equilibrium, and those that only its ranking shows."""
         own, axis = [x for x in found if x.line == line], Axis(0, self.low, self.high)
         if (tilted := self._tilted(problem, tuple(values.items()))) is None:
@@ -145,7 +149,7 @@ class Lines:
             warnings.warn(f"{message} That part of the line is left out.", SearchWarning, stacklevel=2)
         return list(kept.values())
 
-    def _capacity(self, lines: Sequence[Values]) -> tuple[Problem, str]:
+    def _capacity(self, lines: Sequence[Values]) -> tuple[EquilibriumProblem, str]:
         """Hard constraints run out of states, whatever else H holds. A memory's capacity is where retrieval ends."""
         if (constraints := self._constraints(lines)) is None:
             return self.problem, "spinodal"
@@ -162,7 +166,7 @@ class Lines:
             raise UnsupportedModel("the capacity of hard constraints does not depend on a prior. Leave `weights=` out.")
         return constraints
 
-    def _found(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
+    def _found(self, problem: EquilibriumProblem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
         if kind in CRITERIA and (problem.breaks or kind not in ON_BRANCHES):
             is_onset, criterion = kind in ("static", "dynamic"), functools.partial(criterion_of, problem, kind)
             unstable = self._replicon_crossings(problem, lines) if is_onset else []
@@ -179,7 +183,7 @@ class Lines:
             yield from self._on_branches(problem, kind, lines)
         yield from self._without_steps(problem, kind, lines)
 
-    def _first_order(self, problem: Problem, lines: Sequence[Values]) -> list[Crossing]:
+    def _first_order(self, problem: EquilibriumProblem, lines: Sequence[Values]) -> list[Crossing]:
         """Following the symmetric branches finds even a small jump, and comparing samples finds those of a glass."""
         try:
             followed = list(self._without_steps(problem, "first_order", lines))
@@ -194,7 +198,7 @@ class Lines:
             if not any(x.line == crossing.line and abs(x.value - crossing.value) < reach for x in followed)
         ]
 
-    def _without_steps(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
+    def _without_steps(self, problem: EquilibriumProblem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
         """Where the steps merge, a transition is that of the symmetric solution."""
         symmetric = replace(problem, breaks=())
         has_limit = not problem.hamiltonian.couplings or all(x.get(T) != 0 or not x.get(n) for x in lines)
@@ -204,7 +208,7 @@ class Lines:
             values = {**lines[crossing.line], self.symbol: crossing.value}
             yield from self._if_symmetric(problem, kind, values, crossing)
 
-    def _replicon_crossings(self, problem: Problem, lines: Sequence[Values]) -> list[Crossing]:
+    def _replicon_crossings(self, problem: EquilibriumProblem, lines: Sequence[Values]) -> list[Crossing]:
         """Those of the symmetric solution, as far as they can be had. They only guide another search."""
         try:
             return list(self._on_branches(replace(problem, breaks=()), "replicon", lines))
@@ -217,7 +221,9 @@ class Lines:
         reach = 1e-5 * (self.high - self.low)
         return next((x for x in found if x.line == crossing.line and abs(x.value - crossing.value) < reach), crossing)
 
-    def _if_symmetric(self, problem: Problem, kind: str, values: Values, crossing: Crossing) -> Iterator[Crossing]:
+    def _if_symmetric(
+        self, problem: EquilibriumProblem, kind: str, values: Values, crossing: Crossing
+    ) -> Iterator[Crossing]:
         root = crossing.root
         for each in filter(None, (root, crossing.other)):
             if values[n] >= 1 or isinstance(each.system, LaplaceSystem):
@@ -249,7 +255,7 @@ class Lines:
             for place, solution in search(at, np.union1d(SAMPLE_PLACES, (marks[1:] + marks[:-1]) / 2)):
                 yield Crossing(line, float(axis.value(place)), solution)
 
-    def _on_branches(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
+    def _on_branches(self, problem: EquilibriumProblem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
         """Lines with the same equations are followed together. A load of 0 on only some of them changes nothing."""
         shared = {x: value for x, value in lines[0].items() if all(values[x] == value for values in lines)}
         systems = [problem.system(values if values.get(T) == 0 else shared) for values in lines]
@@ -261,12 +267,12 @@ class Lines:
             found = found.at(system.admits(found.points))
             self._require_followed(followed, found.line)
             for k, line in enumerate(found.line):
-                root = Root(system, found.points.at([k]))
-                other = Root(system, found.others.at([k])) if kind == "first_order" else None
+                root = SymmetricPhase(system, found.points.at([k]))
+                other = SymmetricPhase(system, found.others.at([k])) if kind == "first_order" else None
                 value = root.points.p[0, system.parameters.index(self.symbol)]
                 yield Crossing(rows[line], value, functools.partial(_solution, root, other), root, other)
 
-    def _require_followed(self, followed: Branches, with_crossings: np.ndarray) -> None:
+    def _require_followed(self, followed: SaddleBranches, with_crossings: np.ndarray) -> None:
         """A line is said to have no transition only if each of its stable branches was followed to its end."""
         for line, p in followed.lost:
             is_asked = self.low < p[followed.axis.column] < self.high and obstacle(followed.system, p) is None
@@ -276,7 +282,9 @@ class Lines:
                     "`between` end before that, or use a higher T."
                 )
 
-    def _follow(self, problem: Problem, system: System, p: tuple[tuple[float, ...], ...]) -> Branches:
+    def _follow(
+        self, problem: EquilibriumProblem, system: SaddleSystem, p: tuple[tuple[float, ...], ...]
+    ) -> SaddleBranches:
         def search(p: np.ndarray, target: Target | None) -> tuple[Saddles, np.ndarray]:
             if isinstance(system, TreeSystem) and problem.breaks:
                 return _with_all_steps(replace(problem, target=target), system, p)
@@ -288,10 +296,10 @@ class Lines:
             return root.points if root and root.system is system else roots.at([physical(system, roots)])
 
         axis = self._axis(system.parameters.index(self.symbol))
-        return Branches(system, axis, np.array(p), problem.target, search, solved)
+        return SaddleBranches(system, axis, np.array(p), problem.target, search, solved)
 
 
-def _solution(root: Root, other: Root | None) -> Solution:
+def _solution(root: SymmetricPhase, other: SymmetricPhase | None) -> Solution:
     return replace(root.solution(), coexisting=None if other is None else accurate(other.solution()))
 
 
@@ -299,7 +307,7 @@ def _at_zero_temperature(solution: Callable[[], Solution]) -> Solution:
     return at_zero_temperature(solution())
 
 
-def _with_all_steps(problem: Problem, system: TreeSystem, p: np.ndarray) -> tuple[Saddles, np.ndarray]:
+def _with_all_steps(problem: EquilibriumProblem, system: TreeSystem, p: np.ndarray) -> tuple[Saddles, np.ndarray]:
     """For some rows of parameters, the phases whose steps do not merge, and the row of each."""
     is_free, x, rows = system.code.coordinates.is_free[1:], [], []
     for row, values in enumerate(p.tolist()):

@@ -18,7 +18,7 @@ from replicatk.solvers.matrix.glass import at_unit_break, is_symmetric, solution
 from replicatk.solvers.matrix.phase import symmetric_solution
 from replicatk.solvers.matrix.request import Request
 from replicatk.solvers.matrix.solve import by_system, solutions
-from replicatk.solvers.matrix.steps import Levels
+from replicatk.solvers.matrix.steps import LevelUnknowns
 from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.transitions.criteria import MARGINAL_REPLICON, Criterion
@@ -27,7 +27,7 @@ from replicatk.solvers.transitions.criteria import MARGINAL_REPLICON, Criterion
 _SHARES = (0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 0.95, 0.99)
 
 
-def _symmetric(request: Request, values: Values, measure: Callable[[Request, Levels], Criterion]) -> Criterion:
+def _symmetric(request: Request, values: Values, measure: Callable[[Request, LevelUnknowns], Criterion]) -> Criterion:
     """The replicon of the symmetric solution, or what `measure` finds for a new level if that is lower."""
     check_breakable(request.setting.theory)
     request = replace(request, breaks=())
@@ -46,22 +46,22 @@ def _symmetric(request: Request, values: Values, measure: Callable[[Request, Lev
         return own._replace(
             value=min(own.value, entropy_of_states(solution, entropy_of_the_tilt(system, roots.at([0]))))
         )
-    found = measure(replace(request, breaks=(None,)), Levels.of(system, roots.at([0])))
+    found = measure(replace(request, breaks=(None,)), LevelUnknowns.of(system, roots.at([0])))
     return found if found.value < own.value else own
 
 
-def _gain(request: Request, symmetric: Levels) -> Criterion:
+def _gain(request: Request, symmetric: LevelUnknowns) -> Criterion:
     """Static: the level at x = 1 starts to raise f as its break falls. This is its complexity."""
     if (glass := at_unit_break(symmetric)) is None:
         return Criterion(np.inf)
     return Criterion(float(glass.by_tilt[0] * glass.tilts[1] ** 2), lambda: solution_of(request, glass))
 
 
-def _fold(request: Request, symmetric: Levels) -> Criterion:
+def _fold(request: Request, symmetric: LevelUnknowns) -> Criterion:
     """Dynamic: the equation of a level at x = 1 gains a root. This is the lowest of its residuals, at a held gap."""
 
     @functools.cache
-    def probed(share: float) -> Levels | None:
+    def probed(share: float) -> LevelUnknowns | None:
         start = symmetric.split(0, unit_tilt(symmetric), share)
         held = [start.system.diagonal("gap1")[0], *start.system.coordinates.tilt_columns]
         root, _ = start.system.equations.roots(start.z[None], start.p[None], held=held)

@@ -13,7 +13,7 @@ from replicatk.language.symbols import T, n
 from replicatk.numerics.equations import largest
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.accuracy import accurate
-from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.matrix.choice import candidates, check_single_basin, no_solution, ranked
 from replicatk.solvers.matrix.coordinates import Regime
 from replicatk.solvers.matrix.glass import is_symmetric
@@ -25,7 +25,7 @@ from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.system import Saddles, described
 from replicatk.solvers.saddle.target import Target
 from replicatk.solvers.solution import Solution
-from replicatk.solvers.transitions.branches import ON_BRANCHES, SAMPLE_PLACES, Branches
+from replicatk.solvers.transitions.branches import ON_BRANCHES, SAMPLE_PLACES, SaddleBranches
 from replicatk.solvers.transitions.criteria import needs_steps, zeros
 from replicatk.solvers.transitions.lines import Crossing, Lines
 from replicatk.solvers.transitions.matrix_criteria import MATRIX_CRITERIA
@@ -53,7 +53,9 @@ class MatrixLines(Lines):
     def finder(self, lines: Sequence[Values]) -> Callable[[str], list[Crossing]]:
         return functools.partial(self.crossings, lines=lines)
 
-    def _ranked(self, problem: Problem, kind: str, line: int, values: Values, found: list[Crossing]) -> list[Crossing]:
+    def _ranked(
+        self, problem: EquilibriumProblem, kind: str, line: int, values: Values, found: list[Crossing]
+    ) -> list[Crossing]:
         """At n < 0 there must be no basins to rank."""
         assert isinstance(problem, Request)
         ((system, _, rows),) = self._by_system(problem, [values])
@@ -62,7 +64,7 @@ class MatrixLines(Lines):
             check_single_basin(problem, system, roots)
         return [x for x in found if x.line == line]
 
-    def _capacity(self, lines: Sequence[Values]) -> tuple[Problem, str]:
+    def _capacity(self, lines: Sequence[Values]) -> tuple[EquilibriumProblem, str]:
         """Listed spins run out of states, and continuous ones out of room. Real spins keep what confines them."""
         h = self.problem.hamiltonian
         if (constraints := self._constraints(lines)) is None:
@@ -75,7 +77,7 @@ class MatrixLines(Lines):
         is_bounded = all(spin.values or spin.is_spherical for spin in spins)
         return replace(self.problem, hamiltonian=constraints if is_bounded else h, start=None), "jamming"
 
-    def _found(self, problem: Problem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
+    def _found(self, problem: EquilibriumProblem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
         assert isinstance(problem, Request)
         if kind in MATRIX_CRITERIA and (problem.breaks or kind not in ON_BRANCHES):
             criterion = functools.partial(MATRIX_CRITERIA[kind], problem)
@@ -196,7 +198,7 @@ class MatrixLines(Lines):
         found = [own.at([0]) for own in candidates(request, system, beside) if len(own)]
         return any(largest(system.unsigned(own) - system.unsigned(root))[0] < _SAME_BRANCH for own in found)
 
-    def _matrix_branches(self, request: Request, system: MatrixSystem, rows: Rows) -> Branches:
+    def _matrix_branches(self, request: Request, system: MatrixSystem, rows: Rows) -> SaddleBranches:
         def search(p: np.ndarray, target: Target | None) -> tuple[Saddles, np.ndarray]:
             roots, owners = reached(system, p, request.start) if request.start else find_roots(system, p, target)
             return roots.at(system.admits(roots)), owners[system.admits(roots)]
@@ -205,7 +207,9 @@ class MatrixLines(Lines):
             """The entropy of an imperfect branch changes sign where the teacher takes over, so it is not left."""
             return ranked(replace(request, target=None), system, roots).at([0])
 
-        return Branches(system, self._axis(self._column(system)), np.array(rows), request.target, search, physical)
+        return SaddleBranches(
+            system, self._axis(self._column(system)), np.array(rows), request.target, search, physical
+        )
 
 
 def _require_symmetry(system: MatrixSystem, kind: str, solution: Solution) -> None:

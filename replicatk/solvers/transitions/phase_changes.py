@@ -15,7 +15,7 @@ from replicatk.errors import UnsupportedModel
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.phase import Phase
 from replicatk.solvers.equilibrium.phases import Phases
-from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.transitions.tilted import DIFFERENT
 
@@ -32,7 +32,7 @@ Change = tuple[float, Callable[[], Solution]]
 class _PhasesAt:
     """The phases at one point, from the lowest f up."""
 
-    def __init__(self, problem: Problem, values: Values, tol: float) -> None:
+    def __init__(self, problem: EquilibriumProblem, values: Values, tol: float) -> None:
         self.search = Phases(problem.for_any_phase, values, tol)
         try:
             problem.check(values)
@@ -54,7 +54,7 @@ def _apart(first: np.ndarray, second: np.ndarray) -> float:
 class _Changes:
     """`signed` says whether phases count as different if only the signs or the order of their averages are."""
 
-    def __init__(self, problem: Problem, at: Callable[[float], Values]) -> None:
+    def __init__(self, problem: EquilibriumProblem, at: Callable[[float], Values]) -> None:
         self.problem, self.at = problem, at
         self.rough = functools.cache(lambda place: _PhasesAt(problem, at(place), _ROUGH))
         self.fine = functools.cache(lambda place: _PhasesAt(problem, at(place), _FINE))
@@ -103,7 +103,9 @@ class _Changes:
         return None
 
 
-def changes_of_phase(problem: Problem, at: Callable[[float], Values], places: np.ndarray) -> Iterator[Change]:
+def changes_of_phase(
+    problem: EquilibriumProblem, at: Callable[[float], Values], places: np.ndarray
+) -> Iterator[Change]:
     """Where the best phase gives way to another with the same f. One of the two must be what `near` asks for."""
     return filter(None, itertools.starmap(_Changes(problem, at).between, itertools.pairwise(places)))
 

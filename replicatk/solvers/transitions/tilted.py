@@ -25,8 +25,8 @@ from replicatk.language.symbols import T, n
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.choice import choose, reported
 from replicatk.solvers.equilibrium.mixtures import STANDARD, Mixture
-from replicatk.solvers.equilibrium.phase import Root
-from replicatk.solvers.equilibrium.problem import Problem
+from replicatk.solvers.equilibrium.phase import SymmetricPhase
+from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.equilibrium.ranking import Mixed, Ranking
 from replicatk.solvers.solution import UNDERCUT, Solution
 
@@ -69,7 +69,7 @@ class _Lost(Exception):
 class TiltedLine:
     """`at` gives the parameters at each place, and `places` are those with n < 0 at which the search starts."""
 
-    def __init__(self, problem: Problem, at: Callable[[float], Values], places: np.ndarray) -> None:
+    def __init__(self, problem: EquilibriumProblem, at: Callable[[float], Values], places: np.ndarray) -> None:
         self.problem, self.at, self.places = problem, at, places
         self._symmetric = replace(problem, breaks=())
         self._ranking = functools.cache(lambda place: Ranking(self._symmetric, at(place)))
@@ -113,9 +113,15 @@ class TiltedLine:
             if not (ranking.applies and ranking.values[T] and (ranking.tilted_roots or not ranking.has_couplings)):
                 return self._unranked(self._symmetric, place)
             phase = ranking.equilibrium
-            if isinstance(phase, Root) and "anomalous" in phase.solution().instabilities:
+            if isinstance(phase, SymmetricPhase) and "anomalous" in phase.solution().instabilities:
                 return _UNKNOWN  # it has split, but gains too little by that for the search to see
-            start = None if phase is None else ranking.basin(phase) if isinstance(phase, Root) else phase.found.basins
+            start = (
+                None
+                if phase is None
+                else ranking.basin(phase)
+                if isinstance(phase, SymmetricPhase)
+                else phase.found.basins
+            )
             found = None if start is None else ranking.equations(STANDARD).solved(start)
         except UnsupportedModel:  # f does not exist on this part of the line
             return _State()
@@ -129,7 +135,7 @@ class TiltedLine:
         q = weights @ overlaps.diagonal() / sizes[-1]
         return _State(found.f, np.append(np.sort(mark[ranking.energy.curved]), [mark[-1], q]), found)
 
-    def _unranked(self, problem: Problem, place: float) -> _State:
+    def _unranked(self, problem: EquilibriumProblem, place: float) -> _State:
         """What `rk.solve` gives, if it vouches for that."""
         values = self.at(place)
         try:
@@ -142,7 +148,7 @@ class TiltedLine:
             return _UNKNOWN
         if {UNDERCUT, "anomalous"} & set(solution.instabilities):
             return _UNKNOWN
-        if not (isinstance(root := choice.phase, Root) and root.points.is_stable[0]):
+        if not (isinstance(root := choice.phase, SymmetricPhase) and root.points.is_stable[0]):
             return _State(solution.f if problem.breaks != () else np.nan)
         return _State(solution.f, root.system.unsigned(root.points)[0])
 
@@ -258,7 +264,7 @@ class TiltedLine:
                 self._unknown.append(low)
 
     def _solution(self, found: Mixture, place: float) -> Solution:
-        phase: Root | Mixed | None = self._ranking(place).phase(found, may_turn=False)
+        phase: SymmetricPhase | Mixed | None = self._ranking(place).phase(found, may_turn=False)
         if phase is None:
             raise self._ranking(place).refusal()
         return phase.solution()
@@ -272,7 +278,7 @@ def _zero(function: Callable[[float], float], low: float, high: float, noise: fl
     return float(brentq(function, low, high, xtol=1e-12))
 
 
-def tilted_line(problem: Problem, at: Callable[[float], Values], places: np.ndarray) -> TiltedLine | None:
+def tilted_line(problem: EquilibriumProblem, at: Callable[[float], Values], places: np.ndarray) -> TiltedLine | None:
     """The part of a line with n < 0, or None if the lowest f wins on all of it."""
     first, last = at(places[0])[n], at(places[-1])[n]
     if problem.target is not None or min(first, last) >= 0:

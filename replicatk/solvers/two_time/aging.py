@@ -23,8 +23,8 @@ from replicatk.language.nodes import Component
 from replicatk.language.symbols import N, t
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.parameters import value_of, with_values
-from replicatk.solvers.two_time.closed import Solved, error_of
-from replicatk.solvers.two_time.motion import Job, Records, horner, polynomial
+from replicatk.solvers.two_time.closed import SolvedProcess, error_of
+from replicatk.solvers.two_time.motion import Records, TwoTimeJob, horner, polynomial
 
 # The slope is Σ cⱼ ∇ʲ/step, with backward differences ∇. The first four terms make it of order 4. At fixed θ the rows
 # drift towards θ = 0, with modes that turn far faster than they decay. The last two terms widen the angle within which
@@ -219,7 +219,7 @@ def _finer(count: int) -> int:
 class Aging:
     """A job that the growing grid can take, and is long enough to gain from it."""
 
-    def __init__(self, job: Job, sphere: Sphere, scalars: list[sp.Expr], fields: list[sp.Expr]) -> None:
+    def __init__(self, job: TwoTimeJob, sphere: Sphere, scalars: list[sp.Expr], fields: list[sp.Expr]) -> None:
         """`fields` lists the strength and the overlap of each in turn."""
         self.job, self.sphere = job, sphere
         shares = [KEPT, *(field.amplitude for field in sphere.fields)]
@@ -238,7 +238,7 @@ class Aging:
         self.rate = math.sqrt(covariance(1) + abs(feedback(1))) + temperature + at_start
 
     @classmethod
-    def of(cls, job: Job, tol: float) -> "Aging | None":
+    def of(cls, job: TwoTimeJob, tol: float) -> "Aging | None":
         process = job.process
         if (sphere := sphere_of(process)) is None:
             return None
@@ -261,7 +261,7 @@ class Aging:
         shortest = 1 if len(job.knots.outputs) > _MANY_OUTPUTS else _SHORTEST / tol ** (1 / 4)
         return aging if aging.rate * job.knots.end > shortest else None
 
-    def solve(self, tol: float, advance: Callable[[float], None]) -> Solved | None:
+    def solve(self, tol: float, advance: Callable[[float], None]) -> SolvedProcess | None:
         """With more nodes and shorter steps, until two runs agree. None if the motion needs an even grid."""
         span, step = self.rate * self.job.knots.end, min(1.2 * tol ** (1 / _ORDER), 0.1)
         if _finer(count := _first_count(span, tol)) > _MAX_NODES:
@@ -288,7 +288,7 @@ class Aging:
                 records = self._records(quench)
                 compared = records.observed | self._seeds(quench)
                 if previous and (error := error_of(compared, previous)) <= tol:
-                    return Solved(records, "two-time theory, closed route on a growing grid", number, error)
+                    return SolvedProcess(records, "two-time theory, closed route on a growing grid", number, error)
                 previous = compared
             errors.append(error)
             if self._may_escape and len(errors) > 2 and not error < errors[-2] / _LEAST_GAIN:

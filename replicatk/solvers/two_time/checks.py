@@ -11,13 +11,13 @@ from replicatk.language.nodes import Component
 from replicatk.language.symbols import N
 from replicatk.semantics.limit import check_confined
 from replicatk.semantics.parameters import exact, with_values
-from replicatk.solvers.two_time.motion import Job, Records
+from replicatk.solvers.two_time.motion import Records, TwoTimeJob
 
 # A sampled overlap that should vanish is looked at after every step, with an error from only ten populations or so.
 _CHANCE = 7
 
 
-def check_guards(job: Job, records: Records, errors: Records | None, tol: float, slack: float = 0.0) -> None:
+def check_guards(job: TwoTimeJob, records: Records, errors: Records | None, tol: float, slack: float = 0.0) -> None:
     """The patterns beyond the condensed ones must keep overlaps below `tol`, or below `slack` in a rough run."""
     count = len(job.process.guards)
     overlaps, allowed = np.abs(records.watched[:, :count]), np.array(max(tol, slack))
@@ -31,7 +31,7 @@ def check_guards(job: Job, records: Records, errors: Records | None, tol: float,
         )
 
 
-def check_confinement(job: Job, records: Records) -> None:
+def check_confinement(job: TwoTimeJob, records: Records) -> None:
     """A coefficient that grows with N holds the norm only at a stable zero of it."""
     process = job.process
     for (g, (growing, _)), pushes in zip(

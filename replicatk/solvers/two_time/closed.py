@@ -8,16 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replicatk.dynamics.mean_field.closure import Closure
+from replicatk.dynamics.mean_field.closure import LinearClosure
 from replicatk.errors import ConvergenceError, TooLarge
 from replicatk.runtime.memory import free_memory
 from replicatk.semantics.parameters import value_of
 from replicatk.solvers.two_time.budget import MAX_HOURS, MAX_WORK, PER_SECOND, Budget
 from replicatk.solvers.two_time.checks import check_guards
 from replicatk.solvers.two_time.coefficients import Coefficients, Resolution
-from replicatk.solvers.two_time.grid import Grid, StepLimits
+from replicatk.solvers.two_time.grid import StepLimits, TimeGrid
 from replicatk.solvers.two_time.hermite import TooFewTerms
-from replicatk.solvers.two_time.motion import Job, Motion, Records
+from replicatk.solvers.two_time.motion import ProcessMotion, Records, TwoTimeJob
 from replicatk.solvers.two_time.spaces import Full
 from replicatk.solvers.two_time.stepping import Stepped, StepTooLong, integrate, longest_steps, order_of
 
@@ -48,7 +48,7 @@ _MEMORY_GROWTH = 1.6
 _CURE = "A larger `tol` and fewer output times help too."
 
 
-class Solved(NamedTuple):
+class SolvedProcess(NamedTuple):
     """What every route returns."""
 
     records: Records
@@ -73,7 +73,7 @@ def error_of(first: Mapping[str, np.ndarray], second: Mapping[str, np.ndarray]) 
 class _Runs:
     """Each run grows its room and its series as it needs, and the next starts from those."""
 
-    def __init__(self, job: Job, closure: Closure, tol: float, advance: Callable[[float], None]) -> None:
+    def __init__(self, job: TwoTimeJob, closure: LinearClosure, tol: float, advance: Callable[[float], None]) -> None:
         self.job, self.closure, self.advance = replace(job, process=closure.process), closure, advance
         process = closure.process
         is_linear = not any(product.kind in ("tensor", "map") for product in process.products.values())
@@ -83,7 +83,7 @@ class _Runs:
         self.resolution = Resolution(max(tol / 1e4, 1e-14), is_compressed)
         self._last: tuple[int, list[int]] = (0, [])
 
-    def run(self, grid: Grid, abort: float = math.inf, runs: float = 1) -> Stepped:
+    def run(self, grid: TimeGrid, abort: float = math.inf, runs: float = 1) -> Stepped:
         resolution, (steps, used) = self.resolution, self._last
         for number, count in enumerate(used):
             growth = len(grid.times) / steps
@@ -93,7 +93,7 @@ class _Runs:
         while True:
             self.budget = Budget(runs, cure=_CURE)
             representation = Coefficients(self.closure, self.job.values, resolution, self.budget)
-            motion = Motion(self.job, representation)
+            motion = ProcessMotion(self.job, representation)
             try:
                 result = integrate(motion, grid, _COARSE[order_of(self.job)], abort, self.advance)
             except Full as full:
@@ -141,7 +141,9 @@ def _extrapolated(runs: Sequence[Records], parts: Sequence[int], order: int) -> 
     }
 
 
-def solve_closed(job: Job, closure: Closure, tol: float, advance: Callable[[float], None]) -> Solved:
+def solve_closed(
+    job: TwoTimeJob, closure: LinearClosure, tol: float, advance: Callable[[float], None]
+) -> SolvedProcess:
     runs, knots, order = _Runs(job, closure, tol, advance), job.knots, order_of(job)
     steep = itertools.count()
 
@@ -180,7 +182,7 @@ def solve_closed(job: Job, closure: Closure, tol: float, advance: Callable[[floa
         errors.append(error)
         if error <= tol and (errors[-2] <= _CLOSE * tol or error <= _SURE * tol):
             method = f"two-time theory, {closure.route} route"
-            return Solved(Records(best, done[-1].watched), method, len(grid.times) - 1, error)
+            return SolvedProcess(Records(best, done[-1].watched), method, len(grid.times) - 1, error)
         _check_within_reach(errors, tol, runs.budget)
     raise AssertionError("the sequence has no end")
 

@@ -10,18 +10,18 @@ import sympy as sp
 from numpy.polynomial import Polynomial
 
 from replicatk.codegen.backends import backend_named
-from replicatk.dynamics.mean_field.closure import Closure, operand_space
+from replicatk.dynamics.mean_field.closure import LinearClosure, operand_space
 from replicatk.dynamics.mean_field.rule import WITH_DISORDER, remembered_kind
 from replicatk.language.averages import site_average
 from replicatk.language.nodes import ONES, Member
 from replicatk.language.symbols import RandomSymbol, declared
 from replicatk.semantics.parameters import Values, pattern_count, value_of
-from replicatk.semantics.process import SITES, Local, Product, space_of
+from replicatk.semantics.process import SITES, ProcessVariable, Product, space_of
 from replicatk.solvers.two_time.budget import Budget
 from replicatk.solvers.two_time.hermite import Argument, Remainders
 from replicatk.solvers.two_time.motion import horner, numerical_rule
 from replicatk.solvers.two_time.rows import Rows
-from replicatk.solvers.two_time.spaces import ONE, Family, Space
+from replicatk.solvers.two_time.spaces import ONE, SourceFamily, Space
 
 
 @dataclass
@@ -43,7 +43,7 @@ class EveryOperand:
 
     def __init__(self, operands: Space, sources: Space, covariance: Polynomial) -> None:
         self.operands, self._covariance = operands, covariance.coef
-        self._past, self._family = Rows(operands.length, operands.budget), Family(sources)
+        self._past, self._family = Rows(operands.length, operands.budget), SourceFamily(sources)
         self.overlaps = np.empty(0)
 
     def source(self, operand: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ class Coefficients:
 
     size = 1
 
-    def __init__(self, closure: Closure, values: Values, resolution: Resolution, budget: Budget) -> None:
+    def __init__(self, closure: LinearClosure, values: Values, resolution: Resolution, budget: Budget) -> None:
         self.backend, self.budget = backend_named("numpy"), budget
         self._process, self._values, self._resolution = closure.process, values, resolution
         fixed = _fixed_vectors(closure, tuple(values.items()))
@@ -122,7 +122,7 @@ class Coefficients:
         weighted = self.spaces[space].weighted
         return first @ (weighted(second) if second.ndim == 1 else np.array(list(map(weighted, second))).T)
 
-    def product(self, local: Local, product: Product) -> Callable[..., np.ndarray]:
+    def product(self, local: ProcessVariable, product: Product) -> Callable[..., np.ndarray]:
         space, resolution = self.spaces[space_of(local)], self._resolution
         if product.kind in WITH_DISORDER:
             return self._with_disorder(space, product)
@@ -155,7 +155,9 @@ class Coefficients:
 
 
 @functools.lru_cache(maxsize=16)
-def _fixed_vectors(closure: Closure, given: tuple[tuple[sp.Symbol, float], ...]) -> Mapping[sp.Symbol, np.ndarray]:
+def _fixed_vectors(
+    closure: LinearClosure, given: tuple[tuple[sp.Symbol, float], ...]
+) -> Mapping[sp.Symbol, np.ndarray]:
     """In an orthonormal basis: the constant, each random vector less its mean, and what is left of their functions."""
     values, functions = dict(given), list(closure.fixed.values())
     families = declared(RandomSymbol, *closure.process.expressions, *functions)

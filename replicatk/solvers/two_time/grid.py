@@ -18,7 +18,7 @@ from replicatk.semantics.system import Memory
 _SAME = 1e-11
 
 
-class Grid(NamedTuple):
+class TimeGrid(NamedTuple):
     times: np.ndarray
     # The row of each output time.
     outputs: np.ndarray
@@ -75,7 +75,7 @@ class Knots:
     def end(self) -> float:
         return float(self.times[-1])
 
-    def grid(self, longest: float | StepLimits, parts: int = 1) -> Grid:
+    def grid(self, longest: float | StepLimits, parts: int = 1) -> TimeGrid:
         """Steps of about `longest` or less, each cut into equal `parts`."""
         edges, steps = longest if isinstance(longest, StepLimits) else StepLimits.even(longest, self.end)
         passed = np.append(0, np.cumsum(np.diff(edges) / steps))  # the number of steps up to each edge
@@ -86,7 +86,7 @@ class Knots:
         times = np.interp(np.interp(np.arange(rows[-1] + 1), rows, at_knots), passed, edges)
         times[rows] = self.times
         cut = np.interp(np.arange(rows[-1] * parts + 1) / parts, np.arange(len(times)), times)
-        return Grid(cut, rows[self.outputs] * parts, self.margin)
+        return TimeGrid(cut, rows[self.outputs] * parts, self.margin)
 
 
 def _kernels(process: Process, values: Values, end: float) -> dict[int, Weighting]:

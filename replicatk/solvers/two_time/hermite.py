@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from replicatk.solvers.two_time.rows import Rows
-from replicatk.solvers.two_time.spaces import ONE, Family, Space
+from replicatk.solvers.two_time.spaces import ONE, SourceFamily, Space
 
 # In standard deviations. The weight of any Hermite polynomial there is below exp(−12²/4) = 2e-16.
 _REACH = 12
@@ -55,7 +55,7 @@ class Remainders:
 
     def __init__(self, space: Space, terms: int, accuracy: float) -> None:
         self.space, self.terms, self.accuracy = space, terms, accuracy
-        self._family, self._arguments = Family(space), Rows(space.length, space.budget)
+        self._family, self._arguments = SourceFamily(space), Rows(space.length, space.budget)
         self._series = np.zeros((terms - 2, 64))
 
     def function(self, argument: Argument, values: np.ndarray) -> np.ndarray:

@@ -15,12 +15,12 @@ from replicatk.codegen.lowering.process import lower_process, watched
 from replicatk.codegen.lowering.program import SITES as SITE_COUNT
 from replicatk.codegen.lowering.program import Program
 from replicatk.codegen.printers.process import ProcessPrinter
-from replicatk.dynamics.mean_field.rule import Rule, q, rule_for
+from replicatk.dynamics.mean_field.rule import ProductRule, q, rule_for
 from replicatk.errors import InvalidInput
 from replicatk.language.nodes import on_site
 from replicatk.language.symbols import N, StateSymbol
 from replicatk.semantics.parameters import Values, function_of_time, pattern_count, value_of, with_values
-from replicatk.semantics.process import SITES, Kind, Local, Process, Product, space_of
+from replicatk.semantics.process import SITES, Kind, Process, ProcessVariable, Product, space_of
 from replicatk.solvers.two_time.budget import PER_EVALUATION, Budget
 from replicatk.solvers.two_time.grid import Knots
 
@@ -41,7 +41,7 @@ class Representation(Protocol):
         """The entries of a random vector, or of a finite family."""
         ...
 
-    def product(self, local: Local, product: Product) -> Callable[..., Array]: ...
+    def product(self, local: ProcessVariable, product: Product) -> Callable[..., Array]: ...
 
     def noise(self) -> Array:
         """A new unit Gaussian on the sites."""
@@ -65,7 +65,7 @@ class Pairs(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Job:
+class TwoTimeJob:
     """All that a route needs for one point of the parameters."""
 
     process: Process
@@ -119,14 +119,14 @@ def numerical_rule(product: Product, values: Values) -> tuple[Polynomial, Polyno
 
 
 @functools.lru_cache(maxsize=256)
-def _rule(kind: Kind, by: sp.Basic) -> Rule:
+def _rule(kind: Kind, by: sp.Basic) -> ProductRule:
     return rule_for(Product(kind, by, sp.S.Zero))
 
 
-class Motion:
+class ProcessMotion:
     """One run. `y` lists the variables, in the order of `Process.variables`."""
 
-    def __init__(self, job: Job, representation: Representation) -> None:
+    def __init__(self, job: TwoTimeJob, representation: Representation) -> None:
         self.job, self.representation, self.xp = job, representation, representation.backend.xp
         process, values = job.process, {**job.values, N: representation.size}
         program, source = generated(process)

@@ -109,7 +109,7 @@ def _with_room(table: np.ndarray, rows: int, columns: int = 0) -> np.ndarray:
     return np.pad(table, growth) if any(after for _, after in growth) else table
 
 
-class Tensor:
+class TensorOperator:
     """The gradient of a tensor. It is linear in a power of its operand, and those powers are orthonormalised.
 
     They are known only by their products f′(C), so this is a Cholesky factorisation, without the operands that add

@@ -12,10 +12,10 @@ from replicatk.codegen.schemes.fixed import Stream
 from replicatk.dynamics.mean_field.derivation import load_of
 from replicatk.dynamics.mean_field.rule import WITH_DISORDER
 from replicatk.semantics.parameters import pattern_count, value_of
-from replicatk.semantics.process import SITES, Local, Product, space_of
+from replicatk.semantics.process import SITES, ProcessVariable, Product, space_of
 from replicatk.solvers.two_time.budget import Budget
-from replicatk.solvers.two_time.motion import Array, Job, numerical_rule
-from replicatk.solvers.two_time.operators import Matrix, Tensor
+from replicatk.solvers.two_time.motion import Array, TwoTimeJob, numerical_rule
+from replicatk.solvers.two_time.operators import Matrix, TensorOperator
 
 # Each use has a random stream of its own, so that asking for a response leaves the disorder and the noise alone.
 _FIXED, _NOISE, _PROBES, _SOURCES = range(4)
@@ -24,7 +24,9 @@ _FIXED, _NOISE, _PROBES, _SOURCES = range(4)
 class Population:
     """See `Representation`. A direction that holds less than the share `cut` of an operand's length is dropped."""
 
-    def __init__(self, job: Job, size: int, cut: float, stream: Stream, backend: Backend, budget: Budget) -> None:
+    def __init__(
+        self, job: TwoTimeJob, size: int, cut: float, stream: Stream, backend: Backend, budget: Budget
+    ) -> None:
         self.size, self.cut, self.backend, self.budget = size, cut, backend, budget
         self._values, self._stream, self._draws = job.values, stream, [0] * 4
         self._lengths = [size]
@@ -75,7 +77,7 @@ class Population:
     def means(self, first: Array, second: Array, space: int = SITES) -> Array:
         return first @ second.T / self._lengths[space]
 
-    def product(self, local: Local, product: Product) -> Callable[..., Array]:
+    def product(self, local: ProcessVariable, product: Product) -> Callable[..., Array]:
         xp, length = self.backend.xp, self._lengths[space_of(local)]
         if product.kind in WITH_DISORDER:
             if (product.kind, product.by) not in self._operators:
@@ -90,7 +92,7 @@ class Population:
     def _add_operators(self, product: Product) -> None:
         covariance, feedback = numerical_rule(product, self._values)
         if product.kind == "tensor":
-            self._operators[product.kind, product.by] = Tensor(self, product.by.order, covariance, feedback)
+            self._operators[product.kind, product.by] = TensorOperator(self, product.by.order, covariance, feedback)
         elif product.kind == "matrix":
             spread, symmetry = math.sqrt(covariance(1)), feedback(0) / (covariance(1) or 1)
             self._operators[product.kind, product.by] = Matrix(self, (self.size, self.size), spread, symmetry)

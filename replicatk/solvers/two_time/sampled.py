@@ -16,9 +16,9 @@ from replicatk.runtime.point import warn
 from replicatk.semantics.parameters import value_of, with_values
 from replicatk.semantics.process import space_of
 from replicatk.solvers.two_time.budget import Budget
-from replicatk.solvers.two_time.closed import Solved
-from replicatk.solvers.two_time.grid import Grid, Knots, StepLimits
-from replicatk.solvers.two_time.motion import Job, Motion, Records
+from replicatk.solvers.two_time.closed import SolvedProcess
+from replicatk.solvers.two_time.grid import Knots, StepLimits, TimeGrid
+from replicatk.solvers.two_time.motion import ProcessMotion, Records, TwoTimeJob
 from replicatk.solvers.two_time.population import Population
 from replicatk.solvers.two_time.spins import update
 from replicatk.solvers.two_time.stepping import Stepped, StepTooLong, integrate, longest_steps
@@ -41,7 +41,7 @@ _COARSER = 4
 _CURE = "Fewer `samples` help too."
 
 
-def _population_count(job: Job, samples: int) -> int:
+def _population_count(job: TwoTimeJob, samples: int) -> int:
     """It grows as √samples, so that the bias of a population keeps its ratio to the standard error.
 
     A system with a tensor has several times the bias of one with a matrix, so it gets larger populations.
@@ -51,8 +51,8 @@ def _population_count(job: Job, samples: int) -> int:
 
 
 def solve_sampled(
-    job: Job, samples: int, seed: int, dt: float | None, backend: Backend, advance: Callable[[float], None]
-) -> Solved:
+    job: TwoTimeJob, samples: int, seed: int, dt: float | None, backend: Backend, advance: Callable[[float], None]
+) -> SolvedProcess:
     count = _population_count(job, samples)
     size, bias, knots = samples // count, _BIAS / math.sqrt(samples), job.knots
     _check_size(job, samples, size)
@@ -60,15 +60,15 @@ def solve_sampled(
     if knots.kernels and job is not asked:
         job = replace(job, knots=(knots := knots.of(job.process, job.values, knots.times[knots.outputs])))
 
-    def motion(number: int, members: int = size) -> tuple[Motion, Population]:
+    def motion(number: int, members: int = size) -> tuple[ProcessMotion, Population]:
         budget = Budget(count, size / members, _CURE)
         representation = Population(job, members, bias, Stream.of(seed, number), backend, budget)
-        return Motion(job, representation), representation
+        return ProcessMotion(job, representation), representation
 
     def share_of(number: int) -> Callable[[float], None]:
         return lambda share: advance((number + share) / count)
 
-    def updated(numbers: range, grid: Grid) -> list[Records]:
+    def updated(numbers: range, grid: TimeGrid) -> list[Records]:
         return [update(*motion(number), grid, share_of(number)) for number in numbers]
 
     def attempt(step: StepLimits) -> Stepped:
@@ -101,10 +101,12 @@ def solve_sampled(
         mean, error = _mean_and_error([run.records for run in runs])
         _finish(asked, mean, error, bias)
     step = float(np.diff(grid.times).max(initial=0))
-    return Solved(mean, f"two-time theory, sampled route, {count} populations", len(grid.times) - 1, 0.0, error, step)
+    return SolvedProcess(
+        mean, f"two-time theory, sampled route, {count} populations", len(grid.times) - 1, 0.0, error, step
+    )
 
 
-def _chosen_grid(attempt: Callable[[StepLimits], Stepped], knots: Knots) -> Grid:
+def _chosen_grid(attempt: Callable[[StepLimits], Stepped], knots: Knots) -> TimeGrid:
     """A random start has fast sites that soon settle, so the steps may grow. The lags of a kernel want them even."""
     limits, trial = longest_steps(attempt, knots.end, 0 if knots.kernels else _OCTAVES)
     grid = knots.grid(limits)
@@ -114,7 +116,7 @@ def _chosen_grid(attempt: Callable[[StepLimits], Stepped], knots: Knots) -> Grid
     return knots.grid(steps.min() if knots.kernels else StepLimits(grid.times, steps))
 
 
-def _check_size(job: Job, samples: int, size: int) -> None:
+def _check_size(job: TwoTimeJob, samples: int, size: int) -> None:
     if samples < _FEWEST_SAMPLES:
         raise InvalidInput(
             f"`samples` counts the trajectories of single sites, and the theory needs at least {_FEWEST_SAMPLES:,}, "
@@ -134,7 +136,7 @@ def _check_size(job: Job, samples: int, size: int) -> None:
     require_memory(size * vectors * (1 + sum(loads)), "a population", "Ask for fewer `samples` or output times.")
 
 
-def _with_tangent(job: Job) -> Job:
+def _with_tangent(job: TwoTimeJob) -> TwoTimeJob:
     """One tangent vector takes all the impulses. They are independent, so each reads only its own response."""
     if not job.pairs.responses or job.process.system.update:
         return job
@@ -143,7 +145,7 @@ def _with_tangent(job: Job) -> Job:
     return replace(job, process=process, pairs=job.pairs._replace(responses=responses))
 
 
-def _finish(job: Job, mean: Records, error: Records, bias: float) -> None:
+def _finish(job: TwoTimeJob, mean: Records, error: Records, bias: float) -> None:
     """The errors include what the step may add, which counts where the samples agree. An impulse itself is known."""
     is_later = job.knots.times[job.knots.outputs] > 0
     for name, values in mean.observed.items():
@@ -156,7 +158,7 @@ def _finish(job: Job, mean: Records, error: Records, bias: float) -> None:
         np.fill_diagonal(error.observed[name], 0.0)
 
 
-def _glauber_step(job: Job, samples: int) -> float:
+def _glauber_step(job: TwoTimeJob, samples: int) -> float:
     """The longer of the two. What the extrapolation leaves is of second order, so it falls as the error does."""
     decays = [1.0]
     for variable, rate in job.process.variables.items():

@@ -27,13 +27,13 @@ from replicatk.semantics.names import overlap_labels, overlaps_of
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.plan import Plan
 from replicatk.semantics.records import dataset, dimensions, with_two_times
-from replicatk.semantics.run import Run
+from replicatk.semantics.run import PreparedRun
 from replicatk.semantics.two_times import Correlation, Response, TwoTime, sides, vector_name
 from replicatk.solvers.two_time.aging import Aging
 from replicatk.solvers.two_time.checks import check_confinement, check_guards
-from replicatk.solvers.two_time.closed import Solved, solve_closed
+from replicatk.solvers.two_time.closed import SolvedProcess, solve_closed
 from replicatk.solvers.two_time.grid import Knots
-from replicatk.solvers.two_time.motion import Job, Pairs
+from replicatk.solvers.two_time.motion import Pairs, TwoTimeJob
 from replicatk.solvers.two_time.sampled import solve_sampled
 
 
@@ -60,7 +60,7 @@ def _uncondensed(plan: Plan) -> dict[str, tuple[str, Observable]]:
     return found
 
 
-def job_of(run: Run, pairs: Mapping[str, TwoTime]) -> tuple[Job, frozenset[sp.Symbol]]:
+def job_of(run: PreparedRun, pairs: Mapping[str, TwoTime]) -> tuple[TwoTimeJob, frozenset[sp.Symbol]]:
     """With the parameters that are 0."""
     plan, vanishing = run.plan, frozenset(symbol for symbol, value in run.values.items() if value == 0)
     start = [(Component(words.EMPTY, state), value) for state, value in plan.start.items()]
@@ -72,10 +72,14 @@ def job_of(run: Run, pairs: Mapping[str, TwoTime]) -> tuple[Job, frozenset[sp.Sy
     correlations = {name: sides(name, observables) for name, x in pairs.items() if isinstance(x, Correlation)}
     responses = {name: (vector_name(name, True), x.kicked) for name, x in pairs.items() if isinstance(x, Response)}
     values = with_present_weights(plan.system.memories, run.values)
-    return Job(process, values, Knots.of(process, values, run.times), Pairs(correlations, responses), arrays), vanishing
+    return TwoTimeJob(
+        process, values, Knots.of(process, values, run.times), Pairs(correlations, responses), arrays
+    ), vanishing
 
 
-def _solved(run: Run, pairs: Mapping[str, TwoTime], options: Options, advance: Callable[[float], None]) -> Solved:
+def _solved(
+    run: PreparedRun, pairs: Mapping[str, TwoTime], options: Options, advance: Callable[[float], None]
+) -> SolvedProcess:
     job, vanishing = job_of(run, pairs)
     closure = closure_of(job.process, vanishing)
     if closure is None:
@@ -92,11 +96,11 @@ def _solved(run: Run, pairs: Mapping[str, TwoTime], options: Options, advance: C
 
 
 def solve_two_times(
-    runs: Sequence[Run],
+    runs: Sequence[PreparedRun],
     axes: Mapping[sp.Symbol, np.ndarray],
     pairs: Mapping[str, TwoTime],
     options: Options,
-    place: Callable[[Run], str],
+    place: Callable[[PreparedRun], str],
 ) -> xr.Dataset:
     """`place` says where on the grid of parameters, which has these `axes`, a run is."""
     runs = [replace(run, times=np.delete(run.times, run.probes), probes=np.empty(0, int)) for run in runs]
@@ -115,10 +119,10 @@ def solve_two_times(
 
 
 def _result(
-    run: Run,
+    run: PreparedRun,
     axes: Mapping[sp.Symbol, np.ndarray],
     pairs: Mapping[str, TwoTime],
-    solved: Sequence[Solved],
+    solved: Sequence[SolvedProcess],
     options: Options,
 ) -> xr.Dataset:
     shape, leading = tuple(map(len, axes.values())), {symbol.name: values for symbol, values in axes.items()}

@@ -16,7 +16,7 @@ class Full(Exception):
 
 
 class Space:
-    """Sources are independent and of unit variance, unless they belong to a `Family` or are `silent`.
+    """Sources are independent and of unit variance, unless they belong to a `SourceFamily` or are `silent`.
 
     In a chain of patterns each place has sources of its own. A vector then holds the coefficients of one
     pattern on the sources of a ring of `places` neighbours, with the place running fastest and its own first.
@@ -25,7 +25,7 @@ class Space:
     def __init__(self, capacity: int, budget: Budget, places: int = 1) -> None:
         self.capacity, self.budget, self.places = capacity, budget, places
         self.length, self.used = capacity * places, ONE + 1
-        self.families: list[Family] = []
+        self.families: list[SourceFamily] = []
         # Sources of variance 0, whose coefficients are responses.
         self.silent: list[int] = []
 
@@ -63,7 +63,7 @@ class Space:
         return result.ravel()
 
 
-class Family:
+class SourceFamily:
     """Sources that are correlated with one another."""
 
     def __init__(self, space: Space) -> None:

@@ -8,8 +8,8 @@ from replicatk.codegen.start import on_values
 from replicatk.errors import IntegrationError, UnsupportedModel
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.parameters import value_of
-from replicatk.solvers.two_time.grid import Grid
-from replicatk.solvers.two_time.motion import Array, Motion, Records
+from replicatk.solvers.two_time.grid import TimeGrid
+from replicatk.solvers.two_time.motion import Array, ProcessMotion, Records
 from replicatk.solvers.two_time.population import Population
 from replicatk.solvers.two_time.stepping import History
 
@@ -20,7 +20,7 @@ _TIE = 1e-12
 class _HeatBath:
     """A spin takes the value v with a probability proportional to its prior times exp(v·field/T)."""
 
-    def __init__(self, motion: Motion, field: Array, temperature: float) -> None:
+    def __init__(self, motion: ProcessMotion, field: Array, temperature: float) -> None:
         xp, spins, values = motion.xp, motion.variables[0].base, motion.job.values
         self.xp, self.values = xp, [value_of(value, values) for value in spins.values]
         priors = [value_of(weight, values) for weight in spins.weights]
@@ -46,7 +46,9 @@ class _HeatBath:
         return spins
 
 
-def update(motion: Motion, representation: Population, grid: Grid, advance: Callable[[float], None]) -> Records:
+def update(
+    motion: ProcessMotion, representation: Population, grid: TimeGrid, advance: Callable[[float], None]
+) -> Records:
     """Under Glauber updates, all spins whose turn comes during a step see the field at its start."""
     xp, job, times, outputs = motion.xp, motion.job, grid.times.tolist(), set(grid.outputs.tolist())
     is_parallel, spins, y = job.process.system.update == "parallel", motion.variables[0].base, motion.start()

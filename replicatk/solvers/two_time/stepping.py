@@ -10,8 +10,8 @@ from replicatk.codegen.schemes.weighting import Weighting
 from replicatk.errors import IntegrationError, TooLarge
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.limit import off_sphere
-from replicatk.solvers.two_time.grid import Grid, StepLimits
-from replicatk.solvers.two_time.motion import Array, Job, Motion, Records
+from replicatk.solvers.two_time.grid import StepLimits, TimeGrid
+from replicatk.solvers.two_time.motion import Array, ProcessMotion, Records, TwoTimeJob
 
 # Changes below this share of the state are rounding, or dropped remainders. They say nothing about the step.
 _AT_REST = 1e-2
@@ -41,7 +41,7 @@ class Stepped(NamedTuple):
 class History:
     """The past of a signal, for a kernel that no hidden variables reproduce."""
 
-    def __init__(self, motion: Motion, kernel: Weighting, times: np.ndarray, like: Array) -> None:
+    def __init__(self, motion: ProcessMotion, kernel: Weighting, times: np.ndarray, like: Array) -> None:
         self._motion, self._kernel, self._times, self._shape = motion, kernel, times, like.shape
         self._signals = motion.xp.zeros((len(times), like.size))
 
@@ -61,12 +61,14 @@ class History:
         return (self._motion.xp.asarray(total[: row + 1]) @ self._signals[: row + 1]).reshape(self._shape)
 
 
-def order_of(job: Job) -> int:
+def order_of(job: TwoTimeJob) -> int:
     """Noise and histories allow Heun's method, and all else the classical one of Runge and Kutta."""
     return 2 if job.process.system.temperatures or job.knots.kernels else 4
 
 
-def integrate(motion: Motion, grid: Grid, tolerance: float, abort: float, advance: Callable[[float], None]) -> Stepped:
+def integrate(
+    motion: ProcessMotion, grid: TimeGrid, tolerance: float, abort: float, advance: Callable[[float], None]
+) -> Stepped:
     """Stops once a step is `abort` times as long as `tolerance` allows. `advance` is told the share that is done."""
     representation, times, outputs = motion.representation, grid.times.tolist(), set(grid.outputs.tolist())
     y = motion.start()
@@ -98,7 +100,7 @@ def integrate(motion: Motion, grid: Grid, tolerance: float, abort: float, advanc
     return Stepped(motion.records(), np.array(excesses))
 
 
-def _radii(motion: Motion, y: Sequence[Array]) -> dict[int, float]:
+def _radii(motion: ProcessMotion, y: Sequence[Array]) -> dict[int, float]:
     """The mean square of each state that a multiplier holds. A step keeps it only to its order, so it is put back."""
     process, radii = motion.job.process, {}
     for g, _ in process.system.multipliers:
@@ -118,14 +120,14 @@ def _moved(y: Sequence[Array], step: float, rates: Sequence[Array]) -> list[Arra
     return [part + step * rate for part, rate in zip(y, rates, strict=True)]
 
 
-def _length(motion: Motion, parts: Sequence[Array]) -> float:
+def _length(motion: ProcessMotion, parts: Sequence[Array]) -> float:
     """Over all variables but the memories, whose "rates" are their signals."""
     kernels = motion.job.knots.kernels
     return math.sqrt(sum(motion.mean_square(k, part) for k, part in enumerate(parts) if k not in kernels))
 
 
 class _RungeKutta:
-    def __init__(self, motion: Motion, grid: Grid) -> None:
+    def __init__(self, motion: ProcessMotion, grid: TimeGrid) -> None:
         self.motion, self.grid, self._largest = motion, grid, 0.0
 
     def step(self, row: int, y: list[Array], first: list[Array]) -> list[Array]:
@@ -151,7 +153,7 @@ class _RungeKutta:
 
 
 class _Heun:
-    def __init__(self, motion: Motion, histories: dict[int, History], grid: Grid) -> None:
+    def __init__(self, motion: ProcessMotion, histories: dict[int, History], grid: TimeGrid) -> None:
         self.motion, self.histories, self.grid, self._largest = motion, histories, grid, 0.0
         middles = (grid.times[1:] + grid.times[:-1]) / 2
         variances = {

@@ -23,7 +23,7 @@ _USEFUL = 1e-8
 _INSIDE = [Fraction(k, 41) for k in (20, 1, 9, 31, 40)]
 
 
-class Comparison(NamedTuple):
+class TwoSides(NamedTuple):
     """Two numbers that should be equal, or of which the first should not be the smaller."""
 
     place: str
@@ -34,7 +34,7 @@ class Comparison(NamedTuple):
 class Verdict(NamedTuple):
     # None where the claim is undefined.
     holds: bool | None
-    failure: Comparison | None = None
+    failure: TwoSides | None = None
     # The error that rounding could have hidden.
     rounding: float = 0
 
@@ -61,16 +61,14 @@ class Claim(Printable):
     def way(self) -> int:
         return -1 if self.relation == "<=" else 1
 
-    def comparisons(self, values: Mapping[str, Any]) -> Iterator[Comparison]:
+    def comparisons(self, values: Mapping[str, Any]) -> Iterator[TwoSides]:
         explicit = self.scope.explicit(values)
         if isinstance(self.left, ParisiMatrix):
             return _eigenvalues(self.left, explicit) if self.is_form else _entries(self.left, self.right, explicit)
         if self.is_form:
             return _lowest_direction(explicit(self.left), self.way)
         left, right = np.broadcast_arrays(*(np.asarray(explicit(x), dtype=object) for x in (self.left, self.right)))
-        return (
-            Comparison(f"entry {list(k)}" if k else "", left.item(k), right.item(k)) for k in np.ndindex(left.shape)
-        )
+        return (TwoSides(f"entry {list(k)}" if k else "", left.item(k), right.item(k)) for k in np.ndindex(left.shape))
 
     def verdict(self, values: Mapping[str, Any]) -> Verdict:
         try:
@@ -80,7 +78,7 @@ class Claim(Printable):
         unsettled = sorted((x for x in verdicts if not x.holds), key=lambda x: x.holds is None)
         return unsettled[0] if unsettled else Verdict(True, None, max((x.rounding for x in verdicts), default=0))
 
-    def _verdict(self, comparison: Comparison) -> Verdict:
+    def _verdict(self, comparison: TwoSides) -> Verdict:
         _, left, right = comparison
         gap, real = left - right, [balls.is_real(left), balls.is_real(right)]
         if self.relation == "==":
@@ -128,19 +126,19 @@ def _piece(ends: list[Fraction], x: Fraction) -> int:
     return next(j for j, pair in enumerate(itertools.pairwise(ends)) if min(pair) <= x <= max(pair))
 
 
-def _entries(first: ParisiMatrix, second: ParisiMatrix, explicit: Explicit) -> Iterator[Comparison]:
-    yield Comparison("the diagonal", explicit(first.diagonal), explicit(second.diagonal))
+def _entries(first: ParisiMatrix, second: ParisiMatrix, explicit: Explicit) -> Iterator[TwoSides]:
+    yield TwoSides("the diagonal", explicit(first.diagonal), explicit(second.diagonal))
     sides = [(matrix, _pieces(matrix, explicit)) for matrix in (first, second)]
     for x in _inside(sides[0][1] + sides[1][1], any(v.has(m.x) for m in (first, second) for v in m.values)):
-        yield Comparison(f"x = {x}", *(explicit.changed({m.x: x})(m.values[_piece(ends, x)]) for m, ends in sides))
+        yield TwoSides(f"x = {x}", *(explicit.changed({m.x: x})(m.values[_piece(ends, x)]) for m, ends in sides))
 
 
-def _eigenvalues(matrix: ParisiMatrix, explicit: Explicit) -> Iterator[Comparison]:
+def _eigenvalues(matrix: ParisiMatrix, explicit: Explicit) -> Iterator[TwoSides]:
     """At real n, a Parisi matrix is semidefinite if its eigenvalues have one sign, whatever their multiplicities."""
     (row, *others), ends = matrix.eigenvalues(), _pieces(matrix, explicit)
-    yield Comparison("the eigenvalue of the uniform vector", explicit(row.value))
+    yield TwoSides("the eigenvalue of the uniform vector", explicit(row.value))
     for x in _inside(ends, any(other.interval for other in others)):
-        yield Comparison(f"the eigenvalue at x = {x}", explicit.changed({matrix.x: x})(others[_piece(ends, x)].value))
+        yield TwoSides(f"the eigenvalue at x = {x}", explicit.changed({matrix.x: x})(others[_piece(ends, x)].value))
 
 
 def _fraction(x: Number) -> Fraction:
@@ -151,7 +149,7 @@ def _fraction(x: Number) -> Fraction:
     return Fraction(str(x.middle.real)) if balls.is_nonzero(x) else Fraction(0)
 
 
-def _lowest_direction(matrix: np.ndarray, way: int) -> Iterator[Comparison]:
+def _lowest_direction(matrix: np.ndarray, way: int) -> Iterator[TwoSides]:
     """v·Mv for a v at which it has the wrong sign, if there is one. Exact symmetric elimination finds it."""
     form = way * np.frompyfunc(_fraction, 1, 1)(matrix + matrix.T)
     basis, direction = EXACT.number(np.eye(len(form), dtype=int)), None
@@ -168,4 +166,4 @@ def _lowest_direction(matrix: np.ndarray, way: int) -> Iterator[Comparison]:
             form = (form - np.outer(ratios, form[high]))[rest][:, rest]
             direction = None if len(form) else basis.sum(axis=0) + 1
     assert direction is not None
-    yield Comparison(f"the quadratic form at v = [{', '.join(map(str, direction))}]", direction @ matrix @ direction)
+    yield TwoSides(f"the quadratic form at v = [{', '.join(map(str, direction))}]", direction @ matrix @ direction)

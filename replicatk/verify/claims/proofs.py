@@ -165,7 +165,7 @@ def _is_sum_of_norms(expr: sp.Expr) -> bool:
 
 
 def _is_square(matrix: MatrixExpr) -> bool:
-    """A single word with symbolic powers is BᵀB if transposing leaves it as it is, with an even power in the middle."""
+    """A single word with symbolic powers is BᵀB if transposing leaves it is, with an even power in the middle."""
     if matrix.is_positive_semidefinite:
         return True
     signs = []

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import sympy as sp
 
-from replicatk.verify.claims.claim import Claim, Comparison
+from replicatk.verify.claims.claim import Claim, TwoSides
 from replicatk.verify.evaluation import balls
 from replicatk.verify.examples.example import Example
 from replicatk.verify.failures import Counterexample, Inconclusive, indented
 
 
-def refutation(claim: Claim, example: Example, failure: Comparison) -> Counterexample:
+def refutation(claim: Claim, example: Example, failure: TwoSides) -> Counterexample:
     place, left, right = failure
     found = f"the value is {_shown(left)}"
     if claim.relation == "==":

@@ -19,7 +19,7 @@ from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.names import names_in
 from replicatk.solvers.trajectory.evolve import evolve
 from replicatk.verify.dynamics.infinite import Infinite
-from replicatk.verify.dynamics.motion import Motion, layer, solved
+from replicatk.verify.dynamics.motion import ExplicitMotion, layer, solved
 from replicatk.verify.dynamics.quantities import longest_word, members
 from replicatk.verify.evaluation.arithmetic import DECIMALS, HUGE
 from replicatk.verify.evaluation.explicit import Explicit
@@ -49,10 +49,10 @@ def _fixed_vectors(model: Any) -> list[VectorExpr]:
 
 def _started(subject: Subject, count: int, is_rich: bool) -> _Start:
     """A series takes a symbolic count to be large, so its start is not rich: it holds one member of such a family."""
-    model, motion = subject.model, Motion.realised(subject.model)
+    model, motion = subject.model, ExplicitMotion.realised(subject.model)
     if model.system.memories:
         raise NotApplicable("a kernel needs a history, which the first steps do not test")
-    hidden = Motion.written(model).hidden
+    hidden = ExplicitMotion.written(model).hidden
     fixed, finite, matrices = _fixed_vectors(model), subject.example(3, count), declared(MatrixSymbol, *model.written)
     images = [VectorExpr(Component([(matrix, 1)], fixed[-1].component.base)) for matrix in matrices]
     parts = fixed + images if is_rich else [v for v in fixed if not v.component.has(Position)]
@@ -105,7 +105,7 @@ def _affordable_series(model: Any, start: Any, observed: list[sp.Expr]) -> Any:
 
 
 def series(subject: Subject) -> str:
-    model, motion = subject.model, Motion.realised(subject.model)
+    model, motion = subject.model, ExplicitMotion.realised(subject.model)
     if min(subject.fixed.values(), default=1) <= 0 and at_infinite_size(model.system).stiff:
         raise NotApplicable("a series takes the parameters of a confining potential to be positive")
     point, start, observed = _started(subject, 2 * _ORDER * subject.scope.reach + 5, is_rich=False)
@@ -121,7 +121,7 @@ def series(subject: Subject) -> str:
 
 
 def closure(subject: Subject) -> str:
-    model, motion, exact = subject.model, Motion.realised(subject.model), hierarchy(subject.model)
+    model, motion, exact = subject.model, ExplicitMotion.realised(subject.model), hierarchy(subject.model)
     point, start, observed = _started(subject, 3, is_rich=True)
     closed = exact.lanczos(2 * longest_word(*model.written) + 2, start)
     if len(closed.matrices) == 1:

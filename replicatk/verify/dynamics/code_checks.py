@@ -14,7 +14,7 @@ from replicatk.language.memory import Delayed
 from replicatk.language.symbols import Disorder, SpinSymbol, declared, t
 from replicatk.language.vectors import vector_of
 from replicatk.simulation.simulate import simulate
-from replicatk.verify.dynamics.motion import Motion, layer
+from replicatk.verify.dynamics.motion import ExplicitMotion, layer
 from replicatk.verify.evaluation.arithmetic import FLOATS
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.subject import NotApplicable, Subject
@@ -49,7 +49,7 @@ def kernels(subject: Subject) -> str:
             y = rate(end - 1, y, lag + 1)
         else:
             y = solve_ivp(rate, (max(end - 1, 0), end), y, "DOP853", args=(lag,), rtol=1e-12, atol=1e-13).y[:, -1]
-    written, realised = Motion.written(model), Motion.realised(model)
+    written, realised = ExplicitMotion.written(model), ExplicitMotion.realised(model)
     now = written.held(placed(now, y))
     for key, expr in written.rates.items():
         evaluated = functools.partial(layer, now, key) if isinstance(key, Neuron) else now.vector
@@ -67,7 +67,7 @@ def backend(name: str, subject: Subject) -> str:
     model = subject.model
     if model.system.memories:
         return _same_trajectory(name, subject)
-    code, motion = generate(model, name), Motion.realised(model)
+    code, motion = generate(model, name), ExplicitMotion.realised(model)
     keys = [x.symbol if isinstance(x, Neuron) else x.component.base for x in code.variables]
     for size, count in ((2, 1), (3, 2), (11, 5)):
         point = subject.example(size, count)
@@ -82,7 +82,7 @@ def _same_trajectory(name: str, subject: Subject) -> str:
     """Rates with a history cannot be called, so a short run stands in for them."""
     if name == "numpy":
         raise NotApplicable("rates with a history cannot be called. The other backends' runs are compared with its")
-    point, motion = subject.example(11, 3, FLOATS), Motion.written(subject.model)
+    point, motion = subject.example(11, 3, FLOATS), ExplicitMotion.written(subject.model)
     start: dict[Any, Any] = {}
     for state in motion.states:
         vector = point[state]

@@ -11,7 +11,7 @@ from replicatk.language.nodes import ONES, Component, Inner, Member, Pairing, un
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, declared, t
 from replicatk.semantics.equations import Equations
 from replicatk.verify.dynamics.infinite import Infinite
-from replicatk.verify.dynamics.motion import Motion, moved
+from replicatk.verify.dynamics.motion import ExplicitMotion, moved
 from replicatk.verify.dynamics.quantities import longest_word, members
 from replicatk.verify.evaluation.arithmetic import DECIMALS, STEP
 from replicatk.verify.evaluation.explicit import Explicit
@@ -36,7 +36,7 @@ def _with_variables(subject: Subject, equations: Any) -> tuple[dict[Any, sp.Expr
 
 def _compare(subject: Subject, equations: Any, point: Explicit, noise: Any = None) -> None:
     """Each rate against the change of its quantity along the drift. `noise` is a sample at N = ∞ with the same N."""
-    motion = Motion.realised(subject.model)
+    motion = ExplicitMotion.realised(subject.model)
     rates, definitions = _with_variables(subject, equations)
     point = motion.held(point)
     drift = motion.drift(point)
@@ -57,19 +57,24 @@ def _probes(model: Any) -> list[sp.Expr]:
     """Each matrix between a fixed vector and a state. With several matrices, the equations do not list those."""
     fixed = [s if s.period == 0 else Member(s, 0) for s in declared(RandomSymbol, *model.written)]
     matrices = declared(MatrixSymbol, *model.written)
-    return [Inner(base, [(m, 1)], state) for base in fixed for m in matrices for state in Motion.written(model).states]
+    return [
+        Inner(base, [(m, 1)], state)
+        for base in fixed
+        for m in matrices
+        for state in ExplicitMotion.written(model).states
+    ]
 
 
 def _noise(model: Any, point: Explicit, matrices: list[MatrixSymbol], depth: int) -> Infinite | None:
     """The matrices at N = ∞ with one fresh vector, if the model has noise."""
-    if not Motion.written(model).temperatures:
+    if not ExplicitMotion.written(model).temperatures:
         return None
     return Infinite(point, [Component([(matrix, 1)], ONES) for matrix in matrices], point.sites, depth, fresh=1)
 
 
 def rates(subject: Subject) -> str:
     exact = hierarchy(subject.model)
-    motion = Motion.written(subject.model)
+    motion = ExplicitMotion.written(subject.model)
     probes = _probes(subject.model)
     if not motion.temperatures:
         probes += [t * Inner(s, (), s) ** 2 / N**2 for s in motion.states]
@@ -118,7 +123,7 @@ def averages(subject: Subject) -> str:
     model, exact = subject.model, hierarchy(subject.model)
     if not declared(RandomSymbol | MatrixSymbol, *model.written):
         raise NotApplicable("there is no disorder")
-    written, motion = model.written, Motion.written(model)
+    written, motion = model.written, ExplicitMotion.written(model)
     forms = [exact.thermodynamic_limit().equations]
     if len(declared(MatrixSymbol, *written)) == 1:
         # At a symbolic level the moments stay symbols. Deep in a truncation they are numbers, and nothing is cut.

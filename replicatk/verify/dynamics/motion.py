@@ -33,7 +33,7 @@ def layer(explicit: Explicit, variable: Neuron, expr: sp.Expr) -> Any:
     return np.array([explicit.at(place)(expr) for place in places], dtype=explicit.arithmetic.dtype).reshape(shape)[()]
 
 
-class Motion:
+class ExplicitMotion:
     def __init__(self, rates: Mapping[Any, sp.Expr], temperatures: Mapping[StateSymbol, sp.Expr]) -> None:
         self.rates, self.temperatures = dict(rates), dict(temperatures)
         self.states = [key for key in rates if isinstance(key, StateSymbol)]
@@ -41,7 +41,7 @@ class Motion:
         self.multipliers = declared(MultiplierSymbol, *rates.values())
 
     @classmethod
-    def written(cls, model: Any) -> "Motion":
+    def written(cls, model: Any) -> "ExplicitMotion":
         """`model.written` lists the variables, then their rates, and then the temperatures."""
         system, written = model.system, model.written
         count = len(system.states) + sum(not x.symbol.is_automatic for x, _ in system.hidden)
@@ -50,7 +50,7 @@ class Motion:
         return cls(dict(rates), dict(temperatures))
 
     @classmethod
-    def realised(cls, model: Any) -> "Motion":
+    def realised(cls, model: Any) -> "ExplicitMotion":
         """With variables in place of the kernels. A model without kernels stays as it was written."""
         system, written = model.system, cls.written(model)
         if len(system.scalar_variables) == len(written.hidden) and not system.memories:

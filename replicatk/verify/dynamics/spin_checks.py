@@ -15,7 +15,7 @@ from replicatk.language.hidden import Neuron
 from replicatk.language.indices import Index
 from replicatk.language.nodes import unnamed
 from replicatk.language.symbols import GivenSymbol, N, RandomSymbol, declared, t
-from replicatk.verify.dynamics.motion import Motion
+from replicatk.verify.dynamics.motion import ExplicitMotion
 from replicatk.verify.dynamics.quantities import members
 from replicatk.verify.evaluation.arithmetic import FLOATS
 from replicatk.verify.evaluation.explicit import Explicit
@@ -98,7 +98,7 @@ def _population(subject: Subject, finite: Explicit, rng: np.random.Generator) ->
 def _updated(model: Any, now: Weighted) -> Weighted:
     (spins, prior), temperature = np.transpose(listed_law(model.spins, now)), now(model.temperature)
     shares = now.values[SHARES].reshape(len(spins), -1).sum(axis=0)
-    field = now.vector(Motion.realised(model).rates[model.spins])[: len(shares)]
+    field = now.vector(ExplicitMotion.realised(model).rates[model.spins])[: len(shares)]
     gains = np.outer(spins, np.where(np.abs(field) < 1e-13, 0, field))
     odds = special.softmax(gains / temperature, axis=0) if temperature else gains == gains.max(axis=0)
     odds = prior[:, None] * odds
@@ -107,7 +107,7 @@ def _updated(model: Any, now: Weighted) -> Weighted:
 
 def _compare(subject: Subject, derived: Any, now: Any, then: Any, accuracy: float) -> None:
     model, equations = subject.model, derived.equations
-    motion = Motion.realised(model)
+    motion = ExplicitMotion.realised(model)
 
     def expected(quantity: sp.Expr, indices: dict[Any, int]) -> float:
         if isinstance(quantity, Neuron):

@@ -11,8 +11,8 @@ from replicatk.language.symbols import MatrixSymbol, declared
 from replicatk.semantics.model import Dynamics
 from replicatk.semantics.tangent import Tangent
 from replicatk.solvers.attractors.equations import Role
-from replicatk.solvers.attractors.problem import Problem, Question
-from replicatk.verify.dynamics.motion import Motion, layer
+from replicatk.solvers.attractors.problem import AttractorProblem, Question
+from replicatk.verify.dynamics.motion import ExplicitMotion, layer
 from replicatk.verify.evaluation.arithmetic import FLOATS
 from replicatk.verify.subject import NotApplicable, Subject
 
@@ -32,7 +32,7 @@ def jacobian(subject: Subject) -> str:
     subject.example(3, 3, FLOATS)
     values = subject.parameters(*subject.model.written)
     try:
-        equations = Problem(question, [values]).equations
+        equations = AttractorProblem(question, [values]).equations
     except InvalidInput as error:
         raise NotApplicable(str(error)) from None
     equations.require_smooth("the Jacobian")
@@ -49,7 +49,7 @@ def tangent(subject: Subject) -> str:
     model = subject.model
     if model.system.update or len(model.system.scalar_variables) > len(model.own_hidden):
         raise NotApplicable("it is checked for continuous states without `rk.delayed`. See `.with_hidden()`")
-    derived, motion, rng = Tangent(model), Motion.written(model), np.random.default_rng(subject.seed)
+    derived, motion, rng = Tangent(model), ExplicitMotion.written(model), np.random.default_rng(subject.seed)
     (partners,), (vectors, hidden, _) = derived.partners, derived.as_written
     point = subject.example(3, 2)
     direction = {x: point.arithmetic.number(rng.integers(1, 10, np.shape(point[x]))) for x in partners}

@@ -19,7 +19,7 @@ from replicatk.language.functions import Grouped, LogRatio
 from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Position
 from replicatk.language.matrices import MatrixExpr
-from replicatk.language.measures import Average
+from replicatk.language.measures import MeasureAverage
 from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, LabelOf, Leaf, Member, Pairing, Sitewise
 from replicatk.language.precise import Precise
@@ -271,7 +271,7 @@ class Explicit:
             raise UnsupportedModel(f"the condition `{node}` cannot be tested. Use inequalities, or assumptions.")
         return self.of(node.to_nnf())
 
-    def _integral(self, node: Average | sp.Integral | Delayed) -> Any:
+    def _integral(self, node: MeasureAverage | sp.Integral | Delayed) -> Any:
         return integrals.value(self, node)
 
     def other(self, node: sp.Basic) -> Any:
@@ -288,7 +288,7 @@ _RULES: list[tuple[Any, str]] = [
     (Position | CyclicDelta, "_position"),
     (Neuron, "_neuron"),
     (Moment, "_moment"),
-    (Average | sp.Integral | Delayed, "_integral"),
+    (MeasureAverage | sp.Integral | Delayed, "_integral"),
     (Precise, "_formula"),
     (Leaf, "other"),
     (sp.Add, "_add"),

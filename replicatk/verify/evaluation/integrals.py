@@ -10,7 +10,7 @@ from scipy import integrate
 from scipy.special import logsumexp
 
 from replicatk.errors import UnsupportedModel
-from replicatk.language.measures import Average, Discrete, Gaussian, Line, LogMean, Measure
+from replicatk.language.measures import Discrete, Gaussian, Line, LogMean, Measure, MeasureAverage
 from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component
 from replicatk.language.symbols import t
@@ -30,7 +30,7 @@ _WATCHES_PEAKS = "whether peaks are watched for"
 _ZOOM, _ZOOMS = 4, 20
 
 
-def value(explicit: Any, node: Average | sp.Integral | Delayed) -> Any:
+def value(explicit: Any, node: MeasureAverage | sp.Integral | Delayed) -> Any:
     """In exact arithmetic the result is a ball, as wide as its error may be."""
     if explicit.arithmetic is FLOATS:
         return _by_rule(explicit, node)
@@ -50,10 +50,10 @@ def _is_single(explicit: Any, node: sp.Basic) -> bool:
     """Whether it is one of SymPy's integrals over one variable, within no other and with none inside."""
     if not isinstance(node, sp.Integral) or explicit.values.get(DEPTH):
         return False
-    return len(node.limits) == 1 and not node.function.has(sp.Integral, Average, Component)
+    return len(node.limits) == 1 and not node.function.has(sp.Integral, MeasureAverage, Component)
 
 
-def _by_rule(explicit: Any, node: Average | sp.Integral | Delayed) -> Any:
+def _by_rule(explicit: Any, node: MeasureAverage | sp.Integral | Delayed) -> Any:
     if isinstance(node, Delayed):
         return _memory(explicit, node)
     if isinstance(node, sp.Integral):

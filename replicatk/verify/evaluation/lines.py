@@ -42,7 +42,7 @@ def corners_of(function: sp.Expr, x: sp.Symbol) -> list[sp.Expr]:
     return found
 
 
-class Range:
+class IntegrationRange:
     """That of the outermost variable of an integral, with a coordinate u that rises from `first` to `last`."""
 
     def __init__(self, explicit: Explicit, limits: sp.Tuple) -> None:
@@ -73,14 +73,14 @@ class Range:
         return [*(self.first + share * (self.last - self.first) for share in (0, 0.25, 0.5, 0.75)), self.last]
 
 
-def _without_overflow(line: Range, x: np.ndarray, integrand: np.ndarray) -> np.ndarray:
+def _without_overflow(line: IntegrationRange, x: np.ndarray, integrand: np.ndarray) -> np.ndarray:
     return np.where(line.is_infinite & (np.abs(x) > _FAR) & np.isnan(integrand), 0, integrand)
 
 
 def on_fixed_panels(explicit: Explicit, node: sp.Integral) -> np.ndarray:
     """For integrals inside each other. It is NaN if the nodes may have missed something."""
     *inner, limits = node.limits
-    line, body = Range(explicit, limits), sp.Integral(node.function, *inner) if inner else node.function
+    line, body = IntegrationRange(explicit, limits), sp.Integral(node.function, *inner) if inner else node.function
     bound = {x for integral in body.atoms(sp.Integral) for x in integral.variables}
     corners = [x for x in corners_of(body, line.variable) if not x.free_symbols & bound]
     marks = [line.place_of(explicit.of(corner)) for corner in corners]
@@ -102,7 +102,7 @@ def on_fixed_panels(explicit: Explicit, node: sp.Integral) -> np.ndarray:
     return line.sign * np.where(is_cut_off, np.nan, terms.sum(axis=0))
 
 
-class _Sample(NamedTuple):
+class _Panels(NamedTuple):
     """A row for each panel: x and the integrand in u at its nodes, and whether it may hide a peak, or a corner."""
 
     x: np.ndarray
@@ -111,7 +111,7 @@ class _Sample(NamedTuple):
     hides_corner: np.ndarray
 
 
-def _sampled(explicit: Explicit, body: sp.Expr, line: Range, edges: np.ndarray) -> _Sample:
+def _sampled(explicit: Explicit, body: sp.Expr, line: IntegrationRange, edges: np.ndarray) -> _Panels:
     """The edges are watched as well as the nodes."""
     shares = np.append(0, legendre(NODES)[0])
     x, stretch = line.points(np.append(edges[:-1, None] + np.diff(edges)[:, None] * shares, edges[-1]))
@@ -120,12 +120,12 @@ def _sampled(explicit: Explicit, body: sp.Expr, line: Range, edges: np.ndarray) 
     peaks, corners = (Gaps(grid, x.shape, seeks_corners=seeks).doubtful(body) for seeks in (False, True))
     x, integrand = (values[:-1].reshape(-1, len(shares))[:, 1:] for values in (x, integrand))
     peaks, corners = (np.asarray(gaps.reshape(-1, len(shares)).any(axis=1)) for gaps in (peaks, corners))
-    return _Sample(x, integrand, peaks, corners)
+    return _Panels(x, integrand, peaks, corners)
 
 
 def _refined(
-    explicit: Explicit, body: sp.Expr, line: Range, edges: np.ndarray, for_accuracy: bool
-) -> tuple[np.ndarray, _Sample] | None:
+    explicit: Explicit, body: sp.Expr, line: IntegrationRange, edges: np.ndarray, for_accuracy: bool
+) -> tuple[np.ndarray, _Panels] | None:
     """Panels are cut as far as doubles allow. None if there are too many peaks, or one is narrower than that."""
     least = _GRADED[-1] * min(edges[-1] - edges[0], 1)
     while len(edges) < _MAX_PANELS:
@@ -145,14 +145,14 @@ def _highest_modes() -> np.ndarray:
     return (np.polynomial.legendre.legvander(2 * shares - 1, NODES - 1) * weights[:, None])[:, -2:] * 2 * NODES
 
 
-def _doubts(widths: np.ndarray, sample: _Sample) -> tuple[np.ndarray, np.ndarray]:
+def _doubts(widths: np.ndarray, sample: _Panels) -> tuple[np.ndarray, np.ndarray]:
     """What each panel may be off by: for want of nodes, and as its nodes are rounded to doubles."""
     variation = np.abs(np.diff(sample.integrand, axis=1)).sum(axis=1) * widths / np.ptp(sample.x, axis=1)
     rounding = np.nan_to_num(variation, posinf=0) * np.spacing(np.abs(sample.x).max(axis=1))
     return np.abs(sample.integrand @ _highest_modes()).sum(axis=1) * widths, rounding
 
 
-def _is_inaccurate(widths: np.ndarray, sample: _Sample) -> np.ndarray:
+def _is_inaccurate(widths: np.ndarray, sample: _Panels) -> np.ndarray:
     missed, rounding = _doubts(widths, sample)
     size = np.abs(sample.integrand).mean(axis=1) @ widths
     is_inaccurate = missed > _TOLERANCE * (1 + size) + 10 * rounding
@@ -163,7 +163,7 @@ def _is_inaccurate(widths: np.ndarray, sample: _Sample) -> np.ndarray:
 def single(explicit: Explicit, node: sp.Integral) -> tuple[float, float]:
     """An integral that holds no other, and its error."""
     (limits,) = node.limits
-    line, edges = Range(explicit, limits), list[np.ndarray]()
+    line, edges = IntegrationRange(explicit, limits), list[np.ndarray]()
     if not line.first < line.last:
         return (0.0, 0.0) if line.first == line.last else (np.nan, np.nan)
     length = 1 if line.is_infinite else line.last - line.first
@@ -184,6 +184,6 @@ def single(explicit: Explicit, node: sp.Integral) -> tuple[float, float]:
 
 def around_peaks(explicit: Explicit, function: sp.Expr, x: sp.Symbol, first: float, last: float) -> np.ndarray | None:
     """Edges from first to last, between which a function hides no peak. None if there are none such."""
-    line = Range(explicit, sp.Tuple(x, first, last))
+    line = IntegrationRange(explicit, sp.Tuple(x, first, last))
     found = _refined(explicit, function, line, np.array([first, last], float), False)
     return None if found is None else found[0]

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import sympy as sp
 
-from replicatk.language.measures import Average
+from replicatk.language.measures import MeasureAverage
 from replicatk.language.memory import Delayed
 from replicatk.language.precise import Precise
 from replicatk.language.sums import PatternSum
@@ -56,7 +56,10 @@ class Gaps:
 
     def _doubtful(self, grid: Explicit, node: sp.Basic) -> np.ndarray:
         # An integral looks after its own integrand.
-        if isinstance(node, sp.Atom | sp.Integral | Average | Delayed) or not node.free_symbols & self._variables:
+        if (
+            isinstance(node, sp.Atom | sp.Integral | MeasureAverage | Delayed)
+            or not node.free_symbols & self._variables
+        ):
             return np.zeros(1, dtype=bool)
         parts = list(_parts(grid, node))
         inner = [self._doubtful(*part) for part in parts]

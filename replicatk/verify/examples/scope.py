@@ -15,7 +15,7 @@ from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.averages import Moment
 from replicatk.language.indices import CyclicDelta, Index, Position
 from replicatk.language.matrices import MatrixExpr
-from replicatk.language.measures import Average
+from replicatk.language.measures import MeasureAverage
 from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Component, Leaf, Pairing
 from replicatk.language.parisi import ParisiMatrix
@@ -176,7 +176,7 @@ class Scope:
 
     @functools.cached_property
     def has_integrals(self) -> bool:
-        return bool(self.whole.has(Average, sp.Integral, Delayed))
+        return bool(self.whole.has(MeasureAverage, sp.Integral, Delayed))
 
     def key(self, symbol: sp.Symbol) -> Any:
         """What the value of an array or an index goes under."""

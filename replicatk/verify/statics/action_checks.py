@@ -14,7 +14,7 @@ from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.examples.drawing import nearest_allowed
 from replicatk.verify.statics.case import Case
 from replicatk.verify.statics.energies import summand
-from replicatk.verify.statics.replicas import Point
+from replicatk.verify.statics.replicas import ReplicaPoint
 from replicatk.verify.subject import Subject
 
 
@@ -32,7 +32,7 @@ def free_energy(subject: Subject) -> str:
     return case.said("f[Q] against the sum over the spins of 2 and 4 like replicas, and of 3 unlike ones")
 
 
-def _points(case: Case) -> Iterator[tuple[str, Point, Explicit]]:
+def _points(case: Case) -> Iterator[tuple[str, ReplicaPoint, Explicit]]:
     for overlaps in ([case.high], [case.high, case.low, case.middle]):
         point, size = case.alike(*overlaps), len(overlaps) + 1
         yield f"{size} replicas", point, _OnMatrix(case, point, [case.sample] * size)
@@ -50,7 +50,7 @@ def _points(case: Case) -> Iterator[tuple[str, Point, Explicit]]:
 class _OnMatrix(Explicit):
     """A quantity with one label of a replica is a vector, and one with two labels a matrix."""
 
-    def __init__(self, case: Case, point: Point, samples: list[Explicit]) -> None:
+    def __init__(self, case: Case, point: ReplicaPoint, samples: list[Explicit]) -> None:
         h, theory = case.h, case.action.theory
         values = {n: len(point.Q), h.q: point.Q, h.q_diag: point.Q.diagonal()}
         values[theory.multiplier] = -point.hats.diagonal()

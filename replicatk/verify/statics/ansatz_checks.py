@@ -13,11 +13,13 @@ from replicatk.replica.nodes import symmetric
 from replicatk.verify.evaluation import grids
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.statics.case import STIFFNESS, Case
-from replicatk.verify.statics.replicas import Point
+from replicatk.verify.statics.replicas import ReplicaPoint
 from replicatk.verify.subject import ATTEMPTS, NotApplicable, NoValue, Subject
 
 
-def _overlaps(case: Case, ansatz: Any, printed: Explicit, point: Point, levels: Mapping[Any, int], at: str) -> None:
+def _overlaps(
+    case: Case, ansatz: Any, printed: Explicit, point: ReplicaPoint, levels: Mapping[Any, int], at: str
+) -> None:
     """f and the equations of the overlaps. `levels` gives the replica with which the first one has each of them."""
     case.agree(f"f at {at}", printed(ansatz.free_energy), point.f)
     row = point.site.moments[0]
@@ -77,7 +79,7 @@ def _broken(subject: Subject, steps: int) -> str:
     if steps > 1:  # panels inside each other would take too many points
         values[grids.HERMITE] = subject.nodes(26)
 
-    def both(overlaps: list[float]) -> tuple[Point, Explicit]:
+    def both(overlaps: list[float]) -> tuple[ReplicaPoint, Explicit]:
         return case.in_steps(overlaps), case.printed(ansatz, values | dict(zip(ansatz.q, overlaps, strict=True)))
 
     point, printed = both(levels)
@@ -98,7 +100,7 @@ def _broken(subject: Subject, steps: int) -> str:
     return case.said(f"f and its equations against an explicit matrix at {at}")
 
 
-def _level(case: Case, point: Point, replica: int) -> float:
+def _level(case: Case, point: ReplicaPoint, replica: int) -> float:
     """Outside the traces, φ holds each break times the change of this from the outer level to the inner one."""
     q = point.Q[0, replica]
     return float(case.replicas.energy.covariance(q) / case.temperature**2 - point.hats[0, replica] * q) / 2

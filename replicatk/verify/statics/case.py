@@ -12,8 +12,8 @@ from replicatk.replica.action import replicate
 from replicatk.replica.theory import BETA
 from replicatk.verify.evaluation import grids, lines
 from replicatk.verify.evaluation.explicit import Explicit
-from replicatk.verify.statics.energies import Energy, summand
-from replicatk.verify.statics.replicas import Point, Replicas
+from replicatk.verify.statics.energies import ExplicitEnergy, summand
+from replicatk.verify.statics.replicas import ReplicaPoint, Replicas
 from replicatk.verify.subject import NoValue, Subject
 
 # The coefficient of −s²/2 on the sphere.
@@ -39,16 +39,16 @@ class Case:
 
     def _accuracy(self, rough: Replicas) -> float:
         fine = self.alike(self.high)
-        other = Point(rough, fine.Q, self.temperature, STIFFNESS)
+        other = ReplicaPoint(rough, fine.Q, self.temperature, STIFFNESS)
         error = abs(fine.f - other.f) + np.abs(fine.site.moments - other.site.moments).max()
         if not error < 1e-4:
             raise NoValue
         return max(1e-9, 10 * error)
 
-    def at(self, Q: np.ndarray, energies: Sequence[Energy] = (), stiffness: Any = STIFFNESS) -> Point:
-        return Point(self.replicas, Q, self.temperature, stiffness, energies)
+    def at(self, Q: np.ndarray, energies: Sequence[ExplicitEnergy] = (), stiffness: Any = STIFFNESS) -> ReplicaPoint:
+        return ReplicaPoint(self.replicas, Q, self.temperature, stiffness, energies)
 
-    def alike(self, *overlaps: float, stiffness: float = STIFFNESS) -> Point:
+    def alike(self, *overlaps: float, stiffness: float = STIFFNESS) -> ReplicaPoint:
         """With these overlaps of the first replica, and a Q_ab that depends on a XOR b alone.
 
         That covers replica symmetry, steps with blocks of 2, 4, …, and the replicon.
@@ -57,7 +57,7 @@ class Case:
         labels = np.arange(len(row))
         return self.at(row[np.minimum(labels[:, None] ^ labels, len(overlaps))], stiffness=stiffness)
 
-    def in_steps(self, levels: Sequence[float], stiffness: float = STIFFNESS) -> Point:
+    def in_steps(self, levels: Sequence[float], stiffness: float = STIFFNESS) -> ReplicaPoint:
         """With the overlaps from the outermost level in, and two blocks in each block."""
         return self.alike(*np.repeat(levels[::-1], 2 ** np.arange(len(levels))), stiffness=stiffness)
 

@@ -1,4 +1,4 @@
-"""A Hamiltonian at N = ∞, found by probing it as it was written. No term is classified.
+"""A Hamiltonian at N = ∞, found by probing it was written. No term is classified.
 
 H/N is evaluated at a huge N as a function of its inner products, of its Gaussian couplings, and of the field u of
 the uncondensed patterns.
@@ -71,7 +71,7 @@ def _field(family: RandomSymbol) -> tuple[str, RandomSymbol]:
     return "field", family
 
 
-class Energy:
+class ExplicitEnergy:
     """H/N = E(site averages) + Σ load·V(u) + Gaussian couplings, with the averages of a small `sample`."""
 
     def __init__(self, expr: sp.Expr, sample: Explicit) -> None:
@@ -98,17 +98,17 @@ class Energy:
         self.averages = {x: float(self._probe.values[x]) for x in self._probe.met if x in self._probe.values}
         self.slopes = {x: self._slope(x) for x in self.averages}
 
-    def at(self, averages: Mapping[Inner, Decimal]) -> "Energy":
+    def at(self, averages: Mapping[Inner, Decimal]) -> "ExplicitEnergy":
         other = copy.copy(self)
         other._potentials = {}
         other._move_to(averages)
         return other
 
-    def in_sample(self, sample: Explicit) -> "Energy":
+    def in_sample(self, sample: Explicit) -> "ExplicitEnergy":
         """With the averages of another sample."""
         return self.at({x: summand(sample, x).sum() / sample[N] for x in self.averages})
 
-    def shifted(self, product: Inner, shift: float) -> "Energy":
+    def shifted(self, product: Inner, shift: float) -> "ExplicitEnergy":
         return self.at({product: self._probe.values[product] + Decimal(shift)})
 
     def _slope(self, product: sp.Expr) -> float:

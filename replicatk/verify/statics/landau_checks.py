@@ -9,8 +9,8 @@ from scipy.optimize import root
 from replicatk.errors import NoSolution
 from replicatk.language.symbols import T
 from replicatk.verify.statics.case import Case
-from replicatk.verify.statics.energies import Energy, summand
-from replicatk.verify.statics.replicas import Point
+from replicatk.verify.statics.energies import ExplicitEnergy, summand
+from replicatk.verify.statics.replicas import ReplicaPoint
 from replicatk.verify.subject import NotApplicable, NoValue, Subject
 
 _ORDER = 4
@@ -45,22 +45,22 @@ class _Paramagnet:
         law = self._replicas.site(np.tile(bias * squares / self._case.square, (2, 1)), np.zeros((2, 2))).laws[0]
         return np.array([1 if self._replicas.is_spherical else law @ squares, *(law @ x for x in self._summands)])
 
-    def _energy(self, unknowns: np.ndarray) -> Energy:
+    def _energy(self, unknowns: np.ndarray) -> ExplicitEnergy:
         """The first unknown is q_diag, or on the sphere the stiffness. The others are the site averages."""
         return self._replicas.energy.at(dict(zip(self._products, map(Decimal, unknowns[1:]), strict=True)))
 
-    def _odd_part(self, energy: Energy) -> np.ndarray:
+    def _odd_part(self, energy: ExplicitEnergy) -> np.ndarray:
         points = self._replicas.points
         terms = (energy.slopes[product] * x for product, x in zip(self._products, self._summands, strict=True))
         linear = sum(terms, 0 * self._replicas.grid[self._replicas.spins]).reshape(-1, len(points))
         return (linear - linear[:, np.abs(np.add.outer(points, points)).argmin(axis=1)]).ravel() / 2
 
-    def _point(self, unknowns: np.ndarray, scale: float, share: float, fields: np.ndarray | None) -> Point:
+    def _point(self, unknowns: np.ndarray, scale: float, share: float, fields: np.ndarray | None) -> ReplicaPoint:
         """Without `fields`, those at these unknowns are taken out."""
         energy, is_spherical = self._energy(unknowns), self._replicas.is_spherical
         Q = scale * self._Q + np.eye(len(self._Q)) * (1 if is_spherical else unknowns[0])
         added = (share - 1) * (self._odd_part(energy) if fields is None else fields)
-        return Point(self._replicas, Q, self._case.temperature, unknowns[0], [energy] * len(Q), added)
+        return ReplicaPoint(self._replicas, Q, self._case.temperature, unknowns[0], [energy] * len(Q), added)
 
     def _solved(self, start: np.ndarray, scale: float, share: float, fields: np.ndarray | None) -> np.ndarray:
         def residuals(shifted: np.ndarray) -> np.ndarray:

@@ -16,8 +16,8 @@ from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, declared
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.evaluation.grids import hermite, panels
 from replicatk.verify.examples.scope import listed_law
-from replicatk.verify.statics.energies import Energy, summand
-from replicatk.verify.statics.traces import Trace, traced
+from replicatk.verify.statics.energies import ExplicitEnergy, summand
+from replicatk.verify.statics.traces import ExplicitTrace, traced
 from replicatk.verify.subject import NotApplicable, NoValue
 
 _ENDS = np.array([-12, -8.5, -6, -4, -2, 0, 2, 4, 6, 8.5, 12])
@@ -28,7 +28,7 @@ class Replicas:
     """`corners` are where a pattern's potential bends. `nodes` sets the accuracy of all quadratures."""
 
     def __init__(self, expr: sp.Expr, sample: Explicit, corners: Sequence[float], nodes: int) -> None:
-        self.energy, self.corners, self.nodes = Energy(expr, sample), corners, nodes
+        self.energy, self.corners, self.nodes = ExplicitEnergy(expr, sample), corners, nodes
         (self.spins,), self.parameters = declared(SpinSymbol, expr), sample.in_floats()
         self.norm = Inner(self.spins, (), self.spins)
         self.is_spherical = not self.spins.values
@@ -37,7 +37,7 @@ class Replicas:
             self._prior = (self.points[1] - self.points[0]) / np.sqrt(2 * math.pi * math.e)
         else:
             self.points, self._prior = np.transpose(listed_law(self.spins, self.parameters))
-        self._patterns: dict[Any, tuple[Trace, np.ndarray]] = {}
+        self._patterns: dict[Any, tuple[ExplicitTrace, np.ndarray]] = {}
         self._lay_out(declared(RandomSymbol, expr))
 
     def _lay_out(self, symbols: list[RandomSymbol]) -> None:
@@ -63,7 +63,7 @@ class Replicas:
             {s: x if s.period != 0 else x[0] for s, x in arrays.items()} | {self.spins: spins, N: len(spins)}
         )
 
-    def site(self, exponents: np.ndarray, couplings: np.ndarray) -> Trace:
+    def site(self, exponents: np.ndarray, couplings: np.ndarray) -> ExplicitTrace:
         """E_frozen ln E_tilted Tr exp(Σ_a exponent_a(s_a) + Σ_(a<b) coupling_ab s_a s_b), with its laws on the grid."""
         size = len(couplings)
         log_weights = exponents.reshape(size, -1, len(self.points)).swapaxes(0, 1) + np.log(self._prior)
@@ -74,9 +74,9 @@ class Replicas:
         laws = (shares[:, None, None] * each.laws).swapaxes(0, 1)
         if self.is_spherical and not laws[..., [0, -1]].sum() < 1e-12 * size:
             raise NoValue
-        return Trace(self._frozen @ totals[:, 0], laws.reshape(size, -1), np.tensordot(shares, each.moments, 1))
+        return ExplicitTrace(self._frozen @ totals[:, 0], laws.reshape(size, -1), np.tensordot(shares, each.moments, 1))
 
-    def pattern(self, exponent: Callable[[np.ndarray], np.ndarray], Q: np.ndarray) -> tuple[Trace, np.ndarray]:
+    def pattern(self, exponent: Callable[[np.ndarray], np.ndarray], Q: np.ndarray) -> tuple[ExplicitTrace, np.ndarray]:
         """ln E exp(Σ_a exponent(u_a)) for Gaussian u with the covariance Q, and the exponent at its points."""
         ends = _ENDS * np.sqrt(Q.max())
         marks = np.clip(np.nan_to_num([*ends, *self.corners]), ends[0], ends[-1])
@@ -92,16 +92,16 @@ class Replicas:
         log, laws, moments = (x[0] for x in traced(points, logs[None], -inverse))
         if not laws[:, np.abs(points) > 0.97 * ends[-1]].sum() < 1e-13 * len(Q):
             raise NoValue
-        return Trace(log - np.linalg.slogdet(2 * np.pi * Q)[1] / 2, laws, moments), values
+        return ExplicitTrace(log - np.linalg.slogdet(2 * np.pi * Q)[1] / 2, laws, moments), values
 
-    def family(self, family: RandomSymbol, Q: np.ndarray, beta: float) -> tuple[Trace, np.ndarray]:
+    def family(self, family: RandomSymbol, Q: np.ndarray, beta: float) -> tuple[ExplicitTrace, np.ndarray]:
         """The same for the potential of a family of αN patterns."""
         if (key := (family, Q.tobytes(), beta)) not in self._patterns:
             self._patterns[key] = self.pattern(lambda u: -beta * self.energy.potential(family, u), Q)
         return self._patterns[key]
 
 
-class Point:
+class ReplicaPoint:
     """nφ = G(Q, averages) − ½ Σ Q̂ Q − Σ (conjugate · average) + the trace over a site, where G is `averaged`.
 
     Each conjugate is the slope of G. On the sphere, Q̂_aa is Q̂_01 less the `stiffness`. `energies` holds the site
@@ -115,7 +115,7 @@ class Point:
         Q: np.ndarray,
         temperature: float,
         stiffness: Any,
-        energies: Sequence[Energy] = (),
+        energies: Sequence[ExplicitEnergy] = (),
         added: np.ndarray | float = 0.0,
     ) -> None:
         if not Q.diagonal().all():

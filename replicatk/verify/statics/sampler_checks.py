@@ -48,7 +48,7 @@ class _States(NamedTuple):
         }
 
 
-class _Sample:
+class _SmallSample:
     """A few sites, with their disorder and a temperature."""
 
     def __init__(self, subject: Subject) -> None:
@@ -88,7 +88,7 @@ class _Sample:
 def enumeration(subject: Subject) -> str:
     if not subject.model.spins.values:
         raise NotApplicable("spherical spins have no states to list")
-    sample = _Sample(subject)
+    sample = _SmallSample(subject)
     log_z = logsumexp(sample.listed().logs)
     found = enumerate_states(
         subject.model, N=sample.size, disorder=sample.disorder, params=sample.params, progress=False
@@ -98,7 +98,7 @@ def enumeration(subject: Subject) -> str:
 
 
 def sampling(subject: Subject) -> str:
-    sample = _Sample(subject)
+    sample = _SmallSample(subject)
     if subject.model.spins.values:
         rough = exact = sample.listed().means()
     else:

@@ -6,7 +6,7 @@ import numpy as np
 
 from replicatk.language.symbols import n
 from replicatk.verify.statics.case import STIFFNESS, Case
-from replicatk.verify.statics.replicas import Point
+from replicatk.verify.statics.replicas import ReplicaPoint
 from replicatk.verify.subject import Subject
 
 _OVERLAP, _DIAGONAL = "overlap", "diagonal"
@@ -58,7 +58,7 @@ class _Mode:
             return R[:-1, :-1] - np.outer(R[:-1, -1], R[-1, :-1]) / R[-1, -1]
         return R
 
-    def _moved(self, direction: Any, step: float) -> Point:
+    def _moved(self, direction: Any, step: float) -> ReplicaPoint:
         shifts, norm = step * self.theta, self.case.replicas.norm
         if direction == _OVERLAP:
             return self.case.at(self.Q + step * self.pairs)
@@ -70,7 +70,7 @@ class _Mode:
         own, others = (self.energy.shifted(product, shift) for shift in shifts[:2])
         return self.case.at(Q, [own] + [others] * (len(Q) - 1))
 
-    def _measured(self, point: Point) -> np.ndarray:
+    def _measured(self, point: ReplicaPoint) -> np.ndarray:
         """The amplitude of the mode in each average."""
         moments = point.site.moments
         parts = [(point.means(product), self.theta) for product in self.products]

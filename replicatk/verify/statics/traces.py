@@ -12,7 +12,7 @@ from replicatk.verify.subject import NotApplicable
 MAX_TERMS = 4 * 10**7
 
 
-class Trace(NamedTuple):
+class ExplicitTrace(NamedTuple):
     """The logarithm of a trace, the law of each replica's variable, and the matrix ⟨x_a x_b⟩."""
 
     log: Any
@@ -20,7 +20,7 @@ class Trace(NamedTuple):
     moments: np.ndarray
 
 
-def traced(points: np.ndarray, log_weights: np.ndarray, couplings: np.ndarray) -> Trace:
+def traced(points: np.ndarray, log_weights: np.ndarray, couplings: np.ndarray) -> ExplicitTrace:
     """Σ Π_a weight_a(x_a) Π_(a<b) exp(coupling_ab x_a x_b). The weights have the axes (disorder, replica, point).
 
     Each field of the result keeps the axis of the disorder.
@@ -44,7 +44,9 @@ def traced(points: np.ndarray, log_weights: np.ndarray, couplings: np.ndarray) -
             moments[:, a, b] = moments[:, b, a] = pair @ points @ points
     moments[:, range(size), range(size)] = laws @ points**2
     totals = laws[:, 0].sum(axis=1)
-    return Trace(np.log(totals) + tops.sum(axis=1), laws / totals[:, None, None], moments / totals[:, None, None])
+    return ExplicitTrace(
+        np.log(totals) + tops.sum(axis=1), laws / totals[:, None, None], moments / totals[:, None, None]
+    )
 
 
 def _joint(weights: np.ndarray, kernels: np.ndarray, group: Sequence[int]) -> np.ndarray:
@@ -81,7 +83,7 @@ def _is_a_tree(log_weights: np.ndarray, couplings: np.ndarray) -> bool:
     return np.allclose(couplings, by_level[_levels(size)], rtol=0, atol=1e-12 * np.abs(couplings).max())
 
 
-def _in_blocks(points: np.ndarray, log_weights: np.ndarray, couplings: np.ndarray) -> Trace:
+def _in_blocks(points: np.ndarray, log_weights: np.ndarray, couplings: np.ndarray) -> ExplicitTrace:
     """Two blocks are coupled only through the sum of the variables in each, so the terms with one sum are added up."""
     size, sums, joins = len(couplings), points, []
     for coupling in couplings[0, 2 ** np.arange(size.bit_length() - 1)]:
@@ -105,4 +107,4 @@ def _in_blocks(points: np.ndarray, log_weights: np.ndarray, couplings: np.ndarra
         law = pair.sum(axis=2)
         moments.append(pair @ sums @ sums / 4**level)
     by_level = np.column_stack([law @ points**2, *moments[::-1]])
-    return Trace(log, np.repeat(law[:, None], size, axis=1), by_level[:, _levels(size)])
+    return ExplicitTrace(log, np.repeat(law[:, None], size, axis=1), by_level[:, _levels(size)])

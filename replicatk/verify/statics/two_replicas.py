@@ -14,7 +14,7 @@ import sympy as sp
 from scipy import optimize, special, stats
 
 from replicatk.errors import TooLarge
-from replicatk.semantics.channels import Entry, Field, PatternChannel, SiteChannel, entries_in
+from replicatk.semantics.channels import Entry, PatternChannel, PatternField, SiteChannel, entries_in
 from replicatk.semantics.couplings import covariance_of
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.verify.subject import NoValue
@@ -72,10 +72,10 @@ class TwoReplicas:
     def _disorder(self, entries: Sequence[Entry], is_frozen: bool) -> Nodes:
         return _combined({entry: self._rule(entry) for entry in entries if entry.is_frozen == is_frozen})
 
-    def _covariance(self, fields: Sequence[tuple[Field, int]], overlaps: Numbers) -> np.ndarray:
+    def _covariance(self, fields: Sequence[tuple[PatternField, int]], overlaps: Numbers) -> np.ndarray:
         """Of some fields on one pattern, each with its replica."""
 
-        def between(first: Field, second: Field, are_together: bool) -> float:
+        def between(first: PatternField, second: PatternField, are_together: bool) -> float:
             if first.family != second.family:
                 return 0.0
             species, product = self._h.species_of(first.vector.size), first.vector.function * second.vector.function
@@ -179,7 +179,7 @@ class TwoReplicas:
 class _Pattern(NamedTuple):
     """Drawn fields, with ln(weight/density) of each for each value of the frozen labels, and the shares of those."""
 
-    fields: list[tuple[Field, int]]
+    fields: list[tuple[PatternField, int]]
     drawn: np.ndarray
     logs: np.ndarray
     shares: np.ndarray

@@ -16,7 +16,7 @@ from replicatk.language.parisi import ParisiMatrix
 from replicatk.verify.examples.choices import values_in
 from replicatk.verify.examples.example import Example
 from replicatk.verify.examples.scope import Scope
-from replicatk.verify.strategies.random_dynamics import CLOSING, FUNCTIONS, SITEWISE, RandomDynamics, Term
+from replicatk.verify.strategies.random_dynamics import CLOSING, FUNCTIONS, SITEWISE, RandomDynamics, RandomTerm
 from replicatk.verify.strategies.random_hamiltonians import TERMS, RandomHamiltonian
 
 __all__ = [
@@ -100,7 +100,7 @@ def dynamics(draw: st.DrawFn, kinds: Sequence[str] = CLOSING) -> RandomDynamics:
     letters = draw(st.sampled_from(["A", "J", "AB", "AJ", "ABJ"]))
     shift = st.integers(-3, 3)
     term = st.builds(
-        Term,
+        RandomTerm,
         st.sampled_from(kinds),
         st.sampled_from([-2, -1, 1, 3]),
         st.text(letters, max_size=2),

@@ -19,7 +19,7 @@ from replicatk.verify.evaluation.arithmetic import FLOATS
 from replicatk.verify.evaluation.explicit import Explicit
 
 
-class World:
+class Ingredients:
     """One of everything, with small arrays to match."""
 
     def __init__(self, count: int = 3, size: int = 5, seed: int = 0, symbolic: bool = False) -> None:
@@ -57,7 +57,7 @@ FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
 
 
 @dataclass(frozen=True)
-class Term:
+class RandomTerm:
     kind: str
     weight: int
     word: str
@@ -65,7 +65,7 @@ class Term:
     function: str
     shifts: tuple[int, int, int]
 
-    def written(self, w: World) -> VectorExpr:
+    def written(self, w: Ingredients) -> VectorExpr:
         f = functools.partial(FUNCTIONS[self.function], sp)
         outer, inner = (
             functools.reduce(operator.matmul, [getattr(w, x) for x in word], Identity)
@@ -87,7 +87,7 @@ class Term:
         }[self.kind]()
         return self.weight * outer @ vector / 2
 
-    def computed(self, w: World, sigma: np.ndarray, t: float) -> np.ndarray:
+    def computed(self, w: Ingredients, sigma: np.ndarray, t: float) -> np.ndarray:
         f = functools.partial(FUNCTIONS[self.function], np)
         n, p, xi, eta = w.size, w.count, w.arrays["xi"], w.arrays["eta"]
         outer, inner = (
@@ -125,7 +125,7 @@ SITEWISE = ("map", "maps", "map gradient")
 
 @dataclass(frozen=True)
 class RandomDynamics:
-    terms: tuple[Term, ...]
+    terms: tuple[RandomTerm, ...]
     count: int
     symbolic: bool
     size: int
@@ -133,8 +133,8 @@ class RandomDynamics:
     constrained: str | None
 
     @functools.cached_property
-    def world(self) -> World:
-        return World(self.count, self.size, seed=self.size, symbolic=self.symbolic)
+    def world(self) -> Ingredients:
+        return Ingredients(self.count, self.size, seed=self.size, symbolic=self.symbolic)
 
     @functools.cached_property
     def model(self) -> Dynamics:

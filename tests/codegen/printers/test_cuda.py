@@ -107,7 +107,7 @@ GRIDS = {
 @pytest.fixture
 def use_grid(modules, monkeypatch):
     def use(name):
-        grid = cuda_launch.Grid(*GRIDS[name])
+        grid = cuda_launch.LaunchGrid(*GRIDS[name])
         modules[1].append(lambda names: monkeypatch.setitem(names, "planned", lambda *_: grid))
 
     return use

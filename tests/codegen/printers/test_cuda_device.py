@@ -73,8 +73,10 @@ def limit_memory(monkeypatch, free):
 @pytest.fixture
 def batches(monkeypatch):
     """The size of each batch that is tried."""
-    sizes, together = [], samples.Samples.together
-    monkeypatch.setattr(samples.Samples, "together", lambda *given: sizes.append(len(given[1])) or together(*given))
+    sizes, together = [], samples.SimulatedSamples.together
+    monkeypatch.setattr(
+        samples.SimulatedSamples, "together", lambda *given: sizes.append(len(given[1])) or together(*given)
+    )
     return sizes
 
 
@@ -102,8 +104,10 @@ class TestMemory:
         assert batches == [3, 3, 3]
 
     def test_a_finished_batch_leaves_nothing_on_the_device(self, shim, monkeypatch):
-        used, together = [], samples.Samples.together
-        monkeypatch.setattr(samples.Samples, "together", lambda *given: used.append(Memory.used) or together(*given))
+        used, together = [], samples.SimulatedSamples.together
+        monkeypatch.setattr(
+            samples.SimulatedSamples, "together", lambda *given: used.append(Memory.used) or together(*given)
+        )
         limit_memory(monkeypatch, 500_000)
         simulated("transverse_force-dense", "cupy", samples=9)
         assert used[1] == used[2]

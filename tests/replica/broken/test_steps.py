@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import replicatk as rk
 from replicatk import N
-from replicatk.codegen.statics.functions import Function
-from replicatk.solvers.parisi.point import Landscape, Point
+from replicatk.codegen.statics.functions import RowFunction
+from replicatk.solvers.parisi.point import StepLandscape, StepPoint
 from replicatk.solvers.parisi.splitting import Cut, with_cuts
 from replicatk.verify.strategies.random_hamiltonians import RandomHamiltonian
 from tests.statics import RETRIEVAL, smooth_hamiltonians
@@ -18,11 +18,11 @@ models, T = rk.models, 1.3
 
 
 def point_of(drawn, n, overlaps, breaks):
-    landscape = Landscape(rk.replicate(drawn.hamiltonian).theory, np.array([T, n]))
+    landscape = StepLandscape(rk.replicate(drawn.hamiltonian).theory, np.array([T, n]))
     square = 1 if drawn.values == (-1, 1) else 0.6
     known = {"q_diag": square, "chi": (square - overlaps[-1]) / T}
     z = np.array([*(known.get(x.name, 0.4) for x in landscape.leading), *overlaps[:-1], *np.divide(breaks, T)])
-    return Point.at(landscape, z)
+    return StepPoint.at(landscape, z)
 
 
 def check_on_four_replicas(drawn):
@@ -100,7 +100,7 @@ def test_a_solution_solves_the_printed_equations(case):
 
     def value(expr):
         symbols = list(sp.S(expr).free_symbols)
-        return Function.of(symbols, [expr])([[known[x.name] for x in symbols]])[0, 0]
+        return RowFunction.of(symbols, [expr])([[known[x.name] for x in symbols]])[0, 0]
 
     known |= {x.name: value(y) for x, y in printed.equations.items() if x.is_Symbol and x.name not in known}
     assert value(printed.free_energy) == pytest.approx(solution.f, abs=1e-10)

@@ -11,9 +11,9 @@ import replicatk as rk
 from replicatk.runtime.workers import workers
 from replicatk.simulation.equilibrium.evolving import Moving
 from replicatk.simulation.equilibrium.order_parameters import OrderParameters
-from replicatk.simulation.equilibrium.phases import Survey
+from replicatk.simulation.equilibrium.phases import PhaseSurvey
 from replicatk.simulation.equilibrium.problem import read_problem
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.system import SampledSystem
 
 pytestmark = pytest.mark.filterwarnings("error::replicatk.SamplingWarning")
 
@@ -189,10 +189,10 @@ def test_a_phase_of_planted_couplings_is_weighed(crystal):
     assert abs(result["energy"] - energy) < 3.5 * result["energy_error"] < 0.06
 
     point = {"size": 30, "temperature": 0.3, "n": 2, "rng": 0, "disorder": None, "keywords": {}, "params": None}
-    system = System(read_problem(crystal_glass(crystal), **point))
+    system = SampledSystem(read_problem(crystal_glass(crystal), **point))
     samples = [system.sample(k) for k in range(4)]
     with workers(1) as pool:
-        found = Survey(OrderParameters(system), samples, Moving(system), pool).weights
+        found = PhaseSurvey(OrderParameters(system), samples, Moving(system), pool).weights
     assert (abs(found.logs[:, 0] - weights) < np.minimum(found.errors[:, 0], 10)).all()
 
 
@@ -252,6 +252,8 @@ def test_the_energy_of_a_light_well_fails_the_last_checks():
     """The narrow well has the energy −1.3 and the weight e¹⁷¹, and the broad one −0.76 and e¹¹³."""
     point = {"size": 100, "temperature": 1, "n": 0, "rng": 0, "disorder": None, "keywords": {}, "params": None}
     with workers(1) as pool:
-        survey = Survey(OrderParameters(System(read_problem(hamiltonian(narrow(1.7)), **point))), [{}] * 2, None, pool)
+        survey = PhaseSurvey(
+            OrderParameters(SampledSystem(read_problem(hamiltonian(narrow(1.7)), **point))), [{}] * 2, None, pool
+        )
     for check in (survey.doubts, survey.stranded):
         assert check(np.array([-0.76, -0.76])) and not check(np.array([-1.3, -1.3]))

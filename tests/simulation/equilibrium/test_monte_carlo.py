@@ -13,8 +13,8 @@ from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.ladder import ladder_at
 from replicatk.simulation.equilibrium.launching.on_cpu import finished
 from replicatk.simulation.equilibrium.problem import read_problem
-from replicatk.simulation.equilibrium.runs import Run
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.runs import SamplerRun
+from replicatk.simulation.equilibrium.system import SampledSystem
 from replicatk.verify.strategies import hamiltonians
 from replicatk.verify.strategies.random_hamiltonians import RandomHamiltonian
 from tests.finite_models import deviations
@@ -36,9 +36,9 @@ def test_energy_changes_on_the_sphere_equal_those_of_the_hamiltonian():
 def test_energy_changes_equal_those_of_the_hamiltonian(drawn):
     """A chain adds up the changes of its moves, and is never told its energy again."""
     point = {"size": 6, "temperature": 5, "n": 0, "rng": 1, "disorder": None, "params": None}
-    system = System(read_problem(drawn.hamiltonian, keywords=drawn.parameters, **point))
+    system = SampledSystem(read_problem(drawn.hamiltonian, keywords=drawn.parameters, **point))
     disorder = rk.draw_disorder(drawn.hamiltonian, N=6, rng=1, **drawn.parameters)
-    run, ladder = Run(system, 0, 0), replace(ladder_at(system, [0.6, 0.1]), reflects=False)
+    run, ladder = SamplerRun(system, 0, 0), replace(ladder_at(system, [0.6, 0.1]), reflects=False)
     model, visited = run.model(), set()
     states = run.states(model, ladder)
     for _ in range(20):
@@ -55,8 +55,11 @@ def test_energy_changes_equal_those_of_the_hamiltonian(drawn):
 @pytest.mark.parametrize(("size", "rungs"), [(128, 1), (139, 1), (160, 4), (139, 5)])
 def test_fields_that_are_updated_by_blocks_of_sites_equal_the_product_with_the_matrix(size, rungs):
     point = {"size": size, "temperature": 1, "n": 0, "rng": 1, "disorder": None, "params": None}
-    system, matrix = System(read_problem(sk, keywords={"h": 0.1}, **point)), rk.draw_disorder(sk, N=size, rng=1)["J"]
-    run, ladder = Run(system, 0, 0), replace(ladder_at(system, np.linspace(0.9, 0.3, rungs)), reflects=False)
+    system, matrix = (
+        SampledSystem(read_problem(sk, keywords={"h": 0.1}, **point)),
+        rk.draw_disorder(sk, N=size, rng=1)["J"],
+    )
+    run, ladder = SamplerRun(system, 0, 0), replace(ladder_at(system, np.linspace(0.9, 0.3, rungs)), reflects=False)
     states = run.states(run.model(), ladder)
     finished(run.measuring(run.model(), ladder, states, run.watch(states), 1, 5))
     spins = system.spins_in(states)
@@ -136,8 +139,8 @@ def test_hebbian_couplings_are_never_formed():
     """A matrix at this size would take 320 GB."""
     start = {s: rk.Patterns("xi", 3, values=(-1, 1))[1]}
     point = {"size": 200_000, "temperature": 0.5, "n": 0, "rng": 0, "disorder": None, "keywords": {}, "params": None}
-    system = System(read_problem(rk.models.hopfield(3), initial=start, **point))
-    m = Run(system, 0, 0).records(ladder_at(system, [1.0]), 2, 8)[0][1, system.layout.first_sum + 1]
+    system = SampledSystem(read_problem(rk.models.hopfield(3), initial=start, **point))
+    m = SamplerRun(system, 0, 0).records(ladder_at(system, [1.0]), 2, 8)[0][1, system.layout.first_sum + 1]
     assert m == pytest.approx(np.tanh(m / 0.5), abs=1e-3) and m > 0.9
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import replicatk as rk
-from replicatk.codegen.printers.cuda.launch import OPTIONS, Grid
+from replicatk.codegen.printers.cuda.launch import OPTIONS, LaunchGrid
 from replicatk.runtime.device import STACK_BYTES
 from replicatk.runtime.workers import workers
 from replicatk.simulation.equilibrium import traces
@@ -20,9 +20,9 @@ from replicatk.simulation.equilibrium.ladder import ladder_at
 from replicatk.simulation.equilibrium.launching import on_gpu
 from replicatk.simulation.equilibrium.launching.cuda_source import cuda_source
 from replicatk.simulation.equilibrium.problem import read_backend, read_problem
-from replicatk.simulation.equilibrium.runs import Run
+from replicatk.simulation.equilibrium.runs import SamplerRun
 from replicatk.simulation.equilibrium.structures import Pace
-from replicatk.simulation.equilibrium.system import System
+from replicatk.simulation.equilibrium.system import SampledSystem
 from replicatk.verify.strategies.random_hamiltonians import RandomHamiltonian
 from tests import fake_cupy, nvrtc
 from tests import learning_models as learning
@@ -60,9 +60,9 @@ MODELS = {
 }
 # The shim's device holds 1024 threads.
 GRIDS = {
-    "warps that share a block": Grid(1, 64, 32),
-    "a block": Grid(2, 128, 128),
-    "several blocks": Grid(2, 64, 128),
+    "warps that share a block": LaunchGrid(1, 64, 32),
+    "a block": LaunchGrid(2, 128, 128),
+    "several blocks": LaunchGrid(2, 64, 128),
 }
 
 
@@ -71,7 +71,9 @@ def system_of(name, backend, size, n=0):
     point = {"size": size, "temperature": 1.3, "n": n, "rng": 1, "disorder": None, "params": None}
     first_spins = rk.Spins("s").sum() if name == "SK" else None
     observe = first_spins and {"cube": first_spins**3}
-    return System(read_problem(hamiltonian, keywords=parameters, observe=observe, **point), 1, read_backend(backend))
+    return SampledSystem(
+        read_problem(hamiltonian, keywords=parameters, observe=observe, **point), 1, read_backend(backend)
+    )
 
 
 def assert_same(found, expected):
@@ -88,7 +90,7 @@ def assert_same(found, expected):
 def chains(name, backend, size=6, count=3, sweeps=16):
     """The stage and the last spins of each run, with tempering and moves of pairs."""
     system = system_of(name, backend, size)
-    runs, ladder = [Run(system, k, k) for k in range(count)], ladder_at(system, [0.9, 0.6, 0.3])
+    runs, ladder = [SamplerRun(system, k, k) for k in range(count)], ladder_at(system, [0.9, 0.6, 0.3])
     with workers(2) as pool:
         stages = system.finish([run.stage(replace(ladder, moves_pairs=True), sweeps) for run in runs], pool, "")
     assert all((run.spins[:, 0] != run.starts).any() for run in runs)

@@ -7,7 +7,7 @@ import pytest
 import sympy as sp
 
 import replicatk as rk
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.numerics.formulas.calculus import derivative
 from replicatk.numerics.formulas.graph import argument, normal_hazard
 from tests.statics import RETRIEVAL, hopfield, sk, symmetric, three_state
@@ -54,7 +54,7 @@ def test_the_slopes_of_the_normal_hazard_do_not_cancel(x):
     first = derivative(normal_hazard(y), y)
     exact = sp.exp(-(symbol**2) / 2) / sp.erfc(-symbol / sp.sqrt(2)) * sp.sqrt(2 / sp.pi)
     right = [float(exact.diff(symbol, k).subs(symbol, x).evalf(20, maxn=200)) for k in (1, 2)]
-    assert Function([y], [first, derivative(first, y)]).at(np.array([x])) == pytest.approx(right, abs=2e-10)
+    assert RowFunction([y], [first, derivative(first, y)]).at(np.array([x])) == pytest.approx(right, abs=2e-10)
 
 
 def test_a_function_with_a_removable_singularity_at_the_root():

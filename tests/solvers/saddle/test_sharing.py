@@ -8,7 +8,7 @@ import pytest
 import sympy as sp
 
 import replicatk as rk
-from replicatk.codegen.statics.functions import Function
+from replicatk.codegen.statics.functions import RowFunction
 from replicatk.numerics.formulas import graph
 from replicatk.numerics.formulas.calculus import derivative
 from tests.statics import symmetric
@@ -38,7 +38,7 @@ def test_formulas_and_their_derivatives_are_freed_with_their_function():
     def count_after(constants):
         for constant in constants:
             value = graph.exp(x * constant) / (x + constant)
-            assert Function([x], [derivative(value, x)])([[0.0]])[0, 0] == pytest.approx(1 - 1 / constant**2)
+            assert RowFunction([x], [derivative(value, x)])([[0.0]])[0, 0] == pytest.approx(1 - 1 / constant**2)
         del value
         gc.collect()
         return len(graph._known)

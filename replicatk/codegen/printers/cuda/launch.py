@@ -28,7 +28,7 @@ class Kernels(NamedTuple):
     arguments: dict[str, list[tuple[str, Any, int]]]
 
 
-class Grid(NamedTuple):
+class LaunchGrid(NamedTuple):
     """So many blocks of so many threads, of which each `team` in a row works on one sample at a time."""
 
     blocks: int
@@ -41,16 +41,16 @@ class Grid(NamedTuple):
         return self.team > self.threads
 
 
-def grids(count: int, processors: int, resident: Callable[[int], int]) -> Iterator[Grid]:
+def grids(count: int, processors: int, resident: Callable[[int], int]) -> Iterator[LaunchGrid]:
     """The ways to run `count` samples. The device runs `resident(threads)` blocks of that size at once."""
     teams = min(count, MOST_TEAMS)
     # A multiprocessor holds few blocks, however small. So warps share one, as long as each multiprocessor gets two.
     packed = max(n for n in (1, 2, 4) if n == 1 or teams >= 2 * n * processors)
-    yield Grid(math.ceil(teams / packed), packed * WARP, WARP)
+    yield LaunchGrid(math.ceil(teams / packed), packed * WARP, WARP)
     for threads in (2 * WARP, 4 * WARP, THREADS):
-        yield Grid(teams, threads, threads)
+        yield LaunchGrid(teams, threads, threads)
     for blocks in range(2, resident(THREADS) + 1):
-        yield Grid(blocks * min(teams, resident(THREADS) // blocks), THREADS, blocks * THREADS)
+        yield LaunchGrid(blocks * min(teams, resident(THREADS) // blocks), THREADS, blocks * THREADS)
 
 
 def waiting(team: int) -> int:
@@ -66,10 +66,10 @@ def waiting(team: int) -> int:
     return 600 + team // THREADS
 
 
-def fastest_grid(count: int, numbers: int, processors: int, resident: Callable[[int], int]) -> Grid:
+def fastest_grid(count: int, numbers: int, processors: int, resident: Callable[[int], int]) -> LaunchGrid:
     """For samples whose evaluation reads so many numbers. Those that do not fit at once come in further waves."""
 
-    def time(grid: Grid) -> float:
+    def time(grid: LaunchGrid) -> float:
         at_once = min(grid.blocks, resident(grid.threads)) * grid.threads // grid.team
         return math.ceil(count / at_once) * (numbers / grid.team + waiting(grid.team))
 
@@ -103,7 +103,7 @@ def capacity(source: str, name: str, device: int) -> tuple[int, Callable[[int], 
 
 
 @functools.lru_cache(maxsize=1024)
-def planned(source: str, name: str, count: int, numbers: int, device: int) -> Grid:
+def planned(source: str, name: str, count: int, numbers: int, device: int) -> LaunchGrid:
     return fastest_grid(count, numbers, *capacity(source, name, device))
 
 
@@ -114,7 +114,7 @@ def launch_teams(source: str, name: str, count: int, numbers: int, *arguments: A
     launch_on(planned(source, name, count, numbers, cupy.cuda.Device().id), source, name, count, *arguments)
 
 
-def launch_on(grid: Grid, source: str, name: str, count: int, *arguments: Any) -> None:
+def launch_on(grid: LaunchGrid, source: str, name: str, count: int, *arguments: Any) -> None:
     """The kernel takes `count`, the size of a team and `meeting`, and then the `arguments`."""
     import cupy
 

@@ -7,17 +7,17 @@ import numpy as np
 
 from replicatk.codegen.lowering.program import Program
 from replicatk.codegen.printers.portable.package import Package
-from replicatk.numerics.integrator.run import Drives, Equations, Memory, Run, Tableau
+from replicatk.numerics.integrator.run import Drives, MemoryIntegral, ModelFunctions, Run, Tableau
 
 MODULES = (
     "run vectors elimination scales explicit jacobian krylov growth history collocation stiffness arguments "
     "crossings drives output adaptive held pace remembering langevin"
 )
-INTEGRATOR = Package("replicatk.numerics.integrator", MODULES, (Tableau, Drives, Memory, Run))
+INTEGRATOR = Package("replicatk.numerics.integrator", MODULES, (Tableau, Drives, MemoryIntegral, Run))
 STRUCTS, layout_of, read = INTEGRATOR.structs, INTEGRATOR.layout_of, INTEGRATOR.read
 # The controllers without and with a step of the model's own.
 ENTRIES = ("integrate", "integrate_in_steps")
-MODEL_FUNCTIONS = tuple(name for name in vars(Equations) if not name.startswith("_"))
+MODEL_FUNCTIONS = tuple(name for name in vars(ModelFunctions) if not name.startswith("_"))
 
 
 def entry_for(program: Program) -> str:
@@ -35,7 +35,7 @@ def model_function(call: ast.Call) -> str | None:
 def words_needed(run: Run) -> int:
     """For the run, and for all structs that it points to."""
     pointed = (layout_of(kind).size for kind in STRUCTS["Run"].values() if kind in STRUCTS)
-    return layout_of("Run").size + sum(pointed) + len(run.memories) * (1 + layout_of("Memory").size)
+    return layout_of("Run").size + sum(pointed) + len(run.memories) * (1 + layout_of("MemoryIntegral").size)
 
 
 def packed(run: Run, base: int, address: Callable[[np.ndarray], int]) -> list[int]:

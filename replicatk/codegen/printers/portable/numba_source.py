@@ -61,7 +61,7 @@ def compiling(package: Package, dtype: str, shown: bool | None) -> Iterator[None
     """Show how far Numba has got with a package and the library, if it has to compile them."""
     from numba.core import event
 
-    class Counting(event.Listener):
+    class CountingLoops(event.Listener):
         def on_start(self, started: event.Event) -> None:
             pass
 
@@ -72,6 +72,6 @@ def compiling(package: Package, dtype: str, shown: bool | None) -> Iterator[None
     functions = "".join(package.texts()).count("\ndef ") + library(dtype).count("\n@compiled")
     with (
         progress_bar(round(functions / (1 - _SILENT_SHARE)), "compiling, once on this machine", shown) as bar,
-        event.install_listener("numba:run_pass", Counting()),
+        event.install_listener("numba:run_pass", CountingLoops()),
     ):
         yield

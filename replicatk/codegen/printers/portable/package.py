@@ -14,8 +14,8 @@ from replicatk.numerics.portable import Struct
 
 # The entries and the rank of each kind of array. It is stored as its address and its lengths, the last axis first.
 ARRAYS = {"Vector": ("real", 1), "Matrix": ("real", 2), "Cube": ("real", 3)}
-ARRAYS |= {"Doubles": ("float64", 1), "Integers": ("int64", 1), "Equations": ("int64", 1)}
-ARRAYS |= {"IntegerTable": ("int64", 2), "list[Memory]": ("Memory", 1)}
+ARRAYS |= {"Doubles": ("float64", 1), "Integers": ("int64", 1), "ModelFunctions": ("int64", 1)}
+ARRAYS |= {"IntegerTable": ("int64", 2), "list[MemoryIntegral]": ("MemoryIntegral", 1)}
 
 
 class Source(NamedTuple):
@@ -23,7 +23,7 @@ class Source(NamedTuple):
     functions: dict[str, ast.FunctionDef]
 
 
-class Layout(NamedTuple):
+class StructLayout(NamedTuple):
     # The first word of each member, and the number of words.
     places: dict[str, int]
     size: int
@@ -80,7 +80,7 @@ class Package:
             visit(entry)
         return Source(constants, needed)
 
-    def _layout_of(self, name: str) -> Layout:
+    def _layout_of(self, name: str) -> StructLayout:
         codes = {"float": "d", "int": "q", "bool": "q"}
         numbers = {member: codes[kind] for member, kind in self.structs[name].items() if kind in codes}
         others = {member: kind for member, kind in self.structs[name].items() if kind not in codes}
@@ -89,7 +89,7 @@ class Package:
         for member, kind in others.items():
             places[member] = size
             size += 1 + ARRAYS[kind][1] if kind in ARRAYS else 1
-        return Layout(places, size, tuple(numbers), struct.Struct("".join(numbers.values())), others)
+        return StructLayout(places, size, tuple(numbers), struct.Struct("".join(numbers.values())), others)
 
     def packed(self, outermost: Struct, name: str, base: int, address: Callable[[np.ndarray], int]) -> list[int]:
         """The words of a struct that is to lie at the address `base`, and of those that it points to.

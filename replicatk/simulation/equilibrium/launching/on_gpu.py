@@ -85,10 +85,10 @@ def _extent(array: np.ndarray) -> tuple[int, int]:
     return array.ctypes.data // 8, array.size
 
 
-def best_grid(count: int, threads: int, processors: int, resident: Callable[[int], int]) -> launch.Grid:
+def best_grid(count: int, threads: int, processors: int, resident: Callable[[int], int]) -> launch.LaunchGrid:
     """For `count` calls that can each keep so many threads busy: the fewest rounds, and then the smallest teams."""
 
-    def rounds(grid: launch.Grid) -> tuple[float, int]:
+    def rounds(grid: launch.LaunchGrid) -> tuple[float, int]:
         at_once = min(grid.blocks, resident(grid.threads)) * grid.threads // grid.team
         slowing = _ACROSS_BLOCKS if grid.is_cooperative else 1
         return math.ceil(count / at_once) * math.ceil(threads / grid.team) * slowing, grid.team
