@@ -18,7 +18,7 @@ from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.parisi.point import StepPoint
 from replicatk.solvers.parisi.reports import padded
 from replicatk.solvers.parisi.sequence import StepSequence, settled
-from replicatk.solvers.saddle.search import candidates, chosen, enough_roots
+from replicatk.solvers.saddle.search import FLAT_IN_Q, candidates, chosen, enough_roots
 from replicatk.solvers.saddle.starts import average_ranges, starts, wanted_averages
 from replicatk.solvers.saddle.system import MARGINAL, Saddles, SaddleSystem, innermost, named
 from replicatk.solvers.solution import Solution
@@ -62,7 +62,8 @@ class Phases:
         roots = roots.at(self._are_stable(system, roots))
         if target is not None and chosen(system, roots, target) is None:  # q may be 0 until the symmetry breaks
             target = target.on_averages(self.problem.hamiltonian)
-        rows = candidates(system, roots) if target is None and values[n] < 1 else [chosen(system, roots, target)]
+        compete = target is None and 1 - values[n] >= FLAT_IN_Q
+        rows = candidates(system, roots) if compete else [chosen(system, roots, target)]
         return [SymmetricPhase(system, roots.at([k])) for k in rows if k is not None]
 
     def _are_stable(self, system: SaddleSystem, roots: Saddles) -> np.ndarray:

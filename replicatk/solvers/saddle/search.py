@@ -15,6 +15,8 @@ from replicatk.solvers.saddle.target import Target
 _CLOSE = 0.15
 # In natural units, roots that count as one.
 _SAME = 2e-7
+# This close to n = 1, f is too flat in q to tell its maximum from its minimum.
+FLAT_IN_Q = 1e-6
 
 
 def find_roots(
@@ -83,7 +85,7 @@ def _extremal(system: SaddleSystem, roots: Saddles) -> tuple[np.ndarray, np.ndar
         rows = np.arange(len(roots))
     if len(rows) == 1:
         return rows, f
-    if abs(n - 1) < 1e-6:  # f is flat in q, and picks the same root from either side
+    if abs(n - 1) < FLAT_IN_Q:  # f picks the same root from either side
         beyond = roots.p.copy()
         beyond[:, 1] = 1 + 1e-5
         return rows, np.nan_to_num(system.points(roots.x, beyond).f, nan=np.inf)

@@ -143,3 +143,10 @@ def test_a_hamiltonian_has_a_small_jump_next_to_its_tricritical_point():
     jump = rk.transition(H, "first_order", vary=D, between=(-20, 30), T=T)
     assert jump.parameters["D"] == pytest.approx(T * np.log(2 * (1 - T) / T), abs=1e-5)
     assert 0 < abs(jump.magnetization - jump.coexisting.magnetization) < 0.1
+
+
+@pytest.mark.slow
+def test_a_static_point_is_found_although_a_sample_lies_just_below_one_replica():
+    """The random energy model turns symmetric at n = T/T_c, where T_c = 1/(2√ln 2)."""
+    found = rk.transition(rk.models.p_spin(60), "static", vary="n", between=(0.04, 0.999), T=0.58, h=0)
+    assert found.parameters["n"] == pytest.approx(2 * 0.58 * np.sqrt(np.log(2)), abs=1e-8)
