@@ -14,6 +14,7 @@ from replicatk.language import algebra
 from replicatk.language.averages import at_large_size
 from replicatk.language.hidden import Neuron
 from replicatk.language.indices import CyclicDelta, Index, reindex
+from replicatk.language.memory import Delayed
 from replicatk.language.nodes import Inner
 from replicatk.language.printing import Printable
 from replicatk.language.sums import PatternSum
@@ -88,9 +89,10 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
             check_observable(self.model, expr)
         for index in declared(Index, expr):
             raise InvalidInput(f"`{quantity}` has the free index `{index}`. Ask for one pattern, or sum over it.")
-        system, (expr,) = self.model.realised([expr])
-        if system != self.model.system:
-            raise UnsupportedModel(f"`{quantity}` has a memory that the model has not. Make it an `rk.Hidden`.")
+        if expr.has(Delayed):
+            system, (expr,) = self.model.realised([expr])
+            if system != self.model.system:
+                raise UnsupportedModel(f"`{quantity}` has a memory that the model has not. Make it an `rk.Hidden`.")
         sources([], [expr])
         self._series.include([expr] if expr.has(PatternSum) else [])
         return self._series.polynomial(self._limit.scalar(expr))

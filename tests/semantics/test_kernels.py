@@ -34,6 +34,7 @@ def numbers(matrix):
     return np.array(matrix.subs(VALUES), float)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(products, min_size=1, max_size=2).map(sum))
 def test_the_hidden_variables_respond_with_the_kernel(kernel):

@@ -35,7 +35,15 @@ def by_hand(disorder, u=2):
 def test_the_default_is_right_where_the_papers_step_is_wrong():
     disorder, times = rk.draw_disorder(du.model, N=501, rng=0, a=2), np.linspace(0, 20, 21)
     rate, start = by_hand(disorder)
-    truth = (disorder["xi"] @ solve_ivp(rate, (0, 20), start, "LSODA", times, rtol=1e-10, atol=1e-10).y / 501).T
+    patterns, turning = disorder["xi"], np.eye(501) + disorder["A"]
+    turned = turning @ np.roll(patterns, -1, axis=0).T
+
+    def jacobian(t, s):
+        recall = turned * 3 * (patterns @ s / 501) ** 2 @ patterns / 501
+        return recall - 2 * (s @ s - 501) * turning - 4 * np.outer(turning @ s, s)
+
+    solved = solve_ivp(rate, (0, 20), start, "LSODA", times, jac=jacobian, rtol=1e-10, atol=1e-10)
+    truth = (patterns @ solved.y / 501).T
     run = {"t": times, "initial": initial, "disorder": disorder, "u": 2}
     assert np.abs(rk.simulate(du.model, **run)["m"][0] - truth).max() < 1e-4
     assert np.abs(rk.simulate(du.model, tol=1e-7, **run)["m"][0] - truth).max() < 1e-7
@@ -110,6 +118,7 @@ def test_a_nonlinear_map_and_a_recorded_state(backend):
 
 
 class TestTridiagonal:
+    @pytest.mark.slow
     def test_it_has_the_law_of_the_dense_matrix_at_small_n(self):
         observe = {"x": xi[0] @ A**2 @ xi[0] / N, "y": xi[0] @ A**3 @ xi[1] / N, "z": xi[2] @ A**6 @ xi[2] / N}
         run = {

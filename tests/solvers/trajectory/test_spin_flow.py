@@ -82,7 +82,7 @@ def test_gaussian_patterns_a_random_field_and_a_noisy_start(temperature):
     ("update", "temperature", "values"),
     [
         ("parallel", 0, (-1, 1)),
-        ("parallel", 0.3, (-1, 0, 1)),
+        pytest.param("parallel", 0.3, (-1, 0, 1), marks=pytest.mark.slow),
         pytest.param("glauber", 0, (-1, 1), marks=pytest.mark.slow),
         pytest.param("glauber", 0.3, (-1, 0, 1), marks=pytest.mark.slow),
     ],

@@ -92,6 +92,7 @@ def test_where_the_limit_is_not_a_constraint_it_is_refused(confinement, start, r
         rk.evolve(du.with_force(du.cycling - confinement), t=[1], initial={sigma: start}, a=2)
 
 
+@pytest.mark.slow
 def test_biased_patterns_a_field_two_states_and_two_matrices_match_a_large_sample():
     tau, zeta = rk.Vector("tau"), rk.Patterns("zeta", 3, values=(0, 1))
     c, nu = rk.overlap("c", zeta, sigma), zeta.index("nu")
