@@ -253,7 +253,7 @@ def test_a_count_proportional_to_n_is_rounded():
 @pytest.mark.slow
 def test_the_error_against_infinite_size_falls_as_the_inverse_root():
     run = {"t": np.linspace(0, 10, 21), "initial": initial, "a": 2, "u": 2}
-    theory, sizes = rk.evolve(du.model, **run)["m"], [1000, 4000, 16_000, 64_000]
+    theory, sizes = rk.evolve(du.model, **run)["m"], [250, 1000, 4000, 16_000]
     errors = [
         float(((rk.simulate(du.model, N=size, samples=32, rng=size, **run)["m"] - theory) ** 2).mean()) ** 0.5
         for size in sizes
