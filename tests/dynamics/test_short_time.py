@@ -19,7 +19,7 @@ def same(first, second):
     return sp.expand((first - second).doit()) == 0
 
 
-@pytest.mark.parametrize("count", [10, 1000, sp.Symbol("p")], ids=str)
+@pytest.mark.parametrize("count", [10, pytest.param(1000, marks=pytest.mark.slow), sp.Symbol("p")], ids=str)
 def test_the_true_series(count):
     model, initial, _ = rk.models.transverse_force(count)
     short, patterns = rk.hierarchy(model).short_time(4, initial), rk.Patterns("xi", count)
