@@ -55,6 +55,7 @@ class ChannelMember:
         self.gaussians = [*teachers, *(x for x in disorder if not x.values and x not in self.frozen)]
 
         variables = [*fields, *self.gaussians]
+        exponent = _with_signs(exponent, self.gaussians, [*fields, *spins])
         rows, pivots = _forms([exponent, *observed], variables, spins)
         forms = [Variable(f"{variables[pivot].name}", sp.Symbol("form")) for pivot in pivots]
         # The coefficients of each form, for the fields and then the Gaussians.
@@ -99,6 +100,25 @@ class ChannelMember:
                 pin=pin,
             )
         self.exponent = exponent
+
+
+def _with_signs(expr: sp.Expr, labels: Sequence[Variable], others: Sequence[Variable]) -> sp.Expr:
+    """Where only the sign of a product matters, as in y·u > 0, a factor of labels alone needs no quadrature."""
+
+    def signs(product: sp.Expr) -> sp.Expr:
+        factors = sp.Mul.make_args(sp.factor_terms(product))
+        if not product.has(*others):
+            return product
+        return sp.Mul(*(sp.sign(x) if x.has(*labels) and not x.has(*others) else x for x in factors))
+
+    def replaced(node: sp.Basic) -> sp.Basic:
+        return node.func(signs(node.args[0]), *node.args[1:])
+
+    def is_a_test(node: sp.Basic) -> bool:
+        is_inequality = isinstance(node, sp.Lt | sp.Le | sp.Gt | sp.Ge) and node.rhs == 0
+        return is_inequality or isinstance(node, sp.Heaviside)
+
+    return expr.replace(is_a_test, replaced) if labels else expr
 
 
 def _opened(expr: sp.Basic) -> tuple[sp.Basic, list[sp.Expr], list[sp.Dummy]]:

@@ -10,6 +10,8 @@ from replicatk.solvers.solution import CONTINUOUS, WEAK, Solution
 
 # The default tolerances: at a root, and for the limit of many steps.
 _TOL, LIMIT_TOL = 1e-9, 1e-8
+# With a larger error, a root may be no true one.
+_USELESS = 1e-2
 # Where a student all but equals its teacher, f is a difference of terms of the size q_diag/χ. The default then allows
 # this share of those for rounding, up to the second figure.
 _ROUNDING, _BESIDE_RECOVERY = 1e-13, 1e-5
@@ -29,6 +31,8 @@ def accurate(solution: Solution, tol: float | None = None) -> Solution:
     tol = tol or _default_tol(solution)
     if not solution.error <= tol * max(1, abs(solution.f)):
         where = described(solution.parameters)
+        if not solution.error < _USELESS * max(1, abs(solution.f)):
+            raise NoSolution(f"the root at {where} cannot be resolved, for its f is uncertain by {solution.error:.1e}.")
         cure = "Raise `tol`"
         if not solution.steps and solution.parameters["T"] and solution.ansatz.hamiltonian.is_plain:
             cure += ", or ask for more `digits`"

@@ -34,6 +34,7 @@ class Trials(NamedTuple):
 class Confinement:
     def __init__(self, theory: MatrixTheory, parameters: Sequence[sp.Symbol]) -> None:
         self._hamiltonian = h = theory.hamiltonian
+        self._parameters = parameters
         self._spins = [spin for species in h.species for spin in species.variables]
         self._free = [
             x
@@ -133,6 +134,23 @@ class Confinement:
                     f"the potential `{channel.energy}` falls without end, so at n > 0 any of the αN patterns may "
                     "condense. That is computed only for one vector of spins without a teacher. Use n ≤ 0."
                 )
+            if p[1] < 0 and (label := self._runaway_label(channel, potential, p)):
+                return (
+                    f"at n = {p[1]:g} a large `{label}` gains more through `{channel.energy}` than it costs, so "
+                    "⟨⟨Zⁿ⟩⟩ is infinite. Use a higher n or T, or declare the labels with `frozen=True`."
+                )
+        return None
+
+    def _runaway_label(self, channel: PatternChannel, potential: RowFunction, p: np.ndarray) -> Entry | None:
+        """At n < 0 the tilt favours a large Gaussian label on a pattern so short that its fields cannot answer it."""
+        load = RowFunction.of(self._parameters, [channel.size]).at(p)[0]
+        for k, label in enumerate(channel.disorder):
+            if load > 0 and not label.values and not label.is_frozen:
+                labels = drawn(channel.disorder, np.random.default_rng(0), _SAMPLES)
+                labels[:, k] = _RADII[1] * np.sign(labels[:, k])
+                rows = np.hstack([np.zeros((_SAMPLES, len(channel.fields))), labels, np.tile(p, (_SAMPLES, 1))])
+                if (-p[1] / p[0] * potential(rows) / load > _RADII[1] ** 2 / 2 * (1 + 1e-5)).any():
+                    return label
         return None
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.statics.functions import RowFunction
+from replicatk.language.functions import as_cases, corner_arguments
 from replicatk.language.measures import derivative
 from replicatk.language.symbols import parameters_of
 from replicatk.semantics.channels import Entry, OrderSymbol, entries_in
@@ -21,6 +22,8 @@ _LINES, _PLACES = 96, np.linspace(-2, 2, 41)
 _BENT = 1e-10
 # After this many halvings a cell is a rounding wide. What is left of the change across it is a jump.
 _HALVINGS, _JUMP = 45, 1e-5
+# The places beside a corner. Three of them show a jump, whichever way it goes.
+_AT_A_CORNER = 1e-4 * np.array([-3, -1, 1, 3])
 
 
 def with_numbered_values(expr: sp.Basic) -> sp.Basic:
@@ -49,29 +52,38 @@ class Potential:
         self._columns = [k for k, x in enumerate(parameters) if x in parameters_of(energy)]
         own = [parameters[k] for k in self._columns]
         others = sorted(energy.free_symbols - {*moving, *own}, key=str)
-        self._function = RowFunction.of([*moving, *others, *own], [energy])
+        corners = sorted((x for x in corner_arguments(as_cases(energy)) if x.has(*moving)), key=sp.default_sort_key)
+        self._function, *self._corners = (RowFunction.of([*moving, *others, *own], [x]) for x in (energy, *corners))
         rng, scales = np.random.default_rng(0), np.geomspace(1e-3, 1e3, _LINES)[:, None]
         still = np.zeros((_LINES, len(others)))
         self._centres = np.hstack([scales * rng.normal(size=(_LINES, len(moving))), drawn(others, rng, _LINES)])
         self._directions = np.hstack([scales * rng.normal(size=(_LINES, len(moving))), still])
         self._is_convex = functools.lru_cache(maxsize=1024)(self._is_convex_at)
 
-    def _along(self, places: np.ndarray, values: Sequence[float]) -> np.ndarray:
-        """A row for each line. `places` has one such row, or one for each."""
+    def _along(self, places: np.ndarray, values: Sequence[float], function: RowFunction | None = None) -> np.ndarray:
+        """A row of energies for each line. `places` has one such row, or one for each."""
         points = self._centres[:, None] + places[..., None] * self._directions[:, None]
         rows = np.concatenate([points, np.broadcast_to(values, (*points.shape[:2], len(values)))], axis=2)
-        return self._function(rows.reshape(-1, rows.shape[2])).reshape(points.shape[:2])
+        return (function or self._function)(rows.reshape(-1, rows.shape[2])).reshape(points.shape[:2])
 
     def is_convex(self, p: np.ndarray) -> np.ndarray:
         """For each of some rows of parameters."""
         return np.array([self._is_convex(*row) for row in p[:, self._columns].tolist()], dtype=bool)
 
-    @np.errstate(invalid="ignore", over="ignore")
+    @np.errstate(all="ignore")
     def _is_convex_at(self, *values: float) -> bool:
-        found = self._along(_PLACES, values)
+        """Even steps could pass over a narrow window, so each line is also looked at where it meets a corner."""
+        places = [_PLACES]
+        for corner in self._corners:
+            start, end = self._along(np.array([0.0, 1.0]), values, corner).T
+            places.append(np.nan_to_num(start / (start - end)).clip(-1e3, 1e3)[:, None] + _AT_A_CORNER)
+        return not self._has_spikes and not any(self._is_bent(self._along(own, values)) for own in places)
+
+    @staticmethod
+    def _is_bent(found: np.ndarray) -> bool:
         left, middle, right = found[:, :-2], found[:, 1:-1], found[:, 2:]
         size = np.abs(left) + np.abs(right) + np.abs(found[:, [0]]).clip(max=1)
-        return not self._has_spikes and not (2 * middle - left - right > _BENT * size).any()
+        return bool((2 * middle - left - right > _BENT * size).any())
 
     @np.errstate(invalid="ignore")
     def has_jumps(self, p: np.ndarray) -> bool:

@@ -15,13 +15,21 @@ from replicatk.language.powers import NoPowerLaw, finite_limit, leading
 from replicatk.language.spins import Contraction
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import N, with_exact_decimals
-from replicatk.numerics.formulas.graph import ZERO, Formula, total
+from replicatk.numerics.formulas.correlated import identity
+from replicatk.numerics.formulas.graph import NOT_A_NUMBER, ZERO, Formula, argument, equal, total, where
+from replicatk.replica.matrix.members import ChannelMember
 from replicatk.semantics import potentials
-from replicatk.semantics.channels import PatternChannel, PatternField, SiteAverage, SiteVector, entries_in
+from replicatk.semantics.channels import OrderSymbol, PatternChannel, PatternField, SiteAverage, SiteVector, entries_in
 from replicatk.semantics.couplings import coupling
 from replicatk.semantics.model import plain
 from replicatk.semantics.terms import for_large_sizes, site_function
+from replicatk.solvers.matrix.coordinates import FLOOR
 from replicatk.solvers.matrix.equations import MatrixEquations, PlacedPatternTrace
+from replicatk.solvers.matrix.traces import Fields, MatrixTrace
+
+_JUMPS = (sp.sign, sp.Heaviside, sp.Piecewise, sp.KroneckerDelta)
+# On the way to a recovery the spread is below this share of q, and M misses by about its root.
+_CLOSE = 0.03
 
 
 class Observables:
@@ -87,6 +95,8 @@ class Observables:
                 f"the observable '{name}' has no limit as N grows: `{scalar}` is not intensive. Divide its inner "
                 "products and its sums by `rk.N`."
             )
+        for inverse in (sp.acos, sp.asin):
+            limit = limit.replace(inverse, lambda cosine, inverse=inverse: inverse(_within_one(cosine)))
         return self._z.formula.extended(means)(limit)
 
     def _over_sites(self, name: str, product: Inner | Contraction) -> Formula:
@@ -99,7 +109,29 @@ class Observables:
         sizes = [species.size * N for species in h.species]
         if product.size not in sizes:
             raise UnsupportedModel(f"the observable '{name}' sums over {product.size} sites, which hold no spins of H.")
-        return self._z.formula(product.size / N) * self.site_mean(sizes.index(product.size), site_function(product))
+        species, function = sizes.index(product.size), site_function(product)
+        mean = self.site_mean(species, function)
+        real = [x for x in h.species[species].variables if not x.values]
+        if h.species[species].teachers and any(x.has(*real) for x in function.atoms(*_JUMPS)):
+            mean = self._with_the_teacher(species, function, mean)
+        return self._z.formula(product.size / N) * mean
+
+    def _with_the_teacher(self, species: int, function: sp.Expr, mean: Formula) -> Formula:
+        """A function that jumps may have another mean at the teacher than ever so close to it, as a count of zeros has.
+
+        On the way to a recovery, where the floor is 0, the student is so replaced by its part along the teacher.
+        """
+        state, channel = self._z.species[species], self._hamiltonian.species[species]
+        at_the_teacher = NOT_A_NUMBER
+        if len(channel.teachers) == 1 and [x.function for x in channel.vectors] == list(channel.variables):
+            share, scale = state.regression[0, 0], OrderSymbol("share of the teacher")
+            is_whole = (share - 1) ** 2 < state.spread[0, 0] / (_CLOSE * state.rho[0, 0])
+            fixed = function.xreplace({channel.variables[0]: scale * channel.teachers[0].function})
+            member = ChannelMember(sp.S.Zero, [], observed=[fixed])
+            unit, given = identity(len(member.gaussians)), self._z.formula.extended({scale: where(is_whole, 1, share)})
+            at_the_teacher = MatrixTrace(member, given, Fields(unit, unit, [ZERO]), True).mean(member.reduced(fixed))
+        is_close = state.spread[0, 0] < _CLOSE * state.overlaps[0][0, 0]
+        return where(equal(argument(FLOOR), 0) * is_close, at_the_teacher, mean)
 
     def site_mean(self, species: int, function: sp.Expr) -> Formula:
         """A trace need not be told of a smooth function, and then has fewer dimensions."""
@@ -156,3 +188,9 @@ class Observables:
 
     def _mean_on(self, patterns: PlacedPatternTrace, function: sp.Expr) -> Formula:
         return patterns.trace.mean(patterns.member.reduced(function))
+
+
+def _within_one(cosine: sp.Expr) -> sp.Expr:
+    """Where a student is its teacher, rounding can take the cosine of their angle just beyond 1."""
+    last = 1 - sp.Rational(1, 2**52)
+    return sp.Piecewise((sp.sign(cosine) * last, (abs(cosine) > last) & (abs(cosine) < 1 + 1e-9)), (cosine, True))

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.statics.machine import STRICT
-from replicatk.errors import InvalidInput, NoSolution
+from replicatk.errors import InvalidInput, NoSolution, SearchWarning
 from replicatk.numerics.errors import EstimatedRoot, Sensitivity
 from replicatk.numerics.formulas.calculus import roundings
 from replicatk.numerics.formulas.correlated import zeros
@@ -26,6 +27,8 @@ Observed = tuple[tuple[str, sp.Expr], ...]
 _ROUNDING = 4e-15
 # The error of a mode that comes from differences, on top of what rounding does to it.
 _DIFFERENCED_MODE = 1e-7
+# An observable with a larger error has its weight beyond the reach of the quadratures.
+_ROUGH = 1e-3
 # What a solution and its dataset call their own, beyond the quantities here.
 _RESERVED = (
     "stable",
@@ -55,11 +58,12 @@ class RootReport:
         self.system, z = system, system.coordinates
         self._held = [z.tilt_columns[level - 1] for level in fixed]
         self._rounding = TABLE_ROUNDING if system.steps else _ROUNDING
-        quantities = self._quantities(fixed)
+        quantities, self._observed = self._quantities(fixed), list[str]()
         for name, scalar in observed:
             if (own := system.hamiltonian.average_called(scalar)) is None or own.key != (name, None):
                 check_name(name, [*quantities, *dict(observed).keys() - {name}])
                 quantities[name] = np.array(system.measured.of(name, scalar), object)
+                self._observed.append(name)
         self._shapes = {name: value.shape for name, value in quantities.items()}
         formulas = [entry for value in quantities.values() for entry in value.ravel()]
         self._values = system.function([*system.saddle.residuals, *formulas])
@@ -160,6 +164,12 @@ class RootReport:
             return NoSolution(f"an average does not converge at {self.system.described(p)}. Move away from this point.")
         # A value that is lost in its error is 0, and adding 0.0 takes the sign off that.
         values, errors = self._by_name(np.where(np.abs(row) < bounds / 10, 0, row) + 0.0), self._by_name(bounds)
+        for name in self._observed:
+            if not errors[name] <= _ROUGH * np.maximum(1, np.abs(values[name])):
+                values[name] = errors[name] = np.nan
+                where = self.system.described(p)
+                message = f"the average of '{name}' does not converge at {where}, so it is NaN. It may be infinite."
+                warnings.warn(message, SearchWarning, stacklevel=2)
         values["longitudinal"] = float(modes.real.min(initial=1 if not len(modes) else np.inf))
         errors["longitudinal"] = _DIFFERENCED_MODE * max(1, float(np.abs(modes).max(initial=0)))
         return Measurement(values, errors, modes if modes.imag.any() else modes.real)

@@ -24,6 +24,8 @@ from replicatk.solvers.saddle.system import LOWEST_REPLICON, Saddles, SaddleSyst
 _MERGING_WIDTH = 2e-3
 # A signal below this share of the teachers' norm is none.
 _NO_SIGNAL = 1e-9
+# Newton's method does not resolve unknowns that are all below this.
+_COLLAPSED = 1e-14
 
 
 class MatrixSetting(NamedTuple):
@@ -143,7 +145,11 @@ class MatrixSystem(SaddleSystem):
         is_stiff = self.on_floor(points)[:, self.diagonal("chi")].any(axis=1)
         is_noisy = ~self.on_floor(points)[:, self.diagonal("spread")].all(axis=1)
         is_spread = (points.x[:, self.diagonal("spread")] > 0).any(axis=1)
-        return np.asarray(is_stiff & is_noisy & is_spread & (self.hamiltonian.constraints is not None))
+        # Constraints without a margin can always be met by spins that are all 0.
+        has_collapsed = (np.abs(points.x) < _COLLAPSED).all(axis=1)
+        return np.asarray(
+            ((is_stiff & is_noisy & is_spread) | has_collapsed) & (self.hamiltonian.constraints is not None)
+        )
 
     def admits(self, roots: Saddles) -> np.ndarray:
         """A branch ends where it reaches the floor."""

@@ -42,6 +42,14 @@ def test_a_signal_that_is_known_to_be_positive():
     assert place(energy, "recovery", "alpha", (0.1, 0.9), T=0) == pytest.approx(donoho_tanner(0.2, signs=1), abs=1e-9)
 
 
+def test_a_recovered_student_has_the_zeros_of_its_teacher():
+    """Before that, as many weights are free as there are equations."""
+    nonzero = m.w.map(lambda x: sp.sign(x) ** 2).sum() / rk.N
+    H = rk.Hamiltonian(m.basis_pursuit)
+    curve = rk.solve(H, T=0, rho=0.2, along={"alpha": [0.4, 0.511, 0.52, 0.9]}, observe={"nonzero": nonzero})
+    np.testing.assert_allclose(curve.nonzero, [0.4, 0.511, 0.2, 0.2], atol=1e-9)
+
+
 def test_both_sides_of_a_recovery_are_solved():
     """The error vanishes as the square of the distance. Beyond it, f is the 1-norm of the teacher."""
     distances = np.array([-1e-3, -1e-4, 1e-4, 1e-2, 0.3])
@@ -113,6 +121,12 @@ def test_a_support_vector_machine_has_the_capacity_of_cover():
     )
     assert end.parameters["alpha"] == pytest.approx(2, abs=1e-10)
     assert end.q == np.inf
+
+
+@pytest.mark.slow
+def test_a_box_changes_no_capacity_without_a_margin():
+    boxed = rk.Vector("boxed", between=(-1, 1))
+    assert place(m.storage(boxed), "capacity", "alpha", (0.5, 3), kappa=0) == pytest.approx(2, abs=1e-8)
 
 
 def test_binary_capacity_of_krauth_and_mezard():

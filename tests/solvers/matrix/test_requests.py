@@ -10,6 +10,8 @@ from tests import learning_models as m
 
 RIDGE = rk.Hamiltonian(m.ridge)
 MODULI = rk.Sum(sp.Piecewise((0, sp.Eq(m.u(m.w) ** 2, m.y(m.t) ** 2)), (sp.oo, True)), m.mu) + m.w @ m.w / 2
+NOISE = rk.Labels("noise", m.xi, frozen=False)
+TILTED_NOISE = rk.Sum((m.y(m.t) + 2 * NOISE[m.mu] - m.u(m.w)) ** 2 / 2, m.mu) + m.w @ m.w / 10
 SEPARABLE = m.logistic - m.lam * (m.w @ m.w) / 2
 
 
@@ -66,6 +68,32 @@ def test_all_but_noiseless_measurements():
     assert solution["mse"] == pytest.approx(2e-9 * 0.1 / (0.6 - 0.1), rel=0.01)
 
 
+def test_an_observable_without_a_mean_is_nan():
+    observe = {"wild": m.w.map(lambda x: sp.exp(x**2)).sum() / N, "tame": m.w.map(sp.exp).sum() / N}
+    with pytest.warns(rk.SearchWarning, match="'wild' does not converge"):
+        solution = rk.solve(RIDGE, T=0, alpha=2, lam=0.2, delta=0.25, observe=observe)
+    assert np.isnan(solution["wild"])
+    assert solution["tame"] == pytest.approx(np.exp(solution.q / 2), abs=1e-10)
+
+
+def test_the_sign_of_a_product_is_a_label():
+    H = rk.Hamiltonian(rk.Sum(sp.Piecewise((0, m.y(m.s0) * m.u(m.s) > 0), (sp.oo, True)), m.mu))
+    angle = sp.acos(m.s @ m.s0 / N) / sp.pi
+    curve = rk.solve(H, T=1, along={"alpha": [1, 1.5]}, observe={"angle": angle})
+    np.testing.assert_allclose(curve.q, [0.56071473709, 1], atol=1e-9)
+    np.testing.assert_allclose(curve.angle, [0.31052643891, 0], atol=1e-6)
+
+
+@pytest.mark.slow
+def test_a_narrow_window_is_not_taken_for_convex():
+    """The window acts as a single point of the depth 1. State evolution by hand gives f to 1e-3."""
+    residual = m.y(m.t) + m.eps[m.mu] / 2 - m.u(m.w)
+    loss = residual**2 / 2 + sp.Piecewise((-1, abs(residual - 1) < 0.002), (0, True))
+    solution = rk.solve(rk.replicate(rk.Hamiltonian(rk.Sum(loss, m.mu) + m.w @ m.w / 10)).ansatz(), T=0, alpha=2)
+    assert solution.f == pytest.approx(-0.2703, abs=1e-3)
+    assert not solution.stable
+
+
 def test_a_point_without_a_solution_holds_nan():
     with pytest.warns(rk.SearchWarning, match="susceptibility"):
         curve = rk.solve(rk.Hamiltonian(m.squares(m.t)), T=0, delta=0.25, along={"alpha": [0.5, 2]})
@@ -77,6 +105,7 @@ def test_a_point_without_a_solution_holds_nan():
     [
         (m.squares(m.t), {"T": 0, "alpha": 0.5, "delta": 1}, rk.UnsupportedModel, "susceptibility χ is infinite"),
         pytest.param(SEPARABLE, {"T": 0, "alpha": 2}, rk.UnsupportedModel, "Add a penalty", marks=pytest.mark.slow),
+        (TILTED_NOISE, {"T": 1, "n": -0.3, "alpha": 0.2}, rk.UnsupportedModel, "a large `noise`"),
         (MODULI, {"T": 1, "alpha": 0.8}, rk.UnsupportedModel, "must be linear"),
         (-(m.w @ m.J @ m.w) - m.w @ m.w, {"T": 1}, rk.UnsupportedModel, "confine"),
         (m.bipartite, {"T": 1, "h": 0, "gamma": 1, "near": "informed"}, rk.UnsupportedModel, "teacher"),
