@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import FunctionType
 
 import matplotlib.pyplot as plt
 import pytest
@@ -67,7 +68,8 @@ def test_the_site_builds_without_a_warning_and_has_each_tutorial_as_a_notebook(t
     strict = ["--fail-on-warning", "--quiet", "--define", "nb_execution_mode=off"]
     subprocess.run([sys.executable, "-m", "sphinx", *strict, ROOT / "docs", site], check=True)
     docstrings = (site / "docstrings.html").read_text(encoding="utf-8")
-    assert [name for name in rk.__all__ if name[1:] and f"replicatk.{name}" not in docstrings] == []
+    calls = [name for name in rk.__all__ if isinstance(getattr(rk, name), type | FunctionType)]
+    assert [name for name in calls if f'id="replicatk.{name}"' not in docstrings] == []
     for page in site.glob("*.html"):
         assert not re.search(r'<(script|link)[^>]*"(https?:)?//', page.read_text(encoding="utf-8")), page.name
     for page in ROOT.glob("docs/tutorial-*.md"):
