@@ -164,7 +164,7 @@ def hierarchy(model: Dynamics | SpinDynamics) -> Any:
     >>> import replicatk as rk
     >>> sigma, eta, A = rk.Vector("sigma"), rk.RandomVector("eta"), rk.RandomMatrix("A", "antisymmetric")
     >>> m = rk.overlap("m", eta, sigma)
-    >>> hierarchy(rk.Dynamics({sigma: A @ sigma + m**2 * eta})).truncate(1).thermodynamic_limit()
+    >>> rk.hierarchy(rk.Dynamics({sigma: A @ sigma + m**2 * eta})).truncate(1).thermodynamic_limit()
     d/dt m = m**2 - m_(A)
     d/dt (sigma @ sigma) = 2*N*m**3
     d/dt m_(A) = 0

@@ -37,9 +37,9 @@ def average(expr: sp.Expr | float, planar: bool = False) -> sp.Expr:
     --------
     >>> import replicatk as rk
     >>> xi, A = rk.RandomVector("xi"), rk.RandomMatrix("A", "antisymmetric")
-    >>> average(xi @ A**4 @ xi / N)
+    >>> rk.average(xi @ A**4 @ xi / N)
     (N - 1)*(2*N - 1)/N**2
-    >>> average(xi @ A**4 @ xi / N, planar=True)
+    >>> rk.average(xi @ A**4 @ xi / N, planar=True)
     2
     """
     scalar = with_exact_exponents(as_scalar(expr, "what `rk.average` averages"))

@@ -153,7 +153,7 @@ def grad(scalar: sp.Expr | float, variable: VectorExpr | sp.Expr) -> Any:
     --------
     >>> import replicatk as rk
     >>> sigma, J = rk.Vector("sigma"), rk.RandomMatrix("J", "symmetric")
-    >>> grad(sigma @ J @ sigma / 2 + sigma.map(sp.cosh).sum(), sigma)
+    >>> rk.grad(sigma @ J @ sigma / 2 + sigma.map(sp.cosh).sum(), sigma)
     sinh(sigma) + (J @ sigma)
     """
     scalar = as_scalar(scalar, "what `rk.grad` differentiates")

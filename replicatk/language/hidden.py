@@ -100,7 +100,7 @@ def Hidden(name: str, patterns: Subscripted | None = None) -> Any:
     --------
     >>> import replicatk as rk
     >>> sigma, xi = rk.Vector("sigma"), rk.Patterns("xi", count=10)
-    >>> x, m, mu = Hidden("x", xi), rk.overlap("m", xi, sigma), xi.index("mu")
+    >>> x, m, mu = rk.Hidden("x", xi), rk.overlap("m", xi, sigma), xi.index("mu")
     >>> rk.Dynamics({sigma: rk.Sum(xi[mu + 1] * x[mu], mu) - sigma, x[mu]: m[mu] - x[mu]})
     d/dt sigma = Sum(x[mu]*xi[mu + 1], mu) - sigma
     d/dt x[mu] = m[mu] - x[mu]

@@ -93,7 +93,7 @@ def delayed(signal: sp.Expr | float, kernel: sp.Expr | float) -> sp.Expr:
     --------
     >>> import replicatk as rk
     >>> xi = rk.Patterns("xi", count=10)
-    >>> delayed(rk.overlap("m", xi, rk.Vector("sigma"))[0], sp.exp(-t))
+    >>> rk.delayed(rk.overlap("m", xi, rk.Vector("sigma"))[0], sp.exp(-t))
     delayed(m[0], exp(-t))
     """
     if kind_of(signal) in ("vector", "family"):

@@ -269,9 +269,9 @@ def Sum(expr: VectorExpr | sp.Expr | float, *indices: Index) -> Any:
     Examples
     --------
     >>> import replicatk as rk
-    >>> xi = Patterns("xi", count=10)
-    >>> m, mu = overlap("m", xi, rk.Vector("sigma")), xi.index("mu")
-    >>> Sum(m[mu - 1] * m[mu] ** 3, mu)
+    >>> xi = rk.Patterns("xi", count=10)
+    >>> m, mu = rk.overlap("m", xi, rk.Vector("sigma")), xi.index("mu")
+    >>> rk.Sum(m[mu - 1] * m[mu] ** 3, mu)
     Sum(m[nu + 1]**3*m[nu], nu)
     """
     if not indices or not all(isinstance(index, Index) for index in indices):

@@ -149,7 +149,7 @@ class Dynamics(MotionModel):
     >>> import replicatk as rk
     >>> sigma, J = rk.Vector("sigma"), rk.RandomMatrix("J", "symmetric")
     >>> g = rk.Multiplier("g", sigma)
-    >>> Dynamics({sigma: J @ sigma - g * sigma}, temperature=rk.T)
+    >>> rk.Dynamics({sigma: J @ sigma - g * sigma}, temperature=rk.T)
     d/dt sigma = J @ sigma - g*sigma + noise(T)
     (sigma @ sigma) = N
     >>> _.equations

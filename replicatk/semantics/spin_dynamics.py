@@ -43,7 +43,7 @@ class SpinDynamics(MotionModel):
     >>> import replicatk as rk
     >>> s, xi = rk.Spins("s"), rk.Patterns("xi", count=3, values=(-1, 1))
     >>> m, mu = rk.overlap("m", xi, s), xi.index("mu")
-    >>> SpinDynamics(s, rk.Sum(xi[mu] * m[mu], mu), temperature=rk.T)
+    >>> rk.SpinDynamics(s, rk.Sum(xi[mu] * m[mu], mu), temperature=rk.T)
     field(s) = Sum(m[mu]*xi[mu], mu)
     temperature = T
     update = glauber

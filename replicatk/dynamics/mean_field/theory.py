@@ -64,7 +64,7 @@ def mean_field(model: MotionModel) -> "MeanField":
     --------
     >>> import replicatk as rk
     >>> x, J = rk.Vector("x"), rk.RandomMatrix("J", symmetry=0)
-    >>> mean_field(rk.Dynamics({x: J @ x.map(sp.tanh) - x}))
+    >>> rk.mean_field(rk.Dynamics({x: J @ x.map(sp.tanh) - x}))
     d/dt x(t) = -x(t) + zeta_J(t)
     <zeta_J(t')*zeta_J(t)> = C_J(t, t')
     C_J(t, t') = <tanh(x(t'))*tanh(x(t))>

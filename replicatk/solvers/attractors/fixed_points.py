@@ -102,7 +102,7 @@ def fixed_points(
     >>> import replicatk as rk
     >>> s, xi = rk.Spins("s"), rk.RandomVector("xi", values=(-1, 1))
     >>> model = rk.SpinDynamics(s, xi * rk.overlap("m", xi, s), temperature=rk.T)
-    >>> [(round(point["m"], 4), point.stable) for point in fixed_points(model, T=0.5)]
+    >>> [(round(point["m"], 4), point.stable) for point in rk.fixed_points(model, T=0.5)]
     [(0.9575, True), (-0.9575, True), (0.0, False)]
     """
     question = Question(model, "`rk.fixed_points`")
