@@ -255,5 +255,5 @@ def test_the_energy_of_a_light_well_fails_the_last_checks():
         survey = PhaseSurvey(
             OrderParameters(SampledSystem(read_problem(hamiltonian(narrow(1.7)), **point))), [{}] * 2, None, pool
         )
-    for check in (survey.doubts, survey.stranded):
+    for check in (lambda energies: survey.doubts(energies, is_tempered=True), survey.stranded):
         assert check(np.array([-0.76, -0.76])) and not check(np.array([-1.3, -1.3]))

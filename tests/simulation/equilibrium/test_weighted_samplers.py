@@ -119,7 +119,7 @@ def test_tilted_disorder_with_weights_against_the_sum_over_all_samples(n):
 def test_a_rare_value_that_the_tilt_makes_common(n, field):
     """The sites are independent, so the tilt acts on each by itself."""
     cell, eta = rk.Spins("cell", (1, 2)), rk.RandomVector("eta", (0, 1), weights=(0.998, 0.002))
-    result = rk.monte_carlo(rk.Hamiltonian(-field * (eta @ cell)), N=40, T=1, n=n, rng=0, duration=40)
+    result = rk.monte_carlo(rk.Hamiltonian(-field * (eta @ cell)), N=40, T=1, n=n, rng=0, duration=80)
     traces = np.exp(field * np.array([1, 2]))
     share = softmax(np.log([0.998, 0.002]) + n * np.log([2, traces.sum()]))[1]
     energy = -field * share * (traces @ [1, 2]) / traces.sum()
