@@ -4,9 +4,11 @@ import numpy as np
 
 from replicatk.errors import NoSolution, ReplicatkError, UnsupportedModel
 from replicatk.numerics.equations import largest
+from replicatk.solvers.matrix.evolution import evolved
 from replicatk.solvers.matrix.floor import free_energies
 from replicatk.solvers.matrix.request import Request
-from replicatk.solvers.matrix.search import evolved, find_roots, reached, starts_of
+from replicatk.solvers.matrix.search import find_roots, reached
+from replicatk.solvers.matrix.starts import starts_of
 from replicatk.solvers.matrix.system import MatrixSystem, confinement, matrix_system
 from replicatk.solvers.saddle.search import by_row
 from replicatk.solvers.saddle.system import Saddles, positive_first

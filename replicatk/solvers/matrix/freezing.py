@@ -9,9 +9,9 @@ from scipy.optimize import brentq
 
 from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.language.symbols import T
+from replicatk.solvers.matrix.evolution import settled
 from replicatk.solvers.matrix.phase import symmetric_solution
 from replicatk.solvers.matrix.request import Request
-from replicatk.solvers.matrix.search import settled
 from replicatk.solvers.matrix.system import MatrixSystem, convexity
 from replicatk.solvers.saddle.system import Saddles
 from replicatk.solvers.solution import Solution

@@ -19,7 +19,7 @@ from replicatk.semantics.terms import as_site_mean
 from replicatk.solvers.equilibrium.problem import EquilibriumProblem, Model, check_smooth, opened
 from replicatk.solvers.matrix.equations import FixedAverage, HeldValue
 from replicatk.solvers.matrix.report import Observed
-from replicatk.solvers.matrix.search import STARTS, Start
+from replicatk.solvers.matrix.starts import STARTS, Start
 from replicatk.solvers.matrix.system import MatrixSetting
 from replicatk.solvers.matrix.wells import with_free_norms
 from replicatk.solvers.saddle.target import Near, read_target
