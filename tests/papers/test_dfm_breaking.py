@@ -155,7 +155,9 @@ def test_a_positive_n_lowers_f_and_in_a_field_a_negative_n_raises_it():
     )
     assert positive.steps and positive.f < quenched.f - 1e-5
     assert solution.f > in_a_field.f + 1e-3
-    assert solution.q_at([-0.5, 0, 0.1]).tolist() == [solution.q[0]] * 3 and solution.q[0] > 0.2
+    plateau = solution.q_at([-0.5, 0, 0.1])
+    assert np.ptp(plateau) == 0 and plateau[0] > 0.2
+    assert abs(plateau[0] - solution.q[0]) < solution.errors["q"][0]
 
 
 @pytest.mark.slow

@@ -33,7 +33,7 @@ _UNMOVED = 1e-9
 # A mode that stays above this at the ends of all steps has not touched 0 within one, or that step would be refused.
 _SOFT = 0.2
 # Relative changes of a few units in the last place, and how much they may move a mode that is 1 at high temperature.
-_NUDGES, _MOST_NOISE = 2.3e-16 * np.array([-7, -3, -1, 0, 2, 5]), 0.1
+_NUDGES, _MOST_NOISE = 2.3e-16 * np.array([-7, -3, -1, 0, 2, 5]), 0.02
 # In natural units: a solution this close to a crossing is the one that crosses, even where it grows as a square root.
 _CLOSE = 0.1
 # A jump below this is weak, and the phase beyond it is followed back over this stretch of s.

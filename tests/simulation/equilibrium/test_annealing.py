@@ -176,7 +176,7 @@ def test_hopfield_retrieval_at_negative_n_meets_the_theory():
 def test_error_bars_cover_the_truth():
     point = {"N": 5, "T": 1, "h": 0.3, "n": -1}
     exact = rk.enumerate_states(sk, rng=999, samples=400_000, **point)
-    results = [rk.monte_carlo(sk, rng=seed, duration=12, **point) for seed in range(100)]
+    results = [rk.monte_carlo(sk, rng=seed, duration=12, **point) for seed in range(200)]
     names = ("energy", "q", "q2", "loop3")
     scores = np.array([list(deviations(result, {x: exact[x] for x in names}).values()) for result in results])
     assert (abs((scores < 1).mean(axis=0) - 0.7) < 0.14).all() and ((scores < 2).mean(axis=0) > 0.89).all()
