@@ -172,7 +172,7 @@ class TwoReplicas:
         multiplier = optimize.minimize_scalar(trace, bracket=(1, 2), tol=1e-6).x if spheres else 0.0
         weights = special.softmax(logs - multiplier * norms, axis=(1, 2, 3)) * np.exp(frozen.logs)[:, None, None, None]
         # The sphere has the total weight 1, where its surface has the entropy ½ ln 2πe.
-        surface = len(spheres) * np.log(2 * np.pi * np.e)
+        surface = len(spheres) * (np.log(2 * np.pi) + 1)
         return trace(multiplier) - surface, {x: float((weights * value).sum()) for x, value in values.items()}
 
 
