@@ -24,6 +24,8 @@ STARTS = ("uninformed", "informed")
 
 # In natural units, the overlap from which an uninformed student starts.
 _INFINITESIMAL = 1e-7
+# The share of q_diag − q that a frozen start adds to q. The rest keeps χ positive.
+_FROZEN_SHARE = 0.9
 # The susceptibilities that are tried in turn, until the equations have a value.
 _SUSCEPTIBILITIES = (1.0, 1e-2, 1e2, 1e-4, 1e4, 1e-7, 1e7)
 # The starts for each average in which E is not linear, and the most such averages whose wells they can be sure to meet.
@@ -89,9 +91,11 @@ class MatrixStarts:
     def frozen(self, p: np.ndarray) -> np.ndarray:
         """Uninformed, but with q close to q_diag."""
         x = self.uninformed(p)
-        inside = 0.9 * x[:, self._chi] * (p[:, :1] > 0)
-        x[:, self._chi] -= inside
-        x[:, self._spread] += inside * p[:, :1]
+        if self.system.regime.is_cold:  # q is q_diag already
+            return x
+        temperature, moved = p[:, :1], _FROZEN_SHARE * x[:, self._chi]
+        x[:, self._chi] -= moved
+        x[:, self._spread] += temperature * moved
         return self._valid(x, p)
 
     @functools.cached_property
