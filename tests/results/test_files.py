@@ -3,6 +3,7 @@ import json
 import pickle
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,14 @@ def test_the_stored_definition_is_the_expression(hamiltonian):
 def test_a_stored_definition_is_never_evaluated_as_text(tree):
     with pytest.raises(rk.InvalidInput, match="no expression"):
         from_json(tree)
+
+
+def test_a_result_that_is_saved_again_has_the_same_bytes(tmp_path):
+    """A sweep knows the files that its points read by their hashes."""
+    rk.save({"h": 2}, tmp_path / "first.nc")
+    time.sleep(1.05)  # HDF5 can record the time, in whole seconds
+    rk.save({"h": 2}, tmp_path / "second.nc")
+    assert (tmp_path / "first.nc").read_bytes() == (tmp_path / "second.nc").read_bytes()
 
 
 def test_any_name_is_kept(tmp_path):
