@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -11,7 +11,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from replicatk.errors import InvalidInput
-from replicatk.plotting.diagrams import Place, Regions, plot_lines
+from replicatk.plotting.diagrams import plot_lines
+from replicatk.plotting.regions import Place, Regions
 from replicatk.results.netcdf import Result
 from replicatk.results.provenance import provenance, with_versions
 from replicatk.runtime.progress import progress_bar
@@ -87,7 +88,8 @@ class PhaseDiagram(Result):
             Whether the varied parameter goes on the vertical axis.
         regions : mapping from str to (float, float), optional
             Names, each with a point (x, y) of its region, which is then tinted. The lines of all diagrams in `ax`
-            bound it. In a new figure the default is to name each region by what the solver finds in its middle.
+            bound it. In a new figure with traced lines, the default is to name each region by what the solver finds
+            at several points in it.
         trace : bool
             Whether to search further values of the parameter in `along`, where a line bends or ends. A diagram that
             was loaded from a file has no model to search, and joins the points of its grid.
@@ -119,12 +121,12 @@ class PhaseDiagram(Result):
             heights = self.data[self.along].values
             ranges = {self.vary: self.question.between, self.along: (heights.min(), heights.max())}
             window = ranges[x_name], ranges[y_name]
-            if regions is None and is_new:
-                parts, (model, near, _, fixed, _) = Regions(ax, window), self.question
-                places = parts.middles()
-                names = region_names(model, list(lines), near, [{**fixed, x_name: x, y_name: y} for x, y in places])
-                if any(names):
-                    parts.name([(name, place) for name, place in zip(names, places, strict=True) if name])
+            if regions is None and is_new and trace:
+                parts, (model, near, initial, fixed, _) = Regions(ax, window), self.question
+                places = parts.probes(along=0 if transpose else 1)
+                points = [{**fixed, x_name: x, y_name: y} for x, y in places]
+                names = region_names(model, list(lines), near, initial, points)
+                parts.describe([(name, place) for name, place in zip(names, places, strict=True) if name])
         if regions:
             Regions(ax, window).name(list(regions.items()))
         return ax
@@ -135,13 +137,17 @@ class PhaseDiagram(Result):
         model, near, initial, fixed, between = self.question
 
         def search(heights: list[float]) -> CrossingsByHeight:
-            where: dict[str, Any] = {
-                "vary": self.vary,
-                "between": between,
-                "along": {self.along: heights},
-                "near": near,
-            }
-            found = phase_diagram(model, kind, **where, initial=initial, progress=False, params=fixed)
+            found = phase_diagram(
+                model,
+                kind,
+                vary=self.vary,
+                between=between,
+                along={self.along: heights},
+                near=near,
+                initial=initial,
+                progress=False,
+                params=fixed,
+            )
             return _by_height(found[kind])
 
         return traced(_by_height(self[kind]), search, between[1] - between[0])
@@ -245,7 +251,7 @@ def _diagram(
     second: sp.Symbol,
     grid: Sequence[float],
     question: DiagramQuestion,
-    attributes: Mapping[str, Any],
+    attributes: Mapping[str, object],
 ) -> PhaseDiagram:
     near = question.near
     width = max(Counter((kind, x.line) for kind, own in found.items() for x in own).values(), default=1)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from replicatk.errors import ReplicatkError
 
@@ -21,36 +22,47 @@ _ARMS, _LAST_STEPS = 0.1, 8
 
 
 def joined(crossings: CrossingsByHeight) -> list[np.ndarray]:
-    """Join the crossings of neighbouring heights, closest first, into curves of rows (varied, height)."""
+    """Join the crossings of neighbouring heights into curves of rows (varied, height).
+
+    The least sum of squared steps keeps their order, so the two sides of a narrow, slanted region do not cross.
+    """
     finished: list[list[tuple[float, float]]] = []
     growing: list[list[tuple[float, float]]] = []
     for height in sorted(crossings):
-        values, continued = list(crossings[height]), []
-        while values and growing:
-            _, piece, value = min((abs(p[-1][0] - v), k, v) for k, p in enumerate(growing) for v in values)
-            continued.append([*growing.pop(piece), (value, height)])
-            values.remove(value)
-        finished, growing = finished + growing, continued + [[(value, height)] for value in values]
+        values = crossings[height]
+        old, new = linear_sum_assignment(np.subtract.outer([piece[-1][0] for piece in growing], values) ** 2)
+        finished += [piece for k, piece in enumerate(growing) if k not in old]
+        before = {k: growing[piece] for piece, k in zip(old, new, strict=True)}
+        growing = [[*before.get(k, []), (value, height)] for k, value in enumerate(values)]
     return [np.array(piece) for piece in finished + growing]
 
 
 def traced(
     crossings: CrossingsByHeight, search: Callable[[list[float]], CrossingsByHeight], width: float
 ) -> list[np.ndarray]:
-    """`width` is the range of the varied parameter. If the search refuses a round, the curves stay as they are."""
+    """`width` is the range of the varied parameter. A height that the search refuses is left out."""
     found, sizes = dict(crossings), np.array([width, max(crossings) - min(crossings)])
     if len(found) == 1:
         return joined(found)
+    asked: set[float] = set()
     for _ in range(_ROUNDS):
         heights = np.array(sorted(found))
         wanted = {height for curve in joined(found) for height in _wanted(curve / sizes, heights / sizes[1])}
-        if not wanted:
+        wanted = {float(height * sizes[1]) for height in wanted} - asked
+        asked |= wanted
+        if not (further := _searched(search, sorted(wanted))):
             break
-        try:
-            found |= search(sorted(float(height * sizes[1]) for height in wanted))
-        except ReplicatkError:
-            break
+        found |= further
     return _with_turns(joined(found), (min(found), max(found)), width)
+
+
+def _searched(search: Callable[[list[float]], CrossingsByHeight], heights: list[float]) -> CrossingsByHeight:
+    """One height can spoil a search, as where it hits a critical point. Then each half is searched alone."""
+    try:
+        return search(heights) if heights else {}
+    except ReplicatkError:
+        half = len(heights) // 2
+        return {**_searched(search, heights[:half]), **_searched(search, heights[half:])} if half else {}
 
 
 def _wanted(curve: np.ndarray, heights: np.ndarray) -> list[float]:
