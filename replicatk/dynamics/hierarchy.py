@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.dynamics import closing
 from replicatk.dynamics.lanczos import LanczosClosure
@@ -136,7 +137,7 @@ class Hierarchy(Printable):
     def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
         return {}
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         if self.is_closed or len(declared(MatrixSymbol, *self.written)) == 1:
             return self.equations._text(printer)
         note = "and so on, for every product of the matrices"

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.dynamics import jacobi
 from replicatk.errors import TooLarge
@@ -238,7 +239,7 @@ class LanczosClosure(Printable):
             beta * inner(k - 1) * (1 if power == 1 else 1 - _is_first(k)) + matrix.sign * beta * inner(k + 1)
         )
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return self.equations._text(printer)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.dynamics import closing
 from replicatk.dynamics.series import Integrated, Series
@@ -161,7 +162,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
         lowest = ((variable, rate.xreplace(higher)) for variable, rate in rates.items() if variable not in starts)
         return displayed(lowest, ((g, value.xreplace(higher)) for g, value in multipliers), self.model.labels)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         remainder = sp.Order(t ** (self.order + 1))  # it also makes SymPy print the powers in rising order
         text = aligned(((printer._print(key), value + remainder) for key, value in self._listed.items()), printer)
         if self.conditions is sp.true:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from scipy.special import log_ndtr
+from sympy.printing.printer import Printer
 
 from replicatk.errors import OverlapsDoNotClose, TooLarge, UnsupportedModel
 from replicatk.language import algebra, words
@@ -29,10 +30,10 @@ _REACH = 8.5
 class Average(Leaf):
     """The mean of an expression over the disorder at a site."""
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"<{printer._print(self.args[0])}>"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"\left\langle {printer._print(self.args[0])} \right\rangle"
 
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.dynamics.closing import variables_in
 from replicatk.dynamics.site_averages import LOGISTIC, NORMAL, Field, enumerated, gaussians, over_sites, site_count
@@ -287,7 +288,7 @@ class SpinFlow(Printable):
             )
         return enumerated(self.system.scalars, values, nodes if self.needs_quadrature else 1)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return self.equations._text(printer)
 
 

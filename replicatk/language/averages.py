@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import OverlapsDoNotClose, UnsupportedModel
 from replicatk.language import algebra, words
@@ -124,10 +125,10 @@ class Moment(Leaf):
         pairs = sp.Mul(*((m.sign * m.scale**2) ** (letters.count(m) // 2) for m in matrices))
         return planar_pairings("".join(chr(matrices.index(letter)) for letter in letters)) * pairs
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"moment({words.text(self.args[0], printer)})"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"\left\langle {words.text(self.args[0], printer)} \right\rangle"
 
 

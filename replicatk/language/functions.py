@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.printing.printer import Printer
 
 
 class Grouped(sp.Function):
@@ -21,10 +22,10 @@ class Grouped(sp.Function):
         """For `sympy.lambdify`."""
         return x
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"({printer._print(self.args[0])})"
 
-    def _latex(self, printer: Any, exp: str | None = None) -> str:
+    def _latex(self, printer: Printer, exp: str | None = None) -> str:
         return rf"\left({printer._print(self.args[0])}\right)" + (f"^{{{exp}}}" if exp else "")
 
 
@@ -46,7 +47,7 @@ class LogRatio(sp.Function):
         x, y = self.args
         return 1 / (1 - x * y) if argindex == 2 else (y / (1 - x * y) - self) / x
 
-    def _shown(self, printer: Any, exp: str | None = None) -> str:
+    def _shown(self, printer: Printer, exp: str | None = None) -> str:
         x, y = self.args
         return printer._print(Grouped(-sp.log(1 - x * y) / x), **({"exp": exp} if exp else {}))
 

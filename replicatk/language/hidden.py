@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import ShapeError
 from replicatk.language.indices import CyclicDelta, Index, Position, unreduced
@@ -57,13 +58,13 @@ class Neuron(Leaf):
         triples = zip(self.positions, variable.positions, self.symbol.periods, strict=True)
         return sp.Mul(*(CyclicDelta(mine - theirs, period) for mine, theirs, period in triples))
 
-    def _subscripts(self, printer: Any) -> str:
+    def _subscripts(self, printer: Printer) -> str:
         return ", ".join(printer._print(unreduced(position)) for position in self.positions)
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return printer._print(self.symbol) + (f"[{self._subscripts(printer)}]" if self.positions else "")
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return f"{{{printer._print(self.symbol)}}}" + (f"_{{{self._subscripts(printer)}}}" if self.positions else "")
 
 
@@ -77,7 +78,7 @@ class HiddenLayer(Subscripted[sp.Expr]):
     def _at(self, position: sp.Expr) -> sp.Expr:
         return Neuron(self.hidden, position)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return printer._print(self.hidden)
 
 

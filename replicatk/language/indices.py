@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any, ClassVar
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import ShapeError
 from replicatk.language.symbols import Declared, as_scalar, by_structure, declared
@@ -86,7 +87,7 @@ class Position(sp.Expr):
     def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr:
         return sp.S.Zero
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return printer._print(sp.Mod(*self.args, evaluate=False))
 
     _latex = _sympystr
@@ -135,7 +136,7 @@ class CyclicDelta(sp.Expr):
     def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr:
         return sp.S.Zero
 
-    def _sides(self, printer: Any) -> tuple[str, str]:
+    def _sides(self, printer: Printer) -> tuple[str, str]:
         terms = sp.Add.make_args(self.difference)
         left = sp.Add(*(x for x in terms if not x.is_number and not x.could_extract_minus_sign()))
         right = left - self.difference
@@ -143,10 +144,10 @@ class CyclicDelta(sp.Expr):
             return printer._print(sp.Mod(self.difference, self.period, evaluate=False)), "0"
         return printer._print(left), printer._print(right)
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return "delta({}, {})".format(*self._sides(printer))
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return r"\delta_{{{},\,{}}}".format(*self._sides(printer))
 
 

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language import algebra, spelling, words
@@ -183,7 +184,7 @@ class MatrixExpr(NonScalar):
         halves = list(dict.fromkeys(half for key in gram for half in key))
         return _is_semidefinite(sp.Matrix([[gram.get((u, v), 0) for v in halves] for u in halves]))
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         identity = r"\mathbf{I}" if is_latex(printer) else "Identity"
         shown = (c * Verbatim(words.text(word, printer) or identity) for word, c in self.terms.items())
         return printer._print(sp.Add(*shown))

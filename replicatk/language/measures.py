@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language.functions import Grouped, LogRatio
@@ -28,7 +29,7 @@ from replicatk.language.text import is_latex, latex_name
 class Variable(Declared):
     """What a measure integrates over."""
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         """One entry of the pattern `xi[0]` is ξ⁰."""
         stem, _, position = self.name.removesuffix("]").rpartition("[")
         return f"{{{{{latex_name(stem)}}}^{{{position}}}}}" if stem and position.isdigit() else latex_name(self.name)
@@ -80,18 +81,18 @@ class Measure(sp.Basic):
         """An expression in the variables, as it is printed."""
         return expr
 
-    def subscript(self, printer: Any) -> str:
+    def subscript(self, printer: Printer) -> str:
         """The variables as text."""
         names = ",".join(map(printer._print, self.variables))
         return f"{{{names}}}" if len(self.variables) > 1 else names
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"E_{self.subscript(printer)}"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"\mathbb{{E}}_{{{self.subscript(printer)}}}"
 
-    def weight(self, printer: Any, shown: Callable[[sp.Expr], sp.Expr] | None = None) -> str:
+    def weight(self, printer: Printer, shown: Callable[[sp.Expr], sp.Expr] | None = None) -> str:
         """exp(x ψ) as text. Where ψ is a logarithm, that is a power."""
         whole = (shown or self.shown)(self.psi)
         if self.tilt.is_infinite:
@@ -104,17 +105,17 @@ class Measure(sp.Basic):
             return printer._print(psi.args[0] ** (factor * self.tilt))
         return printer._print(sp.exp(self.tilt * whole))
 
-    def moment(self, printer: Any) -> str:
+    def moment(self, printer: Printer) -> str:
         """E exp(x ψ) as text."""
         return _bracketed(printer._print(self), self.weight(printer), printer)
 
 
-def _extremum(measure: Measure, printer: Any) -> str:
+def _extremum(measure: Measure, printer: Printer) -> str:
     name, subscript = "max" if measure.tilt > 0 else "min", measure.subscript(printer)
     return rf"\{name}_{{{subscript}}}" if is_latex(printer) else f"{name}_{subscript}"
 
 
-def _bracketed(operator: str, inside: str, printer: Any) -> str:
+def _bracketed(operator: str, inside: str, printer: Printer) -> str:
     return rf"{{{operator}\left[{inside}\right]}}" if is_latex(printer) else f"{operator}[{inside}]"
 
 
@@ -194,10 +195,10 @@ class Line(Measure):
         width = 0 if self.tilt.is_infinite else (sp.log(2 * sp.pi) - sp.log(precision)) / 2
         return parts.get(1, 0) + parts.get(s, 0) ** 2 / (2 * precision) + width
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"Integral_{self.subscript(printer)}"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"\int d{self.subscript(printer)}\,"
 
 
@@ -238,7 +239,7 @@ class LogMean(MeasureAverage):
         value = _collapsed(measure.psi, measure)
         return sp.Expr.__new__(cls, measure) if value is None else value
 
-    def _shown(self, printer: Any) -> str:
+    def _shown(self, printer: Printer) -> str:
         measure = self.measure
         if measure.tilt == 0 or measure.tilt.is_infinite:
             operator = printer._print(measure) if measure.tilt == 0 else _extremum(measure, printer)
@@ -258,10 +259,10 @@ class Mean(MeasureAverage):
         value = _collapsed(integrand, measure)
         return sp.Expr.__new__(cls, integrand, measure) if value is None else value
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"<{printer._print(self.measure.shown(self.integrand))}>_{self.measure.subscript(printer)}"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         inside = printer._print(self.measure.shown(self.integrand))
         return rf"{{\left\langle {inside} \right\rangle_{{{self.measure.subscript(printer)}}}}}"
 

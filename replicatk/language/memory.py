@@ -1,9 +1,8 @@
 """Memory: the past of a scalar, weighted by a kernel."""
 
-from typing import Any
-
 import sympy as sp
 from sympy.core.function import AppliedUndef
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language.nodes import Leaf, as_uniform
@@ -64,10 +63,10 @@ class Delayed(Leaf):
             return sp.S.Zero
         return delayed(self.signal.diff(variable), self.kernel) + delayed(self.signal, self.kernel.diff(variable))
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"delayed({printer._print(self.signal)}, {printer._print(self.kernel)})"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return (
             rf"\left[\left({printer._print(self.kernel)}\right) \ast \left({printer._print(self.signal)}\right)\right]"
         )

@@ -8,6 +8,7 @@ import functools
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language import words
@@ -57,10 +58,10 @@ class Member(sp.Basic):
     def position(self) -> sp.Expr:
         return self.args[1]
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"{printer._print(self.family)}[{printer._print(unreduced(self.position))}]"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return f"{{{printer._print(self.family)}}}^{{{printer._print(unreduced(self.position))}}}"
 
 
@@ -81,10 +82,10 @@ class LabelOf(Leaf):
     def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr:
         return sp.S.Zero
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"{printer._print(self.symbol)}[{printer._print(unreduced(self.position))}]"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return f"{{{printer._print(self.symbol)}}}_{{{printer._print(unreduced(self.position))}}}"
 
 
@@ -97,17 +98,17 @@ class Sitewise(sp.Basic):
     def expr(self) -> sp.Expr:
         return self.args[0]
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return "ones" if self.expr == 1 else printer.parenthesize(self.expr, sp.printing.precedence.PRECEDENCE["Mul"])
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return r"\mathbf{1}" if self.expr == 1 else rf"\left[{printer._print(self.expr)}\right]"
 
 
 ONES = Sitewise(sp.S.One)
 
 
-def _applied_text(word: words.Word, base: sp.Basic, printer: Any) -> str:
+def _applied_text(word: words.Word, base: sp.Basic, printer: Printer) -> str:
     separator = " " if is_latex(printer) else " @ "
     return separator.join(filter(None, [words.text(word, printer), printer._print(base)]))
 
@@ -139,11 +140,11 @@ class Component(Leaf):
         change = _varied(self.base, symbol)
         return sp.S.Zero if change is None else Component(self.word, change)
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         text = _applied_text(self.word, self.base, printer)
         return f"({text})" if self.word else text
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         text = _applied_text(self.word, self.base, printer)
         return rf"\left({text}\right)" if self.word else f"{{{text}}}"
 
@@ -240,11 +241,11 @@ class Inner(Pairing):
     def _eval_is_extended_nonnegative(self) -> bool | None:
         return True if self.left == self.right and not self.word else None
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         left = _applied_text(self.word, self.left, printer)
         return f"({f'({left})' if self.word else left} @ {printer._print(self.right)})"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"\left({_applied_text(self.word, self.left, printer)} \cdot {printer._print(self.right)}\right)"
 
 
@@ -271,12 +272,12 @@ class Overlap(Pairing):
             total += sp.Mul(*uniform) * Inner(self.left, self.word, as_base(sp.Mul(*varying)))
         return total / self.norm
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         level = f"_({words.text(self.word, printer)})" if self.word else ""
         member = f"[{printer._print(unreduced(self.left.position))}]" if isinstance(self.left, Member) else ""
         return f"{printer._print(self.label)}{level}{member}"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         level = f"^{{({words.text(self.word, printer)})}}" if self.word else ""
         member = f"_{{{printer._print(unreduced(self.left.position))}}}" if isinstance(self.left, Member) else ""
         text = f"{{{printer._print(self.label)}}}{level}{member}"

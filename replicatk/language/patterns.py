@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NoReturn, TypeVar
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language import algebra, spelling, words
@@ -135,7 +136,7 @@ class Patterns(Subscripted[VectorExpr]):
     def _at(self, position: sp.Expr) -> VectorExpr:
         return vector_of(Member(self.symbol, position))
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return printer._print(self.symbol)
 
 
@@ -184,7 +185,7 @@ class Labels(Subscripted[sp.Expr]):
     def _at(self, position: sp.Expr) -> sp.Expr:
         return LabelOf(self.symbol, position)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return printer._print(self.symbol)
 
 
@@ -199,7 +200,7 @@ class Overlaps(Subscripted[sp.Expr]):
     def _at(self, position: sp.Expr) -> sp.Expr:
         return Overlap(Member(self.symbol, position), words.EMPTY, self.base, self.label)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return printer._print(self.label)
 
 

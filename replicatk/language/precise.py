@@ -1,9 +1,9 @@
 """Coefficients whose formula cancels, such as (exp(−1/a) − exp(−1/b))/(a − b). They are evaluated with many digits."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 from sympy.printing.pycode import MpmathPrinter
 
 from replicatk.language.nodes import Leaf
@@ -45,8 +45,8 @@ class Precise(Leaf):
     def _eval_derivative(self, variable: sp.Expr) -> sp.Expr:
         return Precise(self.formula.diff(variable))
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"({printer._print(self.formula)})"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"\left({printer._print(self.formula)}\right)"

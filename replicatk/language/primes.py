@@ -5,6 +5,7 @@ from typing import Any
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
+from sympy.printing.printer import Printer
 
 from replicatk.language.nodes import Leaf
 
@@ -21,7 +22,7 @@ class Prime(sp.Subs):
         # `Subs` compares points by their printed names, and so confuses different indices of one name.
         return self.args
 
-    def _primed(self, printer: Any, brackets: str, fallback: Any) -> str:
+    def _primed(self, printer: Printer, brackets: str, fallback: Any) -> str:
         derivative = self.expr
         if not isinstance(derivative, sp.Derivative) or not isinstance(derivative.expr, AppliedUndef):
             return fallback(self)
@@ -30,10 +31,10 @@ class Prime(sp.Subs):
         name = printer._print(sp.Symbol(derivative.expr.name))
         return brackets.format(name, "'" * derivative.derivative_count, printer._print(self.point[0]))
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return self._primed(printer, "{}{}({})", printer._print_Subs)
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return self._primed(printer, r"{{{{{}}}{}\left({}\right)}}", printer._print_Subs)
 
 

@@ -1,9 +1,9 @@
 """Spins, and Gaussian couplings between any number of sites."""
 
 import numbers
-from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import words
@@ -83,7 +83,7 @@ class Contraction(Leaf):
     def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr:
         return sp.S.Zero
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return "{}({})".format(*map(printer._print, self.args))
 
     _latex = _sympystr
@@ -102,10 +102,10 @@ class TensorGradient(sp.Basic):
     def state(self) -> StateSymbol:
         return self.args[1]
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"grad({printer._print(Contraction(*self.args))}, {printer._print(self.state)})"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"\nabla {printer._print(Contraction(*self.args))}"
 
 
@@ -148,5 +148,5 @@ class RandomTensor(NonScalar):
             )
         return Contraction(self.symbol, state)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return printer._print(self.symbol)

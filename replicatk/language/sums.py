@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.language.indices import Bound, CyclicDelta, Index, Position, reindex, rounded
 from replicatk.language.nodes import Leaf, Member
@@ -74,11 +75,11 @@ class PatternSum(Leaf):
             taken.add(shown[-1].name)
         return self.body.xreplace(dict(zip(self.indices, shown, strict=True))), shown
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         body, indices = self.displayed()
         return f"Sum({', '.join(map(printer._print, [body, *indices]))})"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         body, indices = self.displayed()
         return rf"\left[\sum_{{{','.join(map(printer._print, indices))}}} {printer._print(body)}\right]"
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, OverlapsDoNotClose, ShapeError
 from replicatk.language.given import check_bare_numbers
@@ -51,7 +52,7 @@ class Declared(sp.Symbol):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return Declared.__new__, (type(self), self.name, *self.details)
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return latex_name(self.name)
 
     def _optional(self, kind: type[sp.Basic], *default: sp.Expr) -> tuple[sp.Expr, ...]:
@@ -71,7 +72,7 @@ class VectorSymbol(Declared):
         """The number of sites, such as γN. At finite N it is `rounded`. Vectors of one size are one species."""
         return self._optional(Size, N)[0]
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"\boldsymbol{{{latex_name(self.name)}}}"
 
 
@@ -215,7 +216,7 @@ class MatrixSymbol(Declared):
     def scale(self) -> sp.Expr:
         return self.details[1]
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"\mathbf{{{latex_name(self.name)}}}"
 
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.language.symbols import exact_decimal, t
 
@@ -69,7 +70,7 @@ class Tabulated(sp.Function):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return tabulated, (self.rows, self.args[0], self.has_jumps)
 
-    def _latex(self, printer: Any, exp: str | None = None) -> str:
+    def _latex(self, printer: Printer, exp: str | None = None) -> str:
         stem, digest = type(self).__name__.split("_")
         text = rf"\operatorname{{{stem}}}_{{\mathtt{{{digest}}}}}{{\left({printer._print(self.args[0])}\right)}}"
         return text if exp is None else f"{text}^{{{exp}}}"

@@ -5,10 +5,10 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Collection, Sequence
-from typing import Any
 
 import sympy as sp
 from sympy.printing.latex import greek_letters_set, tex_greek_dictionary
+from sympy.printing.printer import Printer
 
 _ESCAPES = {"\\": r"\backslash{}", "^": r"\wedge{}", "~": r"\sim{}", "'": "{}'"}
 _ESCAPES |= {character: "\\" + character for character in "#$%&_{}"}
@@ -64,6 +64,6 @@ def unused_name(choices: Sequence[str], taken: Collection[str]) -> str:
     return next(name for name in itertools.chain(choices, numbered) if name not in taken)
 
 
-def is_latex(printer: Any) -> bool:
+def is_latex(printer: Printer) -> bool:
     """Whether a SymPy printer writes LaTeX, and not plain text."""
     return bool(printer.printmethod == "_latex")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, NotAScalar, ShapeError
 from replicatk.language import algebra, spelling, words
@@ -211,7 +212,7 @@ class VectorExpr(NonScalar):
         """
         return VectorExpr(self.component.subs(*arguments), self.size)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         ones = Verbatim(printer._print(ONES))
         parts = algebra.coefficients(self.component).items()
         return printer._print(sp.Add(*(weight * (ones if part == 1 else part) for part, weight in parts)))
@@ -223,7 +224,7 @@ class AsWritten(Printable):
     def __init__(self, vector: VectorExpr) -> None:
         self._vector = vector
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return spelling.spelled(self._vector.written, written_printer(printer))
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language.printing import Verbatim
@@ -19,10 +20,10 @@ class Transposed(sp.Basic):
 
     is_commutative = True
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"{printer._print(self.args[0])}.T"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"{{{printer._print(self.args[0])}^{{\top}}}}"
 
 
@@ -83,7 +84,7 @@ def from_letters(matrices: Sequence[MatrixSymbol]) -> Word:
     return product((matrix, 1) for matrix in matrices)
 
 
-def text(word: Word, printer: Any) -> str:
+def text(word: Word, printer: Printer) -> str:
     """The word as Python or as LaTeX, whichever the printer writes."""
     separator = " " if is_latex(printer) else " @ "
     return separator.join(printer._print(Verbatim(printer._print(letter)) ** power) for letter, power in word)

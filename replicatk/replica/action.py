@@ -143,17 +143,17 @@ class ReplicaAction(Printable):
     def symmetric(self) -> ReplicaSymmetric:
         return ReplicaSymmetric(self.theory)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return Sheet([(FREE_ENERGY, self.free_energy)]).text(printer)
 
 
 class _Copy(SpinSymbol):
     """The spins of one replica."""
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"{self.name}[{printer._print(self.details[0])}]"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"{{\boldsymbol{{{latex_name(self.name)}}}^{{{printer._print(self.details[0])}}}}}"
 
 

@@ -28,7 +28,7 @@ class Replicated(Leaf):
     replicas = property(lambda self: self.args[1:])
     _diff_wrt = True
 
-    def _shown(self, printer: Any) -> str:
+    def _shown(self, printer: Printer) -> str:
         name, labels = self.symbol.name, [printer._print(replica) for replica in self.replicas]
         if "_diag" in name:
             name, labels = name.replace("_diag", ""), labels * 2
@@ -69,10 +69,10 @@ class ReplicaSum(Leaf):
     def free_symbols(self) -> set[sp.Basic]:
         return (self.body.free_symbols - set(self.replicas)) | {n}
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"Sum({printer._print(self.body)}, {' != '.join(map(printer._print, self.replicas))})"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         labels = r" \neq ".join(map(printer._print, self.replicas))
         return rf"\left[\sum_{{{labels}}} {printer._print(self.body)}\right]"
 
@@ -95,7 +95,7 @@ class SiteTrace(Leaf):
     def free_symbols(self) -> set[sp.Basic]:
         return {s for s in super().free_symbols if not isinstance(s, Replica | Variable)} | {n}
 
-    def _shown(self, printer: Any) -> str:
+    def _shown(self, printer: Printer) -> str:
         pairs = ReplicaSum(self.pair * Replicated(self.spin, a) * Replicated(self.spin, b), a, b) / 2
         exponent = printer._print(pairs + ReplicaSum(self.single, a))
         frozen, tilted = (",".join(map(printer._print, entries)) for entries in (self.frozen, self.tilted))
@@ -131,7 +131,7 @@ class PatternTrace(Leaf):
     def spelled_out(self) -> sp.Expr:
         return self if self.curvature is None else -LogDeterminant(1 - self.curvature * type(self.q)("Q")) / 2
 
-    def _shown(self, printer: Any) -> str:
+    def _shown(self, printer: Printer) -> str:
         if self.curvature is not None:
             return printer._print(Grouped(self.spelled_out()))
         inside = printer._print(ReplicaSum(replicated(self.exponent, [self.field], a), a))
@@ -154,8 +154,8 @@ class TracePower(Leaf):
 
     power = property(lambda self: self.args[0])
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"Tr(Q**{printer.parenthesize(self.power, 60)})"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"\left(\mathrm{{Tr}}\, Q^{{{printer._print(self.power)}}}\right)"

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.language.nodes import Leaf
 from replicatk.language.printing import Printable
@@ -15,10 +16,10 @@ from replicatk.semantics.names import Labels, named
 class WhiteNoise(Leaf):
     """For display: independent noise of variance 2·temperature at each site."""
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"noise({printer._print(self.args[0])})"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"\sqrt{{{printer._print(2 * self.args[0])}}} \, \dot{{\boldsymbol{{W}}}}"
 
 
@@ -26,7 +27,7 @@ class _Noisy(Printable):
     def __init__(self, drift: Any, noise: WhiteNoise) -> None:
         self.parts = (drift, noise)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return " + ".join(map(printer._print, self.parts))
 
 
@@ -55,7 +56,7 @@ class Equations(Printable, Mapping[Any, Any]):
     def __len__(self) -> int:
         return len(self._rates)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         form = self._latex_form if is_latex(printer) else self._plain_form
         shown = self._rates | {q: _Noisy(self._rates[q], noise) for q, noise in self._noise.items()}
         rates = [(form.format(printer._print(q)), rate) for q, rate in shown.items()]
@@ -85,7 +86,7 @@ def displayed(
     return Equations(rows, ((g, named(value, labels)) for g, value in multipliers))
 
 
-def aligned(rows: Iterable[tuple[str, Any]], printer: Any) -> str:
+def aligned(rows: Iterable[tuple[str, Any]], printer: Printer) -> str:
     """One equation to a line."""
     if not is_latex(printer):
         return "\n".join(f"{left} = {printer._print(right)}" for left, right in rows)

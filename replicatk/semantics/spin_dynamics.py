@@ -3,6 +3,7 @@
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.indices import check_summed
@@ -72,10 +73,10 @@ class SpinDynamics(MotionModel):
     def expanded_text(self) -> str:
         return self._rows(self.field, sp.StrPrinter())
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return self._rows(AsWritten(self.field), printer)
 
-    def _rows(self, field: Printable, printer: Any) -> str:
+    def _rows(self, field: Printable, printer: Printer) -> str:
         word = r"\mathrm{{{}}}" if is_latex(printer) else "{}"
         rows: list[tuple[str, sp.Basic | Any]] = [
             (f"{word.format('field')}({printer._print(self.spins)})", field),

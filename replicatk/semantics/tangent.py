@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language import algebra, words
@@ -103,7 +103,7 @@ class Tangent(MotionModel):
         super().__init__(all_vectors, all_hidden, temperatures)
         self.labels = model.labels
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         vectors, hidden, _ = self.as_written
         rates = {vector_of(state): VectorExpr(rate) for state, rate in vectors.items()}
         return Equations([*rates.items(), *hidden.items()])._text(printer)

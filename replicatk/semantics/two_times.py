@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language.indices import check_summed
@@ -23,7 +24,7 @@ class Correlation(TwoTime):
     later: VectorExpr
     earlier: VectorExpr
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return f"correlation({', '.join(map(printer._print, dict.fromkeys([self.later, self.earlier])))})"
 
 
@@ -32,7 +33,7 @@ class Response(TwoTime):
     state: StateSymbol
     kicked: StateSymbol
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return f"response({', '.join(map(printer._print, dict.fromkeys([self.state, self.kicked])))})"
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.language.nodes import Leaf
 from replicatk.language.text import is_latex
@@ -20,20 +21,20 @@ class _Sign(Leaf):
     def __new__(cls, *arguments: Any) -> "_Sign":
         return sp.Expr.__new__(cls, *map(sp.sympify, arguments))
 
-    def _shown(self, printer: Any) -> str:
+    def _shown(self, printer: Printer) -> str:
         return (self.latex if is_latex(printer) else self.plain).format(*map(printer._print, self.args))
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return self._shown(printer)
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return self._shown(printer)
 
 
 class At(_Sign):
     """A quantity at one time or two."""
 
-    def _shown(self, printer: Any) -> str:
+    def _shown(self, printer: Printer) -> str:
         name, *times = map(printer._print, self.args)
         return f"{name}({', '.join(times)})"
 

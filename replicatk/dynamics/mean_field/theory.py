@@ -2,9 +2,9 @@
 
 import itertools
 from collections import defaultdict
-from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.dynamics.mean_field.closure import closure_of, operand_space
 from replicatk.dynamics.mean_field.condensation import is_extensive
@@ -94,7 +94,7 @@ class MeanField(Printable):
         general = [row for row in (*writer.rows[SITES], *patterns, *writer.kernels) if row[0] not in closed]
         self.equations = Relations([*general, *closed.items()])
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return self.equations._text(printer)
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, ShapeError, TooLarge
 from replicatk.language import symbols, words
@@ -615,7 +616,7 @@ class ParisiMatrix(NonScalar):
     def __hash__(self) -> int:
         return hash(float(self.n) if self.n.is_number else sp.expand(self.n))
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         show = printer._print
         if not is_latex(printer):
             steps = f"{show(list(self.values))}, {show(list(self.breaks))}" if self.breaks else show(self.values[0])

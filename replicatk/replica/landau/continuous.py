@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 from sympy.polys.ring_series import rs_integrate, rs_mul, rs_trunc
 from sympy.polys.rings import PolyElement, PolyRing
+from sympy.printing.printer import Printer
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language.monomials import monomials
@@ -171,5 +172,5 @@ class ContinuousSolution(Printable):
     # The plateaus without a field, to leading order.
     leading: Relations
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         return aligned([("q(x)", self.q(self.q.x)), *(("0", condition.lhs) for condition in self.conditions)], printer)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, ShapeError, TooLarge, UnsupportedModel
 from replicatk.language import symbols
@@ -321,7 +322,7 @@ class Landau(Printable):
         constant = value(self._coefficients.get((), sp.S.Zero), numbers)
         return Stationary(words, given[n]).solution(constant, self.hamiltonian.q_diag, attributes)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         terms = [printer._print(c * product / n) for product, c in self.terms.items()] or ["0"]
         signed = (f"- {term[1:].lstrip()}" if term.startswith("-") else f"+ {term}" for term in terms[1:])
         total = (r" \\ &\quad " if is_latex(printer) else "\n    ").join([terms[0], *signed])

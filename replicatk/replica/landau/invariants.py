@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput
 from replicatk.language.nodes import Leaf
@@ -40,7 +41,7 @@ class Invariant(Leaf):
     def of_array(self, matrix: np.ndarray) -> Any:
         return np.asarray(np.einsum(f"{self.indices}->", *[matrix] * len(self.edges), optimize="greedy")).item()
 
-    def _shown(self, printer: Any) -> str:
+    def _shown(self, printer: Printer) -> str:
         factors = collections.Counter(self.indices.split(","))
         letters = collections.Counter(self.indices.replace(",", ""))
         if set(letters.values()) == {2}:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from scipy import integrate
+from sympy.printing.printer import Printer
 
 from replicatk.language.functions import corner_arguments
 from replicatk.language.nodes import Leaf
@@ -49,8 +50,8 @@ class LineIntegral(Leaf):
             total, error = np.sum(parts, axis=0)
         return sp.Float(total) if np.isfinite(total) and error <= 1e-9 * np.abs(parts).sum() else sp.nan
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return f"Integral({printer._print(self.body)}, ({printer._print(self.variable)}, -oo, oo))"
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return rf"\left[\int d{printer._print(self.variable)}\, {printer.parenthesize(self.body, 50)}\right]"

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 import xarray as xr
+from sympy.printing.printer import Printer
 
 from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.printing import Printable
@@ -53,6 +54,6 @@ class LandauSolution(Printable, Result):
         matrix = ParisiMatrix(diagonal, list(values), list(breaks), n, x)
         return cls(str(data["kind"].item()), q=matrix, attrs=data.attrs, **numbers)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         rows = aligned([("f", sp.Float(self.f, 12)), ("q(x)", sp.N(self.q(self.q.x), 8))], printer)
         return rows if is_latex(printer) else f"{self.kind}\n{rows}"
