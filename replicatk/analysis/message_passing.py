@@ -19,7 +19,7 @@ from replicatk.language.symbols import MatrixSymbol, TensorSymbol
 from replicatk.results.provenance import described
 from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import warn
-from replicatk.semantics.arguments import Numeric
+from replicatk.semantics.arguments import Numeric, Params
 from replicatk.semantics.arrays import supplied_disorder
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.misplaced import ENERGY, misplaced
@@ -175,7 +175,7 @@ def is_message_passing(result: object) -> bool:
     return isinstance(result, xr.Dataset) and result.attrs.get("method") == METHOD
 
 
-def _temperature(keywords: Mapping[str, float], params: object) -> tuple[float, dict[str, float], object]:
+def _temperature(keywords: Mapping[str, float], params: Params) -> tuple[float, dict[str, float], Params]:
     """T, and the other parameters. n = 0 is accepted, so that one set of keywords serves `rk.solve` too."""
     given, keywords, params = without(("T", "n"), keywords, params)
     if real_number(given.get("n", 0), "`n`") != 0:

@@ -1,14 +1,16 @@
 """The backends: how each prints a program, and where it keeps its arrays."""
 
 import functools
+import operator
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import scipy.special
+from numpy.typing import ArrayLike, DTypeLike
 
 from replicatk.codegen.printers.array_source import ArrayPrinter
 from replicatk.codegen.printers.cuda.source import CudaPrinter
@@ -20,17 +22,20 @@ from replicatk.runtime.device import within_device_memory
 # A constant of more bytes is not kept on the device between runs. Its upload is little beside the work on it.
 _LARGEST_CONSTANT = 2**14
 
+# An array of NumPy or of CuPy, as the backend has it. CuPy copies NumPy's interface, so one type describes both.
+BackendArray: TypeAlias = np.ndarray
+
 
 @dataclass(frozen=True)
 class Backend:
     name: str
     printer: type[SourcePrinter]
-    xp: Any = np
-    special: Any = scipy.special
-    to_host: Callable[[Any], np.ndarray] = np.asarray
+    xp: ModuleType = np
+    special: ModuleType = scipy.special
+    to_host: Callable[[BackendArray], np.ndarray] = np.asarray
     # Like `xp.asarray`, for an array that nothing will write to.
-    constant: Callable[..., Any] = np.asarray
-    address: Callable[[Any], int] = lambda array: array.ctypes.data
+    constant: Callable[..., BackendArray] = np.asarray
+    address: Callable[[BackendArray], int] = lambda array: array.ctypes.data
     # Beside compiled loops, BLAS gets only a scheme's small products, where threads cost far more than they gain.
     blas_threads: int | None = None
     # The first call of a time loop reads about this many numbers. The clock sets the length of the later ones.
@@ -76,14 +81,14 @@ def _cupy() -> Backend:
         cupyx.scipy.special,
         to_host=cupy.asnumpy,
         constant=functools.partial(_constant_on_device, cupy),
-        address=lambda array: array.data.ptr,
+        address=operator.attrgetter("data.ptr"),
         chunk=10**9,
         device=cupy.cuda.Device,
         within_memory=within_device_memory,
     )
 
 
-def _constant_on_device(cupy: ModuleType, value: Any, dtype: Any = None) -> Any:
+def _constant_on_device(cupy: ModuleType, value: ArrayLike, dtype: DTypeLike | None = None) -> BackendArray:
     """A run has some twenty small tables. The thousands of runs of a batch share one upload of each."""
     array = np.asarray(value, dtype)
     if array.nbytes > _LARGEST_CONSTANT:
@@ -92,7 +97,7 @@ def _constant_on_device(cupy: ModuleType, value: Any, dtype: Any = None) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _uploaded(cupy: ModuleType, device: int, content: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> Any:
+def _uploaded(cupy: ModuleType, device: int, content: bytes, dtype: np.dtype, shape: tuple[int, ...]) -> BackendArray:
     """The copy is waited for, since a later run may be on another stream.
 
     It stays out of CuPy's pool, where it could be cut from a large idle block and keep all of that from being freed.

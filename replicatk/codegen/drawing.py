@@ -6,11 +6,12 @@ belongs to this array alone. So a GPU can draw all rows at once, and gets what t
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from replicatk.codegen import cache
+from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.printers.cuda.launch import launch_teams
 from replicatk.codegen.printers.cuda.source import library_source
 from replicatk.codegen.printers.numba_library import library
@@ -76,7 +77,7 @@ class GaussianRows(NamedTuple):
             normals(self.key, 0, row, 0, self.deviation, array[first : first + length])
         return array
 
-    def on_device(self, dtype: np.dtype) -> Any:
+    def on_device(self, dtype: np.dtype) -> BackendArray:
         import cupy
 
         array, rows = cupy.zeros(self.size, dtype), -(-self.size // self.width)
@@ -86,7 +87,7 @@ class GaussianRows(NamedTuple):
         return array
 
 
-def correlate_on_device(matrix: Any, eta: float) -> None:
+def correlate_on_device(matrix: BackendArray, eta: float) -> None:
     """Above the diagonal, J_ij = η J_ji + √(1 − η²) J_ij. The diagonal becomes 0."""
     weights = map(matrix.dtype.type, (eta, np.sqrt(1 - eta**2)))
     launch_teams(device_source(matrix.dtype.name), "correlate", len(matrix), len(matrix), matrix, *weights)

@@ -4,16 +4,17 @@ import copy
 import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
+from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.kernel import Kernel, kernel_for
 from replicatk.codegen.lowering.program import ONE, SITES, Array, IntegerArray, Program
 from replicatk.language.symbols import N
 from replicatk.runtime.interrupts import stop_if_cancelled
-from replicatk.semantics.arrays import Links
+from replicatk.semantics.arrays import InputArray, Links
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import Values, pattern_count
 from replicatk.semantics.system import System
@@ -51,19 +52,18 @@ class Flow(Sizes):
     batch: tuple[int, ...] = ()
 
     def __init__(
-        self, kernel: Kernel, values: Values, arrays: Mapping[sp.Symbol, Any], sites: int | None = None
+        self, kernel: Kernel, values: Values, arrays: Mapping[sp.Symbol, InputArray], sites: int | None = None
     ) -> None:
         super().__init__(kernel.program, values, sites)
         self.backend, self.dtype, self.signatures = kernel.backend, kernel.dtype, kernel.signatures
         self.xp, self.values = self.backend.xp, values
         arrays = {**arrays, **self.program.tables}
-        inputs = [
-            self.xp.asarray(part, dtype=np.int64 if isinstance(array, IntegerArray) else self.dtype)
-            for symbol, parts in self.program.inputs.items()
-            for array, part in zip(
-                parts, arrays[symbol] if isinstance(arrays[symbol], Links) else [arrays[symbol]], strict=True
-            )
-        ]
+        inputs = []
+        for symbol, names in self.program.inputs.items():
+            given = arrays[symbol]
+            parts = list(given) if isinstance(given, Links) else [given]
+            for name, part in zip(names, parts, strict=True):
+                inputs.append(self.xp.asarray(part, dtype=np.int64 if isinstance(name, IntegerArray) else self.dtype))
         lengths = [self.lengths[extent] for extent in self.program.extents if extent not in self.program.rows]
         self.code = kernel.namespace
         with np.errstate(all="ignore"):
@@ -91,41 +91,41 @@ class Flow(Sizes):
         """How many sums over the sites the Glauber loop keeps."""
         return sum(map(math.prod, self._shapes(self.program.inlined["enter"].views["q"])))
 
-    def empty(self, *shape: int) -> Any:
+    def empty(self, *shape: int) -> BackendArray:
         return self.xp.empty((*self.batch, *shape), dtype=self.dtype)
 
-    def zeros(self, *shape: int) -> Any:
+    def zeros(self, *shape: int) -> BackendArray:
         """A buffer that loops run over, so it starts on a cache line where that counts."""
         zeros = self.xp.zeros((*self.batch, *shape), dtype=self.dtype)
         return self.code["aligned"](zeros) if "aligned" in self.code else zeros
 
-    def pack(self, parts: Sequence[Any]) -> Any:
+    def pack(self, parts: Sequence[ArrayLike]) -> BackendArray:
         """The flat state from the values of `program.variables`."""
         return self.xp.concatenate([self.xp.asarray(part, dtype=self.dtype).ravel() for part in parts])
 
     @functools.cached_property
-    def free(self) -> Any:
+    def free(self) -> BackendArray:
         """The value of `q` that holds no scalar."""
         return self.xp.asarray(np.full(self.scalar_count, np.nan), dtype=self.dtype)
 
-    def rates(self, t: float, y: Any) -> Any:
+    def rates(self, t: float, y: BackendArray) -> BackendArray:
         out = self.empty(self.size)
         self.code["rates"](self.dtype.type(t), y, self.free, out, *self.data)
         return out
 
-    def run(self, name: str, buffers: Mapping[str, Any], **others: Any) -> None:
+    def run(self, name: str, buffers: Mapping[str, object], **others: object) -> None:
         """Call a function of the time loop, which picks its arguments by name."""
         stop_if_cancelled()
         given = {**buffers, **others}
         self.code[name](*(given[argument] for argument in self.signatures[name]), *self.data)
 
-    def observe(self, t: float, y: Any) -> list[np.ndarray]:
+    def observe(self, t: float, y: BackendArray) -> list[np.ndarray]:
         """The observables, on the host."""
         out = self.empty(self.observed_size)
         self.code["observe"](self.dtype.type(t), y, self.free, out, *self.data)
         return self.observables(out)
 
-    def observables(self, flat: Any) -> list[np.ndarray]:
+    def observables(self, flat: BackendArray) -> list[np.ndarray]:
         return cut(self.backend.to_host(flat), self._observed)
 
     def records(self, count: int) -> list[np.ndarray]:
@@ -133,16 +133,18 @@ class Flow(Sizes):
         return [np.full((count, *self.batch, *shape), np.nan) for shape in self._observed]
 
 
-def cut(flat: Any, shapes: Sequence[tuple[int, ...]]) -> list[Any]:
+def cut(flat: BackendArray, shapes: Sequence[tuple[int, ...]]) -> list[BackendArray]:
     """The last axis of an array, cut into one part for each shape."""
     parts, start = [], 0
     for shape in shapes:
-        parts.append(flat[..., start : (start := start + math.prod(shape))].reshape((*flat.shape[:-1], *shape)))
+        end = start + math.prod(shape)
+        parts.append(flat[..., start:end].reshape((*flat.shape[:-1], *shape)))
+        start = end
     return parts
 
 
 def evaluate(
-    constants: Sequence[Observable], values: Values, arrays: Mapping[sp.Symbol, Any], sites: int | None = None
+    constants: Sequence[Observable], values: Values, arrays: Mapping[sp.Symbol, InputArray], sites: int | None = None
 ) -> list[np.ndarray]:
     """Expressions without a state, such as a start, as arrays on the host."""
     linked = frozenset(symbol for symbol, array in arrays.items() if isinstance(array, Links))

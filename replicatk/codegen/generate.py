@@ -7,10 +7,13 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, TypeVar, overload
 
 import numpy as np
+import sympy as sp
+from numpy.typing import ArrayLike
 
+from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.flow import Flow, cut
 from replicatk.codegen.kernel import Kernel, kernel_for, precision
 from replicatk.codegen.schemes.fixed import Stream
@@ -22,18 +25,28 @@ from replicatk.language.given import check_bare_numbers
 from replicatk.language.hidden import Neuron, as_neuron
 from replicatk.language.nodes import Component, Inner
 from replicatk.language.symbols import N
-from replicatk.language.vectors import VectorExpr
+from replicatk.language.vectors import NonScalar, VectorExpr
 from replicatk.results.disk import place_to_write, replace
 from replicatk.runtime.device import require_device_memory
 from replicatk.semantics.arguments import GridParams, Numeric, Precision, SuppliedDisorder
-from replicatk.semantics.arrays import inferred_size, supplied_disorder, symbol_of
+from replicatk.semantics.arrays import InputArray, Links, inferred_size, supplied_disorder, symbol_of
 from replicatk.semantics.misplaced import misplaced
-from replicatk.semantics.parameters import chosen, listed, positive_number
+from replicatk.semantics.parameters import GivenParams, GivenValues, Keywords, Values, chosen, listed, positive_number
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import check_not_idle, read_values
 from replicatk.semantics.system import Generatable
 
 _SMALLER = "Use a smaller N, fewer parameter values, dtype='float32', or backend='numba'."
+
+# What names a variable in a state that is given as a dict: its object, or its name.
+Key = TypeVar("Key", bound=NonScalar | sp.Expr | str)
+
+
+class _Inputs(NamedTuple):
+    """What the code reads for one entry of a batch."""
+
+    values: Values
+    arrays: Mapping[sp.Symbol, InputArray]
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,7 @@ class Generated:
         return self._kernel.source
 
     @property
-    def variables(self) -> list[Any]:
+    def variables(self) -> list[VectorExpr | sp.Expr]:
         """What `y` holds. A quantity with a free index takes one entry, or one vector, for each pattern."""
         if hasattr(self.closed, "variables"):
             return list(self.closed.variables)
@@ -85,7 +98,15 @@ class Generated:
         """
         return Rates(self, disorder, N, keywords, params)
 
-    def __call__(self, t: float, y: Any, /, **arguments: Any) -> Any:
+    @overload
+    def __call__(self, t: float, y: Mapping[Key, ArrayLike], /, **arguments: Any) -> dict[Key, BackendArray]: ...
+    @overload
+    def __call__(self, t: float, y: ArrayLike, /, **arguments: Any) -> BackendArray: ...
+
+    def __call__(
+        self, t: float, y: ArrayLike | Mapping[Key, ArrayLike], /, **arguments: Any
+    ) -> BackendArray | dict[Key, BackendArray]:
+        """dy/dt, in the form that `y` has. The `arguments` are those of `bind`."""
         if isinstance(y, Mapping):
             return self._by_state(t, y, arguments)
         check_bare_numbers(y, "the state")
@@ -94,7 +115,9 @@ class Generated:
             arguments.setdefault("N", math.prod(shape[-1:]) // len(self.variables))
         return self.bind(**arguments)(t, y)
 
-    def _by_state(self, t: float, states: Mapping[Any, Any], arguments: dict[str, Any]) -> dict[Any, Any]:
+    def _by_state(
+        self, t: float, states: Mapping[Key, ArrayLike], arguments: dict[str, Any]
+    ) -> dict[Key, BackendArray]:
         symbols = [symbol_of(variable, ()) for variable in self.variables]
         keys = {symbol_of(as_neuron(key) or key, symbols): key for key in states}
         if set(keys) != set(symbols) or None in symbols:
@@ -141,7 +164,7 @@ class Rates:
         self.size = self._flows[0].size
         self._lock = threading.Lock()  # a flow has one buffer for its temporaries
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Rates, self._arguments
 
     def _bound(self, kernel: Kernel) -> list[Flow]:
@@ -156,11 +179,11 @@ class Rates:
         code = self._code
         return self._bound(kernel_for(code.closed.system, (), code.backend, code.dtype, "heun", "fixed"))
 
-    def _states(self, y: Any) -> Any:
+    def _states(self, state: ArrayLike) -> BackendArray:
         """A copy with a row for each entry of the batch."""
         xp, size = self._flows[0].xp, self.size
-        check_bare_numbers(y, "the state")
-        y = xp.asarray(y)
+        check_bare_numbers(state, "the state")
+        y = xp.asarray(state)
         if y.dtype.kind not in "biuf":
             raise InvalidInput(f"the state must hold real numbers, not {y.dtype}.")
         if y.shape not in ((size,), (*self._batch, size)):
@@ -170,7 +193,7 @@ class Rates:
         states[...] = y
         return states
 
-    def __call__(self, t: float, y: Any) -> Any:
+    def __call__(self, t: float, y: ArrayLike) -> BackendArray:
         check_bare_numbers(t, "the time")
         with self._lock, self._device, self._within_memory("this call", _SMALLER), np.errstate(all="ignore"):
             states, flows = self._states(y), self._flows
@@ -178,7 +201,7 @@ class Rates:
                 return flows[0].rates(t, states)
             return np.stack([flow.rates(t, state) for flow, state in zip(flows, states, strict=True)])
 
-    def advance(self, y: Any, *, t: float, dt: float) -> Any:
+    def advance(self, y: ArrayLike, *, t: float, dt: float) -> BackendArray:
         """The state at `t` from `y` at time 0, by Heun's method with the fixed step `dt` and no error control."""
         if self._code.closed.system.temperatures or self._code.closed.system.update:
             raise UnsupportedModel("`advance` is for rates without noise or discrete updates. Use rk.simulate().")
@@ -186,7 +209,7 @@ class Rates:
         with self._lock, self._device, self._within_memory("this run", _SMALLER):
             return self._advanced(self._states(y), end, step)
 
-    def _advanced(self, states: Any, end: float, step: float) -> Any:
+    def _advanced(self, states: BackendArray, end: float, step: float) -> BackendArray:
         pairs = zip(self._stepping, states.reshape(-1, self.size), strict=True)
         tasks = [at_fixed_step(flow, state, np.array([end]), Stream(), step) for flow, state in pairs]
         done = finished_together(tasks, None) if self._code.backend == "cupy" else [finished(x, None) for x in tasks]
@@ -196,7 +219,7 @@ class Rates:
         return self._flows[0].xp.stack([trajectory.final for trajectory in done]).reshape(states.shape)
 
 
-def _with_own_arrays(samples: list[tuple[Any, Any]], kernel: Kernel) -> list[tuple[Any, Any]]:
+def _with_own_arrays(samples: list[_Inputs], kernel: Kernel) -> list[_Inputs]:
     """The arrays that the code reads, on its backend. All entries of a batch and all kernels share that one copy."""
     read = (array for _, arrays in samples for symbol, array in arrays.items() if symbol in kernel.program.inputs)
     unique = {id(array): array for array in read if isinstance(array, np.ndarray)}
@@ -204,10 +227,10 @@ def _with_own_arrays(samples: list[tuple[Any, Any]], kernel: Kernel) -> list[tup
         needed = kernel.dtype.itemsize * sum(array.size for array in unique.values())
         require_device_memory(needed, "the disorder", _SMALLER)
     copies = {key: kernel.backend.xp.asarray(array, dtype=kernel.dtype) for key, array in unique.items()}
-    return [(values, {s: copies.get(id(x), x) for s, x in arrays.items()}) for values, arrays in samples]
+    return [_Inputs(values, {s: copies.get(id(x), x) for s, x in arrays.items()}) for values, arrays in samples]
 
 
-def _choices(keywords: dict[str, Any], params: Any) -> tuple[tuple[int, ...], list[tuple[Any, Any]]]:
+def _choices(keywords: Keywords, params: GivenParams) -> tuple[tuple[int, ...], list[GivenValues]]:
     """The shape of the batch, and the keywords and `params` of each entry."""
     lists = listed(keywords, params)
     if len(lengths := set(map(len, lists.values()))) > 1:
@@ -216,24 +239,26 @@ def _choices(keywords: dict[str, Any], params: Any) -> tuple[tuple[int, ...], li
     return tuple(lengths), [chosen(keywords, params, entry) for entry in entries]
 
 
-def _sample(code: Generated, given: dict[Any, Any], size: Any, keywords: Any, params: Any) -> tuple[Any, Any]:
+def _sample(
+    code: Generated, given: dict[sp.Symbol, np.ndarray], size: int | None, keywords: Keywords, params: GivenParams
+) -> _Inputs:
     """The values and the arrays that the code needs."""
     closed, program = code.closed, code._kernel.program
     inputs = [symbol for symbol in program.inputs if symbol not in program.tables]
     values = read_values(closed.written, given, size, keywords, params, [*closed.system.expressions, *inputs])
-    arrays = given | closed.own_arrays(values)
+    arrays = {**given, **closed.own_arrays(values)}
     if missing := [f"`{symbol}`" for symbol in inputs if symbol not in arrays]:
         raise InvalidInput(f"no array for {', '.join(missing)}. Pass `disorder=`; rk.draw_disorder() makes one.")
     if closed.sites is not None or program.is_free_of_size:
         values[N] = values.get(N, 1) if closed.sites is None else 1
     elif not closed.system.rates:  # scalars alone, which may be averages over sites of their own
-        values[N] = inferred_size(arrays) or values.get(N, 1)
+        values[N] = inferred_size({s: x for s, x in arrays.items() if not isinstance(x, Links)}) or values.get(N, 1)
     elif N not in values:
         raise InvalidInput(
             "these equations depend on the system size, so pass `N=`. `.thermodynamic_limit()` keeps a coefficient "
             "that grows with N, and `.lanczos(depth)` takes its limit."
         )
-    return values, arrays
+    return _Inputs(values, arrays)
 
 
 @overload

@@ -1,7 +1,7 @@
 """The driver: a system is lowered, printed for a backend, and loaded."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -50,7 +50,8 @@ class Kernel:
         )
 
     @functools.cached_property
-    def namespace(self) -> dict[str, Any]:
+    def namespace(self) -> dict[str, Callable]:
+        """The generated functions, by name."""
         namespace = dict(vars(cache.load(self._functions, self._library)))
         exec(self._setup, namespace)
         return namespace

@@ -1,6 +1,6 @@
 """Scalar expressions as Python source. Every number is made a `real`, so no arithmetic is done in integers."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import sympy as sp
 from sympy.codegen.cfunctions import log1p
@@ -154,7 +154,7 @@ class ScalarPrinter:
             return self._branches([(sp.S.One, sp.Eq(*expr.args[:2])), (sp.S.Zero, sp.true)])
         return self._branches(expr.args)
 
-    def _branches(self, pieces: Any) -> str:
+    def _branches(self, pieces: Sequence[tuple[sp.Expr, sp.Basic]]) -> str:
         text = self.number(sp.nan)
         for value, condition in reversed(pieces):
             chosen = self.real(value)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -13,6 +12,7 @@ from replicatk.language import algebra
 from replicatk.language.averages import average
 from replicatk.language.nodes import Component
 from replicatk.language.symbols import GivenSymbol, N, SpinSymbol, StateSymbol, declared
+from replicatk.semantics.arrays import InputArray
 from replicatk.semantics.limit import off_sphere
 from replicatk.semantics.observables import Observable
 from replicatk.semantics.parameters import Values, pattern_count, value_of, with_values
@@ -24,7 +24,7 @@ from replicatk.semantics.system import System
 _ROUNDING = 1e-5
 
 
-def starting_vectors(run: PreparedRun, arrays: Mapping[sp.Symbol, Any]) -> dict[StateSymbol, np.ndarray]:
+def starting_vectors(run: PreparedRun, arrays: Mapping[sp.Symbol, InputArray]) -> dict[StateSymbol, np.ndarray]:
     """Each start as an array.
 
     Under a multiplier it must lie on the sphere, up to rounding or to the fluctuations of a random vector, and is
@@ -44,7 +44,7 @@ def starting_vectors(run: PreparedRun, arrays: Mapping[sp.Symbol, Any]) -> dict[
     return vectors
 
 
-def _entries(vector: sp.Expr, values: Values, arrays: Mapping[sp.Symbol, Any]) -> np.ndarray:
+def _entries(vector: sp.Expr, values: Values, arrays: Mapping[sp.Symbol, InputArray]) -> np.ndarray:
     """A new array. A vector that is one of `arrays` as it stands needs no generated code."""
     if isinstance(vector, Component) and not vector.word and vector.base in arrays:
         return np.array(arrays[vector.base])
@@ -64,7 +64,7 @@ def on_values(vector: np.ndarray, spins: SpinSymbol, values: Values) -> np.ndarr
 
 
 def starting_scalars(
-    system: System, start: HiddenStart, values: Values, arrays: Mapping[sp.Symbol, Any]
+    system: System, start: HiddenStart, values: Values, arrays: Mapping[sp.Symbol, InputArray]
 ) -> list[np.ndarray]:
     """The hidden variables and the memories. What has no start of its own is 0."""
     found = []

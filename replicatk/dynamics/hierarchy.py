@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import overload
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -20,6 +20,7 @@ from replicatk.language.printing import Printable
 from replicatk.language.symbols import Level, MatrixSymbol, as_scalar, declared, is_dynamic
 from replicatk.language.text import is_latex, unused_name
 from replicatk.semantics.arguments import Initial
+from replicatk.semantics.arrays import InputArray
 from replicatk.semantics.equations import Equations, displayed, gathered
 from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.misplaced import MOTION, misplaced
@@ -134,7 +135,7 @@ class Hierarchy(Printable):
     def written(self) -> list[sp.Expr]:
         return self.model.written
 
-    def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
+    def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, InputArray]:
         return {}
 
     def _text(self, printer: Printer) -> str:
@@ -144,7 +145,13 @@ class Hierarchy(Printable):
         return self.equations._text(printer) + (rf"\quad\text{{{note}}}" if is_latex(printer) else f"\n{note}")
 
 
-def hierarchy(model: Dynamics | SpinDynamics) -> Any:
+@overload
+def hierarchy(model: Dynamics) -> Hierarchy: ...
+@overload
+def hierarchy(model: SpinDynamics) -> SpinFlow: ...
+
+
+def hierarchy(model: Dynamics | SpinDynamics) -> Hierarchy | SpinFlow:
     """Derive the exact equations of motion of the overlaps.
 
     Under noise they are the drifts by Itô's rule, which leave out fluctuations of order 1/√N.

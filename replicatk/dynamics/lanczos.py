@@ -13,7 +13,6 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -30,6 +29,7 @@ from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import GivenSymbol, Level, MatrixSymbol, N, StateSymbol, declared, is_dynamic
 from replicatk.language.text import unused_name
 from replicatk.language.vectors import VectorExpr
+from replicatk.semantics.arrays import InputArray
 from replicatk.semantics.equations import Equations, gathered
 from replicatk.semantics.model import MotionModel
 from replicatk.semantics.names import names_in, overlaps_of
@@ -88,7 +88,7 @@ class LanczosClosure(Printable):
     def written(self) -> list[sp.Expr]:
         return self.model.written
 
-    def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
+    def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, InputArray]:
         left = jacobi.operators(self.matrices, self.depth, values)
         mirrored = ((mirror, left[matrix]) for matrix, mirror in self._mirrors.items() if mirror != matrix)
         right = {mirror: jacobi.from_the_right(links, len(left), self.depth) for mirror, links in mirrored}

@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -66,7 +65,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
         self._listed = {key: value for key, value in listed.items() if value != 0}
         self._listed |= {g: self._series.polynomial(g) for g, _ in self._limit.system.multipliers}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         start = {state.name: VectorExpr(component) for state, component in self._series.start.items()}
         return ShortTime, (self.model, self._truncation, self.order, start | dict(self._series.hidden))
 
@@ -75,7 +74,7 @@ class ShortTime(Printable, Mapping[sp.Expr, sp.Expr]):
         places = itertools.product(*(self._series.positions(mu.period) for mu in indices))
         return [reindex(general, dict(zip(indices, place, strict=True))) for place in places]
 
-    def __getitem__(self, quantity: Any) -> Any:
+    def __getitem__(self, quantity: sp.Expr | str) -> sp.Expr | list[sp.Expr]:
         """A name gives a multiplier's series, or a list with the series of each overlap."""
         if isinstance(quantity, str):
             known = {g.name: g for g, _ in self._limit.system.multipliers} | self._overlaps

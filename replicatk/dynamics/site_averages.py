@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -147,13 +146,17 @@ def site_count(expressions: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]
     return count
 
 
-def enumerated(expressions: Sequence[sp.Expr], values: Mapping[sp.Symbol, float], nodes: int) -> dict[sp.Symbol, Any]:
+def enumerated(
+    expressions: Sequence[sp.Expr], values: Mapping[sp.Symbol, float], nodes: int
+) -> dict[sp.Symbol, np.ndarray]:
     """One site for each combination of listed values and each of `nodes` points of the trapezoid rule in z."""
     symbols, count = declared(RandomSymbol, *expressions), site_count(expressions, values) * nodes
     numbers = count * (8 + 2 * sum(_entries(symbol, values) for symbol in symbols))
     require_memory(numbers, "the average over the patterns", "Use fewer patterns, or rk.simulate().")
     z = np.tile(np.linspace(-_REACH, _REACH, nodes), count // nodes) if nodes > 1 else np.zeros(count)
-    arrays: dict[sp.Symbol, Any] = {NORMAL: z} | ({LOGISTIC: (log_ndtr(z) - log_ndtr(-z)) / 2} if nodes > 1 else {})
+    arrays: dict[sp.Symbol, np.ndarray] = {NORMAL: z}
+    if nodes > 1:
+        arrays[LOGISTIC] = (log_ndtr(z) - log_ndtr(-z)) / 2
     # The sites count through the combinations like an odometer. An entry keeps its value over `run` of them.
     weight, run = np.exp(-z * z / 2), nodes
     for symbol in symbols:

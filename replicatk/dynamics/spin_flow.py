@@ -8,8 +8,9 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
+import numpy as np
 import sympy as sp
 from sympy.printing.printer import Printer
 
@@ -280,7 +281,7 @@ class SpinFlow(Printable):
     def combinations(self, values: Mapping[sp.Symbol, float]) -> int:
         return site_count(self.system.scalars, values)
 
-    def own_arrays(self, values: Mapping[sp.Symbol, float], nodes: int = 2049) -> dict[sp.Symbol, Any]:
+    def own_arrays(self, values: Mapping[sp.Symbol, float], nodes: int = 2049) -> dict[sp.Symbol, np.ndarray]:
         if len(outcomes_at(self.model.spins, values)) < len(self._prior):
             raise UnsupportedModel(
                 f"a weight of `{self.model.spins}` is 0 at these parameters, and these equations divide by it. Use "

@@ -1,7 +1,6 @@
 """Disorder averages: exact in N, or planar at large N."""
 
 import functools
-from typing import Any
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -116,7 +115,7 @@ def site_average(left: sp.Basic, right: sp.Basic) -> sp.Expr:
 class Moment(Leaf):
     """τ(W), the limit of Tr W/N. It evaluates itself once the powers in W are numbers."""
 
-    def __new__(cls, word: Any) -> sp.Expr:
+    def __new__(cls, word: words.Word) -> sp.Expr:
         word = words.product(word)
         if not words.length(word).is_Integer:
             return sp.Expr.__new__(cls, word)

@@ -1,7 +1,7 @@
 """Derivatives that know about indices, inner products and maps."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, overload
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
@@ -44,7 +44,7 @@ def _slope(template: sp.Expr, slot: sp.Dummy) -> sp.Expr:
     return template.diff(slot)
 
 
-def _at(template: sp.Expr, slots: Any, points: Any) -> sp.Expr:
+def _at(template: sp.Expr, slots: Sequence[sp.Symbol], points: Sequence[sp.Expr]) -> sp.Expr:
     if isinstance(template, sp.Derivative):
         return Prime(template, slots, points)
     return template.xreplace(dict(zip(slots, points, strict=True)))
@@ -134,7 +134,13 @@ def _pull_back(base: sp.Basic, weight: sp.Expr, state: StateSymbol) -> sp.Expr:
     return sp.Add(*total)
 
 
-def grad(scalar: sp.Expr | float, variable: VectorExpr | sp.Expr) -> Any:
+@overload
+def grad(scalar: sp.Expr | float, variable: VectorExpr) -> VectorExpr: ...
+@overload
+def grad(scalar: sp.Expr | float, variable: sp.Expr) -> sp.Expr: ...
+
+
+def grad(scalar: sp.Expr | float, variable: VectorExpr | sp.Expr) -> VectorExpr | sp.Expr:
     """The gradient of a scalar.
 
     Parameters

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -28,8 +28,13 @@ class Diagram(NamedTuple):
 
     def times(self, other: "Diagram") -> "Diagram":
         """The product, for diagrams that share no summed site or index."""
-        parts: Iterator[Any] = (mine + theirs for mine, theirs in zip(self[1:], other[1:], strict=True))
-        return Diagram(self.coefficient * other.coefficient, *parts)
+        return Diagram(
+            self.coefficient * other.coefficient,
+            self.indices + other.indices,
+            self.sites + other.sites,
+            self.edges + other.edges,
+            self.factors + other.factors,
+        )
 
 
 def is_random(expr: sp.Basic) -> bool:

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -18,7 +17,7 @@ class Grouped(sp.Function):
         return sp.S.One
 
     @staticmethod
-    def _imp_(x: Any) -> Any:
+    def _imp_(x: np.ndarray) -> np.ndarray:
         """For `sympy.lambdify`."""
         return x
 
@@ -39,7 +38,7 @@ class LogRatio(sp.Function):
         return -sp.log(1 - x * y) / x if x.is_number else None
 
     @staticmethod
-    def _imp_(x: Any, y: Any) -> Any:
+    def _imp_(x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """For `sympy.lambdify`."""
         return np.where(x == 0, y, -np.log1p(-x * y) / np.where(x == 0, 1, x))[()]
 

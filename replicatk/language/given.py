@@ -1,7 +1,7 @@
 """What NumPy drops without a word when it turns a user's value into numbers: a mask, or a unit."""
 
 import datetime
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from replicatk.errors import InvalidInput
 _PLAIN = {float, int, bool, np.float64, np.int64}
 
 
-def check_bare_numbers(value: Any, role: str) -> None:
+def check_bare_numbers(value: object, role: str) -> None:
     """Refuse a number, an array or nested lists with a masked entry, a date, a duration or a unit anywhere."""
     if type(value) in _PLAIN or (type(value) is np.ndarray and value.dtype.kind in "biuf"):
         return
@@ -24,13 +24,17 @@ def check_bare_numbers(value: Any, role: str) -> None:
             "`(times - times[0]) / numpy.timedelta64(1, 's')`."
         )
     check_no_unit(value, role)
-    entries = np.ravel(value) if kind == "O" else value if isinstance(value, list | tuple) else ()
+    entries: Iterable[object] = ()
+    if kind == "O":
+        entries = np.ravel(np.asarray(value))
+    elif isinstance(value, list | tuple):
+        entries = value
     if not set(map(type, entries)) <= _PLAIN:
         for entry in entries:
             check_bare_numbers(entry, role)
 
 
-def check_no_unit(value: Any, role: str) -> None:
+def check_no_unit(value: object, role: str) -> None:
     """The quantities of Astropy, Pint and unyt pass for arrays, so that 3 ms and 3 s would both be 3."""
     if not hasattr(value, "to") or not hasattr(value, "__array_function__"):  # each converts with `.to(unit)`
         return

@@ -1,7 +1,7 @@
 """Hidden neurons: scalars with an equation of motion of their own."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import overload
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -82,7 +82,13 @@ class HiddenLayer(Subscripted[sp.Expr]):
         return printer._print(self.hidden)
 
 
-def Hidden(name: str, patterns: Subscripted | None = None) -> Any:
+@overload
+def Hidden(name: str, patterns: Subscripted) -> HiddenLayer: ...
+@overload
+def Hidden(name: str, patterns: None = None) -> Neuron: ...
+
+
+def Hidden(name: str, patterns: Subscripted | None = None) -> HiddenLayer | Neuron:
     """Scalar variables that move along with the vectors, such as hidden neurons or the fatigue of a pattern.
 
     Parameters

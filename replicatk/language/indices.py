@@ -1,8 +1,8 @@
 """Cyclic pattern indices, their arithmetic and the cyclic delta."""
 
 import itertools
-from collections.abc import Collection
-from typing import Any, ClassVar
+from collections.abc import Collection, Mapping
+from typing import ClassVar
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -98,7 +98,7 @@ def unreduced(position: sp.Expr) -> sp.Expr:
     return position.value if isinstance(position, Position) else position
 
 
-def _precedence(symbol: sp.Symbol) -> tuple[Any, ...]:
+def _precedence(symbol: sp.Symbol) -> tuple[object, ...]:
     return not isinstance(symbol, Index), isinstance(symbol, Bound), by_structure(symbol)
 
 
@@ -203,7 +203,7 @@ def with_cyclic_deltas(expr: sp.Expr) -> sp.Expr:
     return expr.xreplace({node: delta(*node.args) for node in stock})
 
 
-def reindex(expr: sp.Basic, values: dict[Index, Any]) -> sp.Basic:
+def reindex(expr: sp.Basic, values: Mapping[Index, sp.Expr | int]) -> sp.Basic:
     """Substitute for free indices, around the cycle."""
     return expr.xreplace({index: Position(value, index.period) for index, value in values.items()})
 

@@ -5,7 +5,7 @@ import numbers
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any
+from typing import NoReturn, overload
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -58,7 +58,7 @@ class MatrixExpr(NonScalar):
     def __hash__(self) -> int:
         return hash(frozenset(self.terms))
 
-    def __add__(self, other: Any) -> "MatrixExpr":
+    def __add__(self, other: "MatrixExpr | int") -> "MatrixExpr":
         if isinstance(other, int) and other == 0:
             return self
         if _is_parisi_matrix(other):
@@ -82,10 +82,10 @@ class MatrixExpr(NonScalar):
     def __neg__(self) -> "MatrixExpr":
         return self * -1
 
-    def __sub__(self, other: Any) -> "MatrixExpr":
+    def __sub__(self, other: "MatrixExpr | int") -> "MatrixExpr":
         return -(-self + other)
 
-    def __rsub__(self, other: Any) -> "MatrixExpr":
+    def __rsub__(self, other: "MatrixExpr | int") -> "MatrixExpr":
         return -self + other
 
     def __mul__(self, factor: sp.Expr | float) -> "MatrixExpr":
@@ -100,7 +100,12 @@ class MatrixExpr(NonScalar):
     def __truediv__(self, divisor: sp.Expr | float) -> "MatrixExpr":
         return self * (1 / as_scalar(divisor, f"the divisor of `{self}`"))
 
-    def __matmul__(self, other: Any) -> Any:
+    @overload
+    def __matmul__(self, other: VectorExpr) -> VectorExpr: ...
+    @overload
+    def __matmul__(self, other: "MatrixExpr") -> "MatrixExpr": ...
+
+    def __matmul__(self, other: "VectorExpr | MatrixExpr") -> "VectorExpr | MatrixExpr":
         if isinstance(other, VectorExpr):
             self._check_columns(other.size, other)
             parts = (c * algebra.apply(w, other.component) for w, c in self.terms.items())
@@ -113,7 +118,9 @@ class MatrixExpr(NonScalar):
             raise ShapeError(f"`{self} @ {other}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")
         self._check_columns(other.shape[0], other)
         products = ((words.product(v, w), c * d) for v, c in self.terms.items() for w, d in other.terms.items())
-        return MatrixExpr(products, 1 if other == self.T else -1 if other == -self.T else 0)
+        if other == self.T:  # M Mᵀ has no negative eigenvalue
+            return MatrixExpr(products, 1)
+        return MatrixExpr(products, -1 if other == -self.T else 0)
 
     def _check_columns(self, size: sp.Expr | None, operand: object) -> None:
         rows, columns = self.shape
@@ -121,10 +128,10 @@ class MatrixExpr(NonScalar):
             cure = "Transpose the matrix with `.T`" if size == rows else f"Declare it with `size=({rows}, {size})`"
             raise ShapeError(f"the matrix `{self}` has {columns} columns, but `{operand}` has the size {size}. {cure}.")
 
-    def __rmatmul__(self, other: Any) -> Any:
+    def __rmatmul__(self, other: object) -> NoReturn:
         raise ShapeError(f"`{other} @ {self}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")
 
-    def __pow__(self, exponent: Any) -> "MatrixExpr":
+    def __pow__(self, exponent: sp.Expr | int) -> "MatrixExpr":
         power = as_scalar(exponent, f"the power of `{self}`")
         power = sp.Integer(power) if power.is_Float and float(power).is_integer() else power
         if not power.is_integer or power.is_negative:

@@ -12,7 +12,7 @@ Measures nest, with the LogMean of one as the ψ of the next. Gaussian integrals
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Self
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -47,8 +47,13 @@ class Measure(sp.Basic):
 
     @classmethod
     def of(
-        cls, variables: Sequence[Variable], tilt: Any, psi: sp.Expr, law: Iterable[Any], kinks: Iterable[Any] = ()
-    ) -> Any:
+        cls,
+        variables: Sequence[Variable],
+        tilt: sp.Expr | int,
+        psi: sp.Expr,
+        law: Iterable[sp.Expr | tuple[sp.Expr, ...]],
+        kinks: Iterable[tuple[sp.Expr, sp.Expr]] = (),
+    ) -> Self:
         """Build one from Python sequences."""
         return cls(sp.Tuple(*variables), sp.sympify(tilt), psi, sp.Tuple(*law), sp.Tuple(*kinks))
 
@@ -212,7 +217,7 @@ class MeasureAverage(Leaf):
         return set().union(*(argument.free_symbols for argument in self.args)) - set(self.measure.variables)
 
     @sp.cacheit
-    def sort_key(self, order: Any = None) -> Any:
+    def sort_key(self, order: str | None = None) -> tuple[object, ...]:
         """By structure. SymPy would print an atom to sort it, which is slow for these."""
         return sp.Basic.sort_key(self, order)
 

@@ -5,7 +5,6 @@ is what a word of matrices acts on: a `VectorSymbol`, a `Member` of a family, or
 """
 
 import functools
-from typing import Any
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -122,7 +121,7 @@ def _varied(base: sp.Basic, symbol: sp.Expr) -> sp.Basic | None:
 class Component(Leaf):
     """(W base)ᵢ at the unnamed site i."""
 
-    def __new__(cls, word: Any, base: sp.Basic) -> sp.Expr:
+    def __new__(cls, word: words.Word, base: sp.Basic) -> sp.Expr:
         word = words.product(word)
         if isinstance(base, Sitewise) and (not word or base.expr == 0):
             return base.expr
@@ -209,7 +208,7 @@ def coincidence(first: sp.Basic, second: sp.Basic) -> sp.Expr:
 class Inner(Pairing):
     """The inner product (W left)·right, in one of its two orientations."""
 
-    def __new__(cls, left: sp.Basic, word: Any, right: sp.Basic) -> sp.Expr:
+    def __new__(cls, left: sp.Basic, word: words.Word, right: sp.Basic) -> sp.Expr:
         word = words.product(word)
         if left == right == ONES and not word:
             return N
@@ -221,7 +220,7 @@ class Inner(Pairing):
             return sp.S.Zero
         return sp.Expr.__new__(cls, left, word, right)
 
-    def _xreplace(self, rule: dict[Any, Any]) -> tuple[sp.Expr, bool]:
+    def _xreplace(self, rule: dict[sp.Basic, sp.Basic]) -> tuple[sp.Expr, bool]:
         if self in rule or self.word or self.size == N:
             return super()._xreplace(rule)
         sides = self.left.xreplace(rule), self.right.xreplace(rule)
@@ -252,7 +251,7 @@ class Inner(Pairing):
 class Overlap(Pairing):
     """(W pattern)·vector, divided by their size, under a name. `.doit()` spells it out."""
 
-    def __new__(cls, left: sp.Basic, word: Any, right: sp.Basic, label: Label) -> "Overlap":
+    def __new__(cls, left: sp.Basic, word: words.Word, right: sp.Basic, label: Label) -> "Overlap":
         return sp.Expr.__new__(cls, left, words.product(word), right, label)
 
     @property
@@ -263,7 +262,7 @@ class Overlap(Pairing):
     def norm(self) -> sp.Expr:
         return rounded(self.size)
 
-    def doit(self, **hints: Any) -> sp.Expr:
+    def doit(self, **hints: object) -> sp.Expr:
         if not isinstance(self.right, Sitewise):
             return Inner(self.left, self.word, self.right) / self.norm
         total = sp.S.Zero

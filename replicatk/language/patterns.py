@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Generic, NoReturn, TypeVar, overload
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -204,7 +204,13 @@ class Overlaps(Subscripted[sp.Expr]):
         return printer._print(self.label)
 
 
-def overlap(name: str, patterns: Patterns | VectorExpr, state: VectorExpr) -> Any:
+@overload
+def overlap(name: str, patterns: Patterns, state: VectorExpr) -> Overlaps: ...
+@overload
+def overlap(name: str, patterns: VectorExpr, state: VectorExpr) -> Overlap: ...
+
+
+def overlap(name: str, patterns: Patterns | VectorExpr, state: VectorExpr) -> Overlaps | Overlap:
     """Give a name to the overlaps m[mu] = ξ^μ·σ/N, under which they print and are recorded.
 
     Parameters
@@ -252,7 +258,13 @@ def overlap(name: str, patterns: Patterns | VectorExpr, state: VectorExpr) -> An
     return Overlap(fixed, words.EMPTY, as_base(vector.component), Label(name))
 
 
-def Sum(expr: VectorExpr | sp.Expr | float, *indices: Index) -> Any:
+@overload
+def Sum(expr: VectorExpr, *indices: Index) -> VectorExpr: ...
+@overload
+def Sum(expr: sp.Expr | float, *indices: Index) -> sp.Expr: ...
+
+
+def Sum(expr: VectorExpr | sp.Expr | float, *indices: Index) -> VectorExpr | sp.Expr:
     """The sum of a scalar or a vector over one or more pattern indices.
 
     Parameters

@@ -1,7 +1,6 @@
 """Derivatives of undefined functions."""
 
-from collections.abc import Sized
-from typing import Any
+from collections.abc import Callable, Sized
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
@@ -22,7 +21,7 @@ class Prime(sp.Subs):
         # `Subs` compares points by their printed names, and so confuses different indices of one name.
         return self.args
 
-    def _primed(self, printer: Printer, brackets: str, fallback: Any) -> str:
+    def _primed(self, printer: Printer, brackets: str, fallback: Callable[[sp.Subs], str]) -> str:
         derivative = self.expr
         if not isinstance(derivative, sp.Derivative) or not isinstance(derivative.expr, AppliedUndef):
             return fallback(self)

@@ -1,7 +1,6 @@
 """The arguments `size=` and `between=`, and the check that two operands belong to one species."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import sympy as sp
 
@@ -40,7 +39,7 @@ def size_details(*sizes: sp.Expr) -> tuple[Size, ...]:
     return () if all(size == N for size in sizes) else (Size(*sizes),)
 
 
-def between_details(between: Sequence[Any] | None, name: str) -> tuple[Between, ...]:
+def between_details(between: Sequence[sp.Expr | float | None] | None, name: str) -> tuple[Between, ...]:
     """What a declaration holds of its range. None stands for no bound."""
     if between is None:
         return ()

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -48,7 +47,7 @@ class PatternSum(Leaf):
         fresh = tuple(index.fresh() for index in self.indices)
         return self.body.xreplace(dict(zip(self.indices, fresh, strict=True))), fresh
 
-    def _xreplace(self, rule: dict[Any, Any]) -> tuple[sp.Expr, bool]:
+    def _xreplace(self, rule: dict[sp.Basic, sp.Basic]) -> tuple[sp.Expr, bool]:
         if any(index in rule for index in self.indices):
             rule = {old: new for old, new in rule.items() if old not in self.indices}
         return super()._xreplace(rule)

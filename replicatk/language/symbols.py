@@ -1,8 +1,9 @@
 """The reserved symbols, and the declarations that stand behind vectors, matrices and multipliers."""
 
 import functools
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from collections.abc import Iterable, Mapping, Sequence
+from types import UnionType
+from typing import ClassVar, SupportsFloat, SupportsIndex, TypeAlias
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -39,17 +40,17 @@ class Declared(sp.Symbol):
     details: tuple[sp.Basic, ...]
     assumed: ClassVar[dict[str, bool]] = {"real": True}
 
-    def __new__(cls, name: str, *details: Any) -> "Declared":
+    def __new__(cls, name: str, *details: object) -> "Declared":
         if not isinstance(name, str) or not name:
             raise InvalidInput(f"a name must be a non-empty string, such as 'sigma'; got {name!r}.")
         self = sp.Symbol.__xnew__(cls, name, **cls.assumed)
         self.details = tuple(sp.sympify(detail) for detail in details)
         return self
 
-    def _hashable_content(self) -> tuple[Any, ...]:
+    def _hashable_content(self) -> tuple[object, ...]:
         return (*self.details, self.name)
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         return Declared.__new__, (type(self), self.name, *self.details)
 
     def _latex(self, printer: Printer) -> str:
@@ -253,7 +254,9 @@ class Level(Declared):
 
 # The declarations that are drawn once for each sample.
 # One argument of `.subs`: an old or a new expression, or several pairs of those.
-Substitution = sp.Basic | float | Mapping[sp.Basic, sp.Basic | float] | Sequence[tuple[sp.Basic, sp.Basic | float]]
+Substitution: TypeAlias = (
+    sp.Basic | float | Mapping[sp.Basic, sp.Basic | float] | Sequence[tuple[sp.Basic, sp.Basic | float]]
+)
 Disorder = RandomSymbol | MatrixSymbol | TensorSymbol | LabelsSymbol
 # The declarations whose values change during a trajectory.
 Moving = StateSymbol | MultiplierSymbol | HiddenSymbol
@@ -265,7 +268,18 @@ def free_symbols(expr: sp.Basic) -> frozenset[sp.Symbol]:
     return frozenset(expr.free_symbols)
 
 
-def declared(kind: Any, *expressions: sp.Basic) -> list[Any]:
+def substituted_pairs(arguments: tuple[Substitution, ...]) -> list[tuple[sp.Basic, sp.Basic]]:
+    """The pairs (old, new) in the arguments of a `subs` that is called as SymPy's is."""
+    if len(arguments) == 2:
+        return [(arguments[0], arguments[1])]
+    if len(arguments) == 1 and isinstance(arguments[0], Mapping):
+        return list(arguments[0].items())
+    if len(arguments) == 1 and isinstance(arguments[0], Iterable) and not isinstance(arguments[0], str):
+        return list(arguments[0])
+    raise InvalidInput("write `.subs(old, new)` or `.subs({old: new, ...})`.")
+
+
+def declared(kind: type | UnionType, *expressions: sp.Basic) -> list[sp.Symbol]:
     """The declarations of one kind that occur in the expressions, in the order of their names."""
     found = {symbol for e in expressions for symbol in free_symbols(e) if isinstance(symbol, kind)}
     return sorted(found, key=lambda symbol: (symbol.name, by_structure(symbol)))
@@ -298,7 +312,7 @@ def as_scalar(value: object, role: str) -> sp.Expr:
     return scalar
 
 
-def exact_decimal(number: Any) -> sp.Rational:
+def exact_decimal(number: SupportsFloat) -> sp.Rational:
     """A float as the decimal that the user typed, so that algebra on it cancels exactly."""
     return sp.Rational(repr(float(number)))
 

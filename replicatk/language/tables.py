@@ -5,10 +5,11 @@ import gc
 import hashlib
 import sys
 import weakref
-from typing import Any, ClassVar
+from typing import ClassVar, SupportsIndex
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 from sympy.printing.printer import Printer
 
 from replicatk.language.symbols import exact_decimal, t
@@ -52,7 +53,7 @@ class Tabulated(sp.Function):
         return value + (following - value) * (x - start) / (end - start)
 
     @classmethod
-    def _imp_(cls, x: Any) -> Any:
+    def _imp_(cls, x: ArrayLike) -> np.ndarray:
         """For `sympy.lambdify`."""
         x = np.asarray(x, dtype=float)
         lines = cls.rows[np.searchsorted(cls.knots(), x, side="right")]
@@ -67,7 +68,7 @@ class Tabulated(sp.Function):
     def _eval_is_real(self) -> bool:
         return True
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[object, ...]:
         return tabulated, (self.rows, self.args[0], self.has_jumps)
 
     def _latex(self, printer: Printer, exp: str | None = None) -> str:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import NoReturn, Protocol, TypeGuard, overload
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -36,6 +36,19 @@ class NonScalar(Printable):
 
     def _sympy_(self) -> NoReturn:
         raise NotAScalar(f"`{self}` is a {self.kind}, not a scalar. {self.hint}")
+
+
+class _Matrix(Protocol):
+    """What a vector needs of a `MatrixExpr`, whose module builds on this one."""
+
+    @property
+    def T(self) -> "_Matrix": ...
+
+    def __matmul__(self, other: "VectorExpr") -> "VectorExpr": ...
+
+
+def _is_matrix(value: object) -> TypeGuard[_Matrix]:
+    return kind_of(value) == "matrix"
 
 
 class VectorExpr(NonScalar):
@@ -124,8 +137,13 @@ class VectorExpr(NonScalar):
     def __pow__(self, exponent: object) -> NoReturn:
         raise ShapeError(f"the vector `{self}` has no power. Use `v @ v`, or `v.map(lambda x: x**{exponent})`.")
 
-    def __matmul__(self, other: Any) -> Any:
-        if kind_of(other) == "matrix":
+    @overload
+    def __matmul__(self, other: "VectorExpr") -> sp.Expr: ...
+    @overload
+    def __matmul__(self, other: _Matrix) -> "VectorExpr": ...
+
+    def __matmul__(self, other: "VectorExpr | _Matrix") -> "sp.Expr | VectorExpr":
+        if _is_matrix(other):
             return other.T @ self
         if not isinstance(other, VectorExpr):
             raise ShapeError(f"`{self} @ {other}` needs a vector or a matrix, not a {kind_of(other)}. Use `*`.")

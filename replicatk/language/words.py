@@ -1,7 +1,7 @@
 """Products of matrices, as tuples of (matrix, power) pairs. A power may be symbolic."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -12,6 +12,8 @@ from replicatk.language.symbols import MatrixSymbol
 from replicatk.language.text import is_latex
 
 Word: TypeAlias = sp.Tuple
+# One entry of a word: a matrix and its exponent.
+MatrixPower: TypeAlias = tuple[MatrixSymbol, sp.Expr]
 EMPTY = sp.Tuple()
 
 
@@ -32,9 +34,9 @@ def matrix_of(letter: MatrixSymbol | Transposed) -> MatrixSymbol:
     return letter.args[0] if isinstance(letter, Transposed) else letter
 
 
-def product(*words: Iterable[Any]) -> Word:
+def product(*words: Iterable[MatrixPower]) -> Word:
     """The product, with neighbouring powers of one matrix merged."""
-    merged: list[tuple[MatrixSymbol, sp.Expr]] = []
+    merged: list[MatrixPower] = []
     for word in words:
         for matrix, power in word:
             if merged and merged[-1][0] == matrix:

@@ -6,8 +6,8 @@ With φ = −βf, and ⟨⟨Zⁿ⟩⟩ = exp(N nφ) at the saddle point,
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -18,6 +18,7 @@ from replicatk.language.formulas.signs import Name
 from replicatk.language.formulas.written import written_printer
 from replicatk.language.functions import Grouped
 from replicatk.language.indices import rounded
+from replicatk.language.matrices import RandomMatrix
 from replicatk.language.nodes import Inner, unnamed
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import N, RandomSymbol, SpinSymbol, T, declared
@@ -123,11 +124,13 @@ class ReplicaAction(Printable):
         ]
         return Steps(Step(title, name, expr.xreplace({BETA: 1 / T}), rows) for title, name, expr, rows in steps)
 
-    def loop(self, k: Any, matrix: Any = None) -> sp.Expr:
+    def loop(self, k: sp.Expr | int, matrix: RandomMatrix | str | None = None) -> sp.Expr:
         """⟨Tr′Jᵏ⟩, the sum of J…J over loops of k different sites. At k = 2, its excess over the untilted value."""
         return self.theory.loop_factor(matrix) ** k * TracePower(sp.sympify(k))
 
-    def ansatz(self, steps: int = 0, breaks: Any = None) -> ReplicaSymmetric | Broken:
+    def ansatz(
+        self, steps: int = 0, breaks: Sequence[sp.Expr | float | None] | None = None
+    ) -> ReplicaSymmetric | Broken:
         """The free energy and its equations with this many steps of replica symmetry breaking.
 
         `breaks` fixes the break points: a number or an expression for each step, or None for one that stays free.

@@ -1,6 +1,6 @@
 """The pieces of a free energy with n replicas. n is a plain scalar throughout, and never the bound of a sum."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -40,7 +40,7 @@ class Replicated(Leaf):
     _sympystr = _latex = _shown
 
 
-def replicated(expr: sp.Expr, symbols: Any, *replicas: Replica) -> sp.Expr:
+def replicated(expr: sp.Expr, symbols: Iterable[sp.Expr], *replicas: Replica) -> sp.Expr:
     return expr.xreplace({symbol: Replicated(symbol, *replicas) for symbol in symbols if symbol.is_Symbol})
 
 
@@ -55,7 +55,7 @@ class ReplicaSum(Leaf):
     body = property(lambda self: self.args[0])
     replicas = property(lambda self: self.args[1:])
 
-    def __new__(cls, body: Any, *replicas: Replica) -> sp.Expr:
+    def __new__(cls, body: sp.Expr | int, *replicas: Replica) -> sp.Expr:
         body = sp.sympify(body)
         # The spins of one replica carry its label inside their symbol, where `monomials` does not look.
         if any(getattr(symbol, "details", ()) == replicas for symbol in body.free_symbols):

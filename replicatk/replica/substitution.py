@@ -1,6 +1,6 @@
 """`.subs` on an ansatz: the same ansatz, with the substitution made in every expression that it gives."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import sympy as sp
@@ -9,9 +9,19 @@ from sympy.printing.printer import Printer
 from replicatk.errors import InvalidInput
 from replicatk.language.formulas.sheet import Row, Sheet, with_legend
 from replicatk.language.printing import Printable
-from replicatk.language.symbols import MatrixSymbol, T, VectorSymbol, as_scalar, declared
+from replicatk.language.symbols import (
+    MatrixSymbol,
+    Substitution,
+    T,
+    VectorSymbol,
+    as_scalar,
+    declared,
+    substituted_pairs,
+)
 from replicatk.replica.display import FREE_ENERGY, AnsatzLines, Formulas
 from replicatk.replica.matrix.notation import Expected
+from replicatk.replica.matrix.theory import MatrixTheory
+from replicatk.replica.theory import Theory
 from replicatk.semantics.equations import Relations
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.parameters import match
@@ -20,6 +30,7 @@ from replicatk.semantics.parameters import match
 class Ansatz(Printable):
     """A free energy with its equations."""
 
+    theory: Theory | MatrixTheory
     hamiltonian: Hamiltonian
     parameters: list[sp.Symbol]
     free_energy: sp.Expr
@@ -56,16 +67,13 @@ class Ansatz(Printable):
         free_energy, equations, stability, legend = self.layout(printer)
         return with_legend([*free_energy, *equations, *stability], legend, printer)
 
-    def subs(self, *arguments: Any) -> "Substituted":
+    def subs(self, *arguments: Substitution) -> "Substituted":
         """As in SymPy, in every member. A symbol may be given by its name. n = 0 and n = 1 are true limits."""
         return Substituted(self, self._pairs(arguments))
 
-    def _pairs(self, arguments: tuple[Any, ...]) -> tuple[tuple[sp.Basic, sp.Expr], ...]:
-        if len(arguments) != 2 and not (len(arguments) == 1 and isinstance(arguments[0], Mapping | list | tuple)):
-            raise InvalidInput("write `.subs(old, new)` or `.subs({old: new, ...})`.")
-        given: Iterable[Any] = [arguments] if len(arguments) == 2 else arguments[0]
+    def _pairs(self, arguments: tuple[Substitution, ...]) -> tuple[tuple[sp.Basic, sp.Expr], ...]:
         symbols, pairs = {*self.parameters, *self.free_energy.free_symbols}, []
-        for old, new in given.items() if isinstance(given, Mapping) else given:
+        for old, new in substituted_pairs(arguments):
             if isinstance(old, str | sp.Symbol):
                 (old,) = match(sorted(symbols, key=str), {}, {old: new})
             pairs.append((old, as_scalar(new, f"the value of `{old}`")))
@@ -83,13 +91,13 @@ class Substituted(Ansatz):
         added = sorted(remaining - set(ansatz.parameters), key=str)
         self.parameters = [*(x for x in ansatz.parameters if x in remaining), *added]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Substituted, (self.ansatz, self.pairs)
 
-    def subs(self, *arguments: Any) -> "Substituted":
+    def subs(self, *arguments: Substitution) -> "Substituted":
         return Substituted(self.ansatz, self.pairs + self._pairs(arguments))
 
-    def zero_temperature(self, n: Any = None) -> "Substituted":
+    def zero_temperature(self, n: sp.Expr | float | None = None) -> "Substituted":
         """The limit T → 0. n is what was substituted for it, or else 0."""
         replicas = self._replaced(self.ansatz.parameters[1]) if n is None else n
         limit = self.ansatz.zero_temperature(0 if isinstance(replicas, sp.Symbol) and n is None else replicas)  # type: ignore[attr-defined]

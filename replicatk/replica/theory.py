@@ -3,11 +3,12 @@
 import functools
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 import sympy as sp
 
 from replicatk.errors import InvalidInput, TooLarge
+from replicatk.language.matrices import RandomMatrix
 from replicatk.language.measures import derivative
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import MatrixSymbol, N, T, as_scalar, n, parameters_of
@@ -16,7 +17,10 @@ from replicatk.replica.nodes import PatternTrace, Replica, ReplicaSum, Replicate
 from replicatk.replica.tidying import quotient
 from replicatk.semantics.channels import OrderSymbol, PatternChannel
 from replicatk.semantics.hamiltonian import Hamiltonian
-from replicatk.semantics.parameters import match
+from replicatk.semantics.parameters import Keywords, match
+
+# Values for symbols whose names are no keywords. They may be expressions, since they go into formulas.
+ExactParams: TypeAlias = Mapping[sp.Symbol | str, sp.Expr | float] | None
 
 # 1/T in the Boltzmann weight, kept apart from any T that stands in the Hamiltonian itself.
 BETA = OrderSymbol("beta")
@@ -138,9 +142,9 @@ class Theory:
         gain, shift = (sp.S.One, sp.S.Zero) if c is None else (c**2, c)
         return PatternTerm(channel, trace, response, response_diag, gain, shift, suffix)
 
-    def averages_by_name(self, value: Callable[[OrderSymbol], sp.Expr]) -> dict[str, Any]:
+    def averages_by_name(self, value: Callable[[OrderSymbol], sp.Expr]) -> dict[str, sp.Expr | tuple[sp.Expr, ...]]:
         """The value of each site average. A family of overlaps is a tuple."""
-        found: dict[str, Any] = {}
+        found: dict[str, sp.Expr | tuple[sp.Expr, ...]] = {}
         for average in self.hamiltonian.averages:
             member = value(average.symbol)
             found[average.name] = member if average.position is None else (*found.get(average.name, ()), member)
@@ -179,7 +183,7 @@ class Theory:
         """T, n, and those of the Hamiltonian and of the other expressions."""
         return list(_parameters(self.hamiltonian.expr, *others))
 
-    def loop_factor(self, matrix: Any) -> sp.Expr:
+    def loop_factor(self, matrix: RandomMatrix | str | None) -> sp.Expr:
         """Integrating by parts, the tilt turns each J_ij into this times Σ_a s_i^a s_j^a/N."""
         couplings = [c for c in self.hamiltonian.couplings if isinstance(c.disorder, MatrixSymbol)]
         chosen = [
@@ -200,7 +204,7 @@ def _parameters(*expressions: sp.Expr) -> tuple[sp.Symbol, ...]:
     return T, n, *sorted(parameters_of(*expressions) - {N, T, n}, key=str)
 
 
-def named_values(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: Any) -> dict[sp.Symbol, sp.Expr]:
+def named_values(symbols: Collection[sp.Symbol], keywords: Keywords, params: ExactParams) -> dict[sp.Symbol, sp.Expr]:
     """What the user says of some symbols, as exact expressions. The others stay symbolic."""
     named = match(symbols, keywords, params).items()
     return {x: sp.nsimplify(as_scalar(value, f"the value of `{x}`"), rational=True) for x, value in named}

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import sympy as sp
@@ -28,12 +28,16 @@ class Links(NamedTuple):
     targets: np.ndarray
 
 
-def as_array(data: Any, role: str) -> np.ndarray:
+# What generated code reads for a vector, a matrix or a tensor.
+InputArray: TypeAlias = np.ndarray | Links
+
+
+def as_array(data: object, role: str) -> np.ndarray:
     """Finite float64 values in C order, whatever container, type or layout they came in."""
     return _finite(np.require(_as_floats(data, role), requirements="C"), role)
 
 
-def _as_floats(data: Any, role: str) -> np.ndarray:
+def _as_floats(data: object, role: str) -> np.ndarray:
     check_bare_numbers(data, role)
     data = on_host(data)
     if (count := _new_numbers(data)) > 0:
@@ -47,7 +51,7 @@ def _as_floats(data: Any, role: str) -> np.ndarray:
         raise InvalidInput(f"{role} must be a rectangular array of real numbers ({error}).") from error
 
 
-def _new_numbers(data: Any) -> int:
+def _new_numbers(data: object) -> int:
     """The room that the conversion takes, where a small object can stand for a large array."""
     if isinstance(data, range):  # it goes through a list of Python's integers
         return 7 * max(0, (data.stop - data.start) // data.step)
@@ -129,7 +133,7 @@ def symbol_of(key: object, symbols: Collection[sp.Symbol]) -> sp.Basic | None:
     return base_of(key) if isinstance(key, VectorExpr) else getattr(key, "symbol", None)
 
 
-def _as_matrix(data: Any, symbol: MatrixSymbol, role: str) -> np.ndarray:
+def _as_matrix(data: object, symbol: MatrixSymbol, role: str) -> np.ndarray:
     """The user's own array if it has its symmetry exactly, and otherwise a copy that is freed of rounding."""
     array = _as_floats(data, role)
     if array.ndim != 2 or (symbol.is_square and len(array) != len(array.T)) or not array.size:

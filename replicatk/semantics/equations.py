@@ -1,7 +1,7 @@
 """A printable, ordered map from quantities to their rates or values."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import TypeAlias, TypeVar
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -10,7 +10,12 @@ from replicatk.language.nodes import Leaf
 from replicatk.language.printing import Printable
 from replicatk.language.symbols import MultiplierSymbol
 from replicatk.language.text import is_latex
+from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.names import Labels, named
+
+# One side of an equation of motion.
+Side: TypeAlias = sp.Expr | VectorExpr
+Value = TypeVar("Value", bound=Side)
 
 
 class WhiteNoise(Leaf):
@@ -24,14 +29,14 @@ class WhiteNoise(Leaf):
 
 
 class _Noisy(Printable):
-    def __init__(self, drift: Any, noise: WhiteNoise) -> None:
+    def __init__(self, drift: Side, noise: WhiteNoise) -> None:
         self.parts = (drift, noise)
 
     def _text(self, printer: Printer) -> str:
         return " + ".join(map(printer._print, self.parts))
 
 
-class Equations(Printable, Mapping[Any, Any]):
+class Equations(Printable, Mapping[Side, Value]):
     """Maps each quantity to its time derivative. `definitions` gives the multipliers that appear in those."""
 
     # The left side of an equation.
@@ -39,18 +44,18 @@ class Equations(Printable, Mapping[Any, Any]):
 
     def __init__(
         self,
-        rates: Iterable[tuple[Any, Any]],
-        definitions: Iterable[tuple[Any, Any]] = (),
-        noise: Mapping[Any, WhiteNoise] | None = None,
+        rates: Iterable[tuple[Side, Value]],
+        definitions: Iterable[tuple[Side, Value]] = (),
+        noise: Mapping[Side, WhiteNoise] | None = None,
     ) -> None:
         self._rates = dict(rates)
         self.definitions = dict(definitions)
         self._noise = dict(noise or {})
 
-    def __getitem__(self, quantity: Any) -> Any:
+    def __getitem__(self, quantity: Side) -> Value:
         return self._rates[quantity]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Side]:
         return iter(self._rates)
 
     def __len__(self) -> int:
@@ -63,13 +68,13 @@ class Equations(Printable, Mapping[Any, Any]):
         return aligned([*rates, *((printer._print(q), value) for q, value in self.definitions.items())], printer)
 
 
-class Updates(Equations):
+class Updates(Equations[Value]):
     """Maps each quantity to its value one step later."""
 
     _latex_form = _plain_form = "{}(t + 1)"
 
 
-class Relations(Equations):
+class Relations(Equations[sp.Expr]):
     """Maps each quantity to what it equals."""
 
     _latex_form = _plain_form = "{}"
@@ -86,7 +91,7 @@ def displayed(
     return Equations(rows, ((g, named(value, labels)) for g, value in multipliers))
 
 
-def aligned(rows: Iterable[tuple[str, Any]], printer: Printer) -> str:
+def aligned(rows: Iterable[tuple[str, sp.Basic | Printable]], printer: Printer) -> str:
     """One equation to a line."""
     if not is_latex(printer):
         return "\n".join(f"{left} = {printer._print(right)}" for left, right in rows)

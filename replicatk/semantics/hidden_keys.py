@@ -1,7 +1,6 @@
 """Dicts whose keys are hidden variables, read as one expression for each family."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import sympy as sp
 
@@ -12,7 +11,7 @@ from replicatk.language.sums import zero_of
 from replicatk.language.symbols import as_scalar, declared
 
 
-def by_family(entries: Iterable[tuple[Any, Any]], role: str) -> dict[Neuron, sp.Expr]:
+def by_family(entries: Iterable[tuple[object, object]], role: str) -> dict[Neuron, sp.Expr]:
     """Rates or starts under keys such as `x`, `x[nu + 1]` or `x[0]`, as one expression for each general member.
 
     Members that are given one by one must be complete, except in a start, where the others are 0.

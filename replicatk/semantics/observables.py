@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TypeAlias
 
 import sympy as sp
 
@@ -22,6 +22,9 @@ from replicatk.semantics.model import MotionModel, plain
 from replicatk.semantics.names import overlap_labels, overlaps_of
 from replicatk.semantics.system import norm_of
 
+# What `observe=` asks to be recorded at each time, by name.
+Observed: TypeAlias = Mapping[str, object] | None
+
 
 @dataclass(frozen=True)
 class Observable:
@@ -38,7 +41,7 @@ class Observable:
         return replace(self, expr=expr)
 
 
-def read_observables(model: MotionModel, observe: Any) -> dict[str, Observable]:
+def read_observables(model: MotionModel, observe: Observed) -> dict[str, Observable]:
     """The entries of `observe=`. A whole family gets an axis."""
     if not isinstance(observe, Mapping | None) or not all(isinstance(name, str) for name in observe or {}):
         raise InvalidInput(
@@ -48,8 +51,10 @@ def read_observables(model: MotionModel, observe: Any) -> dict[str, Observable]:
     for name, quantity in (observe or {}).items():
         if isinstance(quantity, Overlaps | HiddenLayer):
             quantity = quantity[quantity.index()]
-        is_vector = isinstance(quantity, VectorExpr)
-        expr = quantity.component if is_vector else as_scalar(quantity, f"the observable '{name}'")
+        if isinstance(quantity, VectorExpr):
+            expr, is_vector = quantity.component, True
+        else:
+            expr, is_vector = as_scalar(quantity, f"the observable '{name}'"), False
         check_observable(model, expr)
         observables[name] = Observable(expr, tuple(declared(Index, expr)), is_vector)
     return observables

@@ -8,7 +8,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import SupportsFloat, SupportsInt, TypeAlias, TypeGuard, TypeVar, cast
 
 import numpy as np
 import sympy as sp
@@ -21,6 +21,13 @@ from replicatk.runtime.memory import require_memory
 from replicatk.semantics.overflow.rewriting import stable
 
 Values = Mapping[sp.Symbol, float]
+# What the user passed as keywords and as `params=`, before any of it is checked.
+Keywords: TypeAlias = Mapping[str, object]
+GivenParams: TypeAlias = Mapping[sp.Symbol | str, object] | None
+GivenValues: TypeAlias = tuple[Keywords, GivenParams]
+Given = TypeVar("Given")
+# Where a value was given: 0 for a keyword or 1 for `params`, and then its key there.
+Argument: TypeAlias = tuple[int, sp.Symbol | str]
 
 # What users try in the place of `rng`, of `T` and of 1/T, in lower case.
 _NAMES_OF_SEED = ("seed", "random_seed", "random_state")
@@ -38,7 +45,9 @@ _ASSUMPTIONS: dict[str, Callable[[float], bool]] = {
 }
 
 
-def match(symbols: Collection[sp.Symbol], keywords: Mapping[str, Any], params: Any) -> dict[sp.Symbol, Any]:
+def match(
+    symbols: Collection[sp.Symbol], keywords: Mapping[str, Given], params: Mapping[sp.Symbol | str, Given] | None
+) -> dict[sp.Symbol, Given]:
     """Pair what the user passed with the symbols that it names."""
     if not isinstance(params, Mapping | None):
         raise InvalidInput(f"`params` must be a dict from symbols to values, not {params!r}.")
@@ -72,12 +81,16 @@ def _what_was_meant(name: str, symbols: Collection[sp.Symbol]) -> str:
     return hint
 
 
-def listed(keywords: Mapping[str, Any], params: Any) -> dict[tuple[int, Any], list[Any]]:
-    """The parameters that are given as lists. Each key is 0 for a keyword or 1 for `params`, and then the name."""
+def _is_list(value: object) -> TypeGuard[Collection[object]]:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1
+
+
+def listed(keywords: Keywords, params: GivenParams) -> dict[Argument, list[object]]:
+    """The parameters that are given as lists."""
     found = {}
     for place, given in enumerate([keywords, params]):
         for name, value in given.items() if isinstance(given, Mapping) else []:
-            if isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) == 1:
+            if _is_list(value):
                 # A Python number in a list takes the room of five doubles.
                 require_memory(5 * len(value), f"the list for `{name}`", "Shorten it.")
                 check_bare_numbers(value, f"the list for `{name}`")
@@ -87,12 +100,14 @@ def listed(keywords: Mapping[str, Any], params: Any) -> dict[tuple[int, Any], li
     return found
 
 
-def chosen(keywords: Mapping[str, Any], params: Any, entries: Iterable[tuple[tuple[int, Any], Any]]) -> tuple[Any, Any]:
+def chosen(keywords: Keywords, params: GivenParams, entries: Iterable[tuple[Argument, object]]) -> GivenValues:
     """The keywords and `params`, with one value in the place of each list."""
-    given = [keywords, params]
     for (place, name), value in entries:
-        given[place] = {**given[place], name: value}
-    return given[0], given[1]
+        if place == 0:
+            keywords = {**keywords, name: value}
+        else:
+            params = {**(params or {}), name: value}
+    return keywords, params
 
 
 def require(needed: Collection[sp.Symbol], given: Collection[sp.Symbol], known: Collection[sp.Symbol]) -> None:
@@ -109,43 +124,48 @@ def _listing(symbols: Collection[sp.Symbol]) -> str:
     return f"The parameters are: {names}." if names else "This model has no parameters."
 
 
-def real_number(value: Any, role: str) -> float:
+def _is_real(value: object) -> TypeGuard[SupportsFloat]:
+    if isinstance(value, sp.Expr) and value.is_number and value.is_real:
+        return True
+    return isinstance(value, numbers.Real | Decimal)
+
+
+def real_number(value: object, role: str) -> float:
     """One finite float, from any of Python's, NumPy's or SymPy's numbers."""
     check_bare_numbers(value, role)
     if getattr(value, "ndim", None) == 0:
         value = np.asarray(value).item()
-    is_real = isinstance(value, sp.Expr) and value.is_number and value.is_real
     if isinstance(value, int | Fraction) and not -sys.float_info.max <= value <= sys.float_info.max:
         raise InvalidInput(f"{role} is beyond the range of a double, which ends at 1.8e308. Use a smaller one.")
-    if not (is_real or isinstance(value, numbers.Real | Decimal)) or not math.isfinite(value):
+    if not _is_real(value) or not math.isfinite(value):
         is_several = isinstance(value, list | range | np.ndarray)
         cure = " rk.sweep() runs a call for each of several values." if is_several else ""
         raise InvalidInput(f"{role} must be one finite real number, not {value!r}.{cure}")
     return float(value)
 
 
-def positive_number(value: Any, role: str) -> float:
+def positive_number(value: object, role: str) -> float:
     """A `real_number` above 0."""
     if (number := real_number(value, role)) <= 0:
         raise InvalidInput(f"{role} must be positive, not {value!r}.")
     return number
 
 
-def tolerance(value: Any) -> float:
+def tolerance(value: object) -> float:
     """The option `tol` of an integration."""
     if not 1e-12 <= (number := real_number(value, "`tol`")) <= 0.1:
         raise InvalidInput(f"`tol` must lie between 1e-12, where rounding takes over, and 0.1; got {value!r}.")
     return number
 
 
-def whole_number(value: Any, role: str, minimum: int = 1) -> int:
+def whole_number(value: object, role: str, minimum: int = 1) -> int:
     """An int, which may have been written as 1e6."""
     if not (number := real_number(value, role)).is_integer() or number < minimum:
         raise InvalidInput(f"{role} must be a whole number of at least {minimum}, not {value!r}.")
-    return int(value)  # a float would round a large seed
+    return int(cast(SupportsInt, value))  # `number`, as a float, would round a large seed
 
 
-def checked(symbol: sp.Symbol, value: Any) -> float:
+def checked(symbol: sp.Symbol, value: object) -> float:
     """A value that keeps the symbol's assumptions, which the algebra may have used."""
     number = real_number(value, f"the parameter `{symbol.name}`")
     assumed = symbol.assumptions0
@@ -157,7 +177,7 @@ def checked(symbol: sp.Symbol, value: Any) -> float:
     return number
 
 
-def varied(symbols: Collection[sp.Symbol], vary: sp.Symbol | str, between: Any) -> tuple[sp.Symbol, float, float]:
+def varied(symbols: Collection[sp.Symbol], vary: sp.Symbol | str, between: object) -> tuple[sp.Symbol, float, float]:
     """The parameter that `vary` names, and the lower and the upper end of its range."""
     (symbol,) = match(symbols, {}, {vary: None})
     check_bare_numbers(between, "`between`")
@@ -205,7 +225,7 @@ def function_of_time(expr: sp.Expr, role: str) -> Callable[[np.ndarray], np.ndar
     if expr.atoms(sp.core.function.AppliedUndef):
         raise UnsupportedModel(f"{role} `{expr}` holds an undefined function. Write it with a definite one.")
 
-    function: Any
+    function: Callable[[np.ndarray], np.ndarray]
 
     def evaluated(times: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):

@@ -3,8 +3,7 @@
 import functools
 import json
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -63,7 +62,7 @@ def record_size(run: PreparedRun) -> int:
 
 
 def dataset(
-    run: PreparedRun, records: Mapping[str, np.ndarray], leading: Mapping[str, np.ndarray], **method: Any
+    run: PreparedRun, records: Mapping[str, np.ndarray], leading: Mapping[str, np.ndarray], **method: object
 ) -> xr.Dataset:
     """`records`, which are not copied, have the axes with the coordinates `leading`, then time, and then their own."""
     variables, coordinates, spacings, size = {}, dict(leading), {}, run.values.get(N, np.inf)
@@ -117,16 +116,16 @@ def with_two_times(
 @functools.lru_cache(maxsize=64)
 def _printed(plan: Plan) -> tuple[Mapping[str, str], tuple[str, ...]]:
     """The attributes that describe the model, and the symbolic starts."""
-    starts: dict[sp.Basic, Any] = {state: VectorExpr(start) for state, start in plan.start.items()}
+    starts: dict[sp.Basic, VectorExpr | sp.Expr] = {state: VectorExpr(start) for state, start in plan.start.items()}
     starts |= plan.hidden_start
     return described(plan.model, plan.expressions), tuple(f"{x} = {start}" for x, start in starts.items())
 
 
 def _assembled(
-    variables: Mapping[str, xr.Variable], coordinates: Mapping[str, np.ndarray], attributes: dict[str, Any]
+    variables: Mapping[str, xr.Variable], coordinates: Mapping[str, np.ndarray], attributes: dict[str, object]
 ) -> xr.Dataset:
     """`xr.Dataset(variables, coordinates, attributes)`, less its alignment, which takes longer than a short run."""
-    indexes: dict[Any, Any] = {
+    indexes: dict[Hashable, xr.indexes.Index] = {
         name: xr.indexes.PandasIndex(pd.Index(values, name=name, copy=False), name, values.dtype, fastpath=True)
         for name, values in coordinates.items()
     }

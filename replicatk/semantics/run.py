@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -26,7 +25,8 @@ from replicatk.semantics.arrays import (
 from replicatk.semantics.idle import check_law_of_sweep, idle_parameter
 from replicatk.semantics.laws import check_weights
 from replicatk.semantics.model import MotionModel
-from replicatk.semantics.observables import Observable, read_observables
+from replicatk.semantics.observables import Observable, Observed, read_observables
+from replicatk.semantics.parameters import GivenParams, GivenValues, Keywords
 from replicatk.semantics.plan import Plan, cooled, plan_for
 from replicatk.semantics.probes import with_probes
 from replicatk.semantics.start import HiddenStart, Start, read_hidden_start, read_start
@@ -78,11 +78,11 @@ def prepare(
     *,
     times: Numeric | None,
     initial: Initial | None,
-    observe: Any,
+    observe: Observed,
     disorder: SuppliedDisorder | None,
     size: int | None,
-    keywords: Any,
-    params: Any,
+    keywords: Keywords,
+    params: GivenParams,
 ) -> PreparedRun:
     """The run for one set of parameter values."""
     points = [(keywords, params)]
@@ -91,11 +91,11 @@ def prepare(
 
 def prepare_all(
     model: MotionModel,
-    points: Sequence[tuple[Any, Any]],
+    points: Sequence[GivenValues],
     *,
     times: Numeric | None,
     initial: Initial | None,
-    observe: Any,
+    observe: Observed,
     disorder: SuppliedDisorder | None,
     size: int | None,
 ) -> list[PreparedRun]:
@@ -136,8 +136,8 @@ def read_values(
     expressions: Sequence[sp.Basic],
     arrays: Mapping[sp.Symbol, np.ndarray],
     size: int | None,
-    keywords: Any,
-    params: Any,
+    keywords: Keywords,
+    params: GivenParams,
     needed: Sequence[sp.Basic] | None = None,
 ) -> dict[sp.Symbol, float]:
     """Values for the parameters, and for N if it is given or an array shows it. Only `needed` must be complete."""

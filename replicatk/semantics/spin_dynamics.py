@@ -1,7 +1,5 @@
 """Discrete spins in a local field."""
 
-from typing import Any
-
 import sympy as sp
 from sympy.printing.printer import Printer
 
@@ -78,7 +76,7 @@ class SpinDynamics(MotionModel):
 
     def _rows(self, field: Printable, printer: Printer) -> str:
         word = r"\mathrm{{{}}}" if is_latex(printer) else "{}"
-        rows: list[tuple[str, sp.Basic | Any]] = [
+        rows: list[tuple[str, sp.Basic | Printable]] = [
             (f"{word.format('field')}({printer._print(self.spins)})", field),
             (word.format("temperature"), self.temperature),
             (word.format("update"), Verbatim(word.format(self.update))),

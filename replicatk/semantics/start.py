@@ -3,7 +3,6 @@
 import functools
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -26,6 +25,7 @@ from replicatk.language.symbols import (
     t,
 )
 from replicatk.language.vectors import NonScalar, as_vector
+from replicatk.semantics.arguments import Initial
 from replicatk.semantics.arrays import as_array, symbol_of
 from replicatk.semantics.hidden_keys import by_family
 from replicatk.semantics.model import MotionModel
@@ -43,7 +43,7 @@ def _hidden_key(model: MotionModel, key: object) -> Neuron | None:
     return neuron if neuron is not None and Neuron.general(neuron.symbol) in own.values() else None
 
 
-def read_start(model: MotionModel, initial: Any) -> tuple[Start, dict[sp.Symbol, np.ndarray]]:
+def read_start(model: MotionModel, initial: Initial | None) -> tuple[Start, dict[sp.Symbol, np.ndarray]]:
     """The start of each vector as an expression, and the arrays that stand behind those."""
     states = list(model.system.states)
     entries = initial.items() if isinstance(initial, Mapping) else []
@@ -75,7 +75,7 @@ def given_start(state: StateSymbol) -> Component:
     return Component(words.EMPTY, GivenSymbol(f"{state.name}(0)", 0))
 
 
-def read_hidden_start(model: MotionModel, initial: Mapping[Any, Any]) -> tuple[Pairs, dict[Neuron, np.ndarray]]:
+def read_hidden_start(model: MotionModel, initial: Initial) -> tuple[Pairs, dict[Neuron, np.ndarray]]:
     """The families that start from an expression, and from an array. Overlaps stand for their values at the start."""
     written, arrays = [], {}
     for key, value in initial.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import sympy as sp
 
@@ -17,6 +17,7 @@ from replicatk.language.nodes import Component, Inner, Sitewise, family_of
 from replicatk.language.precise import Precise
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import HiddenSymbol, MatrixSymbol, MultiplierSymbol, N, StateSymbol, declared, t
+from replicatk.semantics.arrays import InputArray
 
 Pairs = tuple[tuple[sp.Expr, sp.Expr], ...]
 
@@ -69,14 +70,33 @@ class System:
         """The rate of each vector."""
         return {family_of(variable.base): rate for variable, rate in self.rates}
 
-    def rewritten(self, rates: Pairs, scalar: Callable[[sp.Expr], sp.Expr], **changes: Any) -> "System":
-        """Other equations for the vectors, with every scalar equation carried over by the function `scalar`."""
-        carried: dict[str, Any] = {
-            "multipliers": tuple((g, scalar(value)) for g, value in changes.pop("multipliers", self.multipliers)),
-            "hidden": tuple((x, scalar(rate)) for x, rate in self.hidden),
-            "memories": tuple(memory._replace(signal=scalar(memory.signal)) for memory in self.memories),
-        }
-        return System(rates, **carried, **changes)
+    def rewritten(
+        self,
+        rates: Pairs,
+        scalar: Callable[[sp.Expr], sp.Expr],
+        *,
+        multipliers: Pairs | None = None,
+        spheres: tuple[StateSymbol, ...] = (),
+        linked: frozenset[MatrixSymbol] = frozenset(),
+        temperatures: Pairs = (),
+        update: str | None = None,
+    ) -> "System":
+        """Other equations for the vectors, with every scalar equation carried over by the function `scalar`.
+
+        The multipliers are this system's unless they are given. Nothing else that belongs to the vectors is kept.
+        """
+        if multipliers is None:
+            multipliers = self.multipliers
+        return System(
+            rates,
+            multipliers=tuple((g, scalar(value)) for g, value in multipliers),
+            spheres=spheres,
+            linked=linked,
+            hidden=tuple((x, scalar(rate)) for x, rate in self.hidden),
+            memories=tuple(memory._replace(signal=scalar(memory.signal)) for memory in self.memories),
+            temperatures=temperatures,
+            update=update,
+        )
 
     def recalled(self, expr: sp.Expr) -> sp.Expr:
         """For display: each memory under its definition, in place of the variable that holds it."""
@@ -166,6 +186,6 @@ class Generatable(Protocol):
         """The length of its vectors if that is not N, as in a basis at N = ∞."""
         ...
 
-    def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
+    def own_arrays(self, values: Mapping[sp.Symbol, float]) -> Mapping[sp.Symbol, InputArray]:
         """The arrays that it supplies itself. The user supplies the others."""
         ...

@@ -1,8 +1,8 @@
 """Observables of two times."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import sympy as sp
 from sympy.printing.printer import Printer
@@ -12,6 +12,7 @@ from replicatk.language.indices import check_summed
 from replicatk.language.symbols import StateSymbol
 from replicatk.language.vectors import NonScalar, VectorExpr, as_state, as_vector, vector_of
 from replicatk.semantics.model import MotionModel
+from replicatk.semantics.observables import Observed
 
 
 class TwoTime(NonScalar):
@@ -109,7 +110,7 @@ def vector_name(name: str, is_later: bool) -> str:
     return f"{name} at {'t' if is_later else 't0'}"
 
 
-def split(observe: Any, model: MotionModel) -> tuple[Any, dict[str, TwoTime]]:
+def split(observe: Observed, model: MotionModel) -> tuple[Observed, dict[str, TwoTime]]:
     """What a run must record at each time, and the functions of two times that are made of it."""
     if not isinstance(observe, Mapping):
         return observe, {}
@@ -133,7 +134,7 @@ def split(observe: Any, model: MotionModel) -> tuple[Any, dict[str, TwoTime]]:
     return single, pairs
 
 
-def sides(name: str, recorded: Mapping[str, Any]) -> tuple[str, str]:
+def sides(name: str, recorded: Container[str]) -> tuple[str, str]:
     """The names of the later and the earlier vector of a correlation."""
     later, earlier = vector_name(name, True), vector_name(name, False)
     return later, earlier if earlier in recorded else later

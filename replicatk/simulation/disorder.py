@@ -3,11 +3,11 @@
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.drawing import GaussianRows, correlate_on_device
 from replicatk.codegen.schemes.fixed import key_of
 from replicatk.errors import InvalidInput
@@ -75,13 +75,13 @@ def check_drawable(
 
 def draw(
     symbols: Sequence[sp.Symbol],
-    given: Mapping[sp.Symbol, Any],
+    given: Mapping[sp.Symbol, BackendArray],
     values: Values,
     seed: int,
     sample: int,
     tridiagonal: bool,
     on_device: Mapping[sp.Symbol, np.dtype] = {},
-) -> dict[sp.Symbol, Any]:
+) -> dict[sp.Symbol, BackendArray]:
     """Complete `given`. Each piece of each sample has a stream of its own, whatever else is drawn or supplied.
 
     The large pieces in `on_device` are drawn on the GPU, in these precisions.
@@ -116,7 +116,9 @@ def is_large(symbol: sp.Symbol, values: Values, tridiagonal: bool) -> bool:
     return is_dense and math.prod(shape_of(symbol, values)) >= _LARGE
 
 
-def _from_stream(symbol: MatrixSymbol | TensorSymbol, values: Values, key: int, on_device: np.dtype | None) -> Any:
+def _from_stream(
+    symbol: MatrixSymbol | TensorSymbol, values: Values, key: int, on_device: np.dtype | None
+) -> BackendArray:
     """A matrix is drawn below its diagonal, and above it too unless one half fixes the other."""
     shape, is_matrix = shape_of(symbol, values), isinstance(symbol, MatrixSymbol)
     width, is_triangle = (shape[1], symbol.is_mirrored) if is_matrix else (_TENSOR_ROW, False)

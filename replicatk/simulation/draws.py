@@ -13,6 +13,7 @@ from replicatk.errors import InvalidInput
 from replicatk.language.symbols import Disorder, N
 from replicatk.results.provenance import with_versions
 from replicatk.runtime.workers import blas_threads, cores, workers
+from replicatk.semantics.arguments import Params
 from replicatk.semantics.parameters import Values, whole_number
 from replicatk.semantics.seeds import seed_of
 from replicatk.simulation.disorder import FOR_STATICS, Ensemble, check_drawable
@@ -76,7 +77,9 @@ class Draws:
         }
 
 
-def without(names: Sequence[str], keywords: Mapping[str, float], params: object) -> tuple[dict, dict, object]:
+def without(
+    names: Sequence[str], keywords: Mapping[str, float], params: Params
+) -> tuple[dict[str, float], dict[str, float], Params]:
     """The values of these parameters, and then the keywords and the `params` that remain."""
     taken = {name: keywords[name] for name in names if name in keywords}
     if isinstance(params, Mapping):

@@ -3,11 +3,11 @@
 import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.kernel import Kernel
 from replicatk.codegen.printers.integrator.numba_entry import compiled_integrator
@@ -47,12 +47,12 @@ class SimulatedSamples:
         self._on_device = dict.fromkeys(drawn_on_device(self.run, kernel.backend.name, tridiagonal), kernel.dtype)
 
     @functools.cached_property
-    def _supplied(self) -> dict[Any, Any]:
+    def _supplied(self) -> dict[sp.Symbol, BackendArray]:
         """All samples share one copy, also on a GPU."""
         xp = self.kernel.backend.xp
         return {symbol: xp.asarray(array, dtype=self.kernel.dtype) for symbol, array in self.run.arrays.items()}
 
-    def start(self, number: int) -> tuple[Flow, Any]:
+    def start(self, number: int) -> tuple[Flow, BackendArray]:
         run = self.run
         arrays = draw(run.disorder, run.arrays, run.values, self.seed, number, self.tridiagonal, self._on_device)
         with self._symbolic:

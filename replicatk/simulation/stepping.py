@@ -1,7 +1,7 @@
 """Which scheme moves a sample, from the model and the options `method`, `tol` and `dt`."""
 
 import functools
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import sympy as sp
@@ -23,6 +23,17 @@ from replicatk.semantics.parameters import positive_number, tolerance
 from replicatk.semantics.run import PreparedRun
 from replicatk.semantics.system import System
 
+# The default `tol` with and without noise. The error of a noisy run falls more slowly with the step.
+_NOISY_TOLERANCE, _SMOOTH_TOLERANCE = 1e-3, 1e-4
+
+
+class StepSettings(TypedDict):
+    """The method, with its tolerance or its fixed step. The result has them as attributes."""
+
+    method: str
+    tol: NotRequired[float]
+    dt: NotRequired[float]
+
 
 class Stepping:
     def __init__(self, run: PreparedRun, method: str, tol: float | None, dt: float | None, dtype: str) -> None:
@@ -38,11 +49,11 @@ class Stepping:
         self.loop: str | None = None if self.settings["method"] == "adaptive" else self.settings["method"]
         self._found_switches: np.ndarray | None = None
 
-    def _read(self, method: str, tol: float | None, dt: float | None) -> dict[str, Any]:
+    def _read(self, method: str, tol: float | None, dt: float | None) -> StepSettings:
         # One call must serve a sweep through T = 0, so the model decides, not the value of its temperature.
         is_heun = method == "heun" or (method == "adaptive" and self.run.model.system.temperatures)
         if dt is None and (method == "adaptive" or (is_heun and self._is_noisy)):
-            default = 1e-3 if self._is_noisy else 1e-4
+            default = _NOISY_TOLERANCE if self._is_noisy else _SMOOTH_TOLERANCE
             return {"method": "heun" if self._is_noisy else method, "tol": tolerance(default if tol is None else tol)}
         if (is_heun or method == "euler") and dt is not None and tol is None:
             return {"method": "heun" if is_heun else method, "dt": positive_number(dt, "`dt`")}
@@ -53,7 +64,9 @@ class Stepping:
 
     def kernel(self, system: System, backend: str) -> Kernel:
         observables = tuple(self.run.observables.values())
-        control = None if system.update else "adaptive" if "tol" in self.settings else "fixed"
+        control = None
+        if not system.update:
+            control = "adaptive" if "tol" in self.settings else "fixed"
         return kernel_for(system, observables, backend, self._dtype, self.loop, control)
 
     @property
@@ -103,7 +116,8 @@ def _is_intensive(expr: sp.Expr) -> bool:
         return False
 
 
-def _spin_settings(run: PreparedRun, method: str, tol: float | None, dt: float | None) -> dict[str, Any]:
+def _spin_settings(run: PreparedRun, method: str, tol: float | None, dt: float | None) -> StepSettings:
+    assert run.system.update is not None
     if method != "adaptive" or tol is not None or dt is not None:
         raise InvalidInput("spins are updated exactly as their model says, so leave `method`, `tol` and `dt` out.")
     return {"method": run.system.update}

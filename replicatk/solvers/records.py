@@ -4,15 +4,18 @@ import functools
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import mpmath
 import numpy as np
 import sympy as sp
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from replicatk.errors import InvalidInput
-from replicatk.replica.action import replicate
+from replicatk.language.vectors import VectorExpr
+from replicatk.replica.action import ReplicaAction, replicate
+from replicatk.replica.substitution import Ansatz
 from replicatk.results.provenance import described, with_versions
 from replicatk.results.trees import as_json, from_json
 from replicatk.semantics.hamiltonian import Hamiltonian
@@ -23,7 +26,32 @@ ERROR, OF_A_MATRIX = "_error", ("vector", "vector2")
 _CURVE_TILTS, _CURVE, _CURVE_ERROR = "smooth_beta_x", "smooth_q", "smooth_q_bound"
 
 
-def axes_of(solution: Any) -> dict[str, tuple[str, ...]]:
+class Recordable(Protocol):
+    """What a record reads of a `Solution`, whose module builds on this one."""
+
+    @property
+    def ansatz(self) -> Ansatz: ...
+    @property
+    def parameters(self) -> Mapping[str, float]: ...
+    @property
+    def values(self) -> Mapping[str, Any]: ...
+    @property
+    def errors(self) -> Mapping[str, ArrayLike]: ...
+    @property
+    def modes(self) -> np.ndarray: ...
+    @property
+    def kind(self) -> str: ...
+    @property
+    def stable(self) -> bool: ...
+    @property
+    def steps(self) -> int: ...
+    @property
+    def vectors(self) -> list[VectorExpr]: ...
+    @property
+    def smoothing(self) -> Callable[[], OverlapCurve] | None: ...
+
+
+def axes_of(solution: Recordable) -> dict[str, tuple[str, ...]]:
     """Those of each quantity: `level`, `break`, `pattern` or `basin`, and for a matrix `vector` and `vector2`."""
     h = solution.ansatz.hamiltonian
     families = {x.name: np.size(solution.values[x.name]) for x in h.averages if x.position is not None}
@@ -41,7 +69,7 @@ def axes_of(solution: Any) -> dict[str, tuple[str, ...]]:
     return axes
 
 
-def attributes_of(solution: Any, parameters: Mapping[str, float]) -> dict[str, Any]:
+def attributes_of(solution: Recordable, parameters: Mapping[str, float]) -> dict[str, object]:
     h = solution.ansatz.hamiltonian
     return _of_the_model(h) | with_versions(parameters)
 
@@ -51,10 +79,10 @@ def _of_the_model(h: Hamiltonian) -> dict[str, str]:
     return described(h, [h.expr]) | {"method": "saddle point of the replica free energy", "definition": as_json(h.expr)}
 
 
-def record_of(solution: Any) -> xr.Dataset:
+def record_of(solution: Recordable) -> xr.Dataset:
     """Each quantity with its error. The parameters are scalar coordinates."""
     breaks, axes = solution.ansatz.breaks, axes_of(solution)
-    variables: list[tuple[str, Any]] = []
+    variables: list[tuple[str, object]] = []
     for name, value in solution.values.items():
         variables += [
             (name, (axes[name], np.array(value, dtype=float))),
@@ -69,7 +97,7 @@ def record_of(solution: Any) -> xr.Dataset:
     names = [*(name for name, _ in variables), *{"level", "break", "mode"}.union(*axes.values())]
     for name in (name for name in solution.values if names.count(name) > 1):
         raise InvalidInput(f"the dataset of a solution uses the name `{name}` itself. Rename that overlap.")
-    coordinates: dict[str, Any] = {
+    coordinates: dict[str, ArrayLike] = {
         own[0]: np.arange(len(solution.values[name]))
         for name, own in axes.items()
         if own and own[0].startswith("pattern")
@@ -80,10 +108,10 @@ def record_of(solution: Any) -> xr.Dataset:
     attributes = attributes_of(solution, solution.parameters)
     if any(x is not None for x in breaks):
         attributes["breaks"] = as_json(sp.Tuple(*(sp.nan if x is None else x for x in breaks)))
-    if not isinstance(solution.f, float):
+    if not isinstance(f := solution.values["f"], float):
         exact = {name: np.ravel(x) for name, x in solution.values.items() if np.asarray(x).dtype == object}
         texts = {name: [mpmath.nstr(x, x.context.dps + 3) for x in numbers] for name, numbers in exact.items()}
-        attributes |= {"digits": solution.f.context.dps, "decimals": json.dumps(texts)}
+        attributes |= {"digits": f.context.dps, "decimals": json.dumps(texts)}
     return xr.Dataset(dict(variables), coordinates, attributes)
 
 
@@ -149,7 +177,7 @@ def _check_quantities(data: xr.Dataset, found: Mapping[str, tuple[np.ndarray, np
             raise InvalidInput(f"with {steps} steps `{name}` should have {count} entries")
 
 
-def _check_model(hamiltonian: Hamiltonian, values: Mapping[str, Any], parameters: Mapping[str, Any]) -> None:
+def _check_model(hamiltonian: Hamiltonian, values: Mapping[str, ArrayLike], parameters: Mapping[str, object]) -> None:
     """The solution has all that its Hamiltonian calls for."""
     for name, count in Counter(average.name for average in hamiltonian.averages).items():
         if np.size(values.get(name, [])) != count:
@@ -160,5 +188,5 @@ def _check_model(hamiltonian: Hamiltonian, values: Mapping[str, Any], parameters
 
 
 @functools.lru_cache(maxsize=64)
-def _action(definition: str) -> Any:
+def _action(definition: str) -> ReplicaAction:
     return replicate(Hamiltonian(from_json(definition)))

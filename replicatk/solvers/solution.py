@@ -15,6 +15,8 @@ from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.symbols import T, n
 from replicatk.language.vectors import VectorExpr
 from replicatk.plotting.phases import plot_distribution, plot_overlap
+from replicatk.replica.substitution import Ansatz
+from replicatk.replica.theory import Theory
 from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined, part
 from replicatk.semantics.arrays import as_array
@@ -59,8 +61,9 @@ class Solution(Result):
     ('replica symmetric', 0.139618, -0.479474)
     """
 
-    ansatz: Any
+    ansatz: Ansatz
     parameters: Mapping[str, float]
+    # Each is a float or an array, as its name and the ansatz decide. With `digits=` it holds mpmath's numbers.
     values: Mapping[str, Any]
     # A bound on the numerical error of each value.
     errors: Mapping[str, Any]
@@ -85,7 +88,7 @@ class Solution(Result):
         other = cls(**fields_of(part(data, "coexisting"))) if has_other else None
         return cls(**fields_of(data), coexisting=other)
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         # The numbers of a private mpmath context do not pickle, and neither do the solver's steps.
         is_plain = isinstance(self.f, float) and self.smoothing is None
         return super().__reduce_ex__(protocol) if is_plain else (Solution.from_dataset, (self.to_dataset(),))
@@ -342,6 +345,7 @@ class Solution(Result):
         self._require_one_basin("a loop")
         self._require_one_vector("a loop")
         k, theory = whole_number(k, "the length of a loop", minimum=2), self.ansatz.theory
+        assert isinstance(theory, Theory)
         numbers = {x: sp.Rational(repr(self.parameters[x.name])) for x in self.ansatz.parameters}
         factor = theory.loop_factor(matrix)
         if numbers[n] == 0:  # a sum over no replicas

@@ -6,7 +6,7 @@ and last of all the site. Right-hand sides are SymPy expressions in parameters, 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -46,7 +46,7 @@ class Array(Declared):
     def extents(self) -> tuple[sp.Expr, ...]:
         return self.details
 
-    def __call__(self, *subscripts: Any) -> "Load":
+    def __call__(self, *subscripts: sp.Expr | int) -> "Load":
         return Load(self, *map(sp.sympify, subscripts))
 
 

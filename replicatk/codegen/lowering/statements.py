@@ -7,8 +7,7 @@ Hebbian term becomes a projection and a combination, and each matrix is applied 
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import sympy as sp
 
@@ -54,7 +53,7 @@ class StatementBlock:
 
     def __init__(self, prefix: str) -> None:
         self.statements: list[Statement] = []
-        self.arrays: dict[Any, Array] = {}
+        self.arrays: dict[Hashable, Array] = {}
         self.prefix = prefix
 
 
@@ -230,7 +229,7 @@ class Lowering(StatementBlock):
         while remaining:
             index = min(remaining, key=lambda i: len(axes_of(*(f for f in factors if f.has(i)))))
             remaining.remove(index)
-            groups: dict[Any, sp.Expr] = defaultdict(lambda: sp.S.One)
+            groups: dict[Load | frozenset[sp.Expr], sp.Expr] = defaultdict(lambda: sp.S.One)
             for factor in (f for f in factors if f.has(index)):
                 groups[factor if isinstance(factor, Load) else frozenset(axes_of(factor))] *= factor
             total = self._contracted([self._array(group) for group in groups.values()], index)

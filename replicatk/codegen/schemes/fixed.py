@@ -1,11 +1,12 @@
 """Driving the generated time loops of discrete updates: those of spins, and maps."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.lowering.program import operands
 from replicatk.codegen.printers.time_loops import MARGINS, WORK
@@ -49,16 +50,22 @@ def check_clock(flow: Flow, steps: float) -> None:
         )
 
 
+Times = TypeVar("Times", float, np.ndarray)
+
+
 class FixedStep:
     """Updates at the times k·dt, whatever the output times. The state does not move between them."""
 
     advice = "Check the model and its parameters there."
 
-    def __init__(self, flow: Flow, y: Any, dt: float, end: float, stream: Stream, rule: str, block: int = 1) -> None:
+    def __init__(
+        self, flow: Flow, y: BackendArray, dt: float, end: float, stream: Stream, rule: str, block: int = 1
+    ) -> None:
         check_clock(flow, end / dt)
         self.flow, self.dt, self.end = flow, dt, end
         self.t, self.index = 0.0, 0
         xp = flow.xp
+        # The arguments of the generated time loop by name, which are arrays and numbers.
         self.buffers: dict[str, Any] = {
             "y": flow.zeros(flow.size),
             "q": flow.zeros(flow.scalar_count),
@@ -82,10 +89,10 @@ class FixedStep:
         return block, rule
 
     @property
-    def y(self) -> Any:
+    def y(self) -> BackendArray:
         return self.buffers["y"]
 
-    def _place(self, times: Any) -> Any:
+    def _place(self, times: Times) -> Times:
         """In steps. A grid point does not fall short of its number by rounding."""
         return times / self.dt * (1 + 1e-15) + 1e-9
 
@@ -124,7 +131,7 @@ class FixedStep:
         """The most steps that one call takes."""
         return self._allowance.steps
 
-    def _copied(self) -> dict[str, Any]:
+    def _copied(self) -> dict[str, object]:
         changing = ("y", "q", "kick", "history", "chances", "substep", "tally", "matrices")
         return {name: value.copy() if name in changing else value for name, value in self.buffers.items()}
 

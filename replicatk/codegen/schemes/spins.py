@@ -1,10 +1,10 @@
 """Driving the generated updates of discrete spins."""
 
 import math
-from typing import Any
 
 import numpy as np
 
+from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.printers.glauber import MATRICES, SUBSTEP, TALLY
 from replicatk.codegen.schemes.fixed import FixedStep, Stream
@@ -30,7 +30,7 @@ class _SpinUpdates(FixedStep):
 class ParallelUpdates(_SpinUpdates):
     """A step updates all spins."""
 
-    def __init__(self, flow: Flow, y: Any, end: float, stream: Stream) -> None:
+    def __init__(self, flow: Flow, y: BackendArray, end: float, stream: Stream) -> None:
         super().__init__(flow, y, 1.0, end, stream, "before")
         (sites,) = flow.shapes[0]
         self.buffers["chances"] = flow.xp.zeros((*flow.batch, -(-sites // 4) * 4))
@@ -44,7 +44,7 @@ class GlauberUpdates(_SpinUpdates):
         "its parameters."
     )
 
-    def __init__(self, flow: Flow, y: Any, end: float, stream: Stream, switches: np.ndarray) -> None:
+    def __init__(self, flow: Flow, y: BackendArray, end: float, stream: Stream, switches: np.ndarray) -> None:
         (self._sites,) = flow.shapes[0]
         self._stride = max(1, min(math.isqrt(self._sites // _STRIDE_SCALE), _LONGEST_STRIDE))
         super().__init__(flow, y, 1 / self._sites, end, stream, "held", max(1, self._sites // _READINGS))

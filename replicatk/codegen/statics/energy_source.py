@@ -8,7 +8,7 @@ keeps, and `sites` has a row for each site with its entries of all random vector
 import enum
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ import sympy as sp
 
 from replicatk.codegen.printers.source import indented, joined
 from replicatk.codegen.scalars import ScalarPrinter, check_supported
-from replicatk.codegen.statics.energy_terms import EnergyTerms, Projection, Walled, site_vector
+from replicatk.codegen.statics.energy_terms import CouplingTerm, EnergyTerms, Projection, Walled, site_vector
 from replicatk.language.measures import Variable
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, SpinSymbol, StateSymbol, TensorSymbol
 from replicatk.semantics.channels import SiteVector
@@ -120,7 +120,7 @@ class _EnergyPrinter(ScalarPrinter):
     def constant(self, value: sp.Expr) -> str:
         return f"constants[{self.constants.setdefault(value, len(self.constants))}]"
 
-    def place(self, where: Where, of: Hashable = None) -> str:
+    def place(self, where: Where, of: sp.Expr | SiteVector | CouplingTerm | None = None) -> str:
         return f"places[{self.places.setdefault(Place(where, of), len(self.places))}]"
 
     def text(self, expr: sp.Expr, names: Mapping[sp.Symbol, str]) -> str:

@@ -1,7 +1,5 @@
 """The signs in which a paper writes a process."""
 
-from typing import Any
-
 import sympy as sp
 from sympy.printing.printer import Printer
 
@@ -18,7 +16,7 @@ class _Sign(Leaf):
     plain: str
     latex: str
 
-    def __new__(cls, *arguments: Any) -> "_Sign":
+    def __new__(cls, *arguments: sp.Basic | int) -> "_Sign":
         return sp.Expr.__new__(cls, *map(sp.sympify, arguments))
 
     def _shown(self, printer: Printer) -> str:

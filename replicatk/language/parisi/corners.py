@@ -4,7 +4,6 @@ import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import sympy as sp
 
@@ -118,7 +117,7 @@ def _ascending(crossings: Mapping[sp.Rel, list[sp.Expr]], x: sp.Symbol) -> list[
 
 def _holds(
     condition: sp.Rel, x: sp.Symbol, roots: list[sp.Expr], behind: list[sp.Expr], way: int, middle: sp.Expr
-) -> Any:
+) -> sp.Basic:
     if isinstance(condition, sp.Eq | sp.Ne):
         return sp.sympify(isinstance(condition, sp.Ne))
     if slope := _slope(condition, x):

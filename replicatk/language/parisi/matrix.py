@@ -5,10 +5,11 @@ import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike, DTypeLike
 from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, ShapeError, TooLarge
@@ -128,7 +129,7 @@ class ParisiMatrix(NonScalar):
     def free_symbols(self) -> set[sp.Symbol]:
         return self.diagonal.free_symbols | self._pieces.parameters
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: sp.Expr | ArrayLike) -> sp.Expr | np.ndarray | float:
         """q(x): an expression for a symbol or an exact number, and floats for a float or an array."""
         pieces, way = self._pieces, self._pieces.direction or 1
         if isinstance(x, sp.Basic | int):
@@ -252,7 +253,7 @@ class ParisiMatrix(NonScalar):
             return self
         return self._in(fresh_symbol(VARIABLES, [self.diagonal, *self.values, *self._pieces.ends, *parameters]))
 
-    def _paired(self, other: Any, action: str) -> tuple["ParisiMatrix", "ParisiMatrix"]:
+    def _paired(self, other: object, action: str) -> tuple["ParisiMatrix", "ParisiMatrix"]:
         """Both matrices with the same breaks and the same variable."""
         if isinstance(other, MatrixExpr) and set(other.terms) == {words.EMPTY}:
             other = ParisiMatrix(other.terms[words.EMPTY], n=self.n)
@@ -269,19 +270,21 @@ class ParisiMatrix(NonScalar):
         left, right = aligned(first._pieces, second._pieces)
         return self._of(first.diagonal, left), self._of(second.diagonal, right)
 
-    def _entrywise(self, other: Any, operation: Callable[[Any, Any], Any], action: str) -> "ParisiMatrix":
+    def _entrywise(
+        self, other: object, operation: Callable[[sp.Expr, sp.Expr], sp.Expr], action: str
+    ) -> "ParisiMatrix":
         a, b = self._paired(other, action)
         return self._of(operation(a.diagonal, b.diagonal), a._pieces.mapped(operation, b._pieces))
 
-    def __add__(self, other: Any) -> "ParisiMatrix":
+    def __add__(self, other: "ParisiMatrix | MatrixExpr | int") -> "ParisiMatrix":
         return self if isinstance(other, int) and other == 0 else self._entrywise(other, operator.add, "add")
 
     __radd__ = __add__
 
-    def __sub__(self, other: Any) -> "ParisiMatrix":
+    def __sub__(self, other: "ParisiMatrix | MatrixExpr") -> "ParisiMatrix":
         return self._entrywise(other, operator.sub, "subtract")
 
-    def __rsub__(self, other: Any) -> "ParisiMatrix":
+    def __rsub__(self, other: "ParisiMatrix | MatrixExpr") -> "ParisiMatrix":
         return -(self - other)
 
     def __neg__(self) -> "ParisiMatrix":
@@ -322,7 +325,7 @@ class ParisiMatrix(NonScalar):
         """
         return self._entrywise(other, operator.mul, "multiply")
 
-    def __matmul__(self, other: Any) -> "ParisiMatrix":
+    def __matmul__(self, other: "ParisiMatrix | MatrixExpr") -> "ParisiMatrix":
         """c(x) = a(x)[b̃ − ∫_x^1 b] + b(x)[ã − ∫_x^1 a] − x a(x) b(x) − ∫_n^x ab, and c̃ = ã b̃ − ∫_n^1 ab."""
         first, second = self._paired(other, "multiply")
         a, b = first._pieces, second._pieces
@@ -597,7 +600,7 @@ class ParisiMatrix(NonScalar):
         entries, levels = self._levels()
         return sp.ImmutableMatrix([[entries[level] for level in row] for row in levels])
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
         entries, levels = self._levels()
         _require_numbers("an array", self.free_symbols)
         return np.array(entries, dtype=dtype or float)[levels]

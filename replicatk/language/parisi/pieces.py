@@ -7,7 +7,6 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -23,7 +22,7 @@ from replicatk.language.text import unused_name
 VARIABLES = ("x", "u", "v")
 
 
-def entry(value: Any, role: str) -> sp.Expr:
+def entry(value: object, role: str) -> sp.Expr:
     """A finite scalar. Floats of any width become doubles."""
     check_bare_numbers(value, role)
     scalar = as_scalar(value.item() if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 else value, role)

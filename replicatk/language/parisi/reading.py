@@ -1,7 +1,7 @@
 """Reading q(x) as users write it: lists, arrays, functions and expressions."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from typing import TypeGuard
 
 import numpy as np
 import sympy as sp
@@ -11,7 +11,7 @@ from replicatk.errors import InvalidInput, ShapeError
 from replicatk.language.given import check_bare_numbers
 from replicatk.language.parisi.corners import split
 from replicatk.language.parisi.pieces import VARIABLES, Pieces, entry, fresh_symbol
-from replicatk.language.symbols import n
+from replicatk.language.symbols import Substitution, n, substituted_pairs
 
 _USAGE = (
     "Write `ParisiMatrix(diagonal, [q0, q1], [x1], n=...)` for steps, or `ParisiMatrix(diagonal, q(x), n=...)` for a "
@@ -19,7 +19,7 @@ _USAGE = (
 )
 
 
-def _listed(given: Any, role: str) -> list[Any]:
+def _listed(given: object, role: str) -> list[object]:
     check_bare_numbers(given, role)
     if isinstance(given, sp.MatrixBase) and 1 in given.shape:
         return list(given)
@@ -32,7 +32,7 @@ def _listed(given: Any, role: str) -> list[Any]:
     return list(given) if isinstance(given, Iterable) else [given]
 
 
-def read(diagonal: sp.Expr, values: Any, breaks: Any, size: Any, x: Any) -> Pieces:
+def read(diagonal: sp.Expr, values: object, breaks: object, size: object, x: sp.Symbol | None) -> Pieces:
     """The arguments of `ParisiMatrix` as pieces that are smooth and in order."""
     ends = [entry(size, "`n`"), *(entry(b, "a break") for b in _listed(() if breaks is None else breaks, "`breaks`"))]
     if any(end.is_real is False for end in ends):
@@ -48,12 +48,12 @@ def read(diagonal: sp.Expr, values: Any, breaks: Any, size: Any, x: Any) -> Piec
     return split(Pieces(tuple(expressions), (*ends, sp.S.One), x).checked())
 
 
-def _is_function(value: Any) -> bool:
+def _is_function(value: object) -> TypeGuard[Callable[[sp.Symbol], object]]:
     """A symbol is callable too, but stands for itself."""
     return callable(value) and (isinstance(value, sp.Lambda) or not isinstance(value, sp.Expr))
 
 
-def _applied(function: Any, x: sp.Symbol) -> sp.Expr:
+def _applied(function: Callable[[sp.Symbol], object], x: sp.Symbol) -> sp.Expr:
     try:
         return entry(function(x), "a value")
     except (TypeError, AttributeError) as error:
@@ -63,7 +63,7 @@ def _applied(function: Any, x: sp.Symbol) -> sp.Expr:
         ) from error
 
 
-def _variable(chosen: Any, values: Sequence[sp.Expr], constants: Sequence[sp.Expr]) -> sp.Symbol:
+def _variable(chosen: object, values: Sequence[sp.Expr], constants: Sequence[sp.Expr]) -> sp.Symbol:
     """The plain symbol called x, unless the diagonal or a break shows that it is a parameter."""
     fixed = set().union(*(constant.free_symbols for constant in constants))
     if chosen is not None:
@@ -76,13 +76,12 @@ def _variable(chosen: Any, values: Sequence[sp.Expr], constants: Sequence[sp.Exp
     return named.pop() if named else fresh_symbol(VARIABLES, sp.Tuple(*values, *constants).free_symbols)
 
 
-def replacements(args: tuple[Any, ...], x: sp.Symbol) -> tuple[list[tuple[Any, sp.Lambda]], list[tuple[Any, Any]]]:
+def replacements(
+    args: tuple[Substitution, ...], x: sp.Symbol
+) -> tuple[list[tuple[UndefinedFunction, sp.Lambda]], list[tuple[object, object]]]:
     """The arguments of `subs`, sorted into undefined functions and the rest. SymPy's `subs` misses q(y) for q(x)."""
-    if len(args) not in (1, 2) or not (len(args) == 2 or isinstance(args[0], Iterable)):
-        raise InvalidInput("write `.subs(old, new)` or `.subs({old: new, ...})`.")
-    pairs = [args] if len(args) == 2 else args[0].items() if isinstance(args[0], Mapping) else args[0]
     functions, others = [], []
-    for old, new in pairs:
+    for old, new in substituted_pairs(args):
         if isinstance(old, AppliedUndef) and len(old.args) == 1 and getattr(old.args[0], "name", None) == x.name:
             functions.append((old.func, sp.Lambda(old.args, entry(new, f"the value of `{old}`"))))
         elif isinstance(old, UndefinedFunction):

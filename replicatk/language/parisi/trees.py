@@ -12,7 +12,7 @@ import functools
 import math
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sympy as sp
 from sympy.utilities.iterables import multiset_partitions
@@ -39,7 +39,7 @@ class Split(NamedTuple):
         return (-1) ** len(self.groups) * math.factorial(len(self.groups) - 2)
 
 
-def edges_of(indices: Any) -> Edges:
+def edges_of(indices: str) -> Edges:
     """The graph of a product such as "ab,bc,ca"."""
     pairs = re.split(r"[\s,]+", indices.strip()) if isinstance(indices, str) else [""]
     if not all(len(pair) == 2 and pair.isalpha() for pair in pairs):

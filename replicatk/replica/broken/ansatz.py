@@ -3,7 +3,6 @@
 import functools
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -52,6 +51,8 @@ class Broken(Ansatz):
     At T = 0 the unknowns are chi = (q_diag − q[k])/T, the other overlaps, and beta_x = x/T.
     """
 
+    theory: Theory
+
     def __init__(self, theory: Theory, breaks: Sequence[sp.Expr | None], cold_n: sp.Expr | None = None) -> None:
         self.theory, self.hamiltonian, self.breaks, self.steps = theory, theory.hamiltonian, tuple(breaks), len(breaks)
         self.parameters = theory.parameters(*(x for x in breaks if x is not None))
@@ -61,13 +62,13 @@ class Broken(Ansatz):
         self.q = self._each_level(h.q)
         self.x = self._each_level(h.symbol("x" if cold_n is None else "beta_x"))[:-1]
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Broken, (self.theory, self.breaks, self._cold_n)
 
     def _each_level(self, symbol: OrderSymbol) -> list[OrderSymbol]:
         return [OrderSymbol(f"{symbol.name}[{j}]") for j in range(self.steps + 1)] if self.steps else [symbol]
 
-    def zero_temperature(self, n: Any = 0) -> "Broken | Laplace":
+    def zero_temperature(self, n: sp.Expr | float = 0) -> "Broken | Laplace":
         """The limit T → 0 of the free energy and its equations. It depends on the sign of n."""
         sign = sp.sign(as_scalar(n, "`n`"))
         if not sign.is_number:

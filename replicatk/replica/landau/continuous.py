@@ -9,7 +9,7 @@ Every order is a power of ε: q and τ count as ε², as an edge does in `graphs
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import sympy as sp
 from sympy.polys.ring_series import rs_integrate, rs_mul, rs_trunc
@@ -30,6 +30,8 @@ EPSILON = sp.Dummy("epsilon")
 _ALONG = sp.Dummy("t")
 _SMALL = EPSILON**EDGE
 _LINEAR = Local((), 1, 0, ())
+# What arithmetic with a series takes.
+_Operand: TypeAlias = "_Series | PolyElement | sp.Expr | int"
 
 
 @dataclass(frozen=True)
@@ -39,24 +41,24 @@ class _Series:
     poly: PolyElement
     limit: int
 
-    def _like(self, other: Any) -> PolyElement:
+    def _like(self, other: _Operand) -> PolyElement:
         return other.poly if isinstance(other, _Series) else self.poly.ring(other)
 
-    def __add__(self, other: Any) -> "_Series":
+    def __add__(self, other: _Operand) -> "_Series":
         return _Series(self.poly + self._like(other), self.limit)
 
-    def __mul__(self, other: Any) -> "_Series":
+    def __mul__(self, other: _Operand) -> "_Series":
         return _Series(rs_mul(self.poly, self._like(other), self.poly.ring.gens[0], self.limit + 1), self.limit)
 
     __radd__, __rmul__ = __add__, __mul__
 
-    def __sub__(self, other: Any) -> "_Series":
+    def __sub__(self, other: _Operand) -> "_Series":
         return self + other * -1
 
     def __pow__(self, power: int) -> "_Series":
         return math.prod([self] * power, start=self * 0 + 1)
 
-    def at(self, point: Any) -> "_Series":
+    def at(self, point: _Operand) -> "_Series":
         """At t = point."""
         total = self * 0
         for power in range(max(self.poly.degree(1), 0), -1, -1):
@@ -67,8 +69,8 @@ class _Series:
 class _Segment(NamedTuple):
     x: _Series
     q: _Series
-    start: Any
-    end: Any
+    start: _Operand
+    end: _Operand
 
     def integral(self, function: _Series) -> tuple[_Series, _Series]:
         t = self.x.poly.ring.gens[1]

@@ -5,10 +5,11 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, ShapeError, TooLarge, UnsupportedModel
@@ -78,7 +79,11 @@ def landau(theory: Theory, order: int = 4, field_order: int | None = None) -> "L
     return Landau(theory.hamiltonian, order, weight, gathered(physical.items()), _constants(base, physical[Term(())]))
 
 
-def _physical(expr: Any) -> Any:
+# Mirrored entries of a Q that was computed in doubles may differ by this share.
+_ASYMMETRY_OF_ROUNDING = 1e-12
+
+
+def _physical(expr: sp.Expr) -> sp.Expr:
     return expr.xreplace({BETA: 1 / T})
 
 
@@ -142,7 +147,7 @@ class Landau(Printable):
             rows |= {x: constants.named[x] for x in new}
         return Relations(rows.items())
 
-    def __call__(self, Q: Any) -> sp.Expr:
+    def __call__(self, Q: ParisiMatrix | sp.MatrixBase | ArrayLike) -> sp.Expr:
         """f at a Parisi matrix, or at any symmetric array. The diagonal is ignored."""
         if isinstance(Q, ParisiMatrix):
             size, bare = Q.n, Q - Q.diagonal * ParisiMatrix.identity(Q.n)
@@ -200,7 +205,7 @@ class Landau(Printable):
             )
         return highest[0]
 
-    def near(self, T: Any = None) -> "Landau":
+    def near(self, T: sp.Expr | float | None = None) -> "Landau":
         """The coefficients as series in τ = T_c − T, which counts as Q does."""
         if self._origin is not None:
             raise InvalidInput("this expansion is in τ already. Call `.near()` once, before `.truncated()`.")
@@ -228,7 +233,7 @@ class Landau(Printable):
         Beyond the third order it keeps just the sums Σ Q_ab^k over two replicas, which are what breaks their
         symmetry. Each coefficient keeps only its leading power of τ, and what does not depend on Q is dropped.
         """
-        kept: dict[tuple[Any, int], Term] = {}
+        kept: dict[tuple[tuple[Edges, ...], int], Term] = {}
         for term in sorted(self._terms, key=lambda term: term.distances):
             if term.product and (term.degree <= 3 or sum(len(indices_of(edges)) for edges in term.product) == 2):
                 kept.setdefault((term.product, term.fields), term)
@@ -332,13 +337,16 @@ class Landau(Printable):
         )
 
 
-def _off_diagonal(Q: Any) -> tuple[sp.Integer, np.ndarray]:
+def _off_diagonal(Q: sp.MatrixBase | ArrayLike) -> tuple[sp.Integer, np.ndarray]:
     matrix = np.array(Q, dtype=object)
     if matrix.ndim != 2 or not 0 < len(matrix) == matrix.shape[1]:
         raise ShapeError(f"Q must be an `rk.ParisiMatrix` or a square array, not one of the shape {matrix.shape}.")
     np.fill_diagonal(matrix, 0)
     if not any(isinstance(entry, sp.Basic) for entry in matrix.flat):
         matrix = matrix.astype(float)
-    if not (np.allclose(matrix, matrix.T, rtol=1e-12, atol=0) if matrix.dtype == float else (matrix == matrix.T).all()):
+        is_symmetric = np.allclose(matrix, matrix.T, rtol=_ASYMMETRY_OF_ROUNDING, atol=0)
+    else:
+        is_symmetric = bool((matrix == matrix.T).all())
+    if not is_symmetric:
         raise InvalidInput("Q must be symmetric and finite. Pass `(Q + Q.T) / 2`.")
     return sp.Integer(len(matrix)), matrix

@@ -7,9 +7,10 @@ integrals is the sum over the shuffles of their words, so words are a canonical 
 import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import sympy as sp
+from sympy.polys.rings import PolyElement
 
 from replicatk.language.parisi.pieces import fresh_symbol
 from replicatk.language.parisi.trees import Group, edges_within, indices_of, splits
@@ -19,6 +20,8 @@ from replicatk.replica.landau.graphs import Edges
 
 Word = tuple[tuple[int, int], ...]
 Key = TypeVar("Key")
+# A float, an expression or a polynomial, as the caller computes with.
+Coefficient: TypeAlias = sp.Expr | PolyElement | float
 # A function of x: a sum of x^power times a word that starts at x.
 _Tail = dict[tuple[int, Word], sp.Expr]
 
@@ -32,8 +35,8 @@ class Local(NamedTuple):
     after: Word
 
 
-def gathered(terms: Iterable[tuple[Key, Any]]) -> dict[Key, Any]:
-    found: dict[Key, Any] = defaultdict(int)
+def gathered(terms: Iterable[tuple[Key, Coefficient]]) -> dict[Key, Coefficient]:
+    found: dict[Key, Coefficient] = defaultdict(int)
     for key, c in terms:
         found[key] += c
     return {key: c for key, c in found.items() if c != 0}
@@ -72,14 +75,14 @@ def words_of(product: Sequence[Edges]) -> dict[Word, sp.Expr]:
     return gathered((word, c * n ** (power + len(product) - 1)) for (power, word), c in total.items())
 
 
-def varied(words: Mapping[Word, Any]) -> dict[Local, Any]:
+def varied(words: Mapping[Word, Coefficient]) -> dict[Local, Coefficient]:
     """δ/δq(x)."""
     return gathered(
         (Local(word[:k], a, b - 1, word[k + 1 :]), b * c) for word, c in words.items() for k, (a, b) in enumerate(word)
     )
 
 
-def slope(terms: Mapping[Local, Any]) -> dict[Local, Any]:
+def slope(terms: Mapping[Local, Coefficient]) -> dict[Local, Coefficient]:
     """d/dx over q′(x). Only the explicit q(x) counts: the rest cancels, because nothing changes along a plateau."""
     return gathered((term._replace(b=term.b - 1), term.b * c) for term, c in terms.items() if term.b)
 
@@ -142,7 +145,7 @@ class Path:
             total = total + whole
         return [total - head for head in heads] if upwards else heads, total
 
-    def local(self, terms: Mapping[Local, Any], k: int) -> Any:
+    def local(self, terms: Mapping[Local, Coefficient], k: int) -> Any:
         """The sum of the terms along segment k."""
         x, q = self._segments[k].x, self._segments[k].q
         return sum(
@@ -150,5 +153,5 @@ class Path:
             for (before, a, b, after), c in terms.items()
         )
 
-    def whole(self, words: Mapping[Word, Any]) -> Any:
+    def whole(self, words: Mapping[Word, Coefficient]) -> Any:
         return sum(c * self._chain(word, False)[1] for word, c in words.items())

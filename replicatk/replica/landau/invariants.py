@@ -2,7 +2,6 @@
 
 import collections
 import string
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -19,7 +18,7 @@ from replicatk.replica.landau.graphs import Edges, Graph
 class Invariant(Leaf):
     """The sum of Π Q_ab over the edges of a connected graph. Every index runs over all replicas, and Q_aa = 0."""
 
-    def __new__(cls, edges: Any) -> "Invariant":
+    def __new__(cls, edges: Edges) -> "Invariant":
         return sp.Expr.__new__(cls, sp.Tuple(*(sp.Tuple(*edge) for edge in edges)))
 
     @property
@@ -38,7 +37,7 @@ class Invariant(Leaf):
     def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> sp.Expr:
         return self
 
-    def of_array(self, matrix: np.ndarray) -> Any:
+    def of_array(self, matrix: np.ndarray) -> sp.Expr | float:
         return np.asarray(np.einsum(f"{self.indices}->", *[matrix] * len(self.edges), optimize="greedy")).item()
 
     def _shown(self, printer: Printer) -> str:

@@ -2,7 +2,6 @@
 
 import itertools
 import warnings
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -26,7 +25,7 @@ class LineIntegral(Leaf):
     def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
         return LineIntegral(self.body.diff(symbol), self.variable)
 
-    def doit(self, **hints: Any) -> sp.Expr:
+    def doit(self, **hints: object) -> sp.Expr:
         return sp.Integral(self.body, (self.variable, -sp.oo, sp.oo)).doit(**hints)
 
     def _eval_evalf(self, prec: int) -> sp.Expr:

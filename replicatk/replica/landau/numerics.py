@@ -1,7 +1,7 @@
 """The stationary point of a Landau polynomial at given numbers. `continuous` has the equations."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -98,7 +98,7 @@ class Stationary:
             )
         return optimize.brentq(condition, low, symmetric, xtol=1e-300, rtol=1e-12)
 
-    def solution(self, constant: float, diagonal: sp.Expr, attributes: Mapping[str, Any]) -> LandauSolution:
+    def solution(self, constant: float, diagonal: sp.Expr, attributes: Mapping[str, object]) -> LandauSolution:
         q0 = q1 = self._nearest_root()
         x, kind = _between(self._n, self._n), "replica symmetric" if q0 else "paramagnet"
         matrix = ParisiMatrix(diagonal, q0, n=self._n)

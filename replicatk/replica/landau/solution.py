@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -31,13 +30,13 @@ class LandauSolution(Printable, Result):
     q1: float
     x0: float
     x1: float
-    attrs: Mapping[str, Any]
+    attrs: Mapping[str, object]
 
     tag = "Landau solution"
 
     @property
     def parameters(self) -> dict[str, float]:
-        return json.loads(self.attrs["parameters"])
+        return json.loads(str(self.attrs["parameters"]))
 
     def _dataset(self) -> xr.Dataset:
         """With q at 101 values of x from x0 to x1. The attribute `matrix` holds all of it."""

@@ -11,7 +11,7 @@ Without any such noise, w = 0 and the same equations hold for n of either sign, 
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -26,7 +26,7 @@ from replicatk.replica.display import Formulas
 from replicatk.replica.entries import averages_over, by_kind, choices, corners, under_the_prior
 from replicatk.replica.laplace.activation import activation
 from replicatk.replica.substitution import Ansatz
-from replicatk.replica.theory import BETA, PatternTerm, Theory, named_values
+from replicatk.replica.theory import BETA, ExactParams, PatternTerm, Theory, named_values
 from replicatk.semantics.channels import OrderSymbol
 
 
@@ -34,6 +34,8 @@ class Laplace(Ansatz):
     """A solution exists while its `margin` is positive."""
 
     steps, breaks, is_cold = 0, (), True
+
+    theory: Theory
 
     def __init__(self, theory: Theory, sign: sp.Expr) -> None:
         self.theory, self.hamiltonian, self.parameters = theory, theory.hamiltonian, theory.parameters()
@@ -103,7 +105,7 @@ class Laplace(Ansatz):
                 margin = measure.whole_mean(margin)
         return margin
 
-    def activation(self, params: Any = None, **point: Any) -> sp.Expr:
+    def activation(self, params: ExactParams = None, **point: sp.Expr | float) -> sp.Expr:
         """The limit of −T ln(q_diag − q), at a solution with a positive margin. What is not named stays symbolic.
 
         Name the order parameters of that solution, as in `.activation({"m[0]": 1}, n=-1)`.
@@ -123,7 +125,7 @@ class Laplace(Ansatz):
         return activation(gains, self.shift.xreplace(values), replicas, self.sign)
 
     @functools.cached_property
-    def observables(self) -> dict[str, Any]:
+    def observables(self) -> dict[str, sp.Expr | tuple[sp.Expr, ...]]:
         h = self.hamiltonian
         q = self._average(h.q_diag) if h.q_diag.is_Symbol else h.q_diag
         found = {"q": q, "q_diag": q, **self.theory.averages_by_name(self._average)}

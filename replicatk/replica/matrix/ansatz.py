@@ -43,6 +43,8 @@ class MatrixAnsatz(Ansatz):
     and `laws` has the covariance of the Gaussian fields over which E averages.
     """
 
+    theory: MatrixTheory
+
     def __init__(self, theory: MatrixTheory, breaks: Sequence[sp.Expr | None] = (), is_cold: bool = False) -> None:
         if breaks:
             check_breakable(theory)

@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import sympy as sp
 
 from replicatk.errors import UnsupportedModel
 from replicatk.language.formulas.formula import PrintedFormula, bare
 from replicatk.language.formulas.sheet import Row
+from replicatk.language.matrices import RandomMatrix
 from replicatk.language.measures import derivative, nested_mean
 from replicatk.language.symbols import T, n
 from replicatk.replica.broken.ansatz import Broken
@@ -18,7 +18,7 @@ from replicatk.replica.nodes import PatternTrace, ReplicaSum, SiteTrace, symmetr
 from replicatk.replica.substitution import Ansatz
 from replicatk.replica.symmetric.anomalous import pattern_response, site_response
 from replicatk.replica.symmetric.stability_line import Saddle, at_low_temperature, near_a_point
-from replicatk.replica.theory import BETA, Theory, named_values
+from replicatk.replica.theory import BETA, ExactParams, Theory, named_values
 from replicatk.replica.tidying import by_coefficient, by_power_of_temperature, quotient, with_factored_logarithms
 from replicatk.replica.traces import symmetric_pattern, symmetric_site
 from replicatk.semantics.channels import OrderSymbol
@@ -42,6 +42,8 @@ class ReplicaSymmetric(Ansatz):
 
     steps, breaks, is_cold = 0, (), False
 
+    theory: Theory
+
     def __init__(self, theory: Theory) -> None:
         self.theory, self.hamiltonian, self.parameters = theory, theory.hamiltonian, theory.parameters()
         conjugates = [*theory.sources.values(), theory.pair, *filter(None, [theory.diagonal])]
@@ -63,7 +65,7 @@ class ReplicaSymmetric(Ansatz):
                 slope = (2 * derivative(trace.value, q_diag) - term.shift) / term.gain
                 self.responses[term.response_diag] = self._physical(slope)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return ReplicaSymmetric, (self.theory,)
 
     def _physical(self, expr: sp.Expr, tidy: Callable[[sp.Expr], sp.Expr] = quotient) -> sp.Expr:
@@ -177,16 +179,16 @@ class ReplicaSymmetric(Ansatz):
             found["r" + term.suffix] = self._physical(term.channel.variance * nested_mean(mean**2, trace.measures))
         return found | {"energy": bare(self.energy), "entropy": bare(self.entropy)}
 
-    def loop(self, k: Any, matrix: Any = None) -> sp.Expr:
+    def loop(self, k: sp.Expr | int, matrix: RandomMatrix | str | None = None) -> sp.Expr:
         """⟨Tr′Jᵏ⟩, from the two eigenvalues of Q. At k = 2, its excess over the untilted value."""
         q, q_diag = self.hamiltonian.q, self.hamiltonian.q_diag
         return self.theory.loop_factor(matrix) ** k * ((q_diag + (n - 1) * q) ** k + (n - 1) * (q_diag - q) ** k)
 
-    def zero_temperature(self, n: Any = 0) -> Broken | Laplace:
+    def zero_temperature(self, n: sp.Expr | float = 0) -> Broken | Laplace:
         """The limit T → 0 of the free energy and its equations. It depends on the sign of n."""
         return Broken(self.theory, ()).zero_temperature(n)
 
-    def stability_line(self, params: Any = None, **point: Any) -> sp.Eq:
+    def stability_line(self, params: ExactParams = None, **point: sp.Expr | float) -> sp.Eq:
         """The asymptotic form of the line on which the replicon vanishes: near a point where q = 0, or at `T=0`.
 
         The distances from the named values count as small, and other parameters stay symbolic.

@@ -6,7 +6,6 @@ which is why they are no `Max` and no `Piecewise`.
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -45,7 +44,7 @@ class Shift(sp.Function):
         return None if tuple(kept) == exponents else cls(*kept)
 
     @staticmethod
-    def _imp_(*exponents: Any) -> Any:
+    def _imp_(*exponents: np.ndarray) -> np.ndarray:
         """For `sympy.lambdify`."""
         return functools.reduce(np.maximum, map(np.real, exponents))
 
@@ -62,7 +61,7 @@ class Masked(sp.Function):
         return None
 
     @staticmethod
-    def _imp_(factor: Any, exponent: Any) -> Any:
+    def _imp_(factor: np.ndarray, exponent: np.ndarray) -> np.ndarray:
         return np.where(factor == 0, float(VANISHED), exponent)
 
 

@@ -19,14 +19,21 @@ from replicatk.language.symbols import Disorder, StateSymbol, as_scalar, declare
 from replicatk.language.vectors import NonScalar, as_vector, vector_of
 from replicatk.results.provenance import described
 from replicatk.runtime.point import warn
-from replicatk.semantics.arguments import Numeric
+from replicatk.semantics.arguments import Numeric, Params
 from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
 from replicatk.semantics.channels import SiteVector
 from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.semantics.laws import law_of
 from replicatk.semantics.misplaced import ENERGY, misplaced
 from replicatk.semantics.names import Labels, check_names, overlap_labels, with_distinct_labels
-from replicatk.semantics.parameters import Values, pattern_count, real_number, site_count, tolerance
+from replicatk.semantics.parameters import (
+    GivenValues,
+    Values,
+    pattern_count,
+    real_number,
+    site_count,
+    tolerance,
+)
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.run import read_values
 from replicatk.semantics.static_observables import read_scalars, self_overlaps, teacher_overlaps
@@ -213,7 +220,7 @@ def _quantities(plan: _Plan, values: Values) -> dict[str, _MeasuredQuantity]:
     return found | {name: _MeasuredQuantity(expr) for name, expr in plan.asked.items()}
 
 
-def _at_zero_temperature(keywords: Mapping[str, float], params: object, plan: _Plan) -> tuple[dict[str, float], object]:
+def _at_zero_temperature(keywords: Mapping[str, float], params: Params, plan: _Plan) -> GivenValues:
     """The parameters without T = 0 and n = 0, so that one set of keywords serves `rk.solve` too."""
     given, keywords, params = without(("T", "n"), keywords, params)
     for name, value in given.items():

@@ -24,6 +24,7 @@ from replicatk.language.symbols import MatrixSymbol, N, StateSymbol, declared, i
 from replicatk.language.text import unused_name
 from replicatk.numerics.formulas import graph
 from replicatk.numerics.formulas.graph import Formula
+from replicatk.semantics.arrays import Links
 from replicatk.semantics.limit import Limit, at_infinite_size
 from replicatk.semantics.model import Dynamics, MotionModel
 from replicatk.semantics.observables import all_observables
@@ -211,7 +212,7 @@ class FiniteClosure:
             self._new_variables(sites, Role.OTHER)
         unrolled.sites = sites
         for symbol, array in closure.own_arrays({matrix.scale: 1.0 for matrix in closure.matrices}).items():
-            if isinstance(symbol, MatrixSymbol):
+            if isinstance(array, Links):
                 unrolled.matrices[symbol] = array
             else:
                 unrolled.vectors[symbol, ()] = array.tolist()

@@ -267,7 +267,7 @@ def as_limit_cycle(
     times = np.arange(period + 1) if orbit.is_map else np.linspace(0, period, count + 1)
     variables = as_variables(problem.equations.quantities(orbit.at(times), p), ["t"], LimitCycle.OWN)
     attributes = {**problem.attributes, **with_versions(parameters), "N": np.inf, "method": "one lap of a cycle"}
-    axes = {axis: np.arange(k) for axes, x in variables.values() for axis, k in zip(axes, x.shape, strict=True)}
+    axes = {axis: np.arange(k) for axes, x in variables.values() for axis, k in zip(axes, np.shape(x), strict=True)}
     multipliers = np.append(np.ones(cycle.neutral), cycle.multipliers)
     return LimitCycle(
         trajectory=xr.Dataset(variables, axes | {"t": times}, attributes),

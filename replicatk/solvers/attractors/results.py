@@ -1,22 +1,34 @@
 """Fixed points, cycles and bifurcation diagrams, as users get them and as files hold them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias, TypeVar
 
 import numpy as np
+import sympy as sp
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from replicatk.errors import InvalidInput
+from replicatk.language.vectors import NonScalar
 from replicatk.plotting.attractors import plot_branches, plot_lap
 from replicatk.results.netcdf import Result
 from replicatk.results.provenance import with_versions
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Value = TypeVar("Value")
+# An overlap, a multiplier or a hidden variable, or its name.
+QuantityName: TypeAlias = NonScalar | sp.Expr | str
+
 _DESCRIPTION = ("model", "declarations", "closure")
 
 
-def as_variables(values: Mapping[str, Any], leading: Sequence[str], taken: Sequence[str]) -> dict[str, Any]:
+def as_variables(
+    values: Mapping[str, ArrayLike], leading: Sequence[str], taken: Sequence[str]
+) -> dict[str, tuple[list[str], ArrayLike]]:
     """Each quantity with the names of its axes, of which `leading` come first. The names `taken` are the result's."""
     lengths = {length for value in values.values() for length in np.shape(value)[len(leading) :]}
     found = {}
@@ -31,7 +43,7 @@ def as_variables(values: Mapping[str, Any], leading: Sequence[str], taken: Seque
     return found
 
 
-def _numbers(value: Any) -> str:
+def _numbers(value: np.ndarray | float) -> str:
     """Rounding is no digit of a quantity that a symmetry makes 0."""
     array = np.real_if_close(np.round(value, 12) + 0.0)
     return np.array2string(array, separator=", ", threshold=12, formatter={"all": "{:.6g}".format}, max_line_width=999)
@@ -42,7 +54,7 @@ def _at(parameters: Mapping[str, float]) -> str:
     return f" at {listed}" if listed else ""
 
 
-def _chosen(values: Mapping[Any, Any], name: Any, owner: str) -> Any:
+def _chosen(values: Mapping[str, Value] | Mapping[Hashable, Value], name: object, owner: str) -> Value:
     if str(name) not in values:
         raise InvalidInput(f"this {owner} has no `{name}`. It has: {', '.join(map(str, values))}.")
     return values[str(name)]
@@ -60,7 +72,7 @@ class FixedPoint(Result):
     modes neither grow nor decay. A point that `rk.transition` found has its kind as `bifurcation`.
     """
 
-    values: Mapping[str, Any]
+    values: Mapping[str, np.ndarray | float]
     eigenvalues: np.ndarray
     stable: bool
     neutral: int
@@ -71,7 +83,7 @@ class FixedPoint(Result):
     tag = "fixed point"
     _OWN = ("eigenvalues", "eigenvalues_imaginary", "stable", "neutral", "mode")
 
-    def __getitem__(self, name: Any) -> Any:
+    def __getitem__(self, name: QuantityName) -> np.ndarray | float:
         return _chosen(self.values, name, "fixed point")
 
     def summary(self) -> str:
@@ -130,7 +142,7 @@ class LimitCycle(Result):
     tag = "limit cycle"
     OWN = ("period", "period_error", "multipliers", "multipliers_imaginary", "stable", "mode")
 
-    def __getitem__(self, name: Any) -> xr.DataArray:
+    def __getitem__(self, name: QuantityName) -> xr.DataArray:
         return _chosen(self.trajectory, name, "cycle")
 
     def __repr__(self) -> str:
@@ -138,7 +150,7 @@ class LimitCycle(Result):
         head = f"Limit cycle{_at(self.parameters)}: {state}"
         return f"{head}\nperiod: {self.period:.10g}\nmultipliers: {_numbers(np.round(self.multipliers, 9))}"
 
-    def plot(self, ax: Any = None, name: str | None = None, **style: Any) -> Any:
+    def plot(self, ax: "Axes | None" = None, name: str | None = None, **style: object) -> "Axes":
         """Draw one lap of the first overlap, or of the quantity `name`, against time. Returns the axes."""
         lap = self[name or next(iter(self.trajectory))]
         return plot_lap(lap["t"].values, lap.values, str(lap.name), isinstance(self.period, int), ax, **style)
@@ -191,7 +203,7 @@ class BifurcationDiagram(Result):
         lines = dict.fromkeys(f"{kind} at {self.vary} = {_numbers(value)}" for kind, value in pairs)
         return "\n".join([f"Bifurcation diagram in {self.vary}", *lines])
 
-    def plot(self, ax: Any = None, name: str | None = None, member: int = 0, **style: Any) -> Any:
+    def plot(self, ax: "Axes | None" = None, name: str | None = None, member: int = 0, **style: object) -> "Axes":
         """Draw one `member` of the first overlap, or of the quantity `name`. Unstable branches are dashed."""
         name, data = name or str(next(iter(self.data))), self.data
         values = _chosen(data, name, "diagram").values

@@ -13,6 +13,7 @@ from replicatk.errors import NoSolution
 from replicatk.language.nodes import family_of
 from replicatk.language.symbols import N, n
 from replicatk.replica.action import replicate
+from replicatk.replica.theory import Theory
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.phase import Phase
 from replicatk.solvers.equilibrium.phases import Phases
@@ -85,8 +86,9 @@ def has_tilted_sites(problem: EquilibriumProblem, values: Values) -> bool:
 
 def _retrieves_one_of_many(problem: EquilibriumProblem, values: Values, solution: Solution) -> bool:
     """Whether it overlaps with one of αN patterns that no field singles out."""
-    h = problem.hamiltonian
-    families = [term.channel.family for term in solution.ansatz.theory.patterns]
+    h, theory = problem.hamiltonian, solution.ansatz.theory
+    assert isinstance(theory, Theory)
+    families = [term.channel.family for term in theory.patterns]
     origin = {**values, **dict.fromkeys((x.symbol for x in h.averages), 0)}
     overlaps = (x.symbol for x in h.averages if x.position is not None and family_of(x.product.left) in families)
     return any(abs(solution[m]) > 1e-6 and h.site_energy.diff(m).subs(origin).is_zero for m in overlaps)

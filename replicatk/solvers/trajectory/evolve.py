@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -124,9 +123,10 @@ def evolve(
         raise misplaced(model, "`rk.evolve`", "an `rk.Dynamics`, an `rk.SpinDynamics` or a closed system")
     grid = ParameterGrid(parameters, params)
     observe, pairs = split(observe, dynamics)
-    arguments = {"times": t, "initial": initial, "observe": observe, "disorder": disorder, "size": N}
-    runs, tol = prepare_all(dynamics, grid.points, **arguments), tolerance(tol)
-    samples, dt = whole_number(samples, "`samples`"), None if dt is None else positive_number(dt, "`dt`")
+    runs = prepare_all(dynamics, grid.points, times=t, initial=initial, observe=observe, disorder=disorder, size=N)
+    tol, samples = tolerance(tol), whole_number(samples, "`samples`")
+    if dt is not None:
+        dt = positive_number(dt, "`dt`")
     for name, observable in runs[0].observables.items():
         if observable.is_vector and name not in vector_names(pairs):
             raise InvalidInput(
@@ -185,7 +185,7 @@ def _place(run: PreparedRun, axes: Iterable[sp.Symbol]) -> str:
 
 
 def _result(
-    run: PreparedRun, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[SolvedTrajectory], **options: Any
+    run: PreparedRun, axes: Mapping[sp.Symbol, np.ndarray], refined: Sequence[SolvedTrajectory], **options: object
 ) -> xr.Dataset:
     """The parameters that vary are coordinates, and the attributes give the deepest closure and the largest error."""
     shape, coordinates = tuple(map(len, axes.values())), {symbol.name: values for symbol, values in axes.items()}

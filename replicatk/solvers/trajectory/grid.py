@@ -2,8 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -11,7 +9,7 @@ import sympy as sp
 from replicatk.errors import InvalidInput, TooLarge
 from replicatk.language.indices import Index
 from replicatk.language.symbols import N, RandomSymbol, declared
-from replicatk.semantics.parameters import chosen, listed, match
+from replicatk.semantics.parameters import GivenParams, Keywords, chosen, listed, match
 from replicatk.semantics.records import dimensions
 from replicatk.semantics.run import PreparedRun
 
@@ -21,7 +19,7 @@ MAX_POINTS = 10**5
 class ParameterGrid:
     """`points` has the keywords and `params` of each point, with the last list running fastest."""
 
-    def __init__(self, keywords: Mapping[str, Any], params: Any) -> None:
+    def __init__(self, keywords: Keywords, params: GivenParams) -> None:
         self._lists = listed(keywords, params)
         if (count := math.prod(map(len, self._lists.values()))) > MAX_POINTS:
             raise TooLarge(

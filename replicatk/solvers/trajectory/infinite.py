@@ -3,11 +3,12 @@
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.schemes.trajectory import Check
 from replicatk.errors import IntegrationError
@@ -29,7 +30,7 @@ class InfiniteRun(NamedTuple):
     observables: list[Observable]
     # Every expression is now of order 1 and the same at any N, so the code may take N = 1.
     values: Values
-    watch: Callable[[Flow, Any], Check | None]
+    watch: Callable[[Flow, BackendArray], Check | None]
 
 
 # Many parameter values share it.
@@ -54,7 +55,7 @@ def taken_to_infinity(run: PreparedRun) -> InfiniteRun:
     hidden = {x: _fixed_scalar(limit, v) if isinstance(v, sp.Expr) else v for x, v in run.hidden_start.items()}
     start = limit.start(run.start, exact(run.values), (o.expr for o in run.observables.values()), selector(hidden))
 
-    def watch(flow: Flow, y: Any) -> Check | None:
+    def watch(flow: Flow, y: BackendArray) -> Check | None:
         first = flow.observe(0.0, y)[len(observables) :] if pushes else []
 
         def check(time: float, observed: list[np.ndarray]) -> None:

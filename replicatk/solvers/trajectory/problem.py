@@ -2,10 +2,11 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sympy as sp
 
+from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.flow import Flow
 from replicatk.codegen.schemes.fixed import FixedStep
 from replicatk.codegen.schemes.trajectory import Check
@@ -16,7 +17,7 @@ AT_REST = "the start is zero and nothing drives the state, so it stays there. Gi
 
 class Instance(NamedTuple):
     flow: Flow
-    y: Any
+    y: BackendArray
     check: Check | None = None
 
 
@@ -28,7 +29,7 @@ class TrajectoryProblem(NamedTuple):
     # How far successive runs move the variables to either side of a jump, if the problem knows.
     nudge: float | None = None
     # For a map: its scheme, from the flow, the start, the end, the nudge and the side.
-    iteration: Callable[[Flow, Any, float, float, int], FixedStep] | None = None
+    iteration: Callable[[Flow, BackendArray, float, float, int], FixedStep] | None = None
     # Whether the last of several depths leaves nothing out.
     is_last_exact: bool = False
 

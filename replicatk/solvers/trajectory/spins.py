@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
+from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.flow import Flow, evaluate
 from replicatk.codegen.kernel import adaptive_kernel, kernel_for
 from replicatk.codegen.schemes.fixed import FixedStep, Stream
@@ -32,7 +33,7 @@ _TIE_BREAKER = 1e-13
 class Iteration(FixedStep):
     """A map. Before each step its variables move by `nudge`, and by a share that stands for rounding."""
 
-    def __init__(self, flow: Flow, y: Any, end: float, nudge: float, side: int) -> None:
+    def __init__(self, flow: Flow, y: BackendArray, end: float, nudge: float, side: int) -> None:
         super().__init__(flow, y, 1.0, end, Stream(), "before")
         self._nudge, self._side, self._rng = nudge, side, np.random.default_rng(0)
 

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -66,7 +66,7 @@ def _derived(
 
 
 def hierarchy_problem(run: PreparedRun, hierarchy: Hierarchy, backend: str) -> TrajectoryProblem:
-    arrays: dict[sp.Symbol, Any] = dict(run.arrays)
+    arrays = dict(run.arrays)
     watch, hidden = None, run.hidden_start
     if arrays and hierarchy.averaged:
         raise InvalidInput(

@@ -3,14 +3,14 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import sympy as sp
 from numpy.polynomial import Polynomial
 
 from replicatk.codegen import cache
-from replicatk.codegen.backends import Backend
+from replicatk.codegen.backends import Backend, BackendArray
 from replicatk.codegen.lowering.process import lower_process, watched
 from replicatk.codegen.lowering.program import SITES as SITE_COUNT
 from replicatk.codegen.lowering.program import Program
@@ -24,9 +24,6 @@ from replicatk.semantics.process import SITES, Kind, Process, ProcessVariable, P
 from replicatk.solvers.two_time.budget import PER_EVALUATION, Budget
 from replicatk.solvers.two_time.grid import Knots
 
-# An array of NumPy or of CuPy.
-Array: TypeAlias = Any
-
 
 class Representation(Protocol):
     """What a vector is. The plain product of two site vectors, over `size`, is what the code takes for v·w/N."""
@@ -37,21 +34,21 @@ class Representation(Protocol):
 
     def length(self, space: int) -> int: ...
 
-    def fixed(self, symbol: sp.Symbol) -> Array:
+    def fixed(self, symbol: sp.Symbol) -> BackendArray:
         """The entries of a random vector, or of a finite family."""
         ...
 
-    def product(self, local: ProcessVariable, product: Product) -> Callable[..., Array]: ...
+    def product(self, local: ProcessVariable, product: Product) -> Callable[..., BackendArray]: ...
 
-    def noise(self) -> Array:
+    def noise(self) -> BackendArray:
         """A new unit Gaussian on the sites."""
         ...
 
-    def probe(self) -> tuple[Array, Array]:
+    def probe(self) -> tuple[BackendArray, BackendArray]:
         """An impulse, and the vector whose plain product with a later one is the response to it."""
         ...
 
-    def means(self, first: Array, second: Array, space: int = SITES) -> Array:
+    def means(self, first: BackendArray, second: BackendArray, space: int = SITES) -> BackendArray:
         """The mean of the product of each row of `first` with each of `second`."""
         ...
 
@@ -100,7 +97,7 @@ def polynomial(expr: sp.Expr, values: Values) -> Polynomial:
     return Polynomial([value_of(coefficient, values) for coefficient in _series(expr)])
 
 
-def horner(coefficients: np.ndarray, x: Array) -> Array:
+def horner(coefficients: np.ndarray, x: BackendArray) -> BackendArray:
     """A polynomial from its constant term on, without NumPy's overhead. Most have a single term."""
     total = coefficients[-1] + 0 * x
     for coefficient in coefficients[-2::-1].tolist():
@@ -145,17 +142,17 @@ class ProcessMotion:
         self.variables = list(process.variables)
         self.numbers = {x.base: number for number, x in enumerate(self.variables) if on_site(x)}
         self.evaluations, self._watched_count = 0, len(watched(process))
-        self._watched: list[list[Array]] = []
-        self._observed: dict[str, list[Array]] = {name: [] for name in process.observables}
+        self._watched: list[list[BackendArray]] = []
+        self._observed: dict[str, list[BackendArray]] = {name: [] for name in process.observables}
         self._vectors = {name for name, observable in process.observables.items() if observable.is_vector}
         # For each variable that is kicked, what reads the response to the impulse at each output time.
-        self.readers: dict[StateSymbol, list[Array]] = {kicked: [] for _, kicked in job.pairs.responses.values()}
+        self.readers: dict[StateSymbol, list[BackendArray]] = {kicked: [] for _, kicked in job.pairs.responses.values()}
         self.temperatures = {
             self.numbers[state]: function_of_time(with_values(value, job.values), "the temperature")
             for state, value in process.system.temperatures
         }
 
-    def start(self) -> list[Array]:
+    def start(self) -> list[BackendArray]:
         y = []
         for variable, value in zip(self.variables, self._start(np.float64(0)), strict=True):
             if on_site(variable):
@@ -173,7 +170,9 @@ class ProcessMotion:
                 )
         return y
 
-    def rates(self, time: float, y: Sequence[Array], is_watched: bool = False, is_output: bool = False) -> list[Array]:
+    def rates(
+        self, time: float, y: Sequence[BackendArray], is_watched: bool = False, is_output: bool = False
+    ) -> list[BackendArray]:
         """At an output time the observables are recorded too."""
         self.evaluations += 1
         self.representation.budget.work += PER_EVALUATION + 30 * sum(part.size for part in y)
@@ -185,7 +184,7 @@ class ProcessMotion:
             rows.append(value)
         return found[: len(y)]
 
-    def mean_square(self, number: int, value: Array) -> float:
+    def mean_square(self, number: int, value: BackendArray) -> float:
         """That of a value of one variable."""
         variable = self.variables[number]
         if not on_site(variable) or not getattr(value, "ndim", 0):
@@ -195,7 +194,7 @@ class ProcessMotion:
     def records(self) -> Records:
         xp, representation = self.xp, self.representation
 
-        def on_host(rows: Sequence[Array]) -> np.ndarray:
+        def on_host(rows: Sequence[BackendArray]) -> np.ndarray:
             return representation.backend.to_host(xp.stack([xp.asarray(row) for row in rows]))
 
         observed = {name: on_host(rows) for name, rows in self._observed.items() if name not in self._vectors}

@@ -13,9 +13,9 @@ from typing import Protocol
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from replicatk.codegen.backends import Backend
+from replicatk.codegen.backends import Backend, BackendArray
 from replicatk.solvers.two_time.budget import Budget
-from replicatk.solvers.two_time.motion import Array, horner
+from replicatk.solvers.two_time.motion import horner
 
 # The terms of a tensor's core. With fewer than there are directions its rank is low, and its bias shows.
 _CORE_TERMS = 1024
@@ -29,7 +29,7 @@ class Host(Protocol):
     size: int
     cut: float
 
-    def source(self, length: int) -> Array:
+    def source(self, length: int) -> BackendArray:
         """Gaussian entries of the variance 1/`size`."""
         ...
 
@@ -41,7 +41,7 @@ class _Stack:
         self._xp, self._budget, self.length = host.backend.xp, host.budget, length
         self._room = self.rows = self._xp.empty((0, length), dtype=np.float32)
 
-    def append(self, vector: Array) -> None:
+    def append(self, vector: BackendArray) -> None:
         count = len(self.rows)
         if count == len(self._room):
             self._room = self._xp.empty((32 + count * 3 // 2, self.length), dtype=np.float32)
@@ -50,11 +50,11 @@ class _Stack:
         self.rows = self._room[: count + 1]
         self._budget.bytes += 6 * self.length  # with the room to grow
 
-    def products(self, vector: Array) -> Array:
+    def products(self, vector: BackendArray) -> BackendArray:
         self._budget.work += self.rows.size / 2
         return self.rows @ vector
 
-    def combination(self, weights: Array) -> Array:
+    def combination(self, weights: BackendArray) -> BackendArray:
         self._budget.work += self.rows.size / 2
         return weights @ self.rows
 
@@ -64,7 +64,7 @@ class _Basis(_Stack):
         super().__init__(host, length)
         self._cut = host.cut
 
-    def expanded(self, vector: Array) -> tuple[float, Array, Array | None]:
+    def expanded(self, vector: BackendArray) -> tuple[float, BackendArray, BackendArray | None]:
         """The length of a vector, the coordinates of its direction, and a new unit vector if the last is along one."""
         length = math.sqrt(float(vector @ vector))
         direction = self._xp.asarray(vector * (1 / length if length else 0), dtype=np.float32)
@@ -87,7 +87,7 @@ class Matrix:
         self._host, self._spread, self._symmetry, self.transpose = host, spread, symmetry, self
         self.basis, self.images = _Basis(host, lengths[0]), _Stack(host, lengths[1])
 
-    def __call__(self, operand: Array) -> Array:
+    def __call__(self, operand: BackendArray) -> BackendArray:
         length, coordinates, direction = self.basis.expanded(operand)
         if direction is not None:
             image, other, eta = self._host.source(self.images.length), self.transpose, self._symmetry
@@ -129,7 +129,7 @@ class TensorOperator:
         # For each direction, its coefficient in each linear form.
         self._forms = np.zeros((0, order * _CORE_TERMS))
 
-    def __call__(self, operand: Array) -> Array:
+    def __call__(self, operand: BackendArray) -> BackendArray:
         host, xp, root = self._host, self._host.backend.xp, math.sqrt(self._host.size)
         length, coordinates, direction = self._basis.expanded(operand)
         own = host.backend.to_host(coordinates).astype(float) * (length / root)

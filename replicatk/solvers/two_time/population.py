@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import sympy as sp
 
-from replicatk.codegen.backends import Backend
+from replicatk.codegen.backends import Backend, BackendArray
 from replicatk.codegen.drawing import generators
 from replicatk.codegen.schemes.fixed import Stream
 from replicatk.dynamics.mean_field.derivation import load_of
@@ -14,7 +14,7 @@ from replicatk.dynamics.mean_field.rule import WITH_DISORDER
 from replicatk.semantics.parameters import pattern_count, value_of
 from replicatk.semantics.process import SITES, ProcessVariable, Product, space_of
 from replicatk.solvers.two_time.budget import Budget
-from replicatk.solvers.two_time.motion import Array, TwoTimeJob, numerical_rule
+from replicatk.solvers.two_time.motion import TwoTimeJob, numerical_rule
 from replicatk.solvers.two_time.operators import Matrix, TensorOperator
 
 # Each use has a random stream of its own, so that asking for a response leaves the disorder and the noise alone.
@@ -34,16 +34,15 @@ class Population:
             # In a finite population the chance overlaps of the condensed patterns are a part of the load.
             count = round(value_of(load, job.values) * size)
             self._lengths.append(max(count - followed, count // 2, 1))
-        self._operators: dict[tuple[str, sp.Basic], Callable[[Array], Array]] = {}
+        self._operators: dict[tuple[str, sp.Basic], Callable[[BackendArray], BackendArray]] = {}
         self._loads = job.process.loads
 
-    def _drawn(self, use: int, length: int, scale: float | None = None) -> Array:
+    def _drawn(self, use: int, length: int, scale: float | None = None) -> BackendArray:
         """Normal numbers of this scale, or else uniform ones."""
         self._draws[use] += 1
         out, (uniforms, normals) = self.backend.xp.empty(-(-length // 4) * 4), generators(self.backend.name)
-        arguments = [*self._stream, self._draws[use], use]
-        if self.backend.name != "numba":
-            arguments.insert(0, self.backend.xp)
+        library = [] if self.backend.name == "numba" else [self.backend.xp]
+        arguments = [*library, *self._stream, self._draws[use], use]
         if scale is None:
             uniforms(*arguments, out)
         else:
@@ -53,20 +52,20 @@ class Population:
     def length(self, space: int) -> int:
         return self._lengths[space]
 
-    def source(self, length: int) -> Array:
+    def source(self, length: int) -> BackendArray:
         return self.backend.xp.asarray(self._drawn(_SOURCES, length, self.size**-0.5), dtype=np.float32)
 
-    def noise(self) -> Array:
+    def noise(self) -> BackendArray:
         return self._drawn(_NOISE, self.size, 1.0)
 
-    def uniforms(self) -> Array:
+    def uniforms(self) -> BackendArray:
         return self._drawn(_NOISE, self.size)
 
-    def probe(self) -> tuple[Array, Array]:
+    def probe(self) -> tuple[BackendArray, BackendArray]:
         signs = self.backend.xp.sign(self._drawn(_PROBES, self.size) - 0.5)
         return signs, signs / self.size
 
-    def fixed(self, symbol: sp.Symbol) -> Array:
+    def fixed(self, symbol: sp.Symbol) -> BackendArray:
         xp, shape = self.backend.xp, (pattern_count(symbol.period, self._values),) if symbol.period else ()
         if not symbol.values:
             return self._drawn(_FIXED, math.prod(shape) * self.size, 1.0).reshape((*shape, self.size))
@@ -74,10 +73,10 @@ class Population:
         edges, uniform = np.cumsum(weights)[:-1] / weights.sum(), self._drawn(_FIXED, math.prod(shape) * self.size)
         return xp.asarray(values)[xp.searchsorted(xp.asarray(edges), uniform)].reshape((*shape, self.size))
 
-    def means(self, first: Array, second: Array, space: int = SITES) -> Array:
+    def means(self, first: BackendArray, second: BackendArray, space: int = SITES) -> BackendArray:
         return first @ second.T / self._lengths[space]
 
-    def product(self, local: ProcessVariable, product: Product) -> Callable[..., Array]:
+    def product(self, local: ProcessVariable, product: Product) -> Callable[..., BackendArray]:
         xp, length = self.backend.xp, self._lengths[space_of(local)]
         if product.kind in WITH_DISORDER:
             if (product.kind, product.by) not in self._operators:

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.start import on_values
 from replicatk.errors import IntegrationError, UnsupportedModel
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.parameters import value_of
 from replicatk.solvers.two_time.grid import TimeGrid
-from replicatk.solvers.two_time.motion import Array, ProcessMotion, Records
+from replicatk.solvers.two_time.motion import ProcessMotion, Records
 from replicatk.solvers.two_time.population import Population
 from replicatk.solvers.two_time.stepping import History
 
@@ -20,7 +21,7 @@ _TIE = 1e-12
 class _HeatBath:
     """A spin takes the value v with a probability proportional to its prior times exp(v·field/T)."""
 
-    def __init__(self, motion: ProcessMotion, field: Array, temperature: float) -> None:
+    def __init__(self, motion: ProcessMotion, field: BackendArray, temperature: float) -> None:
         xp, spins, values = motion.xp, motion.variables[0].base, motion.job.values
         self.xp, self.values = xp, [value_of(value, values) for value in spins.values]
         priors = [value_of(weight, values) for weight in spins.weights]
@@ -35,10 +36,11 @@ class _HeatBath:
         total = sum(weights[1:], weights[0])
         self.chances = [weight / total for weight in weights]
 
-    def moment(self, order: int) -> Array:
-        return sum(value**order * chance for value, chance in zip(self.values, self.chances, strict=True))
+    def moment(self, order: int) -> BackendArray:
+        first, *others = (value**order * chance for value, chance in zip(self.values, self.chances, strict=True))
+        return sum(others, first)
 
-    def drawn(self, uniform: Array) -> Array:
+    def drawn(self, uniform: BackendArray) -> BackendArray | float:
         spins, below = self.values[0], 0.0
         for value, chance in zip(self.values[1:], self.chances, strict=False):
             below = below + chance

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.schemes.weighting import Weighting
 from replicatk.errors import IntegrationError, TooLarge
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.limit import off_sphere
 from replicatk.solvers.two_time.grid import StepLimits, TimeGrid
-from replicatk.solvers.two_time.motion import Array, ProcessMotion, Records, TwoTimeJob
+from replicatk.solvers.two_time.motion import ProcessMotion, Records, TwoTimeJob
 
 # Changes below this share of the state are rounding, or dropped remainders. They say nothing about the step.
 _AT_REST = 1e-2
@@ -41,14 +42,14 @@ class Stepped(NamedTuple):
 class History:
     """The past of a signal, for a kernel that no hidden variables reproduce."""
 
-    def __init__(self, motion: ProcessMotion, kernel: Weighting, times: np.ndarray, like: Array) -> None:
+    def __init__(self, motion: ProcessMotion, kernel: Weighting, times: np.ndarray, like: BackendArray) -> None:
         self._motion, self._kernel, self._times, self._shape = motion, kernel, times, like.shape
         self._signals = motion.xp.zeros((len(times), like.size))
 
-    def note(self, row: int, signal: Array) -> None:
+    def note(self, row: int, signal: BackendArray) -> None:
         self._signals[row] = (self._motion.xp.zeros(self._shape) + signal).ravel()
 
-    def value(self, time: float, row: int, is_held: bool = False) -> Array:
+    def value(self, time: float, row: int, is_held: bool = False) -> BackendArray:
         """From the signals up to `row`, which are joined by lines or `held`. The last one lasts until `time`."""
         lags = np.append(0.0, time - self._times[row::-1])
         lags, weights, owners = self._kernel.rule(knots := lags)
@@ -100,7 +101,7 @@ def integrate(
     return Stepped(motion.records(), np.array(excesses))
 
 
-def _radii(motion: ProcessMotion, y: Sequence[Array]) -> dict[int, float]:
+def _radii(motion: ProcessMotion, y: Sequence[BackendArray]) -> dict[int, float]:
     """The mean square of each state that a multiplier holds. A step keeps it only to its order, so it is put back."""
     process, radii = motion.job.process, {}
     for g, _ in process.system.multipliers:
@@ -116,11 +117,11 @@ def _radii(motion: ProcessMotion, y: Sequence[Array]) -> dict[int, float]:
     return radii
 
 
-def _moved(y: Sequence[Array], step: float, rates: Sequence[Array]) -> list[Array]:
+def _moved(y: Sequence[BackendArray], step: float, rates: Sequence[BackendArray]) -> list[BackendArray]:
     return [part + step * rate for part, rate in zip(y, rates, strict=True)]
 
 
-def _length(motion: ProcessMotion, parts: Sequence[Array]) -> float:
+def _length(motion: ProcessMotion, parts: Sequence[BackendArray]) -> float:
     """Over all variables but the memories, whose "rates" are their signals."""
     kernels = motion.job.knots.kernels
     return math.sqrt(sum(motion.mean_square(k, part) for k, part in enumerate(parts) if k not in kernels))
@@ -130,7 +131,7 @@ class _RungeKutta:
     def __init__(self, motion: ProcessMotion, grid: TimeGrid) -> None:
         self.motion, self.grid, self._largest = motion, grid, 0.0
 
-    def step(self, row: int, y: list[Array], first: list[Array]) -> list[Array]:
+    def step(self, row: int, y: list[BackendArray], first: list[BackendArray]) -> list[BackendArray]:
         start, end = self.grid.times[row : row + 2].tolist()
         rates, self._step = self.motion.rates, end - start
         second = rates(start + self._step / 2, _moved(y, self._step / 2, first))
@@ -143,7 +144,7 @@ class _RungeKutta:
         self._fifth = rates(end - self.grid.margin, y) if may_jump else None
         return y
 
-    def excess(self, y: list[Array], rates: list[Array], tolerance: float) -> float:
+    def excess(self, y: list[BackendArray], rates: list[BackendArray], tolerance: float) -> float:
         """With the rate at its end in the place of the last stage, the step is of order 3. The two differ by O(dt⁴)."""
         error = self._step / 6 * _length(self.motion, _moved(self._fourth, -1, self._fifth or rates))
         size = _length(self.motion, y)
@@ -161,7 +162,7 @@ class _Heun:
         }
         self._kicks = {number: np.sqrt(np.maximum(x, 0)).tolist() for number, x in variances.items()}
 
-    def step(self, row: int, y: list[Array], first: list[Array]) -> list[Array]:
+    def step(self, row: int, y: list[BackendArray], first: list[BackendArray]) -> list[BackendArray]:
         motion, (start, end) = self.motion, self.grid.times[row : row + 2].tolist()
         predicted = _moved(y, end - start, first)
         for number, sizes in self._kicks.items():
@@ -176,7 +177,7 @@ class _Heun:
         self._bend, self._stride = (end - start) * _length(motion, change), _length(motion, _moved(predicted, -1, y))
         return _moved(predicted, (end - start) / 2, change)
 
-    def excess(self, y: list[Array], rates: list[Array], tolerance: float) -> float:
+    def excess(self, y: list[BackendArray], rates: list[BackendArray], tolerance: float) -> float:
         """A mode that relaxes at the rate λ gets a variance that is too small by the share (λ dt)²/4."""
         if not math.isfinite(size := _length(self.motion, y)):
             return math.nan
