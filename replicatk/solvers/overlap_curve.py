@@ -8,7 +8,8 @@ import numpy as np
 class OverlapCurve(NamedTuple):
     """Points (x/T, q) along which neither falls. q is constant before the first point and after the last.
 
-    Two points with the same x are a jump of q(x), and two with the same q are a plateau.
+    Two points with the same x are a jump of q(x), and two with the same q are a plateau. For several
+    species each q is a diagonal matrix, and there is no P(q).
     """
 
     tilts: np.ndarray
@@ -22,7 +23,8 @@ class OverlapCurve(NamedTuple):
         return self.error * float(np.ptp(self.tilts) / np.ptp(self.overlaps))
 
     def at(self, tilts: np.ndarray) -> np.ndarray:
-        return np.interp(tilts, self.tilts, self.overlaps)
+        entries = [np.interp(tilts, self.tilts, entry) for entry in self.overlaps.reshape(len(self.tilts), -1).T]
+        return np.stack(entries, axis=-1).reshape(np.shape(tilts) + self.overlaps.shape[1:])[()]
 
     def slope(self, overlaps: np.ndarray) -> np.ndarray:
         """That of the tilt in q. It is 0 where q(x) does not take these values."""

@@ -92,7 +92,7 @@ def record_of(solution: Recordable) -> xr.Dataset:
     variables += [("modes", ("mode", solution.modes.real)), ("modes_imaginary", ("mode", solution.modes.imag))]
     if solution.smoothing is not None:
         curve = solution.smoothing()
-        variables += [(_CURVE_TILTS, ("node", curve.tilts)), (_CURVE, ("node", curve.overlaps))]
+        variables += [(_CURVE_TILTS, ("node", curve.tilts)), (_CURVE, (("node", *axes["q"][1:]), curve.overlaps))]
         variables += [(_CURVE_ERROR, curve.error)]
     names = [*(name for name, _ in variables), *{"level", "break", "mode"}.union(*axes.values())]
     for name in (name for name in solution.values if names.count(name) > 1):

@@ -9,7 +9,7 @@ import sympy as sp
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from replicatk.errors import InvalidInput, UnsupportedModel
+from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
 from replicatk.language.matrices import RandomMatrix
 from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.symbols import T, n
@@ -33,6 +33,8 @@ SYMMETRIC, CONTINUOUS, WEAK = "replica symmetric", "continuous", "weakly broken"
 MIXTURE, BASIN = "mixture", "basin_"
 # The value that marks a single basin at n < 0 which is not the equilibrium, or may not be.
 UNDERCUT = "undercut"
+# The largest error of a smooth q(x) with matrix overlaps, as a share of q_diag.
+_CURVE_ERROR = 1e-3
 
 # What it means if each kind of mode is negative.
 _MODES = {
@@ -190,8 +192,19 @@ class Solution(Result):
     def _curve(self) -> OverlapCurve | None:
         return None if self.smoothing is None else self.smoothing()
 
+    @property
+    def _accurate_curve(self) -> OverlapCurve | None:
+        """Where one species reaches a plateau before another, q(x) has a corner that few steps do not resolve."""
+        curve = self._curve
+        if curve is None or self.ansatz.hamiltonian.is_plain or curve.error <= _CURVE_ERROR * np.max(self.q_diag):
+            return curve
+        raise NoSolution(
+            f"the smooth q(x) converges too slowly here, and may be off by {curve.error:.1g}. `.q` and `.x` have the "
+            "steps that approximate it, and `.plot()` draws it to that accuracy."
+        )
+
     def q_at(self, x: ArrayLike) -> np.ndarray | float:
-        """Parisi's function q(x). For a continuous solution of one vector of spins it is the smooth limit.
+        """Parisi's function q(x). For a continuous solution it is the smooth limit.
 
         Parameters
         ----------
@@ -201,7 +214,7 @@ class Solution(Result):
         Returns
         -------
         float or numpy.ndarray
-            q at each x. `.q_at_error` says how far it may be off.
+            q at each x, which is a matrix if there are several vectors. `.q_at_error` says how far it may be off.
 
         Examples
         --------
@@ -214,7 +227,7 @@ class Solution(Result):
         x, n, temperature = as_array(x, "`x`"), self.parameters["n"], self.parameters["T"]
         if ((x < min(n, 1)) | (x > max(n, 1))).any():
             raise InvalidInput(f"q(x) is defined between n = {n:g} and 1. Pass values in that range.")
-        if (curve := self._curve) is not None and temperature > 0:
+        if temperature > 0 and (curve := self._accurate_curve) is not None:
             return curve.at(x / temperature)
         side = 1 if n <= 1 else -1
         return self._levels[np.searchsorted(side * self.x, side * x, side="right")]
@@ -270,7 +283,7 @@ class Solution(Result):
         """
         self._require_one_overlap()
         n, temperature = self.parameters["n"], self.parameters["T"]
-        if (curve := self._curve) is None or temperature == 0:
+        if temperature == 0 or (curve := self._accurate_curve) is None:
             return {float(q): float(weight) for q, weight in zip(*self.distribution(), strict=True) if weight > 0}
         widths = curve.plateaus(temperature, n)
         # Where q(x) rises from its very start, the error of the curve alone can leave a short plateau.
@@ -295,7 +308,7 @@ class Solution(Result):
         """
         self._require_one_overlap()
         q = as_array(q, "`q`")
-        if (curve := self._curve) is None:
+        if self.parameters["T"] == 0 or (curve := self._accurate_curve) is None:
             return np.zeros_like(q)[()]
         return self.parameters["T"] * curve.slope(q) / (1 - self.parameters["n"])
 
@@ -383,7 +396,7 @@ class Solution(Result):
             x, tilts = np.repeat(self.x, 2), np.repeat(self.values.get("beta_x", []), 2)
             q = np.repeat(self._levels, 2, axis=0).astype(float)
         else:
-            x, tilts, q = temperature * curve.tilts, curve.tilts, np.pad(curve.overlaps, 1, mode="edge")
+            x, tilts, q = temperature * curve.tilts, curve.tilts, curve.overlaps[[0, *range(len(curve.tilts)), -1]]
         if temperature == 0 and self.steps:
             last = max(1.3 * tilts[-1], 1)
             x, name = np.array([-0.2 * last if n < 0 else 0, *tilts, last]), r"\beta x"

@@ -1,5 +1,6 @@
 """Breaking the replica symmetry of one phase: with the steps of an ansatz, or with as many as equilibrium needs."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -17,8 +18,10 @@ from replicatk.solvers.matrix.phase import stepped_solutions, with_empty_steps
 from replicatk.solvers.matrix.request import Request
 from replicatk.solvers.matrix.steps import LevelUnknowns
 from replicatk.solvers.matrix.system import MatrixSystem
+from replicatk.solvers.overlap_curve import OverlapCurve
 from replicatk.solvers.parisi.relaxation import relaxed
 from replicatk.solvers.parisi.reports import POWERS
+from replicatk.solvers.parisi.smoothing import Staircase, converged_curve
 from replicatk.solvers.saddle.system import MARGINAL, Saddles
 from replicatk.solvers.solution import CONTINUOUS, WEAK, Solution
 
@@ -184,10 +187,11 @@ def at_unit_break(point: LevelUnknowns) -> LevelUnknowns | None:
 
 def _with_all_steps(request: Request, point: LevelUnknowns, symmetric: Solution, tol: float) -> Solution:
     """Steps are added until all levels are stable, or the limit of many is known well enough."""
-    found, better = [symmetric], None
+    found, points, better = [symmetric], [point], None
     with progress_bar(_MOST_STEPS, "steps", None) as bar:
         while point.steps < _MOST_STEPS and point.p[1] < 1 and (better := with_free_step(point)) is not None:
             found.append(solution_of(request, point := better))
+            points.append(point)
             bar.update()
             if point.replicons.min() >= -MARGINAL or _limit(found).error < tol * max(1, abs(point.f)):
                 break
@@ -196,13 +200,41 @@ def _with_all_steps(request: Request, point: LevelUnknowns, symmetric: Solution,
     # What further steps would gain, if they are too weak to be resolved.
     gain = point.energy * abs(point.replicons.min()) ** _WEAK_POWER
     if point.steps:
-        extrapolated = _limit(found)
-        return _limit(found, gain) if better is None and gain < extrapolated.error else extrapolated
+        continuous = _limit(found)
+        if better is None and gain < continuous.error:
+            continuous = _limit(found, gain)
+        return replace(continuous, smoothing=functools.cache(functools.partial(_limit_curve, request, points[-2:])))
     if not np.isfinite(gain) or point.p[1] >= 1:
         raise _lost(point)
     errors = {name: error + (gain if name == "f" else gain**0.4) for name, error in symmetric.errors.items()}
     weak = replace(symmetric, values={**symmetric.values, "replicon": 0.0}, errors=errors, kind=WEAK)
     return with_empty_steps(replace(weak, ansatz=request.ansatz(1)), point.tilts, point.fixed, np.full(1, np.nan))
+
+
+def _limit_curve(request: Request, points: Sequence[LevelUnknowns]) -> OverlapCurve:
+    """The smooth q(x), from the last two points and as many further ones as it needs."""
+    last_two = [_staircase(request, point) for point in points]
+
+    def refinements() -> Iterator[list[Staircase]]:
+        pair, point = last_two, points[-1]
+        yield pair
+        while point.steps < _MOST_STEPS and (better := with_free_step(point)) is not None:
+            pair, point = [pair[-1], _staircase(request, better)], better
+            yield pair
+
+    return converged_curve(refinements(), last_two[-1].highest.max())
+
+
+def _staircase(request: Request, point: LevelUnknowns) -> Staircase:
+    """A step goes on splitting if the levels on both sides of it are unstable."""
+    solution, count = solution_of(request, point), point.variances.shape[1]
+    overlaps = np.reshape(solution.q, (-1, count, count)).diagonal(axis1=1, axis2=2).T
+    highest = np.reshape(solution.q_diag, (count, count)).diagonal()
+    # What is left of an overlap without any spread is the part along the teachers.
+    lowest = (overlaps[:, 0] - point.variances[0]).clip(min=0)
+    is_unstable = point.replicons < MARGINAL
+    starts_at_lowest = bool(point.p[1] <= 0 and not point.has_field)
+    return Staircase(point.tilts, overlaps, lowest, highest, is_unstable[:-1] & is_unstable[1:], starts_at_lowest)
 
 
 def _limit(sequence: Sequence[Solution], gain: float | None = None) -> Solution:

@@ -116,6 +116,15 @@ class LevelUnknowns:
         """For each break."""
         return self._of_levels[self.steps + 2 :]
 
+    @property
+    def has_field(self) -> bool:
+        """Without one, the outermost level can do without any spread."""
+        z = self.z.copy()
+        z[self._columns[0]] = 0
+        z[self._columns[1]] += self.variances[0]
+        residuals = self.moved(z).values.residuals[self._columns[0]]
+        return not (np.abs(residuals) <= TABLE_ROUNDING * self.scales[self._columns[0]]).all()
+
     @functools.cached_property
     def gaps(self) -> np.ndarray:
         """Between the overlaps of all species together, and then between the tilts."""

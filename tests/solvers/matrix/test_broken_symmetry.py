@@ -36,6 +36,8 @@ def test_a_continuous_solution_of_two_species():
     double = rk.solve(rk.Hamiltonian(m.bipartite), T=0.7, h=0.1, gamma=1)
     assert double.kind == single.kind == "continuous"
     assert abs(double.f - 2 * single.f) < double.error + 2 * single.error < 1e-7
+    x = np.linspace(0, 1, 101)
+    np.testing.assert_allclose(double.q_at(x), single.q_at(x)[:, None, None] * np.eye(2), atol=1e-3)
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """The smooth q(x) of a continuous solution, and its P(q)."""
 
 import pickle
+from dataclasses import replace
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -79,6 +80,35 @@ def test_below_the_gardner_point_a_jump_leads_to_the_continuous_part():
     assert 0.8 < middle < inner
     q = solution.q_at((np.arange(10**6) + 0.5) / 10**6)
     assert -(1 - (q**3).mean()) / (2 * 0.15) == pytest.approx(solution.energy, abs=2e-5)
+
+
+@pytest.mark.slow
+def test_real_spins_that_are_held_on_the_sphere():
+    w, (x, q) = rk.Vector("w"), exact(0.5)
+    norm = w @ w / rk.N
+    real = -rk.RandomTensor("J", 2)(w) - rk.RandomTensor("K", 4)(w) / 4 + rk.N * (norm - 1) ** 4
+    solution = rk.solve(rk.Hamiltonian(real), T=0.5, fix={norm: 1})
+    np.testing.assert_allclose(solution.q_at(x), q, atol=1e-3)
+    np.testing.assert_allclose(list(solution.peaks().items()), [(q[-1], 1 - x[-1])], atol=1e-3)
+
+
+@pytest.mark.slow
+def test_the_sum_rule_of_two_unequal_species(tmp_path):
+    """The couplings have the covariance N q q′/2, so the energy is −(1 − ∫q q′ dx)/2T."""
+    s, half = rk.Spins("s"), rk.Spins("half", size=rk.N / 2)
+    solution = rk.solve(rk.Hamiltonian(-(s @ rk.RandomMatrix("W", 0, size=(rk.N, rk.N / 2)) @ half)), T=0.5)
+    x = (np.arange(20000) + 0.5) / 20000
+    q = solution.q_at(x)
+    assert (q[:, 0, 0] * q[:, 1, 1]).mean() == pytest.approx(1 + solution.energy, abs=2e-5)
+    assert np.abs(np.diff(q, axis=0)).max() < 1e-3
+    rk.save(solution, tmp_path / "machine.nc")
+    np.testing.assert_array_equal(rk.load(tmp_path / "machine.nc").q_at(x), q)
+    for k, line in enumerate(solution.plot().lines):
+        np.testing.assert_allclose(np.interp(x, *line.get_data()), q[:, k, k], atol=1e-12)
+    plt.close("all")
+    rough = replace(solution, smoothing=lambda: solution.smoothing()._replace(error=2e-3))
+    with pytest.raises(rk.NoSolution, match="converges too slowly"):
+        rough.q_at(0.3)
 
 
 def test_the_curve_is_kept_in_files_and_in_any_unit(tmp_path):
