@@ -208,10 +208,10 @@ def test_many_sk_chains_against_jax(jax_beside, bench):
             return spins, -(spins * (couplings @ spins)).sum(axis=0) / (2 * size)
 
         keys = jax.random.split(key, 2 * sweeps + 1)
-        start = jax.random.rademacher(keys[0], (size, 2 * runs), float)
+        start = jax.random.rademacher(keys[0], (size, 2 * runs), np.float32)
         return jax.lax.scan(sweep, start, keys[1:])[1][sweeps:].mean(axis=0)
 
-    on_device = jnp.asarray(matrix)
+    on_device = jnp.asarray(matrix, np.float32)  # as our chains read it, although they keep their fields as doubles
     codes = {
         "own": lambda: rk.monte_carlo(model, tempering=False, backend="cupy", **options),
         "JAX": lambda: np.asarray(mean_energies(on_device, jax.random.key(0))),

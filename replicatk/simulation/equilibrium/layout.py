@@ -13,12 +13,11 @@ from replicatk.language.symbols import LabelsSymbol, MatrixSymbol, RandomSymbol,
 from replicatk.semantics.channels import SiteVector
 from replicatk.semantics.parameters import pattern_count, site_count
 from replicatk.simulation.equilibrium import structures as at
+from replicatk.simulation.equilibrium.blocks import SMALLEST_RANK
 from replicatk.simulation.equilibrium.problem import SamplingProblem
-from replicatk.simulation.equilibrium.structures import LINE, SITE_BLOCK, SUMS, Parts
+from replicatk.simulation.equilibrium.structures import LINE, SITE_BLOCK, STRIP, SUMS, Parts
 
 Key = TypeVar("Key", bound=Hashable)
-# From this size of the matrix on, it pays to sweep by blocks of sites, and to add their rows to the fields in one go.
-_DEFERRING_RANK = 4 * SITE_BLOCK
 
 
 def _end_to_end(lengths: Iterable[tuple[Key, int]]) -> tuple[dict[Key, slice], int]:
@@ -72,8 +71,12 @@ class SampleLayout:
         images = trial + 2 + len(terms.sums)
         others = images + 2 * len(terms.vectors)
         pending = others + max(len(terms.spins), problem.size if tensors else 0)
-        fields = _whole_lines(pending + (1 + 2 * SITE_BLOCK if any(map(self._defers, self.priors)) else 0))
-        self.state_width = fields + _whole_lines(self.rank + self.component_count)
+        self.swept_by_blocks = next(filter(self._suits_blocks, self.priors), None)
+        pending_count, field_count = 0, self.rank
+        if self.swept_by_blocks is not None:
+            pending_count, field_count = 1 + SITE_BLOCK, STRIP * math.ceil(self.rank / STRIP)
+        fields = _whole_lines(pending + pending_count)
+        self.state_width = fields + _whole_lines(field_count + self.component_count)
         vectors, spins = (self.state_width - count for count in (self.component_count, self.spin_count))
         self.parts = Parts(first, trial, images, others, pending, fields, vectors, spins)
 
@@ -90,10 +93,9 @@ class SampleLayout:
         self.tables = self._species(), self._spins(), self._vectors(), *self._values()
         self.pairs = self._pairs()
 
-    def _defers(self, state: StateSymbol) -> bool:
-        """A block of sites has only its own fields to mind if one vector meets the matrix, and one site moves."""
-        is_alone = [vector.size for vector in self.rows] == [state.size]
-        return is_alone and self.rank >= _DEFERRING_RANK and not self.priors[state].is_spherical
+    def _suits_blocks(self, state: StateSymbol) -> bool:
+        """These spins alone must meet the matrix. Their listed values bound each step, and so its rounding."""
+        return list(self.rows) == [site_vector(state)] and self.rank >= SMALLEST_RANK and self.priors[state].is_discrete
 
     def _species(self) -> np.ndarray:
         def among(members: Iterable[StateSymbol | SiteVector], size: sp.Expr) -> tuple[int, int]:
@@ -111,7 +113,7 @@ class SampleLayout:
         for state, prior in self.priors.items():
             has_tensor = any(coupling.rows.base == state for coupling in self.tensors)
             own = self.parts.spins + self.spins[state].start, len(prior.law.values)
-            flags = prior.is_spherical, has_tensor, prior.is_symmetric, self._defers(state)
+            flags = prior.is_spherical, has_tensor, prior.is_symmetric, state == self.swept_by_blocks
             rows.append((*species[state.size], *own, *flags))
         return np.array(rows, dtype=np.int64)
 

@@ -72,7 +72,7 @@ class OrderParameters:
         """A model with the labels, and a state with the projections of the teachers, if the patterns have any."""
         system = self.system
         if not any(map(self.has_teachers, system.terms.potentials)):
-            return system.model(*[np.empty((0, 0))] * 3), np.zeros(system.layout.state_width)
+            return system.model_without_disorder(), np.zeros(system.layout.state_width)
         model = system.model_of(system.sample(0) if sample is None else sample)
         return model, system.states(model, random_spins(system, np.random.default_rng(0))[None])[0]
 

@@ -134,7 +134,7 @@ class SamplerRun:
     def chains(self, states: np.ndarray) -> Chains:
         """These states, by replica and rung, with new random streams."""
         flat = states.reshape(-1, states.shape[-1])
-        streams = np.zeros((len(flat) + 1, at.LOGARITHMS + at.SUPPLY))
+        streams = at.aligned_zeros(len(flat) + 1, at.STREAM_WIDTH)
         streams[:, at.KEY], streams[:, at.CHAIN] = self.rng.integers(_KEYS), np.arange(len(streams))
         return Chains(flat, streams[:-1], streams[-1])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,19 +20,21 @@ SUMS = energy_source.SUMS
 LINE = 8
 # A sweep may bring only the fields of so many sites up to date as it passes them, and the others afterwards in one go.
 SITE_BLOCK = 32
+# It then takes so many fields at a time, whose changes in single precision fill eight registers.
+STRIP = 64
 
 # The random stream of a chain is one row: its key, its number, the draws so far, and how much is left of its supply.
-# That supply follows, as uniform numbers and their logarithms.
-KEY, CHAIN, DRAWS, LEFT, UNIFORMS = range(5)
+# That supply follows: uniform numbers u, their logarithms, and once `HAS_ODDS` is set also ln((1 − u)/u).
+KEY, CHAIN, DRAWS, LEFT, HAS_ODDS = range(5)
 SUPPLY = 128
-LOGARITHMS = UNIFORMS + SUPPLY
+UNIFORMS, LOGARITHMS, ODDS, STREAM_WIDTH = range(LINE, LINE + 4 * SUPPLY, SUPPLY)
 
 # A row of `Model.species`: the number of sites, their first row in `Model.sites`, and the ranges of their spins and
 # of their vectors. Each set of labels counts as a species of one site, without any of those.
 SIZE, FIRST_SITE, FIRST_SPIN, END_OF_SPINS, FIRST_VECTOR, END_OF_VECTORS = range(6)
 # A row of `Model.spins` starts with that of its species. Then come its place in a state, how many values it lists,
-# and whether it is spherical, stands in a tensor, has the same prior as its negative, and is swept by `SITE_BLOCK`.
-SPIN_START, VALUE_COUNT, IS_SPHERICAL, HAS_TENSOR, IS_SYMMETRIC, DEFERS = range(6, 12)
+# and whether it is spherical, stands in a tensor, has the same prior as its negative, and may go by `Blocks`.
+SPIN_START, VALUE_COUNT, IS_SPHERICAL, HAS_TENSOR, IS_SYMMETRIC, HAS_BLOCKS = range(6, 12)
 # A row of `Model.vectors`: its places in a state for itself, its projections and its fields, which are 0 for what it
 # lacks; its first row in the matrix; and the range of columns outside of which those rows vanish.
 START, PROJECTIONS, FIELDS, FIRST_ROW, LOW, HIGH = range(6)
@@ -73,6 +76,13 @@ LOST, GAIN, SWING = range(3)
 HARD = 1e30
 
 
+def aligned_zeros(*shape: int) -> np.ndarray:
+    """They start on a cache line."""
+    buffer = np.zeros(math.prod(shape) + LINE)
+    first = -buffer.ctypes.data // 8 % LINE
+    return buffer[first : first + math.prod(shape)].reshape(shape)
+
+
 class Bins(NamedTuple):
     """Of the histograms of q."""
 
@@ -103,11 +113,28 @@ class Parts(Struct):
     images: int
     # Room for the spins that a generated function takes.
     others: int
-    # The rows of the matrix that most fields still lack: their count, and then the number and the factor of each.
+    # The rows of the matrix that most fields still lack: their count, and then a word for each.
     pending: int
     fields: int
     vectors: int
     spins: int
+
+
+@dataclass(frozen=True)
+class Blocks(Struct):
+    """A matrix for sweeps by blocks of sites, as `blocks.py` makes it. Without one, the arrays are empty."""
+
+    # For each site, its couplings to the sites of its own block.
+    near: Matrix
+    # All other couplings, divided by the largest. They are in single precision, two to a word, and padded with zeros.
+    far: Matrix
+    # The largest step of a spin, by which a pending step is divided, and its product with the largest coupling.
+    span: float
+    scale: float
+    # A ladder with a larger β does not use them.
+    largest_beta: float
+    # Whether the energy has no other term, at the present values of the parameters.
+    is_whole_energy: bool
 
 
 @dataclass(frozen=True)
@@ -132,6 +159,7 @@ class Model(Struct):
     constants: Vector
     addresses: Integers
     parts: Parts
+    blocks: Blocks
     # Turns 1 if an energy comes out as NaN.
     faults: Integers
     # The workers' `cancellation`. Once it is set, the kernels on the CPU leave their loops.

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Self
 
@@ -27,11 +26,12 @@ from replicatk.semantics.parameters import exact
 from replicatk.semantics.plan import disorder_of
 from replicatk.semantics.tensors import combinations
 from replicatk.simulation.disorder import Ensemble
+from replicatk.simulation.equilibrium.blocks import NO_BLOCKS, in_blocks
 from replicatk.simulation.equilibrium.launching import on_cpu, on_gpu
 from replicatk.simulation.equilibrium.launching.calls import Argument, KernelCall, Result, Task
 from replicatk.simulation.equilibrium.layout import SampleLayout
 from replicatk.simulation.equilibrium.problem import SamplingProblem
-from replicatk.simulation.equilibrium.structures import LINE, Bins, Model
+from replicatk.simulation.equilibrium.structures import Bins, Blocks, Model, aligned_zeros
 from replicatk.simulation.equilibrium.tensors import by_site
 
 Arrays = Mapping[sp.Symbol, np.ndarray]
@@ -43,12 +43,6 @@ _COSTLY = (*(set(ELEMENTARY) - {sp.Abs, sp.sign, sp.floor, sp.ceiling}), *SPECIA
 def _lowered(hamiltonian: Hamiltonian) -> tuple[EnergyTerms, EnergySource]:
     terms = energy_terms(hamiltonian)
     return terms, energy_source(terms)
-
-
-def aligned_zeros(*shape: int) -> np.ndarray:
-    buffer = np.zeros(math.prod(shape) + LINE)
-    first = -buffer.ctypes.data // 8 % LINE
-    return buffer[first : first + math.prod(shape)].reshape(shape)
 
 
 class SampledSystem:
@@ -69,6 +63,8 @@ class SampledSystem:
         # How many numbers the disorder of one sample takes.
         self.footprint = layout.rank**2 * (1 + len({coupling.disorder for coupling in layout.matrices}))
         self.footprint += self.size * layout.table_width + 2 * layout.site_count * layout.width
+        if layout.swept_by_blocks is not None:
+            self.footprint += layout.rank**2 // 2
         require_memory(
             (3 + 2 * threads) * self.footprint,
             f"the disorder at N = {self.size:,}, on {threads} threads,",
@@ -88,8 +84,11 @@ class SampledSystem:
         self.layout = SampleLayout(self.problem, self.terms, [x for x in self.disorder if isinstance(x, RandomSymbol)])
         self.constants = np.array([self.number(constant) for constant in self.source.constants])
         self._places = np.array([self._place(place) for place in self.source.places], dtype=np.int64)
-        # The matrix and the table of couplings that the user supplied. All runs share one copy.
-        self._supplied_couplings: tuple[np.ndarray, np.ndarray] | None = None
+        collective = sp.Tuple(self.terms.collective.finite, self.terms.collective.violations)
+        has_other_terms = any(x != 0 for x in collective.xreplace(exact(self.problem.values))) or self.terms.potentials
+        self._has_matrices_only = not (has_other_terms or self.layout.tensors)
+        # A model with the couplings that the user supplied. All runs share one copy of those.
+        self._supplied: Model | None = None
         module = load(self.source.text)
         self._addresses = np.array([getattr(module, name).address for name in FUNCTIONS], dtype=np.int64)
 
@@ -241,22 +240,30 @@ class SampledSystem:
     def has_real_spins(self) -> bool:
         return any(prior.is_real for prior in self.problem.priors.values())
 
-    def model(self, matrix: np.ndarray, table: np.ndarray, sites: np.ndarray) -> Model:
-        code = self._places, self.constants, self._addresses, self.layout.parts
+    def model(self, matrix: np.ndarray, table: np.ndarray, sites: np.ndarray, blocks: Blocks = NO_BLOCKS) -> Model:
+        code = self._places, self.constants, self._addresses, self.layout.parts, blocks
         return Model(matrix, table, sites, *self.layout.tables, *code, np.zeros(1, np.int64), cancellation.get())
+
+    def model_without_disorder(self) -> Model:
+        nothing = np.empty((0, 0))
+        return self.model(nothing, nothing, nothing)
 
     def model_of(self, arrays: Arrays) -> Model:
         """For one sample."""
         batch, supplied = {symbol: array[None] for symbol, array in arrays.items()}, self.problem.arrays
         symbols = [coupling.disorder for coupling in self.strengths]
         are_supplied = all(x in supplied and np.may_share_memory(arrays[x], supplied[x]) for x in symbols)
-        if are_supplied and self._supplied_couplings:
-            return self.model(*self._supplied_couplings, self._sites(batch, 1)[0])
+        if are_supplied and (known := self._supplied):
+            return self.model(known.matrix, known.table, self._sites(batch, 1)[0], known.blocks)
         matrix, table, sites = (part[0] for part in self.laid_out(batch, 1))
         matrix.flags.writeable = table.flags.writeable = False  # so they need not be fetched back from a GPU
+        blocks = NO_BLOCKS
+        if (state := self.layout.swept_by_blocks) is not None:
+            blocks = in_blocks(matrix[:-1], self.layout.priors[state].law.values, self._has_matrices_only)
+        model = self.model(matrix, table, sites, blocks)
         if are_supplied:
-            self._supplied_couplings = matrix, table
-        return self.model(matrix, table, sites)
+            self._supplied = model
+        return model
 
     def states(self, model: Model, spins: np.ndarray) -> np.ndarray:
         """The state for each configuration along the last axis of `spins`."""
@@ -274,7 +281,7 @@ class SampledSystem:
         Both are by row of entries and by joint value. `spins` lists those by species, with a last axis over the states.
         """
         sums, images = (np.zeros((len(rows), spins.shape[1], len(x))) for x in (self.terms.sums, self.terms.vectors))
-        model = self.model(*[np.empty((0, 0))] * 3)
+        model = self.model_without_disorder()
         self.call("site_terms_at", model, *map(np.ascontiguousarray, (species, rows, spins)), sums, images)
         return sums, images
 

@@ -52,22 +52,6 @@ def test_energy_changes_equal_those_of_the_hamiltonian(drawn):
         np.testing.assert_allclose((flat[:, -6:] ** 2).sum(axis=1), 6)
 
 
-@pytest.mark.parametrize(("size", "rungs"), [(128, 1), (139, 1), (160, 4), (139, 5)])
-def test_fields_that_are_updated_by_blocks_of_sites_equal_the_product_with_the_matrix(size, rungs):
-    point = {"size": size, "temperature": 1, "n": 0, "rng": 1, "disorder": None, "params": None}
-    system, matrix = (
-        SampledSystem(read_problem(sk, keywords={"h": 0.1}, **point)),
-        rk.draw_disorder(sk, N=size, rng=1)["J"],
-    )
-    run, ladder = SamplerRun(system, 0, 0), replace(ladder_at(system, np.linspace(0.9, 0.3, rungs)), reflects=False)
-    states = run.states(run.model(), ladder)
-    finished(run.measuring(run.model(), ladder, states, run.watch(states), 1, 5))
-    spins = system.spins_in(states)
-    assert run.model().spins[0, at.DEFERS] and (spins != run.spins).mean() > 0.2
-    np.testing.assert_allclose(states[..., system.layout.parts.fields :][..., :size], -spins @ matrix, atol=1e-12)
-    np.testing.assert_allclose(states[..., at.COUPLING], -((spins @ matrix) * spins).sum(axis=-1) / 2, atol=1e-10)
-
-
 @pytest.mark.slow
 @settings(max_examples=4)
 @given(hamiltonians())

@@ -145,7 +145,7 @@ def test_chains_follow_those_of_the_cpu(name, cupy):
 @pytest.mark.parametrize("grid", GRIDS)
 def test_every_kind_of_team_sweeps_by_blocks_of_sites(grid, cupy, monkeypatch):
     use_grid(monkeypatch, grid)
-    assert_same(*(chains("SK", backend, size=139, sweeps=2) for backend in ("cupy", "numba")))
+    assert_same(*(chains("SK", backend, size=267, sweeps=2) for backend in ("cupy", "numba")))
 
 
 @slow

@@ -3,11 +3,9 @@
 A *chain* is one rung of one replica. On a GPU each gets a warp.
 """
 
-from replicatk.numerics.portable import Matrix, Vector, each, exp, inlined, log, warp_by_warp
+from replicatk.numerics.portable import Integers, Matrix, Vector, each, exp, inlined, warp_by_warp
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.kernels.moves import (
-    ALL_FIELDS,
-    BLOCK_FIELDS,
     book,
     energy_of,
     move,
@@ -18,8 +16,8 @@ from replicatk.simulation.equilibrium.kernels.moves import (
     set_spin,
     spins_of,
 )
-from replicatk.simulation.equilibrium.kernels.streams import exponential, next_place, random
-from replicatk.simulation.equilibrium.kernels.words import add_rows
+from replicatk.simulation.equilibrium.kernels.streams import allowance, exponential, next_place, place_after, random
+from replicatk.simulation.equilibrium.kernels.words import add_far, add_near, pending_row
 from replicatk.simulation.equilibrium.structures import REST, SITE_BLOCK, VIOLATIONS, Chains, Ladder, Model
 
 # The disorder of one block of sites takes about this many numbers, and stays in the cache while all chains pass it.
@@ -36,14 +34,6 @@ _ACCEPTED = 0.4
 
 
 @inlined
-def _allowance(is_heat_bath: bool, rng: Vector) -> float:
-    """A move is taken if it costs less: with the probability 1/(1 + e^cost), or by Metropolis min(1, e^−cost)."""
-    place = next_place(rng)
-    limit = -rng[at.LOGARITHMS + place]
-    return limit + log(1 - rng[at.UNIFORMS + place]) if is_heat_bath else limit
-
-
-@inlined
 def _is_taken(model: Model, state: Vector, change: float, beta: float, wall: float, limit: float) -> bool:
     rest, violations = state[model.parts.trial], state[model.parts.trial + 1]
     cost = beta * (change + (rest - state[REST])) + wall * (violations - state[VIOLATIONS])
@@ -52,6 +42,25 @@ def _is_taken(model: Model, state: Vector, change: float, beta: float, wall: flo
         return True
     note_if_nan(model, cost)
     return False
+
+
+def uses_blocks(model: Model, ladder: Ladder) -> bool:
+    """States pass through all rungs, so the coldest one decides."""
+    return ladder.betas[0] < model.blocks.largest_beta
+
+
+def _goes_by_blocks(model: Model, ladder: Ladder, kind: Integers) -> bool:
+    return kind[at.HAS_BLOCKS] > 0 and uses_blocks(model, ladder)
+
+
+@inlined
+def _other_value(values: Vector, old: float, uniform: float) -> float:
+    """Each of the others is equally likely."""
+    drawn, spare = values[0], values[len(values) - 1]
+    if len(values) > 2:
+        drawn = values[int(uniform * (len(values) - 1))]
+    # Without a branch, which would be guessed wrong half of the time. One of the two terms is 0.
+    return spare * (drawn == old) + drawn * (drawn != old)
 
 
 def _flip(
@@ -66,19 +75,42 @@ def _flip(
     is_heat_bath: bool,
 ) -> None:
     """Try one of the other values at each of these sites in turn."""
-    kind, values, beta, wall = model.spins[which], model.values[which], ladder.betas[rung], ladder.walls[rung]
-    spins, count, has_prior = spins_of(state, kind), kind[at.VALUE_COUNT], len(model.log_prior[which]) > 0
-    drawn, spare, fields = values[0], values[count - 1], BLOCK_FIELDS if kind[at.DEFERS] else ALL_FIELDS
+    kind, beta, wall = model.spins[which], ladder.betas[rung], ladder.walls[rung]
+    spins, values = spins_of(state, kind), model.values[which][: kind[at.VALUE_COUNT]]
+    has_prior, by_blocks = len(model.log_prior[which]) > 0, _goes_by_blocks(model, ladder, kind)
+    # If the fields alone give the cost of a flip, the generated function is needed only to keep what the records read.
+    by_fields = by_blocks and model.blocks.is_whole_energy
+    keeps_more = model.parts.trial > at.SUMS or len(model.vectors) > 1
+    fields, pending = state[model.parts.fields + first :], state[model.parts.pending :]
+    near, row_length, span = model.blocks.near, len(model.blocks.far[0]), model.blocks.span
+    place, flips = int(rng[at.LEFT]), 0
     for i in range(first, last):
-        limit, old = _allowance(is_heat_bath, rng), spins[i]
-        if count > 2:
-            drawn = values[int(random(rng) * (count - 1))]
-        # Without a branch, which would be guessed wrong half of the time. One of the two terms is 0.
-        new = spare * (drawn == old) + drawn * (drawn != old)
+        place = place_after(place, rng)
+        limit, old = allowance(is_heat_bath, rng, place), spins[i]
+        if len(values) > 2:
+            place = place_after(place, rng)
+        new = _other_value(values, old, rng[at.UNIFORMS + place])
         if has_prior:
             limit -= prior_cost(model, which, old, new)
-        if _is_taken(model, state, propose(model, state, which, i, new, i, new), beta, wall, limit):
-            move(model, state, kind, i, False, fields)
+        step, change = new - old, 0.0
+        if by_fields:
+            change = step * (fields[i - first] + 0.5 * step * near[i, i - first])
+            if beta * change >= limit:
+                continue
+        if by_fields and not keeps_more:
+            state[at.COUPLING] += change
+            spins[i] = new
+        elif _is_taken(model, state, propose(model, state, which, i, new, i, new), beta, wall, limit):
+            move(model, state, kind, i, False, not by_blocks)
+        else:
+            continue
+        if by_blocks:
+            add_near(fields, step, near[i])
+            flips += 1
+            pending[flips] = pending_row((i - first) * row_length, step / span)
+    rng[at.LEFT] = place
+    if by_blocks:
+        pending[0] = flips
 
 
 def _rotate(
@@ -96,7 +128,7 @@ def _rotate(
     kind, beta, wall = model.spins[which], ladder.betas[rung], ladder.walls[rung]
     spins = spins_of(state, kind)
     for i in range(first, last):
-        limit = _allowance(is_heat_bath, rng)
+        limit = allowance(is_heat_bath, rng, next_place(rng))
         j = _other_site(rng, len(spins), i)
         centred = 2 * random(rng) - 1
         tangent = 2 * centred * centred * centred  # small angles and large ones, so that nothing needs tuning
@@ -104,8 +136,8 @@ def _rotate(
         cosine, sine = (1 - square) / (1 + square), 2 * tangent / (1 + square)
         new, new2 = cosine * spins[i] + sine * spins[j], cosine * spins[j] - sine * spins[i]
         if _is_taken(model, state, propose(model, state, which, i, new, j, new2), beta, wall, limit):
-            move(model, state, kind, i, False, ALL_FIELDS)
-            move(model, state, kind, j, True, ALL_FIELDS)
+            move(model, state, kind, i, False, True)
+            move(model, state, kind, j, True, True)
 
 
 def _other_site(rng: Vector, size: int, i: int) -> int:
@@ -132,7 +164,7 @@ def _shift(
             change = propose(model, state, which, i, new, i, new)
             is_taken = _is_taken(model, state, change, beta, wall, exponential(rng))
         if is_taken:
-            move(model, state, kind, i, False, BLOCK_FIELDS if kind[at.DEFERS] else ALL_FIELDS)
+            move(model, state, kind, i, False, True)
         if ladder.is_tuning and _LEAPS <= choice <= 1 - _REVERSALS:
             ladder.widths[rung, which] *= exp((is_taken - _ACCEPTED) * 2 / max(len(spins), 16))
 
@@ -205,21 +237,20 @@ def _sweep_spins(model: Model, ladder: Ladder, chains: Chains, count: int, which
     """One vector of spins in the first `count` chains. They all pass one block of sites before any goes on."""
     kind, rungs = model.spins[which], len(ladder.betas)
     numbers = 1 + len(model.matrix[0]) + len(model.table[0]) + len(model.sites[0])
-    block, first = SITE_BLOCK if kind[at.DEFERS] else 8 + _CACHED // numbers, 0
+    by_blocks, blocks, parts = _goes_by_blocks(model, ladder, kind), model.blocks, model.parts
+    block, first = SITE_BLOCK if by_blocks else 8 + _CACHED // numbers, 0
     while first < kind[at.SIZE]:
         last = min(first + block, kind[at.SIZE])
         for chain in warp_by_warp(count):
             state, rng, rung = chains.states[chain], chains.streams[chain], chain % rungs
-            if kind[at.DEFERS]:
-                state[model.parts.pending] = 0
             if kind[at.VALUE_COUNT]:
                 _flip(model, ladder, rung, state, rng, which, first, last, is_heat_bath)
             elif kind[at.IS_SPHERICAL]:
                 _rotate(model, ladder, rung, state, rng, which, first, last, is_heat_bath)
             else:
                 _shift(model, ladder, rung, state, rng, which, first, last)
-        if kind[at.DEFERS]:
-            add_rows(model.matrix, chains.states[:count], model.parts.pending, model.parts.fields, first)
+        if by_blocks:
+            add_far(blocks.far[first:last], blocks.scale, chains.states[:count], parts.pending, parts.fields)
         first = last
 
 

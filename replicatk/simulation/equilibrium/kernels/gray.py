@@ -2,8 +2,6 @@
 
 from replicatk.numerics.portable import INFINITE, Cube, IntegerTable, Matrix, Vector, replaced, thread_by_thread
 from replicatk.simulation.equilibrium.kernels.moves import (
-    ALL_FIELDS,
-    NO_FIELDS,
     book,
     copy,
     energy_of,
@@ -45,7 +43,7 @@ def _walk_from(
         if manner >= _COMPARING:
             change += within[k]
         book(model, state, change)
-        move(model, state, model.spins[which], site, False, NO_FIELDS if manner >= _COMPARING else ALL_FIELDS)
+        move(model, state, model.spins[which], site, False, manner < _COMPARING)
         energies[k] = _allowed_energy(state)
 
 

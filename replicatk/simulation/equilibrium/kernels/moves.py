@@ -8,10 +8,7 @@ from replicatk.codegen.statics.energy_source import SITE_TERMS, TENSOR_FIELD, TR
 from replicatk.numerics.portable import Integers, Matrix, Vector, each, inlined, reordered, summed, warp_by_warp
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.kernels.words import call_at
-from replicatk.simulation.equilibrium.structures import COUPLING, REST, SITE_BLOCK, SUMS, Model
-
-# The fields that a move brings up to date. With those of its own block of sites, it leaves the others pending.
-NO_FIELDS, BLOCK_FIELDS, ALL_FIELDS = range(3)
+from replicatk.simulation.equilibrium.structures import COUPLING, REST, SUMS, Model
 
 
 @reordered
@@ -124,8 +121,8 @@ def book(model: Model, state: Vector, change: float) -> None:
 
 
 @inlined
-def move(model: Model, state: Vector, kind: Integers, i: int, is_second: bool, fields: int) -> None:
-    """Take over the vectors at the first or the second site of that move, with their projections and some `fields`."""
+def move(model: Model, state: Vector, kind: Integers, i: int, is_second: bool, with_fields: bool) -> None:
+    """Take over the vectors at the first or the second site of that move, with their projections and fields."""
     parts = model.parts
     for a in range(kind[at.FIRST_VECTOR], kind[at.END_OF_VECTORS]):
         vector, image = model.vectors[a], state[parts.images + a + is_second * len(model.vectors)]
@@ -133,20 +130,14 @@ def move(model: Model, state: Vector, kind: Integers, i: int, is_second: bool, f
         state[vector[at.START] + i] = image
         if step != 0 and vector[at.PROJECTIONS] > 0:
             add(state[vector[at.PROJECTIONS] :], step, model.sites[kind[at.FIRST_SITE] + i])
-        if step != 0 and vector[at.FIELDS] > 0 and fields != NO_FIELDS:
+        if step != 0 and vector[at.FIELDS] > 0 and with_fields:
             low, high = vector[at.LOW], vector[at.HIGH]
-            if fields == BLOCK_FIELDS:
-                low = i - i % SITE_BLOCK
-                high = min(low + SITE_BLOCK, high)
-                last = parts.pending + 2 * int(state[parts.pending])
-                state[last + 1], state[last + 2] = i, step
-                state[parts.pending] += 1
             add(state[parts.fields + low :], step, model.matrix[vector[at.FIRST_ROW] + i][low:high])
 
 
 def set_spin(model: Model, state: Vector, which: int, i: int, new: float) -> None:
     book(model, state, propose(model, state, which, i, new, i, new))
-    move(model, state, model.spins[which], i, False, ALL_FIELDS)
+    move(model, state, model.spins[which], i, False, True)
 
 
 def gather(model: Model, state: Vector, kind: Integers, i: int) -> Vector:

@@ -2,9 +2,12 @@
 
 from replicatk.numerics.portable import Integers, Matrix, Vector, each, reordered, sqrt, summed, warp_by_warp
 from replicatk.simulation.equilibrium import structures as at
-from replicatk.simulation.equilibrium.kernels.chains import sweep
-from replicatk.simulation.equilibrium.kernels.moves import copy, dot, energy_of
+from replicatk.simulation.equilibrium.kernels.chains import sweep, uses_blocks
+from replicatk.simulation.equilibrium.kernels.moves import copy, dot, energy_of, refresh
 from replicatk.simulation.equilibrium.structures import VIOLATIONS, Chains, Ladder, Model, Watch
+
+# Sweeps by blocks round the fields, so after this many the states are computed afresh. That costs about five sweeps.
+_SWEEPS_TO_REFRESH = 256
 
 
 def _overlap(x: Vector, start: int, y: Vector, other_start: int, size: int) -> float:
@@ -87,6 +90,8 @@ def measure(
     for turn in range(first, last):
         if model.stop[0]:
             return
+        if turn > 0 and turn % _SWEEPS_TO_REFRESH == 0 and uses_blocks(model, ladder):
+            refresh(model, chains.states)
         sweep(model, ladder, chains, 2)
         for _ in warp_by_warp(1):
             _record(model, watch, one, other, rows[turn // sweeps])

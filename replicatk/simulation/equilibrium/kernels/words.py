@@ -21,13 +21,20 @@ def vector_log(x: Vector, out: Vector) -> None:
     """The logarithm of each entry."""
 
 
-def add_rows(matrix: Matrix, states: Matrix, pending: int, fields: int, skipped: int) -> None:
-    """Add the pending rows of the matrix to the fields of each state, which start at the place `fields`.
+def add_near(fields: Vector, step: float, couplings: Vector) -> None:
+    """Add the step times the couplings to the first `SITE_BLOCK` fields."""
 
-    From the place `pending` on, a state has the number of those rows, and then each one's number and factor. They are
-    among the `SITE_BLOCK` rows from `skipped` on, and the columns with those numbers are left out.
+
+def add_far(far: Matrix, scale: float, states: Matrix, pending: int, fields: int) -> None:
+    """Add the pending ones among these rows of `Blocks.far`, times the scale, to the fields of each state.
+
+    The fields start at the place `fields`. From the place `pending` on, a state has the number of those rows, and then
+    a `pending_row` for each. Their sum is taken in that order, and in single precision.
     """
 
+
+# One word from the place at which a row starts among the rows of its block, and from its factor. It is no number.
+pending_row: Callable[[int, float], float] = NotImplemented
 
 # Calls one of the model's generated functions with a tuple of arguments. It takes each array as if it were flat.
 call_at: Callable[..., float] = NotImplemented

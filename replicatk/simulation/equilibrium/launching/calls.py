@@ -22,7 +22,18 @@ _MODULES = (
     "structures kernels.streams kernels.moves kernels.terms kernels.gray kernels.chains kernels.records "
     "kernels.flips kernels.slow"
 )
-_STRUCTS = at.Parts, at.Model, at.Ladder, at.Chains, at.Watch, at.Couplings, at.Entries, at.Pool, at.Evolution
+_STRUCTS = (
+    at.Parts,
+    at.Blocks,
+    at.Model,
+    at.Ladder,
+    at.Chains,
+    at.Watch,
+    at.Couplings,
+    at.Entries,
+    at.Pool,
+    at.Evolution,
+)
 
 
 class KernelCall(NamedTuple):

@@ -10,10 +10,10 @@ from replicatk.codegen.printers.portable.cuda_source import BARRIER, ForTeam, co
 from replicatk.codegen.printers.source import indented, joined
 from replicatk.codegen.statics.energy_source import TYPES
 from replicatk.simulation.equilibrium.launching.calls import kernels
-from replicatk.simulation.equilibrium.structures import SITE_BLOCK
+from replicatk.simulation.equilibrium.structures import STRIP
 
 _C_TYPES = {"integer": "long long", "scalar": "double", "integers": "Vector<long long>", "pointer": "Vector<double>"}
-_WORDS = ("uniforms", "normals", "vector_log", "add_rows")
+_WORDS = ("uniforms", "normals", "vector_log", "add_near", "add_far")
 
 _KERNEL = """\
 extern "C" __global__ void __launch_bounds__({threads}, 2) take_turns(
@@ -77,7 +77,7 @@ def cuda_source(model_source: str, name: str) -> str:
     return joined(
         [
             [library_source("float64")],
-            [f"constexpr int SITE_BLOCK_LENGTH = {SITE_BLOCK};", "", beside(__name__, "words.cuh")],
+            [f"constexpr int STRIP_LENGTH = {STRIP};", "", beside(__name__, "words.cuh")],
             ["// ---- The model", "", "namespace hamiltonian {"],
             *map(_model_function, functions),
             ["}", "", "// ---- The sampler", "", "namespace sampler {", *structs, *constants(source)],

@@ -10,13 +10,12 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from replicatk.codegen.printers.numba_functions import compiled
-from replicatk.codegen.printers.numba_spans import Span, span_of, start_of
+from replicatk.codegen.printers.numba_spans import Span, start_of
 
 cos = math.cos
-# The rows that may be pending, which is `SITE_BLOCK`, and as many columns. Their sums fill the registers.
-TILE = 32
-# If the chains together need so many rows, it pays to copy each tile of the matrix into the fastest cache.
-MANY_ROWS = 4 * TILE
+# The singles that fit where `load` gives WIDTH doubles.
+SINGLES = ir.VectorType(ir.FloatType(), 2 * WIDTH)
+HALF_WORD = ir.IntType(32)
 
 
 @intrinsic
@@ -33,72 +32,90 @@ def call_at(typing, address, arguments):
 
 
 @intrinsic
-def room_for_a_tile(typing):
-    """It lasts until the caller returns."""
+def pending_row(typing, start, factor):
+    """As the processor needs them. Converting two doubles in `add_far` would take a fifth of its time."""
 
     def emit(context, builder, signature, values):
-        start = cgutils.alloca_once(builder, ir.DoubleType(), TILE * TILE)
-        start.align = 64
-        return span_of(builder, start, [ir.IntType(64)(TILE * TILE)])
+        bits = builder.bitcast(builder.fptrunc(values[1], ir.FloatType()), HALF_WORD)
+        pair = builder.insert_element(
+            ir.VectorType(HALF_WORD, 2)(None), builder.trunc(values[0], HALF_WORD), HALF_WORD(0)
+        )
+        return builder.bitcast(builder.insert_element(pair, bits, HALF_WORD(1)), ir.DoubleType())
 
-    return Vector(), emit
+    return double(integer, double), emit
 
 
-@compiled(None, Matrix, Matrix, integer, integer, integer)
-def add_by_tiles(matrix, states, pending, fields, skipped):
-    """All chains read one copy of a tile. In the matrix its rows lie far apart, and may compete for the same lines."""
-    rank, tile = len(matrix[0]), room_for_a_tile()
-    for column in range(0, rank - TILE + 1, TILE):
-        if column == skipped:
-            continue
-        for row in range(min(TILE, rank - skipped)):
-            for j in range(0, TILE, WIDTH):
-                prefetch(matrix, (skipped + row) * rank + column + j + 2 * TILE)
-                store(tile, row * TILE + j, load(matrix, (skipped + row) * rank + column + j))
+@intrinsic
+def start_and_factor(typing, state, place):
+    """Of the pending row at this place."""
+
+    def emit(context, builder, signature, values):
+        halves = builder.bitcast(start_of(builder, *values), HALF_WORD.as_pointer())
+        factor = builder.bitcast(builder.gep(halves, [HALF_WORD(1)]), ir.FloatType().as_pointer())
+        return context.make_tuple(builder, signature.return_type, [builder.load(halves), builder.load(factor)])
+
+    return types.Tuple([types.int32, types.float32])(state, integer), emit
+
+
+@intrinsic
+def multiply_add_singles(typing, packed, factor, total):
+    def emit(context, builder, signature, values):
+        first, total = builder.bitcast(values[0], SINGLES), builder.bitcast(values[2], SINGLES)
+        one = builder.insert_element(SINGLES(None), values[1], HALF_WORD(0))
+        factors = builder.shuffle_vector(one, one, ir.VectorType(HALF_WORD, SINGLES.count)(None))
+        product = builder.fmul(first, factors, flags=["contract"])
+        return builder.bitcast(builder.fadd(product, total, flags=["contract"]), LANES)
+
+    return lanes(lanes, types.float32, lanes), emit
+
+
+@intrinsic
+def as_doubles(typing, packed):
+    """The first half of the singles, and the second."""
+
+    def emit(context, builder, signature, values):
+        singles, places = builder.bitcast(values[0], SINGLES), ir.VectorType(HALF_WORD, WIDTH)
+        halves = [builder.shuffle_vector(singles, singles, places(list(range(k, k + WIDTH)))) for k in (0, WIDTH)]
+        return context.make_tuple(builder, signature.return_type, [builder.fpext(half, LANES) for half in halves])
+
+    return types.UniTuple(lanes, 2)(lanes), emit
+
+
+@compiled(None, Vector, integer, lanes, double, inline=True)
+def add_lanes(target, place, numbers, factor):
+    store(target, place, multiply_add(numbers, spread(factor), load(target, place)))
+
+
+@compiled(None, Vector, integer, lanes, double, inline=True)
+def add_singles(target, place, packed, factor):
+    first, second = as_doubles(packed)
+    add_lanes(target, place, first, factor)
+    add_lanes(target, place + WIDTH, second, factor)
+
+
+@compiled(None, Vector, double, Vector, inline=True)
+def add_near(fields, step, couplings):
+    for j in range(0, SITE_BLOCK, WIDTH):
+        add_lanes(fields, j, load(couplings, j), step)
+
+
+@compiled(None, Matrix, double, Matrix, integer, integer)
+def add_far(far, scale, states, pending, fields):
+    """All chains pass one strip of columns while it is in the fastest cache."""
+    for strip in range(2 * len(far[0]) // STRIP):
+        columns = far.ravel()[strip * STRIP // 2 :]
         for chain in range(len(states)):
-            state, at = states[chain], fields + column
-            sum0, sum1 = load(state, at), load(state, at + WIDTH)
-            sum2, sum3 = load(state, at + 2 * WIDTH), load(state, at + 3 * WIDTH)
-            for k in range(pending + 1, pending + 1 + 2 * int(state[pending]), 2):
-                start, factor = (int(state[k]) - skipped) * TILE, spread(state[k + 1])
-                sum0 = multiply_add(load(tile, start), factor, sum0)
-                sum1 = multiply_add(load(tile, start + WIDTH), factor, sum1)
-                sum2 = multiply_add(load(tile, start + 2 * WIDTH), factor, sum2)
-                sum3 = multiply_add(load(tile, start + 3 * WIDTH), factor, sum3)
-            store(state, at, sum0)
-            store(state, at + WIDTH, sum1)
-            store(state, at + 2 * WIDTH, sum2)
-            store(state, at + 3 * WIDTH, sum3)
-
-
-@compiled(None, Matrix, Vector, Vector, integer, integer)
-def add_by_rows(matrix, listed, fields, low, high):
-    """To the fields of one chain from `low` up to `high`. Four rows share each load and store of those."""
-    grouped = len(listed) - len(listed) % 8
-    for k in range(0, grouped, 8):
-        row0, row1 = matrix[int(listed[k])], matrix[int(listed[k + 2])]
-        row2, row3 = matrix[int(listed[k + 4])], matrix[int(listed[k + 6])]
-        factor0, factor1, factor2, factor3 = listed[k + 1], listed[k + 3], listed[k + 5], listed[k + 7]
-        for j in range(low, high):
-            fields[j] += factor0 * row0[j] + factor1 * row1[j] + factor2 * row2[j] + factor3 * row3[j]
-    for k in range(grouped, len(listed), 2):
-        row, factor = matrix[int(listed[k])], listed[k + 1]
-        for j in range(low, high):
-            fields[j] += factor * row[j]
-
-
-@compiled(None, Matrix, Matrix, integer, integer, integer)
-def add_rows(matrix, states, pending, fields, skipped):
-    rank, done, needed = len(matrix[0]), 0, 0.0
-    for chain in range(len(states)):
-        needed += states[chain, pending]
-    if needed >= MANY_ROWS:
-        add_by_tiles(matrix, states, pending, fields, skipped)
-        done = rank - rank % TILE
-    if done == rank:
-        return
-    for chain in range(len(states)):
-        state = states[chain]
-        listed = state[pending + 1 : pending + 1 + 2 * int(state[pending])]
-        add_by_rows(matrix, listed, state[fields:], done, skipped)
-        add_by_rows(matrix, listed, state[fields:], max(done, skipped + TILE), rank)
+            state = states[chain]
+            sum0 = sum1 = sum2 = sum3 = spread(0)
+            for k in range(pending + 1, pending + 1 + int(state[pending])):
+                start, factor = start_and_factor(state, k)
+                sum0 = multiply_add_singles(load(columns, start), factor, sum0)
+                sum1 = multiply_add_singles(load(columns, start + WIDTH), factor, sum1)
+                sum2 = multiply_add_singles(load(columns, start + 2 * WIDTH), factor, sum2)
+                sum3 = multiply_add_singles(load(columns, start + 3 * WIDTH), factor, sum3)
+            not_unrolled()
+            target = state[fields + strip * STRIP :]
+            add_singles(target, 0, sum0, scale)
+            add_singles(target, 2 * WIDTH, sum1, scale)
+            add_singles(target, 4 * WIDTH, sum2, scale)
+            add_singles(target, 6 * WIDTH, sum3, scale)

@@ -31,26 +31,48 @@ __device__ inline void vector_log(Vector<double> x, Vector<double> out, Team tea
     barrier(team);
 }
 
-// A warp takes 32 columns of one state at a time, with the loads of eight rows in flight.
-__device__ __noinline__ void add_rows(
-    Rows<Vector<double>> matrix, Rows<Vector<double>> states, int pending, int fields, int skipped, Team team) {
-    const int rank = matrix.first.size, strips = (rank + 31) / 32;
+__device__ inline void add_near(Vector<double> fields, double step, Vector<double> couplings, Team team) {
     barrier(team);
-    for (int task = team.rank / 32; task < states.size * strips; task += team.size / 32) {
-        const Vector<double> state = states[task / strips];
-        const int column = task % strips * 32 + threadIdx.x % 32, count = state[pending];
-        if (column >= rank || (skipped <= column && column < skipped + SITE_BLOCK_LENGTH)) continue;
-        double total = state[fields + column];
+    for (int j = team.rank; j < couplings.size; j += team.size) fields[j] += step * couplings[j];
+    barrier(team);
+}
+
+struct PendingRow {
+    int start;
+    float factor;
+};
+
+__device__ inline double pending_row(long long start, double factor) {
+    const PendingRow row{int(start), float(factor)};
+    double word;
+    memcpy(&word, &row, sizeof word);
+    return word;
+}
+
+// A warp takes 32 columns of one state at a time, with the loads of eight rows in flight.
+__device__ __noinline__ void add_far(
+    Rows<Vector<double>> far, double scale, Rows<Vector<double>> states, int pending, int fields, Team team) {
+    const float* singles = reinterpret_cast<const float*>(far.begin());
+    const int groups = 2 * far.first.size / STRIP_LENGTH * (STRIP_LENGTH / 32);
+    barrier(team);
+    for (int task = team.rank / 32; task < states.size * groups; task += team.size / 32) {
+        const Vector<double> state = states[task / groups];
+        const int column = task % groups * 32 + threadIdx.x % 32, count = state[pending];
+        float total = 0;
         for (int first = 0; first < count; first += 8) {
-            double loaded[8];
+            PendingRow rows[8];
+            float loaded[8];
+#pragma unroll
+            for (int k = 0; k < 8; k++) {
+                const double word = state[pending + 1 + smaller(first + k, count - 1)];
+                memcpy(&rows[k], &word, sizeof word);
+                loaded[k] = singles[2 * rows[k].start + column];
+            }
 #pragma unroll
             for (int k = 0; k < 8; k++)
-                loaded[k] = matrix[int(state[pending + 1 + 2 * smaller(first + k, count - 1)])][column];
-#pragma unroll
-            for (int k = 0; k < 8; k++)
-                if (first + k < count) total += state[pending + 2 + 2 * (first + k)] * loaded[k];
+                if (first + k < count) total = fmaf(rows[k].factor, loaded[k], total);
         }
-        state[fields + column] = total;
+        state[fields + column] += scale * total;
     }
     barrier(team);
 }
