@@ -3,6 +3,14 @@
 import xarray as xr
 from sympy import SympifyError
 
+# So many characters of a wrong value tell the user which one it is, and leave the message readable.
+_QUOTED_LENGTH = 200
+
+
+def quoted(value: object) -> str:
+    """The start of a value that may be huge, for a message."""
+    return repr(value)[:_QUOTED_LENGTH]
+
 
 class ReplicatkError(Exception):
     """The base of all our errors."""

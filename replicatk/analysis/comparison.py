@@ -215,10 +215,11 @@ def _compare_trajectories(theory: xr.Dataset, simulation: xr.Dataset, names: Nam
                 f"'{name}' has the sizes {dict(theory[name].sizes)} in the theory but {dict(simulation[name].sizes)} "
                 "in the simulation. Run both with the same patterns, and take one point of a grid with `.sel`."
             )
-    for axis in (axis for axis in theory.dims if not theory.get_index(axis).equals(simulation.get_index(axis))):
-        raise InvalidInput(
-            f"the two results have different values of `{axis}`. Run both with the same, or select them."
-        )
+    for axis in theory.dims:
+        if not theory.get_index(axis).equals(simulation.get_index(axis)):
+            raise InvalidInput(
+                f"the two results have different values of `{axis}`. Run both with the same, or select them."
+            )
     mean, error = mean_and_error(simulation)
     error = error.assign({name: np.hypot(error[name], own) for name, own in own_errors.items()})
     return Comparison(theory, mean, error, simulation.sizes["sample"])

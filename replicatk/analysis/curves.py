@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from typing import TypeGuard
 
 import numpy as np
 import xarray as xr
@@ -11,8 +12,13 @@ from replicatk.errors import InvalidInput
 from replicatk.solvers.records import ERROR
 from replicatk.solvers.solution import Solution
 
+# Two values of the parameter are the same within this share, which allows for the rounding of a grid.
+SAME_PARAMETER = 1e-9
+# A cubic goes through this many points.
+_NEAREST = 4
 
-def is_curve(theory: object) -> bool:
+
+def is_curve(theory: object) -> TypeGuard[xr.Dataset]:
     return isinstance(theory, xr.Dataset) and theory.attrs.get("along") in theory.coords
 
 
@@ -22,23 +28,24 @@ def solutions_along(curve: xr.Dataset, points: Sequence[Mapping[str, float]]) ->
     curve = (curve if axis in curve.dims else curve.expand_dims(axis)).drop_duplicates(axis).sortby(axis)
     grid, is_solved = curve[axis].values, curve["f"].notnull().values
     wanted = {point[axis] for point in points if axis in point}
-    between = {x for x in wanted if not np.isclose(grid[is_solved], x, rtol=1e-9, atol=0).any()}
+    between = {x for x in wanted if not np.isclose(grid[is_solved], x, rtol=SAME_PARAMETER, atol=0).any()}
     found = [curve.isel({axis: row}) for row in np.flatnonzero(is_solved)]
     found += [_interpolated(curve, axis, value, is_solved) for value in between]
     others = json.loads(curve.attrs["parameters"])
     modes = dict.fromkeys(("modes", "modes_imaginary"), ("mode", np.zeros(0)))
-    return [
-        Solution.from_dataset(x.assign(modes).assign_attrs(parameters=json.dumps({axis: float(x[axis])} | others)))
-        for x in found
-    ], between
+    solutions = []
+    for point in found:
+        parameters = json.dumps({axis: float(point[axis])} | others)
+        solutions.append(Solution.from_dataset(point.assign(modes).assign_attrs(parameters=parameters)))
+    return solutions, between
 
 
 def _interpolated(curve: xr.Dataset, axis: str, value: float, is_solved: np.ndarray) -> xr.Dataset:
     """By a cubic through the nearest points. Its error is how far the parabolas through three of them lie from it."""
     grid = curve[axis].values
     above = int(np.searchsorted(grid, value))
-    first = max(min(above - 2, len(grid) - 4), 0)
-    rows = [row for row in range(len(grid))[first : first + 4] if is_solved[row]]
+    first = max(min(above - _NEAREST // 2, len(grid) - _NEAREST), 0)
+    rows = [row for row in range(len(grid))[first : first + _NEAREST] if is_solved[row]]
     if not {above - 1, above} <= set(rows) or len(set(curve["steps"].values[rows])) > 1:
         raise InvalidInput(
             f"a simulation was run at {axis} = {value:g}, but the curve has no solutions of one kind on both sides of "

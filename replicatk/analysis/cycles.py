@@ -4,7 +4,6 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -23,7 +22,7 @@ from replicatk.semantics.arrays import as_array
 from replicatk.semantics.probes import chance_overlap
 
 MEASURES = ("time_per_pattern", "period", "peak", "sharpness")
-Trajectory = xr.Dataset | xr.DataArray | Numeric
+GivenTrajectory = xr.Dataset | xr.DataArray | Numeric
 # A run is undersampled if a new visit starts at this share of its output times, of which it takes a few to tell.
 _EVERY_TIME, _FEWEST_TIMES = 0.85, 8
 # Visits that are less sharp than this are the flicker of a mixture, which no finer record would resolve.
@@ -49,7 +48,7 @@ class Cycle(Result):
     visits: tuple[Visit, ...] = ()
     # The same for each sample of a simulation.
     samples: tuple["Cycle", ...] = ()
-    attrs: Mapping[str, Any] = field(default_factory=dict, compare=False)
+    attrs: Mapping[str, object] = field(default_factory=dict, compare=False)
 
     tag = "cycle"
 
@@ -64,13 +63,22 @@ class Cycle(Result):
 
     @classmethod
     def from_dataset(cls, data: xr.Dataset) -> "Cycle":
-        fields: dict[str, Any] = {name: float(data[name]) for name in (*MEASURES, "error")}
-        fields |= {name: tuple(map(int, data[name].dropna("lap").values)) for name in ("order", "signs")}
         rows = zip(*(data[f"visit_{name}"].values.tolist() for name in Visit._fields), strict=True)
-        fields["visits"] = tuple(Visit(int(k), int(sign), *rest) for k, sign, *rest in rows if not math.isnan(k))
-        if "sample" in data.dims:
-            fields["samples"] = tuple(map(cls.from_dataset, scattered(part(data, "samples"), ["sample"])))
-        return cls(bool(data["cycles"]), str(data["reason"].item()), **fields, attrs=data.attrs)
+        samples = scattered(part(data, "samples"), ["sample"]) if "sample" in data.dims else ()
+        return cls(
+            cycles=bool(data["cycles"]),
+            reason=str(data["reason"].item()),
+            order=tuple(map(int, data["order"].dropna("lap").values)),
+            signs=tuple(map(int, data["signs"].dropna("lap").values)),
+            time_per_pattern=float(data["time_per_pattern"]),
+            period=float(data["period"]),
+            peak=float(data["peak"]),
+            sharpness=float(data["sharpness"]),
+            error=float(data["error"]),
+            visits=tuple(Visit(int(k), int(sign), *rest) for k, sign, *rest in rows if not math.isnan(k)),
+            samples=tuple(map(cls.from_dataset, samples)),
+            attrs=data.attrs,
+        )
 
     def __bool__(self) -> bool:
         return self.cycles
@@ -88,7 +96,7 @@ class Cycle(Result):
         )
 
 
-def cycle(result: Trajectory, name: Name | None = None, *, t: Numeric | None = None) -> Cycle:
+def cycle(result: GivenTrajectory, name: Name | None = None, *, t: Numeric | None = None) -> Cycle:
     """Find whether a trajectory recalls its patterns in a cycle, in which order, and how fast.
 
     A theory is measured on its last lap. Each sample of a simulation is measured on all its laps but the first, and
@@ -127,16 +135,16 @@ def cycle(result: Trajectory, name: Name | None = None, *, t: Numeric | None = N
         (result,) = points
     attributes = getattr(result, "attrs", {})
     size = float(attributes.get("N", math.inf))
-    result, coarse = _chosen(result, None if name is None else str(name))
+    result, coarse = _overlap_to_follow(result, None if name is None else str(name))
     times, overlaps, is_sampled = _read(result, t)
     _check_spacing(times, coarse)
-    found = [_of_one(times, sample, chance_overlap(size), is_sampled) for sample in overlaps]
+    found = [_cycle_of_sample(times, sample, chance_overlap(size), is_sampled) for sample in overlaps]
     if method := attributes.get("method"):
         _check_resolved(method, times, found)
-    return replace(_of_all(found, is_sampled), attrs=inherited(attributes, "cycle of a trajectory"))
+    return replace(_cycle_of_all_samples(found, is_sampled), attrs=inherited(attributes, "cycle of a trajectory"))
 
 
-def _of_all(found: list[Cycle], is_sampled: bool) -> Cycle:
+def _cycle_of_all_samples(found: list[Cycle], is_sampled: bool) -> Cycle:
     if len(found) == 1:
         return replace(found[0], samples=tuple(found) if is_sampled else ())
     cycling = [one for one in found if one]
@@ -149,9 +157,16 @@ def _of_all(found: list[Cycle], is_sampled: bool) -> Cycle:
         return Cycle(
             False, f"the samples cycle in {len(orders)} different orders (see `.samples`)", samples=tuple(found)
         )
-    means: dict[str, Any] = {key: float(np.mean([getattr(one, key) for one in found])) for key in MEASURES}
-    error = _standard_error([one.time_per_pattern for one in found])
-    return replace(found[0], error=error, visits=(), samples=tuple(found), **means)
+    return replace(
+        found[0],
+        time_per_pattern=float(np.mean([one.time_per_pattern for one in found])),
+        period=float(np.mean([one.period for one in found])),
+        peak=float(np.mean([one.peak for one in found])),
+        sharpness=float(np.mean([one.sharpness for one in found])),
+        error=_standard_error([one.time_per_pattern for one in found]),
+        visits=(),
+        samples=tuple(found),
+    )
 
 
 def _check_spacing(times: np.ndarray, coarse: float) -> None:
@@ -181,7 +196,7 @@ def _standard_error(values: Sequence[float] | np.ndarray) -> float:
     return float(np.std(values, ddof=1) / math.sqrt(len(values))) if len(values) > 1 else math.nan
 
 
-def _chosen(result: Trajectory, name: str | None) -> tuple[xr.DataArray | Numeric, float]:
+def _overlap_to_follow(result: GivenTrajectory, name: str | None) -> tuple[xr.DataArray | Numeric, float]:
     """The overlap to follow, and the spacing of output times that is known to be too coarse for it."""
     if isinstance(result, xr.Dataset):
         timed = [str(key) for key, x in result.items() if "t" in x.dims and "site" not in x.dims]
@@ -194,7 +209,7 @@ def _chosen(result: Trajectory, name: str | None) -> tuple[xr.DataArray | Numeri
     return result, getattr(result, "attrs", {}).get("coarse_spacing", math.inf)
 
 
-def _read(result: Trajectory, t: Numeric | xr.DataArray | None) -> tuple[np.ndarray, np.ndarray, bool]:
+def _read(result: GivenTrajectory, t: Numeric | xr.DataArray | None) -> tuple[np.ndarray, np.ndarray, bool]:
     """The times, the overlaps as (sample, t, pattern), and whether they are samples."""
     if isinstance(result, xr.DataArray) and "t" in result.coords:
         t, is_sampled = result["t"] if t is None else t, "sample" in result.coords or "sample" in result.dims
@@ -217,7 +232,14 @@ def _read(result: Trajectory, t: Numeric | xr.DataArray | None) -> tuple[np.ndar
     return times, overlaps, is_sampled
 
 
-def _of_one(times: np.ndarray, overlaps: np.ndarray, chance: float, is_sampled: bool) -> Cycle:
+def _lap_times(starts: np.ndarray, length: int) -> np.ndarray:
+    """The latest first. If no whole lap was timed, the mean time of a visit gives one."""
+    if len(starts) > length:
+        return -np.diff(starts[::-length])
+    return length * np.diff(starts).mean(keepdims=True)
+
+
+def _cycle_of_sample(times: np.ndarray, overlaps: np.ndarray, chance: float, is_sampled: bool) -> Cycle:
     seen = visits(times, overlaps, min(chance, HIGHEST_CHANCE))
     none = Cycle(False, "", tuple(v.pattern for v in seen), tuple(v.sign for v in seen), visits=tuple(seen))
     length, first, last = longest_repetition([visit[:2] for visit in seen])
@@ -226,12 +248,17 @@ def _of_one(times: np.ndarray, overlaps: np.ndarray, chance: float, is_sampled: 
         return replace(none, reason=final_mixture(overlaps, chance) or reason)
     stretch = seen[first : last + 1]
     starts = np.array([visit.start for visit in seen[max(first, 1) : last + 1]])
-    laps = -np.diff(starts[::-length]) if len(starts) > length else length * np.diff(starts).mean(keepdims=True)
-    used = laps[: max(1, len(laps) - 1) if is_sampled else 1]
-    error = _standard_error(used) if is_sampled else abs(laps[0] - laps[1]) if len(laps) > 1 else math.nan
+    laps = _lap_times(starts, length)
+    if is_sampled:  # the first lap is a transient
+        used = laps[: max(1, len(laps) - 1)]
+        error = _standard_error(used)
+    else:
+        used = laps[:1]
+        error = abs(laps[0] - laps[1]) if len(laps) > 1 else math.nan
     # The last visit may not have reached its peak.
     whole = [visit for visit in stretch[:-1][-length * len(used) :] if math.isfinite(visit.sharpness)]
-    lap = min((stretch[k:length] + stretch[:k] for k in range(length)), key=lambda x: [(v.pattern, -v.sign) for v in x])
+    rotations = (stretch[k:length] + stretch[:k] for k in range(length))
+    lap = min(rotations, key=lambda rotation: [(visit.pattern, -visit.sign) for visit in rotation])
     return Cycle(
         True,
         order=tuple(visit.pattern for visit in lap),

@@ -4,18 +4,18 @@ import json
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeGuard
 
 import numpy as np
 import xarray as xr
 
-from replicatk.analysis.curves import is_curve, solutions_along
-from replicatk.analysis.extrapolation import GAUGES, extrapolated, least_error
+from replicatk.analysis.curves import SAME_PARAMETER, is_curve, solutions_along
+from replicatk.analysis.extrapolation import INDICATORS, extrapolated, least_error
 from replicatk.analysis.message_passing import is_message_passing
 from replicatk.analysis.names import Names, chosen
 from replicatk.analysis.predictions import (
     breaks_symmetry,
-    doubts,
+    caveats,
     free_slope,
     loop_length,
     moment,
@@ -40,10 +40,12 @@ Side = Solution | xr.Dataset | xr.DataArray | Iterable["Side"] | Mapping[object,
 
 # A pure number below this is 0.
 _ROUNDING = 1e-13
-# Two values of a parameter are the same within this share, or near 0 within that share of T, which has their unit.
-_SAME, _SAME_AS_ZERO = 1e-9, 1e-12
+# Near 0, two values of a parameter are the same within this share of T, which has their unit.
+_SAME_AS_ZERO = 1e-12
 # After the name of a parameter that a quantity or an axis has too, as in the dataset of a solution.
 _PARAMETER = "_parameter"
+# The lengths of the loops that are compared only if they are named.
+_EVEN_LOOPS = (2, 4)
 _PARTS = ("theory", "mean", "error", "by_size", "error_by_size", "curve")
 
 
@@ -67,7 +69,7 @@ class EquilibriumComparison(Result):
     # The quantities of `max_error`.
     counted: tuple[str, ...]
     # The model, and under `simulations` the attributes of each.
-    attrs: Mapping[str, Any]
+    attrs: Mapping[str, object]
 
     tag = "equilibrium comparison"
 
@@ -77,9 +79,9 @@ class EquilibriumComparison(Result):
 
     @classmethod
     def from_dataset(cls, data: xr.Dataset) -> "EquilibriumComparison":
-        fields: dict[str, Any] = {name: part(data, name) for name in _PARTS}
-        fields |= {name: tuple(json.loads(data.attrs[name])) for name in ("notes", "counted")}
-        return cls(**fields, attrs=data.attrs)
+        theory, mean, error, by_size, error_by_size, curve = (part(data, name) for name in _PARTS)
+        notes, counted = (tuple(json.loads(data.attrs[name])) for name in ("notes", "counted"))
+        return cls(theory, mean, error, by_size, error_by_size, curve, notes, counted, data.attrs)
 
     @property
     def difference(self) -> xr.Dataset:
@@ -175,45 +177,62 @@ class EquilibriumComparison(Result):
         return "\n".join([*lines, *self.notes])
 
 
-def compare_equilibrium(theory: Side, simulation: Side | None, names: Names) -> EquilibriumComparison:
-    results = [_averaged(x) if is_message_passing(x) else x for x in _flattened(simulation)]
-    are_results = all(
-        isinstance(r, xr.Dataset)
-        and r.attrs.keys() >= {"parameters", "N"}
-        and (is_message_passing(r) or ("energy_error" in r and not r["energy_error"].ndim))
-        for r in results
+def _is_measurement(result: object) -> TypeGuard[xr.Dataset]:
+    """Whether it is a simulation at one point and one size."""
+    if not isinstance(result, xr.Dataset) or not result.attrs.keys() >= {"parameters", "N"}:
+        return False
+    return is_message_passing(result) or ("energy_error" in result and not result["energy_error"].ndim)
+
+
+def _read_sides(theory: Side, simulation: Side | None) -> tuple[list[Solution], list[xr.Dataset], set[float]]:
+    """The solutions, the simulations, and the values of a parameter at which the solutions were interpolated."""
+    simulated = [_averaged(x) if is_message_passing(x) else x for x in _flattened(simulation)]
+    results = list(filter(_is_measurement, simulated))
+    given = _flattened(theory)
+    solutions = [x for x in given if isinstance(x, Solution)]
+    if results and len(results) == len(simulated):
+        if solutions and len(solutions) == len(given):
+            return solutions, results, set()
+        if len(given) == 1 and is_curve(given[0]):
+            points = [json.loads(result.attrs["parameters"]) for result in results]
+            solutions, interpolated = solutions_along(given[0], points)
+            if solutions:
+                return solutions, results, interpolated
+    raise InvalidInput(
+        "`rk.compare` takes the theory first and the simulation second: what rk.evolve() and rk.simulate() "
+        "return, or what rk.solve() returns and results of rk.minimize(), rk.monte_carlo(), "
+        "rk.enumerate_states() or rk.amp()."
     )
-    solutions, blurred = _flattened(theory), set[float]()
-    if are_results and len(solutions) == 1 and is_curve(solutions[0]):
-        solutions, blurred = solutions_along(solutions[0], [json.loads(r.attrs["parameters"]) for r in results])
-    if not solutions or not results or not are_results or not all(isinstance(s, Solution) for s in solutions):
-        raise InvalidInput(
-            "`rk.compare` takes the theory first and the simulation second: what rk.evolve() and rk.simulate() "
-            "return, or what rk.solve() returns and results of rk.minimize(), rk.monte_carlo(), "
-            "rk.enumerate_states() or rk.amp()."
-        )
-    varied, solutions = _line(solutions)
+
+
+def compare_equilibrium(theory: Side, simulation: Side | None, names: Names) -> EquilibriumComparison:
+    solutions, results, interpolated = _read_sides(theory, simulation)
+    varied, solutions = _ordered_by_parameter(solutions)
     places = [_place(result, solutions) for result in results]
-    points, sizes = sorted(set(places)), sorted({int(result.attrs["N"]) for result in results})
+    points = sorted(set(places))
+    sizes = sorted({int(result.attrs["N"]) for result in results})
     available = shared_names(solutions, results)
     left_out = [name for r in results for name in json.loads(r.attrs.get("not_thermal", "[]"))]
-    by_default = [name for name in available if loop_length(name, solutions[0]) not in (2, 4)]
+    by_default = [name for name in available if loop_length(name, solutions[0]) not in _EVEN_LOOPS]
     wanted = chosen(by_default if names is None else names, available)
     if "N" in wanted:
         raise InvalidInput("a comparison uses the name `N` for the sizes. Rename that overlap.")
 
     is_taken = varied in (*available, "pattern", *(f"pattern_{name}" for name in available))
     axis = f"{varied}{_PARAMETER}" if is_taken else varied
-    whole = {axis: [solution.parameters[varied] for solution in solutions]} if varied and axis else {}
-    grid = {"N": sizes} | {name: [values[k] for k in points] for name, values in whole.items()}
-    simulated, pairs = [solutions[k] for k in points], [(solutions[k], r) for k, r in zip(places, results, strict=True)]
-    notes, curve, measured = doubts(simulated, pairs), xr.Dataset(coords=whole), {}
+    theory_axis = {axis: [solution.parameters[varied] for solution in solutions]} if varied and axis else {}
+    grid = {"N": sizes} | {name: [values[k] for k in points] for name, values in theory_axis.items()}
+    simulated = [solutions[k] for k in points]
+    pairs = [(solutions[k], result) for k, result in zip(places, results, strict=True)]
+    notes = caveats(simulated, pairs)
     notes += [
         f"`{name}` is left out: message passing has it on the thermal mean, and the solution in a thermal sample."
         for name in left_out
     ]
-    # The error of the extrapolation draws on the gauges, whichever names were asked for.
-    for name in dict.fromkeys([*wanted, *(name for name in GAUGES if name in available)]):
+
+    curve, measured = xr.Dataset(coords=theory_axis), {}
+    # The error of the extrapolation draws on the indicators, whichever names were asked for.
+    for name in dict.fromkeys([*wanted, *(name for name in INDICATORS if name in available)]):
         predicted = np.array([prediction(solution, name) for solution in solutions], dtype=float)
         table = np.full((2, len(sizes), len(points), *predicted.shape[1:]), np.nan)
         for result, place in zip(results, places, strict=True):
@@ -221,11 +240,13 @@ def compare_equilibrium(theory: Side, simulation: Side | None, names: Names) -> 
                 if name in wanted:
                     notes.append(f"`{name}` is left out where H(−s) = H(s), a symmetry that the solution breaks.")
                 continue
+            mean_with_error = np.array([result[name].values, result[f"{name}_error"].values])
+            if predicted.ndim > 1:  # the theory has only the condensed patterns
+                mean_with_error = mean_with_error[:, : predicted.shape[1]]
             cell = table[:, sizes.index(int(result.attrs["N"])), points.index(place)]
-            values = np.array([result[name + suffix].values for suffix in ("", "_error")])
-            cell[...] = _pooled(cell, values[:, : predicted.shape[1]] if predicted.ndim > 1 else values)
+            cell[...] = _pooled(cell, mean_with_error)
         if not np.isnan(table[0]).all():
-            axes = [*whole, *_own_axes(curve, name, predicted.shape[1:])]
+            axes = [*theory_axis, *_own_axes(curve, name, predicted.shape[1:])]
             curve[name] = axes, predicted if axis else predicted[0]
             measured[name] = ["N", *axes], table if axis else table[:, :, 0]
     compared = [name for name in wanted if name in measured]
@@ -239,9 +260,9 @@ def compare_equilibrium(theory: Side, simulation: Side | None, names: Names) -> 
     counted = tuple(name for name in compared if names is not None or not loop_length(name, solutions[0]))
 
     def along_line(values: Sequence[float | np.ndarray]) -> xr.DataArray:
-        return xr.DataArray(values if axis else values[0], dims=[*whole, *VECTOR_AXES[: np.ndim(values[0])]])
+        return xr.DataArray(values if axis else values[0], dims=[*theory_axis, *VECTOR_AXES[: np.ndim(values[0])]])
 
-    fit = extrapolated(
+    mean, error = extrapolated(
         by_size,
         error_by_size,
         compared,
@@ -252,27 +273,34 @@ def compare_equilibrium(theory: Side, simulation: Side | None, names: Names) -> 
         is_marginal=along_line([s.kind == CONTINUOUS or "replicon" in s.instabilities for s in simulated]),
         free_slope=along_line([free_slope(solution) for solution in simulated]),
     )
-    mean, error = fit
-    if blurred and varied:
-        notes.append(f"The theory was interpolated at {len(blurred)} of {len(points)} points. The errors include that.")
+
+    if interpolated and varied:
+        notes.append(
+            f"The theory was interpolated at {len(interpolated)} of {len(points)} points. The errors include that."
+        )
         for name in (name for name in compared if name in simulated[0].errors):
-            bounds = [np.max(x.errors[name]) if x.parameters[varied] in blurred else 0 for x in simulated]
+            bounds = [np.max(x.errors[name]) if x.parameters[varied] in interpolated else 0 for x in simulated]
             error[name] = np.hypot(error[name], along_line(bounds))
     curve, by_size, error_by_size = curve[compared], by_size[compared], error_by_size[compared]
     vectors = {name: list(map(str, solutions[0].vectors)) for name in VECTOR_AXES if name in curve.dims}
     curve, by_size, error_by_size, mean, error = (
         x.assign_coords(vectors) for x in (curve, by_size, error_by_size, mean, error)
     )
-    at_points = curve.isel(dict.fromkeys(whole, points))
-    shared = {name: x for name, x in results[0].attrs.items() if all(r.attrs.get(name) == x for r in results)}
-    own = [{name: x for name, x in result.attrs.items() if name not in shared} for result in results]
-    attributes = shared | inherited(shared, "theory against simulation") | {"simulations": json.dumps(own, default=str)}
+    at_points = curve.isel(dict.fromkeys(theory_axis, points))
+    distinct_notes, attributes = tuple(dict.fromkeys(notes)), _attributes(results)
     return EquilibriumComparison(
-        at_points, mean, error, by_size, error_by_size, curve, tuple(dict.fromkeys(notes)), counted, attributes
+        at_points, mean, error, by_size, error_by_size, curve, distinct_notes, counted, attributes
     )
 
 
-def _flattened(given: object) -> list[Any]:
+def _attributes(results: Sequence[xr.Dataset]) -> dict[str, object]:
+    """Those that all simulations share, and under `simulations` the others of each."""
+    shared = {name: x for name, x in results[0].attrs.items() if all(r.attrs.get(name) == x for r in results)}
+    own = [{name: x for name, x in result.attrs.items() if name not in shared} for result in results]
+    return shared | inherited(shared, "theory against simulation") | {"simulations": json.dumps(own, default=str)}
+
+
+def _flattened(given: object) -> list[object]:
     """Whatever the lists, dicts and sweeps hold. The caller checks its kind."""
     if isinstance(given, xr.Dataset) and is_sweep(given):
         if BRANCH in given.dims and BRANCH not in json.loads(given.attrs["grid"]):
@@ -304,7 +332,7 @@ def _averaged(result: xr.Dataset) -> xr.Dataset:
     return xr.merge(parts).assign(converged_samples=result["converged_samples"].all()).assign_attrs(result.attrs)
 
 
-def _line(solutions: list[Solution]) -> tuple[str | None, list[Solution]]:
+def _ordered_by_parameter(solutions: list[Solution]) -> tuple[str | None, list[Solution]]:
     """The parameter that varies, and the solutions in its order. If several vary together it is the first of them."""
     if any(solution.parameters.keys() != solutions[0].parameters.keys() for solution in solutions):
         raise InvalidInput("the solutions have different parameters. Compare one model at a time.")
@@ -323,7 +351,8 @@ def _place(result: xr.Dataset, solutions: list[Solution]) -> int:
     zero = _SAME_AS_ZERO * min(1, point["T"])
     for place, solution in enumerate(solutions):
         shared = point.keys() & solution.parameters.keys()
-        if all(math.isclose(point[name], solution.parameters[name], rel_tol=_SAME, abs_tol=zero) for name in shared):
+        pairs = ((point[name], solution.parameters[name]) for name in shared)
+        if all(math.isclose(*pair, rel_tol=SAME_PARAMETER, abs_tol=zero) for pair in pairs):
             return place
     raise InvalidInput(
         f"a simulation was run at {', '.join(f'{name} = {value:g}' for name, value in point.items())}, but no solution "

@@ -3,8 +3,8 @@
 import json
 import numbers
 import os
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import sympy as sp
@@ -24,16 +24,20 @@ from replicatk.results.conversion import BRANCH, as_dataset
 from replicatk.results.disk import as_path
 from replicatk.results.gathering import gathered, is_gap, scattered
 from replicatk.results.parts import joined, part
-from replicatk.results.values import only_entry
+from replicatk.results.trees import Json
+from replicatk.results.values import Scalar, only_entry
 from replicatk.solvers.attractors.results import BifurcationDiagram, FixedPoint, LimitCycle
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.transitions.diagram import PhaseDiagram
 
 _RESULTS = (Solution, LandauSolution, PhaseDiagram, Comparison, EquilibriumComparison, Cycle)
 _ATTRACTORS = (FixedPoint, LimitCycle, BifurcationDiagram)
-_KINDS: dict[Any, type[netcdf.Result]] = {kind.tag: kind for kind in (*_RESULTS, *_ATTRACTORS)}
+_KINDS: dict[str, type[netcdf.Result]] = {kind.tag: kind for kind in (*_RESULTS, *_ATTRACTORS)}
 # Marks a dataset whose own attributes would be taken for those of another kind of result.
 _AS_IT_IS = "is_dataset"
+
+# What a file gives back. Arrays, single values and None come only as members of a list or a dict.
+Loaded: TypeAlias = netcdf.Result | xr.Dataset | list["Loaded"] | dict[Hashable, "Loaded"] | np.ndarray | Scalar | None
 
 
 def save(result: netcdf.Result | xr.Dataset | ArrayLike | Collection[object], path: str | os.PathLike[str]) -> None:
@@ -61,7 +65,7 @@ def save(result: netcdf.Result | xr.Dataset | ArrayLike | Collection[object], pa
     netcdf.write(_recorded(result), path)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: str | os.PathLike[str]) -> Loaded:
     """Read what `rk.save` wrote, or the store of a sweep. No code from the file is run.
 
     Parameters
@@ -98,14 +102,16 @@ def load(path: str | os.PathLike[str]) -> Any:
         ) from error
 
 
-def _recorded(value: Any) -> xr.Dataset:
+def _recorded(value: object) -> xr.Dataset:
     """A list or a dict of results is laid out so that each of them comes back as it was."""
     if isinstance(value, xr.Dataset) and ("result" in value.attrs or "listed" in value.attrs):
         return as_dataset(value).assign_attrs({_AS_IT_IS: 1})
-    if isinstance(value, netcdf.Result | xr.Dataset) or not _needs_members(value):
+    if isinstance(value, netcdf.Result | xr.Dataset) or not isinstance(value, Mapping | list | tuple):
+        return as_dataset(value)
+    if not _needs_members(value):
         return as_dataset(value)
     if isinstance(value, Mapping):
-        keys: dict[str, Any] = {}
+        keys: dict[str, Json] = {}
         for key in value:
             title = unused_name([str(key).replace(".", "_") or "_"], keys)
             plain = only_entry(np.asarray(key)) if isinstance(key, np.generic) else key
@@ -120,14 +126,14 @@ def _recorded(value: Any) -> xr.Dataset:
     return joined({str(k): item for k, item in enumerate(items)}).assign_attrs(result="list", length=len(items))
 
 
-def _needs_members(value: Any) -> bool:
+def _needs_members(value: object) -> bool:
     """Whether a list or a dict is more than an array, or than arrays with names."""
     if isinstance(value, list) and not value:
         return True
     return _holds_results(value) or (isinstance(value, Mapping) and len(set(map(str, value))) < len(value))
 
 
-def _holds_results(value: Any) -> bool:
+def _holds_results(value: object) -> bool:
     if isinstance(value, netcdf.Result | xr.Dataset):
         return True
     if isinstance(value, Mapping):
@@ -135,7 +141,7 @@ def _holds_results(value: Any) -> bool:
     return isinstance(value, list | tuple) and any(map(_holds_results, value))
 
 
-def _member(value: Any) -> xr.Dataset:
+def _member(value: object) -> xr.Dataset:
     if value is None:
         return xr.Dataset(attrs={"result": "none"})
     data = _recorded(value)
@@ -143,7 +149,7 @@ def _member(value: Any) -> xr.Dataset:
     return data.assign_attrs(result="array") if is_array else data
 
 
-def _key(stored: Any) -> Any:
+def _key(stored: Json) -> Hashable:
     """Release 0.3.0 wrote a tuple as a list."""
     return tuple(map(_key, stored)) if isinstance(stored, list) else literals.from_json(json.dumps(stored))
 
@@ -151,7 +157,7 @@ def _key(stored: Any) -> Any:
 def _are_alike(items: Sequence[xr.Dataset]) -> bool:
     """Whether one table holds them. Solutions of one model may differ in their steps, which they record."""
 
-    def layout(data: xr.Dataset) -> Any:
+    def layout(data: xr.Dataset) -> object:
         if data.attrs.get("result") == Solution.tag:
             return data.attrs["definition"]
         variables = {
@@ -167,7 +173,7 @@ def _are_alike(items: Sequence[xr.Dataset]) -> bool:
     return bool(items) and all(layout(x) == layout(items[0]) for x in items)
 
 
-def _restored(data: xr.Dataset) -> Any:
+def _restored(data: xr.Dataset) -> Loaded:
     if data.attrs.pop(_AS_IT_IS, None) or "grid" in data.attrs:  # the latter is a sweep, or a selection from one
         return data
     if data.attrs.pop("listed", None):

@@ -24,6 +24,12 @@ _IRREGULAR = 0.5
 _STEADY = 1e-3
 # Swings die out if their trend ends below this share of the last one. On a cycle it ends near the last one.
 _FADED = 0.3
+# A mixture is looked for in the last of this many parts of the run, which leaves the rest for a transient.
+_PARTS_OF_A_RUN = 5
+# Two patterns alternate in any flicker, so their cycle needs this many transitions: two whole laps.
+_FEWEST_ALTERNATIONS = 4
+# The first of this many parts of the dwell times is left out, as a transient.
+_PARTS_OF_THE_DWELLS = 3
 
 
 def longest_repetition(states: Sequence[Hashable]) -> tuple[int, int, int]:
@@ -33,7 +39,8 @@ def longest_repetition(states: Sequence[Hashable]) -> tuple[int, int, int]:
     for length in range(2, len(states)):
         if len(states) - length <= best[0]:
             break
-        ends = np.flatnonzero(np.diff(np.concatenate([[0], codes[length:] == codes[:-length], [0]]))).reshape(-1, 2)
+        repeats = np.concatenate([[0], codes[length:] == codes[:-length], [0]])
+        ends = np.flatnonzero(np.diff(repeats)).reshape(-1, 2)
         for low, high in ends[np.argsort(ends[:, 1] - ends[:, 0], kind="stable")[-1:]]:
             best = max(best, (int(high - low), length, int(low), int(high + length - 1)), key=lambda run: run[0])
     return best[1:]
@@ -52,7 +59,7 @@ def swings_of(times: np.ndarray, overlaps: np.ndarray, seen: list[Visit], length
 
 
 def final_mixture(overlaps: np.ndarray, chance: float) -> str:
-    late = np.abs(overlaps[-max(2, len(overlaps) // 5) :])
+    late = np.abs(overlaps[-max(2, len(overlaps) // _PARTS_OF_A_RUN) :])
     heights = late.mean(axis=0)
     shared = np.flatnonzero(heights > max((1 - _ALIKE) * heights.max(), min(chance, HIGHEST_CHANCE)))
     is_steady = (late[:, shared].std(axis=0) < _ALIKE * heights[shared]).all()
@@ -79,7 +86,7 @@ def obstacle(
         return "the overlaps turn, but die out"
     if times[-1] - starts[-1] > _STUCK * np.diff(starts)[min(first, len(seen) - 2) :].max():
         return f"it moves on for the last time at t = {starts[-1]:.4g}, to pattern {seen[-1].pattern}"
-    if not length or (last - first < 4 and length == 2):
+    if not length or (last - first < _FEWEST_ALTERNATIONS and length == 2):
         return (
             f"{TOO_SHORT}, after {len(seen) - 1} transitions at intervals of "
             f"{np.diff(starts).mean():.4g}. A longer one may cycle"
@@ -95,7 +102,7 @@ def obstacle(
     if not (lap.intersection(moves[-length:]) if is_sampled else moves[-1] in lap):
         return f"it leaves its order at t = {starts[last + 1]:.4g}"
     dwells = np.maximum(np.diff(starts[first + 1 : last + 1]), np.diff(times).min())
-    dwells = dwells[len(dwells) // 3 :]
+    dwells = dwells[len(dwells) // _PARTS_OF_THE_DWELLS :]
     if len(dwells) > length and np.abs(np.log(dwells[length:] / dwells[:-length])).mean() > _IRREGULAR:
         return "the times between transitions are irregular, or keep growing"
     return ""
@@ -103,7 +110,7 @@ def obstacle(
 
 def _fades(swings: np.ndarray, chance: float) -> bool:
     """From the swings of one pattern, the latest first: whether their geometric trend ends near 0."""
-    if len(swings) < 3:
+    if len(swings) < 3:  # too few for a trend, so they must have halved, beyond the noise
         return bool(swings[0] < swings[-1] / 2 - chance / 2)
     newest, middle, oldest = swings[:: max(1, len(swings) // 3)][:3]
     drop, earlier = middle - newest, oldest - middle

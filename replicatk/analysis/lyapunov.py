@@ -1,13 +1,11 @@
 """`rk.lyapunov`: the exponents of the theory or of samples, with their errors."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
-from replicatk.results.provenance import provenance, with_versions
+from replicatk.results.provenance import provenance, seed_attribute, with_versions
 from replicatk.semantics.arguments import Initial, Params, Seed, SuppliedDisorder
 from replicatk.semantics.misplaced import MOTION, misplaced
 from replicatk.semantics.model import MotionModel
@@ -98,7 +96,7 @@ def lyapunov(
             times = times.round()
         growth = growth_of_theory(problem, values, times, count)[None]
         named = problem.named(values, problem.equations.row(values))
-        attributes: dict[str, Any] = {**problem.attributes, **with_versions(named), "N": np.inf}
+        attributes = {**problem.attributes, **with_versions(named), "N": np.inf}
     else:
         if not isinstance(model, MotionModel):
             raise misplaced(model, "`rk.lyapunov` with `N` or `disorder`", MOTION)
@@ -121,7 +119,7 @@ def lyapunov(
         growth = growth_of_samples(run, count, samples, seed, backend, threads, progress)
         own = {symbol: value for symbol, value in run.values.items() if symbol != symbols.N}
         attributes = provenance(model, run.expressions, own)
-        attributes |= {"N": run.values[symbols.N], "seed": seed if seed < 2**63 else str(seed)}
+        attributes |= {"N": run.values[symbols.N], "seed": seed_attribute(seed)}
     return _averaged(growth, times).assign_attrs(attributes, method="tangent dynamics", duration=end)
 
 

@@ -6,7 +6,7 @@ import json
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 import sympy as sp
@@ -37,7 +37,10 @@ from replicatk.solvers.messages.passing import Algorithm, Estimate, MessagePassi
 from replicatk.solvers.saddle.existence import obstacle
 
 METHOD = "message passing"
+# Without `iterations` a run ends here, since samples never settle where the replicon is negative.
 _MOST_ITERATIONS = 1000
+# The measurements are held this often: by each sample, continued to one length, and in the result.
+_COPIES = 3
 # The estimates of so many iterations are measured at once.
 _BATCH = 64
 # The state evolution goes on to this share of `tol`, since a slow one ends many of its steps away from its limit.
@@ -46,8 +49,8 @@ _FINER = 0.01
 _SETTLED = 1e-3
 # Steps of the state evolution below this are the rounding of its integrals.
 _FINEST = 1e-13
-# Reactions serve for supplied entries whose variance is within this share of the declared one, and three errors.
-_VARIANCE_SLACK = 0.1
+# Reactions serve for supplied entries whose variance is within this share of the declared one, and so many errors.
+_VARIANCE_SLACK, _VARIANCE_ERRORS = 0.1, 3
 
 
 def amp(
@@ -121,7 +124,7 @@ def amp(
     most = _MOST_ITERATIONS if iterations is None else whole_number(iterations, "`iterations`")
     quantities = _quantities(hamiltonian, asked)
     scalars = [(x.name, scalar) for x in quantities for scalar in x.scalars]
-    require_memory(3 * most * draws.count * len(scalars), f"{most:,} iterations", "Ask for fewer.")
+    require_memory(_COPIES * most * draws.count * len(scalars), f"{most:,} iterations", "Ask for fewer.")
 
     values = {**values, symbols.n: 0.0}
     system, point = _equations(hamiltonian, asked, values)
@@ -134,14 +137,14 @@ def amp(
     on_estimates = [on_estimate(scalar, hamiltonian) for _, scalar in scalars]
     is_signed = np.array([x.is_signed for x in quantities for _ in x.scalars])
 
-    def from_start(own: Arrays, generator: np.random.Generator, sign: int) -> _History:
+    def from_start(own: Arrays, generator: np.random.Generator, sign: int) -> _SampleIterations:
         with np.errstate(all="ignore"):
             sample = MessagePassing(
                 algorithm, own, values, prior, lambda shape: sign * generator.standard_normal(shape)
             )
             return _measured(until_still(sample.steps(undamped), accuracy, most), algorithm, on_estimates, own, values)
 
-    def one_sample(own: Arrays, generator: np.random.Generator) -> _History:
+    def one_sample(own: Arrays, generator: np.random.Generator) -> _SampleIterations:
         history = from_start(own, copy.deepcopy(generator), 1)
         # No data tell a vector from its negative. Of two mirrored starts, the one on the side of the theory counts.
         if course.breaks_symmetry and history.values[-1, is_signed] @ predicted[-1, is_signed] < 0:
@@ -151,7 +154,7 @@ def amp(
     histories = draws.each(one_sample, "amp", progress)
     count = iterations or max(len(course.steps), *(len(history.values) for history in histories))
     is_converged = np.array([history.change <= accuracy for history in histories])
-    complaints = _complaints(histories, course.steps, accuracy, iterations is None)
+    messages = _warnings(histories, course.steps, accuracy, iterations is None)
 
     measured = np.array([_continued(history.values, count) for history in histories])
     variables = _variables(quantities, measured, _continued(predicted, count))
@@ -161,17 +164,17 @@ def amp(
     attributes = described(hamiltonian.expr, written) | draws.attributes(METHOD, temperature)
     attributes |= {
         "tol": accuracy,
-        "status": " ".join(complaints) or ("converged" if is_converged.all() else f"stopped after {count} iterations"),
+        "status": " ".join(messages) or ("converged" if is_converged.all() else f"stopped after {count} iterations"),
         # A solution has the thermal means of these, which are something else.
         "not_thermal": json.dumps([x for x in asked if temperature and not is_thermal_mean(asked[x], hamiltonian)]),
     }
     result = dataset_of(variables, [vector.name for vector in hamiltonian.vectors], attributes)
-    for complaint in complaints:
-        warn(complaint, stacklevel=2)
+    for message in messages:
+        warn(message, stacklevel=2)
     return result
 
 
-def is_message_passing(result: object) -> bool:
+def is_message_passing(result: object) -> TypeGuard[xr.Dataset]:
     return isinstance(result, xr.Dataset) and result.attrs.get("method") == METHOD
 
 
@@ -193,9 +196,10 @@ def _equations(
     require(setting.parameters, values, setting.parameters)
     rows = setting.rows([values])
     system = matrix_system(setting, setting.regimes(rows)[0], 0)
-    for spin in (x for species in hamiltonian.species for x in species.variables if x.values and system.regime.is_cold):
+    discrete = [spin for species in hamiltonian.species for spin in species.variables if spin.values]
+    if discrete and system.regime.is_cold:
         raise UnsupportedModel(
-            f"at T = 0 the spins `{spin}` jump between their values, so their reaction has no slope from which "
+            f"at T = 0 the spins `{discrete[0]}` jump between their values, so their reaction has no slope from which "
             "`rk.amp` could take it. Use a small T."
         )
     if reason := obstacle(system, rows[0]):
@@ -210,7 +214,7 @@ def _check_variances(hamiltonian: Hamiltonian, supplied: Arrays, values: Values)
         array, is_coupling = supplied[symbol], isinstance(symbol, MatrixSymbol | TensorSymbol)
         declared = deviation(symbol, values) ** 2 if is_coupling else value_of(symbol.moment(2), values)
         found = np.vdot(array, array) / array.size
-        if abs(found - declared) > declared * (_VARIANCE_SLACK + 3 / math.sqrt(min(array.shape))):
+        if abs(found - declared) > declared * (_VARIANCE_SLACK + _VARIANCE_ERRORS / math.sqrt(min(array.shape))):
             raise InvalidInput(
                 f"the entries of `{symbol}` have the mean square {found:.3g}, but their declaration says "
                 f"{declared:.3g}, on which message passing relies. Rescale the array."
@@ -229,11 +233,10 @@ class _EstimatedQuantity(NamedTuple):
 def _quantities(hamiltonian: Hamiltonian, asked: Mapping[str, sp.Expr]) -> list[_EstimatedQuantity]:
     """An observable takes the place of any other quantity with its name."""
     q = self_overlaps(hamiltonian.vectors)
-    found = {
-        "q": _EstimatedQuantity("q", list(q), dict.fromkeys(VECTOR_AXES, q.rows))
-        if q.is_Matrix
-        else _EstimatedQuantity("q", [q], {})
-    }
+    if q.is_Matrix:
+        found = {"q": _EstimatedQuantity("q", list(q), dict.fromkeys(VECTOR_AXES, q.rows))}
+    else:
+        found = {"q": _EstimatedQuantity("q", [q], {})}
     names = {x.name for x in teacher_overlaps(hamiltonian)} | {x.name for x in hamiltonian.labels}
     averages = [x for x in hamiltonian.averages if x.name in names or x.name.startswith("magnetization")]
     counts = Counter(x.name for x in averages if x.position is not None)
@@ -244,7 +247,7 @@ def _quantities(hamiltonian: Hamiltonian, asked: Mapping[str, sp.Expr]) -> list[
     return list((found | {name: _EstimatedQuantity(name, [scalar], {}) for name, scalar in asked.items()}).values())
 
 
-class _History(NamedTuple):
+class _SampleIterations(NamedTuple):
     """`values` has a row for each iteration. The rest belongs to the last one."""
 
     values: np.ndarray
@@ -254,7 +257,7 @@ class _History(NamedTuple):
 
 def _measured(
     steps: Iterator[Estimate], algorithm: Algorithm, scalars: Sequence[sp.Expr], disorder: Arrays, values: Values
-) -> _History:
+) -> _SampleIterations:
     rows, last = [], {}
     while batch := list(itertools.islice(steps, _BATCH)):
         estimates = {
@@ -266,7 +269,7 @@ def _measured(
         found = [np.broadcast_to(evaluate(x, {**disorder, **estimates}, values), len(batch)) for x in scalars]
         rows.append(np.reshape(found, (len(scalars), len(batch))).T)
         last, change = {symbol: array[-1].copy() for symbol, array in estimates.items()}, batch[-1].change
-    return _History(np.concatenate(rows), last, change)
+    return _SampleIterations(np.concatenate(rows), last, change)
 
 
 def _predicted(
@@ -295,8 +298,8 @@ def _variables(quantities: Sequence[_EstimatedQuantity], measured: np.ndarray, p
     return variables
 
 
-def _complaints(
-    histories: Sequence[_History], steps: Sequence[EvolutionStep], accuracy: float, should_end: bool
+def _warnings(
+    histories: Sequence[_SampleIterations], steps: Sequence[EvolutionStep], accuracy: float, should_end: bool
 ) -> list[str]:
     cause = (
         "A site or a pattern then has no finite mean in the fields that reach it, as where nothing confines the spins, "
@@ -305,18 +308,18 @@ def _complaints(
     diverged = [len(history.values) for history in histories if math.isnan(history.change)]
     if len(diverged) == len(histories):
         raise ConvergenceError(f"message passing diverges in every sample, from iteration {min(diverged)} on. {cause}")
-    complaints = []
+    messages = []
     if diverged:
-        complaints.append(f"{len(diverged)} of {len(histories)} samples diverge, and end in NaN. {cause}")
+        messages.append(f"{len(diverged)} of {len(histories)} samples diverge, and end in NaN. {cause}")
     if should_end and (count := sum(history.change > accuracy for history in histories)):
-        complaints.append(
+        messages.append(
             f"{count} of {len(histories)} samples have not reached `tol` in {_MOST_ITERATIONS} iterations, and "
             "`converged_samples` says which. They never do where the replicon is negative. Otherwise pass more "
             "`iterations`, or a larger N."
         )
     if any(step.has_jumps for step in steps):
-        complaints.append(
+        messages.append(
             "A proximal map jumps, since the energy is not convex. The samples miss the reaction of those jumps, and "
             "need not follow the state evolution. Use a small T."
         )
-    return complaints
+    return messages

@@ -78,7 +78,7 @@ def breaks_symmetry(solution: Solution, name: str) -> bool:
     return is_odd and bool(np.max(np.abs(prediction(solution, name))) > _VANISHING)
 
 
-def doubts(solutions: list[Solution], pairs: list[tuple[Solution, xr.Dataset]]) -> list[str]:
+def caveats(solutions: list[Solution], pairs: list[tuple[Solution, xr.Dataset]]) -> list[str]:
     unstable = sum(not solution.stable for solution in solutions)
     doubtful = sum(not result.get("equilibrated", True) for _, result in pairs)
     local = sum(not result.get("is_global", True) for _, result in pairs)

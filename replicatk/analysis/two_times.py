@@ -104,8 +104,12 @@ def draw(
         waits = np.abs(times - np.atleast_1d(as_array(t0, "`t0`"))[:, None]).argmin(axis=1).tolist()
     tables = {n: plots.Table(theory[n].values, *(d[n].values for d in (mean, error) if d is not None)) for n in names}
     kinds = {theory[name].attrs.get("two_time", ""): name for name in names}
-    pairs = ((name, kinds.get(kind.replace("correlation", "response", 1), name)) for kind, name in kinds.items())
-    conjugate = next((pair for pair in pairs if pair[0] != pair[1]), None)
+    conjugate = None  # the first correlation whose response is there too
+    for kind, name in kinds.items():
+        response = kinds.get(kind.replace("correlation", "response", 1), name)
+        if response != name:
+            conjugate = name, response
+            break
     is_discrete = "update = parallel" in theory.attrs.get("model", "")
     axes = None if ax is None else np.array(ax, dtype=object).ravel()
     return plots.plot_two_times(times, tables, conjugate, waits, is_discrete, source, axes, legend)

@@ -9,6 +9,12 @@ from numpy.polynomial import Polynomial
 _LEAD = 0.2
 # No pattern is recalled while the largest overlap is below this share of its usual height.
 _FAINT = 0.3
+# The usual height is this quantile of the last of so many parts of a run, so a fading rotation is followed to its end.
+_USUAL_HEIGHT, _PARTS_OF_A_RUN = 0.9, 4
+# A stay is brief below this share of the usual length. That is the upper quartile, since brief stays may be the most.
+_BRIEF, _USUAL_LENGTH = 0.25, 0.75
+# Uneven points magnify any roughness, so the logarithms of their spacings must differ by less than this.
+_UNEVEN = 1
 # The degrees of an interpolating polynomial, each with the relative roughness of the points that it can bear.
 _DEGREES = {11: 1e-6, 7: 1e-3}
 # A leading coefficient below this share of the largest is rounding, and would spoil the other roots.
@@ -51,11 +57,13 @@ def visits(times: np.ndarray, overlaps: np.ndarray, floor: float) -> list[Visit]
 
 def _stays(signed: np.ndarray, floor: float) -> list[_Stay]:
     height = signed.max(axis=1)
-    # The usual height is taken late in the run, so that a fading rotation is followed to its end.
-    rows = np.flatnonzero(height > max(floor, _FAINT * np.quantile(height[-max(2, len(height) // 4) :], 0.9)))
+    late = height[-max(2, len(height) // _PARTS_OF_A_RUN) :]
+    rows = np.flatnonzero(height > max(floor, _FAINT * np.quantile(late, _USUAL_HEIGHT)))
+    if not len(rows):
+        return []
     leaders = signed[rows].argmax(axis=1)
     stays: list[_Stay] = []
-    for part in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(leaders)) + 1) if len(rows) else []:
+    for part in np.split(np.arange(len(rows)), np.flatnonzero(np.diff(leaders)) + 1):
         stay = _Stay(int(leaders[part[0]]), int(rows[part[0]]), int(rows[part[-1]]))
         if len(stays) > 1 and stays[-2].state == stay.state:
             during = signed[stays[-1].first : stays[-1].last + 1]
@@ -69,13 +77,17 @@ def _stays(signed: np.ndarray, floor: float) -> list[_Stay]:
 def _without_mixtures(stays: list[_Stay], signed: np.ndarray) -> list[_Stay]:
     """A transition may pass through a mixture, in which some pattern leads briefly and barely."""
     lengths = np.array([stay.last - stay.first + 1 for stay in stays])
+    brief = _BRIEF * np.quantile(lengths, _USUAL_LENGTH)
     kept: list[_Stay] = []
     for stay, length in zip(stays, lengths, strict=True):
         second, best = np.sort(signed[stay.first : stay.last + 1])[:, -2:].T
         is_inner = stay is not stays[0] and stay is not stays[-1]
-        if is_inner and length < np.quantile(lengths, 0.75) / 4 and (second > (1 - _LEAD) * best).all():
+        if is_inner and length < brief and (second > (1 - _LEAD) * best).all():
             continue
-        kept.append(stay._replace(first=kept.pop().first) if kept and kept[-1].state == stay.state else stay)
+        if kept and kept[-1].state == stay.state:
+            kept[-1] = kept[-1]._replace(last=stay.last)
+        else:
+            kept.append(stay)
     return kept
 
 
@@ -84,7 +96,7 @@ def _interpolant(times: np.ndarray, values: np.ndarray, row: int) -> Polynomial 
     for degree, roughness in _DEGREES.items():
         first = min(max(row - degree // 2, 0), len(times) - degree - 1)
         x, y = times[first : first + degree + 1], values[first : first + degree + 1]
-        if first >= 0 and np.ptp(np.log(np.diff(x))) < 1:  # uneven points magnify any roughness
+        if first >= 0 and np.ptp(np.log(np.diff(x))) < _UNEVEN:
             misfit = np.abs(Polynomial.fit(x, y, degree - 2)(x) - y).max()
             if misfit <= roughness * np.ptp(y):
                 return Polynomial.fit(x, y, degree)

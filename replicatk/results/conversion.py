@@ -3,27 +3,26 @@
 import dataclasses
 import numbers
 from collections import Counter
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from replicatk.errors import InvalidInput
+from replicatk.errors import InvalidInput, quoted
 from replicatk.language.given import check_no_unit
 from replicatk.results import literals
 from replicatk.results.gathering import gathered
 from replicatk.results.netcdf import Result
 from replicatk.results.parts import joined
-from replicatk.results.values import common_type, exact_array, on_host
+from replicatk.results.values import Attributes, common_type, exact_array, on_host
 from replicatk.runtime.memory import require_memory
 
 # The dimension of a list of results, such as `rk.branches` returns.
 BRANCH = "branch"
 
 
-def as_dataset(value: Any, name: str = "value") -> xr.Dataset:
+def as_dataset(value: object, name: str = "value") -> xr.Dataset:
     """Numbers, text and arrays become the variable `name`. A dict, a named tuple or a dataclass names its own."""
     if isinstance(value, Result):
         return value.to_dataset()
@@ -75,8 +74,8 @@ def _copied(data: xr.Dataset) -> xr.Dataset:
     return copy.copy(deep=True)
 
 
-def _plain_attributes(attributes: Mapping[Any, Any]) -> dict[Any, Any]:
-    def plain(value: Any) -> Any:
+def _plain_attributes(attributes: Mapping[Hashable, object]) -> Attributes:
+    def plain(value: object) -> object:
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
             value = value.item()
         return value if type(value) in (str, float, int) else literals.from_json(literals.as_json(value))
@@ -84,9 +83,9 @@ def _plain_attributes(attributes: Mapping[Any, Any]) -> dict[Any, Any]:
     return {name: plain(value) for name, value in attributes.items()}
 
 
-def _by_text(items: Mapping[Any, Any]) -> dict[str, Any]:
+def _by_text(items: Mapping[Hashable, object]) -> dict[str, object]:
     """The names of variables are text."""
-    keys: dict[str, Any] = {}
+    keys: dict[str, Hashable] = {}
     for key in items:
         if str(key) in keys:
             raise InvalidInput(f"the keys {keys[str(key)]!r} and {key!r} would name the same variable. Rename one.")
@@ -94,26 +93,32 @@ def _by_text(items: Mapping[Any, Any]) -> dict[str, Any]:
     return {name: items[key] for name, key in keys.items()}
 
 
-def _named(items: Mapping[str, Any]) -> xr.Dataset:
+def _named(items: Mapping[str, object]) -> xr.Dataset:
     """One variable takes the name of its entry. Several get that name in front of theirs."""
-    parts = {name: as_dataset(x.rename(name) if _is_free(x, name) else x, name) for name, x in items.items()}
-    full = [name if list(one) == [name] else f"{name}.{x}" for name, one in parts.items() for x in one]
-    for name in [name for name, count in Counter(full).items() if count > 1 or not name]:
-        raise InvalidInput(f"an entry of this dict cannot have the name `{name}`, which is empty or taken. Rename it.")
+    parts = {name: as_dataset(_renamed(value, name), name) for name, value in items.items()}
+    full_names = [name if list(one) == [name] else f"{name}.{x}" for name, one in parts.items() for x in one]
+    for name, count in Counter(full_names).items():
+        if count > 1 or not name:
+            raise InvalidInput(
+                f"an entry of this dict cannot have the name `{name}`, which is empty or taken. Rename it."
+            )
     data = joined(parts)
     single = {f"{name}.{name}": name for name, one in parts.items() if list(one) == [name] and name not in data.dims}
     return data.rename(single)
 
 
-def _is_free(value: Any, name: str) -> bool:
-    return isinstance(value, xr.DataArray) and name not in {*value.coords, *value.dims}
+def _renamed(value: object, name: str) -> object:
+    """A labelled array takes the name, unless one of its axes or coordinates has it."""
+    if isinstance(value, xr.DataArray) and name not in {*value.coords, *value.dims}:
+        return value.rename(name)
+    return value
 
 
-def _array(value: Any) -> np.ndarray:
+def _array(value: object) -> np.ndarray:
     try:
         return exact_array(value)
     except (TypeError, ValueError) as error:
         raise InvalidInput(
-            f"`{repr(value)[:200]}` cannot go into a dataset ({error}). Use numbers, text, arrays, results of "
+            f"`{quoted(value)}` cannot go into a dataset ({error}). Use numbers, text, arrays, results of "
             "replicatk or a dict of those."
         ) from error

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from replicatk.errors import InvalidInput
 
+# The modes of a new file: for its owner alone, and for all whom the umask allows.
+_PRIVATE, _USUAL = 0o600, 0o666
+
 
 def as_path(path: object, role: str) -> Path:
     """An absolute path, with `~` and symbolic links followed."""
@@ -39,7 +42,7 @@ def replace(path: Path, content: bytes | memoryview) -> None:
         old = None
     try:
         # The draft of a private file is never open to others.
-        draft.touch(0o600 if old else 0o666)
+        draft.touch(_PRIVATE if old else _USUAL)
         with draft.open("wb") as file:
             file.write(content)
             file.flush()

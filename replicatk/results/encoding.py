@@ -8,15 +8,14 @@ import hashlib
 import json
 import re
 from collections.abc import Collection, Hashable, Mapping
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from replicatk.errors import InvalidInput
+from replicatk.errors import InvalidInput, quoted
 from replicatk.language.text import unused_name
 from replicatk.results import literals
-from replicatk.results.values import converted, exact_array, is_text
+from replicatk.results.values import INTEGER_LIMIT, Attributes, converted, exact_array, is_text
 
 # Of the file: the true name of each variable or dimension that has another one there.
 _NAMES = "escaped_names"
@@ -27,6 +26,8 @@ _TYPE, _LITERALS = "exact_type", "exact_entries"
 
 # What netCDF does not allow in a name. xarray lists coordinates with spaces between them, so theirs have none.
 _ILLEGAL = r"^\W|^_(?=[/%])|[/%\x00-\x1f\x7f\ud800-\udfff]| $"
+# A name also has fewer bytes than this. A longer one keeps its start, at up to four bytes a character, and gets a hash.
+_NAME_BYTES, _KEPT_CHARACTERS, _HASH_DIGITS = 256, 50, 16
 # Nor does it allow a NUL in text, or what UTF-8 cannot encode.
 _ILLEGAL_IN_TEXT = re.compile(r"[\x00\ud800-\udfff]")
 # The attributes on which xarray, netCDF4-python, HDF5 or this module act. So they do on any that begins with `_`.
@@ -68,13 +69,13 @@ def decoded(raw: xr.Dataset) -> xr.Dataset:
 
 
 def _assembled(
-    variables: Mapping[Hashable, xr.Variable], coordinates: Collection[Hashable], attributes: dict[Hashable, Any]
+    variables: Mapping[Hashable, xr.Variable], coordinates: Collection[Hashable], attributes: Attributes
 ) -> xr.Dataset:
     own = {name: variable for name, variable in variables.items() if name not in coordinates}
     return xr.Dataset(own, {name: variables[name] for name in coordinates}, attributes)
 
 
-def _taken_labels(variable: xr.Variable) -> dict[Hashable, Any]:
+def _taken_labels(variable: xr.Variable) -> Attributes:
     """Take out the attributes that the user set and release 0.3.0 wrote as they were, so that they change nothing.
 
     Those that xarray's own `.to_netcdf` sets stay: it packs into short integers, and gives dates a calendar.
@@ -112,11 +113,11 @@ def _as_literals(values: np.ndarray) -> np.ndarray:
     for entry in values.flat:
         texts.append(literals.as_json(entry))
         if texts[-1].startswith('"') and not isinstance(entry, str):
-            raise InvalidInput(f"netCDF cannot hold `{repr(entry)[:200]}`. Use arrays of numbers or text.")
+            raise InvalidInput(f"netCDF cannot hold `{quoted(entry)}`. Use arrays of numbers or text.")
     return np.array(texts, dtype=object).reshape(values.shape)
 
 
-def _decoded_variable(variable: xr.Variable, labels: Mapping[Hashable, Any]) -> xr.Variable:
+def _decoded_variable(variable: xr.Variable, labels: Mapping[Hashable, object]) -> xr.Variable:
     values, attributes = variable.values, {**variable.attrs, **labels}
     if attributes.pop(_LITERALS, None):
         values = np.fromiter(map(literals.from_json, values.flat), object).reshape(values.shape)
@@ -125,8 +126,8 @@ def _decoded_variable(variable: xr.Variable, labels: Mapping[Hashable, Any]) -> 
     return xr.Variable(variable.dims, values, _decoded_attributes(attributes))
 
 
-def _encoded_attributes(attributes: Mapping[Hashable, Any], also_active: str = "") -> dict[Hashable, Any]:
-    stored: dict[Hashable, Any] = {}
+def _encoded_attributes(attributes: Mapping[Hashable, object], also_active: str = "") -> Attributes:
+    stored: Attributes = {}
     changed = []
     for name, value in attributes.items():
         title, shown = _escaped(name, is_coordinate=False), _readable(value)
@@ -139,15 +140,17 @@ def _encoded_attributes(attributes: Mapping[Hashable, Any], also_active: str = "
         is_kept = shown is value or (isinstance(value, np.number) and not isinstance(shown, str))
         if title != name or not is_kept:
             changed.append([title, name, value])
-    return stored | ({_ATTRIBUTES: literals.as_json(changed)} if changed else {})
+    if changed:
+        stored[_ATTRIBUTES] = literals.as_json(changed)
+    return stored
 
 
-def _readable(value: Any) -> str | int | float:
+def _readable(value: object) -> str | int | float:
     """What other readers see of an attribute. It is the value itself if netCDF takes that."""
     if isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biuf":
         value = value.tolist()
     if isinstance(value, int):
-        return int(value) if abs(value) < 2**63 else literals.as_json(value)
+        return int(value) if abs(value) < INTEGER_LIMIT else literals.as_json(value)
     if isinstance(value, float) or (isinstance(value, str) and not _ILLEGAL_IN_TEXT.search(value)):
         return value
     try:
@@ -156,8 +159,9 @@ def _readable(value: Any) -> str | int | float:
         return literals.as_json(value)
 
 
-def _decoded_attributes(stored: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-    changed = {title: (name, value) for title, name, value in literals.from_json(stored.get(_ATTRIBUTES, "[]"))}
+def _decoded_attributes(stored: Mapping[Hashable, object]) -> Attributes:
+    listed = literals.from_json(str(stored.get(_ATTRIBUTES, "[]")))
+    changed = {title: (name, value) for title, name, value in listed}
     plain = {name: x.item() if isinstance(x, np.generic) else x for name, x in stored.items() if name != _ATTRIBUTES}
     return dict(changed.get(title, (title, value)) for title, value in plain.items())
 
@@ -167,4 +171,6 @@ def _escaped(name: Hashable, is_coordinate: bool) -> str:
         return ("_%" if match.start() == 0 else "%") + f"{ord(match[0]):02X}"
 
     text = re.sub(rf"{_ILLEGAL}|\s" if is_coordinate else _ILLEGAL, code, str(name)) or "unnamed"
-    return text if len(text.encode()) < 256 else f"{text[:50]}%{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    if len(text.encode()) < _NAME_BYTES:
+        return text
+    return f"{text[:_KEPT_CHARACTERS]}%{hashlib.sha256(text.encode()).hexdigest()[:_HASH_DIGITS]}"

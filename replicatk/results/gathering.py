@@ -3,8 +3,8 @@
 import itertools
 import json
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,23 +14,25 @@ from replicatk.language.text import unused_name
 from replicatk.results import literals
 from replicatk.results.parts import on_the_same_axes
 from replicatk.results.rounding import rounded_alike
-from replicatk.results.values import common_type, converted, missing, only_entry
+from replicatk.results.values import Attributes, common_type, converted, missing, only_entry
 from replicatk.runtime.memory import require_memory
 
 # The variable that stands for each attribute that differs between the points.
 _VARYING = "varying"
 # For a name of the points that the grid has too.
 _SUFFIX = "_result"
+# Merged labels may make an axis this many times as long as that of any point. Beyond that, most would be gaps.
+_MOST_GROWTH = 2
 # The values at the points that have any, by their place in the grid.
 Column = dict[int, xr.Variable]
 
 
-class _Axis(NamedTuple):
+class _InnerAxis(NamedTuple):
     """An axis that the points have of their own."""
 
-    name: str
+    name: Hashable
     size: int
-    labels: Any = None
+    labels: np.ndarray | None = None
     # Where the entries of each point go, if not from the start.
     places: Mapping[int, np.ndarray] = {}
 
@@ -44,20 +46,23 @@ def gathered(
     suffix `_result`, unless it only repeats the grid.
     """
     present = on_the_same_axes({place: x for place, x in enumerate(points) if x is not None and x.variables})
-    columns: dict[Any, Column] = {}
+    columns: dict[Hashable, Column] = {}
     for place, data in present.items():
         for name, variable in data.variables.items():
             columns.setdefault(name, {})[place] = variable
-    dimensions: dict[Any, None] = dict.fromkeys(dimension for data in present.values() for dimension in data.dims)
+    dimensions = dict.fromkeys(dimension for data in present.values() for dimension in data.dims)
     taken = {*grid, *reserved, *columns, *dimensions}
 
     def fresh(name: str) -> str:
-        taken.add(found := unused_name([name], taken))
+        found = unused_name([name], {x for x in taken if isinstance(x, str)})
+        taken.add(found)
         return found
 
     names = {x: fresh(f"{x}{_SUFFIX}") if x in grid or x in reserved else x for x in columns | dimensions}
     axes = {x: _axis(names[x], x, present) for x in dimensions}
-    axes |= {x: a._replace(name=fresh(f"{a.name}_index")) for x, a in axes.items() if a.labels is None and x in columns}
+    for dimension, axis in axes.items():
+        if axis.labels is None and dimension in columns:  # each point keeps its labels, in a variable of that name
+            axes[dimension] = axis._replace(name=fresh(f"{axis.name}_index"))
     labelled = {
         axis.name: (axis.name, axis.labels, _shared_attributes(columns[x]))
         for x, axis in axes.items()
@@ -66,15 +71,12 @@ def gathered(
     result = xr.Dataset(coords={**grid, **labelled})
     coordinates = {name for data in present.values() for name in data.coords}
     for name, column in columns.items():
-        first = next(iter(column.values()))
         if (name in axes and axes[name].labels is not None) or _repeats(grid, name, column):
             continue
         if name not in coordinates:
             result[names[name]] = _stacked(column, grid, axes)
-        elif len(column) == len(present) and all(
-            not x.ndim and _are_same(x.values, first.values) for x in column.values()
-        ):
-            result.coords[names[name]] = first
+        elif len(column) == len(present) and _is_one_scalar(column):
+            result.coords[names[name]] = next(iter(column.values()))
         else:
             result.coords[names[name]] = _stacked(column, grid, axes)
 
@@ -111,7 +113,7 @@ def scattered(data: xr.Dataset, grid: Sequence[str]) -> Iterator[xr.Dataset]:
         yield point
 
 
-def is_gap(value: Any) -> bool:
+def is_gap(value: object) -> bool:
     """Whether an attribute looks like one that a point lacks."""
     return (isinstance(value, str) and not value) or (isinstance(value, float) and np.isnan(value))
 
@@ -122,17 +124,22 @@ def _are_same(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(converted(first, kind) == converted(second, kind))
 
 
-def _are_all_same(attributes: Iterable[Any]) -> bool:
+def _is_one_scalar(column: Column) -> bool:
+    first = next(iter(column.values()))
+    return all(not x.ndim and _are_same(x.values, first.values) for x in column.values())
+
+
+def _are_all_same(attributes: Iterable[object]) -> bool:
     return len({value if type(value) is str else (literals.as_json(value),) for value in attributes}) == 1
 
 
-def _as_entry(attribute: Any) -> np.ndarray:
+def _as_entry(attribute: object) -> np.ndarray:
     """An array without axes, also of a list."""
     is_plain = isinstance(attribute, str | int | float | np.number)
     return np.asarray(attribute) if is_plain else np.fromiter([attribute], object).reshape(())
 
 
-def _axis(name: str, dimension: Any, present: Mapping[int, xr.Dataset]) -> _Axis:
+def _axis(name: Hashable, dimension: Hashable, present: Mapping[int, xr.Dataset]) -> _InnerAxis:
     """Labels are merged while that at most doubles the axis. Beyond that each point keeps its own.
 
     Those that differ only by rounding count as one.
@@ -140,16 +147,17 @@ def _axis(name: str, dimension: Any, present: Mapping[int, xr.Dataset]) -> _Axis
     owners = {place: data for place, data in present.items() if dimension in data.dims}
     longest = max(data.sizes[dimension] for data in owners.values())
     if not any(dimension in data.coords for data in owners.values()):
-        return _Axis(name, longest)
+        return _InnerAxis(name, longest)
     indices = _comparable({place: data.get_index(dimension) for place, data in owners.items()})
     first, *others = indices.values()
     if all(first.equals(other) for other in others):
-        return _Axis(name, longest, first.to_numpy())
+        return _InnerAxis(name, longest, first.to_numpy())
     labels = pd.Index(np.concatenate(list(indices.values())), dtype=first.dtype).unique()
-    if len(labels) > 2 * longest or not all(index.is_unique for index in indices.values()):
-        return _Axis(name, longest)
+    if len(labels) > _MOST_GROWTH * longest or not all(index.is_unique for index in indices.values()):
+        return _InnerAxis(name, longest)
     labels = labels if labels.dtype == object else labels.sort_values()
-    return _Axis(name, len(labels), labels.to_numpy(), {k: labels.get_indexer(index) for k, index in indices.items()})
+    places = {place: labels.get_indexer(index) for place, index in indices.items()}
+    return _InnerAxis(name, len(labels), labels.to_numpy(), places)
 
 
 def _comparable(indices: dict[int, pd.Index]) -> dict[int, pd.Index]:
@@ -163,15 +171,15 @@ def _comparable(indices: dict[int, pd.Index]) -> dict[int, pd.Index]:
     return {place: pd.Index(converted(x, kind), dtype=kind) for place, x in zip(indices, arrays, strict=True)}
 
 
-def _repeats(grid: Mapping[str, np.ndarray], name: Any, column: Column) -> bool:
-    if name not in grid:
+def _repeats(grid: Mapping[str, np.ndarray], name: Hashable, column: Column) -> bool:
+    if not isinstance(name, str) or name not in grid:
         return False
     shape, axis = [len(labels) for labels in grid.values()], list(grid).index(name)
     labels = grid[name][np.unravel_index(list(column), shape)[axis]]
     return all(not x.ndim and _are_same(x.values, labels[k, ...]) for k, x in enumerate(column.values()))
 
 
-def _stacked(column: Column, grid: Mapping[str, np.ndarray], axes: Mapping[Any, _Axis]) -> xr.Variable:
+def _stacked(column: Column, grid: Mapping[str, np.ndarray], axes: Mapping[Hashable, _InnerAxis]) -> xr.Variable:
     """A value without one of the axes is the same at all its labels. If that has none, it is the first entry."""
     own = list(dict.fromkeys(dimension for variable in column.values() for dimension in variable.dims))
     outer, inner = [len(labels) for labels in grid.values()], tuple(axes[x].size for x in own)
@@ -195,7 +203,7 @@ def _stacked(column: Column, grid: Mapping[str, np.ndarray], axes: Mapping[Any, 
     return xr.Variable(dimensions, table.reshape(*outer, *inner), _shared_attributes(column))
 
 
-def _shared_attributes(column: Column) -> dict[Any, Any]:
+def _shared_attributes(column: Column) -> Attributes:
     everyones = [variable.attrs for variable in column.values()]
     return {
         key: value

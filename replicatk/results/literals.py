@@ -5,7 +5,7 @@ What JSON has stands for itself, and anything else is {kind: content}. The kinds
 
 import datetime
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
@@ -16,21 +16,23 @@ import numpy as np
 import sympy as sp
 
 from replicatk.results import trees
+from replicatk.results.trees import Json
 
 # Python refuses to write an integer of over 4300 decimal digits, which is about this many bits.
 _MOST_BITS = 14_000
 
 
-def as_json(value: Any) -> str:
+def as_json(value: object) -> str:
     """An object that is no plain value, such as a model or a function, is written as its text."""
     return json.dumps(_tree(value))
 
 
 def from_json(text: str) -> Any:
+    """As with `json.loads`, only the caller knows what kind of value the text holds."""
     return json.loads(text, object_hook=_value)
 
 
-def _tree(value: Any) -> Any:
+def _tree(value: object) -> Json:
     match value:
         case np.ndarray():
             return {"array": [value.dtype.str, value.shape, _entries(value)]}
@@ -70,12 +72,12 @@ def _tree(value: Any) -> Any:
             return {"expression": text}
         case _ if hasattr(value, "_mpf_") and not isinstance(value, sp.Basic):  # each mpmath context has its classes
             return {"mpf": [_tree(int(part)) for part in value._mpf_]}
-        case _ if hasattr(value, "_mpc_"):
+        case _ if hasattr(value, "_mpc_") and hasattr(value, "real") and hasattr(value, "imag"):
             return {"mpc": [_tree(value.real), _tree(value.imag)]}
     return str(value)
 
 
-def _entries(array: np.ndarray) -> list[Any]:
+def _entries(array: np.ndarray) -> Sequence[Json]:
     """In a row. `tolist` would turn some times into counts and others into dates, and has no long floats."""
     row = np.ascontiguousarray(array).ravel()
     if row.dtype.kind in "mM":
@@ -85,19 +87,19 @@ def _entries(array: np.ndarray) -> list[Any]:
     return list(map(_tree, row.tolist()))
 
 
-def _array(kind: str, shape: list[int], entries: list[Any]) -> np.ndarray:
+def _array(kind: str, shape: list[int], entries: list[object]) -> np.ndarray:
     dtype = np.dtype(kind)
     if dtype.char in "gG":
         return np.array(entries, np.longdouble).view(dtype).reshape(shape)
     return (np.fromiter(entries, object) if dtype.kind == "O" else np.array(entries, dtype)).reshape(shape)
 
 
-def _mpf(sign: int, mantissa: int, exponent: int, bits: int) -> Any:
+def _mpf(sign: int, mantissa: int, exponent: int, bits: int) -> mpmath.mpf:
     """`mpmath.mpf` would round it to the working precision."""
     return mpmath.mp.make_mpf((sign, mpmath.libmp.MPZ(mantissa), exponent, bits))
 
 
-_READERS: dict[str, Callable[[Any], Any]] = {
+_READERS: dict[str, Callable[..., object]] = {
     "array": lambda content: _array(*content),
     "scalar": lambda array: array[()],
     "hexadecimal": lambda text: int(text, 16),
@@ -120,6 +122,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def _value(node: dict[str, Any]) -> Any:
+def _value(node: dict[str, object]) -> object:
     ((kind, content),) = node.items()
     return _READERS[kind](content)

@@ -1,9 +1,9 @@
 """Datasets in netCDF files, and the results that can become one."""
 
 import io
-from collections.abc import Mapping
+import os
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import xarray as xr
 
@@ -15,6 +15,9 @@ from replicatk.runtime.memory import require_memory
 
 # What reading raises where a part is missing, or is of another kind or shape than it should be.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+# The memory that writing takes, in sizes of the result, and that reading takes, in sizes of the file. Both hold the
+# bytes of the file beside the arrays.
+_COPIES_TO_WRITE, _COPIES_TO_READ = 1.5, 2
 
 
 class Result:
@@ -26,7 +29,7 @@ class Result:
         """All of it, with its provenance."""
         return self._dataset().assign_attrs(result=self.tag)
 
-    def to_netcdf(self, path: Any) -> None:
+    def to_netcdf(self, path: str | os.PathLike[str]) -> None:
         """The same as `rk.save(self, path)`."""
         write(self.to_dataset(), path)
 
@@ -38,9 +41,9 @@ class Result:
         raise NotImplementedError
 
 
-def write(data: xr.Dataset, path: Any) -> None:
+def write(data: xr.Dataset, path: str | os.PathLike[str]) -> None:
     path = place_to_write(path)
-    require_memory(1.5 * data.nbytes / 8, "writing this result", "Save it in parts.")
+    require_memory(_COPIES_TO_WRITE * data.nbytes / 8, "writing this result", "Save it in parts.")
     data = data.compute()
     data.attrs = versions() | data.attrs
     if (claimed := data.attrs["format_version"]) not in range(FORMAT_VERSION + 1):
@@ -67,10 +70,12 @@ def read(path: str | Path) -> xr.Dataset:
     path = as_path(path, "the file to read")
     if not path.is_file():
         raise InvalidInput(f"there is no file {path}. Pass one that `rk.save` wrote, or the store of a sweep.")
-    require_memory(2 * path.stat().st_size / 8, f"reading {path}", "xarray.open_dataset() reads it in parts.")
+    require_memory(
+        _COPIES_TO_READ * path.stat().st_size / 8, f"reading {path}", "xarray.open_dataset() reads it in parts."
+    )
     try:
         raw = xr.load_dataset(path, engine="h5netcdf", decode_cf=False)
-        check_format(raw.attrs, path)
+        check_format(raw.attrs.get("format_version", 0), raw.attrs.get("version"), path)
         return decoded(raw)
     except InvalidInput:
         raise
@@ -80,9 +85,10 @@ def read(path: str | Path) -> xr.Dataset:
         raise InvalidInput(f"{path} is not a whole netCDF file. Pass one that `rk.save` wrote.") from error
 
 
-def check_format(attributes: Mapping[Any, Any], path: Path) -> None:
-    if attributes.get("format_version", 0) > FORMAT_VERSION:
+def check_format(format_version: int, version: object, path: Path) -> None:
+    """`version` is the release that wrote the file."""
+    if format_version > FORMAT_VERSION:
         raise InvalidInput(
-            f"{path} has format {attributes['format_version']}, from replicatk {attributes.get('version')}, and this "
+            f"{path} has format {format_version}, from replicatk {version}, and this "
             f"release reads up to {FORMAT_VERSION}. Upgrade replicatk."
         )

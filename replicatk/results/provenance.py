@@ -4,10 +4,10 @@ import functools
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
-from typing import Any
 
 import sympy as sp
 
+from replicatk.language.printing import Printable
 from replicatk.language.symbols import (
     Declared,
     Disorder,
@@ -22,6 +22,7 @@ from replicatk.language.symbols import (
     declared,
 )
 from replicatk.language.tables import tables_in
+from replicatk.results.values import INTEGER_LIMIT
 
 # It rises when a release stores something that earlier ones would misread.
 FORMAT_VERSION = 1
@@ -30,28 +31,35 @@ FORMAT_VERSION = 1
 _installed = functools.cache(version)
 
 
-def versions() -> dict[str, Any]:
+def versions() -> dict[str, object]:
     return {"version": _installed("replicatk"), "format_version": FORMAT_VERSION}
 
 
-def provenance(model: Any, expressions: Sequence[sp.Basic], parameters: Mapping[Any, float]) -> dict[str, Any]:
+def provenance(
+    model: Printable | sp.Basic, expressions: Sequence[sp.Basic], parameters: Mapping[sp.Symbol | str, float]
+) -> dict[str, object]:
     """`expressions` hold the model and whatever else brings disorder with it."""
     return described(model, expressions) | with_versions(parameters)
 
 
-def described(model: Any, expressions: Sequence[sp.Basic]) -> dict[str, str]:
+def described(model: Printable | sp.Basic, expressions: Sequence[sp.Basic]) -> dict[str, str]:
     """The part of the provenance that holds no parameter value."""
     text = model.expanded_text() if hasattr(model, "expanded_text") else str(model)
     return {"model": text, "declarations": "\n".join(_declarations(expressions))}
 
 
-def with_versions(parameters: Mapping[Any, float]) -> dict[str, Any]:
+def with_versions(parameters: Mapping[sp.Symbol | str, float]) -> dict[str, object]:
     """The rest of it."""
     named = {name.name if isinstance(name, sp.Symbol) else name: value for name, value in parameters.items()}
     return {"parameters": json.dumps(named), **versions()}
 
 
-def inherited(attributes: Mapping[str, Any], method: str) -> dict[str, Any]:
+def seed_attribute(seed: int) -> int | str:
+    """A seed that is too long for netCDF's integers is kept as text."""
+    return seed if seed < INTEGER_LIMIT else str(seed)
+
+
+def inherited(attributes: Mapping[str, object], method: str) -> dict[str, object]:
     """For what is computed from a result with these attributes."""
     kept = ("model", "declarations", "parameters", "initial", "supplied", "N", "seed")
     return {name: attributes[name] for name in kept if name in attributes} | {"method": method} | versions()

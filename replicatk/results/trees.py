@@ -6,14 +6,16 @@ A node is a list of its kind and its arguments, and an integer stands for itself
 import contextlib
 import functools
 import json
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import sympy as sp
 import sympy.codegen.cfunctions
 
-from replicatk.errors import InvalidInput
+from replicatk.errors import InvalidInput, quoted
 from replicatk.language import indices, memory, nodes, spins, sums, symbols, words
+
+Json: TypeAlias = int | float | str | Sequence["Json"] | Mapping[str, "Json"] | None
 
 _OURS: dict[str, type] = {
     "spins": symbols.SpinSymbol,
@@ -46,7 +48,7 @@ def as_json(expr: sp.Basic) -> str:
     return json.dumps(_tree(expr), separators=(",", ":"), ensure_ascii=False)
 
 
-def from_json(text: str) -> Any:
+def from_json(text: str) -> sp.Basic:
     return _expression(json.loads(text))
 
 
@@ -58,7 +60,7 @@ def exact_json(expr: sp.Basic) -> str | None:
     return None
 
 
-def _tree(expr: sp.Basic) -> Any:
+def _tree(expr: sp.Basic) -> Json:
     kind = _KINDS.get(type(expr), type(expr).__name__)
     if isinstance(expr, symbols.Declared):
         return [kind, expr.name, *map(_tree, expr.details)]
@@ -73,7 +75,7 @@ def _tree(expr: sp.Basic) -> Any:
     return [kind, *map(_tree, expr.args)]
 
 
-def _expression(tree: Any) -> Any:
+def _expression(tree: Json) -> sp.Basic:
     match tree:
         case int():
             return sp.Integer(tree)
@@ -85,13 +87,14 @@ def _expression(tree: Any) -> Any:
             return _OURS[kind](name, *map(_expression, details))
         case [str(kind), *arguments] if kind in _constructors():
             return _constructors()[kind](*map(_expression, arguments))
-    raise InvalidInput(f"the stored model holds `{str(tree)[:80]}`, which is no expression of the language")
+    raise InvalidInput(f"the stored model holds `{quoted(tree)}`, which is no expression of the language")
 
 
 @functools.cache
-def _constructors() -> dict[str, Any]:
-    def descendants(kind: Any) -> Iterator[type]:
-        for child in kind.__subclasses__():
+def _constructors() -> dict[str, type]:
+    def descendants(kind: type) -> Iterator[type]:
+        children: list[type] = kind.__subclasses__()
+        for child in children:
             yield from (child, *descendants(child))
 
     return {kind.__name__: kind for kind in descendants(sp.Basic) if str(kind.__module__).startswith(_SYMPY)} | _OURS

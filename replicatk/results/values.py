@@ -3,9 +3,9 @@
 import functools
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from decimal import Decimal
-from typing import Any, SupportsComplex, cast
+from typing import SupportsComplex, TypeAlias, TypeVar, cast
 
 import numpy as np
 import sympy as sp
@@ -15,14 +15,22 @@ from replicatk.runtime.memory import require_memory
 
 # A double has this many binary digits, so it holds every integer up to 2⁵³.
 _DOUBLE_BITS = 53
+# The integers of NumPy and of netCDF are smaller than this.
+INTEGER_LIMIT = 2**63
+
+# What an array without axes holds. Other numbers are those of `fractions`, `decimal`, mpmath and SymPy.
+Scalar: TypeAlias = complex | str | bytes | np.generic | numbers.Number | sp.Expr
+# Those of a dataset or of a variable.
+Attributes: TypeAlias = dict[Hashable, object]
+Given = TypeVar("Given")
 
 
-def on_host(value: Any) -> Any:
+def on_host(value: Given) -> Given | np.ndarray:
     """CuPy's arrays do not convert to NumPy's by themselves."""
     return value.get() if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get") else value
 
 
-def exact_array(value: Any) -> np.ndarray:
+def exact_array(value: object) -> np.ndarray:
     """A new array of a number, a text, an array or nested lists of those. A masked entry is `missing`.
 
     Raises a TypeError or a ValueError for anything else.
@@ -31,11 +39,12 @@ def exact_array(value: Any) -> np.ndarray:
     if isinstance(value, list | tuple):
         return _of_entries(value)
     require_memory(getattr(value, "nbytes", 0) / 8, "a copy of this array", "Keep less of it.")
-    array = np.array(np.ma.getdata(on_host(value)), subok=False)
+    given = cast(np.ndarray, on_host(value))  # NumPy takes any object for an array without axes
+    array = np.array(np.ma.getdata(given), subok=False)
     if array.dtype.kind in "mM" and np.datetime_data(array.dtype)[0] in ("ps", "fs", "as"):
         raise TypeError("xarray rounds times to nanoseconds")
-    if np.ma.is_masked(value):
-        mask = np.ma.getmaskarray(value)
+    if np.ma.is_masked(given):
+        mask = np.ma.getmaskarray(given)
         kind = common_type([array[~mask]], has_gaps=True)
         gap, array = missing([array], kind), converted(array, kind)
         array[mask] = gap
@@ -46,16 +55,18 @@ def exact_array(value: Any) -> np.ndarray:
     return np.array(_number(array.item()))
 
 
-def _of_entries(entries: Sequence[Any]) -> np.ndarray:
+def _of_entries(entries: Sequence[object]) -> np.ndarray:
     kinds = set(map(type, entries))
-    if kinds in (set(), {float}, {bool}, {np.float64}) or (kinds == {int} and max(map(abs, entries)) < 2**63):
+    if kinds in (set(), {float}, {bool}, {np.float64}):
+        return np.array(entries)
+    if kinds == {int} and max(map(abs, cast(Sequence[int], entries))) < INTEGER_LIMIT:
         return np.array(entries)
     parts = list(map(exact_array, entries))
     kind = common_type(parts)
     return np.stack([converted(part, kind) for part in parts])
 
 
-def _number(value: Any) -> Any:
+def _number(value: object) -> Scalar:
     """An integer stays one. Another number becomes a double, unless it is a longer float or out of range."""
     if isinstance(value, str | bytes | np.generic | float | complex | bool):
         return value
@@ -74,7 +85,7 @@ def _number(value: Any) -> Any:
     return double if double.imag else double.real
 
 
-def _equals(value: Any, double: complex) -> bool:
+def _equals(value: numbers.Number | sp.Expr, double: complex) -> bool:
     if isinstance(value, sp.Expr):  # SymPy's `==` tells 0 from 0.0, and floats of different lengths apart
         return bool(value.is_infinite or (value - sp.sympify(double if double.imag else double.real)).is_zero)
     return bool(value == double)
@@ -111,10 +122,10 @@ def converted(array: np.ndarray, kind: np.dtype) -> np.ndarray:
     return array.astype(kind, copy=False)
 
 
-def missing(arrays: Sequence[np.ndarray], kind: np.dtype) -> Any:
+def missing(arrays: Sequence[np.ndarray], kind: np.dtype) -> float | str | np.generic:
     """What fills a gap among these arrays, in their common type: empty text beside text, and otherwise NaN or NaT."""
     if kind.kind in "mM":
-        return np.array("NaT", kind)[()]
+        return np.array(["NaT"], kind)[0]
     return "" if kind.kind == "O" and all(map(is_text, arrays)) else np.nan
 
 
@@ -122,6 +133,6 @@ def is_text(array: np.ndarray) -> bool:
     return array.dtype.kind in "UT" or (array.dtype == object and all(isinstance(x, str) for x in array.flat))
 
 
-def only_entry(array: np.ndarray) -> Any:
+def only_entry(array: np.ndarray) -> Scalar:
     """As `item`, which would turn nanoseconds into a plain integer."""
     return array[()] if array.dtype.kind in "mM" else array.item()

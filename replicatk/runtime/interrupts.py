@@ -10,6 +10,10 @@ import numpy as np
 
 # The seconds that one compiled call may take, and the most steps of the first.
 _CALL, _FIRST_STEPS = 0.2, 1000
+# A short call is timed poorly, so the next one has at most this many times its steps.
+_MOST_GROWTH = 16
+# In seconds. A coarse clock may give a call no time at all.
+_SHORTEST_CALL = 1e-6
 
 # One integer, which turns 1 once a thread's result is no longer wanted. It is an array so that kernels can read it too.
 cancellation = ContextVar("cancellation", default=np.zeros(1, np.int64))  # noqa: B039
@@ -30,5 +34,7 @@ class Allowance:
     def timing(self, steps: int) -> Iterator[None]:
         begun = time.perf_counter()
         yield
-        fitting = int(steps * _CALL / max(time.perf_counter() - begun, 1e-6))
-        self.steps = max(1, min(fitting, max(self.steps, 16 * steps)))
+        seconds = max(time.perf_counter() - begun, _SHORTEST_CALL)
+        fitting = int(steps * _CALL / seconds)
+        most = max(self.steps, _MOST_GROWTH * steps)
+        self.steps = max(1, min(fitting, most))

@@ -11,6 +11,12 @@ from replicatk.errors import TooLarge
 
 # Fewer numbers than this take less memory than Python itself, and less time to fill than it takes to ask what is free.
 _ALWAYS_FITS = 10**6
+# A count is reported as no more than this, since an int may be beyond any float.
+_LARGEST_REPORTED = 1e300
+# Sizes in bytes. From the last one on, a message gives only the power of ten.
+_MEGABYTE, _GIGABYTE, _ASTRONOMICAL = 1e6, 1e9, 1e21
+# A control group without a limit has `max` for it, or a number of nearly 2⁶³.
+_UNLIMITED = 2**62
 # Where Linux lists the control groups of a process, and where it keeps their settings.
 MEMBERSHIPS, GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
@@ -19,9 +25,9 @@ def require_memory(numbers: float, what: str, cure: str) -> None:
     """Refuse to allocate more float64 values than fit."""
     if numbers < _ALWAYS_FITS:
         return
-    available, reason = min(_rooms())
+    available, reason = min(_bytes_left())
     if 8 * numbers > available:
-        needed = 8 * min(numbers, 1e300)  # an int may be beyond any float
+        needed = 8 * min(numbers, _LARGEST_REPORTED)
         raise TooLarge(
             f"{what} needs {size_text(needed)}, and the limit is the {size_text(available)} {reason}. {cure}"
         )
@@ -33,7 +39,7 @@ def within_memory(what: str, cure: str) -> Iterator[None]:
     try:
         yield
     except MemoryError as error:
-        available, reason = min(_rooms())
+        available, reason = min(_bytes_left())
         raise TooLarge(
             f"{what} needs more than the limit, which is the {size_text(available)} {reason}. {cure}"
         ) from error
@@ -41,20 +47,22 @@ def within_memory(what: str, cure: str) -> Iterator[None]:
 
 def free_memory() -> int:
     """In bytes."""
-    return max(0, min(_rooms())[0])
+    return max(0, min(_bytes_left())[0])
 
 
 def size_text(count: float) -> str:
-    if count < 1e9:
-        return f"{max(count, 0) / 1e6:.0f} MB"
-    return f"{count / 1e9:,.1f} GB" if count < 1e21 else f"10^{math.log10(count / 1e9):.0f} GB"
+    if count < _GIGABYTE:
+        return f"{max(count, 0) / _MEGABYTE:.0f} MB"
+    if count < _ASTRONOMICAL:
+        return f"{count / _GIGABYTE:,.1f} GB"
+    return f"10^{math.log10(count / _GIGABYTE):.0f} GB"
 
 
-def _rooms() -> Iterator[tuple[int, str]]:
+def _bytes_left() -> Iterator[tuple[int, str]]:
     """The bytes that are left under each limit, and how to say which it is."""
     yield psutil.virtual_memory().available, "that are free"
-    for room in _rooms_in_control_groups():
-        yield room, "left of what this job or container may use"
+    for left in _bytes_left_in_control_groups():
+        yield left, "left of what this job or container may use"
     if hasattr(psutil, "RLIMIT_AS"):  # only these systems enforce the limits
         process = psutil.Process()
         for resource, measure, flag in [(psutil.RLIMIT_AS, "vms", "-v"), (psutil.RLIMIT_DATA, "data", "-d")]:
@@ -63,7 +71,7 @@ def _rooms() -> Iterator[tuple[int, str]]:
                 yield limit - getattr(process.memory_info(), measure), f"left under `ulimit {flag}`"
 
 
-def _rooms_in_control_groups() -> Iterator[int]:
+def _bytes_left_in_control_groups() -> Iterator[int]:
     """Slurm limits the group of the whole job, and runs a task in a group below it, so every group above counts.
 
     A container sees its own group at the top, whatever the path is that it is told.
@@ -80,7 +88,7 @@ def _rooms_in_control_groups() -> Iterator[int]:
         own = PurePosixPath(path.lstrip("/"))
         for group in (top / level for level in (own, *own.parents)):
             limit = _text(group / limit_file)
-            if limit.isdigit() and int(limit) < 2**62:  # no limit is written as `max`, or as nearly 2⁶³
+            if limit.isdigit() and int(limit) < _UNLIMITED:
                 used = int(_text(group / usage_file) or 0)
                 # Cached files count as used, but give way to the process.
                 counts = dict(map(str.split, _text(group / "memory.stat").splitlines()))

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -15,7 +15,8 @@ from replicatk.runtime.interrupts import cancellation
 from replicatk.runtime.point import SweepPoint, current_point
 from replicatk.runtime.progress import progress_bar
 
-Result = TypeVar("Result")
+Item = TypeVar("Item")
+Returned = TypeVar("Returned")
 
 
 @functools.cache
@@ -55,7 +56,7 @@ class _BlasLimit:
         limited = functools.partial(_blas().limit, limits=limit)
         with self._lock:
             if not self._blocks and any(count > limit for count in allowed_blas_threads()):
-                self._at_the_end.callback(_in_passing, _in_passing(limited).restore_original_limits)
+                self._at_the_end.callback(_on_another_thread, _on_another_thread(limited).restore_original_limits)
             self._blocks += 1
         try:
             with limited():
@@ -67,7 +68,7 @@ class _BlasLimit:
                     self._at_the_end.close()
 
 
-def _in_passing(call: Callable[[], Result]) -> Result:
+def _on_another_thread(call: Callable[[], Returned]) -> Returned:
     """On a thread that ends at once. While a thread lives that has set a limit, threadpoolctl lets no other lift it."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(call).result()
@@ -81,11 +82,11 @@ class Workers:
     executor: ThreadPoolExecutor
     progress: bool | None
 
-    def in_order(self, function: Callable[[Any], Result], tasks: Iterable[Any]) -> Iterator[Result]:
+    def in_order(self, function: Callable[[Item], Returned], tasks: Iterable[Item]) -> Iterator[Returned]:
         """At a point of a sweep the warnings come in the order of the tasks too."""
         point = current_point.get()
 
-        def run(task: Any) -> tuple[Result, list[str]]:
+        def run(task: Item) -> tuple[Returned, list[str]]:
             warnings: list[str] = []
             current_point.set(point and SweepPoint(point.rng, warnings))
             return function(task), warnings
@@ -95,7 +96,7 @@ class Workers:
                 point.warnings.extend(warnings)
             yield result
 
-    def map(self, function: Callable[[Any], Result], tasks: Sequence[Any], description: str) -> list[Result]:
+    def map(self, function: Callable[[Item], Returned], tasks: Sequence[Item], description: str) -> list[Returned]:
         results = []
         with progress_bar(len(tasks), description, self.progress) as bar:
             for result in self.in_order(function, tasks):

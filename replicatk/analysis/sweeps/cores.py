@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
-from typing import Any
+from typing import ParamSpec, TypeVar
 
 import loky
 import psutil
@@ -16,6 +16,11 @@ from replicatk.runtime.device import visible_devices
 from replicatk.runtime.workers import allowed_blas_threads, cores
 
 THREAD_COUNTS = ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+# How often a worker looks whether the sweep still lives, in seconds. It is seldom enough to cost nothing.
+_POLLING = 0.2
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 
 
 class LocalCores(ThreadPoolExecutor):
@@ -33,16 +38,20 @@ class LocalCores(ThreadPoolExecutor):
 
     def _new_pool(self, number: int) -> loky.ProcessPoolExecutor:
         environment = self._share | device_order(self._devices, number)
-        return loky.ProcessPoolExecutor(1, initializer=_follow, initargs=(os.getpid(),), env=environment)
+        return loky.ProcessPoolExecutor(1, initializer=_tie_to_parent, initargs=(os.getpid(),), env=environment)
 
-    def submit(self, task: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Future[Any]:
+    def submit(
+        self, task: Callable[Arguments, Returned], /, *arguments: Arguments.args, **keywords: Arguments.kwargs
+    ) -> Future[Returned]:
         return super().submit(self._in_a_process, task, *arguments, **keywords)
 
-    def _in_a_process(self, *call: Any, **keywords: Any) -> Any:
+    def _in_a_process(
+        self, task: Callable[Arguments, Returned], /, *arguments: Arguments.args, **keywords: Arguments.kwargs
+    ) -> Returned:
         number = self._idle.get()
         try:
             with self._changing:
-                future = self._pools[number].submit(*call, **keywords)
+                future = self._pools[number].submit(task, *arguments, **keywords)
             return future.result()
         except BrokenExecutor:
             with self._changing:
@@ -53,7 +62,7 @@ class LocalCores(ThreadPoolExecutor):
         finally:
             self._idle.put(number)
 
-    def __exit__(self, kind: Any, *error: Any) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
         self.shutdown(wait=False, cancel_futures=True)
         with self._changing:
             self._is_closed = True
@@ -83,13 +92,13 @@ def thread_counts(share: int) -> dict[str, str]:
     return {name: str(count) for name, count in counts.items()}
 
 
-def _follow(parent: int) -> None:
+def _tie_to_parent(parent: int) -> None:
     """A worker leaves Ctrl-C to the sweep, and ends with it even if that is killed."""
 
     def end_with_parent() -> None:
         process = psutil.Process(parent)
         while psutil.Process().ppid() == parent and process.is_running():
-            threading.Event().wait(0.2)
+            threading.Event().wait(_POLLING)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)

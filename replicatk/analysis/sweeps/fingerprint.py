@@ -12,14 +12,13 @@ import inspect
 import math
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 from replicatk.analysis.sweeps import settings
-from replicatk.analysis.sweeps.grid import Label
-from replicatk.analysis.sweeps.hashing import Depth, ObjectWalk, digest
+from replicatk.analysis.sweeps.grid import AxisLabel
+from replicatk.analysis.sweeps.hashing import Depth, ObjectWalk, RandomGenerator, digest
 from replicatk.analysis.sweeps.reduction import ModuleVariable, Reduction, as_views
 from replicatk.analysis.sweeps.user_code import (
     assigns_outside,
@@ -43,10 +42,12 @@ _OF_SCIENCE = "numpy", "scipy", "sympy", "mpmath", "pandas", "xarray", "numba", 
 
 
 class Inventory:
-    def __init__(self, function: Any, values: Mapping[str, Mapping[Label, Any]], depth: Depth = "files") -> None:
+    def __init__(
+        self, function: Callable[..., object], values: Mapping[str, Mapping[AxisLabel, object]], depth: Depth = "files"
+    ) -> None:
         self.function, self.values, self.walk = function, values, ObjectWalk(depth)
         self.variables: dict[ModuleVariable, str] = {}
-        # Those which only a computed name could reach. They stay at home if they cannot be sent.
+        # Those which only a computed name could reach. They are left behind if they cannot be sent.
         self.optional: set[ModuleVariable] = set()
         self.walk.strings.update(label for labelled in values.values() for label in labelled if isinstance(label, str))
 
@@ -77,7 +78,7 @@ class Inventory:
         found |= {name: [repr(value)] for name, value in settings.of_the_numbers().items()}
         return {name: digest(repr(sorted(set(hashes))).encode()) for name, hashes in found.items()}
 
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, object]:
         """The defaults and the enclosed variables of the function. They are part of its hash, but have names too."""
         found = {}
         with contextlib.suppress(ValueError, TypeError):  # it has no signature, or a variable has no value yet
@@ -86,7 +87,7 @@ class Inventory:
             found |= inspect.getclosurevars(self.bare).nonlocals
         return found
 
-    def globals_of_function(self) -> dict[str, Any]:
+    def globals_of_function(self) -> dict[str, object]:
         if not is_own_function(self.bare):
             return {}
         variables = self.bare.__globals__
@@ -107,7 +108,7 @@ class Inventory:
             return f"`{variable.name}`"
         return f"`{variable.namespace.name}.{variable.name}`"
 
-    def shared_generators(self) -> list[Any]:
+    def shared_generators(self) -> list[RandomGenerator]:
         """Those that more than one point may draw from."""
         roots = [(generator, self.walk.only_root(generator)) for generator in self.walk.generators]
         return [generator for generator, root in roots if root is None or root[0] != self.only_axis]
@@ -141,10 +142,8 @@ class Inventory:
             self.optional |= self.variables.keys() - required
 
     def _add(self, variables: list[ModuleVariable]) -> bool:
-        new, self.walk.pending = (
-            [x for x in dict.fromkeys([*self.walk.pending, *variables]) if x not in self.variables],
-            [],
-        )
+        new = [x for x in dict.fromkeys([*self.walk.pending, *variables]) if x not in self.variables]
+        self.walk.pending = []
         for variable in new:
             self.variables[variable] = self.walk.hash(variable.value)
         return bool(new)
@@ -192,15 +191,15 @@ class Inventory:
         ]
 
 
-def fingerprints(function: Any) -> dict[str, str]:
+def fingerprints(function: Callable[..., object]) -> dict[str, str]:
     return Inventory(function, {}).fingerprints()
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: Callable[..., object]) -> str:
     return digest(repr(sorted(fingerprints(value).items())).encode())
 
 
-def _is_input(name: str, value: Any) -> bool:
+def _is_input(name: str, value: object) -> bool:
     """A script or a notebook also holds figures, connections and its own history, which no point computes with."""
     if name.startswith("_") or name in ("In", "Out", "get_ipython"):
         return False

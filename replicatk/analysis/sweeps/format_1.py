@@ -17,7 +17,6 @@ from collections.abc import ItemsView, KeysView, Mapping, ValuesView
 from enum import Enum
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
 
 import mpmath
 import numpy as np
@@ -36,9 +35,13 @@ _READING = re.compile(
 )
 
 
+# That release's protocol for pickling, the digits of its fingerprints, and the precision that mpmath has by default.
+_PROTOCOL, _DIGITS, _USUAL_DPS = 4, 32, 15
+
+
 class Format1:
     def __init__(self, found: Inventory) -> None:
-        self._found, self._seen = found, dict[int, tuple[Any, str]]()
+        self._found, self._seen = found, dict[int, tuple[object, str]]()
         self._objects: set[int] = set()
         self._variables: set[tuple[int, str]] = set()
         self._skipped: list[str] = []
@@ -66,7 +69,7 @@ class Format1:
         missed += [f"what `{name}` gives" for name in sorted(found.walk.names) if _READING.fullmatch(name)]
         if "open" in found.walk.names and not found.walk.strings & {"a", "w", "ab", "wb"}:
             missed.append("what `open` gives")
-        if mpmath.mp.dps != 15:
+        if mpmath.mp.dps != _USUAL_DPS:
             missed.append("the precision of mpmath")
         if "decimal" in found.walk.packages and decimal.getcontext().prec != decimal.DefaultContext.prec:
             missed.append("the precision of decimal")
@@ -75,11 +78,11 @@ class Format1:
             missed.append("variables that the function sets")
         return list(dict.fromkeys(missed))
 
-    def _fingerprint(self, value: Any) -> str:
+    def _fingerprint(self, value: object) -> str:
         self._seen = {}
-        return hashlib.sha256(self._hash(value).encode()).hexdigest()[:32]
+        return hashlib.sha256(self._hash(value).encode()).hexdigest()[:_DIGITS]
 
-    def _hash(self, value: Any) -> str:
+    def _hash(self, value: object) -> str:
         is_plain = isinstance(value, str | int | float | list | tuple | dict | functools.partial | np.ndarray)
         if is_plain and not isinstance(value, Enum) and getattr(value, "__dict__", None):
             self._skipped.append(f"the attributes of a {type(value).__name__}")
@@ -95,7 +98,7 @@ class Format1:
             self._seen[id(value)] = value, f"{type(released).__name__} {hashlib.sha256(parts).hexdigest()}"
         return self._seen[id(value)][1]
 
-    def _parts(self, value: Any) -> Any:
+    def _parts(self, value: object) -> list[object] | bytes | bytearray:
         match value:
             case bytes() | bytearray():
                 return value
@@ -126,10 +129,10 @@ class Format1:
                 return [value.prec]
             case _ if value is np.random.random.__self__:  # type: ignore[attr-defined]
                 return []
-            case _ if "__wrapped__" in dir(value) and not _is_own_class(type(value)):
+            case _ if "__wrapped__" in dir(value) and hasattr(value, "__wrapped__") and not _is_own_class(type(value)):
                 return [value.__wrapped__]
         try:
-            reduced = copyreg.dispatch_table.get(type(value), lambda x: x.__reduce_ex__(4))(value)
+            reduced = copyreg.dispatch_table.get(type(value), lambda x: x.__reduce_ex__(_PROTOCOL))(value)
         except Exception:
             if not type(value).__name__.lower().endswith("lock"):
                 self._skipped.append(f"the contents of a {type(value).__name__}")
@@ -142,7 +145,7 @@ class Format1:
             state = {k: x for k, x in state.items() if not isinstance(getattr(type(value), str(k), None), cached)}
         return [maker, arguments, state, list(members or ()), list(items or ())]
 
-    def _used(self, function: Any, bare: Any) -> dict[str, Any]:
+    def _used(self, function: object, bare: object) -> dict[str, object]:
         """What the function brings with it, and the members of the user's modules that its code names."""
         found, names = self._surroundings(function), set[str]()
         if isinstance(bare, FunctionType):
@@ -162,7 +165,7 @@ class Format1:
                 found |= members
         return found
 
-    def _surroundings(self, function: Any) -> dict[str, Any]:
+    def _surroundings(self, function: object) -> dict[str, object]:
         if isinstance(function, functools.partial):
             positional = {f"argument {position + 1}": value for position, value in enumerate(function.args)}
             return self._surroundings(function.func) | positional | function.keywords
@@ -184,7 +187,7 @@ def _has_own_code(function: FunctionType) -> bool:
     return is_own(function.__code__.co_filename)
 
 
-def _code_of(function: FunctionType) -> Any:
+def _code_of(function: FunctionType) -> CodeType | tuple[str, str]:
     return function.__code__ if _has_own_code(function) else (function.__module__, function.__qualname__)
 
 
@@ -192,7 +195,7 @@ def _is_own_class(kind: type) -> bool:
     return is_own_module(sys.modules.get(kind.__module__))
 
 
-def _class_parts(kind: type) -> list[Any]:
+def _class_parts(kind: type) -> list[object]:
     if not _is_own_class(kind):
         return [kind.__module__, kind.__qualname__]
     members = {name: x for name, x in vars(kind).items() if callable(x) or not name.startswith(("__", "_abc"))}

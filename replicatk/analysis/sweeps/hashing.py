@@ -18,14 +18,16 @@ import random
 import sys
 import threading
 import uuid
+from collections.abc import Callable, Iterable, Sequence
+from importlib.machinery import ModuleSpec
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Protocol, TypeGuard, TypeVar
 
 import numpy as np
 import sympy as sp
 import xarray as xr
 
-from replicatk.analysis.sweeps.grid import Label
+from replicatk.analysis.sweeps.grid import AxisLabel
 from replicatk.analysis.sweeps.reduction import ModuleVariable, Namespace, Reducer
 from replicatk.analysis.sweeps.user_code import (
     imported_names,
@@ -35,18 +37,31 @@ from replicatk.analysis.sweeps.user_code import (
 )
 
 Depth = Literal["objects", "arrays", "files"]
-GENERATORS = np.random.Generator, np.random.RandomState, np.random.SeedSequence, random.Random
+RandomGenerator = np.random.Generator | np.random.RandomState | np.random.SeedSequence | random.Random
+# Where one descent begins: None for the function and any variable, or the axis and the label of a value.
+Root = tuple[str, AxisLabel] | None
+# The hexadecimal digits of a hash. With these 128 bits, no two objects share one by accident.
+DIGEST_LENGTH = 32
 
 # Words, line numbers, and tables that SymPy derives for a class in any order.
 _OF_NO_EFFECT = {"__doc__", "__module__", "__qualname__", "__firstlineno__", "__slotnames__"}
 _OF_NO_EFFECT |= {"default_assumptions", "_prop_handler", "_explicit_class_assumptions"}
 _NUMBERS = {np.bool_, np.int8, np.int32, np.int64, np.float32, np.float64, np.complex128}
+_BUFFERS = {bytes, bytearray, pickle.PickleBuffer}
 _LOCKS = type(threading.Lock()), type(threading.RLock())
 
 
-class ObjectWalk:
-    """A root is where one descent begins: None for the function and any variable, or the axis and label of a value."""
+class Cache(Protocol):
+    """Such as a function under `functools.cache`."""
 
+    def cache_clear(self) -> None: ...
+
+
+def _is_cache(value: object) -> TypeGuard[Cache]:
+    return hasattr(type(value), "cache_clear")
+
+
+class ObjectWalk:
     def __init__(self, depth: Depth) -> None:
         """The hashes cover the "objects", also the numbers in their "arrays", or also data that waits in "files"."""
         self.depth, self.reduce = depth, Reducer()
@@ -59,18 +74,18 @@ class ObjectWalk:
         self.modules_in_objects: set[ModuleType] = set()
         self.packages: set[str] = set()
         self.strings: set[str] = set()
-        self.generators: list[Any] = []
+        self.generators: list[RandomGenerator] = []
         self.has_global_generator = False
-        self.caches: list[Any] = []
+        self.caches: list[Cache] = []
         self.arrays: list[np.ndarray] = []
         # What two roots have in common, by id.
-        self.shared: dict[int, Any] = {}
+        self.shared: dict[int, object] = {}
         # Each object, which must keep its id, with its hash and the root from which it was first reached.
-        self._seen: dict[int, tuple[Any, str, Any]] = {}
+        self._seen: dict[int, tuple[object, str, Root]] = {}
         self._dummies: dict[sp.Dummy, int] = {}
-        self._root: tuple[str, Label] | None = None
+        self._root: Root = None
 
-    def hash(self, value: Any, root: tuple[str, Label] | None = None) -> str:
+    def hash(self, value: object, root: Root = None) -> str:
         self._root = root
         if root and isinstance(value, ModuleType):
             self.modules_in_objects.add(value)
@@ -79,7 +94,7 @@ class ObjectWalk:
         except RecursionError:
             return _unaccountable()
 
-    def only_root(self, value: Any) -> tuple[str, Label] | None:
+    def only_root(self, value: object) -> Root:
         """The one value of an axis that holds this object, if nothing else does."""
         return None if id(value) in self.shared else self._seen[id(value)][2]
 
@@ -91,12 +106,12 @@ class ObjectWalk:
                 self.modules_in_objects.add(module)
             name = name.rpartition(".")[0]
 
-    def _hash(self, value: Any) -> str:
+    def _hash(self, value: object) -> str:
         if type(value) is str:
             self.strings.add(value)
         if value is None or type(value) in (str, int, float, complex, bool):
             return hex(value) if type(value) is int else repr(value)
-        if type(value) in _NUMBERS:  # lists hold millions
+        if isinstance(value, np.generic) and type(value) in _NUMBERS:  # lists hold millions
             return f"{type(value).__name__} {value.item()!r}"
         if type(value) is ModuleVariable and value.namespace.name:  # it has a hash of its own
             self.pending.append(value)
@@ -114,7 +129,7 @@ class ObjectWalk:
             self.shared[id(value)] = value
         return self._seen[id(value)][1]
 
-    def _note(self, value: Any) -> None:
+    def _note(self, value: object) -> None:
         home = getattr(value if callable(value) else type(value), "__module__", None)
         if isinstance(value, ModuleType):
             self.modules[value], home = None, value.__name__
@@ -149,14 +164,14 @@ class ObjectWalk:
             importlib.import_module(name)
         self.reach_module(name)
 
-    def _essential_parts(self, value: Any) -> list[Any] | bytes | memoryview:
+    def _essential_parts(self, value: object) -> list[object] | bytes | memoryview:
         """Bytes, or a list of other values."""
-        if type(value) in (list, tuple, set, frozenset):
+        if type(value) is list or type(value) is tuple or type(value) is set or type(value) is frozenset:
             return list(value)
         if type(value) is dict:
             return [x for item in value.items() for x in item]
         match value:
-            case _ if type(value) in (bytes, bytearray, pickle.PickleBuffer):
+            case bytes() | bytearray() | pickle.PickleBuffer() if type(value) in _BUFFERS:
                 return pickle.PickleBuffer(value).raw() if self.depth != "objects" else b""
             case np.ndarray() if self.depth == "objects" and not value.dtype.hasobject:
                 return b""
@@ -186,13 +201,20 @@ class ObjectWalk:
             return [getattr(value, "__module__", None), reduced]
         return self._essential_reduction(value, *reduced)
 
-    def _essential_reduction(self, value: Any, make: Any, arguments: Any, state: Any = None, *rest: Any) -> list[Any]:
+    def _essential_reduction(
+        self,
+        value: object,
+        make: Callable[..., object],
+        arguments: Sequence[object],
+        state: Any = None,
+        *rest: Iterable[object] | None,
+    ) -> list[object]:
         if make is pkgutil.resolve_name:
-            self.has_global_generator |= isinstance(value, GENERATORS)
+            self.has_global_generator |= isinstance(value, RandomGenerator)
             return list(arguments)
-        if isinstance(value, GENERATORS):
+        if isinstance(value, RandomGenerator):
             self.generators.append(value)
-        if hasattr(type(value), "cache_clear"):
+        if _is_cache(value):
             self.caches.append(value)
         if isinstance(value, type) and state:
             arguments = [x for x in arguments if not (isinstance(x, dict) and "__module__" in x)]
@@ -208,7 +230,7 @@ class ObjectWalk:
 
 
 def digest(content: bytes | memoryview) -> str:
-    return hashlib.sha256(content).hexdigest()[:32]
+    return hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
 
 
 def _unaccountable() -> str:
@@ -216,22 +238,23 @@ def _unaccountable() -> str:
     return uuid.uuid4().hex
 
 
-def _instructions(code: CodeType) -> list[Any]:
+def _instructions(code: CodeType) -> list[object]:
     """Without line numbers, the docstring, and the names of local variables other than the parameters."""
     count = code.co_argcount + code.co_kwonlyargcount
     kind = code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS | inspect.CO_GENERATOR | inspect.CO_COROUTINE)
-    parts: list[Any] = [repr((code.co_varnames[:count], code.co_argcount, kind, code.co_names, code.co_exceptiontable))]
+    header = code.co_varnames[:count], code.co_argcount, kind, code.co_names, code.co_exceptiontable
+    parts: list[object] = [repr(header)]
     for step in dis.get_instructions(code):
         parts += [step.opcode, code.co_consts[step.arg or 0] if step.opcode in dis.hasconst else step.arg]
     return parts
 
 
-def _is_python(spec: Any) -> bool:
+def _is_python(spec: ModuleSpec) -> bool:
     """Making the module of any other spec would run it."""
-    return not spec.has_location or spec.origin.endswith(".py")
+    return not spec.has_location or str(spec.origin).endswith(".py")
 
 
-def _is_cached(value: Any, name: Any) -> bool:
+def _is_cached(value: object, name: object) -> bool:
     """What one of the user's classes has cached counts, since it may come from a file or from an earlier setting."""
     member = getattr(type(value), str(name), None)
     return isinstance(member, functools.cached_property) and not is_own_function(member.func)

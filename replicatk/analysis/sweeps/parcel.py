@@ -12,18 +12,18 @@ import io
 import pickle
 import sys
 import uuid
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from replicatk.analysis.sweeps import settings
 from replicatk.analysis.sweeps.fingerprint import Inventory
-from replicatk.analysis.sweeps.grid import Label
-from replicatk.analysis.sweeps.reduction import PROTOCOL, ModuleVariable, Namespace
+from replicatk.analysis.sweeps.grid import AxisLabel
+from replicatk.analysis.sweeps.hashing import RandomGenerator
+from replicatk.analysis.sweeps.reduction import PROTOCOL, ModuleVariable, Namespace, Reduction
 from replicatk.analysis.sweeps.user_code import is_own_module
 from replicatk.errors import InvalidInput
 
@@ -44,66 +44,70 @@ class Parcel:
 
 @dataclass(frozen=True)
 class Contents:
-    function: Any
+    function: Callable[..., object]
     # What the values of the axes share with the function or with each other. They refer to it by its place here.
-    common: list[Any]
-    generators: list[Any]
+    common: list[object]
+    generators: list[RandomGenerator]
     # For some modules of libraries, the variables that the user may have replaced.
-    patches: dict[ModuleType, dict[str, Any]]
+    patches: dict[ModuleType, dict[str, object]]
 
 
-def packed(found: Inventory) -> tuple[Parcel, dict[str, dict[Label, bytes]]]:
+def packed(inventory: Inventory) -> tuple[Parcel, dict[str, dict[AxisLabel, bytes]]]:
     """With each value that is more than its label. A point carries only its own values, since they may be large."""
-    own, patches = [], dict[ModuleType, dict[str, Any]]()
-    for variable in found.variables:
+    own, patches = [], dict[ModuleType, dict[str, object]]()
+    for variable in inventory.variables:
         if (module := variable.namespace.module) and not is_own_module(module):
             patches.setdefault(module, {})[variable.name] = variable.value
-        elif variable not in found.optional or _can_be_sent(found, variable.value):
+        elif variable not in inventory.optional or _can_be_sent(inventory, variable.value):
             own.append(variable)
     namespaces = [
-        x for x in found.walk.reduce.namespaces.values() if x.name and (not x.module or is_own_module(x.module))
+        x for x in inventory.walk.reduce.namespaces.values() if x.name and (not x.module or is_own_module(x.module))
     ]
-    common = [*namespaces, *found.walk.modules, *found.walk.shared.values()]
-    contents = Contents(found.function, common, found.shared_generators(), patches)
+    common = [*namespaces, *inventory.walk.modules, *inventory.walk.shared.values()]
+    contents = Contents(inventory.function, common, inventory.shared_generators(), patches)
     try:
-        content = _Sender(found, own).dumps((contents, own))
+        content = _Sender(inventory, own).dumps((contents, own))
     except Exception as error:  # each library has its own way to refuse
-        named = {found.title(x): x.value for x in own} | {f"`{name}`": x for name, x in found.arguments().items()}
-        culprits = (name for name, value in named.items() if not _can_be_sent(found, value))
+        named = {inventory.title(x): x.value for x in own} | {
+            f"`{name}`": x for name, x in inventory.arguments().items()
+        }
+        culprits = (name for name, value in named.items() if not _can_be_sent(inventory, value))
         raise _refusal(next(culprits, "the function"), error) from error
 
     places = {id(value): place for place, value in enumerate(common)}
-    values: dict[str, dict[Label, bytes]] = {axis: {} for axis in found.values}
-    for axis, labels in found.value_hashes.items():
+    values: dict[str, dict[AxisLabel, bytes]] = {axis: {} for axis in inventory.values}
+    for axis, labels in inventory.value_hashes.items():
         for label in labels:
             try:
-                values[axis][label] = _ValueSender(found, places).dumps(found.values[axis][label])
+                values[axis][label] = _ValueSender(inventory, places).dumps(inventory.values[axis][label])
             except Exception as error:
                 raise _refusal(f"the value {label} of `{axis}`", error) from error
     modules = [x.name for x in namespaces if x.module]
-    chosen = cloudpickle.dumps(settings.current(found.walk.strings))
-    return Parcel(uuid.uuid4(), modules, list(sys.path), found.only_axis, found.draws_in_numba, chosen, content), values
+    chosen = cloudpickle.dumps(settings.current(inventory.walk.strings))
+    folders = list(sys.path)
+    parcel = Parcel(uuid.uuid4(), modules, folders, inventory.only_axis, inventory.draws_in_numba, chosen, content)
+    return parcel, values
 
 
-def unpacked_value(content: bytes, contents: Contents) -> Any:
+def unpacked_value(content: bytes, contents: Contents) -> object:
     class Receiver(pickle.Unpickler):
-        def persistent_load(self, place: int) -> Any:
+        def persistent_load(self, place: int) -> object:
             return contents.common[place]
 
     return Receiver(io.BytesIO(content)).load()
 
 
 class _Sender(pickle.Pickler):
-    def __init__(self, found: Inventory, variables: Collection[ModuleVariable] = ()) -> None:
-        self._file, self._reduce, self._variables = io.BytesIO(), found.walk.reduce, dict.fromkeys(variables)
-        self._views = found.views
+    def __init__(self, inventory: Inventory, variables: Collection[ModuleVariable] = ()) -> None:
+        self._file, self._reduce, self._variables = io.BytesIO(), inventory.walk.reduce, dict.fromkeys(variables)
+        self._views = inventory.views
         super().__init__(self._file, PROTOCOL)
 
-    def dumps(self, value: Any) -> bytes:
+    def dumps(self, value: object) -> bytes:
         self.dump(value)
         return self._file.getvalue()
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Reduction:
         """A function or a module brings its variables, so that they are there before any of the user's code runs."""
         if isinstance(value, np.number):  # lists hold millions, and they need nothing of ours
             return NotImplemented
@@ -123,28 +127,28 @@ class _Sender(pickle.Pickler):
         reduced = self._views.get(id(value)) or self._reduce(value)
         return NotImplemented if isinstance(reduced, str) else reduced
 
-    def _described(self, namespace: Namespace) -> tuple[dict[str, Any], list[str]]:
-        """What the module knows of itself, and the names of the variables that stay at home."""
+    def _described(self, namespace: Namespace) -> tuple[dict[str, object], list[str]]:
+        """What the module knows of itself, and the names of the variables that are left behind."""
         variables = namespace.variables
-        known: dict[str, Any] = {name: variables[name] for name in ("__file__", "__package__") if name in variables}
-        if "__path__" in variables:
-            known["__path__"] = list(variables["__path__"])
+        known: dict[str, object] = {name: variables[name] for name in ("__file__", "__package__") if name in variables}
+        if isinstance(folders := variables.get("__path__"), Iterable):
+            known["__path__"] = list(folders)
         left = [name for name in variables if ModuleVariable(namespace, name) not in self._variables]
         return known, [name for name in left if namespace.name and not name.startswith("__")]
 
 
 class _ValueSender(_Sender):
-    def __init__(self, found: Inventory, places: Mapping[int, int]) -> None:
-        super().__init__(found)
+    def __init__(self, inventory: Inventory, places: Mapping[int, int]) -> None:
+        super().__init__(inventory)
         self._places = places
 
-    def persistent_id(self, value: Any) -> int | None:
+    def persistent_id(self, value: object) -> int | None:
         return self._places.get(id(value))
 
 
-def _can_be_sent(found: Inventory, value: Any) -> bool:
+def _can_be_sent(inventory: Inventory, value: object) -> bool:
     try:
-        _Sender(found).dumps(value)
+        _Sender(inventory).dumps(value)
     except Exception:
         return False
     return True
@@ -157,18 +161,18 @@ def _refusal(what: str, error: Exception) -> InvalidInput:
     )
 
 
-def _first(*values: Any) -> Any:
+def _first(*values: object) -> object:
     return values[0]
 
 
-def _module(name: str, is_imported: bool, known: dict[str, Any], left: list[str]) -> ModuleType:
+def _module(name: str, is_imported: bool, known: dict[str, object], left: list[str]) -> ModuleType:
     """The worker has put an empty module under each name that an import may ask for."""
     module = sys.modules[name] if is_imported else ModuleType(name)
     vars(module).update(known, __builtins__=builtins, __getattr__=functools.partial(_missing, name, left))
     if not name:
         del module.__name__
     elif known.get("__file__") and name != "__main__":  # for `importlib.resources`
-        module.__spec__ = importlib.util.spec_from_file_location(name, known["__file__"])
+        module.__spec__ = importlib.util.spec_from_file_location(name, str(known["__file__"]))
     return module
 
 

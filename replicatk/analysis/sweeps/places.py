@@ -9,28 +9,32 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from replicatk.analysis.sweeps import settings
 from replicatk.analysis.sweeps.fingerprint import Inventory
-from replicatk.analysis.sweeps.grid import Label
+from replicatk.analysis.sweeps.grid import AxisLabel
+from replicatk.analysis.sweeps.hashing import RandomGenerator
 from replicatk.analysis.sweeps.parcel import Contents, Parcel, packed, unpacked_value
 from replicatk.analysis.sweeps.settings import exchanged_entries
 from replicatk.analysis.sweeps.user_code import own_modules_after
 from replicatk.errors import InvalidInput
 
 # It takes the function and the values of the axes.
-Call = Callable[[Any, dict[str, Any]], xr.Dataset]
+PointCall = Callable[[Callable[..., object], dict[str, object]], xr.Dataset]
+# Numba's generators take seeds below this.
+_NUMBA_SEEDS = 2**32
+# A message names no more of the variables that have changed.
+_MOST_NAMED = 5
 
 
-class Disturbed(Exception):
+class GeneratorRace(Exception):
     """A global generator was drawn from while several threads were at work. The point must run again."""
 
 
-class Home:
+class LocalFunction:
     """The function itself, for the threads of this process. Any other process gets a `Parcel` in its place."""
 
     def __init__(self, inventory: Inventory, has_store: bool) -> None:
@@ -44,18 +48,18 @@ class Home:
         self._at_the_end = contextlib.ExitStack()
 
     @functools.cached_property
-    def packed(self) -> tuple[Parcel, dict[str, dict[Label, bytes]]]:
+    def packed(self) -> tuple[Parcel, dict[str, dict[AxisLabel, bytes]]]:
         return packed(self.inventory)
 
     @property
     def was_used(self) -> bool:
         return self._begun > 0
 
-    def run(self, call: Call, point: Mapping[str, Label], seed: int) -> xr.Dataset:
+    def run(self, call: PointCall, point: Mapping[str, AxisLabel], seed: int) -> xr.Dataset:
         values = {axis: self.inventory.values[axis][label] for axis, label in point.items()}
         with self._global_generators(seed), _left_alone(self._generators):
             if self.inventory.draws_in_numba:
-                _numba_seeder()(seed % 2**32)
+                _numba_seeder()(seed % _NUMBA_SEEDS)
             return self._context.copy().run(call, self.inventory.function, values)
 
     def clear_caches(self) -> None:
@@ -90,10 +94,10 @@ class Home:
                 was_alone = began_alone and number == self._begun
                 if not was_alone and pickle.dumps(before) != pickle.dumps((np.random.get_state(), random.getstate())):
                     self._takes_turns = True
-                    raise Disturbed
+                    raise GeneratorRace
 
 
-class Copy:
+class WorkerFunction:
     """A worker's copy. It lasts from point to point, as in a plain loop, with all that it has derived and compiled."""
 
     def __init__(self, parcel: Parcel) -> None:
@@ -106,30 +110,31 @@ class Copy:
     def start_over(self) -> None:
         self.points = 0
         self._first_state: dict[str, str] = {}
-        self._modules: dict[str, Any] = {name: ModuleType(name) for name in self.parcel.modules}
-        self._settings = pickle.loads(self.parcel.settings)
+        self._modules: dict[str, ModuleType | None] = {name: ModuleType(name) for name in self.parcel.modules}
+        self._settings: settings.ProcessState = pickle.loads(self.parcel.settings)
         self._contents: Contents | None = None
-        self._values: dict[tuple[str, Label], Any] = {}
+        self._values: dict[tuple[str, AxisLabel], object] = {}
 
-    def run(self, call: Call, point: Mapping[str, Any], seed: int) -> xr.Dataset:
+    def run(
+        self, call: PointCall, point: Mapping[str, AxisLabel], pickles: Mapping[str, bytes], seed: int
+    ) -> xr.Dataset:
         with self._installed() as contents, _left_alone(contents.generators):
-            values = {axis: self._value(axis, entry, contents) for axis, entry in point.items()}
+            values: dict[str, object] = dict(point)
+            values |= {axis: self._value(axis, point[axis], x, contents) for axis, x in pickles.items()}
             _seed_global_generators(seed)
             if self.parcel.draws_in_numba:
-                _numba_seeder()(seed % 2**32)
+                _numba_seeder()(seed % _NUMBA_SEEDS)
             return call(contents.function, values)
 
-    def changes(self, point: Mapping[str, Any]) -> str:
+    def changes(self, point: Mapping[str, AxisLabel], pickles: Mapping[str, bytes]) -> str:
         """In words, what its points have changed so far and this one could read."""
         with self._installed() as contents:
-            values = {axis: {x[0]: self._value(axis, x, contents)} for axis, x in point.items() if isinstance(x, tuple)}
+            values = {axis: {point[axis]: self._value(axis, point[axis], x, contents)} for axis, x in pickles.items()}
             state = Inventory(contents.function, values, "arrays").lasting_state()
-        return ", ".join([name for name, x in state.items() if self._first_state.setdefault(name, x) != x][:5])
+        changed = [name for name, x in state.items() if self._first_state.setdefault(name, x) != x]
+        return ", ".join(changed[:_MOST_NAMED])
 
-    def _value(self, axis: str, entry: Label | tuple[Label, bytes], contents: Contents) -> Any:
-        if not isinstance(entry, tuple):
-            return entry
-        label, content = entry
+    def _value(self, axis: str, label: AxisLabel, content: bytes, contents: Contents) -> object:
         if axis == self.parcel.only_axis:  # so no other point has this value
             return unpacked_value(content, contents)
         if (axis, label) not in self._values:
@@ -144,26 +149,29 @@ class Copy:
         """Its modules and settings are those of the process, which afterwards is as it was."""
         with contextlib.ExitStack() as stack:
             stack.callback(self._take_modules, exchanged_entries(sys.modules, self._modules), len(sys.modules))
-            before = settings.exchanged(self._settings)
-            stack.callback(lambda: self._settings.update(settings.exchanged(before)))
+            stack.callback(self._take_settings, settings.exchanged(self._settings))
             self._contents = self._contents or pickle.loads(self.parcel.contents)[0]
             for module, patches in self._contents.patches.items():
                 stack.callback(exchanged_entries, vars(module), exchanged_entries(vars(module), patches))
             yield self._contents
 
-    def _take_modules(self, before: dict[str, Any], count: int) -> None:
+    def _take_settings(self, before: settings.ProcessState) -> None:
+        """What a point has set lasts to the next one."""
+        self._settings = settings.exchanged(before)
+
+    def _take_modules(self, before: dict[str, ModuleType | None], count: int) -> None:
         """Also those that the point has imported from their files, which may change before the next sweep."""
         self._modules = exchanged_entries(sys.modules, dict.fromkeys(own_modules_after(count)) | before)
 
 
 # A worker keeps so many values of the axes, which may be large, and the copies of so many sweeps.
 _KEPT_VALUES, _KEPT_COPIES = 16, 4
-_kept_copy = functools.lru_cache(_KEPT_COPIES)(Copy)
+_kept_copy = functools.lru_cache(_KEPT_COPIES)(WorkerFunction)
 _workers_turn = threading.RLock()
 
 
 @contextlib.contextmanager
-def worker_copy(parcel: Parcel) -> Iterator[Copy]:
+def worker_copy(parcel: Parcel) -> Iterator[WorkerFunction]:
     """Modules, settings and the global generators belong to a whole process, so the threads of a worker take turns."""
     with _workers_turn:
         yield _kept_copy(parcel)
@@ -177,7 +185,7 @@ def shared_generator(which: str) -> InvalidInput:
 
 
 @contextlib.contextmanager
-def _left_alone(generators: list[Any]) -> Iterator[None]:
+def _left_alone(generators: list[RandomGenerator]) -> Iterator[None]:
     before = pickle.dumps(generators)
     yield
     if pickle.dumps(generators) != before:

@@ -15,10 +15,10 @@ import sys
 import threading
 import uuid
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, TypedDict
 
 import cloudpickle
 import numpy as np
@@ -26,6 +26,7 @@ from numpy.lib.array_utils import byte_bounds
 
 from replicatk.analysis.sweeps.user_code import global_names, is_own_module
 
+# The first protocol in which an array hands over its memory without a copy.
 PROTOCOL = 5
 # A function that makes the object, its arguments, and up to four more entries. See `object.__reduce__`.
 Reduction = tuple[Any, ...]
@@ -35,7 +36,7 @@ _GLOBAL_GENERATORS = {
     id(np.random.random.__self__): "numpy.random:random.__self__",  # type: ignore[attr-defined]
     id(random.seed.__self__): "random:seed.__self__",  # type: ignore[attr-defined]
 }
-_CACHED_FUNCTION: Any = type(functools.cache(abs))
+_CACHED_FUNCTION = type(functools.cache(abs))
 _FUNCTION_ATTRIBUTES = "__defaults__", "__kwdefaults__", "__annotations__", "__dict__"
 _FUNCTION_LABELS = "__module__", "__qualname__", "__doc__"
 # Which modules cloudpickle sends whole is a setting of the process.
@@ -46,12 +47,12 @@ _registering = threading.Lock()
 class Namespace:
     """The globals of some functions. On a worker it is a module, empty until its variables arrive."""
 
-    variables: dict[str, Any]
+    variables: dict[str, object]
 
     @property
     def name(self) -> str:
         """Generated functions, such as those of `sympy.lambdify`, have none."""
-        return self.variables.get("__name__") or ""
+        return str(self.variables.get("__name__") or "")
 
     @property
     def module(self) -> ModuleType | None:
@@ -66,7 +67,7 @@ class ModuleVariable:
     name: str
 
     @property
-    def value(self) -> Any:
+    def value(self) -> object:
         return self.namespace.variables[self.name]
 
 
@@ -75,7 +76,7 @@ class Reducer:
         self.namespaces: dict[int, Namespace] = {}
         self._cloudpickle = cloudpickle.Pickler(io.BytesIO(), PROTOCOL)
 
-    def namespace(self, variables: dict[str, Any]) -> Namespace:
+    def namespace(self, variables: dict[str, object]) -> Namespace:
         return self.namespaces.setdefault(id(variables), Namespace(variables))
 
     def __call__(self, value: Any) -> Reduction | str:
@@ -102,10 +103,8 @@ class Reducer:
                 return _cached, (value.__wrapped__, value.cache_parameters()), added
             case _ if type(value).__qualname__ == "_CustomPickled":
                 # Numba would pickle its function apart from all else, with a number that is new in each process.
-                return type(value), (
-                    value.ctor,
-                    value.states | {"uuid": _NewNumber()} if "uuid" in value.states else value.states,
-                )
+                states = value.states | {"uuid": _NewNumber()} if "uuid" in value.states else value.states
+                return type(value), (value.ctor, states)
         if reduce := self._cloudpickle.dispatch_table.get(type(value)):
             reduced = reduce(value)
         elif isinstance(value, type):
@@ -119,11 +118,13 @@ class Reducer:
 
     def _function(self, function: FunctionType) -> Reduction:
         namespace = self.namespace(function.__globals__)
+        module: ModuleType | Namespace
+        variables: list[ModuleVariable]
         if namespace.module and not is_own_module(namespace.module):  # a library's wrapper around something
             module, variables = namespace.module, []
         else:
             names = [name for name in global_names(function.__code__) if name in function.__globals__]
-            module, variables = namespace, [ModuleVariable(namespace, name) for name in names]  # type: ignore[assignment]
+            module, variables = namespace, [ModuleVariable(namespace, name) for name in names]
         arguments = function.__code__, module, function.__name__, function.__closure__
         attributes = {name: getattr(function, name) for name in (*_FUNCTION_ATTRIBUTES, *_FUNCTION_LABELS)}
         return _function, arguments, (attributes, variables), None, None, _complete
@@ -168,7 +169,7 @@ def as_views(arrays: Iterable[np.ndarray]) -> dict[int, Reduction]:
     return reductions
 
 
-def _is_importable(function: Any) -> bool:
+def _is_importable(function: Callable[..., object]) -> bool:
     """Whether a worker finds it in a library, under the name that it gives itself."""
     module, source = sys.modules.get(function.__module__), getattr(function, "__globals__", {}).get("__name__", "")
     if module is None or is_own_module(module) or is_own_module(sys.modules.get(source)):
@@ -179,7 +180,7 @@ def _is_importable(function: Any) -> bool:
     return found is function
 
 
-def _name_in_a_library(value: Any) -> str | None:
+def _name_in_a_library(value: object) -> str | None:
     """What a library holds under a name is not sent. So `mpmath.mp` or `os.environ` is the one of the worker."""
     if id(value) in _GLOBAL_GENERATORS:
         return _GLOBAL_GENERATORS[id(value)]
@@ -210,7 +211,7 @@ def _function(code: CodeType, module: ModuleType, name: str, closure: tuple[Cell
     return FunctionType(code, vars(module), name, None, closure)
 
 
-def _complete(function: FunctionType, state: tuple[dict[str, Any], list[None]]) -> None:
+def _complete(function: FunctionType, state: tuple[dict[str, object], list[None]]) -> None:
     """The variables, which come second in the state, have put themselves into the module."""
     for name, value in state[0].items():
         setattr(function, name, value)
@@ -220,17 +221,22 @@ def _cell() -> CellType:
     return CellType()
 
 
-def _contents(cell: CellType) -> list[Any]:
+def _contents(cell: CellType) -> list[object]:
     try:
         return [cell.cell_contents]
     except ValueError:  # not yet assigned
         return []
 
 
-def _fill(cell: CellType, contents: list[Any]) -> None:
+def _fill(cell: CellType, contents: list[object]) -> None:
     for value in contents:
         cell.cell_contents = value
 
 
-def _cached(function: FunctionType, parameters: dict[str, Any]) -> Any:
+class _CacheParameters(TypedDict):
+    maxsize: int | None
+    typed: bool
+
+
+def _cached(function: FunctionType, parameters: _CacheParameters) -> Callable[..., object]:
     return functools.lru_cache(**parameters)(function)

@@ -4,13 +4,13 @@ from collections.abc import Collection, Generator, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, as_completed
 from dataclasses import replace
 
-from replicatk.analysis.sweeps.task import PointOutcome, Task
+from replicatk.analysis.sweeps.task import PointOutcome, PointTask
 from replicatk.errors import InvalidInput
 
 Ended = tuple[int, PointOutcome]
 
 
-def outcomes(executor: Executor, tasks: Mapping[int, Task]) -> Generator[Ended, None, None]:
+def outcomes(executor: Executor, tasks: Mapping[int, PointTask]) -> Generator[Ended, None, None]:
     """Each with its place, as they end.
 
     When a worker dies, Dask blames every task that was waiting for it. So the suspects run again: together as long as
@@ -32,11 +32,11 @@ def outcomes(executor: Executor, tasks: Mapping[int, Task]) -> Generator[Ended, 
             yield place, tasks[place].lost(errors[place])
 
 
-def _again(task: Task) -> Task:
+def _again(task: PointTask) -> PointTask:
     return replace(task, attempt=task.attempt + 1)
 
 
-def _round(executor: Executor, tasks: Mapping[int, Task]) -> Generator[Ended, None, dict[int, Exception]]:
+def _round(executor: Executor, tasks: Mapping[int, PointTask]) -> Generator[Ended, None, dict[int, Exception]]:
     """Returns the errors of the suspects. If it ends early, what has not begun is cancelled."""
     futures, suspects = {}, {}
     try:

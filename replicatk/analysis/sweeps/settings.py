@@ -3,11 +3,12 @@
 import contextlib
 import decimal
 import os
+import re
 import sys
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, MutableMapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Generic, NamedTuple, TypeVar
 
 import mpmath
 import numpy as np
@@ -21,19 +22,22 @@ from replicatk.analysis.sweeps.user_code import may_be_spelt
 
 # These say what a worker is given to work with, so each keeps its own.
 OF_THE_MACHINE = {*THREAD_COUNTS, "CUDA_VISIBLE_DEVICES", "TMPDIR"}
-_ENVIRONMENT = "the environment"
+
+Held = TypeVar("Held")
+# An entry of `warnings.filters`: the action, the message, the category, the module and the line.
+Filter = tuple[str, re.Pattern[str] | None, type[Warning] | tuple[type[Warning], ...], re.Pattern[str] | None, int]
 
 
 @dataclass(frozen=True)
-class Setting:
-    read: Callable[[], Any]
-    write: Callable[[Any], Any]
+class Setting(Generic[Held]):
+    read: Callable[[], Held]
+    write: Callable[[Held], object]
     # Whether it changes numbers, and not only what raises or how things are printed.
     counts: bool = False
 
 
-def _attributes(holder: Callable[[], Any], *names: str) -> Setting:
-    def write(values: list[Any]) -> None:
+def _attributes(holder: Callable[[], object], *names: str) -> Setting[list[object]]:
+    def write(values: list[object]) -> None:
         for name, value in zip(names, values, strict=True):
             setattr(holder(), name, value)
 
@@ -45,7 +49,7 @@ def _change_folder(folder: str) -> None:
         os.chdir(folder)
 
 
-def _errors_among_warnings() -> list[Any]:
+def _errors_among_warnings() -> list[Filter]:
     """The filters, if one makes errors of warnings. Most libraries' are left out, or a worker would import them."""
     known = [
         x for x in warnings.filters if x[2].__module__.split(".")[0] in ("builtins", "numpy", "scipy", "replicatk")
@@ -53,7 +57,7 @@ def _errors_among_warnings() -> list[Any]:
     return known if any(x[0] == "error" and x[2].__module__.split(".")[0] != "scipy" for x in known) else []
 
 
-def _filter_warnings(filters: list[Any]) -> None:
+def _filter_warnings(filters: list[Filter]) -> None:
     warnings.resetwarnings()
     warnings.filters[:] = filters or _USUAL_FILTERS  # type: ignore[index]
 
@@ -63,7 +67,7 @@ def _has_doubles_in_jax() -> bool:
 
 
 _USUAL_FILTERS = [x for x in warnings.filters if x[0] != "error"]
-_SETTINGS = {
+_SETTINGS: dict[str, Setting] = {
     "the precision of mpmath": _attributes(lambda: mpmath.mp, "prec", "trap_complex"),
     "the precision of mpmath's intervals": _attributes(lambda: mpmath.iv, "prec"),
     "the precision of decimal": _attributes(decimal.getcontext, "prec", "rounding", "Emin", "Emax"),
@@ -85,28 +89,35 @@ _SETTINGS = {
 }
 
 
-def of_the_numbers() -> dict[str, Any]:
+class ProcessState(NamedTuple):
+    """The value of each setting, and of some variables of the environment, of which None is unset."""
+
+    settings: dict[str, object]
+    environment: dict[str, str | None]
+
+
+def of_the_numbers() -> dict[str, object]:
     return {name: setting.read() for name, setting in _SETTINGS.items() if setting.counts}
 
 
-def current(strings: Collection[str]) -> dict[str, Any]:
+def current(strings: Collection[str]) -> ProcessState:
     """Of the environment, only what this process has set or these `strings` name. The rest may hold secrets."""
     inherited = psutil.Process().environ()
     names = {x for x in {*os.environ, *inherited} if may_be_spelt(x, strings) or os.environ.get(x) != inherited.get(x)}
     environment = {name: os.environ.get(name) for name in names - OF_THE_MACHINE}
-    return {name: setting.read() for name, setting in _SETTINGS.items()} | {_ENVIRONMENT: environment}
+    return ProcessState({name: setting.read() for name, setting in _SETTINGS.items()}, environment)
 
 
-def exchanged(new: Mapping[str, Any]) -> dict[str, Any]:
+def exchanged(new: ProcessState) -> ProcessState:
     """Put these settings in force, and return those that they replace."""
     old = {name: setting.read() for name, setting in _SETTINGS.items()}
     for name, setting in _SETTINGS.items():
-        if new[name] != old[name]:
-            setting.write(new[name])
-    return old | {_ENVIRONMENT: exchanged_entries(os.environ, new[_ENVIRONMENT])}
+        if new.settings[name] != old[name]:
+            setting.write(new.settings[name])
+    return ProcessState(old, exchanged_entries(os.environ, new.environment))
 
 
-def exchanged_entries(table: Any, new: Mapping[str, Any]) -> dict[str, Any]:
+def exchanged_entries(table: MutableMapping[str, Held], new: Mapping[str, Held | None]) -> dict[str, Held | None]:
     """The same for the entries of a mapping. None stands for one that is absent."""
     old = {name: table.get(name) for name in new}
     for name, value in new.items():

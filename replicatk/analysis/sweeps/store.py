@@ -4,7 +4,6 @@
 have read.
 """
 
-import hashlib
 import json
 import os
 import platform
@@ -12,13 +11,14 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import xarray as xr
 
 from replicatk.analysis.sweeps.fingerprint import CODE, NAMES, Inventory
 from replicatk.analysis.sweeps.format_1 import Format1
-from replicatk.analysis.sweeps.grid import Grid, Label, merged_labels, point_hash
+from replicatk.analysis.sweeps.grid import AxisLabel, Grid, merged_labels, point_hash
+from replicatk.analysis.sweeps.hashing import digest
 from replicatk.analysis.sweeps.task import FAILURE, report, stored
 from replicatk.analysis.sweeps.uses import changed_uses, read_uses, renew_uses
 from replicatk.errors import InvalidInput, SweepWarning
@@ -28,13 +28,31 @@ from replicatk.runtime.point import warn
 
 _MANIFEST = "sweep.json"
 _UNRECORDED = " (which release 0.3.0 did not record)"
+# A message names no more of the things that differ.
+_MOST_NAMED = 10
 _ANOTHER = "Use another `store`, or delete this one."
+
+
+class Manifest(TypedDict):
+    """What `sweep.json` holds."""
+
+    # The names of the points depend on it, so those of another function are never taken for these.
+    identity: str
+    python: str
+    attributes: dict[str, object]
+    # Whether `uses/` speaks for all points. Release 0.3.0 wrote neither.
+    is_watched: NotRequired[bool]
+    fingerprints: dict[str, list[str]]
+    labels: dict[str, list[AxisLabel]]
+    # For each label that is only a name, the fingerprint of its value.
+    values: dict[str, dict[str, str]]
+    fixed: list[str]
 
 
 @dataclass(frozen=True)
 class Store:
     folder: Path
-    manifest: dict[str, Any]
+    manifest: Manifest
 
     @classmethod
     def at(cls, folder: Path) -> "Store":
@@ -46,30 +64,29 @@ class Store:
                 f"{folder} is not the store of a sweep, since it has no readable {_MANIFEST}. A new store needs a "
                 "folder that is empty or does not exist yet."
             ) from error
-        check_format(attributes, folder)
+        check_format(attributes.get("format_version", 0), attributes.get("version"), folder)
         return cls(folder, manifest)
 
     @classmethod
-    def new(cls, folder: Path, grid: Grid, found: Inventory, attributes: dict[str, Any]) -> "Store":
+    def new(cls, folder: Path, grid: Grid, inventory: Inventory, attributes: dict[str, object]) -> "Store":
         """As this sweep would begin it. Nothing is written yet."""
-        fingerprints = found.fingerprints()
+        fingerprints = inventory.fingerprints()
         identity = json.dumps([attributes["rng"], sorted(grid.labels), sorted(fingerprints.items())])
-        manifest = {
-            # The names of the points depend on it, so those of another function are never taken for these.
-            "identity": hashlib.sha256(identity.encode()).hexdigest()[:32],
+        manifest: Manifest = {
+            "identity": digest(identity.encode()),
             "python": platform.python_version(),
             "attributes": attributes,
-            # Whether `uses/` speaks for all points. Release 0.3.0 wrote neither.
             "is_watched": True,
             "fingerprints": {name: [x] for name, x in fingerprints.items()},
             "labels": dict(grid.labels),
-            # For each label that is only a name, the fingerprint of its value.
-            "values": {axis: {str(k): x for k, x in hashes.items()} for axis, hashes in found.value_hashes.items()},
+            "values": {axis: {str(k): x for k, x in hashes.items()} for axis, hashes in inventory.value_hashes.items()},
             "fixed": grid.fixed,
         }
         return cls(folder, manifest)
 
-    def opened(self, found: Inventory, sweep: object, takes_any_seed: bool, may_extend: bool, trust: bool) -> "Store":
+    def opened(
+        self, inventory: Inventory, sweep: object, takes_any_seed: bool, may_extend: bool, trust: bool
+    ) -> "Store":
         """This new store on the disk, or the one there that the same sweep has begun."""
         if self._is_taken():
             Store.at(self.folder)  # not even the lock is put into a folder of other files
@@ -78,7 +95,7 @@ class Store:
             store = Store.at(self.folder) if self._is_taken() else self
             try:
                 store._check_settings(self, takes_any_seed, may_extend)
-                changed = store._differences(self, found) + store.unaccounted(sweep)
+                changed = store._differences(self, inventory) + store.unaccounted(sweep)
                 if changed and not trust:
                     raise store.refusal(changed)
             except InvalidInput:
@@ -93,7 +110,8 @@ class Store:
             store.manifest["is_watched"] = trust or store.manifest.get("is_watched", False)
             store._include(self)
             if changed:
-                warn(f"the store {self.folder} is trusted, although this differs: {_listed(changed)}.", 3, SweepWarning)
+                message = f"the store {self.folder} is trusted, although this differs: {_listed(changed)}."
+                warn(message, stacklevel=3, category=SweepWarning)
                 renew_uses(self.folder, sweep)
             store._write()
         (self.folder / "points").mkdir(exist_ok=True)
@@ -120,10 +138,10 @@ class Store:
         return Grid(self.manifest["labels"], self.manifest["fixed"])
 
     @property
-    def attributes(self) -> dict[str, Any]:
+    def attributes(self) -> dict[str, object]:
         return self.manifest["attributes"]
 
-    def file(self, point: Mapping[str, Label]) -> Path:
+    def file(self, point: Mapping[str, AxisLabel]) -> Path:
         return self.folder / "points" / f"{point_hash(self.manifest['identity'], point):016x}.nc"
 
     def points(self, grid: Grid) -> list[xr.Dataset | None]:
@@ -170,14 +188,14 @@ class Store:
             values[axis] = {label: known[label] for label in others} | other.manifest["values"][axis]
         fingerprints = other.manifest["fingerprints"] | self.manifest["fingerprints"]
         fixed = [name for name in other.grid.fixed if len(labels[name]) == 1]
-        self.manifest.update(labels=labels, values=values, fixed=fixed, fingerprints=fingerprints)
+        self.manifest.update({"labels": labels, "values": values, "fixed": fixed, "fingerprints": fingerprints})
 
     def _write(self) -> None:
         text, file = json.dumps(self.manifest, indent=1).encode(), self.folder / _MANIFEST
         if not file.exists() or file.read_bytes() != text:
             replace(file, text)
 
-    def _differences(self, new: "Store", found: Inventory) -> list[str]:
+    def _differences(self, new: "Store", inventory: Inventory) -> list[str]:
         """In words, how the function and the values of the axes differ from those of the stored points.
 
         A name that only one side has belongs to a value that only that side has, or else `NAMES` differs.
@@ -185,11 +203,11 @@ class Store:
         known, values, unrecorded = self.manifest["fingerprints"], new.manifest["values"], []
         given = {name: x[0] for name, x in new.manifest["fingerprints"].items()}
         if "is_watched" not in self.manifest:
-            old = Format1(found)
+            old = Format1(inventory)
             given, values = old.fingerprints, old.values
             unrecorded = sorted(given.keys() ^ known.keys()) + [x + _UNRECORDED for x in old.unrecorded()]
         changed = [name for name, x in given.items() if name in known and x not in known[name]]
-        if CODE in changed and any(f"`{name}`" in changed for name in found.arguments()):
+        if CODE in changed and any(f"`{name}`" in changed for name in inventory.arguments()):
             changed.remove(CODE)  # it includes them
         if NAMES in changed and len(changed) > 1:
             changed.remove(NAMES)
@@ -213,4 +231,4 @@ class Store:
 
 
 def _listed(changed: list[str]) -> str:
-    return ", ".join(changed[:10])
+    return ", ".join(changed[:_MOST_NAMED])

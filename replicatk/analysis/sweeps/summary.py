@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,7 +14,7 @@ RESERVED = ("failed", *REPORTS)
 _UNFINISHED = "not finished"
 
 
-def summary(points: Sequence[xr.Dataset | None], grid: Grid, attributes: Mapping[str, Any]) -> xr.Dataset:
+def summary(points: Sequence[xr.Dataset | None], grid: Grid, attributes: Mapping[str, object]) -> xr.Dataset:
     """None stands for a point that has not been run."""
     good = [None if data is None or report(data, FAILURE) else without_reports(data) for data in points]
     result = gathered(good, grid.coordinates, RESERVED)

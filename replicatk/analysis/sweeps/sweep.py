@@ -9,7 +9,6 @@ import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from types import EllipsisType
-from typing import Any
 
 import loky
 import numpy as np
@@ -19,19 +18,26 @@ import xarray as xr
 from replicatk.analysis.sweeps.cores import LocalCores
 from replicatk.analysis.sweeps.fingerprint import Inventory
 from replicatk.analysis.sweeps.grid import Grid, described, point_hash, read_grid
-from replicatk.analysis.sweeps.places import Home, shared_generator
+from replicatk.analysis.sweeps.places import LocalFunction, shared_generator
 from replicatk.analysis.sweeps.schedule import outcomes
 from replicatk.analysis.sweeps.store import Store
 from replicatk.analysis.sweeps.summary import RESERVED, summary
-from replicatk.analysis.sweeps.task import FAILURE, TRACEBACK, WARNING, Task, report
-from replicatk.errors import InvalidInput, SweepFailed, SweepWarning
+from replicatk.analysis.sweeps.task import FAILURE, TRACEBACK, WARNING, PointTask, report
+from replicatk.errors import InvalidInput, SweepFailed, SweepWarning, quoted
 from replicatk.results.disk import as_path
 from replicatk.results.provenance import versions
+from replicatk.runtime.memory import require_memory
 from replicatk.runtime.point import current_point, warn
 from replicatk.runtime.progress import progress_bar
-from replicatk.semantics.arrays import require_memory
 from replicatk.semantics.parameters import whole_number
 from replicatk.semantics.seeds import seed_of
+
+# The bar shows so many characters of the last failure.
+_SHOWN_OF_A_FAILURE = 40
+# A shorter value from the environment would match the text of a function by accident.
+_SHORTEST_SECRET = 6
+# The memory for the result is checked again once a point is this many times as large as the one last checked.
+_GROWTH = 2
 
 
 def sweep(
@@ -91,37 +97,44 @@ def sweep(
         rng = None if is_inner else 0
     attributes = {"function": _source(function), "rng": str(seed_of(rng)), **versions()}
     folder = None if store is None else as_path(store, "`store`")
-    found = Inventory(function, values, "files" if folder else "objects")
-    _refuse_shared_generators(found)
-    home, token = Home(found, has_store=folder is not None), uuid.uuid4()
+    inventory = Inventory(function, values, "files" if folder else "objects")
+    _refuse_shared_generators(inventory)
+    local, token = LocalFunction(inventory, has_store=folder is not None), uuid.uuid4()
 
     with contextlib.ExitStack() as stack:
         if executor is None and workers is None and is_inner:  # the outer sweep has taken the cores
             executor = stack.enter_context(ThreadPoolExecutor(1))
         if not isinstance(executor, ThreadPoolExecutor):
-            _ = home.packed  # raises before there is a store
-        kept, points = None, list[Any]([None] * axes.size)
+            _ = local.packed  # raises before there is a store
+        opened = None
+        points: list[xr.Dataset | None] = [None] * axes.size
         if folder:
             takes_any_seed = rng is None and not is_inner
-            kept = Store.new(folder, axes, found, attributes).opened(found, token, takes_any_seed, extend, trust)
-            attributes["rng"], points = kept.attributes["rng"], kept.points(axes)
-            stack.callback(lambda: kept.record(Inventory(function, values).fingerprints() if home.was_used else {}))
-        stack.callback(home.close)
-        is_in_order = axes.size == 1 or (executor is None and count == 1 and not kept)
+            new = Store.new(folder, axes, inventory, attributes)
+            opened = new.opened(inventory, token, takes_any_seed, extend, trust)
+            attributes["rng"], points = opened.attributes["rng"], opened.points(axes)
+            stack.callback(lambda: opened.record(Inventory(function, values).fingerprints() if local.was_used else {}))
+        stack.callback(local.close)
+        is_in_order = axes.size == 1 or (executor is None and count == 1 and not opened)
         tasks = {}
         for place, point in enumerate(axes):
-            if points[place] is None or report(points[place], FAILURE):
-                seed, file = point_hash(attributes["rng"], point), kept.file(point) if kept else None
-                tasks[place] = Task(home, point, seed, seeded, file, is_in_order, token)
+            data = points[place]
+            if data is None or report(data, FAILURE):
+                seed, file = point_hash(attributes["rng"], point), opened.file(point) if opened else None
+                tasks[place] = PointTask(local, point, seed, seeded, file, is_in_order, token)
         if tasks:
             executor = executor or stack.enter_context(LocalCores(min(count, len(tasks))))
-            _run(executor, tasks, points, kept, progress)
-    _tell(axes, points)
+            _run(executor, tasks, points, opened, progress)
+    _warn_of_points(axes, points)
     return summary(points, axes, attributes)
 
 
 def _run(
-    executor: Executor, tasks: Mapping[int, Task], points: list[Any], kept: Store | None, progress: bool | None
+    executor: Executor,
+    tasks: Mapping[int, PointTask],
+    points: list[xr.Dataset | None],
+    opened: Store | None,
+    progress: bool | None,
 ) -> None:
     """Fill in `points`."""
     largest, failures = 0, 0
@@ -131,33 +144,38 @@ def _run(
     ):
         for done, (place, outcome) in enumerate(ended, 1):
             points[place] = data = tasks[place].collected(outcome)
-            if kept and outcome.uses and not kept.manifest["is_watched"]:
-                raise kept.refusal(kept.unaccounted(tasks[place].token))
-            if data.nbytes > 2 * largest:
+            if opened and outcome.uses and not opened.manifest["is_watched"]:
+                raise opened.refusal(opened.unaccounted(tasks[place].token))
+            if data.nbytes > _GROWTH * largest:
                 largest = data.nbytes
                 needed = largest * (len(points) + len(tasks) - done) / 8
                 require_memory(needed, "the result of this sweep", "Return less from each point.")
             if report(data, FAILURE):
                 failures += 1
-                bar.set_description(f"sweep ({failures} failed: {report(data, FAILURE)[:40]!r})", refresh=False)
+                shown = report(data, FAILURE)[:_SHOWN_OF_A_FAILURE]
+                bar.set_description(f"sweep ({failures} failed: {shown!r})", refresh=False)
             bar.update()
 
 
-def _refuse_shared_generators(found: Inventory) -> None:
+def _refuse_shared_generators(inventory: Inventory) -> None:
     """One that the function names is there to be drawn from. One inside an object is watched while the points run."""
-    shared = {id(x) for x in found.shared_generators() if not isinstance(x, np.random.SeedSequence)}
-    named = [(f"`{name}`", x) for name, x in (found.globals_of_function() | found.arguments()).items()]
-    named += [(f"on the axis `{axis}`", x) for axis, values in found.values.items() for x in values.values()]
-    for name in (name for name, value in named if id(value) in shared):
-        raise shared_generator(name)
+    shared = {id(x) for x in inventory.shared_generators() if not isinstance(x, np.random.SeedSequence)}
+    named = [(f"`{name}`", x) for name, x in (inventory.globals_of_function() | inventory.arguments()).items()]
+    named += [(f"on the axis `{axis}`", x) for axis, values in inventory.values.items() for x in values.values()]
+    for name, value in named:
+        if id(value) in shared:
+            raise shared_generator(name)
 
 
-def _seeded_parameters(function: Any, grid: Grid) -> tuple[str, ...]:
+def _seeded_parameters(function: object, grid: Grid) -> tuple[str, ...]:
     """Those of `rng` and `seed` that the function takes, and for which it has no value."""
     if not callable(function):
-        raise InvalidInput(f"`rk.sweep` takes a function first and the grid second, not {repr(function)[:200]}.")
-    for name in (name for name in grid.labels if name in RESERVED):
-        raise InvalidInput(f"the result of a sweep has a variable `{name}` of its own. Give that axis another name.")
+        raise InvalidInput(f"`rk.sweep` takes a function first and the grid second, not {quoted(function)}.")
+    for name in grid.labels:
+        if name in RESERVED:
+            raise InvalidInput(
+                f"the result of a sweep has a variable `{name}` of its own. Give that axis another name."
+            )
     signature = inspect.signature(function)
     left = {name for name, x in signature.parameters.items() if x.default is x.empty or x.default is None}
     seeded = tuple(name for name in ("rng", "seed") if name in left and name not in grid.labels)
@@ -171,7 +189,7 @@ def _seeded_parameters(function: Any, grid: Grid) -> tuple[str, ...]:
     return seeded
 
 
-def _worker_count(executor: Any, workers: Any) -> int:
+def _worker_count(executor: Executor | None, workers: int | None) -> int:
     if executor is not None and (hasattr(executor, "get_executor") or not hasattr(executor, "submit")):
         raise InvalidInput(
             f"`executor` must be one of `concurrent.futures`, not {executor!r}. For Dask pass `client.get_executor()`."
@@ -181,27 +199,30 @@ def _worker_count(executor: Any, workers: Any) -> int:
     return loky.cpu_count() if workers is None else whole_number(workers, "`workers`")
 
 
-def _source(function: Any) -> str:
+def _source(function: Callable[..., object]) -> str:
     try:
         return textwrap.dedent(inspect.getsource(function)).strip()
     except (OSError, TypeError):  # typed at a prompt, or no plain function
         text = re.sub(r" at 0x\w+", "", repr(function))
-    # That of a `partial` shows its arguments, which may be secrets. A very short value would match by accident.
+    # That of a `partial` shows its arguments, which may be secrets.
     for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
-        if len(value) >= 6:
+        if len(value) >= _SHORTEST_SECRET:
             text = text.replace(repr(value)[1:-1], f"${name}")
     return text
 
 
-def _tell(grid: Grid, points: list[xr.Dataset]) -> None:
+def _warn_of_points(grid: Grid, points: list[xr.Dataset | None]) -> None:
+    finished = [(point, data) for point, data in zip(grid, points, strict=True) if data is not None]
     for kind, verb in ((FAILURE, "failed"), (WARNING, "warned")):
-        found = [(point, data) for point, data in zip(grid, points, strict=True) if report(data, kind)]
-        for point, data in found[:1]:
-            if kind == FAILURE and len(found) == len(points):
-                raise SweepFailed(f"every point failed. At {described(point)}:\n\n{report(data, TRACEBACK)}")
-            warn(
-                f"{len(found)} of {len(points)} points {verb}; see the variable `{kind}`. "
-                f"At {described(point)}: {report(data, kind)}",
-                stacklevel=3,
-                category=SweepWarning,
-            )
+        found = [(point, data) for point, data in finished if report(data, kind)]
+        if not found:
+            continue
+        point, data = found[0]
+        if kind == FAILURE and len(found) == len(points):
+            raise SweepFailed(f"every point failed. At {described(point)}:\n\n{report(data, TRACEBACK)}")
+        warn(
+            f"{len(found)} of {len(points)} points {verb}; see the variable `{kind}`. "
+            f"At {described(point)}: {report(data, kind)}",
+            stacklevel=3,
+            category=SweepWarning,
+        )

@@ -6,18 +6,18 @@ import tempfile
 import time
 import traceback
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from replicatk.analysis.sweeps.grid import AxisLabel
 from replicatk.analysis.sweeps.parcel import Parcel
-from replicatk.analysis.sweeps.places import Copy, Disturbed, Home, worker_copy
-from replicatk.analysis.sweeps.uses import Record, Use, changed_uses, files_among, write_uses
+from replicatk.analysis.sweeps.places import GeneratorRace, LocalFunction, WorkerFunction, worker_copy
+from replicatk.analysis.sweeps.uses import Use, UseRecord, changed_uses, files_among, write_uses
 from replicatk.errors import InvalidInput
 from replicatk.results import netcdf
 from replicatk.results.conversion import as_dataset
@@ -72,10 +72,10 @@ class PointOutcome:
 
 
 @dataclass(frozen=True)
-class Task:
-    source: Home | Parcel
-    # The label on each axis. On a worker, a value that is more than its label comes as a pair of that and its pickle.
-    arguments: Mapping[str, Any]
+class PointTask:
+    source: LocalFunction | Parcel
+    # The label on each axis.
+    point: Mapping[str, AxisLabel]
     seed: int
     # Those of the parameters `rng` and `seed` that the function leaves to the sweep.
     seeded: tuple[str, ...]
@@ -85,25 +85,30 @@ class Task:
     # Of this run of the sweep. Without these, Dask would take a task for an earlier one, and hand back its failure.
     token: uuid.UUID
     attempt: int = 1
+    # On a worker, the pickles of those values that are more than their labels.
+    pickles: Mapping[str, bytes] = field(default_factory=dict)
     # What Dask calls it in its messages.
     __name__ = "point"
 
     def __dask_tokenize__(self) -> str:
         """Otherwise Dask pickles each task several times to name it."""
-        return f"{self.token} {self.arguments} {self.attempt}"
+        return f"{self.token} {self.point} {self.attempt}"
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         if isinstance(self.source, Parcel):
             return vars(self)
         parcel, values = self.source.packed
-        arguments = {axis: (x, values[axis][x]) if x in values[axis] else x for axis, x in self.arguments.items()}
-        return vars(self) | {"source": parcel, "arguments": arguments}
+        pickles = {axis: values[axis][label] for axis, label in self.point.items() if label in values[axis]}
+        return vars(self) | {"source": parcel, "pickles": pickles}
 
     def __call__(self) -> PointOutcome:
         """The worker stores the point if it can, so that it is safe at once."""
         if earlier := self._earlier():
             return earlier
-        outcome = self._at_home(self.source) if isinstance(self.source, Home) else self._on_a_worker(self.source)
+        if isinstance(self.source, LocalFunction):
+            outcome = self._in_this_process(self.source)
+        else:
+            outcome = self._on_a_worker(self.source)
         with contextlib.suppress(OSError, InvalidInput):
             return self._stored(outcome)
         return outcome
@@ -134,15 +139,15 @@ class Task:
         netcdf.write(outcome.data, self.file)
         return replace(outcome, is_stored=True)
 
-    def _at_home(self, home: Home) -> PointOutcome:
+    def _in_this_process(self, local: LocalFunction) -> PointOutcome:
         try:
-            outcome = self._run(home)
-        except Disturbed:
-            outcome = self._run(home)  # now alone
+            outcome = self._run(local)
+        except GeneratorRace:
+            outcome = self._run(local)  # now alone
         if report(outcome.data, FAILURE) and outcome.uses:
-            home.clear_caches()
+            local.clear_caches()
             # What a failure has read may be mended, unless the function can have kept it for other points.
-            return PointOutcome(outcome.data, files_among(outcome.uses) if home.inventory.assigns else {})
+            return PointOutcome(outcome.data, files_among(outcome.uses) if local.inventory.assigns else {})
         return outcome
 
     def _on_a_worker(self, parcel: Parcel) -> PointOutcome:
@@ -177,15 +182,15 @@ class Task:
             with contextlib.suppress(OSError):
                 marks.unlink()
 
-    def _checked_run(self, copy: Copy) -> PointOutcome:
+    def _checked_run(self, copy: WorkerFunction) -> PointOutcome:
         """Refuse a function that hands something on from point to point, such as a count or its last solution.
 
         A cache is handed on too, and does no harm. The two are told apart by running the point with another history.
         """
-        before, begun = copy.changes(self.arguments), time.monotonic()
+        before, begun = copy.changes(self.point, self.pickles), time.monotonic()
         outcome = self._run(copy)
         copy.slowest = max(copy.slowest, time.monotonic() - begun)
-        if not (changes := before or copy.changes(self.arguments)):
+        if not (changes := before or copy.changes(self.point, self.pickles)):
             return outcome
         if copy.slowest * (copy.repeats + 1) > _SECONDS_TO_SPARE:
             doubt = "" if copy.repeats else f"It changed {changes}, which only later points on its worker will see."
@@ -193,10 +198,10 @@ class Task:
                 outcome, data=with_reports(outcome.data, warning=f"{report(outcome.data, WARNING)} {doubt}".strip())
             )
         copy.repeats += 1
-        other = self._run(Copy(copy.parcel) if before else copy)
+        other = self._run(WorkerFunction(copy.parcel) if before else copy)
         fresh = other if before else outcome
         # A result may also differ because it holds the time of day, or numbers drawn without a seed.
-        if not other.agrees_with(outcome) and self._run(Copy(copy.parcel)).agrees_with(fresh):
+        if not other.agrees_with(outcome) and self._run(WorkerFunction(copy.parcel)).agrees_with(fresh):
             raise InvalidInput(
                 f"the function changes {changes}, and its result depends on that, so it would depend on which points "
                 "share a worker. Work on a copy, or let the function loop over the axis along which it hands things "
@@ -204,13 +209,13 @@ class Task:
             )
         return outcome
 
-    def _run(self, place: Home | Copy) -> PointOutcome:
+    def _run(self, place: LocalFunction | WorkerFunction) -> PointOutcome:
         # The function may seed a generator of its own with `seed`, so this one is another.
-        point = SweepPoint(np.random.default_rng([self.seed, 1]), axes=tuple(self.arguments))
+        point = SweepPoint(np.random.default_rng([self.seed, 1]), axes=tuple(self.point))
         seeds = {name: point.rng if name == "rng" else self.seed for name in self.seeded}
-        record = Record(self.token)
+        record = UseRecord(self.token)
 
-        def call(function: Any, values: dict[str, Any]) -> xr.Dataset:
+        def call(function: Callable[..., object], values: dict[str, object]) -> xr.Dataset:
             before = current_point.set(point)
             try:
                 return record.result(function, values | seeds) if self.file else as_dataset(function(**values, **seeds))
@@ -218,8 +223,11 @@ class Task:
                 current_point.reset(before)
 
         try:
-            data = place.run(call, self.arguments, self.seed)
-        except Disturbed:
+            if isinstance(place, LocalFunction):
+                data = place.run(call, self.point, self.seed)
+            else:
+                data = place.run(call, self.point, self.pickles, self.seed)
+        except GeneratorRace:
             raise
         except (Exception, SystemExit) as error:
             return PointOutcome(failed(error), record.uses)

@@ -10,6 +10,7 @@ from collections.abc import Collection, Container, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
+from typing import TypeGuard
 
 from replicatk import errors
 
@@ -133,7 +134,7 @@ def names_in(code: CodeType) -> set[str]:
     return {name for inner in nested_code(code) for name in inner.co_names}
 
 
-def is_own_function(value: object) -> bool:
+def is_own_function(value: object) -> TypeGuard[FunctionType]:
     if type(value) is not FunctionType:
         return False
     module = sys.modules.get(value.__globals__.get("__name__", ""))

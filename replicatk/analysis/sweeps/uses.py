@@ -18,10 +18,11 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, AnyStr
 
 import xarray as xr
 
+from replicatk.analysis.sweeps.hashing import DIGEST_LENGTH, digest
 from replicatk.analysis.sweeps.settings import OF_THE_MACHINE
 from replicatk.analysis.sweeps.user_code import is_own, own_modules_after
 from replicatk.results.conversion import as_dataset
@@ -57,11 +58,11 @@ _ELSEWHERE = {
 
 _stat, _fspath, _Environment = os.stat, os.fspath, type(os.environ)
 # An event goes to all points that run in this process, since a point may start threads of its own.
-_records: list["Record"] = []
+_records: list["UseRecord"] = []
 _changing, _thread = threading.Lock(), threading.local()
 
 
-class Record:
+class UseRecord:
     """The uses of one point, each in the state in which the point found it."""
 
     def __init__(self, sweep: object) -> None:
@@ -70,7 +71,7 @@ class Record:
         self._read: set[Use] = set()
         self._written: set[Use] = set()
 
-    def result(self, function: Callable[..., Any], arguments: Mapping[str, Any]) -> xr.Dataset:
+    def result(self, function: Callable[..., object], arguments: Mapping[str, object]) -> xr.Dataset:
         modules, self._folder = len(sys.modules), os.getcwd()
         try:
             with _watching(self):
@@ -170,15 +171,15 @@ def _content(path: str, size: int, modified: int, _changed: int, _sweep: object)
         with contextlib.suppress(SyntaxError, ValueError):
             return _digest(ast.dump(ast.parse(Path(path).read_bytes())))  # which has no comments
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+    return digest(ascii(value).encode())
 
 
 @contextlib.contextmanager
-def _watching(record: Record) -> Iterator[None]:
+def _watching(record: UseRecord) -> Iterator[None]:
     with _changing:
         _add_hook()
         _records.append(record)
@@ -217,16 +218,18 @@ def _announced(event: str, arguments: tuple[Any, ...]) -> None:
         _note(UNKNOWN, _ELSEWHERE[event])
 
 
-def _watched_stat(path: Any, **options: Any) -> os.stat_result:
+def _watched_stat(
+    path: int | str | bytes | os.PathLike, *, dir_fd: int | None = None, follow_symlinks: bool = True
+) -> os.stat_result:
     _note(FILE, path)
-    return _stat(path, **options)
+    return _stat(path, dir_fd=dir_fd, follow_symlinks=follow_symlinks)
 
 
-def _watched_fspath(path: Any) -> Any:
+def _watched_fspath(path: AnyStr | os.PathLike[AnyStr]) -> AnyStr:
     """Also pieces of paths come by here, so only a file that exists counts."""
-    path = _fspath(path)
-    _note(FILE, path, must_exist=True)
-    return path
+    name = _fspath(path)
+    _note(FILE, name, must_exist=True)
+    return name
 
 
 class _WatchedEnvironment(_Environment):  # type: ignore[misc, valid-type]
@@ -244,7 +247,7 @@ class _WatchedEnvironment(_Environment):  # type: ignore[misc, valid-type]
         return super().__iter__()
 
 
-def _note(kind: str, name: Any, is_read: bool = False, is_written: bool = False, must_exist: bool = False) -> None:
+def _note(kind: str, name: object, is_read: bool = False, is_written: bool = False, must_exist: bool = False) -> None:
     if getattr(_thread, "is_noting", False) or not isinstance(name, str | bytes | os.PathLike):
         return
     _thread.is_noting = True  # looking at a file is an event too
@@ -267,7 +270,7 @@ def _may_be_data(kind: str, path: str) -> bool:
 
 def _is_for_the_user(kind: str, frame: FrameType | None) -> bool:
     """Whether the calls that led to an event come from the point's own work."""
-    while frame and frame.f_code is not Record.result.__code__:
+    while frame and frame.f_code is not UseRecord.result.__code__:
         module = frame.f_globals.get("__name__") or ""
         if module.startswith(_HOUSEKEEPING) and not is_own(frame.f_code.co_filename):
             return False

@@ -70,8 +70,10 @@ def test_only_what_is_missing_damaged_or_failed_runs_again(tmp_path):
 
 
 def test_workers_need_not_see_the_store(tmp_path, monkeypatch):
-    call = task.Task.__call__
-    monkeypatch.setattr(task.Task, "__call__", lambda x: call(task.Task(**vars(x) | {"file": tmp_path / "no" / "x"})))
+    call = task.PointTask.__call__
+    monkeypatch.setattr(
+        task.PointTask, "__call__", lambda x: call(task.PointTask(**vars(x) | {"file": tmp_path / "no" / "x"}))
+    )
     found = on_threads(lambda x: x, GRID, store=tmp_path / "store")
     xr.testing.assert_identical(rk.load(tmp_path / "store"), found)
 

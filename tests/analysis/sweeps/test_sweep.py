@@ -100,9 +100,9 @@ def test_a_cluster_that_closes_ends_the_sweep():
 
         def submit(self, task):
             future = Future()
-            if task.arguments["x"] == 1:
+            if task.point["x"] == 1:
                 future.set_result(task())
-            if task.arguments["x"] == 2:
+            if task.point["x"] == 2:
                 future.cancel()
                 future.set_running_or_notify_cancel()
             return future
@@ -145,7 +145,7 @@ def test_points_that_are_blamed_with_the_culprit_get_another_try(culprits):
             return future
 
     def worked_off(futures):
-        is_killed = any(task.arguments["x"] in culprits for task, _ in executor.waiting)
+        is_killed = any(task.point["x"] in culprits for task, _ in executor.waiting)
         while executor.waiting:
             task, future = executor.waiting.pop()
             future.set_exception(RuntimeError("killed")) if is_killed else future.set_result(task())
