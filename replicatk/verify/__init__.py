@@ -1,7 +1,7 @@
 """Checks of the user's own claims and models against brute force. Hypothesis is loaded when one runs."""
 
 import importlib
-from typing import Any
+from types import ModuleType
 
 from replicatk.verify.claims.report import Report
 from replicatk.verify.claims.statements import (
@@ -32,7 +32,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> ModuleType:
     if name != "strategies":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return importlib.import_module(f"{__name__}.strategies")

@@ -1,12 +1,20 @@
 """What a check raises."""
 
 import textwrap
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import sympy as sp
 
 from replicatk.errors import ReplicatkError
 from replicatk.verify.examples.example import Example
+from replicatk.verify.model_report import ModelReport
+
+if TYPE_CHECKING:
+    from replicatk.verify.claims.report import Report
+
+# A message shows so many characters of each array. The error's `.example` has all of it.
+_LONGEST_LINE = 400
 
 
 class Inconclusive(ReplicatkError):
@@ -52,12 +60,12 @@ class Counterexample(ReplicatkError, AssertionError):
         self.example, self.left, self.right = example, left, right
         self.check: str | None = None
         # The call that raises this again.
-        self.rerun: Any = None
+        self.rerun: Callable[[], Report | ModelReport] | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Counterexample, (str(self), self.example, self.left, self.right), self.__dict__
 
-    def replay(self) -> Any:
+    def replay(self) -> "Report | ModelReport":
         """Evaluate the claim at the example again, or run the failed check of a model again.
 
         Returns
@@ -77,9 +85,11 @@ class Counterexample(ReplicatkError, AssertionError):
         Traceback (most recent call last):
         replicatk.verify.failures.Counterexample: ... The left side is 16 and the right side 10, ...
         """
+        if self.rerun is None:  # it was made by hand, so there is nothing that could have been mended
+            raise self
         return self.rerun()
 
 
 def indented(example: Example) -> str:
-    lines = (line if len(line) <= 400 else f"{line[:400]} …" for line in str(example).splitlines())
+    lines = (line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]} …" for line in str(example).splitlines())
     return textwrap.indent("\n".join(lines), "    ")

@@ -3,7 +3,6 @@
 import decimal
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -33,20 +32,25 @@ from replicatk.verify.statics import (
 )
 from replicatk.verify.subject import ATTEMPTS, NotApplicable, NoValue, Subject
 
-_HIERARCHY = (
+# Checks with their names. Each returns what it has compared.
+Checks = Sequence[tuple[str, Callable[[Subject], str]]]
+# A true disagreement changes by less than this share with finer quadratures.
+_STEADY = 0.1
+
+_HIERARCHY: Checks = (
     ("rates", hierarchy_checks.rates),
     ("truncation", hierarchy_checks.truncation),
     ("disorder averages", hierarchy_checks.averages),
     ("short-time series", closure_checks.series),
     ("Lanczos closure", closure_checks.closure),
 )
-_CODE: Sequence[tuple[str, Any]] = (
+_CODE: Checks = (
     ("kernels", code_checks.kernels),
     ("Jacobian", tangent_checks.jacobian),
     ("tangent dynamics", tangent_checks.tangent),
     *((f"{name} backend", functools.partial(code_checks.backend, name)) for name in ("numpy", "numba", "cupy")),
 )
-_STATICS: Sequence[tuple[str, Any]] = (
+_STATICS: Checks = (
     ("disorder averages", action_checks.averaged_exponent),
     ("free energy", action_checks.free_energy),
     ("symmetric ansatz", ansatz_checks.symmetric_ansatz),
@@ -65,7 +69,7 @@ _STATICS: Sequence[tuple[str, Any]] = (
     ("Monte Carlo", sampler_checks.sampling),
 )
 # For several vectors, real spins and teachers.
-_MATRICES = (
+_MATRICES: Checks = (
     ("two replicas", matrix_checks.two_replicas),
     ("minimisation", matrix_checks.minimisation),
     ("Monte Carlo", matrix_checks.sampling),
@@ -113,7 +117,9 @@ def model(
     model = getattr(model, "model", model)
     listed, expressions = _checks_of(model)
     known = [name for name, _ in listed]
-    chosen = known if checks is None else [checks] if isinstance(checks, str) else list(checks)
+    chosen = known
+    if checks is not None:
+        chosen = [checks] if isinstance(checks, str) else list(checks)
     if not chosen or set(chosen) - set(known):
         raise InvalidInput(f"`checks` takes names among {known}, not {checks!r}.")
     given = match(parameters_of(*expressions) - {N}, keywords, params)
@@ -131,11 +137,13 @@ def model(
     return ModelReport(tuple(results))
 
 
-def _again(subject: Any, name: str, seed: int, params: Any) -> ModelReport:
+def _again(
+    subject: Dynamics | SpinDynamics | Hamiltonian, name: str, seed: int, params: Mapping[sp.Symbol | str, float]
+) -> ModelReport:
     return model(subject, checks=[name], seed=seed, params=params)
 
 
-def _checks_of(model: Any) -> tuple[Sequence[tuple[str, Callable[[Subject], str]]], list[sp.Expr]]:
+def _checks_of(model: object) -> tuple[Checks, list[sp.Expr]]:
     if isinstance(model, Hamiltonian):
         return _STATICS if model.is_plain else _MATRICES, [model.expr, T]
     if not isinstance(model, Dynamics | SpinDynamics):
@@ -145,7 +153,7 @@ def _checks_of(model: Any) -> tuple[Sequence[tuple[str, Callable[[Subject], str]
 
 
 def _confirmed(check: Callable[[Subject], str], subject: Subject) -> str:
-    """A disagreement counts only if finer quadratures leave it is."""
+    """A disagreement counts only if finer quadratures leave it as it is."""
     __tracebackhide__ = True
     subject.is_approximate = subject.is_repeated = False
     try:
@@ -157,7 +165,7 @@ def _confirmed(check: Callable[[Subject], str], subject: Subject) -> str:
     try:
         return check(subject)
     except Counterexample as error:
-        if abs(error.left - error.right - gap) < abs(gap) / 10:
+        if abs(error.left - error.right - gap) < _STEADY * abs(gap):
             raise
     raise NoValue
 

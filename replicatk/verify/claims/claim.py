@@ -5,10 +5,12 @@ import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
+from sympy.logic.boolalg import Boolean
+from sympy.printing.printer import Printer
 
 from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.printing import Printable
@@ -16,10 +18,13 @@ from replicatk.verify.evaluation import balls
 from replicatk.verify.evaluation.arithmetic import EXACT
 from replicatk.verify.evaluation.balls import Number, ball
 from replicatk.verify.evaluation.explicit import Explicit, Undefined
-from replicatk.verify.examples.scope import Scope
+from replicatk.verify.examples.scope import Expression, Scope
 
 # An example whose rounding error is above this share of the values shows nothing.
 _USEFUL = 1e-8
+# Breaks that differ by less than this, the rounding of a float, are the same.
+_SAME_BREAK = 1e-13
+# Where a piece of a Parisi matrix is sampled, as shares of its length. One that is constant needs only the first.
 _INSIDE = [Fraction(k, 41) for k in (20, 1, 9, 31, 40)]
 
 
@@ -43,14 +48,14 @@ class Verdict(NamedTuple):
 class Claim(Printable):
     """`relation` is "==", ">=" or "<=". If `is_form`, the sides are matrices, ordered as quadratic forms."""
 
-    left: Any
+    left: Expression
     relation: str
-    right: Any
+    right: Expression
     is_form: bool = False
-    where: Any = sp.true
-    fixed: Mapping[str, Any] = field(default_factory=dict)
+    where: Boolean = sp.true
+    fixed: Mapping[str, Fraction] = field(default_factory=dict)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Claim, (self.left, self.relation, self.right, self.is_form, self.where, self.fixed)
 
     @functools.cached_property
@@ -58,19 +63,21 @@ class Claim(Printable):
         return Scope([self.left, self.right], self.where, self.fixed)
 
     @property
-    def way(self) -> int:
+    def sign(self) -> int:
         return -1 if self.relation == "<=" else 1
 
-    def comparisons(self, values: Mapping[str, Any]) -> Iterator[TwoSides]:
+    def comparisons(self, values: Mapping[str, object]) -> Iterator[TwoSides]:
         explicit = self.scope.explicit(values)
+        if isinstance(self.left, ParisiMatrix) and isinstance(self.right, ParisiMatrix):
+            return _entries(self.left, self.right, explicit)
         if isinstance(self.left, ParisiMatrix):
-            return _eigenvalues(self.left, explicit) if self.is_form else _entries(self.left, self.right, explicit)
+            return _eigenvalues(self.left, explicit)
         if self.is_form:
-            return _lowest_direction(explicit(self.left), self.way)
+            return _lowest_direction(explicit(self.left), self.sign)
         left, right = np.broadcast_arrays(*(np.asarray(explicit(x), dtype=object) for x in (self.left, self.right)))
         return (TwoSides(f"entry {list(k)}" if k else "", left.item(k), right.item(k)) for k in np.ndindex(left.shape))
 
-    def verdict(self, values: Mapping[str, Any]) -> Verdict:
+    def verdict(self, values: Mapping[str, object]) -> Verdict:
         try:
             verdicts = [self._verdict(comparison) for comparison in self.comparisons(values)]
         except Undefined:
@@ -85,7 +92,7 @@ class Claim(Printable):
             # Where neither side is real, they may differ by a branch of a logarithm that nobody meant.
             is_meant, fails = any(real) or self._is_complex, balls.is_nonzero(gap)
         else:
-            is_meant, fails = all(real), balls.sign(gap) == -self.way
+            is_meant, fails = all(real), balls.sign(gap) == -self.sign
         if not is_meant or not balls.is_defined(gap):
             return Verdict(None)
         if fails or not isinstance(gap, balls.Ball):
@@ -95,12 +102,12 @@ class Claim(Printable):
 
     @functools.cached_property
     def _is_complex(self) -> bool:
-        return bool(self.scope.whole.has(sp.I))
+        return bool(self.scope.expressions.has(sp.I))
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         is_latex, left = printer.printmethod == "_latex", printer._print(self.left)
         if self.is_form and not is_latex:
-            text = f"{left} is {'positive' if self.way > 0 else 'negative'} semidefinite"
+            text = f"{left} is {'positive' if self.sign > 0 else 'negative'} semidefinite"
         elif is_latex:
             signs = {">=": r"\succeq", "<=": r"\preceq"} if self.is_form else {">=": r"\geq", "<=": r"\leq", "==": "="}
             text = f"{left} {signs[self.relation]} {printer._print(self.right)}"
@@ -117,9 +124,10 @@ def _pieces(matrix: ParisiMatrix, explicit: Explicit) -> list[Fraction]:
 
 
 def _inside(ends: list[Fraction], is_continuous: bool) -> Iterator[Fraction]:
-    # Breaks that differ by the rounding of a float are the same.
-    for first, last in (pair for pair in itertools.pairwise(sorted(ends)) if pair[1] - pair[0] > 1e-13):
-        yield from (first + share * (last - first) for share in _INSIDE[: None if is_continuous else 1])
+    shares = _INSIDE if is_continuous else _INSIDE[:1]
+    for first, last in itertools.pairwise(sorted(ends)):
+        if last - first > _SAME_BREAK:
+            yield from (first + share * (last - first) for share in shares)
 
 
 def _piece(ends: list[Fraction], x: Fraction) -> int:
@@ -144,14 +152,15 @@ def _eigenvalues(matrix: ParisiMatrix, explicit: Explicit) -> Iterator[TwoSides]
 def _fraction(x: Number) -> Fraction:
     if not isinstance(x, balls.Ball):
         return Fraction(x)
-    if not balls.is_real(x) or not balls.mp.isfinite(x.middle) or (x.middle and abs(balls.mp.mag(x.middle)) > 4000):
+    is_finite = balls.is_real(x) and balls.mp.isfinite(x.middle)
+    if not is_finite or (x.middle and abs(balls.mp.mag(x.middle)) > balls.MAX_BITS):
         raise Undefined("an entry is no finite real number.")
     return Fraction(str(x.middle.real)) if balls.is_nonzero(x) else Fraction(0)
 
 
-def _lowest_direction(matrix: np.ndarray, way: int) -> Iterator[TwoSides]:
+def _lowest_direction(matrix: np.ndarray, sign: int) -> Iterator[TwoSides]:
     """v·Mv for a v at which it has the wrong sign, if there is one. Exact symmetric elimination finds it."""
-    form = way * np.frompyfunc(_fraction, 1, 1)(matrix + matrix.T)
+    form = sign * np.frompyfunc(_fraction, 1, 1)(matrix + matrix.T)
     basis, direction = EXACT.number(np.eye(len(form), dtype=int)), None
     while len(form) and direction is None:
         low, high = np.argmin(form.diagonal()), np.argmax(form.diagonal())

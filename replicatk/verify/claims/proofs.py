@@ -1,7 +1,7 @@
 """Symbolic proofs. Each function returns the rule that proves a claim, or None."""
 
 import math
-from typing import Any
+import operator
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
@@ -16,9 +16,14 @@ from replicatk.language.symbols import N, SpinSymbol, declared
 from replicatk.language.vectors import VectorExpr
 from replicatk.verify.claims.claim import Claim
 from replicatk.verify.evaluation import balls
+from replicatk.verify.examples.scope import Expression
 
 # SymPy can take minutes to simplify, factor or cancel more operations than these, or to expand more terms or powers.
 _SIMPLIFY, _FACTOR, _CANCEL, _TERMS, _POWER = 60, 300, 3000, 3000, 24
+# Simplifying and cancelling bear an expansion of this many terms, and cancelling any expansion of so low a power.
+_TERMS_TO_CANCEL, _LOW_POWER = 10 * _TERMS, 6
+# In a bound on the length of an expansion, a higher power counts as this one, which keeps the bound within a float.
+_HIGHEST_COUNTED = 99
 
 _CANONICAL = "both sides have the same canonical form"
 _CANCELLED = "the difference cancels over a common denominator"
@@ -28,7 +33,7 @@ _SIMPLIFIED = "SymPy simplifies the difference to 0"
 def proof(claim: Claim) -> str | None:
     if claim.relation == "==":
         return _equality(claim.left, claim.right)
-    signed = claim.way * claim.left
+    signed = claim.sign * claim.left
     if not claim.is_form:
         scalar = signed.component if isinstance(signed, VectorExpr) else signed
         return "it is built from squares and terms of known sign" if _is_nonnegative(_prepared(scalar)) else None
@@ -36,15 +41,16 @@ def proof(claim: Claim) -> str | None:
         is_proved = all(_is_nonnegative(_prepared(value)) for value, _ in signed.eigenvalues())
         return "each eigenvalue has that sign" if is_proved else None
     if isinstance(signed, MatrixExpr):
-        squares = "a sum of terms BᵀB" if claim.way > 0 else "minus a sum of terms BᵀB"
+        squares = "a sum of terms BᵀB" if claim.sign > 0 else "minus a sum of terms BᵀB"
         return f"by the rules for transposes, its symmetric part is {squares}" if _is_square(signed) else None
-    return "elimination meets only pivots of that sign" if _is_semidefinite(signed.applyfunc(_prepared)) else None
+    entries = sp.ImmutableMatrix(signed).applyfunc(_prepared)
+    return "elimination meets only pivots of that sign" if _is_semidefinite(entries) else None
 
 
-def _equality(left: Any, right: Any) -> str | None:
+def _equality(left: Expression, right: Expression) -> str | None:
     """The strongest rule that any entry of the difference needs."""
     try:
-        parts = _parts(left - right)
+        parts = _parts(operator.sub(left, right))
     except InvalidInput:  # the order of symbolic breaks is open
         return None
     rules = {_vanishes(_prepared(part)) for part in parts}
@@ -53,7 +59,7 @@ def _equality(left: Any, right: Any) -> str | None:
     return next((rule for rule in (_SIMPLIFIED, _CANCELLED) if rule in rules), _CANONICAL)
 
 
-def _parts(difference: Any) -> list[sp.Expr]:
+def _parts(difference: Expression) -> list[sp.Expr]:
     if isinstance(difference, MatrixExpr):
         return list(difference.terms.values())
     if isinstance(difference, ParisiMatrix):
@@ -81,7 +87,7 @@ def _fraction(x: sp.Float) -> sp.Rational:
 def _terms(expr: sp.Basic) -> float:
     """A bound on the length of the expansion."""
     if expr.is_Pow and expr.exp.is_Rational:
-        power = min(math.ceil(abs(expr.exp)), 99)
+        power = min(math.ceil(abs(expr.exp)), _HIGHEST_COUNTED)
         return float(math.comb(int(min(_terms(expr.base), _TERMS)) + power - 1, power))
     if isinstance(expr, Leaf) and not isinstance(expr, PatternSum):
         return 1.0
@@ -118,7 +124,7 @@ def _vanishes(expr: sp.Expr) -> str | None:
     operations = sp.count_ops(plain)
     if operations <= _CANCEL and _cancels(plain):
         return _CANCELLED
-    is_short = operations <= _SIMPLIFY and _terms(plain) <= 10 * _TERMS
+    is_short = operations <= _SIMPLIFY and _terms(plain) <= _TERMS_TO_CANCEL
     return _SIMPLIFIED if is_short and plain.simplify() == 0 else None
 
 
@@ -130,7 +136,7 @@ def _cancels(expr: sp.Expr) -> bool:
             return set().union(*map(unknowns, node.args))
         return set() if node.is_Rational else {node}
 
-    if any(x.exp.is_Integer and abs(x.exp) > 6 and _terms(x) > 10 * _TERMS for x in expr.atoms(sp.Pow)):
+    if any(x.exp.is_Integer and abs(x.exp) > _LOW_POWER and _terms(x) > _TERMS_TO_CANCEL for x in expr.atoms(sp.Pow)):
         return False
     symbols = {node: sp.Dummy() for node in unknowns(expr)}
     try:
@@ -165,7 +171,7 @@ def _is_sum_of_norms(expr: sp.Expr) -> bool:
 
 
 def _is_square(matrix: MatrixExpr) -> bool:
-    """A single word with symbolic powers is BᵀB if transposing leaves it is, with an even power in the middle."""
+    """A single word with symbolic powers is BᵀB if it equals its transpose, with an even power in the middle."""
     if matrix.is_positive_semidefinite:
         return True
     signs = []

@@ -8,8 +8,15 @@ import sympy as sp
 
 from replicatk.verify.claims.claim import Claim, TwoSides
 from replicatk.verify.evaluation import balls
-from replicatk.verify.examples.example import Example
+from replicatk.verify.examples.example import RESULT_DIGITS, Example
 from replicatk.verify.failures import Counterexample, Inconclusive, indented
+
+# Two sides that differ by less than this share look alike, so a message gives their difference too.
+_ALIKE = 1e-3
+# A message shows so many characters of a claim, so many digits of a number, and a fraction that is shorter than this.
+_LONGEST_CLAIM, _SHOWN_DIGITS, _LONG_FRACTION = 600, 12, 16
+# A report claims no more digits than this, which leaves the rest of the working precision as a margin.
+_MOST_DIGITS = 100
 
 
 def refutation(claim: Claim, example: Example, failure: TwoSides) -> Counterexample:
@@ -19,19 +26,19 @@ def refutation(claim: Claim, example: Example, failure: TwoSides) -> Counterexam
         found = f"the left side is {_shown(left)} and the right side {_shown(right)}"
         if not balls.is_real(left - right):
             found += " (assumptions or `where=` can keep both real)"
-        elif 1000 * abs(balls.ball(left - right).middle) < abs(balls.ball(left).middle):
+        elif abs(balls.ball(left - right).middle) < _ALIKE * abs(balls.ball(left).middle):
             found += f", a difference of {sp.N(balls.as_sympy(left - right), 3)}"
     found = f"For {place}, {found}" if place else found[0].upper() + found[1:]
-    message = f"the claim `{textwrap.shorten(str(claim), 600)}` is false. {found}"
+    message = f"the claim `{textwrap.shorten(str(claim), _LONGEST_CLAIM)}` is false. {found}"
     message += f", at\n{indented(example)}" if example else "."
-    error = Counterexample(message, example, balls.as_sympy(left, 50), balls.as_sympy(right, 50))
+    error = Counterexample(message, example, balls.as_sympy(left, RESULT_DIGITS), balls.as_sympy(right, RESULT_DIGITS))
     error.rerun = functools.partial(tested, claim, example)
     return error
 
 
 def _shown(x: balls.Number) -> str:
-    text = str(balls.as_sympy(x, 12))
-    return text if len(text) < 16 else str(sp.N(balls.as_sympy(x), 12))
+    text = str(balls.as_sympy(x, _SHOWN_DIGITS))
+    return text if len(text) < _LONG_FRACTION else str(sp.N(balls.as_sympy(x), _SHOWN_DIGITS))
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +87,9 @@ class Report:
 
     def _details(self) -> list[str]:
         sizes = f" with N from {self.sizes[0]} to {self.sizes[-1]}" if len(self.sizes) > 1 else ""
-        digits = f"to {min(int(-sp.log(self.rounding, 10)), 100)} digits" if self.rounding else "in exact arithmetic"
+        digits = "in exact arithmetic"
+        if self.rounding:
+            digits = f"to {min(int(-sp.log(self.rounding, 10)), _MOST_DIGITS)} digits"
         examples = "1 example" if self.examples == 1 else f"{self.examples} examples"
         lines = [f"Proof: {self.proof}."] if self.proof else []
         if self.examples:

@@ -1,33 +1,34 @@
 """The claims that a user can state, from their arguments to a report or a counterexample."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from types import EllipsisType
+from typing import TypeAlias, cast
 
 import numpy as np
 import sympy as sp
 
-from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel
+from replicatk.errors import InvalidInput, ShapeError, UnsupportedModel, quoted
 from replicatk.language.indices import with_cyclic_deltas
 from replicatk.language.matrices import Identity, MatrixExpr
 from replicatk.language.parisi import ParisiMatrix
 from replicatk.language.primes import with_primes
 from replicatk.language.symbols import as_scalar, kind_of
 from replicatk.language.vectors import VectorExpr
+from replicatk.semantics.arguments import Params
 from replicatk.semantics.parameters import match, whole_number
 from replicatk.verify.claims.claim import Claim
 from replicatk.verify.claims.report import Report, tested
 from replicatk.verify.claims.trial import settled
 from replicatk.verify.examples.example import Example, fixed_values
+from replicatk.verify.examples.scope import Expression
 
-Matrix: TypeAlias = MatrixExpr | ParisiMatrix | sp.MatrixBase | np.ndarray | Sequence[Sequence[sp.Expr | float]]
-Side: TypeAlias = sp.Expr | float | VectorExpr | Matrix
-
-_MISSING: Any = object()
+GivenMatrix: TypeAlias = MatrixExpr | ParisiMatrix | sp.MatrixBase | np.ndarray | Sequence[Sequence[sp.Expr | float]]
+GivenSide: TypeAlias = sp.Expr | float | VectorExpr | GivenMatrix
 
 
-def identity(lhs: Side, rhs: Side = _MISSING, **options: object) -> Report:
+def identity(lhs: GivenSide, rhs: GivenSide | EllipsisType = ..., **options: object) -> Report:
     """Check that two scalars, vectors or matrices are equal, for all sizes, parameters, disorder and states.
 
     Parameters
@@ -51,7 +52,7 @@ def identity(lhs: Side, rhs: Side = _MISSING, **options: object) -> Report:
     >>> rk.verify.identity((A @ sigma) @ (A @ sigma), -sigma @ A**2 @ sigma).status
     'proved'
     """
-    if rhs is _MISSING:
+    if rhs is ...:
         if not isinstance(lhs, sp.Eq):
             raise InvalidInput("`identity` takes both sides, as in `identity(a, b)`. Python itself decides `a == b`.")
         lhs, rhs = lhs.args
@@ -59,7 +60,7 @@ def identity(lhs: Side, rhs: Side = _MISSING, **options: object) -> Report:
     left, right = _like(left, right), _like(right, left)
     if _kind(left) != _kind(right):
         raise ShapeError(f"`{lhs}` is a {_kind(left)}, but `{rhs}` is a {_kind(right)}. Only 0 stands for any kind.")
-    if isinstance(left, ParisiMatrix) and sp.simplify(left.n - right.n) != 0:
+    if isinstance(left, ParisiMatrix) and isinstance(right, ParisiMatrix) and sp.simplify(left.n - right.n) != 0:
         raise ShapeError(f"the matrices have n = {left.n} and n = {right.n}. Give both the same `n=`.")
     return _settled(Claim(left, "==", right), **options)
 
@@ -115,7 +116,7 @@ def nonpositive(expr: sp.Expr | float | VectorExpr, **options: object) -> Report
     return _settled(Claim(_signed(expr), "<=", sp.S.Zero), **options)
 
 
-def negative_semidefinite(matrix: Matrix, **options: object) -> Report:
+def negative_semidefinite(matrix: GivenMatrix, **options: object) -> Report:
     """Check that v·Mv ≤ 0 for all real vectors v.
 
     Parameters
@@ -139,7 +140,7 @@ def negative_semidefinite(matrix: Matrix, **options: object) -> Report:
     return _settled(Claim(_square(matrix), "<=", sp.S.Zero, is_form=True), **options)
 
 
-def positive_semidefinite(matrix: Matrix, **options: object) -> Report:
+def positive_semidefinite(matrix: GivenMatrix, **options: object) -> Report:
     """Check that v·Mv ≥ 0 for all real vectors v.
 
     Parameters
@@ -163,7 +164,7 @@ def positive_semidefinite(matrix: Matrix, **options: object) -> Report:
     return _settled(Claim(_square(matrix), ">=", sp.S.Zero, is_form=True), **options)
 
 
-def _read(item: Any) -> Any:
+def _read(item: GivenSide) -> Expression:
     if isinstance(item, VectorExpr):
         return VectorExpr(_scalar(item.component))
     if isinstance(item, MatrixExpr | ParisiMatrix):
@@ -180,7 +181,7 @@ def _read(item: Any) -> Any:
     return _scalar(item)
 
 
-def _scalar(item: Any) -> sp.Expr:
+def _scalar(item: object) -> sp.Expr:
     if isinstance(item, bool | np.bool_ | sp.Rel | sp.logic.boolalg.BooleanAtom):
         raise InvalidInput(
             f"`{item}` is a condition. Write a ≤ b as `nonpositive(a - b)`, and a = b as `identity(a, b)`."
@@ -191,11 +192,11 @@ def _scalar(item: Any) -> sp.Expr:
     return with_cyclic_deltas(with_primes(scalar))
 
 
-def _kind(item: Any) -> str:
+def _kind(item: Expression) -> str:
     return "{} × {} matrix".format(*item.shape) if isinstance(item, sp.MatrixBase) else kind_of(item)
 
 
-def _like(item: Any, other: Any) -> Any:
+def _like(item: Expression, other: Expression) -> Expression:
     """0 is a vector or a matrix too, `Identity` has any size, and a Parisi matrix can be written out."""
     if isinstance(other, sp.MatrixBase) and isinstance(item, ParisiMatrix):
         return item.as_explicit()
@@ -209,7 +210,7 @@ def _like(item: Any, other: Any) -> Any:
     return item
 
 
-def _signed(expr: Any) -> Any:
+def _signed(expr: GivenSide) -> Expression:
     if _kind(item := _read(expr)) not in ("scalar", "vector"):
         raise ShapeError(
             f"`{expr}` is a {_kind(item)}, whose sign could mean two things. Use `negative_semidefinite` or "
@@ -218,7 +219,7 @@ def _signed(expr: Any) -> Any:
     return item
 
 
-def _square(matrix: Any) -> Any:
+def _square(matrix: GivenMatrix) -> Expression:
     item = _like(_read(matrix), Identity)
     if not isinstance(item, MatrixExpr | ParisiMatrix) and not getattr(item, "is_square", False):
         raise ShapeError(f"`{matrix}` is a {_kind(item)}, not a square matrix. For a scalar use `nonpositive`.")
@@ -229,46 +230,51 @@ def _require_real(claim: Claim) -> None:
     for symbol in itertools.chain(*claim.scope.scalars.values()):
         if symbol.is_real is False or (symbol.is_complex and not symbol.is_real):
             raise UnsupportedModel(f"examples are real, but `{symbol}` is declared complex. Write it as `x + I*y`.")
-    if claim.is_form and claim.scope.whole.has(sp.I):
+    if claim.is_form and claim.scope.expressions.has(sp.I):
         raise UnsupportedModel(
             f"`{claim.left}` is complex, but only real vectors are tried. A Hermitian S + iA is semidefinite if the "
             "real matrix [[S, −A], [A, S]] is."
         )
 
 
-def _restricted(claim: Claim, where: Any, keywords: dict[str, Any], params: Any) -> Claim:
+def _restricted(claim: Claim, where: object, keywords: Mapping[str, object], params: object) -> Claim:
     conditions = where if isinstance(where, list | tuple) else [where]
     if not all(isinstance(x, bool | sp.logic.boolalg.Boolean) and not isinstance(x, sp.Symbol) for x in conditions):
         raise InvalidInput(f"`where` takes conditions such as `q < 1` or `sympy.Ne(mu, nu)`, not {where!r}.")
     claim = replace(claim, where=sp.And(*conditions))
     _require_real(claim)
-    given = match([own[0] for own in claim.scope.scalars.values()], keywords, params)
+    symbols = [own[0] for own in claim.scope.scalars.values()]
+    given = match(symbols, keywords, cast(Params, params))  # which refuses any other kind
     return replace(claim, fixed=fixed_values(given))
 
 
 def _settled(
     claim: Claim,
     /,
-    where: Any = True,
+    where: object = True,
     examples: object = 200,
     seed: object = 0,
-    example: Any = None,
-    params: Any = None,
-    **keywords: Any,
+    example: object = None,
+    params: object = None,
+    **keywords: object,
 ) -> Report:
     __tracebackhide__ = True
     claim = _restricted(claim, where, keywords, params)
     count, seed = whole_number(examples, "`examples`"), whole_number(seed, "`seed`", minimum=0)
     if example is not None:
-        return tested(claim, _given(claim, Example(example)))
+        return tested(claim, _given(claim, example))
     return settled(claim, count, seed)
 
 
-def _given(claim: Claim, example: Example) -> Example:
-    scope = claim.scope
+def _given(claim: Claim, values: object) -> Example:
+    if not hasattr(values, "items"):
+        raise InvalidInput(
+            f"`example` takes a dict of values by name, or an `rk.verify.Example`, not {quoted(values)}."
+        )
+    scope, example = claim.scope, Example(dict(values.items()))
     needed = [*scope.scalars, *scope.functions, *(symbol.name for symbol in (*scope.arrays, *scope.indices))]
     if missing := [name for name in needed if name not in example]:
         raise InvalidInput(f"the example has no value for {', '.join(missing)}. Add them.")
-    if not scope.allows(example):
+    if not scope.allows(dict(example)):
         raise InvalidInput("the example breaks an assumption, a condition, a shape or a symmetry of the claim.")
     return example

@@ -4,40 +4,55 @@ import functools
 import operator
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from replicatk.dynamics.hierarchy import hierarchy
+from replicatk.dynamics.lanczos import LanczosClosure
+from replicatk.dynamics.short_time import ShortTime
 from replicatk.language.hidden import Neuron
 from replicatk.language.indices import Position
 from replicatk.language.nodes import Component, Inner, Member, family_of
 from replicatk.language.symbols import GivenSymbol, Level, MatrixSymbol, N, RandomSymbol, StateSymbol, declared, t
 from replicatk.language.vectors import RandomVector, VectorExpr, normalize, vector_of
+from replicatk.semantics.arguments import Initial
 from replicatk.semantics.limit import at_infinite_size
+from replicatk.semantics.model import Dynamics
 from replicatk.semantics.names import names_in
 from replicatk.solvers.trajectory.evolve import evolve
-from replicatk.verify.dynamics.infinite import Infinite
-from replicatk.verify.dynamics.motion import ExplicitMotion, layer, solved
+from replicatk.verify.dynamics.infinite import InfiniteSample
+from replicatk.verify.dynamics.motion import ExplicitMotion, for_each_neuron, solve_linear
 from replicatk.verify.dynamics.quantities import longest_word, members
-from replicatk.verify.evaluation.arithmetic import DECIMALS, HUGE
+from replicatk.verify.evaluation.arithmetic import DECIMALS, HUGE, Evaluated
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.evaluation.fock import FreeMatrix, words_up_to
 from replicatk.verify.subject import NotApplicable, Subject
 
-_ORDER = 3
+# The order of a series, and that for a model of so many operations or more, whose next order can take minutes.
+_ORDER, _ORDER_OF_A_LONG_MODEL, _LONG_MODEL = 3, 2, 40
+# So can the order after one of more operations than these, above all where SymPy factors sums of exponentials.
+_LONG_SERIES, _LONG_WITH_EXPONENTIALS = 150, 50
+# The norm of a relaxed start is rounded to a fraction with this denominator, far within the tolerances below.
+_DENOMINATOR = 10**14
+# The coefficients come from differences over this step, and are off by the step times the next one.
+_SERIES_STEP, _SERIES_TOLERANCE = Decimal("1e-14"), 1e-10
+# A step of this share of the fastest time has an error below the first tolerance, with which the closure is run.
+_STEP_SHARE, _RUN_TOLERANCE, _CLOSURE_TOLERANCE = 2e-3, 1e-12, 1e-11
+# So many entries of a chain are filled. The others stay 0, so that no word reaches its end.
+_FILLED = 6
 
 
-class _Start(NamedTuple):
+class _ExplicitStart(NamedTuple):
     """A state that overlaps much, as explicit arrays and in the language, and what to observe."""
 
-    point: Any
-    written: dict[Any, Any]
+    point: InfiniteSample
+    written: Initial
     observed: list[sp.Expr]
 
 
-def _fixed_vectors(model: Any) -> list[VectorExpr]:
+def _fixed_vectors(model: Dynamics) -> list[VectorExpr]:
     """Two members of each family, and the single random vectors. A model without any gets one."""
     symbols = declared(RandomSymbol, *model.written)
     bases = [base for s in symbols for base in ([s] if s.period == 0 else [Member(s, 0), Member(s, 1)])]
@@ -47,7 +62,7 @@ def _fixed_vectors(model: Any) -> list[VectorExpr]:
     return [RandomVector(unused_name)]
 
 
-def _started(subject: Subject, count: int, is_rich: bool) -> _Start:
+def _started(subject: Subject[Dynamics], count: int, is_rich: bool) -> _ExplicitStart:
     """A series takes a symbolic count to be large, so its start is not rich: it holds one member of such a family."""
     model, motion = subject.model, ExplicitMotion.realised(subject.model)
     if model.system.memories:
@@ -57,7 +72,7 @@ def _started(subject: Subject, count: int, is_rich: bool) -> _Start:
     images = [VectorExpr(Component([(matrix, 1)], fixed[-1].component.base)) for matrix in matrices]
     parts = fixed + images if is_rich else [v for v in fixed if not v.component.has(Position)]
     added = {s: np.zeros(3) for s in declared(RandomSymbol, fixed[0].component) if s not in finite.values}
-    sample = Infinite(
+    sample = InfiniteSample(
         finite.changed(added | {t: Decimal(0)}),
         [*model.written, *(v.component for v in fixed)],
         HUGE,
@@ -73,38 +88,40 @@ def _started(subject: Subject, count: int, is_rich: bool) -> _Start:
         for k, x in enumerate(hidden)
         if is_rich or all(period.is_Integer for period in x.symbol.periods)
     }
-    values = {s: sample(shape) for s, shape in shapes.items()}
+    values: dict[sp.Symbol, np.ndarray] = {s: sample(shape) for s, shape in shapes.items()}
     for x, _ in model.system.hidden:
         first = sp.Mul(*(sp.KroneckerDelta(index, 0) for index in x.positions))
-        values[x.symbol] = layer(sample, x, written.get(_member(x, 0), sp.S.Zero) * first)
+        values[x.symbol] = for_each_neuron(sample, x, written.get(_member(x, 0), sp.S.Zero) * first)
     point = motion.relaxed(sample.changed(values), motion.stiff(sample.changed(values)))
     for state, shape in shapes.items():
-        square = Fraction(point(Inner(state, (), state) / N)).limit_denominator(10**14)
+        square = Fraction(point(Inner(state, (), state) / N)).limit_denominator(_DENOMINATOR)
         written[vector_of(state)] = shape * sp.sqrt(sp.Rational(square))
     vectors = [vector_of(state) for state in motion.states]
     observed = [v @ w / N for v in vectors for w in [*fixed, *images, *vectors]]
     observed += [Inner(s, [(matrix, 1)], s) / N for s in motion.states for matrix in matrices]
     observed += [_member(x, k) for x in hidden for k in (0, 1)]
-    return _Start(point, written, [x for x in dict.fromkeys(observed) if x != 0])
+    return _ExplicitStart(point, written, [x for x in dict.fromkeys(observed) if x != 0])
 
 
 def _member(variable: Neuron, position: int) -> sp.Expr:
     return Neuron(variable.symbol, *[position] * len(variable.positions))
 
 
-def _affordable_series(model: Any, start: Any, observed: list[sp.Expr]) -> Any:
-    """The order after a long one can take minutes, above all where SymPy factors sums of exponentials."""
-    exact, highest = hierarchy(model), _ORDER if sp.count_ops(model.written) < 40 else 2
+def _affordable_series(model: Dynamics, start: Initial, observed: list[sp.Expr]) -> ShortTime:
+    exact = hierarchy(model)
+    highest = _ORDER if sp.count_ops(model.written) < _LONG_MODEL else _ORDER_OF_A_LONG_MODEL
     for order in range(1, highest + 1):
         short = exact.short_time(order, start)
-        found = [short[scalar] for scalar in observed]
+        found: list[sp.Expr] = [short[scalar] for scalar in observed]
         length = max(map(sp.count_ops, found))
-        if (length > 150 and order > 1) or (length > 50 and any(x.has(sp.exp) for x in found)):
+        if length > _LONG_SERIES and order > 1:
+            break
+        if length > _LONG_WITH_EXPONENTIALS and any(x.has(sp.exp) for x in found):
             break
     return short
 
 
-def series(subject: Subject) -> str:
+def series(subject: Subject[Dynamics]) -> str:
     model, motion = subject.model, ExplicitMotion.realised(subject.model)
     if min(subject.fixed.values(), default=1) <= 0 and at_infinite_size(model.system).stiff:
         raise NotApplicable("a series takes the parameters of a confining potential to be positive")
@@ -112,60 +129,64 @@ def series(subject: Subject) -> str:
     short = _affordable_series(model, start, observed)
     order = short.order
     # The polynomial through the values after 0, 1, 2, … tiny steps.
-    ends = [k * Decimal("1e-14") for k in range(order + 1)]
-    powers = [[end**k if k else Decimal(1) for k in range(order + 1)] for end in ends]
+    ends = [k * _SERIES_STEP for k in range(order + 1)]
+    powers = np.array([[end**k if k else Decimal(1) for k in range(order + 1)] for end in ends])
     for scalar, values in zip(observed, np.transpose([motion.after(point, x, observed) for x in ends]), strict=True):
-        for k, expected in enumerate(solved(powers, values)):
-            subject.agree(f"the coefficient of t**{k} in {scalar}", point(short[scalar].coeff(t, k)), expected, 1e-10)
+        polynomial: sp.Expr = short[scalar]
+        for k, expected in enumerate(solve_linear(powers, values)):
+            derived = point(polynomial.coeff(t, k))
+            subject.agree(f"the coefficient of t**{k} in {scalar}", derived, expected, _SERIES_TOLERANCE)
     return f"the series of {len(observed)} scalars up to t**{order} against tiny steps of an explicit sample at N = ∞"
 
 
-def closure(subject: Subject) -> str:
+def closure(subject: Subject[Dynamics]) -> str:
     model, motion, exact = subject.model, ExplicitMotion.realised(subject.model), hierarchy(subject.model)
     point, start, observed = _started(subject, 3, is_rich=True)
     closed = exact.lanczos(2 * longest_word(*model.written) + 2, start)
     if len(closed.matrices) == 1:
         _printed(subject, closed, point)
-    # The second and third differences give the fastest rate, and with it a step whose error is below 1e-12.
+    # The second and third differences give the fastest rate.
     tiny = Decimal("1e-12")
     early = np.array([motion.after(point, k * tiny, observed) for k in range(4)])
     rates = (float(np.abs(np.diff(early, k, axis=0)[0]).max() / tiny**k) ** (1 / k) for k in (1, 2, 3))
-    step = Decimal(f"{2e-3 / max(1, *rates):.1g}")
+    step = Decimal(f"{_STEP_SHARE / max(1, *rates):.1g}")
     names = {f"observed{k}": scalar for k, scalar in enumerate(observed)}
-    run: dict[str, Any] = {
-        "t": [float(step)],
-        "initial": start,
-        "observe": names,
-        "params": subject.parameters(*model.written),
-    }
-    result = evolve(closed, backend="numpy", tol=1e-12, **run)
+    params = subject.parameters(*model.written)
+    result = evolve(
+        closed, t=[float(step)], initial=start, observe=names, params=params, backend="numpy", tol=_RUN_TOLERANCE
+    )
     for (name, scalar), value in zip(names.items(), motion.after(point, step, observed), strict=True):
-        subject.agree(f"{scalar} at t = {step}", result[name].item(), float(value), 1e-11)
+        subject.agree(f"{scalar} at t = {step}", result[name].item(), float(value), _CLOSURE_TOLERANCE)
     return f"{len(observed)} scalars from `rk.evolve` against one step of an explicit sample at N = ∞"
 
 
 class _Coordinates(Explicit):
     """c[mu, k] is the entry k of the chain c[mu]."""
 
-    def other(self, node: Any) -> Any:
+    def other(self, node: sp.Basic) -> Evaluated:
         if not isinstance(node, sp.Indexed):
             return super().other(node)
         (chain,) = (x for x in self.values if isinstance(x, StateSymbol) and x.name == node.base.name)
-        *member, level = map(self.whole, node.indices)
+        *member, level = map(self.integer, node.indices)
         return self[chain][*(k % len(self[chain]) for k in member), level] if level >= 0 else 0
 
 
-def _printed(subject: Subject, closed: Any, point: Explicit) -> None:
+def _printed(subject: Subject[Dynamics], closed: LanczosClosure, point: Explicit) -> None:
     """The equations in coordinates, against the chains' own rates with the matrix written out."""
     (matrix,), rng, system = closed.matrices, np.random.default_rng(subject.seed), closed.system
-    length = 6 + 2 * longest_word(*subject.model.written)
-    values = {matrix: FreeMatrix(matrix, point(matrix.scale), words_up_to([matrix], length), 1), N: length + 2}
+    length = _FILLED + 2 * longest_word(*subject.model.written)
+    values: dict[sp.Basic, object] = {
+        matrix: FreeMatrix(matrix, point(matrix.scale), words_up_to([matrix], length), 1),
+        N: length + 2,
+    }
     values |= {s: DECIMALS.number(np.eye(1, length + 2)[0]) for s in declared(GivenSymbol, *system.expressions)}
     for chain in (family_of(variable.base) for variable, _ in system.rates):
         shape = [point.count(chain.period)] if chain.period != 0 else []
-        values[chain] = DECIMALS.number(rng.uniform(-1, 1, (*shape, length + 2)) * (np.arange(length + 2) < 6))
+        entries = rng.uniform(-1, 1, (*shape, length + 2))
+        entries[..., _FILLED:] = 0
+        values[chain] = DECIMALS.number(entries)
     chains = _Coordinates(point.values | values | {g: Decimal("0.7") for g, _ in system.multipliers}, DECIMALS)
     for (_, rate), (left, right) in zip(system.rates, closed.equations.items(), strict=False):
         for here, place in members(chains, left):
-            expected = here.vector(rate)[here.whole(*declared(Level, left))]
+            expected = here.vector(rate)[here.integer(*declared(Level, left))]
             subject.agree(f"the printed rate of {left}{place}", here(right), expected, subject.rounding)

@@ -1,6 +1,6 @@
 """The hierarchy of an equation of motion, truncated and averaged, against the explicit drift."""
 
-from typing import Any
+from decimal import Decimal
 
 import numpy as np
 import sympy as sp
@@ -10,18 +10,23 @@ from replicatk.language import words
 from replicatk.language.nodes import ONES, Component, Inner, Member, Pairing, unnamed
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, declared, t
 from replicatk.semantics.equations import Equations
-from replicatk.verify.dynamics.infinite import Infinite
+from replicatk.semantics.model import Dynamics
+from replicatk.verify.dynamics.infinite import InfiniteSample
 from replicatk.verify.dynamics.motion import ExplicitMotion, moved
 from replicatk.verify.dynamics.quantities import longest_word, members
-from replicatk.verify.evaluation.arithmetic import DECIMALS, STEP
+from replicatk.verify.evaluation.arithmetic import DECIMALS, STEP, Evaluated
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.subject import NotApplicable, Subject
 
 # Pairs of N and a number of patterns. Shifts coincide in the small ones.
 SIZES = ((1, 2), (2, 1), (3, 2), (4, 3), (7, 5))
+# The rates of a truncation are averaged for words up to this length.
+_DEEP = 5
 
 
-def _with_variables(subject: Subject, equations: Any) -> tuple[dict[Any, sp.Expr], dict[Any, sp.Expr]]:
+def _with_variables(
+    subject: Subject[Dynamics], equations: Equations
+) -> tuple[dict[sp.Expr, sp.Expr], dict[sp.Expr, sp.Expr]]:
     """The rates and the definitions, with a variable for each memory that they show."""
     system = subject.model.system
     shown = {system.recalled(x.variable): x.variable for x in system.memories}
@@ -34,11 +39,13 @@ def _with_variables(subject: Subject, equations: Any) -> tuple[dict[Any, sp.Expr
     return dict(equations), equations.definitions
 
 
-def _compare(subject: Subject, equations: Any, point: Explicit, noise: Any = None) -> None:
+def _compare(
+    subject: Subject[Dynamics], equations: Equations, point: Explicit, noise: InfiniteSample | None = None
+) -> None:
     """Each rate against the change of its quantity along the drift. `noise` is a sample at N = ∞ with the same N."""
     motion = ExplicitMotion.realised(subject.model)
     rates, definitions = _with_variables(subject, equations)
-    point = motion.held(point)
+    point = motion.with_multipliers(point)
     drift = motion.drift(point)
     later, earlier = moved(point, drift, STEP), moved(point, drift, -STEP)
     for g, value in definitions.items():
@@ -53,7 +60,7 @@ def _compare(subject: Subject, equations: Any, point: Explicit, noise: Any = Non
             subject.agree(f"the rate of {quantity}{place}", here(rate), expected, subject.rounding)
 
 
-def _probes(model: Any) -> list[sp.Expr]:
+def _probes(model: Dynamics) -> list[sp.Expr]:
     """Each matrix between a fixed vector and a state. With several matrices, the equations do not list those."""
     fixed = [s if s.period == 0 else Member(s, 0) for s in declared(RandomSymbol, *model.written)]
     matrices = declared(MatrixSymbol, *model.written)
@@ -65,14 +72,14 @@ def _probes(model: Any) -> list[sp.Expr]:
     ]
 
 
-def _noise(model: Any, point: Explicit, matrices: list[MatrixSymbol], depth: int) -> Infinite | None:
+def _noise(model: Dynamics, point: Explicit, matrices: list[MatrixSymbol], depth: int) -> InfiniteSample | None:
     """The matrices at N = ∞ with one fresh vector, if the model has noise."""
     if not ExplicitMotion.written(model).temperatures:
         return None
-    return Infinite(point, [Component([(matrix, 1)], ONES) for matrix in matrices], point.sites, depth, fresh=1)
+    return InfiniteSample(point, [Component([(matrix, 1)], ONES) for matrix in matrices], point.sites, depth, fresh=1)
 
 
-def rates(subject: Subject) -> str:
+def rates(subject: Subject[Dynamics]) -> str:
     exact = hierarchy(subject.model)
     motion = ExplicitMotion.written(subject.model)
     probes = _probes(subject.model)
@@ -95,11 +102,11 @@ class _Truncated(Explicit):
         super().__init__(point.values, DECIMALS)
         self.order = order
 
-    def _pairing(self, node: Pairing) -> Any:
-        return super()._pairing(node) * bool(words.length(node.word) <= self.order)
+    def _pairing(self, node: Pairing) -> Evaluated:
+        return super()._pairing(node) if words.length(node.word) <= self.order else Decimal(0)
 
 
-def truncation(subject: Subject) -> str:
+def truncation(subject: Subject[Dynamics]) -> str:
     model, exact = subject.model, hierarchy(subject.model)
     if not declared(MatrixSymbol, *model.written):
         raise NotApplicable("there is no matrix, so the hierarchy ends by itself")
@@ -111,7 +118,8 @@ def truncation(subject: Subject) -> str:
     (derived, defined), (full, definitions) = (_with_variables(subject, x) for x in (cut.equations, whole))
     for g, value in definitions.items():
         subject.agree(f"the multiplier {g} at order {order}", point(defined[g]), short(value), subject.rounding)
-    short, point = (x.changed({g: short(value) for g, value in definitions.items()}) for x in (short, point))
+    multipliers = {g: short(value) for g, value in definitions.items()}
+    short, point = short.changed(multipliers), point.changed(multipliers)
     for quantity, rate in derived.items():
         for here, place in members(point, quantity):
             expected = short.at(here.indices)(full[quantity])
@@ -119,7 +127,7 @@ def truncation(subject: Subject) -> str:
     return f"{len(derived)} rates at order {order} against the explicit drift without its longer words"
 
 
-def averages(subject: Subject) -> str:
+def averages(subject: Subject[Dynamics]) -> str:
     model, exact = subject.model, hierarchy(subject.model)
     if not declared(RandomSymbol | MatrixSymbol, *model.written):
         raise NotApplicable("there is no disorder")
@@ -127,13 +135,13 @@ def averages(subject: Subject) -> str:
     forms = [exact.thermodynamic_limit().equations]
     if len(declared(MatrixSymbol, *written)) == 1:
         # At a symbolic level the moments stay symbols. Deep in a truncation they are numbers, and nothing is cut.
-        cut = exact.truncate(5 + 2 * longest_word(*written)).thermodynamic_limit().equations
-        forms.append(Equations(((q, x) for q, x in cut.items() if longest_word(q) <= 5), cut.definitions.items()))
+        cut = exact.truncate(_DEEP + 2 * longest_word(*written)).thermodynamic_limit().equations
+        forms.append(Equations(((q, x) for q, x in cut.items() if longest_word(q) <= _DEEP), cut.definitions.items()))
     elif declared(MatrixSymbol, *written):
         forms.append(Equations((probe, exact.thermodynamic_limit().rate(probe)) for probe in _probes(model)))
     for count, equations in zip((2, 5), [forms[0], forms[-1]], strict=True):
         depth = max(longest_word(*equations, *equations.values()), 1)
-        sample = Infinite(subject.example(7, count), written, 7, depth, fresh=1 if motion.temperatures else 0)
+        sample = InfiniteSample(subject.example(7, count), written, 7, depth, fresh=1 if motion.temperatures else 0)
         point = sample.generic(motion.states, np.random.default_rng(subject.seed))
         _compare(subject, equations, point, sample if motion.temperatures else None)
     return "the averaged rates against the drift in an explicit sample with the moments of N = ∞"

@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any
+from typing import Self
 
 import numpy as np
 import sympy as sp
@@ -17,27 +17,30 @@ import sympy as sp
 from replicatk.language import algebra
 from replicatk.language.nodes import Component, Sitewise, family_of, on_site
 from replicatk.language.symbols import MatrixSymbol, N, RandomSymbol, StateSymbol, declared
-from replicatk.verify.evaluation.arithmetic import DECIMALS
+from replicatk.verify.evaluation.arithmetic import DECIMALS, Evaluated
 from replicatk.verify.evaluation.balls import Ball, mp
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.evaluation.fock import FreeMatrix, words_up_to
 from replicatk.verify.examples.scope import listed_law
 from replicatk.verify.subject import NotApplicable
 
+# Each entry is a decimal of many digits, so a longer vector would make a check take minutes.
 MAX_SITES = 12000
+# They give the moments of a Gaussian up to the 13th.
 _GAUSS_NODES = 7
 # Pairs of a value and its probability. Gaussian entries have none.
 _Law = Sequence[tuple[Decimal, Decimal]]
 
 
-class Infinite(Explicit):
+class InfiniteSample(Explicit):
     """`fresh` lists unit random vectors that are independent of everything else. N may be any number."""
 
-    def __init__(self, finite: Explicit, expressions: Sequence[sp.Expr], size: Any, depth: int, fresh: int = 0) -> None:
+    def __init__(self, finite: Explicit, expressions: Sequence[sp.Expr], size: int, depth: int, fresh: int = 0) -> None:
         super().__init__({**finite.values, N: DECIMALS.number(size)}, DECIMALS)
         symbols, matrices = declared(RandomSymbol, *expressions), declared(MatrixSymbol, *expressions)
         owners = [symbol for symbol in symbols for _ in range(len(np.atleast_2d(finite[symbol])))]
-        laws, mapped = [listed_law(symbol, finite) for symbol in owners] + [[]] * fresh, _mapped(expressions)
+        laws = [_law_of(symbol, finite) for symbol in owners] + [[]] * fresh
+        mapped = _mapped(expressions)
         in_full = [symbol in mapped for symbol in owners] + [False] * fresh
         words = words_up_to(matrices, depth if len(matrices) ** depth < MAX_SITES else 0)
         width = math.prod(len(law) or _GAUSS_NODES for law in itertools.compress(laws, in_full))
@@ -64,14 +67,18 @@ class Infinite(Explicit):
         values = super().vector(component)
         return np.where(self._beyond, values - values[-1], values) if values[-1] else values
 
-    def dot(self, first: np.ndarray, second: np.ndarray) -> Any:
+    def dot(self, first: np.ndarray, second: np.ndarray) -> Evaluated:
         both = first.astype(bool) & second.astype(bool)
         return self[N] * ((self._shares[both] * first[both]) @ second[both])
 
-    def generic(self, states: Sequence[StateSymbol], rng: np.random.Generator) -> Any:
+    def generic(self, states: Sequence[StateSymbol], rng: np.random.Generator) -> Self:
         """With states that overlap everything."""
         inside = self._shares.astype(bool)
         return self.changed({s: DECIMALS.number(inside * rng.integers(-99, 100, self.sites)) / 200 for s in states})
+
+
+def _law_of(symbol: RandomSymbol, sample: Explicit) -> _Law:
+    return [(DECIMALS.number(x), DECIMALS.number(p)) for x, p in listed_law(symbol, sample)]
 
 
 def _mapped(expressions: Sequence[sp.Expr]) -> set[sp.Basic]:
@@ -95,10 +102,11 @@ def _design(laws: Sequence[_Law], in_full: Sequence[bool]) -> tuple[np.ndarray, 
 
 
 @functools.cache
-def _normal() -> list[Any]:
+def _normal() -> _Law:
     """The pairs of a point and a weight in Gauss and Hermite's rule."""
     rule = zip(*mp.gauss_quadrature(_GAUSS_NODES, "hermite"), strict=True)
-    return [DECIMALS.number(np.array([Ball.around(x * mp.sqrt(2)), Ball.around(w / mp.sqrt(mp.pi))])) for x, w in rule]
+    scaled = ((Ball.around(x * mp.sqrt(2)), Ball.around(w / mp.sqrt(mp.pi))) for x, w in rule)
+    return [(DECIMALS.number(x), DECIMALS.number(w)) for x, w in scaled]
 
 
 def _star(laws: Sequence[_Law]) -> list[list[Decimal]]:

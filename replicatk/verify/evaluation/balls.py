@@ -13,13 +13,18 @@ from flint import acb, arb, ctx, fmpq
 
 from replicatk.errors import UnsupportedModel
 
+# A sample of N = 10⁸⁰ takes 80 of these, and 60 are left for the result.
 DIGITS = 140
 mp = mpmath.MPContext()
 mp.dps = DIGITS
 # What SymPy and mpmath may lose of those digits.
 _ROUNDING = mp.mpf(10) ** (3 - DIGITS)
 # Beyond this many bits a fraction becomes a ball, and an argument counts as an overflow.
-_BITS = 4000
+MAX_BITS = 4000
+# A float was typed if it is a decimal with so many digits fewer than it could hold, though this many always count.
+_SPARE_DIGITS, _TYPED_DIGITS = 3, 6
+# Any other may be off in its last so many bits, and in no more than one of so many.
+_DOUBTFUL_BITS = 7
 
 
 def _binomial(n: acb, k: acb) -> acb:
@@ -150,11 +155,12 @@ def from_sympy(x: sp.Expr) -> Number:
     if x.is_Rational:
         return Fraction(x.p, x.q)
     if x.is_Float:
-        short = f"{x:.{max(mpmath.libmp.prec_to_dps(x._prec) - 3, 6)}g}"
+        short = f"{x:.{max(mpmath.libmp.prec_to_dps(x._prec) - _SPARE_DIGITS, _TYPED_DIGITS)}g}"
         if sp.Float(short, precision=x._prec) == x:
             return Fraction(short)
         # What a cancellation leaves has few bits, and the error of the terms of order 1 that it came from.
-        value, last_bit, slack = mp.mpf(x._mpf_), mp.ldexp(1, x._mpf_[2]), 2 ** min(7, x._prec // 7)
+        value, last_bit = mp.mpf(x._mpf_), mp.ldexp(1, x._mpf_[2])
+        slack = 2 ** min(_DOUBTFUL_BITS, x._prec // _DOUBTFUL_BITS)
         return Ball.around(value, slack * min(last_bit, mp.ldexp(max(1, abs(value)), -x._prec)))
     return Ball.around(_numerical(x))
 
@@ -171,7 +177,7 @@ def _numerical(x: sp.Expr) -> mpmath.mpf | mpmath.mpc:
 
 
 def _is_in_range(x: Ball) -> bool:
-    return is_defined(x) and not (x.enclosure.is_finite() and abs(x.enclosure.mid()) > arb((1, _BITS)))
+    return is_defined(x) and not (x.enclosure.is_finite() and abs(x.enclosure.mid()) > arb((1, MAX_BITS)))
 
 
 def _by_flint(function: Callable[..., acb], *arguments: Number) -> Ball:
@@ -225,7 +231,7 @@ def power(base: Number, exponent: Number) -> Number:
     if isinstance(base, Ball) or isinstance(exponent, Ball):
         return _inexact_power(base, exponent)
     bits = base.numerator.bit_length() + base.denominator.bit_length()
-    if is_whole and abs(exponent.numerator) * bits < _BITS:
+    if is_whole and abs(exponent.numerator) * bits < MAX_BITS:
         return Fraction(base) ** int(exponent)
     if base >= 0 and exponent.denominator == 2:
         (top, whole), (bottom, exact) = (sp.integer_nthroot(x, 2) for x in (base.numerator, base.denominator))

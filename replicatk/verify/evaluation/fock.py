@@ -6,7 +6,7 @@ Nothing is counted here. Moments and Lanczos coefficients come out of plain prod
 import itertools
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any
+from decimal import Decimal
 
 import numpy as np
 
@@ -32,7 +32,9 @@ def words_up_to(matrices: Sequence[MatrixSymbol], depth: int) -> list[tuple[Matr
 class FreeMatrix:
     """It acts on vectors that hold one block of `width` entries for each word, and then a last entry that stays 0."""
 
-    def __init__(self, matrix: MatrixSymbol, scale: Any, words: Sequence[tuple[MatrixSymbol, ...]], width: int) -> None:
+    def __init__(
+        self, matrix: MatrixSymbol, scale: Decimal, words: Sequence[tuple[MatrixSymbol, ...]], width: int
+    ) -> None:
         place = {word: k for k, word in enumerate(words)}
         pairs = np.array([(place[word[1:]], k) for word, k in place.items() if word[:1] == (matrix,)])
         self._short, self._long = ((width * blocks[:, None] + np.arange(width)).ravel() for blocks in pairs.T)
@@ -40,6 +42,6 @@ class FreeMatrix:
 
     def __matmul__(self, vector: np.ndarray) -> np.ndarray:
         image = 0 * vector
-        image[self._long] = self._scale * vector[self._short]
-        image[self._short] += self._sign * self._scale * vector[self._long]
+        image[self._long] = vector[self._short] * self._scale
+        image[self._short] += vector[self._long] * (self._sign * self._scale)
         return image

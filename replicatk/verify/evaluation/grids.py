@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 # The nodes in each panel: in the rule that is used, and in the one beside it.
 NODES, FEWER = 14, 11
+# One array on such a grid takes 160 MB, and an integrand keeps several.
 MAX_POINTS = 2 * 10**7
 # These settings travel among the values. With HERMITE, a smooth Gaussian average gets that many nodes in all.
 ORDER, HERMITE, DEPTH = "nodes of a panel", "nodes of a smooth average", "axes of the grid"

@@ -26,10 +26,16 @@ _GRADED = 4.0 ** -np.arange(1, 51)
 # A panel is cut into this many, down to this share of its position, which leaves its nodes a few doubles apart.
 _PIECES, _SHORTEST = 4, 1e-12
 _MAX_PANELS = 20_000
+# A formula that cancels is noisy however short the panel. More inaccurate panels than this are taken for that.
+_NOISY_PANELS = 1000
 # What a panel or a tail may leave out, as a share of the integral of the integrand's size.
 _TOLERANCE = 1e-13
 # Beyond this, a Gaussian's 0 meets the overflow of what it multiplies.
 _FAR = 30
+# The rounding of the nodes and the weight of a tail are only estimated, so they get this factor of room.
+_SAFETY = 10
+# A tail that falls as slowly as x^(−1.01) holds this many times its last value.
+_TAIL = 100
 
 
 @functools.lru_cache(maxsize=256)
@@ -95,7 +101,7 @@ def on_fixed_panels(explicit: Explicit, node: sp.Integral) -> np.ndarray:
     integrand = _without_overflow(line, x, grid.of(body) * stretch + 0 * weights)
     terms = np.where(weights == 0, 0, weights * integrand)
     tails = np.abs(integrand[[0, -1]][np.isinf([line.first, line.last])]).sum(axis=0) if line.is_infinite else 0
-    is_cut_off = tails > 10 * _TOLERANCE * (1 + np.abs(terms).sum(axis=0))
+    is_cut_off = tails > _SAFETY * _TOLERANCE * (1 + np.abs(terms).sum(axis=0))
     axes = (axis for axis, length in enumerate(terms.shape) if length > 1)
     if any(Gaps(grid, terms.shape, axis).doubtful(body).any() for axis in axes):
         return np.nan * terms.sum(axis=0)
@@ -155,9 +161,9 @@ def _doubts(widths: np.ndarray, sample: _Panels) -> tuple[np.ndarray, np.ndarray
 def _is_inaccurate(widths: np.ndarray, sample: _Panels) -> np.ndarray:
     missed, rounding = _doubts(widths, sample)
     size = np.abs(sample.integrand).mean(axis=1) @ widths
-    is_inaccurate = missed > _TOLERANCE * (1 + size) + 10 * rounding
-    # A formula that cancels is noisy however short the panel. What is left of that goes into the error.
-    return sample.hides_corner | (is_inaccurate & (is_inaccurate.sum() < _MAX_PANELS / 20))
+    is_inaccurate = missed > _TOLERANCE * (1 + size) + _SAFETY * rounding
+    # What is left of a noisy formula goes into the error.
+    return sample.hides_corner | (is_inaccurate & (is_inaccurate.sum() < _NOISY_PANELS))
 
 
 def single(explicit: Explicit, node: sp.Integral) -> tuple[float, float]:
@@ -168,18 +174,17 @@ def single(explicit: Explicit, node: sp.Integral) -> tuple[float, float]:
         return (0.0, 0.0) if line.first == line.last else (np.nan, np.nan)
     length = 1 if line.is_infinite else line.last - line.first
     for end, way in ((line.first, 1), (line.last, -1)):
-        edges += [
-            *(end + way * length * _GRADED[length * _GRADED > _SHORTEST * np.abs(line.points(np.asarray(end))[0])])
-        ]
+        position, _ = line.points(np.asarray(end))
+        distances = length * _GRADED
+        edges += [*(end + way * distances[distances > _SHORTEST * np.abs(position)])]
     edges += map(np.asarray, line.edges(np.append(_EDGES, _FURTHER)))
     found = _refined(explicit, node.function, line, np.unique(np.clip(edges, line.first, line.last)), True)
     if found is None:
         return np.nan, np.nan
     widths, sample = np.diff(found[0]), found[1]
     missed, rounding = _doubts(widths, sample)
-    # A tail that falls as slowly as x^(−1.01) holds a hundred times its last value.
-    tails = 100 * np.abs(sample.integrand[[0, -1], [0, -1]])[np.isinf([line.first, line.last])].sum()
-    return line.sign * widths @ sample.integrand @ legendre(NODES)[1], (missed + 10 * rounding).sum() + tails
+    tails = _TAIL * np.abs(sample.integrand[[0, -1], [0, -1]])[np.isinf([line.first, line.last])].sum()
+    return line.sign * widths @ sample.integrand @ legendre(NODES)[1], (missed + _SAFETY * rounding).sum() + tails
 
 
 def around_peaks(explicit: Explicit, function: sp.Expr, x: sp.Symbol, first: float, last: float) -> np.ndarray | None:

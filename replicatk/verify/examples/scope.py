@@ -5,11 +5,12 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
+from sympy.logic.boolalg import Boolean
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language.averages import Moment
@@ -36,7 +37,7 @@ from replicatk.language.symbols import (
 from replicatk.language.vectors import VectorExpr
 from replicatk.semantics.names import check_names
 from replicatk.verify.evaluation import balls
-from replicatk.verify.evaluation.arithmetic import FLOATS
+from replicatk.verify.evaluation.arithmetic import FLOATS, ExplicitNumber
 from replicatk.verify.evaluation.explicit import Explicit, Undefined
 
 _ARRAYS = VectorSymbol | MatrixSymbol | TensorSymbol | HiddenSymbol
@@ -44,11 +45,18 @@ _ARRAYS = VectorSymbol | MatrixSymbol | TensorSymbol | HiddenSymbol
 MAX_ENTRIES = 2500
 _UNIT = "any vector"
 
-# The sizes, parameters, arrays and functions of an example, by name.
-Values = dict[str, Any]
+# A symbolic power of a matrix counts as this one, in estimates of a degree or a length.
+SYMBOLIC_POWER = 4
+# With fewer patterns than this, μ + 1 and μ − 1 would be the same.
+_FEWEST_PATTERNS = 3
+
+# A scalar, a vector or a matrix.
+Expression: TypeAlias = sp.Basic | sp.MatrixBase | VectorExpr | MatrixExpr | ParisiMatrix
+# The sizes, parameters, arrays and functions of an example. Only the name tells which of those a value is.
+ExampleValues: TypeAlias = dict[str | sp.Symbol, Any]
 
 
-def scalars_in(item: Any) -> list[sp.Basic]:
+def scalars_in(item: Expression) -> list[sp.Basic]:
     """The SymPy expressions that a scalar, a vector or a matrix is made of."""
     if isinstance(item, VectorExpr):
         return [item.component, N]
@@ -74,14 +82,14 @@ class Scope:
 
     def __init__(
         self,
-        items: Iterable[Any],
-        where: Any = sp.true,
-        fixed: Mapping[str, Any] | None = None,
+        items: Iterable[Expression],
+        where: Boolean = sp.true,
+        fixed: Mapping[str, Fraction] | None = None,
         by_symbol: bool = False,
     ) -> None:
         items = list(items)
         self.where, self.fixed, self.by_symbol = where, dict(fixed or {}), by_symbol
-        self.whole = whole = sp.Tuple(*(part for item in items for part in scalars_in(item)), where)
+        self.expressions = whole = sp.Tuple(*(part for item in items for part in scalars_in(item)), where)
         check_names(whole)
         # The ends of the pieces of each Parisi matrix, which run from n to 1.
         self.chains = [(x.n, *x.breaks, sp.S.One) for x in items if isinstance(x, ParisiMatrix)]
@@ -93,49 +101,55 @@ class Scope:
         )
         self.indices = sorted((s for s in free if isinstance(s, Index)), key=by_structure)
         self.periods = sorted(self._periods() - {0}, key=by_structure)
-        scalars = free - {*self.arrays, *self.indices} | ({N} if self.arrays else set())
+        scalars = free - {*self.arrays, *self.indices}
+        if self.arrays:
+            scalars.add(N)
         # A symbol of a theory, such as its q, is the user's own symbol of that name.
         self.scalars: dict[str, list[sp.Symbol]] = {}
         for symbol in sorted(scalars, key=lambda s: (s.name, by_structure(s))):
             self.scalars.setdefault(symbol.name, []).append(symbol)
         names = [*self.scalars, *self.functions, *(s.name for s in (*self.arrays, *self.indices))]
-        for name in (name for name in names if names.count(name) > 1 and not by_symbol):
-            raise InvalidInput(f"two different things are named `{name}`, so no example could list them. Rename one.")
+        repeated = [name for name in names if names.count(name) > 1]
+        if repeated and not by_symbol:
+            raise InvalidInput(
+                f"two different things are named `{repeated[0]}`, so no example could list them. Rename one."
+            )
 
     def _periods(self) -> set[sp.Expr]:
-        nodes = self.whole.atoms(VectorSymbol, Index, Position, CyclicDelta)
-        hidden = (period for symbol in self.whole.atoms(HiddenSymbol) for period in symbol.periods)
+        nodes = self.expressions.atoms(VectorSymbol, Index, Position, CyclicDelta)
+        hidden = (period for symbol in self.expressions.atoms(HiddenSymbol) for period in symbol.periods)
         return {*(node.period for node in nodes), *hidden}
 
     @functools.cached_property
     def constants(self) -> list[Fraction]:
         """The sizes of the numbers in the expressions. Thresholds are among them."""
-        numbers = (balls.from_sympy(abs(x)) for x in self.whole.atoms(sp.Rational, sp.Float))
+        numbers = (balls.from_sympy(abs(x)) for x in self.expressions.atoms(sp.Rational, sp.Float))
         found = {x if isinstance(x, Fraction) else Fraction(float(balls.ball(x).middle)) for x in numbers}
         return sorted(x for x in found if x)
 
     @functools.cached_property
     def reach(self) -> int:
         """The distance between the furthest subscripts. With more patterns than this, no two shifts coincide."""
-        shifts = [0, *(node.args[0].as_coeff_Add()[0] for node in self.whole.atoms(Position, CyclicDelta))]
+        shifts = [0, *(node.args[0].as_coeff_Add()[0] for node in self.expressions.atoms(Position, CyclicDelta))]
         return int(max(shifts) - min(shifts))
 
     @functools.cached_property
     def degree(self) -> int:
         """Roughly that in all the arrays. An identity that holds only below some N fails by N = degree + 1."""
-        return _degree(self.whole)
+        return _degree(self.expressions)
 
     @functools.cached_property
     def most_patterns(self) -> int:
-        depth = max([1, *(index.height for node in self.whole.atoms(PatternSum) for index in node.indices)])
-        return max(int(MAX_ENTRIES ** (1 / depth) / 2), 3)
+        depth = max([1, *(index.height for node in self.expressions.atoms(PatternSum) for index in node.indices)])
+        return max(int(MAX_ENTRIES ** (1 / depth) / 2), _FEWEST_PATTERNS)
 
     @functools.cached_property
     def exponents(self) -> set[sp.Symbol]:
         """The symbols that say how long a product or a sum is."""
-        words = [node.args[-2 if isinstance(node, Component) else 0] for node in self.whole.atoms(Component, Moment)]
-        words += [node.word for node in self.whole.atoms(Pairing)]
-        limits = [sp.Tuple(*node.limits) for node in self.whole.atoms(sp.Sum, sp.Product)]
+        words = [node.args[-2] for node in self.expressions.atoms(Component)]
+        words += [node.args[0] for node in self.expressions.atoms(Moment)]
+        words += [node.word for node in self.expressions.atoms(Pairing)]
+        limits = [sp.Tuple(*node.limits) for node in self.expressions.atoms(sp.Sum, sp.Product)]
         return {s for s in sp.Tuple(*words, *limits).free_symbols if not isinstance(s, MatrixSymbol)}
 
     @functools.cached_property
@@ -176,16 +190,16 @@ class Scope:
 
     @functools.cached_property
     def has_integrals(self) -> bool:
-        return bool(self.whole.has(MeasureAverage, sp.Integral, Delayed))
+        return bool(self.expressions.has(MeasureAverage, sp.Integral, Delayed))
 
-    def key(self, symbol: sp.Symbol) -> Any:
+    def key(self, symbol: sp.Symbol) -> sp.Symbol | str:
         """What the value of an array or an index goes under."""
         return symbol if self.by_symbol else symbol.name
 
-    def explicit(self, values: Mapping[str, Any]) -> Explicit:
+    def explicit(self, values: Mapping[str, object]) -> Explicit:
         return Explicit({**values, **{symbol: values[symbol.name] for symbol in self.arrays if symbol.name in values}})
 
-    def shape(self, symbol: Any, explicit: Explicit) -> tuple[int, ...]:
+    def shape(self, symbol: Declared, explicit: Explicit) -> tuple[int, ...]:
         if isinstance(symbol, HiddenSymbol):
             return tuple(map(explicit.count, symbol.periods))
         if isinstance(symbol, VectorSymbol):
@@ -197,14 +211,14 @@ class Scope:
         """Those of each listed law that has parameters in them."""
         return [s.weights for s in self.arrays if isinstance(s, ListedSymbol) and parameters_of(*s.weights)]
 
-    def are_probabilities(self, weights: Sequence[sp.Expr], values: Mapping[str, Any]) -> bool:
+    def are_probabilities(self, weights: Sequence[sp.Expr], values: Mapping[str, object]) -> bool:
         try:
             numbers = [FLOATS.number(self.explicit(values)(weight)) for weight in weights]
         except Undefined:
             return False
         return bool(min(numbers) >= 0 and math.isclose(sum(numbers), 1))
 
-    def allows_scalars(self, values: Mapping[str, Any]) -> bool:
+    def allows_scalars(self, values: ExampleValues) -> bool:
         pairs = ((s, values[name]) for name, symbols in self.scalars.items() for s in symbols)
         if not all(keeps_assumptions(s, x) for s, x in pairs):
             return False
@@ -221,7 +235,7 @@ class Scope:
         rises = ({balls.sign(explicit(b - a)) for a, b in itertools.pairwise(chain)} - {0} for chain in self.chains)
         return min(counts, default=1) >= 1 and all(signs in ({1}, {-1}, set()) for signs in rises)
 
-    def allows(self, values: Mapping[str, Any]) -> bool:
+    def allows(self, values: ExampleValues) -> bool:
         if not self.allows_scalars(values):
             return False
         explicit = self.explicit(values)
@@ -231,7 +245,7 @@ class Scope:
             and bool(explicit(self.where) == 1)
         )
 
-    def allowed(self, values: Values) -> Values | None:
+    def allowed(self, values: ExampleValues) -> ExampleValues | None:
         """With the `equations` met, unless that takes more than fractions or breaks another condition."""
         for name, solution in self.equations.items():
             values = values | {name: self.explicit(values)(solution)}
@@ -239,7 +253,7 @@ class Scope:
                 return None
         return values if self.allows(values) else None
 
-    def _fits(self, symbol: Any, array: np.ndarray, explicit: Explicit) -> bool:
+    def _fits(self, symbol: Declared, array: np.ndarray, explicit: Explicit) -> bool:
         if array.shape != self.shape(symbol, explicit):
             return False
         if isinstance(symbol, MatrixSymbol | TensorSymbol) and balls.sign(explicit(symbol.scale)) == 0 and array.any():
@@ -257,20 +271,20 @@ def mirror_sign(matrix: MatrixSymbol, explicit: Explicit) -> int:
     return next((sign for sign in (1, -1) if balls.sign(explicit(matrix.symmetry - sign)) == 0), 0)
 
 
-def listed_law(symbol: Declared, explicit: Explicit) -> list[tuple[Any, Any]]:
+def listed_law(symbol: Declared, explicit: Explicit) -> list[tuple[ExplicitNumber, ExplicitNumber]]:
     """Pairs of a value that can occur and its weight. Real entries have none."""
     pairs = [(explicit(value), explicit(weight)) for value, weight in getattr(symbol, "outcomes", ())]
     return [(value, weight) for value, weight in pairs if FLOATS.number(weight) > 0]
 
 
-def listed_values(symbol: Declared, explicit: Explicit) -> Sequence[Any]:
+def listed_values(symbol: Declared, explicit: Explicit) -> list[ExplicitNumber]:
     return [value for value, _ in listed_law(symbol, explicit)]
 
 
 @functools.lru_cache(maxsize=1 << 12)
 def _degree(node: sp.Basic) -> int:
     if isinstance(node, Component | Pairing):
-        return sum(int(k) if k.is_Integer else 4 for _, k in node.word) + 1 + isinstance(node, Pairing)
+        return sum(int(k) if k.is_Integer else SYMBOLIC_POWER for _, k in node.word) + 1 + isinstance(node, Pairing)
     if isinstance(node, Leaf) and not isinstance(node, PatternSum):
         return 1
     if node.is_Pow and node.exp.is_Integer:

@@ -2,22 +2,29 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
 
 import numpy as np
 
-from replicatk.language.symbols import HiddenSymbol, MatrixSymbol, N, SpinSymbol, TensorSymbol
+from replicatk.language.symbols import Declared, HiddenSymbol, MatrixSymbol, N, SpinSymbol, TensorSymbol
+from replicatk.verify.evaluation.arithmetic import ExplicitNumber
 from replicatk.verify.examples.drawing import nearest_allowed
-from replicatk.verify.examples.scope import Scope, Values, listed_values
+from replicatk.verify.examples.scope import ExampleValues, Scope, listed_values
+
+# One simplification can open the way for an earlier one, so the steps are gone through up to so many times.
+_PASSES = 4
+# Only the first so many entries of an array are rounded one by one, and the first so many sites removed one by one.
+_MOST_ENTRIES, _MOST_SITES = 200, 12
+# Above this N, half or an eighth of the sites are first removed at once.
+_FEW_SITES = 3
 
 
-def shrunk(scope: Scope, values: Values, fails: Callable[[Values], bool], budget: int) -> Values:
+def shrunk(scope: Scope, values: ExampleValues, fails: Callable[[ExampleValues], bool], budget: int) -> ExampleValues:
     """Each step keeps the failure, and they end when none does or `budget` examples have been tried."""
     trials = iter(range(budget))
-    for _ in range(4):
+    for _ in range(_PASSES):
         before = values
         for step in _steps(scope, values):
             while True:
@@ -30,7 +37,7 @@ def shrunk(scope: Scope, values: Values, fails: Callable[[Values], bool], budget
     return values
 
 
-def _steps(scope: Scope, start: Values) -> Iterator[Callable[[Values], Iterator[Values]]]:
+def _steps(scope: Scope, start: ExampleValues) -> Iterator[Callable[[ExampleValues], Iterator[ExampleValues]]]:
     if scope.has_free_size:
         yield functools.partial(_fewer_sites, scope)
     for name in [*scope.scalars, *(index.name for index in scope.indices)]:
@@ -39,25 +46,28 @@ def _steps(scope: Scope, start: Values) -> Iterator[Callable[[Values], Iterator[
     for symbol in scope.arrays:
         yield functools.partial(_rounder_array, symbol=symbol)
     for symbol in scope.arrays:
-        for place in itertools.islice(np.ndindex(np.shape(start[symbol.name])), 200):
+        for place in itertools.islice(np.ndindex(np.shape(start[symbol.name])), _MOST_ENTRIES):
             yield functools.partial(_rounder_entry, scope, symbol=symbol, place=place)
 
 
-def _cost(x: Any) -> tuple[Any, ...]:
+def _cost(x: ExplicitNumber) -> tuple[float, ...]:
+    """Simpler numbers sort first."""
     return (x.denominator, abs(x.numerator), x < 0) if isinstance(x, int | Fraction) else (np.inf,)
 
 
-def _rounder(x: Any) -> list[Fraction]:
+def _rounder(x: ExplicitNumber) -> list[Fraction]:
     if not isinstance(x, int | Fraction):
         return []
     rounded = [Fraction(round(x * 10**k), 10**k) for k in (0, 1, 2, 3, 4, 6, 9, 12)]
     rounded += [Fraction(f"{Decimal(x.numerator) / x.denominator:.{digits}g}") for digits in (1, 2, 4)]
-    options: list[Any] = [0, 1, -1, 2, 3, Fraction(1, 2), abs(x), *rounded]
+    options: list[int | Fraction] = [0, 1, -1, 2, 3, Fraction(1, 2), max(x, -x), *rounded]
     options += [int(x / 2), int(x), int(x) - (x > 0), int(x) + 1]
     return sorted({Fraction(y) for y in options if _cost(y) < _cost(x)}, key=_cost)
 
 
-def with_entries(scope: Scope, values: Values, *changes: tuple[Any, tuple[int, ...], Any]) -> Values:
+def with_entries(
+    scope: Scope, values: ExampleValues, *changes: tuple[Declared, tuple[int, ...], ExplicitNumber]
+) -> ExampleValues:
     """With some entries changed. A matrix keeps its symmetry, and spherical spins their length."""
     arrays = {symbol: np.array(values[symbol.name], dtype=object) for symbol, *_ in changes}
     for symbol, place, x in changes:
@@ -67,15 +77,19 @@ def with_entries(scope: Scope, values: Values, *changes: tuple[Any, tuple[int, .
     return values | {symbol.name: _on_sphere(scope, values, symbol, array) for symbol, array in arrays.items()}
 
 
-def _on_sphere(scope: Scope, values: Values, symbol: Any, array: np.ndarray) -> np.ndarray:
+def _on_sphere(scope: Scope, values: ExampleValues, symbol: Declared, array: np.ndarray) -> np.ndarray:
     is_off = isinstance(symbol, SpinSymbol) and not symbol.values and array @ array != len(array)
     return nearest_allowed(symbol, array, scope.explicit(values)) if is_off else array
 
 
-def _fewer_sites(scope: Scope, values: Values) -> Iterator[Values]:
+def _fewer_sites(scope: Scope, values: ExampleValues) -> Iterator[ExampleValues]:
     size = int(values[N.name])
-    halves = [range(size // 2), range(size // 2, size), range(size * 7 // 8)] if size > 3 else []
-    for kept in [*halves, *([i for i in range(size) if i != gone] for gone in range(min(size, 12) * (size > 1)))]:
+    choices: list[Sequence[int]] = []
+    if size > _FEW_SITES:
+        choices += [range(size // 2), range(size // 2, size), range(size * 7 // 8)]
+    if size > 1:
+        choices += [[i for i in range(size) if i != gone] for gone in range(min(size, _MOST_SITES))]
+    for kept in choices:
         arrays = {}
         for symbol in (s for s in scope.arrays if not isinstance(s, HiddenSymbol)):
             array = values[symbol.name]
@@ -88,7 +102,7 @@ def _fewer_sites(scope: Scope, values: Values) -> Iterator[Values]:
         yield from _refitted(scope, values | arrays | {N.name: Fraction(len(kept))})
 
 
-def _refitted(scope: Scope, values: Values) -> Iterator[Values]:
+def _refitted(scope: Scope, values: ExampleValues) -> Iterator[ExampleValues]:
     """With the first or the last patterns, if there are fewer now."""
     if not scope.allows_scalars(values):
         return
@@ -101,12 +115,12 @@ def _refitted(scope: Scope, values: Values) -> Iterator[Values]:
         yield values | indices | {name: values[name][tuple(slice(-k, None) for k in cut[name])] for name in cut}
 
 
-def _rounder_scalar(scope: Scope, values: Values, name: str) -> Iterator[Values]:
+def _rounder_scalar(scope: Scope, values: ExampleValues, name: str) -> Iterator[ExampleValues]:
     for x in _rounder(values[name]):
         yield from _refitted(scope, values | {name: x})
 
 
-def _rounder_array(values: Values, symbol: Any) -> Iterator[Values]:
+def _rounder_array(values: ExampleValues, symbol: Declared) -> Iterator[ExampleValues]:
     array = np.asarray(values[symbol.name])
     if array.ndim and all(isinstance(x, int | Fraction) for x in array.flat):
         for function in (lambda x: 0, lambda x: 1, lambda x: (x > 0) - (x < 0), round):
@@ -115,7 +129,9 @@ def _rounder_array(values: Values, symbol: Any) -> Iterator[Values]:
                 yield values | {symbol.name: rounder}
 
 
-def _rounder_entry(scope: Scope, values: Values, symbol: Any, place: tuple[int, ...]) -> Iterator[Values]:
+def _rounder_entry(
+    scope: Scope, values: ExampleValues, symbol: Declared, place: tuple[int, ...]
+) -> Iterator[ExampleValues]:
     array = np.asarray(values[symbol.name])
     is_mirrored = isinstance(symbol, MatrixSymbol) and symbol.is_mirrored and place[0] >= place[1]
     if is_mirrored or any(k >= length for k, length in zip(place, array.shape, strict=True)):

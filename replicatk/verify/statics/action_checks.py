@@ -2,14 +2,15 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from replicatk.language.nodes import Component
 from replicatk.language.symbols import n
 from replicatk.replica.nodes import PatternTrace, ReplicaSum, Replicated, SiteTrace, a, b
-from replicatk.verify.evaluation.arithmetic import DECIMALS, FLOATS
+from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.verify.evaluation.arithmetic import DECIMALS, FLOATS, Evaluated
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.examples.drawing import nearest_allowed
 from replicatk.verify.statics.case import Case
@@ -18,18 +19,18 @@ from replicatk.verify.statics.replicas import ReplicaPoint
 from replicatk.verify.subject import Subject
 
 
-def averaged_exponent(subject: Subject) -> str:
+def averaged_exponent(subject: Subject[Hamiltonian]) -> str:
     case = Case(subject)
     for name, point, derived in _points(case):
         case.agree(f"the averaged exponent of {name}", derived(case.action.theory.energy), point.averaged)
-    return case.said("the averaged exponent against that of H as it was written, at a huge N")
+    return case.summary("the averaged exponent against that of H as it was written, at a huge N")
 
 
-def free_energy(subject: Subject) -> str:
+def free_energy(subject: Subject[Hamiltonian]) -> str:
     case = Case(subject)
     for name, point, derived in _points(case):
         case.agree(f"f[Q] of {name}", derived(case.action.free_energy), point.f)
-    return case.said("f[Q] against the sum over the spins of 2 and 4 like replicas, and of 3 unlike ones")
+    return case.summary("f[Q] against the sum over the spins of 2 and 4 like replicas, and of 3 unlike ones")
 
 
 def _points(case: Case) -> Iterator[tuple[str, ReplicaPoint, Explicit]]:
@@ -62,7 +63,7 @@ class _OnMatrix(Explicit):
         super().__init__(case.values.values | values, FLOATS)
         self.replicas = case.replicas
 
-    def other(self, node: Any) -> Any:
+    def other(self, node: sp.Basic) -> Evaluated:
         if isinstance(node, Replicated):
             return np.asarray(self[node.symbol])[tuple(self[replica] for replica in node.replicas)]
         if isinstance(node, ReplicaSum):

@@ -8,10 +8,11 @@ import sympy as sp
 from replicatk.errors import TooLarge, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.replica.laplace.limit import Laplace
+from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.solvers.saddle.system import LaplaceSystem
 from replicatk.solvers.saddle.tree_code import TreeCode, code_for
 from replicatk.verify.evaluation.grids import ORDER
-from replicatk.verify.statics.case import Case
+from replicatk.verify.statics.case import SAFETY, Case
 from replicatk.verify.subject import NotApplicable, NoValue, Subject
 
 # As shares of the temperature at which the sums over replicas converge, which is a typical energy.
@@ -20,6 +21,10 @@ _TEMPERATURES = 10.0 ** -np.arange(3.0, 6.5)
 _LEAST_ERROR, _USELESS = 1e-8, 1e-3
 # The nodes of a panel in two quadratures of the printed equations, whose integrands have corners.
 _NODES = (14, 23)
+# Below this margin, q does not reach q_diag at the temperatures from which the limit is taken.
+_LEAST_MARGIN = 0.01
+# What Laplace's limit leaves out falls as exp(−margin/T), so that limit is taken from this share of the temperatures.
+_COLDER = 0.1
 
 
 def _limit(function: Callable[[float], np.ndarray], energy: float) -> tuple[np.ndarray, float]:
@@ -38,11 +43,12 @@ def _evaluated(case: Case, code: TreeCode, values: Mapping[sp.Symbol, float]) ->
     """f, a residual for each unknown and then, on the sphere, λ. For a break it is the slope of f."""
     known, z, equations = case.values.changed(values), code.coordinates, code.equations
     outputs = [equations.f, *equations.residuals[: len(z.names) - z.steps], *equations.by_tilt[1:]]
-    outputs += [] if equations.multiplier is None else [equations.multiplier]
+    if equations.multiplier is not None:
+        outputs.append(equations.multiplier)
     return code.function(outputs).at(np.array([known[x] for x in (*z.names, *z.parameters)], dtype=float))
 
 
-def zero_temperature(subject: Subject) -> str:
+def zero_temperature(subject: Subject[Hamiltonian]) -> str:
     case = Case(subject)
     if not case.is_coupled and case.h.spins.values and all(entry.values for entry in case.h.sites.disorder):
         raise NotApplicable("the sites are independent and take listed values, which Laplace's limit covers")
@@ -72,20 +78,22 @@ def _with_steps(case: Case, steps: int) -> float:
     has_gaussian = any(not entry.values for entry in case.h.sites.disorder)
     for k in columns.innermost + columns.overlaps + ([] if has_gaussian else columns.averages):
         wanted[f"the residual of {names[k]}"] = names[k] - ansatz.equations[names[k]], expected[1 + k]
-    values |= {} if multiplier is None else {multiplier: expected[-1]}
+    if multiplier is not None:
+        values[multiplier] = expected[-1]
     try:
         rough, fine = (case.printed(ansatz, values | {ORDER: case.subject.nodes(nodes)}) for nodes in _NODES)
         pairs = np.array([(rough(expr), fine(expr)) for expr, _ in wanted.values()])
     except TooLarge:  # a step, and a maximum over each pattern's field inside it
         return error
-    if not (error := error + 10 * np.abs(np.diff(pairs)).max()) < 10 * _USELESS:
+    error += SAFETY * np.abs(np.diff(pairs)).max()
+    if not error < SAFETY * _USELESS:
         raise NoValue
     for (name, (_, limit)), (_, printed) in zip(wanted.items(), pairs, strict=True):
         case.subject.agree(f"{name} {at}, as it is printed,", printed, limit, error)
     return error
 
 
-def laplace(subject: Subject) -> str:
+def laplace(subject: Subject[Hamiltonian]) -> str:
     case, signs, refusals = Case(subject), list[str](), list[str]()
     for size in (-0.7, 0.0, 1.3):
         try:
@@ -109,13 +117,13 @@ def _at_infinite_tilt(case: Case, ansatz: Laplace, size: float) -> None:
         known = case.values.changed(values)
         row, p = (np.array([[known[x] for x in symbols]]) for symbols in (system.unknowns, system.parameters))
         point = system.points(row, p)
-        if point.is_valid[0] and point.margin[0] > 0.01:
+        if point.is_valid[0] and point.margin[0] > _LEAST_MARGIN:
             break
     else:
         raise NotApplicable("the patterns turn the spins at the parameters tried, so there is no such limit")
     names, values = warm.coordinates.names, values | {case.h.q: case.square}
     shared = [0, *(1 + names.index(x) for x in ansatz.unknowns if x in names)]
-    expected, error = _limit(lambda x: _evaluated(case, warm, values | {T: x})[shared], case.temperature / 10)
+    expected, error = _limit(lambda x: _evaluated(case, warm, values | {T: x})[shared], _COLDER * case.temperature)
     rows = [k for k, x in enumerate(ansatz.unknowns) if x in names]
     at = f"f and the residuals at T = 0 and n = {size:g}"
     case.subject.agree(f"{at}, as the solver has them,", np.append(point.f, point.residual[0, rows]), expected, error)

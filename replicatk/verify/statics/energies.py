@@ -1,4 +1,4 @@
-"""A Hamiltonian at N = ∞, found by probing it was written. No term is classified.
+"""A Hamiltonian at N = ∞, found by probing it as it was written. No term is classified.
 
 H/N is evaluated at a huge N as a function of its inner products, of its Gaussian couplings, and of the field u of
 the uncondensed patterns.
@@ -9,17 +9,16 @@ import itertools
 import math
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from replicatk.language.indices import rounded
-from replicatk.language.nodes import Component, Inner, Member, unnamed
+from replicatk.language.nodes import Component, Inner, Member, Pairing, unnamed
 from replicatk.language.spins import Contraction
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import N, RandomSymbol, declared
-from replicatk.verify.evaluation.arithmetic import DECIMALS, FLOATS, HUGE, STEP
+from replicatk.verify.evaluation.arithmetic import DECIMALS, FLOATS, HUGE, STEP, Evaluated
 from replicatk.verify.evaluation.explicit import Explicit
 from replicatk.verify.examples.scope import listed_law
 from replicatk.verify.subject import NoValue
@@ -30,16 +29,16 @@ def summand(explicit: Explicit, product: Inner) -> np.ndarray:
     return explicit.vector(Component((), product.left)) * explicit.vector(Component((), product.right))
 
 
-class _Probe(Explicit):
+class _EnergyAtHugeN(Explicit):
     """Under a product or a coupling, `values` holds it over N, and under a family of αN patterns their field."""
 
     def __init__(self, sample: Explicit) -> None:
         super().__init__(sample.values | {N: Decimal(HUGE)}, DECIMALS)
         self.sample = sample
         # The inner products and couplings that have been met, with their values in the sample.
-        self.met: dict[sp.Expr, Any] = {}
+        self.met: dict[sp.Expr, Decimal] = {}
 
-    def _pattern_sum(self, node: PatternSum) -> Any:
+    def _pattern_sum(self, node: PatternSum) -> Evaluated:
         """A position beyond the condensed patterns stands for all the others."""
         ranges = []
         for index in node.indices:
@@ -53,22 +52,24 @@ class _Probe(Explicit):
             total = total + math.prod(numbers) * self.at(dict(zip(node.indices, positions, strict=True))).of(node.body)
         return total
 
-    def _pairing(self, node: Any) -> Any:
+    def _pairing(self, node: Pairing) -> Evaluated:
         product = node.xreplace({index: sp.Integer(k) for index, k in self.indices.items()})
         family = product.left.family if isinstance(product.left, Member) else None
-        if family is not None and family.period.has(N) and self.whole(product.left.position) >= family.condensed:
-            law = listed_law(family, self) or [(Decimal(1), Decimal(1))]
-            return self.values[_field(family)] * (self[N] * sum(p * x**2 for x, p in law)).sqrt()
+        if family is not None and family.period.has(N) and self.integer(product.left.position) >= family.condensed:
+            law = listed_law(family, self) or [(1, 1)]
+            mean_square = sum(DECIMALS.number(p) * DECIMALS.number(x) ** 2 for x, p in law)
+            return self.values[_field(family)] * (self[N] * mean_square).sqrt()
         if product not in self.met:
-            self.met[product] = 0 if product.word else summand(self.sample, product).sum() / self.sample[N]
+            self.met[product] = Decimal(0) if product.word else summand(self.sample, product).sum() / self.sample[N]
         return self[N] * self.values.get(product, self.met[product])
 
-    def _contraction(self, node: Contraction) -> Any:
-        return self[N] * self.values.get(node, self.met.setdefault(node, 0))
+    def _contraction(self, node: Contraction) -> Evaluated:
+        return self[N] * self.values.get(node, self.met.setdefault(node, Decimal(0)))
 
 
-def _field(family: RandomSymbol) -> tuple[str, RandomSymbol]:
-    return "field", family
+def _field(family: RandomSymbol) -> str:
+    """The key of its field among the values."""
+    return f"the field of {family.name}"
 
 
 class ExplicitEnergy:
@@ -76,7 +77,7 @@ class ExplicitEnergy:
 
     def __init__(self, expr: sp.Expr, sample: Explicit) -> None:
         self._expr = unnamed(expr) / N
-        probe = _Probe(sample)
+        probe = _EnergyAtHugeN(sample)
         extensive = [family for family in declared(RandomSymbol, expr) if family.period.has(N)]
         self.loads = {family: float(probe(family.period / N)) for family in extensive}
         # V is counted from a field at which no hard constraint is broken.
@@ -88,17 +89,17 @@ class ExplicitEnergy:
             raise NoValue
         couplings = [x for x in probe.met if isinstance(x, Contraction) or x.word]
         self._move_to({x: value for x, value in probe.met.items() if x not in couplings})
-        self._potentials: dict[Any, np.ndarray] = {}
+        self._potentials: dict[tuple[RandomSymbol, bytes], np.ndarray] = {}
         self._powers = [self._covariance_of(x) for x in couplings]
 
-    def _move_to(self, averages: Mapping[Inner, Decimal]) -> None:
+    def _move_to(self, averages: Mapping[sp.Expr, Decimal]) -> None:
         self._probe = self._probe.changed(averages)
         self._value = DECIMALS.number(self._probe(self._expr))
         self.value = float(self._value)
         self.averages = {x: float(self._probe.values[x]) for x in self._probe.met if x in self._probe.values}
         self.slopes = {x: self._slope(x) for x in self.averages}
 
-    def at(self, averages: Mapping[Inner, Decimal]) -> "ExplicitEnergy":
+    def at(self, averages: Mapping[sp.Expr, Decimal]) -> "ExplicitEnergy":
         other = copy.copy(self)
         other._potentials = {}
         other._move_to(averages)
@@ -116,7 +117,7 @@ class ExplicitEnergy:
         above, below = (self._probe.changed({product: middle + x})(self._expr) for x in (STEP, -STEP))
         return float((above - below) / (2 * STEP))
 
-    def _covariance_of(self, coupling: Any) -> tuple[float, int]:
+    def _covariance_of(self, coupling: Contraction | Inner) -> tuple[float, int]:
         """(c, p) for its covariance N c q^p: the number of entries, their variance, and how often each one counts."""
         entry: np.ndarray
         if isinstance(coupling, Contraction):

@@ -8,7 +8,8 @@ from scipy.optimize import root
 
 from replicatk.errors import NoSolution
 from replicatk.language.symbols import T
-from replicatk.verify.statics.case import Case
+from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.verify.statics.case import SAFETY, Case
 from replicatk.verify.statics.energies import ExplicitEnergy, summand
 from replicatk.verify.statics.replicas import ReplicaPoint
 from replicatk.verify.subject import NotApplicable, NoValue, Subject
@@ -16,12 +17,21 @@ from replicatk.verify.subject import NotApplicable, NoValue, Subject
 _ORDER = 4
 # Q is scaled by up to this much, and the fields until they are this share of T. Both lie well within convergence.
 _LARGEST_SCALE, _LARGEST_FIELD = 0.3, 0.02
+# The numbers of points in each, through which a polynomial is fitted.
 _SCALES, _FIELDS = 11, 5
 # A coefficient is a high difference of values with the rounding of doubles, and is good to no more than this.
 _LEAST_ERROR, _USELESS = 1e-9, 1e-4
+# The difference between two fits only estimates the error, so it counts this many times.
+_FIT_SAFETY = 3
+# f is stationary in the unknowns, so these residuals leave it all its digits. Two solutions are then the same to this.
+_RESIDUAL, _SAME = 1e-9, 1e-8
+# The solver aims at this relative error. Its first step is at most this share, which keeps it near the paramagnet.
+_AIM, _FIRST_STEP = 1e-11, 0.3
+# A weaker field than this is rounding.
+_NO_FIELD = 1e-12
 
 
-class _Paramagnet:
+class _ExplicitParamagnet:
     """f at a given Q, where all other order parameters solve their equations.
 
     The fields are the part of a site's energy that is odd in its spin, at Q = 0. They are scaled on their own.
@@ -32,10 +42,9 @@ class _Paramagnet:
         self._products = list(case.replicas.energy.averages)
         self._summands = [summand(case.replicas.grid, product) for product in self._products]
         # From the largest spins and from the smallest, since there may be a paramagnet of each kind.
-        ends = [
-            self._solved(self._start(bias), 0, 0, None) for bias in ((-0.5,) if case.replicas.is_spherical else (3, -3))
-        ]
-        if not np.allclose(ends[0], ends[-1], atol=1e-8):
+        biases = (-0.5,) if case.replicas.is_spherical else (3, -3)
+        ends = [self._solved(self._start(bias), 0, 0, None) for bias in biases]
+        if not np.allclose(ends[0], ends[-1], atol=_SAME):
             raise NoValue
         self._unknowns = ends[0]
         self.fields = self._odd_part(self._energy(self._unknowns))
@@ -68,18 +77,18 @@ class _Paramagnet:
             means = [point.site.laws[0] @ x for x in self._summands]
             return np.array([point.site.moments[0, 0] - point.Q[0, 0], *(means - unknowns[1:])])
 
-        # f is stationary in the unknowns, so half of their digits suffice. The solver's differences are relative.
-        if np.abs(residuals(start + 1)).max() < 1e-9:
+        # The solver's differences are relative, so the unknowns are shifted away from 0.
+        if np.abs(residuals(start + 1)).max() < _RESIDUAL:
             return start
-        found = root(residuals, start + 1, tol=1e-11, options={"factor": 0.3})
-        if not np.abs(found.fun).max() < 1e-9:
+        found = root(residuals, start + 1, tol=_AIM, options={"factor": _FIRST_STEP})
+        if not np.abs(found.fun).max() < _RESIDUAL:
             raise NoValue
         return found.x - 1
 
     def f(self, scale: float, share: float) -> float:
         """With Q times `scale`, and the fields times `share`."""
         unknowns = self._solved(self._unknowns, scale, share, self.fields)
-        if not share and not np.allclose(self._odd_part(self._energy(unknowns)), self.fields, rtol=0, atol=1e-8):
+        if not share and not np.allclose(self._odd_part(self._energy(unknowns)), self.fields, rtol=0, atol=_SAME):
             raise NotApplicable("a field depends on an order parameter, so it cannot be scaled on its own")
         return self._point(unknowns, scale, share, self.fields).f
 
@@ -90,7 +99,7 @@ def _taylor(values: np.ndarray, nodes: np.ndarray, degree: int) -> np.ndarray:
     return polynomial.polyfit(nodes / nodes.max(), values, degree) / nodes.max() ** powers
 
 
-def expansion(subject: Subject) -> str:
+def expansion(subject: Subject[Hamiltonian]) -> str:
     case = Case(subject)
     landau = case.action.landau(_ORDER)
     labels = np.arange(4)
@@ -99,25 +108,24 @@ def expansion(subject: Subject) -> str:
         derived = landau.in_numbers(Q, subject.parameters(case.h.expr) | {T: case.temperature})
     except NoSolution:  # the paramagnet is not stable at this temperature
         raise NoValue from None
-    paramagnet = _Paramagnet(case, Q)
+    paramagnet = _ExplicitParamagnet(case, Q)
     scales, strength = _LARGEST_SCALE * chebyshev.chebpts1(_SCALES), np.abs(paramagnet.fields) @ _law(case)
-    has_fields = strength > 1e-12
+    has_fields = strength > _NO_FIELD
     shares = np.linspace(-1, 1, _FIELDS) * _LARGEST_FIELD * case.temperature / strength if has_fields else np.zeros(1)
     values = np.array([[paramagnet.f(scale, share) for share in shares] for scale in scales])
     # The columns are for no field, and for its square.
-    by_field = (
-        np.column_stack([values[:, len(shares) // 2], _taylor(values.T, shares, _FIELDS - 1)[2]])
-        if has_fields
-        else values
-    )
+    by_field = values
+    if has_fields:
+        by_field = np.column_stack([values[:, len(shares) // 2], _taylor(values.T, shares, _FIELDS - 1)[2]])
     fine, rough = (_taylor(by_field, scales, degree) for degree in (_SCALES - 1, _SCALES - 3))
 
     tolerances = []
     for column, powers in enumerate([range(_ORDER + 1), range(_ORDER - landau.field_order + 1)][: by_field.shape[1]]):
         for power in powers:
-            error = 3 * abs(fine[power, column] - rough[power, column]) + max(_LEAST_ERROR, 10 * case.tolerance)
-            # The differences in the field leave out its sixth power.
-            error += column * 10 * _LARGEST_FIELD**4 * strength**2 / case.temperature
+            error = _FIT_SAFETY * abs(fine[power, column] - rough[power, column])
+            error += max(_LEAST_ERROR, SAFETY * case.tolerance)
+            if column:  # the differences in the field leave out its sixth power
+                error += SAFETY * _LARGEST_FIELD**4 * strength**2 / case.temperature
             if error > _USELESS * max(1, abs(fine[power, column])):
                 raise NoValue
             what = f"the part of f of order Q^{power}" + (" in the square of the fields" if column else "")

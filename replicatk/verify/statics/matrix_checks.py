@@ -18,27 +18,26 @@ from replicatk.simulation.equilibrium.monte_carlo import monte_carlo
 from replicatk.simulation.minimum.minimize import minimize
 from replicatk.solvers.solution import Solution
 from replicatk.solvers.solve import solve
-from replicatk.verify.examples.scope import keeps_assumptions
+from replicatk.verify.statics.case import WARM
 from replicatk.verify.statics.two_replicas import TwoReplicas, overlaps_of
-from replicatk.verify.subject import NotApplicable, NoValue, Subject
+from replicatk.verify.subject import NotApplicable, NoValue, Subject, allowed_value
 
 # The Sobol points of a pattern's fields, and what they and the grids of the spins leave where a potential has corners.
 _DRAWS, _TOLERANCE = 2**15, 6e-3
 # The size and the number of the samples. A mean may miss by this many standard errors, and by this many times 1/N.
 _SITES, _SAMPLES, _ERRORS, _FINITE_SIZE = 200, 24, 5, 4
+# At a high temperature, so many sweeps are far beyond the time of relaxation.
 _SWEEPS = 256
+# f is stationary in the overlaps, so f/T is held to this share of their tolerance.
+_SHARE_FOR_F = 0.1
 
 
-def _parameters(subject: Subject) -> tuple[dict[sp.Symbol, float], float]:
+def _parameters(subject: Subject[Hamiltonian]) -> tuple[dict[sp.Symbol, float], float]:
     """Typical values, which can be probabilities too, and a temperature that each attempt doubles."""
     rng = random.Random(repr([subject.seed, subject.attempt]))
     symbols = sorted(parameters_of(subject.model.expr, T) - {N}, key=str)
-    subject.values = {}
-    for symbol in symbols:
-        x = Fraction(rng.randint(30, 80), 100)
-        options = [x, -x, *map(Fraction, (3, 2, -3, -2, 1, 0))]
-        subject.values[symbol.name] = next((x for x in options if keeps_assumptions(symbol, x)), x)
-    subject.values |= {T.name: Fraction(23, 10), **subject.fixed}
+    subject.values = {x.name: allowed_value(Fraction(rng.randint(30, 80), 100), [x]) for x in symbols}
+    subject.values |= {T.name: WARM, **subject.fixed}
     subject.values[T.name] = (subject.values[T.name] or 1) * 2**subject.attempt
     return {symbol: float(subject.values[symbol.name]) for symbol in symbols}, float(subject.values[T.name])
 
@@ -60,9 +59,9 @@ def _order_parameters(solution: Solution) -> dict[sp.Basic, float]:
     return {symbol: found[symbol] for species in h.species for symbol in overlaps_of(species)}
 
 
-def two_replicas(subject: Subject) -> str:
+def two_replicas(subject: Subject[Hamiltonian]) -> str:
     __tracebackhide__ = True
-    h: Hamiltonian = subject.model
+    h = subject.model
     if any(channel.is_hard and channel.energy.has(sp.Eq, sp.Ne) for channel in h.patterns):
         raise NotApplicable("no random point meets a constraint that is an equation")
     parameters, temperature = _parameters(subject)
@@ -70,16 +69,16 @@ def two_replicas(subject: Subject) -> str:
     overlaps = _order_parameters(solution)
     draws = _DRAWS * 4 ** (subject.nodes(2) - 2)  # Sobol's points come in powers of 2
     f, returned = TwoReplicas(h, parameters, temperature, overlaps, draws).traced()
-    subject.agree("f at n = 2", solution.f, f, _TOLERANCE * temperature / 10)
+    subject.agree("f at n = 2", solution.f, f, _SHARE_FOR_F * _TOLERANCE * temperature)
     for symbol, value in overlaps.items():
         subject.agree(f"`{symbol}` at n = 2", value, returned[symbol], _TOLERANCE)
     return f"f and the order parameters against the sum over two replicas, at T = {temperature:g}, to {_TOLERANCE:.0e}"
 
 
-def _against_samples(subject: Subject, solution: Solution, simulate: Callable[..., xr.Dataset]) -> None:
+def _against_samples(subject: Subject[Hamiltonian], solution: Solution, simulate: Callable[..., xr.Dataset]) -> None:
     """The energy, and the overlap of each vector with itself and with its teachers, which no symmetry may cancel."""
     __tracebackhide__ = True
-    h: Hamiltonian = subject.model
+    h = subject.model
     values, observe, expected = _order_parameters(solution), {}, {"energy": solution.energy}
     for species in h.species:
         for k, vector in enumerate(species.vectors):
@@ -109,10 +108,10 @@ def _against_samples(subject: Subject, solution: Solution, simulate: Callable[..
         subject.agree(f"the {name}", value, float(found[name]), allowed)
 
 
-def minimisation(subject: Subject) -> str:
+def minimisation(subject: Subject[Hamiltonian]) -> str:
     """Only a convex energy is sure to be minimised."""
     __tracebackhide__ = True
-    h: Hamiltonian = subject.model
+    h = subject.model
     if h.couplings or h.expr.has(T) or any(x.values or x.is_spherical for own in h.species for x in own.variables):
         raise NotApplicable("only a convex energy of real spins, without T in it, is sure to be minimised")
     parameters, _ = _parameters(subject)
@@ -129,7 +128,7 @@ def minimisation(subject: Subject) -> str:
     return f"the theory at T = 0 against the minima of {_SAMPLES} samples of N = {_SITES}, to {_ERRORS} errors"
 
 
-def sampling(subject: Subject) -> str:
+def sampling(subject: Subject[Hamiltonian]) -> str:
     __tracebackhide__ = True
     if subject.model.constraints is not None:
         raise NotApplicable("no temperature is high enough to make a short run under hard constraints reliable")

@@ -5,7 +5,6 @@ Nothing is decoupled, and the replicas need not be alike.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -20,8 +19,20 @@ from replicatk.verify.statics.energies import ExplicitEnergy, summand
 from replicatk.verify.statics.traces import ExplicitTrace, traced
 from replicatk.verify.subject import NotApplicable, NoValue
 
+# The ends of the panels for a pattern's field, in its standard deviations.
 _ENDS = np.array([-12, -8.5, -6, -4, -2, 0, 2, 4, 6, 8.5, 12])
+# Each combination of the disorder at a site takes its own sum over the spins.
 MAX_COMBINATIONS = 20000
+# A spherical spin is followed up to this size. Evenly spaced points take this many times the nodes of a panel.
+_REACH, _EVEN_POINTS = 10, 7
+# A Gaussian entry needs room for this many nodes. It fills its room where a panel has the usual number of nodes, and
+# scales with that number, but gets no more than so many times as many.
+_FEWEST_NODES, _USUAL_NODES, _MOST_PER_NODE = 7, 10, 2.6
+# With room for more nodes than this, it gets panels instead, which resolve corners at round values.
+_ROOM_FOR_PANELS = 500
+# A sum may go on beyond its range if each replica has this much weight at the last points of a spin, or this much
+# beyond that share of the range of a field.
+_WEIGHT_AT_THE_END, _WEIGHT_IN_THE_TAIL, _TAIL = 1e-12, 1e-13, 0.97
 
 
 class Replicas:
@@ -33,11 +44,11 @@ class Replicas:
         self.norm = Inner(self.spins, (), self.spins)
         self.is_spherical = not self.spins.values
         if self.is_spherical:
-            self.points = np.linspace(-10, 10, 7 * nodes)
+            self.points = np.linspace(-_REACH, _REACH, _EVEN_POINTS * nodes)
             self._prior = (self.points[1] - self.points[0]) / np.sqrt(2 * math.pi * math.e)
         else:
-            self.points, self._prior = np.transpose(listed_law(self.spins, self.parameters))
-        self._patterns: dict[Any, tuple[ExplicitTrace, np.ndarray]] = {}
+            self.points, self._prior = np.array(listed_law(self.spins, self.parameters)).T
+        self._patterns: dict[tuple[RandomSymbol, bytes, float], tuple[ExplicitTrace, np.ndarray]] = {}
         self._lay_out(declared(RandomSymbol, expr))
 
     def _lay_out(self, symbols: list[RandomSymbol]) -> None:
@@ -46,13 +57,13 @@ class Replicas:
         owners = [s for s in sorted(symbols, key=lambda s: not s.is_frozen) for _ in range(rows[s])]
         listed = math.prod(len(s.values) or 1 for s in owners)
         most = (MAX_COMBINATIONS / listed) ** (1 / max(sum(not s.values for s in owners), 1))
-        if most < 7 and (most < 1 or not all(s.values for s in owners)):
+        if most < _FEWEST_NODES and (most < 1 or not all(s.values for s in owners)):
             raise NotApplicable(f"the disorder at a site takes over {MAX_COMBINATIONS} combinations of values")
-        normal = hermite(int(min(most / 10, 2.6) * self.nodes))
-        if most > 500 and not self.is_spherical:  # there is room to resolve corners at round values
+        normal = hermite(int(min(most / _USUAL_NODES, _MOST_PER_NODE) * self.nodes))
+        if most > _ROOM_FOR_PANELS and not self.is_spherical:
             points, weights = panels(np.arange(-self.nodes - 2, self.nodes + 2.1, 0.5), self.nodes // 2 + 1)
             normal = points, weights * np.exp(-(points**2) / 2)
-        laws = [np.transpose(listed_law(s, self.parameters)) if s.values else normal for s in owners]
+        laws = [np.array(listed_law(s, self.parameters)).T if s.values else normal for s in owners]
         shares: dict[bool, np.ndarray] = {True: np.ones(1), False: np.ones(1)}
         for symbol, (_, weights) in zip(owners, laws, strict=True):
             shares[symbol.is_frozen] = np.kron(shares[symbol.is_frozen], weights / weights.sum())
@@ -72,7 +83,7 @@ class Replicas:
         totals = logsumexp(logs, axis=1, keepdims=True)
         shares = (self._frozen[:, None] * np.exp(logs - totals)).ravel()
         laws = (shares[:, None, None] * each.laws).swapaxes(0, 1)
-        if self.is_spherical and not laws[..., [0, -1]].sum() < 1e-12 * size:
+        if self.is_spherical and not laws[..., [0, -1]].sum() < _WEIGHT_AT_THE_END * size:
             raise NoValue
         return ExplicitTrace(self._frozen @ totals[:, 0], laws.reshape(size, -1), np.tensordot(shares, each.moments, 1))
 
@@ -84,13 +95,13 @@ class Replicas:
         if len(Q) > 4:  # only evenly spaced points have few enough sums
             if self.corners:
                 raise NotApplicable("more than four replicas are not summed for a potential with corners")
-            points = np.linspace(ends[0], ends[-1], 7 * self.nodes)
+            points = np.linspace(ends[0], ends[-1], _EVEN_POINTS * self.nodes)
             weights = np.full(len(points), points[1] - points[0])
         values, inverse = exponent(points), np.linalg.inv(Q)
         points, weights, values = (x[values > -np.inf] for x in (points, weights, values))
         logs = values + np.log(weights) - np.outer(inverse.diagonal(), points**2) / 2
         log, laws, moments = (x[0] for x in traced(points, logs[None], -inverse))
-        if not laws[:, np.abs(points) > 0.97 * ends[-1]].sum() < 1e-13 * len(Q):
+        if not laws[:, np.abs(points) > _TAIL * ends[-1]].sum() < _WEIGHT_IN_THE_TAIL * len(Q):
             raise NoValue
         return ExplicitTrace(log - np.linalg.slogdet(2 * np.pi * Q)[1] / 2, laws, moments), values
 
@@ -114,7 +125,7 @@ class ReplicaPoint:
         replicas: Replicas,
         Q: np.ndarray,
         temperature: float,
-        stiffness: Any,
+        stiffness: float | np.ndarray,
         energies: Sequence[ExplicitEnergy] = (),
         added: np.ndarray | float = 0.0,
     ) -> None:

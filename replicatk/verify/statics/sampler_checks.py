@@ -22,11 +22,16 @@ from replicatk.verify.subject import NotApplicable, NoValue, Subject
 _STATES, _MAX_STATES = 250, 5000
 # The error of a mean comes from this many runs, so a right sampler misses by this many errors once in a million.
 _RUNS, _ERRORS = 32, 6
+# They visit each likely state of so few sites many times.
 _SWEEPS = 4096
 # The rings of two quadratures on a sphere of three sites.
 _RINGS = (14, 19)
 # With a larger error of those, any sampler would pass.
 _USELESS = 0.05
+# The difference between them only estimates their error, so it counts this many times.
+_SAFETY = 3
+# What the order of the sum over the states changes in ln Z.
+_ROUNDING = 1e-10
 
 
 class _States(NamedTuple):
@@ -51,8 +56,8 @@ class _States(NamedTuple):
 class _SmallSample:
     """A few sites, with their disorder and a temperature."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._h: Hamiltonian = subject.model
+    def __init__(self, subject: Subject[Hamiltonian]) -> None:
+        self._h = subject.model
         values, orders = self._h.spins.values, [x.order for x in declared(TensorSymbol, self._h.expr)]
         self.size = max([int(np.log(_STATES) / np.log(len(values))) if values else 3, 2, *orders])
         if len(values) ** self.size > _MAX_STATES:
@@ -85,7 +90,7 @@ class _SmallSample:
         return self._weighed(np.sqrt(3) * np.array(spins), np.log(weights).repeat(len(angles)))
 
 
-def enumeration(subject: Subject) -> str:
+def enumeration(subject: Subject[Hamiltonian]) -> str:
     if not subject.model.spins.values:
         raise NotApplicable("spherical spins have no states to list")
     sample = _SmallSample(subject)
@@ -93,11 +98,11 @@ def enumeration(subject: Subject) -> str:
     found = enumerate_states(
         subject.model, N=sample.size, disorder=sample.disorder, params=sample.params, progress=False
     )
-    subject.agree("ln Z", found["log_z"].item(), log_z, 1e-10)
+    subject.agree("ln Z", found["log_z"].item(), log_z, _ROUNDING)
     return f"ln Z from the samplers' code against H at each state of N = {sample.size}"
 
 
-def sampling(subject: Subject) -> str:
+def sampling(subject: Subject[Hamiltonian]) -> str:
     sample = _SmallSample(subject)
     if subject.model.spins.values:
         rough = exact = sample.listed().means()
@@ -105,7 +110,7 @@ def sampling(subject: Subject) -> str:
         finer = 2 if corner_arguments(subject.model.expr) else 1
         rough, exact = (sample.on_the_sphere(finer * rings).means() for rings in _RINGS)
     # The two quadratures can agree by chance in one mean, but not in all.
-    quadrature = 3 * max(abs(exact[name] - rough[name]) / max(1, abs(exact[name])) for name in exact)
+    quadrature = _SAFETY * max(abs(exact[name] - rough[name]) / max(1, abs(exact[name])) for name in exact)
     try:
         with warnings.catch_warnings(action="ignore", category=SamplingWarning):
             found = monte_carlo(

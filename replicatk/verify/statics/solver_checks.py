@@ -5,6 +5,7 @@ import contextlib
 import numpy as np
 
 from replicatk.language.symbols import T, n
+from replicatk.semantics.hamiltonian import Hamiltonian
 from replicatk.solvers.equilibrium.problem import warm_system
 from replicatk.solvers.saddle.tree_code import code_for
 from replicatk.verify.statics.ansatz_checks import levels_for
@@ -15,9 +16,9 @@ from replicatk.verify.subject import ATTEMPTS, NotApplicable, NoValue, Subject
 _MOST_STEPS = 4
 
 
-def solver_code(subject: Subject) -> str:
+def solver_code(subject: Subject[Hamiltonian]) -> str:
     case = Case(subject)
-    ansatz, system = case.action.ansatz(), warm_system(case.action.theory)
+    ansatz, system = case.action.symmetric, warm_system(case.action.theory)
     for size in (-0.7, 0, 2):
         printed = case.printed(ansatz, {n: size})
         x, p = (
@@ -37,10 +38,10 @@ def solver_code(subject: Subject) -> str:
             case.agree(
                 f"{name} at n = {size}, as the solver evaluates it,", value, printed(expr.xreplace(ansatz.responses))
             )
-    return case.said("the solver's code and quadrature against the printed equations")
+    return case.summary("the solver's code and quadrature against the printed equations")
 
 
-def recursion(subject: Subject) -> str:
+def recursion(subject: Subject[Hamiltonian]) -> str:
     done = 0
     for steps in range(1, _MOST_STEPS + 1):
         try:
@@ -50,10 +51,10 @@ def recursion(subject: Subject) -> str:
                 raise
             break
         done = steps
-    return case.said(f"f and the overlaps from the solver, with up to {done} steps, against explicit matrices")
+    return case.summary(f"f and the overlaps from the solver, with up to {done} steps, against explicit matrices")
 
 
-def _warm_enough(subject: Subject, steps: int) -> Case:
+def _warm_enough(subject: Subject[Hamiltonian], steps: int) -> Case:
     """Each step doubles the number of replicas, whose sum may then converge only at a higher temperature."""
     for attempt in range(subject.attempt, ATTEMPTS):
         subject.attempt = attempt

@@ -3,19 +3,24 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from replicatk.verify.subject import NotApplicable
 
-MAX_TERMS = 4 * 10**7
+# An array of so many terms takes 320 MB. Blocks are joined with several arrays at once, so they get fewer.
+MAX_TERMS, _MAX_TERMS_IN_BLOCKS = 4 * 10**7, 10**7
+# Fewer points than this are the listed values of a spin.
+_FEW_POINTS = 10
+# What rounding leaves between the weights of like replicas, between like couplings, and between equal sums of spins.
+_SAME_WEIGHT, _SAME_COUPLING, _SAME_SUM = 1e-13, 1e-12, 1e-11
 
 
 class ExplicitTrace(NamedTuple):
     """The logarithm of a trace, the law of each replica's variable, and the matrix ⟨x_a x_b⟩."""
 
-    log: Any
+    log: np.ndarray
     laws: np.ndarray
     moments: np.ndarray
 
@@ -55,8 +60,8 @@ def _joint(weights: np.ndarray, kernels: np.ndarray, group: Sequence[int]) -> np
     def along(array: np.ndarray, *replicas: int) -> np.ndarray:
         return array.reshape(-1, *(weights.shape[2] if a in replicas else 1 for a in group))
 
-    joint: Any = math.prod(along(kernels[a, b], a, b) for a, b in itertools.combinations(group, 2))
-    joint = joint * math.prod(along(weights[:, a], a) for a in group)
+    pairs = math.prod(along(kernels[a, b], a, b) for a, b in itertools.combinations(group, 2))
+    joint = np.asarray(pairs * math.prod(along(weights[:, a], a) for a in group))
     for other in set(range(len(kernels))) - set(group):
         a, b, c = group
         joint *= (kernels[a, other][:, None] * kernels[b, other] * weights[:, other, None, None]) @ kernels[other, c]
@@ -65,7 +70,7 @@ def _joint(weights: np.ndarray, kernels: np.ndarray, group: Sequence[int]) -> np
 
 def _have_few_sums(points: np.ndarray) -> bool:
     """Listed spins do, and so do points that are evenly spaced. The nodes of panels do not."""
-    return len(points) < 10 or np.allclose(np.diff(points), points[1] - points[0])
+    return len(points) < _FEW_POINTS or np.allclose(np.diff(points), points[1] - points[0])
 
 
 def _levels(size: int) -> np.ndarray:
@@ -77,22 +82,25 @@ def _levels(size: int) -> np.ndarray:
 def _is_a_tree(log_weights: np.ndarray, couplings: np.ndarray) -> bool:
     """Whether more than two replicas are alike, and their couplings those of blocks of 2, 4, 8 and so on."""
     size = len(couplings)
-    if size < 4 or size & (size - 1) or not np.allclose(log_weights, log_weights[:, :1], rtol=1e-13, atol=1e-13):
+    is_power_of_two = size.bit_count() == 1
+    if size < 4 or not is_power_of_two:
+        return False
+    if not np.allclose(log_weights, log_weights[:, :1], rtol=_SAME_WEIGHT, atol=_SAME_WEIGHT):
         return False
     by_level = couplings[0, [0, *2 ** np.arange(size.bit_length() - 1)]]
-    return np.allclose(couplings, by_level[_levels(size)], rtol=0, atol=1e-12 * np.abs(couplings).max())
+    return np.allclose(couplings, by_level[_levels(size)], rtol=0, atol=_SAME_COUPLING * np.abs(couplings).max())
 
 
 def _in_blocks(points: np.ndarray, log_weights: np.ndarray, couplings: np.ndarray) -> ExplicitTrace:
     """Two blocks are coupled only through the sum of the variables in each, so the terms with one sum are added up."""
     size, sums, joins = len(couplings), points, []
     for coupling in couplings[0, 2 ** np.arange(size.bit_length() - 1)]:
-        if len(log_weights) * len(sums) ** 2 > MAX_TERMS / 4:
-            raise NotApplicable(f"{size} replicas and the disorder at a site take over {MAX_TERMS // 4} terms")
+        if len(log_weights) * len(sums) ** 2 > _MAX_TERMS_IN_BLOCKS:
+            raise NotApplicable(f"{size} replicas and the disorder at a site take over {_MAX_TERMS_IN_BLOCKS} terms")
         joint = log_weights[:, :, None] + log_weights[:, None] + coupling * np.outer(sums, sums)
         both = np.add.outer(sums, sums).ravel()
         order = np.argsort(both, kind="stable")  # it merges the rows, which are in order already
-        is_new = np.diff(both[order], prepend=-np.inf) > 1e-11 * np.abs(sums).max()
+        is_new = np.diff(both[order], prepend=-np.inf) > _SAME_SUM * np.abs(sums).max()
         log_weights = np.logaddexp.reduceat(joint.reshape(len(joint), -1)[:, order], np.flatnonzero(is_new), axis=1)
         places = np.empty(joint.shape[1:], dtype=int)
         places.reshape(-1)[order] = np.cumsum(is_new) - 1

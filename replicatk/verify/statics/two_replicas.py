@@ -17,30 +17,35 @@ from replicatk.errors import TooLarge
 from replicatk.semantics.channels import Entry, PatternChannel, PatternField, SiteChannel, entries_in
 from replicatk.semantics.couplings import covariance_of
 from replicatk.semantics.hamiltonian import Hamiltonian
+from replicatk.verify.statics.traces import MAX_TERMS
 from replicatk.verify.subject import NoValue
 
 Numbers = Mapping[sp.Basic, float]
 
-# The nodes of a Gaussian entry or label; those of all real spins of one replica together; and the pairs of nodes that
-# take some seconds.
-_GAUSSIAN_NODES, _REAL_NODES, _MOST_WORK = 14, 900, 2e9
+# The nodes of a Gaussian entry or label, those of all real spins of one replica together, and the most of one spin.
+_GAUSSIAN_NODES, _REAL_NODES, _NODES_OF_ONE_SPIN = 14, 900, 240
 # A real spin is followed up to this many times the root of its mean square, or of 1.
 _REACH = 7
+# A central difference over this step balances its error against rounding.
 _STEP = 1e-5
+# Fields whose covariance has an eigenvalue below this share of the largest have no density by which to weigh them.
+_SINGULAR = 1e-9
+# The error of a sphere's multiplier. The trace is stationary in it.
+_MULTIPLIER_ERROR = 1e-6
 
 
-class Nodes(NamedTuple):
+class Combinations(NamedTuple):
     """Each combination of the values of some entries, with the logarithm of its weight."""
 
     values: dict[sp.Basic, np.ndarray]
     logs: np.ndarray
 
 
-def _combined(rules: Mapping[Entry, tuple[np.ndarray, np.ndarray]]) -> Nodes:
+def _combined(rules: Mapping[Entry, tuple[np.ndarray, np.ndarray]]) -> Combinations:
     places = np.array(list(itertools.product(*(range(len(nodes)) for nodes, _ in rules.values()))), dtype=int)
     values = {entry: nodes[places[:, k]] for k, (entry, (nodes, _)) in enumerate(rules.items())}
     logs = sum((np.log(weights[places[:, k]]) for k, (_, weights) in enumerate(rules.values())), np.zeros(len(places)))
-    return Nodes(values, logs)
+    return Combinations(values, logs)
 
 
 def _evaluated(expr: sp.Expr, values: Mapping[sp.Basic, np.ndarray | float]) -> np.ndarray:
@@ -69,7 +74,7 @@ class TwoReplicas:
         edges = np.linspace(max(low, -reach), min(high, reach), real_nodes + 1)
         return (edges[1:] + edges[:-1]) / 2, np.diff(edges)
 
-    def _disorder(self, entries: Sequence[Entry], is_frozen: bool) -> Nodes:
+    def _disorder(self, entries: Sequence[Entry], is_frozen: bool) -> Combinations:
         return _combined({entry: self._rule(entry) for entry in entries if entry.is_frozen == is_frozen})
 
     def _covariance(self, fields: Sequence[tuple[PatternField, int]], overlaps: Numbers) -> np.ndarray:
@@ -92,13 +97,13 @@ class TwoReplicas:
         return np.array([[between(first, second, a == b) for second, b in fields] for first, a in fields])
 
     def _drawn_fields(self, channel: PatternChannel, draws: int) -> "_Pattern":
-        fields = [(field, replica) for field in channel.fields for replica in range(2 - field.vector.is_fixed)]
+        fields = [(field, replica) for field in channel.fields for replica in range(1 if field.vector.is_fixed else 2)]
         variances, axes = np.linalg.eigh(covariance := self._covariance(fields, self._overlaps))
-        if not variances.min() > 1e-9 * variances.max():
+        if not variances.min() > _SINGULAR * variances.max():
             raise NoValue
         drawn = stats.norm.ppf(stats.qmc.Sobol(len(fields), seed=0).random(draws)) * np.sqrt(variances) @ axes.T
         frozen, tilted = (self._disorder(channel.disorder, is_frozen) for is_frozen in (True, False))
-        if len(frozen.logs) * len(tilted.logs) * draws > _MOST_WORK / 50:
+        if len(frozen.logs) * len(tilted.logs) * draws > MAX_TERMS:
             raise TooLarge("a pattern has too many labels for brute force")
         labels = {x: nodes[:, None, None] for x, nodes in frozen.values.items()}
         labels |= {x: nodes[:, None] for x, nodes in tilted.values.items()}
@@ -145,11 +150,13 @@ class TwoReplicas:
         """The mean logarithm of the sum over both replicas and the tilted disorder, and the mean of each overlap."""
         real = [spin for spin in species.variables if not spin.values]
         squares = [abs(self._overlaps.get(x, 1)) for x in species.self_overlaps.diagonal()]
-        count, reach = 2 * round(_REAL_NODES ** (1 / max(len(real), 1)) / 2), _REACH * np.sqrt(max(1, *squares))
-        states = _combined({spin: self._rule(spin, min(count, 240), reach) for spin in species.variables})
+        # An even number for each real spin.
+        count = min(2 * round(_REAL_NODES ** (1 / max(len(real), 1)) / 2), _NODES_OF_ONE_SPIN)
+        reach = _REACH * np.sqrt(max(1, *squares))
+        states = _combined({spin: self._rule(spin, count, reach) for spin in species.variables})
         frozen, tilted = (self._disorder(species.disorder, is_frozen) for is_frozen in (True, False))
         spheres = [spin for spin in real if spin.is_spherical]
-        if len(spheres) > 1 or len(frozen.logs) * len(tilted.logs) * len(states.logs) ** 2 > _MOST_WORK / 50:
+        if len(spheres) > 1 or len(frozen.logs) * len(tilted.logs) * len(states.logs) ** 2 > MAX_TERMS:
             raise TooLarge("a site has too many spins and kinds of disorder for brute force")
 
         # The axes are the frozen disorder, the tilted disorder, the first replica and the second.
@@ -169,7 +176,7 @@ class TwoReplicas:
         def trace(multiplier: float) -> float:
             return np.exp(frozen.logs) @ special.logsumexp(logs - multiplier * (norms - len(spheres)), axis=(1, 2, 3))
 
-        multiplier = optimize.minimize_scalar(trace, bracket=(1, 2), tol=1e-6).x if spheres else 0.0
+        multiplier = optimize.minimize_scalar(trace, bracket=(1, 2), tol=_MULTIPLIER_ERROR).x if spheres else 0.0
         weights = special.softmax(logs - multiplier * norms, axis=(1, 2, 3)) * np.exp(frozen.logs)[:, None, None, None]
         # The sphere has the total weight 1, where its surface has the entropy ½ ln 2πe.
         surface = len(spheres) * (np.log(2 * np.pi) + 1)

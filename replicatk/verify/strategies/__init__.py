@@ -5,17 +5,17 @@ import itertools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import sympy as sp
 from hypothesis import strategies as st
+from sympy.logic.boolalg import Boolean
 
 from replicatk.language.matrices import Identity, MatrixExpr
 from replicatk.language.parisi import ParisiMatrix
 from replicatk.verify.examples.choices import values_in
 from replicatk.verify.examples.example import Example
-from replicatk.verify.examples.scope import Scope
+from replicatk.verify.examples.scope import Expression, Scope
 from replicatk.verify.strategies.random_dynamics import CLOSING, FUNCTIONS, SITEWISE, RandomDynamics, RandomTerm
 from replicatk.verify.strategies.random_hamiltonians import TERMS, RandomHamiltonian
 
@@ -34,7 +34,7 @@ __all__ = [
 
 
 def examples(
-    *expressions: Any, sizes: Sequence[int] = (1, 2, 3, 5, 8), where: Any = True
+    *expressions: Expression, sizes: Sequence[int] = (1, 2, 3, 5, 8), where: Boolean | bool = True
 ) -> st.SearchStrategy[Example]:
     """Values for everything in some scalars, vectors or matrices, with N among `sizes`."""
     scope = Scope(expressions, sp.sympify(where))
@@ -52,7 +52,7 @@ def matrices(*letters: MatrixExpr, degree: int = 3) -> st.SearchStrategy[MatrixE
 _entries = st.integers(-12, 12).map(lambda k: sp.Rational(k, 4))
 
 
-def _nested_blocks(diagonal: Any, values: Sequence[Any], sizes: Sequence[int]) -> np.ndarray:
+def _nested_blocks(diagonal: sp.Rational, values: Sequence[sp.Rational], sizes: Sequence[int]) -> np.ndarray:
     """A Parisi matrix written out by hand. `sizes` runs from n down to the last break."""
     matrix = np.full((sizes[0], sizes[0]), values[0], dtype=object)
     for value, size in zip([*values[1:], diagonal], [*sizes[1:], 1], strict=True):
@@ -62,7 +62,9 @@ def _nested_blocks(diagonal: Any, values: Sequence[Any], sizes: Sequence[int]) -
 
 
 @st.composite
-def explicit_parisi_matrices(draw: st.DrawFn, count: int = 1, largest: int = 18) -> list[tuple[ParisiMatrix, Any]]:
+def explicit_parisi_matrices(
+    draw: st.DrawFn, count: int = 1, largest: int = 18
+) -> list[tuple[ParisiMatrix, np.ndarray]]:
     """Pairs of a Parisi matrix and its array, with one whole n. Each has its own choice among the breaks."""
     ratios = st.lists(st.sampled_from([2, 3, 2, 1]), min_size=1, max_size=4).filter(lambda r: math.prod(r) <= largest)
     size, *breaks = list(itertools.accumulate(draw(ratios), operator.mul))[::-1]
@@ -118,7 +120,7 @@ def dynamics(draw: st.DrawFn, kinds: Sequence[str] = CLOSING) -> RandomDynamics:
 
 
 def hamiltonians(
-    values: Sequence[Any] = ((-1, 1), (0, 1), (-1, 0, 1), (-1, 0.5, 2)),
+    values: Sequence[Sequence[float] | None] = ((-1, 1), (0, 1), (-1, 0, 1), (-1, 0.5, 2)),
     terms: Sequence[str] = tuple(TERMS),
     priors: bool = False,
 ) -> st.SearchStrategy[RandomHamiltonian]:

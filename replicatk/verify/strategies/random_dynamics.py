@@ -4,7 +4,7 @@ import functools
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 import sympy as sp
@@ -36,7 +36,7 @@ class Ingredients:
             upper = np.triu(rng.standard_normal((size, size)), 1) / np.sqrt(size)
             self.arrays[name] = upper + sign * upper.T
 
-    def value(self, expr: Any, **symbols: float) -> Any:
+    def value(self, expr: sp.Expr | VectorExpr, **symbols: float) -> float | np.ndarray:
         """A scalar or a vector on the arrays, with further values by name."""
         return Explicit({"N": self.size, "p": self.count, **self.arrays, **symbols}, FLOATS)(expr)
 
@@ -45,8 +45,10 @@ class Ingredients:
         return {name: array for name, array in self.arrays.items() if name in names and name != "sigma"}
 
 
+# The imaginary step of a derivative. Its square is lost in any double.
+_STEP = 1e-30
 # Each takes the library whose functions it is to use.
-FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+FUNCTIONS: dict[str, Callable[[ModuleType, np.ndarray | sp.Expr], np.ndarray | sp.Expr]] = {
     "linear": lambda lib, x: x,
     "cubic": lambda lib, x: x**3,
     "polynomial": lambda lib, x: (1 + x) * (x**2 - 2) / 3,
@@ -99,9 +101,10 @@ class RandomTerm:
         def at(array: np.ndarray, shift: int) -> np.ndarray:
             return np.roll(array, -shift, axis=0)
 
-        def gradient(scalar: Callable[[Any, Any], Any]) -> np.ndarray:
+        def gradient(scalar: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
             """By the complex step, which is exact to rounding."""
-            return np.array([scalar(sigma + 1e-30j * e, xi @ (sigma + 1e-30j * e) / n).imag * 1e30 for e in np.eye(n)])
+            moved = sigma + 1j * _STEP * np.eye(n)
+            return np.array([scalar(s, xi @ s / n).imag / _STEP for s in moved])
 
         vector = {
             "hebbian": lambda: (f(at(m, j)) * (1 + at(m, k))) @ at(xi, i),
@@ -139,20 +142,20 @@ class RandomDynamics:
     @functools.cached_property
     def model(self) -> Dynamics:
         w = self.world
-        rate: Any = sum(term.written(w) for term in self.terms)
+        rate = functools.reduce(operator.add, (term.written(w) for term in self.terms))
         if self.constrained is not None:
             rate -= Multiplier("g", w.sigma) * (w.sigma + sum(getattr(w, x) @ w.sigma for x in self.constrained) / 4)
         return Dynamics({w.sigma: rate})
 
     @property
-    def arguments(self) -> dict[str, Any]:
+    def arguments(self) -> dict[str, object]:
         """The keywords that run the model on the world's arrays."""
         count = {"p": self.count} if any(symbol.name == "p" for symbol in parameters_of(*self.model.written)) else {}
         return {"disorder": self.world.disorder(self.model), **count}
 
-    def drift(self, sigma: np.ndarray, t: float) -> tuple[Any, float]:
+    def drift(self, sigma: np.ndarray, t: float) -> tuple[np.ndarray, float]:
         """dσ/dt and the multiplier."""
-        rate = sum(term.computed(self.world, sigma, t) for term in self.terms)
+        rate = np.sum([term.computed(self.world, sigma, t) for term in self.terms], axis=0)
         if self.constrained is None:
             return rate, 0
         direction = sigma + sum(self.world.arrays[x] @ sigma for x in self.constrained) / 4

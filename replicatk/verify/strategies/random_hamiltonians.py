@@ -2,9 +2,8 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -48,7 +47,7 @@ def by_hand_sequence(s: np.ndarray, d: Arrays, N: int) -> np.ndarray:
 
 
 # Each term as a function of the spins in the language, and of (configurations, disorder, N).
-TERMS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
+TERMS: dict[str, tuple[Callable[..., sp.Expr], Callable[..., np.ndarray]]] = {
     "matrix": (lambda s: -(s @ J @ s) / 2, lambda s, d, N: -((s @ d["J"]) * s).sum(axis=1) / 2),
     **{
         f"tensor {order}": (lambda s, K=K: -K(s), lambda s, d, N, p=order: -contraction(d[f"K{p}"], p, s))
@@ -102,7 +101,7 @@ TERMS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
 @dataclass(frozen=True)
 class RandomHamiltonian:
     # None on the sphere.
-    values: Any
+    values: Sequence[float] | None
     terms: tuple[str, ...]
     # The prior of the spins, if they have one.
     weights: tuple[float, ...] | None = None
@@ -116,11 +115,12 @@ class RandomHamiltonian:
     def parameters(self) -> dict[str, float]:
         return {"h": 0.3} if "fields" in self.terms else {}
 
-    def energies(self, spins: np.ndarray, disorder: Arrays) -> Any:
-        return sum(TERMS[term][1](spins, disorder, spins.shape[1]) for term in self.terms)
+    def energies(self, spins: np.ndarray, disorder: Arrays) -> np.ndarray:
+        terms = (TERMS[term][1](spins, disorder, spins.shape[1]) for term in self.terms)
+        return sum(terms, np.zeros(len(spins)))
 
     def states(self, size: int) -> np.ndarray:
-        return np.array(list(itertools.product(self.values, repeat=size)), dtype=float)
+        return np.array(list(itertools.product(self.values or (), repeat=size)), dtype=float)
 
     def boltzmann(self, size: int, temperature: float, disorder: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """All states, their energies and their probabilities."""
@@ -130,5 +130,5 @@ class RandomHamiltonian:
 
     def log_prior(self, size: int) -> np.ndarray:
         """The logarithm of the weight that each of the `states` has in Z."""
-        logs = np.log(self.weights or np.ones(len(self.values)))
+        logs = np.log(self.weights or np.ones(len(self.values or ())))
         return np.array(list(map(sum, itertools.product(logs, repeat=size))))
