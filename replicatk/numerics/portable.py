@@ -83,8 +83,8 @@ def real(number: float) -> float:
 
 
 def dot(x: Vector, y: Vector, factor: float) -> float:
-    """The inner product of factor·x and factor·y."""
-    return x @ y if factor == 1 else (factor * x) @ (factor * y)
+    """The inner product of factor·x and factor·y. The factor may lie beyond the range of single precision."""
+    return x @ y if factor == 1 else np.multiply(factor, x, dtype=float) @ np.multiply(factor, y, dtype=float)
 
 
 def largest(x: Vector) -> float:

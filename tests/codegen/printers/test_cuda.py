@@ -163,6 +163,7 @@ def test_a_transposed_matrix_on_a_vector_for_each_pattern(grid, cupy, use_grid):
 
 @slow
 @pytest.mark.parametrize("name", ["hidden_neurons-euler", "own"])
+@pytest.mark.filterwarnings("error:dt = .* is too large")
 def test_single_precision_follows_the_same_noise(name, backend):
     found, expected = simulated(name, backend, dtype="float32"), simulated(name, "numpy")
     assert_same(found, expected, 1e-4)
