@@ -2,33 +2,42 @@ r"""Long formulas across lines. It reads LaTeX itself, so it serves whatever pri
 
 A formula is a list of boxes, each with an estimated width. A bracket or a fraction that is wider than a line is opened,
 since LaTeX cannot break inside `\left … \right`. Lines then end before a sign that is as little nested as possible.
+A matrix that is too wide becomes the list of its rows, and a list of cases is broken within its brace.
 """
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 _TOKEN = re.compile(r"\\(?:begin|end)\{\w+\}|\\operatorname\*|\\[A-Za-z]+|\\.|.", re.DOTALL)
 _SIGNS = ("+", "-", "=")
+_RELATIONS = ("<", ">", r"\leq", r"\geq", r"\neq", r"\wedge", r"\vee")
 _FUNCTIONS = ("ln", "log", "exp", "sin", "cos", "tan", "sinh", "cosh", "tanh", "max", "min", "det")
 _STYLES = ("mathrm", "mathbf", "mathbb", "mathcal", "boldsymbol", "text", "hat", "tilde", "dot", "operatorname")
 # Widths are in letters, of about 5.5 pt. What is not listed counts as one.
-_WIDTHS = dict.fromkeys((*_SIGNS, "<", ">", r"\leq", r"\geq", r"\in", r"\sim", r"\neq", r"\wedge", r"\vee"), 2.3)
-_WIDTHS |= {r"\sum": 3, r"\int": 2.3, r"\quad": 1.9, r"\cdot": 1.4, r"\sqrt": 1.8, r"\,": 0.3, " ": 0, r"\\": 0}
+_WIDTHS = dict.fromkeys((*_SIGNS, *_RELATIONS, r"\in", r"\sim"), 2.3)
+_WIDTHS |= {r"\sum": 3, r"\int": 2.3, r"\cdot": 1.4, r"\sqrt": 1.8}
+_WIDTHS |= {r"\qquad": 3.8, r"\quad": 1.9, r"\,": 0.3, " ": 0, r"\\": 0}
 _WIDTHS |= {"\\" + name: len(name) for name in _FUNCTIONS}
 _WIDTHS |= {"\\" + name: 0 for name in _STYLES}
 _WIDTHS |= dict.fromkeys("mwABCDEFGHKLMNOPQRSTUVWXYZ", 1.5)
 _SCRIPT_SIZE = 0.8
 # A line that is filled less than this looks worse than a break one bracket further in.
 _LEAST_FILL = 0.3
+# A box is opened if it takes more than this share of a line, since something nearly always stands beside it.
+_WIDEST = 0.8
+# The gap between two columns, and an indent.
+_COLUMN_GAP, _INDENT = 2, 4
 
 
 class Box(NamedTuple):
-    """`opened` is the same as a list that can be broken."""
+    """`opened` is the same as a list that can be broken. `cases` has the cells of each row, for a list of cases."""
 
     text: str
     width: float
     opened: list["Box"] | None = None
+    cases: list[list[list["Box"]]] | None = None
 
 
 def boxes(latex: str) -> list[Box]:
@@ -82,10 +91,34 @@ def _box(token: str, tokens: Iterator[str]) -> Box:
             opened = [*_bracketed(top), Box(r"\bigg/", 1.6), *_bracketed(bottom)]
         return Box(rf"\frac{above.text}{below.text}", max(above.width, below.width) + 0.6, opened)
     if token.startswith(r"\begin{"):
-        inside, end = _read(tokens)
-        longest = max(width(row) + 2 * sum(x.text == "&" for x in row) for row in split(inside, r"\\"))
-        return Box(token + source(inside) + end, longest + 2, inside if token == r"\begin{aligned}" else None)
+        return _table(token, *_read(tokens))
     return Box(token, _WIDTHS.get(token, 1.05))
+
+
+def _table(begin: str, inside: list[Box], end: str) -> Box:
+    cells = inside[1:] if begin == r"\begin{array}" else inside  # it starts with the alignment of its columns
+    rows = [split(row, "&") for row in split(cells, r"\\")]
+    columns = itertools.zip_longest(*rows, fillvalue=[])
+    table = Box(begin + source(inside) + end, sum(max(map(width, column)) + _COLUMN_GAP for column in columns))
+    if begin == r"\begin{aligned}":
+        return table._replace(opened=inside)
+    if begin == r"\begin{cases}":
+        return table._replace(cases=rows)
+    return table._replace(opened=_listed([_bracketed(_listed(row)) for row in rows]))
+
+
+def _listed(entries: list[list[Box]]) -> list[Box]:
+    return [part for entry in entries for part in (Box(",", 1), Box(" ", 0), *entry)][2:]
+
+
+def _narrowed(cases: list[list[list[Box]]], room: float) -> Box:
+    """The value of each case on lines of its own, with its condition below."""
+    texts = []
+    for value, *conditions in cases:
+        lines = broken(value, room - _INDENT) + [line for x in conditions for line in broken(x, room - _INDENT)]
+        texts.append(r" \\ \qquad ".join(lines))
+    (box,) = boxes(r"\begin{cases} " + r" \\ {} ".join(texts) + r" \end{cases}")
+    return box._replace(cases=None)
 
 
 def _bracketed(parts: list[Box], end: str = ")") -> list[Box]:
@@ -97,6 +130,8 @@ def _with_script(base: Box, mark: str, script: Box) -> Box:
     added = Box(mark + script.text, _SCRIPT_SIZE * script.width)
     if base.text == "e" and mark == "^" and script.opened:
         opened = [Box(r"\exp", 3), *_bracketed(script.opened)]
+    elif base.cases:
+        opened = [*_bracketed([base]), added]
     elif base.opened and base.text.startswith(r"\left"):
         opened = [*base.opened, added]
     else:
@@ -116,7 +151,9 @@ def split(parts: list[Box], separator: str) -> list[list[Box]]:
 
 def _flattened(parts: list[Box], room: float) -> Iterator[Box]:
     for part in parts:
-        if part.opened and part.width > 0.8 * room:
+        if part.cases and part.width > _WIDEST * room:
+            yield _narrowed(part.cases, _WIDEST * room - _INDENT)
+        elif part.opened and part.width > _WIDEST * room:
             yield from _flattened(part.opened, room)
         else:
             yield part
@@ -140,9 +177,9 @@ def _places(parts: list[Box], room: float) -> Iterator[tuple[float, int, str]]:
     for position, part in enumerate(parts):
         if filled > room:
             return
-        is_after_operand = last not in ("", *_SIGNS, ",") and not last.startswith(r"\biggl") and filled > 3
+        is_after_operand = last not in ("", *_SIGNS, *_RELATIONS, ",") and not last.startswith(r"\biggl") and filled > 3
         short = 5 if filled < _LEAST_FILL * room else 0
-        if part.text in _SIGNS and is_after_operand:
+        if part.text in (*_SIGNS, *_RELATIONS) and is_after_operand:
             yield depth + short, position, "{}"
         elif last == "," and part.text != " ":
             yield depth + short + 1, position, ""

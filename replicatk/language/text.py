@@ -26,12 +26,24 @@ def latex_name(name: str) -> str:
         return r"\mathrm{" + "".join(map(_character, name)) + "}"
     stem = spelled.rstrip("'")
     first, *others = re.split(r"(?=[_^])", re.sub(r"[\\{}]", "", stem))
-    letters, digits = re.fullmatch(r"(\d+|.*?)(\d*)", first).groups()  # type: ignore[union-attr]
+    letters, digits = _with_number(first)
     text, others = _word(letters), [f"_{digits}", *others] if digits else others
     for mark in "^_":
-        if words := [_word(other[1:]) for other in others if other[0] == mark]:
+        if words := [_numbered_word(other[1:]) for other in others if other[0] == mark]:
             text += f"{mark}{{{','.join(words)}}}"
     return text if stem == spelled else f"{{{text}{spelled[len(stem) :]}}}"
+
+
+def _with_number(word: str) -> tuple[str, str]:
+    """The letters of `J1`, and the digits at its end."""
+    letters = word.rstrip("0123456789") or word
+    return letters, word[len(letters) :]
+
+
+def _numbered_word(word: str) -> str:
+    """So `J1` looks the same in the subscript of `h_J1` as it does alone."""
+    letters, digits = _with_number(word)
+    return f"{_word(letters)}_{{{digits}}}" if digits else _word(letters)
 
 
 def _greek_name(letter: str) -> str | None:
@@ -62,6 +74,12 @@ def unused_name(choices: Sequence[str], taken: Collection[str]) -> str:
     """The first of `choices` that is not taken; after those, the first with a number."""
     numbered = (f"{choices[0]}{number}" for number in itertools.count(1))
     return next(name for name in itertools.chain(choices, numbered) if name not in taken)
+
+
+def numbered_name(stem: str, taken: Collection[str]) -> str:
+    """`y_d`, or else `y_d_2`, `y_d_3`, …, whose number stays apart from any subscript of the stem."""
+    numbered = (f"{stem}_{number}" for number in itertools.count(2))
+    return next(name for name in itertools.chain([stem], numbered) if name not in taken)
 
 
 def is_latex(printer: Printer) -> bool:

@@ -8,7 +8,8 @@ import sympy as sp
 import replicatk as rk
 from replicatk import N
 from replicatk.export.breaking import boxes, broken, width
-from replicatk.export.document import whole_document
+from replicatk.export.document import displayed, whole_document
+from replicatk.language.formulas.sheet import Text
 from tests.export.theories import THEORIES, ansatz_of
 
 needs_latex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="it compiles with pdflatex")
@@ -99,6 +100,26 @@ def test_broken_lines_fit_and_keep_every_term():
     assert len(lines) > 5
     assert all(width(boxes(line)) < 70 and line.count(r"\left") == line.count(r"\right") for line in lines)
     assert re.findall(r"[ab]_\{\d+\}", "".join(lines)) == re.findall(r"[ab]_\{\d+\}", latex)
+
+
+@needs_latex
+def test_wide_matrices_and_cases_fit_the_page_and_keep_every_term(tmp_path):
+    a = sp.symbols("a0:150")
+    cases = sp.Piecewise((sum(a[:20]), sum(a[20:40]) > 0), (a[40], sp.And(*(x > 0 for x in a[41:55]))), (0, True))
+    wide = [cases, sp.log(cases**2), sp.Matrix(12, 12, a[:144]), sp.Matrix(2, 2, lambda k, j: sum(a[4 * k + j : 9]))]
+    blocks = [displayed([Text("x", "= " + sp.latex(expr))]) for expr in wide]
+    compiled(whole_document("\n".join(blocks)), tmp_path)
+    for block, expr in zip(blocks, wide, strict=True):
+        assert re.findall(r"a_\{\d+\}", block) == re.findall(r"a_\{\d+\}", sp.latex(expr))
+
+
+@needs_latex
+def test_the_theory_of_a_student_and_a_fixed_teacher_compiles_as_it_prints(tmp_path):
+    w, teacher, d = rk.Vector("w"), rk.RandomVector("v"), rk.Patterns("d", N, condensed=0)
+    mu = d.index("mu")
+    theory = rk.mean_field(rk.Dynamics({w: rk.Sum(d[mu] * (d[mu] @ (teacher - w.map(sp.tanh))), mu) / N - w}))
+    compiled(whole_document(f"$${sp.latex(theory)}$$"), tmp_path)
+    assert r"y_{d,2}" in sp.latex(theory)
 
 
 def test_what_has_no_derivation_is_refused_before_a_file_is_written(tmp_path):

@@ -34,7 +34,7 @@ from replicatk.language.symbols import (
     RandomSymbol,
     declared,
 )
-from replicatk.language.text import unused_name
+from replicatk.language.text import numbered_name, unused_name
 from replicatk.language.words import Transposed
 from replicatk.semantics.limit import at_infinite_size
 from replicatk.semantics.names import names_in
@@ -171,7 +171,7 @@ class _Derivation:
         return tuple(map(Observable, guards))
 
     def _local(self, stem: str, space: int) -> ProcessVariable:
-        self.taken.add(name := unused_name([stem], self.taken))
+        self.taken.add(name := numbered_name(stem, self.taken))
         return ProcessVariable.of(name, space)
 
     def _product(self, kind: Kind, by: sp.Basic, operand: sp.Expr, space: int = SITES) -> sp.Expr:

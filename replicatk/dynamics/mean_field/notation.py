@@ -38,7 +38,7 @@ class At(_Sign):
 
 
 class OfPattern(_Sign):
-    plain, latex = "{}[{}]", "{{{}}}^{{{}}}"
+    plain, latex = "{}[{}]", "{{{{{}}}^{{{}}}}}"  # in braces, since a power may follow
 
 
 class ProcessAverage(_Sign):

@@ -32,7 +32,7 @@ from replicatk.language.precise import Precise
 from replicatk.language.printing import Printable
 from replicatk.language.sums import PatternSum
 from replicatk.language.symbols import MultiplierSymbol, N, RandomSymbol, StateSymbol, declared, is_dynamic, t
-from replicatk.language.text import unused_name
+from replicatk.language.text import numbered_name, unused_name
 from replicatk.semantics.equations import Relations
 from replicatk.semantics.misplaced import MOTION, misplaced
 from replicatk.semantics.model import MotionModel
@@ -137,7 +137,7 @@ class _Writer:
         self.closed = self._on_sphere(self.sphere) if self.sphere else []
 
     def _name(self, stem: str) -> sp.Symbol:
-        self.taken.add(name := unused_name([stem], self.taken))
+        self.taken.add(name := numbered_name(stem, self.taken))
         return sp.Symbol(name)
 
     def _of_member(self, name: sp.Symbol, space: int, time: sp.Expr, shift: int = 0) -> sp.Expr:
