@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from replicatk.plotting.axes import Options, new_axes
 from replicatk.plotting.curves import add_key_to_colours, distinct_colours
 from replicatk.plotting.labels import label
-from replicatk.plotting.phases import new_axes
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_CURVES: dict[str, dict[str, Any]] = {
+_CURVES: dict[str, Options] = {
     "stable": {"color": "black", "linestyle": "-"},
     "unstable": {"color": "gray", "linestyle": "--", "linewidth": 1},
     "cycle": {"color": "C2", "linestyle": "-", "linewidth": 2},
@@ -29,7 +29,7 @@ def plot_lap(
     ax, members = new_axes(ax), list(np.ndindex(values.shape[1:]))
     names, lines = [label(f"{name}{list(member)}" if member else name) for member in members], []
     for member, text, colour in zip(members, names, distinct_colours(len(members)), strict=True):
-        own: dict[str, Any] = {"label": text, "marker": "o" if is_map else "", "color": colour if member else None}
+        own: Options = {"label": text, "marker": "o" if is_map else "", "color": colour if member else None}
         lines += ax.plot(times, values[:, *member], **{**own, **style})
     ax.set(xlabel="$t$", ylabel=label(name))
     add_key_to_colours(ax, lines, names)

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from replicatk.plotting.axes import Options
 from replicatk.plotting.labels import label
 
 if TYPE_CHECKING:
@@ -17,8 +18,8 @@ if TYPE_CHECKING:
 _MAX_LEGEND = 12
 # About so many points of a simulation are marked, so that they do not hide the theory.
 _MARKERS = 40
-MARKER: dict[str, Any] = {"marker": "o", "markersize": 3, "markerfacecolor": "white", "markeredgewidth": 0.8}
-LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small", "borderaxespad": 0.2, "handlelength": 1.4}
+MARKER: Options = {"marker": "o", "markersize": 3, "markerfacecolor": "white", "markeredgewidth": 0.8}
+LEGEND: Options = {"frameon": False, "fontsize": "small", "borderaxespad": 0.2, "handlelength": 1.4}
 
 
 class Curve(NamedTuple):

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from replicatk.plotting.axes import Options, new_axes
 from replicatk.plotting.labels import label
-from replicatk.plotting.phases import new_axes
 from replicatk.plotting.regions import BOUNDARY
 
 if TYPE_CHECKING:
@@ -40,9 +40,9 @@ def plot_lines(
     ax = new_axes(ax)
     for kind, pieces in lines.items():
         dashes, colour = _LINES[kind]
-        own: dict[str, Any] = {"linestyle": dashes, "color": colour, "label": kind.replace("_", " "), **style}
+        own: Options = {"linestyle": dashes, "color": colour, "label": kind.replace("_", " "), **style}
         for piece in pieces:
-            options: dict[str, Any] = {"marker": ".", **own} if len(piece) == 1 else own
+            options: Options = {"marker": ".", **own} if len(piece) == 1 else own
             ax.plot(*piece.T, gid=BOUNDARY, **options)
             own["label"] = None
     ax.set(xlabel=label(names[0]), ylabel=label(names[1]))
@@ -68,7 +68,7 @@ def plot_grid(
             ax.pcolormesh(x, y, cells, shading="nearest", cmap=ListedColormap([grey]), zorder=0)
             keys.append(Patch(color=grey, label=reason))
     if keys:
-        place: dict[str, Any] = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 2, "borderaxespad": 0.2}
+        place: Options = {"loc": "lower right", "bbox_to_anchor": (1, 1), "ncols": 2, "borderaxespad": 0.2}
         ax.add_artist(ax.legend(handles=keys, frameon=False, fontsize="small", **place)).set_clip_on(False)
         ax.legend_ = None  # the lines of a phase diagram may add a legend of their own
     ax.set(xlabel=label(x_name), ylabel=label(y_name))

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from replicatk.plotting.axes import Options
 from replicatk.plotting.labels import label, thermal_label
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_BARS: dict[str, Any] = {"linestyle": "", "markersize": 4, "elinewidth": 0.9, "capsize": 1.5}
-_OPEN: dict[str, Any] = {"marker": "o", "markerfacecolor": "white", **_BARS}
-_LIMIT: dict[str, Any] = {
+_BARS: Options = {"linestyle": "", "markersize": 4, "elinewidth": 0.9, "capsize": 1.5}
+_OPEN: Options = {"marker": "o", "markerfacecolor": "white", **_BARS}
+_LIMIT: Options = {
     "marker": "D",
     "color": "C3",
     "label": r"$N\to\infty$",
@@ -123,6 +124,6 @@ def plot_against_parameter(
         if style.label and len(sizes) == 1:  # one key serves the points of all colours
             own.errorbar([], [], [], color="0.3", label=f"N = {sizes[0]:,}", **_OPEN)
         if len(sizes) > 1:
-            limit: dict[str, Any] = {**_LIMIT, "color": colour} if colour else _LIMIT
+            limit: Options = {**_LIMIT, "color": colour} if colour else _LIMIT
             own.errorbar(points, panel.limit, panel.limit_error, **limit)
     return _finished(axes[0], style.legend)

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from replicatk.plotting.axes import Options, new_axes
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-
-def new_axes(ax: Axes | None) -> Axes:
-    import matplotlib.pyplot as plt
-
-    ax = plt.subplots(figsize=(5.0, 3.8), layout="constrained")[1] if ax is None else ax
-    ax.tick_params(direction="in", top=True, right=True)
-    return ax
 
 
 def plot_overlap(
     x: np.ndarray, q: np.ndarray, name: str, is_stable: bool, ax: Axes | None = None, **style: object
 ) -> Axes:
     ax = new_axes(ax)
-    own: dict[str, Any] = {"linestyle": "-" if is_stable else "--", **style}
+    own: Options = {"linestyle": "-" if is_stable else "--", **style}
     ax.plot(x, q, **own)
     ax.set(xlabel=f"${name}$", ylabel="$q(x)$")
     ax.update_datalim([(x[0], 0)])
@@ -39,7 +33,7 @@ def plot_distribution(
 ) -> Axes:
     """The δ functions of P(q), and its density between some edges."""
     ax = new_axes(ax)
-    own: dict[str, Any] = {"linestyle": "", "marker": "o", "markersize": 4, **style}
+    own: Options = {"linestyle": "", "marker": "o", "markersize": 4, **style}
     (heads,) = ax.plot(values, weights, **own)
     ax.vlines(values, 0, weights, color=heads.get_color())
     ax.set(xlabel="$q$", ylabel="weight in $P(q)$" if density is None else "$P(q)$")
