@@ -1,9 +1,8 @@
 """Plain text and LaTeX for the objects that are not SymPy expressions."""
 
-from typing import Any
-
 import sympy as sp
 from sympy.printing.latex import LatexPrinter
+from sympy.printing.printer import Printer
 
 from replicatk.language.symbols import Declared
 from replicatk.language.text import latex_name
@@ -17,24 +16,24 @@ class NameSafeLatex(LatexPrinter):
 class Verbatim(Declared):
     """Text that is already printed, standing in an expression so that SymPy sets the signs and brackets."""
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return self.name
 
 
 class Printable:
     """One `_text` method serves `str`, `sympy.latex` and notebooks."""
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         raise NotImplementedError
 
-    def _sympystr(self, printer: Any) -> str:
+    def _sympystr(self, printer: Printer) -> str:
         return self._text(printer)
 
-    def _latex(self, printer: Any) -> str:
+    def _latex(self, printer: Printer) -> str:
         return self._text(NameSafeLatex())
 
     def __repr__(self) -> str:
         return self._text(sp.StrPrinter())
 
     def _repr_latex_(self) -> str:
-        return rf"$\displaystyle {self._latex(None)}$"
+        return rf"$\displaystyle {self._text(NameSafeLatex())}$"

@@ -5,12 +5,12 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, UnsupportedModel
-from replicatk.language.formulas.written import written_printer
+from replicatk.language.formulas.written import energy_text, written_printer
 from replicatk.language.functions import corner_arguments
 from replicatk.language.indices import check_summed
 from replicatk.language.measures import derivative
@@ -296,8 +296,8 @@ class Hamiltonian(Printable):
         """
         return str(self.expr)
 
-    def _text(self, printer: Any) -> str:
-        return written_printer(printer)._print(self.expr)
+    def _text(self, printer: Printer) -> str:
+        return energy_text(self.expr, printer)
 
 
 def _states_of(expr: sp.Expr) -> tuple[StateSymbol, ...]:

@@ -3,9 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+import numpy as np
 import sympy as sp
+from sympy.printing.printer import Printer
 
 from replicatk.errors import InvalidInput, UnsupportedModel
 from replicatk.language import algebra, words
@@ -125,7 +127,7 @@ class MotionModel(Printable):
         """
         return str(self)
 
-    def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, Any]:
+    def own_arrays(self, values: Mapping[sp.Symbol, float]) -> dict[sp.Symbol, np.ndarray]:
         """None: the user supplies all of a model's arrays. See `Generatable`.
 
         :meta private:
@@ -271,13 +273,13 @@ class Dynamics(MotionModel):
         return memory.kernel
 
     def _changed(self, vectors: Mapping[StateSymbol, sp.Expr], hidden: Mapping[Neuron, sp.Expr]) -> "Dynamics":
-        rates: dict[Any, Any] = {vector_of(state): VectorExpr(rate) for state, rate in vectors.items()}
-        return Dynamics(rates | dict(hidden), {vector_of(s): self._temperatures.get(s, 0) for s in vectors})
+        rates = [(vector_of(state), VectorExpr(rate)) for state, rate in vectors.items()]
+        return Dynamics(dict([*rates, *hidden.items()]), {vector_of(s): self._temperatures.get(s, 0) for s in vectors})
 
     def expanded_text(self) -> str:
         return str(self.equations)
 
-    def _text(self, printer: Any) -> str:
+    def _text(self, printer: Printer) -> str:
         rates = [(vector_of(s), AsWritten(self._given.get(s, VectorExpr(rate)))) for s, rate in self._vectors.items()]
         held = [vector_of(g.state) for g in declared(MultiplierSymbol, *self._vectors.values())]
         norms = [(state @ state, N) for state in held]
@@ -306,7 +308,7 @@ def _temperatures(temperature: Temperatures, states: list[StateSymbol]) -> dict[
     return {state: given[state] for state in states}
 
 
-def _check_complete(rates: Mapping[Any, sp.Expr]) -> None:
+def _check_complete(rates: Mapping[StateSymbol | Neuron, sp.Expr]) -> None:
     known = {getattr(variable, "symbol", variable) for variable in rates}
     for variable, rate in rates.items():
         check_summed(rate, f"the rate of `{variable}`", declared(Index, variable))

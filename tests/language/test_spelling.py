@@ -32,6 +32,18 @@ def test_the_printed_rate_is_the_text_that_made_it(text):
     assert (latex.count("{"), latex.count(r"\left")) == (latex.count("}"), latex.count(r"\right"))
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "-(spins @ S @ spins)/2 - a*K(spins) - b*spins.sum()**2/(2*N) + a*(spins @ spins) - b*spins.sum()",
+        "N*Sum(m[mu]**2, mu) + a*Abs(s).sum() - (u @ s)",
+    ],
+)
+def test_a_hamiltonian_prints_from_its_couplings_down_to_its_fields(text):
+    own = {"spins": rk.Spins("spins", values=(-1, 0, 1)), "S": rk.RandomMatrix("S", "symmetric"), "N": rk.N}
+    assert str(rk.Hamiltonian(eval(text, NAMES | own | {"Abs": lambda v: v.map(sp.Abs)}))) == text
+
+
 def test_the_spelling_survives_a_pickle_and_changes_no_result():
     models = [rk.Dynamics({s: rate}) for rate in (a * (u - s), -a * s + a * u)]
     assert str(models[0]) != str(models[1])

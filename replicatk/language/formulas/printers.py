@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterable
 
 import sympy as sp
 from sympy.printing.precedence import PRECEDENCE
@@ -47,6 +48,12 @@ def _bare(expr: sp.Expr) -> sp.Expr:
     return expr.args[0] if isinstance(expr, Grouped) else expr
 
 
+def with_signs(terms: Iterable[tuple[str, bool]]) -> str:
+    """A sum of printed terms, each with whether it is subtracted."""
+    text = "".join((" - " if is_negative else " + ") + text for text, is_negative in terms)
+    return text[3:] if text.startswith(" + ") else "-" + text[3:]
+
+
 class Paper(Printer):
     """What plain text and LaTeX share."""
 
@@ -62,8 +69,7 @@ class Paper(Printer):
         positive = next((term for term in terms if not term[1]), terms[0])
         if len(terms) == 2 or any(term.is_Number for term in expr.args):
             terms.sort(key=lambda term: term is not positive)
-        text = "".join((" - " if is_negative else " + ") + text for _, is_negative, _, _, text in terms)
-        return text[3:] if text.startswith(" + ") else "-" + text[3:]
+        return with_signs((text, is_negative) for _, is_negative, _, _, text in terms)
 
     def _print_Mul(self, expr: sp.Expr) -> str:
         number, rest = expr.as_coeff_Mul()

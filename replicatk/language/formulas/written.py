@@ -6,12 +6,15 @@ import sympy as sp
 from sympy.printing.printer import Printer
 
 from replicatk.language import words
-from replicatk.language.formulas.printers import LatexPaper, Paper, PlainPaper
+from replicatk.language.formulas.printers import LatexPaper, Paper, PlainPaper, with_signs
 from replicatk.language.functions import Grouped
-from replicatk.language.nodes import ONES, Component, Inner, Member, Sitewise
+from replicatk.language.nodes import ONES, Component, Inner, Leaf, Member, Pairing, Sitewise
 from replicatk.language.sums import PatternSum
-from replicatk.language.symbols import Declared, N, VectorSymbol
+from replicatk.language.symbols import Declared, MatrixSymbol, N, StateSymbol, TensorSymbol, VectorSymbol, declared
 from replicatk.language.text import is_latex, unused_name
+
+# The places of the terms in a Hamiltonian.
+_COUPLING, _PATTERNS, _MEAN_FIELD, _SITE_TERM, _FIELD, _CONSTANT = range(6)
 
 
 class _Written(Paper):
@@ -89,6 +92,36 @@ class _LatexWritten(_Written, LatexPaper):
         if not any(isinstance(x, Inner) for x in ordered[:-1]):
             return ordered
         return [Grouped(x) if isinstance(x, Inner) else x for x in ordered]
+
+
+def _kind(term: sp.Expr) -> tuple[int, int]:
+    """The place of a term in a Hamiltonian, and for a coupling the number of spins that it joins."""
+    if tensors := declared(TensorSymbol, term):
+        return _COUPLING, max(int(tensor.order) for tensor in tensors)
+    if declared(MatrixSymbol, term):
+        return _COUPLING, 2
+    if term.has(PatternSum):
+        return _PATTERNS, 0
+    if not declared(StateSymbol, term):
+        return _CONSTANT, 0
+    sums = sp.Add.make_args(term.as_independent(Leaf, as_Add=False)[1])
+    products = [x.as_independent(Leaf, as_Add=False)[1] for x in sums]
+    pairings = [x for x in products if isinstance(x, Pairing)]
+    if len(pairings) < len(products):
+        return _MEAN_FIELD, 0
+    sides = [[side for side in (x.left, x.right) if declared(StateSymbol, side)] for x in pairings]
+    return _FIELD if all(len(own) == 1 and isinstance(own[0], StateSymbol) for own in sides) else _SITE_TERM, 0
+
+
+def energy_text(energy: sp.Expr, like: Printer) -> str:
+    """SymPy forgets the order of a sum. So the terms come as in a paper, from the couplings down to the fields."""
+    printer, terms = written_printer(like), []
+    for term in sp.Add.make_args(energy):
+        is_negative = bool(term.as_coeff_Mul()[0] < 0)
+        size = -term if is_negative else term
+        text = printer._print(Grouped(size) if size.is_Add else size)
+        terms.append((_kind(term), str(term.as_independent(Leaf, as_Add=False)[1]), text, is_negative))
+    return with_signs((text, is_negative) for *_, text, is_negative in sorted(terms))
 
 
 def _counts(expr: sp.Expr) -> dict[sp.Expr, sp.Expr]:
