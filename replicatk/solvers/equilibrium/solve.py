@@ -72,7 +72,7 @@ def _all_solutions(
         phases = Phases(problem, values, tol or LIMIT_TOL)
         return sorted((phases.solution(phase, digits) for phase in phases.all()), key=lambda solution: solution.f)
     system = problem.symmetric(values)
-    wells = surveyed(system, system.row(values), everywhere=True).starts
+    wells = surveyed(system, system.row(values), everywhere=True).starts[None]
     roots, _ = find_roots(system, system.row(values)[None], unstable=True, thorough=True, wells=wells)
     order = np.lexsort([*positive_first(roots.x), np.round(roots.f, 11)])
     return [SymmetricPhase(system, roots.at([k])).solution(digits) for k in order]

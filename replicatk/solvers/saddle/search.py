@@ -6,8 +6,9 @@ import numpy as np
 
 from replicatk.errors import NoSolution
 from replicatk.numerics.equations import largest
+from replicatk.solvers.saddle.site_energy import energy_code
 from replicatk.solvers.saddle.starts import starts
-from replicatk.solvers.saddle.survey import surveyed
+from replicatk.solvers.saddle.survey import may_have_narrow_wells, surveyed
 from replicatk.solvers.saddle.system import MARGINAL, Saddles, SaddleSystem, positive_first
 from replicatk.solvers.saddle.target import Target
 
@@ -29,10 +30,10 @@ def find_roots(
 ) -> tuple[Saddles, np.ndarray]:
     """The distinct roots for some rows of parameters, in their order, and the row of each.
 
-    `unstable` ones are sought too, on a finer grid if `thorough`. `wells` are further starts, where there is only one
+    `unstable` ones are sought too, on a finer grid if `thorough`. `wells` are further starts, as many for each
     row. They come first, since starts that meet count as one.
     """
-    first = [] if wells is None else [wells[None]]
+    first = [] if wells is None else [wells]
     grid = np.concatenate([*first, starts(system, p, False, target)], axis=1)
     stable_count = grid.shape[1]
     if unstable:
@@ -41,6 +42,20 @@ def find_roots(
     roots, origins = system.roots(grid[rows, number], p[rows], number < stable_count, rows)
     is_admitted = system.admits(roots) & system.resolves(roots)
     return _distinct(roots.at(is_admitted), rows[origins[is_admitted]])
+
+
+def roots_in_all_wells(system: SaddleSystem, p: np.ndarray, target: Target | None) -> tuple[Saddles, np.ndarray]:
+    """Like `find_roots`, with starts in the wells of each row too, if some may be too narrow for the grid."""
+    if not len(narrow := np.flatnonzero(may_have_narrow_wells(system, p))):
+        return find_roots(system, p, target)
+    # Along one average it costs little to take the metastable wells too.
+    everywhere = len(energy_code(system.ansatz.theory).curved) == 1
+    wells = {row: surveyed(system, p[row], everywhere).starts for row in narrow}
+    # Rows with fewer wells are filled up with a start that the grid has anyway.
+    filled = starts(system, p, False, target)[:, :1].repeat(max(map(len, wells.values())), axis=1)
+    for row, own in wells.items():
+        filled[row, : len(own)] = own
+    return find_roots(system, p, target, wells=filled)
 
 
 def _distinct(roots: Saddles, rows: np.ndarray) -> tuple[Saddles, np.ndarray]:
@@ -65,7 +80,7 @@ def enough_roots(system: SaddleSystem, p: np.ndarray, target: Target | None) -> 
     """The roots for one row of parameters. The search widens if it finds no stable one, or none close to the target."""
     for thorough in (False, True):
         survey = surveyed(system, p, everywhere=thorough) if target is None or thorough else None
-        wells = None if survey is None else survey.starts
+        wells = None if survey is None else survey.starts[None]
         roots, _ = find_roots(system, p[None], target, thorough or target is not None, thorough, wells)
         if (roots.is_stable if target is None else target.distances(system.observe(roots)) < _CLOSE).any():
             break

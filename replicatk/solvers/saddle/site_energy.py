@@ -52,6 +52,14 @@ class EnergyCode:
         expressions = [shortened(expr) for expr in (*self._fields, *hessian)]
         return expressions, list(constants.values()), RowFunction.of(self.parameters, list(constants))
 
+    def curvatures(self, edges: np.ndarray, p: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With one curved average: the bounds of E″ between neighbouring edges, for each row of parameters."""
+        (_, curvature), symbols, code = self.derivatives
+        known: dict[sp.Basic, Interval] = {self.variables[0]: Interval(edges[:, :-1], edges[:, 1:])}
+        known |= {x: Interval(own, own) for x, own in zip(symbols, code(p).T[:, :, None], strict=True)}
+        low, high = (np.broadcast_to(end, edges[:, 1:].shape) for end in bounds([curvature], known)[0])
+        return low, high
+
 
 energy_code = functools.lru_cache(maxsize=64)(EnergyCode)
 

@@ -15,8 +15,9 @@ from replicatk.codegen.statics.functions import RowFunction
 from replicatk.errors import SearchWarning
 from replicatk.replica.theory import Theory
 from replicatk.semantics.channels import Entry, OrderSymbol
-from replicatk.solvers.saddle.site_energy import SiteEnergy
+from replicatk.solvers.saddle.site_energy import SiteEnergy, energy_code
 from replicatk.solvers.saddle.sites import ListedSites, SiteTable, SphericalSites, site_table
+from replicatk.solvers.saddle.starts import average_ranges
 from replicatk.solvers.saddle.system import SaddleSystem
 from replicatk.solvers.saddle.tree_code import tree_for
 from replicatk.solvers.saddle.wells import WellSearch
@@ -29,6 +30,10 @@ _NODES, _REACH, _COARSENESS = 48, 5.0, 0.03
 COLDEST = 1e-4
 # In typical energies: more than rounding leaves of φ in the narrowest well.
 _ROUNDING = 1e-7
+# By Descartes's rule, a polynomial with so few powers beyond the first has few wells, and those are wide.
+_FEW_POWERS = 3
+# Wells are wide too if, within each of so many cells, E″ changes by less than this share of its largest size.
+_CELLS, _SLOW = 32, 0.25
 
 
 class WellSurvey(NamedTuple):
@@ -115,6 +120,28 @@ def as_starts(
     shares = np.minimum(overlaps / np.where(square[:, 0] > 0, square[:, 0], np.inf), 1)
     x[:, columns.innermost] = system.innermost_for(shares, square.T, p[None]).T
     return x
+
+
+def may_have_narrow_wells(system: SaddleSystem, p: np.ndarray) -> np.ndarray:
+    """For each row of parameters, whether a grid of starts could miss a well. This costs far less than a survey."""
+    code = energy_code(system.ansatz.theory)
+    if _has_few_powers(system.ansatz.theory):
+        return np.zeros(len(p), dtype=bool)
+    averages = [system.unknowns[k] for k in system.columns.averages]
+    if len(code.variables) > 1 or code.variables[0] not in averages:
+        return np.ones(len(p), dtype=bool)
+    edges = np.outer(average_ranges(system)(p)[:, averages.index(code.variables[0])], np.linspace(-1, 1, _CELLS + 1))
+    low, high = code.curvatures(edges, p[:, [system.parameters.index(x) for x in code.parameters]])
+    return ~((high - low).max(axis=1) <= _SLOW * np.maximum(-low, high).max(axis=1))
+
+
+@functools.lru_cache(maxsize=64)
+def _has_few_powers(theory: Theory) -> bool:
+    code = energy_code(theory)
+    if code.curved and not code.is_polynomial:
+        return False
+    powers = ({power for (power,) in sp.Poly(theory.site_energy, x).monoms() if power > 1} for x in code.variables)
+    return all(len(own) <= _FEW_POWERS for own in powers)
 
 
 def _is_memory(energy: SiteEnergy) -> bool:

@@ -16,13 +16,14 @@ from replicatk.solvers.saddle.search import by_row
 from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, SaddleSystem, positive_first
 from replicatk.solvers.saddle.target import Target
 from replicatk.solvers.transitions.coexistence import equal_free_energies
+from replicatk.solvers.transitions.places import Places, flattened
 
 # The roots for some rows of parameters, and the row of each.
 RootSearch = Callable[[np.ndarray, Target | None], tuple[Saddles, np.ndarray]]
 # Of all the roots for one row of parameters, the one that `rk.solve` returns.
 Physical = Callable[[Saddles], Saddles]
-# The values of s at which a line is searched. They are irregular, so that none sits on a transition at a round number.
-SAMPLE_PLACES = np.linspace(0, 1, 9) ** 1.0471
+# A walk goes beyond a place by this share of the distance to the next, so that it overlaps the walk that starts there.
+_OVERLAP = 1e-3
 # How far to either side of a crossing, in s, the phases are looked at. Close by, rounding may decide between them. Far
 # off, they may have changed or met another crossing. So these are tried in turn.
 _BESIDE = (1e-4, 1e-6, 1e-8)
@@ -40,6 +41,10 @@ _CLOSE = 0.1
 _WEAK_JUMP, _BACK = 0.3, 0.1
 # In s, a crossing is located much better than this, so two that lie this close are one.
 _SAME_PLACE = 1e-6
+# As a share of |f| + T, more than a located crossing leaves between the f of two phases.
+_SAME_F = 1e-7
+# What rounding leaves of the distance in s between a point and the place at which it was found.
+_AT_A_PLACE = 1e-12
 # In natural units, a push along a soft mode that leaves an unstable root behind and stays short of the next phase.
 _PUSH = 0.02
 
@@ -55,11 +60,15 @@ class Crossings(NamedTuple):
 
 
 class Seeds(NamedTuple):
-    """Stable roots, each with its line and the number of its sample place, and in the order of those."""
+    """Stable roots, each with the row of its place among the `places` that were searched, and in the order of those."""
 
     points: Saddles
-    line: np.ndarray
     place: np.ndarray
+    places: Places
+
+    @property
+    def line(self) -> np.ndarray:
+        return self.places.line[self.place]
 
 
 class Ends(NamedTuple):
@@ -74,7 +83,7 @@ class Ends(NamedTuple):
 class SaddleBranches:
     """Each row of `p` is a line, along which `axis` varies.
 
-    Branches are picked up at a few places on each line, and then wherever one of them ends and another takes over.
+    Branches are picked up at the `places`, at further ones where f bends, and wherever one ends and another takes over.
     """
 
     def __init__(
@@ -82,12 +91,13 @@ class SaddleBranches:
         system: SaddleSystem,
         axis: Axis,
         p: np.ndarray,
+        places: Places,
         target: Target | None,
         search: RootSearch,
         physical: Physical,
     ) -> None:
         self.system, self.axis, self.p, self.target, self._search = system, axis, p, target, search
-        self._physical = physical
+        self._places, self._physical = places, physical
         self.path = Continuation(system, axis)
         # The line and the row of parameters of each place where a stable branch could not be followed.
         self.lost: list[tuple[int, np.ndarray]] = []
@@ -173,19 +183,29 @@ class SaddleBranches:
         return is_new
 
     def _seeds(self, target: Target | None) -> Seeds:
-        """The stable roots at the sample places of each line."""
-        line, place = np.indices((len(self.p), len(SAMPLE_PLACES))).reshape(2, -1)
-        p = self.axis.placed(self.p[line], SAMPLE_PLACES[place])
-        if not len(allowed := np.flatnonzero(~obstructed(self.system, p))):
-            raise UnsupportedModel(obstacle(self.system, p[0]))
-        seeds, rows = self._search(p[allowed], target)
-        owner, is_asked = allowed[rows], self._is_asked(seeds)
+        """The stable roots at the places of each line."""
+        batches: list[tuple[Saddles, np.ndarray, np.ndarray]] = []
+
+        def lowest_f(places: Places) -> np.ndarray:
+            p, lowest = self.axis.placed(self.p[places.line], places.s), np.full(len(places.s), np.nan)
+            if len(allowed := np.flatnonzero(~obstructed(self.system, p))):
+                roots, rows = self._search(p[allowed], target)
+                counts = roots.is_stable & (self._is_asked(roots) | (target is None))
+                roots, rows = roots.at(counts), allowed[rows[counts]]
+                batches.append((roots, places.line[rows], places.s[rows]))
+                np.fmin.at(lowest, rows, roots.f)
+            elif not batches:
+                raise UnsupportedModel(obstacle(self.system, p[0]))
+            return lowest
+
+        places = flattened(self._places, self.axis, lowest_f)
+        found, lines, s = zip(*batches, strict=True)
+        seeds, owner = concatenated(found), places.following(np.concatenate(lines), np.concatenate(s))
         # Of the seeds that a symmetry relates, one is followed: one that is asked for, with positive overlaps.
-        order = np.lexsort([*positive_first(seeds.x), ~is_asked])
+        order = np.lexsort([*positive_first(seeds.x), ~self._is_asked(seeds)])
         keys = np.column_stack([owner, np.round(seeds.f, 11), np.round(self.system.unsigned(seeds), 6)])
         rows = order[np.unique(keys[order], axis=0, return_index=True)[1]]
-        rows = rows[seeds.is_stable[rows] & (is_asked[rows] | (target is None))]
-        return Seeds(seeds.at(rows), line[owner[rows]], place[owner[rows]])
+        return Seeds(seeds.at(rows), owner[rows], places)
 
     def _walked(
         self, points: Saddles, line: np.ndarray, side: np.ndarray, seeds: Seeds
@@ -196,19 +216,21 @@ class SaddleBranches:
         Returns the steps, and the seeds from which nothing new would be seen on the way back. That is not so where a
         mode has come close to 0: a branch that joins another passes the end of that one without a sign.
         """
-        after = np.searchsorted(SAMPLE_PLACES, self.axis.coordinate(points) + side * 1e-12)
+        places, overlaps = seeds.places, _OVERLAP * seeds.places.spacing()
+        after = places.following(line, self.axis.coordinate(points) + side * _AT_A_PLACE)
         branches, goal = np.arange(len(line)), np.where(side > 0, after, after - 1)
         batches, reached = list[BranchSteps[Saddles]](), []
         while len(branches) or not batches:
-            is_inside = (goal[branches] >= 0) & (goal[branches] < len(SAMPLE_PLACES))
+            is_inside = (goal[branches] >= 0) & (goal[branches] < len(places.s))
+            is_inside &= places.line.take(goal[branches], mode="clip") == line[branches]
             branches, points = branches[is_inside], points.at(is_inside)
             own_line, own_place = line[branches], goal[branches]
-            stops = np.clip(SAMPLE_PLACES[own_place] + side[branches] * _BESIDE[0], 0, 1)
+            stops = np.clip(places.s[own_place] + side[branches] * overlaps[own_place], 0, 1)
             walk = self.path.followed(points, own_line, stops)
             batches.append(replace(walk.steps, branch=branches[walk.steps.branch]))
             self.lost += zip(own_line[walk.is_lost], walk.last.p[walk.is_lost], strict=True)
 
-            seed = np.where(walk.has_arrived, self._seed_at(seeds, walk.last, own_line, own_place), -1)
+            seed = np.where(walk.has_arrived, self._seed_at(seeds, walk.last, own_place), -1)
             is_soft = np.minimum(walk.steps.start.longitudinal, walk.steps.end.longitudinal) < _SOFT
             reached.append(np.delete(seed, walk.steps.branch[is_soft]))
             goes_on = walk.has_arrived & (seed < 0)
@@ -217,13 +239,12 @@ class SaddleBranches:
             branches, points = branches[goes_on], walk.last.at(goes_on)
         return joined(batches), np.concatenate(reached)
 
-    def _seed_at(self, seeds: Seeds, points: Saddles, line: np.ndarray, place: np.ndarray) -> np.ndarray:
-        """For each point, a seed at that place of that line which lies on its branch, or else −1."""
-        owners, wanted = seeds.line * len(SAMPLE_PLACES) + seeds.place, line * len(SAMPLE_PLACES) + place
-        first, last = np.searchsorted(owners, wanted), np.searchsorted(owners, wanted, "right")
-        shapes, own, found = self.system.unsigned(seeds.points), self.system.unsigned(points), np.full(len(line), -1)
+    def _seed_at(self, seeds: Seeds, points: Saddles, place: np.ndarray) -> np.ndarray:
+        """For each point, a seed at that place which lies on its branch, or else −1."""
+        first, last = np.searchsorted(seeds.place, place), np.searchsorted(seeds.place, place, "right")
+        shapes, own, found = self.system.unsigned(seeds.points), self.system.unsigned(points), np.full(len(place), -1)
         for number in range((last - first).max(initial=0)):
-            seed = np.minimum(first + number, len(owners) - 1)
+            seed = np.minimum(first + number, len(shapes) - 1)
             found = np.where((first + number < last) & (largest(shapes[seed] - own) < _SAME_BRANCH), seed, found)
         return found
 
@@ -238,19 +259,22 @@ class SaddleBranches:
         is_confirmed = np.zeros(len(found.line), dtype=bool)
         for distance in _BESIDE:
             doubtful = found.at(~is_confirmed)
-            is_confirmed[~is_confirmed] = holds(doubtful, *self._physical_beside(doubtful.points, distance))
+            below, above = (self._physical_beside(doubtful.points, side) for side in (-distance, distance))
+            is_confirmed[~is_confirmed] = holds(doubtful, below, above)
+        # A metastable mirror image has its crossing beside that of the physical solution, and looks the same.
+        points = found.points.at(is_confirmed)
+        excess = points.f - self._physical_beside(points, 0).f
+        is_confirmed[is_confirmed] = ~(excess > _SAME_F * (np.abs(points.f) + points.p[:, 0]))
         return is_confirmed
 
-    def _physical_beside(self, points: Saddles, distance: float) -> list[Saddles]:
-        """The physical solution just below and just above each point, or the point itself where there is none."""
-        sides = []
-        for side in (-distance, distance):
-            p = self.axis.placed(points.p, self.axis.coordinate(points) + side)
-            sides.append(points.at(np.arange(len(p))))
-            for row, roots in enumerate(by_row(*self._search(p, None), len(p)) if len(p) else []):
-                if len(roots):
-                    sides[-1].table[row] = self._physical(roots).table[0]
-        return sides
+    def _physical_beside(self, points: Saddles, offset: float) -> Saddles:
+        """The physical solution at this offset in s from each point, or the point itself where there is none."""
+        p = self.axis.placed(points.p, self.axis.coordinate(points) + offset)
+        found = points.at(np.arange(len(p)))
+        for row, roots in enumerate(by_row(*self._search(p, None), len(p)) if len(p) else []):
+            if len(roots):
+                found.table[row] = self._physical(roots).table[0]
+        return found
 
     def _are_close(self, first: Saddles, second: Saddles, within: float = _CLOSE) -> np.ndarray:
         return largest(self.system.unsigned(first) - self.system.unsigned(second)) < within

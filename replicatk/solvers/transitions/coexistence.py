@@ -13,9 +13,11 @@ from replicatk.solvers.saddle.system import Saddles, SaddleSystem
 
 # In natural units, roots that are closer than this are one. Curves are only interpolated, and need a wider margin.
 _SAME_ROOT, _SAME_CURVE = 1e-5, 1e-4
-# As shares of f: what rounding leaves of a difference, and what a located crossing leaves. More than that is a jump
-# from one root to another.
-_ROUNDING, _LOCATED = 1e-14, 1e-10
+# As shares of f: what rounding leaves of a difference, and what the roots' own errors leave.
+_ROUNDING, _SOLVED = 1e-14, 1e-10
+# The share of its change across a bracket that a difference keeps once the bracket is closed. More than that is a
+# jump from one root to another.
+_LOCATED = 1e-8
 
 
 def equal_free_energies(
@@ -54,7 +56,8 @@ def equal_free_energies(
     size = np.abs(phases[0].f) + np.abs(phases[0].p[:, 0])
     rows = np.flatnonzero((before * after < 0) & (np.abs(before - after) > _ROUNDING * size))
     rows = rows[bracketed(lambda fraction, active: difference(fraction, rows[active]), before[rows], after[rows])]
-    rows = rows[np.abs(phases[0].f - phases[1].f)[rows] < _LOCATED * size[rows]]
+    is_located = np.abs(phases[0].f - phases[1].f) < _SOLVED * size + _LOCATED * np.abs(before - after)
+    rows = rows[is_located[rows]]
     return lines[rows], phases[0].at(rows), phases[1].at(rows)
 
 

@@ -2,9 +2,9 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -25,14 +25,20 @@ from replicatk.solvers.equilibrium.ranking import ranked_root
 from replicatk.solvers.equilibrium.units import EnergyUnit
 from replicatk.solvers.parisi.splitting import gains
 from replicatk.solvers.saddle.existence import obstacle
-from replicatk.solvers.saddle.search import find_roots, physical
+from replicatk.solvers.saddle.search import physical, roots_in_all_wells
 from replicatk.solvers.saddle.system import LaplaceSystem, Saddles, SaddleSystem, TreeSystem, described
 from replicatk.solvers.saddle.target import Target
 from replicatk.solvers.solution import Solution
-from replicatk.solvers.transitions.branches import ON_BRANCHES, SAMPLE_PLACES, SaddleBranches
+from replicatk.solvers.transitions.branches import ON_BRANCHES, SaddleBranches
 from replicatk.solvers.transitions.criteria import CRITERIA, criterion_of, needs_steps, zeros
 from replicatk.solvers.transitions.phase_changes import changes_of_phase
+from replicatk.solvers.transitions.places import Places, places_for
 from replicatk.solvers.transitions.tilted import TiltedLine, tilted_line
+
+# A row of all the parameters for each line.
+Rows = tuple[tuple[float, ...], ...]
+# From the parameters at any place, and the places to start at: the place of each transition, and its solution.
+LineSearch = Callable[[Callable[[float], Values], np.ndarray], Iterable[tuple[float, Callable[[], Solution]]]]
 
 KINDS = (*(ON_BRANCHES | CRITERIA), "recovery")
 # As a share of the range: crossings that two methods find this close together are one.
@@ -86,6 +92,12 @@ class Lines:
             low, high = self.low, self.high  # beyond them a weight may be negative
         return Axis(column, low, high)
 
+    def _places(self, problem: EquilibriumProblem, axis: Axis, values: Values) -> np.ndarray:
+        return places_for(problem.hamiltonian, self.symbol, axis, values)
+
+    def _places_of_rows(self, problem: EquilibriumProblem, axis: Axis, symbols: Sequence[sp.Symbol], p: Rows) -> Places:
+        return Places.of([self._places(problem, axis, dict(zip(symbols, row, strict=True))) for row in p])
+
     def finder(self, lines: Sequence[Values]) -> Callable[[str], list[Crossing]]:
         """A function that gives the crossings of a kind. They are looked for in a unit of energy that suits them."""
         largest = {x: max((values[x] for values in lines), key=abs) for x in lines[0]}
@@ -123,7 +135,8 @@ class Lines:
         self, problem: EquilibriumProblem, values: tuple[tuple[sp.Symbol, float], ...]
     ) -> TiltedLine | None:
         axis = Axis(0, self.low, self.high)
-        return tilted_line(problem, lambda x: {**dict(values), self.symbol: float(axis.value(x))}, SAMPLE_PLACES)
+        places = self._places(problem, axis, dict(values))
+        return tilted_line(problem, lambda x: {**dict(values), self.symbol: float(axis.value(x))}, axis, places)
 
     def _ranked(
         self, problem: EquilibriumProblem, kind: str, line: int, values: Values, found: list[Crossing]
@@ -170,7 +183,7 @@ class Lines:
         if kind in CRITERIA and (problem.breaks or kind not in ON_BRANCHES):
             is_onset, criterion = kind in ("static", "dynamic"), functools.partial(criterion_of, problem, kind)
             unstable = self._replicon_crossings(problem, lines) if is_onset else []
-            found = self._sampled(functools.partial(zeros, criterion), lines, unstable)
+            found = self._sampled(problem, functools.partial(zeros, criterion), lines, unstable)
             yield from (self._sharpened(crossing, unstable) for crossing in found)
             return
         if problem.breaks == ():
@@ -194,7 +207,7 @@ class Lines:
         reach = _SAME_PLACE * (self.high - self.low)
         return followed + [
             crossing
-            for crossing in self._sampled(functools.partial(changes_of_phase, problem), lines)
+            for crossing in self._sampled(problem, functools.partial(changes_of_phase, problem, self._axis()), lines)
             if not any(x.line == crossing.line and abs(x.value - crossing.value) < reach for x in followed)
         ]
 
@@ -242,7 +255,7 @@ class Lines:
         yield crossing
 
     def _sampled(
-        self, search: Callable[..., Any], lines: Sequence[Values], known: Sequence[Crossing] = ()
+        self, problem: EquilibriumProblem, search: LineSearch, lines: Sequence[Values], known: Sequence[Crossing] = ()
     ) -> Iterator[Crossing]:
         """Each stretch between two `known` crossings is sampled too, however short it is."""
         axis = self._axis()
@@ -252,7 +265,8 @@ class Lines:
                 return {**values, self.symbol: float(axis.value(place))}
 
             marks = np.sort(axis.place_of(np.array([x.value for x in known if x.line == line])))
-            for place, solution in search(at, np.union1d(SAMPLE_PLACES, (marks[1:] + marks[:-1]) / 2)):
+            places = np.union1d(self._places(problem, axis, values), (marks[1:] + marks[:-1]) / 2)
+            for place, solution in search(at, places):
                 yield Crossing(line, float(axis.value(place)), solution)
 
     def _on_branches(self, problem: EquilibriumProblem, kind: str, lines: Sequence[Values]) -> Iterator[Crossing]:
@@ -282,13 +296,11 @@ class Lines:
                     "`between` end before that, or use a higher T."
                 )
 
-    def _follow(
-        self, problem: EquilibriumProblem, system: SaddleSystem, p: tuple[tuple[float, ...], ...]
-    ) -> SaddleBranches:
+    def _follow(self, problem: EquilibriumProblem, system: SaddleSystem, p: Rows) -> SaddleBranches:
         def search(p: np.ndarray, target: Target | None) -> tuple[Saddles, np.ndarray]:
             if isinstance(system, TreeSystem) and problem.breaks:
                 return _with_all_steps(replace(problem, target=target), system, p)
-            return find_roots(system, p, target)
+            return roots_in_all_wells(system, p, target)
 
         def solved(roots: Saddles) -> Saddles:
             values = dict(zip(system.parameters, roots.p[0].tolist(), strict=True))
@@ -296,7 +308,8 @@ class Lines:
             return root.points if root and root.system is system else roots.at([physical(system, roots)])
 
         axis = self._axis(system.parameters.index(self.symbol))
-        return SaddleBranches(system, axis, np.array(p), problem.target, search, solved)
+        places = self._places_of_rows(problem, axis, system.parameters, p)
+        return SaddleBranches(system, axis, np.array(p), places, problem.target, search, solved)
 
 
 def _solution(root: SymmetricPhase, other: SymmetricPhase | None) -> Solution:

@@ -25,14 +25,12 @@ from replicatk.solvers.saddle.existence import obstacle
 from replicatk.solvers.saddle.system import Saddles, described
 from replicatk.solvers.saddle.target import Target
 from replicatk.solvers.solution import Solution
-from replicatk.solvers.transitions.branches import ON_BRANCHES, SAMPLE_PLACES, SaddleBranches
+from replicatk.solvers.transitions.branches import ON_BRANCHES, SaddleBranches
 from replicatk.solvers.transitions.criteria import needs_steps, zeros
-from replicatk.solvers.transitions.lines import Crossing, Lines
+from replicatk.solvers.transitions.lines import Crossing, Lines, Rows
 from replicatk.solvers.transitions.matrix_criteria import MATRIX_CRITERIA
 from replicatk.solvers.transitions.recovery import Recovery, RecoveryLine
 from replicatk.solvers.transitions.thresholds import Threshold
-
-Rows = tuple[tuple[float, ...], ...]
 
 # How far to either side of a transition, as a share of the range, state evolution is run. Closer by it is too slow.
 _BESIDE = 1e-3
@@ -59,7 +57,9 @@ class MatrixLines(Lines):
         """At n < 0 there must be no basins to rank."""
         assert isinstance(problem, Request)
         ((system, _, rows),) = self._by_system(problem, [values])
-        p = self._axis(self._column(system)).placed(np.array(rows * len(SAMPLE_PLACES)), SAMPLE_PLACES)
+        axis = self._axis(self._column(system))
+        places = self._places(problem, axis, values)
+        p = axis.placed(np.array(rows * len(places)), places)
         for roots in filter(len, candidates(problem, system, p)):
             check_single_basin(problem, system, roots)
         return [x for x in found if x.line == line]
@@ -81,7 +81,7 @@ class MatrixLines(Lines):
         assert isinstance(problem, Request)
         if kind in MATRIX_CRITERIA and (problem.breaks or kind not in ON_BRANCHES):
             criterion = functools.partial(MATRIX_CRITERIA[kind], problem)
-            yield from self._sampled(functools.partial(zeros, criterion), lines)
+            yield from self._sampled(problem, functools.partial(zeros, criterion), lines)
             return
         if problem.breaks:
             raise UnsupportedModel(
@@ -120,9 +120,8 @@ class MatrixLines(Lines):
                 raise UnsupportedModel(
                     "with several vectors, real spins or teachers, T = 0 needs n = 0. Use a small T."
                 )
-            p = setting.rows(
-                [{**values, self.symbol: x} for x in np.asarray(self._axis().value(SAMPLE_PLACES)).tolist()]
-            )
+            varied = np.asarray(self._axis().value(self._places(request, self._axis(), values)))
+            p = setting.rows([{**values, self.symbol: x} for x in varied.tolist()])
             is_cold, is_tilted, is_convex, of_patterns = (np.array(x) for x in zip(*setting.regimes(p), strict=True))
             convex_patterns = tuple(bool(column.all()) for column in of_patterns.T)
             regime = Regime(bool(is_cold.all()), bool(is_tilted.any()), bool(is_convex.all()), convex_patterns)
@@ -142,7 +141,9 @@ class MatrixLines(Lines):
             yield from self._on_matrix_branches(request, system, kind, rows)
 
     def _recovery_line(self, request: Request, system: MatrixSystem, row: tuple[float, ...]) -> RecoveryLine:
-        return RecoveryLine(request, system, self._axis(self._column(system)), np.array(row))
+        axis = self._axis(self._column(system))
+        places = self._places_of_rows(request, axis, system.parameters, (row,))
+        return RecoveryLine(request, system, axis, np.array(row), places.s)
 
     def _of_recovery(self, request: Request, system: MatrixSystem, line: int, recovery: Recovery) -> Crossing:
         if isinstance(recovery.point, Threshold):
@@ -207,9 +208,9 @@ class MatrixLines(Lines):
             """The entropy of an imperfect branch changes sign where the teacher takes over, so it is not left."""
             return ranked(replace(request, target=None), system, roots).at([0])
 
-        return SaddleBranches(
-            system, self._axis(self._column(system)), np.array(rows), request.target, search, physical
-        )
+        axis = self._axis(self._column(system))
+        places = self._places_of_rows(request, axis, system.parameters, rows)
+        return SaddleBranches(system, axis, np.array(rows), places, request.target, search, physical)
 
 
 def _require_symmetry(system: MatrixSystem, kind: str, solution: Solution) -> None:

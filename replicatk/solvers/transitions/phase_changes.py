@@ -12,11 +12,13 @@ import numpy as np
 from scipy.optimize import brentq
 
 from replicatk.errors import UnsupportedModel
+from replicatk.numerics.axis import Axis
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.phase import Phase
 from replicatk.solvers.equilibrium.phases import Phases
 from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.solution import Solution
+from replicatk.solvers.transitions.places import flattened_line
 from replicatk.solvers.transitions.tilted import DIFFERENT
 
 # The accuracy of f while a jump is sought, and while it is located.
@@ -39,6 +41,10 @@ class _PhasesAt:
             self.phases = sorted(self.search.all(), key=lambda phase: phase.f)
         except UnsupportedModel:  # f does not exist on this part of the line
             self.phases = []
+
+    @property
+    def lowest_f(self) -> float:
+        return self.phases[0].f if self.phases else np.nan
 
     def lowest(self, signed: bool) -> np.ndarray:
         return self.search.mark(self.phases[0], signed)
@@ -104,10 +110,12 @@ class _Changes:
 
 
 def changes_of_phase(
-    problem: EquilibriumProblem, at: Callable[[float], Values], places: np.ndarray
+    problem: EquilibriumProblem, axis: Axis, at: Callable[[float], Values], places: np.ndarray
 ) -> Iterator[Change]:
     """Where the best phase gives way to another with the same f. One of the two must be what `near` asks for."""
-    return filter(None, itertools.starmap(_Changes(problem, at).between, itertools.pairwise(places)))
+    changes = _Changes(problem, at)
+    places = flattened_line(places, axis, lambda place: changes.rough(place).lowest_f)
+    return filter(None, itertools.starmap(changes.between, itertools.pairwise(places)))
 
 
 def _coexisting(phases: Phases, first: Phase, second: Phase) -> Solution:

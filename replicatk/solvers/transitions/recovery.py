@@ -17,7 +17,6 @@ from replicatk.solvers.matrix.search import reached
 from replicatk.solvers.matrix.system import MatrixSystem
 from replicatk.solvers.saddle.existence import obstructed
 from replicatk.solvers.saddle.system import Saddles
-from replicatk.solvers.transitions.branches import SAMPLE_PLACES
 from replicatk.solvers.transitions.thresholds import Threshold, threshold
 
 # As a share of the range, how closely a recovery is bracketed before its cause is looked for. State evolution is slow
@@ -38,10 +37,11 @@ class Recovery(NamedTuple):
 
 
 class RecoveryLine:
-    """One row `p` of parameters, along which `axis` varies."""
+    """One row `p` of parameters, along which `axis` varies. The search starts at the `places`."""
 
-    def __init__(self, request: Request, system: MatrixSystem, axis: Axis, p: np.ndarray) -> None:
+    def __init__(self, request: Request, system: MatrixSystem, axis: Axis, p: np.ndarray, places: np.ndarray) -> None:
         self._request, self._system, self._axis, self._p = request, system, axis, p[None]
+        self._places = places
 
     def _asked(self, places: np.ndarray) -> list[tuple[float, Saddles]]:
         """The root that the request asks for at each place. It is empty where there is none."""
@@ -55,7 +55,7 @@ class RecoveryLine:
 
     @functools.cached_property
     def _samples(self) -> list[tuple[float, Saddles]]:
-        return self._asked(SAMPLE_PLACES)
+        return self._asked(self._places)
 
     def _is_recovered(self, root: Saddles) -> bool:
         return bool(self._system.is_recovered(root).any())

@@ -22,6 +22,7 @@ from scipy.optimize import brentq
 
 from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.language.symbols import T, n
+from replicatk.numerics.axis import Axis
 from replicatk.semantics.parameters import Values
 from replicatk.solvers.equilibrium.choice import choose, reported
 from replicatk.solvers.equilibrium.mixtures import STANDARD, Mixture
@@ -29,6 +30,7 @@ from replicatk.solvers.equilibrium.phase import SymmetricPhase
 from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.equilibrium.ranking import Mixed, Ranking
 from replicatk.solvers.solution import UNDERCUT, Solution
+from replicatk.solvers.transitions.places import FIRST_PLACES, flattened_line
 
 # Phases are told apart if a site average or q_diag differs by this much of its range.
 DIFFERENT = 0.03
@@ -37,6 +39,9 @@ _SAME_F, _ROUGH_F = 1e-6, 1e-5
 # As shares of the line: the shortest stretch, the longest on which a basin is seen to split, and the distance at
 # which the two sides of a jump are looked at.
 _SHORTEST, _SPLITTING, _BESIDE = 1e-5, 0.02, 1e-7
+# How far f may bend between two places, as a share of itself. That is more than for the roots, since a ranking costs as
+# much as hundreds of those, and their branches show a new basin too.
+_FLAT = 0.1
 
 
 class Change(NamedTuple):
@@ -69,8 +74,10 @@ class _Lost(Exception):
 class TiltedLine:
     """`at` gives the parameters at each place, and `places` are those with n < 0 at which the search starts."""
 
-    def __init__(self, problem: EquilibriumProblem, at: Callable[[float], Values], places: np.ndarray) -> None:
-        self.problem, self.at, self.places = problem, at, places
+    def __init__(
+        self, problem: EquilibriumProblem, at: Callable[[float], Values], axis: Axis, places: np.ndarray
+    ) -> None:
+        self.problem, self.at, self.axis, self.places = problem, at, axis, places
         self._symmetric = replace(problem, breaks=())
         self._ranking = functools.cache(lambda place: Ranking(self._symmetric, at(place)))
         self._state = functools.cache(self._find_state)
@@ -83,7 +90,8 @@ class TiltedLine:
 
     @functools.cached_property
     def changes(self) -> list[Change]:
-        return [change for pair in itertools.pairwise(self.places) for change in self._between(*pair)]
+        places = flattened_line(self.places, self.axis, lambda place: self._state(place).f, _FLAT)
+        return [change for pair in itertools.pairwise(places) for change in self._between(*pair)]
 
     def doubts(self, kind: str, found: list[float]) -> list[float]:
         """The places near which a transition of this kind may be missing from those `found`."""
@@ -278,14 +286,16 @@ def _zero(function: Callable[[float], float], low: float, high: float, noise: fl
     return float(brentq(function, low, high, xtol=1e-12))
 
 
-def tilted_line(problem: EquilibriumProblem, at: Callable[[float], Values], places: np.ndarray) -> TiltedLine | None:
+def tilted_line(
+    problem: EquilibriumProblem, at: Callable[[float], Values], axis: Axis, places: np.ndarray
+) -> TiltedLine | None:
     """The part of a line with n < 0, or None if the lowest f wins on all of it."""
     first, last = at(places[0])[n], at(places[-1])[n]
     if problem.target is not None or min(first, last) >= 0:
         return None
     if last >= 0:  # n is varied. A mixture narrows with |n|, so the search stops short of 0.
         end = brentq(lambda place: at(place)[n] - 1e-4 * first, places[0], places[-1])
-        places = places[0] + (places - places[0]) * (end - places[0]) / (places[-1] - places[0])
-    if not any(Ranking(problem, at(place)).is_needed for place in places[[0, len(places) // 2, -1]]):
+        places = np.union1d(end * FIRST_PLACES, np.setdiff1d(places[places < end], FIRST_PLACES))
+    if not any(Ranking(problem, at(place)).is_needed for place in places):
         return None
-    return TiltedLine(problem, at, places)
+    return TiltedLine(problem, at, axis, places)

@@ -1,9 +1,12 @@
 """Whether a transition is found depends neither on the grid nor on the width of the range."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 import sympy as sp
-from scipy.optimize import fsolve
+from scipy.optimize import bisect, fsolve
+from scipy.special import entr
 
 import replicatk as rk
 from tests.statics import sk, symmetric
@@ -150,3 +153,68 @@ def test_a_static_point_is_found_although_a_sample_lies_just_below_one_replica()
     """The random energy model turns symmetric at n = T/T_c, where T_c = 1/(2√ln 2)."""
     found = rk.transition(rk.models.p_spin(60), "static", vary="n", between=(0.04, 0.999), T=0.58, h=0)
     assert found.parameters["n"] == pytest.approx(2 * 0.58 * np.sqrt(np.log(2)), abs=1e-8)
+
+
+GRID = np.linspace(-1, 1, 100_001)
+ENTROPY = entr((1 + GRID) / 2) + entr((1 - GRID) / 2)
+
+
+def well(m, width=0.18, centre=0.7):
+    return sp.exp(-(((m - centre) / width) ** 2))
+
+
+# The energy per site, T, and one value of h in each phase.
+HIDDEN = {
+    "a bump": (lambda m: -0.6 * well(h, 1e-3, 0.3) * well(m), 1, (0.29, 0.3, 0.31)),
+    "a bump in one exponent": (lambda m: -0.6 * sp.powsimp(well(h, 0.01, 0.3) * well(m)), 1, (0.2, 0.3, 0.4)),
+    "a parabola": (lambda m: (300 * h**2 - 180 * h + 26.4) * well(m), 1, (0.2, 0.3, 0.4)),
+    "a narrow well": (lambda m: -h * well(m, 0.006, 0.47), 1, (0.05, 0.2)),
+    "a plateau in a field": (lambda m: (3.3 - h) * m + 0.2 * (m**2 - m**4), 0.05, (3.2, 3.3, 3.4)),
+    "two mirror images": (lambda m: -1.5 * m**4 / (2 + 2e5 * (h - 1) ** 2) - 0.01 * m, 0.6, (0.9, 1, 1.1)),
+    "a steep crossing": (lambda m: -(m**2) / 2 - (h - 0.3) * m - 0.42 * sp.exp(-2 * m**2), 0.05, (0.2, 0.4)),
+}
+
+
+@pytest.mark.parametrize("name", HIDDEN)
+def test_a_phase_in_a_narrow_window(name):
+    """Without disorder f is the least of E − TS over m. Two phases are level where that m jumps."""
+    energy, T, fields = HIDDEN[name]
+    on_grid = sp.lambdify((m := sp.Symbol("m"), h), energy(m))
+
+    def jump(low, high):
+        def lowest(field):
+            return GRID[np.argmin(on_grid(GRID, field) - T * ENTROPY)]
+
+        between = (lowest(low) + lowest(high)) / 2
+        return bisect(lambda field: lowest(field) - between, low, high, xtol=1e-8)
+
+    diagram = rk.phase_diagram(
+        symmetric(rk.N * energy(M)), "first_order", vary=h, between=(-150, 150), along={"T": [T]}
+    )
+    np.testing.assert_allclose(diagram["first_order"][0], [jump(*pair) for pair in pairwise(fields)], atol=1e-7)
+
+
+def test_a_glass_in_a_narrow_window():
+    """At T = 1 the SK model freezes where the strength of its couplings reaches 1."""
+    H = rk.Hamiltonian(-(0.5 + well(h, 0.01, 0.3)) * (s @ J @ s) / 2)
+    diagram = rk.phase_diagram(H, "static", vary=h, between=(-1, 4), along={"T": [1]})
+    np.testing.assert_allclose(diagram["static"][0], 0.3 + 0.01 * np.sqrt(np.log(2)) * np.array([-1, 1]), atol=1e-7)
+
+
+@pytest.mark.slow
+def test_a_mixture_in_a_narrow_window():
+    """At n = −1 the mixture is where the field is weak. A dip of the field leads into it and back out."""
+    eta = rk.RandomVector("eta", values=(-1, 1))
+
+    def onsets(field, between):
+        H = rk.Hamiltonian(-rk.N * M**2 / 2 - 0.3 * eta @ s - field * s.sum())
+        return rk.phase_diagram(H, "continuous", vary=h, between=between, along={"T": [0.3]}, n=-1)["continuous"][0]
+
+    (onset,) = onsets(h, (0.1, 0.5)).values
+    right = 0.3 + 0.01 * np.sqrt(np.log(0.4 / (0.5 - onset))) * np.array([-1, 1])
+    np.testing.assert_allclose(onsets(0.5 - 0.4 * well(h, 0.01, 0.3), (-1, 4)), right, atol=1e-8)
+
+
+def test_a_coefficient_that_oscillates_too_often_is_refused():
+    with pytest.raises(rk.NoSolution, match="rises and falls too often"):
+        rk.transition(symmetric(-rk.N * M**2 * sp.sin(1e4 * h)), "continuous", vary=h, between=(0, 9), T=1)

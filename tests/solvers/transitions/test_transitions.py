@@ -202,7 +202,7 @@ def test_a_branch_goes_on_where_the_search_misses_it(monkeypatch):
         roots, rows = search.find_roots(system, p, near)
         return roots.at(roots.p[:, 2] < 0.9), rows[roots.p[:, 2] < 0.9]
 
-    monkeypatch.setattr(lines, "find_roots", only_at_the_start)
+    monkeypatch.setattr(lines, "roots_in_all_wells", only_at_the_start)
     assert rk.transition(hopfield, "spinodal", between=(0.9, 1), **COLD_RETRIEVAL).parameters["alpha"] == COLD_CAPACITY
 
 
