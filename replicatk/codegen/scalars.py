@@ -52,6 +52,8 @@ _CONTROL = (
     sp.ITE,
 )
 _STRUCTURE = (sp.Add, sp.Mul, sp.Pow, sp.Symbol, sp.Number, sp.NumberSymbol, BooleanAtom, Leaf, Position, CyclicDelta)
+# A whole exponent below this fits the `int` of every backend. A larger one is printed as a real.
+_INT_LIMIT = 2**31
 
 
 def in_known_functions(expr: sp.Basic) -> sp.Expr:
@@ -126,7 +128,7 @@ class ScalarPrinter:
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> str:
         if exponent == sp.S.Half:
             return self.call("sqrt", self.real(base))
-        is_whole = exponent.is_Integer and exponent < 2**31
+        is_whole = exponent.is_Integer and exponent < _INT_LIMIT
         return f"{self._tight(base)} ** {exponent if is_whole else self._tight(exponent)}"
 
     def _function(self, expr: sp.Basic) -> str:

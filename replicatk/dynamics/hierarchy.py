@@ -33,6 +33,9 @@ from replicatk.semantics.spin_dynamics import SpinDynamics
 from replicatk.semantics.start import read_start
 from replicatk.semantics.system import System
 
+# Two branches already give too many equations at this order, and a higher power could overflow.
+_HIGHEST_COUNTED_ORDER = 100
+
 
 @dataclass(frozen=True, repr=False)
 class Hierarchy(Printable):
@@ -101,7 +104,7 @@ class Hierarchy(Printable):
             rates = self.model.system.states.values()
             acting = [c.word for rate in rates for c in algebra.outermost(rate, Component) if is_dynamic(c)]
             branches = len({word for word in acting if len(word) == 1 and word[0][1] == 1})
-            count = max(order / closing.longest_word(*rates), float(branches) ** min(order, 100))
+            count = max(order / closing.longest_word(*rates), float(branches) ** min(order, _HIGHEST_COUNTED_ORDER))
             if count > closing.MAX_EQUATIONS:
                 raise closing.too_many_equations(order, count)
         return replace(self, order=order)

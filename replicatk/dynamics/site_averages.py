@@ -24,6 +24,8 @@ NORMAL, WEIGHT = GivenSymbol("z", 0), GivenSymbol("weight", 0)
 # The same quantile as `NORMAL` of the law whose distribution function is (1 + tanh u)/2.
 LOGISTIC = GivenSymbol("logistic", 0)
 _REACH = 8.5
+# Its root can be divided by, and so can the cube of that, without overflow.
+_LEAST_VARIANCE = 1e-200
 
 
 class Average(Leaf):
@@ -127,7 +129,7 @@ class Field:
 
     def guarded(self) -> dict[sp.Symbol, sp.Expr]:
         """The spread for numbers. It is divided by, and every limit at 0 is finite."""
-        return {self.spread: sp.sqrt(sp.Max(self.variance, sp.Float(1e-200), evaluate=False))}
+        return {self.spread: sp.sqrt(sp.Max(self.variance, sp.Float(_LEAST_VARIANCE), evaluate=False))}
 
 
 def _entries(symbol: RandomSymbol, values: Mapping[sp.Symbol, float]) -> int:

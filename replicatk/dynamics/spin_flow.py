@@ -35,6 +35,7 @@ from replicatk.language.symbols import (
     t,
 )
 from replicatk.language.text import unused_name
+from replicatk.numerics.floats import TINY
 from replicatk.semantics.arguments import Initial
 from replicatk.semantics.equations import Equations, Updates
 from replicatk.semantics.laws import outcomes_at
@@ -126,7 +127,7 @@ class SpinFlow(Printable):
         if temperature == 0:
             return cold()
         may_vanish = (for_numbers or temperature.has(t)) and not temperature.is_positive
-        warm = sp.Max(temperature, sp.Float(1e-300)) if may_vanish else temperature
+        warm = sp.Max(temperature, sp.Float(TINY)) if may_vanish else temperature
         if len(values) > 2:
             return self._heat_bath(term, warm, (middle, half) if for_numbers and field.gaussian != 0 else None)
         bias = sp.log(prior[values[1]] / prior[values[0]]) / 2

@@ -25,6 +25,9 @@ from replicatk.language.printing import Verbatim
 from replicatk.language.symbols import Declared, T
 from replicatk.language.text import is_latex, latex_name
 
+# Below this argument, so many terms of the series of sin(x)/x are good to 35 digits.
+_SERIES_REACH, _SERIES_TERMS = sp.Rational(1, 32), 8
+
 
 class Variable(Declared):
     """What a measure integrates over."""
@@ -296,9 +299,9 @@ def derivative(expr: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
 
 
 def _sinc_with_slopes(x: sp.Expr) -> sp.Expr:
-    """The slopes of sin(x)/x cancel near 0. There its series takes over, which is good to 35 digits."""
-    series = sp.Add(*((-(x**2)) ** k / sp.factorial(2 * k + 1) for k in range(8)))
-    return sp.Piecewise((series, abs(x) < sp.Rational(1, 32)), (sp.sin(x) / x, True))
+    """The slopes of sin(x)/x cancel near 0. There its series takes over."""
+    series = sp.Add(*((-(x**2)) ** k / sp.factorial(2 * k + 1) for k in range(_SERIES_TERMS)))
+    return sp.Piecewise((series, abs(x) < _SERIES_REACH), (sp.sin(x) / x, True))
 
 
 def _of_average(average: MeasureAverage, symbol: sp.Symbol) -> sp.Expr:

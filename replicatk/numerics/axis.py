@@ -8,6 +8,8 @@ from replicatk.numerics.equations import Points
 
 # A range is wide if its ends differ by this factor, or by this much.
 _WIDE = 30
+# The step of a central difference in s, near the cube root of rounding.
+_DIFFERENCE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -46,4 +48,5 @@ class Axis:
 
     def spans(self, s: np.ndarray) -> np.ndarray:
         """The slope of the parameter in s, with the sign that leads towards the middle of the range."""
-        return (self.value(s + 1e-6) - self.value(s - 1e-6)) / np.where(s < 0.5, 2e-6, -2e-6)
+        change = self.value(s + _DIFFERENCE) - self.value(s - _DIFFERENCE)
+        return change / np.where(s < 0.5, 2 * _DIFFERENCE, -2 * _DIFFERENCE)

@@ -11,6 +11,8 @@ _BATCH, _FIRST_CUT = 192, 16
 _MAX_ITERATIONS = 12
 # In radii of a box: the step of a difference, and how far a root may lie from the centre.
 _DIFFERENCE, _REACH = 1e-4, 2.0
+# It stands in for a slope that is 0 or has no value, so that the step leads out of the box.
+_FLAT = 1e-30
 
 
 class Boxes(NamedTuple):
@@ -73,8 +75,7 @@ def roots_in(
         around = x[rows, None] + offsets * radius[:, None]
         values = residual(np.repeat(boxes.label[rows], size + 1), around.reshape(-1, size)).reshape(around.shape)
         slopes = (values[:, 1:] - values[:, :1]).swapaxes(1, 2) / _DIFFERENCE
-        # Where the residual is flat or has no value, the step leads out of the box.
-        slopes[~(np.abs(np.linalg.det(slopes)) > 0)] = 1e-30 * np.eye(size)
+        slopes[~(np.abs(np.linalg.det(slopes)) > 0)] = _FLAT * np.eye(size)
         step = np.linalg.solve(slopes, values[:, 0, :, None])[:, :, 0]
         x[rows] -= step * radius
         jacobians[rows] = slopes / radius[:, None]

@@ -14,6 +14,7 @@ import numpy as np
 from replicatk.numerics.axis import Axis
 from replicatk.numerics.brackets import bracketed
 from replicatk.numerics.equations import BranchEquations, Kind, concatenated, largest
+from replicatk.numerics.floats import TINY
 
 # In the coordinate s of the axis, and in the natural units of the unknowns.
 _LONGEST_STEP, _SHORTEST_STEP = 1 / 24, 1e-11
@@ -29,6 +30,27 @@ _POSITIVE = 1e-11
 _MARGINAL, _JUMP = 1e6, 1e-7
 # A branch with a mode below this is about 0.01 from a bifurcation, where Newton's method still converges.
 _ALL_BUT_JOINED = 1e-4
+# An unknown that falls to this share of itself in one step has vanished, as it does where two branches join.
+_VANISHED = 1e-6
+# The step along a branch that shows a trend: at least the first, and this many roundings, since a mode that comes
+# from differences is that much noisier than a residual.
+_TREND_STEP, _TREND_ROUNDINGS = 1e-5, 3e9
+# In s, how close to its stop a branch has arrived: after a step that succeeds, and after one that fails.
+_ARRIVED, _ALL_BUT_ARRIVED = 1e-12, 1e-6
+# To keep off a branch beside theirs, the unknowns move by only this share of the gap, but by no less than this.
+_SHARE_OF_GAP, _SHORTEST_MOVE = 0.15, 1e-4
+# The last step may be this much longer than the others, so that no sliver is left.
+_LAST_STRETCH = 1.2
+# A shorter move is lost in rounding. Over the second length, what Newton's method leaves hides any turn of a branch.
+_NO_MOVE, _ROOT_ERROR = 1e-12, 1e-9
+# A correction may have changed branches if it is above this share of the predicted move, plus this share of the step.
+_SHARE_OF_MOVE, _SHARE_OF_STEP = 0.5, 0.1
+# So may one that changes s by this many steps.
+_MOST_STEPS_CORRECTED = 4
+# Newton's method is fast from a good prediction, and slow at a bifurcation, where the equations are singular.
+_STEP_ITERATIONS, _SINGULAR_ITERATIONS = 8, 50
+# In roundings: the residual that has to do at a bifurcation, and the one that may leave the sign of an unknown open.
+_SINGULAR_RESIDUAL, _NOISE = 1e4, 100
 
 
 class ContinuationProblem(Protocol[Kind]):
@@ -137,7 +159,7 @@ class Continuation(Generic[Kind]):
 
     def _trends(self, points: Kind, slope: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """The derivatives along the branch of what is watched."""
-        step = max(1e-5, 3e9 * self.equations.rounding)  # a mode from differences is that much noisier than a residual
+        step = max(_TREND_STEP, _TREND_ROUNDINGS * self.equations.rounding)
         ahead, watched = (
             self._ahead(points, slope, direction * step / np.maximum(1, largest(slope))),
             self.problem.watched,
@@ -162,7 +184,8 @@ class Continuation(Generic[Kind]):
             (before * after > 0) & (size > _MARGINAL * self.equations.rounding) & (np.sign(after) * bends > size / 2)
         )
         # Where a branch joins a more symmetric one, its mode does touch 0.
-        may_dip[(np.abs(end.x) < 1e-6 * np.abs(start.x)).any(axis=1) & (start.lowest_mode < _ALL_BUT_JOINED)] = False
+        has_vanished = (np.abs(end.x) < _VANISHED * np.abs(start.x)).any(axis=1)
+        may_dip[has_vanished & (start.lowest_mode < _ALL_BUT_JOINED)] = False
         return (np.abs(bends[:, 0]) > self.problem.tolerated_bend(start, end)) | may_dip[:, 1:].any(axis=1)
 
     def followed(
@@ -195,7 +218,7 @@ class Continuation(Generic[Kind]):
             exists = self._exists(front, rows, is_stuck=~accepted & (length < _EDGE / 10))
             remaining = direction[rows] * (stops[rows] - self.axis.coordinate(front.points.at(rows)))
             # A branch can be singular at the end of the range, and is not chased all the way there.
-            is_there = remaining <= np.where(accepted, 1e-12, 1e-6)
+            is_there = remaining <= np.where(accepted, _ARRIVED, _ALL_BUT_ARRIVED)
             # Until it arrives or ends, a branch counts as lost.
             has_arrived[rows], is_lost[rows] = exists & is_there, exists & ~is_there
             rows = rows[is_lost[rows] & (front.lengths[rows] > _SHORTEST_STEP)]
@@ -205,12 +228,11 @@ class Continuation(Generic[Kind]):
         """In s. The unknowns may move only so far, and by a small share of the gap to the branch `beside`."""
         now = front.points.at(rows)
         gap = np.inf if beside is None else largest((now.x - beside.x[rows]) / now.scales)
-        move = np.clip(0.15 * gap, 1e-4, _LONGEST_MOVE)
+        move = np.clip(_SHARE_OF_GAP * gap, _SHORTEST_MOVE, _LONGEST_MOVE)
         speed = largest(front.slopes[rows] / now.scales)
-        length = np.minimum(front.lengths[rows], move / (speed + 1e-300))
-        # The last step may be a little longer, so that no sliver is left.
+        length = np.minimum(front.lengths[rows], move / (speed + TINY))
         remaining = np.abs(front.stops[rows] - self.axis.coordinate(now))
-        return np.where(remaining < 1.2 * length, remaining, length)
+        return np.where(remaining < _LAST_STRETCH * length, remaining, length)
 
     def _advance(
         self, front: _Front[Kind], rows: np.ndarray, length: np.ndarray
@@ -250,18 +272,18 @@ class Continuation(Generic[Kind]):
         """The end of one step, the slope there, the normal that it held, and whether it stayed on its branch."""
         tangent, change = slope / now.scales, direction * length
         speed = largest(tangent)
-        along = second_try & (speed > _AT_REST) & (speed * length > 1e-12)
+        along = second_try & (speed > _AT_REST) & (speed * length > _NO_MOVE)
         normal = np.where(along[:, None], tangent / speed[:, None], 0)
         x, s = now.x + change[:, None] * slope, self.axis.coordinate(now) + change
-        new, accepted = self._corrected(x, s, now.p, normal, iterations=8)
+        new, accepted = self._corrected(x, s, now.p, normal, iterations=_STEP_ITERATIONS)
         new_slope = self._slope(new)
         # A long correction may have changed branches. So may a step that turns the slope.
-        accepted &= largest((new.x - x) / now.scales) < (0.5 * speed + 0.1) * length + 1e-9
-        accepted &= np.abs(self.axis.coordinate(new) - s) < 4 * length
+        accepted &= largest((new.x - x) / now.scales) < (_SHARE_OF_MOVE * speed + _SHARE_OF_STEP) * length + _ROOT_ERROR
+        accepted &= np.abs(self.axis.coordinate(new) - s) < _MOST_STEPS_CORRECTED * length
         turned = (new_slope / now.scales * tangent).sum(axis=1) < 0
         is_stable = self.problem.is_stable(new)
         # It turns rightly through a fold, which ends unstable, or at a fixed s where it joins another stable branch.
-        accepted &= ~turned | (along != is_stable) | (speed < _AT_REST) | (length < 1e-9)
+        accepted &= ~turned | (along != is_stable) | (speed < _AT_REST) | (length < _ROOT_ERROR)
         # Only a fold leads back in s. A stable end there has been drawn to a bifurcation that was passed already.
         went_back = direction * (self.axis.coordinate(new) - self.axis.coordinate(now)) < -length / 2
         accepted &= ~(went_back & is_stable)
@@ -275,10 +297,10 @@ class Continuation(Generic[Kind]):
         `ahead` and `behind` are the changes of the unknowns on the tangents at its start and at its end.
         """
         length = np.abs(self.axis.coordinate(new) - self.axis.coordinate(now))
-        allowed = 0.5 * largest(ahead / now.scales) + _AT_REST * length + 1e-9
+        allowed = _SHARE_OF_MOVE * largest(ahead / now.scales) + _AT_REST * length + _ROOT_ERROR
         leads_back = largest((new.x - behind - now.x) / now.scales) < allowed
         # A weak field parts two branches where an unknown is 0. Only a step in s that is aimed there may cross that.
-        noise = 100 * self.equations.rounding * now.scales / np.abs(new.lowest_mode[:, None])
+        noise = _NOISE * self.equations.rounding * now.scales / np.abs(new.lowest_mode[:, None])
         changes_sign = (now.x * new.x < 0) & (np.minimum(np.abs(now.x), np.abs(new.x)) > noise)
         is_aimed = (now.x * ahead < 0) & ~along[:, None]
         return (changes_sign & ~is_aimed).any(axis=1) | ~(leads_back | along)
@@ -317,10 +339,14 @@ class Continuation(Generic[Kind]):
             guess = start[active] + fraction[:, None] * (end - start)[active]
             # At a bifurcation the equations are singular: Newton's method is slow, and a small residual has to do.
             points, converged = self._corrected(
-                guess[:, :-1], guess[:, -1], steps.start.p[active], steps.normal[active], iterations=50
+                guess[:, :-1],
+                guess[:, -1],
+                steps.start.p[active],
+                steps.normal[active],
+                iterations=_SINGULAR_ITERATIONS,
             )
             found.store(active, points)
-            converged |= largest(points.residual) < 1e4 * self.equations.rounding
+            converged |= largest(points.residual) < _SINGULAR_RESIDUAL * self.equations.rounding
             return np.where(converged, measure(points), np.nan)
 
         return found, bracketed(at_fraction, measure(steps.start), measure(steps.end))

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replicatk.numerics.floats import TINY
+
 # A relative change of an input that stands for its rounding, with room for a few operations.
 _INPUT_ROUNDING = 1e-15
 # In natural units, the farthest that a root is sought along a mode that all but vanishes.
@@ -70,7 +72,7 @@ class Sensitivity:
             return errors
         left, singular, right = np.linalg.svd(self.jacobian)
         allowed = 2 * (misfit / root.sizes / gain) @ np.abs(left)
-        lengths = allowed / np.maximum(singular, 1e-300)
+        lengths = allowed / np.maximum(singular, TINY)
         # At a fold or a critical point the residual is not linear over that length.
         shortest = np.minimum(np.sqrt(allowed), 10 * (root.steps / root.sizes).max())
         is_linear = lengths <= shortest

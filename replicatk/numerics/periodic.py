@@ -16,6 +16,8 @@ import scipy.sparse
 import scipy.sparse.linalg
 from numpy.polynomial import legendre, polynomial
 
+from replicatk.numerics.floats import TINY
+
 # The orbit is a polynomial of this degree on each interval, and its error at their ends is of order 2·DEGREE − 1.
 # Radau's nodes damp stiff modes, which Gauss' nodes would turn into multipliers of size 1.
 DEGREE = 6
@@ -29,6 +31,14 @@ _INTEGRALS = (NODES[:, None] ** np.arange(1, DEGREE + 1) / np.arange(1, DEGREE +
 _MOST_GROWTH = 1.5
 # Of Newton's method: all steps, those that are longer than the one before, and the longest in the variables' sizes.
 _MOST_STEPS, _MOST_SETBACKS, _LONGEST_STEP = 16, 3, 0.5
+# A step below the first length is the last. So is one below the second that no longer shrinks, which is rounding.
+_CONVERGED, _STALLED = 1e-10, 1e-7
+# A lap that drifts along a symmetry by more than this share of the variables' sizes does not close.
+_LARGEST_DRIFT = 1e-9
+# A symmetry that moves a state across the orbit by less than this share of the swing only shifts its phase.
+_ALONG_THE_ORBIT = 1e-4
+# An edge beyond this share of a lap is dropped, since it would leave a sliver.
+_LAST_EDGE = 0.999
 
 # The rates, or the next values, and their Jacobian for each row of x.
 Linearised = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -126,8 +136,8 @@ def solved(orbit: Orbit, linearised: Linearised, sizes: np.ndarray, symmetries: 
         share = _LONGEST_STEP / max(length, _LONGEST_STEP)
         orbit = Orbit(orbit.durations * np.exp(share * stretches), orbit.states + share * step)
         # The transfers are those before this step. Close to a bifurcation, rounding ends the progress early.
-        if length < 1e-10 or before / 2 < length < 1e-7:
-            return CollocatedOrbit(orbit, changes[:, -size:, :size]) if drift < 1e-9 * sizes.max() else None
+        if length < _CONVERGED or before / 2 < length < _STALLED:
+            return CollocatedOrbit(orbit, changes[:, -size:, :size]) if drift < _LARGEST_DRIFT * sizes.max() else None
         before = length
     return None
 
@@ -143,7 +153,7 @@ def _responses(orbit: Orbit, rates: np.ndarray, jacobians: np.ndarray) -> tuple[
         defects = np.roll(rates, 1, axis=0) - orbit.states
         columns = [np.roll(jacobians, 1, axis=0), np.zeros((count, size, 1)), defects.swapaxes(1, 2)]
         return np.concatenate(columns, axis=2), np.zeros(count)
-    speeds = np.abs(rates).max(axis=(1, 2)) + 1e-300
+    speeds = np.abs(rates).max(axis=(1, 2)) + TINY
     shares, weights = speeds.min() / speeds, orbit.durations[:, None, None] * _INTEGRALS
     gains = weights @ rates
     blocks = weights[:, :, None, :, None] * jacobians.reshape(count, 1, nodes, size, size).swapaxes(2, 3)
@@ -167,7 +177,7 @@ def _closing_moves(
     moves = symmetries[:, :, :-1] @ orbit.states[-1, -1] + symmetries[:, :, -1]
     if len(moves):
         _, lengths, directions = np.linalg.svd(moves - moves @ headings.T @ headings, full_matrices=False)
-        moves = directions[lengths > 1e-4 * np.ptp(orbit.points, axis=0).max()]
+        moves = directions[lengths > _ALONG_THE_ORBIT * np.ptp(orbit.points, axis=0).max()]
     # The unknowns are the starts, the stretch of a flow, and the drifts. Each of the latter has a condition.
     own, held = np.arange(count * size).reshape(count, size), np.vstack([headings, moves])
     extra = count * size + np.arange(len(held))
@@ -200,5 +210,5 @@ def first_lap(orbit: Orbit, laps: int) -> Orbit:
     if orbit.is_map:
         count = len(orbit.states) // laps
         return replace(orbit, durations=orbit.durations[:count], states=orbit.states[:count])
-    edges = np.append(orbit.edges[orbit.edges < 0.999 * orbit.period / laps], orbit.period / laps)
+    edges = np.append(orbit.edges[orbit.edges < _LAST_EDGE * orbit.period / laps], orbit.period / laps)
     return Orbit(np.diff(edges), orbit.at(node_times(edges)))

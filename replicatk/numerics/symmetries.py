@@ -3,10 +3,16 @@
 import numpy as np
 import scipy.linalg
 
+from replicatk.numerics.floats import TINY
+
 # What rounding and quadratures leave of a singular value that is 0, as a share of the largest.
 _NULL = 1e-12
 # Any member of a family is as right as another, so the turn towards the plainest one need not be finished.
 _MOST_TURNS = 60
+# A symmetry that moves a point by less than this leaves it in place, within the accuracy of a root with zero modes.
+_UNMOVED = 1e-6
+# In radians: the push for a point that faces straight away and so has no reason to turn, and a turn that is rounding.
+_PUSH, _NO_TURN = 0.1, 1e-13
 
 
 def generators(x: np.ndarray, rates: np.ndarray, jacobians: np.ndarray, is_map: bool) -> np.ndarray:
@@ -23,7 +29,7 @@ def generators(x: np.ndarray, rates: np.ndarray, jacobians: np.ndarray, is_map: 
     if not np.isfinite(conditions).all():
         return none
     # Each equation counts alike, however slow its variable is.
-    conditions /= np.abs(conditions).max(axis=1, keepdims=True) + 1e-300
+    conditions /= np.abs(conditions).max(axis=1, keepdims=True) + TINY
     singular = np.linalg.svd(conditions, compute_uv=False)
     if not (nullity := int((singular <= _NULL * singular[0]).sum())):
         return none
@@ -47,10 +53,10 @@ def representatives(symmetries: np.ndarray, x: np.ndarray) -> np.ndarray:
         # A step of Gauss and Newton's method, towards the point on that axis that is as far from 0.
         own = moves(symmetries, x)
         gaps = np.linalg.norm(x[:, is_turned], axis=1, keepdims=True) * heading - x * is_turned
-        angles = (gaps[:, None] @ np.linalg.pinv(own, rcond=1e-6))[:, 0]
-        angles[x @ heading < 0] += 0.1  # a point that faces straight away would have no reason to turn
-        angles[np.abs(own).max(axis=(1, 2)) < 1e-6] = 0  # a point that no symmetry moves
-        if np.abs(angles).max() < 1e-13:
+        angles = (gaps[:, None] @ np.linalg.pinv(own, rcond=_UNMOVED))[:, 0]
+        angles[x @ heading < 0] += _PUSH
+        angles[np.abs(own).max(axis=(1, 2)) < _UNMOVED] = 0
+        if np.abs(angles).max() < _NO_TURN:
             break
         exponents = np.pad(np.tensordot(angles, symmetries, axes=1), [(0, 0), (0, 1), (0, 0)])
         maps = scipy.linalg.expm(exponents)

@@ -12,6 +12,7 @@ from replicatk.errors import InvalidInput
 from replicatk.language.given import check_bare_numbers
 from replicatk.language.symbols import LabelsSymbol, MatrixSymbol, N, TensorSymbol, VectorSymbol
 from replicatk.language.vectors import VectorExpr, base_of
+from replicatk.numerics.floats import SINGLE_ROUNDING
 from replicatk.results.values import on_host
 from replicatk.runtime.memory import require_memory
 from replicatk.semantics import tensors
@@ -145,7 +146,7 @@ def _as_matrix(data: object, symbol: MatrixSymbol, role: str) -> np.ndarray:
         return np.ascontiguousarray(array.T if symbol.sign > 0 and np.isfortran(array) else array)
     require_memory(array.size, f"{role}, made exactly symmetric,", "Use a smaller N.")
     _finite(array, role)
-    if defect > 1e-6 * max(array.max(), -array.min()):  # lets single-precision rounding through
+    if defect > SINGLE_ROUNDING * max(array.max(), -array.min()):
         kind, operation = ("symmetric", "+") if symbol.sign > 0 else ("antisymmetric", "-")
         if ((array != 0) & (array.T != 0) & ~np.eye(len(array), dtype=bool)).any():
             cure = f"Pass (M {operation} M.T) / 2 for its {kind} part"

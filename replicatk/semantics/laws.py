@@ -11,6 +11,9 @@ from replicatk.language.laws import check_probabilities
 from replicatk.language.symbols import ListedSymbol, declared, parameters_of
 from replicatk.semantics.parameters import Values, value_of, with_values
 
+# Weights that are equal may differ by this share once they are normalised and merged.
+_ROUNDING = 1e-14
+
 
 class Law(NamedTuple):
     """The values that can occur, each with its positive weight. Both are empty for real entries."""
@@ -35,7 +38,7 @@ class Law(NamedTuple):
     def is_symmetric(self) -> bool:
         """Whether a change of sign leaves it as it is."""
         values, weights = self.merged()
-        return np.array_equal(values, -values[::-1]) and np.allclose(weights, weights[::-1], rtol=1e-14, atol=0)
+        return np.array_equal(values, -values[::-1]) and np.allclose(weights, weights[::-1], rtol=_ROUNDING, atol=0)
 
     def merged(self) -> "Law":
         """With each value once, in rising order."""

@@ -33,6 +33,10 @@ Argument: TypeAlias = tuple[int, sp.Symbol | str]
 _NAMES_OF_SEED = ("seed", "random_seed", "random_state")
 _NAMES_OF_T = ("temp", "temperature", "kt", "kbt")
 _NAMES_OF_BETA = ("beta", "β", "inverse_temperature", "inv_temp")
+# Below the first `tol` rounding takes over, and above the second an estimate of the error says little.
+_TIGHTEST, _LOOSEST = 1e-12, 0.1
+# A real function that is written with complex terms keeps an imaginary part of up to this share, by rounding.
+_IMAGINARY_ROUNDING = 1e-12
 _ASSUMPTIONS: dict[str, Callable[[float], bool]] = {
     "positive": lambda x: x > 0,
     "negative": lambda x: x < 0,
@@ -153,8 +157,10 @@ def positive_number(value: object, role: str) -> float:
 
 def tolerance(value: object) -> float:
     """The option `tol` of an integration."""
-    if not 1e-12 <= (number := real_number(value, "`tol`")) <= 0.1:
-        raise InvalidInput(f"`tol` must lie between 1e-12, where rounding takes over, and 0.1; got {value!r}.")
+    if not _TIGHTEST <= (number := real_number(value, "`tol`")) <= _LOOSEST:
+        raise InvalidInput(
+            f"`tol` must lie between {_TIGHTEST}, where rounding takes over, and {_LOOSEST}; got {value!r}."
+        )
     return number
 
 
@@ -230,7 +236,8 @@ def function_of_time(expr: sp.Expr, role: str) -> Callable[[np.ndarray], np.ndar
     def evaluated(times: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
             values = np.broadcast_to(function(times), np.shape(times))
-            return np.where(np.abs(values.imag) <= 1e-12 * np.abs(values.real), values.real, np.nan).astype(float)
+            is_real = np.abs(values.imag) <= _IMAGINARY_ROUNDING * np.abs(values.real)
+            return np.where(is_real, values.real, np.nan).astype(float)
 
     try:
         function = sp.lambdify(t, stable(expr), ["scipy", "numpy"])

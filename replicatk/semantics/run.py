@@ -32,6 +32,11 @@ from replicatk.semantics.probes import with_probes
 from replicatk.semantics.start import HiddenStart, Start, read_hidden_start, read_start
 from replicatk.semantics.system import System
 
+# A temperature that depends on time is checked at so many even times, beside the output times and its knots.
+_CHECKED_TIMES = 4097
+# What rounding leaves of a temperature that is 0, and of the difference between an output time and a whole number.
+_TEMPERATURE_ROUNDING, _TIME_ROUNDING = 1e-15, 1e-9
+
 
 @dataclass(frozen=True)
 class PreparedRun:
@@ -122,10 +127,10 @@ def _is_cold(temperature: sp.Expr, values: parameters.Values, times: np.ndarray)
         return schedule.p == 0
     grid = np.zeros(1)
     if schedule.has(t):
-        probes = np.append(np.linspace(0, times[-1], 4097), np.clip(knot_times(schedule), 0, times[-1]))
+        probes = np.append(np.linspace(0, times[-1], _CHECKED_TIMES), np.clip(knot_times(schedule), 0, times[-1]))
         grid = np.union1d(times, probes)
     found = parameters.function_of_time(schedule, "the temperature")(grid)
-    is_valid = found >= -1e-15  # false for NaN too
+    is_valid = found >= -_TEMPERATURE_ROUNDING  # false for NaN too
     if not is_valid.all():
         time, value = grid[is_valid.argmin()], found[is_valid.argmin()]
         raise InvalidInput(f"the temperature `{temperature}` is {value:g} at t = {time:g}. It must be at least 0.")
@@ -188,6 +193,6 @@ def _read_times(times: Numeric | None, system: System) -> np.ndarray:
             "`t` must list output times in increasing order, none before the start at 0, "
             "such as np.linspace(0, 20, 201)."
         )
-    if system.update == "parallel" and (np.abs(array - np.round(array)) > 1e-9).any():
+    if system.update == "parallel" and (np.abs(array - np.round(array)) > _TIME_ROUNDING).any():
         raise InvalidInput("parallel updates happen at whole times, so `t` must list those, such as np.arange(101).")
     return array

@@ -9,6 +9,7 @@ import numpy as np
 
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import TensorSymbol
+from replicatk.numerics.floats import SINGLE_ROUNDING
 
 
 def combinations(size: int, order: int) -> np.ndarray:
@@ -59,7 +60,7 @@ def packed(array: np.ndarray, symbol: TensorSymbol) -> np.ndarray:
 
 def _is_symmetric(array: np.ndarray) -> bool:
     """Up to single-precision rounding. It goes slice by slice, so that it needs no second array of this size."""
-    allowed = 1e-6 * max(array.max(), -array.min())
+    allowed = SINGLE_ROUNDING * max(array.max(), -array.min())
     swaps = (array.swapaxes(0, axis) for axis in range(1, array.ndim))
     return all(np.abs(a - b).max() <= allowed for swapped in swaps for a, b in zip(array, swapped, strict=True))
 

@@ -17,6 +17,9 @@ from replicatk.runtime.memory import require_memory
 from replicatk.semantics.parameters import function_of_time, value_of, with_values
 from replicatk.semantics.run import PreparedRun
 
+# It keeps a whole number of updates, or of parts of a window, from being rounded down to the next.
+_ROUNDING = 1e-9
+
 
 def _glauber_windows(times: np.ndarray, size: float, samples: int, is_driven: bool) -> list[np.ndarray]:
     """For each output time but the last, the edges of the equal parts of its window.
@@ -24,14 +27,14 @@ def _glauber_windows(times: np.ndarray, size: float, samples: int, is_driven: bo
     A window that reaches w to each side leaves an error of order 1/√(w·N·samples), and a bias of order w². The field
     counts as constant within a part, which adds a bias of the order of its length. Both stay below the error.
     """
-    if (np.diff(times) * size < 2 - 1e-9).any():
+    if (np.diff(times) * size < 2 - _ROUNDING).any():
         raise InvalidInput(
             f"the response needs two Glauber updates between output times, so space them by 2/N = {2 / size:g} or more."
         )
     reach, windows = (size * samples) ** (-1 / 5), []
     for time, later in itertools.pairwise(times):
-        length = max(math.floor(min(reach**2, (later - time) / 2) * size + 1e-9), 1) / size
-        after = max(math.floor(min(reach, later - time) / length + 1e-9), 2)
+        length = max(math.floor(min(reach**2, (later - time) / 2) * size + _ROUNDING), 1) / size
+        after = max(math.floor(min(reach, later - time) / length + _ROUNDING), 2)
         # A drive may switch at t0, and the impulse belongs to the time after that.
         before = 0 if is_driven else math.floor(min(reach, time) / length)
         windows.append(np.clip(time + length * np.arange(-before, after + 1), 0, later))

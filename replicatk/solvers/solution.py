@@ -47,6 +47,12 @@ _FURTHER = {
     UNDERCUT: "the tilted disorder is set against this basin and can leave another one lower, so the equilibrium is a "
     "mixture outside this ansatz. Solve the Hamiltonian for that, or pass `near=` for this basin alone",
 }
+# A value below this, and below its error, is the trace that rounding leaves where a symmetry gives 0.
+_ROUNDING = 1e-15
+# Values print with 12 digits. An extrapolated one whose error is above this prints with that error.
+_SHOWN_ERROR = 1e-9
+# At T = 0 the axis βx has no ends. It is drawn to this multiple of the last break, and at n < 0 this share below 0.
+_BEYOND_LAST_BREAK, _BELOW_ZERO = 1.3, 0.2
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -398,8 +404,8 @@ class Solution(Result):
         else:
             x, tilts, q = temperature * curve.tilts, curve.tilts, curve.overlaps[[0, *range(len(curve.tilts)), -1]]
         if temperature == 0 and self.steps:
-            last = max(1.3 * tilts[-1], 1)
-            x, name = np.array([-0.2 * last if n < 0 else 0, *tilts, last]), r"\beta x"
+            last = max(_BEYOND_LAST_BREAK * tilts[-1], 1)
+            x, name = np.array([-_BELOW_ZERO * last if n < 0 else 0, *tilts, last]), r"\beta x"
         else:
             x, name = np.array([n, *x, 1]), "x"
         if q.ndim == 1:
@@ -473,12 +479,11 @@ class Solution(Result):
             lines.append(f"  vectors: {', '.join(map(str, self.vectors))}")
         for name, value in self.values.items():
             digits = 12 if not np.ndim(value) or self.kind == SYMMETRIC else 6
-            # Rounding leaves such traces where a symmetry gives 0.
-            noise = min(np.max(self.errors.get(name, 0), initial=0), 1e-15)
+            noise = min(np.max(self.errors.get(name, 0), initial=0), _ROUNDING)
             numbers = [0.0 if isinstance(x, float) and abs(x) < noise else x for x in np.ravel(value).tolist()]
             texts = [f"{x:.{digits}g}" if isinstance(x, float) else str(x) for x in numbers]
             shown = str(np.reshape(texts, np.shape(value)).tolist()).replace("'", "")
             error = np.max(self.errors.get(name, 0), initial=0)
-            is_shown = name == "f" or (self.kind in (CONTINUOUS, WEAK) and error > 1e-9 and np.size(value) == 1)
+            is_shown = name == "f" or (self.kind in (CONTINUOUS, WEAK) and error > _SHOWN_ERROR and np.size(value) == 1)
             lines.append(f"  {name} = {shown} ± {error:.1e}" if is_shown else f"  {name} = {shown}")
         return "\n".join(lines)

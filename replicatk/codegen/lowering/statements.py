@@ -42,10 +42,13 @@ from replicatk.language.tables import SLOPE, START, VALUE, Tabulated
 from replicatk.semantics.overflow.nodes import LogAddExp, Peak
 from replicatk.semantics.overflow.rewriting import Stabiliser
 
+# An identifier only hints at the user's name, so a long one is cut to keep the generated lines readable.
+_LONGEST_IDENTIFIER = 24
+
 
 def identifier(prefix: str, name: str) -> str:
     """A hint of the user's name that is safe in source. The numbered prefix alone keeps identifiers apart."""
-    return "_".join([prefix, *re.findall(r"[A-Za-z0-9]+", name)])[:24]
+    return "_".join([prefix, *re.findall(r"[A-Za-z0-9]+", name)])[:_LONGEST_IDENTIFIER]
 
 
 class StatementBlock:

@@ -24,6 +24,7 @@ from replicatk.codegen.lowering.program import (
     operands,
 )
 from replicatk.language.symbols import t
+from replicatk.numerics.floats import TINY
 from replicatk.numerics.integrator.run import FLOOR, SMOOTH, SWITCH, UNLOCATED
 
 # The room (a, b, c, bend) of `drives.smooth_load`. In each, six nodes follow the function and a product of a few such.
@@ -169,7 +170,7 @@ def _ratio(base: sp.Expr, power: float, is_exponential: bool) -> tuple[sp.Expr, 
     power = max(1.0, abs(power))
     if is_exponential:
         return power * sp.log(sp.Abs(base)), _STRAIGHT_EXPONENT
-    return base, (1e-300, 1 - 10 ** (-1 / power), math.inf, math.inf)
+    return base, (TINY, 1 - 10 ** (-1 / power), math.inf, math.inf)
 
 
 def _of_power(base: sp.Expr, exponent: sp.Expr, is_exponential: bool) -> Iterator[tuple[sp.Expr, Room]]:

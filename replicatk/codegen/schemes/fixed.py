@@ -18,6 +18,8 @@ from replicatk.runtime.interrupts import Allowance
 
 # The most rows and numbers that one chunk records.
 _ROWS, _RECORDED = 1024, 10**7
+# What rounding can take from a time that is counted in steps: a share of it, and a part of one step.
+_RELATIVE_ROUNDING, _STEP_ROUNDING = 1e-15, 1e-9
 
 
 class Stream(NamedTuple):
@@ -94,7 +96,7 @@ class FixedStep:
 
     def _place(self, times: Times) -> Times:
         """In steps. A grid point does not fall short of its number by rounding."""
-        return times / self.dt * (1 + 1e-15) + 1e-9
+        return times / self.dt * (1 + _RELATIVE_ROUNDING) + _STEP_ROUNDING
 
     def _remaining(self, target: float) -> int:
         return math.floor(self._place(target)) - self.index

@@ -19,6 +19,11 @@ _ECHOES, _MANY_BREAKS = 4, 6
 # A kernel with more features than this is a table of data, and none of them stands out.
 _MOST_FEATURES = 2000
 _FIRST_ROOM = 64
+# A kernel's error is fixed for the whole run, so it gets a small part of the tolerance, within these ends. The finer
+# end is the rounding of its series.
+_KERNEL_MARGIN, _ROUGHEST_KERNEL, _FINEST_KERNEL = 100, 1e-6, 1e-14
+# A change of a kernel makes an echo if its lag is this many times its width.
+_SHARP = 8
 
 
 def add_histories(flow: Flow, run: Run, end: float) -> None:
@@ -27,7 +32,7 @@ def add_histories(flow: Flow, run: Run, end: float) -> None:
         return
     kernels = weightings(flow.program.memories, flow.values, end or 1.0)
     method = run.radau if flow.program.loop is None else run.trapezoid
-    _add_memories(flow, run, kernels, min(run.tolerance / 100, 1e-6), len(method.legendre))
+    _add_memories(flow, run, kernels, min(run.tolerance / _KERNEL_MARGIN, _ROUGHEST_KERNEL), len(method.legendre))
     run.echoes = _ECHOES if sum(len(kernel.breaks) for kernel in kernels) <= _MANY_BREAKS else 1
     for memory in run.memories:
         _make_room(flow, memory, _FIRST_ROOM)
@@ -91,14 +96,14 @@ def _make_room(flow: Flow, memory: MemoryIntegral, knots: int) -> None:
 def _tables(kernel: Weighting, accuracy: float, signal_terms: int) -> dict[str, np.ndarray]:
     """The kernel keeps the terms whose weight is above this share of its mass."""
     widths, series = np.diff(kernel.edges), kernel.series()
-    needed = np.cumsum((widths @ np.abs(series))[::-1]) > max(accuracy, 1e-14) * kernel.mass
+    needed = np.cumsum((widths @ np.abs(series))[::-1]) > max(accuracy, _FINEST_KERNEL) * kernel.mass
     degrees = max(1, int(np.count_nonzero(needed)))
     powers = np.array([np.pad(legendre.leg2poly(row), (0, degrees))[:degrees] for row in np.eye(degrees)])
     nodes, weights = legendre.leggauss(max(degrees, signal_terms))
 
     # A change that is slow against its own lag is one of the many by which a kernel decays, and makes no echo.
     blurs = np.minimum(widths, np.append(widths[1:], np.inf))
-    is_sharp = (blurs < kernel.edges[1:] / 8) & ~np.isin(kernel.edges[1:], kernel.breaks)
+    is_sharp = (blurs < kernel.edges[1:] / _SHARP) & ~np.isin(kernel.edges[1:], kernel.breaks)
     features = np.append(kernel.breaks, kernel.edges[1:][is_sharp])
     feature_widths = np.append(np.zeros(len(kernel.breaks)), blurs[is_sharp])
     if len(features) > _MOST_FEATURES:

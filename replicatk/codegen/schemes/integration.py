@@ -22,6 +22,16 @@ _UNIT = 0.1
 _GAPS = (128, 32, 8, 2, 2, 2)
 _BLOWS_UP = "the solution blows up there, or a rate turns NaN. Check the model's signs, and that something confines it."
 _LEAVE_OUT = "Leave `method` and `dt` out, so that the step is chosen from the model."
+# A noisy run has at least this many steps.
+_FEWEST_STEPS = 16
+# A run that fails within so many of its longest steps has no usual step yet, and is tried again at this share of them.
+_EARLY_STEPS, _EARLY_CUT = 8, 1 / 8
+# In octaves. It keeps a step that lies on the grid from being rounded down to the next.
+_ON_GRID = 1e-6
+# A fixed step follows no tolerance. The integrator still needs one for its own checks.
+_FIXED_STEP_TOLERANCE = 1e-3
+# The methods of Euler and Heun are stable up to rate · dt = 2. The margin allows for the error of the estimated rate.
+_STABILITY_LIMIT = 2 * (1 + 1e-4)
 
 
 class Effort(NamedTuple):
@@ -110,7 +120,7 @@ def with_noise(
 ) -> Task[Trajectory]:
     """If steps that are already taken prove far too long, the sample is run again with shorter ones."""
     end = float(times[-1])
-    longest = _on_grid(end / 16 or 1.0)
+    longest = _on_grid(end / _FEWEST_STEPS or 1.0)
     for gap in _GAPS:
         settings = {"tolerance": tolerance, "longest_dt": longest, "longest_gap": gap}
         run = new_run(
@@ -125,14 +135,14 @@ def with_noise(
             break
         # The present step may be far shorter than the usual one, as just before a blow-up. Early on there is no usual
         # one, and a fast start may pass.
-        longest *= 1 / 8 if run.t <= 8 * run.longest_dt else 0.5 ** (int(durations.argmax()) + 1)
+        longest *= _EARLY_CUT if run.t <= _EARLY_STEPS * run.longest_dt else 0.5 ** (int(durations.argmax()) + 1)
     passed = {run.longest_dt * 0.5**level: durations[level] for level in np.flatnonzero(durations).tolist()}
     return Trajectory(flow.observables(run.records[: run.row]), run.steps, _failure(run, end), passed)
 
 
 def _on_grid(dt: float) -> float:
     """The longest allowed step that is not above dt."""
-    return _UNIT * 2.0 ** math.floor(math.log2(dt / _UNIT) + 1e-6)
+    return _UNIT * 2.0 ** math.floor(math.log2(dt / _UNIT) + _ON_GRID)
 
 
 def at_fixed_step(
@@ -143,7 +153,13 @@ def at_fixed_step(
     check_clock(flow, end / dt)
     # Held scalars are solved for to more digits than single precision has.
     may_hold = may_hold and flow.scalar_count > 0 and flow.program.loop == "heun" and flow.dtype == np.float64
-    settings = {"is_fixed": True, "longest_dt": dt, "longest_gap": _GAPS[0], "tolerance": 1e-3, "may_hold": may_hold}
+    settings = {
+        "is_fixed": True,
+        "longest_dt": dt,
+        "longest_gap": _GAPS[0],
+        "tolerance": _FIXED_STEP_TOLERANCE,
+        "may_hold": may_hold,
+    }
     run = new_run(flow, y, times, False, **settings, **stream._asdict())
     add_ring(flow, run, end)
     yield IntegrationJob(flow, run)
@@ -155,7 +171,7 @@ def at_fixed_step(
             stacklevel=2,
             category=UserWarning,
         )
-    if not flow.program.noisy and run.fastest * dt > 2 * (1 + 1e-4):
+    if not flow.program.noisy and run.fastest * dt > _STABILITY_LIMIT:
         warn(
             f"this fixed step is unstable here: the model relaxes at the rate {run.fastest:.4g}, so dt must be below "
             f"{2 / run.fastest:.4g}. The result can be wrong without blowing up. The default method has no such limit.",

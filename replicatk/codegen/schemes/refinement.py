@@ -43,6 +43,10 @@ _ROUNDINGS = 1000
 _ZERO_OF_LARGE = 1e-4
 # Runs are compared in blocks of this many numbers, which stay in the processor's cache.
 _BLOCK = 2**14
+# The reach of the second run. It gives up little, since each step of a run at rest would cost as much more.
+_SECOND_REACH = 0.8
+# The least scale of an observable. Its square is still a double.
+_LEAST_SCALE = 1e-140
 
 # Makes the run of a level with some effort, and records at some times.
 Attempt = Callable[[int, Effort, np.ndarray], Task[Trajectory]]
@@ -91,8 +95,8 @@ def refined(
     has_leapt = False
     for level in itertools.count(1):
         effort = _tightened(effort, gain, previous.peaks)
-        if level == 1:  # it gives up little reach, since each step of a run at rest would cost as much more
-            effort = effort._replace(reach=0.8)
+        if level == 1:
+            effort = effort._replace(reach=_SECOND_REACH)
         current = yield from attempt(level, effort, grid)
         if current.is_hopeless and history:
             return _selected(previous, level - 1, grid, times, history[-1], tol, current.failure)
@@ -134,7 +138,7 @@ def refined(
 
 def _tightened(effort: Effort, gain: float, peaks: np.ndarray | None) -> Effort:
     """A mode too small to be seen grows with an error that falls as the fifth power of the reach."""
-    return Effort(max(effort.tolerance / gain, _TIGHTEST), max(effort.reach / gain**0.2, _LEAST_REACH), peaks)
+    return Effort(max(effort.tolerance / gain, _TIGHTEST), max(effort.reach / gain ** (1 / 5), _LEAST_REACH), peaks)
 
 
 def _have_parted(errors: np.ndarray) -> bool:
@@ -182,7 +186,7 @@ def _differences(first: Trajectory, second: Trajectory, tol: float, trace: float
         scale = float(np.fmax(1.0, _ZERO_OF_LARGE * peak)) if np.isfinite(peak) else 1.0
         if is_relative:
             rounding = 0.0 if blur is None else _ROUNDINGS * np.fmax.reduce(np.abs(blur), axis=None)
-            scale = float(np.fmin(1.0, np.fmax.reduce([peak, rounding / tol, trace / tol, 1e-140])))
+            scale = float(np.fmin(1.0, np.fmax.reduce([peak, rounding / tol, trace / tol, _LEAST_SCALE])))
         block = max(1, _BLOCK // one.shape[1])
         for rows in (slice(start, start + block) for start in range(0, count, block)):
             errors[rows] = np.maximum(errors[rows], _largest_in_rows(one[rows], other[rows], scale, tol))

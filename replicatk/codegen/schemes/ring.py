@@ -14,6 +14,15 @@ from replicatk.runtime.memory import require_memory
 # The share of a kernel's mass that the modes of a ring may misplace.
 _MISFIT = 1e-11
 _SHORTEST_RING = 128
+# The slowest mode decays by this share over all ages, and the fastest has fallen by e to this power, which is below
+# rounding, at the end of the ring.
+_SLOWEST_DECAY, _FASTEST_DECAY = 0.02, 40
+# The number of modes for each factor e between those two rates.
+_MODE_DENSITY = 3.5
+# The modes are fitted at so many ages. Neighbouring modes are all but dependent, so directions below rounding are cut.
+_FITTED_AGES, _SINGULAR = 600, 1e-14
+# The misfit is summed over so many ages at a time, which bounds the memory that it takes.
+_BLOCK = 8192
 
 
 class Ring(NamedTuple):
@@ -83,18 +92,21 @@ def _by_age(kernel: Weighting, dt: float, rule: str) -> np.ndarray:
 def _modes(tail: np.ndarray, start: int) -> tuple[np.ndarray, float]:
     """Least squares with fixed decay rates, spread evenly in their logarithm. The misfit is summed over all ages."""
     count = tail.shape[1]
-    rates = np.geomspace(0.02 / (count + start), 40 / start, int(3.5 * math.log(2000 * (count + start) / start)))
+    spread = _FASTEST_DECAY / _SLOWEST_DECAY * (count + start) / start
+    rates = np.geomspace(
+        _SLOWEST_DECAY / (count + start), _FASTEST_DECAY / start, int(_MODE_DENSITY * math.log(spread))
+    )
 
     def sampled(points: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         ages = np.unique(np.geomspace(start, start + count - 1, points).round().astype(int)) - start
         shares = np.diff(ages, append=ages[-1] + 1)[:, None]
         return ages, np.exp(-ages[:, None] * rates) * shares, tail.T[ages] * shares
 
-    _, basis, wanted = sampled(600)
+    _, basis, wanted = sampled(_FITTED_AGES)
     scales = np.linalg.norm(basis, axis=0)
-    amplitudes = np.linalg.lstsq(basis / scales, wanted, rcond=1e-14)[0] / scales[:, None]
+    amplitudes = np.linalg.lstsq(basis / scales, wanted, rcond=_SINGULAR)[0] / scales[:, None]
     misfit = 0.0
-    for first in range(0, count, 8192):
-        ages = np.arange(first, min(first + 8192, count))
+    for first in range(0, count, _BLOCK):
+        ages = np.arange(first, min(first + _BLOCK, count))
         misfit += np.abs(np.exp(-ages[:, None] * rates) @ amplitudes - tail.T[ages]).sum()
     return np.vstack([amplitudes.T, np.exp(-rates)]), misfit

@@ -27,6 +27,8 @@ _SLACK_OF_TIME, _SLACK_OF_STATE = 8.0**4, 8.0**17
 _LINE = 16
 # What the drives keep for each watched argument.
 _DRIVE_ROWS = ("slack", "rounding", "diffusion", "noise_times", "low", "high", "first_point", "second_point", "load")
+# A uniform number in ±1/2 that is moved this far away from 0 has a mean square of about 1.
+_AWAY_FROM_ZERO = 0.74
 
 # Where an array starts, and its shape.
 Place = tuple[int, tuple[int, ...]]
@@ -140,7 +142,7 @@ def _parts(flow: Sizes) -> list[int]:
 @functools.lru_cache(maxsize=16)
 def _signs(size: int) -> np.ndarray:
     uniform = np.random.default_rng(0).random(size, np.float32) - 0.5
-    return uniform + np.copysign(np.float32(0.74), uniform)  # the mean square is 1
+    return uniform + np.copysign(np.float32(_AWAY_FROM_ZERO), uniform)
 
 
 def _on_backend(method: Tableau, flow: Flow) -> Struct:

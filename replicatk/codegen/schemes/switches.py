@@ -25,6 +25,10 @@ from replicatk.semantics.system import System
 
 MAX_TIMES = 10**7
 _AT_REST = System((), hidden=((Neuron.general(HiddenSymbol("rest", sp.Tuple(), 1)), sp.S.Zero),))
+# The state is at rest and only the drives limit the steps, so the tolerance can be loose.
+_TOLERANCE = 1e-3
+# A step below this share of the time only hops across a switch, whose last instant is there already.
+_HOP = 1e-13
 
 
 def resolving_times(expressions: Sequence[sp.Expr], values: Values, end: float, backend: str = "numpy") -> np.ndarray:
@@ -33,7 +37,7 @@ def resolving_times(expressions: Sequence[sp.Expr], values: Values, end: float, 
     if not drives or not end or not (kernel := adaptive_kernel(_AT_REST, drives, backend)).program.watched:
         return np.empty(0)
     flow = Flow(kernel, {N: 1, **values}, {})
-    run = new_run(flow, np.zeros(1), np.array([end]), has_trail=True, tolerance=1e-3, reach=1.0)
+    run = new_run(flow, np.zeros(1), np.array([end]), has_trail=True, tolerance=_TOLERANCE, reach=1.0)
     found: list[float] = []
 
     def attend() -> None:
@@ -49,7 +53,7 @@ def resolving_times(expressions: Sequence[sp.Expr], values: Values, end: float, 
     if run.t < end:
         raise TooLarge(f"the functions of time turn more than {MAX_TIMES:,} times. Shorten the run.")
     times = np.array(found[:-1])
-    is_hop = np.diff(times, prepend=0) < 1e-13 * times
+    is_hop = np.diff(times, prepend=0) < _HOP * times
     return times[~is_hop]
 
 

@@ -26,6 +26,14 @@ _TO_SERIES = np.linalg.inv(legendre.legvander(NODES, POINTS - 1))
 _AT_PROBES = legendre.legvander(_PROBES, POINTS - 1) @ _TO_SERIES
 _ACCURACY = 1e-13
 MAX_PANELS = 50_000
+# The first panels halve so often towards the lag 0, down to this share of the run, so that a short kernel is seen.
+_HALVINGS, _SHORTEST_LAG = 40, 1e-12
+# What rounding loses of a kernel's mass, and the share by which it may move a lag.
+_MASS_ROUNDING, _LAG_ROUNDING = 1e-16, 1e-12
+# The errors of all panels add up, so each gets this share of what the kernel may miss of its mass.
+_PANEL_SHARE = 0.1
+# A panel this narrow beside its lag holds few doubles and is not cut again. Towards 0 the cuts end before underflow.
+_NARROWEST_PANEL, _LEAST_LAG = 1e-14, 1e-280
 
 
 class Weighting:
@@ -37,13 +45,13 @@ class Weighting:
         self.function = function_of_time(smooth, "the kernel")
         seeds = resolving_times(list(_printable(smooth)), {}, end)
         seeds = np.append(seeds, np.clip(knot_times(smooth), 0, end))
-        seeds = np.union1d(seeds[seeds > 1e-12 * end], [0, *(end * 0.5 ** np.arange(41))])
+        seeds = np.union1d(seeds[seeds > _SHORTEST_LAG * end], [0, *(end * 0.5 ** np.arange(_HALVINGS + 1))])
         self.mass = float(np.abs(self.atoms[:, 1]).sum() + self._masses(seeds).sum())
         edges = self._coarsened(self._refined(seeds), knot_times(smooth))
         masses = self._masses(edges)
         self.mass = float(np.abs(self.atoms[:, 1]).sum() + masses.sum())
         # Beyond the window lies no more of the kernel than rounding loses.
-        kept = np.count_nonzero(np.cumsum(masses[::-1]) > 1e-16 * self.mass)
+        kept = np.count_nonzero(np.cumsum(masses[::-1]) > _MASS_ROUNDING * self.mass)
         self.edges, self.masses = edges[: kept + 1], masses[:kept]
         self.window = max([self.edges[-1], *self.atoms[:, 0]])
 
@@ -64,7 +72,7 @@ class Weighting:
         lags = cuts[:-1, None] + half * (1 + NODES)
         owners = np.repeat(np.searchsorted(knots, cuts[:-1], side="right") - 1, POINTS)
         # An atom on a knot belongs to the later interval, whichever way rounding has moved the two.
-        places = np.searchsorted(knots, self.atoms[:, 0] * (1 + 1e-12), side="right") - 1
+        places = np.searchsorted(knots, self.atoms[:, 0] * (1 + _LAG_ROUNDING), side="right") - 1
         is_inside = (places >= 0) & (places < len(knots) - 1)
         return (
             np.append(lags, self.atoms[is_inside, 0]),
@@ -88,7 +96,7 @@ class Weighting:
         return self._is_accurate(error, values, high - low)
 
     def _is_accurate(self, error: np.ndarray, values: np.ndarray, width: np.ndarray) -> np.ndarray:
-        is_small = error * width <= 0.1 * _ACCURACY * self.mass
+        is_small = error * width <= _PANEL_SHARE * _ACCURACY * self.mass
         return is_small | (error <= _ACCURACY * np.abs(values).max(axis=1))
 
     def _refined(self, edges: np.ndarray) -> np.ndarray:
@@ -97,11 +105,11 @@ class Weighting:
         while len(low):
             # A narrow peak shows its weight only on the way.
             self.mass = max(self.mass, float(np.abs(self._values(low, high, NODES)) @ WEIGHTS @ (high - low) / 2))
-            is_rough = ~self._fits(low, high) & (high - low > 1e-14 * high)
+            is_rough = ~self._fits(low, high) & (high - low > _NARROWEST_PANEL * high)
             low, high = low[is_rough], high[is_rough]
             middle = (low + high) / 2
             edges, low, high = np.append(edges, middle), np.append(low, middle), np.append(middle, high)
-            if len(edges) > limit or (middle < 1e-280).any():
+            if len(edges) > limit or (middle < _LEAST_LAG).any():
                 raise UnsupportedModel(
                     f"the kernel `{self.kernel}` is not resolved near t = {np.median(middle):.3g} by {MAX_PANELS:,} "
                     "panels. It is not integrable there, oscillates very fast, or is written so that digits cancel."

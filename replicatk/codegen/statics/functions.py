@@ -28,6 +28,10 @@ from replicatk.runtime.interrupts import Allowance, stop_if_cancelled
 
 # An iteration that has not converged after this many steps never will.
 _MAX_ITERATIONS = 200
+# What rounding leaves of a residual of the order of 1, and its square root, which is the best step for a difference.
+_ROUNDING, _DIFFERENCE = 1e-15, 3e-8
+# Newton's method squares the error, so after a step this short only rounding is left.
+_TOLERANCE = 1e-9
 
 Kind = TypeVar("Kind", bound=Points)
 
@@ -100,8 +104,8 @@ class CompiledEquations(Generic[Kind]):
         parameters: Sequence[Formula],
         bounds: Sequence[Operand],
         values: Sequence[Operand],
-        rounding: float = 1e-15,
-        difference: float = 3e-8,
+        rounding: float = _ROUNDING,
+        difference: float = _DIFFERENCE,
     ) -> None:
         self.kind, self.size, self.rounding = kind, len(unknowns), rounding
         self.bounds, self.values = (RowFunction([*unknowns, *parameters], outputs) for outputs in (bounds, values))
@@ -153,7 +157,7 @@ class CompiledEquations(Generic[Kind]):
         groups: np.ndarray | None = None,
         merging_width: np.ndarray | float = 0.0,
         held: Sequence[int] = (),
-        tolerance: float = 1e-9,
+        tolerance: float = _TOLERANCE,
         rough_until: np.ndarray | float = np.inf,
     ) -> tuple[Kind, np.ndarray]:
         """The roots that the starts lead to, and the row of the start that led to each.
@@ -175,7 +179,7 @@ class CompiledEquations(Generic[Kind]):
         groups: np.ndarray | None = None,
         merging_width: np.ndarray | float = 0.0,
         held: Sequence[int] = (),
-        tolerance: float = 1e-9,
+        tolerance: float = _TOLERANCE,
         rough_until: np.ndarray | float = np.inf,
         iterations: int = _MAX_ITERATIONS,
     ) -> tuple[Kind, np.ndarray]:

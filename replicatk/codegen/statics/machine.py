@@ -36,6 +36,9 @@ _OPEN_TO_PYTHON = """\
 for function in FUNCTIONS[1:]:
     kinds = (types.int64 if isinstance(kind, Pointer) else kind for kind in function.signature.args)
     function.from_python = functools.partial(caller(tuple(kinds)), function.address)"""
+# With `digits=`, a panel has this many nodes for each digit. Its error is about the square of what the tolerance is
+# compared with, so that needs only this share of the digits.
+_NODES_PER_DIGIT, _TESTED_DIGITS = 1.1, 0.45
 
 
 class CompiledMachine(NamedTuple):
@@ -138,12 +141,12 @@ class Digits:
 
     @functools.cached_property
     def rule(self) -> Rule:
-        nodes, weights = _legendre_rule(math.ceil(1.1 * self.digits), self.context)
+        nodes, weights = _legendre_rule(math.ceil(_NODES_PER_DIGIT * self.digits), self.context)
         return Rule(
             epsilon=self.context.eps * 1,
             cutoff=_cutoff(self.digits),
             lattice=3,
-            tolerance=10 ** (-0.45 * self.digits),
+            tolerance=10 ** (-_TESTED_DIGITS * self.digits),
             log_root_two_pi=self.context.log(2 * self.context.pi) / 2,
             nodes=nodes,
             weights=weights,

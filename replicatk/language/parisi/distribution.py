@@ -9,6 +9,10 @@ from replicatk.language.parisi.pieces import Pieces
 
 # A continuous piece counts as monotonic between neighbours among this many points.
 _SAMPLES = 513
+# So many halvings narrow a cell between those points to the rounding of x.
+_BISECTIONS = 45
+# The right branch of an inverse gives x back to within this, even if the piece is written with floats.
+_SAME_POINT = 1e-9
 
 
 def peaks(pieces: Pieces) -> dict[sp.Expr, sp.Expr]:
@@ -51,7 +55,7 @@ def density(pieces: Pieces, q: np.ndarray) -> np.ndarray:
         above = pieces.floats(j, grid) > flat[:, None]
         which, cell = np.nonzero(above[:, 1:] != above[:, :-1])
         start, end = grid[cell], grid[cell + 1]
-        for _ in range(45):  # bisection, for all the crossings at once
+        for _ in range(_BISECTIONS):  # for all the crossings at once
             middle = (start + end) / 2
             is_before = (pieces.floats(j, middle) > flat[which]) == above[which, cell]
             start, end = np.where(is_before, middle, start), np.where(is_before, end, middle)
@@ -76,4 +80,4 @@ def _inverse(value: sp.Expr, x: sp.Symbol, q: sp.Symbol, start: sp.Expr, end: sp
         roots = sp.solve(value - q, x)
     except NotImplementedError:
         return None
-    return next((r for r in roots if abs(complex(r.subs(q, value.subs(x, middle)) - middle)) < 1e-9), None)
+    return next((r for r in roots if abs(complex(r.subs(q, value.subs(x, middle)) - middle)) < _SAME_POINT), None)

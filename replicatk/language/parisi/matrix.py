@@ -27,6 +27,10 @@ from replicatk.language.text import is_latex
 from replicatk.language.vectors import NonScalar
 
 MAX_EXPLICIT = 2048
+# An end of the interval from n to 1 that was computed in floats may lie this far outside it.
+_END_ROUNDING = 1e-14
+# Up to this power, products keep the entries polynomial at little cost. Higher powers go by way of the eigenvalues.
+_MOST_FACTORS = 16
 Entry: TypeAlias = sp.Expr | float
 # The value of q(x) between two breaks.
 Profile: TypeAlias = Entry | Callable[[sp.Expr], Entry]
@@ -150,7 +154,7 @@ class ParisiMatrix(NonScalar):
         return found[()]
 
     def _require_inside(self, point: sp.Expr) -> None:
-        if (product := (point - self.n) * (1 - point)).is_number and product < -1e-14:
+        if (product := (point - self.n) * (1 - point)).is_number and product < -_END_ROUNDING:
             raise InvalidInput(f"x = {point} lies outside the interval from n = {self.n} to 1.")
 
     def subs(self, *args: symbols.Substitution, **options: bool) -> "ParisiMatrix":
@@ -345,7 +349,7 @@ class ParisiMatrix(NonScalar):
             power = sp.Integer(power)
         if power == 0:
             return self.identity(self.n)
-        if power.is_Integer and 0 < power <= 16:
+        if power.is_Integer and 0 < power <= _MOST_FACTORS:
             return functools.reduce(operator.matmul, [self] * int(power))
         matrix = self._avoiding(power.free_symbols)
         return self._of(*spectrum.function_of(lambda y: y**power, matrix.diagonal, matrix._pieces))

@@ -20,6 +20,9 @@ _known: "weakref.WeakValueDictionary[Hashable, Formula]" = weakref.WeakValueDict
 _serials = itertools.count()
 _lock = threading.Lock()
 
+# Below this argument, so many terms of the continued fraction in `tail_ratio` give a double to within its rounding.
+_FAR_TAIL, _FRACTION_TERMS, _DOUBLE_ROUNDING = -25, 10, 1e-15
+
 
 class Formula:
     """`detail` is whatever else tells it from others, such as the value of a constant.
@@ -241,10 +244,11 @@ def normal_hazard(x: Formula) -> Formula:
 def tail_ratio(x: Formula, k: int) -> Formula:
     """⟨tᵏ⟩/⟨tᵏ⁻¹⟩, where t is how far a standard Gaussian lies below x, given that it does. k starts at 1."""
     direct = x + (normal_hazard(x) if k == 1 else (k - 1) / tail_ratio(x, k - 1).operands[0])
-    # Far below 0 that cancels, and ten terms of its continued fraction give all digits of a double. With more digits
-    # the two agree as far as that, and the direct value stays.
-    fraction = functools.reduce(lambda inner, j: j / (inner - x), range(k + 9, k - 1, -1), ZERO)
-    value = where((x < -25) * (1 - (abs(direct - fraction) < 1e-15 * fraction)), fraction, direct)
+    # Far below 0 that cancels, and its continued fraction takes over. With more digits than a double has, the two
+    # agree as far as the fraction is good, and the direct value stays.
+    fraction = functools.reduce(lambda inner, j: j / (inner - x), reversed(range(k, k + _FRACTION_TERMS)), ZERO)
+    agree = abs(direct - fraction) < _DOUBLE_ROUNDING * fraction
+    value = where((x < _FAR_TAIL) * (1 - agree), fraction, direct)
     return formula("same", value, x, k, detail="tail_ratio")
 
 

@@ -13,6 +13,10 @@ from replicatk.replica.landau.line_integral import LineIntegral
 
 Numbers = dict[sp.Expr, sp.Expr]
 _ITERATIONS = 5
+# The solver's tolerance, and the residual up to which it has found a root. The averages come from quadratures.
+_TOLERANCE, _LARGEST_RESIDUAL = 1e-13, 1e-11
+# Its first step is at most this share of the guess, so that it stays in the basin.
+_FIRST_STEP = 0.3
 
 
 @dataclass(frozen=True)
@@ -65,8 +69,8 @@ class Constants:
         guess = np.array(start)
         for _ in range(_ITERATIONS):
             guess -= np.nan_to_num(residual(guess)) * [left != 1 for left in self.equations] / 2
-        found = optimize.root(residual, guess, tol=1e-13, options={"factor": 0.3})
-        return found.x if np.abs(found.fun).max() < 1e-11 else None
+        found = optimize.root(residual, guess, tol=_TOLERANCE, options={"factor": _FIRST_STEP})
+        return found.x if np.abs(found.fun).max() < _LARGEST_RESIDUAL else None
 
     def _is_stable(self, numbers: Numbers) -> bool:
         if not all(value(x, numbers) > 0 for x in [*self.positive, sp.exp(self.free_energy)]):

@@ -11,6 +11,10 @@ from sympy.printing.printer import Printer
 from replicatk.language.functions import corner_arguments
 from replicatk.language.nodes import Leaf
 
+# The relative accuracy that is asked of a quadrature. Its estimate of the error is cautious, so only one above the
+# second share shows that the integral does not converge.
+_TOLERANCE, _LARGEST_ERROR = 1e-13, 1e-9
+
 
 class LineIntegral(Leaf):
     """A `sympy.Integral` without parameters would be evaluated, slowly, at every question about its sign."""
@@ -45,9 +49,11 @@ class LineIntegral(Leaf):
             return np.nan_to_num(function(np.float64(point)), posinf=np.inf)
 
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=integrate.IntegrationWarning):
-            parts = [integrate.quad(integrand, a, b, epsabs=0, epsrel=1e-13) for a, b in itertools.pairwise(points)]
+            parts = [
+                integrate.quad(integrand, a, b, epsabs=0, epsrel=_TOLERANCE) for a, b in itertools.pairwise(points)
+            ]
             total, error = np.sum(parts, axis=0)
-        return sp.Float(total) if np.isfinite(total) and error <= 1e-9 * np.abs(parts).sum() else sp.nan
+        return sp.Float(total) if np.isfinite(total) and error <= _LARGEST_ERROR * np.abs(parts).sum() else sp.nan
 
     def _sympystr(self, printer: Printer) -> str:
         return f"Integral({printer._print(self.body)}, ({printer._print(self.variable)}, -oo, oo))"

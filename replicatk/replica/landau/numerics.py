@@ -10,6 +10,7 @@ from scipy import optimize
 
 from replicatk.errors import NoSolution
 from replicatk.language.parisi import ParisiMatrix
+from replicatk.numerics.floats import TINY
 from replicatk.replica.landau.functional import Local, Path, Word, gathered, slope, varied
 from replicatk.replica.landau.solution import LandauSolution
 
@@ -21,6 +22,16 @@ _INTEGRAL = chebyshev.chebval(2 * _NODES - 1, chebyshev.chebint(_FIT, lbnd=-1, s
 _INTEGRAL[0] = 0  # exactly, or its rounding would swamp a small q₀
 _DERIVATIVE = chebyshev.chebval(2 * _NODES - 1, chebyshev.chebder(_FIT, scl=2)).T
 _TOO_FAR = "The expansion holds only near the transition: go closer to it, or use rk.solve()."
+# What rounding leaves of a number of the order of 1 that is 0, and of a replicon as a share of its terms.
+_ROUNDING, _MARGINAL = 1e-14, 1e-13
+# How well the solver gives a residual, q₀ and the breaks. Breaks that are closer than this are one.
+_ACCURACY = 1e-12
+# Its first step is at most this share of the guess, so that it keeps to the solution that grows out of Q = 0.
+_FIRST_STEP = 0.1
+# Without a field the condition for q₀ is 0/0 at q₀ = 0, so the search starts at this share of q.
+_LEAST_PLATEAU = 1e-7
+# x(q) and its inverse are resolved if polynomials follow them this closely. They do not near a singularity.
+_RESOLVED = 1e-10
 
 
 class _Arrays(NamedTuple):
@@ -74,8 +85,8 @@ class Stationary:
             return np.append(path.local(self._third, 1), path.local(self._second, 1)[-1] / scale)
 
         # Both are shifted and scaled to be about 1, which sets the size of the solver's steps.
-        found = optimize.root(residual, np.ones(_POINTS + 1), tol=1e-14, options={"factor": 0.1})
-        if np.abs(found.fun).max() > 1e-12 * max(map(abs, self._third.values())):
+        found = optimize.root(residual, np.ones(_POINTS + 1), tol=_ROUNDING, options={"factor": _FIRST_STEP})
+        if np.abs(found.fun).max() > _ACCURACY * max(map(abs, self._third.values())):
             raise NoSolution(f"replica symmetry is unstable here, and no continuous q(x) was found. {_TOO_FAR}")
         return found.x[:-1] - 1, scale * found.x[-1]
 
@@ -89,21 +100,21 @@ class Stationary:
             path = self._path(x, q0, q1)
             return path.local(both, 1)[0] / (q0**2 + field)
 
-        low = 0.0 if field else 1e-7 * symmetric
+        low = 0.0 if field else _LEAST_PLATEAU * symmetric
         if condition(low) <= 0:
             return 0.0
         if condition(symmetric) >= 0:
             raise NoSolution(
                 "replica symmetry is unstable here, but x(q) does not rise, so it breaks in one step. Use rk.solve()."
             )
-        return optimize.brentq(condition, low, symmetric, xtol=1e-300, rtol=1e-12)
+        return optimize.brentq(condition, low, symmetric, xtol=TINY, rtol=_ACCURACY)
 
     def solution(self, constant: float, diagonal: sp.Expr, attributes: Mapping[str, object]) -> LandauSolution:
         q0 = q1 = self._nearest_root()
         x, kind = _between(self._n, self._n), "replica symmetric" if q0 else "paramagnet"
         matrix = ParisiMatrix(diagonal, q0, n=self._n)
         replicon = -self._symmetric(self._second)
-        if replicon(q0) < -1e-13 * Polynomial(np.abs(replicon.coef))(q0):
+        if replicon(q0) < -_MARGINAL * Polynomial(np.abs(replicon.coef))(q0):
             q0 = self._lower_plateau(q1)
             x, q1 = self._rising(q0, q1)
             kind, matrix = self._matrix(x, q0, q1, diagonal)
@@ -114,24 +125,24 @@ class Stationary:
         return LandauSolution(kind, float(f), matrix, float(q0), float(q1), x0, x1, attributes)
 
     def _matrix(self, x: np.ndarray, q0: float, q1: float, diagonal: sp.Expr) -> tuple[str, ParisiMatrix]:
-        x = np.where(abs(x) < 1e-14, 0.0, x)
-        if x[-1] - x[0] < -1e-12:
+        x = np.where(abs(x) < _ROUNDING, 0.0, x)
+        if x[-1] - x[0] < -_ACCURACY:
             raise NoSolution(
                 "replica symmetry is unstable here, but x(q) falls, so it breaks in one step. Use rk.solve()."
             )
-        if not (q0 <= q1 and self._n - 1e-12 <= x[0] and x[-1] <= 1 and np.diff(x).min() > -1e-12):
+        if not (q0 <= q1 and self._n - _ACCURACY <= x[0] and x[-1] <= 1 and np.diff(x).min() > -_ACCURACY):
             raise NoSolution(f"the stationary q(x) does not rise within [n, 1]. {_TOO_FAR}")
         start, end = (max(float(point), self._n) for point in (x[0], x[-1]))
-        if end - start < 1e-12:
+        if end - start < _ACCURACY:
             return "one step", ParisiMatrix(diagonal, [q0, q1], [start], n=self._n)
         # The lowest degree that fits keeps noise out of the high powers of x.
         q = _between(q0, q1)
         fits = (Chebyshev.fit(x, q, degree, full=True)[0] for degree in range(1, _POINTS - 4))
-        fit = next((fit for fit in fits if abs(fit(x) - q).max() < 1e-10 * q1 + 1e-14), None)
-        if fit is None or abs(_FIT @ x)[-3:].max() > 1e-10:
+        fit = next((fit for fit in fits if abs(fit(x) - q).max() < _RESOLVED * q1 + _ROUNDING), None)
+        if fit is None or abs(_FIT @ x)[-3:].max() > _RESOLVED:
             raise NoSolution(f"q(x) is close to a singularity of this Landau polynomial. {_TOO_FAR}")
         variable = sp.Symbol("x", real=True)
         powers = fit.convert(kind=Polynomial, domain=[start, start + 1], window=[0, 1])
         piece = q0 + sp.Add(*(float(c) * (variable - start) ** k for k, c in enumerate(powers.coef) if k))
-        piece = piece.xreplace({c: sp.S.Zero for c in piece.args if c.is_number and abs(c) < 1e-14 * q1})
+        piece = piece.xreplace({c: sp.S.Zero for c in piece.args if c.is_number and abs(c) < _ROUNDING * q1})
         return "continuous", ParisiMatrix(diagonal, [q0, piece, q1], [start, end], n=self._n)

@@ -16,6 +16,9 @@ from replicatk.replica.symmetric.ansatz import per_replica
 from replicatk.replica.theory import PatternTerm, Theory
 from replicatk.semantics.channels import OrderSymbol
 
+# Two values are the same if, evaluated to so many digits, they differ by less than this.
+_DIGITS, _SAME_VALUE = 30, 1e-25
+
 
 class OrderParameter(NamedTuple):
     """An order parameter of one replica: the mean of `function`. On the sphere, that of s² has no symbol."""
@@ -171,4 +174,7 @@ def _is_even(function: sp.Expr, u: sp.Symbol) -> bool:
         *(c + sp.Rational(side, 10**9) for c in corners for side in (1, -1)),
     ]
     pairs = ((generic.subs(u, point), generic.subs(u, -point)) for point in points)
-    return all(a == b or ((a - b).is_number and (a - b).is_finite and abs((a - b).evalf(30)) < 1e-25) for a, b in pairs)
+    return all(
+        a == b or ((a - b).is_number and (a - b).is_finite and abs((a - b).evalf(_DIGITS)) < _SAME_VALUE)
+        for a, b in pairs
+    )

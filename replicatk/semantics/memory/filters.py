@@ -7,6 +7,7 @@ Those share a chain of filters in a row, x′ = −ax + y and y′ = −by + sig
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -59,7 +60,7 @@ def filters(kernel: sp.Expr, is_discrete: bool = False) -> list[Filter] | None:
 
 
 def _exact(number: sp.Float) -> sp.Rational:
-    is_double = number._prec <= 53 and 0 < abs(float(number)) < math.inf
+    is_double = number._prec <= sys.float_info.mant_dig and 0 < abs(float(number)) < math.inf
     return exact_decimal(number) if is_double else sp.Rational(number)
 
 

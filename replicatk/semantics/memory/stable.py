@@ -16,6 +16,10 @@ _CANCELLING = sp.Rational(1, 100)
 _NUDGE = sp.Rational(1, 10**30)
 # The limit is confirmed at these lags. None is a round number, where a kernel may jump.
 _LAGS = np.geomspace(1.1e-4, 1.1e3, 24)
+# There it must agree to the first share of each value, or the second of the largest. A pole would differ by a factor.
+_AGREEMENT, _NEGLIGIBLE = 1e-9, 1e-12
+# Each order of a 0/0 cancels the 30 digits of the nudge, so this many leave room for several.
+_MOST_DIGITS = 300
 
 
 def kernel_at(kernel: sp.Expr, values: Values) -> sp.Expr:
@@ -33,8 +37,11 @@ def _kernel_at(kernel: sp.Expr, values: tuple[tuple[sp.Symbol, sp.Expr], ...]) -
         return _without_differences(plain)
     limit, other = _without_differences(nudged(_NUDGE)), nudged(2 * _NUDGE)
     if not limit.has(sp.nan, sp.zoo, sp.DiracDelta):
-        precise = np.array([complex(other.xreplace({t: sp.Rational(lag)}).evalf(maxn=300)).real for lag in _LAGS])
-        if np.allclose(function_of_time(limit, "the kernel")(_LAGS), precise, 1e-9, 1e-12 * np.abs(precise).max()):
+        precise = np.array(
+            [complex(other.xreplace({t: sp.Rational(lag)}).evalf(maxn=_MOST_DIGITS)).real for lag in _LAGS]
+        )
+        found = function_of_time(limit, "the kernel")(_LAGS)
+        if np.allclose(found, precise, rtol=_AGREEMENT, atol=_NEGLIGIBLE * np.abs(precise).max()):
             return limit
     raise InvalidInput(
         f"the kernel `{kernel}` divides by 0 at these values, and no limit was found. Write out its form for them."

@@ -14,6 +14,8 @@ _TESTS, _POWERS = 4000, (-9, 9)
 _TESTED_WIDTH = 1e-3
 # Slopes and curvatures may fall short by these shares of their size. A difference of slopes rounds more.
 _SLOPE_ROUNDING, _CURVATURE_ROUNDING = 1e-10, 1e-12
+# A curvature that all but vanishes is a difference of larger terms. Its rounding is taken from this quantile of sizes.
+_TYPICAL = 0.75
 
 
 def is_convex(energy: SmoothEnergy, x: np.ndarray) -> bool:
@@ -67,7 +69,7 @@ def _curves_upwards(formula: SlotFormula, values: SlotValues) -> bool:
     if lowest.min(initial=0) >= 0:
         return True
     sizes = abs(matrices).max(axis=(1, 2))
-    return bool((lowest >= -_CURVATURE_ROUNDING * np.maximum(sizes, np.quantile(sizes, 0.75))).all())
+    return bool((lowest >= -_CURVATURE_ROUNDING * np.maximum(sizes, np.quantile(sizes, _TYPICAL))).all())
 
 
 def is_flat(point: EnergyAtPoint, held: dict[sp.Symbol, np.ndarray]) -> bool:

@@ -31,6 +31,12 @@ _TRIED = (0.0, 1.0, 0.52, 0.26, 0.77, 0.13, 0.39, 0.64, 0.89)
 _SAME_TRANSITION = 1e-7
 # A multiplier this close to the unit circle may lie on it, given the mesh on which a cycle is first found.
 _NEUTRAL = 1e-6
+# In s, how far branches are followed beyond the range, so that a bifurcation at either end is crossed.
+_OVERSHOOT = 1e-3
+# A bifurcation is located to about this share of the parameter, so one that far outside the range lies on its end.
+_ON_AN_END = 1e-9
+# Symmetries are looked for at these places in s. None is a round number, at which the model may have more of them.
+_GENERIC_PLACES = np.array([0.31, 0.87, 0.55])
 
 
 class BifurcationPoint(NamedTuple):
@@ -66,11 +72,10 @@ class MotionLines:
         self.p = np.array([equations.row(values) for values in corners[::2]])
         self.near = None if near is None else self.problem.place(near)
         self.asked = Axis(equations.parameters.index(self.symbol), self.low, self.high)
-        # A little more than the range, so that a bifurcation at either end is crossed.
         weights = [x for entry in declared(ListedSymbol, *question.model.written) for x in entry.weights]
         self.axis = self.asked
         if self.symbol not in parameters_of(*weights):
-            low, high = (float(self.asked.value(s)) for s in (-1e-3, 1 + 1e-3))
+            low, high = (float(self.asked.value(s)) for s in (-_OVERSHOOT, 1 + _OVERSHOOT))
             low = max(low, self.low / 2) if self.low >= 0 else low
             self.axis = replace(self.asked, low=low, high=min(high, self.high / 2) if self.high <= 0 else high)
 
@@ -87,7 +92,7 @@ class MotionLines:
             raise InvalidInput("the kind 'cycle' needs a start that reaches the cycle, such as `initial={s: xi[0]}`.")
 
     def is_asked(self, value: float) -> bool:
-        slack = 1e-9 * max(abs(self.low), abs(self.high))
+        slack = _ON_AN_END * max(abs(self.low), abs(self.high))
         return bool(self.low - slack <= value <= self.high + slack)
 
     @functools.cached_property
@@ -164,7 +169,7 @@ class MotionLines:
     def _cycles(self, line: int) -> list[CycleBranch]:
         """The first stable cycle that the start reaches at some places on a line, followed to both sides."""
         equations, p = self.equations, self.p[line]
-        symmetries = equations.symmetries(self.asked.placed(self.p[[line] * 3], np.array([0.31, 0.87, 0.55])))
+        symmetries = equations.symmetries(self.asked.placed(self.p[[line] * len(_GENERIC_PLACES)], _GENERIC_PLACES))
         for place in _TRIED:
             values = {**self.lines[line], self.symbol: float(np.clip(self.asked.value(place), self.low, self.high))}
             try:

@@ -34,6 +34,12 @@ _ROUNDING, _AT_BIFURCATION = 1e-11, 1e-7
 _COMPLEX = 1e-6
 # A point this close to a station in s lies on it.
 _ON_STATION = 1e-9
+# Even stations are raised to this power, so that none sits on a bifurcation at a round number.
+_IRREGULAR = 1.0471
+# Symmetries are looked for at these places in s. None is a round number, at which the model may have more of them.
+_GENERIC_PLACES = np.array([0.31, 0.87, 0.12, 0.55, 0.73])
+# The step in s of the difference that gives the parameter's push on the rates.
+_DIFFERENCE = 1e-6
 
 
 class Bifurcation(NamedTuple):
@@ -92,9 +98,8 @@ class FixedPointBranches:
         keeps_copies: bool = False,
     ) -> None:
         self.equations, self.axis, self.p, self.near, self._keeps_copies = equations, axis, p, near, keeps_copies
-        # They are irregular, so that none sits on a bifurcation at a round number.
-        self.stations = np.linspace(0, 1, stations) ** 1.0471
-        generic = axis.placed(p[np.linspace(0, len(p) - 1, 5).astype(int)], np.array([0.31, 0.87, 0.12, 0.55, 0.73]))
+        self.stations = np.linspace(0, 1, stations) ** _IRREGULAR
+        generic = axis.placed(p[np.linspace(0, len(p) - 1, len(_GENERIC_PLACES)).astype(int)], _GENERIC_PLACES)
         self._symmetries = equations.symmetries(generic)
         self._watch = _Watch(equations, self._symmetries)
         self._path, self._solver = Continuation(self._watch, axis), self._watch.equations
@@ -218,7 +223,7 @@ class FixedPointBranches:
         points, rows, is_located = self._path.located(steps, self._watch.margin)
         steps, place = steps.at(rows), self.axis.coordinate(points)
         before, after = (self.axis.coordinate(end) - place for end in (steps.start, steps.end))
-        least = _CRITICAL * (self._watch.margin(steps.start) - self._watch.margin(steps.end)) + 1e-7
+        least = _CRITICAL * (self._watch.margin(steps.start) - self._watch.margin(steps.end)) + _AT_BIFURCATION
         # A mode that jumps through 0, as at a corner of the rates, has no zero.
         is_located &= np.abs(self._watch.margin(points)) <= least
         found, sides, is_physical = [], [], self.equations.is_physical(points)
@@ -255,7 +260,7 @@ class FixedPointBranches:
 
     def _pushes_the_zero_mode(self, point: Points, place: float) -> bool:
         """At a fold, the parameter's push on the rates has a part that no move of the state can undo."""
-        change = 1e-6 if place < 0.5 else -1e-6
+        change = _DIFFERENCE if place < 0.5 else -_DIFFERENCE
         moved = self._solver.points(point.x, self.axis.placed(point.p, place + change))
         push = (moved.residual - point.residual)[0] / change
         left = np.linalg.svd(point.jacobian[0])[0][:, -1]

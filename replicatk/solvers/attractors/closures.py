@@ -38,6 +38,8 @@ from replicatk.solvers.trajectory.evolve import Theory
 # Each step of Newton's method takes all eigenvalues and singular values of the Jacobian.
 MAX_VARIABLES = 256
 _EVOLVE = "rk.evolve() and rk.simulate() run it in time, and rk.lyapunov() takes its samples."
+# A quadrature is good to a few digits less than a sum.
+_QUADRATURE_ROUNDING = 1e-13
 
 
 class ClosureShape(NamedTuple):
@@ -160,8 +162,8 @@ class FiniteClosure:
         reported = {name: flow.limit(x.expr) for name, x in self._observables.items()}
         self._add_rates(smooth, system.rewritten((), flow.limit), reported)
         self.formulas.is_map, self.formulas.is_bounded = model.update == "parallel", True
-        if variance != 0:  # a quadrature is good to a few digits less than a sum
-            self.formulas.rounding = 1e-13
+        if variance != 0:
+            self.formulas.rounding = _QUADRATURE_ROUNDING
 
     def _take_limit(self, vanishing: frozenset[sp.Symbol]) -> dict[str, sp.Expr]:
         """Returns what is reported, at N = ∞: the model's own quantities, and each norm that is free."""

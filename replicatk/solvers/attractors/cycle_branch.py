@@ -34,6 +34,10 @@ _TOUCHING = 1e-3
 # How far in s beyond the last cycle the motion is run, if that shows no cause of its end.
 _BEYOND = 1e-6
 _MOST_STEPS = 1000
+# In s, what rounding leaves between the last step and its stop.
+_ARRIVED = 1e-12
+# The points of a map's cycle have merged into a shorter cycle if their least gap falls by this factor in one step.
+_MERGED = 4
 
 
 class CycleStep(NamedTuple):
@@ -77,7 +81,7 @@ class CycleBranch:
         nearby = functools.cache(self._bifurcations_near)
         for _ in range(_MOST_STEPS):
             now = own[-1]
-            if abs(stop - now.place) < 1e-12:
+            if abs(stop - now.place) < _ARRIVED:
                 return None
             if length < _SHORTEST_STEP:
                 return self._end_at(own)
@@ -151,8 +155,8 @@ class CycleBranch:
 def _are_alike(last: PeriodicSolution, cycle: PeriodicSolution) -> bool:
     before, after = (np.array([x.orbit.points.min(axis=0), x.orbit.points.max(axis=0)]) for x in (last, cycle))
     is_as_long = 1 / _STRETCH < cycle.orbit.period / last.orbit.period < _STRETCH
-    if cycle.orbit.is_map:  # its points may merge into a cycle of a shorter period
-        is_as_long = _least_gap(cycle) > _least_gap(last) / 4
+    if cycle.orbit.is_map:
+        is_as_long = _least_gap(cycle) > _least_gap(last) / _MERGED
     return bool(is_as_long and np.abs(after - before).max() < _MOVE * max(last.swing, cycle.swing))
 
 

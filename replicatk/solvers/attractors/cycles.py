@@ -44,6 +44,16 @@ COARSE = 3e-4
 _PERIOD_TOLERANCE, _MULTIPLIER_TOLERANCE = 1e-10, 1e-7
 # The matrices of one step of Newton's method may have this many entries.
 _MOST_ENTRIES = 5e7
+# An orbit that Newton's method shrinks by this factor is on its way to a fixed point.
+_COLLAPSED = 4
+# Each refinement gains the factor 2^DEGREE, so after this many the mesh is finer than rounding.
+_MOST_REFINEMENTS = 8
+# It ends a search whose stretches are too cheap to reach the limit on the evaluations.
+_MOST_STRETCHES = 200
+# Returns that are this close differ by rounding, and the earliest of them counts.
+_EXACT_RETURN = 1e-12
+# The fewest and the most even times of a returned lap: enough for a smooth plot, and still a small dataset.
+_FEWEST_TIMES, _MOST_TIMES = 256, 8192
 
 
 class PeriodicSolution(NamedTuple):
@@ -87,7 +97,7 @@ class Cycles:
         if guess.states.size * guess.states[0].size > _MOST_ENTRIES:
             return None
         found = periodic.solved(guess, self.motion.linearised, sizes, self.symmetries)
-        if found is None or (self._sizes(found.orbit) < sizes / 4).any():
+        if found is None or (self._sizes(found.orbit) < sizes / _COLLAPSED).any():
             return None
         x = found.orbit.starts[0]
         allowed = self.equations.allowed_directions(x, self.p)
@@ -109,7 +119,7 @@ class Cycles:
         if cycle.orbit.is_map:
             return cycle._replace(period_error=0.0)
         tolerance = COARSE
-        for _ in range(8):
+        for _ in range(_MOST_REFINEMENTS):
             tolerance /= 2**periodic.DEGREE
             if (finer := self.beside(cycle.orbit, tolerance, least=3 * len(cycle.orbit.durations) // 2)) is None:
                 break
@@ -132,7 +142,7 @@ class Cycles:
         motion, time = self.motion, 0.0
         pace = np.abs(np.linalg.eigvals(np.nan_to_num(motion.linearised(x[None])[1][0]))).max()
         length = _FIRST_ITERATIONS if self.equations.is_map else _FIRST_TURNS / (pace if pace > _STILL else 1)
-        for _ in range(200):
+        for _ in range(_MOST_STRETCHES):
             times = time + (np.arange(length + 1) if self.equations.is_map else np.linspace(0, length, _STATES))
             states = motion.states(x, times)
             x, time = states[-1], times[-1]
@@ -175,7 +185,7 @@ class Cycles:
             ages, turns = (lags + shares) * (times[1] - times[0]), len(lags)
             gaps = np.abs(back[lags] + shares[:, None] * (back[lags + 1] - back[lags])).max(axis=1)
         close = np.flatnonzero((gaps < _RETURN * swings[lags]) & (swings[lags] > _STILL))
-        best = close[gaps[close] < 2 * gaps[close].min(initial=np.inf) + 1e-12]
+        best = close[gaps[close] < 2 * gaps[close].min(initial=np.inf) + _EXACT_RETURN]
         return list(dict.fromkeys([*ages[close[:1]], *ages[best[:1]]])), turns
 
     def _guesses(self, x: np.ndarray, period: float, scales: np.ndarray) -> Iterator[Orbit]:
@@ -196,7 +206,10 @@ class Cycles:
         # A jump must fall where the mesh has it, which takes a far better period than even times give.
         lap = self.motion.path(x, (1 + _RETURN) * period)
         period *= 1 + scipy.optimize.fminbound(
-            lambda share: np.linalg.norm((lap((1 + share) * period) - x) / scales), -_RETURN, _RETURN, xtol=1e-10
+            lambda share: np.linalg.norm((lap((1 + share) * period) - x) / scales),
+            -_RETURN,
+            _RETURN,
+            xtol=_PERIOD_TOLERANCE,
         )
         edges = np.append(lap.ts[lap.ts < period][:-2:4], period)
         nodes = periodic.node_times(edges)
@@ -263,7 +276,7 @@ def as_limit_cycle(
     orbit, parameters = cycle.orbit, problem.named(values, p)
     period = len(orbit.durations) if orbit.is_map else orbit.period
     # Even times, and enough of them for the fastest part of the lap.
-    count = int(np.clip(2 * period / orbit.durations.min(), 256, 8192))
+    count = int(np.clip(2 * period / orbit.durations.min(), _FEWEST_TIMES, _MOST_TIMES))
     times = np.arange(period + 1) if orbit.is_map else np.linspace(0, period, count + 1)
     variables = as_variables(problem.equations.quantities(orbit.at(times), p), ["t"], LimitCycle.OWN)
     attributes = {**problem.attributes, **with_versions(parameters), "N": np.inf, "method": "one lap of a cycle"}

@@ -22,6 +22,8 @@ from replicatk.numerics.symmetries import generators
 _SLACK = 1e-8
 # Symmetries are the null space of a matrix with size⁴ entries. With more variables none are looked for.
 _MOST_FOR_SYMMETRIES = 40
+# In natural units, a move over which smooth rates are linear to within rounding, and a misfit far above that.
+_LEAST_MOVE, _JUMP = 1e-9, 1e-7
 
 
 class Role(enum.IntEnum):
@@ -179,9 +181,9 @@ class RateEquations:
         if self.formulas.jump is None or not len(x):
             return np.zeros(len(x), dtype=bool)
         (rates, jacobians), scales = self.linearised(x, p), self.scales(x, p)
-        move = 1e-9 * scales * np.random.default_rng(0).normal(size=self.size)
+        move = _LEAST_MOVE * scales * np.random.default_rng(0).normal(size=self.size)
         misfits = [self.rates(self.arguments(x + side * move, p)) - rates - side * jacobians @ move for side in (-1, 1)]
-        return ~(np.abs(misfits) < 1e-7 * scales).all(axis=(0, 2))
+        return ~(np.abs(misfits) < _JUMP * scales).all(axis=(0, 2))
 
     def require_smooth(self, what: str) -> None:
         if self.formulas.jump is not None:

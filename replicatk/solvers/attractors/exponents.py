@@ -10,6 +10,10 @@ from replicatk.solvers.attractors.problem import AttractorProblem
 _TOLERANCE = 1e-8
 # The tangent vectors are made orthonormal again before one has grown or shrunk by more than about e to this power.
 _GROWTH = 3.0
+# A small variable may grow, so the tolerance is relative down to these sizes of the state and of a tangent vector.
+_SMALL_STATE, _SMALL_TANGENT = 1e-3, 1e-2
+# A stretch may be this much longer than the one before. The last may be longer too, so that no sliver is left.
+_LENGTHENING, _LAST_STRETCH = 1.5, 1.2
 
 
 @np.errstate(all="ignore")
@@ -31,7 +35,7 @@ def growth_of_theory(problem: AttractorProblem, values: Values, times: np.ndarra
         return np.append(rates, jacobians[0] @ y[size:].reshape(size, count))
 
     vectors, _ = orthonormal(x, np.random.default_rng(0).normal(size=(size, count)))
-    floors = _TOLERANCE * np.append(1e-3 * motion.units, np.full(size * count, 1e-2))
+    floors = _TOLERANCE * np.append(_SMALL_STATE * motion.units, np.full(size * count, _SMALL_TANGENT))
     length = min(times[-1], 1 / np.abs(motion.linearised(x[None])[1]).sum(axis=2).max())
     now, total, found = 0.0, np.zeros(count), []
     for time in times:
@@ -40,11 +44,11 @@ def growth_of_theory(problem: AttractorProblem, values: Values, times: np.ndarra
                 step, vectors = 1.0, motion.linearised(x[None])[1][0] @ vectors
                 x = motion.states(x, np.array([now, now + 1]))[1]
             else:
-                step = time - now if time - now < 1.2 * length else length
+                step = time - now if time - now < _LAST_STRETCH * length else length
                 y = integrated(rate, np.append(x, vectors), np.array([now, now + step]), _TOLERANCE, atol=floors)[1]
                 x, vectors = y[:size], y[size:].reshape(size, count)
             vectors, growth = orthonormal(x, vectors)
-            length = min(1.5 * length, step * _GROWTH / np.abs(growth).max())
+            length = min(_LENGTHENING * length, step * _GROWTH / np.abs(growth).max())
             now, total = time if step == time - now else now + step, total + growth
         found.append(total)
     return np.array(found)

@@ -16,6 +16,10 @@ from replicatk.solvers.trajectory.evolve import Theory
 
 # In natural units, how far along a zero mode the rate is looked at. A fifth power of this is well above the rounding.
 _ALONG_ZERO_MODE = 1e-2
+# In roundings of the rates, what counts as no growth and as no rate. An eigenvalue loses more digits than a residual.
+_NO_GROWTH, _NO_RATE = 1e4, 1e3
+# A mode below this share of the largest is 0. Rounding moves a root with such a mode by about its square root.
+_ZERO_MODE = 1e-6
 
 
 def fixed_point_at(problem: AttractorProblem, values: Values, roots: Points, bifurcation: str = "") -> list[FixedPoint]:
@@ -46,7 +50,7 @@ def fixed_point_at(problem: AttractorProblem, values: Values, roots: Points, bif
 
 def _least_growth(equations: RateEquations, spectra: np.ndarray, roots: Points, is_critical: bool) -> np.ndarray:
     """Growth below this is rounding. At a bifurcation the mode that is closest to neutral is taken to be so."""
-    least = 1e4 * equations.formulas.rounding * np.abs(spectra).max(axis=1, keepdims=True)
+    least = _NO_GROWTH * equations.formulas.rounding * np.abs(spectra).max(axis=1, keepdims=True)
     if is_critical:
         return least + 2 * np.abs(equations.growth(equations.eigenvalues(roots))).min(axis=1, keepdims=True)
     return least
@@ -58,7 +62,7 @@ def _escapes(equations: RateEquations, root: Points) -> bool:
     solver = equations.solver(np.empty(0))
     modes, left, right = scipy.linalg.eig(solver.points(root.x, p).jacobian[0], left=True)
     zero = np.abs(modes).argmin()
-    if abs(modes[zero]) > 1e-6 * np.abs(modes).max():  # the neutral mode is a flip
+    if abs(modes[zero]) > _ZERO_MODE * np.abs(modes).max():  # the neutral mode is a flip
         return False
     # The variable that takes most part in the mode is held, and its residual is what is left of the rate.
     shares = (left[:, zero] * right[:, zero]).real
@@ -67,7 +71,7 @@ def _escapes(equations: RateEquations, root: Points) -> bool:
     beside[:, held] += sides * _ALONG_ZERO_MODE * scales[held]
     followed, rows = solver.roots(beside, p, seeks_stable=False, held=[held])
     outwards = -sides[rows] * followed.residual[:, held] * np.sign(shares[held] * shares.sum())
-    noise = 1e3 * equations.formulas.rounding * scales[held] * max(np.abs(modes).max(), 1)
+    noise = _NO_RATE * equations.formulas.rounding * scales[held] * max(np.abs(modes).max(), 1)
     return bool((equations.is_physical(followed) & (outwards > noise)).any())
 
 

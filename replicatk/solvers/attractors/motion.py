@@ -11,6 +11,10 @@ from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.solvers.attractors.equations import RateEquations
 
 _BLOWS_UP = "the solution blows up, or a rate turns NaN. Check the model's signs, and that something confines it."
+# A run only has to find the attractor, which is then solved for. A path must also place the jumps of a lap.
+_RUN_TOLERANCE, _PATH_TOLERANCE = 1e-6, 1e-8
+# A small overlap may grow, so the tolerance is relative down to this size in natural units.
+_SMALL_STATE = 1e-3
 
 
 def integrated(
@@ -46,7 +50,7 @@ class FlowOrMap:
     def linearised(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.equations.linearised(x, self.p)
 
-    def path(self, x: np.ndarray, duration: float, tolerance: float = 1e-8) -> OdeSolution:
+    def path(self, x: np.ndarray, duration: float, tolerance: float = _PATH_TOLERANCE) -> OdeSolution:
         """The flow from x as a function of time. Its `ts` are the steps, which crowd where the motion is fast."""
         solution = solve_ivp(
             lambda time, x: self.rate(x),
@@ -55,22 +59,21 @@ class FlowOrMap:
             "LSODA",
             dense_output=True,
             rtol=tolerance,
-            atol=1e-3 * tolerance * self.units,
+            atol=_SMALL_STATE * tolerance * self.units,
             jac=lambda time, x: self.linearised(x[None])[1][0],
         )
         if not solution.success:
             raise IntegrationError(_BLOWS_UP, 0.0)
         return solution.sol
 
-    def states(self, x: np.ndarray, times: np.ndarray, tolerance: float = 1e-6) -> np.ndarray:
+    def states(self, x: np.ndarray, times: np.ndarray, tolerance: float = _RUN_TOLERANCE) -> np.ndarray:
         """From x at the first of the times, which for a map follow each other."""
         if not self.equations.is_map:
 
             def jacobian(x: np.ndarray, time: float) -> np.ndarray:
                 return self.linearised(x[None])[1][0]
 
-            # A small overlap may grow, so its error is small beside itself.
-            return integrated(self.rate, x, times, tolerance, atol=1e-3 * tolerance * self.units, Dfun=jacobian)
+            return integrated(self.rate, x, times, tolerance, atol=_SMALL_STATE * tolerance * self.units, Dfun=jacobian)
         stop_if_cancelled()
         states = np.tile(x, (len(times), 1))
         for k in range(1, len(times)):

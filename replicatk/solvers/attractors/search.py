@@ -7,6 +7,7 @@ import numpy as np
 
 from replicatk.codegen.statics.functions import CompiledEquations
 from replicatk.numerics.equations import Points, concatenated, largest
+from replicatk.numerics.floats import TINY
 from replicatk.numerics.symmetries import moves, representatives
 from replicatk.solvers.attractors.equations import RateEquations, Role
 
@@ -23,14 +24,28 @@ _MOST_DEGENERATE = 8
 _MOST_WORK = 2**18
 # A variable that nothing bounds may have any size, so its starts spread over this many decades to each side.
 _DECADES = 5
+# The first starts are so many for each pattern of signs of at most so many overlaps, and more if they span decades.
+_STARTS_PER_SIGNS, _MOST_SIGNED, _UNBOUNDED_STARTS = 8, 4, 512
+# The share of starts whose overlaps all have one size, and the least chance that an entry of a start is not 0.
+_LEVEL_SHARE, _LEAST_FILLED = 0.3, 0.1
+# The overlaps of a start reach a little beyond their bound. This power of a uniform radius favours the longer ones.
+_LARGEST_RADIUS, _RADIUS_POWER = 1.1, 0.7
+# A norm starts above the squares of the overlaps, which bound it: by the first in a search, by the second with `near`.
+_NORM_MARGIN, _OPEN_NORM_MARGIN = 1e-3, 0.1
+# A root with a zero mode is as flat as x³, so the rounding of the rates moves it this far.
+_SAME_IF_FLAT = 1e-3
+# The copies of a root under a continuous symmetry have the same eigenvalues to within this.
+_SAME_SPECTRUM = 1e-4
+# At this many times the size of the largest root, the highest powers decide whether the motion points inwards.
+_FAR_OUT = 1e3
 
 
 def first_count(equations: RateEquations) -> int:
     """The number of starts with which a search begins. Each overlap may be negative, 0 or positive."""
     overlaps = int((equations.roles == Role.OVERLAP).sum()) or equations.size
-    count = 8 * 3 ** min(overlaps, 4)
+    count = _STARTS_PER_SIGNS * 3 ** min(overlaps, _MOST_SIGNED)
     if equations.is_unbounded.any():  # and each decade needs starts of its own
-        count = max(count, 512)
+        count = max(count, _UNBOUNDED_STARTS)
     return min(count, max(most_starts(equations) // 4, 4))
 
 
@@ -43,15 +58,15 @@ def starts(equations: RateEquations, count: int, rng: np.random.Generator) -> np
     shape, is_overlap = (count, equations.size), equations.roles == Role.OVERLAP
     is_level, filled, radius, is_spread, excess = rng.random((5, count, 1))
     x = rng.uniform(-1, 1, shape)
-    x = np.where((is_level < 0.3) & is_overlap, np.sign(x), x)
-    x *= rng.random(shape) < 2 * filled + 0.1
-    length, radius = np.linalg.norm(x[:, is_overlap], axis=1, keepdims=True), 1.1 * radius**0.7
-    x = np.where(is_overlap, x * radius / (length + 1e-300), 2 * x * radius)
+    x = np.where((is_level < _LEVEL_SHARE) & is_overlap, np.sign(x), x)
+    x *= rng.random(shape) < 2 * filled + _LEAST_FILLED
+    length, radius = np.linalg.norm(x[:, is_overlap], axis=1, keepdims=True), _LARGEST_RADIUS * radius**_RADIUS_POWER
+    x = np.where(is_overlap, x * radius / (length + TINY), 2 * x * radius)
     # Three quarters of the starts try other sizes, and in a third of those each variable has a size of its own.
     decades = rng.uniform(-_DECADES, _DECADES, (count, 1)) + np.where(is_spread < 1 / 4, rng.normal(size=shape), 0)
     x *= np.where(equations.is_unbounded & (is_spread < 3 / 4), 10**decades, 1)
     squares = (x[:, is_overlap] ** 2).sum(axis=1, keepdims=True)
-    return np.where(equations.roles == Role.NORM, squares + np.abs(x) * excess + 1e-3, x)
+    return np.where(equations.roles == Role.NORM, squares + np.abs(x) * excess + _NORM_MARGIN, x)
 
 
 def most_symmetric(equations: RateEquations, x: np.ndarray) -> np.ndarray:
@@ -114,7 +129,7 @@ def roots_near(
     x[:, list(place)] = list(place.values())
     if len(place) < equations.size:  # the other variables first settle beside those that are given
         is_open = (equations.roles == Role.NORM) & ~np.isin(np.arange(equations.size), list(place))
-        x[:, is_open] = (x[:, equations.roles == Role.OVERLAP] ** 2).sum(axis=1, keepdims=True) + 0.1
+        x[:, is_open] = (x[:, equations.roles == Role.OVERLAP] ** 2).sum(axis=1, keepdims=True) + _OPEN_NORM_MARGIN
         settled, rows = solver.roots(x, p, seeks_stable=False, held=list(place))
         x[rows] = settled.x
     return roots_from(equations, solver, x, p, np.arange(len(p)))
@@ -198,15 +213,14 @@ class FixedPointSearch:
 
     def _marks(self, roots: Points, is_flat: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Numbers that tell roots apart, and by how much each may differ between copies of one root."""
-        # A root with a zero mode is as flat as x³, so the rounding of the rates moves it far.
-        widths = np.where(is_flat[:, None], 1e-3, _SAME) * roots.scales
+        widths = np.where(is_flat[:, None], _SAME_IF_FLAT, _SAME) * roots.scales
         if not len(self.symmetries):
             # Neighbours have opposite indices, however close they are in units that may not be the model's own.
             index, is_unsure = np.sign(np.linalg.det(roots.jacobian)), is_degenerate(roots, self._pace)
             return np.column_stack([roots.x, index]), np.column_stack([widths, 2 * is_unsure])
         spectra = np.sort(np.linalg.eigvals(self.equations.linearised(roots.x, self.p)[1]).real)
         marks = np.column_stack([invariants(self.symmetries, roots.x), spectra])
-        return marks, np.column_stack([widths, 1e-4 * (1 + np.abs(marks[:, roots.size :]))])
+        return marks, np.column_stack([widths, _SAME_SPECTRUM * (1 + np.abs(marks[:, roots.size :]))])
 
     def _lacks_degree(self) -> bool:
         """If the motion points inwards far out, the signs of the Jacobians' determinants add up to 1, by Brouwer."""
@@ -217,5 +231,5 @@ class FixedPointSearch:
             return False
         directions = _first_starts(self.equations)[1:] * self._units
         directions = directions[directions.any(axis=1)]
-        far = 1e3 * self.roots.scales.max(initial=1) * directions / largest(directions)[:, None]
+        far = _FAR_OUT * self.roots.scales.max(initial=1) * directions / largest(directions)[:, None]
         return bool((np.vecdot(far, self.solver.points(far, self.p).residual) > 0).all())

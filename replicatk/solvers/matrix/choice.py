@@ -17,6 +17,8 @@ from replicatk.solvers.saddle.system import Saddles, positive_first
 _EQUIVALENT = 1e-5
 # An unknown that state evolution takes this far beyond its start has no finite value.
 _RUNAWAY, _LONG_RUN = 1e3, 25
+# Distances from a target, or shares of f, that differ by less than this are tied within the accuracy of a root.
+_TIE = 1e-9
 
 
 def candidates(request: Request, system: MatrixSystem, p: np.ndarray) -> list[Saddles]:
@@ -34,7 +36,7 @@ def ranked(request: Request, system: MatrixSystem, roots: Saddles) -> Saddles:
     """Of the roots at one point, those that may be the answer, from the lowest f up."""
     if request.target is not None:
         distances = request.target.distances(system.observe(roots))
-        roots = roots.at(np.isfinite(distances) & (distances <= distances.min(initial=np.inf) + 1e-9))
+        roots = roots.at(np.isfinite(distances) & (distances <= distances.min(initial=np.inf) + _TIE))
     if len(roots) < 2:
         return roots
     roots = roots.at(roots.is_stable) if roots.is_stable.any() else roots
@@ -55,7 +57,7 @@ def _is_below_its_maximum(system: MatrixSystem, roots: Saddles) -> np.ndarray:
     shapes = system.unsigned(roots)
     others = np.delete(shapes, len(system.average_columns) + np.arange(len(system.hamiltonian.vectors)), axis=1)
     are_alike = np.abs(others[:, None] - others).max(axis=2) < _EQUIVALENT
-    return (are_alike & (roots.f > roots.f[:, None] + 1e-9 * np.abs(roots.f))).any(axis=1) & (roots.p[:, 1] < 1)
+    return (are_alike & (roots.f > roots.f[:, None] + _TIE * np.abs(roots.f))).any(axis=1) & (roots.p[:, 1] < 1)
 
 
 def without_mirrors(system: MatrixSystem, roots: Saddles) -> Saddles:
@@ -92,7 +94,7 @@ def no_solution(request: Request, system: MatrixSystem, p: np.ndarray) -> Replic
     if reason := confinement(system.setting).reason(p):
         return UnsupportedModel(reason)
     where = system.described(p)
-    x = start = starts_of(system).partly_informed(p[None], 0.7, 0.3)
+    x = start = starts_of(system).generic(p[None])
     for _ in range(_LONG_RUN):
         x = evolved(system, x, p[None], 20)
     chi, spread = (largest(x[:, own]) / largest(start[:, own]) for own in map(system.diagonal, ("chi", "spread")))

@@ -19,6 +19,12 @@ _SAMPLES = 64
 _RADII = (1e3, 1e6)
 # The sample gives each term only roughly. So the energy falls only if its gains are this many times its losses.
 _CLEARLY = 2
+# A change below this share of the energy is its rounding.
+_ROUNDING = 1e-9
+# At T = 0 no entropy drives the spins out, so the gain must be this many times the energy at the smaller radius.
+_GROWING = 10
+# A gain that only matches the cost of a Gaussian label, to within this share, does not make it run away.
+_MARGINAL = 1e-5
 
 
 class Trials(NamedTuple):
@@ -89,8 +95,8 @@ class Confinement:
         near, far = energies[::2], energies[1::2]
         gain, loss = -(far - near).clip(max=0).sum(axis=1), (far - near).clip(min=0).sum(axis=1)
         entropy = p[0] * np.log(_RADII[1] / _RADII[0]) / 100
-        falls = gain + entropy > _CLEARLY * loss + 1e-9 * np.abs(far).sum(axis=1)
-        for k in np.flatnonzero(falls & ((p[0] > 0) | (gain > 10 * np.abs(near).sum(axis=1)))):
+        falls = gain + entropy > _CLEARLY * loss + _ROUNDING * np.abs(far).sum(axis=1)
+        for k in np.flatnonzero(falls & ((p[0] > 0) | (gain > _GROWING * np.abs(near).sum(axis=1)))):
             names, cause = " and ".join(f"`{spin}`" for spin in self._trials.groups[k]), "the energy levels off"
             if gain[k] > entropy:
                 cause = f"{self._names[(far - near)[k].argmin()]} lowers the energy without end"
@@ -149,7 +155,7 @@ class Confinement:
                 labels = drawn(channel.disorder, np.random.default_rng(0), _SAMPLES)
                 labels[:, k] = _RADII[1] * np.sign(labels[:, k])
                 rows = np.hstack([np.zeros((_SAMPLES, len(channel.fields))), labels, np.tile(p, (_SAMPLES, 1))])
-                if (-p[1] / p[0] * potential(rows) / load > _RADII[1] ** 2 / 2 * (1 + 1e-5)).any():
+                if (-p[1] / p[0] * potential(rows) / load > _RADII[1] ** 2 / 2 * (1 + _MARGINAL)).any():
                     return label
         return None
 

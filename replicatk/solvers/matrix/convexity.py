@@ -24,6 +24,10 @@ _BENT = 1e-10
 _HALVINGS, _JUMP = 45, 1e-5
 # The places beside a corner. Three of them show a jump, whichever way it goes.
 _AT_A_CORNER = 1e-4 * np.array([-3, -1, 1, 3])
+# The lines have sizes from 1/this to this, and a corner is looked at only so far out along one.
+_REACH = 1e3
+# It stands for the infinite change at a wall, and stays finite when it is compared with a share of itself.
+_WALL = 1e300
 
 
 def with_numbered_values(expr: sp.Basic) -> sp.Basic:
@@ -54,7 +58,7 @@ class Potential:
         others = sorted(energy.free_symbols - {*moving, *own}, key=str)
         corners = sorted((x for x in corner_arguments(as_cases(energy)) if x.has(*moving)), key=sp.default_sort_key)
         self._function, *self._corners = (RowFunction.of([*moving, *others, *own], [x]) for x in (energy, *corners))
-        rng, scales = np.random.default_rng(0), np.geomspace(1e-3, 1e3, _LINES)[:, None]
+        rng, scales = np.random.default_rng(0), np.geomspace(1 / _REACH, _REACH, _LINES)[:, None]
         still = np.zeros((_LINES, len(others)))
         self._centres = np.hstack([scales * rng.normal(size=(_LINES, len(moving))), drawn(others, rng, _LINES)])
         self._directions = np.hstack([scales * rng.normal(size=(_LINES, len(moving))), still])
@@ -76,7 +80,7 @@ class Potential:
         places = [_PLACES]
         for corner in self._corners:
             start, end = self._along(np.array([0.0, 1.0]), values, corner).T
-            places.append(np.nan_to_num(start / (start - end)).clip(-1e3, 1e3)[:, None] + _AT_A_CORNER)
+            places.append(np.nan_to_num(start / (start - end)).clip(-_REACH, _REACH)[:, None] + _AT_A_CORNER)
         return not self._has_spikes and not any(self._is_bent(self._along(own, values)) for own in places)
 
     @staticmethod
@@ -91,7 +95,7 @@ class Potential:
         places, values = np.tile(_PLACES, (_LINES, 1)), p[self._columns].tolist()
         changes = []
         for _ in range(_HALVINGS):
-            across = np.nan_to_num(np.abs(np.diff(self._along(places, values))), posinf=1e300)
+            across = np.nan_to_num(np.abs(np.diff(self._along(places, values))), posinf=_WALL)
             changes.append(across.max(axis=1))
             low, high = np.take_along_axis(places, across.argmax(axis=1)[:, None] + [0, 1], axis=1).T
             places = np.column_stack([low, (low + high) / 2, high])

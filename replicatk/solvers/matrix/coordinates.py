@@ -34,6 +34,8 @@ _DIFFERENCE = 3e-6
 STRETCH = 4
 # Where spins vanish altogether, sizes stop at this share of the teachers' norm.
 _VANISHED = 1e-6
+# A spread or a gap can be 0, so its size includes a share of the variance within it: for a step, and for a difference.
+_COARSE_DIVISOR, _FINE_SHARE = 10, 1e-4
 
 
 class Regime(NamedTuple):
@@ -75,9 +77,9 @@ class SpeciesState:
         # For each matrix, the sizes of its diagonal, and those over which the residuals are straight.
         spread = abs(self.spread.diagonal()) + vanished
         chi = abs(self.chi.diagonal()) + vanished / unit
-        gaps = [abs(gap.diagonal()) + inside * 1e-4 for gap in self.gaps]
-        self.sizes = [spread + inside / 10, chi, *gaps]
-        self.fine_sizes = self.sizes if steps else [spread + inside * 1e-4, chi]
+        gaps = [abs(gap.diagonal()) + inside * _FINE_SHARE for gap in self.gaps]
+        self.sizes = [spread + inside / _COARSE_DIVISOR, chi, *gaps]
+        self.fine_sizes = self.sizes if steps else [spread + inside * _FINE_SHARE, chi]
         self.uncertainties = _roots(spread + inside)
 
 

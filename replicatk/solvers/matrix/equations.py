@@ -14,6 +14,7 @@ import sympy as sp
 
 from replicatk.codegen.statics.translation import Translation
 from replicatk.language.symbols import Declared, N
+from replicatk.numerics.floats import TINY
 from replicatk.numerics.formulas import averages
 from replicatk.numerics.formulas.correlated import block_diagonal, identity, matrix, product, pseudo_inverse, zeros
 from replicatk.numerics.formulas.graph import (
@@ -37,6 +38,11 @@ from replicatk.solvers.matrix.coordinates import MatrixCoordinates, SpeciesState
 from replicatk.solvers.matrix.traces import Fields, MatrixTrace
 
 Value = TypeVar("Value", Formula, np.ndarray)
+
+# The ψ′ of a pattern is a difference over χ. Below this, in units of 1/χ, a quadrature need not resolve it.
+_LEAST_SLOPE = 1e-7
+# It keeps the unit of a site's thermal fluctuations above 0 where they vanish.
+_LEAST_UNIT = 1e-9
 
 
 class HeldValue(Declared):
@@ -88,7 +94,7 @@ class PlacedPatternTrace:
         of_labels = np.hstack([zeros(labels, of_fields.shape[1] - labels), identity(labels)])
         chi = self._seen([state.chi for _, state in self.blocks])
         gaps = [self._seen([state.gaps[j] for _, state in self.blocks]) for j in range(z.steps)]
-        least_slope = 1e-7 / maximum(1e-300, *chi.diagonal())  # ψ′ is a difference over χ
+        least_slope = _LEAST_SLOPE / maximum(TINY, *chi.diagonal())
         covariance = block_diagonal(*covariances, identity(labels))
         fields = Fields(np.vstack([of_fields, of_labels]), covariance, z.tilts, gaps, chi, least_slope)
         self.trace = MatrixTrace(self.member, z.formula, fields, is_convex)
@@ -212,7 +218,7 @@ class MatrixEquations:
         covariance = block_diagonal(own.noises[0], identity(len(member.gaussians)))
         gaps = [np.vectorize(_not_negative, [object])(gap) for gap in changes(own.noises)[1:]]
         # Rounding leaves the root of the thermal share of q_diag.
-        unit = ONE if z.regime.is_cold else sqrt(abs(state.chi[0, 0]) * z.temperature) / state.lengths[0] + 1e-9
+        unit = ONE if z.regime.is_cold else sqrt(abs(state.chi[0, 0]) * z.temperature) / state.lengths[0] + _LEAST_UNIT
         fields = Fields(identity(len(covariance)), covariance, z.tilts, gaps, None, state.lengths[0] / 10, unit)
         given = self.levels[-1].extended(self._multipliers[species] if multipliers is None else multipliers)
         return MatrixTrace(member, given, fields, z.regime.is_convex)

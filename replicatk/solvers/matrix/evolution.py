@@ -19,6 +19,12 @@ _SLOW, _MOST_STEPS = 0.05, 30
 _ROUNDS, _NEWTON_STEPS = 4, 20
 # The factors by which a held spread moves. They span the decades between 1 and the floor.
 _MOVES = (4, 4, 10, 30, 100, 100, 1000, 1000, 1000)
+# A change below this share of the largest unknown is rounding.
+_ROUNDING = 1e-14
+# The root at a held spread is the result, so both it and the logarithm of that spread are found to nearly all digits.
+_ROOT_TOLERANCE, _SPREAD_TOLERANCE = 1e-10, 1e-11
+# A smaller change of that logarithm is too short to show the powers that the other variances follow.
+_LEAST_CHANGE = 0.1
 
 
 def evolved(system: MatrixSystem, x: np.ndarray, p: np.ndarray, steps: int, held: Sequence[int] = ()) -> np.ndarray:
@@ -33,7 +39,7 @@ def evolved(system: MatrixSystem, x: np.ndarray, p: np.ndarray, steps: int, held
         before[rows] = x[rows]
         x[rows] -= _DAMPING * residuals
         size = np.abs(before[rows])
-        is_moving = (np.abs(residuals) > _SLOW * size + 1e-14 * size.max(axis=1, keepdims=True)).any(axis=1)
+        is_moving = (np.abs(residuals) > _SLOW * size + _ROUNDING * size.max(axis=1, keepdims=True)).any(axis=1)
         if not len(rows := np.concatenate([rows[is_moving], outside[(x[outside] != before[outside]).any(axis=1)]])):
             break
     return before
@@ -84,11 +90,11 @@ def _with_held_spread(system: MatrixSystem, x: np.ndarray, p: np.ndarray) -> Sad
         guess, before = point.x.copy(), point.x[0, variances]
         guess[0, variances] *= np.exp(powers * (change := log_spread - np.log(guess[0, column])))
         point, has_converged = system.equations.iterated(
-            guess, p, held=[column], tolerance=1e-10, iterations=2 * _NEWTON_STEPS
+            guess, p, held=[column], tolerance=_ROOT_TOLERANCE, iterations=2 * _NEWTON_STEPS
         )
         if not has_converged[0]:
             raise NoSolution("the other unknowns have no root at this spread")
-        if abs(change) > 0.1:
+        if abs(change) > _LEAST_CHANGE:
             powers = np.nan_to_num(np.log(point.x[0, variances] / before) / change).clip(-1, 1)
             powers[0] = 1
         return -float(point.residual[0, column] / point.x[0, column])
@@ -105,6 +111,6 @@ def _with_held_spread(system: MatrixSystem, x: np.ndarray, p: np.ndarray) -> Sad
                 roots, _ = system.equations.roots(point.x, p)
                 return roots if len(roots) else None
             if not goes_on:
-                drift(brentq(drift, before, place, xtol=1e-11))
+                drift(brentq(drift, before, place, xtol=_SPREAD_TOLERANCE))
                 return point
     return None

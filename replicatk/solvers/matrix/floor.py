@@ -23,6 +23,10 @@ _CONVERGES = 0.75
 _CLEAR = 10
 # An error of f above this is a reason to try the next ladder.
 _GOOD_ENOUGH = 3e-10
+# The extrapolation magnifies the errors of the roots, so they are found more closely than others.
+_TOLERANCE = 1e-10
+# The conjugates make the rounding of f grow as 1/√ε, from the first share up to the second.
+_ROUNDING, _LARGEST_ROUNDING = 1e-15, 1e-8
 
 # Some values, and their errors.
 Limit = tuple[np.ndarray, np.ndarray]
@@ -36,7 +40,7 @@ def ladder(
     p[:, -1] = 0
     for rung in range(RUNGS):
         x[:, columns] = root.x[:, columns] * height * 4**rung
-        found, _ = system.equations.roots(x, p, held=[*columns, *held], tolerance=1e-10)
+        found, _ = system.equations.roots(x, p, held=[*columns, *held], tolerance=_TOLERANCE)
         if not len(found):
             return None
         rungs.append(found)
@@ -102,7 +106,7 @@ def free_energies(system: MatrixSystem, roots: Saddles) -> np.ndarray:
     for row in np.flatnonzero(on_floor.any(axis=1)):
 
         def read(rungs: Saddles, columns: np.ndarray = on_floor[row]) -> Limit:
-            noise = np.minimum(1e-15 / np.sqrt(rungs.x[:, columns].min(axis=1)), 1e-8)
+            noise = np.minimum(_ROUNDING / np.sqrt(rungs.x[:, columns].min(axis=1)), _LARGEST_ROUNDING)
             return rungs.f[:, None], (noise * (1 + np.abs(rungs.f)))[:, None]
 
         if limit := at_the_floor(system, roots.at([row]), read):

@@ -9,6 +9,7 @@ from scipy.optimize import brentq
 
 from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.language.symbols import T
+from replicatk.numerics.floats import TINY
 from replicatk.solvers.matrix.evolution import settled
 from replicatk.solvers.matrix.phase import symmetric_solution
 from replicatk.solvers.matrix.request import Request
@@ -20,6 +21,10 @@ from replicatk.solvers.solution import Solution
 _WARMER, _MOST_RISES = 1.3, 60
 # A central difference of fourth order, and its step in n/T, which leaves about 12 digits.
 _STENCIL, _STEP_IN_N = {-2: 1 / 12, -1: -2 / 3, 1: 2 / 3, 2: -1 / 12}, 1e-3
+# That difference is not among a solution's errors, so an entropy counts as negative only beyond this.
+_ENTROPY_MARGIN = 1e-9
+# The freezing temperature is found to within rounding.
+_TOLERANCE = 1e-14
 
 
 def _are_listed(system: MatrixSystem) -> bool:
@@ -47,7 +52,7 @@ def has_negative_entropy(system: MatrixSystem, solution: Solution, root: Saddles
     if not _are_listed(system) or "entropy" not in solution.values or (root is None and solution.parameters["n"] > 0):
         return False
     of_states = entropy_of_states(solution, 0 if root is None else entropy_of_the_tilt(system, root))
-    return bool(of_states < -solution.errors["entropy"] - solution.errors.get("log_prior", 0) - 1e-9)
+    return bool(of_states < -solution.errors["entropy"] - solution.errors.get("log_prior", 0) - _ENTROPY_MARGIN)
 
 
 def may_freeze(system: MatrixSystem, p: np.ndarray) -> bool:
@@ -84,7 +89,7 @@ def frozen(request: Request, system: MatrixSystem, root: Saddles) -> Solution:
         cold *= _WARMER
     else:
         raise NoSolution(f"at {where} the entropy is negative at any T, so the constraints are beyond their capacity.")
-    left = entropy(freezing := brentq(entropy, cold, _WARMER * cold, rtol=1e-14, xtol=1e-300))
+    left = entropy(freezing := brentq(entropy, cold, _WARMER * cold, rtol=_TOLERANCE, xtol=TINY))
     solution = symmetric_solution(request, system, known[freezing])
     if not solution.stable:
         raise NoSolution(

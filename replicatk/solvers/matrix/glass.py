@@ -11,6 +11,7 @@ from replicatk.codegen.statics.functions import RowFunction
 from replicatk.errors import InvalidInput, NoSolution, UnsupportedModel
 from replicatk.language.symbols import T
 from replicatk.numerics.extrapolation import limit
+from replicatk.numerics.floats import TINY
 from replicatk.replica.matrix.ansatz import check_breakable
 from replicatk.runtime.progress import progress_bar
 from replicatk.solvers.matrix.freezing import frozen, has_negative_entropy, may_freeze
@@ -37,6 +38,14 @@ _NO_JUMP, _ALL_BUT_AT_REST = 0.02, 0.9
 _BELOW_ONE = 1e-9
 # The gain of f from a replicon −λ that is too weak to resolve goes as λ^(5/2) without a field, and is less in one.
 _WEAK_POWER = 2.5
+# A break at x = 1 may exceed 1/T by this share, once it is divided by T.
+_ROUNDING = 1e-14
+# Below this replicon a further step gains enough to be resolved, so a search that finds none has failed.
+_CLEARLY_UNSTABLE = -1e-4
+# A break that leaves x = 1 starts at this share of the way from n to 1.
+_RELEASED = 0.9
+# Each new step costs a relaxation, so one is tried in only so many levels, from the most unstable on.
+_LEVELS_TRIED = 2
 
 
 def is_symmetric(system: MatrixSystem, solution: Solution) -> bool:
@@ -106,7 +115,7 @@ def _template(request: Request, system: MatrixSystem, p: np.ndarray) -> np.ndarr
     tilts = RowFunction.of(system.parameters, [sp.nan if x is None else sp.cancel(x / T) for x in breaks]).at(p)
     fixed = tilts[[x is not None for x in breaks]]
     low, high = (n / temperature, 1 / temperature) if temperature else (0, np.inf)
-    if n >= 1 or not (np.isfinite(fixed).all() and (np.diff([low - 1e-300, *fixed, high * (1 + 1e-14)]) >= 0).all()):
+    if n >= 1 or not (np.isfinite(fixed).all() and (np.diff([low - TINY, *fixed, high * (1 + _ROUNDING)]) >= 0).all()):
         cold = "" if temperature else " At T = 0 a break is a multiple of `rk.T`."
         raise InvalidInput(
             f"the breaks {list(breaks)} must rise from n to 1, but do not at {system.described(p)}.{cold}"
@@ -128,7 +137,7 @@ def _with_template(point: LevelUnknowns, template: np.ndarray) -> LevelUnknowns:
             point = max((x for x in found if x and _gains(x, point)), key=lambda x: x.f, default=point)
     for _ in range(np.count_nonzero(np.isnan(template))):
         if (better := with_free_step(point)) is None:
-            if point.replicons.min() < -1e-4:
+            if point.replicons.min() < _CLEARLY_UNSTABLE:
                 raise _lost(point)
             break
         point = better
@@ -153,8 +162,8 @@ def _free_starts(point: LevelUnknowns) -> Iterator[LevelUnknowns]:
     if point.steps > 1 and len(unstable) > 1 and not point.fixed[1:-1].any():
         yield point.resampled()
     if not point.steps and (glass := at_unit_break(point)) is not None and glass.by_tilt[0] < 0:
-        yield glass.released(1, point.tilts[0] + 0.9 * (point.tilts[-1] - point.tilts[0]))
-    trials = [(level, tilt, _GENTLE) for level in unstable[:2] for tilt in point.tilts_within(level)]
+        yield glass.released(1, point.tilts[0] + _RELEASED * (point.tilts[-1] - point.tilts[0]))
+    trials = [(level, tilt, _GENTLE) for level in unstable[:_LEVELS_TRIED] for tilt in point.tilts_within(level)]
     if not point.steps and not point.p[0]:  # at T = 0 there is no x = 1 at which a sudden glass would show
         trials += [(0, tilt, _SUDDEN) for tilt in point.tilts_within(0)]
     for level, tilt, share in trials:
@@ -206,7 +215,9 @@ def _with_all_steps(request: Request, point: LevelUnknowns, symmetric: Solution,
         return replace(continuous, smoothing=functools.cache(functools.partial(_limit_curve, request, points[-2:])))
     if not np.isfinite(gain) or point.p[1] >= 1:
         raise _lost(point)
-    errors = {name: error + (gain if name == "f" else gain**0.4) for name, error in symmetric.errors.items()}
+    errors = {
+        name: error + (gain if name == "f" else gain ** (1 / _WEAK_POWER)) for name, error in symmetric.errors.items()
+    }
     weak = replace(symmetric, values={**symmetric.values, "replicon": 0.0}, errors=errors, kind=WEAK)
     return with_empty_steps(replace(weak, ansatz=request.ansatz(1)), point.tilts, point.fixed, np.full(1, np.nan))
 

@@ -30,6 +30,8 @@ from replicatk.solvers.matrix.traces import Fields, MatrixTrace
 _JUMPS = (sp.sign, sp.Heaviside, sp.Piecewise, sp.KroneckerDelta)
 # On the way to a recovery the spread is below this share of q, and M misses by about its root.
 _CLOSE = 0.03
+# A cosine that exceeds 1 by more than this is no rounding, and is left as it is.
+_COSINE_ROUNDING = 1e-9
 
 
 class Observables:
@@ -193,4 +195,6 @@ class Observables:
 def _within_one(cosine: sp.Expr) -> sp.Expr:
     """Where a student is its teacher, rounding can take the cosine of their angle just beyond 1."""
     last = 1 - sp.Rational(1, 2**52)
-    return sp.Piecewise((sp.sign(cosine) * last, (abs(cosine) > last) & (abs(cosine) < 1 + 1e-9)), (cosine, True))
+    return sp.Piecewise(
+        (sp.sign(cosine) * last, (abs(cosine) > last) & (abs(cosine) < 1 + _COSINE_ROUNDING)), (cosine, True)
+    )

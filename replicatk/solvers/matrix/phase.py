@@ -12,6 +12,9 @@ from replicatk.solvers.matrix.system import MatrixSystem
 from replicatk.solvers.saddle.system import Saddles, named
 from replicatk.solvers.solution import SYMMETRIC, Solution
 
+# Tilts that agree to this share are one break. A break at x = 1 is held a little below it.
+_SAME_TILT = 1e-8
+
 
 def symmetric_solutions(request: Request, system: MatrixSystem, roots: Saddles) -> list[Solution | NoSolution]:
     return stepped_solutions(request, system, roots, ())
@@ -53,12 +56,12 @@ def with_empty_steps(solution: Solution, tilts: np.ndarray, fixed: np.ndarray, t
     `tilts` are those of the solution, from n/T to 1/T. The template has NaN for a free break.
     """
     own, is_fixed = tilts[1:-1], fixed[1:-1]
-    lacking = [y for y in template[~np.isnan(template)] if not np.isclose(own[is_fixed], y, rtol=1e-8).any()]
+    lacking = [y for y in template[~np.isnan(template)] if not np.isclose(own[is_fixed], y, rtol=_SAME_TILT).any()]
     innermost = max([tilts[0], *own, *lacking])
     spare = innermost + (min(tilts[-1], 2 * abs(innermost) + 1) - innermost) * np.linspace(0, 1, len(template) + 2)[1:]
     breaks = np.concatenate([own, lacking, spare])[: len(template)]
     order = np.argsort(breaks, kind="stable")
-    if (np.abs(breaks[order] - template) > 1e-8 * np.abs(template)).any() and len(own) > is_fixed.sum():
+    if (np.abs(breaks[order] - template) > _SAME_TILT * np.abs(template)).any() and len(own) > is_fixed.sum():
         raise NoSolution("a free break of the ansatz lies on the other side of a fixed one. Change their order.")
     if len(own) == len(template):
         return solution
@@ -66,7 +69,7 @@ def with_empty_steps(solution: Solution, tilts: np.ndarray, fixed: np.ndarray, t
         known = np.array([tilts[0], *template, spare[-1]])
         places = np.flatnonzero(~np.isnan(known))
         breaks = np.interp(np.arange(1, len(template) + 1), places, known[places])
-        levels = np.searchsorted(own, np.append(tilts[0], breaks) * (1 + 1e-8), side="right")
+        levels = np.searchsorted(own, np.append(tilts[0], breaks) * (1 + _SAME_TILT), side="right")
     else:
         breaks, levels = breaks[order], np.append(0, np.cumsum(order < len(own)))
     values, errors, temperature = dict(solution.values), dict(solution.errors), solution.parameters["T"]

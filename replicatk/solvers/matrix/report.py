@@ -43,6 +43,8 @@ _RESERVED = (
     "level",
     "vector",
 )
+# A value whose error bound is this many times larger is lost in it, and is given as 0.
+_LOST = 10
 
 
 class Measurement(NamedTuple):
@@ -162,8 +164,8 @@ class RootReport:
     ) -> Measurement | NoSolution:
         if np.isnan(row[0] + bounds[0]):
             return NoSolution(f"an average does not converge at {self.system.described(p)}. Move away from this point.")
-        # A value that is lost in its error is 0, and adding 0.0 takes the sign off that.
-        values, errors = self._by_name(np.where(np.abs(row) < bounds / 10, 0, row) + 0.0), self._by_name(bounds)
+        # Adding 0.0 takes the sign off a zero.
+        values, errors = self._by_name(np.where(np.abs(row) < bounds / _LOST, 0, row) + 0.0), self._by_name(bounds)
         for name in self._observed:
             if not errors[name] <= _ROUGH * np.maximum(1, np.abs(values[name])):
                 values[name] = errors[name] = np.nan

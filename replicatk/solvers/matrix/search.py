@@ -22,6 +22,8 @@ Method: TypeAlias = Callable[[np.ndarray], tuple[Saddles, np.ndarray]]
 _ANCHOR_SPACING = 5
 # In natural units, roots that count as one.
 _SAME = 1e-6
+# The shares of the way from one stable root to another at which an unstable one is looked for.
+_BETWEEN = (0.2, 0.4, 0.6, 0.8)
 
 
 def reached(system: MatrixSystem, p: np.ndarray, start: Start) -> tuple[Saddles, np.ndarray]:
@@ -36,8 +38,8 @@ def _only_root(system: MatrixSystem, p: np.ndarray) -> tuple[Saddles, np.ndarray
     """A convex energy has one, so any start will do that leads to it."""
     starts = starts_of(system)
     methods: list[Method] = [
-        lambda p: settled(system, starts.partly_informed(p, 0.7, 0.3), p, steps=4),
-        lambda p: by_the_spread(system, starts.partly_informed(p, 0.7, 0.3), p),
+        lambda p: settled(system, starts.generic(p), p, steps=4),
+        lambda p: by_the_spread(system, starts.generic(p), p),
         lambda p: _first_of_each(*_from_wells(system, p)),
     ]
     return _along_a_curve(system, p, functools.partial(_first_found, methods=methods))
@@ -108,8 +110,8 @@ def find_roots(
     if unstable or target is not None:
         # An unstable root lies between two stable ones.
         pairs = [pair for pair in itertools.combinations(range(len(roots)), 2) if owners[pair[0]] == owners[pair[1]]]
-        between = [(1 - t) * roots.x[a] + t * roots.x[b] for a, b in pairs for t in (0.2, 0.4, 0.6, 0.8)]
-        x, rows = np.vstack([x, *between]), np.append(rows, [owners[a] for a, _ in pairs for _ in range(4)]).astype(int)
+        between = [(1 - t) * roots.x[a] + t * roots.x[b] for a, b in pairs for t in _BETWEEN]
+        x, rows = np.vstack([x, *between]), np.append(rows, [owners[a] for a, _ in pairs for _ in _BETWEEN]).astype(int)
         others, origins = settled(system, x, p[rows], steps=1, seeks_stable=False)
         roots, owners = _distinct(concatenated([roots, others]), np.append(owners, rows[origins]))
     return roots, owners

@@ -30,6 +30,11 @@ _FROZEN_SHARE = 0.9
 _SUSCEPTIBILITIES = (1.0, 1e-2, 1e2, 1e-4, 1e4, 1e-7, 1e7)
 # The starts for each average in which E is not linear, and the most such averages whose wells they can be sure to meet.
 _STARTS_PER_AVERAGE, _MOST_AVERAGES = 16, 3
+# The share of its teacher that a start has, and its noise: for one that is far from every limit, and for one that lies
+# in the basin of a good student.
+_GENERIC, _GOOD = (0.7, 0.3), (0.9, 0.1)
+# The range of an average is a unit to divide by, so it stops here if the spins vanish.
+_LEAST_RANGE = 1e-100
 
 
 class MatrixStarts:
@@ -73,6 +78,10 @@ class MatrixStarts:
         x[:, self._norms] = 1
         x[:, self._chi] = noise * norms / np.where(p[:, :1] > 0, p[:, :1], 1)
         return self._valid(x, p)
+
+    def generic(self, p: np.ndarray) -> np.ndarray:
+        """Neither informed nor uninformed, for when any start will do."""
+        return self.partly_informed(p, *_GENERIC)
 
     def informed(self, p: np.ndarray) -> np.ndarray:
         return self.partly_informed(p, 1, LOWEST_FLOOR)
@@ -136,7 +145,7 @@ class MatrixStarts:
         if not self.curved:
             return np.zeros((0, len(self.system.unknowns))), np.zeros(0, dtype=int)
         x = self.uninformed(p)
-        ranges = np.nan_to_num(self._ranges(np.hstack([x, p])), nan=1.0).clip(min=1e-100)
+        ranges = np.nan_to_num(self._ranges(np.hstack([x, p])), nan=1.0).clip(min=_LEAST_RANGE)
         # A shift of one range costs about q_diag/χ.
         stiffness = x[:, self._spread[0]] / x[:, self._chi[0]] + p[:, 0]
         wells = [self._wells(p[k], x[k, self.curved], ranges[k], stiffness[k]) for k in range(len(p))]
@@ -158,7 +167,8 @@ class MatrixStarts:
     def everywhere(self, p: np.ndarray) -> list[np.ndarray]:
         found = [self.uninformed(p), self.frozen(p)]
         if self._learnt:
-            found += [self.informed(p), *(self.partly_informed(p, share, 0.1) for share in (0.9, -0.9))]
+            share, noise = _GOOD
+            found += [self.informed(p), self.partly_informed(p, share, noise), self.partly_informed(p, -share, noise)]
         return found + self.wide(p)
 
 

@@ -9,15 +9,19 @@ import numpy as np
 from scipy.interpolate import PchipInterpolator
 
 from replicatk.codegen.statics.functions import RowFunction
+from replicatk.numerics.floats import TINY
 from replicatk.numerics.formulas.graph import sqrt, total
 from replicatk.solvers.matrix.coordinates import LOWEST_FLOOR, STRETCH
 from replicatk.solvers.matrix.system import MatrixSystem
+from replicatk.solvers.parisi.point import MOST_CHI_FALL, length_of_growths
 from replicatk.solvers.saddle.coordinates import DIFFERENCE
 from replicatk.solvers.saddle.report import TABLE_ROUNDING
 from replicatk.solvers.saddle.system import Saddles
 
 # Where a new break is tried: this share of the way between its neighbours, but at most this many inverse energies.
 _PLACES = ((0.35, 0.7), (0.1, 0.2), (0.7, 2.5))
+# The length of a step that moves an average by its own scale. Above 1, it keeps one step from crossing a whole well.
+_PER_SCALE = 1.5
 
 
 class Values(NamedTuple):
@@ -145,13 +149,17 @@ class LevelUnknowns:
         of_gaps = np.nan_to_num(self.moved(self.z + step).gaps / self.gaps - 1)
         growths = np.concatenate([of_gaps, step[chi] / self.scales[chi], step[tilts] / np.abs(self.z[tilts])])
         others = [*self.system.average_columns, *self._columns[0]]
-        return max(growths.max() / 2, -growths.min() / 0.75, 1.5 * np.abs(step / self.scales)[others].max())
+        return max(
+            length_of_growths(growths.min(), growths.max()), _PER_SCALE * np.abs(step / self.scales)[others].max()
+        )
 
     def stepped(self, step: np.ndarray) -> "LevelUnknowns":
         """The spread and the gap of a single species can stop at 0."""
         z = self.z + step
         z[self._columns] = z[self._columns].clip(min=0)
-        z[self._columns[-1]] = np.maximum(z[self._columns[-1]], self.variances[-1] / 1e3).clip(min=LOWEST_FLOOR**2)
+        z[self._columns[-1]] = np.maximum(z[self._columns[-1]], self.variances[-1] / MOST_CHI_FALL).clip(
+            min=LOWEST_FLOOR**2
+        )
         return self.moved(z)
 
     def slack(self, step: np.ndarray) -> float:
@@ -195,7 +203,7 @@ class LevelUnknowns:
         taken, is_last = share * variances[level + 1], level == self.steps
         rise = temperature * taken if is_last else taken
         area = taken * (1 - temperature * tilt if is_last else tilts[level + 1] - tilt)
-        fall = np.minimum(area / max(tilt - tilts[level], 1e-300), share * variances[level])
+        fall = np.minimum(area / max(tilt - tilts[level], TINY), share * variances[level])
         variances[level] -= fall
         variances[level + 1] -= taken
         breaks, fixed = np.insert(tilts, level + 1, tilt)[1:-1], np.insert(self.fixed, level + 1, True)[1:-1]

@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from replicatk.codegen.statics.functions import CompiledEquations, RowFunction
+from replicatk.numerics.floats import TINY
 from replicatk.numerics.formulas.graph import INFINITE, ZERO, Formula, argument, log, maximum, sqrt, total, where
 from replicatk.replica.matrix.theory import MatrixTheory
 from replicatk.semantics.channels import Key
@@ -26,6 +27,11 @@ _MERGING_WIDTH = 2e-3
 _NO_SIGNAL = 1e-9
 # Newton's method does not resolve unknowns that are all below this.
 _COLLAPSED = 1e-14
+# The rounding of a residual and the step of a difference, which is about its square root without steps. With steps the
+# residuals come from tables, which are noisier than quadratures.
+_QUADRATURE_NOISE, _TABLE_NOISE = (1e-14, 1e-7), (1e-12, 1e-4)
+# A floor moves with the other unknowns, so a variance within this factor of it has stopped there.
+_ON_FLOOR = 1.001
 
 
 class MatrixSetting(NamedTuple):
@@ -84,7 +90,7 @@ class MatrixSystem(SaddleSystem):
     def equations(self) -> CompiledEquations[Saddles]:  # type: ignore[override]
         z, saddle = self.coordinates, self.saddle
         values = [*saddle.residuals, saddle.f, maximum(saddle.replicon(self.steps), LOWEST_REPLICON), INFINITE]
-        noise = (1e-12, 1e-4) if self.steps else (1e-14, 1e-7)  # tables are noisier than quadratures
+        noise = _TABLE_NOISE if self.steps else _QUADRATURE_NOISE
         return CompiledEquations(Saddles, z.unknowns, z.arguments[len(z.unknowns) :], z.bounds, values, *noise)
 
     @functools.cached_property
@@ -131,7 +137,7 @@ class MatrixSystem(SaddleSystem):
     def on_floor(self, points: Saddles) -> np.ndarray:
         """Which unknowns of each point have stopped at their floor. Where it can, such a variance vanishes."""
         floors = self._floors(points.arguments)
-        return (floors > 0) & (points.x <= 1.001 * floors)
+        return (floors > 0) & (points.x <= _ON_FLOOR * floors)
 
     def is_recovered(self, points: Saddles) -> np.ndarray:
         """Whether each vector with teachers is a combination of those, in every configuration."""
@@ -176,14 +182,14 @@ class MatrixSystem(SaddleSystem):
         """The site averages and the overlaps, in units that change only with the length of the spins."""
         z, lengths = self.coordinates, dict[sp.Basic, Formula]()
         for state in z.species:
-            length = maximum(*state.lengths, 1e-300)
+            length = maximum(*state.lengths, TINY)
             norm = maximum(*state.rho.diagonal()) if len(state.rho) else length**2
             lengths |= {x.symbol: length * sqrt(norm) for x in state.terms.channel.averages}
         averages = [z.unknowns[k] / lengths[z.names[k]] for k in self.average_columns]
         overlaps = [
-            x / maximum(*state.lengths, 1e-150) ** 2 for state in z.species for x in state.overlaps[-1].diagonal()
+            x / maximum(*state.lengths, TINY**0.5) ** 2 for state in z.species for x in state.overlaps[-1].diagonal()
         ]
-        return self.function([*averages, *overlaps, *(log(x + 1e-300) for state in z.species for x in state.lengths)])
+        return self.function([*averages, *overlaps, *(log(x + TINY) for state in z.species for x in state.lengths)])
 
     def unsigned(self, points: Saddles) -> np.ndarray:
         found = self._shapes(points.arguments)

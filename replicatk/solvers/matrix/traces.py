@@ -16,6 +16,7 @@ from replicatk.errors import TooLarge, UnsupportedModel
 from replicatk.language.measures import Variable
 from replicatk.language.monomials import monomials
 from replicatk.language.symbols import T
+from replicatk.numerics.floats import TINY
 from replicatk.numerics.formulas import averages
 from replicatk.numerics.formulas.correlated import Independent, identity, matrix, over, product
 from replicatk.numerics.formulas.graph import (
@@ -152,7 +153,7 @@ class MatrixTrace:
         """
         k = len(self._forms) - 1
         centre = total(self._parts.weights[k, j] * x for j, x in enumerate(self._variables[:k]))
-        deviation = sqrt(maximum(self._parts.variances[k], 1e-300))
+        deviation = sqrt(maximum(self._parts.variances[k], TINY))
         corners = [where(is_finite(x), x, 0) for x in given.each(self.member.label_corners[label])]
         self._interval, self._cases, self._outcomes, surprise = averages.variable(label), [], [], ZERO
         for low, high in pieces_between(corners):

@@ -18,6 +18,12 @@ from replicatk.solvers.solution import CONTINUOUS, MIXTURE, Solution
 
 # The relative change of an order parameter that shows how an observable depends on it.
 _NUDGE = 1e-7
+# An order parameter that is 0 is changed as if it were this share of the largest.
+_LEAST_SIZE = 1e-3
+# The relative errors that rounding adds to an order parameter, and quadratures to an observable.
+_ROUNDING, _QUADRATURE_ERROR = 1e-14, 1e-12
+# The equations divide by χ, which is 0 in a frozen phase.
+_LEAST_CHI = 1e-12
 
 
 def with_observables(request: Request, values: Values, solution: Solution) -> Solution:
@@ -54,7 +60,7 @@ def _measured(
     system = matrix_system(request.setting, request.setting.regimes(p)[0], solution.steps)
     function = system.function([system.measured.of(name, scalar) for name, scalar in scalars.items()])
     x = _unknowns(system, p[0], solution.values)
-    steps = _NUDGE * np.maximum(np.abs(x), 1e-3 * np.abs(x).max())
+    steps = _NUDGE * np.maximum(np.abs(x), _LEAST_SIZE * np.abs(x).max())
     rows = np.hstack([x + np.vstack([0 * x, np.diag(steps)]), np.repeat(p, len(x) + 1, axis=0)])
     value, *beside = function(rows)
     if not np.isfinite(value).all():
@@ -63,8 +69,8 @@ def _measured(
     if solution.kind == CONTINUOUS:  # the steps err on both sides of q(x), so that their errors cancel to first order
         bounds |= {name: bounds[name] ** 2 for name in ("q", "beta_x")}
     shifted = {name: np.asarray(solution.values[name], dtype=float) + bounds[name] for name in bounds}
-    doubt = np.abs(_unknowns(system, p[0], shifted) - x) + 1e-14 * np.abs(x)
-    return value, 2 * (doubt / steps) @ np.nan_to_num(np.abs(beside - value)) + 1e-12 * np.abs(value)
+    doubt = np.abs(_unknowns(system, p[0], shifted) - x) + _ROUNDING * np.abs(x)
+    return value, 2 * (doubt / steps) @ np.nan_to_num(np.abs(beside - value)) + _QUADRATURE_ERROR * np.abs(value)
 
 
 def _unknowns(system: MatrixSystem, p: np.ndarray, values: Mapping[str, ArrayLike]) -> np.ndarray:
@@ -74,7 +80,7 @@ def _unknowns(system: MatrixSystem, p: np.ndarray, values: Mapping[str, ArrayLik
         x[column] = np.ravel(values[average.name])[average.position or 0]
     (q_diag,) = np.ravel(values["q_diag"]).astype(float)
     (chi,) = np.ravel(values.get("chi", (q_diag - overlaps[-1]) / temperature if temperature else 0))
-    x[system.diagonal("chi")], x[z.tilt_columns] = max(float(chi), 1e-12), values.get("beta_x", [])
+    x[system.diagonal("chi")], x[z.tilt_columns] = max(float(chi), _LEAST_CHI), values.get("beta_x", [])
     for level in range(1, system.steps + 1):
         x[system.diagonal(f"gap{level}")] = max(overlaps[level] - overlaps[level - 1], 0)
     (signal,) = system.function([z.species[0].overlaps[0][0, 0]]).at(np.append(x, p))

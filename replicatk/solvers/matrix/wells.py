@@ -25,6 +25,14 @@ _PLACES, _FARTHEST = 2048, 300
 _CURVATURES = (1.0, 0.1, 1e-6)
 # The descents for each curvature, their steps, and the most wells that are kept of them all.
 _DESCENTS, _STEPS, _MOST_WELLS = 24, 36, 12
+# Most wells lie close in, so two places in three are drawn in to this share of their logarithmic distance.
+_INNER = 0.3
+# A descent starts with this stride, which grows after a move and shrinks if no move leads down.
+_FIRST_STRIDE, _LONGER, _SHORTER = 0.05, 1.5, 0.3
+# A descent that ends beyond this share of the way out has run into the edge, and found no well.
+_AT_THE_EDGE = 0.99
+# Descents that end in the same cell, with so many cells to a natural size, have found one well.
+_CELLS = 20
 
 
 class Norm(SiteAverage):
@@ -56,7 +64,7 @@ class EnergyWells:
         others = dict.fromkeys(energy.atoms(OrderSymbol) - set(curved), sp.S.Zero)
         self._energy = RowFunction.of([*curved, *parameters], [energy.xreplace(others)])
         shares = 2 * qmc.Halton(len(curved), scramble=False).random(_PLACES) - 1
-        self._places = shares * np.arcsinh(_FARTHEST) * np.where(np.arange(_PLACES) % 3, 0.3, 1)[:, None]
+        self._places = shares * np.arcsinh(_FARTHEST) * np.where(np.arange(_PLACES) % 3, _INNER, 1)[:, None]
         # A valley may run along a diagonal.
         axes = np.eye(len(curved))
         diagonals = [a + sign * b for a, b in itertools.combinations(axes, 2) for sign in (1, -1)]
@@ -75,13 +83,13 @@ class EnergyWells:
         # The descents start from the lowest places, and from some that are spread evenly.
         lowest = (np.argsort(heights(self._places, x))[: _DESCENTS // 2] for x in _CURVATURES)
         places = self._places[np.concatenate([np.append(own, np.arange(_DESCENTS // 2)) for own in lowest])]
-        curvatures, strides = np.repeat(_CURVATURES, _DESCENTS)[:, None], np.full((len(places), 1, 1), 0.05)
+        curvatures, strides = np.repeat(_CURVATURES, _DESCENTS)[:, None], np.full((len(places), 1, 1), _FIRST_STRIDE)
         for _ in range(_STEPS):
             trials = places[:, None] + strides * self._moves
             best = heights(trials, curvatures).argmin(axis=1)
             places = trials[np.arange(len(best)), best]
-            strides *= np.where(best > 0, 1.5, 0.3)[:, None, None]
+            strides *= np.where(best > 0, _LONGER, _SHORTER)[:, None, None]
         places = places[np.argsort(heights(places, _CURVATURES[1]))]
-        places = places[np.abs(places).max(axis=1) < 0.99 * np.arcsinh(_FARTHEST)]
-        distinct = np.sort(np.unique(np.round(places * 20), axis=0, return_index=True)[1])
+        places = places[np.abs(places).max(axis=1) < _AT_THE_EDGE * np.arcsinh(_FARTHEST)]
+        distinct = np.sort(np.unique(np.round(places * _CELLS), axis=0, return_index=True)[1])
         return middle + sizes * np.sinh(places[distinct[:_MOST_WELLS]])

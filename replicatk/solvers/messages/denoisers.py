@@ -21,6 +21,10 @@ from replicatk.solvers.matrix.thermal import Thermal
 
 # A bracket that has doubled so often has left all sizes that a multiplier can have.
 _MOST_DOUBLINGS = 100
+# It keeps 1/⟨s²⟩ finite where the spins vanish, as the search for its zero needs.
+_LARGEST_INVERSE = 1e100
+# A multiplier is found to within the rounding of its bracket.
+_TOLERANCE = 1e-15
 
 
 class Denoised(NamedTuple):
@@ -126,7 +130,7 @@ class SiteDenoiser:
             def misfit(multiplier: float) -> float:
                 """1/⟨s²⟩ rises from 0 at a pole, below which the sum over the spins has no value."""
                 square = on_spheres([*multipliers, multiplier]).means[:, len(multipliers) - spheres].mean()
-                return min(1 / square, 1e100) - 1 if square >= 0 else -1
+                return min(1 / square, _LARGEST_INVERSE) - 1 if square >= 0 else -1
 
             size = abs(conjugates).sum() + abs(fields).max() + parameters[0]
             return on_spheres([*multipliers, _rising_zero(misfit, size or 1)])
@@ -138,6 +142,6 @@ def _rising_zero(function: Callable[[float], float], size: float) -> float:
     """NaN if there is none."""
     for _ in range(_MOST_DOUBLINGS):
         if function(-size) < 0 < function(size):
-            return scipy.optimize.brentq(function, -size, size, xtol=1e-15 * size, disp=False)
+            return scipy.optimize.brentq(function, -size, size, xtol=_TOLERANCE * size, disp=False)
         size *= 2
     return math.nan

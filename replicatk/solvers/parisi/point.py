@@ -13,6 +13,18 @@ from replicatk.solvers.saddle.coordinates import DIFFERENCE
 from replicatk.solvers.saddle.system import described, named
 from replicatk.solvers.saddle.tree_code import Evaluation, TreeCode, code_for
 
+# What rounding leaves of an overlap that is 0, as a share of the spins' square, and of f, as a share of its terms.
+_OVERLAP_ROUNDING, _F_ROUNDING = 1e-15, 2e-14
+# In natural units, an unknown or a step below this is 0.
+_NEGLIGIBLE = 1e-12
+# χ must stay positive, so one step divides it by at most this.
+MOST_CHI_FALL = 1e3
+
+
+def length_of_growths(least: float, most: float) -> float:
+    """From the relative changes of some positive unknowns. It is 1 if one triples, or is cut to a quarter."""
+    return max(most / 2, -least / (3 / 4))
+
 
 class StepLandscape:
     """f over the unknowns of any number of steps, at one row `p` of the theory's parameters.
@@ -30,7 +42,10 @@ class StepLandscape:
         self.units = without_steps.units(p)
         # n/T and 1/T, between which the breaks lie.
         beta = 1 / self.temperature if self.temperature else np.inf
-        self.end_tilts = (self.n * beta if not self.temperature else self.n / self.temperature) if self.n else 0.0, beta
+        lowest = 0.0
+        if self.n:
+            lowest = self.n / self.temperature if self.temperature else self.n * beta
+        self.end_tilts = lowest, beta
 
     def code(self, steps: int) -> TreeCode:
         return code_for(self.theory, self.temperature == 0, (None,) * steps)
@@ -92,7 +107,7 @@ class StepPoint:
     @functools.cached_property
     def overlaps(self) -> np.ndarray:
         innermost = self.q_diag - self.landscape.temperature * self.chi
-        if abs(innermost) < 1e-15 * self.landscape.units.square:
+        if abs(innermost) < _OVERLAP_ROUNDING * self.landscape.units.square:
             innermost = 0.0
         return np.array([*self.z[self.outermost_column : self.tilt_columns.start].tolist(), innermost])
 
@@ -122,7 +137,7 @@ class StepPoint:
     @property
     def rounding(self) -> float:
         """That of f."""
-        return 2e-14 * float(self.values.magnitude)
+        return _F_ROUNDING * float(self.values.magnitude)
 
     @functools.cached_property
     def _sizes(self) -> np.ndarray:
@@ -193,21 +208,21 @@ class StepPoint:
         growths += (step[tilts] / (np.abs(self.z[tilts]) + 1 / landscape.units.energy)).tolist()
         sizes = [*self.scales[: landscape.average_count], landscape.units.square]
         moves = [abs(step[column] / sizes[column]) for column in range(landscape.chi_column)]
-        return max(max(growths) / 2, -min(growths) / 0.75, 6 * max(moves, default=0))
+        return max(length_of_growths(min(growths), max(growths)), 6 * max(moves, default=0))
 
     def slack(self, step: np.ndarray) -> float:
         """How far f may fall in a step of the relaxation.
 
         It rises while nothing moves in which it is a minimum, unless patterns tie the levels together.
         """
-        is_resting = (np.abs(step) <= 1e-12 * self.scales)[: self.landscape.chi_column].all()
+        is_resting = (np.abs(step) <= _NEGLIGIBLE * self.scales)[: self.landscape.chi_column].all()
         return self.rounding if is_resting and not self.landscape.tree.families else np.inf
 
     def stepped(self, step: np.ndarray) -> "StepPoint":
         """χ and the outermost overlap stop at 0, which the overlap takes exactly."""
         z, column = self.z + step, self.landscape.chi_column
-        z[column] = max(z[column], self.z[column] / 1e3)
-        if self.steps and z[column + 1] < 1e-12 * self.scales[column + 1]:
+        z[column] = max(z[column], self.z[column] / MOST_CHI_FALL)
+        if self.steps and z[column + 1] < _NEGLIGIBLE * self.scales[column + 1]:
             z[column + 1] = 0
         return self.moved(z)
 

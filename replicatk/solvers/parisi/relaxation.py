@@ -9,6 +9,8 @@ from typing import Protocol, Self, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from replicatk.numerics.floats import TINY
+
 _MAX_ITERATIONS = 80
 # A gap that has fallen to this share of its largest value counts as closed.
 _CLOSED = 1e-3
@@ -27,6 +29,19 @@ _FAST, _SLOW = 2.5, 1.2
 _NEGLIGIBLE, _CONTRACTING = 0.02, 0.6
 # After this many steps that leave f as it is, the breaks only wander in its rounding.
 _MAX_LEVEL_STEPS = 12
+# A mode below this share of the largest is rounding, and takes no part in a step.
+_SINGULAR = 1e-15
+# A step that is too long is shortened by a larger shift of the modes. That starts from a share of the lowest mode, or
+# from just above rounding, and grows by this factor. So many tries span forty decades.
+_FIRST_SHIFT, _LEAST_SHIFT, _SHIFT_GROWTH, _MOST_SHIFTS = 0.05, 1e-14, 1.6, 200
+# In natural units: a step along an unstable mode that is only rounding, and a kick that is short enough to be linear.
+_HELD_BY_SYMMETRY, _SMALL_KICK = 1e-8, 1e-3
+# A kick has no correction to measure its bend by. It counts as bent, so that the next step gets a fresh Jacobian.
+_BEND_OF_KICK = 0.5
+# A correction that shrinks a gap by more than this factor has left the valley.
+_MOST_SHRINKING = 4
+# If even a step this short fails, the flow has reached the edge of the domain.
+_LEAST_RADIUS = _SHORT / 20
 
 
 class Residuals(Protocol):
@@ -79,24 +94,24 @@ class _Flow:
     def solved(self, residual: np.ndarray, shift: float) -> np.ndarray:
         step, scales = np.zeros(len(residual)), self.scales[self.free]
         matrix = self.matrix + shift * np.eye(len(scales))
-        step[self.free] = -np.linalg.lstsq(matrix, residual[self.free] / scales, rcond=1e-15)[0] * scales
+        step[self.free] = -np.linalg.lstsq(matrix, residual[self.free] / scales, rcond=_SINGULAR)[0] * scales
         return step
 
     def step(self, point: Movable, radius: float) -> tuple[np.ndarray, float]:
         """The longest step within the radius, and the inverse of the time that it takes."""
         shift = -2 * self.lowest if self.lowest < -_MARGINAL else 0.0
-        for _ in range(200):
+        for _ in range(_MOST_SHIFTS):
             if point.length(step := self.solved(point.values.residuals, shift)) <= radius:
                 break
-            shift = max(1.6 * shift, 0.05 * abs(self.lowest), 1e-14)
+            shift = max(_SHIFT_GROWTH * shift, _FIRST_SHIFT * abs(self.lowest), _LEAST_SHIFT)
         return step, shift
 
     def kick(self, point: Movable, step: np.ndarray, radius: float, direction: np.ndarray) -> np.ndarray | None:
         """A step in `direction` off an unstable solution, if a symmetry holds the flow on one."""
         column = np.abs(self.softest / self.scales).argmax()
-        if self.lowest >= -_MARGINAL or abs(step[column]) > 1e-8 * self.scales[column]:
+        if self.lowest >= -_MARGINAL or abs(step[column]) > _HELD_BY_SYMMETRY * self.scales[column]:
             return None
-        kick = 1e-3 * self.softest * np.sign(direction[column] * self.softest[column])
+        kick = _SMALL_KICK * self.softest * np.sign(direction[column] * self.softest[column])
         return kick * radius / 2 / point.length(kick)
 
     def advanced(self, point: Point, step: np.ndarray, shift: float) -> tuple[Point, float]:
@@ -109,9 +124,13 @@ class _Flow:
             longest = lengths[0] if len(lengths) == 2 else _CONTRACTING * lengths[-2]
             is_useful = _NEGLIGIBLE * lengths[0] < lengths[-1] < longest
             corrected = trial.stepped(correction)
-            if not (is_useful and (corrected.gaps >= trial.gaps / 4).all() and corrected.f >= trial.f - slack):
-                bend = lengths[1] / max(lengths[0], 1e-300)
-                return trial, np.inf if trial.f < point.f - slack else bend if np.isinf(slack) else min(bend, 1)
+            if not (
+                is_useful and (corrected.gaps >= trial.gaps / _MOST_SHRINKING).all() and corrected.f >= trial.f - slack
+            ):
+                if trial.f < point.f - slack:
+                    return trial, np.inf
+                bend = lengths[1] / max(lengths[0], TINY)
+                return trial, bend if np.isinf(slack) else min(bend, 1)
             trial = corrected
         return trial, np.inf
 
@@ -133,17 +152,21 @@ def relaxed(point: Point, signs: ArrayLike = (), roughly: bool = False) -> Point
         if shift == 0 and (has_stalled or length < (_ROUGH if roughly else _CONVERGED)):
             return point.stepped(step)
         kick = flow.kick(point, step, radius, direction)
-        trial, bend = flow.advanced(point, step, shift) if kick is None else (point.stepped(step + kick), 0.5)
+        trial, bend = flow.advanced(point, step, shift) if kick is None else (point.stepped(step + kick), _BEND_OF_KICK)
         if not np.isfinite(trial.f) or (bend > 1 and length > _SHORT):
-            radius, flow = min(radius, length or radius) / _FAST, flow if is_fresh else None
-            if radius < _SHORT / 20:
+            radius = min(radius, length or radius) / _FAST
+            if not is_fresh:
+                flow = None
+            if radius < _LEAST_RADIUS:
                 return None
             continue
         level_steps += abs(trial.f - point.f) < point.rounding / 10 and not point.fixed.all()
         if level_steps > _MAX_LEVEL_STEPS:
             return None
         radius = min(1.0, radius * (_FAST if bend < _STRAIGHT else _SLOW))
-        previous, flow = length if shift == 0 else np.inf, flow if shift == 0 and bend < _LINEAR else None
+        previous = length if shift == 0 else np.inf
+        if not (shift == 0 and bend < _LINEAR):
+            flow = None
         point, widest = trial, np.maximum(widest, trial.gaps)
         for gap in np.flatnonzero(point.gaps < _CLOSED * widest).tolist():
             return relaxed(point.merged(gap), signs, roughly)

@@ -101,7 +101,7 @@ def continuous_solution(sequence: StepSequence, ansatz: TreeAnsatz) -> Solution:
         solution = padded(replace(solution, values=values, errors=errors), last, np.full(1, np.nan))
         values = dict(solution.values)
         errors = {**solution.errors, "x": np.ones(1), "beta_x": np.full(1, last.tilts[-1])}
-        errors |= {name: errors[name] + (sequence.unresolved or 0) ** 0.2 for name in of_levels}
+        errors |= {name: errors[name] + (sequence.unresolved or 0) ** (1 / 5) for name in of_levels}
     # Within a step, q(x) differs from the limit by less than the step to either side.
     for name in (name for name in [*of_levels, "x", "beta_x"] if np.size(values.get(name, 0)) > 1):
         gaps = np.abs(np.diff(values[name]))

@@ -21,6 +21,10 @@ _OTHER_PHASE = 0.05
 _CUTS_TRIED = 3
 # At T = 0 the tilts have no upper end. No break that matters lies beyond this, in units of a typical energy.
 _LARGEST_TILT = 1e4
+# Steps can merge again, so a search could cycle. It gets so many attempts for each step, and so many more.
+_ATTEMPTS_PER_STEP, _SPARE_ATTEMPTS = 3, 5
+# Without a further step a solution must raise f by this many roundings, or it is the last one found again.
+_CLEAR_GAIN = 10
 
 
 def matched(point: StepPoint, template: Template) -> list[int] | None:
@@ -97,7 +101,7 @@ class StepSequence:
             found = found or max(self._better(with_break(last, tilt)), key=lambda x: x.f, default=None)
         is_open = np.count_nonzero(~last.fixed) < np.isnan(self.template).sum()
         found = found or (self._stepped() if is_open else None)
-        if found is None or self._attempts > 3 * len(self.template) + 5:
+        if found is None or self._attempts > _ATTEMPTS_PER_STEP * len(self.template) + _SPARE_ATTEMPTS:
             if is_open and self.cuts() and not last.fixed.all():
                 self._polish()
             self.unresolved = self._remainder() if is_open else 0.0
@@ -127,7 +131,7 @@ class StepSequence:
         """f cannot fall as a step is added, unless the site averages run off to another phase."""
         last = self.last
         for found in filter(None, (settled(start, self.signs) for start in starts)):
-            is_better = found.f > last.f + (-1 if found.steps > last.steps else 10) * last.rounding
+            is_better = found.f > last.f + (-1 if found.steps > last.steps else _CLEAR_GAIN) * last.rounding
             if (is_better or self._has_left(found)) and matched(found, self.template) is not None:
                 yield found
 

@@ -24,6 +24,17 @@ _COARSE = np.array([0.25, 0.5, 0.75])
 _AMPLITUDES = np.array([1e-7, 1e-5, 3e-4, 3e-3, 0.02, 0.1, 0.3, 0.6, 0.9])
 # A squared field below this is what rounding leaves of none.
 NO_FIELD = 1e-20
+# What rounding leaves of a share of a plateau, of a probed value, and of a slope of f as a share of its terms.
+_SHARE_ROUNDING, _NO_SIGN, _SLOPE_ROUNDING = 1e-13, 1e-12, 3e-15
+# A cut of the innermost plateau leaves this many times the least χ that is resolved. Under a hard constraint it also
+# leaves this share of q_diag, or most fields would lie too many widths behind the wall.
+_ABOVE_LEAST_CHI, _BEHIND_A_WALL = 10, 2e-5
+# It stands in for the width that is left above a cut at the very end of a plateau.
+_LEAST_REST = 1e-9
+# At a fixed break, the shares of the way down and up to their neighbours at which the two new levels start: an even
+# split, and three that leave one of them all but in place. The outermost level may fall all the way, to q = 0.
+_SPLITS = ((0.3, 0.3), (0.7, 0.02), (0.05, 0.8), (0.02, 0.98))
+_OUTERMOST_SPLITS = ((0.3, 0.3), (1, 0.02), (0.05, 0.8), (0.02, 0.98))
 
 
 class Cut(NamedTuple):
@@ -76,7 +87,7 @@ class Plateau:
             return Cut(self.index, 0.0, self.probe(0).gain, True)
         if not self.probe(low).residual < 0 <= self.probe(high).residual:
             return None
-        share = brentq(lambda x: self.probe(x).residual, low, high, xtol=1e-13)
+        share = brentq(lambda x: self.probe(x).residual, low, high, xtol=_SHARE_ROUNDING)
         return Cut(self.index, share, self.probe(share).gain, self.index == 0)
 
 
@@ -103,15 +114,15 @@ class Scan(NamedTuple):
 def scanned(point: StepPoint) -> Iterator[Scan]:
     k, limits = point.steps, ends(point)
     widths = np.append(np.diff(limits)[:-1], point.landscape.temperature * point.chi)
-    is_open = (widths > 1e-13 * limits[-1]) & np.isfinite(point.tilts)
+    is_open = (widths > _SHARE_ROUNDING * limits[-1]) & np.isfinite(point.tilts)
     last = np.flatnonzero(is_open)[-1:]
     shares = {j: _FINE if k < 2 or j in (0, *last) else _COARSE for j in np.flatnonzero(is_open).tolist()}
     if 0 in shares:
         shares[0] = np.append(0.0, shares[0])
     if k + 1 in shares:
-        least = 10 * point.landscape.units.least_chi / point.chi
+        least = _ABOVE_LEAST_CHI * point.landscape.units.least_chi / point.chi
         if any(term.channel.is_hard for term in point.landscape.theory.patterns):
-            least = max(least, 2e-5 * limits[-1] / widths[-1])  # or most fields lie too many widths behind the wall
+            least = max(least, _BEHIND_A_WALL * limits[-1] / widths[-1])
         shares[k + 1] = _FINE[least < 1 - _FINE]
         if point.landscape.tree.allows_freezing:
             shares[k + 1] = np.append(shares[k + 1], 1.0)
@@ -128,7 +139,7 @@ def scanned(point: StepPoint) -> Iterator[Scan]:
 
 def least_gain(point: StepPoint) -> float:
     """What rounding leaves of a slope of f in a tilt."""
-    return 3e-15 * float(point.values.magnitude * point.landscape.units.energy)
+    return _SLOPE_ROUNDING * float(point.values.magnitude * point.landscape.units.energy)
 
 
 def are_splitting(point: StepPoint) -> np.ndarray:
@@ -148,7 +159,9 @@ def has_field(point: StepPoint) -> bool:
 
 def upward_crossings(shares: np.ndarray, values: Sequence[float]) -> Iterator[tuple[float, float]]:
     """Pairs of shares between which the values turn positive. One that is lost in rounding has no sign."""
-    signed = [(at, x >= 0 and at > 0) for at, x in zip(shares, values, strict=True) if abs(x) > 1e-12 or at in (0, 1)]
+    signed = [
+        (at, x >= 0 and at > 0) for at, x in zip(shares, values, strict=True) if abs(x) > _NO_SIGN or at in (0, 1)
+    ]
     return ((low, high) for (low, before), (high, after) in itertools.pairwise(signed) if after and not before)
 
 
@@ -174,7 +187,7 @@ def gains(point: StepPoint) -> list[Cut] | None:
 def split(point: StepPoint, cut: Cut) -> StepPoint:
     """With a step at the cut, as high as f keeps rising. The area under x(q), a stiff mode, stays if it can."""
     flat, j, tilts, column = with_cuts(point, [cut]), cut.plateau, point.tilts, point.landscape.chi_column
-    reach = 3 * (abs(tilts[j]) + 1 / point.landscape.units.energy) / max(1 - cut.share, 1e-9) ** 0.5
+    reach = 3 * (abs(tilts[j]) + 1 / point.landscape.units.energy) / max(1 - cut.share, _LEAST_REST) ** 0.5
     below, above = np.concatenate([[0], np.diff(tilts), [0]])[j : j + 2]
     if not point.fixed[j]:
         height = min(min(below, reach) / (1 - cut.share), min(above, reach) / cut.share)
@@ -221,7 +234,7 @@ def with_break(point: StepPoint, tilt: float) -> Iterator[StepPoint]:
     level = min(max(int(np.searchsorted(point.tilts, tilt)) - 1, 0), point.steps)
     low, middle, high = ends(point)[level : level + 3]
     breaks, fixed = np.insert(point.tilts[1:-1], level, tilt), np.insert(point.fixed[1:-1], level, True)
-    for down, up in ((0.3, 0.3), (1 if level == 0 else 0.7, 0.02), (0.05, 0.8), (0.02, 0.98)):
+    for down, up in _OUTERMOST_SPLITS if level == 0 else _SPLITS:
         pair = [middle - down * (middle - low), middle + up * (high - middle)]
         yield point.with_levels(
             np.concatenate([point.overlaps[:level], pair, point.overlaps[level + 1 :]]), breaks, fixed

@@ -20,6 +20,12 @@ from replicatk.semantics.run import PreparedRun
 from replicatk.solvers.trajectory.problem import TrajectoryProblem, has_jump
 
 _NUDGE = 1e-100
+# A record below this is what is left of the nudge, even after some growth or a square root, and counts as 0.
+_TRACE_OF_NUDGE = _NUDGE**0.6
+# A problem's own nudge is far larger, so only records below this many times it count as 0.
+_TRACE_FACTOR = 10
+# A map moves its variables by a share that stands for rounding, so its runs differ by at least this.
+_MAP_ROUNDING = 1e-14
 
 
 class SolvedTrajectory(NamedTuple):
@@ -58,8 +64,12 @@ def _solved(problem: TrajectoryProblem, run: PreparedRun, tol: float) -> Task[So
     the fluctuations of a large system do. They then disagree if the limit depends on those.
     """
     grid = with_checkpoints(run.times, record_size(run), are_whole=problem.iteration is not None)
-    nudge = _NUDGE if not run.arrays and any(map(has_jump, run.expressions)) else 0.0
-    nudge, trace = (nudge, nudge**0.6) if problem.nudge is None else (problem.nudge, 10 * problem.nudge)
+    if problem.nudge is not None:
+        nudge, trace = problem.nudge, _TRACE_FACTOR * problem.nudge
+    elif not run.arrays and any(map(has_jump, run.expressions)):
+        nudge, trace = _NUDGE, _TRACE_OF_NUDGE
+    else:
+        nudge, trace = 0.0, 0.0
 
     def depth_at(level: int) -> int:
         return problem.depths[min(level, len(problem.depths) - 1)]
@@ -72,8 +82,7 @@ def _solved(problem: TrajectoryProblem, run: PreparedRun, tol: float) -> Task[So
             y += flow.xp.asarray(side * np.random.default_rng(0).uniform(-nudge, nudge, flow.size))
         return (yield from without_noise(flow, y, times, effort, check))
 
-    # A map moves its variables by a share that stands for rounding.
-    least = 1e-14 if problem.iteration else 0.0
+    least = _MAP_ROUNDING if problem.iteration else 0.0
     trajectory, level, rows, error, horizon = yield from refined(
         attempt, grid, run.times, tol, len(problem.depths), problem.is_last_exact, max(trace, least)
     )

@@ -28,6 +28,12 @@ from replicatk.solvers.trajectory.problem import Instance, TrajectoryProblem, ha
 
 # Far above rounding and far below any tolerance: it stands for the fluctuations that decide a tie.
 _TIE_BREAKER = 1e-13
+# Each iteration moves a variable by up to two roundings, so that two runs part where rounding matters.
+_ROUNDING = 4e-16
+# A smaller share of the sites is what rounding leaves of none.
+_NO_SHARE = 1e-12
+# Under Gaussian entries the depth is the number of intervals of their quadrature.
+_DEPTHS = [2**k for k in range(5, 18)]
 
 
 class Iteration(FixedStep):
@@ -42,7 +48,7 @@ class Iteration(FixedStep):
 
     def _run(self, count: int) -> None:
         signs = self.flow.xp.asarray(self._side * self._rng.uniform(-1, 1, self.flow.size))
-        self.buffers["y"] = self.y + signs * (self._nudge + 4e-16 * self.y)
+        self.buffers["y"] = self.y + signs * (self._nudge + _ROUNDING * self.y)
         super()._run(count)
 
 
@@ -68,7 +74,7 @@ def check_decided(shares: Sequence[sp.Expr], values: Mapping[sp.Symbol, float]) 
         return
     arrays = enumerated(shares, values, 1)
     observables = [Observable(share, tuple(declared(Index, share))) for share in shares]
-    if any((found > 1e-12).any() for found in evaluate(observables, {**values, N: len(arrays[WEIGHT])}, arrays)):
+    if any((found > _NO_SHARE).any() for found in evaluate(observables, {**values, N: len(arrays[WEIGHT])}, arrays)):
         raise UnsupportedModel(
             "at T = 0 the field vanishes on a share of the sites, except for terms that fall with 1/N. Those decide "
             "the spins there, and the limit loses them. Drop them, take T > 0, or use rk.simulate()."
@@ -97,12 +103,12 @@ def spin_problem(run: PreparedRun, model: SpinDynamics, backend: str) -> Traject
         flow = Flow(kernel, {**values, N: len(sites[WEIGHT])}, sites)
         return Instance(flow, flow.pack(parts))
 
-    # Under Gaussian entries the depth is the number of intervals of their quadrature.
     combinations = theory.combinations(values)
-    depths = [2**k for k in range(5, 18) if combinations * 2**k <= 4 * MAX_SITES]
+    depths = [depth for depth in _DEPTHS if combinations * depth <= 4 * MAX_SITES]
     if theory.needs_quadrature and len(depths) < 2:
         raise TooLarge("with Gaussian entries too, the average over a site is too long. Use fewer listed patterns.")
-    nudge = _TIE_BREAKER * any(map(has_jump, [*system.scalars, *(o.expr for o in observed)]))
+    may_tie = any(map(has_jump, [*system.scalars, *(o.expr for o in observed)]))
+    nudge = _TIE_BREAKER if may_tie else 0.0
     method = f"overlap {'map' if system.update else 'flow'} at N = ∞"
     return TrajectoryProblem(
         method, depths if theory.needs_quadrature else [0], at_depth, nudge, Iteration if system.update else None

@@ -30,6 +30,8 @@ from replicatk.solvers.trajectory.problem import Instance, TrajectoryProblem
 ADVICE = "rk.evolve(model) uses the Lanczos closure, which stays within the bounds and converges at any scale."
 # The share by which a bound may be passed. A start along a pattern sits exactly on it.
 _SLACK = 0.02
+# Fixed vectors are dependent if an eigenvalue of their overlaps is below this share. A norm below it is 0.
+_NEGLIGIBLE = 1e-9
 
 Constants = Callable[[Sequence[Observable]], list[np.ndarray]]
 
@@ -125,11 +127,13 @@ class _Bound:
         rows = []
         for overlap, row in zip(self.quantities[1:], gram, strict=True):
             rows.append([block.reshape(len(block) if overlap.indices else 1, -1) for block in constants(row)])
-        self._inverse = np.linalg.pinv(np.block(rows), rtol=1e-9, hermitian=True) if rows else np.empty((0, 0))
+        self._inverse = np.linalg.pinv(np.block(rows), rtol=_NEGLIGIBLE, hermitian=True) if rows else np.empty((0, 0))
 
     def holds(self, values: Sequence[np.ndarray]) -> bool:
         flat = np.column_stack([value.reshape(len(value), math.prod(value.shape[1:])) for value in values])
-        return bool((np.vecdot(flat[:, 1:] @ self._inverse, flat[:, 1:]) <= (1 + _SLACK) * flat[:, 0] + 1e-9).all())
+        return bool(
+            (np.vecdot(flat[:, 1:] @ self._inverse, flat[:, 1:]) <= (1 + _SLACK) * flat[:, 0] + _NEGLIGIBLE).all()
+        )
 
 
 def _gram_block(first: sp.Basic, second: sp.Basic) -> Observable:

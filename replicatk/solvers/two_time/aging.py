@@ -21,6 +21,7 @@ from replicatk.errors import ConvergenceError, TooLarge
 from replicatk.language import algebra, words
 from replicatk.language.nodes import Component
 from replicatk.language.symbols import N, t
+from replicatk.numerics.floats import TINY
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.parameters import value_of, with_values
 from replicatk.solvers.two_time.closed import SolvedProcess, error_of
@@ -43,6 +44,17 @@ _DIVERGED = 10
 # Where the grid suits the motion, each finer one cuts the error by 1.4⁴ or more. Half of that shows that it does not.
 _LEAST_GAIN = 2
 _CORRELATION, _RESPONSE = 0, 1
+# The most iterations for one row, and the step of the differences in its Jacobian, which is the root of rounding.
+_MOST_ITERATIONS, _JACOBIAN_STEP = 40, 1e-8
+# A row is solved this many times better than its share of `tol`, but not beyond rounding.
+_ROW_MARGIN, _FINEST_ROW = 100, 1e-13
+# A start whose overlap with itself is 1 to within this lies on the sphere.
+_ON_SPHERE = 1e-12
+# The step in ln t is the first factor times tol^(1/4). The earliest steps are of low order, with an error of about
+# (rate × length)², so they are the second factor times √tol. Neither exceeds the third figure.
+_STEP_FACTOR, _FIRST_STEP_FACTOR, _LONGEST_STEP = 1.2, 5, 0.1
+# Each run divides the step by this, which cuts its error to about a quarter.
+_REFINEMENT = 1.4
 
 
 class _NoConvergence(Exception):
@@ -116,7 +128,7 @@ class _Quench:
         self._late = theta[:, None] + np.outer(1 - theta, theta)
         self._at_late = nodes.interpolation(self._late.ravel())
         self._at_early = nodes.interpolation(np.outer(theta, theta).ravel())
-        self._at_ratio = nodes.interpolation((theta[:, None] / np.maximum(self._late, 1e-300)).ravel())
+        self._at_ratio = nodes.interpolation((theta[:, None] / np.maximum(self._late, TINY)).ravel())
         self._factors = None
 
     def parts(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -180,14 +192,14 @@ class _Quench:
         residual, depth = self._equations(number), min(number, _ORDER + 1)
         row = _lagrange(np.array(float(depth)), depth) @ self.rows[number - depth : number]
         previous = math.inf
-        for _ in range(40):
+        for _ in range(_MOST_ITERATIONS):
             value = residual(row)
             if not np.abs(self.parts(row)[0]).max() < _DIVERGED:
                 break
             if self._factors is None:
-                nudges = 1e-8 * np.eye(row.size)
+                nudges = _JACOBIAN_STEP * np.eye(row.size)
                 moved = np.concatenate([residual(row + part) for part in np.array_split(nudges, 8)])
-                self._factors = lu_factor((moved - value).T / 1e-8, check_finite=False)
+                self._factors = lu_factor((moved - value).T / _JACOBIAN_STEP, check_finite=False)
             change = lu_solve(self._factors, value, check_finite=False)
             row, size = row - change, np.abs(change).max()
             if size < accuracy or previous / 2 < size < _ROUNDING:
@@ -250,7 +262,7 @@ class Aging:
         if (kept := on_sphere(algebra.dot(process.start[own], own) / N, sphere, process)) is None:
             return None
         at_start = {KEPT: sp.S.One} | {field.amplitude: sp.S.Zero for field in sphere.fields}
-        if abs(value_of(kept.xreplace(at_start), job.values) - 1) > 1e-12:
+        if abs(value_of(kept.xreplace(at_start), job.values) - 1) > _ON_SPHERE:
             return None
         pairs = [x for field in sphere.fields for x in (field.strength, algebra.dot(field.vector, own) / N)]
         if None in (fields := [on_sphere(x, sphere, process) for x in pairs]):
@@ -263,7 +275,7 @@ class Aging:
 
     def solve(self, tol: float, advance: Callable[[float], None]) -> SolvedProcess | None:
         """With more nodes and shorter steps, until two runs agree. None if the motion needs an even grid."""
-        span, step = self.rate * self.job.knots.end, min(1.2 * tol ** (1 / _ORDER), 0.1)
+        span, step = self.rate * self.job.knots.end, min(_STEP_FACTOR * tol ** (1 / _ORDER), _LONGEST_STEP)
         if _finer(count := _first_count(span, tol)) > _MAX_NODES:
             fitting = next(
                 10.0**k for k in range(-12, 1) if _finer(_finer(_first_count(span, 10.0**k))) <= _MAX_NODES or not k
@@ -272,15 +284,14 @@ class Aging:
                 f"tol = {tol:g} up to t = {self.job.knots.end:g} needs more than the limit of {_MAX_NODES} nodes for "
                 f"each time. tol = {fitting:g} would fit."
             )
-        # The first steps are of low order, with an error of about (rate × length)².
-        first, previous, error = min(5 * math.sqrt(tol), 0.1) / self.rate, None, math.inf
+        first, previous, error = min(_FIRST_STEP_FACTOR * math.sqrt(tol), _LONGEST_STEP) / self.rate, None, math.inf
         errors = []
         while count <= _MAX_NODES:
             quench = _Quench(self.forces, _Nodes(count, span), first, step, self.job.knots.end)
             try:
                 for number in range(1, len(quench.times)):
                     stop_if_cancelled()
-                    quench.advance(number, max(tol * step / 100, 1e-13))
+                    quench.advance(number, max(tol * step / _ROW_MARGIN, _FINEST_ROW))
                     advance(number / len(quench.times))
             except _NoConvergence:
                 previous, error = None, math.inf
@@ -293,7 +304,7 @@ class Aging:
             errors.append(error)
             if self._may_escape and len(errors) > 2 and not error < errors[-2] / _LEAST_GAIN:
                 return None
-            count, step = _finer(count), step / 1.4
+            count, step = _finer(count), step / _REFINEMENT
         raise ConvergenceError(
             f"with {_MAX_NODES} nodes for each time the error is still {error:.0e}, above tol = {tol:g}. Raise `tol`, "
             "or shorten the run."

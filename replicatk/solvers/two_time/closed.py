@@ -10,6 +10,7 @@ import numpy as np
 
 from replicatk.dynamics.mean_field.closure import LinearClosure
 from replicatk.errors import ConvergenceError, TooLarge
+from replicatk.numerics.floats import TINY
 from replicatk.runtime.memory import free_memory
 from replicatk.semantics.parameters import value_of
 from replicatk.solvers.two_time.budget import MAX_HOURS, MAX_WORK, PER_SECOND, Budget
@@ -43,9 +44,16 @@ _CLOSE, _SURE = 1e3, 1 / 20
 _PATIENCE = 6
 # After a run with less work than this, trying the next is cheaper than a wrong refusal.
 _BRIEF = 5 * PER_SECOND
-# Each run has 1.25 times the steps of the last, and its memory goes as their square.
+# The memory of a run goes as the square of its steps, and so grows by about this factor from one run to the next.
 _MEMORY_GROWTH = 1.6
 _CURE = "A larger `tol` and fewer output times help too."
+# Each run has this many times the steps of the last, and so about twice its work.
+_STEP_GROWTH = 1.25
+# The extrapolation magnifies what series and dropped remainders miss, so they are this much finer than `tol`, down to
+# rounding.
+_RESOLUTION_MARGIN, _FINEST_RESOLUTION = 1e4, 1e-14
+# The gain of further runs is forecast from so many errors. More runs than the second figure are hopeless at any cost.
+_FORECAST_ERRORS, _HOPELESS_RUNS = 4, 100
 
 
 class SolvedProcess(NamedTuple):
@@ -80,16 +88,16 @@ class _Runs:
         is_loaded = all(value_of(load, job.values) >= _LEAST_COMPRESSED_LOAD for load in process.loads)
         # Under noise every step brings a new direction, so there is nothing to compress.
         is_compressed = is_linear and is_loaded and not (process.system.temperatures or job.pairs.responses)
-        self.resolution = Resolution(max(tol / 1e4, 1e-14), is_compressed)
+        self.resolution = Resolution(max(tol / _RESOLUTION_MARGIN, _FINEST_RESOLUTION), is_compressed)
         self._last: tuple[int, list[int]] = (0, [])
 
     def run(self, grid: TimeGrid, abort: float = math.inf, runs: float = 1) -> Stepped:
         resolution, (steps, used) = self.resolution, self._last
         for number, count in enumerate(used):
             growth = len(grid.times) / steps
-            resolution.capacities[number] = 32 + int(
-                count * (min(growth, 1.25) if resolution.is_compressed else growth)
-            )
+            if resolution.is_compressed:
+                growth = min(growth, _STEP_GROWTH)
+            resolution.capacities[number] = 32 + int(count * growth)
         while True:
             self.budget = Budget(runs, cure=_CURE)
             representation = Coefficients(self.closure, self.job.values, resolution, self.budget)
@@ -102,7 +110,7 @@ class _Runs:
                 resolution.terms *= 2
                 if resolution.terms > _MAX_TERMS:
                     resolution.terms = _MAX_TERMS // 16
-                    failure = StepTooLong(0.0, np.diff(grid.times).max(initial=1e-300), math.nan)
+                    failure = StepTooLong(0.0, np.diff(grid.times).max(initial=TINY), math.nan)
                     # Within the first step, which nothing has checked yet, it may only be that this is far too long.
                     is_in_first_step = 1 < motion.evaluations <= _FIRST_EVALUATIONS
                     raise failure from None if is_in_first_step else _too_steep()
@@ -123,7 +131,7 @@ def _parts() -> Iterator[int]:
     parts = 1
     while True:
         yield parts
-        parts = max(parts + 1, round(1.25 * parts))
+        parts = max(parts + 1, round(_STEP_GROWTH * parts))
 
 
 def _extrapolated(runs: Sequence[Records], parts: Sequence[int], order: int) -> dict[str, np.ndarray]:
@@ -198,10 +206,10 @@ def _check_within_reach(errors: Sequence[float], tol: float, last: Budget) -> No
     """Each further run takes twice the work, and is taken to gain as much as the best of the last three."""
     if len(errors) > 2 * _PATIENCE and not min(errors[-_PATIENCE:]) < min(errors[:-_PATIENCE]) / 2:
         raise _stalled(tol, min(errors))
-    if len(errors) < 4 or last.work < _BRIEF:
+    if len(errors) < _FORECAST_ERRORS or last.work < _BRIEF:
         return
-    gain = max(2, *(earlier / later for earlier, later in itertools.pairwise(errors[1:][-4:])))
-    further = min(max(math.ceil(math.log(errors[-1] / tol, gain)), 1), 100)
+    gain = max(2, *(earlier / later for earlier, later in itertools.pairwise(errors[1:][-_FORECAST_ERRORS:])))
+    further = min(max(math.ceil(math.log(errors[-1] / tol, gain)), 1), _HOPELESS_RUNS)
     if 2 ** (further + 1) * last.work > MAX_WORK or _MEMORY_GROWTH**further * last.bytes > free_memory():
         raise TooLarge(
             f"tol = {tol:g} would take about {2 ** (further + 1) * last.work / PER_SECOND / 3600:.2g} hours and "

@@ -16,6 +16,10 @@ from replicatk.semantics.system import Memory
 
 # Two times are the same if they differ by less than this share of the run. Far above rounding, far below any step.
 _SAME = 1e-11
+# A switch closer to a knot than this many times that is left out, since the step between them would be all margin.
+_LEAST_GAP = 100
+# It keeps a whole number of steps from being rounded up to the next.
+_COUNT_ROUNDING = 1e-9
 
 
 class TimeGrid(NamedTuple):
@@ -67,7 +71,7 @@ class Knots:
         others = np.concatenate([resolving_times(driven, values, end), *(kernel.breaks for kernel in kernels.values())])
         for time in np.sort(others[(others > 0) & (others < end)]):
             place = np.searchsorted(times, time)
-            if min(times[place] - time, time - times[place - 1]) > 100 * _SAME * end:
+            if min(times[place] - time, time - times[place - 1]) > _LEAST_GAP * _SAME * end:
                 times = np.insert(times, place, time)
         return cls(times, np.searchsorted(times, outputs), _SAME * end if driven or kernels else 0.0, kernels)
 
@@ -80,7 +84,7 @@ class Knots:
         edges, steps = longest if isinstance(longest, StepLimits) else StepLimits.even(longest, self.end)
         passed = np.append(0, np.cumsum(np.diff(edges) / steps))  # the number of steps up to each edge
         at_knots = np.interp(self.times, edges, passed)
-        counts = np.maximum(np.ceil(np.diff(at_knots) * (1 - 1e-9)), 1)
+        counts = np.maximum(np.ceil(np.diff(at_knots) * (1 - _COUNT_ROUNDING)), 1)
         require_memory(100 * parts * counts.sum(), "keeping the steps", "Shorten the run, or take longer steps.")
         rows = np.append(0, np.cumsum(counts)).astype(int)
         times = np.interp(np.interp(np.arange(rows[-1] + 1), rows, at_knots), passed, edges)

@@ -17,6 +17,8 @@ from replicatk.solvers.two_time.spaces import ONE, SourceFamily, Space
 _REACH = 12
 # A constant argument is given this spread, so that the slope of the function comes out to 1e-10.
 _LEAST_SPREAD = 1e-6
+# The last terms of a series are left out of the covariances once they hold this many times less than is allowed.
+_TAIL_MARGIN = 100
 
 
 class TooFewTerms(Exception):
@@ -74,7 +76,7 @@ class Remainders:
 
         # ρⁿ = (ρ¹⁶)ᵏ ρʲ, which spares most of the powers. Terms beyond the last that counts here drop out.
         rho = np.clip(self._arguments.products(self.space.weighted(argument.standardised)), -1, 1)
-        needed = min(int((missing > allowed / 100).sum()), self.terms - 2)
+        needed = min(int((missing > allowed / _TAIL_MARGIN).sum()), self.terms - 2)
         powers = rho ** np.arange(2, 18)[:, None]
         covariances = np.zeros(count + 1)
         for first in range((needed - 1) // 16 * 16, -1, -16):

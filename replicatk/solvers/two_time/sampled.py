@@ -39,6 +39,8 @@ _SHORTEST_CHAIN = 50
 # Under Glauber updates, one population in five takes steps that are this many times as long as those of the others.
 _COARSER = 4
 _CURE = "Fewer `samples` help too."
+# That longer step at the default number of samples, as a share of the shortest time in which a variable decays.
+_GLAUBER_STEP = 0.2
 
 
 def _population_count(job: TwoTimeJob, samples: int) -> int:
@@ -166,7 +168,7 @@ def _glauber_step(job: TwoTimeJob, samples: int) -> float:
             own = sp.Dummy()
             slope = with_values(rate.xreplace({variable: own}).diff(own), job.values)
             decays.append(abs(float(slope)) if slope.is_number else 0.0)
-    return 0.2 * (DEFAULT_SAMPLES / max(samples, DEFAULT_SAMPLES / 4)) ** (1 / 4) / max(decays)
+    return _GLAUBER_STEP * (DEFAULT_SAMPLES / max(samples, DEFAULT_SAMPLES / 4)) ** (1 / 4) / max(decays)
 
 
 def _mean_and_error(runs: Sequence[Records]) -> tuple[Records, Records]:

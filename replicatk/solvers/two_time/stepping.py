@@ -9,6 +9,7 @@ import numpy as np
 from replicatk.codegen.backends import BackendArray
 from replicatk.codegen.schemes.weighting import Weighting
 from replicatk.errors import IntegrationError, TooLarge
+from replicatk.numerics.floats import TINY
 from replicatk.runtime.interrupts import stop_if_cancelled
 from replicatk.semantics.limit import off_sphere
 from replicatk.solvers.two_time.grid import StepLimits, TimeGrid
@@ -24,6 +25,8 @@ _REPEATS, _SAME_TIME = 4, 0.95
 _SHORTEST = 1e-9
 # A start may miss the sphere by rounding, or in a population by about eight standard deviations of a Gaussian's norm.
 _OFF_SPHERE, _FLUCTUATION = 1e-9, 12
+# A step that fails is divided by its excess times a margin, and by a factor within these ends, so that few tries do.
+_MARGIN, _LEAST_CUT, _LARGEST_CUT = 1.1, 1.25, 4
 
 
 class StepTooLong(Exception):
@@ -54,7 +57,7 @@ class History:
         lags = np.append(0.0, time - self._times[row::-1])
         lags, weights, owners = self._kernel.rule(knots := lags)
         # The signal of a row is at the far end of its interval of lags, and that of the next row at the near end.
-        far = (lags - knots[owners]) / np.maximum(knots[owners + 1] - knots[owners], 1e-300)
+        far = (lags - knots[owners]) / np.maximum(knots[owners + 1] - knots[owners], TINY)
         far = np.where((owners == 0) | is_held, 1.0, far)
         total = np.bincount(row - owners, weights * far, row + 2)
         total += np.bincount(row + 1 - owners, weights * (1 - far), row + 2)
@@ -150,7 +153,7 @@ class _RungeKutta:
         size = _length(self.motion, y)
         self._largest = max(self._largest, size)
         # The errors of a few steps add up before they relax.
-        return (2 * error / (tolerance * max(size, _AT_REST * self._largest, 1e-300))) ** (1 / 4)
+        return (2 * error / (tolerance * max(size, _AT_REST * self._largest, TINY))) ** (1 / 4)
 
 
 class _Heun:
@@ -183,7 +186,7 @@ class _Heun:
             return math.nan
         self._largest = max(self._largest, size)
         # A state that starts from rest has no stride to measure the change of its rates by.
-        stride = max(self._stride, math.sqrt(tolerance) * self._largest, 1e-300)
+        stride = max(self._stride, math.sqrt(tolerance) * self._largest, TINY)
         return self._bend / stride / (2 * math.sqrt(tolerance))
 
 
@@ -199,7 +202,10 @@ def longest_steps(attempt: Callable[[StepLimits], Stepped], end: float, octaves:
             return limits, attempt(limits)
         except StepTooLong as failure:
             failures.append(failure.time)
-            step = failure.length / (min(max(1.1 * failure.excess, 1.25), 4) if math.isfinite(failure.excess) else 4)
+            cut: float = _LARGEST_CUT
+            if math.isfinite(failure.excess):
+                cut = min(max(_MARGIN * failure.excess, _LEAST_CUT), _LARGEST_CUT)
+            step = failure.length / cut
             limits = limits.shortened(failure.time, failure.length, step)
         except TooLarge:
             if is_stuck:
