@@ -92,7 +92,11 @@ class MatrixExpr(NonScalar):
         if isinstance(factor, NonScalar):
             raise ShapeError(f"`*` cannot multiply the matrix `{self}` by the {factor.kind} `{factor}`. Use `@`.")
         scalar = as_uniform(factor, f"the factor of `{self}`")
-        sign = 1 if scalar.is_nonnegative else -1 if scalar.is_nonpositive else 0
+        sign = 0
+        if scalar.is_nonnegative:
+            sign = 1
+        elif scalar.is_nonpositive:
+            sign = -1
         return MatrixExpr(((word, scalar * c) for word, c in self.terms.items()), sign * self._definiteness)
 
     __rmul__ = __mul__

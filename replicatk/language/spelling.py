@@ -65,7 +65,8 @@ def spelled(spelling: Spelling, printer: Printer) -> str:
     text = ""
     for piece in spelling:
         is_negative = all(term.could_extract_minus_sign() for term in sp.Add.make_args(piece.factor))
-        sign = (" - " if is_negative else " + ") if text else ("-" if is_negative else "")
+        plus, minus = (" + ", " - ") if text else ("", "-")
+        sign = minus if is_negative else plus
         text += sign + _term(piece._replace(factor=-piece.factor) if is_negative else piece, printer)
     return text or "0"
 

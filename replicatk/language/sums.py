@@ -123,7 +123,9 @@ def _rewritten(
 def zero_of(linear: sp.Expr, index: Index) -> sp.Expr | None:
     """The value of `index` at which ±index + offset vanishes."""
     offset, moving = linear.as_independent(index, as_Add=True)
-    return -offset if moving == index else offset if moving == -index else None
+    if moving == index:
+        return -offset
+    return offset if moving == -index else None
 
 
 def _sum_of_product(product: sp.Expr, indices: tuple[Index, ...]) -> sp.Expr:

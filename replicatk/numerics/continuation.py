@@ -160,11 +160,9 @@ class Continuation(Generic[Kind]):
     def _trends(self, points: Kind, slope: np.ndarray, direction: np.ndarray) -> np.ndarray:
         """The derivatives along the branch of what is watched."""
         step = max(_TREND_STEP, _TREND_ROUNDINGS * self.equations.rounding)
-        ahead, watched = (
-            self._ahead(points, slope, direction * step / np.maximum(1, largest(slope))),
-            self.problem.watched,
-        )
-        return np.nan_to_num((watched(ahead) - watched(points)) / self._arc(points, ahead)[:, None], posinf=0, neginf=0)
+        ahead = self._ahead(points, slope, direction * step / np.maximum(1, largest(slope)))
+        changes = self.problem.watched(ahead) - self.problem.watched(points)
+        return np.nan_to_num(changes / self._arc(points, ahead)[:, None], posinf=0, neginf=0)
 
     def _corrected(
         self, x: np.ndarray, s: np.ndarray, p: np.ndarray, normal: np.ndarray, iterations: int

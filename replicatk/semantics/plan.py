@@ -70,7 +70,7 @@ def plan_for(model: MotionModel, start: Pairs, hidden: Pairs, asked: tuple[tuple
 
 
 @functools.lru_cache(maxsize=64)
-def cooled(plan: Plan, cold: tuple[StateSymbol, ...]) -> Plan:
+def without_noise_on(plan: Plan, cold: tuple[StateSymbol, ...]) -> Plan:
     """The plan in which these states get no noise."""
     return replace(plan, cold=cold)
 

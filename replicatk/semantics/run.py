@@ -27,7 +27,7 @@ from replicatk.semantics.laws import check_weights
 from replicatk.semantics.model import MotionModel
 from replicatk.semantics.observables import Observable, Observed, read_observables
 from replicatk.semantics.parameters import GivenParams, GivenValues, Keywords
-from replicatk.semantics.plan import Plan, cooled, plan_for
+from replicatk.semantics.plan import Plan, plan_for, without_noise_on
 from replicatk.semantics.probes import with_probes
 from replicatk.semantics.start import HiddenStart, Start, read_hidden_start, read_start
 from replicatk.semantics.system import System
@@ -115,7 +115,7 @@ def prepare_all(
     for keywords, params in points:
         values = read_values(plan.written, arrays, size, keywords, params)
         cold = tuple(state for state, x in model.system.temperatures if _is_cold(x, values, times))
-        runs.append(PreparedRun(cooled(plan, cold), times, probes, hidden_start, arrays, values))
+        runs.append(PreparedRun(without_noise_on(plan, cold), times, probes, hidden_start, arrays, values))
     check_not_idle([run.values for run in runs], plan.written, arrays)
     return runs
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from replicatk.codegen.statics.on_arrays import Arrays
 from replicatk.errors import InvalidInput
 from replicatk.language.symbols import Disorder, N
-from replicatk.results.provenance import with_versions
+from replicatk.results.provenance import seed_attribute, with_versions
 from replicatk.runtime.workers import blas_threads, cores, workers
 from replicatk.semantics.arguments import Params
 from replicatk.semantics.parameters import Values, whole_number
@@ -44,7 +44,9 @@ class Draws:
             raise InvalidInput("the system size is missing. Pass `N=`, or use rk.solve() for N = ∞.")
         drawn = [symbol for symbol in pieces if symbol not in supplied]
         self.supplied, self.values, self.size, self.is_random = supplied, values, int(values[N]), bool(drawn)
-        self.count = (_DEFAULT_SAMPLES if drawn else 1) if samples is None else whole_number(samples, "`samples`")
+        if samples is None:
+            samples = _DEFAULT_SAMPLES if drawn else 1
+        self.count = whole_number(samples, "`samples`")
         self._threads = min(self.count, cores() if threads is None else whole_number(threads, "`threads`"))
         check_drawable(drawn, values, cure=FOR_STATICS, copies=2 * self._threads)
         self._seed = seed_of(rng)
@@ -71,7 +73,7 @@ class Draws:
         return with_versions(dict(sorted(named.items())) | {"T": temperature, "n": 0.0}) | {
             "supplied": ", ".join(symbol.name for symbol in self.supplied),
             "N": self.size,
-            "seed": self._seed if self._seed < 2**63 else str(self._seed),
+            "seed": seed_attribute(self._seed),
             "method": method,
             "samples": self.count,
         }

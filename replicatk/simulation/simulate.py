@@ -12,6 +12,7 @@ from replicatk.codegen.kernel import precision
 from replicatk.codegen.schemes.trajectory import Trajectory, stacked
 from replicatk.errors import InvalidInput
 from replicatk.language import symbols
+from replicatk.results.provenance import seed_attribute
 from replicatk.runtime.memory import require_memory, within_memory
 from replicatk.runtime.point import warn
 from replicatk.semantics.arguments import Initial, Numeric, Params, Precision, Seed, SuppliedDisorder
@@ -131,8 +132,11 @@ def simulate(
     require_memory(output, "the output", "Ask for fewer times, samples or observables.")
 
     matrices = frozenset(symbol for symbol in run.disorder if isinstance(symbol, symbols.MatrixSymbol))
-    provenance = {"seed": seed if seed < 2**63 else str(seed), "backend": backend, "dtype": dtype, **stepping.settings}
-    provenance["matrix"] = "tridiagonal" if tridiagonal else "dense" if matrices else "none"
+    provenance = {"seed": seed_attribute(seed), "backend": backend, "dtype": dtype, **stepping.settings}
+    if tridiagonal:
+        provenance["matrix"] = "tridiagonal"
+    else:
+        provenance["matrix"] = "dense" if matrices else "none"
 
     def all_samples(
         stepping: Stepping, condensed: Callable[[Trajectory], Trajectory] = lambda x: x

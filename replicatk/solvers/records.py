@@ -123,10 +123,9 @@ def fields_of(data: xr.Dataset) -> dict[str, Any]:
     found = {name: (data[name].values, data[name + ERROR].values) for name in names}
     _check_quantities(data, found, steps)
     kept = {name: _present(value) for name, (value, _) in found.items() if not np.isnan(value).all()}
-    values, errors = (
-        {name: found[name][k][where] if found[name][k].ndim else float(found[name][k]) for name, where in kept.items()}
-        for k in range(2)
-    )
+    values, errors = {}, {}
+    for name, where in kept.items():
+        values[name], errors[name] = (array[where] if array.ndim else float(array) for array in found[name])
     context = mpmath.mp.clone()
     context.dps = data.attrs.get("digits", 15)
     for name, texts in json.loads(data.attrs.get("decimals", "{}")).items():

@@ -113,7 +113,7 @@ def solve(
     tol, digits = read_accuracy(tol, digits)
     if observe is None and along is None and fix is None and not needs_matrices(ansatz, near):
         return one_vector.solve(ansatz, near, tol, digits, parameters, params)  # type: ignore[arg-type]
-    request, points, varied = _posed(ansatz, near, observe, along, fix, parameters, params)
+    request, points, varied = _read_arguments(ansatz, near, observe, along, fix, parameters, params)
     if needs_matrices(ansatz, near, request.fixed):
         _refuse_digits(digits)
         outcomes = [_checked(x, tol) for x in solutions(request, points, tol or LIMIT_TOL)]
@@ -173,7 +173,7 @@ def branches(
     tol, digits = read_accuracy(tol, digits)
     if observe is None and fix is None and not needs_matrices(ansatz, None):
         return one_vector.branches(ansatz, tol, digits, parameters, params)
-    request, (values,), _ = _posed(ansatz, None, observe, None, fix, parameters, params)
+    request, (values,), _ = _read_arguments(ansatz, None, observe, None, fix, parameters, params)
     if needs_matrices(ansatz, None, request.fixed):
         _refuse_digits(digits)
         return [accurate(solution, tol) for solution in all_solutions(request, values, tol or LIMIT_TOL)]
@@ -181,7 +181,7 @@ def branches(
     return [with_observables(request, values, solution) for solution in found]
 
 
-def _posed(
+def _read_arguments(
     model: Model,
     near: Near | str | None,
     observe: Observe,

@@ -89,7 +89,9 @@ def lower(
         rates[target] = argument
         rates_body.statements.append(Assign(target, argument))
 
-    purpose = "dy/dt." if not system.update else "The local field." if system.rates else "y one step later."
+    purpose = "dy/dt."
+    if system.update:
+        purpose = "The local field." if system.rates else "y one step later."
     functions = [
         function("collect", "The collective scalars q, which a stiff scheme solves for.", collected),
         function("rates", purpose, rates, rates_body),

@@ -81,12 +81,12 @@ class FixedStep:
         self._allowance = Allowance(flow.backend.chunk // (flow.work * math.prod(flow.batch)))
         if flow.memory_sizes:
             kernels = weightings(flow.program.memories, flow.values, end + 4 * block * dt)
-            block, rule = self._readings(kernels, block, rule)
+            block, rule = self._history_sampling(kernels, block, rule)
             length, weights = ring(kernels, flow.memory_sizes, block * dt, rule)
             self.buffers |= {"block": block, "length": length, "weights": xp.asarray(weights, dtype=flow.dtype)}
             self.buffers["history"] = flow.zeros(*weights.shape[1:])
 
-    def _readings(self, kernels: list[Weighting], block: int, rule: str) -> tuple[int, str]:
+    def _history_sampling(self, kernels: list[Weighting], block: int, rule: str) -> tuple[int, str]:
         """After how many steps the history is read, which is at most `block`, and by which rule of `ring`."""
         return block, rule
 

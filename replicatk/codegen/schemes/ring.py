@@ -1,6 +1,7 @@
 """The history of a memory at a fixed step: a ring of recent values, and decaying modes for all that is older."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -53,7 +54,8 @@ def _ring(kernel: Weighting, dt: float, rule: str, length: int) -> Ring:
     """With the given length, or the shortest after which a few exponentials follow the weights."""
     table = _by_age(kernel, dt, rule)
     count = table.shape[1]
-    for tried in [length] if length else [_SHORTEST_RING * 2**k for k in range(64)]:
+    doublings = (_SHORTEST_RING * 2**k for k in itertools.count())
+    for tried in [length] if length else doublings:
         if tried >= count / (1 if length else 2):
             size = length or count
             return Ring(size, np.pad(table, [(0, 1), (0, size - count)]))

@@ -134,8 +134,10 @@ def _parts(flow: Sizes) -> list[int]:
     """Each vector and each hidden family is a part. So is each row of a stack of equations, as their sizes differ."""
     sizes = []
     for array, shape in zip(flow.program.state, flow.shapes, strict=True):
-        is_stack = array.extents[0] in flow.program.rows
-        sizes += [math.prod(shape[1:])] * shape[0] if is_stack else [math.prod(shape)]
+        if array.extents[0] in flow.program.rows:  # a stack, in which each row is a variable
+            sizes += [math.prod(shape[1:])] * shape[0]
+        else:
+            sizes.append(math.prod(shape))
     return list(itertools.accumulate(sizes, initial=0))
 
 

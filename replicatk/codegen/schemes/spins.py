@@ -11,7 +11,7 @@ from replicatk.codegen.schemes.fixed import FixedStep, Stream
 from replicatk.codegen.schemes.weighting import Weighting
 
 # A history is read at least this often in a unit of time.
-_READINGS = 64
+_HISTORY_SAMPLING_RATE = 64
 # And as often as it takes no more than this many weights for each update, which cost about as much as the update.
 _WEIGHTS_PER_UPDATE = 4
 # Hidden variables see the spins anew after √(N/32) updates, and at most 16. Only a fast one is delayed by that, and
@@ -47,7 +47,7 @@ class GlauberUpdates(_SpinUpdates):
     def __init__(self, flow: Flow, y: BackendArray, end: float, stream: Stream, switches: np.ndarray) -> None:
         (self._sites,) = flow.shapes[0]
         self._stride = max(1, min(math.isqrt(self._sites // _STRIDE_SCALE), _LONGEST_STRIDE))
-        super().__init__(flow, y, 1 / self._sites, end, stream, "held", max(1, self._sites // _READINGS))
+        super().__init__(flow, y, 1 / self._sites, end, stream, "held", max(1, self._sites // _HISTORY_SAMPLING_RATE))
         self._may_record = flow.observed_size > 0
         scalars = flow.size - self._sites
         hidden = scalars - sum(flow.memory_sizes)
@@ -68,7 +68,7 @@ class GlauberUpdates(_SpinUpdates):
         unobserved = {"times": np.empty(0), "records": np.empty((0, 0))}
         self.flow.run("record", self.buffers, first=self.index, stops=np.array([self.index + count]), **unobserved)
 
-    def _readings(self, kernels: list[Weighting], block: int, rule: str) -> tuple[int, str]:
+    def _history_sampling(self, kernels: list[Weighting], block: int, rule: str) -> tuple[int, str]:
         """A short kernel is read after every update, which is exact. A longer one errs by less than 1/√N."""
         updates = max(kernel.window for kernel in kernels) * self._sites
         block = max(1, min(block, math.isqrt(int(updates / _WEIGHTS_PER_UPDATE))))

@@ -438,7 +438,10 @@ class _Derivation:
             for x, (power, value) in found.items():
                 variable, own = self.scaled[x.symbol]
                 ones = self._product("ones", variable.details[1], sp.S.Zero, int(variable.details[1]))
-                kept[variable.component] = sp.S.Zero if power != own else value if on_site(value) else value * ones
+                if power != own:
+                    kept[variable.component] = sp.S.Zero
+                else:
+                    kept[variable.component] = value if on_site(value) else value * ones
             return kept
 
         return at_own_order(rates), at_own_order(starts)

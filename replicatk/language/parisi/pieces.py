@@ -34,7 +34,11 @@ def entry(value: object, role: str) -> sp.Expr:
 def sign_of(expr: sp.Expr) -> int | None:
     """1, 0 or −1, or None where SymPy cannot tell. What is only known not to be negative counts as positive."""
     expr = expr if expr.is_number else sp.expand(expr)
-    return 0 if expr.is_zero else 1 if expr.is_nonnegative else -1 if expr.is_nonpositive else None
+    if expr.is_zero:
+        return 0
+    if expr.is_nonnegative:
+        return 1
+    return -1 if expr.is_nonpositive else None
 
 
 def fresh_symbol(choices: Sequence[str], expressions: Iterable[sp.Basic]) -> sp.Symbol:
@@ -208,7 +212,12 @@ def aligned(first: Pieces, second: Pieces) -> tuple[Pieces, Pieces]:
     i = j = 0
     positions, ends = [(0, 0)], [first.ends[0]]
     while i < len(left) or j < len(right):
-        order = 1 if j == len(right) else -1 if i == len(left) else _order(left[i:], right[j:], direction)
+        if j == len(right):
+            order = 1
+        elif i == len(left):
+            order = -1
+        else:
+            order = _order(left[i:], right[j:], direction)
         ends.append(left[i] if order >= 0 else right[j])
         i, j = i + (order >= 0), j + (order <= 0)
         positions.append((i, j))

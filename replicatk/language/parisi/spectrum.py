@@ -35,6 +35,13 @@ class Eigenvalue:
         return f"({self.value}, {self.multiplicity}{where})"
 
 
+def _block_count(size: sp.Expr, block: sp.Expr) -> sp.Expr:
+    """n/m. Up to the first break that is not n, it is 1 even at n = 0."""
+    if (block - size).is_zero:
+        return sp.S.One
+    return sp.zoo if block.is_zero else size / block
+
+
 def _levels(diagonal: sp.Expr, pieces: Pieces) -> Pieces:
     """λ(x)."""
     points = [pieces.x if pieces.varies(j) else end for j, end in enumerate(pieces.ends[1:])]
@@ -45,8 +52,7 @@ def _levels(diagonal: sp.Expr, pieces: Pieces) -> Pieces:
 def eigenvalues(diagonal: sp.Expr, pieces: Pieces) -> list[Eigenvalue]:
     """The sum of a row, which occurs once, and then λ on each piece."""
     size, found = pieces.ends[0], [Eigenvalue(diagonal - pieces.total, sp.S.One)]
-    # The number of blocks of each size. Up to the first break that is not n, it is 1 even at n = 0.
-    blocks = [sp.S.One if (end - size).is_zero else sp.zoo if end.is_zero else size / end for end in pieces.ends]
+    blocks = [_block_count(size, end) for end in pieces.ends]
     for j, (value, start, end) in enumerate(_levels(diagonal, pieces).intervals):
         if pieces.varies(j):
             found.append(Eigenvalue(value, -size / pieces.x**2, (start, end)))

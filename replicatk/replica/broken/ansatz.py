@@ -33,7 +33,9 @@ def read_breaks(
     """An entry for each step: its break as an expression, or None for a free one."""
     if (steps := whole_number(steps, "`steps`", minimum=0)) > MAX_STEPS:
         raise TooLarge(f"{steps} steps are over the limit of {MAX_STEPS}. `rk.solve(H)` extrapolates in the steps.")
-    given = [None] * steps if breaks is None else list(breaks) if np.iterable(breaks) else [breaks]
+    if breaks is None:
+        breaks = [None] * steps
+    given = list(breaks) if np.iterable(breaks) else [breaks]
     if len(given) != steps:
         raise InvalidInput(f"{steps} steps have {steps} breaks, not {breaks!r}. Write None for each free one.")
     fixed = [x if x is None else with_exact_decimals(as_scalar(x, "a break")) for x in given]

@@ -67,8 +67,9 @@ class Constants:
             return np.array([])
         # The iteration leads to the stable solution in whose basin the guess lies.
         guess = np.array(start)
+        is_iterated = np.array([left != 1 for left in self.equations])
         for _ in range(_ITERATIONS):
-            guess -= np.nan_to_num(residual(guess)) * [left != 1 for left in self.equations] / 2
+            guess -= np.where(is_iterated, np.nan_to_num(residual(guess)), 0) / 2
         found = optimize.root(residual, guess, tol=_TOLERANCE, options={"factor": _FIRST_STEP})
         return found.x if np.abs(found.fun).max() < _LARGEST_RESIDUAL else None
 

@@ -98,7 +98,7 @@ class Derivation:
             terms.append((graph, base.energy_slope(*chosen) / repeats(marks)))
         # Couplings of order 1 are a random field.
         for (power,), c in sp.Poly(BETA**2 * base.theory.covariance / 2, h.q).terms():
-            terms.append((Graph(((), ()), ((0, 1),) * power, fields=2 * (power == 1)), c))
+            terms.append((Graph(((), ()), ((0, 1),) * power, fields=2 if power == 1 else 0), c))
         diagonal = {k: 0 for k in self.own if base.locals[k].symbol == h.q_diag}
         patterns = (
             (load, log_trace(cumulants, diagonal, counting, self.limit)) for load, _, cumulants in base.patterns

@@ -42,19 +42,19 @@ def activation(frozen: Sequence[Sequence[Gains]], shift: sp.Expr, replicas: sp.E
 
 def _margin(gains: Gains, shift: sp.Expr) -> sp.Expr:
     """That of the best value. For any other it is lower, or else negative too."""
-    return sp.Max(*(sp.Min(*(lead - spread / 2 for lead, spread in _rivals(gains, s, shift))) for s in gains))
+    return sp.Max(*(sp.Min(*(lead - spread / 2 for lead, spread in _competitors(gains, s, shift))) for s in gains))
 
 
-def _rivals(gains: Gains, s: sp.Expr, shift: sp.Expr) -> list[tuple[sp.Expr, sp.Expr]]:
+def _competitors(gains: Gains, s: sp.Expr, shift: sp.Expr) -> list[tuple[sp.Expr, sp.Expr]]:
     """e(s) − e(s′) and w d², for each other value."""
     return [(gains[s] - gain, (s - other) ** 2 * shift) for other, gain in gains.items() if other != s]
 
 
 def _at(gains: Gains, shift: sp.Expr, replicas: sp.Expr) -> sp.Expr:
     cases = []
-    for rivals in (_rivals(gains, s, shift) for s in gains):
-        cheapest = sp.Min(*(_cost(lead - spread / 2, spread, -replicas) for lead, spread in rivals))
-        cases.append((cheapest, sp.And(*(lead >= 0 for lead, _ in rivals))))
+    for competitors in (_competitors(gains, s, shift) for s in gains):
+        cheapest = sp.Min(*(_cost(lead - spread / 2, spread, -replicas) for lead, spread in competitors))
+        cases.append((cheapest, sp.And(*(lead >= 0 for lead, _ in competitors))))
     return sp.Piecewise(*cases[:-1], (cases[-1][0], True))
 
 

@@ -94,10 +94,10 @@ class Laplace(Ansatz):
             - self._exponent.xreplace({h.sites.variable: other})
             - self.shift * (h.sites.variable - other) ** 2 / 2
         )
-        rivals = Discrete.of(
+        other_values = Discrete.of(
             [other], -sp.oo, sp.Piecewise((sp.oo, sp.Eq(other, h.sites.variable)), (loss, True)), self._measures[0].law
         )
-        margin = rivals.log_mean()
+        margin = other_values.log_mean()
         for measure in self._measures:
             if measure.tilt == 0:  # the worst value of frozen disorder counts
                 margin = Discrete.of(measure.variables, -sp.oo, margin, measure.law).log_mean()

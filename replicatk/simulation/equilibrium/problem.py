@@ -14,7 +14,7 @@ from replicatk.language.nodes import Component
 from replicatk.language.sizes import common_size, size_details
 from replicatk.language.symbols import GivenSymbol, StateSymbol, as_scalar, declared, is_dynamic, parameters_of
 from replicatk.language.vectors import NonScalar, VectorExpr, as_vector
-from replicatk.results.provenance import provenance
+from replicatk.results.provenance import provenance, seed_attribute
 from replicatk.semantics.arguments import Initial, Params, Seed, SuppliedDisorder
 from replicatk.semantics.arrays import as_array, supplied_disorder, symbol_of
 from replicatk.semantics.hamiltonian import Hamiltonian
@@ -62,7 +62,7 @@ class SamplingProblem:
             "initial": ", ".join(str(VectorExpr(start)) for start in (self.start or {}).values()),
             "supplied": ", ".join(symbol.name for symbol in self.arrays),
             "N": self.size,
-            "seed": self.seed if self.seed < 2**63 else str(self.seed),
+            "seed": seed_attribute(self.seed),
             **method,
         }
 

@@ -113,8 +113,8 @@ def _at_probe(expr: sp.Basic, z: sp.Symbol) -> sp.Basic:
         return Grouped(parts[0] * sp.sign(expr.args[0].xreplace({z: PROBE})))
     if isinstance(expr, sp.Max | sp.Min):
         is_chosen = sp.Ge if isinstance(expr, sp.Max) else sp.Le
-        rivals = [argument.xreplace({z: PROBE}) for argument in expr.args]
-        conditions = [sp.And(*(is_chosen(own, x) for x in rivals[k + 1 :])) for k, own in enumerate(rivals)]
+        arguments = [argument.xreplace({z: PROBE}) for argument in expr.args]
+        conditions = [sp.And(*(is_chosen(own, x) for x in arguments[k + 1 :])) for k, own in enumerate(arguments)]
         return sp.Piecewise(*zip(parts, conditions, strict=True))
     return expr.func(*parts)
 

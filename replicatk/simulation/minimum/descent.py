@@ -83,7 +83,9 @@ class Descent:
         if math.isfinite(low) and math.isfinite(high):
             return rng.uniform(low, high, size)
         normal = rng.standard_normal(size)
-        return low + abs(normal) if math.isfinite(low) else high - abs(normal) if math.isfinite(high) else normal
+        if math.isfinite(low):
+            return low + abs(normal)
+        return high - abs(normal) if math.isfinite(high) else normal
 
     def _flips(self, spins: Spins) -> Flips:
         program = flip_program_for(self.expr, self.discrete)

@@ -90,9 +90,8 @@ class CycleBranch:
                 if ahead < _CLOSE:
                     self._latest = now
                     for kind, place, point in nearby(cause):
-                        if abs(direction * (place - now.place) - ahead) < _FORESIGHT * ahead and _passes(
-                            now.cycle, point
-                        ):
+                        is_as_foreseen = abs(direction * (place - now.place) - ahead) < _FORESIGHT * ahead
+                        if is_as_foreseen and _passes(now.cycle, point):
                             return End(place, kind if cause == "shrinks" else "infinite period", point)
             place = now.place + direction * min(length, abs(stop - now.place))
             if (cycle := self._next(place, now.cycle)) is None:
@@ -100,7 +99,8 @@ class CycleBranch:
                 continue
             own.append(CycleStep(place, cycle))
             self.steps.append(own[-1])
-            length, has_failed = length / 2 if has_failed else min(2 * length, _LONGEST_STEP), False
+            length = length / 2 if has_failed else min(2 * length, _LONGEST_STEP)
+            has_failed = False
         raise self._lost(own[-1])
 
     def _bifurcations_near(self, cause: str) -> list[tuple[str, float, Points]]:

@@ -49,6 +49,7 @@ def growth_of_theory(problem: AttractorProblem, values: Values, times: np.ndarra
                 x, vectors = y[:size], y[size:].reshape(size, count)
             vectors, growth = orthonormal(x, vectors)
             length = min(_LENGTHENING * length, step * _GROWTH / np.abs(growth).max())
-            now, total = time if step == time - now else now + step, total + growth
+            now = time if step == time - now else now + step
+            total = total + growth
         found.append(total)
     return np.array(found)

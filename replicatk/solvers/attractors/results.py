@@ -146,7 +146,9 @@ class LimitCycle(Result):
         return _chosen(self.trajectory, name, "cycle")
 
     def __repr__(self) -> str:
-        state = f"its end, by {self.bifurcation}" if self.bifurcation else "stable" if self.stable else "unstable"
+        state = "stable" if self.stable else "unstable"
+        if self.bifurcation:
+            state = f"its end, by {self.bifurcation}"
         head = f"Limit cycle{_at(self.parameters)}: {state}"
         return f"{head}\nperiod: {self.period:.10g}\nmultipliers: {_numbers(np.round(self.multipliers, 9))}"
 

@@ -40,7 +40,9 @@ def evolved(system: MatrixSystem, x: np.ndarray, p: np.ndarray, steps: int, held
         x[rows] -= _DAMPING * residuals
         size = np.abs(before[rows])
         is_moving = (np.abs(residuals) > _SLOW * size + _ROUNDING * size.max(axis=1, keepdims=True)).any(axis=1)
-        if not len(rows := np.concatenate([rows[is_moving], outside[(x[outside] != before[outside]).any(axis=1)]])):
+        is_retreating = (x[outside] != before[outside]).any(axis=1)
+        rows = np.concatenate([rows[is_moving], outside[is_retreating]])
+        if not len(rows):
             break
     return before
 

@@ -62,9 +62,8 @@ def vanishing_floor(values: np.ndarray, errors: np.ndarray) -> Limit:
     # A quantity diverges if its changes do not shrink. As a multiple of ln ε they have a limit of their own, which can
     # be much smaller than the changes themselves.
     changes, noise = np.diff(values, axis=0), 10 * (errors[0] + errors[1])
-    grows = ((np.abs(changes[:-1]) > _CONVERGES * np.abs(changes[1:])) & (changes[:-1] * changes[1:] > 0))[:2].all(
-        axis=0
-    )
+    lower, upper = changes[:2], changes[1:3]
+    grows = ((np.abs(lower) > _CONVERGES * np.abs(upper)) & (lower * upper > 0)).all(axis=0)
     last, rougher = (_weights(count, RUNGS - 1) @ changes for count in (RUNGS - 1, RUNGS - 2))
     is_logarithmic = np.abs(last) > np.maximum(_CLEAR * np.abs(last - rougher), noise)
     is_logarithmic &= np.abs(last) > np.abs(changes[0]) / _CLEAR

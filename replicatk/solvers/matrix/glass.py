@@ -115,7 +115,8 @@ def _template(request: Request, system: MatrixSystem, p: np.ndarray) -> np.ndarr
     tilts = RowFunction.of(system.parameters, [sp.nan if x is None else sp.cancel(x / T) for x in breaks]).at(p)
     fixed = tilts[[x is not None for x in breaks]]
     low, high = (n / temperature, 1 / temperature) if temperature else (0, np.inf)
-    if n >= 1 or not (np.isfinite(fixed).all() and (np.diff([low - TINY, *fixed, high * (1 + _ROUNDING)]) >= 0).all()):
+    ends = [low - TINY, *fixed, high * (1 + _ROUNDING)]
+    if n >= 1 or not (np.isfinite(fixed).all() and (np.diff(ends) >= 0).all()):
         cold = "" if temperature else " At T = 0 a break is a multiple of `rk.T`."
         raise InvalidInput(
             f"the breaks {list(breaks)} must rise from n to 1, but do not at {system.described(p)}.{cold}"

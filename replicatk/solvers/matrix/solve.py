@@ -73,9 +73,12 @@ def _equilibrium(request: Request, system: MatrixSystem, roots: Saddles, lowest:
         return lowest
     best = broken(request, system, roots.at([0]), lowest, tol)
     for row in range(1, len(roots) if roots.p[0, 1] >= 0 else 1):
-        (rival,) = symmetric_solutions(request, system, roots.at([row]))
-        if isinstance(rival, Solution) and lowest.f + lowest.error < rival.f - rival.error < best.f - best.error:
-            best = min(best, broken(request, system, roots.at([row]), rival, tol), key=lambda solution: solution.f)
+        (competitor,) = symmetric_solutions(request, system, roots.at([row]))
+        if (
+            isinstance(competitor, Solution)
+            and lowest.f + lowest.error < competitor.f - competitor.error < best.f - best.error
+        ):
+            best = min(best, broken(request, system, roots.at([row]), competitor, tol), key=lambda solution: solution.f)
     return best
 
 

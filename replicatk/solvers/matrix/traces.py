@@ -308,8 +308,10 @@ def _probability(low: Formula | None, high: Formula | None) -> Formula:
     def above(end: Formula) -> Formula:
         return formula("erfc", end / sp.sqrt(2)) / 2
 
-    if low is None or high is None:
-        return above(low) if low is not None else above(-high) if high is not None else ONE
+    if low is None:
+        return ONE if high is None else above(-high)
+    if high is None:
+        return above(low)
     return where(low + high > 0, above(low) - above(high), above(-high) - above(-low))
 
 

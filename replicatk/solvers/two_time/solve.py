@@ -20,6 +20,7 @@ from replicatk.language import words
 from replicatk.language.nodes import Component
 from replicatk.language.symbols import N
 from replicatk.language.text import unused_name
+from replicatk.results.provenance import seed_attribute
 from replicatk.runtime.memory import require_memory
 from replicatk.runtime.progress import Share, progress_bar
 from replicatk.runtime.workers import blas_threads
@@ -148,7 +149,7 @@ def _result(
     if not all(each.errors for each in solved):
         attributes |= {"tol": options.tol, "error": max(each.error for each in solved)}
     if is_sampled:
-        seed = options.seed if options.seed < 2**63 else str(options.seed)
+        seed = seed_attribute(options.seed)
         attributes |= {"samples": options.samples, "seed": seed, "dt": max(each.dt for each in solved)}
     if uncondensed:
         counts = {r: [m, *own_axes[m].values()] for r, (m, _) in uncondensed.items()}

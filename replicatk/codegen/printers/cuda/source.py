@@ -236,7 +236,9 @@ def _dtype(kind: str) -> str:
 
 
 def _view_type(kind: str, rank: int) -> str:
-    return "Rows<" * (rank - 1) + f"Vector<{_C_TYPES[kind]}" + ">" * rank if rank else _C_TYPES[kind]
+    if not rank:
+        return _C_TYPES[kind]
+    return "Rows<" * (rank - 1) + f"Vector<{_C_TYPES[kind]}" + ">" * rank
 
 
 def _kernel(function: str, names: list[str]) -> list[str]:
