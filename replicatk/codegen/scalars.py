@@ -116,7 +116,8 @@ class ScalarPrinter:
 
     def _product(self, expr: sp.Expr) -> str:
         number, rest = expr.as_coeff_Mul()
-        above, below = [] if abs(number) == 1 else [self.number(abs(number))], []
+        above = [] if abs(number) == 1 else [self.number(abs(number))]
+        below = []
         for factor in rest.as_ordered_factors():
             if factor.is_Pow and factor.exp.is_number and factor.exp.is_negative:
                 below.append(self._tight(sp.Pow(factor.base, -factor.exp)))

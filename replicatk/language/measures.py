@@ -119,7 +119,8 @@ class Measure(sp.Basic):
 
 
 def _extremum(measure: Measure, printer: Printer) -> str:
-    name, subscript = "max" if measure.tilt > 0 else "min", measure.subscript(printer)
+    name = "max" if measure.tilt > 0 else "min"
+    subscript = measure.subscript(printer)
     return rf"\{name}_{{{subscript}}}" if is_latex(printer) else f"{name}_{subscript}"
 
 

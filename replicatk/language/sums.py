@@ -139,7 +139,9 @@ def _sum_of_product(product: sp.Expr, indices: tuple[Index, ...]) -> sp.Expr:
             continue
         linked = [group for group in groups if group[0] & own]
         groups = [group for group in groups if not group[0] & own]
-        groups.append((own.union(*(g[0] for g in linked)), [factor, *(f for g in linked for f in g[1])]))
+        joint_indices = own.union(*(group_indices for group_indices, _ in linked))
+        joint_factors = [factor, *(other for _, group_factors in linked for other in group_factors)]
+        groups.append((joint_indices, joint_factors))
     sums = (_connected(sp.Mul(*factors), [i for i in indices if i in own]) for own, factors in groups)
     return sp.Mul(*outside, *sums)
 

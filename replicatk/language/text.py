@@ -50,9 +50,7 @@ def _greek_name(letter: str) -> str | None:
     """`beta` for β, and `Gamma` for Γ."""
     described = unicodedata.name(unicodedata.normalize("NFKC", letter)[0], "") if len(letter) == 1 else ""
     found = re.fullmatch(r"GREEK (SMALL|CAPITAL) LETTER (\w+)", described)
-    if found is None:
-        return None
-    return found[2].lower() if found[1] == "SMALL" else found[2].capitalize()
+    return None if found is None else found[2].lower() if found[1] == "SMALL" else found[2].capitalize()
 
 
 def _word(word: str) -> str:

@@ -161,7 +161,8 @@ def large_size_limit(expr: sp.Expr, variables: Sequence[Variable]) -> sp.Expr | 
     if (rest := sp.Add(*(term for term, limit in limits.items() if limit is None))) == 0:
         return known
     # SymPy needs to know the sign of the variable.
-    x, positive = variables[0] if variables else sp.Dummy(), sp.Dummy(positive=True)
+    x = variables[0] if variables else sp.Dummy()
+    positive = sp.Dummy(positive=True)
     try:
         above, below = (
             sp.limit(rest.xreplace({x: sign * positive}), N, sp.oo).subs(positive, sign * x) for sign in (1, -1)

@@ -32,7 +32,8 @@ def bases_in(expr: sp.Expr, is_vector: bool = False) -> list[sp.Basic]:
     """The bases of a vector's terms, and those on either side of each inner product."""
     parts = [(x.coefficient, [x.base]) for x in algebra.terms(expr)] if is_vector else [(expr, [])]
     products = [node for coefficient, _ in parts for node in algebra.outermost(coefficient, Inner)]
-    return [base for _, own in parts for base in own] + [base for p in products for base in (p.left, p.right)]
+    sides = [base for product in products for base in (product.left, product.right)]
+    return [base for _, own in parts for base in own] + sides
 
 
 def refuse_tensors(*expressions: sp.Expr) -> None:
@@ -47,7 +48,8 @@ def sources(vectors: Iterable[sp.Expr], scalars: Iterable[sp.Expr] = ()) -> list
     """The general fixed vectors in some expressions. Raises unless the theory can follow the overlaps with them."""
     vectors, scalars = list(vectors), list(scalars)
     refuse_tensors(*vectors, *scalars)
-    bases = [b for v in vectors for b in bases_in(v, is_vector=True)] + [b for s in scalars for b in bases_in(s)]
+    bases = [base for vector in vectors for base in bases_in(vector, is_vector=True)]
+    bases += [base for scalar in scalars for base in bases_in(scalar)]
     for base in bases:
         if isinstance(base, Sitewise) and is_dynamic(base):
             raise OverlapsDoNotClose(

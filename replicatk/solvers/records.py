@@ -130,7 +130,9 @@ def fields_of(data: xr.Dataset) -> dict[str, Any]:
     context.dps = data.attrs.get("digits", 15)
     for name, texts in json.loads(data.attrs.get("decimals", "{}")).items():
         values[name] = np.array(list(map(context.mpf, texts))).reshape(np.shape(values[name]))[()]
-    breaks = [None if x is sp.nan else x for x in from_json(data.attrs["breaks"])] if "breaks" in data.attrs else None
+    breaks = None
+    if "breaks" in data.attrs:  # NaN stands for a free one
+        breaks = [None if x is sp.nan else x for x in from_json(data.attrs["breaks"])]
     ansatz = _action(data.attrs["definition"]).ansatz(steps if breaks is None else len(breaks), breaks)
     parameters = json.loads(data.attrs["parameters"])
     _check_model(ansatz.hamiltonian, values, parameters)

@@ -222,7 +222,8 @@ class Lowering(StatementBlock):
             source = self._assigned(source)
         whole = source.array(*(_axis(k, extent) for k, extent in enumerate(source.array.extents)))
         matrix = words.matrix_of(letter)
-        arrays, sign = self.setup.input(matrix), matrix.sign if matrix.is_mirrored else 0
+        arrays = self.setup.input(matrix)
+        sign = matrix.sign if matrix.is_mirrored else 0
         result = self._emit(lambda target: Apply(target, arrays, sign, whole, letter != matrix), whole.subscripts)
         return result(*source.subscripts)
 
@@ -293,7 +294,8 @@ class Lowering(StatementBlock):
             return self._array(expr)
         arguments = list(expr.args)
         if (expr.is_Add or expr.is_Mul) and axes:
-            arguments = [a for a in expr.args if axes_of(a)] + [expr.func(*(a for a in expr.args if not axes_of(a)))]
+            varying, constant = sp.sift(expr.args, lambda a: bool(axes_of(a)), binary=True)
+            arguments = [*varying, expr.func(*constant)]
         return expr.func(*(self._hoisted(argument, axes) for argument in arguments))
 
     def _unshifted(self, value: sp.Expr) -> Load:

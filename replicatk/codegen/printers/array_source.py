@@ -58,7 +58,8 @@ class ArrayPrinter(SourcePrinter):
         varying = [subscript for subscript in element.subscripts if axes_of(subscript)]
         if varying != [axis for axis in self.axes if axis in varying]:
             return self._gathered(element)
-        items, remaining = [], list(self.axes[self.axes.index(varying[0]) :]) if varying else []
+        items = []
+        remaining = list(self.axes[self.axes.index(varying[0]) :]) if varying else []
         for subscript in element.subscripts:
             while subscript in varying and remaining.pop(0) != subscript:
                 items.append("None")
@@ -143,7 +144,8 @@ class ArrayPrinter(SourcePrinter):
             *backend.returned([*backend.context, *program.parameters.values(), *program.extents.values(), *kept]),
         ]
         arguments = ", ".join([*self.context, *program.parameters.values(), *lengths, *inputs])
-        helpers = [PRECISELY] if any(x.has(Precise) for s in program.setup for x in operands(s)) else []
+        is_precise = any(x.has(Precise) for statement in program.setup for x in operands(statement))
+        helpers = [PRECISELY] if is_precise else []
         return [*helpers, f"def setup({arguments}):", *indented(body)]
 
     def each(self, assignment: str, count: str) -> list[str]:

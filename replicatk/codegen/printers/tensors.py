@@ -145,7 +145,8 @@ def one_component(target: str, entries: str, order: int, x: str, site: str) -> l
         indent, position, factor = "", f"{entries}.size - 1", "1.0"
         for k, member in enumerate(members):
             if k != place:
-                first, end = f"{members[k - 1]} + 1" if k else "0", site if k < place else f"{x}.size"
+                first = f"{members[k - 1]} + 1" if k else "0"
+                end = site if k < place else f"{x}.size"
                 lines.append(f"{indent}for {member} in range({first}, {end}):")
                 indent += "    "
                 lines.append(f"{indent}factor{k} = {factor} * {x}[{member}]")

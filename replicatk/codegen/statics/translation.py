@@ -213,7 +213,8 @@ def _has_closed_form(average: measures.MeasureAverage) -> bool:
     measure = average.measure
     if not isinstance(measure, measures.Line) or measure.tilt != 1 or not 0 < len(measure.kinks) <= _MOST_CORNERS:
         return False
-    (u,), integrand = measure.variables, average.integrand if isinstance(average, measures.Mean) else sp.S.One
+    (u,) = measure.variables
+    integrand = average.integrand if isinstance(average, measures.Mean) else sp.S.One
     # A corner that is no root of a straight line may be missing from the list, or may not exist.
     arguments = [x for x in corner_arguments(sp.Tuple(measure.psi, integrand)) if x.has(u)]
     for argument in arguments:

@@ -88,7 +88,8 @@ class MeanField(Printable):
         self.is_closed = closure_of(self.process) is not None
         writer = _Writer(model, self.process)
         patterns = [row for space, rows in writer.rows.items() if space != SITES for row in rows]
-        self.site, self.pattern = Relations(writer.rows[SITES]), Relations(patterns) if patterns else None
+        self.site = Relations(writer.rows[SITES])
+        self.pattern = Relations(patterns) if patterns else None
         self.kernels = Relations(writer.kernels)
         closed = dict(writer.closed)  # its form of the multiplier replaces the general one
         general = [row for row in (*writer.rows[SITES], *patterns, *writer.kernels) if row[0] not in closed]
@@ -201,7 +202,8 @@ class _Writer:
         return expr.func(*(self.shown(argument, time, shift) for argument in expr.args))
 
     def _add_motion(self, variable: sp.Expr, rate: sp.Expr) -> None:
-        system, base = self.process.system, variable.base if isinstance(variable, Component) else variable
+        system = self.process.system
+        base = variable.base if isinstance(variable, Component) else variable
         rows, now, right = self.rows[space_of(base)], self.shown(variable, t), self.shown(rate, t)
         kernel = self.process.kernels.get(base, {m.variable: m.kernel for m in system.memories}.get(variable))
         temperature = dict(system.temperatures).get(base, sp.S.Zero)

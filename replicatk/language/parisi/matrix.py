@@ -629,7 +629,8 @@ class ParisiMatrix(NonScalar):
             steps = f"{show(list(self.values))}, {show(list(self.breaks))}" if self.breaks else show(self.values[0])
             variable = f", x={show(self.x)}" if self._pieces.is_continuous and self.x.name != "x" else ""
             return f"ParisiMatrix({show(self.diagonal)}, {steps}, n={show(self.n)}{variable})"
-        less, x = ">" if self._pieces.direction == -1 else "<", show(self._avoiding(self.free_symbols).x)
+        less = ">" if self._pieces.direction == -1 else "<"
+        x = show(self._avoiding(self.free_symbols).x)
         rows = (f"{show(v)} & {show(a)} {less} {x} {less} {show(b)}" for v, a, b in self._pieces.intervals)
         cases = r" \\ ".join(rows)
         return rf"\left({show(self.diagonal)};\ \begin{{cases}} {cases} \end{{cases}}\right)"

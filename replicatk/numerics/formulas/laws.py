@@ -107,10 +107,8 @@ def real(variable: Real) -> IntegrationLaw:
     centre, width = variable.where_to_look()
     if variable.temperature is not ZERO:
         # The closed form needs a concave parabola on each piece.
-        if variable.is_concave:
-            is_gaussian = degree in (0, 1, 2)
-        else:
-            is_gaussian = bool(variable.spread) and degree in (0, 1)
+        is_concave = variable.is_concave or (bool(variable.spread) and degree in (0, 1))
+        is_gaussian = is_concave and degree in (0, 1, 2)
         return _Integral(variable, centre, width, is_gaussian and bool(variable.corners))
     if variable.has_known_corners and (variable.is_concave or degree in (0, 1, 2)):
         return maxima.over_pieces(variable.exponent, variable.corners, centre, variable.name, variable.has_spikes)

@@ -66,7 +66,8 @@ def over_pieces(
 
 def _within(psi: Piecewise, low: Formula | None, high: Formula | None, guess: Formula, name: Hashable) -> Extremum:
     x, inside = averages.variable((name, "sought")), inside_of(low, high)
-    lowest, highest = -INFINITE if low is None else low, INFINITE if high is None else high
+    lowest = -INFINITE if low is None else low
+    highest = INFINITE if high is None else high
     is_allowed = psi(inside, inside) > -INFINITE if low or high else None
     if (quadratic := parabola(psi(x, inside), x)) is not None:
         _, slope, bend = quadratic

@@ -111,7 +111,8 @@ class Stationary:
 
     def solution(self, constant: float, diagonal: sp.Expr, attributes: Mapping[str, object]) -> LandauSolution:
         q0 = q1 = self._nearest_root()
-        x, kind = _between(self._n, self._n), "replica symmetric" if q0 else "paramagnet"
+        x = _between(self._n, self._n)
+        kind = "replica symmetric" if q0 else "paramagnet"
         matrix = ParisiMatrix(diagonal, q0, n=self._n)
         replicon = -self._symmetric(self._second)
         if replicon(q0) < -_MARGINAL * Polynomial(np.abs(replicon.coef))(q0):

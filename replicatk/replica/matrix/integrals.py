@@ -111,7 +111,8 @@ class ChannelIntegrals:
 
     def _corners(self) -> Iterator[tuple[sp.Expr, sp.Expr]]:
         """Functions that vanish where ψ turns sharply, each with the range of its values over which it does."""
-        variables, heat = self.channel.variables, sp.S.Zero if self.channel.levels.is_cold else T
+        variables = self.channel.variables
+        heat = sp.S.Zero if self.channel.levels.is_cold else T
         exponent = as_cases(self._placed(self.channel.measures[0].psi * (heat or 1)), *variables)
         exponent = exponent.replace(Grouped, lambda x: x)
         yield from ((x, sp.S.Zero) for x in corner_arguments(exponent) if not x.has(*variables))

@@ -121,7 +121,9 @@ def _merged(terms: _Terms) -> _Terms:
     total: dict[Mode, sp.Expr] = defaultdict(lambda: _ZERO)
     for mode, weight in terms:
         if mode.frequency.could_extract_minus_sign():
-            mode, weight = mode._replace(frequency=-mode.frequency), -weight if mode.is_sine else weight
+            mode = mode._replace(frequency=-mode.frequency)
+            if mode.is_sine:
+                weight = -weight
         if not (mode.is_sine and mode.frequency == 0):
             total[mode] += weight
     return [(mode, weight) for mode, weight in total.items() if weight != 0]

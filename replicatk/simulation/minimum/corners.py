@@ -153,7 +153,8 @@ def rounded_off(formula: sp.Expr, moving: Sequence[sp.Symbol], written: sp.Expr)
             return (node.base + WIDTH**2) ** node.exp
         if isinstance(node, sp.Abs):
             return modulus(node.args[0])
-        sign, result = 1 if isinstance(node, sp.Max) else -1, node.args[0]
+        sign = 1 if isinstance(node, sp.Max) else -1
+        result = node.args[0]
         for other in node.args[1:]:
             result = (result + other + sign * modulus(result - other)) / 2
         return result

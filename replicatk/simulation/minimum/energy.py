@@ -326,7 +326,10 @@ def _sandwich(left: np.ndarray, weights: np.ndarray, right: np.ndarray) -> np.nd
     is_square = left is right and weights.min() >= 0
     if not weights.all():
         rows = np.flatnonzero(weights)
-        left, right, weights = left[rows], right if is_square else right[rows], weights[rows]
+        left = left[rows]
+        if not is_square:
+            right = right[rows]
+        weights = weights[rows]
     # BLAS takes half the time for a matrix times its own transpose.
     if is_square and (weights == 1).all():
         return left.T @ left

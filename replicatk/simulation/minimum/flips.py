@@ -94,10 +94,8 @@ class Flips:
             rows, columns = np.nonzero(choices != spins[batch, None])
             sites = batch[rows]
             trial = self._tried(self.program.graph.variables[state], sites, choices[columns])
-            broken, gain = (
-                self._change(self.program.violations, trial, sites)[0],
-                self._change(self.program.energies, trial, sites),
-            )
+            broken = self._change(self.program.violations, trial, sites)[0]
+            gain = self._change(self.program.energies, trial, sites)
             is_better = (broken < 0) | ((broken == 0) & (wanders | (gain[0] < -_ROUNDING * gain[1])))
             if not is_better.any():
                 waiting, count = waiting[len(batch) :], 2 * len(batch)

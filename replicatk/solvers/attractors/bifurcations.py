@@ -192,7 +192,8 @@ def motion_transition(
     params: Params,
 ) -> FixedPoint | LimitCycle:
     lines = MotionLines(Question(model, "`rk.transition`", initial), vary, between, {}, near, keywords, params)
-    found, what = lines.crossings(kind), "end of a cycle" if kind == "cycle" else f"{kind} point"
+    found = lines.crossings(kind)
+    what = "end of a cycle" if kind == "cycle" else f"{kind} point"
     where = f"{lines.symbol} between {lines.low:.10g} and {lines.high:.10g}"
     if not found:
         raise NoSolution(f"there is no {what} for {where}. {lines.elsewhere(kind)}")

@@ -199,14 +199,10 @@ class FixedPointBranches:
         side = np.zeros(len(line), dtype=int)
         while len(line):
             s = self.axis.coordinate(seeds)
-            up, down = (
-                np.flatnonzero((side >= 0) & (s < 1 - _ON_STATION)),
-                np.flatnonzero((side <= 0) & (s > _ON_STATION)),
-            )
-            above, below = (
-                np.searchsorted(self.stations, s[up] + _ON_STATION),
-                np.searchsorted(self.stations, s[down] - _ON_STATION),
-            )
+            up = np.flatnonzero((side >= 0) & (s < 1 - _ON_STATION))
+            down = np.flatnonzero((side <= 0) & (s > _ON_STATION))
+            above = np.searchsorted(self.stations, s[up] + _ON_STATION)
+            below = np.searchsorted(self.stations, s[down] - _ON_STATION)
             rows = np.append(up, down)
             line = line[rows]
             walk = self._path.followed(seeds.at(rows), line, self.stations[np.append(above, below - 1)])

@@ -183,7 +183,8 @@ class FiniteClosure:
         self.unrolled.members |= {(norm_of(state), ()): self.unrolled(rho) for state, rho in self.pinned.items()}
         moving = tuple(pair for pair in system.rates if (pair[0], ()) not in self.unrolled.members)
         for product, _ in moving:
-            role, unit = Role.NORM if product == norm_of(product.right) else Role.OTHER, sp.S.One
+            role = Role.NORM if product == norm_of(product.right) else Role.OTHER
+            unit = sp.S.One
             if not (product.word or is_dynamic(product.left)):
                 role, unit = Role.OVERLAP, _length(product.left) * sp.sqrt(self.pinned.get(product.right, 1))
             self.products[product] = self._new_family(product, declared(Index, product), role, unit)

@@ -80,7 +80,9 @@ class Unrolling(Translation):
     @contextmanager
     def _at(self, indices: Mapping[sp.Basic, int], site: int | None = None) -> Iterator[None]:
         before = self._scope, self._site
-        self._scope, self._site = {**self._scope, **indices}, self._site if site is None else site
+        self._scope = {**self._scope, **indices}
+        if site is not None:
+            self._site = site
         try:
             yield
         finally:

@@ -67,7 +67,8 @@ class SpeciesState:
         self.overlaps = list(itertools.accumulate(self.gaps, initial=signal + self.spread))
         self.q_diag = self.overlaps[-1] + self.chi * temperature
 
-        floor, unit = argument(FLOOR), ONE if temperature is ZERO else temperature
+        floor = argument(FLOOR)
+        unit = ONE if temperature is ZERO else temperature
         self.least_spread = signal.diagonal() * floor
         self.least_chi = (self.overlaps[-1].diagonal() + floor) * (floor / unit)
         small = _VANISHED * (total(self.rho.diagonal()) if len(self.rho) else ONE)

@@ -20,7 +20,7 @@ from replicatk.solvers.saddle.system import Saddles
 
 # Where a new break is tried: this share of the way between its neighbours, but at most this many inverse energies.
 _PLACES = ((0.35, 0.7), (0.1, 0.2), (0.7, 2.5))
-# The length of a step that moves an average by its own scale. Above 1, it keeps one step from crossing a whole well.
+# The length of a step that moves an average by its own scale. The longest step, of length 1, thus stays within that.
 _PER_SCALE = 1.5
 
 

@@ -88,7 +88,9 @@ class StateEvolution:
         x = np.zeros(len(self.system.unknowns))
         bare = -self.system.bare_residuals.at(np.append(x, p))
         has_mean = bool(np.isfinite(bare).all())
-        x, lengths = bare if has_mean else x, []
+        if has_mean:
+            x = bare
+        lengths = []
         for columns, q in zip(self._chis, self._q(x, p), strict=True):
             diagonal = columns.diagonal()
             is_stuck = x[diagonal] <= 2 * (q.diagonal() + LOWEST_FLOOR) * LOWEST_FLOOR / (p[0] or 1)

@@ -160,7 +160,9 @@ class StepPoint:
 
     def holding(self, columns: int | Sequence[int] | slice, held: bool, value: ArrayLike | None = None) -> "StepPoint":
         z, mask = self.z.copy(), self.held.copy()
-        z[columns], mask[columns] = z[columns] if value is None else value, held
+        if value is not None:
+            z[columns] = value
+        mask[columns] = held
         return StepPoint(self.landscape, z, mask)
 
     def moved(self, z: np.ndarray) -> "StepPoint":

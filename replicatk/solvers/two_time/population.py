@@ -66,7 +66,8 @@ class Population:
         return signs, signs / self.size
 
     def fixed(self, symbol: sp.Symbol) -> BackendArray:
-        xp, shape = self.backend.xp, (pattern_count(symbol.period, self._values),) if symbol.period else ()
+        xp = self.backend.xp
+        shape = (pattern_count(symbol.period, self._values),) if symbol.period else ()
         if not symbol.values:
             return self._drawn(_FIXED, math.prod(shape) * self.size, 1.0).reshape((*shape, self.size))
         values, weights = (np.array([value_of(x, self._values) for x in xs]) for xs in (symbol.values, symbol.weights))

@@ -67,7 +67,8 @@ def update(
         field = xp.zeros(representation.size) + field
         if not np.isfinite(float(field.sum())):
             raise IntegrationError(f"the field is NaN or infinite at t = {time:.6g}. Check the model there.", time)
-        bath, step = _HeatBath(motion, field, temperature), times[row + 1] - time if row + 1 < len(times) else 1.0
+        bath = _HeatBath(motion, field, temperature)
+        step = times[row + 1] - time if row + 1 < len(times) else 1.0
         share = 1.0 if is_parallel else -np.expm1(-step)
         uniform = representation.uniforms() / share
         drawn, has_turn = bath.drawn(uniform), uniform < 1
