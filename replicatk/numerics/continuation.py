@@ -51,6 +51,12 @@ _MOST_STEPS_CORRECTED = 4
 _STEP_ITERATIONS, _SINGULAR_ITERATIONS = 8, 50
 # In roundings: the residual that has to do at a bifurcation, and the one that may leave the sign of an unknown open.
 _SINGULAR_RESIDUAL, _NOISE = 1e4, 100
+# A measure has reached 0 only if it has also fallen by this factor, so one that is small on both sides has not.
+_FALL_TO_ZERO = 100
+# Beside a measure that is clearly negative, this much counts as positive.
+_BARELY_POSITIVE = _POSITIVE / 10
+# A branch is stuck if it fails at a step well within `_EDGE`. Over a chord far below `_JUMP`, a trend is noise.
+_STUCK, _SHORTEST_CHORD = _EDGE / 10, _JUMP / 100
 
 
 class ContinuationProblem(Protocol[Kind]):
@@ -134,8 +140,8 @@ class CrossingLost(Exception):
 def _crosses_zero(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """A measure that only touches 0 from below, or stays there, does not. Nor does one that is small on both sides."""
     low, high = np.minimum(before, after), np.maximum(before, after)
-    reaches_zero = (high > _POSITIVE) & (low <= np.minimum(_POSITIVE, high / 100))
-    return reaches_zero | ((high > _POSITIVE / 10) & (low < -_POSITIVE))
+    reaches_zero = (high > _POSITIVE) & (low <= np.minimum(_POSITIVE, high / _FALL_TO_ZERO))
+    return reaches_zero | ((high > _BARELY_POSITIVE) & (low < -_POSITIVE))
 
 
 class Continuation(Generic[Kind]):
@@ -213,7 +219,7 @@ class Continuation(Generic[Kind]):
             end, normal, accepted = self._advance(front, rows, length)
             steps.append(BranchSteps(line[rows], rows, start, end, normal).at(accepted))
 
-            exists = self._exists(front, rows, is_stuck=~accepted & (length < _EDGE / 10))
+            exists = self._exists(front, rows, is_stuck=~accepted & (length < _STUCK))
             remaining = direction[rows] * (stops[rows] - self.axis.coordinate(front.points.at(rows)))
             # A branch can be singular at the end of the range, and is not chased all the way there.
             is_there = remaining <= np.where(accepted, _ARRIVED, _ALL_BUT_ARRIVED)
@@ -243,7 +249,7 @@ class Continuation(Generic[Kind]):
         arc = np.maximum(chord, length * np.hypot(1, np.linalg.norm(slope / now.scales, axis=1)))
         accepted &= ~self._may_hide_crossings(now, new, arc[:, None] * front.trends[rows]) | (arc < _JUMP)
 
-        has_moved = accepted & (chord > _JUMP / 100)
+        has_moved = accepted & (chord > _SHORTEST_CHORD)
         changes = self.problem.watched(new) - self.problem.watched(now)
         front.trends[rows[has_moved]] = changes[has_moved] / chord[has_moved, None]
         front.points.store(rows[accepted], new.at(accepted))

@@ -37,6 +37,8 @@ _BRACKET, _NO_LENGTH = 1e-3, 1e-20
 _INSIDE = 0.1
 # L-BFGS only has to reach a well. It stops where the energy falls by little more than its rounding.
 _SLIDE = {"maxiter": 5000, "ftol": 1e-12, "gtol": 0}
+# One factorisation takes about as long as an iteration for every so many unknowns. A small one still gets a few.
+_UNKNOWNS_PER_ITERATION, _LEAST_PATIENCE = 10, 10
 
 
 class Runaway(Exception):
@@ -60,7 +62,7 @@ class Newton:
         # What stands in for it while the spins are still 0.
         self.stride = math.sqrt(len(start))
         # Conjugate gradients get about the time of one factorisation, which solves a quadratic energy at once.
-        self._patience = max(10, len(start) // 10)
+        self._patience = max(_LEAST_PATIENCE, len(start) // _UNKNOWNS_PER_ITERATION)
         self._is_quadratic = energy.program.is_quadratic and not energy.cornered
         self._is_direct = self._is_quadratic and self._patience < _TYPICAL_ITERATIONS
         # The Hessian gets damping·|gradient|/length on its diagonal, so a flat direction has a step of length/damping.

@@ -54,6 +54,8 @@ _MOST_STRETCHES = 200
 _EXACT_RETURN = 1e-12
 # The fewest and the most even times of a returned lap: enough for a smooth plot, and still a small dataset.
 _FEWEST_TIMES, _MOST_TIMES = 256, 8192
+# A mesh cannot resolve a lap in fewer intervals, so no shorter lap is looked for.
+_FEWEST_INTERVALS = 4
 
 
 class PeriodicSolution(NamedTuple):
@@ -232,7 +234,8 @@ class Cycles:
         """A motion that closes in on a cycle by turns may seem to repeat only after several laps."""
         orbit, sizes = cycle.orbit, self._sizes(cycle.orbit)
         count = len(orbit.durations)
-        laps = np.array([k for k in range(count, 1, -1) if (count % k == 0 if orbit.is_map else 4 * k <= count)], int)
+        laps = np.arange(count, 1, -1)
+        laps = laps[count % laps == 0] if orbit.is_map else laps[_FEWEST_INTERVALS * laps <= count]
         gaps = np.abs((orbit.at(orbit.period / laps) - orbit.starts[0]) / sizes).max(axis=1, initial=0)
         for number in laps[gaps < (_SAME_POINTS if orbit.is_map else _SAME_ORBIT)]:
             return self.beside(periodic.first_lap(orbit, number)) if number < count else None

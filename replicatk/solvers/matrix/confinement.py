@@ -25,6 +25,8 @@ _ROUNDING = 1e-9
 _GROWING = 10
 # A gain that only matches the cost of a Gaussian label, to within this share, does not make it run away.
 _MARGINAL = 1e-5
+# Between the linear and the quadratic, so that only a potential that falls as fast as a Gaussian law passes it.
+_QUADRATIC_FALL = -(_RADII[1] ** 1.5)
 
 
 class Trials(NamedTuple):
@@ -135,7 +137,7 @@ class Confinement:
         for channel, potential in zip(self._hamiltonian.patterns, self._potentials, strict=True):
             fields = _RADII[1] * rng.normal(size=(_SAMPLES, len(channel.fields)))
             rows = np.hstack([fields, drawn(channel.disorder, rng, _SAMPLES), np.tile(p, (_SAMPLES, 1))])
-            if p[1] > 0 and (potential(rows) < -(_RADII[1] ** 1.5)).any():
+            if p[1] > 0 and (potential(rows) < _QUADRATIC_FALL).any():
                 return (
                     f"the potential `{channel.energy}` falls without end, so at n > 0 any of the αN patterns may "
                     "condense. That is computed only for one vector of spins without a teacher. Use n ≤ 0."

@@ -42,6 +42,8 @@ _BEND_OF_KICK = 0.5
 _MOST_SHRINKING = 4
 # If even a step this short fails, the flow has reached the edge of the domain.
 _LEAST_RADIUS = _SHORT / 20
+# The rounding of f is a cautious bound, so a step leaves f as it is only if the change is this many times smaller.
+_BELOW_ROUNDING = 10
 
 
 class Residuals(Protocol):
@@ -160,7 +162,8 @@ def relaxed(point: Point, signs: ArrayLike = (), roughly: bool = False) -> Point
             if radius < _LEAST_RADIUS:
                 return None
             continue
-        level_steps += abs(trial.f - point.f) < point.rounding / 10 and not point.fixed.all()
+        if abs(trial.f - point.f) < point.rounding / _BELOW_ROUNDING and not point.fixed.all():
+            level_steps += 1
         if level_steps > _MAX_LEVEL_STEPS:
             return None
         radius = min(1.0, radius * (_FAST if bend < _STRAIGHT else _SLOW))

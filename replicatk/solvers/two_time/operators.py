@@ -135,10 +135,8 @@ class TensorOperator:
         own = host.backend.to_host(coordinates).astype(float) * (length / root)
         count, span = len(self._sources.rows), len(own)
         self._kept, self._overlap = (_with_room(x, count + 1, span) for x in (self._kept, self._overlap))
-        self._inverse, self._slopes = (
-            _with_room(self._inverse, count + 1, count + 1),
-            _with_room(self._slopes, count + 1),
-        )
+        self._inverse = _with_room(self._inverse, count + 1, count + 1)
+        self._slopes = _with_room(self._slopes, count + 1)
         kept, inverse, overlap = self._kept[:count, :span], self._inverse[:count, :count], self._overlap[:count, :span]
         host.budget.work += 4 * kept.size + 3 * inverse.size + 3 * self._forms.size
         if direction is not None:
