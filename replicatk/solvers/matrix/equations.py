@@ -176,7 +176,9 @@ class MatrixEquations:
 
     def _conjugates(self, state: SpeciesState) -> Conjugates:
         terms, innermost = state.terms, self._with_overlaps[-1]
-        noise = self.theory.noise(terms) * int(not self._is_bare)
+        noise = self.theory.noise(terms)
+        if self._is_bare:
+            noise = sp.ImmutableMatrix.zeros(*noise.shape)
         noises = [matrix(map(level.each, noise.tolist())) for level in self._with_overlaps]
         stiffness = matrix(map(innermost.each, (terms.stiffness - noise.applyfunc(self.theory.across)).tolist()))
         sources = {hat: innermost(terms.source(average)) for average, hat in terms.hats.items()}
