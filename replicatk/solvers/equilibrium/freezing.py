@@ -73,7 +73,7 @@ def thermal_entropy(root: SymmetricPhase) -> float:
     return float(root.system.code.thermal_entropy(root.points.arguments)[0, 0])
 
 
-class Blocks:
+class ReplicaBlocks:
     """The symmetric solutions in which each replica stands for a block of equal ones, close to a `point`."""
 
     def __init__(self, point: StepPoint) -> None:
@@ -136,9 +136,9 @@ def frozen(close: Solution, point: StepPoint) -> Solution:
     if not point.steps:
         root = annealed(landscape, point) if landscape.n > 0 else None
     elif point.fixed[1]:
-        root = Blocks(point).warmed(1 / point.tilts[1])
+        root = ReplicaBlocks(point).warmed(1 / point.tilts[1])
     else:
-        root = Blocks(point).without_entropy(1 / point.tilts[1])
+        root = ReplicaBlocks(point).without_entropy(1 / point.tilts[1])
     if root is None:
         return close
     warm = root.solution() if point.steps else _with_q_held(root)

@@ -216,7 +216,7 @@ class Phases:
         """Just after the spins have lost their entropy, the step gains less than the recursion can resolve."""
         if not isinstance(lowest, SteppedPhase) or lowest.sequence.last.steps or lowest.sequence.splits:
             return None
-        warm = freezing.Blocks(lowest.sequence.last).without_entropy(self.values[T])
+        warm = freezing.ReplicaBlocks(lowest.sequence.last).without_entropy(self.values[T])
         return None if warm is None else self._at_rest(freezing.as_one_step(warm, self.landscape))
 
     def _frozen_as_one(self, lowest: Phase | None) -> SteppedPhase | None:
