@@ -34,11 +34,11 @@ print(f"\n{rk.replicate(pursuit).ansatz(steps=0)}\n")
 figure, (phases, cut) = plt.subplots(1, 2, figsize=(10.5, 4.2), layout="constrained")
 methods = {
     "basis pursuit": (pursuit, {"T": 0}, "C0"),
-    "message passing": (posterior, {"T": 1, "near": "uninformed"}, "C1"),
+    "message passing (AMP)": (posterior, {"T": 1, "near": "uninformed"}, "C1"),
     "posterior": (posterior, {"T": 1}, "black"),
 }
 densities = [0.02, 0.04, 0.08, 0.13, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8]
-regions = {"both methods": (0.2, 0.8), "only\nmessages": (0.215, 0.445), "hard": (0.5, 0.6), "impossible": (0.45, 0.25)}
+regions = {"both methods": (0.2, 0.8), "AMP\nonly": (0.2, 0.43), "hard": (0.5, 0.6), "impossible": (0.45, 0.25)}
 phases.set(xlim=(0.02, 0.8), ylim=(0, 1))
 for name, (model, options, colour) in methods.items():
     along = {rho: densities if name != "posterior" else [0.02, 0.4, 0.8]}
