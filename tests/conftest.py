@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import shutil
 import time
@@ -33,6 +34,12 @@ def pytest_configure(config):
         for entry in CACHE.glob("*"):
             if entry.stat().st_mtime < time.time() - _KEPT_SECONDS:
                 shutil.rmtree(entry, ignore_errors=True)
+
+
+def pytest_collection_finish():
+    """All that is loaded by now stays. Searching it for cycles again and again would take a tenth of the time."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -27,8 +27,8 @@ def diffrax(jax_cpu):
 
 @pytest.fixture
 def rounds(request):
-    """With `--benchmark-disable` the answers are still compared."""
-    return 1 if request.config.getoption("benchmark_disable") else 5
+    """Of timing. With `--benchmark-disable` there are none, but each side runs once and the answers are compared."""
+    return 0 if request.config.getoption("benchmark_disable") else 5
 
 
 @pytest.fixture

@@ -60,12 +60,12 @@ def figure_2_start(xi):
 
 
 def race(runs, rounds=5, clock=time.process_time):
-    """Each run's answer, and its best time after the first. They take turns, so that a busy spell slows them alike."""
-    answers, best = {name: run() for name, run in runs.items()}, dict.fromkeys(runs, np.inf)
-    for _ in range(rounds):
+    """Each run's first answer, and its best time in 1 + `rounds`. They take turns, so a busy spell slows all alike."""
+    answers, best = {}, dict.fromkeys(runs, np.inf)
+    for _ in range(1 + rounds):
         for name, run in runs.items():
             start = clock()
-            run()
+            answers.setdefault(name, run())
             best[name] = min(best[name], clock() - start)
     return answers, best
 

@@ -22,7 +22,7 @@ def milliseconds(call, rounds):
     """The median CPU time of warm calls. Each gets a number that no earlier one had, to use as a parameter."""
     call(1.0)
     times = []
-    for number in range(1, 10 * rounds + 1):
+    for number in range(1, 10 * max(rounds, 1) + 1):
         began = time.process_time()
         call(1 + number / 1000)
         times.append(time.process_time() - began)

@@ -59,7 +59,7 @@ def test_a_tensor(order, size, steps, rounds, report):
 @pytest.mark.parametrize("symmetry", ["symmetric", 0])
 def test_drawing_a_large_matrix(symmetry, rounds, report, monkeypatch):
     """Against NumPy's generator, which draws the smaller ones."""
-    size, x = 4096 if rounds > 1 else 2048, rk.Vector("x")
+    size, x = 4096 if rounds else 2048, rk.Vector("x")
     model = rk.Dynamics({x: rk.RandomMatrix("J", symmetry=symmetry) @ x})
 
     def variance(large):

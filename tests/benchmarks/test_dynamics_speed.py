@@ -1,9 +1,6 @@
 """Whole calls of replicatk beside its peers, in CPU time on one thread. Answers are asserted, and times printed."""
 
-import json
 import os
-import subprocess
-import sys
 import time
 import tracemalloc
 
@@ -110,7 +107,7 @@ def test_figure_2_by_euler(jax_cpu, diffrax, rounds, report):
     report(table("Du Fig. 2, N = 400, dense, Euler. Target: 1.7× JAX", times, "µs/step", 1e6 / steps))
 
 
-def test_figure_2_to_an_error(jax_cpu, diffrax, report):
+def test_figure_2_to_an_error(jax_cpu, diffrax, rounds, report):
     """Each solver gets the loosest power of 10 as its tolerance that keeps the overlaps within 1e-3 up to t = 100."""
     (own, xi, matrix, start), jax, times = figure_2(400), jax_cpu, np.linspace(0, 100, 101)
     exact = own(t=times, tol=1e-9)
@@ -134,6 +131,8 @@ def test_figure_2_to_an_error(jax_cpu, diffrax, report):
         "SciPy RK45": (scipy("RK45"), 4),
         "diffrax Tsit5": (lambda tol: np.asarray(tsit5(xi, matrix, start, tol)), 4),
     }
+    if not rounds:  # these two are slow, and would only confirm what BDF does
+        del solvers["SciPy LSODA with its Jacobian"], solvers["SciPy RK45"]
     found = {}
     for name, (solve, loosest) in solvers.items():
         for digits in range(loosest, 10):
@@ -163,13 +162,13 @@ def test_samples_on_all_cores(rounds, report):
     report(table(f"8 samples of Fig. 1 on {os.cpu_count()} cores, by the wall clock", times, "s", 1))
 
 
-def test_growth(report):
+def test_growth(rounds, report):
     base = {"N": 2000, "count": 10, "samples": 1, "end": 50}
     lines = ["\nFig. 1 at N = 2000 with 10,000 steps and 101 outputs, and with one size ten times larger"]
     for name in (None, *base):
         sizes = {key: value * (10 if key == name else 1) for key, value in base.items()}
         sizes |= {"t": np.linspace(0, sizes.pop("end"), 101), "threads": 1}
-        answers, times = race({"": lambda sizes=sizes: figure_1(**sizes)}, 2)
+        answers, times = race({"": lambda sizes=sizes: figure_1(**sizes)}, min(rounds, 2))
         assert 0.5 < answers[""]["m"][:, 1:].max() < 1
         tracemalloc.start()
         figure_1(**sizes)
@@ -178,28 +177,3 @@ def test_growth(report):
         )
         tracemalloc.stop()
     report("\n".join(lines))
-
-
-FIRST_CALLS = """
-import json, time, numba.core.event, replicatk as rk
-found = {"import": time.process_time()}
-runs = {
-    "hidden_neurons": dict(lam=1, tau=2, u0=2, T=0.1, method="euler", dt=0.005),
-    "transverse_force": dict(a=2, u=2, matrix="dense"),
-    "delayed_sequence": dict(lam=1, tau=8),
-}
-with numba.core.event.install_recorder("numba:compile") as compilations:
-    for name, run in runs.items():
-        begun, (model, initial, _) = time.process_time(), getattr(rk.models, name)()
-        rk.simulate(model, t=[1], initial=initial, N=400, rng=0, **run)
-        found[name] = time.process_time() - begun
-print(json.dumps([found, len(compilations.buffer)]))
-"""
-
-
-def test_first_calls(tmp_path, report):
-    for process in ("first", "second"):
-        environment = os.environ | {"REPLICATK_CACHE": str(tmp_path)}
-        times, compiled = json.loads(subprocess.check_output([sys.executable, "-c", FIRST_CALLS], env=environment))
-        assert bool(compiled) == (process == "first")
-        report(f"\nFirst calls in a {process} process: " + ", ".join(f"{k} {x:.2f} s" for k, x in times.items()))

@@ -39,7 +39,7 @@ def tsit5(jax, diffrax, case, times):
 
 @pytest.mark.parametrize(("make", "size"), [(make, size) for make in SIZES for size in SIZES[make]])
 def test_the_default_simulation(make, size, jax_cpu, diffrax, rounds, report):
-    if rounds == 1 and size != SIZES[make][0]:
+    if not rounds and size != SIZES[make][0]:
         pytest.skip("the answers are compared at the smallest size")
     case = make(np.random.default_rng(0), size)
     times, observe = np.linspace(0, case.end, 101), {"m": rk.overlap("m", next(iter(case.keywords["disorder"])), x)}

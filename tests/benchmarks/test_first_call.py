@@ -39,6 +39,12 @@ result = rk.simulate(model, initial=initial, N=50, rng=0, lam=2, tau=0.2, **run)
 model, initial, _ = rk.models.transverse_force()
 result = rk.evolve(model, initial=initial, a=1, u=2, **run)""",
 }
+SECOND_PROCESS = """
+import numba.core.event
+compilations = numba.core.event.RecordingListener()
+numba.core.event.register("numba:compile", compilations)
+{}
+assert not compilations.buffer"""
 
 
 def fresh_process(lines, backend, cache):
@@ -55,3 +61,5 @@ def test_the_first_call(tmp_path, report):
         _, uncompiled, expected = fresh_process(lines, "numpy", tmp_path)
         np.testing.assert_allclose(found, expected, atol=1e-6)
         report(f"{name}: {seconds:.1f} s, {imported:.1f} s of it imports; {seconds / uncompiled:.1f}× NumPy's time")
+    _, seconds, _ = fresh_process(SECOND_PROCESS.format("".join(MODELS.values())), "numba", tmp_path)
+    report(f"all of them in a second process, which compiles nothing: {seconds:.1f} s")

@@ -130,7 +130,7 @@ def test_broken_symmetry(name, rounds, report):
     call = BROKEN[name]()
     answers, times = race({name: call}, min(rounds - 1, 1))
     assert answers[name]
-    if rounds > 1:
+    if rounds:
         report(f"\n{name}: {times[name]:.2f} s")
 
 

@@ -15,7 +15,7 @@ POINTS = range(500)
 def compared(sweep, peer, rounds):
     """The least seconds of each, taken in turns."""
     ours, theirs = [], []
-    for _ in range(rounds):
+    for _ in range(max(rounds, 1)):
         for call, seconds in ((sweep, ours), (peer, theirs)):
             began = time.perf_counter()
             assert list(call()) == [x * x for x in POINTS]

@@ -17,7 +17,7 @@ SIZE = 30_000
 def nanoseconds(action, rounds):
     action()
     times = []
-    for _ in range(rounds):
+    for _ in range(max(rounds, 1)):
         began = time.process_time()
         for _ in range(100):
             action()

@@ -2,7 +2,6 @@ import concurrent.futures
 import multiprocessing
 import re
 import runpy
-import subprocess
 import sys
 
 import numba
@@ -247,10 +246,3 @@ class TestCupy:
             pytest.raises(rk.BackendUnavailable, match=r"no usable GPU.*Driver"),
         ):
             rk.generate(du.model, "cupy")
-
-
-def test_importing_loads_nothing_heavy():
-    script = "import sys, replicatk; print({'numba', 'matplotlib', 'cupy', 'hypothesis', 'dask'} & set(sys.modules))"
-    assert (
-        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "set()\n"
-    )

@@ -226,7 +226,7 @@ def test_every_kind_of_node_in_format_1_is_read():
 
 @pytest.mark.slow
 def test_the_import_loads_nothing_heavy():
-    heavy = "{'numba', 'matplotlib', 'cupy', 'hypothesis', 'dask', 'h5py'}"
+    heavy = "{'numba', 'matplotlib', 'cupy', 'hypothesis', 'dask', 'h5py', 'scipy.stats'}"
     code = f"import sys, replicatk; print(sorted({heavy} & sys.modules.keys()))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 

@@ -6,12 +6,12 @@ import warnings
 from typing import Literal, TypeAlias
 
 import numpy as np
-from scipy.stats import qmc
 
 from replicatk.codegen.statics.functions import RowFunction
 from replicatk.errors import SearchWarning
 from replicatk.language.measures import derivative
 from replicatk.numerics.formulas.graph import Formula, sqrt
+from replicatk.numerics.points import spread_evenly
 from replicatk.semantics.channels import OrderSymbol
 from replicatk.solvers.matrix.coordinates import LOWEST_FLOOR
 from replicatk.solvers.matrix.evolution import evolved
@@ -130,7 +130,7 @@ class MatrixStarts:
             )
         x = self.uninformed(p)
         ranges = np.nan_to_num(self._ranges(np.hstack([x, p])), nan=1.0)
-        evenly = 2 * qmc.Halton(count, scramble=False).random(_STARTS_PER_AVERAGE * min(count, _MOST_AVERAGES) ** 2) - 1
+        evenly = spread_evenly(_STARTS_PER_AVERAGE * min(count, _MOST_AVERAGES) ** 2, count)
         corners = list(itertools.product((1, -1), repeat=count)) if 1 < count <= _MOST_AVERAGES else [np.ones(count)]
         shares = np.vstack([np.eye(count), -np.eye(count), corners, 3 * np.eye(count), -3 * np.eye(count), evenly[2:]])
         return [self.with_averages(x, p, self.curved, share * ranges) for share in shares]

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 import sympy as sp
-from scipy.stats import qmc
 
 from replicatk.codegen.statics.functions import RowFunction
 from replicatk.language import words
 from replicatk.language.measures import derivative
 from replicatk.language.nodes import Inner
+from replicatk.numerics.points import spread_evenly
 from replicatk.semantics.channels import OrderSymbol, SiteAverage, entries_in
 from replicatk.semantics.hamiltonian import Hamiltonian
 
@@ -63,7 +63,7 @@ class EnergyWells:
     def __init__(self, energy: sp.Expr, curved: Sequence[sp.Symbol], parameters: Sequence[sp.Symbol]) -> None:
         others = dict.fromkeys(energy.atoms(OrderSymbol) - set(curved), sp.S.Zero)
         self._energy = RowFunction.of([*curved, *parameters], [energy.xreplace(others)])
-        shares = 2 * qmc.Halton(len(curved), scramble=False).random(_PLACES) - 1
+        shares = spread_evenly(_PLACES, len(curved))
         self._places = shares * np.arcsinh(_FARTHEST) * np.where(np.arange(_PLACES) % 3, _INNER, 1)[:, None]
         # A valley may run along a diagonal.
         axes = np.eye(len(curved))

@@ -10,8 +10,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # which loads `scipy.stats` only when it is used
 import sympy as sp
-from scipy import optimize, special, stats
+from scipy import optimize, special
 
 from replicatk.errors import TooLarge
 from replicatk.semantics.channels import Entry, PatternChannel, PatternField, SiteChannel, entries_in
@@ -101,7 +102,8 @@ class TwoReplicas:
         variances, axes = np.linalg.eigh(covariance := self._covariance(fields, self._overlaps))
         if not variances.min() > _SINGULAR * variances.max():
             raise NoValue
-        drawn = stats.norm.ppf(stats.qmc.Sobol(len(fields), seed=0).random(draws)) * np.sqrt(variances) @ axes.T
+        uniforms = scipy.stats.qmc.Sobol(len(fields), seed=0).random(draws)
+        drawn = special.ndtri(uniforms) * np.sqrt(variances) @ axes.T
         frozen, tilted = (self._disorder(channel.disorder, is_frozen) for is_frozen in (True, False))
         if len(frozen.logs) * len(tilted.logs) * draws > MAX_TERMS:
             raise TooLarge("a pattern has too many labels for brute force")
@@ -113,7 +115,7 @@ class TwoReplicas:
                 x.variable: u for (x, a), u in zip(fields, drawn.T, strict=True) if a == replica or x.vector.is_fixed
             }
             logs = logs - self._beta * _evaluated(channel.energy, {**self._parameters, **labels, **own})
-        logs = special.logsumexp(logs, axis=1) - stats.multivariate_normal(cov=covariance).logpdf(drawn)
+        logs = special.logsumexp(logs, axis=1) - scipy.stats.multivariate_normal(cov=covariance).logpdf(drawn)
         return _Pattern(fields, drawn, logs, np.exp(frozen.logs))
 
     def exponent(self, overlaps: Numbers) -> float:
@@ -125,8 +127,8 @@ class TwoReplicas:
         )
         found = self._number(self._beta**2 * (within + across) - 2 * self._beta * h.site_energy, overlaps)
         for channel, (fields, drawn, logs, shares) in zip(h.patterns, self._patterns, strict=True):
-            densities = stats.multivariate_normal(cov=self._covariance(fields, overlaps)).logpdf(drawn)
-            first = stats.multivariate_normal(cov=self._covariance(fields, self._overlaps)).logpdf(drawn)
+            densities = scipy.stats.multivariate_normal(cov=self._covariance(fields, overlaps)).logpdf(drawn)
+            first = scipy.stats.multivariate_normal(cov=self._covariance(fields, self._overlaps)).logpdf(drawn)
             means = special.logsumexp(logs + densities, axis=1) - special.logsumexp(densities - first)
             found += self._number(channel.size) * shares @ means
         return found
