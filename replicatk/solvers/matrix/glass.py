@@ -231,7 +231,10 @@ def _limit_curve(request: Request, points: Sequence[LevelUnknowns]) -> OverlapCu
         pair, point = last_two, points[-1]
         yield pair
         while point.steps < _MOST_STEPS and (better := with_free_step(point)) is not None:
-            pair, point = [pair[-1], _staircase(request, better)], better
+            try:
+                pair, point = [pair[-1], _staircase(request, better)], better
+            except NoSolution:  # the curve so far keeps its error, and the solution can still be saved
+                return
             yield pair
 
     return converged_curve(refinements(), last_two[-1].highest.max())
