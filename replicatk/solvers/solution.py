@@ -200,12 +200,12 @@ class Solution(Result):
 
     @property
     def _accurate_curve(self) -> OverlapCurve | None:
-        """Where one species reaches a plateau before another, q(x) has a corner that few steps do not resolve."""
-        curve = self._curve
-        if curve is None or self.ansatz.hamiltonian.is_plain or curve.error <= _CURVE_ERROR * np.max(self.q_diag):
-            return curve
+        """With matrix overlaps, the steps resolve neither a corner in one species' q(x) nor very weak breaking."""
+        is_exempt = self.kind not in (CONTINUOUS, WEAK) or self.ansatz.hamiltonian.is_plain
+        if is_exempt or self.q_at_error <= _CURVE_ERROR * np.max(self.q_diag):
+            return self._curve
         raise NoSolution(
-            f"the smooth q(x) converges too slowly here, and may be off by {curve.error:.1g}. `.q` and `.x` have the "
+            f"q(x) converges too slowly here, and may be off by {self.q_at_error:.1g}. `.q` and `.x` have the "
             "steps that approximate it, and `.plot()` draws it to that accuracy."
         )
 

@@ -216,9 +216,10 @@ def _with_all_steps(request: Request, point: LevelUnknowns, symmetric: Solution,
         return replace(continuous, smoothing=functools.cache(functools.partial(_limit_curve, request, points[-2:])))
     if not np.isfinite(gain) or point.p[1] >= 1:
         raise _lost(point)
-    errors = {
-        name: error + (gain if name == "f" else gain ** (1 / _WEAK_POWER)) for name, error in symmetric.errors.items()
-    }
+    # Other quantities move by about the replicon, and the range of q(x) is the root of that.
+    shift = gain ** (1 / _WEAK_POWER)
+    shifts = {"f": gain, "q": shift**0.5}
+    errors = {name: error + shifts.get(name, shift) for name, error in symmetric.errors.items()}
     weak = replace(symmetric, values={**symmetric.values, "replicon": 0.0}, errors=errors, kind=WEAK)
     return with_empty_steps(replace(weak, ansatz=request.ansatz(1)), point.tilts, point.fixed, np.full(1, np.nan))
 

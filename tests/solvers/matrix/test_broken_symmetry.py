@@ -41,6 +41,16 @@ def test_a_continuous_solution_of_two_species():
 
 
 @pytest.mark.slow
+def test_breaking_that_is_too_weak_to_resolve_has_the_range_of_its_curve_as_its_error():
+    """Just below T = 1, q(x) rises from 0 to 1 − T."""
+    weak = rk.solve(rk.Hamiltonian(m.bipartite), T=0.995, h=0, gamma=1)
+    assert weak.kind == "weakly broken"
+    assert 0.005 < weak.q_at_error < 0.01
+    with pytest.raises(rk.NoSolution, match="may be off by"):
+        weak.q_at(0)
+
+
+@pytest.mark.slow
 def test_real_spins_on_a_sphere_of_their_own():
     """Held at the norm 1, they have the spherical f. Their measure has ½ ln 2πe more entropy than the unit one."""
     spherical = rk.solve(rk.Hamiltonian(m.p_spin), T=0.4)
