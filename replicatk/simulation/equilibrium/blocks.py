@@ -15,7 +15,7 @@ from replicatk.simulation.equilibrium.structures import LINE, SITE_BLOCK, STRIP,
 # A smaller matrix stays in the processor's cache, and flips add its rows at once.
 SMALLEST_RANK = 256
 # Rounding moves a field by about 1e-6 of its typical size. So while β times the typical cost of a flip is below this,
-# it moves no probability by more than about 3e-5 of itself, as often up as down. Colder chains flip few spins anyway.
+# the probability of a flip is typically right to 3e-5 of itself. Colder chains flip few spins anyway.
 _LARGEST_COST = 32
 
 NO_BLOCKS = Blocks(np.empty((1, 0)), np.empty((1, 0)), 0.0, 0.0, 0.0, False)

@@ -16,6 +16,8 @@ from replicatk.solvers.saddle.site_energy import SiteEnergy, energy_code
 
 # With fewer nodes than this, even spacing no longer gives the low moments of a Gaussian.
 FEW_NODES = 20
+# So many terms of the traces are taken at a time. Their arrays then stay in the processor's cache.
+_CACHED = 2**16
 
 
 class SiteTable(NamedTuple):
@@ -123,9 +125,11 @@ def site_table(energy: SiteEnergy, nodes: int, reach: float, left_out: Collectio
 def thermal(exponents: np.ndarray, temperature: np.ndarray | float, prior: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """ψ = T ln Σ prior · exp(exponent/T) over the first axis, and the probability of each term."""
     top = exponents.max(axis=0)
-    weights = np.exp((exponents - top) / temperature) * prior.reshape(-1, *[1] * top.ndim)
+    weights = np.exp((exponents - top) / temperature)
+    weights *= prior.reshape(-1, *[1] * top.ndim)
     total = weights.sum(axis=0)
-    return top + temperature * np.log(total), weights / total
+    weights /= total
+    return top + temperature * np.log(total), weights
 
 
 def tilted_by(law: np.ndarray, psi: np.ndarray, tilt: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
@@ -185,6 +189,11 @@ class ListedSites:
         return thermal(exponents, self.temperatures[label, None], self.prior)
 
     def respond(self, label: np.ndarray, fields: np.ndarray) -> SiteResponse:
+        rows = max(1, _CACHED // self.size)
+        parts = [self._respond(label[k : k + rows], fields[k : k + rows]) for k in range(0, len(label) or 1, rows)]
+        return SiteResponse(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _respond(self, label: np.ndarray, fields: np.ndarray) -> SiteResponse:
         psi, probabilities = self.traces(label, fields)
         law = self.laws[label]
         if self.n:

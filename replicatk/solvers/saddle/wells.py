@@ -27,6 +27,8 @@ _OVERHEAD = 24
 _SHORTEST = _NEGLIGIBLE = 1e-11
 # Where the search gives up: the random starts of a plain descent, and the steps that each takes.
 _DESCENTS, _STEPS = 96, 40
+# Once the fields are this close to −∇E, as a share of a typical energy, rounding hides any further fall of φ.
+_ARRIVED = 1e-8
 
 
 class Wells(NamedTuple):
@@ -160,11 +162,15 @@ class WellSearch:
         current, share = self._measured(label, fields), np.ones((len(label), 1))
         for _ in range(_STEPS):
             way = self.energy(current.averages)[1] - current.fields
-            trial = self._measured(label, current.fields + share * way)
-            is_lower = trial.free_energy <= current.free_energy
+            has_arrived = np.abs(way[:, self.curved] * self.reach).max(axis=1, initial=0) < _ARRIVED * self.energy.scale
+            moving = np.flatnonzero(~has_arrived)
+            if not len(moving):
+                break
+            trial = self._measured(label[moving], (current.fields + share * way)[moving])
+            is_lower = trial.free_energy <= current.free_energy[moving]
             for part, new in zip(current, trial, strict=True):
-                part[is_lower] = new[is_lower]
-            share = np.where(is_lower[:, None], np.minimum(2 * share, 1), share / 4)
+                part[moving[is_lower]] = new[is_lower]
+            share[moving] = np.where(is_lower[:, None], np.minimum(2 * share[moving], 1), share[moving] / 4)
         return current
 
     def _distinct(self, wells: Wells) -> Wells:

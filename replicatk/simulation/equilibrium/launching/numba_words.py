@@ -106,6 +106,8 @@ def add_far(far, scale, states, pending, fields):
         columns = far.ravel()[strip * STRIP // 2 :]
         for chain in range(len(states)):
             state = states[chain]
+            if state[pending] == 0:
+                continue
             sum0 = sum1 = sum2 = sum3 = spread(0)
             for k in range(pending + 1, pending + 1 + int(state[pending])):
                 start, factor = start_and_factor(state, k)

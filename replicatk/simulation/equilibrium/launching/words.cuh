@@ -58,6 +58,7 @@ __device__ __noinline__ void add_far(
     for (int task = team.rank / 32; task < states.size * groups; task += team.size / 32) {
         const Vector<double> state = states[task / groups];
         const int column = task % groups * 32 + threadIdx.x % 32, count = state[pending];
+        if (count == 0) continue;
         float total = 0;
         for (int first = 0; first < count; first += 8) {
             PendingRow rows[8];
