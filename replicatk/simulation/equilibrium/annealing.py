@@ -25,6 +25,16 @@ _LOST = 0.04
 # The pool grows to this many states, where a flip depends on states that are rare in it. Each step must leave at
 # most this share of the imbalance, or no pool that can be afforded will do.
 _LARGEST_POOL, _MENDED = 2048, 0.8
+# Up to this many states, slower disorder gets a larger pool. Beyond it, the states get more sweeps between them.
+_AMPLE_POOL = 128
+# In relaxation times: the first warm-up, the least that the second takes, and the longest to which that doubles.
+_FIRST_WARM_UP, _SECOND_WARM_UP, _LONGEST_WARM_UP = 2, 4, 64
+# The disorder follows the spins a little, so a replica keeps this share of the spread of q² as a memory.
+_TOLERATED_MEMORY = 0.02
+# Gaussian vectors may be running away if they exceed this size, and have grown by this factor in one stretch.
+_LARGE, _GROWING = 3, 1.1
+# The fewest and the most samples of a default run.
+_FEWEST_SAMPLES, _MOST_SAMPLES = 16, 256
 
 
 def _multiple(number: float, factor: int) -> int:
@@ -73,9 +83,9 @@ def _cost(moving: Moving, plan: SamplingPlan, pace: Pace) -> float:
 
 def default_samples(moving: Moving, plan: SamplingPlan, separation: float | None, duration: float | None) -> int:
     if not moving.has_fixed and moving.system.problem.start is None:
-        return 16
+        return _FEWEST_SAMPLES
     cost = _cost(moving, plan, first_pace(moving, plan, separation))
-    return int(np.clip(_BUDGET / (cost * (duration or _LONGEST_IN_BASIN)), 16, 256))
+    return int(np.clip(_BUDGET / (cost * (duration or _LONGEST_IN_BASIN)), _FEWEST_SAMPLES, _MOST_SAMPLES))
 
 
 def sample_annealed(
@@ -95,6 +105,27 @@ def sample_annealed(
         done = system.finish(tasks, workers, description)
         return stacked([one for one, _ in done]), np.array([tally for _, tally in done])
 
+    def in_halves(length: float, description: str) -> tuple[tuple[Stage, Stage], np.ndarray]:
+        before = float(np.mean([run.largest_gaussian() for run in runs]))
+        (first, first_tally), (second, second_tally) = (stage(length / 2, description) for _ in range(2))
+        _check_growth(runs, before)
+        return (first, second), first_tally + second_tally
+
+    def warmed_up(earlier: Stage, length: float) -> Stage | None:
+        """The tilt can slow the disorder by any factor, so this doubles whatever `duration` is.
+
+        If it has to stop early, it returns its last stretch, with which the measurement must agree.
+        """
+        longest = min(_LONGEST_WARM_UP, _MAX_BUDGET / (2 * len(runs) * _cost(moving, plan, pace)))
+        while True:
+            halves, _ = in_halves(length, "warm-up")
+            latest = joined(*halves)
+            if judge.has_left(latest).any() or not judge.may_still_relax(earlier, *halves):
+                return None
+            if (length := 2 * length) > max(longest, 2 * _SECOND_WARM_UP):
+                return halves[1]
+            earlier = latest
+
     def hasty_stage(run: EvolvingRun) -> Task[Stage]:
         branch, hasty = run.branch(), _hasty(moving, pace)
         yield from branch.annealing(plan.ladder, hasty, max(2, length / 8), _window(plan, pace))
@@ -107,7 +138,8 @@ def sample_annealed(
         plan = planned(system, runs, workers, tempering)
     # The tilt changes how fast the spins are, so they are timed again once it has built up.
     pace = first_pace(moving, plan, separation)
-    lost = stage(2, "warm-up")[1][:, LOST].mean() / pace.pool
+    beginning, tally = stage(_FIRST_WARM_UP, "warm-up")
+    lost = tally[:, LOST].mean() / pace.pool
     plan = planned(system, runs, workers, tempering)
     pace = first_pace(moving, plan, separation)
     if lost > _LOST and separation is None:
@@ -116,25 +148,24 @@ def sample_annealed(
 
     affordable = _BUDGET / (len(runs) * _cost(moving, plan, pace))
     length = duration or int(np.clip(affordable, _SHORTEST, _LONGEST_IN_BASIN if in_basin else _LONGEST))
-    stage(max(4, length / 4), "warm-up")
+    unfinished = warmed_up(beginning, max(_SECOND_WARM_UP, length / 4))
     allowance = max(_MAX_BUDGET, 4 * length * len(runs) * _cost(moving, plan, pace))
     mendable = np.inf
     while True:
-        before = float(np.mean([run.largest_gaussian() for run in runs]))
-        halves, tallies = zip(*(stage(length / 2, "measure") for _ in range(2)), strict=True)
-        _check_growth(runs, before)
+        halves, tally = in_halves(length, "measure")
         whole = joined(*halves)
         if judge.has_left(whole).mean() > 0.5:
             return SamplingOutcome(whole, plan.ladder, [], _settings(pace, length))
         hasty = stacked(system.finish([hasty_stage(run) for run in runs], workers, "check"))
         biases, hurried = judge.biases(hasty, whole)
-        hurried += judge.memory(whole, tolerated=0.02)
-        unsettled = judge.drifts(*halves) + judge.marks_of_starts(whole)
+        hurried += judge.memory(whole, tolerated=_TOLERATED_MEMORY)
+        unsettled = judge.drifts(*halves) or ([] if unfinished is None else judge.drifts(unfinished, whole))
+        unsettled += judge.marks_of_starts(whole)
         unsettled += [] if moving.has_fixed else judge.disagreements(*halves)
-        imbalance = Imbalance(np.sum(tallies, axis=0) * (system.problem.n < 0))
+        imbalance = Imbalance(tally * (system.problem.n < 0))
         next_pace, next_length = pace, length
         if hurried and separation is None:
-            pool, gap = (2 * pace.pool, pace.gap) if pace.pool < 128 else (pace.pool, 2 * pace.gap)
+            pool, gap = (2 * pace.pool, pace.gap) if pace.pool < _AMPLE_POOL else (pace.pool, 2 * pace.gap)
             next_pace, next_length = Pace(2 * pace.steps, pool, gap), duration or max(_SHORTEST, length // 2)
         elif imbalance.is_sure and separation is None and pace.pool < _LARGEST_POOL and imbalance.share < mendable:
             mendable = _MENDED * imbalance.share
@@ -146,13 +177,13 @@ def sample_annealed(
             return SamplingOutcome(
                 whole, plan.ladder, imbalance.doubts() + unsettled + hurried, _settings(pace, length), biases
             )
-        pace, length = next_pace, next_length
+        pace, length, unfinished = next_pace, next_length, None
         stage(max(2, length / 8), "warm-up")
 
 
 def _check_growth(runs: Sequence[EvolvingRun], before: float) -> None:
     problem, after = runs[0].system.problem, np.mean([run.largest_gaussian() for run in runs])
-    if problem.n > 0 and after > max(3, 1.1 * before) and any(run.gains_without_bound() for run in runs):
+    if problem.n > 0 and after > max(_LARGE, _GROWING * before) and any(run.gains_without_bound() for run in runs):
         raise UnsupportedModel(
             f"at n = {problem.n:g} the Gaussian vectors of `{problem.hamiltonian}` have grown to {after:.3g} times "
             "their size and go on growing, so ⟨⟨Zⁿ⟩⟩ appears to be infinite. Lower n, or use `frozen=True` or listed "

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import sympy as sp
@@ -22,6 +22,7 @@ from replicatk.simulation.equilibrium.launching.on_cpu import compile_kernels
 from replicatk.simulation.equilibrium.launching.on_gpu import CURE
 from replicatk.simulation.equilibrium.listing import Listing
 from replicatk.simulation.equilibrium.moments import measured
+from replicatk.simulation.equilibrium.observables import Estimates
 from replicatk.simulation.equilibrium.problem import SamplingProblem, read_backend, read_problem
 from replicatk.simulation.equilibrium.rare_samples import Missed, RareSamples
 from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
@@ -39,8 +40,6 @@ _MOST_MISSED = 0.25
 Batch = TypeVar("Batch")
 # Each quantity, with a first axis over the samples.
 Found = dict[str, np.ndarray]
-# The mean and the error of each quantity.
-Estimates = dict[str, tuple[Any, Any]]
 
 
 def enumerate_states(
@@ -250,7 +249,7 @@ def _with_missed(problem: SamplingProblem, estimates: Estimates, missed: Missed,
 def _plain_averages(system: SampledSystem, log_z: np.ndarray, found: dict[str, np.ndarray]) -> Estimates:
     """Supplied disorder has no error. The error of a single drawn sample is unknown."""
 
-    def estimate(values: np.ndarray) -> tuple[Any, Any]:
+    def estimate(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return values.mean(axis=0), standard_error(values) if system.ensembles else np.zeros(values.shape[1:])
 
     if not (is_allowed := np.isfinite(log_z)).all():

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import xarray as xr
@@ -18,6 +18,13 @@ from replicatk.simulation.equilibrium.system import Arrays, SampledSystem
 # The quantities that have an entry for each pair of vectors, where there are several.
 _OF_PAIRS = ("q", "q2", "q_abs", "q_diag")
 _VECTOR_AXES = ("vector", "vector2")
+
+Value = TypeVar("Value")
+Numbers = np.ndarray | np.generic | float
+# The mean and the error of each quantity.
+Estimates = dict[str, tuple[Numbers, Numbers]]
+# Each variable of a dataset: its name, and its axes with its values.
+Variables = list[tuple[str, tuple[tuple[str, ...], Numbers]]]
 
 # ⟨m⟩, ⟨m²⟩ and ⟨m⟩² of a vector with all random vectors, along the last axis.
 Overlaps = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -101,7 +108,7 @@ def loops(system: SampledSystem, arrays: Arrays) -> list[tuple[str, np.ndarray]]
     return found
 
 
-def by_name(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def by_name(pairs: list[tuple[str, Value]]) -> dict[str, Value]:
     names = [name for name, _ in pairs]
     for name in (name for name in names if names.count(name) > 1):
         raise InvalidInput(
@@ -137,7 +144,7 @@ def watched(system: SampledSystem, name: str, values: np.ndarray) -> np.ndarray:
     return members[:, : family.condensed] if family is not None and family.period.has(N) else members
 
 
-def with_errors(system: SampledSystem, estimates: Mapping[str, tuple[Any, Any]]) -> list[tuple[str, Any]]:
+def with_errors(system: SampledSystem, estimates: Estimates) -> Variables:
     return [
         (name + suffix, (axes_of(system, name), number))
         for name, pair in estimates.items()
@@ -145,7 +152,7 @@ def with_errors(system: SampledSystem, estimates: Mapping[str, tuple[Any, Any]])
     ]
 
 
-def dataset(system: SampledSystem, variables: list[tuple[str, Any]], attributes: Mapping[str, Any]) -> xr.Dataset:
+def dataset(system: SampledSystem, variables: Variables, attributes: Mapping[str, object]) -> xr.Dataset:
     axes = {axis for _, (own, _) in variables for axis in own}
     by_name([*variables, *((axis, None) for axis in axes)])
     data = xr.Dataset(dict(variables), attrs=dict(attributes))

@@ -1,7 +1,6 @@
 """The dataset that a finished Monte Carlo run returns, and its warnings."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -32,7 +31,7 @@ def check_names(system: SampledSystem) -> None:
 def reported(judge: Judge, runs: Sequence[SamplerRun], samples: int, outcome: SamplingOutcome) -> xr.Dataset:
     system, stage = judge.system, outcome.stage
     quantities = stage.quantities(system)
-    estimates = {
+    estimates: observables.Estimates = {
         name: (values.mean(axis=0), np.hypot(judge.error(values), outcome.biases.get(name, 0)))
         for name, values in quantities.items()
     }
@@ -79,10 +78,10 @@ def reported(judge: Judge, runs: Sequence[SamplerRun], samples: int, outcome: Sa
     return result.assign_coords(overlap=system.bins.centres)
 
 
-def _evolved(system: SampledSystem, runs: Sequence[SamplerRun], taken: set[str]) -> list[tuple[str, Any]]:
+def _evolved(system: SampledSystem, runs: Sequence[SamplerRun], taken: set[str]) -> observables.Variables:
     """The last disorder of each sample, in the shapes that `disorder=` takes."""
     samples = [run.evolved() for run in runs if isinstance(run, EvolvingRun)]
-    variables = []
+    variables: observables.Variables = []
     for symbol in samples[0] if samples else ():
         axes = _axes_of_disorder(system, symbol)
         is_taken = symbol.name in {*taken, "sample", "overlap", "pattern", "site", "site_2", "vector", "vector2"}

@@ -9,7 +9,7 @@ from scipy.special import fdtri, stdtrit
 from replicatk.simulation.equilibrium import structures as at
 from replicatk.simulation.equilibrium.ladder import spreads
 from replicatk.simulation.equilibrium.observables import watched
-from replicatk.simulation.equilibrium.runs import Stage
+from replicatk.simulation.equilibrium.runs import Stage, joined
 from replicatk.simulation.equilibrium.structures import Ladder
 from replicatk.simulation.equilibrium.system import SampledSystem
 from replicatk.simulation.equilibrium.weights import standard_error
@@ -20,6 +20,19 @@ _FALSE_ALARM = 1e-4
 _NEGLIGIBLE = 3e-4
 # The lag of the pool alone leaves an imbalance of up to 1%, which the runs at a smaller separation account for.
 _IMBALANCE = 0.02
+# In standard errors, a change that calls for a longer warm-up. It is low, since a false alarm only costs time.
+_HINT = 2.5
+# The change within a stretch, as a share of that since the stretch before. A decay at the untilted rate gives an
+# eighth, and a much slower one two thirds.
+_SLOW_DECAY = 0.25
+# In errors of the result: a drift that matters, and a difference to the hasty runs of which a third matters.
+_MATTERS, _HASTE_MATTERS = 0.5, 1.5
+# The share of the spread of q² beyond which a memory counts at two standard errors already.
+_LARGE_MEMORY = 0.05
+# Runs may differ by this many times the least change that matters.
+_NEGLIGIBLE_SPREAD = 10
+# With fewer runs, the noise of a difference is unknown.
+_FEWEST_COMPARED = 4
 
 
 @dataclass
@@ -68,18 +81,32 @@ class Judge:
         found = []
         for name, before, after in self._pairs(early, late):
             change = (after - before).mean(axis=0)
-            matters = np.abs(change) > np.maximum(0.5 * self.error(after), self._floor(name, after))
+            matters = np.abs(change) > np.maximum(_MATTERS * self.error(after), self._floor(name, after))
             if (is_drifting := matters & _is_significant(after - before)).any():
                 found.append(f"`{name}` still drifts, by {change[is_drifting][0]:+.2g}")
         return found[:1]
+
+    def may_still_relax(self, earlier: Stage, first: Stage, second: Stage) -> bool:
+        """Whether a quantity has moved since the `earlier` stretch, and the next two halves do not show it at rest.
+
+        A slow relaxation changes little between two short halves, however far it has yet to go.
+        """
+        pairs = zip(self._pairs(earlier, joined(first, second)), self._pairs(first, second), strict=True)
+        for (name, before, after), (_, early, late) in pairs:
+            change = (after - before).mean(axis=0)
+            has_moved = np.abs(change) > np.maximum(_HINT * standard_error(after - before), self._floor(name, after))
+            onwards = np.sign(change) * (late - early).mean(axis=0) + standard_error(late - early)
+            if (has_moved & (onwards > _SLOW_DECAY * np.abs(change))).any():
+                return True
+        return bool(self.drifts(first, second))
 
     def memory(self, stage: Stage, tolerated: float = 0.0) -> list[str]:
         """In equilibrium a replica is no closer to its own past than to that of the other."""
         memories, squares = (self.system.layout.own_blocks(stage.records, place).T for place in (at.MEMORY, at.Q2))
         for memory, square, scale in zip(memories, squares, spreads(self.system, stage.records), strict=True):
             excess, error = memory.mean(), standard_error(memory)
-            is_sure = _is_significant(memory) or (excess > 0.05 * scale and excess > 2 * error)
-            if is_sure and excess > max(0.5 * self.error(square), (tolerated + _NEGLIGIBLE) * scale):
+            is_sure = _is_significant(memory) or (excess > _LARGE_MEMORY * scale and excess > 2 * error)
+            if is_sure and excess > max(_MATTERS * self.error(square), (tolerated + _NEGLIGIBLE) * scale):
                 return [f"a replica's q² with its own past is {excess:.2g} above that with the other"]
         return []
 
@@ -88,7 +115,7 @@ class Judge:
         for name, before, after in self._pairs(first, second):
             between, within = (before + after).var(axis=0, ddof=1), ((before - after) ** 2).mean(axis=0)
             limit = fdtri(len(after) - 1, len(after), 1 - _FALSE_ALARM)
-            if ((between > limit * within) & (np.sqrt(between) > 10 * self._floor(name, after))).any():
+            if ((between > limit * within) & (np.sqrt(between) > _NEGLIGIBLE_SPREAD * self._floor(name, after))).any():
                 return [f"independent runs keep different values of `{name}`"]
         return []
 
@@ -103,14 +130,16 @@ class Judge:
             means = np.array([values[self.labels == kind].mean(axis=0) for kind in kinds])[self.labels]
             between = ((means - values.mean(axis=0)) ** 2).sum(axis=0) / (len(kinds) - 1)
             within = ((values - means) ** 2).sum(axis=0) / spare
-            if ((between > limit * within) & (np.ptp(means, axis=0) > 10 * self._floor(name, values))).any():
+            if (
+                (between > limit * within) & (np.ptp(means, axis=0) > _NEGLIGIBLE_SPREAD * self._floor(name, values))
+            ).any():
                 return [f"runs whose disorder started in different phases keep different values of `{name}`"]
         return []
 
     def biases(self, hasty: Stage, slow: Stage) -> tuple[dict[str, np.ndarray], list[str]]:
         """From the same runs at an eighth of the separation, where each kind of bias is at least 4 times as large."""
         kept = ~self.has_left(hasty) & ~self.has_left(slow)
-        if kept.sum() < 4:
+        if kept.sum() < _FEWEST_COMPARED:
             return {}, ["runs with faster disorder leave the basin, so the separation of timescales is unchecked"]
         before, after = hasty.quantities(self.system), slow.quantities(self.system)
         biases, found = {}, []
@@ -119,7 +148,7 @@ class Judge:
             change, noise = np.abs(differences.mean(axis=0)), standard_error(differences)
             # No test looks for a change below the floor, such as that from a flip too rare to have happened.
             biases[name] = np.sqrt(np.maximum(change**2 - noise**2, 0) + self._floor(name, values) ** 2) / 3
-            limit = np.maximum(1.5 * self.error(values), 3 * self._floor(name, values)) + 2.5 * noise
+            limit = np.maximum(_HASTE_MATTERS * self.error(values), 3 * self._floor(name, values)) + _HINT * noise
             if watched(self.system, name, (change > limit)[None]).any():
                 found.append(f"`{name}` depends on the separation of timescales, by {np.max(change) / 3:.2g}")
         return biases, found[:1]

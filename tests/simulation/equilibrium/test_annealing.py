@@ -72,6 +72,19 @@ def test_a_separation_that_is_too_small_is_caught():
     assert not result["equilibrated"]
 
 
+@pytest.mark.slow
+def test_a_short_duration_waits_for_patterns_that_the_tilt_slows():
+    """At n = 1 each u = ξ·s/√N is Gaussian with the variance 1/(1 − β), and it relaxes at the rate 1 − β.
+
+    The faint frozen field makes the runs differ for good, so that their slowness does not show as a disagreement.
+    """
+    patterns, eta = rk.Patterns("xi", rk.N), rk.RandomVector("eta", frozen=True)
+    m, mu = rk.overlap("m", patterns, s), patterns.index("mu")
+    hamiltonian = rk.Hamiltonian(-rk.N * rk.Sum(m[mu] ** 2, mu) / 2 - eta @ s / 1000)
+    result = rk.monte_carlo(hamiltonian, N=12, T=1.1, n=1, rng=0, duration=2, samples=24)
+    assert abs(result["energy"] + 0.5 / (1 - 1 / 1.1)) < 3 * result["energy_error"] < 2
+
+
 def count_of_errors():
     """At a low T, a flip that mends an error opens states which no chain has seen."""
     xi = rk.Patterns("xi", rk.N / 2, values=(-1, 1), condensed=0)
@@ -123,6 +136,7 @@ def test_a_gaussian_field_that_the_tilt_splits_into_two_wells(temperature):
     assert result["magnetization_error"] < 0.02
 
 
+@pytest.mark.slow
 def test_a_field_on_its_way_to_a_distant_well_is_not_called_infinite():
     hamiltonian = rk.Hamiltonian(-rk.RandomVector("eta") @ s)
     with pytest.warns(rk.SamplingWarning, match="drifts"):
