@@ -5,6 +5,10 @@ from scipy.special import ndtr, stdtrit
 
 # The effective sample size below which error bars fail: in all, and within a group.
 LEAST, _LEAST_IN_GROUP = 200, 20
+# Above this index of the tail, the weights have at most three moments, and their spread is itself uncertain.
+_HEAVY_TAIL = 0.3
+# Weights count as nearly equal while the effective size is this share of the true one.
+_NEARLY_EQUAL = 0.7
 
 
 def standard_error(values: np.ndarray) -> np.ndarray:
@@ -54,7 +58,7 @@ class TiltedSamples:
         # A run that happens to miss the largest weights has both too low a mean and too small a spread.
         missed = (1 / self.smoothed - 1 / len(log_z)) / max(1 / max(self.size, 1) - 1 / len(log_z), 1e-300)
         self.heaviness = 1 / (2 * np.clip(1 - self.tail, 0.04, 0.5))
-        self.inflation = self.heaviness * max(1, missed) if self.tail > 0.3 else 1
+        self.inflation = self.heaviness * max(1, missed) if self.tail > _HEAVY_TAIL else 1
 
     @property
     def size(self) -> float:
@@ -65,7 +69,7 @@ class TiltedSamples:
     def is_collapsed(self) -> bool:
         """The heavier the tail, the more it takes. Few samples are no collapse while their weights are nearly equal."""
         typical = 1 / np.mean(1 / np.maximum(self.effective, 1e-9))
-        if typical >= 0.7 * self.sizes.mean():
+        if typical >= _NEARLY_EQUAL * self.sizes.mean():
             return False
         is_thin = self.smoothed < LEAST * max(1, 0.4 * self.heaviness) or self.size < LEAST / 4
         return bool(is_thin or (len(self.sizes) > 1 and typical < _LEAST_IN_GROUP * self.heaviness**2))

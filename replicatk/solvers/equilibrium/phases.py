@@ -29,6 +29,10 @@ _MOST_STEPS = 24
 _SHARES = (1, 0.985, 0.97, 0.94, 0.9, 0.8, 0.65, 0.5, 0.3, 0.1)
 # A start whose site averages are within this share of their range of a known phase would only lead to it again.
 _KNOWN = 0.3
+# What a search leaves of an average that `near` wants to vanish, and what rounding leaves of any that does.
+_VANISHED, _ROUNDING = 1e-9, 1e-13
+# Two phases are one if f agrees to this share, and their order parameters to this much.
+_SAME_F, _SAME_MARK = 1e-12, 1e-5
 
 
 class Phases:
@@ -69,7 +73,7 @@ class Phases:
     def _are_stable(self, system: SaddleSystem, roots: Saddles) -> np.ndarray:
         """What `near` wants to vanish may be unstable."""
         zero = [k for k, x in zip(system.columns.averages, self.wanted, strict=True) if x == 0]
-        vanishes = (np.abs(roots.x[:, zero]) < 1e-9).all(axis=1)
+        vanishes = (np.abs(roots.x[:, zero]) < _VANISHED).all(axis=1)
         if not (zero and vanishes.any()):
             return roots.is_stable
         others = np.delete(np.arange(roots.x.shape[1]), zero)
@@ -86,7 +90,7 @@ class Phases:
             known = {x.symbol: seen[x.key] for x in h.averages} | {h.q_diag: q_diag} | known
             known[self.landscape.tree.chi] = max(q_diag - q, 0) / (self.values[T] or 1)
         z = np.array([known[x] for x in self.landscape.leading])
-        z[: len(self.wanted)][np.abs(z[: len(self.wanted)]) < 1e-9 * (self.wanted == 0) + 1e-13] = 0
+        z[: len(self.wanted)][np.abs(z[: len(self.wanted)]) < _VANISHED * (self.wanted == 0) + _ROUNDING] = 0
         point = StepPoint.at(self.landscape, z)
         return point.holding(np.flatnonzero((self.wanted == 0) & (z[: len(self.wanted)] == 0)).tolist(), True)
 
@@ -186,8 +190,8 @@ class Phases:
         return np.append(averages / square**0.5, point.z[size : self.landscape.chi_column] / square)
 
     def _are_one(self, first: Phase, second: Phase) -> bool:
-        return abs(first.f - second.f) <= 1e-12 * abs(first.f) and np.allclose(
-            self.mark(first), self.mark(second), atol=1e-5
+        return abs(first.f - second.f) <= _SAME_F * abs(first.f) and np.allclose(
+            self.mark(first), self.mark(second), atol=_SAME_MARK
         )
 
     def _with_another_step(self, phase: SteppedPhase, found: list[Phase]) -> list[Phase]:

@@ -43,6 +43,12 @@ _STRONGEST_FIELD = 8
 _SAME_F = 1e-4
 # The signs of this many averages are tried. That only chooses among equivalent solutions.
 _MAX_SIGNS = 3
+# What a search leaves of an average that is 0: beside a ring of wells, where it converges slowly, and elsewhere.
+_ZERO_ON_RING, _ZERO = 1e-6, 1e-9
+# In natural units: what rounding leaves of f, and what the equations of a mixture leave of its other quantities.
+_ROUNDING, _SOLVED = 1e-13, 1e-11
+# The second solution of a mixture starts this far from the first, so that it does not repeat its error.
+_NUDGE = 1e-7
 
 
 class Ranking:
@@ -112,7 +118,8 @@ class Ranking:
         ring = tilted_rotating(self.problem.hamiltonian)
         solutions = (root.solution() for root in self.tilted_roots) if ring else ()
         return bool(ring) and all(
-            "anomalous" in each.instabilities or any(abs(each[x.symbol]) > 1e-6 for x in ring) for each in solutions
+            "anomalous" in each.instabilities or any(abs(each[x.symbol]) > _ZERO_ON_RING for x in ring)
+            for each in solutions
         )
 
     def _has_one_well(self) -> bool:
@@ -190,7 +197,7 @@ class Ranking:
         system = self.problem.symmetric(self.values)
         p = system.row(self.values)
         (x,) = as_starts(system, self.energy, found.basins.averages, np.diag(found.basins.overlaps), p)
-        ordered = [k for k in system.columns.averages if may_turn and abs(x[k]) > 1e-9][:_MAX_SIGNS]
+        ordered = [k for k in system.columns.averages if may_turn and abs(x[k]) > _ZERO][:_MAX_SIGNS]
         images = np.tile(x, (2 ** len(ordered), 1))
         images[:, ordered] *= np.reshape(list(itertools.product((1, -1), repeat=len(ordered))), (len(images), -1))
         roots, origins = system.roots(images, np.tile(p, (len(images), 1)), seeks_stable=False)
@@ -199,7 +206,7 @@ class Ranking:
         allowed = (_SAME_F + 10 * COLDEST * (self.values[T] == 0)) * self.energy.scale
         if not len(own) or (abs(own[0] - found.f) > allowed and not _has_one_table(self)):
             return None
-        roots = roots.at(np.abs(roots.f - own[0]) <= 1e-13 * self.energy.scale)
+        roots = roots.at(np.abs(roots.f - own[0]) <= _ROUNDING * self.energy.scale)
         return SymmetricPhase(system, roots.at(np.lexsort(positive_first(roots.x))[:1]))
 
 
@@ -231,15 +238,18 @@ class Mixed:
         basins = basins.at(list(np.argsort(-np.round(basins.weights, 9), stable=True)))
         if digits is not None:
             raise UnsupportedModel("`digits` needs a single basin, but this equilibrium mixes several. Leave it out.")
-        nudged = basins._replace(averages=basins.averages * (1 + 1e-7), weights=basins.weights * (1 - 1e-7))
-        nudged.weights[-1] += 1e-7
+        nudged = basins._replace(averages=basins.averages * (1 + _NUDGE), weights=basins.weights * (1 - _NUDGE))
+        nudged.weights[-1] += _NUDGE
         rough, fine = ranking.equations(STANDARD).solved(nudged), ranking.equations(STRICT).solved(basins)
         if rough is None or fine is None or _has_one_table(ranking):
             raise ranking.refusal()
         values, others = self._values(fine), self._values(rough)
         # f is stationary, so only rounding limits it. The rest is as good as the equations are solved.
-        floors = dict.fromkeys(values, 1e-11) | {"f": 1e-13 * ranking.energy.scale}
-        floors |= {"energy": 1e-11 * ranking.energy.scale, "entropy": 1e-11 * ranking.energy.scale / ranking.values[T]}
+        floors = dict.fromkeys(values, _SOLVED) | {"f": _ROUNDING * ranking.energy.scale}
+        floors |= {
+            "energy": _SOLVED * ranking.energy.scale,
+            "entropy": _SOLVED * ranking.energy.scale / ranking.values[T],
+        }
         errors = {name: 4 * np.abs(value - others[name]) + floors[name] for name, value in values.items()}
         values = {name: np.where(np.abs(x) < errors[name] / 10, 0.0, x)[()] for name, x in values.items()}
         parameters = named(ranking.system.parameters, ranking.system.row(ranking.values))

@@ -30,6 +30,8 @@ _SAME_WELL = 0.04
 _STRETCH = 0.12
 # Where J has several maxima, a step moves at most this much probability, so that it does not leap to another one.
 _LONGEST_STEP = 0.03
+# In typical energies, wells that differ by less are mirror images. And the least share with which a well ties.
+_MIRRORED, _LEAST_SHARE = 1e-7, 1e-8
 
 
 class _Law(NamedTuple):
@@ -155,7 +157,7 @@ class WorstLaw:
         # Wells that a symmetry relates have the same Z in every sample, and count as one.
         slopes = traces - (traces * self.table.tilted).sum(axis=2, keepdims=True)
         keys = np.column_stack([wells.free_energy, slopes.reshape(len(traces), -1)]) / self.energy.scale
-        rows = [k for k, key in enumerate(keys) if not (np.abs(keys[:k] - key).max(axis=1) < 1e-7).any()]
+        rows = [k for k, key in enumerate(keys) if not (np.abs(keys[:k] - key).max(axis=1) < _MIRRORED).any()]
         wells, traces = wells.at(rows), traces[rows]
         constants = wells.free_energy + (traces * current).sum(axis=(1, 2))
         centre, cost = (1 - share) * law.logs + share * self._prior, self._cost / share
@@ -173,7 +175,7 @@ class WorstLaw:
             total = {"type": "eq", "fun": lambda weights: weights.sum() - 1, "jac": np.ones_like}
             limits = {"bounds": [(0, 1)] * len(rows), "constraints": total}
             weights = minimize(highest, weights, jac=True, method="SLSQP", tol=1e-15, **limits).x
-        tied = np.flatnonzero(weights > 1e-8)
+        tied = np.flatnonzero(weights > _LEAST_SHARE)
         basins = Basins(wells.averages[tied], np.diag(wells.overlap[tied]), weights[tied] / weights[tied].sum())
         return basins, _normalised(tilted(weights))
 

@@ -18,6 +18,14 @@ _CLOSE = 0.15
 _SAME = 2e-7
 # This close to n = 1, f is too flat in q to tell its maximum from its minimum.
 FLAT_IN_Q = 1e-6
+# Within that distance, f is taken at this n to rank the roots.
+_BEYOND_ONE = 1 + 1e-5
+# As shares of f: what rounding leaves between mirror images, and between two solutions of the same equations.
+_MIRRORED_F, _SAME_F = 1e-13, 1e-12
+# Two values of q, and two distances from a target, that count as one.
+_SAME_Q, _SAME_DISTANCE = 1e-6, 1e-9
+# What rounding leaves of a mode that is 0.
+_ZERO_MODE = 1e-15
 
 
 def find_roots(
@@ -62,7 +70,7 @@ def _distinct(roots: Saddles, rows: np.ndarray) -> tuple[Saddles, np.ndarray]:
     """Of roots too close to tell apart, a stable one is kept."""
     if len(roots) < 2 or np.diff(rows).all():
         return roots, rows
-    order = np.lexsort([largest(roots.x), largest(roots.residual), roots.longitudinal < -1e-15, rows])
+    order = np.lexsort([largest(roots.x), largest(roots.residual), roots.longitudinal < -_ZERO_MODE, rows])
     x, widths, rows = roots.x[order], _SAME * roots.scales[order], rows[order]
     is_new = np.ones(len(x), dtype=bool)
     for gap in range(1, np.bincount(rows).max()):
@@ -102,7 +110,7 @@ def _extremal(system: SaddleSystem, roots: Saddles) -> tuple[np.ndarray, np.ndar
         return rows, f
     if abs(n - 1) < FLAT_IN_Q:  # f picks the same root from either side
         beyond = roots.p.copy()
-        beyond[:, 1] = 1 + 1e-5
+        beyond[:, 1] = _BEYOND_ONE
         return rows, np.nan_to_num(system.points(roots.x, beyond).f, nan=np.inf)
     if n < 1 and len(np.unique(np.round(roots.x[rows][:, system.columns.innermost], 6))) > 1:
         extremal = rows[_are_largest_in_q(system, roots.at(rows))]
@@ -132,7 +140,7 @@ def physical(system: SaddleSystem, roots: Saddles) -> int:
         return 0
     rows, f = _extremal(system, roots)
     lowest = f[rows].min()
-    tied = rows[f[rows] <= lowest + 1e-13 * abs(lowest)]
+    tied = rows[f[rows] <= lowest + _MIRRORED_F * abs(lowest)]
     return int(max(tied, key=lambda row: np.round(roots.x[row], 6).tolist()))
 
 
@@ -147,9 +155,9 @@ def _are_largest_in_q(system: SaddleSystem, roots: Saddles) -> np.ndarray:
     x[:, q] = shares[other] * q_diag[row]
     rivals, origins = system.roots(x, roots.p[row], groups=row, held=columns.averages + columns.q_diag)
     own = row[origins]
-    is_higher = (rivals.jacobian[:, q, q] >= -MARGINAL) & (rivals.f > roots.f[own] + 1e-12 * np.abs(roots.f[own]))
+    is_higher = (rivals.jacobian[:, q, q] >= -MARGINAL) & (rivals.f > roots.f[own] + _SAME_F * np.abs(roots.f[own]))
     is_largest = np.ones(len(roots), dtype=bool)
-    is_largest[own[is_higher & (np.abs(rivals.x - roots.x[own])[:, q] > 1e-6)]] = False
+    is_largest[own[is_higher & (np.abs(rivals.x - roots.x[own])[:, q] > _SAME_Q)]] = False
     return is_largest
 
 
@@ -158,5 +166,5 @@ def chosen(system: SaddleSystem, roots: Saddles, target: Target | None) -> int |
     rows = np.arange(len(roots))
     if target is not None:
         distances = target.distances(system.observe(roots))
-        rows = rows[np.isfinite(distances) & (distances <= distances.min(initial=np.inf) + 1e-9)]
+        rows = rows[np.isfinite(distances) & (distances <= distances.min(initial=np.inf) + _SAME_DISTANCE)]
     return int(rows[physical(system, roots.at(rows))]) if len(rows) else None

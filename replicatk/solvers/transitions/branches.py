@@ -47,6 +47,15 @@ _SAME_F = 1e-7
 _AT_A_PLACE = 1e-12
 # In natural units, a push along a soft mode that leaves an unstable root behind and stays short of the next phase.
 _PUSH = 0.02
+# What rounding leaves of an unknown that a symmetry makes 0, and of a replicon or an entropy that is 0 throughout.
+_ZERO_UNKNOWN, _ZERO_MEASURE = 1e-12, 1e-13
+# A crossing at a bifurcation is located with this much of a negative mode.
+_ALL_BUT_STABLE = 1e-6
+# Two distances in s beyond the end of a branch. A solution that grows out of it as a square root is ten times closer
+# at the first, and one that is jumped to is as far away at both. The share below tells the two apart.
+_BEYOND, _SHRUNK = (1e-8, 1e-6), 0.5
+# Without noise, a residual is either rounding or a whole jump.
+_NO_JUMP = 1e-9
 
 
 class Crossings(NamedTuple):
@@ -117,7 +126,9 @@ class SaddleBranches:
         # A crossing is met from both sides, and once more on each branch that a symmetry adds.
         # Of two that are alike, that on the more symmetric branch is the better located.
         s = self.axis.coordinate(found.points)
-        x = np.column_stack([np.round(found.points.x, 4), (np.abs(found.points.x) < 1e-12).sum(axis=1)]).tolist()
+        x = np.column_stack(
+            [np.round(found.points.x, 4), (np.abs(found.points.x) < _ZERO_UNKNOWN).sum(axis=1)]
+        ).tolist()
         kept: list[int] = []
         for row in np.lexsort([s, found.line]):
             if not kept or found.line[row] != found.line[kept[-1]] or s[row] - s[kept[-1]] > _SAME_PLACE:
@@ -291,13 +302,13 @@ class SaddleBranches:
         """The zeros on the branch that `near` names, or else where the physical solution changes the measure's sign."""
         points, rows = self.path.zeros(self._steps(self.target), measure)
         found = Crossings(self._steps(self.target).line[rows], points, points)
-        found = found.at((points.longitudinal > -1e-6) & self._is_asked(points))
+        found = found.at((points.longitudinal > -_ALL_BUT_STABLE) & self._is_asked(points))
         if self.target is not None:
             return found
 
         def changes_sign(found: Crossings, below: Saddles, above: Saddles) -> np.ndarray:
             is_there = self._are_close(below, found.points) | self._are_close(above, found.points)
-            return is_there & ((measure(below) >= -1e-13) != (measure(above) >= -1e-13))
+            return is_there & ((measure(below) >= -_ZERO_MEASURE) != (measure(above) >= -_ZERO_MEASURE))
 
         return found.at(self._confirmed(found, changes_sign))
 
@@ -307,7 +318,7 @@ class SaddleBranches:
         points, rows = self.path.zeros(steps, lambda points: points.longitudinal)
         self._check_resolved(points)
         s, before, after = map(self.axis.coordinate, (points, steps.start.at(rows), steps.end.at(rows)))
-        onwards = np.sign(np.where(np.abs(s - before) > 1e-12, s - before, after - before))
+        onwards = np.sign(np.where(np.abs(s - before) > _AT_A_PLACE, s - before, after - before))
         if isinstance(system, LaplaceSystem) and not system.ansatz.theory.patterns and len(s):
             points, s = self._at_jumps(system, points, s, onwards)
         successors, grows = points.at(np.arange(len(s))), np.zeros(len(s), dtype=bool)
@@ -315,10 +326,10 @@ class SaddleBranches:
         for side in (-1, 1):
             # A branch that grows out of the point is much closer to it at a much smaller distance.
             distances = np.full((2, len(s)), np.nan)
-            for distance, offset in zip(distances, (1e-8, 1e-6), strict=True):
+            for distance, offset in zip(distances, _BEYOND, strict=True):
                 roots, origins = self._descended(points, self.axis.placed(points.p, s + onwards * offset), side)
                 distance[origins] = largest(roots.x - points.x[origins])
-            growing = (distances[0] < 0.5 * distances[1])[origins]
+            growing = (distances[0] < _SHRUNK * distances[1])[origins]
             better = np.where(grows[origins], growing & self._is_asked(roots), True)
             successors.store(origins[better], roots.at(better))
             grows[origins[growing]] = True
@@ -354,7 +365,8 @@ class SaddleBranches:
         """Without noise an average only jumps, and the Jacobian feels that one difference early. Bisect to the jump."""
 
         def holds(distance: np.ndarray) -> np.ndarray:
-            return largest(system.points(points.x, self.axis.placed(points.p, s + onwards * distance)).residual) < 1e-9
+            p = self.axis.placed(points.p, s + onwards * distance)
+            return largest(system.points(points.x, p).residual) < _NO_JUMP
 
         inside, outside = np.zeros(len(s)), np.full(len(s), 2.0**-40)
         for _ in range(40):

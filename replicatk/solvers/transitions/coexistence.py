@@ -18,6 +18,10 @@ _ROUNDING, _SOLVED = 1e-14, 1e-10
 # The share of its change across a bracket that a difference keeps once the bracket is closed. More than that is a
 # jump from one root to another.
 _LOCATED = 1e-8
+# Curves that share less of s than this only touch. Of a longer stretch, this share is left out at either end.
+_TOUCHING, _AT_THE_END = 1e-10, 1e-4
+# Unknowns below this are compared as if they had this size.
+_SMALL = 1e-3
 
 
 def equal_free_energies(
@@ -76,16 +80,15 @@ def _curves(path: Continuation[Saddles], steps: BranchSteps[Saddles]) -> Iterato
 def _brackets(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
     """Stretches on which the f of two curves may cross."""
     low, high = max(first[0, -2], second[0, -2]), min(first[-1, -2], second[-1, -2])
-    if high - low < 1e-10:
+    if high - low < _TOUCHING:
         return []
     # A little short of the ends, where one of the two is about to vanish.
-    s = np.unique(
-        np.clip(np.union1d(first[:, -2], second[:, -2]), low + 1e-4 * (high - low), high - 1e-4 * (high - low))
-    )
+    margin = _AT_THE_END * (high - low)
+    s = np.unique(np.clip(np.union1d(first[:, -2], second[:, -2]), low + margin, high - margin))
     one, other = (
         np.column_stack([np.interp(s, curve[:, -2], column) for column in curve.T]) for curve in (first, second)
     )
-    apart = np.flatnonzero(largest(one[:, :-2] - other[:, :-2]) > _SAME_CURVE * np.abs(one[:, :-2]).max(initial=1e-3))
+    apart = np.flatnonzero(largest(one[:, :-2] - other[:, :-2]) > _SAME_CURVE * np.abs(one[:, :-2]).max(initial=_SMALL))
     if len(apart) < 2:
         return []
     # Interpolation can misplace a crossing by a step, or miss one where the two barely differ.

@@ -32,6 +32,12 @@ _FIRST_HALVINGS, _FLAT, _MOST_HALVINGS = 3, 1.2, 20
 _FROZEN = 1e-3
 # A criterion is not known better than this.
 _ZERO = 1e-8
+# What rounding leaves of a tie between two criteria, and of the residual of a new level.
+_TIE, _ZERO_RESIDUAL = 1e-9, 1e-11
+# In s, a zero is located roughly and then finely. A criterion above the last number at the rough one has jumped.
+_ROUGH, _FINE, _JUMP = 1e-4, 1e-12, 0.02
+# The distances in s at which the two sides of a zero are looked at.
+_NEAR, _FAR = 1e-5, 1e-3
 
 
 class Criterion(NamedTuple):
@@ -59,7 +65,7 @@ def _symmetric(
         entropy = thermal_entropy(root) - point.observables.get("log_prior", 0)
         if entropy < -_ZERO or values[T] * point.chi > _FROZEN * point.q_diag:
             own = own._replace(value=min(own.value, entropy))
-    if cut is None or value > own.value + 1e-9:
+    if cut is None or value > own.value + _TIE:
         return own
     split = with_cuts(point, [cut])
     return Criterion(value, lambda: point_solution(split.holding(-1, True), problem.stepped(values, (None,)).ansatz))
@@ -75,7 +81,7 @@ def _folds(scan: Scan) -> Iterator[tuple[float, Cut]]:
     plateau, shares, probes, _ = scan
     if plateau.index == 0:
         return
-    if probes[-1].residual < -1e-11:  # the root lies beyond the last probe
+    if probes[-1].residual < -_ZERO_RESIDUAL:  # the root lies beyond the last probe
         yield probes[-1].residual, Cut(plateau.index, shares[-1])
     for bracket in upward_crossings(shares, [probe.replicon for probe in probes]):
         share = brentq(lambda x: plateau.probe(x).replicon, *bracket, xtol=1e-13)
@@ -110,7 +116,7 @@ def _jamming(problem: EquilibriumProblem, values: Values) -> Criterion:
         return replace(found, values=scaled | ({"chi_beta_x": found.beta_x} if found.steps else {}))
 
     # Far from the capacity f may have no maximum in the breaks, but has its sign with fewer steps too.
-    return Criterion(-sequence.last.f, solution if (sequence.unresolved or 0) < 1e-8 else None)
+    return Criterion(-sequence.last.f, solution if (sequence.unresolved or 0) < _ZERO else None)
 
 
 def needs_steps(kind: str, where: str) -> UnsupportedModel:
@@ -170,15 +176,15 @@ def zeros(
 
     def rises_from(place: float) -> bool:
         """An entropy that dies out exponentially, as in a strong field, reaches 0 only by rounding."""
-        around = np.clip(place + np.array([-1e-5, 1e-5, -1e-3, 1e-3]), 0, 1)
+        around = np.clip(place + np.array([-_NEAR, _NEAR, -_FAR, _FAR]), 0, 1)
         return any(criterion(x).value > 10 * MARGINAL_REPLICON for x in around)
 
     found = []
     for low, high in itertools.pairwise(samples):
         # A criterion can also jump, as one phase replaces another, or vanish as the steps merge.
-        if criterion(low).value * criterion(high).value <= 0 and abs(criterion(zero(low, high, 1e-4)).value) < 0.02:
-            place = zero(low, high, 1e-12)
-            beside = (criterion(x) for x in np.clip([place - 1e-5, place + 1e-5], 0, 1))
+        if criterion(low).value * criterion(high).value <= 0 and abs(criterion(zero(low, high, _ROUGH)).value) < _JUMP:
+            place = zero(low, high, _FINE)
+            beside = (criterion(x) for x in np.clip([place - _NEAR, place + _NEAR], 0, 1))
             value, solution = criterion(place)
             if abs(value) < _ZERO and solution and all(x.solution for x in beside) and rises_from(place):
                 found.append((place, solution))

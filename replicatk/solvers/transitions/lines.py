@@ -45,6 +45,10 @@ KINDS = (*(ON_BRANCHES | CRITERIA), "recovery")
 _SAME_PLACE = 1e-6
 # On a line where the symmetry just breaks, rounding leaves this much of the replicon, and of the gain from a step.
 _MARGINAL, _LEAST_GAIN = 1e-7, 1e-9
+# As shares of the range or of its larger end: how far outside it the search goes, and a crossing may lie.
+_MARGIN, _SLACK = 1e-3, 1e-9
+# As a share of the range, how well a criterion locates a bifurcation.
+_NEAR_BIFURCATION = 1e-5
 
 
 def read_kind(kind: str) -> str:
@@ -83,7 +87,7 @@ class Lines:
     def _axis(self, column: int = 0) -> Axis:
         """A little more than the range, so that a transition at either end is crossed and differences stay accurate."""
         asked, symbol, h = Axis(column, self.low, self.high), self.symbol, self.problem.hamiltonian
-        margin = max(1e-3, 1e-3 * max(abs(self.low), abs(self.high)) / (self.high - self.low))
+        margin = _MARGIN * max(1, max(abs(self.low), abs(self.high)) / (self.high - self.low))
         low, high = float(asked.value(-margin)), float(asked.value(1 + margin))
         stays = symbol.is_nonnegative or any(channel.size.has(symbol) for channel in h.channels)
         low = max(low, self.low / 2) if stays else low
@@ -122,7 +126,7 @@ class Lines:
         problem, kind = self._capacity(lines) if kind == "capacity" else (self.problem, kind)
         warmed = [k for k, values in enumerate(lines) if kind != "capacity" and is_athermal(problem, values)]
         lines = [{**values, T: 1.0} if k in warmed else values for k, values in enumerate(lines)]
-        found, slack = list(self._found(problem, kind, lines)), 1e-9 * max(abs(self.low), abs(self.high))
+        found, slack = list(self._found(problem, kind, lines)), _SLACK * max(abs(self.low), abs(self.high))
         if kind not in ("spinodal", "capacity", "jamming") and any(values.get(n, self.low) < 0 for values in lines):
             found = [x for k, values in enumerate(lines) for x in self._ranked(problem, kind, k, values, found)]
         return [
@@ -231,7 +235,7 @@ class Lines:
     def _sharpened(self, crossing: Crossing, unstable: Sequence[Crossing]) -> Crossing:
         """A continuous glass transition can be a bifurcation, which only the continuation of a branch locates well."""
         found = unstable if unstable and not crossing.solution().steps else []
-        reach = 1e-5 * (self.high - self.low)
+        reach = _NEAR_BIFURCATION * (self.high - self.low)
         return next((x for x in found if x.line == crossing.line and abs(x.value - crossing.value) < reach), crossing)
 
     def _if_symmetric(

@@ -36,6 +36,8 @@ from replicatk.solvers.transitions.thresholds import Threshold
 _BESIDE = 1e-3
 # In natural units, how far a branch may move over that distance. Beside a fold that is its square root.
 _SAME_BRANCH = 0.15
+# On a line where the symmetry just breaks, rounding leaves this much of the replicon.
+_MARGINAL = 1e-7
 
 
 class MatrixLines(Lines):
@@ -214,5 +216,5 @@ class MatrixLines(Lines):
 
 
 def _require_symmetry(system: MatrixSystem, kind: str, solution: Solution) -> None:
-    if solution.replicon < -1e-7 - solution.errors["replicon"] and not is_symmetric(system, solution):
+    if solution.replicon < -_MARGINAL - solution.errors["replicon"] and not is_symmetric(system, solution):
         raise needs_steps(kind, described(solution.parameters))

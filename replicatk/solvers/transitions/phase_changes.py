@@ -25,6 +25,8 @@ from replicatk.solvers.transitions.tilted import DIFFERENT
 _ROUGH, _FINE = 1e-4, 1e-8
 # As a share of the range: a change within so short a stretch, without two phases on it, is continuous.
 _SHORTEST = 1e-4
+# As a share of f, what rounding leaves of the difference between two phases that tie.
+_TIE = 1e-11
 # Where two mirror images have the same f, the search lists only one. It lists both at one of these distances.
 _NUDGES = (0, 1e-10, 1e-9, 1e-8)
 
@@ -96,7 +98,7 @@ class _Changes:
 
         def difference(place: float) -> float:
             first, second = both(place)
-            return 0.0 if abs(first.f - second.f) < 1e-11 * abs(first.f) else first.f - second.f
+            return 0.0 if abs(first.f - second.f) < _TIE * abs(first.f) else first.f - second.f
 
         if difference(low) * difference(high) > 0:
             return None

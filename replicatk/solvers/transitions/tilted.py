@@ -42,6 +42,10 @@ _SHORTEST, _SPLITTING, _BESIDE = 1e-5, 0.02, 1e-7
 # How far f may bend between two places, as a share of itself. That is more than for the roots, since a ranking costs as
 # much as hundreds of those, and their branches show a new basin too.
 _FLAT = 0.1
+# What the equations of a mixture leave of a replicon or an entropy that is 0.
+_NOISE = 1e-9
+# Where n is varied, the search stops at this share of its lowest value.
+_LAST_N = 1e-4
 
 
 class Change(NamedTuple):
@@ -265,7 +269,7 @@ class TiltedLine:
         }
         for kind, measure in measures.items() if len(found.basins.weights) > 1 else ():
             try:
-                place = _zero(lambda x, of=measure: of(self._continued(found, x)), low, high, 1e-9)  # type: ignore[misc]
+                place = _zero(lambda x, of=measure: of(self._continued(found, x)), low, high, _NOISE)  # type: ignore[misc]
                 if place is not None:
                     yield Change(kind, place, functools.partial(self._solution, self._continued(found, place), place))
             except _Lost:
@@ -294,7 +298,7 @@ def tilted_line(
     if problem.target is not None or min(first, last) >= 0:
         return None
     if last >= 0:  # n is varied. A mixture narrows with |n|, so the search stops short of 0.
-        end = brentq(lambda place: at(place)[n] - 1e-4 * first, places[0], places[-1])
+        end = brentq(lambda place: at(place)[n] - _LAST_N * first, places[0], places[-1])
         places = np.union1d(end * FIRST_PLACES, np.setdiff1d(places[places < end], FIRST_PLACES))
     if not any(Ranking(problem, at(place)).is_needed for place in places):
         return None
