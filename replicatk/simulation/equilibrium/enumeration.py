@@ -163,10 +163,11 @@ def enumerate_states(
         estimates = _with_missed(problem, estimates, missed, count)
     scale = problem.temperature / problem.size
     estimates["f"] = -scale * estimates["f"][0], scale * estimates["f"][1]
-    variables = [("log_z", (("sample",), log_z)), ("effective_sample_size", ((), float(size)))]
+    variables = observables.with_errors(system, estimates)
+    variables += [("log_z", (("sample",), log_z)), ("effective_sample_size", ((), float(size)))]
     method = "enumeration by " + ("product tables" if traces.uses_tables(listing) else "Gray code")
     attributes = problem.attributes(method=method, samples=count, symmetric=int(_is_symmetric(found)))
-    return observables.dataset(system, observables.with_errors(system, estimates) + variables, attributes)
+    return observables.dataset(system, variables, attributes)
 
 
 def _check_states(problem: SamplingProblem) -> None:

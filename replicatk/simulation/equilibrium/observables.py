@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from replicatk.codegen.statics.energy_terms import site_vector
 from replicatk.codegen.statics.on_arrays import evaluate
@@ -20,11 +21,10 @@ _OF_PAIRS = ("q", "q2", "q_abs", "q_diag")
 _VECTOR_AXES = ("vector", "vector2")
 
 Value = TypeVar("Value")
-Numbers = np.ndarray | np.generic | float
 # The mean and the error of each quantity.
-Estimates = dict[str, tuple[Numbers, Numbers]]
+Estimates = dict[str, tuple[np.ndarray | float, np.ndarray | float]]
 # Each variable of a dataset: its name, and its axes with its values.
-Variables = list[tuple[str, tuple[tuple[str, ...], Numbers]]]
+Variables = list[tuple[str, tuple[tuple[str, ...], ArrayLike]]]
 
 # ⟨m⟩, ⟨m²⟩ and ⟨m⟩² of a vector with all random vectors, along the last axis.
 Overlaps = tuple[np.ndarray, np.ndarray, np.ndarray]
