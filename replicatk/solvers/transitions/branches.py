@@ -56,6 +56,8 @@ _ALL_BUT_STABLE = 1e-6
 _BEYOND, _SHRUNK = (1e-8, 1e-6), 0.5
 # Without noise, a residual is either rounding or a whole jump.
 _NO_JUMP = 1e-9
+# A walk that stalls where a mode is below this has met a singular point. At a fold that is within 1e-12 of it in s.
+_SINGULAR = 1e-6
 
 
 class Crossings(NamedTuple):
@@ -89,6 +91,13 @@ class Ends(NamedTuple):
     onwards: np.ndarray
 
 
+def _together(batches: list[Ends]) -> Ends:
+    crossings, grows, onwards = zip(*batches, strict=True)
+    lines, points, others = zip(*crossings, strict=True)
+    joint = Crossings(np.concatenate(lines), concatenated(points), concatenated(others))
+    return Ends(joint, np.concatenate(grows), np.concatenate(onwards))
+
+
 class SaddleBranches:
     """Each row of `p` is a line, along which `axis` varies.
 
@@ -110,6 +119,8 @@ class SaddleBranches:
         self.path = Continuation(system, axis)
         # The line and the row of parameters of each place where a stable branch could not be followed.
         self.lost: list[tuple[int, np.ndarray]] = []
+        # The last point, the line and the side of the walks that have stalled since the last search for ends.
+        self._stalled: list[tuple[Saddles, np.ndarray, np.ndarray]] = []
         self._traced = functools.cache(self._trace)
 
     def crossings(self, kind: str) -> Crossings:
@@ -145,9 +156,7 @@ class SaddleBranches:
         """Where those branches end, and whether another grows out of each end."""
         if isinstance(ends := self._traced(target)[1], Exception):
             raise ends
-        lines, points, others = zip(*(each.crossings for each in ends), strict=True)
-        crossings = Crossings(np.concatenate(lines), concatenated(points), concatenated(others))
-        return crossings, np.concatenate([each.grows for each in ends])
+        return _together(ends)[:2]
 
     def _trace(self, target: Target | None) -> tuple[BranchSteps[Saddles], list[Ends] | Exception]:
         """An end that cannot be located fails only the kinds of transition that ask for the ends."""
@@ -159,7 +168,7 @@ class SaddleBranches:
         found: list[Ends] = []
         while True:
             try:
-                found.append(ends := self._instabilities(newest))
+                found.append(ends := _together([self._critical_points(), self._instabilities(newest)]))
             except (NoSolution, CrossingLost) as failure:
                 return steps, failure
             is_new = self._is_new(ends, steps, found[:-1]) & (self._is_asked(ends.crossings.others) | (target is None))
@@ -239,7 +248,7 @@ class SaddleBranches:
             stops = np.clip(places.s[own_place] + side[branches] * overlaps[own_place], 0, 1)
             walk = self.path.followed(points, own_line, stops)
             batches.append(replace(walk.steps, branch=branches[walk.steps.branch]))
-            self.lost += zip(own_line[walk.is_lost], walk.last.p[walk.is_lost], strict=True)
+            self._stalled.append((walk.last.at(walk.is_lost), own_line[walk.is_lost], side[branches][walk.is_lost]))
 
             seed = np.where(walk.has_arrived, self._seed_at(seeds, walk.last, own_place), -1)
             is_soft = np.minimum(walk.steps.start.longitudinal, walk.steps.end.longitudinal) < _SOFT
@@ -312,8 +321,19 @@ class SaddleBranches:
 
         return found.at(self._confirmed(found, changes_sign))
 
+    def _critical_points(self) -> Ends:
+        """A walk stalls where its line passes right through a critical point. The other stalled walks are lost."""
+        stalled, lines, sides = zip(*self._stalled, strict=True)
+        points, line, side = concatenated(stalled), np.concatenate(lines), np.concatenate(sides)
+        self._stalled = []
+        is_critical = np.abs(points.longitudinal) < _SINGULAR
+        soft = points.at(is_critical)
+        successors, grows, _ = self._beyond(soft, self.axis.coordinate(soft), side[is_critical])
+        is_critical[is_critical] = grows
+        self.lost += zip(line[~is_critical], points.p[~is_critical], strict=True)
+        return Ends(Crossings(line[is_critical], soft.at(grows), successors.at(grows)), grows[grows], side[is_critical])
+
     def _instabilities(self, steps: BranchSteps[Saddles]) -> Ends:
-        """A transition is continuous if a stable solution beyond the point comes ever closer to it on the way there."""
         system = self.system
         points, rows = self.path.zeros(steps, lambda points: points.longitudinal)
         self._check_resolved(points)
@@ -321,6 +341,14 @@ class SaddleBranches:
         onwards = np.sign(np.where(np.abs(s - before) > _AT_A_PLACE, s - before, after - before))
         if isinstance(system, LaplaceSystem) and not system.ansatz.theory.patterns and len(s):
             points, s = self._at_jumps(system, points, s, onwards)
+        successors, grows, goes_on = self._beyond(points, s, onwards)
+        return Ends(Crossings(steps.line[rows], points, successors).at(~goes_on), grows[~goes_on], onwards[~goes_on])
+
+    def _beyond(self, points: Saddles, s: np.ndarray, onwards: np.ndarray) -> tuple[Saddles, np.ndarray, np.ndarray]:
+        """The stable solution beyond each point, whether it grows out of that, and whether the branch just goes on.
+
+        It grows out of the point if it comes ever closer to it on the way there. The transition is then continuous.
+        """
         successors, grows = points.at(np.arange(len(s))), np.zeros(len(s), dtype=bool)
         goes_on = np.zeros(len(s), dtype=bool)
         for side in (-1, 1):
@@ -335,8 +363,7 @@ class SaddleBranches:
             grows[origins[growing]] = True
             # A branch that has run into a more symmetric one goes on as that, which finds the point from its own side.
             goes_on[origins] |= (distances[1, origins] < _UNMOVED) & (roots.longitudinal < _SOFT / 100)
-        goes_on &= ~grows
-        return Ends(Crossings(steps.line[rows], points, successors).at(~goes_on), grows[~goes_on], onwards[~goes_on])
+        return successors, grows, goes_on & ~grows
 
     def _descended(self, points: Saddles, p: np.ndarray, side: int) -> tuple[Saddles, np.ndarray]:
         """The stable root at `p` that a push along its softest mode leads each point to, with the row of that point.

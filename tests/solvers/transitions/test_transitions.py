@@ -246,3 +246,15 @@ def test_a_spinodal_without_noise_at_zero_temperature():
     quartic = symmetric(-(s.sum() ** 4) / (3 * rk.N**3) - h * s.sum() + s @ s / 7)
     end = rk.transition(quartic, "spinodal", vary=h, between=(-1.9, -0.95), T=0, n=-1, near={"magnetization": 1})
     assert end.parameters["h"] == pytest.approx(1 / 7 - 4 / 3, abs=1e-12)
+
+
+def test_a_line_right_through_a_critical_point():
+    """The spinodals of a ferromagnet are at ±h = m − T artanh m with m = √(1 − T), and meet at T = 1."""
+    s, h = rk.Spins("s"), sp.Symbol("h", real=True)
+    H = rk.Hamiltonian(-(s.sum() ** 2) / (2 * rk.N) - h * s.sum())
+    diagram = rk.phase_diagram(
+        H, ["spinodal", "continuous"], vary="h", between=(-0.3, 0.4), along={"T": [0.75, 1, 1.2]}
+    )
+    end = 0.5 - 0.75 * np.arctanh(0.5)
+    np.testing.assert_allclose(diagram["spinodal"][:, :2], [[-end, end], [np.nan] * 2, [np.nan] * 2], atol=1e-9)
+    np.testing.assert_allclose(diagram["continuous"][:, 0], [np.nan, 0, np.nan], atol=1e-9)
