@@ -23,6 +23,7 @@ def rate_of_product(world, quantity, drift, **symbols):
     return (values[0] - values[1]) / 2
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(dynamics())
 def test_each_derived_rate_equals_the_explicit_drift(drawn):
@@ -69,6 +70,7 @@ def test_code_for_a_truncation_evaluates_its_printed_equations(drawn):
     np.testing.assert_allclose(code(TIME, y, N=drawn.size, **drawn.arguments), printed, rtol=1e-9, atol=1e-10)
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(dynamics())
 def test_theory_and_simulation_of_one_sample_follow_the_explicit_trajectory(drawn):

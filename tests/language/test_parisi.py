@@ -117,6 +117,7 @@ def check_against_many_steps(matrices):
     assert abs((4 * fine - coarse) / 3 - exact).max() <= 0.05 * abs(fine - coarse).max() + 1e-10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [-1, 0, half, 3])
 def test_a_continuous_matrix_is_the_limit_of_steps(size):
     middle = (1 + size) * half

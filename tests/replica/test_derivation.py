@@ -72,6 +72,7 @@ def test_an_asymptote_that_no_paper_gives():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [

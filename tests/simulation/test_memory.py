@@ -46,6 +46,7 @@ CLOSED_FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CLOSED_FORMS)
 def test_feedback_through_a_kernel(name):
     kernel, solution = CLOSED_FORMS[name]
@@ -106,6 +107,7 @@ def test_a_kernel_its_hidden_form_and_its_history_give_one_trajectory(backend):
         np.testing.assert_allclose(other, first, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_the_theory_with_a_history():
     model = sequence(rk.delayed(m[mu], box))
     run = {"t": [1, 3], "initial": {sigma: xi[0]}, "a": 0.3, "tau": 0.7, **NUMPY}
@@ -116,6 +118,7 @@ def test_the_theory_with_a_history():
     assert rk.compare(one, rk.simulate(model, disorder=sample, **run)).max_error < 1e-5
 
 
+@pytest.mark.slow
 def test_noise_and_histories_agree_on_every_backend_and_with_the_hidden_form(backend):
     """The power law is long enough for its tail to go into modes, and the box is shorter than the ring."""
     slow = rk.delayed(m[0], 1 / (1 + t) ** 2) * rk.delayed(m[mu - 1], box) / 3

@@ -163,6 +163,7 @@ class TestTridiagonal:
             rk.simulate(rk.Dynamics({sigma: rate}), matrix="tridiagonal", **run)
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_disorder(backend):
     def run(**changes):
         return rk.simulate(

@@ -22,6 +22,7 @@ from replicatk.solvers.attractors.cycles import as_limit_cycle, cycle_from_start
 from replicatk.solvers.attractors.fixed_points import fixed_point_at
 from replicatk.solvers.attractors.problem import AttractorProblem, Near, Question
 from replicatk.solvers.attractors.results import FixedPoint, LimitCycle
+from replicatk.solvers.coefficients import FIRST_PLACES, coefficients_in, spread_places, straightened
 from replicatk.solvers.trajectory.evolve import Theory
 
 KINDS = ("fold", "hopf", "continuous", "flip", "cycle")
@@ -99,8 +100,20 @@ class MotionLines:
     def _branches(self) -> FixedPointBranches:
         return self.branches()
 
-    def branches(self, stations: int = 9, keeps_copies: bool = False) -> FixedPointBranches:
-        """Warns if any may be missing."""
+    def _abrupt_places(self, values: Values, axis: Axis) -> np.ndarray:
+        """Those that it takes, beyond the first ones, not to pass over a bump. A power of the parameter has none."""
+        parts = coefficients_in(sp.Tuple(*self.problem.question.model.written), self.symbol)
+        known = [x for x in dict.fromkeys(parts) if x.free_symbols <= {self.symbol, *values}]  # no pattern's index
+        coefficients = tuple(x for x in known if x.as_coeff_exponent(self.symbol)[0].has(self.symbol))
+        if not coefficients:
+            return np.empty(0)
+        others = tuple((x, value) for x, value in values.items() if x != self.symbol and sp.Tuple(*coefficients).has(x))
+        return np.setdiff1d(straightened(coefficients, self.symbol, axis, others, reach=1), FIRST_PLACES)
+
+    def branches(self, count: int = len(FIRST_PLACES), keeps_copies: bool = False) -> FixedPointBranches:
+        """From at least so many stations. Warns if any may be missing."""
+        abrupt = [self._abrupt_places(values, self.axis) for values in self.lines]
+        stations = np.unique(np.concatenate([spread_places(count), *abrupt]))
         found = FixedPointBranches(self.equations, self.axis, self.p, self.near, stations, keeps_copies)
         doubts = sorted(found.doubts)
         for line, point in found.lost:
@@ -170,7 +183,7 @@ class MotionLines:
         """The first stable cycle that the start reaches at some places on a line, followed to both sides."""
         equations, p = self.equations, self.p[line]
         symmetries = equations.symmetries(self.asked.placed(self.p[[line] * len(_GENERIC_PLACES)], _GENERIC_PLACES))
-        for place in _TRIED:
+        for place in (*_TRIED, *self._abrupt_places(self.lines[line], self.asked).tolist()):
             values = {**self.lines[line], self.symbol: float(np.clip(self.asked.value(place), self.low, self.high))}
             try:
                 _, cycle = cycle_from_start(self.problem, values, symmetries)

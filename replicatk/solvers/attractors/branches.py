@@ -34,8 +34,6 @@ _ROUNDING, _AT_BIFURCATION = 1e-11, 1e-7
 _COMPLEX = 1e-6
 # A point this close to a station in s lies on it.
 _ON_STATION = 1e-9
-# Even stations are raised to this power, so that none sits on a bifurcation at a round number.
-_IRREGULAR = 1.0471
 # Symmetries are looked for at these places in s. None is a round number, at which the model may have more of them.
 _GENERIC_PLACES = np.array([0.31, 0.87, 0.12, 0.55, 0.73])
 # The step in s of the difference that gives the parameter's push on the rates.
@@ -82,7 +80,7 @@ class _Watch:
 
 
 class FixedPointBranches:
-    """Each row of `p` is a line, along which `axis` varies.
+    """Each row of `p` is a line, along which `axis` varies. Fixed points are sought at the `stations` in s.
 
     With `near`, only the branch through the fixed point closest to that is followed. Of the copies that a symmetry
     makes of a branch only one is, unless it `keeps_copies`.
@@ -93,12 +91,12 @@ class FixedPointBranches:
         equations: RateEquations,
         axis: Axis,
         p: np.ndarray,
-        near: Mapping[int, float] | None = None,
-        stations: int = 9,
+        near: Mapping[int, float] | None,
+        stations: np.ndarray,
         keeps_copies: bool = False,
     ) -> None:
         self.equations, self.axis, self.p, self.near, self._keeps_copies = equations, axis, p, near, keeps_copies
-        self.stations = np.linspace(0, 1, stations) ** _IRREGULAR
+        self.stations = stations
         generic = axis.placed(p[np.linspace(0, len(p) - 1, len(_GENERIC_PLACES)).astype(int)], _GENERIC_PLACES)
         self._symmetries = equations.symmetries(generic)
         self._watch = _Watch(equations, self._symmetries)

@@ -15,6 +15,7 @@ from replicatk.numerics.equations import Points
 from replicatk.solvers.attractors.branches import FixedPointBranches
 from replicatk.solvers.attractors.cycles import COARSE, Cycles, PeriodicSolution
 from replicatk.solvers.attractors.equations import RateEquations
+from replicatk.solvers.coefficients import spread_places
 
 # In the axis' coordinate s.
 _LONGEST_STEP, _SHORTEST_STEP = 1 / 24, 1e-9
@@ -109,7 +110,9 @@ class CycleBranch:
         x = self._slowest_state(self._latest) if cause == "slows" else cycle.orbit.points.mean(axis=0)
         ends = [float(self.axis.value(np.clip(place + side * 3 * _CLOSE, 0, 1))) for side in (-1, 1)]
         local = Axis(self.axis.column, *ends)
-        found = FixedPointBranches(self.equations, local, self.p[None], dict(enumerate(x)), stations=3).bifurcations
+        found = FixedPointBranches(
+            self.equations, local, self.p[None], dict(enumerate(x)), spread_places(3)
+        ).bifurcations
         kinds = ("fold", "continuous") if cause == "slows" else ("hopf", "flip")
         return [(x.kind, float(self.axis.coordinate(x.point)[0]), x.point) for x in found if x.kind in kinds]
 

@@ -24,13 +24,14 @@ from replicatk.errors import NoSolution, UnsupportedModel
 from replicatk.language.symbols import T, n
 from replicatk.numerics.axis import Axis
 from replicatk.semantics.parameters import Values
+from replicatk.solvers.coefficients import FIRST_PLACES
 from replicatk.solvers.equilibrium.choice import choose, reported
 from replicatk.solvers.equilibrium.mixtures import STANDARD, Mixture
 from replicatk.solvers.equilibrium.phase import SymmetricPhase
 from replicatk.solvers.equilibrium.problem import EquilibriumProblem
 from replicatk.solvers.equilibrium.ranking import Mixed, Ranking
 from replicatk.solvers.solution import UNDERCUT, Solution
-from replicatk.solvers.transitions.places import FIRST_PLACES, flattened_line
+from replicatk.solvers.transitions.places import flattened_line
 
 # Phases are told apart if a site average or q_diag differs by this much of its range.
 DIFFERENT = 0.03

@@ -108,6 +108,7 @@ def test_a_solution_solves_the_printed_equations(case):
         assert value(left) == pytest.approx(value(right), rel=2e-6, abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("steps", [1, 2])
 @pytest.mark.parametrize("name", ["sherrington_kirkpatrick", "hopfield", "spherical_hopfield", "perceptron"])
 def test_the_equations_cover_every_unknown_and_print(name, steps):

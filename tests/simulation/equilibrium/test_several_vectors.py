@@ -171,6 +171,7 @@ def test_enumeration_equals_brute_force(name):
         np.testing.assert_allclose(result[quantity], value, atol=1e-11, err_msg=quantity)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_monte_carlo_equals_brute_force(name):
     hamiltonian, disorder = sample_of(case := CASES[name])

@@ -159,3 +159,12 @@ def test_a_branch_that_breaks_off_at_a_corner_is_named():
     model = rk.Dynamics({X: sp.tanh(sp.Max(0, 2 * X + h)) - X})
     with pytest.warns(rk.SearchWarning), pytest.raises(rk.NoSolution, match="corner"):
         rk.transition(model, "fold", vary="h", between=(-0.3, 1))
+
+
+@pytest.mark.parametrize("width", [1e-2, 1e-5])
+def test_a_narrow_bump_of_the_gain(width):
+    """At T = 1 the state m = 0 is unstable where the gain exceeds 1."""
+    gain = sp.Rational(1, 2) + sp.exp(-(((g - 0.7) / tau) ** 2))
+    model = rk.SpinDynamics(s, gain * xi * (xi @ s) / rk.N, temperature=1)
+    found = rk.phase_diagram(model, "continuous", vary="g", between=(0.1, 2), along={"tau": [width]})["continuous"]
+    np.testing.assert_allclose((found[0] - 0.7) / width, [-np.sqrt(np.log(2)), np.sqrt(np.log(2))], rtol=1e-4)

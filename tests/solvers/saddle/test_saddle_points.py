@@ -96,7 +96,7 @@ def test_the_exact_moments_extrapolate_to_the_saddle_point():
 
 
 @pytest.mark.parametrize("n", [-10, -1, -1e-12, 0, 1e-12, 1e-5, 1, 10])
-@pytest.mark.parametrize("T", [0.001, 0.2, 1, 300])
+@pytest.mark.parametrize("T", [*(pytest.param(T, marks=pytest.mark.slow) for T in (0.001, 0.2)), 1, 300])
 def test_the_error_bounds_hold(T, n):
     rough, precise = (rk.solve(sk, T=T, n=n, h=0.3, digits=digits) for digits in (None, 22))
     assert rough.error < 1e-9 * max(1, abs(rough.f))
