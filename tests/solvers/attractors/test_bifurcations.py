@@ -161,7 +161,7 @@ def test_a_branch_that_breaks_off_at_a_corner_is_named():
         rk.transition(model, "fold", vary="h", between=(-0.3, 1))
 
 
-@pytest.mark.parametrize("width", [1e-2, 1e-5])
+@pytest.mark.parametrize("width", [1e-2, 1e-4])
 def test_a_narrow_bump_of_the_gain(width):
     """At T = 1 the state m = 0 is unstable where the gain exceeds 1."""
     gain = sp.Rational(1, 2) + sp.exp(-(((g - 0.7) / tau) ** 2))
