@@ -39,7 +39,7 @@ def pytest_configure(config):
 def pytest_collection_finish():
     """All that is loaded by now stays. Searching it for cycles again and again would take a tenth of the time."""
     gc.freeze()
-    gc.set_threshold(50_000)
+    gc.set_threshold(10_000)
 
 
 @pytest.fixture(autouse=True, scope="session")

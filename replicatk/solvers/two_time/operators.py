@@ -80,22 +80,24 @@ class _Basis(_Stack):
 class Matrix:
     """It keeps the images of the directions that it has met. Its entries have the variance spread²/sites.
 
-    `transpose` is the same matrix from the other side, and `symmetry` the correlation of its entries with those.
+    `transposed` has the directions and images of the same matrix from the other side, and `symmetry` is the correlation
+    of its entries with those.
     """
 
     def __init__(self, host: Host, lengths: tuple[int, int], spread: float, symmetry: float) -> None:
-        self._host, self._spread, self._symmetry, self.transpose = host, spread, symmetry, self
+        self._host, self._spread, self._symmetry = host, spread, symmetry
         self.basis, self.images = _Basis(host, lengths[0]), _Stack(host, lengths[1])
+        self.transposed = self.basis, self.images
 
     def __call__(self, operand: BackendArray) -> BackendArray:
         length, coordinates, direction = self.basis.expanded(operand)
         if direction is not None:
-            image, other, eta = self._host.source(self.images.length), self.transpose, self._symmetry
+            image, (basis, images), eta = self._host.source(self.images.length), self.transposed, self._symmetry
             if eta:
                 # Given its mirror image a, an entry has the mean η a and the variance 1 − η².
-                known = eta * other.images.products(direction)
-                image += other.basis.combination(known - (1 - math.sqrt(1 - eta**2)) * other.basis.products(image))
-                if other is self:  # the diagonal entry, which vanishes for an antisymmetric matrix
+                known = eta * images.products(direction)
+                image += basis.combination(known - (1 - math.sqrt(1 - eta**2)) * basis.products(image))
+                if basis is self.basis:  # the diagonal entry, which vanishes for an antisymmetric matrix
                     image += (math.sqrt(1 + eta) - 1) * (direction @ image) * direction
             self.basis.append(direction)
             self.images.append(image)

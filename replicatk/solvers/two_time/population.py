@@ -1,6 +1,7 @@
 """Vectors on the sampled route: a population of sites, and one for each count of patterns."""
 
 import math
+import weakref
 from collections.abc import Callable
 
 import numpy as np
@@ -91,14 +92,16 @@ class Population:
 
     def _add_operators(self, product: Product) -> None:
         covariance, feedback = numerical_rule(product, self._values)
+        # In a cycle of references, each population would keep its arrays until Python next looks for garbage.
+        host = weakref.proxy(self)
         if product.kind == "tensor":
-            self._operators[product.kind, product.by] = TensorOperator(self, product.by.order, covariance, feedback)
+            self._operators[product.kind, product.by] = TensorOperator(host, product.by.order, covariance, feedback)
         elif product.kind == "matrix":
             spread, symmetry = math.sqrt(covariance(1)), feedback(0) / (covariance(1) or 1)
-            self._operators[product.kind, product.by] = Matrix(self, (self.size, self.size), spread, symmetry)
+            self._operators[product.kind, product.by] = Matrix(host, (self.size, self.size), spread, symmetry)
         else:
             spread = math.sqrt(numerical_rule(product._replace(kind="projection"), self._values)[0](1))
             count = self._lengths[1 + self._loads.index(load_of(product.by.period))]
-            down, up = Matrix(self, (self.size, count), spread, 1), Matrix(self, (count, self.size), spread, 1)
-            down.transpose, up.transpose = up, down
+            down, up = Matrix(host, (self.size, count), spread, 1), Matrix(host, (count, self.size), spread, 1)
+            down.transposed, up.transposed = up.transposed, down.transposed
             self._operators |= {("projection", product.by): down, ("combination", product.by): up}

@@ -1,5 +1,8 @@
 """The sampled route, against exact values, against the other routes and against simulation."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -7,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy.special import erf
 
 import replicatk as rk
-from replicatk.solvers.two_time import solve
+from replicatk.solvers.two_time import operators, solve
 from tests.two_time_models import (
     K3,
     J,
@@ -181,3 +184,24 @@ def test_simulations_approach_the_theory_as_they_grow(case):
         )
     assert_agree(theory, simulation, bias=0.005)
     assert misfits[1] < 0.6 * misfits[0]
+
+
+@pytest.mark.parametrize("case", ["chaos", "chain", "tensor"])
+def test_a_population_frees_its_arrays_as_soon_as_it_is_done(case, monkeypatch):
+    model, run = CLOSED[case]
+    stacks, alive, append = weakref.WeakSet(), [], operators._Stack.append
+
+    def counted(stack, vector):
+        stacks.add(stack)
+        alive.append(len(stacks))
+        append(stack, vector)
+
+    monkeypatch.setattr(solve, "closure_of", lambda *arguments: None)
+    monkeypatch.setattr(operators._Stack, "append", counted)
+    gc.disable()
+    try:
+        rk.evolve(model, samples=10_000, rng=0, **{**run, "t": [0.5]})
+    finally:
+        gc.enable()
+    assert not stacks
+    assert max(alive) <= 4  # the directions and the images of the patterns, from either side
