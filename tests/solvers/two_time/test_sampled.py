@@ -204,4 +204,4 @@ def test_a_population_frees_its_arrays_as_soon_as_it_is_done(case, monkeypatch):
     finally:
         gc.enable()
     assert not stacks
-    assert max(alive) <= 4  # the directions and the images of the patterns, from either side
+    assert max(alive) <= 6  # directions and images of one population: for a matrix, and for patterns from either side
