@@ -196,7 +196,7 @@ def test_runs_come_in_batches_that_fit_the_device_or_are_refused(monkeypatch):
         on_gpu, "launch_together", lambda calls, *rest: sizes.append(len(calls)) or launch(calls, *rest)
     )
     with fake_cupy.installed(monkeypatch):
-        limit_memory(monkeypatch, 70_000)
+        limit_memory(monkeypatch, 100_000)
         assert_same(*(chains("SK", backend, count=5, sweeps=2) for backend in ("cupy", "numba")))
         assert len(sizes) > 1 and sum(sizes) == 5 and max(sizes) > 1
         with pytest.raises(rk.TooLarge, match="GPU's memory"):
