@@ -2,14 +2,13 @@
 
 from replicatk.numerics.portable import INFINITE, Cube, IntegerTable, Matrix, Vector, replaced, thread_by_thread
 from replicatk.simulation.equilibrium.kernels.moves import (
-    book,
     copy,
     energy_of,
     move,
-    propose,
+    propose_into,
     recount,
 )
-from replicatk.simulation.equilibrium.structures import VIOLATIONS, Model
+from replicatk.simulation.equilibrium.structures import COUPLING, REST, VIOLATIONS, Model
 
 # A walk keeps its fields up to date; or it does, and notes its changes of the energy; or it does not, and notes by how
 # much its changes differ from those; or it does not, and adds that difference.
@@ -33,17 +32,24 @@ def _walk_from(
     copy(state[model.parts.spins :], start)
     recount(model, state, False)
     energies[0] = _allowed_energy(state)
+    # With one vector and no projections, a step that leaves the fields alone has only its spin to change.
+    is_spin_alone = manner >= _COMPARING and len(model.vectors) == 1 and model.parts.projections == model.parts.trial
+    spins = state[model.parts.spins :]
     for k in range(1, len(energies)):
         which, site, new = moved[k, 0], moved[k, 1], arrivals[k]
-        change = propose(model, state, which, site, new, site, new)
+        # Each step is taken, so the rest of its energy and its site sums go straight into the state.
+        change = propose_into(state[REST:], model, state, which, site, new, site, new)
         if manner == _NOTING:
             within[k] = change
         elif manner == _COMPARING:
             within[k] -= change
         if manner >= _COMPARING:
             change += within[k]
-        book(model, state, change)
-        move(model, state, model.spins[which], site, False, manner < _COMPARING)
+        state[COUPLING] += change
+        if is_spin_alone:
+            spins[site] = new
+        else:
+            move(model, state, model.spins[which], site, False, manner < _COMPARING)
         energies[k] = _allowed_energy(state)
 
 

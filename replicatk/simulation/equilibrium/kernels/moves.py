@@ -96,12 +96,14 @@ def _tensor_change(model: Model, state: Vector, which: int, i: int, new: float, 
 
 
 @inlined
-def propose(model: Model, state: Vector, which: int, i: int, new: float, j: int, new2: float) -> float:
+def propose_into(
+    trial: Vector, model: Model, state: Vector, which: int, i: int, new: float, j: int, new2: float
+) -> float:
     """The change of the couplings' energy if sites i and j take new values. With j = i only one site moves.
 
-    The rest goes to the state's trial and images.
+    The rest goes to `trial` and to the state's images.
     """
-    trial, images = state[model.parts.trial :], state[model.parts.images :]
+    images = state[model.parts.images :]
     change = call_at(
         model.addresses[TRIAL],
         (state, model.matrix, model.sites, model.offsets, model.constants, trial, images, which, i, new, j, new2),
@@ -109,6 +111,11 @@ def propose(model: Model, state: Vector, which: int, i: int, new: float, j: int,
     if model.spins[which, at.HAS_TENSOR]:
         change += _tensor_change(model, state, which, i, new, j, new2)
     return change
+
+
+@inlined
+def propose(model: Model, state: Vector, which: int, i: int, new: float, j: int, new2: float) -> float:
+    return propose_into(state[model.parts.trial :], model, state, which, i, new, j, new2)
 
 
 @inlined
