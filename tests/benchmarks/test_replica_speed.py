@@ -128,7 +128,7 @@ BROKEN = {
 @pytest.mark.parametrize("name", BROKEN)
 def test_broken_symmetry(name, rounds, report):
     call = BROKEN[name]()
-    answers, times = race({name: call}, min(rounds - 1, 1))
+    answers, times = race({name: call}, min(rounds, 1))
     assert answers[name]
     if rounds:
         report(f"\n{name}: {times[name]:.2f} s")
